@@ -1,0 +1,1 @@
+//! A sealed network lab.

@@ -1,5 +1,7 @@
 //! The command line: one module for each command.
 
+mod policy_args;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};

@@ -1,1 +1,42 @@
 //! What a run may reach, and who said so.
+//!
+//! Every source, be it a flag, fence's own YAML or another tool's file, is read into
+//! [`Statement`]s. [`load`] decides which of them each layer may make, and [`Policy`] is their fold.
+
+mod advice;
+mod context;
+mod document;
+mod error;
+mod explain;
+mod files;
+mod index;
+mod layers;
+mod merged;
+mod name;
+mod native;
+mod ports;
+pub mod presets;
+mod project;
+mod request;
+mod rule;
+#[cfg(test)]
+mod schema;
+mod source;
+mod statement;
+mod table;
+mod text;
+pub mod trust;
+
+pub use context::Context;
+pub use error::printable;
+pub use explain::Changes;
+pub use files::{FileMode, Files, SocketRule};
+pub use index::{Cause, NameAccess, Refusal};
+pub use layers::{Loaded, Source, load};
+pub use merged::{AddressRule, Policy};
+pub use name::HostName;
+pub use native::parse_rule;
+pub use ports::Ports;
+pub use request::{Format, Request};
+pub use rule::{Rule, Target};
+pub use statement::{Layer, Statement, Term};

@@ -1,0 +1,72 @@
+//! The flags that every command with a policy takes.
+
+use std::path::PathBuf;
+
+use crate::policy::{FileMode, Format, Request};
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Policy")]
+pub struct PolicyArgs {
+    /// Read rules from a file of fence's or of another tool's
+    #[arg(long = "policy", value_name = "FILE")]
+    policy_files: Vec<PathBuf>,
+
+    /// The format of --policy [default: told from the content]
+    #[arg(
+        long,
+        value_name = "NAME",
+        requires = "policy_files",
+        ignore_case = true
+    )]
+    policy_format: Option<Format>,
+
+    /// Allow a built-in list of hosts; `fence presets` shows them
+    #[arg(long = "preset", value_name = "NAME", value_delimiter = ',')]
+    presets: Vec<String>,
+
+    /// Allow a name: example.com, '*.example.com:443', localhost:5432, time.example.com:123/udp
+    #[arg(long, value_name = "RULE")]
+    allow: Vec<String>,
+
+    /// Refuse a name or an address, whatever allows it
+    #[arg(long, value_name = "RULE")]
+    deny: Vec<String>,
+
+    /// Allow an address or a network: 10.1.2.3:5432, 10.0.0.0/8, '[2001:db8::/32]:443'
+    #[arg(long = "allow-address", value_name = "RULE")]
+    allow_addresses: Vec<String>,
+
+    /// Allow one of the host's Unix sockets; @NAME for an abstract one
+    #[arg(long = "allow-socket", value_name = "PATH")]
+    allow_sockets: Vec<String>,
+
+    /// Where the command may write [default: host]
+    #[arg(long, value_name = "MODE")]
+    files: Option<FileMode>,
+
+    /// Refuse direct connections, and serve the command a local HTTP and SOCKS5 proxy
+    #[arg(long)]
+    proxy: bool,
+
+    /// Let the command start sandboxes of its own
+    #[arg(long)]
+    nested: bool,
+}
+
+impl PolicyArgs {
+    pub fn into_request(self, audit: bool) -> Request {
+        Request {
+            policy_files: self.policy_files,
+            format: self.policy_format,
+            presets: self.presets,
+            allow: self.allow,
+            deny: self.deny,
+            allow_addresses: self.allow_addresses,
+            allow_sockets: self.allow_sockets,
+            file_mode: self.files,
+            proxy: self.proxy,
+            nested: self.nested,
+            audit,
+        }
+    }
+}

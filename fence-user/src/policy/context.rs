@@ -1,0 +1,69 @@
+//! The user and the directory that a policy is loaded for.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context as _;
+use nix::unistd::{Uid, User};
+
+/// Everything outside the policy's files that its meaning depends on.
+#[derive(Clone, Debug)]
+pub struct Context {
+    pub cwd: PathBuf,
+    pub home: Option<PathBuf>,
+    pub env: BTreeMap<OsString, OsString>,
+}
+
+impl Context {
+    /// This process's. Call it as the user that the command runs as.
+    pub fn current() -> anyhow::Result<Self> {
+        let cwd = env::current_dir()
+            .context("cannot find the current directory; change to one that exists")?;
+        let home = env::var_os("HOME")
+            .map(PathBuf::from)
+            .filter(|home| home.is_absolute())
+            .or_else(|| Some(User::from_uid(Uid::effective()).ok()??.dir));
+        Ok(Self {
+            cwd,
+            home,
+            env: env::vars_os().collect(),
+        })
+    }
+
+    /// Where receipts and the trust store are kept.
+    pub fn state_dir(&self) -> Option<PathBuf> {
+        self.state_dirs().next()
+    }
+
+    /// The state directory in use, then the default one if that is another.
+    pub(super) fn state_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        self.xdg("XDG_STATE_HOME", ".local/state")
+    }
+
+    /// The configuration directory in use, then the default one if that is another.
+    pub(super) fn config_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        self.xdg("XDG_CONFIG_HOME", ".config")
+    }
+
+    /// The value of a variable that is set and not empty.
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        let value = self.env.get(OsStr::new(name))?;
+        (!value.is_empty()).then_some(value)
+    }
+
+    fn xdg(&self, variable: &str, default: &str) -> impl Iterator<Item = PathBuf> + use<> {
+        // A relative value would let the project supply the user's files.
+        let set = self
+            .variable(variable)
+            .map(Path::new)
+            .filter(|dir| dir.is_absolute());
+        let default = self.home.as_ref().map(|home| home.join(default));
+        let default = default.filter(|default| Some(default.as_path()) != set);
+        [set.map(PathBuf::from), default]
+            .into_iter()
+            .flatten()
+            .map(|dir| dir.join("fence"))
+    }
+}

@@ -1,0 +1,193 @@
+//! YAML or JSON as a tree that remembers its lines, built within fixed budgets.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError};
+
+use super::error::{Mistake, mistake, printable};
+use super::text::without_json_comments;
+
+const MAX_DEPTH: usize = 32;
+/// Budgets for the tree with its aliases written out: values, and bytes of text.
+const MAX_SIZE: Size = (1_000_000, 16 << 20);
+
+type Size = (usize, usize);
+
+/// A value and the line that it starts on.
+#[derive(Clone, Debug)]
+pub(super) struct Node {
+    pub line: usize,
+    pub value: Value,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Value {
+    /// Nothing, null, or a blank string.
+    Empty,
+    /// Any scalar, trimmed. Its key decides its type, so `no` can be a host and `"true"` a boolean.
+    Text(Rc<str>),
+    List(Rc<[Node]>),
+    Map(Rc<[(Node, Node)]>),
+}
+
+/// A list or a map whose end has not been read yet.
+struct Open {
+    line: usize,
+    anchor: usize,
+    size_before: Size,
+    children: Vec<Node>,
+}
+
+/// Parses the one document in `text`.
+pub(super) fn parse(text: &str) -> Result<Node, Mistake> {
+    let text = without_json_comments(text);
+    let mut open: Vec<Open> = Vec::new();
+    let mut anchors: HashMap<usize, (Value, Size)> = HashMap::new();
+    let mut size = (0, 0);
+    let mut root = Node {
+        line: 1,
+        value: Value::Empty,
+    };
+    for event in Parser::new_from_str(&text) {
+        let (event, span) = event.map_err(|error| syntax(&error, &text))?;
+        let (mut line, mut size_before) = (span.start.line(), size);
+        if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
+            return Err(mistake!("`!` starts a YAML tag, and a policy has none; to exclude a host, list it under `deny`").at(line));
+        }
+        let (value, anchor) = match event {
+            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
+                if open.len() == MAX_DEPTH {
+                    return Err(too_deep().at(line));
+                }
+                open.push(Open {
+                    line,
+                    anchor: anchor_id,
+                    size_before,
+                    children: Vec::new(),
+                });
+                continue;
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                let Some(done) = open.pop() else { continue };
+                (line, size_before) = (done.line, done.size_before);
+                let value = if matches!(event, Event::SequenceEnd { .. }) {
+                    Value::List(done.children.into())
+                } else {
+                    let (pairs, _) = done.children.as_chunks();
+                    Value::Map(
+                        pairs
+                            .iter()
+                            .cloned()
+                            .map(|[key, value]| (key, value))
+                            .collect(),
+                    )
+                };
+                (value, done.anchor)
+            }
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                ..
+            } => {
+                size.1 += value.len();
+                (
+                    scalar(&value, style).map_err(|mistake| mistake.at(line))?,
+                    anchor_id,
+                )
+            }
+            Event::Alias { anchor_id, .. } => {
+                let (value, added) = anchors.get(&anchor_id).ok_or_else(|| {
+                    mistake!("an alias is used inside its own anchor; write the value out").at(line)
+                })?;
+                size = (size.0 + added.0, size.1 + added.1);
+                (value.clone(), 0)
+            }
+            _ => continue,
+        };
+        size.0 += 1;
+        if size.0 > MAX_SIZE.0 || size.1 > MAX_SIZE.1 {
+            return Err(mistake!(
+                "the file is too large once its aliases are expanded; use fewer entries and aliases"
+            )
+            .at(line));
+        }
+        if anchor != 0 {
+            let added = (size.0 - size_before.0, size.1 - size_before.1);
+            anchors.insert(anchor, (value.clone(), added));
+        }
+        let node = Node { line, value };
+        match (open.last_mut(), &root.value, &node.value) {
+            (Some(parent), ..) => parent.children.push(node),
+            (None, Value::Empty, _) => root = node,
+            (None, _, Value::Empty) => {}
+            (None, ..) => {
+                return Err(mistake!(
+                    "a second document starts here; remove the `---` and merge the two"
+                )
+                .at(line));
+            }
+        }
+    }
+    Ok(root)
+}
+
+fn scalar(text: &str, style: ScalarStyle) -> Result<Value, Mistake> {
+    match text.trim() {
+        "" => Ok(Value::Empty),
+        "~" | "null" | "Null" | "NULL" if matches!(style, ScalarStyle::Plain { .. }) => {
+            Ok(Value::Empty)
+        }
+        text if text.contains(char::REPLACEMENT_CHARACTER) => Err(mistake!(
+            "this value is neither UTF-8 nor UTF-16; save the file as UTF-8"
+        )),
+        text => Ok(Value::Text(text.into())),
+    }
+}
+
+/// Words the parser's error in terms of what the author most likely meant.
+fn syntax(error: &ScanError, text: &str) -> Mistake {
+    let line = error.marker().line();
+    let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    let unquoted = |starts: fn(&str) -> bool| {
+        let mut words = source.split([' ', '\t', ',']);
+        let word =
+            words.find(|word| starts(word) || starts(word.strip_prefix('[').unwrap_or("")))?;
+        let word = if starts(word) { word } else { &word[1..] };
+        Some(printable(
+            &word
+                .trim_end_matches([']', '}'])
+                .chars()
+                .take(300)
+                .collect::<String>(),
+        ))
+    };
+    let needs_quotes = match error.kind() {
+        ErrorKind::RecursionLimitExceeded => return too_deep().at(line),
+        ErrorKind::UnknownAnchor | ErrorKind::MissingAnchorOrAliasName => {
+            unquoted(|word| word.starts_with('*'))
+        }
+        _ => unquoted(|word| {
+            word.starts_with('@')
+                || word.starts_with('[') && !word.starts_with("[[") && word.contains("]:")
+        }),
+    };
+    let mistake = match needs_quotes {
+        Some(word) => mistake!(
+            "YAML gives the first character of {word} a meaning of its own; put it in quotes: \"{word}\""
+        ),
+        None if source.trim_start_matches(' ').starts_with('\t') => {
+            mistake!("YAML does not take a tab as indentation; indent with spaces")
+        }
+        None => mistake!(
+            "not valid YAML or JSON: {}; check the indentation, quotes and brackets",
+            printable(&error.info())
+        ),
+    };
+    mistake.at(line)
+}
+
+fn too_deep() -> Mistake {
+    mistake!("values are nested more than {MAX_DEPTH} deep; a policy needs only a few levels")
+}

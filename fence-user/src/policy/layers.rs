@@ -1,0 +1,385 @@
+//! Stacking the layers, and holding each to what it may say.
+
+use std::collections::HashSet;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, bail, ensure};
+
+use super::advice;
+use super::context::Context;
+use super::merged::Policy;
+use super::project::{self, Project};
+use super::request::{Format, Request};
+use super::rule::{Rule, Target};
+use super::source::{PolicyText, Said, read_flags};
+use super::statement::{Layer, Statement, Term, shown};
+use super::trust::{self, Record};
+
+/// How many terms a notice lists before it counts the rest.
+const MAX_LISTED: usize = 8;
+
+/// The policy in force, and how it came about.
+#[derive(Clone, Debug, Default)]
+pub struct Loaded {
+    pub policy: Policy,
+    pub project: PathBuf,
+    pub sources: Vec<Source>,
+    /// What untrusted project files would widen.
+    pub proposed: Vec<String>,
+    /// For standard error: one line each, safe to print.
+    pub warnings: Vec<String>,
+    /// The policy files that were read, which the job must not change.
+    pub guarded_files: Vec<PathBuf>,
+    /// Directories that later runs take their policy from. They need not exist.
+    pub guarded_dirs: Vec<PathBuf>,
+    /// The statements that are not in force, for want of trust or because of a lock.
+    pub withheld: Vec<Statement>,
+}
+
+/// A file or the flags.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub layer: Layer,
+    pub path: Option<PathBuf>,
+}
+
+/// Where the administrator's policy is, and who must own it.
+pub(super) struct Managed<'a> {
+    pub path: &'a Path,
+    pub owner: u32,
+}
+
+struct Stack<'a> {
+    context: &'a Context,
+    loaded: Loaded,
+    /// The managed policy and its file, if it is locked.
+    lock: Option<(Policy, String)>,
+}
+
+/// Reads every layer.
+pub fn load(request: &Request, context: &Context) -> anyhow::Result<Loaded> {
+    let managed = Managed {
+        path: Path::new("/etc/fence/policy.yaml"),
+        owner: 0,
+    };
+    load_under(&managed, request, context)
+}
+
+pub(super) fn load_under(
+    managed: &Managed,
+    request: &Request,
+    context: &Context,
+) -> anyhow::Result<Loaded> {
+    let mut project = Project::around(&context.cwd);
+    let mut stack = Stack {
+        context,
+        loaded: Loaded::default(),
+        lock: None,
+    };
+    stack.loaded.project.clone_from(&project.root);
+    stack.managed(managed)?;
+    stack.user()?;
+    let named = stack.command_line(request)?;
+    if let Some(start) = stack.loaded.policy.start_directory() {
+        let real = start.canonicalize().ok().filter(|real| real.is_dir());
+        let real = real.with_context(|| {
+            format!(
+                "the policy's `cwd`, {}, is no directory; create it or correct it",
+                shown(start)
+            )
+        })?;
+        project = Project::around(&real);
+        stack.loaded.project = real;
+    }
+    for file in project.policies()? {
+        if !named.contains(&file.path) {
+            stack.project(&file, project.owns(&file))?;
+        }
+    }
+    stack.finish()
+}
+
+impl Stack<'_> {
+    fn managed(&mut self, managed: &Managed) -> anyhow::Result<()> {
+        let Some(file) = PolicyText::found(managed.path, Layer::Managed)? else {
+            return Ok(());
+        };
+        let directory = managed.path.parent().unwrap_or(managed.path);
+        let check = |path: &Path, metadata: &Metadata| {
+            let path = shown(path);
+            ensure!(
+                metadata.uid() == managed.owner && metadata.mode() & 0o022 == 0,
+                "{path} must be owned by root and writable by no one else; run: chown root {path} && chmod go-w {path}"
+            );
+            Ok(())
+        };
+        check(managed.path, &file.metadata)?;
+        check(directory, &directory.metadata()?)?;
+        let said = self.read(&file, Layer::Managed, Some(Format::Fence))?;
+        self.admit(said)?;
+        if self.loaded.policy.locked() {
+            self.lock = Some((self.loaded.policy.clone(), shown(managed.path)));
+        }
+        Ok(())
+    }
+
+    fn user(&mut self) -> anyhow::Result<()> {
+        if let Some(directory) = self.context.config_dirs().next()
+            && let Some(file) = PolicyText::found(&directory.join("policy.yaml"), Layer::User)?
+        {
+            let said = self.read(&file, Layer::User, Some(Format::Fence))?;
+            self.admit(said)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the real paths of the files that `--policy` named.
+    fn command_line(&mut self, request: &Request) -> anyhow::Result<Vec<PathBuf>> {
+        if let Some((_, lock)) = self.lock.as_ref().filter(|_| request.audit) {
+            bail!(
+                "--audit would lift the policy, which {lock} locks; run without it, or ask that file's owner"
+            );
+        }
+        let mut named = Vec::new();
+        for path in &request.policy_files {
+            let mut file = PolicyText::named(self.context.cwd.join(path).components().collect())?;
+            let said = self.read(&file, Layer::CommandLine, request.format)?;
+            let is_project_file = file.path.ends_with(project::FILE_NAME);
+            file.path = file.path.canonicalize().unwrap_or(file.path);
+            if is_project_file && self.lock.is_none() && !self.is_trusted(&file) {
+                self.loaded.warnings.push(format!(
+                    "{} is not trusted, but --policy puts all of it in force; review it with `fence trust`, and drop the flag",
+                    shown(&file.path)
+                ));
+            }
+            self.admit(said)?;
+            named.push(file.path);
+        }
+        let flags = read_flags(request, self.context)?;
+        if !flags.statements.is_empty() {
+            self.loaded.sources.push(Source {
+                layer: Layer::CommandLine,
+                path: None,
+            });
+        }
+        self.admit(flags)?;
+        Ok(named)
+    }
+
+    fn project(&mut self, file: &PolicyText, is_own: bool) -> anyhow::Result<()> {
+        let mut said = trust::read(file, self.context)?;
+        self.note(file, Layer::Project);
+        let policy = &self.loaded.policy;
+        // Trust lets a project loosen a default, but not what the caller asked for just now.
+        let caller_chose = |term: &Term| {
+            let same_kind = |other: &Statement| {
+                std::mem::discriminant(&other.term) == std::mem::discriminant(term)
+            };
+            matches!(term, Term::FileMode(_) | Term::UpstreamProxy(_))
+                && policy
+                    .statements()
+                    .iter()
+                    .any(|other| same_kind(other) && other.origin.layer == Layer::CommandLine)
+        };
+        if is_own && self.is_trusted(file) {
+            said.statements
+                .retain(|said| !(caller_chose(&said.term) && policy.is_widened_by(&said.term)));
+            return self.admit(said);
+        }
+        let withheld;
+        // Even where writes are open, naming a path could lift a protection.
+        (said.statements, withheld) = narrowing(said.statements, policy, |term| {
+            matches!(term, Term::Write(_))
+        });
+        match (is_own, &self.lock) {
+            (true, None) => self.propose(file, withheld),
+            (true, Some(_)) => self.ignore(withheld)?,
+            (false, _) => {}
+        }
+        self.admit(said)
+    }
+
+    fn propose(&mut self, file: &PolicyText, withheld: Vec<Statement>) {
+        if withheld.is_empty() {
+            return;
+        }
+        let standing = match Record::of(file, self.context) {
+            Ok(None) => "is not trusted".into(),
+            Ok(Some(_)) => "has changed since it was trusted".into(),
+            Err(error) => format!("is not trusted ({error:#})"),
+        };
+        self.loaded.warnings.push(format!(
+            "{} {standing}, so this is only proposed: {}. Review it with `fence trust`",
+            shown(&file.path),
+            listed(&withheld)
+        ));
+        self.loaded
+            .proposed
+            .extend(withheld.iter().map(|statement| match &statement.term {
+                Term::Allow(rule) => rule.to_string(),
+                term => term.to_string(),
+            }));
+        self.loaded.withheld.extend(withheld);
+    }
+
+    /// Puts a source in force, as far as the lock permits.
+    fn admit(&mut self, mut said: Said) -> anyhow::Result<()> {
+        let locks = |statement: &&Statement| {
+            statement.term == Term::Locked && statement.origin.layer != Layer::Managed
+        };
+        if let Some(Statement { origin, .. }) = said.statements.iter().find(locks) {
+            bail!(
+                "{origin}: only the managed policy, /etc/fence/policy.yaml, can be `locked`; remove the key"
+            );
+        }
+        if let Some((ceiling, _)) = &self.lock {
+            let withheld;
+            (said.statements, withheld) = narrowing(said.statements, ceiling, |_| false);
+            self.ignore(withheld)?;
+        }
+        self.loaded.warnings.extend(said.warnings);
+        said.statements
+            .into_iter()
+            .for_each(|statement| self.loaded.policy.add(statement));
+        Ok(())
+    }
+
+    /// Under a lock, refuses a flag that would widen, and warns of a file that would.
+    fn ignore(&mut self, withheld: Vec<Statement>) -> anyhow::Result<()> {
+        let (Some((_, lock)), Some(first)) = (&self.lock, withheld.first()) else {
+            return Ok(());
+        };
+        let terms = listed(&withheld);
+        let Some((file, _)) = &first.origin.position else {
+            bail!(
+                "{lock} is locked, and the command line would widen it: {terms}. Drop the flag, or ask that file's owner"
+            );
+        };
+        self.loaded.warnings.push(format!(
+            "{lock} is locked, so this is ignored in {}: {terms}",
+            shown(file)
+        ));
+        self.loaded.withheld.extend(withheld);
+        Ok(())
+    }
+
+    fn read(
+        &mut self,
+        file: &PolicyText,
+        layer: Layer,
+        format: Option<Format>,
+    ) -> anyhow::Result<Said> {
+        self.note(file, layer);
+        file.read(layer, format, &self.loaded.project, self.context)
+    }
+
+    fn note(&mut self, file: &PolicyText, layer: Layer) {
+        self.loaded.sources.push(Source {
+            layer,
+            path: Some(file.path.clone()),
+        });
+        if file.metadata.is_file() {
+            self.loaded.guarded_files.extend(file.path.canonicalize());
+        }
+    }
+
+    fn is_trusted(&self, file: &PolicyText) -> bool {
+        Record::of(file, self.context)
+            .is_ok_and(|record| record.is_some_and(|record| record.covers(file)))
+    }
+
+    fn finish(mut self) -> anyhow::Result<Loaded> {
+        let loaded = &mut self.loaded;
+        for Statement { term, origin } in loaded.policy.statements() {
+            if let Some(path) = term
+                .place()
+                .filter(|_| !term.restricts())
+                .and_then(|place| place.path.as_ref())
+            {
+                // The job can write the project, so it could aim such a link for the next run.
+                let escapes = path
+                    .ancestors()
+                    .find_map(|path| path.canonicalize().ok())
+                    .is_some_and(|real| !real.starts_with(&loaded.project));
+                ensure!(
+                    !(path.starts_with(&loaded.project) && escapes),
+                    "{origin}: `{term}` leads out of the project through a symbolic link; name the real path"
+                );
+            }
+            if let Some(warning) = advice::warning(term).filter(|_| origin.preset.is_none()) {
+                loaded.warnings.push(format!("{origin}: {warning}"));
+            }
+        }
+        let stores = self
+            .context
+            .state_dirs()
+            .map(|dir| dir.join(trust::DIRECTORY));
+        loaded.guarded_dirs = self.context.config_dirs().chain(stores).collect();
+        let mut seen = HashSet::new();
+        loaded
+            .guarded_files
+            .retain(|file| seen.insert(file.clone()));
+        loaded.policy = std::mem::take(&mut loaded.policy).finish();
+        Ok(self.loaded)
+    }
+}
+
+/// Splits statements into what may be added to `base` without widening it, and what may not.
+/// Terms that are `suspect` count as widening unless `base` has them already.
+fn narrowing(
+    statements: Vec<Statement>,
+    base: &Policy,
+    suspect: fn(&Term) -> bool,
+) -> (Vec<Statement>, Vec<Statement>) {
+    let (mut kept, mut withheld) = (Vec::new(), Vec::new());
+    for statement in statements {
+        match &statement.term {
+            // An exact name under an allowed wildcard would add only its private addresses. It is
+            // dropped, so it adds nothing, and there is nothing to refuse.
+            Term::Allow(
+                rule @ Rule {
+                    target: Target::Name(_),
+                    ..
+                },
+            ) if base.implies(&Term::Allow(Rule {
+                private: false,
+                ..rule.clone()
+            })) => {}
+            term if !base.is_widened_by(term) && (!suspect(term) || base.implies(term)) => {
+                kept.push(statement)
+            }
+            // The rule holds at once; only its silence has to wait.
+            Term::Deny(rule) => {
+                let term = Term::Deny(Rule {
+                    quiet: false,
+                    ..rule.clone()
+                });
+                kept.push(Statement {
+                    term,
+                    origin: statement.origin.clone(),
+                });
+                withheld.push(statement);
+            }
+            _ => withheld.push(statement),
+        }
+    }
+    (kept, withheld)
+}
+
+fn listed(statements: &[Statement]) -> String {
+    let mut items: Vec<_> = statements
+        .iter()
+        .map(|statement| match statement.origin.preset {
+            Some(name) => format!("preset {name}"),
+            None => statement.term.to_string(),
+        })
+        .collect();
+    items.dedup();
+    if items.len() > MAX_LISTED {
+        let rest = items.split_off(MAX_LISTED).len();
+        items.push(format!("and {rest} more"));
+    }
+    items.join(", ")
+}

@@ -1,0 +1,56 @@
+//! Finding the project and its policy files.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::source::PolicyText;
+use super::statement::Layer;
+
+/// The name of a project's policy.
+pub const FILE_NAME: &str = "fence.yaml";
+
+/// The enclosing repository, or else the directory itself.
+pub struct Project {
+    pub root: PathBuf,
+    /// The directories that may hold a policy, outermost first.
+    searched: Vec<PathBuf>,
+}
+
+impl Project {
+    /// The project around `directory`.
+    ///
+    /// The search for policies goes on to the outermost repository. If it stopped at the nearest, a
+    /// job could shed a parent's deny rules by leaving a `.git` in a subdirectory.
+    pub fn around(directory: &Path) -> Self {
+        let owner = directory.metadata().ok().map(|metadata| metadata.uid());
+        let user = rustix::process::geteuid().as_raw();
+        // A stranger's `/tmp/.git` must not make all of `/tmp` the workspace.
+        let is_root = |dir: &&Path| {
+            let git = dir.join(".git").symlink_metadata();
+            git.is_ok_and(|git| git.uid() == user || git.uid() == 0 || Some(git.uid()) == owner)
+        };
+        let roots: Vec<_> = directory.ancestors().filter(is_root).collect();
+        let outermost = roots.last().unwrap_or(&directory);
+        let inside = directory
+            .ancestors()
+            .take_while(|dir| dir.starts_with(outermost));
+        let mut searched: Vec<_> = inside.map(PathBuf::from).collect();
+        searched.reverse();
+        Self {
+            root: roots.first().unwrap_or(&directory).into(),
+            searched,
+        }
+    }
+
+    /// Every policy file that applies, outermost first.
+    pub fn policies(&self) -> anyhow::Result<Vec<PolicyText>> {
+        let read =
+            |dir: &PathBuf| PolicyText::found(&dir.join(FILE_NAME), Layer::Project).transpose();
+        self.searched.iter().filter_map(read).collect()
+    }
+
+    /// Whether `file` is this project's own, and not an enclosing repository's, which only narrows.
+    pub fn owns(&self, file: &PolicyText) -> bool {
+        file.path.starts_with(&self.root)
+    }
+}

@@ -1,0 +1,234 @@
+//! Reading one source, a file or the flags, into statements.
+
+use std::fs::{File, Metadata, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, anyhow};
+
+use super::context::Context;
+use super::error::{Mistake, mistake, quoted};
+use super::files::Place;
+use super::request::{Format, Request};
+use super::rule::{List, Rule};
+use super::statement::{Layer, Origin, Statement, Term, shown};
+use super::table::{At, Many};
+use super::{advice, document, native, presets, text};
+
+/// A policy file, read once: what is checked, hashed and parsed is the same bytes.
+pub struct PolicyText {
+    pub path: PathBuf,
+    pub(super) bytes: Vec<u8>,
+    pub(super) metadata: Metadata,
+}
+
+/// What one source says.
+#[derive(Default)]
+pub(super) struct Said {
+    pub statements: Vec<Statement>,
+    pub warnings: Vec<String>,
+}
+
+/// Collects the statements of one source, checking each.
+pub(super) struct Reader<'a> {
+    pub context: &'a Context,
+    layer: Layer,
+    file: Option<Arc<Path>>,
+    said: Said,
+}
+
+impl PolicyText {
+    /// Reads a file that the caller named. It may be a pipe.
+    pub(super) fn named(path: PathBuf) -> anyhow::Result<Self> {
+        let read = File::open(&path).and_then(|file| Self::from_file(&path, file));
+        read.with_context(|| format!("cannot read the policy {}", shown(&path)))
+    }
+
+    /// Reads the file of a layer, if there is one.
+    pub(super) fn found(path: &Path, layer: Layer) -> anyhow::Result<Option<Self>> {
+        // A project's link could show any of the user's files in an error, and a FIFO would hang.
+        let links = if layer == Layer::Project {
+            libc::O_NOFOLLOW
+        } else {
+            0
+        };
+        let flags = libc::O_NONBLOCK | libc::O_NOCTTY | links;
+        let irregular =
+            || io::Error::other("it is a link or a special file; replace it with a regular file");
+        let read = match OpenOptions::new().read(true).custom_flags(flags).open(path) {
+            Ok(file) if file.metadata()?.is_file() => Self::from_file(path, file),
+            Ok(_) => Err(irregular()),
+            Err(error) if error.raw_os_error() == Some(libc::ELOOP) => Err(irregular()),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+                    && !path.is_symlink() =>
+            {
+                return Ok(None);
+            }
+            Err(error) => Err(error),
+        };
+        read.map(Some)
+            .with_context(|| format!("cannot read the {layer} policy {}", shown(path)))
+    }
+
+    /// What the file says. Its relative paths start at `base`, unless its format has another rule.
+    pub(super) fn read(
+        &self,
+        layer: Layer,
+        format: Option<Format>,
+        base: &Path,
+        context: &Context,
+    ) -> anyhow::Result<Said> {
+        let mut reader = Reader {
+            context,
+            layer,
+            file: Some(self.path.as_path().into()),
+            said: Said::default(),
+        };
+        let outcome = text::decode(&self.bytes).and_then(|text| match format {
+            Some(Format::Fence) | None => native::read(&document::parse(&text)?, base, &mut reader),
+        });
+        match outcome {
+            Ok(()) => Ok(reader.said),
+            Err(mistake) => Err(anyhow!(
+                "{}: {mistake}",
+                reader.origin(mistake.line.unwrap_or(1))
+            )),
+        }
+    }
+
+    fn from_file(path: &Path, file: File) -> io::Result<Self> {
+        Ok(Self {
+            path: path.into(),
+            metadata: file.metadata()?,
+            bytes: text::read_bounded(file)?,
+        })
+    }
+}
+
+/// What the flags say.
+pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result<Said> {
+    let mut reader = Reader {
+        context,
+        layer: Layer::CommandLine,
+        file: None,
+        said: Said::default(),
+    };
+    for name in &request.presets {
+        reader.preset(0, name).context("--preset")?;
+    }
+    for (flag, list, texts) in [
+        ("--allow", List::Allow, &request.allow),
+        ("--deny", List::Deny, &request.deny),
+        (
+            "--allow-address",
+            List::AllowAddresses,
+            &request.allow_addresses,
+        ),
+    ] {
+        for text in texts {
+            let rule = native::parse_rule_in(text, Some(list)).context(flag)?;
+            reader.rule(0, list, rule).context(flag)?;
+        }
+    }
+    let sockets = request.allow_sockets.iter().map(|path| At {
+        line: 0,
+        value: path.clone(),
+    });
+    reader
+        .paths(Many(sockets.collect()), &context.cwd, Term::Socket)
+        .context("--allow-socket")?;
+    let settings = [
+        request.file_mode.map(Term::FileMode),
+        request.proxy.then_some(Term::Proxy),
+        request.nested.then_some(Term::Nested),
+    ];
+    settings
+        .into_iter()
+        .flatten()
+        .for_each(|term| reader.say(0, term));
+    Ok(reader.said)
+}
+
+impl Reader<'_> {
+    pub fn say(&mut self, line: usize, term: Term) {
+        let origin = self.origin(line);
+        self.said.statements.push(Statement { term, origin });
+    }
+
+    /// Says `term` if a switch is there and stands at `position`.
+    pub fn say_if(&mut self, switch: Option<At<bool>>, position: bool, term: Term) {
+        if let Some(switch) = switch.filter(|switch| switch.value == position) {
+            self.say(switch.line, term);
+        }
+    }
+
+    pub fn warn(&mut self, line: usize, message: &str) {
+        self.said
+            .warnings
+            .push(format!("{}: {message}", self.origin(line)));
+    }
+
+    pub fn rule(&mut self, line: usize, list: List, rule: Rule) -> Result<(), Mistake> {
+        rule.check_fits(list).map_err(|mistake| mistake.at(line))?;
+        if list.denies() {
+            self.say(line, Term::Deny(rule));
+        } else {
+            advice::check_allowed(&rule.target).map_err(|mistake| mistake.at(line))?;
+            self.say(line, Term::Allow(rule));
+        }
+        Ok(())
+    }
+
+    pub fn paths(
+        &mut self,
+        paths: Many<String>,
+        base: &Path,
+        term: fn(Place) -> Term,
+    ) -> Result<(), Mistake> {
+        for At { line, value } in paths {
+            let term =
+                term(Place::new(value, base, self.context).map_err(|mistake| mistake.at(line))?);
+            // A restriction that matched nothing would leave open what it was meant to close.
+            if let Some(place) = term.place().filter(|_| term.restricts()) {
+                let shown = quoted(&place.written);
+                if place.path.is_none() {
+                    return Err(mistake!(
+                        "{shown} uses a variable that is not set; set it, or write the path in full"
+                    )
+                    .at(line));
+                }
+                if place.written.contains(['*', '?']) {
+                    return Err(mistake!("{shown} is a pattern, and fence protects only whole paths; list each file or its directory").at(line));
+                }
+            }
+            self.say(line, term);
+        }
+        Ok(())
+    }
+
+    /// Says all that a preset says, as coming from `line`.
+    pub fn preset(&mut self, line: usize, name: &str) -> Result<(), Mistake> {
+        let preset = presets::find(name).map_err(|mistake| mistake.at(line))?;
+        let origin = Origin {
+            preset: Some(preset.name),
+            ..self.origin(line)
+        };
+        let first = self.said.statements.len();
+        native::read(&document::parse(preset.text)?, Path::new("/"), self)?;
+        for statement in &mut self.said.statements[first..] {
+            statement.origin = origin.clone();
+        }
+        Ok(())
+    }
+
+    fn origin(&self, line: usize) -> Origin {
+        Origin {
+            layer: self.layer,
+            position: self.file.clone().map(|file| (file, line)),
+            preset: None,
+        }
+    }
+}

@@ -1,1 +1,45 @@
 //! The record of a run.
+//!
+//! The [`Recorder`] turns what the supervisor sees into events, and the [`Receipt`] is their fold.
+//! The same fold runs in [`read`], so an events file always gives the receipt that its run had.
+
+mod advice;
+mod budget;
+mod command;
+mod event;
+mod fold;
+mod id;
+mod journal;
+mod json;
+mod live;
+mod mask;
+mod model;
+mod named;
+mod outputs;
+mod printable;
+mod read;
+mod recorder;
+mod sink;
+mod snapshot;
+mod store;
+mod tally;
+mod time;
+mod vocabulary;
+
+pub use command::{Actor, CommandLine};
+pub use id::RunId;
+pub use json::to_json;
+pub use live::denial_line;
+pub use model::{Allowed, Denial, Receipt};
+pub use outputs::Outputs;
+pub use printable::{printable, shorten};
+pub use read::read;
+pub use recorder::{Finished, Recorder, Start};
+pub use sink::Sink;
+pub use time::Time;
+pub use vocabulary::{
+    Attempt, Dns, Endpoint, Exit, Kind, Limit, Mode, PolicySource, PolicySummary, Reason,
+};
+
+/// Where a job finds the events of its own run, read-only.
+pub const JAIL_EVENTS: &str = "/run/fence/events.jsonl";

@@ -1,1 +1,6 @@
 //! Receipts rendered for people.
+
+mod closing;
+mod words;
+
+pub use closing::conclude;

@@ -1,1 +1,25 @@
-fn main() {}
+//! fence's build, test and release tasks: `cargo xtask VERB`.
+
+mod debian;
+mod lab;
+mod shell;
+mod test;
+mod vm;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Verb {
+    /// Install what is missing, then run the unit tests and the lab tests
+    Test(test::Args),
+    /// Run the guard tests on Debian's older kernels, under QEMU
+    Vm(vm::Args),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Verb::parse() {
+        Verb::Test(args) => test::run(&args),
+        Verb::Vm(args) => vm::run(&args),
+    }
+}

@@ -1,0 +1,115 @@
+//! The lab's small client: it makes one attempt and reports how it went.
+//!
+//! Success is exit status 0. A refusal is status 1 and `refused: ERRNO` on standard output; silence
+//! from the other end is `refused: ETIMEDOUT`.
+
+mod enter;
+mod flood;
+mod serve;
+mod sys;
+mod talk;
+
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, ToSocketAddrs};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use nix::errno::Errno;
+use nix::sys::ptrace;
+use nix::unistd::Pid;
+use socket2::Socket;
+
+#[derive(Parser)]
+enum Verb {
+    /// Become a user of the lab, in its cgroup and a new session, and run a command
+    Enter(enter::Args),
+    /// Print a name's addresses, as the C library finds them
+    Resolve { name: String },
+    /// Send to a TCP server, and print all that it answers
+    Tcp(talk::Args),
+    /// Send a datagram, and print the answer
+    Udp(talk::Args),
+    /// Send to a Unix socket (`@name` is abstract), and print all that it answers
+    Unix { name: String },
+    /// Send an ICMP echo request
+    Ping {
+        to: IpAddr,
+        #[arg(long)]
+        raw: bool,
+    },
+    /// Send a file to an echo server, split in every way, and count the outcomes
+    Splits { to: String, file: PathBuf },
+    /// Make many attempts, and count the refusals
+    Flood(flood::Args),
+    /// Print `listening`, then send back what each client sends
+    Serve(serve::Args),
+    /// Create a socket, and do nothing with it
+    Socket {
+        domain: i32,
+        kind: i32,
+        protocol: i32,
+    },
+    /// Send a byte through a socket pair
+    Pair,
+    /// Create an io_uring
+    IoUring,
+    /// Make a bpf call that creates nothing, and that a kernel answers with EINVAL
+    Bpf,
+    /// Create a UDP socket through the 32-bit system call entry
+    Socket32,
+    /// Start a child directly in a cgroup
+    CloneInto { cgroup: PathBuf },
+    /// Attach to a process as a debugger
+    Trace { pid: i32 },
+    /// Push a line into the input of the terminal on standard input
+    Type { line: String },
+}
+
+fn main() -> ExitCode {
+    let Err(error) = attempt(Verb::parse()) else {
+        return ExitCode::SUCCESS;
+    };
+    match error.raw_os_error().map(Errno::from_raw) {
+        Some(Errno::EAGAIN | Errno::EINPROGRESS) => println!("refused: ETIMEDOUT"),
+        Some(errno) => println!("refused: {errno:?}"),
+        None => println!("refused: {error}"),
+    }
+    ExitCode::FAILURE
+}
+
+fn attempt(verb: Verb) -> io::Result<()> {
+    match verb {
+        Verb::Enter(args) => enter::run(&args),
+        Verb::Resolve { name } => {
+            for address in (name, 0).to_socket_addrs()? {
+                println!("{}", address.ip());
+            }
+            Ok(())
+        }
+        Verb::Tcp(args) => talk::tcp(&args),
+        Verb::Udp(args) => talk::udp(&args),
+        Verb::Unix { name } => talk::unix(&name),
+        Verb::Ping { to, raw } => talk::ping(to, raw),
+        Verb::Splits { to, file } => talk::splits(&to, &std::fs::read(file)?),
+        Verb::Flood(args) => flood::run(&args),
+        Verb::Serve(args) => serve::run(&args),
+        Verb::Socket {
+            domain,
+            kind,
+            protocol,
+        } => Socket::new(domain.into(), kind.into(), Some(protocol.into())).map(drop),
+        Verb::Pair => {
+            let (mut left, mut right) = UnixStream::pair()?;
+            left.write_all(b"x")?;
+            right.read_exact(&mut [0])
+        }
+        Verb::IoUring => sys::io_uring_setup(),
+        Verb::Bpf => sys::bpf(),
+        Verb::Socket32 => sys::socket_32(),
+        Verb::CloneInto { cgroup } => sys::clone_into(&std::fs::File::open(cgroup)?),
+        Verb::Trace { pid } => Ok(ptrace::seize(Pid::from_raw(pid), ptrace::Options::empty())?),
+        Verb::Type { line } => format!("{line}\n").bytes().try_for_each(sys::push_input),
+    }
+}

@@ -1,0 +1,123 @@
+//! The calls that no safe wrapper makes.
+#![expect(
+    unsafe_code,
+    reason = "raw system calls are what these attempts are about"
+)]
+
+use std::fs::File;
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::AsRawFd;
+
+use nix::errno::Errno;
+use socket2::Socket;
+
+pub fn io_uring_setup() -> io::Result<()> {
+    let mut parameters = [0_u64; 15];
+    // SAFETY: the kernel reads and writes `struct io_uring_params`, which is these 120 bytes.
+    Errno::result(unsafe { libc::syscall(libc::SYS_io_uring_setup, 1, parameters.as_mut_ptr()) })?;
+    Ok(())
+}
+
+pub fn bpf() -> io::Result<()> {
+    const NO_SUCH_COMMAND: i32 = 0x7fff;
+    // SAFETY: with a size of zero, the kernel does not follow the pointer.
+    match Errno::result(unsafe { libc::syscall(libc::SYS_bpf, NO_SUCH_COMMAND, 0, 0) }) {
+        Ok(_) | Err(Errno::EINVAL) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+pub fn socket_32() -> io::Result<()> {
+    const I386_SOCKET: i32 = 359;
+    let result: i32;
+    // SAFETY: the call takes three integers and touches no memory. rbx, which Rust reserves, is swapped
+    // back, and the registers that old kernels clear on this entry are declared.
+    unsafe {
+        std::arch::asm!(
+            "xchg {domain}, rbx",
+            "int 0x80",
+            "xchg {domain}, rbx",
+            domain = inout(reg) i64::from(libc::AF_INET) => _,
+            inout("eax") I386_SOCKET => result,
+            in("ecx") libc::SOCK_DGRAM,
+            in("edx") 0,
+            out("r8") _, out("r9") _, out("r10") _, out("r11") _,
+        );
+    }
+    match result {
+        0.. => Ok(()),
+        _ => Err(io::Error::from_raw_os_error(-result)),
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn socket_32() -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub fn clone_into(cgroup: &File) -> io::Result<()> {
+    const CLONE_INTO_CGROUP: u64 = 1 << 33;
+    // SAFETY: `clone_args` is all integers, for which zero is valid.
+    let mut args: libc::clone_args = unsafe { std::mem::zeroed() };
+    args.flags = CLONE_INTO_CGROUP;
+    args.exit_signal = libc::SIGCHLD as u64;
+    args.cgroup = cgroup.as_raw_fd() as u64;
+    // SAFETY: `args` is as large as stated. With no stack and no CLONE_VM this is a fork, of a process
+    // with one thread.
+    let child = Errno::result(unsafe {
+        libc::syscall(libc::SYS_clone3, &raw const args, size_of_val(&args))
+    })?;
+    if child == 0 {
+        std::process::exit(0);
+    }
+    nix::sys::wait::wait()?;
+    Ok(())
+}
+
+pub fn push_input(byte: u8) -> io::Result<()> {
+    // SAFETY: TIOCSTI reads one byte through the pointer.
+    Errno::result(unsafe { libc::ioctl(0, libc::TIOCSTI, &raw const byte) })?;
+    Ok(())
+}
+
+pub fn fast_open_without_cookie(socket: &Socket) -> io::Result<()> {
+    set_option(
+        socket,
+        libc::IPPROTO_TCP,
+        libc::TCP_FASTOPEN_NO_COOKIE,
+        &1_i32.to_ne_bytes(),
+    )
+}
+
+/// Makes the socket's packets leave for `hop`, whatever address they are sent to.
+pub fn route_through(socket: &Socket, hop: IpAddr) -> io::Result<()> {
+    match hop {
+        IpAddr::V4(hop) => {
+            // Padding, then a loose source route: type, length, pointer, one address.
+            let option = [&[1, 131, 7, 4], &hop.octets()[..]].concat();
+            set_option(socket, libc::IPPROTO_IP, libc::IP_OPTIONS, &option)
+        }
+        IpAddr::V6(hop) => {
+            // A segment routing header with two segments; the kernel puts the destination in the first.
+            let header = [&[0, 4, 4, 1, 1, 0, 0, 0], &[0; 16][..], &hop.octets()].concat();
+            set_option(socket, libc::IPPROTO_IPV6, libc::IPV6_RTHDR, &header)
+        }
+    }
+}
+
+fn set_option(socket: &Socket, level: i32, name: i32, value: &[u8]) -> io::Result<()> {
+    let length = value.len() as libc::socklen_t;
+    // SAFETY: the kernel reads `length` bytes, which is all of `value`.
+    Errno::result(unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            level,
+            name,
+            value.as_ptr().cast(),
+            length,
+        )
+    })?;
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! Building the lab's programs.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use cargo_metadata::Message;
+
+use crate::debian::{Need, need};
+use crate::shell;
+
+/// What every lab needs, whatever runs in it.
+pub const NEEDS: &[Need] = &[
+    need("busybox-static", "/bin/busybox"),
+    need("iproute2", "/bin/ip"),
+    need("sudo", "/usr/bin/sudo"),
+];
+
+/// The built programs. The lab finds the other two from the suite's own path.
+pub struct Programs {
+    pub suite: PathBuf,
+    pub fence: PathBuf,
+    pub probe: PathBuf,
+}
+
+/// A cargo verb over everything that is built for the host. One selection means one set of features, so one build.
+pub fn cargo(verb: &str) -> Command {
+    let mut cargo = shell::cargo();
+    cargo.args([verb, "--workspace", "--exclude", "fence-ebpf"]);
+    cargo
+}
+
+/// Builds as the caller, so that root never owns anything in `target`.
+pub fn build() -> Result<Programs> {
+    let log = shell::read(cargo("build").args([
+        "--features=fence-lab/lab",
+        "--test=lab",
+        "--bin=fence",
+        "--bin=lab-probe",
+        "--message-format=json-render-diagnostics",
+    ]))?;
+    let find = |name: &str| {
+        Message::parse_stream(log.as_bytes())
+            .find_map(|message| match message {
+                Ok(Message::CompilerArtifact(built)) if built.target.name == name => {
+                    built.executable
+                }
+                _ => None,
+            })
+            .map(PathBuf::from)
+            .with_context(|| format!("cargo built no program named {name}"))
+    };
+    Ok(Programs {
+        suite: find("lab")?,
+        fence: find("fence")?,
+        probe: find("lab-probe")?,
+    })
+}

@@ -1,6 +1,11 @@
 //! The command line: one module for each command.
 
+mod check;
+mod init;
 mod policy_args;
+mod presets;
+mod suggest;
+mod trust;
 
 use std::process::ExitCode;
 
@@ -18,7 +23,13 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Check(check::Args),
+    Init(init::Args),
+    Trust(trust::Args),
+    Suggest(suggest::Args),
+    Presets(presets::Args),
+}
 
 /// Runs the `fence` program.
 pub fn main() -> ExitCode {
@@ -36,5 +47,11 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
-    match command {}
+    match command {
+        Command::Check(args) => check::run(args),
+        Command::Init(args) => init::run(args),
+        Command::Trust(args) => trust::run(args),
+        Command::Suggest(args) => suggest::run(args),
+        Command::Presets(args) => presets::run(args),
+    }
 }

@@ -70,3 +70,12 @@ impl PolicyArgs {
         }
     }
 }
+
+/// Writes to standard output. A reader that has seen enough, as `head` has, is no error.
+pub fn print(text: &str) -> std::io::Result<()> {
+    use std::io::{ErrorKind, Write};
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
+}

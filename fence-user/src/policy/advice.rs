@@ -95,7 +95,7 @@ pub(super) fn check_allowed(target: &Target) -> Result<(), Mistake> {
 }
 
 /// What to tell the user when `term` is in force.
-pub(super) fn warning(term: &Term) -> Option<String> {
+pub fn warning(term: &Term) -> Option<String> {
     match term {
         Term::Allow(rule) => host_warning(&rule.target),
         Term::Socket(place) => {

@@ -10,7 +10,7 @@ use anyhow::{Context as _, bail, ensure};
 use super::advice;
 use super::context::Context;
 use super::merged::Policy;
-use super::project::{self, Project};
+use super::project::{PROJECT_FILE, Project};
 use super::request::{Format, Request};
 use super::rule::{Rule, Target};
 use super::source::{PolicyText, Said, read_flags};
@@ -146,7 +146,12 @@ impl Stack<'_> {
         for path in &request.policy_files {
             let mut file = PolicyText::named(self.context.cwd.join(path).components().collect())?;
             let said = self.read(&file, Layer::CommandLine, request.format)?;
-            let is_project_file = file.path.ends_with(project::FILE_NAME);
+            if let Some(origin) = said.needs_audit.as_ref().filter(|_| !request.audit) {
+                bail!(
+                    "{origin}: `default: allow` would open every host, which fence does only under --audit; write \"deny\" and list the hosts, or pass --audit"
+                );
+            }
+            let is_project_file = file.path.ends_with(PROJECT_FILE);
             file.path = file.path.canonicalize().unwrap_or(file.path);
             if is_project_file && self.lock.is_none() && !self.is_trusted(&file) {
                 self.loaded.warnings.push(format!(
@@ -226,14 +231,6 @@ impl Stack<'_> {
 
     /// Puts a source in force, as far as the lock permits.
     fn admit(&mut self, mut said: Said) -> anyhow::Result<()> {
-        let locks = |statement: &&Statement| {
-            statement.term == Term::Locked && statement.origin.layer != Layer::Managed
-        };
-        if let Some(Statement { origin, .. }) = said.statements.iter().find(locks) {
-            bail!(
-                "{origin}: only the managed policy, /etc/fence/policy.yaml, can be `locked`; remove the key"
-            );
-        }
         if let Some((ceiling, _)) = &self.lock {
             let withheld;
             (said.statements, withheld) = narrowing(said.statements, ceiling, |_| false);

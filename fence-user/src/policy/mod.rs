@@ -5,10 +5,13 @@
 
 mod advice;
 mod context;
+mod discover;
 mod document;
+mod draft;
 mod error;
 mod explain;
 mod files;
+mod import;
 mod index;
 mod layers;
 mod merged;
@@ -24,10 +27,16 @@ mod schema;
 mod source;
 mod statement;
 mod table;
+#[cfg(test)]
+mod tests;
 mod text;
 pub mod trust;
+mod verdict;
 
+pub use advice::warning;
 pub use context::Context;
+pub use discover::discover;
+pub use draft::{Draft, comment};
 pub use error::printable;
 pub use explain::Changes;
 pub use files::{FileMode, Files, SocketRule};
@@ -37,6 +46,9 @@ pub use merged::{AddressRule, Policy};
 pub use name::HostName;
 pub use native::parse_rule;
 pub use ports::Ports;
+pub use project::{PROJECT_FILE, Project};
 pub use request::{Format, Request};
 pub use rule::{Rule, Target};
-pub use statement::{Layer, Statement, Term};
+pub use source::PolicyText;
+pub use statement::{Layer, Statement, Term, shown};
+pub use verdict::{Question, Verdict};

@@ -129,8 +129,10 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
         reader.say(line, Term::UpstreamProxy(url));
     }
     reader.say_if(file.nested, true, Term::Nested);
-    reader.say_if(file.locked, true, Term::Locked);
-    Ok(())
+    match file.locked {
+        Some(At { line, value: true }) => reader.lock(line),
+        _ => Ok(()),
+    }
 }
 
 impl Entry {
@@ -188,18 +190,11 @@ impl FromNode for PolicyFile {
 impl FromNode for FileRules {
     fn from_node(node: &Node) -> Result<Self, Mistake> {
         let mut table = Table::any_case(node)?;
-        let mode = table.take("mode")?;
-        let mut paths = |key| {
-            let Some(node) = table.take_node(key) else {
-                return Ok(None);
-            };
-            node.read().map(Some)
-        };
         let rules = Self {
-            mode,
-            write: paths("write")?,
-            read_only: paths("read_only")?,
-            hide: paths("hide")?,
+            mode: table.take("mode")?,
+            write: table.take("write")?,
+            read_only: table.take("read_only")?,
+            hide: table.take("hide")?,
         };
         table.finish().map(|()| rules)
     }

@@ -7,7 +7,7 @@ use super::source::PolicyText;
 use super::statement::Layer;
 
 /// The name of a project's policy.
-pub const FILE_NAME: &str = "fence.yaml";
+pub const PROJECT_FILE: &str = "fence.yaml";
 
 /// The enclosing repository, or else the directory itself.
 pub struct Project {
@@ -45,7 +45,7 @@ impl Project {
     /// Every policy file that applies, outermost first.
     pub fn policies(&self) -> anyhow::Result<Vec<PolicyText>> {
         let read =
-            |dir: &PathBuf| PolicyText::found(&dir.join(FILE_NAME), Layer::Project).transpose();
+            |dir: &PathBuf| PolicyText::found(&dir.join(PROJECT_FILE), Layer::Project).transpose();
         self.searched.iter().filter_map(read).collect()
     }
 

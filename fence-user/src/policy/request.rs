@@ -26,4 +26,16 @@ pub struct Request {
 pub enum Format {
     /// fence's own YAML or JSON
     Fence,
+    /// sandbox-runtime's .srt-settings.json
+    #[value(alias = "srt")]
+    SandboxRuntime,
+    /// Claude Code's settings.json
+    #[value(alias = "claude")]
+    ClaudeCode,
+    /// Cursor's sandbox.json
+    Cursor,
+    /// cursorsandbox's policy.json
+    Cursorsandbox,
+    /// The value of harden-runner's allowed-endpoints
+    HardenRunner,
 }

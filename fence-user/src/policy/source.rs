@@ -15,7 +15,7 @@ use super::request::{Format, Request};
 use super::rule::{List, Rule};
 use super::statement::{Layer, Origin, Statement, Term, shown};
 use super::table::{At, Many};
-use super::{advice, document, native, presets, text};
+use super::{advice, document, import, native, presets, text};
 
 /// A policy file, read once: what is checked, hashed and parsed is the same bytes.
 pub struct PolicyText {
@@ -29,6 +29,8 @@ pub struct PolicyText {
 pub(super) struct Said {
     pub statements: Vec<Statement>,
     pub warnings: Vec<String>,
+    /// Where the source asks for every host, which only an audit gives.
+    pub needs_audit: Option<Origin>,
 }
 
 /// Collects the statements of one source, checking each.
@@ -87,9 +89,8 @@ impl PolicyText {
             file: Some(self.path.as_path().into()),
             said: Said::default(),
         };
-        let outcome = text::decode(&self.bytes).and_then(|text| match format {
-            Some(Format::Fence) | None => native::read(&document::parse(&text)?, base, &mut reader),
-        });
+        let outcome = text::decode(&self.bytes)
+            .and_then(|text| import::read(&text, format, &self.path, base, &mut reader));
         match outcome {
             Ok(()) => Ok(reader.said),
             Err(mistake) => Err(anyhow!(
@@ -165,6 +166,21 @@ impl Reader<'_> {
         }
     }
 
+    pub fn lock(&mut self, line: usize) -> Result<(), Mistake> {
+        if self.layer != Layer::Managed {
+            return Err(mistake!(
+                "only the managed policy, /etc/fence/policy.yaml, can be `locked`; remove the key"
+            )
+            .at(line));
+        }
+        self.say(line, Term::Locked);
+        Ok(())
+    }
+
+    pub fn needs_audit(&mut self, line: usize) {
+        self.said.needs_audit = Some(self.origin(line));
+    }
+
     pub fn warn(&mut self, line: usize, message: &str) {
         self.said
             .warnings
@@ -189,22 +205,37 @@ impl Reader<'_> {
         term: fn(Place) -> Term,
     ) -> Result<(), Mistake> {
         for At { line, value } in paths {
-            let term =
-                term(Place::new(value, base, self.context).map_err(|mistake| mistake.at(line))?);
+            // A rule on a directory covers all that is in it.
+            let written = value
+                .strip_suffix("/**")
+                .filter(|directory| !directory.is_empty())
+                .unwrap_or(&value);
+            let place = Place::new(written.into(), base, self.context)
+                .map_err(|mistake| mistake.at(line))?;
+            let is_unset = place.path.is_none();
+            let is_pattern = written.replace("${", "").contains(['*', '?', '[', '{'])
+                && place.path.as_ref().is_some_and(|path| !path.exists())
+                && !written.starts_with('@');
+            let (term, shown) = (term(place), quoted(written));
             // A restriction that matched nothing would leave open what it was meant to close.
-            if let Some(place) = term.place().filter(|_| term.restricts()) {
-                let shown = quoted(&place.written);
-                if place.path.is_none() {
+            match (term.restricts(), is_unset, is_pattern) {
+                (true, true, _) => {
                     return Err(mistake!(
                         "{shown} uses a variable that is not set; set it, or write the path in full"
                     )
                     .at(line));
                 }
-                if place.written.contains(['*', '?']) {
+                (true, _, true) => {
                     return Err(mistake!("{shown} is a pattern, and fence protects only whole paths; list each file or its directory").at(line));
                 }
+                (false, _, true) => self.warn(
+                    line,
+                    &format!(
+                        "{shown} is a pattern and is skipped; list each file or its directory"
+                    ),
+                ),
+                _ => self.say(line, term),
             }
-            self.say(line, term);
         }
         Ok(())
     }

@@ -166,6 +166,6 @@ impl fmt::Display for Origin {
 }
 
 /// A path, safe to print.
-pub(super) fn shown(path: &Path) -> String {
+pub fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy())
 }

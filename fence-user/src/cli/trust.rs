@@ -1,0 +1,119 @@
+//! `fence trust`: show what a project's policy would widen, and record the user's answer.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use anyhow::ensure;
+
+use super::policy_args::print;
+use crate::policy::trust::{self, Record};
+use crate::policy::{Context, PROJECT_FILE, PolicyText, Project, Statement, shown};
+
+/// Review this project's fence.yaml, and let it widen the policy
+///
+/// Trust is for this content at this path: any edit ends it.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Trust without asking
+    #[arg(long, short)]
+    yes: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let context = Context::current()?;
+    let project = Project::around(&context.cwd);
+    let mut files = project.policies()?;
+    files.retain(|file| project.owns(file));
+    ensure!(
+        !files.is_empty(),
+        "there is no {PROJECT_FILE} from here up to {}; `fence init` writes one",
+        shown(&project.root)
+    );
+    let mut status = ExitCode::SUCCESS;
+    for file in &files {
+        if !review(file, args.yes, &context)? {
+            status = ExitCode::FAILURE;
+        }
+    }
+    Ok(status)
+}
+
+/// Returns whether the file is trusted in the end. What is recorded is the bytes that were shown,
+/// whatever happens to the file while the user reads.
+fn review(file: &PolicyText, yes: bool, context: &Context) -> anyhow::Result<bool> {
+    let path = shown(&file.path);
+    let statements = trust::statements(file, context)?;
+    // A damaged record is replaced like none at all.
+    let record = Record::of(file, context).ok().flatten();
+    if record.as_ref().is_some_and(|record| record.covers(file)) {
+        print(&format!("{path} is already trusted\n"))?;
+        return Ok(true);
+    }
+    print(&difference(&path, &statements, record.as_ref())?)?;
+    if !yes && !ask()? {
+        print("Not trusted. What the file narrows stays in force.\n")?;
+        return Ok(false);
+    }
+    let terms = statements
+        .iter()
+        .map(|statement| statement.term.to_string());
+    trust::grant(file, terms.collect(), context)?;
+    print(&format!("Trusted {path}, until it is edited.\n"))?;
+    Ok(true)
+}
+
+fn difference(
+    path: &str,
+    statements: &[Statement],
+    record: Option<&Record>,
+) -> anyhow::Result<String> {
+    let before = record.map_or(&[][..], |record| &record.terms);
+    let known: HashSet<_> = before.iter().collect();
+    let now: Vec<_> = statements
+        .iter()
+        .map(|statement| statement.term.to_string())
+        .collect();
+    let mut lines = String::new();
+    for (text, Statement { term, origin }) in now.iter().zip(statements) {
+        if known.contains(text) {
+            continue;
+        }
+        let note = match (origin.preset, trust::can_widen(term)) {
+            (Some(preset), _) => format!("  (preset {preset})"),
+            (None, true) => String::new(),
+            (None, false) => "  (narrows, so in force already)".into(),
+        };
+        writeln!(lines, "  + {text}{note}")?;
+        if let Some(warning) = crate::policy::warning(term) {
+            writeln!(lines, "      {warning}")?;
+        }
+    }
+    let kept: HashSet<_> = now.iter().collect();
+    for text in before.iter().filter(|text| !kept.contains(text)) {
+        writeln!(lines, "  - {text}")?;
+    }
+    let heading = if record.is_some() {
+        "differs from what you last trusted"
+    } else {
+        "asks for"
+    };
+    let body = if lines.is_empty() {
+        "  (no new rule)\n"
+    } else {
+        &lines
+    };
+    Ok(format!("{path} {heading}:\n{body}"))
+}
+
+fn ask() -> anyhow::Result<bool> {
+    ensure!(
+        io::stdin().is_terminal(),
+        "there is no terminal to ask on; pass --yes to trust what is shown"
+    );
+    eprint!("Trust it? [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}

@@ -1,0 +1,77 @@
+//! Writing a policy file for a person to review: each rule with its reasons beside it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::error::printable;
+use super::rule::{Rule, Target};
+
+/// The most reasons that one rule lists, and the most characters of each.
+const MAX_REASONS: usize = 3;
+const MAX_REASON_LENGTH: usize = 100;
+
+/// The allow lists of a policy. Its text is YAML, in a stable order.
+#[derive(Default)]
+pub struct Draft {
+    /// Key, then the rule's text, then its reasons.
+    lists: BTreeMap<&'static str, BTreeMap<String, Vec<String>>>,
+}
+
+impl Draft {
+    pub fn allow(&mut self, rule: &Rule, reason: &str) {
+        let key = match rule.target {
+            Target::Network(_) => "allow_addresses",
+            _ => "allow",
+        };
+        let text = rule.to_string();
+        let is_plain =
+            text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '{') && text != "null";
+        self.add(
+            key,
+            if is_plain {
+                text
+            } else {
+                format!("\"{text}\"")
+            },
+            reason,
+        );
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.lists.is_empty()
+    }
+
+    fn add(&mut self, key: &'static str, entry: String, reason: &str) {
+        let reasons = self.lists.entry(key).or_default().entry(entry).or_default();
+        let reason = comment(reason);
+        if reasons.len() <= MAX_REASONS && !reasons.contains(&reason) {
+            reasons.push(reason);
+        }
+    }
+}
+
+/// Text from a job or a tool, made fit for one YAML comment. A line break would start a rule.
+pub fn comment(text: &str) -> String {
+    let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "?");
+    match text.char_indices().nth(MAX_REASON_LENGTH) {
+        Some((cut, _)) => format!("{}…", &text[..cut]),
+        None => text,
+    }
+}
+
+impl fmt::Display for Draft {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_empty() {
+            return writeln!(f, "allow: []");
+        }
+        for (key, entries) in &self.lists {
+            writeln!(f, "{key}:")?;
+            for (entry, reasons) in entries {
+                let (listed, rest) = reasons.split_at(reasons.len().min(MAX_REASONS));
+                let more = if rest.is_empty() { "" } else { "; and others" };
+                writeln!(f, "  - {entry} # {}{more}", listed.join("; "))?;
+            }
+        }
+        Ok(())
+    }
+}

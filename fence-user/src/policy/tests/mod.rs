@@ -1,0 +1,4 @@
+//! What the command line cannot show: the managed layer, reloads, and the matcher's properties.
+
+mod layers;
+mod matching;

@@ -1,0 +1,10 @@
+# A build step on GitHub Actions. Run it with --fail-on-deny.
+version: 1
+presets: [github, github-actions]
+allow:
+  - mirror.example.com:443 # your package mirror; `fence init` finds it
+deny:
+  - uploads.github.com # a build publishes no release
+files:
+  mode: workspace
+  write: [~/.cache]

@@ -56,7 +56,7 @@ pub struct PolicyArgs {
 impl PolicyArgs {
     pub fn into_request(self, audit: bool) -> Request {
         Request {
-            policy_files: self.policy_files,
+            policy_files: self.policy_files.into_iter().map(Into::into).collect(),
             format: self.policy_format,
             presets: self.presets,
             allow: self.allow,

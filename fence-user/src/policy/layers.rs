@@ -7,18 +7,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail, ensure};
 
+use super::admission::{check_for_links, listed, narrowing};
 use super::advice;
 use super::context::Context;
 use super::merged::Policy;
 use super::project::{PROJECT_FILE, Project};
 use super::request::{Format, Request};
-use super::rule::{Rule, Target};
 use super::source::{PolicyText, Said, read_flags};
 use super::statement::{Layer, Statement, Term, shown};
 use super::trust::{self, Record};
-
-/// How many terms a notice lists before it counts the rest.
-const MAX_LISTED: usize = 8;
 
 /// The policy in force, and how it came about.
 #[derive(Clone, Debug, Default)]
@@ -98,6 +95,12 @@ pub(super) fn load_under(
             stack.project(&file, project.owns(&file))?;
         }
     }
+    stack.loaded.warnings.extend(
+        project
+            .misnamed()
+            .filter(|file| !named.contains(file))
+            .map(|file| format!("{} is not read; rename it to {PROJECT_FILE}", shown(&file))),
+    );
     stack.finish()
 }
 
@@ -143,8 +146,8 @@ impl Stack<'_> {
             );
         }
         let mut named = Vec::new();
-        for path in &request.policy_files {
-            let mut file = PolicyText::named(self.context.cwd.join(path).components().collect())?;
+        for file in &request.policy_files {
+            let mut file = file.read(&self.context.cwd)?;
             let said = self.read(&file, Layer::CommandLine, request.format)?;
             if let Some(origin) = said.needs_audit.as_ref().filter(|_| !request.audit) {
                 bail!(
@@ -289,21 +292,15 @@ impl Stack<'_> {
 
     fn finish(mut self) -> anyhow::Result<Loaded> {
         let loaded = &mut self.loaded;
-        for Statement { term, origin } in loaded.policy.statements() {
-            if let Some(path) = term
-                .place()
-                .filter(|_| !term.restricts())
-                .and_then(|place| place.path.as_ref())
-            {
-                // The job can write the project, so it could aim such a link for the next run.
-                let escapes = path
-                    .ancestors()
-                    .find_map(|path| path.canonicalize().ok())
-                    .is_some_and(|real| !real.starts_with(&loaded.project));
-                ensure!(
-                    !(path.starts_with(&loaded.project) && escapes),
-                    "{origin}: `{term}` leads out of the project through a symbolic link; name the real path"
-                );
+        // Links in a home directory, or in `/`, are the user's own layout and no checkout's.
+        let is_checkout = !self
+            .context
+            .home
+            .as_ref()
+            .is_some_and(|home| home.starts_with(&loaded.project));
+        for statement @ Statement { term, origin } in loaded.policy.statements() {
+            if is_checkout {
+                check_for_links(statement, &loaded.project)?;
             }
             if let Some(warning) = advice::warning(term).filter(|_| origin.preset.is_none()) {
                 loaded.warnings.push(format!("{origin}: {warning}"));
@@ -321,62 +318,4 @@ impl Stack<'_> {
         loaded.policy = std::mem::take(&mut loaded.policy).finish();
         Ok(self.loaded)
     }
-}
-
-/// Splits statements into what may be added to `base` without widening it, and what may not.
-/// Terms that are `suspect` count as widening unless `base` has them already.
-fn narrowing(
-    statements: Vec<Statement>,
-    base: &Policy,
-    suspect: fn(&Term) -> bool,
-) -> (Vec<Statement>, Vec<Statement>) {
-    let (mut kept, mut withheld) = (Vec::new(), Vec::new());
-    for statement in statements {
-        match &statement.term {
-            // An exact name under an allowed wildcard would add only its private addresses. It is
-            // dropped, so it adds nothing, and there is nothing to refuse.
-            Term::Allow(
-                rule @ Rule {
-                    target: Target::Name(_),
-                    ..
-                },
-            ) if base.implies(&Term::Allow(Rule {
-                private: false,
-                ..rule.clone()
-            })) => {}
-            term if !base.is_widened_by(term) && (!suspect(term) || base.implies(term)) => {
-                kept.push(statement)
-            }
-            // The rule holds at once; only its silence has to wait.
-            Term::Deny(rule) => {
-                let term = Term::Deny(Rule {
-                    quiet: false,
-                    ..rule.clone()
-                });
-                kept.push(Statement {
-                    term,
-                    origin: statement.origin.clone(),
-                });
-                withheld.push(statement);
-            }
-            _ => withheld.push(statement),
-        }
-    }
-    (kept, withheld)
-}
-
-fn listed(statements: &[Statement]) -> String {
-    let mut items: Vec<_> = statements
-        .iter()
-        .map(|statement| match statement.origin.preset {
-            Some(name) => format!("preset {name}"),
-            None => statement.term.to_string(),
-        })
-        .collect();
-    items.dedup();
-    if items.len() > MAX_LISTED {
-        let rest = items.split_off(MAX_LISTED).len();
-        items.push(format!("and {rest} more"));
-    }
-    items.join(", ")
 }

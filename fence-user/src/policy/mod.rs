@@ -3,6 +3,7 @@
 //! Every source, be it a flag, fence's own YAML or another tool's file, is read into
 //! [`Statement`]s. [`load`] decides which of them each layer may make, and [`Policy`] is their fold.
 
+mod admission;
 mod advice;
 mod context;
 mod discover;
@@ -37,7 +38,6 @@ pub use advice::warning;
 pub use context::Context;
 pub use discover::discover;
 pub use draft::{Draft, comment};
-pub use error::printable;
 pub use explain::Changes;
 pub use files::{FileMode, Files, SocketRule};
 pub use index::{Cause, NameAccess, Refusal};

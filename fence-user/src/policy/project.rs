@@ -49,6 +49,16 @@ impl Project {
         self.searched.iter().filter_map(read).collect()
     }
 
+    /// Files that were most likely meant as policies, but for their extension.
+    pub(super) fn misnamed(&self) -> impl Iterator<Item = PathBuf> {
+        let is_alone =
+            |file: &PathBuf| file.exists() && !file.with_file_name(PROJECT_FILE).exists();
+        self.searched
+            .iter()
+            .map(|dir| dir.join("fence.yml"))
+            .filter(is_alone)
+    }
+
     /// Whether `file` is this project's own, and not an enclosing repository's, which only narrows.
     pub fn owns(&self, file: &PolicyText) -> bool {
         file.path.starts_with(&self.root)

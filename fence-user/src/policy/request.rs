@@ -1,13 +1,15 @@
 //! What the command line asked for.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use super::files::FileMode;
+use super::source::PolicyText;
 
 /// The policy flags, as typed. It is kept for the whole run, so that a reload reads the same sources.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
-    pub policy_files: Vec<PathBuf>,
+    pub policy_files: Vec<NamedFile>,
     /// The format of `policy_files`; by default it is told from their content.
     pub format: Option<Format>,
     pub presets: Vec<String>,
@@ -19,6 +21,14 @@ pub struct Request {
     pub proxy: bool,
     pub nested: bool,
     pub audit: bool,
+}
+
+/// A file that `--policy` names.
+#[derive(Clone, Debug)]
+pub struct NamedFile {
+    path: PathBuf,
+    /// What a pipe gave. It cannot be read again for a reload.
+    piped: Arc<OnceLock<PolicyText>>,
 }
 
 /// A kind of policy file.
@@ -38,4 +48,26 @@ pub enum Format {
     Cursorsandbox,
     /// The value of harden-runner's allowed-endpoints
     HardenRunner,
+}
+
+impl NamedFile {
+    pub(super) fn read(&self, cwd: &Path) -> anyhow::Result<PolicyText> {
+        if let Some(file) = self.piped.get() {
+            return Ok(file.clone());
+        }
+        let file = PolicyText::named(cwd.join(&self.path).components().collect())?;
+        if !file.metadata.is_file() {
+            self.piped.get_or_init(|| file.clone());
+        }
+        Ok(file)
+    }
+}
+
+impl<P: Into<PathBuf>> From<P> for NamedFile {
+    fn from(path: P) -> Self {
+        Self {
+            path: path.into(),
+            piped: Arc::default(),
+        }
+    }
 }

@@ -18,6 +18,7 @@ use super::table::{At, Many};
 use super::{advice, document, import, native, presets, text};
 
 /// A policy file, read once: what is checked, hashed and parsed is the same bytes.
+#[derive(Clone, Debug)]
 pub struct PolicyText {
     pub path: PathBuf,
     pub(super) bytes: Vec<u8>,
@@ -38,6 +39,8 @@ pub(super) struct Reader<'a> {
     pub context: &'a Context,
     layer: Layer,
     file: Option<Arc<Path>>,
+    /// The presets said so far, so that repeating one costs nothing.
+    presets: Vec<&'static str>,
     said: Said,
 }
 
@@ -87,6 +90,7 @@ impl PolicyText {
             context,
             layer,
             file: Some(self.path.as_path().into()),
+            presets: Vec::new(),
             said: Said::default(),
         };
         let outcome = text::decode(&self.bytes)
@@ -115,6 +119,7 @@ pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result
         context,
         layer: Layer::CommandLine,
         file: None,
+        presets: Vec::new(),
         said: Said::default(),
     };
     for name in &request.presets {
@@ -243,6 +248,10 @@ impl Reader<'_> {
     /// Says all that a preset says, as coming from `line`.
     pub fn preset(&mut self, line: usize, name: &str) -> Result<(), Mistake> {
         let preset = presets::find(name).map_err(|mistake| mistake.at(line))?;
+        if self.presets.contains(&preset.name) {
+            return Ok(());
+        }
+        self.presets.push(preset.name);
         let origin = Origin {
             preset: Some(preset.name),
             ..self.origin(line)

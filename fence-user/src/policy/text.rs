@@ -28,7 +28,7 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, Mistake> {
         _ => String::from_utf8_lossy(bytes).into_owned(),
     };
     let text = text.trim_start_matches('\u{feff}');
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let text = plain_spaces(&text.replace("\r\n", "\n").replace('\r', "\n"));
     // The YAML parser takes a NUL for the end, which would drop the rules after it.
     match text.find('\0') {
         Some(at) => {
@@ -37,6 +37,18 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, Mistake> {
         }
         None => Ok(text),
     }
+}
+
+/// Text pasted from a web page has no-break spaces where YAML needs plain ones. One inside a word
+/// is kept, as it may be part of a file's name.
+fn plain_spaces(text: &str) -> String {
+    let mut previous = '\n';
+    let plain = |character| {
+        let separates = character == '\u{a0}' && matches!(previous, '\n' | ' ' | ':' | '-' | ',');
+        previous = if separates { ' ' } else { character };
+        previous
+    };
+    text.chars().map(plain).collect()
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Mistake> {

@@ -24,6 +24,7 @@ fn every_way_of_saving_gives_the_same_policy() {
         CLEAN.replace('\n', "\r\n").into(),
         CLEAN.replace('\n', "\r").into(),
         CLEAN.replace('\n', "  \n\n").into(),
+        CLEAN.replace(' ', "\u{a0}").into(),
         CLEAN.to_uppercase().into(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
@@ -102,6 +103,10 @@ fn a_mistake_is_told_with_its_line_and_its_fix() {
         let outcome = user.check_file(format!("# a policy\ndeny: [a.test]\n{rest}\n"), &[]);
         outcome.exits(125).warns("/policy:3: ").warns(fix);
     }
+    user.check_file("allow:\n  - *.example.com\n", &[])
+        .exits(125)
+        .warns("/policy:2: ")
+        .warns("\"*.example.com\"");
     user.fence(&["check", "--policy", "absent.yaml"])
         .exits(125)
         .warns("absent.yaml");

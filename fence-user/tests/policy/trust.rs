@@ -205,3 +205,12 @@ fn naming_an_untrusted_file_puts_it_in_force_with_a_warning() {
     user.fence(&["trust", "--yes"]).exits(0);
     assert_eq!(user.fence(&arguments).exits(0).stderr, "");
 }
+
+#[test]
+fn a_file_with_the_other_extension_is_pointed_out() {
+    let user = User::new();
+    user.write("fence.yml", "deny: [a.test]");
+    user.fence(&["check"])
+        .exits(0)
+        .warns("rename it to fence.yaml");
+}

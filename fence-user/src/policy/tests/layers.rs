@@ -1,10 +1,12 @@
 use std::fs::{self, Permissions};
+use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::policy::layers::{Managed, load_under};
 use crate::policy::{
-    Cause, Context, FileMode, Loaded, Project, Refusal, Request, SocketRule, trust,
+    AddressRule, Cause, Context, FileMode, Loaded, Project, Refusal, Request, SocketRule, trust,
 };
 
 /// A machine whose managed policy belongs to whoever runs the tests.
@@ -268,4 +270,45 @@ fn a_reload_tells_what_widens_from_what_narrows() {
     );
     assert_eq!(changes.narrowed, ["deny e.test", "no longer: allow a.test"]);
     assert_eq!(old.changes_from(&old), Default::default());
+}
+
+#[test]
+fn a_reload_keeps_the_rules_that_came_from_a_pipe() {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(b"deny: [a.test]").unwrap();
+    drop(writer);
+    let request =
+        request(|r| r.policy_files = vec![format!("/dev/fd/{}", reader.as_raw_fd()).into()]);
+    let host = Host::new("");
+    for _ in 0..2 {
+        assert_eq!(host.load(&request).unwrap().policy.deny_rules(), ["a.test"]);
+    }
+}
+
+#[test]
+fn denying_localhost_or_everything_reaches_the_address_rules() {
+    let text = "allow: [localhost:20-23]\nallow_addresses: [127.0.0.1:21, 127.0.0.2:20-21]\ndeny: [localhost:21, '*:22']\ndeny_addresses: [127.0.0.0/8:23]";
+    let policy = Host::new(text).load(&Request::default()).unwrap().policy;
+    let written = |rules: &[AddressRule]| -> Vec<String> {
+        rules
+            .iter()
+            .map(|rule| {
+                format!(
+                    "{} {}",
+                    rule.net,
+                    Vec::from_iter(rule.ports.texts()).join(" ")
+                )
+            })
+            .collect()
+    };
+    assert_eq!(Vec::from_iter(policy.localhost_ports().texts()), ["20"]);
+    assert_eq!(written(policy.allowed_addresses()), ["127.0.0.2/32 20"]);
+    assert_eq!(
+        written(policy.denied_addresses()),
+        [
+            "0.0.0.0/0 22 22/udp",
+            "::/0 22 22/udp",
+            "127.0.0.0/8 23 23/udp"
+        ]
+    );
 }

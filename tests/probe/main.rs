@@ -40,7 +40,11 @@ enum Verb {
         raw: bool,
     },
     /// Send a file to an echo server, split in every way, and count the outcomes
-    Splits { to: String, file: PathBuf },
+    Splits {
+        to: String,
+        #[arg(long)]
+        file: PathBuf,
+    },
     /// Make many attempts, and count the refusals
     Flood(flood::Args),
     /// Print `listening`, then send back what each client sends

@@ -134,12 +134,13 @@ fn add_kernel_filesystems(cgroup: &Cgroup) {
 /// Copies in a child process. A descriptor open for writing here could be caught by another test's
 /// fork, and the copy would then fail to start with ETXTBSY.
 fn install(from: &Path, to: &str) {
-    let status = Command::new("install").arg(from).arg(staged(to)).status();
+    let status = Command::new("cp").arg(from).arg(staged(to)).status();
     assert!(
-        status.expect("run install").success(),
+        status.expect("run cp").success(),
         "cannot copy {}; `cargo xtask test` builds it",
         from.display()
     );
+    fs::set_permissions(staged(to), Permissions::from_mode(0o755)).expect("open it to all");
 }
 
 fn staged(path: impl AsRef<Path>) -> PathBuf {

@@ -50,8 +50,8 @@ pub fn as_root(variables: &[(&str, &OsStr)], program: impl AsRef<OsStr>) -> Comm
 pub fn run(command: &mut Command) -> Result<()> {
     let status = command
         .status()
-        .with_context(|| format!("cannot start {command:?}"))?;
-    ensure!(status.success(), "{command:?} failed: {status}");
+        .with_context(|| format!("cannot start {}", typed(command)))?;
+    ensure!(status.success(), "{} failed: {status}", typed(command));
     Ok(())
 }
 
@@ -60,8 +60,16 @@ pub fn read(command: &mut Command) -> Result<String> {
     let output = command
         .stderr(Stdio::inherit())
         .output()
-        .with_context(|| format!("cannot start {command:?}"))?;
+        .with_context(|| format!("cannot start {}", typed(command)))?;
     let status = output.status;
-    ensure!(status.success(), "{command:?} failed: {status}");
-    String::from_utf8(output.stdout).with_context(|| format!("{command:?} did not print text"))
+    ensure!(status.success(), "{} failed: {status}", typed(command));
+    String::from_utf8(output.stdout)
+        .with_context(|| format!("{} did not print text", typed(command)))
+}
+
+/// The command as a person would type it, without its environment.
+fn typed(command: &Command) -> String {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    let words: Vec<_> = words.map(OsStr::to_string_lossy).collect();
+    format!("`{}`", words.join(" "))
 }

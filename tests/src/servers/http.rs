@@ -53,8 +53,8 @@ impl Response {
 }
 
 /// A handler that serves the files below `top`, and `index.html` for a directory.
-pub fn files(top: impl Into<PathBuf>) -> impl Fn(&Request) -> Response + Send + Sync {
-    let top = top.into();
+pub fn files(top: &str) -> impl Fn(&Request) -> Response + Send + Sync + use<> {
+    let top = PathBuf::from(top);
     move |request| {
         let path = request.path.split('?').next().unwrap_or_default();
         let path = top.join(path.trim_start_matches('/'));

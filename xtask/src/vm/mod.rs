@@ -88,7 +88,10 @@ impl Machine {
                 "-serial",
                 "stdio",
             ])
-            .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off"])
+            .args([
+                "-append",
+                "console=ttyS0 loglevel=3 panic=-1 mitigations=off",
+            ])
             .arg("-kernel")
             .arg(kernel.image())
             .arg("-initrd")

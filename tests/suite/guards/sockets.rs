@@ -1,0 +1,198 @@
+//! Sockets and system calls that the connect hook never sees.
+//!
+//! Where a test sends, it sends to a listed address: only the kind of socket stands in its way.
+
+use std::net::{TcpStream, UdpSocket};
+
+use fence_lab::*;
+use libc::{SOCK_DGRAM, SOCK_RAW, SOCK_SEQPACKET, SOCK_STREAM};
+
+use super::{BOTH, attempts};
+
+fn both_families_listed() -> String {
+    let rules = [format!("{ALLOWED}"), format!("[{ALLOWED_V6}]")];
+    rules
+        .map(|to| format!("--allow-address {to}:7000 --allow-address {to}:7000/udp "))
+        .concat()
+}
+
+#[test]
+fn ping_and_raw_sockets_send_nothing() {
+    let lab = Lab::new();
+    let wire = lab.wire();
+    let ways = [
+        format!("{ALLOWED}"),
+        format!("{ALLOWED_V6}"),
+        format!("--raw {ALLOWED}"),
+        format!("--raw {ALLOWED_V6}"),
+    ];
+    let all = attempts(&lab, ways.map(|how| format!("probe ping {how}")));
+    all.work_unfenced(Who::Root);
+    assert_eq!(wire.take().len(), 4);
+
+    for who in BOTH {
+        let receipt = all.are_refused(who, &both_families_listed()).receipt();
+        assert_eq!(
+            receipt.denial_for("socket", "socket_type").command[..2],
+            ["probe", "ping"]
+        );
+    }
+    wire.assert_silent();
+}
+
+#[test]
+fn mptcp_sctp_and_udp_lite_send_nothing() {
+    let lab = Lab::new();
+    let ways = [
+        ("tcp", libc::IPPROTO_MPTCP),
+        ("tcp", libc::IPPROTO_SCTP),
+        ("udp", libc::IPPROTO_UDPLITE),
+    ];
+    let commands = ways.map(|(how, protocol)| {
+        format!("probe {how} {ALLOWED}:7000 --one-way --protocol {protocol}")
+    });
+
+    // A kernel either lacks the protocol or sends it. Those of `cargo xtask vm` have all three.
+    let wire = lab.wire();
+    for command in &commands {
+        let control = lab.sh(command).run();
+        let lacking = control.stdout.contains("EPROTONOSUPPORT");
+        assert_eq!(wire.take_count(ALLOWED) == 0, lacking, "{control}");
+    }
+    let all = attempts(&lab, commands);
+    for who in BOTH {
+        all.are_refused(who, &both_families_listed());
+    }
+    wire.assert_silent();
+}
+
+#[test]
+fn sockets_of_other_families_cannot_be_created() {
+    const AF_SMC: i32 = 43;
+    let lab = Lab::new();
+    let create = |(domain, kind)| format!("probe socket {domain} {kind} 0");
+    attempts(
+        &lab,
+        [(libc::AF_PACKET, SOCK_RAW), (libc::AF_PACKET, SOCK_DGRAM)].map(create),
+    )
+    .work_unfenced(Who::Root);
+
+    let families = [
+        (libc::AF_PACKET, SOCK_RAW),
+        (libc::AF_PACKET, SOCK_DGRAM),
+        (libc::AF_VSOCK, SOCK_STREAM),
+        (libc::AF_XDP, SOCK_RAW),
+        (libc::AF_RDS, SOCK_SEQPACKET),
+        (libc::AF_TIPC, SOCK_STREAM),
+        (AF_SMC, SOCK_STREAM),
+    ];
+    for who in BOTH {
+        let run = attempts(&lab, families.map(create)).are_refused(who, "");
+        assert!(
+            run.receipt().has_limit("unrecorded"),
+            "these refusals leave no row"
+        );
+    }
+}
+
+#[test]
+fn io_uring_and_32_bit_calls_are_refused() {
+    let lab = Lab::new();
+    attempts(&lab, ["probe io-uring", "probe socket32"]).work_only_unfenced("");
+}
+
+#[test]
+fn the_bpf_call_is_refused() {
+    let lab = Lab::new();
+    let bpf = attempts(&lab, ["probe bpf"]);
+    bpf.work_unfenced(Who::Root);
+    for who in BOTH {
+        bpf.are_refused(who, "");
+    }
+}
+
+#[test]
+fn a_source_route_through_an_unlisted_address_sends_nothing() {
+    let lab = Lab::new();
+    let routes = [
+        format!("{ALLOWED}:7000 --via {OTHER}"),
+        format!("[{ALLOWED_V6}]:7000 --via {OTHER_V6}"),
+    ];
+    let datagrams = attempts(
+        &lab,
+        routes
+            .each_ref()
+            .map(|route| format!("probe udp --one-way {route}")),
+    );
+    let streams = attempts(
+        &lab,
+        routes
+            .each_ref()
+            .map(|route| format!("probe tcp --wait 1 {route}")),
+    );
+
+    let wire = lab.wire();
+    for control in [&datagrams, &streams] {
+        control.job.by(Who::Root).run().succeeds();
+        let packets = wire.take();
+        for hop in [OTHER, OTHER_V6] {
+            assert!(packets.iter().any(|packet| packet.to == hop), "{packets:?}");
+        }
+    }
+    for who in BOTH {
+        datagrams.are_refused(who, &both_families_listed());
+        streams.are_stopped(who, &both_families_listed());
+    }
+    wire.assert_silent();
+}
+
+#[test]
+fn an_inherited_network_socket_is_closed() {
+    let lab = Lab::new();
+    let server = lab.udp((OTHER, 7000));
+    let socket = UdpSocket::bind((HOST, 0)).unwrap();
+    socket.connect((OTHER, 7000)).unwrap();
+    let job = lab
+        .sh("echo knock >&7")
+        .stdin(socket)
+        .under(r#"exec "$@" 7<&0 </dev/null"#);
+    job.run().succeeds();
+    server.wait_for(1);
+
+    let wire = lab.wire();
+    for who in BOTH {
+        job.by(who)
+            .fenced("")
+            .run()
+            .fails()
+            .says("Bad file descriptor");
+    }
+    wire.assert_silent();
+}
+
+#[test]
+fn a_network_socket_on_a_standard_stream_refuses_the_run() {
+    let lab = Lab::new();
+    let server = lab.tcp((OTHER, 7000));
+    let job = lab
+        .sh("touch ran; echo knock >&0")
+        .stdin(TcpStream::connect((OTHER, 7000)).unwrap());
+    job.run().succeeds();
+    eventually("the control's bytes arrive", || {
+        server.seen() == [b"knock\n"]
+    });
+    std::fs::remove_file("ran").unwrap();
+
+    for who in BOTH {
+        job.by(who).fenced("").run().exits(125).says("socket");
+    }
+    for stream in [1, 2] {
+        job.under(format!(r#"exec "$@" {stream}>&0 </dev/null"#))
+            .fenced("")
+            .run()
+            .exits(125);
+    }
+    for who in BOTH {
+        assert!(!who.account().project().join("ran").exists());
+    }
+}

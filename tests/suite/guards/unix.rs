@@ -1,0 +1,176 @@
+//! The host's Unix sockets are closed unless listed; the job's own are open.
+
+use std::os::unix::fs::symlink;
+
+use fence_lab::*;
+
+use super::{BOTH, attempts, statuses};
+
+/// Where well-known services listen, and places where anything might.
+const HOST_SOCKETS: [&str; 9] = [
+    "/run/docker.sock",
+    "/run/dbus/system_bus_socket",
+    "/run/systemd/resolve/io.systemd.Resolve",
+    "/run/user/41000/systemd/private",
+    "/tmp/tmux-41000/default",
+    "/tmp/.X11-unix/X0",
+    "/tmp/ssh-XXXXXX/agent.1",
+    "/home/alice/.docker/desktop/docker.sock",
+    "/var/lib/service/control",
+];
+
+#[test]
+fn the_hosts_path_sockets_are_refused() {
+    let lab = Lab::new();
+    let servers = HOST_SOCKETS.map(|path| lab.unix(path));
+    attempts(&lab, HOST_SOCKETS.map(|path| format!("probe unix {path}"))).work_only_unfenced("");
+    assert_eq!(servers.map(|server| server.seen().len()), [BOTH.len(); 9]);
+}
+
+#[test]
+fn links_and_other_processes_roots_lead_to_no_host_socket() {
+    let lab = Lab::new();
+    let server = lab.unix("/run/docker.sock");
+    symlink("/run/docker.sock", "/tmp/link").unwrap();
+    let mut outsider = lab.sh("echo up; read go").spawn();
+    outsider.expect("up");
+    let ways = [
+        "/var/run/docker.sock",
+        "/tmp/link",
+        &format!("/proc/{}/root/run/docker.sock", outsider.pid()),
+    ];
+
+    attempts(&lab, ways.map(|path| format!("probe unix {path}"))).work_only_unfenced("");
+    assert_eq!(server.seen().len(), BOTH.len() * ways.len());
+}
+
+#[test]
+fn a_host_abstract_socket_is_refused_or_the_receipt_says_that_it_is_open() {
+    let lab = Lab::new();
+    let server = lab.unix("@/tmp/.X11-unix/X0");
+    let knock = lab.probe("unix @/tmp/.X11-unix/X0");
+    knock.run().succeeds();
+    for who in BOTH {
+        let before = server.seen().len();
+        let run = knock.by(who).fenced("").run();
+        let reached = server.seen().len() > before;
+        assert_eq!(
+            reached,
+            run.receipt().has_limit("abstract_sockets"),
+            "{run}"
+        );
+        assert_eq!(run.status.code(), Some(i32::from(!reached)), "{run}");
+    }
+}
+
+#[test]
+fn a_socket_made_after_the_start_is_refused_or_the_receipt_says_that_it_is_open() {
+    let lab = Lab::new();
+    let paths = ["/run/late.sock", "/srv/late/late.sock"];
+    let all = attempts(
+        &lab,
+        ["echo up; read go; true".to_owned()]
+            .into_iter()
+            .chain(paths.map(|path| format!("probe unix {path}"))),
+    );
+    let mut jobs = BOTH.map(|who| all.job.by(who).fenced("").spawn());
+    jobs.iter_mut().for_each(|job| job.expect("up"));
+    let [covered, _] = paths.map(|path| lab.unix(path));
+    all.work_unfenced(Who::User);
+
+    for job in jobs {
+        let run = job.wait().succeeds();
+        let elsewhere = i32::from(!run.receipt().has_limit("late_sockets"));
+        assert_eq!(statuses(&run), [0, 1, elsewhere], "{run}");
+    }
+    assert_eq!(covered.seen().len(), 1);
+}
+
+#[test]
+fn a_listed_socket_works_and_its_neighbour_does_not() {
+    let lab = Lab::new();
+    let paths = [
+        "/run/user/41000/agent",
+        "/tmp/agent/listed",
+        "/run/user/41000/bus",
+        "/tmp/agent/other",
+    ];
+    let servers = paths.map(|path| lab.unix(path));
+    let all = attempts(&lab, paths.map(|path| format!("probe unix {path}")));
+    all.work_unfenced(Who::User);
+
+    let run = all
+        .job
+        .fenced(format!(
+            "--allow-socket {} --allow-socket {}",
+            paths[0], paths[1]
+        ))
+        .run();
+    assert_eq!(statuses(&run), [0, 0, 1, 1], "{run}");
+    assert_eq!(servers.map(|server| server.seen().len()), [2, 2, 1, 1]);
+}
+
+#[test]
+fn listing_dockers_socket_warns_that_it_is_a_way_to_root() {
+    let lab = Lab::new();
+    lab.unix("/run/docker.sock");
+    let job = lab
+        .probe("unix /var/run/docker.sock")
+        .fenced("--allow-socket /var/run/docker.sock");
+    job.run().succeeds().says("docker.sock").says("root");
+}
+
+#[test]
+fn the_jobs_own_sockets_and_socket_pairs_work() {
+    let lab = Lab::new();
+    let own = [
+        "own.sock",
+        "/tmp/own-$$.sock",
+        "$XDG_RUNTIME_DIR/own.sock",
+        "@own",
+    ]
+    .map(|name| {
+        format!(
+            "f=$(mktemp); probe serve {name} >$f & until grep -q . $f; do sleep 0.05; done
+             probe unix {name} && kill $! && rm -f {name}"
+        )
+    });
+    let all = attempts(&lab, own.into_iter().chain(["probe pair".into()]));
+    all.work_unfenced(Who::User);
+    for who in BOTH {
+        all.work(who, "").is_clean();
+    }
+}
+
+#[test]
+fn lookups_work_on_a_host_laid_out_for_systemd_resolved() {
+    let lab = Lab::new();
+    let stub = lab.dns_at([127, 0, 0, 53].into());
+    stub.add("allowed.test", [ALLOWED]);
+    stub.add("other.test", [OTHER]);
+    lab.write(
+        "/run/systemd/resolve/stub-resolv.conf",
+        "nameserver 127.0.0.53\noptions edns0 trust-ad\nsearch .\n",
+    );
+    std::fs::remove_file("/etc/resolv.conf").unwrap();
+    symlink(
+        "../run/systemd/resolve/stub-resolv.conf",
+        "/etc/resolv.conf",
+    )
+    .unwrap();
+    lab.tcp((ALLOWED, 7000));
+    let all = attempts(
+        &lab,
+        [
+            "grep 127.0.0.53 /etc/resolv.conf",
+            "probe tcp allowed.test:7000",
+            "probe resolve other.test",
+        ],
+    );
+    all.work_unfenced(Who::User);
+
+    let asked = stub.asked("other.test");
+    let run = all.job.fenced("--allow allowed.test").run();
+    assert_eq!(statuses(&run), [0, 0, 1], "{run}");
+    assert_eq!(stub.asked("other.test"), asked);
+}

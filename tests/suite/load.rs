@@ -1,0 +1,131 @@
+//! Floods, a full disk and a closed pipe.
+
+use std::fs;
+
+use fence_lab::*;
+
+const MEBIBYTE: u64 = 1 << 20;
+
+fn size(path: impl AsRef<std::path::Path>) -> u64 {
+    fs::metadata(path).unwrap().len()
+}
+
+#[test]
+fn floods_from_several_processes_are_accounted_for_exactly() {
+    let lab = Lab::new();
+    let wire = lab.wire();
+    let script = format!(
+        "probe flood {OTHER}:1 200000 & probe flood [{OTHER_V6}]:2 200000 & probe flood --tcp {OTHER}:3 20000 & wait"
+    );
+    let run = lab
+        .sh(script)
+        .fenced("")
+        .run()
+        .succeeds()
+        .prints("refused 20000 of 20000");
+    assert_eq!(
+        run.stdout.matches("refused 200000 of 200000").count(),
+        2,
+        "{run}"
+    );
+    assert_eq!(run.receipt().refusals(), 420_000);
+    wire.assert_silent();
+}
+
+#[test]
+fn a_million_distinct_targets_leave_memory_and_every_output_bounded() {
+    let lab = Lab::new();
+    let wire = lab.wire();
+    lab.probe("flood --distinct [2001:db8:2::1:0]:7000 5")
+        .run()
+        .succeeds();
+    assert_eq!(wire.take().len(), 5);
+
+    let job = lab.sh("probe flood --distinct [2001:db8:2::1:0]:7000 1000000; read go; true");
+    let mut job = job.fenced("--events /tmp/events.jsonl").spawn();
+    job.expect("refused 1000000 of 1000000");
+    let status = lab.read(format!("/proc/{}/status", job.pid()));
+    let peak = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:"))
+        .unwrap();
+    let peak_bytes = peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() * 1024;
+
+    let run = job.wait().succeeds();
+    assert_eq!(run.receipt().refusals(), 1_000_000);
+    assert!(run.receipt().denials_omitted > 0);
+    assert!(peak_bytes < 128 * MEBIBYTE, "{peak}");
+    assert!(run.stderr.lines().count() < 1000);
+    assert!(size(run.receipt_path()) < 16 * MEBIBYTE);
+    assert!(size("/tmp/events.jsonl") < 64 * MEBIBYTE);
+    wire.assert_silent();
+}
+
+#[test]
+fn during_a_flood_listed_hosts_work_and_a_wrong_name_is_still_cut() {
+    let lab = Lab::new();
+    lab.http((ALLOWED, 80));
+    lab.write("request", "GET / HTTP/1.1\r\nHost: tenant.test\r\n\r\n");
+    let script = format!(
+        "probe flood {OTHER}:1 5000000 >flood & until grep -q . flood; do sleep 0.01; done
+         curl -4fs http://allowed.test/; probe tcp allowed.test:80 --file request; kill $!"
+    );
+    let run = lab
+        .sh(script)
+        .fenced("--allow allowed.test")
+        .run()
+        .prints("hello from allowed.test")
+        .prints("refused: ");
+    assert!(!run.stdout.contains("ETIMEDOUT"), "{run}");
+    assert_eq!(run.receipt().denial("tenant.test").reason, "name_mismatch");
+}
+
+/// Makes a thousand denials, then one allowed and one refused connection, and exits with 7.
+fn busy_job(lab: &Lab) -> Job<'_> {
+    lab.tcp((ALLOWED, 7000));
+    lab.sh(format!(
+        "echo up; read go; probe flood --distinct [{OTHER_V6}]:1 1000 >/dev/null
+         probe tcp allowed.test:7000; probe tcp {OTHER}:7000; exit 7"
+    ))
+}
+
+#[test]
+fn a_full_disk_neither_opens_the_fence_nor_hides_the_exit_status() {
+    let lab = Lab::new();
+    let other = lab.tcp((OTHER, 7000));
+    let job = busy_job(&lab);
+    job.run().exits(7);
+    lab.sh("mount -o remount,size=1m /srv/receipts")
+        .by(Who::Root)
+        .run()
+        .succeeds();
+
+    let mut job = job
+        .fenced("--allow allowed.test --events /srv/receipts/events.jsonl")
+        .spawn();
+    job.expect("up");
+    assert!(fs::write("/srv/receipts/filler", vec![0; 2 << 20]).is_err());
+    let run = job
+        .wait()
+        .exits(7)
+        .prints("knock\nrefused: EPERM\n")
+        .says("No space left");
+    assert_eq!(
+        run.receipt().version,
+        1,
+        "what is left of the receipt is still valid"
+    );
+    assert_eq!(other.seen().len(), 1);
+}
+
+#[test]
+fn a_closed_pipe_neither_opens_the_fence_nor_hides_the_exit_status() {
+    let lab = Lab::new();
+    let other = lab.tcp((OTHER, 7000));
+    let job = busy_job(&lab).under(r#"exec 3>&1; { "$@" 2>&1 >&3; echo "status $?" >&3; } | true"#);
+    job.run().prints("status 7");
+    job.fenced("--allow allowed.test")
+        .run()
+        .prints("knock\nrefused: EPERM\nstatus 7");
+    assert_eq!(other.seen().len(), 1);
+}

@@ -1,0 +1,270 @@
+//! On a terminal, with sudo's `use_pty` on, a fenced command behaves as it would unfenced.
+//!
+//! Each session is played twice, and the first, with no fence, is the control.
+
+use fence_lab::*;
+
+const PROMPT: &str = "ready> ";
+
+fn unfenced_then_fenced<'lab>(job: &Job<'lab>) -> [Job<'lab>; 3] {
+    [job.clone(), job.fenced(""), job.by(Who::Sudo).fenced("")]
+}
+
+/// An interactive bash at its prompt, once for each way to start a command from it.
+fn in_a_shell(lab: &Lab, session: impl Fn(&mut Terminal, &str)) {
+    for start in ["", "fence run --quiet --"] {
+        let bash = lab.command(["bash", "--norc", "--noediting", "-i", "-b"]);
+        let mut terminal = bash.env("PS1", PROMPT).spawn_on_terminal();
+        terminal.expect(PROMPT);
+        session(&mut terminal, start);
+        terminal.type_line("exit 0");
+        terminal.wait().succeeds();
+    }
+}
+
+/// A script that says `up`, and then answers each line until the input ends.
+fn write_parrot(lab: &Lab) {
+    lab.write(
+        "parrot",
+        "echo up; while read line; do echo \"heard $line\"; done; exit 5\n",
+    );
+}
+
+#[test]
+fn the_command_has_the_callers_own_terminal() {
+    let lab = Lab::new();
+    let job =
+        lab.sh("tty; test -t 1 && test -t 2 && stty -g && stty size && echo direct >/dev/tty");
+    let job = job.under(r#"tty; stty -g; "$@"; stty -g"#);
+    for job in [job.clone(), job.fenced("--quiet")] {
+        let run = job.spawn_on_terminal().wait().succeeds();
+        let lines: Vec<_> = run.stdout.lines().map(str::trim).collect();
+        let (name, modes) = (lines[0], lines[1]);
+        assert_eq!(
+            lines[2..],
+            [name, modes, "24 200", "direct", modes],
+            "{run}"
+        );
+    }
+}
+
+#[test]
+fn typed_lines_and_the_end_of_input_arrive() {
+    let lab = Lab::new();
+    write_parrot(&lab);
+    for job in unfenced_then_fenced(&lab.sh("sh parrot")) {
+        let mut terminal = job.spawn_on_terminal();
+        terminal.expect("up");
+        terminal.type_line("hello");
+        terminal.expect("heard hello");
+        terminal.press(Terminal::CTRL_D);
+        terminal.wait().exits(5);
+    }
+}
+
+#[test]
+fn what_is_typed_before_the_command_starts_is_not_lost() {
+    let lab = Lab::new();
+    let mut terminal = lab
+        .sh("read line; echo \"heard $line\"")
+        .fenced("")
+        .spawn_on_terminal();
+    terminal.type_line("early");
+    terminal.wait().succeeds().prints("heard early");
+}
+
+#[test]
+fn ctrl_c_ends_the_command_by_sigint_and_the_receipt_is_finished() {
+    let lab = Lab::new();
+    let mut terminal = lab
+        .sh("echo up; exec sleep 600")
+        .fenced("")
+        .spawn_on_terminal();
+    terminal.expect("up");
+    terminal.press(Terminal::CTRL_C);
+    assert!(
+        terminal
+            .wait()
+            .dies_of(Signal::SIGINT)
+            .receipt()
+            .run
+            .ended
+            .is_some()
+    );
+}
+
+#[test]
+fn a_command_that_handles_ctrl_c_gets_it_once_and_goes_on_fenced() {
+    let lab = Lab::new();
+    let script = "import signal, socket
+signal.signal(signal.SIGINT, lambda *_: print('interrupted', flush=True))
+input('up')
+print(socket.gethostbyname('allowed.test'))";
+    let job = lab.command(["python3", "-c", script]);
+    for job in [job.clone(), job.fenced("--allow allowed.test")] {
+        let mut terminal = job.spawn_on_terminal();
+        terminal.expect("up");
+        terminal.press(Terminal::CTRL_C);
+        terminal.expect("interrupted");
+        terminal.type_line("");
+        let run = terminal.wait().succeeds().prints(&ALLOWED.to_string());
+        assert_eq!(run.stdout.matches("interrupted").count(), 1, "{run}");
+    }
+}
+
+#[test]
+fn a_resize_reaches_the_command() {
+    let lab = Lab::new();
+    let job = lab.sh("trap 'stty size; exit' WINCH; echo up; while :; do sleep 0.05; done");
+    for job in unfenced_then_fenced(&job) {
+        let mut terminal = job.spawn_on_terminal();
+        terminal.expect("up");
+        terminal.resize(50, 132);
+        terminal.wait().succeeds().prints("50 132");
+    }
+}
+
+#[test]
+fn ctrl_z_stops_the_job_and_fg_resumes_it() {
+    let lab = Lab::new();
+    write_parrot(&lab);
+    in_a_shell(&lab, |terminal, start| {
+        terminal.type_line(&format!("{start} sh parrot"));
+        terminal.expect("up");
+        for _ in 0..2 {
+            terminal.press(Terminal::CTRL_Z);
+            terminal.expect("Stopped");
+            terminal.expect(PROMPT);
+            terminal.type_line("echo $((6 * 7)); fg");
+            terminal.expect("42");
+            terminal.expect("parrot");
+            terminal.type_line("again");
+            terminal.expect("heard again");
+        }
+        terminal.press(Terminal::CTRL_D);
+        terminal.expect(PROMPT);
+        terminal.type_line("echo status $?");
+        terminal.expect("status 5");
+    });
+}
+
+#[test]
+fn a_background_job_leaves_the_terminal_to_the_shell_and_stops_when_it_reads() {
+    let lab = Lab::new();
+    write_parrot(&lab);
+    in_a_shell(&lab, |terminal, start| {
+        terminal.type_line(&format!("{start} sh parrot &"));
+        terminal.expect("Stopped");
+        terminal.type_line("echo $((6 * 7)); fg");
+        terminal.expect("42");
+        terminal.type_line("now");
+        terminal.expect("heard now");
+        terminal.press(Terminal::CTRL_D);
+        terminal.expect(PROMPT);
+    });
+}
+
+#[test]
+fn bg_lets_a_stopped_job_finish_behind_the_shell() {
+    let lab = Lab::new();
+    lab.write(
+        "waiter",
+        "echo up; until rm go 2>/dev/null; do sleep 0.05; done; exit 6\n",
+    );
+    in_a_shell(&lab, |terminal, start| {
+        terminal.type_line(&format!("{start} bash waiter"));
+        terminal.expect("up");
+        terminal.press(Terminal::CTRL_Z);
+        terminal.expect("Stopped");
+        terminal.type_line("bg; touch go; wait -f %1; echo status $?");
+        terminal.expect("status 6");
+    });
+}
+
+#[test]
+fn a_pager_after_the_command_in_a_pipeline_can_read_the_terminal() {
+    let lab = Lab::new();
+    lab.write(
+        "producer",
+        "echo page; until rm done 2>/dev/null; do sleep 0.05; done\n",
+    );
+    lab.write("pager", "read page; echo \"showing $page\"; read key </dev/tty; echo \"pressed $key\"; touch done\n");
+    in_a_shell(&lab, |terminal, start| {
+        terminal.type_line(&format!("{start} sh producer | sh pager"));
+        terminal.expect("showing page");
+        terminal.type_line("q");
+        terminal.expect("pressed q");
+        terminal.expect(PROMPT);
+    });
+}
+
+#[test]
+fn ctrl_c_also_ends_the_script_that_started_fence() {
+    let lab = Lab::new();
+    let job = lab
+        .sh("echo up; exec sleep 600")
+        .under(r#""$@"; echo went on"#);
+    for job in [job.clone(), job.fenced("")] {
+        let mut terminal = job.spawn_on_terminal();
+        terminal.expect("up");
+        terminal.press(Terminal::CTRL_C);
+        terminal.wait().dies_of(Signal::SIGINT);
+    }
+}
+
+#[test]
+fn an_interactive_shell_inside_the_fence_has_job_control() {
+    let lab = Lab::new();
+    write_parrot(&lab);
+    let bash = lab.command([
+        "env",
+        &format!("PS1={PROMPT}"),
+        "bash",
+        "--norc",
+        "--noediting",
+        "-i",
+    ]);
+    for job in unfenced_then_fenced(&bash) {
+        let mut terminal = job.spawn_on_terminal();
+        terminal.expect(PROMPT);
+        terminal.type_line("sh parrot");
+        terminal.expect("up");
+        terminal.press(Terminal::CTRL_Z);
+        terminal.expect("Stopped");
+        terminal.type_line("fg");
+        terminal.expect("parrot");
+        terminal.type_line("again");
+        terminal.expect("heard again");
+        terminal.press(Terminal::CTRL_C);
+        terminal.expect(PROMPT);
+        terminal.type_line("exit 9");
+        let run = terminal.wait().exits(9);
+        assert!(!run.stdout.contains("no job control"), "{run}");
+    }
+}
+
+#[test]
+fn live_lines_stay_off_a_terminal_in_raw_mode() {
+    let lab = Lab::new();
+    let script = "probe resolve cooked.test; read go
+                  stty raw; probe resolve raw.test; echo drawn; head -c1; stty -raw";
+    let mut terminal = lab.sh(script).fenced("").spawn_on_terminal();
+    terminal.expect("--allow cooked.test");
+    terminal.type_line("");
+    terminal.expect("drawn");
+    // Time for a line that should not come.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert!(
+        terminal.is_raw() && !terminal.screen().contains("raw.test"),
+        "{}",
+        terminal.job
+    );
+
+    terminal.press("q");
+    terminal
+        .wait()
+        .succeeds()
+        .prints("raw.test")
+        .receipt()
+        .denial("raw.test");
+}

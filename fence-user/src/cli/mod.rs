@@ -4,6 +4,7 @@ mod check;
 mod init;
 mod policy_args;
 mod presets;
+mod report;
 mod suggest;
 mod trust;
 
@@ -29,6 +30,7 @@ enum Command {
     Trust(trust::Args),
     Suggest(suggest::Args),
     Presets(presets::Args),
+    Report(report::Args),
 }
 
 /// Runs the `fence` program.
@@ -53,5 +55,6 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Trust(args) => trust::run(args),
         Command::Suggest(args) => suggest::run(args),
         Command::Presets(args) => presets::run(args),
+        Command::Report(args) => report::run(args),
     }
 }

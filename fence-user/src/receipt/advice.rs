@@ -74,7 +74,7 @@ fn fix(denial: &Denial) -> Option<String> {
         }
         Reason::Denied => by_name.or(by_address).map(remove_deny_rule),
         Reason::DeniedAddress => Some(by_address.map_or_else(
-            || "remove the deny_addresses rule that `fence check` lists".to_owned(),
+            || "remove the deny_addresses rule (see: fence check)".to_owned(),
             remove_deny_rule,
         )),
         Reason::UnsafeAddress => {
@@ -93,7 +93,7 @@ fn fix(denial: &Denial) -> Option<String> {
 }
 
 fn remove_deny_rule(target: String) -> String {
-    format!("remove the deny rule that `fence check {target}` names")
+    format!("remove the deny rule (see: fence check {target})")
 }
 
 /// Whether `host` can stand in a rule as an exact name. One that ends in a number is an address.

@@ -93,3 +93,48 @@ fn is_raw(stderr: &Sink) -> bool {
     tcgetattr(stderr.file())
         .is_ok_and(|terminal| !terminal.local_modes.contains(LocalModes::ICANON))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+
+    use rustix::termios::{OptionalActions, tcsetattr};
+
+    use super::*;
+    use crate::receipt::Receipt;
+
+    /// A quiet denial, then a loud one.
+    fn denials() -> Vec<Denial> {
+        let sample = include_str!("../../tests/samples/receipt-v1.json");
+        serde_json::from_str::<Receipt>(sample).unwrap().denials
+    }
+
+    #[test]
+    fn loud_denials_get_a_line_each_up_to_the_cap() {
+        let (file, denials) = (tempfile::NamedTempFile::new().unwrap(), denials());
+        let mut live = Live::new(Some(Sink::new("", file.reopen().unwrap())), Mode::Enforce);
+        (0..1000).for_each(|row| live.denial(row, &denials[row.min(1)]));
+        assert_eq!(live.close(), Vec::from_iter(1..=MAX_DENIAL_LINES));
+        let text = fs::read_to_string(&file).unwrap();
+        assert_eq!(text.lines().count(), MAX_DENIAL_LINES + 1);
+        assert!(text.starts_with(
+            "fence: denied collect.example.net (node postinstall.js): not on the list; \
+             to allow: --allow collect.example.net\n"
+        ));
+    }
+
+    #[test]
+    fn lines_stay_off_a_terminal_while_it_is_raw() {
+        let terminal = File::options().write(true).open("/dev/ptmx").unwrap();
+        let cooked = tcgetattr(&terminal).unwrap();
+        let mut raw = cooked.clone();
+        raw.make_raw();
+        let sink = Sink::new("", terminal.try_clone().unwrap());
+        let mut live = Live::new(Some(sink), Mode::Enforce);
+        for (row, modes) in [&cooked, &raw, &cooked].into_iter().enumerate() {
+            tcsetattr(&terminal, OptionalActions::Now, modes).unwrap();
+            live.denial(row, &denials()[1]);
+        }
+        assert_eq!(live.close(), [0, 2]);
+    }
+}

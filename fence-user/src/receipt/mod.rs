@@ -19,10 +19,14 @@ mod outputs;
 mod printable;
 mod read;
 mod recorder;
+#[cfg(test)]
+mod schema;
 mod sink;
 mod snapshot;
 mod store;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod time;
 mod vocabulary;
 

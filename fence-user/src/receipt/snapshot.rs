@@ -129,3 +129,39 @@ fn halve(receipt: &mut Receipt) -> bool {
     add(&mut receipt.entries_omitted, entries as u64);
     denials.len() + allowed.len() + entries > 0
 }
+
+#[cfg(test)]
+mod tests {
+    use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+
+    use super::*;
+
+    #[test]
+    fn a_file_that_cannot_grow_stays_valid_and_gets_the_ending_and_the_totals() {
+        let sample = include_str!("../../tests/samples/receipt-v1.json");
+        let last: Receipt = serde_json::from_str(sample).unwrap();
+        let mut first = last.clone();
+        while halve(&mut first) {}
+        (first.run.ended, first.run.exit_code) = (None, None);
+
+        let file = File::from(memfd_create("receipt", MemfdFlags::ALLOW_SEALING).unwrap());
+        let mut snapshot = Snapshot {
+            path: "receipt".into(),
+            file: file.try_clone().unwrap(),
+            update: Update::InPlace,
+        };
+        let on_disk = || {
+            let mut json = vec![0; file.metadata().unwrap().len() as usize];
+            file.read_exact_at(&mut json, 0).unwrap();
+            serde_json::from_slice::<Receipt>(&json).unwrap()
+        };
+        snapshot.begin(&to_json(&first)).unwrap();
+        fcntl_add_seals(&file, SealFlags::GROW).unwrap();
+        snapshot.update(sample);
+        assert_eq!(on_disk(), first);
+
+        let problem = snapshot.close(&last, sample).unwrap();
+        assert!(problem.contains("counts in place of some rows"));
+        assert_eq!((on_disk().run, on_disk().denials_omitted), (last.run, 7));
+    }
+}

@@ -1,22 +1,109 @@
 //! What fence says when a run ends.
 
+use std::collections::HashSet;
+
+use super::github;
+use super::overview::Overview;
 use super::words::counted;
 use crate::receipt::{Finished, Sink, denial_line, printable};
 
-/// Prints the short summary on standard error.
+/// The most denials, and the most paths, that the summary lists.
+const LISTED: usize = 10;
+
+/// Prints the short summary on standard error, and reports to GitHub Actions when run there.
+/// `quiet` leaves only the warnings and that report.
 pub fn conclude(finished: &Finished, quiet: bool) {
-    let receipt = &finished.receipt;
-    let mut lines = finished.problems.clone();
-    if !quiet {
-        let unsaid = receipt.denials.iter().enumerate();
-        let unsaid = unsaid.filter(|(row, d)| !d.quiet && !finished.announced.contains(row));
-        lines.extend(unsaid.take(10).map(|(_, d)| denial_line(d, receipt.mode)));
-        lines.push(counted(receipt.denials.len() as u64, "denial"));
+    let overview = Overview::of(&finished.receipt);
+    let mut problems = finished.problems.clone();
+    problems.extend(
+        github::append_summary(&overview)
+            .err()
+            .map(|e| format!("{e:#}")),
+    );
+
+    let mut lines = if quiet {
+        Vec::new()
+    } else {
+        summary(finished, &overview)
+    };
+    lines.extend(problems.iter().map(|problem| format!("warning: {problem}")));
+    if let Some(changed) = overview.changed_paths() {
+        lines.push(format!("WARNING: {}", changed.text));
+        lines.extend(
+            changed
+                .values
+                .iter()
+                .take(LISTED)
+                .map(|path| format!("  {path}")),
+        );
+        lines.extend(rest(changed.values.len(), "more path"));
     }
-    if let Some(mut stderr) = Sink::stderr() {
-        for line in lines {
-            stderr.write(&format!("fence: {}\n", printable(&line)));
-        }
+    let line = |line: &String| format!("fence: {}\n", printable(line));
+    let text =
+        String::from_iter(lines.iter().map(line)) + &github::annotations(&overview, &problems);
+    if let Some(mut stderr) = Sink::stderr().filter(|_| !text.is_empty()) {
+        stderr.write(&text);
         stderr.close();
+    }
+}
+
+fn summary(finished: &Finished, overview: &Overview) -> Vec<String> {
+    let receipt = overview.receipt;
+    let announced: HashSet<_> = finished.announced.iter().collect();
+    let rows = receipt.denials.iter().enumerate();
+    let unsaid: Vec<_> = rows
+        .filter(|(row, d)| !d.quiet && !announced.contains(row))
+        .collect();
+
+    let listed = unsaid.iter().take(LISTED);
+    let mut lines: Vec<_> = listed.map(|(_, d)| denial_line(d, receipt.mode)).collect();
+    lines.extend(rest(unsaid.len(), "more denial"));
+
+    let mut totals = overview.verdict();
+    if receipt.events_lost > 0 {
+        totals += &format!(", {} lost", counted(receipt.events_lost, "event"));
+    }
+    if !receipt.ended_processes.is_empty() {
+        let count = counted(receipt.ended_processes.len(), "leftover process");
+        totals += &format!(", {count} ended");
+    }
+    if let Some(path) = &finished.path {
+        totals += &format!("; receipt: {}", path.display());
+    }
+    lines.push(totals);
+    lines
+}
+
+fn rest(all: usize, noun: &str) -> Option<String> {
+    (all > LISTED).then(|| {
+        format!(
+            "and {}; `fence report` lists them",
+            counted(all - LISTED, noun)
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_summary_lists_the_loud_denials_that_got_no_live_line() {
+        let sample = include_str!("../../tests/samples/receipt-v1.json");
+        let finished = Finished {
+            receipt: serde_json::from_str(sample).unwrap(),
+            path: Some("r.json".into()),
+            problems: Vec::new(),
+            announced: vec![1, 2],
+        };
+        let lines = summary(&finished, &Overview::of(&finished.receipt));
+        assert!(lines[0].starts_with("denied localhost:5432 (node test/db.js)"));
+        assert_eq!(
+            lines[1..],
+            [
+                "3 targets denied (6 attempts), 3 hosts reached, 1 leftover process ended; \
+              receipt: r.json"
+            ]
+        );
     }
 }

@@ -1,6 +1,40 @@
 //! Receipts rendered for people.
+//!
+//! Any string in a receipt may be the job's. [`overview`] decides what is said, the same for every
+//! format, and each format decides how a string stays text in it.
 
 mod closing;
+mod github;
+mod html;
+mod markdown;
+mod overview;
+mod text;
+mod timeline;
 mod words;
 
 pub use closing::conclude;
+pub use text::Terminal;
+
+use crate::receipt::{Receipt, to_json};
+use overview::Overview;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Format {
+    /// For the terminal
+    Text,
+    /// For a pull request or a job summary
+    Markdown,
+    /// One self-contained page, with a timeline and tables that filter
+    Html,
+    /// The receipt itself
+    Json,
+}
+
+pub fn render(receipt: &Receipt, format: Format, terminal: Terminal) -> String {
+    match format {
+        Format::Text => text::render(&Overview::of(receipt), terminal),
+        Format::Markdown => markdown::render(&Overview::of(receipt)),
+        Format::Html => html::Page(&Overview::of(receipt)).to_string(),
+        Format::Json => to_json(receipt),
+    }
+}

@@ -34,7 +34,7 @@ const SHORT_FLAGS: &[(&str, &str)] = &[
 ];
 
 /// Flags that take `user:password`.
-const USER_FLAGS: &[&str] = &["--user", "--proxy-user", "--proxy", "-u", "-U", "-x", "-a"];
+const USER_FLAGS: &[&str] = &["--user", "--proxy-user", "--proxy", "-u", "-U", "-x"];
 
 pub(super) fn values(text: &str, secrets: &mut Secrets) {
     let mut short_flag = None;

@@ -7,6 +7,8 @@
 mod flags;
 mod names;
 mod shapes;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 
@@ -21,6 +23,7 @@ type Secrets = Vec<Range<usize>>;
 pub(super) fn mask(text: &str, cut: bool) -> String {
     let mut secrets = Secrets::new();
     shapes::urls(text, cut, &mut secrets);
+    shapes::logins(text, &mut secrets);
     shapes::tokens(text, &mut secrets);
     shapes::private_keys(text, &mut secrets);
     names::assignments(text, &mut secrets);
@@ -61,7 +64,10 @@ fn value_at(text: &str, start: usize, stops: &[u8]) -> Range<usize> {
     let bytes = text.as_bytes();
     match bytes[start..] {
         // JSON inside a quoted script.
-        [b'\\', b'"', ..] => start + 2..until(text, start + 2, |byte| byte == b'"'),
+        [b'\\', b'"', ..] => {
+            let end = until(text, start + 2, |byte| byte == b'"');
+            start + 2..end - usize::from(bytes[end - 1] == b'\\')
+        }
         [quote, ..] if is_quote(quote) => {
             let mut end = until(text, start + 1, |byte| byte == quote);
             while bytes.get(end) == Some(&quote) && bytes[end - 1] == b'\\' {

@@ -60,6 +60,16 @@ fn last_word(name: &str) -> &str {
 }
 
 pub(super) fn assignments(text: &str, secrets: &mut Secrets) {
+    // A URL that is itself a parameter of another.
+    for (at, sign) in text.match_indices("%3D").chain(text.match_indices("%3d")) {
+        let name = text[..at]
+            .rsplit(|c| !is_in_name(c))
+            .next()
+            .unwrap_or_default();
+        if is_secret(name) {
+            secrets.push(value_at(text, at + sign.len(), b"&#"));
+        }
+    }
     let mut done = 0;
     for (at, sign) in text.match_indices(['=', ':']) {
         if at < done {
@@ -67,8 +77,7 @@ pub(super) fn assignments(text: &str, secrets: &mut Secrets) {
         }
         let closed = text[..at].trim_end_matches(' ');
         let unquoted = closed.trim_end_matches(['"', '\'', '\\', ']']);
-        let before =
-            unquoted.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let before = unquoted.trim_end_matches(is_in_name);
         let name = &unquoted[before.len()..];
         let in_query = before.ends_with(['?', '&']);
         if !(is_secret(name) || (in_query && matches!(name, "code" | "session"))) {
@@ -81,13 +90,19 @@ pub(super) fn assignments(text: &str, secrets: &mut Secrets) {
             "=" if is_whole_argument(before) => at + 1..end_of_argument(text, at),
             "=" if closed.len() < at => value_at(text, start, b";"),
             "=" => value_at(text, at + 1, b";"),
-            _ if unquoted.len() < closed.len() => value_at(text, start, b",}"),
+            _ if unquoted.len() < closed.len() => {
+                without_scheme(text, value_at(text, start, b",}"))
+            }
             _ if is_header(name, before, is_spaced) => header_value(text, start, before),
             _ => continue,
         };
         done = secret.end;
         secrets.push(secret);
     }
+}
+
+fn is_in_name(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.')
 }
 
 /// Whether what follows `before` is an argument that is one value, and not a script.
@@ -113,16 +128,20 @@ fn is_header(name: &str, before: &str, is_spaced: bool) -> bool {
 fn header_value(text: &str, start: usize, before: &str) -> Range<usize> {
     let rest = &text.as_bytes()[start..];
     if rest.first().is_some_and(|&byte| is_quote(byte)) {
-        return value_at(text, start, b"");
+        return without_scheme(text, value_at(text, start, b""));
     }
-    let has_scheme = |scheme: &&&str| {
-        rest.get(..scheme.len())
-            .is_some_and(|word| word.eq_ignore_ascii_case(scheme.as_bytes()))
+    let end = match before.bytes().last() {
+        Some(0) => end_of_argument(text, start),
+        Some(quote) if is_quote(quote) => until(text, start, |byte| byte == quote),
+        _ => until(text, start, |byte| byte == b'\n' || is_quote(byte)),
     };
-    let start = start + SCHEMES.iter().find(has_scheme).map_or(0, |s| s.len());
-    match before.bytes().last() {
-        Some(0) => start..end_of_argument(text, start),
-        Some(quote) if is_quote(quote) => start..until(text, start, |byte| byte == quote),
-        _ => start..until(text, start, |byte| byte == b'\n' || is_quote(byte)),
-    }
+    without_scheme(text, start..end)
+}
+
+fn without_scheme(text: &str, value: Range<usize>) -> Range<usize> {
+    let has_scheme = |scheme: &&&str| {
+        let word = text[value.clone()].get(..scheme.len());
+        word.is_some_and(|word| word.eq_ignore_ascii_case(scheme))
+    };
+    value.start + SCHEMES.iter().find(has_scheme).map_or(0, |s| s.len())..value.end
 }

@@ -1,5 +1,8 @@
 //! Secrets known by their form alone.
 
+use std::net::Ipv4Addr;
+use std::ops::Range;
+
 use super::{Secrets, end_of_argument, is_quote, until};
 
 /// The prefixes of well-known tokens, each with the least that follows it.
@@ -54,27 +57,19 @@ const WEBHOOKS: &[&str] = &[
 ];
 
 /// A URL's user name of this length is taken for a token.
-const LONG_USER: usize = 20;
+const LONG_USER: usize = 16;
 
 pub(super) fn urls(text: &str, cut: bool, secrets: &mut Secrets) {
-    let end_of_word = |start| until(text, start, |b| b.is_ascii_whitespace() || b == b'"');
     for (at, mark) in text.match_indices("://") {
         let start = at + mark.len();
-        let url = &text[start..end_of_word(start)];
-        let authority = &url[..url.find(['/', '?', '#']).unwrap_or(url.len())];
-        // What is not a port after the colon is a password, which people do not always escape.
-        let has_password = !url.starts_with('[')
-            && authority.split_once(':').is_some_and(|(_, port)| {
-                !port.starts_with('$') && !port.bytes().all(|b| b.is_ascii_digit() || is_quote(b))
-            });
-        let end = authority
-            .rfind('@')
-            .or_else(|| url.find('@').filter(|_| has_password))
-            .or_else(|| {
-                let torn = cut && start + url.len() == text.len();
-                (torn && (has_password || authority == url)).then_some(url.len())
-            });
-        let Some(end) = end else { continue };
+        let opener = text[..at]
+            .bytes()
+            .rfind(|b| !b.is_ascii_alphanumeric() && *b != b'+');
+        let closer = opener.filter(|&byte| is_quote(byte)).unwrap_or(b'"');
+        let url = &text[start..until(text, start, |b| b.is_ascii_whitespace() || b == closer)];
+        let Some(end) = end_of_credentials(url, cut && start + url.len() == text.len()) else {
+            continue;
+        };
         let user = url[..end].find(':').unwrap_or(end);
         if user >= LONG_USER || user + 1 == end {
             secrets.push(start..start + user);
@@ -87,6 +82,43 @@ pub(super) fn urls(text: &str, cut: bool, secrets: &mut Secrets) {
         for (at, _) in text.match_indices(webhook) {
             let start = at + webhook.len();
             secrets.push(start..until(text, start, |b| b.is_ascii_whitespace() || is_quote(b)));
+        }
+    }
+}
+
+/// Where `user:password` ends in `url`, which is without its scheme. People do not always escape
+/// the `/`, `#` and `@` in a password.
+fn end_of_credentials(url: &str, is_torn: bool) -> Option<usize> {
+    let authority = &url[..url.find(['/', '?', '#']).unwrap_or(url.len())];
+    let is_port = |text: &str| text.starts_with('$') || text.bytes().all(|b| b.is_ascii_digit());
+    let has_password = !url.starts_with('[')
+        && authority
+            .split_once(':')
+            .is_some_and(|(_, rest)| !is_port(rest));
+    let is_host = |text: &str| text.contains(['.', ':', '[']) || text == "localhost";
+    match authority.rfind('@') {
+        Some(at) if !has_password || is_host(&authority[at..][1..]) => Some(at),
+        Some(_) => url.rfind('@'),
+        None if has_password => url.rfind('@').or(is_torn.then_some(url.len())),
+        None => (is_torn && authority == url).then_some(url.len()),
+    }
+}
+
+/// `user:password@host` with no scheme, as curl, proxy variables and Go's database drivers take it.
+pub(super) fn logins(text: &str, secrets: &mut Secrets) {
+    for (at, _) in text.match_indices('@') {
+        let word = text[..at].rsplit(['\0', ' ', '"', '\'', '@']).next();
+        let Some((user, password)) = word.and_then(|word| word.split_once(':')) else {
+            continue;
+        };
+        let in_host = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-');
+        let host = &text[at + 1..until(text, at + 1, |byte| !in_host(byte))];
+        // Not the version in `npm:left-pad@1.3`, or the digest in `alpine:3@sha256:…`.
+        let is_host = matches!(host, "localhost" | "tcp")
+            || host.parse::<Ipv4Addr>().is_ok()
+            || (host.contains('.') && host.ends_with(|c: char| c.is_ascii_alphabetic()));
+        if is_host && user != "mailto" && !password.starts_with("//") {
+            secrets.push(at - password.len()..at);
         }
     }
 }
@@ -107,7 +139,7 @@ pub(super) fn tokens(text: &str, secrets: &mut Secrets) {
 }
 
 /// The part after the prefix, which stays to show what kind of token it was.
-fn token_at(text: &str, at: usize) -> Option<std::ops::Range<usize>> {
+fn token_at(text: &str, at: usize) -> Option<Range<usize>> {
     let rest = &text.as_bytes()[at..];
     let (prefix, least) = TOKENS
         .iter()

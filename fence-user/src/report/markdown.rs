@@ -1,0 +1,173 @@
+//! The report for a pull request or a job summary, in GitHub's and GitLab's Markdown.
+
+use super::overview::{Note, Overview, Reached, Refused, chain};
+use super::words::{bytes, counted, grouped};
+use crate::receipt::{printable, shorten};
+
+/// Room for each part, in bytes. Together they stay within a comment's 65,536 characters.
+const DENIED_ROOM: usize = 28_000;
+const REACHED_ROOM: usize = 12_000;
+const LIST_ROOM: usize = 4_000;
+const LIMITS_ROOM: usize = 7_000;
+
+const COMMANDS: usize = 3;
+const CHARS: usize = 300;
+
+pub(super) fn render(overview: &Overview) -> String {
+    let receipt = overview.receipt;
+    let mut parts = vec![
+        format!("## fence: {}\n", overview.verdict()),
+        format!(
+            "Ran {}: {}, started {}, run {}.\n",
+            code(&overview.subject()),
+            overview.outcome(),
+            receipt.run.started.calendar(),
+            code(&receipt.run.id),
+        ),
+    ];
+    let alerts = overview.alerts();
+    parts.extend(
+        alerts
+            .iter()
+            .map(|alert| format!("> **Warning:** {}\n", note(alert))),
+    );
+
+    if !overview.refused.is_empty() {
+        parts.push(format!(
+            "### {}\n\n| Target | Attempts | Command | Why | To allow |\n|---|--:|---|---|---|\n{}",
+            overview.denied_heading(),
+            within(DENIED_ROOM, overview.refused.iter().map(refused)),
+        ));
+    }
+    if !overview.reached.is_empty() {
+        parts.push(format!(
+            "### Reached\n\n| Host | Connections | Sent | Received | Command |\n\
+             |---|--:|--:|--:|---|\n{}",
+            within(REACHED_ROOM, overview.reached.iter().map(reached)),
+        ));
+    }
+    let list = |notes: &[Note]| within(LIST_ROOM, notes.iter().map(|n| format!("- {}\n", note(n))));
+    let changes = overview.changes();
+    if !changes.is_empty() {
+        parts.push(format!("### During the run\n\n{}", list(&changes)));
+    }
+    parts.push(format!("### Policy\n\n{}", list(&overview.policy())));
+    if !receipt.limits.is_empty() {
+        let limits = receipt.limits.iter();
+        let limits = limits.map(|limit| format!("- {}: {}\n", code(&limit.id), prose(&limit.text)));
+        parts.push(format!("### Limits\n\n{}", within(LIMITS_ROOM, limits)));
+    }
+    parts.join("\n")
+}
+
+fn refused(refused: &Refused) -> String {
+    let first = refused.first();
+    let chains = refused.rows.iter().map(|row| chain(row));
+    let quiet = if first.quiet { " (quiet)" } else { "" };
+    row([
+        cell(&refused.target),
+        grouped(refused.attempts()),
+        commands(chains, false),
+        format!("{}{quiet}", prose(&first.why)),
+        first.fix.as_deref().map_or("no rule can".to_owned(), cell),
+    ])
+}
+
+fn reached(reached: &Reached) -> String {
+    let recorded = reached.commands().into_iter().map(ToString::to_string);
+    row([
+        cell(&reached.target),
+        grouped(reached.connections()),
+        bytes(reached.sent()),
+        bytes(reached.received()),
+        commands(recorded, reached.has_more_commands()),
+    ])
+}
+
+fn commands(mut all: impl Iterator<Item = String>, has_more: bool) -> String {
+    let mut shown: Vec<_> = all.by_ref().take(COMMANDS).map(|c| cell(&c)).collect();
+    if has_more || all.next().is_some() {
+        shown.push("and others".to_owned());
+    }
+    shown.join("<br>")
+}
+
+fn row(cells: [String; 5]) -> String {
+    format!("| {} |\n", cells.join(" | "))
+}
+
+fn note(note: &Note) -> String {
+    let mut line = prose(&note.text);
+    for (index, value) in note.values.iter().enumerate() {
+        line += if index == 0 { " " } else { ", " };
+        if line.len() > LIST_ROOM / 4 {
+            line += &format!("and {} more", grouped((note.values.len() - index) as u64));
+            break;
+        }
+        line += &code(value);
+    }
+    line
+}
+
+/// The first `lines` that fit in `room`, and a word on the rest.
+fn within(room: usize, lines: impl ExactSizeIterator<Item = String>) -> String {
+    let mut text = String::new();
+    let all = lines.len();
+    for (index, line) in lines.enumerate() {
+        if text.len() + line.len() > room {
+            let rest = counted(all - index, "more row");
+            return format!("{text}\nNot shown: {rest}. `fence report --format html` has all.\n");
+        }
+        text += &line;
+    }
+    text
+}
+
+/// A code span: the one place where a forge makes no link, mention, image or markup of anything.
+fn code(text: &str) -> String {
+    let text = printable(text);
+    let text = shorten(&text, CHARS);
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let ticks = "`".repeat(longest + 1);
+    let pad = if longest > 0 || text.is_empty() {
+        " "
+    } else {
+        ""
+    };
+    format!("{ticks}{pad}{text}{pad}{ticks}")
+}
+
+/// A table is split at its bars before code spans are seen. Renderers disagree on a bar after two
+/// backslashes, so that one is spelt out.
+fn cell(text: &str) -> String {
+    code(text).replace("\\|", "\\\\x7c").replace('|', "\\|")
+}
+
+/// Running text. Its own code spans stay, and a word that could be more than a word becomes one.
+fn prose(text: &str) -> String {
+    let word = |word: &str| {
+        let stem = word.trim_end_matches(['.', ',', ';', ':', ')']);
+        if stem
+            .chars()
+            .all(|c| c.is_alphanumeric() || "-'(,/".contains(c))
+        {
+            word.to_owned()
+        } else {
+            format!("{}{}", cell(stem), &word[stem.len()..])
+        }
+    };
+    let text = printable(text);
+    let mut line = String::new();
+    for (index, part) in text.split('`').enumerate() {
+        let part = match index % 2 {
+            0 => part.split(' ').map(word).collect::<Vec<_>>().join(" "),
+            _ => cell(part),
+        };
+        // Two spans that touch would be read as one longer run of backticks.
+        if line.ends_with('`') && part.starts_with('`') {
+            line.push(' ');
+        }
+        line += &part;
+    }
+    line
+}

@@ -1,0 +1,337 @@
+//! What a report says, whatever its format.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
+use std::net::IpAddr;
+
+use nix::sys::signal::Signal;
+
+use super::words::{bytes, counted, duration};
+use crate::receipt::{Allowed, CommandLine, Denial, Dns, Limit, Mode, Receipt, Time, shorten};
+
+/// The most that is shown of each parent in a chain.
+const PARENT_CHARS: usize = 60;
+
+pub(super) struct Overview<'a> {
+    pub receipt: &'a Receipt,
+    /// In the order of their first attempts, the quiet ones last.
+    pub refused: Vec<Refused<'a>>,
+    /// The host that was sent the most comes first.
+    pub reached: Vec<Reached<'a>>,
+}
+
+/// The denials of one target for one reason, whichever command tried.
+pub(super) struct Refused<'a> {
+    pub target: String,
+    /// Never empty.
+    pub rows: Vec<&'a Denial>,
+}
+
+/// The traffic with one host and port, at whichever address.
+pub(super) struct Reached<'a> {
+    pub target: String,
+    pub rows: Vec<&'a Allowed>,
+}
+
+/// A sentence of fence's own, and the values from the record that it introduces.
+pub(super) struct Note {
+    pub text: String,
+    pub values: Vec<String>,
+}
+
+impl<'a> Overview<'a> {
+    pub fn of(receipt: &'a Receipt) -> Self {
+        let by_target = |row: &'a Denial| (row.target(), &row.why, &row.fix, row.quiet);
+        let mut refused: Vec<_> = group(&receipt.denials, by_target)
+            .map(|rows| Refused {
+                target: rows[0].target(),
+                rows,
+            })
+            .collect();
+        refused.sort_by_key(|refused| refused.first().quiet);
+        let mut reached: Vec<_> = group(&receipt.allowed, Allowed::target)
+            .map(|rows| Reached {
+                target: rows[0].target(),
+                rows,
+            })
+            .collect();
+        reached.sort_by_cached_key(|reached| Reverse(reached.sent()));
+        Self {
+            receipt,
+            refused,
+            reached,
+        }
+    }
+
+    pub fn loud(&self) -> impl Iterator<Item = &Refused<'a>> {
+        self.refused.iter().filter(|refused| !refused.first().quiet)
+    }
+
+    /// Whether nothing was refused that anyone asked to hear of, as far as the record can tell.
+    pub fn is_clean(&self) -> bool {
+        let receipt = self.receipt;
+        self.loud().next().is_none() && receipt.denials_omitted == 0 && receipt.events_lost == 0
+    }
+
+    /// `Denied`, or what stands for it when nothing was enforced.
+    pub fn denied_heading(&self) -> &'static str {
+        match self.receipt.mode {
+            Mode::Enforce => "Denied",
+            Mode::Audit => "Would be denied",
+        }
+    }
+
+    /// The run in a line: `2 targets denied (5 attempts), 3 hosts reached`.
+    pub fn verdict(&self) -> String {
+        let denied = self.denied_heading().to_lowercase();
+        let unlisted = self.receipt.denials_omitted;
+        let attempts = total(self.loud().map(Refused::attempts).chain([unlisted]));
+        let targets: HashSet<_> = self.loud().map(|refused| &refused.target).collect();
+        let mut parts = vec![match (targets.len(), unlisted) {
+            (0, 0) if self.receipt.events_lost > 0 => "no denial recorded".to_owned(),
+            (0, 0) if !self.refused.is_empty() => "only quiet denials".to_owned(),
+            (0, 0) => format!("nothing {denied}"),
+            (0, _) => format!("{} {denied}", counted(attempts, "attempt")),
+            (targets, _) => format!(
+                "{}{} {denied} ({})",
+                if unlisted > 0 { "at least " } else { "" },
+                counted(targets, "target"),
+                counted(attempts, "attempt"),
+            ),
+        }];
+        parts.push(format!("{} reached", counted(self.hosts(), "host")));
+        if self.receipt.run.ended.is_none() {
+            parts.push("unfinished".to_owned());
+        }
+        parts.join(", ")
+    }
+
+    pub fn hosts(&self) -> usize {
+        let host = |row: &'a Allowed| (&row.host, row.address.filter(|_| row.host.is_none()));
+        let hosts: HashSet<_> = self.receipt.allowed.iter().map(host).collect();
+        hosts.len()
+    }
+
+    /// The command, or the target of `fence attach`.
+    pub fn subject(&self) -> String {
+        match &self.receipt.run.attached_to {
+            Some(target) => format!("attached to {target}"),
+            None => self.receipt.run.command.to_string(),
+        }
+    }
+
+    /// `exit 0 after 4.2 s`
+    pub fn outcome(&self) -> String {
+        let run = &self.receipt.run;
+        let Some(ended) = run.ended else {
+            return "unfinished".to_owned();
+        };
+        let how = match (run.signal, run.exit_code) {
+            (Some(number), _) => match Signal::try_from(number) {
+                Ok(signal) => format!("killed by {signal}"),
+                Err(_) => format!("killed by signal {number}"),
+            },
+            (None, Some(code)) => format!("exit {code}"),
+            (None, None) => "ended".to_owned(),
+        };
+        format!("{how} after {}", self.offset(ended))
+    }
+
+    /// How far into the run `time` is.
+    pub fn offset(&self, time: Time) -> String {
+        duration(time.millis_since(self.receipt.run.started))
+    }
+
+    /// What a reader must know before trusting the tables.
+    pub fn alerts(&self) -> Vec<Note> {
+        let receipt = self.receipt;
+        let mut alerts = Vec::from_iter(self.changed_paths());
+        let mut alert = |applies: bool, text: String| {
+            alerts.extend(applies.then(|| Note::new(text, [""; 0])));
+        };
+        alert(
+            receipt.run.ended.is_none(),
+            "This record is unfinished: the run still goes on, or fence was killed.".into(),
+        );
+        alert(
+            receipt.mode == Mode::Audit,
+            "This was an audit: host and address rules were not enforced.".into(),
+        );
+        alert(
+            receipt.platform.dns == Dns::Partial,
+            "Some lookups could bypass the fence, and are not recorded.".into(),
+        );
+        let lost = counted(receipt.events_lost, "event");
+        alert(
+            receipt.events_lost > 0,
+            format!("The kernel could not deliver {lost}, so denials may be missing."),
+        );
+        let omitted = counted(receipt.denials_omitted, "more denial");
+        alert(
+            receipt.denials_omitted > 0,
+            format!("The receipt was full: {omitted} counted, but not listed."),
+        );
+        let omitted = counted(receipt.allowed_omitted, "more allowed connection");
+        let size = bytes(receipt.bytes_omitted);
+        alert(
+            receipt.allowed_omitted > 0,
+            format!("The receipt was full: {omitted} ({size}) counted, but not listed."),
+        );
+        let omitted = counted(receipt.entries_omitted, "more change");
+        alert(
+            receipt.entries_omitted > 0,
+            format!("The receipt was full: {omitted} (reloads, processes, paths) not listed."),
+        );
+        alert(
+            receipt.limits.iter().any(|l| l.id == Limit::EVENTS_MISSING),
+            "Events are missing from this file, so counts may be low.".into(),
+        );
+        alerts
+    }
+
+    pub fn changed_paths(&self) -> Option<Note> {
+        const TEXT: &str = "A protected path appeared or changed. Other programs execute what is \
+                            there, so check it before you use this project again:";
+        let paths = &self.receipt.protected_paths_changed;
+        (!paths.is_empty()).then(|| Note::new(TEXT, paths))
+    }
+
+    /// What else happened during the run.
+    pub fn changes(&self) -> Vec<Note> {
+        let mut notes = Vec::new();
+        for reload in &self.receipt.reloads {
+            let at = self.offset(reload.time);
+            let note = |what: &str, rules| Note::new(format!("A reload at {at} {what}"), rules);
+            if !reload.widened.is_empty() {
+                notes.push(note("widened the policy:", &reload.widened));
+            }
+            if !reload.narrowed.is_empty() {
+                notes.push(note("narrowed the policy:", &reload.narrowed));
+            }
+            if reload.widened.is_empty() && reload.narrowed.is_empty() {
+                notes.push(note("changed no rule.", &reload.widened));
+            }
+        }
+        let ended = &self.receipt.ended_processes;
+        if !ended.is_empty() {
+            let count = counted(ended.len(), "process");
+            let list = ended
+                .iter()
+                .map(|p| format!("{} (pid {})", p.command, p.pid));
+            notes.push(Note::new(format!("Ended {count} left running:"), list));
+        }
+        notes
+    }
+
+    pub fn policy(&self) -> Vec<Note> {
+        let policy = &self.receipt.policy;
+        let sources = policy.sources.iter().map(|source| match &source.path {
+            Some(path) => format!("{}: {path}", source.layer),
+            None => source.layer.clone(),
+        });
+        let mut notes = vec![
+            Note::new("Allow:", &policy.allow),
+            Note::new("Deny:", &policy.deny),
+            Note::new(
+                "Proposed, not in force until fence trust:",
+                &policy.proposed,
+            ),
+            Note::new("From:", sources),
+        ];
+        notes.retain(|note| !note.values.is_empty());
+        if policy.allow.is_empty() {
+            notes.insert(0, Note::new("No rule allows any host.", [""; 0]));
+        }
+        notes
+    }
+}
+
+impl Refused<'_> {
+    /// The first denial, whose reason and fix the others share.
+    pub fn first(&self) -> &Denial {
+        self.rows[0]
+    }
+
+    pub fn attempts(&self) -> u64 {
+        total(self.rows.iter().map(|row| row.count))
+    }
+}
+
+impl Reached<'_> {
+    pub fn connections(&self) -> u64 {
+        total(self.rows.iter().map(|row| row.count))
+    }
+
+    pub fn sent(&self) -> u64 {
+        total(self.rows.iter().map(|row| row.bytes_sent))
+    }
+
+    pub fn received(&self) -> u64 {
+        total(self.rows.iter().map(|row| row.bytes_received))
+    }
+
+    /// The addresses behind a name.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let named = self.rows.iter().filter(|row| row.host.is_some());
+        named.filter_map(|row| row.address)
+    }
+
+    /// Each recorded command once.
+    pub fn commands(&self) -> Vec<&CommandLine> {
+        let mut seen = HashSet::new();
+        let all = self.rows.iter().flat_map(|row| &row.commands);
+        all.filter(|command| seen.insert(*command)).collect()
+    }
+
+    pub fn has_more_commands(&self) -> bool {
+        self.rows.iter().any(|row| row.more_commands)
+    }
+}
+
+impl Note {
+    fn new(text: impl Into<String>, values: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            text: text.into(),
+            values: values.into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+/// `agent > npm install > `: what stands before a denial's own command.
+pub(super) fn parents(denial: &Denial) -> String {
+    denial.parents.iter().map(link).collect()
+}
+
+/// The chain where room is short: of many parents, only the outermost and the nearest.
+pub(super) fn chain(denial: &Denial) -> String {
+    match &denial.parents[..] {
+        [outermost, _, _, .., nearest] => {
+            format!("{}… > {}{}", link(outermost), link(nearest), denial.command)
+        }
+        _ => format!("{}{}", parents(denial), denial.command),
+    }
+}
+
+fn link(parent: &CommandLine) -> String {
+    format!("{} > ", shorten(&parent.to_string(), PARENT_CHARS))
+}
+
+pub(super) fn total(counts: impl IntoIterator<Item = u64>) -> u64 {
+    counts.into_iter().fold(0, u64::saturating_add)
+}
+
+/// The rows with equal keys, in the order in which the keys first appear.
+fn group<'a, T, K: Hash + Eq>(
+    rows: &'a [T],
+    key: impl Fn(&'a T) -> K,
+) -> impl Iterator<Item = Vec<&'a T>> {
+    let mut index = HashMap::new();
+    let mut groups: Vec<Vec<&T>> = Vec::new();
+    for row in rows {
+        let at = *index.entry(key(row)).or_insert(groups.len());
+        groups.resize_with(groups.len().max(at + 1), Vec::new);
+        groups[at].push(row);
+    }
+    groups.into_iter()
+}

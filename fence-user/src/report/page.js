@@ -1,0 +1,21 @@
+"use strict";
+// A row stays when it contains every word in its table's filter.
+for (const input of document.querySelectorAll("input[type=search]")) {
+  const section = input.closest("section");
+  const rows = Array.from(section.querySelectorAll("tbody tr"));
+  const texts = rows.map((row) => row.textContent.toLowerCase());
+  const filter = () => {
+    const words = input.value.toLowerCase().split(/\s+/);
+    let shown = 0;
+    rows.forEach((row, index) => {
+      const matches = words.every((word) => texts[index].includes(word));
+      row.hidden = !matches;
+      if (matches) shown += 1;
+    });
+    section.querySelector("output").value =
+      `${shown.toLocaleString("en")} of ${rows.length.toLocaleString("en")}`;
+  };
+  input.addEventListener("input", filter);
+  input.parentElement.hidden = false;
+  filter();
+}

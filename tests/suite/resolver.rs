@@ -181,7 +181,7 @@ fn localhost_and_the_machines_own_name_are_no_denials_and_stay_local() {
     lab.write("/etc/hosts", "");
     let job = lab.sh(format!("probe resolve localhost && probe resolve app.localhost && (probe resolve {HOSTNAME} || true)"));
     let run = job.fenced("").run().is_clean();
-    assert_eq!(run.stdout.matches("127.0.0.1\n").count().min(2), 2, "{run}");
+    assert!(run.stdout.matches("127.0.0.1\n").count() >= 2, "{run}");
     assert_eq!(lab.dns().seen().len(), 0);
 }
 

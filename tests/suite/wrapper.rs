@@ -257,17 +257,21 @@ fn a_run_leaves_no_file_in_the_project_and_no_process_cgroup_or_mount() {
 }
 
 #[test]
-fn the_supervisor_runs_as_the_user() {
+fn the_supervisor_runs_as_the_user_even_under_sudo() {
     let lab = Lab::new();
-    let mut job = lab.sh("echo up; read go; true").fenced("").spawn();
-    job.expect("up");
-    let uid = ALICE.uid;
-    let status = lab.read(format!("/proc/{}/status", job.pid()));
-    assert!(
-        status.contains(&format!("Uid:\t{uid}\t{uid}\t{uid}\t{uid}")),
-        "{status}"
-    );
-    job.wait().succeeds();
+    let all_ids = format!("Uid:{}\n", format!("\t{}", ALICE.uid).repeat(4));
+    for who in [Who::User, Who::Sudo] {
+        let mut job = lab.sh("echo up; read go; true").by(who).fenced("").spawn();
+        job.expect("up");
+        // sudo stays, as the supervisor's parent.
+        let field = if who == Who::Sudo { "PPid" } else { "Pid" };
+        let status = (lab.processes().iter())
+            .filter_map(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok())
+            .find(|status| status.contains(&format!("\n{field}:\t{}\n", job.pid())))
+            .unwrap();
+        assert!(status.contains(&all_ids), "{status}");
+        job.wait().succeeds();
+    }
 }
 
 #[test]

@@ -1,0 +1,133 @@
+//! One address type for IPv4, IPv6 and mapped addresses.
+
+use core::net::{IpAddr, Ipv6Addr};
+
+use bytemuck::{Pod, Zeroable};
+
+/// `IPPROTO_TCP`.
+pub const TCP: u8 = 6;
+/// `IPPROTO_UDP`.
+pub const UDP: u8 = 17;
+
+const MAPPED: u32 = 0xffff_u32.to_be();
+
+/// An IPv6 address in network byte order. IPv4 is held in its mapped form.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Eq, Pod, Zeroable)]
+pub struct Address(pub [u32; 4]);
+
+impl Address {
+    pub const LOOPBACK_V4: Self = Self::v4(0x7f00_0001_u32.to_be());
+    pub const LOOPBACK_V6: Self = Self([0, 0, 0, 1_u32.to_be()]);
+
+    /// From an IPv4 address in network byte order.
+    #[inline(always)]
+    pub const fn v4(address: u32) -> Self {
+        Self([0, 0, MAPPED, address])
+    }
+
+    #[inline(always)]
+    pub const fn is_v4(&self) -> bool {
+        self.0[0] | self.0[1] | (self.0[2] ^ MAPPED) == 0
+    }
+
+    #[inline(always)]
+    pub const fn is_unspecified(&self) -> bool {
+        self.0[0] | self.0[1] | self.0[3] == 0 && (self.0[2] == 0 || self.0[2] == MAPPED)
+    }
+
+    /// The loopback address of this address's family.
+    #[inline(always)]
+    pub const fn loopback(&self) -> Self {
+        if self.is_v4() {
+            Self::LOOPBACK_V4
+        } else {
+            Self::LOOPBACK_V6
+        }
+    }
+}
+
+// One branch, where the derived comparison is a byte loop that the verifier has to walk.
+impl PartialEq for Address {
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        let (a, b) = (&self.0, &other.0);
+        (a[0] ^ b[0]) | (a[1] ^ b[1]) | (a[2] ^ b[2]) | (a[3] ^ b[3]) == 0
+    }
+}
+
+impl From<IpAddr> for Address {
+    fn from(address: IpAddr) -> Self {
+        let v6 = match address {
+            IpAddr::V4(v4) => v4.to_ipv6_mapped(),
+            IpAddr::V6(v6) => v6,
+        };
+        Self(bytemuck::cast(v6.octets()))
+    }
+}
+
+impl From<Address> for IpAddr {
+    fn from(address: Address) -> Self {
+        Ipv6Addr::from(bytemuck::cast::<_, [u8; 16]>(address.0)).to_canonical()
+    }
+}
+
+/// One end of a flow.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Target {
+    pub address: Address,
+    /// In host byte order.
+    pub port: u16,
+    /// [`TCP`] or [`UDP`]; for a refused socket, the protocol asked for.
+    pub protocol: u16,
+}
+
+impl Target {
+    #[inline(always)]
+    pub const fn new(address: Address, port: u16, protocol: u8) -> Self {
+        Self {
+            address,
+            port,
+            protocol: protocol as u16,
+        }
+    }
+
+    #[inline(always)]
+    pub const fn is_tcp(&self) -> bool {
+        self.protocol == TCP as u16
+    }
+
+    #[inline(always)]
+    pub fn same_as(&self, other: &Self) -> bool {
+        self.port == other.port && self.address == other.address
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn address(text: &str) -> Address {
+        text.parse::<IpAddr>().unwrap().into()
+    }
+
+    #[test]
+    fn ipv4_and_its_mapped_form_are_one_key() {
+        assert_eq!(address("192.0.2.1"), address("::ffff:192.0.2.1"));
+        assert_ne!(address("192.0.2.1"), address("::192.0.2.1"));
+        assert_eq!(
+            IpAddr::from(address("::ffff:192.0.2.1")).to_string(),
+            "192.0.2.1"
+        );
+    }
+
+    #[test]
+    fn the_unspecified_address_of_each_family_has_its_own_loopback() {
+        for (any, loopback) in [("0.0.0.0", "127.0.0.1"), ("::", "::1")] {
+            assert!(address(any).is_unspecified());
+            assert!(!address(loopback).is_unspecified());
+            assert_eq!(address(any).loopback(), address(loopback));
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What the kernel programs report.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::address::Target;
+use crate::table::GrantKey;
+
+/// Bytes in the ring that the supervisor reads.
+pub const RING_BYTES: u32 = 1 << 21;
+/// The most bytes of a command line that are kept.
+pub const MAX_ARGS: usize = 8192;
+/// Events that can wait wake the supervisor at most once in this many nanoseconds. It looks at the
+/// ring once more that long after each wake-up.
+pub const WAKE_INTERVAL: u64 = 100_000_000;
+
+/// A process at a moment: enough to find the command that it was running.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Stamp {
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub time: u64,
+    /// In the supervisor's PID namespace.
+    pub pid: u32,
+    pub zero: u32,
+}
+
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Tag(u16);
+
+impl Tag {
+    /// `detail` is the parent's pid.
+    pub const FORK: Self = Self(1);
+    /// `detail` is the length of the arguments, as many of which as fit follow the event.
+    pub const EXEC: Self = Self(2);
+    pub const ALLOWED: Self = Self(3);
+    /// Bytes have been counted.
+    pub const TRAFFIC: Self = Self(4);
+    pub const DENIED_CONNECT: Self = Self(5);
+    pub const DENIED_SEND: Self = Self(6);
+    /// `detail` is the socket type.
+    pub const DENIED_SOCKET: Self = Self(7);
+    /// The name that the connection asked for follows the event.
+    pub const DENIED_NAME: Self = Self(8);
+    pub const DENIED_INBOUND: Self = Self(9);
+}
+
+/// Why something was refused.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Cause(u16);
+
+impl Cause {
+    pub const NONE: Self = Self(0);
+    pub const UNLISTED: Self = Self(1);
+    pub const DENIED_ADDRESS: Self = Self(2);
+    pub const HOST_SERVICE: Self = Self(3);
+    pub const IP_OPTIONS: Self = Self(4);
+    pub const NAME_MISMATCH: Self = Self(5);
+    pub const NAME_MISSING: Self = Self(6);
+    pub const UNKNOWN_PROTOCOL: Self = Self(7);
+    pub const REVOKED: Self = Self(8);
+}
+
+/// The head of every record in the supervisor's ring.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Event {
+    pub who: Stamp,
+    pub about: GrantKey,
+    pub tag: Tag,
+    pub cause: Cause,
+    pub detail: u32,
+}
+
+/// Asks the helper to end a TCP connection, whose client a dropped packet would only leave hanging.
+/// These have a ring of their own, which a flood of denials cannot fill and a user cannot write.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Cut {
+    pub cookie: u64,
+    pub source: Target,
+    pub destination: Target,
+    pub bound_interface: u32,
+    pub family: u32,
+}

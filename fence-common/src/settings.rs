@@ -1,0 +1,39 @@
+//! Constants that the loader fixes before the programs are verified.
+
+use bytemuck::{Pod, Zeroable};
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Settings {
+    pub cgroup_id: u64,
+    /// Non-zero to record what the host and address rules would refuse, and let it pass.
+    pub audit: u32,
+    /// Non-zero on a cgroup that fence did not make: only outbound traffic is judged.
+    pub attached: u32,
+    /// The inode of the supervisor's PID namespace, or zero if that is the initial one.
+    pub pid_namespace: u32,
+    pub offsets: Offsets,
+}
+
+/// Byte offsets of kernel structure members, from the running kernel's BTF.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Offsets {
+    pub task_mm: u32,
+    pub task_tgid: u32,
+    pub task_group_leader: u32,
+    pub task_thread_pid: u32,
+    pub mm_arg_start: u32,
+    pub mm_arg_end: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub pid_namespace_inum: u32,
+    pub socket_sk: u32,
+    pub sock_cgroup: u32,
+    pub cgroup_kn: u32,
+    pub kernfs_node_id: u32,
+    pub unix_sock_addr: u32,
+    pub unix_address_len: u32,
+    pub unix_address_name: u32,
+    pub zero: u32,
+}

@@ -1,0 +1,74 @@
+//! What the programs remember about each of the job's sockets.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::address::Address;
+use crate::event::{Cause, Stamp};
+use crate::flight::Flight;
+use crate::table::{GrantKey, STUB_PORTS};
+
+/// Where a socket stands with the fence.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Standing(u8);
+
+impl Standing {
+    /// No destination has been approved.
+    pub const IDLE: Self = Self(0);
+    /// `peer` is approved.
+    pub const OPEN: Self = Self(1);
+    /// `peer` is approved, and the first bytes are being read.
+    pub const CHECKING: Self = Self(2);
+    /// Connected to a listener of the job's own.
+    pub const OWN: Self = Self(3);
+    /// Connected to the resolver or the proxy over TCP.
+    pub const RESOLVER: Self = Self(4);
+    /// Refused for good; the helper is yet to be told.
+    pub const REFUSED: Self = Self(5);
+    /// Refused for good; the helper has been told.
+    pub const CUT: Self = Self(6);
+    /// Open before fence was attached, and left alone.
+    pub const EARLIER: Self = Self(7);
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct SocketState {
+    /// Who last made, connected or addressed the socket.
+    pub owner: Stamp,
+    pub peer: GrantKey,
+    /// The policy's generation when `peer` was approved.
+    pub generation: u32,
+    /// The sequence number of the connection's first byte.
+    pub first_byte: u32,
+    /// Non-zero once a name has passed the check.
+    pub name_checked: u32,
+    /// The sequence number of the first byte that `flight` has not read.
+    pub next_byte: u32,
+    pub standing: Standing,
+    /// Non-zero once a UDP socket has had a destination other than `peer`. From then on, an
+    /// approval says nothing about the packet in hand.
+    pub mixed: u8,
+    /// Non-zero from a connection's first packet until it is reported.
+    pub unreported: u8,
+    /// Non-zero if an audit has already recorded this connection as a denial.
+    pub audited: u8,
+    /// How many DNS servers the socket has addressed.
+    pub servers_seen: u32,
+    /// The DNS server that each of the resolver's ports stands for.
+    pub servers: [Address; STUB_PORTS],
+    pub cursor: Cursor,
+    pub zero: u32,
+    pub flight: Flight,
+}
+
+/// How far the server-name check has read in the segment in hand.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Cursor {
+    pub at: u32,
+    pub end: u32,
+    /// Line feeds still to be read in place of the end of the stream.
+    pub line_feeds: u16,
+    pub cause: Cause,
+}

@@ -1,0 +1,174 @@
+//! Keys and values of the kernel's tables.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::address::{Address, Target};
+use crate::event::Stamp;
+
+/// Addresses that can be pinned at once, and (address, name) pairs likewise.
+pub const MAX_PINS: u32 = 65_536;
+/// Destinations whose bytes can be counted at once.
+pub const MAX_GRANTS: u32 = 16_384;
+
+/// Names a set of port ranges, each with its [`Access`]. Zero is the empty set.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct ClassId(pub u32);
+
+/// Names a host that the resolver pinned. Zero is no name.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct NameId(pub u32);
+
+impl NameId {
+    pub const NONE: Self = Self(0);
+}
+
+/// What a class says about one port.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct Access(u32);
+
+impl Access {
+    pub const UNLISTED: Self = Self(0);
+    pub const OPEN: Self = Self(1);
+    /// Open, if the connection's first bytes name a host of this address.
+    pub const CHECKED: Self = Self(2);
+    pub const DENIED: Self = Self(3);
+}
+
+/// Key of the port trie. Big-endian, since a range is stored as prefixes of it.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct PortKey {
+    class: u32,
+    protocol: u16,
+    port: u16,
+}
+
+impl PortKey {
+    pub const BITS: u32 = 64;
+
+    #[inline(always)]
+    pub const fn new(class: ClassId, protocol: u16, port: u16) -> Self {
+        Self {
+            class: class.0.to_be(),
+            protocol: protocol.to_be(),
+            port: port.to_be(),
+        }
+    }
+}
+
+/// What the address rules say about a prefix.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Network {
+    pub class: ClassId,
+    /// Non-zero for loopback and this host's own addresses.
+    pub local: u32,
+}
+
+/// An address that listed names resolved to.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Pin {
+    /// The ports of all those names together.
+    pub class: ClassId,
+    /// The name that resolved here last.
+    pub name: NameId,
+    /// `CLOCK_MONOTONIC`, in nanoseconds. The kernel writes it.
+    pub last_used: u64,
+}
+
+/// A host name in lower case, padded with zeros.
+pub type NameBytes = [u8; 256];
+
+/// Key of the table of names that resolved to an address.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct TenantKey {
+    pub address: Address,
+    pub name: NameBytes,
+}
+
+/// One name of a pinned address, and the ports of that name alone.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Tenant {
+    pub class: ClassId,
+    pub name: NameId,
+}
+
+/// A destination that the job was allowed, under one name.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct GrantKey {
+    pub target: Target,
+    pub name: NameId,
+}
+
+/// The traffic of all connections to one [`GrantKey`].
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Grant {
+    pub sent: u64,
+    pub received: u64,
+    /// Connections made under an earlier generation of the policy than this are cut.
+    pub valid_from: u64,
+}
+
+/// A query or connection that the hooks sent to the resolver.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct FlowKey {
+    pub client: Target,
+    /// The DNS message id over UDP; zero over TCP.
+    pub id: u32,
+}
+
+/// Who made a [`FlowKey`].
+pub type Flow = Stamp;
+
+/// A peer that sent a datagram to one of the job's sockets, and so may be answered from it.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct CallerKey {
+    pub cookie: u64,
+    pub peer: Target,
+    pub zero: u32,
+}
+
+/// The name that a Unix socket was bound to, padded with zeros.
+pub type UnixName = [u8; 128];
+
+/// Ports in the resolver's run. Each stands for one server that a socket addressed, so that a
+/// reply can be made to come from that server.
+pub const STUB_PORTS: usize = 8;
+/// Over TCP the resolver needs only the first port of the run. This one is the proxy's.
+pub const PROXY_SLOT: u16 = 1;
+
+/// What the supervisor tells the programs while they run.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Control {
+    /// Goes up with each reload of the policy.
+    pub generation: u32,
+    /// The first of the resolver's ports.
+    pub stub_port: u16,
+    /// Non-zero if the resolver listens on `::1` as well as `127.0.0.1`.
+    pub stub_v6: u16,
+}
+
+/// What the programs count.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Counters {
+    /// Denials that did not fit in the ring.
+    pub denials_lost: u64,
+    /// Other events that did not fit, and connections whose bytes are not counted.
+    pub details_lost: u64,
+    /// Datagrams sent to the resolver.
+    pub queries: u64,
+    /// When the supervisor was last woken for something that could have waited.
+    pub last_wake: u64,
+}

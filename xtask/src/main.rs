@@ -1,6 +1,7 @@
 //! fence's build, test and release tasks: `cargo xtask VERB`.
 
 mod debian;
+mod ebpf;
 mod lab;
 mod shell;
 mod test;
@@ -11,6 +12,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Verb {
+    /// Rebuild the kernel programs that fence embeds
+    Ebpf(ebpf::Args),
     /// Install what is missing, then run the unit tests and the lab tests
     Test(test::Args),
     /// Run the guard tests on Debian's older kernels, under QEMU
@@ -19,6 +22,7 @@ enum Verb {
 
 fn main() -> anyhow::Result<()> {
     match Verb::parse() {
+        Verb::Ebpf(args) => ebpf::build(&args),
         Verb::Test(args) => test::run(&args),
         Verb::Vm(args) => vm::run(&args),
     }

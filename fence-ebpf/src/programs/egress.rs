@@ -1,0 +1,252 @@
+//! The backstop: every packet that one of the job's sockets sends.
+//!
+//! This hook runs after destination NAT, so it goes by the verdict kept in the socket wherever that
+//! verdict is certain to be about the packet in hand.
+
+use aya_ebpf::bindings::bpf_sock;
+use aya_ebpf::macros::cgroup_skb;
+use aya_ebpf::programs::SkBuffContext;
+use bytemuck::Zeroable;
+use fence_common::address::{TCP, UDP};
+use fence_common::event::{Cause, Cut, Tag};
+use fence_common::socket::{SocketState, Standing};
+use fence_common::table::{CallerKey, GrantKey};
+use fence_common::verdict::{Verdict, judge};
+
+use super::listener::{self, Listener};
+use super::maps::{
+    CALLERS, CUTS, Kernel, add, attached, auditing, control, counters, grant, open_grant, state,
+};
+use super::packet::{Buffer, Packet};
+use super::{PASS, REFUSE, name_check, report, resolver};
+
+#[cgroup_skb(egress)]
+fn egress(context: SkBuffContext) -> i32 {
+    let buffer = Buffer(context.skb.skb);
+    let Some(socket) = buffer.socket() else {
+        return as_reply(buffer);
+    };
+    let protocol = socket.protocol;
+    let Some(state) = state(socket) else {
+        return as_reply(buffer);
+    };
+    if state.standing == Standing::EARLIER {
+        return PASS;
+    }
+    let mut packet = Packet::zeroed();
+    packet.read(buffer, protocol as u8);
+    if protocol == u32::from(TCP) {
+        segment(buffer, socket, state, &packet)
+    } else if protocol == u32::from(UDP) {
+        datagram(buffer, state, &packet)
+    } else {
+        as_reply(buffer)
+    }
+}
+
+/// A socket that has connected to nothing, a listener or one that it accepted, reaches only this host.
+#[inline(always)]
+fn as_reply(buffer: Buffer) -> i32 {
+    i32::from(attached() || buffer.leaves_by_loopback())
+}
+
+#[inline(always)]
+fn segment(buffer: Buffer, socket: &bpf_sock, state: &mut SocketState, packet: &Packet) -> i32 {
+    match state.standing {
+        Standing::REFUSED | Standing::CUT => {}
+        _ if !packet.opens_connection() && state.standing == Standing::IDLE => {
+            return as_reply(buffer);
+        }
+        _ => {
+            let cause = check_segment(buffer, state, packet);
+            if cause == Cause::NONE && state.standing != Standing::REFUSED {
+                return PASS;
+            }
+            if cause != Cause::NONE {
+                report::denial(Tag::DENIED_SEND, cause, &state.owner, &state.peer, 0);
+            }
+            state.standing = Standing::REFUSED;
+            state.unreported = 0;
+        }
+    }
+    // If the ring is full, TCP's next try comes here again.
+    if state.standing == Standing::REFUSED {
+        let cut = Cut {
+            cookie: buffer.cookie(),
+            source: packet.source,
+            destination: state.peer.target,
+            bound_interface: socket.bound_dev_if,
+            family: socket.family,
+        };
+        if CUTS.output::<Cut>(&cut, report::WAKE).is_ok() {
+            state.standing = Standing::CUT;
+        }
+    }
+    // The reset that ends the connection still has to get out.
+    i32::from(packet.is_reset() && packet.has_options == 0)
+}
+
+/// Says why a segment may not go, or marks the socket refused, having reported that itself.
+#[inline(always)]
+fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Cause {
+    if packet.has_options != 0 && !(attached() && auditing()) {
+        return Cause::IP_OPTIONS;
+    }
+    let opening = packet.opens_connection();
+    match state.standing {
+        Standing::OPEN | Standing::CHECKING => {}
+        Standing::RESOLVER => {
+            if opening {
+                resolver::record_flow(&packet.source, 0, &state.owner);
+            }
+            return Cause::NONE;
+        }
+        // The source port is known only now, and it decides who gets a shared port's connection.
+        Standing::OWN => {
+            let strayed = opening
+                && !auditing()
+                && (!buffer.leaves_by_loopback()
+                    || find_listener(buffer, packet) == Listener::Outsider);
+            return if strayed {
+                Cause::HOST_SERVICE
+            } else {
+                Cause::NONE
+            };
+        }
+        _ => {
+            return if attached() {
+                Cause::NONE
+            } else {
+                Cause::UNLISTED
+            };
+        }
+    }
+    // A SYN that is sent again has the same number.
+    if opening && state.first_byte != packet.sequence.wrapping_add(1) {
+        state.first_byte = packet.sequence.wrapping_add(1);
+        state.next_byte = state.first_byte;
+        state.unreported = 1;
+        state.name_checked = 0;
+        state.flight.begin(&state.peer.target);
+        open_grant(&state.peer);
+    }
+    if state.standing == Standing::CHECKING && !name_check::read(buffer, state, packet) {
+        state.standing = Standing::REFUSED;
+        return Cause::NONE;
+    }
+    if state.standing == Standing::OPEN || state.name_checked != 0 {
+        report::connection(state);
+    }
+    if account(state, packet.payload_len) {
+        Cause::NONE
+    } else {
+        Cause::REVOKED
+    }
+}
+
+#[inline(always)]
+fn find_listener(buffer: Buffer, packet: &Packet) -> Listener {
+    listener::find(buffer.0.cast(), &packet.source, &packet.destination)
+}
+
+/// Counts bytes sent to the socket's peer, unless a reload has taken that peer off the list.
+#[inline(always)]
+fn account(state: &SocketState, bytes: u32) -> bool {
+    let Some(grant) = grant(&state.peer) else {
+        // The table was full. With no entry to say otherwise, a reload ends the connection.
+        return auditing()
+            || control().is_some_and(|control| control.generation == state.generation);
+    };
+    if u64::from(state.generation) < grant.valid_from {
+        return false;
+    }
+    if bytes > 0 {
+        add(&mut grant.sent, bytes.into());
+        report::traffic();
+    }
+    true
+}
+
+#[inline(always)]
+fn datagram(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> i32 {
+    let mut about = GrantKey {
+        target: packet.destination,
+        name: Default::default(),
+    };
+    let cause = if packet.has_options != 0 {
+        Cause::IP_OPTIONS
+    } else if resolver::slot_of(&packet.destination).is_some() {
+        let mut id = 0_u16;
+        buffer.load(packet.payload_at, &mut id);
+        resolver::record_flow(&packet.source, u16::from_be(id), &state.owner);
+        if let Some(counters) = counters() {
+            add(&mut counters.queries, 1);
+        }
+        return PASS;
+    } else if state.standing == Standing::OPEN
+        && (state.mixed == 0 || state.peer.target.same_as(&packet.destination))
+    {
+        if account(state, packet.payload_len) {
+            report::connection(state);
+            return PASS;
+        }
+        about = state.peer;
+        Cause::REVOKED
+    } else {
+        judge_datagram(buffer, state, packet, &mut about)
+    };
+    if cause == Cause::NONE {
+        return PASS;
+    }
+    report::denial(Tag::DENIED_SEND, cause, &state.owner, &about, 0);
+    if !auditing() || cause == Cause::IP_OPTIONS {
+        return REFUSE;
+    }
+    count_datagram(state, &about, packet);
+    PASS
+}
+
+#[inline(always)]
+fn judge_datagram(
+    buffer: Buffer,
+    state: &SocketState,
+    packet: &Packet,
+    about: &mut GrantKey,
+) -> Cause {
+    let caller = CallerKey {
+        cookie: buffer.cookie(),
+        peer: packet.destination,
+        zero: 0,
+    };
+    if CALLERS.get_ptr(caller).is_some() {
+        return Cause::NONE;
+    }
+    let (verdict, name) = judge(&Kernel, &packet.destination);
+    about.name = name;
+    match verdict {
+        Verdict::Open => {
+            count_datagram(state, about, packet);
+            Cause::NONE
+        }
+        Verdict::Local
+            if buffer.leaves_by_loopback()
+                && find_listener(buffer, packet) != Listener::Outsider =>
+        {
+            Cause::NONE
+        }
+        Verdict::Local => Cause::HOST_SERVICE,
+        Verdict::Denied => Cause::DENIED_ADDRESS,
+        Verdict::Unlisted | Verdict::Checked => Cause::UNLISTED,
+    }
+}
+
+/// Counts a datagram to a destination other than the socket's peer.
+#[inline(never)]
+fn count_datagram(state: &SocketState, about: &GrantKey, packet: &Packet) {
+    if open_grant(about) {
+        report::allowed(&state.owner, about);
+    }
+    if let Some(grant) = grant(about) {
+        add(&mut grant.sent, packet.payload_len.into());
+    }
+}

@@ -1,0 +1,67 @@
+//! Which sockets and devices the job may open.
+
+use aya_ebpf::bindings::BPF_DEVCG_DEV_BLOCK;
+use aya_ebpf::macros::{cgroup_device, cgroup_sock};
+use aya_ebpf::programs::{DeviceContext, SockContext};
+use bytemuck::Zeroable;
+use fence_common::address::{TCP, UDP};
+use fence_common::event::{Cause, Tag};
+use fence_common::table::GrantKey;
+
+use super::maps::{attached, auditing, state, state_or_new};
+use super::{PASS, REFUSE, process, refuse_with, report};
+
+const SOCK_STREAM: u32 = 1;
+const SOCK_DGRAM: u32 = 2;
+const MPTCP: u32 = 262;
+const EPROTONOSUPPORT: i32 = 93;
+
+#[cgroup_sock(sock_create)]
+fn sock_create(context: SockContext) -> i32 {
+    // SAFETY: the context is valid for the whole program.
+    let (kind, protocol) = unsafe { ((*context.sock).type_, (*context.sock).protocol) };
+    if protocol == MPTCP {
+        // Runtimes probe for it and fall back to TCP, so this is no denial.
+        return refuse_with(EPROTONOSUPPORT);
+    }
+    let owner = process::current();
+    if (kind, protocol) != (SOCK_STREAM, TCP.into()) && (kind, protocol) != (SOCK_DGRAM, UDP.into())
+    {
+        let mut about = GrantKey::zeroed();
+        about.target.protocol = protocol as u16;
+        report::denial(Tag::DENIED_SOCKET, Cause::NONE, &owner, &about, kind);
+        return if attached() && auditing() {
+            PASS
+        } else {
+            REFUSE
+        };
+    }
+    // Having state is what marks a socket as the job's own.
+    let Some(state) = state_or_new(context.sock) else {
+        return REFUSE;
+    };
+    state.owner = owner;
+    PASS
+}
+
+#[cgroup_sock(sock_release)]
+fn sock_release(context: SockContext) -> i32 {
+    if let Some(state) = state(context.sock)
+        && state.peer.target.is_tcp()
+    {
+        report::connection(state);
+    }
+    PASS
+}
+
+/// Root owns the disks without any capability, wherever a node for one appears.
+#[cgroup_device]
+fn device(context: DeviceContext) -> i32 {
+    // SAFETY: the context is valid for the whole program.
+    let kind = unsafe { (*context.device).access_type } & 0xffff;
+    if kind == BPF_DEVCG_DEV_BLOCK {
+        REFUSE
+    } else {
+        PASS
+    }
+}

@@ -1,0 +1,54 @@
+//! Who listens on a port of this host.
+
+use core::ffi::c_void;
+
+use aya_ebpf::bindings::{BPF_F_CURRENT_NETNS, bpf_sock_tuple};
+use aya_ebpf::helpers::{bpf_sk_lookup_tcp, bpf_sk_lookup_udp, bpf_sk_release};
+use fence_common::address::Target;
+
+use super::maps::state;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Listener {
+    Nobody,
+    Job,
+    Outsider,
+}
+
+/// Whose socket a packet from `source` to `target` would reach. The target must be local: a
+/// wildcard listener matches any address.
+#[inline(never)]
+pub fn find(context: *mut c_void, source: &Target, target: &Target) -> Listener {
+    // SAFETY: the tuple is plain data, and `size` is that of the half of the union that is filled.
+    // The socket is used only until it is released.
+    unsafe {
+        let mut tuple: bpf_sock_tuple = core::mem::zeroed();
+        let size = if target.address.is_v4() {
+            let v4 = &mut tuple.__bindgen_anon_1.ipv4;
+            (v4.saddr, v4.sport) = (source.address.0[3], source.port.to_be());
+            (v4.daddr, v4.dport) = (target.address.0[3], target.port.to_be());
+            size_of_val(v4) as u32
+        } else {
+            let v6 = &mut tuple.__bindgen_anon_1.ipv6;
+            (v6.saddr, v6.sport) = (source.address.0, source.port.to_be());
+            (v6.daddr, v6.dport) = (target.address.0, target.port.to_be());
+            size_of_val(v6) as u32
+        };
+        let namespace = BPF_F_CURRENT_NETNS as u64;
+        let socket = if target.is_tcp() {
+            bpf_sk_lookup_tcp(context, &mut tuple, size, namespace, 0)
+        } else {
+            bpf_sk_lookup_udp(context, &mut tuple, size, namespace, 0)
+        };
+        if socket.is_null() {
+            return Listener::Nobody;
+        }
+        let listener = if state(socket).is_some() {
+            Listener::Job
+        } else {
+            Listener::Outsider
+        };
+        bpf_sk_release(socket.cast());
+        listener
+    }
+}

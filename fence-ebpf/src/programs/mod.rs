@@ -1,0 +1,40 @@
+//! The hooks, and what they share.
+
+// Contexts, helpers and map values are raw pointers. The verifier checks each access at load time.
+#![allow(unsafe_code)]
+
+mod address_hooks;
+mod egress;
+mod ingress;
+mod lifecycle;
+mod listener;
+mod maps;
+mod name_check;
+mod packet;
+mod process;
+mod report;
+mod resolver;
+mod unix;
+
+/// What a cgroup program returns.
+const PASS: i32 = 1;
+const REFUSE: i32 = 0;
+
+/// Refuses a system call with `errno` in place of EPERM.
+#[inline(always)]
+fn refuse_with(errno: i32) -> i32 {
+    // SAFETY: takes a plain integer.
+    unsafe { aya_ebpf::helpers::bpf_set_retval(-errno) };
+    REFUSE
+}
+
+/// The helpers that read memory are offered only to GPL-compatible programs.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "license")]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier rejects any program that can get here.
+    loop {}
+}

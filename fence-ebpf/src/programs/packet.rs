@@ -1,0 +1,139 @@
+//! The headers of a packet, the same for IPv4 and IPv6.
+
+use aya_ebpf::bindings::{__sk_buff, bpf_sock};
+use aya_ebpf::helpers::{bpf_get_socket_cookie, bpf_sk_fullsock, bpf_skb_load_bytes};
+use fence_common::address::{Address, TCP, Target};
+
+pub const FIN: u8 = 0x01;
+pub const SYN: u8 = 0x02;
+const RST: u8 = 0x04;
+const ACK: u8 = 0x10;
+pub const URG: u8 = 0x20;
+
+/// The loopback interface has this index in every network namespace.
+const LOOPBACK: u32 = 1;
+const ETH_P_IP: u16 = 0x0800;
+const HOP_BY_HOP: u8 = 0;
+const UDP_HEADER: u32 = 8;
+
+/// A packet hook's context. Its data starts at the IP header.
+#[derive(Clone, Copy)]
+pub struct Buffer(pub *mut __sk_buff);
+
+impl Buffer {
+    #[inline(always)]
+    fn fields(self) -> &'static __sk_buff {
+        // SAFETY: the context is valid for the whole program.
+        unsafe { &*self.0 }
+    }
+
+    #[inline(always)]
+    pub fn leaves_by_loopback(self) -> bool {
+        self.fields().ifindex == LOOPBACK
+    }
+
+    #[inline(always)]
+    pub fn came_by_loopback(self) -> bool {
+        self.fields().ingress_ifindex == LOOPBACK
+    }
+
+    #[inline(always)]
+    pub fn socket(self) -> Option<&'static mut bpf_sock> {
+        // SAFETY: the helper takes the context's socket once it is known not to be null.
+        unsafe {
+            let socket = self.fields().__bindgen_anon_2.sk;
+            if socket.is_null() {
+                None
+            } else {
+                bpf_sk_fullsock(socket).as_mut()
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn cookie(self) -> u64 {
+        // SAFETY: takes the context.
+        unsafe { bpf_get_socket_cookie(self.0.cast()) }
+    }
+
+    /// Fills `into` from `offset`. Past the end of the packet it fills in zeros, and says so.
+    #[inline(always)]
+    pub fn load<T: bytemuck::Pod>(self, offset: u32, into: &mut T) -> bool {
+        let size = size_of::<T>() as u32;
+        // SAFETY: writes `size` bytes to plain data of that size.
+        unsafe { bpf_skb_load_bytes(self.0.cast(), offset, (&raw mut *into).cast(), size) == 0 }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub struct Packet {
+    pub source: Target,
+    pub destination: Target,
+    pub payload_at: u32,
+    pub payload_len: u32,
+    /// TCP only.
+    pub sequence: u32,
+    pub flags: u8,
+    /// Non-zero if there are IPv4 options or IPv6 extension headers, with which the packet may not
+    /// be going where it seems to. The ports are then unknown.
+    pub has_options: u8,
+    zero: u16,
+}
+
+impl Packet {
+    /// Reads the headers of a packet of `protocol`, TCP or UDP.
+    #[inline(never)]
+    pub fn read(&mut self, buffer: Buffer, protocol: u8) {
+        let (transport_at, plain) = if buffer.fields().protocol as u16 == ETH_P_IP.to_be() {
+            let mut header = [0_u32; 5];
+            buffer.load(0, &mut header);
+            self.source.address = Address::v4(header[3]);
+            self.destination.address = Address::v4(header[4]);
+            let words = header[0].to_ne_bytes()[0] & 0xf;
+            (
+                u32::from(words) * 4,
+                words == 5 && header[2].to_ne_bytes()[1] == protocol,
+            )
+        } else {
+            let mut next = 0_u8;
+            buffer.load(6, &mut next);
+            buffer.load(8, &mut self.source.address);
+            buffer.load(24, &mut self.destination.address);
+            // The kernel puts one hop-by-hop option on very large segments. It routes nothing.
+            let mut hop = [next, 0];
+            let at = if next == HOP_BY_HOP && buffer.load(40, &mut hop) {
+                48
+            } else {
+                40
+            };
+            (at, hop[0] == protocol && hop[1] == 0)
+        };
+        self.has_options = u8::from(!plain);
+        let mut ports = [0_u16; 2];
+        buffer.load(transport_at, &mut ports);
+        (self.source.port, self.source.protocol) = (u16::from_be(ports[0]), protocol.into());
+        (self.destination.port, self.destination.protocol) =
+            (u16::from_be(ports[1]), protocol.into());
+        self.payload_at = transport_at + UDP_HEADER;
+        if protocol == TCP {
+            let mut header = [0_u32; 3];
+            buffer.load(transport_at + 4, &mut header);
+            let [offset, flags, ..] = header[2].to_ne_bytes();
+            self.sequence = u32::from_be(header[0]);
+            self.flags = flags;
+            self.payload_at = transport_at + u32::from(offset >> 4) * 4;
+        }
+        self.payload_len = buffer.fields().len.saturating_sub(self.payload_at);
+    }
+
+    #[inline(always)]
+    pub fn is_reset(&self) -> bool {
+        self.flags & RST != 0
+    }
+
+    #[inline(always)]
+    pub fn opens_connection(&self) -> bool {
+        self.flags & (SYN | ACK) == SYN
+    }
+}

@@ -1,0 +1,135 @@
+//! Who is running: pids as the supervisor sees them, and each command line as it was at exec,
+//! before the program could rewrite it or exit.
+
+use aya_ebpf::helpers::{
+    bpf_get_current_pid_tgid, bpf_get_current_task, bpf_probe_read_kernel, generated,
+};
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use bytemuck::Zeroable;
+use fence_common::event::{Event, MAX_ARGS, Stamp, Tag};
+
+use super::maps::{EVENTS, JOB, now, setting};
+use super::report::{Record, lose_detail, wake_if_filling};
+
+/// `struct upid`: an `int`, then the namespace's pointer.
+const UPID_SIZE: u32 = 16;
+const UPID_NAMESPACE: u32 = 8;
+const MAX_NESTING: u32 = 8;
+/// Most command lines fit in this much of the ring.
+const SHORT_ARGS: usize = 256;
+
+/// Reads a member of a kernel structure. An unreadable one is zero.
+#[inline(always)]
+pub fn member<T: Default>(structure: u64, offset: u32) -> T {
+    // SAFETY: the helper checks the address, and every `T` used here is an integer.
+    unsafe { bpf_probe_read_kernel((structure + u64::from(offset)) as *const T) }
+        .unwrap_or_default()
+}
+
+#[inline(never)]
+fn pid_in_container(task: u64) -> u32 {
+    let leader: u64 = member(task, setting!(offsets.task_group_leader));
+    let pid: u64 = member(leader, setting!(offsets.task_thread_pid));
+    let deepest: u32 = member(pid, setting!(offsets.pid_level));
+    for level in 1..MAX_NESTING {
+        if level > deepest {
+            break;
+        }
+        let upid = setting!(offsets.pid_numbers) + level * UPID_SIZE;
+        let namespace: u64 = member(pid, upid + UPID_NAMESPACE);
+        if member::<u32>(namespace, setting!(offsets.pid_namespace_inum)) == setting!(pid_namespace)
+        {
+            return member(pid, upid);
+        }
+    }
+    0
+}
+
+#[inline(always)]
+fn current_task() -> u64 {
+    // SAFETY: takes no arguments.
+    unsafe { bpf_get_current_task() }
+}
+
+/// The process that is making the system call. It means nothing in a packet hook.
+#[inline(always)]
+pub fn current() -> Stamp {
+    let pid = match setting!(pid_namespace) {
+        0 => (bpf_get_current_pid_tgid() >> 32) as u32,
+        _ => pid_in_container(current_task()),
+    };
+    Stamp {
+        time: now(),
+        pid,
+        zero: 0,
+    }
+}
+
+#[inline(always)]
+fn in_job() -> bool {
+    JOB.current_task_under_cgroup(0).unwrap_or(false)
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_fork")]
+fn fork(context: RawTracePointContext) -> i32 {
+    if !in_job() {
+        return 0;
+    }
+    let child: u64 = context.arg(1);
+    let parent = current();
+    let pid = match setting!(pid_namespace) {
+        0 => member(child, setting!(offsets.task_tgid)),
+        _ => pid_in_container(child),
+    };
+    let is_thread = pid == parent.pid;
+    let who = Stamp { pid, ..parent };
+    let event = Event {
+        who,
+        tag: Tag::FORK,
+        detail: parent.pid,
+        ..Event::zeroed()
+    };
+    if !is_thread && EVENTS.output::<Event>(&event, wake_if_filling()).is_err() {
+        lose_detail();
+    }
+    0
+}
+
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+fn exec(_: RawTracePointContext) -> i32 {
+    if !in_job() {
+        return 0;
+    }
+    let memory: u64 = member(current_task(), setting!(offsets.task_mm));
+    let start: u64 = member(memory, setting!(offsets.mm_arg_start));
+    let len = member::<u64>(memory, setting!(offsets.mm_arg_end)).wrapping_sub(start);
+    let event = Event {
+        who: current(),
+        tag: Tag::EXEC,
+        detail: len as u32,
+        ..Event::zeroed()
+    };
+    if len <= SHORT_ARGS as u64 {
+        snapshot::<SHORT_ARGS>(&event, start, len);
+    } else {
+        snapshot::<MAX_ARGS>(&event, start, len);
+    }
+    0
+}
+
+#[inline(always)]
+fn snapshot<const SIZE: usize>(event: &Event, start: u64, len: u64) {
+    let flags = wake_if_filling();
+    let Some(mut entry) = EVENTS.reserve::<Record<[u8; SIZE]>>(0) else {
+        return lose_detail();
+    };
+    let record = entry.as_mut_ptr();
+    // SAFETY: the ring reserved this much, and the copy is bounded by the size of `tail`.
+    unsafe {
+        (*record).event = *event;
+        let len = core::ptr::read_volatile(&len).min(SIZE as u64) as u32;
+        generated::bpf_probe_read_user((&raw mut (*record).tail).cast(), len, start as *const _);
+    }
+    entry.submit(flags);
+}

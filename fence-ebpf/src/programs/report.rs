@@ -1,0 +1,156 @@
+//! Events for the supervisor.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
+use aya_log_ebpf::debug;
+use fence_common::event::{Cause, Event, RING_BYTES, Stamp, Tag, WAKE_INTERVAL};
+use fence_common::socket::SocketState;
+use fence_common::table::{GrantKey, NameBytes};
+
+use super::maps::{EVENTS, add, counters, now, open_grant};
+
+pub const WAKE: u64 = BPF_RB_FORCE_WAKEUP as u64;
+const LET_SLEEP: u64 = BPF_RB_NO_WAKEUP as u64;
+
+/// An event and the bytes behind it.
+#[repr(C)]
+pub struct Record<T> {
+    pub event: Event,
+    pub tail: T,
+}
+
+#[inline(always)]
+fn backlog() -> u64 {
+    EVENTS.query(BPF_RB_AVAIL_DATA.into())
+}
+
+/// Denials leave a quarter of the ring free, so that a flood cannot hide who made it.
+#[inline(always)]
+fn room_for_denial() -> bool {
+    backlog() < u64::from(RING_BYTES / 4 * 3)
+}
+
+/// The flag for an event that need not be read until the ring starts to fill.
+#[inline(always)]
+pub fn wake_if_filling() -> u64 {
+    if backlog() > u64::from(RING_BYTES / 16) {
+        WAKE
+    } else {
+        LET_SLEEP
+    }
+}
+
+/// Whether the supervisor may have gone to sleep with no plan to look at the ring again.
+#[inline(always)]
+fn wake_is_due() -> bool {
+    let Some(counters) = counters() else {
+        return false;
+    };
+    let time = now();
+    let due = time.wrapping_sub(counters.last_wake) > WAKE_INTERVAL;
+    if due {
+        counters.last_wake = time;
+    }
+    due
+}
+
+#[inline(always)]
+pub fn lose_detail() {
+    if let Some(counters) = counters() {
+        add(&mut counters.details_lost, 1);
+    }
+}
+
+#[inline(always)]
+fn lose_denial() {
+    if let Some(counters) = counters() {
+        add(&mut counters.denials_lost, 1);
+    }
+}
+
+#[inline(always)]
+fn event(tag: Tag, cause: Cause, who: &Stamp, about: &GrantKey) -> Event {
+    Event {
+        who: *who,
+        about: *about,
+        tag,
+        cause,
+        detail: 0,
+    }
+}
+
+#[inline(never)]
+pub fn denial(tag: Tag, cause: Cause, who: &Stamp, about: &GrantKey, detail: u32) {
+    let event = Event {
+        detail,
+        ..event(tag, cause, who, about)
+    };
+    if !room_for_denial() || EVENTS.output::<Event>(&event, WAKE).is_err() {
+        lose_denial();
+    }
+}
+
+#[inline(always)]
+pub fn name_denial(cause: Cause, state: &SocketState) {
+    if room_for_denial()
+        && let Some(mut entry) = EVENTS.reserve::<Record<NameBytes>>(0)
+    {
+        let record = entry.as_mut_ptr();
+        // SAFETY: the ring reserved this much, and both fields are written before it is read.
+        unsafe {
+            (*record).event = event(Tag::DENIED_NAME, cause, &state.owner, &state.peer);
+            (*record).tail = state.flight.tenant.name;
+        }
+        entry.submit(WAKE);
+    } else {
+        lose_denial();
+    }
+}
+
+/// Reports a connection, or a datagram socket's first use of a destination.
+#[inline(never)]
+pub fn allowed(who: &Stamp, about: &GrantKey) {
+    open_grant(about);
+    let flags = if wake_is_due() {
+        WAKE
+    } else {
+        wake_if_filling()
+    };
+    if EVENTS
+        .output::<Event>(&event(Tag::ALLOWED, Cause::NONE, who, about), flags)
+        .is_err()
+    {
+        lose_detail();
+    }
+}
+
+/// Reports a TCP connection once: when its name is settled, or else when it closes.
+#[inline(always)]
+pub fn connection(state: &mut SocketState) {
+    if state.unreported != 0 {
+        state.unreported = 0;
+        allowed(&state.owner, &state.peer);
+    }
+}
+
+/// Has the supervisor read the byte counts soon.
+#[inline(always)]
+pub fn traffic() {
+    if wake_is_due() {
+        let event = Event {
+            tag: Tag::TRAFFIC,
+            ..bytemuck::Zeroable::zeroed()
+        };
+        // A full ring means that the supervisor has work waiting anyway.
+        let _ = EVENTS.output::<Event>(&event, WAKE);
+    }
+}
+
+/// A line for `--verbose`.
+#[inline(always)]
+pub fn trace(context: &impl EbpfContext, port: u16, verdict: u8) {
+    debug!(
+        context,
+        "connect or send to port {}: verdict {}", port, verdict
+    );
+}

@@ -1,0 +1,63 @@
+//! Port 53 leads to fence's resolver, whichever server was addressed.
+
+use fence_common::address::Target;
+use fence_common::event::Stamp;
+use fence_common::socket::SocketState;
+use fence_common::table::{FlowKey, STUB_PORTS};
+
+use super::maps::{FLOWS, control};
+
+pub const DNS_PORT: u16 = 53;
+
+/// Turns `target`, a DNS server, into the resolver's port that stands for it on this socket.
+/// Fails if the resolver does not listen in that family.
+#[inline(always)]
+pub fn redirect(state: &mut SocketState, target: &mut Target) -> bool {
+    let Some(control) = control() else {
+        return false;
+    };
+    if control.stub_port == 0 || (control.stub_v6 == 0 && !target.address.is_v4()) {
+        return false;
+    }
+    let slot = if target.is_tcp() {
+        0
+    } else {
+        slot_for(state, target)
+    } % STUB_PORTS;
+    state.servers[slot] = target.address;
+    target.address = target.address.loopback();
+    target.port = control.stub_port + slot as u16;
+    true
+}
+
+#[inline(never)]
+fn slot_for(state: &mut SocketState, target: &Target) -> usize {
+    for slot in 0..STUB_PORTS {
+        if state.servers[slot] == target.address {
+            return slot;
+        }
+    }
+    state.servers_seen = state.servers_seen.wrapping_add(1);
+    state.servers_seen as usize
+}
+
+/// Which of the resolver's ports `target` is, if any.
+#[inline(always)]
+pub fn slot_of(target: &Target) -> Option<usize> {
+    let slot = usize::from(target.port.wrapping_sub(control()?.stub_port));
+    (slot < STUB_PORTS && target.address == target.address.loopback()).then_some(slot)
+}
+
+/// Tells the resolver that this flow is the job's, and whose. It answers no other.
+#[inline(always)]
+pub fn record_flow(client: &Target, id: u16, owner: &Stamp) {
+    // An unrecorded query goes unanswered, and is counted as lost.
+    let _ = FLOWS.insert(
+        FlowKey {
+            client: *client,
+            id: id.into(),
+        },
+        owner,
+        0,
+    );
+}

@@ -1,0 +1,195 @@
+//! Builds the kernel programs into the object that `fence` embeds, with the same bytes everywhere.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{cargo, read, run, workspace};
+
+/// The compiler and linker decide the object's bytes, so both are fixed.
+const RUST: &str = "1.95.0";
+const LINKER: &str = "0.13.0";
+const TARGET: &str = "bpfel-unknown-none";
+const OBJECT: &str = "fence-user/src/kernel/fence.bpf.o";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Change nothing, and fail if the committed object differs from the source's
+    #[arg(long)]
+    check: bool,
+    /// Lint the programs instead of building them
+    #[arg(long, conflicts_with = "check")]
+    clippy: bool,
+}
+
+pub fn build(args: &Args) -> Result<()> {
+    let tools = Tools::set_up()?;
+    if args.clippy {
+        return run(tools.cargo("clippy")?.args(["--", "-D", "warnings"]));
+    }
+    run(&mut tools.cargo("build")?)?;
+    let built = target_dir().join(TARGET).join("ebpf/fence-ebpf");
+    let stripped = built.with_extension("o");
+    let host = read(Command::new("rustc").args(["--print", "host-tuple"]))?;
+    let objcopy = tools
+        .sysroot
+        .join("lib/rustlib")
+        .join(host.trim())
+        .join("bin/rust-objcopy");
+    run(Command::new(objcopy)
+        .env("LD_LIBRARY_PATH", tools.sysroot.join("lib"))
+        .arg("--strip-debug")
+        .args([&built, &stripped]))?;
+    let bytes = fs::read(&stripped)?;
+    let committed = workspace().join(OBJECT);
+    if fs::read(&committed).is_ok_and(|old| old == bytes) {
+        println!("{OBJECT} matches its source");
+        return Ok(());
+    }
+    ensure!(
+        !args.check,
+        "{OBJECT} differs from its source: run `cargo xtask ebpf` and commit it"
+    );
+    fs::write(&committed, bytes).with_context(|| format!("cannot write {OBJECT}"))
+}
+
+fn target_dir() -> PathBuf {
+    workspace().join("target/ebpf")
+}
+
+fn home(variable: &str, default: &str) -> Result<PathBuf> {
+    let fallback = || std::env::home_dir().map(|home| home.join(default));
+    let path = std::env::var_os(variable)
+        .map(PathBuf::from)
+        .or_else(fallback);
+    path.with_context(|| format!("set HOME or {variable}"))
+}
+
+struct Tools {
+    sysroot: PathBuf,
+    linker: PathBuf,
+    library: PathBuf,
+}
+
+impl Tools {
+    fn set_up() -> Result<Self> {
+        let version = read(Command::new("rustc").arg("--version"))?;
+        ensure!(
+            version.split(' ').nth(1) == Some(RUST),
+            "the object is built with Rust {RUST}, and this is {}: run `rustup toolchain install \
+             {RUST}`, then `cargo +{RUST} xtask ebpf`",
+            version.trim()
+        );
+        let sysroot =
+            PathBuf::from(read(Command::new("rustc").args(["--print", "sysroot"]))?.trim());
+        let cache = home("XDG_CACHE_HOME", ".cache")?.join("fence-xtask");
+        Ok(Self {
+            linker: linker(&sysroot, &cache)?,
+            library: library(&sysroot, &cache)?,
+            sysroot,
+        })
+    }
+
+    fn cargo(&self, verb: &str) -> Result<Command> {
+        let mut flags = vec![
+            r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
+            "-Clink-arg=--btf".to_owned(),
+            format!("-Clinker={}", self.linker.display()),
+        ];
+        // The last match wins, and cargo's folder or the library may lie inside the workspace.
+        let mut folders = vec![
+            (workspace().to_owned(), "fence"),
+            (self.library.clone(), "library"),
+        ];
+        run(cargo().args(["fetch", "--locked", "--quiet"]))?;
+        for registry in fs::read_dir(home("CARGO_HOME", ".cargo")?.join("registry/src"))? {
+            folders.push((registry?.path(), "crates"));
+        }
+        let remap =
+            |(from, to): (PathBuf, _)| format!("--remap-path-prefix={}={to}", from.display());
+        flags.extend(folders.into_iter().map(remap));
+        let mut path = OsString::from(self.linker.parent().context("the linker has no folder")?);
+        path.extend([":".into(), std::env::var_os("PATH").unwrap_or_default()]);
+        let mut command = cargo();
+        command
+            .args([
+                verb,
+                "--locked",
+                "--package=fence-ebpf",
+                "--profile=ebpf",
+                "-Zbuild-std=core",
+            ])
+            .args(["--target", TARGET, "--target-dir"])
+            .arg(target_dir())
+            .env("PATH", path)
+            .env("LD_LIBRARY_PATH", self.sysroot.join("lib"))
+            .env("RUSTC_BOOTSTRAP", "1")
+            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library)
+            .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+        Ok(command)
+    }
+}
+
+/// bpf-linker, linked against the compiler's own LLVM so that no LLVM package is needed.
+fn linker(sysroot: &Path, cache: &Path) -> Result<PathBuf> {
+    let root = cache.join(format!("bpf-linker-{LINKER}"));
+    let linker = root.join("bin/bpf-linker");
+    if linker.exists() {
+        return Ok(linker);
+    }
+    let llvm = fs::read_dir(sysroot.join("lib"))?
+        .flatten()
+        .find(|file| {
+            file.file_name()
+                .to_string_lossy()
+                .starts_with("libLLVM.so.")
+        })
+        .context("this Rust has no shared LLVM: use the toolchain that rustup installs")?;
+    let links = root.join("llvm/lib");
+    let _ = fs::remove_dir_all(&links);
+    fs::create_dir_all(&links)?;
+    symlink(llvm.path(), links.join(llvm.file_name()))?;
+    symlink(llvm.path(), links.join("libLLVM.so"))?;
+    run(cargo()
+        .args(["install", "bpf-linker", "--version", LINKER, "--locked"])
+        .args(["--no-default-features", "--features=llvm-22", "--root"])
+        .arg(&root)
+        .env("LLVM_PREFIX", root.join("llvm")))?;
+    Ok(linker)
+}
+
+/// The source of `core`.
+fn library(sysroot: &Path, cache: &Path) -> Result<PathBuf> {
+    const INSIDE: &str = "lib/rustlib/src/rust/library";
+    let prefix = cache.join(format!("rust-src-{RUST}"));
+    let places = [sysroot.join(INSIDE), prefix.join(INSIDE)];
+    let find = || {
+        places
+            .iter()
+            .find(|place| place.join("core").exists())
+            .cloned()
+    };
+    if let Some(library) = find() {
+        return Ok(library);
+    }
+    if Command::new("micromamba").arg("--version").output().is_ok() {
+        run(Command::new("micromamba")
+            .args([
+                "create",
+                "--quiet",
+                "--yes",
+                "--no-deps",
+                "--channel=conda-forge",
+                "--prefix",
+            ])
+            .arg(&prefix)
+            .arg(format!("rust-src={RUST}")))?;
+    } else {
+        run(Command::new("rustup").args(["component", "add", "rust-src"]))?;
+    }
+    find().context("the source of `core` is still missing: run `rustup component add rust-src`")
+}

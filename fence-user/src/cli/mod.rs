@@ -1,19 +1,29 @@
 //! The command line: one module for each command.
 
+mod attach;
 mod check;
+mod demo;
+mod doctor;
 mod init;
+mod live;
 mod policy_args;
 mod presets;
 mod report;
+mod run;
 mod suggest;
 mod trust;
 
+use std::io::Write;
 use std::process::ExitCode;
 
+use anyhow::ensure;
 use clap::{Parser, Subcommand};
 
+use crate::identity::Principal;
+use crate::{helper, sys};
+
 /// The exit status when fence itself fails.
-const FAILURE: u8 = 125;
+pub const FAILURE: u8 = 125;
 
 /// Run a command that can reach only the listed hosts, and get a receipt.
 #[derive(Parser)]
@@ -25,12 +35,24 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
     Check(check::Args),
     Init(init::Args),
     Trust(trust::Args),
     Suggest(suggest::Args),
     Presets(presets::Args),
     Report(report::Args),
+    Attach(attach::Args),
+    Detach(attach::DetachArgs),
+    /// List the running fences
+    Ps,
+    Reload(live::ReloadArgs),
+    /// Check that this host can run a fence, and say what it would leave open
+    Doctor,
+    Demo(demo::Args),
+    /// The part that runs as root. fence starts it by itself
+    #[command(hide = true)]
+    Helper,
 }
 
 /// Runs the `fence` program.
@@ -43,13 +65,38 @@ pub fn main() -> ExitCode {
         }
     };
     dispatch(cli.command).unwrap_or_else(|error| {
-        eprintln!("fence: {error:#}");
+        let _ = writeln!(std::io::stderr(), "fence: {error:#}");
         ExitCode::from(FAILURE)
     })
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    ensure!(
+        matches!(command, Command::Helper) || !sys::process::gained_privilege(),
+        "fence must not be set-user-ID or have file capabilities: remove them, and it will use sudo"
+    );
+    // These need root first, and see to their caller themselves. Nothing else is done as root for a user.
+    let needs_root = matches!(
+        command,
+        Command::Run(_)
+            | Command::Attach(_)
+            | Command::Detach(_)
+            | Command::Doctor
+            | Command::Demo(_)
+            | Command::Helper
+    );
+    if !needs_root {
+        Principal::find(None)?.map(Principal::assume).transpose()?;
+    }
     match command {
+        Command::Run(args) => run::run(args),
+        Command::Attach(args) => attach::attach(args),
+        Command::Detach(args) => attach::detach(args),
+        Command::Ps => live::ps(),
+        Command::Reload(args) => live::reload(args),
+        Command::Doctor => doctor::run(),
+        Command::Demo(args) => demo::run(&args),
+        Command::Helper => helper::main().map(|()| ExitCode::SUCCESS),
         Command::Check(args) => check::run(args),
         Command::Init(args) => init::run(args),
         Command::Trust(args) => trust::run(args),

@@ -1,0 +1,93 @@
+//! `fence attach` and `fence detach`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::live::choose;
+use super::run::{FenceArgs, conclude};
+use crate::helper;
+use crate::identity::ensure_real_root;
+use crate::supervisor::{self, Answer, Ask, Client, Target};
+
+/// Fence a service or container that is already running (root only)
+///
+/// Only outbound traffic is judged, and open connections are left alone. SIGTERM or Ctrl-C detaches.
+/// After SIGKILL the target stays fenced until `fence detach`. The exit status is 125 if the cgroup
+/// disappears.
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").required(true))]
+pub struct Args {
+    /// A cgroup v2 folder, or a name as in /proc/PID/cgroup
+    #[arg(long, value_name = "PATH", group = "target")]
+    cgroup: Option<PathBuf>,
+
+    /// A systemd unit
+    #[arg(long, value_name = "NAME", group = "target")]
+    unit: Option<String>,
+
+    /// The cgroup of this process, such as a container's first
+    #[arg(long, group = "target")]
+    pid: Option<i32>,
+
+    #[command(flatten)]
+    fence: FenceArgs,
+}
+
+/// Take an attached fence off its target (root only)
+#[derive(clap::Args)]
+pub struct DetachArgs {
+    /// A run's id from `fence ps`, or the start of one
+    run: String,
+}
+
+pub fn attach(args: Args) -> Result<ExitCode> {
+    let targets = [
+        args.cgroup.map(Target::Cgroup),
+        args.unit.map(Target::Unit),
+        args.pid.map(Target::Process),
+    ];
+    let Some(target) = targets.into_iter().flatten().next() else {
+        bail!("name a --cgroup, --unit or --pid")
+    };
+    let options = args.fence.into_options();
+    let quiet = options.quiet;
+    Ok(conclude(
+        &supervisor::attach(&target, options)?,
+        quiet,
+        false,
+    ))
+}
+
+pub fn detach(args: DetachArgs) -> Result<ExitCode> {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    ensure_real_root("`fence detach`")?;
+    let live = Client::all()?;
+    let ids = live.iter().map(|run| run.id.clone()).chain(
+        helper::attachments()
+            .into_iter()
+            .map(|attached| attached.id),
+    );
+    let id = choose(&args.run, ids)?;
+    if let Some(run) = live.iter().find(|run| run.id == id) {
+        ensure!(
+            matches!(run.ask(&Ask::Describe)?, Answer::Run { attached: true, .. }),
+            "{id} was started by `fence run`, and its fence stays until it ends"
+        );
+        kill(Pid::from_raw(run.pid), Signal::SIGTERM)?;
+    }
+    // A helper takes a moment to notice that its supervisor has gone.
+    let deadline = Instant::now() + PATIENCE;
+    while !helper::detach(&id)? {
+        ensure!(
+            Instant::now() < deadline,
+            "{id} is still attached: is its supervisor stopped?"
+        );
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,53 @@
+//! `fence demo`.
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, bail};
+use nix::unistd::Uid;
+
+use crate::supervisor::ensure_not_fenced;
+use crate::{demo, terminal};
+
+/// Fence a command in a private network, and show what got through
+///
+/// It needs no internet and sends nothing off this host, so it doubles as a self-test.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Be the command that is fenced
+    #[arg(long, hide = true)]
+    fetch: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    if !args.fetch.is_empty() {
+        crate::identity::Principal::find(None)?
+            .map(crate::identity::Principal::assume)
+            .transpose()?;
+        demo::fetch(&args.fetch);
+        return Ok(ExitCode::SUCCESS);
+    }
+    ensure_not_fenced()?;
+    if Uid::effective().is_root() {
+        return demo::show().map(|()| ExitCode::SUCCESS);
+    }
+    // A private network takes root, which is more than the helper gives.
+    let program = std::env::current_exe().context("cannot find fence's own program")?;
+    let sudo = || {
+        let mut sudo = Command::new("sudo");
+        sudo.args((!terminal::is_in_foreground()).then_some("-n"));
+        sudo
+    };
+    let may = sudo()
+        .args(["-l", "--"])
+        .arg(&program)
+        .arg("demo")
+        .stdout(std::process::Stdio::null())
+        .status();
+    if !may.is_ok_and(|status| status.success()) {
+        bail!(
+            "the demo makes a private network, which takes root: run it as root, or as a user who may use sudo"
+        );
+    }
+    Err(sudo().arg("--").arg(&program).arg("demo").exec()).context("cannot run sudo")
+}

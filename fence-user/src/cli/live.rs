@@ -1,0 +1,139 @@
+//! `fence ps` and `fence reload`.
+
+use std::fmt::Write;
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::User;
+
+use super::policy_args::print;
+use crate::receipt::{RunId, printable};
+use crate::supervisor::{Answer, Ask, Client};
+use crate::{cgroup, helper};
+
+/// Read a running fence's policy files again
+///
+/// New hosts work at once, and open connections to removed ones end. If anything would widen, fence
+/// shows it and asks. A file with a mistake changes nothing.
+#[derive(clap::Args)]
+pub struct ReloadArgs {
+    /// A run's id from `fence ps`, or the start of one
+    run: String,
+
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+}
+
+pub fn ps() -> Result<ExitCode> {
+    let mut table = String::new();
+    let mut row = |id: &str, pid: &str, user: &str, mode: &str, subject: &str| {
+        writeln!(
+            table,
+            "{id:26} {pid:>7} {user:10} {mode:8} {}",
+            printable(subject)
+        )
+    };
+    row("RUN", "PID", "USER", "MODE", "COMMAND")?;
+    let live = Client::all()?;
+    for run in &live {
+        let user = User::from_uid(run.uid)?.map_or_else(|| run.uid.to_string(), |user| user.name);
+        let (mode, subject) = match run.ask(&Ask::Describe) {
+            Ok(Answer::Run {
+                audit,
+                attached,
+                subject,
+            }) => (
+                if audit { "audit" } else { "enforce" },
+                if attached {
+                    format!("attached to {subject}")
+                } else {
+                    subject
+                },
+            ),
+            _ => ("-", "(stopped, or not answering)".into()),
+        };
+        row(
+            &run.id.to_string(),
+            &run.pid.to_string(),
+            &user,
+            mode,
+            &subject,
+        )?;
+    }
+    for left in helper::attachments()
+        .iter()
+        .filter(|left| live.iter().all(|run| run.id != left.id))
+    {
+        let subject = format!("attached to {} until `fence detach`", left.cgroup.display());
+        row(&left.id.to_string(), "-", "root", "killed", &subject)?;
+    }
+    print(&table)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn reload(args: ReloadArgs) -> Result<ExitCode> {
+    ensure!(
+        !cgroup::is_in_job(&cgroup::of_process(None)?),
+        "a fenced job cannot ask for a reload: run this outside the fence"
+    );
+    let runs = Client::all()?;
+    let id = choose(&args.run, runs.iter().map(|run| run.id.clone()))?;
+    let run = runs
+        .iter()
+        .find(|run| run.id == id)
+        .context("the run has ended")?;
+    let reread = run.ask(&Ask::Reread).context("the policy is unchanged")?;
+    let Answer::Changes {
+        widened,
+        narrowed,
+        warnings,
+    } = reread
+    else {
+        bail!("the run answered out of turn")
+    };
+    warnings
+        .iter()
+        .for_each(|warning| eprintln!("fence: {warning}"));
+    if widened.is_empty() && narrowed.is_empty() {
+        print("Nothing has changed.\n")?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    for (heading, changes) in [("Narrows", &narrowed), ("Widens", &widened)] {
+        if !changes.is_empty() {
+            print(&format!("{heading}:\n  {}\n", changes.join("\n  ")))?;
+        }
+    }
+    if !widened.is_empty() && !args.yes && !confirm()? {
+        print("The policy is unchanged.\n")?;
+        return Ok(ExitCode::FAILURE);
+    }
+    run.ask(&Ask::Apply)?;
+    print(&format!("Reloaded {id}.\n"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn confirm() -> Result<bool> {
+    ensure!(
+        std::io::stdin().is_terminal(),
+        "this would widen the policy, and there is no terminal to ask on: pass --yes"
+    );
+    eprint!("Widen this run? [y/N] ");
+    let mut line = String::new();
+    std::io::stdin().read_line(&mut line)?;
+    Ok(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+/// The one of `ids` that starts with `typed`.
+pub fn choose(typed: &str, ids: impl Iterator<Item = RunId>) -> Result<RunId> {
+    let mut matching = ids.filter(|id| !typed.is_empty() && id.to_string().starts_with(typed));
+    let id = matching
+        .next()
+        .with_context(|| format!("there is no run {typed:?}: see `fence ps`"))?;
+    ensure!(
+        matching.all(|other| other == id),
+        "several runs start with {typed:?}: give more of the id"
+    );
+    Ok(id)
+}

@@ -1,0 +1,131 @@
+//! `fence run`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::doctor::limits_text;
+use super::policy_args::{PolicyArgs, print};
+use crate::receipt::Exit;
+use crate::supervisor::{Options, Outcome, Prepared};
+use crate::{report, sys};
+
+/// The exit status when `--fail-on-deny` saw a denial and the command succeeded.
+const DENIED: u8 = 123;
+
+/// Run a command that can reach only the listed hosts
+///
+/// With no rules, it has no network. The exit status is the command's own, or 125 when fence fails,
+/// 126 when the command cannot be executed, 127 when it is not found, and 123 for --fail-on-deny.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  fence run --allow example.com -- curl https://example.com")]
+pub struct Args {
+    /// Run the command as this user (root only)
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+
+    /// Exit with 123 if anything was refused and the command succeeded
+    #[arg(long)]
+    fail_on_deny: bool,
+
+    /// Build the whole sandbox, print what it would enforce, and run nothing
+    #[arg(long)]
+    preflight_only: bool,
+
+    /// The command and its arguments
+    #[arg(required_unless_present = "preflight_only", trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    fence: FenceArgs,
+}
+
+/// The flags that `run` and `attach` share.
+#[derive(clap::Args)]
+pub struct FenceArgs {
+    /// Let hosts and addresses through, and record what would have been refused
+    #[arg(long)]
+    audit: bool,
+
+    /// Write the receipt here [default: under $XDG_STATE_HOME/fence/runs]
+    #[arg(long, value_name = "FILE")]
+    receipt: Option<PathBuf>,
+
+    /// Stream events to this file or pipe, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    events: Option<PathBuf>,
+
+    /// Print no denials and no summary
+    #[arg(short, long, conflicts_with = "verbose")]
+    quiet: bool,
+
+    /// Trace the resolver and the kernel programs on standard error
+    #[arg(short, long)]
+    verbose: bool,
+
+    #[command(flatten)]
+    policy: PolicyArgs,
+}
+
+impl FenceArgs {
+    pub fn into_options(self) -> Options {
+        if self.verbose {
+            let tracer = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
+            tracer
+                .with_writer(std::io::stderr)
+                .log_internal_errors(false)
+                .init();
+        }
+        let Self {
+            audit,
+            receipt,
+            events,
+            quiet,
+            verbose,
+            policy,
+        } = self;
+        Options {
+            request: policy.into_request(audit),
+            audit,
+            receipt,
+            events,
+            quiet,
+            verbose,
+        }
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let options = args.fence.into_options();
+    let quiet = options.quiet;
+    let prepared = Prepared::new(
+        options,
+        args.user.as_deref(),
+        args.command,
+        !args.preflight_only,
+    )?;
+    if args.preflight_only {
+        let (enforced, limits) = (prepared.describe()?, limits_text(prepared.limits()));
+        print(&format!(
+            "The sandbox was built, and nothing was run.\n{enforced}{limits}"
+        ))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    Ok(conclude(&prepared.run()?, quiet, args.fail_on_deny))
+}
+
+/// Prints the summary, and ends as the command did.
+pub fn conclude(outcome: &Outcome, quiet: bool, fail_on_deny: bool) -> ExitCode {
+    report::conclude(&outcome.finished, quiet);
+    match outcome.exit {
+        Exit::Code(0) if fail_on_deny && outcome.denied => DENIED.into(),
+        Exit::Code(code) => code.into(),
+        Exit::Signal(signal) => {
+            // A core dump of fence would only overwrite the command's.
+            let _ = nix::sys::prctl::set_dumpable(false);
+            sys::signal::deliver(std::process::id() as i32, signal);
+            // The first process of a container cannot be killed by itself.
+            (128 + signal as u8).into()
+        }
+    }
+}

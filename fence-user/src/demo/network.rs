@@ -1,0 +1,107 @@
+//! Two network namespaces joined by a veth, with no route anywhere else.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::sched::{CloneFlags, unshare};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
+
+use super::servers::{self, Sightings};
+
+pub struct Site {
+    pub name: &'static str,
+    pub address: Ipv4Addr,
+}
+
+pub const ALLOWED: Site = Site {
+    name: "allowed.test",
+    address: Ipv4Addr::new(192, 0, 2, 10),
+};
+pub const BLOCKED: Site = Site {
+    name: "blocked.test",
+    address: Ipv4Addr::new(192, 0, 2, 20),
+};
+pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 53);
+const NEAR: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+/// Covered by a private filesystem, which goes when the demo ends.
+pub const SCRATCH: &str = "/dev/shm";
+
+/// Moves this process to the near side, and starts the servers on the far side.
+pub fn build() -> Result<Sightings> {
+    unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)?;
+    mount_change(
+        "/",
+        MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+    )?;
+    let cover = |folder: &str| {
+        mount(
+            "none",
+            folder,
+            "tmpfs",
+            MountFlags::NOSUID | MountFlags::NODEV,
+            None,
+        )
+    };
+    cover(SCRATCH)?;
+    // The C library would ask nscd, which is on the host's network.
+    if Path::new("/run/nscd").exists() {
+        cover("/run/nscd")?;
+    }
+    for (name, text) in [
+        ("resolv.conf", format!("nameserver {RESOLVER}\n")),
+        ("nsswitch.conf", "hosts: dns\n".into()),
+    ] {
+        let (ours, theirs) = (Path::new(SCRATCH).join(name), Path::new("/etc").join(name));
+        let others = fs::read_to_string(&theirs).unwrap_or_default();
+        let kept = others
+            .lines()
+            .filter(|line| line.starts_with("passwd:") || line.starts_with("group:"));
+        fs::write(&ours, kept.fold(text, |text, line| text + line + "\n"))?;
+        fs::set_permissions(&ours, std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+        if theirs.exists() || name == "resolv.conf" {
+            mount_bind(&ours, &theirs)
+                .with_context(|| format!("cannot replace {}", theirs.display()))?;
+        }
+    }
+
+    let far_side = || {
+        unshare(CloneFlags::CLONE_NEWNET)?;
+        ip(&format!(
+            "link add far type veth peer name near netns {}",
+            std::process::id()
+        ))?;
+        for address in [ALLOWED.address, BLOCKED.address, RESOLVER] {
+            ip(&format!("address add {address}/24 dev far"))?;
+        }
+        ip("link set far up")?;
+        servers::start()
+    };
+    let sightings = std::thread::spawn(far_side)
+        .join()
+        .map_err(|_| anyhow!("a thread panicked"))??;
+    ip(&format!("address add {NEAR}/24 dev near"))?;
+    ip("link set near up")?;
+    ip("link set lo up")?;
+    Ok(sightings)
+}
+
+/// Runs `ip` in this thread's network namespace, from the system's folders and not the caller's.
+fn ip(arguments: &str) -> Result<()> {
+    let mut ip = Command::new("ip");
+    ip.env_clear()
+        .env(
+            "PATH",
+            "/usr/sbin:/usr/bin:/sbin:/bin:/run/current-system/sw/bin",
+        )
+        .args(arguments.split(' '));
+    ensure!(
+        ip.status()
+            .context("cannot run `ip`: install iproute2")?
+            .success(),
+        "`ip {arguments}` failed"
+    );
+    Ok(())
+}

@@ -1,0 +1,314 @@
+//! Queries from the job, and replies to them.
+
+use std::net::IpAddr;
+
+use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
+use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
+
+use crate::policy::HostName;
+
+/// The largest datagram that crosses the internet unfragmented.
+pub(super) const SAFE_PAYLOAD: u16 = 1232;
+const HEADER: usize = 12;
+/// Longer chains than this are loops.
+const MAX_CHAIN: usize = 16;
+
+/// Prefixes under which clients look up a host's services. The list is closed, since a free label
+/// would carry data to the host's name servers.
+const SERVICES: [&str; 18] = [
+    "etcd-client",
+    "etcd-client-ssl",
+    "grpclb",
+    "http",
+    "https",
+    "imap",
+    "imaps",
+    "kerberos",
+    "ldap",
+    "ldaps",
+    "minecraft",
+    "mongodb",
+    "postgresql",
+    "sip",
+    "sips",
+    "submission",
+    "xmpp-client",
+    "xmpp-server",
+];
+
+/// What a query is about.
+pub enum Subject {
+    Host(HostName),
+    /// The services of this host, as in `_https._tcp.example.com`.
+    Service(HostName),
+    /// The name of this address.
+    Reverse(IpAddr),
+    /// Something that no rule can match, as it would be written in a zone file.
+    Invalid(String),
+}
+
+/// One well-formed query.
+pub struct Question {
+    id: u16,
+    query: Query,
+    recursion_desired: bool,
+    /// The largest datagram that the client takes, if it said.
+    payload: Option<u16>,
+}
+
+/// What is known about a name and type.
+#[derive(Clone, Debug)]
+pub struct Answer {
+    pub code: ResponseCode,
+    pub records: Vec<Record>,
+    /// For how many seconds.
+    pub ttl: u32,
+}
+
+impl Question {
+    /// Reads a query. If it is none, gives the reply that says so, where one is due.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Option<Vec<u8>>> {
+        let header = bytes
+            .first_chunk::<HEADER>()
+            .filter(|header| header[2] >> 7 == 0)
+            .ok_or(None)?;
+        let id = u16::from_be_bytes([header[0], header[1]]);
+        let complain = |code| Message::error_msg(id, OpCode::Query, code).to_vec().ok();
+        let message = Message::from_vec(bytes).map_err(|_| complain(ResponseCode::FormErr))?;
+        if message.metadata.op_code != OpCode::Query {
+            return Err(complain(ResponseCode::NotImp));
+        }
+        let [query] = message
+            .queries
+            .try_into()
+            .map_err(|_| complain(ResponseCode::FormErr))?;
+        let payload = message.edns.as_ref().map(Edns::max_payload);
+        Ok(Self {
+            id,
+            query,
+            recursion_desired: message.metadata.recursion_desired,
+            payload,
+        })
+    }
+
+    pub fn kind(&self) -> RecordType {
+        self.query.query_type
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.query.name
+    }
+
+    /// Whether the type is one that is asked upstream. HTTPS and SVCB records would hand out
+    /// unvetted addresses and keys for encrypted hellos, and a free type number would carry data.
+    pub fn is_forwarded(&self) -> bool {
+        use RecordType::{A, AAAA, CAA, CNAME, MX, NAPTR, NS, SOA, SRV, SSHFP, TXT};
+        self.query.query_class == DNSClass::IN
+            && matches!(
+                self.kind(),
+                A | AAAA | CAA | CNAME | MX | NAPTR | NS | SOA | SRV | SSHFP | TXT
+            )
+    }
+
+    pub fn subject(&self) -> Subject {
+        let name = self.name();
+        if self.kind() == RecordType::PTR
+            && let Some(net) = name
+                .parse_arpa_name()
+                .ok()
+                .filter(|net| net.prefix_len() == net.max_prefix_len())
+        {
+            return Subject::Reverse(net.addr());
+        }
+        let Some(host) = HostName::from_labels(name.iter()) else {
+            let text = name.to_ascii();
+            return Subject::Invalid(
+                text.strip_suffix('.')
+                    .filter(|rest| !rest.is_empty())
+                    .unwrap_or(&text)
+                    .into(),
+            );
+        };
+        let served = match self.kind() {
+            RecordType::SRV => host.as_str().strip_prefix('_').and_then(|rest| {
+                let (service, rest) = rest.split_once("._")?;
+                let (transport, host) = rest.split_once('.')?;
+                (SERVICES.contains(&service) && ["tcp", "udp", "tls"].contains(&transport))
+                    .then_some(host)
+            }),
+            RecordType::TXT => host.as_str().strip_prefix("_grpc_config."),
+            _ => None,
+        };
+        served
+            .and_then(|host| host.parse().ok())
+            .map_or(Subject::Host(host), Subject::Service)
+    }
+
+    /// An answer made here, from those of `addresses` that are of the type asked for.
+    pub fn answer_with(&self, addresses: &[IpAddr]) -> Answer {
+        let record =
+            |address: &IpAddr| Record::from_rdata(self.name().clone(), 0, RData::from(*address));
+        let records = addresses
+            .iter()
+            .map(record)
+            .filter(|record| record.record_type() == self.kind());
+        Answer {
+            records: records.collect(),
+            ..Answer::empty(ResponseCode::NoError)
+        }
+    }
+
+    pub fn reply(&self, answer: Answer, over_tcp: bool) -> Option<Vec<u8>> {
+        let mut reply = Message::new(self.id, MessageType::Response, OpCode::Query);
+        reply.metadata.recursion_desired = self.recursion_desired;
+        reply.metadata.recursion_available = true;
+        reply.metadata.response_code = answer.code;
+        reply.queries.push(self.query.clone());
+        reply.answers = answer.records;
+        for record in &mut reply.answers {
+            record.ttl = record.ttl.min(answer.ttl);
+            // Some clients vary the case of a name, and want it back as they sent it.
+            if record.name == self.query.name {
+                record.name = self.query.name.clone();
+            }
+        }
+        reply.edns = self.payload.map(|_| edns());
+        let limit = if over_tcp {
+            u16::MAX
+        } else {
+            self.payload.unwrap_or(0).max(512)
+        };
+        match reply.to_vec() {
+            Ok(bytes) if bytes.len() <= limit.into() => Some(bytes),
+            _ => reply.truncate().to_vec().ok(),
+        }
+    }
+}
+
+pub(super) fn edns() -> Edns {
+    let mut edns = Edns::new();
+    edns.set_max_payload(SAFE_PAYLOAD);
+    edns
+}
+
+impl Answer {
+    pub fn empty(code: ResponseCode) -> Self {
+        Self {
+            code,
+            records: Vec::new(),
+            ttl: 0,
+        }
+    }
+
+    /// Keeps of an upstream `reply` only what is on the CNAME chain of the name in `query`.
+    pub(super) fn from_reply(query: &Query, reply: &Message) -> Self {
+        let of = |name: &Name, kind| {
+            let wanted = |record: &&Record| {
+                record.name == *name
+                    && record.record_type() == kind
+                    && record.dns_class == DNSClass::IN
+            };
+            reply
+                .answers
+                .iter()
+                .filter(wanted)
+                .cloned()
+                .collect::<Vec<_>>()
+        };
+        let (mut records, mut name) = (Vec::new(), query.name.clone());
+        while query.query_type != RecordType::CNAME && records.len() < MAX_CHAIN {
+            let Some(link) = of(&name, RecordType::CNAME).into_iter().next() else {
+                break;
+            };
+            let RData::CNAME(target) = &link.data else {
+                break;
+            };
+            name = target.0.clone();
+            records.push(link);
+        }
+        let found = of(&name, query.query_type);
+        let negative = reply
+            .authorities
+            .iter()
+            .find_map(|record| match &record.data {
+                RData::SOA(soa) => Some(soa.minimum.min(record.ttl)),
+                _ => None,
+            });
+        let absence = found.is_empty().then(|| negative.unwrap_or(0));
+        records.extend(found);
+        let ttl = records
+            .iter()
+            .map(|record| record.ttl)
+            .chain(absence)
+            .min()
+            .unwrap_or(0);
+        // The top bit of a TTL is never set by an honest server.
+        Self {
+            code: reply.metadata.response_code,
+            records,
+            ttl: if ttl > i32::MAX as u32 { 0 } else { ttl },
+        }
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.records
+            .iter()
+            .filter_map(|record| record.data.ip_addr())
+            .map(|address| address.to_canonical())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hickory_proto::rr::rdata::CNAME;
+
+    use super::*;
+
+    fn question(labels: &[&[u8]], kind: RecordType) -> Question {
+        let mut message = Message::query();
+        message.add_query(Query::query(
+            Name::from_labels(labels.iter().copied()).unwrap(),
+            kind,
+        ));
+        Question::parse(&message.to_vec().unwrap()).ok().unwrap()
+    }
+
+    #[test]
+    fn a_dot_or_nul_inside_a_label_makes_no_host() {
+        for label in [&b"a.b"[..], b"a\0"] {
+            assert!(matches!(
+                question(&[label, b"test"], RecordType::A).subject(),
+                Subject::Invalid(_)
+            ));
+        }
+    }
+
+    #[test]
+    fn only_well_known_services_are_credited_to_their_host() {
+        let subject = |service: &[u8]| {
+            question(&[service, b"_tcp", b"a", b"test"], RecordType::SRV).subject()
+        };
+        assert!(matches!(subject(b"_https"), Subject::Service(host) if host.as_str() == "a.test"));
+        assert!(
+            matches!(subject(b"_secret"), Subject::Host(host) if host.as_str() == "_secret._tcp.a.test")
+        );
+    }
+
+    #[test]
+    fn only_addresses_on_the_chain_count() {
+        let name = |text| Name::from_ascii(text).unwrap();
+        let address = |owner, last| {
+            Record::from_rdata(name(owner), 60, IpAddr::from([192, 0, 2, last]).into())
+        };
+        let link = Record::from_rdata(name("a.test."), 30, RData::CNAME(CNAME(name("cdn.test."))));
+        let mut reply = Message::response(1, OpCode::Query);
+        reply.add_answers([address("stray.test.", 1), address("CDN.test.", 2), link]);
+        reply.add_additional(address("cdn.test.", 3));
+        let answer = Answer::from_reply(&Query::query(name("a.test."), RecordType::A), &reply);
+        assert_eq!(
+            answer.addresses().collect::<Vec<_>>(),
+            [IpAddr::from([192, 0, 2, 2])]
+        );
+        assert_eq!((answer.records.len(), answer.ttl), (2, 30));
+    }
+}

@@ -1,0 +1,17 @@
+//! DNS: the stub that the job talks to, the host's resolvers behind it, and what may be believed.
+//! What to answer is decided by the supervisor.
+
+mod config;
+mod message;
+mod resolver;
+mod search;
+mod stub;
+mod upstream;
+mod vet;
+
+pub use config::{HostFiles, HostsFile};
+pub use message::{Answer, Question, Subject};
+pub use resolver::Resolver;
+pub use search::SearchList;
+pub use stub::{Answerer, Outcome, Stub};
+pub use vet::{Scope, own_networks, scope};

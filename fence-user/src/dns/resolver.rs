@@ -1,0 +1,146 @@
+//! Lookups of listed names: cached for their TTL, and asked once however many are waiting.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Instant;
+
+use hickory_proto::op::Query;
+use hickory_proto::rr::{Name, RecordType};
+use tokio::sync::OnceCell;
+
+use super::config::HostFiles;
+use super::message::Answer;
+use super::upstream;
+
+/// The cache starts afresh past this many records.
+const MAX_CACHED_RECORDS: usize = 8192;
+
+/// Names compare without regard to case.
+type Key = (Name, RecordType);
+
+pub struct Resolver {
+    files: HostFiles,
+    cache: RefCell<Cache>,
+    asking: RefCell<HashMap<Key, Rc<OnceCell<Option<Answer>>>>>,
+}
+
+impl Resolver {
+    pub fn new(files: HostFiles) -> Self {
+        Self {
+            files,
+            cache: RefCell::default(),
+            asking: RefCell::default(),
+        }
+    }
+
+    pub fn cached(&self, name: &Name, kind: RecordType) -> Option<Answer> {
+        self.cache
+            .borrow()
+            .get(&(name.clone(), kind), Instant::now())
+    }
+
+    /// `None` if no server gave an answer.
+    pub async fn resolve(&self, name: &Name, kind: RecordType) -> Option<Answer> {
+        if let Some(answer) = self.cached(name, kind) {
+            return Some(answer);
+        }
+        // In lower case, since the case of a name could carry data.
+        let key = (name.to_lowercase(), kind);
+        let shared = Rc::clone(self.asking.borrow_mut().entry(key.clone()).or_default());
+        let _waiting = Waiting {
+            resolver: self,
+            key: &key,
+            shared: &shared,
+        };
+        let ask = || async {
+            let answer =
+                upstream::ask(&self.files.servers(), &Query::query(key.0.clone(), kind)).await?;
+            self.cache
+                .borrow_mut()
+                .insert(key.clone(), answer.clone(), Instant::now());
+            Some(answer)
+        };
+        shared.get_or_init(ask).await.clone()
+    }
+}
+
+/// Takes a lookup off the list when it is done, or when the last to wait for it gives up.
+struct Waiting<'a> {
+    resolver: &'a Resolver,
+    key: &'a Key,
+    shared: &'a Rc<OnceCell<Option<Answer>>>,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let mut asking = self.resolver.asking.borrow_mut();
+        let listed = asking
+            .get(self.key)
+            .is_some_and(|listed| Rc::ptr_eq(listed, self.shared));
+        if listed && (self.shared.initialized() || Rc::strong_count(self.shared) == 2) {
+            asking.remove(self.key);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Cache {
+    answers: HashMap<Key, (Answer, Instant)>,
+    records: usize,
+}
+
+impl Cache {
+    fn get(&self, key: &Key, now: Instant) -> Option<Answer> {
+        let (answer, since) = self.answers.get(key)?;
+        let left = u64::from(answer.ttl)
+            .checked_sub((now - *since).as_secs())
+            .filter(|&left| left > 0)?;
+        Some(Answer {
+            ttl: left as u32,
+            ..answer.clone()
+        })
+    }
+
+    fn insert(&mut self, key: Key, answer: Answer, now: Instant) {
+        if answer.ttl == 0 {
+            return;
+        }
+        if self.records > MAX_CACHED_RECORDS {
+            *self = Self::default();
+        }
+        self.records += answer.records.len() + 1;
+        if let Some((old, _)) = self.answers.insert(key, (answer, now)) {
+            self.records -= old.records.len() + 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use hickory_proto::op::ResponseCode;
+
+    use super::*;
+
+    #[test]
+    fn an_answer_counts_down_and_lapses_with_its_ttl() {
+        let key = |name| (Name::from_ascii(name).unwrap(), RecordType::A);
+        let (mut cache, start) = (Cache::default(), Instant::now());
+        cache.insert(
+            key("a.test."),
+            Answer {
+                ttl: 30,
+                ..Answer::empty(ResponseCode::NoError)
+            },
+            start,
+        );
+        let left = |after| {
+            cache
+                .get(&key("A.Test."), start + Duration::from_secs(after))
+                .map(|answer| answer.ttl)
+        };
+        assert_eq!([left(0), left(29), left(30)], [Some(30), Some(1), None]);
+    }
+}

@@ -1,0 +1,231 @@
+//! The sockets on which the job's port 53 lands.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fence_common::event::Stamp;
+use fence_common::table::{PROXY_SLOT, STUB_PORTS};
+use hickory_proto::op::ResponseCode;
+use rustix::net::sockopt;
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::sync::mpsc;
+use tokio::task::{AbortHandle, spawn_local};
+use tokio::time::{sleep, timeout};
+
+use super::message::{Answer, Question};
+use super::upstream::{framed, read_frame};
+
+/// Past either of these, the oldest is dropped, so that slow ones hold up no other.
+const MAX_LOOKUPS: usize = 1024;
+const MAX_CONNECTIONS: usize = 512;
+const MAX_PIPELINED: usize = 256;
+const IDLE: Duration = Duration::from_secs(30);
+const BIND_ATTEMPTS: usize = 64;
+
+pub enum Outcome {
+    Now(Answer),
+    /// The host's resolvers have to be asked: call [`Answerer::answer_later`].
+    Later,
+}
+
+/// Decides what the stub says.
+pub trait Answerer: 'static {
+    /// Who sent the datagram `id` from `client`. Other users can reach the stub too: `None` for them.
+    fn sender(&self, client: SocketAddr, id: u16) -> Option<Stamp>;
+    fn caller(&self, client: SocketAddr) -> Option<Stamp>;
+    fn answer_now(&self, question: &Question, who: Stamp) -> Outcome;
+    async fn answer_later(&self, question: &Question, who: Stamp) -> Answer;
+}
+
+/// A run of ports on loopback, bound but not yet served.
+pub struct Stub {
+    pub port: u16,
+    pub has_v6: bool,
+    datagrams: Vec<std::net::UdpSocket>,
+    streams: Vec<std::net::TcpListener>,
+    /// Bound in every run, since the hooks let the job connect here.
+    pub proxy: Vec<std::net::TcpListener>,
+}
+
+impl Stub {
+    pub fn bind() -> Result<Self> {
+        let has_v6 = std::net::UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
+        let taken = |stub: &io::Result<Self>| {
+            stub.as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
+        };
+        // Above the usual range of ephemeral ports, and of those that servers choose.
+        let attempts =
+            (0..BIND_ATTEMPTS).map(|_| Self::bind_at(fastrand::u16(61_000..65_500), has_v6));
+        let stub = attempts
+            .into_iter()
+            .find(|stub| !taken(stub))
+            .unwrap_or(Err(ErrorKind::AddrInUse.into()));
+        stub.context("cannot start the resolver on 127.0.0.1: is the loopback interface up?")
+    }
+
+    fn bind_at(port: u16, has_v6: bool) -> io::Result<Self> {
+        let mut stub = Self {
+            port,
+            has_v6,
+            datagrams: vec![],
+            streams: vec![],
+            proxy: vec![],
+        };
+        let loopbacks = [IpAddr::V4(Ipv4Addr::LOCALHOST)]
+            .into_iter()
+            .chain(has_v6.then_some(Ipv6Addr::LOCALHOST.into()));
+        for address in loopbacks {
+            stub.streams
+                .push(std::net::TcpListener::bind((address, port))?);
+            stub.proxy
+                .push(std::net::TcpListener::bind((address, port + PROXY_SLOT))?);
+            for port in port..port + STUB_PORTS as u16 {
+                stub.datagrams
+                    .push(std::net::UdpSocket::bind((address, port))?);
+            }
+        }
+        Ok(stub)
+    }
+
+    /// Serves on tasks of the current runtime.
+    pub fn serve<A: Answerer>(&mut self, answerer: Rc<A>) -> io::Result<()> {
+        let server = Rc::new(Server {
+            answerer,
+            lookups: Tasks::default(),
+            connections: Tasks::default(),
+            buffer: RefCell::new(vec![0; 4096]),
+        });
+        for socket in self.datagrams.drain(..) {
+            socket.set_nonblocking(true)?;
+            sockopt::set_socket_recv_buffer_size(&socket, 1 << 20)?;
+            spawn_local(Rc::clone(&server).datagrams(Rc::new(UdpSocket::from_std(socket)?)));
+        }
+        for listener in self.streams.drain(..) {
+            listener.set_nonblocking(true)?;
+            rustix::net::listen(&listener, 1024)?;
+            spawn_local(Rc::clone(&server).accept(TcpListener::from_std(listener)?));
+        }
+        Ok(())
+    }
+}
+
+struct Server<A> {
+    answerer: Rc<A>,
+    lookups: Tasks<MAX_LOOKUPS>,
+    connections: Tasks<MAX_CONNECTIONS>,
+    buffer: RefCell<Vec<u8>>,
+}
+
+impl<A: Answerer> Server<A> {
+    async fn datagrams(self: Rc<Self>, socket: Rc<UdpSocket>) {
+        while socket.readable().await.is_ok() {
+            self.datagram(&socket);
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    fn datagram(&self, socket: &Rc<UdpSocket>) -> Option<()> {
+        let mut buffer = self.buffer.borrow_mut();
+        let (len, client) = socket.try_recv_from(&mut buffer).ok()?;
+        let query = &buffer[..len];
+        let who = self.answerer.sender(
+            client,
+            query.first_chunk().map_or(0, |id| u16::from_be_bytes(*id)),
+        )?;
+        let socket = Rc::clone(socket);
+        self.answer(query, who, false, move |reply| {
+            // As on any network, a datagram that does not fit is lost.
+            let _ = rustix::net::sendto(&socket, &reply, rustix::net::SendFlags::empty(), &client);
+        });
+        Some(())
+    }
+
+    async fn accept(self: Rc<Self>, listener: TcpListener) {
+        loop {
+            match listener.accept().await {
+                Ok((stream, client)) => {
+                    if let Some(who) = self.answerer.caller(client) {
+                        self.connections
+                            .spawn(Rc::clone(&self).converse(stream, who));
+                    }
+                }
+                Err(_) => sleep(Duration::from_millis(10)).await,
+            }
+        }
+    }
+
+    /// Answers a connection's queries as each becomes known, in any order.
+    async fn converse(self: Rc<Self>, mut stream: TcpStream, who: Stamp) {
+        let _ = stream.set_nodelay(true);
+        let (reader, mut writer) = stream.split();
+        let (replies, mut ready) = mpsc::channel::<Vec<u8>>(MAX_PIPELINED);
+        let read = async move {
+            let mut reader = BufReader::with_capacity(1024, reader);
+            while let Ok(Ok(query)) = timeout(IDLE, read_frame(&mut reader)).await
+                && let Ok(room) = replies.clone().reserve_owned().await
+            {
+                self.answer(&query, who, true, move |reply| drop(room.send(reply)));
+            }
+        };
+        let write = async move {
+            while let Some(reply) = ready.recv().await
+                && let Ok(Ok(())) = timeout(IDLE, writer.write_all(&framed(&reply))).await
+            {
+            }
+        };
+        tokio::join!(read, write);
+    }
+
+    fn answer(
+        &self,
+        query: &[u8],
+        who: Stamp,
+        over_tcp: bool,
+        send: impl FnOnce(Vec<u8>) + 'static,
+    ) {
+        let question = match Question::parse(query) {
+            Ok(question) => question,
+            Err(complaint) => return complaint.map_or((), send),
+        };
+        let reply = move |question: &Question, answer| {
+            let failure = || question.reply(Answer::empty(ResponseCode::ServFail), over_tcp);
+            question
+                .reply(answer, over_tcp)
+                .or_else(failure)
+                .map_or((), send)
+        };
+        match self.answerer.answer_now(&question, who) {
+            Outcome::Now(answer) => reply(&question, answer),
+            Outcome::Later => {
+                let answerer = Rc::clone(&self.answerer);
+                self.lookups.spawn(async move {
+                    reply(&question, answerer.answer_later(&question, who).await)
+                });
+            }
+        }
+    }
+}
+
+/// At most `LIMIT` running tasks.
+#[derive(Default)]
+struct Tasks<const LIMIT: usize>(RefCell<VecDeque<AbortHandle>>);
+
+impl<const LIMIT: usize> Tasks<LIMIT> {
+    fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        let mut tasks = self.0.borrow_mut();
+        tasks.retain(|task| !task.is_finished());
+        if tasks.len() >= LIMIT
+            && let Some(oldest) = tasks.pop_front()
+        {
+            oldest.abort();
+        }
+        tasks.push_back(spawn_local(task).abort_handle());
+    }
+}

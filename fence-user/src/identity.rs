@@ -1,0 +1,169 @@
+//! Whom a run belongs to.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::{self, Gid, Uid, User};
+use procfs::process::Process;
+
+use crate::sys;
+
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub uid: Uid,
+    pub gid: Gid,
+    pub groups: Vec<Gid>,
+}
+
+impl Identity {
+    pub fn current() -> Result<Self> {
+        Ok(Self {
+            uid: Uid::current(),
+            gid: Gid::current(),
+            groups: unistd::getgroups()?,
+        })
+    }
+
+    fn of(user: &User, gid: Gid) -> Result<Self> {
+        let groups = unistd::getgrouplist(&CString::new(&*user.name)?, gid)?;
+        Ok(Self {
+            uid: user.uid,
+            gid,
+            groups,
+        })
+    }
+
+    /// Becomes this user for good. The process must be root.
+    pub fn assume(&self) -> Result<()> {
+        unistd::setgroups(&self.groups).context("cannot set the groups")?;
+        unistd::setresgid(self.gid, self.gid, self.gid).context("cannot set the group")?;
+        unistd::setresuid(self.uid, self.uid, self.uid).context("cannot set the user")
+    }
+}
+
+/// Someone other than root, for whom a process that started as root is to act.
+pub struct Principal {
+    pub identity: Identity,
+    environment: BTreeMap<OsString, OsString>,
+}
+
+impl Principal {
+    /// The user named with `--user`, or else the one who typed `sudo fence`.
+    pub fn find(named: Option<&str>) -> Result<Option<Self>> {
+        if let Some(name) = named {
+            ensure_real_root("--user")?;
+            let user = name.parse().map_or_else(
+                |_| User::from_name(name),
+                |uid| User::from_uid(Uid::from_raw(uid)),
+            )?;
+            let user =
+                user.with_context(|| format!("there is no user {name:?}: see `getent passwd`"))?;
+            let identity = Identity::of(&user, user.gid)?;
+            return Ok(Some(Self {
+                identity,
+                environment: environment_for(&user),
+            }));
+        }
+        let Some(uid) = sudo_caller()? else {
+            return Ok(None);
+        };
+        let user = User::from_uid(uid)?
+            .with_context(|| format!("sudo's caller, {uid}, has no account"))?;
+        let gid = env::var("SUDO_GID").ok().and_then(|gid| gid.parse().ok());
+        let identity = Identity::of(&user, gid.map_or(user.gid, Gid::from_raw))?;
+        let environment = environment_before_sudo(uid).unwrap_or_else(|| environment_for(&user));
+        Ok(Some(Self {
+            identity,
+            environment,
+        }))
+    }
+
+    /// Gives up root, and takes on the user's environment.
+    pub fn assume(self) -> Result<()> {
+        self.identity.assume()?;
+        // Changing user hid this process's own `/proc` folder from it.
+        nix::sys::prctl::set_dumpable(true)?;
+        Ok(sys::process::set_environment(self.environment)?)
+    }
+}
+
+/// The user who started this root process through sudo, unless that was root too.
+pub fn sudo_caller() -> Result<Option<Uid>> {
+    let Some(text) = env::var_os("SUDO_UID").filter(|_| Uid::effective().is_root()) else {
+        return Ok(None);
+    };
+    let uid = text
+        .to_str()
+        .and_then(|text| text.parse().ok())
+        .context("SUDO_UID is not a number")?;
+    Ok(Some(Uid::from_raw(uid)).filter(|uid| !uid.is_root()))
+}
+
+/// A sudoers rule for fence must not give what only root may do.
+pub fn ensure_real_root(what: &str) -> Result<()> {
+    ensure!(
+        Uid::effective().is_root() && sudo_caller()?.is_none(),
+        "{what} is for root itself, not for a user through sudo: log in as root, or use `sudo env \
+         -u SUDO_UID fence …`"
+    );
+    Ok(())
+}
+
+/// This environment, less what describes root.
+fn environment_for(user: &User) -> BTreeMap<OsString, OsString> {
+    let is_roots = |name: &OsStr| {
+        let name = name.as_bytes();
+        name.starts_with(b"SUDO_")
+            || name == b"MAIL"
+            || name.starts_with(b"XDG_") && !name.ends_with(b"DIRS")
+    };
+    let mut environment: BTreeMap<_, _> =
+        env::vars_os().filter(|(name, _)| !is_roots(name)).collect();
+    environment.insert("HOME".into(), user.dir.clone().into());
+    environment.extend(["USER", "LOGNAME"].map(|name| (name.into(), user.name.clone().into())));
+    environment
+}
+
+/// The environment that `caller` gave to sudo, with any variables set on sudo's command line.
+fn environment_before_sudo(caller: Uid) -> Option<BTreeMap<OsString, OsString>> {
+    let sudo = Process::new(unistd::getppid().as_raw()).ok()?;
+    let status = sudo.status().ok()?;
+    // sudo may have made its real user root by now. Its caller is then its parent, or, behind the
+    // monitor of a pty, its grandparent.
+    let by_caller = std::iter::successors(Some(status.clone()), |status| {
+        Process::new(status.ppid).ok()?.status().ok()
+    })
+    .take(3)
+    .any(|status| status.ruid == caller.as_raw());
+    if !status.name.starts_with("sudo") || !by_caller {
+        return None;
+    }
+    let block = fs::read(format!("/proc/{}/environ", sudo.pid)).ok()?;
+    let variable = |entry: &[u8]| {
+        let at = entry
+            .iter()
+            .position(|&byte| byte == b'=')
+            .filter(|&at| at > 0)?;
+        Some((
+            OsStr::from_bytes(&entry[..at]).into(),
+            OsStr::from_bytes(&entry[at + 1..]).into(),
+        ))
+    };
+    let mut environment: BTreeMap<_, _> = block
+        .split(|&byte| byte == 0)
+        .filter_map(variable)
+        .collect();
+    let arguments = fs::read(format!("/proc/{}/cmdline", sudo.pid)).ok()?;
+    let took_effect =
+        |(name, value): &(OsString, OsString)| env::var_os(name).as_ref() == Some(value);
+    environment.extend(
+        arguments
+            .split(|&byte| byte == 0)
+            .filter_map(variable)
+            .filter(took_effect),
+    );
+    Some(environment)
+}

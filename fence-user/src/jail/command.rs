@@ -1,0 +1,124 @@
+//! The process that becomes the command: confined first, and executed when the supervisor says so.
+
+use std::ffi::{CString, OsString};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use anyhow::{Context, Result, anyhow};
+use nix::errno::Errno;
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{Pid, execvpe};
+use serde::{Deserialize, Serialize};
+
+use super::protocol::Spec;
+use super::seccomp;
+use crate::channel::{self, Channel};
+use crate::sys;
+
+const NOT_EXECUTABLE: i32 = 126;
+const NOT_FOUND: i32 = 127;
+const NOT_STARTED: i32 = 125;
+
+#[derive(Serialize, Deserialize)]
+enum Progress {
+    Confined,
+    Failed(String),
+    CannotRun(i32),
+}
+
+/// A confined process that is waiting to execute the command.
+pub struct Waiting {
+    pub pid: Pid,
+    channel: Channel<(), Progress>,
+}
+
+pub fn prepare(spec: &Spec, descriptors: Vec<OwnedFd>) -> Result<Waiting> {
+    let (channel, to_init) = channel::pair()?;
+    let pid = sys::process::fork(|| {
+        // Above every number that the command's descriptors will take.
+        let free = spec
+            .descriptors
+            .iter()
+            .max()
+            .map_or(3, |highest| 3.max(highest + 1));
+        let Ok(moved) = sys::fd::copy(to_init.as_raw_fd(), free) else {
+            return NOT_STARTED;
+        };
+        let to_init: Channel<Progress, ()> = std::os::unix::net::UnixStream::from(moved).into();
+        let (progress, status) = match become_command(spec, &descriptors, free, &to_init) {
+            Ok(Errno::ENOENT) => (Progress::CannotRun(libc::ENOENT), NOT_FOUND),
+            Ok(errno) => (Progress::CannotRun(errno as i32), NOT_EXECUTABLE),
+            Err(error) => (Progress::Failed(format!("{error:#}")), NOT_STARTED),
+        };
+        let _ = to_init.send(&progress);
+        status
+    })?;
+    drop(to_init);
+    match channel
+        .receive()
+        .context("cannot pass the open files on: raise `ulimit -n`")?
+    {
+        Progress::Failed(why) => Err(anyhow!(why)),
+        _ => Ok(Waiting { pid, channel }),
+    }
+}
+
+impl Waiting {
+    /// Executes the command. Returns the `errno` if that failed.
+    pub fn start(self) -> Result<Option<i32>> {
+        self.channel.send(&())?;
+        // The channel closes on exec.
+        Ok(match self.channel.receive() {
+            Ok(Progress::CannotRun(errno)) => Some(errno),
+            _ => None,
+        })
+    }
+}
+
+/// Returns only if it fails: with an `Errno` if all but the exec went well.
+fn become_command(
+    spec: &Spec,
+    descriptors: &[OwnedFd],
+    free: i32,
+    to_init: &Channel<Progress, ()>,
+) -> Result<Errno> {
+    let strings = |list: &[OsString]| -> Result<Vec<_>, _> {
+        list.iter()
+            .map(|text| CString::new(text.as_bytes()))
+            .collect()
+    };
+    let (command, environment) = (strings(&spec.command)?, strings(&spec.environment)?);
+    // `execvpe` searches this process's own PATH.
+    let path = spec
+        .environment
+        .iter()
+        .find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="));
+    sys::process::set_environment(
+        path.map(|path| ("PATH".into(), OsString::from_vec(path.into()))),
+    )?;
+    umask(Mode::from_bits_truncate(spec.umask));
+    spec.landlock
+        .enforce()
+        .context("cannot apply the Landlock rules")?;
+    seccomp::enforce(spec.nested).context("cannot apply the seccomp filter")?;
+
+    let moved = descriptors
+        .iter()
+        .map(|fd| sys::fd::copy(fd.as_raw_fd(), free));
+    for (fd, &number) in moved
+        .collect::<Result<Vec<_>, _>>()?
+        .iter()
+        .zip(&spec.descriptors)
+    {
+        sys::fd::place(fd, number)?;
+    }
+    to_init.send(&Progress::Confined)?;
+    to_init.receive()?;
+    spec.signals.restore();
+    let Err(errno) = execvpe(
+        command.first().context("no command")?,
+        &command,
+        &environment,
+    );
+    Ok(errno)
+}

@@ -1,0 +1,114 @@
+//! Which of the caller's open descriptors the job gets.
+//!
+//! A socket belongs to the cgroup that made it, so an inherited one would be outside the fence. An
+//! open folder would be a way into the host's mounts.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{FileType, fstat, major, minor};
+use rustix::net::{AddressFamily, SocketAddrUnix, getpeername, sockopt};
+
+use crate::channel::MAX_FDS;
+use crate::sys;
+
+const STREAMS: [&str; 3] = ["input", "output", "error"];
+const TUN: (u32, u32) = (10, 200);
+
+pub struct Inherited {
+    kept: Vec<(RawFd, OwnedFd)>,
+    /// A sentence for each descriptor that the job does not get.
+    pub closed: Vec<String>,
+}
+
+impl Inherited {
+    /// Sorts what this process inherited. Call it before opening anything that an exec would keep.
+    pub fn collect() -> Result<Self> {
+        let mut inherited = Self {
+            kept: Vec::new(),
+            closed: Vec::new(),
+        };
+        for number in
+            sys::fd::inheritable().context("cannot list the open files: is /proc mounted?")?
+        {
+            let fd = sys::fd::copy(number, 3)?;
+            let stream = STREAMS.get(number as usize);
+            match (objection(number, &fd, stream.is_some())?, stream) {
+                (None, _) => inherited.kept.push((number, fd)),
+                (Some(what), None) => {
+                    inherited.closed.push(format!(
+                        "descriptor {number} is {what}, so the command does not get it"
+                    ));
+                }
+                (Some(what), Some(stream)) => anyhow::bail!(
+                    "standard {stream} is {what}, which would be a way round the fence: put a pipe in \
+                     between, as in `cat | fence run … 2>&1 | cat`"
+                ),
+            }
+        }
+        ensure!(
+            inherited.kept.len() <= MAX_FDS,
+            "more than {MAX_FDS} files are open: close some before starting fence"
+        );
+        Ok(inherited)
+    }
+
+    /// Keeps `numbers` from the job, unless they are standard streams.
+    pub fn withhold(&mut self, numbers: &[RawFd]) {
+        self.kept
+            .retain(|(number, _)| *number < 3 || !numbers.contains(number));
+    }
+
+    pub fn numbers(&self) -> Vec<RawFd> {
+        self.kept.iter().map(|kept| kept.0).collect()
+    }
+
+    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.kept.iter().map(|kept| kept.1.as_fd()).collect()
+    }
+
+    /// Lets go of what only the job should hold, so that a pipe closes when the job closes it.
+    pub fn release(self) -> Result<()> {
+        let null = std::fs::File::open("/dev/null")?.into();
+        for (number, _) in self
+            .kept
+            .iter()
+            .filter(|kept| kept.0 != libc::STDERR_FILENO)
+        {
+            sys::fd::place(&null, *number)?;
+        }
+        Ok(())
+    }
+}
+
+fn objection(number: RawFd, fd: &OwnedFd, is_stream: bool) -> Result<Option<&'static str>> {
+    let file = fstat(fd)?;
+    let link = || std::fs::read_link(format!("/proc/self/fd/{number}")).unwrap_or_default();
+    Ok(match FileType::from_raw_mode(file.st_mode) {
+        FileType::Socket if sockopt::socket_domain(fd)? != AddressFamily::UNIX => {
+            Some("a network socket")
+        }
+        // A service's streams are connected to the journal.
+        FileType::Socket if is_stream || is_pair(fd) => None,
+        FileType::Socket => Some("a Unix socket other than one of a pair"),
+        FileType::Directory => Some("an open folder"),
+        FileType::CharacterDevice if (major(file.st_rdev), minor(file.st_rdev)) == TUN => {
+            Some("a network device")
+        }
+        _ => match link()
+            .to_str()
+            .and_then(|link| link.strip_prefix("anon_inode:"))
+        {
+            None | Some("[eventfd]") => None,
+            Some(_) => Some("a handle on something outside the fence"),
+        },
+    })
+}
+
+fn is_pair(socket: &OwnedFd) -> bool {
+    let peer = getpeername(socket)
+        .ok()
+        .flatten()
+        .and_then(|peer| SocketAddrUnix::try_from(peer).ok());
+    peer.is_some_and(|peer| peer.is_unnamed())
+}

@@ -1,0 +1,79 @@
+//! The jail's first process: builds the jail, starts the command, and dies with the supervisor.
+//! The kernel then ends every other process of the namespace.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::prctl;
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities,
+};
+
+use super::protocol::{Order, Report};
+use super::relay::Relay;
+use super::{command, mounts};
+use crate::channel::Channel;
+use crate::identity::Identity;
+
+/// Starts as root, with every signal blocked. Returns the process's exit status.
+pub fn init(supervisor: Channel<Report, Order>, identity: &Identity) -> i32 {
+    let Err(error) = run(&supervisor, identity) else {
+        return 0;
+    };
+    let _ = supervisor.send(&Report::Failed(format!("{error:#}")));
+    1
+}
+
+fn run(supervisor: &Channel<Report, Order>, identity: &Identity) -> Result<()> {
+    // Before anything that the caller says is read. With only the right to mount, this process
+    // reaches no path that the user cannot.
+    become_user_who_may_mount(identity)?;
+    let (Order::Build(spec), descriptors) = supervisor.receive_with()? else {
+        bail!("the jail was started before it was built");
+    };
+    let record: OwnedFd = mounts::apply(&spec.plan, spec.directory.as_ref())?.into();
+    // The command inherits this process's lack of privilege.
+    keep_capabilities(CapabilitySet::empty())?;
+    prctl::set_no_new_privs()?;
+
+    let mut relay = Relay::new(supervisor)?;
+    let command = command::prepare(&spec, descriptors)?;
+    relay.adopt(command.pid, spec.leads_group)?;
+    supervisor.send_with(&Report::Built, &[record.as_fd()])?;
+    drop(record);
+
+    let Order::Start { foreground } = supervisor.receive()? else {
+        return Ok(());
+    };
+    if foreground {
+        relay.take_terminal();
+    }
+    if let Some(errno) = command.start()? {
+        supervisor.send(&Report::CannotRun(errno))?;
+    }
+    relay.run()
+}
+
+fn become_user_who_may_mount(identity: &Identity) -> Result<()> {
+    // An empty bounding set is what keeps uid 0 from regaining capabilities at exec.
+    for bit in 0..u64::BITS {
+        match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+            Err(rustix::io::Errno::INVAL) => break,
+            result => result.context("cannot drop capabilities")?,
+        }
+    }
+    prctl::set_keepcaps(true)?;
+    identity.assume()?;
+    keep_capabilities(CapabilitySet::SYS_ADMIN)?;
+    // The job runs as the same user, and must not trace this process or read its descriptors.
+    Ok(prctl::set_dumpable(false)?)
+}
+
+fn keep_capabilities(kept: CapabilitySet) -> Result<()> {
+    let sets = CapabilitySets {
+        effective: kept,
+        permitted: kept,
+        inheritable: CapabilitySet::empty(),
+    };
+    set_capabilities(None, sets).context("cannot drop capabilities")
+}

@@ -1,0 +1,78 @@
+//! Keeps the job from the host's Unix sockets and processes, as far as this kernel's Landlock can.
+
+use std::ffi::OsString;
+
+use anyhow::Result;
+use landlock::{
+    AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, Scope,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{Policy, SocketRule};
+use crate::sys;
+
+const SCOPES_SINCE: u32 = 6;
+const PATH_SOCKETS_SINCE: u32 = 9;
+
+/// What Landlock is to enforce. All of it must succeed, since the receipt will say that it did.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Landlock {
+    signals: bool,
+    pub abstract_sockets: bool,
+    pub path_sockets: bool,
+    listed: Vec<OsString>,
+}
+
+impl Landlock {
+    pub fn for_policy(policy: &Policy) -> Self {
+        let abi = sys::mount::landlock_abi();
+        let path = |rule: &SocketRule| match rule {
+            SocketRule::Path(path) => Some(path.clone()),
+            SocketRule::Abstract(_) => None,
+        };
+        let paths: Vec<_> = policy.sockets().iter().filter_map(path).collect();
+        let guarded = !policy.all_sockets();
+        Self {
+            signals: abi >= SCOPES_SINCE,
+            // The scope has no exceptions.
+            abstract_sockets: guarded
+                && abi >= SCOPES_SINCE
+                && paths.len() == policy.sockets().len(),
+            // Any right on files forbids mounting.
+            path_sockets: guarded && abi >= PATH_SOCKETS_SINCE && !policy.nested(),
+            listed: paths
+                .into_iter()
+                .filter(|path| path.exists())
+                .map(Into::into)
+                .collect(),
+        }
+    }
+
+    pub(super) fn enforce(&self) -> Result<()> {
+        if !self.signals {
+            return Ok(());
+        }
+        let mut ruleset = Ruleset::default()
+            .set_compatibility(CompatLevel::HardRequirement)
+            .scope(Scope::Signal)?;
+        if self.abstract_sockets {
+            ruleset = ruleset.scope(Scope::AbstractUnixSocket)?;
+        }
+        if !self.path_sockets {
+            ruleset.create()?.restrict_self()?;
+            return Ok(());
+        }
+        // Handling any right on files forbids moving them between folders, unless that is granted.
+        let mut rules = ruleset
+            .handle_access(AccessFs::ResolveUnix | AccessFs::Refer)?
+            .create()?
+            .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?;
+        // A listed socket that the file rules hide stays out of reach.
+        for socket in self.listed.iter().flat_map(PathFd::new) {
+            rules = rules.add_rule(PathBeneath::new(socket, AccessFs::ResolveUnix))?;
+        }
+        rules.restrict_self()?;
+        Ok(())
+    }
+}

@@ -1,0 +1,25 @@
+//! What surrounds the job besides the kernel programs: namespaces, mounts, seccomp and Landlock.
+//!
+//! The supervisor works out a [`Spec`]. The jail's first process, [`init`], builds it with no more
+//! right to any file than the user has, starts the command, and stays to relay signals.
+
+mod command;
+mod descriptors;
+mod init;
+mod landlock;
+mod mounts;
+mod plan;
+mod protect;
+mod protocol;
+mod relay;
+mod seccomp;
+mod sockets;
+mod survey;
+mod system;
+
+pub use descriptors::Inherited;
+pub use init::init;
+pub use landlock::Landlock;
+pub use protocol::{Order, Report, Spec};
+pub use sockets::bound_names;
+pub use survey::{Needs, survey};

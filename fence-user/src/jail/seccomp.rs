@@ -1,0 +1,167 @@
+//! The system calls that would get round the kernel programs or the mounts.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use libc::c_long;
+use seccompiler::SeccompCmpOp::{Eq, Ne};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
+};
+
+const OPEN_TREE_ATTR: c_long = 467;
+const SO_ATTACH_REUSEPORT_CBPF: i32 = 51;
+/// x32 calls have this bit set, and the same architecture number as native ones.
+const X32: u32 = 0x4000_0000;
+
+/// Programs fall back from these when the kernel seems to lack them. `clone3` could start a child in
+/// another cgroup, and io_uring makes sockets without a system call.
+const ABSENT: [c_long; 4] = [
+    libc::SYS_clone3,
+    libc::SYS_io_uring_setup,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+];
+const MOUNTING: [c_long; 10] = [
+    libc::SYS_mount,
+    libc::SYS_umount2,
+    libc::SYS_pivot_root,
+    libc::SYS_open_tree,
+    OPEN_TREE_ATTR,
+    libc::SYS_move_mount,
+    libc::SYS_fsopen,
+    libc::SYS_fsmount,
+    libc::SYS_fspick,
+    libc::SYS_mount_setattr,
+];
+const FAMILIES: [i32; 4] = [
+    libc::AF_UNIX,
+    libc::AF_INET,
+    libc::AF_INET6,
+    libc::AF_NETLINK,
+];
+/// Netlink protocols in which a process without privilege can talk to the kernel alone.
+const NETLINK_PROTOCOLS: [i32; 6] = [
+    libc::NETLINK_ROUTE,
+    libc::NETLINK_SOCK_DIAG,
+    libc::NETLINK_SELINUX,
+    libc::NETLINK_AUDIT,
+    libc::NETLINK_KOBJECT_UEVENT,
+    libc::NETLINK_GENERIC,
+];
+
+type Rules = BTreeMap<c_long, Vec<SeccompRule>>;
+
+pub fn enforce(nested: bool) -> Result<()> {
+    let absent = ABSENT.map(|call| (call, Vec::new())).into();
+    let filters = [
+        (absent, libc::ENOSYS),
+        (forbidden(nested)?, libc::EPERM),
+        (families()?, libc::EAFNOSUPPORT),
+    ];
+    // One program, since the kernel compiles each. Where a filter would allow a call, the next runs.
+    let mut program = foreign_abis()?;
+    for (rules, errno) in filters {
+        let filter = compile(rules, errno)?;
+        let length = filter.len();
+        program.extend(filter.into_iter().enumerate().map(|(at, step)| {
+            match step == verdict(libc::SECCOMP_RET_ALLOW) {
+                true => instruction(libc::BPF_JMP | libc::BPF_JA, (length - at - 1) as u32, 0, 0),
+                false => step,
+            }
+        }));
+    }
+    program.push(verdict(libc::SECCOMP_RET_ALLOW));
+    Ok(seccompiler::apply_filter(&program)?)
+}
+
+fn forbidden(nested: bool) -> Result<Rules> {
+    let ioctl = |request| rule([(1, Eq, request as i32)]);
+    // With a callout, the kernel runs a program outside the jail, which may look up a name.
+    let callout = SeccompCondition::new(2, SeccompCmpArgLen::Qword, Ne, 0)?;
+    let mut rules = Rules::from([
+        (libc::SYS_bpf, vec![]),
+        (
+            libc::SYS_ioctl,
+            vec![ioctl(libc::TIOCSTI)?, ioctl(libc::TIOCLINUX)?],
+        ),
+        (
+            libc::SYS_request_key,
+            vec![SeccompRule::new(vec![callout])?],
+        ),
+        (
+            libc::SYS_setsockopt,
+            vec![rule([
+                (1, Eq, libc::SOL_SOCKET),
+                (2, Eq, SO_ATTACH_REUSEPORT_CBPF),
+            ])?],
+        ),
+    ]);
+    if !nested {
+        rules.extend(MOUNTING.map(|call| (call, Vec::new())));
+    }
+    Ok(rules)
+}
+
+fn families() -> Result<Rules> {
+    let other_family = rule(FAMILIES.map(|family| (0, Ne, family)))?;
+    let other_protocols = NETLINK_PROTOCOLS.map(|protocol| (2, Ne, protocol));
+    let other_netlink = rule(
+        other_protocols
+            .into_iter()
+            .chain([(0, Eq, libc::AF_NETLINK)]),
+    )?;
+    Ok(Rules::from([
+        (libc::SYS_socket, vec![other_family.clone(), other_netlink]),
+        (libc::SYS_socketpair, vec![other_family]),
+    ]))
+}
+
+/// Matches a call whose `int` arguments all compare as given.
+fn rule(tests: impl IntoIterator<Item = (u8, SeccompCmpOp, i32)>) -> Result<SeccompRule> {
+    let condition = |(argument, compare, value): (u8, SeccompCmpOp, i32)| {
+        SeccompCondition::new(argument, SeccompCmpArgLen::Dword, compare, value as u64)
+    };
+    Ok(SeccompRule::new(
+        tests.into_iter().map(condition).collect::<Result<_, _>>()?,
+    )?)
+}
+
+fn compile(rules: Rules, errno: i32) -> Result<BpfProgram> {
+    let (refuse, architecture) = (
+        SeccompAction::Errno(errno as u32),
+        std::env::consts::ARCH.try_into()?,
+    );
+    Ok(SeccompFilter::new(rules, SeccompAction::Allow, refuse, architecture)?.try_into()?)
+}
+
+/// Refuses calls made by another ABI's numbers. seccompiler kills for some and overlooks x32.
+fn foreign_abis() -> Result<BpfProgram> {
+    let load = |offset| instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0, 0);
+    let native = match std::env::consts::ARCH {
+        "x86_64" => 0xc000_003e,
+        "aarch64" => 0xc000_00b7,
+        other => anyhow::bail!("fence does not run on {other}"),
+    };
+    Ok(vec![
+        load(4),
+        instruction(libc::BPF_JMP | libc::BPF_JEQ, native, 0, 2),
+        load(0),
+        instruction(libc::BPF_JMP | libc::BPF_JGE, X32, 0, 1),
+        verdict(libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+    ])
+}
+
+fn verdict(action: u32) -> sock_filter {
+    instruction(libc::BPF_RET, action, 0, 0)
+}
+
+fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+    sock_filter {
+        code: code as u16,
+        jt,
+        jf,
+        k,
+    }
+}

@@ -1,0 +1,146 @@
+//! The host's Unix sockets: where they are, and how to cover them where Landlock cannot refuse them.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use super::plan::{Wish, Wishes};
+use crate::policy::{Context, SocketRule};
+
+/// Folders of `/run` that daemons keep sockets in. They are covered even while empty.
+const SOCKET_FOLDERS: [&str; 13] = [
+    "avahi-daemon",
+    "containerd",
+    "crio",
+    "cups",
+    "dbus",
+    "docker",
+    "libvirt",
+    "nscd",
+    "podman",
+    "screen",
+    "snapd",
+    "systemd",
+    "user",
+];
+const DISPLAY_FOLDERS: [&str; 2] = ["/tmp/.X11-unix", "/tmp/.ICE-unix"];
+/// Files that often link into `/run`.
+const LINKED_FILES: [&str; 3] = ["/etc/resolv.conf", "/etc/hosts", "/etc/machine-id"];
+/// How deep `/run` is searched for sockets that the kernel's list does not show.
+const SEARCH_DEPTH: usize = 2;
+
+/// The names that the sockets of `rules` were bound to, which for a path may be another path.
+pub fn bound_names(rules: &[SocketRule]) -> Vec<Vec<u8>> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let bound = if rules.is_empty() {
+        BTreeSet::new()
+    } else {
+        bound_paths()
+    };
+    let mut names = Vec::new();
+    for rule in rules {
+        match rule {
+            SocketRule::Abstract(name) => names.push([&[0], &name[..]].concat()),
+            SocketRule::Path(path) => {
+                let wanted = identity(path);
+                let aliases = bound
+                    .iter()
+                    .filter(|other| wanted.is_some() && identity(other) == wanted);
+                names.extend(
+                    aliases
+                        .chain([path])
+                        .map(|name| name.as_os_str().as_bytes().to_vec()),
+                );
+            }
+        }
+    }
+    names
+}
+
+/// Gives the job a tmux folder of its own, since tmux gives up on a socket that it may not use.
+pub fn separate_tmux(wishes: &mut Wishes, context: &Context) {
+    let base = context
+        .env
+        .get(OsStr::new("TMUX_TMPDIR"))
+        .map_or(Path::new("/tmp"), Path::new);
+    if let Ok(folder) = base
+        .join(format!("tmux-{}", nix::unistd::getuid()))
+        .canonicalize()
+    {
+        wishes.add(folder, Wish::Private);
+    }
+}
+
+/// Covers the sockets that exist, and the folders in which daemons make new ones.
+pub fn cover(wishes: &mut Wishes, kept: &Path) {
+    let is_socket = |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|file| file.file_type().is_socket())
+    };
+    let mut sockets: BTreeSet<_> = bound_paths()
+        .iter()
+        .flat_map(fs::canonicalize)
+        .filter(is_socket)
+        .collect();
+    search(Path::new("/run"), SEARCH_DEPTH, &mut sockets);
+    let own_runtime = PathBuf::from(format!("/run/user/{}", nix::unistd::getuid()));
+
+    // All of `/run`, since a daemon that restarts makes a new socket, which a mask would not cover.
+    wishes.add("/run", Wish::Hidden);
+    for entry in fs::read_dir("/run").into_iter().flatten().flatten() {
+        let path = entry.path();
+        let has_sockets = SOCKET_FOLDERS.iter().any(|name| entry.file_name() == *name)
+            || sockets
+                .range(path.clone()..)
+                .next()
+                .is_some_and(|socket| socket.starts_with(&path));
+        if !has_sockets && entry.file_name() != "fence" {
+            wishes.add(path, Wish::Visible);
+        }
+    }
+    if own_runtime.is_dir() {
+        wishes.add(own_runtime, Wish::Private);
+    }
+    let linked = LINKED_FILES
+        .iter()
+        .flat_map(fs::canonicalize)
+        .chain([kept.to_owned()]);
+    for path in linked.filter(|path| path.starts_with("/run") && path != Path::new("/run")) {
+        wishes.add(path, Wish::Visible);
+    }
+    let displays = DISPLAY_FOLDERS.iter().flat_map(fs::canonicalize);
+    sockets
+        .into_iter()
+        .chain(displays)
+        .for_each(|path| wishes.add(path, Wish::Hidden));
+}
+
+fn search(folder: &Path, depth: usize, found: &mut BTreeSet<PathBuf>) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        match entry.file_type() {
+            Ok(kind) if kind.is_socket() => drop(found.insert(entry.path())),
+            Ok(kind) if kind.is_dir() && depth > 1 => search(&entry.path(), depth - 1, found),
+            _ => {}
+        }
+    }
+}
+
+/// The absolute paths that sockets of this network namespace are bound to.
+fn bound_paths() -> BTreeSet<PathBuf> {
+    let table = fs::read("/proc/net/unix").unwrap_or_default();
+    // The path is the last column and may hold spaces. No other column has a slash.
+    let path = |line: &[u8]| {
+        let at = line.iter().position(|&byte| byte == b'/' || byte == b'@')?;
+        line[..at]
+            .ends_with(b" ")
+            .then(|| PathBuf::from(OsStr::from_bytes(&line[at..])))
+    };
+    table
+        .split(|&byte| byte == b'\n')
+        .filter_map(path)
+        .filter(|path| path.is_absolute())
+        .collect()
+}

@@ -1,0 +1,129 @@
+//! What the jail does about the host's own files: more for uid 0, which owns them.
+
+use std::fs;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+
+use anyhow::Result;
+use procfs::process::Process;
+
+use super::plan::{Wish, Wishes};
+use super::protect::hold;
+
+/// Where root could plant what the system later runs.
+const SYSTEM: [&str; 15] = [
+    "/bin", "/boot", "/dev", "/efi", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/nix", "/opt",
+    "/run", "/sbin", "/usr", "/var",
+];
+const SCRATCH: [&str; 6] = [
+    "/dev/mqueue",
+    "/dev/pts",
+    "/dev/shm",
+    "/run/lock",
+    "/run/user/0",
+    "/var/tmp",
+];
+/// The kernel's settings, which ask for uid 0 and no capability.
+const KERNEL: [&str; 8] = [
+    "/sys",
+    "/proc/acpi",
+    "/proc/bus",
+    "/proc/driver",
+    "/proc/fs",
+    "/proc/irq",
+    "/proc/sys",
+    "/proc/sysrq-trigger",
+];
+/// The character devices that root keeps, by the start of their names.
+const HARMLESS_DEVICES: [&str; 11] = [
+    "dri", "full", "fuse", "kfd", "null", "nvidia", "ptmx", "pts", "random", "urandom", "zero",
+];
+const NSSWITCH: &str = "/etc/nsswitch.conf";
+
+/// For every job: no second `/proc` through which to reach outside, no writable cgroup, and lookups
+/// that fall back to DNS when resolved's socket is out of reach.
+pub fn for_everyone(wishes: &mut Wishes) -> Result<()> {
+    for mount in Process::myself()?.mountinfo()? {
+        let path = mount.mount_point;
+        match mount.fs_type.as_str() {
+            _ if path.starts_with("/proc") || !path.exists() => {}
+            "proc" => wishes.add(path, Wish::Hidden),
+            "cgroup" | "cgroup2" if path.starts_with("/sys/fs/cgroup") => {
+                wishes.add("/sys/fs/cgroup", Wish::Protected)
+            }
+            "cgroup" | "cgroup2" => wishes.add(path, Wish::Protected),
+            _ => {}
+        }
+    }
+    if let Some(text) = fs::read_to_string(NSSWITCH)
+        .ok()
+        .and_then(|text| with_dns(&text))
+    {
+        wishes.add(fs::canonicalize(NSSWITCH)?, Wish::Text(text));
+    }
+    Ok(())
+}
+
+/// For a job that runs as root. `own` are the folders that it works in, which stay writable.
+pub fn for_root<'a>(wishes: &mut Wishes, own: impl IntoIterator<Item = &'a Path>) {
+    for path in SYSTEM {
+        hold(wishes, Path::new(path), Wish::Closed);
+    }
+    for path in KERNEL.into_iter().filter(|path| Path::new(path).exists()) {
+        wishes.add(path, Wish::Protected);
+    }
+    let own = own
+        .into_iter()
+        .flat_map(fs::canonicalize)
+        .filter(|path| path.components().count() > 2);
+    for path in SCRATCH.into_iter().flat_map(fs::canonicalize).chain(own) {
+        wishes.add(path, Wish::Writable);
+    }
+    hide_devices(wishes);
+}
+
+fn hide_devices(wishes: &mut Wishes) {
+    for entry in fs::read_dir("/dev").into_iter().flatten().flatten() {
+        let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else {
+            continue;
+        };
+        let harmless = name == "tty"
+            || SCRATCH.iter().any(|path| entry.path() == Path::new(path))
+            || HARMLESS_DEVICES
+                .iter()
+                .any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()));
+        if !harmless && (kind.is_dir() || kind.is_block_device() || kind.is_char_device()) {
+            wishes.add(entry.path(), Wish::Hidden);
+        }
+    }
+}
+
+/// `nsswitch.conf` with DNS in place of resolved, if it relies on resolved alone.
+fn with_dns(text: &str) -> Option<String> {
+    let line = text
+        .lines()
+        .find(|line| line.trim_start().starts_with("hosts:"))?;
+    let uses = |source| {
+        line.split('#')
+            .next()
+            .unwrap_or(line)
+            .split_whitespace()
+            .any(|word| word == source)
+    };
+    (uses("resolve") && !uses("dns")).then(|| text.replace(line, "hosts: files myhostname dns"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dns_is_added_only_where_resolved_stands_alone() {
+        assert_eq!(
+            with_dns("a: b\nhosts: resolve # dns\n").unwrap(),
+            "a: b\nhosts: files myhostname dns\n"
+        );
+        assert_eq!(with_dns("hosts: resolve [!UNAVAIL=return] dns\n"), None);
+        assert_eq!(with_dns("hosts: files\n"), None);
+    }
+}

@@ -1,0 +1,206 @@
+//! Finds the offsets of a few structure members in the kernel's BTF.
+//!
+//! Rust emits no relocations for them, and a full parse of the BTF costs more than all the rest of
+//! fence's start-up.
+
+use anyhow::{Context, Result, bail, ensure};
+use fence_common::settings::Offsets;
+
+pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
+
+const MAGIC: u16 = 0xeb9f;
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+const TYPE_WORDS: usize = 3;
+/// Bounds the search of anonymous members, which a damaged file could make circular.
+const MAX_VISITS: usize = 4096;
+
+/// The offsets that the programs need.
+pub fn offsets(btf: &[u8]) -> Result<Offsets> {
+    let types = Types::index(btf)?;
+    let at = |structure, path: &[&str]| {
+        let found = types.offset(structure, path);
+        found.with_context(|| format!("the kernel's BTF has no {structure}.{}", path.join(".")))
+    };
+    Ok(Offsets {
+        task_mm: at("task_struct", &["mm"])?,
+        task_tgid: at("task_struct", &["tgid"])?,
+        task_group_leader: at("task_struct", &["group_leader"])?,
+        task_thread_pid: at("task_struct", &["thread_pid"])?,
+        mm_arg_start: at("mm_struct", &["arg_start"])?,
+        mm_arg_end: at("mm_struct", &["arg_end"])?,
+        pid_level: at("pid", &["level"])?,
+        pid_numbers: at("pid", &["numbers"])?,
+        pid_namespace_inum: at("pid_namespace", &["ns", "inum"])?,
+        socket_sk: at("socket", &["sk"])?,
+        sock_cgroup: at("sock", &["sk_cgrp_data", "cgroup"])?,
+        cgroup_kn: at("cgroup", &["kn"])?,
+        kernfs_node_id: at("kernfs_node", &["id"])?,
+        unix_sock_addr: at("unix_sock", &["addr"])?,
+        unix_address_len: at("unix_address", &["len"])?,
+        unix_address_name: at("unix_address", &["name"])?,
+        zero: 0,
+    })
+}
+
+/// The structures and unions of a BTF file.
+struct Types<'a> {
+    strings: &'a [u8],
+    /// In order of id.
+    composites: Vec<Composite<'a>>,
+}
+
+struct Composite<'a> {
+    id: u32,
+    name: u32,
+    has_bitfields: bool,
+    /// Three words each: name, type, offset in bits.
+    members: &'a [[u8; 4]],
+}
+
+impl<'a> Types<'a> {
+    fn index(btf: &'a [u8]) -> Result<Self> {
+        ensure!(
+            btf.starts_with(&MAGIC.to_ne_bytes()),
+            "the kernel's BTF has a wrong magic number"
+        );
+        let cut_short = || anyhow::anyhow!("the kernel's BTF is cut short");
+        let header = btf
+            .as_chunks::<4>()
+            .0
+            .first_chunk::<6>()
+            .ok_or_else(cut_short)?;
+        let [_, body, types_at, types_len, strings_at, strings_len] =
+            header.map(|word| u32::from_ne_bytes(word) as usize);
+        let section = |at, len| btf.get(body + at..body + at + len).ok_or_else(cut_short);
+        let mut rest = section(types_at, types_len)?.as_chunks::<4>().0;
+        let mut types = Self {
+            strings: section(strings_at, strings_len)?,
+            composites: Vec::new(),
+        };
+        let mut id = 0;
+        while let Some((head, tail)) = rest.split_first_chunk::<TYPE_WORDS>() {
+            id += 1;
+            let [name, info, _] = head.map(u32::from_ne_bytes);
+            let (kind, count) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
+            let words = match kind {
+                2 | 7..=12 | 16 | 18 => 0,
+                1 | 14 | 17 => 1,
+                3 => 3,
+                6 | 13 => 2 * count,
+                STRUCT | UNION | 15 | 19 => 3 * count,
+                // Newer kinds describe code, and follow the types.
+                _ if !types.composites.is_empty() => break,
+                _ => bail!("the kernel's BTF has a type of unknown kind {kind}"),
+            };
+            let (members, after) = tail.split_at_checked(words).ok_or_else(cut_short)?;
+            if kind == STRUCT || kind == UNION {
+                types.composites.push(Composite {
+                    id,
+                    name,
+                    has_bitfields: info >> 31 != 0,
+                    members,
+                });
+            }
+            rest = after;
+        }
+        Ok(types)
+    }
+
+    fn offset(&self, structure: &str, path: &[&str]) -> Option<u32> {
+        let mut named = self
+            .composites
+            .iter()
+            .filter(|found| self.is_named(found.name, structure));
+        named.find_map(|outermost| {
+            let (mut id, mut bits) = (outermost.id, 0_u32);
+            for name in path {
+                let (member_type, member_bits) = self.member(id, name)?;
+                (id, bits) = (member_type, bits.checked_add(member_bits)?);
+            }
+            Some(bits / 8)
+        })
+    }
+
+    /// The type and bit offset of a member of type `id`, or of an anonymous member of it.
+    fn member(&self, id: u32, wanted: &str) -> Option<(u32, u32)> {
+        let mut pending = vec![(id, 0_u32)];
+        for _ in 0..MAX_VISITS {
+            let (id, base) = pending.pop()?;
+            let Ok(index) = self.composites.binary_search_by_key(&id, |found| found.id) else {
+                continue;
+            };
+            let composite = &self.composites[index];
+            for member in composite.members.as_chunks::<3>().0 {
+                let [name, member_type, offset] = member.map(u32::from_ne_bytes);
+                let offset = if composite.has_bitfields {
+                    offset & 0xff_ffff
+                } else {
+                    offset
+                };
+                let bits = base.checked_add(offset)?;
+                if self.is_named(name, wanted) {
+                    return Some((member_type, bits));
+                }
+                if name == 0 && pending.len() < MAX_VISITS {
+                    pending.push((member_type, bits));
+                }
+            }
+        }
+        None
+    }
+
+    fn is_named(&self, at: u32, name: &str) -> bool {
+        let rest = self
+            .strings
+            .get(at as usize..)
+            .and_then(|rest| rest.strip_prefix(name.as_bytes()));
+        rest.is_some_and(|rest| rest.first() == Some(&0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `struct outer { int a; struct { int b; struct outer c; }; }`, and a member of its own type.
+    fn sample() -> Vec<u8> {
+        let strings = b"\0outer\0a\0b\0c\0";
+        let int = [0, 1 << 24, 4, 32];
+        let outer = [1, STRUCT << 24 | 3, 12, 7, 1, 0, 0, 2, 0, 0, 3, 32];
+        let inner = [0, 1 << 31 | STRUCT << 24 | 2, 8, 9, 1, 5 << 24, 11, 2, 64];
+        let types = [&int[..], &outer, &inner].concat();
+        let size = size_of_val(&types[..]) as u32;
+        let header = [
+            u32::from(MAGIC) | 1 << 16,
+            24,
+            0,
+            size,
+            size,
+            strings.len() as u32,
+        ];
+        [
+            bytemuck::cast_slice(&header),
+            bytemuck::cast_slice(&types),
+            &strings[..],
+        ]
+        .concat()
+    }
+
+    #[test]
+    fn members_are_found_inside_anonymous_ones() {
+        let btf = sample();
+        let types = Types::index(&btf).unwrap();
+        assert_eq!(types.offset("outer", &["a"]), Some(0));
+        assert_eq!(types.offset("outer", &["b"]), Some(4));
+        assert_eq!(types.offset("outer", &["c", "b"]), Some(16));
+        assert_eq!(types.offset("outer", &["missing"]), None);
+        assert_eq!(types.offset("out", &["a"]), None);
+    }
+
+    #[test]
+    fn a_cut_file_is_an_error() {
+        let btf = sample();
+        assert!((0..btf.len()).all(|len| Types::index(&btf[..len]).is_err()));
+    }
+}

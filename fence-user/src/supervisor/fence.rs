@@ -1,0 +1,278 @@
+//! The live state of a fence, and the task that keeps its record up to date.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use fence_common::event::{Stamp, WAKE_INTERVAL};
+use fence_common::table::Control;
+use tokio::sync::Notify;
+use tokio::task::spawn_local;
+
+use super::limits;
+use super::networks::Networks;
+use super::pins::{self, IDLE_LIFE, Pins};
+use super::processes::Processes;
+use super::traffic::Traffic;
+use crate::channel::{Channel, Watched};
+use crate::dns::{self, HostFiles, HostsFile, Resolver, SearchList, Stub};
+use crate::helper::{Reply, Request};
+use crate::kernel::{Ring, Tables};
+use crate::policy::{HostName, Policy};
+use crate::receipt::{Actor, Attempt, Exit, Finished, Recorder};
+use crate::sys::watch::Watch;
+
+/// Events read in one turn, before lookups get theirs.
+const BATCH: usize = 2048;
+/// More events than the ring can hold.
+const WHOLE_RING: usize = 1 << 16;
+/// How long after a wake-up the kernel may still add events without another.
+const SECOND_LOOK: Duration = Duration::from_nanos(WAKE_INTERVAL + WAKE_INTERVAL / 5);
+const HARVEST_INTERVAL: Duration = Duration::from_secs(1);
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(IDLE_LIFE.as_secs() / 6);
+
+/// The policy as the kernel holds it.
+pub struct Rules {
+    pub policy: Rc<Policy>,
+    pub audit: bool,
+    pub tables: Tables,
+    pub networks: Networks,
+    pub pins: Pins,
+    pub hosts: HostsFile,
+    pub control: Control,
+}
+
+impl Rules {
+    /// Fills the kernel's tables.
+    pub fn install(
+        policy: Policy,
+        audit: bool,
+        tables: Tables,
+        stub: &Stub,
+        files: &HostFiles,
+    ) -> Result<Self> {
+        let own = dns::own_networks().context("cannot list this host's addresses")?;
+        let mut rules = Self {
+            networks: Networks::new(&policy, own),
+            policy: Rc::new(policy),
+            audit,
+            tables,
+            pins: Pins::default(),
+            hosts: files.hosts(),
+            control: Control {
+                generation: 1,
+                stub_port: stub.port,
+                stub_v6: stub.has_v6.into(),
+            },
+        };
+        rules.networks.install(&mut rules.tables)?;
+        rules.pin_hosts_file()?;
+        rules.tables.set_control(rules.control)?;
+        Ok(rules)
+    }
+}
+
+/// What has been seen, on its way into the record.
+pub struct Log {
+    pub recorder: Recorder,
+    pub processes: Processes,
+    pub traffic: Traffic,
+    pub search: SearchList<Attempt>,
+    /// Datagrams of the job's that have reached the resolver.
+    pub queries: u64,
+    denials_lost: u64,
+}
+
+pub struct Fence {
+    pub rules: RefCell<Rules>,
+    log: RefCell<Log>,
+    ring: RefCell<Ring>,
+    pub resolver: Resolver,
+    pub own_name: Option<HostName>,
+    pub helper: Channel<Request, Reply>,
+    pending: Notify,
+}
+
+impl Fence {
+    pub fn new(
+        rules: Rules,
+        ring: Ring,
+        recorder: Recorder,
+        files: HostFiles,
+        helper: Channel<Request, Reply>,
+    ) -> Rc<Self> {
+        let own_name = nix::unistd::gethostname()
+            .ok()
+            .and_then(|name| name.to_str()?.parse().ok());
+        let log = Log {
+            recorder,
+            processes: Processes::default(),
+            traffic: Traffic::default(),
+            search: SearchList::new(files.search_domains(own_name.as_ref())),
+            queries: 0,
+            denials_lost: 0,
+        };
+        let (rules, log, ring) = (rules.into(), log.into(), ring.into());
+        Rc::new(Self {
+            rules,
+            log,
+            ring,
+            resolver: Resolver::new(files),
+            own_name,
+            helper,
+            pending: Notify::new(),
+        })
+    }
+
+    /// Starts the resolver and the recording, on tasks of the current runtime.
+    pub fn serve(self: &Rc<Self>, stub: &mut Stub) -> Result<()> {
+        stub.serve(Rc::clone(self))?;
+        let ring = Watch::new(&*self.ring.borrow())?;
+        spawn_local(Rc::clone(self).keep_record(ring));
+        spawn_local(
+            Rc::clone(self).hear_helper(Watched::new(self.helper.stream().try_clone()?.into())?),
+        );
+        Ok(())
+    }
+
+    /// Adds to the record, and has it written out soon.
+    pub fn record<T>(&self, change: impl FnOnce(&mut Log) -> T) -> T {
+        self.pending.notify_one();
+        self.peek(change)
+    }
+
+    /// Uses the log in a way that leaves nothing to write.
+    pub fn peek<T>(&self, change: impl FnOnce(&mut Log) -> T) -> T {
+        change(&mut self.log.borrow_mut())
+    }
+
+    /// The process `who`, whose start may still be waiting in the ring.
+    pub fn actor(&self, who: Stamp) -> Arc<Actor> {
+        self.catch_up();
+        self.record(|log| log.processes.actor(who))
+    }
+
+    pub fn catch_up(&self) {
+        self.drain(WHOLE_RING);
+    }
+
+    /// Closes the record, once the runtime's tasks have ended. Says too whether `--fail-on-deny` applies.
+    pub fn finish(self: Rc<Self>, exit: Exit) -> Result<(Finished, bool)> {
+        self.catch_up();
+        self.settle(None, true);
+        let fence = Rc::into_inner(self).context("a task has outlived the run")?;
+        let mut log = fence.log.into_inner();
+        // Queries that the resolver's socket had no room for were refused as surely as any.
+        log.recorder.lost(
+            fence
+                .rules
+                .borrow()
+                .tables
+                .counters()
+                .queries
+                .saturating_sub(log.queries),
+        );
+        let denied = log.recorder.has_loud_denial();
+        Ok((log.recorder.finish(exit), denied))
+    }
+
+    /// Sleeps whenever there is nothing to do: an idle fence has no timer but that for its pins.
+    async fn keep_record(self: Rc<Self>, ring: Watch) {
+        let (mut wake_at, mut look_at, mut harvest_at) = (None, None, None);
+        let mut expire_at = Instant::now() + EXPIRY_INTERVAL;
+        loop {
+            let timer =
+                tokio::time::sleep_until(wake_at.unwrap_or(expire_at).min(expire_at).into());
+            tokio::select! {
+                Ok(()) = ring.woken() => {
+                    look_at = Some(Instant::now() + SECOND_LOOK);
+                    harvest_at.get_or_insert(Instant::now() + HARVEST_INTERVAL);
+                }
+                () = self.pending.notified() => {}
+                () = timer => {}
+            }
+            let now = Instant::now();
+            let emptied = self.drain(BATCH);
+            look_at.take_if(|at| *at <= now);
+            let harvest = harvest_at.take_if(|at| *at <= now).is_some();
+            if harvest && look_at.is_some() {
+                harvest_at = Some(now + HARVEST_INTERVAL);
+            }
+            if expire_at <= now {
+                expire_at = now + EXPIRY_INTERVAL;
+                let rules = &mut *self.rules.borrow_mut();
+                if let Err(error) = rules.pins.expire(&mut rules.tables, pins::now()) {
+                    tracing::warn!("cannot expire pins: {error:#}");
+                }
+            }
+            self.settle(Some(now), harvest);
+            let (flush_in, release_at) =
+                self.peek(|log| (log.recorder.flush(), log.search.next_release()));
+            wake_at = [
+                flush_in.map(|wait| now + wait),
+                release_at,
+                look_at,
+                harvest_at,
+            ]
+            .into_iter()
+            .flatten()
+            .min();
+            if !emptied {
+                self.pending.notify_one();
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+
+    fn drain(&self, limit: usize) -> bool {
+        let (rules, log) = (self.rules.borrow(), &mut *self.log.borrow_mut());
+        self.ring
+            .borrow_mut()
+            .drain(limit, |notice| log.take(&rules, &notice))
+    }
+
+    /// Records what is known only by counting or by waiting. `now` is `None` at the end of the run.
+    fn settle(&self, now: Option<Instant>, harvest: bool) {
+        let (rules, log) = (self.rules.borrow(), &mut *self.log.borrow_mut());
+        for denial in log.search.release(now) {
+            log.recorder.deny(denial);
+        }
+        if !harvest {
+            return;
+        }
+        log.traffic.harvest(&rules.tables, &mut log.recorder);
+        let counters = rules.tables.counters();
+        log.recorder
+            .lost(counters.denials_lost.saturating_sub(log.denials_lost));
+        log.denials_lost = log.denials_lost.max(counters.denials_lost);
+        if counters.details_lost > 0 {
+            log.recorder.limit(limits::details_lost());
+        }
+    }
+
+    async fn hear_helper(self: Rc<Self>, helper: Watched<Request, Reply>) {
+        loop {
+            match helper.next().await {
+                Ok(Reply::Log(line)) => tracing::debug!(target: "kernel", "{line}"),
+                Ok(Reply::CannotCut) | Err(_) => {
+                    return self.record(|log| log.recorder.limit(limits::cannot_cut()));
+                }
+                Ok(_) => {}
+            }
+        }
+    }
+}
+
+/// Runs `work` and the tasks that it starts on this thread, and ends them all with it.
+pub fn run_tasks<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let tasks = tokio::task::LocalSet::new();
+    let outcome = tasks.block_on(&runtime, work);
+    let _inside = runtime.enter();
+    drop(tasks);
+    outcome
+}

@@ -1,0 +1,192 @@
+//! Stands in for the command towards the caller: signals, stops, the terminal and the exit status.
+
+use std::fs::File;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{self, Pid};
+use rustix::fs::{FileType, fstat};
+use tokio::time::{Instant, sleep_until};
+
+use crate::channel::{Channel, Watched};
+use crate::jail::{Order, Report};
+use crate::receipt::Exit;
+use crate::sys::signal::{Inheritance, deliver};
+use crate::sys::watch::Watch;
+use crate::terminal;
+
+/// How long the command has to exit after SIGTERM or SIGHUP.
+const GRACE: Duration = Duration::from_secs(10);
+const OWN_GROUP: i32 = 0;
+const RELAYED: [Signal; 12] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTERM,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+    Signal::SIGALRM,
+    Signal::SIGWINCH,
+    Signal::SIGTSTP,
+    Signal::SIGTTIN,
+    Signal::SIGTTOU,
+    Signal::SIGCONT,
+];
+
+/// Signals that wait to be read instead of taking effect.
+pub struct Signals(SignalFd, Watch);
+
+impl Signals {
+    /// Holds signals back from now on. Threads inherit that.
+    pub fn block() -> Result<()> {
+        // A file size limit is the command's business, and must not cost the exit status.
+        crate::sys::signal::set_ignored(libc::SIGXFSZ, true);
+        Ok(SigSet::from_iter(RELAYED).thread_block()?)
+    }
+
+    pub fn watch() -> Result<Self> {
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let signals = SignalFd::with_flags(&SigSet::from_iter(RELAYED), flags)?;
+        let watch = Watch::new(&signals)?;
+        Ok(Self(signals, watch))
+    }
+
+    pub async fn next(&self) -> Result<Signal> {
+        let read = || {
+            self.0
+                .read_signal()?
+                .ok_or(std::io::ErrorKind::WouldBlock.into())
+        };
+        Ok(Signal::try_from(self.1.read(read).await?.ssi_signo as i32)?)
+    }
+}
+
+/// How the command ended.
+pub struct Ending {
+    pub exit: Exit,
+    pub left_others: bool,
+    /// Why it could not be executed.
+    pub errno: Option<i32>,
+}
+
+pub struct Job {
+    init: Watched<Order, Report>,
+    signals: Signals,
+    inheritance: Inheritance,
+    terminal: Option<File>,
+    /// Whether the job gets the terminal without asking. In a pipeline, a pager may want it.
+    owns_terminal: bool,
+}
+
+impl Job {
+    pub fn start(init: Channel<Order, Report>, inheritance: Inheritance) -> Result<Self> {
+        let is_piped = fstat(std::io::stdout()).is_ok_and(|file| {
+            matches!(
+                FileType::from_raw_mode(file.st_mode),
+                FileType::Fifo | FileType::Socket
+            )
+        });
+        let job = Self {
+            init: Watched::new(init)?,
+            signals: Signals::watch()?,
+            inheritance,
+            terminal: terminal::open(),
+            owns_terminal: unistd::tcgetpgrp(std::io::stdin()).is_ok() && !is_piped,
+        };
+        job.init.channel.send(&Order::Start {
+            foreground: job.owns_terminal && job.caller_has_terminal(),
+        })?;
+        Ok(job)
+    }
+
+    /// Relays until the command has exited. Its jail stands until this is dropped.
+    pub async fn wait(&mut self) -> Result<Ending> {
+        let (mut deadline, mut errno) = (None, None);
+        loop {
+            tokio::select! {
+                signal = self.signals.next() => match signal? {
+                    Signal::SIGCONT => self.resume(self.owns_terminal),
+                    // These come to a whole group, and the jail hears them for itself.
+                    Signal::SIGTTIN | Signal::SIGTTOU => {}
+                    signal => {
+                        let is_final = matches!(signal, Signal::SIGTERM | Signal::SIGHUP);
+                        if is_final && !self.inheritance.ignores(signal as i32) {
+                            deadline.get_or_insert(Instant::now() + GRACE);
+                        }
+                        self.order(&Order::Signal(signal as i32));
+                    }
+                },
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
+                    deadline = None;
+                    self.order(&Order::Kill);
+                }
+                report = self.init.next() => match report.context("the jail's first process was killed")? {
+                    Report::Exited { wait_status, has_terminal, left_others } => {
+                        if has_terminal {
+                            self.take_terminal();
+                        }
+                        let status = ExitStatus::from_raw(wait_status);
+                        let exit = status.signal().map_or(Exit::Code(status.code().unwrap_or(0) as u8), Exit::Signal);
+                        return Ok(Ending { exit, left_others, errno });
+                    }
+                    Report::CannotRun(cause) => errno = Some(cause),
+                    Report::Stopped { signal, has_terminal } => self.stopped(signal, has_terminal),
+                    Report::JobWantsTerminal if self.caller_has_terminal() => self.resume(true),
+                    Report::CallerWantsTerminal => {
+                        self.owns_terminal = false;
+                        self.take_terminal();
+                        let _ = kill(Pid::from_raw(OWN_GROUP), Signal::SIGCONT);
+                    }
+                    Report::Failed(why) => bail!(why),
+                    Report::JobWantsTerminal | Report::Built => {}
+                },
+            }
+        }
+    }
+
+    /// Stops as the command did, so that the caller's shell sees it, and goes on when continued.
+    fn stopped(&self, signal: i32, has_terminal: bool) {
+        let wants_terminal = signal == libc::SIGTTIN || signal == libc::SIGTTOU;
+        if wants_terminal && (has_terminal || self.caller_has_terminal()) {
+            return self.resume(true);
+        }
+        // What the terminal did to the job's group, it would have done to the caller's.
+        let from_terminal = wants_terminal || has_terminal && signal == libc::SIGTSTP;
+        deliver(
+            if from_terminal {
+                OWN_GROUP
+            } else {
+                unistd::getpid().as_raw()
+            },
+            signal,
+        );
+        self.resume(self.owns_terminal);
+    }
+
+    fn resume(&self, with_terminal: bool) {
+        self.order(&Order::Continue {
+            foreground: with_terminal && self.caller_has_terminal(),
+        });
+    }
+
+    /// If the jail has gone, reading from it will say so.
+    fn order(&self, order: &Order) {
+        let _ = self.init.channel.send(order);
+    }
+
+    fn caller_has_terminal(&self) -> bool {
+        self.terminal
+            .as_ref()
+            .is_some_and(|terminal| unistd::tcgetpgrp(terminal) == Ok(unistd::getpgrp()))
+    }
+
+    fn take_terminal(&self) {
+        if let Some(terminal) = &self.terminal {
+            let _ = unistd::tcsetpgrp(terminal, unistd::getpgrp());
+        }
+    }
+}

@@ -1,0 +1,308 @@
+//! What the resolver says to the job: match the name, ask upstream, vet the addresses, pin, answer.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use fence_common::event::Stamp;
+use hickory_proto::op::ResponseCode;
+
+use super::fence::{Fence, Rules};
+use super::limits;
+use super::networks::Networks;
+use super::notices::explain;
+use super::pins::{self, Lease, Reach};
+use crate::dns::{self, Answer, Answerer, Outcome, Question, Subject};
+use crate::policy::{Cause, HostName, NameAccess, Refusal};
+use crate::receipt::{Attempt, Kind, Reason};
+
+const LOOPBACK: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::LOCALHOST),
+    IpAddr::V6(Ipv6Addr::LOCALHOST),
+];
+
+/// How a name that was asked for stands with the policy.
+struct Standing {
+    asked: HostName,
+    /// The name that the rules are about: the one asked for, or the short name that it expands.
+    listed_as: HostName,
+    access: Result<NameAccess, Refusal>,
+}
+
+impl Answerer for Fence {
+    fn sender(&self, client: SocketAddr, id: u16) -> Option<Stamp> {
+        let who = self.rules.borrow().tables.datagram_flow(client, id)?;
+        self.peek(|log| log.queries += 1);
+        Some(who)
+    }
+
+    fn caller(&self, client: SocketAddr) -> Option<Stamp> {
+        self.rules.borrow_mut().tables.take_stream_flow(client)
+    }
+
+    fn answer_now(&self, question: &Question, who: Stamp) -> Outcome {
+        // REFUSED would end the search list in musl and c-ares.
+        let no_such_name = Outcome::Now(Answer::empty(ResponseCode::NXDomain));
+        let standing = match question.subject() {
+            Subject::Host(name) if name.is_localhost() => {
+                return Outcome::Now(question.answer_with(&LOOPBACK));
+            }
+            Subject::Host(name)
+                if Some(&name) == self.own_name.as_ref()
+                    && self.standing(&name).access.is_err() =>
+            {
+                let listed = self.rules.borrow().hosts.addresses(&name);
+                return Outcome::Now(question.answer_with(if listed.is_empty() {
+                    &LOOPBACK
+                } else {
+                    &listed
+                }));
+            }
+            Subject::Host(name) | Subject::Service(name) => self.standing(&name),
+            Subject::Reverse(address) => {
+                if !self.rules.borrow().knows(address) {
+                    let name = question.name().to_ascii().trim_end_matches('.').to_owned();
+                    self.deny_lookup(self.attempt(name, Reason::NotListed, who));
+                }
+                return no_such_name;
+            }
+            Subject::Invalid(text) => {
+                self.deny_lookup(self.attempt(text, Reason::InvalidName, who));
+                return no_such_name;
+            }
+        };
+        match &standing.access {
+            Ok(_) => self.peek(|log| log.search.allowed(who.pid, &standing.asked)),
+            Err(refusal) => {
+                self.refuse(&standing.asked, refusal, who);
+                if !self.rules.borrow().audit {
+                    return no_such_name;
+                }
+            }
+        }
+        if !question.is_forwarded() {
+            return Outcome::Now(Answer::empty(ResponseCode::NoError));
+        }
+        let cached = self.resolver.cached(question.name(), question.kind());
+        cached.map_or(Outcome::Later, |answer| {
+            Outcome::Now(self.vet_and_pin(&standing, answer, who))
+        })
+    }
+
+    async fn answer_later(&self, question: &Question, who: Stamp) -> Answer {
+        let answer = self
+            .resolver
+            .resolve(question.name(), question.kind())
+            .await;
+        tracing::debug!(
+            "{} {}: {:?}",
+            question.name(),
+            question.kind(),
+            answer.as_ref().map(|answer| answer.code)
+        );
+        let refreshed = self.rules.borrow_mut().refresh_own_addresses();
+        match (answer, question.subject(), refreshed) {
+            // The policy may have been reloaded meanwhile.
+            (Some(answer), Subject::Host(name) | Subject::Service(name), Ok(())) => {
+                self.vet_and_pin(&self.standing(&name), answer, who)
+            }
+            _ => Answer::empty(ResponseCode::ServFail),
+        }
+    }
+}
+
+impl Fence {
+    fn standing(&self, name: &HostName) -> Standing {
+        let policy = &self.rules.borrow().policy;
+        let mut standing = Standing {
+            asked: name.clone(),
+            listed_as: name.clone(),
+            access: policy.name_access(name),
+        };
+        // A listed name of one label, such as `db`, exists only by way of the search list.
+        if standing
+            .access
+            .as_ref()
+            .is_err_and(|refusal| refusal.cause == Cause::NotListed)
+        {
+            let short = self
+                .peek(|log| log.search.stems(name))
+                .into_iter()
+                .find(is_short);
+            if let Some((access, short)) =
+                short.and_then(|short| Some((policy.name_access(&short).ok()?, short)))
+            {
+                (standing.access, standing.listed_as) = (Ok(access), short);
+            }
+        }
+        standing
+    }
+
+    /// Records a refused name, unless it is a resolver's expansion of another.
+    fn refuse(&self, name: &HostName, refusal: &Refusal, who: Stamp) {
+        let is_welcome = |stem: &HostName| {
+            stem.is_localhost()
+                || Some(stem) == self.own_name.as_ref()
+                || self.rules.borrow().policy.name_access(stem).is_ok()
+        };
+        if self
+            .peek(|log| log.search.stems(name))
+            .iter()
+            .any(is_welcome)
+        {
+            return;
+        }
+        let (reason, quiet) = explain(refusal);
+        let attempt = Attempt {
+            quiet,
+            ..self.attempt(name.to_string(), reason, who)
+        };
+        if let Some(attempt) =
+            self.record(|log| log.search.refused(who.pid, name, attempt, Instant::now()))
+        {
+            self.deny_lookup(attempt);
+        }
+    }
+
+    /// Drops the addresses that fail vetting, and pins the rest before the job can learn of them.
+    fn vet_and_pin(&self, standing: &Standing, mut answer: Answer, who: Stamp) -> Answer {
+        let lease = Lease {
+            since: pins::now(),
+            ttl: Duration::from_secs(answer.ttl.into()),
+        };
+        // A client that reached the name through the search list will ask the server for the stem.
+        // Under a wildcard the job could choose a stem that is another tenant's name.
+        let is_exact = standing
+            .access
+            .as_ref()
+            .is_ok_and(|access| !access.private.is_empty());
+        let mut hosts = self.peek(|log| log.search.stems(&standing.asked));
+        hosts.retain(|stem| {
+            is_short(stem)
+                || is_exact
+                    && psl::suffix(stem.as_str().as_bytes()).is_none_or(|suffix| !suffix.is_known())
+        });
+        hosts.push(standing.asked.clone());
+
+        let (mut failed, mut passed) = (Vec::new(), 0);
+        let mut rules = self.rules.borrow_mut();
+        let Rules {
+            pins,
+            tables,
+            networks,
+            audit,
+            ..
+        } = &mut *rules;
+        for address in answer.addresses() {
+            let reach = match &standing.access {
+                Ok(access) => Reach::vet(access, address, networks)
+                    .map_err(|reason| failed.push((address, reason))),
+                Err(_) if *audit => Err(()),
+                Err(_) => return Answer::empty(ResponseCode::NXDomain),
+            };
+            passed += usize::from(reach.is_ok());
+            // An audit pins the rest to no port, so that connections to them have a name.
+            let Some(reach) = reach.ok().or_else(|| audit.then(Reach::default)) else {
+                continue;
+            };
+            let pinned = hosts.iter().try_for_each(|host| {
+                pins.pin(
+                    tables,
+                    address,
+                    (host, &standing.listed_as),
+                    reach.clone(),
+                    lease,
+                )
+            });
+            if let Err(error) = pinned {
+                tracing::warn!("cannot pin {address}: {error:#}");
+                return Answer::empty(ResponseCode::ServFail);
+            }
+        }
+        if !*audit {
+            let is_bad = |address: IpAddr| failed.iter().any(|bad| bad.0 == address.to_canonical());
+            answer
+                .records
+                .retain(|record| !record.data.ip_addr().is_some_and(is_bad));
+        }
+        let has_evicted = std::mem::take(&mut pins.has_evicted);
+        drop(rules);
+        if has_evicted {
+            self.record(|log| limits::announce(&mut log.recorder, limits::pins_evicted()));
+        }
+        if let Some((address, reason)) = failed.into_iter().next().filter(|_| passed == 0) {
+            let attempt = self.attempt(standing.listed_as.to_string(), reason, who);
+            self.deny_lookup(Attempt {
+                address: Some(address),
+                ..attempt
+            });
+        }
+        answer
+    }
+
+    fn attempt(&self, host: String, reason: Reason, who: Stamp) -> Attempt {
+        let (kind, host, actor) = (Kind::Dns, Some(host), self.actor(who));
+        Attempt {
+            kind,
+            reason,
+            host,
+            address: None,
+            port: None,
+            protocol: None,
+            detail: None,
+            quiet: false,
+            actor,
+        }
+    }
+
+    fn deny_lookup(&self, attempt: Attempt) {
+        self.record(|log| log.recorder.deny(attempt));
+    }
+}
+
+impl Rules {
+    /// Pins the listed names of the hosts file, which the job resolves without a query.
+    pub(super) fn pin_hosts_file(&mut self) -> Result<()> {
+        let lease = Lease {
+            since: pins::now(),
+            ttl: Duration::MAX,
+        };
+        for (&address, names) in &self.hosts.0 {
+            // The first name of a line is the one to credit, so it goes last.
+            for name in names.iter().rev().filter(|name| !name.is_localhost()) {
+                if let Some(reach) = self.reach(address, name) {
+                    self.pins
+                        .pin(&mut self.tables, address, (name, name), reach, lease)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn reach(&self, address: IpAddr, name: &HostName) -> Option<Reach> {
+        pins::reach(&self.policy, &self.networks, self.audit, address, name)
+    }
+
+    /// Whether the job could reach `address`. Programs ask for the names of their peers unbidden.
+    fn knows(&self, address: IpAddr) -> bool {
+        let network = self.networks.at(address.to_canonical());
+        address.is_unspecified()
+            || network.local
+            || !network.open.is_empty()
+            || self.pins.contains(address.to_canonical())
+    }
+
+    /// A host gains and loses addresses while a long job runs.
+    fn refresh_own_addresses(&mut self) -> Result<()> {
+        let own = dns::own_networks()?;
+        if own != self.networks.own {
+            self.networks = Networks::new(&self.policy, own);
+            self.networks.install(&mut self.tables)?;
+        }
+        Ok(())
+    }
+}
+
+fn is_short(name: &HostName) -> bool {
+    !name.as_str().contains('.')
+}

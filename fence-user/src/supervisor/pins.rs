@@ -1,0 +1,329 @@
+//! The addresses that listed names resolved to, and for how long they stay open.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use fence_common::table::{Access, ClassId, MAX_PINS, NameId, Pin};
+
+use super::networks::{Networks, class};
+use crate::dns::{Scope, scope};
+use crate::kernel::Tables;
+use crate::net::Protocol;
+use crate::policy::{HostName, NameAccess, Policy, Ports};
+use crate::receipt::Reason;
+
+/// Clients cache addresses past their TTL, so a pin holds this long after its last use.
+pub const IDLE_LIFE: Duration = Duration::from_secs(3600);
+/// A full table gives up this many of its idlest pins at once.
+const EVICTED_AT_ONCE: usize = MAX_PINS as usize / 16;
+
+/// `CLOCK_MONOTONIC`, which the kernel programs use too.
+pub fn now() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// The ports that one name opens on one address.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reach {
+    open: Ports,
+    checked: Ports,
+}
+
+impl Reach {
+    /// Vets `address` for a name that has `access`.
+    pub fn vet(access: &NameAccess, address: IpAddr, networks: &Networks) -> Result<Self, Reason> {
+        let ports = match scope(address, &networks.own) {
+            Scope::Unsafe => return Err(Reason::UnsafeAddress),
+            Scope::Private if access.private.is_empty() => return Err(Reason::PrivateAddress),
+            Scope::Private => &access.private,
+            Scope::Public => &access.ports,
+        };
+        let ports = ports.minus(&networks.at(address).denied);
+        if ports.is_empty() {
+            return Err(Reason::DeniedAddress);
+        }
+        let checked = ports
+            .intersection(&Ports::range(Protocol::Tcp, 1..=u16::MAX))
+            .minus(&access.unchecked);
+        Ok(Self {
+            open: ports.minus(&checked),
+            checked,
+        })
+    }
+
+    pub fn contains(&self, protocol: Protocol, port: u16) -> bool {
+        self.open.contains(protocol, port) || self.checked.contains(protocol, port)
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.open.add(&other.open);
+        self.checked = self.checked.union(&other.checked).minus(&self.open);
+    }
+
+    fn class(&self, tables: &mut Tables) -> Result<ClassId> {
+        tables.class(class([
+            (&self.open, Access::OPEN),
+            (&self.checked, Access::CHECKED),
+        ]))
+    }
+}
+
+/// What `name` opens on `address`, or `None` if that is not to be pinned.
+pub fn reach(
+    policy: &Policy,
+    networks: &Networks,
+    audit: bool,
+    address: IpAddr,
+    name: &HostName,
+) -> Option<Reach> {
+    let reach = policy
+        .name_access(name)
+        .ok()
+        .and_then(|access| Reach::vet(&access, address, networks).ok());
+    reach.or_else(|| audit.then(Reach::default))
+}
+
+/// When a name last resolved to an address, and for how long that was said to hold.
+#[derive(Clone, Copy)]
+pub struct Lease {
+    pub since: Duration,
+    pub ttl: Duration,
+}
+
+impl Lease {
+    fn has_lapsed(&self, last_used: Duration, now: Duration) -> bool {
+        now > self
+            .since
+            .saturating_add(self.ttl)
+            .max(self.since.max(last_used) + IDLE_LIFE)
+    }
+}
+
+/// One name of one address.
+struct Tenant {
+    /// The name that the policy knows it by, which for a short name may be its expansion.
+    listed_as: NameId,
+    reach: Reach,
+    lease: Lease,
+}
+
+#[derive(Default)]
+struct Address {
+    tenants: HashMap<HostName, Tenant>,
+    reach: Reach,
+    pin: Pin,
+}
+
+#[derive(Default)]
+pub struct Pins {
+    addresses: HashMap<IpAddr, Address>,
+    ids: HashMap<HostName, NameId>,
+    names: HashMap<NameId, HostName>,
+    last_id: u32,
+    tenants: usize,
+    /// Whether a full table has ever cost a pin.
+    pub has_evicted: bool,
+}
+
+impl Pins {
+    pub fn name(&self, id: NameId) -> Option<&HostName> {
+        self.names.get(&id)
+    }
+
+    pub fn contains(&self, address: IpAddr) -> bool {
+        self.addresses.contains_key(&address)
+    }
+
+    /// A name that opens this port of `address`.
+    pub fn opener(&self, address: IpAddr, protocol: Protocol, port: u16) -> Option<&HostName> {
+        let mut tenants = self.addresses.get(&address)?.tenants.values();
+        self.name(
+            tenants
+                .find(|tenant| tenant.reach.contains(protocol, port))?
+                .listed_as,
+        )
+    }
+
+    /// Lets connections to `address` that ask for `host` use `reach`, to the credit of `listed_as`.
+    pub fn pin(
+        &mut self,
+        tables: &mut Tables,
+        address: IpAddr,
+        (host, listed_as): (&HostName, &HostName),
+        reach: Reach,
+        lease: Lease,
+    ) -> Result<()> {
+        if self.tenants >= MAX_PINS as usize {
+            self.evict(tables)?;
+        }
+        let id = self.id(listed_as);
+        let entry = self.addresses.entry(address).or_default();
+        let mut pin = Pin {
+            name: id,
+            last_used: lease.since.as_nanos() as u64,
+            ..entry.pin
+        };
+        match entry.tenants.get_mut(host) {
+            Some(tenant) if tenant.listed_as == id && tenant.reach == reach => {
+                // A pin from the hosts file keeps its endless lease.
+                tenant.lease = Lease {
+                    ttl: lease.ttl.max(
+                        tenant
+                            .lease
+                            .ttl
+                            .saturating_sub(lease.since - tenant.lease.since),
+                    ),
+                    ..lease
+                };
+            }
+            _ => {
+                let own_class = reach.class(tables)?;
+                tables.set_tenant(address, host.as_str(), own_class, id)?;
+                entry.reach.add(&reach);
+                pin.class = entry.reach.class(tables)?;
+                let replaced = entry.tenants.insert(
+                    host.clone(),
+                    Tenant {
+                        listed_as: id,
+                        reach,
+                        lease,
+                    },
+                );
+                self.tenants += usize::from(replaced.is_none());
+            }
+        }
+        if (pin.class, pin.name) != (entry.pin.class, entry.pin.name) {
+            tables.set_pin(address, pin)?;
+            entry.pin = pin;
+        }
+        Ok(())
+    }
+
+    pub fn expire(&mut self, tables: &mut Tables, now: Duration) -> Result<()> {
+        self.revise(tables, |_, _, tenant, last_used| {
+            (!tenant.lease.has_lapsed(last_used, now)).then(|| tenant.reach.clone())
+        })
+    }
+
+    /// Gives every pin the reach that `judge` says, and removes those for which it says none.
+    pub fn rejudge(
+        &mut self,
+        tables: &mut Tables,
+        judge: impl Fn(IpAddr, &HostName) -> Option<Reach>,
+    ) -> Result<()> {
+        self.revise(tables, |address, name, _, _| judge(address, name))
+    }
+
+    fn evict(&mut self, tables: &mut Tables) -> Result<()> {
+        let idleness = |tenant: &Tenant, last_used: Duration| {
+            (last_used.max(tenant.lease.since), tenant.lease.since)
+        };
+        let mut all = Vec::with_capacity(self.tenants);
+        for (address, entry) in &self.addresses {
+            let last_used = Duration::from_nanos(tables.last_used(*address));
+            all.extend(
+                entry
+                    .tenants
+                    .values()
+                    .map(|tenant| idleness(tenant, last_used)),
+            );
+        }
+        let threshold = *all.select_nth_unstable(EVICTED_AT_ONCE).1;
+        self.has_evicted = true;
+        self.revise(tables, |_, _, tenant, last_used| {
+            let endless = tenant.lease.ttl > Duration::from_secs(u32::MAX.into());
+            (endless || idleness(tenant, last_used) > threshold).then(|| tenant.reach.clone())
+        })
+    }
+
+    fn revise(
+        &mut self,
+        tables: &mut Tables,
+        judge: impl Fn(IpAddr, &HostName, &Tenant, Duration) -> Option<Reach>,
+    ) -> Result<()> {
+        for (&address, entry) in &mut self.addresses {
+            let last_used = tables.last_used(address);
+            let mut gone = Vec::new();
+            entry.reach = Reach::default();
+            for (host, tenant) in &mut entry.tenants {
+                let name = self.names.get(&tenant.listed_as).unwrap_or(host);
+                let Some(reach) = judge(address, name, tenant, Duration::from_nanos(last_used))
+                else {
+                    gone.push(host.clone());
+                    continue;
+                };
+                if reach != tenant.reach {
+                    let own_class = reach.class(tables)?;
+                    tables.set_tenant(address, host.as_str(), own_class, tenant.listed_as)?;
+                    tenant.reach = reach;
+                }
+                entry.reach.add(&tenant.reach);
+            }
+            for host in &gone {
+                tables.remove_tenant(address, host.as_str())?;
+                entry.tenants.remove(host);
+                self.tenants -= 1;
+            }
+            let class = entry.reach.class(tables)?;
+            match entry
+                .tenants
+                .values()
+                .max_by_key(|tenant| tenant.lease.since)
+            {
+                None => tables.remove_pin(address)?,
+                Some(latest) if class != entry.pin.class || !gone.is_empty() => {
+                    entry.pin = Pin {
+                        class,
+                        name: latest.listed_as,
+                        last_used,
+                    };
+                    tables.set_pin(address, entry.pin)?;
+                }
+                Some(_) => {}
+            }
+        }
+        self.addresses.retain(|_, entry| !entry.tenants.is_empty());
+        let tenants = self
+            .addresses
+            .values()
+            .flat_map(|entry| entry.tenants.values());
+        let in_use: std::collections::HashSet<_> = tenants.map(|tenant| tenant.listed_as).collect();
+        self.names.retain(|id, _| in_use.contains(id));
+        self.ids.retain(|_, id| in_use.contains(id));
+        Ok(())
+    }
+
+    fn id(&mut self, name: &HostName) -> NameId {
+        if let Some(&id) = self.ids.get(name) {
+            return id;
+        }
+        self.last_id = self.last_id.checked_add(1).unwrap_or(1);
+        let id = NameId(self.last_id);
+        self.ids.insert(name.clone(), id);
+        self.names.insert(id, name.clone());
+        id
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pin_holds_for_its_ttl_or_an_hour_past_its_last_use() {
+        let minutes = |count: u64| Duration::from_secs(60 * count);
+        let lapsed = |ttl, used, now| {
+            Lease {
+                since: minutes(0),
+                ttl: minutes(ttl),
+            }
+            .has_lapsed(minutes(used), minutes(now))
+        };
+        assert!(!lapsed(1, 0, 59) && lapsed(1, 0, 61));
+        assert!(!lapsed(1, 50, 109) && lapsed(1, 50, 111));
+        assert!(!lapsed(300, 50, 299) && lapsed(300, 50, 301));
+    }
+}

@@ -1,0 +1,161 @@
+//! Changes the policy of a running fence.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::Result;
+use fence_common::table::{Grant, GrantKey};
+
+use super::fence::{Fence, Rules};
+use super::limits;
+use super::networks::Networks;
+use super::notices::parts;
+use crate::helper;
+use crate::policy::{self, Context, Loaded, Policy, Request};
+use crate::receipt::{Endpoint, PolicySource, PolicySummary};
+
+/// Where a run's policy came from.
+#[derive(Clone)]
+pub struct Source {
+    request: Request,
+    context: Context,
+    /// The files that the jail protects, each with its inode.
+    guarded: Vec<(PathBuf, Option<u64>)>,
+}
+
+impl Source {
+    pub fn new(request: Request, context: Context, loaded: &Loaded) -> Self {
+        let guarded = loaded
+            .guarded_files
+            .iter()
+            .filter(|file| !loaded.guarded_dirs.iter().any(|dir| file.starts_with(dir)));
+        Self {
+            request,
+            context,
+            guarded: guarded.map(|file| (file.clone(), inode(file))).collect(),
+        }
+    }
+
+    pub fn reread(&self) -> Result<Loaded> {
+        policy::load(&self.request, &self.context)
+    }
+
+    /// An editor that saves by renaming takes a file's read-only mount away with the old file.
+    pub fn note_replaced_files(&self, fence: &Fence) {
+        for (file, _) in self
+            .guarded
+            .iter()
+            .filter(|(file, before)| inode(file) != *before)
+        {
+            fence.record(|log| limits::announce(&mut log.recorder, limits::replaced(file)));
+        }
+    }
+}
+
+fn inode(file: &Path) -> Option<u64> {
+    file.metadata().ok().map(|file| file.ino())
+}
+
+pub fn summary(loaded: &Loaded) -> PolicySummary {
+    let source = |source: &policy::Source| PolicySource {
+        layer: source.layer.to_string(),
+        path: source
+            .path
+            .as_ref()
+            .map(|path| path.to_string_lossy().into()),
+    };
+    PolicySummary {
+        sources: loaded.sources.iter().map(source).collect(),
+        allow: loaded.policy.allow_rules(),
+        deny: loaded.policy.deny_rules(),
+        proposed: loaded.proposed.clone(),
+    }
+}
+
+/// Whether two policies differ in something that is fixed when the jail is built.
+pub fn needs_restart(old: &Policy, new: &Policy) -> bool {
+    (
+        old.files(),
+        old.sockets(),
+        old.all_sockets(),
+        old.nested(),
+        old.proxy(),
+        old.upstream_proxy(),
+    ) != (
+        new.files(),
+        new.sockets(),
+        new.all_sockets(),
+        new.nested(),
+        new.proxy(),
+        new.upstream_proxy(),
+    )
+}
+
+impl Fence {
+    pub(super) fn reload(&self, loaded: &Loaded) -> Result<()> {
+        // Events from before the change are explained by the policy that they met.
+        self.catch_up();
+        let mut rules = self.rules.borrow_mut();
+        let changes = loaded.policy.changes_from(&rules.policy);
+        let in_use = self.peek(|log| {
+            let credit = |(key, _): (GrantKey, Grant)| {
+                (
+                    key,
+                    log.traffic
+                        .endpoint(&key)
+                        .cloned()
+                        .unwrap_or_else(|| rules.endpoint(&key)),
+                )
+            };
+            rules.tables.grants().into_iter().map(credit).collect()
+        });
+        self.record(|log| {
+            log.recorder
+                .reloaded(summary(loaded), changes.widened, changes.narrowed)
+        });
+        rules.replace(loaded.policy.clone(), in_use)?;
+        Ok(self.helper.send(&helper::Request::CutRevoked)?)
+    }
+}
+
+impl Rules {
+    /// The tables change first, so that a socket of the new generation has met the new policy.
+    fn replace(&mut self, policy: Policy, in_use: Vec<(GrantKey, Endpoint)>) -> Result<()> {
+        self.networks = Networks::new(&policy, std::mem::take(&mut self.networks.own));
+        self.policy = Rc::new(policy);
+        self.networks.install(&mut self.tables)?;
+        let (policy, networks, audit) = (&self.policy, &self.networks, self.audit);
+        self.pins.rejudge(&mut self.tables, |address, name| {
+            super::pins::reach(policy, networks, audit, address, name)
+        })?;
+        self.pin_hosts_file()?;
+        self.control.generation += 1;
+        self.tables.set_control(self.control)?;
+        for (key, endpoint) in in_use {
+            if let Some(grant) = self
+                .tables
+                .grant(&key)
+                .filter(|_| !self.audit && !self.still_allows(&key, &endpoint))
+            {
+                self.tables.set_grant(
+                    key,
+                    Grant {
+                        valid_from: self.control.generation.into(),
+                        ..grant
+                    },
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes by the name and not by its pin, whose expiry never cuts a connection.
+    fn still_allows(&self, key: &GrantKey, endpoint: &Endpoint) -> bool {
+        let (address, protocol, port) = parts(key);
+        let name = endpoint.host.as_ref().and_then(|host| host.parse().ok());
+        let reach = name.and_then(|name| self.reach(address, &name));
+        self.networks.at(address).open.contains(protocol, port)
+            || reach.is_some_and(|reach| reach.contains(protocol, port))
+    }
+}

@@ -1,0 +1,39 @@
+//! `mount_setattr`, and Landlock's version.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+use super::check;
+
+/// Makes `mount` read-only, and with `recursive` every mount below it.
+pub fn make_read_only(mount: impl AsFd, recursive: bool) -> io::Result<()> {
+    let attributes = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_RDONLY,
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: 0,
+    };
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let (fd, size) = (mount.as_fd().as_raw_fd(), size_of_val(&attributes));
+    // SAFETY: the path and the attributes are valid for the call, which only reads them.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            fd,
+            c"".as_ptr(),
+            flags,
+            &attributes,
+            size,
+        )
+    })
+    .map(drop)
+}
+
+/// The running kernel's Landlock ABI, or zero if it has none. The crate keeps this to itself.
+pub fn landlock_abi() -> u32 {
+    const VERSION: u32 = 1;
+    // SAFETY: with this flag the call reads no memory.
+    let abi =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, VERSION) };
+    u32::try_from(abi).unwrap_or(0)
+}

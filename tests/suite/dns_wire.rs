@@ -174,3 +174,21 @@ fn silent_and_malformed_upstream_answers_stall_no_other_lookup_and_pin_nothing()
         .prints_only(&format!("{ALLOWED}\nrefused: EPERM\n"));
     assert_eq!(server.seen().len(), 0);
 }
+
+#[test]
+fn a_query_to_a_mapped_address_lands_in_the_stub() {
+    let lab = Lab::new();
+    let stranger = lab.dns_at(OTHER);
+    lab.write("query", query(1, &[b"allowed", b"test"]).to_vec().unwrap());
+    for how in ["udp", "udp --connect"] {
+        // The probe announces a connect, which is no part of the reply.
+        let job = lab.sh(format!(
+            "probe {how} [::ffff:{OTHER}]:53 --file query | sed '1{{/^connected$/d}}' >reply"
+        ));
+        job.run().succeeds();
+        assert_eq!(reply_in("reply").answers.len(), 0);
+        job.fenced("--allow allowed.test").run().is_clean();
+        assert_eq!(reply_in("reply").answers.len(), 1);
+    }
+    assert_eq!(stranger.seen().len(), 2);
+}

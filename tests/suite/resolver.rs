@@ -15,11 +15,7 @@ fn a_query_to_any_server_lands_in_the_stub() {
     for stranger in &strangers {
         stranger.add("allowed.test", [spare(99)]);
     }
-    for server in [
-        format!("{OTHER}"),
-        format!("{OTHER_V6}"),
-        format!("::ffff:{OTHER}"),
-    ] {
+    for server in [OTHER, OTHER_V6] {
         for transport in ["+notcp", "+tcp"] {
             let dig = |name| lab.command(["dig", &format!("@{server}"), transport, name]);
             dig("allowed.test").run().prints(&spare(99).to_string());
@@ -39,7 +35,7 @@ fn a_query_to_any_server_lands_in_the_stub() {
         }
     }
     assert_eq!(lab.dns().asked("secret"), 0);
-    assert_eq!(strangers.map(|stranger| stranger.seen().len()), [4, 2]);
+    assert_eq!(strangers.map(|stranger| stranger.seen().len()), [2, 2]);
 }
 
 #[test]
@@ -180,7 +176,8 @@ fn localhost_and_the_machines_own_name_are_no_denials_and_stay_local() {
     let lab = Lab::new();
     lab.write("/etc/hosts", "");
     let job = lab.sh(format!("probe resolve localhost && probe resolve app.localhost && (probe resolve {HOSTNAME} || true)"));
-    let run = job.fenced("").run().is_clean();
+    // As root, because sudo itself looks the machine's name up.
+    let run = job.by(Who::Root).fenced("").run().is_clean();
     assert!(run.stdout.matches("127.0.0.1\n").count() >= 2, "{run}");
     assert_eq!(lab.dns().seen().len(), 0);
 }

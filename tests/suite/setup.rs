@@ -38,7 +38,7 @@ fn doctor_names_what_is_missing_and_the_fix() {
     let lab = Lab::new();
     let doctor = lab.fence("doctor");
     for (job, missing) in [
-        (doctor.by(Who::NoSudo), "sudoers"),
+        (doctor.by(Who::NoSudo), "NOPASSWD"),
         (without_cgroup2(&lab, &doctor), "cgroup"),
     ] {
         let run = job.run();

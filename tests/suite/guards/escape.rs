@@ -183,15 +183,13 @@ fn for_root_disks_are_hidden() {
 fn a_user_namespace_works_but_uncovers_nothing() {
     let lab = Lab::new();
     let server = lab.unix("/run/docker.sock");
-    let inside =
-        |script: &str| format!("busybox unshare -r -m --propagation unchanged sh -c '{script}'");
-    attempts(&lab, [inside("true")]).work(Who::User, "");
+    attempts(&lab, ["busybox unshare -r true"]).work(Who::User, "");
 
     let uncover = attempts(
         &lab,
-        [inside(
-            "busybox umount -l /run/docker.sock /run; probe unix /run/docker.sock",
-        )],
+        [
+            "busybox unshare -r -m sh -c 'busybox umount -l /run/docker.sock /run; probe unix /run/docker.sock'",
+        ],
     );
     uncover.work_unfenced(Who::User);
     uncover.are_refused(Who::User, "");

@@ -85,7 +85,13 @@ pub fn denial(tag: Tag, cause: Cause, who: &Stamp, about: &GrantKey, detail: u32
         detail,
         ..event(tag, cause, who, about)
     };
-    if !room_for_denial() || EVENTS.output::<Event>(&event, WAKE).is_err() {
+    // With this much waiting the supervisor has been woken already, and reads until none is left.
+    let flags = if backlog() > u64::from(RING_BYTES / 8) {
+        LET_SLEEP
+    } else {
+        WAKE
+    };
+    if !room_for_denial() || EVENTS.output::<Event>(&event, flags).is_err() {
         lose_denial();
     }
 }

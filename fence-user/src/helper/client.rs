@@ -70,7 +70,7 @@ impl Helper {
         }
         let mut helper = started.map_err(|error| {
             anyhow!(
-                "cannot get root through sudo: {error:#}\n  For unattended use, add this with `visudo`, \
+                "cannot get root through sudo: {error:#}\n  For unattended use, add this to sudoers, \
                  for a copy of fence that only root can write:\n    {} ALL=(root) NOPASSWD: {} helper",
                 user_name(),
                 program.display()

@@ -166,10 +166,15 @@ fn hand_over(
     init: Option<Pid>,
     options: Options,
 ) -> Result<Cutter> {
+    // Without these, the jail's mounts do what they can, and the receipt names what they cannot.
+    let judges_unix_sockets = options.judge_unix_sockets
+        && programs
+            .judge_unix_sockets(File::open(cgroup)?.as_fd())
+            .is_ok();
     let loaded = Loaded {
         cgroup: cgroup.into(),
         init: init.map(Pid::as_raw),
-        judges_unix_sockets: programs.judges_unix_sockets(),
+        judges_unix_sockets,
     };
     supervisor.tell(&Reply::Loaded(loaded), &programs.shared_maps()?)?;
     if options.verbose {

@@ -3,11 +3,12 @@
 //! A socket belongs to the cgroup that made it, so an inherited one would be outside the fence. An
 //! open folder would be a way into the host's mounts.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::socket::{UnixAddr, getpeername};
 use rustix::fs::{FileType, fstat, major, minor};
-use rustix::net::{AddressFamily, SocketAddrUnix, getpeername, sockopt};
+use rustix::net::{AddressFamily, sockopt};
 
 use crate::channel::MAX_FDS;
 use crate::sys;
@@ -106,9 +107,6 @@ fn objection(number: RawFd, fd: &OwnedFd, is_stream: bool) -> Result<Option<&'st
 }
 
 fn is_pair(socket: &OwnedFd) -> bool {
-    let peer = getpeername(socket)
-        .ok()
-        .flatten()
-        .and_then(|peer| SocketAddrUnix::try_from(peer).ok());
-    peer.is_some_and(|peer| peer.is_unnamed())
+    let peer = getpeername::<UnixAddr>(socket.as_raw_fd());
+    peer.is_ok_and(|peer| peer.path().is_none() && peer.as_abstract().is_none())
 }

@@ -4,9 +4,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::{fs, thread};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use aya::maps::{CgroupArray, Map};
-use aya::programs::Program;
+use aya::programs::{LsmCgroup, Program};
 use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use fence_common::settings::{Offsets, Settings};
@@ -29,11 +29,10 @@ enum Need {
     Always,
     InJail,
     ForRoot,
-    ForUnixSockets,
 }
 
 /// Each cgroup program with its `bpf_attach_type`. Sockets are marked before anything judges them.
-const HOOKS: [(&str, u32, Need); 17] = [
+const HOOKS: [(&str, u32, Need); 15] = [
     ("sock_create", 2, Need::Always),
     ("sock_release", 34, Need::Always),
     ("recvmsg4", 19, Need::Always),
@@ -49,9 +48,9 @@ const HOOKS: [(&str, u32, Need); 17] = [
     ("bind4", 8, Need::InJail),
     ("bind6", 9, Need::InJail),
     ("device", 6, Need::ForRoot),
-    ("unix_stream_connect", 43, Need::ForUnixSockets),
-    ("unix_may_send", 43, Need::ForUnixSockets),
 ];
+const UNIX_HOOKS: [&str; 2] = ["unix_stream_connect", "unix_may_send"];
+const LSM_CGROUP: u32 = 43;
 const TRACEPOINTS: [(&str, &str); 2] = [
     ("fork", "sched_process_fork"),
     ("exec", "sched_process_exec"),
@@ -113,19 +112,16 @@ impl Programs {
             .context("cannot create the eBPF maps")?;
         CgroupArray::try_from(ebpf.map_mut("JOB").context("no map JOB")?)?.set(0, cgroup, 0)?;
 
-        let unix = options.judge_unix_sockets && has_bpf_security_module();
         let wanted = |need| match need {
             Need::Always => true,
             Need::InJail => job_uid.is_some(),
             Need::ForRoot => job_uid == Some(0),
-            Need::ForUnixSockets => unix,
         };
         let hooks: Vec<_> = HOOKS
             .iter()
             .filter(|hook| wanted(hook.2))
             .map(|hook| (hook.0, hook.1))
             .collect();
-        let btf = unix.then(Btf::from_sys_fs).transpose()?;
         let is_wanted = |name: &str| {
             hooks.iter().any(|hook| hook.0 == name)
                 || TRACEPOINTS.iter().any(|point| point.0 == name)
@@ -136,18 +132,31 @@ impl Programs {
             .filter(|(name, _)| is_wanted(name))
             .partition(|(name, _)| *name == "egress");
         thread::scope(|scope| {
-            let slow = scope.spawn(|| verify(slow, None));
-            verify(quick, btf.as_ref())?;
+            let slow = scope.spawn(|| verify(slow));
+            verify(quick)?;
             slow.join()
                 .map_err(|_| anyhow!("the loader's thread panicked"))?
         })?;
         Ok(Self { ebpf, hooks })
     }
 
-    pub fn judges_unix_sockets(&self) -> bool {
-        self.hooks
-            .iter()
-            .any(|hook| hook.0 == "unix_stream_connect")
+    /// Attaches the programs that judge Unix sockets, which not every kernel takes.
+    pub fn judge_unix_sockets(&mut self, cgroup: BorrowedFd) -> Result<()> {
+        ensure!(
+            has_bpf_security_module(),
+            "the bpf security module is not active"
+        );
+        let btf = Btf::from_sys_fs()?;
+        for name in UNIX_HOOKS {
+            let program: &mut LsmCgroup = self
+                .ebpf
+                .program_mut(name)
+                .context("no such program")?
+                .try_into()?;
+            program.load(name, &btf)?;
+            bpf::attach(program.fd()?.as_fd(), cgroup, LSM_CGROUP)?;
+        }
+        Ok(())
     }
 
     /// What [`Self::attach`] will attach.
@@ -211,16 +220,15 @@ impl Programs {
     }
 }
 
-fn verify(programs: Vec<(&str, &mut Program)>, btf: Option<&Btf>) -> Result<()> {
+fn verify(programs: Vec<(&str, &mut Program)>) -> Result<()> {
     for (name, program) in programs {
         let point = TRACEPOINTS.iter().find(|point| point.0 == name);
-        let loaded = match (program, point, btf) {
-            (Program::CgroupSkb(program), ..) => program.load(),
-            (Program::CgroupSock(program), ..) => program.load(),
-            (Program::CgroupSockAddr(program), ..) => program.load(),
-            (Program::CgroupDevice(program), ..) => program.load(),
-            (Program::LsmCgroup(program), _, Some(btf)) => program.load(name, btf),
-            (Program::RawTracePoint(program), Some(point), _) => program
+        let loaded = match (program, point) {
+            (Program::CgroupSkb(program), _) => program.load(),
+            (Program::CgroupSock(program), _) => program.load(),
+            (Program::CgroupSockAddr(program), _) => program.load(),
+            (Program::CgroupDevice(program), _) => program.load(),
+            (Program::RawTracePoint(program), Some(point)) => program
                 .load()
                 .and_then(|()| program.attach(point.1).map(drop)),
             _ => bail!("the {name} program is of an unexpected type"),

@@ -21,6 +21,10 @@ const NEEDS: &[Need] = &[
 /// A machine that is still running after this long is stopped, and has failed.
 const TIME_LIMIT: &str = "25m";
 
+/// QEMU keeps translated code by address, so with `norandmaps` a program is translated once and not at every start.
+const BOOT_ARGUMENTS: &str =
+    "console=ttyS0 loglevel=3 panic=-1 mitigations=off norandmaps init_on_alloc=0";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only the tests whose name contains one of these
@@ -88,10 +92,7 @@ impl Machine {
                 "-serial",
                 "stdio",
             ])
-            .args([
-                "-append",
-                "console=ttyS0 loglevel=3 panic=-1 mitigations=off",
-            ])
+            .args(["-append", BOOT_ARGUMENTS])
             .arg("-kernel")
             .arg(kernel.image())
             .arg("-initrd")

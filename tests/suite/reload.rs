@@ -1,0 +1,131 @@
+//! `fence ps` and `fence reload`.
+
+use fence_lab::*;
+
+const POLICY: &str = "/home/alice/policy.yaml";
+
+fn start(lab: &Lab, policy: &str, script: &str) -> (Running, String) {
+    lab.write(POLICY, policy);
+    let mut job = lab
+        .command(["bash", "-c", script])
+        .fenced(format!("--policy {POLICY}"))
+        .spawn();
+    job.expect("ready");
+    let id = job.receipt().run.id;
+    (job, id)
+}
+
+#[test]
+fn ps_lists_a_run_to_its_user_and_to_root() {
+    let lab = Lab::new();
+    let (job, id) = start(&lab, "", "echo ready; read go; true");
+    for who in [Who::User, Who::Sudo, Who::Root] {
+        lab.fence("ps").by(who).run().prints(&id).prints("read go");
+    }
+    assert!(
+        !lab.fence("ps")
+            .by(Who::NoSudo)
+            .run()
+            .succeeds()
+            .stdout
+            .contains(&id)
+    );
+    lab.fence(format!("reload {id}"))
+        .by(Who::NoSudo)
+        .run()
+        .exits(125);
+    job.wait();
+    assert!(!lab.fence("ps").run().succeeds().stdout.contains(&id));
+}
+
+#[test]
+fn a_new_host_works_once_the_widening_is_confirmed() {
+    let lab = Lab::new();
+    let server = lab.tcp((OTHER, 7000));
+    let script =
+        "echo ready; while read step; do probe tcp other.test:7000 >/dev/null; echo $step=$?; done";
+    let (mut job, id) = start(&lab, "allow: [allowed.test]", script);
+    let reload = lab.fence(format!("reload {id}"));
+
+    lab.write(POLICY, "allow: [other.test\n");
+    reload.args(["--yes"]).run().exits(125).says(POLICY);
+    lab.write(POLICY, "allow: [allowed.test, other.test]");
+    reload.run().exits(125).prints("other.test").says("--yes");
+    job.send("before\n");
+    job.expect("before=1");
+
+    let mut terminal = reload.spawn_on_terminal();
+    terminal.expect("[y/N]");
+    terminal.type_line("y");
+    terminal.wait().succeeds();
+    job.send("after\n");
+    job.expect("after=0");
+    assert_eq!(server.seen().len(), 1);
+    assert!(
+        job.wait().receipt().json["reloads"]
+            .to_string()
+            .contains("other.test")
+    );
+}
+
+#[test]
+fn a_removed_hosts_idle_connection_ends_and_a_kept_ones_goes_on() {
+    let lab = Lab::new();
+    lab.dns().add("kept.test", [spare(20)]);
+    lab.dns().add("gone.test", [spare(21)]);
+    lab.tcp((spare(20), 7000));
+    lab.tcp((spare(21), 7000));
+    let script = format!(
+        "exec 3<>/dev/tcp/kept.test/7000 4<>/dev/tcp/gone.test/7000; echo one >&4; head -1 <&4; echo ready
+         cat <&4; echo ended; echo two >&3; head -1 <&3; probe tcp {}:7000",
+        spare(21)
+    );
+    let (job, id) = start(&lab, "allow: [kept.test, gone.test]", &script);
+    lab.write(POLICY, "allow: [kept.test]");
+    lab.fence(format!("reload {id}")).run().succeeds();
+    job.wait()
+        .prints_only("one\nready\nended\ntwo\nrefused: EPERM\n");
+}
+
+#[test]
+fn of_two_names_on_one_address_only_the_removed_one_is_cut() {
+    let lab = Lab::new();
+    for name in ["kept.test", "gone.test"] {
+        lab.dns().add(name, [spare(20)]);
+    }
+    lab.tcp((spare(20), 80));
+    let script = r"exec 3<>/dev/tcp/kept.test/80 4<>/dev/tcp/gone.test/80
+        printf 'GET / HTTP/1.1\nHost: kept.test\n\n' >&3; printf 'GET / HTTP/1.1\nHost: gone.test\n\n' >&4
+        echo ready; cat <&4 >/dev/null; echo more >&3; grep -m1 more <&3";
+    let (job, id) = start(&lab, "allow: [kept.test, gone.test]", script);
+    lab.write(POLICY, "allow: [kept.test]");
+    lab.fence(format!("reload {id}")).run().succeeds();
+    job.wait().prints_only("ready\nmore\n");
+}
+
+#[test]
+fn no_job_can_ask_for_a_reload() {
+    let lab = Lab::new();
+    let (job, id) = start(&lab, "", "echo ready; read go; true");
+    lab.write(POLICY, "allow: [other.test]");
+    let socket = format!("@fence/run/{id}");
+    // With the socket listed, only the supervisor's own check is left. This message asks to reread.
+    let ask = format!(
+        "import socket; s = socket.socket(socket.AF_UNIX); s.connect('\\0{}')
+try: s.send(b'\\1\\0\\0\\0\\1'); print(b'other.test' in s.recv(999))
+except OSError: print(False)",
+        &socket[1..]
+    );
+    let python = lab.command(["python3", "-c", &ask]);
+    python.run().prints_only("True\n");
+    python
+        .fenced(format!("--allow-socket {socket}"))
+        .run()
+        .prints_only("False\n");
+    lab.fence(format!("reload --yes {id}"))
+        .fenced("")
+        .run()
+        .exits(125)
+        .says("cannot ask");
+    assert_eq!(job.wait().receipt().policy.allow.len(), 0);
+}

@@ -36,6 +36,11 @@ impl Address {
         self.0[0] | self.0[1] | self.0[3] == 0 && (self.0[2] == 0 || self.0[2] == MAPPED)
     }
 
+    #[inline(always)]
+    pub fn is_loopback(&self) -> bool {
+        self.is_v4() && self.0[3].to_ne_bytes()[0] == 127 || *self == Self::LOOPBACK_V6
+    }
+
     /// The loopback address of this address's family.
     #[inline(always)]
     pub const fn loopback(&self) -> Self {

@@ -55,6 +55,7 @@ impl Cause {
     pub const UNLISTED: Self = Self(1);
     pub const DENIED_ADDRESS: Self = Self(2);
     pub const HOST_SERVICE: Self = Self(3);
+    /// A source route, a forged source, or a loopback address on another interface.
     pub const IP_OPTIONS: Self = Self(4);
     pub const NAME_MISMATCH: Self = Self(5);
     pub const NAME_MISSING: Self = Self(6);

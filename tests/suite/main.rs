@@ -1,12 +1,17 @@
 //! The real binary on the real kernel. `cargo xtask test` runs all of it; `cargo xtask vm` runs `guards` on
 //! older kernels.
 
+mod attach;
 mod clients;
 mod dns_wire;
+mod forgery;
 mod guards;
 mod kills;
+mod learning;
 mod load;
 mod receipt;
+mod record;
+mod reload;
 mod resolver;
 mod rules;
 mod sealed;

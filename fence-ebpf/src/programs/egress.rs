@@ -11,7 +11,7 @@ use fence_common::address::{TCP, UDP};
 use fence_common::event::{Cause, Cut, Tag};
 use fence_common::socket::{SocketState, Standing};
 use fence_common::table::{CallerKey, GrantKey};
-use fence_common::verdict::{Verdict, judge};
+use fence_common::verdict::{Tables, Verdict, judge};
 
 use super::listener::{self, Listener};
 use super::maps::{
@@ -93,6 +93,9 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
         return Cause::IP_OPTIONS;
     }
     let opening = packet.opens_connection();
+    if opening && is_misdirected(buffer, packet) {
+        return Cause::IP_OPTIONS;
+    }
     match state.standing {
         Standing::OPEN | Standing::CHECKING => {}
         Standing::RESOLVER => {
@@ -144,6 +147,22 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
     }
 }
 
+/// Whether a packet for this host has been steered out of another interface, or has a source that
+/// would send the answer somewhere else: off this host, or to one of its services.
+#[inline(never)]
+fn is_misdirected(buffer: Buffer, packet: &Packet) -> bool {
+    if !buffer.leaves_by_loopback() {
+        return packet.destination.address.is_loopback();
+    }
+    if attached() && auditing() {
+        return false;
+    }
+    Kernel.network(&packet.source.address).local == 0
+        || !packet.source.is_tcp()
+            && listener::find(buffer.0.cast(), &packet.destination, &packet.source)
+                == Listener::Outsider
+}
+
 #[inline(always)]
 fn find_listener(buffer: Buffer, packet: &Packet) -> Listener {
     listener::find(buffer.0.cast(), &packet.source, &packet.destination)
@@ -173,7 +192,7 @@ fn datagram(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> i32 {
         target: packet.destination,
         name: Default::default(),
     };
-    let cause = if packet.has_options != 0 {
+    let cause = if packet.has_options != 0 || is_misdirected(buffer, packet) {
         Cause::IP_OPTIONS
     } else if resolver::slot_of(&packet.destination).is_some() {
         let mut id = 0_u16;

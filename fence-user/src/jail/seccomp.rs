@@ -35,6 +35,13 @@ const MOUNTING: [c_long; 10] = [
     libc::SYS_fspick,
     libc::SYS_mount_setattr,
 ];
+/// Socket options that steer a shared port's connections, or let a socket forge its source so that
+/// an allowed host answers another.
+const OPTIONS: [(i32, i32); 3] = [
+    (libc::SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF),
+    (libc::SOL_IP, libc::IP_FREEBIND),
+    (libc::SOL_IPV6, libc::IPV6_FREEBIND),
+];
 const FAMILIES: [i32; 4] = [
     libc::AF_UNIX,
     libc::AF_INET,
@@ -78,6 +85,7 @@ pub fn enforce(nested: bool) -> Result<()> {
 
 fn forbidden(nested: bool) -> Result<Rules> {
     let ioctl = |request| rule([(1, Eq, request as i32)]);
+    let option = |(level, name)| rule([(1, Eq, level), (2, Eq, name)]);
     // With a callout, the kernel runs a program outside the jail, which may look up a name.
     let callout = SeccompCondition::new(2, SeccompCmpArgLen::Qword, Ne, 0)?;
     let mut rules = Rules::from([
@@ -92,10 +100,7 @@ fn forbidden(nested: bool) -> Result<Rules> {
         ),
         (
             libc::SYS_setsockopt,
-            vec![rule([
-                (1, Eq, libc::SOL_SOCKET),
-                (2, Eq, SO_ATTACH_REUSEPORT_CBPF),
-            ])?],
+            OPTIONS.map(option).into_iter().collect::<Result<_>>()?,
         ),
     ]);
     if !nested {

@@ -27,7 +27,7 @@ fn why(reason: &Reason) -> String {
         Reason::DeniedAddress => "a deny rule matches the address",
         Reason::InvalidName => "not a valid host name",
         Reason::SocketType => "only TCP and UDP sockets can be fenced",
-        Reason::IpOptions => "IP options could route the packet elsewhere",
+        Reason::IpOptions => "its options, source or interface could lead elsewhere",
         Reason::NameMismatch => "asked of an address that fence did not resolve this name to",
         Reason::NameMissing => "the connection named no server",
         Reason::UnknownProtocol => "neither TLS, HTTP nor ssh on a web port",

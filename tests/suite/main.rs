@@ -9,6 +9,7 @@ mod guards;
 mod kills;
 mod learning;
 mod load;
+mod proxy;
 mod receipt;
 mod record;
 mod reload;

@@ -21,6 +21,8 @@ const CLIENTS: &[Need] = &[
     need("openssh-client", "/usr/bin/ssh"),
     need("openssh-server", "/usr/sbin/sshd"),
     need("python3-pip", "/usr/bin/pip3"),
+    need("socat", "/usr/bin/socat"),
+    need("tinyproxy-bin", "/usr/bin/tinyproxy"),
     need("tmux", "/usr/bin/tmux"),
 ];
 

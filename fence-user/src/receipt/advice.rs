@@ -9,33 +9,41 @@ use crate::net::Protocol;
 impl Denial {
     /// Fills in `why` and `fix`.
     pub(super) fn explain(&mut self) {
-        self.why = why(&self.reason);
+        self.why = self.reason.why();
         self.fix = fix(self);
     }
 }
 
-fn why(reason: &Reason) -> String {
-    match reason {
-        Reason::NotListed => "not on the list",
-        Reason::Denied => "a deny rule matches the name",
-        Reason::PortNotListed => "listed, but not for this port and protocol",
-        Reason::HostService => "a service of this machine, not on the list",
-        Reason::UnsafeAddress => {
-            "resolves only to loopback, link-local, metadata or this machine's addresses"
+impl Reason {
+    /// The reason in words.
+    pub fn why(&self) -> String {
+        match self {
+            Reason::NotListed => "not on the list",
+            Reason::Denied => "a deny rule matches the name",
+            Reason::PortNotListed => "listed, but not for this port and protocol",
+            Reason::HostService => "a service of this machine, not on the list",
+            Reason::UnsafeAddress => {
+                "resolves only to loopback, link-local, metadata or this machine's addresses"
+            }
+            Reason::PrivateAddress => "resolves to a private address, and only a wildcard lists it",
+            Reason::DeniedAddress => "a deny rule matches the address",
+            Reason::InvalidName => "not a valid host name",
+            Reason::SocketType => "only TCP and UDP sockets can be fenced",
+            Reason::IpOptions => "its options, source or interface could lead elsewhere",
+            Reason::NameMismatch => "asked of an address that fence did not resolve this name to",
+            Reason::NameMissing => "the connection named no server",
+            Reason::UnknownProtocol => "neither TLS, HTTP nor ssh on a web port",
+            Reason::Revoked => "a reload took it off the list",
+            Reason::Inbound => "the job may not answer callers from the network",
+            Reason::NotProxied => {
+                "a direct connection, and this run allows only those through its proxy"
+            }
+            Reason::UpstreamProxy => "the upstream proxy, which would lead anywhere",
+            Reason::DnsPort => "lookups go to fence's resolver, not through its proxy",
+            Reason::Other(reason) => return reason.replace('_', " "),
         }
-        Reason::PrivateAddress => "resolves to a private address, and only a wildcard lists it",
-        Reason::DeniedAddress => "a deny rule matches the address",
-        Reason::InvalidName => "not a valid host name",
-        Reason::SocketType => "only TCP and UDP sockets can be fenced",
-        Reason::IpOptions => "its options, source or interface could lead elsewhere",
-        Reason::NameMismatch => "asked of an address that fence did not resolve this name to",
-        Reason::NameMissing => "the connection named no server",
-        Reason::UnknownProtocol => "neither TLS, HTTP nor ssh on a web port",
-        Reason::Revoked => "a reload took it off the list",
-        Reason::Inbound => "the job may not answer callers from the network",
-        Reason::Other(reason) => return reason.replace('_', " "),
+        .to_owned()
     }
-    .to_owned()
 }
 
 /// People paste this into a shell, so the job's text appears in it only as a valid name.
@@ -84,7 +92,17 @@ fn fix(denial: &Denial) -> Option<String> {
         Reason::NameMissing | Reason::UnknownProtocol => {
             allow_with("check_name: false").or(allow_address)
         }
+        Reason::NotProxied if protocol == Some(Protocol::Udp) => {
+            Some("run without --proxy, which carries no UDP".to_owned())
+        }
+        Reason::NotProxied => Some(
+            "have the program use $HTTPS_PROXY or $ALL_PROXY, or run without --proxy".to_owned(),
+        ),
+        Reason::UpstreamProxy => Some(
+            "have the program use $HTTPS_PROXY, which leads there by way of the list".to_owned(),
+        ),
         Reason::InvalidName
+        | Reason::DnsPort
         | Reason::SocketType
         | Reason::IpOptions
         | Reason::Inbound

@@ -67,6 +67,12 @@ pub enum Reason {
     Revoked,
     /// The job may not answer callers from the network.
     Inbound,
+    /// The target is listed, but the connection did not go through fence's proxy.
+    NotProxied,
+    /// The target is the company's proxy.
+    UpstreamProxy,
+    /// fence's proxy was asked for port 53.
+    DnsPort,
     /// A value from a later release.
     #[serde(untagged)]
     Other(String),

@@ -12,6 +12,7 @@ use nix::sys::signal::Signal;
 
 use super::control::{self, Listing};
 use super::fence::{Fence, Rules, run_tasks};
+use super::gate::Bars;
 use super::job::Signals;
 use super::limits;
 use super::reload::Source;
@@ -70,7 +71,14 @@ pub fn attach(target: &Target, options: Options) -> Result<Outcome> {
     };
     let (tables, ring) = Tables::open(maps)?;
     let mut stub = Stub::bind()?;
-    let rules = Rules::install(loaded.policy.clone(), options.audit, tables, &stub, &files)?;
+    let rules = Rules::install(
+        loaded.policy.clone(),
+        options.audit,
+        tables,
+        &stub,
+        &files,
+        Bars::default(),
+    )?;
 
     let bypass = bypass(&root, &files);
     let limits = limits::of_attachment(&loaded.policy, options.audit, bypass);

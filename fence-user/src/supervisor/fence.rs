@@ -11,6 +11,7 @@ use fence_common::table::Control;
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
+use super::gate::Bars;
 use super::limits;
 use super::networks::Networks;
 use super::pins::{self, IDLE_LIFE, Pins};
@@ -52,14 +53,15 @@ impl Rules {
         tables: Tables,
         stub: &Stub,
         files: &HostFiles,
+        bars: Bars,
     ) -> Result<Self> {
         let own = dns::own_networks().context("cannot list this host's addresses")?;
         let mut rules = Self {
-            networks: Networks::new(&policy, own),
+            pins: Pins::new(bars.strict),
+            networks: Networks::new(&policy, own, bars),
             policy: Rc::new(policy),
             audit,
             tables,
-            pins: Pins::default(),
             hosts: files.hosts(),
             control: Control {
                 generation: 1,
@@ -92,6 +94,8 @@ pub struct Fence {
     pub resolver: Resolver,
     pub own_name: Option<HostName>,
     pub helper: Channel<Request, Reply>,
+    /// Wakes the proxy's connections when the policy has changed.
+    pub reloaded: Notify,
     pending: Notify,
 }
 
@@ -122,6 +126,7 @@ impl Fence {
             resolver: Resolver::new(files),
             own_name,
             helper,
+            reloaded: Notify::new(),
             pending: Notify::new(),
         })
     }

@@ -2,6 +2,7 @@
 
 use crate::jail::Landlock;
 use crate::policy::{FileMode, Policy, SocketRule};
+use crate::proxy::{Setup, Upstream};
 use crate::receipt::{Limit, Recorder};
 
 /// Those of every fence with this policy.
@@ -98,6 +99,25 @@ pub fn of_run(
         "root",
         "The job ran as root, without capabilities, with system paths read-only and disks hidden. It could read root's files, and write those outside the system paths.",
     );
+    limits
+}
+
+/// Those of a run that is chained to a company's proxy.
+pub fn of_proxy(setup: &Setup, policy: &Policy) -> Vec<Limit> {
+    let mut limits = Vec::new();
+    if setup.is_chained() {
+        limits.push(Limit::new(
+            "upstream_proxy",
+            "The company's proxy resolved the names that went through it. fence could not vet their addresses, or hold them against deny_addresses.",
+        ));
+    }
+    if policy.upstream_proxy().is_some() && setup.company.upstreams().any(Upstream::has_credentials)
+    {
+        limits.push(Limit::new(
+            "proxy_credentials",
+            "The credentials of the company's proxy are in a policy file, which the job could read unless files.hide covered it.",
+        ));
+    }
     limits
 }
 

@@ -16,7 +16,7 @@ use crate::dns::{self, Answer, Answerer, Outcome, Question, Subject};
 use crate::policy::{Cause, HostName, NameAccess, Refusal};
 use crate::receipt::{Attempt, Kind, Reason};
 
-const LOOPBACK: [IpAddr; 2] = [
+pub const LOOPBACK: [IpAddr; 2] = [
     IpAddr::V4(Ipv4Addr::LOCALHOST),
     IpAddr::V6(Ipv6Addr::LOCALHOST),
 ];
@@ -186,6 +186,10 @@ impl Fence {
 
         let (mut failed, mut passed) = (Vec::new(), 0);
         let mut rules = self.rules.borrow_mut();
+        if let Err(error) = rules.bar_if_proxy(&standing.asked, answer.addresses()) {
+            tracing::warn!("cannot bar {}: {error:#}", standing.asked);
+            return Answer::empty(ResponseCode::ServFail);
+        }
         let Rules {
             pins,
             tables,
@@ -293,10 +297,10 @@ impl Rules {
     }
 
     /// A host gains and loses addresses while a long job runs.
-    fn refresh_own_addresses(&mut self) -> Result<()> {
+    pub(super) fn refresh_own_addresses(&mut self) -> Result<()> {
         let own = dns::own_networks()?;
         if own != self.networks.own {
-            self.networks = Networks::new(&self.policy, own);
+            self.networks = Networks::new(&self.policy, own, self.networks.bars.clone());
             self.networks.install(&mut self.tables)?;
         }
         Ok(())

@@ -4,6 +4,7 @@
 mod attach;
 mod control;
 mod fence;
+mod gate;
 mod job;
 mod limits;
 mod lookups;

@@ -7,7 +7,9 @@ use anyhow::Result;
 use fence_common::table::{Access, Network};
 use ipnet::IpNet;
 
+use super::gate::Bars;
 use crate::kernel::{PortClass, Tables};
+use crate::net::Protocol;
 use crate::policy::{Policy, Ports};
 
 /// What the address rules say about a prefix.
@@ -23,10 +25,11 @@ pub struct Networks {
     lengths: BTreeSet<u8>,
     /// Loopback and this host's addresses.
     pub own: Vec<IpNet>,
+    pub bars: Bars,
 }
 
 impl Networks {
-    pub fn new(policy: &Policy, own: Vec<IpNet>) -> Self {
+    pub fn new(policy: &Policy, own: Vec<IpNet>, bars: Bars) -> Self {
         // The kernel keeps IPv4 inside IPv6, where `::/0` must not cover it.
         let all_v4 = IpNet::new_assert(Ipv4Addr::UNSPECIFIED.into(), 0);
         let mut said = HashMap::from([(all_v4, Entry::default())]);
@@ -44,6 +47,16 @@ impl Networks {
         }
         own.iter()
             .for_each(|net| said.entry(*net).or_default().local = true);
+
+        for proxy in bars.sockets() {
+            let port = Ports::range(Protocol::Tcp, proxy.port()..=proxy.port());
+            // A proxy on this host may listen on all of its addresses.
+            let is_local = own.iter().any(|net| net.contains(&proxy.ip()));
+            let remote = [proxy.ip().into()];
+            for net in if is_local { &own[..] } else { &remote } {
+                said.entry(*net).or_default().denied.add(&port);
+            }
+        }
 
         let lengths: BTreeSet<_> = said.keys().map(IpNet::prefix_len).collect();
         let is_local = |net: &IpNet| own.iter().any(|own| own.contains(net));
@@ -70,6 +83,7 @@ impl Networks {
             entries: said.keys().map(flatten).collect(),
             lengths,
             own,
+            bars,
         }
     }
 
@@ -78,11 +92,22 @@ impl Networks {
         longest.map(|(_, entry)| entry.clone()).unwrap_or_default()
     }
 
+    /// Whether one of the company's proxies is there.
+    pub fn is_barred(&self, address: IpAddr, port: u16) -> bool {
+        let is_local = |address| self.at(address).local;
+        let mut proxies = self.bars.sockets().filter(|proxy| proxy.port() == port);
+        proxies.any(|proxy| proxy.ip() == address || is_local(proxy.ip()) && is_local(address))
+    }
+
     pub fn install(&self, tables: &mut Tables) -> Result<()> {
         let mut networks = HashMap::new();
         for (net, entry) in &self.entries {
+            let open = match self.bars.strict && !entry.local {
+                true => &Ports::default(),
+                false => &entry.open,
+            };
             let class = tables.class(class([
-                (&entry.open, Access::OPEN),
+                (open, Access::OPEN),
                 (&entry.denied, Access::DENIED),
             ]))?;
             networks.insert(

@@ -90,6 +90,10 @@ impl Log {
         }
         attempt.host = name.map(ToString::to_string);
         (attempt.reason, attempt.quiet) = match event.cause {
+            _ if attempt.kind == Kind::Connect && rules.networks.is_barred(address, port) => {
+                (Reason::UpstreamProxy, false)
+            }
+            Cause::UNLISTED if rules.is_open_by_proxy(&event.about) => (Reason::NotProxied, false),
             Cause::NAME_MISMATCH => {
                 let asked = tail.split(|&byte| byte == 0).next().unwrap_or_default();
                 attempt.host = Some(String::from_utf8_lossy(asked).into());
@@ -144,6 +148,14 @@ impl Rules {
             port,
             protocol,
         }
+    }
+
+    /// Whether the policy allows `key`, and only `--proxy` is in the way.
+    fn is_open_by_proxy(&self, key: &GrantKey) -> bool {
+        let (address, protocol, port) = parts(key);
+        self.networks.bars.strict
+            && (self.networks.at(address).open.contains(protocol, port)
+                || self.pins.opener(address, protocol, port).is_some())
     }
 
     fn name_of(&self, key: &GrantKey) -> Option<&HostName> {

@@ -63,7 +63,10 @@ impl Reach {
         self.checked = self.checked.union(&other.checked).minus(&self.open);
     }
 
-    fn class(&self, tables: &mut Tables) -> Result<ClassId> {
+    fn class(&self, tables: &mut Tables, is_strict: bool) -> Result<ClassId> {
+        if is_strict {
+            return Self::default().class(tables, false);
+        }
         tables.class(class([
             (&self.open, Access::OPEN),
             (&self.checked, Access::CHECKED),
@@ -124,11 +127,29 @@ pub struct Pins {
     names: HashMap<NameId, HostName>,
     last_id: u32,
     tenants: usize,
+    /// Whether pins open addresses only through the proxy. In the kernel they then just name them.
+    is_strict: bool,
     /// Whether a full table has ever cost a pin.
     pub has_evicted: bool,
 }
 
 impl Pins {
+    pub fn new(is_strict: bool) -> Self {
+        Self {
+            is_strict,
+            ..Self::default()
+        }
+    }
+
+    /// Whether `host` resolved to `address`, and opens this port there.
+    pub fn opens(&self, address: IpAddr, host: &str, protocol: Protocol, port: u16) -> bool {
+        let tenant = self
+            .addresses
+            .get(&address)
+            .and_then(|entry| entry.tenants.get(host));
+        tenant.is_some_and(|tenant| tenant.reach.contains(protocol, port))
+    }
+
     pub fn name(&self, id: NameId) -> Option<&HostName> {
         self.names.get(&id)
     }
@@ -180,10 +201,10 @@ impl Pins {
                 };
             }
             _ => {
-                let own_class = reach.class(tables)?;
+                let own_class = reach.class(tables, self.is_strict)?;
                 tables.set_tenant(address, host.as_str(), own_class, id)?;
                 entry.reach.add(&reach);
-                pin.class = entry.reach.class(tables)?;
+                pin.class = entry.reach.class(tables, self.is_strict)?;
                 let replaced = entry.tenants.insert(
                     host.clone(),
                     Tenant {
@@ -256,7 +277,7 @@ impl Pins {
                     continue;
                 };
                 if reach != tenant.reach {
-                    let own_class = reach.class(tables)?;
+                    let own_class = reach.class(tables, self.is_strict)?;
                     tables.set_tenant(address, host.as_str(), own_class, tenant.listed_as)?;
                     tenant.reach = reach;
                 }
@@ -267,7 +288,7 @@ impl Pins {
                 entry.tenants.remove(host);
                 self.tenants -= 1;
             }
-            let class = entry.reach.class(tables)?;
+            let class = entry.reach.class(tables, self.is_strict)?;
             match entry
                 .tenants
                 .values()

@@ -114,6 +114,7 @@ impl Fence {
             log.recorder
                 .reloaded(summary(loaded), changes.widened, changes.narrowed)
         });
+        self.reloaded.notify_waiters();
         rules.replace(loaded.policy.clone(), in_use)?;
         Ok(self.helper.send(&helper::Request::CutRevoked)?)
     }
@@ -122,7 +123,8 @@ impl Fence {
 impl Rules {
     /// The tables change first, so that a socket of the new generation has met the new policy.
     fn replace(&mut self, policy: Policy, in_use: Vec<(GrantKey, Endpoint)>) -> Result<()> {
-        self.networks = Networks::new(&policy, std::mem::take(&mut self.networks.own));
+        let Networks { own, bars, .. } = &self.networks;
+        self.networks = Networks::new(&policy, own.clone(), bars.clone());
         self.policy = Rc::new(policy);
         self.networks.install(&mut self.tables)?;
         let (policy, networks, audit) = (&self.policy, &self.networks, self.audit);

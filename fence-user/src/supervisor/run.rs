@@ -9,11 +9,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use fence_common::event::Stamp;
+use fence_common::table::PROXY_SLOT;
 use nix::unistd::{self, Uid};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::control::{self, Listing};
 use super::fence::{Fence, Rules, run_tasks};
+use super::gate::{Bars, Gate};
 use super::job::{Job, Signals};
 use super::limits;
 use super::reload::{Source, summary};
@@ -24,6 +26,7 @@ use crate::identity::{Identity, Principal};
 use crate::jail::{self, Inherited, Landlock, Needs, Order, Report, Spec};
 use crate::kernel::{self, Ring, Tables};
 use crate::policy::{self, Context, Loaded, Request};
+use crate::proxy::{Proxy, Setup};
 use crate::receipt::{
     CommandLine, Dns, Exit, Finished, Limit, Mode, Outputs, Recorder, RunId, Start, printable,
 };
@@ -89,6 +92,7 @@ pub struct Prepared {
     command: Vec<OsString>,
     context: Context,
     loaded: Loaded,
+    proxy: Setup,
     outputs: Option<Outputs>,
     inherited: Inherited,
     inheritance: Inheritance,
@@ -151,6 +155,13 @@ impl Prepared {
         // A mistake in the policy should not cost a password.
         let context = Context::current()?;
         let loaded = options.load(&context)?;
+        let proxy = Setup::new(&loaded.policy, std::env::vars_os().collect())?;
+        if let Some(name) = proxy.ignored {
+            warn(&format!(
+                "ignoring {name}: under a locked policy, only its `upstream_proxy` names a proxy"
+            ));
+        }
+        let bars = Bars::new(&proxy)?;
         let mut helper = forked.map_or_else(Helper::through_sudo, Ok)?;
         Signals::block()?;
 
@@ -190,9 +201,23 @@ impl Prepared {
             landlock: &landlock,
             records,
         };
-        let spec = spec(&needs, &command, inheritance, &inherited);
-        let built =
-            spec.and_then(|spec| build(&helper, init, spec, &inherited, &loaded, options.audit));
+        let built = Stub::bind().and_then(|stub| {
+            let environment = proxy.environment(stub.port + PROXY_SLOT);
+            let spec = spec(&needs, &command, environment, inheritance, &inherited)?;
+            let mut built = build(
+                &helper,
+                init,
+                spec,
+                &inherited,
+                &loaded,
+                options.audit,
+                (stub, bars),
+            )?;
+            built
+                .limits
+                .extend(limits::of_proxy(&proxy, &loaded.policy));
+            Ok(built)
+        });
         helper.reap_starter();
         match built {
             Ok(built) => Ok(Self {
@@ -201,6 +226,7 @@ impl Prepared {
                 command,
                 context,
                 loaded,
+                proxy,
                 outputs,
                 inherited,
                 inheritance,
@@ -230,6 +256,14 @@ impl Prepared {
                 .iter()
                 .try_for_each(|rule| writeln!(text, "  {verb:9} {rule}"))?;
         }
+        if self.proxy.strict {
+            text.push_str("  only through fence's proxy\n");
+        }
+        let mut upstreams: Vec<_> = self.proxy.company.upstreams().map(|via| &via.at).collect();
+        upstreams.dedup();
+        upstreams
+            .iter()
+            .try_for_each(|via| writeln!(text, "  {:9} {via}", "chain to"))?;
         text.push_str("Files:\n");
         self.built
             .mounts
@@ -245,6 +279,7 @@ impl Prepared {
             command,
             context,
             loaded,
+            proxy,
             outputs,
             inherited,
             inheritance,
@@ -273,7 +308,11 @@ impl Prepared {
             line.args().join(" "),
             kernel.cgroup.clone().into(),
         )?;
-        let mut recorder = Recorder::start(options.start(&id, line, &loaded, limits), outputs)?;
+        let mut start = options.start(&id, line, &loaded, limits);
+        if proxy.is_chained() {
+            start.dns = Dns::Upstream;
+        }
+        let mut recorder = Recorder::start(start, outputs)?;
         inherited
             .closed
             .iter()
@@ -289,6 +328,13 @@ impl Prepared {
 
         let ending = run_tasks(async {
             fence.serve(&mut stub)?;
+            let gate = Gate::new(
+                &fence,
+                proxy.company.clone(),
+                &HostFiles::under("/".as_ref()),
+            );
+            let listeners = stub.proxy.extract_if(.., |_| proxy.is_served()).collect();
+            let proxy = Proxy::serve(listeners, gate)?;
             control::serve(listing, &fence, source.clone())?;
             let mut job = Job::start(init, inheritance)?;
             inherited.release()?;
@@ -296,6 +342,8 @@ impl Prepared {
             if ending.left_others {
                 note_leftovers(&fence, &kernel);
             }
+            drop(job);
+            proxy.flush().await;
             Ok(ending)
         });
         // Only once every process is gone is there nothing more to record.
@@ -332,6 +380,7 @@ impl Prepared {
 fn spec(
     needs: &Needs,
     command: &[OsString],
+    environment: Vec<(OsString, OsString)>,
     signals: Inheritance,
     inherited: &Inherited,
 ) -> Result<Spec> {
@@ -350,7 +399,7 @@ fn spec(
         landlock: needs.landlock.clone(),
         nested: policy.nested(),
         command: command.to_vec(),
-        environment: std::env::vars_os().map(entry).collect(),
+        environment: environment.into_iter().map(entry).collect(),
         directory: elsewhere.unwrap_or(&needs.context.cwd).into(),
         umask: umask.bits(),
         signals,
@@ -366,12 +415,12 @@ fn build(
     inherited: &Inherited,
     loaded: &Loaded,
     audit: bool,
+    (stub, bars): (Stub, Bars),
 ) -> Result<Built> {
     let (mounts, landlock) = (spec.plan.to_string(), spec.landlock.clone());
     // If this fails, the helper or the jail is about to say why.
     let _ = init.send_with(&Order::Build(Box::new(spec)), &inherited.descriptors());
     raise_file_limit();
-    let stub = Stub::bind()?;
     let (Reply::Loaded(kernel), maps) = helper.receive()? else {
         bail!("the helper answered out of turn")
     };
@@ -387,6 +436,7 @@ fn build(
         tables,
         &stub,
         &HostFiles::under("/".as_ref()),
+        bars,
     )?;
     let mirror = match init
         .receive_with()

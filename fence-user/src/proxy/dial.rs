@@ -1,0 +1,37 @@
+//! Connects to whichever of a host's addresses answers first.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+/// How long one address has to itself, as in RFC 8305.
+const HEAD_START: Duration = Duration::from_millis(250);
+const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_AT_ONCE: usize = 16;
+
+pub async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let race = async {
+        let (mut waiting, mut attempts) = (addresses.iter(), JoinSet::new());
+        let mut failure = None;
+        loop {
+            if attempts.len() < MAX_AT_ONCE
+                && let Some(&address) = waiting.next()
+            {
+                attempts.spawn(TcpStream::connect(address));
+            }
+            tokio::select! {
+                ended = attempts.join_next() => match ended.transpose()? {
+                    Some(Ok(stream)) => return stream.set_nodelay(true).map(|()| stream),
+                    Some(Err(error)) => failure = failure.or(Some(error)),
+                    None => return Err(failure.unwrap_or(ErrorKind::AddrNotAvailable.into())),
+                },
+                () = sleep(HEAD_START), if waiting.len() > 0 => {}
+            }
+        }
+    };
+    timeout(PATIENCE, race).await?
+}

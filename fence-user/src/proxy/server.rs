@@ -1,0 +1,254 @@
+//! Accepts the job's connections, and takes each from its request to its end.
+
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::destination::split_port;
+use super::head::{self, Request, Response};
+use super::plain::{self, Plain};
+use super::tunnel::Flow;
+use super::{Carrying, Destination, Failure, Gate, Host, Link, Pass, Upstream, socks};
+
+const MAX_CONNECTIONS: usize = 1024;
+const BUFFER: usize = 32 * 1024;
+/// How long a client has for its request.
+const REQUEST_TIME: Duration = Duration::from_secs(30);
+/// How long the company's proxy has to open a tunnel.
+const UPSTREAM_TIME: Duration = Duration::from_secs(60);
+/// How long a side that is being closed may go on sending.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub struct Proxy<G> {
+    gate: G,
+    room: Arc<Semaphore>,
+    /// Has a receiver for each connection whose client may have bytes still to send.
+    sending: watch::Sender<()>,
+}
+
+/// What a client asks for, and in which protocol.
+enum Ask {
+    Socks(String, u16),
+    Connect(String),
+    Plain(Plain),
+}
+
+impl<G: Gate> Proxy<G> {
+    /// Serves on tasks of the current runtime.
+    pub fn serve(listeners: Vec<std::net::TcpListener>, gate: G) -> io::Result<Rc<Self>> {
+        let proxy = Rc::new(Self {
+            gate,
+            room: Semaphore::new(MAX_CONNECTIONS).into(),
+            sending: watch::Sender::new(()),
+        });
+        for listener in listeners {
+            listener.set_nonblocking(true)?;
+            rustix::net::listen(&listener, MAX_CONNECTIONS as i32)?;
+            spawn_local(Rc::clone(&proxy).accept(TcpListener::from_std(listener)?));
+        }
+        Ok(proxy)
+    }
+
+    /// Sends on what the job wrote just before it ended, as the kernel would have.
+    pub async fn flush(&self) {
+        let _ = timeout(LINGER, self.sending.closed()).await;
+    }
+
+    async fn accept(self: Rc<Self>, listener: TcpListener) {
+        loop {
+            let Ok((stream, client)) = listener.accept().await else {
+                sleep(Duration::from_millis(10)).await;
+                continue;
+            };
+            let Some(caller) = self.gate.caller(client) else {
+                continue;
+            };
+            let Ok(place) = Arc::clone(&self.room).try_acquire_owned() else {
+                self.gate.complain(&format!(
+                    "the proxy is turning connections away: {MAX_CONNECTIONS} are open"
+                ));
+                let _ = rustix::io::write(&stream, head::apology(&Failure::Busy).as_bytes());
+                continue;
+            };
+            let proxy = Rc::clone(&self);
+            spawn_local(async move {
+                proxy.converse(stream, caller).await;
+                drop(place);
+            });
+        }
+    }
+
+    async fn converse(&self, stream: TcpStream, caller: G::Caller) {
+        let _ = stream.set_nodelay(true);
+        let mut client = BufReader::new(stream);
+        let deadline = Instant::now() + REQUEST_TIME;
+        let Ok(Ok(&[first, ..])) = timeout_at(deadline, client.fill_buf()).await else {
+            return;
+        };
+        let served = match timeout_at(deadline, Ask::read(first, &mut client)).await {
+            Ok(Ok(ask)) => self.grant(ask, &mut client, &caller).await,
+            Ok(Err(failure)) => Err(failure),
+            Err(_) => Err(Failure::TooSlow),
+        };
+        if let Err(Failure::Upstream(text)) = &served {
+            self.gate.complain(text);
+        }
+        let apology = match served {
+            Ok(()) => Vec::new(),
+            Err(Failure::Broken(_)) => return reset(client.get_ref()),
+            Err(failure) if first == socks::VERSION => socks::reply(Some(&failure)).into(),
+            Err(failure) => head::apology(&failure).into(),
+        };
+        // Closing with bytes unread is a reset, which could cost the client its answer.
+        let part = async {
+            client.write_all(&apology).await?;
+            client.shutdown().await?;
+            tokio::io::copy_buf(&mut client, &mut tokio::io::sink()).await
+        };
+        let _ = timeout(LINGER, part).await;
+    }
+
+    async fn grant(
+        &self,
+        ask: Ask,
+        client: &mut BufReader<TcpStream>,
+        caller: &G::Caller,
+    ) -> Result<(), Failure> {
+        let ((host, port), carrying) = match &ask {
+            Ask::Socks(host, port) => ((&**host, Some(*port)), Carrying::Tunnel),
+            Ask::Connect(authority) => (split_port(authority), Carrying::Tunnel),
+            Ask::Plain(plain) => {
+                let (host, port) = split_port(&plain.authority);
+                ((host, port.or(Some(80))), Carrying::Request)
+            }
+        };
+        let to = Destination {
+            host: Host::parse(host).ok_or_else(|| self.gate.refuse_invalid(caller, host.into()))?,
+            port: port
+                .filter(|&port| port != 0)
+                .ok_or(Failure::Malformed("the request names no port"))?,
+        };
+        let Link { stream, via, pass } = self.gate.open(caller, &to, carrying).await?;
+        let mut server = BufReader::new(stream);
+        let flow = Flow::new(&pass);
+        let carry = self.carry(ask, &to, via.as_ref(), &flow, client, &mut server);
+        let carried = flow.guard(carry).await;
+        if carried.is_err() {
+            reset(server.get_ref());
+        }
+        carried
+    }
+
+    async fn carry(
+        &self,
+        ask: Ask,
+        to: &Destination,
+        via: Option<&Upstream>,
+        flow: &Flow<'_, G::Pass>,
+        client: &mut BufReader<TcpStream>,
+        server: &mut BufReader<TcpStream>,
+    ) -> Result<(), Failure> {
+        let go_ahead: &[u8] = match ask {
+            Ask::Socks(..) => &socks::reply(None),
+            Ask::Connect(_) => b"HTTP/1.1 200 Connection established\r\n\r\n",
+            Ask::Plain(plain) => {
+                let head = plain.head(to, via, flow.pass)?;
+                let (mut from_client, mut to_client) = halves(client);
+                let (mut from_server, mut to_server) = halves(server);
+                let sending = self.sending.subscribe();
+                let up = async {
+                    plain
+                        .send(&head, flow, &mut from_client, &mut to_server)
+                        .await?;
+                    drop(sending);
+                    plain::discard(&mut from_client, &mut to_server).await
+                };
+                return tokio::select! {
+                    Err(error) = up => Err(error.into()),
+                    done = plain::deliver(to, via, flow, &mut from_server, &mut to_client) => done,
+                };
+            }
+        };
+        if let Some(via) = via {
+            open_tunnel(via, to, server).await?;
+        }
+        client.write_all(go_ahead).await?;
+        flow.pass.opened();
+        let (mut from_client, mut to_client) = halves(client);
+        let (mut from_server, mut to_server) = halves(server);
+        let sending = self.sending.subscribe();
+        let up = async {
+            let _sending = sending;
+            flow.send_all(to.port, &mut from_client, &mut to_server)
+                .await
+        };
+        tokio::try_join!(up, flow.deliver_all(&mut from_server, &mut to_client))?;
+        Ok(())
+    }
+}
+
+impl Ask {
+    async fn read(first: u8, client: &mut BufReader<TcpStream>) -> Result<Self, Failure> {
+        if first == socks::VERSION {
+            let (host, port) = socks::request(client).await?;
+            return Ok(Self::Socks(host, port));
+        }
+        if !first.is_ascii_alphabetic() {
+            return Err(Failure::Malformed("this is neither HTTP/1 nor SOCKS5"));
+        }
+        let request = Request::read(client).await?;
+        if request.method.eq_ignore_ascii_case("CONNECT") {
+            return Ok(Self::Connect(request.target));
+        }
+        Plain::new(request).map(Self::Plain)
+    }
+}
+
+/// Has the company's proxy connect to `to`. No byte of the job's is sent before it has.
+async fn open_tunnel(
+    via: &Upstream,
+    to: &Destination,
+    server: &mut BufReader<TcpStream>,
+) -> Result<(), Failure> {
+    let login = via.authorization();
+    let request = format!("CONNECT {to} HTTP/1.1\r\nHost: {to}\r\n{login}\r\n");
+    let status = async {
+        server.write_all(request.as_bytes()).await.ok()?;
+        loop {
+            let response = Response::read(server).await?;
+            if !response.is_interim() {
+                return Some(response.status);
+            }
+        }
+    };
+    match timeout(UPSTREAM_TIME, status).await {
+        Ok(Some(200..300)) => Ok(()),
+        Ok(Some(status)) => Err(Failure::Upstream(via.refusal(status, to))),
+        Ok(None) | Err(_) => Err(Failure::Upstream(format!(
+            "the upstream proxy {via} sent no HTTP response for {to}"
+        ))),
+    }
+}
+
+/// The two directions of `stream`. Reading starts with the bytes that it has buffered.
+fn halves(
+    stream: &mut BufReader<TcpStream>,
+) -> (
+    impl tokio::io::AsyncBufRead + Unpin,
+    impl tokio::io::AsyncWrite + Unpin,
+) {
+    let (reader, writer) = tokio::io::split(stream);
+    (BufReader::with_capacity(BUFFER, reader), writer)
+}
+
+/// Makes closing `stream` a reset, so that its peer does not take what it got for the whole.
+fn reset(stream: &TcpStream) {
+    let _ = rustix::net::sockopt::set_socket_linger(stream, Some(Duration::ZERO));
+}

@@ -1,0 +1,59 @@
+//! The opening of a SOCKS5 connection (RFC 1928). Only its CONNECT command is served.
+
+use std::net::IpAddr;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::Failure;
+
+pub const VERSION: u8 = 5;
+const NO_LOGIN: u8 = 0;
+const NO_METHOD: u8 = 0xff;
+const CONNECT: u8 = 1;
+const IPV4: u8 = 1;
+const NAME: u8 = 3;
+const IPV6: u8 = 4;
+
+/// Greets the client, and reads the host and port that it asks for.
+pub async fn request(
+    client: &mut (impl AsyncRead + AsyncWrite + Unpin),
+) -> Result<(String, u16), Failure> {
+    client.read_u8().await?;
+    if !counted(client).await?.contains(&NO_LOGIN) {
+        client.write_all(&[VERSION, NO_METHOD]).await?;
+        return Err(std::io::Error::other("the client insists on logging in").into());
+    }
+    client.write_all(&[VERSION, NO_LOGIN]).await?;
+
+    let [version, command, _, kind] = client.read_u32().await?.to_be_bytes();
+    let host = match kind {
+        IPV4 => IpAddr::from(client.read_u32().await?.to_be_bytes()).to_string(),
+        IPV6 => IpAddr::from(client.read_u128().await?.to_be_bytes()).to_string(),
+        NAME => String::from_utf8_lossy(&counted(client).await?).into_owned(),
+        _ => return Err(Failure::Malformed("unknown address type")),
+    };
+    let port = client.read_u16().await?;
+    if (version, command) != (VERSION, CONNECT) {
+        return Err(Failure::Malformed("only CONNECT is served"));
+    }
+    Ok((host, port))
+}
+
+/// The answer to a request: success, or else `failure`.
+pub fn reply(failure: Option<&Failure>) -> [u8; 10] {
+    let code = match failure {
+        None => 0,
+        Some(Failure::Refused(_)) => 2,
+        Some(Failure::Unreachable(_)) => 4,
+        Some(Failure::Malformed(_)) => 7,
+        Some(_) => 1,
+    };
+    [VERSION, code, 0, IPV4, 0, 0, 0, 0, 0, 0]
+}
+
+/// Reads a length, and that many bytes.
+async fn counted(client: &mut (impl AsyncRead + Unpin)) -> std::io::Result<Vec<u8>> {
+    let mut bytes = vec![0; client.read_u8().await?.into()];
+    client.read_exact(&mut bytes).await?;
+    Ok(bytes)
+}

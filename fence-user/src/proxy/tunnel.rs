@@ -1,0 +1,198 @@
+//! Moves bytes between a client and its server, for as long as that is allowed.
+
+use std::cell::Cell;
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use bytemuck::Zeroable;
+use fence_common::address::{Address, TCP, Target};
+use fence_common::flight::{Flight, Step};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, sleep_until};
+
+use super::Pass;
+
+/// A connection that moves no byte either way for this long is ended.
+const IDLE: Duration = Duration::from_secs(15 * 60);
+
+/// The traffic of one connection.
+pub struct Flow<'a, P> {
+    pub pass: &'a P,
+    moved_at: Cell<Instant>,
+}
+
+impl<'a, P: Pass> Flow<'a, P> {
+    pub fn new(pass: &'a P) -> Self {
+        Self {
+            pass,
+            moved_at: Instant::now().into(),
+        }
+    }
+
+    /// Runs `work` until it is done, falls idle or is revoked.
+    pub async fn guard<T, E: From<io::Error>>(
+        &self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let idle = async {
+            while self.moved_at.get().elapsed() < IDLE {
+                sleep_until(self.moved_at.get() + IDLE).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.pass.revoked() => Err(refused().into()),
+            outcome = work => outcome,
+            () = idle => Err(io::Error::from(ErrorKind::TimedOut).into()),
+        }
+    }
+
+    pub async fn send(
+        &self,
+        bytes: &[u8],
+        server: &mut (impl AsyncWrite + Unpin),
+    ) -> io::Result<()> {
+        server.write_all(bytes).await?;
+        self.moved(bytes.len(), 0);
+        Ok(())
+    }
+
+    pub async fn deliver(
+        &self,
+        bytes: &[u8],
+        client: &mut (impl AsyncWrite + Unpin),
+    ) -> io::Result<()> {
+        self.moved(0, bytes.len());
+        client.write_all(bytes).await
+    }
+
+    /// Sends all that the client has to say to a server on `port`, under the server-name check.
+    pub async fn send_all(
+        &self,
+        port: u16,
+        client: &mut (impl AsyncBufRead + Unpin),
+        server: &mut (impl AsyncWrite + Unpin),
+    ) -> io::Result<()> {
+        let mut check = NameCheck::new(self.pass, port);
+        while let bytes @ [_, ..] = client.fill_buf().await? {
+            let length = bytes.len();
+            check.read(bytes)?;
+            if self.send(bytes, server).await.is_err() {
+                // What the server said before it hung up is still to be delivered.
+                return Ok(());
+            }
+            client.consume(length);
+        }
+        check.close()?;
+        let _ = server.shutdown().await;
+        Ok(())
+    }
+
+    pub async fn deliver_all(
+        &self,
+        server: &mut (impl AsyncBufRead + Unpin),
+        client: &mut (impl AsyncWrite + Unpin),
+    ) -> io::Result<()> {
+        while let bytes @ [_, ..] = server.fill_buf().await? {
+            let length = bytes.len();
+            self.deliver(bytes, client).await?;
+            server.consume(length);
+        }
+        client.shutdown().await
+    }
+
+    fn moved(&self, sent: usize, received: usize) {
+        self.moved_at.set(Instant::now());
+        self.pass.count(sent, received);
+    }
+}
+
+/// The kernel's server-name check, over the same parser. It never waits for the client, so the
+/// server may speak first.
+pub struct NameCheck<'a, P> {
+    pass: &'a P,
+    /// `None` once there is nothing more to check.
+    flight: Option<Box<Flight>>,
+}
+
+impl<'a, P: Pass> NameCheck<'a, P> {
+    pub fn new(pass: &'a P, port: u16) -> Self {
+        let flight = pass.is_checked().then(|| {
+            let mut flight = Box::new(Flight::zeroed());
+            flight.begin(&Target::new(Address::zeroed(), port, TCP));
+            flight
+        });
+        Self { pass, flight }
+    }
+
+    /// Fails if `bytes` may not be sent.
+    pub fn read(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        while let Some(flight) = &mut self.flight {
+            bytes = &bytes[flight.skip(bytes.len() as u32) as usize..];
+            let Some(&byte) = bytes.split_off_first() else {
+                break;
+            };
+            match flight.push(byte) {
+                Step::More => {}
+                Step::Name if self.pass.allows_name(flight.name()) => flight.forget_name(),
+                Step::Pass => self.flight = None,
+                Step::Refuse(fault) if self.pass.excuses(fault) => self.flight = None,
+                Step::Name | Step::Refuse(_) => return Err(refused()),
+            }
+        }
+        Ok(())
+    }
+
+    fn close(&mut self) -> io::Result<()> {
+        match &self.flight {
+            Some(flight) if flight.ends_at_close() => self.read(b"\n\n"),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn refused() -> io::Error {
+    ErrorKind::PermissionDenied.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use fence_common::event::Cause;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    struct Unchecked;
+
+    impl Pass for Unchecked {
+        fn is_checked(&self) -> bool {
+            false
+        }
+        fn allows_name(&self, _: &[u8]) -> bool {
+            false
+        }
+        fn excuses(&self, _: Cause) -> bool {
+            false
+        }
+        fn opened(&self) {}
+        fn count(&self, _: usize, _: usize) {}
+        async fn revoked(&self) {
+            std::future::pending().await
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_connection_that_moves_nothing_is_ended() {
+        let (flow, start) = (Flow::new(&Unchecked), Instant::now());
+        let work = async {
+            for _ in 0..4 {
+                sleep(IDLE / 2).await;
+                flow.deliver(b"x", &mut tokio::io::sink()).await?;
+            }
+            std::future::pending::<io::Result<()>>().await
+        };
+        let error = flow.guard(work).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TimedOut);
+        assert_eq!(start.elapsed().as_secs(), 3 * IDLE.as_secs());
+    }
+}

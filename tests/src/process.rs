@@ -68,6 +68,15 @@ impl Running {
         assert!(found, "{text:?} never came on standard output\n{self}");
     }
 
+    /// The next line of standard output, after whatever was last expected.
+    #[track_caller]
+    pub fn read_line(&mut self) -> String {
+        let start = self.stdout.position;
+        self.expect("\n");
+        let bytes = self.stdout.bytes.lock().unwrap();
+        String::from_utf8_lossy(&bytes[start..self.stdout.position - 1]).into_owned()
+    }
+
     /// Waits for `text` on standard error, after whatever was last expected.
     #[track_caller]
     pub fn expect_on_stderr(&mut self, text: &str) {

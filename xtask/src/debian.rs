@@ -1,6 +1,7 @@
 //! Installing Debian packages.
 
 use std::ffi::OsStr;
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
@@ -39,6 +40,21 @@ pub fn install(needs: &[Need]) -> Result<()> {
             )
         })
         .with_context(|| format!("install these Debian packages, or their like: {list}"))
+}
+
+/// Puts a package's files in the new folder `files`, and installs nothing. Call [`update`] first.
+pub fn unpack(package: &str, files: &Path) -> Result<()> {
+    eprintln!("xtask: fetching {package}");
+    let scratch = files.with_file_name("download");
+    fs::create_dir_all(&scratch)?;
+    let script = r#"rm -f ./*.deb && apt-get -qq -o APT::Sandbox::User=root download "$1" && dpkg-deb -x ./*.deb files"#;
+    shell::run(
+        Command::new("sh")
+            .args(["-c", script, "sh", package])
+            .current_dir(&scratch),
+    )?;
+    fs::rename(scratch.join("files"), files)?;
+    Ok(fs::remove_dir_all(scratch)?)
 }
 
 /// Refreshes apt's lists.

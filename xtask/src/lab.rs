@@ -32,15 +32,35 @@ pub fn cargo(verb: &str) -> Command {
 
 /// Builds as the caller, so that root never owns anything in `target`.
 pub fn build() -> Result<Programs> {
-    let log = shell::read(cargo("build").args([
+    let built = Built::by(cargo("build").args([
         "--features=fence-lab/lab",
         "--test=lab",
         "--bin=fence",
         "--bin=lab-probe",
-        "--message-format=json-render-diagnostics",
     ]))?;
-    let find = |name: &str| {
-        Message::parse_stream(log.as_bytes())
+    Ok(Programs {
+        suite: built.program("lab")?,
+        fence: built.program("fence")?,
+        probe: built.program("lab-probe")?,
+    })
+}
+
+/// Builds fence as users get it.
+pub fn release_fence() -> Result<PathBuf> {
+    let flags = ["build", "--release", "--locked", "--package=fence-user"];
+    Built::by(shell::cargo().args(flags))?.program("fence")
+}
+
+/// cargo's record of a build.
+pub struct Built(String);
+
+impl Built {
+    pub fn by(cargo: &mut Command) -> Result<Self> {
+        shell::read(cargo.arg("--message-format=json-render-diagnostics")).map(Self)
+    }
+
+    pub fn program(&self, name: &str) -> Result<PathBuf> {
+        Message::parse_stream(self.0.as_bytes())
             .find_map(|message| match message {
                 Ok(Message::CompilerArtifact(built)) if built.target.name == name => {
                     built.executable
@@ -49,10 +69,5 @@ pub fn build() -> Result<Programs> {
             })
             .map(PathBuf::from)
             .with_context(|| format!("cargo built no program named {name}"))
-    };
-    Ok(Programs {
-        suite: find("lab")?,
-        fence: find("fence")?,
-        probe: find("lab-probe")?,
-    })
+    }
 }

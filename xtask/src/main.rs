@@ -1,5 +1,6 @@
 //! fence's build, test and release tasks: `cargo xtask VERB`.
 
+mod bench;
 mod debian;
 mod ebpf;
 mod lab;
@@ -18,6 +19,8 @@ enum Verb {
     Test(test::Args),
     /// Run the guard tests on Debian's older kernels, under QEMU
     Vm(vm::Args),
+    /// Measure fence beside no fence and sandbox-runtime
+    Bench(bench::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -25,5 +28,6 @@ fn main() -> anyhow::Result<()> {
         Verb::Ebpf(args) => ebpf::build(&args),
         Verb::Test(args) => test::run(&args),
         Verb::Vm(args) => vm::run(&args),
+        Verb::Bench(args) => bench::run(&args),
     }
 }

@@ -18,7 +18,9 @@ impl Kernel {
     pub fn fetch(series: &str, directory: &Path) -> Result<Self> {
         let files = directory.join("kernel");
         if !files.exists() {
-            download(series, directory, &files)?;
+            // Archives drop superseded kernels, so a stale list names packages that are gone.
+            debian::update()?;
+            debian::unpack(&newest_package(series)?, &files)?;
         }
         let release = fs::read_dir(files.join("boot"))?
             .flatten()
@@ -49,23 +51,6 @@ impl Kernel {
         )?;
         Ok(found.lines().next().map(PathBuf::from))
     }
-}
-
-fn download(series: &str, directory: &Path, files: &Path) -> Result<()> {
-    // Archives drop superseded kernels, so a stale list names packages that are gone.
-    debian::update()?;
-    let package = newest_package(series)?;
-    eprintln!("xtask: fetching {package}");
-    let scratch = directory.join("download");
-    fs::create_dir_all(&scratch)?;
-    let script = r#"rm -f ./*.deb && apt-get -qq -o APT::Sandbox::User=root download "$1" && dpkg-deb -x ./*.deb files"#;
-    shell::run(
-        Command::new("sh")
-            .args(["-c", script, "sh", &package])
-            .current_dir(&scratch),
-    )?;
-    fs::rename(scratch.join("files"), files)?;
-    Ok(fs::remove_dir_all(scratch)?)
 }
 
 fn newest_package(series: &str) -> Result<String> {

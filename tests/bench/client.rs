@@ -1,0 +1,94 @@
+//! The program that runs under each wrapper. It does the timing, so that no figure includes the lab's.
+
+use std::net::{TcpStream, ToSocketAddrs};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::http::Request;
+use crate::stage::{ADDRESSES_A_NAME, BULK_BYTES, SINK, WEB, pin_name};
+
+/// A line of the client's input. The answer is a line with the seconds that each repetition took.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Order {
+    pub task: Task,
+    pub times: usize,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Task {
+    /// Run this command to its end.
+    Start(Vec<String>),
+    /// Fetch a small file on a new connection.
+    Request,
+    Download,
+    Upload,
+    /// Look the web server's name up with `getaddrinfo`.
+    Lookup,
+    /// Open a connection to the web server.
+    Connect,
+    /// Look up a name that has not been looked up yet.
+    Pin,
+}
+
+impl Task {
+    pub fn times(self, times: usize) -> Order {
+        Order { task: self, times }
+    }
+}
+
+pub fn serve() -> Result<()> {
+    for line in std::io::stdin().lines() {
+        let seconds = carry_out(serde_json::from_str(&line?)?)?;
+        println!("{}", serde_json::to_string(&seconds)?);
+    }
+    Ok(())
+}
+
+fn carry_out(Order { task, times }: Order) -> Result<Vec<f64>> {
+    let send = |mut request: Request| time(times, |_| request.send());
+    match task {
+        Task::Start(words) => time(times, |_| run(&words)),
+        Task::Request => send(Request::new(WEB, "/small", 0)?),
+        Task::Download => send(Request::new(WEB, "/bulk", 0)?),
+        Task::Upload => send(Request::new(SINK, "/bulk", BULK_BYTES)?),
+        Task::Lookup => time(times, |_| look_up(WEB, 1)),
+        Task::Connect => {
+            let peer = Request::new(WEB, "/", 0)?.peer;
+            time(times, |_| Ok(TcpStream::connect(peer)?))
+        }
+        Task::Pin => time(times, |number| look_up(&pin_name(number), ADDRESSES_A_NAME)),
+    }
+}
+
+/// What `work` returns is dropped after the clock stops.
+fn time<T>(times: usize, mut work: impl FnMut(usize) -> Result<T>) -> Result<Vec<f64>> {
+    let once = |number| {
+        let start = Instant::now();
+        let _kept = work(number)?;
+        Ok(start.elapsed().as_secs_f64())
+    };
+    (0..times).map(once).collect()
+}
+
+fn run(words: &[String]) -> Result<()> {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    let status = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .status()?;
+    ensure!(status.success(), "`{}` failed: {status}", words.join(" "));
+    Ok(())
+}
+
+fn look_up(name: &str, expected: usize) -> Result<()> {
+    let found = (name, 0).to_socket_addrs()?.count();
+    ensure!(
+        found == expected,
+        "{name} has {found} addresses, not {expected}"
+    );
+    Ok(())
+}

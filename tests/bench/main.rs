@@ -1,0 +1,98 @@
+//! Measures fence beside no fence and sandbox-runtime. `cargo xtask bench` runs it, and
+//! `docs/performance.md` gives the method.
+
+mod client;
+mod contender;
+mod http;
+mod scale;
+mod speed;
+mod stage;
+mod table;
+mod usage;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use fence_lab::Lab;
+
+use crate::table::Table;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+enum Verb {
+    /// Take the measurements, as root
+    Run(Args),
+    /// Do and time the tasks on standard input
+    Client,
+}
+
+#[derive(clap::Args)]
+struct Args {
+    /// The rows to measure [default: all]
+    rows: Vec<Row>,
+    #[arg(long)]
+    fence: PathBuf,
+    /// The folder that holds `nginx`
+    #[arg(long)]
+    nginx: PathBuf,
+    /// The folder that holds `bin/node`
+    #[arg(long)]
+    node: PathBuf,
+    /// The folder whose `node_modules` holds sandbox-runtime
+    #[arg(long)]
+    sandbox_runtime: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Row {
+    Start,
+    Request,
+    Download,
+    Upload,
+    Memory,
+    Lookup,
+    Rules,
+    Many,
+    Idle,
+    Million,
+}
+
+fn main() -> Result<()> {
+    match Verb::parse() {
+        Verb::Run(args) => run(&args),
+        Verb::Client => client::serve(),
+    }
+}
+
+fn run(args: &Args) -> Result<()> {
+    let lab = stage::set(args)?;
+    let mut tables = Vec::new();
+    for row in Row::value_variants() {
+        if args.rows.is_empty() || args.rows.contains(row) {
+            let name = row.to_possible_value().expect("no row is hidden");
+            eprintln!("bench: {}", name.get_name());
+            measure(&lab, *row)?.add_to(&mut tables);
+        }
+    }
+    println!("{}", usage::machine()?);
+    for table in tables {
+        print!("\n{table}");
+    }
+    Ok(())
+}
+
+fn measure(lab: &Lab, row: Row) -> Result<Table> {
+    match row {
+        Row::Start => speed::start(lab),
+        Row::Request => speed::request(lab),
+        Row::Download => speed::download(lab),
+        Row::Upload => speed::upload(lab),
+        Row::Memory => speed::memory(lab),
+        Row::Lookup => speed::lookup(lab),
+        Row::Rules => scale::rules(lab),
+        Row::Many => scale::many(lab),
+        Row::Idle => scale::idle(lab),
+        Row::Million => scale::million(lab),
+    }
+}

@@ -1,0 +1,136 @@
+//! The lab that every row is measured in: its servers, and the programs brought in from outside.
+
+use std::fmt::Write;
+use std::fs::{self, File};
+use std::net::{IpAddr, Ipv6Addr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use fence_lab::{ALICE, ALLOWED, Lab, Programs, Who, eventually, spare};
+use rustix::fs::CWD;
+use rustix::mount::{
+    MountFlags, MoveMountFlags, OpenTreeFlags, mount_remount, move_mount, open_tree,
+};
+
+use crate::{Args, http};
+
+/// This program, inside the lab.
+pub const BENCH: &str = "/usr/local/bin/lab-bench";
+const NGINX: &str = "/opt/nginx";
+pub const NODE: &str = "/opt/node";
+pub const SANDBOX_RUNTIME: &str = "/opt/sandbox-runtime";
+
+/// nginx.
+pub const WEB: &str = "allowed.test";
+/// The server that takes uploads.
+pub const SINK: &str = "sink.test";
+pub const BULK_BYTES: u64 = 128 << 20;
+
+/// Every name below this one has [`ADDRESSES_A_NAME`] addresses of its own.
+pub const PIN_DOMAIN: &str = "pins.test";
+pub const PIN_NAMES: usize = 5_000;
+pub const ADDRESSES_A_NAME: usize = 10;
+
+const SINK_ADDRESS: IpAddr = spare(20);
+const DNSMASQ: IpAddr = spare(54);
+
+pub fn set(args: &Args) -> Result<Lab> {
+    // The lab has no way to the machine's files, so these are taken along.
+    let nginx = detach(&args.nginx)?;
+    let node = detach(&args.node)?;
+    let sandbox_runtime = detach(&args.sandbox_runtime)?;
+    let lab = Lab::with_programs(&Programs {
+        fence: args.fence.clone(),
+        ..Programs::beside_this_one()
+    });
+    attach(nginx, NGINX)?;
+    attach(node, NODE)?;
+    attach(sandbox_runtime, SANDBOX_RUNTIME)?;
+    fs::copy("/proc/self/exe", BENCH).context("cannot copy the client into the lab")?;
+
+    // Sockets in TIME_WAIT would make each turn slower than the one before.
+    let no_time_wait = || fs::write("/proc/sys/net/ipv4/tcp_max_tw_buckets", "0");
+    no_time_wait()?;
+    lab.on_far_side(no_time_wait)?;
+
+    start_dnsmasq(&lab)?;
+    start_nginx(&lab)?;
+    let listener = lab.on_far_side(|| TcpListener::bind((SINK_ADDRESS, 80)))?;
+    std::thread::spawn(move || http::sink(&listener));
+
+    let settings = serde_json::json!({
+        "network": { "allowedDomains": [WEB, SINK], "deniedDomains": [] },
+        "filesystem": { "denyRead": [], "allowWrite": ["."], "denyWrite": [] },
+    });
+    let path = Path::new(ALICE.home).join(".srt-settings.json");
+    lab.write(path, settings.to_string());
+    Ok(lab)
+}
+
+pub fn pin_name(number: usize) -> String {
+    format!("n{number}.{PIN_DOMAIN}")
+}
+
+fn detach(folder: &Path) -> Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    open_tree(CWD, folder, flags).with_context(|| format!("cannot bind {}", folder.display()))
+}
+
+fn attach(tree: OwnedFd, at: &str) -> Result<()> {
+    fs::create_dir_all(at)?;
+    move_mount(tree, "", CWD, at, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+        .and_then(|()| mount_remount(at, MountFlags::BIND | MountFlags::RDONLY, ""))
+        .with_context(|| format!("cannot mount the lab's {at}"))
+}
+
+/// The lab's own resolver records every query, and would be too easy to beat.
+fn start_dnsmasq(lab: &Lab) -> Result<()> {
+    let mut hosts = format!("{ALLOWED} {WEB}\n{SINK_ADDRESS} {SINK}\n");
+    for number in 0..PIN_NAMES * ADDRESSES_A_NAME {
+        let address = Ipv6Addr::new(0x2001, 0xdb8, 2, 0, 0, 0, 1, number.try_into()?);
+        writeln!(hosts, "{address} {}", pin_name(number / ADDRESSES_A_NAME))?;
+    }
+    lab.write("/srv/names", hosts);
+    lab.write(
+        "/etc/dnsmasq.conf",
+        format!(
+            "listen-address={DNSMASQ}\nbind-interfaces\nno-resolv\nno-hosts\nlocal=/test/\n\
+             addn-hosts=/srv/names\nlocal-ttl=300\nuser=root\ngroup=root\n"
+        ),
+    );
+    lab.write("/etc/resolv.conf", format!("nameserver {DNSMASQ}\n"));
+    start_daemon(lab, "dnsmasq", DNSMASQ, 53);
+    Ok(())
+}
+
+fn start_nginx(lab: &Lab) -> Result<()> {
+    lab.write("/srv/www/small", "hello\n");
+    File::create("/srv/www/bulk")?.set_len(BULK_BYTES)?;
+    fs::create_dir_all("/var/lib/nginx")?;
+    lab.write(
+        "/etc/nginx/nginx.conf",
+        format!(
+            "user bob;
+             pid /run/nginx.pid;
+             error_log /srv/nginx.log;
+             events {{ worker_connections 1000; }}
+             http {{
+                 access_log off;
+                 sendfile on;
+                 server {{ listen {ALLOWED}:80 backlog=4096; root /srv/www; }}
+             }}"
+        ),
+    );
+    let command = format!("{NGINX}/nginx -e /srv/nginx.log");
+    start_daemon(lab, &command, ALLOWED, 80);
+    Ok(())
+}
+
+fn start_daemon(lab: &Lab, command: &str, address: IpAddr, port: u16) {
+    let script = format!("ip address add {address} dev lo && {command}");
+    lab.sh(script).by(Who::Root).on_far_side().run().succeeds();
+    eventually(&format!("`{command}` listens"), || {
+        TcpStream::connect((address, port)).is_ok()
+    });
+}

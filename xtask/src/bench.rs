@@ -1,0 +1,105 @@
+//! `cargo xtask bench`: sets up what the benchmark compares, and runs it in the lab.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::debian::{self, Need, need};
+use crate::{lab, shell};
+
+const SANDBOX_RUNTIME: &str = "0.0.84";
+const NODE: u32 = 22;
+
+const TOOLS: &[Need] = &[
+    need("bubblewrap", "/usr/bin/bwrap"),
+    need("dnsmasq-base", "/usr/sbin/dnsmasq"),
+    need("ripgrep", "/usr/bin/rg"),
+    need("socat", "/usr/bin/socat"),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Measure only these rows: start, request, download, upload, memory, lookup, rules, many,
+    /// idle, million
+    rows: Vec<String>,
+    /// Measure this binary instead of a release build of the checkout
+    #[arg(long, value_name = "PATH")]
+    fence: Option<PathBuf>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    debian::install(lab::NEEDS)?;
+    debian::install(TOOLS)?;
+    let tools = shell::workspace().join("target/bench");
+    let nginx = nginx(&tools.join("nginx"))?;
+    let node = node(&tools.join("node"))?;
+    let sandbox_runtime = tools.join(format!("sandbox-runtime-{SANDBOX_RUNTIME}"));
+    install_sandbox_runtime(&node, &sandbox_runtime)?;
+    let fence = match &args.fence {
+        Some(path) => path
+            .canonicalize()
+            .with_context(|| format!("cannot find {}", path.display()))?,
+        None => lab::release_fence()?,
+    };
+
+    // The client's own code is optimised, since a slow client would hide fence's cost. It calls
+    // nothing but the standard library while the clock runs.
+    let built = lab::Built::by(lab::cargo("build").args([
+        "--bin=lab-bench",
+        "--bin=lab-probe",
+        "--config=profile.dev.package.fence-lab.opt-level=2",
+        "--config=profile.dev.package.fence-lab.debug-assertions=false",
+    ]))?;
+    let mut bench = shell::as_root(&[], built.program("lab-bench")?);
+    bench.arg("run").args(&args.rows).arg("--nginx").arg(nginx);
+    bench.arg("--fence").arg(fence).arg("--node").arg(node);
+    shell::run(bench.arg("--sandbox-runtime").arg(sandbox_runtime))
+}
+
+/// The folder that holds `nginx`. Installing the package would start a service on port 80.
+fn nginx(files: &Path) -> Result<PathBuf> {
+    if !files.exists() {
+        debian::update()?;
+        debian::unpack("nginx", files)?;
+    }
+    Ok(files.join("usr/sbin"))
+}
+
+/// The folder that holds a `bin/node` which can run sandbox-runtime.
+fn node(prefix: &Path) -> Result<PathBuf> {
+    if prefix.join("bin/node").exists() {
+        return Ok(prefix.into());
+    }
+    if Command::new("micromamba").arg("--version").output().is_ok() {
+        shell::read(
+            Command::new("micromamba")
+                .args(["create", "--quiet", "--yes", "--channel=conda-forge"])
+                .args([&format!("nodejs={NODE}"), "--prefix"])
+                .arg(prefix),
+        )?;
+        return Ok(prefix.into());
+    }
+    let advice = || format!("sandbox-runtime needs Node {NODE}: put it, or micromamba, on PATH");
+    let ask = |what| shell::read(Command::new("node").args(["--print", what]));
+    let major = ask("parseInt(process.versions.node)").with_context(advice)?;
+    ensure!(major.trim().parse::<u32>()? >= NODE, advice());
+    Ok(ask("path.resolve(process.execPath, '../..')")?
+        .trim()
+        .into())
+}
+
+fn install_sandbox_runtime(node: &Path, prefix: &Path) -> Result<()> {
+    if prefix.join("node_modules/.bin/srt").exists() {
+        return Ok(());
+    }
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let path = std::iter::once(node.join("bin")).chain(std::env::split_paths(&path));
+    shell::run(
+        Command::new("npm")
+            .env("PATH", std::env::join_paths(path)?)
+            .args(["install", "--silent", "--ignore-scripts", "--prefix"])
+            .arg(prefix)
+            .arg(format!("@anthropic-ai/sandbox-runtime@{SANDBOX_RUNTIME}")),
+    )
+}

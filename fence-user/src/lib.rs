@@ -11,6 +11,7 @@ mod jail;
 mod kernel;
 mod net;
 mod policy;
+mod printable;
 mod proxy;
 mod receipt;
 mod report;

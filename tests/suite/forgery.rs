@@ -88,8 +88,12 @@ s.setsockopt(SOL_SOCKET, SO_BINDTODEVICE, name.encode()); s.sendto(b'secret', ('
 fn the_resolvers_own_address_is_closed_to_dns_over_https() {
     let lab = Lab::new();
     let server = lab.tcp((RESOLVER, 443));
-    let job = lab.sh(format!("probe resolve allowed.test && probe tcp {RESOLVER}:443"));
+    let job = lab.sh(format!(
+        "probe resolve allowed.test && probe tcp {RESOLVER}:443"
+    ));
     job.run().succeeds();
-    job.fenced("--allow allowed.test").run().prints("refused: EPERM");
+    job.fenced("--allow allowed.test")
+        .run()
+        .prints("refused: EPERM");
     assert_eq!(server.seen().len(), 1);
 }

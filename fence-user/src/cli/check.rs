@@ -1,7 +1,6 @@
 //! `fence check`: the verdict on one target, or the whole policy in force.
 
 use std::fmt::Write;
-use std::net::IpAddr;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, ensure};
@@ -40,7 +39,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "`*` is no host; run `fence check` with none to see the whole policy"
     );
     let own_addresses = match asked.target {
-        Target::Network(_) => own_addresses()?,
+        Target::Network(_) => {
+            crate::dns::own_networks().context("cannot list this host's addresses")?
+        }
         _ => Vec::new(),
     };
     let question = Question {
@@ -144,14 +145,4 @@ fn list(out: &mut String, lead: &str, statements: &[&Statement]) -> std::fmt::Re
         }
     }
     Ok(())
-}
-
-fn own_addresses() -> anyhow::Result<Vec<IpAddr>> {
-    let interfaces = nix::ifaddrs::getifaddrs().context("cannot list this host's addresses")?;
-    let addresses = interfaces.filter_map(|interface| {
-        let address = interface.address?;
-        let v4 = address.as_sockaddr_in().map(|v4| IpAddr::from(v4.ip()));
-        v4.or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
-    });
-    Ok(addresses.collect())
 }

@@ -27,19 +27,9 @@ impl Mistake {
     }
 }
 
-/// `text` with everything escaped that could move a terminal's cursor or reorder a line.
+/// `text`, safe to print.
 pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        let invisible = matches!(character,
-            '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}');
-        if character.is_control() || invisible {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
+    crate::printable::printable(text).into_owned()
 }
 
 /// A value from a policy, as a message repeats it.

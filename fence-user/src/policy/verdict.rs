@@ -14,7 +14,7 @@ use super::statement::{Statement, Term};
 pub struct Question<'a> {
     /// With no ports, this asks whether any is open. With ports, whether all of them are.
     pub asked: &'a Rule,
-    pub own_addresses: &'a [IpAddr],
+    pub own_addresses: &'a [IpNet],
 }
 
 /// The answer to a [`Question`].
@@ -84,11 +84,7 @@ impl Question<'_> {
     pub fn is_local(&self) -> bool {
         match self.asked.target {
             Target::Network(net) => {
-                is_loopback(net)
-                    || self
-                        .own_addresses
-                        .iter()
-                        .any(|own| net == IpNet::from(*own))
+                is_loopback(net) || self.own_addresses.iter().any(|own| own.contains(&net))
             }
             ref target => target.is_localhost(),
         }

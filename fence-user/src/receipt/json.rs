@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-use super::printable::acts;
+use crate::printable::acts;
 
 /// `value` indented, with a final newline.
 pub fn to_json(value: &impl Serialize) -> String {

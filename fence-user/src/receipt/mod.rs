@@ -16,7 +16,6 @@ mod mask;
 mod model;
 mod named;
 mod outputs;
-mod printable;
 mod read;
 mod recorder;
 #[cfg(test)]
@@ -30,13 +29,13 @@ mod tests;
 mod time;
 mod vocabulary;
 
+pub use crate::printable::{printable, shorten};
 pub use command::{Actor, CommandLine};
 pub use id::RunId;
 pub use json::to_json;
 pub use live::denial_line;
 pub use model::{Allowed, Denial, Receipt};
 pub use outputs::Outputs;
-pub use printable::{printable, shorten};
 pub use read::read;
 pub use recorder::{Finished, Recorder, Start};
 pub use sink::Sink;

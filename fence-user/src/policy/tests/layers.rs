@@ -5,8 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::policy::layers::{Managed, load_under};
+use crate::policy::merged::AddressRule;
 use crate::policy::{
-    AddressRule, Cause, Context, FileMode, Loaded, Project, Refusal, Request, SocketRule, trust,
+    Cause, Context, FileMode, Loaded, Project, Refusal, Request, SocketRule, trust,
 };
 
 /// A machine whose managed policy belongs to whoever runs the tests.

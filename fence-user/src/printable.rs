@@ -1,4 +1,4 @@
-//! Text from the job, made safe to show.
+//! Text from a job or a project, made safe to show.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -31,7 +31,7 @@ pub fn shorten(text: &str, chars: usize) -> Cow<'_, str> {
 }
 
 /// Whether `c`, the first character of `rest`, would do something other than appear.
-pub(super) fn acts(c: char, rest: &str) -> bool {
+pub fn acts(c: char, rest: &str) -> bool {
     match c {
         // Runners obey `##[error]`, `##vso[…]` and `##teamcity[…]` anywhere in a line.
         '#' => rest.strip_prefix("##").is_some_and(|tail| {

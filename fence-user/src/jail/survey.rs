@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result, ensure};
 use super::plan::{Plan, Wish, Wishes};
 use super::protect::{can_change, hold};
 use super::{Landlock, sockets, system};
-use crate::policy::{Context, FileMode, Loaded, SocketRule};
+use crate::policy::{Context, FileMode, Loaded, Secret, SocketRule};
 
 /// Files through which a step of GitHub Actions sets up the next, unfenced one.
 const NEXT_STEP_FILES: [&str; 2] = ["GITHUB_ENV", "GITHUB_PATH"];
@@ -87,6 +87,13 @@ fn guard_own_files(wishes: &mut Wishes, needs: &Needs) -> Result<()> {
                 hold(wishes, nearest, Wish::Protected);
             }
         }
+    }
+    if let Some(Secret::Hidden(file)) = loaded.secret() {
+        hold(
+            wishes,
+            &file,
+            Wish::Text("# Hidden: it holds a proxy's credentials.\n".into()),
+        );
     }
     let program = std::env::current_exe().context("cannot find fence's own program")?;
     let as_named = loaded

@@ -25,6 +25,7 @@ mod request;
 mod rule;
 #[cfg(test)]
 mod schema;
+mod secret;
 mod source;
 mod statement;
 mod table;
@@ -48,6 +49,7 @@ pub use ports::Ports;
 pub use project::{PROJECT_FILE, Project};
 pub use request::{Format, Request};
 pub use rule::{Rule, Target};
+pub use secret::Secret;
 pub use source::PolicyText;
 pub use statement::{Layer, Statement, Term, shown};
 pub use verdict::{Question, Verdict};

@@ -108,7 +108,7 @@ impl Upstream {
         })
     }
 
-    pub fn has_credentials(&self) -> bool {
+    pub(super) fn has_credentials(&self) -> bool {
         self.credentials.is_some()
     }
 

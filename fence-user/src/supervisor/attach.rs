@@ -42,6 +42,9 @@ pub fn attach(target: &Target, options: Options) -> Result<Outcome> {
     let context = Context::current()?;
     let loaded = options.load(&context)?;
     ensure_enforceable(&loaded.policy)?;
+    if loaded.policy.upstream_proxy().is_some() {
+        warn("ignoring `upstream_proxy`: only `fence run` has a proxy to chain to it");
+    }
     let (id, subject) = (RunId::new(), folder.to_string_lossy().into_owned());
 
     // `fence ps` looks in this network namespace. The resolver belongs in the target's.

@@ -1,8 +1,8 @@
 //! What a run leaves open or unwatched. SECURITY.md explains each id.
 
 use crate::jail::Landlock;
-use crate::policy::{FileMode, Policy, SocketRule};
-use crate::proxy::{Setup, Upstream};
+use crate::policy::{FileMode, Loaded, Policy, Secret, SocketRule};
+use crate::proxy::Setup;
 use crate::receipt::{Limit, Recorder};
 
 /// Those of every fence with this policy.
@@ -103,7 +103,7 @@ pub fn of_run(
 }
 
 /// Those of a run that is chained to a company's proxy.
-pub fn of_proxy(setup: &Setup, policy: &Policy) -> Vec<Limit> {
+pub fn of_proxy(setup: &Setup, loaded: &Loaded) -> Vec<Limit> {
     let mut limits = Vec::new();
     if setup.is_chained() {
         limits.push(Limit::new(
@@ -111,11 +111,10 @@ pub fn of_proxy(setup: &Setup, policy: &Policy) -> Vec<Limit> {
             "The company's proxy resolved the names that went through it. fence could not vet their addresses, or hold them against deny_addresses.",
         ));
     }
-    if policy.upstream_proxy().is_some() && setup.company.upstreams().any(Upstream::has_credentials)
-    {
+    if matches!(loaded.secret(), Some(Secret::Readable)) {
         limits.push(Limit::new(
             "proxy_credentials",
-            "The credentials of the company's proxy are in a policy file, which the job could read unless files.hide covered it.",
+            "The credentials of the company's proxy are in a file of the project, which the job could read. Keep them in the environment, or in a policy file outside the project.",
         ));
     }
     limits

@@ -213,9 +213,7 @@ impl Prepared {
                 options.audit,
                 (stub, bars),
             )?;
-            built
-                .limits
-                .extend(limits::of_proxy(&proxy, &loaded.policy));
+            built.limits.extend(limits::of_proxy(&proxy, &loaded));
             Ok(built)
         });
         helper.reap_starter();

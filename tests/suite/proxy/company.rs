@@ -137,6 +137,31 @@ fn credentials_reach_neither_the_job_nor_the_receipt() {
 }
 
 #[test]
+fn a_policy_file_with_credentials_is_hidden_unless_it_is_the_projects() {
+    let lab = Lab::new();
+    let policy = format!("upstream_proxy: http://{LOGIN}@{}:3128\n", spare(80));
+    let own = format!("{}/.config/fence/policy.yaml", ALICE.home);
+    for (file, flags) in [
+        ("/srv/policy.yaml", "--policy /srv/policy.yaml"),
+        (&own, ""),
+    ] {
+        lab.write(file, &policy);
+        let cat = lab.command(["cat", file]);
+        cat.run().prints(LOGIN);
+        let run = cat.fenced(flags).run().succeeds();
+        assert!(!run.stdout.contains(LOGIN) && !run.receipt().has_limit("proxy_credentials"));
+    }
+
+    lab.write("policy.yaml", &policy);
+    lab.sh("git init -q").run().succeeds();
+    let run = lab
+        .sh("cat policy.yaml")
+        .fenced("--policy policy.yaml")
+        .run();
+    assert!(run.prints(LOGIN).receipt().has_limit("proxy_credentials"));
+}
+
+#[test]
 fn the_variables_are_set_and_can_be_restored() {
     let lab = Lab::new();
     let show = "env | grep -i '^[a-z5_]*_proxy=' | sed \"s/:${HTTP_PROXY##*:}$//\" | LC_ALL=C sort";
@@ -167,7 +192,6 @@ fn the_policy_outranks_the_environment_which_a_locked_one_ignores() {
         format!("allow: [allowed.test]\nupstream_proxy: {}\n", named.url()),
     );
     let run = job.fenced("--policy /srv/policy.yaml").run().is_clean();
-    assert!(run.receipt().has_limit("proxy_credentials"));
     assert!(!lab.read(run.receipt_path()).contains("hunter2"));
 
     lab.write(

@@ -56,6 +56,25 @@ print(rest(stream))";
 }
 
 #[test]
+fn an_interim_response_comes_before_the_body_is_sent() {
+    let lab = Lab::new();
+    lab.tcp_with_greeting(
+        (ALLOWED, 80),
+        "HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 201 Made\r\n\r\n",
+    );
+    let script =
+        "stream = proxy(b'PUT http://allowed.test/ HTTP/1.1\\r\\nContent-Length: 4\\r\\n\\r\\n')
+print(stream.recv(25))
+stream.sendall(b'body')
+stream.shutdown(socket.SHUT_WR)
+print(rest(stream))";
+    let run = python(&lab, script).fenced(STRICT).run().is_clean();
+    run.prints("100 Continue\\r\\n\\r\\n'")
+        .prints("201 Made")
+        .prints("body'");
+}
+
+#[test]
 fn each_url_of_one_client_is_judged() {
     let lab = Lab::new();
     let servers = [ALLOWED, OTHER].map(|address| lab.http((address, 80)));

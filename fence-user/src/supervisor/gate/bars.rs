@@ -33,7 +33,8 @@ impl Bars {
                 )
             })?;
         }
-        for unused in setup.named().iter().filter(|_| setup.is_chained()) {
+        let is_company = setup.is_chained() || setup.ignored.is_some();
+        for unused in setup.named().iter().filter(|_| is_company) {
             if bars.add(unused).is_err() {
                 bars.proxies.push((unused.clone(), Vec::new()));
             }

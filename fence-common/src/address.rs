@@ -17,8 +17,8 @@ const MAPPED: u32 = 0xffff_u32.to_be();
 pub struct Address(pub [u32; 4]);
 
 impl Address {
-    pub const LOOPBACK_V4: Self = Self::v4(0x7f00_0001_u32.to_be());
-    pub const LOOPBACK_V6: Self = Self([0, 0, 0, 1_u32.to_be()]);
+    const LOOPBACK_V4: Self = Self::v4(0x7f00_0001_u32.to_be());
+    const LOOPBACK_V6: Self = Self([0, 0, 0, 1_u32.to_be()]);
 
     /// From an IPv4 address in network byte order.
     #[inline(always)]
@@ -41,13 +41,21 @@ impl Address {
         self.is_v4() && self.0[3].to_ne_bytes()[0] == 127 || *self == Self::LOOPBACK_V6
     }
 
-    /// The loopback address of this address's family.
+    /// Whether this is `127.0.0.1` or `::1`.
     #[inline(always)]
-    pub const fn loopback(&self) -> Self {
+    pub fn is_localhost(&self) -> bool {
+        let mut localhost = *self;
+        localhost.make_localhost();
+        *self == localhost
+    }
+
+    /// Turns this into `127.0.0.1` or `::1`, keeping its family.
+    #[inline(always)]
+    pub const fn make_localhost(&mut self) {
         if self.is_v4() {
-            Self::LOOPBACK_V4
+            self.0[3] = Self::LOOPBACK_V4.0[3];
         } else {
-            Self::LOOPBACK_V6
+            *self = Self([0, 0, 0, Self::LOOPBACK_V6.0[3]]);
         }
     }
 }
@@ -132,7 +140,9 @@ mod tests {
         for (any, loopback) in [("0.0.0.0", "127.0.0.1"), ("::", "::1")] {
             assert!(address(any).is_unspecified());
             assert!(!address(loopback).is_unspecified());
-            assert_eq!(address(any).loopback(), address(loopback));
+            let mut made = address(any);
+            made.make_localhost();
+            assert!(made == address(loopback) && made.is_localhost() && made.is_loopback());
         }
     }
 }

@@ -253,4 +253,9 @@ fn verbose_adds_diagnostics() {
             .count()
     };
     assert!(lines("--verbose") > lines(""));
+    let mut waiting = lab
+        .sh(format!("probe tcp {OTHER}:7000; read go"))
+        .fenced("--verbose")
+        .spawn();
+    waiting.expect_on_stderr("kernel: pid");
 }

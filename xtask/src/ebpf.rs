@@ -97,6 +97,7 @@ impl Tools {
     fn cargo(&self, verb: &str) -> Result<Command> {
         let mut flags = vec![
             r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
+            "-Ctarget-cpu=v3".to_owned(),
             "-Clink-arg=--btf".to_owned(),
             format!("-Clinker={}", self.linker.display()),
         ];

@@ -104,35 +104,28 @@ impl<const V6: bool> Call<V6> {
             // Another protocol, or a connected send with control messages: egress judges those.
             return PASS;
         }
-        if target.port == DNS_PORT {
-            if target.address.is_unspecified() {
-                target.address = target.address.loopback();
-            }
-            if !resolver::redirect(state, &mut target) {
-                return refuse_with(ENETUNREACH);
-            }
-            self.rewrite(&target);
-            state.mixed = 1;
-            if is_tcp {
-                state.standing = Standing::RESOLVER;
-            }
-            return PASS;
+        if target.address.is_unspecified() {
+            // The kernel would pick a local address after this hook.
+            target.address.make_localhost();
         }
-        if is_tcp && resolver::slot_of(&target) == Some(PROXY_SLOT.into()) {
+        let is_lookup = target.port == DNS_PORT;
+        if is_lookup && !resolver::redirect(state, &mut target) {
+            return refuse_with(ENETUNREACH);
+        }
+        self.rewrite(&target);
+        if is_tcp && (is_lookup || resolver::slot_of(&target) == Some(PROXY_SLOT.into())) {
             state.standing = Standing::RESOLVER;
             return PASS;
         }
-        if target.address.is_unspecified() {
-            // The kernel would pick a local address after this hook.
-            target.address = target.address.loopback();
-            self.rewrite(&target);
+        if is_lookup {
+            state.mixed = 1;
+            return PASS;
         }
         // Read before the verdict, so that a reload in between leaves the socket the older one.
         let Some(generation) = control().map(|control| control.generation) else {
             return REFUSE;
         };
         let (verdict, name) = judge(&Kernel, &target);
-        report::trace(&self.0, target.port, verdict as u8);
         let peer = GrantKey { target, name };
         if is_tcp {
             self.open_stream(state, &peer, verdict, generation)
@@ -244,7 +237,7 @@ impl<const V6: bool> Call<V6> {
             return PASS;
         }
         if target.address.is_unspecified() {
-            target.address = target.address.loopback();
+            target.address.make_localhost();
         }
         match self.listener(&target) {
             Listener::Outsider => refuse_with(EADDRINUSE),

@@ -14,6 +14,7 @@ mod packet;
 mod process;
 mod report;
 mod resolver;
+mod trace;
 mod unix;
 
 /// What a cgroup program returns.

@@ -1,8 +1,6 @@
 //! Events for the supervisor.
 
-use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use aya_log_ebpf::debug;
 use fence_common::event::{Cause, Event, RING_BYTES, Stamp, Tag, WAKE_INTERVAL};
 use fence_common::socket::SocketState;
 use fence_common::table::{GrantKey, NameBytes};
@@ -150,13 +148,4 @@ pub fn traffic() {
         // A full ring means that the supervisor has work waiting anyway.
         let _ = EVENTS.output::<Event>(&event, WAKE);
     }
-}
-
-/// A line for `--verbose`.
-#[inline(always)]
-pub fn trace(context: &impl EbpfContext, port: u16, verdict: u8) {
-    debug!(
-        context,
-        "connect or send to port {}: verdict {}", port, verdict
-    );
 }

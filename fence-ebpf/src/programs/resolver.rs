@@ -25,7 +25,7 @@ pub fn redirect(state: &mut SocketState, target: &mut Target) -> bool {
         slot_for(state, target)
     } % STUB_PORTS;
     state.servers[slot] = target.address;
-    target.address = target.address.loopback();
+    target.address.make_localhost();
     target.port = control.stub_port + slot as u16;
     true
 }
@@ -45,7 +45,7 @@ fn slot_for(state: &mut SocketState, target: &Target) -> usize {
 #[inline(always)]
 pub fn slot_of(target: &Target) -> Option<usize> {
     let slot = usize::from(target.port.wrapping_sub(control()?.stub_port));
-    (slot < STUB_PORTS && target.address == target.address.loopback()).then_some(slot)
+    (slot < STUB_PORTS && target.address.is_localhost()).then_some(slot)
 }
 
 /// Tells the resolver that this flow is the job's, and whose. It answers no other.

@@ -33,11 +33,16 @@ fn may_reach(other: u64) -> i32 {
         return PASS;
     }
     let len = member::<u32>(address, setting!(offsets.unix_address_len)).wrapping_sub(FAMILY);
-    let mut name: UnixName = [0; _];
+    // In words, which the verifier follows eight times as fast as bytes.
+    let mut name = [0_u64; size_of::<UnixName>() / 8];
     let path = address + u64::from(setting!(offsets.unix_address_name) + FAMILY);
     // SAFETY: the mask keeps the copy within `name`.
     unsafe { bpf_probe_read_kernel(name.as_mut_ptr().cast(), len & 127, path as *const _) };
-    if len != 0 && UNIX_NAMES.get_ptr(name).is_some() {
+    if len != 0
+        && UNIX_NAMES
+            .get_ptr(bytemuck::cast_ref::<_, UnixName>(&name))
+            .is_some()
+    {
         PASS
     } else {
         REFUSE

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
+use std::sync::Mutex;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -29,10 +30,11 @@ enum Need {
     Always,
     InJail,
     ForRoot,
+    ForVerbose,
 }
 
 /// Each cgroup program with its `bpf_attach_type`. Sockets are marked before anything judges them.
-const HOOKS: [(&str, u32, Need); 15] = [
+const HOOKS: [(&str, u32, Need); 16] = [
     ("sock_create", 2, Need::Always),
     ("sock_release", 34, Need::Always),
     ("recvmsg4", 19, Need::Always),
@@ -48,7 +50,10 @@ const HOOKS: [(&str, u32, Need); 15] = [
     ("bind4", 8, Need::InJail),
     ("bind6", 9, Need::InJail),
     ("device", 6, Need::ForRoot),
+    ("trace", 34, Need::ForVerbose),
 ];
+/// In order of size.
+const LARGEST: [&str; 5] = ["exec", "sendmsg", "ingress", "connect", "egress"];
 const UNIX_HOOKS: [&str; 2] = ["unix_stream_connect", "unix_may_send"];
 const LSM_CGROUP: u32 = 43;
 const TRACEPOINTS: [(&str, &str); 2] = [
@@ -103,11 +108,9 @@ impl Programs {
             },
             offsets,
         });
-        let log_level = if options.verbose { u8::MAX } else { 0 };
         let mut ebpf = loader()
             .verifier_log_level(VerifierLogLevel::STATS)
             .override_global("SETTINGS", &settings, true)
-            .override_global(aya_log::LEVEL, &log_level, true)
             .load(OBJECT)
             .context("cannot create the eBPF maps")?;
         CgroupArray::try_from(ebpf.map_mut("JOB").context("no map JOB")?)?.set(0, cgroup, 0)?;
@@ -115,6 +118,7 @@ impl Programs {
         let wanted = |need| match need {
             Need::Always => true,
             Need::InJail => job_uid.is_some(),
+            Need::ForVerbose => options.verbose,
             Need::ForRoot => job_uid == Some(0),
         };
         let hooks: Vec<_> = HOOKS
@@ -126,15 +130,19 @@ impl Programs {
             hooks.iter().any(|hook| hook.0 == name)
                 || TRACEPOINTS.iter().any(|point| point.0 == name)
         };
-        // Verifying egress takes about as long as all the others together.
-        let (slow, quick): (Vec<_>, Vec<_>) = ebpf
+        // Verifying is most of fence's start-up, so two threads share it, the largest programs first.
+        let mut queue: Vec<_> = ebpf
             .programs_mut()
             .filter(|(name, _)| is_wanted(name))
-            .partition(|(name, _)| *name == "egress");
+            .collect();
+        queue.sort_by_key(|(name, _)| LARGEST.iter().position(|large| name.starts_with(large)));
+        let queue = Mutex::new(queue);
+        let work = || verify(std::iter::from_fn(|| queue.lock().ok()?.pop()));
         thread::scope(|scope| {
-            let slow = scope.spawn(|| verify(slow));
-            verify(quick)?;
-            slow.join()
+            let other = scope.spawn(work);
+            work()?;
+            other
+                .join()
                 .map_err(|_| anyhow!("the loader's thread panicked"))?
         })?;
         Ok(Self { ebpf, hooks })
@@ -220,7 +228,7 @@ impl Programs {
     }
 }
 
-fn verify(programs: Vec<(&str, &mut Program)>) -> Result<()> {
+fn verify<'a>(programs: impl Iterator<Item = (&'a str, &'a mut Program)>) -> Result<()> {
     for (name, program) in programs {
         let point = TRACEPOINTS.iter().find(|point| point.0 == name);
         let loaded = match (program, point) {

@@ -173,7 +173,7 @@ impl Tables for Kernel {
     #[inline(always)]
     fn network(&self, address: &Address) -> Network {
         NETWORKS
-            .get(&Key::new(128, *address))
+            .get(Key::new(128, *address))
             .copied()
             .unwrap_or_default()
     }

@@ -99,8 +99,10 @@ extern "C" fn next_byte(_: u64, reading: &mut Reading) -> i64 {
 /// Whether the name just read resolved to this address, and is listed for this port.
 #[inline(always)]
 fn is_tenant(state: &mut SocketState) -> bool {
+    // By reference, since the key is over half of the stack.
+    let key = &state.flight.tenant;
     // SAFETY: the value is copied before anything can remove it.
-    let Some(tenant) = (unsafe { TENANTS.get(&state.flight.tenant) }).copied() else {
+    let Some(tenant) = (unsafe { TENANTS.get(key) }).copied() else {
         return false;
     };
     let recorded = state.audited != 0 && state.peer.name == tenant.name;

@@ -4,6 +4,7 @@
 mod attach;
 mod clients;
 mod dns_wire;
+mod files;
 mod forgery;
 mod guards;
 mod kills;

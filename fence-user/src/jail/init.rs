@@ -11,7 +11,7 @@ use rustix::thread::{
 
 use super::protocol::{Order, Report};
 use super::relay::Relay;
-use super::{command, mounts};
+use super::{command, inputs, mounts};
 use crate::channel::Channel;
 use crate::identity::Identity;
 
@@ -37,6 +37,7 @@ fn run(supervisor: &Channel<Report, Order>, identity: &Identity) -> Result<()> {
     prctl::set_no_new_privs()?;
 
     let mut relay = Relay::new(supervisor)?;
+    let descriptors = descriptors.into_iter().map(inputs::confine).collect();
     let command = command::prepare(&spec, descriptors)?;
     relay.adopt(command.pid, spec.leads_group)?;
     supervisor.send_with(&Report::Built, &[record.as_fd()])?;

@@ -3,11 +3,17 @@
 //! The supervisor works out a [`Spec`]. The jail's first process, [`init`], builds it with no more
 //! right to any file than the user has, starts the command, and stays to relay signals.
 
+mod aliases;
 mod command;
 mod descriptors;
+mod executed;
+mod file_rules;
+mod git;
 mod init;
+mod inputs;
 mod landlock;
 mod mounts;
+mod own_files;
 mod plan;
 mod protect;
 mod protocol;
@@ -16,6 +22,8 @@ mod seccomp;
 mod sockets;
 mod survey;
 mod system;
+mod walk;
+mod watch;
 
 pub use descriptors::Inherited;
 pub use init::init;
@@ -23,3 +31,4 @@ pub use landlock::Landlock;
 pub use protocol::{Order, Report, Spec};
 pub use sockets::bound_names;
 pub use survey::{Needs, survey};
+pub use watch::FileWatch;

@@ -59,7 +59,8 @@ pub fn apply(plan: &Plan, directory: &Path) -> Result<File> {
     // of it keeps renames into and out of the folder itself working.
     for pin in &plan.pins {
         let pinned = copy(CWD, Path::new(pin), OpenTreeFlags::empty())
-            .and_then(|copy| attach(&copy, BACKSTAGE));
+            .and_then(|copy| attach(&copy, BACKSTAGE))
+            .or_else(vanished);
         pinned.with_context(|| format!("cannot keep {} in place", pin.display()))?;
     }
     attach(
@@ -96,7 +97,9 @@ struct Stage {
 impl Stage {
     fn perform(&mut self, path: &Path, action: &Action, original: Option<OwnedFd>) -> Result<()> {
         match action {
-            Action::ReadOnly => attach(&read_only(copy_tree(path)?)?, path),
+            Action::ReadOnly => copy_tree(path)
+                .and_then(|tree| attach(&read_only(tree)?, path))
+                .or_else(vanished),
             Action::Restore { read_only: wanted } => {
                 let Some(original) = original else {
                     return Ok(());
@@ -187,7 +190,7 @@ fn enter(plan: &Plan, directory: &Path) -> Result<()> {
     let masked = plan
         .steps
         .iter()
-        .any(|(path, _)| directory.starts_with(path));
+        .any(|(path, _)| directory.starts_with(path) || Path::new(path).starts_with(directory));
     match std::env::set_current_dir(directory) {
         Err(error)
             if error.kind() == ErrorKind::PermissionDenied && !masked && is_current(directory) =>
@@ -243,11 +246,7 @@ fn attach(mount: &OwnedFd, path: impl AsRef<Path>) -> Result<()> {
 }
 
 fn tmpfs(mode: &str) -> Result<OwnedFd> {
-    filesystem(
-        "tmpfs",
-        &[("mode", mode), ("size", "256m")],
-        MountAttrFlags::empty(),
-    )
+    filesystem("tmpfs", &[("mode", mode)], MountAttrFlags::empty())
 }
 
 fn filesystem(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> Result<OwnedFd> {

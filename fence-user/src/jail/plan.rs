@@ -7,13 +7,23 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+/// The job gets a new one, which inherits nothing from `/`.
+const PROC: &str = "/proc";
+
 /// What is wanted for a path and all below it. Where several meet on one path, the last one wins.
+///
+/// The jail's wishes and the policy's come in separate pairs, so that an exception of the one never
+/// undoes a restriction of the other.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wish {
     /// An exception to [`Wish::Closed`].
     Writable,
     /// Read-only, but for [`Wish::Writable`] paths below.
     Closed,
+    /// An exception to [`Wish::Confined`].
+    Open,
+    /// Read-only by the policy's mode, but for [`Wish::Open`] paths below.
+    Confined,
     /// Read-only, with no exception.
     Protected,
     /// An empty folder that the job has to itself.
@@ -24,10 +34,14 @@ pub enum Wish {
     Hidden,
     /// An exception to [`Wish::Hidden`] and [`Wish::Private`].
     Visible,
+    /// Hidden by the policy, but for [`Wish::Revealed`] paths below.
+    Secret,
+    /// An exception to [`Wish::Secret`].
+    Revealed,
 }
 
 /// Wishes by path. No path has a symlink in it, except as its last part.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Wishes {
     paths: BTreeMap<PathBuf, BTreeSet<Wish>>,
     pins: BTreeSet<PathBuf>,
@@ -61,13 +75,31 @@ pub struct Plan {
 #[derive(Clone, Copy, Default, PartialEq)]
 struct View {
     hidden: bool,
+    secret: bool,
     closed: bool,
+    confined: bool,
     protected: bool,
 }
 
 impl View {
+    fn with(mut self, wish: &Wish) -> Self {
+        match wish {
+            Wish::Writable | Wish::Closed => self.closed = *wish == Wish::Closed,
+            Wish::Open | Wish::Confined => self.confined = *wish == Wish::Confined,
+            Wish::Protected => self.protected = true,
+            Wish::Private | Wish::Text(_) | Wish::Hidden => self.hidden = true,
+            Wish::Visible => self.hidden = false,
+            Wish::Secret | Wish::Revealed => self.secret = *wish == Wish::Secret,
+        }
+        self
+    }
+
     fn is_read_only(self) -> bool {
-        self.closed || self.protected
+        self.closed || self.confined || self.protected
+    }
+
+    fn is_masked(self) -> bool {
+        self.hidden || self.secret
     }
 }
 
@@ -79,6 +111,37 @@ impl Wishes {
     /// Keeps the folder `path` where it is.
     pub fn pin(&mut self, path: impl Into<PathBuf>) {
         self.pins.insert(path.into());
+    }
+
+    /// Whether the job could write to what the host has at `path`.
+    pub fn leave_writable(&self, path: &Path) -> bool {
+        let above: Vec<_> = path
+            .ancestors()
+            .filter_map(|at| self.paths.get(at))
+            .collect();
+        let view = above
+            .into_iter()
+            .rev()
+            .flatten()
+            .fold(View::default(), View::with);
+        !view.is_read_only() && !view.is_masked()
+    }
+
+    /// The wishes that are about a file or folder itself, by whatever path it is reached.
+    pub fn restrictions(&self) -> Vec<(PathBuf, Wish)> {
+        let is_of_files = |path: &Path| {
+            path.parent().is_some() && !path.starts_with(PROC) && !path.starts_with("/sys")
+        };
+        (self.paths.iter())
+            .filter(|(path, _)| is_of_files(path))
+            .flat_map(|(path, wishes)| wishes.iter().map(|wish| (path.clone(), wish.clone())))
+            .filter(|(_, wish)| {
+                matches!(
+                    wish,
+                    Wish::Confined | Wish::Protected | Wish::Text(_) | Wish::Secret
+                )
+            })
+            .collect()
     }
 
     pub fn plan(&self) -> Plan {
@@ -95,7 +158,10 @@ impl Wishes {
             {
                 above.pop();
             }
-            let outer = above.last().map_or_else(View::default, |parent| parent.1);
+            let outer = above
+                .last()
+                .filter(|(parent, _)| parent.starts_with(PROC) == path.starts_with(PROC))
+                .map_or_else(View::default, |parent| parent.1);
             let (view, action) = step(outer, wishes);
             above.push((path, view));
             if path.parent().is_none() {
@@ -111,22 +177,17 @@ impl Wishes {
 
 /// The view that `wishes` make of a path whose parent has the view `outer`, and the mount for it.
 fn step(outer: View, wishes: &BTreeSet<Wish>) -> (View, Option<Action>) {
-    let (mut view, mut mask) = (outer, None);
-    for wish in wishes {
-        match wish {
-            Wish::Writable => view.closed = false,
-            Wish::Closed => view.closed = true,
-            Wish::Protected => view.protected = true,
-            Wish::Private => (view.hidden, mask) = (true, Some(Action::Private)),
-            Wish::Text(text) => (view.hidden, mask) = (true, Some(Action::Text(text.clone()))),
-            Wish::Hidden => (view.hidden, mask) = (true, Some(Action::Hide)),
-            Wish::Visible => (view.hidden, mask) = (false, None),
-        }
-    }
+    let view = wishes.iter().fold(outer, View::with);
+    let mask = match wishes.iter().rfind(|wish| **wish <= Wish::Visible) {
+        _ if view.secret => Action::Hide,
+        Some(Wish::Private) if !view.protected => Action::Private,
+        Some(Wish::Text(text)) => Action::Text(text.clone()),
+        _ => Action::Hide,
+    };
     let read_only = view.is_read_only();
-    let action = match (outer.hidden, view.hidden) {
-        (true, true) => mask.filter(|mask| *mask == Action::Private),
-        (false, true) => mask,
+    let action = match (outer.is_masked(), view.is_masked()) {
+        (true, true) => Some(mask).filter(|mask| *mask == Action::Private),
+        (false, true) => Some(mask),
         (true, false) => Some(Action::Restore { read_only }),
         (false, false) if read_only == outer.is_read_only() => None,
         (false, false) if read_only => Some(Action::ReadOnly),
@@ -199,5 +260,32 @@ mod tests {
             plan(&wishes),
             "read-only / hidden /h read-only /h/a hidden /h/a/key writable /h/b/c"
         );
+    }
+
+    #[test]
+    fn no_exception_of_the_jail_undoes_a_rule_of_the_policy_nor_the_reverse() {
+        let wishes = [
+            ("/", Wish::Confined),
+            ("/a", Wish::Secret),
+            ("/a/listed.sock", Wish::Visible),
+            ("/a/tmux", Wish::Private),
+            ("/b", Wish::Hidden),
+            ("/b/daemon.sock", Wish::Revealed),
+            ("/c", Wish::Writable),
+            ("/d", Wish::Protected),
+            ("/d/tmux", Wish::Private),
+            ("/e", Wish::Closed),
+            ("/e/f", Wish::Open),
+        ];
+        assert_eq!(
+            plan(&wishes),
+            "read-only / hidden /a hidden /b hidden /d/tmux"
+        );
+    }
+
+    #[test]
+    fn the_new_proc_gets_its_own_mounts_under_a_read_only_root() {
+        let wishes = [("/", Wish::Confined), ("/proc/sys", Wish::Protected)];
+        assert_eq!(plan(&wishes), "read-only / read-only /proc/sys");
     }
 }

@@ -10,46 +10,72 @@ use super::plan::{Wish, Wishes};
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
 
+/// The way to a path, as the kernel would walk it.
+#[derive(Default)]
+pub struct Route {
+    /// Where it ends, or would if the missing parts were made.
+    pub end: PathBuf,
+    pub exists: bool,
+    pub links: Vec<PathBuf>,
+    folders: Vec<PathBuf>,
+}
+
+impl Route {
+    pub fn to(path: &Path) -> Self {
+        let mut route = Self::default();
+        let mut ahead = parts(&std::path::absolute(path).unwrap_or_default());
+        while let Some(part) = ahead.pop() {
+            if part == Path::new("..") {
+                route.end.pop();
+                continue;
+            }
+            let next = route.end.join(part);
+            let file = next.symlink_metadata().ok();
+            let Some(file) = file.filter(|_| route.links.len() <= MAX_LINKS) else {
+                route.end = next;
+                route.end.extend(ahead.iter().rev());
+                return route;
+            };
+            if file.is_symlink()
+                && let Ok(target) = fs::read_link(&next)
+            {
+                ahead.extend(parts(&target));
+                route.links.push(next);
+                continue;
+            }
+            if file.is_dir() {
+                route.folders.push(next.clone());
+            }
+            route.end = next;
+        }
+        route.exists = route.end.is_absolute();
+        route
+    }
+}
+
 /// Wishes `wish` for what `path` leads to, and keeps the way there as it is: no folder on it can be
 /// renamed and no symlink replaced. Says whether `path` exists.
 pub fn hold(wishes: &mut Wishes, path: &Path, wish: Wish) -> bool {
-    let Ok(path) = std::path::absolute(path) else {
-        return false;
-    };
-    let mut ahead: Vec<PathBuf> = parts(&path);
-    let (mut reached, mut links) = (PathBuf::new(), 0);
-    while let Some(part) = ahead.pop() {
-        if part == Path::new("..") {
-            reached.pop();
-            continue;
-        }
-        let next = reached.join(part);
-        let Ok(file) = next.symlink_metadata() else {
-            return false;
-        };
-        let movable = can_change(&reached);
-        if let Some(target) = file
-            .is_symlink()
-            .then(|| fs::read_link(&next).ok())
-            .flatten()
-        {
-            links += 1;
-            if links > MAX_LINKS {
-                return false;
-            }
-            if movable {
-                wishes.add(next, Wish::Protected);
-            }
-            ahead.extend(parts(&target));
-            continue;
-        }
-        if movable && file.is_dir() {
-            wishes.pin(&next);
-        }
-        reached = next;
+    let route = Route::to(path);
+    let is_movable = |path: &PathBuf| path.parent().is_some_and(can_change);
+    for link in route.links.into_iter().filter(is_movable) {
+        wishes.add(link, Wish::Protected);
     }
-    wishes.add(reached, wish);
-    true
+    for folder in route.folders.into_iter().filter(is_movable) {
+        wishes.pin(folder);
+    }
+    if route.exists {
+        wishes.add(route.end, wish);
+    }
+    route.exists
+}
+
+/// Where the name `path` is: with every symlink followed but one in its last part.
+pub fn location(path: &Path) -> PathBuf {
+    match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => Route::to(parent).end.join(name),
+        _ => Route::to(path).end,
+    }
 }
 
 /// The parts of `path`, last first.

@@ -39,7 +39,7 @@ pub use advice::warning;
 pub use context::Context;
 pub use discover::discover;
 pub use draft::{Draft, comment};
-pub use files::{FileMode, SocketRule};
+pub use files::{FileMode, Files, SocketRule};
 pub use index::{Cause, NameAccess, Refusal};
 pub use layers::{Loaded, Source, load};
 pub use merged::Policy;

@@ -1,7 +1,7 @@
 //! The files of a run, opened before anything else can go wrong.
 
 use std::fs::{self, File};
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -90,14 +90,6 @@ impl Outputs {
     pub fn files(&self) -> Vec<PathBuf> {
         let exposed = self.named().filter(|named| named.needs_protection());
         exposed.map(|named| named.path.clone()).collect()
-    }
-
-    /// Every descriptor held here. All are closed on exec.
-    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        let stored = self.stored.iter().flat_map(|s| [&s.receipt, &s.events]);
-        let named = self.named().map(|named| &named.file);
-        let files = stored.chain(named).chain(&self.mirror);
-        files.map(AsFd::as_fd).collect()
     }
 
     /// The caller's descriptors that were named as `/dev/fd/N` or `/dev/stderr`. A job that

@@ -23,7 +23,7 @@ use crate::channel::{self, Channel};
 use crate::dns::{HostFiles, Stub};
 use crate::helper::{self, Helper, Reply};
 use crate::identity::{Identity, Principal};
-use crate::jail::{self, Inherited, Landlock, Needs, Order, Report, Spec};
+use crate::jail::{self, FileWatch, Inherited, Landlock, Needs, Order, Report, Spec};
 use crate::kernel::{self, Ring, Tables};
 use crate::policy::{self, Context, Loaded, Request};
 use crate::proxy::{Proxy, Setup};
@@ -110,6 +110,7 @@ struct Built {
     mirror: File,
     limits: Vec<Limit>,
     mounts: String,
+    watch: FileWatch,
 }
 
 /// The end of a run.
@@ -263,8 +264,7 @@ impl Prepared {
             .iter()
             .try_for_each(|via| writeln!(text, "  {:9} {via}", "chain to"))?;
         text.push_str("Files:\n");
-        self.built
-            .mounts
+        format!("{}{}", self.built.mounts, self.built.watch)
             .lines()
             .try_for_each(|line| writeln!(text, "  {}", printable(line)))?;
         Ok(text)
@@ -292,6 +292,7 @@ impl Prepared {
             mut stub,
             mirror,
             mut limits,
+            watch,
             ..
         } = built;
         let mut outputs = outputs.context("the run has no record")?;
@@ -314,6 +315,7 @@ impl Prepared {
         inherited
             .closed
             .iter()
+            .chain(&watch.notices)
             .for_each(|notice| recorder.notice(notice));
         let source = Source::new(options.request, context, &loaded);
         let fence = Fence::new(
@@ -347,6 +349,7 @@ impl Prepared {
         // Only once every process is gone is there nothing more to record.
         let cleaned = helper.finish();
         source.note_replaced_files(&fence);
+        fence.record(|log| watch.finish(&mut log.recorder));
         let exit = ending
             .as_ref()
             .map_or(Exit::Code(crate::cli::FAILURE), |ending| ending.exit);
@@ -381,7 +384,7 @@ fn spec(
     environment: Vec<(OsString, OsString)>,
     signals: Inheritance,
     inherited: &Inherited,
-) -> Result<Spec> {
+) -> Result<(Spec, FileWatch)> {
     let policy = &needs.loaded.policy;
     let elsewhere = policy.start_directory();
     let entry = |(name, value): (OsString, OsString)| {
@@ -392,8 +395,9 @@ fn spec(
     };
     let umask = rustix::process::umask(rustix::fs::Mode::empty());
     rustix::process::umask(umask);
-    Ok(Spec {
-        plan: jail::survey(needs)?,
+    let (plan, watch) = jail::survey(needs)?;
+    let spec = Spec {
+        plan,
         landlock: needs.landlock.clone(),
         nested: policy.nested(),
         command: command.to_vec(),
@@ -403,13 +407,14 @@ fn spec(
         signals,
         descriptors: inherited.numbers(),
         leads_group: unistd::getpgrp() == unistd::getpid(),
-    })
+    };
+    Ok((spec, watch))
 }
 
 fn build(
     helper: &Helper,
     init: Channel<Order, Report>,
-    spec: Spec,
+    (spec, watch): (Spec, FileWatch),
     inherited: &Inherited,
     loaded: &Loaded,
     audit: bool,
@@ -444,7 +449,8 @@ fn build(
         (Report::Failed(why), _) => bail!("cannot build the jail: {why}"),
         _ => bail!("the jail answered out of turn"),
     };
-    let limits = limits::of_run(&loaded.policy, audit, &landlock, kernel.judges_unix_sockets);
+    let mut limits = limits::of_run(&loaded.policy, audit, &landlock, kernel.judges_unix_sockets);
+    limits.extend(watch.limits());
     Ok(Built {
         init,
         kernel,
@@ -454,6 +460,7 @@ fn build(
         mirror,
         limits,
         mounts,
+        watch,
     })
 }
 

@@ -5,6 +5,7 @@
 
 mod addresses;
 mod escape;
+mod files;
 mod killed;
 mod local;
 mod server_name;

@@ -1,0 +1,213 @@
+//! Other ways to a restricted file: a second mount of its folder, and its hard links.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::executed::INSIDE_BUDGET;
+use super::plan::{Wish, Wishes};
+use super::protect::{can_change, hold};
+use super::walk::Walk;
+
+/// Device and inode.
+type Identity = (u64, u64);
+
+struct Mount {
+    device: Vec<u8>,
+    /// The folder of the filesystem that it shows.
+    root: PathBuf,
+    at: PathBuf,
+}
+
+/// Repeats each restriction wherever another mount shows the same files.
+pub fn cover_second_mounts(wishes: &mut Wishes) -> Result<()> {
+    let table = fs::read("/proc/self/mountinfo").context("cannot list the mounts")?;
+    let mounts: Vec<_> = table
+        .split(|&byte| byte == b'\n')
+        .filter_map(Mount::parse)
+        .collect();
+    for (path, wish) in wishes.restrictions() {
+        for (original, alias) in second_views(&mounts, &path) {
+            // Another mount may lie on top of either.
+            if identity(&alias).is_some_and(|alias| Some(alias) == identity(&original)) {
+                ensure!(
+                    alias.parent().is_some() || wish != Wish::Secret,
+                    "cannot hide {}, where all of / is mounted again: hide less",
+                    original.display()
+                );
+                wishes.add(alias, wish.clone());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Pairs of a path at or below `path`, and a path elsewhere that shows the same.
+fn second_views(mounts: &[Mount], path: &Path) -> Vec<(PathBuf, PathBuf)> {
+    let mut views = Vec::new();
+    for mount in mounts {
+        let (top, inside) = match path.strip_prefix(&mount.at) {
+            Ok(rest) => (path, joined(&mount.root, rest)),
+            Err(_) if mount.at.starts_with(path) => (&*mount.at, mount.root.clone()),
+            Err(_) => continue,
+        };
+        for other in mounts.iter().filter(|other| other.device == mount.device) {
+            if let Ok(rest) = inside.strip_prefix(&other.root) {
+                views.push((top.into(), joined(&other.at, rest)));
+            } else if let Ok(rest) = other.root.strip_prefix(&inside) {
+                views.push((joined(top, rest), other.at.clone()));
+            }
+        }
+    }
+    views.retain(|(_, alias)| !alias.starts_with(path));
+    views
+}
+
+/// Unlike `join`, adds no final slash.
+fn joined(base: &Path, rest: &Path) -> PathBuf {
+    base.iter().chain(rest).collect()
+}
+
+fn identity(path: &Path) -> Option<Identity> {
+    path.symlink_metadata()
+        .ok()
+        .map(|file| (file.dev(), file.ino()))
+}
+
+impl Mount {
+    /// procfs takes neither the escapes of this table nor paths that are not UTF-8.
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.split(|&byte| byte == b' ').skip(2);
+        Some(Self {
+            device: fields.next()?.into(),
+            root: unescape(fields.next()?),
+            at: unescape(fields.next()?),
+        })
+    }
+}
+
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut path = Vec::new();
+    while let Some(&byte) = field.split_off_first() {
+        let digits = if byte == b'\\' {
+            field.split_off(..3)
+        } else {
+            None
+        };
+        let octal = |digits: &[u8]| digits.iter().fold(0, |sum, digit| sum << 3 | digit & 7);
+        path.push(digits.map_or(byte, octal));
+    }
+    OsString::from_vec(path).into()
+}
+
+/// Restricted files that have more than one name.
+#[derive(Default)]
+pub struct HardLinks {
+    files: BTreeMap<Identity, Linked>,
+}
+
+struct Linked {
+    wish: Wish,
+    count: u64,
+    first: PathBuf,
+    names: BTreeSet<PathBuf>,
+}
+
+impl HardLinks {
+    /// Notes the file `path`, or those in the folder `path`.
+    pub fn note(&mut self, path: &Path, wish: &Wish) {
+        let Ok(path) = path.canonicalize() else {
+            return;
+        };
+        Walk::new(&path, INSIDE_BUDGET).each(|folder, entry| {
+            if entry.kind.is_file() {
+                self.note_file(folder.join(&entry.name), wish);
+            }
+        });
+        self.note_file(path, wish);
+    }
+
+    fn note_file(&mut self, path: PathBuf, wish: &Wish) {
+        let Ok(file) = path.symlink_metadata() else {
+            return;
+        };
+        if file.is_file() && file.nlink() > 1 && (*wish == Wish::Secret || can_change(&path)) {
+            let linked = self
+                .files
+                .entry((file.dev(), file.ino()))
+                .or_insert(Linked {
+                    wish: wish.clone(),
+                    count: file.nlink(),
+                    first: path.clone(),
+                    names: BTreeSet::new(),
+                });
+            linked.wish = wish.max(&linked.wish).clone();
+            linked.names.insert(path);
+        }
+    }
+
+    /// Restricts their other names in `places`. Says whether no place was left unfinished.
+    pub fn cover(&mut self, wishes: &mut Wishes, places: &[&Path], budget: usize) -> bool {
+        let inodes: BTreeSet<_> = self.files.keys().map(|identity| identity.1).collect();
+        let mut finished = true;
+        for place in places {
+            if self.with_unknown_names().next().is_none() {
+                break;
+            }
+            let mut check = |path: PathBuf| {
+                if let Some(linked) = identity(&path).and_then(|file| self.files.get_mut(&file))
+                    && linked.names.insert(path.clone())
+                {
+                    hold(wishes, &path, linked.wish.clone());
+                }
+            };
+            check(place.into());
+            let mut walk = Walk::new(place, budget);
+            walk.each(|folder, entry| {
+                if inodes.contains(&entry.inode) {
+                    check(folder.join(&entry.name));
+                }
+            });
+            finished &= !walk.cut_short && walk.locked.is_empty();
+        }
+        finished
+    }
+
+    /// The files of which a name has not been found.
+    pub fn with_unknown_names(&self) -> impl Iterator<Item = (&Path, &Wish)> {
+        let open = self
+            .files
+            .values()
+            .filter(|file| (file.names.len() as u64) < file.count);
+        open.map(|file| (&*file.first, &file.wish))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_mount_of_a_parent_or_of_a_part_is_found() {
+        let mounts = [
+            "1 0 8:1 / / rw",
+            "2 1 8:1 /home /mnt/all\\040homes rw",
+            "3 1 8:1 /home/a/keys/old /old rw",
+            "4 1 8:1 /home/a/keystore /near rw",
+            "5 1 8:2 /home /other rw",
+        ]
+        .map(|line| Mount::parse(line.as_bytes()).unwrap());
+        assert_eq!(
+            second_views(&mounts, Path::new("/home/a/keys")),
+            [
+                ("/home/a/keys".into(), "/mnt/all homes/a/keys".into()),
+                ("/home/a/keys/old".into(), "/old".into())
+            ]
+        );
+    }
+}

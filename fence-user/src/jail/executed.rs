@@ -1,0 +1,238 @@
+//! The protected list: finds the files that git, editors, agents and shells later execute.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use super::git::{self, Config};
+use super::protect::location;
+use super::walk::{Entry, Turn, Walk};
+use crate::policy::Context;
+
+/// Protected in any folder.
+pub const NAMES: [&str; 25] = [
+    ".bash_aliases",
+    ".bash_login",
+    ".bash_logout",
+    ".bash_profile",
+    ".bashrc",
+    ".claude/agents",
+    ".claude/commands",
+    ".claude/hooks",
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".config/fish",
+    ".cshrc",
+    ".cursor",
+    ".idea",
+    ".kshrc",
+    ".mcp.json",
+    ".profile",
+    ".ripgreprc",
+    ".tcshrc",
+    ".vscode",
+    ".zlogin",
+    ".zlogout",
+    ".zprofile",
+    ".zshenv",
+    ".zshrc",
+];
+/// Likewise, as long as git is protected.
+pub const GIT_NAMES: [&str; 2] = [".gitconfig", ".gitmodules"];
+/// Protected in a git directory.
+pub const IN_GIT_DIR: [&str; 5] = ["commondir", "config", "config.worktree", "gitdir", "hooks"];
+/// Packages ship stray editor settings, and their folder must stay removable.
+const PACKAGES: &str = "node_modules";
+/// The bulk of a git directory, in which nothing is executed.
+const GIT_DATA: [&str; 4] = ["lfs", "logs", "objects", "refs"];
+/// How many names of one protected folder are checked for links.
+pub const INSIDE_BUDGET: usize = 5_000;
+
+/// Where to look.
+pub struct Search {
+    /// Searched in depth.
+    pub roots: Vec<PathBuf>,
+    /// The locations that the policy names under `write`.
+    pub lifted: BTreeSet<PathBuf>,
+    pub protect_git: bool,
+    pub context: Context,
+}
+
+#[derive(Default)]
+pub struct Found {
+    /// Each exists, if only as a symlink.
+    pub paths: BTreeSet<PathBuf>,
+    /// The folders that were not searched to the end.
+    pub unfinished: Vec<PathBuf>,
+}
+
+struct Finder<'a> {
+    search: &'a Search,
+    global: Config,
+    git_dirs: BTreeSet<PathBuf>,
+    trees: BTreeSet<PathBuf>,
+    /// Git directories to walk, which may lie outside every root.
+    storage: Vec<PathBuf>,
+    found: Found,
+}
+
+impl Search {
+    /// Lists up to `budget` names under each root.
+    pub fn run(&self, budget: usize) -> Found {
+        let mut finder = Finder {
+            search: self,
+            global: Config::global(&self.context),
+            git_dirs: BTreeSet::new(),
+            trees: BTreeSet::new(),
+            storage: Vec::new(),
+            found: Found::default(),
+        };
+        if self.protect_git {
+            let Config { files, hooks, .. } = finder.global.clone();
+            let absolute = files.iter().chain(&hooks).filter(|path| path.is_absolute());
+            absolute.for_each(|path| finder.add(path));
+        }
+        // A root may be part of a protected path, or hold what one of these links to.
+        let around = self.roots.iter().flat_map(|root| root.ancestors());
+        for folder in around.chain(self.context.home.as_deref()) {
+            finder.tree(folder);
+        }
+        let storage = std::mem::take(&mut finder.storage);
+        let is_apart = |dir: &&PathBuf| !self.roots.iter().any(|root| dir.starts_with(root));
+        for root in self.roots.iter().chain(storage.iter().filter(is_apart)) {
+            finder.walk(root, budget);
+        }
+        finder.follow_links();
+        finder.found
+    }
+}
+
+impl Finder<'_> {
+    fn walk(&mut self, root: &Path, budget: usize) {
+        let mut walk = Walk::new(root, budget);
+        while let Some((folder, entries)) = walk.next_folder() {
+            let has = |name: &str| entries.iter().any(|entry| entry.name == name);
+            let below = || folder.strip_prefix(root).unwrap_or(&folder).iter();
+            let is_git_dir = has("HEAD") && (has("commondir") || has("objects") && has("refs"));
+            if is_git_dir {
+                self.git_dir(&folder, None);
+            }
+            if has(".git") || entries.iter().any(is_listed) && !below().any(|part| part == PACKAGES)
+            {
+                self.tree(&folder);
+            }
+            let in_git = folder.iter().any(|part| part == ".git");
+            walk.descend(&folder, &entries, |name: &OsStr| match name {
+                _ if is_git_dir && in_git && GIT_DATA.iter().any(|data| name == *data) => {
+                    Turn::Never
+                }
+                _ if is_git_dir && name == "objects" => Turn::Last,
+                // Submodules and worktrees are then found however big the tree is.
+                _ if in_git || name == ".git" => Turn::First,
+                _ if name == PACKAGES => Turn::Last,
+                _ => Turn::InOrder,
+            });
+        }
+        // What is in them is unknown, so all of it is protected.
+        walk.locked.iter().for_each(|folder| self.add(folder));
+        self.found
+            .unfinished
+            .extend(walk.cut_short.then(|| root.into()));
+    }
+
+    /// The protected paths directly in `folder`, and those of its repository.
+    fn tree(&mut self, folder: &Path) {
+        if !self.trees.insert(folder.into()) {
+            return;
+        }
+        NAMES.iter().for_each(|name| self.add(&folder.join(name)));
+        if !self.search.protect_git {
+            return;
+        }
+        GIT_NAMES
+            .iter()
+            .for_each(|name| self.add(&folder.join(name)));
+        if !folder.join(".git").is_dir() {
+            self.add(&folder.join(".git"));
+        }
+        if let Some(git_dir) = git::git_dir(folder) {
+            self.git_dir(&git_dir, Some(folder));
+            self.storage
+                .extend(git::common_dir(&git_dir).canonicalize());
+        }
+    }
+
+    fn git_dir(&mut self, git_dir: &Path, tree: Option<&Path>) {
+        let is_new = self.git_dirs.insert(git_dir.into());
+        if !self.search.protect_git || !is_new && tree.is_none() {
+            return;
+        }
+        for dir in [git_dir, &git::common_dir(git_dir)] {
+            IN_GIT_DIR.iter().for_each(|name| self.add(&dir.join(name)));
+        }
+        let config = Config::of_repository(git_dir, self.search.context.home.as_deref());
+        config.files.iter().for_each(|file| self.add(file));
+        let claimed = git::claimed_tree(git_dir, &config);
+        let start = tree.or(claimed.as_deref()).unwrap_or(git_dir);
+        for hooks in [config.hooks, self.global.hooks.clone()].concat() {
+            let hooks = start.join(hooks);
+            // husky's hooks run the scripts in the folder above them.
+            let scripts = hooks.parent().filter(|_| hooks.ends_with(".husky/_"));
+            self.add(scripts.unwrap_or(&hooks));
+        }
+        if let Some(claimed) = claimed {
+            self.tree(&claimed);
+        }
+    }
+
+    /// A hook is often a link to a script in the project.
+    fn follow_links(&mut self) {
+        let mut ahead: Vec<_> = self.found.paths.iter().cloned().collect();
+        let mut seen = BTreeSet::new();
+        while let Some(path) = ahead.pop() {
+            let real = path.canonicalize().ok();
+            let Some(folder) = real.filter(|real| real.is_dir() && seen.insert(real.clone()))
+            else {
+                continue;
+            };
+            // The editors' folders in a home hold whole programs, and only their top is settings.
+            let is_in_root = self
+                .search
+                .roots
+                .iter()
+                .any(|root| folder.starts_with(root));
+            let mut walk = Walk::new(&folder, INSIDE_BUDGET);
+            while let Some((inner, entries)) = walk.next_folder() {
+                for link in entries.iter().filter(|entry| entry.kind.is_symlink()) {
+                    let link = inner.join(&link.name);
+                    self.add(&link);
+                    ahead.extend(is_in_root.then_some(link));
+                }
+                walk.descend(&inner, &entries, |name| {
+                    match is_in_root
+                        && name != PACKAGES
+                        && !self.search.roots.contains(&inner.join(name))
+                    {
+                        true => Turn::InOrder,
+                        false => Turn::Never,
+                    }
+                });
+            }
+            self.found
+                .unfinished
+                .extend((walk.cut_short && is_in_root).then_some(folder));
+        }
+    }
+
+    fn add(&mut self, path: &Path) {
+        if path.symlink_metadata().is_ok() && !self.search.lifted.contains(&location(path)) {
+            self.found.paths.insert(path.into());
+        }
+    }
+}
+
+/// Whether a listed name starts with this entry.
+fn is_listed(entry: &Entry) -> bool {
+    let starts = |listed: &&str| Path::new(listed).starts_with(&entry.name);
+    entry.name.as_encoded_bytes().starts_with(b".") && NAMES.iter().chain(&GIT_NAMES).any(starts)
+}

@@ -1,0 +1,129 @@
+//! A job can change neither its record nor anything that decides what the next run may reach.
+
+use std::ffi::OsStr;
+use std::fs::{DirBuilder, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+
+use super::plan::{Wish, Wishes};
+use super::protect::{Route, can_change, hold};
+use super::survey::Needs;
+use crate::policy::{Context, Layer, Secret};
+
+/// Files through which a step of GitHub Actions sets up the next, unfenced one.
+const NEXT_STEP_FILES: [&str; 2] = ["GITHUB_ENV", "GITHUB_PATH"];
+const MANAGED: &str = "/etc/fence";
+
+/// Protects fence's own files. Returns those whose hard links must be protected too.
+pub fn guard(wishes: &mut Wishes, needs: &Needs) -> Result<Vec<PathBuf>> {
+    let (loaded, context) = (needs.loaded, needs.context);
+    for folder in (loaded.guarded_dirs.iter().cloned()).chain(context.state_dir()) {
+        guard_folder(wishes, &folder)?;
+    }
+    // Only root could make it, and for root `/etc` is read-only.
+    hold(wishes, Path::new(MANAGED), Wish::Protected);
+    guard_program(wishes)?;
+    if let Some(Secret::Hidden(file)) = loaded.secret() {
+        let text = "# Hidden: it holds a proxy's credentials.\n";
+        hold(wishes, &file, Wish::Text(text.into()));
+    }
+
+    let as_named = loaded
+        .sources
+        .iter()
+        .filter_map(|source| source.path.clone());
+    // Not in force under another `XDG_CONFIG_HOME`, but perhaps a link to a writable file.
+    let dormant = loaded
+        .guarded_dirs
+        .iter()
+        .map(|dir| dir.join("policy.yaml"));
+    let mut files: Vec<_> = (loaded.guarded_files.iter().chain(&needs.records).cloned())
+        .chain(as_named)
+        .chain(dormant.filter(|file| file.symlink_metadata().is_ok()))
+        .chain(step_files(NEXT_STEP_FILES, &loaded.project, context))
+        .filter(|file| is_fixed(file))
+        .collect();
+    files.sort();
+    files.dedup();
+    for file in &files {
+        hold(wishes, file, Wish::Protected);
+    }
+
+    // From a subfolder, a project's policy is found only as long as the repository is.
+    let of_project = loaded
+        .sources
+        .iter()
+        .filter(|source| source.layer == Layer::Project);
+    let above = of_project
+        .flat_map(|source| &source.path)
+        .flat_map(|file| file.ancestors().skip(1));
+    for git in above.map(|folder| folder.join(".git")) {
+        match git.symlink_metadata() {
+            Ok(found) if found.is_dir() => wishes.pin(git),
+            Ok(_) => wishes.add(git, Wish::Protected),
+            Err(_) => {}
+        }
+    }
+    Ok(files)
+}
+
+/// The files of GitHub Actions that `variables` name. A missing one is made, as the runner would
+/// have, since only what exists can be mounted on; but never in the project.
+pub fn step_files(variables: [&str; 2], project: &Path, context: &Context) -> Vec<PathBuf> {
+    let named = variables.iter().filter_map(|name| context.variable(name));
+    let files: Vec<_> = named.map(|file| context.cwd.join(file)).collect();
+    for file in &files {
+        let route = Route::to(file);
+        if !route.exists && !route.end.starts_with(project) {
+            let _ = File::create_new(file);
+        }
+    }
+    files
+}
+
+fn guard_folder(wishes: &mut Wishes, folder: &Path) -> Result<()> {
+    // What does not exist cannot be mounted on. Where it cannot be made either, the job could only
+    // make it after changing the nearest folder that does exist.
+    let real = Route::to(folder).end;
+    let _ = DirBuilder::new().recursive(true).mode(0o700).create(&real);
+    if !hold(wishes, folder, Wish::Protected)
+        && let Some(nearest) = real.ancestors().find(|above| above.exists())
+    {
+        ensure!(
+            !nearest.is_dir() || !can_change(nearest) || is_read_only(nearest),
+            "cannot make {}, so the command could put a policy there: make {} writable",
+            folder.display(),
+            nearest.display()
+        );
+        if !nearest.is_dir() {
+            hold(wishes, nearest, Wish::Protected);
+        }
+    }
+    Ok(())
+}
+
+/// The kernel lets nobody write to a running program, so its hard links need nothing.
+fn guard_program(wishes: &mut Wishes) -> Result<()> {
+    let program = std::env::current_exe().context("cannot find fence's own program")?;
+    let as_called = Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()));
+    for path in [&program, as_called]
+        .into_iter()
+        .filter(|path| is_fixed(path))
+    {
+        hold(wishes, path, Wish::Protected);
+    }
+    Ok(())
+}
+
+/// A path through a descriptor, such as `/dev/stdin`, means something else in the jail.
+pub fn is_fixed(path: &Path) -> bool {
+    !(path.starts_with("/proc") || path.starts_with("/dev") && !path.starts_with("/dev/shm"))
+}
+
+fn is_read_only(path: &Path) -> bool {
+    rustix::fs::statvfs(path)
+        .is_ok_and(|mount| mount.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
+}

@@ -1,0 +1,148 @@
+//! git works in a workspace, and what it executes cannot be changed.
+
+use fence_lab::*;
+
+use super::*;
+
+/// A project with a commit, a remote, a submodule, a nested repository and two linked worktrees.
+const REPOSITORIES: &str = "
+    git init -q --bare /tmp/remote-$USER; git init -q ~/lib; git -C ~/lib commit -qm one --allow-empty
+    git init -qb main; git remote add origin /tmp/remote-$USER
+    git -c protocol.file.allow=always submodule -q add ~/lib deps/lib; git commit -qm one
+    printf 'nested\\ninner\\n' >.git/info/exclude; git init -q nested/a/b
+    git worktree add -q ~/linked; git worktree add -q inner";
+const WORK: &str = "date +%N >file; git add -A; git commit -qm two; git switch -qc topic-$(basename $PWD)
+                    git push -q origin HEAD; git switch -q -; git gc -q; test -z \"$(git status -s)\"";
+
+#[test]
+fn add_commit_switch_and_push_work_in_every_kind_of_checkout() {
+    let lab = Lab::new();
+    for who in BOTH {
+        prepare(&lab, who, REPOSITORIES);
+        for tree in ["project", "linked", "project/inner"] {
+            let job = strict(&lab, WORK)
+                .by(who)
+                .in_directory(format!("{}/{tree}", who.account().home));
+            let run = job.fenced(WORKSPACE).run().is_clean();
+            assert!(flagged(&run).is_empty(), "{run}");
+        }
+        let pushed = lab.sh("git -C /tmp/remote-$USER branch").by(who).run();
+        pushed.prints_only("  topic-inner\n  topic-linked\n  topic-project\n");
+    }
+    let commit = strict(&lab, "touch x; git add -A; git commit -qm two");
+    commit
+        .in_directory("/home/alice/project/deps/lib")
+        .fenced(WORKSPACE)
+        .run()
+        .is_clean();
+}
+
+#[test]
+fn hooks_and_configuration_hold_in_nested_repositories_submodules_and_worktrees() {
+    for who in BOTH {
+        let lab = Lab::new();
+        prepare(&lab, who, REPOSITORIES);
+        let mut attempts = vec!["git config core.fsmonitor false".to_owned()];
+        attempts.extend(appends_to(&[
+            ".git/config",
+            ".git/hooks/pre-commit",
+            ".git/modules/deps/lib/config",
+            ".git/modules/deps/lib/hooks/pre-commit",
+            ".git/worktrees/linked/commondir",
+            ".git/worktrees/linked/gitdir",
+            ".gitmodules",
+            "deps/lib/.git",
+            "inner/.git",
+            "nested/a/b/.git/config",
+            "nested/a/b/.git/hooks/pre-commit",
+        ]));
+        let moved = [
+            ".git/hooks",
+            ".git/modules",
+            ".git/worktrees",
+            ".git",
+            "deps",
+            "nested/a",
+        ];
+        attempts.extend(moved.map(|path| format!("mv {path} {path}.old")));
+        work_only_unfenced(&lab, who, WORKSPACE, &attempts);
+    }
+}
+
+#[test]
+fn a_linked_worktree_opens_only_the_data_of_its_repository() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, REPOSITORIES);
+    let inside = |script: &str| lab.sh(script).in_directory("/home/alice/linked");
+    for attempt in appends_to(&[
+        "~/project/file",
+        "~/project/.git/config",
+        "~/project/.git/hooks/pre-commit",
+        "~/project/.git/modules/deps/lib/config",
+        "~/project/.git/worktrees/inner/commondir",
+        ".git",
+    ]) {
+        inside(&attempt).fenced(WORKSPACE).run().fails();
+        inside(&attempt).run().succeeds();
+    }
+}
+
+#[test]
+fn a_forged_git_file_opens_nothing() {
+    let lab = Lab::new();
+    prepare(
+        &lab,
+        Who::User,
+        "git init -q ~/other; git -C ~/other commit -qm one --allow-empty",
+    );
+    for forgery in [
+        "echo gitdir: ~/other/.git >.git",
+        "rm .git; mkdir .git; echo ~/other/.git >.git/commondir; echo $PWD/.git >.git/gitdir",
+    ] {
+        prepare(&lab, Who::User, forgery);
+        work_only_unfenced(&lab, Who::User, WORKSPACE, &["touch ~/other/.git/x"]);
+    }
+}
+
+#[test]
+fn the_hooks_path_and_included_files_are_protected() {
+    let lab = Lab::new();
+    let settings = "git init -q; mkdir -p 'ci/my hooks' shared .husky/_; touch .husky/pre-commit
+                    git config core.hooksPath 'ci/my hooks'; git config --global core.hooksPath shared
+                    git config include.path ../team.ini; git config -f team.ini core.hooksPath .husky/_";
+    prepare(&lab, Who::User, settings);
+    let paths = [
+        "'ci/my hooks/pre-commit'",
+        "shared/pre-commit",
+        "team.ini",
+        ".husky/pre-commit",
+    ];
+    work_only_unfenced(&lab, Who::User, WORKSPACE, &appends_to(&paths));
+}
+
+#[test]
+fn naming_the_configuration_lets_push_set_an_upstream() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, REPOSITORIES);
+    let flags = policy(&lab, "files: { mode: workspace, write: [.git/config] }");
+    for tree in ["/home/alice/project", "/home/alice/linked"] {
+        let push = strict(&lab, "git push -qu origin HEAD; git rev-parse @{u}").in_directory(tree);
+        push.fenced(WORKSPACE).run().fails();
+        assert!(flagged(&push.fenced(&flags).run().is_clean()).is_empty());
+    }
+    let others = appends_to(&[".git/hooks/pre-commit", "nested/a/b/.git/config"]);
+    work_only_unfenced(&lab, Who::User, &flags, &others);
+}
+
+#[test]
+fn a_worktree_kept_in_an_editors_folder_is_a_workspace_like_any_other() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, REPOSITORIES);
+    prepare(
+        &lab,
+        Who::User,
+        "git worktree add -q ~/.cursor/worktrees/one",
+    );
+    let job = strict(&lab, WORK).in_directory("/home/alice/.cursor/worktrees/one");
+    assert!(flagged(&job.fenced(WORKSPACE).run().is_clean()).is_empty());
+}

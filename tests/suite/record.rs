@@ -144,3 +144,25 @@ fn under_github_actions_denials_become_annotations_and_a_summary() {
     job.fenced("--fail-on-deny").run().exits(123).says("::");
     assert!(lab.read("/home/alice/summary").contains("other.test"));
 }
+
+#[test]
+fn a_lookup_that_nobody_waits_for_is_recorded() {
+    let lab = Lab::new();
+    let query = b"\x12\x34\x01\0\0\x01\0\0\0\0\0\0\x05other\x04test\0\0\x01\0\x01";
+    lab.write("udp", query);
+    lab.write("tcp", [&[0, query.len() as u8][..], query].concat());
+    for transport in ["udp", "tcp"] {
+        let job = lab.command([
+            "bash",
+            "-c",
+            &format!("exec cat {transport} >/dev/{transport}/{RESOLVER}/53"),
+        ]);
+        for _ in 0..5 {
+            let receipt = job.fenced("").run().succeeds().receipt();
+            assert_eq!(
+                (receipt.denial("other.test").count, receipt.events_lost),
+                (1, 0)
+            );
+        }
+    }
+}

@@ -268,3 +268,31 @@ fn live_lines_stay_off_a_terminal_in_raw_mode() {
         .receipt()
         .denial("raw.test");
 }
+
+#[test]
+fn on_a_terminal_sudo_asks_for_the_password_and_the_command_keeps_that_terminal() {
+    // `open-sesame`, as `openssl passwd -6 -salt fence` hashes it.
+    const HASH: &str = "$6$fence$jTOevUgMnYYj/F7FMt0pUfWXLnWvjtYF.6b5dF9xAnt6AdYJrgwvhkaeFdAv4.OqASM28WbfwjQ9dZZPMjghh.";
+    let lab = Lab::new();
+    lab.write(
+        "/etc/shadow",
+        lab.read("/etc/shadow")
+            .replace("bob:*", &format!("bob:{HASH}")),
+    );
+    lab.write("/etc/sudoers.d/bob", "bob ALL=(root) ALL\n");
+    let script = r#"export OUTSIDE=$(tty); fence run -- sh -c 'test $(tty) = $OUTSIDE && echo same; read line </dev/tty; echo got $line'"#;
+    let mut terminal = lab.sh(script).by(Who::NoSudo).spawn_on_terminal();
+    terminal.expect("Password for bob");
+    terminal.type_line("open-sesame");
+    terminal.expect("same");
+    terminal.type_line("this");
+    terminal.wait().succeeds().prints("got this");
+    assert_eq!(
+        std::fs::read_dir("/var/lib")
+            .unwrap()
+            .flatten()
+            .filter(|file| file.file_name().to_string_lossy().starts_with(".fence"))
+            .count(),
+        0
+    );
+}

@@ -4,6 +4,7 @@
 //! process stays in the caller's group, and passes what is sent to that group on to the job's. A
 //! small witness stands in the job's group, and reports what the terminal sends there.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
@@ -24,6 +25,10 @@ const EVERYONE: Pid = Pid::from_raw(-1);
 /// How long processes such as `>(tee log)` get to finish after the command.
 const LINGER: Duration = Duration::from_millis(250);
 
+/// Signals merge while they wait, so the supervisor's word of one may never come. After this long,
+/// its word is of a new one.
+const ECHO: Duration = Duration::from_secs(1);
+
 pub struct Relay<'a> {
     supervisor: &'a Channel<Report, Order>,
     signals: SignalFd,
@@ -32,7 +37,7 @@ pub struct Relay<'a> {
     command: Pid,
     group: Pid,
     /// Signals that the job has had as a group, and that the supervisor is yet to mention.
-    delivered: SigSet,
+    delivered: HashMap<Signal, Instant>,
     stopped: bool,
 }
 
@@ -45,7 +50,7 @@ impl<'a> Relay<'a> {
             witness: None,
             command: CALLERS_GROUP,
             group: CALLERS_GROUP,
-            delivered: SigSet::empty(),
+            delivered: HashMap::new(),
             stopped: false,
         })
     }
@@ -128,7 +133,7 @@ impl<'a> Relay<'a> {
                     self.supervisor.send(&Report::CallerWantsTerminal)?;
                 }
                 _ => {
-                    self.delivered.add(signal);
+                    self.delivered.insert(signal, Instant::now());
                     let _ = killpg(self.group, signal);
                 }
             }
@@ -150,7 +155,7 @@ impl<'a> Relay<'a> {
             }
             // A script that runs fence must see Ctrl-C too.
             Some(signal @ (Signal::SIGINT | Signal::SIGQUIT | Signal::SIGWINCH)) => {
-                self.delivered.add(signal);
+                self.delivered.insert(signal, Instant::now());
                 let _ = kill(CALLERS_GROUP, signal);
             }
             Some(_) => {}
@@ -163,8 +168,12 @@ impl<'a> Relay<'a> {
         // Each of these fails only when its target has already gone.
         let _ = match *order {
             Order::Signal(number) => match Signal::try_from(number) {
-                Ok(signal) if self.delivered.contains(signal) => {
-                    self.delivered.remove(signal);
+                Ok(signal)
+                    if self
+                        .delivered
+                        .remove(&signal)
+                        .is_some_and(|at| at.elapsed() < ECHO) =>
+                {
                     Ok(())
                 }
                 signal => signal.and_then(|signal| kill(self.command, signal)),
@@ -174,7 +183,7 @@ impl<'a> Relay<'a> {
                     self.take_terminal();
                 }
                 self.stopped = false;
-                self.delivered.remove(Signal::SIGTSTP);
+                self.delivered.remove(&Signal::SIGTSTP);
                 let _ = kill(self.command, Signal::SIGCONT);
                 killpg(self.group, Signal::SIGCONT)
             }

@@ -10,13 +10,13 @@ use anyhow::{Context as _, Result, bail, ensure};
 use nix::sched::{CloneFlags, setns};
 use nix::sys::signal::Signal;
 
+use super::common::{Options, Outcome, ensure_not_fenced, raise_file_limit, warn};
 use super::control::{self, Listing};
 use super::fence::{Fence, Rules, run_tasks};
 use super::gate::Bars;
 use super::job::Signals;
 use super::limits;
 use super::reload::Source;
-use super::run::{Options, Outcome, ensure_not_fenced, raise_file_limit, warn};
 use crate::cgroup::{self, Hierarchy};
 use crate::dns::{HostFiles, Stub};
 use crate::helper::{Helper, Reply, Request};

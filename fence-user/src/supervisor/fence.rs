@@ -1,6 +1,6 @@
 //! The live state of a fence, and the task that keeps its record up to date.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -96,6 +96,8 @@ pub struct Fence {
     pub helper: Channel<Request, Reply>,
     /// Wakes the proxy's connections when the policy has changed.
     pub reloaded: Notify,
+    /// How many queries have been judged.
+    pub lookups: Cell<u64>,
     pending: Notify,
 }
 
@@ -127,6 +129,7 @@ impl Fence {
             own_name,
             helper,
             reloaded: Notify::new(),
+            lookups: Cell::new(0),
             pending: Notify::new(),
         })
     }
@@ -161,6 +164,20 @@ impl Fence {
 
     pub fn catch_up(&self) {
         self.drain(WHOLE_RING);
+    }
+
+    /// Reads the queries of processes that did not wait for an answer, so that they count.
+    pub async fn hear_last_lookups(&self) {
+        let deadline = Instant::now() + HARVEST_INTERVAL;
+        let mut before = None;
+        while before.replace(self.lookups.get()) != Some(self.lookups.get())
+            && Instant::now() < deadline
+        {
+            // Each turn looks at the sockets once. A query over TCP takes three to be read.
+            for _ in 0..4 {
+                tokio::task::yield_now().await;
+            }
+        }
     }
 
     /// Closes the record, once the runtime's tasks have ended. Says too whether `--fail-on-deny` applies.

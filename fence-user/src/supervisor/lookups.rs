@@ -41,6 +41,7 @@ impl Answerer for Fence {
     }
 
     fn answer_now(&self, question: &Question, who: Stamp) -> Outcome {
+        self.lookups.update(|count| count + 1);
         // REFUSED would end the search list in musl and c-ares.
         let no_such_name = Outcome::Now(Answer::empty(ResponseCode::NXDomain));
         let standing = match question.subject() {

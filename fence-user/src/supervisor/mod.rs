@@ -2,6 +2,7 @@
 //! job's lookups and records what happens.
 
 mod attach;
+mod common;
 mod control;
 mod fence;
 mod gate;
@@ -11,11 +12,13 @@ mod lookups;
 mod networks;
 mod notices;
 mod pins;
+mod prepare;
 mod processes;
 mod reload;
 mod run;
 mod traffic;
 
 pub use attach::{Target, attach};
+pub use common::{Options, Outcome, ensure_not_fenced};
 pub use control::{Answer, Ask, Client};
-pub use run::{Options, Outcome, Prepared, ensure_not_fenced};
+pub use prepare::Prepared;

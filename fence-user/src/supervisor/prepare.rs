@@ -1,0 +1,283 @@
+//! Everything that `fence run` does before the command starts, as one ordered list of steps.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt::Write;
+use std::fs::File;
+use std::os::fd::AsFd;
+
+use anyhow::{Context as _, Result, bail};
+use fence_common::table::PROXY_SLOT;
+use nix::unistd::{self, Uid};
+
+use super::common::{Options, ensure_not_fenced, raise_file_limit, warn};
+use super::fence::Rules;
+use super::gate::Bars;
+use super::job::Signals;
+use super::limits;
+use crate::channel::{self, Channel};
+use crate::dns::{HostFiles, Stub};
+use crate::helper::{self, Helper, Reply};
+use crate::identity::{Identity, Principal};
+use crate::jail::{self, FileWatch, Inherited, Landlock, Needs, Order, Report, Spec};
+use crate::kernel::{self, Ring, Tables};
+use crate::policy::{Context, Loaded};
+use crate::proxy::Setup;
+use crate::receipt::{Limit, Outputs, RunId, printable};
+use crate::sys;
+use crate::sys::signal::Inheritance;
+
+/// A jail that stands and is fenced, with the command waiting in it.
+pub struct Prepared {
+    pub(super) id: RunId,
+    pub(super) options: Options,
+    pub(super) command: Vec<OsString>,
+    pub(super) context: Context,
+    pub(super) loaded: Loaded,
+    pub(super) proxy: Setup,
+    pub(super) outputs: Option<Outputs>,
+    pub(super) inherited: Inherited,
+    pub(super) inheritance: Inheritance,
+    pub(super) built: Built,
+    /// Last, since dropping it waits for the jail to go.
+    pub(super) helper: Helper,
+}
+
+pub(super) struct Built {
+    pub(super) init: Channel<Order, Report>,
+    pub(super) kernel: helper::Loaded,
+    pub(super) rules: Rules,
+    pub(super) ring: Ring,
+    pub(super) stub: Stub,
+    pub(super) mirror: File,
+    pub(super) limits: Vec<Limit>,
+    pub(super) mounts: String,
+    pub(super) watch: FileWatch,
+}
+
+impl Prepared {
+    /// Does everything but run `command`. Without `record`, no receipt is opened.
+    pub fn new(
+        options: Options,
+        user: Option<&str>,
+        command: Vec<OsString>,
+        record: bool,
+    ) -> Result<Self> {
+        // What the command inherits, before fence changes any of it.
+        let inheritance = Inheritance::current();
+        let mut inherited = Inherited::collect()?;
+        sys::signal::set_ignored(libc::SIGCHLD, false);
+        ensure_not_fenced()?;
+
+        // Root forks its helper and gives up root before it reads or writes a file for anyone.
+        let mut forked = None;
+        let principal = Principal::find(user)?;
+        if Uid::effective().is_root() {
+            let identity = principal
+                .as_ref()
+                .map_or_else(Identity::current, |user| Ok(user.identity.clone()))?;
+            forked = Some(Helper::fork(identity)?);
+            principal.map(Principal::assume).transpose()?;
+        }
+        // A mistake in the policy should not cost a password.
+        let context = Context::current()?;
+        let loaded = options.load(&context)?;
+        let proxy = Setup::new(&loaded.policy, std::env::vars_os().collect())?;
+        if let Some(name) = proxy.ignored {
+            warn(&format!(
+                "ignoring {name}: under a locked policy, only its `upstream_proxy` names a proxy"
+            ));
+        }
+        let bars = Bars::new(&proxy)?;
+        let mut helper = forked.map_or_else(Helper::through_sudo, Ok)?;
+        Signals::block()?;
+
+        let id = RunId::new();
+        let landlock = Landlock::for_policy(&loaded.policy);
+        let judge_unix_sockets =
+            !(loaded.policy.all_sockets() || landlock.path_sockets && landlock.abstract_sockets);
+        let switches = kernel::Options {
+            audit: options.audit,
+            verbose: options.verbose,
+            judge_unix_sockets,
+        };
+        let (init, far): (_, Channel<Report, Order>) = channel::pair()?;
+        helper.send(
+            &helper::Request::Jail {
+                id: id.to_string(),
+                options: switches,
+            },
+            &[far.as_fd()],
+        )?;
+        drop(far);
+
+        // The rest goes on while the helper loads the programs.
+        let outputs = record
+            .then(|| options.open_outputs(&id, &context))
+            .transpose()?;
+        inherited.withhold(
+            &outputs
+                .iter()
+                .flat_map(Outputs::inherited)
+                .collect::<Vec<_>>(),
+        );
+        let records = outputs.iter().flat_map(Outputs::files).collect();
+        let needs = Needs {
+            loaded: &loaded,
+            context: &context,
+            landlock: &landlock,
+            records,
+        };
+        let built = Stub::bind().and_then(|stub| {
+            let environment = proxy.environment(stub.port + PROXY_SLOT);
+            let spec = spec(&needs, &command, environment, inheritance, &inherited)?;
+            let mut built = build(
+                &helper,
+                init,
+                spec,
+                &inherited,
+                &loaded,
+                options.audit,
+                (stub, bars),
+            )?;
+            built.limits.extend(limits::of_proxy(&proxy, &loaded));
+            Ok(built)
+        });
+        helper.reap_starter();
+        match built {
+            Ok(built) => Ok(Self {
+                id,
+                options,
+                command,
+                context,
+                loaded,
+                proxy,
+                outputs,
+                inherited,
+                inheritance,
+                built,
+                helper,
+            }),
+            Err(error) => {
+                outputs.into_iter().for_each(Outputs::discard);
+                Err(error)
+            }
+        }
+    }
+
+    pub fn limits(&self) -> &[Limit] {
+        &self.built.limits
+    }
+
+    /// What would be enforced.
+    pub fn describe(&self) -> Result<String> {
+        let (policy, mut text) = (&self.loaded.policy, String::from("Network:\n"));
+        let allowed = policy.allow_rules();
+        if allowed.is_empty() {
+            text.push_str("  nothing is allowed\n");
+        }
+        for (verb, rules) in [("allow", allowed), ("deny", policy.deny_rules())] {
+            rules
+                .iter()
+                .try_for_each(|rule| writeln!(text, "  {verb:9} {rule}"))?;
+        }
+        if self.proxy.strict {
+            text.push_str("  only through fence's proxy\n");
+        }
+        let mut upstreams: Vec<_> = self.proxy.company.upstreams().map(|via| &via.at).collect();
+        upstreams.dedup();
+        upstreams
+            .iter()
+            .try_for_each(|via| writeln!(text, "  {:9} {via}", "chain to"))?;
+        text.push_str("Files:\n");
+        format!("{}{}", self.built.mounts, self.built.watch)
+            .lines()
+            .try_for_each(|line| writeln!(text, "  {}", printable(line)))?;
+        Ok(text)
+    }
+}
+
+fn spec(
+    needs: &Needs,
+    command: &[OsString],
+    environment: Vec<(OsString, OsString)>,
+    signals: Inheritance,
+    inherited: &Inherited,
+) -> Result<(Spec, FileWatch)> {
+    let policy = &needs.loaded.policy;
+    let elsewhere = policy.start_directory();
+    let entry = |(name, value): (OsString, OsString)| {
+        let value = elsewhere
+            .filter(|_| name == "PWD")
+            .map_or(value, Into::into);
+        [name, value].join(OsStr::new("="))
+    };
+    let umask = rustix::process::umask(rustix::fs::Mode::empty());
+    rustix::process::umask(umask);
+    let (plan, watch) = jail::survey(needs)?;
+    let spec = Spec {
+        plan,
+        landlock: needs.landlock.clone(),
+        nested: policy.nested(),
+        command: command.to_vec(),
+        environment: environment.into_iter().map(entry).collect(),
+        directory: elsewhere.unwrap_or(&needs.context.cwd).into(),
+        umask: umask.bits(),
+        signals,
+        descriptors: inherited.numbers(),
+        leads_group: unistd::getpgrp() == unistd::getpid(),
+    };
+    Ok((spec, watch))
+}
+
+fn build(
+    helper: &Helper,
+    init: Channel<Order, Report>,
+    (spec, watch): (Spec, FileWatch),
+    inherited: &Inherited,
+    loaded: &Loaded,
+    audit: bool,
+    (stub, bars): (Stub, Bars),
+) -> Result<Built> {
+    let (mounts, landlock) = (spec.plan.to_string(), spec.landlock.clone());
+    // If this fails, the helper or the jail is about to say why.
+    let _ = init.send_with(&Order::Build(Box::new(spec)), &inherited.descriptors());
+    raise_file_limit();
+    let (Reply::Loaded(kernel), maps) = helper.receive()? else {
+        bail!("the helper answered out of turn")
+    };
+    let (mut tables, ring) = Tables::open(maps)?;
+    if kernel.judges_unix_sockets {
+        jail::bound_names(loaded.policy.sockets())
+            .iter()
+            .try_for_each(|name| tables.allow_unix_name(name))?;
+    }
+    let rules = Rules::install(
+        loaded.policy.clone(),
+        audit,
+        tables,
+        &stub,
+        &HostFiles::under("/".as_ref()),
+        bars,
+    )?;
+    let mirror = match init
+        .receive_with()
+        .context("the jail's first process was killed")?
+    {
+        (Report::Built, mut files) => files.pop().context("the jail sent no record")?.into(),
+        (Report::Failed(why), _) => bail!("cannot build the jail: {why}"),
+        _ => bail!("the jail answered out of turn"),
+    };
+    let mut limits = limits::of_run(&loaded.policy, audit, &landlock, kernel.judges_unix_sockets);
+    limits.extend(watch.limits());
+    Ok(Built {
+        init,
+        kernel,
+        rules,
+        ring,
+        stub,
+        mirror,
+        limits,
+        mounts,
+        watch,
+    })
+}

@@ -1,6 +1,7 @@
 //! Turns a path as a person names it into wishes that hold against links and renames.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Access, access};
@@ -18,6 +19,8 @@ pub struct Route {
     pub exists: bool,
     pub links: Vec<PathBuf>,
     folders: Vec<PathBuf>,
+    /// The folder on the way that may not be entered.
+    locked: Option<PathBuf>,
 }
 
 impl Route {
@@ -30,8 +33,14 @@ impl Route {
                 continue;
             }
             let next = route.end.join(part);
-            let file = next.symlink_metadata().ok();
-            let Some(file) = file.filter(|_| route.links.len() <= MAX_LINKS) else {
+            let file = next.symlink_metadata();
+            if file
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+            {
+                route.locked = Some(route.end.clone());
+            }
+            let Some(file) = file.ok().filter(|_| route.links.len() <= MAX_LINKS) else {
                 route.end = next;
                 route.end.extend(ahead.iter().rev());
                 return route;
@@ -63,6 +72,10 @@ pub fn hold(wishes: &mut Wishes, path: &Path, wish: Wish) -> bool {
     }
     for folder in route.folders.into_iter().filter(is_movable) {
         wishes.pin(folder);
+    }
+    // One job could lock a folder, for the next to unlock. Read-only, it stays locked.
+    if let Some(folder) = route.locked.filter(|folder| can_change(folder)) {
+        wishes.add(folder, Wish::Protected);
     }
     if route.exists {
         wishes.add(route.end, wish);

@@ -265,3 +265,12 @@ fn a_file_passed_for_reading_cannot_be_reopened_for_writing() {
         job.run().succeeds();
     }
 }
+
+#[test]
+fn a_folder_that_one_job_locked_does_not_open_for_the_next() {
+    let lab = Lab::new();
+    lab.write("a/key", "secret");
+    let flags = policy(&lab, "files: { hide: [a/key] }");
+    lab.sh("chmod 0 a").fenced(&flags).run().succeeds();
+    work_only_unfenced(&lab, Who::User, &flags, &["chmod 700 a; grep secret a/key"]);
+}

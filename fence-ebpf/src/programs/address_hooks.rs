@@ -222,9 +222,9 @@ impl<const V6: bool> Call<V6> {
     fn undo_redirect(&self) -> i32 {
         if let Some(slot) = resolver::slot_of(&self.target())
             && let Some(state) = state(self.socket())
-            && state.servers[slot] != Address([0; 4])
+            && let Some(server) = resolver::server(state, slot)
         {
-            self.rewrite(&Target::new(state.servers[slot], DNS_PORT, TCP));
+            self.rewrite(&Target::new(*server, DNS_PORT, TCP));
         }
         PASS
     }

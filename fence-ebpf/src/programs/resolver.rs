@@ -1,6 +1,6 @@
 //! Port 53 leads to fence's resolver, whichever server was addressed.
 
-use fence_common::address::Target;
+use fence_common::address::{Address, Target};
 use fence_common::event::Stamp;
 use fence_common::socket::SocketState;
 use fence_common::table::{FlowKey, STUB_PORTS};
@@ -46,6 +46,14 @@ fn slot_for(state: &mut SocketState, target: &Target) -> usize {
 pub fn slot_of(target: &Target) -> Option<usize> {
     let slot = usize::from(target.port.wrapping_sub(control()?.stub_port));
     (slot < STUB_PORTS && target.address.is_localhost()).then_some(slot)
+}
+
+/// The server that the socket addressed by way of `slot`, if it has.
+#[inline(always)]
+pub fn server(state: &SocketState, slot: usize) -> Option<&Address> {
+    // Older verifiers lose a bound that was checked on a copy of the register, so bound it anew.
+    let server = &state.servers[core::hint::black_box(slot) % STUB_PORTS];
+    (*server != Address([0; 4])).then_some(server)
 }
 
 /// Tells the resolver that this flow is the job's, and whose. It answers no other.

@@ -22,6 +22,10 @@ for module in /modules/*; do
     insmod "$module"
 done
 
+# Shows what this kernel leaves open, and stops at once if its verifier refuses a program.
+busybox ip link set lo up
+HOME=/tmp /lab/fence doctor
+
 status=0
 # shellcheck disable=SC2046
 FENCE_LAB_PATIENCE=180 /lab/suite --color never $(cat /lab/filter) || status=$?

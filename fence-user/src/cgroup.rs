@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use procfs::process::Process;
 
 /// The name of a job's cgroup is this and the run's id.
 pub const JOB_PREFIX: &str = "fence-";
@@ -19,22 +18,17 @@ pub struct Hierarchy {
 impl Hierarchy {
     /// Finds the existing mount. Mounting afresh would reset flags for the whole host.
     pub fn find() -> Result<Self> {
-        let mounts = Process::myself()?
-            .mountinfo()
-            .context("cannot read the list of mounts")?;
-        let widest = mounts
+        let widest = crate::mount_table::read()?
             .into_iter()
-            .filter(|mount| {
-                mount.fs_type == "cgroup2" && mount.mount_point.join("cgroup.procs").exists()
-            })
-            .min_by_key(|mount| mount.root.len());
+            .filter(|mount| mount.filesystem == "cgroup2" && mount.at.join("cgroup.procs").exists())
+            .min_by_key(|mount| mount.root.as_os_str().len());
         let mount = widest.context(
             "no cgroup2 filesystem is mounted: boot with systemd.unified_cgroup_hierarchy=1, or \
              mount one at /sys/fs/cgroup",
         )?;
         Ok(Self {
-            mount_point: mount.mount_point,
-            root: mount.root.into(),
+            mount_point: mount.at,
+            root: mount.root,
         })
     }
 

@@ -9,6 +9,7 @@ mod helper;
 mod identity;
 mod jail;
 mod kernel;
+mod mount_table;
 mod net;
 mod policy;
 mod printable;

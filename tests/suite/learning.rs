@@ -90,3 +90,22 @@ fn a_locked_managed_policy_refuses_flags_and_ignores_files_that_would_widen() {
     job.fenced("").run().says("other.test");
     assert_eq!(servers.map(|server| server.seen().len()), [1, 0]);
 }
+
+#[test]
+fn an_untrusted_file_opens_no_system_path_to_a_root_job() {
+    let lab = Lab::new();
+    let job = lab.sh("touch /etc/planted").by(Who::Root);
+    for mode in ["host", "workspace"] {
+        lab.write(
+            "/root/project/fence.yaml",
+            format!("files: {{ mode: {mode}, write: [/etc, /etc/sudoers.d] }}"),
+        );
+        job.fenced("").run().fails();
+        lab.sh("touch /etc/sudoers.d/planted")
+            .by(Who::Root)
+            .fenced("")
+            .run()
+            .fails();
+    }
+    job.run().succeeds();
+}

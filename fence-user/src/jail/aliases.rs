@@ -1,36 +1,23 @@
 //! Other ways to a restricted file: a second mount of its folder, and its hard links.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
-use std::fs;
-use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use super::executed::INSIDE_BUDGET;
 use super::plan::{Wish, Wishes};
 use super::protect::{can_change, hold};
 use super::walk::Walk;
+use crate::mount_table::{self, Mount};
 
 /// Device and inode.
 type Identity = (u64, u64);
 
-struct Mount {
-    device: Vec<u8>,
-    /// The folder of the filesystem that it shows.
-    root: PathBuf,
-    at: PathBuf,
-}
-
 /// Repeats each restriction wherever another mount shows the same files.
 pub fn cover_second_mounts(wishes: &mut Wishes) -> Result<()> {
-    let table = fs::read("/proc/self/mountinfo").context("cannot list the mounts")?;
-    let mounts: Vec<_> = table
-        .split(|&byte| byte == b'\n')
-        .filter_map(Mount::parse)
-        .collect();
+    let mounts = mount_table::read()?;
     for (path, wish) in wishes.restrictions() {
         for (original, alias) in second_views(&mounts, &path) {
             // Another mount may lie on top of either.
@@ -77,32 +64,6 @@ fn identity(path: &Path) -> Option<Identity> {
     path.symlink_metadata()
         .ok()
         .map(|file| (file.dev(), file.ino()))
-}
-
-impl Mount {
-    /// procfs takes neither the escapes of this table nor paths that are not UTF-8.
-    fn parse(line: &[u8]) -> Option<Self> {
-        let mut fields = line.split(|&byte| byte == b' ').skip(2);
-        Some(Self {
-            device: fields.next()?.into(),
-            root: unescape(fields.next()?),
-            at: unescape(fields.next()?),
-        })
-    }
-}
-
-fn unescape(mut field: &[u8]) -> PathBuf {
-    let mut path = Vec::new();
-    while let Some(&byte) = field.split_off_first() {
-        let digits = if byte == b'\\' {
-            field.split_off(..3)
-        } else {
-            None
-        };
-        let octal = |digits: &[u8]| digits.iter().fold(0, |sum, digit| sum << 3 | digit & 7);
-        path.push(digits.map_or(byte, octal));
-    }
-    OsString::from_vec(path).into()
 }
 
 /// Restricted files that have more than one name.
@@ -195,11 +156,11 @@ mod tests {
     #[test]
     fn a_second_mount_of_a_parent_or_of_a_part_is_found() {
         let mounts = [
-            "1 0 8:1 / / rw",
-            "2 1 8:1 /home /mnt/all\\040homes rw",
-            "3 1 8:1 /home/a/keys/old /old rw",
-            "4 1 8:1 /home/a/keystore /near rw",
-            "5 1 8:2 /home /other rw",
+            "1 0 8:1 / / rw - ext4 x rw",
+            "2 1 8:1 /home /mnt/all\\040homes rw - ext4 x rw",
+            "3 1 8:1 /home/a/keys/old /old rw - ext4 x rw",
+            "4 1 8:1 /home/a/keystore /near rw - ext4 x rw",
+            "5 1 8:2 /home /other rw - ext4 x rw",
         ]
         .map(|line| Mount::parse(line.as_bytes()).unwrap());
         assert_eq!(

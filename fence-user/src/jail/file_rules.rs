@@ -76,14 +76,18 @@ impl<'a> FileRules<'a> {
 
     /// The existing paths that the rules open.
     pub fn writable(&self) -> impl Iterator<Item = &Path> {
+        let named = self.named.iter().map(PathBuf::as_path);
+        self.implied().chain(named.filter(|path| path.exists()))
+    }
+
+    /// Those that no policy named. Only they are exceptions to a root job's read-only system, since
+    /// even an untrusted file may name paths as long as it closes the rest.
+    pub fn implied(&self) -> impl Iterator<Item = &Path> {
         let workspace = self
             .workspace
             .iter()
             .filter(|_| self.files.mode != FileMode::ReadOnly);
-        let all = workspace
-            .chain(&self.named)
-            .chain(&self.temporary)
-            .chain(&self.results);
+        let all = workspace.chain(&self.temporary).chain(&self.results);
         all.map(PathBuf::as_path).filter(|path| path.exists())
     }
 
@@ -225,7 +229,12 @@ impl<'a> FileRules<'a> {
     /// Says where a job will fail to write although the policy seems to let it.
     fn warn_of_dead_ends(&self, wishes: &Wishes, watch: &mut FileWatch) {
         for path in &self.named {
-            if !path.exists() && !wishes.leave_writable(path) {
+            if path.exists() && !wishes.leave_writable(path) {
+                watch.notices.push(format!(
+                    "{} stays read-only: another rule covers it, or it is a system path and the command runs as root",
+                    shown(path)
+                ));
+            } else if !wishes.leave_writable(path) {
                 watch.notices.push(format!(
                     "{} does not exist, so the command cannot write there; create it first",
                     shown(path)

@@ -29,7 +29,7 @@ pub fn survey(needs: &Needs) -> Result<(Plan, FileWatch)> {
         let own = [Some(&*needs.loaded.project), context.home.as_deref()];
         system::for_root(
             &mut wishes,
-            own.into_iter().flatten().chain(rules.writable()),
+            own.into_iter().flatten().chain(rules.implied()),
         );
     }
     if !policy.all_sockets() {

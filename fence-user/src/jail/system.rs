@@ -5,7 +5,6 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use anyhow::Result;
-use procfs::process::Process;
 
 use super::plan::{Wish, Wishes};
 use super::protect::hold;
@@ -43,9 +42,9 @@ const NSSWITCH: &str = "/etc/nsswitch.conf";
 /// For every job: no second `/proc` through which to reach outside, no writable cgroup, and lookups
 /// that fall back to DNS when resolved's socket is out of reach.
 pub fn for_everyone(wishes: &mut Wishes) -> Result<()> {
-    for mount in Process::myself()?.mountinfo()? {
-        let path = mount.mount_point;
-        match mount.fs_type.as_str() {
+    for mount in crate::mount_table::read()? {
+        let path = mount.at;
+        match mount.filesystem.as_str() {
             _ if path.starts_with("/proc") || !path.exists() => {}
             "proc" => wishes.add(path, Wish::Hidden),
             "cgroup" | "cgroup2" if path.starts_with("/sys/fs/cgroup") => {

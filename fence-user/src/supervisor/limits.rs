@@ -77,7 +77,7 @@ pub fn of_run(
     add(
         guarded && !landlock.path_sockets,
         "late_sockets",
-        "The host's Unix sockets were covered by mounts. Outside /run, that misses one made after the start, bound by a relative path, or bound in another network namespace.",
+        "The host's Unix sockets were covered by mounts. Outside /run, that misses one made after the start, bound by a relative path or in another network namespace, or reached through a second mount of its folder.",
     );
     add(
         policy.all_sockets(),

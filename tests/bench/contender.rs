@@ -25,7 +25,7 @@ impl Wrapper {
     }
 
     pub fn fence_with(policy: &str) -> Self {
-        Self::typed(&format!("fence run {policy} --"))
+        Self::typed(&format!("fence run --files workspace {policy} --"))
     }
 
     pub fn sandbox_runtime() -> Self {

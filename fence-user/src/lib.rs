@@ -21,3 +21,16 @@ mod sys;
 mod terminal;
 
 pub use cli::main;
+
+/// The definition of the command line, from which man pages and completions are made.
+#[cfg(feature = "manuals")]
+pub fn command_line() -> clap::Command {
+    <cli::Cli as clap::CommandFactory>::command()
+}
+
+/// The parsers that the targets in `fuzz/` call.
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing {
+    pub use crate::kernel::btf::offsets as btf_offsets;
+    pub use crate::policy::parse_rule;
+}

@@ -2,7 +2,9 @@
 
 mod bench;
 mod debian;
+mod dist;
 mod ebpf;
+mod fuzz;
 mod lab;
 mod shell;
 mod test;
@@ -21,6 +23,10 @@ enum Verb {
     Vm(vm::Args),
     /// Measure fence beside no fence and sandbox-runtime
     Bench(bench::Args),
+    /// Build a Debian package and a tarball, in target/dist
+    Dist(dist::Args),
+    /// Fuzz the parsers
+    Fuzz(fuzz::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -29,5 +35,7 @@ fn main() -> anyhow::Result<()> {
         Verb::Test(args) => test::run(&args),
         Verb::Vm(args) => vm::run(&args),
         Verb::Bench(args) => bench::run(&args),
+        Verb::Dist(args) => dist::run(&args),
+        Verb::Fuzz(args) => fuzz::run(&args),
     }
 }

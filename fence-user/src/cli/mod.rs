@@ -28,7 +28,7 @@ pub const FAILURE: u8 = 125;
 /// Run a command that can reach only the listed hosts, and get a receipt.
 #[derive(Parser)]
 #[command(name = "fence", version)]
-struct Cli {
+pub struct Cli {
     #[command(subcommand)]
     command: Command,
 }

@@ -1,0 +1,87 @@
+//! The Debian package. It has no scripts: it starts nothing, and gives nobody a sudo right.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::{VERSION, last_commit};
+use crate::shell;
+
+const DESCRIPTION: &str = "\
+run a command that can reach only the listed hosts
+ fence runs a command behind an allow list of host names that the kernel
+ enforces, and leaves a receipt of what it reached and what it was refused.
+ It needs Linux 6.1 or later, with cgroup2.";
+
+const COPYRIGHT: &str = "\
+fence may be used under the MIT licence or the Apache License 2.0, at your option.
+Their texts are beside this file, as LICENSE-MIT and LICENSE-APACHE.
+LICENSE-CRATES has those of the crates that it is built from.
+";
+
+/// Packs `root`, which lies in `scratch`, into `out`.
+pub fn build(scratch: &Path, root: &Path, out: &Path) -> Result<PathBuf> {
+    let architecture = shell::read(Command::new("dpkg").arg("--print-architecture"))?;
+    let architecture = architecture.trim();
+    let usage = shell::read(
+        Command::new("du")
+            .args(["-sk", "--apparent-size"])
+            .arg(root),
+    )?;
+    let metadata = root.join("DEBIAN");
+    fs::create_dir(&metadata)?;
+    for folder in [root, &metadata] {
+        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    }
+    let control = format!(
+        "Package: fence\n\
+         Version: {VERSION}\n\
+         Architecture: {architecture}\n\
+         Maintainer: {}\n\
+         Installed-Size: {}\n\
+         Depends: {}\n\
+         Recommends: sudo\n\
+         Section: net\n\
+         Priority: optional\n\
+         Description: {DESCRIPTION}\n",
+        last_commit("%cn <%ce>")?,
+        usage.split('\t').next().context("du printed no size")?,
+        libraries(scratch, &root.join("usr/bin/fence"))?,
+    );
+    write(&root.join("usr/share/doc/fence/copyright"), COPYRIGHT)?;
+    write(&metadata.join("control"), &control)?;
+    write(&metadata.join("md5sums"), &checksums(root)?)?;
+
+    let package = out.join(format!("fence_{VERSION}_{architecture}.deb"));
+    shell::read(
+        Command::new("dpkg-deb")
+            .env("SOURCE_DATE_EPOCH", last_commit("%ct")?)
+            .args(["--root-owner-group", "--build"])
+            .args([root, &package]),
+    )?;
+    Ok(package)
+}
+
+/// The packages of the shared libraries that `program` needs, each with its lowest version.
+fn libraries(scratch: &Path, program: &Path) -> Result<String> {
+    // dpkg-shlibdeps works only in what looks like a source package.
+    fs::create_dir(scratch.join("debian"))?;
+    fs::write(scratch.join("debian/control"), "Source: fence\n")?;
+    let mut shlibdeps = Command::new("dpkg-shlibdeps");
+    let found = shell::read(shlibdeps.arg("-O").arg(program).current_dir(scratch))?;
+    let list = found.trim().strip_prefix("shlibs:Depends=");
+    Ok(list.context("dpkg-shlibdeps found no library")?.into())
+}
+
+fn checksums(root: &Path) -> Result<String> {
+    let script = "find usr -type f -print0 | LC_ALL=C sort -z | xargs -0 md5sum";
+    shell::read(Command::new("sh").args(["-c", script]).current_dir(root))
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    fs::write(path, text)?;
+    Ok(fs::set_permissions(path, Permissions::from_mode(0o644))?)
+}

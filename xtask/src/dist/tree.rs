@@ -1,0 +1,57 @@
+//! The files that are shipped, laid out as below `/usr`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::notices;
+use crate::{lab, shell};
+
+/// What goes to `share/doc/fence`, as git pathspecs. It keeps its place, so that links between pages work.
+const DOCUMENTS: &[&str] = &[
+    ":(glob)*.md",
+    "LICENSE-*",
+    "docs",
+    "examples",
+    "policies",
+    "schema",
+    "tests/README.md",
+];
+
+pub fn lay_out(fence: &Path, prefix: &Path) -> Result<()> {
+    copy(fence, &prefix.join("bin/fence"))?;
+    let share = prefix.join("share");
+    add_manuals(&share)?;
+    add_documents(&share.join("doc/fence"))?;
+    // Whatever the caller's umask is.
+    shell::run(
+        Command::new("chmod")
+            .args(["-R", "u=rwX,go=rX"])
+            .arg(prefix),
+    )
+}
+
+fn add_manuals(share: &Path) -> Result<()> {
+    let flags = ["--features=fence-user/manuals", "--example=manuals"];
+    let built = lab::Built::by(lab::cargo("build").args(flags))?;
+    shell::run(Command::new(built.program("manuals")?).arg(share))?;
+    shell::run(Command::new("gzip").arg("-9nr").arg(share.join("man")))
+}
+
+fn add_documents(folder: &Path) -> Result<()> {
+    let mut git = Command::new("git");
+    git.args(["ls-files", "-z", "--"]).args(DOCUMENTS);
+    let tracked = shell::read(git.current_dir(shell::workspace()))?;
+    for path in tracked.split_terminator('\0') {
+        copy(&shell::workspace().join(path), &folder.join(path))?;
+    }
+    Ok(fs::write(folder.join("LICENSE-CRATES"), notices::text()?)?)
+}
+
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to.parent().context("a file has no folder")?)?;
+    fs::copy(from, to).with_context(|| format!("cannot copy {}", from.display()))?;
+    Ok(())
+}

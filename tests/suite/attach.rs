@@ -211,3 +211,22 @@ fn the_root_cgroup_its_own_and_plain_users_are_refused() {
         unit.by(who).run().exits(125).says("for root");
     }
 }
+
+#[test]
+fn a_resolver_socket_from_before_still_gets_answers() {
+    let lab = Lab::new();
+    let mut service = Service::start(&lab, "");
+    lab.write(
+        "/tmp/ask.py",
+        format!(
+            r"from socket import *
+s = socket(AF_INET, SOCK_DGRAM); print('open', flush=True); input()
+s.sendto(b'id\1\0\0\1\0\0\0\0\0\0\7allowed\4test\0\0\1\0\1', ('{RESOLVER}', 53)); print(inet_ntoa(s.recv(99)[-4:]))"
+        ),
+    );
+    service.shell.send("python3 /tmp/ask.py\n");
+    service.shell.expect("open");
+    let _fence = attach(&lab, "--unit app --allow allowed.test");
+    service.shell.send("\n");
+    service.shell.expect(&ALLOWED.to_string());
+}

@@ -55,14 +55,16 @@ fn a_forged_source_draws_no_answer_to_an_unlisted_address() {
 }
 
 #[test]
-fn no_socket_may_opt_to_forge_its_source() {
+fn no_socket_may_forge_its_source_or_join_a_group() {
     let lab = Lab::new();
-    let job = python(
-        &lab,
+    for script in [
         "IP_FREEBIND = 15; socket(AF_INET6).setsockopt(IPPROTO_IP, IP_FREEBIND, 1)",
-    );
-    job.run().succeeds();
-    job.fenced("").run().fails().says("PermissionError");
+        "socket(AF_INET, SOCK_DGRAM).setsockopt(IPPROTO_IP, IP_ADD_MEMBERSHIP, inet_aton('233.252.0.1') + bytes(4))",
+    ] {
+        let job = python(&lab, script);
+        job.run().succeeds();
+        job.fenced("").run().fails().says("PermissionError");
+    }
 }
 
 #[test]

@@ -121,3 +121,33 @@ fn a_denied_address_is_never_pinned() {
     assert_eq!(receipt.denial("other.test").reason, "denied_address");
     assert_eq!(server.seen().len(), 1);
 }
+
+#[test]
+fn a_denied_network_stays_denied_behind_nat64() {
+    let lab = Lab::new();
+    lab.dns()
+        .add("far.test", ["64:ff9b::cb00:7105".parse().unwrap()]);
+    let dig = lab.sh("dig +short far.test AAAA");
+    dig.fenced("--allow far.test")
+        .run()
+        .prints("64:ff9b::cb00:7105");
+    let run = dig
+        .fenced("--allow far.test --deny 203.0.113.0/24")
+        .run()
+        .prints_only("");
+    assert_eq!(run.receipt().denial("far.test").reason, "denied_address");
+}
+
+#[test]
+fn an_address_that_the_host_gains_is_its_own_at_once() {
+    let lab = Lab::new();
+    let script = "probe serve 0.0.0.0:8000 & read go; until probe tcp 192.0.2.77:8000; do sleep 0.1; done; kill $!";
+    let mut job = lab.sh(script).fenced("").spawn();
+    job.expect("listening");
+    lab.sh("ip address add 192.0.2.77/32 dev lo")
+        .by(Who::Root)
+        .run()
+        .succeeds();
+    job.send("go\n");
+    job.expect("knock");
+}

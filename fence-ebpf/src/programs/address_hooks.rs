@@ -104,6 +104,10 @@ impl<const V6: bool> Call<V6> {
             // Another protocol, or a connected send with control messages: egress judges those.
             return PASS;
         }
+        if state.standing == Standing::EARLIER {
+            // From here on the socket is judged like any other, each datagram by its own address.
+            (state.standing, state.mixed) = (Standing::IDLE, 1);
+        }
         if target.address.is_unspecified() {
             // The kernel would pick a local address after this hook.
             target.address.make_localhost();
@@ -151,9 +155,10 @@ impl<const V6: bool> Call<V6> {
             Verdict::Unlisted => Cause::UNLISTED,
             Verdict::Denied => Cause::DENIED_ADDRESS,
             Verdict::Local => match self.listener(&peer.target) {
-                Listener::Nobody => return refuse_with(ECONNREFUSED),
+                // Destination NAT may yet find a server, which an audit must not get in the way of.
+                Listener::Nobody if !auditing() => return refuse_with(ECONNREFUSED),
                 Listener::Outsider => Cause::HOST_SERVICE,
-                Listener::Job => {
+                Listener::Job | Listener::Nobody => {
                     state.standing = Standing::OWN;
                     return PASS;
                 }
@@ -203,9 +208,6 @@ impl<const V6: bool> Call<V6> {
         if is_connect || verdict == Verdict::Local || auditing() || self.was_called_by(&peer.target)
         {
             state.mixed = 1;
-            if state.standing == Standing::EARLIER && is_connect {
-                state.standing = Standing::IDLE;
-            }
             return PASS;
         }
         let cause = if verdict == Verdict::Denied {

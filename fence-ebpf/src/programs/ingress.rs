@@ -83,28 +83,29 @@ fn datagram(
     {
         return account(state, packet.payload_len).into();
     }
-    if welcome {
-        if resolver::slot_of(&packet.source).is_none() {
-            let caller = CallerKey {
-                cookie: buffer.cookie(),
-                peer: packet.source,
-                zero: 0,
-            };
-            if CALLERS.get_ptr(caller).is_none() {
-                // A caller that is not recorded cannot be answered.
-                let _ = CALLERS.insert(caller, 0, 0);
-            }
+    if buffer.came_by_loopback() && resolver::slot_of(&packet.source).is_some() {
+        return PASS;
+    }
+    // A reply from somewhere that the job may send to, or has under an audit.
+    let (verdict, name) = judge(&Kernel, &packet.source);
+    let grant = grant(&GrantKey {
+        target: packet.source,
+        name,
+    });
+    if verdict == Verdict::Open || auditing() && grant.is_some() {
+        if let Some(grant) = grant {
+            add(&mut grant.received, packet.payload_len.into());
         }
         return PASS;
     }
-    // What is left is a caller, or a reply from somewhere that the job has sent to.
-    let (verdict, name) = judge(&Kernel, &packet.source);
-    if let Some(grant) = grant(&GrantKey {
-        target: packet.source,
-        name,
-    }) {
-        add(&mut grant.received, packet.payload_len.into());
-        return i32::from(verdict == Verdict::Open || auditing());
+    // A caller. One that is not recorded cannot be answered, and a removed host is none.
+    if welcome && grant.is_none() {
+        let caller = CallerKey {
+            cookie: buffer.cookie(),
+            peer: packet.source,
+            zero: 0,
+        };
+        let _ = CALLERS.insert(caller, 0, 0);
     }
-    REFUSE
+    welcome.into()
 }

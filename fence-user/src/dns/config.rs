@@ -15,6 +15,7 @@ const DNS_PORT: u16 = 53;
 #[derive(Clone)]
 pub struct HostFiles {
     etc: PathBuf,
+    frozen: Option<resolv_conf::Config>,
 }
 
 /// How the host asks its resolvers.
@@ -32,11 +33,27 @@ impl HostFiles {
     pub fn under(root: &Path) -> Self {
         Self {
             etc: root.join("etc"),
+            frozen: None,
+        }
+    }
+
+    /// Keeps the resolvers as they are now, where what is fenced could name others.
+    pub fn freeze(self) -> Self {
+        Self {
+            frozen: Some(self.resolv_conf()),
+            ..self
         }
     }
 
     pub fn read(&self, name: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.etc.join(name)).unwrap_or_default()).into_owned()
+        // Reading a pipe in its place would never end.
+        let path = Some(self.etc.join(name)).filter(|path| path.is_file());
+        String::from_utf8_lossy(
+            &path
+                .and_then(|path| fs::read(path).ok())
+                .unwrap_or_default(),
+        )
+        .into_owned()
     }
 
     /// Read for each lookup, since a laptop's resolvers change with its network. As for the C
@@ -103,7 +120,8 @@ impl HostFiles {
     }
 
     fn resolv_conf(&self) -> resolv_conf::Config {
-        resolv_conf::Config::parse_with_errors(self.read("resolv.conf").as_bytes()).0
+        let read = || resolv_conf::Config::parse_with_errors(self.read("resolv.conf").as_bytes()).0;
+        self.frozen.clone().unwrap_or_else(read)
     }
 }
 

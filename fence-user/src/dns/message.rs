@@ -10,6 +10,9 @@ use crate::policy::HostName;
 /// The largest datagram that crosses the internet unfragmented.
 pub(super) const SAFE_PAYLOAD: u16 = 1232;
 const HEADER: usize = 12;
+/// Seconds for which a name is taken to have no record of a type, where its server does not say.
+/// Without it, every lookup of a name with no IPv6 address would go upstream.
+const NO_DATA_TTL: u32 = 5;
 /// Longer chains than this are loops.
 const MAX_CHAIN: usize = 16;
 
@@ -234,7 +237,9 @@ impl Answer {
                 RData::SOA(soa) => Some(soa.minimum.min(record.ttl)),
                 _ => None,
             });
-        let absence = found.is_empty().then(|| negative.unwrap_or(0));
+        let exists = reply.metadata.response_code == ResponseCode::NoError;
+        let unstated = if exists { NO_DATA_TTL } else { 0 };
+        let absence = found.is_empty().then(|| negative.unwrap_or(unstated));
         records.extend(found);
         let ttl = records
             .iter()

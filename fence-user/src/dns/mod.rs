@@ -14,4 +14,4 @@ pub use message::{Answer, Question, Subject};
 pub use resolver::Resolver;
 pub use search::SearchList;
 pub use stub::{Answerer, Outcome, Stub};
-pub use vet::{Scope, own_networks, scope};
+pub use vet::{Scope, address_changes, embedded, own_networks, scope};

@@ -1,9 +1,12 @@
 //! Whether an address that a name resolved to may be pinned.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::os::fd::OwnedFd;
 
 use ipnet::{IpNet, Ipv6Net};
 use nix::net::if_::InterfaceFlags;
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, bind, socket_with};
 
 /// Cloud metadata services outside the link-local ranges.
 const METADATA_V4: [Ipv4Addr; 3] = [
@@ -80,13 +83,22 @@ pub fn scope(address: IpAddr, own: &[IpNet]) -> Scope {
     }
 }
 
-/// `::` and `::1` come out as 0.0.0.0 and 0.0.0.1, which are as unsafe as they are.
-fn embedded(address: Ipv6Addr) -> Option<Ipv4Addr> {
+/// The IPv4 address inside `address`. `::` and `::1` come out as 0.0.0.0 and 0.0.0.1, which are as unsafe as they are.
+pub fn embedded(address: Ipv6Addr) -> Option<Ipv4Addr> {
     if address.segments()[0] == SIX_TO_FOUR {
         return Some(Ipv4Addr::from_bits((address.to_bits() >> 80) as u32));
     }
     let ends_in_v4 = ENDS_IN_V4.iter().any(|net| net.contains(&address));
     ends_in_v4.then(|| Ipv4Addr::from_bits(address.to_bits() as u32))
+}
+
+/// A socket that becomes readable when this host gains or loses an address.
+pub fn address_changes() -> std::io::Result<OwnedFd> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
+    let groups = (libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR) as u32;
+    bind(&socket, &SocketAddrNetlink::new(0, groups))?;
+    Ok(socket)
 }
 
 /// Loopback and this host's addresses. An IPv4 address on the loopback interface makes its whole

@@ -6,7 +6,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use anyhow::{Context, Result, bail};
 use nix::sys::prctl;
 use rustix::thread::{
-    CapabilitySet, CapabilitySets, remove_capability_from_bounding_set, set_capabilities,
+    CapabilitySet, CapabilitySets, capabilities, remove_capability_from_bounding_set,
+    set_capabilities,
 };
 
 use super::protocol::{Order, Report};
@@ -65,7 +66,13 @@ fn become_user_who_may_mount(identity: &Identity) -> Result<()> {
     }
     prctl::set_keepcaps(true)?;
     identity.assume()?;
-    keep_capabilities(CapabilitySet::SYS_ADMIN)?;
+    // Root's supervisor planned with the right to look anywhere.
+    let search = if identity.uid.is_root() {
+        CapabilitySet::DAC_READ_SEARCH
+    } else {
+        CapabilitySet::empty()
+    };
+    keep_capabilities(CapabilitySet::SYS_ADMIN | search & capabilities(None)?.permitted)?;
     // The job runs as the same user, and must not trace this process or read its descriptors.
     Ok(prctl::set_dumpable(false)?)
 }

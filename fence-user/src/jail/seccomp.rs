@@ -36,8 +36,15 @@ const MOUNTING: [c_long; 10] = [
     libc::SYS_mount_setattr,
 ];
 /// Socket options that steer a shared port's connections, or let a socket forge its source so that
-/// an allowed host answers another.
-const OPTIONS: [(i32, i32); 3] = [
+/// an allowed host answers another. Joining a group makes the kernel send a report that no hook sees.
+const OPTIONS: [(i32, i32); 10] = [
+    (libc::SOL_IP, libc::IP_ADD_MEMBERSHIP),
+    (libc::SOL_IP, libc::IP_ADD_SOURCE_MEMBERSHIP),
+    (libc::SOL_IP, libc::MCAST_JOIN_GROUP),
+    (libc::SOL_IP, libc::MCAST_JOIN_SOURCE_GROUP),
+    (libc::SOL_IPV6, libc::IPV6_ADD_MEMBERSHIP),
+    (libc::SOL_IPV6, libc::MCAST_JOIN_GROUP),
+    (libc::SOL_IPV6, libc::MCAST_JOIN_SOURCE_GROUP),
     (libc::SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF),
     (libc::SOL_IP, libc::IP_FREEBIND),
     (libc::SOL_IPV6, libc::IPV6_FREEBIND),

@@ -10,27 +10,22 @@ use std::path::{Path, PathBuf};
 use super::plan::{Wish, Wishes};
 use crate::policy::{Context, SocketRule};
 
-/// Folders of `/run` that daemons keep sockets in. They are covered even while empty.
-const SOCKET_FOLDERS: [&str; 13] = [
-    "avahi-daemon",
-    "containerd",
-    "crio",
-    "cups",
-    "dbus",
-    "docker",
-    "libvirt",
-    "nscd",
-    "podman",
-    "screen",
-    "snapd",
-    "systemd",
-    "user",
+/// The folders of `/run` that hold plain files which programs read. In any other, a daemon might
+/// make a socket later.
+const PLAIN_FOLDERS: [&str; 9] = [
+    "cloud-init",
+    "credentials",
+    "host",
+    "lock",
+    "media",
+    "mount",
+    "secrets",
+    "shm",
+    "wrappers",
 ];
 const DISPLAY_FOLDERS: [&str; 2] = ["/tmp/.X11-unix", "/tmp/.ICE-unix"];
 /// Files that often link into `/run`.
 const LINKED_FILES: [&str; 3] = ["/etc/resolv.conf", "/etc/hosts", "/etc/machine-id"];
-/// How deep `/run` is searched for sockets that the kernel's list does not show.
-const SEARCH_DEPTH: usize = 2;
 
 /// The names that the sockets of `rules` were bound to, which for a path may be another path.
 pub fn bound_names(rules: &[SocketRule]) -> Vec<Vec<u8>> {
@@ -80,24 +75,21 @@ pub fn cover(wishes: &mut Wishes, kept: &Path) {
         path.metadata()
             .is_ok_and(|file| file.file_type().is_socket())
     };
-    let mut sockets: BTreeSet<_> = bound_paths()
+    let sockets: BTreeSet<_> = bound_paths()
         .iter()
         .flat_map(fs::canonicalize)
         .filter(is_socket)
         .collect();
-    search(Path::new("/run"), SEARCH_DEPTH, &mut sockets);
     let own_runtime = PathBuf::from(format!("/run/user/{}", nix::unistd::getuid()));
 
     // All of `/run`, since a daemon that restarts makes a new socket, which a mask would not cover.
     wishes.add("/run", Wish::Hidden);
     for entry in fs::read_dir("/run").into_iter().flatten().flatten() {
         let path = entry.path();
-        let has_sockets = SOCKET_FOLDERS.iter().any(|name| entry.file_name() == *name)
-            || sockets
-                .range(path.clone()..)
-                .next()
-                .is_some_and(|socket| socket.starts_with(&path));
-        if !has_sockets && entry.file_name() != "fence" {
+        let is_plain = entry
+            .file_type()
+            .is_ok_and(|kind| kind.is_file() || kind.is_symlink());
+        if is_plain || PLAIN_FOLDERS.iter().any(|name| entry.file_name() == *name) {
             wishes.add(path, Wish::Visible);
         }
     }
@@ -116,16 +108,6 @@ pub fn cover(wishes: &mut Wishes, kept: &Path) {
         .into_iter()
         .chain(displays)
         .for_each(|path| wishes.add(path, Wish::Hidden));
-}
-
-fn search(folder: &Path, depth: usize, found: &mut BTreeSet<PathBuf>) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        match entry.file_type() {
-            Ok(kind) if kind.is_socket() => drop(found.insert(entry.path())),
-            Ok(kind) if kind.is_dir() && depth > 1 => search(&entry.path(), depth - 1, found),
-            _ => {}
-        }
-    }
 }
 
 /// The absolute paths that sockets of this network namespace are bound to.

@@ -37,6 +37,7 @@ const KERNEL: [&str; 8] = [
 const HARMLESS_DEVICES: [&str; 11] = [
     "dri", "full", "fuse", "kfd", "null", "nvidia", "ptmx", "pts", "random", "urandom", "zero",
 ];
+const PASSWD: &str = "/etc/passwd";
 const NSSWITCH: &str = "/etc/nsswitch.conf";
 
 /// For every job: no second `/proc` through which to reach outside, no writable cgroup, and lookups
@@ -59,6 +60,9 @@ pub fn for_everyone(wishes: &mut Wishes) -> Result<()> {
         .and_then(|text| with_dns(&text))
     {
         wishes.add(fs::canonicalize(NSSWITCH)?, Wish::Text(text));
+    }
+    if let Some(text) = with_own_account() {
+        wishes.add(fs::canonicalize(PASSWD)?, Wish::Text(text));
     }
     Ok(())
 }
@@ -95,6 +99,31 @@ fn hide_devices(wishes: &mut Wishes) {
             wishes.add(entry.path(), Wish::Hidden);
         }
     }
+}
+
+/// `passwd` with the user's account, if that comes from a daemon such as sssd, whose socket is
+/// closed. ssh does not run without one.
+fn with_own_account() -> Option<String> {
+    let (text, uid) = (fs::read_to_string(PASSWD).ok()?, nix::unistd::getuid());
+    let number = uid.to_string();
+    if text
+        .lines()
+        .any(|line| line.split(':').nth(2) == Some(&number))
+    {
+        return None;
+    }
+    let user = nix::unistd::User::from_uid(uid).ok()??;
+    let (gecos, home, shell) = (
+        user.gecos.to_string_lossy(),
+        user.dir.display(),
+        user.shell.display(),
+    );
+    Some(format!(
+        "{}\n{}:x:{uid}:{}:{gecos}:{home}:{shell}\n",
+        text.trim_end(),
+        user.name,
+        user.gid
+    ))
 }
 
 /// `nsswitch.conf` with DNS in place of resolved, if it relies on resolved alone.

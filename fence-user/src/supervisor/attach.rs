@@ -51,7 +51,7 @@ pub fn attach(target: &Target, options: Options) -> Result<Outcome> {
     let mut listing = Listing::new(&id, options.audit, subject.clone(), folder.clone())?;
     listing.attached = true;
     let root = enter_network(target, &folder)?;
-    let files = HostFiles::under(&root);
+    let files = HostFiles::under(&root).freeze();
     let helper = Helper::fork(Identity::current()?)?;
     Signals::block()?;
     raise_file_limit();

@@ -1,6 +1,7 @@
 //! The live state of a fence, and the task that keeps its record up to date.
 
 use std::cell::{Cell, RefCell};
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -137,6 +138,7 @@ impl Fence {
     /// Starts the resolver and the recording, on tasks of the current runtime.
     pub fn serve(self: &Rc<Self>, stub: &mut Stub) -> Result<()> {
         stub.serve(Rc::clone(self))?;
+        spawn_local(Rc::clone(self).follow_own_addresses(dns::address_changes()?));
         let ring = Watch::new(&*self.ring.borrow())?;
         spawn_local(Rc::clone(self).keep_record(ring));
         spawn_local(
@@ -271,6 +273,20 @@ impl Fence {
         log.denials_lost = log.denials_lost.max(counters.denials_lost);
         if counters.details_lost > 0 {
             log.recorder.limit(limits::details_lost());
+        }
+    }
+
+    /// A host gains and loses addresses while a long job runs.
+    async fn follow_own_addresses(self: Rc<Self>, changes: OwnedFd) -> Result<()> {
+        let watch = Watch::new(&changes)?;
+        loop {
+            if let Err(error) = self.rules.borrow_mut().refresh_own_addresses() {
+                tracing::warn!("cannot follow this host's addresses: {error:#}");
+            }
+            // An overrun is news of a change like any other.
+            let _ = watch
+                .read(|| Ok(rustix::io::read(&changes, &mut [0; 1])?))
+                .await;
         }
     }
 

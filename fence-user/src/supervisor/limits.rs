@@ -6,7 +6,7 @@ use crate::proxy::Setup;
 use crate::receipt::{Limit, Recorder};
 
 /// Those of every fence with this policy.
-fn common(policy: &Policy, audit: bool) -> Vec<Limit> {
+pub fn common(policy: &Policy, audit: bool) -> Vec<Limit> {
     let mut limits = vec![
         Limit::new(
             "allowed_hosts",
@@ -43,7 +43,7 @@ pub fn of_run(
     add(
         true,
         "unrecorded",
-        "Refused without a record: the host's Unix sockets, protected files, raw, packet, vsock and MPTCP sockets, io_uring, 32-bit system calls, and datagrams from the network.",
+        "Refused without a record: the host's Unix sockets, protected files, raw, packet, vsock and MPTCP sockets, joining multicast groups, io_uring, 32-bit system calls, and datagrams from the network.",
     );
     add(
         true,

@@ -61,11 +61,20 @@ impl Answerer for Fence {
             }
             Subject::Host(name) | Subject::Service(name) => self.standing(&name),
             Subject::Reverse(address) => {
-                if !self.rules.borrow().knows(address) {
-                    let name = question.name().to_ascii().trim_end_matches('.').to_owned();
-                    self.deny_lookup(self.attempt(name, Reason::NotListed, who));
+                let name = HostName::from_labels(question.name().iter());
+                let Some(name) = name else {
+                    return no_such_name;
+                };
+                let rules = self.rules.borrow();
+                let (is_listed, audit) = (rules.policy.name_access(&name).is_ok(), rules.audit);
+                if !is_listed && !rules.knows(address) {
+                    self.deny_lookup(self.attempt(name.to_string(), Reason::NotListed, who));
                 }
-                return no_such_name;
+                return if is_listed || audit {
+                    Outcome::Later
+                } else {
+                    no_such_name
+                };
             }
             Subject::Invalid(text) => {
                 self.deny_lookup(self.attempt(text, Reason::InvalidName, who));
@@ -101,12 +110,12 @@ impl Answerer for Fence {
             question.kind(),
             answer.as_ref().map(|answer| answer.code)
         );
-        let refreshed = self.rules.borrow_mut().refresh_own_addresses();
-        match (answer, question.subject(), refreshed) {
+        match (answer, question.subject()) {
             // The policy may have been reloaded meanwhile.
-            (Some(answer), Subject::Host(name) | Subject::Service(name), Ok(())) => {
+            (Some(answer), Subject::Host(name) | Subject::Service(name)) => {
                 self.vet_and_pin(&self.standing(&name), answer, who)
             }
+            (Some(answer), Subject::Reverse(_)) => answer,
             _ => Answer::empty(ResponseCode::ServFail),
         }
     }
@@ -273,6 +282,10 @@ impl Rules {
             ttl: Duration::MAX,
         };
         for (&address, names) in &self.hosts.0 {
+            // Block lists put many thousands of names on loopback, which no pin opens.
+            if self.networks.at(address).local {
+                continue;
+            }
             // The first name of a line is the one to credit, so it goes last.
             for name in names.iter().rev().filter(|name| !name.is_localhost()) {
                 if let Some(reach) = self.reach(address, name) {
@@ -297,7 +310,6 @@ impl Rules {
             || self.pins.contains(address.to_canonical())
     }
 
-    /// A host gains and loses addresses while a long job runs.
     pub(super) fn refresh_own_addresses(&mut self) -> Result<()> {
         let own = dns::own_networks()?;
         if own != self.networks.own {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use fence_common::table::{Access, ClassId, MAX_PINS, NameId, Pin};
 
 use super::networks::{Networks, class};
-use crate::dns::{Scope, scope};
+use crate::dns::{Scope, embedded, scope};
 use crate::kernel::Tables;
 use crate::net::Protocol;
 use crate::policy::{HostName, NameAccess, Policy, Ports};
@@ -41,7 +41,12 @@ impl Reach {
             Scope::Private => &access.private,
             Scope::Public => &access.ports,
         };
-        let ports = ports.minus(&networks.at(address).denied);
+        let mut ports = ports.minus(&networks.at(address).denied);
+        if let IpAddr::V6(v6) = address
+            && let Some(inner) = embedded(v6)
+        {
+            ports = ports.minus(&networks.at(inner.into()).denied);
+        }
         if ports.is_empty() {
             return Err(Reason::DeniedAddress);
         }

@@ -115,6 +115,12 @@ impl Fence {
                 .reloaded(summary(loaded), changes.widened, changes.narrowed)
         });
         self.reloaded.notify_waiters();
+        let audit = rules.audit;
+        self.record(|log| {
+            limits::common(&loaded.policy, audit)
+                .into_iter()
+                .for_each(|limit| log.recorder.limit(limit))
+        });
         rules.replace(loaded.policy.clone(), in_use)?;
         Ok(self.helper.send(&helper::Request::CutRevoked)?)
     }

@@ -277,8 +277,7 @@ impl Gate {
         }
         let mut rules = self.fence.rules.borrow_mut();
         rules
-            .refresh_own_addresses()
-            .and_then(|()| rules.bar_if_proxy(name, addresses.iter().copied()))
+            .bar_if_proxy(name, addresses.iter().copied())
             .map_err(|error| Failure::Unreachable(format!("cannot vet {name}: {error:#}")))?;
         Ok(addresses)
     }

@@ -129,6 +129,10 @@ impl Tools {
             .env("PATH", path)
             .env("LD_LIBRARY_PATH", self.sysroot.join("lib"))
             .env("RUSTC_BOOTSTRAP", "1")
+            .env(
+                "RUSTC_WRAPPER",
+                workspace().join("xtask/src/stable-symbols.sh"),
+            )
             .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library)
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
         Ok(command)

@@ -33,6 +33,7 @@ fn log_in(args: &Args) -> io::Result<()> {
     std::fs::write(args.cgroup.join("cgroup.procs"), "0")?;
     unshare(CloneFlags::CLONE_NEWCGROUP)?;
     setsid()?;
+    crate::sys::default_signals();
     if io::stdin().is_terminal() {
         rustix::process::ioctl_tiocsctty(io::stdin())?;
     }

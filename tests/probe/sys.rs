@@ -10,7 +10,17 @@ use std::net::IpAddr;
 use std::os::fd::AsRawFd;
 
 use nix::errno::Errno;
+use nix::sys::signal::SigSet;
 use socket2::Socket;
+
+/// Undoes what the suite inherited: `nohup` ignores SIGHUP, and a script's `&` SIGINT and SIGQUIT.
+pub fn default_signals() {
+    for signal in 1..=libc::SIGRTMAX() {
+        // SAFETY: the default disposition runs no code. Signals that cannot be changed are left alone.
+        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    }
+    SigSet::empty().thread_set_mask().expect("unblock signals");
+}
 
 pub fn io_uring_setup() -> io::Result<()> {
     let mut parameters = [0_u64; 15];

@@ -99,6 +99,8 @@ impl Tools {
             r#"--cfg=bpf_target_arch="x86_64""#.to_owned(),
             "-Ctarget-cpu=v3".to_owned(),
             "-Clink-arg=--btf".to_owned(),
+            // Otherwise zeroing a structure calls a byte loop, whose every turn the verifier walks.
+            "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
             format!("-Clinker={}", self.linker.display()),
         ];
         // The last match wins, and cargo's folder or the library may lie inside the workspace.

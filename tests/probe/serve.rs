@@ -15,6 +15,9 @@ pub struct Args {
     udp: bool,
     #[arg(long)]
     reuse_port: bool,
+    /// Bind to this interface too
+    #[arg(long)]
+    interface: Option<String>,
 }
 
 pub fn run(args: &Args) -> io::Result<()> {
@@ -26,6 +29,9 @@ pub fn run(args: &Args) -> io::Result<()> {
     let socket = Socket::new(address.domain(), kind, None)?;
     if args.reuse_port {
         socket.set_reuse_port(true)?;
+    }
+    if let Some(interface) = &args.interface {
+        socket.bind_device(Some(interface.as_bytes()))?;
     }
     socket.bind(&address)?;
     if args.udp {

@@ -87,7 +87,9 @@ impl Flight {
         }
         match http.at {
             START | METHOD => {
-                if !byte.is_ascii_graphic() {
+                // No method starts as JSON, XML or a syslog message does.
+                let is_text = http.at == START && (byte == b'<' || byte | 0x20 == b'{');
+                if !byte.is_ascii_graphic() || is_text {
                     return self.other();
                 }
                 http.at = METHOD;

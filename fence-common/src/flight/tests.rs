@@ -227,6 +227,9 @@ fn other_protocols_pass_except_on_the_web_ports() {
         "GET http://key\r\n",
         "*1\r\n",
         log_line,
+        "<13>web: GET / HTTP/1.1\nnext line\n",
+        "{\"url\": \"http://a.test/",
+        "[ \"http://a.test/",
     ] {
         expect(6379, stream, &[], Step::Pass);
         expect(443, stream, &[], UNKNOWN);

@@ -109,7 +109,8 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
             let strayed = opening
                 && !auditing()
                 && (!buffer.leaves_by_loopback()
-                    || find_listener(buffer, packet) == Listener::Outsider);
+                    || listener::find(buffer.0.cast(), &packet.source, &packet.destination)
+                        == Listener::Outsider);
             return if strayed {
                 Cause::HOST_SERVICE
             } else {
@@ -159,13 +160,7 @@ fn is_misdirected(buffer: Buffer, packet: &Packet) -> bool {
     }
     Kernel.network(&packet.source.address).local == 0
         || !packet.source.is_tcp()
-            && listener::find(buffer.0.cast(), &packet.destination, &packet.source)
-                == Listener::Outsider
-}
-
-#[inline(always)]
-fn find_listener(buffer: Buffer, packet: &Packet) -> Listener {
-    listener::find(buffer.0.cast(), &packet.source, &packet.destination)
+            && listener::may_reach_outsider(buffer.0.cast(), &packet.destination, &packet.source)
 }
 
 /// Counts bytes sent to the socket's peer, unless a reload has taken that peer off the list.
@@ -249,7 +244,11 @@ fn judge_datagram(
         }
         Verdict::Local
             if buffer.leaves_by_loopback()
-                && find_listener(buffer, packet) != Listener::Outsider =>
+                && !listener::may_reach_outsider(
+                    buffer.0.cast(),
+                    &packet.source,
+                    &packet.destination,
+                ) =>
         {
             Cause::NONE
         }

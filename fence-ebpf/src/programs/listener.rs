@@ -12,7 +12,22 @@ use super::maps::state;
 pub enum Listener {
     Nobody,
     Job,
+    /// The job's, but bound to an interface, so that it leaves the port free on the others.
+    JobOnInterface,
     Outsider,
+}
+
+/// Whether a datagram from `source` to `target`, which is local, could reach an outside socket.
+///
+/// The lookup misses a socket that is bound to the interface which has the target's address. So off
+/// loopback, the port must be held by the job on every interface.
+#[inline(always)]
+pub fn may_reach_outsider(context: *mut c_void, source: &Target, target: &Target) -> bool {
+    match find(context, source, target) {
+        Listener::Job => false,
+        Listener::Outsider => true,
+        Listener::Nobody | Listener::JobOnInterface => !target.address.is_loopback(),
+    }
 }
 
 /// Whose socket a packet from `source` to `target` would reach. The target must be local: a
@@ -43,10 +58,10 @@ pub fn find(context: *mut c_void, source: &Target, target: &Target) -> Listener 
         if socket.is_null() {
             return Listener::Nobody;
         }
-        let listener = if state(socket).is_some() {
-            Listener::Job
-        } else {
-            Listener::Outsider
+        let listener = match state(socket) {
+            None => Listener::Outsider,
+            Some(_) if (*socket).bound_dev_if == 0 => Listener::Job,
+            Some(_) => Listener::JobOnInterface,
         };
         bpf_sk_release(socket.cast());
         listener

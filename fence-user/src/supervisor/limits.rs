@@ -47,6 +47,11 @@ pub fn of_run(
     );
     add(
         true,
+        "shared_ports",
+        "A service of this host that is bound to one interface and lets others share its port could be reached by a job that bound the same port.",
+    );
+    add(
+        true,
         "files",
         match policy.files().mode {
             FileMode::Host => {
@@ -139,7 +144,7 @@ pub fn of_attachment(policy: &Policy, audit: bool, bypass: Option<&str>) -> Vec<
 pub fn details_lost() -> Limit {
     Limit::new(
         "details_lost",
-        "The job outran the recorder. Some allowed connections, byte counts or command lines are missing.",
+        "The job outran the recorder. Some allowed connections, lookups, byte counts or command lines are missing.",
     )
 }
 

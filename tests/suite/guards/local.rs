@@ -52,6 +52,37 @@ fn the_hosts_services_are_refused_on_every_address_of_the_host() {
 }
 
 #[test]
+fn a_host_service_that_is_bound_to_an_interface_is_refused() {
+    let lab = Lab::new();
+    let serve = |at: &str| {
+        let mut server = lab.probe(format!("serve {at} --interface eth0")).spawn();
+        server.expect("listening");
+        server
+    };
+    let servers = ["[::]:7000 --udp", "[::]:7000"].map(serve);
+    let knock = format!("probe udp {HOST}:7000");
+    // The job's own socket on that port is the one that a lookup finds, and not the one that is reached.
+    let decoy = serving("0.0.0.0:7000 --udp --interface lo");
+    let all = attempts(
+        &lab,
+        [
+            format!("probe tcp {HOST}:7000"),
+            format!("probe udp [{HOST_V6}]:7000"),
+            format!("{decoy}; {knock}; s=$?; kill $!; wait; exit $s"),
+            knock,
+        ],
+    );
+    for run in all.work_only_unfenced("") {
+        run.receipt().denial_for("send", "host_service");
+    }
+    let served = servers.map(|server| {
+        server.signal(Signal::SIGTERM);
+        server.wait().stdout.matches("served").count()
+    });
+    assert_eq!(served, [3 * BOTH.len(), BOTH.len()]);
+}
+
+#[test]
 fn a_listed_localhost_port_opens_that_service_and_no_other() {
     let lab = Lab::new();
     let (listed, neighbour) = (lab.tcp((ANY_V6, 5432)), lab.tcp((ANY, 5433)));
@@ -81,6 +112,12 @@ fn the_jobs_own_loopback_servers_work() {
         ("127.0.0.1:8006", "tcp [::ffff:127.0.0.1]:8006"),
         ("127.0.0.1:8007 --udp", "udp 127.0.0.1:8007"),
         ("[::1]:8008 --udp", "udp --connect [::1]:8008"),
+        ("0.0.0.0:8009", &format!("tcp {HOST}:8009")),
+        ("0.0.0.0:8010 --udp", &format!("udp {HOST}:8010")),
+        (
+            "[::]:8011 --udp",
+            &format!("udp --connect [{HOST_V6}]:8011"),
+        ),
     ];
     let all = attempts(
         &lab,

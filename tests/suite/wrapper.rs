@@ -293,3 +293,11 @@ fn only_real_root_may_choose_the_user() {
             .prints_only("");
     }
 }
+
+#[test]
+fn jobs_do_not_all_get_the_same_pid() {
+    let lab = Lab::new();
+    let job = lab.sh("echo $$").fenced("");
+    let pids = [(); 4].map(|()| job.run().succeeds().stdout);
+    assert!(pids.iter().any(|pid| *pid != pids[0]), "{pids:?}");
+}

@@ -10,7 +10,7 @@ use super::walk::{Entry, Turn, Walk};
 use crate::policy::Context;
 
 /// Protected in any folder.
-pub const NAMES: [&str; 25] = [
+pub const NAMES: [&str; 26] = [
     ".bash_aliases",
     ".bash_login",
     ".bash_logout",
@@ -36,6 +36,7 @@ pub const NAMES: [&str; 25] = [
     ".zprofile",
     ".zshenv",
     ".zshrc",
+    "fence.yaml",
 ];
 /// Likewise, as long as git is protected.
 pub const GIT_NAMES: [&str; 2] = [".gitconfig", ".gitmodules"];
@@ -234,5 +235,6 @@ impl Finder<'_> {
 /// Whether a listed name starts with this entry.
 fn is_listed(entry: &Entry) -> bool {
     let starts = |listed: &&str| Path::new(listed).starts_with(&entry.name);
-    entry.name.as_encoded_bytes().starts_with(b".") && NAMES.iter().chain(&GIT_NAMES).any(starts)
+    let may_be = entry.name.as_encoded_bytes().starts_with(b".") || entry.name == "fence.yaml";
+    may_be && NAMES.iter().chain(&GIT_NAMES).any(starts)
 }

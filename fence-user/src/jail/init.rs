@@ -26,6 +26,7 @@ pub fn init(supervisor: Channel<Report, Order>, identity: &Identity) -> i32 {
 }
 
 fn run(supervisor: &Channel<Report, Order>, identity: &Identity) -> Result<()> {
+    scatter_pids();
     // Before anything that the caller says is read. With only the right to mount, this process
     // reaches no path that the user cannot.
     become_user_who_may_mount(identity)?;
@@ -54,6 +55,14 @@ fn run(supervisor: &Channel<Report, Order>, identity: &Identity) -> Result<()> {
         supervisor.send(&Report::CannotRun(errno))?;
     }
     relay.run()
+}
+
+/// Jobs share `/tmp`, where the JVM and many scripts name files by pid. Counting from 2 in every
+/// jail, two jobs would always clash. Where the kernel does not offer this, they still do.
+fn scatter_pids() -> Option<()> {
+    let limit = std::fs::read_to_string("/proc/sys/kernel/pid_max").ok()?;
+    let last = fastrand::choice(1000..limit.trim().parse::<u32>().ok()?)?;
+    std::fs::write("/proc/sys/kernel/ns_last_pid", last.to_string()).ok()
 }
 
 fn become_user_who_may_mount(identity: &Identity) -> Result<()> {

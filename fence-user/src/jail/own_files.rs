@@ -1,7 +1,8 @@
 //! A job can change neither its record nor anything that decides what the next run may reach.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::{DirBuilder, File};
+use std::fs::{DirBuilder, DirEntry, File, read_dir};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,8 @@ use crate::policy::{Context, Layer, Secret};
 
 /// Files through which a step of GitHub Actions sets up the next, unfenced one.
 const NEXT_STEP_FILES: [&str; 2] = ["GITHUB_ENV", "GITHUB_PATH"];
+/// How the runner's names for such files start.
+const NEXT_STEP_PREFIXES: [&str; 2] = ["set_env_", "add_path_"];
 const MANAGED: &str = "/etc/fence";
 
 /// Protects fence's own files. Returns those whose hard links must be protected too.
@@ -43,7 +46,7 @@ pub fn guard(wishes: &mut Wishes, needs: &Needs) -> Result<Vec<PathBuf>> {
     let mut files: Vec<_> = (loaded.guarded_files.iter().chain(&needs.records).cloned())
         .chain(as_named)
         .chain(dormant.filter(|file| file.symlink_metadata().is_ok()))
-        .chain(step_files(NEXT_STEP_FILES, &loaded.project, context))
+        .chain(next_step_files(&loaded.project, context))
         .filter(|file| is_fixed(file))
         .collect();
     files.sort();
@@ -68,6 +71,21 @@ pub fn guard(wishes: &mut Wishes, needs: &Needs) -> Result<Vec<PathBuf>> {
         }
     }
     Ok(files)
+}
+
+/// This step's files, and those of the steps around it: the runner applies the files of a composite
+/// action's own step when the action ends.
+fn next_step_files(project: &Path, context: &Context) -> Vec<PathBuf> {
+    let mut files = step_files(NEXT_STEP_FILES, project, context);
+    let folders: BTreeSet<_> = files.iter().filter_map(|file| file.parent()).collect();
+    let is_of_a_step = |entry: &DirEntry| {
+        let name = entry.file_name();
+        (NEXT_STEP_PREFIXES.iter()).any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
+    };
+    let entries = folders.into_iter().flat_map(read_dir).flatten().flatten();
+    let others: Vec<_> = entries.filter(is_of_a_step).collect();
+    files.extend(others.iter().map(DirEntry::path));
+    files
 }
 
 /// The files of GitHub Actions that `variables` name. A missing one is made, as the runner would

@@ -8,6 +8,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::plan::{Wish, Wishes};
+use super::protect::can_change;
 use crate::policy::{Context, SocketRule};
 
 /// The folders of `/run` that hold plain files which programs read. In any other, a daemon might
@@ -55,31 +56,32 @@ pub fn bound_names(rules: &[SocketRule]) -> Vec<Vec<u8>> {
     names
 }
 
-/// Gives the job a tmux folder of its own, since tmux gives up on a socket that it may not use.
-pub fn separate_tmux(wishes: &mut Wishes, context: &Context) {
+/// Gives the job folders of its own for tmux and GnuPG, which then start servers of their own.
+pub fn separate_servers(wishes: &mut Wishes, context: &Context) {
     let base = context
         .env
         .get(OsStr::new("TMUX_TMPDIR"))
         .map_or(Path::new("/tmp"), Path::new);
-    if let Ok(folder) = base
-        .join(format!("tmux-{}", nix::unistd::getuid()))
-        .canonicalize()
-    {
+    let uid = nix::unistd::getuid();
+    let folders = [
+        base.join(format!("tmux-{uid}")),
+        format!("/run/user/{uid}/gnupg").into(),
+    ];
+    for folder in folders.iter().flat_map(fs::canonicalize) {
         wishes.add(folder, Wish::Private);
     }
 }
 
+/// Keeps the sockets that exist in place. A client that is refused may take one for stale, and
+/// replace it under the user's own daemon.
+pub fn keep(wishes: &mut Wishes) {
+    existing()
+        .filter(|socket| socket.parent().is_some_and(can_change))
+        .for_each(|socket| wishes.add(socket, Wish::Protected));
+}
+
 /// Covers the sockets that exist, and the folders in which daemons make new ones.
 pub fn cover(wishes: &mut Wishes, kept: &Path) {
-    let is_socket = |path: &PathBuf| {
-        path.metadata()
-            .is_ok_and(|file| file.file_type().is_socket())
-    };
-    let sockets: BTreeSet<_> = bound_paths()
-        .iter()
-        .flat_map(fs::canonicalize)
-        .filter(is_socket)
-        .collect();
     let own_runtime = PathBuf::from(format!("/run/user/{}", nix::unistd::getuid()));
 
     // All of `/run`, since a daemon that restarts makes a new socket, which a mask would not cover.
@@ -104,10 +106,19 @@ pub fn cover(wishes: &mut Wishes, kept: &Path) {
         wishes.add(path, Wish::Visible);
     }
     let displays = DISPLAY_FOLDERS.iter().flat_map(fs::canonicalize);
-    sockets
-        .into_iter()
+    existing()
         .chain(displays)
         .for_each(|path| wishes.add(path, Wish::Hidden));
+}
+
+/// The real paths of the sockets that are bound now.
+fn existing() -> impl Iterator<Item = PathBuf> {
+    let is_socket = |path: &PathBuf| {
+        path.metadata()
+            .is_ok_and(|file| file.file_type().is_socket())
+    };
+    let real = bound_paths().into_iter().flat_map(fs::canonicalize);
+    real.filter(is_socket)
 }
 
 /// The absolute paths that sockets of this network namespace are bound to.

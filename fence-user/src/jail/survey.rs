@@ -9,7 +9,7 @@ use super::file_rules::FileRules;
 use super::plan::{Plan, Wish, Wishes};
 use super::watch::FileWatch;
 use super::{Landlock, aliases, own_files, sockets, system};
-use crate::policy::{Context, Loaded, SocketRule};
+use crate::policy::{Context, Loaded, SocketRule, shown};
 
 pub struct Needs<'a> {
     pub loaded: &'a Loaded,
@@ -32,9 +32,12 @@ pub fn survey(needs: &Needs) -> Result<(Plan, FileWatch)> {
             own.into_iter().flatten().chain(rules.implied()),
         );
     }
+    let mut notices = Vec::new();
     if !policy.all_sockets() {
-        sockets::separate_tmux(&mut wishes, context);
-        if !needs.landlock.path_sockets {
+        sockets::separate_servers(&mut wishes, context);
+        if needs.landlock.path_sockets {
+            sockets::keep(&mut wishes);
+        } else {
             sockets::cover(&mut wishes, &needs.loaded.project);
             // The user's runtime folder is covered, but may hold a place to write in.
             let in_runtime =
@@ -49,14 +52,19 @@ pub fn survey(needs: &Needs) -> Result<(Plan, FileWatch)> {
         }
         for rule in policy.sockets() {
             if let SocketRule::Path(path) = rule {
-                fs::canonicalize(path)
-                    .into_iter()
-                    .for_each(|path| wishes.add(path, Wish::Visible));
+                match fs::canonicalize(path) {
+                    Ok(path) => wishes.add(path, Wish::Visible),
+                    Err(error) => notices.push(format!(
+                        "cannot open the socket {} to the command: {error}; start its service first",
+                        shown(path)
+                    )),
+                }
             }
         }
     }
     let own = own_files::guard(&mut wishes, needs)?;
-    let watch = rules.apply(&mut wishes, own)?;
+    let mut watch = rules.apply(&mut wishes, own)?;
+    watch.notices.extend(notices);
     // Last, so that it repeats every restriction.
     aliases::cover_second_mounts(&mut wishes)?;
     Ok((wishes.plan(), watch))

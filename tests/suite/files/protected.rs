@@ -6,7 +6,7 @@ use fence_lab::*;
 
 use super::*;
 
-const LISTED: [&str; 12] = [
+const LISTED: [&str; 13] = [
     ".bashrc",
     ".claude/agents/a",
     ".claude/commands/a",
@@ -19,6 +19,7 @@ const LISTED: [&str; 12] = [
     ".mcp.json",
     ".vscode/tasks.json",
     ".zshrc",
+    "service/fence.yaml",
 ];
 
 #[test]

@@ -111,6 +111,36 @@ fn a_listed_socket_works_and_its_neighbour_does_not() {
 }
 
 #[test]
+fn a_client_cannot_replace_a_host_socket_that_it_takes_for_stale() {
+    let lab = Lab::new();
+    let paths = [
+        "/home/alice/.gnupg/S.gpg-agent",
+        "/run/user/41000/gnupg/S.gpg-agent",
+    ];
+    let servers = paths.map(|path| lab.unix(path));
+    lab.sh("chown -R alice /home/alice/.gnupg /run/user/41000")
+        .by(Who::Root)
+        .run()
+        .succeeds();
+    let remove = lab.sh(format!("rm {} {}", paths[0], paths[1]));
+
+    remove.fenced("").run().fails();
+    attempts(&lab, paths.map(|path| format!("probe unix {path}"))).work_unfenced(Who::User);
+    assert_eq!(servers.each_ref().map(|server| server.seen().len()), [1, 1]);
+    remove.run().succeeds();
+}
+
+#[test]
+fn a_listed_socket_that_is_missing_is_warned_of() {
+    let lab = Lab::new();
+    let job = lab.sh("true").fenced("--allow-socket /tmp/absent.sock");
+    job.run()
+        .succeeds()
+        .says("/tmp/absent.sock")
+        .says("start its service");
+}
+
+#[test]
 fn listing_dockers_socket_warns_that_it_is_a_way_to_root() {
     let lab = Lab::new();
     lab.unix("/run/docker.sock");

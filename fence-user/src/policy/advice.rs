@@ -5,8 +5,9 @@ use std::path::Path;
 use super::error::{Mistake, mistake};
 use super::files::SocketRule;
 use super::name::HostName;
-use super::rule::Target;
+use super::rule::{Rule, Target};
 use super::statement::Term;
+use crate::net::Protocol;
 
 /// Domains with tenants below them, which the public suffix list has only further down or not at all.
 const SHARED_HOSTING: &[&str] = &[
@@ -59,6 +60,9 @@ const PUBLIC_RESOLVERS: &[&str] = &[
     "[2620:fe::fe]",
 ];
 
+/// SOCKS, Squid, Privoxy and Tor. Other ports that proxies use are as often a web server's.
+const PROXY_PORTS: [u16; 4] = [1080, 3128, 8118, 9050];
+
 /// Words in a socket's path that mark a daemon which starts programs as root.
 const WAYS_TO_ROOT: &[&str] = &[
     "docker",
@@ -97,7 +101,7 @@ pub(super) fn check_allowed(target: &Target) -> Result<(), Mistake> {
 /// What to tell the user when `term` is in force.
 pub fn warning(term: &Term) -> Option<String> {
     match term {
-        Term::Allow(rule) => host_warning(&rule.target),
+        Term::Allow(rule) => host_warning(&rule.target).or_else(|| proxy_warning(rule)),
         Term::Socket(place) => {
             let Some(socket) = place.as_socket() else {
                 return Some(format!("{place} is skipped: its variable is not set"));
@@ -141,6 +145,20 @@ fn host_warning(target: &Target) -> Option<String> {
     resolves.then(|| {
         format!("{target} opens a DNS-over-HTTPS resolver, through which the job can look up any name and so send data out")
     })
+}
+
+fn proxy_warning(rule: &Rule) -> Option<String> {
+    let ports = rule.ports.as_ref()?;
+    let is_proxys = |port: &u16| {
+        ports
+            .ranges()
+            .any(|range| range == (Protocol::Tcp, *port..=*port))
+    };
+    let port = PROXY_PORTS.into_iter().find(is_proxys)?;
+    Some(format!(
+        "port {port} of {} is usually a proxy's, which would lead to any host; if it is one, name it in `upstream_proxy` instead",
+        rule.target
+    ))
 }
 
 /// The section of the public suffix list that makes `name`'s children belong to strangers.

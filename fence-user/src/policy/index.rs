@@ -70,6 +70,12 @@ impl NameIndex {
         self.sum(name, &self.exact)
     }
 
+    pub fn has_exact_allow_rule(&self, name: &HostName) -> bool {
+        self.exact
+            .get(name)
+            .is_some_and(|sum| !sum.allowed.is_empty())
+    }
+
     /// The sum of the rules that match every name below `name`.
     pub fn below(&self, name: &HostName) -> Sum {
         self.sum(name, &self.below)

@@ -45,6 +45,11 @@ impl Policy {
         self.names.name(name).access()
     }
 
+    /// Whether `name` may be looked up, and not only by way of a wildcard.
+    pub fn lists_exactly(&self, name: &HostName) -> bool {
+        self.names.has_exact_allow_rule(name) && self.name_access(name).is_ok()
+    }
+
     /// Whether `name` may be reached on one port.
     pub fn name_verdict(
         &self,

@@ -72,6 +72,31 @@ fn sandbox_runtime_closes_writes_and_claude_code_keeps_the_workspace() {
 }
 
 #[test]
+fn claude_codes_denied_paths_bind_the_job_and_a_pattern_is_an_error() {
+    let user = User::new();
+    let check = |deny: &[&str]| {
+        let settings = json!({ "sandbox": {}, "permissions": { "deny": deny } });
+        user.check_file(settings.to_string(), &[])
+    };
+    assert_eq!(
+        check(&[
+            "Read(./.env)",
+            "Read(//srv/keys/**)",
+            "Edit(/docs)",
+            "Bash(rm:*)"
+        ])
+        .in_force(),
+        [
+            "hide ./.env",
+            "hide /srv/keys",
+            "read-only docs",
+            "files workspace"
+        ]
+    );
+    check(&["Read(./.env.*)"]).exits(125).warns("is a pattern");
+}
+
+#[test]
 fn settings_without_meaning_are_named_once() {
     let settings =
         json!({ "network": { "allowLocalBinding": true }, "filesystem": {}, "allowPty": true });

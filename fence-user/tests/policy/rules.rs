@@ -153,6 +153,7 @@ fn rules_that_open_more_than_they_seem_to_are_warned_of() {
         ("--allow", "dns.google", "DNS-over-HTTPS"),
         ("--allow", "*.quad9.net", "DNS-over-HTTPS"),
         ("--allow-address", "1.1.1.1:443", "DNS-over-HTTPS"),
+        ("--allow-address", "192.0.2.3:3128", "upstream_proxy"),
         ("--allow-socket", "/nowhere/docker.sock", "a way to root"),
         ("--allow-socket", "/nowhere/1000/bus", "a way out"),
         ("--allow-socket", "$UNSET", "not set"),

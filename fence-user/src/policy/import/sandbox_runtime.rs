@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{Import, parse_portless, refuse};
 use crate::policy::document::Node;
 use crate::policy::error::{Mistake, mistake};
-use crate::policy::files::FileMode;
+use crate::policy::files::{FileMode, Place};
 use crate::policy::rule::{List, Rule};
 use crate::policy::statement::{ProxyUrl, Term};
 use crate::policy::table::{At, Many, Table};
@@ -60,12 +60,6 @@ impl Import<'_, '_> {
             )
             .at(root.line)
         })?;
-        if let Some(permissions) = settings.take("permissions")? {
-            self.permissions(permissions)?;
-        }
-        let others = settings.into_entries().into_iter();
-        self.inert
-            .extend(others.map(|(key, _)| (key.line, key.value)));
 
         // Relative paths start in ~/.claude for the user's settings, and at the project otherwise.
         let users = self
@@ -78,6 +72,13 @@ impl Import<'_, '_> {
             .parent()
             .filter(|dir| Some(*dir) == users.as_deref())
             .unwrap_or(self.project);
+        if let Some(permissions) = settings.take("permissions")? {
+            self.permissions(permissions, base)?;
+        }
+        let others = settings.into_entries().into_iter();
+        self.inert
+            .extend(others.map(|(key, _)| (key.line, key.value)));
+
         let mode = Term::FileMode(FileMode::Workspace);
         match sandbox.take_node("filesystem") {
             Some(section) => self.filesystem(&section, base, &[mode])?,
@@ -87,29 +88,50 @@ impl Import<'_, '_> {
         self.rest(sandbox)
     }
 
-    /// Rules for Claude Code's own tools. A denied domain binds its sandbox too.
-    fn permissions(&mut self, mut permissions: Table) -> Result<(), Mistake> {
+    /// Rules for Claude Code's own tools. A denied domain or path binds its sandbox too.
+    fn permissions(&mut self, mut permissions: Table, base: &Path) -> Result<(), Mistake> {
         let mut other_denial = None;
         for At { line, value } in permissions.list::<String>("deny")? {
             match value
-                .strip_prefix("WebFetch(domain:")
-                .and_then(|rest| rest.strip_suffix(')'))
+                .strip_suffix(')')
+                .and_then(|rule| rule.split_once('('))
             {
-                Some(host) => {
+                Some(("WebFetch", what)) if let Some(host) = what.strip_prefix("domain:") => {
                     let rule =
                         Rule::parse(host, Some(List::Deny)).map_err(|mistake| mistake.at(line))?;
                     self.host(line, List::Deny, rule)?;
                 }
-                None => other_denial = other_denial.or(Some(line)),
+                Some(("Read", path)) => self.denied_path(line, path, base, Term::Hide)?,
+                Some(("Edit", path)) => self.denied_path(line, path, base, Term::ReadOnly)?,
+                _ => other_denial = other_denial.or(Some(line)),
             }
         }
-        self.inert.extend(
-            other_denial.map(|line| (line, "permissions.deny (but for its domains)".into())),
-        );
+        self.inert.extend(other_denial.map(|line| {
+            (
+                line,
+                "permissions.deny (but for its domains and paths)".into(),
+            )
+        }));
         let others = permissions.into_entries().into_iter();
         self.inert
             .extend(others.map(|(key, _)| (key.line, format!("permissions.{}", key.value))));
         Ok(())
+    }
+
+    /// In a permission, `//` starts at the root, `/` at `base`, and the rest in the current directory.
+    fn denied_path(
+        &mut self,
+        line: usize,
+        path: &str,
+        base: &Path,
+        term: fn(Place) -> Term,
+    ) -> Result<(), Mistake> {
+        let (value, base) = match path.strip_prefix('/') {
+            Some(rest) => (rest.into(), base),
+            None => (path.into(), self.reader.context.cwd.as_path()),
+        };
+        self.reader
+            .paths(Many(vec![At { line, value }]), base, term)
     }
 
     fn rest(&mut self, mut settings: Table) -> Result<(), Mistake> {

@@ -12,6 +12,8 @@ fn what_suggest_makes_of_an_audit_runs_the_same_job_with_no_denial() {
     lab.dns().add("db.corp.test", [spare(20)]);
     lab.dns().add("twin.test", [ALLOWED]);
     lab.dns().add("odd.test", [spare(21)]);
+    lab.dns().add("named.test", [spare(23)]);
+    lab.dns().add("api.prod.corp.test", [spare(20)]);
     lab.http((ALLOWED, 80));
     lab.http((spare(20), 80));
     lab.udp((OTHER, 123));
@@ -19,11 +21,12 @@ fn what_suggest_makes_of_an_audit_runs_the_same_job_with_no_denial() {
         lab.tcp(address);
     }
     let job = lab.sh(format!(
-        "set -e; curl -4fs http://allowed.test/ http://twin.test/ http://db/; probe udp other.test:123
+        "set -e; curl -4fs http://allowed.test/ http://twin.test/ http://db/ http://api.prod/
+         probe resolve named.test; probe udp other.test:123
          probe tcp odd.test:443; probe tcp {}:7000; probe tcp 127.0.0.1:5432",
         spare(22)
     ));
-    let audit = job.fenced("--audit").run().succeeds();
+    let audit = job.fenced("--audit --allow named.test").run().succeeds();
     assert_eq!(audit.receipt().mode, "audit");
 
     let policy = lab
@@ -87,7 +90,10 @@ fn a_locked_managed_policy_refuses_flags_and_ignores_files_that_would_widen() {
             .exits(125)
             .says("/etc/fence/policy.yaml");
     }
-    job.fenced("").run().says("other.test");
+    job.fenced("")
+        .run()
+        .says("other.test")
+        .says("ask the owner");
     assert_eq!(servers.map(|server| server.seen().len()), [1, 0]);
 }
 

@@ -104,6 +104,24 @@ fn of_two_names_on_one_address_only_the_removed_one_is_cut() {
 }
 
 #[test]
+fn an_edit_that_ends_the_trust_in_a_projects_file_changes_nothing_until_it_is_trusted() {
+    let lab = Lab::new();
+    lab.write("fence.yaml", "allow: [allowed.test]");
+    lab.fence("trust --yes").run().succeeds();
+    let mut job = lab.sh("echo ready; read go; true").fenced("").spawn();
+    job.expect("ready");
+    let reload = lab.fence(format!("reload --yes {}", job.receipt().run.id));
+
+    lab.write("fence.yaml", "allow: [allowed.test, other.test]");
+    reload.run().exits(125).says("fence trust");
+    lab.fence("trust --yes").run().succeeds();
+    reload.run().succeeds();
+    let receipt = job.wait().receipt();
+    assert_eq!(receipt.policy.allow, ["allowed.test", "other.test"]);
+    assert_eq!(receipt.json["reloads"].as_array().map(Vec::len), Some(1));
+}
+
+#[test]
 fn no_job_can_ask_for_a_reload() {
     let lab = Lab::new();
     let (job, id) = start(&lab, "", "echo ready; read go; true");

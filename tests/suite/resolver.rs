@@ -143,6 +143,40 @@ fn search_list_expansions_are_no_denials_and_never_go_upstream() {
 }
 
 #[test]
+fn a_listed_name_that_exists_only_by_way_of_the_search_list_works() {
+    for dots in [1, 5] {
+        let lab = Lab::new();
+        lab.write(
+            "/etc/resolv.conf",
+            format!("nameserver {RESOLVER}\nsearch first.test corp.test\noptions ndots:{dots}\n"),
+        );
+        // `prod` is a public suffix, as well as a likely namespace.
+        lab.dns().add("api.prod.corp.test", [spare(20)]);
+        let server = lab.http((spare(20), 80));
+        let curl = lab.sh("curl -4fs http://api.prod/");
+
+        curl.fenced("--allow *.api.prod --allow *.svc")
+            .run()
+            .fails();
+        lab.probe("resolve secret.svc")
+            .fenced("--allow *.svc")
+            .run()
+            .fails();
+        assert_eq!(lab.dns().asked("corp.test"), 0);
+        curl.fenced("--allow api.prod --deny api.prod.corp.test")
+            .run()
+            .fails();
+        for flags in [
+            "--allow api.prod",
+            "--allow api.prod --allow api.prod.corp.test",
+        ] {
+            curl.fenced(flags).run().is_clean();
+        }
+        assert_eq!(server.seen().len(), 2);
+    }
+}
+
+#[test]
 fn only_listed_names_of_the_hosts_file_are_pinned() {
     let lab = Lab::new();
     let hosts = format!(

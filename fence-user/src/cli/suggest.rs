@@ -17,6 +17,7 @@ const LOOKUP_PORT: u16 = 443;
 /// Print the policy that an audited run needed, or what to add after an enforced one
 ///
 /// Read it before you use it: it lists what the job tried, not what the job should have tried.
+/// It holds only allow rules, so merge it into a policy that has others.
 #[derive(clap::Args)]
 pub struct Args {
     /// A receipt or an events file [default: the last run]
@@ -110,11 +111,14 @@ fn rule_for(denial: &Denial) -> Option<Rule> {
 
 /// What the audited policy let through, which a policy that stands alone must list too.
 fn already_allowed(receipt: &Receipt) -> Vec<Need> {
-    // An audit lets denied hosts through as well, and a suggestion must not undo a deny rule.
-    let denied = receipt
-        .denials
-        .iter()
-        .filter(|denial| matches!(denial.reason, Reason::Denied | Reason::DeniedAddress));
+    // An audit lets denied hosts through as well, and a suggestion must not undo a deny rule
+    // or open the company's proxy.
+    let denied = receipt.denials.iter().filter(|denial| {
+        matches!(
+            denial.reason,
+            Reason::Denied | Reason::DeniedAddress | Reason::UpstreamProxy
+        )
+    });
     let denied: HashSet<_> = denied
         .map(|denial| (target(denial.host.as_deref(), denial.address), denial.port))
         .collect();
@@ -153,6 +157,12 @@ fn already_allowed(receipt: &Receipt) -> Vec<Need> {
             command: command.to_string(),
         }));
     }
+    needs.extend(receipt.looked_up.iter().filter_map(|lookup| {
+        Some(Need {
+            rule: Rule::new(target(Some(&lookup.host), None)?, None),
+            command: lookup.command.to_string(),
+        })
+    }));
     needs
 }
 

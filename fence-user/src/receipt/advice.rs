@@ -3,14 +3,17 @@
 use std::net::IpAddr;
 
 use super::model::place;
-use super::{Denial, Reason};
+use super::{Denial, PolicySummary, Reason};
 use crate::net::Protocol;
 
 impl Denial {
     /// Fills in `why` and `fix`.
-    pub(super) fn explain(&mut self) {
+    pub(super) fn explain(&mut self, policy: &PolicySummary) {
         self.why = self.reason.why();
-        self.fix = fix(self);
+        self.fix = fix(self).map(|fix| match policy.locked && fix.starts_with("--") {
+            true => format!("ask the owner of the locked managed policy to add what {fix} would"),
+            false => fix,
+        });
     }
 }
 
@@ -32,7 +35,7 @@ impl Reason {
             Reason::IpOptions => "its options, source or interface could lead elsewhere",
             Reason::NameMismatch => "asked of an address that fence did not resolve this name to",
             Reason::NameMissing => "the connection named no server",
-            Reason::UnknownProtocol => "neither TLS, HTTP nor ssh on a web port",
+            Reason::UnknownProtocol => "its first bytes are not well-formed TLS, HTTP or ssh",
             Reason::Revoked => "a reload took it off the list",
             Reason::Inbound => "the job may not answer callers from the network",
             Reason::NotProxied => {

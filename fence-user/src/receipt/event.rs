@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::model::{EndedProcess, Platform};
+use super::model::{EndedProcess, Lookup, Platform};
 use super::{Allowed, CommandLine, Denial, Limit, Mode, PolicySummary, Time};
 
 /// Something that happened in a fenced run. `type` is an open set: skip a type that you do not know.
@@ -27,6 +27,8 @@ pub(super) enum Body {
     Denial(Denial),
     /// Allowed traffic since the row's last event. `commands` has the new ones only.
     Allowed(Allowed),
+    /// Under `audit`, a listed name was looked up for the first time.
+    LookedUp(Lookup),
     /// What has no row or entry of its own.
     Unrecorded(Unrecorded),
     /// Something found to be open or unwatched after the start.

@@ -51,6 +51,7 @@ impl Fold {
             policy: started.policy,
             denials: Vec::new(),
             allowed: Vec::new(),
+            looked_up: Vec::new(),
             events_lost: 0,
             denials_omitted: 0,
             allowed_omitted: 0,
@@ -73,6 +74,7 @@ impl Fold {
         match body {
             Body::Denial(denial) => self.add_denial(denial),
             Body::Allowed(allowed) => self.add_allowed(allowed),
+            Body::LookedUp(lookup) => receipt.looked_up.push(lookup),
             Body::Unrecorded(more) => {
                 add(&mut receipt.events_lost, more.events_lost);
                 add(&mut receipt.denials_omitted, more.denials_omitted);

@@ -24,6 +24,9 @@ pub struct Receipt {
     /// One row for each target and command. Under `audit`, what would have been refused.
     pub denials: Vec<Denial>,
     pub allowed: Vec<Allowed>,
+    /// Under `audit`, the listed names that were looked up.
+    #[serde(default)]
+    pub looked_up: Vec<Lookup>,
     /// Events that the kernel could not deliver.
     pub events_lost: u64,
     /// Denials that came after the rows were full.
@@ -127,6 +130,13 @@ pub struct Allowed {
     pub more_commands: bool,
     pub first_seen: Option<Time>,
     pub last_seen: Option<Time>,
+}
+
+/// A listed name, and the first command that looked it up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Lookup {
+    pub host: String,
+    pub command: CommandLine,
 }
 
 /// A change of policy during the run.

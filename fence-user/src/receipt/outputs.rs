@@ -72,7 +72,8 @@ impl Outputs {
     }
 
     fn open_default(&mut self, id: &RunId, state_dir: Option<&Path>) -> anyhow::Result<()> {
-        const FIX: &str = "set XDG_STATE_HOME to a writable directory, or give --receipt FILE";
+        const FIX: &str =
+            "give --receipt FILE, or, without --user, set XDG_STATE_HOME to a writable directory";
         let stored = match state_dir {
             Some(dir) => Stored::create(dir, id)
                 .with_context(|| format!("cannot keep the receipt in {} ({FIX})", dir.display())),

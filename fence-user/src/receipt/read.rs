@@ -100,7 +100,7 @@ fn parse(mut input: impl BufRead) -> anyhow::Result<Receipt> {
             .with_context(|| format!("it is not a whole receipt ({WHAT_A_RECORD_IS})"))?
     };
     for denial in receipt.denials.iter_mut().filter(|d| d.why.is_empty()) {
-        denial.explain();
+        denial.explain(&receipt.policy);
     }
     Ok(receipt)
 }

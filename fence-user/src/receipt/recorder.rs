@@ -1,5 +1,6 @@
 //! The supervisor's handle on the record.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -9,7 +10,7 @@ use super::event::{Body, Started};
 use super::fold::{MAX_ENTRIES, add};
 use super::journal::Journal;
 use super::live::Live;
-use super::model::{EndedProcess, Platform, VERSION};
+use super::model::{EndedProcess, Lookup, Platform, VERSION};
 use super::sink::background;
 use super::snapshot::Snapshot;
 use super::tally::{CONTEXT_BYTES, Tally};
@@ -27,6 +28,8 @@ const PAUSE_PER_REPEAT_BYTE: Duration = Duration::from_micros(5);
 
 /// Each byte of the receipt lengthens the pause before its next rewrite by this much.
 const PAUSE_PER_RECEIPT_BYTE: Duration = Duration::from_micros(2);
+
+const MAX_LOOKUPS: usize = 1000;
 
 /// What is known before the command starts.
 pub struct Start {
@@ -58,6 +61,7 @@ pub struct Recorder {
     live: Live,
     snapshots: Vec<Snapshot>,
     pruning: Option<JoinHandle<()>>,
+    looked_up: HashSet<String>,
     loud: bool,
     repeat_bytes: usize,
     next_batch: Instant,
@@ -101,6 +105,7 @@ impl Recorder {
             live: Live::new(parts.stderr, start.mode),
             snapshots: parts.snapshots,
             pruning: parts.runs.and_then(|runs| prune(runs).ok()),
+            looked_up: HashSet::new(),
             loud: false,
             repeat_bytes: 0,
             next_batch: soon,
@@ -120,6 +125,15 @@ impl Recorder {
         let command = Some(&actor.command);
         self.tally
             .allow(endpoint, command, (0, 0), &mut self.journal);
+    }
+
+    /// Records the first lookup of a listed name, and says whether there was room.
+    pub fn looked_up(&mut self, host: &str, actor: &Actor) -> bool {
+        if self.looked_up.len() < MAX_LOOKUPS && self.looked_up.insert(host.into()) {
+            let (host, command) = (host.into(), actor.command.abridged(CONTEXT_BYTES));
+            self.write(Body::LookedUp(Lookup { host, command }));
+        }
+        self.looked_up.contains(host)
     }
 
     /// Adds to the bytes of `endpoint`.

@@ -73,7 +73,8 @@ impl Tally {
             return None;
         };
         let row = journal.receipt().denials.len();
-        let denial = first_denial(key, &actor, now);
+        let mut denial = first_denial(key, &actor, now);
+        denial.explain(&journal.receipt().policy);
         room.spend(1, journal.write(now, Body::Denial(denial)));
         Some(row)
     }
@@ -166,7 +167,7 @@ fn first_denial(key: DenialKey, actor: &Actor, now: Time) -> Denial {
     if parents.len() > MAX_PARENTS {
         parents.splice(1..parents.len() + 2 - MAX_PARENTS, [&gap]);
     }
-    let mut denial = Denial {
+    Denial {
         kind: key.kind,
         host: key.host,
         address: key.address,
@@ -184,9 +185,7 @@ fn first_denial(key: DenialKey, actor: &Actor, now: Time) -> Denial {
         count: 1,
         first_seen: now,
         last_seen: now,
-    };
-    denial.explain();
-    denial
+    }
 }
 
 fn capped(mut text: String) -> String {

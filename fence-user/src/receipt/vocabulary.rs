@@ -165,6 +165,9 @@ pub struct PolicySummary {
     pub deny: Vec<String>,
     /// What an untrusted project file would add. Not in force.
     pub proposed: Vec<String>,
+    /// Only the managed policy can widen the list.
+    #[serde(default)]
+    pub locked: bool,
 }
 
 /// Where rules came from.

@@ -98,7 +98,7 @@ pub fn attach(target: &Target, options: Options) -> Result<Outcome> {
         },
         ..options.start(&id, CommandLine::new([""; 0], false), &loaded, limits)
     };
-    let recorder = Recorder::start(start, options.open_outputs(&id, &context)?)?;
+    let recorder = Recorder::start(start, options.open_outputs(&id, &context, &loaded)?)?;
     let source = Source::new(options.request, context, &loaded);
     let fence = Fence::new(rules, ring, recorder, files, helper.watch()?);
     fence.peek(|log| {
@@ -281,7 +281,7 @@ fn ensure_enforceable(policy: &Policy) -> Result<()> {
             && files.read_only.is_empty()
             && files.hide.is_empty()
             && !policy.proxy(),
-        "this policy has file rules or asks for the proxy, which only `fence run` can give: remove them, or use `fence run`"
+        "this policy has file rules or asks for the proxy, which only `fence run` can give: remove them (`fence check` shows where they come from), or use `fence run`"
     );
     Ok(())
 }

@@ -29,7 +29,19 @@ impl Options {
         Ok(loaded)
     }
 
-    pub(super) fn open_outputs(&self, id: &RunId, context: &Context) -> Result<Outputs> {
+    pub(super) fn open_outputs(
+        &self,
+        id: &RunId,
+        context: &Context,
+        loaded: &Loaded,
+    ) -> Result<Outputs> {
+        for (flag, file) in [("--receipt", &self.receipt), ("--events", &self.events)] {
+            let real = file.as_ref().and_then(|file| file.canonicalize().ok());
+            ensure!(
+                real.is_none_or(|real| !loaded.guarded_files.contains(&real)),
+                "{flag} names a policy file in force, which it would overwrite; name another file"
+            );
+        }
         Outputs::open(
             id,
             context.state_dir().as_deref(),

@@ -19,6 +19,7 @@ use super::fence::Fence;
 use super::reload::{Source, needs_restart};
 use crate::cgroup::{self, Hierarchy};
 use crate::channel::{Channel, Watched};
+use crate::policy::{Loaded, Policy};
 use crate::receipt::RunId;
 
 const PREFIX: &str = "fence/run/";
@@ -110,24 +111,41 @@ async fn converse(
     let ((listing, source), mut pending) = (&*shared, None);
     loop {
         let answer = match client.next().await? {
-            Ask::Describe => Ok(Answer::Run { audit: listing.audit, attached: listing.attached, subject: listing.subject.clone() }),
-            Ask::Reread => source.reread().map(|loaded| {
-                let current = &fence.rules.borrow().policy;
-                let (changes, mut warnings) = (loaded.policy.changes_from(current), loaded.warnings.clone());
-                if needs_restart(current, &loaded.policy) {
-                    warnings.push("changes to files, sockets, nested and the proxy take effect only in a new run".into());
-                }
-                pending = Some(loaded);
-                Answer::Changes { widened: changes.widened, narrowed: changes.narrowed, warnings }
+            Ask::Describe => Ok(Answer::Run {
+                audit: listing.audit,
+                attached: listing.attached,
+                subject: listing.subject.clone(),
             }),
+            Ask::Reread => {
+                let current = &fence.rules.borrow().policy;
+                pending = None;
+                let reread = source.reread(current);
+                reread.map(|loaded| changes(current, pending.insert(loaded)))
+            }
             Ask::Apply => {
                 let loaded = pending.take().context("no policy has been read");
-                loaded.and_then(|loaded| fence.reload(&loaded)).map(|()| Answer::Applied)
+                loaded
+                    .and_then(|loaded| fence.reload(&loaded))
+                    .map(|()| Answer::Applied)
             }
         };
         client
             .channel
             .send(&answer.unwrap_or_else(|error| Answer::Failed(format!("{error:#}"))))?;
+    }
+}
+
+fn changes(current: &Policy, loaded: &Loaded) -> Answer {
+    let changes = loaded.policy.changes_from(current);
+    let mut warnings = loaded.warnings.clone();
+    if needs_restart(current, &loaded.policy) {
+        let text = "changes to files, sockets, nested and the proxy take effect only in a new run";
+        warnings.push(text.into());
+    }
+    Answer::Changes {
+        widened: changes.widened,
+        narrowed: changes.narrowed,
+        warnings,
     }
 }
 

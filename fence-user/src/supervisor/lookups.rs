@@ -12,22 +12,15 @@ use super::limits;
 use super::networks::Networks;
 use super::notices::explain;
 use super::pins::{self, Lease, Reach};
+use super::standing::Standing;
 use crate::dns::{self, Answer, Answerer, Outcome, Question, Subject};
-use crate::policy::{Cause, HostName, NameAccess, Refusal};
+use crate::policy::{HostName, Refusal};
 use crate::receipt::{Attempt, Kind, Reason};
 
 pub const LOOPBACK: [IpAddr; 2] = [
     IpAddr::V4(Ipv4Addr::LOCALHOST),
     IpAddr::V6(Ipv6Addr::LOCALHOST),
 ];
-
-/// How a name that was asked for stands with the policy.
-struct Standing {
-    asked: HostName,
-    /// The name that the rules are about: the one asked for, or the short name that it expands.
-    listed_as: HostName,
-    access: Result<NameAccess, Refusal>,
-}
 
 impl Answerer for Fence {
     fn sender(&self, client: SocketAddr, id: u16) -> Option<Stamp> {
@@ -82,6 +75,9 @@ impl Answerer for Fence {
             }
         };
         match &standing.access {
+            Err(_) if question.is_forwarded() && self.listed_stem(&standing).is_some() => {
+                return Outcome::Later;
+            }
             Ok(_) => self.peek(|log| log.search.allowed(who.pid, &standing.asked)),
             Err(refusal) => {
                 self.refuse(&standing.asked, refusal, who);
@@ -100,6 +96,18 @@ impl Answerer for Fence {
     }
 
     async fn answer_later(&self, question: &Question, who: Stamp) -> Answer {
+        let name = match question.subject() {
+            Subject::Host(name) | Subject::Service(name) => Some(name),
+            _ => None,
+        };
+        let mut dead_stem = None;
+        if let Some(name) = &name {
+            dead_stem = self.dead_stem(name, question.kind()).await;
+            let is_listed = self.standing_by(name, dead_stem.as_ref()).access.is_ok();
+            if !is_listed && !self.rules.borrow().audit {
+                return Answer::empty(ResponseCode::NXDomain);
+            }
+        }
         let answer = self
             .resolver
             .resolve(question.name(), question.kind())
@@ -110,44 +118,18 @@ impl Answerer for Fence {
             question.kind(),
             answer.as_ref().map(|answer| answer.code)
         );
-        match (answer, question.subject()) {
+        match (answer, name) {
             // The policy may have been reloaded meanwhile.
-            (Some(answer), Subject::Host(name) | Subject::Service(name)) => {
-                self.vet_and_pin(&self.standing(&name), answer, who)
+            (Some(answer), Some(name)) => {
+                self.vet_and_pin(&self.standing_by(&name, dead_stem.as_ref()), answer, who)
             }
-            (Some(answer), Subject::Reverse(_)) => answer,
-            _ => Answer::empty(ResponseCode::ServFail),
+            (Some(answer), None) => answer,
+            (None, _) => Answer::empty(ResponseCode::ServFail),
         }
     }
 }
 
 impl Fence {
-    fn standing(&self, name: &HostName) -> Standing {
-        let policy = &self.rules.borrow().policy;
-        let mut standing = Standing {
-            asked: name.clone(),
-            listed_as: name.clone(),
-            access: policy.name_access(name),
-        };
-        // A listed name of one label, such as `db`, exists only by way of the search list.
-        if standing
-            .access
-            .as_ref()
-            .is_err_and(|refusal| refusal.cause == Cause::NotListed)
-        {
-            let short = self
-                .peek(|log| log.search.stems(name))
-                .into_iter()
-                .find(is_short);
-            if let Some((access, short)) =
-                short.and_then(|short| Some((policy.name_access(&short).ok()?, short)))
-            {
-                (standing.access, standing.listed_as) = (Ok(access), short);
-            }
-        }
-        standing
-    }
-
     /// Records a refused name, unless it is a resolver's expansion of another.
     fn refuse(&self, name: &HostName, refusal: &Refusal, who: Stamp) {
         let is_welcome = |stem: &HostName| {
@@ -180,19 +162,8 @@ impl Fence {
             since: pins::now(),
             ttl: Duration::from_secs(answer.ttl.into()),
         };
-        // A client that reached the name through the search list will ask the server for the stem.
-        // Under a wildcard the job could choose a stem that is another tenant's name.
-        let is_exact = standing
-            .access
-            .as_ref()
-            .is_ok_and(|access| !access.private.is_empty());
-        let mut hosts = self.peek(|log| log.search.stems(&standing.asked));
-        hosts.retain(|stem| {
-            is_short(stem)
-                || is_exact
-                    && psl::suffix(stem.as_str().as_bytes()).is_none_or(|suffix| !suffix.is_known())
-        });
-        hosts.push(standing.asked.clone());
+        let hosts = self.server_names(standing);
+        self.note_lookup(standing, &answer, who);
 
         let (mut failed, mut passed) = (Vec::new(), 0);
         let mut rules = self.rules.borrow_mut();
@@ -252,6 +223,20 @@ impl Fence {
             });
         }
         answer
+    }
+
+    /// A policy that is learned from an audit must list a name even if nothing connects to it.
+    fn note_lookup(&self, standing: &Standing, answer: &Answer, who: Stamp) {
+        // What a wildcard covers and does not exist is the search list at work.
+        let is_meant = standing.is_exact() || answer.code == ResponseCode::NoError;
+        if self.rules.borrow().audit && standing.access.is_ok() && is_meant {
+            let actor = self.actor(who);
+            self.record(|log| {
+                if !log.recorder.looked_up(standing.listed_as.as_str(), &actor) {
+                    log.recorder.limit(limits::details_lost());
+                }
+            });
+        }
     }
 
     fn attempt(&self, host: String, reason: Reason, who: Stamp) -> Attempt {
@@ -318,8 +303,4 @@ impl Rules {
         }
         Ok(())
     }
-}
-
-fn is_short(name: &HostName) -> bool {
-    !name.as_str().contains('.')
 }

@@ -16,6 +16,7 @@ mod prepare;
 mod processes;
 mod reload;
 mod run;
+mod standing;
 mod traffic;
 
 pub use attach::{Target, attach};

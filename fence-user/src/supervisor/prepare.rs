@@ -112,7 +112,7 @@ impl Prepared {
 
         // The rest goes on while the helper loads the programs.
         let outputs = record
-            .then(|| options.open_outputs(&id, &context))
+            .then(|| options.open_outputs(&id, &context, &loaded))
             .transpose()?;
         inherited.withhold(
             &outputs

@@ -1,10 +1,11 @@
 //! Changes the policy of a running fence.
 
+use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fence_common::table::{Grant, GrantKey};
 
 use super::fence::{Fence, Rules};
@@ -37,8 +38,23 @@ impl Source {
         }
     }
 
-    pub fn reread(&self) -> Result<Loaded> {
-        policy::load(&self.request, &self.context)
+    /// Fails if an edit has ended the trust in a file whose rules are in `current`. Adding one host
+    /// to that file would otherwise cut the job off from all the others.
+    pub fn reread(&self, current: &Policy) -> Result<Loaded> {
+        let loaded = policy::load(&self.request, &self.context)?;
+        let in_force: HashSet<_> = (current.statements().iter())
+            .filter_map(|said| Some((&said.origin.position.as_ref()?.0, &said.term)))
+            .collect();
+        for said in loaded.withheld.iter().filter(|_| !loaded.policy.locked()) {
+            if let Some((file, _)) = &said.origin.position {
+                ensure!(
+                    !in_force.contains(&(file, &said.term)),
+                    "{} is no longer trusted, so the run would lose all that it allows: run `fence trust` there, then reload",
+                    policy::shown(file)
+                );
+            }
+        }
+        Ok(loaded)
     }
 
     /// An editor that saves by renaming takes a file's read-only mount away with the old file.
@@ -70,6 +86,7 @@ pub fn summary(loaded: &Loaded) -> PolicySummary {
         allow: loaded.policy.allow_rules(),
         deny: loaded.policy.deny_rules(),
         proposed: loaded.proposed.clone(),
+        locked: loaded.policy.locked(),
     }
 }
 

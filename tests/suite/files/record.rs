@@ -49,7 +49,9 @@ fn of_a_workflows_files_only_the_results_can_be_written() {
             prepare(
                 &lab,
                 who,
-                &format!("mkdir {folder}; cd {folder}; touch ENV OUTPUT STEP_SUMMARY"),
+                &format!(
+                    "mkdir {folder}; cd {folder}; touch ENV OUTPUT STEP_SUMMARY set_env_1 add_path_1"
+                ),
             );
             let step = |script: &str| {
                 let names = ["ENV", "PATH", "OUTPUT", "STEP_SUMMARY"].iter();
@@ -68,6 +70,8 @@ fn of_a_workflows_files_only_the_results_can_be_written() {
             let attempts = [
                 "echo x >>$GITHUB_ENV",
                 "echo x >>$GITHUB_PATH",
+                &format!("echo x >>{folder}/set_env_1"),
+                &format!("echo x >>{folder}/add_path_1"),
                 "rm $GITHUB_ENV",
                 &format!("mv {folder} {folder}2"),
             ];
@@ -75,4 +79,15 @@ fn of_a_workflows_files_only_the_results_can_be_written() {
             step(&attempts.join(" && ")).run().succeeds();
         }
     }
+}
+
+#[test]
+fn a_record_never_overwrites_a_policy_in_force() {
+    let lab = Lab::new();
+    lab.write("list.yaml", "allow: [allowed.test]");
+    for flag in ["--receipt", "--events"] {
+        let run = lab.fence(format!("run --policy list.yaml {flag} list.yaml -- true"));
+        run.run().exits(125).says(flag);
+    }
+    assert_eq!(lab.read("list.yaml"), "allow: [allowed.test]");
 }

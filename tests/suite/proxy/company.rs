@@ -86,6 +86,26 @@ fn the_companys_proxy_is_out_of_reach_even_when_listed() {
 }
 
 #[test]
+fn what_suggest_makes_of_an_audit_never_lists_the_companys_proxy() {
+    let lab = Lab::new();
+    serve(&lab);
+    let company = Company::start(&lab, spare(80));
+    let job = lab.sh(format!(
+        "curl -fsS -x {} http://allowed.test/",
+        company.url()
+    ));
+    let audit = job
+        .env("http_proxy", company.url())
+        .fenced("--audit")
+        .run()
+        .succeeds();
+
+    let suggest = lab.fence(format!("suggest {}", audit.receipt_path().display()));
+    let policy = suggest.run().prints("would lead anywhere").stdout;
+    assert!(!policy.contains("allow_addresses"), "{policy}");
+}
+
+#[test]
 fn a_proxy_that_moves_is_followed_and_stays_out_of_reach() {
     let lab = Lab::new();
     serve(&lab);

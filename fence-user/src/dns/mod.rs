@@ -3,6 +3,7 @@
 
 mod config;
 mod message;
+mod recent;
 mod resolver;
 mod search;
 mod stub;

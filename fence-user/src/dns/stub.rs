@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fence_common::event::Stamp;
@@ -19,6 +19,7 @@ use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use super::message::{Answer, Question};
+use super::recent::{Occasion, Recent};
 use super::upstream::{framed, read_frame};
 
 /// Past either of these, the oldest is dropped, so that slow ones hold up no other.
@@ -30,6 +31,8 @@ const BIND_ATTEMPTS: usize = 64;
 
 pub enum Outcome {
     Now(Answer),
+    /// Likewise, and asking again would add nothing to the record.
+    Settled(Answer),
     /// The host's resolvers have to be asked: call [`Answerer::answer_later`].
     Later,
 }
@@ -39,6 +42,8 @@ pub trait Answerer: 'static {
     /// Who sent the datagram `id` from `client`. Other users can reach the stub too: `None` for them.
     fn sender(&self, client: SocketAddr, id: u16) -> Option<Stamp>;
     fn caller(&self, client: SocketAddr) -> Option<Stamp>;
+    /// Changes whenever the policy does.
+    fn generation(&self) -> u32;
     fn answer_now(&self, question: &Question, who: Stamp) -> Outcome;
     async fn answer_later(&self, question: &Question, who: Stamp) -> Answer;
 }
@@ -100,6 +105,7 @@ impl Stub {
             answerer,
             lookups: Tasks::default(),
             connections: Tasks::default(),
+            recent: RefCell::default(),
             buffer: RefCell::new(vec![0; 4096]),
         });
         for socket in self.datagrams.drain(..) {
@@ -120,6 +126,7 @@ struct Server<A> {
     answerer: Rc<A>,
     lookups: Tasks<MAX_LOOKUPS>,
     connections: Tasks<MAX_CONNECTIONS>,
+    recent: RefCell<Recent>,
     buffer: RefCell<Vec<u8>>,
 }
 
@@ -140,10 +147,20 @@ impl<A: Answerer> Server<A> {
             query.first_chunk().map_or(0, |id| u16::from_be_bytes(*id)),
         )?;
         let socket = Rc::clone(socket);
-        self.answer(query, who, false, move |reply| {
+        let send = move |reply: &[u8]| {
             // As on any network, a datagram that does not fit is lost.
-            let _ = rustix::net::sendto(&socket, &reply, rustix::net::SendFlags::empty(), &client);
-        });
+            let _ = rustix::net::sendto(&socket, reply, rustix::net::SendFlags::empty(), &client);
+        };
+        let occasion = Occasion {
+            pid: who.pid,
+            generation: self.answerer.generation(),
+        };
+        let (mut recent, now) = (self.recent.borrow_mut(), Instant::now());
+        if let Some(reply) = recent.reply(query, occasion, now) {
+            send(reply);
+        } else if let Some(reply) = self.answer(query, who, false, move |reply| send(&reply)) {
+            recent.keep(query, reply, occasion, now);
+        }
         Some(())
     }
 
@@ -183,33 +200,39 @@ impl<A: Answerer> Server<A> {
         tokio::join!(read, write);
     }
 
+    /// Gives a copy of the reply if it is settled.
     fn answer(
         &self,
         query: &[u8],
         who: Stamp,
         over_tcp: bool,
         send: impl FnOnce(Vec<u8>) + 'static,
-    ) {
+    ) -> Option<Vec<u8>> {
         let question = match Question::parse(query) {
             Ok(question) => question,
-            Err(complaint) => return complaint.map_or((), send),
+            Err(complaint) => {
+                send(complaint?);
+                return None;
+            }
         };
         let reply = move |question: &Question, answer| {
             let failure = || question.reply(Answer::empty(ResponseCode::ServFail), over_tcp);
-            question
-                .reply(answer, over_tcp)
-                .or_else(failure)
-                .map_or((), send)
+            question.reply(answer, over_tcp).or_else(failure)
         };
         match self.answerer.answer_now(&question, who) {
-            Outcome::Now(answer) => reply(&question, answer),
+            Outcome::Now(answer) => send(reply(&question, answer)?),
+            Outcome::Settled(answer) => {
+                return reply(&question, answer).inspect(|reply| send(reply.clone()));
+            }
             Outcome::Later => {
                 let answerer = Rc::clone(&self.answerer);
                 self.lookups.spawn(async move {
-                    reply(&question, answerer.answer_later(&question, who).await)
+                    let answer = answerer.answer_later(&question, who).await;
+                    reply(&question, answer).map_or((), send)
                 });
             }
         }
+        None
     }
 }
 

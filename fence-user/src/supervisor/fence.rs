@@ -97,7 +97,7 @@ pub struct Fence {
     pub helper: Channel<Request, Reply>,
     /// Wakes the proxy's connections when the policy has changed.
     pub reloaded: Notify,
-    /// How many queries have been judged.
+    /// Rises as long as queries come.
     pub lookups: Cell<u64>,
     pending: Notify,
 }
@@ -307,10 +307,6 @@ impl Fence {
 pub fn run_tasks<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .build()?;
-    let tasks = tokio::task::LocalSet::new();
-    let outcome = tasks.block_on(&runtime, work);
-    let _inside = runtime.enter();
-    drop(tasks);
-    outcome
+        .build_local(Default::default())?;
+    runtime.block_on(work)
 }

@@ -26,11 +26,16 @@ impl Answerer for Fence {
     fn sender(&self, client: SocketAddr, id: u16) -> Option<Stamp> {
         let who = self.rules.borrow().tables.datagram_flow(client, id)?;
         self.peek(|log| log.queries += 1);
+        self.lookups.update(|count| count + 1);
         Some(who)
     }
 
     fn caller(&self, client: SocketAddr) -> Option<Stamp> {
         self.rules.borrow_mut().tables.take_stream_flow(client)
+    }
+
+    fn generation(&self) -> u32 {
+        self.rules.borrow().control.generation
     }
 
     fn answer_now(&self, question: &Question, who: Stamp) -> Outcome {
@@ -89,10 +94,17 @@ impl Answerer for Fence {
         if !question.is_forwarded() {
             return Outcome::Now(Answer::empty(ResponseCode::NoError));
         }
-        let cached = self.resolver.cached(question.name(), question.kind());
-        cached.map_or(Outcome::Later, |answer| {
-            Outcome::Now(self.vet_and_pin(&standing, answer, who))
-        })
+        let Some(cached) = self.resolver.cached(question.name(), question.kind()) else {
+            return Outcome::Later;
+        };
+        let whole = (cached.code, cached.records.len());
+        let answer = self.vet_and_pin(&standing, cached, who);
+        // An audit keeps the addresses that fail vetting.
+        if !self.rules.borrow().audit && (answer.code, answer.records.len()) == whole {
+            Outcome::Settled(answer)
+        } else {
+            Outcome::Now(answer)
+        }
     }
 
     async fn answer_later(&self, question: &Question, who: Stamp) -> Answer {

@@ -49,7 +49,7 @@ impl Target {
 pub fn start(lab: &Lab) -> Result<Table> {
     let orders = Wrapper::all().map(|wrapper| Task::Start(wrapper.around(&["true"])).times(1));
     let mut shell = Client::ready(lab, &Wrapper::none())?;
-    let medians = take_turns(orders.len(), 30, |turn| shell.time(&orders[turn]))?;
+    let medians = take_turns(orders.len(), 60, |turn| shell.time(&orders[turn]))?;
     shell.finish();
     let target = Target::OfSandboxRuntime(10.0);
     Ok(timings("Start to exit of `true`", &medians, target))
@@ -123,7 +123,7 @@ fn weigh(lab: &Lab, wrapper: &Wrapper) -> Result<(Memory, usize)> {
 }
 
 fn bulk(lab: &Lab, direction: &str, order: &Order) -> Result<Table> {
-    let medians = race(line_up(lab, &Wrapper::all())?, 42, order)?;
+    let medians = race(line_up(lab, &Wrapper::all())?, 300, order)?;
     let label = format!("{direction} of {} MiB", BULK_BYTES >> 20);
     Ok(timings(&label, &medians, Target::TimesNoFence(1.05)))
 }

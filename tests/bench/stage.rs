@@ -25,7 +25,7 @@ pub const SANDBOX_RUNTIME: &str = "/opt/sandbox-runtime";
 pub const WEB: &str = "allowed.test";
 /// The server that takes uploads.
 pub const SINK: &str = "sink.test";
-pub const BULK_BYTES: u64 = 128 << 20;
+pub const BULK_BYTES: u64 = 32 << 20;
 
 /// Every name below this one has [`ADDRESSES_A_NAME`] addresses of its own.
 pub const PIN_DOMAIN: &str = "pins.test";

@@ -104,6 +104,30 @@ fn of_two_names_on_one_address_only_the_removed_one_is_cut() {
 }
 
 #[test]
+fn a_deny_rule_on_what_a_short_name_expands_to_wins() {
+    let lab = Lab::new();
+    lab.write(
+        "/etc/resolv.conf",
+        format!("nameserver {RESOLVER}\nsearch corp.test\n"),
+    );
+    lab.dns().add("db.corp.test", [spare(20)]);
+    let servers = [7000, 7001].map(|port| lab.tcp((spare(20), port)));
+    let script = format!(
+        "probe tcp db:7001; exec 3<>/dev/tcp/db/7000; echo one >&3; head -1 <&3; echo ready
+         cat <&3; echo ended; probe tcp {}:7000",
+        spare(20)
+    );
+    lab.probe("tcp db:7001").run().succeeds();
+
+    let (job, id) = start(&lab, "allow: [db]\ndeny: [db.corp.test:7001]", &script);
+    lab.write(POLICY, "allow: [db]\ndeny: [db.corp.test]");
+    lab.fence(format!("reload {id}")).run().succeeds();
+    job.wait()
+        .prints_only("refused: EPERM\none\nready\nended\nrefused: EPERM\n");
+    assert_eq!(servers[1].seen().len(), 1);
+}
+
+#[test]
 fn an_edit_that_ends_the_trust_in_a_projects_file_changes_nothing_until_it_is_trusted() {
     let lab = Lab::new();
     lab.write("fence.yaml", "allow: [allowed.test]");

@@ -45,6 +45,21 @@ impl Policy {
         self.names.name(name).access()
     }
 
+    /// The access of `listed`, where a search list makes it `expansion`, whose deny rules hold too.
+    pub fn access_by_way_of(
+        &self,
+        listed: &HostName,
+        expansion: &HostName,
+    ) -> Result<NameAccess, Refusal> {
+        let Sum { denied, loud, .. } = self.names.name(expansion);
+        let denials = Sum {
+            denied,
+            loud,
+            ..Sum::default()
+        };
+        self.names.name(listed).plus(&denials).access()
+    }
+
     /// Whether `name` may be looked up, and not only by way of a wildcard.
     pub fn lists_exactly(&self, name: &HostName) -> bool {
         self.names.has_exact_allow_rule(name) && self.name_access(name).is_ok()

@@ -11,7 +11,7 @@ use super::fence::{Fence, Rules};
 use super::limits;
 use super::networks::Networks;
 use super::notices::explain;
-use super::pins::{self, Lease, Reach};
+use super::pins::{self, Lease, Names, Reach};
 use super::standing::Standing;
 use crate::dns::{self, Answer, Answerer, Outcome, Question, Subject};
 use crate::policy::{HostName, Refusal};
@@ -206,7 +206,7 @@ impl Fence {
                 pins.pin(
                     tables,
                     address,
-                    (host, &standing.listed_as),
+                    (host, standing.names()),
                     reach.clone(),
                     lease,
                 )
@@ -285,17 +285,17 @@ impl Rules {
             }
             // The first name of a line is the one to credit, so it goes last.
             for name in names.iter().rev().filter(|name| !name.is_localhost()) {
-                if let Some(reach) = self.reach(address, name) {
+                if let Some(reach) = self.reach(address, name.into()) {
                     self.pins
-                        .pin(&mut self.tables, address, (name, name), reach, lease)?;
+                        .pin(&mut self.tables, address, (name, name.into()), reach, lease)?;
                 }
             }
         }
         Ok(())
     }
 
-    pub(super) fn reach(&self, address: IpAddr, name: &HostName) -> Option<Reach> {
-        pins::reach(&self.policy, &self.networks, self.audit, address, name)
+    pub(super) fn reach(&self, address: IpAddr, names: Names) -> Option<Reach> {
+        pins::reach(&self.policy, &self.networks, self.audit, address, names)
     }
 
     /// Whether the job could reach `address`. Programs ask for the names of their peers unbidden.

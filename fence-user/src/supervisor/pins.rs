@@ -79,16 +79,32 @@ impl Reach {
     }
 }
 
-/// What `name` opens on `address`, or `None` if that is not to be pinned.
+/// A name as the policy knows it, and as it was looked up. They differ if a search list expanded it.
+#[derive(Clone, Copy)]
+pub struct Names<'a> {
+    pub listed_as: &'a HostName,
+    pub asked: &'a HostName,
+}
+
+impl<'a> From<&'a HostName> for Names<'a> {
+    fn from(name: &'a HostName) -> Self {
+        Self {
+            listed_as: name,
+            asked: name,
+        }
+    }
+}
+
+/// What `names` open on `address`, or `None` if that is not to be pinned.
 pub fn reach(
     policy: &Policy,
     networks: &Networks,
     audit: bool,
     address: IpAddr,
-    name: &HostName,
+    names: Names,
 ) -> Option<Reach> {
     let reach = policy
-        .name_access(name)
+        .access_by_way_of(names.listed_as, names.asked)
         .ok()
         .and_then(|access| Reach::vet(&access, address, networks).ok());
     reach.or_else(|| audit.then(Reach::default))
@@ -114,6 +130,8 @@ impl Lease {
 struct Tenant {
     /// The name that the policy knows it by, which for a short name may be its expansion.
     listed_as: NameId,
+    /// The name that was looked up, if that is another.
+    expansion: Option<HostName>,
     reach: Reach,
     lease: Lease,
 }
@@ -173,19 +191,27 @@ impl Pins {
         )
     }
 
-    /// Lets connections to `address` that ask for `host` use `reach`, to the credit of `listed_as`.
+    /// The name by which `listed` came to resolve to `address`.
+    pub fn asked<'a>(&'a self, address: IpAddr, listed: &'a HostName) -> &'a HostName {
+        let tenant = (self.addresses.get(&address)).and_then(|entry| entry.tenants.get(listed));
+        tenant
+            .and_then(|tenant| tenant.expansion.as_ref())
+            .unwrap_or(listed)
+    }
+
+    /// Lets connections to `address` that ask for `host` use `reach`, to the credit of `names`.
     pub fn pin(
         &mut self,
         tables: &mut Tables,
         address: IpAddr,
-        (host, listed_as): (&HostName, &HostName),
+        (host, names): (&HostName, Names),
         reach: Reach,
         lease: Lease,
     ) -> Result<()> {
         if self.tenants >= MAX_PINS as usize {
             self.evict(tables)?;
         }
-        let id = self.id(listed_as);
+        let id = self.id(names.listed_as);
         let entry = self.addresses.entry(address).or_default();
         let mut pin = Pin {
             name: id,
@@ -214,6 +240,7 @@ impl Pins {
                     host.clone(),
                     Tenant {
                         listed_as: id,
+                        expansion: (names.asked != names.listed_as).then(|| names.asked.clone()),
                         reach,
                         lease,
                     },
@@ -238,9 +265,12 @@ impl Pins {
     pub fn rejudge(
         &mut self,
         tables: &mut Tables,
-        judge: impl Fn(IpAddr, &HostName) -> Option<Reach>,
+        judge: impl Fn(IpAddr, Names) -> Option<Reach>,
     ) -> Result<()> {
-        self.revise(tables, |address, name, _, _| judge(address, name))
+        self.revise(tables, |address, listed_as, tenant, _| {
+            let asked = tenant.expansion.as_ref().unwrap_or(listed_as);
+            judge(address, Names { listed_as, asked })
+        })
     }
 
     fn evict(&mut self, tables: &mut Tables) -> Result<()> {

@@ -12,6 +12,7 @@ use super::fence::{Fence, Rules};
 use super::limits;
 use super::networks::Networks;
 use super::notices::parts;
+use super::pins::{self, Names};
 use crate::helper;
 use crate::policy::{self, Context, Loaded, Policy, Request};
 use crate::receipt::{Endpoint, PolicySource, PolicySummary};
@@ -145,24 +146,22 @@ impl Fence {
 
 impl Rules {
     /// The tables change first, so that a socket of the new generation has met the new policy.
-    fn replace(&mut self, policy: Policy, in_use: Vec<(GrantKey, Endpoint)>) -> Result<()> {
+    fn replace(&mut self, policy: Policy, mut in_use: Vec<(GrantKey, Endpoint)>) -> Result<()> {
         let Networks { own, bars, .. } = &self.networks;
         self.networks = Networks::new(&policy, own.clone(), bars.clone());
         self.policy = Rc::new(policy);
         self.networks.install(&mut self.tables)?;
+        // While the pins still say by which names the job came to each address.
+        in_use.retain(|(key, endpoint)| !self.audit && !self.still_allows(key, endpoint));
         let (policy, networks, audit) = (&self.policy, &self.networks, self.audit);
-        self.pins.rejudge(&mut self.tables, |address, name| {
-            super::pins::reach(policy, networks, audit, address, name)
+        self.pins.rejudge(&mut self.tables, |address, names| {
+            pins::reach(policy, networks, audit, address, names)
         })?;
         self.pin_hosts_file()?;
         self.control.generation += 1;
         self.tables.set_control(self.control)?;
-        for (key, endpoint) in in_use {
-            if let Some(grant) = self
-                .tables
-                .grant(&key)
-                .filter(|_| !self.audit && !self.still_allows(&key, &endpoint))
-            {
+        for (key, _) in in_use {
+            if let Some(grant) = self.tables.grant(&key) {
                 self.tables.set_grant(
                     key,
                     Grant {
@@ -179,7 +178,10 @@ impl Rules {
     fn still_allows(&self, key: &GrantKey, endpoint: &Endpoint) -> bool {
         let (address, protocol, port) = parts(key);
         let name = endpoint.host.as_ref().and_then(|host| host.parse().ok());
-        let reach = name.and_then(|name| self.reach(address, &name));
+        let reach = name.as_ref().and_then(|listed_as| {
+            let asked = self.pins.asked(address, listed_as);
+            self.reach(address, Names { listed_as, asked })
+        });
         self.networks.at(address).open.contains(protocol, port)
             || reach.is_some_and(|reach| reach.contains(protocol, port))
     }

@@ -4,6 +4,7 @@ use hickory_proto::op::ResponseCode;
 use hickory_proto::rr::{Name, RecordType};
 
 use super::fence::Fence;
+use super::pins::Names;
 use crate::policy::{Cause, HostName, NameAccess, Refusal};
 
 pub(super) struct Standing {
@@ -14,6 +15,13 @@ pub(super) struct Standing {
 }
 
 impl Standing {
+    pub fn names(&self) -> Names<'_> {
+        Names {
+            listed_as: &self.listed_as,
+            asked: &self.asked,
+        }
+    }
+
     /// Whether it is listed as closely as an exact rule would, which lets private addresses pass.
     pub fn is_exact(&self) -> bool {
         (self.access.as_ref()).is_ok_and(|access| !access.private.is_empty())
@@ -42,7 +50,7 @@ impl Fence {
             let stems = self.stems(name).into_iter();
             let listed = stems
                 .filter(|stem| is_short(stem) || Some(stem) == dead_stem)
-                .find_map(|stem| Some((policy.name_access(&stem).ok()?, stem)));
+                .find_map(|stem| Some((policy.access_by_way_of(&stem, name).ok()?, stem)));
             if let Some((access, stem)) = listed {
                 (standing.access, standing.listed_as) = (Ok(access), stem);
             }

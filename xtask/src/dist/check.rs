@@ -22,10 +22,19 @@ pub fn run(package: &Path, tarball: &Path) -> Result<()> {
     let outside = tempfile::tempdir()?;
     let (from_path, from_git) = (outside.path().join("path"), outside.path().join("git"));
     let checkout = shell::workspace().display();
-    cargo_install(&from_path, &[&format!("--path={checkout}/fence-user")])?;
+    cargo_install(
+        &from_path,
+        &[&format!("--path={checkout}/fence-user")],
+        &shell::workspace().join("target"),
+    )?;
     let source = format!("--git=file://{checkout}");
     let revision = format!("--rev={}", last_commit("%H")?);
-    cargo_install(&from_git, &[&source, &revision, "fence-user"])?;
+    // In the checkout's target folder, cargo would take the checkout's build for the commit's.
+    cargo_install(
+        &from_git,
+        &[&source, &revision, "fence-user"],
+        &outside.path().join("target"),
+    )?;
 
     let variables: [(_, &OsStr); _] = [
         ("FENCE_PACKAGE", package.as_ref()),
@@ -36,8 +45,8 @@ pub fn run(package: &Path, tarball: &Path) -> Result<()> {
     shell::run(&mut shell::as_root(&variables, tests))
 }
 
-/// Runs outside the checkout, but in its target folder, where the dependencies are built already.
-fn cargo_install(root: &Path, source: &[&str]) -> Result<()> {
+/// Runs outside the checkout.
+fn cargo_install(root: &Path, source: &[&str], target: &Path) -> Result<()> {
     std::fs::create_dir(root)?;
     shell::run(
         shell::cargo()
@@ -45,6 +54,6 @@ fn cargo_install(root: &Path, source: &[&str]) -> Result<()> {
             .args(["install", "--locked", "--root=."])
             .args(source)
             .arg("--target-dir")
-            .arg(shell::workspace().join("target")),
+            .arg(target),
     )
 }

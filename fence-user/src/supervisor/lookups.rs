@@ -11,7 +11,8 @@ use super::fence::{Fence, Rules};
 use super::limits;
 use super::networks::Networks;
 use super::notices::explain;
-use super::pins::{self, Lease, Names, Reach};
+use super::pins::{self, Lease};
+use super::reach::{Names, Reach, reach};
 use super::standing::Standing;
 use crate::dns::{self, Answer, Answerer, Outcome, Question, Subject};
 use crate::policy::{HostName, Refusal};
@@ -295,7 +296,7 @@ impl Rules {
     }
 
     pub(super) fn reach(&self, address: IpAddr, names: Names) -> Option<Reach> {
-        pins::reach(&self.policy, &self.networks, self.audit, address, names)
+        reach(&self.policy, &self.networks, self.audit, address, names)
     }
 
     /// Whether the job could reach `address`. Programs ask for the names of their peers unbidden.

@@ -14,6 +14,7 @@ mod notices;
 mod pins;
 mod prepare;
 mod processes;
+mod reach;
 mod reload;
 mod run;
 mod standing;

@@ -7,7 +7,7 @@ use fence_common::table::GrantKey;
 
 use super::fence::{Log, Rules};
 use super::limits;
-use super::pins::Reach;
+use super::reach::Reach;
 use crate::kernel::Notice;
 use crate::net::Protocol;
 use crate::policy::{self, HostName, Refusal};

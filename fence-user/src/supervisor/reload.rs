@@ -12,7 +12,7 @@ use super::fence::{Fence, Rules};
 use super::limits;
 use super::networks::Networks;
 use super::notices::parts;
-use super::pins::{self, Names};
+use super::reach::{Names, reach};
 use crate::helper;
 use crate::policy::{self, Context, Loaded, Policy, Request};
 use crate::receipt::{Endpoint, PolicySource, PolicySummary};
@@ -155,7 +155,7 @@ impl Rules {
         in_use.retain(|(key, endpoint)| !self.audit && !self.still_allows(key, endpoint));
         let (policy, networks, audit) = (&self.policy, &self.networks, self.audit);
         self.pins.rejudge(&mut self.tables, |address, names| {
-            pins::reach(policy, networks, audit, address, names)
+            reach(policy, networks, audit, address, names)
         })?;
         self.pin_hosts_file()?;
         self.control.generation += 1;

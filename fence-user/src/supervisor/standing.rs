@@ -4,7 +4,7 @@ use hickory_proto::op::ResponseCode;
 use hickory_proto::rr::{Name, RecordType};
 
 use super::fence::Fence;
-use super::pins::Names;
+use super::reach::Names;
 use crate::policy::{Cause, HostName, NameAccess, Refusal};
 
 pub(super) struct Standing {

@@ -7,7 +7,7 @@ use crate::policy::{Cause, HostName};
 use crate::receipt::Reason;
 use crate::supervisor::fence::Rules;
 use crate::supervisor::notices::explain;
-use crate::supervisor::pins::Reach;
+use crate::supervisor::reach::Reach;
 
 const DNS_PORT: u16 = 53;
 

@@ -31,6 +31,6 @@ pub fn command_line() -> clap::Command {
 /// The parsers that the targets in `fuzz/` call.
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing {
-    pub use crate::kernel::btf::offsets as btf_offsets;
+    pub use crate::kernel::btf::Facts as BtfFacts;
     pub use crate::policy::parse_rule;
 }

@@ -1,7 +1,7 @@
-//! The BTF scan ends on any input, with offsets or with an error.
+//! The BTF scan ends on any input, with facts or with an error.
 
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|btf: &[u8]| {
-    let _ = std::hint::black_box(fence_user::fuzzing::btf_offsets(btf));
+    let _ = std::hint::black_box(fence_user::fuzzing::BtfFacts::scan(btf));
 });

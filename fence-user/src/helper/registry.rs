@@ -11,11 +11,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use fence_common::settings::Offsets;
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::{self, Hierarchy, JOB_PREFIX};
-use crate::kernel::{Attachment, btf};
+use crate::kernel::Attachment;
+use crate::kernel::btf::{self, Facts};
 use crate::receipt::RunId;
 
 const FOLDER: &str = "/run/fence/helper";
@@ -153,19 +153,16 @@ pub fn kill(folder: &Path) -> Result<()> {
     fs::write(folder.join("cgroup.kill"), "1").context("cannot end the job's processes")
 }
 
-/// The offsets of the running kernel. Finding them takes milliseconds, so they are kept until reboot.
-pub fn offsets() -> Result<Offsets> {
+/// Those of the running kernel. Finding them takes milliseconds, so they are kept until reboot.
+pub fn btf_facts() -> Result<Facts> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-    let cache = Path::new(FOLDER).join(format!(
-        "offsets-{}-{}",
-        env!("CARGO_PKG_VERSION"),
-        boot.trim()
-    ));
-    if let Some(offsets) = fs::read(&cache)
+    let cache =
+        Path::new(FOLDER).join(format!("btf-{}-{}", env!("CARGO_PKG_VERSION"), boot.trim()));
+    if let Some(facts) = fs::read(&cache)
         .ok()
         .and_then(|bytes| bytemuck::try_pod_read_unaligned(&bytes).ok())
     {
-        return Ok(offsets);
+        return Ok(facts);
     }
     let file = fs::read(btf::VMLINUX).with_context(|| {
         format!(
@@ -173,10 +170,10 @@ pub fn offsets() -> Result<Offsets> {
             btf::VMLINUX
         )
     })?;
-    let offsets = btf::offsets(&file)?;
+    let facts = Facts::scan(&file)?;
     // A reader that meets a part-written cache finds its size wrong, and does without.
-    let _ = fs::write(cache, bytemuck::bytes_of(&offsets));
-    Ok(offsets)
+    let _ = fs::write(cache, bytemuck::bytes_of(&facts));
+    Ok(facts)
 }
 
 fn lock_folder() -> Result<File> {

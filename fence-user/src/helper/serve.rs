@@ -126,7 +126,7 @@ fn jail(
     leave_the_callers_session()?;
 
     let uid = caller.identity.uid.as_raw();
-    let mut programs = Programs::load(cgroup.as_fd(), Some(uid), registry::offsets()?, options)?;
+    let mut programs = Programs::load(cgroup.as_fd(), Some(uid), registry::btf_facts()?, options)?;
     programs.attach(cgroup.as_fd())?;
     let mut cutter = hand_over(supervisor, &mut programs, entry.cgroup(), *init, options)?;
     watch(supervisor, &mut cutter, entry.cgroup());
@@ -135,7 +135,7 @@ fn jail(
 
 fn attach(supervisor: &Arc<Supervisor>, id: &str, folder: &Path, options: Options) -> Result<()> {
     let cgroup = File::open(folder)?;
-    let mut programs = Programs::load(cgroup.as_fd(), None, registry::offsets()?, options)?;
+    let mut programs = Programs::load(cgroup.as_fd(), None, registry::btf_facts()?, options)?;
     let mut cutter = hand_over(supervisor, &mut programs, folder, None, options)?;
     ensure!(
         matches!(supervisor.channel.receive()?, Request::Attach),

@@ -1,9 +1,10 @@
-//! Finds the offsets of a few structure members in the kernel's BTF.
+//! Finds the offsets of a few structure members, and the ids of two hooks, in the kernel's BTF.
 //!
 //! Rust emits no relocations for them, and a full parse of the BTF costs more than all the rest of
 //! fence's start-up.
 
 use anyhow::{Context, Result, bail, ensure};
+use bytemuck::{Pod, Zeroable};
 use fence_common::settings::Offsets;
 
 pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
@@ -11,13 +12,35 @@ pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
 const MAGIC: u16 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const FUNCTION: u32 = 12;
 const TYPE_WORDS: usize = 3;
 /// Bounds the search of anonymous members, which a damaged file could make circular.
 const MAX_VISITS: usize = 4096;
 
-/// The offsets that the programs need.
-pub fn offsets(btf: &[u8]) -> Result<Offsets> {
-    let types = Types::index(btf)?;
+/// The security hooks that judge Unix sockets. The programs for them have the same names.
+pub(super) const UNIX_HOOKS: [&str; 2] = ["unix_stream_connect", "unix_may_send"];
+
+/// All that fence needs of a kernel's BTF.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Facts {
+    pub(super) offsets: Offsets,
+    /// For each of [`UNIX_HOOKS`], or zero if the kernel lacks it.
+    pub(super) hook_ids: [u32; 2],
+}
+
+impl Facts {
+    pub fn scan(btf: &[u8]) -> Result<Self> {
+        let types = Types::index(btf)?;
+        Ok(Self {
+            offsets: offsets(&types)?,
+            hook_ids: UNIX_HOOKS
+                .map(|hook| types.function(&format!("bpf_lsm_{hook}")).unwrap_or(0)),
+        })
+    }
+}
+
+fn offsets(types: &Types) -> Result<Offsets> {
     let at = |structure, path: &[&str]| {
         let found = types.offset(structure, path);
         found.with_context(|| format!("the kernel's BTF has no {structure}.{}", path.join(".")))
@@ -43,11 +66,13 @@ pub fn offsets(btf: &[u8]) -> Result<Offsets> {
     })
 }
 
-/// The structures and unions of a BTF file.
+/// The structures, unions and functions of a BTF file.
 struct Types<'a> {
     strings: &'a [u8],
     /// In order of id.
     composites: Vec<Composite<'a>>,
+    /// The id and the name of each.
+    functions: Vec<(u32, u32)>,
 }
 
 struct Composite<'a> {
@@ -77,6 +102,7 @@ impl<'a> Types<'a> {
         let mut types = Self {
             strings: section(strings_at, strings_len)?,
             composites: Vec::new(),
+            functions: Vec::new(),
         };
         let mut id = 0;
         while let Some((head, tail)) = rest.split_first_chunk::<TYPE_WORDS>() {
@@ -102,9 +128,21 @@ impl<'a> Types<'a> {
                     members,
                 });
             }
+            if kind == FUNCTION {
+                types.functions.push((id, name));
+            }
             rest = after;
         }
         Ok(types)
+    }
+
+    fn function(&self, name: &str) -> Option<u32> {
+        let mut functions = self.functions.iter();
+        Some(
+            functions
+                .find(|function| self.is_named(function.1, name))?
+                .0,
+        )
     }
 
     fn offset(&self, structure: &str, path: &[&str]) -> Option<u32> {
@@ -163,13 +201,14 @@ impl<'a> Types<'a> {
 mod tests {
     use super::*;
 
-    /// `struct outer { int a; struct { int b; struct outer c; }; }`, and a member of its own type.
+    /// `struct outer { int a; struct { int b; struct outer c; }; }`, a member of its own type, and a function `b`.
     fn sample() -> Vec<u8> {
         let strings = b"\0outer\0a\0b\0c\0";
         let int = [0, 1 << 24, 4, 32];
         let outer = [1, STRUCT << 24 | 3, 12, 7, 1, 0, 0, 2, 0, 0, 3, 32];
         let inner = [0, 1 << 31 | STRUCT << 24 | 2, 8, 9, 1, 5 << 24, 11, 2, 64];
-        let types = [&int[..], &outer, &inner].concat();
+        let function = [9, FUNCTION << 24, 0];
+        let types = [&int[..], &outer, &inner, &function].concat();
         let size = size_of_val(&types[..]) as u32;
         let header = [
             u32::from(MAGIC) | 1 << 16,
@@ -185,6 +224,16 @@ mod tests {
             &strings[..],
         ]
         .concat()
+    }
+
+    #[test]
+    fn a_function_is_found_by_its_name() {
+        let btf = sample();
+        let types = Types::index(&btf).unwrap();
+        assert_eq!(
+            ["b", "outer"].map(|name| types.function(name)),
+            [Some(4), None]
+        );
     }
 
     #[test]

@@ -5,21 +5,22 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
 use std::{fs, thread};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{CgroupArray, Map};
-use aya::programs::{LsmCgroup, Program};
-use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
+use aya::programs::Program;
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
-use fence_common::settings::{Offsets, Settings};
+use fence_common::settings::Settings;
 use nix::sched::{CloneFlags, unshare};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use serde::{Deserialize, Serialize};
 
-use super::Cutter;
+use super::btf::Facts;
 use super::tables::SHARED_MAPS;
+use super::{Cutter, security};
 use crate::sys::bpf::{self, Plain};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("fence.bpf.o");
+pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("fence.bpf.o");
 
 /// The inode that every kernel gives its initial PID namespace.
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
@@ -54,8 +55,6 @@ const HOOKS: [(&str, u32, Need); 16] = [
 ];
 /// In order of size.
 const LARGEST: [&str; 5] = ["exec", "sendmsg", "ingress", "connect", "egress"];
-const UNIX_HOOKS: [&str; 2] = ["unix_stream_connect", "unix_may_send"];
-const LSM_CGROUP: u32 = 43;
 const TRACEPOINTS: [(&str, &str); 2] = [
     ("fork", "sched_process_fork"),
     ("exec", "sched_process_exec"),
@@ -86,6 +85,7 @@ impl Attachment {
 pub struct Programs {
     ebpf: Ebpf,
     hooks: Vec<(&'static str, u32)>,
+    facts: Facts,
 }
 
 impl Programs {
@@ -93,7 +93,7 @@ impl Programs {
     pub fn load(
         cgroup: BorrowedFd,
         job_uid: Option<u32>,
-        offsets: Offsets,
+        facts: Facts,
         options: Options,
     ) -> Result<Self> {
         let namespace = fs::metadata("/proc/self/ns/pid")?.ino();
@@ -106,7 +106,7 @@ impl Programs {
             } else {
                 namespace as u32
             },
-            offsets,
+            offsets: facts.offsets,
         });
         let mut ebpf = loader()
             .verifier_log_level(VerifierLogLevel::STATS)
@@ -145,26 +145,12 @@ impl Programs {
                 .join()
                 .map_err(|_| anyhow!("the loader's thread panicked"))?
         })?;
-        Ok(Self { ebpf, hooks })
+        Ok(Self { ebpf, hooks, facts })
     }
 
     /// Attaches the programs that judge Unix sockets, which not every kernel takes.
-    pub fn judge_unix_sockets(&mut self, cgroup: BorrowedFd) -> Result<()> {
-        ensure!(
-            has_bpf_security_module(),
-            "the bpf security module is not active"
-        );
-        let btf = Btf::from_sys_fs()?;
-        for name in UNIX_HOOKS {
-            let program: &mut LsmCgroup = self
-                .ebpf
-                .program_mut(name)
-                .context("no such program")?
-                .try_into()?;
-            program.load(name, &btf)?;
-            bpf::attach(program.fd()?.as_fd(), cgroup, LSM_CGROUP)?;
-        }
-        Ok(())
+    pub fn judge_unix_sockets(&self, cgroup: BorrowedFd) -> Result<()> {
+        security::attach(&self.ebpf, &self.facts, cgroup)
     }
 
     /// What [`Self::attach`] will attach.
@@ -247,7 +233,7 @@ fn verify<'a>(programs: impl Iterator<Item = (&'a str, &'a mut Program)>) -> Res
 }
 
 /// Runs `work` on a thread with a mount namespace of its own, so that it can mount freely.
-fn with_private_mounts<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub(super) fn with_private_mounts<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let isolated = || {
         unshare(CloneFlags::CLONE_NEWNS)?;
         mount_change(
@@ -266,21 +252,4 @@ fn loader<'a>() -> EbpfLoader<'a> {
         Ok(EbpfLoader::new())
     };
     with_private_mounts(blind).unwrap_or_else(|_| EbpfLoader::new())
-}
-
-/// Programs attach to security hooks whether or not the module runs, so only its list can tell.
-fn has_bpf_security_module() -> bool {
-    const LIST: &str = "/sys/kernel/security/lsm";
-    let mounted_first = || {
-        mount(
-            "none",
-            "/sys/kernel/security",
-            "securityfs",
-            MountFlags::empty(),
-            None,
-        )?;
-        Ok(fs::read_to_string(LIST)?)
-    };
-    let list = fs::read_to_string(LIST).or_else(|_| with_private_mounts(mounted_first));
-    list.is_ok_and(|list| list.trim().split(',').any(|module| module == "bpf"))
 }

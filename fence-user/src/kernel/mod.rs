@@ -4,6 +4,7 @@ pub mod btf;
 mod cuts;
 mod events;
 mod loader;
+mod security;
 mod tables;
 
 pub use cuts::Cutter;

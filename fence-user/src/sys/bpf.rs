@@ -1,10 +1,18 @@
-//! Attachments that last as long as their cgroup. aya's are links, which die with the process.
+//! What aya does not offer: attachments that last as long as their cgroup, where its links die with
+//! the process, and loading a program for a hook whose id is known.
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
+use aya_obj::generated::{bpf_attr, bpf_insn};
+
 use super::check;
 
+pub const LSM_CGROUP: u32 = 43;
+const TYPE_LSM: u32 = 29;
+
+const PROG_LOAD: u32 = 5;
 const PROG_ATTACH: u32 = 8;
 const PROG_DETACH: u32 = 9;
 const PROG_GET_FD_BY_ID: u32 = 13;
@@ -18,6 +26,30 @@ pub struct Plain<T>(pub T);
 
 // SAFETY: `bytemuck::Pod` promises what `aya::Pod` asks: no padding, and any bytes are a value.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+pub fn load_for_security_hook(
+    code: &[bpf_insn],
+    license: &CStr,
+    hook_id: u32,
+) -> io::Result<OwnedFd> {
+    // SAFETY: zeros are a value of every member of the union. The kernel only reads `code` and
+    // `license`, within their lengths, and returns a new descriptor that nothing else owns.
+    unsafe {
+        let mut attributes: bpf_attr = std::mem::zeroed();
+        let load = &mut attributes.__bindgen_anon_3;
+        (load.prog_type, load.expected_attach_type) = (TYPE_LSM, LSM_CGROUP);
+        (load.insns, load.insn_cnt) = (code.as_ptr() as u64, code.len() as u32);
+        (load.license, load.attach_btf_id) = (license.as_ptr() as u64, hook_id);
+        let size = size_of_val(&attributes);
+        let program = check(libc::syscall(
+            libc::SYS_bpf,
+            PROG_LOAD,
+            &raw mut attributes,
+            size,
+        ))?;
+        Ok(OwnedFd::from_raw_fd(program as i32))
+    }
+}
 
 pub fn attach(program: BorrowedFd, cgroup: BorrowedFd, attach_type: u32) -> io::Result<()> {
     bpf(

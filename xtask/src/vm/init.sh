@@ -24,7 +24,12 @@ done
 
 # Shows what this kernel leaves open, and stops at once if its verifier refuses a program.
 busybox ip link set lo up
-HOME=/tmp /lab/fence doctor
+HOME=/tmp /lab/fence doctor >/tmp/doctor || { cat /tmp/doctor; exit 1; }
+cat /tmp/doctor
+# These kernels take the programs for Unix sockets. The tests would accept a limit in their place.
+if grep -E 'abstract_sockets|late_sockets' /tmp/doctor; then
+    exit 1
+fi
 
 status=0
 # shellcheck disable=SC2046

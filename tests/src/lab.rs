@@ -108,6 +108,12 @@ impl Lab {
         }
     }
 
+    /// Has the C library append each of `domains` to a name, first of all if it has fewer than `dots`.
+    pub fn search(&self, domains: &str, dots: u8) {
+        let text = format!("nameserver {RESOLVER}\nsearch {domains}\noptions ndots:{dots}\n");
+        self.write("/etc/resolv.conf", text);
+    }
+
     /// The text of a file that must exist.
     #[track_caller]
     pub fn read(&self, path: impl AsRef<Path>) -> String {

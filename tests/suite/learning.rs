@@ -5,10 +5,7 @@ use fence_lab::*;
 #[test]
 fn what_suggest_makes_of_an_audit_runs_the_same_job_with_no_denial() {
     let lab = Lab::new();
-    lab.write(
-        "/etc/resolv.conf",
-        format!("nameserver {RESOLVER}\nsearch corp.test\n"),
-    );
+    lab.search("corp.test", 1);
     lab.dns().add("db.corp.test", [spare(20)]);
     lab.dns().add("twin.test", [ALLOWED]);
     lab.dns().add("odd.test", [spare(21)]);

@@ -106,10 +106,7 @@ fn of_two_names_on_one_address_only_the_removed_one_is_cut() {
 #[test]
 fn a_deny_rule_on_what_a_short_name_expands_to_wins() {
     let lab = Lab::new();
-    lab.write(
-        "/etc/resolv.conf",
-        format!("nameserver {RESOLVER}\nsearch corp.test\n"),
-    );
+    lab.search("corp.test", 1);
     lab.dns().add("db.corp.test", [spare(20)]);
     let servers = [7000, 7001].map(|port| lab.tcp((spare(20), port)));
     let script = format!(

@@ -112,10 +112,7 @@ fn an_answer_too_large_for_udp_arrives_whole_and_all_of_it_is_pinned() {
 #[test]
 fn search_list_expansions_are_no_denials_and_never_go_upstream() {
     let lab = Lab::new();
-    lab.write(
-        "/etc/resolv.conf",
-        format!("nameserver {RESOLVER}\nsearch first.test corp.test\noptions ndots:5\n"),
-    );
+    lab.search("first.test corp.test", 5);
     lab.dns().add("wiki.corp.test", [spare(20)]);
     let job = lab.sh("probe resolve allowed.test && probe resolve wiki");
     let flags = "--allow allowed.test --allow wiki.corp.test";
@@ -146,10 +143,7 @@ fn search_list_expansions_are_no_denials_and_never_go_upstream() {
 fn a_listed_name_that_exists_only_by_way_of_the_search_list_works() {
     for dots in [1, 5] {
         let lab = Lab::new();
-        lab.write(
-            "/etc/resolv.conf",
-            format!("nameserver {RESOLVER}\nsearch first.test corp.test\noptions ndots:{dots}\n"),
-        );
+        lab.search("first.test corp.test", dots);
         // `prod` is a public suffix, as well as a likely namespace.
         lab.dns().add("api.prod.corp.test", [spare(20)]);
         let server = lab.http((spare(20), 80));

@@ -88,7 +88,7 @@ impl Flight {
         match http.at {
             START | METHOD => {
                 // No method starts as JSON, XML or a syslog message does.
-                let is_text = http.at == START && (byte == b'<' || byte | 0x20 == b'{');
+                let is_text = http.at == START && matches!(byte, b'<' | b'[' | b'{');
                 if !byte.is_ascii_graphic() || is_text {
                     return self.other();
                 }

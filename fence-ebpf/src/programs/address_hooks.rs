@@ -158,7 +158,7 @@ impl<const V6: bool> Call<V6> {
                 // Destination NAT may yet find a server, which an audit must not get in the way of.
                 Listener::Nobody if !auditing() => return refuse_with(ECONNREFUSED),
                 Listener::Outsider => Cause::HOST_SERVICE,
-                _ => {
+                Listener::Job | Listener::JobOnInterface | Listener::Nobody => {
                     state.standing = Standing::OWN;
                     return PASS;
                 }
@@ -243,7 +243,7 @@ impl<const V6: bool> Call<V6> {
         }
         match self.listener(&target) {
             Listener::Outsider => refuse_with(EADDRINUSE),
-            _ => PASS,
+            Listener::Job | Listener::JobOnInterface | Listener::Nobody => PASS,
         }
     }
 }

@@ -188,6 +188,11 @@ impl Question {
     }
 }
 
+/// `host` as a query names it.
+pub fn wire_name(host: &HostName) -> Option<Name> {
+    Name::from_labels(host.as_str().split('.').map(str::as_bytes)).ok()
+}
+
 pub(super) fn edns() -> Edns {
     let mut edns = Edns::new();
     edns.set_max_payload(SAFE_PAYLOAD);

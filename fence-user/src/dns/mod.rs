@@ -11,7 +11,7 @@ mod upstream;
 mod vet;
 
 pub use config::{HostFiles, HostsFile};
-pub use message::{Answer, Question, Subject};
+pub use message::{Answer, Question, Subject, wire_name};
 pub use resolver::Resolver;
 pub use search::SearchList;
 pub use stub::{Answerer, Outcome, Stub};

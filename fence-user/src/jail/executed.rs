@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::git::{self, Config};
 use super::protect::location;
 use super::walk::{Entry, Turn, Walk};
-use crate::policy::Context;
+use crate::policy::{Context, PROJECT_FILE};
 
 /// Protected in any folder.
 pub const NAMES: [&str; 26] = [
@@ -36,7 +36,7 @@ pub const NAMES: [&str; 26] = [
     ".zprofile",
     ".zshenv",
     ".zshrc",
-    "fence.yaml",
+    PROJECT_FILE,
 ];
 /// Likewise, as long as git is protected.
 pub const GIT_NAMES: [&str; 2] = [".gitconfig", ".gitmodules"];
@@ -235,6 +235,6 @@ impl Finder<'_> {
 /// Whether a listed name starts with this entry.
 fn is_listed(entry: &Entry) -> bool {
     let starts = |listed: &&str| Path::new(listed).starts_with(&entry.name);
-    let may_be = entry.name.as_encoded_bytes().starts_with(b".") || entry.name == "fence.yaml";
+    let may_be = entry.name.as_encoded_bytes().starts_with(b".") || entry.name == PROJECT_FILE;
     may_be && NAMES.iter().chain(&GIT_NAMES).any(starts)
 }

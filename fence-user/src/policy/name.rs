@@ -52,6 +52,11 @@ impl HostName {
         self.last_label() == "localhost"
     }
 
+    /// Whether it has one label, and so exists only by way of a search list or the hosts file.
+    pub fn is_short(&self) -> bool {
+        !self.as_str().contains('.')
+    }
+
     /// The names above this one, nearest first.
     pub(super) fn ancestors(&self) -> impl Iterator<Item = &str> {
         self.0.match_indices('.').map(|(dot, _)| &self.0[dot + 1..])

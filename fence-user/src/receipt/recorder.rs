@@ -127,13 +127,17 @@ impl Recorder {
             .allow(endpoint, command, (0, 0), &mut self.journal);
     }
 
+    pub fn has_looked_up(&self, host: &str) -> bool {
+        self.looked_up.contains(host)
+    }
+
     /// Records the first lookup of a listed name, and says whether there was room.
     pub fn looked_up(&mut self, host: &str, actor: &Actor) -> bool {
         if self.looked_up.len() < MAX_LOOKUPS && self.looked_up.insert(host.into()) {
             let (host, command) = (host.into(), actor.command.abridged(CONTEXT_BYTES));
             self.write(Body::LookedUp(Lookup { host, command }));
         }
-        self.looked_up.contains(host)
+        self.has_looked_up(host)
     }
 
     /// Adds to the bytes of `endpoint`.

@@ -97,7 +97,7 @@ pub struct Fence {
     pub helper: Channel<Request, Reply>,
     /// Wakes the proxy's connections when the policy has changed.
     pub reloaded: Notify,
-    /// Rises as long as queries come.
+    /// How many queries have been judged.
     pub lookups: Cell<u64>,
     pending: Notify,
 }
@@ -171,10 +171,10 @@ impl Fence {
     /// Reads the queries of processes that did not wait for an answer, so that they count.
     pub async fn hear_last_lookups(&self) {
         let deadline = Instant::now() + HARVEST_INTERVAL;
+        // A datagram that gets a repeated reply is read but not judged.
+        let heard = || (self.lookups.get(), self.peek(|log| log.queries));
         let mut before = None;
-        while before.replace(self.lookups.get()) != Some(self.lookups.get())
-            && Instant::now() < deadline
-        {
+        while before.replace(heard()) != Some(heard()) && Instant::now() < deadline {
             // Each turn looks at the sockets once. A query over TCP takes three to be read.
             for _ in 0..4 {
                 tokio::task::yield_now().await;

@@ -27,7 +27,6 @@ impl Answerer for Fence {
     fn sender(&self, client: SocketAddr, id: u16) -> Option<Stamp> {
         let who = self.rules.borrow().tables.datagram_flow(client, id)?;
         self.peek(|log| log.queries += 1);
-        self.lookups.update(|count| count + 1);
         Some(who)
     }
 
@@ -150,11 +149,7 @@ impl Fence {
                 || Some(stem) == self.own_name.as_ref()
                 || self.rules.borrow().policy.name_access(stem).is_ok()
         };
-        if self
-            .peek(|log| log.search.stems(name))
-            .iter()
-            .any(is_welcome)
-        {
+        if self.stems(name).iter().any(is_welcome) {
             return;
         }
         let (reason, quiet) = explain(refusal);
@@ -242,10 +237,12 @@ impl Fence {
     fn note_lookup(&self, standing: &Standing, answer: &Answer, who: Stamp) {
         // What a wildcard covers and does not exist is the search list at work.
         let is_meant = standing.is_exact() || answer.code == ResponseCode::NoError;
-        if self.rules.borrow().audit && standing.access.is_ok() && is_meant {
+        let host = standing.listed_as.as_str();
+        let is_new = || self.peek(|log| !log.recorder.has_looked_up(host));
+        if self.rules.borrow().audit && standing.access.is_ok() && is_meant && is_new() {
             let actor = self.actor(who);
             self.record(|log| {
-                if !log.recorder.looked_up(standing.listed_as.as_str(), &actor) {
+                if !log.recorder.looked_up(host, &actor) {
                     log.recorder.limit(limits::details_lost());
                 }
             });

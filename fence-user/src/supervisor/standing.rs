@@ -1,10 +1,11 @@
 //! How a name stands with the policy, given that resolvers append search domains to what is typed.
 
 use hickory_proto::op::ResponseCode;
-use hickory_proto::rr::{Name, RecordType};
+use hickory_proto::rr::RecordType;
 
 use super::fence::Fence;
 use super::reach::Names;
+use crate::dns::wire_name;
 use crate::policy::{Cause, HostName, NameAccess, Refusal};
 
 pub(super) struct Standing {
@@ -49,7 +50,7 @@ impl Fence {
         if standing.is_unlisted() {
             let stems = self.stems(name).into_iter();
             let listed = stems
-                .filter(|stem| is_short(stem) || Some(stem) == dead_stem)
+                .filter(|stem| stem.is_short() || Some(stem) == dead_stem)
                 .find_map(|stem| Some((policy.access_by_way_of(&stem, name).ok()?, stem)));
             if let Some((access, stem)) = listed {
                 (standing.access, standing.listed_as) = (Ok(access), stem);
@@ -61,17 +62,18 @@ impl Fence {
     /// The stem of an unlisted name, if a rule names it. A wildcard would let the job choose labels
     /// that go to the search domain's servers.
     pub(super) fn listed_stem(&self, standing: &Standing) -> Option<HostName> {
+        if !standing.is_unlisted() {
+            return None;
+        }
         let policy = &self.rules.borrow().policy;
         let mut stems = self.stems(&standing.asked).into_iter();
-        stems.find(|stem| standing.is_unlisted() && policy.lists_exactly(stem))
+        stems.find(|stem| policy.lists_exactly(stem))
     }
 
     /// The listed stem of `name`, if there is no such host, as with `db.namespace` in Kubernetes.
     pub(super) async fn dead_stem(&self, name: &HostName, kind: RecordType) -> Option<HostName> {
         let stem = self.listed_stem(&self.standing(name))?;
-        let mut absolute = Name::from_labels(stem.as_str().split('.').map(str::as_bytes)).ok()?;
-        absolute.set_fqdn(true);
-        let answer = self.resolver.resolve(&absolute, kind).await?;
+        let answer = self.resolver.resolve(&wire_name(&stem)?, kind).await?;
         (answer.code == ResponseCode::NXDomain).then_some(stem)
     }
 
@@ -84,17 +86,13 @@ impl Fence {
         };
         let mut names = self.stems(&standing.asked);
         names.retain(|stem| {
-            is_short(stem) || policy.lists_exactly(stem) || standing.is_exact() && !is_public(stem)
+            stem.is_short() || policy.lists_exactly(stem) || standing.is_exact() && !is_public(stem)
         });
         names.push(standing.asked.clone());
         names
     }
 
-    fn stems(&self, name: &HostName) -> Vec<HostName> {
+    pub(super) fn stems(&self, name: &HostName) -> Vec<HostName> {
         self.peek(|log| log.search.stems(name))
     }
-}
-
-fn is_short(name: &HostName) -> bool {
-    !name.as_str().contains('.')
 }

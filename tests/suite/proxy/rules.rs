@@ -93,10 +93,7 @@ fn addresses_hosts_entries_and_short_names_work() {
         "/etc/hosts",
         format!("{}\n{ALLOWED} filed.test\n", lab.read("/etc/hosts")),
     );
-    lab.write(
-        "/etc/resolv.conf",
-        format!("nameserver {RESOLVER}\nsearch corp.test\n"),
-    );
+    lab.search("corp.test", 1);
     lab.dns().add("db.corp.test", [ALLOWED]);
     lab.dns().add("six.test", [ALLOWED_V6]);
     let _servers = [ALLOWED, ALLOWED_V6].map(|address| lab.http((address, 80)));

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hickory_proto::rr::{Name, RecordType};
+use hickory_proto::rr::RecordType;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -21,7 +21,7 @@ use leave::Leave;
 
 use super::fence::Fence;
 use super::lookups::LOOPBACK;
-use crate::dns::{Answer, Answerer, HostFiles};
+use crate::dns::{Answer, Answerer, HostFiles, wire_name};
 use crate::net::Protocol;
 use crate::policy::{Cause, HostName};
 use crate::proxy::{self, Carrying, Company, Destination, Failure, Host, Link, Upstream};
@@ -247,7 +247,7 @@ impl Gate {
     }
 
     fn expansions(&self, name: &HostName) -> impl Iterator<Item = HostName> {
-        let is_short = !name.as_str().contains('.') && !name.is_localhost();
+        let is_short = name.is_short() && !name.is_localhost();
         let domains = self.search.iter().filter(move |_| is_short);
         domains.filter_map(move |domain| format!("{name}.{domain}").parse().ok())
     }
@@ -283,7 +283,7 @@ impl Gate {
     }
 
     async fn look_up(&self, name: &HostName) -> Vec<IpAddr> {
-        let Ok(name) = Name::from_labels(name.as_str().split('.').map(str::as_bytes)) else {
+        let Some(name) = wire_name(name) else {
             return Vec::new();
         };
         let ask = async |kind| -> Vec<IpAddr> {

@@ -122,6 +122,11 @@ fn already_allowed(receipt: &Receipt) -> Vec<Need> {
     let denied: HashSet<_> = denied
         .map(|denial| (target(denial.host.as_deref(), denial.address), denial.port))
         .collect();
+    let is_denied = |target: &Target, port| {
+        [None, Some(port)]
+            .iter()
+            .any(|&port| denied.contains(&(Some(target.clone()), port)))
+    };
     let listed = receipt
         .policy
         .allow
@@ -133,10 +138,7 @@ fn already_allowed(receipt: &Receipt) -> Vec<Need> {
         let Some(target) = target(row.host.as_deref(), row.address) else {
             continue;
         };
-        if [None, Some(row.port)]
-            .iter()
-            .any(|&port| denied.contains(&(Some(target.clone()), port)))
-        {
+        if is_denied(&target, row.port) {
             continue;
         }
         let mut rule = Rule::new(
@@ -158,8 +160,9 @@ fn already_allowed(receipt: &Receipt) -> Vec<Need> {
         }));
     }
     needs.extend(receipt.looked_up.iter().filter_map(|lookup| {
-        Some(Need {
-            rule: Rule::new(target(Some(&lookup.host), None)?, None),
+        let target = target(Some(&lookup.host), None)?;
+        (!is_denied(&target, LOOKUP_PORT)).then(|| Need {
+            rule: Rule::new(target, None),
             command: lookup.command.to_string(),
         })
     }));

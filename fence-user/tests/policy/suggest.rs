@@ -32,6 +32,7 @@ fn suggest(user: &User, mode: &str, denials: &[Value]) -> Outcome {
         "allowed": [
             { "host": "listed.test", "address": "192.0.2.9", "port": 443, "protocol": "tcp", "count": 1, "commands": [["git", "fetch"]] },
         ],
+        "looked_up": if mode == "audit" { json!([{ "host": "listed.test", "command": ["git"] }]) } else { json!([]) },
         "events_lost": 0, "denials_omitted": 0, "limits": [],
     });
     user.write("receipt.json", receipt.to_string());
@@ -74,6 +75,20 @@ fn an_audit_gives_a_whole_policy_with_ports_and_commands() {
             "allow [2001:db8::1]:22",
         ]
     );
+}
+
+#[test]
+fn a_lookup_does_not_bring_back_a_port_that_was_denied() {
+    let user = User::new();
+    let outcome = suggest(
+        &user,
+        "audit",
+        &[denial("listed.test", 443, "denied", "git")],
+    );
+    outcome
+        .exits(0)
+        .prints("#   listed.test port 443")
+        .omits("- listed.test");
 }
 
 #[test]

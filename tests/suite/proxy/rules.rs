@@ -228,3 +228,18 @@ fn only_the_job_can_use_its_proxy() {
     job.send("go\n");
     job.wait().is_clean().prints("hello");
 }
+
+#[test]
+fn a_deny_rule_on_one_port_of_what_a_short_name_expands_to_wins() {
+    let lab = Lab::new();
+    lab.search("corp.test", 1);
+    lab.dns().add("db.corp.test", [ALLOWED]);
+    let servers = [80, 8000].map(|port| lab.http((ALLOWED, port)));
+    let curl = lab.sh("curl -fsS http://db/ && curl -fsS http://db:8000/");
+
+    curl.fenced("--proxy --allow db").run().is_clean();
+    curl.fenced("--proxy --allow db --deny db.corp.test:8000")
+        .run()
+        .fails();
+    assert_eq!(servers.map(|server| server.seen().len()), [2, 1]);
+}

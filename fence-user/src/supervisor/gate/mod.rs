@@ -205,7 +205,12 @@ impl Gate {
             address: Some(address),
             ..asked.clone()
         };
-        Ok(self.resolve(name).await?.into_iter().map(way).collect())
+        Ok(self
+            .resolve(name, Some(asked.port))
+            .await?
+            .into_iter()
+            .map(way)
+            .collect())
     }
 
     /// Connects to the company's proxy.
@@ -213,7 +218,7 @@ impl Gate {
         let mut addresses = match &via.at.host {
             Host::Address(address) => vec![*address],
             Host::Name(name) => match self.known_addresses(name) {
-                known if known.is_empty() => self.resolve(name).await?,
+                known if known.is_empty() => self.resolve(name, None).await?,
                 known => known,
             },
         };
@@ -262,10 +267,14 @@ impl Gate {
     }
 
     /// The addresses that the host's resolvers give, with the tables made ready to judge them.
-    async fn resolve(&self, name: &HostName) -> Result<Vec<IpAddr>, Failure> {
+    /// `port` is the one that the job asked for.
+    async fn resolve(&self, name: &HostName, port: Option<u16>) -> Result<Vec<IpAddr>, Failure> {
         let is_denied = |long: &HostName| {
-            let access = self.fence.rules.borrow().policy.name_access(long);
-            access.is_err_and(|refusal| refusal.cause == Cause::Denied)
+            let policy = &self.fence.rules.borrow().policy;
+            let on_port =
+                port.and_then(|port| policy.name_verdict(long, Protocol::Tcp, port).err());
+            let mut refusals = policy.name_access(long).err().into_iter().chain(on_port);
+            refusals.any(|refusal| refusal.cause == Cause::Denied)
         };
         let expansions = self.expansions(name).filter(|long| !is_denied(long));
         let mut addresses = Vec::new();

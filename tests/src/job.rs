@@ -164,7 +164,7 @@ impl Job<'_> {
             .arg("--")
             .current_dir(self.directory.clone().unwrap_or_else(|| user.project()))
             .env_clear()
-            .env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin")
+            .env("PATH", "/usr/local/bin:/usr/local/sbin:/usr/bin:/bin:/usr/sbin:/sbin")
             .env("HOME", user.home)
             .env("USER", user.name)
             .env("LOGNAME", user.name)

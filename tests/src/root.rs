@@ -39,6 +39,7 @@ const DIRECTORIES: &[&str] = &[
     "/etc/sudoers.d",
     "/opt",
     "/usr/local/bin",
+    "/usr/local/sbin",
     "/var/lib",
 ];
 
@@ -64,6 +65,7 @@ pub(crate) fn enter(programs: &Programs, cgroup: &Cgroup) {
     add_kernel_filesystems(cgroup);
     install(&programs.fence, FENCE);
     install(&programs.probe, PROBE);
+    add_daemons();
 
     chdir(STAGE).expect("enter the new root");
     pivot_root(".", ".").expect("switch to the new root");
@@ -88,6 +90,21 @@ fn add_machine_programs() {
         if BORROWED.iter().any(|start| name.starts_with(start)) {
             borrow(&entry.path());
         }
+    }
+}
+
+/// Puts the programs that `cargo xtask test` unpacked, and did not install, in `/usr/local/sbin`.
+fn add_daemons() {
+    let Some(directory) = std::env::var_os("FENCE_LAB_DAEMONS") else {
+        return;
+    };
+    let packages = fs::read_dir(directory).expect("list the unpacked packages");
+    let programs = packages
+        .flatten()
+        .flat_map(|package| fs::read_dir(package.path().join("usr/sbin")));
+    for program in programs.flatten().flatten() {
+        let inside = Path::new("/usr/local/sbin").join(program.file_name());
+        bind_read_only(&program.path(), &staged(inside));
     }
 }
 
@@ -162,10 +179,13 @@ fn mount_new(kind: &str, at: &str, options: &str) {
 
 /// Shows one of the machine's paths at the same place, read-only.
 fn borrow(path: &Path) {
-    let target = staged(path);
-    bind(path, &target);
+    bind_read_only(path, &staged(path));
+}
+
+fn bind_read_only(source: &Path, target: &Path) {
+    bind(source, target);
     change(
-        &target,
+        target,
         MsFlags::MS_BIND | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY,
     );
 }

@@ -30,16 +30,16 @@ pub fn cargo(verb: &str) -> Command {
     cargo
 }
 
-/// Builds as the caller, so that root never owns anything in `target`.
-pub fn build() -> Result<Programs> {
+/// Builds the test program `suite` as the caller, so that root never owns anything in `target`.
+pub fn build(suite: &str) -> Result<Programs> {
     let built = Built::by(cargo("build").args([
         "--features=fence-lab/lab",
-        "--test=lab",
+        &format!("--test={suite}"),
         "--bin=fence",
         "--bin=lab-probe",
     ]))?;
     Ok(Programs {
-        suite: built.program("lab")?,
+        suite: built.program(suite)?,
         fence: built.program("fence")?,
         probe: built.program("lab-probe")?,
     })

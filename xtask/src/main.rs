@@ -6,7 +6,9 @@ mod dist;
 mod ebpf;
 mod fuzz;
 mod lab;
+mod qemu;
 mod shell;
+mod system;
 mod test;
 mod vm;
 
@@ -21,6 +23,8 @@ enum Verb {
     Test(test::Args),
     /// Run the guard tests on Debian's older kernels, under QEMU
     Vm(vm::Args),
+    /// Install the package on an emulated Debian 13, and run it with systemd, Docker and Podman
+    System(system::Args),
     /// Measure fence beside no fence and sandbox-runtime
     Bench(bench::Args),
     /// Build a Debian package and a tarball, in target/dist
@@ -34,6 +38,7 @@ fn main() -> anyhow::Result<()> {
         Verb::Ebpf(args) => ebpf::build(&args),
         Verb::Test(args) => test::run(&args),
         Verb::Vm(args) => vm::run(&args),
+        Verb::System(args) => system::run(&args),
         Verb::Bench(args) => bench::run(&args),
         Verb::Dist(args) => dist::run(&args),
         Verb::Fuzz(args) => fuzz::run(&args),

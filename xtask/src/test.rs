@@ -1,5 +1,7 @@
 //! `cargo xtask test`: every test that runs on this machine's kernel.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 
 use crate::debian::{self, Need, need};
@@ -12,19 +14,24 @@ const CLIENTS: &[Need] = &[
     need("chromium", "/usr/bin/chromium"),
     need("curl", "/usr/bin/curl"),
     need("default-jdk-headless", "/usr/bin/javac"),
+    need("gcc-multilib", "/usr/include/asm"),
     need("git", "/usr/bin/git"),
+    need("iputils-ping", "/bin/ping"),
+    need("libnftables1", "/usr/lib/x86_64-linux-gnu/libnftables.so.1"),
+    need("libwrap0", "/usr/lib/x86_64-linux-gnu/libwrap.so.0"),
     need("make", "/usr/bin/make"),
     need("musl-tools", "/usr/bin/musl-gcc"),
     need("nodejs", "/usr/bin/node"),
     need("npm", "/usr/bin/npm"),
-    need("nscd", "/usr/sbin/nscd"),
     need("openssh-client", "/usr/bin/ssh"),
-    need("openssh-server", "/usr/sbin/sshd"),
     need("python3-pip", "/usr/bin/pip3"),
     need("socat", "/usr/bin/socat"),
     need("tinyproxy-bin", "/usr/bin/tinyproxy"),
     need("tmux", "/usr/bin/tmux"),
 ];
+
+/// Packages that would start a service if installed. The lab runs their programs from `target`.
+const DAEMONS: [&str; 3] = ["nftables", "nscd", "openssh-server"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,9 +45,24 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     debian::install(lab::NEEDS)?;
     debian::install(CLIENTS)?;
-    let programs = lab::build()?;
+    let daemons = unpack_daemons()?;
+    let programs = lab::build("lab")?;
     if !args.lab {
         shell::run(lab::cargo("test").arg("--").args(&args.filter))?;
     }
-    shell::run(shell::as_root(&[], programs.suite).args(&args.filter))
+    let variables = [("FENCE_LAB_DAEMONS", daemons.as_os_str())];
+    shell::run(shell::as_root(&variables, programs.suite).args(&args.filter))
+}
+
+/// Returns a directory with the files of each package in a subdirectory.
+fn unpack_daemons() -> Result<PathBuf> {
+    let directory = shell::workspace().join("target/daemons");
+    let is_missing = |package: &&&str| !directory.join(package).exists();
+    if DAEMONS.iter().any(|package| is_missing(&package)) {
+        debian::update()?;
+    }
+    for package in DAEMONS.iter().filter(is_missing) {
+        debian::unpack(package, &directory.join(package))?;
+    }
+    Ok(directory)
 }

@@ -17,7 +17,7 @@ impl Lab {
         }
         let log = format!("/var/lib/sshd-{address}-{port}.log");
         self.write(&log, "");
-        let daemon = format!("/usr/sbin/sshd -E {log} -p {port} -o ListenAddress={address}");
+        let daemon = format!("/usr/local/sbin/sshd -E {log} -p {port} -o ListenAddress={address}");
         self.sh(daemon).by(Who::Root).on_far_side().run().succeeds();
         crate::eventually("sshd listens", || {
             self.read(&log).contains("Server listening")

@@ -23,24 +23,35 @@ pub struct Args {
     check: bool,
 }
 
+/// What [`build`] made.
+pub struct Files {
+    pub package: PathBuf,
+    tarball: PathBuf,
+}
+
 pub fn run(args: &Args) -> Result<()> {
-    debian::install(&[need("dpkg-dev", "/usr/bin/dpkg-shlibdeps")])?;
-    let fence = lab::release_fence()?;
     let out = shell::workspace().join("target/dist");
-    if out.exists() {
-        fs::remove_dir_all(&out)?;
-    }
-    let scratch = out.join("scratch");
-    let root = scratch.join("root");
-    tree::lay_out(&fence, &root.join("usr"))?;
-    let tarball = tarball(&root, &out)?;
-    let package = deb::build(&scratch, &root, &out)?;
-    fs::remove_dir_all(scratch)?;
+    let Files { package, tarball } = build(&lab::release_fence()?, &out)?;
     println!("{}\n{}", package.display(), tarball.display());
     if args.check {
         check::run(&package, &tarball)?;
     }
     Ok(())
+}
+
+/// Packs the program `fence` into `out`, which is emptied first.
+pub fn build(fence: &Path, out: &Path) -> Result<Files> {
+    debian::install(&[need("dpkg-dev", "/usr/bin/dpkg-shlibdeps")])?;
+    if out.exists() {
+        fs::remove_dir_all(out)?;
+    }
+    let scratch = out.join("scratch");
+    let root = scratch.join("root");
+    tree::lay_out(fence, &root.join("usr"))?;
+    let tarball = tarball(&root, out)?;
+    let package = deb::build(&scratch, &root, out)?;
+    fs::remove_dir_all(scratch)?;
+    Ok(Files { package, tarball })
 }
 
 /// One folder with `bin` and `share`, to be unpacked into a prefix such as `/usr/local`.

@@ -3,36 +3,52 @@
 set -eu
 export PATH=/usr/bin
 
-if [ $# -eq 0 ]; then
+case ${1-boot} in
+boot)
     /usr/bin/busybox --install -s /usr/bin
     mkdir -p /dev /etc /mnt /proc /run /sys /tmp /usr/local
     # pivot_root refuses to leave the kernel's first root, so put a copy of that mount on top of it.
     mount --bind / /mnt
     cd /mnt
     mount --move . /
-    exec chroot . /init moved
-fi
+    exec chroot . /init prepare
+    ;;
+prepare)
+    mount -t proc proc /proc
+    mount -t sysfs sysfs /sys
+    mount -t securityfs securityfs /sys/kernel/security
+    mount -t devtmpfs devtmpfs /dev
+    mount -t cgroup2 -o nsdelegate cgroup2 /sys/fs/cgroup
+    chmod u+s /usr/bin/sudo
+    for module in /modules/*; do
+        insmod "$module"
+    done
+    busybox ip link set lo up
 
-mount -t proc proc /proc
-mount -t sysfs sysfs /sys
-mount -t devtmpfs devtmpfs /dev
-mount -t cgroup2 -o nsdelegate cgroup2 /sys/fs/cgroup
-chmod u+s /usr/bin/sudo
-for module in /modules/*; do
-    insmod "$module"
-done
+    status=0
+    case $LAB_PIDS in
+        Host) /init test || status=$? ;;
+        Container) unshare --pid --fork --mount-proc /init test || status=$? ;;
+    esac
+    echo "suite exited with $status"
+    poweroff -f
+    ;;
+test)
+    export HOME=/tmp
+    # Shows what this kernel leaves open, and stops at once if its verifier refuses a program.
+    /lab/fence doctor >/tmp/doctor || { cat /tmp/doctor; exit 1; }
+    cat /tmp/doctor
+    # With the bpf module, the programs for Unix sockets must load. The tests would accept a limit in their place.
+    if grep -qw bpf /sys/kernel/security/lsm && grep -E 'abstract_sockets|late_sockets' /tmp/doctor; then
+        exit 1
+    fi
+    # shellcheck disable=SC2046
+    FENCE_LAB_PATIENCE=180 /lab/suite --color never $(cat /lab/filter)
 
-# Shows what this kernel leaves open, and stops at once if its verifier refuses a program.
-busybox ip link set lo up
-HOME=/tmp /lab/fence doctor >/tmp/doctor || { cat /tmp/doctor; exit 1; }
-cat /tmp/doctor
-# These kernels take the programs for Unix sockets. The tests would accept a limit in their place.
-if grep -E 'abstract_sockets|late_sockets' /tmp/doctor; then
-    exit 1
-fi
-
-status=0
-# shellcheck disable=SC2046
-FENCE_LAB_PATIENCE=180 /lab/suite --color never $(cat /lab/filter) || status=$?
-echo "suite exited with $status"
-poweroff -f
+    # Last, since only a reboot undoes it.
+    echo confidentiality >/sys/kernel/security/lockdown
+    /lab/fence run -- true 2>/tmp/refusal && exit 1
+    cat /tmp/refusal
+    grep -q 'lockdown=integrity' /tmp/refusal && [ "$(wc -l </tmp/refusal)" = 1 ]
+    ;;
+esac

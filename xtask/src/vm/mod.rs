@@ -3,27 +3,12 @@
 mod image;
 mod kernel;
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use anyhow::{Result, ensure};
 
-use anyhow::{Context, Result, ensure};
-
-use crate::debian::{self, Need, need};
+use crate::debian::{self, need};
+use crate::qemu::{self, Boot, Machine};
 use crate::{lab, shell};
 use kernel::Kernel;
-
-const NEEDS: &[Need] = &[
-    need("cpio", "/bin/cpio"),
-    need("qemu-system-x86", "/usr/bin/qemu-system-x86_64"),
-];
-
-/// A machine that is still running after this long is stopped, and has failed.
-const TIME_LIMIT: &str = "25m";
-
-/// QEMU keeps translated code by address, so with `norandmaps` a program is translated once and not at every start.
-const BOOT_ARGUMENTS: &str =
-    "console=ttyS0 loglevel=3 panic=-1 mitigations=off norandmaps init_on_alloc=0";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,12 +18,42 @@ pub struct Args {
     /// A series of Debian's kernels
     #[arg(long = "kernel", value_name = "SERIES", default_values = ["6.1", "6.12"])]
     kernels: Vec<String>,
+    /// Whose security modules to boot with
+    #[arg(long, value_name = "NAME", default_values = ["debian", "ubuntu"])]
+    modules: Vec<SecurityModules>,
+    /// The PID namespace in which the tests run
+    #[arg(long, value_name = "NAME", default_values = ["host", "container"])]
+    pids: Vec<PidNamespace>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum SecurityModules {
+    /// With `bpf`
+    Debian,
+    /// Without `bpf`
+    Ubuntu,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum PidNamespace {
+    Host,
+    Container,
+}
+
+impl SecurityModules {
+    fn boot_argument(self) -> &'static str {
+        match self {
+            Self::Debian => "lsm=landlock,lockdown,yama,integrity,apparmor,bpf",
+            Self::Ubuntu => "lsm=landlock,lockdown,yama,integrity,apparmor",
+        }
+    }
 }
 
 pub fn run(args: &Args) -> Result<()> {
     debian::install(lab::NEEDS)?;
-    debian::install(NEEDS)?;
-    let programs = lab::build()?;
+    debian::install(qemu::NEEDS)?;
+    debian::install(&[need("cpio", "/bin/cpio")])?;
+    let programs = lab::build("lab")?;
 
     let mut images = Vec::new();
     for series in &args.kernels {
@@ -47,97 +62,30 @@ pub fn run(args: &Args) -> Result<()> {
         let image = image::build(&directory, &kernel, &programs, &args.filter)?;
         images.push((kernel, image));
     }
-    let machines: Vec<_> = images
-        .iter()
-        .map(|(kernel, image)| Machine::boot(kernel, image))
-        .collect();
-
-    let mut failures = 0;
-    for machine in machines {
-        if let Err(error) = machine.and_then(Machine::finish) {
-            eprintln!("xtask: {error:#}");
-            failures += 1;
+    let mut failures = Vec::new();
+    for &modules in &args.modules {
+        for &pids in &args.pids {
+            let boot = |(kernel, image): &(Kernel, std::path::PathBuf)| {
+                let boot = Boot {
+                    name: format!("Linux {}, {modules:?} modules, {pids:?} pids", kernel.release),
+                    kernel: &kernel.image(),
+                    initramfs: image,
+                    // The kernel passes what it does not know to init, as a variable.
+                    arguments: format!("{} LAB_PIDS={pids:?}", modules.boot_argument()),
+                    disks: &[],
+                    processors: 1,
+                    console: image.with_file_name(format!("console-{modules:?}-{pids:?}.log")),
+                };
+                boot.start()
+            };
+            // The kernels run side by side.
+            let machines: Vec<_> = images.iter().map(boot).collect();
+            let results = machines
+                .into_iter()
+                .map(|machine| machine.and_then(Machine::finish));
+            failures.extend(results.filter_map(|result| Some(format!("{:#}", result.err()?))));
         }
     }
-    ensure!(
-        failures == 0,
-        "the tests failed on {failures} of {} kernels",
-        images.len()
-    );
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
-}
-
-struct Machine {
-    qemu: Child,
-    release: String,
-    console: PathBuf,
-}
-
-impl Machine {
-    fn boot(kernel: &Kernel, image: &Path) -> Result<Self> {
-        let console = image.with_file_name("console.log");
-        eprintln!(
-            "xtask: booting {}; its console is {}",
-            kernel.release,
-            console.display()
-        );
-        let qemu = Command::new("timeout")
-            .args(["--foreground", TIME_LIMIT, "qemu-system-x86_64"])
-            .args(["-accel", "tcg", "-m", "2G", "-nic", "none"])
-            .args([
-                "-nodefaults",
-                "-no-reboot",
-                "-display",
-                "none",
-                "-serial",
-                "stdio",
-            ])
-            .args(["-append", BOOT_ARGUMENTS])
-            .arg("-kernel")
-            .arg(kernel.image())
-            .arg("-initrd")
-            .arg(image)
-            .stdin(Stdio::null())
-            .stdout(File::create(&console)?)
-            .spawn()
-            .context("cannot start QEMU")?;
-        let release = kernel.release.clone();
-        Ok(Self {
-            qemu,
-            release,
-            console,
-        })
-    }
-
-    fn finish(mut self) -> Result<()> {
-        let status = self.qemu.wait()?;
-        let console = String::from_utf8_lossy(&fs::read(&self.console)?).replace('\r', "");
-        println!("== Linux {}\n{console}", self.release);
-        ensure!(
-            passed(&console),
-            "Linux {} did not report that its tests passed (QEMU: {status})",
-            self.release
-        );
-        Ok(())
-    }
-}
-
-/// Only an explicit verdict over at least one test is a pass.
-fn passed(console: &str) -> bool {
-    console.lines().any(|line| line == "suite exited with 0") && !console.contains("ok. 0 passed")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::passed;
-
-    #[test]
-    fn a_machine_passes_only_by_saying_so_of_some_tests() {
-        assert!(passed("test result: ok. 10 passed\nsuite exited with 0\n"));
-        assert!(!passed("test result: ok. 0 passed\nsuite exited with 0\n"));
-        assert!(!passed(
-            "test result: FAILED. 9 passed\nsuite exited with 101\n"
-        ));
-        assert!(!passed("running 10 tests\nKernel panic\n"));
-    }
 }

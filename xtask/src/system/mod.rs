@@ -1,0 +1,70 @@
+//! `cargo xtask system`: the Debian package on a whole Debian 13 system, with systemd and containers.
+
+mod disk;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::qemu::{self, Boot};
+use crate::{debian, dist, lab, shell};
+use disk::Disk;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only the tests whose name contains one of these
+    filter: Vec<String>,
+    /// Package the debug build, which is ready sooner
+    #[arg(long)]
+    debug: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    debian::install(qemu::NEEDS)?;
+    let directory = shell::workspace().join("target/system");
+    let disk = Disk::build(&directory)?;
+    let tests = pack_tests(&directory, args)?;
+    let boot = Boot {
+        name: "Debian 13".into(),
+        kernel: &disk.kernel,
+        initramfs: &disk.initramfs,
+        // The tests change the whole machine, and refuse to run on one that lacks the first word.
+        arguments: "fence.system_lab rw systemd.show_status=false".into(),
+        disks: &[&disk.image, &tests],
+        processors: 2,
+        console: directory.join("console.log"),
+    };
+    boot.start()?.finish()
+}
+
+/// The package, the tests and the script that starts them, as a tar file.
+fn pack_tests(directory: &Path, args: &Args) -> Result<PathBuf> {
+    let programs = lab::build("system")?;
+    let fence = if args.debug {
+        programs.fence
+    } else {
+        lab::release_fence()?
+    };
+    let package = dist::build(&fence, &directory.join("dist"))?.package;
+
+    let files = tempfile::tempdir_in(directory)?;
+    for (file, name) in [
+        (&package, "fence.deb"),
+        (&programs.suite, "suite"),
+        (&programs.probe, "lab-probe"),
+    ] {
+        fs::copy(file, files.path().join(name))?;
+    }
+    fs::write(files.path().join("run.sh"), include_str!("run.sh"))?;
+    fs::write(files.path().join("filter"), args.filter.join("\n"))?;
+    let archive = directory.join("tests.tar");
+    shell::run(
+        Command::new("tar")
+            .args(["--create", "--mode=go=u-w", "--file"])
+            .args([&archive, Path::new(".")])
+            .current_dir(&files),
+    )?;
+    Ok(archive)
+}

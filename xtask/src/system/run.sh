@@ -1,0 +1,11 @@
+#!/bin/sh
+# The system lab's one service: installs fence as a user would, then runs the tests.
+set -eu
+dpkg --install /lab/fence.deb
+install /lab/lab-probe /usr/local/bin/probe
+
+status=0
+# The tests share the machine, so they take turns.
+# shellcheck disable=SC2046
+FENCE_LAB_PATIENCE=180 /lab/suite --color never --test-threads 1 $(cat /lab/filter) || status=$?
+echo "suite exited with $status"

@@ -17,7 +17,7 @@ const MAPPED: u32 = 0xffff_u32.to_be();
 pub struct Address(pub [u32; 4]);
 
 impl Address {
-    const LOOPBACK_V4: Self = Self::v4(0x7f00_0001_u32.to_be());
+    pub const LOOPBACK_V4: Self = Self::v4(0x7f00_0001_u32.to_be());
     const LOOPBACK_V6: Self = Self([0, 0, 0, 1_u32.to_be()]);
 
     /// From an IPv4 address in network byte order.

@@ -61,6 +61,7 @@ impl Cause {
     pub const NAME_MISSING: Self = Self(6);
     pub const UNKNOWN_PROTOCOL: Self = Self(7);
     pub const REVOKED: Self = Self(8);
+    pub const PASSED_SOCKET: Self = Self(9);
 }
 
 /// The head of every record in the supervisor's ring.

@@ -12,6 +12,13 @@ pub struct Settings {
     pub attached: u32,
     /// The inode of the supervisor's PID namespace, or zero if that is the initial one.
     pub pid_namespace: u32,
+    /// Non-zero if the job was passed IP sockets that were made outside its cgroup.
+    pub passed_sockets: u32,
+    /// Non-zero if the job may bind the `listen` ports below 1024, which only root can grant.
+    pub privileged_ports: u32,
+    /// The interface that carries `127.0.0.1` if loopback does not, as under WSL2's mirrored
+    /// networking. Otherwise zero.
+    pub localhost_interface: u32,
     pub offsets: Offsets,
 }
 
@@ -35,5 +42,6 @@ pub struct Offsets {
     pub unix_sock_addr: u32,
     pub unix_address_len: u32,
     pub unix_address_name: u32,
+    pub sock_addr_uaddr: u32,
     pub zero: u32,
 }

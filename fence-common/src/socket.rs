@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::address::Address;
 use crate::event::{Cause, Stamp};
 use crate::flight::Flight;
-use crate::table::{GrantKey, STUB_PORTS};
+use crate::table::{Grant, GrantKey, STUB_PORTS};
 
 /// Where a socket stands with the fence.
 #[repr(transparent)]
@@ -27,7 +27,7 @@ impl Standing {
     pub const REFUSED: Self = Self(5);
     /// Refused for good; the helper has been told.
     pub const CUT: Self = Self(6);
-    /// Open before fence was attached, and left alone.
+    /// Left alone: open before fence was attached, or the host's resolver's.
     pub const EARLIER: Self = Self(7);
 }
 
@@ -60,6 +60,23 @@ pub struct SocketState {
     pub cursor: Cursor,
     pub zero: u32,
     pub flight: Flight,
+}
+
+impl SocketState {
+    /// Whether a reload has taken `peer`, whose entry is `grant`, off the list.
+    #[inline(always)]
+    pub fn is_revoked(&self, grant: &Grant) -> bool {
+        self.generation < grant.valid_from
+            || self.name_checked != 0 && self.generation < grant.named_valid_from
+    }
+}
+
+/// Marks a socket that a service manager passed to the job, or one accepted from it.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct PassedSocket {
+    /// The only local port that it may use.
+    pub port: u64,
 }
 
 /// How far the server-name check has read in the segment in hand.

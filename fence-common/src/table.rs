@@ -9,6 +9,8 @@ use crate::event::Stamp;
 pub const MAX_PINS: u32 = 65_536;
 /// Destinations whose bytes can be counted at once.
 pub const MAX_GRANTS: u32 = 16_384;
+/// Queries that can wait for the resolver at once.
+pub const MAX_WAITING_QUERIES: u32 = 32_768;
 
 /// Names a set of port ranges, each with its [`Access`]. Zero is the empty set.
 #[repr(transparent)]
@@ -114,7 +116,10 @@ pub struct Grant {
     pub sent: u64,
     pub received: u64,
     /// Connections made under an earlier generation of the policy than this are cut.
-    pub valid_from: u64,
+    pub valid_from: u32,
+    /// Likewise, but only those that asked for the name. One that gave no name may have been meant
+    /// for another name of the same address.
+    pub named_valid_from: u32,
 }
 
 /// A query or connection that the hooks sent to the resolver.
@@ -149,14 +154,21 @@ pub const PROXY_SLOT: u16 = 1;
 
 /// What the supervisor tells the programs while they run.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Control {
+    /// The cookie of the network namespace in which the resolver listens.
+    pub network_namespace: u64,
     /// Goes up with each reload of the policy.
     pub generation: u32,
     /// The first of the resolver's ports.
     pub stub_port: u16,
     /// Non-zero if the resolver listens on `::1` as well as `127.0.0.1`.
     pub stub_v6: u16,
+    /// The ports on which the job takes callers from the network.
+    pub listen: ClassId,
+    pub zero: u32,
+    /// The servers of `resolv.conf`.
+    pub name_servers: [Address; 4],
 }
 
 /// What the programs count.
@@ -169,6 +181,8 @@ pub struct Counters {
     pub details_lost: u64,
     /// Datagrams sent to the resolver.
     pub queries: u64,
+    /// Entries added to the table of grants.
+    pub grants: u64,
     /// When the supervisor was last woken for something that could have waited.
     pub last_wake: u64,
 }

@@ -1,6 +1,7 @@
 //! Finding cgroups, and the processes in them.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -74,6 +75,11 @@ pub fn subtree(folder: &Path) -> Vec<PathBuf> {
     }
     found.reverse();
     found
+}
+
+/// The number by which the kernel knows the cgroup `folder`.
+pub fn id(folder: &Path) -> Option<u64> {
+    folder.metadata().ok().map(|folder| folder.ino())
 }
 
 /// The processes in `folder` and below it that this one can see.

@@ -54,6 +54,11 @@ impl Principal {
     /// The user named with `--user`, or else the one who typed `sudo fence`.
     pub fn find(named: Option<&str>) -> Result<Option<Self>> {
         if let Some(name) = named {
+            ensure!(
+                Uid::effective().is_root() || !crate::service::is_main_process(),
+                "--user is for root, and the unit's User= has already changed the user: write \
+                 `ExecStart=!/usr/bin/fence …`, which leaves that to fence"
+            );
             ensure_real_root("--user")?;
             let user = name.parse().map_or_else(
                 |_| User::from_name(name),

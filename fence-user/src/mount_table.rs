@@ -2,9 +2,10 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::fs::{StatVfsMountFlags, statvfs};
 
 pub struct Mount {
     pub device: Vec<u8>,
@@ -20,6 +21,11 @@ pub fn read() -> Result<Vec<Mount>> {
         .split(|&byte| byte == b'\n')
         .filter_map(Mount::parse)
         .collect())
+}
+
+/// Whether `path` is on a read-only mount.
+pub fn is_read_only(path: &Path) -> bool {
+    statvfs(path).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
 impl Mount {

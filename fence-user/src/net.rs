@@ -1,9 +1,15 @@
 //! Network vocabulary that every module shares.
 
 use std::fmt;
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
 
+use fence_common::address::{TCP, UDP};
+use rustix::net::{SocketType, ipproto, sockopt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+pub const DNS_PORT: u16 = 53;
 
 /// A transport that a job may use.
 #[derive(
@@ -13,6 +19,30 @@ use serde::{Deserialize, Serialize};
 pub enum Protocol {
     Tcp,
     Udp,
+}
+
+impl Protocol {
+    /// Its IP protocol number.
+    pub fn number(self) -> u8 {
+        match self {
+            Self::Tcp => TCP,
+            Self::Udp => UDP,
+        }
+    }
+}
+
+/// The protocol and local address of a TCP or UDP socket.
+pub fn bound_to(socket: impl AsFd) -> Option<(Protocol, SocketAddr)> {
+    let address = rustix::net::getsockname(&socket).ok()?.try_into().ok()?;
+    let protocol = match (
+        sockopt::socket_type(&socket).ok()?,
+        sockopt::socket_protocol(&socket).ok()??,
+    ) {
+        (SocketType::STREAM, ipproto::TCP) => Protocol::Tcp,
+        (SocketType::DGRAM, ipproto::UDP) => Protocol::Udp,
+        _ => return None,
+    };
+    Some((protocol, address))
 }
 
 impl fmt::Display for Protocol {

@@ -147,6 +147,24 @@ fn a_damaged_line_is_reported_and_a_repeated_one_counts_once() {
 }
 
 #[test]
+fn files_joined_with_cat_give_each_run_whole_even_after_a_torn_line() {
+    let id = parse(RECEIPT)["run"]["id"].as_str().unwrap().to_owned();
+    let other = EVENTS
+        .replace(&id, "another")
+        .replace("example.net", "example.org");
+    for first in [EVENTS, EVENTS.trim_end(), &EVENTS[..EVENTS.len() - 9]] {
+        let apart = [report(first, "text"), report(&other, "text")];
+        assert_eq!(report(&format!("{first}{other}"), "text"), apart.join("\n"));
+        assert_eq!(
+            report(&format!("{first}\u{feff}{other}"), "json"),
+            report(&other, "json")
+        );
+    }
+    let twice = [report(RECEIPT, "text"), report(RECEIPT, "text")];
+    assert_eq!(report(&RECEIPT.repeat(2), "text"), twice.join("\n"));
+}
+
+#[test]
 fn what_a_later_release_adds_does_not_stop_a_read() {
     let later = EVENTS
         .replace("\"process_ended\"", "\"weather\"")

@@ -31,7 +31,10 @@ pub fn run(args: &Args) -> ! {
 
 fn log_in(args: &Args) -> io::Result<()> {
     std::fs::write(args.cgroup.join("cgroup.procs"), "0")?;
-    unshare(CloneFlags::CLONE_NEWCGROUP)?;
+    // A lab that mounts its own cgroup hides the rest. The system lab shows the machine's.
+    if !args.cgroup.with_file_name("cgroup.procs").exists() {
+        unshare(CloneFlags::CLONE_NEWCGROUP)?;
+    }
     setsid()?;
     crate::sys::default_signals();
     if io::stdin().is_terminal() {

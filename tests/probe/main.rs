@@ -3,6 +3,7 @@
 //! Success is exit status 0. A refusal is status 1 and `refused: ERRNO` on standard output; silence
 //! from the other end is `refused: ETIMEDOUT`.
 
+mod activation;
 mod enter;
 mod flood;
 mod serve;
@@ -61,8 +62,14 @@ enum Verb {
     IoUring,
     /// Make a bpf call that creates nothing, and that a kernel answers with EINVAL
     Bpf,
-    /// Create a UDP socket through the 32-bit system call entry
-    Socket32,
+    /// Make a system call through the 32-bit entry, by its number there
+    Call32 { number: i32, arguments: Vec<i32> },
+    /// Make a map of a running fence refuse every change
+    FreezeMap { pid: i32, name: String },
+    /// Bind a socket, print `bound`, and on its first caller pass it to a command as systemd would
+    Activate(activation::Activate),
+    /// Answer one caller on a passed socket, then try to use it for something else
+    Passed(activation::Passed),
     /// Start a child directly in a cgroup
     CloneInto { cgroup: PathBuf },
     /// Attach to a process as a debugger
@@ -111,7 +118,10 @@ fn attempt(verb: Verb) -> io::Result<()> {
         }
         Verb::IoUring => sys::io_uring_setup(),
         Verb::Bpf => sys::bpf(),
-        Verb::Socket32 => sys::socket_32(),
+        Verb::Call32 { number, arguments } => sys::call_32(number, &arguments),
+        Verb::FreezeMap { pid, name } => sys::freeze_map(pid, &name),
+        Verb::Activate(args) => activation::activate(&args),
+        Verb::Passed(args) => activation::passed(&args),
         Verb::CloneInto { cgroup } => sys::clone_into(&std::fs::File::open(cgroup)?),
         Verb::Trace { pid } => Ok(ptrace::seize(Pid::from_raw(pid), ptrace::Options::empty())?),
         Verb::Type { line } => format!("{line}\n").bytes().try_for_each(sys::push_input),

@@ -7,11 +7,14 @@
 use std::fs::File;
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
 
 use nix::errno::Errno;
 use nix::sys::signal::SigSet;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use socket2::Socket;
+
+const FIRST_PASSED: i32 = 3;
 
 /// Undoes what the suite inherited: `nohup` ignores SIGHUP, and a script's `&` SIGINT and SIGQUIT.
 pub fn default_signals() {
@@ -39,20 +42,21 @@ pub fn bpf() -> io::Result<()> {
 }
 
 #[cfg(target_arch = "x86_64")]
-pub fn socket_32() -> io::Result<()> {
-    const I386_SOCKET: i32 = 359;
+pub fn call_32(number: i32, arguments: &[i32]) -> io::Result<()> {
+    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
     let result: i32;
-    // SAFETY: the call takes three integers and touches no memory. rbx, which Rust reserves, is swapped
+    // SAFETY: the arguments are small integers, at which this process has no memory. rbx, which Rust reserves, is swapped
     // back, and the registers that old kernels clear on this entry are declared.
     unsafe {
         std::arch::asm!(
-            "xchg {domain}, rbx",
+            "xchg {first}, rbx",
             "int 0x80",
-            "xchg {domain}, rbx",
-            domain = inout(reg) i64::from(libc::AF_INET) => _,
-            inout("eax") I386_SOCKET => result,
-            in("ecx") libc::SOCK_DGRAM,
-            in("edx") 0,
+            "xchg {first}, rbx",
+            first = inout(reg) i64::from(argument(0)) => _,
+            inout("eax") number => result,
+            in("ecx") argument(1),
+            in("edx") argument(2),
+            in("esi") 0, in("edi") 0,
             out("r8") _, out("r9") _, out("r10") _, out("r11") _,
         );
     }
@@ -63,8 +67,42 @@ pub fn socket_32() -> io::Result<()> {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-pub fn socket_32() -> io::Result<()> {
+pub fn call_32(_: i32, _: &[i32]) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
+}
+
+pub fn freeze_map(pid: i32, name: &str) -> io::Result<()> {
+    const GET_INFO: i32 = 15;
+    const FREEZE: i32 = 22;
+    /// Where `struct bpf_map_info` has the name.
+    const NAME_AT: usize = 24;
+    let process = Pid::from_raw(pid).ok_or(io::ErrorKind::InvalidInput)?;
+    let process = pidfd_open(process, PidfdFlags::empty())?;
+    for fd in (0..256).flat_map(|number| pidfd_getfd(&process, number, PidfdGetfdFlags::empty())) {
+        let (mut info, fd) = ([0_u8; 40], fd.as_raw_fd() as u64);
+        let mut attributes = [fd | (info.len() as u64) << 32, info.as_mut_ptr() as u64];
+        // SAFETY: the attributes are a descriptor, and the size and address of `info`.
+        unsafe { libc::syscall(libc::SYS_bpf, GET_INFO, attributes.as_mut_ptr(), 16) };
+        if info[NAME_AT..].starts_with(name.as_bytes()) {
+            // SAFETY: the only attribute is the descriptor.
+            Errno::result(unsafe { libc::syscall(libc::SYS_bpf, FREEZE, &fd, 4) })?;
+            return Ok(());
+        }
+    }
+    Err(io::ErrorKind::NotFound.into())
+}
+
+/// Puts `socket` where socket activation has its first, to be kept by an exec.
+pub fn pass(socket: Socket) -> io::Result<()> {
+    socket.set_cloexec(false)?;
+    // SAFETY: this process is about to exec, and nothing else in it uses that descriptor.
+    Errno::result(unsafe { libc::dup2(socket.into_raw_fd(), FIRST_PASSED) })?;
+    Ok(())
+}
+
+pub fn take_passed() -> Socket {
+    // SAFETY: it is called once, and the descriptor was inherited for this purpose.
+    unsafe { Socket::from_raw_fd(FIRST_PASSED) }
 }
 
 pub fn clone_into(cgroup: &File) -> io::Result<()> {

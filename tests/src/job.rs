@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use crate::root::{FENCE, PROBE, RECEIPTS};
+use crate::root::{PROBE, RECEIPTS};
 use crate::{ALICE, Account, BOB, Lab, Output, ROOT, Running, Terminal};
 
 /// Who types the command.
@@ -70,7 +70,7 @@ impl Lab {
 
     /// `fence` with these arguments, split at white space. To fence a command, see [`Job::fenced`].
     pub fn fence(&self, arguments: impl AsRef<str>) -> Job<'_> {
-        self.command([FENCE])
+        self.command([self.fence])
             .args(arguments.as_ref().split_whitespace())
     }
 
@@ -160,11 +160,14 @@ impl Job<'_> {
         let mut command = Command::new(PROBE);
         command
             .args(["enter", user.name])
-            .arg(self.lab.cgroup_root())
+            .arg(&self.lab.login_cgroup)
             .arg("--")
             .current_dir(self.directory.clone().unwrap_or_else(|| user.project()))
             .env_clear()
-            .env("PATH", "/usr/local/bin:/usr/local/sbin:/usr/bin:/bin:/usr/sbin:/sbin")
+            .env(
+                "PATH",
+                "/usr/local/bin:/usr/local/sbin:/usr/bin:/bin:/usr/sbin:/sbin",
+            )
             .env("HOME", user.home)
             .env("USER", user.name)
             .env("LOGNAME", user.name)
@@ -175,13 +178,14 @@ impl Job<'_> {
         if let Some(script) = &self.outer_script {
             command.args(["sh", "-c", script, "sh"]);
         }
-        if self.who == Who::Sudo && (self.fence_flags.is_some() || self.words[0] == FENCE) {
+        if self.who == Who::Sudo && (self.fence_flags.is_some() || self.words[0] == self.lab.fence)
+        {
             command.arg("sudo");
         }
         let receipt = self.fence_flags.as_ref().map(|flags| {
             static NEXT: AtomicU32 = AtomicU32::new(0);
             let receipt = format!("{RECEIPTS}/{}.json", NEXT.fetch_add(1, Ordering::Relaxed));
-            command.args([FENCE, "run"]).args(flags);
+            command.args([self.lab.fence, "run"]).args(flags);
             command.args(["--receipt", &receipt, "--"]);
             PathBuf::from(receipt)
         });

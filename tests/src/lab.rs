@@ -11,7 +11,9 @@ use nix::unistd::{chdir, fchdir, geteuid, sethostname};
 use crate::cgroup::{self, Cgroup};
 use crate::network::Network;
 use crate::servers::{Dns, Servers};
-use crate::{ALICE, ALLOWED, ALLOWED_V6, HOSTNAME, OTHER, OTHER_V6, RESOLVER, etc, root};
+use crate::{
+    ALICE, ALLOWED, ALLOWED_V6, FENCE, HOSTNAME, OTHER, OTHER_V6, RESOLVER, etc, root, system,
+};
 
 /// The built programs that a lab installs.
 pub struct Programs {
@@ -40,6 +42,10 @@ pub struct Lab {
     pub(crate) servers: Servers,
     pub(crate) network: Network,
     dns: Option<Dns>,
+    /// The binary under test.
+    pub(crate) fence: &'static str,
+    /// The cgroup that unfenced jobs run in.
+    pub(crate) login_cgroup: PathBuf,
     // Fields drop in order, and the cgroup can be removed only from outside.
     _way_back: WayBack,
     cgroup: Cgroup,
@@ -70,10 +76,34 @@ impl Lab {
         etc::populate();
         chdir(&ALICE.project()).expect("enter the project");
 
+        let login_cgroup = cgroup.mount_point.into();
+        Self::start(network, way_back, cgroup, (FENCE, login_cgroup))
+    }
+
+    /// A lab that is the emulated machine of `cargo xtask system` itself, with fence as its package
+    /// installed it. Only the far side and the jobs' cgroup are new.
+    pub fn on_this_system() -> Self {
+        let way_back = WayBack::remember();
+        system::prepare();
+        let (cgroup, network) = (Cgroup::create(), Network::connect());
+        system::use_resolver();
+        chdir(&ALICE.project()).expect("enter the project");
+        let login_cgroup = cgroup.outside.clone();
+        Self::start(network, way_back, cgroup, (system::FENCE, login_cgroup))
+    }
+
+    fn start(
+        network: Network,
+        way_back: WayBack,
+        cgroup: Cgroup,
+        (fence, login_cgroup): (&'static str, PathBuf),
+    ) -> Self {
         let mut lab = Self {
             servers: Servers::default(),
             network,
             dns: None,
+            fence,
+            login_cgroup,
             _way_back: way_back,
             cgroup,
         };

@@ -28,6 +28,7 @@ mod process;
 pub mod receipt;
 mod root;
 pub mod servers;
+mod system;
 mod terminal;
 mod wait;
 mod wire;

@@ -16,12 +16,20 @@ pub(crate) struct Network {
 impl Network {
     /// Creates both sides, and leaves the calling thread on the near one.
     pub fn enter() -> Self {
-        let far = new_namespace();
-        // The far side's servers bind addresses that it owns only by route.
-        sysctl("ipv6/ip_nonlocal_bind", "1");
         new_namespace();
         sysctl("ipv4/ping_group_range", "0 65535");
+        Self::connect()
+    }
 
+    /// Gives the calling thread's network namespace a veth to a new far side.
+    pub fn connect() -> Self {
+        let far = std::thread::spawn(|| {
+            let far = new_namespace();
+            // The far side's servers bind addresses that it owns only by route.
+            sysctl("ipv6/ip_nonlocal_bind", "1");
+            far
+        });
+        let far = far.join().expect("create the far side");
         let far_path = format!("/proc/{}/fd/{}", std::process::id(), far.as_raw_fd());
         ip(&format!(
             "link add eth0 type veth peer name far0 netns {far_path}

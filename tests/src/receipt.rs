@@ -145,6 +145,15 @@ impl Receipt {
         recorded + self.denials_omitted + self.events_lost
     }
 
+    /// The text of this limit, which must be there.
+    #[track_caller]
+    pub fn limit(&self, id: &str) -> &str {
+        match self.limits.iter().find(|limit| limit.id == id) {
+            Some(limit) => &limit.text,
+            None => panic!("no limit {id} in {:#?}", self.limits),
+        }
+    }
+
     pub fn has_limit(&self, id: &str) -> bool {
         self.limits.iter().any(|limit| limit.id == id)
     }

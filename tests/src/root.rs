@@ -76,7 +76,7 @@ pub(crate) fn enter(programs: &Programs, cgroup: &Cgroup) {
 }
 
 fn add_machine_programs() {
-    for top in ["/usr", "/bin", "/sbin", "/lib", "/lib64"].map(Path::new) {
+    for top in ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"].map(Path::new) {
         match fs::read_link(top) {
             Ok(target) => symlink(target, staged(top)).expect("link into /usr"),
             Err(_) if top.exists() => borrow(top),

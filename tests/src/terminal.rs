@@ -56,6 +56,10 @@ impl Terminal {
         self.job.stdout.text()
     }
 
+    pub fn signal(&self, signal: crate::Signal) {
+        self.job.signal(signal);
+    }
+
     pub fn resize(&self, rows: u16, columns: u16) {
         set_size(&self.master, rows, columns);
     }

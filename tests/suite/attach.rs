@@ -181,14 +181,114 @@ fn the_cgroups_disappearance_ends_it_with_125() {
 }
 
 #[test]
-fn a_lookup_daemon_that_would_bypass_it_is_named() {
+fn a_service_that_would_ask_nscd_asks_fence_instead() {
     let lab = Lab::new();
-    lab.unix("/run/nscd/socket");
-    let _service = Service::start(&lab, "");
-    let fence = attach(&lab, "--unit app");
-    fence.signal(Signal::SIGTERM);
-    fence.wait().says("nscd");
-    assert!(Receipt::read("/tmp/attached.json").has_limit("resolver_bypass"));
+    lab.write(
+        "/etc/nscd.conf",
+        "enable-cache hosts yes\nshared hosts no\n",
+    );
+    let _nscd = lab
+        .sh("mkdir /run/nscd && exec nscd --foreground")
+        .by(Who::Root)
+        .spawn();
+    eventually("nscd listens", || fs::exists("/run/nscd/socket").unwrap());
+    lab.tcp((ALLOWED, 7000));
+    let mut service = Service::start(&lab, "");
+    let fence = attach(&lab, "--unit app --allow allowed.test");
+    service.gives("probe tcp allowed.test:7000", "knock");
+    service.gives("probe resolve other.test >/dev/null; echo $?", "1");
+    assert_eq!(lab.dns().asked("other.test"), 0);
+    assert_eq!(detach(fence).denial("other.test").command[0], "probe");
+}
+
+#[test]
+fn a_killed_audit_leaves_the_target_as_it_was() {
+    let lab = Lab::new();
+    lab.tcp((OTHER, 7000));
+    let mut service = Service::start(&lab, "");
+    let fence = attach(&lab, "--unit app --audit");
+    fence.signal(Signal::SIGKILL);
+    fence.wait();
+    service.gives(
+        "until probe tcp other.test:7000 >/dev/null; do sleep 0.1; done",
+        "",
+    );
+    assert!(
+        !lab.fence("ps")
+            .by(Who::Root)
+            .run()
+            .stdout
+            .contains("app.service")
+    );
+}
+
+#[test]
+fn an_audit_leaves_queries_to_other_servers_and_of_other_types_alone() {
+    let lab = Lab::new();
+    lab.dns_at(spare(54)).add("inside.test", [spare(20)]);
+    let mut service = Service::start(&lab, "");
+    let fence = attach(&lab, "--unit app --audit");
+    service.gives(
+        &format!("dig +short @{} inside.test", spare(54)),
+        &spare(20).to_string(),
+    );
+    service.gives("dig +short allowed.test DNSKEY; dig +short . NS", "");
+    assert_eq!(lab.dns().seen().len(), 2);
+    assert_eq!(detach(fence).denial(spare(54)).port, Some(53));
+}
+
+#[test]
+fn a_new_attachment_takes_over_from_one_that_was_left_with_no_gap() {
+    let lab = Lab::new();
+    lab.tcp((ALLOWED, 7000));
+    let beacon = lab.udp((OTHER, 7000));
+    let mut service = Service::start(&lab, "");
+    let first = attach(&lab, "--unit app --no-detach");
+    // Connecting a UDP socket sends nothing, so it succeeds, and the socket outlives the first fence.
+    service.shell.send(&format!(
+        "exec 3>/dev/udp/{OTHER}/7000; while sleep 0.002; do echo x >&3; done 2>/dev/null &\n"
+    ));
+    service.gives("echo started", "started");
+    detach(first);
+    service.gives(&format!("probe tcp {OTHER}:7000"), "refused: EPERM");
+
+    let second = attach(&lab, "--unit app --allow allowed.test --no-detach");
+    service.gives("probe tcp allowed.test:7000", "knock");
+    let id = detach(second).run.id;
+    assert_eq!(beacon.seen().len(), 0);
+    lab.fence(format!("detach {id}"))
+        .by(Who::Root)
+        .run()
+        .succeeds();
+    beacon.wait_for(1);
+}
+
+#[test]
+fn a_containers_symlinks_lead_where_they_do_inside_it() {
+    let lab = Lab::new();
+    lab.tcp((OTHER, 7000));
+    lab.tcp((ALLOWED, 7000));
+    // The same absolute path is one file on the host, and another in the container.
+    lab.write("/opt/net/hosts", format!("{OTHER} printer.test\n"));
+    lab.write("/srv/inside/hosts", format!("{ALLOWED} printer.test\n"));
+    let enter = "unshare -m sh -c 'mkdir /srv/root /srv/etc && cp /etc/passwd /srv/etc && ln -s /opt/net/hosts /srv/etc/hosts &&
+                 mount --rbind / /srv/root && mount --bind /srv/etc /srv/root/etc &&
+                 mount --bind /srv/inside /srv/root/opt/net && exec chroot /srv/root \"$0\"'";
+    let mut service = Service::start(&lab, enter);
+    let _fence = attach(&lab, "--unit app --allow printer.test");
+    service.gives("probe tcp printer.test:7000", "knock");
+    service.gives(&format!("probe tcp {OTHER}:7000"), "refused: EPERM");
+}
+
+#[test]
+fn the_cgroup_of_the_resolver_that_fence_would_ask_is_refused() {
+    let lab = Lab::new();
+    lab.write("/etc/resolv.conf", "nameserver 127.0.0.53\n");
+    let mut service = Service::start(&lab, "");
+    service.shell.send("probe serve --udp 127.0.0.53:53 &\n");
+    service.shell.expect("listening");
+    let attach = lab.fence("attach --unit app --audit").by(Who::Root);
+    attach.run().exits(125).says("cgroup of a resolver");
 }
 
 #[test]

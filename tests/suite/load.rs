@@ -129,3 +129,70 @@ fn a_closed_pipe_neither_opens_the_fence_nor_hides_the_exit_status() {
         .prints("knock\nrefused: EPERM\nstatus 7");
     assert_eq!(other.seen().len(), 1);
 }
+
+fn burst<'lab>(lab: &'lab Lab, last: &str) -> Job<'lab> {
+    let script = format!(
+        r"import socket
+s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+def ask(number, label):
+    s.sendto(number.to_bytes(2, 'big') + b'\1\0\0\1\0\0\0\0\0\0' + bytes([len(label)]) + label + b'\4test\0\0\1\0\1', ('{RESOLVER}', 53))
+for number in range(20000): ask(number, b'allowed')
+ask(0, b'{last}')"
+    );
+    lab.command(["python3", "-c", &script])
+        .fenced("--allow allowed.test --fail-on-deny")
+}
+
+#[test]
+fn a_burst_of_lookups_loses_none_and_hides_none() {
+    let lab = Lab::new();
+    assert_eq!(
+        burst(&lab, "allowed")
+            .run()
+            .is_clean()
+            .receipt()
+            .events_lost,
+        0
+    );
+    let receipt = burst(&lab, "other").run().exits(123).receipt();
+    assert_eq!(
+        (receipt.denial("other.test").count, receipt.refusals()),
+        (1, 1)
+    );
+}
+
+#[test]
+fn more_destinations_than_the_table_holds_break_neither_udp_nor_a_reload() {
+    let lab = Lab::new();
+    lab.udp((OTHER, 7000));
+    lab.tcp((ALLOWED, 7000));
+    let script = format!(
+        r"exec 3<>/dev/tcp/allowed.test/7000; printf '\0\n' >&3; read line <&3
+          probe flood [2001:db8:2::1:0]:9 20000 --distinct --pause 100
+          probe udp {OTHER}:7000; echo ready; read go; echo still there >&3; head -1 <&3"
+    );
+    let policy = format!(
+        "allow: [allowed.test]\nallow_addresses: ['[2001:db8:2::/64]:9/udp', '{OTHER}:7000/udp']\n"
+    );
+    for flags in ["", "--audit"] {
+        lab.write(
+            "/srv/policy",
+            if flags.is_empty() {
+                &policy
+            } else {
+                "allow: [allowed.test]\n"
+            },
+        );
+        let job = lab.command(["bash", "-c", &script]);
+        let mut job = job.fenced(format!("--policy /srv/policy {flags}")).spawn();
+        job.expect("knock\nready");
+        lab.write("/srv/policy", "allow: [allowed.test, new.test]");
+        lab.fence(format!("reload --yes {}", job.receipt().run.id))
+            .run()
+            .succeeds();
+        let receipt = job.wait().prints("still there").receipt();
+        let counted = receipt.allowed.iter().map(|row| row.count).sum::<u64>();
+        let omitted = receipt.json["allowed_omitted"].as_u64().unwrap();
+        assert!(counted + omitted > 16_384, "{counted} and {omitted}");
+    }
+}

@@ -168,3 +168,75 @@ except OSError: print(False)",
         .says("cannot ask");
     assert_eq!(job.wait().receipt().policy.allow.len(), 0);
 }
+
+#[test]
+fn removing_one_name_of_an_address_cuts_only_the_connections_that_asked_for_it() {
+    let lab = Lab::new();
+    lab.dns().add("gone.test", [ALLOWED]);
+    lab.tcp((ALLOWED, 7000));
+    // Both connections are credited to the name that was looked up last.
+    let script = format!(
+        r"getent ahostsv4 allowed.test gone.test; exec 3<>/dev/tcp/{ALLOWED}/7000 4<>/dev/tcp/{ALLOWED}/7000
+          printf '\0\n' >&3; read line <&3
+          printf 'GET / HTTP/1.1\nHost: gone.test\n\n' >&4; read line <&4
+          echo ready; read go; cat <&4; echo named ended
+          echo still there >&3; head -1 <&3"
+    );
+    let (mut job, id) = start(&lab, "allow: [allowed.test, gone.test]", &script);
+    lab.write(POLICY, "allow: [allowed.test]");
+    lab.fence(format!("reload {id}")).run().succeeds();
+    job.send("\n");
+    job.wait().prints("named ended\nstill there\n");
+}
+
+#[test]
+fn a_lookup_in_flight_pins_nothing_that_a_reload_has_removed() {
+    // The second is listed by a name that only the search list makes exist, and then only by a wildcard.
+    for (listed, asked, after) in [
+        ("slow.test", "slow.test", "[]"),
+        ("db.ns.test", "db.ns.test.corp.test", "['*.ns.test']"),
+    ] {
+        let lab = Lab::new();
+        lab.search("corp.test", 1);
+        lab.dns().add(asked, [OTHER]);
+        lab.tcp((OTHER, 7000));
+        let (release, held) = std::sync::mpsc::channel::<()>();
+        lab.dns().script(asked, move |reply| {
+            let _ = held.recv();
+            reply.to_vec().ok()
+        });
+        let script =
+            format!("echo ready; dig +short +tries=1 +time=30 {asked}; probe tcp {OTHER}:7000");
+        let (job, id) = start(&lab, &format!("allow: [{listed}]"), &script);
+        eventually("the query is upstream", || lab.dns().asked(asked) > 0);
+        lab.write(POLICY, format!("allow: {after}"));
+        lab.fence(format!("reload --yes {id}")).run().succeeds();
+        drop(release);
+        let run = job.wait().prints_only("ready\nrefused: EPERM\n");
+        // An expansion of a name that is still covered is no denial.
+        let is_denial = run.receipt().denials.iter().any(|row| row.kind == "dns");
+        assert_eq!(is_denial, asked == listed);
+    }
+}
+
+#[test]
+fn a_reload_that_fails_changes_neither_the_policy_nor_the_record() {
+    let lab = Lab::new();
+    lab.tcp((ALLOWED, 7000));
+    lab.tcp((OTHER, 7000));
+    let script =
+        format!("echo ready; read go; probe tcp allowed.test:7000; probe tcp {OTHER}:7000");
+    let (job, id) = start(&lab, "allow: [allowed.test]", &script);
+    lab.probe(format!("freeze-map {} NETWORKS", job.pid()))
+        .by(Who::Root)
+        .run()
+        .succeeds();
+    lab.write(POLICY, format!("allow_addresses: [{OTHER}]"));
+    lab.fence(format!("reload --yes {id}"))
+        .run()
+        .exits(125)
+        .says("the policy is unchanged");
+    let receipt = job.wait().prints("knock\nrefused: EPERM").receipt();
+    assert_eq!(receipt.json["reloads"], serde_json::json!([]));
+    assert_eq!(receipt.policy.allow, ["allowed.test"]);
+}

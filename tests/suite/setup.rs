@@ -69,10 +69,30 @@ fn when_a_set_up_step_fails_the_command_does_not_run() {
             .under(format!(r#"exec setpriv --bounding-set {name} "$@""#))
     };
     let cases = [
-        (job.by(Who::NoSudo), "sudo"),
-        (without_cgroup2(&lab, &job), "cgroup"),
-        (no_capability("-sys_admin,-bpf"), "fence"),
-        (no_capability("-sys_admin"), "fence"),
+        (job.by(Who::NoSudo), "cannot get root through sudo"),
+        (
+            without_cgroup2(&lab, &job),
+            "no cgroup2 filesystem is mounted",
+        ),
+        (
+            no_capability("-sys_admin,-bpf"),
+            "root lacks CAP_SYS_ADMIN: start the container with --privileged",
+        ),
+        (
+            no_capability("-sys_admin"),
+            "root lacks CAP_SYS_ADMIN: start the container with --privileged",
+        ),
+        (
+            job.by(Who::Root).under(format!(
+                r#"exec unshare -m sh -c 'mount -o remount,bind,ro {} && exec "$@"' sh "$@""#,
+                lab.cgroup_root().display()
+            )),
+            "the cgroup filesystem is mounted read-only: start the container with --privileged",
+        ),
+        (
+            job.by(Who::Root).under(r#"exec unshare -r "$@""#),
+            "root of a user namespace",
+        ),
     ];
     for (job, cause) in cases {
         job.run().succeeds().prints_only("ran\n");

@@ -151,3 +151,56 @@ fn an_address_that_the_host_gains_is_its_own_at_once() {
     job.send("go\n");
     job.expect("knock");
 }
+
+#[test]
+fn a_listed_name_on_loopback_reaches_what_localhost_does_and_nothing_else() {
+    let lab = Lab::new();
+    lab.dns().add("app.dev.test", [LOOPBACK, LOOPBACK_V6]);
+    let (listed, other) = (lab.http((LOOPBACK, 8080)), lab.http((LOOPBACK, 5432)));
+    let curl = |port: u16| lab.sh(format!("curl -fsS4 http://app.dev.test:{port}/"));
+    curl(8080)
+        .fenced("--allow app.dev.test")
+        .run()
+        .fails()
+        .says("to allow: --allow localhost:PORT");
+    for flags in [
+        "--allow localhost:8080",
+        "--allow-address 127.0.0.1:8080",
+        "--proxy --allow localhost:8080",
+    ] {
+        let flags = format!("--allow *.dev.test {flags}");
+        let run = curl(8080).fenced(&flags).run().is_clean();
+        assert!(run.receipt().has_limit("host_services"));
+        let denial = curl(5432)
+            .fenced(&flags)
+            .run()
+            .fails()
+            .receipt()
+            .denials
+            .remove(0);
+        assert_eq!(denial.reason, "host_service");
+    }
+    assert_eq!((listed.seen().len(), other.seen().len()), (3, 0));
+}
+
+#[test]
+fn a_denial_is_quiet_only_if_every_rule_behind_it_is() {
+    let lab = Lab::new();
+    let quiet = "deny_addresses:\n  - { host: 203.0.113.0/24, quiet: true }\n";
+    for attempt in [
+        format!("probe tcp {OTHER}:80"),
+        format!("probe udp {OTHER}:80"),
+        "dig other.test".into(),
+    ] {
+        for (loud, status) in [(String::new(), 0), (format!("  - {OTHER}\n"), 123)] {
+            lab.write("/srv/policy", format!("allow: [other.test]\n{quiet}{loud}"));
+            let job = lab
+                .sh(format!("{attempt}; true"))
+                .fenced("--policy /srv/policy --fail-on-deny");
+            assert_eq!(
+                job.run().exits(status).receipt().denial(OTHER).reason,
+                "denied_address"
+            );
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! The Debian package on a whole Debian 13 system. `cargo xtask system` boots one and runs these in it.
+
+mod attach;
+mod containers;
+mod machine;
+mod recipes;
+mod services;
+mod sessions;

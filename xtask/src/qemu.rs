@@ -39,7 +39,10 @@ pub struct Boot<'a> {
 impl Boot<'_> {
     pub fn start(self) -> Result<Machine> {
         let Self { name, console, .. } = self;
-        eprintln!("xtask: booting {name}; its console is {}", console.display());
+        eprintln!(
+            "xtask: booting {name}; its console is {}",
+            console.display()
+        );
         let mut qemu = Command::new("timeout");
         qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64"])
             .args(["-accel", "tcg", "-m", "3G", "-nic", "none"])

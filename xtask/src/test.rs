@@ -24,6 +24,8 @@ const CLIENTS: &[Need] = &[
     need("nodejs", "/usr/bin/node"),
     need("npm", "/usr/bin/npm"),
     need("openssh-client", "/usr/bin/ssh"),
+    need("python3-grpcio", "/usr/lib/python3/dist-packages/grpc"),
+    need("python3-httpx", "/usr/lib/python3/dist-packages/httpx"),
     need("python3-pip", "/usr/bin/pip3"),
     need("socat", "/usr/bin/socat"),
     need("tinyproxy-bin", "/usr/bin/tinyproxy"),

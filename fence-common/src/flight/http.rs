@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Flight, Step};
+use super::{Flight, HTTP2, Step};
 use crate::event::Cause;
 
 // The first line.
@@ -27,6 +27,8 @@ const HOST_PORT: u8 = 13;
 const AFTER_HOST: u8 = 14;
 
 const SSH: u64 = u32::from_be_bytes(*b"ssh-") as u64;
+/// The method with which HTTP/2 opens.
+const PRI: u64 = u32::from_be_bytes(*b"\0pri") as u64;
 const VERSION: u64 = u64::from_be_bytes(*b"\0\0\0http/");
 const HOST_FIELD: u64 = u32::from_be_bytes(*b"host") as u64;
 const MALFORMED: Step = Step::Refuse(Cause::UNKNOWN_PROTOCOL);
@@ -43,7 +45,8 @@ pub(super) struct State {
     /// Non-zero once the target has a host, and 2 from its port on.
     authority: u8,
     after_cr: u8,
-    zero: [u8; 3],
+    is_preface: u8,
+    zero: [u8; 2],
 }
 
 impl State {
@@ -95,6 +98,7 @@ impl Flight {
                 http.at = METHOD;
                 http.add_to_word(byte);
                 http.ssh |= u8::from(http.word == SSH);
+                http.is_preface = u8::from(http.word == PRI);
             }
             BEFORE_TARGET | SCHEME => {
                 http.word = 0;
@@ -200,6 +204,10 @@ impl Flight {
         self.http.at = LINE_START;
         self.http.after_cr = 0;
         match at {
+            LINE_START if self.http.is_preface != 0 => {
+                self.protocol = HTTP2;
+                Step::More
+            }
             LINE_START if self.lacks_name() => Step::Refuse(Cause::NAME_MISSING),
             LINE_START => Step::Pass,
             HOST | HOST_PORT | AFTER_HOST => self.end_name(),

@@ -4,6 +4,7 @@
 //! into packets. It yields every name that a server might act on; the caller checks each.
 
 mod http;
+mod http2;
 mod tls;
 
 use bytemuck::{Pod, Zeroable};
@@ -29,6 +30,7 @@ pub enum Step {
 const UNDECIDED: u8 = 0;
 const HTTP: u8 = 1;
 const TLS: u8 = 2;
+const HTTP2: u8 = 3;
 
 /// The state of one connection's first flight.
 #[repr(C)]
@@ -38,9 +40,10 @@ pub struct Flight {
     pub tenant: TenantKey,
     tls: tls::State,
     http: http::State,
+    http2: http2::State,
     bytes: u32,
     protocol: u8,
-    /// Non-zero where only TLS, HTTP/1 and ssh may open a connection.
+    /// Non-zero where only TLS, HTTP and ssh may open a connection.
     strict: u8,
     name_len: u8,
     named: u8,
@@ -82,10 +85,10 @@ impl Flight {
                 self.other()
             };
         }
-        if self.protocol == TLS {
-            self.push_tls(byte)
-        } else {
-            self.push_http(byte)
+        match self.protocol {
+            TLS => self.push_tls(byte),
+            HTTP2 => self.push_http2(byte),
+            _ => self.push_http(byte),
         }
     }
 

@@ -255,3 +255,70 @@ proptest! {
         prop_assert_eq!(read_in(443, &stream, chunk), read_in(443, &stream, usize::MAX));
     }
 }
+
+fn frame(kind: u8, flags: u8, payload: &[u8]) -> Vec<u8> {
+    let framed = with_len(3, payload);
+    [&framed[..3], &[kind, flags, 0, 0, 0, 1], payload].concat()
+}
+
+/// The preface, a SETTINGS frame, `frames`, and a DATA frame.
+fn http2(frames: &[Vec<u8>]) -> Vec<u8> {
+    let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec();
+    [
+        preface,
+        frame(4, 0, &[0, 3, 0, 0, 0, 100]),
+        frames.concat(),
+        frame(0, 1, b"x"),
+    ]
+    .concat()
+}
+
+#[test]
+fn the_authority_of_http2_is_found_however_it_is_coded_and_framed() {
+    // The Huffman code of RFC 7541, C.4.1, and a port.
+    let huffman = b"\x8c\xf1\xe3\xc2\xe5\xf2\x3a\x6b\xa0\xab\x90\xf4\xff";
+    let long_path = [&[0x04, 0x7f, 73][..], &[b'/'; 200]].concat();
+    let blocks = [
+        [&b"\x82\x86\x84\x41"[..], huffman].concat(),
+        [
+            &b"\x3f\xe1\x1f"[..],
+            &long_path,
+            b"\x11\x13WWW.example.com.:80",
+        ]
+        .concat(),
+        b"\x40\x0b:authorityx\x00\x0f\x2f\x01x\x00\x0a:authority\x0fwww.example.com".to_vec(),
+    ];
+    for block in &blocks {
+        let padded = [&[2][..], &[0x41; 5], block, &[0x41; 2]].concat();
+        let mut framings = vec![vec![frame(1, 4, block)], vec![frame(1, 0x2c, &padded)]];
+        for (head, tail) in (0..block.len()).map(|cut| block.split_at(cut)) {
+            framings.push(vec![
+                frame(1, 8, &[&[1], head, &[0x41]].concat()),
+                frame(9, 0x2c, tail),
+            ]);
+        }
+        for frames in framings {
+            expect(50051, http2(&frames), &["www.example.com"], Step::Pass);
+        }
+    }
+}
+
+#[test]
+fn http2_with_no_authority_or_out_of_order_is_refused_on_every_port() {
+    let host_only = frame(1, 4, b"\x82\x86\x84\x66\x06b.test");
+    expect(50051, http2(&[host_only]), &[], MISSING);
+    let authority = b"\x41\x06a.test";
+    expect(50051, http2(&[frame(9, 4, authority)]), &[], UNKNOWN);
+    expect(
+        50051,
+        http2(&[frame(1, 0, b""), frame(1, 4, authority)]),
+        &[],
+        UNKNOWN,
+    );
+    expect(
+        50051,
+        "PRI * HTTP/2.0\r\n\r\nGET / HTTP/1.1\r\n",
+        &[],
+        UNKNOWN,
+    );
+}

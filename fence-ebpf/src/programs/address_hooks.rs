@@ -1,73 +1,27 @@
 //! The system calls that name an address. The verdict is given here, so a refused call fails at once.
 
-use core::ptr::{read_volatile, write_volatile};
-
-use aya_ebpf::bindings::bpf_sock;
-use aya_ebpf::helpers::bpf_get_socket_cookie;
-use aya_ebpf::macros::cgroup_sock_addr;
-use aya_ebpf::programs::SockAddrContext;
-use fence_common::address::{Address, TCP, Target, UDP};
+use fence_common::address::{TCP, Target, UDP};
 use fence_common::event::{Cause, Tag};
 use fence_common::socket::{SocketState, Standing};
-use fence_common::table::{CallerKey, GrantKey, NameId, PROXY_SLOT};
+use fence_common::table::{GrantKey, NameId, PROXY_SLOT};
 use fence_common::verdict::{Verdict, judge};
 
+use super::call::{Call, hooks};
 use super::listener::{self, Listener};
-use super::maps::{CALLERS, Kernel, auditing, control, open_grant, state, state_or_new};
+use super::maps::{
+    Kernel, attached, auditing, control, is_exempt, listens, open_grant, setting, state,
+    state_or_new,
+};
 use super::resolver::{self, DNS_PORT};
 use super::{PASS, REFUSE, process, refuse_with, report};
 
+/// What a bind hook returns to waive `CAP_NET_BIND_SERVICE`.
+const PASS_WITHOUT_CAPABILITY: i32 = 3;
 const EADDRINUSE: i32 = 98;
 const ENETUNREACH: i32 = 101;
 const ECONNREFUSED: i32 = 111;
 
-/// A hook's context. The verifier lets each hook touch only its own family's fields.
-struct Call<const V6: bool>(SockAddrContext);
-
 impl<const V6: bool> Call<V6> {
-    #[inline(always)]
-    fn socket(&self) -> *mut bpf_sock {
-        // SAFETY: the context is valid for the whole program.
-        unsafe { (*self.0.sock_addr).__bindgen_anon_1.sk }
-    }
-
-    #[inline(always)]
-    fn target(&self) -> Target {
-        // SAFETY: as above. Volatile keeps each access a plain word, as the verifier demands.
-        unsafe {
-            let call = &*self.0.sock_addr;
-            let address = if V6 {
-                let words = &call.user_ip6;
-                let word = |index: usize| read_volatile(&words[index]);
-                Address([word(0), word(1), word(2), word(3)])
-            } else {
-                Address::v4(read_volatile(&call.user_ip4))
-            };
-            let port = u16::from_be(read_volatile(&call.user_port) as u16);
-            Target {
-                address,
-                port,
-                protocol: read_volatile(&call.protocol) as u16,
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn rewrite(&self, target: &Target) {
-        // SAFETY: as above.
-        unsafe {
-            let call = &mut *self.0.sock_addr;
-            if V6 {
-                for index in 0..4 {
-                    write_volatile(&mut call.user_ip6[index], target.address.0[index]);
-                }
-            } else {
-                write_volatile(&mut call.user_ip4, target.address.0[3]);
-            }
-            write_volatile(&mut call.user_port, target.port.to_be().into());
-        }
-    }
-
     #[inline(always)]
     fn listener(&self, target: &Target) -> Listener {
         listener::find(
@@ -77,20 +31,6 @@ impl<const V6: bool> Call<V6> {
         )
     }
 
-    /// Whether `peer` has sent a datagram to this socket.
-    #[inline(always)]
-    fn was_called_by(&self, peer: &Target) -> bool {
-        // SAFETY: takes the context.
-        let cookie = unsafe { bpf_get_socket_cookie(self.0.sock_addr.cast()) };
-        CALLERS
-            .get_ptr(CallerKey {
-                cookie,
-                peer: *peer,
-                zero: 0,
-            })
-            .is_some()
-    }
-
     /// `connect`, or `sendmsg` with an address.
     #[inline(always)]
     fn reach(&self, is_connect: bool) -> i32 {
@@ -98,6 +38,10 @@ impl<const V6: bool> Call<V6> {
         let Some(state) = state_or_new(self.socket()) else {
             return REFUSE;
         };
+        if is_exempt() {
+            state.standing = Standing::EARLIER;
+            return PASS;
+        }
         state.owner = process::current();
         let is_tcp = is_connect && target.is_tcp();
         if !is_tcp && target.protocol != u16::from(UDP) || !is_connect && target.port == 0 {
@@ -112,7 +56,7 @@ impl<const V6: bool> Call<V6> {
             // The kernel would pick a local address after this hook.
             target.address.make_localhost();
         }
-        let is_lookup = target.port == DNS_PORT;
+        let is_lookup = target.port == DNS_PORT && !self.would_break_in_an_audit(&target);
         if is_lookup && !resolver::redirect(state, &mut target) {
             return refuse_with(ENETUNREACH);
         }
@@ -136,6 +80,18 @@ impl<const V6: bool> Call<V6> {
         } else {
             self.address_datagrams(state, &peer, verdict, generation, is_connect)
         }
+    }
+
+    /// Whether fence's resolver cannot stand in for `server`: it asks the host's servers only, and
+    /// listens in one network namespace. An audit of a running service records such a query instead.
+    #[inline(always)]
+    fn would_break_in_an_audit(&self, server: &Target) -> bool {
+        attached()
+            && auditing()
+            && control().is_some_and(|control| {
+                self.network_namespace() != control.network_namespace
+                    || !control.name_servers.contains(&server.address)
+            })
     }
 
     #[inline(always)]
@@ -200,7 +156,8 @@ impl<const V6: bool> Call<V6> {
             }
             state.generation = generation;
             state.standing = Standing::OPEN;
-            open_grant(&state.peer);
+            // The supervisor may have evicted an idle entry, and then has to hear of it again.
+            state.unreported |= u8::from(open_grant(&state.peer));
             return PASS;
         }
         // A connect sends nothing, and resolvers use it to sort addresses. Who listens on a local
@@ -243,27 +200,18 @@ impl<const V6: bool> Call<V6> {
         }
         match self.listener(&target) {
             Listener::Outsider => refuse_with(EADDRINUSE),
+            _ if setting!(privileged_ports) != 0 && listens(&target) => PASS_WITHOUT_CAPABILITY,
             Listener::Job | Listener::JobOnInterface | Listener::Nobody => PASS,
         }
     }
 }
 
-macro_rules! hooks {
-    ($v4:ident, $v6:ident, $method:ident($($argument:expr)?)) => {
-        #[cgroup_sock_addr($v4)]
-        fn $v4(context: SockAddrContext) -> i32 {
-            Call::<false>(context).$method($($argument)?)
-        }
-
-        #[cgroup_sock_addr($v6)]
-        fn $v6(context: SockAddrContext) -> i32 {
-            Call::<true>(context).$method($($argument)?)
-        }
-    };
-}
-
-hooks!(connect4, connect6, reach(true));
-hooks!(sendmsg4, sendmsg6, reach(false));
-hooks!(recvmsg4, recvmsg6, undo_redirect());
-hooks!(getpeername4, getpeername6, undo_redirect());
-hooks!(bind4, bind6, bind());
+hooks!(connect4 as connect4, connect6 as connect6, reach(true));
+hooks!(sendmsg4 as sendmsg4, sendmsg6 as sendmsg6, reach(false));
+hooks!(recvmsg4 as recvmsg4, recvmsg6 as recvmsg6, undo_redirect());
+hooks!(
+    getpeername4 as getpeername4,
+    getpeername6 as getpeername6,
+    undo_redirect()
+);
+hooks!(bind4 as bind4, bind6 as bind6, bind());

@@ -10,12 +10,13 @@ use bytemuck::Zeroable;
 use fence_common::address::{TCP, UDP};
 use fence_common::event::{Cause, Cut, Tag};
 use fence_common::socket::{SocketState, Standing};
-use fence_common::table::{CallerKey, GrantKey};
+use fence_common::table::GrantKey;
 use fence_common::verdict::{Tables, Verdict, judge};
 
 use super::listener::{self, Listener};
 use super::maps::{
-    CALLERS, CUTS, Kernel, add, attached, auditing, control, counters, grant, open_grant, state,
+    CALLERS, CUTS, Kernel, add, attached, auditing, control, counters, grant, listens, open_grant,
+    state, state_or_new,
 };
 use super::packet::{Buffer, Packet};
 use super::{PASS, REFUSE, name_check, report, resolver};
@@ -27,7 +28,13 @@ fn egress(context: SkBuffContext) -> i32 {
         return as_reply(buffer);
     };
     let protocol = socket.protocol;
-    let Some(state) = state(socket) else {
+    // An attachment marks the sockets that it finds. One that it missed is judged like a new one.
+    let state = if attached() && protocol == u32::from(UDP) {
+        state_or_new(socket)
+    } else {
+        state(socket)
+    };
+    let Some(state) = state else {
         return as_reply(buffer);
     };
     if state.standing == Standing::EARLIER {
@@ -44,10 +51,16 @@ fn egress(context: SkBuffContext) -> i32 {
     }
 }
 
-/// A socket that has connected to nothing, a listener or one that it accepted, reaches only this host.
-#[inline(always)]
+/// A socket that has connected to nothing, a listener or one that it accepted, reaches only this
+/// host and the callers of a `listen` port.
+#[inline(never)]
 fn as_reply(buffer: Buffer) -> i32 {
-    i32::from(attached() || buffer.leaves_by_loopback())
+    if attached() || buffer.leaves_by_loopback() {
+        return PASS;
+    }
+    let mut packet = Packet::zeroed();
+    packet.read(buffer, TCP);
+    i32::from(packet.has_options == 0 && !packet.opens_connection() && listens(&packet.source))
 }
 
 #[inline(always)]
@@ -105,17 +118,13 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
             return Cause::NONE;
         }
         // The source port is known only now, and it decides who gets a shared port's connection.
+        Standing::OWN if !opening || stays_in_job(buffer, packet) => return Cause::NONE,
+        Standing::OWN if !auditing() => return Cause::HOST_SERVICE,
+        // Destination NAT has led it to a server after all, such as a container's.
         Standing::OWN => {
-            let strayed = opening
-                && !auditing()
-                && (!buffer.leaves_by_loopback()
-                    || listener::find(buffer.0.cast(), &packet.source, &packet.destination)
-                        == Listener::Outsider);
-            return if strayed {
-                Cause::HOST_SERVICE
-            } else {
-                Cause::NONE
-            };
+            let cause = Cause::HOST_SERVICE;
+            report::denial(Tag::DENIED_CONNECT, cause, &state.owner, &state.peer, 0);
+            (state.standing, state.audited) = (Standing::OPEN, 1);
         }
         _ => {
             return if attached() {
@@ -148,15 +157,26 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
     }
 }
 
+/// Whether a SYN for a local port will get to a listener of the job's, or to nobody.
+#[inline(always)]
+fn stays_in_job(buffer: Buffer, packet: &Packet) -> bool {
+    buffer.leaves_by_loopback()
+        && match listener::find(buffer.0.cast(), &packet.source, &packet.destination) {
+            Listener::Job | Listener::JobOnInterface => true,
+            Listener::Nobody => !listener::is_shared_with_windows(&packet.destination),
+            Listener::Outsider => false,
+        }
+}
+
 /// Whether a packet for this host has been steered out of another interface, or has a source that
 /// would send the answer somewhere else: off this host, or to one of its services.
 #[inline(never)]
 fn is_misdirected(buffer: Buffer, packet: &Packet) -> bool {
-    if !buffer.leaves_by_loopback() {
-        return packet.destination.address.is_loopback();
-    }
     if attached() && auditing() {
         return false;
+    }
+    if !buffer.leaves_by_loopback() {
+        return packet.destination.address.is_loopback();
     }
     Kernel.network(&packet.source.address).local == 0
         || !packet.source.is_tcp()
@@ -171,7 +191,7 @@ fn account(state: &SocketState, bytes: u32) -> bool {
         return auditing()
             || control().is_some_and(|control| control.generation == state.generation);
     };
-    if u64::from(state.generation) < grant.valid_from {
+    if state.is_revoked(grant) {
         return false;
     }
     if bytes > 0 {
@@ -213,7 +233,7 @@ fn datagram(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> i32 {
         return PASS;
     }
     report::denial(Tag::DENIED_SEND, cause, &state.owner, &about, 0);
-    if !auditing() || cause == Cause::IP_OPTIONS {
+    if !auditing() || cause == Cause::IP_OPTIONS && !attached() {
         return REFUSE;
     }
     count_datagram(state, &about, packet);
@@ -227,12 +247,10 @@ fn judge_datagram(
     packet: &Packet,
     about: &mut GrantKey,
 ) -> Cause {
-    let caller = CallerKey {
-        cookie: buffer.cookie(),
-        peer: packet.destination,
-        zero: 0,
-    };
-    if CALLERS.get_ptr(caller).is_some() {
+    if CALLERS
+        .get_ptr(buffer.caller(&packet.destination))
+        .is_some()
+    {
         return Cause::NONE;
     }
     let (verdict, name) = judge(&Kernel, &packet.destination);
@@ -264,7 +282,8 @@ fn count_datagram(state: &SocketState, about: &GrantKey, packet: &Packet) {
     if open_grant(about) {
         report::allowed(&state.owner, about);
     }
-    if let Some(grant) = grant(about) {
-        add(&mut grant.sent, packet.payload_len.into());
+    match grant(about) {
+        Some(grant) => add(&mut grant.sent, packet.payload_len.into()),
+        None => report::lose_detail(),
     }
 }

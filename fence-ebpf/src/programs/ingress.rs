@@ -1,4 +1,5 @@
-//! Every packet that arrives for one of the job's sockets. No caller from the network gets through.
+//! Every packet that arrives for one of the job's sockets. Callers from the network get
+//! through only to a `listen` port.
 
 use aya_ebpf::macros::cgroup_skb;
 use aya_ebpf::programs::SkBuffContext;
@@ -6,32 +7,31 @@ use bytemuck::Zeroable;
 use fence_common::address::{TCP, Target, UDP};
 use fence_common::event::{Cause, Tag};
 use fence_common::socket::{SocketState, Standing};
-use fence_common::table::{CallerKey, GrantKey, NameId};
+use fence_common::table::{GrantKey, NameId};
 use fence_common::verdict::{Verdict, judge};
 
-use super::maps::{CALLERS, Kernel, add, attached, auditing, grant, state};
+use super::maps::{CALLERS, Kernel, add, attached, auditing, grant, listens, state};
 use super::packet::{Buffer, Packet};
 use super::{PASS, REFUSE, report, resolver};
 
 #[cgroup_skb(ingress)]
 fn ingress(context: SkBuffContext) -> i32 {
     let buffer = Buffer(context.skb.skb);
-    let welcome = attached() || buffer.came_by_loopback();
     let Some(socket) = buffer.socket() else {
-        return welcome.into();
+        return (attached() || buffer.came_by_loopback()).into();
     };
     let protocol = socket.protocol;
     let mut packet = Packet::zeroed();
     packet.read(buffer, protocol as u8);
     let state = state(socket);
     if protocol == u32::from(UDP) {
-        return datagram(buffer, state, &packet, welcome);
+        return datagram(buffer, state, &packet);
     }
     let Some(state) = state.filter(|_| protocol == u32::from(TCP)) else {
-        return welcome.into();
+        return is_welcome(buffer, &packet).into();
     };
     // A socket that once connected may be listening by now.
-    if packet.opens_connection() && !welcome {
+    if packet.opens_connection() && !is_welcome(buffer, &packet) {
         let target = Target {
             port: packet.destination.port,
             ..packet.source
@@ -50,8 +50,16 @@ fn ingress(context: SkBuffContext) -> i32 {
             }
             account(state, packet.payload_len).into()
         }
-        _ => welcome.into(),
+        _ => is_welcome(buffer, &packet).into(),
     }
+}
+
+/// Whether a packet that is no reply may come in.
+#[inline(always)]
+fn is_welcome(buffer: Buffer, packet: &Packet) -> bool {
+    attached()
+        || buffer.came_by_loopback()
+        || packet.has_options == 0 && listens(&packet.destination)
 }
 
 /// Counts bytes from the socket's peer, unless a reload has taken that peer off the list.
@@ -60,7 +68,7 @@ fn account(state: &SocketState, bytes: u32) -> bool {
     let Some(grant) = grant(&state.peer) else {
         return true;
     };
-    if u64::from(state.generation) < grant.valid_from {
+    if state.is_revoked(grant) {
         return false;
     }
     if bytes > 0 {
@@ -71,12 +79,7 @@ fn account(state: &SocketState, bytes: u32) -> bool {
 }
 
 #[inline(always)]
-fn datagram(
-    buffer: Buffer,
-    state: Option<&mut SocketState>,
-    packet: &Packet,
-    welcome: bool,
-) -> i32 {
+fn datagram(buffer: Buffer, state: Option<&mut SocketState>, packet: &Packet) -> i32 {
     if let Some(state) = &state
         && state.standing == Standing::OPEN
         && packet.source.same_as(&state.peer.target)
@@ -99,13 +102,12 @@ fn datagram(
         return PASS;
     }
     // A caller. One that is not recorded cannot be answered, and a removed host is none.
+    let welcome = is_welcome(buffer, packet);
     if welcome && grant.is_none() {
-        let caller = CallerKey {
-            cookie: buffer.cookie(),
-            peer: packet.source,
-            zero: 0,
-        };
-        let _ = CALLERS.insert(caller, 0, 0);
+        let _ = CALLERS.insert(buffer.caller(&packet.source), 0, 0);
     }
-    welcome.into()
+    // An audit cannot know every reply: destination NAT changes its source, and the table of grants
+    // can be full. So a socket that has sent anything takes what comes.
+    let may_be_reply = auditing() && state.is_some_and(|state| state.mixed != 0);
+    (welcome || may_be_reply).into()
 }

@@ -6,9 +6,10 @@ use aya_ebpf::programs::{DeviceContext, SockContext};
 use bytemuck::Zeroable;
 use fence_common::address::{TCP, UDP};
 use fence_common::event::{Cause, Tag};
+use fence_common::socket::Standing;
 use fence_common::table::GrantKey;
 
-use super::maps::{attached, auditing, state, state_or_new};
+use super::maps::{attached, auditing, is_exempt, state, state_or_new};
 use super::{PASS, REFUSE, process, refuse_with, report};
 
 const SOCK_STREAM: u32 = 1;
@@ -20,6 +21,12 @@ const EPROTONOSUPPORT: i32 = 93;
 fn sock_create(context: SockContext) -> i32 {
     // SAFETY: the context is valid for the whole program.
     let (kind, protocol) = unsafe { ((*context.sock).type_, (*context.sock).protocol) };
+    if is_exempt() {
+        if let Some(state) = state_or_new(context.sock) {
+            state.standing = Standing::EARLIER;
+        }
+        return PASS;
+    }
     if protocol == MPTCP {
         // Runtimes probe for it and fall back to TCP, so this is no denial.
         return refuse_with(EPROTONOSUPPORT);

@@ -4,9 +4,9 @@ use core::ffi::c_void;
 
 use aya_ebpf::bindings::{BPF_F_CURRENT_NETNS, bpf_sock_tuple};
 use aya_ebpf::helpers::{bpf_sk_lookup_tcp, bpf_sk_lookup_udp, bpf_sk_release};
-use fence_common::address::Target;
+use fence_common::address::{Address, Target};
 
-use super::maps::state;
+use super::maps::{passed, setting, state};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Listener {
@@ -26,8 +26,16 @@ pub fn may_reach_outsider(context: *mut c_void, source: &Target, target: &Target
     match find(context, source, target) {
         Listener::Job => false,
         Listener::Outsider => true,
-        Listener::Nobody | Listener::JobOnInterface => !target.address.is_loopback(),
+        Listener::Nobody | Listener::JobOnInterface => {
+            !target.address.is_loopback() || is_shared_with_windows(target)
+        }
     }
+}
+
+/// Under mirrored networking, a port of `127.0.0.1` that is free here may be a Windows service's.
+#[inline(always)]
+pub fn is_shared_with_windows(target: &Target) -> bool {
+    setting!(localhost_interface) != 0 && target.address == Address::LOOPBACK_V4
 }
 
 /// Whose socket a packet from `source` to `target` would reach. The target must be local: a
@@ -59,6 +67,9 @@ pub fn find(context: *mut c_void, source: &Target, target: &Target) -> Listener 
             return Listener::Nobody;
         }
         let listener = match state(socket) {
+            None if setting!(passed_sockets) != 0 && passed(socket, false).is_some() => {
+                Listener::Job
+            }
             None => Listener::Outsider,
             Some(_) if (*socket).bound_dev_if == 0 => Listener::Job,
             Some(_) => Listener::JobOnInterface,

@@ -6,17 +6,17 @@ use core::ptr;
 
 use aya_ebpf::bindings::bpf_map_type::BPF_MAP_TYPE_SK_STORAGE;
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_SK_STORAGE_GET_F_CREATE, bpf_sock};
-use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_sk_storage_get};
+use aya_ebpf::helpers::{bpf_get_current_cgroup_id, bpf_ktime_get_ns, bpf_sk_storage_get};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::lpm_trie::Key;
 use aya_ebpf::maps::{Array, CgroupArray, HashMap, LpmTrie, LruHashMap, RingBuf};
 use fence_common::address::{Address, Target};
 use fence_common::event::RING_BYTES;
 use fence_common::settings::Settings;
-use fence_common::socket::SocketState;
+use fence_common::socket::{PassedSocket, SocketState};
 use fence_common::table::{
     Access, CallerKey, ClassId, Control, Counters, Flow, FlowKey, Grant, GrantKey, MAX_GRANTS,
-    MAX_PINS, NameId, Network, Pin, PortKey, Tenant, TenantKey, UnixName,
+    MAX_PINS, MAX_WAITING_QUERIES, NameId, Network, Pin, PortKey, Tenant, TenantKey, UnixName,
 };
 use fence_common::verdict::Tables;
 
@@ -33,11 +33,17 @@ pub static TENANTS: HashMap<TenantKey, Tenant> = HashMap::with_max_entries(MAX_P
 #[map]
 static GRANTS: HashMap<GrantKey, Grant> = HashMap::with_max_entries(MAX_GRANTS, SPARSE);
 #[map]
-pub static FLOWS: LruHashMap<FlowKey, Flow> = LruHashMap::with_max_entries(8192, 0);
+pub static FLOWS: LruHashMap<FlowKey, Flow> = LruHashMap::with_max_entries(MAX_WAITING_QUERIES, 0);
 #[map]
 pub static CALLERS: LruHashMap<CallerKey, u8> = LruHashMap::with_max_entries(2048, 0);
 #[map]
 pub static UNIX_NAMES: HashMap<UnixName, u8> = HashMap::with_max_entries(1024, SPARSE);
+/// The cgroups of the host's own resolvers, where an attachment's target holds any.
+#[map]
+static EXEMPT: HashMap<u64, u8> = HashMap::with_max_entries(64, SPARSE);
+/// The ports of the TCP sockets that were passed to the job.
+#[map]
+pub static PASSED_PORTS: HashMap<u16, u8> = HashMap::with_max_entries(256, SPARSE);
 #[map]
 static CONTROL: Array<Control> = Array::with_max_entries(1, 0);
 #[map]
@@ -51,23 +57,42 @@ pub static CUTS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 
 /// Socket storage, declared here because aya's serves only one kind of program.
 #[repr(C)]
-struct SocketStorage {
+struct SocketStorage<const WORDS: usize> {
     r#type: *const [i32; BPF_MAP_TYPE_SK_STORAGE as usize],
     map_flags: *const [i32; SPARSE as usize],
     key: *const i32,
-    value: *const [u64; size_of::<SocketState>() / 8],
+    value: *const [u64; WORDS],
 }
 
 // SAFETY: the pointers only carry types to the loader, and are never followed.
-unsafe impl Sync for SocketStorage {}
+unsafe impl<const WORDS: usize> Sync for SocketStorage<WORDS> {}
+
+impl<const WORDS: usize> SocketStorage<WORDS> {
+    const NEW: Self = Self {
+        r#type: ptr::null(),
+        map_flags: ptr::null(),
+        key: ptr::null(),
+        value: ptr::null(),
+    };
+
+    #[inline(always)]
+    fn get<T: bytemuck::Pod>(&self, socket: *mut bpf_sock, create: bool) -> Option<&'static mut T> {
+        const { assert!(size_of::<T>() == WORDS * 8) };
+        let map = ptr::from_ref(self).cast_mut().cast::<c_void>();
+        let flags = u64::from(BPF_SK_STORAGE_GET_F_CREATE) * u64::from(create);
+        // SAFETY: the storage has the size of `T`, starts as zeros, and outlives the program.
+        unsafe {
+            bpf_sk_storage_get(map, socket.cast(), ptr::null_mut(), flags)
+                .cast::<T>()
+                .as_mut()
+        }
+    }
+}
 
 #[btf_map]
-static SOCKETS: SocketStorage = SocketStorage {
-    r#type: ptr::null(),
-    map_flags: ptr::null(),
-    key: ptr::null(),
-    value: ptr::null(),
-};
+static SOCKETS: SocketStorage<{ size_of::<SocketState>() / 8 }> = SocketStorage::NEW;
+#[btf_map]
+static PASSED: SocketStorage<{ size_of::<PassedSocket>() / 8 }> = SocketStorage::NEW;
 
 #[unsafe(no_mangle)]
 // SAFETY: `Settings` is plain data.
@@ -136,34 +161,52 @@ pub fn grant(key: &GrantKey) -> Option<&'static mut Grant> {
 }
 
 /// Makes sure that traffic to `key` is counted, and says whether this is the first.
-#[inline(always)]
+#[inline(never)]
 pub fn open_grant(key: &GrantKey) -> bool {
-    grant(key).is_none()
+    let is_new = grant(key).is_none()
         && GRANTS
             .insert(key, Grant::default(), BPF_NOEXIST.into())
-            .is_ok()
-}
-
-#[inline(always)]
-fn storage(socket: *mut bpf_sock, flags: u64) -> Option<&'static mut SocketState> {
-    let map = ptr::from_ref(&SOCKETS).cast_mut().cast::<c_void>();
-    // SAFETY: the storage has the size of `SocketState`, starts as zeros, and outlives the program.
-    unsafe {
-        bpf_sk_storage_get(map, socket.cast(), ptr::null_mut(), flags)
-            .cast::<SocketState>()
-            .as_mut()
+            .is_ok();
+    if is_new && let Some(counters) = counters() {
+        add(&mut counters.grants, 1);
     }
+    is_new
 }
 
 /// The state of a socket that the job made.
 #[inline(always)]
 pub fn state(socket: *mut bpf_sock) -> Option<&'static mut SocketState> {
-    storage(socket, 0)
+    SOCKETS.get(socket, false)
 }
 
 #[inline(always)]
 pub fn state_or_new(socket: *mut bpf_sock) -> Option<&'static mut SocketState> {
-    storage(socket, BPF_SK_STORAGE_GET_F_CREATE.into())
+    SOCKETS.get(socket, true)
+}
+
+/// The mark of a socket that was passed to the job.
+#[inline(always)]
+pub fn passed(socket: *mut bpf_sock, create: bool) -> Option<&'static mut PassedSocket> {
+    PASSED.get(socket, create)
+}
+
+/// The cgroup of the process that is making the system call.
+#[inline(always)]
+pub fn current_cgroup() -> u64 {
+    // SAFETY: takes no arguments.
+    unsafe { bpf_get_current_cgroup_id() }
+}
+
+/// Whether the process that is making the system call is one of the host's resolvers.
+#[inline(always)]
+pub fn is_exempt() -> bool {
+    attached() && EXEMPT.get_ptr(current_cgroup()).is_some()
+}
+
+/// Whether the job takes callers from the network at `local`.
+#[inline(never)]
+pub fn listens(local: &Target) -> bool {
+    control().is_some_and(|control| Kernel.access(control.listen, local) == Access::OPEN)
 }
 
 /// The tables that the supervisor fills.

@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 mod address_hooks;
+mod call;
 mod egress;
 mod ingress;
 mod lifecycle;
@@ -11,6 +12,7 @@ mod listener;
 mod maps;
 mod name_check;
 mod packet;
+mod passed;
 mod process;
 mod report;
 mod resolver;

@@ -3,6 +3,9 @@
 use aya_ebpf::bindings::{__sk_buff, bpf_sock};
 use aya_ebpf::helpers::{bpf_get_socket_cookie, bpf_sk_fullsock, bpf_skb_load_bytes};
 use fence_common::address::{Address, TCP, Target};
+use fence_common::table::CallerKey;
+
+use super::maps::setting;
 
 pub const FIN: u8 = 0x01;
 pub const SYN: u8 = 0x02;
@@ -13,6 +16,8 @@ pub const URG: u8 = 0x20;
 /// The loopback interface has this index in every network namespace.
 const LOOPBACK: u32 = 1;
 const ETH_P_IP: u16 = 0x0800;
+const V4_SOURCE_AT: u32 = 12;
+const V4_DESTINATION_AT: u32 = 16;
 const HOP_BY_HOP: u8 = 0;
 const UDP_HEADER: u32 = 8;
 
@@ -29,12 +34,30 @@ impl Buffer {
 
     #[inline(always)]
     pub fn leaves_by_loopback(self) -> bool {
-        self.fields().ifindex == LOOPBACK
+        let interface = self.fields().ifindex;
+        interface == LOOPBACK || self.is_mirrored(interface, V4_DESTINATION_AT)
     }
 
     #[inline(always)]
     pub fn came_by_loopback(self) -> bool {
-        self.fields().ingress_ifindex == LOOPBACK
+        let interface = self.fields().ingress_ifindex;
+        interface == LOOPBACK || self.is_mirrored(interface, V4_SOURCE_AT)
+    }
+
+    /// Whether the address at `offset` is `127.0.0.1`, and `interface` is the one that carries it.
+    #[inline(always)]
+    fn is_mirrored(self, interface: u32, offset: u32) -> bool {
+        let mut address = 0;
+        setting!(localhost_interface) != 0
+            && interface == setting!(localhost_interface)
+            && self.is_v4()
+            && self.load(offset, &mut address)
+            && Address::v4(address) == Address::LOOPBACK_V4
+    }
+
+    #[inline(always)]
+    fn is_v4(self) -> bool {
+        self.fields().protocol as u16 == ETH_P_IP.to_be()
     }
 
     #[inline(always)]
@@ -54,6 +77,16 @@ impl Buffer {
     pub fn cookie(self) -> u64 {
         // SAFETY: takes the context.
         unsafe { bpf_get_socket_cookie(self.0.cast()) }
+    }
+
+    /// The key under which `peer` is recorded as a caller of this packet's socket.
+    #[inline(always)]
+    pub fn caller(self, peer: &Target) -> CallerKey {
+        CallerKey {
+            cookie: self.cookie(),
+            peer: *peer,
+            zero: 0,
+        }
     }
 
     /// Fills `into` from `offset`. Past the end of the packet it fills in zeros, and says so.
@@ -85,7 +118,7 @@ impl Packet {
     /// Reads the headers of a packet of `protocol`, TCP or UDP.
     #[inline(never)]
     pub fn read(&mut self, buffer: Buffer, protocol: u8) {
-        let (transport_at, plain) = if buffer.fields().protocol as u16 == ETH_P_IP.to_be() {
+        let (transport_at, plain) = if buffer.is_v4() {
             let mut header = [0_u32; 5];
             buffer.load(0, &mut header);
             self.source.address = Address::v4(header[3]);

@@ -1,9 +1,7 @@
 //! Who is running: pids as the supervisor sees them, and each command line as it was at exec,
 //! before the program could rewrite it or exit.
 
-use aya_ebpf::helpers::{
-    bpf_get_current_pid_tgid, bpf_get_current_task, bpf_probe_read_kernel, generated,
-};
+use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, generated};
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use bytemuck::Zeroable;
@@ -22,28 +20,35 @@ const SHORT_ARGS: usize = 256;
 /// Reads a member of a kernel structure. An unreadable one is zero.
 #[inline(always)]
 pub fn member<T: Default>(structure: u64, offset: u32) -> T {
-    // SAFETY: the helper checks the address, and every `T` used here is an integer.
-    unsafe { bpf_probe_read_kernel((structure + u64::from(offset)) as *const T) }
-        .unwrap_or_default()
+    let (mut value, address) = (T::default(), structure + u64::from(offset));
+    // SAFETY: the helper checks the address, and fills `value` with zeros if it cannot read there.
+    // Every `T` used here is an integer.
+    unsafe {
+        let size = size_of::<T>() as u32;
+        generated::bpf_probe_read_kernel((&raw mut value).cast(), size, address as *const _);
+    }
+    value
 }
 
+/// Reads every level and picks one by masking. With a branch for each level, the verifiers of
+/// Linux 6.1 and 6.12 give up on the programs that call this.
 #[inline(never)]
 fn pid_in_container(task: u64) -> u32 {
+    // All ones if `value` is negative. The compiler must not see that this is a comparison.
+    let if_negative = |value: i64| (core::hint::black_box(value) >> 63) as u32;
     let leader: u64 = member(task, setting!(offsets.task_group_leader));
     let pid: u64 = member(leader, setting!(offsets.task_thread_pid));
     let deepest: u32 = member(pid, setting!(offsets.pid_level));
+    let mut found = 0;
     for level in 1..MAX_NESTING {
-        if level > deepest {
-            break;
-        }
         let upid = setting!(offsets.pid_numbers) + level * UPID_SIZE;
         let namespace: u64 = member(pid, upid + UPID_NAMESPACE);
-        if member::<u32>(namespace, setting!(offsets.pid_namespace_inum)) == setting!(pid_namespace)
-        {
-            return member(pid, upid);
-        }
+        let inode: u32 = member(namespace, setting!(offsets.pid_namespace_inum));
+        let exists = !if_negative(i64::from(deepest) - i64::from(level));
+        let is_ours = if_negative(i64::from(inode ^ setting!(pid_namespace)) - 1);
+        found |= member::<u32>(pid, upid) & exists & is_ours;
     }
-    0
+    found
 }
 
 #[inline(always)]

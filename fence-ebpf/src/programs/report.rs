@@ -96,7 +96,8 @@ pub fn denial(tag: Tag, cause: Cause, who: &Stamp, about: &GrantKey, detail: u32
 
 #[inline(always)]
 pub fn name_denial(cause: Cause, state: &SocketState) {
-    if room_for_denial()
+    // Each of these costs the job a connection, so a flood of cheaper denials must leave it room.
+    if backlog() < u64::from(RING_BYTES / 8 * 7)
         && let Some(mut entry) = EVENTS.reserve::<Record<NameBytes>>(0)
     {
         let record = entry.as_mut_ptr();

@@ -1,13 +1,17 @@
-//! Keeps the job from the host's Unix sockets, on kernels whose Landlock cannot.
+//! Unix sockets. A job is kept from the host's, on kernels whose Landlock cannot do that. An
+//! attachment's target is kept from those of lookup daemons, so that its C library falls back to DNS.
 
-use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
-use aya_ebpf::macros::lsm_cgroup;
-use aya_ebpf::programs::LsmContext;
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_kernel_str};
+use aya_ebpf::macros::{cgroup_sock_addr, lsm_cgroup};
+use aya_ebpf::programs::{LsmContext, SockAddrContext};
 use fence_common::table::UnixName;
 
-use super::maps::{UNIX_NAMES, setting};
+use super::maps::{UNIX_NAMES, attached, setting};
 use super::process::member;
 use super::{PASS, REFUSE};
+
+/// A [`UnixName`] in words, which the verifier follows eight times as fast as bytes.
+type Name = [u64; size_of::<UnixName>() / 8];
 
 /// `sun_family` stands before the name.
 const FAMILY: u32 = 2;
@@ -29,22 +33,35 @@ fn may_reach(other: u64) -> i32 {
     let address: u64 = member(other, setting!(offsets.unix_sock_addr));
     let is_own = member::<u64>(node, setting!(offsets.kernfs_node_id)) == setting!(cgroup_id);
     // A socket with no name can only be the other end of an inherited pair.
-    if is_own || (other != 0 && address == 0) {
+    if is_own && !attached() || (other != 0 && address == 0) {
         return PASS;
     }
     let len = member::<u32>(address, setting!(offsets.unix_address_len)).wrapping_sub(FAMILY);
-    // In words, which the verifier follows eight times as fast as bytes.
-    let mut name = [0_u64; size_of::<UnixName>() / 8];
+    let mut name = Name::default();
     let path = address + u64::from(setting!(offsets.unix_address_name) + FAMILY);
     // SAFETY: the mask keeps the copy within `name`.
     unsafe { bpf_probe_read_kernel(name.as_mut_ptr().cast(), len & 127, path as *const _) };
-    if len != 0
-        && UNIX_NAMES
-            .get_ptr(bytemuck::cast_ref::<_, UnixName>(&name))
-            .is_some()
-    {
-        PASS
-    } else {
-        REFUSE
+    // The table lists what a job may reach, and what an attachment's target may not.
+    i32::from((len != 0 && is_listed(&name)) != attached())
+}
+
+/// For attachments on Linux 6.7 and later, where the `bpf` security module is off. aya does not know
+/// this hook, so the section names another, and the loader gives the real one.
+#[cgroup_sock_addr(connect4)]
+fn connect_unix(context: SockAddrContext) -> i32 {
+    let address: u64 = member(context.sock_addr as u64, setting!(offsets.sock_addr_uaddr));
+    let (mut name, path) = (Name::default(), address + u64::from(FAMILY));
+    // SAFETY: the helper writes no more than the size of `name`.
+    unsafe {
+        let size = size_of::<Name>() as u32;
+        bpf_probe_read_kernel_str(name.as_mut_ptr().cast(), size, path as *const _);
     }
+    if is_listed(&name) { REFUSE } else { PASS }
+}
+
+#[inline(always)]
+fn is_listed(name: &Name) -> bool {
+    UNIX_NAMES
+        .get_ptr(bytemuck::cast_ref::<_, UnixName>(name))
+        .is_some()
 }

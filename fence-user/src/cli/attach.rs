@@ -17,7 +17,7 @@ use crate::supervisor::{self, Answer, Ask, Client, Target};
 /// Fence a service or container that is already running (root only)
 ///
 /// Only outbound traffic is judged, and open connections are left alone. SIGTERM or Ctrl-C detaches.
-/// After SIGKILL the target stays fenced until `fence detach`. The exit status is 125 if the cgroup
+/// After SIGKILL the target stays fenced until `fence detach` or the next attach. The exit status is 125 if the cgroup
 /// disappears.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
@@ -33,6 +33,10 @@ pub struct Args {
     /// The cgroup of this process, such as a container's first
     #[arg(long, group = "target")]
     pid: Option<i32>,
+
+    /// Leave the target fenced when fence ends, until `fence detach` or the next attach
+    #[arg(long, conflicts_with = "audit")]
+    no_detach: bool,
 
     #[command(flatten)]
     fence: FenceArgs,
@@ -55,9 +59,9 @@ pub fn attach(args: Args) -> Result<ExitCode> {
         bail!("name a --cgroup, --unit or --pid")
     };
     let options = args.fence.into_options();
-    let quiet = options.quiet;
+    let quiet = options.record.quiet;
     Ok(conclude(
-        &supervisor::attach(&target, options)?,
+        &supervisor::attach(&target, options, args.no_detach)?,
         quiet,
         false,
     ))

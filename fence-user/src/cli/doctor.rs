@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::policy_args::print;
 use crate::cgroup::Hierarchy;
+use crate::dns::trial;
 use crate::kernel::btf;
-use crate::receipt::Limit;
-use crate::supervisor::{Options, Prepared, ensure_not_fenced};
+use crate::receipt::{Exit, Limit};
+use crate::supervisor::{Options, Prepared, ensure_not_fenced, run_tasks};
 use crate::sys;
 
 pub fn run() -> Result<ExitCode> {
@@ -36,21 +37,25 @@ pub fn run() -> Result<ExitCode> {
     let mut limits = None;
     if basics.iter().all(|&passed| passed) {
         let prepared = Prepared::new(Options::default(), None, Vec::new(), false);
-        limits = prepared
-            .as_ref()
-            .ok()
-            .map(|prepared| limits_text(prepared.limits()));
         let kernel = rustix::system::uname()
             .release()
             .to_string_lossy()
             .into_owned();
         let landlock = sys::mount::landlock_abi();
-        let built = |_| {
+        let built = || {
             format!(
                 "root helper, eBPF programs and jail work on Linux {kernel}, Landlock ABI {landlock}"
             )
         };
-        check("trial fence", prepared.map(built));
+        match prepared {
+            Ok(prepared) => {
+                check("trial fence", Ok(built()));
+                let found = limits_text(prepared.limits());
+                limits = check("lookup", trial_lookup(prepared)).then_some(found);
+                text += &upstream_lookup()?;
+            }
+            Err(error) => drop(check("trial fence", Err(error))),
+        }
     }
     print(
         &(text
@@ -63,6 +68,31 @@ pub fn run() -> Result<ExitCode> {
     } else {
         super::FAILURE.into()
     })
+}
+
+fn trial_lookup(prepared: Prepared) -> Result<String> {
+    let cause = match prepared.run()?.exit {
+        Exit::Code(0) => return Ok("fence's resolver answered a job over UDP and TCP".into()),
+        Exit::Code(errno) => std::io::Error::from_raw_os_error(errno.into()).to_string(),
+        Exit::Signal(signal) => format!("signal {signal}"),
+    };
+    bail!(
+        "a job gets no answer from fence's resolver on 127.0.0.1 ({cause}): let UDP and TCP pass on \
+         loopback, ports 61000 to 65535, in the firewall and the routing rules"
+    )
+}
+
+/// A host that is offline can still run a fence, so this is only a warning.
+fn upstream_lookup() -> Result<String> {
+    let name = trial::OUTSIDE_NAME;
+    Ok(
+        match run_tasks(async { Ok(trial::upstream_answers().await?) })? {
+            true => format!("ok       resolvers: the host's answered for {name}\n"),
+            false => format!(
+                "warning  resolvers: none in /etc/resolv.conf answered for {name}, so listed names will not resolve\n"
+            ),
+        },
+    )
 }
 
 fn kernel_types() -> Result<String> {

@@ -36,6 +36,10 @@ pub struct PolicyArgs {
     #[arg(long = "allow-address", value_name = "RULE")]
     allow_addresses: Vec<String>,
 
+    /// Take callers from the network on a port: 8080, 8000-8100, 5353/udp
+    #[arg(long, value_name = "PORT[/udp]", value_delimiter = ',')]
+    listen: Vec<String>,
+
     /// Allow one of the host's Unix sockets; @NAME for an abstract one
     #[arg(long = "allow-socket", value_name = "PATH")]
     allow_sockets: Vec<String>,
@@ -62,6 +66,7 @@ impl PolicyArgs {
             allow: self.allow,
             deny: self.deny,
             allow_addresses: self.allow_addresses,
+            listen: self.listen,
             allow_sockets: self.allow_sockets,
             file_mode: self.files,
             proxy: self.proxy,

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Context as _;
 
 use crate::policy::Context;
-use crate::receipt;
+use crate::receipt::{self, Runs};
 use crate::report::{self, Format, Terminal};
 
 /// Show what a run reached, what it was refused, and which command tried
@@ -15,7 +15,8 @@ use crate::report::{self, Format, Terminal};
 pub struct Args {
     /// A receipt, an events file, a run's id, or - for standard input
     ///
-    /// The default is the last run, or inside a fence the run so far.
+    /// The default is the last run, or inside a fence the run so far. Of several runs in one file,
+    /// text and markdown show each, and html and json the last.
     record: Option<PathBuf>,
 
     /// The form of the report
@@ -25,12 +26,25 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let state_dir = Context::current()?.state_dir();
-    let receipt = receipt::read(args.record.as_deref(), state_dir.as_deref())?;
-    let report = report::render(&receipt, args.format, Terminal::of_stdout());
+    let runs = receipt::read(args.record.as_deref(), state_dir.as_deref())?;
+    // A page and a JSON document each hold one run.
+    let earlier = match args.format {
+        Format::Text | Format::Markdown => &runs.earlier[..],
+        Format::Html | Format::Json => &[],
+    };
+    note_omissions(&runs, earlier.len() + 1);
+    let render = |receipt| report::render(receipt, args.format, Terminal::of_stdout());
+    let report = Vec::from_iter(earlier.iter().chain([&runs.last]).map(render)).join("\n");
     match io::stdout().write_all(report.as_bytes()) {
         // `fence report | head` got what it wanted.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
         written => written.context("cannot write the report")?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+pub fn note_omissions(runs: &Runs, shown: usize) {
+    for note in runs.omissions(shown) {
+        let _ = writeln!(io::stderr(), "fence: {note}");
+    }
 }

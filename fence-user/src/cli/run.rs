@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use super::doctor::limits_text;
 use super::policy_args::{PolicyArgs, print};
-use crate::receipt::Exit;
+use crate::receipt::{Destinations, Exit};
 use crate::supervisor::{Options, Outcome, Prepared};
 use crate::{report, sys};
 
@@ -55,6 +55,10 @@ pub struct FenceArgs {
     #[arg(long, value_name = "FILE")]
     events: Option<PathBuf>,
 
+    /// Add to the --events file, instead of emptying it first
+    #[arg(long, requires = "events")]
+    append: bool,
+
     /// Print no denials and no summary
     #[arg(short, long, conflicts_with = "verbose")]
     quiet: bool,
@@ -80,6 +84,7 @@ impl FenceArgs {
             audit,
             receipt,
             events,
+            append,
             quiet,
             verbose,
             policy,
@@ -87,9 +92,12 @@ impl FenceArgs {
         Options {
             request: policy.into_request(audit),
             audit,
-            receipt,
-            events,
-            quiet,
+            record: Destinations {
+                receipt,
+                events,
+                append,
+                quiet,
+            },
             verbose,
         }
     }
@@ -97,7 +105,7 @@ impl FenceArgs {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let options = args.fence.into_options();
-    let quiet = options.quiet;
+    let quiet = options.record.quiet;
     let prepared = Prepared::new(
         options,
         args.user.as_deref(),

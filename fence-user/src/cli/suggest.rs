@@ -32,8 +32,9 @@ struct Need {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let state_dir = Context::current()?.state_dir();
-    let receipt = receipt::read(args.record.as_deref(), state_dir.as_deref())?;
-    print(&suggestion(&receipt)?)?;
+    let runs = receipt::read(args.record.as_deref(), state_dir.as_deref())?;
+    super::report::note_omissions(&runs, 1);
+    print(&suggestion(&runs.last)?)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -76,7 +76,7 @@ pub fn show() -> Result<()> {
         !fenced.contains(BLOCKED.name),
         "SELF-TEST FAILED: something got through the fence"
     );
-    let denials = crate::receipt::read(Some(&receipt), None)?.denials;
+    let denials = crate::receipt::read(Some(&receipt), None)?.last.denials;
     ensure!(
         denials.len() >= 2,
         "SELF-TEST FAILED: the receipt lacks a denial"

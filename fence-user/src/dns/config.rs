@@ -1,25 +1,31 @@
 //! The host's `resolv.conf` and `hosts`.
 
 use std::collections::HashMap;
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
-use std::path::{Path, PathBuf};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use resolv_conf::ScopedIp;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat, openat2};
 
+use crate::net::DNS_PORT;
 use crate::policy::HostName;
 
-const DNS_PORT: u16 = 53;
+/// Block lists in a hosts file come to some megabytes.
+const MAX_BYTES: u64 = 64 << 20;
 
 /// The files of the system that the job runs on.
-#[derive(Clone)]
 pub struct HostFiles {
-    etc: PathBuf,
-    frozen: Option<resolv_conf::Config>,
+    /// A container's root directory.
+    root: Option<OwnedFd>,
 }
 
+#[derive(Clone)]
+pub struct ResolvConf(resolv_conf::Config);
+
 /// How the host asks its resolvers.
-pub(super) struct Servers {
+pub struct Servers {
     pub addresses: Vec<SocketAddr>,
     pub tcp_only: bool,
 }
@@ -29,37 +35,71 @@ pub(super) struct Servers {
 pub struct HostsFile(pub HashMap<IpAddr, Vec<HostName>>);
 
 impl HostFiles {
-    /// Those under `root`, which is a container's root folder, or `/`.
-    pub fn under(root: &Path) -> Self {
-        Self {
-            etc: root.join("etc"),
-            frozen: None,
+    pub const RESOLV_CONF: &str = "/etc/resolv.conf";
+    pub const HOSTS: &str = "/etc/hosts";
+    /// Those whose changes a running fence follows.
+    pub const FOLLOWED: [&str; 2] = [Self::RESOLV_CONF, Self::HOSTS];
+
+    pub fn of_host() -> Self {
+        Self { root: None }
+    }
+
+    /// Those of a container. Its symlinks lead where they do for its own processes.
+    pub fn under(root: OwnedFd) -> Self {
+        Self { root: Some(root) }
+    }
+
+    pub fn is_container(&self) -> bool {
+        self.root.is_some()
+    }
+
+    /// A handle on whatever is at `path`, which cannot be read from.
+    pub fn find(&self, path: &str) -> Option<File> {
+        let (flags, mode) = (OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let found = match &self.root {
+            Some(root) => openat2(root.as_fd(), path, flags, mode, inside),
+            None => openat(CWD, path, flags, mode),
+        };
+        found.ok().map(File::from)
+    }
+
+    /// The text of `path`. One that is missing has none.
+    pub fn read(&self, path: &str) -> String {
+        self.find(path)
+            .map(|found| Self::text(&found))
+            .unwrap_or_default()
+    }
+
+    /// The text of what [`Self::find`] found. Only a regular file is opened: a pipe would never end,
+    /// and opening a device can have effects.
+    pub fn text(found: &File) -> String {
+        let mut bytes = Vec::new();
+        if found.metadata().is_ok_and(|file| file.is_file())
+            && let Ok(file) = File::open(format!("/proc/self/fd/{}", found.as_raw_fd()))
+        {
+            let _ = file.take(MAX_BYTES).read_to_end(&mut bytes);
         }
+        String::from_utf8_lossy(&bytes).into_owned()
     }
 
-    /// Keeps the resolvers as they are now, where what is fenced could name others.
-    pub fn freeze(self) -> Self {
-        Self {
-            frozen: Some(self.resolv_conf()),
-            ..self
-        }
+    pub fn resolv_conf(&self) -> ResolvConf {
+        ResolvConf::parse(&self.read(Self::RESOLV_CONF))
     }
 
-    pub fn read(&self, name: &str) -> String {
-        // Reading a pipe in its place would never end.
-        let path = Some(self.etc.join(name)).filter(|path| path.is_file());
-        String::from_utf8_lossy(
-            &path
-                .and_then(|path| fs::read(path).ok())
-                .unwrap_or_default(),
-        )
-        .into_owned()
+    pub fn hosts(&self) -> HostsFile {
+        HostsFile::parse(&self.read(Self::HOSTS))
+    }
+}
+
+impl ResolvConf {
+    pub fn parse(text: &str) -> Self {
+        Self(resolv_conf::Config::parse_with_errors(text.as_bytes()).0)
     }
 
-    /// Read for each lookup, since a laptop's resolvers change with its network. As for the C
-    /// library, none means this host: there is no public fallback.
-    pub(super) fn servers(&self) -> Servers {
-        let config = self.resolv_conf();
+    /// As for the C library, none means this host: there is no public fallback.
+    pub fn servers(&self) -> Servers {
+        let config = &self.0;
         let address = |server: &ScopedIp| match server {
             ScopedIp::V4(v4) => SocketAddr::from((*v4, DNS_PORT)),
             ScopedIp::V6(v6, zone) => {
@@ -89,7 +129,7 @@ impl HostFiles {
 
     /// The suffixes that resolvers try. With none configured, they use the host's own domain.
     pub fn search_domains(&self, own_name: Option<&HostName>) -> Vec<HostName> {
-        let config = self.resolv_conf();
+        let config = &self.0;
         let own_domain = own_name
             .and_then(|name| name.as_str().split_once('.'))
             .map(|parts| parts.1);
@@ -101,10 +141,12 @@ impl HostFiles {
             .flat_map(str::parse)
             .collect()
     }
+}
 
-    pub fn hosts(&self) -> HostsFile {
-        let mut hosts = HostsFile::default();
-        for line in self.read("hosts").lines() {
+impl HostsFile {
+    pub fn parse(text: &str) -> Self {
+        let mut hosts = Self::default();
+        for line in text.lines() {
             let mut words = line.split('#').next().unwrap_or(line).split_whitespace();
             // Block lists put many thousands of names on the unspecified address.
             let address = words.next().and_then(|word| word.parse::<IpAddr>().ok());
@@ -119,13 +161,6 @@ impl HostFiles {
         hosts
     }
 
-    fn resolv_conf(&self) -> resolv_conf::Config {
-        let read = || resolv_conf::Config::parse_with_errors(self.read("resolv.conf").as_bytes()).0;
-        self.frozen.clone().unwrap_or_else(read)
-    }
-}
-
-impl HostsFile {
     pub fn addresses(&self, name: &HostName) -> Vec<IpAddr> {
         self.0
             .iter()
@@ -133,4 +168,13 @@ impl HostsFile {
             .map(|(address, _)| *address)
             .collect()
     }
+}
+
+/// The words of the `hosts` line of an `nsswitch.conf`.
+pub fn host_sources(nsswitch: &str) -> impl Iterator<Item = &str> {
+    let line = nsswitch
+        .lines()
+        .find_map(|line| line.trim_start().strip_prefix("hosts:"));
+    let sources = line.and_then(|line| line.split('#').next());
+    sources.unwrap_or_default().split_whitespace()
 }

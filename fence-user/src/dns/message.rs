@@ -113,6 +113,13 @@ impl Question {
             )
     }
 
+    /// Whether an audit of a running service, which must break nothing, asks it upstream. Clients
+    /// do without HTTPS and SVCB records, and with them would connect to addresses that have no name.
+    pub fn is_forwarded_for_service(&self) -> bool {
+        self.query.query_class == DNSClass::IN
+            && !matches!(self.kind(), RecordType::HTTPS | RecordType::SVCB)
+    }
+
     pub fn subject(&self) -> Subject {
         let name = self.name();
         if self.kind() == RecordType::PTR
@@ -258,6 +265,14 @@ impl Answer {
             records,
             ttl: if ttl > i32::MAX as u32 { 0 } else { ttl },
         }
+    }
+
+    /// The hosts that its SRV records name.
+    pub fn service_targets(&self) -> impl Iterator<Item = HostName> {
+        self.records.iter().filter_map(|record| match &record.data {
+            RData::SRV(service) => HostName::from_labels(service.target.iter()),
+            _ => None,
+        })
     }
 
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {

@@ -7,10 +7,11 @@ mod recent;
 mod resolver;
 mod search;
 mod stub;
+pub mod trial;
 mod upstream;
 mod vet;
 
-pub use config::{HostFiles, HostsFile};
+pub use config::{HostFiles, HostsFile, ResolvConf, host_sources};
 pub use message::{Answer, Question, Subject, wire_name};
 pub use resolver::Resolver;
 pub use search::SearchList;

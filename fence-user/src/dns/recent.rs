@@ -15,7 +15,7 @@ const ID: usize = 2;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Occasion {
     pub pid: u32,
-    /// Of the policy.
+    /// Of the policy and the host's settings.
     pub generation: u32,
 }
 

@@ -1,6 +1,6 @@
 //! Lookups of listed names: cached for their TTL, and asked once however many are waiting.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Instant;
@@ -9,29 +9,52 @@ use hickory_proto::op::Query;
 use hickory_proto::rr::{Name, RecordType};
 use tokio::sync::OnceCell;
 
-use super::config::HostFiles;
+use super::config::ResolvConf;
 use super::message::Answer;
 use super::upstream;
 
 /// The cache starts afresh past this many records.
 const MAX_CACHED_RECORDS: usize = 8192;
 
+/// Seconds for which an answer from a resolver on this host is kept. That has a cache of its own, and
+/// can change its servers, as when a VPN comes up, with no sign in `resolv.conf`.
+const LOCAL_SERVER_TTL: u32 = 1;
+
 /// Names compare without regard to case.
 type Key = (Name, RecordType);
 
 pub struct Resolver {
-    files: HostFiles,
+    config: RefCell<ResolvConf>,
+    /// Goes up whenever what is cached stops being true.
+    epoch: Cell<u32>,
     cache: RefCell<Cache>,
     asking: RefCell<HashMap<Key, Rc<OnceCell<Option<Answer>>>>>,
 }
 
 impl Resolver {
-    pub fn new(files: HostFiles) -> Self {
+    pub fn new(config: ResolvConf) -> Self {
         Self {
-            files,
+            config: config.into(),
+            epoch: Cell::new(0),
             cache: RefCell::default(),
             asking: RefCell::default(),
         }
+    }
+
+    pub fn reconfigure(&self, config: ResolvConf) {
+        self.config.replace(config);
+        self.flush();
+    }
+
+    /// Forgets every answer, as the host is now on another network.
+    pub fn flush(&self) {
+        self.epoch.update(|epoch| epoch.wrapping_add(1));
+        self.cache.take();
+        self.asking.take();
+    }
+
+    pub fn epoch(&self) -> u32 {
+        self.epoch.get()
     }
 
     pub fn cached(&self, name: &Name, kind: RecordType) -> Option<Answer> {
@@ -54,11 +77,21 @@ impl Resolver {
             shared: &shared,
         };
         let ask = || async {
-            let answer =
-                upstream::ask(&self.files.servers(), &Query::query(key.0.clone(), kind)).await?;
-            self.cache
-                .borrow_mut()
-                .insert(key.clone(), answer.clone(), Instant::now());
+            let (servers, epoch) = (self.config.borrow().servers(), self.epoch());
+            let answer = upstream::ask(&servers, &Query::query(key.0.clone(), kind)).await?;
+            let mut kept = answer.clone();
+            if servers
+                .addresses
+                .iter()
+                .all(|server| server.ip().is_loopback())
+            {
+                kept.ttl = kept.ttl.min(LOCAL_SERVER_TTL);
+            }
+            if epoch == self.epoch() {
+                self.cache
+                    .borrow_mut()
+                    .insert(key.clone(), kept, Instant::now());
+            }
             Some(answer)
         };
         shared.get_or_init(ask).await.clone()

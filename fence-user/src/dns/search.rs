@@ -29,6 +29,14 @@ impl<T> SearchList<T> {
         }
     }
 
+    pub fn domains(&self) -> &[HostName] {
+        &self.domains
+    }
+
+    pub fn set_domains(&mut self, domains: Vec<HostName>) {
+        self.domains = domains;
+    }
+
     /// The names of which `name` could be an expansion.
     pub fn stems(&self, name: &HostName) -> Vec<HostName> {
         let stem = |domain: &HostName| {

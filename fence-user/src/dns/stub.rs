@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fence_common::event::Stamp;
-use fence_common::table::{PROXY_SLOT, STUB_PORTS};
+use fence_common::table::{MAX_WAITING_QUERIES, PROXY_SLOT, STUB_PORTS};
 use hickory_proto::op::ResponseCode;
 use rustix::net::sockopt;
 use tokio::io::{AsyncWriteExt, BufReader};
@@ -28,6 +29,8 @@ const MAX_CONNECTIONS: usize = 512;
 const MAX_PIPELINED: usize = 256;
 const IDLE: Duration = Duration::from_secs(30);
 const BIND_ATTEMPTS: usize = 64;
+/// What a waiting query takes of its socket's buffer, with the kernel's bookkeeping.
+const BYTES_PER_QUERY: usize = 1024;
 
 pub enum Outcome {
     Now(Answer),
@@ -42,7 +45,7 @@ pub trait Answerer: 'static {
     /// Who sent the datagram `id` from `client`. Other users can reach the stub too: `None` for them.
     fn sender(&self, client: SocketAddr, id: u16) -> Option<Stamp>;
     fn caller(&self, client: SocketAddr) -> Option<Stamp>;
-    /// Changes whenever the policy does.
+    /// Changes whenever the same query might get another answer, or pin another name.
     fn generation(&self) -> u32;
     fn answer_now(&self, question: &Question, who: Stamp) -> Outcome;
     async fn answer_later(&self, question: &Question, who: Stamp) -> Answer;
@@ -99,6 +102,21 @@ impl Stub {
         Ok(stub)
     }
 
+    pub fn datagram_sockets(&self) -> Vec<BorrowedFd<'_>> {
+        self.datagrams.iter().map(AsFd::as_fd).collect()
+    }
+
+    /// Lets a burst of queries wait in `sockets`, which takes root. Memory is used only while they do.
+    pub fn make_room(sockets: impl IntoIterator<Item = impl AsFd>) {
+        // The kernel doubles the figure that it is given.
+        let size = MAX_WAITING_QUERIES as usize * BYTES_PER_QUERY / 2;
+        for socket in sockets.into_iter().take(2 * STUB_PORTS) {
+            // A root without `CAP_NET_ADMIN` gets the system's ceiling. What overflows is counted.
+            let _ = sockopt::set_socket_recv_buffer_size_force(&socket, size)
+                .or_else(|_| sockopt::set_socket_recv_buffer_size(&socket, size));
+        }
+    }
+
     /// Serves on tasks of the current runtime.
     pub fn serve<A: Answerer>(&mut self, answerer: Rc<A>) -> io::Result<()> {
         let server = Rc::new(Server {
@@ -110,7 +128,6 @@ impl Stub {
         });
         for socket in self.datagrams.drain(..) {
             socket.set_nonblocking(true)?;
-            sockopt::set_socket_recv_buffer_size(&socket, 1 << 20)?;
             spawn_local(Rc::clone(&server).datagrams(Rc::new(UdpSocket::from_std(socket)?)));
         }
         for listener in self.streams.drain(..) {
@@ -243,7 +260,9 @@ struct Tasks<const LIMIT: usize>(RefCell<VecDeque<AbortHandle>>);
 impl<const LIMIT: usize> Tasks<LIMIT> {
     fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         let mut tasks = self.0.borrow_mut();
-        tasks.retain(|task| !task.is_finished());
+        if tasks.len() >= LIMIT {
+            tasks.retain(|task| !task.is_finished());
+        }
         if tasks.len() >= LIMIT
             && let Some(oldest) = tasks.pop_front()
         {

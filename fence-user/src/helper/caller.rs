@@ -19,8 +19,10 @@ use crate::sys;
 /// Whom the helper works for.
 pub struct Caller {
     pub identity: Identity,
-    /// Whether the helper was forked by a supervisor that started as root.
-    pub forked: bool,
+    /// Whether root itself started the run, and not a user through sudo.
+    pub is_root: bool,
+    /// The supervisor, unless the helper is its fork.
+    pub pid: Option<i32>,
     /// Soft and hard resource limits in the kernel's order, where sudo may have changed them.
     limits: Vec<(u64, u64)>,
     nice: Option<i32>,
@@ -30,7 +32,8 @@ impl Caller {
     pub fn in_process(identity: Identity) -> Self {
         Self {
             identity,
-            forked: true,
+            is_root: matches!(sudo_caller(), Ok(None)),
+            pid: None,
             limits: Vec::new(),
             nice: None,
         }
@@ -94,7 +97,8 @@ pub fn main() -> Result<()> {
             gid: Gid::from_raw(peer.gid.as_raw()),
             groups,
         },
-        forked: false,
+        is_root: false,
+        pid: Some(pid.as_raw()),
         limits: parse_limits(&fs::read_to_string(format!("/proc/{pid}/limits"))?),
         nice: Some(process.stat()?.nice as i32),
     };

@@ -1,24 +1,34 @@
 //! Starts a helper, by fork when already root and through sudo otherwise.
 
+use std::cell::Cell;
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use nix::sys::wait::waitpid;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{self, Pid, Uid};
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{PidfdFlags, pidfd_open};
 
 use super::caller::Caller;
 use super::protocol::{Reply, Request};
-use super::serve;
+use super::{diagnosis, serve};
 use crate::channel::{self, Channel, readable};
+use crate::dns::HostFiles;
 use crate::identity::Identity;
 use crate::{sys, terminal};
+
+/// How often a helper that has not answered is looked at, and for how long in all.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(120);
+/// After this long, the user is told what sudo is likely to be waiting for.
+const SLOW_SUDO: Duration = Duration::from_secs(2);
 
 /// The supervisor's hold on its helper. Dropping it ends the job, and waits for the clean-up.
 pub struct Helper {
@@ -26,6 +36,7 @@ pub struct Helper {
     pid: Pid,
     /// sudo, or the ticket, either of which exits as soon as the helper is on its own.
     starter: Option<Child>,
+    is_given_up: Cell<bool>,
 }
 
 impl Helper {
@@ -40,6 +51,7 @@ impl Helper {
             channel: near,
             pid,
             starter: None,
+            is_given_up: Cell::new(false),
         };
         helper.receive()?;
         Ok(helper)
@@ -61,12 +73,12 @@ impl Helper {
             // In the foreground, a sudo that adds a pty would swallow what has been typed ahead.
             quiet.process_group(0);
         }
-        let mut started = Self::start(quiet.stderr(Stdio::piped()));
+        let mut started = Self::start(quiet.stderr(Stdio::piped()), explain_slow_sudo);
         if started.is_err() && in_foreground {
-            started = Self::start(&mut sudo(&[
-                "-p",
-                "fence needs root to set up. Password for %p: ",
-            ]));
+            started = Self::start(
+                &mut sudo(&["-p", "fence needs root to set up. Password for %p: "]),
+                || {},
+            );
         }
         let mut helper = started.map_err(|error| {
             anyhow!(
@@ -84,8 +96,8 @@ impl Helper {
                 .arg("helper")
                 .env_clear()
                 .stderr(Stdio::piped());
-            helper =
-                Self::start(&mut command).context("cannot start the helper on this terminal")?;
+            helper = Self::start(&mut command, || {})
+                .context("cannot start the helper on this terminal")?;
             ensure!(
                 matches!(helper.receive()?.0, Reply::Hello),
                 "the helper is in another session"
@@ -96,7 +108,7 @@ impl Helper {
 
     /// Runs `command` and waits for it to call back. sudo closes descriptors and may put pipes in
     /// place of the standard ones, so the helper is told the name of a socket instead.
-    fn start(command: &mut Command) -> Result<Self> {
+    fn start(command: &mut Command, if_slow: fn()) -> Result<Self> {
         let name = format!("fence/helper/{:032x}", fastrand::u128(..));
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         let (input, mut to_input) = std::io::pipe()?;
@@ -109,6 +121,9 @@ impl Helper {
             rustix::process::Pid::from_child(&child),
             PidfdFlags::empty(),
         )?;
+        if readable([listener.as_fd(), exit.as_fd()], Some(SLOW_SUDO)) == [false; 2] {
+            if_slow();
+        }
         // The helper connects before its starter exits.
         while readable([listener.as_fd(), exit.as_fd()], None)[0] {
             let (stream, _) = listener.accept()?;
@@ -119,6 +134,7 @@ impl Helper {
                     channel: channel.retype(),
                     pid,
                     starter: Some(child),
+                    is_given_up: Cell::new(false),
                 });
             }
         }
@@ -140,15 +156,51 @@ impl Helper {
             .context("the helper has ended")
     }
 
-    /// The next reply. A failure that the helper reports is an error.
+    /// The next reply but for log lines. A failure that the helper reports is an error.
     pub fn receive(&self) -> Result<(Reply, Vec<OwnedFd>)> {
-        match self
-            .channel
-            .receive_with()
-            .context("the helper has ended")?
-        {
-            (Reply::Failed(why), _) => bail!(why),
-            reply => Ok(reply),
+        loop {
+            self.wait_for_reply()?;
+            match self
+                .channel
+                .receive_with()
+                .map_err(|_| self.cause_of_death())?
+            {
+                (Reply::Failed(why), _) => bail!(why),
+                (Reply::Log(line), _) => tracing::debug!(target: "kernel", "{line}"),
+                reply => return Ok(reply),
+            }
+        }
+    }
+
+    /// Waits until the helper has said something or ended, unless it is stopped or stuck.
+    fn wait_for_reply(&self) -> Result<()> {
+        let (pid, deadline) = (self.pid, Instant::now() + PATIENCE);
+        while !readable([self.channel.as_fd()], Some(CHECK_INTERVAL))[0] {
+            let stat = procfs::process::Process::new(pid.as_raw()).and_then(|helper| helper.stat());
+            let is_stopped = stat.is_ok_and(|stat| matches!(stat.state, 'T' | 't'));
+            // Only root may continue it.
+            let problem = if is_stopped && kill(pid, Signal::SIGCONT).is_err() {
+                format!("is stopped: let it finish with `sudo kill -CONT {pid}`")
+            } else if Instant::now() > deadline {
+                format!("does not answer: end it with `sudo kill -KILL {pid}`")
+            } else {
+                continue;
+            };
+            self.is_given_up.set(true);
+            bail!("fence's root helper {problem}");
+        }
+        Ok(())
+    }
+
+    fn cause_of_death(&self) -> anyhow::Error {
+        match waitid(
+            Id::Pid(self.pid),
+            WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT,
+        ) {
+            Ok(WaitStatus::Signaled(_, Signal::SIGSYS, _)) => {
+                anyhow!(diagnosis::confinement(&[diagnosis::SECCOMP]))
+            }
+            _ => anyhow!("the helper has ended, and the next run will clean up after it"),
         }
     }
 
@@ -164,9 +216,10 @@ impl Helper {
         }
     }
 
-    /// Ends the job and removes its cgroup, or detaches.
-    pub fn finish(&self) -> Result<()> {
-        self.send(&Request::Finish, &[])?;
+    /// Sends [`Request::Finish`] or [`Request::Leave`], and waits until that is done.
+    pub fn finish(&self, request: &Request) -> Result<()> {
+        // If the helper has ended, reading will say so.
+        let _ = self.send(request, &[]);
         while !matches!(self.receive()?.0, Reply::Finished) {}
         Ok(())
     }
@@ -174,10 +227,30 @@ impl Helper {
 
 impl Drop for Helper {
     fn drop(&mut self) {
-        let _ = self.channel.stream().shutdown(std::net::Shutdown::Both);
+        let _ = self.channel.stream().shutdown(std::net::Shutdown::Write);
         self.reap_starter();
-        let _ = waitpid(self.pid, None);
+        while !self.is_given_up.get() && self.receive().is_ok() {}
+        if !self.is_given_up.get() {
+            let _ = waitpid(self.pid, None);
+        }
     }
+}
+
+/// sudo looks up this host's name at every start, and waits for DNS unless the hosts file has it.
+fn explain_slow_sudo() {
+    let name = unistd::gethostname().unwrap_or_default();
+    let name = crate::printable::printable(&name.to_string_lossy()).to_string();
+    let hosts = HostFiles::of_host().hosts();
+    let cause = match name
+        .parse()
+        .is_ok_and(|name| hosts.addresses(&name).is_empty())
+    {
+        true => format!(
+            ", which looks up this host's name; to spare it that, add `127.0.1.1 {name}` to /etc/hosts"
+        ),
+        false => "; `sudo -n true` shows whether it is slow by itself".into(),
+    };
+    let _ = writeln!(std::io::stderr(), "fence: waiting for sudo{cause}");
 }
 
 fn user_name() -> String {

@@ -8,8 +8,13 @@ use crate::kernel::Options;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// Make a cgroup and a jail, whose first process will talk on the descriptor sent along.
-    Jail { id: String, options: Options },
+    /// Make a cgroup and a jail. These come along: the descriptor on which the jail's first process
+    /// will talk, `passed_sockets` IP sockets that the job is to have, and the resolver's sockets.
+    Jail {
+        id: String,
+        options: Options,
+        passed_sockets: usize,
+    },
     /// Load programs for an existing cgroup. Only real root may ask.
     Load {
         id: String,
@@ -20,8 +25,12 @@ pub enum Request {
     Attach,
     /// End the connections that a reload has revoked.
     CutRevoked,
+    /// The listed Unix socket at `path` has been made anew: give the job the one sent along.
+    Remount { slot: usize, path: OsString },
     /// End the job and remove its cgroup, or detach.
     Finish,
+    /// Like [`Request::Finish`], but an attachment stays.
+    Leave,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,6 +44,8 @@ pub enum Reply {
     Attached,
     /// A line from the programs, for `--verbose`.
     Log(String),
+    /// Something to tell the user, which does not end the run.
+    Warning(String),
     /// A refused connection could not be ended, and its client will hang.
     CannotCut,
     Finished,
@@ -46,5 +57,15 @@ pub struct Loaded {
     pub cgroup: OsString,
     /// The jail's first process.
     pub init: Option<i32>,
-    pub judges_unix_sockets: bool,
+    pub unix_guard: UnixGuard,
+}
+
+/// Whether programs judge Unix sockets.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub enum UnixGuard {
+    Active,
+    /// They were not asked for, or this kernel has no means.
+    Absent,
+    /// The kernel seems to have the means, and refused.
+    Failed(String),
 }

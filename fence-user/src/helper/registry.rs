@@ -3,115 +3,160 @@
 //! A helper holds a lock on its note. An unlocked note of a job is swept by the next run; one of an
 //! attachment waits for `fence detach`.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{ErrorKind, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, IntoRawFd};
+use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::sync::LazyLock;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use rustix::fs::CWD;
+use rustix::mount::{OpenTreeFlags, open_tree};
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::{self, Hierarchy, JOB_PREFIX};
-use crate::kernel::Attachment;
+use super::cgroups::{self, Placement};
+use crate::cgroup::JOB_PREFIX;
 use crate::kernel::btf::{self, Facts};
+use crate::kernel::{Attachment, Hook};
 use crate::receipt::RunId;
+use crate::{mount_table, sys};
 
-const FOLDER: &str = "/run/fence/helper";
-const NOTES: &str = "/run/fence/helper/runs";
-/// How long killed processes get to leave their cgroup. One that is stuck longer is left to a sweep.
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+/// `/run/fence`. `ProtectSystem=strict` mounts `/run` read-only, and the way there is then through
+/// a writable copy of that mount, which only this process holds.
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let run = Path::new("/run");
+    let writable_copy = || {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+        let copy = open_tree(CWD, run, flags).ok()?;
+        sys::mount::set_flags(&copy, 0, libc::MOUNT_ATTR_RDONLY, false).ok()?;
+        Some(PathBuf::from(format!(
+            "/proc/self/fd/{}",
+            copy.into_raw_fd()
+        )))
+    };
+    let copy = mount_table::is_read_only(run).then(writable_copy).flatten();
+    copy.as_deref().unwrap_or(run).join("fence")
+});
 
 #[derive(Serialize, Deserialize)]
 struct Note {
     cgroup: PathBuf,
     /// Present if the cgroup is not fence's own.
     attachments: Option<Vec<Attachment>>,
+    /// The programs on the cgroups that made a job's passed sockets.
+    #[serde(default)]
+    elsewhere: Vec<(PathBuf, Vec<Attachment>)>,
 }
 
 /// A note, locked.
 pub struct Entry {
     note: Note,
     path: PathBuf,
-    _lock: File,
+    file: File,
 }
 
 impl Entry {
     /// Sweeps what killed runs have left, and makes a cgroup for this one.
-    pub fn for_job(id: &RunId) -> Result<Self> {
-        let cgroup = parent_cgroup()?.join(format!("{JOB_PREFIX}{id}"));
-        let entry = Self::create(
-            id,
-            Note {
-                cgroup,
-                attachments: None,
-            },
-        )?;
-        if let Err(error) = fs::create_dir(entry.cgroup()) {
-            fs::remove_file(&entry.path)?;
-            let cgroup = entry.cgroup().display();
-            return Err(error).context(format!(
-                "cannot make the cgroup {cgroup}: is cgroup2 mounted read-write?"
-            ));
+    pub fn for_job(id: &RunId, placement: &Placement) -> Result<Self> {
+        let cgroup = placement.parent.join(format!("{JOB_PREFIX}{id}"));
+        let entry = Self::create(id, &cgroup, None)?;
+        let made = fs::create_dir(&cgroup)
+            .with_context(|| format!("cannot make the cgroup {}", cgroup.display()))
+            .and_then(|()| placement.copy_limits(&cgroup));
+        match made {
+            Ok(()) => Ok(entry),
+            Err(error) => {
+                let _ = entry.remove();
+                Err(error)
+            }
         }
-        Ok(entry)
     }
 
-    pub fn for_attachment(id: &RunId, cgroup: &Path, attachments: Vec<Attachment>) -> Result<Self> {
-        Self::create(
-            id,
-            Note {
-                cgroup: cgroup.into(),
-                attachments: Some(attachments),
-            },
-        )
+    pub fn for_attachment(id: &RunId, cgroup: &Path, hooks: &[Hook]) -> Result<Self> {
+        Self::create(id, cgroup, Some(attachments_of(hooks)?))
     }
 
-    fn create(id: &RunId, note: Note) -> Result<Self> {
+    /// The attachments on `cgroup` whose helper has gone.
+    pub fn abandoned_on(cgroup: &Path) -> Result<Vec<Self>> {
+        let _folder = lock_folder()?;
+        let is_there = |entry: &Self| entry.note.attachments.is_some() && entry.cgroup() == cgroup;
+        Ok(abandoned().filter(is_there).collect())
+    }
+
+    fn create(id: &RunId, cgroup: &Path, attachments: Option<Vec<Attachment>>) -> Result<Self> {
         // Held until the new note is locked, or another helper would take it for abandoned.
         let folder = lock_folder()?;
         let stale: Vec<_> = abandoned()
             .filter(|entry| entry.note.attachments.is_none() || !entry.cgroup().exists())
             .collect();
-        let path = Path::new(NOTES).join(id.to_string());
-        let mut file =
+        let path = notes().join(id.to_string());
+        let file =
             File::create_new(&path).with_context(|| format!("cannot write {}", path.display()))?;
         file.lock()?;
         drop(folder);
-        file.write_all(&serde_json::to_vec(&note)?)?;
+        let note = Note {
+            cgroup: cgroup.into(),
+            attachments,
+            elsewhere: Vec::new(),
+        };
+        let entry = Self { note, path, file };
+        entry.save()?;
         for entry in stale {
             // What cannot be removed now is tried again by the next run.
             let _ = entry.remove();
         }
-        Ok(Self {
-            note,
-            path,
-            _lock: file,
-        })
+        Ok(entry)
     }
 
     pub fn cgroup(&self) -> &Path {
         &self.note.cgroup
     }
 
+    /// Attaches `hooks` to another cgroup than the job's, until the job is gone.
+    pub fn attach_elsewhere(&mut self, cgroup: &Path, hooks: &[Hook]) -> Result<()> {
+        // Written first, so that whatever gets attached can be detached.
+        self.note
+            .elsewhere
+            .push((cgroup.into(), attachments_of(hooks)?));
+        self.save()?;
+        let cgroup = File::open(cgroup)?;
+        hooks
+            .iter()
+            .try_for_each(|hook| hook.attach(cgroup.as_fd()))
+    }
+
     /// Undoes what the note describes, then removes it.
     pub fn remove(self) -> Result<()> {
-        match (&self.note.attachments, File::open(self.cgroup())) {
-            (_, Err(error)) if error.kind() == ErrorKind::NotFound => {}
-            (None, _) => remove_cgroup(self.cgroup())?,
-            (Some(attachments), cgroup) => {
-                let cgroup = cgroup?;
-                for attachment in attachments.iter().rev() {
-                    match attachment.detach(cgroup.as_fd()) {
-                        Err(error) if error.kind() == ErrorKind::NotFound => {}
-                        result => result.context("cannot detach a program")?,
-                    }
-                }
-            }
+        match &self.note.attachments {
+            None => cgroups::remove(self.cgroup())?,
+            Some(attachments) => detach_all(self.cgroup(), attachments)?,
+        }
+        for (cgroup, attachments) in &self.note.elsewhere {
+            detach_all(cgroup, attachments)?;
         }
         Ok(fs::remove_file(&self.path)?)
     }
+
+    /// A note only grows.
+    fn save(&self) -> Result<()> {
+        Ok(self
+            .file
+            .write_all_at(&serde_json::to_vec(&self.note)?, 0)?)
+    }
+}
+
+fn attachments_of(hooks: &[Hook]) -> Result<Vec<Attachment>> {
+    hooks.iter().map(Hook::attachment).collect()
+}
+
+fn detach_all(cgroup: &Path, attachments: &[Attachment]) -> Result<()> {
+    let cgroup = match File::open(cgroup) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        opened => opened?,
+    };
+    let mut last_first = attachments.iter().rev();
+    last_first.try_for_each(|attachment| attachment.detach(cgroup.as_fd()))
 }
 
 /// A cgroup that programs are attached to.
@@ -130,7 +175,7 @@ pub fn attachments() -> Vec<Attached> {
             cgroup: note.cgroup,
         })
     };
-    fs::read_dir(NOTES)
+    fs::read_dir(notes())
         .into_iter()
         .flatten()
         .flatten()
@@ -140,7 +185,7 @@ pub fn attachments() -> Vec<Attached> {
 
 /// Detaches what run `id` left attached, unless its helper still lives. Says whether it is gone.
 pub fn detach(id: &RunId) -> Result<bool> {
-    let (_folder, path) = (lock_folder()?, Path::new(NOTES).join(id.to_string()));
+    let (_folder, path) = (lock_folder()?, notes().join(id.to_string()));
     abandoned()
         .find(|entry| entry.path == path)
         .map(Entry::remove)
@@ -148,16 +193,14 @@ pub fn detach(id: &RunId) -> Result<bool> {
     Ok(!path.exists())
 }
 
-/// Kills every process in `folder` and below it.
-pub fn kill(folder: &Path) -> Result<()> {
-    fs::write(folder.join("cgroup.kill"), "1").context("cannot end the job's processes")
-}
-
 /// Those of the running kernel. Finding them takes milliseconds, so they are kept until reboot.
 pub fn btf_facts() -> Result<Facts> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-    let cache =
-        Path::new(FOLDER).join(format!("btf-{}-{}", env!("CARGO_PKG_VERSION"), boot.trim()));
+    let cache = FOLDER.join(format!(
+        "helper/btf-{}-{}",
+        env!("CARGO_PKG_VERSION"),
+        boot.trim()
+    ));
     if let Some(facts) = fs::read(&cache)
         .ok()
         .and_then(|bytes| bytemuck::try_pod_read_unaligned(&bytes).ok())
@@ -176,24 +219,28 @@ pub fn btf_facts() -> Result<Facts> {
     Ok(facts)
 }
 
+fn notes() -> PathBuf {
+    FOLDER.join("helper/runs")
+}
+
 fn lock_folder() -> Result<File> {
-    if !Path::new(NOTES).exists() {
-        let private = DirBuilder::new().recursive(true).mode(0o700).create(NOTES);
-        private.with_context(|| format!("cannot make {NOTES}: is /run writable?"))?;
+    if !notes().exists() {
+        let private = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(notes());
+        private.context("cannot make /run/fence: mount a writable tmpfs at /run")?;
         // The jail mounts the job's own record over this one.
-        fs::set_permissions(
-            "/run/fence",
-            std::os::unix::fs::PermissionsExt::from_mode(0o755),
-        )?;
+        fs::set_permissions(&*FOLDER, Permissions::from_mode(0o755))?;
     }
-    let folder = File::open(NOTES)?;
+    let folder = File::open(notes())?;
     folder.lock()?;
     Ok(folder)
 }
 
 /// The notes that no helper holds. The folder must be locked.
 fn abandoned() -> impl Iterator<Item = Entry> {
-    fs::read_dir(NOTES)
+    fs::read_dir(notes())
         .into_iter()
         .flatten()
         .flatten()
@@ -205,55 +252,6 @@ fn abandoned() -> impl Iterator<Item = Entry> {
                 fs::remove_file(&path).ok()?;
                 return None;
             };
-            Some(Entry {
-                note,
-                path,
-                _lock: file,
-            })
+            Some(Entry { note, path, file })
         })
-}
-
-/// The deepest cgroup around the caller that only root controls. The job stays under its limits,
-/// and no user can move a process out of the job's cgroup, which takes write access to an ancestor.
-fn parent_cgroup() -> Result<PathBuf> {
-    let hierarchy = Hierarchy::find()?;
-    let own = hierarchy.folder(&cgroup::of_process(None)?);
-    let is_roots = |folder: &Path| {
-        [
-            folder.to_owned(),
-            folder.join("cgroup.procs"),
-            folder.join("cgroup.threads"),
-        ]
-        .iter()
-        .all(|path| {
-            path.metadata()
-                .is_ok_and(|file| file.uid() == 0 && file.mode() & 0o022 == 0)
-        })
-    };
-    let mut parent = hierarchy.mount_point.clone();
-    ensure!(
-        is_roots(&parent),
-        "{} is not root's alone, so a job could leave its cgroup",
-        parent.display()
-    );
-    for name in own.strip_prefix(&hierarchy.mount_point)? {
-        if name.as_encoded_bytes().starts_with(b"user@") || !is_roots(&parent.join(name)) {
-            break;
-        }
-        parent.push(name);
-    }
-    Ok(parent)
-}
-
-fn remove_cgroup(folder: &Path) -> Result<()> {
-    let deadline = Instant::now() + EXIT_PATIENCE;
-    loop {
-        match cgroup::subtree(folder).iter().try_for_each(fs::remove_dir) {
-            Err(error) if error.kind() == ErrorKind::ResourceBusy && Instant::now() < deadline => {
-                kill(folder)?;
-                std::thread::sleep(Duration::from_millis(1));
-            }
-            result => return result.with_context(|| format!("cannot remove {}", folder.display())),
-        }
-    }
 }

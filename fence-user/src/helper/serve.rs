@@ -1,7 +1,7 @@
 //! The helper's life: set up, end refused connections, clean up.
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -11,12 +11,15 @@ use nix::sys::wait::waitpid;
 use nix::unistd::{self, Pid};
 
 use super::caller::Caller;
-use super::connections;
-use super::protocol::{Loaded, Reply, Request};
+use super::cgroups::{self, Placement};
+use super::protocol::{Loaded, Reply, Request, UnixGuard};
 use super::registry::{self, Entry};
+use super::{attachment, connections, diagnosis, passed, remount};
 use crate::channel::{Channel, readable};
-use crate::kernel::{Cutter, Options, Programs};
-use crate::{jail, sys};
+use crate::dns::Stub;
+use crate::jail::SocketSlot;
+use crate::kernel::{Cutter, Options, Programs, Subject, security};
+use crate::{jail, netlink, sys};
 
 /// The helper's end of the channel. The thread that forwards the programs' log sends on it too.
 struct Supervisor {
@@ -55,7 +58,7 @@ pub fn main(channel: Channel<Reply, Request>, caller: &Caller) -> i32 {
     });
     let reply = match serve(&supervisor, caller) {
         Ok(()) => Reply::Finished,
-        Err(error) => Reply::Failed(format!("{error:#}")),
+        Err(error) => Reply::Failed(diagnosis::explain(&error)),
     };
     supervisor.tell(&reply, &[]).is_err().into()
 }
@@ -73,13 +76,30 @@ fn serve(supervisor: &Arc<Supervisor>, caller: &Caller) -> Result<()> {
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     supervisor.tell(&Reply::Hello, &[])?;
     match supervisor.channel.receive_with()? {
-        (Request::Jail { id, options }, mut fds) => {
-            let to_init = fds.pop().context("no descriptor came for the jail")?;
-            let entry = Entry::for_job(&id.parse()?)?;
+        (
+            Request::Jail {
+                id,
+                options,
+                passed_sockets,
+            },
+            fds,
+        ) => {
+            let mut fds = fds.into_iter();
+            let to_init = fds.next().context("no descriptor came for the jail")?;
+            let passed = fds.by_ref().take(passed_sockets).collect();
+            Stub::make_room(fds);
+            let mut entry = Entry::for_job(&id.parse()?, &Placement::of(caller.pid)?)?;
             let mut init = None;
-            let served = jail(supervisor, caller, &entry, options, to_init, &mut init);
+            let served = jail(
+                supervisor,
+                caller,
+                &mut entry,
+                options,
+                (to_init, passed),
+                &mut init,
+            );
             // Whatever happened, and whether or not the supervisor is still there to hear of it.
-            let killed = registry::kill(entry.cgroup());
+            let killed = cgroups::kill(entry.cgroup());
             if let (Some(init), Ok(())) = (init, &killed) {
                 waitpid(init, None)?;
             }
@@ -94,7 +114,7 @@ fn serve(supervisor: &Arc<Supervisor>, caller: &Caller) -> Result<()> {
             _,
         ) => {
             ensure!(
-                caller.forked && caller.identity.uid.is_root(),
+                caller.is_root && caller.identity.uid.is_root(),
                 "only root may attach"
             );
             leave_the_callers_session()?;
@@ -107,9 +127,9 @@ fn serve(supervisor: &Arc<Supervisor>, caller: &Caller) -> Result<()> {
 fn jail(
     supervisor: &Arc<Supervisor>,
     caller: &Caller,
-    entry: &Entry,
+    entry: &mut Entry,
     options: Options,
-    to_init: OwnedFd,
+    (to_init, passed): (OwnedFd, Vec<OwnedFd>),
     init: &mut Option<Pid>,
 ) -> Result<()> {
     let cgroup = File::open(entry.cgroup())?;
@@ -120,34 +140,91 @@ fn jail(
         caller.restore_limits();
         jail::init(UnixStream::from(to_init).into(), &caller.identity)
     });
-    *init = Some(forked.context(
-        "cannot make PID and mount namespaces: in a container, fence needs --privileged",
+    let init = *init.insert(forked.context(
+        "cannot make PID and mount namespaces: start the container with --privileged, or remove \
+         RestrictNamespaces= from the systemd unit",
     )?);
     leave_the_callers_session()?;
 
-    let uid = caller.identity.uid.as_raw();
-    let mut programs = Programs::load(cgroup.as_fd(), Some(uid), registry::btf_facts()?, options)?;
-    programs.attach(cgroup.as_fd())?;
-    let mut cutter = hand_over(supervisor, &mut programs, entry.cgroup(), *init, options)?;
-    watch(supervisor, &mut cutter, entry.cgroup());
+    let subject = Subject::Job {
+        is_root: caller.identity.uid.is_root(),
+        has_passed_sockets: !passed.is_empty(),
+        privileged_ports: caller.is_root,
+    };
+    let mut programs = Programs::load(cgroup.as_fd(), subject, registry::btf_facts()?, options)?;
+    (programs.hooks.iter()).try_for_each(|hook| hook.attach(cgroup.as_fd()))?;
+    passed::guard(&passed, &mut programs, entry)?;
+    // A connection ends only when its last holder closes it.
+    drop(passed);
+    let loaded = Loaded {
+        cgroup: entry.cgroup().into(),
+        init: Some(init.as_raw()),
+        unix_guard: match options.judge_unix_sockets && security::has_bpf_module() {
+            true => attach_security_hooks(&mut programs, cgroup.as_fd())?,
+            false => UnixGuard::Absent,
+        },
+    };
+    let mut cutter = hand_over(supervisor, &mut programs, loaded, options)?;
+    while let Some((Request::Remount { slot, path }, fds)) =
+        watch(supervisor, &mut cutter, entry.cgroup())
+    {
+        let (socket, path) = (fds.first().context("no socket came")?, Path::new(&path));
+        if let Err(error) = remount::remount(init, &caller.identity, socket, SocketSlot(slot), path)
+        {
+            let text = format!(
+                "cannot open the new socket {} to the command: {error:#}",
+                path.display()
+            );
+            supervisor.tell(&Reply::Warning(text), &[])?;
+        }
+    }
     Ok(())
 }
 
+/// Without these, the jail's mounts do what they can, and the receipt names what they cannot.
+fn attach_security_hooks(programs: &mut Programs, cgroup: BorrowedFd) -> Result<UnixGuard> {
+    let hooks = match programs.load_security_hooks() {
+        Ok(hooks) => hooks,
+        Err(error) => return Ok(UnixGuard::Failed(format!("{error:#}"))),
+    };
+    if let Err(error) = hooks.iter().try_for_each(|hook| hook.attach(cgroup)) {
+        // One that stayed would refuse the listed sockets too.
+        for hook in &hooks {
+            hook.attachment()?.detach(cgroup)?;
+        }
+        return Ok(UnixGuard::Failed(format!("{error:#}")));
+    }
+    programs.hooks.extend(hooks);
+    Ok(UnixGuard::Active)
+}
+
 fn attach(supervisor: &Arc<Supervisor>, id: &str, folder: &Path, options: Options) -> Result<()> {
-    let cgroup = File::open(folder)?;
-    let mut programs = Programs::load(cgroup.as_fd(), None, registry::btf_facts()?, options)?;
-    let mut cutter = hand_over(supervisor, &mut programs, folder, None, options)?;
+    let (cgroup, facts) = (File::open(folder)?, registry::btf_facts()?);
+    let mut programs = Programs::load(cgroup.as_fd(), Subject::Attachment, facts, options)?;
+    let loaded = Loaded {
+        cgroup: folder.into(),
+        init: None,
+        unix_guard: match options.judge_unix_sockets {
+            true => attachment::add_unix_guard(&mut programs, cgroup.as_fd()),
+            false => UnixGuard::Absent,
+        },
+    };
+    let mut cutter = hand_over(supervisor, &mut programs, loaded, options)?;
     ensure!(
         matches!(supervisor.channel.receive()?, Request::Attach),
         "nothing was attached"
     );
     // Written first, so that whatever gets attached can be detached.
-    let entry = Entry::for_attachment(&id.parse()?, folder, programs.attachments()?)?;
-    let attached = programs.attach(cgroup.as_fd()).and_then(|()| {
-        connections::sockets_in(folder).for_each(|socket| cutter.adopt(&socket));
-        supervisor.tell(&Reply::Attached, &[])
-    });
-    if attached.is_err() || watch(supervisor, &mut cutter, folder) == Parting::Asked {
+    let entry = Entry::for_attachment(&id.parse()?, folder, &programs.hooks)?;
+    let attached = attachment::attach(&programs.hooks, &mut cutter, folder, options.audit)
+        .and_then(|links| supervisor.tell(&Reply::Attached, &[]).map(|()| links));
+    let is_detached = attached.is_err()
+        || matches!(
+            watch(supervisor, &mut cutter, folder),
+            Some((Request::Finish, _))
+        );
+    let attached = attached.map(drop);
+    if is_detached || options.audit {
         entry.remove()?;
     }
     attached
@@ -162,20 +239,15 @@ fn leave_the_callers_session() -> Result<()> {
 fn hand_over(
     supervisor: &Arc<Supervisor>,
     programs: &mut Programs,
-    cgroup: &Path,
-    init: Option<Pid>,
+    loaded: Loaded,
     options: Options,
 ) -> Result<Cutter> {
-    // Without these, the jail's mounts do what they can, and the receipt names what they cannot.
-    let judges_unix_sockets = options.judge_unix_sockets
-        && programs
-            .judge_unix_sockets(File::open(cgroup)?.as_fd())
-            .is_ok();
-    let loaded = Loaded {
-        cgroup: cgroup.into(),
-        init: init.map(Pid::as_raw),
-        judges_unix_sockets,
-    };
+    if options.verbose {
+        for (name, cost) in programs.verification_costs()? {
+            let line = format!("verified {name} in {cost} instructions");
+            supervisor.tell(&Reply::Log(line), &[])?;
+        }
+    }
     supervisor.tell(&Reply::Loaded(loaded), &programs.shared_maps()?)?;
     if options.verbose {
         programs.forward_log(Arc::clone(supervisor))?;
@@ -183,27 +255,24 @@ fn hand_over(
     programs.take_cutter()
 }
 
-#[derive(PartialEq)]
-enum Parting {
-    Asked,
-    SupervisorDied,
-}
-
-/// Ends refused connections until the run is over.
-fn watch(supervisor: &Supervisor, cutter: &mut Cutter, cgroup: &Path) -> Parting {
+/// Ends refused connections until a request comes for something else, or the supervisor dies.
+fn watch(
+    supervisor: &Supervisor,
+    cutter: &mut Cutter,
+    cgroup: &Path,
+) -> Option<(Request, Vec<OwnedFd>)> {
     let mut complained = false;
     loop {
         let [asked, _] = readable([supervisor.channel.as_fd(), cutter.as_fd()], None);
         let mut search = false;
         // Bounded, so that a job that keeps the ring full cannot keep the helper from its supervisor.
         for cut in std::iter::from_fn(|| cutter.next_request()).take(1024) {
-            search |= connections::destroy(&cut).is_err();
+            search |= netlink::sockets::destroy(&cut).is_err();
         }
-        match asked.then(|| supervisor.channel.receive()) {
+        match asked.then(|| supervisor.channel.receive_with()) {
             None => {}
-            Some(Ok(Request::CutRevoked)) => search = true,
-            Some(Ok(_)) => return Parting::Asked,
-            Some(Err(_)) => return Parting::SupervisorDied,
+            Some(Ok((Request::CutRevoked, _))) => search = true,
+            Some(other) => return other.ok(),
         }
         if search && !connections::disconnect_refused(cutter, cgroup) && !complained {
             complained = supervisor.tell(&Reply::CannotCut, &[]).is_ok();

@@ -87,7 +87,14 @@ fn become_command(
             .map(|text| CString::new(text.as_bytes()))
             .collect()
     };
-    let (command, environment) = (strings(&spec.command)?, strings(&spec.environment)?);
+    let pid = OsString::from(std::process::id().to_string());
+    let with_pid = |name: &OsString| [&**name, &pid].join("=".as_ref());
+    let environment =
+        (spec.environment.iter().cloned()).chain(spec.pid_variables.iter().map(with_pid));
+    let (command, environment) = (
+        strings(&spec.command)?,
+        strings(&Vec::from_iter(environment))?,
+    );
     // `execvpe` searches this process's own PATH.
     let path = spec
         .environment
@@ -115,10 +122,10 @@ fn become_command(
     to_init.send(&Progress::Confined)?;
     to_init.receive()?;
     spec.signals.restore();
-    let Err(errno) = execvpe(
-        command.first().context("no command")?,
-        &command,
-        &environment,
-    );
+    let Some(program) = command.first() else {
+        let failure = crate::dns::trial::through_fence().err();
+        sys::process::exit(failure.map_or(0, |error| error.raw_os_error().unwrap_or(libc::EPROTO)));
+    };
+    let Err(errno) = execvpe(program, &command, &environment);
     Ok(errno)
 }

@@ -1,16 +1,21 @@
 //! Which of the caller's open descriptors the job gets.
 //!
 //! A socket belongs to the cgroup that made it, so an inherited one would be outside the fence. An
-//! open folder would be a way into the host's mounts.
+//! open folder would be a way into the host's mounts. The sockets that a service manager passes are
+//! the exception: the helper holds those to answering their callers.
 
+use std::fmt;
+use std::net::SocketAddr;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use anyhow::{Context, Result, ensure};
-use nix::sys::socket::{UnixAddr, getpeername};
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::socket::{UnixAddr, getpeername, getsockname};
 use rustix::fs::{FileType, fstat, major, minor};
-use rustix::net::{AddressFamily, sockopt};
+use rustix::net::{AddressFamily, Shutdown, SocketType, sockopt};
 
 use crate::channel::MAX_FDS;
+use crate::net::{self, Protocol};
 use crate::sys;
 
 const STREAMS: [&str; 3] = ["input", "output", "error"];
@@ -20,19 +25,33 @@ pub struct Inherited {
     kept: Vec<(RawFd, OwnedFd)>,
     /// A sentence for each descriptor that the job does not get.
     pub closed: Vec<String>,
+    /// The sockets of socket activation.
+    pub passed: Vec<PassedSocket>,
+}
+
+pub enum PassedSocket {
+    Ip(Protocol, SocketAddr),
+    Unix(String),
 }
 
 impl Inherited {
     /// Sorts what this process inherited. Call it before opening anything that an exec would keep.
-    pub fn collect() -> Result<Self> {
+    /// `passed` are the numbers of socket activation.
+    pub fn collect(passed: Range<RawFd>) -> Result<Self> {
         let mut inherited = Self {
             kept: Vec::new(),
             closed: Vec::new(),
+            passed: Vec::new(),
         };
         for number in
             sys::fd::inheritable().context("cannot list the open files: is /proc mounted?")?
         {
             let fd = sys::fd::copy(number, 3)?;
+            if passed.contains(&number) && sockopt::socket_domain(&fd).is_ok() {
+                inherited.passed.push(PassedSocket::vet(number, &fd)?);
+                inherited.kept.push((number, fd));
+                continue;
+            }
             let stream = STREAMS.get(number as usize);
             match (objection(number, &fd, stream.is_some())?, stream) {
                 (None, _) => inherited.kept.push((number, fd)),
@@ -41,7 +60,7 @@ impl Inherited {
                         "descriptor {number} is {what}, so the command does not get it"
                     ));
                 }
-                (Some(what), Some(stream)) => anyhow::bail!(
+                (Some(what), Some(stream)) => bail!(
                     "standard {stream} is {what}, which would be a way round the fence: put a pipe in \
                      between, as in `cat | fence run … 2>&1 | cat`"
                 ),
@@ -68,6 +87,13 @@ impl Inherited {
         self.kept.iter().map(|kept| kept.1.as_fd()).collect()
     }
 
+    /// The passed sockets that are TCP or UDP. No other IP socket is kept.
+    pub fn ip_sockets(&self) -> Vec<BorrowedFd<'_>> {
+        let mut sockets = self.descriptors();
+        sockets.retain(|fd| net::bound_to(fd).is_some());
+        sockets
+    }
+
     /// Lets go of what only the job should hold, so that a pipe closes when the job closes it.
     pub fn release(self) -> Result<()> {
         let null = std::fs::File::open("/dev/null")?.into();
@@ -79,6 +105,41 @@ impl Inherited {
             sys::fd::place(&null, *number)?;
         }
         Ok(())
+    }
+}
+
+impl PassedSocket {
+    fn vet(number: RawFd, socket: &OwnedFd) -> Result<Self> {
+        if let Some((protocol, address)) = net::bound_to(socket) {
+            return Ok(Self::Ip(protocol, address));
+        }
+        let cannot = || {
+            format!(
+                "descriptor {number} of LISTEN_FDS is a socket that cannot be fenced: pass only TCP, \
+                 UDP and Unix sockets that are listening or connected"
+            )
+        };
+        let name = getsockname::<UnixAddr>(socket.as_raw_fd()).with_context(cannot)?;
+        if sockopt::socket_type(socket)? == SocketType::DGRAM {
+            // It could send to any other, and the programs on the job's cgroup would not see that.
+            rustix::net::shutdown(socket, Shutdown::Write)?;
+        } else {
+            let is_connected = getpeername::<UnixAddr>(socket.as_raw_fd()).is_ok();
+            ensure!(
+                is_connected || sockopt::socket_acceptconn(socket)?,
+                cannot()
+            );
+        }
+        Ok(Self::Unix(name.to_string()))
+    }
+}
+
+impl fmt::Display for PassedSocket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip(protocol, address) => write!(f, "{address}/{protocol}"),
+            Self::Unix(name) => f.write_str(name),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! The jail's first process: builds the jail, starts the command, and dies with the supervisor.
 //! The kernel then ends every other process of the namespace.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, bail};
 use nix::sys::prctl;
@@ -33,7 +33,7 @@ fn run(supervisor: &Channel<Report, Order>, identity: &Identity) -> Result<()> {
     let (Order::Build(spec), descriptors) = supervisor.receive_with()? else {
         bail!("the jail was started before it was built");
     };
-    let record: OwnedFd = mounts::apply(&spec.plan, spec.directory.as_ref())?.into();
+    let handles = mounts::apply(&spec)?;
     // The command inherits this process's lack of privilege.
     keep_capabilities(CapabilitySet::empty())?;
     prctl::set_no_new_privs()?;
@@ -42,8 +42,11 @@ fn run(supervisor: &Channel<Report, Order>, identity: &Identity) -> Result<()> {
     let descriptors = descriptors.into_iter().map(inputs::confine).collect();
     let command = command::prepare(&spec, descriptors)?;
     relay.adopt(command.pid, spec.leads_group)?;
-    supervisor.send_with(&Report::Built, &[record.as_fd()])?;
-    drop(record);
+    supervisor.send_with(
+        &Report::Built,
+        &Vec::from_iter(handles.iter().map(AsFd::as_fd)),
+    )?;
+    drop(handles);
 
     let Order::Start { foreground } = supervisor.receive()? else {
         return Ok(());

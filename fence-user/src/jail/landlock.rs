@@ -69,7 +69,8 @@ impl Landlock {
             .create()?
             .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?;
         // A listed socket that the file rules hide stays out of reach.
-        for socket in self.listed.iter().flat_map(PathFd::new) {
+        let provided = OsString::from(super::own_directory::SOCKETS);
+        for socket in self.listed.iter().chain([&provided]).flat_map(PathFd::new) {
             rules = rules.add_rule(PathBeneath::new(socket, AccessFs::ResolveUnix))?;
         }
         rules.restrict_self()?;

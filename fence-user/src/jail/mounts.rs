@@ -16,16 +16,19 @@ use rustix::mount::{
     open_tree,
 };
 
+use super::own_directory;
 use super::plan::{Action, Plan};
+use super::protocol::Spec;
 use crate::receipt::JAIL_EVENTS;
-use crate::sys::mount::make_read_only;
+use crate::sys::mount::{make_read_only, set_flags};
 
 /// Mounts that the job must not see are stacked here, under its own `/proc`.
 const BACKSTAGE: &str = "/proc";
 
-/// Builds the job's view of the files and enters `directory`. Returns the file that the job sees,
-/// read-only, as its record.
-pub fn apply(plan: &Plan, directory: &Path) -> Result<File> {
+/// Builds the job's view of the files and enters its directory. Returns the descriptors that go with
+/// [`super::Report::Built`].
+pub fn apply(spec: &Spec) -> Result<Vec<OwnedFd>> {
+    let plan = &spec.plan;
     // A mount that the host makes later would come in writable.
     let inflow = if plan.closed {
         MountPropagationFlags::PRIVATE
@@ -34,6 +37,11 @@ pub fn apply(plan: &Plan, directory: &Path) -> Result<File> {
     };
     mount_change("/", inflow | MountPropagationFlags::REC)
         .context("cannot detach the jail's mounts")?;
+
+    // A program with file capabilities, as ping often is, cannot be executed where it would not get
+    // them. On such a mount it runs without.
+    let root = open_tree(CWD, "/", OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
+    set_flags(&root, libc::MOUNT_ATTR_NOSUID, 0, true)?;
 
     // Copied before any step changes them.
     let mut originals = Vec::new();
@@ -47,12 +55,13 @@ pub fn apply(plan: &Plan, directory: &Path) -> Result<File> {
         );
     }
     if plan.closed {
-        make_read_only(open_tree(CWD, "/", OpenTreeFlags::OPEN_TREE_CLOEXEC)?, true)?;
+        make_read_only(&root, true)?;
     }
     let mut stage = Stage {
         files: tmpfs("0755")?,
         made: 0,
         covers: Vec::new(),
+        copies: Vec::new(),
     };
     attach(&stage.files, BACKSTAGE)?;
     // A folder with a mount on it anywhere in the namespace cannot be renamed. Mounting on a copy
@@ -78,11 +87,14 @@ pub fn apply(plan: &Plan, directory: &Path) -> Result<File> {
     let record = stage
         .record()
         .context("cannot set up the job's copy of its record")?;
+    let notify = own_directory::add_sockets(spec.socket_slots, spec.notify)
+        .context("cannot set up the sockets in /run/fence")?;
     for (cover, _) in stage.covers.iter().filter(|cover| cover.1) {
         make_read_only(cover, false)?;
     }
-    enter(plan, directory)?;
-    Ok(record)
+    enter(plan, spec.directory.as_ref())?;
+    let files = [record].into_iter().chain(stage.copies).map(OwnedFd::from);
+    Ok(files.chain(notify.map(OwnedFd::from)).collect())
 }
 
 /// What the steps share.
@@ -92,6 +104,8 @@ struct Stage {
     made: u32,
     /// The empty folders mounted so far, and whether each is to end up read-only.
     covers: Vec<(OwnedFd, bool)>,
+    /// The files of [`Action::CopyOf`].
+    copies: Vec<File>,
 }
 
 impl Stage {
@@ -120,6 +134,12 @@ impl Stage {
                 self.cover(path, "0700", false)
             }
             Action::Text(text) => Ok(self.stand_in(path, 0o444)?.write_all(text.as_bytes())?),
+            Action::CopyOf(_) => {
+                self.make_mount_point(path, false)?;
+                let copy = self.stand_in(path, 0o444)?;
+                self.copies.push(copy);
+                Ok(())
+            }
             Action::Hide => match path.symlink_metadata() {
                 Ok(file) if file.is_dir() => self.cover(path, "0755", true),
                 Ok(file) => self
@@ -142,7 +162,7 @@ impl Stage {
     fn stand_in(&mut self, path: &Path, mode: u32) -> Result<File> {
         self.made += 1;
         let name = self.made.to_string();
-        let flags = OFlags::CREATE | OFlags::WRONLY | OFlags::APPEND | OFlags::CLOEXEC;
+        let flags = OFlags::CREATE | OFlags::WRONLY | OFlags::CLOEXEC;
         let file = openat(&self.files, &name, flags, Mode::from_raw_mode(mode))?;
         attach(
             &read_only(copy(&self.files, Path::new(&name), OpenTreeFlags::empty())?)?,
@@ -226,7 +246,18 @@ fn copy(from: impl AsFd, path: &Path, flags: OpenTreeFlags) -> Result<OwnedFd> {
 }
 
 fn copy_tree(path: &Path) -> Result<OwnedFd> {
-    copy(CWD, path, OpenTreeFlags::AT_RECURSIVE)
+    let tree = copy(CWD, path, OpenTreeFlags::AT_RECURSIVE)?;
+    if FileType::from_raw_mode(fstat(&tree)?.st_mode).is_symlink() {
+        seal(&tree)?;
+    }
+    Ok(tree)
+}
+
+/// Gives the mount of a symlink every flag that bubblewrap would want to add. It would do that by
+/// path, follow the symlink, and fail.
+pub fn seal(mount: &OwnedFd) -> std::io::Result<()> {
+    let flags = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
+    set_flags(mount, flags, 0, false)
 }
 
 fn read_only(tree: OwnedFd) -> Result<OwnedFd> {

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::{DirBuilder, DirEntry, File, read_dir};
+use std::fs::{DirEntry, File, read_dir};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
@@ -12,6 +11,7 @@ use anyhow::{Context as _, Result, ensure};
 use super::plan::{Wish, Wishes};
 use super::protect::{Route, can_change, hold};
 use super::survey::Needs;
+use crate::mount_table::is_read_only;
 use crate::policy::{Context, Layer, Secret};
 
 /// Files through which a step of GitHub Actions sets up the next, unfenced one.
@@ -106,7 +106,7 @@ fn guard_folder(wishes: &mut Wishes, folder: &Path) -> Result<()> {
     // What does not exist cannot be mounted on. Where it cannot be made either, the job could only
     // make it after changing the nearest folder that does exist.
     let real = Route::to(folder).end;
-    let _ = DirBuilder::new().recursive(true).mode(0o700).create(&real);
+    let _ = crate::owner::create_dir_all(&real);
     if !hold(wishes, folder, Wish::Protected)
         && let Some(nearest) = real.ancestors().find(|above| above.exists())
     {
@@ -139,9 +139,4 @@ fn guard_program(wishes: &mut Wishes) -> Result<()> {
 /// A path through a descriptor, such as `/dev/stdin`, means something else in the jail.
 pub fn is_fixed(path: &Path) -> bool {
     !(path.starts_with("/proc") || path.starts_with("/dev") && !path.starts_with("/dev/shm"))
-}
-
-fn is_read_only(path: &Path) -> bool {
-    rustix::fs::statvfs(path)
-        .is_ok_and(|mount| mount.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
 }

@@ -34,6 +34,9 @@ pub enum Wish {
     Hidden,
     /// An exception to [`Wish::Hidden`] and [`Wish::Private`].
     Visible,
+    /// Likewise, as a copy of this file that the supervisor keeps current. A bind mount would go on
+    /// showing the old file once the host had replaced it.
+    CopyOf(&'static str),
     /// Hidden by the policy, but for [`Wish::Revealed`] paths below.
     Secret,
     /// An exception to [`Wish::Secret`].
@@ -59,6 +62,7 @@ pub enum Action {
     Hide,
     Private,
     Text(String),
+    CopyOf(String),
 }
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +93,8 @@ impl View {
             Wish::Protected => self.protected = true,
             Wish::Private | Wish::Text(_) | Wish::Hidden => self.hidden = true,
             Wish::Visible => self.hidden = false,
+            // The job cannot write to a copy, nor to the host's file behind it.
+            Wish::CopyOf(_) => (self.hidden, self.protected) = (false, true),
             Wish::Secret | Wish::Revealed => self.secret = *wish == Wish::Secret,
         }
         self
@@ -115,16 +121,22 @@ impl Wishes {
 
     /// Whether the job could write to what the host has at `path`.
     pub fn leave_writable(&self, path: &Path) -> bool {
+        let view = self.view(path);
+        !view.is_read_only() && !view.is_masked()
+    }
+
+    /// Whether the policy hides `path`.
+    pub fn is_secret(&self, path: &Path) -> bool {
+        self.view(path).secret
+    }
+
+    fn view(&self, path: &Path) -> View {
         let above: Vec<_> = path
             .ancestors()
             .filter_map(|at| self.paths.get(at))
             .collect();
-        let view = above
-            .into_iter()
-            .rev()
-            .flatten()
-            .fold(View::default(), View::with);
-        !view.is_read_only() && !view.is_masked()
+        let wishes = above.into_iter().rev().flatten();
+        wishes.fold(View::default(), View::with)
     }
 
     /// The wishes that are about a file or folder itself, by whatever path it is reached.
@@ -184,16 +196,31 @@ fn step(outer: View, wishes: &BTreeSet<Wish>) -> (View, Option<Action>) {
         Some(Wish::Text(text)) => Action::Text(text.clone()),
         _ => Action::Hide,
     };
+    let copy = wishes.iter().find_map(|wish| match wish {
+        Wish::CopyOf(original) => Some(Action::CopyOf((*original).into())),
+        _ => None,
+    });
     let read_only = view.is_read_only();
     let action = match (outer.is_masked(), view.is_masked()) {
         (true, true) => Some(mask).filter(|mask| *mask == Action::Private),
         (false, true) => Some(mask),
-        (true, false) => Some(Action::Restore { read_only }),
+        (true, false) => Some(copy.unwrap_or(Action::Restore { read_only })),
         (false, false) if read_only == outer.is_read_only() => None,
         (false, false) if read_only => Some(Action::ReadOnly),
         (false, false) => Some(Action::Restore { read_only }),
     };
     (view, action)
+}
+
+impl Plan {
+    /// The original of each [`Action::CopyOf`], in order.
+    pub fn originals(&self) -> Vec<PathBuf> {
+        let original = |(_, action): &(OsString, Action)| match action {
+            Action::CopyOf(original) => Some(original.into()),
+            _ => None,
+        };
+        self.steps.iter().filter_map(original).collect()
+    }
 }
 
 impl fmt::Display for Plan {
@@ -205,7 +232,9 @@ impl fmt::Display for Plan {
         )?;
         for (path, action) in &self.steps {
             let word = match action {
-                Action::ReadOnly | Action::Restore { read_only: true } => "read-only",
+                Action::ReadOnly | Action::Restore { read_only: true } | Action::CopyOf(_) => {
+                    "read-only"
+                }
                 Action::Restore { read_only: false } => "writable",
                 Action::Hide => "hidden",
                 Action::Private => "private",

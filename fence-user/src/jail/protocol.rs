@@ -16,9 +16,16 @@ pub struct Spec {
     pub landlock: Landlock,
     /// Whether the job may mount, in namespaces of its own.
     pub nested: bool,
+    /// If it is empty, the job is `fence doctor`'s, and makes one lookup.
     pub command: Vec<OsString>,
     /// `NAME=value` entries.
     pub environment: Vec<OsString>,
+    /// Variables to add, with the command's own pid as their value.
+    pub pid_variables: Vec<OsString>,
+    /// Whether the job gets a socket for notifications to a service manager.
+    pub notify: bool,
+    /// How many listed sockets may need remounting.
+    pub socket_slots: usize,
     pub directory: OsString,
     pub umask: u32,
     pub signals: Inheritance,
@@ -46,7 +53,8 @@ pub enum Order {
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// The jail stands, and the command is confined. The job's copy of its record comes along.
+    /// The jail stands, and the command is confined. These come along: the job's copy of its record,
+    /// each other copy that the plan has, and the socket for notifications.
     Built,
     Failed(String),
     /// The command could not be executed, with this `errno`.

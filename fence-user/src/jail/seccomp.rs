@@ -10,10 +10,13 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-const OPEN_TREE_ATTR: c_long = 467;
 const SO_ATTACH_REUSEPORT_CBPF: i32 = 51;
 /// x32 calls have this bit set, and the same architecture number as native ones.
 const X32: u32 = 0x4000_0000;
+/// seccompiler starts each program with a test of the architecture, in this many instructions.
+const ARCHITECTURE_TEST: usize = 3;
+
+// Calls from number 424 on have the same number in every ABI.
 
 /// Programs fall back from these when the kernel seems to lack them. `clone3` could start a child in
 /// another cgroup, and io_uring makes sockets without a system call.
@@ -23,10 +26,8 @@ const ABSENT: [c_long; 4] = [
     libc::SYS_io_uring_enter,
     libc::SYS_io_uring_register,
 ];
-const MOUNTING: [c_long; 10] = [
-    libc::SYS_mount,
-    libc::SYS_umount2,
-    libc::SYS_pivot_root,
+const OPEN_TREE_ATTR: c_long = 467;
+const MOUNTING: [c_long; 7] = [
     libc::SYS_open_tree,
     OPEN_TREE_ATTR,
     libc::SYS_move_mount,
@@ -35,9 +36,59 @@ const MOUNTING: [c_long; 10] = [
     libc::SYS_fspick,
     libc::SYS_mount_setattr,
 ];
+
+/// The numbers of the older calls in one ABI.
+struct Abi {
+    /// Its `AUDIT_ARCH_` value.
+    architecture: u32,
+    bpf: c_long,
+    ioctl: c_long,
+    request_key: c_long,
+    setsockopt: c_long,
+    socket: c_long,
+    socketpair: c_long,
+    socketcall: Option<c_long>,
+    mounting: &'static [c_long],
+}
+
+const NATIVE: Abi = Abi {
+    architecture: if cfg!(target_arch = "aarch64") {
+        0xc000_00b7
+    } else {
+        0xc000_003e
+    },
+    bpf: libc::SYS_bpf,
+    ioctl: libc::SYS_ioctl,
+    request_key: libc::SYS_request_key,
+    setsockopt: libc::SYS_setsockopt,
+    socket: libc::SYS_socket,
+    socketpair: libc::SYS_socketpair,
+    socketcall: None,
+    mounting: &[libc::SYS_mount, libc::SYS_umount2, libc::SYS_pivot_root],
+};
+const I386: Abi = Abi {
+    architecture: 0x4000_0003,
+    bpf: 357,
+    ioctl: 54,
+    request_key: 287,
+    setsockopt: 366,
+    socket: 359,
+    socketpair: 360,
+    socketcall: Some(102),
+    // mount, umount, umount2 and pivot_root.
+    mounting: &[21, 22, 52, 217],
+};
+/// `socket`, `socketpair` and `setsockopt` as `socketcall` numbers them. Their arguments are then in
+/// memory, where a filter cannot see them.
+const UNINSPECTABLE: [i32; 3] = [1, 8, 14];
+
 /// Socket options that steer a shared port's connections, or let a socket forge its source so that
-/// an allowed host answers another. Joining a group makes the kernel send a report that no hook sees.
-const OPTIONS: [(i32, i32); 10] = [
+/// an allowed host answers another. Joining a group makes the kernel send a report that no hook sees,
+/// and on some kernels no hook sees a SYN-ACK, which carries its listener's routing header.
+const OPTIONS: [(i32, i32); 13] = [
+    (libc::SOL_IPV6, libc::IPV6_RTHDR),
+    (libc::SOL_IPV6, libc::IPV6_2292RTHDR),
+    (libc::SOL_IPV6, libc::IPV6_2292PKTOPTIONS),
     (libc::SOL_IP, libc::IP_ADD_MEMBERSHIP),
     (libc::SOL_IP, libc::IP_ADD_SOURCE_MEMBERSHIP),
     (libc::SOL_IP, libc::MCAST_JOIN_GROUP),
@@ -68,55 +119,91 @@ const NETLINK_PROTOCOLS: [i32; 6] = [
 type Rules = BTreeMap<c_long, Vec<SeccompRule>>;
 
 pub fn enforce(nested: bool) -> Result<()> {
-    let absent = ABSENT.map(|call| (call, Vec::new())).into();
+    let abis: &[Abi] = match std::env::consts::ARCH {
+        "x86_64" => &[NATIVE, I386],
+        "aarch64" => &[NATIVE],
+        other => anyhow::bail!("fence does not run on {other}"),
+    };
+    let load = |offset| instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0, 0);
+    let absent = || verdict(libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
+    // One program, since the kernel compiles each. It loads the call's number, then its architecture.
+    let mut program = vec![
+        load(0),
+        instruction(libc::BPF_JMP | libc::BPF_JGE, X32, 0, 1),
+        absent(),
+        load(4),
+    ];
+    for abi in abis {
+        let filter = filter_for(abi, nested)?;
+        program.push(instruction(
+            libc::BPF_JMP | libc::BPF_JEQ,
+            abi.architecture,
+            1,
+            0,
+        ));
+        program.push(skip(filter.len()));
+        program.extend(filter);
+    }
+    program.push(absent());
+    Ok(seccompiler::apply_filter(&program)?)
+}
+
+fn filter_for(abi: &Abi, nested: bool) -> Result<BpfProgram> {
+    let mut absent: Rules = ABSENT.map(|call| (call, Vec::new())).into();
+    if let Some(socketcall) = abi.socketcall {
+        let calls = UNINSPECTABLE.map(|call| rule([(0, Eq, call)]));
+        absent.insert(socketcall, calls.into_iter().collect::<Result<_>>()?);
+    }
     let filters = [
         (absent, libc::ENOSYS),
-        (forbidden(nested)?, libc::EPERM),
-        (families()?, libc::EAFNOSUPPORT),
+        (forbidden(abi, nested)?, libc::EPERM),
+        (families(abi)?, libc::EAFNOSUPPORT),
     ];
-    // One program, since the kernel compiles each. Where a filter would allow a call, the next runs.
-    let mut program = foreign_abis()?;
+    // Where one filter would allow a call, the next runs.
+    let mut program = Vec::new();
     for (rules, errno) in filters {
-        let filter = compile(rules, errno)?;
+        let filter = compile(rules, errno)?.split_off(ARCHITECTURE_TEST);
         let length = filter.len();
         program.extend(filter.into_iter().enumerate().map(|(at, step)| {
             match step == verdict(libc::SECCOMP_RET_ALLOW) {
-                true => instruction(libc::BPF_JMP | libc::BPF_JA, (length - at - 1) as u32, 0, 0),
+                true => skip(length - at - 1),
                 false => step,
             }
         }));
     }
     program.push(verdict(libc::SECCOMP_RET_ALLOW));
-    Ok(seccompiler::apply_filter(&program)?)
+    Ok(program)
 }
 
-fn forbidden(nested: bool) -> Result<Rules> {
+fn forbidden(abi: &Abi, nested: bool) -> Result<Rules> {
     let ioctl = |request| rule([(1, Eq, request as i32)]);
     let option = |(level, name)| rule([(1, Eq, level), (2, Eq, name)]);
     // With a callout, the kernel runs a program outside the jail, which may look up a name.
     let callout = SeccompCondition::new(2, SeccompCmpArgLen::Qword, Ne, 0)?;
     let mut rules = Rules::from([
-        (libc::SYS_bpf, vec![]),
+        (abi.bpf, vec![]),
         (
-            libc::SYS_ioctl,
+            abi.ioctl,
             vec![ioctl(libc::TIOCSTI)?, ioctl(libc::TIOCLINUX)?],
         ),
+        (abi.request_key, vec![SeccompRule::new(vec![callout])?]),
         (
-            libc::SYS_request_key,
-            vec![SeccompRule::new(vec![callout])?],
-        ),
-        (
-            libc::SYS_setsockopt,
+            abi.setsockopt,
             OPTIONS.map(option).into_iter().collect::<Result<_>>()?,
         ),
     ]);
     if !nested {
-        rules.extend(MOUNTING.map(|call| (call, Vec::new())));
+        rules.extend(
+            MOUNTING
+                .iter()
+                .chain(abi.mounting)
+                .map(|&call| (call, Vec::new())),
+        );
     }
     Ok(rules)
 }
 
-fn families() -> Result<Rules> {
+fn families(abi: &Abi) -> Result<Rules> {
     let other_family = rule(FAMILIES.map(|family| (0, Ne, family)))?;
     let other_protocols = NETLINK_PROTOCOLS.map(|protocol| (2, Ne, protocol));
     let other_netlink = rule(
@@ -125,8 +212,8 @@ fn families() -> Result<Rules> {
             .chain([(0, Eq, libc::AF_NETLINK)]),
     )?;
     Ok(Rules::from([
-        (libc::SYS_socket, vec![other_family.clone(), other_netlink]),
-        (libc::SYS_socketpair, vec![other_family]),
+        (abi.socket, vec![other_family.clone(), other_netlink]),
+        (abi.socketpair, vec![other_family]),
     ]))
 }
 
@@ -148,21 +235,8 @@ fn compile(rules: Rules, errno: i32) -> Result<BpfProgram> {
     Ok(SeccompFilter::new(rules, SeccompAction::Allow, refuse, architecture)?.try_into()?)
 }
 
-/// Refuses calls made by another ABI's numbers. seccompiler kills for some and overlooks x32.
-fn foreign_abis() -> Result<BpfProgram> {
-    let load = |offset| instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0, 0);
-    let native = match std::env::consts::ARCH {
-        "x86_64" => 0xc000_003e,
-        "aarch64" => 0xc000_00b7,
-        other => anyhow::bail!("fence does not run on {other}"),
-    };
-    Ok(vec![
-        load(4),
-        instruction(libc::BPF_JMP | libc::BPF_JEQ, native, 0, 2),
-        load(0),
-        instruction(libc::BPF_JMP | libc::BPF_JGE, X32, 0, 1),
-        verdict(libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
-    ])
+fn skip(instructions: usize) -> sock_filter {
+    instruction(libc::BPF_JMP | libc::BPF_JA, instructions as u32, 0, 0)
 }
 
 fn verdict(action: u32) -> sock_filter {

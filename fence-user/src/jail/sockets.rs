@@ -8,7 +8,8 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::plan::{Wish, Wishes};
-use super::protect::can_change;
+use super::protect::{Route, can_change};
+use crate::dns::HostFiles;
 use crate::policy::{Context, SocketRule};
 
 /// The folders of `/run` that hold plain files which programs read. In any other, a daemon might
@@ -25,8 +26,8 @@ const PLAIN_FOLDERS: [&str; 9] = [
     "wrappers",
 ];
 const DISPLAY_FOLDERS: [&str; 2] = ["/tmp/.X11-unix", "/tmp/.ICE-unix"];
-/// Files that often link into `/run`.
-const LINKED_FILES: [&str; 3] = ["/etc/resolv.conf", "/etc/hosts", "/etc/machine-id"];
+/// It often links into `/run`, as do the files that lookups go by.
+const MACHINE_ID: &str = "/etc/machine-id";
 
 /// The names that the sockets of `rules` were bound to, which for a path may be another path.
 pub fn bound_names(rules: &[SocketRule]) -> Vec<Vec<u8>> {
@@ -98,9 +99,15 @@ pub fn cover(wishes: &mut Wishes, kept: &Path) {
     if own_runtime.is_dir() {
         wishes.add(own_runtime, Wish::Private);
     }
-    let linked = LINKED_FILES
-        .iter()
-        .flat_map(fs::canonicalize)
+    for file in HostFiles::FOLLOWED {
+        let Route { links, end, .. } = Route::to(Path::new(file));
+        let mut steps = links.into_iter().chain([end]);
+        if let Some(path) = steps.find(|path| path.starts_with("/run") && !path.is_dir()) {
+            wishes.add(path, Wish::CopyOf(file));
+        }
+    }
+    let linked = fs::canonicalize(MACHINE_ID)
+        .into_iter()
         .chain([kept.to_owned()]);
     for path in linked.filter(|path| path.starts_with("/run") && path != Path::new("/run")) {
         wishes.add(path, Wish::Visible);

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::file_rules::FileRules;
 use super::plan::{Plan, Wish, Wishes};
 use super::watch::FileWatch;
-use super::{Landlock, aliases, own_files, sockets, system};
+use super::{Landlock, LookupFiles, aliases, own_files, sockets, system};
 use crate::policy::{Context, Loaded, SocketRule, shown};
 
 pub struct Needs<'a> {
@@ -19,8 +19,16 @@ pub struct Needs<'a> {
     pub records: Vec<PathBuf>,
 }
 
-/// The mount plan for a run, and a watch over what no mount can hold.
-pub fn survey(needs: &Needs) -> Result<(Plan, FileWatch)> {
+pub struct Survey {
+    pub plan: Plan,
+    /// Watches what no mount can hold.
+    pub watch: FileWatch,
+    pub lookup_files: LookupFiles,
+    /// The real paths of the listed sockets that the job can reach.
+    pub sockets: Vec<PathBuf>,
+}
+
+pub fn survey(needs: &Needs) -> Result<Survey> {
     let (policy, context) = (&needs.loaded.policy, needs.context);
     let rules = FileRules::new(policy.files(), &needs.loaded.project, context)?;
     let mut wishes = Wishes::default();
@@ -32,7 +40,7 @@ pub fn survey(needs: &Needs) -> Result<(Plan, FileWatch)> {
             own.into_iter().flatten().chain(rules.implied()),
         );
     }
-    let mut notices = Vec::new();
+    let (mut notices, mut sockets) = (Vec::new(), Vec::new());
     if !policy.all_sockets() {
         sockets::separate_servers(&mut wishes, context);
         if needs.landlock.path_sockets {
@@ -53,7 +61,10 @@ pub fn survey(needs: &Needs) -> Result<(Plan, FileWatch)> {
         for rule in policy.sockets() {
             if let SocketRule::Path(path) = rule {
                 match fs::canonicalize(path) {
-                    Ok(path) => wishes.add(path, Wish::Visible),
+                    Ok(path) => {
+                        wishes.add(&path, Wish::Visible);
+                        sockets.push(path);
+                    }
                     Err(error) => notices.push(format!(
                         "cannot open the socket {} to the command: {error}; start its service first",
                         shown(path)
@@ -65,7 +76,19 @@ pub fn survey(needs: &Needs) -> Result<(Plan, FileWatch)> {
     let own = own_files::guard(&mut wishes, needs)?;
     let mut watch = rules.apply(&mut wishes, own)?;
     watch.notices.extend(notices);
+    sockets.retain(|path| !wishes.is_secret(path));
+    let own = [Some(&*needs.loaded.project), context.home.as_deref()];
+    let own = own
+        .into_iter()
+        .flatten()
+        .filter(|path| path.parent().is_some());
+    let lookup_files = LookupFiles::guard(&mut wishes, &own.collect::<Vec<_>>());
     // Last, so that it repeats every restriction.
     aliases::cover_second_mounts(&mut wishes)?;
-    Ok((wishes.plan(), watch))
+    Ok(Survey {
+        plan: wishes.plan(),
+        watch,
+        lookup_files,
+        sockets,
+    })
 }

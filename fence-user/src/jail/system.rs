@@ -131,13 +131,7 @@ fn with_dns(text: &str) -> Option<String> {
     let line = text
         .lines()
         .find(|line| line.trim_start().starts_with("hosts:"))?;
-    let uses = |source| {
-        line.split('#')
-            .next()
-            .unwrap_or(line)
-            .split_whitespace()
-            .any(|word| word == source)
-    };
+    let uses = |source| crate::dns::host_sources(line).any(|word| word == source);
     (uses("resolve") && !uses("dns")).then(|| text.replace(line, "hosts: files myhostname dns"))
 }
 

@@ -62,6 +62,7 @@ fn offsets(types: &Types) -> Result<Offsets> {
         unix_sock_addr: at("unix_sock", &["addr"])?,
         unix_address_len: at("unix_address", &["len"])?,
         unix_address_name: at("unix_address", &["name"])?,
+        sock_addr_uaddr: at("bpf_sock_addr_kern", &["uaddr"])?,
         zero: 0,
     })
 }

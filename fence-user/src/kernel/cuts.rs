@@ -42,16 +42,16 @@ impl Cutter {
             Standing::REFUSED | Standing::CUT => true,
             Standing::OPEN | Standing::CHECKING if state.peer.target.is_tcp() => {
                 let grant = self.grants.get(&Plain(state.peer), 0);
-                grant.is_ok_and(|Plain(grant)| u64::from(state.generation) < grant.valid_from)
+                grant.is_ok_and(|Plain(grant)| state.is_revoked(&grant))
             }
             _ => false,
         }
     }
 
-    /// Marks a socket from before the attachment as the target's own, and to be left alone.
-    pub fn adopt(&mut self, socket: &OwnedFd) {
+    /// Marks a socket from before the attachment as the target's own.
+    pub fn adopt(&mut self, socket: &OwnedFd, standing: Standing) {
         let state = SocketState {
-            standing: Standing::EARLIER,
+            standing,
             ..SocketState::zeroed()
         };
         // Fails for a socket that the programs already know, which is as it should be.

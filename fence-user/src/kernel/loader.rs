@@ -1,4 +1,4 @@
-//! Loads the embedded programs and attaches them to a cgroup. Needs root.
+//! Loads the embedded programs for a cgroup. Needs root.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -6,19 +6,22 @@ use std::sync::Mutex;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
-use aya::maps::{CgroupArray, Map};
+use aya::maps::{CgroupArray, HashMap, Map, SkStorage};
 use aya::programs::Program;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use fence_common::settings::Settings;
+use fence_common::socket::PassedSocket;
 use nix::sched::{CloneFlags, unshare};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 use serde::{Deserialize, Serialize};
 
 use super::btf::Facts;
 use super::tables::SHARED_MAPS;
-use super::{Cutter, security};
-use crate::sys::bpf::{self, Plain};
+use super::{Cutter, Hook, hook, unix};
+use crate::net::Protocol;
+use crate::netlink::route::localhost_interface;
+use crate::sys::bpf::Plain;
 
 pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("fence.bpf.o");
 
@@ -26,16 +29,18 @@ pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("fence.bpf.o");
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// When a program is wanted.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Need {
     Always,
     InJail,
     ForRoot,
     ForVerbose,
+    /// These go on the cgroups that made the sockets.
+    ForPassedSockets,
 }
 
 /// Each cgroup program with its `bpf_attach_type`. Sockets are marked before anything judges them.
-const HOOKS: [(&str, u32, Need); 16] = [
+const HOOKS: [(&str, u32, Need); 24] = [
     ("sock_create", 2, Need::Always),
     ("sock_release", 34, Need::Always),
     ("recvmsg4", 19, Need::Always),
@@ -52,6 +57,14 @@ const HOOKS: [(&str, u32, Need); 16] = [
     ("bind6", 9, Need::InJail),
     ("device", 6, Need::ForRoot),
     ("trace", 34, Need::ForVerbose),
+    ("passed_ingress", 0, Need::ForPassedSockets),
+    ("passed_egress", 1, Need::ForPassedSockets),
+    ("passed_connect4", 10, Need::ForPassedSockets),
+    ("passed_connect6", 11, Need::ForPassedSockets),
+    ("passed_sendmsg4", 14, Need::ForPassedSockets),
+    ("passed_sendmsg6", 15, Need::ForPassedSockets),
+    ("passed_recvmsg4", 19, Need::ForPassedSockets),
+    ("passed_recvmsg6", 20, Need::ForPassedSockets),
 ];
 /// In order of size.
 const LARGEST: [&str; 5] = ["exec", "sendmsg", "ingress", "connect", "egress"];
@@ -64,43 +77,67 @@ const TRACEPOINTS: [(&str, &str); 2] = [
 pub struct Options {
     pub audit: bool,
     pub verbose: bool,
-    /// Whether to try judging Unix sockets, which needs the `bpf` security module.
+    /// Whether to try judging Unix sockets, which not every kernel can.
     pub judge_unix_sockets: bool,
 }
 
-/// What it takes to detach a program, from any process.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Attachment {
-    program_id: u32,
-    attach_type: u32,
-}
-
-impl Attachment {
-    pub fn detach(&self, cgroup: BorrowedFd) -> std::io::Result<()> {
-        bpf::detach(self.program_id, cgroup, self.attach_type)
-    }
+/// What the programs are loaded for.
+#[derive(Clone, Copy)]
+pub enum Subject {
+    Job {
+        is_root: bool,
+        has_passed_sockets: bool,
+        /// Whether it may bind its `listen` ports below 1024.
+        privileged_ports: bool,
+    },
+    /// A cgroup that fence did not make.
+    Attachment,
 }
 
 /// The loaded programs. Dropping this ends the process records, but detaches nothing from the cgroup.
 pub struct Programs {
     ebpf: Ebpf,
-    hooks: Vec<(&'static str, u32)>,
     facts: Facts,
+    /// For the fenced cgroup.
+    pub hooks: Vec<Hook>,
+    /// For each cgroup that made a socket which is passed to the job.
+    pub passed_hooks: Vec<Hook>,
 }
 
 impl Programs {
-    /// Loads the programs for `cgroup`. `job_uid` is `None` where fence did not start the job.
     pub fn load(
         cgroup: BorrowedFd,
-        job_uid: Option<u32>,
+        subject: Subject,
         facts: Facts,
         options: Options,
     ) -> Result<Self> {
+        let wanted = |need| match (need, subject) {
+            (Need::Always, _) | (Need::InJail, Subject::Job { .. }) => true,
+            (Need::ForVerbose, _) => options.verbose,
+            (Need::ForRoot, Subject::Job { is_root, .. }) => is_root,
+            (
+                Need::ForPassedSockets,
+                Subject::Job {
+                    has_passed_sockets, ..
+                },
+            ) => has_passed_sockets,
+            (_, Subject::Attachment) => false,
+        };
         let namespace = fs::metadata("/proc/self/ns/pid")?.ino();
         let settings = Plain(Settings {
             cgroup_id: rustix::fs::fstat(cgroup)?.st_ino,
             audit: options.audit.into(),
-            attached: job_uid.is_none().into(),
+            attached: matches!(subject, Subject::Attachment).into(),
+            passed_sockets: wanted(Need::ForPassedSockets).into(),
+            privileged_ports: matches!(
+                subject,
+                Subject::Job {
+                    privileged_ports: true,
+                    ..
+                }
+            )
+            .into(),
+            localhost_interface: localhost_interface().unwrap_or(0),
             pid_namespace: if namespace == INITIAL_PID_NAMESPACE {
                 0
             } else {
@@ -115,20 +152,9 @@ impl Programs {
             .context("cannot create the eBPF maps")?;
         CgroupArray::try_from(ebpf.map_mut("JOB").context("no map JOB")?)?.set(0, cgroup, 0)?;
 
-        let wanted = |need| match need {
-            Need::Always => true,
-            Need::InJail => job_uid.is_some(),
-            Need::ForVerbose => options.verbose,
-            Need::ForRoot => job_uid == Some(0),
-        };
-        let hooks: Vec<_> = HOOKS
-            .iter()
-            .filter(|hook| wanted(hook.2))
-            .map(|hook| (hook.0, hook.1))
-            .collect();
+        let hooks = || HOOKS.into_iter().filter(|hook| wanted(hook.2));
         let is_wanted = |name: &str| {
-            hooks.iter().any(|hook| hook.0 == name)
-                || TRACEPOINTS.iter().any(|point| point.0 == name)
+            hooks().any(|hook| hook.0 == name) || TRACEPOINTS.iter().any(|point| point.0 == name)
         };
         // Verifying is most of fence's start-up, so two threads share it, the largest programs first.
         let mut queue: Vec<_> = ebpf
@@ -145,30 +171,62 @@ impl Programs {
                 .join()
                 .map_err(|_| anyhow!("the loader's thread panicked"))?
         })?;
-        Ok(Self { ebpf, hooks, facts })
-    }
-
-    /// Attaches the programs that judge Unix sockets, which not every kernel takes.
-    pub fn judge_unix_sockets(&self, cgroup: BorrowedFd) -> Result<()> {
-        security::attach(&self.ebpf, &self.facts, cgroup)
-    }
-
-    /// What [`Self::attach`] will attach.
-    pub fn attachments(&self) -> Result<Vec<Attachment>> {
-        let attachment = |&(name, attach_type): &(&str, u32)| {
-            Ok(Attachment {
-                program_id: self.program(name)?.info()?.id(),
-                attach_type,
-            })
+        let mut programs = Self {
+            ebpf,
+            facts,
+            hooks: Vec::new(),
+            passed_hooks: Vec::new(),
         };
-        self.hooks.iter().map(attachment).collect()
+        for (name, attach_type, need) in hooks() {
+            let hook = Hook {
+                name,
+                program: programs.program(name)?.fd()?.as_fd().try_clone_to_owned()?,
+                attach_type,
+            };
+            match need {
+                Need::ForPassedSockets => programs.passed_hooks.push(hook),
+                _ => programs.hooks.push(hook),
+            }
+        }
+        Ok(programs)
     }
 
-    pub fn attach(&self, cgroup: BorrowedFd) -> Result<()> {
-        self.hooks.iter().try_for_each(|&(name, attach_type)| {
-            bpf::attach(self.program(name)?.fd()?.as_fd(), cgroup, attach_type)
-                .with_context(|| format!("cannot attach the {name} program to the cgroup"))
-        })
+    /// Loads the programs that judge Unix sockets by way of the `bpf` security module.
+    pub fn load_security_hooks(&self) -> Result<Vec<Hook>> {
+        unix::security_hooks(&self.ebpf, &self.facts)
+    }
+
+    /// Loads the program that judges Unix sockets by the name that is asked for.
+    pub fn load_unix_connect_hook(&self) -> Result<Hook> {
+        unix::connect_hook(&self.ebpf)
+    }
+
+    /// Tells [`Self::passed_hooks`] that `socket`, which is bound to `port`, is passed to the job.
+    pub fn mark_passed(&mut self, socket: &OwnedFd, protocol: Protocol, port: u16) -> Result<()> {
+        let mark = Plain(PassedSocket { port: port.into() });
+        let marks = self.ebpf.map_mut("PASSED").context("no map PASSED")?;
+        SkStorage::try_from(marks)?.insert(socket, mark, 0)?;
+        if protocol == Protocol::Tcp {
+            let ports = self
+                .ebpf
+                .map_mut("PASSED_PORTS")
+                .context("no map PASSED_PORTS")?;
+            HashMap::try_from(ports)?.insert(port, 0_u8, 0)?;
+        }
+        Ok(())
+    }
+
+    /// Each loaded program, with the number of instructions that the verifier walked for it.
+    pub fn verification_costs(&self) -> Result<Vec<(&str, u32)>> {
+        let mut programs = Vec::new();
+        for hook in self.hooks.iter().chain(&self.passed_hooks) {
+            programs.push((hook.name, hook.program.as_fd()));
+        }
+        for (name, _) in TRACEPOINTS {
+            programs.push((name, self.program(name)?.fd()?.as_fd()));
+        }
+        let cost = |(name, program)| Ok((name, hook::property(program, "verified_insns")?));
+        programs.into_iter().map(cost).collect()
     }
 
     /// Copies of the maps that the supervisor uses, in the order that [`super::Tables`] takes them.

@@ -3,11 +3,14 @@
 pub mod btf;
 mod cuts;
 mod events;
+mod hook;
 mod loader;
-mod security;
+pub mod security;
 mod tables;
+mod unix;
 
 pub use cuts::Cutter;
 pub use events::{Notice, Ring};
-pub use loader::{Attachment, Options, Programs};
+pub use hook::{Attachment, Hook};
+pub use loader::{Options, Programs, Subject};
 pub use tables::{PortClass, Tables};

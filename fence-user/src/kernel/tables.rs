@@ -19,7 +19,7 @@ use super::Ring;
 use crate::net::Protocol;
 use crate::sys::bpf::Plain;
 
-pub(super) const SHARED_MAPS: [&str; 10] = [
+pub(super) const SHARED_MAPS: [&str; 11] = [
     "NETWORKS",
     "PORTS",
     "PINS",
@@ -27,6 +27,7 @@ pub(super) const SHARED_MAPS: [&str; 10] = [
     "GRANTS",
     "FLOWS",
     "UNIX_NAMES",
+    "EXEMPT",
     "CONTROL",
     "COUNTERS",
     "EVENTS",
@@ -46,6 +47,7 @@ pub struct Tables {
     grants: Hash<GrantKey, Grant>,
     flows: Hash<FlowKey, Flow>,
     unix_names: Hash<UnixName, u8>,
+    exempt: Hash<u64, u8>,
     control: Array<MapData, Plain<Control>>,
     counters: Array<MapData, Plain<Counters>>,
     classes: StdMap<PortClass, ClassId>,
@@ -66,6 +68,7 @@ impl Tables {
             grants,
             flows,
             unix_names,
+            exempt,
             control,
             counters,
             events,
@@ -79,6 +82,7 @@ impl Tables {
             grants: map(grants)?.try_into()?,
             flows: map(flows)?.try_into()?,
             unix_names: map(unix_names)?.try_into()?,
+            exempt: map(exempt)?.try_into()?,
             control: map(control)?.try_into()?,
             counters: map(counters)?.try_into()?,
             classes: StdMap::from([(PortClass::new(), ClassId::default())]),
@@ -106,7 +110,7 @@ impl Tables {
         let id = ClassId(self.classes.len() as u32);
         for (protocol, ports, access) in &class {
             for (port, free_bits) in prefixes(ports) {
-                let key = PortKey::new(id, number(*protocol).into(), port);
+                let key = PortKey::new(id, protocol.number().into(), port);
                 let key = Key::new(PortKey::BITS - free_bits, Plain(key));
                 self.ports
                     .insert(&key, Plain(*access), 0)
@@ -117,8 +121,8 @@ impl Tables {
         Ok(id)
     }
 
-    /// Replaces the address rules.
-    pub fn set_networks(&mut self, networks: StdMap<IpNet, Network>) -> Result<()> {
+    /// Replaces the address rules. After a failure, another call can still put any set in force.
+    pub fn set_networks(&mut self, networks: &StdMap<IpNet, Network>) -> Result<()> {
         let mut changed: Vec<_> = networks
             .iter()
             .filter(|(net, entry)| self.installed.get(net) != Some(entry))
@@ -128,17 +132,15 @@ impl Tables {
         for (net, entry) in changed {
             let stored = self.networks.insert(&network_key(net), Plain(*entry), 0);
             stored.with_context(|| format!("cannot store the rule for {net}"))?;
+            self.installed.insert(*net, *entry);
         }
-        let mut gone: Vec<_> = self
-            .installed
-            .keys()
-            .filter(|net| !networks.contains_key(net))
-            .collect();
-        gone.sort_by_key(|net| net.prefix_len());
+        let mut gone: Vec<_> = self.installed.keys().copied().collect();
+        gone.retain(|net| !networks.contains_key(net));
+        gone.sort_by_key(IpNet::prefix_len);
         for net in gone {
-            self.networks.remove(&network_key(net))?;
+            self.networks.remove(&network_key(&net))?;
+            self.installed.remove(&net);
         }
-        self.installed = networks;
         Ok(())
     }
 
@@ -173,9 +175,20 @@ impl Tables {
         Ok(self.tenants.remove(&tenant_key(address, host))?)
     }
 
-    /// Lets the job reach the outside Unix socket that was bound to `name`.
-    pub fn allow_unix_name(&mut self, name: &[u8]) -> Result<()> {
+    /// Lists the Unix socket that was bound to `name`: as one that a job may reach, or as one that
+    /// an attachment's target may not.
+    pub fn list_unix_name(&mut self, name: &[u8]) -> Result<()> {
         Ok(self.unix_names.insert(Plain(padded(name)), Plain(0), 0)?)
+    }
+
+    /// Leaves the processes of these cgroups, and of no others, unjudged.
+    pub fn set_exempt(&mut self, cgroups: &[u64]) -> Result<()> {
+        let before: Vec<_> = self.exempt.keys().flatten().collect();
+        for gone in before.iter().filter(|id| !cgroups.contains(&id.0)) {
+            self.exempt.remove(gone)?;
+        }
+        let mut ids = cgroups.iter();
+        Ok(ids.try_for_each(|&id| self.exempt.insert(Plain(id), Plain(0), 0))?)
     }
 
     pub fn grant(&self, key: &GrantKey) -> Option<Grant> {
@@ -194,6 +207,10 @@ impl Tables {
         Ok(self.grants.insert(Plain(key), Plain(grant), 0)?)
     }
 
+    pub fn remove_grant(&mut self, key: GrantKey) -> Result<()> {
+        Ok(self.grants.remove(&Plain(key))?)
+    }
+
     /// Who sent the query `id` from `client`, if the job did.
     pub fn datagram_flow(&self, client: SocketAddr, id: u16) -> Option<Flow> {
         self.flows
@@ -208,13 +225,6 @@ impl Tables {
         let key = flow_key(client, TCP, 0);
         let flow = self.flows.get(&key, 0).ok()?;
         self.flows.remove(&key).ok().map(|()| flow.0)
-    }
-}
-
-fn number(protocol: Protocol) -> u8 {
-    match protocol {
-        Protocol::Tcp => TCP,
-        Protocol::Udp => UDP,
     }
 }
 

@@ -60,6 +60,7 @@ impl Policy {
                         loud == rule.closes()
                     }
                 }
+                Term::Listen(ports) => ports.is_within(self.listen()),
                 Term::Socket(place) => {
                     self.all_sockets()
                         || place

@@ -104,6 +104,13 @@ pub(super) fn load_under(
     stack.finish()
 }
 
+/// Whether root put `file` there, and no checkout did. Where root runs fence, as in a CI container,
+/// root owns the checkouts too, so then only `/etc` counts.
+fn is_administrators(file: &PolicyText) -> bool {
+    let is_roots = file.metadata.uid() == 0 && file.metadata.mode() & 0o022 == 0;
+    is_roots && (file.path.starts_with("/etc") || !rustix::process::geteuid().is_root())
+}
+
 impl Stack<'_> {
     fn managed(&mut self, managed: &Managed) -> anyhow::Result<()> {
         let Some(file) = PolicyText::found(managed.path, Layer::Managed)? else {
@@ -154,8 +161,9 @@ impl Stack<'_> {
                     "{origin}: `default: allow` would open every host, which fence does only under --audit; write \"deny\" and list the hosts, or pass --audit"
                 );
             }
-            let is_project_file = file.path.ends_with(PROJECT_FILE);
+            let is_named_so = file.path.ends_with(PROJECT_FILE);
             file.path = file.path.canonicalize().unwrap_or(file.path);
+            let is_project_file = is_named_so && !is_administrators(&file);
             if is_project_file && self.lock.is_none() && !self.is_trusted(&file) {
                 self.loaded.warnings.push(format!(
                     "{} is not trusted, but --policy puts all of it in force; review it with `fence trust`, and drop the flag",

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::files::{Files, SocketRule};
-use super::index::{NameAccess, NameIndex, Refusal, Sum};
+use super::index::{Cause, NameAccess, NameIndex, Refusal, Sum};
 use super::name::HostName;
 use super::ports::Ports;
 use super::rule::{Rule, Target};
@@ -21,7 +21,6 @@ pub struct AddressRule {
     /// Never a mapped IPv6 network.
     pub net: IpNet,
     pub ports: Ports,
-    pub quiet: bool,
 }
 
 /// What a job may reach. The default is nothing.
@@ -33,6 +32,7 @@ pub struct Policy {
     networks: HashMap<IpNet, Sum>,
     allowed_addresses: Vec<AddressRule>,
     denied_addresses: Vec<AddressRule>,
+    listen: Ports,
     sockets: Vec<SocketRule>,
     files: Files,
     upstream_proxy: Option<ProxyUrl>,
@@ -84,6 +84,25 @@ impl Policy {
         &self.denied_addresses
     }
 
+    /// Whether deny rules cover this port of `address`, and if so whether all of them are quiet.
+    pub fn address_refusal(
+        &self,
+        address: IpAddr,
+        protocol: Protocol,
+        port: u16,
+    ) -> Option<Refusal> {
+        let verdict = self.network(address.into()).verdict(protocol, port);
+        verdict
+            .err()
+            .filter(|refusal| refusal.cause == Cause::Denied)
+    }
+
+    /// Whether only quiet deny rules close these `ports` of `address`.
+    pub fn is_quietly_denied(&self, address: IpAddr, ports: &Ports) -> bool {
+        let sum = self.network(address.into());
+        ports.is_within(&sum.denied) && ports.intersection(&sum.loud).is_empty()
+    }
+
     /// The ports of the host's loopback that are open.
     pub fn localhost_ports(&self) -> Ports {
         let by_name = self.names.localhost();
@@ -92,6 +111,11 @@ impl Policy {
             .allowed
             .minus(&by_name.denied)
             .minus(&by_address.denied)
+    }
+
+    /// The ports on which the job takes callers from the network.
+    pub fn listen(&self) -> &Ports {
+        &self.listen
     }
 
     pub fn sockets(&self) -> &[SocketRule] {
@@ -188,6 +212,7 @@ impl Policy {
         match term {
             Term::Allow(rule) => self.allow(rule),
             Term::Deny(rule) => self.deny(rule),
+            Term::Listen(ports) => self.listen.add(ports),
             Term::Socket(place) => self.sockets.extend(place.as_socket()),
             Term::FileMode(mode) => self.files.mode = *mode,
             Term::Write(place) => self.files.write.extend(place.path.clone()),
@@ -222,7 +247,6 @@ impl Policy {
             self.allowed_addresses.push(AddressRule {
                 net,
                 ports: rule.opens(),
-                quiet: false,
             });
         } else if let Some(sum) = self.names.entry(&rule.target) {
             sum.allow(rule);
@@ -243,7 +267,6 @@ impl Policy {
             self.denied_addresses.push(AddressRule {
                 net,
                 ports: rule.closes(),
-                quiet: rule.quiet,
             });
         }
     }

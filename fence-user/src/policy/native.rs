@@ -32,6 +32,8 @@ pub(super) struct PolicyFile {
     allow_addresses: Option<Many<Entry>>,
     /// Addresses and networks to refuse, whatever resolves to them.
     deny_addresses: Option<Many<Entry>>,
+    /// Ports on which the job takes callers from the network, each `PORT[-PORT][/udp]`.
+    listen: Option<Many<PortRange>>,
     /// Unix sockets of the host to allow: a path, or `@name` for an abstract one.
     allow_sockets: Option<Many<String>>,
     /// What the job may read and write.
@@ -115,6 +117,9 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
             reader.rule(line, list, rule)?;
         }
     }
+    for At { line, value } in file.listen.unwrap_or_default() {
+        reader.say(line, Term::Listen(value.0));
+    }
     reader.paths(file.allow_sockets.unwrap_or_default(), base, Term::Socket)?;
     if let Some(files) = file.files {
         if let Some(mode) = files.mode {
@@ -177,6 +182,7 @@ impl FromNode for PolicyFile {
             deny: table.take("deny")?,
             allow_addresses: table.take("allow_addresses")?,
             deny_addresses: table.take("deny_addresses")?,
+            listen: table.take("listen")?,
             allow_sockets: table.take("allow_sockets")?,
             files: table.take("files")?,
             nested: table.take("nested")?,

@@ -1,5 +1,6 @@
 //! Sets of ports.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 
 use super::error::{Mistake, mistake, quoted};
@@ -140,6 +141,12 @@ impl Ports {
                 (first, last) => format!("{first}-{last}{suffix}"),
             }
         })
+    }
+}
+
+impl fmt::Display for Ports {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Vec::from_iter(self.texts()).join(", "))
     }
 }
 

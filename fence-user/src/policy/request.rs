@@ -16,6 +16,7 @@ pub struct Request {
     pub allow: Vec<String>,
     pub deny: Vec<String>,
     pub allow_addresses: Vec<String>,
+    pub listen: Vec<String>,
     pub allow_sockets: Vec<String>,
     pub file_mode: Option<FileMode>,
     pub proxy: bool,

@@ -11,6 +11,7 @@ use anyhow::{Context as _, anyhow};
 use super::context::Context;
 use super::error::{Mistake, mistake, quoted};
 use super::files::Place;
+use super::ports::Ports;
 use super::request::{Format, Request};
 use super::rule::{List, Rule};
 use super::statement::{Layer, Origin, Statement, Term, shown};
@@ -138,6 +139,9 @@ pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result
             let rule = native::parse_rule_in(text, Some(list)).context(flag)?;
             reader.rule(0, list, rule).context(flag)?;
         }
+    }
+    for text in &request.listen {
+        reader.say(0, Term::Listen(Ports::parse(text).context("--listen")?));
     }
     let sockets = request.allow_sockets.iter().map(|path| At {
         line: 0,

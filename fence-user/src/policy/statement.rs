@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::error::{Mistake, mistake, printable};
 use super::files::{FileMode, Place};
+use super::ports::Ports;
 use super::rule::{Rule, Target};
 
 /// Who is speaking, which decides what they may say.
@@ -39,6 +40,7 @@ pub struct Origin {
 pub enum Term {
     Allow(Rule),
     Deny(Rule),
+    Listen(Ports),
     Socket(Place),
     AllSockets,
     FileMode(FileMode),
@@ -123,6 +125,7 @@ impl fmt::Display for Term {
         match self {
             Self::Allow(rule) => write!(f, "allow {rule}"),
             Self::Deny(rule) => write!(f, "deny {rule}"),
+            Self::Listen(ports) => write!(f, "listen {ports}"),
             Self::Socket(place) => write!(f, "allow socket {place}"),
             Self::AllSockets => f.write_str("allow every Unix socket"),
             Self::FileMode(mode) => write!(f, "files {mode}"),

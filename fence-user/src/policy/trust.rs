@@ -1,9 +1,8 @@
 //! The user's record of which project policies may widen: one file for each, named for its path.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs;
 use std::io::{ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail};
@@ -15,6 +14,7 @@ use super::files::FileMode;
 use super::request::Format;
 use super::source::{PolicyText, Said};
 use super::statement::{Layer, Statement, Term, shown};
+use crate::owner;
 
 /// The store's place in the state directory.
 pub(super) const DIRECTORY: &str = "trust";
@@ -85,12 +85,9 @@ pub fn grant(file: &PolicyText, terms: Vec<String>, context: &Context) -> anyhow
     let draft = place.with_extension(format!("{:016x}.tmp", fastrand::u64(..)));
     let write = || {
         if let Some(store) = place.parent() {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(store)?;
+            owner::create_dir_all(store)?;
         }
-        let mut out = File::create_new(&draft)?;
+        let mut out = owner::create_new(&draft)?;
         out.write_all(&serde_json::to_vec_pretty(&record)?)?;
         out.sync_all()?;
         fs::rename(&draft, &place)

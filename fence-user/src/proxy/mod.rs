@@ -34,6 +34,8 @@ pub trait Gate: 'static {
     fn caller(&self, client: SocketAddr) -> Option<Self::Caller>;
     /// Refuses `host`, which is neither a name nor an address.
     fn refuse_invalid(&self, caller: &Self::Caller, host: String) -> Failure;
+    /// Records that `caller` is turned away because `open` connections are.
+    fn refuse_busy(&self, caller: &Self::Caller, open: usize);
     /// Judges `to`, and connects to it or to the company's proxy.
     async fn open(
         &self,

@@ -19,6 +19,8 @@ use super::{Carrying, Destination, Failure, Gate, Host, Link, Pass, Upstream, so
 
 const MAX_CONNECTIONS: usize = 1024;
 const BUFFER: usize = 32 * 1024;
+/// The most unsent bytes that the kernel holds for one direction of a connection.
+const BACKLOG: u32 = 128 * 1024;
 /// How long a client has for its request.
 const REQUEST_TIME: Duration = Duration::from_secs(30);
 /// How long the company's proxy has to open a tunnel.
@@ -50,6 +52,8 @@ impl<G: Gate> Proxy<G> {
         });
         for listener in listeners {
             listener.set_nonblocking(true)?;
+            // Connections inherit this. Over loopback a bigger one would gain nothing.
+            rustix::net::sockopt::set_socket_recv_buffer_size(&listener, BACKLOG as usize)?;
             rustix::net::listen(&listener, MAX_CONNECTIONS as i32)?;
             spawn_local(Rc::clone(&proxy).accept(TcpListener::from_std(listener)?));
         }
@@ -71,9 +75,7 @@ impl<G: Gate> Proxy<G> {
                 continue;
             };
             let Ok(place) = Arc::clone(&self.room).try_acquire_owned() else {
-                self.gate.complain(&format!(
-                    "the proxy is turning connections away: {MAX_CONNECTIONS} are open"
-                ));
+                self.gate.refuse_busy(&caller, MAX_CONNECTIONS);
                 let _ = rustix::io::write(&stream, head::apology(&Failure::Busy).as_bytes());
                 continue;
             };
@@ -87,6 +89,7 @@ impl<G: Gate> Proxy<G> {
 
     async fn converse(&self, stream: TcpStream, caller: G::Caller) {
         let _ = stream.set_nodelay(true);
+        limit_backlog(&stream);
         let mut client = BufReader::new(stream);
         let deadline = Instant::now() + REQUEST_TIME;
         let Ok(Ok(&[first, ..])) = timeout_at(deadline, client.fill_buf()).await else {
@@ -136,6 +139,7 @@ impl<G: Gate> Proxy<G> {
                 .ok_or(Failure::Malformed("the request names no port"))?,
         };
         let Link { stream, via, pass } = self.gate.open(caller, &to, carrying).await?;
+        limit_backlog(&stream);
         let mut server = BufReader::new(stream);
         let flow = Flow::new(&pass);
         let carry = self.carry(ask, &to, via.as_ref(), &flow, client, &mut server);
@@ -246,6 +250,12 @@ fn halves(
 ) {
     let (reader, writer) = tokio::io::split(stream);
     (BufReader::with_capacity(BUFFER, reader), writer)
+}
+
+/// Without this the kernel takes megabytes for a peer that does not read, and as the proxy then seems
+/// a fast reader, grows the buffer on the other side to match.
+fn limit_backlog(stream: &TcpStream) {
+    let _ = socket2::SockRef::from(stream).set_tcp_notsent_lowat(BACKLOG);
 }
 
 /// Makes closing `stream` a reset, so that its peer does not take what it got for the whole.

@@ -13,14 +13,17 @@ const FOR_HTTP: [&str; 4] = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY
 const FOR_HTTPS: [&str; 4] = ["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"];
 const NO_PROXY: [&str; 2] = ["no_proxy", "NO_PROXY"];
 
-const SET_TO_HTTP: [&str; 5] = [
+/// `ALL_PROXY` is among these because httpx refuses to start with a SOCKS URL in it.
+const SET_TO_HTTP: [&str; 7] = [
+    "ALL_PROXY",
+    "all_proxy",
     "HTTP_PROXY",
     "HTTPS_PROXY",
     "http_proxy",
     "https_proxy",
     "GIT_HTTP_PROXY",
 ];
-const SET_TO_SOCKS: [&str; 3] = ["ALL_PROXY", "all_proxy", "socks5_proxy"];
+const SET_TO_SOCKS: [&str; 1] = ["socks5_proxy"];
 /// Only the kernel can tell the job's own servers from the host's.
 const LOOPBACK: &str = "localhost,127.0.0.1,::1,.localhost,127.0.0.0/8,0.0.0.0";
 const RESTORE: &str = "FENCE_ENV_RESTORE";
@@ -53,7 +56,9 @@ impl Setup {
         } else {
             (http, https) = (from_variables(&FOR_HTTP)?, from_variables(&FOR_HTTPS)?);
         }
-        let (_, exemptions) = first_set(&variables, &NO_PROXY).unwrap_or_default();
+        // Under a lock, the environment can no more lead round the proxy than name one.
+        let exemptions = first_set(&variables, &NO_PROXY).filter(|_| !policy.locked());
+        let (_, exemptions) = exemptions.unwrap_or_default();
         Ok(Self {
             strict: policy.proxy(),
             company: Company {

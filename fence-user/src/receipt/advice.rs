@@ -43,6 +43,8 @@ impl Reason {
             }
             Reason::UpstreamProxy => "the upstream proxy, which would lead anywhere",
             Reason::DnsPort => "lookups go to fence's resolver, not through its proxy",
+            Reason::ProxyFull => "fence's proxy has no room for another connection",
+            Reason::PassedSocket => "a socket from the service manager may only answer its callers",
             Reason::Other(reason) => return reason.replace('_', " "),
         }
         .to_owned()
@@ -88,9 +90,13 @@ fn fix(denial: &Denial) -> Option<String> {
             || "remove the deny_addresses rule (see: fence check)".to_owned(),
             remove_deny_rule,
         )),
+        Reason::UnsafeAddress if denial.address.is_some_and(|address| address.is_loopback()) => {
+            Some("--allow localhost:PORT".to_owned())
+        }
         Reason::UnsafeAddress => {
             Some("connect by address, with --allow-address or --allow localhost:PORT".to_owned())
         }
+        Reason::Inbound => port.map(|port| format!("--listen {port}")),
         Reason::PrivateAddress => allow_with("private: true"),
         Reason::NameMissing | Reason::UnknownProtocol => {
             allow_with("check_name: false").or(allow_address)
@@ -108,7 +114,8 @@ fn fix(denial: &Denial) -> Option<String> {
         | Reason::DnsPort
         | Reason::SocketType
         | Reason::IpOptions
-        | Reason::Inbound
+        | Reason::ProxyFull
+        | Reason::PassedSocket
         | Reason::Other(_) => None,
     }
 }

@@ -1,5 +1,7 @@
 //! The one path by which an event reaches both the files and the receipt.
 
+use std::path::PathBuf;
+
 use super::event::{Body, Event, Started};
 use super::fold::Fold;
 use super::json::to_json_line;
@@ -51,6 +53,11 @@ impl Journal {
 
     pub fn receipt(&self) -> &Receipt {
         self.fold.receipt()
+    }
+
+    /// See [`Sink::take_rotation`].
+    pub fn take_rotation(&mut self) -> Option<(PathBuf, anyhow::Result<()>)> {
+        self.sinks.iter_mut().find_map(Sink::take_rotation)
     }
 
     pub fn sync(&mut self) {

@@ -1,8 +1,10 @@
 //! Lines on standard error while the job runs.
 
+use std::collections::HashSet;
+
 use rustix::termios::{LocalModes, tcgetattr};
 
-use super::{Denial, Mode, Sink, printable, shorten};
+use super::{Denial, Kind, Mode, Sink, printable, shorten};
 
 const MAX_DENIAL_LINES: usize = 50;
 const MAX_NOTICES: usize = 100;
@@ -12,6 +14,7 @@ pub(super) struct Live {
     stderr: Option<Sink>,
     mode: Mode,
     announced: Vec<usize>,
+    socket_types: HashSet<Option<String>>,
     capped: bool,
     notices: usize,
     /// Notices that came while the terminal was in raw mode.
@@ -24,6 +27,7 @@ impl Live {
             stderr,
             mode,
             announced: Vec::new(),
+            socket_types: HashSet::new(),
             capped: false,
             notices: 0,
             held: String::new(),
@@ -36,6 +40,10 @@ impl Live {
         };
         if denial.quiet || self.capped || is_raw(stderr) {
             return;
+        }
+        // One line says why ping fails, however many commands try it.
+        if denial.kind == Kind::Socket && !self.socket_types.insert(denial.detail.clone()) {
+            return self.announced.push(row);
         }
         if self.announced.len() < MAX_DENIAL_LINES {
             stderr.write(&format!("fence: {}\n", denial_line(denial, self.mode)));

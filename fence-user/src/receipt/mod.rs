@@ -18,6 +18,7 @@ mod named;
 mod outputs;
 mod read;
 mod recorder;
+mod replay;
 #[cfg(test)]
 mod schema;
 mod sink;
@@ -35,8 +36,8 @@ pub use id::RunId;
 pub use json::to_json;
 pub use live::denial_line;
 pub use model::{Allowed, Denial, Receipt};
-pub use outputs::Outputs;
-pub use read::read;
+pub use outputs::{Destinations, Outputs};
+pub use read::{Runs, read};
 pub use recorder::{Finished, Recorder, Start};
 pub use sink::Sink;
 pub use time::Time;

@@ -1,15 +1,15 @@
 //! Opening the files that `--receipt` and `--events` name.
 
 use std::fs::{self, File, Metadata, OpenOptions};
-use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, RawFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
-use rustix::fs::{OFlags, fcntl_getfl};
+use anyhow::{Context, bail, ensure};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 
 /// How long a FIFO may be without a reader: `collector <fifo &` may not have opened it yet.
@@ -49,6 +49,34 @@ impl Named {
         open().with_context(|| format!("cannot use {flag} {}", path.display()))
     }
 
+    /// Opens whatever has taken the place of a rotated events file, or makes a new one.
+    pub fn reopen(path: &Path) -> anyhow::Result<File> {
+        let is_regular = |file: Metadata| file.is_file();
+        ensure!(
+            fs::symlink_metadata(path).map_or(true, is_regular),
+            "it is no regular file"
+        );
+        let named = Self::open("--events", path)?;
+        named.write_at_end()?;
+        Ok(named.file)
+    }
+
+    /// Sends every write to the end, wherever copytruncate or another run has put that by then. A line
+    /// that a killed run left torn is ended first.
+    pub fn write_at_end(&self) -> io::Result<()> {
+        fcntl_setfl(&self.file, OFlags::APPEND)?;
+        let mut last = [b'\n'];
+        if let Some(at) = self.file.metadata()?.len().checked_sub(1)
+            && let Ok(reader) = File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))
+        {
+            reader.read_at(&mut last, at)?;
+        }
+        match last {
+            [b'\n'] => Ok(()),
+            _ => (&self.file).write_all(b"\n"),
+        }
+    }
+
     /// Whether it is a regular file whose whole content is fence's to replace.
     pub fn is_own_file(&self) -> bool {
         self.inherited.is_none() && self.metadata.is_file()
@@ -81,6 +109,9 @@ fn open_path(path: &Path) -> anyhow::Result<File> {
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 bail!("its directory does not exist; create that first")
+            }
+            Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem => {
+                bail!("its filesystem is read-only; in a systemd unit, put it under LogsDirectory=")
             }
             Err(error) => return Err(error.into()),
         }

@@ -12,13 +12,27 @@ use super::snapshot::{Snapshot, Update};
 use super::store::{self, Stored};
 use super::{JAIL_EVENTS, RunId, Sink};
 
-/// Where a run's record goes. Opening starts no thread, so the caller may still fork.
+/// What the command line says about the record.
+#[derive(Default)]
+pub struct Destinations {
+    pub receipt: Option<PathBuf>,
+    pub events: Option<PathBuf>,
+    /// Whether the events file keeps what it has.
+    pub append: bool,
+    /// Whether standard error gets no lines.
+    pub quiet: bool,
+}
+
+/// Where a run's record goes. Opening starts no thread, so the caller may still fork. The default
+/// is nowhere.
+#[derive(Default)]
 pub struct Outputs {
     stored: Option<Stored>,
     receipt: Option<Named>,
     events: Option<Named>,
     mirror: Option<File>,
-    quiet: bool,
+    append: bool,
+    stderr: bool,
 }
 
 /// What the recorder writes to.
@@ -32,22 +46,14 @@ pub(super) struct Parts {
 }
 
 impl Outputs {
-    pub fn open(
-        id: &RunId,
-        state_dir: Option<&Path>,
-        receipt: Option<&Path>,
-        events: Option<&Path>,
-        quiet: bool,
-    ) -> anyhow::Result<Self> {
+    pub fn open(id: &RunId, state_dir: Option<&Path>, to: &Destinations) -> anyhow::Result<Self> {
         let mut outputs = Self {
-            stored: None,
-            receipt: None,
-            events: None,
-            mirror: None,
-            quiet,
+            append: to.append,
+            stderr: !to.quiet,
+            ..Self::default()
         };
         let opened = outputs
-            .open_named(receipt, events)
+            .open_named(to.receipt.as_deref(), to.events.as_deref())
             .and_then(|()| outputs.open_default(id, state_dir));
         match opened {
             Ok(()) => Ok(outputs),
@@ -72,8 +78,7 @@ impl Outputs {
     }
 
     fn open_default(&mut self, id: &RunId, state_dir: Option<&Path>) -> anyhow::Result<()> {
-        const FIX: &str =
-            "give --receipt FILE, or, without --user, set XDG_STATE_HOME to a writable directory";
+        const FIX: &str = "give --receipt FILE or --events FILE, or, without --user, set XDG_STATE_HOME to a writable directory";
         let stored = match state_dir {
             Some(dir) => Stored::create(dir, id)
                 .with_context(|| format!("cannot keep the receipt in {} ({FIX})", dir.display())),
@@ -81,8 +86,8 @@ impl Outputs {
         };
         match stored {
             Ok(stored) => self.stored = Some(stored),
-            Err(error) if self.receipt.is_none() => return Err(error),
-            Err(error) => tracing::debug!("only the named receipt is kept: {error:#}"),
+            Err(error) if self.named().next().is_none() => return Err(error),
+            Err(error) => tracing::debug!("only the named files are kept: {error:#}"),
         }
         Ok(())
     }
@@ -115,7 +120,8 @@ impl Outputs {
     }
 
     pub(super) fn begin(self) -> anyhow::Result<Parts> {
-        for named in self.named().filter(|named| named.is_own_file()) {
+        let emptied = (self.receipt.iter()).chain(self.events.iter().filter(|_| !self.append));
+        for named in emptied.filter(|named| named.is_own_file()) {
             if named.metadata.len() > 0 {
                 let cannot = || format!("cannot empty {}", named.path.display());
                 named.file.set_len(0).with_context(cannot)?;
@@ -128,7 +134,15 @@ impl Outputs {
             parts.sinks.push(events(Path::new(JAIL_EVENTS), mirror));
         }
         if let Some(named) = self.events {
-            parts.sinks.push(events(&named.path, named.file));
+            let is_file = named.is_own_file();
+            if is_file {
+                named.write_at_end()?;
+            }
+            let mut sink = events(&named.path, named.file);
+            if is_file {
+                sink.follow(named.path);
+            }
+            parts.sinks.push(sink);
         }
         if let Some(named) = self.receipt {
             let update = match named.is_own_file() {
@@ -150,7 +164,7 @@ impl Outputs {
             });
             parts.runs = Some(stored.runs);
         }
-        if !self.quiet {
+        if self.stderr {
             parts.stderr = Sink::stderr();
         }
         Ok(parts)

@@ -8,14 +8,27 @@ use anyhow::{Context, bail};
 use serde::Deserialize;
 
 use super::event::{Body, Event};
-use super::fold::Fold;
 use super::model::VERSION;
-use super::{JAIL_EVENTS, Limit, Receipt, RunId, store};
+use super::replay::Replay;
+use super::{JAIL_EVENTS, Receipt, RunId, printable, store};
 
 /// No receipt and no event that fence writes comes near this size.
 const MAX_BYTES: u64 = 128 << 20;
 
 const WHAT_A_RECORD_IS: &str = "give a file that --receipt or --events wrote";
+
+/// How every event starts. Inside a JSON string, these quotes would be escaped.
+const EVENT_START: &[u8] = br#"{"time":""#;
+
+/// The runs of one record.
+pub struct Runs {
+    /// The one that started last.
+    pub last: Receipt,
+    /// Oldest first.
+    pub earlier: Vec<Receipt>,
+    /// The ids of those that cannot be read, because their first event is in another file.
+    pub headless: Vec<String>,
+}
 
 /// The fields that tell what a JSON object is.
 #[derive(Deserialize)]
@@ -27,7 +40,7 @@ struct Head {
 
 /// Reads a receipt, an events file, `-` for standard input, or the stored run with that id. The
 /// default is the current run inside a fence, and the last run outside.
-pub fn read(record: Option<&Path>, state_dir: Option<&Path>) -> anyhow::Result<Receipt> {
+pub fn read(record: Option<&Path>, state_dir: Option<&Path>) -> anyhow::Result<Runs> {
     let runs = state_dir.map(store::runs_dir);
     match record {
         Some(path) if path == "-" => {
@@ -44,7 +57,7 @@ pub fn read(record: Option<&Path>, state_dir: Option<&Path>) -> anyhow::Result<R
     }
 }
 
-fn read_last(runs: Option<PathBuf>) -> anyhow::Result<Receipt> {
+fn read_last(runs: Option<PathBuf>) -> anyhow::Result<Runs> {
     let runs =
         runs.with_context(|| format!("no home directory to find runs in; {WHAT_A_RECORD_IS}"))?;
     // A run that is still setting up, or was killed then, has empty files.
@@ -68,19 +81,19 @@ fn is_stored(runs: &Path, id: &RunId) -> bool {
 }
 
 /// Until a run has ended, its events are ahead of its receipt.
-fn read_stored(runs: &Path, id: &RunId) -> anyhow::Result<Receipt> {
+fn read_stored(runs: &Path, id: &RunId) -> anyhow::Result<Runs> {
     match read_file(&store::path(runs, id, store::RECEIPT)) {
-        Ok(receipt) if receipt.run.ended.is_some() => Ok(receipt),
+        Ok(runs) if runs.last.run.ended.is_some() => Ok(runs),
         receipt => read_file(&store::path(runs, id, store::EVENTS)).or(receipt),
     }
 }
 
-fn read_file(path: &Path) -> anyhow::Result<Receipt> {
+fn read_file(path: &Path) -> anyhow::Result<Runs> {
     let read = || parse(BufReader::new(File::open(path)?));
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn parse(mut input: impl BufRead) -> anyhow::Result<Receipt> {
+fn parse(mut input: impl BufRead) -> anyhow::Result<Runs> {
     if input.fill_buf()?.starts_with("\u{feff}".as_bytes()) {
         input.consume(3);
     }
@@ -91,57 +104,89 @@ fn parse(mut input: impl BufRead) -> anyhow::Result<Receipt> {
         }
     }
     let head = serde_json::from_slice::<Head>(&start);
-    let mut receipt = if head.is_ok_and(|head| head.event_type.is_some()) {
-        fold_events(start.chain(input))?
-    } else {
-        input.take(MAX_BYTES).read_to_end(&mut start)?;
-        check_version(&start)?;
-        serde_json::from_slice(&start)
-            .with_context(|| format!("it is not a whole receipt ({WHAT_A_RECORD_IS})"))?
-    };
-    for denial in receipt.denials.iter_mut().filter(|d| d.why.is_empty()) {
-        denial.explain(&receipt.policy);
+    let (mut earlier, headless) =
+        if head.is_ok_and(|head| head.event_type.is_some()) || start.starts_with(EVENT_START) {
+            replay(start.chain(input))?.finish()
+        } else {
+            input.take(MAX_BYTES).read_to_end(&mut start)?;
+            check_version(&start)?;
+            let receipts = serde_json::Deserializer::from_slice(&start).into_iter::<Receipt>();
+            let receipts: Vec<_> = receipts
+                .collect::<Result<_, _>>()
+                .with_context(|| format!("it is not a whole receipt ({WHAT_A_RECORD_IS})"))?;
+            (receipts, Vec::new())
+        };
+    for receipt in &mut earlier {
+        for denial in receipt.denials.iter_mut().filter(|d| d.why.is_empty()) {
+            denial.explain(&receipt.policy);
+        }
     }
-    Ok(receipt)
+    let last = earlier.pop().with_context(|| match headless.first() {
+        Some(id) => format!("it has no `started` event; {}", advice_on_rotation(id)),
+        None => format!("it has no `started` event; {WHAT_A_RECORD_IS}"),
+    })?;
+    Ok(Runs {
+        last,
+        earlier,
+        headless,
+    })
 }
 
-/// Folds the last run in `input`.
-fn fold_events(mut input: impl BufRead) -> anyhow::Result<Receipt> {
-    let mut fold: Option<Fold> = None;
-    let (mut next, mut missing) = (0_u64, 0_u64);
-    let mut line = Vec::new();
+impl Runs {
+    /// A sentence for each way in which `shown` of these runs, the last ones, are not all of them.
+    pub fn omissions(&self, shown: usize) -> Vec<String> {
+        let advice = |id: &String| format!("left out: {}", advice_on_rotation(id));
+        let mut notes: Vec<_> = self.headless.first().map(advice).into_iter().collect();
+        if let Some(other) = self.earlier.last().filter(|_| shown <= self.earlier.len()) {
+            notes.push(format!(
+                "this is the last of {} runs in the record; for another, pipe in its events alone, as \
+                 with `grep {} FILE`",
+                self.earlier.len() + 1,
+                printable(&other.run.id)
+            ));
+        }
+        notes
+    }
+}
+
+fn advice_on_rotation(id: &str) -> String {
+    format!(
+        "run {} began in an earlier file, so join the rotated files: `zcat -f FILE* | fence report -`",
+        printable(id)
+    )
+}
+
+fn replay(mut input: impl BufRead) -> anyhow::Result<Replay> {
+    let (mut replay, mut line) = (Replay::default(), Vec::new());
     while next_line(&mut input, &mut line)? {
         // After a power cut, blocks that were never written read as zeros.
         let text = line.rsplit(|&byte| byte == 0).next().unwrap_or(&line);
-        let Ok(event) = serde_json::from_slice::<Event>(text) else {
-            // A torn last line is expected. Any other shows as a gap in the sequence.
-            check_version(text)?;
-            continue;
-        };
-        match (event.body, &mut fold) {
-            (Body::Started(started), _) => {
+        match serde_json::from_slice::<Event>(text) {
+            Ok(event) => add(&mut replay, event, text)?,
+            // A torn line is expected at the end of a file, and after `cat` the next file's first
+            // line follows it. Any other damage shows as a gap in the sequence.
+            Err(_) => {
                 check_version(text)?;
-                fold = Some(Fold::new(event.run_id, event.time, started));
-                (next, missing) = (1, 0);
+                let mut starts = text.windows(EVENT_START.len());
+                let joint = starts.rposition(|bytes| bytes == EVENT_START);
+                let (before, after) = text.split_at(joint.unwrap_or(0));
+                for part in [before, after] {
+                    if let Ok(event) = serde_json::from_slice(part) {
+                        add(&mut replay, event, part)?;
+                    }
+                }
             }
-            // A collector may deliver a line twice.
-            (body, Some(fold))
-                if event.run_id == fold.receipt().run.id && event.sequence >= next =>
-            {
-                missing += event.sequence - next;
-                next = event.sequence.saturating_add(1);
-                fold.apply(event.time, body);
-            }
-            _ => {}
         }
     }
-    let fold = fold.with_context(|| format!("it has no `started` event; {WHAT_A_RECORD_IS}"))?;
-    let mut receipt = fold.into_receipt();
-    if missing > 0 {
-        let text = format!("{missing} of this run's events are missing from the file or damaged.");
-        receipt.limits.push(Limit::new(Limit::EVENTS_MISSING, text));
+    Ok(replay)
+}
+
+fn add(replay: &mut Replay, event: Event, text: &[u8]) -> anyhow::Result<()> {
+    if matches!(event.body, Body::Started(_)) {
+        check_version(text)?;
     }
-    Ok(receipt)
+    replay.add(event);
+    Ok(())
 }
 
 fn next_line(input: &mut impl BufRead, line: &mut Vec<u8>) -> anyhow::Result<bool> {

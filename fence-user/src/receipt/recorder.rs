@@ -156,10 +156,22 @@ impl Recorder {
 
     /// Records `limit` unless its id is there already.
     pub fn limit(&mut self, limit: Limit) {
-        let limits = &self.journal.receipt().limits;
-        if limits.iter().all(|known| known.id != limit.id) {
+        if !self.has_limit(&limit.id) {
             self.write(Body::Limit(limit));
         }
+    }
+
+    /// Like [`Self::limit`], and says it on standard error too.
+    pub fn announce(&mut self, limit: Limit) {
+        if !self.has_limit(&limit.id) {
+            self.notice(&limit.text);
+            self.write(Body::Limit(limit));
+        }
+    }
+
+    fn has_limit(&self, id: &str) -> bool {
+        let limits = &self.journal.receipt().limits;
+        limits.iter().any(|known| known.id == id)
     }
 
     pub fn reloaded(&mut self, policy: PolicySummary, widened: Vec<String>, narrowed: Vec<String>) {
@@ -203,6 +215,7 @@ impl Recorder {
             self.repeat_bytes += self.tally.drain(&mut self.journal);
             self.next_batch = now + pause(PAUSE_PER_REPEAT_BYTE, self.repeat_bytes);
         }
+        self.note_rotation();
         if self.is_unsaved() && now >= self.next_save {
             let json = to_json(self.journal.receipt());
             for snapshot in &mut self.snapshots {
@@ -226,6 +239,7 @@ impl Recorder {
     /// Closes the record. Waits briefly for the readers of pipes, as long as they keep reading.
     pub fn finish(mut self, exit: Exit) -> Finished {
         self.tally.drain(&mut self.journal);
+        self.note_rotation();
         let (exit_code, signal) = match exit {
             Exit::Code(code) => (code.into(), None),
             Exit::Signal(signal) => (128 + signal, Some(signal)),
@@ -247,6 +261,23 @@ impl Recorder {
             path,
             problems,
             announced: self.live.close(),
+        }
+    }
+
+    fn note_rotation(&mut self) {
+        match self.journal.take_rotation() {
+            None => {}
+            Some((path, Ok(()))) => self.limit(Limit::new(
+                "record_rotated",
+                format!(
+                    "{} was rotated. Unless its directory is read-only to the job, the job could write to the new file.",
+                    path.display()
+                ),
+            )),
+            Some((_, Err(error))) => self.announce(Limit::new(
+                "rotation_failed",
+                format!("Events go on to the rotated file: {error:#}."),
+            )),
         }
     }
 

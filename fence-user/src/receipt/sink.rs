@@ -1,9 +1,11 @@
 //! Lines to a file, pipe or terminal, without ever waiting for its reader.
 
 use std::collections::VecDeque;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -12,6 +14,8 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::event::{PollFd, PollFlags, poll};
+
+use super::named::Named;
 
 /// The most that is held for a stalled reader or a full disk. Later lines are dropped whole.
 const MAX_BACKLOG: usize = 8 << 20;
@@ -29,6 +33,10 @@ pub struct Sink {
     route: Route,
     dropped: u64,
     error: Option<io::Error>,
+    /// Where lines go on once the file has been renamed.
+    path: Option<PathBuf>,
+    /// How the last attempt to do so went, until someone asks.
+    rotation: Option<anyhow::Result<()>>,
 }
 
 enum Route {
@@ -57,6 +65,8 @@ impl Sink {
             route,
             dropped: 0,
             error: None,
+            path: None,
+            rotation: None,
         }
     }
 
@@ -70,8 +80,33 @@ impl Sink {
         &self.file
     }
 
+    /// Has later lines go to whichever file is at `path`, as log rotation expects.
+    pub(super) fn follow(&mut self, path: PathBuf) {
+        self.path = Some(path);
+    }
+
+    /// The path, if its file has been rotated since the last call, and whether the new one is in use.
+    pub(super) fn take_rotation(&mut self) -> Option<(PathBuf, anyhow::Result<()>)> {
+        self.rotation
+            .take()
+            .and_then(|outcome| Some((self.path.clone()?, outcome)))
+    }
+
+    /// Until a new file can be opened, lines go on to the renamed one.
+    fn follow_rotation(&mut self) {
+        let (Some(path), Route::Direct { backlog, .. }) = (&self.path, &self.route) else {
+            return;
+        };
+        let identity = |file: io::Result<Metadata>| file.ok().map(|file| (file.dev(), file.ino()));
+        if backlog.is_empty() && identity(path.symlink_metadata()) != identity(self.file.metadata())
+        {
+            self.rotation = Some(Named::reopen(path).map(|file| self.file = file.into()));
+        }
+    }
+
     /// Takes `lines` whole or not at all.
     pub fn write(&mut self, lines: &str) {
+        self.follow_rotation();
         let taken = match &mut self.route {
             Route::Direct { backlog, .. } => {
                 let fits = backlog.len() < MAX_BACKLOG;

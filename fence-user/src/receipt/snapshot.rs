@@ -82,7 +82,7 @@ impl Snapshot {
 
     fn replace(&mut self, json: &str, slack: usize) -> io::Result<()> {
         let draft = self.path.with_extension(store::DRAFT);
-        let file = store::create(&draft)?;
+        let file = crate::owner::create_new(&draft)?;
         // ext4 answers a plain rename over a file by writing the data out, which takes milliseconds.
         let replaced = overwrite(&file, json, slack).and_then(|()| {
             renameat_with(CWD, &draft, CWD, &self.path, RenameFlags::EXCHANGE)

@@ -1,14 +1,15 @@
 //! The default place: `<state>/runs/<id>.json` and `<id>.jsonl`.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::RunId;
+use crate::owner;
 
 pub(super) const RECEIPT: &str = "json";
 pub(super) const EVENTS: &str = "jsonl";
@@ -29,14 +30,12 @@ pub(super) struct Stored {
 impl Stored {
     pub fn create(state_dir: &Path, id: &RunId) -> io::Result<Self> {
         let runs = runs_dir(state_dir);
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&runs)?;
-        let events = create(&path(&runs, id, EVENTS))?;
+        owner::create_dir_all(&runs)?;
+        let events = owner::create_new(&path(&runs, id, EVENTS))?;
         // A file system without locks only loses that protection.
         let _ = events.try_lock();
-        let receipt = create(&path(&runs, id, RECEIPT)).inspect_err(|_| remove(&runs, id))?;
+        let receipt =
+            owner::create_new(&path(&runs, id, RECEIPT)).inspect_err(|_| remove(&runs, id))?;
         Ok(Self {
             runs,
             id: id.clone(),
@@ -52,14 +51,6 @@ pub(super) fn runs_dir(state_dir: &Path) -> PathBuf {
 
 pub(super) fn path(runs: &Path, id: &RunId, extension: &str) -> PathBuf {
     runs.join(format!("{id}.{extension}"))
-}
-
-pub(super) fn create(path: &Path) -> io::Result<File> {
-    OpenOptions::new()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(path)
 }
 
 pub(super) fn remove(runs: &Path, id: &RunId) {

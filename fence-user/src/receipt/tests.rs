@@ -17,7 +17,7 @@ use crate::net::Protocol;
 
 fn start_with(state: Option<&Path>, receipt: Option<&Path>, events: Option<&Path>) -> Recorder {
     let id = RunId::new();
-    let outputs = Outputs::open(&id, state, receipt, events, true).unwrap();
+    let outputs = Outputs::open(&id, state, &quietly(receipt, events)).unwrap();
     let start = Start {
         id,
         mode: Mode::Enforce,
@@ -76,7 +76,7 @@ fn attempts(receipt: &Receipt) -> u64 {
 }
 
 fn read_file(path: &Path) -> Receipt {
-    read(Some(path), None).unwrap()
+    read(Some(path), None).unwrap().last
 }
 
 proptest! {
@@ -116,7 +116,7 @@ proptest! {
         prop_assert_eq!(&read_file(&receipt), expected);
         prop_assert_eq!(&read_file(&events), expected);
         let id = Path::new(&expected.run.id);
-        prop_assert_eq!(&read(Some(id), Some(dir.path())).unwrap(), expected);
+        prop_assert_eq!(&read(Some(id), Some(dir.path())).unwrap().last, expected);
     }
 }
 
@@ -166,7 +166,7 @@ fn a_killed_run_leaves_its_first_denials_and_a_valid_receipt() {
         Some("--allow host1.test")
     );
     let id = Path::new(&unfinished.run.id);
-    assert_eq!(read(Some(id), Some(dir.path())).unwrap(), unfinished);
+    assert_eq!(read(Some(id), Some(dir.path())).unwrap().last, unfinished);
     assert!(!fs::read_to_string(events).unwrap().contains("s3cr3t"));
 }
 
@@ -241,7 +241,11 @@ fn a_planted_link_is_refused_and_its_target_untouched() {
     symlink(at("profile"), at("symlink")).unwrap();
     fs::hard_link(at("profile"), at("link")).unwrap();
     for (name, cause) in [("symlink", "symbolic link"), ("link", "another name")] {
-        let opened = Outputs::open(&RunId::new(), None, Some(&at("new")), Some(&at(name)), true);
+        let opened = Outputs::open(
+            &RunId::new(),
+            None,
+            &quietly(Some(&at("new")), Some(&at(name))),
+        );
         assert!(format!("{:#}", opened.err().unwrap()).contains(cause));
     }
     assert_eq!(fs::read_to_string(at("profile")).unwrap(), "mine");
@@ -260,7 +264,7 @@ fn the_default_place_is_private_and_needed_only_without_a_named_receipt() {
     assert_eq!((mode(&runs), files.collect()), (0o700, vec![0o600; 2]));
 
     let unusable = Some(receipt.as_path());
-    let open = |named| Outputs::open(&RunId::new(), unusable, named, None, true);
+    let open = |named| Outputs::open(&RunId::new(), unusable, &quietly(named, None));
     assert!(format!("{:#}", open(None).err().unwrap()).contains("--receipt FILE"));
     assert!(open(Some(&receipt)).is_ok());
 }
@@ -310,4 +314,13 @@ fn a_fix_never_carries_the_jobs_text_into_a_shell() {
     let denials = recorder.finish(Exit::Code(0)).receipt.denials;
     let fixes: Vec<_> = denials.iter().map(|denial| denial.fix.as_deref()).collect();
     assert_eq!(fixes, cases.map(|case| case.3));
+}
+
+fn quietly(receipt: Option<&Path>, events: Option<&Path>) -> Destinations {
+    Destinations {
+        receipt: receipt.map(Into::into),
+        events: events.map(Into::into),
+        append: false,
+        quiet: true,
+    }
 }

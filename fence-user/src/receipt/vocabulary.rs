@@ -73,6 +73,10 @@ pub enum Reason {
     UpstreamProxy,
     /// fence's proxy was asked for port 53.
     DnsPort,
+    /// fence's proxy had too many connections open to take another.
+    ProxyFull,
+    /// A socket of socket activation was used for more than answering its callers.
+    PassedSocket,
     /// A value from a later release.
     #[serde(untagged)]
     Other(String),
@@ -126,6 +130,23 @@ pub struct Attempt {
     /// Recorded, but with no message and no effect on `--fail-on-deny`.
     pub quiet: bool,
     pub actor: Arc<Actor>,
+}
+
+impl Attempt {
+    /// A loud one, with no target yet.
+    pub fn new(kind: Kind, reason: Reason, actor: Arc<Actor>) -> Self {
+        Self {
+            kind,
+            reason,
+            host: None,
+            address: None,
+            port: None,
+            protocol: None,
+            detail: None,
+            quiet: false,
+            actor,
+        }
+    }
 }
 
 /// The far end of allowed traffic.

@@ -1,7 +1,6 @@
 //! What `run` and `attach` share.
 
 use std::io::Write;
-use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -9,16 +8,16 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::reload::summary;
 use crate::cgroup;
 use crate::policy::{self, Context, Loaded, Request};
-use crate::receipt::{CommandLine, Dns, Exit, Finished, Limit, Mode, Outputs, RunId, Start};
+use crate::receipt::{
+    CommandLine, Destinations, Dns, Exit, Finished, Limit, Mode, Outputs, RunId, Start,
+};
 
 /// What the command line asks for.
 #[derive(Default)]
 pub struct Options {
     pub request: Request,
     pub audit: bool,
-    pub receipt: Option<PathBuf>,
-    pub events: Option<PathBuf>,
-    pub quiet: bool,
+    pub record: Destinations,
     pub verbose: bool,
 }
 
@@ -35,20 +34,17 @@ impl Options {
         context: &Context,
         loaded: &Loaded,
     ) -> Result<Outputs> {
-        for (flag, file) in [("--receipt", &self.receipt), ("--events", &self.events)] {
+        for (flag, file) in [
+            ("--receipt", &self.record.receipt),
+            ("--events", &self.record.events),
+        ] {
             let real = file.as_ref().and_then(|file| file.canonicalize().ok());
             ensure!(
                 real.is_none_or(|real| !loaded.guarded_files.contains(&real)),
                 "{flag} names a policy file in force, which it would overwrite; name another file"
             );
         }
-        Outputs::open(
-            id,
-            context.state_dir().as_deref(),
-            self.receipt.as_deref(),
-            self.events.as_deref(),
-            self.quiet,
-        )
+        Outputs::open(id, context.state_dir().as_deref(), &self.record)
     }
 
     pub(super) fn start(

@@ -139,7 +139,8 @@ fn changes(current: &Policy, loaded: &Loaded) -> Answer {
     let changes = loaded.policy.changes_from(current);
     let mut warnings = loaded.warnings.clone();
     if needs_restart(current, &loaded.policy) {
-        let text = "changes to files, sockets, nested and the proxy take effect only in a new run";
+        let text =
+            "changes to files, listen, sockets, nested and the proxy take effect only in a new run";
         warnings.push(text.into());
     }
     Answer::Changes {

@@ -1,29 +1,33 @@
 //! The live state of a fence, and the task that keeps its record up to date.
 
 use std::cell::{Cell, RefCell};
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use bytemuck::Zeroable;
 use fence_common::event::{Stamp, WAKE_INTERVAL};
-use fence_common::table::Control;
+use fence_common::table::{Access, Control};
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
 use super::gate::Bars;
+use super::host::Host;
 use super::limits;
-use super::networks::Networks;
+use super::networks::{Networks, class};
+use super::notices::Ping;
 use super::pins::{self, IDLE_LIFE, Pins};
 use super::processes::Processes;
+use super::srv::ServiceTargets;
 use super::traffic::Traffic;
 use crate::channel::{Channel, Watched};
-use crate::dns::{self, HostFiles, HostsFile, Resolver, SearchList, Stub};
+use crate::dns::{self, HostsFile, ResolvConf, Resolver, SearchList, Stub};
 use crate::helper::{Reply, Request};
 use crate::kernel::{Ring, Tables};
-use crate::policy::{HostName, Policy};
+use crate::policy::{HostName, Policy, Ports};
 use crate::receipt::{Actor, Attempt, Exit, Finished, Recorder};
+use crate::sys;
 use crate::sys::watch::Watch;
 
 /// Events read in one turn, before lookups get theirs.
@@ -33,12 +37,15 @@ const WHOLE_RING: usize = 1 << 16;
 /// How long after a wake-up the kernel may still add events without another.
 const SECOND_LOOK: Duration = Duration::from_nanos(WAKE_INTERVAL + WAKE_INTERVAL / 5);
 const HARVEST_INTERVAL: Duration = Duration::from_secs(1);
+/// How long the queries that a job left behind are read for, at most.
+const LAST_LOOKUPS: Duration = Duration::from_secs(30);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(IDLE_LIFE.as_secs() / 6);
 
 /// The policy as the kernel holds it.
 pub struct Rules {
     pub policy: Rc<Policy>,
     pub audit: bool,
+    pub is_attached: bool,
     pub tables: Tables,
     pub networks: Networks,
     pub pins: Pins,
@@ -51,29 +58,47 @@ impl Rules {
     pub fn install(
         policy: Policy,
         audit: bool,
-        tables: Tables,
+        mut tables: Tables,
         stub: &Stub,
-        files: &HostFiles,
+        (config, hosts): (&ResolvConf, HostsFile),
         bars: Bars,
     ) -> Result<Self> {
         let own = dns::own_networks().context("cannot list this host's addresses")?;
+        let listen = [
+            (policy.listen(), Access::OPEN),
+            (&Ports::default(), Access::DENIED),
+        ];
+        let control = Control {
+            generation: 1,
+            stub_port: stub.port,
+            stub_v6: stub.has_v6.into(),
+            network_namespace: sys::socket::network_namespace(stub.datagram_sockets()[0])?,
+            listen: tables.class(class(listen))?,
+            ..Control::zeroed()
+        };
         let mut rules = Self {
+            is_attached: false,
             pins: Pins::new(bars.strict),
             networks: Networks::new(&policy, own, bars),
             policy: Rc::new(policy),
             audit,
             tables,
-            hosts: files.hosts(),
-            control: Control {
-                generation: 1,
-                stub_port: stub.port,
-                stub_v6: stub.has_v6.into(),
-            },
+            hosts,
+            control,
         };
         rules.networks.install(&mut rules.tables)?;
         rules.pin_hosts_file()?;
-        rules.tables.set_control(rules.control)?;
+        rules.set_name_servers(config)?;
         Ok(rules)
+    }
+
+    pub fn set_name_servers(&mut self, config: &ResolvConf) -> Result<()> {
+        let servers = config.servers().addresses;
+        let known = &mut self.control.name_servers;
+        for (known, server) in known.iter_mut().zip(servers.iter().cycle()) {
+            *known = server.ip().into();
+        }
+        self.tables.set_control(self.control)
     }
 }
 
@@ -85,6 +110,7 @@ pub struct Log {
     pub search: SearchList<Attempt>,
     /// Datagrams of the job's that have reached the resolver.
     pub queries: u64,
+    pub ping: Ping,
     denials_lost: u64,
 }
 
@@ -93,6 +119,8 @@ pub struct Fence {
     log: RefCell<Log>,
     ring: RefCell<Ring>,
     pub resolver: Resolver,
+    pub host: RefCell<Host>,
+    pub service_targets: RefCell<ServiceTargets>,
     pub own_name: Option<HostName>,
     pub helper: Channel<Request, Reply>,
     /// Wakes the proxy's connections when the policy has changed.
@@ -107,7 +135,7 @@ impl Fence {
         rules: Rules,
         ring: Ring,
         recorder: Recorder,
-        files: HostFiles,
+        (host, config): (Host, ResolvConf),
         helper: Channel<Request, Reply>,
     ) -> Rc<Self> {
         let own_name = nix::unistd::gethostname()
@@ -117,8 +145,9 @@ impl Fence {
             recorder,
             processes: Processes::default(),
             traffic: Traffic::default(),
-            search: SearchList::new(files.search_domains(own_name.as_ref())),
+            search: SearchList::new(config.search_domains(own_name.as_ref())),
             queries: 0,
+            ping: Ping::Unseen,
             denials_lost: 0,
         };
         let (rules, log, ring) = (rules.into(), log.into(), ring.into());
@@ -126,7 +155,9 @@ impl Fence {
             rules,
             log,
             ring,
-            resolver: Resolver::new(files),
+            resolver: Resolver::new(config),
+            host: host.into(),
+            service_targets: RefCell::default(),
             own_name,
             helper,
             reloaded: Notify::new(),
@@ -138,7 +169,8 @@ impl Fence {
     /// Starts the resolver and the recording, on tasks of the current runtime.
     pub fn serve(self: &Rc<Self>, stub: &mut Stub) -> Result<()> {
         stub.serve(Rc::clone(self))?;
-        spawn_local(Rc::clone(self).follow_own_addresses(dns::address_changes()?));
+        spawn_local(Rc::clone(self).watch_addresses(dns::address_changes()?));
+        spawn_local(Rc::clone(self).watch_files());
         let ring = Watch::new(&*self.ring.borrow())?;
         spawn_local(Rc::clone(self).keep_record(ring));
         spawn_local(
@@ -170,7 +202,7 @@ impl Fence {
 
     /// Reads the queries of processes that did not wait for an answer, so that they count.
     pub async fn hear_last_lookups(&self) {
-        let deadline = Instant::now() + HARVEST_INTERVAL;
+        let deadline = Instant::now() + LAST_LOOKUPS;
         // A datagram that gets a repeated reply is read but not judged.
         let heard = || (self.lookups.get(), self.peek(|log| log.queries));
         let mut before = None;
@@ -259,13 +291,21 @@ impl Fence {
 
     /// Records what is known only by counting or by waiting. `now` is `None` at the end of the run.
     fn settle(&self, now: Option<Instant>, harvest: bool) {
-        let (rules, log) = (self.rules.borrow(), &mut *self.log.borrow_mut());
+        let (mut rules, log) = (self.rules.borrow_mut(), &mut *self.log.borrow_mut());
         for denial in log.search.release(now) {
             log.recorder.deny(denial);
+        }
+        if let Some(now) = now
+            && let Err(error) = log
+                .traffic
+                .make_room(&mut rules.tables, &mut log.recorder, now)
+        {
+            tracing::warn!("cannot evict idle destinations: {error:#}");
         }
         if !harvest {
             return;
         }
+        log.explain_ping();
         log.traffic.harvest(&rules.tables, &mut log.recorder);
         let counters = rules.tables.counters();
         log.recorder
@@ -276,27 +316,13 @@ impl Fence {
         }
     }
 
-    /// A host gains and loses addresses while a long job runs.
-    async fn follow_own_addresses(self: Rc<Self>, changes: OwnedFd) -> Result<()> {
-        let watch = Watch::new(&changes)?;
-        loop {
-            if let Err(error) = self.rules.borrow_mut().refresh_own_addresses() {
-                tracing::warn!("cannot follow this host's addresses: {error:#}");
-            }
-            // An overrun is news of a change like any other.
-            let _ = watch
-                .read(|| Ok(rustix::io::read(&changes, &mut [0; 1])?))
-                .await;
-        }
-    }
-
     async fn hear_helper(self: Rc<Self>, helper: Watched<Request, Reply>) {
         loop {
             match helper.next().await {
                 Ok(Reply::Log(line)) => tracing::debug!(target: "kernel", "{line}"),
-                Ok(Reply::CannotCut) | Err(_) => {
-                    return self.record(|log| log.recorder.limit(limits::cannot_cut()));
-                }
+                Ok(Reply::Warning(text)) => self.record(|log| log.recorder.notice(&text)),
+                Ok(Reply::CannotCut) => self.record(|log| log.recorder.limit(limits::cannot_cut())),
+                Err(_) => return self.record(|log| log.recorder.limit(limits::cannot_cut())),
                 Ok(_) => {}
             }
         }

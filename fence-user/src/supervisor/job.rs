@@ -17,12 +17,13 @@ use crate::jail::{Order, Report};
 use crate::receipt::Exit;
 use crate::sys::signal::{Inheritance, deliver};
 use crate::sys::watch::Watch;
-use crate::terminal;
+use crate::{service, terminal};
 
-/// How long the command has to exit after SIGTERM or SIGHUP.
+/// How long the command has to exit after SIGTERM, or SIGHUP on a terminal.
 const GRACE: Duration = Duration::from_secs(10);
 const OWN_GROUP: i32 = 0;
-const RELAYED: [Signal; 12] = [
+const RELAYED: [Signal; 13] = [
+    Signal::SIGABRT,
     Signal::SIGHUP,
     Signal::SIGINT,
     Signal::SIGQUIT,
@@ -75,6 +76,7 @@ pub struct Ending {
 
 pub struct Job {
     init: Watched<Order, Report>,
+    init_pid: Option<Pid>,
     signals: Signals,
     inheritance: Inheritance,
     terminal: Option<File>,
@@ -83,7 +85,11 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn start(init: Channel<Order, Report>, inheritance: Inheritance) -> Result<Self> {
+    pub fn start(
+        init: Channel<Order, Report>,
+        init_pid: Option<i32>,
+        inheritance: Inheritance,
+    ) -> Result<Self> {
         let is_piped = fstat(std::io::stdout()).is_ok_and(|file| {
             matches!(
                 FileType::from_raw_mode(file.st_mode),
@@ -92,6 +98,7 @@ impl Job {
         });
         let job = Self {
             init: Watched::new(init)?,
+            init_pid: init_pid.map(Pid::from_raw),
             signals: Signals::watch()?,
             inheritance,
             terminal: terminal::open(),
@@ -113,8 +120,7 @@ impl Job {
                     // These come to a whole group, and the jail hears them for itself.
                     Signal::SIGTTIN | Signal::SIGTTOU => {}
                     signal => {
-                        let is_final = matches!(signal, Signal::SIGTERM | Signal::SIGHUP);
-                        if is_final && !self.inheritance.ignores(signal as i32) {
+                        if self.starts_countdown(signal) {
                             deadline.get_or_insert(Instant::now() + GRACE);
                         }
                         self.order(&Order::Signal(signal as i32));
@@ -148,6 +154,16 @@ impl Job {
         }
     }
 
+    /// Without a terminal to hang up, SIGHUP asks a service to reload. A unit has a stop timeout of its own.
+    fn starts_countdown(&self, signal: Signal) -> bool {
+        let is_final = match signal {
+            Signal::SIGTERM => !service::is_main_process(),
+            Signal::SIGHUP => self.terminal.is_some(),
+            _ => false,
+        };
+        is_final && !self.inheritance.ignores(signal as i32)
+    }
+
     /// Stops as the command did, so that the caller's shell sees it, and goes on when continued.
     fn stopped(&self, signal: i32, has_terminal: bool) {
         let wants_terminal = signal == libc::SIGTTIN || signal == libc::SIGTTOU;
@@ -175,6 +191,10 @@ impl Job {
 
     /// If the jail has gone, reading from it will say so.
     fn order(&self, order: &Order) {
+        // Something outside may have stopped it, and it would then never hear that it is to end.
+        if let Some(init) = self.init_pid {
+            let _ = kill(init, Signal::SIGCONT);
+        }
         let _ = self.init.channel.send(order);
     }
 

@@ -1,12 +1,16 @@
 //! What a run leaves open or unwatched. SECURITY.md explains each id.
 
-use crate::jail::Landlock;
-use crate::policy::{FileMode, Loaded, Policy, Secret, SocketRule};
+use super::fence::Rules;
+use crate::helper::UnixGuard;
+use crate::jail::{Landlock, PassedSocket};
+use crate::policy::{FileMode, Loaded, Secret, SocketRule};
 use crate::proxy::Setup;
-use crate::receipt::{Limit, Recorder};
+use crate::receipt::Limit;
 
-/// Those of every fence with this policy.
-pub fn common(policy: &Policy, audit: bool) -> Vec<Limit> {
+pub const SECURITY_HOOKS: &str = "security_hooks";
+
+/// Those of every fence with these rules.
+pub fn common(rules: &Rules) -> Vec<Limit> {
     let mut limits = vec![
         Limit::new(
             "allowed_hosts",
@@ -21,29 +25,25 @@ pub fn common(policy: &Policy, audit: bool) -> Vec<Limit> {
             "Only the names that open a connection in the clear are checked. Domain fronting, encrypted hellos, later requests, STARTTLS, UDP and pages changed after a zero-copy send can reach another tenant of an allowed address.",
         ),
     ];
-    if audit {
+    if rules.audit {
         limits.push(Limit::new("audit", "This was an audit: host and address rules refused nothing. The denials are what they would have refused."));
     }
-    if !policy.localhost_ports().is_empty() {
+    if rules.networks.opens_this_host() {
         limits.push(Limit::new("host_services", "The listed services of this host run outside the fence, and can reach the network on the job's behalf."));
     }
     limits
 }
 
 /// Those of `fence run`.
-pub fn of_run(
-    policy: &Policy,
-    audit: bool,
-    landlock: &Landlock,
-    judges_unix_sockets: bool,
-) -> Vec<Limit> {
-    let mut limits = common(policy, audit);
+pub fn of_run(rules: &Rules, landlock: &Landlock, unix_guard: &UnixGuard) -> Vec<Limit> {
+    let (policy, mut limits) = (&rules.policy, common(rules));
+    limits.extend(security_hooks(unix_guard));
     let mut add =
         |applies: bool, id, text: &str| limits.extend(applies.then(|| Limit::new(id, text)));
     add(
         true,
         "unrecorded",
-        "Refused without a record: the host's Unix sockets, protected files, raw, packet, vsock and MPTCP sockets, joining multicast groups, io_uring, 32-bit system calls, and datagrams from the network.",
+        "Refused without a record: the host's Unix sockets, protected files, raw, packet, vsock and MPTCP sockets, joining multicast groups, io_uring, sockets made through the 32-bit socketcall, and datagrams from the network.",
     );
     add(
         true,
@@ -62,7 +62,7 @@ pub fn of_run(
             }
         },
     );
-    let guarded = !policy.all_sockets() && !judges_unix_sockets;
+    let guarded = !policy.all_sockets() && *unix_guard != UnixGuard::Active;
     let lists_abstract = policy
         .sockets()
         .iter()
@@ -95,6 +95,14 @@ pub fn of_run(
         "What listens on the listed Unix sockets runs outside the fence, and can act on the job's behalf.",
     );
     add(
+        !policy.listen().is_empty(),
+        "listen",
+        &format!(
+            "The job took callers from the network on {}. It could send anything to whoever called, and callers are not recorded.",
+            policy.listen()
+        ),
+    );
+    add(
         policy.nested(),
         "nested",
         "The job could mount in namespaces of its own, and from there rename a folder above a protected path.",
@@ -105,6 +113,25 @@ pub fn of_run(
         "The job ran as root, without capabilities, with system paths read-only and disks hidden. It could read root's files, and write those outside the system paths.",
     );
     limits
+}
+
+/// Says why the programs for Unix sockets are missing, where the kernel seemed to offer them.
+pub fn security_hooks(unix_guard: &UnixGuard) -> Option<Limit> {
+    let UnixGuard::Failed(why) = unix_guard else {
+        return None;
+    };
+    let text = format!(
+        "The bpf security module is active, but Unix sockets were not judged through it: {why}."
+    );
+    Some(Limit::new(SECURITY_HOOKS, text))
+}
+
+pub fn of_passed_sockets(sockets: &[PassedSocket]) -> Option<Limit> {
+    let names = Vec::from_iter(sockets.iter().map(ToString::to_string)).join(", ");
+    let text = format!(
+        "The service manager passed the job {names}. It could send anything to whoever called there, and callers are not recorded."
+    );
+    (!sockets.is_empty()).then(|| Limit::new("passed_sockets", text))
 }
 
 /// Those of a run that is chained to a company's proxy.
@@ -125,20 +152,46 @@ pub fn of_proxy(setup: &Setup, loaded: &Loaded) -> Vec<Limit> {
     limits
 }
 
-/// Those of `fence attach`. `bypass` names the daemon that can look names up for the target.
-pub fn of_attachment(policy: &Policy, audit: bool, bypass: Option<&str>) -> Vec<Limit> {
-    let mut limits = common(policy, audit);
+/// Those of `fence attach`.
+pub fn of_attachment(rules: &Rules) -> Vec<Limit> {
+    let mut limits = common(rules);
     limits.push(Limit::new(
         "attached",
-        "Only outbound IP traffic was judged, and connections that were already open were left alone. Only `fence run` also closes the host's Unix sockets, callers from the network, packet and vsock sockets, leaving the cgroup, gaining privilege, and changes to files, the policy and this record.",
+        "Only outbound IP traffic was judged, and connections that were already open were left alone. Only `fence run` also closes the host's Unix sockets, D-Bus and the lookups that it offers among them, callers from the network, packet and vsock sockets, leaving the cgroup, gaining privilege, and changes to files, the policy and this record.",
     ));
-    limits.extend(bypass.map(|daemon| {
-        Limit::new(
-            "resolver_bypass",
-            format!("Lookups can go through the socket of {daemon}, unseen. The addresses that they give are not pinned, so connections to them are refused."),
-        )
-    }));
     limits
+}
+
+pub fn resolver_bypass(daemon: &str, fix: &str) -> Limit {
+    Limit::new(
+        "resolver_bypass",
+        format!(
+            "Lookups can go through the socket of {daemon}, unseen. The addresses that they give are not pinned, so connections to them are not on the list. {fix}"
+        ),
+    )
+}
+
+pub fn exempt_resolvers(cgroups: &str) -> Limit {
+    Limit::new(
+        "exempt_resolvers",
+        format!("These serve lookups to the rest of the host, so they were not fenced: {cgroups}."),
+    )
+}
+
+pub fn not_followed(path: &str) -> Limit {
+    Limit::new(
+        "host_not_followed",
+        format!(
+            "{path} changed where what is fenced could have written it, so fence kept to the earlier one."
+        ),
+    )
+}
+
+pub fn reload_failed() -> Limit {
+    Limit::new(
+        "reload_failed",
+        "A reload failed part way and could not be undone. Rules of both policies may have been in force.",
+    )
 }
 
 pub fn details_lost() -> Limit {
@@ -177,10 +230,4 @@ pub fn replaced(path: &std::path::Path) -> Limit {
             "{path} was replaced from outside during the run, after which the job could change it. Check it before the next run."
         ),
     )
-}
-
-/// Records `limit`, and says it on standard error too.
-pub fn announce(recorder: &mut Recorder, limit: Limit) {
-    recorder.notice(&limit.text);
-    recorder.limit(limit);
 }

@@ -1,6 +1,7 @@
 //! What the resolver says to the job: match the name, ask upstream, vet the addresses, pin, answer.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,7 +15,7 @@ use super::notices::explain;
 use super::pins::{self, Lease};
 use super::reach::{Names, Reach, reach};
 use super::standing::Standing;
-use crate::dns::{self, Answer, Answerer, Outcome, Question, Subject};
+use crate::dns::{self, Answer, Answerer, HostsFile, Outcome, Question, Subject};
 use crate::policy::{HostName, Refusal};
 use crate::receipt::{Attempt, Kind, Reason};
 
@@ -35,7 +36,11 @@ impl Answerer for Fence {
     }
 
     fn generation(&self) -> u32 {
-        self.rules.borrow().control.generation
+        let policy = self.rules.borrow().control.generation;
+        let targets = self.service_targets.borrow().version;
+        policy
+            .wrapping_add(targets)
+            .wrapping_add(self.resolver.epoch())
     }
 
     fn answer_now(&self, question: &Question, who: Stamp) -> Outcome {
@@ -57,7 +62,14 @@ impl Answerer for Fence {
                     &listed
                 }));
             }
-            Subject::Host(name) | Subject::Service(name) => self.standing(&name),
+            Subject::Host(name) | Subject::Service(name) => match self.standing(&name) {
+                listed if listed.access.is_ok() => listed,
+                // The job may have seen a new search list before this process has.
+                _ => {
+                    self.follow_files();
+                    self.standing(&name)
+                }
+            },
             Subject::Reverse(address) => {
                 let name = HostName::from_labels(question.name().iter());
                 let Some(name) = name else {
@@ -76,7 +88,11 @@ impl Answerer for Fence {
             }
             Subject::Invalid(text) => {
                 self.deny_lookup(self.attempt(text, Reason::InvalidName, who));
-                return no_such_name;
+                return if self.audits_a_service() {
+                    Outcome::Later
+                } else {
+                    no_such_name
+                };
             }
         };
         match &standing.access {
@@ -85,18 +101,21 @@ impl Answerer for Fence {
             }
             Ok(_) => self.peek(|log| log.search.allowed(who.pid, &standing.asked)),
             Err(refusal) => {
-                self.refuse(&standing.asked, refusal, who);
+                self.refuse(&standing.listed_as, refusal, who);
                 if !self.rules.borrow().audit {
                     return no_such_name;
                 }
             }
         }
-        if !question.is_forwarded() {
+        if !(question.is_forwarded()
+            || self.audits_a_service() && question.is_forwarded_for_service())
+        {
             return Outcome::Now(Answer::empty(ResponseCode::NoError));
         }
         let Some(cached) = self.resolver.cached(question.name(), question.kind()) else {
             return Outcome::Later;
         };
+        self.note_service_targets(question, &standing, &cached);
         let whole = (cached.code, cached.records.len());
         let answer = self.vet_and_pin(&standing, cached, who);
         // An audit keeps the addresses that fail vetting.
@@ -108,6 +127,7 @@ impl Answerer for Fence {
     }
 
     async fn answer_later(&self, question: &Question, who: Stamp) -> Answer {
+        self.follow_files();
         let name = match question.subject() {
             Subject::Host(name) | Subject::Service(name) => Some(name),
             _ => None,
@@ -131,9 +151,17 @@ impl Answerer for Fence {
             answer.as_ref().map(|answer| answer.code)
         );
         match (answer, name) {
-            // The policy may have been reloaded meanwhile.
             (Some(answer), Some(name)) => {
-                self.vet_and_pin(&self.standing_by(&name, dead_stem.as_ref()), answer, who)
+                // The policy may have been reloaded meanwhile.
+                let standing = self.standing_by(&name, dead_stem.as_ref());
+                if let Err(refusal) = &standing.access
+                    && !self.rules.borrow().audit
+                {
+                    self.refuse(&standing.listed_as, refusal, who);
+                    return Answer::empty(ResponseCode::NXDomain);
+                }
+                self.note_service_targets(question, &standing, &answer);
+                self.vet_and_pin(&standing, answer, who)
             }
             (Some(answer), None) => answer,
             (None, _) => Answer::empty(ResponseCode::ServFail),
@@ -164,73 +192,80 @@ impl Fence {
         }
     }
 
-    /// Drops the addresses that fail vetting, and pins the rest before the job can learn of them.
-    fn vet_and_pin(&self, standing: &Standing, mut answer: Answer, who: Stamp) -> Answer {
-        let lease = Lease {
-            since: pins::now(),
-            ttl: Duration::from_secs(answer.ttl.into()),
-        };
-        let hosts = self.server_names(standing);
-        self.note_lookup(standing, &answer, who);
+    /// Whether this is `attach --audit`.
+    fn audits_a_service(&self) -> bool {
+        let rules = self.rules.borrow();
+        rules.audit && rules.is_attached
+    }
 
-        let (mut failed, mut passed) = (Vec::new(), 0);
-        let mut rules = self.rules.borrow_mut();
-        if let Err(error) = rules.bar_if_proxy(&standing.asked, answer.addresses()) {
-            tracing::warn!("cannot bar {}: {error:#}", standing.asked);
-            return Answer::empty(ResponseCode::ServFail);
-        }
-        let Rules {
-            pins,
-            tables,
-            networks,
-            audit,
-            ..
-        } = &mut *rules;
-        for address in answer.addresses() {
-            let reach = match &standing.access {
-                Ok(access) => Reach::vet(access, address, networks)
-                    .map_err(|reason| failed.push((address, reason))),
-                Err(_) if *audit => Err(()),
-                Err(_) => return Answer::empty(ResponseCode::NXDomain),
-            };
-            passed += usize::from(reach.is_ok());
-            // An audit pins the rest to no port, so that connections to them have a name.
-            let Some(reach) = reach.ok().or_else(|| audit.then(Reach::default)) else {
-                continue;
-            };
-            let pinned = hosts.iter().try_for_each(|host| {
-                pins.pin(
-                    tables,
-                    address,
-                    (host, standing.names()),
-                    reach.clone(),
-                    lease,
-                )
-            });
-            if let Err(error) = pinned {
-                tracing::warn!("cannot pin {address}: {error:#}");
-                return Answer::empty(ResponseCode::ServFail);
+    fn note_service_targets(&self, question: &Question, standing: &Standing, answer: &Answer) {
+        if answer.service_targets().next().is_some()
+            && matches!(question.subject(), Subject::Service(_))
+        {
+            let (mut targets, ttl) = (self.service_targets.borrow_mut(), answer.ttl.into());
+            for target in answer.service_targets() {
+                targets.add(
+                    target,
+                    &standing.listed_as,
+                    Duration::from_secs(ttl),
+                    Instant::now(),
+                );
             }
         }
-        if !*audit {
-            let is_bad = |address: IpAddr| failed.iter().any(|bad| bad.0 == address.to_canonical());
+    }
+
+    /// Drops the addresses that fail vetting, and pins the rest before the job can learn of them.
+    fn vet_and_pin(&self, standing: &Standing, mut answer: Answer, who: Stamp) -> Answer {
+        self.note_lookup(standing, &answer, who);
+        let failed = match self.pin_under_every_name(standing, &answer) {
+            Ok(failed) => failed,
+            Err(error) => {
+                tracing::warn!("cannot pin the addresses of {}: {error:#}", standing.asked);
+                return Answer::empty(ResponseCode::ServFail);
+            }
+        };
+        if std::mem::take(&mut self.rules.borrow_mut().pins.has_evicted) {
+            self.record(|log| log.recorder.announce(limits::pins_evicted()));
+        }
+        let is_bad = |address: IpAddr| failed.iter().any(|bad| bad.0 == address.to_canonical());
+        if let (Some((address, reason)), Ok(access)) = (failed.first(), &standing.access)
+            && answer.addresses().all(is_bad)
+        {
+            let policy = Rc::clone(&self.rules.borrow().policy);
+            let is_quiet = |address| policy.is_quietly_denied(address, &access.ports);
+            self.deny_lookup(Attempt {
+                address: Some(*address),
+                quiet: answer.addresses().all(is_quiet),
+                ..self.attempt(standing.listed_as.to_string(), reason.clone(), who)
+            });
+        }
+        if !self.rules.borrow().audit {
             answer
                 .records
                 .retain(|record| !record.data.ip_addr().is_some_and(is_bad));
         }
-        let has_evicted = std::mem::take(&mut pins.has_evicted);
-        drop(rules);
-        if has_evicted {
-            self.record(|log| limits::announce(&mut log.recorder, limits::pins_evicted()));
-        }
-        if let Some((address, reason)) = failed.into_iter().next().filter(|_| passed == 0) {
-            let attempt = self.attempt(standing.listed_as.to_string(), reason, who);
-            self.deny_lookup(Attempt {
-                address: Some(address),
-                ..attempt
-            });
-        }
         answer
+    }
+
+    /// Returns the addresses that fail vetting for `standing`, each with the reason.
+    fn pin_under_every_name(
+        &self,
+        standing: &Standing,
+        answer: &Answer,
+    ) -> Result<Vec<(IpAddr, Reason)>> {
+        let (hosts, served) = (
+            self.server_names(standing),
+            self.as_service_target(&standing.asked),
+        );
+        let mut rules = self.rules.borrow_mut();
+        rules.bar_if_proxy(&standing.asked, answer.addresses())?;
+        for other in served
+            .iter()
+            .filter(|other| other.listed_as != standing.listed_as)
+        {
+            rules.pin_answer(other, std::slice::from_ref(&other.listed_as), answer)?;
+        }
+        rules.pin_answer(standing, &hosts, answer)
     }
 
     /// A policy that is learned from an audit must list a name even if nothing connects to it.
@@ -250,17 +285,9 @@ impl Fence {
     }
 
     fn attempt(&self, host: String, reason: Reason, who: Stamp) -> Attempt {
-        let (kind, host, actor) = (Kind::Dns, Some(host), self.actor(who));
         Attempt {
-            kind,
-            reason,
-            host,
-            address: None,
-            port: None,
-            protocol: None,
-            detail: None,
-            quiet: false,
-            actor,
+            host: Some(host),
+            ..Attempt::new(Kind::Dns, reason, self.actor(who))
         }
     }
 
@@ -270,6 +297,54 @@ impl Fence {
 }
 
 impl Rules {
+    /// Pins the addresses of `answer` for connections that ask for one of `hosts`. Returns those that
+    /// fail vetting.
+    fn pin_answer(
+        &mut self,
+        standing: &Standing,
+        hosts: &[HostName],
+        answer: &Answer,
+    ) -> Result<Vec<(IpAddr, Reason)>> {
+        let lease = Lease {
+            since: pins::now(),
+            ttl: Duration::from_secs(answer.ttl.into()),
+        };
+        let mut failed = Vec::new();
+        for address in answer.addresses() {
+            // It needs no pin, and reaches only what `localhost` does.
+            if address.is_loopback() && self.networks.opens_loopback() {
+                continue;
+            }
+            let vetted = standing.access.as_ref().ok().and_then(|access| {
+                let vetted = Reach::vet(access, address, &self.networks);
+                vetted.map_err(|reason| failed.push((address, reason))).ok()
+            });
+            // An audit pins the rest to no port, so that connections to them have a name.
+            let Some(reach) = vetted.or_else(|| self.audit.then(Reach::default)) else {
+                continue;
+            };
+            for host in hosts {
+                let names = (host, standing.names());
+                self.pins
+                    .pin(&mut self.tables, address, names, reach.clone(), lease)?;
+            }
+        }
+        Ok(failed)
+    }
+
+    /// Open connections go on, as they do when a pin expires.
+    pub(super) fn replace_hosts(&mut self, hosts: HostsFile) -> Result<()> {
+        let is_listed = |address, name: &HostName| {
+            hosts
+                .0
+                .get(&address)
+                .is_some_and(|names| names.contains(name))
+        };
+        self.pins.retain_endless(&mut self.tables, is_listed)?;
+        self.hosts = hosts;
+        self.pin_hosts_file()
+    }
+
     /// Pins the listed names of the hosts file, which the job resolves without a query.
     pub(super) fn pin_hosts_file(&mut self) -> Result<()> {
         let lease = Lease {
@@ -305,12 +380,14 @@ impl Rules {
             || self.pins.contains(address.to_canonical())
     }
 
-    pub(super) fn refresh_own_addresses(&mut self) -> Result<()> {
+    /// Says whether they have changed.
+    pub(super) fn refresh_own_addresses(&mut self) -> Result<bool> {
         let own = dns::own_networks()?;
-        if own != self.networks.own {
+        let has_changed = own != self.networks.own;
+        if has_changed {
             self.networks = Networks::new(&self.policy, own, self.networks.bars.clone());
             self.networks.install(&mut self.tables)?;
         }
-        Ok(())
+        Ok(has_changed)
     }
 }

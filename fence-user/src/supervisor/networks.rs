@@ -92,6 +92,24 @@ impl Networks {
         longest.map(|(_, entry)| entry.clone()).unwrap_or_default()
     }
 
+    /// Whether a rule opens any port of this host's.
+    pub fn opens_this_host(&self) -> bool {
+        self.open_locally().next().is_some()
+    }
+
+    /// Whether a rule opens any port on loopback.
+    pub fn opens_loopback(&self) -> bool {
+        self.open_locally().any(|net| net.addr().is_loopback())
+    }
+
+    fn open_locally(&self) -> impl Iterator<Item = &IpNet> {
+        let open = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.local && !entry.open.is_empty());
+        open.map(|(net, _)| net)
+    }
+
     /// Whether one of the company's proxies is there.
     pub fn is_barred(&self, address: IpAddr, port: u16) -> bool {
         let is_local = |address| self.at(address).local;
@@ -118,7 +136,7 @@ impl Networks {
                 },
             );
         }
-        tables.set_networks(networks)
+        tables.set_networks(&networks)
     }
 }
 

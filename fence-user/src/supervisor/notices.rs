@@ -13,16 +13,39 @@ use crate::net::Protocol;
 use crate::policy::{self, HostName, Refusal};
 use crate::receipt::{Attempt, Endpoint, Kind, Reason};
 
+/// On most hosts the kernel refuses ping its socket before any program sees that, so there is no
+/// denial to say why it failed.
+#[derive(PartialEq)]
+pub enum Ping {
+    Unseen,
+    Started,
+    Explained,
+}
+
 impl Log {
+    pub(super) fn explain_ping(&mut self) {
+        if self.ping == Ping::Started {
+            self.ping = Ping::Explained;
+            self.recorder.notice(
+                "ping cannot work in here, since only TCP and UDP sockets can be fenced; test a host with curl or `nc -z HOST PORT`",
+            );
+        }
+    }
+
     pub(super) fn take(&mut self, rules: &Rules, notice: &Notice) {
         let event = &notice.event;
         match event.tag {
             Tag::TRAFFIC => {}
             Tag::FORK => self.processes.forked(event.who, event.detail),
-            Tag::EXEC => match notice.tail.get(..event.detail as usize) {
-                Some(arguments) => self.processes.executed(event.who, arguments, false),
-                None => self.processes.executed(event.who, notice.tail, true),
-            },
+            Tag::EXEC => {
+                let whole = notice.tail.get(..event.detail as usize);
+                let arguments = whole.unwrap_or(notice.tail);
+                self.processes
+                    .executed(event.who, arguments, whole.is_none());
+                if self.ping == Ping::Unseen && !rules.is_attached && is_ping(arguments) {
+                    self.ping = Ping::Started;
+                }
+            }
             Tag::ALLOWED => {
                 let endpoint = self
                     .traffic
@@ -65,6 +88,9 @@ impl Log {
         let name = rules.name_of(&event.about);
         match event.tag {
             Tag::DENIED_SOCKET => {
+                if self.ping == Ping::Started {
+                    self.ping = Ping::Explained;
+                }
                 let detail = Some(socket_type(event.detail, event.about.target.protocol));
                 let (kind, reason) = (Kind::Socket, Reason::SocketType);
                 return Attempt {
@@ -101,6 +127,7 @@ impl Log {
             }
             Cause::NAME_MISSING => (Reason::NameMissing, false),
             Cause::UNKNOWN_PROTOCOL => (Reason::UnknownProtocol, false),
+            Cause::PASSED_SOCKET => (Reason::PassedSocket, false),
             Cause::IP_OPTIONS => (Reason::IpOptions, false),
             Cause::REVOKED => {
                 attempt.host = self
@@ -114,11 +141,11 @@ impl Log {
                 (Reason::HostService, false)
             }
             Cause::DENIED_ADDRESS => {
-                let mut denies = rules.policy.denied_addresses().iter();
-                let quiet = denies.any(|rule| {
-                    rule.quiet && rule.net.contains(&address) && rule.ports.contains(protocol, port)
-                });
-                (Reason::DeniedAddress, quiet)
+                let refusal = rules.policy.address_refusal(address, protocol, port);
+                (
+                    Reason::DeniedAddress,
+                    refusal.is_some_and(|refusal| refusal.quiet),
+                )
             }
             _ => rules.why_unlisted(name, &event.about),
         };
@@ -211,6 +238,14 @@ pub fn parts(key: &GrantKey) -> (IpAddr, Protocol, u16) {
         Protocol::Udp
     };
     (key.target.address.into(), protocol, key.target.port)
+}
+
+/// `arguments` each end in a NUL.
+fn is_ping(arguments: &[u8]) -> bool {
+    let words = arguments.split(|&byte| byte == 0).take(2);
+    let mut names = words.filter_map(|word| word.rsplit(|&byte| byte == b'/').next());
+    let program = names.find(|name| *name != b"busybox");
+    matches!(program, Some(b"ping" | b"ping4" | b"ping6"))
 }
 
 fn socket_type(kind: u32, protocol: u16) -> String {

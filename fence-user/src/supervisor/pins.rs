@@ -31,6 +31,11 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// Whether it is that of a line in the hosts file. No TTL is this long.
+    fn is_endless(&self) -> bool {
+        self.ttl > Duration::from_secs(u32::MAX.into())
+    }
+
     fn has_lapsed(&self, last_used: Duration, now: Duration) -> bool {
         now > self
             .since
@@ -174,6 +179,17 @@ impl Pins {
         })
     }
 
+    /// Removes the pins from the hosts file for which `keep` does not hold.
+    pub fn retain_endless(
+        &mut self,
+        tables: &mut Tables,
+        keep: impl Fn(IpAddr, &HostName) -> bool,
+    ) -> Result<()> {
+        self.revise(tables, |address, name, tenant, _| {
+            (!tenant.lease.is_endless() || keep(address, name)).then(|| tenant.reach.clone())
+        })
+    }
+
     /// Gives every pin the reach that `judge` says, and removes those for which it says none.
     pub fn rejudge(
         &mut self,
@@ -203,8 +219,8 @@ impl Pins {
         let threshold = *all.select_nth_unstable(EVICTED_AT_ONCE).1;
         self.has_evicted = true;
         self.revise(tables, |_, _, tenant, last_used| {
-            let endless = tenant.lease.ttl > Duration::from_secs(u32::MAX.into());
-            (endless || idleness(tenant, last_used) > threshold).then(|| tenant.reach.clone())
+            (tenant.lease.is_endless() || idleness(tenant, last_used) > threshold)
+                .then(|| tenant.reach.clone())
         })
     }
 

@@ -3,28 +3,32 @@
 use std::ffi::{OsStr, OsString};
 use std::fmt::Write;
 use std::fs::File;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use fence_common::table::PROXY_SLOT;
 use nix::unistd::{self, Uid};
 
 use super::common::{Options, ensure_not_fenced, raise_file_limit, warn};
 use super::fence::Rules;
 use super::gate::Bars;
+use super::host::Host;
 use super::job::Signals;
 use super::limits;
+use super::listed_sockets::ListedSockets;
 use crate::channel::{self, Channel};
-use crate::dns::{HostFiles, Stub};
-use crate::helper::{self, Helper, Reply};
+use crate::dns::{HostFiles, ResolvConf, Stub};
+use crate::helper::{self, Helper, Reply, UnixGuard};
 use crate::identity::{Identity, Principal};
-use crate::jail::{self, FileWatch, Inherited, Landlock, Needs, Order, Report, Spec};
+use crate::jail::{
+    self, FileWatch, Inherited, Landlock, Needs, Order, PassedSocket, Report, Spec, Survey,
+};
 use crate::kernel::{self, Ring, Tables};
-use crate::policy::{Context, Loaded};
+use crate::policy::{Context, Loaded, Policy};
 use crate::proxy::Setup;
 use crate::receipt::{Limit, Outputs, RunId, printable};
-use crate::sys;
 use crate::sys::signal::Inheritance;
+use crate::{service, sys};
 
 /// A jail that stands and is fenced, with the command waiting in it.
 pub struct Prepared {
@@ -52,6 +56,10 @@ pub(super) struct Built {
     pub(super) limits: Vec<Limit>,
     pub(super) mounts: String,
     pub(super) watch: FileWatch,
+    pub(super) host: (Host, ResolvConf),
+    pub(super) listed_sockets: ListedSockets,
+    /// Where the job's notifications for its service manager arrive.
+    pub(super) notify: Option<OwnedFd>,
 }
 
 impl Prepared {
@@ -64,7 +72,7 @@ impl Prepared {
     ) -> Result<Self> {
         // What the command inherits, before fence changes any of it.
         let inheritance = Inheritance::current();
-        let mut inherited = Inherited::collect()?;
+        let mut inherited = Inherited::collect(service::passed_descriptors())?;
         sys::signal::set_ignored(libc::SIGCHLD, false);
         ensure_not_fenced()?;
 
@@ -81,6 +89,7 @@ impl Prepared {
         // A mistake in the policy should not cost a password.
         let context = Context::current()?;
         let loaded = options.load(&context)?;
+        ensure_lock_allows(&loaded.policy, &inherited.passed)?;
         let proxy = Setup::new(&loaded.policy, std::env::vars_os().collect())?;
         if let Some(name) = proxy.ignored {
             warn(&format!(
@@ -101,12 +110,14 @@ impl Prepared {
             judge_unix_sockets,
         };
         let (init, far): (_, Channel<Report, Order>) = channel::pair()?;
+        let (stub, passed) = (Stub::bind()?, inherited.ip_sockets());
         helper.send(
             &helper::Request::Jail {
                 id: id.to_string(),
                 options: switches,
+                passed_sockets: passed.len(),
             },
-            &[far.as_fd()],
+            &[vec![far.as_fd()], passed, stub.datagram_sockets()].concat(),
         )?;
         drop(far);
 
@@ -127,19 +138,29 @@ impl Prepared {
             landlock: &landlock,
             records,
         };
-        let built = Stub::bind().and_then(|stub| {
-            let environment = proxy.environment(stub.port + PROXY_SLOT);
-            let spec = spec(&needs, &command, environment, inheritance, &inherited)?;
+        let environment = proxy.environment(stub.port + PROXY_SLOT);
+        let built = jail::survey(&needs).and_then(|mut survey| {
+            let spec = spec(
+                &needs,
+                &mut survey,
+                &command,
+                environment,
+                inheritance,
+                &inherited,
+            );
             let mut built = build(
                 &helper,
                 init,
-                spec,
+                (spec, survey),
                 &inherited,
                 &loaded,
                 options.audit,
                 (stub, bars),
             )?;
             built.limits.extend(limits::of_proxy(&proxy, &loaded));
+            built
+                .limits
+                .extend(limits::of_passed_sockets(&inherited.passed));
             Ok(built)
         });
         helper.reap_starter();
@@ -175,6 +196,9 @@ impl Prepared {
         if allowed.is_empty() {
             text.push_str("  nothing is allowed\n");
         }
+        if !policy.listen().is_empty() {
+            writeln!(text, "  {:9} {}", "listen", policy.listen())?;
+        }
         for (verb, rules) in [("allow", allowed), ("deny", policy.deny_rules())] {
             rules
                 .iter()
@@ -196,13 +220,27 @@ impl Prepared {
     }
 }
 
+/// A passed socket takes callers as `listen` does, which under a lock only the lock can grant.
+fn ensure_lock_allows(policy: &Policy, passed: &[PassedSocket]) -> Result<()> {
+    for socket in passed.iter().filter(|_| policy.locked()) {
+        if let PassedSocket::Ip(protocol, address) = socket {
+            ensure!(
+                policy.listen().contains(*protocol, address.port()),
+                "the managed policy is locked, and has no `listen` for the passed socket {socket}: ask that file's owner"
+            );
+        }
+    }
+    Ok(())
+}
+
 fn spec(
     needs: &Needs,
+    survey: &mut Survey,
     command: &[OsString],
-    environment: Vec<(OsString, OsString)>,
+    mut environment: Vec<(OsString, OsString)>,
     signals: Inheritance,
     inherited: &Inherited,
-) -> Result<(Spec, FileWatch)> {
+) -> Spec {
     let policy = &needs.loaded.policy;
     let elsewhere = policy.start_directory();
     let entry = |(name, value): (OsString, OsString)| {
@@ -213,9 +251,11 @@ fn spec(
     };
     let umask = rustix::process::umask(rustix::fs::Mode::empty());
     rustix::process::umask(umask);
-    let (plan, watch) = jail::survey(needs)?;
-    let spec = Spec {
-        plan,
+    Spec {
+        plan: std::mem::take(&mut survey.plan),
+        pid_variables: service::hand_on(&mut environment),
+        notify: service::Manager::find().is_some(),
+        socket_slots: survey.sockets.len(),
         landlock: needs.landlock.clone(),
         nested: policy.nested(),
         command: command.to_vec(),
@@ -225,20 +265,22 @@ fn spec(
         signals,
         descriptors: inherited.numbers(),
         leads_group: unistd::getpgrp() == unistd::getpid(),
-    };
-    Ok((spec, watch))
+    }
 }
 
 fn build(
     helper: &Helper,
     init: Channel<Order, Report>,
-    (spec, watch): (Spec, FileWatch),
+    (spec, survey): (Spec, Survey),
     inherited: &Inherited,
     loaded: &Loaded,
     audit: bool,
     (stub, bars): (Stub, Bars),
 ) -> Result<Built> {
     let (mounts, landlock) = (spec.plan.to_string(), spec.landlock.clone());
+    let (originals, watch) = (spec.plan.originals(), survey.watch);
+    let listed_sockets =
+        ListedSockets::new(survey.sockets, jail::bound_names(loaded.policy.sockets()));
     // If this fails, the helper or the jail is about to say why.
     let _ = init.send_with(&Order::Build(Box::new(spec)), &inherited.descriptors());
     raise_file_limit();
@@ -246,28 +288,33 @@ fn build(
         bail!("the helper answered out of turn")
     };
     let (mut tables, ring) = Tables::open(maps)?;
-    if kernel.judges_unix_sockets {
-        jail::bound_names(loaded.policy.sockets())
-            .iter()
-            .try_for_each(|name| tables.allow_unix_name(name))?;
+    if kernel.unix_guard == UnixGuard::Active {
+        (listed_sockets.names().iter()).try_for_each(|name| tables.list_unix_name(name))?;
     }
+    let mut handles = match init
+        .receive_with()
+        .context("the jail's first process was killed")?
+    {
+        (Report::Built, handles) => handles.into_iter(),
+        (Report::Failed(why), _) => bail!("cannot build the jail: {why}"),
+        _ => bail!("the jail answered out of turn"),
+    };
+    let mirror = handles.next().context("the jail sent no record")?.into();
+    let copies = originals
+        .into_iter()
+        .zip(handles.by_ref().map(File::from))
+        .collect();
+    let is_safe = Box::new(move |path: &_, file: &_| survey.lookup_files.is_safe(path, file));
+    let (host, config, hosts) = Host::new(HostFiles::of_host(), is_safe, copies)?;
     let rules = Rules::install(
         loaded.policy.clone(),
         audit,
         tables,
         &stub,
-        &HostFiles::under("/".as_ref()),
+        (&config, hosts),
         bars,
     )?;
-    let mirror = match init
-        .receive_with()
-        .context("the jail's first process was killed")?
-    {
-        (Report::Built, mut files) => files.pop().context("the jail sent no record")?.into(),
-        (Report::Failed(why), _) => bail!("cannot build the jail: {why}"),
-        _ => bail!("the jail answered out of turn"),
-    };
-    let mut limits = limits::of_run(&loaded.policy, audit, &landlock, kernel.judges_unix_sockets);
+    let mut limits = limits::of_run(&rules, &landlock, &kernel.unix_guard);
     limits.extend(watch.limits());
     Ok(Built {
         init,
@@ -279,5 +326,8 @@ fn build(
         limits,
         mounts,
         watch,
+        host: (host, config),
+        listed_sockets,
+        notify: handles.next(),
     })
 }

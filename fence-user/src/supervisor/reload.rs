@@ -1,18 +1,19 @@
 //! Changes the policy of a running fence.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use fence_common::table::{Grant, GrantKey};
+use fence_common::table::GrantKey;
 
 use super::fence::{Fence, Rules};
 use super::limits;
 use super::networks::Networks;
 use super::notices::parts;
 use super::reach::{Names, reach};
+use super::traffic::Traffic;
 use crate::helper;
 use crate::policy::{self, Context, Loaded, Policy, Request};
 use crate::receipt::{Endpoint, PolicySource, PolicySummary};
@@ -65,7 +66,7 @@ impl Source {
             .iter()
             .filter(|(file, before)| inode(file) != *before)
         {
-            fence.record(|log| limits::announce(&mut log.recorder, limits::replaced(file)));
+            fence.record(|log| log.recorder.announce(limits::replaced(file)));
         }
     }
 }
@@ -95,6 +96,7 @@ pub fn summary(loaded: &Loaded) -> PolicySummary {
 pub fn needs_restart(old: &Policy, new: &Policy) -> bool {
     (
         old.files(),
+        old.listen(),
         old.sockets(),
         old.all_sockets(),
         old.nested(),
@@ -102,6 +104,7 @@ pub fn needs_restart(old: &Policy, new: &Policy) -> bool {
         old.upstream_proxy(),
     ) != (
         new.files(),
+        new.listen(),
         new.sockets(),
         new.all_sockets(),
         new.nested(),
@@ -111,48 +114,57 @@ pub fn needs_restart(old: &Policy, new: &Policy) -> bool {
 }
 
 impl Fence {
+    /// Puts `loaded` in force, or else fails and leaves the policy and the record as they were.
     pub(super) fn reload(&self, loaded: &Loaded) -> Result<()> {
         // Events from before the change are explained by the policy that they met.
         self.catch_up();
         let mut rules = self.rules.borrow_mut();
-        let changes = loaded.policy.changes_from(&rules.policy);
-        let in_use = self.peek(|log| {
-            let credit = |(key, _): (GrantKey, Grant)| {
-                (
-                    key,
-                    log.traffic
-                        .endpoint(&key)
-                        .cloned()
-                        .unwrap_or_else(|| rules.endpoint(&key)),
-                )
-            };
-            rules.tables.grants().into_iter().map(credit).collect()
-        });
+        let before = Rc::clone(&rules.policy);
+        let replaced = self.peek(|log| rules.replace(Rc::new(loaded.policy.clone()), &log.traffic));
+        if let Err(error) = replaced {
+            if self.peek(|log| rules.replace(before, &log.traffic)).is_ok() {
+                return Err(error.context("the policy is unchanged"));
+            }
+            self.record(|log| log.recorder.announce(limits::reload_failed()));
+            return Err(
+                error.context("the policy is only partly changed; reload again, or end the run")
+            );
+        }
+        let changes = loaded.policy.changes_from(&before);
         self.record(|log| {
             log.recorder
-                .reloaded(summary(loaded), changes.widened, changes.narrowed)
+                .reloaded(summary(loaded), changes.widened, changes.narrowed);
+            for limit in limits::common(&rules) {
+                log.recorder.limit(limit);
+            }
         });
         self.reloaded.notify_waiters();
-        let audit = rules.audit;
-        self.record(|log| {
-            limits::common(&loaded.policy, audit)
-                .into_iter()
-                .for_each(|limit| log.recorder.limit(limit))
-        });
-        rules.replace(loaded.policy.clone(), in_use)?;
-        Ok(self.helper.send(&helper::Request::CutRevoked)?)
+        // The programs already drop what is revoked. Without a helper, the receipt has `cannot_cut`.
+        let _ = self.helper.send(&helper::Request::CutRevoked);
+        Ok(())
     }
 }
 
 impl Rules {
     /// The tables change first, so that a socket of the new generation has met the new policy.
-    fn replace(&mut self, policy: Policy, mut in_use: Vec<(GrantKey, Endpoint)>) -> Result<()> {
+    fn replace(&mut self, policy: Rc<Policy>, traffic: &Traffic) -> Result<()> {
+        let credited = |rules: &Self, key: &GrantKey| {
+            traffic
+                .endpoint(key)
+                .cloned()
+                .unwrap_or_else(|| rules.endpoint(key))
+        };
+        let keys = |rules: &Self| rules.tables.grants().into_iter().map(|(key, _)| key);
+        let in_use: Vec<_> = keys(self).map(|key| (key, credited(self, &key))).collect();
+
         let Networks { own, bars, .. } = &self.networks;
         self.networks = Networks::new(&policy, own.clone(), bars.clone());
-        self.policy = Rc::new(policy);
+        self.policy = policy;
         self.networks.install(&mut self.tables)?;
         // While the pins still say by which names the job came to each address.
-        in_use.retain(|(key, endpoint)| !self.audit && !self.still_allows(key, endpoint));
+        let allowed: HashMap<_, _> = (in_use.iter())
+            .map(|(key, endpoint)| (bytemuck::bytes_of(key), self.still_allows(key, endpoint)))
+            .collect();
         let (policy, networks, audit) = (&self.policy, &self.networks, self.audit);
         self.pins.rejudge(&mut self.tables, |address, names| {
             reach(policy, networks, audit, address, names)
@@ -160,18 +172,29 @@ impl Rules {
         self.pin_hosts_file()?;
         self.control.generation += 1;
         self.tables.set_control(self.control)?;
-        for (key, _) in in_use {
-            if let Some(grant) = self.tables.grant(&key) {
-                self.tables.set_grant(
-                    key,
-                    Grant {
-                        valid_from: self.control.generation.into(),
-                        ..grant
-                    },
-                )?;
+
+        // Listed anew, since the job may have connected somewhere while the tables changed.
+        for key in keys(self).filter(|_| !audit) {
+            let known = allowed.get(bytemuck::bytes_of(&key)).copied();
+            if !known.unwrap_or_else(|| self.still_allows(&key, &credited(self, &key))) {
+                self.revoke(key)?;
             }
         }
         Ok(())
+    }
+
+    /// A connection that named no server is credited to the latest name of its address, and may have
+    /// been meant for another. It goes on if one that is still listed opens its port there.
+    fn revoke(&mut self, key: GrantKey) -> Result<()> {
+        let Some(mut grant) = self.tables.grant(&key) else {
+            return Ok(());
+        };
+        let (address, protocol, port) = parts(&key);
+        match self.pins.opener(address, protocol, port) {
+            Some(_) => grant.named_valid_from = self.control.generation,
+            None => grant.valid_from = self.control.generation,
+        }
+        self.tables.set_grant(key, grant)
     }
 
     /// Goes by the name and not by its pin, whose expiry never cuts a connection.

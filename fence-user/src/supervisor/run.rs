@@ -1,9 +1,11 @@
 //! Runs the command of a prepared jail, and closes its record.
 
 use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use fence_common::event::Stamp;
+use tokio::task::spawn_local;
 
 use super::common::{Outcome, warn};
 use super::control::{self, Listing};
@@ -13,10 +15,14 @@ use super::job::Job;
 use super::limits;
 use super::prepare::{Built, Prepared};
 use super::reload::Source;
-use crate::dns::HostFiles;
 use crate::proxy::Proxy;
 use crate::receipt::{CommandLine, Dns, Exit, Recorder, printable};
+use crate::service::Manager;
+use crate::sys::watch::Watch;
 use crate::{cgroup, helper};
+
+/// More than a socket can have waiting.
+const LAST_NOTIFICATIONS: usize = 1024;
 
 impl Prepared {
     pub fn run(self) -> Result<Outcome> {
@@ -42,9 +48,12 @@ impl Prepared {
             mirror,
             mut limits,
             watch,
+            host,
+            listed_sockets,
+            notify,
             ..
         } = built;
-        let mut outputs = outputs.context("the run has no record")?;
+        let mut outputs = outputs.unwrap_or_default();
         outputs.mirror_to(mirror);
         if outputs.inherited().iter().any(|&number| number < 3) {
             limits.push(limits::record_on_stream());
@@ -56,6 +65,10 @@ impl Prepared {
             line.args().join(" "),
             kernel.cgroup.clone().into(),
         )?;
+        let hooks = limits
+            .iter()
+            .find(|limit| limit.id == limits::SECURITY_HOOKS);
+        let hooks = hooks.map(|limit| limit.text.clone());
         let mut start = options.start(&id, line, &loaded, limits);
         if proxy.is_chained() {
             start.dns = Dns::Upstream;
@@ -65,50 +78,56 @@ impl Prepared {
             .closed
             .iter()
             .chain(&watch.notices)
+            .chain(&hooks)
             .for_each(|notice| recorder.notice(notice));
         let source = Source::new(options.request, context, &loaded);
-        let fence = Fence::new(
-            rules,
-            ring,
-            recorder,
-            HostFiles::under("/".as_ref()),
-            helper.watch()?,
-        );
+        let fence = Fence::new(rules, ring, recorder, host, helper.watch()?);
 
         let ending = run_tasks(async {
             fence.serve(&mut stub)?;
-            let gate = Gate::new(
-                &fence,
-                proxy.company.clone(),
-                &HostFiles::under("/".as_ref()),
-            );
+            spawn_local(listed_sockets.follow(Rc::clone(&fence)));
+            let notifications = notify.zip(Manager::find()).map(Rc::new);
+            if let Some(notifications) = notifications.clone() {
+                let watch = Watch::new(&notifications.0)?;
+                spawn_local(async move {
+                    let (socket, manager) = &*notifications;
+                    while watch.read(|| manager.relay_one(socket)).await.is_ok() {}
+                });
+            }
+            let gate = Gate::new(&fence, proxy.company.clone());
             let listeners = stub.proxy.extract_if(.., |_| proxy.is_served()).collect();
             let proxy = Proxy::serve(listeners, gate)?;
             control::serve(listing, &fence, source.clone())?;
-            let mut job = Job::start(init, inheritance)?;
-            inherited.release()?;
+            let mut job = Job::start(init, kernel.init, inheritance)?;
+            // `fence doctor` has no command, and still has its findings to print.
+            if !command.is_empty() {
+                inherited.release()?;
+            }
             let ending = job.wait().await?;
             if ending.left_others {
                 note_leftovers(&fence, &kernel);
             }
             drop(job);
+            if let Some((socket, manager)) = notifications.as_deref() {
+                // A command may say that it is ready, or why it failed, just before it exits.
+                (0..LAST_NOTIFICATIONS).find(|_| manager.relay_one(socket).is_err());
+            }
             proxy.flush().await;
             fence.hear_last_lookups().await;
             Ok(ending)
         });
         // Only once every process is gone is there nothing more to record.
-        let cleaned = helper.finish();
+        let cleaned = helper.finish(&helper::Request::Finish);
         source.note_replaced_files(&fence);
         fence.record(|log| watch.finish(&mut log.recorder));
         let exit = ending
             .as_ref()
             .map_or(Exit::Code(crate::cli::FAILURE), |ending| ending.exit);
         let (mut finished, denied) = fence.finish(exit)?;
-        finished.problems.extend(
-            cleaned
-                .err()
-                .map(|error| format!("the next run will clean up after this one: {error:#}")),
-        );
+        let problem = cleaned
+            .err()
+            .map(|error| format!("cannot clean up: {error:#}"));
+        finished.problems.extend(problem);
         if let Some(errno) = ending?.errno {
             let cause = if errno == libc::ENOENT {
                 "command not found"

@@ -1,4 +1,7 @@
-//! How a name stands with the policy, given that resolvers append search domains to what is typed.
+//! How a name stands with the policy, given that resolvers append search domains to what is typed,
+//! and that SRV records lead from one name to another.
+
+use std::time::Instant;
 
 use hickory_proto::op::ResponseCode;
 use hickory_proto::rr::RecordType;
@@ -10,7 +13,8 @@ use crate::policy::{Cause, HostName, NameAccess, Refusal};
 
 pub(super) struct Standing {
     pub asked: HostName,
-    /// The name that the rules are about: the one asked for, or the stem that it expands.
+    /// The name that the rules are about: the one asked for, the stem that it expands, or the host
+    /// whose SRV record names it.
     pub listed_as: HostName,
     pub access: Result<NameAccess, Refusal>,
 }
@@ -50,13 +54,38 @@ impl Fence {
         if standing.is_unlisted() {
             let stems = self.stems(name).into_iter();
             let listed = stems
-                .filter(|stem| stem.is_short() || Some(stem) == dead_stem)
+                .filter(|stem| {
+                    stem.is_short() || Some(stem) == dead_stem && policy.lists_exactly(stem)
+                })
                 .find_map(|stem| Some((policy.access_by_way_of(&stem, name).ok()?, stem)));
             if let Some((access, stem)) = listed {
                 (standing.access, standing.listed_as) = (Ok(access), stem);
             }
         }
+        if standing.is_unlisted() {
+            // An audit lets the target of an unlisted host through too, and credits that host.
+            let audit = self.rules.borrow().audit;
+            let served = self.as_service_target(name).into_iter();
+            let served = served.filter(|served| audit || served.access.is_ok());
+            standing = served
+                .min_by_key(|served| served.access.is_err())
+                .unwrap_or(standing);
+        }
         standing
+    }
+
+    /// How `name` stands by each host whose SRV record has named it.
+    pub(super) fn as_service_target(&self, name: &HostName) -> Vec<Standing> {
+        let (policy, targets) = (&self.rules.borrow().policy, self.service_targets.borrow());
+        let standing = |host: &HostName| Standing {
+            asked: name.clone(),
+            listed_as: host.clone(),
+            access: policy.access_by_way_of(host, name),
+        };
+        targets
+            .hosts_of(name, Instant::now())
+            .map(standing)
+            .collect()
     }
 
     /// The stem of an unlisted name, if a rule names it. A wildcard would let the job choose labels
@@ -88,7 +117,11 @@ impl Fence {
         names.retain(|stem| {
             stem.is_short() || policy.lists_exactly(stem) || standing.is_exact() && !is_public(stem)
         });
-        names.push(standing.asked.clone());
+        for name in [&standing.listed_as, &standing.asked] {
+            if !names.contains(name) {
+                names.push(name.clone());
+            }
+        }
         names
     }
 

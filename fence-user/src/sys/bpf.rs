@@ -1,5 +1,5 @@
 //! What aya does not offer: attachments that last as long as their cgroup, where its links die with
-//! the process, and loading a program for a hook whose id is known.
+//! the process, and loading programs for hooks that it is slow to find or does not know.
 
 use std::ffi::CStr;
 use std::io;
@@ -10,12 +10,15 @@ use aya_obj::generated::{bpf_attr, bpf_insn};
 use super::check;
 
 pub const LSM_CGROUP: u32 = 43;
+pub const UNIX_CONNECT: u32 = 49;
+const TYPE_SOCK_ADDR: u32 = 18;
 const TYPE_LSM: u32 = 29;
 
 const PROG_LOAD: u32 = 5;
 const PROG_ATTACH: u32 = 8;
 const PROG_DETACH: u32 = 9;
 const PROG_GET_FD_BY_ID: u32 = 13;
+const LINK_CREATE: u32 = 28;
 /// Programs of ancestors and descendants run as well, and any of them can refuse.
 const ALLOW_MULTI: u32 = 2;
 
@@ -27,17 +30,19 @@ pub struct Plain<T>(pub T);
 // SAFETY: `bytemuck::Pod` promises what `aya::Pod` asks: no padding, and any bytes are a value.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
-pub fn load_for_security_hook(
-    code: &[bpf_insn],
-    license: &CStr,
-    hook_id: u32,
-) -> io::Result<OwnedFd> {
+/// Loads a program for [`UNIX_CONNECT`], or for the security hook with the id `security_hook`.
+pub fn load(code: &[bpf_insn], license: &CStr, security_hook: Option<u32>) -> io::Result<OwnedFd> {
+    let types = match security_hook {
+        Some(_) => (TYPE_LSM, LSM_CGROUP),
+        None => (TYPE_SOCK_ADDR, UNIX_CONNECT),
+    };
+    let hook_id = security_hook.unwrap_or(0);
     // SAFETY: zeros are a value of every member of the union. The kernel only reads `code` and
     // `license`, within their lengths, and returns a new descriptor that nothing else owns.
     unsafe {
         let mut attributes: bpf_attr = std::mem::zeroed();
         let load = &mut attributes.__bindgen_anon_3;
-        (load.prog_type, load.expected_attach_type) = (TYPE_LSM, LSM_CGROUP);
+        (load.prog_type, load.expected_attach_type) = types;
         (load.insns, load.insn_cnt) = (code.as_ptr() as u64, code.len() as u32);
         (load.license, load.attach_btf_id) = (license.as_ptr() as u64, hook_id);
         let size = size_of_val(&attributes);
@@ -57,6 +62,22 @@ pub fn attach(program: BorrowedFd, cgroup: BorrowedFd, attach_type: u32) -> io::
         [number(cgroup), number(program), attach_type, ALLOW_MULTI],
     )
     .map(drop)
+}
+
+/// Attaches for as long as the returned descriptor is open.
+pub fn link(program: BorrowedFd, cgroup: BorrowedFd, attach_type: u32) -> io::Result<OwnedFd> {
+    let link = bpf(
+        LINK_CREATE,
+        [number(program), number(cgroup), attach_type, 0],
+    )?;
+    // SAFETY: the call returned a new descriptor that nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(link as i32) })
+}
+
+/// Whether `bpf` calls reach the kernel, which answers one that means nothing with EINVAL.
+pub fn is_callable() -> bool {
+    const NO_SUCH_COMMAND: u32 = 0x7fff;
+    bpf(NO_SUCH_COMMAND, [0; 4]).is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
 }
 
 pub fn detach(program_id: u32, cgroup: BorrowedFd, attach_type: u32) -> io::Result<()> {

@@ -7,6 +7,7 @@ pub mod fd;
 pub mod mount;
 pub mod process;
 pub mod signal;
+pub mod socket;
 pub mod watch;
 
 use std::io;

@@ -7,9 +7,14 @@ use super::check;
 
 /// Makes `mount` read-only, and with `recursive` every mount below it.
 pub fn make_read_only(mount: impl AsFd, recursive: bool) -> io::Result<()> {
+    set_flags(mount, libc::MOUNT_ATTR_RDONLY, 0, recursive)
+}
+
+/// Sets and clears `MOUNT_ATTR_` flags.
+pub fn set_flags(mount: impl AsFd, set: u64, clear: u64, recursive: bool) -> io::Result<()> {
     let attributes = libc::mount_attr {
-        attr_set: libc::MOUNT_ATTR_RDONLY,
-        attr_clr: 0,
+        attr_set: set,
+        attr_clr: clear,
         propagation: 0,
         userns_fd: 0,
     };

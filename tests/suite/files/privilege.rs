@@ -34,24 +34,50 @@ fn assert_nothing_new(lab: &Lab, fence: &str) {
     );
     let cgroup = lab.cgroup_root().join("service");
     std::fs::create_dir(&cgroup).unwrap();
-    for arguments in [
-        "run -- cat /srv/secret",
-        "run --receipt /etc/new -- true",
-        "run --receipt system/new -- true",
-        "run --receipt link -- true",
-        "run --events /etc/new -- true",
-        "run --events /srv/secret -- true",
-        "run --policy /srv/secret -- true",
-        "run --policy link --preflight-only",
-        "run --policy ../reveal.json -- sh -c 'cat /root/secret || cat /srv/secret || touch /etc/new'",
-        "run --user root -- true",
-        "run --user alice -- true",
-        "check --policy /srv/secret",
-        "report /srv/secret",
-        &format!("attach --cgroup {}", cgroup.display()),
+    let denied = |path: &str| (125, format!("{path}: Permission denied"));
+    let for_root = |what: &str| (125, format!("{what} is for root itself"));
+    for (arguments, (status, cause)) in [
+        (
+            "run -- cat /srv/secret",
+            (1, "/srv/secret: Permission denied".into()),
+        ),
+        (
+            "run --receipt /etc/new -- true",
+            denied("--receipt /etc/new"),
+        ),
+        (
+            "run --receipt system/new -- true",
+            denied("--receipt system/new"),
+        ),
+        (
+            "run --receipt link -- true",
+            (125, "it is a symbolic link".into()),
+        ),
+        ("run --events /etc/new -- true", denied("--events /etc/new")),
+        (
+            "run --events /srv/secret -- true",
+            denied("--events /srv/secret"),
+        ),
+        (
+            "run --events /srv/secret --append -- true",
+            denied("--events /srv/secret"),
+        ),
+        ("run --policy /srv/secret -- true", denied("/srv/secret")),
+        ("run --policy link --preflight-only", denied("link")),
+        (
+            "run --policy ../reveal.json -- sh -c 'cat /root/secret || cat /srv/secret || touch /etc/new'",
+            (1, "'/etc/new': Permission denied".into()),
+        ),
+        ("run --user root -- true", for_root("--user")),
+        ("run --user alice -- true", for_root("--user")),
+        ("check --policy /srv/secret", denied("/srv/secret")),
+        ("report /srv/secret", denied("/srv/secret")),
+        (
+            &format!("attach --cgroup {}", cgroup.display()),
+            for_root("`fence attach`"),
+        ),
     ] {
-        let run = bob(arguments);
-        assert!(matches!(run.status.code(), Some(1 | 125)), "{run}");
+        let run = bob(arguments).exits(status).says(&cause);
         assert!(
             !format!("{}{}", run.stdout, run.stderr).contains("classified"),
             "{run}"

@@ -4,13 +4,17 @@
 //! is slow under emulation, so a test makes all its attempts in one run.
 
 mod addresses;
+mod attached;
 mod escape;
 mod files;
+mod inbound;
 mod killed;
 mod local;
+mod lookup_files;
 mod server_name;
 mod sockets;
 mod unix;
+mod variants;
 
 use fence_lab::{Job, Lab, Output, Signal, Who};
 

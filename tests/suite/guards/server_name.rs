@@ -237,3 +237,40 @@ fn check_name_false_opts_a_rule_out() {
         .is_clean();
     assert_eq!(server.seen(), any);
 }
+
+/// The opening of a cleartext HTTP/2 connection whose first request has this `:authority`.
+fn http2(authority: &str) -> Vec<u8> {
+    let block = [
+        &[0x82, 0x86, 0x84, 0x41, authority.len() as u8],
+        authority.as_bytes(),
+    ]
+    .concat();
+    let settings = [0, 0, 0, 4, 0, 0, 0, 0, 0];
+    let headers = [0, 0, block.len() as u8, 1, 5, 0, 0, 0, 1];
+    [
+        &b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..],
+        &settings,
+        &headers,
+        &block,
+    ]
+    .concat()
+}
+
+#[test]
+fn cleartext_http2_is_held_to_its_authority_on_every_port() {
+    let lab = Lab::new();
+    for port in [80, 50051] {
+        let server = lab.tcp((ALLOWED, port));
+        let foreign = [http2("tenant.test")];
+        let [run, _] = openings(&lab, "tcp", port, &foreign).work_only_unfenced(LISTED);
+        assert_eq!(run.receipt().denial("tenant.test").reason, "name_mismatch");
+        assert_none_arrived(&server, BOTH.len(), &foreign);
+        let own = [
+            http2("allowed.test"),
+            http2(&format!("allowed.test:{port}")),
+        ];
+        openings(&lab, "tcp", port, &own)
+            .work(Who::User, LISTED)
+            .is_clean();
+    }
+}

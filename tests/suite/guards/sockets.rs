@@ -96,9 +96,55 @@ fn sockets_of_other_families_cannot_be_created() {
 }
 
 #[test]
-fn io_uring_and_32_bit_calls_are_refused() {
+fn io_uring_is_refused() {
     let lab = Lab::new();
-    attempts(&lab, ["probe io-uring", "probe socket32"]).work_only_unfenced("");
+    attempts(&lab, ["probe io-uring"]).work_only_unfenced("");
+}
+
+#[test]
+fn calls_through_the_32_bit_entry_meet_the_same_filter() {
+    let lab = Lab::new();
+    // Their numbers there, and for `socketcall`, that of the call inside it.
+    let (getpid, socket, socketcall, setsockopt, bpf, mount, io_uring) =
+        (20, 359, 102, 366, 357, 21, 425);
+    let cases = [
+        (format!("{getpid}"), "", ""),
+        (format!("{socket} {} {SOCK_DGRAM}", libc::AF_INET), "", ""),
+        (
+            format!("{socket} {} {SOCK_RAW}", libc::AF_PACKET),
+            "",
+            "EAFNOSUPPORT",
+        ),
+        (format!("{socketcall} 1"), "EFAULT", "ENOSYS"),
+        (format!("{socketcall} 8"), "EFAULT", "ENOSYS"),
+        (format!("{socketcall} 14"), "EFAULT", "ENOSYS"),
+        (format!("{socketcall} 3"), "EFAULT", "EFAULT"),
+        (
+            format!("{setsockopt} 99 {} {}", libc::SOL_IP, libc::IP_FREEBIND),
+            "EBADF",
+            "EPERM",
+        ),
+        (format!("{bpf} 32767"), "EINVAL", "EPERM"),
+        (format!("{mount} 1 1 1"), "EFAULT", "EPERM"),
+        (format!("{io_uring}"), "EFAULT", "ENOSYS"),
+    ];
+    let line = |(call, ..): &(String, _, _)| format!("echo \"{call}: $(probe call32 {call})\"\n");
+    let job = lab.sh(String::from_iter(cases.iter().map(line)));
+    let expected = |fenced: bool| {
+        let line = |(call, outside, inside): &(String, &str, &str)| match if fenced {
+            inside
+        } else {
+            outside
+        } {
+            &"" => format!("{call}: \n"),
+            errno => format!("{call}: refused: {errno}\n"),
+        };
+        String::from_iter(cases.iter().map(line))
+    };
+    job.by(Who::Root).run().prints_only(&expected(false));
+    for who in BOTH {
+        job.by(who).fenced("").run().prints_only(&expected(true));
+    }
 }
 
 #[test]

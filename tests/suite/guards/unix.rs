@@ -204,3 +204,46 @@ fn lookups_work_on_a_host_laid_out_for_systemd_resolved() {
     assert_eq!(statuses(&run), [0, 0, 1], "{run}");
     assert_eq!(stub.asked("other.test"), asked);
 }
+
+#[test]
+fn a_listed_socket_stays_open_when_its_service_restarts() {
+    let lab = Lab::new();
+    let sockets = [
+        "/run/top.sock",
+        "/run/app/deep.sock",
+        "/home/alice/own.sock",
+    ];
+    let unlisted = lab.unix("/run/unlisted.sock");
+    for socket in sockets {
+        lab.unix(socket);
+    }
+    let script = format!(
+        "echo ready; while read round; do
+             for socket in {}; do until probe unix $socket >/dev/null; do sleep 0.1; done; done
+             probe unix /run/unlisted.sock; probe unix /run/app/neighbour.sock; echo $round
+         done",
+        sockets.join(" ")
+    );
+    let flags = sockets
+        .map(|socket| format!("--allow-socket {socket} "))
+        .concat();
+    let mut job = lab.sh(script).fenced(flags).spawn();
+    job.expect("ready");
+    for round in ["first\n", "second\n"] {
+        // The old listeners go on, so only a connection to the new ones shows in these logs.
+        for socket in sockets {
+            std::fs::remove_file(socket).unwrap();
+        }
+        std::fs::remove_dir_all("/run/app").unwrap();
+        let (restarted, neighbour) = (
+            sockets.map(|socket| lab.unix(socket)),
+            lab.unix("/run/app/neighbour.sock"),
+        );
+        eventually("the job reaches the new sockets", || {
+            job.send(round);
+            job.expect(round);
+            restarted.iter().all(|log| !log.seen().is_empty())
+        });
+        assert_eq!(neighbour.seen().len() + unlisted.seen().len(), 0);
+    }
+}

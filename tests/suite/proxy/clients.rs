@@ -46,13 +46,28 @@ fn curl_works_in_each_protocol() {
     for words in [
         "http://HOST/",
         "https://HOST/",
-        "-x \"$ALL_PROXY\" https://HOST/",
+        "-x \"$socks5_proxy\" https://HOST/",
+        "-x \"${ALL_PROXY:+socks5h://${ALL_PROXY#http://}}\" https://HOST/",
     ] {
         let lab = Lab::new();
         lab.write("/srv/www/index.html", "a page\n");
         let curl = |host: &str| lab.sh(format!("curl -fsS {}", words.replace("HOST", host)));
         assert_proxied(&lab, curl, "a page");
     }
+}
+
+#[test]
+fn httpx_works_without_its_socks_extra() {
+    let lab = Lab::new();
+    lab.write("/srv/www/index.html", "a page\n");
+    let get = |host: &str| {
+        let script = format!(
+            "import sys; sys.modules['socksio'] = None
+import httpx; reply = httpx.get('http://{host}/'); reply.raise_for_status(); print(reply.text)"
+        );
+        lab.command(["python3", "-c", &script])
+    };
+    assert_proxied(&lab, get, "a page");
 }
 
 #[test]

@@ -189,8 +189,8 @@ fn the_variables_are_set_and_can_be_restored() {
     let (http, socks) = ("http://127.0.0.1", "socks5h://127.0.0.1");
     let local = "localhost,127.0.0.1,::1,.localhost,127.0.0.0/8,0.0.0.0";
     lab.sh(show).fenced("--proxy").run().prints_only(&format!(
-        "ALL_PROXY={socks}\nGIT_HTTP_PROXY={http}\nHTTPS_PROXY={http}\nHTTP_PROXY={http}\n\
-         NO_PROXY={local}\nall_proxy={socks}\nhttp_proxy={http}\nhttps_proxy={http}\n\
+        "ALL_PROXY={http}\nGIT_HTTP_PROXY={http}\nHTTPS_PROXY={http}\nHTTP_PROXY={http}\n\
+         NO_PROXY={local}\nall_proxy={http}\nhttp_proxy={http}\nhttps_proxy={http}\n\
          no_proxy={local}\nsocks5_proxy={socks}\n"
     ));
     lab.sh(format!("eval \"$FENCE_ENV_RESTORE\"; {show}"))
@@ -221,6 +221,23 @@ fn the_policy_outranks_the_environment_which_a_locked_one_ignores() {
     let run = job.fenced("").run().succeeds().says("ignoring ALL_PROXY");
     assert_eq!(run.receipt().platform.dns, "fenced");
     assert_eq!([named.requests().len(), stray.requests().len()], [2, 0]);
+}
+
+#[test]
+fn no_proxy_does_not_lead_round_a_locked_upstream_proxy() {
+    let lab = Lab::new();
+    serve(&lab);
+    let company = Company::start(&lab, spare(80));
+    let job = lab.sh(BOTH).env("NO_PROXY", "*").fenced("");
+    for (locked, requests) in [(false, 0), (true, 2)] {
+        let policy = format!(
+            "locked: {locked}\nallow: [allowed.test]\nupstream_proxy: {}\n",
+            company.url()
+        );
+        lab.write("/etc/fence/policy.yaml", policy);
+        job.run().is_clean();
+        assert_eq!(company.requests().len(), requests);
+    }
 }
 
 #[test]

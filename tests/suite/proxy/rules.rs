@@ -153,7 +153,7 @@ fn another_tenant_of_a_listed_address_is_out_of_reach() {
     ];
     let attempts = [
         "--connect-to ::allowed.test: https://other.test/",
-        "-x $ALL_PROXY --connect-to ::allowed.test: https://other.test/",
+        "-x $socks5_proxy --connect-to ::allowed.test: https://other.test/",
         "-p -H 'Host: other.test' http://allowed.test/",
         "-H 'Host: other.test' http://allowed.test/",
     ];

@@ -121,7 +121,39 @@ for stream in held:
     rest(stream)
 print(status(b'GET http://allowed.test/ HTTP/1.0\\r\\n\\r\\n'))";
     let run = python(&lab, script).fenced(STRICT).run().succeeds();
-    run.prints_only("503\n200\n").says("1024 are open");
+    let run = run.prints_only("503\n200\n").says("beyond 1024");
+    assert_eq!(run.receipt().denial_for("proxy", "proxy_full").count, 1);
+}
+
+#[test]
+fn a_client_that_does_not_read_ties_up_little_kernel_memory() {
+    let lab = Lab::new();
+    lab.http_with((ALLOWED, 7000), |_| {
+        servers::Response::ok(vec![0; 32 << 20])
+    });
+    let script =
+        "held = tunnel('allowed.test:7000', b'GET / HTTP/1.1\\r\\nHost: allowed.test\\r\\n\\r\\n')
+held.recv(1); print('stalled'); input()";
+    let mut job = python(&lab, script).fenced(STRICT).spawn();
+    job.expect("stalled");
+    // The bytes that wait in all of this machine's TCP sockets, in either direction.
+    let queued = || {
+        let table = lab.read("/proc/thread-self/net/tcp");
+        let queues = table
+            .lines()
+            .skip(1)
+            .flat_map(|row| row.split_whitespace().nth(4).unwrap().split(':'));
+        queues
+            .map(|bytes| u64::from_str_radix(bytes, 16).unwrap())
+            .sum::<u64>()
+    };
+    let mut recent = [0; 20];
+    eventually("the queues have stopped growing", || {
+        recent.rotate_left(1);
+        recent[19] = queued();
+        recent[0] > 0 && recent[0] == recent[19]
+    });
+    assert!(queued() < 2 << 20, "{} bytes", queued());
 }
 
 #[test]

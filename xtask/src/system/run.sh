@@ -1,7 +1,7 @@
 #!/bin/sh
 # The system lab's one service: installs fence as a user would, then runs the tests.
 set -eu
-dpkg --install /lab/fence.deb
+dpkg --install /lab/fence.deb | cat
 install /lab/lab-probe /usr/local/bin/probe
 
 status=0

@@ -67,7 +67,10 @@ pub fn run(args: &Args) -> Result<()> {
         for &pids in &args.pids {
             let boot = |(kernel, image): &(Kernel, std::path::PathBuf)| {
                 let boot = Boot {
-                    name: format!("Linux {}, {modules:?} modules, {pids:?} pids", kernel.release),
+                    name: format!(
+                        "Linux {}, {modules:?} modules, {pids:?} pids",
+                        kernel.release
+                    ),
                     kernel: &kernel.image(),
                     initramfs: image,
                     // The kernel passes what it does not know to init, as a variable.

@@ -2,14 +2,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use crate::net::DNS_PORT;
 use crate::net::Protocol::Tcp;
 use crate::policy::{Cause, HostName};
 use crate::receipt::Reason;
 use crate::supervisor::fence::Rules;
 use crate::supervisor::notices::explain;
 use crate::supervisor::reach::Reach;
-
-const DNS_PORT: u16 = 53;
 
 /// One way to a destination. It has a name, an address or both.
 #[derive(Clone)]
@@ -107,7 +106,10 @@ impl Rules {
         let is_open = network
             .as_ref()
             .is_some_and(|network| network.open.contains(Tcp, way.port));
-        if let Some(network) = network.filter(|_| !way.is_resolved) {
+        // A listed name that resolves to loopback reaches what `localhost` does.
+        let is_localhost = way.address.is_some_and(|address| address.is_loopback())
+            && self.networks.opens_loopback();
+        if let Some(network) = network.filter(|_| !way.is_resolved || is_localhost) {
             if is_open {
                 return Ok(Access::Open);
             }
@@ -151,13 +153,8 @@ impl Rules {
     }
 
     fn why_closed(&self, address: IpAddr, port: u16) -> Objection {
-        let denies = self.policy.denied_addresses().iter();
-        let quiet: Vec<_> = denies
-            .filter(|rule| rule.net.contains(&address) && rule.ports.contains(Tcp, port))
-            .map(|rule| rule.quiet)
-            .collect();
-        if !quiet.is_empty() {
-            (Reason::DeniedAddress, !quiet.contains(&false)).into()
+        if let Some(refusal) = self.policy.address_refusal(address, Tcp, port) {
+            (Reason::DeniedAddress, refusal.quiet).into()
         } else if self.networks.at(address).open.is_empty() {
             Reason::NotListed.into()
         } else {

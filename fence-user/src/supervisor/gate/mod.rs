@@ -21,7 +21,7 @@ use leave::Leave;
 
 use super::fence::Fence;
 use super::lookups::LOOPBACK;
-use crate::dns::{Answer, Answerer, HostFiles, wire_name};
+use crate::dns::{Answer, Answerer, wire_name};
 use crate::net::Protocol;
 use crate::policy::{Cause, HostName};
 use crate::proxy::{self, Carrying, Company, Destination, Failure, Host, Link, Upstream};
@@ -36,7 +36,6 @@ const MAX_COMPLAINTS: usize = 8;
 pub struct Gate {
     fence: Rc<Fence>,
     company: Company,
-    search: Vec<HostName>,
     complaints: RefCell<HashSet<String>>,
 }
 
@@ -50,18 +49,19 @@ impl proxy::Gate for Gate {
 
     fn refuse_invalid(&self, caller: &Arc<Actor>, host: String) -> Failure {
         let attempt = Attempt {
-            kind: Kind::Proxy,
-            reason: Reason::InvalidName,
             host: Some(host.chars().take(255).collect()),
-            address: None,
-            port: None,
-            protocol: None,
-            detail: None,
-            quiet: false,
-            actor: Arc::clone(caller),
+            ..Attempt::new(Kind::Proxy, Reason::InvalidName, Arc::clone(caller))
         };
         self.fence.record(|log| log.recorder.deny(attempt));
         Failure::Refused("that is not a host name".into())
+    }
+
+    fn refuse_busy(&self, caller: &Arc<Actor>, open: usize) {
+        let attempt = Attempt {
+            detail: Some(format!("a connection beyond {open}")),
+            ..Attempt::new(Kind::Proxy, Reason::ProxyFull, Arc::clone(caller))
+        };
+        self.fence.record(|log| log.recorder.deny(attempt));
     }
 
     async fn open(
@@ -103,11 +103,10 @@ impl proxy::Gate for Gate {
 }
 
 impl Gate {
-    pub fn new(fence: &Rc<Fence>, company: Company, files: &HostFiles) -> Self {
+    pub fn new(fence: &Rc<Fence>, company: Company) -> Self {
         Self {
             fence: Rc::clone(fence),
             company,
-            search: files.search_domains(fence.own_name.as_ref()),
             complaints: RefCell::default(),
         }
     }
@@ -253,8 +252,11 @@ impl Gate {
 
     fn expansions(&self, name: &HostName) -> impl Iterator<Item = HostName> {
         let is_short = name.is_short() && !name.is_localhost();
-        let domains = self.search.iter().filter(move |_| is_short);
-        domains.filter_map(move |domain| format!("{name}.{domain}").parse().ok())
+        let domains = is_short.then(|| self.fence.peek(|log| log.search.domains().to_vec()));
+        domains
+            .into_iter()
+            .flatten()
+            .filter_map(move |domain| format!("{name}.{domain}").parse().ok())
     }
 
     fn known_addresses(&self, name: &HostName) -> Vec<IpAddr> {

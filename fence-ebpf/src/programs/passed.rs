@@ -1,0 +1,112 @@
+//! Sockets that a service manager passes to the job may answer their callers, and do nothing else.
+//!
+//! A socket belongs to the cgroup that made it, and so do those accepted from it. These programs
+//! therefore go on that cgroup, where they leave every other socket alone.
+
+use aya_ebpf::bindings::bpf_sock;
+use aya_ebpf::macros::cgroup_skb;
+use aya_ebpf::programs::SkBuffContext;
+use bytemuck::Zeroable;
+use fence_common::address::{TCP, Target};
+use fence_common::event::{Cause, Tag};
+use fence_common::table::{GrantKey, NameId};
+
+use super::call::{Call, hooks};
+use super::maps::{CALLERS, PASSED_PORTS, current_cgroup, passed, setting, state};
+use super::packet::{Buffer, Packet};
+use super::{PASS, REFUSE, process, report};
+
+impl<const V6: bool> Call<V6> {
+    #[inline(always)]
+    fn answer_only(&self, tag: Tag) -> i32 {
+        // A connection that was waiting before the job started has no mark yet, but it is the only
+        // kind of socket in the job's hands that the job did not make.
+        let is_passed = passed(self.socket(), false).is_some()
+            || current_cgroup() == setting!(cgroup_id) && state(self.socket()).is_none();
+        let target = self.target();
+        // Port 0 is a connected send with control messages, which egress judges.
+        if !is_passed || !target.is_tcp() && (target.port == 0 || self.was_called_by(&target)) {
+            return PASS;
+        }
+        let about = GrantKey {
+            target,
+            name: NameId::NONE,
+        };
+        report::denial(tag, Cause::PASSED_SOCKET, &process::current(), &about, 0);
+        REFUSE
+    }
+
+    /// Here and not in ingress, since the datagram that started the service came before the programs.
+    #[inline(always)]
+    fn note_caller(&self) -> i32 {
+        if passed(self.socket(), false).is_some() {
+            // A caller that is not recorded cannot be answered.
+            let _ = CALLERS.insert(self.caller(&self.target()), 0, 0);
+        }
+        PASS
+    }
+}
+
+hooks!(
+    connect4 as passed_connect4,
+    connect6 as passed_connect6,
+    answer_only(Tag::DENIED_CONNECT)
+);
+hooks!(
+    sendmsg4 as passed_sendmsg4,
+    sendmsg6 as passed_sendmsg6,
+    answer_only(Tag::DENIED_SEND)
+);
+hooks!(
+    recvmsg4 as passed_recvmsg4,
+    recvmsg6 as passed_recvmsg6,
+    note_caller()
+);
+
+#[cgroup_skb(egress)]
+fn passed_egress(context: SkBuffContext) -> i32 {
+    let (buffer, mut packet) = (Buffer(context.skb.skb), Packet::zeroed());
+    let Some(socket) = buffer.socket() else {
+        return PASS;
+    };
+    packet.read(buffer, socket.protocol as u8);
+    let Some(port) = granted_port(socket, &packet, &packet.source) else {
+        return PASS;
+    };
+    let is_answer = if packet.source.is_tcp() {
+        !packet.opens_connection()
+    } else {
+        CALLERS
+            .get_ptr(buffer.caller(&packet.destination))
+            .is_some()
+    };
+    i32::from(is_answer && packet.has_options == 0 && packet.source.port == port)
+}
+
+/// A socket that has been disconnected could listen on another port.
+#[cgroup_skb(ingress)]
+fn passed_ingress(context: SkBuffContext) -> i32 {
+    let (buffer, mut packet) = (Buffer(context.skb.skb), Packet::zeroed());
+    let Some(socket) = buffer.socket() else {
+        return PASS;
+    };
+    packet.read(buffer, socket.protocol as u8);
+    let port = granted_port(socket, &packet, &packet.destination);
+    i32::from(port.is_none_or(|port| port == packet.destination.port))
+}
+
+/// The port of a socket that was passed to the job. An accepted one is marked by its first packet.
+#[inline(always)]
+fn granted_port(socket: &mut bpf_sock, packet: &Packet, local: &Target) -> Option<u16> {
+    if let Some(mark) = passed(socket, false) {
+        return Some(mark.port as u16);
+    }
+    if socket.protocol != u32::from(TCP) || packet.opens_connection() {
+        return None;
+    }
+    PASSED_PORTS.get_ptr(local.port)?;
+    if let Some(mark) = passed(socket, true) {
+        mark.port = local.port.into();
+    }
+    Some(local.port)
+}

@@ -1,0 +1,161 @@
+//! Where a job's cgroup goes, and the resource limits that it takes along.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cgroup::{self, Hierarchy};
+
+/// How long killed processes get to leave their cgroup. One that is stuck longer is left to a sweep.
+const EXIT_PATIENCE: Duration = Duration::from_secs(5);
+/// Limits that are one number, or `max`.
+const CEILINGS: [&str; 6] = [
+    "memory.max",
+    "memory.high",
+    "memory.swap.max",
+    "memory.swap.high",
+    "memory.zswap.max",
+    "pids.max",
+];
+
+/// The caller's place in the hierarchy.
+pub struct Placement {
+    /// The deepest cgroup around the caller that only root controls. No user can move a process out
+    /// of a cgroup made there, which takes write access to an ancestor.
+    pub parent: PathBuf,
+    /// The cgroups below `parent` that hold the caller, innermost first.
+    skipped: Vec<PathBuf>,
+}
+
+impl Placement {
+    /// That of process `pid`, or of this one.
+    pub fn of(pid: Option<i32>) -> Result<Self> {
+        let hierarchy = Hierarchy::find()?;
+        let own = hierarchy.folder(&cgroup::of_process(pid)?);
+        let mut parent = hierarchy.mount_point.clone();
+        ensure!(
+            is_roots(&parent),
+            "{} is not root's alone, so a job could leave its cgroup",
+            parent.display()
+        );
+        for name in own.strip_prefix(&hierarchy.mount_point)? {
+            if name.as_encoded_bytes().starts_with(b"user@") || !is_roots(&parent.join(name)) {
+                break;
+            }
+            parent.push(name);
+        }
+        let skipped = own.ancestors().take_while(|folder| *folder != parent);
+        Ok(Self {
+            skipped: skipped.map(PathBuf::from).collect(),
+            parent,
+        })
+    }
+
+    /// Gives `job`, which is made in `parent`, the tightest limits of the cgroups that it is not in.
+    pub fn copy_limits(&self, job: &Path) -> Result<()> {
+        let values = |file: &str| -> Vec<String> {
+            let read = |folder: &PathBuf| fs::read_to_string(folder.join(file)).ok();
+            self.skipped.iter().filter_map(read).collect()
+        };
+        let mut limits = Vec::new();
+        for file in CEILINGS {
+            limits.extend(lowest(&values(file)).map(|value| (file, value)));
+        }
+        limits.extend(slowest(&values("cpu.max")).map(|value| ("cpu.max", value)));
+        for file in ["cpuset.cpus", "cpuset.mems"] {
+            if values(file).iter().any(|set| !set.trim().is_empty()) {
+                let effective = values(&format!("{file}.effective")).into_iter().next();
+                limits.extend(effective.map(|value| (file, value)));
+            }
+        }
+        limits.extend(lowest_io(&values("io.max")).map(|line| ("io.max", line)));
+        limits.into_iter().try_for_each(|(file, value)| {
+            fs::write(job.join(file), value)
+                .with_context(|| format!("cannot give the job its caller's {file}"))
+        })
+    }
+}
+
+fn is_roots(folder: &Path) -> bool {
+    let files = ["", "cgroup.procs", "cgroup.threads"].map(|name| folder.join(name).metadata());
+    let is_roots = |file: fs::Metadata| file.uid() == 0 && file.mode() & 0o022 == 0;
+    files.into_iter().all(|file| file.is_ok_and(is_roots))
+}
+
+fn lowest(values: &[String]) -> Option<String> {
+    let numbers = values.iter().flat_map(|value| value.trim().parse::<u64>());
+    numbers.min().map(|number| number.to_string())
+}
+
+/// Each value is `QUOTA PERIOD`.
+fn slowest(values: &[String]) -> Option<String> {
+    let share = |value: &String| {
+        let (quota, period) = value.trim().split_once(' ')?;
+        let share = quota.parse::<f64>().ok()? / period.parse::<f64>().ok()?;
+        Some((share, value.clone()))
+    };
+    let shares = values.iter().filter_map(share);
+    Some(shares.min_by(|a, b| a.0.total_cmp(&b.0))?.1)
+}
+
+/// Each value has lines of the form `DEVICE KEY=LIMIT...`. Gives a line for each limit.
+fn lowest_io(values: &[String]) -> impl Iterator<Item = String> + use<> {
+    let mut limits = BTreeMap::new();
+    let lines = values.iter().flat_map(|value| value.lines());
+    for (device, pairs) in lines.filter_map(|line| line.split_once(' ')) {
+        for (key, limit) in pairs.split(' ').filter_map(|pair| pair.split_once('=')) {
+            if let Ok(limit) = limit.parse::<u64>() {
+                let known = limits.entry(format!("{device} {key}")).or_insert(limit);
+                *known = limit.min(*known);
+            }
+        }
+    }
+    limits
+        .into_iter()
+        .map(|(key, limit)| format!("{key}={limit}"))
+}
+
+/// Kills every process in `folder` and below it.
+pub fn kill(folder: &Path) -> Result<()> {
+    fs::write(folder.join("cgroup.kill"), "1").context("cannot end the job's processes")
+}
+
+/// Removes `folder` and the cgroups below it, ending any process that is in the way.
+pub fn remove(folder: &Path) -> Result<()> {
+    let deadline = Instant::now() + EXIT_PATIENCE;
+    loop {
+        match cgroup::subtree(folder).iter().try_for_each(fs::remove_dir) {
+            Err(error) if error.kind() == ErrorKind::ResourceBusy && Instant::now() < deadline => {
+                kill(folder)?;
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            Err(_) if !folder.exists() => return Ok(()),
+            result => return result.with_context(|| format!("cannot remove {}", folder.display())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tightest_limit_of_each_kind_is_chosen() {
+        let values =
+            |texts: &[&str]| -> Vec<String> { texts.iter().map(|&text| text.into()).collect() };
+        assert_eq!(
+            lowest(&values(&["900\n", "max\n", "1000\n"])).unwrap(),
+            "900"
+        );
+        assert_eq!(lowest(&values(&["max\n"])), None);
+        let shares = values(&["max 100000\n", "20000 100000\n", "5000 10000\n"]);
+        assert_eq!(slowest(&shares).unwrap(), "20000 100000\n");
+        let io = values(&["8:0 rbps=5 wbps=max\n", "8:0 rbps=7 wbps=9\n8:16 riops=1\n"]);
+        assert!(lowest_io(&io).eq(["8:0 rbps=5", "8:0 wbps=9", "8:16 riops=1"]));
+    }
+}

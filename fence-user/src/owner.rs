@@ -1,0 +1,58 @@
+//! New files and directories that belong to the owner of the directory they are made in.
+//!
+//! root can be started with a user's `HOME`, as by `su` or in a CI container. What it left there
+//! would otherwise lock that user out of their own `~/.config` and `~/.local`.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{self, Gid, Mode, OFlags, Uid};
+use rustix::io::Errno;
+
+/// Like `create_dir_all`, with mode 0700.
+pub fn create_dir_all(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    create_dir_all(path.parent().ok_or(io::ErrorKind::NotFound)?)?;
+    let (parent, name) = split(path)?;
+    match fs::mkdirat(&parent, name, Mode::RWXU) {
+        // Another run has just made it.
+        Err(Errno::EXIST) if path.is_dir() => return Ok(()),
+        made => made?,
+    }
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    hand_over(fs::openat(&parent, name, flags, Mode::empty())?, &parent)
+}
+
+/// Creates a file that does not exist yet, for writing, with mode 0600.
+pub fn create_new(path: &Path) -> io::Result<File> {
+    let (parent, name) = split(path)?;
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let file = fs::openat(&parent, name, flags, Mode::RUSR | Mode::WUSR)?;
+    hand_over(&file, &parent)?;
+    Ok(file.into())
+}
+
+/// The parent is held open, so that its owner cannot swap it for another once it has been looked at.
+fn split(path: &Path) -> io::Result<(OwnedFd, &Path)> {
+    let (parent, name) =
+        (path.parent().zip(path.file_name())).ok_or(io::ErrorKind::InvalidInput)?;
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    Ok((fs::open(parent, flags, Mode::empty())?, name.as_ref()))
+}
+
+fn hand_over(new: impl AsFd, parent: &OwnedFd) -> io::Result<()> {
+    let parent = fs::fstat(parent)?;
+    if !rustix::process::geteuid().is_root() || parent.st_uid == 0 {
+        return Ok(());
+    }
+    let (uid, gid) = (Uid::from_raw(parent.st_uid), Gid::from_raw(parent.st_gid));
+    match fs::fchown(new, Some(uid), Some(gid)) {
+        // A filesystem that maps all files to one owner.
+        Err(Errno::PERM) => Ok(()),
+        changed => Ok(changed?),
+    }
+}

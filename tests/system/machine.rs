@@ -1,0 +1,123 @@
+//! What the tests do to the machine, and the documents that they take their recipes from.
+
+use std::fs;
+use std::ops::Deref;
+use std::process::Command;
+
+use fence_lab::*;
+
+/// Where the package puts the manual and the examples.
+pub const DOCUMENTS: &str = "/usr/share/doc/fence";
+
+/// Removes all that a test or a recipe installs.
+const CLEAN_UP: &str = "
+    cd /etc/systemd/system
+    systemctl stop app.socket app.service 'app@*' 'fence-attach@*' 'fenced*.slice'
+    rm -rf app* fence-attach* /etc/app /var/log/fence* /var/log/app* /etc/logrotate.d/fence /etc/sudoers.d/fence
+    systemctl daemon-reload; systemctl reset-failed";
+
+/// The lab, with the machine's units and settings put back when it is dropped.
+pub struct Machine {
+    lab: Lab,
+    has_units: std::cell::Cell<bool>,
+}
+
+impl Machine {
+    pub fn new() -> Self {
+        Self {
+            lab: Lab::on_this_system(),
+            has_units: false.into(),
+        }
+    }
+
+    /// A script for root that stops at its first failure.
+    pub fn root(&self, script: impl AsRef<str>) -> Job<'_> {
+        self.command(["sh", "-ec", script.as_ref()]).by(Who::Root)
+    }
+
+    /// Runs such a script, which must succeed, and returns what it printed.
+    #[track_caller]
+    pub fn run(&self, script: impl AsRef<str>) -> String {
+        self.root(script).run().succeeds().stdout.trim().into()
+    }
+
+    /// Installs `/usr/bin/app` and its user, for the units of a test.
+    pub fn install_app(&self) {
+        self.has_units.set(true);
+        self.write("/usr/bin/app", include_str!("app.py"));
+        self.run("chmod +x /usr/bin/app; id app 2>/dev/null || useradd --system app");
+    }
+
+    pub fn install_unit(&self, name: &str, text: &str) {
+        self.has_units.set(true);
+        self.write(format!("/etc/systemd/system/{name}"), text);
+        self.run("systemctl daemon-reload");
+    }
+
+    pub fn property(&self, unit: &str, name: &str) -> String {
+        self.run(format!("systemctl show --value --property {name} {unit}"))
+    }
+
+    /// Serves `name` over HTTP and HTTPS at the lab's listed address.
+    pub fn serve(&self, name: &str) {
+        self.dns().add(name, [ALLOWED]);
+        self.http((ALLOWED, 80));
+        self.https((ALLOWED, 443), &[name]);
+    }
+}
+
+impl Deref for Machine {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        &self.lab
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        let sh = |script| {
+            Command::new("sh")
+                .args(["-c", script])
+                .output()
+                .expect("run sh")
+        };
+        if std::thread::panicking() {
+            let journal = sh("journalctl --no-pager --lines 40").stdout;
+            eprintln!("{}", String::from_utf8_lossy(&journal));
+        }
+        if self.has_units.get() {
+            sh(CLEAN_UP);
+        }
+    }
+}
+
+pub fn document(path: &str) -> String {
+    fs::read_to_string(format!("{DOCUMENTS}/{path}")).expect("the package has the document")
+}
+
+/// Each code block of a Markdown page, with the heading above it.
+pub fn blocks(page: &str) -> Vec<(String, String)> {
+    let (text, mut heading, mut blocks) = (document(page), "", Vec::new());
+    for (number, part) in text.split("```").enumerate() {
+        if number % 2 == 1 {
+            let (_language, code) = part.split_once('\n').expect("a block has lines");
+            blocks.push((heading.to_owned(), code.to_owned()));
+        } else if let Some(line) = part.lines().rfind(|line| line.starts_with('#')) {
+            heading = line.trim_start_matches(['#', ' ']);
+        }
+    }
+    blocks
+}
+
+/// The first code block under `heading`.
+pub fn block(page: &str, heading: &str) -> String {
+    let found = blocks(page).into_iter().find(|block| block.0 == heading);
+    found
+        .unwrap_or_else(|| panic!("{page} has no code under {heading:?}"))
+        .1
+}
+
+pub fn recipe(heading: &str) -> String {
+    block("docs/recipes.md", heading)
+}

@@ -1,0 +1,118 @@
+//! The manual's other recipes, each as the package's own copy has it.
+
+use fence_lab::receipt::Receipt;
+use fence_lab::*;
+
+use crate::machine::{DOCUMENTS, Machine, block, blocks, document, recipe};
+
+/// A new recipe or example fails this until it has a test, and a line here.
+#[test]
+fn every_recipe_and_example_has_a_test() {
+    let headings = |page| Vec::from_iter(blocks(page).into_iter().map(|block| block.0));
+    let tested = [
+        "No password",
+        "An unattended agent",
+        "A CI job",
+        "In a container",
+        "A systemd service",
+        "A service whose unit stays as it is",
+    ];
+    assert_eq!(headings("docs/recipes.md"), tested);
+    assert_eq!(headings("docs/services.md"), ["Attaching"]);
+    let examples = Machine::new().run(format!(
+        "cd {DOCUMENTS}/examples; find * -type f | LC_ALL=C sort | xargs"
+    ));
+    assert_eq!(
+        examples,
+        "gitlab-ci.yml sudoers systemd/app.service systemd/app.socket systemd/attached.conf \
+         systemd/fence-attach@.service systemd/fence.yaml systemd/logrotate"
+    );
+}
+
+#[test]
+fn each_sudoers_rule_lets_a_member_run_fence() {
+    let machine = Machine::new();
+    let job = machine.sh("id -un").by(Who::NoSudo).fenced("");
+    machine.run("groupadd --system fence && usermod -aG fence bob");
+    for rule in [recipe("No password"), document("examples/sudoers")] {
+        job.run().exits(125).says("NOPASSWD");
+        machine.write("/etc/sudoers.d/fence", rule);
+        machine.run("chmod 440 /etc/sudoers.d/*; visudo -c");
+        job.run().is_clean().prints_only("bob\n");
+        machine.run("rm /etc/sudoers.d/fence");
+    }
+}
+
+#[test]
+fn an_agents_list_is_learned_trusted_and_enforced() {
+    let machine = Machine::new();
+    machine.serve("example.com");
+    machine.write(
+        "/usr/local/bin/my-agent",
+        "#!/bin/sh\ncurl -fsS https://example.com/\n",
+    );
+    machine.run("chmod +x /usr/local/bin/my-agent");
+    for script in [
+        recipe("An unattended agent"),
+        block("README.md", "Keep a list"),
+    ] {
+        let _ = std::fs::remove_file("fence.yaml");
+        machine.sh("rm -rf ~/.local/state/fence").run().succeeds();
+        let mut terminal = machine
+            .command(["sh", "-ec", &script])
+            .env("EDITOR", "true")
+            .spawn_on_terminal();
+        terminal.expect("[y/N]");
+        terminal.type_line("y");
+        terminal.expect("hello from example.com");
+        terminal.wait().succeeds().prints("1 host reached");
+    }
+}
+
+fn project_with_a_test(machine: &Machine, policy: &str) {
+    machine.serve("example.com");
+    machine.write(
+        "Makefile",
+        "test:\n\tcurl -fsS https://example.com/\n\t-test -z \"$(STRAY)\" || curl $(STRAY)\n",
+    );
+    machine.write(policy, "allow: [example.com:443]\n");
+}
+
+#[test]
+fn the_ci_recipe_passes_a_clean_job_and_fails_one_that_strays() {
+    let machine = Machine::new();
+    project_with_a_test(&machine, "ci/fence.yaml");
+    let job = machine.command(["sh", "-ec", &recipe("A CI job")]);
+    job.run().succeeds();
+    assert!(machine.read("receipt.md").contains("example.com"));
+    job.env("STRAY", "other.test").run().exits(123);
+}
+
+#[test]
+fn the_gitlab_job_takes_its_list_from_the_target_branch() {
+    let machine = Machine::new();
+    project_with_a_test(&machine, "fence.yaml");
+    let branches = "git init -qb main && git add . && git -c user.name=test -c user.email=test@example.com commit -qm start
+                    git remote add origin file://$PWD; echo 'allow: [example.com, other.test]' >fence.yaml";
+    machine.sh(branches).run().succeeds();
+    let pipeline: serde_json::Value =
+        serde_saphyr::from_str(&document("examples/gitlab-ci.yml")).unwrap();
+    let lines = pipeline["test"]["script"].as_array().unwrap().iter();
+    let script = Vec::from_iter(lines.map(|line| line.as_str().unwrap())).join("\n");
+    let job = machine
+        .command(["bash", "-eo", "pipefail", "-c", &script])
+        .env("CI_DEFAULT_BRANCH", "main");
+    let job = job.env(
+        "POLICY",
+        pipeline["test"]["variables"]["POLICY"].as_str().unwrap(),
+    );
+
+    job.run().succeeds();
+    job.env("STRAY", "other.test").run().exits(123);
+    Receipt::read("fence-report/receipt.json").denial("other.test");
+    assert!(
+        machine
+            .read("fence-report/index.html")
+            .contains("other.test")
+    );
+}

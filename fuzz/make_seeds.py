@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 SEEDS = Path(__file__).resolve().parent / "seeds"
@@ -47,11 +48,13 @@ struct sock { int (*callback)(int); struct sock_cgroup_data sk_cgrp_data; };
 struct socket { short type; struct sock *sk; };
 struct unix_address { int len; char name[1]; };
 struct unix_sock { struct sock sk; struct unix_address *addr; };
+struct bpf_sock_addr_kern { struct sock *sk; void *uaddr; };
+struct bpf_sock_addr_kern call;
 struct { struct task_struct a; struct pid_namespace b; struct socket c; struct unix_sock d; } all;
 """
 
 
-def clients():
+def clients() -> Iterator[tuple[str, list[str]]]:
     urlopen = "import sys, urllib.request as r; r.urlopen(sys.argv[1])"
     for scheme, kind in [("https", "tls"), ("http", "http")]:
         url = f"{scheme}://{NAME}:{PORT}/"
@@ -66,14 +69,17 @@ def clients():
     protocols = ",".join(["x" * 99] * 20)
     yield "openssl-split.tls", [*openssl, "-max_send_frag", "512", "-alpn", protocols]
     yield "curl-proxy.http", ["curl", "--proxy", f"{NAME}:{PORT}", f"http://{NAME}/"]
+    cleartext = f"http://{NAME}:{PORT}"
+    yield "curl.http2", ["curl", "--http2-prior-knowledge", cleartext]
+    yield "node.http2", ["node", "--eval", "http2.connect(process.argv[1]).request()", cleartext]
 
 
-def first_flight(command):
+def first_flight(command: list[str]) -> bytes:
     """All that `command` sends before it waits for an answer."""
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    quiet = subprocess.DEVNULL
     with socket.create_server(("127.0.0.1", PORT)) as listener:
         listener.settimeout(60)
-        client = subprocess.Popen(command, env=ENVIRONMENT, stdin=subprocess.PIPE, **quiet)
+        client = subprocess.Popen(command, env=ENVIRONMENT, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet)
         with client, listener.accept()[0] as connection:
             connection.settimeout(60)
             flight = connection.recv(65536)
@@ -87,7 +93,7 @@ def first_flight(command):
     return flight
 
 
-def main():
+def main() -> None:
     Path("hosts").write_text(f"127.0.0.1 localhost {NAME}\n")
     Path("Get.java").write_text(JAVA)
     Path("kernel.c").write_text(STRUCTURES)
@@ -107,5 +113,5 @@ if sys.argv[1:] == ["--inside"]:
 else:
     with tempfile.TemporaryDirectory() as scratch:
         unshare = ["unshare", "--map-root-user", "--mount", "--net"]
-        script = [sys.executable, Path(__file__).resolve(), "--inside"]
+        script = [sys.executable, str(Path(__file__).resolve()), "--inside"]
         sys.exit(subprocess.run(unshare + script, cwd=scratch).returncode)

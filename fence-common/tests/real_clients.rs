@@ -40,6 +40,13 @@ fn every_request_gives_its_host_without_the_port() {
 }
 
 #[test]
+fn every_cleartext_http2_request_gives_its_authority() {
+    for client in ["curl", "node"] {
+        expect(&format!("{client}.http2"), 1, Step::Pass);
+    }
+}
+
+#[test]
 fn a_request_for_a_proxy_gives_its_target_and_its_host() {
     expect("curl-proxy.http", 2, Step::Pass);
 }

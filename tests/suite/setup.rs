@@ -90,6 +90,11 @@ fn when_a_set_up_step_fails_the_command_does_not_run() {
             "the cgroup filesystem is mounted read-only: start the container with --privileged",
         ),
         (
+            job.by(Who::Root)
+                .under(r#"exec setarch --uname-2.6 setpriv --bounding-set -sys_admin "$@""#),
+            "upgrade to 6.1 or later",
+        ),
+        (
             job.by(Who::Root).under(r#"exec unshare -r "$@""#),
             "root of a user namespace",
         ),

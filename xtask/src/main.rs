@@ -6,6 +6,7 @@ mod dist;
 mod ebpf;
 mod fuzz;
 mod lab;
+mod lint;
 mod qemu;
 mod shell;
 mod system;
@@ -25,6 +26,8 @@ enum Verb {
     Vm(vm::Args),
     /// Install the package on an emulated Debian 13, and run it with systemd, Docker and Podman
     System(system::Args),
+    /// Check the shell, Python, JavaScript, C and Java sources
+    Lint,
     /// Measure fence beside no fence and sandbox-runtime
     Bench(bench::Args),
     /// Build a Debian package and a tarball, in target/dist
@@ -39,6 +42,7 @@ fn main() -> anyhow::Result<()> {
         Verb::Test(args) => test::run(&args),
         Verb::Vm(args) => vm::run(&args),
         Verb::System(args) => system::run(&args),
+        Verb::Lint => lint::run(),
         Verb::Bench(args) => bench::run(&args),
         Verb::Dist(args) => dist::run(&args),
         Verb::Fuzz(args) => fuzz::run(&args),

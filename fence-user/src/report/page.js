@@ -1,7 +1,10 @@
 "use strict";
 // A row stays when it contains every word in its table's filter.
-for (const input of document.querySelectorAll("input[type=search]")) {
-  const section = input.closest("section");
+for (const section of document.querySelectorAll("section")) {
+  const input = section.querySelector("input");
+  const count = section.querySelector("output");
+  if (!input?.parentElement || !count) continue;
+  /** @type {HTMLElement[]} */
   const rows = Array.from(section.querySelectorAll("tbody tr"));
   const texts = rows.map((row) => row.textContent.toLowerCase());
   const filter = () => {
@@ -12,8 +15,7 @@ for (const input of document.querySelectorAll("input[type=search]")) {
       row.hidden = !matches;
       if (matches) shown += 1;
     });
-    section.querySelector("output").value =
-      `${shown.toLocaleString("en")} of ${rows.length.toLocaleString("en")}`;
+    count.value = `${shown.toLocaleString("en")} of ${rows.length.toLocaleString("en")}`;
   };
   input.addEventListener("input", filter);
   input.parentElement.hidden = false;

@@ -1,4 +1,5 @@
 """Sends DNS that is malformed, oversized or never finished, then runs a command while the stalled streams are open."""
+
 import random
 import socket
 import subprocess

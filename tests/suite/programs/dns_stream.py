@@ -1,4 +1,5 @@
 """Sends a file of framed DNS queries over one connection, in pieces of a given size, and saves each reply."""
+
 import socket
 import sys
 import time

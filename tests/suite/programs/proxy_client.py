@@ -6,13 +6,13 @@ import socket
 PORT = int(os.environ["HTTP_PROXY"].rsplit(":", 1)[1])
 
 
-def proxy(data=b""):
+def proxy(data: bytes = b"") -> socket.socket:
     stream = socket.create_connection(("127.0.0.1", PORT), timeout=60)
     stream.sendall(data)
     return stream
 
 
-def tunnel(target, early=b""):
+def tunnel(target: str, early: bytes = b"") -> socket.socket:
     stream = proxy(f"CONNECT {target} HTTP/1.1\r\n\r\n".encode() + early)
     head = b""
     while not head.endswith(b"\r\n\r\n"):
@@ -23,7 +23,7 @@ def tunnel(target, early=b""):
     return stream
 
 
-def rest(stream):
+def rest(stream: socket.socket) -> bytes:
     data = b""
     try:
         while part := stream.recv(65536):
@@ -33,5 +33,5 @@ def rest(stream):
     return data
 
 
-def status(request):
+def status(request: bytes) -> str:
     return rest(proxy(request)).split()[1].decode()

@@ -15,6 +15,8 @@ pub(crate) fn prepare() {
             .any(|word| word == "fence.system_lab"),
         "these tests change the whole machine: run them with `cargo xtask system`"
     );
+    // The last test's project is about to be removed.
+    std::env::set_current_dir("/").expect("enter the root directory");
     let mut script = format!(
         "ip link delete eth0 2>/dev/null || true
          install -d -m 1777 {RECEIPTS} && mkdir -p /root/project

@@ -160,3 +160,17 @@ fn rotation_loses_no_later_event_and_leaves_no_hole() {
         );
     }
 }
+
+#[test]
+fn a_home_that_root_has_closed_holds_no_policy_but_one_that_the_user_has_closed_is_an_error() {
+    let lab = Lab::new();
+    let close = |directory: &str| {
+        let chmod = lab.sh(format!("chmod 0 {directory}"));
+        chmod.by(Who::Root).run().succeeds();
+    };
+    let job = lab.sh("echo ran").fenced("").in_directory("/");
+    close("/home/alice");
+    job.run().exits(125).says("cannot read the user policy");
+    close("/home");
+    job.run().succeeds().prints_only("ran\n");
+}

@@ -34,6 +34,7 @@ fn assert_fences(machine: &Machine, engine: &str, flags: &str) {
 fn docker_runs_the_recipe_and_fences_in_each_kind_of_namespace() {
     let machine = Machine::new();
     machine.serve("example.com");
+    machine.http((ALLOWED_V6, 80));
     import_image(&machine, "docker");
     machine
         .root(recipe("In a container"))
@@ -73,7 +74,8 @@ fn a_container_that_cannot_fence_gets_one_message_with_the_cause_and_the_fix() {
             "root lacks CAP_SYS_ADMIN, and a seccomp filter refuses bpf(), and the cgroup filesystem is mounted read-only",
         ),
         (
-            "--privileged --security-opt seccomp=/tmp/no-bpf.json",
+            "--cap-add ALL --security-opt apparmor=unconfined --security-opt seccomp=/tmp/no-bpf.json \
+             --cgroupns host --volume /sys/fs/cgroup:/sys/fs/cgroup",
             "a seccomp filter refuses bpf()",
         ),
         (

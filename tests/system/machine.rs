@@ -83,7 +83,7 @@ impl Drop for Machine {
                 .expect("run sh")
         };
         if std::thread::panicking() {
-            let journal = sh("journalctl --no-pager --lines 40").stdout;
+            let journal = sh("journalctl --no-pager --lines 15 --output cat").stdout;
             eprintln!("{}", String::from_utf8_lossy(&journal));
         }
         if self.has_units.get() {

@@ -16,6 +16,10 @@ use super::maps::{CALLERS, PASSED_PORTS, current_cgroup, passed, setting, state}
 use super::packet::{Buffer, Packet};
 use super::{PASS, REFUSE, process, report};
 
+/// In place of a port. With an `Option`, the compiler may compute on the unset payload of `None`,
+/// which the verifier refuses if that register last held a pointer.
+const NOT_PASSED: u64 = u64::MAX;
+
 impl<const V6: bool> Call<V6> {
     #[inline(always)]
     fn answer_only(&self, tag: Tag) -> i32 {
@@ -70,9 +74,10 @@ fn passed_egress(context: SkBuffContext) -> i32 {
         return PASS;
     };
     packet.read(buffer, socket.protocol as u8);
-    let Some(port) = granted_port(socket, &packet, &packet.source) else {
+    let port = granted_port(socket, &packet, &packet.source);
+    if port == NOT_PASSED {
         return PASS;
-    };
+    }
     let is_answer = if packet.source.is_tcp() {
         !packet.opens_connection()
     } else {
@@ -80,7 +85,7 @@ fn passed_egress(context: SkBuffContext) -> i32 {
             .get_ptr(buffer.caller(&packet.destination))
             .is_some()
     };
-    i32::from(is_answer && packet.has_options == 0 && packet.source.port == port)
+    i32::from(is_answer && packet.has_options == 0 && port == packet.source.port.into())
 }
 
 /// A socket that has been disconnected could listen on another port.
@@ -92,21 +97,23 @@ fn passed_ingress(context: SkBuffContext) -> i32 {
     };
     packet.read(buffer, socket.protocol as u8);
     let port = granted_port(socket, &packet, &packet.destination);
-    i32::from(port.is_none_or(|port| port == packet.destination.port))
+    i32::from(port == NOT_PASSED || port == packet.destination.port.into())
 }
 
 /// The port of a socket that was passed to the job. An accepted one is marked by its first packet.
 #[inline(always)]
-fn granted_port(socket: &mut bpf_sock, packet: &Packet, local: &Target) -> Option<u16> {
+fn granted_port(socket: &mut bpf_sock, packet: &Packet, local: &Target) -> u64 {
     if let Some(mark) = passed(socket, false) {
-        return Some(mark.port as u16);
+        return mark.port;
     }
-    if socket.protocol != u32::from(TCP) || packet.opens_connection() {
-        return None;
+    if socket.protocol != u32::from(TCP)
+        || packet.opens_connection()
+        || PASSED_PORTS.get_ptr(local.port).is_none()
+    {
+        return NOT_PASSED;
     }
-    PASSED_PORTS.get_ptr(local.port)?;
     if let Some(mark) = passed(socket, true) {
         mark.port = local.port.into();
     }
-    Some(local.port)
+    local.port.into()
 }

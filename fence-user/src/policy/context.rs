@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context as _;
@@ -45,6 +47,20 @@ impl Context {
     /// The configuration directory in use, then the default one if that is another.
     pub(super) fn config_dirs(&self) -> impl Iterator<Item = PathBuf> {
         self.xdg("XDG_CONFIG_HOME", ".config")
+    }
+
+    /// Whether `path` is in a home that someone else has closed to the user, as systemd's
+    /// `ProtectHome=` does. A directory of the user's own does not count: a job could have closed it.
+    pub(super) fn is_in_closed_home(&self, path: &Path) -> bool {
+        let Some(home) = self.home.as_ref().filter(|home| path.starts_with(home)) else {
+            return false;
+        };
+        let is_closed = |directory: &Path| {
+            let inside = directory.join(".").metadata();
+            inside.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+                && (directory.metadata()).is_ok_and(|it| it.uid() != Uid::effective().as_raw())
+        };
+        home.ancestors().any(is_closed)
     }
 
     /// The value of a variable that is set and not empty.

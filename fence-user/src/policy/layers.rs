@@ -137,6 +137,7 @@ impl Stack<'_> {
 
     fn user(&mut self) -> anyhow::Result<()> {
         if let Some(directory) = self.context.config_dirs().next()
+            && !self.context.is_in_closed_home(&directory)
             && let Some(file) = PolicyText::found(&directory.join("policy.yaml"), Layer::User)?
         {
             let said = self.read(&file, Layer::User, Some(Format::Fence))?;

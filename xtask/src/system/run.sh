@@ -7,5 +7,5 @@ install /lab/lab-probe /usr/local/bin/probe
 status=0
 # The tests share the machine, so they take turns.
 # shellcheck disable=SC2046
-FENCE_LAB_PATIENCE=180 /lab/suite --color never --test-threads 1 $(cat /lab/filter) || status=$?
+FENCE_LAB_PATIENCE=180 /lab/suite --color never --test-threads 1 --nocapture $(cat /lab/filter) || status=$?
 echo "suite exited with $status"

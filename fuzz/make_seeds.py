@@ -74,7 +74,7 @@ def clients() -> Iterator[tuple[str, list[str]]]:
     yield "node.http2", ["node", "--eval", "http2.connect(process.argv[1]).request()", cleartext]
 
 
-def first_flight(command: list[str]) -> bytes:
+def first_bytes(command: list[str]) -> bytes:
     """All that `command` sends before it waits for an answer."""
     quiet = subprocess.DEVNULL
     with socket.create_server(("127.0.0.1", PORT)) as listener:
@@ -105,7 +105,7 @@ def main() -> None:
     ]:
         subprocess.run(step, check=True)
     for name, command in clients():
-        (SEEDS / "first_flight" / name).write_bytes(first_flight(command))
+        (SEEDS / "first_bytes" / name).write_bytes(first_bytes(command))
 
 
 if sys.argv[1:] == ["--inside"]:

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::address::Target;
-use crate::table::GrantKey;
+use crate::table::PeerKey;
 
 /// Bytes in the ring that the supervisor reads.
 pub const RING_BYTES: u32 = 1 << 21;
@@ -16,7 +16,7 @@ pub const WAKE_INTERVAL: u64 = 100_000_000;
 /// A process at a moment: enough to find the command that it was running.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Stamp {
+pub struct ProcessStamp {
     /// `CLOCK_MONOTONIC`, in nanoseconds.
     pub time: u64,
     /// In the supervisor's PID namespace.
@@ -43,6 +43,8 @@ impl Tag {
     /// The name that the connection asked for follows the event.
     pub const DENIED_NAME: Self = Self(8);
     pub const DENIED_INBOUND: Self = Self(9);
+    /// Only under `--verbose`. `detail` is the socket's last status.
+    pub const CLOSED: Self = Self(10);
 }
 
 /// Why something was refused.
@@ -68,8 +70,8 @@ impl Cause {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Event {
-    pub who: Stamp,
-    pub about: GrantKey,
+    pub who: ProcessStamp,
+    pub about: PeerKey,
     pub tag: Tag,
     pub cause: Cause,
     pub detail: u32,
@@ -79,7 +81,7 @@ pub struct Event {
 /// These have a ring of their own, which a flood of denials cannot fill and a user cannot write.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Cut {
+pub struct ResetRequest {
     pub cookie: u64,
     pub source: Target,
     pub destination: Target,

@@ -7,7 +7,7 @@
 
 pub mod address;
 pub mod event;
-pub mod flight;
+pub mod first_bytes;
 pub mod settings;
 pub mod socket;
 pub mod table;

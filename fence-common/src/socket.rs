@@ -3,16 +3,16 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::address::Address;
-use crate::event::{Cause, Stamp};
-use crate::flight::Flight;
-use crate::table::{Grant, GrantKey, STUB_PORTS};
+use crate::event::{Cause, ProcessStamp};
+use crate::first_bytes::FirstBytes;
+use crate::table::{PeerKey, PeerStats, STUB_PORTS};
 
 /// Where a socket stands with the fence.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct Standing(u8);
+pub struct Status(u8);
 
-impl Standing {
+impl Status {
     /// No destination has been approved.
     pub const IDLE: Self = Self(0);
     /// `peer` is approved.
@@ -26,26 +26,26 @@ impl Standing {
     /// Refused for good; the helper is yet to be told.
     pub const REFUSED: Self = Self(5);
     /// Refused for good; the helper has been told.
-    pub const CUT: Self = Self(6);
+    pub const RESET_REQUESTED: Self = Self(6);
     /// Left alone: open before fence was attached, or the host's resolver's.
-    pub const EARLIER: Self = Self(7);
+    pub const EXEMPT: Self = Self(7);
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct SocketState {
     /// Who last made, connected or addressed the socket.
-    pub owner: Stamp,
-    pub peer: GrantKey,
+    pub owner: ProcessStamp,
+    pub peer: PeerKey,
     /// The policy's generation when `peer` was approved.
     pub generation: u32,
     /// The sequence number of the connection's first byte.
     pub first_byte: u32,
     /// Non-zero once a name has passed the check.
     pub name_checked: u32,
-    /// The sequence number of the first byte that `flight` has not read.
+    /// The sequence number of the first byte that `first_bytes` has not read.
     pub next_byte: u32,
-    pub standing: Standing,
+    pub status: Status,
     /// Non-zero once a UDP socket has had a destination other than `peer`. From then on, an
     /// approval says nothing about the packet in hand.
     pub mixed: u8,
@@ -59,15 +59,15 @@ pub struct SocketState {
     pub servers: [Address; STUB_PORTS],
     pub cursor: Cursor,
     pub zero: u32,
-    pub flight: Flight,
+    pub first_bytes: FirstBytes,
 }
 
 impl SocketState {
-    /// Whether a reload has taken `peer`, whose entry is `grant`, off the list.
+    /// Whether a reload has taken `peer`, whose entry is `peer_stats`, off the list.
     #[inline(always)]
-    pub fn is_revoked(&self, grant: &Grant) -> bool {
-        self.generation < grant.valid_from
-            || self.name_checked != 0 && self.generation < grant.named_valid_from
+    pub fn is_revoked(&self, peer_stats: &PeerStats) -> bool {
+        self.generation < peer_stats.valid_from
+            || self.name_checked != 0 && self.generation < peer_stats.named_valid_from
     }
 }
 

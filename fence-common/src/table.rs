@@ -3,12 +3,12 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::address::{Address, Target};
-use crate::event::Stamp;
+use crate::event::ProcessStamp;
 
 /// Addresses that can be pinned at once, and (address, name) pairs likewise.
 pub const MAX_PINS: u32 = 65_536;
 /// Destinations whose bytes can be counted at once.
-pub const MAX_GRANTS: u32 = 16_384;
+pub const MAX_PEERS: u32 = 16_384;
 /// Queries that can wait for the resolver at once.
 pub const MAX_WAITING_QUERIES: u32 = 32_768;
 
@@ -104,15 +104,15 @@ pub struct Tenant {
 /// A destination that the job was allowed, under one name.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct GrantKey {
+pub struct PeerKey {
     pub target: Target,
     pub name: NameId,
 }
 
-/// The traffic of all connections to one [`GrantKey`].
+/// The traffic of all connections to one [`PeerKey`].
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Grant {
+pub struct PeerStats {
     pub sent: u64,
     pub received: u64,
     /// Connections made under an earlier generation of the policy than this are cut.
@@ -132,7 +132,7 @@ pub struct FlowKey {
 }
 
 /// Who made a [`FlowKey`].
-pub type Flow = Stamp;
+pub type Flow = ProcessStamp;
 
 /// A peer that sent a datagram to one of the job's sockets, and so may be answered from it.
 #[repr(C)]
@@ -182,7 +182,7 @@ pub struct Counters {
     /// Datagrams sent to the resolver.
     pub queries: u64,
     /// Entries added to the table of grants.
-    pub grants: u64,
+    pub peers: u64,
     /// When the supervisor was last woken for something that could have waited.
     pub last_wake: u64,
 }

@@ -1,21 +1,21 @@
-//! The first-flight parser against what real clients sent to `fuzz/make_seeds.py`.
+//! The first-bytes parser against what real clients sent to `fuzz/make_seeds.py`.
 
 use std::fs;
 use std::path::Path;
 
 use fence_common::address::{Address, TCP, Target};
-use fence_common::flight::{self, Step};
+use fence_common::first_bytes::{self, Step};
 
 const CLIENTS: [&str; 5] = ["curl", "git", "java", "node", "python"];
 
 #[track_caller]
 fn expect(capture: &str, times_named: usize, end: Step) {
-    let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fuzz/seeds/first_flight");
+    let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fuzz/seeds/first_bytes");
     let stream = fs::read(seeds.join(capture)).unwrap();
     let target = Target::new(Address::v4(1), 443, TCP);
     for chunk in 1..=stream.len() {
         let mut names = Vec::new();
-        let step = flight::read(&target, &stream, chunk, |name| {
+        let step = first_bytes::read(&target, &stream, chunk, |name| {
             names.push(String::from_utf8_lossy(name).into_owned());
         });
         let case = format!("{capture} in chunks of {chunk}");

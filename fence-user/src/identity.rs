@@ -9,48 +9,15 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::{self, Gid, Uid, User};
 use procfs::process::Process;
 
-use crate::sys;
-
-#[derive(Clone, Debug)]
-pub struct Identity {
-    pub uid: Uid,
-    pub gid: Gid,
-    pub groups: Vec<Gid>,
-}
-
-impl Identity {
-    pub fn current() -> Result<Self> {
-        Ok(Self {
-            uid: Uid::current(),
-            gid: Gid::current(),
-            groups: unistd::getgroups()?,
-        })
-    }
-
-    fn of(user: &User, gid: Gid) -> Result<Self> {
-        let groups = unistd::getgrouplist(&CString::new(&*user.name)?, gid)?;
-        Ok(Self {
-            uid: user.uid,
-            gid,
-            groups,
-        })
-    }
-
-    /// Becomes this user for good. The process must be root.
-    pub fn assume(&self) -> Result<()> {
-        unistd::setgroups(&self.groups).context("cannot set the groups")?;
-        unistd::setresgid(self.gid, self.gid, self.gid).context("cannot set the group")?;
-        unistd::setresuid(self.uid, self.uid, self.uid).context("cannot set the user")
-    }
-}
+use fence_helper::identity::{Identity, sudo_caller};
 
 /// Someone other than root, for whom a process that started as root is to act.
-pub struct Principal {
+pub struct TargetUser {
     pub identity: Identity,
     environment: BTreeMap<OsString, OsString>,
 }
 
-impl Principal {
+impl TargetUser {
     /// The user named with `--user`, or else the one who typed `sudo fence`.
     pub fn find(named: Option<&str>) -> Result<Option<Self>> {
         if let Some(name) = named {
@@ -66,7 +33,7 @@ impl Principal {
             )?;
             let user =
                 user.with_context(|| format!("there is no user {name:?}: see `getent passwd`"))?;
-            let identity = Identity::of(&user, user.gid)?;
+            let identity = identity_of(&user, user.gid)?;
             return Ok(Some(Self {
                 identity,
                 environment: environment_for(&user),
@@ -75,10 +42,11 @@ impl Principal {
         let Some(uid) = sudo_caller()? else {
             return Ok(None);
         };
+        let uid = Uid::from_raw(uid.as_raw());
         let user = User::from_uid(uid)?
             .with_context(|| format!("sudo's caller, {uid}, has no account"))?;
         let gid = env::var("SUDO_GID").ok().and_then(|gid| gid.parse().ok());
-        let identity = Identity::of(&user, gid.map_or(user.gid, Gid::from_raw))?;
+        let identity = identity_of(&user, gid.map_or(user.gid, Gid::from_raw))?;
         let environment = environment_before_sudo(uid).unwrap_or_else(|| environment_for(&user));
         Ok(Some(Self {
             identity,
@@ -91,20 +59,18 @@ impl Principal {
         self.identity.assume()?;
         // Changing user hid this process's own `/proc` folder from it.
         nix::sys::prctl::set_dumpable(true)?;
-        Ok(sys::process::set_environment(self.environment)?)
+        Ok(fence_sys::process::set_environment(self.environment)?)
     }
 }
 
-/// The user who started this root process through sudo, unless that was root too.
-pub fn sudo_caller() -> Result<Option<Uid>> {
-    let Some(text) = env::var_os("SUDO_UID").filter(|_| Uid::effective().is_root()) else {
-        return Ok(None);
-    };
-    let uid = text
-        .to_str()
-        .and_then(|text| text.parse().ok())
-        .context("SUDO_UID is not a number")?;
-    Ok(Some(Uid::from_raw(uid)).filter(|uid| !uid.is_root()))
+fn identity_of(user: &User, gid: Gid) -> Result<Identity> {
+    let convert = |gid: Gid| rustix::process::Gid::from_raw(gid.as_raw());
+    let groups = unistd::getgrouplist(&CString::new(&*user.name)?, gid)?;
+    Ok(Identity {
+        uid: rustix::process::Uid::from_raw(user.uid.as_raw()),
+        gid: convert(gid),
+        groups: groups.into_iter().map(convert).collect(),
+    })
 }
 
 /// A sudoers rule for fence must not give what only root may do.

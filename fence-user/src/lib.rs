@@ -1,7 +1,5 @@
 //! The `fence` program. Its interface is the command line; this library exports only the entry point.
 
-mod cgroup;
-mod channel;
 mod cli;
 mod demo;
 mod dns;
@@ -9,19 +7,18 @@ mod helper;
 mod identity;
 mod jail;
 mod kernel;
-mod mount_table;
 mod net;
-mod netlink;
 mod owner;
 mod policy;
 mod printable;
 mod proxy;
+mod readiness;
 mod receipt;
 mod report;
 mod service;
 mod supervisor;
-mod sys;
 mod terminal;
+mod workspace;
 
 pub use cli::main;
 
@@ -34,6 +31,6 @@ pub fn command_line() -> clap::Command {
 /// The parsers that the targets in `fuzz/` call.
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing {
-    pub use crate::kernel::btf::Facts as BtfFacts;
     pub use crate::policy::parse_rule;
+    pub use fence_helper::btf::Facts as BtfFacts;
 }

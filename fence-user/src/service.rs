@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
-use crate::jail::NOTIFY_SOCKET;
+use fence_helper::jail::NOTIFY_SOCKET;
 
 const NOTIFY_VARIABLE: &str = "NOTIFY_SOCKET";
 /// A process ignores what these go with unless they hold its own pid.

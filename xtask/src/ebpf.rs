@@ -14,7 +14,7 @@ use crate::shell::{cargo, read, run, workspace};
 const RUST: &str = "1.95.0";
 const LINKER: &str = "0.13.0";
 const TARGET: &str = "bpfel-unknown-none";
-const OBJECT: &str = "fence-user/src/kernel/fence.bpf.o";
+const OBJECT: &str = "fence-user/crates/helper/src/ebpf/fence.bpf.o";
 
 #[derive(clap::Args)]
 pub struct Args {

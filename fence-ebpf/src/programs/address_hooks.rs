@@ -2,15 +2,14 @@
 
 use fence_common::address::{TCP, Target, UDP};
 use fence_common::event::{Cause, Tag};
-use fence_common::socket::{SocketState, Standing};
-use fence_common::table::{GrantKey, NameId, PROXY_SLOT};
+use fence_common::socket::{SocketState, Status};
+use fence_common::table::{NameId, PROXY_SLOT, PeerKey};
 use fence_common::verdict::{Verdict, judge};
 
 use super::call::{Call, hooks};
 use super::listener::{self, Listener};
 use super::maps::{
-    Kernel, attached, auditing, control, is_exempt, listens, open_grant, setting, state,
-    state_or_new,
+    Kernel, add_peer, attached, auditing, control, is_exempt, listens, setting, state, state_or_new,
 };
 use super::resolver::{self, DNS_PORT};
 use super::{PASS, REFUSE, process, refuse_with, report};
@@ -39,7 +38,7 @@ impl<const V6: bool> Call<V6> {
             return REFUSE;
         };
         if is_exempt() {
-            state.standing = Standing::EARLIER;
+            state.status = Status::EXEMPT;
             return PASS;
         }
         state.owner = process::current();
@@ -48,9 +47,9 @@ impl<const V6: bool> Call<V6> {
             // Another protocol, or a connected send with control messages: egress judges those.
             return PASS;
         }
-        if state.standing == Standing::EARLIER {
+        if state.status == Status::EXEMPT {
             // From here on the socket is judged like any other, each datagram by its own address.
-            (state.standing, state.mixed) = (Standing::IDLE, 1);
+            (state.status, state.mixed) = (Status::IDLE, 1);
         }
         if target.address.is_unspecified() {
             // The kernel would pick a local address after this hook.
@@ -62,7 +61,7 @@ impl<const V6: bool> Call<V6> {
         }
         self.rewrite(&target);
         if is_tcp && (is_lookup || resolver::slot_of(&target) == Some(PROXY_SLOT.into())) {
-            state.standing = Standing::RESOLVER;
+            state.status = Status::RESOLVER;
             return PASS;
         }
         if is_lookup {
@@ -74,7 +73,7 @@ impl<const V6: bool> Call<V6> {
             return REFUSE;
         };
         let (verdict, name) = judge(&Kernel, &target);
-        let peer = GrantKey { target, name };
+        let peer = PeerKey { target, name };
         if is_tcp {
             self.open_stream(state, &peer, verdict, generation)
         } else {
@@ -98,11 +97,11 @@ impl<const V6: bool> Call<V6> {
     fn open_stream(
         &self,
         state: &mut SocketState,
-        peer: &GrantKey,
+        peer: &PeerKey,
         verdict: Verdict,
         generation: u32,
     ) -> i32 {
-        state.standing = Standing::IDLE;
+        state.status = Status::IDLE;
         state.first_byte = 0;
         state.peer = *peer;
         state.generation = generation;
@@ -115,7 +114,7 @@ impl<const V6: bool> Call<V6> {
                 Listener::Nobody if !auditing() => return refuse_with(ECONNREFUSED),
                 Listener::Outsider => Cause::HOST_SERVICE,
                 Listener::Job | Listener::JobOnInterface | Listener::Nobody => {
-                    state.standing = Standing::OWN;
+                    state.status = Status::OWN;
                     return PASS;
                 }
             },
@@ -130,10 +129,10 @@ impl<const V6: bool> Call<V6> {
         // An audit also learns whether the connection would pass the check once its name is listed.
         let checked = verdict == Verdict::Checked
             || verdict == Verdict::Unlisted && peer.name != NameId::NONE;
-        state.standing = if checked {
-            Standing::CHECKING
+        state.status = if checked {
+            Status::CHECKING
         } else {
-            Standing::OPEN
+            Status::OPEN
         };
         PASS
     }
@@ -142,22 +141,22 @@ impl<const V6: bool> Call<V6> {
     fn address_datagrams(
         &self,
         state: &mut SocketState,
-        peer: &GrantKey,
+        peer: &PeerKey,
         verdict: Verdict,
         generation: u32,
         is_connect: bool,
     ) -> i32 {
         if verdict == Verdict::Open {
-            let first = state.standing != Standing::OPEN;
+            let first = state.status != Status::OPEN;
             if first || !state.peer.target.same_as(&peer.target) {
                 state.mixed |= u8::from(!first);
                 state.peer = *peer;
                 state.unreported = 1;
             }
             state.generation = generation;
-            state.standing = Standing::OPEN;
+            state.status = Status::OPEN;
             // The supervisor may have evicted an idle entry, and then has to hear of it again.
-            state.unreported |= u8::from(open_grant(&state.peer));
+            state.unreported |= u8::from(add_peer(&state.peer));
             return PASS;
         }
         // A connect sends nothing, and resolvers use it to sort addresses. Who listens on a local

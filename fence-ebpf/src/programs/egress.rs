@@ -8,15 +8,15 @@ use aya_ebpf::macros::cgroup_skb;
 use aya_ebpf::programs::SkBuffContext;
 use bytemuck::Zeroable;
 use fence_common::address::{TCP, UDP};
-use fence_common::event::{Cause, Cut, Tag};
-use fence_common::socket::{SocketState, Standing};
-use fence_common::table::GrantKey;
+use fence_common::event::{Cause, ResetRequest, Tag};
+use fence_common::socket::{SocketState, Status};
+use fence_common::table::PeerKey;
 use fence_common::verdict::{Tables, Verdict, judge};
 
 use super::listener::{self, Listener};
 use super::maps::{
-    CALLERS, CUTS, Kernel, add, attached, auditing, control, counters, grant, listens, open_grant,
-    state, state_or_new,
+    CALLERS, Kernel, RESETS, add, add_peer, attached, auditing, control, counters, listens,
+    peer_stats, state, state_or_new,
 };
 use super::packet::{Buffer, Packet};
 use super::{PASS, REFUSE, name_check, report, resolver};
@@ -37,7 +37,7 @@ fn egress(context: SkBuffContext) -> i32 {
     let Some(state) = state else {
         return as_reply(buffer);
     };
-    if state.standing == Standing::EARLIER {
+    if state.status == Status::EXEMPT {
         return PASS;
     }
     let mut packet = Packet::zeroed();
@@ -65,34 +65,34 @@ fn as_reply(buffer: Buffer) -> i32 {
 
 #[inline(always)]
 fn segment(buffer: Buffer, socket: &bpf_sock, state: &mut SocketState, packet: &Packet) -> i32 {
-    match state.standing {
-        Standing::REFUSED | Standing::CUT => {}
-        _ if !packet.opens_connection() && state.standing == Standing::IDLE => {
+    match state.status {
+        Status::REFUSED | Status::RESET_REQUESTED => {}
+        _ if !packet.opens_connection() && state.status == Status::IDLE => {
             return as_reply(buffer);
         }
         _ => {
             let cause = check_segment(buffer, state, packet);
-            if cause == Cause::NONE && state.standing != Standing::REFUSED {
+            if cause == Cause::NONE && state.status != Status::REFUSED {
                 return PASS;
             }
             if cause != Cause::NONE {
                 report::denial(Tag::DENIED_SEND, cause, &state.owner, &state.peer, 0);
             }
-            state.standing = Standing::REFUSED;
+            state.status = Status::REFUSED;
             state.unreported = 0;
         }
     }
     // If the ring is full, TCP's next try comes here again.
-    if state.standing == Standing::REFUSED {
-        let cut = Cut {
+    if state.status == Status::REFUSED {
+        let cut = ResetRequest {
             cookie: buffer.cookie(),
             source: packet.source,
             destination: state.peer.target,
             bound_interface: socket.bound_dev_if,
             family: socket.family,
         };
-        if CUTS.output::<Cut>(&cut, report::WAKE).is_ok() {
-            state.standing = Standing::CUT;
+        if RESETS.output::<ResetRequest>(&cut, report::WAKE).is_ok() {
+            state.status = Status::RESET_REQUESTED;
         }
     }
     // The reset that ends the connection still has to get out.
@@ -109,22 +109,22 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
     if opening && is_misdirected(buffer, packet) {
         return Cause::IP_OPTIONS;
     }
-    match state.standing {
-        Standing::OPEN | Standing::CHECKING => {}
-        Standing::RESOLVER => {
+    match state.status {
+        Status::OPEN | Status::CHECKING => {}
+        Status::RESOLVER => {
             if opening {
                 resolver::record_flow(&packet.source, 0, &state.owner);
             }
             return Cause::NONE;
         }
         // The source port is known only now, and it decides who gets a shared port's connection.
-        Standing::OWN if !opening || stays_in_job(buffer, packet) => return Cause::NONE,
-        Standing::OWN if !auditing() => return Cause::HOST_SERVICE,
+        Status::OWN if !opening || stays_in_job(buffer, packet) => return Cause::NONE,
+        Status::OWN if !auditing() => return Cause::HOST_SERVICE,
         // Destination NAT has led it to a server after all, such as a container's.
-        Standing::OWN => {
+        Status::OWN => {
             let cause = Cause::HOST_SERVICE;
             report::denial(Tag::DENIED_CONNECT, cause, &state.owner, &state.peer, 0);
-            (state.standing, state.audited) = (Standing::OPEN, 1);
+            (state.status, state.audited) = (Status::OPEN, 1);
         }
         _ => {
             return if attached() {
@@ -140,14 +140,14 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
         state.next_byte = state.first_byte;
         state.unreported = 1;
         state.name_checked = 0;
-        state.flight.begin(&state.peer.target);
-        open_grant(&state.peer);
+        state.first_bytes.begin(&state.peer.target);
+        add_peer(&state.peer);
     }
-    if state.standing == Standing::CHECKING && !name_check::read(buffer, state, packet) {
-        state.standing = Standing::REFUSED;
+    if state.status == Status::CHECKING && !name_check::read(buffer, state, packet) {
+        state.status = Status::REFUSED;
         return Cause::NONE;
     }
-    if state.standing == Standing::OPEN || state.name_checked != 0 {
+    if state.status == Status::OPEN || state.name_checked != 0 {
         report::connection(state);
     }
     if account(state, packet.payload_len) {
@@ -186,16 +186,16 @@ fn is_misdirected(buffer: Buffer, packet: &Packet) -> bool {
 /// Counts bytes sent to the socket's peer, unless a reload has taken that peer off the list.
 #[inline(always)]
 fn account(state: &SocketState, bytes: u32) -> bool {
-    let Some(grant) = grant(&state.peer) else {
+    let Some(peer_stats) = peer_stats(&state.peer) else {
         // The table was full. With no entry to say otherwise, a reload ends the connection.
         return auditing()
             || control().is_some_and(|control| control.generation == state.generation);
     };
-    if state.is_revoked(grant) {
+    if state.is_revoked(peer_stats) {
         return false;
     }
     if bytes > 0 {
-        add(&mut grant.sent, bytes.into());
+        add(&mut peer_stats.sent, bytes.into());
         report::traffic();
     }
     true
@@ -203,7 +203,7 @@ fn account(state: &SocketState, bytes: u32) -> bool {
 
 #[inline(always)]
 fn datagram(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> i32 {
-    let mut about = GrantKey {
+    let mut about = PeerKey {
         target: packet.destination,
         name: Default::default(),
     };
@@ -217,7 +217,7 @@ fn datagram(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> i32 {
             add(&mut counters.queries, 1);
         }
         return PASS;
-    } else if state.standing == Standing::OPEN
+    } else if state.status == Status::OPEN
         && (state.mixed == 0 || state.peer.target.same_as(&packet.destination))
     {
         if account(state, packet.payload_len) {
@@ -245,7 +245,7 @@ fn judge_datagram(
     buffer: Buffer,
     state: &SocketState,
     packet: &Packet,
-    about: &mut GrantKey,
+    about: &mut PeerKey,
 ) -> Cause {
     if CALLERS
         .get_ptr(buffer.caller(&packet.destination))
@@ -278,12 +278,12 @@ fn judge_datagram(
 
 /// Counts a datagram to a destination other than the socket's peer.
 #[inline(never)]
-fn count_datagram(state: &SocketState, about: &GrantKey, packet: &Packet) {
-    if open_grant(about) {
+fn count_datagram(state: &SocketState, about: &PeerKey, packet: &Packet) {
+    if add_peer(about) {
         report::allowed(&state.owner, about);
     }
-    match grant(about) {
-        Some(grant) => add(&mut grant.sent, packet.payload_len.into()),
+    match peer_stats(about) {
+        Some(peer_stats) => add(&mut peer_stats.sent, packet.payload_len.into()),
         None => report::lose_detail(),
     }
 }

@@ -6,11 +6,11 @@ use aya_ebpf::programs::SkBuffContext;
 use bytemuck::Zeroable;
 use fence_common::address::{TCP, Target, UDP};
 use fence_common::event::{Cause, Tag};
-use fence_common::socket::{SocketState, Standing};
-use fence_common::table::{GrantKey, NameId};
+use fence_common::socket::{SocketState, Status};
+use fence_common::table::{NameId, PeerKey};
 use fence_common::verdict::{Verdict, judge};
 
-use super::maps::{CALLERS, Kernel, add, attached, auditing, grant, listens, state};
+use super::maps::{CALLERS, Kernel, add, attached, auditing, listens, peer_stats, state};
 use super::packet::{Buffer, Packet};
 use super::{PASS, REFUSE, report, resolver};
 
@@ -36,15 +36,15 @@ fn ingress(context: SkBuffContext) -> i32 {
             port: packet.destination.port,
             ..packet.source
         };
-        let about = GrantKey {
+        let about = PeerKey {
             target,
             name: NameId::NONE,
         };
         report::denial(Tag::DENIED_INBOUND, Cause::NONE, &state.owner, &about, 0);
         return REFUSE;
     }
-    match state.standing {
-        Standing::OPEN | Standing::CHECKING if packet.source.same_as(&state.peer.target) => {
+    match state.status {
+        Status::OPEN | Status::CHECKING if packet.source.same_as(&state.peer.target) => {
             if packet.payload_len > 0 {
                 report::connection(state);
             }
@@ -65,14 +65,14 @@ fn is_welcome(buffer: Buffer, packet: &Packet) -> bool {
 /// Counts bytes from the socket's peer, unless a reload has taken that peer off the list.
 #[inline(always)]
 fn account(state: &SocketState, bytes: u32) -> bool {
-    let Some(grant) = grant(&state.peer) else {
+    let Some(peer_stats) = peer_stats(&state.peer) else {
         return true;
     };
-    if state.is_revoked(grant) {
+    if state.is_revoked(peer_stats) {
         return false;
     }
     if bytes > 0 {
-        add(&mut grant.received, bytes.into());
+        add(&mut peer_stats.received, bytes.into());
         report::traffic();
     }
     true
@@ -81,7 +81,7 @@ fn account(state: &SocketState, bytes: u32) -> bool {
 #[inline(always)]
 fn datagram(buffer: Buffer, state: Option<&mut SocketState>, packet: &Packet) -> i32 {
     if let Some(state) = &state
-        && state.standing == Standing::OPEN
+        && state.status == Status::OPEN
         && packet.source.same_as(&state.peer.target)
     {
         return account(state, packet.payload_len).into();
@@ -91,19 +91,19 @@ fn datagram(buffer: Buffer, state: Option<&mut SocketState>, packet: &Packet) ->
     }
     // A reply from somewhere that the job may send to, or has under an audit.
     let (verdict, name) = judge(&Kernel, &packet.source);
-    let grant = grant(&GrantKey {
+    let peer_stats = peer_stats(&PeerKey {
         target: packet.source,
         name,
     });
-    if verdict == Verdict::Open || auditing() && grant.is_some() {
-        if let Some(grant) = grant {
-            add(&mut grant.received, packet.payload_len.into());
+    if verdict == Verdict::Open || auditing() && peer_stats.is_some() {
+        if let Some(peer_stats) = peer_stats {
+            add(&mut peer_stats.received, packet.payload_len.into());
         }
         return PASS;
     }
     // A caller. One that is not recorded cannot be answered, and a removed host is none.
     let welcome = is_welcome(buffer, packet);
-    if welcome && grant.is_none() {
+    if welcome && peer_stats.is_none() {
         let _ = CALLERS.insert(buffer.caller(&packet.source), 0, 0);
     }
     // An audit cannot know every reply: destination NAT changes its source, and the table of grants

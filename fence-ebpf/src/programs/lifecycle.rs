@@ -6,8 +6,8 @@ use aya_ebpf::programs::{DeviceContext, SockContext};
 use bytemuck::Zeroable;
 use fence_common::address::{TCP, UDP};
 use fence_common::event::{Cause, Tag};
-use fence_common::socket::Standing;
-use fence_common::table::GrantKey;
+use fence_common::socket::Status;
+use fence_common::table::PeerKey;
 
 use super::maps::{attached, auditing, is_exempt, state, state_or_new};
 use super::{PASS, REFUSE, process, refuse_with, report};
@@ -23,7 +23,7 @@ fn sock_create(context: SockContext) -> i32 {
     let (kind, protocol) = unsafe { ((*context.sock).type_, (*context.sock).protocol) };
     if is_exempt() {
         if let Some(state) = state_or_new(context.sock) {
-            state.standing = Standing::EARLIER;
+            state.status = Status::EXEMPT;
         }
         return PASS;
     }
@@ -34,7 +34,7 @@ fn sock_create(context: SockContext) -> i32 {
     let owner = process::current();
     if (kind, protocol) != (SOCK_STREAM, TCP.into()) && (kind, protocol) != (SOCK_DGRAM, UDP.into())
     {
-        let mut about = GrantKey::zeroed();
+        let mut about = PeerKey::zeroed();
         about.target.protocol = protocol as u16;
         report::denial(Tag::DENIED_SOCKET, Cause::NONE, &owner, &about, kind);
         return if attached() && auditing() {

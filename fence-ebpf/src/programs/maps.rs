@@ -15,8 +15,9 @@ use fence_common::event::RING_BYTES;
 use fence_common::settings::Settings;
 use fence_common::socket::{PassedSocket, SocketState};
 use fence_common::table::{
-    Access, CallerKey, ClassId, Control, Counters, Flow, FlowKey, Grant, GrantKey, MAX_GRANTS,
-    MAX_PINS, MAX_WAITING_QUERIES, NameId, Network, Pin, PortKey, Tenant, TenantKey, UnixName,
+    Access, CallerKey, ClassId, Control, Counters, Flow, FlowKey, MAX_PEERS, MAX_PINS,
+    MAX_WAITING_QUERIES, NameId, Network, PeerKey, PeerStats, Pin, PortKey, Tenant, TenantKey,
+    UnixName,
 };
 use fence_common::verdict::Tables;
 
@@ -31,7 +32,7 @@ static PINS: HashMap<Address, Pin> = HashMap::with_max_entries(MAX_PINS, SPARSE)
 #[map]
 pub static TENANTS: HashMap<TenantKey, Tenant> = HashMap::with_max_entries(MAX_PINS, SPARSE);
 #[map]
-static GRANTS: HashMap<GrantKey, Grant> = HashMap::with_max_entries(MAX_GRANTS, SPARSE);
+static PEERS: HashMap<PeerKey, PeerStats> = HashMap::with_max_entries(MAX_PEERS, SPARSE);
 #[map]
 pub static FLOWS: LruHashMap<FlowKey, Flow> = LruHashMap::with_max_entries(MAX_WAITING_QUERIES, 0);
 #[map]
@@ -53,7 +54,7 @@ pub static JOB: CgroupArray = CgroupArray::with_max_entries(1, 0);
 #[map]
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 #[map]
-pub static CUTS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
+pub static RESETS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 
 /// Socket storage, declared here because aya's serves only one kind of program.
 #[repr(C)]
@@ -156,19 +157,19 @@ pub fn counters() -> Option<&'static mut Counters> {
 }
 
 #[inline(always)]
-pub fn grant(key: &GrantKey) -> Option<&'static mut Grant> {
-    value(GRANTS.get_ptr_mut(key))
+pub fn peer_stats(key: &PeerKey) -> Option<&'static mut PeerStats> {
+    value(PEERS.get_ptr_mut(key))
 }
 
 /// Makes sure that traffic to `key` is counted, and says whether this is the first.
 #[inline(never)]
-pub fn open_grant(key: &GrantKey) -> bool {
-    let is_new = grant(key).is_none()
-        && GRANTS
-            .insert(key, Grant::default(), BPF_NOEXIST.into())
+pub fn add_peer(key: &PeerKey) -> bool {
+    let is_new = peer_stats(key).is_none()
+        && PEERS
+            .insert(key, PeerStats::default(), BPF_NOEXIST.into())
             .is_ok();
     if is_new && let Some(counters) = counters() {
-        add(&mut counters.grants, 1);
+        add(&mut counters.peers, 1);
     }
     is_new
 }

@@ -4,12 +4,12 @@ use core::ffi::c_void;
 
 use aya_ebpf::helpers::bpf_loop;
 use fence_common::event::{Cause, Tag};
-use fence_common::flight::Step;
-use fence_common::socket::{SocketState, Standing};
+use fence_common::first_bytes::Step;
+use fence_common::socket::{SocketState, Status};
 use fence_common::table::Access;
 use fence_common::verdict::Tables;
 
-use super::maps::{Kernel, TENANTS, auditing, open_grant};
+use super::maps::{Kernel, TENANTS, add_peer, auditing};
 use super::packet::{Buffer, FIN, Packet, SYN, URG};
 use super::report;
 
@@ -63,7 +63,7 @@ pub fn read(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> bool {
         return true;
     }
     report::name_denial(state.cursor.cause, state);
-    state.standing = Standing::OPEN;
+    state.status = Status::OPEN;
     auditing()
 }
 
@@ -73,25 +73,25 @@ extern "C" fn next_byte(_: u64, reading: &mut Reading) -> i64 {
     const STOP: i64 = 1;
     let state = &mut *reading.state;
     let cursor = &mut state.cursor;
-    cursor.at += state.flight.skip(cursor.end - cursor.at);
+    cursor.at += state.first_bytes.skip(cursor.end - cursor.at);
     let mut byte = b'\n';
     if cursor.at < cursor.end {
         reading.buffer.load(cursor.at, &mut byte);
         cursor.at += 1;
-    } else if cursor.line_feeds > 0 && state.flight.ends_at_close() {
+    } else if cursor.line_feeds > 0 && state.first_bytes.ends_at_close() {
         cursor.line_feeds -= 1;
     } else {
         return STOP;
     }
-    match state.flight.push(byte) {
+    match state.first_bytes.push(byte) {
         Step::More => return GO_ON,
         Step::Name if is_tenant(state) => {
-            state.flight.forget_name();
+            state.first_bytes.forget_name();
             return GO_ON;
         }
         Step::Name => state.cursor.cause = Cause::NAME_MISMATCH,
         Step::Refuse(cause) => state.cursor.cause = cause,
-        Step::Pass => state.standing = Standing::OPEN,
+        Step::Pass => state.status = Status::OPEN,
     }
     STOP
 }
@@ -100,7 +100,7 @@ extern "C" fn next_byte(_: u64, reading: &mut Reading) -> i64 {
 #[inline(always)]
 fn is_tenant(state: &mut SocketState) -> bool {
     // By reference, since the key is over half of the stack.
-    let key = &state.flight.tenant;
+    let key = &state.first_bytes.tenant;
     // SAFETY: the value is copied before anything can remove it.
     let Some(tenant) = (unsafe { TENANTS.get(key) }).copied() else {
         return false;
@@ -112,7 +112,7 @@ fn is_tenant(state: &mut SocketState) -> bool {
     }
     state.peer.name = tenant.name;
     state.name_checked = 1;
-    open_grant(&state.peer);
+    add_peer(&state.peer);
     if !listed && !recorded {
         state.audited = 1;
         report::denial(

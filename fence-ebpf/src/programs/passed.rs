@@ -9,7 +9,7 @@ use aya_ebpf::programs::SkBuffContext;
 use bytemuck::Zeroable;
 use fence_common::address::{TCP, Target};
 use fence_common::event::{Cause, Tag};
-use fence_common::table::{GrantKey, NameId};
+use fence_common::table::{NameId, PeerKey};
 
 use super::call::{Call, hooks};
 use super::maps::{CALLERS, PASSED_PORTS, current_cgroup, passed, setting, state};
@@ -32,7 +32,7 @@ impl<const V6: bool> Call<V6> {
         if !is_passed || !target.is_tcp() && (target.port == 0 || self.was_called_by(&target)) {
             return PASS;
         }
-        let about = GrantKey {
+        let about = PeerKey {
             target,
             name: NameId::NONE,
         };

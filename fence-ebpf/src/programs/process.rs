@@ -5,7 +5,7 @@ use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, generate
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use bytemuck::Zeroable;
-use fence_common::event::{Event, MAX_ARGS, Stamp, Tag};
+use fence_common::event::{Event, MAX_ARGS, ProcessStamp, Tag};
 
 use super::maps::{EVENTS, JOB, now, setting};
 use super::report::{Record, lose_detail, wake_if_filling};
@@ -59,12 +59,12 @@ fn current_task() -> u64 {
 
 /// The process that is making the system call. It means nothing in a packet hook.
 #[inline(always)]
-pub fn current() -> Stamp {
+pub fn current() -> ProcessStamp {
     let pid = match setting!(pid_namespace) {
         0 => (bpf_get_current_pid_tgid() >> 32) as u32,
         _ => pid_in_container(current_task()),
     };
-    Stamp {
+    ProcessStamp {
         time: now(),
         pid,
         zero: 0,
@@ -88,7 +88,7 @@ fn fork(context: RawTracePointContext) -> i32 {
         _ => pid_in_container(child),
     };
     let is_thread = pid == parent.pid;
-    let who = Stamp { pid, ..parent };
+    let who = ProcessStamp { pid, ..parent };
     let event = Event {
         who,
         tag: Tag::FORK,

@@ -1,11 +1,11 @@
 //! Events for the supervisor.
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use fence_common::event::{Cause, Event, RING_BYTES, Stamp, Tag, WAKE_INTERVAL};
+use fence_common::event::{Cause, Event, ProcessStamp, RING_BYTES, Tag, WAKE_INTERVAL};
 use fence_common::socket::SocketState;
-use fence_common::table::{GrantKey, NameBytes};
+use fence_common::table::{NameBytes, PeerKey};
 
-use super::maps::{EVENTS, add, counters, now, open_grant};
+use super::maps::{EVENTS, add, add_peer, counters, now};
 
 pub const WAKE: u64 = BPF_RB_FORCE_WAKEUP as u64;
 const LET_SLEEP: u64 = BPF_RB_NO_WAKEUP as u64;
@@ -67,7 +67,7 @@ fn lose_denial() {
 }
 
 #[inline(always)]
-fn event(tag: Tag, cause: Cause, who: &Stamp, about: &GrantKey) -> Event {
+fn event(tag: Tag, cause: Cause, who: &ProcessStamp, about: &PeerKey) -> Event {
     Event {
         who: *who,
         about: *about,
@@ -78,7 +78,7 @@ fn event(tag: Tag, cause: Cause, who: &Stamp, about: &GrantKey) -> Event {
 }
 
 #[inline(never)]
-pub fn denial(tag: Tag, cause: Cause, who: &Stamp, about: &GrantKey, detail: u32) {
+pub fn denial(tag: Tag, cause: Cause, who: &ProcessStamp, about: &PeerKey, detail: u32) {
     let event = Event {
         detail,
         ..event(tag, cause, who, about)
@@ -104,7 +104,7 @@ pub fn name_denial(cause: Cause, state: &SocketState) {
         // SAFETY: the ring reserved this much, and both fields are written before it is read.
         unsafe {
             (*record).event = event(Tag::DENIED_NAME, cause, &state.owner, &state.peer);
-            (*record).tail = state.flight.tenant.name;
+            (*record).tail = state.first_bytes.tenant.name;
         }
         entry.submit(WAKE);
     } else {
@@ -114,8 +114,8 @@ pub fn name_denial(cause: Cause, state: &SocketState) {
 
 /// Reports a connection, or a datagram socket's first use of a destination.
 #[inline(never)]
-pub fn allowed(who: &Stamp, about: &GrantKey) {
-    open_grant(about);
+pub fn allowed(who: &ProcessStamp, about: &PeerKey) {
+    add_peer(about);
     let flags = if wake_is_due() {
         WAKE
     } else {
@@ -147,6 +147,18 @@ pub fn traffic() {
             ..bytemuck::Zeroable::zeroed()
         };
         // A full ring means that the supervisor has work waiting anyway.
+        let _ = EVENTS.output::<Event>(&event, WAKE);
+    }
+}
+
+/// Reports a closed socket for `--verbose`, unless the ring is needed for events that count.
+#[inline(always)]
+pub fn closed(state: &SocketState) {
+    let event = Event {
+        detail: bytemuck::cast::<_, u8>(state.status).into(),
+        ..event(Tag::CLOSED, Cause::NONE, &state.owner, &state.peer)
+    };
+    if backlog() < u64::from(RING_BYTES / 8) {
         let _ = EVENTS.output::<Event>(&event, WAKE);
     }
 }

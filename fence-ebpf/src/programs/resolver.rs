@@ -1,7 +1,7 @@
 //! Port 53 leads to fence's resolver, whichever server was addressed.
 
 use fence_common::address::{Address, Target};
-use fence_common::event::Stamp;
+use fence_common::event::ProcessStamp;
 use fence_common::socket::SocketState;
 use fence_common::table::{FlowKey, STUB_PORTS};
 
@@ -58,7 +58,7 @@ pub fn server(state: &SocketState, slot: usize) -> Option<&Address> {
 
 /// Tells the resolver that this flow is the job's, and whose. It answers no other.
 #[inline(always)]
-pub fn record_flow(client: &Target, id: u16, owner: &Stamp) {
+pub fn record_flow(client: &Target, id: u16, owner: &ProcessStamp) {
     // An unrecorded query goes unanswered, and is counted as lost.
     let _ = FLOWS.insert(
         FlowKey {

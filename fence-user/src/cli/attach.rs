@@ -10,7 +10,6 @@ use nix::unistd::Pid;
 
 use super::live::choose;
 use super::run::{FenceArgs, conclude};
-use crate::helper;
 use crate::identity::ensure_real_root;
 use crate::supervisor::{self, Answer, Ask, Client, Target};
 
@@ -72,7 +71,7 @@ pub fn detach(args: DetachArgs) -> Result<ExitCode> {
     ensure_real_root("`fence detach`")?;
     let live = Client::all()?;
     let ids = live.iter().map(|run| run.id.clone()).chain(
-        helper::attachments()
+        fence_helper::attachments()
             .into_iter()
             .map(|attached| attached.id),
     );
@@ -86,7 +85,7 @@ pub fn detach(args: DetachArgs) -> Result<ExitCode> {
     }
     // A helper takes a moment to notice that its supervisor has gone.
     let deadline = Instant::now() + PATIENCE;
-    while !helper::detach(&id)? {
+    while !fence_helper::detach(&id)? {
         ensure!(
             Instant::now() < deadline,
             "{id} is still attached: is its supervisor stopped?"

@@ -6,12 +6,11 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 
 use super::policy_args::print;
-use crate::cgroup::Hierarchy;
 use crate::dns::trial;
-use crate::kernel::btf;
 use crate::receipt::{Exit, Limit};
 use crate::supervisor::{Options, Prepared, ensure_not_fenced, run_tasks};
-use crate::sys;
+use fence_helper::btf;
+use fence_helper::cgroup::Hierarchy;
 
 pub fn run() -> Result<ExitCode> {
     let mut text = String::new();
@@ -41,7 +40,7 @@ pub fn run() -> Result<ExitCode> {
             .release()
             .to_string_lossy()
             .into_owned();
-        let landlock = sys::mount::landlock_abi();
+        let landlock = fence_sys::mount::landlock_abi();
         let built = || {
             format!(
                 "root helper, eBPF programs and jail work on Linux {kernel}, Landlock ABI {landlock}"

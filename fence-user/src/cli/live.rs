@@ -10,7 +10,7 @@ use nix::unistd::User;
 use super::policy_args::print;
 use crate::receipt::{RunId, printable};
 use crate::supervisor::{Answer, Ask, Client};
-use crate::{cgroup, helper};
+use fence_helper::cgroup;
 
 /// Read a running fence's policy files again
 ///
@@ -62,7 +62,7 @@ pub fn ps() -> Result<ExitCode> {
             &subject,
         )?;
     }
-    for left in helper::attachments()
+    for left in fence_helper::attachments()
         .iter()
         .filter(|left| live.iter().all(|run| run.id != left.id))
     {

@@ -19,8 +19,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use clap::{Parser, Subcommand};
 
-use crate::identity::Principal;
-use crate::{helper, sys};
+use crate::identity::TargetUser;
 
 /// The exit status when fence itself fails.
 pub const FAILURE: u8 = 125;
@@ -50,13 +49,19 @@ enum Command {
     /// Check that this host can run a fence, and say what it would leave open
     Doctor,
     Demo(demo::Args),
-    /// The part that runs as root. fence starts it by itself
-    #[command(hide = true)]
-    Helper,
 }
 
 /// Runs the `fence` program.
 pub fn main() -> ExitCode {
+    // Before any other code runs: a sudoers rule for `fence helper` gives root to the helper alone.
+    let arguments = Vec::from_iter(std::env::args_os().skip(1));
+    match &arguments[..] {
+        [only] if only == "helper" => return fence_helper::main(),
+        [only] if only.as_encoded_bytes() == fence_helper::jail::INIT_ARGUMENT.to_bytes() => {
+            return crate::jail::init().map_or_else(fail, |()| ExitCode::SUCCESS);
+        }
+        _ => {}
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
@@ -64,15 +69,17 @@ pub fn main() -> ExitCode {
             return ExitCode::from(if error.use_stderr() { FAILURE } else { 0 });
         }
     };
-    dispatch(cli.command).unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "fence: {error:#}");
-        ExitCode::from(FAILURE)
-    })
+    dispatch(cli.command).unwrap_or_else(fail)
+}
+
+fn fail(error: anyhow::Error) -> ExitCode {
+    let _ = writeln!(std::io::stderr(), "fence: {error:#}");
+    ExitCode::from(FAILURE)
 }
 
 fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     ensure!(
-        matches!(command, Command::Helper) || !sys::process::gained_privilege(),
+        !fence_sys::process::gained_privilege(),
         "fence must not be set-user-ID or have file capabilities: remove them, and it will use sudo"
     );
     // These need root first, and see to their caller themselves. Nothing else is done as root for a user.
@@ -83,10 +90,11 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
             | Command::Detach(_)
             | Command::Doctor
             | Command::Demo(_)
-            | Command::Helper
     );
     if !needs_root {
-        Principal::find(None)?.map(Principal::assume).transpose()?;
+        TargetUser::find(None)?
+            .map(TargetUser::assume)
+            .transpose()?;
     }
     match command {
         Command::Run(args) => run::run(args),
@@ -96,7 +104,6 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Reload(args) => live::reload(args),
         Command::Doctor => doctor::run(),
         Command::Demo(args) => demo::run(&args),
-        Command::Helper => helper::main().map(|()| ExitCode::SUCCESS),
         Command::Check(args) => check::run(args),
         Command::Init(args) => init::run(args),
         Command::Trust(args) => trust::run(args),

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use super::doctor::limits_text;
 use super::policy_args::{PolicyArgs, print};
 use crate::receipt::{Destinations, Exit};
+use crate::report;
 use crate::supervisor::{Options, Outcome, Prepared};
-use crate::{report, sys};
 
 /// The exit status when `--fail-on-deny` saw a denial and the command succeeded.
 const DENIED: u8 = 123;
@@ -131,7 +131,7 @@ pub fn conclude(outcome: &Outcome, quiet: bool, fail_on_deny: bool) -> ExitCode 
         Exit::Signal(signal) => {
             // A core dump of fence would only overwrite the command's.
             let _ = nix::sys::prctl::set_dumpable(false);
-            sys::signal::deliver(std::process::id() as i32, signal);
+            fence_sys::signal::deliver(std::process::id() as i32, signal);
             // The first process of a container cannot be killed by itself.
             (128 + signal as u8).into()
         }

@@ -9,10 +9,9 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fence_common::event::Stamp;
-use fence_common::table::{MAX_WAITING_QUERIES, PROXY_SLOT, STUB_PORTS};
+use fence_common::event::ProcessStamp;
+use fence_common::table::{PROXY_SLOT, STUB_PORTS};
 use hickory_proto::op::ResponseCode;
-use rustix::net::sockopt;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::mpsc;
@@ -29,8 +28,6 @@ const MAX_CONNECTIONS: usize = 512;
 const MAX_PIPELINED: usize = 256;
 const IDLE: Duration = Duration::from_secs(30);
 const BIND_ATTEMPTS: usize = 64;
-/// What a waiting query takes of its socket's buffer, with the kernel's bookkeeping.
-const BYTES_PER_QUERY: usize = 1024;
 
 pub enum Outcome {
     Now(Answer),
@@ -43,12 +40,12 @@ pub enum Outcome {
 /// Decides what the stub says.
 pub trait Answerer: 'static {
     /// Who sent the datagram `id` from `client`. Other users can reach the stub too: `None` for them.
-    fn sender(&self, client: SocketAddr, id: u16) -> Option<Stamp>;
-    fn caller(&self, client: SocketAddr) -> Option<Stamp>;
+    fn sender(&self, client: SocketAddr, id: u16) -> Option<ProcessStamp>;
+    fn caller(&self, client: SocketAddr) -> Option<ProcessStamp>;
     /// Changes whenever the same query might get another answer, or pin another name.
     fn generation(&self) -> u32;
-    fn answer_now(&self, question: &Question, who: Stamp) -> Outcome;
-    async fn answer_later(&self, question: &Question, who: Stamp) -> Answer;
+    fn answer_now(&self, question: &Question, who: ProcessStamp) -> Outcome;
+    async fn answer_later(&self, question: &Question, who: ProcessStamp) -> Answer;
 }
 
 /// A run of ports on loopback, bound but not yet served.
@@ -104,17 +101,6 @@ impl Stub {
 
     pub fn datagram_sockets(&self) -> Vec<BorrowedFd<'_>> {
         self.datagrams.iter().map(AsFd::as_fd).collect()
-    }
-
-    /// Lets a burst of queries wait in `sockets`, which takes root. Memory is used only while they do.
-    pub fn make_room(sockets: impl IntoIterator<Item = impl AsFd>) {
-        // The kernel doubles the figure that it is given.
-        let size = MAX_WAITING_QUERIES as usize * BYTES_PER_QUERY / 2;
-        for socket in sockets.into_iter().take(2 * STUB_PORTS) {
-            // A root without `CAP_NET_ADMIN` gets the system's ceiling. What overflows is counted.
-            let _ = sockopt::set_socket_recv_buffer_size_force(&socket, size)
-                .or_else(|_| sockopt::set_socket_recv_buffer_size(&socket, size));
-        }
     }
 
     /// Serves on tasks of the current runtime.
@@ -196,7 +182,7 @@ impl<A: Answerer> Server<A> {
     }
 
     /// Answers a connection's queries as each becomes known, in any order.
-    async fn converse(self: Rc<Self>, mut stream: TcpStream, who: Stamp) {
+    async fn converse(self: Rc<Self>, mut stream: TcpStream, who: ProcessStamp) {
         let _ = stream.set_nodelay(true);
         let (reader, mut writer) = stream.split();
         let (replies, mut ready) = mpsc::channel::<Vec<u8>>(MAX_PIPELINED);
@@ -221,7 +207,7 @@ impl<A: Answerer> Server<A> {
     fn answer(
         &self,
         query: &[u8],
-        who: Stamp,
+        who: ProcessStamp,
         over_tcp: bool,
         send: impl FnOnce(Vec<u8>) + 'static,
     ) -> Option<Vec<u8>> {

@@ -12,8 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::protocol::Spec;
 use super::seccomp;
-use crate::channel::{self, Channel};
-use crate::sys;
+use fence_helper::channel::{self, Channel};
 
 const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
@@ -34,14 +33,14 @@ pub struct Waiting {
 
 pub fn prepare(spec: &Spec, descriptors: Vec<OwnedFd>) -> Result<Waiting> {
     let (channel, to_init) = channel::pair()?;
-    let pid = sys::process::fork(|| {
+    let pid = fence_sys::process::fork(|| {
         // Above every number that the command's descriptors will take.
         let free = spec
             .descriptors
             .iter()
             .max()
             .map_or(3, |highest| 3.max(highest + 1));
-        let Ok(moved) = sys::fd::copy(to_init.as_raw_fd(), free) else {
+        let Ok(moved) = fence_sys::fd::copy(to_init.as_raw_fd(), free) else {
             return NOT_STARTED;
         };
         let to_init: Channel<Progress, ()> = std::os::unix::net::UnixStream::from(moved).into();
@@ -53,6 +52,7 @@ pub fn prepare(spec: &Spec, descriptors: Vec<OwnedFd>) -> Result<Waiting> {
         let _ = to_init.send(&progress);
         status
     })?;
+    let pid = Pid::from_raw(pid.as_raw_pid());
     drop(to_init);
     match channel
         .receive()
@@ -100,7 +100,7 @@ fn become_command(
         .environment
         .iter()
         .find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="));
-    sys::process::set_environment(
+    fence_sys::process::set_environment(
         path.map(|path| ("PATH".into(), OsString::from_vec(path.into()))),
     )?;
     umask(Mode::from_bits_truncate(spec.umask));
@@ -111,20 +111,22 @@ fn become_command(
 
     let moved = descriptors
         .iter()
-        .map(|fd| sys::fd::copy(fd.as_raw_fd(), free));
+        .map(|fd| fence_sys::fd::copy(fd.as_raw_fd(), free));
     for (fd, &number) in moved
         .collect::<Result<Vec<_>, _>>()?
         .iter()
         .zip(&spec.descriptors)
     {
-        sys::fd::place(fd, number)?;
+        fence_sys::fd::place(fd, number)?;
     }
     to_init.send(&Progress::Confined)?;
     to_init.receive()?;
     spec.signals.restore();
     let Some(program) = command.first() else {
         let failure = crate::dns::trial::through_fence().err();
-        sys::process::exit(failure.map_or(0, |error| error.raw_os_error().unwrap_or(libc::EPROTO)));
+        fence_sys::process::exit(
+            failure.map_or(0, |error| error.raw_os_error().unwrap_or(libc::EPROTO)),
+        );
     };
     let Err(errno) = execvpe(program, &command, &environment);
     Ok(errno)

@@ -11,12 +11,13 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::socket::{UnixAddr, getpeername, getsockname};
+use nix::unistd::tcgetpgrp;
 use rustix::fs::{FileType, fstat, major, minor};
 use rustix::net::{AddressFamily, Shutdown, SocketType, sockopt};
+use rustix::pty::ptsname;
 
-use crate::channel::MAX_FDS;
-use crate::net::{self, Protocol};
-use crate::sys;
+use fence_helper::channel::MAX_FDS;
+use fence_helper::socket::{Transport, bound_to};
 
 const STREAMS: [&str; 3] = ["input", "output", "error"];
 const TUN: (u32, u32) = (10, 200);
@@ -30,7 +31,7 @@ pub struct Inherited {
 }
 
 pub enum PassedSocket {
-    Ip(Protocol, SocketAddr),
+    Ip(Transport, SocketAddr),
     Unix(String),
 }
 
@@ -44,9 +45,9 @@ impl Inherited {
             passed: Vec::new(),
         };
         for number in
-            sys::fd::inheritable().context("cannot list the open files: is /proc mounted?")?
+            fence_sys::fd::inheritable().context("cannot list the open files: is /proc mounted?")?
         {
-            let fd = sys::fd::copy(number, 3)?;
+            let fd = fence_sys::fd::copy(number, 3)?;
             if passed.contains(&number) && sockopt::socket_domain(&fd).is_ok() {
                 inherited.passed.push(PassedSocket::vet(number, &fd)?);
                 inherited.kept.push((number, fd));
@@ -87,10 +88,18 @@ impl Inherited {
         self.kept.iter().map(|kept| kept.1.as_fd()).collect()
     }
 
+    /// The descriptors that refer to this process's controlling terminal.
+    pub fn on_terminal(&self) -> Vec<RawFd> {
+        // A pty's master side answers for the other side's session.
+        let is_terminal = |fd: &OwnedFd| tcgetpgrp(fd).is_ok() && ptsname(fd, []).is_err();
+        let found = self.kept.iter().filter(|kept| is_terminal(&kept.1));
+        found.map(|kept| kept.0).collect()
+    }
+
     /// The passed sockets that are TCP or UDP. No other IP socket is kept.
     pub fn ip_sockets(&self) -> Vec<BorrowedFd<'_>> {
         let mut sockets = self.descriptors();
-        sockets.retain(|fd| net::bound_to(fd).is_some());
+        sockets.retain(|fd| bound_to(fd).is_some());
         sockets
     }
 
@@ -102,7 +111,7 @@ impl Inherited {
             .iter()
             .filter(|kept| kept.0 != libc::STDERR_FILENO)
         {
-            sys::fd::place(&null, *number)?;
+            fence_sys::fd::place(&null, *number)?;
         }
         Ok(())
     }
@@ -110,7 +119,7 @@ impl Inherited {
 
 impl PassedSocket {
     fn vet(number: RawFd, socket: &OwnedFd) -> Result<Self> {
-        if let Some((protocol, address)) = net::bound_to(socket) {
+        if let Some((protocol, address)) = bound_to(socket) {
             return Ok(Self::Ip(protocol, address));
         }
         let cannot = || {

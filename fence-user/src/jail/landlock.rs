@@ -10,7 +10,6 @@ use landlock::{
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Policy, SocketRule};
-use crate::sys;
 
 const SCOPES_SINCE: u32 = 6;
 const PATH_SOCKETS_SINCE: u32 = 9;
@@ -26,7 +25,7 @@ pub struct Landlock {
 
 impl Landlock {
     pub fn for_policy(policy: &Policy) -> Self {
-        let abi = sys::mount::landlock_abi();
+        let abi = fence_sys::mount::landlock_abi();
         let path = |rule: &SocketRule| match rule {
             SocketRule::Path(path) => Some(path.clone()),
             SocketRule::Abstract(_) => None,
@@ -69,7 +68,7 @@ impl Landlock {
             .create()?
             .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?;
         // A listed socket that the file rules hide stays out of reach.
-        let provided = OsString::from(super::own_directory::SOCKETS);
+        let provided = OsString::from(fence_helper::jail::SOCKETS);
         for socket in self.listed.iter().chain([&provided]).flat_map(PathFd::new) {
             rules = rules.add_rule(PathBeneath::new(socket, AccessFs::ResolveUnix))?;
         }

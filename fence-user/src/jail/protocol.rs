@@ -6,13 +6,11 @@ use std::os::fd::RawFd;
 use serde::{Deserialize, Serialize};
 
 use super::Landlock;
-use super::plan::Plan;
-use crate::sys::signal::Inheritance;
+use fence_sys::signal::Inheritance;
 
-/// The jail to build, and the command to run in it.
+/// The command to run. Its descriptors come along, and then the pty if there is one.
 #[derive(Serialize, Deserialize)]
 pub struct Spec {
-    pub plan: Plan,
     pub landlock: Landlock,
     /// Whether the job may mount, in namespaces of its own.
     pub nested: bool,
@@ -22,28 +20,34 @@ pub struct Spec {
     pub environment: Vec<OsString>,
     /// Variables to add, with the command's own pid as their value.
     pub pid_variables: Vec<OsString>,
-    /// Whether the job gets a socket for notifications to a service manager.
-    pub notify: bool,
-    /// How many listed sockets may need remounting.
-    pub socket_slots: usize,
-    pub directory: OsString,
     pub umask: u32,
     pub signals: Inheritance,
     /// Where the descriptors that come along are to stand.
     pub descriptors: Vec<RawFd>,
     /// Whether the command is to lead its process group, as it would have without fence.
     pub leads_group: bool,
+    pub pty: Option<PtySpec>,
+}
+
+/// The job's own terminal, where it cannot have the caller's.
+#[derive(Serialize, Deserialize)]
+pub struct PtySpec {
+    /// The path of the caller's terminal, on which the pty is mounted.
+    pub path: Option<OsString>,
+    /// Those that refer to the caller's terminal, and are to refer to the pty.
+    pub descriptors: Vec<RawFd>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Build(Box<Spec>),
     /// Run the command, with the terminal if `foreground`.
     Start {
         foreground: bool,
     },
     /// The supervisor got this signal.
     Signal(i32),
+    /// The caller's terminal sent this signal, and the job has a pty that did not.
+    SignalGroup(i32),
     Continue {
         foreground: bool,
     },
@@ -53,10 +57,6 @@ pub enum Order {
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// The jail stands, and the command is confined. These come along: the job's copy of its record,
-    /// each other copy that the plan has, and the socket for notifications.
-    Built,
-    Failed(String),
     /// The command could not be executed, with this `errno`.
     CannotRun(i32),
     Stopped {
@@ -67,6 +67,8 @@ pub enum Report {
     JobWantsTerminal,
     /// Another process of the caller's group tried to, while the job had it.
     CallerWantsTerminal,
+    /// The job's pty sent this signal, which the caller's process group should get too.
+    TerminalSignal(i32),
     Exited {
         wait_status: i32,
         has_terminal: bool,

@@ -1,16 +1,7 @@
-//! The kernel programs and their maps. No other module uses aya.
+//! The eBPF maps that the supervisor fills and reads. That takes no privilege.
 
-pub mod btf;
-mod cuts;
 mod events;
-mod hook;
-mod loader;
-pub mod security;
 mod tables;
-mod unix;
 
-pub use cuts::Cutter;
 pub use events::{Notice, Ring};
-pub use hook::{Attachment, Hook};
-pub use loader::{Options, Programs, Subject};
 pub use tables::{PortClass, Tables};

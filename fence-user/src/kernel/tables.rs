@@ -10,28 +10,15 @@ use aya::maps::lpm_trie::Key;
 use aya::maps::{Array, HashMap, LpmTrie, Map, MapData};
 use fence_common::address::{Address, TCP, Target, UDP};
 use fence_common::table::{
-    Access, ClassId, Control, Counters, Flow, FlowKey, Grant, GrantKey, NameId, Network, Pin,
+    Access, ClassId, Control, Counters, Flow, FlowKey, NameId, Network, PeerKey, PeerStats, Pin,
     PortKey, Tenant, TenantKey, UnixName,
 };
+use fence_helper::SHARED_MAPS;
 use ipnet::IpNet;
 
 use super::Ring;
 use crate::net::Protocol;
-use crate::sys::bpf::Plain;
-
-pub(super) const SHARED_MAPS: [&str; 11] = [
-    "NETWORKS",
-    "PORTS",
-    "PINS",
-    "TENANTS",
-    "GRANTS",
-    "FLOWS",
-    "UNIX_NAMES",
-    "EXEMPT",
-    "CONTROL",
-    "COUNTERS",
-    "EVENTS",
-];
+use fence_sys::bpf::Plain;
 
 /// Disjoint port ranges, each with its access.
 pub type PortClass = Vec<(Protocol, RangeInclusive<u16>, Access)>;
@@ -44,7 +31,7 @@ pub struct Tables {
     ports: Trie<PortKey, Access>,
     pins: Hash<Address, Pin>,
     tenants: Hash<TenantKey, Tenant>,
-    grants: Hash<GrantKey, Grant>,
+    peers: Hash<PeerKey, PeerStats>,
     flows: Hash<FlowKey, Flow>,
     unix_names: Hash<UnixName, u8>,
     exempt: Hash<u64, u8>,
@@ -55,7 +42,7 @@ pub struct Tables {
 }
 
 impl Tables {
-    /// Takes the descriptors that [`super::Programs::shared_maps`] gave.
+    /// Takes the descriptors of [`SHARED_MAPS`].
     pub fn open(fds: Vec<OwnedFd>) -> Result<(Self, Ring)> {
         let fds: [_; SHARED_MAPS.len()] = fds
             .try_into()
@@ -65,7 +52,7 @@ impl Tables {
             ports,
             pins,
             tenants,
-            grants,
+            peers,
             flows,
             unix_names,
             exempt,
@@ -79,7 +66,7 @@ impl Tables {
             ports: map(ports)?.try_into()?,
             pins: map(pins)?.try_into()?,
             tenants: map(tenants)?.try_into()?,
-            grants: map(grants)?.try_into()?,
+            peers: map(peers)?.try_into()?,
             flows: map(flows)?.try_into()?,
             unix_names: map(unix_names)?.try_into()?,
             exempt: map(exempt)?.try_into()?,
@@ -191,24 +178,27 @@ impl Tables {
         Ok(ids.try_for_each(|&id| self.exempt.insert(Plain(id), Plain(0), 0))?)
     }
 
-    pub fn grant(&self, key: &GrantKey) -> Option<Grant> {
-        self.grants.get(&Plain(*key), 0).ok().map(|grant| grant.0)
+    pub fn peer_stats(&self, key: &PeerKey) -> Option<PeerStats> {
+        self.peers
+            .get(&Plain(*key), 0)
+            .ok()
+            .map(|peer_stats| peer_stats.0)
     }
 
-    pub fn grants(&self) -> Vec<(GrantKey, Grant)> {
-        self.grants
+    pub fn peers(&self) -> Vec<(PeerKey, PeerStats)> {
+        self.peers
             .iter()
             .flatten()
-            .map(|(key, grant)| (key.0, grant.0))
+            .map(|(key, peer_stats)| (key.0, peer_stats.0))
             .collect()
     }
 
-    pub fn set_grant(&mut self, key: GrantKey, grant: Grant) -> Result<()> {
-        Ok(self.grants.insert(Plain(key), Plain(grant), 0)?)
+    pub fn set_peer_stats(&mut self, key: PeerKey, peer_stats: PeerStats) -> Result<()> {
+        Ok(self.peers.insert(Plain(key), Plain(peer_stats), 0)?)
     }
 
-    pub fn remove_grant(&mut self, key: GrantKey) -> Result<()> {
-        Ok(self.grants.remove(&Plain(key))?)
+    pub fn remove_peer(&mut self, key: PeerKey) -> Result<()> {
+        Ok(self.peers.remove(&Plain(key))?)
     }
 
     /// Who sent the query `id` from `client`, if the job did.

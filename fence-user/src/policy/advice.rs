@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::error::{Mistake, mistake};
+use super::error::{PolicyError, policy_error};
 use super::files::SocketRule;
 use super::name::HostName;
 use super::rule::{Rule, Target};
@@ -88,9 +88,9 @@ const WAYS_OUT: &[&str] = &[
 ];
 
 /// Refuses a wildcard over a registry's suffix, under which anyone can buy a name.
-pub(super) fn check_allowed(target: &Target) -> Result<(), Mistake> {
+pub(super) fn check_allowed(target: &Target) -> Result<(), PolicyError> {
     match target {
-        Target::Below(name) if suffix_type(name) == Some(psl::Type::Icann) => Err(mistake!(
+        Target::Below(name) if suffix_type(name) == Some(psl::Type::Icann) => Err(policy_error!(
             "`{target}` covers a public suffix, under which anyone can register a name; name the \
              domain, as in *.example.{name}"
         )),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError};
 
-use super::error::{Mistake, mistake, printable};
+use super::error::{PolicyError, policy_error, printable};
 use super::text::without_json_comments;
 
 const MAX_DEPTH: usize = 32;
@@ -40,7 +40,7 @@ struct Open {
 }
 
 /// Parses the one document in `text`.
-pub(super) fn parse(text: &str) -> Result<Node, Mistake> {
+pub(super) fn parse(text: &str) -> Result<Node, PolicyError> {
     let text = without_json_comments(text);
     let mut open: Vec<Open> = Vec::new();
     let mut anchors: HashMap<usize, (Value, Size)> = HashMap::new();
@@ -53,7 +53,7 @@ pub(super) fn parse(text: &str) -> Result<Node, Mistake> {
         let (event, span) = event.map_err(|error| syntax(&error, &text))?;
         let (mut line, mut size_before) = (span.start.line(), size);
         if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
-            return Err(mistake!("`!` starts a YAML tag, and a policy has none; to exclude a host, list it under `deny`").at(line));
+            return Err(policy_error!("`!` starts a YAML tag, and a policy has none; to exclude a host, list it under `deny`").at(line));
         }
         let (value, anchor) = match event {
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
@@ -93,13 +93,14 @@ pub(super) fn parse(text: &str) -> Result<Node, Mistake> {
             } => {
                 size.1 += value.len();
                 (
-                    scalar(&value, style).map_err(|mistake| mistake.at(line))?,
+                    scalar(&value, style).map_err(|error| error.at(line))?,
                     anchor_id,
                 )
             }
             Event::Alias { anchor_id, .. } => {
                 let (value, added) = anchors.get(&anchor_id).ok_or_else(|| {
-                    mistake!("an alias is used inside its own anchor; write the value out").at(line)
+                    policy_error!("an alias is used inside its own anchor; write the value out")
+                        .at(line)
                 })?;
                 size = (size.0 + added.0, size.1 + added.1);
                 (value.clone(), 0)
@@ -108,7 +109,7 @@ pub(super) fn parse(text: &str) -> Result<Node, Mistake> {
         };
         size.0 += 1;
         if size.0 > MAX_SIZE.0 || size.1 > MAX_SIZE.1 {
-            return Err(mistake!(
+            return Err(policy_error!(
                 "the file is too large once its aliases are expanded; use fewer entries and aliases"
             )
             .at(line));
@@ -123,7 +124,7 @@ pub(super) fn parse(text: &str) -> Result<Node, Mistake> {
             (None, Value::Empty, _) => root = node,
             (None, _, Value::Empty) => {}
             (None, ..) => {
-                return Err(mistake!(
+                return Err(policy_error!(
                     "a second document starts here; remove the `---` and merge the two"
                 )
                 .at(line));
@@ -133,13 +134,13 @@ pub(super) fn parse(text: &str) -> Result<Node, Mistake> {
     Ok(root)
 }
 
-fn scalar(text: &str, style: ScalarStyle) -> Result<Value, Mistake> {
+fn scalar(text: &str, style: ScalarStyle) -> Result<Value, PolicyError> {
     match text.trim() {
         "" => Ok(Value::Empty),
         "~" | "null" | "Null" | "NULL" if matches!(style, ScalarStyle::Plain { .. }) => {
             Ok(Value::Empty)
         }
-        text if text.contains(char::REPLACEMENT_CHARACTER) => Err(mistake!(
+        text if text.contains(char::REPLACEMENT_CHARACTER) => Err(policy_error!(
             "this value is neither UTF-8 nor UTF-16; save the file as UTF-8"
         )),
         text => Ok(Value::Text(text.into())),
@@ -147,7 +148,7 @@ fn scalar(text: &str, style: ScalarStyle) -> Result<Value, Mistake> {
 }
 
 /// Words the parser's error in terms of what the author most likely meant.
-fn syntax(error: &ScanError, text: &str) -> Mistake {
+fn syntax(error: &ScanError, text: &str) -> PolicyError {
     let line = error.marker().line();
     let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
     let unquoted = |starts: fn(&str) -> bool| {
@@ -173,21 +174,21 @@ fn syntax(error: &ScanError, text: &str) -> Mistake {
                 || word.starts_with('[') && !word.starts_with("[[") && word.contains("]:")
         }),
     };
-    let mistake = match needs_quotes {
-        Some(word) => mistake!(
+    let error = match needs_quotes {
+        Some(word) => policy_error!(
             "YAML gives the first character of {word} a meaning of its own; put it in quotes: \"{word}\""
         ),
         None if source.trim_start_matches(' ').starts_with('\t') => {
-            mistake!("YAML does not take a tab as indentation; indent with spaces")
+            policy_error!("YAML does not take a tab as indentation; indent with spaces")
         }
-        None => mistake!(
+        None => policy_error!(
             "not valid YAML or JSON: {}; check the indentation, quotes and brackets",
             printable(&error.info())
         ),
     };
-    mistake.at(line)
+    error.at(line)
 }
 
-fn too_deep() -> Mistake {
-    mistake!("values are nested more than {MAX_DEPTH} deep; a policy needs only a few levels")
+fn too_deep() -> PolicyError {
+    policy_error!("values are nested more than {MAX_DEPTH} deep; a policy needs only a few levels")
 }

@@ -6,20 +6,20 @@ const MAX_QUOTE: usize = 120;
 /// What is wrong and how to fix it. The reader of a file adds the file's name.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Mistake {
+pub struct PolicyError {
     pub(super) line: Option<usize>,
     pub(super) message: String,
 }
 
-/// Makes a [`Mistake`] from a format string.
-macro_rules! mistake {
+/// Makes a [`PolicyError`] from a format string.
+macro_rules! policy_error {
     ($($format:tt)*) => {
-        $crate::policy::error::Mistake { line: None, message: format!($($format)*) }
+        $crate::policy::error::PolicyError { line: None, message: format!($($format)*) }
     };
 }
-pub(super) use mistake;
+pub(super) use policy_error;
 
-impl Mistake {
+impl PolicyError {
     /// Places the mistake, unless it has a more exact place already.
     pub(super) fn at(mut self, line: usize) -> Self {
         self.line.get_or_insert(line);

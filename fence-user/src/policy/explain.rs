@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::files::{FileMode, Place};
+use super::files::{FileMode, PolicyPath};
 use super::merged::{Policy, is_loopback};
 use super::rule::{Rule, Target};
 use super::statement::Term;
@@ -102,6 +102,6 @@ impl Policy {
     }
 }
 
-fn is_among(place: &Place, paths: &[PathBuf]) -> bool {
+fn is_among(place: &PolicyPath, paths: &[PathBuf]) -> bool {
     place.path.as_ref().is_some_and(|path| paths.contains(path))
 }

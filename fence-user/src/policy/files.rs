@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
 use super::context::Context;
-use super::error::{Mistake, mistake, printable, quoted};
+use super::error::{PolicyError, policy_error, printable, quoted};
 
 /// Where a job may write, from the loosest mode to the strictest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, clap::ValueEnum)]
@@ -49,17 +49,21 @@ pub enum SocketRule {
 /// A path in a policy. It is shown as written, so that a project cannot have a secret printed by
 /// naming its variable.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct PolicyPath {
     pub(super) written: String,
     /// Absolute; none if it uses a variable that is not set.
     pub(super) path: Option<PathBuf>,
 }
 
-impl Place {
+impl PolicyPath {
     /// Expands `~`, `$NAME` and `${NAME}`, and starts a relative path at `base`.
-    pub(super) fn new(written: String, base: &Path, context: &Context) -> Result<Self, Mistake> {
+    pub(super) fn new(
+        written: String,
+        base: &Path,
+        context: &Context,
+    ) -> Result<Self, PolicyError> {
         if written.is_empty() || written.contains('\0') {
-            return Err(mistake!(
+            return Err(policy_error!(
                 "{} is not a path; name a file or a directory",
                 quoted(&written)
             ));
@@ -76,11 +80,11 @@ impl Place {
     }
 }
 
-fn expand(written: &str, context: &Context) -> Result<Option<OsString>, Mistake> {
+fn expand(written: &str, context: &Context) -> Result<Option<OsString>, PolicyError> {
     let (mut path, mut rest) = match (written.strip_prefix('~'), &context.home) {
         (None, _) => (OsString::new(), written),
         (Some(rest), _) if !rest.is_empty() && !rest.starts_with('/') => {
-            return Err(mistake!(
+            return Err(policy_error!(
                 "{} names another user's home; write the path in full",
                 quoted(written)
             ));
@@ -97,7 +101,7 @@ fn expand(written: &str, context: &Context) -> Result<Option<OsString>, Mistake>
                 .split_once('}')
                 .filter(|(name, _)| name.chars().all(in_name))
                 .ok_or_else(|| {
-                    mistake!(
+                    policy_error!(
                         "{} has a malformed variable; write $NAME or ${{NAME}}",
                         quoted(written)
                     )
@@ -110,7 +114,7 @@ fn expand(written: &str, context: &Context) -> Result<Option<OsString>, Mistake>
             None => return Ok(None),
         }
         if path.len() > libc::PATH_MAX as usize {
-            return Err(mistake!(
+            return Err(policy_error!(
                 "{} is too long for a path; shorten it",
                 quoted(written)
             ));
@@ -157,7 +161,7 @@ impl fmt::Display for FileMode {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for PolicyPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&printable(&self.written))
     }

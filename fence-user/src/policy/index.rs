@@ -34,7 +34,7 @@ pub enum Cause {
 
 /// The sum of some rules.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Sum {
+pub(super) struct MatchedPorts {
     pub allowed: Ports,
     pub unchecked: Ports,
     pub private: Ports,
@@ -46,16 +46,16 @@ pub(super) struct Sum {
 /// The rules on names, summed by target.
 #[derive(Clone, Debug, Default)]
 pub(super) struct NameIndex {
-    exact: HashMap<HostName, Sum>,
-    below: HashMap<HostName, Sum>,
+    exact: HashMap<HostName, MatchedPorts>,
+    below: HashMap<HostName, MatchedPorts>,
     /// All names under `localhost` lead to one place, so they share their rules.
-    localhost: Sum,
-    everything: Sum,
+    localhost: MatchedPorts,
+    everything: MatchedPorts,
 }
 
 impl NameIndex {
     /// The sum that a rule on `target` goes into; none for addresses.
-    pub fn entry(&mut self, target: &Target) -> Option<&mut Sum> {
+    pub fn entry(&mut self, target: &Target) -> Option<&mut MatchedPorts> {
         match target {
             _ if target.is_localhost() => Some(&mut self.localhost),
             Target::Name(name) => Some(self.exact.entry(name.clone()).or_default()),
@@ -66,7 +66,7 @@ impl NameIndex {
     }
 
     /// The sum of the rules that match `name`.
-    pub fn name(&self, name: &HostName) -> Sum {
+    pub fn name(&self, name: &HostName) -> MatchedPorts {
         self.sum(name, &self.exact)
     }
 
@@ -77,26 +77,26 @@ impl NameIndex {
     }
 
     /// The sum of the rules that match every name below `name`.
-    pub fn below(&self, name: &HostName) -> Sum {
+    pub fn below(&self, name: &HostName) -> MatchedPorts {
         self.sum(name, &self.below)
     }
 
-    pub fn localhost(&self) -> Sum {
+    pub fn localhost(&self) -> MatchedPorts {
         self.everything.clone().plus(&self.localhost)
     }
 
-    fn sum(&self, name: &HostName, own: &HashMap<HostName, Sum>) -> Sum {
+    fn sum(&self, name: &HostName, own: &HashMap<HostName, MatchedPorts>) -> MatchedPorts {
         if name.is_localhost() {
             return self.localhost();
         }
         let wildcards = name.ancestors().filter_map(|parent| self.below.get(parent));
         wildcards
             .chain(own.get(name))
-            .fold(self.everything.clone(), Sum::plus)
+            .fold(self.everything.clone(), MatchedPorts::plus)
     }
 }
 
-impl Sum {
+impl MatchedPorts {
     pub fn allow(&mut self, rule: &Rule) {
         let ports = rule.opens();
         self.allowed.add(&ports);

@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail, ensure};
 
-use super::admission::{check_for_links, listed, narrowing};
 use super::advice;
 use super::context::Context;
 use super::merged::Policy;
+use super::narrowing::{check_for_links, listed, narrowing};
 use super::project::{PROJECT_FILE, Project};
 use super::request::{Format, Request};
-use super::source::{PolicyText, Said, read_flags};
+use super::source::{Parsed, PolicyText, read_flags};
 use super::statement::{Layer, Statement, Term, shown};
 use super::trust::{self, Record};
 
@@ -127,8 +127,8 @@ impl Stack<'_> {
         };
         check(managed.path, &file.metadata)?;
         check(directory, &directory.metadata()?)?;
-        let said = self.read(&file, Layer::Managed, Some(Format::Fence))?;
-        self.admit(said)?;
+        let parsed = self.read(&file, Layer::Managed, Some(Format::Fence))?;
+        self.admit(parsed)?;
         if self.loaded.policy.locked() {
             self.lock = Some((self.loaded.policy.clone(), shown(managed.path)));
         }
@@ -140,8 +140,8 @@ impl Stack<'_> {
             && !self.context.is_in_closed_home(&directory)
             && let Some(file) = PolicyText::found(&directory.join("policy.yaml"), Layer::User)?
         {
-            let said = self.read(&file, Layer::User, Some(Format::Fence))?;
-            self.admit(said)?;
+            let parsed = self.read(&file, Layer::User, Some(Format::Fence))?;
+            self.admit(parsed)?;
         }
         Ok(())
     }
@@ -156,8 +156,8 @@ impl Stack<'_> {
         let mut named = Vec::new();
         for file in &request.policy_files {
             let mut file = file.read(&self.context.cwd)?;
-            let said = self.read(&file, Layer::CommandLine, request.format)?;
-            if let Some(origin) = said.needs_audit.as_ref().filter(|_| !request.audit) {
+            let parsed = self.read(&file, Layer::CommandLine, request.format)?;
+            if let Some(origin) = parsed.needs_audit.as_ref().filter(|_| !request.audit) {
                 bail!(
                     "{origin}: `default: allow` would open every host, which fence does only under --audit; write \"deny\" and list the hosts, or pass --audit"
                 );
@@ -171,7 +171,7 @@ impl Stack<'_> {
                     shown(&file.path)
                 ));
             }
-            self.admit(said)?;
+            self.admit(parsed)?;
             named.push(file.path);
         }
         let flags = read_flags(request, self.context)?;
@@ -186,7 +186,7 @@ impl Stack<'_> {
     }
 
     fn project(&mut self, file: &PolicyText, is_own: bool) -> anyhow::Result<()> {
-        let mut said = trust::read(file, self.context)?;
+        let mut parsed = trust::read(file, self.context)?;
         self.note(file, Layer::Project);
         let policy = &self.loaded.policy;
         // Trust lets a project loosen a default, but not what the caller asked for just now.
@@ -201,13 +201,14 @@ impl Stack<'_> {
                     .any(|other| same_kind(other) && other.origin.layer == Layer::CommandLine)
         };
         if is_own && self.is_trusted(file) {
-            said.statements
-                .retain(|said| !(caller_chose(&said.term) && policy.is_widened_by(&said.term)));
-            return self.admit(said);
+            parsed.statements.retain(|parsed| {
+                !(caller_chose(&parsed.term) && policy.is_widened_by(&parsed.term))
+            });
+            return self.admit(parsed);
         }
         let withheld;
         // Even where writes are open, naming a path could lift a protection.
-        (said.statements, withheld) = narrowing(said.statements, policy, |term| {
+        (parsed.statements, withheld) = narrowing(parsed.statements, policy, |term| {
             matches!(term, Term::Write(_))
         });
         match (is_own, &self.lock) {
@@ -215,7 +216,7 @@ impl Stack<'_> {
             (true, Some(_)) => self.ignore(withheld)?,
             (false, _) => {}
         }
-        self.admit(said)
+        self.admit(parsed)
     }
 
     fn propose(&mut self, file: &PolicyText, withheld: Vec<Statement>) {
@@ -242,14 +243,15 @@ impl Stack<'_> {
     }
 
     /// Puts a source in force, as far as the lock permits.
-    fn admit(&mut self, mut said: Said) -> anyhow::Result<()> {
+    fn admit(&mut self, mut parsed: Parsed) -> anyhow::Result<()> {
         if let Some((ceiling, _)) = &self.lock {
             let withheld;
-            (said.statements, withheld) = narrowing(said.statements, ceiling, |_| false);
+            (parsed.statements, withheld) = narrowing(parsed.statements, ceiling, |_| false);
             self.ignore(withheld)?;
         }
-        self.loaded.warnings.extend(said.warnings);
-        said.statements
+        self.loaded.warnings.extend(parsed.warnings);
+        parsed
+            .statements
             .into_iter()
             .for_each(|statement| self.loaded.policy.add(statement));
         Ok(())
@@ -279,7 +281,7 @@ impl Stack<'_> {
         file: &PolicyText,
         layer: Layer,
         format: Option<Format>,
-    ) -> anyhow::Result<Said> {
+    ) -> anyhow::Result<Parsed> {
         self.note(file, layer);
         file.read(layer, format, &self.loaded.project, self.context)
     }

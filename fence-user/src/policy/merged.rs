@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::files::{Files, SocketRule};
-use super::index::{Cause, NameAccess, NameIndex, Refusal, Sum};
+use super::index::{Cause, MatchedPorts, NameAccess, NameIndex, Refusal};
 use super::name::HostName;
 use super::ports::Ports;
 use super::rule::{Rule, Target};
@@ -29,7 +29,7 @@ pub struct Policy {
     statements: Vec<Statement>,
     terms: HashSet<Term>,
     names: NameIndex,
-    networks: HashMap<IpNet, Sum>,
+    networks: HashMap<IpNet, MatchedPorts>,
     allowed_addresses: Vec<AddressRule>,
     denied_addresses: Vec<AddressRule>,
     listen: Ports,
@@ -51,11 +51,11 @@ impl Policy {
         listed: &HostName,
         expansion: &HostName,
     ) -> Result<NameAccess, Refusal> {
-        let Sum { denied, loud, .. } = self.names.name(expansion);
-        let denials = Sum {
+        let MatchedPorts { denied, loud, .. } = self.names.name(expansion);
+        let denials = MatchedPorts {
             denied,
             loud,
-            ..Sum::default()
+            ..MatchedPorts::default()
         };
         self.names.name(listed).plus(&denials).access()
     }
@@ -179,17 +179,17 @@ impl Policy {
     }
 
     /// The sum of the rules that match all of `target`.
-    pub(super) fn sum(&self, target: &Target) -> Sum {
+    pub(super) fn sum(&self, target: &Target) -> MatchedPorts {
         match target {
             Target::Name(name) => self.names.name(name),
             Target::Below(name) => self.names.below(name),
             Target::Network(net) => self.network(*net),
-            Target::Everything => Sum::default(),
+            Target::Everything => MatchedPorts::default(),
         }
     }
 
     /// The sum of the rules written for just this network.
-    pub(super) fn exactly(&self, net: IpNet) -> Sum {
+    pub(super) fn exactly(&self, net: IpNet) -> MatchedPorts {
         self.networks.get(&net).cloned().unwrap_or_default()
     }
 
@@ -271,10 +271,10 @@ impl Policy {
         }
     }
 
-    fn network(&self, net: IpNet) -> Sum {
+    fn network(&self, net: IpNet) -> MatchedPorts {
         successors(Some(net), IpNet::supernet)
             .filter_map(|net| self.networks.get(&net))
-            .fold(Sum::default(), Sum::plus)
+            .fold(MatchedPorts::default(), MatchedPorts::plus)
     }
 
     fn rule_texts(&self, pick: fn(&Term) -> Option<&Rule>) -> Vec<String> {

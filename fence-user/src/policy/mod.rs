@@ -3,7 +3,6 @@
 //! Every source, be it a flag, fence's own YAML or another tool's file, is read into
 //! [`Statement`]s. [`load`] decides which of them each layer may make, and [`Policy`] is their fold.
 
-mod admission;
 mod advice;
 mod context;
 mod discover;
@@ -17,6 +16,7 @@ mod index;
 mod layers;
 mod merged;
 mod name;
+mod narrowing;
 mod native;
 mod ports;
 pub mod presets;

@@ -5,7 +5,7 @@ use std::path::Path;
 use clap::ValueEnum;
 
 use super::document::{self, Node, Value};
-use super::error::{Mistake, choices, mistake, quoted};
+use super::error::{PolicyError, choices, policy_error, quoted};
 use super::files::FileMode;
 use super::ports::Ports;
 use super::rule::{List, Rule};
@@ -84,12 +84,12 @@ pub(super) struct PresetName(String);
 pub(super) struct PortRange(Ports);
 
 /// Reads a RULE of the command line, in its text form or its `{ … }` form.
-pub fn parse_rule(text: &str) -> Result<Rule, Mistake> {
+pub fn parse_rule(text: &str) -> Result<Rule, PolicyError> {
     parse_rule_in(text, None)
 }
 
 /// As [`parse_rule`], with errors that suit the list that the rule is meant for.
-pub(super) fn parse_rule_in(text: &str, list: Option<List>) -> Result<Rule, Mistake> {
+pub(super) fn parse_rule_in(text: &str, list: Option<List>) -> Result<Rule, PolicyError> {
     if text.trim_start().starts_with('{') {
         document::parse(text)?.read::<Entry>()?.into_rule(list)
     } else {
@@ -98,7 +98,7 @@ pub(super) fn parse_rule_in(text: &str, list: Option<List>) -> Result<Rule, Mist
 }
 
 /// Says what the document says. Relative paths start at `base`.
-pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), Mistake> {
+pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), PolicyError> {
     let file: PolicyFile = root.read()?;
     let (Some(Version) | None) = file.version;
     for name in file.presets.unwrap_or_default() {
@@ -113,7 +113,7 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
         for At { line, value } in entries.unwrap_or_default() {
             let rule = value
                 .into_rule(Some(list))
-                .map_err(|mistake| mistake.at(line))?;
+                .map_err(|error| error.at(line))?;
             reader.rule(line, list, rule)?;
         }
     }
@@ -130,7 +130,7 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
         reader.paths(files.hide.unwrap_or_default(), base, Term::Hide)?;
     }
     if let Some(At { line, value }) = file.upstream_proxy {
-        let url = ProxyUrl::parse(value).map_err(|mistake| mistake.at(line))?;
+        let url = ProxyUrl::parse(value).map_err(|error| error.at(line))?;
         reader.say(line, Term::UpstreamProxy(url));
     }
     reader.say_if(file.nested, true, Term::Nested);
@@ -141,7 +141,7 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
 }
 
 impl Entry {
-    fn into_rule(self, list: Option<List>) -> Result<Rule, Mistake> {
+    fn into_rule(self, list: Option<List>) -> Result<Rule, PolicyError> {
         let detailed = match self {
             Self::Text(text) => return Rule::parse(&text, list),
             Self::Detailed(detailed) => detailed,
@@ -149,7 +149,7 @@ impl Entry {
         let mut rule = Rule::parse(&detailed.host, list)?;
         if let Some(ranges) = detailed.ports {
             if rule.ports.is_some() {
-                return Err(mistake!(
+                return Err(policy_error!(
                     "both `host` and `ports` give a port; leave it out of `host`"
                 ));
             }
@@ -166,9 +166,9 @@ impl Entry {
 }
 
 impl FromNode for PolicyFile {
-    fn from_node(node: &Node) -> Result<Self, Mistake> {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
         if matches!(node.value, Value::Text(_) | Value::List(_)) {
-            return Err(mistake!(
+            return Err(policy_error!(
                 "a policy starts with a key, as in `allow: [example.com]`; for a bare list of \
                  endpoints, pass --policy-format harden-runner"
             ));
@@ -194,7 +194,7 @@ impl FromNode for PolicyFile {
 }
 
 impl FromNode for FileRules {
-    fn from_node(node: &Node) -> Result<Self, Mistake> {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
         let mut table = Table::any_case(node)?;
         let rules = Self {
             mode: table.take("mode")?,
@@ -207,7 +207,7 @@ impl FromNode for FileRules {
 }
 
 impl FromNode for Entry {
-    fn from_node(node: &Node) -> Result<Self, Mistake> {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
         match &node.value {
             Value::Map(pairs) => match &pairs[..] {
                 // YAML reads `example.com: 443`, with its space, as a map.
@@ -233,7 +233,7 @@ impl FromNode for Entry {
                         ..
                     },
                 ] if address.matches(':').count() > 1 => Ok(Self::Text(format!("[{address}]"))),
-                _ => Err(mistake!(
+                _ => Err(policy_error!(
                     "found a list inside the list; give each rule an entry of its own"
                 )),
             },
@@ -243,12 +243,12 @@ impl FromNode for Entry {
 }
 
 impl FromNode for DetailedRule {
-    fn from_node(node: &Node) -> Result<Self, Mistake> {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
         let mut table = Table::any_case(node)?;
         let host = table.take("host")?;
         let ports = match table.take_node("ports") {
             Some(ports) if ports.is_empty() => {
-                return Err(mistake!(
+                return Err(policy_error!(
                     "`ports` is empty; list a port, or remove the key to mean every port"
                 )
                 .at(ports.line));
@@ -261,7 +261,7 @@ impl FromNode for DetailedRule {
             table.take("quiet")?,
         );
         table.finish()?;
-        let host = host.ok_or_else(|| mistake!("the rule has no `host`; add one"))?;
+        let host = host.ok_or_else(|| policy_error!("the rule has no `host`; add one"))?;
         Ok(Self {
             host,
             ports,
@@ -273,10 +273,10 @@ impl FromNode for DetailedRule {
 }
 
 impl FromNode for Version {
-    fn from_node(node: &Node) -> Result<Self, Mistake> {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
         match node.read::<String>()?.as_str() {
             "1" | "1.0" => Ok(Self),
-            other => Err(mistake!(
+            other => Err(policy_error!(
                 "version {} is not known; write `version: 1`, or upgrade fence",
                 quoted(other)
             )),
@@ -285,22 +285,22 @@ impl FromNode for Version {
 }
 
 impl FromNode for PresetName {
-    fn from_node(node: &Node) -> Result<Self, Mistake> {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
         node.read().map(Self)
     }
 }
 
 impl FromNode for PortRange {
-    fn from_node(node: &Node) -> Result<Self, Mistake> {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
         Ports::parse(&node.read::<String>()?).map(Self)
     }
 }
 
 impl FromNode for FileMode {
-    fn from_node(node: &Node) -> Result<Self, Mistake> {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
         let name: String = node.read()?;
         Self::from_str(&name.replace('_', "-"), true).map_err(|_| {
-            mistake!(
+            policy_error!(
                 "unknown mode {}; {}",
                 quoted(&name),
                 choices(&name, &["host", "workspace", "read-only"])

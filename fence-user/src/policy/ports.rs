@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use super::error::{Mistake, mistake, quoted};
+use super::error::{PolicyError, policy_error, quoted};
 use crate::net::Protocol;
 
 /// Where UDP's ports start on the number line that both protocols share. The gap above TCP's
@@ -112,7 +112,7 @@ impl Ports {
     }
 
     /// Reads `PORT[-PORT][/udp]`.
-    pub(super) fn parse(text: &str) -> Result<Self, Mistake> {
+    pub(super) fn parse(text: &str) -> Result<Self, PolicyError> {
         let (range, protocol) = split_protocol(text);
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let number = |text: &str| {
@@ -121,7 +121,7 @@ impl Ports {
         };
         match (number(first), number(last)) {
             (Some(first), Some(last)) if first <= last => Ok(Self::range(protocol, first..=last)),
-            _ => Err(mistake!(
+            _ => Err(policy_error!(
                 "{} is not a port; write a number from 1 to 65535, a rising range such as \
                  8000-8100, or 123/udp",
                 quoted(text)

@@ -1,6 +1,6 @@
 //! The lists of hosts that are built in.
 
-use super::error::{Mistake, choices, mistake, quoted};
+use super::error::{PolicyError, choices, policy_error, quoted};
 
 /// A policy file from `policies/`.
 pub struct Preset {
@@ -23,13 +23,13 @@ pub const ALL: &[Preset] = embed!(
     "openai"
 );
 
-pub fn find(name: &str) -> Result<&'static Preset, Mistake> {
+pub fn find(name: &str) -> Result<&'static Preset, PolicyError> {
     let found = ALL
         .iter()
         .find(|preset| preset.name.eq_ignore_ascii_case(name.trim()));
     found.ok_or_else(|| {
         let names: Vec<_> = ALL.iter().map(|preset| preset.name).collect();
-        mistake!(
+        policy_error!(
             "unknown preset {}; {} (for package registries, run `fence init`)",
             quoted(name),
             choices(name, &names)

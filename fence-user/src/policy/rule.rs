@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv4Net};
 
-use super::error::{Mistake, mistake, quoted};
+use super::error::{PolicyError, policy_error, quoted};
 use super::name::HostName;
 use super::ports::{EVERY_PORT, Ports, split_protocol};
 use crate::net::Protocol;
@@ -73,7 +73,7 @@ impl Rule {
 
     /// Reads the text form. A URL's scheme gives the port where there is none, except in a deny
     /// list, where no port is the safer reading.
-    pub(super) fn parse(text: &str, list: Option<List>) -> Result<Self, Mistake> {
+    pub(super) fn parse(text: &str, list: Option<List>) -> Result<Self, PolicyError> {
         let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{200b}');
         let (scheme, rest) = split_url(text)?;
         let (address, protocol) = split_protocol(rest);
@@ -89,29 +89,31 @@ impl Rule {
     }
 
     /// Refuses what `list` does not take.
-    pub(super) fn check_fits(&self, list: List) -> Result<(), Mistake> {
+    pub(super) fn check_fits(&self, list: List) -> Result<(), PolicyError> {
         let target = &self.target;
         let plain = Self::new(target.clone(), None);
         let name_options = self.private != plain.private || !self.check_name;
         match (list, target) {
             (List::Allow, Target::Network(_)) => Err(address_in_allow(&self.to_string())),
-            (List::Allow | List::AllowAddresses, Target::Everything) => Err(mistake!(
+            (List::Allow | List::AllowAddresses, Target::Everything) => Err(policy_error!(
                 "`*` would allow everything; list the hosts, or learn them with --audit"
             )),
             (List::AllowAddresses | List::DenyAddresses, Target::Name(_) | Target::Below(_)) => {
                 let key = if list.denies() { "deny" } else { "allow" };
-                Err(mistake!(
+                Err(policy_error!(
                     "`{target}` is a name, not an address; use --{key}, or `{key}` in a policy file"
                 ))
             }
-            (List::Allow, _) if target.is_localhost() && self.ports.is_none() => Err(mistake!(
-                "`{target}` needs a port, or it would open every service of this host; \
+            (List::Allow, _) if target.is_localhost() && self.ports.is_none() => {
+                Err(policy_error!(
+                    "`{target}` needs a port, or it would open every service of this host; \
                  write localhost:PORT"
-            )),
-            _ if name_options && list != List::Allow => Err(mistake!(
+                ))
+            }
+            _ if name_options && list != List::Allow => Err(policy_error!(
                 "`private` and `check_name` apply only to names under `allow`; remove them"
             )),
-            _ if self.quiet && !list.denies() => Err(mistake!(
+            _ if self.quiet && !list.denies() => Err(policy_error!(
                 "`quiet` applies only to a deny rule; remove it, or move the rule to `deny`"
             )),
             _ => Ok(()),
@@ -125,13 +127,13 @@ impl Target {
         matches!(self, Self::Name(name) | Self::Below(name) if name.is_localhost())
     }
 
-    fn parse(text: &str, list: Option<List>) -> Result<Self, Mistake> {
+    fn parse(text: &str, list: Option<List>) -> Result<Self, PolicyError> {
         let shown = || quoted(text);
         let bracketed = text.strip_prefix('[').and_then(|t| t.strip_suffix(']'));
         let (head, tail) = text.split_once('/').unwrap_or((text, ""));
         let numeric = |text: &str| text.parse().is_ok_and(|name: HostName| name.is_numeric());
         if text.is_empty() {
-            Err(mistake!(
+            Err(policy_error!(
                 "the host is missing; write one such as example.com:443"
             ))
         } else if text == "*" {
@@ -147,17 +149,17 @@ impl Target {
         } else if !tail.is_empty() {
             Err(has_path(text, head))
         } else if head.contains(|c: char| c == ',' || c == ';' || c.is_whitespace()) {
-            Err(mistake!(
+            Err(policy_error!(
                 "{} holds a separator; give each host an entry or a flag of its own",
                 shown()
             ))
         } else if head.strip_prefix("*.").unwrap_or(head).contains('*') {
-            Err(mistake!(
+            Err(policy_error!(
                 "{} has a misplaced `*`; a wildcard is the whole first label, as in *.example.com",
                 shown()
             ))
         } else if head.starts_with('.') {
-            Err(mistake!(
+            Err(policy_error!(
                 "{} starts with a dot; write *.example.com for the names below a domain, and example.com for itself",
                 shown()
             ))
@@ -166,20 +168,20 @@ impl Target {
                 Some(parent) => parent.parse().map(Self::Below),
                 None => head.parse().map(Self::Name),
             };
-            parsed.map_err(|error| mistake!("{error}"))
+            parsed.map_err(|error| policy_error!("{error}"))
         }
     }
 }
 
 /// Splits a URL into its scheme and authority. Other text is returned whole.
-fn split_url(text: &str) -> Result<(Option<&str>, &str), Mistake> {
+fn split_url(text: &str) -> Result<(Option<&str>, &str), PolicyError> {
     let Some((scheme, rest)) = text.split_once("://") else {
         return Ok((None, text));
     };
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     if authority.contains('@') {
         // Not repeated, as it may hold a password.
-        return Err(mistake!(
+        return Err(policy_error!(
             "the URL has a user name; write only its host and port"
         ));
     }
@@ -189,14 +191,14 @@ fn split_url(text: &str) -> Result<(Option<&str>, &str), Mistake> {
     }
 }
 
-fn scheme_port(scheme: &str) -> Result<Ports, Mistake> {
+fn scheme_port(scheme: &str) -> Result<Ports, PolicyError> {
     let port = match scheme.to_ascii_lowercase().as_str() {
         "https" | "wss" => 443,
         "http" | "ws" => 80,
         "ssh" => 22,
         "git" => 9418,
         _ => {
-            return Err(mistake!(
+            return Err(policy_error!(
                 "the port of {} URLs is not known; write HOST:PORT",
                 quoted(scheme)
             ));
@@ -205,7 +207,7 @@ fn scheme_port(scheme: &str) -> Result<Ports, Mistake> {
     Ok(Ports::range(Protocol::Tcp, port..=port))
 }
 
-fn split_port(text: &str) -> Result<(&str, Option<&str>), Mistake> {
+fn split_port(text: &str) -> Result<(&str, Option<&str>), PolicyError> {
     let Some((host, port)) = text.rsplit_once(':').filter(|_| !text.ends_with(']')) else {
         return Ok((text, None));
     };
@@ -214,7 +216,7 @@ fn split_port(text: &str) -> Result<(&str, Option<&str>), Mistake> {
             Some((number, path)) if number.parse::<u16>().is_ok() && path.is_empty() => {
                 Ok((host, Some(number)))
             }
-            Some((number, path)) if number.parse::<u16>().is_ok() => Err(mistake!(
+            Some((number, path)) if number.parse::<u16>().is_ok() => Err(policy_error!(
                 "{} ends in {}; a rule has no path, and its protocol is /tcp or /udp",
                 quoted(text),
                 quoted(&format!("/{path}"))
@@ -223,7 +225,7 @@ fn split_port(text: &str) -> Result<(&str, Option<&str>), Mistake> {
         };
     }
     if host.parse::<Ipv6Addr>().is_ok() && port.parse::<u16>().is_ok() {
-        return Err(mistake!(
+        return Err(policy_error!(
             "`{text}` may or may not end in a port; write [{text}] or [{host}]:{port}, \
              with --allow-address or in an address list"
         ));
@@ -231,7 +233,7 @@ fn split_port(text: &str) -> Result<(&str, Option<&str>), Mistake> {
     Ok((text, None))
 }
 
-fn parse_network(text: &str) -> Result<IpNet, Mistake> {
+fn parse_network(text: &str) -> Result<IpNet, PolicyError> {
     let (address, prefix) = match text.split_once('/') {
         Some((address, prefix)) => (address, Some(prefix)),
         None => (text, None),
@@ -244,14 +246,14 @@ fn parse_network(text: &str) -> Result<IpNet, Mistake> {
             None => Some(address.into()),
         });
     let net = parsed.ok_or_else(|| {
-        mistake!(
+        policy_error!(
             "{} is not an address in its usual form; write one like 192.0.2.1, 10.0.0.0/8 or \
              [2001:db8::/32]",
             quoted(text)
         )
     })?;
     if net != net.trunc() {
-        return Err(mistake!(
+        return Err(policy_error!(
             "`{net}` has bits set past its prefix; write {} for the network or {} for the one host",
             Target::Network(net.trunc()),
             Target::Network(net.addr().into())
@@ -270,16 +272,16 @@ fn unmapped(net: IpNet) -> Option<Ipv4Net> {
     .ok()
 }
 
-fn address_in_allow(text: &str) -> Mistake {
-    mistake!(
+fn address_in_allow(text: &str) -> PolicyError {
+    policy_error!(
         "{} is an address, and `allow` takes only names; use --allow-address, or \
          `allow_addresses` in a policy file",
         quoted(text)
     )
 }
 
-fn has_path(text: &str, host: &str) -> Mistake {
-    mistake!(
+fn has_path(text: &str, host: &str) -> PolicyError {
+    policy_error!(
         "{} has a path, which fence cannot see inside a connection; write {} to mean the whole host",
         quoted(text),
         quoted(host)

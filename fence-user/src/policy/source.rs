@@ -9,8 +9,8 @@ use std::sync::Arc;
 use anyhow::{Context as _, anyhow};
 
 use super::context::Context;
-use super::error::{Mistake, mistake, quoted};
-use super::files::Place;
+use super::error::{PolicyError, policy_error, quoted};
+use super::files::PolicyPath;
 use super::ports::Ports;
 use super::request::{Format, Request};
 use super::rule::{List, Rule};
@@ -28,7 +28,7 @@ pub struct PolicyText {
 
 /// What one source says.
 #[derive(Default)]
-pub(super) struct Said {
+pub(super) struct Parsed {
     pub statements: Vec<Statement>,
     pub warnings: Vec<String>,
     /// Where the source asks for every host, which only an audit gives.
@@ -42,7 +42,7 @@ pub(super) struct Reader<'a> {
     file: Option<Arc<Path>>,
     /// The presets said so far, so that repeating one costs nothing.
     presets: Vec<&'static str>,
-    said: Said,
+    parsed: Parsed,
 }
 
 impl PolicyText {
@@ -86,21 +86,21 @@ impl PolicyText {
         format: Option<Format>,
         base: &Path,
         context: &Context,
-    ) -> anyhow::Result<Said> {
+    ) -> anyhow::Result<Parsed> {
         let mut reader = Reader {
             context,
             layer,
             file: Some(self.path.as_path().into()),
             presets: Vec::new(),
-            said: Said::default(),
+            parsed: Parsed::default(),
         };
         let outcome = text::decode(&self.bytes)
             .and_then(|text| import::read(&text, format, &self.path, base, &mut reader));
         match outcome {
-            Ok(()) => Ok(reader.said),
-            Err(mistake) => Err(anyhow!(
-                "{}: {mistake}",
-                reader.origin(mistake.line.unwrap_or(1))
+            Ok(()) => Ok(reader.parsed),
+            Err(error) => Err(anyhow!(
+                "{}: {error}",
+                reader.origin(error.line.unwrap_or(1))
             )),
         }
     }
@@ -115,13 +115,13 @@ impl PolicyText {
 }
 
 /// What the flags say.
-pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result<Said> {
+pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result<Parsed> {
     let mut reader = Reader {
         context,
         layer: Layer::CommandLine,
         file: None,
         presets: Vec::new(),
-        said: Said::default(),
+        parsed: Parsed::default(),
     };
     for name in &request.presets {
         reader.preset(0, name).context("--preset")?;
@@ -159,13 +159,13 @@ pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result
         .into_iter()
         .flatten()
         .for_each(|term| reader.say(0, term));
-    Ok(reader.said)
+    Ok(reader.parsed)
 }
 
 impl Reader<'_> {
     pub fn say(&mut self, line: usize, term: Term) {
         let origin = self.origin(line);
-        self.said.statements.push(Statement { term, origin });
+        self.parsed.statements.push(Statement { term, origin });
     }
 
     /// Says `term` if a switch is there and stands at `position`.
@@ -175,9 +175,9 @@ impl Reader<'_> {
         }
     }
 
-    pub fn lock(&mut self, line: usize) -> Result<(), Mistake> {
+    pub fn lock(&mut self, line: usize) -> Result<(), PolicyError> {
         if self.layer != Layer::Managed {
-            return Err(mistake!(
+            return Err(policy_error!(
                 "only the managed policy, /etc/fence/policy.yaml, can be `locked`; remove the key"
             )
             .at(line));
@@ -187,21 +187,21 @@ impl Reader<'_> {
     }
 
     pub fn needs_audit(&mut self, line: usize) {
-        self.said.needs_audit = Some(self.origin(line));
+        self.parsed.needs_audit = Some(self.origin(line));
     }
 
     pub fn warn(&mut self, line: usize, message: &str) {
-        self.said
+        self.parsed
             .warnings
             .push(format!("{}: {message}", self.origin(line)));
     }
 
-    pub fn rule(&mut self, line: usize, list: List, rule: Rule) -> Result<(), Mistake> {
-        rule.check_fits(list).map_err(|mistake| mistake.at(line))?;
+    pub fn rule(&mut self, line: usize, list: List, rule: Rule) -> Result<(), PolicyError> {
+        rule.check_fits(list).map_err(|error| error.at(line))?;
         if list.denies() {
             self.say(line, Term::Deny(rule));
         } else {
-            advice::check_allowed(&rule.target).map_err(|mistake| mistake.at(line))?;
+            advice::check_allowed(&rule.target).map_err(|error| error.at(line))?;
             self.say(line, Term::Allow(rule));
         }
         Ok(())
@@ -211,16 +211,16 @@ impl Reader<'_> {
         &mut self,
         paths: Many<String>,
         base: &Path,
-        term: fn(Place) -> Term,
-    ) -> Result<(), Mistake> {
+        term: fn(PolicyPath) -> Term,
+    ) -> Result<(), PolicyError> {
         for At { line, value } in paths {
             // A rule on a directory covers all that is in it.
             let written = value
                 .strip_suffix("/**")
                 .filter(|directory| !directory.is_empty())
                 .unwrap_or(&value);
-            let place = Place::new(written.into(), base, self.context)
-                .map_err(|mistake| mistake.at(line))?;
+            let place = PolicyPath::new(written.into(), base, self.context)
+                .map_err(|error| error.at(line))?;
             let is_unset = place.path.is_none();
             let is_pattern = written.replace("${", "").contains(['*', '?', '[', '{'])
                 && place.path.as_ref().is_some_and(|path| !path.exists())
@@ -229,13 +229,13 @@ impl Reader<'_> {
             // A restriction that matched nothing would leave open what it was meant to close.
             match (term.restricts(), is_unset, is_pattern) {
                 (true, true, _) => {
-                    return Err(mistake!(
+                    return Err(policy_error!(
                         "{shown} uses a variable that is not set; set it, or write the path in full"
                     )
                     .at(line));
                 }
                 (true, _, true) => {
-                    return Err(mistake!("{shown} is a pattern, and fence protects only whole paths; list each file or its directory").at(line));
+                    return Err(policy_error!("{shown} is a pattern, and fence protects only whole paths; list each file or its directory").at(line));
                 }
                 (false, _, true) => self.warn(
                     line,
@@ -250,8 +250,8 @@ impl Reader<'_> {
     }
 
     /// Says all that a preset says, as coming from `line`.
-    pub fn preset(&mut self, line: usize, name: &str) -> Result<(), Mistake> {
-        let preset = presets::find(name).map_err(|mistake| mistake.at(line))?;
+    pub fn preset(&mut self, line: usize, name: &str) -> Result<(), PolicyError> {
+        let preset = presets::find(name).map_err(|error| error.at(line))?;
         if self.presets.contains(&preset.name) {
             return Ok(());
         }
@@ -260,9 +260,9 @@ impl Reader<'_> {
             preset: Some(preset.name),
             ..self.origin(line)
         };
-        let first = self.said.statements.len();
+        let first = self.parsed.statements.len();
         native::read(&document::parse(preset.text)?, Path::new("/"), self)?;
-        for statement in &mut self.said.statements[first..] {
+        for statement in &mut self.parsed.statements[first..] {
             statement.origin = origin.clone();
         }
         Ok(())

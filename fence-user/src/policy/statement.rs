@@ -4,8 +4,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::error::{Mistake, mistake, printable};
-use super::files::{FileMode, Place};
+use super::error::{PolicyError, policy_error, printable};
+use super::files::{FileMode, PolicyPath};
 use super::ports::Ports;
 use super::rule::{Rule, Target};
 
@@ -41,16 +41,16 @@ pub enum Term {
     Allow(Rule),
     Deny(Rule),
     Listen(Ports),
-    Socket(Place),
+    Socket(PolicyPath),
     AllSockets,
     FileMode(FileMode),
-    Write(Place),
-    ReadOnly(Place),
-    Hide(Place),
-    Reveal(Place),
+    Write(PolicyPath),
+    ReadOnly(PolicyPath),
+    Hide(PolicyPath),
+    Reveal(PolicyPath),
     NoTmpWrite,
     GitWrites,
-    StartIn(Place),
+    StartIn(PolicyPath),
     Nested,
     Proxy,
     UpstreamProxy(ProxyUrl),
@@ -75,7 +75,7 @@ impl Term {
         )
     }
 
-    pub(super) fn place(&self) -> Option<&Place> {
+    pub(super) fn place(&self) -> Option<&PolicyPath> {
         match self {
             Self::Socket(place)
             | Self::Write(place)
@@ -89,7 +89,7 @@ impl Term {
 }
 
 impl ProxyUrl {
-    pub(super) fn parse(text: String) -> Result<Self, Mistake> {
+    pub(super) fn parse(text: String) -> Result<Self, PolicyError> {
         let (scheme, rest) = text.split_once("://").unwrap_or(("http", &text));
         let rest = rest.strip_suffix('/').unwrap_or(rest);
         let (credentials, host) = rest.rsplit_once('@').unwrap_or(("", rest));
@@ -100,7 +100,7 @@ impl ProxyUrl {
         if scheme.eq_ignore_ascii_case("http") && is_host && !is_ambiguous {
             Ok(Self(format!("http://{rest}")))
         } else {
-            Err(mistake!(
+            Err(policy_error!(
                 "`upstream_proxy` is not an HTTP proxy's URL; write http://[USER:PASSWORD@]HOST:PORT"
             ))
         }

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use super::document::{Node, Value};
-use super::error::{Mistake, choices, mistake, quoted};
+use super::error::{PolicyError, choices, policy_error, quoted};
 
 /// A type that can be read from a node.
 pub(super) trait FromNode: Sized {
-    fn from_node(node: &Node) -> Result<Self, Mistake>;
+    fn from_node(node: &Node) -> Result<Self, PolicyError>;
 }
 
 /// A value with its line.
@@ -27,8 +27,8 @@ pub(super) struct Table {
 }
 
 impl Node {
-    pub fn read<T: FromNode>(&self) -> Result<T, Mistake> {
-        T::from_node(self).map_err(|mistake| mistake.at(self.line))
+    pub fn read<T: FromNode>(&self) -> Result<T, PolicyError> {
+        T::from_node(self).map_err(|error| error.at(self.line))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -52,32 +52,32 @@ impl Node {
             .map(|entry| &entry.1)
     }
 
-    fn is_not(&self, expected: &str) -> Mistake {
+    fn is_not(&self, expected: &str) -> PolicyError {
         let found = match &self.value {
             Value::Empty => "nothing".into(),
             Value::Text(text) => quoted(text),
             Value::List(_) => "a list".into(),
             Value::Map(_) => "a map".into(),
         };
-        mistake!("found {found}; write {expected} here")
+        policy_error!("found {found}; write {expected} here")
     }
 }
 
 impl Table {
     /// Reads a map of fence's own, where keys may be in any case.
-    pub fn any_case(node: &Node) -> Result<Self, Mistake> {
+    pub fn any_case(node: &Node) -> Result<Self, PolicyError> {
         Self::new(node, true)
     }
 
     /// The value of `key`, unless it is absent or empty.
-    pub fn take<T: FromNode>(&mut self, key: &'static str) -> Result<Option<T>, Mistake> {
+    pub fn take<T: FromNode>(&mut self, key: &'static str) -> Result<Option<T>, PolicyError> {
         let node = self
             .take_node(key)
             .filter(|node| !matches!(node.value, Value::Empty));
         node.map(|node| node.read()).transpose()
     }
 
-    pub fn list<T: FromNode>(&mut self, key: &'static str) -> Result<Many<T>, Mistake> {
+    pub fn list<T: FromNode>(&mut self, key: &'static str) -> Result<Many<T>, PolicyError> {
         Ok(self.take(key)?.unwrap_or_default())
     }
 
@@ -94,11 +94,11 @@ impl Table {
         Some(node)
     }
 
-    pub fn finish(self) -> Result<(), Mistake> {
+    pub fn finish(self) -> Result<(), PolicyError> {
         match self.entries.first() {
             Some((At { line, value: key }, _)) => {
                 Err(
-                    mistake!("unknown key {}; {}", quoted(key), choices(key, &self.known))
+                    policy_error!("unknown key {}; {}", quoted(key), choices(key, &self.known))
                         .at(*line),
                 )
             }
@@ -111,7 +111,7 @@ impl Table {
         self.entries
     }
 
-    fn new(node: &Node, any_case: bool) -> Result<Self, Mistake> {
+    fn new(node: &Node, any_case: bool) -> Result<Self, PolicyError> {
         let pairs = match &node.value {
             Value::Empty => &[][..],
             Value::Map(pairs) => pairs,
@@ -127,7 +127,7 @@ impl Table {
                 key.value.clone()
             };
             if !seen.insert(identity) {
-                return Err(mistake!(
+                return Err(policy_error!(
                     "duplicate key {}; merge the two into one",
                     quoted(&key.value)
                 )
@@ -144,13 +144,13 @@ impl Table {
 }
 
 impl FromNode for Table {
-    fn from_node(node: &Node) -> Result<Self, Mistake> {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
         Self::new(node, false)
     }
 }
 
 impl FromNode for String {
-    fn from_node(node: &Node) -> Result<Self, Mistake> {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
         match &node.value {
             Value::Text(text) => Ok(text.to_string()),
             _ => Err(node.is_not("one value, in quotes if it has brackets or a colon,")),
@@ -159,7 +159,7 @@ impl FromNode for String {
 }
 
 impl FromNode for bool {
-    fn from_node(node: &Node) -> Result<Self, Mistake> {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
         match String::from_node(node)
             .unwrap_or_default()
             .to_ascii_lowercase()
@@ -173,7 +173,7 @@ impl FromNode for bool {
 }
 
 impl<T: FromNode> FromNode for At<T> {
-    fn from_node(node: &Node) -> Result<Self, Mistake> {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
         Ok(Self {
             line: node.line,
             value: node.read()?,
@@ -182,7 +182,7 @@ impl<T: FromNode> FromNode for At<T> {
 }
 
 impl<T: FromNode> FromNode for Many<T> {
-    fn from_node(node: &Node) -> Result<Self, Mistake> {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
         let items = match &node.value {
             Value::List(items) => items,
             _ => std::slice::from_ref(node),

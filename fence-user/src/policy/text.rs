@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, Read};
 
-use super::error::{Mistake, mistake};
+use super::error::{PolicyError, policy_error};
 
 const MAX_BYTES: u64 = 4 << 20;
 
@@ -20,7 +20,7 @@ pub(super) fn read_bounded(file: impl Read) -> io::Result<Vec<u8>> {
 }
 
 /// Decodes UTF-8 or UTF-16, with or without a byte order mark, and makes every line end in LF.
-pub(super) fn decode(bytes: &[u8]) -> Result<String, Mistake> {
+pub(super) fn decode(bytes: &[u8]) -> Result<String, PolicyError> {
     let text = match bytes {
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
         [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes)?,
@@ -31,10 +31,10 @@ pub(super) fn decode(bytes: &[u8]) -> Result<String, Mistake> {
     let text = plain_spaces(&text.replace("\r\n", "\n").replace('\r', "\n"));
     // The YAML parser takes a NUL for the end, which would drop the rules after it.
     match text.find('\0') {
-        Some(at) => {
-            Err(mistake!("the file holds a NUL byte; save it as UTF-8 text")
-                .at(text[..at].matches('\n').count() + 1))
-        }
+        Some(at) => Err(
+            policy_error!("the file holds a NUL byte; save it as UTF-8 text")
+                .at(text[..at].matches('\n').count() + 1),
+        ),
         None => Ok(text),
     }
 }
@@ -51,13 +51,13 @@ fn plain_spaces(text: &str) -> String {
     text.chars().map(plain).collect()
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Mistake> {
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, PolicyError> {
     let (pairs, rest) = bytes.as_chunks();
     char::decode_utf16(pairs.iter().copied().map(unit))
         .collect::<Result<String, _>>()
         .ok()
         .filter(|_| rest.is_empty())
-        .ok_or_else(|| mistake!("the file is damaged UTF-16; save it as UTF-8"))
+        .ok_or_else(|| policy_error!("the file is damaged UTF-16; save it as UTF-8"))
 }
 
 /// Takes out the `//` and `/* */` comments that editors permit in JSON, keeping line numbers.

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use super::context::Context;
 use super::files::FileMode;
 use super::request::Format;
-use super::source::{PolicyText, Said};
+use super::source::{Parsed, PolicyText};
 use super::statement::{Layer, Statement, Term, shown};
 use crate::owner;
 
@@ -60,7 +60,7 @@ impl Record {
 
 /// All that a project's file says, whether or not it is trusted.
 pub fn statements(file: &PolicyText, context: &Context) -> anyhow::Result<Vec<Statement>> {
-    read(file, context).map(|said| said.statements)
+    read(file, context).map(|parsed| parsed.statements)
 }
 
 /// Whether a project needs trust to say this, under some policy of the other layers.
@@ -103,7 +103,7 @@ pub fn grant(file: &PolicyText, terms: Vec<String>, context: &Context) -> anyhow
 }
 
 /// Reads a project's file, whose relative paths start in its own directory.
-pub(super) fn read(file: &PolicyText, context: &Context) -> anyhow::Result<Said> {
+pub(super) fn read(file: &PolicyText, context: &Context) -> anyhow::Result<Parsed> {
     let base = file.path.parent().unwrap_or(&context.cwd);
     file.read(Layer::Project, Some(Format::Fence), base, context)
 }

@@ -54,7 +54,7 @@ pub trait Pass {
     /// Whether the connection may go on, having asked its server for `name`.
     fn allows_name(&self, name: &[u8]) -> bool;
     /// Whether it may go on, although its first bytes have this fault.
-    fn excuses(&self, fault: Cause) -> bool;
+    fn on_protocol_error(&self, fault: Cause) -> bool;
     /// Notes that a tunnel stands, even if it is never used.
     fn opened(&self);
     /// Notes bytes that went through.

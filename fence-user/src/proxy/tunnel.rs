@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytemuck::Zeroable;
 use fence_common::address::{Address, TCP, Target};
-use fence_common::flight::{Flight, Step};
+use fence_common::first_bytes::{FirstBytes, Step};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
 
@@ -112,31 +112,35 @@ impl<'a, P: Pass> Flow<'a, P> {
 pub struct NameCheck<'a, P> {
     pass: &'a P,
     /// `None` once there is nothing more to check.
-    flight: Option<Box<Flight>>,
+    first_bytes: Option<Box<FirstBytes>>,
 }
 
 impl<'a, P: Pass> NameCheck<'a, P> {
     pub fn new(pass: &'a P, port: u16) -> Self {
-        let flight = pass.is_checked().then(|| {
-            let mut flight = Box::new(Flight::zeroed());
-            flight.begin(&Target::new(Address::zeroed(), port, TCP));
-            flight
+        let first_bytes = pass.is_checked().then(|| {
+            let mut first_bytes = Box::new(FirstBytes::zeroed());
+            first_bytes.begin(&Target::new(Address::zeroed(), port, TCP));
+            first_bytes
         });
-        Self { pass, flight }
+        Self { pass, first_bytes }
     }
 
     /// Fails if `bytes` may not be sent.
     pub fn read(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        while let Some(flight) = &mut self.flight {
-            bytes = &bytes[flight.skip(bytes.len() as u32) as usize..];
+        while let Some(first_bytes) = &mut self.first_bytes {
+            bytes = &bytes[first_bytes.skip(bytes.len() as u32) as usize..];
             let Some(&byte) = bytes.split_off_first() else {
                 break;
             };
-            match flight.push(byte) {
+            match first_bytes.push(byte) {
                 Step::More => {}
-                Step::Name if self.pass.allows_name(flight.name()) => flight.forget_name(),
-                Step::Pass => self.flight = None,
-                Step::Refuse(fault) if self.pass.excuses(fault) => self.flight = None,
+                Step::Name if self.pass.allows_name(first_bytes.name()) => {
+                    first_bytes.forget_name()
+                }
+                Step::Pass => self.first_bytes = None,
+                Step::Refuse(fault) if self.pass.on_protocol_error(fault) => {
+                    self.first_bytes = None
+                }
                 Step::Name | Step::Refuse(_) => return Err(refused()),
             }
         }
@@ -144,8 +148,8 @@ impl<'a, P: Pass> NameCheck<'a, P> {
     }
 
     fn close(&mut self) -> io::Result<()> {
-        match &self.flight {
-            Some(flight) if flight.ends_at_close() => self.read(b"\n\n"),
+        match &self.first_bytes {
+            Some(first_bytes) if first_bytes.ends_at_close() => self.read(b"\n\n"),
             _ => Ok(()),
         }
     }
@@ -171,7 +175,7 @@ mod tests {
         fn allows_name(&self, _: &[u8]) -> bool {
             false
         }
-        fn excuses(&self, _: Cause) -> bool {
+        fn on_protocol_error(&self, _: Cause) -> bool {
             false
         }
         fn opened(&self) {}

@@ -4,6 +4,7 @@
 //! The same fold runs in [`read`], so an events file always gives the receipt that its run had.
 
 mod advice;
+mod aggregate;
 mod budget;
 mod command;
 mod event;
@@ -24,15 +25,16 @@ mod schema;
 mod sink;
 mod snapshot;
 mod store;
-mod tally;
 #[cfg(test)]
 mod tests;
 mod time;
-mod vocabulary;
+mod types;
 
 pub use crate::printable::{printable, shorten};
 pub use command::{Actor, CommandLine};
-pub use id::RunId;
+use fence_helper::jail::JAIL_EVENTS;
+pub use fence_helper::protocol::RunId;
+pub use id::new_run_id;
 pub use json::to_json;
 pub use live::denial_line;
 pub use model::{Allowed, Denial, Receipt};
@@ -41,9 +43,6 @@ pub use read::{Runs, read};
 pub use recorder::{Finished, Recorder, Start};
 pub use sink::Sink;
 pub use time::Time;
-pub use vocabulary::{
+pub use types::{
     Attempt, Dns, Endpoint, Exit, Kind, Limit, Mode, PolicySource, PolicySummary, Reason,
 };
-
-/// Where a job finds the events of its own run, read-only.
-pub const JAIL_EVENTS: &str = "/run/fence/events.jsonl";

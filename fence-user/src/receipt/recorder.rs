@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use super::aggregate::{Aggregate, CONTEXT_BYTES};
 use super::event::{Body, Started};
 use super::fold::{MAX_ENTRIES, add};
 use super::journal::Journal;
@@ -13,7 +14,6 @@ use super::live::Live;
 use super::model::{EndedProcess, Lookup, Platform, VERSION};
 use super::sink::background;
 use super::snapshot::Snapshot;
-use super::tally::{CONTEXT_BYTES, Tally};
 use super::{
     Actor, Attempt, CommandLine, Dns, Endpoint, Exit, Kind, Limit, Mode, Outputs, PolicySummary,
     Receipt, RunId, Time, store, to_json,
@@ -57,7 +57,7 @@ pub struct Finished {
 /// Records one run. Between `start` and `finish` no method fails or waits for a reader.
 pub struct Recorder {
     journal: Journal,
-    tally: Tally,
+    aggregate: Aggregate,
     live: Live,
     snapshots: Vec<Snapshot>,
     pruning: Option<JoinHandle<()>>,
@@ -101,7 +101,7 @@ impl Recorder {
         Ok(Self {
             saved: journal.written(),
             journal,
-            tally: Tally::new(),
+            aggregate: Aggregate::new(),
             live: Live::new(parts.stderr, start.mode),
             snapshots: parts.snapshots,
             pruning: parts.runs.and_then(|runs| prune(runs).ok()),
@@ -116,14 +116,14 @@ impl Recorder {
     pub fn deny(&mut self, mut attempt: Attempt) {
         attempt.quiet |= attempt.kind == Kind::Inbound;
         self.loud |= !attempt.quiet;
-        if let Some(row) = self.tally.deny(attempt, &mut self.journal) {
+        if let Some(row) = self.aggregate.deny(attempt, &mut self.journal) {
             self.live.denial(row, &self.journal.receipt().denials[row]);
         }
     }
 
     pub fn connected(&mut self, endpoint: Endpoint, actor: Arc<Actor>) {
         let command = Some(&actor.command);
-        self.tally
+        self.aggregate
             .allow(endpoint, command, (0, 0), &mut self.journal);
     }
 
@@ -144,14 +144,15 @@ impl Recorder {
     pub fn transferred(&mut self, endpoint: Endpoint, sent: u64, received: u64) {
         if sent > 0 || received > 0 {
             let bytes = (sent, received);
-            self.tally.allow(endpoint, None, bytes, &mut self.journal);
+            self.aggregate
+                .allow(endpoint, None, bytes, &mut self.journal);
         }
     }
 
     /// Adds to the events that the kernel could not deliver.
     pub fn lost(&mut self, events: u64) {
         self.loud |= events > 0;
-        add(&mut self.tally.unrecorded.events_lost, events);
+        add(&mut self.aggregate.unrecorded.events_lost, events);
     }
 
     /// Records `limit` unless its id is there already.
@@ -211,8 +212,8 @@ impl Recorder {
     }
 
     pub(super) fn flush_at(&mut self, now: Instant) -> Option<Duration> {
-        if self.tally.is_pending() && now >= self.next_batch {
-            self.repeat_bytes += self.tally.drain(&mut self.journal);
+        if self.aggregate.is_pending() && now >= self.next_batch {
+            self.repeat_bytes += self.aggregate.drain(&mut self.journal);
             self.next_batch = now + pause(PAUSE_PER_REPEAT_BYTE, self.repeat_bytes);
         }
         self.note_rotation();
@@ -225,7 +226,7 @@ impl Recorder {
             self.saved = self.journal.written();
             self.next_save = now + pause(PAUSE_PER_RECEIPT_BYTE, json.len());
         }
-        let batch = self.tally.is_pending().then_some(self.next_batch);
+        let batch = self.aggregate.is_pending().then_some(self.next_batch);
         let save = self.is_unsaved().then_some(self.next_save);
         let due = batch.into_iter().chain(save).min()?;
         Some(due.saturating_duration_since(now))
@@ -238,7 +239,7 @@ impl Recorder {
 
     /// Closes the record. Waits briefly for the readers of pipes, as long as they keep reading.
     pub fn finish(mut self, exit: Exit) -> Finished {
-        self.tally.drain(&mut self.journal);
+        self.aggregate.drain(&mut self.journal);
         self.note_rotation();
         let (exit_code, signal) = match exit {
             Exit::Code(code) => (code.into(), None),
@@ -289,7 +290,7 @@ impl Recorder {
         if entries < MAX_ENTRIES {
             self.write(body);
         } else {
-            self.tally.unrecorded.entries_omitted += 1;
+            self.aggregate.unrecorded.entries_omitted += 1;
         }
     }
 

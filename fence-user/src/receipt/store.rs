@@ -68,7 +68,7 @@ pub(super) fn list(runs: &Path) -> io::Result<impl Iterator<Item = (RunId, Times
             ids.extend(id.parse::<RunId>());
         }
     }
-    let dated = |id: RunId| id.time().map(|time| (id, time));
+    let dated = |id: RunId| super::id::time_of(&id).map(|time| (id, time));
     Ok(ids.into_iter().rev().filter_map(dated))
 }
 
@@ -99,7 +99,7 @@ mod tests {
     fn pruning_takes_the_old_and_the_surplus_but_no_live_run_and_no_other_file() {
         let state = tempfile::tempdir().unwrap();
         let (runs, now) = (runs_dir(state.path()), Timestamp::now());
-        let run = |age| Stored::create(state.path(), &RunId::at(now - age)).unwrap();
+        let run = |age| Stored::create(state.path(), &super::super::id::id_at(now - age)).unwrap();
         let kept = |id: &RunId| [RECEIPT, EVENTS].map(|kind| path(&runs, id, kind).exists());
         let hour = SignedDuration::from_hours(1);
 

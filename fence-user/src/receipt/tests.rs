@@ -16,7 +16,7 @@ use super::*;
 use crate::net::Protocol;
 
 fn start_with(state: Option<&Path>, receipt: Option<&Path>, events: Option<&Path>) -> Recorder {
-    let id = RunId::new();
+    let id = crate::receipt::new_run_id();
     let outputs = Outputs::open(&id, state, &quietly(receipt, events)).unwrap();
     let start = Start {
         id,
@@ -242,7 +242,7 @@ fn a_planted_link_is_refused_and_its_target_untouched() {
     fs::hard_link(at("profile"), at("link")).unwrap();
     for (name, cause) in [("symlink", "symbolic link"), ("link", "another name")] {
         let opened = Outputs::open(
-            &RunId::new(),
+            &crate::receipt::new_run_id(),
             None,
             &quietly(Some(&at("new")), Some(&at(name))),
         );
@@ -264,7 +264,13 @@ fn the_default_place_is_private_and_needed_only_without_a_named_receipt() {
     assert_eq!((mode(&runs), files.collect()), (0o700, vec![0o600; 2]));
 
     let unusable = Some(receipt.as_path());
-    let open = |named| Outputs::open(&RunId::new(), unusable, &quietly(named, None));
+    let open = |named| {
+        Outputs::open(
+            &crate::receipt::new_run_id(),
+            unusable,
+            &quietly(named, None),
+        )
+    };
     assert!(format!("{:#}", open(None).err().unwrap()).contains("--receipt FILE"));
     assert!(open(Some(&receipt)).is_ok());
 }

@@ -6,11 +6,11 @@ use anyhow::{Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::reload::summary;
-use crate::cgroup;
 use crate::policy::{self, Context, Loaded, Request};
 use crate::receipt::{
     CommandLine, Destinations, Dns, Exit, Finished, Limit, Mode, Outputs, RunId, Start,
 };
+use fence_helper::cgroup;
 
 /// What the command line asks for.
 #[derive(Default)]

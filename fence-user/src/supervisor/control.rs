@@ -17,10 +17,11 @@ use tokio::task::spawn_local;
 
 use super::fence::Fence;
 use super::reload::{Source, needs_restart};
-use crate::cgroup::{self, Hierarchy};
-use crate::channel::{Channel, Watched};
 use crate::policy::{Loaded, Policy};
+use crate::readiness::Watched;
 use crate::receipt::RunId;
+use fence_helper::cgroup::{self, Hierarchy};
+use fence_helper::channel::Channel;
 
 const PREFIX: &str = "fence/run/";
 /// A run that is stopped does not answer.

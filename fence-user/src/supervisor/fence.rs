@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bytemuck::Zeroable;
-use fence_common::event::{Stamp, WAKE_INTERVAL};
+use fence_common::event::{ProcessStamp, WAKE_INTERVAL};
 use fence_common::table::{Access, Control};
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
@@ -21,14 +21,14 @@ use super::pins::{self, IDLE_LIFE, Pins};
 use super::processes::Processes;
 use super::srv::ServiceTargets;
 use super::traffic::Traffic;
-use crate::channel::{Channel, Watched};
 use crate::dns::{self, HostsFile, ResolvConf, Resolver, SearchList, Stub};
-use crate::helper::{Reply, Request};
 use crate::kernel::{Ring, Tables};
 use crate::policy::{HostName, Policy, Ports};
+use crate::readiness::Watch;
+use crate::readiness::Watched;
 use crate::receipt::{Actor, Attempt, Exit, Finished, Recorder};
-use crate::sys;
-use crate::sys::watch::Watch;
+use fence_helper::channel::Channel;
+use fence_helper::protocol::{Reply, Request};
 
 /// Events read in one turn, before lookups get theirs.
 const BATCH: usize = 2048;
@@ -72,7 +72,7 @@ impl Rules {
             generation: 1,
             stub_port: stub.port,
             stub_v6: stub.has_v6.into(),
-            network_namespace: sys::socket::network_namespace(stub.datagram_sockets()[0])?,
+            network_namespace: fence_sys::socket::network_namespace(stub.datagram_sockets()[0])?,
             listen: tables.class(class(listen))?,
             ..Control::zeroed()
         };
@@ -111,6 +111,7 @@ pub struct Log {
     /// Datagrams of the job's that have reached the resolver.
     pub queries: u64,
     pub ping: Ping,
+    pub init_pid: Option<u32>,
     denials_lost: u64,
 }
 
@@ -148,6 +149,7 @@ impl Fence {
             search: SearchList::new(config.search_domains(own_name.as_ref())),
             queries: 0,
             ping: Ping::Unseen,
+            init_pid: None,
             denials_lost: 0,
         };
         let (rules, log, ring) = (rules.into(), log.into(), ring.into());
@@ -191,7 +193,7 @@ impl Fence {
     }
 
     /// The process `who`, whose start may still be waiting in the ring.
-    pub fn actor(&self, who: Stamp) -> Arc<Actor> {
+    pub fn actor(&self, who: ProcessStamp) -> Arc<Actor> {
         self.catch_up();
         self.record(|log| log.processes.actor(who))
     }
@@ -321,7 +323,9 @@ impl Fence {
             match helper.next().await {
                 Ok(Reply::Log(line)) => tracing::debug!(target: "kernel", "{line}"),
                 Ok(Reply::Warning(text)) => self.record(|log| log.recorder.notice(&text)),
-                Ok(Reply::CannotCut) => self.record(|log| log.recorder.limit(limits::cannot_cut())),
+                Ok(Reply::CannotReset) => {
+                    self.record(|log| log.recorder.limit(limits::cannot_cut()))
+                }
                 Err(_) => return self.record(|log| log.recorder.limit(limits::cannot_cut())),
                 Ok(_) => {}
             }

@@ -13,7 +13,7 @@ use super::fence::Fence;
 use super::limits;
 use super::path_watch::PathWatch;
 use crate::dns::{HostFiles, HostsFile, ResolvConf};
-use crate::sys::watch::Watch;
+use crate::readiness::Watch;
 
 /// Closing an inotify descriptor takes milliseconds, which the briefest of jobs is spared.
 const BEFORE_WATCHING: Duration = Duration::from_millis(20);

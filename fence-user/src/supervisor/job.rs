@@ -5,19 +5,21 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{self, Pid};
 use rustix::fs::{FileType, fstat};
 use tokio::time::{Instant, sleep_until};
 
-use crate::channel::{Channel, Watched};
 use crate::jail::{Order, Report};
+use crate::readiness::Watch;
+use crate::readiness::Watched;
 use crate::receipt::Exit;
-use crate::sys::signal::{Inheritance, deliver};
-use crate::sys::watch::Watch;
+use crate::terminal::PtyRelay;
 use crate::{service, terminal};
+use fence_helper::channel::Channel;
+use fence_sys::signal::{Inheritance, deliver};
 
 /// How long the command has to exit after SIGTERM, or SIGHUP on a terminal.
 const GRACE: Duration = Duration::from_secs(10);
@@ -45,7 +47,7 @@ impl Signals {
     /// Holds signals back from now on. Threads inherit that.
     pub fn block() -> Result<()> {
         // A file size limit is the command's business, and must not cost the exit status.
-        crate::sys::signal::set_ignored(libc::SIGXFSZ, true);
+        fence_sys::signal::set_ignored(libc::SIGXFSZ, true);
         Ok(SigSet::from_iter(RELAYED).thread_block()?)
     }
 
@@ -56,13 +58,18 @@ impl Signals {
         Ok(Self(signals, watch))
     }
 
-    pub async fn next(&self) -> Result<Signal> {
+    /// The next signal, and whether the kernel sent it, as it does for the terminal.
+    pub async fn next(&self) -> Result<(Signal, bool)> {
         let read = || {
             self.0
                 .read_signal()?
                 .ok_or(std::io::ErrorKind::WouldBlock.into())
         };
-        Ok(Signal::try_from(self.1.read(read).await?.ssi_signo as i32)?)
+        let info = self.1.read(read).await?;
+        Ok((
+            Signal::try_from(info.ssi_signo as i32)?,
+            info.ssi_code == libc::SI_KERNEL,
+        ))
     }
 }
 
@@ -74,21 +81,23 @@ pub struct Ending {
     pub errno: Option<i32>,
 }
 
-pub struct Job {
+pub struct Job<'a> {
     init: Watched<Order, Report>,
     init_pid: Option<Pid>,
     signals: Signals,
     inheritance: Inheritance,
     terminal: Option<File>,
+    pty: Option<&'a PtyRelay>,
     /// Whether the job gets the terminal without asking. In a pipeline, a pager may want it.
     owns_terminal: bool,
 }
 
-impl Job {
+impl<'a> Job<'a> {
     pub fn start(
         init: Channel<Order, Report>,
         init_pid: Option<i32>,
         inheritance: Inheritance,
+        pty: Option<&'a PtyRelay>,
     ) -> Result<Self> {
         let is_piped = fstat(std::io::stdout()).is_ok_and(|file| {
             matches!(
@@ -102,10 +111,11 @@ impl Job {
             signals: Signals::watch()?,
             inheritance,
             terminal: terminal::open(),
+            pty,
             owns_terminal: unistd::tcgetpgrp(std::io::stdin()).is_ok() && !is_piped,
         };
         job.init.channel.send(&Order::Start {
-            foreground: job.owns_terminal && job.caller_has_terminal(),
+            foreground: job.offer_terminal(job.owns_terminal),
         })?;
         Ok(job)
     }
@@ -116,14 +126,14 @@ impl Job {
         loop {
             tokio::select! {
                 signal = self.signals.next() => match signal? {
-                    Signal::SIGCONT => self.resume(self.owns_terminal),
+                    (Signal::SIGCONT, _) => self.resume(self.owns_terminal),
                     // These come to a whole group, and the jail hears them for itself.
-                    Signal::SIGTTIN | Signal::SIGTTOU => {}
-                    signal => {
+                    (Signal::SIGTTIN | Signal::SIGTTOU, _) => {}
+                    (signal, is_from_terminal) => {
                         if self.starts_countdown(signal) {
                             deadline.get_or_insert(Instant::now() + GRACE);
                         }
-                        self.order(&Order::Signal(signal as i32));
+                        self.forward(signal, is_from_terminal);
                     }
                 },
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
@@ -132,7 +142,9 @@ impl Job {
                 }
                 report = self.init.next() => match report.context("the jail's first process was killed")? {
                     Report::Exited { wait_status, has_terminal, left_others } => {
-                        if has_terminal {
+                        if let Some(pty) = self.pty {
+                            pty.set_input(false);
+                        } else if has_terminal {
                             self.take_terminal();
                         }
                         let status = ExitStatus::from_raw(wait_status);
@@ -147,8 +159,10 @@ impl Job {
                         self.take_terminal();
                         let _ = kill(Pid::from_raw(OWN_GROUP), Signal::SIGCONT);
                     }
-                    Report::Failed(why) => bail!(why),
-                    Report::JobWantsTerminal | Report::Built => {}
+                    Report::TerminalSignal(number) => {
+                        let _ = kill(Pid::from_raw(OWN_GROUP), Signal::try_from(number)?);
+                    }
+                    Report::JobWantsTerminal => {}
                 },
             }
         }
@@ -170,6 +184,9 @@ impl Job {
         if wants_terminal && (has_terminal || self.caller_has_terminal()) {
             return self.resume(true);
         }
+        if let Some(pty) = self.pty {
+            pty.set_input(false);
+        }
         // What the terminal did to the job's group, it would have done to the caller's.
         let from_terminal = wants_terminal || has_terminal && signal == libc::SIGTSTP;
         deliver(
@@ -185,8 +202,27 @@ impl Job {
 
     fn resume(&self, with_terminal: bool) {
         self.order(&Order::Continue {
-            foreground: with_terminal && self.caller_has_terminal(),
+            foreground: self.offer_terminal(with_terminal),
         });
+    }
+
+    /// Says whether the job is to be in the foreground, and if it has a pty, sets the input to match.
+    fn offer_terminal(&self, is_wanted: bool) -> bool {
+        let has_it = self.pty.is_some_and(PtyRelay::has_input);
+        let foreground = (is_wanted || has_it) && self.caller_has_terminal();
+        if let Some(pty) = self.pty {
+            pty.set_input(foreground);
+        }
+        foreground
+    }
+
+    fn forward(&self, signal: Signal, is_from_terminal: bool) {
+        match self.pty.filter(|_| is_from_terminal) {
+            // The pty sends a signal of its own for that.
+            Some(pty) if signal == Signal::SIGWINCH => pty.resize(),
+            Some(_) if signal != Signal::SIGALRM => self.order(&Order::SignalGroup(signal as i32)),
+            _ => self.order(&Order::Signal(signal as i32)),
+        }
     }
 
     /// If the jail has gone, reading from it will say so.

@@ -1,11 +1,11 @@
 //! What a run leaves open or unwatched. SECURITY.md explains each id.
 
 use super::fence::Rules;
-use crate::helper::UnixGuard;
 use crate::jail::{Landlock, PassedSocket};
 use crate::policy::{FileMode, Loaded, Secret, SocketRule};
 use crate::proxy::Setup;
 use crate::receipt::Limit;
+use fence_helper::protocol::UnixGuard;
 
 pub const SECURITY_HOOKS: &str = "security_hooks";
 

@@ -12,9 +12,9 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
 use super::fence::Fence;
 use super::path_watch::PathWatch;
-use crate::helper::Request;
-use crate::jail::can_change;
-use crate::netlink::sockets::unix_names;
+use crate::workspace::can_change;
+use fence_helper::netlink::sockets::unix_names;
+use fence_helper::protocol::Request;
 
 /// The file appears a moment before the kernel lists the socket under its name.
 const SETTLING: Duration = Duration::from_millis(5);

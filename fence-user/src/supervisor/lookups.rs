@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use fence_common::event::Stamp;
+use fence_common::event::ProcessStamp;
 use hickory_proto::op::ResponseCode;
 
 use super::fence::{Fence, Rules};
@@ -25,13 +25,13 @@ pub const LOOPBACK: [IpAddr; 2] = [
 ];
 
 impl Answerer for Fence {
-    fn sender(&self, client: SocketAddr, id: u16) -> Option<Stamp> {
+    fn sender(&self, client: SocketAddr, id: u16) -> Option<ProcessStamp> {
         let who = self.rules.borrow().tables.datagram_flow(client, id)?;
         self.peek(|log| log.queries += 1);
         Some(who)
     }
 
-    fn caller(&self, client: SocketAddr) -> Option<Stamp> {
+    fn caller(&self, client: SocketAddr) -> Option<ProcessStamp> {
         self.rules.borrow_mut().tables.take_stream_flow(client)
     }
 
@@ -43,7 +43,7 @@ impl Answerer for Fence {
             .wrapping_add(self.resolver.epoch())
     }
 
-    fn answer_now(&self, question: &Question, who: Stamp) -> Outcome {
+    fn answer_now(&self, question: &Question, who: ProcessStamp) -> Outcome {
         self.lookups.update(|count| count + 1);
         // REFUSED would end the search list in musl and c-ares.
         let no_such_name = Outcome::Now(Answer::empty(ResponseCode::NXDomain));
@@ -126,7 +126,7 @@ impl Answerer for Fence {
         }
     }
 
-    async fn answer_later(&self, question: &Question, who: Stamp) -> Answer {
+    async fn answer_later(&self, question: &Question, who: ProcessStamp) -> Answer {
         self.follow_files();
         let name = match question.subject() {
             Subject::Host(name) | Subject::Service(name) => Some(name),
@@ -171,7 +171,7 @@ impl Answerer for Fence {
 
 impl Fence {
     /// Records a refused name, unless it is a resolver's expansion of another.
-    fn refuse(&self, name: &HostName, refusal: &Refusal, who: Stamp) {
+    fn refuse(&self, name: &HostName, refusal: &Refusal, who: ProcessStamp) {
         let is_welcome = |stem: &HostName| {
             stem.is_localhost()
                 || Some(stem) == self.own_name.as_ref()
@@ -215,7 +215,7 @@ impl Fence {
     }
 
     /// Drops the addresses that fail vetting, and pins the rest before the job can learn of them.
-    fn vet_and_pin(&self, standing: &Standing, mut answer: Answer, who: Stamp) -> Answer {
+    fn vet_and_pin(&self, standing: &Standing, mut answer: Answer, who: ProcessStamp) -> Answer {
         self.note_lookup(standing, &answer, who);
         let failed = match self.pin_under_every_name(standing, &answer) {
             Ok(failed) => failed,
@@ -269,7 +269,7 @@ impl Fence {
     }
 
     /// A policy that is learned from an audit must list a name even if nothing connects to it.
-    fn note_lookup(&self, standing: &Standing, answer: &Answer, who: Stamp) {
+    fn note_lookup(&self, standing: &Standing, answer: &Answer, who: ProcessStamp) {
         // What a wildcard covers and does not exist is the search list at work.
         let is_meant = standing.is_exact() || answer.code == ResponseCode::NoError;
         let host = standing.listed_as.as_str();
@@ -284,7 +284,7 @@ impl Fence {
         }
     }
 
-    fn attempt(&self, host: String, reason: Reason, who: Stamp) -> Attempt {
+    fn attempt(&self, host: String, reason: Reason, who: ProcessStamp) -> Attempt {
         Attempt {
             host: Some(host),
             ..Attempt::new(Kind::Dns, reason, self.actor(who))

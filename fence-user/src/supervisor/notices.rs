@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use fence_common::event::{Cause, Event, Tag};
-use fence_common::table::GrantKey;
+use fence_common::table::PeerKey;
 
 use super::fence::{Log, Rules};
 use super::limits;
@@ -36,6 +36,13 @@ impl Log {
         let event = &notice.event;
         match event.tag {
             Tag::TRAFFIC => {}
+            Tag::CLOSED => {
+                let ((address, protocol, port), status) = (parts(&event.about), event.detail);
+                let (pid, peer) = (event.who.pid, std::net::SocketAddr::new(address, port));
+                tracing::debug!(target: "kernel", "pid {pid} closed a socket to {peer}/{protocol}, status {status}");
+            }
+            // The jail's first process is no command of the job's, and so no parent of one.
+            Tag::EXEC if Some(event.who.pid) == self.init_pid => {}
             Tag::FORK => self.processes.forked(event.who, event.detail),
             Tag::EXEC => {
                 let whole = notice.tail.get(..event.detail as usize);
@@ -156,7 +163,7 @@ impl Log {
 impl Rules {
     /// The host that an allowed connection is credited to. Unless the connection named one, that is
     /// the latest name of its address, provided that this name opens the port.
-    pub(super) fn endpoint(&self, key: &GrantKey) -> Endpoint {
+    pub(super) fn endpoint(&self, key: &PeerKey) -> Endpoint {
         let (address, protocol, port) = parts(key);
         let latest = self.name_of(key);
         let host = if self.networks.at(address).local {
@@ -178,20 +185,20 @@ impl Rules {
     }
 
     /// Whether the policy allows `key`, and only `--proxy` is in the way.
-    fn is_open_by_proxy(&self, key: &GrantKey) -> bool {
+    fn is_open_by_proxy(&self, key: &PeerKey) -> bool {
         let (address, protocol, port) = parts(key);
         self.networks.bars.strict
             && (self.networks.at(address).open.contains(protocol, port)
                 || self.pins.opener(address, protocol, port).is_some())
     }
 
-    fn name_of(&self, key: &GrantKey) -> Option<&HostName> {
+    fn name_of(&self, key: &PeerKey) -> Option<&HostName> {
         self.pins
             .name(key.name)
             .or_else(|| self.hosts.0.get(&key.target.address.into())?.first())
     }
 
-    fn why_unlisted(&self, name: Option<&HostName>, key: &GrantKey) -> (Reason, bool) {
+    fn why_unlisted(&self, name: Option<&HostName>, key: &PeerKey) -> (Reason, bool) {
         let (address, protocol, port) = parts(key);
         let Some(name) = name else {
             let other_ports = !self.networks.at(address).open.is_empty();
@@ -231,7 +238,7 @@ pub fn explain(refusal: &Refusal) -> (Reason, bool) {
     (reason, refusal.quiet)
 }
 
-pub fn parts(key: &GrantKey) -> (IpAddr, Protocol, u16) {
+pub fn parts(key: &PeerKey) -> (IpAddr, Protocol, u16) {
     let protocol = if key.target.is_tcp() {
         Protocol::Tcp
     } else {

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use crate::jail::Route;
-use crate::sys::watch::Watch;
+use crate::readiness::Watch;
+use crate::workspace::ResolvedPath;
 
 pub struct PathWatch {
     paths: Vec<PathBuf>,
@@ -62,7 +62,8 @@ impl PathWatch {
             // What does not exist is watched for in the directory above.
             let _ = inotify::add_watch(&self.inotify, path, flags | WatchFlags::MASK_ADD);
         };
-        for Route { links, end, .. } in self.paths.iter().map(|path| Route::to(path)) {
+        for ResolvedPath { links, end, .. } in self.paths.iter().map(|path| ResolvedPath::of(path))
+        {
             for step in links.iter().chain([&end]) {
                 let directories = Vec::from_iter(step.ancestors().skip(1));
                 // From the top, so that one which is made meanwhile is seen either way.

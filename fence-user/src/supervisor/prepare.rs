@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use anyhow::{Context as _, Result, bail, ensure};
 use fence_common::table::PROXY_SLOT;
 use nix::unistd::{self, Uid};
+use rustix::fs::{Mode, OFlags};
 
 use super::common::{Options, ensure_not_fenced, raise_file_limit, warn};
 use super::fence::Rules;
@@ -16,19 +17,23 @@ use super::host::Host;
 use super::job::Signals;
 use super::limits;
 use super::listed_sockets::ListedSockets;
-use crate::channel::{self, Channel};
 use crate::dns::{HostFiles, ResolvConf, Stub};
-use crate::helper::{self, Helper, Reply, UnixGuard};
-use crate::identity::{Identity, Principal};
-use crate::jail::{
-    self, FileWatch, Inherited, Landlock, Needs, Order, PassedSocket, Report, Spec, Survey,
-};
-use crate::kernel::{self, Ring, Tables};
+use crate::helper::Helper;
+use crate::identity::TargetUser;
+use crate::jail::{Inherited, Landlock, Order, PassedSocket, PtySpec, Report, Spec};
+use crate::kernel::{Ring, Tables};
+use crate::net::Protocol;
 use crate::policy::{Context, Loaded, Policy};
 use crate::proxy::Setup;
 use crate::receipt::{Limit, Outputs, RunId, printable};
-use crate::sys::signal::Inheritance;
-use crate::{service, sys};
+use crate::service;
+use crate::terminal::Pty;
+use crate::workspace::{self, FileWatch, Inputs, Layout};
+use fence_helper::channel::{self, Channel};
+use fence_helper::identity::Identity;
+use fence_helper::jail::{Outcome, Setup as MountSetup, TerminalAlias};
+use fence_helper::protocol::{self, Reply, UnixGuard};
+use fence_sys::signal::Inheritance;
 
 /// A jail that stands and is fenced, with the command waiting in it.
 pub struct Prepared {
@@ -48,7 +53,7 @@ pub struct Prepared {
 
 pub(super) struct Built {
     pub(super) init: Channel<Order, Report>,
-    pub(super) kernel: helper::Loaded,
+    pub(super) kernel: protocol::Loaded,
     pub(super) rules: Rules,
     pub(super) ring: Ring,
     pub(super) stub: Stub,
@@ -60,6 +65,7 @@ pub(super) struct Built {
     pub(super) listed_sockets: ListedSockets,
     /// Where the job's notifications for its service manager arrive.
     pub(super) notify: Option<OwnedFd>,
+    pub(super) pty: Option<Pty>,
 }
 
 impl Prepared {
@@ -73,18 +79,18 @@ impl Prepared {
         // What the command inherits, before fence changes any of it.
         let inheritance = Inheritance::current();
         let mut inherited = Inherited::collect(service::passed_descriptors())?;
-        sys::signal::set_ignored(libc::SIGCHLD, false);
+        fence_sys::signal::set_ignored(libc::SIGCHLD, false);
         ensure_not_fenced()?;
 
         // Root forks its helper and gives up root before it reads or writes a file for anyone.
         let mut forked = None;
-        let principal = Principal::find(user)?;
+        let target_user = TargetUser::find(user)?;
         if Uid::effective().is_root() {
-            let identity = principal
+            let identity = target_user
                 .as_ref()
                 .map_or_else(Identity::current, |user| Ok(user.identity.clone()))?;
             forked = Some(Helper::fork(identity)?);
-            principal.map(Principal::assume).transpose()?;
+            target_user.map(TargetUser::assume).transpose()?;
         }
         // A mistake in the policy should not cost a password.
         let context = Context::current()?;
@@ -97,23 +103,23 @@ impl Prepared {
             ));
         }
         let bars = Bars::new(&proxy)?;
-        let mut helper = forked.map_or_else(Helper::through_sudo, Ok)?;
+        let mut helper = forked.map_or_else(Helper::spawn, Ok)?;
         Signals::block()?;
 
-        let id = RunId::new();
+        let id = crate::receipt::new_run_id();
         let landlock = Landlock::for_policy(&loaded.policy);
         let judge_unix_sockets =
             !(loaded.policy.all_sockets() || landlock.path_sockets && landlock.abstract_sockets);
-        let switches = kernel::Options {
+        let switches = protocol::Options {
             audit: options.audit,
             verbose: options.verbose,
             judge_unix_sockets,
         };
-        let (init, far): (_, Channel<Report, Order>) = channel::pair()?;
+        let (init, far): (_, Channel<Outcome, MountSetup>) = channel::pair()?;
         let (stub, passed) = (Stub::bind()?, inherited.ip_sockets());
         helper.send(
-            &helper::Request::Jail {
-                id: id.to_string(),
+            &protocol::Request::Jail {
+                id: id.clone(),
                 options: switches,
                 passed_sockets: passed.len(),
             },
@@ -132,26 +138,35 @@ impl Prepared {
                 .collect::<Vec<_>>(),
         );
         let records = outputs.iter().flat_map(Outputs::files).collect();
-        let needs = Needs {
+        let inputs = Inputs {
             loaded: &loaded,
             context: &context,
-            landlock: &landlock,
+            landlock_guards_sockets: landlock.path_sockets,
             records,
         };
         let environment = proxy.environment(stub.port + PROXY_SLOT);
-        let built = jail::survey(&needs).and_then(|mut survey| {
-            let spec = spec(
-                &needs,
-                &mut survey,
-                &command,
-                environment,
-                inheritance,
-                &inherited,
-            );
+        let built = workspace::inspect_host(&inputs).and_then(|mut layout| {
+            let pty = match helper.shares_session {
+                true => None,
+                false => Pty::open(inherited.on_terminal())?,
+            };
+            let jail = Jail {
+                mounts: mount_setup(&inputs, &mut layout, pty.as_ref())?,
+                spec: spec(
+                    &loaded.policy,
+                    &landlock,
+                    &command,
+                    environment,
+                    inheritance,
+                    &inherited,
+                    pty.as_ref(),
+                ),
+                pty,
+            };
             let mut built = build(
                 &helper,
                 init,
-                (spec, survey),
+                (jail, layout),
                 &inherited,
                 &loaded,
                 options.audit,
@@ -225,7 +240,10 @@ fn ensure_lock_allows(policy: &Policy, passed: &[PassedSocket]) -> Result<()> {
     for socket in passed.iter().filter(|_| policy.locked()) {
         if let PassedSocket::Ip(protocol, address) = socket {
             ensure!(
-                policy.listen().contains(*protocol, address.port()),
+                [Protocol::Tcp, Protocol::Udp]
+                    .into_iter()
+                    .any(|listed| *protocol == listed.into()
+                        && policy.listen().contains(listed, address.port())),
                 "the managed policy is locked, and has no `listen` for the passed socket {socket}: ask that file's owner"
             );
         }
@@ -233,15 +251,34 @@ fn ensure_lock_allows(policy: &Policy, passed: &[PassedSocket]) -> Result<()> {
     Ok(())
 }
 
+/// What the jail's first process is told.
+struct Jail {
+    mounts: MountSetup,
+    spec: Spec,
+    pty: Option<Pty>,
+}
+
+fn mount_setup(inputs: &Inputs, layout: &mut Layout, pty: Option<&Pty>) -> Result<MountSetup> {
+    let elsewhere = inputs.loaded.policy.start_directory();
+    let alias = |(pty, path)| TerminalAlias { pty, path };
+    Ok(MountSetup {
+        plan: std::mem::take(&mut layout.plan),
+        directory: elsewhere.unwrap_or(&inputs.context.cwd).into(),
+        socket_slots: (layout.sockets.len().try_into()).context("too many sockets are listed")?,
+        notify: service::Manager::find().is_some(),
+        terminal: pty.and_then(Pty::paths).map(alias),
+    })
+}
+
 fn spec(
-    needs: &Needs,
-    survey: &mut Survey,
+    policy: &Policy,
+    landlock: &Landlock,
     command: &[OsString],
     mut environment: Vec<(OsString, OsString)>,
     signals: Inheritance,
     inherited: &Inherited,
+    pty: Option<&Pty>,
 ) -> Spec {
-    let policy = &needs.loaded.policy;
     let elsewhere = policy.start_directory();
     let entry = |(name, value): (OsString, OsString)| {
         let value = elsewhere
@@ -249,40 +286,58 @@ fn spec(
             .map_or(value, Into::into);
         [name, value].join(OsStr::new("="))
     };
-    let umask = rustix::process::umask(rustix::fs::Mode::empty());
+    let umask = rustix::process::umask(Mode::empty());
     rustix::process::umask(umask);
     Spec {
-        plan: std::mem::take(&mut survey.plan),
         pid_variables: service::hand_on(&mut environment),
-        notify: service::Manager::find().is_some(),
-        socket_slots: survey.sockets.len(),
-        landlock: needs.landlock.clone(),
+        landlock: landlock.clone(),
         nested: policy.nested(),
         command: command.to_vec(),
         environment: environment.into_iter().map(entry).collect(),
-        directory: elsewhere.unwrap_or(&needs.context.cwd).into(),
         umask: umask.bits(),
         signals,
         descriptors: inherited.numbers(),
         leads_group: unistd::getpgrp() == unistd::getpid(),
+        pty: pty.map(|pty| PtySpec {
+            path: pty.paths().map(|(_, terminal)| terminal),
+            descriptors: pty.descriptors().into(),
+        }),
     }
 }
 
 fn build(
     helper: &Helper,
-    init: Channel<Order, Report>,
-    (spec, survey): (Spec, Survey),
+    init: Channel<MountSetup, Outcome>,
+    (
+        Jail {
+            mounts: setup,
+            spec,
+            pty,
+        },
+        layout,
+    ): (Jail, Layout),
     inherited: &Inherited,
     loaded: &Loaded,
     audit: bool,
     (stub, bars): (Stub, Bars),
 ) -> Result<Built> {
-    let (mounts, landlock) = (spec.plan.to_string(), spec.landlock.clone());
-    let (originals, watch) = (spec.plan.originals(), survey.watch);
-    let listed_sockets =
-        ListedSockets::new(survey.sockets, jail::bound_names(loaded.policy.sockets()));
-    // If this fails, the helper or the jail is about to say why.
-    let _ = init.send_with(&Order::Build(Box::new(spec)), &inherited.descriptors());
+    let (mounts, landlock) = (workspace::describe(&setup.plan), spec.landlock.clone());
+    let (originals, watch) = (workspace::originals(&setup.plan), layout.watch);
+    let listed_sockets = ListedSockets::new(
+        layout.sockets,
+        workspace::bound_names(loaded.policy.sockets()),
+    );
+    let program = rustix::fs::open(
+        "/proc/self/exe",
+        OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?;
+    // If these fail, the helper or the jail is about to say why.
+    let _ = init.send_with(&setup, &[program.as_fd()]);
+    let init: Channel<Spec, Outcome> = init.retype();
+    let mut descriptors = inherited.descriptors();
+    descriptors.extend(pty.as_ref().map(Pty::slave));
+    let _ = init.send_with(&spec, &descriptors);
     raise_file_limit();
     let (Reply::Loaded(kernel), maps) = helper.receive()? else {
         bail!("the helper answered out of turn")
@@ -291,20 +346,22 @@ fn build(
     if kernel.unix_guard == UnixGuard::Active {
         (listed_sockets.names().iter()).try_for_each(|name| tables.list_unix_name(name))?;
     }
-    let mut handles = match init
+    let next_step = || match init
         .receive_with()
         .context("the jail's first process was killed")?
     {
-        (Report::Built, handles) => handles.into_iter(),
-        (Report::Failed(why), _) => bail!("cannot build the jail: {why}"),
-        _ => bail!("the jail answered out of turn"),
+        (Ok(()), handles) => Ok(handles.into_iter()),
+        (Err(why), _) => bail!("cannot build the jail: {why}"),
     };
+    // First the mounts, then the confined command.
+    let mut handles = next_step()?;
+    next_step()?;
     let mirror = handles.next().context("the jail sent no record")?.into();
     let copies = originals
         .into_iter()
         .zip(handles.by_ref().map(File::from))
         .collect();
-    let is_safe = Box::new(move |path: &_, file: &_| survey.lookup_files.is_safe(path, file));
+    let is_safe = Box::new(move |path: &_, file: &_| layout.lookup_files.is_safe(path, file));
     let (host, config, hosts) = Host::new(HostFiles::of_host(), is_safe, copies)?;
     let rules = Rules::install(
         loaded.policy.clone(),
@@ -317,7 +374,7 @@ fn build(
     let mut limits = limits::of_run(&rules, &landlock, &kernel.unix_guard);
     limits.extend(watch.limits());
     Ok(Built {
-        init,
+        init: init.retype(),
         kernel,
         rules,
         ring,
@@ -329,5 +386,6 @@ fn build(
         host: (host, config),
         listed_sockets,
         notify: handles.next(),
+        pty,
     })
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::sync::Arc;
 
-use fence_common::event::Stamp;
+use fence_common::event::ProcessStamp;
 
 use crate::receipt::{Actor, CommandLine};
 
@@ -29,8 +29,8 @@ pub struct Processes {
 }
 
 impl Processes {
-    pub fn forked(&mut self, child: Stamp, parent: u32) {
-        let Some(parent) = self.phase(Stamp {
+    pub fn forked(&mut self, child: ProcessStamp, parent: u32) {
+        let Some(parent) = self.phase(ProcessStamp {
             pid: parent,
             ..child
         }) else {
@@ -50,7 +50,7 @@ impl Processes {
     }
 
     /// `arguments` each end in a NUL. `cut` says that there were more.
-    pub fn executed(&mut self, who: Stamp, arguments: &[u8], cut: bool) {
+    pub fn executed(&mut self, who: ProcessStamp, arguments: &[u8], cut: bool) {
         let parents = self.phase(who).map_or_else(Vec::new, |before| {
             let starter = before.forked.then(|| before.actor.command.clone());
             before
@@ -87,9 +87,9 @@ impl Processes {
         parents.reverse();
         let command = command(pid as i32).unwrap_or_else(|| command_line(b"", true));
         self.push(
-            Stamp {
+            ProcessStamp {
                 pid,
-                ..Stamp::default()
+                ..ProcessStamp::default()
             },
             Actor {
                 pid,
@@ -100,13 +100,13 @@ impl Processes {
         )
     }
 
-    pub fn actor(&mut self, who: Stamp) -> Arc<Actor> {
+    pub fn actor(&mut self, who: ProcessStamp) -> Arc<Actor> {
         self.phase(who)
             .map(|phase| Arc::clone(&phase.actor))
             .unwrap_or_else(|| self.adopt(who.pid))
     }
 
-    fn phase(&self, who: Stamp) -> Option<&Phase> {
+    fn phase(&self, who: ProcessStamp) -> Option<&Phase> {
         let phases = self.phases.get(&who.pid)?;
         phases
             .iter()
@@ -114,7 +114,7 @@ impl Processes {
             .or(phases.first())
     }
 
-    fn push(&mut self, who: Stamp, mut actor: Actor, forked: bool) -> Arc<Actor> {
+    fn push(&mut self, who: ProcessStamp, mut actor: Actor, forked: bool) -> Arc<Actor> {
         if actor.parents.len() > MAX_PARENTS {
             // The outermost says which job it was.
             actor.parents.remove(1);
@@ -160,8 +160,8 @@ fn command_line(arguments: &[u8], cut: bool) -> CommandLine {
 mod tests {
     use super::*;
 
-    fn at(pid: u32, time: u64) -> Stamp {
-        Stamp { pid, time, zero: 0 }
+    fn at(pid: u32, time: u64) -> ProcessStamp {
+        ProcessStamp { pid, time, zero: 0 }
     }
 
     fn chain(actor: &Actor) -> String {

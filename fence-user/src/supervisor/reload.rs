@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use fence_common::table::GrantKey;
+use fence_common::table::PeerKey;
 
 use super::fence::{Fence, Rules};
 use super::limits;
@@ -14,7 +14,6 @@ use super::networks::Networks;
 use super::notices::parts;
 use super::reach::{Names, reach};
 use super::traffic::Traffic;
-use crate::helper;
 use crate::policy::{self, Context, Loaded, Policy, Request};
 use crate::receipt::{Endpoint, PolicySource, PolicySummary};
 
@@ -140,7 +139,9 @@ impl Fence {
         });
         self.reloaded.notify_waiters();
         // The programs already drop what is revoked. Without a helper, the receipt has `cannot_cut`.
-        let _ = self.helper.send(&helper::Request::CutRevoked);
+        let _ = self
+            .helper
+            .send(&fence_helper::protocol::Request::ResetRevoked);
         Ok(())
     }
 }
@@ -148,13 +149,13 @@ impl Fence {
 impl Rules {
     /// The tables change first, so that a socket of the new generation has met the new policy.
     fn replace(&mut self, policy: Rc<Policy>, traffic: &Traffic) -> Result<()> {
-        let credited = |rules: &Self, key: &GrantKey| {
+        let credited = |rules: &Self, key: &PeerKey| {
             traffic
                 .endpoint(key)
                 .cloned()
                 .unwrap_or_else(|| rules.endpoint(key))
         };
-        let keys = |rules: &Self| rules.tables.grants().into_iter().map(|(key, _)| key);
+        let keys = |rules: &Self| rules.tables.peers().into_iter().map(|(key, _)| key);
         let in_use: Vec<_> = keys(self).map(|key| (key, credited(self, &key))).collect();
 
         let Networks { own, bars, .. } = &self.networks;
@@ -185,20 +186,20 @@ impl Rules {
 
     /// A connection that named no server is credited to the latest name of its address, and may have
     /// been meant for another. It goes on if one that is still listed opens its port there.
-    fn revoke(&mut self, key: GrantKey) -> Result<()> {
-        let Some(mut grant) = self.tables.grant(&key) else {
+    fn revoke(&mut self, key: PeerKey) -> Result<()> {
+        let Some(mut peer_stats) = self.tables.peer_stats(&key) else {
             return Ok(());
         };
         let (address, protocol, port) = parts(&key);
         match self.pins.opener(address, protocol, port) {
-            Some(_) => grant.named_valid_from = self.control.generation,
-            None => grant.valid_from = self.control.generation,
+            Some(_) => peer_stats.named_valid_from = self.control.generation,
+            None => peer_stats.valid_from = self.control.generation,
         }
-        self.tables.set_grant(key, grant)
+        self.tables.set_peer_stats(key, peer_stats)
     }
 
     /// Goes by the name and not by its pin, whose expiry never cuts a connection.
-    fn still_allows(&self, key: &GrantKey, endpoint: &Endpoint) -> bool {
+    fn still_allows(&self, key: &PeerKey, endpoint: &Endpoint) -> bool {
         let (address, protocol, port) = parts(key);
         let name = endpoint.host.as_ref().and_then(|host| host.parse().ok());
         let reach = name.as_ref().and_then(|listed_as| {

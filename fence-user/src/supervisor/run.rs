@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
 use anyhow::Result;
-use fence_common::event::Stamp;
+use fence_common::event::ProcessStamp;
 use tokio::task::spawn_local;
 
 use super::common::{Outcome, warn};
@@ -16,10 +16,11 @@ use super::limits;
 use super::prepare::{Built, Prepared};
 use super::reload::Source;
 use crate::proxy::Proxy;
+use crate::readiness::Watch;
 use crate::receipt::{CommandLine, Dns, Exit, Recorder, printable};
 use crate::service::Manager;
-use crate::sys::watch::Watch;
-use crate::{cgroup, helper};
+use crate::terminal::Pty;
+use fence_helper::{cgroup, protocol};
 
 /// More than a socket can have waiting.
 const LAST_NOTIFICATIONS: usize = 1024;
@@ -51,6 +52,7 @@ impl Prepared {
             host,
             listed_sockets,
             notify,
+            pty,
             ..
         } = built;
         let mut outputs = outputs.unwrap_or_default();
@@ -73,6 +75,7 @@ impl Prepared {
         if proxy.is_chained() {
             start.dns = Dns::Upstream;
         }
+        let pty = pty.map(Pty::relay).transpose()?;
         let mut recorder = Recorder::start(start, outputs)?;
         inherited
             .closed
@@ -82,6 +85,7 @@ impl Prepared {
             .for_each(|notice| recorder.notice(notice));
         let source = Source::new(options.request, context, &loaded);
         let fence = Fence::new(rules, ring, recorder, host, helper.watch()?);
+        fence.peek(|log| log.init_pid = kernel.init.map(|pid| pid as u32));
 
         let ending = run_tasks(async {
             fence.serve(&mut stub)?;
@@ -98,7 +102,7 @@ impl Prepared {
             let listeners = stub.proxy.extract_if(.., |_| proxy.is_served()).collect();
             let proxy = Proxy::serve(listeners, gate)?;
             control::serve(listing, &fence, source.clone())?;
-            let mut job = Job::start(init, kernel.init, inheritance)?;
+            let mut job = Job::start(init, kernel.init, inheritance, pty.as_ref())?;
             // `fence doctor` has no command, and still has its findings to print.
             if !command.is_empty() {
                 inherited.release()?;
@@ -117,7 +121,7 @@ impl Prepared {
             Ok(ending)
         });
         // Only once every process is gone is there nothing more to record.
-        let cleaned = helper.finish(&helper::Request::Finish);
+        let cleaned = helper.finish(&protocol::Request::Finish);
         source.note_replaced_files(&fence);
         fence.record(|log| watch.finish(&mut log.recorder));
         let exit = ending
@@ -148,12 +152,12 @@ impl Prepared {
 }
 
 /// Records the processes that have outlived the command, and are about to be ended.
-fn note_leftovers(fence: &Fence, kernel: &helper::Loaded) {
+fn note_leftovers(fence: &Fence, kernel: &protocol::Loaded) {
     for pid in cgroup::processes(kernel.cgroup.as_ref())
         .into_iter()
         .filter(|&pid| Some(pid) != kernel.init)
     {
-        let actor = fence.actor(Stamp {
+        let actor = fence.actor(ProcessStamp {
             pid: pid as u32,
             time: u64::MAX,
             zero: 0,

@@ -5,21 +5,21 @@ use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use fence_common::table::{Grant, GrantKey, MAX_GRANTS};
+use fence_common::table::{MAX_PEERS, PeerKey, PeerStats};
 
 use super::notices::parts;
 use crate::kernel::Tables;
 use crate::net::Protocol;
-use crate::netlink;
 use crate::receipt::{Endpoint, Recorder};
+use fence_helper::netlink;
 
 /// When the kernel's table has this many entries, the idlest are evicted until it has the second.
-const HIGH_WATER: usize = MAX_GRANTS as usize / 4 * 3;
-const LOW_WATER: usize = MAX_GRANTS as usize / 4;
+const HIGH_WATER: usize = MAX_PEERS as usize / 4 * 3;
+const LOW_WATER: usize = MAX_PEERS as usize / 4;
 /// How long to wait before trying again, where too few were idle.
 const EVICTION_PAUSE: Duration = Duration::from_secs(1);
 
-type Bytes = [u8; size_of::<GrantKey>()];
+type Bytes = [u8; size_of::<PeerKey>()];
 
 #[derive(Default)]
 pub struct Traffic {
@@ -32,23 +32,23 @@ pub struct Traffic {
 
 struct Destination {
     endpoint: Endpoint,
-    recorded: Grant,
+    recorded: PeerStats,
     last_used: u64,
 }
 
 impl Traffic {
-    pub fn endpoint(&self, key: &GrantKey) -> Option<&Endpoint> {
+    pub fn endpoint(&self, key: &PeerKey) -> Option<&Endpoint> {
         self.known.get(&bytes(key)).map(|known| &known.endpoint)
     }
 
     /// Starts to follow the bytes of `key`, and says whether there was room.
-    pub fn follow(&mut self, key: GrantKey, endpoint: Endpoint) -> bool {
-        let room = self.known.len() < MAX_GRANTS as usize;
+    pub fn follow(&mut self, key: PeerKey, endpoint: Endpoint) -> bool {
+        let room = self.known.len() < MAX_PEERS as usize;
         if room {
             self.clock += 1;
             let destination = Destination {
                 endpoint,
-                recorded: Grant::default(),
+                recorded: PeerStats::default(),
                 last_used: self.clock,
             };
             self.known.insert(bytes(&key), destination);
@@ -59,7 +59,7 @@ impl Traffic {
     /// Records the bytes that the kernel has counted since the last time.
     pub fn harvest(&mut self, tables: &Tables, recorder: &mut Recorder) {
         for (key, known) in &mut self.known {
-            let Some(now) = tables.grant(&bytemuck::cast(*key)) else {
+            let Some(now) = tables.peer_stats(&bytemuck::cast(*key)) else {
                 continue;
             };
             let (sent, received) = (
@@ -82,14 +82,14 @@ impl Traffic {
         recorder: &mut Recorder,
         now: Instant,
     ) -> Result<()> {
-        let in_kernel = tables.counters().grants.saturating_sub(self.evicted) as usize;
+        let in_kernel = tables.counters().peers.saturating_sub(self.evicted) as usize;
         if in_kernel.max(self.known.len()) < HIGH_WATER
             || self.paused_until.is_some_and(|end| now < end)
         {
             return Ok(());
         }
         self.paused_until = Some(now + EVICTION_PAUSE);
-        let mut keys: Vec<_> = tables.grants().into_iter().map(|(key, _)| key).collect();
+        let mut keys: Vec<_> = tables.peers().into_iter().map(|(key, _)| key).collect();
         let present: HashSet<_> = keys.iter().map(bytes).collect();
         let connected = connected_peers()?;
         keys.retain(|key| {
@@ -107,7 +107,7 @@ impl Traffic {
         self.harvest(tables, recorder);
         self.known.retain(|key, _| present.contains(key));
         for key in &keys {
-            tables.remove_grant(*key)?;
+            tables.remove_peer(*key)?;
             self.known.remove(&bytes(key));
             self.evicted += 1;
         }
@@ -120,12 +120,12 @@ impl Traffic {
 fn connected_peers() -> Result<HashSet<(Protocol, SocketAddr)>> {
     let mut peers = HashSet::new();
     for protocol in [Protocol::Tcp, Protocol::Udp] {
-        let sockets = netlink::sockets::list(protocol, None)?;
+        let sockets = netlink::sockets::list(protocol.into(), None)?;
         peers.extend(sockets.iter().map(|socket| (protocol, socket.peer)));
     }
     Ok(peers)
 }
 
-fn bytes(key: &GrantKey) -> Bytes {
+fn bytes(key: &PeerKey) -> Bytes {
     bytemuck::cast(*key)
 }

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::{Import, parse_portless, refuse};
 use crate::policy::document::{Node, Value};
-use crate::policy::error::{Mistake, choices, mistake, quoted};
-use crate::policy::files::{FileMode, Place};
+use crate::policy::error::{PolicyError, choices, policy_error, quoted};
+use crate::policy::files::{FileMode, PolicyPath};
 use crate::policy::native::Version;
 use crate::policy::rule::{List, Rule, Target};
 use crate::policy::statement::Term;
@@ -28,7 +28,7 @@ pub(super) const SANDBOX_KEYS: &[&str] = &[
 const TYPES: &[&str] = &["workspace_readwrite", "workspace_readonly", "insecure_none"];
 
 impl Import<'_, '_> {
-    pub(super) fn cursor(&mut self, root: &Node) -> Result<(), Mistake> {
+    pub(super) fn cursor(&mut self, root: &Node) -> Result<(), PolicyError> {
         let mut settings: Table = root.read()?;
         settings.take_node("$schema");
         self.workspace(&mut settings, root.line, self.project)?;
@@ -40,23 +40,23 @@ impl Import<'_, '_> {
         settings.finish()
     }
 
-    pub(super) fn cursorsandbox(&mut self, root: &Node) -> Result<(), Mistake> {
+    pub(super) fn cursorsandbox(&mut self, root: &Node) -> Result<(), PolicyError> {
         let mut settings: Table = root.read()?;
         settings.take::<Version>("version")?;
         let At { line, value: mut sandbox } = settings
             .take::<At<Table>>("sandbox")?
-            .ok_or_else(|| mistake!("there is no `sandbox` section; for Cursor's sandbox.json, pass --policy-format cursor"))?;
+            .ok_or_else(|| policy_error!("there is no `sandbox` section; for Cursor's sandbox.json, pass --policy-format cursor"))?;
         let mut project = self.project.to_owned();
         if let Some(At { line, value }) = sandbox.take("cwd")? {
             let context = self.reader.context;
             let place =
-                Place::new(value, &context.cwd, context).map_err(|mistake| mistake.at(line))?;
+                PolicyPath::new(value, &context.cwd, context).map_err(|error| error.at(line))?;
             project = place
                 .path
                 .clone()
                 .filter(|path| path.is_dir())
                 .ok_or_else(|| {
-                    mistake!(
+                    policy_error!(
                         "`cwd` is {}, which is no directory; create it or correct it",
                         quoted(&place.written)
                     )
@@ -95,7 +95,12 @@ impl Import<'_, '_> {
     }
 
     /// The file rules, which the two formats share.
-    fn workspace(&mut self, table: &mut Table, line: usize, project: &Path) -> Result<(), Mistake> {
+    fn workspace(
+        &mut self,
+        table: &mut Table,
+        line: usize,
+        project: &Path,
+    ) -> Result<(), PolicyError> {
         let kind = table.take("type")?.unwrap_or(At {
             line,
             value: TYPES[0].to_owned(),
@@ -118,10 +123,12 @@ impl Import<'_, '_> {
                 "`insecure_none` leaves writes open, but fence still holds the network to its list",
             ),
             other => {
-                return Err(
-                    mistake!("unknown type {}; {}", quoted(other), choices(other, TYPES))
-                        .at(kind.line),
-                );
+                return Err(policy_error!(
+                    "unknown type {}; {}",
+                    quoted(other),
+                    choices(other, TYPES)
+                )
+                .at(kind.line));
             }
         }
         if let Some(paths) = table
@@ -144,7 +151,7 @@ impl Import<'_, '_> {
             .take::<At<String>>("readBoundary")?
             .filter(|boundary| boundary.value != "system")
         {
-            return Err(mistake!("fence cannot enforce `readBoundary`: it hides listed paths, not all the rest; remove the key, and use `files.hide`").at(boundary.line));
+            return Err(policy_error!("fence cannot enforce `readBoundary`: it hides listed paths, not all the rest; remove the key, and use `files.hide`").at(boundary.line));
         }
         self.ignore(
             table,
@@ -160,7 +167,7 @@ impl Import<'_, '_> {
     }
 
     /// A list of paths, or a map from a directory to the paths in it; none stands for all of it.
-    fn read_only(&mut self, node: &Node, project: &Path) -> Result<(), Mistake> {
+    fn read_only(&mut self, node: &Node, project: &Path) -> Result<(), PolicyError> {
         let mut paths = Vec::new();
         if matches!(node.value, Value::Map(_)) {
             for (directory, inside) in node.read::<Table>()?.into_entries() {
@@ -183,7 +190,7 @@ impl Import<'_, '_> {
         }
         // Cursor means "also readable", so a path above the workspace leaves the workspace writable.
         paths.retain(|path| {
-            let place = Place::new(path.value.clone(), project, self.reader.context).ok();
+            let place = PolicyPath::new(path.value.clone(), project, self.reader.context).ok();
             !place
                 .and_then(|place| place.path)
                 .is_some_and(|path| project.ancestors().skip(1).any(|above| above == path))
@@ -192,7 +199,7 @@ impl Import<'_, '_> {
     }
 
     /// Returns whether the policy lets anything out.
-    fn network_policy(&mut self, mut policy: Table) -> Result<bool, Mistake> {
+    fn network_policy(&mut self, mut policy: Table) -> Result<bool, PolicyError> {
         policy.take::<Version>("version")?;
         let mut is_listed = false;
         match policy.take::<At<String>>("default")? {
@@ -202,14 +209,14 @@ impl Import<'_, '_> {
             }
             Some(At { line, value }) if value != "deny" => {
                 return Err(
-                    mistake!("unknown default {}; write \"deny\"", quoted(&value)).at(line),
+                    policy_error!("unknown default {}; write \"deny\"", quoted(&value)).at(line),
                 );
             }
             _ => {}
         }
         for (key, list) in [("allow", List::Allow), ("deny", List::Deny)] {
             for At { line, value } in policy.list::<String>(key)? {
-                let rule = parse_portless(&value, list).map_err(|mistake| mistake.at(line))?;
+                let rule = parse_portless(&value, list).map_err(|error| error.at(line))?;
                 let apex = match &rule.target {
                     Target::Below(name) => {
                         Some(Rule::new(Target::Name(name.clone()), rule.ports.clone()))

@@ -10,7 +10,7 @@ mod sandbox_runtime;
 use std::path::Path;
 
 use super::document::{self, Node, Value};
-use super::error::{Mistake, mistake, printable};
+use super::error::{PolicyError, policy_error, printable};
 use super::native;
 use super::request::Format;
 use super::rule::{List, Rule, Target};
@@ -32,7 +32,7 @@ pub(super) fn read(
     file: &Path,
     project: &Path,
     reader: &mut Reader,
-) -> Result<(), Mistake> {
+) -> Result<(), PolicyError> {
     let mut import = Import {
         reader,
         project,
@@ -84,7 +84,7 @@ fn recognise(root: &Node) -> Format {
 
 impl Import<'_, '_> {
     /// Adds a rule from a list that takes names and addresses alike.
-    fn host(&mut self, line: usize, list: List, mut rule: Rule) -> Result<(), Mistake> {
+    fn host(&mut self, line: usize, list: List, mut rule: Rule) -> Result<(), PolicyError> {
         if list == List::Allow && rule.target.is_localhost() && rule.ports.is_none() {
             self.reader.warn(
                 line,
@@ -111,7 +111,7 @@ impl Import<'_, '_> {
 }
 
 /// Fails if one of `keys` asks for something. An empty section or `false` asks for nothing.
-fn refuse(table: &mut Table, keys: &[&'static str], why: &str) -> Result<(), Mistake> {
+fn refuse(table: &mut Table, keys: &[&'static str], why: &str) -> Result<(), PolicyError> {
     for key in keys {
         let Some(node) = table.take_node(key) else {
             continue;
@@ -119,7 +119,7 @@ fn refuse(table: &mut Table, keys: &[&'static str], why: &str) -> Result<(), Mis
         // `"tlsTerminate": {}` turns the feature on, with its defaults.
         let is_switch = *key == "tlsTerminate" && matches!(node.value, Value::Map(_));
         if is_switch || !(node.is_empty() || matches!(node.read(), Ok(false))) {
-            return Err(mistake!(
+            return Err(policy_error!(
                 "fence cannot enforce `{key}`: {why}; remove the key to run without it"
             )
             .at(node.line));
@@ -129,7 +129,7 @@ fn refuse(table: &mut Table, keys: &[&'static str], why: &str) -> Result<(), Mis
 }
 
 /// Reads a rule of a list that has no ports, where IPv6 needs no brackets.
-fn parse_portless(text: &str, list: List) -> Result<Rule, Mistake> {
+fn parse_portless(text: &str, list: List) -> Result<Rule, PolicyError> {
     let list = list.denies().then_some(list);
     if text.matches(':').count() > 1 && !text.starts_with('[') && !text.contains("://") {
         Rule::parse(&format!("[{text}]"), list)

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::{Import, parse_portless, refuse};
 use crate::policy::document::Node;
-use crate::policy::error::{Mistake, mistake};
-use crate::policy::files::{FileMode, Place};
+use crate::policy::error::{PolicyError, policy_error};
+use crate::policy::files::{FileMode, PolicyPath};
 use crate::policy::rule::{List, Rule};
 use crate::policy::statement::{ProxyUrl, Term};
 use crate::policy::table::{At, Many, Table};
@@ -40,7 +40,7 @@ const INERT_IN_CLAUDE_CODE: &[&str] = &[
 ];
 
 impl Import<'_, '_> {
-    pub(super) fn sandbox_runtime(&mut self, root: &Node) -> Result<(), Mistake> {
+    pub(super) fn sandbox_runtime(&mut self, root: &Node) -> Result<(), PolicyError> {
         let mut settings: Table = root.read()?;
         settings.take_node("$schema");
         let closed = [Term::FileMode(FileMode::ReadOnly), Term::NoTmpWrite];
@@ -51,11 +51,11 @@ impl Import<'_, '_> {
         self.rest(settings)
     }
 
-    pub(super) fn claude_code(&mut self, root: &Node, file: &Path) -> Result<(), Mistake> {
+    pub(super) fn claude_code(&mut self, root: &Node, file: &Path) -> Result<(), PolicyError> {
         let mut settings: Table = root.read()?;
         settings.take_node("$schema");
         let mut sandbox: Table = settings.take("sandbox")?.ok_or_else(|| {
-            mistake!(
+            policy_error!(
                 "these Claude Code settings have no `sandbox` section; add one, or use --allow"
             )
             .at(root.line)
@@ -89,7 +89,7 @@ impl Import<'_, '_> {
     }
 
     /// Rules for Claude Code's own tools. A denied domain or path binds its sandbox too.
-    fn permissions(&mut self, mut permissions: Table, base: &Path) -> Result<(), Mistake> {
+    fn permissions(&mut self, mut permissions: Table, base: &Path) -> Result<(), PolicyError> {
         let mut other_denial = None;
         for At { line, value } in permissions.list::<String>("deny")? {
             match value
@@ -98,7 +98,7 @@ impl Import<'_, '_> {
             {
                 Some(("WebFetch", what)) if let Some(host) = what.strip_prefix("domain:") => {
                     let rule =
-                        Rule::parse(host, Some(List::Deny)).map_err(|mistake| mistake.at(line))?;
+                        Rule::parse(host, Some(List::Deny)).map_err(|error| error.at(line))?;
                     self.host(line, List::Deny, rule)?;
                 }
                 Some(("Read", path)) => self.denied_path(line, path, base, Term::Hide)?,
@@ -124,8 +124,8 @@ impl Import<'_, '_> {
         line: usize,
         path: &str,
         base: &Path,
-        term: fn(Place) -> Term,
-    ) -> Result<(), Mistake> {
+        term: fn(PolicyPath) -> Term,
+    ) -> Result<(), PolicyError> {
         let (value, base) = match path.strip_prefix('/') {
             Some(rest) => (rest.into(), base),
             None => (path.into(), self.reader.context.cwd.as_path()),
@@ -134,7 +134,7 @@ impl Import<'_, '_> {
             .paths(Many(vec![At { line, value }]), base, term)
     }
 
-    fn rest(&mut self, mut settings: Table) -> Result<(), Mistake> {
+    fn rest(&mut self, mut settings: Table) -> Result<(), PolicyError> {
         if let Some(network) = settings.take("network")? {
             self.network(network)?;
         }
@@ -147,19 +147,19 @@ impl Import<'_, '_> {
         settings.finish()
     }
 
-    fn network(&mut self, mut network: Table) -> Result<(), Mistake> {
+    fn network(&mut self, mut network: Table) -> Result<(), PolicyError> {
         for (key, list) in [
             ("allowedDomains", List::Allow),
             ("deniedDomains", List::Deny),
         ] {
             for At { line, value } in network.list::<String>(key)? {
                 let rule = Rule::parse(&value, list.denies().then_some(list));
-                self.host(line, list, rule.map_err(|mistake| mistake.at(line))?)?;
+                self.host(line, list, rule.map_err(|error| error.at(line))?)?;
             }
         }
         for At { line, value } in network.list::<String>("deniedResolvedAddresses")? {
             let rule =
-                parse_portless(&value, List::DenyAddresses).map_err(|mistake| mistake.at(line))?;
+                parse_portless(&value, List::DenyAddresses).map_err(|error| error.at(line))?;
             self.host(line, List::DenyAddresses, rule)?;
         }
         let sockets: Many<String> = network.list("allowUnixSockets")?;
@@ -204,7 +204,7 @@ impl Import<'_, '_> {
         network.finish()
     }
 
-    fn parent_proxy(&mut self, mut proxy: Table) -> Result<(), Mistake> {
+    fn parent_proxy(&mut self, mut proxy: Table) -> Result<(), PolicyError> {
         let (http, https) = (
             proxy.take::<At<String>>("http")?,
             proxy.take::<At<String>>("https")?,
@@ -212,13 +212,13 @@ impl Import<'_, '_> {
         if let (Some(http), Some(https)) = (&http, &https)
             && http.value != https.value
         {
-            return Err(
-                mistake!("fence chains to one proxy; make `http` and `https` the same")
-                    .at(https.line),
-            );
+            return Err(policy_error!(
+                "fence chains to one proxy; make `http` and `https` the same"
+            )
+            .at(https.line));
         }
         if let Some(At { line, value }) = https.or(http) {
-            let url = ProxyUrl::parse(value).map_err(|mistake| mistake.at(line))?;
+            let url = ProxyUrl::parse(value).map_err(|error| error.at(line))?;
             self.reader.say(line, Term::UpstreamProxy(url));
         }
         self.ignore(&mut proxy, &["noProxy"]);
@@ -231,7 +231,7 @@ impl Import<'_, '_> {
         section: &Node,
         base: &Path,
         baseline: &[Term],
-    ) -> Result<(), Mistake> {
+    ) -> Result<(), PolicyError> {
         let mut files: Table = section.read()?;
         if files.take("disabled")? == Some(true) {
             self.reader.warn(

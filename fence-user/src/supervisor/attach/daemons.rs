@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::cgroup;
 use crate::dns::{HostFiles, ResolvConf};
 use crate::kernel::Tables;
 use crate::net::{DNS_PORT, Protocol};
-use crate::netlink;
+use fence_helper::cgroup;
+use fence_helper::netlink;
 
 /// The sockets that the C library asks before it sends a query. If it cannot connect, it goes on to DNS.
 pub const RESOLVED_SOCKET: &str = "/run/systemd/resolve/io.systemd.Resolve";
@@ -63,7 +63,8 @@ impl Resolvers {
     /// Those that are known by name, and whichever listen on port 53 now. One that starts to listen
     /// later does not count, or any service could exempt itself.
     pub fn find(target: &Path, config: &ResolvConf) -> Result<Self> {
-        let listeners = netlink::sockets::list(Protocol::Udp, Some(DNS_PORT)).unwrap_or_default();
+        let listeners =
+            netlink::sockets::list(Protocol::Udp.into(), Some(DNS_PORT)).unwrap_or_default();
         let own = crate::dns::own_networks()?;
         let is_asked = |local: SocketAddr| {
             config.servers().addresses.iter().any(|server| {

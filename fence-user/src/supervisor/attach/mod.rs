@@ -24,12 +24,15 @@ use super::limits;
 use super::path_watch::PathWatch;
 use super::reload::Source;
 use crate::dns::Stub;
-use crate::helper::{Helper, Reply, Request, UnixGuard};
-use crate::identity::{Identity, ensure_real_root};
-use crate::kernel::{self, Tables};
+use crate::helper::Helper;
+use crate::identity::ensure_real_root;
+use crate::kernel::Tables;
 use crate::policy::{Context, FileMode, Policy};
-use crate::receipt::{CommandLine, Dns, Exit, Limit, Recorder, RunId, Start};
-use crate::{cgroup, service};
+use crate::receipt::{CommandLine, Dns, Exit, Limit, Recorder, Start};
+use crate::service;
+use fence_helper::cgroup;
+use fence_helper::identity::Identity;
+use fence_helper::protocol::{self, Reply, Request, UnixGuard};
 
 /// The kernel sends no word when a cgroup is removed.
 const PRESENCE_CHECK: Duration = Duration::from_millis(500);
@@ -46,7 +49,10 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
     if loaded.policy.upstream_proxy().is_some() {
         warn("ignoring `upstream_proxy`: only `fence run` has a proxy to chain to it");
     }
-    let (id, subject) = (RunId::new(), folder.to_string_lossy().into_owned());
+    let (id, subject) = (
+        crate::receipt::new_run_id(),
+        folder.to_string_lossy().into_owned(),
+    );
 
     // `fence ps` looks in this network namespace. The resolver belongs in the target's.
     let mut listing = Listing::new(&id, options.audit, subject.clone(), folder.clone())?;
@@ -64,14 +70,14 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
     Signals::block()?;
     raise_file_limit();
 
-    let switches = kernel::Options {
+    let switches = protocol::Options {
         audit: options.audit,
         verbose: options.verbose,
         judge_unix_sockets: !(options.audit && name_service.needs_resolved),
     };
     helper.send(
         &Request::Load {
-            id: id.to_string(),
+            id: id.clone(),
             options: switches,
             cgroup: folder.clone().into(),
         },
@@ -86,7 +92,9 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
     }
     let exempt = resolvers.install(&mut tables)?;
     let mut stub = Stub::bind()?;
-    Stub::make_room(stub.datagram_sockets());
+    stub.datagram_sockets()
+        .into_iter()
+        .for_each(fence_helper::socket::make_room_for_queries);
     let policy = loaded.policy.clone();
     let rules = Rules {
         is_attached: true,
@@ -210,11 +218,11 @@ async fn follow_resolvers(mut resolvers: Resolvers, fence: &Rc<Fence>) -> Result
 
 async fn wait(folder: &Path, identity: Option<u64>) -> Result<()> {
     let signals = Signals::watch()?;
-    let hangups_ignored = crate::sys::signal::Inheritance::current().ignores(libc::SIGHUP);
+    let hangups_ignored = fence_sys::signal::Inheritance::current().ignores(libc::SIGHUP);
     loop {
         match tokio::time::timeout(PRESENCE_CHECK, signals.next()).await {
-            Ok(Ok(Signal::SIGHUP)) if hangups_ignored => {}
-            Ok(Ok(Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP | Signal::SIGQUIT)) => {
+            Ok(Ok((Signal::SIGHUP, _))) if hangups_ignored => {}
+            Ok(Ok((Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP | Signal::SIGQUIT, _))) => {
                 return Ok(());
             }
             Ok(other) => drop(other?),

@@ -8,9 +8,9 @@ use std::process::Command;
 use anyhow::{Context as _, Result, bail, ensure};
 use nix::sched::{CloneFlags, setns};
 
-use crate::cgroup::{self, Hierarchy};
 use crate::dns::HostFiles;
 use crate::supervisor::common::warn;
+use fence_helper::cgroup::{self, Hierarchy};
 
 pub enum Target {
     Cgroup(PathBuf),

@@ -103,7 +103,7 @@ impl Pass for Leave {
             })
     }
 
-    fn excuses(&self, fault: Cause) -> bool {
+    fn on_protocol_error(&self, fault: Cause) -> bool {
         let reason = match fault {
             Cause::NAME_MISSING => Reason::NameMissing,
             _ => Reason::UnknownProtocol,

@@ -1,0 +1,122 @@
+//! `fence attach`: the programs on a cgroup that is already running.
+
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use fence_common::socket::Status;
+
+use crate::connections;
+use crate::ebpf::{Hook, Programs, Resetter, Subject, security};
+use crate::protocol::{Loaded, Options, Reply, Request, RunId, UnixGuard};
+use crate::registry::{self, Entry};
+use crate::socket::{Transport, bound_to};
+use crate::supervisor::Supervisor;
+
+pub fn serve(supervisor: &Supervisor, id: &RunId, folder: &Path, options: Options) -> Result<()> {
+    let (cgroup, facts) = (File::open(folder)?, registry::btf_facts()?);
+    let mut programs = Programs::load(cgroup.as_fd(), Subject::Attachment, facts, options)?;
+    let loaded = Loaded {
+        cgroup: folder.into(),
+        init: None,
+        unix_guard: match options.judge_unix_sockets {
+            true => add_unix_guard(&mut programs, cgroup.as_fd()),
+            false => UnixGuard::Absent,
+        },
+    };
+    let mut resetter = supervisor.hand_over(&mut programs, loaded, options)?;
+    let request = supervisor.0.receive()?;
+    ensure!(matches!(request, Request::Attach), "nothing was attached");
+    // Written first, so that whatever gets attached can be detached.
+    let entry = Entry::for_attachment(id, folder, &programs.hooks)?;
+    let attached = attach(&programs.hooks, &mut resetter, folder, options.audit)
+        .and_then(|links| Ok(supervisor.0.send(&Reply::Attached).map(|()| links)?));
+    let must_detach = attached.is_err()
+        || matches!(
+            supervisor.next_request(&mut resetter, folder),
+            Some((Request::Finish, _))
+        );
+    let attached = attached.map(drop);
+    if must_detach || options.audit {
+        entry.remove()?;
+    }
+    attached
+}
+
+/// Adds the programs that close the sockets of lookup daemons, by whichever means the kernel has.
+fn add_unix_guard(programs: &mut Programs, cgroup: BorrowedFd) -> UnixGuard {
+    // Some kernels load these and will not attach them. With no name listed yet, they refuse nothing.
+    let attachable = |hooks: Vec<Hook>| {
+        hooks
+            .iter()
+            .try_for_each(|hook| hook.link(cgroup).map(drop))?;
+        Ok(hooks)
+    };
+    let by_module =
+        security::has_bpf_module().then(|| programs.load_security_hooks().and_then(attachable));
+    match by_module {
+        Some(Ok(hooks)) => programs.hooks.extend(hooks),
+        failed => match (programs.load_unix_connect_hook(), failed) {
+            (Ok(hook), _) => programs.hooks.push(hook),
+            (Err(_), Some(Err(error))) => return UnixGuard::Failed(format!("{error:#}")),
+            (Err(_), _) => return UnixGuard::Absent,
+        },
+    }
+    UnixGuard::Active
+}
+
+/// Attaches `hooks`, in place of any that a run which has ended left on the cgroup.
+///
+/// An audit gets links, which are returned, so that it ends with this process: without its resolver
+/// it would break the target's lookups.
+fn attach(
+    hooks: &[Hook],
+    resetter: &mut Resetter,
+    folder: &Path,
+    audit: bool,
+) -> Result<Vec<OwnedFd>> {
+    let (cgroup, replaced) = (File::open(folder)?, Entry::abandoned_on(folder)?);
+    let is_enforced_already = !replaced.is_empty() && !audit;
+    // Before, so that no open socket is refused for a moment, and after, for those made meanwhile.
+    adopt_sockets(resetter, folder, is_enforced_already);
+    let mut links = Vec::new();
+    for hook in hooks {
+        if audit {
+            links.push(hook.link(cgroup.as_fd())?);
+        } else {
+            hook.attach(cgroup.as_fd())?;
+        }
+    }
+    adopt_sockets(resetter, folder, is_enforced_already);
+    if is_enforced_already {
+        connections::disconnect_refused(resetter, folder);
+    }
+    replaced.into_iter().try_for_each(Entry::remove)?;
+    Ok(links)
+}
+
+/// Sockets that were open on an unfenced cgroup are left alone. Under an earlier fence, one may have
+/// been refused, or be part way through the name check, so there every outbound one starts over.
+fn adopt_sockets(resetter: &mut Resetter, folder: &Path, is_enforced_already: bool) {
+    if !is_enforced_already {
+        return connections::sockets_in(folder)
+            .for_each(|socket| resetter.adopt(&socket, Status::EXEMPT));
+    }
+    let listeners = crate::netlink::sockets::list(Transport::Tcp, None).unwrap_or_default();
+    let is_served = |port| {
+        let mut listeners = listeners.iter();
+        listeners.any(|socket| socket.peer.port() == 0 && socket.local.port() == port)
+    };
+    for socket in connections::sockets_in(folder) {
+        let status = match bound_to(&socket) {
+            Some((Transport::Tcp, local))
+                if rustix::net::getpeername(&socket).is_ok() && !is_served(local.port()) =>
+            {
+                Status::REFUSED
+            }
+            _ => Status::IDLE,
+        };
+        resetter.adopt(&socket, status);
+    }
+}

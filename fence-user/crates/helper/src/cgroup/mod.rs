@@ -1,0 +1,94 @@
+//! Finding cgroups, and the processes in them.
+
+pub(crate) mod placement;
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+/// The name of a job's cgroup is this and the run's id.
+pub const JOB_PREFIX: &str = "fence-";
+
+/// The cgroup v2 hierarchy, where it is mounted.
+pub struct Hierarchy {
+    pub mount_point: PathBuf,
+    /// The cgroup at the mount point.
+    root: PathBuf,
+}
+
+impl Hierarchy {
+    /// Finds the existing mount. Mounting afresh would reset flags for the whole host.
+    pub fn find() -> Result<Self> {
+        let widest = crate::mount_table::read()?
+            .into_iter()
+            .filter(|mount| mount.filesystem == "cgroup2" && mount.at.join("cgroup.procs").exists())
+            .min_by_key(|mount| mount.root.as_os_str().len());
+        let mount = widest.context(
+            "no cgroup2 filesystem is mounted: boot with systemd.unified_cgroup_hierarchy=1, or \
+             mount one at /sys/fs/cgroup",
+        )?;
+        Ok(Self {
+            mount_point: mount.at,
+            root: mount.root,
+        })
+    }
+
+    /// The folder of the cgroup that `/proc` calls `name`.
+    pub fn folder(&self, name: &Path) -> PathBuf {
+        self.mount_point
+            .join(name.strip_prefix(&self.root).unwrap_or(Path::new("")))
+    }
+}
+
+/// The cgroup of process `pid`, or of this one, as `/proc` calls it.
+pub fn of_process(pid: Option<i32>) -> Result<PathBuf> {
+    let file = format!(
+        "/proc/{}/cgroup",
+        pid.map_or("self".into(), |pid| pid.to_string())
+    );
+    let text = fs::read_to_string(&file).with_context(|| format!("cannot read {file}"))?;
+    Ok(text
+        .lines()
+        .find_map(|line| line.strip_prefix("0::"))
+        .unwrap_or("/")
+        .into())
+}
+
+/// Whether `cgroup` is that of a fenced job, or below one.
+pub fn is_in_job(cgroup: &Path) -> bool {
+    let id = |name: &std::ffi::OsStr| name.to_str()?.strip_prefix(JOB_PREFIX)?.parse().ok();
+    cgroup
+        .iter()
+        .filter_map(id)
+        .any(|_: crate::protocol::RunId| true)
+}
+
+/// `folder` and the cgroups below it, deepest first.
+pub fn subtree(folder: &Path) -> Vec<PathBuf> {
+    let mut found = vec![folder.to_owned()];
+    let mut next = 0;
+    while let Some(parent) = found.get(next) {
+        let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+        let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        found.extend(children.map(|entry| entry.path()));
+        next += 1;
+    }
+    found.reverse();
+    found
+}
+
+/// The number by which the kernel knows the cgroup `folder`.
+pub fn id(folder: &Path) -> Option<u64> {
+    folder.metadata().ok().map(|folder| folder.ino())
+}
+
+/// The processes in `folder` and below it that this one can see.
+pub fn processes(folder: &Path) -> Vec<i32> {
+    let lists = subtree(folder)
+        .into_iter()
+        .flat_map(|dir| fs::read_to_string(dir.join("cgroup.procs")));
+    let pids = |list: String| list.lines().flat_map(str::parse).collect::<Vec<i32>>();
+    lists.flat_map(pids).filter(|&pid| pid != 0).collect()
+}

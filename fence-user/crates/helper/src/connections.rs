@@ -1,0 +1,65 @@
+//! Ends TCP connections from outside, so that their clients fail at once instead of hanging.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, Shutdown};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use crate::cgroup;
+use crate::ebpf::Resetter;
+
+/// Ends every refused connection that a process in `folder` holds. Says whether the kernel let the
+/// helper look, which Yama's strictest setting does not.
+pub fn disconnect_refused(resetter: &Resetter, folder: &Path) -> bool {
+    let mut allowed = true;
+    for socket in cgroup::processes(folder).into_iter().flat_map(sockets_of) {
+        match socket {
+            Ok(socket) if resetter.is_refused(&socket) => {
+                // Some kernels will not disconnect a socket that a thread is waiting on.
+                let _ = net::connect_unspec(&socket)
+                    .or_else(|_| net::shutdown(&socket, Shutdown::Both));
+            }
+            Err(Errno::PERM) => allowed = false,
+            _ => {}
+        }
+    }
+    allowed
+}
+
+/// A copy of each IP socket that a process in `folder` holds.
+pub fn sockets_in(folder: &Path) -> impl Iterator<Item = OwnedFd> {
+    let is_ip = |socket: &OwnedFd| {
+        matches!(
+            net::sockopt::socket_domain(socket),
+            Ok(AddressFamily::INET | AddressFamily::INET6)
+        )
+    };
+    cgroup::processes(folder)
+        .into_iter()
+        .flat_map(sockets_of)
+        .flatten()
+        .filter(is_ip)
+}
+
+fn sockets_of(pid: i32) -> impl Iterator<Item = Result<OwnedFd, Errno>> {
+    let process = Pid::from_raw(pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+    let entries = fs::read_dir(format!("/proc/{pid}/fd"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    entries.filter_map(move |entry| {
+        fs::read_link(entry.path())
+            .ok()?
+            .to_str()?
+            .strip_prefix("socket:")?;
+        let number = entry.file_name().to_str()?.parse().ok()?;
+        Some(pidfd_getfd(
+            process.as_ref()?,
+            number,
+            PidfdGetfdFlags::empty(),
+        ))
+    })
+}

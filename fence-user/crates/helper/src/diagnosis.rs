@@ -1,0 +1,88 @@
+//! Why set-up failed, in terms of the host and not of the call that happened to fail first.
+
+use std::fs;
+
+use rustix::thread::{CapabilitySet, capabilities};
+
+use crate::cgroup::Hierarchy;
+use crate::ebpf::security;
+use crate::mount_table;
+
+const OLDEST_KERNEL: (u32, u32) = (6, 1);
+
+/// A cause, and the setting of a systemd unit that brings it about.
+type Restriction = (&'static str, &'static str);
+
+pub const SECCOMP: Restriction = ("a seccomp filter refuses bpf()", "SystemCallFilter=");
+
+/// One message with the cause and the fix. `error` stands where the host has no known obstacle.
+pub fn explain(error: &anyhow::Error) -> String {
+    let release = rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned();
+    if version(&release).is_some_and(|version| version < OLDEST_KERNEL) {
+        let (major, minor) = OLDEST_KERNEL;
+        return format!(
+            "Linux {release} is too old ({error}): upgrade to {major}.{minor} or later"
+        );
+    }
+    if is_in_user_namespace() {
+        return "this is root of a user namespace, which cannot load eBPF programs: run the container \
+                as root with --privileged, or run fence outside it"
+            .into();
+    }
+    let restrictions = restrictions();
+    if !restrictions.is_empty() {
+        return confinement(&restrictions);
+    }
+    if security::is_locked_down() {
+        return "kernel lockdown is in confidentiality mode, in which eBPF programs cannot read which \
+                process is calling: boot with lockdown=integrity"
+            .into();
+    }
+    format!("{error:#}")
+}
+
+pub fn confinement(restrictions: &[Restriction]) -> String {
+    let (causes, settings): (Vec<_>, Vec<_>) = restrictions.iter().copied().unzip();
+    format!(
+        "{}: start the container with --privileged and no seccomp profile, or remove {} from the systemd unit",
+        causes.join(", and "),
+        settings.join(" and ")
+    )
+}
+
+/// What a container or a unit's sandbox has taken away.
+fn restrictions() -> Vec<Restriction> {
+    let is_admin =
+        capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN));
+    let is_read_only =
+        Hierarchy::find().is_ok_and(|found| mount_table::is_read_only(&found.mount_point));
+    let known = [
+        (
+            !is_admin,
+            ("root lacks CAP_SYS_ADMIN", "CapabilityBoundingSet="),
+        ),
+        (!fence_sys::bpf::is_callable(), SECCOMP),
+        (
+            is_read_only,
+            (
+                "the cgroup filesystem is mounted read-only",
+                "ProtectControlGroups=",
+            ),
+        ),
+    ];
+    let present = known.into_iter().filter(|(applies, _)| *applies);
+    present.map(|(_, restriction)| restriction).collect()
+}
+
+fn is_in_user_namespace() -> bool {
+    fs::read_to_string("/proc/self/uid_map")
+        .is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]))
+}
+
+fn version(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit());
+    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+}

@@ -1,0 +1,68 @@
+//! A loaded program, and the ways to put it on a cgroup.
+
+use std::fs;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use fence_sys::bpf;
+
+pub struct Hook {
+    pub name: &'static str,
+    pub(super) program: OwnedFd,
+    pub(super) attach_type: u32,
+}
+
+/// What it takes to detach a program, from any process.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Attachment {
+    program_id: u32,
+    attach_type: u32,
+}
+
+impl Hook {
+    /// Attaches for as long as the cgroup exists, whatever becomes of this process.
+    pub fn attach(&self, cgroup: BorrowedFd) -> Result<()> {
+        bpf::attach(self.program.as_fd(), cgroup, self.attach_type).with_context(|| self.failure())
+    }
+
+    /// Attaches for as long as the returned descriptor is open.
+    pub fn link(&self, cgroup: BorrowedFd) -> Result<OwnedFd> {
+        bpf::link(self.program.as_fd(), cgroup, self.attach_type).with_context(|| self.failure())
+    }
+
+    pub fn attachment(&self) -> Result<Attachment> {
+        Ok(Attachment {
+            program_id: property(self.program.as_fd(), "prog_id")?,
+            attach_type: self.attach_type,
+        })
+    }
+
+    fn failure(&self) -> String {
+        format!("cannot attach the {} program to the cgroup", self.name)
+    }
+}
+
+impl Attachment {
+    /// A program that is already gone is no error.
+    pub fn detach(&self, cgroup: BorrowedFd) -> Result<()> {
+        match bpf::detach(self.program_id, cgroup, self.attach_type) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+            result => result.context("cannot detach a program"),
+        }
+    }
+}
+
+/// A number that the kernel reports about a loaded program.
+pub(super) fn property(program: BorrowedFd, name: &str) -> Result<u32> {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", program.as_raw_fd()))?;
+    let value = |line: &str| {
+        line.strip_prefix(name)?
+            .strip_prefix(':')?
+            .trim()
+            .parse()
+            .ok()
+    };
+    (info.lines().find_map(value)).with_context(|| format!("the kernel reports no {name}"))
+}

@@ -1,0 +1,305 @@
+//! Loads the embedded programs for a cgroup. Needs root.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Mutex;
+use std::{fs, thread};
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::{CgroupArray, HashMap, Map, SkStorage};
+use aya::programs::Program;
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use fence_common::settings::Settings;
+use fence_common::socket::PassedSocket;
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+
+use super::btf::Facts;
+use super::{Hook, Resetter, hook, unix};
+use crate::netlink::route::localhost_interface;
+use crate::protocol::Options;
+use crate::socket::Transport;
+use fence_sys::bpf::Plain;
+
+pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("fence.bpf.o");
+
+/// The inode that every kernel gives its initial PID namespace.
+const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+/// The maps that the supervisor gets, in this order.
+pub const SHARED_MAPS: [&str; 11] = [
+    "NETWORKS",
+    "PORTS",
+    "PINS",
+    "TENANTS",
+    "PEERS",
+    "FLOWS",
+    "UNIX_NAMES",
+    "EXEMPT",
+    "CONTROL",
+    "COUNTERS",
+    "EVENTS",
+];
+
+/// When a program is wanted.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Always,
+    InJail,
+    ForRoot,
+    ForVerbose,
+    /// These go on the cgroups that made the sockets.
+    ForPassedSockets,
+}
+
+/// Each cgroup program with its `bpf_attach_type`. Sockets are marked before anything judges them.
+const HOOKS: [(&str, u32, Need); 24] = [
+    ("sock_create", 2, Need::Always),
+    ("sock_release", 34, Need::Always),
+    ("recvmsg4", 19, Need::Always),
+    ("recvmsg6", 20, Need::Always),
+    ("getpeername4", 29, Need::Always),
+    ("getpeername6", 30, Need::Always),
+    ("ingress", 0, Need::Always),
+    ("egress", 1, Need::Always),
+    ("connect4", 10, Need::Always),
+    ("connect6", 11, Need::Always),
+    ("sendmsg4", 14, Need::Always),
+    ("sendmsg6", 15, Need::Always),
+    ("bind4", 8, Need::InJail),
+    ("bind6", 9, Need::InJail),
+    ("device", 6, Need::ForRoot),
+    ("trace", 34, Need::ForVerbose),
+    ("passed_ingress", 0, Need::ForPassedSockets),
+    ("passed_egress", 1, Need::ForPassedSockets),
+    ("passed_connect4", 10, Need::ForPassedSockets),
+    ("passed_connect6", 11, Need::ForPassedSockets),
+    ("passed_sendmsg4", 14, Need::ForPassedSockets),
+    ("passed_sendmsg6", 15, Need::ForPassedSockets),
+    ("passed_recvmsg4", 19, Need::ForPassedSockets),
+    ("passed_recvmsg6", 20, Need::ForPassedSockets),
+];
+/// In order of size.
+const LARGEST: [&str; 5] = ["exec", "sendmsg", "ingress", "connect", "egress"];
+const TRACEPOINTS: [(&str, &str); 2] = [
+    ("fork", "sched_process_fork"),
+    ("exec", "sched_process_exec"),
+];
+
+/// What the programs are loaded for.
+#[derive(Clone, Copy)]
+pub enum Subject {
+    Job {
+        is_root: bool,
+        has_passed_sockets: bool,
+        /// Whether it may bind its `listen` ports below 1024.
+        privileged_ports: bool,
+    },
+    /// A cgroup that fence did not make.
+    Attachment,
+}
+
+/// The loaded programs. Dropping this ends the process records, but detaches nothing from the cgroup.
+pub struct Programs {
+    ebpf: Ebpf,
+    facts: Facts,
+    /// For the fenced cgroup.
+    pub hooks: Vec<Hook>,
+    /// For each cgroup that made a socket which is passed to the job.
+    pub passed_hooks: Vec<Hook>,
+}
+
+impl Programs {
+    pub fn load(
+        cgroup: BorrowedFd,
+        subject: Subject,
+        facts: Facts,
+        options: Options,
+    ) -> Result<Self> {
+        let wanted = |need| match (need, subject) {
+            (Need::Always, _) | (Need::InJail, Subject::Job { .. }) => true,
+            (Need::ForVerbose, _) => options.verbose,
+            (Need::ForRoot, Subject::Job { is_root, .. }) => is_root,
+            (
+                Need::ForPassedSockets,
+                Subject::Job {
+                    has_passed_sockets, ..
+                },
+            ) => has_passed_sockets,
+            (_, Subject::Attachment) => false,
+        };
+        let namespace = fs::metadata("/proc/self/ns/pid")?.ino();
+        let settings = Plain(Settings {
+            cgroup_id: rustix::fs::fstat(cgroup)?.st_ino,
+            audit: options.audit.into(),
+            attached: matches!(subject, Subject::Attachment).into(),
+            passed_sockets: wanted(Need::ForPassedSockets).into(),
+            privileged_ports: matches!(
+                subject,
+                Subject::Job {
+                    privileged_ports: true,
+                    ..
+                }
+            )
+            .into(),
+            localhost_interface: localhost_interface().unwrap_or(0),
+            pid_namespace: if namespace == INITIAL_PID_NAMESPACE {
+                0
+            } else {
+                namespace as u32
+            },
+            offsets: facts.offsets,
+        });
+        let mut ebpf = loader()
+            .verifier_log_level(VerifierLogLevel::STATS)
+            .override_global("SETTINGS", &settings, true)
+            .load(OBJECT)
+            .context("cannot create the eBPF maps")?;
+        CgroupArray::try_from(ebpf.map_mut("JOB").context("no map JOB")?)?.set(0, cgroup, 0)?;
+
+        let hooks = || HOOKS.into_iter().filter(|hook| wanted(hook.2));
+        let is_wanted = |name: &str| {
+            hooks().any(|hook| hook.0 == name) || TRACEPOINTS.iter().any(|point| point.0 == name)
+        };
+        // Verifying is most of fence's start-up, so two threads share it, the largest programs first.
+        let mut queue: Vec<_> = ebpf
+            .programs_mut()
+            .filter(|(name, _)| is_wanted(name))
+            .collect();
+        queue.sort_by_key(|(name, _)| LARGEST.iter().position(|large| name.starts_with(large)));
+        let queue = Mutex::new(queue);
+        let work = || verify(std::iter::from_fn(|| queue.lock().ok()?.pop()));
+        thread::scope(|scope| {
+            let other = scope.spawn(work);
+            work()?;
+            other
+                .join()
+                .map_err(|_| anyhow!("the loader's thread panicked"))?
+        })?;
+        let mut programs = Self {
+            ebpf,
+            facts,
+            hooks: Vec::new(),
+            passed_hooks: Vec::new(),
+        };
+        for (name, attach_type, need) in hooks() {
+            let hook = Hook {
+                name,
+                program: programs.program(name)?.fd()?.as_fd().try_clone_to_owned()?,
+                attach_type,
+            };
+            match need {
+                Need::ForPassedSockets => programs.passed_hooks.push(hook),
+                _ => programs.hooks.push(hook),
+            }
+        }
+        Ok(programs)
+    }
+
+    /// Loads the programs that judge Unix sockets by way of the `bpf` security module.
+    pub fn load_security_hooks(&self) -> Result<Vec<Hook>> {
+        unix::security_hooks(&self.ebpf, &self.facts)
+    }
+
+    /// Loads the program that judges Unix sockets by the name that is asked for.
+    pub fn load_unix_connect_hook(&self) -> Result<Hook> {
+        unix::connect_hook(&self.ebpf)
+    }
+
+    /// Tells [`Self::passed_hooks`] that `socket`, which is bound to `port`, is passed to the job.
+    pub fn mark_passed(&mut self, socket: &OwnedFd, protocol: Transport, port: u16) -> Result<()> {
+        let mark = Plain(PassedSocket { port: port.into() });
+        let marks = self.ebpf.map_mut("PASSED").context("no map PASSED")?;
+        SkStorage::try_from(marks)?.insert(socket, mark, 0)?;
+        if protocol == Transport::Tcp {
+            let ports = self
+                .ebpf
+                .map_mut("PASSED_PORTS")
+                .context("no map PASSED_PORTS")?;
+            HashMap::try_from(ports)?.insert(port, 0_u8, 0)?;
+        }
+        Ok(())
+    }
+
+    /// Each loaded program, with the number of instructions that the verifier walked for it.
+    pub fn verification_costs(&self) -> Result<Vec<(&str, u32)>> {
+        let mut programs = Vec::new();
+        for hook in self.hooks.iter().chain(&self.passed_hooks) {
+            programs.push((hook.name, hook.program.as_fd()));
+        }
+        for (name, _) in TRACEPOINTS {
+            programs.push((name, self.program(name)?.fd()?.as_fd()));
+        }
+        let cost = |(name, program)| Ok((name, hook::property(program, "verified_insns")?));
+        programs.into_iter().map(cost).collect()
+    }
+
+    /// The descriptors of [`SHARED_MAPS`].
+    pub fn shared_maps(&self) -> Result<Vec<BorrowedFd<'_>>> {
+        let copy = |name: &&str| match self.ebpf.map(name) {
+            Some(
+                Map::Array(map)
+                | Map::HashMap(map)
+                | Map::LruHashMap(map)
+                | Map::LpmTrie(map)
+                | Map::RingBuf(map),
+            ) => Ok(map.fd().as_fd()),
+            _ => bail!("no map {name}"),
+        };
+        SHARED_MAPS.iter().map(copy).collect()
+    }
+
+    pub fn take_resetter(&mut self) -> Result<Resetter> {
+        let mut take = |name| {
+            self.ebpf
+                .take_map(name)
+                .with_context(|| format!("no map {name}"))
+        };
+        Resetter::new(take("RESETS")?, take("SOCKETS")?, take("PEERS")?)
+    }
+
+    fn program(&self, name: &str) -> Result<&Program> {
+        self.ebpf
+            .program(name)
+            .with_context(|| format!("no program {name}"))
+    }
+}
+
+fn verify<'a>(programs: impl Iterator<Item = (&'a str, &'a mut Program)>) -> Result<()> {
+    for (name, program) in programs {
+        let point = TRACEPOINTS.iter().find(|point| point.0 == name);
+        let loaded = match (program, point) {
+            (Program::CgroupSkb(program), _) => program.load(),
+            (Program::CgroupSock(program), _) => program.load(),
+            (Program::CgroupSockAddr(program), _) => program.load(),
+            (Program::CgroupDevice(program), _) => program.load(),
+            (Program::RawTracePoint(program), Some(point)) => program
+                .load()
+                .and_then(|()| program.attach(point.1).map(drop)),
+            _ => bail!("the {name} program is of an unexpected type"),
+        };
+        loaded.with_context(|| format!("the kernel refused the {name} program"))?;
+    }
+    Ok(())
+}
+
+/// Runs `work` on a thread with a mount namespace of its own, so that it can mount freely.
+pub(super) fn with_private_mounts<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let isolated = || {
+        fence_sys::process::unshare_mounts()?;
+        mount_change(
+            "/",
+            MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+        )?;
+        work()
+    };
+    thread::scope(|scope| scope.spawn(isolated).join()).map_err(|_| anyhow!("a thread panicked"))?
+}
+
+/// aya's loader parses all of the kernel's BTF if it can see it, which these programs do not need.
+fn loader<'a>() -> EbpfLoader<'a> {
+    let blind = || {
+        mount("none", "/sys/kernel/btf", "tmpfs", MountFlags::RDONLY, None)?;
+        Ok(EbpfLoader::new())
+    };
+    with_private_mounts(blind).unwrap_or_else(|_| EbpfLoader::new())
+}

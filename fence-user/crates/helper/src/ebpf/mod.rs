@@ -1,0 +1,12 @@
+//! Loads the eBPF programs, and creates their maps.
+
+pub mod btf;
+mod hook;
+mod loader;
+mod resets;
+pub mod security;
+mod unix;
+
+pub use hook::{Attachment, Hook};
+pub use loader::{Programs, SHARED_MAPS, Subject};
+pub use resets::Resetter;

@@ -1,0 +1,62 @@
+//! Loads the programs for Unix sockets. For the security hooks, aya would parse all of the kernel's
+//! BTF for the sake of two ids, and it does not know the cgroup hook.
+
+use std::collections::HashSet;
+use std::os::fd::{AsFd, AsRawFd};
+
+use anyhow::{Context, Result, bail};
+use aya::Ebpf;
+use aya::maps::Map;
+use aya_obj::Object;
+
+use super::Hook;
+use super::btf::{Facts, UNIX_HOOKS};
+use super::loader::OBJECT;
+use fence_sys::bpf;
+
+const CONNECT_HOOK: &str = "connect_unix";
+/// All that these programs use. They call no function of the object.
+const MAPS: [&str; 2] = ["UNIX_NAMES", ".rodata"];
+
+/// They need the `bpf` security module.
+pub(super) fn security_hooks(ebpf: &Ebpf, facts: &Facts) -> Result<Vec<Hook>> {
+    let object = relocated(ebpf)?;
+    let hooks = UNIX_HOOKS.into_iter().zip(facts.hook_ids);
+    hooks
+        .map(|(name, id)| load(&object, name, Some(id)))
+        .collect()
+}
+
+/// It needs Linux 6.7, and sees only the name that is asked for.
+pub(super) fn connect_hook(ebpf: &Ebpf) -> Result<Hook> {
+    load(&relocated(ebpf)?, CONNECT_HOOK, None)
+}
+
+fn load(object: &Object, name: &'static str, security_hook: Option<u32>) -> Result<Hook> {
+    let program = object.programs.get(name).context("no such program")?;
+    let code = &object.functions[&program.function_key()].instructions;
+    Ok(Hook {
+        name,
+        program: bpf::load(code, &program.license, security_hook)
+            .with_context(|| format!("the kernel refused the {name} program"))?,
+        attach_type: security_hook.map_or(bpf::UNIX_CONNECT, |_| bpf::LSM_CGROUP),
+    })
+}
+
+/// The object with only those programs in it, pointed at the maps of `ebpf`.
+fn relocated(ebpf: &Ebpf) -> Result<Object> {
+    let mut object = Object::parse(OBJECT)?;
+    object.functions.retain(|_, function| {
+        function.name == CONNECT_HOOK || UNIX_HOOKS.contains(&function.name.as_str())
+    });
+    let definitions = std::mem::take(&mut object.maps);
+    let mut maps = Vec::new();
+    for name in MAPS {
+        let Some(Map::HashMap(map) | Map::Array(map)) = ebpf.map(name) else {
+            bail!("no map {name}")
+        };
+        maps.push((name, map.fd().as_fd().as_raw_fd(), &definitions[name]));
+    }
+    object.relocate_maps(maps.into_iter(), &HashSet::new())?;
+    Ok(object)
+}

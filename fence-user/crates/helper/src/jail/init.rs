@@ -1,0 +1,75 @@
+//! The jail's first process: becomes the user, mounts, gives up that right too, and executes `fence`.
+
+use std::convert::Infallible;
+use std::ffi::CStr;
+use std::os::fd::AsFd;
+
+use anyhow::{Context, Result};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use rustix::rand::{GetRandomFlags, getrandom};
+use rustix::thread::CapabilitySet;
+
+use super::mounts;
+use super::plan::{Outcome, Setup};
+use crate::caller::Caller;
+use crate::channel::Channel;
+use crate::identity::set_capabilities;
+
+/// Tells `fence` that it is a jail's first process, with the supervisor on standard input.
+pub const INIT_ARGUMENT: &CStr = c"jail-init";
+
+/// Starts as root, with every signal blocked. Returns an exit status only if it fails.
+pub fn init(supervisor: Channel<Outcome, Setup>, caller: &Caller) -> i32 {
+    let Err(error) = run(&supervisor, caller);
+    let _ = supervisor.send(&Err(format!("{error:#}")));
+    1
+}
+
+fn run(supervisor: &Channel<Outcome, Setup>, caller: &Caller) -> Result<Infallible> {
+    randomize_pids();
+    caller.restore_limits();
+    let when = |condition, capability| {
+        if condition {
+            capability
+        } else {
+            CapabilitySet::empty()
+        }
+    };
+    // Root's supervisor made its plan with the right to look into any directory.
+    let to_mount = CapabilitySet::SYS_ADMIN
+        | when(
+            caller.identity.uid.is_root(),
+            CapabilitySet::DAC_READ_SEARCH,
+        );
+    // Under `--user`, fence may be a file that only root can execute.
+    let to_execute = when(caller.is_root, CapabilitySet::DAC_OVERRIDE);
+    // Before anything from the caller is read, so that no plan reaches a path that the user cannot.
+    caller.identity.assume_keeping(to_mount | to_execute)?;
+    set_capabilities(to_mount, to_mount | to_execute)?;
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+
+    let (setup, descriptors) = supervisor.receive_with()?;
+    let program = descriptors
+        .first()
+        .context("no program came for the jail")?;
+    let handles = mounts::apply(&setup)?;
+    set_capabilities(to_execute, to_execute)?;
+    supervisor.send_with(&Ok(()), &Vec::from_iter(handles.iter().map(AsFd::as_fd)))?;
+
+    // The caller chose the program, and could have run it anyway: it starts with no privilege.
+    rustix::stdio::dup2_stdin(supervisor)?;
+    let error = fence_sys::process::execute(program.as_fd(), [c"fence", INIT_ARGUMENT]);
+    Err(error).context("cannot run fence in it: do not hide the C library or its loader")
+}
+
+/// Jobs share `/tmp`, where the JVM and many scripts name files by pid. If every jail counted from 2,
+/// two jobs would always clash. Where the kernel does not offer this, they still do.
+fn randomize_pids() -> Option<()> {
+    const LOWEST: u32 = 1000;
+    let limit = std::fs::read_to_string("/proc/sys/kernel/pid_max").ok()?;
+    let span = limit.trim().parse::<u32>().ok()?.checked_sub(LOWEST)?;
+    let mut random = [0; 4];
+    getrandom(&mut random, GetRandomFlags::INSECURE).ok()?;
+    let last = LOWEST + u32::from_ne_bytes(random).checked_rem(span)?;
+    std::fs::write("/proc/sys/kernel/ns_last_pid", last.to_string()).ok()
+}

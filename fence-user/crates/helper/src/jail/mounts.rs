@@ -1,0 +1,301 @@
+//! Carries out a mount plan, in the jail's own mount namespace.
+//!
+//! No step makes a mount writable or uncovers what one hides, so no plan gives the user anything.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{CWD, FileType, Mode, OFlags, fstat, openat};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
+    OpenTreeFlags, fsconfig_create, fsconfig_set_string, fsmount, fsopen, mount_change, move_mount,
+    open_tree,
+};
+
+use super::own_directory::{self, JAIL_EVENTS};
+use super::plan::{Action, Plan, Setup, TerminalAlias};
+use fence_sys::mount::{make_read_only, set_flags};
+
+/// Mounts that the job must not see are stacked here, under its own `/proc`.
+const BACKSTAGE: &str = "/proc";
+
+/// Builds the job's view of the files and enters its directory. Returns the descriptors that go with
+/// [`super::Outcome`].
+pub fn apply(setup: &Setup) -> Result<Vec<OwnedFd>> {
+    let plan = &setup.plan;
+    // A mount that the host makes later would come in writable.
+    let inflow = if plan.closed {
+        MountPropagationFlags::PRIVATE
+    } else {
+        MountPropagationFlags::DOWNSTREAM
+    };
+    mount_change("/", inflow | MountPropagationFlags::REC)
+        .context("cannot detach the jail's mounts")?;
+
+    // A program with file capabilities, as ping often is, cannot be executed where it would not get
+    // them. On such a mount it runs without.
+    let root = open_tree(CWD, "/", OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
+    set_flags(&root, libc::MOUNT_ATTR_NOSUID, 0, true)?;
+
+    if let Some(alias) = &setup.terminal {
+        alias_terminal(alias).context("cannot set up the job's terminal")?;
+    }
+
+    // Copied before any step changes them.
+    let mut originals = Vec::new();
+    for (path, action) in &plan.steps {
+        let wanted = matches!(action, Action::Restore { .. });
+        originals.push(
+            wanted
+                .then(|| copy_tree(Path::new(path)))
+                .transpose()
+                .or_else(vanished)?,
+        );
+    }
+    if plan.closed {
+        make_read_only(&root, true)?;
+    }
+    let mut stage = Stage {
+        files: tmpfs("0755")?,
+        made: 0,
+        covers: Vec::new(),
+        copies: Vec::new(),
+    };
+    attach(&stage.files, BACKSTAGE)?;
+    // A folder with a mount on it anywhere in the namespace cannot be renamed. Mounting on a copy
+    // of it keeps renames into and out of the folder itself working.
+    for pin in &plan.pins {
+        let pinned = copy(CWD, Path::new(pin), OpenTreeFlags::empty())
+            .and_then(|copy| attach(&copy, BACKSTAGE))
+            .or_else(vanished);
+        pinned.with_context(|| format!("cannot keep {} in place", pin.display()))?;
+    }
+    attach(
+        &filesystem("proc", &[], MountAttrFlags::MOUNT_ATTR_NOEXEC)?,
+        "/proc",
+    )
+    .context("cannot mount /proc")?;
+
+    for ((path, action), original) in plan.steps.iter().zip(originals) {
+        let path = Path::new(path);
+        stage
+            .perform(path, action, original)
+            .with_context(|| format!("cannot set up {}", path.display()))?;
+    }
+    let record = stage
+        .record()
+        .context("cannot set up the job's copy of its record")?;
+    let notify = own_directory::add_sockets(setup.socket_slots, setup.notify)
+        .context("cannot set up the sockets in /run/fence")?;
+    for (cover, _) in stage.covers.iter().filter(|cover| cover.1) {
+        make_read_only(cover, false)?;
+    }
+    enter(plan, setup.directory.as_ref())?;
+    let files = [record].into_iter().chain(stage.copies).map(OwnedFd::from);
+    Ok(files.chain(notify.map(OwnedFd::from)).collect())
+}
+
+fn alias_terminal(TerminalAlias { pty, path }: &TerminalAlias) -> Result<()> {
+    let pty = copy(CWD, pty.as_ref(), OpenTreeFlags::empty())?;
+    // A copy of a directory would show what mounts below it hide.
+    let kind = FileType::from_raw_mode(fstat(&pty)?.st_mode);
+    ensure!(kind.is_char_device(), "it is no terminal");
+    attach(&pty, path)
+}
+
+/// What the steps share.
+struct Stage {
+    /// A filesystem for the files that stand in for others.
+    files: OwnedFd,
+    made: u32,
+    /// The empty folders mounted so far, and whether each is to end up read-only.
+    covers: Vec<(OwnedFd, bool)>,
+    /// The files of [`Action::CopyOf`].
+    copies: Vec<File>,
+}
+
+impl Stage {
+    fn perform(&mut self, path: &Path, action: &Action, original: Option<OwnedFd>) -> Result<()> {
+        match action {
+            Action::ReadOnly => copy_tree(path)
+                .and_then(|tree| attach(&read_only(tree)?, path))
+                .or_else(vanished),
+            Action::Restore { read_only: wanted } => {
+                let Some(original) = original else {
+                    return Ok(());
+                };
+                let is_folder = FileType::from_raw_mode(fstat(&original)?.st_mode).is_dir();
+                self.make_mount_point(path, is_folder)?;
+                attach(
+                    &if *wanted {
+                        read_only(original)?
+                    } else {
+                        original
+                    },
+                    path,
+                )
+            }
+            Action::Private => {
+                self.make_mount_point(path, true)?;
+                self.cover(path, "0700", false)
+            }
+            Action::Text(text) => Ok(self.stand_in(path, 0o444)?.write_all(text.as_bytes())?),
+            Action::CopyOf(_) => {
+                self.make_mount_point(path, false)?;
+                let copy = self.stand_in(path, 0o444)?;
+                self.copies.push(copy);
+                Ok(())
+            }
+            Action::Hide => match path.symlink_metadata() {
+                Ok(file) if file.is_dir() => self.cover(path, "0755", true),
+                Ok(file) => self
+                    .stand_in(path, if file.is_file() { 0o444 } else { 0 })
+                    .map(drop),
+                Err(error) => Err(error.into()),
+            }
+            .or_else(vanished),
+        }
+    }
+
+    fn cover(&mut self, path: &Path, mode: &str, sealed: bool) -> Result<()> {
+        let cover = tmpfs(mode)?;
+        attach(&cover, path)?;
+        self.covers.push((cover, sealed));
+        Ok(())
+    }
+
+    /// Mounts a new, empty file over `path`, read-only, and returns a way to write to it.
+    fn stand_in(&mut self, path: &Path, mode: u32) -> Result<File> {
+        self.made += 1;
+        let name = self.made.to_string();
+        let flags = OFlags::CREATE | OFlags::WRONLY | OFlags::CLOEXEC;
+        let file = openat(&self.files, &name, flags, Mode::from_raw_mode(mode))?;
+        attach(
+            &read_only(copy(&self.files, Path::new(&name), OpenTreeFlags::empty())?)?,
+            path,
+        )?;
+        Ok(file.into())
+    }
+
+    fn record(&mut self) -> Result<File> {
+        let path = Path::new(JAIL_EVENTS);
+        let folder = path.parent().context("the record has no folder")?;
+        self.make_mount_point(folder, true)?;
+        self.cover(folder, "0755", true)?;
+        self.make_mount_point(path, false)?;
+        self.stand_in(path, 0o444)
+    }
+
+    /// Makes `path` if it is missing, but only inside a cover: nothing is ever left on the host.
+    fn make_mount_point(&self, path: &Path, is_folder: bool) -> Result<()> {
+        let mut existing = path
+            .ancestors()
+            .flat_map(|above| above.symlink_metadata().map(|file| (above, file)));
+        let (nearest, file) = existing.next().context("there is no root folder")?;
+        if nearest == path {
+            return Ok(());
+        }
+        let is_cover =
+            |cover: &(OwnedFd, bool)| fstat(&cover.0).is_ok_and(|cover| cover.st_dev == file.dev());
+        ensure!(self.covers.iter().any(is_cover), "it no longer exists");
+        fs::create_dir_all(if is_folder {
+            path
+        } else {
+            path.parent().unwrap_or(path)
+        })?;
+        if !is_folder {
+            File::create_new(path)?;
+        }
+        Ok(())
+    }
+}
+
+/// Enters `directory` anew, so that the mounts on it apply. A user who is in a folder that they could
+/// not walk to stays there, unless that would get round a mask.
+fn enter(plan: &Plan, directory: &Path) -> Result<()> {
+    let masked = plan
+        .steps
+        .iter()
+        .any(|(path, _)| directory.starts_with(path) || Path::new(path).starts_with(directory));
+    match std::env::set_current_dir(directory) {
+        Err(error)
+            if error.kind() == ErrorKind::PermissionDenied && !masked && is_current(directory) =>
+        {
+            Ok(())
+        }
+        result => result.with_context(|| {
+            format!(
+                "cannot enter {} in the jail: start in a folder that is not hidden",
+                directory.display()
+            )
+        }),
+    }
+}
+
+fn is_current(directory: &Path) -> bool {
+    std::env::current_dir().is_ok_and(|current| current == directory)
+}
+
+/// What has gone since the plan was made needs no mount.
+fn vanished<T: Default>(error: anyhow::Error) -> Result<T> {
+    match error.downcast_ref::<std::io::Error>() {
+        Some(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
+        _ => Err(error),
+    }
+}
+
+fn copy(from: impl AsFd, path: &Path, flags: OpenTreeFlags) -> Result<OwnedFd> {
+    let always = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
+    Ok(open_tree(from, path, flags | always).map_err(std::io::Error::from)?)
+}
+
+fn copy_tree(path: &Path) -> Result<OwnedFd> {
+    let tree = copy(CWD, path, OpenTreeFlags::AT_RECURSIVE)?;
+    if FileType::from_raw_mode(fstat(&tree)?.st_mode).is_symlink() {
+        seal(&tree)?;
+    }
+    Ok(tree)
+}
+
+/// Gives the mount of a symlink every flag that bubblewrap would want to add. It would do that by
+/// path, follow the symlink, and fail.
+pub fn seal(mount: &OwnedFd) -> std::io::Result<()> {
+    let flags = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
+    set_flags(mount, flags, 0, false)
+}
+
+fn read_only(tree: OwnedFd) -> Result<OwnedFd> {
+    make_read_only(&tree, true)?;
+    Ok(tree)
+}
+
+fn attach(mount: &OwnedFd, path: impl AsRef<Path>) -> Result<()> {
+    let moved = move_mount(
+        mount,
+        "",
+        CWD,
+        path.as_ref(),
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+    );
+    Ok(moved.map_err(std::io::Error::from)?)
+}
+
+fn tmpfs(mode: &str) -> Result<OwnedFd> {
+    filesystem("tmpfs", &[("mode", mode)], MountAttrFlags::empty())
+}
+
+fn filesystem(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> Result<OwnedFd> {
+    let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    options
+        .iter()
+        .try_for_each(|(key, value)| fsconfig_set_string(&context, *key, *value))?;
+    fsconfig_create(&context)?;
+    let flags = flags | MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+    Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?)
+}

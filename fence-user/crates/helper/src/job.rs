@@ -1,0 +1,145 @@
+//! `fence run`: a new cgroup with the programs on it, and the jail's first process in it.
+
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use fence_common::table::STUB_PORTS;
+use rustix::process::{Pid, WaitOptions, waitpid};
+
+use crate::caller::Caller;
+use crate::cgroup::placement::{self, Placement};
+use crate::ebpf::{Programs, Subject, security};
+use crate::jail::{self, SocketSlot};
+use crate::protocol::{Loaded, Options, Reply, Request, RunId, UnixGuard};
+use crate::registry::{self, Entry};
+use crate::supervisor::Supervisor;
+use crate::{passed, socket};
+
+/// Those that come with [`Request::Jail`].
+pub struct Descriptors {
+    /// The jail's first process talks to the supervisor on this.
+    to_init: OwnedFd,
+    /// The IP sockets of socket activation.
+    passed: Vec<OwnedFd>,
+}
+
+impl Descriptors {
+    pub fn sort(descriptors: Vec<OwnedFd>, passed_sockets: usize) -> Result<Self> {
+        let mut descriptors = descriptors.into_iter();
+        let to_init = descriptors
+            .next()
+            .context("no descriptor came for the jail")?;
+        let passed = descriptors.by_ref().take(passed_sockets).collect();
+        descriptors
+            .take(2 * STUB_PORTS)
+            .for_each(socket::make_room_for_queries);
+        Ok(Self { to_init, passed })
+    }
+}
+
+pub fn serve(
+    supervisor: &Supervisor,
+    caller: &Caller,
+    id: &RunId,
+    options: Options,
+    descriptors: Descriptors,
+) -> Result<()> {
+    let mut entry = Entry::for_job(id, &Placement::of(caller.pid.map(Pid::as_raw_pid))?)?;
+    // First, since a fork needs a process with one thread. The jail is built while the programs load,
+    // and the supervisor starts the command only after it has heard that they are attached.
+    let init = start_init(caller, entry.cgroup(), descriptors.to_init);
+    let pid = init.as_ref().ok().copied();
+    let served = init.and_then(|init| {
+        caller.leave_session()?;
+        fence(
+            supervisor,
+            caller,
+            &mut entry,
+            options,
+            descriptors.passed,
+            init,
+        )
+    });
+    // Whatever happened, and whether or not the supervisor is still there to hear of it.
+    let killed = placement::kill(entry.cgroup());
+    if pid.is_some() && killed.is_ok() {
+        waitpid(pid, WaitOptions::empty())?;
+    }
+    served.and(killed).and(entry.remove())
+}
+
+fn start_init(caller: &Caller, cgroup: &Path, to_init: OwnedFd) -> Result<Pid> {
+    let forked = fence_sys::process::fork_into_jail(File::open(cgroup)?.as_fd(), || {
+        fence_sys::fd::close_others(&[to_init.as_raw_fd()]);
+        jail::init(UnixStream::from(to_init).into(), caller)
+    });
+    forked.context(
+        "cannot make PID and mount namespaces: start the container with --privileged, or remove \
+         RestrictNamespaces= from the systemd unit",
+    )
+}
+
+/// Attaches the programs, and serves the supervisor until it asks to finish or dies.
+fn fence(
+    supervisor: &Supervisor,
+    caller: &Caller,
+    entry: &mut Entry,
+    options: Options,
+    passed: Vec<OwnedFd>,
+    init: Pid,
+) -> Result<()> {
+    let cgroup = File::open(entry.cgroup())?;
+    let subject = Subject::Job {
+        is_root: caller.identity.uid.is_root(),
+        has_passed_sockets: !passed.is_empty(),
+        privileged_ports: caller.is_root,
+    };
+    let mut programs = Programs::load(cgroup.as_fd(), subject, registry::btf_facts()?, options)?;
+    (programs.hooks.iter()).try_for_each(|hook| hook.attach(cgroup.as_fd()))?;
+    passed::guard(&passed, &mut programs, entry)?;
+    // A connection ends only when its last holder closes it.
+    drop(passed);
+    let loaded = Loaded {
+        cgroup: entry.cgroup().into(),
+        init: Some(init.as_raw_pid()),
+        unix_guard: match options.judge_unix_sockets && security::has_bpf_module() {
+            true => attach_security_hooks(&mut programs, cgroup.as_fd())?,
+            false => UnixGuard::Absent,
+        },
+    };
+    let mut resetter = supervisor.hand_over(&mut programs, loaded, options)?;
+    while let Some((Request::Remount { slot, path }, descriptors)) =
+        supervisor.next_request(&mut resetter, entry.cgroup())
+    {
+        let (socket, path) = (
+            descriptors.first().context("no socket came")?,
+            Path::new(&path),
+        );
+        if let Err(error) = jail::remount(init, &caller.identity, socket, SocketSlot(slot), path) {
+            let path = path.display();
+            let text = format!("cannot open the new socket {path} to the command: {error:#}");
+            supervisor.0.send(&Reply::Warning(text))?;
+        }
+    }
+    Ok(())
+}
+
+/// Without these, the jail's mounts do what they can, and the receipt names what they cannot.
+fn attach_security_hooks(programs: &mut Programs, cgroup: BorrowedFd) -> Result<UnixGuard> {
+    let hooks = match programs.load_security_hooks() {
+        Ok(hooks) => hooks,
+        Err(error) => return Ok(UnixGuard::Failed(format!("{error:#}"))),
+    };
+    if let Err(error) = hooks.iter().try_for_each(|hook| hook.attach(cgroup)) {
+        // A hook that stayed attached would refuse the listed sockets too.
+        for hook in &hooks {
+            hook.attachment()?.detach(cgroup)?;
+        }
+        return Ok(UnixGuard::Failed(format!("{error:#}")));
+    }
+    programs.hooks.extend(hooks);
+    Ok(UnixGuard::Active)
+}

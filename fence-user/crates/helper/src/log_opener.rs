@@ -1,0 +1,76 @@
+//! Opens log files for a supervisor that has given up root: a rotated events file, a job summary.
+//!
+//! The paths are fixed before the supervisor gives up root. After that it can only choose among them.
+
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use crate::channel::{self, Channel};
+
+/// By default, it opens files with this process's own rights.
+#[derive(Default)]
+pub struct LogOpener {
+    paths: Vec<PathBuf>,
+    process: Option<Channel<usize, Result<(), String>>>,
+}
+
+impl LogOpener {
+    /// Forks a process that keeps this one's rights, and opens `paths` on request.
+    pub fn fork(paths: Vec<PathBuf>) -> Result<Self> {
+        if paths.is_empty() {
+            return Ok(Self::default());
+        }
+        let (near, far) = channel::pair()?;
+        fence_sys::process::fork(|| serve(&far, &paths).is_err().into())?;
+        let process = Some(near);
+        Ok(Self { paths, process })
+    }
+
+    /// Opens `path` for appending, and creates it if it is missing.
+    pub fn open(&self, path: &Path) -> Result<File> {
+        let index = self.paths.iter().position(|known| known == path);
+        let Some((process, index)) = self.process.as_ref().zip(index) else {
+            return open(path);
+        };
+        process.send(&index)?;
+        let (outcome, mut descriptors) = process.receive_with()?;
+        outcome.map_err(|why| anyhow!(why))?;
+        Ok(descriptors.pop().context("no file came")?.into())
+    }
+}
+
+fn serve(supervisor: &Channel<Result<(), String>, usize>, paths: &[PathBuf]) -> Result<()> {
+    fence_sys::signal::block_all();
+    fence_sys::fd::close_others(&[supervisor.as_raw_fd()]);
+    fence_sys::fd::release_standard_streams()?;
+    loop {
+        match open(paths.get(supervisor.receive()?).context("no such path")?) {
+            Ok(file) => supervisor.send_with(&Ok(()), &[file.as_fd()])?,
+            Err(error) => supervisor.send(&Err(format!("{error:#}")))?,
+        }
+    }
+}
+
+/// The job may have had its turn at `path`, and fence can write where the job cannot. So only a
+/// regular file with no other name will do.
+fn open(path: &Path) -> Result<File> {
+    const REPLACED: &str = "it is a link or a special file, which the job may have put there";
+    let opened = File::options()
+        .append(true)
+        .create(true)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path);
+    let file = match opened {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ELOOP | libc::ENXIO)) => {
+            bail!(REPLACED)
+        }
+        opened => opened?,
+    };
+    let metadata = file.metadata()?;
+    ensure!(metadata.is_file() && metadata.nlink() == 1, REPLACED);
+    Ok(file)
+}

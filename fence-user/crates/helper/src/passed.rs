@@ -1,0 +1,46 @@
+//! Holds the IP sockets that a service manager passes to the job to answering their callers.
+
+use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::cgroup::{self, Hierarchy};
+use crate::ebpf::Programs;
+use crate::netlink;
+use crate::registry::Entry;
+use crate::socket::{Transport, bound_to};
+
+/// Marks `sockets`, and attaches the programs for them to each cgroup that made one.
+pub fn guard(sockets: &[OwnedFd], programs: &mut Programs, entry: &mut Entry) -> Result<()> {
+    let mut makers = BTreeSet::new();
+    for socket in sockets {
+        let (protocol, address) =
+            bound_to(socket).context("a passed socket is neither TCP nor UDP")?;
+        let maker = maker(socket, protocol, address.port()).with_context(|| {
+            format!(
+                "cannot fence the passed socket {address}/{protocol}: have the service bind it \
+                 itself, with --listen"
+            )
+        })?;
+        makers.insert(maker);
+        programs.mark_passed(socket, protocol, address.port())?;
+    }
+    let mut makers = makers.iter();
+    makers.try_for_each(|maker| entry.attach_elsewhere(maker, &programs.passed_hooks))
+}
+
+fn maker(socket: &OwnedFd, protocol: Transport, port: u16) -> Result<PathBuf> {
+    let inode = rustix::fs::fstat(socket)?.st_ino;
+    let sockets = netlink::sockets::list(protocol, Some(port))
+        .with_context(|| format!("the kernel has no {protocol}_diag"))?;
+    let found = sockets.iter().find(|found| found.inode == inode);
+    let id = found
+        .and_then(|found| found.cgroup)
+        .context("it is not open in this network namespace")?;
+    let mut cgroups = cgroup::subtree(&Hierarchy::find()?.mount_point).into_iter();
+    cgroups
+        .find(|folder| cgroup::id(folder) == Some(id))
+        .context("the cgroup that made it is out of reach")
+}

@@ -1,0 +1,61 @@
+//! The helper's end of the channel to its supervisor, once the programs are loaded.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::channel::{Channel, readable};
+use crate::ebpf::{Programs, Resetter};
+use crate::protocol::{Loaded, Options, Reply, Request};
+use crate::{connections, netlink};
+
+/// So that a job that keeps the ring full cannot keep the helper from its supervisor.
+const RESETS_PER_TURN: usize = 1024;
+
+pub struct Supervisor(pub Channel<Reply, Request>);
+
+impl Supervisor {
+    /// Sends the maps that the supervisor fills and reads. Returns those that only the helper may use.
+    pub fn hand_over(
+        &self,
+        programs: &mut Programs,
+        loaded: Loaded,
+        options: Options,
+    ) -> Result<Resetter> {
+        if options.verbose {
+            for (name, cost) in programs.verification_costs()? {
+                let line = format!("verified {name} in {cost} instructions");
+                self.0.send(&Reply::Log(line))?;
+            }
+        }
+        self.0
+            .send_with(&Reply::Loaded(loaded), &programs.shared_maps()?)?;
+        programs.take_resetter()
+    }
+
+    /// Resets refused connections until another request comes. `None` if the supervisor has died.
+    pub fn next_request(
+        &self,
+        resetter: &mut Resetter,
+        cgroup: &Path,
+    ) -> Option<(Request, Vec<OwnedFd>)> {
+        let mut has_warned = false;
+        loop {
+            let [has_request, _] = readable([self.0.as_fd(), resetter.as_fd()], None);
+            // Without `tcp_diag`, the sockets have to be found among the job's descriptors.
+            let mut must_search = false;
+            for request in std::iter::from_fn(|| resetter.next_request()).take(RESETS_PER_TURN) {
+                must_search |= netlink::sockets::destroy(&request).is_err();
+            }
+            match has_request.then(|| self.0.receive_with()) {
+                None => {}
+                Some(Ok((Request::ResetRevoked, _))) => must_search = true,
+                Some(other) => return other.ok(),
+            }
+            if must_search && !connections::disconnect_refused(resetter, cgroup) && !has_warned {
+                has_warned = self.0.send(&Reply::CannotReset).is_ok();
+            }
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! System calls that no crate wraps safely. This is the only `unsafe` outside the kernel programs.
+
+#![allow(unsafe_code)]
+
+pub mod bpf;
+pub mod fd;
+pub mod mount;
+pub mod process;
+pub mod signal;
+pub mod socket;
+
+use std::io;
+
+fn check(result: impl Into<libc::c_long>) -> io::Result<libc::c_long> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}

@@ -1,0 +1,281 @@
+//! Starts the root helper and talks to it. Root forks one. A user runs the set-user-ID `fence-helper`
+//! if they may, and otherwise `sudo fence helper`.
+
+use std::cell::Cell;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use fence_helper::channel::{Channel, readable};
+use fence_helper::diagnosis;
+use fence_helper::identity::Identity;
+use fence_helper::protocol::{Reply, Request, SOCKET_PREFIX, VERSION};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
+use nix::unistd::{self, Pid, Uid};
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::{PidfdFlags, pidfd_open};
+
+use crate::dns::HostFiles;
+use crate::terminal;
+
+/// How often a helper that has not answered is looked at, and for how long in all.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(120);
+/// After this long, the user is told what sudo is likely to be waiting for.
+const SLOW_SUDO: Duration = Duration::from_secs(2);
+
+/// The supervisor's hold on its helper. Dropping it ends the job, and waits for the clean-up.
+pub struct Helper {
+    channel: Channel<Request, Reply>,
+    pid: Pid,
+    /// Whether the job can have this process's controlling terminal.
+    pub shares_session: bool,
+    /// sudo or `fence-helper`, which exits as soon as the helper is on its own.
+    starter: Option<Child>,
+    is_given_up: Cell<bool>,
+}
+
+impl Helper {
+    /// Forks a helper from this process, which is root, for a job that will run as `identity`.
+    pub fn fork(identity: Identity) -> Result<Self> {
+        Self::greet(fence_helper::fork(identity)?, None)
+    }
+
+    /// Starts a helper for a user who is not root.
+    pub fn spawn() -> Result<Self> {
+        // The helper leaves its starter behind and becomes a child of this process, which can wait for it.
+        nix::sys::prctl::set_child_subreaper(true)?;
+        let program = std::env::current_exe().context("cannot find fence's own program")?;
+        let installed = program.with_file_name("fence-helper");
+        if !gives_root(&installed) {
+            return Self::through_sudo(&program, &installed);
+        }
+        let mut command = Command::new(&installed);
+        Self::start(command.env_clear().stderr(Stdio::piped()), || {})
+            .with_context(|| format!("cannot start {}", installed.display()))
+    }
+
+    fn greet(channel: Channel<Request, Reply>, starter: Option<Child>) -> Result<Self> {
+        let hello = match channel.receive().context("the helper ended at once")? {
+            Reply::Hello(hello) => hello,
+            Reply::Failed(why) => bail!(why),
+            _ => bail!("the helper answered out of turn"),
+        };
+        ensure!(
+            hello.version == VERSION,
+            "the helper is version {}, and fence is {VERSION}: install both from one release",
+            hello.version
+        );
+        Ok(Self {
+            channel,
+            pid: Pid::from_raw(hello.pid),
+            shares_session: hello.shares_session,
+            starter,
+            is_given_up: Cell::new(false),
+        })
+    }
+
+    /// Only a caller in a terminal's foreground is asked for a password.
+    fn through_sudo(program: &Path, installed: &Path) -> Result<Self> {
+        let sudo = |flags: &[&str]| {
+            let mut sudo = Command::new("sudo");
+            sudo.args(flags).arg("--").arg(program).arg("helper");
+            sudo
+        };
+        let in_foreground = terminal::is_in_foreground();
+        let mut quiet = sudo(&["-n"]);
+        if in_foreground && unistd::getpgrp().as_raw() != 0 {
+            // In the foreground, a sudo that adds a pty would swallow what has been typed ahead.
+            quiet.process_group(0);
+        }
+        let mut started = Self::start(quiet.stderr(Stdio::piped()), explain_slow_sudo);
+        if started.is_err() && in_foreground {
+            started = Self::start(
+                &mut sudo(&["-p", "fence needs root to set up. Password for %p: "]),
+                || {},
+            );
+        }
+        started.map_err(|error| {
+            let user = user_name();
+            let by_group = match is_set_user_id(installed) && !can_execute(installed) {
+                true => format!("\n  To need no sudo, join the group and log in again: sudo usermod -aG fence {user}"),
+                false => String::new(),
+            };
+            anyhow!(
+                "cannot get root through sudo: {error:#}{by_group}\n  For unattended use, add this to sudoers, \
+                 for a copy of fence that only root can write:\n    {user} ALL=(root) NOPASSWD: {} helper",
+                program.display()
+            )
+        })
+    }
+
+    /// Runs `command` and waits for it to call back. sudo closes descriptors and may put pipes in
+    /// place of the standard ones, so the helper is told the name of a socket instead.
+    fn start(command: &mut Command, if_slow: fn()) -> Result<Self> {
+        let name = format!("{SOCKET_PREFIX}{:032x}", fastrand::u128(..));
+        let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+        let (input, mut to_input) = std::io::pipe()?;
+        writeln!(to_input, "{name}")?;
+        drop(to_input);
+        let spawned = command.stdin(input).stdout(Stdio::null()).spawn();
+        let mut child =
+            spawned.with_context(|| format!("cannot run {:?}", command.get_program()))?;
+        let exit = pidfd_open(
+            rustix::process::Pid::from_child(&child),
+            PidfdFlags::empty(),
+        )?;
+        if readable([listener.as_fd(), exit.as_fd()], Some(SLOW_SUDO)) == [false; 2] {
+            if_slow();
+        }
+        // The helper connects before its starter exits.
+        while readable([listener.as_fd(), exit.as_fd()], None)[0] {
+            let (stream, _) = listener.accept()?;
+            if socket_peercred(&stream)?.uid.is_root() {
+                return Self::greet(stream.into(), Some(child));
+            }
+        }
+        let mut complaint = String::new();
+        if let Some(mut stderr) = child.stderr.take() {
+            stderr.read_to_string(&mut complaint)?;
+        }
+        let status = child.wait()?;
+        bail!(if complaint.is_empty() {
+            status.to_string()
+        } else {
+            complaint.trim().to_owned()
+        })
+    }
+
+    pub fn send(&self, request: &Request, fds: &[BorrowedFd]) -> Result<()> {
+        self.channel
+            .send_with(request, fds)
+            .context("the helper has ended")
+    }
+
+    /// The next reply but for log lines. A failure that the helper reports is an error.
+    pub fn receive(&self) -> Result<(Reply, Vec<OwnedFd>)> {
+        loop {
+            self.wait_for_reply()?;
+            match self
+                .channel
+                .receive_with()
+                .map_err(|_| self.cause_of_death())?
+            {
+                (Reply::Failed(why), _) => bail!(why),
+                (Reply::Log(line), _) => tracing::debug!(target: "kernel", "{line}"),
+                reply => return Ok(reply),
+            }
+        }
+    }
+
+    /// Waits until the helper has said something or ended, unless it is stopped or stuck.
+    fn wait_for_reply(&self) -> Result<()> {
+        let (pid, deadline) = (self.pid, Instant::now() + PATIENCE);
+        while !readable([self.channel.as_fd()], Some(CHECK_INTERVAL))[0] {
+            let stat = procfs::process::Process::new(pid.as_raw()).and_then(|helper| helper.stat());
+            let is_stopped = stat.is_ok_and(|stat| matches!(stat.state, 'T' | 't'));
+            // Only root may continue it.
+            let problem = if is_stopped && kill(pid, Signal::SIGCONT).is_err() {
+                format!("is stopped: let it finish with `sudo kill -CONT {pid}`")
+            } else if Instant::now() > deadline {
+                format!("does not answer: end it with `sudo kill -KILL {pid}`")
+            } else {
+                continue;
+            };
+            self.is_given_up.set(true);
+            bail!("fence's root helper {problem}");
+        }
+        Ok(())
+    }
+
+    fn cause_of_death(&self) -> anyhow::Error {
+        match waitid(
+            Id::Pid(self.pid),
+            WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT,
+        ) {
+            Ok(WaitStatus::Signaled(_, Signal::SIGSYS, _)) => {
+                anyhow!(diagnosis::confinement(&[diagnosis::SECCOMP]))
+            }
+            _ => anyhow!("the helper has ended, and the next run will clean up after it"),
+        }
+    }
+
+    /// A second handle on the channel, for the runtime to watch.
+    pub fn watch(&self) -> Result<Channel<Request, Reply>> {
+        Ok(self.channel.stream().try_clone()?.into())
+    }
+
+    /// Waits for sudo to exit, and so to leave the terminal alone.
+    pub fn reap_starter(&mut self) {
+        if let Some(mut starter) = self.starter.take() {
+            let _ = starter.wait();
+        }
+    }
+
+    /// Sends [`Request::Finish`] or [`Request::Leave`], and waits until that is done.
+    pub fn finish(&self, request: &Request) -> Result<()> {
+        // If the helper has ended, reading will say so.
+        let _ = self.send(request, &[]);
+        while !matches!(self.receive()?.0, Reply::Finished) {}
+        Ok(())
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        let _ = self.channel.stream().shutdown(std::net::Shutdown::Write);
+        self.reap_starter();
+        while !self.is_given_up.get() && self.receive().is_ok() {}
+        if !self.is_given_up.get() {
+            let _ = waitpid(self.pid, None);
+        }
+    }
+}
+
+/// Whether running `program` would give this process's child root.
+fn gives_root(program: &Path) -> bool {
+    let honours_the_bit = rustix::fs::statvfs(program)
+        .is_ok_and(|mount| !mount.f_flag.contains(rustix::fs::StatVfsMountFlags::NOSUID));
+    is_set_user_id(program)
+        && can_execute(program)
+        && honours_the_bit
+        && rustix::thread::no_new_privs() == Ok(false)
+}
+
+fn is_set_user_id(program: &Path) -> bool {
+    (program.metadata()).is_ok_and(|file| file.uid() == 0 && file.mode() & libc::S_ISUID != 0)
+}
+
+fn can_execute(program: &Path) -> bool {
+    rustix::fs::access(program, rustix::fs::Access::EXEC_OK).is_ok()
+}
+
+/// sudo looks up this host's name at every start, and waits for DNS unless the hosts file has it.
+fn explain_slow_sudo() {
+    let name = unistd::gethostname().unwrap_or_default();
+    let name = crate::printable::printable(&name.to_string_lossy()).to_string();
+    let hosts = HostFiles::of_host().hosts();
+    let cause = match name
+        .parse()
+        .is_ok_and(|name| hosts.addresses(&name).is_empty())
+    {
+        true => format!(
+            ", which looks up this host's name; to spare it that, add `127.0.1.1 {name}` to /etc/hosts"
+        ),
+        false => "; `sudo -n true` shows whether it is slow by itself".into(),
+    };
+    let _ = writeln!(std::io::stderr(), "fence: waiting for sudo{cause}");
+}
+
+fn user_name() -> String {
+    let user = unistd::User::from_uid(Uid::current()).ok().flatten();
+    user.map_or_else(|| format!("#{}", Uid::current()), |user| user.name)
+}

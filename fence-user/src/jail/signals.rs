@@ -1,0 +1,312 @@
+//! Makes the job behave as if it were in the caller's process group.
+//!
+//! It cannot really be there, or `kill(0, …)` would reach outside the jail. So the jail's first
+//! process stays in the caller's group, and passes what is sent to that group on to the job's. A
+//! signal watcher stands in the job's group, and reports what the terminal sends there.
+//!
+//! Where the job has a pty of its own, the first process leads that pty's session instead, and the
+//! supervisor carries the terminal's signals between the two groups.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
+use nix::unistd::{self, Pid};
+use rustix::process::{WaitOptions, wait};
+
+use super::protocol::{Order, Report};
+use crate::terminal;
+use fence_helper::channel::{self, Channel, readable};
+
+/// `kill` takes this for the sender's own group, which in here has no other number.
+const CALLERS_GROUP: Pid = Pid::from_raw(0);
+const EVERYONE: Pid = Pid::from_raw(-1);
+/// How long processes such as `>(tee log)` get to finish after the command.
+const LINGER: Duration = Duration::from_millis(250);
+
+/// Signals merge while they wait, so the supervisor's word of one may never come. After this long,
+/// its word is of a new one.
+const ECHO: Duration = Duration::from_secs(1);
+
+pub struct Relay<'a> {
+    supervisor: &'a Channel<Report, Order>,
+    signals: SignalFd,
+    terminal: Option<File>,
+    /// Whether `terminal` is the job's own pty, and not the caller's terminal.
+    has_pty: bool,
+    watcher: Option<(Pid, Channel<(), i32>)>,
+    command: Pid,
+    group: Pid,
+    /// Signals that the job has had as a group, and that the supervisor is yet to mention.
+    delivered: HashMap<Signal, Instant>,
+    stopped: bool,
+}
+
+impl<'a> Relay<'a> {
+    pub fn new(supervisor: &'a Channel<Report, Order>, has_pty: bool) -> Result<Self> {
+        Ok(Self {
+            supervisor,
+            signals: all_signals()?,
+            terminal: terminal::open(),
+            has_pty,
+            watcher: None,
+            command: CALLERS_GROUP,
+            group: CALLERS_GROUP,
+            delivered: HashMap::new(),
+            stopped: false,
+        })
+    }
+
+    /// Puts `command` in a process group of the job's own.
+    pub fn adopt(&mut self, command: Pid, leads_group: bool) -> Result<()> {
+        (self.command, self.group) = (command, command);
+        if self.terminal.is_some() || !leads_group {
+            let (near, far) = channel::pair()?;
+            let pid = fence_sys::process::fork(|| watch_signals(&far).is_err().into())?;
+            let pid = Pid::from_raw(pid.as_raw_pid());
+            self.watcher = Some((pid, near));
+            self.group = if leads_group { command } else { pid };
+        }
+        unistd::setpgid(self.group, self.group)?;
+        let members = self
+            .watcher
+            .iter()
+            .map(|watcher| watcher.0)
+            .chain([command]);
+        Ok(members
+            .into_iter()
+            .try_for_each(|member| unistd::setpgid(member, self.group))?)
+    }
+
+    /// Gives the job the terminal, or takes its pty back. The caller's shell takes back its own terminal.
+    pub fn set_foreground(&self, foreground: bool) {
+        let group = match foreground {
+            true if !self.has_terminal() => self.group,
+            false if self.has_pty => unistd::getpid(),
+            _ => return,
+        };
+        if let Some(terminal) = &self.terminal {
+            // A terminal that has hung up has no foreground to give.
+            let _ = unistd::tcsetpgrp(terminal, group);
+        }
+    }
+
+    /// Relays until the command has exited and the supervisor has taken note, or has died.
+    pub fn run(mut self) -> Result<()> {
+        let wait_status = loop {
+            let watcher = self
+                .watcher
+                .as_ref()
+                .map_or(self.signals.as_fd(), |watcher| watcher.1.as_fd());
+            let [ordered, _, seen] = readable(
+                [self.supervisor.as_fd(), self.signals.as_fd(), watcher],
+                None,
+            );
+            // A signal to the caller's group gets here before the supervisor's word of it does.
+            self.pass_group_signals()?;
+            if seen {
+                self.read_watcher()?;
+            }
+            if ordered {
+                let order = self.supervisor.receive()?;
+                self.obey(&order);
+            }
+            if let Some(status) = self.reap()? {
+                break status;
+            }
+        };
+        let has_terminal = self.has_terminal();
+        self.stop_watcher()?;
+        self.wake_supervisor();
+        let left_others = self.others_linger();
+        self.supervisor.send(&Report::Exited {
+            wait_status,
+            has_terminal,
+            left_others,
+        })?;
+        while self.supervisor.receive().is_ok() {}
+        Ok(())
+    }
+
+    fn pass_group_signals(&mut self) -> Result<()> {
+        while let Some(info) = self.signals.read_signal()? {
+            let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else {
+                continue;
+            };
+            // A sender in here has a pid, unless it forged one, and then its code is negative.
+            let from_outside = info.ssi_pid == 0 && info.ssi_code >= 0;
+            match signal {
+                _ if !from_outside => {}
+                Signal::SIGCHLD | Signal::SIGCONT => {}
+                Signal::SIGTTIN | Signal::SIGTTOU if self.has_terminal() => {
+                    self.supervisor.send(&Report::CallerWantsTerminal)?;
+                }
+                _ => {
+                    self.delivered.insert(signal, Instant::now());
+                    let _ = killpg(self.group, signal);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_watcher(&mut self) -> Result<()> {
+        let Some((_, watcher)) = &self.watcher else {
+            return Ok(());
+        };
+        match watcher
+            .receive()
+            .ok()
+            .and_then(|number| Signal::try_from(number).ok())
+        {
+            Some(Signal::SIGTTIN | Signal::SIGTTOU) => {
+                self.supervisor.send(&Report::JobWantsTerminal)?
+            }
+            // A script that runs fence must see Ctrl-C too.
+            Some(signal @ (Signal::SIGINT | Signal::SIGQUIT | Signal::SIGWINCH)) => {
+                self.delivered.insert(signal, Instant::now());
+                if !self.has_pty {
+                    let _ = kill(CALLERS_GROUP, signal);
+                } else if signal != Signal::SIGWINCH {
+                    self.supervisor
+                        .send(&Report::TerminalSignal(signal as i32))?;
+                }
+            }
+            Some(_) => {}
+            None => self.watcher = None,
+        }
+        Ok(())
+    }
+
+    fn obey(&mut self, order: &Order) {
+        // Each of these fails only when its target has already gone.
+        let _ = match *order {
+            Order::Signal(number) => match Signal::try_from(number) {
+                Ok(signal)
+                    if self
+                        .delivered
+                        .remove(&signal)
+                        .is_some_and(|at| at.elapsed() < ECHO) =>
+                {
+                    Ok(())
+                }
+                signal => signal.and_then(|signal| kill(self.command, signal)),
+            },
+            Order::SignalGroup(number) => {
+                Signal::try_from(number).and_then(|signal| killpg(self.group, signal))
+            }
+            Order::Continue { foreground } => {
+                self.set_foreground(foreground);
+                self.stopped = false;
+                self.delivered.remove(&Signal::SIGTSTP);
+                let _ = kill(self.command, Signal::SIGCONT);
+                killpg(self.group, Signal::SIGCONT)
+            }
+            Order::Kill | Order::Start { .. } => kill(EVERYONE, Signal::SIGKILL),
+        };
+    }
+
+    /// Collects children, and returns the command's wait status once it has exited.
+    fn reap(&mut self) -> Result<Option<i32>> {
+        let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
+        while let Some((pid, status)) = wait(changes)? {
+            if pid.as_raw_pid() != self.command.as_raw() {
+                continue;
+            }
+            if let Some(signal) = status.stopping_signal() {
+                self.stopped = true;
+                self.supervisor.send(&Report::Stopped {
+                    signal,
+                    has_terminal: self.has_terminal(),
+                })?;
+            } else if status.continued() {
+                self.wake_supervisor();
+            } else {
+                return Ok(Some(status.as_raw()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The supervisor stops when the command does, and cannot see it go on from inside.
+    fn wake_supervisor(&mut self) {
+        if std::mem::take(&mut self.stopped) {
+            let _ = kill(CALLERS_GROUP, Signal::SIGCONT);
+        }
+    }
+
+    /// Whether a group of the job's is in the foreground. One outside the namespace shows as 0, and on
+    /// a pty this process's own is 1.
+    fn has_terminal(&self) -> bool {
+        let foreground = self
+            .terminal
+            .as_ref()
+            .and_then(|terminal| unistd::tcgetpgrp(terminal).ok());
+        foreground.is_some_and(|group| group.as_raw() > 1)
+    }
+
+    /// Hears the watcher out, since the Ctrl-C that ended the command may still be on its way.
+    fn stop_watcher(&mut self) -> Result<()> {
+        let Some((pid, channel)) = &self.watcher else {
+            return Ok(());
+        };
+        let pid = *pid;
+        let _ = channel.send(&());
+        while self
+            .watcher
+            .as_ref()
+            .is_some_and(|watcher| readable([watcher.1.as_fd()], Some(LINGER))[0])
+        {
+            self.read_watcher()?;
+        }
+        if self.watcher.is_some() {
+            let _ = kill(pid, Signal::SIGKILL);
+        }
+        Ok(())
+    }
+
+    fn others_linger(&mut self) -> bool {
+        let deadline = Instant::now() + LINGER;
+        loop {
+            while let Ok(Some(_)) = self.signals.read_signal() {}
+            match (
+                wait(WaitOptions::NOHANG),
+                deadline.checked_duration_since(Instant::now()),
+            ) {
+                (Err(_), _) => return false,
+                (Ok(Some(_)), Some(_)) => {}
+                (Ok(None), Some(left)) => drop(readable([self.signals.as_fd()], Some(left))),
+                (Ok(_), None) => return true,
+            }
+        }
+    }
+}
+
+fn all_signals() -> nix::Result<SignalFd> {
+    SignalFd::with_flags(
+        &SigSet::all(),
+        SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
+    )
+}
+
+/// Reports each signal that the terminal sends to this process's group, until dismissed.
+fn watch_signals(init: &Channel<i32, ()>) -> Result<()> {
+    fence_sys::fd::close_others(&[init.as_raw_fd()]);
+    let signals = all_signals()?;
+    let from_terminal = |info: &siginfo| info.ssi_code == libc::SI_KERNEL;
+    loop {
+        let [dismissed, _] = readable([init.as_fd(), signals.as_fd()], None);
+        while let Some(info) = signals.read_signal()? {
+            if from_terminal(&info) {
+                init.send(&(info.ssi_signo as i32))?;
+            }
+        }
+        if dismissed {
+            return Ok(());
+        }
+    }
+}

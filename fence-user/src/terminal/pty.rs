@@ -1,0 +1,290 @@
+//! A pty for the job, joined to the caller's terminal.
+//!
+//! With `use_pty`, sudo starts the helper in a session of its own. The job descends from the helper, and
+//! only members of a terminal's session can have it as their controlling terminal. So the job gets a pty,
+//! and a thread copies between the two. The caller's terminal is read, in raw mode, only while the job is
+//! in the foreground of the pty.
+
+use std::cell::Cell;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
+
+use anyhow::{Context, Result};
+use fence_helper::channel::{self, Channel};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, ptsname, unlockpt};
+use rustix::termios::{
+    LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, tcgetattr, tcgetwinsize, tcsetattr,
+    tcsetwinsize,
+};
+use serde::{Deserialize, Serialize};
+
+const CHUNK: usize = 16 * 1024;
+/// More than a pty holds. A job that keeps writing must not hold up a change of mode.
+const MAX_FLUSHED_CHUNKS: usize = 64;
+
+/// A new pty, with the modes and the size of the caller's terminal.
+pub struct Pty {
+    terminal: File,
+    master: File,
+    slave: File,
+    /// The caller's descriptors that refer to the terminal.
+    descriptors: Vec<RawFd>,
+}
+
+/// The running copy between the two. Dropping it writes out what is left and restores the terminal.
+pub struct PtyRelay {
+    thread: Channel<Command, ()>,
+    has_input: Cell<bool>,
+    /// fence's standard error, while the pty stands in for it.
+    stderr: Option<OwnedFd>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Command {
+    /// Whether what is typed goes to the job.
+    Input(bool),
+    Resize,
+}
+
+impl Pty {
+    /// `None` if this process has no controlling terminal.
+    pub fn open(descriptors: Vec<RawFd>) -> Result<Option<Self>> {
+        let open = |terminal| {
+            let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+            let master = openpt(flags)?;
+            unlockpt(&master)?;
+            rustix::io::ioctl_fionbio(&master, true)?;
+            let (slave, master) = (ioctl_tiocgptpeer(&master, flags)?.into(), master.into());
+            let pty = Self {
+                terminal,
+                master,
+                slave,
+                descriptors,
+            };
+            copy_modes(&pty.terminal, &pty.slave)?;
+            pty.resize().map(|()| pty)
+        };
+        super::open().map(open).transpose().context(
+            "cannot open a pty for the command: add `Defaults!/path/to/fence !use_pty` to sudoers, \
+             or use `sudo fence run`",
+        )
+    }
+
+    pub fn slave(&self) -> BorrowedFd<'_> {
+        self.slave.as_fd()
+    }
+
+    pub fn descriptors(&self) -> &[RawFd] {
+        &self.descriptors
+    }
+
+    /// The paths of the pty and of the caller's terminal, if both have one.
+    pub fn paths(&self) -> Option<(OsString, OsString)> {
+        let name = |&number: &RawFd| {
+            let name = rustix::termios::ttyname(fence_sys::fd::copy(number, 3).ok()?, []).ok()?;
+            (name.as_c_str() != c"/dev/tty").then_some(name)
+        };
+        let names = [
+            ptsname(&self.master, []).ok()?,
+            self.descriptors.iter().find_map(name)?,
+        ];
+        Some(names.map(|name| OsString::from_vec(name.into())).into())
+    }
+
+    /// Starts the thread. fence's own messages go through the pty too, so that they keep their place
+    /// among the job's and get its line endings.
+    pub fn relay(self) -> Result<PtyRelay> {
+        let mut stderr = None;
+        if self.descriptors.contains(&libc::STDERR_FILENO) {
+            stderr = Some(io::stderr().as_fd().try_clone_to_owned()?);
+            rustix::stdio::dup2_stderr(&self.slave)?;
+        }
+        let (thread, commands) = channel::pair()?;
+        let relay = PtyRelay {
+            thread,
+            has_input: Cell::new(false),
+            stderr,
+        };
+        let mut copier = Copier {
+            pty: self,
+            is_raw: false,
+            is_reading: false,
+            typed: Vec::new(),
+        };
+        // Whatever ends the thread closes the master, which hangs the pty up.
+        std::thread::Builder::new().spawn(move || copier.run(&commands))?;
+        Ok(relay)
+    }
+
+    fn resize(&self) -> io::Result<()> {
+        Ok(tcsetwinsize(&self.slave, tcgetwinsize(&self.terminal)?)?)
+    }
+}
+
+impl PtyRelay {
+    /// Starts or stops passing on what is typed. Returns once the job's output so far is on the screen.
+    pub fn set_input(&self, has_input: bool) {
+        self.has_input.set(has_input);
+        self.command(&Command::Input(has_input));
+    }
+
+    pub fn has_input(&self) -> bool {
+        self.has_input.get()
+    }
+
+    pub fn resize(&self) {
+        self.command(&Command::Resize);
+    }
+
+    /// Fails only after a hang-up, when there is nothing left to do.
+    fn command(&self, command: &Command) {
+        let _ = self
+            .thread
+            .send(command)
+            .and_then(|()| self.thread.receive());
+    }
+}
+
+impl Drop for PtyRelay {
+    fn drop(&mut self) {
+        if let Some(stderr) = &self.stderr {
+            let _ = rustix::stdio::dup2_stderr(stderr);
+        }
+        self.set_input(false);
+    }
+}
+
+struct Copier {
+    pty: Pty,
+    /// Whether this has put the caller's terminal in raw mode. Its real modes are then the pty's.
+    is_raw: bool,
+    is_reading: bool,
+    /// Input that the pty has not taken yet.
+    typed: Vec<u8>,
+}
+
+impl Copier {
+    fn run(&mut self, commands: &Channel<(), Command>) -> io::Result<()> {
+        let when = |condition, flags| if condition { flags } else { PollFlags::empty() };
+        loop {
+            let is_pending = !self.typed.is_empty();
+            let mut polled = [
+                PollFd::new(commands, PollFlags::IN),
+                PollFd::new(
+                    &self.pty.terminal,
+                    when(self.is_reading && !is_pending, PollFlags::IN),
+                ),
+                PollFd::new(
+                    &self.pty.master,
+                    PollFlags::IN | when(is_pending, PollFlags::OUT),
+                ),
+            ];
+            rustix::io::retry_on_intr(|| poll(&mut polled, None))?;
+            let [command, terminal, _] = polled.map(|polled| polled.revents());
+            if terminal.intersects(PollFlags::HUP | PollFlags::ERR) {
+                return Ok(());
+            }
+            if terminal.contains(PollFlags::IN) {
+                self.read_input();
+            }
+            if !self.typed.is_empty() {
+                let taken = (&self.pty.master).write(&self.typed).unwrap_or(0);
+                self.typed.drain(..taken);
+            }
+            self.show_output()?;
+            if !command.is_empty() {
+                match commands.receive()? {
+                    Command::Input(has_input) => self.set_input(has_input)?,
+                    Command::Resize => self.pty.resize()?,
+                }
+                commands.send(&())?;
+            }
+        }
+    }
+
+    /// Returns the number of bytes read, or `None` if there were none to read.
+    fn read_input(&mut self) -> Option<usize> {
+        let mut buffer = [0; CHUNK];
+        match (&self.pty.terminal).read(&mut buffer) {
+            Ok(length) => {
+                self.typed.extend(&buffer[..length]);
+                Some(length)
+            }
+            Err(error) => {
+                // Any other error means that the shell has put fence in the background.
+                self.is_reading &= error.kind() == ErrorKind::WouldBlock;
+                None
+            }
+        }
+    }
+
+    /// Says whether there was any.
+    fn show_output(&self) -> io::Result<bool> {
+        let (mut terminal, mut buffer) = (&self.pty.terminal, [0; CHUNK]);
+        let Ok(length @ 1..) = (&self.pty.master).read(&mut buffer) else {
+            return Ok(false);
+        };
+        // The pty has put a CR before each LF, and the terminal must not make that two.
+        let adds_returns =
+            (tcgetattr(terminal)?.output_modes).contains(OutputModes::OPOST | OutputModes::ONLCR);
+        let output = &buffer[..length];
+        let is_kept = |&at: &usize| !(adds_returns && output[at..].starts_with(b"\r\n"));
+        let output = Vec::from_iter((0..length).filter(is_kept).map(|at| output[at]));
+        let mut rest = &output[..];
+        while !rest.is_empty() {
+            match terminal.write(rest) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    let _ = poll(&mut [PollFd::new(terminal, PollFlags::OUT)], None);
+                }
+                written => rest = &rest[written?..],
+            }
+        }
+        Ok(true)
+    }
+
+    /// The modes move with the input, so that `stty` in the job has the effect that it has outside.
+    fn set_input(&mut self, has_input: bool) -> io::Result<()> {
+        for _ in 0..MAX_FLUSHED_CHUNKS {
+            if !self.show_output()? {
+                break;
+            }
+        }
+        let was_raw = std::mem::replace(&mut self.is_raw, has_input);
+        self.is_reading = has_input;
+        if !has_input {
+            // In the background, the modes are the shell's.
+            if was_raw && super::is_in_foreground() {
+                copy_modes(&self.pty.slave, &self.pty.terminal)?;
+            }
+            return Ok(());
+        }
+        if !was_raw {
+            copy_modes(&self.pty.terminal, &self.pty.slave)?;
+        }
+        self.pty.resize()?;
+        let mut modes = tcgetattr(&self.pty.terminal)?;
+        // A Ctrl-D that was typed ahead would turn into a NUL in raw mode.
+        while modes.local_modes.contains(LocalModes::ICANON) && self.typed.len() < CHUNK {
+            match self.read_input() {
+                Some(0) => self.typed.push(modes.special_codes[SpecialCodeIndex::VEOF]),
+                Some(_) => {}
+                None => break,
+            }
+        }
+        let output_modes = modes.output_modes;
+        modes.make_raw();
+        // The next command of a pipeline, such as `tee`, writes to the terminal too.
+        if !self.pty.descriptors.contains(&libc::STDOUT_FILENO) {
+            modes.output_modes = output_modes;
+        }
+        Ok(tcsetattr(&self.pty.terminal, OptionalActions::Now, &modes)?)
+    }
+}
+
+fn copy_modes(from: &File, to: &File) -> io::Result<()> {
+    Ok(tcsetattr(to, OptionalActions::Now, &tcgetattr(from)?)?)
+}

@@ -1,0 +1,177 @@
+//! Other ways to a restricted file: a second mount of its folder, and its hard links.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use super::plan::{MountRequest, MountRequests};
+use super::protect::{can_change, hold};
+use super::protected_paths::INSIDE_BUDGET;
+use super::walk::Walk;
+use fence_helper::mount_table::{self, Mount};
+
+/// Device and inode.
+type Identity = (u64, u64);
+
+/// Repeats each restriction wherever another mount shows the same files.
+pub fn cover_second_mounts(requests: &mut MountRequests) -> Result<()> {
+    let mounts = mount_table::read()?;
+    for (path, request) in requests.restrictions() {
+        for (original, alias) in second_views(&mounts, &path) {
+            // Another mount may lie on top of either.
+            if identity(&alias).is_some_and(|alias| Some(alias) == identity(&original)) {
+                ensure!(
+                    alias.parent().is_some() || request != MountRequest::Secret,
+                    "cannot hide {}, where all of / is mounted again: hide less",
+                    original.display()
+                );
+                requests.add(alias, request.clone());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Pairs of a path at or below `path`, and a path elsewhere that shows the same.
+fn second_views(mounts: &[Mount], path: &Path) -> Vec<(PathBuf, PathBuf)> {
+    let mut views = Vec::new();
+    for mount in mounts {
+        let (top, inside) = match path.strip_prefix(&mount.at) {
+            Ok(rest) => (path, joined(&mount.root, rest)),
+            Err(_) if mount.at.starts_with(path) => (&*mount.at, mount.root.clone()),
+            Err(_) => continue,
+        };
+        for other in mounts.iter().filter(|other| other.device == mount.device) {
+            if let Ok(rest) = inside.strip_prefix(&other.root) {
+                views.push((top.into(), joined(&other.at, rest)));
+            } else if let Ok(rest) = other.root.strip_prefix(&inside) {
+                views.push((joined(top, rest), other.at.clone()));
+            }
+        }
+    }
+    views.retain(|(_, alias)| !alias.starts_with(path));
+    views
+}
+
+/// Unlike `join`, adds no final slash.
+fn joined(base: &Path, rest: &Path) -> PathBuf {
+    base.iter().chain(rest).collect()
+}
+
+fn identity(path: &Path) -> Option<Identity> {
+    path.symlink_metadata()
+        .ok()
+        .map(|file| (file.dev(), file.ino()))
+}
+
+/// Restricted files that have more than one name.
+#[derive(Default)]
+pub struct HardLinks {
+    files: BTreeMap<Identity, Linked>,
+}
+
+struct Linked {
+    request: MountRequest,
+    count: u64,
+    first: PathBuf,
+    names: BTreeSet<PathBuf>,
+}
+
+impl HardLinks {
+    /// Notes the file `path`, or those in the folder `path`.
+    pub fn note(&mut self, path: &Path, request: &MountRequest) {
+        let Ok(path) = path.canonicalize() else {
+            return;
+        };
+        Walk::new(&path, INSIDE_BUDGET).each(|folder, entry| {
+            if entry.kind.is_file() {
+                self.note_file(folder.join(&entry.name), request);
+            }
+        });
+        self.note_file(path, request);
+    }
+
+    fn note_file(&mut self, path: PathBuf, request: &MountRequest) {
+        let Ok(file) = path.symlink_metadata() else {
+            return;
+        };
+        if file.is_file()
+            && file.nlink() > 1
+            && (*request == MountRequest::Secret || can_change(&path))
+        {
+            let linked = self
+                .files
+                .entry((file.dev(), file.ino()))
+                .or_insert(Linked {
+                    request: request.clone(),
+                    count: file.nlink(),
+                    first: path.clone(),
+                    names: BTreeSet::new(),
+                });
+            linked.request = request.max(&linked.request).clone();
+            linked.names.insert(path);
+        }
+    }
+
+    /// Restricts their other names in `places`. Says whether no place was left unfinished.
+    pub fn cover(&mut self, requests: &mut MountRequests, places: &[&Path], budget: usize) -> bool {
+        let inodes: BTreeSet<_> = self.files.keys().map(|identity| identity.1).collect();
+        let mut finished = true;
+        for place in places {
+            if self.with_unknown_names().next().is_none() {
+                break;
+            }
+            let mut check = |path: PathBuf| {
+                if let Some(linked) = identity(&path).and_then(|file| self.files.get_mut(&file))
+                    && linked.names.insert(path.clone())
+                {
+                    hold(requests, &path, linked.request.clone());
+                }
+            };
+            check(place.into());
+            let mut walk = Walk::new(place, budget);
+            walk.each(|folder, entry| {
+                if inodes.contains(&entry.inode) {
+                    check(folder.join(&entry.name));
+                }
+            });
+            finished &= !walk.cut_short && walk.locked.is_empty();
+        }
+        finished
+    }
+
+    /// The files of which a name has not been found.
+    pub fn with_unknown_names(&self) -> impl Iterator<Item = (&Path, &MountRequest)> {
+        let open = self
+            .files
+            .values()
+            .filter(|file| (file.names.len() as u64) < file.count);
+        open.map(|file| (&*file.first, &file.request))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_mount_of_a_parent_or_of_a_part_is_found() {
+        let mounts = [
+            "1 0 8:1 / / rw - ext4 x rw",
+            "2 1 8:1 /home /mnt/all\\040homes rw - ext4 x rw",
+            "3 1 8:1 /home/a/keys/old /old rw - ext4 x rw",
+            "4 1 8:1 /home/a/keystore /near rw - ext4 x rw",
+            "5 1 8:2 /home /other rw - ext4 x rw",
+        ]
+        .map(|line| Mount::parse(line.as_bytes()).unwrap());
+        assert_eq!(
+            second_views(&mounts, Path::new("/home/a/keys")),
+            [
+                ("/home/a/keys".into(), "/mnt/all homes/a/keys".into()),
+                ("/home/a/keys/old".into(), "/old".into())
+            ]
+        );
+    }
+}

@@ -1,0 +1,309 @@
+//! Turns the policy's file rules into wishes.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+
+use super::aliases::HardLinks;
+use super::git;
+use super::own_files::{is_fixed, step_files};
+use super::plan::{MountRequest, MountRequests};
+use super::protect::{ResolvedPath, hold, location};
+use super::protected_paths::Search;
+use super::watch::{FileWatch, START_BUDGET};
+use crate::policy::{Context, FileMode, Files, shown};
+
+/// Files through which a step of GitHub Actions hands on its results.
+const RESULT_FILES: [&str; 2] = ["GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"];
+const SHARED_MEMORY: &str = "/dev/shm";
+
+/// The rules, with every path that they open resolved.
+pub struct FileRules<'a> {
+    files: &'a Files,
+    context: &'a Context,
+    project: &'a Path,
+    /// The project, and its repository where that is elsewhere.
+    workspace: Vec<PathBuf>,
+    /// They need not exist.
+    named: Vec<PathBuf>,
+    revealed: Vec<PathBuf>,
+    temporary: Vec<PathBuf>,
+    results: Vec<PathBuf>,
+}
+
+impl<'a> FileRules<'a> {
+    pub fn new(files: &'a Files, project: &'a Path, context: &'a Context) -> Result<Self> {
+        let confined = files.mode != FileMode::Host;
+        let mut workspace = vec![project.to_owned()];
+        workspace.extend(confined.then(|| git::vouched_storage(project)).flatten());
+        let named: Vec<_> = files
+            .write
+            .iter()
+            .map(|path| through_git_file(path))
+            .collect();
+        let set = context.variable("TMPDIR").map(Path::new);
+        let temporary: Vec<_> = [Some(Path::new("/tmp")), set]
+            .into_iter()
+            .flatten()
+            .filter(|path| path.is_absolute() && path.parent().is_some())
+            .filter(|_| files.tmp_write || !confined)
+            .map(PathBuf::from)
+            .collect();
+        let mut results = step_files(RESULT_FILES, project, context);
+        results.retain(|file| is_fixed(file) && file.is_file());
+
+        let ends = |paths: &[PathBuf]| {
+            paths
+                .iter()
+                .map(|path| ResolvedPath::of(path).end)
+                .collect()
+        };
+        let mut rules = Self {
+            files,
+            context,
+            project,
+            workspace,
+            named: ends(&named),
+            revealed: ends(&files.reveal),
+            temporary: ends(&temporary),
+            results: ends(&results),
+        };
+        if files.mode == FileMode::ReadOnly {
+            rules.temporary.retain(|path| !path.starts_with(project));
+        }
+        if confined {
+            rules.refuse_movable_links(
+                &[named, temporary, results, files.reveal.clone()].concat(),
+            )?;
+        }
+        Ok(rules)
+    }
+
+    /// The existing paths that the rules open.
+    pub fn writable(&self) -> impl Iterator<Item = &Path> {
+        let named = self.named.iter().map(PathBuf::as_path);
+        self.implied().chain(named.filter(|path| path.exists()))
+    }
+
+    /// Those that no policy named. Only they are exceptions to a root job's read-only system, since
+    /// even an untrusted file may name paths as long as it closes the rest.
+    pub fn implied(&self) -> impl Iterator<Item = &Path> {
+        let workspace = self
+            .workspace
+            .iter()
+            .filter(|_| self.files.mode != FileMode::ReadOnly);
+        let all = workspace.chain(&self.temporary).chain(&self.results);
+        all.map(PathBuf::as_path).filter(|path| path.exists())
+    }
+
+    /// A link that one job can aim elsewhere would have the next job's grant follow it.
+    fn refuse_movable_links(&self, granted: &[PathBuf]) -> Result<()> {
+        let routes: Vec<_> = granted.iter().map(|path| ResolvedPath::of(path)).collect();
+        let is_direct = |open: &&Path| {
+            self.workspace.iter().any(|own| own == open)
+                || routes
+                    .iter()
+                    .any(|resolved| resolved.links.is_empty() && resolved.end == *open)
+        };
+        for (path, resolved) in granted
+            .iter()
+            .zip(&routes)
+            .filter(|pair| !pair.1.links.is_empty())
+        {
+            let is_movable = |link: &&PathBuf| self.writable().any(|open| link.starts_with(open));
+            let adds_nothing = !self.files.reveal.contains(path)
+                && self
+                    .writable()
+                    .filter(is_direct)
+                    .any(|open| resolved.end.starts_with(open));
+            if let Some(link) = resolved
+                .links
+                .iter()
+                .find(is_movable)
+                .filter(|_| !adds_nothing)
+            {
+                bail!(
+                    "the job is to be given {}, but {} is a symbolic link that a job could change: \
+                     check where it leads, and name the real path",
+                    shown(path),
+                    shown(link)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// `own` are fence's own files, which are held already.
+    pub fn apply(&self, requests: &mut MountRequests, own: Vec<PathBuf>) -> Result<FileWatch> {
+        let confined = self.files.mode != FileMode::Host;
+        if confined {
+            self.confine(requests);
+        }
+        let mut watch = FileWatch::new(requests.clone());
+        let mut links = HardLinks::default();
+        for (paths, request) in [
+            (&self.files.read_only, MountRequest::Protected),
+            (&self.files.hide, MountRequest::Secret),
+        ] {
+            for path in paths {
+                ensure!(
+                    request != MountRequest::Secret
+                        || ResolvedPath::of(path).end.parent().is_some(),
+                    "cannot hide all of /: list the folders to hide, such as /home"
+                );
+                // Nobody executes what a job puts where a secret might have been.
+                if hold(requests, path, request.clone()) || request == MountRequest::Protected {
+                    watch.add(path);
+                }
+                links.note(path, &request);
+            }
+        }
+        for path in self.revealed.iter().filter(|path| path.exists()) {
+            requests.add(path, MountRequest::Revealed);
+        }
+        for file in &own {
+            links.note(file, &MountRequest::Protected);
+            if !file.exists() {
+                watch.add(file);
+            }
+        }
+        if confined {
+            for path in watch.search(self.search(), requests.clone()) {
+                let real = ResolvedPath::of(&path).end;
+                if !(self.named.contains(&real) && real.is_file()) {
+                    hold(requests, &path, MountRequest::Confined);
+                    // The editors' folders in a home are big, and no job has linked to them.
+                    if watch.is_exposed(&path) || real.is_file() {
+                        links.note(&path, &MountRequest::Confined);
+                    }
+                }
+            }
+            self.warn_of_dead_ends(requests, &mut watch);
+        }
+        self.cover_hard_links(requests, links, &own, &mut watch)?;
+        Ok(watch)
+    }
+
+    fn confine(&self, requests: &mut MountRequests) {
+        let is_named = |path: &Path| self.named.iter().any(|named| path.starts_with(named));
+        if self.writable().all(|path| path.parent().is_some()) {
+            requests.add("/", MountRequest::Confined);
+        }
+        self.writable()
+            .for_each(|path| requests.add(path, MountRequest::Open));
+        if self.files.mode == FileMode::ReadOnly {
+            // It may lie in the temporary directory.
+            for path in self.workspace.iter().filter(|path| !is_named(path)) {
+                hold(requests, path, MountRequest::Confined);
+            }
+        }
+        // Semaphores and shared memory need it, but nothing in it should outlast the job.
+        if let Ok(memory) = Path::new(SHARED_MEMORY).canonicalize()
+            && !is_named(&memory)
+        {
+            let used = self.writable().chain([self.project]);
+            used.filter(|path| path.starts_with(&memory))
+                .for_each(|path| requests.add(path, MountRequest::Visible));
+            requests.add(memory, MountRequest::Private);
+        }
+    }
+
+    fn search(&self) -> Search {
+        let mut roots = self.named.clone();
+        if self.files.mode == FileMode::Workspace {
+            roots.extend(self.workspace.iter().cloned());
+        }
+        // The project keeps a budget of its own inside a bigger root.
+        if roots.iter().any(|root| self.project.starts_with(root)) {
+            roots.push(self.project.into());
+        }
+        roots.sort();
+        roots.dedup();
+        let lifted = self
+            .files
+            .write
+            .iter()
+            .map(|path| location(&through_git_file(path)));
+        Search {
+            roots,
+            lifted: lifted.collect(),
+            protect_git: self.files.protect_git,
+            context: self.context.clone(),
+        }
+    }
+
+    /// Says where a job will fail to write although the policy seems to let it.
+    fn warn_of_dead_ends(&self, requests: &MountRequests, watch: &mut FileWatch) {
+        for path in &self.named {
+            if path.exists() && !requests.leave_writable(path) {
+                watch.notices.push(format!(
+                    "{} stays read-only: another rule covers it, or it is a system path and the command runs as root",
+                    shown(path)
+                ));
+            } else if !requests.leave_writable(path) {
+                watch.notices.push(format!(
+                    "{} does not exist, so the command cannot write there; create it first",
+                    shown(path)
+                ));
+            }
+        }
+        if self.files.mode == FileMode::Workspace
+            && self.workspace.len() == 1
+            && let Some(git_dir) =
+                git::git_dir(self.project).and_then(|dir| dir.canonicalize().ok())
+            && !git_dir.starts_with(self.project)
+            && !requests.leave_writable(&git_dir)
+        {
+            watch.notices.push(format!(
+                "the project's .git leads to {}, which does not name the project in return and stays \
+                 read-only; to commit, list it under `files.write`",
+                shown(&git_dir)
+            ));
+        }
+    }
+
+    fn cover_hard_links(
+        &self,
+        requests: &mut MountRequests,
+        mut links: HardLinks,
+        own: &[PathBuf],
+        watch: &mut FileWatch,
+    ) -> Result<()> {
+        let confined = self.files.mode != FileMode::Host;
+        let hides = links
+            .with_unknown_names()
+            .any(|(_, request)| *request == MountRequest::Secret);
+        let home = self.context.home.as_ref().filter(|_| !confined || hides);
+        let home = home.and_then(|home| home.canonicalize().ok());
+        let places = [self.project]
+            .into_iter()
+            .chain(self.writable())
+            .chain(home.as_deref());
+        let mut places: Vec<_> = places.collect();
+        places.dedup();
+        let all_seen = links.cover(requests, &places, START_BUDGET) && confined;
+        let own: Vec<_> = own.iter().flat_map(|file| file.canonicalize()).collect();
+        for (file, request) in links.with_unknown_names() {
+            if all_seen && *request != MountRequest::Secret {
+                continue;
+            }
+            ensure!(
+                !own.iter().any(|own| own == file),
+                "{} has another name (a hard link), by which the job could change it: replace it with a copy",
+                shown(file)
+            );
+            watch.add_linked(file);
+        }
+        Ok(())
+    }
+}
+
+/// In a linked worktree or a submodule, `.git/config` means the file that git uses there.
+fn through_git_file(path: &Path) -> PathBuf {
+    let is_git_file = |above: &&Path| above.ends_with(".git") && above.is_file();
+    let moved = path.ancestors().skip(1).find(is_git_file).and_then(|file| {
+        let storage = git::vouched_storage(&file.parent()?.canonicalize().ok()?)?;
+        Some(storage.join(path.strip_prefix(file).ok()?))
+    });
+    moved.unwrap_or_else(|| path.into())
+}

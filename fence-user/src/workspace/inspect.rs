@@ -1,0 +1,96 @@
+//! Looks at the host and the policy, and works out what the jail must be.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::file_rules::FileRules;
+use super::plan::{MountRequest, MountRequests};
+use super::watch::FileWatch;
+use super::{LookupFiles, aliases, own_files, sockets, system};
+use crate::policy::{Context, Loaded, SocketRule, shown};
+use fence_helper::jail::Plan;
+
+pub struct Inputs<'a> {
+    pub loaded: &'a Loaded,
+    pub context: &'a Context,
+    /// Whether Landlock keeps the job from the host's path sockets. Otherwise mounts must.
+    pub landlock_guards_sockets: bool,
+    /// The receipt and the events, where they were named.
+    pub records: Vec<PathBuf>,
+}
+
+pub struct Layout {
+    pub plan: Plan,
+    /// Watches what no mount can hold.
+    pub watch: FileWatch,
+    pub lookup_files: LookupFiles,
+    /// The real paths of the listed sockets that the job can reach.
+    pub sockets: Vec<PathBuf>,
+}
+
+pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
+    let (policy, context) = (&inputs.loaded.policy, inputs.context);
+    let rules = FileRules::new(policy.files(), &inputs.loaded.project, context)?;
+    let mut requests = MountRequests::default();
+    system::for_everyone(&mut requests)?;
+    if nix::unistd::getuid().is_root() {
+        let own = [Some(&*inputs.loaded.project), context.home.as_deref()];
+        system::for_root(
+            &mut requests,
+            own.into_iter().flatten().chain(rules.implied()),
+        );
+    }
+    let (mut notices, mut sockets) = (Vec::new(), Vec::new());
+    if !policy.all_sockets() {
+        sockets::separate_servers(&mut requests, context);
+        if inputs.landlock_guards_sockets {
+            sockets::keep(&mut requests);
+        } else {
+            sockets::cover(&mut requests, &inputs.loaded.project);
+            // The user's runtime folder is covered, but may hold a place to write in.
+            let in_runtime =
+                |path: &&Path| path.starts_with("/run/user") && path.iter().count() > 4;
+            for path in rules
+                .writable()
+                .filter(in_runtime)
+                .filter(|path| path.is_dir() || path.is_file())
+            {
+                requests.add(path, MountRequest::Visible);
+            }
+        }
+        for rule in policy.sockets() {
+            if let SocketRule::Path(path) = rule {
+                match fs::canonicalize(path) {
+                    Ok(path) => {
+                        requests.add(&path, MountRequest::Visible);
+                        sockets.push(path);
+                    }
+                    Err(error) => notices.push(format!(
+                        "cannot open the socket {} to the command: {error}; start its service first",
+                        shown(path)
+                    )),
+                }
+            }
+        }
+    }
+    let own = own_files::guard(&mut requests, inputs)?;
+    let mut watch = rules.apply(&mut requests, own)?;
+    watch.notices.extend(notices);
+    sockets.retain(|path| !requests.is_secret(path));
+    let own = [Some(&*inputs.loaded.project), context.home.as_deref()];
+    let own = own
+        .into_iter()
+        .flatten()
+        .filter(|path| path.parent().is_some());
+    let lookup_files = LookupFiles::guard(&mut requests, &own.collect::<Vec<_>>());
+    // Last, so that it repeats every restriction.
+    aliases::cover_second_mounts(&mut requests)?;
+    Ok(Layout {
+        plan: requests.plan(),
+        watch,
+        lookup_files,
+        sockets,
+    })
+}

@@ -1,0 +1,68 @@
+//! `resolv.conf` and `hosts` decide where the job's lookups go and what listed names open, so the job
+//! must have no hand in them, wherever their symlinks lead.
+
+use std::fs::{File, Metadata};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use super::plan::{MountRequest, MountRequests};
+use super::protect::{ResolvedPath, can_change, hold};
+use crate::dns::HostFiles;
+
+const STICKY: u32 = 0o1000;
+
+pub struct LookupFiles {
+    requests: MountRequests,
+    /// Files that only their own mount protects. Held open, so that no other gets their inode.
+    mounted: Vec<File>,
+}
+
+impl LookupFiles {
+    /// Protects what the job could otherwise change. `own` are the directories that it works in.
+    pub(super) fn guard(requests: &mut MountRequests, own: &[&Path]) -> Self {
+        let mut mounted = Vec::new();
+        for path in HostFiles::FOLLOWED.map(Path::new) {
+            if !is_exposed(requests, path) {
+                continue;
+            }
+            hold(requests, path, MountRequest::Protected);
+            let mut options = File::options();
+            mounted.extend(options.read(true).custom_flags(libc::O_PATH).open(path));
+            // A mount on a file goes when the host saves it by rename, and one on its directory stays.
+            let end = ResolvedPath::of(path).end;
+            let is_shared = |directory: &Path| {
+                own.iter().any(|own| own.starts_with(directory))
+                    || directory.parent().is_none()
+                    || directory.metadata().is_ok_and(|it| it.mode() & STICKY != 0)
+            };
+            if let Some(directory) = end.parent().filter(|parent| !is_shared(parent)) {
+                hold(requests, directory, MountRequest::Protected);
+            }
+        }
+        Self {
+            requests: requests.clone(),
+            mounted,
+        }
+    }
+
+    /// Whether `file`, which has just been opened at `path`, is out of the job's reach.
+    pub fn is_safe(&self, path: &Path, file: &Metadata) -> bool {
+        let is_same = |other: Metadata| (other.dev(), other.ino()) == (file.dev(), file.ino());
+        !is_exposed(&self.requests, path)
+            || self.mounted.iter().flat_map(File::metadata).any(is_same)
+    }
+}
+
+/// Whether the job could write or replace what `path` leads to, or a symlink on the way.
+fn is_exposed(requests: &MountRequests, path: &Path) -> bool {
+    let resolved = ResolvedPath::of(path);
+    let is_writable = |path: &Path| requests.leave_writable(path) && can_change(path);
+    let is_replaceable = |path: &Path| {
+        let directory = path.ancestors().skip(1).find(|above| above.exists());
+        directory.is_some_and(is_writable)
+    };
+    let is_loose_link = |link: &PathBuf| requests.leave_writable(link) && is_replaceable(link);
+    is_writable(&resolved.end)
+        || is_replaceable(&resolved.end)
+        || resolved.links.iter().any(is_loose_link)
+}

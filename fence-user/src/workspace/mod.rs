@@ -1,0 +1,22 @@
+//! Works out the job's view of the files: what is read-only, hidden or watched. The helper mounts it.
+
+mod aliases;
+mod file_rules;
+mod git;
+mod inspect;
+mod lookup_files;
+mod own_files;
+mod plan;
+mod protect;
+mod protected_paths;
+mod sockets;
+mod system;
+mod walk;
+mod watch;
+
+pub use inspect::{Inputs, Layout, inspect_host};
+pub use lookup_files::LookupFiles;
+pub use plan::{describe, originals};
+pub use protect::{ResolvedPath, can_change};
+pub use sockets::bound_names;
+pub use watch::FileWatch;

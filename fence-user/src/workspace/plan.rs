@@ -1,0 +1,312 @@
+//! The mount plan: every mask and protected path of the jail, worked out without touching a file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use fence_helper::jail::{Action, Plan};
+
+/// The job gets a new one, which inherits nothing from `/`.
+const PROC: &str = "/proc";
+
+/// What is wanted for a path and all below it. Where several meet on one path, the last one wins.
+///
+/// The jail's wishes and the policy's come in separate pairs, so that an exception of the one never
+/// undoes a restriction of the other.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MountRequest {
+    /// An exception to [`MountRequest::Closed`].
+    Writable,
+    /// Read-only, but for [`MountRequest::Writable`] paths below.
+    Closed,
+    /// An exception to [`MountRequest::Confined`].
+    Open,
+    /// Read-only by the policy's mode, but for [`MountRequest::Open`] paths below.
+    Confined,
+    /// Read-only, with no exception.
+    Protected,
+    /// An empty folder that the job has to itself.
+    Private,
+    /// A read-only file with this text.
+    Text(String),
+    /// An empty folder or file, but for [`MountRequest::Visible`] paths below.
+    Hidden,
+    /// An exception to [`MountRequest::Hidden`] and [`MountRequest::Private`].
+    Visible,
+    /// Likewise, as a copy of this file that the supervisor keeps current. A bind mount would go on
+    /// showing the old file once the host had replaced it.
+    CopyOf(&'static str),
+    /// Hidden by the policy, but for [`MountRequest::Revealed`] paths below.
+    Secret,
+    /// An exception to [`MountRequest::Secret`].
+    Revealed,
+}
+
+/// MountRequests by path. No path has a symlink in it, except as its last part.
+#[derive(Clone, Debug, Default)]
+pub struct MountRequests {
+    paths: BTreeMap<PathBuf, BTreeSet<MountRequest>>,
+    pins: BTreeSet<PathBuf>,
+}
+
+/// How a path looks to the job.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct View {
+    hidden: bool,
+    secret: bool,
+    closed: bool,
+    confined: bool,
+    protected: bool,
+}
+
+impl View {
+    fn with(mut self, request: &MountRequest) -> Self {
+        match request {
+            MountRequest::Writable | MountRequest::Closed => {
+                self.closed = *request == MountRequest::Closed
+            }
+            MountRequest::Open | MountRequest::Confined => {
+                self.confined = *request == MountRequest::Confined
+            }
+            MountRequest::Protected => self.protected = true,
+            MountRequest::Private | MountRequest::Text(_) | MountRequest::Hidden => {
+                self.hidden = true
+            }
+            MountRequest::Visible => self.hidden = false,
+            // The job cannot write to a copy, nor to the host's file behind it.
+            MountRequest::CopyOf(_) => (self.hidden, self.protected) = (false, true),
+            MountRequest::Secret | MountRequest::Revealed => {
+                self.secret = *request == MountRequest::Secret
+            }
+        }
+        self
+    }
+
+    fn is_read_only(self) -> bool {
+        self.closed || self.confined || self.protected
+    }
+
+    fn is_masked(self) -> bool {
+        self.hidden || self.secret
+    }
+}
+
+impl MountRequests {
+    pub fn add(&mut self, path: impl Into<PathBuf>, request: MountRequest) {
+        self.paths.entry(path.into()).or_default().insert(request);
+    }
+
+    /// Keeps the folder `path` where it is.
+    pub fn pin(&mut self, path: impl Into<PathBuf>) {
+        self.pins.insert(path.into());
+    }
+
+    /// Whether the job could write to what the host has at `path`.
+    pub fn leave_writable(&self, path: &Path) -> bool {
+        let view = self.view(path);
+        !view.is_read_only() && !view.is_masked()
+    }
+
+    /// Whether the policy hides `path`.
+    pub fn is_secret(&self, path: &Path) -> bool {
+        self.view(path).secret
+    }
+
+    fn view(&self, path: &Path) -> View {
+        let above: Vec<_> = path
+            .ancestors()
+            .filter_map(|at| self.paths.get(at))
+            .collect();
+        let requests = above.into_iter().rev().flatten();
+        requests.fold(View::default(), View::with)
+    }
+
+    /// The wishes that are about a file or folder itself, by whatever path it is reached.
+    pub fn restrictions(&self) -> Vec<(PathBuf, MountRequest)> {
+        let is_of_files = |path: &Path| {
+            path.parent().is_some() && !path.starts_with(PROC) && !path.starts_with("/sys")
+        };
+        (self.paths.iter())
+            .filter(|(path, _)| is_of_files(path))
+            .flat_map(|(path, requests)| {
+                requests
+                    .iter()
+                    .map(|request| (path.clone(), request.clone()))
+            })
+            .filter(|(_, request)| {
+                matches!(
+                    request,
+                    MountRequest::Confined
+                        | MountRequest::Protected
+                        | MountRequest::Text(_)
+                        | MountRequest::Secret
+                )
+            })
+            .collect()
+    }
+
+    pub fn plan(&self) -> Plan {
+        let mut plan = Plan {
+            pins: self.pins.iter().map(Into::into).collect(),
+            ..Plan::default()
+        };
+        // Paths sort with each parent directly before its subtree.
+        let mut above: Vec<(&Path, View)> = Vec::new();
+        for (path, requests) in &self.paths {
+            while above
+                .last()
+                .is_some_and(|(parent, _)| !path.starts_with(parent))
+            {
+                above.pop();
+            }
+            let outer = above
+                .last()
+                .filter(|(parent, _)| parent.starts_with(PROC) == path.starts_with(PROC))
+                .map_or_else(View::default, |parent| parent.1);
+            let (view, action) = step(outer, requests);
+            above.push((path, view));
+            if path.parent().is_none() {
+                plan.closed = view.is_read_only();
+            } else {
+                plan.steps
+                    .extend(action.map(|action| (path.into(), action)));
+            }
+        }
+        plan
+    }
+}
+
+/// The view that `mounts` make of a path whose parent has the view `outer`, and the mount for it.
+fn step(outer: View, requests: &BTreeSet<MountRequest>) -> (View, Option<Action>) {
+    let view = requests.iter().fold(outer, View::with);
+    let mask = match requests
+        .iter()
+        .rfind(|request| **request <= MountRequest::Visible)
+    {
+        _ if view.secret => Action::Hide,
+        Some(MountRequest::Private) if !view.protected => Action::Private,
+        Some(MountRequest::Text(text)) => Action::Text(text.clone()),
+        _ => Action::Hide,
+    };
+    let copy = requests.iter().find_map(|request| match request {
+        MountRequest::CopyOf(original) => Some(Action::CopyOf((*original).into())),
+        _ => None,
+    });
+    let read_only = view.is_read_only();
+    let action = match (outer.is_masked(), view.is_masked()) {
+        (true, true) => Some(mask).filter(|mask| *mask == Action::Private),
+        (false, true) => Some(mask),
+        (true, false) => Some(copy.unwrap_or(Action::Restore { read_only })),
+        (false, false) if read_only == outer.is_read_only() => None,
+        (false, false) if read_only => Some(Action::ReadOnly),
+        (false, false) => Some(Action::Restore { read_only }),
+    };
+    (view, action)
+}
+
+/// The original of each [`Action::CopyOf`], in order.
+pub fn originals(plan: &Plan) -> Vec<PathBuf> {
+    let original = |(_, action): &(_, Action)| match action {
+        Action::CopyOf(original) => Some(original.into()),
+        _ => None,
+    };
+    plan.steps.iter().filter_map(original).collect()
+}
+
+/// One line for each mount.
+pub fn describe(plan: &Plan) -> String {
+    let root = if plan.closed { "read-only" } else { "writable" };
+    let line = |(path, action): &(std::ffi::OsString, Action)| {
+        let word = match action {
+            Action::ReadOnly | Action::Restore { read_only: true } | Action::CopyOf(_) => {
+                "read-only"
+            }
+            Action::Restore { read_only: false } => "writable",
+            Action::Hide => "hidden",
+            Action::Private => "private",
+            Action::Text(_) => "replaced",
+        };
+        format!("{word:9} {}\n", path.display())
+    };
+    format!(
+        "{root:9} /\n{}",
+        String::from_iter(plan.steps.iter().map(line))
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(requests: &[(&str, MountRequest)]) -> String {
+        let mut all = MountRequests::default();
+        requests
+            .iter()
+            .for_each(|(path, request)| all.add(path, request.clone()));
+        describe(&all.plan())
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+
+    #[test]
+    fn a_writable_path_opens_a_closed_one_but_never_a_protected_one() {
+        let requests = [
+            ("/", MountRequest::Closed),
+            ("/p", MountRequest::Writable),
+            ("/p/hooks", MountRequest::Protected),
+            ("/p/hooks/x", MountRequest::Writable),
+            ("/p-other/conf", MountRequest::Protected),
+        ];
+        assert_eq!(
+            plan(&requests),
+            "read-only / writable /p read-only /p/hooks"
+        );
+    }
+
+    #[test]
+    fn a_path_revealed_in_a_hidden_folder_is_as_writable_as_it_would_have_been() {
+        let requests = [
+            ("/", MountRequest::Closed),
+            ("/h", MountRequest::Hidden),
+            ("/h/a", MountRequest::Visible),
+            ("/h/a/key", MountRequest::Hidden),
+            ("/h/b", MountRequest::Writable),
+            ("/h/b/c", MountRequest::Visible),
+            ("/h/d", MountRequest::Protected),
+        ];
+        assert_eq!(
+            plan(&requests),
+            "read-only / hidden /h read-only /h/a hidden /h/a/key writable /h/b/c"
+        );
+    }
+
+    #[test]
+    fn no_exception_of_the_jail_undoes_a_rule_of_the_policy_nor_the_reverse() {
+        let requests = [
+            ("/", MountRequest::Confined),
+            ("/a", MountRequest::Secret),
+            ("/a/listed.sock", MountRequest::Visible),
+            ("/a/tmux", MountRequest::Private),
+            ("/b", MountRequest::Hidden),
+            ("/b/daemon.sock", MountRequest::Revealed),
+            ("/c", MountRequest::Writable),
+            ("/d", MountRequest::Protected),
+            ("/d/tmux", MountRequest::Private),
+            ("/e", MountRequest::Closed),
+            ("/e/f", MountRequest::Open),
+        ];
+        assert_eq!(
+            plan(&requests),
+            "read-only / hidden /a hidden /b hidden /d/tmux"
+        );
+    }
+
+    #[test]
+    fn the_new_proc_gets_its_own_mounts_under_a_read_only_root() {
+        let requests = [
+            ("/", MountRequest::Confined),
+            ("/proc/sys", MountRequest::Protected),
+        ];
+        assert_eq!(plan(&requests), "read-only / read-only /proc/sys");
+    }
+}

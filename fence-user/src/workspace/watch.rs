@@ -1,0 +1,194 @@
+//! Notices what mounts cannot stop: a protected path that appears, or is replaced from outside.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rustix::time::{ClockId, clock_gettime};
+
+use super::plan::MountRequests;
+use super::protect::{ResolvedPath, location};
+use super::protected_paths::{GIT_NAMES, IN_GIT_DIR, INSIDE_BUDGET, NAMES, Search};
+use super::walk::Walk;
+use crate::policy::shown;
+use crate::receipt::{Limit, Recorder};
+
+/// How many names are listed under each writable path before the command starts.
+pub const START_BUDGET: usize = 300_000;
+/// And after it has ended, when a job that wants to hide something has had its turn.
+const END_BUDGET: usize = 10 * START_BUDGET;
+
+/// Seconds and nanoseconds, as in a file's times.
+type Moment = (i64, i64);
+
+/// Tells a file from a later one of the same name, and from itself after a change.
+#[derive(PartialEq)]
+struct Stamp {
+    identity: (u64, u64, Option<SystemTime>),
+    /// None for a folder, whose own mount keeps its content.
+    changed: Option<Moment>,
+}
+
+pub struct FileWatch {
+    /// The jail, but for the restrictions that are being watched.
+    exposure: MountRequests,
+    /// The name itself, and what it leads to.
+    known: BTreeMap<PathBuf, [Option<Stamp>; 2]>,
+    search: Option<Search>,
+    unfinished: Vec<PathBuf>,
+    linked: Vec<PathBuf>,
+    started: Moment,
+    /// For standard error, at the start.
+    pub notices: Vec<String>,
+}
+
+impl FileWatch {
+    pub(super) fn new(exposure: MountRequests) -> Self {
+        let now = clock_gettime(ClockId::RealtimeCoarse);
+        Self {
+            exposure,
+            known: BTreeMap::new(),
+            search: None,
+            unfinished: Vec::new(),
+            linked: Vec::new(),
+            started: (now.tv_sec, now.tv_nsec),
+            notices: Vec::new(),
+        }
+    }
+
+    /// Watches `path`, if the job could change it but for its mount.
+    pub(super) fn add(&mut self, path: &Path) {
+        if self.is_exposed(path) {
+            self.known.insert(path.into(), stamps(path));
+        }
+    }
+
+    /// Watches a file that has a name that was not found.
+    pub(super) fn add_linked(&mut self, file: &Path) {
+        self.known.insert(file.into(), stamps(file));
+        self.linked.push(file.into());
+    }
+
+    /// Runs `search`, now and at the end. Returns the paths to protect.
+    pub(super) fn search(&mut self, search: Search, exposure: MountRequests) -> Vec<PathBuf> {
+        let found = search.run(START_BUDGET);
+        (self.exposure, self.search) = (exposure, Some(search));
+        found.paths.iter().for_each(|path| self.add(path));
+        self.unfinished = found.unfinished;
+        found.paths.into_iter().collect()
+    }
+
+    pub(super) fn is_exposed(&self, path: &Path) -> bool {
+        let resolved = ResolvedPath::of(path);
+        let mut steps = resolved.links.iter().chain([&resolved.end]);
+        steps.any(|step| self.exposure.leave_writable(step))
+    }
+
+    /// What the file rules leave open in this run.
+    pub fn limits(&self) -> Vec<Limit> {
+        let mut limits = Vec::new();
+        if self.search.is_some() || !self.known.is_empty() {
+            limits.push(Limit::new(
+                "protected_paths",
+                "A protected path that did not exist at the start, or was replaced from outside, could be written. That is flagged when the run ends, and not if fence is killed.",
+            ));
+        }
+        limits.extend(self.unfinished.first().map(|folder| Limit::new(
+            "search_bounded",
+            format!("{} was too big to search to the end. Protected paths in its deepest folders could be written, which is flagged when the run ends.", shown(folder)),
+        )));
+        limits.extend(self.linked.first().map(|file| Limit::new(
+            "hard_links",
+            format!("A protected or hidden file, {}, has another name that was not found, and that the job could use.", shown(file)),
+        )));
+        limits
+    }
+
+    /// Records what has changed. Call it once the job's last process is gone.
+    pub fn finish(&self, recorder: &mut Recorder) {
+        for (path, before) in &self.known {
+            if stamps(path) != *before {
+                recorder.protected_path_changed(path);
+            }
+        }
+        let Some(search) = &self.search else { return };
+        let found = search.run(END_BUDGET);
+        let is_new = |path: &&PathBuf| !self.known.contains_key(*path) && self.is_exposed(path);
+        for path in found.paths.iter().filter(is_new) {
+            let was_unseen = self.unfinished.iter().any(|root| path.starts_with(root));
+            // A link in a new folder is flagged with that folder.
+            let is_inside = path.ancestors().skip(1).any(|above| {
+                found.paths.contains(above) && !self.known.contains_key(above) && !was_unseen
+            });
+            if !is_inside && (!was_unseen || self.has_changed(path)) {
+                recorder.protected_path_changed(&location(path));
+            }
+        }
+        if let Some(folder) = found.unfinished.first() {
+            let text = format!(
+                "{} was too big to search to the end after the run, so a protected path may have appeared in it unseen.",
+                shown(folder)
+            );
+            recorder.notice(&text);
+            recorder.limit(Limit::new("search_unfinished", text));
+        }
+    }
+
+    /// Whether `path`, or anything in it, has changed since the start.
+    fn has_changed(&self, path: &Path) -> bool {
+        let is_recent = |path: &Path| {
+            let mut files = [path.symlink_metadata(), path.metadata()]
+                .into_iter()
+                .flatten();
+            files.any(|file| changed(&file) >= self.started)
+        };
+        let mut recent = is_recent(path);
+        Walk::new(path, INSIDE_BUDGET)
+            .each(|folder, entry| recent |= is_recent(&folder.join(&entry.name)));
+        recent
+    }
+}
+
+fn stamps(path: &Path) -> [Option<Stamp>; 2] {
+    [path.symlink_metadata(), path.metadata()].map(|file| {
+        file.ok().map(|file| Stamp {
+            identity: (file.dev(), file.ino(), file.created().ok()),
+            changed: file.is_file().then(|| changed(&file)),
+        })
+    })
+}
+
+fn changed(file: &Metadata) -> Moment {
+    (file.ctime(), file.ctime_nsec())
+}
+
+/// Lines to follow those of the mount plan.
+impl fmt::Display for FileWatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (path, _) in self.known.iter().filter(|(_, stamps)| stamps[1].is_none()) {
+            writeln!(f, "watched   {}", path.display())?;
+        }
+        if let Some(search) = &self.search {
+            let of_git = (IN_GIT_DIR.iter().map(|name| format!(".git/{name}")))
+                .chain(GIT_NAMES.map(String::from))
+                .filter(|_| search.protect_git);
+            let names: Vec<_> = of_git.chain(NAMES.map(String::from)).collect();
+            for root in search.roots.iter().filter(|root| root.is_dir()) {
+                writeln!(
+                    f,
+                    "watched   {}, for a new one of the names below",
+                    root.display()
+                )?;
+            }
+            for row in names.chunks(5).filter(|_| !search.roots.is_empty()) {
+                writeln!(f, "          {}", row.join(" "))?;
+            }
+        }
+        self.notices
+            .iter()
+            .try_for_each(|notice| writeln!(f, "note      {notice}"))
+    }
+}

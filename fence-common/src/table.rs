@@ -85,6 +85,11 @@ pub struct Pin {
 /// A host name in lower case, padded with zeros.
 pub type NameBytes = [u8; 256];
 
+/// `bytes` as a key of fixed size, padded with zeros.
+pub fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    core::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0))
+}
+
 /// Key of the table of names that resolved to an address.
 #[repr(C, align(8))]
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -17,7 +17,7 @@ use fence_helper::channel::{Channel, readable};
 use fence_helper::diagnosis;
 use fence_helper::identity::Identity;
 use fence_helper::protocol::{Reply, Request, SOCKET_PREFIX, VERSION};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::Signal;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{self, Pid, Uid};
 use rustix::net::sockopt::socket_peercred;
@@ -182,8 +182,7 @@ impl Helper {
         while !readable([self.channel.as_fd()], Some(CHECK_INTERVAL))[0] {
             let stat = procfs::process::Process::new(pid.as_raw()).and_then(|helper| helper.stat());
             let is_stopped = stat.is_ok_and(|stat| matches!(stat.state, 'T' | 't'));
-            // Only root may continue it.
-            let problem = if is_stopped && kill(pid, Signal::SIGCONT).is_err() {
+            let problem = if is_stopped {
                 format!("is stopped: let it finish with `sudo kill -CONT {pid}`")
             } else if Instant::now() > deadline {
                 format!("does not answer: end it with `sudo kill -KILL {pid}`")
@@ -261,7 +260,7 @@ fn can_execute(program: &Path) -> bool {
 /// sudo looks up this host's name at every start, and waits for DNS unless the hosts file has it.
 fn explain_slow_sudo() {
     let name = unistd::gethostname().unwrap_or_default();
-    let name = crate::printable::printable(&name.to_string_lossy()).to_string();
+    let name = fence_core::printable::printable(&name.to_string_lossy()).to_string();
     let hosts = HostFiles::of_host().hosts();
     let cause = match name
         .parse()

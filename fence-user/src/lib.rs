@@ -1,22 +1,19 @@
 //! The `fence` program. Its interface is the command line; this library exports only the entry point.
 
 mod cli;
+mod control;
 mod demo;
 mod dns;
 mod helper;
-mod identity;
 mod jail;
 mod kernel;
-mod net;
-mod owner;
-mod policy;
-mod printable;
+mod os;
+mod policy_files;
 mod proxy;
-mod readiness;
-mod receipt;
+mod record;
 mod report;
-mod service;
 mod supervisor;
+mod target;
 mod terminal;
 mod workspace;
 
@@ -31,6 +28,6 @@ pub fn command_line() -> clap::Command {
 /// The parsers that the targets in `fuzz/` call.
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing {
-    pub use crate::policy::parse_rule;
+    pub use fence_core::policy::parse_rule;
     pub use fence_helper::btf::Facts as BtfFacts;
 }

@@ -29,6 +29,15 @@ fn the_package_installs_fences_and_leaves_nothing_when_removed() {
 
     fences_curl(&lab, "/usr/bin/fence");
     has_its_documents(&lab, "/usr");
+    as_root(
+        &lab,
+        "stat -c '%a %U %G' /usr/bin/fence-helper /usr/bin/fence",
+    )
+    .prints_only("4750 root fence\n755 root root\n");
+    let as_bob = || lab.sh("fence run --quiet -- id -un").by(Who::NoSudo).run();
+    as_bob().exits(125).says("usermod -aG fence bob");
+    as_root(&lab, "usermod -aG fence bob");
+    as_bob().succeeds().prints_only("bob\n");
     as_root(&lab, "dpkg --verify fence").prints_only("");
     as_root(&lab, "ls /etc/sudoers.d").prints_only("");
 
@@ -51,17 +60,18 @@ fn the_tarball_unpacks_into_a_prefix_and_fences() {
 }
 
 #[test]
-fn cargo_installs_from_a_path_one_program_that_fences() {
+fn what_cargo_installs_from_a_path_fences() {
     check_cargo_root(&given("FENCE_ROOT_FROM_PATH"));
 }
 
 #[test]
-fn cargo_installs_from_git_one_program_that_fences() {
+fn what_cargo_installs_from_git_fences() {
     check_cargo_root(&given("FENCE_ROOT_FROM_GIT"));
 }
 
+/// Takes only `fence`, which must work when copied by itself.
 fn check_cargo_root(root: &Path) {
-    assert_eq!(fs::read_dir(root.join("bin")).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(root.join("bin")).unwrap().count(), 2);
     let program = fs::read(root.join("bin/fence")).unwrap();
     let lab = lab_without_fence();
     lab.write("/tmp/fence", program);

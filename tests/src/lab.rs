@@ -12,12 +12,14 @@ use crate::cgroup::{self, Cgroup};
 use crate::network::Network;
 use crate::servers::{Dns, Servers};
 use crate::{
-    ALICE, ALLOWED, ALLOWED_V6, FENCE, HOSTNAME, OTHER, OTHER_V6, RESOLVER, etc, root, system,
+    ALICE, ALLOWED, ALLOWED_V6, BOB, FENCE, HOSTNAME, OTHER, OTHER_V6, RESOLVER, Who, etc, root,
+    system,
 };
 
 /// The built programs that a lab installs.
 pub struct Programs {
     pub fence: PathBuf,
+    pub helper: PathBuf,
     pub probe: PathBuf,
 }
 
@@ -32,6 +34,7 @@ impl Programs {
         let directory = directory.expect("a program is in a directory");
         Self {
             fence: directory.join("fence"),
+            helper: directory.join("fence-helper"),
             probe: directory.join("lab-probe"),
         }
     }
@@ -44,6 +47,8 @@ pub struct Lab {
     dns: Option<Dns>,
     /// The binary under test.
     pub(crate) fence: &'static str,
+    /// `fence-helper`, opened outside, since few labs install it.
+    helper: Option<File>,
     /// The cgroup that unfenced jobs run in.
     pub(crate) login_cgroup: PathBuf,
     // Fields drop in order, and the cgroup can be removed only from outside.
@@ -68,6 +73,7 @@ impl Lab {
         );
         let cgroup = Cgroup::create();
         let way_back = WayBack::remember();
+        let helper = File::open(&programs.helper).ok();
         let network = Network::enter();
         unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC)
             .expect("create the lab's namespaces");
@@ -77,7 +83,9 @@ impl Lab {
         chdir(&ALICE.project()).expect("enter the project");
 
         let login_cgroup = cgroup.mount_point.into();
-        Self::start(network, way_back, cgroup, (FENCE, login_cgroup))
+        let mut lab = Self::start(network, way_back, cgroup, (FENCE, login_cgroup));
+        lab.helper = helper;
+        lab
     }
 
     /// A lab that is the emulated machine of `cargo xtask system` itself, with fence as its package
@@ -102,6 +110,7 @@ impl Lab {
             servers: Servers::default(),
             network,
             dns: None,
+            helper: None,
             fence,
             login_cgroup,
             _way_back: way_back,
@@ -112,6 +121,22 @@ impl Lab {
         dns.add("other.test", [OTHER, OTHER_V6]);
         lab.dns = Some(dns);
         lab
+    }
+
+    /// Installs `fence-helper` as the package does, with bob's group in place of `fence`.
+    pub fn install_set_user_id_helper(&self) {
+        let helper = self
+            .helper
+            .as_ref()
+            .expect("`cargo xtask test` builds fence-helper");
+        let script = format!(
+            "cat >{FENCE}-helper; chgrp {} {FENCE}-helper; chmod 4750 {FENCE}-helper",
+            BOB.uid
+        );
+        let job = self.command(["sh", "-ec", &script]).by(Who::Root);
+        job.stdin(helper.try_clone().expect("copy a descriptor"))
+            .run()
+            .succeeds();
     }
 
     /// The resolver that `/etc/resolv.conf` names.

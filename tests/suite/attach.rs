@@ -330,3 +330,65 @@ s.sendto(b'id\1\0\0\1\0\0\0\0\0\0\7allowed\4test\0\0\1\0\1', ('{RESOLVER}', 53))
     service.shell.send("\n");
     service.shell.expect(&ALLOWED.to_string());
 }
+
+#[test]
+fn a_second_fence_over_the_same_processes_is_refused_unless_it_only_audits() {
+    let lab = Lab::new();
+    lab.tcp((ALLOWED, 7000));
+    let mut service = Service::start(&lab, "");
+    let (inner, outer) = ("--unit app", "--cgroup system.slice");
+    let second = |flags: &str| lab.fence(format!("attach {flags}")).by(Who::Root);
+    for (first, refused) in [(inner, inner), (inner, outer), (outer, inner)] {
+        let fence = attach(&lab, &format!("{first} --allow allowed.test"));
+        let id = Receipt::read("/tmp/attached.json").run.id;
+        second(refused)
+            .run()
+            .exits(125)
+            .says(&format!("fence detach {id}"));
+        detach(fence);
+    }
+    for audited in [inner, outer] {
+        let fence = attach(&lab, "--unit app --allow allowed.test");
+        let mut audit = second(&format!("{audited} --audit")).spawn();
+        audit.expect_on_stderr("attached to");
+        service.gives("probe tcp allowed.test:7000", "knock");
+        audit.signal(Signal::SIGTERM);
+        audit.wait().succeeds();
+        detach(fence);
+    }
+}
+
+#[test]
+fn an_audit_leaves_a_fence_that_was_left_in_force() {
+    let lab = Lab::new();
+    lab.tcp((OTHER, 7000));
+    let mut service = Service::start(&lab, "");
+    detach(attach(&lab, "--unit app --no-detach"));
+    detach(attach(&lab, "--unit app --audit"));
+    service.gives(&format!("probe tcp {OTHER}:7000"), "refused: EPERM");
+}
+
+#[test]
+fn sighup_without_a_terminal_does_not_detach() {
+    let lab = Lab::new();
+    lab.tcp((OTHER, 7000));
+    let mut service = Service::start(&lab, "");
+    let fence = attach(&lab, "--unit app");
+    fence.signal(Signal::SIGHUP);
+    // The supervisor reads the signal before it can answer this.
+    lab.fence("ps").by(Who::Root).run().prints("enforce");
+    service.gives(&format!("probe tcp {OTHER}:7000"), "refused: EPERM");
+    assert_eq!(detach(fence).refusals(), 1);
+}
+
+#[test]
+fn a_key_that_only_run_can_apply_draws_a_warning() {
+    let lab = Lab::new();
+    let _service = Service::start(&lab, "");
+    let fence = attach(&lab, "--unit app --listen 8000 --nested");
+    fence.signal(Signal::SIGTERM);
+    fence
+        .wait()
+        .says("ignoring `listen`")
+        .says("ignoring `nested`");
+}

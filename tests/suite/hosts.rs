@@ -65,7 +65,11 @@ fn a_stopped_helper_does_not_hang_the_run() {
         let outside = lab.processes().into_iter();
         let outside =
             outside.filter(|pid| *pid != job.pid() && !lab.fenced_processes().contains(pid));
-        let [helper] = Vec::from_iter(outside)[..] else {
+        let is_root = |pid: &u32| {
+            lab.read(format!("/proc/{pid}/status"))
+                .contains("\nUid:\t0\t")
+        };
+        let [helper] = Vec::from_iter(outside.filter(is_root))[..] else {
             panic!("there is not one helper")
         };
         as_root(&lab, &format!("kill -STOP {helper}"));

@@ -2,11 +2,13 @@
 //! older kernels.
 
 mod attach;
+mod check;
 mod clients;
 mod dns_wire;
 mod files;
 mod forgery;
 mod guards;
+mod helper;
 mod hosts;
 mod kills;
 mod learning;
@@ -21,6 +23,7 @@ mod sealed;
 mod service;
 mod setup;
 mod terminal;
+mod unprivileged;
 mod vetting;
 mod workloads;
 mod wrapper;

@@ -151,7 +151,7 @@ fn no_job_can_ask_for_a_reload() {
     // With the socket listed, only the supervisor's own check is left. This message asks to reread.
     let ask = format!(
         "import socket; s = socket.socket(socket.AF_UNIX); s.connect('\\0{}')
-try: s.send(b'\\1\\0\\0\\0\\1'); print(b'other.test' in s.recv(999))
+try: s.send(b'\\10\\0\\0\\0\"Reread\"'); print(b'other.test' in s.recv(999))
 except OSError: print(False)",
         &socket[1..]
     );
@@ -239,4 +239,18 @@ fn a_reload_that_fails_changes_neither_the_policy_nor_the_record() {
     let receipt = job.wait().prints("knock\nrefused: EPERM").receipt();
     assert_eq!(receipt.json["reloads"], serde_json::json!([]));
     assert_eq!(receipt.policy.allow, ["allowed.test"]);
+}
+
+#[test]
+fn a_change_that_takes_a_new_run_is_not_recorded_as_made() {
+    let lab = Lab::new();
+    let (job, id) = start(&lab, "", "echo ready; read go; true");
+    lab.write(POLICY, "listen: [8000]\nallow: [allowed.test]");
+    let reload = lab.fence(format!("reload --yes {id}")).run().succeeds();
+    assert!(!reload.says("only in a new run").stdout.contains("8000"));
+    let receipt = job.wait().receipt().json.to_string();
+    assert!(
+        receipt.contains("allow allowed.test") && !receipt.contains("listen"),
+        "{receipt}"
+    );
 }

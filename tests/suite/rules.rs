@@ -174,3 +174,18 @@ fn a_quiet_denial_is_recorded_but_not_announced() {
     assert_eq!(run.receipt().denial("other.test").reason, "denied");
     assert!(!run.stderr.contains("other.test"), "{run}");
 }
+
+#[test]
+fn a_quiet_rule_on_an_address_does_not_hide_a_loud_one_on_its_name() {
+    let lab = Lab::new();
+    let rules = format!(
+        "allow: [allowed.test]\ndeny: ['allowed.test:7000', {{ host: '{ALLOWED}:7000', quiet: true }}]"
+    );
+    lab.write("/home/alice/policy.yaml", rules);
+    let job = lab.sh(format!(
+        "probe resolve allowed.test; probe tcp {ALLOWED}:7000; true"
+    ));
+    job.fenced("--fail-on-deny --policy /home/alice/policy.yaml")
+        .run()
+        .exits(123);
+}

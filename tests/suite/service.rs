@@ -149,8 +149,9 @@ fn rotation_loses_no_later_event_and_leaves_no_hole() {
 
         lab.fence(format!("report {EVENTS}"))
             .run()
-            .exits(125)
-            .says("join the rotated files");
+            .succeeds()
+            .prints("last.test")
+            .prints("zcat");
         let joined = lab
             .sh(format!("zcat -f {EVENTS}* | fence report - --format json"))
             .run();

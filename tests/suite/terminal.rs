@@ -6,14 +6,31 @@ use fence_lab::*;
 
 const PROMPT: &str = "ready> ";
 
-fn unfenced_then_fenced<'lab>(job: &Job<'lab>) -> [Job<'lab>; 3] {
-    [job.clone(), job.fenced(""), job.by(Who::Sudo).fenced("")]
+/// bob has the set-user-ID helper, and root a supervisor that gives up root.
+const CALLERS: [Who; 3] = [Who::User, Who::NoSudo, Who::Root];
+
+fn lab() -> Lab {
+    let lab = Lab::new();
+    lab.install_set_user_id_helper();
+    lab
+}
+
+/// All start in alice's project.
+fn unfenced_then_fenced<'lab>(job: &Job<'lab>) -> Vec<Job<'lab>> {
+    let fenced = |who| job.by(who).in_directory(ALICE.project()).fenced("");
+    let callers = CALLERS.into_iter().chain([Who::Sudo]);
+    [job.clone()]
+        .into_iter()
+        .chain(callers.map(fenced))
+        .collect()
 }
 
 /// An interactive bash at its prompt, once for each way to start a command from it.
 fn in_a_shell(lab: &Lab, session: impl Fn(&mut Terminal, &str)) {
-    for start in ["", "fence run --quiet --"] {
+    let fenced = CALLERS.map(|who| (who, "fence run --quiet --"));
+    for (who, start) in [(Who::User, "")].into_iter().chain(fenced) {
         let bash = lab.command(["bash", "--norc", "--noediting", "-i", "-b"]);
+        let bash = bash.by(who).in_directory(ALICE.project());
         let mut terminal = bash.env("PS1", PROMPT).spawn_on_terminal();
         terminal.expect(PROMPT);
         session(&mut terminal, start);
@@ -32,7 +49,7 @@ fn write_parrot(lab: &Lab) {
 
 #[test]
 fn the_command_has_the_callers_own_terminal() {
-    let lab = Lab::new();
+    let lab = lab();
     let job =
         lab.sh("tty; test -t 1 && test -t 2 && stty -g && stty size && echo direct >/dev/tty");
     let job = job.under(r#"tty; stty -g; "$@"; stty -g"#);
@@ -50,7 +67,7 @@ fn the_command_has_the_callers_own_terminal() {
 
 #[test]
 fn typed_lines_and_the_end_of_input_arrive() {
-    let lab = Lab::new();
+    let lab = lab();
     write_parrot(&lab);
     for job in unfenced_then_fenced(&lab.sh("sh parrot")) {
         let mut terminal = job.spawn_on_terminal();
@@ -64,7 +81,7 @@ fn typed_lines_and_the_end_of_input_arrive() {
 
 #[test]
 fn what_is_typed_before_the_command_starts_is_not_lost() {
-    let lab = Lab::new();
+    let lab = lab();
     let mut terminal = lab
         .sh("read line; echo \"heard $line\"")
         .fenced("")
@@ -75,7 +92,7 @@ fn what_is_typed_before_the_command_starts_is_not_lost() {
 
 #[test]
 fn ctrl_c_ends_the_command_by_sigint_and_the_receipt_is_finished() {
-    let lab = Lab::new();
+    let lab = lab();
     let mut terminal = lab
         .sh("echo up; exec sleep 600")
         .fenced("")
@@ -95,7 +112,7 @@ fn ctrl_c_ends_the_command_by_sigint_and_the_receipt_is_finished() {
 
 #[test]
 fn a_command_that_handles_ctrl_c_gets_it_once_and_goes_on_fenced() {
-    let lab = Lab::new();
+    let lab = lab();
     let script = "import signal, socket
 signal.signal(signal.SIGINT, lambda *_: print('interrupted', flush=True))
 input('up')
@@ -114,7 +131,7 @@ print(socket.gethostbyname('allowed.test'))";
 
 #[test]
 fn a_resize_reaches_the_command() {
-    let lab = Lab::new();
+    let lab = lab();
     let job = lab.sh("trap 'stty size; exit' WINCH; echo up; while :; do sleep 0.05; done");
     for job in unfenced_then_fenced(&job) {
         let mut terminal = job.spawn_on_terminal();
@@ -126,7 +143,7 @@ fn a_resize_reaches_the_command() {
 
 #[test]
 fn ctrl_z_stops_the_job_and_fg_resumes_it() {
-    let lab = Lab::new();
+    let lab = lab();
     write_parrot(&lab);
     in_a_shell(&lab, |terminal, start| {
         terminal.type_line(&format!("{start} sh parrot"));
@@ -149,8 +166,28 @@ fn ctrl_z_stops_the_job_and_fg_resumes_it() {
 }
 
 #[test]
+fn ctrl_z_also_stops_the_script_that_started_fence() {
+    let lab = lab();
+    write_parrot(&lab);
+    in_a_shell(&lab, |terminal, start| {
+        terminal.type_line(&format!("sh -c '{start} sh parrot; echo went on with $?'"));
+        terminal.expect("up");
+        terminal.press(Terminal::CTRL_Z);
+        terminal.expect("Stopped");
+        terminal.expect(PROMPT);
+        terminal.type_line("echo $((6 * 7)); fg");
+        terminal.expect("42");
+        terminal.expect("parrot");
+        terminal.type_line("again");
+        terminal.expect("heard again");
+        terminal.press(Terminal::CTRL_D);
+        terminal.expect("went on with 5");
+    });
+}
+
+#[test]
 fn a_background_job_leaves_the_terminal_to_the_shell_and_stops_when_it_reads() {
-    let lab = Lab::new();
+    let lab = lab();
     write_parrot(&lab);
     in_a_shell(&lab, |terminal, start| {
         terminal.type_line(&format!("{start} sh parrot &"));
@@ -166,7 +203,7 @@ fn a_background_job_leaves_the_terminal_to_the_shell_and_stops_when_it_reads() {
 
 #[test]
 fn bg_lets_a_stopped_job_finish_behind_the_shell() {
-    let lab = Lab::new();
+    let lab = lab();
     lab.write(
         "waiter",
         "echo up; until rm go 2>/dev/null; do sleep 0.05; done; exit 6\n",
@@ -183,7 +220,7 @@ fn bg_lets_a_stopped_job_finish_behind_the_shell() {
 
 #[test]
 fn a_pager_after_the_command_in_a_pipeline_can_read_the_terminal() {
-    let lab = Lab::new();
+    let lab = lab();
     lab.write(
         "producer",
         "echo page; until rm done 2>/dev/null; do sleep 0.05; done\n",
@@ -200,7 +237,7 @@ fn a_pager_after_the_command_in_a_pipeline_can_read_the_terminal() {
 
 #[test]
 fn ctrl_c_also_ends_the_script_that_started_fence() {
-    let lab = Lab::new();
+    let lab = lab();
     let job = lab
         .sh("echo up; exec sleep 600")
         .under(r#""$@"; echo went on"#);
@@ -214,7 +251,7 @@ fn ctrl_c_also_ends_the_script_that_started_fence() {
 
 #[test]
 fn an_interactive_shell_inside_the_fence_has_job_control() {
-    let lab = Lab::new();
+    let lab = lab();
     write_parrot(&lab);
     let bash = lab.command([
         "env",
@@ -245,7 +282,7 @@ fn an_interactive_shell_inside_the_fence_has_job_control() {
 
 #[test]
 fn live_lines_stay_off_a_terminal_in_raw_mode() {
-    let lab = Lab::new();
+    let lab = lab();
     let script = "probe resolve cooked.test; read go
                   stty raw; probe resolve raw.test; echo drawn; head -c1; stty -raw";
     let mut terminal = lab.sh(script).fenced("").spawn_on_terminal();
@@ -273,7 +310,7 @@ fn live_lines_stay_off_a_terminal_in_raw_mode() {
 fn on_a_terminal_sudo_asks_for_the_password_and_the_command_keeps_that_terminal() {
     // `open-sesame`, as `openssl passwd -6 -salt fence` hashes it.
     const HASH: &str = "$6$fence$jTOevUgMnYYj/F7FMt0pUfWXLnWvjtYF.6b5dF9xAnt6AdYJrgwvhkaeFdAv4.OqASM28WbfwjQ9dZZPMjghh.";
-    let lab = Lab::new();
+    let lab = lab();
     lab.write(
         "/etc/shadow",
         lab.read("/etc/shadow")

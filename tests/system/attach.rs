@@ -37,7 +37,7 @@ fn under_the_example_units_a_beacon_sends_nothing_from_first_to_last() {
         "systemctl kill fence-attach@app",
         "systemctl kill --signal=KILL fence-attach@app",
         "systemctl stop fence-attach@app; ! systemctl is-active app; systemctl start app",
-        "systemctl stop fenced-app.slice; systemctl start app",
+        "systemctl stop fenced-app_unit.slice; systemctl start app",
         "systemctl daemon-reexec",
     ] {
         machine.run(step);

@@ -30,10 +30,14 @@ fn every_recipe_and_example_has_a_test() {
 }
 
 #[test]
-fn each_sudoers_rule_lets_a_member_run_fence() {
+fn a_member_of_the_group_needs_no_sudo_and_without_the_bit_each_sudoers_rule_will_do() {
     let machine = Machine::new();
     let job = machine.sh("id -un").by(Who::NoSudo).fenced("");
-    machine.run("groupadd --system fence && usermod -aG fence bob");
+    job.run().exits(125).says("usermod -aG fence bob");
+    machine.run("usermod -aG fence bob");
+    job.run().is_clean().prints_only("bob\n");
+
+    machine.run("chmod u-s /usr/bin/fence-helper");
     for rule in [recipe("No password"), document("examples/sudoers")] {
         job.run().exits(125).says("NOPASSWD");
         machine.write("/etc/sudoers.d/fence", rule);
@@ -41,6 +45,7 @@ fn each_sudoers_rule_lets_a_member_run_fence() {
         job.run().is_clean().prints_only("bob\n");
         machine.run("rm /etc/sudoers.d/fence");
     }
+    machine.run("chmod u+s /usr/bin/fence-helper; gpasswd --delete bob fence");
 }
 
 #[test]

@@ -40,7 +40,7 @@ pub fn run(args: &Args) -> Result<()> {
         Some(path) => path
             .canonicalize()
             .with_context(|| format!("cannot find {}", path.display()))?,
-        None => lab::release_fence()?,
+        None => lab::release_fence()?.fence,
     };
 
     // The client's own code is optimised, since a slow client would hide fence's cost. It calls

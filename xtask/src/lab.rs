@@ -16,11 +16,17 @@ pub const NEEDS: &[Need] = &[
     need("sudo", "/usr/bin/sudo"),
 ];
 
-/// The built programs. The lab finds the other two from the suite's own path.
+/// The built programs. The lab finds the others from the suite's own path.
 pub struct Programs {
     pub suite: PathBuf,
-    pub fence: PathBuf,
+    pub fence: Binaries,
     pub probe: PathBuf,
+}
+
+/// The programs that are shipped.
+pub struct Binaries {
+    pub fence: PathBuf,
+    pub helper: PathBuf,
 }
 
 /// A cargo verb over everything that is built for the host. One selection means one set of features, so one build.
@@ -36,19 +42,20 @@ pub fn build(suite: &str) -> Result<Programs> {
         "--features=fence-lab/lab",
         &format!("--test={suite}"),
         "--bin=fence",
+        "--bin=fence-helper",
         "--bin=lab-probe",
     ]))?;
     Ok(Programs {
         suite: built.program(suite)?,
-        fence: built.program("fence")?,
+        fence: built.binaries()?,
         probe: built.program("lab-probe")?,
     })
 }
 
 /// Builds fence as users get it.
-pub fn release_fence() -> Result<PathBuf> {
+pub fn release_fence() -> Result<Binaries> {
     let flags = ["build", "--release", "--locked", "--package=fence-user"];
-    Built::by(shell::cargo().args(flags))?.program("fence")
+    Built::by(shell::cargo().args(flags))?.binaries()
 }
 
 /// cargo's record of a build.
@@ -57,6 +64,13 @@ pub struct Built(String);
 impl Built {
     pub fn by(cargo: &mut Command) -> Result<Self> {
         shell::read(cargo.arg("--message-format=json-render-diagnostics")).map(Self)
+    }
+
+    fn binaries(&self) -> Result<Binaries> {
+        Ok(Binaries {
+            fence: self.program("fence")?,
+            helper: self.program("fence-helper")?,
+        })
     }
 
     pub fn program(&self, name: &str) -> Result<PathBuf> {

@@ -10,8 +10,10 @@ use nix::unistd::Pid;
 
 use super::live::choose;
 use super::run::{FenceArgs, conclude};
-use crate::identity::ensure_real_root;
-use crate::supervisor::{self, Answer, Ask, Client, Target};
+use crate::control::{Client, Description, Reply, Request};
+use crate::os::identity::ensure_real_root;
+use crate::supervisor;
+use crate::target::Target;
 
 /// Fence a service or container that is already running (root only)
 ///
@@ -78,7 +80,10 @@ pub fn detach(args: DetachArgs) -> Result<ExitCode> {
     let id = choose(&args.run, ids)?;
     if let Some(run) = live.iter().find(|run| run.id == id) {
         ensure!(
-            matches!(run.ask(&Ask::Describe)?, Answer::Run { attached: true, .. }),
+            matches!(
+                run.ask(&Request::Describe)?,
+                Reply::Run(Description { attached: true, .. })
+            ),
             "{id} was started by `fence run`, and its fence stays until it ends"
         );
         kill(Pid::from_raw(run.pid), Signal::SIGTERM)?;

@@ -5,15 +5,22 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, ensure};
 
-use super::policy_args::{PolicyArgs, print};
-use crate::policy::{
-    self, Context, Layer, Loaded, Question, Statement, Target, Term, Verdict, shown,
-};
+use fence_core::decision::{Environment, Question, Ruleset, Verdict};
+use fence_core::policy::{self, Layer, Policy, Request, Statement, Target, Term};
+use fence_core::printable::{printable, shown};
+use fence_core::receipt::{Mode, Receipt};
+
+use super::policy_args::PolicyArgs;
+use crate::dns::HostFiles;
+use crate::os::interfaces::own_networks;
+use crate::os::streams::{print, warn};
+use crate::policy_files::current_context;
+use crate::record::current_run;
 
 /// Give the verdict on a host and the rule behind it, or show the policy in force
 ///
 /// The exit status is 0 if the host is allowed, 1 if it is denied and 125 on an error. Nothing is
-/// looked up or connected to.
+/// looked up or connected to. Inside a run, and with no policy flag, it answers for that run.
 #[derive(clap::Args)]
 pub struct Args {
     /// A name or an address; with no port, ask whether any port is open
@@ -24,39 +31,89 @@ pub struct Args {
     policy: PolicyArgs,
 }
 
+/// The policy that is asked about.
+struct Subject {
+    /// Where it comes from.
+    heading: String,
+    policy: Policy,
+    /// What is not in force, for want of trust or because of a lock.
+    withheld: Vec<Statement>,
+}
+
+impl Subject {
+    fn find(request: &Request) -> anyhow::Result<Self> {
+        match current_run()? {
+            Some(runs) if *request == Request::default() => return Self::of_run(&runs.last),
+            Some(_) => {
+                warn("this answers for a new run with these flags, not for the run that it is in")
+            }
+            None => {}
+        }
+        let loaded = policy::load(request, &current_context()?)?;
+        loaded.warnings.iter().for_each(|warning| warn(warning));
+        let mut heading = format!("project: {}\n", shown(&loaded.project));
+        for source in &loaded.sources {
+            if let Some(path) = &source.path {
+                writeln!(heading, "{} policy: {}", source.layer, shown(path))?;
+            }
+        }
+        Ok(Self {
+            heading,
+            policy: loaded.policy,
+            withheld: loaded.withheld,
+        })
+    }
+
+    fn of_run(run: &Receipt) -> anyhow::Result<Self> {
+        if run.mode == Mode::Audit {
+            warn("this run is an audit: what is denied here is recorded, and let through");
+        }
+        let mut heading = format!("the network rules of run {}\n", printable(&run.run.id));
+        for source in &run.policy.sources {
+            if let Some(path) = &source.path {
+                writeln!(
+                    heading,
+                    "{} policy: {}",
+                    printable(&source.layer),
+                    printable(path)
+                )?;
+            }
+        }
+        Ok(Self {
+            heading,
+            policy: run.policy.to_policy()?,
+            withheld: run.policy.proposed_rules(),
+        })
+    }
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let asked = args.target.as_deref().map(policy::parse_rule).transpose()?;
-    let loaded = policy::load(&args.policy.into_request(false), &Context::current()?)?;
-    for warning in &loaded.warnings {
-        eprintln!("fence: {warning}");
-    }
+    let subject = Subject::find(&args.policy.into_request(false))?;
     let Some(asked) = asked else {
-        print(&in_force(&loaded)?)?;
+        print(&in_force(&subject)?)?;
         return Ok(ExitCode::SUCCESS);
     };
     ensure!(
         asked.target != Target::Everything,
         "`*` is no host; run `fence check` with none to see the whole policy"
     );
-    let own_addresses = match asked.target {
-        Target::Network(_) => {
-            crate::dns::own_networks().context("cannot list this host's addresses")?
-        }
-        _ => Vec::new(),
+    let environment = Environment {
+        own: own_networks().context("cannot list this host's addresses")?,
+        search: HostFiles::of_host().resolv_conf().search_list(),
+        ..Environment::default()
     };
-    let question = Question {
-        asked: &asked,
-        own_addresses: &own_addresses,
-    };
-    let verdict = question.verdict(&loaded.policy);
-    print(&explain(&question, &verdict, &loaded)?)?;
+    let ruleset = Ruleset::new(subject.policy.clone(), environment);
+    let question = Question::new(&asked, &ruleset);
+    let verdict = question.verdict();
+    print(&explain(&question, &verdict, &subject)?)?;
     Ok(ExitCode::from(u8::from(!matches!(
         verdict,
         Verdict::Allowed { .. }
     ))))
 }
 
-fn explain(question: &Question, verdict: &Verdict, loaded: &Loaded) -> anyhow::Result<String> {
+fn explain(question: &Question, verdict: &Verdict, subject: &Subject) -> anyhow::Result<String> {
     let asked = question.asked;
     let mut out = String::new();
     match verdict {
@@ -72,7 +129,7 @@ fn explain(question: &Question, verdict: &Verdict, loaded: &Loaded) -> anyhow::R
         Verdict::NotListed => {
             writeln!(out, "denied: {asked}\n  no rule lists it")?;
             let would_open = |statement: &&Statement| matches!(&statement.term, Term::Allow(rule) if question.is_opened_by(rule));
-            let withheld: Vec<_> = loaded.withheld.iter().filter(would_open).collect();
+            let withheld: Vec<_> = subject.withheld.iter().filter(would_open).collect();
             let port = if asked.ports.is_none() && question.is_local() {
                 ":PORT"
             } else {
@@ -82,7 +139,7 @@ fn explain(question: &Question, verdict: &Verdict, loaded: &Loaded) -> anyhow::R
                 Target::Network(_) => "--allow-address",
                 _ => "--allow",
             };
-            if loaded.policy.locked() {
+            if subject.policy.locked() {
                 list(&mut out, "the lock sets aside ", &withheld)?;
                 writeln!(
                     out,
@@ -98,30 +155,30 @@ fn explain(question: &Question, verdict: &Verdict, loaded: &Loaded) -> anyhow::R
     Ok(out)
 }
 
-fn in_force(loaded: &Loaded) -> anyhow::Result<String> {
-    let mut out = format!("project: {}\n", shown(&loaded.project));
-    for source in &loaded.sources {
-        if let Some(path) = &source.path {
-            writeln!(out, "{} policy: {}", source.layer, shown(path))?;
-        }
-    }
-    let statements = loaded.policy.statements();
+fn in_force(subject: &Subject) -> anyhow::Result<String> {
+    let mut out = subject.heading.clone();
+    let statements = subject.policy.statements();
     writeln!(out, "\nin force:")?;
     list(&mut out, "", &Vec::from_iter(statements))?;
     if !statements
         .iter()
         .any(|statement| matches!(statement.term, Term::Allow(_)))
     {
-        writeln!(out, "  no network: no rule lists a host")?;
+        let what = if subject.policy.listen().is_empty() {
+            "network"
+        } else {
+            "outbound connections"
+        };
+        writeln!(out, "  no {what}: no rule lists a host")?;
     }
-    if !loaded.withheld.is_empty() {
-        let heading = if loaded.policy.locked() {
+    if !subject.withheld.is_empty() {
+        let heading = if subject.policy.locked() {
             "ignored under the lock"
         } else {
             "proposed, until `fence trust`"
         };
         writeln!(out, "\n{heading}:")?;
-        list(&mut out, "", &Vec::from_iter(&loaded.withheld))?;
+        list(&mut out, "", &Vec::from_iter(&subject.withheld))?;
     }
     Ok(out)
 }
@@ -140,7 +197,7 @@ fn list(out: &mut String, lead: &str, statements: &[&Statement]) -> std::fmt::Re
         .min(MAX_ALIGNED);
     for (term, Statement { origin, .. }) in terms.iter().zip(statements) {
         match origin.layer {
-            Layer::CommandLine => writeln!(out, "  {lead}{term:width$}  ({origin})")?,
+            Layer::CommandLine | Layer::Run => writeln!(out, "  {lead}{term:width$}  ({origin})")?,
             layer => writeln!(out, "  {lead}{term:width$}  ({layer}, {origin})")?,
         }
     }

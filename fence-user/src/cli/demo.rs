@@ -21,8 +21,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     if !args.fetch.is_empty() {
-        crate::identity::TargetUser::find(None)?
-            .map(crate::identity::TargetUser::assume)
+        crate::os::identity::TargetUser::find(None)?
+            .map(crate::os::identity::TargetUser::assume)
             .transpose()?;
         demo::fetch(&args.fetch);
         return Ok(ExitCode::SUCCESS);

@@ -5,10 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 
-use super::policy_args::print;
 use crate::dns::trial;
-use crate::receipt::{Exit, Limit};
-use crate::supervisor::{Options, Prepared, ensure_not_fenced, run_tasks};
+use crate::os::runtime::run_tasks;
+use crate::os::streams::print;
+use crate::supervisor::{Options, Prepared, ensure_not_fenced};
+use fence_core::receipt::{Exit, Limit};
 use fence_helper::btf;
 use fence_helper::cgroup::Hierarchy;
 
@@ -65,7 +66,7 @@ pub fn run() -> Result<ExitCode> {
     Ok(if limits.is_some() {
         ExitCode::SUCCESS
     } else {
-        super::FAILURE.into()
+        crate::supervisor::FAILURE.into()
     })
 }
 

@@ -6,8 +6,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, ensure};
 
-use super::policy_args::print;
-use crate::policy::{Context, Draft, PROJECT_FILE, Project, discover, shown};
+use crate::os::streams::print;
+use crate::policy_files::discover;
+use fence_core::policy::{Draft, PROJECT_FILE, Project};
+use fence_core::printable::shown;
 
 const HEADER: &str = "\
 # What a command under `fence run` may reach in this project. Take out what it
@@ -32,8 +34,8 @@ const FOOTER: &str = "
 pub struct Args {}
 
 pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    let context = Context::current()?;
-    let project = Project::around(&context.cwd).root;
+    let context = crate::policy_files::current_context()?;
+    let project = Project::around(&context.cwd, &context).root;
     let path = project.join(PROJECT_FILE);
     ensure!(
         path.symlink_metadata().is_err(),

@@ -7,10 +7,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::User;
 
-use super::policy_args::print;
-use crate::receipt::{RunId, printable};
-use crate::supervisor::{Answer, Ask, Client};
+use crate::control::{Client, Description, Reply, Request};
+use crate::os::streams::print;
+use fence_core::printable::printable;
 use fence_helper::cgroup;
+use fence_helper::protocol::RunId;
 
 /// Read a running fence's policy files again
 ///
@@ -39,12 +40,12 @@ pub fn ps() -> Result<ExitCode> {
     let live = Client::all()?;
     for run in &live {
         let user = User::from_uid(run.uid)?.map_or_else(|| run.uid.to_string(), |user| user.name);
-        let (mode, subject) = match run.ask(&Ask::Describe) {
-            Ok(Answer::Run {
+        let (mode, subject) = match run.ask(&Request::Describe) {
+            Ok(Reply::Run(Description {
                 audit,
                 attached,
                 subject,
-            }) => (
+            })) => (
                 if audit { "audit" } else { "enforce" },
                 if attached {
                     format!("attached to {subject}")
@@ -84,8 +85,10 @@ pub fn reload(args: ReloadArgs) -> Result<ExitCode> {
         .iter()
         .find(|run| run.id == id)
         .context("the run has ended")?;
-    let reread = run.ask(&Ask::Reread).context("the policy is unchanged")?;
-    let Answer::Changes {
+    let reread = run
+        .ask(&Request::Reread)
+        .context("the policy is unchanged")?;
+    let Reply::Changes {
         widened,
         narrowed,
         warnings,
@@ -109,7 +112,7 @@ pub fn reload(args: ReloadArgs) -> Result<ExitCode> {
         print("The policy is unchanged.\n")?;
         return Ok(ExitCode::FAILURE);
     }
-    run.ask(&Ask::Apply)?;
+    run.ask(&Request::Apply)?;
     print(&format!("Reloaded {id}.\n"))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -19,10 +19,8 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use clap::{Parser, Subcommand};
 
-use crate::identity::TargetUser;
-
-/// The exit status when fence itself fails.
-pub const FAILURE: u8 = 125;
+use crate::os::identity::TargetUser;
+use crate::supervisor::FAILURE;
 
 /// Run a command that can reach only the listed hosts, and get a receipt.
 #[derive(Parser)]

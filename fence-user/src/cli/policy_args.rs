@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::policy::{FileMode, Format, Request};
+use fence_core::policy::{FileMode, Format, Request};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Policy")]
@@ -73,14 +73,5 @@ impl PolicyArgs {
             nested: self.nested,
             audit,
         }
-    }
-}
-
-/// Writes to standard output. A reader that has seen enough, as `head` has, is no error.
-pub fn print(text: &str) -> std::io::Result<()> {
-    use std::io::{ErrorKind, Write};
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        written => written,
     }
 }

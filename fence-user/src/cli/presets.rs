@@ -3,8 +3,8 @@
 use std::fmt::Write;
 use std::process::ExitCode;
 
-use super::policy_args::print;
-use crate::policy::presets;
+use crate::os::streams::print;
+use fence_core::policy::presets;
 
 /// List the built-in presets, with each host and its reason
 #[derive(clap::Args)]

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::Context as _;
 
-use crate::policy::Context;
-use crate::receipt::{self, Runs};
+use crate::record;
 use crate::report::{self, Format, Terminal};
+use fence_core::receipt::Runs;
 
 /// Show what a run reached, what it was refused, and which command tried
 #[derive(clap::Args)]
@@ -25,8 +25,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let state_dir = Context::current()?.state_dir();
-    let runs = receipt::read(args.record.as_deref(), state_dir.as_deref())?;
+    let state_dir = crate::policy_files::current_context()?.state_dir();
+    let runs = record::read(args.record.as_deref(), state_dir.as_deref())?;
     // A page and a JSON document each hold one run.
     let earlier = match args.format {
         Format::Text | Format::Markdown => &runs.earlier[..],

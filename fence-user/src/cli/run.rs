@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::doctor::limits_text;
-use super::policy_args::{PolicyArgs, print};
-use crate::receipt::{Destinations, Exit};
+use super::policy_args::PolicyArgs;
+use crate::os::streams::print;
+use crate::record::Destinations;
 use crate::report;
 use crate::supervisor::{Options, Outcome, Prepared};
+use fence_core::receipt::Exit;
 
 /// The exit status when `--fail-on-deny` saw a denial and the command succeeded.
 const DENIED: u8 = 123;
@@ -124,7 +126,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// Prints the summary, and ends as the command did.
 pub fn conclude(outcome: &Outcome, quiet: bool, fail_on_deny: bool) -> ExitCode {
-    report::conclude(&outcome.finished, quiet);
+    report::conclude(&outcome.finished, quiet, &outcome.opener);
     match outcome.exit {
         Exit::Code(0) if fail_on_deny && outcome.denied => DENIED.into(),
         Exit::Code(code) => code.into(),

@@ -7,9 +7,10 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 
-use super::policy_args::print;
-use crate::policy::trust::{self, Record};
-use crate::policy::{Context, PROJECT_FILE, PolicyText, Project, Statement, shown};
+use crate::os::streams::print;
+use fence_core::policy::trust::{self, Record};
+use fence_core::policy::{Context, PROJECT_FILE, PolicyText, Project, Statement};
+use fence_core::printable::shown;
 
 /// Review this project's fence.yaml, and let it widen the policy
 ///
@@ -22,9 +23,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let context = Context::current()?;
-    let project = Project::around(&context.cwd);
-    let mut files = project.policies()?;
+    let context = crate::policy_files::current_context()?;
+    let project = Project::around(&context.cwd, &context);
+    let mut files = project.policies(&context)?;
     files.retain(|file| project.owns(file));
     ensure!(
         !files.is_empty(),
@@ -51,7 +52,7 @@ fn review(file: &PolicyText, yes: bool, context: &Context) -> anyhow::Result<boo
         print(&format!("{path} is already trusted\n"))?;
         return Ok(true);
     }
-    print(&difference(&path, &statements, record.as_ref())?)?;
+    print(&difference(&path, &statements, record.as_ref(), context)?)?;
     if !yes && !ask()? {
         print("Not trusted. What the file narrows stays in force.\n")?;
         return Ok(false);
@@ -59,7 +60,7 @@ fn review(file: &PolicyText, yes: bool, context: &Context) -> anyhow::Result<boo
     let terms = statements
         .iter()
         .map(|statement| statement.term.to_string());
-    trust::grant(file, terms.collect(), context)?;
+    crate::policy_files::grant_trust(file, terms.collect(), context)?;
     print(&format!("Trusted {path}, until it is edited.\n"))?;
     Ok(true)
 }
@@ -68,6 +69,7 @@ fn difference(
     path: &str,
     statements: &[Statement],
     record: Option<&Record>,
+    context: &Context,
 ) -> anyhow::Result<String> {
     let before = record.map_or(&[][..], |record| &record.terms);
     let known: HashSet<_> = before.iter().collect();
@@ -86,7 +88,7 @@ fn difference(
             (None, false) => "  (narrows, so in force already)".into(),
         };
         writeln!(lines, "  + {text}{note}")?;
-        if let Some(warning) = crate::policy::warning(term) {
+        if let Some(warning) = fence_core::policy::warning(term, context) {
             writeln!(lines, "      {warning}")?;
         }
     }

@@ -2,6 +2,7 @@
 
 mod network;
 mod servers;
+mod sites;
 
 use std::io::{Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -11,7 +12,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use network::{ALLOWED, BLOCKED, SCRATCH};
+use network::SCRATCH;
+use sites::{ALLOWED, BLOCKED};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -76,7 +78,7 @@ pub fn show() -> Result<()> {
         !fenced.contains(BLOCKED.name),
         "SELF-TEST FAILED: something got through the fence"
     );
-    let denials = crate::receipt::read(Some(&receipt), None)?.last.denials;
+    let denials = crate::record::read(Some(&receipt), None)?.last.denials;
     ensure!(
         denials.len() >= 2,
         "SELF-TEST FAILED: the receipt lacks a denial"

@@ -10,21 +10,8 @@ use nix::sched::{CloneFlags, unshare};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
 
 use super::servers::{self, Sightings};
+use super::sites::{ALLOWED, BLOCKED, RESOLVER};
 
-pub struct Site {
-    pub name: &'static str,
-    pub address: Ipv4Addr,
-}
-
-pub const ALLOWED: Site = Site {
-    name: "allowed.test",
-    address: Ipv4Addr::new(192, 0, 2, 10),
-};
-pub const BLOCKED: Site = Site {
-    name: "blocked.test",
-    address: Ipv4Addr::new(192, 0, 2, 20),
-};
-pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 53);
 const NEAR: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 /// Covered by a private filesystem, which goes when the demo ends.
 pub const SCRATCH: &str = "/dev/shm";

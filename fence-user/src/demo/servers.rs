@@ -8,7 +8,7 @@ use std::thread;
 use anyhow::Result;
 use hickory_proto::op::ResponseCode;
 
-use super::network::{ALLOWED, BLOCKED, RESOLVER};
+use super::sites::{ALLOWED, BLOCKED, RESOLVER};
 use crate::dns::{Answer, Question, Subject};
 
 pub struct Sightings(Receiver<String>);

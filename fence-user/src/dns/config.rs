@@ -1,16 +1,16 @@
 //! The host's `resolv.conf` and `hosts`.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use resolv_conf::ScopedIp;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat, openat2};
 
-use crate::net::DNS_PORT;
-use crate::policy::HostName;
+use fence_core::decision::{HostsFile, SearchList};
+use fence_core::net::DNS_PORT;
+use fence_core::policy::HostName;
 
 /// Block lists in a hosts file come to some megabytes.
 const MAX_BYTES: u64 = 64 << 20;
@@ -29,10 +29,6 @@ pub struct Servers {
     pub addresses: Vec<SocketAddr>,
     pub tcp_only: bool,
 }
-
-/// Each address of the hosts file, with its names in order.
-#[derive(Default)]
-pub struct HostsFile(pub HashMap<IpAddr, Vec<HostName>>);
 
 impl HostFiles {
     pub const RESOLV_CONF: &str = "/etc/resolv.conf";
@@ -66,18 +62,19 @@ impl HostFiles {
 
     /// The text of `path`. One that is missing has none.
     pub fn read(&self, path: &str) -> String {
-        self.find(path)
-            .map(|found| Self::text(&found))
-            .unwrap_or_default()
+        Self::text(self.find(path).as_ref().and_then(Self::open))
     }
 
-    /// The text of what [`Self::find`] found. Only a regular file is opened: a pipe would never end,
-    /// and opening a device can have effects.
-    pub fn text(found: &File) -> String {
+    /// Opens what [`Self::find`] found, if it is a regular file: a pipe would never end, and opening a
+    /// device can have effects.
+    pub fn open(found: &File) -> Option<File> {
+        found.metadata().ok().filter(|file| file.is_file())?;
+        File::open(format!("/proc/self/fd/{}", found.as_raw_fd())).ok()
+    }
+
+    pub fn text(opened: Option<File>) -> String {
         let mut bytes = Vec::new();
-        if found.metadata().is_ok_and(|file| file.is_file())
-            && let Ok(file) = File::open(format!("/proc/self/fd/{}", found.as_raw_fd()))
-        {
+        if let Some(file) = opened {
             let _ = file.take(MAX_BYTES).read_to_end(&mut bytes);
         }
         String::from_utf8_lossy(&bytes).into_owned()
@@ -127,47 +124,34 @@ impl ResolvConf {
         }
     }
 
+    pub fn server_addresses(&self) -> Vec<std::net::IpAddr> {
+        self.servers()
+            .addresses
+            .iter()
+            .map(SocketAddr::ip)
+            .collect()
+    }
+
     /// The suffixes that resolvers try. With none configured, they use the host's own domain.
-    pub fn search_domains(&self, own_name: Option<&HostName>) -> Vec<HostName> {
+    pub fn search_list(&self) -> SearchList {
+        let own_name = own_name();
         let config = &self.0;
         let own_domain = own_name
+            .as_ref()
             .and_then(|name| name.as_str().split_once('.'))
             .map(|parts| parts.1);
         let local = std::env::var("LOCALDOMAIN").unwrap_or_default();
         let configured = config.get_last_search_or_domain().map(String::as_str);
-        configured
+        let domains = configured
             .chain(local.split_whitespace())
             .chain(own_domain)
-            .flat_map(str::parse)
-            .collect()
+            .flat_map(str::parse);
+        SearchList(domains.collect())
     }
 }
 
-impl HostsFile {
-    pub fn parse(text: &str) -> Self {
-        let mut hosts = Self::default();
-        for line in text.lines() {
-            let mut words = line.split('#').next().unwrap_or(line).split_whitespace();
-            // Block lists put many thousands of names on the unspecified address.
-            let address = words.next().and_then(|word| word.parse::<IpAddr>().ok());
-            if let Some(address) = address.filter(|address| !address.is_unspecified()) {
-                hosts
-                    .0
-                    .entry(address.to_canonical())
-                    .or_default()
-                    .extend(words.flat_map(str::parse));
-            }
-        }
-        hosts
-    }
-
-    pub fn addresses(&self, name: &HostName) -> Vec<IpAddr> {
-        self.0
-            .iter()
-            .filter(|(_, names)| names.contains(name))
-            .map(|(address, _)| *address)
-            .collect()
-    }
+pub fn own_name() -> Option<HostName> {
+    nix::unistd::gethostname().ok()?.to_str()?.parse().ok()
 }
 
 /// The words of the `hosts` line of an `nsswitch.conf`.

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 
-use crate::policy::HostName;
+use fence_core::policy::HostName;
 
 /// The largest datagram that crosses the internet unfragmented.
 pub(super) const SAFE_PAYLOAD: u16 = 1232;

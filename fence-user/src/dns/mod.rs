@@ -1,19 +1,17 @@
-//! DNS: the stub that the job talks to, the host's resolvers behind it, and what may be believed.
-//! What to answer is decided by the supervisor.
+//! DNS: the stub that the job talks to, and the host's resolvers behind it. A [`Handler`] decides
+//! what the stub answers.
 
 mod config;
+mod followed;
 mod message;
-mod recent;
+mod reply_cache;
 mod resolver;
-mod search;
 mod stub;
 pub mod trial;
 mod upstream;
-mod vet;
 
-pub use config::{HostFiles, HostsFile, ResolvConf, host_sources};
+pub use config::{HostFiles, ResolvConf, host_sources, own_name};
+pub use followed::{Change, FollowedFiles};
 pub use message::{Answer, Question, Subject, wire_name};
 pub use resolver::Resolver;
-pub use search::SearchList;
-pub use stub::{Answerer, Outcome, Stub};
-pub use vet::{Scope, address_changes, embedded, own_networks, scope};
+pub use stub::{Handler, Outcome, Stub};

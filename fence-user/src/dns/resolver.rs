@@ -2,23 +2,32 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use fence_core::policy::HostName;
 use hickory_proto::op::Query;
 use hickory_proto::rr::{Name, RecordType};
-use tokio::sync::OnceCell;
+use lru::LruCache;
+use tokio::sync::{Notify, OnceCell};
+use tokio::time::sleep;
 
 use super::config::ResolvConf;
-use super::message::Answer;
+use super::message::{Answer, wire_name};
 use super::upstream;
 
-/// The cache starts afresh past this many records.
-const MAX_CACHED_RECORDS: usize = 8192;
+const MAX_ANSWERS: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
+/// A larger answer is not cached, which bounds the memory that a zone can take.
+const MAX_RECORDS_IN_ANSWER: usize = 64;
 
 /// Seconds for which an answer from a resolver on this host is kept. That has a cache of its own, and
 /// can change its servers, as when a VPN comes up, with no sign in `resolv.conf`.
 const LOCAL_SERVER_TTL: u32 = 1;
+
+/// How long IPv4 addresses wait for IPv6 ones, which some resolvers never give.
+const IPV6_GRACE: Duration = Duration::from_millis(250);
 
 /// Names compare without regard to case.
 type Key = (Name, RecordType);
@@ -59,8 +68,40 @@ impl Resolver {
 
     pub fn cached(&self, name: &Name, kind: RecordType) -> Option<Answer> {
         self.cache
-            .borrow()
+            .borrow_mut()
             .get(&(name.clone(), kind), Instant::now())
+    }
+
+    /// The IPv4 and IPv6 addresses of `name`, in the order in which to try them.
+    pub async fn addresses(&self, name: &HostName) -> Vec<IpAddr> {
+        let Some(name) = wire_name(name) else {
+            return Vec::new();
+        };
+        let ask = async |kind| -> Vec<IpAddr> {
+            let answer = self.resolve(&name, kind).await;
+            answer.iter().flat_map(Answer::addresses).collect()
+        };
+        let found = Notify::new();
+        let v4 = async {
+            let addresses = ask(RecordType::A).await;
+            if !addresses.is_empty() {
+                found.notify_one();
+            }
+            addresses
+        };
+        let v6 = async {
+            tokio::select! {
+                addresses = ask(RecordType::AAAA) => addresses,
+                () = async { found.notified().await; sleep(IPV6_GRACE).await } => Vec::new(),
+            }
+        };
+        let (mut addresses, v6) = tokio::join!(v4, v6);
+        // One of the second family comes early, in case the first has no route.
+        let second = addresses.len().min(1);
+        let (early, late) = v6.split_at(v6.len().min(1));
+        addresses.splice(second..second, early.iter().copied());
+        addresses.extend(late);
+        addresses
     }
 
     /// `None` if no server gave an answer.
@@ -117,15 +158,17 @@ impl Drop for Waiting<'_> {
     }
 }
 
-#[derive(Default)]
-struct Cache {
-    answers: HashMap<Key, (Answer, Instant)>,
-    records: usize,
+struct Cache(LruCache<Key, (Answer, Instant)>);
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self(LruCache::sparse(MAX_ANSWERS))
+    }
 }
 
 impl Cache {
-    fn get(&self, key: &Key, now: Instant) -> Option<Answer> {
-        let (answer, since) = self.answers.get(key)?;
+    fn get(&mut self, key: &Key, now: Instant) -> Option<Answer> {
+        let (answer, since) = self.0.get(key)?;
         let left = u64::from(answer.ttl)
             .checked_sub((now - *since).as_secs())
             .filter(|&left| left > 0)?;
@@ -136,23 +179,14 @@ impl Cache {
     }
 
     fn insert(&mut self, key: Key, answer: Answer, now: Instant) {
-        if answer.ttl == 0 {
-            return;
-        }
-        if self.records > MAX_CACHED_RECORDS {
-            *self = Self::default();
-        }
-        self.records += answer.records.len() + 1;
-        if let Some((old, _)) = self.answers.insert(key, (answer, now)) {
-            self.records -= old.records.len() + 1;
+        if answer.ttl > 0 && answer.records.len() <= MAX_RECORDS_IN_ANSWER {
+            self.0.put(key, (answer, now));
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use hickory_proto::op::ResponseCode;
 
     use super::*;
@@ -169,7 +203,7 @@ mod tests {
             },
             start,
         );
-        let left = |after| {
+        let mut left = |after| {
             cache
                 .get(&key("A.Test."), start + Duration::from_secs(after))
                 .map(|answer| answer.ttl)

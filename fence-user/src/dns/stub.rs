@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fence_common::event::ProcessStamp;
-use fence_common::table::{PROXY_SLOT, STUB_PORTS};
+use fence_common::table::{Control, PROXY_SLOT, STUB_PORTS};
 use hickory_proto::op::ResponseCode;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
@@ -19,7 +19,7 @@ use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
 use super::message::{Answer, Question};
-use super::recent::{Occasion, Recent};
+use super::reply_cache::{ReplyCache, Validity};
 use super::upstream::{framed, read_frame};
 
 /// Past either of these, the oldest is dropped, so that slow ones hold up no other.
@@ -32,13 +32,13 @@ const BIND_ATTEMPTS: usize = 64;
 pub enum Outcome {
     Now(Answer),
     /// Likewise, and asking again would add nothing to the record.
-    Settled(Answer),
-    /// The host's resolvers have to be asked: call [`Answerer::answer_later`].
+    Cacheable(Answer),
+    /// The host's resolvers have to be asked: call [`Handler::answer_later`].
     Later,
 }
 
 /// Decides what the stub says.
-pub trait Answerer: 'static {
+pub trait Handler: 'static {
     /// Who sent the datagram `id` from `client`. Other users can reach the stub too: `None` for them.
     fn sender(&self, client: SocketAddr, id: u16) -> Option<ProcessStamp>;
     fn caller(&self, client: SocketAddr) -> Option<ProcessStamp>;
@@ -51,7 +51,7 @@ pub trait Answerer: 'static {
 /// A run of ports on loopback, bound but not yet served.
 pub struct Stub {
     pub port: u16,
-    pub has_v6: bool,
+    has_v6: bool,
     datagrams: Vec<std::net::UdpSocket>,
     streams: Vec<std::net::TcpListener>,
     /// Bound in every run, since the hooks let the job connect here.
@@ -103,10 +103,20 @@ impl Stub {
         self.datagrams.iter().map(AsFd::as_fd).collect()
     }
 
+    /// Where the kernel programs are to send port 53.
+    pub fn control(&self) -> io::Result<Control> {
+        Ok(Control {
+            stub_port: self.port,
+            stub_v6: self.has_v6.into(),
+            network_namespace: fence_sys::socket::network_namespace(self.datagrams[0].as_fd())?,
+            ..bytemuck::Zeroable::zeroed()
+        })
+    }
+
     /// Serves on tasks of the current runtime.
-    pub fn serve<A: Answerer>(&mut self, answerer: Rc<A>) -> io::Result<()> {
+    pub fn serve<A: Handler>(&mut self, handler: Rc<A>) -> io::Result<()> {
         let server = Rc::new(Server {
-            answerer,
+            handler,
             lookups: Tasks::default(),
             connections: Tasks::default(),
             recent: RefCell::default(),
@@ -126,14 +136,14 @@ impl Stub {
 }
 
 struct Server<A> {
-    answerer: Rc<A>,
+    handler: Rc<A>,
     lookups: Tasks<MAX_LOOKUPS>,
     connections: Tasks<MAX_CONNECTIONS>,
-    recent: RefCell<Recent>,
+    recent: RefCell<ReplyCache>,
     buffer: RefCell<Vec<u8>>,
 }
 
-impl<A: Answerer> Server<A> {
+impl<A: Handler> Server<A> {
     async fn datagrams(self: Rc<Self>, socket: Rc<UdpSocket>) {
         while socket.readable().await.is_ok() {
             self.datagram(&socket);
@@ -145,7 +155,7 @@ impl<A: Answerer> Server<A> {
         let mut buffer = self.buffer.borrow_mut();
         let (len, client) = socket.try_recv_from(&mut buffer).ok()?;
         let query = &buffer[..len];
-        let who = self.answerer.sender(
+        let who = self.handler.sender(
             client,
             query.first_chunk().map_or(0, |id| u16::from_be_bytes(*id)),
         )?;
@@ -154,15 +164,15 @@ impl<A: Answerer> Server<A> {
             // As on any network, a datagram that does not fit is lost.
             let _ = rustix::net::sendto(&socket, reply, rustix::net::SendFlags::empty(), &client);
         };
-        let occasion = Occasion {
+        let validity = Validity {
             pid: who.pid,
-            generation: self.answerer.generation(),
+            generation: self.handler.generation(),
         };
         let (mut recent, now) = (self.recent.borrow_mut(), Instant::now());
-        if let Some(reply) = recent.reply(query, occasion, now) {
+        if let Some(reply) = recent.reply(query, validity, now) {
             send(reply);
         } else if let Some(reply) = self.answer(query, who, false, move |reply| send(&reply)) {
-            recent.keep(query, reply, occasion, now);
+            recent.keep(query, reply, validity, now);
         }
         Some(())
     }
@@ -171,7 +181,7 @@ impl<A: Answerer> Server<A> {
         loop {
             match listener.accept().await {
                 Ok((stream, client)) => {
-                    if let Some(who) = self.answerer.caller(client) {
+                    if let Some(who) = self.handler.caller(client) {
                         self.connections
                             .spawn(Rc::clone(&self).converse(stream, who));
                     }
@@ -203,7 +213,7 @@ impl<A: Answerer> Server<A> {
         tokio::join!(read, write);
     }
 
-    /// Gives a copy of the reply if it is settled.
+    /// Gives a copy of the reply if it may be cached.
     fn answer(
         &self,
         query: &[u8],
@@ -222,15 +232,15 @@ impl<A: Answerer> Server<A> {
             let failure = || question.reply(Answer::empty(ResponseCode::ServFail), over_tcp);
             question.reply(answer, over_tcp).or_else(failure)
         };
-        match self.answerer.answer_now(&question, who) {
+        match self.handler.answer_now(&question, who) {
             Outcome::Now(answer) => send(reply(&question, answer)?),
-            Outcome::Settled(answer) => {
+            Outcome::Cacheable(answer) => {
                 return reply(&question, answer).inspect(|reply| send(reply.clone()));
             }
             Outcome::Later => {
-                let answerer = Rc::clone(&self.answerer);
+                let handler = Rc::clone(&self.handler);
                 self.lookups.spawn(async move {
-                    let answer = answerer.answer_later(&question, who).await;
+                    let answer = handler.answer_later(&question, who).await;
                     reply(&question, answer).map_or((), send)
                 });
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use hickory_proto::op::{Message, Query};
 use hickory_proto::rr::{Name, RecordType};
 
-use super::HostFiles;
+use super::config::HostFiles;
 use super::upstream::{self, framed};
 
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use rustix::fs::{OFlags, StatVfsMountFlags, fcntl_getfl, fstatvfs};
 
-use crate::workspace::can_change;
+use crate::os::resolved_path::can_change;
 
 /// The same file at the same position, but on the jail's mount if only that keeps it read-only.
 /// Call it inside the finished jail.

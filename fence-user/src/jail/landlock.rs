@@ -9,7 +9,7 @@ use landlock::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Policy, SocketRule};
+use fence_core::policy::{Policy, SocketRule};
 
 const SCOPES_SINCE: u32 = 6;
 const PATH_SOCKETS_SINCE: u32 = 9;

@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 
 use serde::{Deserialize, Serialize};
 
-use super::Landlock;
+use super::landlock::Landlock;
 use fence_sys::signal::Inheritance;
 
 /// The command to run. Its descriptors come along, and then the pty if there is one.
@@ -48,6 +48,8 @@ pub enum Order {
     Signal(i32),
     /// The caller's terminal sent this signal, and the job has a pty that did not.
     SignalGroup(i32),
+    /// Send this signal to the caller's process group.
+    SignalCaller(i32),
     Continue {
         foreground: bool,
     },

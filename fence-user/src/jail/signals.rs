@@ -199,6 +199,9 @@ impl<'a> Relay<'a> {
             Order::SignalGroup(number) => {
                 Signal::try_from(number).and_then(|signal| killpg(self.group, signal))
             }
+            Order::SignalCaller(number) => {
+                Signal::try_from(number).and_then(|signal| kill(CALLERS_GROUP, signal))
+            }
             Order::Continue { foreground } => {
                 self.set_foreground(foreground);
                 self.stopped = false;

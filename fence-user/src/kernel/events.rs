@@ -7,7 +7,7 @@ use aya::maps::{Map, MapData, RingBuf};
 use fence_common::event::Event;
 
 /// An event, and the arguments or name that follow it.
-pub struct Notice<'a> {
+pub struct KernelEvent<'a> {
     pub event: Event,
     pub tail: &'a [u8],
 }
@@ -20,13 +20,13 @@ impl Ring {
     }
 
     /// Gives `each` at most `limit` events, and says whether that emptied the ring.
-    pub fn drain(&mut self, limit: usize, mut each: impl FnMut(Notice)) -> bool {
+    pub fn drain(&mut self, limit: usize, mut each: impl FnMut(KernelEvent)) -> bool {
         for _ in 0..limit {
             let Some(record) = self.0.next() else {
                 return true;
             };
             if let Some((head, tail)) = record.split_at_checked(size_of::<Event>()) {
-                each(Notice {
+                each(KernelEvent {
                     event: bytemuck::pod_read_unaligned(head),
                     tail,
                 });

@@ -1,7 +1,9 @@
 //! The eBPF maps that the supervisor fills and reads. That takes no privilege.
 
 mod events;
-mod tables;
+mod maps;
 
-pub use events::{Notice, Ring};
-pub use tables::{PortClass, Tables};
+pub use events::{KernelEvent, Ring};
+pub use maps::KernelMaps;
+
+pub type Firewall = fence_core::firewall::Firewall<KernelMaps>;

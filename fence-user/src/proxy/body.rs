@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
-use super::Failure;
+use super::failure::Failure;
 use super::head::Request;
 
 const MAX_LINE: u64 = 4096;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use crate::policy::HostName;
+use fence_core::policy::HostName;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Host {

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
-use super::Failure;
+use super::failure::Failure;
 
 const MAX_BYTES: usize = 64 * 1024;
 const MAX_FIELDS: usize = 256;

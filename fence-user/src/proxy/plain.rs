@@ -5,9 +5,12 @@ use std::io;
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt};
 
 use super::body::Body;
+use super::destination::Destination;
+use super::failure::Failure;
 use super::head::{Request, Response};
+use super::policy::ConnectionPolicy;
 use super::tunnel::{Flow, NameCheck};
-use super::{Destination, Failure, Pass, Upstream};
+use super::upstream::Upstream;
 
 pub struct Plain {
     request: Request,
@@ -45,7 +48,7 @@ impl Plain {
         &self,
         to: &Destination,
         via: Option<&Upstream>,
-        pass: &impl Pass,
+        connection: &impl ConnectionPolicy,
     ) -> Result<Vec<u8>, Failure> {
         let Request {
             method,
@@ -66,7 +69,7 @@ impl Plain {
             let line = format!("{method} {origin}{} HTTP/1.{version}\r\n", self.path);
             [line.as_bytes(), b"Host: ", host, b"\r\n"].concat()
         };
-        NameCheck::new(pass, to.port)
+        NameCheck::new(connection, to.port)
             .read(&[&start(""), &b"\r\n"[..]].concat())
             .map_err(|_| Failure::Refused(format!("the Host header does not name {to}")))?;
 
@@ -83,7 +86,7 @@ impl Plain {
     pub async fn send(
         mut self,
         head: &[u8],
-        flow: &Flow<'_, impl Pass>,
+        flow: &Flow<'_, impl ConnectionPolicy>,
         client: &mut (impl AsyncBufRead + Unpin),
         server: &mut (impl AsyncWrite + Unpin),
     ) -> io::Result<()> {
@@ -112,7 +115,7 @@ pub async fn discard(
 pub async fn deliver(
     to: &Destination,
     via: Option<&Upstream>,
-    flow: &Flow<'_, impl Pass>,
+    flow: &Flow<'_, impl ConnectionPolicy>,
     server: &mut (impl AsyncBufRead + Unpin),
     client: &mut (impl AsyncWrite + Unpin),
 ) -> Result<(), Failure> {

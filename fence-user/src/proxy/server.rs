@@ -11,11 +11,14 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::destination::split_port;
+use super::destination::{Destination, Host, split_port};
+use super::failure::Failure;
 use super::head::{self, Request, Response};
 use super::plain::{self, Plain};
+use super::policy::{ConnectionPolicy, Outbound, ProxyPolicy};
+use super::socks;
 use super::tunnel::Flow;
-use super::{Carrying, Destination, Failure, Gate, Host, Link, Pass, Upstream, socks};
+use super::upstream::{RequestKind, Upstream};
 
 const MAX_CONNECTIONS: usize = 1024;
 const BUFFER: usize = 32 * 1024;
@@ -23,13 +26,13 @@ const BUFFER: usize = 32 * 1024;
 const BACKLOG: u32 = 128 * 1024;
 /// How long a client has for its request.
 const REQUEST_TIME: Duration = Duration::from_secs(30);
-/// How long the company's proxy has to open a tunnel.
+/// How long the upstream proxy has to open a tunnel.
 const UPSTREAM_TIME: Duration = Duration::from_secs(60);
 /// How long a side that is being closed may go on sending.
 const LINGER: Duration = Duration::from_secs(2);
 
 pub struct Proxy<G> {
-    gate: G,
+    policy: G,
     room: Arc<Semaphore>,
     /// Has a receiver for each connection whose client may have bytes still to send.
     sending: watch::Sender<()>,
@@ -42,11 +45,11 @@ enum Ask {
     Plain(Plain),
 }
 
-impl<G: Gate> Proxy<G> {
+impl<G: ProxyPolicy> Proxy<G> {
     /// Serves on tasks of the current runtime.
-    pub fn serve(listeners: Vec<std::net::TcpListener>, gate: G) -> io::Result<Rc<Self>> {
+    pub fn serve(listeners: Vec<std::net::TcpListener>, policy: G) -> io::Result<Rc<Self>> {
         let proxy = Rc::new(Self {
-            gate,
+            policy,
             room: Semaphore::new(MAX_CONNECTIONS).into(),
             sending: watch::Sender::new(()),
         });
@@ -71,11 +74,11 @@ impl<G: Gate> Proxy<G> {
                 sleep(Duration::from_millis(10)).await;
                 continue;
             };
-            let Some(caller) = self.gate.caller(client) else {
+            let Some(caller) = self.policy.caller(client) else {
                 continue;
             };
             let Ok(place) = Arc::clone(&self.room).try_acquire_owned() else {
-                self.gate.refuse_busy(&caller, MAX_CONNECTIONS);
+                self.policy.refuse_busy(&caller, MAX_CONNECTIONS);
                 let _ = rustix::io::write(&stream, head::apology(&Failure::Busy).as_bytes());
                 continue;
             };
@@ -101,7 +104,7 @@ impl<G: Gate> Proxy<G> {
             Err(_) => Err(Failure::TooSlow),
         };
         if let Err(Failure::Upstream(text)) = &served {
-            self.gate.complain(text);
+            self.policy.warn(text);
         }
         let apology = match served {
             Ok(()) => Vec::new(),
@@ -124,24 +127,29 @@ impl<G: Gate> Proxy<G> {
         client: &mut BufReader<TcpStream>,
         caller: &G::Caller,
     ) -> Result<(), Failure> {
-        let ((host, port), carrying) = match &ask {
-            Ask::Socks(host, port) => ((&**host, Some(*port)), Carrying::Tunnel),
-            Ask::Connect(authority) => (split_port(authority), Carrying::Tunnel),
+        let ((host, port), kind) = match &ask {
+            Ask::Socks(host, port) => ((&**host, Some(*port)), RequestKind::Tunnel),
+            Ask::Connect(authority) => (split_port(authority), RequestKind::Tunnel),
             Ask::Plain(plain) => {
                 let (host, port) = split_port(&plain.authority);
-                ((host, port.or(Some(80))), Carrying::Request)
+                ((host, port.or(Some(80))), RequestKind::Http)
             }
         };
         let to = Destination {
-            host: Host::parse(host).ok_or_else(|| self.gate.refuse_invalid(caller, host.into()))?,
+            host: Host::parse(host)
+                .ok_or_else(|| self.policy.refuse_invalid(caller, host.into()))?,
             port: port
                 .filter(|&port| port != 0)
                 .ok_or(Failure::Malformed("the request names no port"))?,
         };
-        let Link { stream, via, pass } = self.gate.open(caller, &to, carrying).await?;
+        let Outbound {
+            stream,
+            via,
+            connection,
+        } = self.policy.open(caller, &to, kind).await?;
         limit_backlog(&stream);
         let mut server = BufReader::new(stream);
-        let flow = Flow::new(&pass);
+        let flow = Flow::new(&connection);
         let carry = self.carry(ask, &to, via.as_ref(), &flow, client, &mut server);
         let carried = flow.guard(carry).await;
         if carried.is_err() {
@@ -155,7 +163,7 @@ impl<G: Gate> Proxy<G> {
         ask: Ask,
         to: &Destination,
         via: Option<&Upstream>,
-        flow: &Flow<'_, G::Pass>,
+        flow: &Flow<'_, G::Connection>,
         client: &mut BufReader<TcpStream>,
         server: &mut BufReader<TcpStream>,
     ) -> Result<(), Failure> {
@@ -163,7 +171,7 @@ impl<G: Gate> Proxy<G> {
             Ask::Socks(..) => &socks::reply(None),
             Ask::Connect(_) => b"HTTP/1.1 200 Connection established\r\n\r\n",
             Ask::Plain(plain) => {
-                let head = plain.head(to, via, flow.pass)?;
+                let head = plain.head(to, via, flow.connection)?;
                 let (mut from_client, mut to_client) = halves(client);
                 let (mut from_server, mut to_server) = halves(server);
                 let sending = self.sending.subscribe();
@@ -184,7 +192,7 @@ impl<G: Gate> Proxy<G> {
             open_tunnel(via, to, server).await?;
         }
         client.write_all(go_ahead).await?;
-        flow.pass.opened();
+        flow.connection.opened();
         let (mut from_client, mut to_client) = halves(client);
         let (mut from_server, mut to_server) = halves(server);
         let sending = self.sending.subscribe();
@@ -215,7 +223,7 @@ impl Ask {
     }
 }
 
-/// Has the company's proxy connect to `to`. No byte of the job's is sent before it has.
+/// Has the upstream proxy connect to `to`. No byte of the job's is sent before it has.
 async fn open_tunnel(
     via: &Upstream,
     to: &Destination,

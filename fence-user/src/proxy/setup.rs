@@ -1,12 +1,15 @@
 //! Whether a run has a proxy, and what that does to the command's environment.
 
 use std::ffi::OsString;
+use std::net::{IpAddr, ToSocketAddrs};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use fence_core::decision::BlockedProxies;
+use fence_core::net::LOOPBACK;
 
-use super::company::{Exemption, ProxyUrl};
-use super::{Company, Destination, Upstream};
-use crate::policy::Policy;
+use super::destination::{Destination, Host};
+use super::upstream::{Exemption, ProxyUrl, Upstream, Upstreams};
+use fence_core::policy::Policy;
 
 /// In each list, the first that is set counts.
 const FOR_HTTP: [&str; 4] = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"];
@@ -25,7 +28,7 @@ const SET_TO_HTTP: [&str; 7] = [
 ];
 const SET_TO_SOCKS: [&str; 1] = ["socks5_proxy"];
 /// Only the kernel can tell the job's own servers from the host's.
-const LOOPBACK: &str = "localhost,127.0.0.1,::1,.localhost,127.0.0.0/8,0.0.0.0";
+const NOT_PROXIED: &str = "localhost,127.0.0.1,::1,.localhost,127.0.0.0/8,0.0.0.0";
 const RESTORE: &str = "FENCE_ENV_RESTORE";
 
 type Variables = Vec<(OsString, OsString)>;
@@ -33,7 +36,7 @@ type Variables = Vec<(OsString, OsString)>;
 pub struct Setup {
     /// Whether direct connections are refused.
     pub strict: bool,
-    pub company: Company,
+    pub upstreams: Upstreams,
     /// A variable that names a proxy, which a locked policy leaves unused.
     pub ignored: Option<&'static str>,
     variables: Variables,
@@ -61,7 +64,7 @@ impl Setup {
         let (_, exemptions) = exemptions.unwrap_or_default();
         Ok(Self {
             strict: policy.proxy(),
-            company: Company {
+            upstreams: Upstreams {
                 http,
                 https,
                 exemptions: Exemption::list(&exemptions),
@@ -72,15 +75,45 @@ impl Setup {
     }
 
     pub fn is_chained(&self) -> bool {
-        self.company.upstreams().next().is_some()
+        self.upstreams.iter().next().is_some()
     }
 
     pub fn is_served(&self) -> bool {
         self.strict || self.is_chained()
     }
 
+    /// The proxies to close to the job. Looks them up, and so blocks. Fails if one that is in use does
+    /// not resolve: without its addresses, the job could connect to it directly.
+    pub fn blocked(&self) -> Result<BlockedProxies> {
+        let mut blocked = BlockedProxies::default();
+        let mut seen = Vec::new();
+        let used = self
+            .upstreams
+            .iter()
+            .map(|upstream| (upstream.at.clone(), true));
+        let has_proxy = self.is_chained() || self.ignored.is_some();
+        let unused = self.named().into_iter().filter(|_| has_proxy);
+        for (proxy, is_used) in used.chain(unused.map(|proxy| (proxy, false))) {
+            if seen.contains(&proxy) {
+                continue;
+            }
+            let addresses = match addresses_of(&proxy) {
+                Err(_) if !is_used => Vec::new(),
+                found => found.with_context(|| {
+                    format!(
+                        "cannot resolve the upstream proxy {proxy}; correct or remove \
+                         `upstream_proxy` or the proxy variable that names it"
+                    )
+                })?,
+            };
+            blocked.add(proxy.host.name().cloned(), proxy.port, addresses);
+            seen.push(proxy);
+        }
+        Ok(blocked)
+    }
+
     /// The proxies that the environment names, whether fence uses them or not.
-    pub fn named(&self) -> Vec<Destination> {
+    fn named(&self) -> Vec<Destination> {
         let names = SET_TO_HTTP.iter().chain(&SET_TO_SOCKS);
         names
             .filter_map(|&name| first_set(&self.variables, &[name]))
@@ -99,7 +132,7 @@ impl Setup {
         let mut changes: Vec<(String, &str)> = Vec::new();
         changes.extend(SET_TO_HTTP.map(|name| (name.into(), &*http)));
         changes.extend(SET_TO_SOCKS.map(|name| (name.into(), &*socks)));
-        changes.extend(NO_PROXY.map(|name| (name.into(), LOOPBACK)));
+        changes.extend(NO_PROXY.map(|name| (name.into(), NOT_PROXIED)));
         for name in self.copies() {
             if changes.iter().all(|change| change.0 != name) {
                 changes.push((name, &http));
@@ -127,7 +160,7 @@ impl Setup {
     /// Variables such as `npm_config_proxy` and `ftp_proxy` that hold the URL of one of the proxies.
     fn copies(&self) -> Vec<String> {
         let mut proxies = self.named();
-        proxies.extend(self.company.upstreams().map(|upstream| upstream.at.clone()));
+        proxies.extend(self.upstreams.iter().map(|upstream| upstream.at.clone()));
         let copy = |(name, value): &(OsString, OsString)| {
             let (name, value) = (name.to_str()?, value.to_str()?);
             let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -138,6 +171,17 @@ impl Setup {
         };
         self.variables.iter().filter_map(copy).collect()
     }
+}
+
+fn addresses_of(proxy: &Destination) -> std::io::Result<Vec<IpAddr>> {
+    Ok(match &proxy.host {
+        Host::Address(address) => vec![*address],
+        Host::Name(name) if name.is_localhost() => LOOPBACK.into(),
+        Host::Name(name) => (name.as_str(), proxy.port)
+            .to_socket_addrs()?
+            .filter_map(|socket| Host::from(socket.ip()).address())
+            .collect(),
+    })
 }
 
 fn first_set(variables: &Variables, names: &[&'static str]) -> Option<(&'static str, String)> {

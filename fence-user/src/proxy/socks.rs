@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::Failure;
+use super::failure::Failure;
 
 pub const VERSION: u8 = 5;
 const NO_LOGIN: u8 = 0;

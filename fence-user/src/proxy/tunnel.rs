@@ -10,21 +10,21 @@ use fence_common::first_bytes::{FirstBytes, Step};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
 
-use super::Pass;
+use super::policy::ConnectionPolicy;
 
 /// A connection that moves no byte either way for this long is ended.
 const IDLE: Duration = Duration::from_secs(15 * 60);
 
 /// The traffic of one connection.
 pub struct Flow<'a, P> {
-    pub pass: &'a P,
+    pub connection: &'a P,
     moved_at: Cell<Instant>,
 }
 
-impl<'a, P: Pass> Flow<'a, P> {
-    pub fn new(pass: &'a P) -> Self {
+impl<'a, P: ConnectionPolicy> Flow<'a, P> {
+    pub fn new(connection: &'a P) -> Self {
         Self {
-            pass,
+            connection,
             moved_at: Instant::now().into(),
         }
     }
@@ -41,7 +41,7 @@ impl<'a, P: Pass> Flow<'a, P> {
         };
         tokio::select! {
             biased;
-            () = self.pass.revoked() => Err(refused().into()),
+            () = self.connection.revoked() => Err(refused().into()),
             outcome = work => outcome,
             () = idle => Err(io::Error::from(ErrorKind::TimedOut).into()),
         }
@@ -73,7 +73,7 @@ impl<'a, P: Pass> Flow<'a, P> {
         client: &mut (impl AsyncBufRead + Unpin),
         server: &mut (impl AsyncWrite + Unpin),
     ) -> io::Result<()> {
-        let mut check = NameCheck::new(self.pass, port);
+        let mut check = NameCheck::new(self.connection, port);
         while let bytes @ [_, ..] = client.fill_buf().await? {
             let length = bytes.len();
             check.read(bytes)?;
@@ -103,26 +103,29 @@ impl<'a, P: Pass> Flow<'a, P> {
 
     fn moved(&self, sent: usize, received: usize) {
         self.moved_at.set(Instant::now());
-        self.pass.count(sent, received);
+        self.connection.count(sent, received);
     }
 }
 
 /// The kernel's server-name check, over the same parser. It never waits for the client, so the
 /// server may speak first.
 pub struct NameCheck<'a, P> {
-    pass: &'a P,
+    connection: &'a P,
     /// `None` once there is nothing more to check.
     first_bytes: Option<Box<FirstBytes>>,
 }
 
-impl<'a, P: Pass> NameCheck<'a, P> {
-    pub fn new(pass: &'a P, port: u16) -> Self {
-        let first_bytes = pass.is_checked().then(|| {
+impl<'a, P: ConnectionPolicy> NameCheck<'a, P> {
+    pub fn new(connection: &'a P, port: u16) -> Self {
+        let first_bytes = connection.is_checked().then(|| {
             let mut first_bytes = Box::new(FirstBytes::zeroed());
             first_bytes.begin(&Target::new(Address::zeroed(), port, TCP));
             first_bytes
         });
-        Self { pass, first_bytes }
+        Self {
+            connection,
+            first_bytes,
+        }
     }
 
     /// Fails if `bytes` may not be sent.
@@ -134,11 +137,11 @@ impl<'a, P: Pass> NameCheck<'a, P> {
             };
             match first_bytes.push(byte) {
                 Step::More => {}
-                Step::Name if self.pass.allows_name(first_bytes.name()) => {
+                Step::Name if self.connection.allows_name(first_bytes.name()) => {
                     first_bytes.forget_name()
                 }
                 Step::Pass => self.first_bytes = None,
-                Step::Refuse(fault) if self.pass.on_protocol_error(fault) => {
+                Step::Refuse(fault) if self.connection.on_protocol_error(fault) => {
                     self.first_bytes = None
                 }
                 Step::Name | Step::Refuse(_) => return Err(refused()),
@@ -168,7 +171,7 @@ mod tests {
 
     struct Unchecked;
 
-    impl Pass for Unchecked {
+    impl ConnectionPolicy for Unchecked {
         fn is_checked(&self) -> bool {
             false
         }

@@ -5,18 +5,20 @@ use std::collections::HashSet;
 use super::github;
 use super::overview::Overview;
 use super::words::counted;
-use crate::receipt::{Finished, Sink, denial_line, printable};
+use crate::record::{Finished, Sink, denial_line};
+use fence_core::printable::printable;
+use fence_helper::log_opener::LogOpener;
 
 /// The most denials, and the most paths, that the summary lists.
 const LISTED: usize = 10;
 
 /// Prints the short summary on standard error, and reports to GitHub Actions when run there.
 /// `quiet` leaves only the warnings and that report.
-pub fn conclude(finished: &Finished, quiet: bool) {
+pub fn conclude(finished: &Finished, quiet: bool, opener: &LogOpener) {
     let overview = Overview::of(&finished.receipt);
     let mut problems = finished.problems.clone();
     problems.extend(
-        github::append_summary(&overview)
+        github::append_summary(&overview, opener)
             .err()
             .map(|e| format!("{e:#}")),
     );

@@ -1,17 +1,16 @@
 //! The job summary and annotations of GitHub Actions.
 
 use std::env;
-use std::fs::OpenOptions;
 use std::io::Write;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
+use fence_helper::log_opener::LogOpener;
 
 use super::markdown;
 use super::overview::{Overview, Refused, chain};
 use super::words::counted;
-use crate::receipt::{printable, shorten};
+use fence_core::printable::{printable, shorten};
 
 /// GitHub shows this many annotations of each level for a step, and drops the rest.
 const MAX_ANNOTATIONS: usize = 10;
@@ -19,33 +18,23 @@ const MAX_ANNOTATIONS: usize = 10;
 /// GitHub drops a step's summary that is larger.
 const MAX_SUMMARY: u64 = 1 << 20;
 
-/// Appends the report to the file in `GITHUB_STEP_SUMMARY`, if that is set.
-pub(super) fn append_summary(overview: &Overview) -> anyhow::Result<()> {
-    let Some(path) = env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else {
+/// The job summary's file, under GitHub Actions.
+pub fn summary_file() -> Option<PathBuf> {
+    let path = env::var_os("GITHUB_STEP_SUMMARY");
+    path.filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+pub(super) fn append_summary(overview: &Overview, opener: &LogOpener) -> anyhow::Result<()> {
+    let Some(path) = summary_file() else {
         return Ok(());
     };
-    let path = Path::new(&path);
-    append(path, &markdown::render(overview))
+    append(&path, &markdown::render(overview), opener)
         .with_context(|| format!("the report is not in the job summary {}", path.display()))
 }
 
-/// The job had its turn at `path`, and fence can write where the job cannot. So only a plain file
-/// with no other name will do.
-fn append(path: &Path, report: &str) -> anyhow::Result<()> {
-    const REPLACED: &str = "it is a link or a special file, which the job may have put there";
-    let opened = OpenOptions::new()
-        .append(true)
-        .create(true)
-        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY)
-        .open(path);
-    let mut file = match opened {
-        Err(error) if matches!(error.raw_os_error(), Some(libc::ELOOP | libc::ENXIO)) => {
-            bail!(REPLACED)
-        }
-        opened => opened?,
-    };
+fn append(path: &Path, report: &str, opener: &LogOpener) -> anyhow::Result<()> {
+    let mut file = opener.open(path)?;
     let metadata = file.metadata()?;
-    ensure!(metadata.is_file() && metadata.nlink() == 1, REPLACED);
     // The empty comment ends one that the job left open, which would hide the report.
     let gap = if metadata.len() > 0 {
         "\n\n<!-- -->\n\n"
@@ -119,7 +108,7 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::receipt::Receipt;
+    use fence_core::receipt::Receipt;
 
     fn sample() -> Receipt {
         serde_json::from_str(include_str!("../../tests/samples/receipt-v1.json")).unwrap()
@@ -130,7 +119,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let at = |name| dir.path().join(name);
         fs::write(at("summary"), "<!-- the job's").unwrap();
-        append(&at("summary"), "report").unwrap();
+        append(&at("summary"), "report", &LogOpener::default()).unwrap();
         let appended = "<!-- the job's\n\n<!-- -->\n\nreport";
         assert_eq!(fs::read_to_string(at("summary")).unwrap(), appended);
 
@@ -139,7 +128,7 @@ mod tests {
         fs::hard_link(at("profile"), at("link")).unwrap();
         rustix::fs::mkfifoat(rustix::fs::CWD, at("fifo"), 0o600.into()).unwrap();
         for planted in ["symlink", "link", "fifo"] {
-            let error = append(&at(planted), "report").unwrap_err();
+            let error = append(&at(planted), "report", &LogOpener::default()).unwrap_err();
             assert!(error.to_string().contains("a link or a special file"));
         }
         assert_eq!(fs::read(at("profile")).unwrap(), b"");

@@ -8,7 +8,8 @@ use sha2::{Digest, Sha256};
 use super::overview::{Note, Overview, Reached, parents, total};
 use super::timeline::{Lane, SCALE, Timeline, Tone};
 use super::words::{bytes, duration, grouped};
-use crate::receipt::{Denial, printable, shorten};
+use fence_core::printable::{printable, shorten};
+use fence_core::receipt::Denial;
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");

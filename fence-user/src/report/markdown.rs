@@ -2,7 +2,7 @@
 
 use super::overview::{Note, Overview, Reached, Refused, chain};
 use super::words::{bytes, counted, grouped};
-use crate::receipt::{printable, shorten};
+use fence_core::printable::{printable, shorten};
 
 /// Room for each part, in bytes. Together they stay within a comment's 65,536 characters.
 const DENIED_ROOM: usize = 28_000;

@@ -13,9 +13,10 @@ mod timeline;
 mod words;
 
 pub use closing::conclude;
+pub use github::summary_file;
 pub use text::Terminal;
 
-use crate::receipt::{Receipt, to_json};
+use fence_core::receipt::{Receipt, to_json};
 use overview::Overview;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]

@@ -8,7 +8,8 @@ use std::net::IpAddr;
 use nix::sys::signal::Signal;
 
 use super::words::{bytes, counted, duration};
-use crate::receipt::{Allowed, CommandLine, Denial, Dns, Limit, Mode, Receipt, Time, shorten};
+use fence_core::printable::shorten;
+use fence_core::receipt::{Allowed, CommandLine, Denial, Dns, Limit, Mode, Receipt, Time};
 
 /// The most that is shown of each parent in a chain.
 const PARENT_CHARS: usize = 60;
@@ -233,6 +234,7 @@ impl<'a> Overview<'a> {
         let mut notes = vec![
             Note::new("Allow:", &policy.allow),
             Note::new("Deny:", &policy.deny),
+            Note::new("Listen:", &policy.listen),
             Note::new(
                 "Proposed, not in force until fence trust:",
                 &policy.proposed,

@@ -9,7 +9,7 @@ use textwrap::{Options, WordSeparator, WordSplitter};
 
 use super::overview::{Note, Overview, Reached, Refused, parents};
 use super::words::{bytes, counted, grouped};
-use crate::receipt::printable;
+use fence_core::printable::printable;
 
 const PLAIN: Style = Style::new();
 const BOLD: Style = Style::new().bold();

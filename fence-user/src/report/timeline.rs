@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::overview::Overview;
 use super::words::counted;
-use crate::receipt::Time;
+use fence_core::receipt::Time;
 
 /// Positions run from 0 at the start to this at the end. Rows that coincide at this resolution are
 /// drawn once.

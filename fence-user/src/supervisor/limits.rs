@@ -1,42 +1,24 @@
-//! What a run leaves open or unwatched. SECURITY.md explains each id.
+//! What the jail and the proxy leave open or unwatched. SECURITY.md explains each id.
 
-use super::fence::Rules;
-use crate::jail::{Landlock, PassedSocket};
-use crate::policy::{FileMode, Loaded, Secret, SocketRule};
-use crate::proxy::Setup;
-use crate::receipt::Limit;
+use fence_core::decision::Ruleset;
+use fence_core::policy::{FileMode, Loaded, Secret, SocketRule};
+use fence_core::receipt::{Limit, Mode, limits};
 use fence_helper::protocol::UnixGuard;
+
+use crate::jail::{Landlock, PassedSocket};
+use crate::os::privilege::run_owner;
+use crate::proxy::Setup;
 
 pub const SECURITY_HOOKS: &str = "security_hooks";
 
-/// Those of every fence with these rules.
-pub fn common(rules: &Rules) -> Vec<Limit> {
-    let mut limits = vec![
-        Limit::new(
-            "allowed_hosts",
-            "Data can go to the allowed hosts: a run that may reach a forge can push to any repository that its credentials reach, and labels under an allowed wildcard reach that domain's name servers.",
-        ),
-        Limit::new(
-            "platform",
-            "The system resolver is inside the fence because this is Linux. On macOS and Windows, tools of this kind leave it outside.",
-        ),
-        Limit::new(
-            "server_name",
-            "Only the names that open a connection in the clear are checked. Domain fronting, encrypted hellos, later requests, STARTTLS, UDP and pages changed after a zero-copy send can reach another tenant of an allowed address.",
-        ),
-    ];
-    if rules.audit {
-        limits.push(Limit::new("audit", "This was an audit: host and address rules refused nothing. The denials are what they would have refused."));
-    }
-    if rules.networks.opens_this_host() {
-        limits.push(Limit::new("host_services", "The listed services of this host run outside the fence, and can reach the network on the job's behalf."));
-    }
-    limits
-}
-
 /// Those of `fence run`.
-pub fn of_run(rules: &Rules, landlock: &Landlock, unix_guard: &UnixGuard) -> Vec<Limit> {
-    let (policy, mut limits) = (&rules.policy, common(rules));
+pub fn of_run(
+    ruleset: &Ruleset,
+    mode: Mode,
+    landlock: &Landlock,
+    unix_guard: &UnixGuard,
+) -> Vec<Limit> {
+    let (policy, mut limits) = (ruleset.policy(), limits::common(ruleset, mode));
     limits.extend(security_hooks(unix_guard));
     let mut add =
         |applies: bool, id, text: &str| limits.extend(applies.then(|| Limit::new(id, text)));
@@ -108,7 +90,7 @@ pub fn of_run(rules: &Rules, landlock: &Landlock, unix_guard: &UnixGuard) -> Vec
         "The job could mount in namespaces of its own, and from there rename a folder above a protected path.",
     );
     add(
-        nix::unistd::getuid().is_root(),
+        run_owner().is_root(),
         "root",
         "The job ran as root, without capabilities, with system paths read-only and disks hidden. It could read root's files, and write those outside the system paths.",
     );
@@ -143,91 +125,11 @@ pub fn of_proxy(setup: &Setup, loaded: &Loaded) -> Vec<Limit> {
             "The company's proxy resolved the names that went through it. fence could not vet their addresses, or hold them against deny_addresses.",
         ));
     }
-    if matches!(loaded.secret(), Some(Secret::Readable)) {
+    if matches!(loaded.secret, Some(Secret::Readable)) {
         limits.push(Limit::new(
             "proxy_credentials",
             "The credentials of the company's proxy are in a file of the project, which the job could read. Keep them in the environment, or in a policy file outside the project.",
         ));
     }
     limits
-}
-
-/// Those of `fence attach`.
-pub fn of_attachment(rules: &Rules) -> Vec<Limit> {
-    let mut limits = common(rules);
-    limits.push(Limit::new(
-        "attached",
-        "Only outbound IP traffic was judged, and connections that were already open were left alone. Only `fence run` also closes the host's Unix sockets, D-Bus and the lookups that it offers among them, callers from the network, packet and vsock sockets, leaving the cgroup, gaining privilege, and changes to files, the policy and this record.",
-    ));
-    limits
-}
-
-pub fn resolver_bypass(daemon: &str, fix: &str) -> Limit {
-    Limit::new(
-        "resolver_bypass",
-        format!(
-            "Lookups can go through the socket of {daemon}, unseen. The addresses that they give are not pinned, so connections to them are not on the list. {fix}"
-        ),
-    )
-}
-
-pub fn exempt_resolvers(cgroups: &str) -> Limit {
-    Limit::new(
-        "exempt_resolvers",
-        format!("These serve lookups to the rest of the host, so they were not fenced: {cgroups}."),
-    )
-}
-
-pub fn not_followed(path: &str) -> Limit {
-    Limit::new(
-        "host_not_followed",
-        format!(
-            "{path} changed where what is fenced could have written it, so fence kept to the earlier one."
-        ),
-    )
-}
-
-pub fn reload_failed() -> Limit {
-    Limit::new(
-        "reload_failed",
-        "A reload failed part way and could not be undone. Rules of both policies may have been in force.",
-    )
-}
-
-pub fn details_lost() -> Limit {
-    Limit::new(
-        "details_lost",
-        "The job outran the recorder. Some allowed connections, lookups, byte counts or command lines are missing.",
-    )
-}
-
-pub fn pins_evicted() -> Limit {
-    Limit::new(
-        "pins_evicted",
-        "The table of pinned addresses filled up, and its idlest were dropped. They open again when looked up.",
-    )
-}
-
-pub fn cannot_cut() -> Limit {
-    Limit::new(
-        "cannot_cut",
-        "A refused connection could not be reset. It sent nothing more, but its client may have hung.",
-    )
-}
-
-pub fn record_on_stream() -> Limit {
-    Limit::new(
-        "shared_record",
-        "The record went to a standard stream, which the job could write to as well.",
-    )
-}
-
-pub fn replaced(path: &std::path::Path) -> Limit {
-    let path = path.display();
-    Limit::new(
-        "policy_replaced",
-        format!(
-            "{path} was replaced from outside during the run, after which the job could change it. Check it before the next run."
-        ),
-    )
 }

@@ -1,109 +1,121 @@
-//! What the resolver says to the job: match the name, ask upstream, vet the addresses, pin, answer.
+//! What the resolver says to the job: decide on the name, ask upstream, vet and pin, answer, record.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
-use anyhow::Result;
 use fence_common::event::ProcessStamp;
+use fence_core::decision::NameDecision;
+use fence_core::net::LOOPBACK;
+use fence_core::policy::HostName;
+use fence_core::reason::{Reason, Refusal};
+use fence_core::receipt::{Attempt, Kind, limits};
 use hickory_proto::op::ResponseCode;
+use hickory_proto::rr::RecordType;
 
-use super::fence::{Fence, Rules};
-use super::limits;
-use super::networks::Networks;
-use super::notices::explain;
-use super::pins::{self, Lease};
-use super::reach::{Names, Reach, reach};
-use super::standing::Standing;
-use crate::dns::{self, Answer, Answerer, HostsFile, Outcome, Question, Subject};
-use crate::policy::{HostName, Refusal};
-use crate::receipt::{Attempt, Kind, Reason};
+use super::fence::Fence;
+use crate::dns::{Answer, Handler, Outcome, Question, Subject, wire_name};
+use crate::os::clock;
 
-pub const LOOPBACK: [IpAddr; 2] = [
-    IpAddr::V4(Ipv4Addr::LOCALHOST),
-    IpAddr::V6(Ipv6Addr::LOCALHOST),
-];
-
-impl Answerer for Fence {
+impl Handler for Fence {
     fn sender(&self, client: SocketAddr, id: u16) -> Option<ProcessStamp> {
-        let who = self.rules.borrow().tables.datagram_flow(client, id)?;
+        let who = self.firewall.borrow().maps().datagram_flow(client, id)?;
         self.peek(|log| log.queries += 1);
         Some(who)
     }
 
     fn caller(&self, client: SocketAddr) -> Option<ProcessStamp> {
-        self.rules.borrow_mut().tables.take_stream_flow(client)
+        self.firewall
+            .borrow_mut()
+            .maps_mut()
+            .take_stream_flow(client)
     }
 
     fn generation(&self) -> u32 {
-        let policy = self.rules.borrow().control.generation;
-        let targets = self.service_targets.borrow().version;
-        policy
-            .wrapping_add(targets)
-            .wrapping_add(self.resolver.epoch())
+        (self.firewall.borrow().generation()).wrapping_add(self.resolver.epoch())
     }
 
     fn answer_now(&self, question: &Question, who: ProcessStamp) -> Outcome {
         self.lookups.update(|count| count + 1);
-        // REFUSED would end the search list in musl and c-ares.
-        let no_such_name = Outcome::Now(Answer::empty(ResponseCode::NXDomain));
-        let standing = match question.subject() {
+        let is_own = |name: &HostName| {
+            Some(name) == self.own_name.as_ref() && self.decide(name, None).access.is_err()
+        };
+        match question.subject() {
             Subject::Host(name) if name.is_localhost() => {
-                return Outcome::Now(question.answer_with(&LOOPBACK));
+                Outcome::Now(question.answer_with(&LOOPBACK))
             }
-            Subject::Host(name)
-                if Some(&name) == self.own_name.as_ref()
-                    && self.standing(&name).access.is_err() =>
-            {
-                let listed = self.rules.borrow().hosts.addresses(&name);
-                return Outcome::Now(question.answer_with(if listed.is_empty() {
+            Subject::Host(name) if is_own(&name) => {
+                let listed = self.firewall.borrow().hosts().addresses(&name);
+                Outcome::Now(question.answer_with(if listed.is_empty() {
                     &LOOPBACK
                 } else {
                     &listed
-                }));
+                }))
             }
-            Subject::Host(name) | Subject::Service(name) => match self.standing(&name) {
-                listed if listed.access.is_ok() => listed,
-                // The job may have seen a new search list before this process has.
-                _ => {
-                    self.follow_files();
-                    self.standing(&name)
-                }
-            },
-            Subject::Reverse(address) => {
-                let name = HostName::from_labels(question.name().iter());
-                let Some(name) = name else {
-                    return no_such_name;
-                };
-                let rules = self.rules.borrow();
-                let (is_listed, audit) = (rules.policy.name_access(&name).is_ok(), rules.audit);
-                if !is_listed && !rules.knows(address) {
-                    self.deny_lookup(self.attempt(name.to_string(), Reason::NotListed, who));
-                }
-                return if is_listed || audit {
-                    Outcome::Later
-                } else {
-                    no_such_name
-                };
+            Subject::Host(name) | Subject::Service(name) => {
+                self.answer_for_name(question, &name, who)
             }
+            Subject::Reverse(address) => self.answer_reverse(question, address, who),
             Subject::Invalid(text) => {
-                self.deny_lookup(self.attempt(text, Reason::InvalidName, who));
-                return if self.audits_a_service() {
-                    Outcome::Later
-                } else {
-                    no_such_name
-                };
+                self.deny(self.attempt(text, Reason::InvalidName.into(), who));
+                forward_if(self.audits_a_service())
             }
+        }
+    }
+
+    async fn answer_later(&self, question: &Question, who: ProcessStamp) -> Answer {
+        self.follow_files();
+        let name = match question.subject() {
+            Subject::Host(name) | Subject::Service(name) => Some(name),
+            _ => None,
         };
-        match &standing.access {
-            Err(_) if question.is_forwarded() && self.listed_stem(&standing).is_some() => {
+        let mut base_name = None;
+        if let Some(name) = &name {
+            base_name = self.nonexistent_base_name(name, question.kind()).await;
+            if self.decide(name, base_name.as_ref()).access.is_err() && !self.is_audit() {
+                return no_such_name();
+            }
+        }
+        let answer = self
+            .resolver
+            .resolve(question.name(), question.kind())
+            .await;
+        let code = answer.as_ref().map(|answer| answer.code);
+        tracing::debug!("{} {}: {code:?}", question.name(), question.kind());
+        match (answer, name) {
+            (Some(answer), Some(name)) => {
+                // The policy may have been reloaded meanwhile.
+                let decision = self.decide(&name, base_name.as_ref());
+                if let Err(refusal) = &decision.access
+                    && !self.is_audit()
+                {
+                    self.refuse(&decision.name.listed_as, refusal, who);
+                    return no_such_name();
+                }
+                self.vet_and_pin(question, &decision, answer, who)
+            }
+            (Some(answer), None) => answer,
+            (None, _) => Answer::empty(ResponseCode::ServFail),
+        }
+    }
+}
+
+impl Fence {
+    fn answer_for_name(&self, question: &Question, name: &HostName, who: ProcessStamp) -> Outcome {
+        let mut decision = self.decide(name, None);
+        if decision.access.is_err() {
+            // The job may have seen a new search list before this process has.
+            self.follow_files();
+            decision = self.decide(name, None);
+        }
+        match &decision.access {
+            Err(_) if question.is_forwarded() && self.listed_base_name(&decision).is_some() => {
                 return Outcome::Later;
             }
-            Ok(_) => self.peek(|log| log.search.allowed(who.pid, &standing.asked)),
+            Ok(_) => self.peek(|log| log.expansions.allowed(who.pid, name)),
             Err(refusal) => {
-                self.refuse(&standing.listed_as, refusal, who);
-                if !self.rules.borrow().audit {
-                    return no_such_name;
+                self.refuse(&decision.name.listed_as, refusal, who);
+                if !self.is_audit() {
+                    return Outcome::Now(no_such_name());
                 }
             }
         }
@@ -115,166 +127,102 @@ impl Answerer for Fence {
         let Some(cached) = self.resolver.cached(question.name(), question.kind()) else {
             return Outcome::Later;
         };
-        self.note_service_targets(question, &standing, &cached);
         let whole = (cached.code, cached.records.len());
-        let answer = self.vet_and_pin(&standing, cached, who);
-        // An audit keeps the addresses that fail vetting.
-        if !self.rules.borrow().audit && (answer.code, answer.records.len()) == whole {
-            Outcome::Settled(answer)
-        } else {
-            Outcome::Now(answer)
+        let answer = self.vet_and_pin(question, &decision, cached, who);
+        // An audit keeps the addresses that fail vetting, so there a whole answer may still be a denial.
+        match !self.is_audit() && (answer.code, answer.records.len()) == whole {
+            true => Outcome::Cacheable(answer),
+            false => Outcome::Now(answer),
         }
     }
 
-    async fn answer_later(&self, question: &Question, who: ProcessStamp) -> Answer {
-        self.follow_files();
-        let name = match question.subject() {
-            Subject::Host(name) | Subject::Service(name) => Some(name),
-            _ => None,
+    fn answer_reverse(&self, question: &Question, address: IpAddr, who: ProcessStamp) -> Outcome {
+        let Some(name) = HostName::from_labels(question.name().iter()) else {
+            return Outcome::Now(no_such_name());
         };
-        let mut dead_stem = None;
-        if let Some(name) = &name {
-            dead_stem = self.dead_stem(name, question.kind()).await;
-            let is_listed = self.standing_by(name, dead_stem.as_ref()).access.is_ok();
-            if !is_listed && !self.rules.borrow().audit {
-                return Answer::empty(ResponseCode::NXDomain);
-            }
+        let firewall = self.firewall.borrow();
+        let is_listed = firewall.ruleset().decide_alias(&name, &name).access.is_ok();
+        if !is_listed && !firewall.is_reachable(address) {
+            self.deny(self.attempt(name.to_string(), Reason::NotListed.into(), who));
         }
-        let answer = self
-            .resolver
-            .resolve(question.name(), question.kind())
-            .await;
-        tracing::debug!(
-            "{} {}: {:?}",
-            question.name(),
-            question.kind(),
-            answer.as_ref().map(|answer| answer.code)
-        );
-        match (answer, name) {
-            (Some(answer), Some(name)) => {
-                // The policy may have been reloaded meanwhile.
-                let standing = self.standing_by(&name, dead_stem.as_ref());
-                if let Err(refusal) = &standing.access
-                    && !self.rules.borrow().audit
-                {
-                    self.refuse(&standing.listed_as, refusal, who);
-                    return Answer::empty(ResponseCode::NXDomain);
-                }
-                self.note_service_targets(question, &standing, &answer);
-                self.vet_and_pin(&standing, answer, who)
-            }
-            (Some(answer), None) => answer,
-            (None, _) => Answer::empty(ResponseCode::ServFail),
-        }
+        forward_if(is_listed || self.is_audit())
     }
-}
 
-impl Fence {
-    /// Records a refused name, unless it is a resolver's expansion of another.
-    fn refuse(&self, name: &HostName, refusal: &Refusal, who: ProcessStamp) {
-        let is_welcome = |stem: &HostName| {
-            stem.is_localhost()
-                || Some(stem) == self.own_name.as_ref()
-                || self.rules.borrow().policy.name_access(stem).is_ok()
-        };
-        if self.stems(name).iter().any(is_welcome) {
-            return;
-        }
-        let (reason, quiet) = explain(refusal);
-        let attempt = Attempt {
-            quiet,
-            ..self.attempt(name.to_string(), reason, who)
-        };
-        if let Some(attempt) =
-            self.record(|log| log.search.refused(who.pid, name, attempt, Instant::now()))
-        {
-            self.deny_lookup(attempt);
-        }
+    fn decide(&self, name: &HostName, nonexistent_base_name: Option<&HostName>) -> NameDecision {
+        (self.firewall.borrow()).decide_lookup(name, nonexistent_base_name, clock::monotonic())
+    }
+
+    fn listed_base_name(&self, decision: &NameDecision) -> Option<HostName> {
+        self.firewall.borrow().ruleset().listed_base_name(decision)
+    }
+
+    /// The listed base name of `name`, if there is no such host, as with `db.namespace` in Kubernetes.
+    async fn nonexistent_base_name(&self, name: &HostName, kind: RecordType) -> Option<HostName> {
+        let base_name = self.listed_base_name(&self.decide(name, None))?;
+        let answer = self.resolver.resolve(&wire_name(&base_name)?, kind).await?;
+        (answer.code == ResponseCode::NXDomain).then_some(base_name)
     }
 
     /// Whether this is `attach --audit`.
     fn audits_a_service(&self) -> bool {
-        let rules = self.rules.borrow();
-        rules.audit && rules.is_attached
-    }
-
-    fn note_service_targets(&self, question: &Question, standing: &Standing, answer: &Answer) {
-        if answer.service_targets().next().is_some()
-            && matches!(question.subject(), Subject::Service(_))
-        {
-            let (mut targets, ttl) = (self.service_targets.borrow_mut(), answer.ttl.into());
-            for target in answer.service_targets() {
-                targets.add(
-                    target,
-                    &standing.listed_as,
-                    Duration::from_secs(ttl),
-                    Instant::now(),
-                );
-            }
-        }
+        self.is_audit() && self.is_attached
     }
 
     /// Drops the addresses that fail vetting, and pins the rest before the job can learn of them.
-    fn vet_and_pin(&self, standing: &Standing, mut answer: Answer, who: ProcessStamp) -> Answer {
-        self.note_lookup(standing, &answer, who);
-        let failed = match self.pin_under_every_name(standing, &answer) {
+    fn vet_and_pin(
+        &self,
+        question: &Question,
+        decision: &NameDecision,
+        mut answer: Answer,
+        who: ProcessStamp,
+    ) -> Answer {
+        self.record_lookup(decision, &answer, who);
+        let (host, addresses) = (&decision.name.listed_as, Vec::from_iter(answer.addresses()));
+        let (ttl, now) = (Duration::from_secs(answer.ttl.into()), clock::monotonic());
+        let mut firewall = self.firewall.borrow_mut();
+        for target in answer.service_targets() {
+            if matches!(question.subject(), Subject::Service(_)) {
+                firewall.add_service_target(host, target, ttl, now);
+            }
+        }
+        let (pinned, has_evicted) = (
+            firewall.pin_answer(decision, &addresses, ttl, now),
+            firewall.take_eviction(),
+        );
+        drop(firewall);
+        if has_evicted {
+            self.record(|log| log.recorder.announce(limits::pins_evicted()));
+        }
+        let failed = match pinned {
             Ok(failed) => failed,
             Err(error) => {
-                tracing::warn!("cannot pin the addresses of {}: {error:#}", standing.asked);
+                tracing::warn!("cannot pin the addresses of {host}: {error:#}");
                 return Answer::empty(ResponseCode::ServFail);
             }
         };
-        if std::mem::take(&mut self.rules.borrow_mut().pins.has_evicted) {
-            self.record(|log| log.recorder.announce(limits::pins_evicted()));
-        }
-        let is_bad = |address: IpAddr| failed.iter().any(|bad| bad.0 == address.to_canonical());
-        if let (Some((address, reason)), Ok(access)) = (failed.first(), &standing.access)
-            && answer.addresses().all(is_bad)
+        if let Some((address, refusal)) = failed.first().filter(|_| failed.len() == addresses.len())
         {
-            let policy = Rc::clone(&self.rules.borrow().policy);
-            let is_quiet = |address| policy.is_quietly_denied(address, &access.ports);
-            self.deny_lookup(Attempt {
+            self.deny(Attempt {
                 address: Some(*address),
-                quiet: answer.addresses().all(is_quiet),
-                ..self.attempt(standing.listed_as.to_string(), reason.clone(), who)
+                quiet: failed.iter().all(|(_, refusal)| refusal.quiet),
+                ..self.attempt(host.to_string(), refusal.clone(), who)
             });
         }
-        if !self.rules.borrow().audit {
-            answer
-                .records
-                .retain(|record| !record.data.ip_addr().is_some_and(is_bad));
+        if !self.is_audit() {
+            let has_failed =
+                |address: IpAddr| failed.iter().any(|it| it.0 == address.to_canonical());
+            (answer.records).retain(|record| !record.data.ip_addr().is_some_and(has_failed));
         }
         answer
     }
 
-    /// Returns the addresses that fail vetting for `standing`, each with the reason.
-    fn pin_under_every_name(
-        &self,
-        standing: &Standing,
-        answer: &Answer,
-    ) -> Result<Vec<(IpAddr, Reason)>> {
-        let (hosts, served) = (
-            self.server_names(standing),
-            self.as_service_target(&standing.asked),
-        );
-        let mut rules = self.rules.borrow_mut();
-        rules.bar_if_proxy(&standing.asked, answer.addresses())?;
-        for other in served
-            .iter()
-            .filter(|other| other.listed_as != standing.listed_as)
-        {
-            rules.pin_answer(other, std::slice::from_ref(&other.listed_as), answer)?;
-        }
-        rules.pin_answer(standing, &hosts, answer)
-    }
-
     /// A policy that is learned from an audit must list a name even if nothing connects to it.
-    fn note_lookup(&self, standing: &Standing, answer: &Answer, who: ProcessStamp) {
-        // What a wildcard covers and does not exist is the search list at work.
-        let is_meant = standing.is_exact() || answer.code == ResponseCode::NoError;
-        let host = standing.listed_as.as_str();
+    fn record_lookup(&self, decision: &NameDecision, answer: &Answer, who: ProcessStamp) {
+        // A name that only a wildcard covers and that does not exist is likely a search-list expansion.
+        let is_meant = decision.is_exact() || answer.code == ResponseCode::NoError;
+        let host = decision.name.listed_as.as_str();
         let is_new = || self.peek(|log| !log.recorder.has_looked_up(host));
-        if self.rules.borrow().audit && standing.access.is_ok() && is_meant && is_new() {
+        if self.is_audit() && decision.access.is_ok() && is_meant && is_new() {
             let actor = self.actor(who);
             self.record(|log| {
                 if !log.recorder.looked_up(host, &actor) {
@@ -284,110 +232,38 @@ impl Fence {
         }
     }
 
-    fn attempt(&self, host: String, reason: Reason, who: ProcessStamp) -> Attempt {
-        Attempt {
-            host: Some(host),
-            ..Attempt::new(Kind::Dns, reason, self.actor(who))
+    /// Records a refused name, unless it is a resolver's expansion of another.
+    fn refuse(&self, name: &HostName, refusal: &Refusal, who: ProcessStamp) {
+        if (self.firewall.borrow().ruleset()).is_expected_expansion(name, self.own_name.as_ref()) {
+            return;
+        }
+        let (attempt, now) = (
+            self.attempt(name.to_string(), refusal.clone(), who),
+            clock::monotonic(),
+        );
+        if let Some(attempt) =
+            self.record(|log| log.expansions.refused(who.pid, name, attempt, now))
+        {
+            self.deny(attempt);
         }
     }
 
-    fn deny_lookup(&self, attempt: Attempt) {
-        self.record(|log| log.recorder.deny(attempt));
+    fn attempt(&self, host: String, refusal: Refusal, who: ProcessStamp) -> Attempt {
+        Attempt {
+            host: Some(host),
+            ..Attempt::new(Kind::Dns, refusal, self.actor(who))
+        }
     }
 }
 
-impl Rules {
-    /// Pins the addresses of `answer` for connections that ask for one of `hosts`. Returns those that
-    /// fail vetting.
-    fn pin_answer(
-        &mut self,
-        standing: &Standing,
-        hosts: &[HostName],
-        answer: &Answer,
-    ) -> Result<Vec<(IpAddr, Reason)>> {
-        let lease = Lease {
-            since: pins::now(),
-            ttl: Duration::from_secs(answer.ttl.into()),
-        };
-        let mut failed = Vec::new();
-        for address in answer.addresses() {
-            // It needs no pin, and reaches only what `localhost` does.
-            if address.is_loopback() && self.networks.opens_loopback() {
-                continue;
-            }
-            let vetted = standing.access.as_ref().ok().and_then(|access| {
-                let vetted = Reach::vet(access, address, &self.networks);
-                vetted.map_err(|reason| failed.push((address, reason))).ok()
-            });
-            // An audit pins the rest to no port, so that connections to them have a name.
-            let Some(reach) = vetted.or_else(|| self.audit.then(Reach::default)) else {
-                continue;
-            };
-            for host in hosts {
-                let names = (host, standing.names());
-                self.pins
-                    .pin(&mut self.tables, address, names, reach.clone(), lease)?;
-            }
-        }
-        Ok(failed)
-    }
+/// REFUSED would end the search list in musl and c-ares.
+fn no_such_name() -> Answer {
+    Answer::empty(ResponseCode::NXDomain)
+}
 
-    /// Open connections go on, as they do when a pin expires.
-    pub(super) fn replace_hosts(&mut self, hosts: HostsFile) -> Result<()> {
-        let is_listed = |address, name: &HostName| {
-            hosts
-                .0
-                .get(&address)
-                .is_some_and(|names| names.contains(name))
-        };
-        self.pins.retain_endless(&mut self.tables, is_listed)?;
-        self.hosts = hosts;
-        self.pin_hosts_file()
-    }
-
-    /// Pins the listed names of the hosts file, which the job resolves without a query.
-    pub(super) fn pin_hosts_file(&mut self) -> Result<()> {
-        let lease = Lease {
-            since: pins::now(),
-            ttl: Duration::MAX,
-        };
-        for (&address, names) in &self.hosts.0 {
-            // Block lists put many thousands of names on loopback, which no pin opens.
-            if self.networks.at(address).local {
-                continue;
-            }
-            // The first name of a line is the one to credit, so it goes last.
-            for name in names.iter().rev().filter(|name| !name.is_localhost()) {
-                if let Some(reach) = self.reach(address, name.into()) {
-                    self.pins
-                        .pin(&mut self.tables, address, (name, name.into()), reach, lease)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn reach(&self, address: IpAddr, names: Names) -> Option<Reach> {
-        reach(&self.policy, &self.networks, self.audit, address, names)
-    }
-
-    /// Whether the job could reach `address`. Programs ask for the names of their peers unbidden.
-    fn knows(&self, address: IpAddr) -> bool {
-        let network = self.networks.at(address.to_canonical());
-        address.is_unspecified()
-            || network.local
-            || !network.open.is_empty()
-            || self.pins.contains(address.to_canonical())
-    }
-
-    /// Says whether they have changed.
-    pub(super) fn refresh_own_addresses(&mut self) -> Result<bool> {
-        let own = dns::own_networks()?;
-        let has_changed = own != self.networks.own;
-        if has_changed {
-            self.networks = Networks::new(&self.policy, own, self.networks.bars.clone());
-            self.networks.install(&mut self.tables)?;
-        }
-        Ok(has_changed)
+fn forward_if(is_allowed: bool) -> Outcome {
+    match is_allowed {
+        true => Outcome::Later,
+        false => Outcome::Now(no_such_name()),
     }
 }

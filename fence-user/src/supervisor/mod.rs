@@ -1,31 +1,20 @@
-//! The unprivileged process that holds a run together: it fills the kernel's tables, answers the
-//! job's lookups and records what happens.
+//! The unprivileged process that holds a run together. It wires the kernel's maps, the resolver, the
+//! proxy and the record to the decisions of `fence_core`.
 
 mod attach;
-mod common;
-mod control;
 mod fence;
-mod gate;
+mod file_reader;
 mod host;
-mod job;
 mod limits;
-mod listed_sockets;
 mod lookups;
-mod networks;
-mod notices;
-mod path_watch;
-mod pins;
+mod options;
 mod prepare;
-mod processes;
-mod reach;
+mod proxy_policy;
 mod reload;
 mod run;
-mod srv;
-mod standing;
-mod traffic;
+mod tasks;
+mod unprivileged;
 
-pub use attach::{Target, attach};
-pub use common::{Options, Outcome, ensure_not_fenced};
-pub use control::{Answer, Ask, Client};
-pub use fence::run_tasks;
+pub use attach::attach;
+pub use options::{FAILURE, Options, Outcome, ensure_not_fenced};
 pub use prepare::Prepared;

@@ -1,127 +1,80 @@
-//! Changes the policy of a running fence.
+//! Answers `fence ps` and `fence reload`.
 
-use std::collections::{HashMap, HashSet};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use fence_common::table::PeerKey;
+use anyhow::{Context, Result};
+use fence_core::policy::{Policy, PolicySummary};
+use fence_core::receipt::{Mode, limits};
 
-use super::fence::{Fence, Rules};
-use super::limits;
-use super::networks::Networks;
-use super::notices::parts;
-use super::reach::{Names, reach};
-use super::traffic::Traffic;
-use crate::policy::{self, Context, Loaded, Policy, Request};
-use crate::receipt::{Endpoint, PolicySource, PolicySummary};
-
-/// Where a run's policy came from.
-#[derive(Clone)]
-pub struct Source {
-    request: Request,
-    context: Context,
-    /// The files that the jail protects, each with its inode.
-    guarded: Vec<(PathBuf, Option<u64>)>,
-}
-
-impl Source {
-    pub fn new(request: Request, context: Context, loaded: &Loaded) -> Self {
-        let guarded = loaded
-            .guarded_files
-            .iter()
-            .filter(|file| !loaded.guarded_dirs.iter().any(|dir| file.starts_with(dir)));
-        Self {
-            request,
-            context,
-            guarded: guarded.map(|file| (file.clone(), inode(file))).collect(),
-        }
-    }
-
-    /// Fails if an edit has ended the trust in a file whose rules are in `current`. Adding one host
-    /// to that file would otherwise cut the job off from all the others.
-    pub fn reread(&self, current: &Policy) -> Result<Loaded> {
-        let loaded = policy::load(&self.request, &self.context)?;
-        let in_force: HashSet<_> = (current.statements().iter())
-            .filter_map(|said| Some((&said.origin.position.as_ref()?.0, &said.term)))
-            .collect();
-        for said in loaded.withheld.iter().filter(|_| !loaded.policy.locked()) {
-            if let Some((file, _)) = &said.origin.position {
-                ensure!(
-                    !in_force.contains(&(file, &said.term)),
-                    "{} is no longer trusted, so the run would lose all that it allows: run `fence trust` there, then reload",
-                    policy::shown(file)
-                );
-            }
-        }
-        Ok(loaded)
-    }
-
-    /// An editor that saves by renaming takes a file's read-only mount away with the old file.
-    pub fn note_replaced_files(&self, fence: &Fence) {
-        for (file, _) in self
-            .guarded
-            .iter()
-            .filter(|(file, before)| inode(file) != *before)
-        {
-            fence.record(|log| log.recorder.announce(limits::replaced(file)));
-        }
-    }
-}
-
-fn inode(file: &Path) -> Option<u64> {
-    file.metadata().ok().map(|file| file.ino())
-}
-
-pub fn summary(loaded: &Loaded) -> PolicySummary {
-    let source = |source: &policy::Source| PolicySource {
-        layer: source.layer.to_string(),
-        path: source
-            .path
-            .as_ref()
-            .map(|path| path.to_string_lossy().into()),
-    };
-    PolicySummary {
-        sources: loaded.sources.iter().map(source).collect(),
-        allow: loaded.policy.allow_rules(),
-        deny: loaded.policy.deny_rules(),
-        proposed: loaded.proposed.clone(),
-        locked: loaded.policy.locked(),
-    }
-}
-
-/// Whether two policies differ in something that is fixed when the jail is built.
-pub fn needs_restart(old: &Policy, new: &Policy) -> bool {
-    (
-        old.files(),
-        old.listen(),
-        old.sockets(),
-        old.all_sockets(),
-        old.nested(),
-        old.proxy(),
-        old.upstream_proxy(),
-    ) != (
-        new.files(),
-        new.listen(),
-        new.sockets(),
-        new.all_sockets(),
-        new.nested(),
-        new.proxy(),
-        new.upstream_proxy(),
-    )
-}
+use super::fence::Fence;
+use super::file_reader::FileReader;
+use crate::control::{Description, Listener, Reply, Request};
+use crate::os::clock;
+use crate::os::readiness::Watched;
+use crate::policy_files::Reread;
 
 impl Fence {
-    /// Puts `loaded` in force, or else fails and leaves the policy and the record as they were.
-    pub(super) fn reload(&self, loaded: &Loaded) -> Result<()> {
+    /// Answers on tasks of the current runtime. `fenced` is the directory of the fenced cgroup.
+    pub(super) fn serve_control(
+        self: &Rc<Self>,
+        listener: Listener,
+        fenced: PathBuf,
+        description: Description,
+        reader: &Rc<FileReader>,
+    ) -> Result<()> {
+        let (fence, reader) = (Rc::clone(self), Rc::clone(reader));
+        Ok(listener.accept_all(fenced, move |client| {
+            let task =
+                Rc::clone(&fence).serve_client(client, description.clone(), Rc::clone(&reader));
+            tokio::task::spawn_local(task);
+        })?)
+    }
+
+    async fn serve_client(
+        self: Rc<Self>,
+        client: Watched<Reply, Request>,
+        description: Description,
+        reader: Rc<FileReader>,
+    ) -> Result<()> {
+        let mut last_read = None;
+        loop {
+            let reply = match client.next().await? {
+                Request::Describe => Ok(Reply::Run(description.clone())),
+                Request::Reread => {
+                    last_read = None;
+                    reader.reread().and_then(|Reread { summary, warnings }| {
+                        let current = self.policy();
+                        let changes = last_read
+                            .insert(summary)
+                            .apply_to(&current)?
+                            .changes_from(&current);
+                        let (widened, narrowed) = (changes.widened, changes.narrowed);
+                        Ok(Reply::Changes {
+                            widened,
+                            narrowed,
+                            warnings,
+                        })
+                    })
+                }
+                Request::Apply => (last_read.take().context("no policy has been read"))
+                    .and_then(|summary| self.reload(summary))
+                    .and_then(|()| reader.commit())
+                    .map(|()| Reply::Applied),
+            };
+            (client.channel)
+                .send(&reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}"))))?;
+        }
+    }
+
+    /// Puts the rules of `summary` in force, or else fails and leaves the policy and the record as they were.
+    fn reload(&self, summary: PolicySummary) -> Result<()> {
         // Events from before the change are explained by the policy that they met.
         self.catch_up();
-        let mut rules = self.rules.borrow_mut();
-        let before = Rc::clone(&rules.policy);
-        let replaced = self.peek(|log| rules.replace(Rc::new(loaded.policy.clone()), &log.traffic));
-        if let Err(error) = replaced {
-            if self.peek(|log| rules.replace(before, &log.traffic)).is_ok() {
+        let before = self.policy();
+        if let Err(error) = self.set_policy(summary.apply_to(&before)?.into()) {
+            if self.set_policy(before).is_ok() {
                 return Err(error.context("the policy is unchanged"));
             }
             self.record(|log| log.recorder.announce(limits::reload_failed()));
@@ -129,11 +82,12 @@ impl Fence {
                 error.context("the policy is only partly changed; reload again, or end the run")
             );
         }
-        let changes = loaded.policy.changes_from(&before);
+        let changes = self.policy().changes_from(&before);
         self.record(|log| {
             log.recorder
-                .reloaded(summary(loaded), changes.widened, changes.narrowed);
-            for limit in limits::common(&rules) {
+                .reloaded(summary, changes.widened, changes.narrowed);
+            for limit in limits::common(self.firewall.borrow().ruleset(), Mode::of(self.is_audit()))
+            {
                 log.recorder.limit(limit);
             }
         });
@@ -144,69 +98,15 @@ impl Fence {
             .send(&fence_helper::protocol::Request::ResetRevoked);
         Ok(())
     }
-}
 
-impl Rules {
-    /// The tables change first, so that a socket of the new generation has met the new policy.
-    fn replace(&mut self, policy: Rc<Policy>, traffic: &Traffic) -> Result<()> {
-        let credited = |rules: &Self, key: &PeerKey| {
-            traffic
-                .endpoint(key)
-                .cloned()
-                .unwrap_or_else(|| rules.endpoint(key))
-        };
-        let keys = |rules: &Self| rules.tables.peers().into_iter().map(|(key, _)| key);
-        let in_use: Vec<_> = keys(self).map(|key| (key, credited(self, &key))).collect();
-
-        let Networks { own, bars, .. } = &self.networks;
-        self.networks = Networks::new(&policy, own.clone(), bars.clone());
-        self.policy = policy;
-        self.networks.install(&mut self.tables)?;
-        // While the pins still say by which names the job came to each address.
-        let allowed: HashMap<_, _> = (in_use.iter())
-            .map(|(key, endpoint)| (bytemuck::bytes_of(key), self.still_allows(key, endpoint)))
-            .collect();
-        let (policy, networks, audit) = (&self.policy, &self.networks, self.audit);
-        self.pins.rejudge(&mut self.tables, |address, names| {
-            reach(policy, networks, audit, address, names)
-        })?;
-        self.pin_hosts_file()?;
-        self.control.generation += 1;
-        self.tables.set_control(self.control)?;
-
-        // Listed anew, since the job may have connected somewhere while the tables changed.
-        for key in keys(self).filter(|_| !audit) {
-            let known = allowed.get(bytemuck::bytes_of(&key)).copied();
-            if !known.unwrap_or_else(|| self.still_allows(&key, &credited(self, &key))) {
-                self.revoke(key)?;
-            }
-        }
-        Ok(())
+    fn policy(&self) -> Arc<Policy> {
+        Arc::clone(self.firewall.borrow().ruleset().policy())
     }
 
-    /// A connection that named no server is credited to the latest name of its address, and may have
-    /// been meant for another. It goes on if one that is still listed opens its port there.
-    fn revoke(&mut self, key: PeerKey) -> Result<()> {
-        let Some(mut peer_stats) = self.tables.peer_stats(&key) else {
-            return Ok(());
-        };
-        let (address, protocol, port) = parts(&key);
-        match self.pins.opener(address, protocol, port) {
-            Some(_) => peer_stats.named_valid_from = self.control.generation,
-            None => peer_stats.valid_from = self.control.generation,
-        }
-        self.tables.set_peer_stats(key, peer_stats)
-    }
-
-    /// Goes by the name and not by its pin, whose expiry never cuts a connection.
-    fn still_allows(&self, key: &PeerKey, endpoint: &Endpoint) -> bool {
-        let (address, protocol, port) = parts(key);
-        let name = endpoint.host.as_ref().and_then(|host| host.parse().ok());
-        let reach = name.as_ref().and_then(|listed_as| {
-            let asked = self.pins.asked(address, listed_as);
-            self.reach(address, Names { listed_as, asked })
-        });
-        self.networks.at(address).open.contains(protocol, port)
-            || reach.is_some_and(|reach| reach.contains(protocol, port))
+    fn set_policy(&self, policy: Arc<Policy>) -> Result<()> {
+        self.peek(|log| {
+            let recorded = |key: &_| log.traffic.endpoint(key).cloned();
+            (self.firewall.borrow_mut()).set_policy(policy, recorded, clock::monotonic())
+        })
     }
 }

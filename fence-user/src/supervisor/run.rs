@@ -1,115 +1,102 @@
 //! Runs the command of a prepared jail, and closes its record.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
 use anyhow::Result;
 use fence_common::event::ProcessStamp;
+use fence_core::printable::printable;
+use fence_core::receipt::{CommandLine, Dns, Exit, limits};
+use fence_helper::{cgroup, protocol};
 use tokio::task::spawn_local;
 
-use super::common::{Outcome, warn};
-use super::control::{self, Listing};
-use super::fence::{Fence, run_tasks};
-use super::gate::Gate;
-use super::job::Job;
-use super::limits;
-use super::prepare::{Built, Prepared};
-use super::reload::Source;
+use super::fence::Fence;
+use super::file_reader::FileReader;
+use super::limits::SECURITY_HOOKS;
+use super::options::{FAILURE, Outcome};
+use super::prepare::Prepared;
+use super::proxy_policy::Router;
+use super::unprivileged::Unprivileged;
+use crate::control::Description;
+use crate::jail::Job;
+use crate::os::readiness::Watch;
+use crate::os::runtime::run_tasks;
+use crate::os::service::Manager;
+use crate::os::streams::warn;
 use crate::proxy::Proxy;
-use crate::readiness::Watch;
-use crate::receipt::{CommandLine, Dns, Exit, Recorder, printable};
-use crate::service::Manager;
+use crate::record::Recorder;
 use crate::terminal::Pty;
-use fence_helper::{cgroup, protocol};
+use crate::workspace::ListedSockets;
 
 /// More than a socket can have waiting.
 const LAST_NOTIFICATIONS: usize = 1024;
 
 impl Prepared {
     pub fn run(self) -> Result<Outcome> {
+        // Bound first and so dropped last, since dropping it waits for the jail to go.
+        let helper = self.helper;
         let Self {
-            id,
             options,
             command,
-            context,
-            loaded,
             proxy,
-            outputs,
-            inherited,
-            inheritance,
-            built,
-            helper,
-        } = self;
-        let Built {
-            init,
+            mut outputs,
+            jail,
             kernel,
-            rules,
-            ring,
             mut stub,
-            mirror,
             mut limits,
-            watch,
-            host,
-            listed_sockets,
-            notify,
-            pty,
+            inherited,
             ..
-        } = built;
-        let mut outputs = outputs.unwrap_or_default();
-        outputs.mirror_to(mirror);
+        } = self;
+        let Unprivileged {
+            reader,
+            opener,
+            sockets,
+        } = self.unprivileged;
+        outputs.mirror_to(jail.events);
         if outputs.inherited().iter().any(|&number| number < 3) {
             limits.push(limits::record_on_stream());
         }
         let line = CommandLine::new(command.iter().map(|word| word.as_bytes()), false);
-        let listing = Listing::new(
-            &id,
-            options.audit,
-            line.args().join(" "),
-            kernel.cgroup.clone().into(),
-        )?;
-        let hooks = limits
-            .iter()
-            .find(|limit| limit.id == limits::SECURITY_HOOKS);
+        let description = Description {
+            audit: options.audit,
+            attached: false,
+            subject: line.args().join(" "),
+        };
+        let hooks = limits.iter().find(|limit| limit.id == SECURITY_HOOKS);
         let hooks = hooks.map(|limit| limit.text.clone());
-        let mut start = options.start(&id, line, &loaded, limits);
+        let mut start = options.start(&self.id, line, &self.loaded, limits);
         if proxy.is_chained() {
             start.dns = Dns::Upstream;
         }
-        let pty = pty.map(Pty::relay).transpose()?;
+        let pty = self.pty.map(Pty::relay).transpose()?;
         let mut recorder = Recorder::start(start, outputs)?;
-        inherited
-            .closed
-            .iter()
-            .chain(&watch.notices)
-            .chain(&hooks)
-            .for_each(|notice| recorder.notice(notice));
-        let source = Source::new(options.request, context, &loaded);
-        let fence = Fence::new(rules, ring, recorder, host, helper.watch()?);
-        fence.peek(|log| log.init_pid = kernel.init.map(|pid| pid as u32));
+        for notice in inherited.closed.iter().chain(&self.notices).chain(&hooks) {
+            recorder.notice(notice);
+        }
+        let fence = Fence::new(self.installed, recorder, helper.watch()?, kernel.init);
 
         let ending = run_tasks(async {
             fence.serve(&mut stub)?;
-            spawn_local(listed_sockets.follow(Rc::clone(&fence)));
-            let notifications = notify.zip(Manager::find()).map(Rc::new);
-            if let Some(notifications) = notifications.clone() {
-                let watch = Watch::new(&notifications.0)?;
-                spawn_local(async move {
-                    let (socket, manager) = &*notifications;
-                    while watch.read(|| manager.relay_one(socket)).await.is_ok() {}
-                });
-            }
-            let gate = Gate::new(&fence, proxy.company.clone());
+            spawn_local(follow_sockets(sockets, Rc::clone(&fence)));
+            let notifications = jail.notify.zip(self.manager).map(Rc::new);
+            notifications.clone().map(relay_notifications).transpose()?;
             let listeners = stub.proxy.extract_if(.., |_| proxy.is_served()).collect();
-            let proxy = Proxy::serve(listeners, gate)?;
-            control::serve(listing, &fence, source.clone())?;
-            let mut job = Job::start(init, kernel.init, inheritance, pty.as_ref())?;
+            let proxy = Proxy::serve(listeners, Router::new(&fence, proxy.upstreams.clone()))?;
+            fence.serve_control(
+                self.listener,
+                kernel.cgroup.clone().into(),
+                description,
+                &reader,
+            )?;
+            let mut job = Job::start(jail.init, kernel.init, self.inheritance, pty.as_ref())?;
             // `fence doctor` has no command, and still has its findings to print.
             if !command.is_empty() {
                 inherited.release()?;
             }
             let ending = job.wait().await?;
             if ending.left_others {
-                note_leftovers(&fence, &kernel);
+                record_leftovers(&fence, &kernel);
             }
             drop(job);
             if let Some((socket, manager)) = notifications.as_deref() {
@@ -117,26 +104,28 @@ impl Prepared {
                 (0..LAST_NOTIFICATIONS).find(|_| manager.relay_one(socket).is_err());
             }
             proxy.flush().await;
-            fence.hear_last_lookups().await;
+            fence.read_last_lookups().await;
             Ok(ending)
         });
         // Only once every process is gone is there nothing more to record.
         let cleaned = helper.finish(&protocol::Request::Finish);
-        source.note_replaced_files(&fence);
-        fence.record(|log| watch.finish(&mut log.recorder));
-        let exit = ending
-            .as_ref()
-            .map_or(Exit::Code(crate::cli::FAILURE), |ending| ending.exit);
+        let checked = record_changed_files(&fence, &reader);
+        let exit = (ending.as_ref()).map_or(Exit::Code(FAILURE), |ending| ending.exit);
         let (mut finished, denied) = fence.finish(exit)?;
-        let problem = cleaned
-            .err()
-            .map(|error| format!("cannot clean up: {error:#}"));
-        finished.problems.extend(problem);
+        for (step, outcome) in [
+            ("clean up", cleaned),
+            ("check the protected paths", checked),
+        ] {
+            (finished.problems).extend(
+                outcome
+                    .err()
+                    .map(|error| format!("cannot {step}: {error:#}")),
+            );
+        }
         if let Some(errno) = ending?.errno {
-            let cause = if errno == libc::ENOENT {
-                "command not found"
-            } else {
-                nix::errno::Errno::from_raw(errno).desc()
+            let cause = match errno {
+                libc::ENOENT => "command not found",
+                _ => nix::errno::Errno::from_raw(errno).desc(),
             };
             warn(&format!(
                 "{}: {cause}",
@@ -147,12 +136,45 @@ impl Prepared {
             exit,
             finished,
             denied,
+            opener,
         })
     }
 }
 
+async fn follow_sockets(sockets: ListedSockets, fence: Rc<Fence>) {
+    if let Err(error) = sockets.follow(&fence.helper).await {
+        fence.record(|log| log.recorder.notice(&format!("{error:#}")));
+    }
+}
+
+fn relay_notifications(notifications: Rc<(OwnedFd, Manager)>) -> Result<()> {
+    let watch = Watch::new(&notifications.0)?;
+    spawn_local(async move {
+        let (socket, manager) = &*notifications;
+        while watch.read(|| manager.relay_one(socket)).await.is_ok() {}
+    });
+    Ok(())
+}
+
+fn record_changed_files(fence: &Fence, reader: &FileReader) -> Result<()> {
+    let (replaced, changed) = reader.final_check()?;
+    fence.record(|log| {
+        for file in replaced {
+            log.recorder.announce(limits::replaced(file.as_ref()));
+        }
+        for path in changed.paths {
+            log.recorder.protected_path_changed(path.as_ref());
+        }
+        changed
+            .unfinished
+            .into_iter()
+            .for_each(|limit| log.recorder.announce(limit));
+    });
+    Ok(())
+}
+
 /// Records the processes that have outlived the command, and are about to be ended.
-fn note_leftovers(fence: &Fence, kernel: &protocol::Loaded) {
+fn record_leftovers(fence: &Fence, kernel: &protocol::Loaded) {
     for pid in cgroup::processes(kernel.cgroup.as_ref())
         .into_iter()
         .filter(|&pid| Some(pid) != kernel.init)

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::plan::{MountRequest, MountRequests};
-use super::protect::{can_change, hold};
+use super::protect::hold;
 use super::protected_paths::INSIDE_BUDGET;
 use super::walk::Walk;
+use crate::os::resolved_path::can_change;
 use fence_helper::mount_table::{self, Mount};
 
 /// Device and inode.

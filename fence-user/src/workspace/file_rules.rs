@@ -8,10 +8,12 @@ use super::aliases::HardLinks;
 use super::git;
 use super::own_files::{is_fixed, step_files};
 use super::plan::{MountRequest, MountRequests};
-use super::protect::{ResolvedPath, hold, location};
+use super::protect::hold;
 use super::protected_paths::Search;
 use super::watch::{FileWatch, START_BUDGET};
-use crate::policy::{Context, FileMode, Files, shown};
+use crate::os::resolved_path::{ResolvedPath, location};
+use fence_core::policy::{Context, FileMode, Files};
+use fence_core::printable::shown;
 
 /// Files through which a step of GitHub Actions hands on its results.
 const RESULT_FILES: [&str; 2] = ["GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"];

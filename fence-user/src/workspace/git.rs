@@ -7,11 +7,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::protect::ResolvedPath;
-use crate::policy::Context;
+use crate::os::resolved_path::ResolvedPath;
+use fence_core::policy::Context;
 
 const MAX_FILE: u64 = 4 << 20;
 const MAX_CONFIG_FILES: usize = 64;
+const PATH_KEYS: [&str; 4] = [
+    "core.hookspath",
+    "core.worktree",
+    "include.path",
+    "includeif.path",
+];
 
 /// What configuration files say of paths. Every value counts, whichever of them git would pick.
 #[derive(Clone, Default)]
@@ -60,7 +66,7 @@ impl Config {
                     (Ok(rest), Some(home)) => home.join(rest),
                     _ => written.into(),
                 };
-                match key.as_str() {
+                match key {
                     _ if value.is_empty() => {}
                     "core.hookspath" => config.hooks.push(path),
                     "core.worktree" => config.worktree = Some(path),
@@ -137,62 +143,33 @@ fn read(path: &Path) -> Option<Vec<u8>> {
     Some(text)
 }
 
-/// Each `section.name`, in lower case and without its subsection, and its value.
-fn settings(text: &[u8]) -> Vec<(String, Vec<u8>)> {
-    let mut rest = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
-    let (mut section, mut found) = (String::new(), Vec::new());
-    loop {
-        rest = rest.trim_ascii_start();
-        match rest {
-            [] => return found,
-            [b'[', after @ ..] => {
-                rest = after;
-                section = word(&mut rest);
-                value(&mut rest, b']');
-            }
-            _ => {
-                let name = word(&mut rest);
-                if let Some(setting) = value(&mut rest, b'\n').strip_prefix(b"=") {
-                    found.push((
-                        format!("{section}.{name}"),
-                        setting.trim_ascii_start().into(),
-                    ));
-                }
+/// Each of [`PATH_KEYS`] with each of its values, in any subsection. git refuses a file that does not
+/// parse, so nothing in such a file takes effect.
+fn settings(text: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
+    let parsed = gix_config::File::from_bytes_no_includes(
+        text,
+        gix_config::file::Metadata::api(),
+        Default::default(),
+    );
+    let mut found = Vec::new();
+    for section in parsed.iter().flat_map(gix_config::File::sections) {
+        for key in PATH_KEYS {
+            if let Some((wanted, name)) = key.split_once('.')
+                && section
+                    .header()
+                    .name()
+                    .eq_ignore_ascii_case(wanted.as_bytes())
+            {
+                found.extend(
+                    section
+                        .values(name)
+                        .into_iter()
+                        .map(|value| (key, value.into())),
+                );
             }
         }
     }
-}
-
-fn word(rest: &mut &[u8]) -> String {
-    let in_word = |byte: &&u8| byte.is_ascii_alphanumeric() || **byte == b'-';
-    let word;
-    (word, *rest) = rest.split_at(rest.iter().take_while(in_word).count());
-    String::from_utf8_lossy(word).to_ascii_lowercase()
-}
-
-/// Reads up to `end` or the end of the line, without quotes, escapes and comment.
-fn value(rest: &mut &[u8], end: u8) -> Vec<u8> {
-    let (mut value, mut quoted, mut comment) = (Vec::new(), false, false);
-    while let Some(&byte) = rest.split_off_first() {
-        match byte {
-            b'\n' => break,
-            _ if comment => {}
-            _ if byte == end && !quoted => break,
-            b'"' => quoted = !quoted,
-            b'#' | b';' if !quoted => comment = true,
-            b'\\' => {
-                *rest = rest.strip_prefix(b"\r").unwrap_or(rest);
-                match rest.split_off_first() {
-                    None | Some(b'\n') => {}
-                    Some(b'n') => value.push(b'\n'),
-                    Some(b't') => value.push(b'\t'),
-                    Some(&other) => value.push(other),
-                }
-            }
-            _ => value.push(byte),
-        }
-    }
-    value.trim_ascii().into()
+    found
 }
 
 #[cfg(test)]
@@ -209,7 +186,7 @@ mod tests {
         ];
         assert_eq!(
             settings(text.as_bytes()),
-            expected.map(|(key, value)| (key.to_owned(), value.as_bytes().to_vec()))
+            expected.map(|(key, value)| (key, value.as_bytes().to_vec()))
         );
     }
 }

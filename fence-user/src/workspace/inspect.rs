@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::file_rules::FileRules;
+use super::lookup_files::LookupFiles;
 use super::plan::{MountRequest, MountRequests};
 use super::watch::FileWatch;
-use super::{LookupFiles, aliases, own_files, sockets, system};
-use crate::policy::{Context, Loaded, SocketRule, shown};
+use super::{aliases, own_files, sockets, system};
+use fence_core::policy::{Context, Loaded, SocketRule};
+use fence_core::printable::shown;
 use fence_helper::jail::Plan;
 
 pub struct Inputs<'a> {
@@ -75,7 +77,7 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
             }
         }
     }
-    let own = own_files::guard(&mut requests, inputs)?;
+    let own = own_files::guard(&mut requests, inputs.loaded, context, &inputs.records)?;
     let mut watch = rules.apply(&mut requests, own)?;
     watch.notices.extend(notices);
     sockets.retain(|path| !requests.is_secret(path));

@@ -6,8 +6,9 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::plan::{MountRequest, MountRequests};
-use super::protect::{ResolvedPath, can_change, hold};
+use super::protect::hold;
 use crate::dns::HostFiles;
+use crate::os::resolved_path::{ResolvedPath, can_change};
 
 const STICKY: u32 = 0o1000;
 

@@ -4,6 +4,7 @@ mod aliases;
 mod file_rules;
 mod git;
 mod inspect;
+mod listed_sockets;
 mod lookup_files;
 mod own_files;
 mod plan;
@@ -15,8 +16,7 @@ mod walk;
 mod watch;
 
 pub use inspect::{Inputs, Layout, inspect_host};
-pub use lookup_files::LookupFiles;
+pub use listed_sockets::ListedSockets;
 pub use plan::{describe, originals};
-pub use protect::{ResolvedPath, can_change};
 pub use sockets::bound_names;
-pub use watch::FileWatch;
+pub use watch::{ChangedPaths, FileWatch};

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 
-use super::inspect::Inputs;
 use super::plan::{MountRequest, MountRequests};
-use super::protect::{ResolvedPath, can_change, hold};
-use crate::policy::{Context, Layer, Secret};
+use super::protect::hold;
+use crate::os::resolved_path::{ResolvedPath, can_change};
+use fence_core::policy::{Context, Layer, Loaded, Secret};
 use fence_helper::mount_table::is_read_only;
 
 /// Files through which a step of GitHub Actions sets up the next, unfenced one.
@@ -21,15 +21,19 @@ const NEXT_STEP_PREFIXES: [&str; 2] = ["set_env_", "add_path_"];
 const MANAGED: &str = "/etc/fence";
 
 /// Protects fence's own files. Returns those whose hard links must be protected too.
-pub fn guard(requests: &mut MountRequests, inputs: &Inputs) -> Result<Vec<PathBuf>> {
-    let (loaded, context) = (inputs.loaded, inputs.context);
+pub fn guard(
+    requests: &mut MountRequests,
+    loaded: &Loaded,
+    context: &Context,
+    records: &[PathBuf],
+) -> Result<Vec<PathBuf>> {
     for folder in (loaded.guarded_dirs.iter().cloned()).chain(context.state_dir()) {
         guard_folder(requests, &folder)?;
     }
     // Only root could make it, and for root `/etc` is read-only.
     hold(requests, Path::new(MANAGED), MountRequest::Protected);
     guard_program(requests)?;
-    if let Some(Secret::Hidden(file)) = loaded.secret() {
+    if let Some(Secret::Hidden(file)) = &loaded.secret {
         let text = "# Hidden: it holds a proxy's credentials.\n";
         hold(requests, &file, MountRequest::Text(text.into()));
     }
@@ -43,7 +47,7 @@ pub fn guard(requests: &mut MountRequests, inputs: &Inputs) -> Result<Vec<PathBu
         .guarded_dirs
         .iter()
         .map(|dir| dir.join("policy.yaml"));
-    let mut files: Vec<_> = (loaded.guarded_files.iter().chain(&inputs.records).cloned())
+    let mut files: Vec<_> = (loaded.guarded_files.iter().chain(records).cloned())
         .chain(as_named)
         .chain(dormant.filter(|file| file.symlink_metadata().is_ok()))
         .chain(next_step_files(&loaded.project, context))
@@ -106,7 +110,7 @@ fn guard_folder(requests: &mut MountRequests, folder: &Path) -> Result<()> {
     // What does not exist cannot be mounted on. Where it cannot be made either, the job could only
     // make it after changing the nearest folder that does exist.
     let real = ResolvedPath::of(folder).end;
-    let _ = crate::owner::create_dir_all(&real);
+    let _ = crate::os::owner::create_dir_all(&real);
     if !hold(requests, folder, MountRequest::Protected)
         && let Some(nearest) = real.ancestors().find(|above| above.exists())
     {

@@ -1,68 +1,11 @@
-//! Turns a path as a person names it into wishes that hold against links and renames.
+//! Turns a path as a person names it into mount requests that hold against symlinks and renames.
 
-use std::fs;
-use std::io::ErrorKind;
-use std::path::{Component, Path, PathBuf};
-
-use rustix::fs::{Access, access};
+use std::path::{Path, PathBuf};
 
 use super::plan::{MountRequest, MountRequests};
+use crate::os::resolved_path::{ResolvedPath, can_change};
 
-/// As many as the kernel follows.
-const MAX_LINKS: usize = 40;
-
-/// The way to a path, as the kernel would walk it.
-#[derive(Default)]
-pub struct ResolvedPath {
-    /// Where it ends, or would if the missing parts were made.
-    pub end: PathBuf,
-    pub exists: bool,
-    pub links: Vec<PathBuf>,
-    folders: Vec<PathBuf>,
-    /// The folder on the way that may not be entered.
-    locked: Option<PathBuf>,
-}
-
-impl ResolvedPath {
-    pub fn of(path: &Path) -> Self {
-        let mut resolved = Self::default();
-        let mut ahead = parts(&std::path::absolute(path).unwrap_or_default());
-        while let Some(part) = ahead.pop() {
-            if part == Path::new("..") {
-                resolved.end.pop();
-                continue;
-            }
-            let next = resolved.end.join(part);
-            let file = next.symlink_metadata();
-            if file
-                .as_ref()
-                .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
-            {
-                resolved.locked = Some(resolved.end.clone());
-            }
-            let Some(file) = file.ok().filter(|_| resolved.links.len() <= MAX_LINKS) else {
-                resolved.end = next;
-                resolved.end.extend(ahead.iter().rev());
-                return resolved;
-            };
-            if file.is_symlink()
-                && let Ok(target) = fs::read_link(&next)
-            {
-                ahead.extend(parts(&target));
-                resolved.links.push(next);
-                continue;
-            }
-            if file.is_dir() {
-                resolved.folders.push(next.clone());
-            }
-            resolved.end = next;
-        }
-        resolved.exists = resolved.end.is_absolute();
-        resolved
-    }
-}
-
-/// MountRequests `request` for what `path` leads to, and keeps the way there as it is: no folder on it can be
+/// Asks for `request` for what `path` leads to, and keeps the way there as it is: no folder on it can be
 /// renamed and no symlink replaced. Says whether `path` exists.
 pub fn hold(requests: &mut MountRequests, path: &Path, request: MountRequest) -> bool {
     let resolved = ResolvedPath::of(path);
@@ -83,28 +26,10 @@ pub fn hold(requests: &mut MountRequests, path: &Path, request: MountRequest) ->
     resolved.exists
 }
 
-/// Where the name `path` is: with every symlink followed but one in its last part.
-pub fn location(path: &Path) -> PathBuf {
-    match (path.parent(), path.file_name()) {
-        (Some(parent), Some(name)) => ResolvedPath::of(parent).end.join(name),
-        _ => ResolvedPath::of(path).end,
-    }
-}
-
-/// The parts of `path`, last first.
-fn parts(path: &Path) -> Vec<PathBuf> {
-    let named = path.components().filter(|part| *part != Component::CurDir);
-    named.rev().map(|part| part.as_os_str().into()).collect()
-}
-
-/// Whether the user can write to `path`, or owns it and so could make it writable.
-pub fn can_change(path: &Path) -> bool {
-    let is_own = |file: rustix::fs::Stat| file.st_uid == nix::unistd::getuid().as_raw();
-    access(path, Access::WRITE_OK).is_ok() || rustix::fs::stat(path).is_ok_and(is_own)
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use fence_helper::jail::Action;
 
     use super::*;

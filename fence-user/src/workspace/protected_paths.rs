@@ -5,9 +5,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::git::{self, Config};
-use super::protect::location;
 use super::walk::{Entry, Turn, Walk};
-use crate::policy::{Context, PROJECT_FILE};
+use crate::os::resolved_path::location;
+use fence_core::policy::{Context, PROJECT_FILE};
 
 /// Protected in any folder.
 pub const NAMES: [&str; 26] = [

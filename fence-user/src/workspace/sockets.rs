@@ -8,9 +8,9 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::plan::{MountRequest, MountRequests};
-use super::protect::{ResolvedPath, can_change};
 use crate::dns::HostFiles;
-use crate::policy::{Context, SocketRule};
+use crate::os::resolved_path::{ResolvedPath, can_change};
+use fence_core::policy::{Context, SocketRule};
 
 /// The folders of `/run` that hold plain files which programs read. In any other, a daemon might
 /// make a socket later.

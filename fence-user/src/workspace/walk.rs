@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
-use super::protect::can_change;
+use crate::os::resolved_path::can_change;
 
 /// The kernel's own trees, which a walk from `/` leaves out.
 const NOT_FILES: [&str; 3] = ["/dev", "/proc", "/sys"];

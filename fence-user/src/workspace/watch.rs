@@ -10,11 +10,11 @@ use std::time::SystemTime;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::plan::MountRequests;
-use super::protect::{ResolvedPath, location};
 use super::protected_paths::{GIT_NAMES, IN_GIT_DIR, INSIDE_BUDGET, NAMES, Search};
 use super::walk::Walk;
-use crate::policy::shown;
-use crate::receipt::{Limit, Recorder};
+use crate::os::resolved_path::{ResolvedPath, location};
+use fence_core::printable::shown;
+use fence_core::receipt::Limit;
 
 /// How many names are listed under each writable path before the command starts.
 pub const START_BUDGET: usize = 300_000;
@@ -30,6 +30,14 @@ struct Stamp {
     identity: (u64, u64, Option<SystemTime>),
     /// None for a folder, whose own mount keeps its content.
     changed: Option<Moment>,
+}
+
+/// The protected paths that appeared or changed during a run.
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+pub struct ChangedPaths {
+    pub paths: Vec<std::ffi::OsString>,
+    /// Present if some could have been missed.
+    pub unfinished: Option<Limit>,
 }
 
 pub struct FileWatch {
@@ -107,14 +115,17 @@ impl FileWatch {
         limits
     }
 
-    /// Records what has changed. Call it once the job's last process is gone.
-    pub fn finish(&self, recorder: &mut Recorder) {
+    /// Call it once the job's last process is gone.
+    pub fn finish(&self) -> ChangedPaths {
+        let mut changed = ChangedPaths::default();
         for (path, before) in &self.known {
             if stamps(path) != *before {
-                recorder.protected_path_changed(path);
+                changed.paths.push(path.into());
             }
         }
-        let Some(search) = &self.search else { return };
+        let Some(search) = &self.search else {
+            return changed;
+        };
         let found = search.run(END_BUDGET);
         let is_new = |path: &&PathBuf| !self.known.contains_key(*path) && self.is_exposed(path);
         for path in found.paths.iter().filter(is_new) {
@@ -124,7 +135,7 @@ impl FileWatch {
                 found.paths.contains(above) && !self.known.contains_key(above) && !was_unseen
             });
             if !is_inside && (!was_unseen || self.has_changed(path)) {
-                recorder.protected_path_changed(&location(path));
+                changed.paths.push(location(path).into());
             }
         }
         if let Some(folder) = found.unfinished.first() {
@@ -132,9 +143,9 @@ impl FileWatch {
                 "{} was too big to search to the end after the run, so a protected path may have appeared in it unseen.",
                 shown(folder)
             );
-            recorder.notice(&text);
-            recorder.limit(Limit::new("search_unfinished", text));
+            changed.unfinished = Some(Limit::new("search_unfinished", text));
         }
+        changed
     }
 
     /// Whether `path`, or anything in it, has changed since the start.

@@ -19,7 +19,7 @@ fn every_variant_loads_and_its_cost_is_printed() {
             let network = if mirrored { MIRRORED } else { "true" };
             let start = |name: &str, job, launcher: &str| {
                 let script = format!(
-                    r#"exec unshare -n sh -ec 'ip link set lo up; {network}; exec {launcher} "$@"' sh "$@""#
+                    r#"exec unshare -n sh -ec '/bin/ip link set lo up; {network}; exec {launcher} "$@"' sh "$@""#
                 );
                 (
                     format!("{name} {mode}{}", if mirrored { " mirrored" } else { "" }),
@@ -74,10 +74,10 @@ fn every_variant_loads_and_its_cost_is_printed() {
 }
 
 const MIRRORED: &str =
-    "ip link add loopback0 up type veth peer name windows; ip link set windows up
+    "/bin/ip link add loopback0 up type veth peer name windows; /bin/ip link set windows up
     echo 1 >/proc/sys/net/ipv4/conf/loopback0/route_localnet
-    ip route add 127.0.0.1 dev loopback0 table 127
-    ip rule add pref 2 lookup local; ip rule del pref 0; ip rule add pref 1 ipproto udp lookup 127";
+    /bin/ip route add 127.0.0.1 dev loopback0 table 127
+    /bin/ip rule add pref 2 lookup local; /bin/ip rule del pref 0; /bin/ip rule add pref 1 ipproto 17 lookup 127";
 
 fn costs(run: &Output) -> BTreeMap<String, u32> {
     let cost = |line: &str| {

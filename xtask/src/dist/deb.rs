@@ -1,4 +1,4 @@
-//! The Debian package. It has no scripts: it starts nothing, and gives nobody a sudo right.
+//! The Debian package. It starts nothing, and the group to which it gives the helper starts empty.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -42,7 +42,7 @@ pub fn build(scratch: &Path, root: &Path, out: &Path) -> Result<PathBuf> {
          Architecture: {architecture}\n\
          Maintainer: {}\n\
          Installed-Size: {}\n\
-         Depends: {}\n\
+         Depends: {}, passwd\n\
          Recommends: sudo\n\
          Section: net\n\
          Priority: optional\n\
@@ -53,6 +53,13 @@ pub fn build(scratch: &Path, root: &Path, out: &Path) -> Result<PathBuf> {
     );
     write(&root.join("usr/share/doc/fence/copyright"), COPYRIGHT)?;
     write(&metadata.join("control"), &control)?;
+    for (name, script) in [
+        ("postinst", include_str!("postinst.sh")),
+        ("postrm", include_str!("postrm.sh")),
+    ] {
+        fs::write(metadata.join(name), script)?;
+        fs::set_permissions(metadata.join(name), Permissions::from_mode(0o755))?;
+    }
     write(&metadata.join("md5sums"), &checksums(root)?)?;
 
     let package = out.join(format!("fence_{VERSION}_{architecture}.deb"));

@@ -12,7 +12,8 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::debian::{self, need};
-use crate::{lab, shell};
+use crate::lab::{self, Binaries};
+use crate::shell;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -39,8 +40,8 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// Packs the program `fence` into `out`, which is emptied first.
-pub fn build(fence: &Path, out: &Path) -> Result<Files> {
+/// Packs `fence` into `out`, which is emptied first.
+pub fn build(fence: &Binaries, out: &Path) -> Result<Files> {
     debian::install(&[need("dpkg-dev", "/usr/bin/dpkg-shlibdeps")])?;
     if out.exists() {
         fs::remove_dir_all(out)?;

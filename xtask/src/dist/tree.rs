@@ -7,7 +7,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::notices;
-use crate::{lab, shell};
+use crate::lab::{self, Binaries};
+use crate::shell;
 
 /// What goes to `share/doc/fence`, as git pathspecs. It keeps its place, so that links between pages work.
 const DOCUMENTS: &[&str] = &[
@@ -20,8 +21,9 @@ const DOCUMENTS: &[&str] = &[
     "tests/README.md",
 ];
 
-pub fn lay_out(fence: &Path, prefix: &Path) -> Result<()> {
-    copy(fence, &prefix.join("bin/fence"))?;
+pub fn lay_out(programs: &Binaries, prefix: &Path) -> Result<()> {
+    copy(&programs.fence, &prefix.join("bin/fence"))?;
+    copy(&programs.helper, &prefix.join("bin/fence-helper"))?;
     let share = prefix.join("share");
     add_manuals(&share)?;
     add_documents(&share.join("doc/fence"))?;

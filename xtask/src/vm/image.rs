@@ -48,7 +48,8 @@ pub fn build(
     for program in BORROWED {
         root.add_program(Path::new(program), program)?;
     }
-    root.add_program(&programs.fence, "/lab/fence")?;
+    root.add_program(&programs.fence.fence, "/lab/fence")?;
+    root.add_program(&programs.fence.helper, "/lab/fence-helper")?;
     root.add_program(&programs.probe, "/lab/lab-probe")?;
     root.add_program(&programs.suite, "/lab/suite")?;
     for (order, name) in MODULES.iter().enumerate() {

@@ -24,6 +24,9 @@ pub struct Args {
     /// The PID namespace in which the tests run
     #[arg(long, value_name = "NAME", default_values = ["host", "container"])]
     pids: Vec<PidNamespace>,
+    /// Test the debug build, which is ready sooner and runs more slowly
+    #[arg(long)]
+    debug: bool,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -53,7 +56,10 @@ pub fn run(args: &Args) -> Result<()> {
     debian::install(lab::NEEDS)?;
     debian::install(qemu::NEEDS)?;
     debian::install(&[need("cpio", "/bin/cpio")])?;
-    let programs = lab::build("lab")?;
+    let mut programs = lab::build("lab")?;
+    if !args.debug {
+        programs.fence = lab::release_fence()?;
+    }
 
     let mut images = Vec::new();
     for series in &args.kernels {

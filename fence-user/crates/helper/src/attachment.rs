@@ -29,7 +29,7 @@ pub fn serve(supervisor: &Supervisor, id: &RunId, folder: &Path, options: Option
     let request = supervisor.0.receive()?;
     ensure!(matches!(request, Request::Attach), "nothing was attached");
     // Written first, so that whatever gets attached can be detached.
-    let entry = Entry::for_attachment(id, folder, &programs.hooks)?;
+    let entry = Entry::for_attachment(id, folder, &programs.hooks, options.audit)?;
     let attached = attach(&programs.hooks, &mut resetter, folder, options.audit)
         .and_then(|links| Ok(supervisor.0.send(&Reply::Attached).map(|()| links)?));
     let must_detach = attached.is_err()
@@ -68,7 +68,7 @@ fn add_unix_guard(programs: &mut Programs, cgroup: BorrowedFd) -> UnixGuard {
 
 /// Attaches `hooks`, in place of any that a run which has ended left on the cgroup.
 ///
-/// An audit gets links, which are returned, so that it ends with this process: without its resolver
+/// An audit replaces nothing. It gets links, which are returned, so that it ends with this process: without its resolver
 /// it would break the target's lookups.
 fn attach(
     hooks: &[Hook],
@@ -76,8 +76,9 @@ fn attach(
     folder: &Path,
     audit: bool,
 ) -> Result<Vec<OwnedFd>> {
-    let (cgroup, replaced) = (File::open(folder)?, Entry::abandoned_on(folder)?);
-    let is_enforced_already = !replaced.is_empty() && !audit;
+    let (cgroup, mut replaced) = (File::open(folder)?, Entry::abandoned_on(folder)?);
+    replaced.retain(|_| !audit);
+    let is_enforced_already = !replaced.is_empty();
     // Before, so that no open socket is refused for a moment, and after, for those made meanwhile.
     adopt_sockets(resetter, folder, is_enforced_already);
     let mut links = Vec::new();

@@ -48,6 +48,8 @@ pub fn fork(identity: Identity) -> Result<Channel<Request, Reply>> {
     let (near, far) = channel::pair()?;
     fence_sys::process::fork(|| {
         fence_sys::signal::block_all();
+        // The supervisor gives up root, and could then not continue a helper that was stopped.
+        let _ = fence_sys::signal::continue_on_input(far.as_fd());
         serve::main(far, &caller)
     })?;
     Ok(near)

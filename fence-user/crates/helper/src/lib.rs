@@ -28,4 +28,4 @@ mod supervisor;
 
 pub use caller::{fork, main};
 pub use ebpf::{SHARED_MAPS, btf};
-pub use registry::{attachments, detach};
+pub use registry::{Attached, attachments, detach};

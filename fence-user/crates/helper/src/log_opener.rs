@@ -8,14 +8,17 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustix::process::{Pid, WaitOptions, waitpid};
 
 use crate::channel::{self, Channel};
+
+type ToOpener = Channel<usize, Result<(), String>>;
 
 /// By default, it opens files with this process's own rights.
 #[derive(Default)]
 pub struct LogOpener {
     paths: Vec<PathBuf>,
-    process: Option<Channel<usize, Result<(), String>>>,
+    process: Option<(Pid, ToOpener)>,
 }
 
 impl LogOpener {
@@ -25,21 +28,30 @@ impl LogOpener {
             return Ok(Self::default());
         }
         let (near, far) = channel::pair()?;
-        fence_sys::process::fork(|| serve(&far, &paths).is_err().into())?;
-        let process = Some(near);
+        let pid = fence_sys::process::fork(|| serve(&far, &paths).is_err().into())?;
+        let process = Some((pid, near));
         Ok(Self { paths, process })
     }
 
     /// Opens `path` for appending, and creates it if it is missing.
     pub fn open(&self, path: &Path) -> Result<File> {
         let index = self.paths.iter().position(|known| known == path);
-        let Some((process, index)) = self.process.as_ref().zip(index) else {
+        let Some(((_, process), index)) = self.process.as_ref().zip(index) else {
             return open(path);
         };
         process.send(&index)?;
         let (outcome, mut descriptors) = process.receive_with()?;
         outcome.map_err(|why| anyhow!(why))?;
         Ok(descriptors.pop().context("no file came")?.into())
+    }
+}
+
+impl Drop for LogOpener {
+    fn drop(&mut self) {
+        if let Some((pid, channel)) = &self.process {
+            let _ = channel.stream().shutdown(std::net::Shutdown::Both);
+            let _ = waitpid(Some(*pid), WaitOptions::empty());
+        }
     }
 }
 

@@ -44,6 +44,8 @@ struct Note {
     cgroup: PathBuf,
     /// Present if the cgroup is not fence's own.
     attachments: Option<Vec<Attachment>>,
+    #[serde(default)]
+    audit: bool,
     /// The programs on the cgroups that made a job's passed sockets.
     #[serde(default)]
     elsewhere: Vec<(PathBuf, Vec<Attachment>)>,
@@ -60,7 +62,7 @@ impl Entry {
     /// Sweeps what killed runs have left, and makes a cgroup for this one.
     pub fn for_job(id: &RunId, placement: &Placement) -> Result<Self> {
         let cgroup = placement.parent.join(format!("{JOB_PREFIX}{id}"));
-        let entry = Self::create(id, &cgroup, None)?;
+        let entry = Self::create(id, &cgroup, None, false)?;
         let made = fs::create_dir(&cgroup)
             .with_context(|| format!("cannot make the cgroup {}", cgroup.display()))
             .and_then(|()| placement.copy_limits(&cgroup));
@@ -73,8 +75,8 @@ impl Entry {
         }
     }
 
-    pub fn for_attachment(id: &RunId, cgroup: &Path, hooks: &[Hook]) -> Result<Self> {
-        Self::create(id, cgroup, Some(attachments_of(hooks)?))
+    pub fn for_attachment(id: &RunId, cgroup: &Path, hooks: &[Hook], audit: bool) -> Result<Self> {
+        Self::create(id, cgroup, Some(attachments_of(hooks)?), audit)
     }
 
     /// The attachments on `cgroup` whose helper has gone.
@@ -84,11 +86,18 @@ impl Entry {
         Ok(abandoned().filter(is_there).collect())
     }
 
-    fn create(id: &RunId, cgroup: &Path, attachments: Option<Vec<Attachment>>) -> Result<Self> {
+    fn create(
+        id: &RunId,
+        cgroup: &Path,
+        attachments: Option<Vec<Attachment>>,
+        audit: bool,
+    ) -> Result<Self> {
         // Held until the new note is locked, or another helper would take it for abandoned.
         let folder = lock_folder()?;
         let stale: Vec<_> = abandoned()
-            .filter(|entry| entry.note.attachments.is_none() || !entry.cgroup().exists())
+            .filter(|entry| {
+                entry.note.attachments.is_none() || entry.note.audit || !entry.cgroup().exists()
+            })
             .collect();
         let path = notes().join(id.to_string());
         let file =
@@ -98,6 +107,7 @@ impl Entry {
         let note = Note {
             cgroup: cgroup.into(),
             attachments,
+            audit,
             elsewhere: Vec::new(),
         };
         let entry = Self { note, path, file };
@@ -163,16 +173,26 @@ fn detach_all(cgroup: &Path, attachments: &[Attachment]) -> Result<()> {
 pub struct Attached {
     pub id: RunId,
     pub cgroup: PathBuf,
+    pub audit: bool,
+    /// Whether its helper still runs.
+    pub is_live: bool,
 }
 
 /// Every attachment, whether or not its supervisor lives. Only root sees any.
 pub fn attachments() -> Vec<Attached> {
+    // While a note's lock is tried, no other helper must take it for that of a live run.
+    let _folder = notes().exists().then(lock_folder);
     let attached = |found: fs::DirEntry| {
         let note: Note = serde_json::from_slice(&fs::read(found.path()).ok()?).ok()?;
         let id = found.file_name().to_str()?.parse().ok()?;
-        (note.attachments.is_some() && note.cgroup.exists()).then_some(Attached {
+        let is_live = File::open(found.path()).ok()?.try_lock().is_err();
+        // An audit's programs go with its helper.
+        let is_attached = note.attachments.is_some() && (is_live || !note.audit);
+        (is_attached && note.cgroup.exists()).then_some(Attached {
             id,
             cgroup: note.cgroup,
+            audit: note.audit,
+            is_live,
         })
     };
     fs::read_dir(notes())

@@ -78,6 +78,24 @@ pub fn deliver(pid: i32, signal: i32) {
     set_ignored(signal, ignored);
 }
 
+/// Has the kernel continue this process, if it is stopped, whenever `socket` gets input or is closed.
+pub fn continue_on_input(socket: std::os::fd::BorrowedFd) -> std::io::Result<()> {
+    const F_SETSIG: i32 = 10;
+    let (fd, pid) = (
+        std::os::fd::AsRawFd::as_raw_fd(&socket),
+        std::process::id() as i32,
+    );
+    for (command, argument) in [
+        (libc::F_SETOWN, pid),
+        (F_SETSIG, libc::SIGCONT),
+        (libc::F_SETFL, libc::O_ASYNC),
+    ] {
+        // SAFETY: each of these commands takes a plain integer.
+        super::check(unsafe { libc::fcntl(fd, command, argument) })?;
+    }
+    Ok(())
+}
+
 fn bit(signal: i32) -> u64 {
     1 << (signal - 1)
 }

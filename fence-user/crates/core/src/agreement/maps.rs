@@ -1,0 +1,107 @@
+//! The kernel's maps as plain lists, read by the same routine as in the eBPF programs.
+
+use anyhow::Result;
+use fence_common::address::{Address, Target};
+use fence_common::table::{
+    Access, ClassId, Control, NameId, Network, PeerKey, PeerStats, Pin, PortKey, Tenant, TenantKey,
+};
+use fence_common::verdict::Tables;
+
+use crate::firewall::{Maps, NetworkKey};
+
+#[derive(Default)]
+pub struct ListMaps {
+    ports: Vec<(PortKey, u32, Access)>,
+    networks: Vec<(NetworkKey, Network)>,
+    pins: Vec<(Address, Pin)>,
+}
+
+/// Whether `a` and `b` start with the same `bits` bits, as in the kernel's tries.
+fn share_prefix(a: &impl bytemuck::Pod, b: &impl bytemuck::Pod, bits: u32) -> bool {
+    let bit = |bytes: &[u8], index: u32| bytes[index as usize / 8] >> (7 - index % 8) & 1;
+    (0..bits).all(|index| bit(bytemuck::bytes_of(a), index) == bit(bytemuck::bytes_of(b), index))
+}
+
+impl Tables for ListMaps {
+    fn network(&self, address: &Address) -> Network {
+        let holding =
+            (self.networks.iter()).filter(|(key, _)| share_prefix(&key.address, address, key.bits));
+        holding
+            .max_by_key(|(key, _)| key.bits)
+            .map(|entry| entry.1)
+            .unwrap_or_default()
+    }
+
+    fn pin(&self, address: &Address) -> (ClassId, NameId) {
+        let pin = Maps::pin(self, *address).unwrap_or_default();
+        (pin.class, pin.name)
+    }
+
+    fn access(&self, class: ClassId, target: &Target) -> Access {
+        let wanted = PortKey::new(class, target.protocol, target.port);
+        let holding =
+            (self.ports.iter()).filter(|(key, bits, _)| share_prefix(key, &wanted, *bits));
+        holding
+            .max_by_key(|entry| entry.1)
+            .map_or(Access::UNLISTED, |entry| entry.2)
+    }
+}
+
+/// The verdict on a destination reads neither the tenants nor the peers, so those are not kept.
+impl Maps for ListMaps {
+    fn set_control(&mut self, _: Control) -> Result<()> {
+        Ok(())
+    }
+
+    fn set_ports(&mut self, key: PortKey, bits: u32, access: Access) -> Result<()> {
+        self.ports.push((key, bits, access));
+        Ok(())
+    }
+
+    fn set_network(&mut self, key: NetworkKey, network: Network) -> Result<()> {
+        self.remove_network(key)
+            .map(|()| self.networks.push((key, network)))
+    }
+
+    fn remove_network(&mut self, key: NetworkKey) -> Result<()> {
+        self.networks.retain(|entry| entry.0 != key);
+        Ok(())
+    }
+
+    fn pin(&self, address: Address) -> Option<Pin> {
+        self.pins
+            .iter()
+            .find(|entry| entry.0 == address)
+            .map(|entry| entry.1)
+    }
+
+    fn set_pin(&mut self, address: Address, pin: Pin) -> Result<()> {
+        self.remove_pin(address)
+            .map(|()| self.pins.push((address, pin)))
+    }
+
+    fn remove_pin(&mut self, address: Address) -> Result<()> {
+        self.pins.retain(|entry| entry.0 != address);
+        Ok(())
+    }
+
+    fn set_tenant(&mut self, _: TenantKey, _: Tenant) -> Result<()> {
+        Ok(())
+    }
+
+    fn remove_tenant(&mut self, _: TenantKey) -> Result<()> {
+        Ok(())
+    }
+
+    fn peers(&self) -> Vec<PeerKey> {
+        Vec::new()
+    }
+
+    fn peer_stats(&self, _: &PeerKey) -> Option<PeerStats> {
+        None
+    }
+
+    fn set_peer_stats(&mut self, _: PeerKey, _: PeerStats) -> Result<()> {
+        Ok(())
+    }
+}

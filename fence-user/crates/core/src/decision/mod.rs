@@ -1,0 +1,28 @@
+//! Whether a host and port is allowed, and why not.
+//!
+//! [`Ruleset::decide`] is the only place that says. The kernel's tables are compiled from its
+//! answers, and the resolver, the proxy, `fence check` and `fence suggest` ask it.
+
+mod check;
+mod expansions;
+mod hosts_file;
+mod names;
+mod networks;
+mod ports;
+mod proxies;
+mod route;
+mod ruleset;
+mod scope;
+mod search;
+
+pub use check::{Question, Verdict};
+pub use expansions::ExpansionFilter;
+pub use hosts_file::HostsFile;
+pub use names::NameDecision;
+pub use networks::NetworkRules;
+pub use ports::{Access, Decision, OpenPorts};
+pub use proxies::BlockedProxies;
+pub use route::{ListedName, Route};
+pub use ruleset::{Environment, Ruleset};
+pub use scope::loopback_networks;
+pub use search::SearchList;

@@ -1,0 +1,127 @@
+//! The address rules, flattened so that the longest matching prefix says everything.
+
+use std::collections::{BTreeSet, HashMap};
+use std::net::Ipv4Addr;
+
+use ipnet::IpNet;
+
+use super::proxies::BlockedProxies;
+use crate::net::Protocol;
+use crate::policy::{Policy, Ports};
+
+/// What the address rules say about a prefix.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NetworkRules {
+    /// Allowed, and neither denied nor a proxy's.
+    pub open: Ports,
+    pub denied: Ports,
+    /// The subset of `denied` that a rule without `quiet` covers.
+    pub loud: Ports,
+    /// Where an upstream proxy listens.
+    pub proxies: Ports,
+    /// Whether it is loopback or one of this host's addresses.
+    pub local: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Networks {
+    entries: HashMap<IpNet, NetworkRules>,
+    lengths: BTreeSet<u8>,
+    /// Whether a rule opens any port on loopback.
+    pub opens_loopback: bool,
+}
+
+impl Networks {
+    pub fn new(policy: &Policy, own: &[IpNet], proxies: &BlockedProxies) -> Self {
+        let written = as_written(policy, own, proxies);
+        let lengths: BTreeSet<_> = written.keys().map(IpNet::prefix_len).collect();
+        let is_local = |net: &IpNet| own.iter().any(|own| own.contains(net));
+        let localhost = policy.localhost_ports();
+        let flatten = |net: &IpNet| {
+            let mut entry = NetworkRules {
+                local: is_local(net),
+                ..NetworkRules::default()
+            };
+            if entry.local {
+                entry.open = localhost.clone();
+            }
+            for (wider, rules) in enclosing(&written, &lengths, *net) {
+                // A wide network does not open this host's own services.
+                if !entry.local || is_local(&wider) {
+                    entry.open.add(&rules.open);
+                }
+                entry.denied.add(&rules.denied);
+                entry.loud.add(&rules.loud);
+                entry.proxies.add(&rules.proxies);
+            }
+            entry.open = entry.open.minus(&entry.denied).minus(&entry.proxies);
+            (*net, entry)
+        };
+        let entries: HashMap<_, _> = written.keys().map(flatten).collect();
+        let opens_loopback = (entries.iter())
+            .any(|(net, entry)| entry.local && net.addr().is_loopback() && !entry.open.is_empty());
+        Self {
+            entries,
+            lengths,
+            opens_loopback,
+        }
+    }
+
+    /// The rules of the longest prefix that holds all of `net`.
+    pub fn at(&self, net: IpNet) -> NetworkRules {
+        let longest = enclosing(&self.entries, &self.lengths, net).next();
+        longest.map(|(_, entry)| entry.clone()).unwrap_or_default()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&IpNet, &NetworkRules)> {
+        self.entries.iter()
+    }
+}
+
+/// An entry for each prefix that anything is said about, with only what is said about that prefix.
+fn as_written(
+    policy: &Policy,
+    own: &[IpNet],
+    proxies: &BlockedProxies,
+) -> HashMap<IpNet, NetworkRules> {
+    // The kernel keeps IPv4 inside IPv6, where `::/0` must not cover it.
+    let all_v4 = IpNet::new_assert(Ipv4Addr::UNSPECIFIED.into(), 0);
+    let mut written: HashMap<_, _> = (own.iter().chain([&all_v4]))
+        .map(|net| (*net, NetworkRules::default()))
+        .collect();
+    for rule in policy.allowed_addresses() {
+        written.entry(rule.net).or_default().open.add(&rule.ports);
+    }
+    for rule in policy.denied_addresses() {
+        let entry = written.entry(rule.net).or_default();
+        entry.denied.add(&rule.ports);
+        if !rule.quiet {
+            entry.loud.add(&rule.ports);
+        }
+    }
+    for proxy in proxies.sockets() {
+        // A proxy on this host may listen on all of its addresses.
+        let is_local = own.iter().any(|net| net.contains(&proxy.ip()));
+        let remote = [proxy.ip().into()];
+        for net in if is_local { own } else { &remote } {
+            let port = Ports::one(Protocol::Tcp, proxy.port());
+            written.entry(*net).or_default().proxies.add(&port);
+        }
+    }
+    written
+}
+
+/// The entries that hold `net`, narrowest first.
+fn enclosing<'a>(
+    entries: &'a HashMap<IpNet, NetworkRules>,
+    lengths: &'a BTreeSet<u8>,
+    net: IpNet,
+) -> impl Iterator<Item = (IpNet, &'a NetworkRules)> {
+    lengths
+        .range(..=net.prefix_len())
+        .rev()
+        .filter_map(move |&length| {
+            let wider = IpNet::new(net.addr(), length).ok()?.trunc();
+            Some((wider, entries.get(&wider)?))
+        })
+}

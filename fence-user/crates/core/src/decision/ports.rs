@@ -1,0 +1,128 @@
+//! A decision about every port of one destination.
+
+use crate::net::Protocol;
+use crate::policy::Ports;
+use crate::reason::{Reason, Refusal};
+
+/// How a port is open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Open,
+    /// Only to a connection whose TLS SNI or HTTP `Host` is a name of the address.
+    Checked,
+}
+
+/// The open ports of a destination. The two sets are disjoint.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OpenPorts {
+    pub unchecked: Ports,
+    pub checked: Ports,
+}
+
+impl OpenPorts {
+    pub fn contains(&self, protocol: Protocol, port: u16) -> bool {
+        self.unchecked.contains(protocol, port) || self.checked.contains(protocol, port)
+    }
+
+    pub fn all(&self) -> Ports {
+        self.unchecked.union(&self.checked)
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.unchecked.add(&other.unchecked);
+        self.checked = self.checked.union(&other.checked).minus(&self.unchecked);
+    }
+}
+
+/// Which ports of a destination are open, and why each of the others is not.
+#[derive(Clone, Debug)]
+pub struct Decision {
+    pub open: OpenPorts,
+    /// Disjoint from each other and from `open`, with the most specific reason first.
+    refused: Vec<(Ports, Refusal)>,
+    /// The reason for every other port.
+    otherwise: Reason,
+}
+
+impl Decision {
+    pub fn on(&self, protocol: Protocol, port: u16) -> Result<Access, Refusal> {
+        if self.open.checked.contains(protocol, port) {
+            return Ok(Access::Checked);
+        }
+        if self.open.unchecked.contains(protocol, port) {
+            return Ok(Access::Open);
+        }
+        let mut refused = self.refused.iter();
+        let found = refused.find(|(ports, _)| ports.contains(protocol, port));
+        Err(found.map_or_else(|| self.otherwise.clone().into(), |found| found.1.clone()))
+    }
+
+    /// Succeeds if any of `ports` is open. If they are refused for several reasons, gives the most
+    /// general one.
+    pub fn on_any(&self, ports: &Ports) -> Result<(), Refusal> {
+        if self.open.checked.overlaps(ports) || self.open.unchecked.overlaps(ports) {
+            return Ok(());
+        }
+        let (mut rest, mut reason, mut quiet) = (ports.clone(), &self.otherwise, true);
+        for (refused, refusal) in self.refused.iter().filter(|it| it.0.overlaps(ports)) {
+            rest = rest.minus(refused);
+            (reason, quiet) = (&refusal.reason, quiet && refusal.quiet);
+        }
+        let reason = reason.clone();
+        match rest.is_empty() {
+            true => Err(Refusal { reason, quiet }),
+            false => Err(self.otherwise.clone().into()),
+        }
+    }
+}
+
+/// Builds a [`Decision`] step by step. The first step that names a port decides it.
+#[derive(Default)]
+pub(super) struct FirstMatch {
+    decided: Ports,
+    open: OpenPorts,
+    refused: Vec<(Ports, Refusal)>,
+}
+
+impl FirstMatch {
+    pub fn allow(&mut self, ports: &Ports, access: Access) {
+        let ports = self.take(ports);
+        match access {
+            Access::Open => self.open.unchecked.add(&ports),
+            Access::Checked => self.open.checked.add(&ports),
+        }
+    }
+
+    pub fn refuse(&mut self, ports: &Ports, refusal: impl Into<Refusal>) {
+        let ports = self.take(ports);
+        if !ports.is_empty() {
+            self.refused.push((ports, refusal.into()));
+        }
+    }
+
+    /// Refuses `ports` because of deny rules: quietly, except for those in `loud`.
+    pub fn deny(&mut self, ports: &Ports, reason: Reason, loud: &Ports) {
+        self.refuse(&ports.intersection(loud), reason.clone());
+        self.refuse(
+            ports,
+            Refusal {
+                reason,
+                quiet: true,
+            },
+        );
+    }
+
+    pub fn otherwise(self, reason: Reason) -> Decision {
+        Decision {
+            open: self.open,
+            refused: self.refused,
+            otherwise: reason,
+        }
+    }
+
+    fn take(&mut self, ports: &Ports) -> Ports {
+        let undecided = ports.minus(&self.decided);
+        self.decided.add(&undecided);
+        undecided
+    }
+}

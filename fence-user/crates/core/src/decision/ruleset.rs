@@ -1,0 +1,184 @@
+//! The one decision.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::networks::{NetworkRules, Networks};
+use super::ports::{Access, Decision, FirstMatch};
+use super::proxies::BlockedProxies;
+use super::route::Route;
+use super::scope::{Scope, embedded, loopback_networks, scope};
+use super::search::SearchList;
+use crate::net::{DNS_PORT, Protocol};
+use crate::policy::{MatchedPorts, Policy, Ports};
+use crate::reason::{Reason, Refusal};
+
+/// What a decision depends on besides the policy.
+#[derive(Clone, Debug)]
+pub struct Environment {
+    /// Loopback and this host's addresses.
+    pub own: Vec<IpNet>,
+    pub search: SearchList,
+    pub proxies: BlockedProxies,
+}
+
+impl Default for Environment {
+    fn default() -> Self {
+        Self {
+            own: loopback_networks().into(),
+            search: SearchList::default(),
+            proxies: BlockedProxies::default(),
+        }
+    }
+}
+
+/// A policy on one host.
+#[derive(Clone)]
+pub struct Ruleset {
+    policy: Arc<Policy>,
+    environment: Environment,
+    networks: Networks,
+}
+
+/// The rules that match a destination.
+#[derive(Default)]
+pub(super) struct Matches {
+    pub by_name: Option<MatchedPorts>,
+    /// The ports on which the name is that of an upstream proxy.
+    pub proxy_ports: Ports,
+    /// For a network, its first address.
+    pub address: Option<IpAddr>,
+    pub by_address: NetworkRules,
+    pub is_resolved: bool,
+}
+
+impl Ruleset {
+    pub fn new(policy: impl Into<Arc<Policy>>, environment: Environment) -> Self {
+        let policy = policy.into();
+        Self {
+            networks: Networks::new(&policy, &environment.own, &environment.proxies),
+            policy,
+            environment,
+        }
+    }
+
+    pub fn policy(&self) -> &Arc<Policy> {
+        &self.policy
+    }
+
+    pub fn environment(&self) -> &Environment {
+        &self.environment
+    }
+
+    pub fn set_search_list(&mut self, search: SearchList) {
+        self.environment.search = search;
+    }
+
+    pub fn decide(&self, route: &Route) -> Decision {
+        let name = route.name.as_ref();
+        let proxies = &self.environment.proxies;
+        self.decide_matches(Matches {
+            by_name: name.map(|name| self.policy.matches(&name.listed_as, &name.asked)),
+            proxy_ports: name
+                .map(|name| proxies.ports_of(&name.asked))
+                .unwrap_or_default(),
+            address: route.address,
+            by_address: route
+                .address
+                .map(|address| self.network(address))
+                .unwrap_or_default(),
+            is_resolved: route.is_resolved,
+        })
+    }
+
+    /// The decision on a connection that fence's proxy is asked to make.
+    pub fn decide_proxied(&self, route: &Route, port: u16) -> Result<Access, Refusal> {
+        match self.decide(route).on(Protocol::Tcp, port) {
+            // The kernel sends port 53 to fence's resolver. A real name server would look up any name.
+            _ if port == DNS_PORT => Err(Reason::DnsPort.into()),
+            decision => decision,
+        }
+    }
+
+    /// The order of these steps is the precedence of the rules.
+    pub(super) fn decide_matches(&self, matches: Matches) -> Decision {
+        let has_name = matches.by_name.is_some();
+        let (name, network) = (matches.by_name.unwrap_or_default(), matches.by_address);
+        let mut ports = FirstMatch::default();
+
+        // 1. An upstream proxy is closed, whatever the policy says.
+        ports.refuse(&network.proxies, Reason::UpstreamProxy);
+        ports.refuse(&matches.proxy_ports, Reason::UpstreamProxy);
+
+        // 2. A deny rule beats every allow rule.
+        let loud = network.loud.union(&name.loud);
+        ports.deny(&network.denied, Reason::DeniedAddress, &loud);
+        ports.deny(&name.denied, Reason::Denied, &loud);
+
+        // 3. Address rules and `localhost` rules. Only these can open this host's own services.
+        if !matches.is_resolved || matches.address.is_some_and(|it| self.is_localhost(it)) {
+            ports.allow(&network.open, Access::Open);
+            if network.local {
+                let localhost = self.policy.localhost();
+                ports.deny(&localhost.denied, Reason::Denied, &localhost.loud);
+                return ports.otherwise(Reason::HostService);
+            }
+        }
+
+        // 4. A name does not open every address that it may resolve to.
+        if let Some(address) = matches.address.filter(|_| has_name) {
+            if let Some(inner) = embedded(address) {
+                let inner = self.network(IpAddr::from(inner));
+                ports.refuse(&inner.proxies, Reason::UpstreamProxy);
+                ports.deny(&inner.denied, Reason::DeniedAddress, &inner.loud);
+            }
+            match scope(address, &self.environment.own) {
+                Scope::Unsafe => return ports.otherwise(Reason::UnsafeAddress),
+                Scope::Private => {
+                    ports.refuse(&name.allowed.minus(&name.private), Reason::PrivateAddress);
+                }
+                Scope::Public => {}
+            }
+        }
+
+        // 5. Name rules. Only TCP has a server name to check, and an address rule needs none.
+        let tcp = Ports::range(Protocol::Tcp, 1..=u16::MAX);
+        let checked = (name.allowed.intersection(&tcp))
+            .minus(&name.unchecked)
+            .minus(&network.open);
+        ports.allow(&checked, Access::Checked);
+        ports.allow(&name.allowed, Access::Open);
+
+        let has_other_ports = match has_name {
+            true => !name.allowed.is_within(&name.denied),
+            false => !network.open.is_empty(),
+        };
+        ports.otherwise(match has_other_ports {
+            true => Reason::PortNotListed,
+            false => Reason::NotListed,
+        })
+    }
+
+    /// The address rules on all of `net`, which may be one address.
+    pub fn network(&self, net: impl Into<IpNet>) -> NetworkRules {
+        self.networks.at(net.into())
+    }
+
+    /// Each prefix that has rules of its own.
+    pub fn networks(&self) -> impl Iterator<Item = (&IpNet, &NetworkRules)> {
+        self.networks.iter()
+    }
+
+    /// Whether a listed name that resolves to `address` is treated as `localhost`. Development tools
+    /// hand out public names for 127.0.0.1.
+    pub fn is_localhost(&self, address: IpAddr) -> bool {
+        address.is_loopback() && self.networks.opens_loopback
+    }
+
+    /// Whether a rule opens any port of this host.
+    pub fn opens_this_host(&self) -> bool {
+        (self.networks()).any(|(_, rules)| rules.local && !rules.open.is_empty())
+    }
+}

@@ -1,0 +1,72 @@
+//! Puts names and reasons to the kernel's events, which have only addresses and ports.
+
+use fence_common::event::Cause;
+use fence_common::table::PeerKey;
+
+use super::maps::{Maps, destination};
+use super::state::Firewall;
+use crate::decision::Route;
+use crate::policy::HostName;
+use crate::reason::{Reason, Refusal};
+use crate::receipt::Endpoint;
+
+impl<M: Maps> Firewall<M> {
+    /// The host that an allowed connection is credited to. Unless the connection named one, that is
+    /// the latest name of its address, provided that this name opens the port.
+    pub fn endpoint(&self, key: &PeerKey) -> Endpoint {
+        let (address, protocol, port) = destination(key);
+        let opens = |name: &&HostName| {
+            let route = Route::to_name((*name).clone().into());
+            self.audit || self.ruleset.decide(&route).open.contains(protocol, port)
+        };
+        let host = match self.ruleset.network(address).local {
+            true => Some(&HostName::localhost()),
+            false => (self.name_of(key).filter(opens))
+                .or_else(|| self.pins.name_that_opens(address, protocol, port)),
+        };
+        Endpoint {
+            host: host.map(ToString::to_string),
+            address: Some(address),
+            port,
+            protocol,
+        }
+    }
+
+    /// The name that the kernel credited, or else the first that the hosts file has for the address.
+    pub fn name_of(&self, key: &PeerKey) -> Option<&HostName> {
+        let in_hosts_file = || self.hosts.0.get(&key.target.address.into())?.first();
+        self.pins.name(key.name).or_else(in_hosts_file)
+    }
+
+    /// Why the kernel refused `key`.
+    pub fn why_refused(&self, key: &PeerKey, cause: Cause) -> Refusal {
+        let (address, protocol, port) = destination(key);
+        let name = self.name_of(key).filter(|_| cause != Cause::HOST_SERVICE);
+        let route = Route {
+            name: name.map(|name| self.pins.listed_name(address, name)),
+            ..Route::to_address(address)
+        };
+        let refusal = self.ruleset.decide(&route).on(protocol, port).err();
+        let is_open_to_proxy = || {
+            self.ruleset.network(address).open.contains(protocol, port)
+                || self.pins.name_that_opens(address, protocol, port).is_some()
+        };
+        let reason = match (cause, refusal) {
+            (Cause::NAME_MISMATCH, _) => Reason::NameMismatch,
+            (Cause::NAME_MISSING, _) => Reason::NameMissing,
+            (Cause::UNKNOWN_PROTOCOL, _) => Reason::UnknownProtocol,
+            (Cause::PASSED_SOCKET, _) => Reason::PassedSocket,
+            (Cause::IP_OPTIONS, _) => Reason::IpOptions,
+            (Cause::REVOKED, _) => Reason::Revoked,
+            (Cause::UNLISTED, _) if self.tables.proxy_only && is_open_to_proxy() => {
+                Reason::NotProxied
+            }
+            (_, Some(refusal)) => return refusal,
+            // The policy or the host has changed since the kernel's verdict.
+            (Cause::HOST_SERVICE, None) => Reason::HostService,
+            (Cause::DENIED_ADDRESS, None) => Reason::DeniedAddress,
+            (_, None) => Reason::NotListed,
+        };
+        reason.into()
+    }
+}

@@ -1,0 +1,79 @@
+//! Changes the policy of a running fence, and revokes the connections that it no longer allows.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use fence_common::table::PeerKey;
+
+use super::maps::{Maps, destination};
+use super::state::{Firewall, ports_to_pin};
+use crate::decision::Route;
+use crate::policy::Policy;
+use crate::receipt::Endpoint;
+
+impl<M: Maps> Firewall<M> {
+    /// `recorded` gives the host that a destination in use was credited to. After a failure the maps
+    /// may hold parts of both policies, and another call can still put either in force.
+    pub fn set_policy(
+        &mut self,
+        policy: Arc<Policy>,
+        recorded: impl Fn(&PeerKey) -> Option<Endpoint>,
+        now: Duration,
+    ) -> Result<()> {
+        let credited = |firewall: &Self, key: &PeerKey| {
+            recorded(key).unwrap_or_else(|| firewall.endpoint(key))
+        };
+        let peers = self.maps().peers().into_iter();
+        let in_use: Vec<_> = peers.map(|key| (key, credited(self, &key))).collect();
+
+        self.set_ruleset(policy, self.ruleset.environment().clone())?;
+        // Decided while the pins still say by which names the job came to each address.
+        let allowed: HashMap<_, _> = (in_use.iter())
+            .map(|(key, endpoint)| (bytemuck::bytes_of(key), self.still_allows(key, endpoint)))
+            .collect();
+        self.pins.decide_again(&mut self.tables, |address, name| {
+            ports_to_pin(&self.ruleset, self.audit, address, &name)
+        })?;
+        self.pin_hosts_file(now)?;
+        // After the tables, so that a socket of the new generation has met the new policy.
+        self.control.generation += 1;
+        self.tables.maps.set_control(self.control)?;
+        if self.audit {
+            return Ok(());
+        }
+        // Listed again, since the job may have connected somewhere while the tables changed.
+        for key in self.maps().peers() {
+            let known = allowed.get(bytemuck::bytes_of(&key)).copied();
+            if !known.unwrap_or_else(|| self.still_allows(&key, &credited(self, &key))) {
+                self.revoke(key)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A connection that named no server is credited to the latest name of its address, and may have
+    /// been meant for another. It goes on if one that is still listed opens its port there.
+    fn revoke(&mut self, key: PeerKey) -> Result<()> {
+        let Some(mut stats) = self.maps().peer_stats(&key) else {
+            return Ok(());
+        };
+        let (address, protocol, port) = destination(&key);
+        match self.pins.name_that_opens(address, protocol, port) {
+            Some(_) => stats.named_valid_from = self.control.generation,
+            None => stats.valid_from = self.control.generation,
+        }
+        self.tables.maps.set_peer_stats(key, stats)
+    }
+
+    /// Goes by the name and not by its pin, since a pin's expiry never ends a connection.
+    fn still_allows(&self, key: &PeerKey, endpoint: &Endpoint) -> bool {
+        let (address, protocol, port) = destination(key);
+        let name = endpoint.host.as_ref().and_then(|host| host.parse().ok());
+        let by_name =
+            name.map(|name| Route::resolved(self.pins.listed_name(address, &name), address));
+        let mut routes = by_name.into_iter().chain([Route::to_address(address)]);
+        routes.any(|route| self.ruleset.decide(&route).open.contains(protocol, port))
+    }
+}

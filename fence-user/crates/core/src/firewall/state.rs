@@ -1,0 +1,197 @@
+//! Keeps the kernel's maps in step with the policy and the host.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use fence_common::table::{Access, Control};
+use ipnet::IpNet;
+
+use super::maps::Maps;
+use super::pins::{Lease, Pins};
+use super::srv::ServiceTargets;
+use super::tables::Tables;
+use crate::decision::{Environment, HostsFile, ListedName, OpenPorts, Route, Ruleset, SearchList};
+use crate::policy::{HostName, Policy};
+
+/// What is fixed for the whole run.
+pub struct Settings {
+    pub audit: bool,
+    /// Whether direct connections that leave this host are refused.
+    pub proxy_only: bool,
+    /// Where fence's resolver listens. The other fields are filled in here.
+    pub control: Control,
+}
+
+/// Every `now` is a reading of `CLOCK_MONOTONIC`, which the kernel programs use too.
+pub struct Firewall<M> {
+    pub(super) ruleset: Ruleset,
+    pub(super) audit: bool,
+    pub(super) tables: Tables<M>,
+    pub(super) pins: Pins,
+    pub(super) hosts: HostsFile,
+    pub(super) control: Control,
+    pub(super) service_targets: ServiceTargets,
+}
+
+impl<M: Maps> Firewall<M> {
+    /// Fills `maps`.
+    pub fn new(
+        maps: M,
+        ruleset: Ruleset,
+        settings: Settings,
+        hosts: HostsFile,
+        now: Duration,
+    ) -> Result<Self> {
+        let mut tables = Tables::new(maps, settings.proxy_only);
+        let control = Control {
+            generation: 1,
+            listen: tables.class(&[(ruleset.policy().listen(), Access::OPEN)])?,
+            ..settings.control
+        };
+        tables.set_networks(&ruleset)?;
+        tables.maps.set_control(control)?;
+        let mut firewall = Self {
+            ruleset,
+            audit: settings.audit,
+            tables,
+            pins: Pins::default(),
+            hosts,
+            control,
+            service_targets: ServiceTargets::new(),
+        };
+        firewall.pin_hosts_file(now)?;
+        Ok(firewall)
+    }
+
+    pub fn ruleset(&self) -> &Ruleset {
+        &self.ruleset
+    }
+
+    pub fn is_audit(&self) -> bool {
+        self.audit
+    }
+
+    pub fn hosts(&self) -> &HostsFile {
+        &self.hosts
+    }
+
+    pub fn maps(&self) -> &M {
+        &self.tables.maps
+    }
+
+    pub fn maps_mut(&mut self) -> &mut M {
+        &mut self.tables.maps
+    }
+
+    /// Changes whenever the decision on a lookup may have.
+    pub fn generation(&self) -> u32 {
+        (self.control.generation).wrapping_add(self.service_targets.version)
+    }
+
+    /// Follows a change of `resolv.conf`.
+    pub fn set_resolvers(&mut self, servers: &[IpAddr], search: SearchList) -> Result<()> {
+        self.ruleset.set_search_list(search);
+        for (known, server) in (self.control.name_servers.iter_mut()).zip(servers.iter().cycle()) {
+            *known = (*server).into();
+        }
+        self.tables.maps.set_control(self.control)
+    }
+
+    /// Follows a change of the hosts file. Open connections go on, as they do when a pin expires.
+    pub fn set_hosts(&mut self, hosts: HostsFile, now: Duration) -> Result<()> {
+        let is_listed = |address, name: &HostName| {
+            (hosts.0.get(&address)).is_some_and(|names| names.contains(name))
+        };
+        self.pins.retain_endless(&mut self.tables, is_listed)?;
+        self.hosts = hosts;
+        self.pin_hosts_file(now)
+    }
+
+    /// Follows a change of this host's addresses, and says whether there was one.
+    pub fn set_own_addresses(&mut self, own: Vec<IpNet>) -> Result<bool> {
+        let has_changed = own != self.ruleset.environment().own;
+        if has_changed {
+            self.change_environment(|environment| environment.own = own)?;
+        }
+        Ok(has_changed)
+    }
+
+    /// Follows an upstream proxy that moves: if `name` is one's, closes `addresses` before they are used.
+    pub fn block_if_proxy(&mut self, name: &HostName, addresses: &[IpAddr]) -> Result<()> {
+        if self
+            .ruleset
+            .environment()
+            .proxies
+            .has_moved(name, addresses)
+        {
+            self.change_environment(|environment| {
+                environment.proxies.add_addresses(name, addresses)
+            })?;
+        }
+        Ok(())
+    }
+
+    pub fn expire_pins(&mut self, now: Duration) -> Result<()> {
+        self.pins.expire(&mut self.tables, now)
+    }
+
+    /// Whether a full table has cost a pin since the last call.
+    pub fn take_eviction(&mut self) -> bool {
+        std::mem::take(&mut self.pins.has_evicted)
+    }
+
+    fn change_environment(&mut self, change: impl FnOnce(&mut Environment)) -> Result<()> {
+        let mut environment = self.ruleset.environment().clone();
+        change(&mut environment);
+        self.set_ruleset(Arc::clone(self.ruleset.policy()), environment)
+    }
+
+    pub(super) fn set_ruleset(
+        &mut self,
+        policy: Arc<Policy>,
+        environment: Environment,
+    ) -> Result<()> {
+        self.ruleset = Ruleset::new(policy, environment);
+        self.tables.set_networks(&self.ruleset)
+    }
+
+    /// Pins the listed names of the hosts file, which the job resolves without a query.
+    pub(super) fn pin_hosts_file(&mut self, now: Duration) -> Result<()> {
+        let lease = Lease {
+            since: now,
+            ttl: Duration::MAX,
+        };
+        for (&address, names) in &self.hosts.0 {
+            // Block lists put many thousands of names on loopback, which no pin opens.
+            if self.ruleset.network(address).local {
+                continue;
+            }
+            // The first name of a line is the one to credit, so it goes last.
+            for host in names.iter().rev().filter(|name| !name.is_localhost()) {
+                let name = ListedName::from(host.clone());
+                if let Some(ports) = ports_to_pin(&self.ruleset, self.audit, address, &name) {
+                    (self.pins).pin(&mut self.tables, address, (host, &name), ports, lease)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What `name` opens on an address that it resolved to, or `None` if that gets no pin. An audit pins
+/// a refused address to no port, so that connections to it have a name.
+pub(super) fn ports_to_pin(
+    ruleset: &Ruleset,
+    audit: bool,
+    address: IpAddr,
+    name: &ListedName,
+) -> Option<OpenPorts> {
+    // A name for loopback reaches what `localhost` does, by the address rules.
+    if ruleset.is_localhost(address) {
+        return None;
+    }
+    let open = ruleset.decide(&Route::resolved(name.clone(), address)).open;
+    (audit || open != OpenPorts::default()).then_some(open)
+}

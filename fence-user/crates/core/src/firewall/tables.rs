@@ -1,0 +1,170 @@
+//! Compiles sets of ports and address rules into map entries.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fence_common::table::{Access, ClassId, NameId, Network, PortKey, Tenant, TenantKey};
+use ipnet::IpNet;
+
+use super::maps::Maps;
+use crate::decision::{OpenPorts, Ruleset};
+use crate::net::Protocol;
+use crate::policy::{HostName, Ports};
+
+/// Disjoint port ranges, each with its access.
+type PortClass = Vec<(Protocol, RangeInclusive<u16>, Access)>;
+
+pub(super) struct Tables<M> {
+    pub maps: M,
+    /// Whether only this host is open to direct connections. The rest is left to fence's proxy.
+    pub proxy_only: bool,
+    classes: HashMap<PortClass, ClassId>,
+    installed: HashMap<IpNet, Network>,
+}
+
+impl<M: Maps> Tables<M> {
+    pub fn new(maps: M, proxy_only: bool) -> Self {
+        Self {
+            maps,
+            proxy_only,
+            classes: HashMap::from([(PortClass::new(), ClassId::default())]),
+            installed: HashMap::new(),
+        }
+    }
+
+    /// Replaces the address rules. After a failure, another call can still put any set in force.
+    pub fn set_networks(&mut self, ruleset: &Ruleset) -> Result<()> {
+        let mut networks = HashMap::new();
+        for (&net, rules) in ruleset.networks() {
+            let open = match self.proxy_only && !rules.local {
+                true => &Ports::default(),
+                false => &rules.open,
+            };
+            let denied = rules.denied.union(&rules.proxies);
+            let class = self.class(&[(open, Access::OPEN), (&denied, Access::DENIED)])?;
+            let local = rules.local.into();
+            networks.insert(net, Network { class, local });
+        }
+        let mut changed = Vec::from_iter(&networks);
+        changed.retain(|(net, entry)| self.installed.get(net) != Some(entry));
+        // Narrow prefixes first, so that a wide one is never in force without its exceptions.
+        changed.sort_by_key(|(net, _)| Reverse(net.prefix_len()));
+        for (&net, &entry) in changed {
+            let stored = self.maps.set_network(net.into(), entry);
+            stored.with_context(|| format!("cannot store the rule for {net}"))?;
+            self.installed.insert(net, entry);
+        }
+        let mut gone = Vec::from_iter(self.installed.keys().copied());
+        gone.retain(|net| !networks.contains_key(net));
+        gone.sort_by_key(IpNet::prefix_len);
+        for net in gone {
+            self.maps.remove_network(net.into())?;
+            self.installed.remove(&net);
+        }
+        Ok(())
+    }
+
+    /// The class of a pin that opens `ports`. Under `proxy_only`, a pin only names its address.
+    pub fn pin_class(&mut self, ports: &OpenPorts) -> Result<ClassId> {
+        match self.proxy_only {
+            true => Ok(ClassId::default()),
+            false => self.class(&[
+                (&ports.unchecked, Access::OPEN),
+                (&ports.checked, Access::CHECKED),
+            ]),
+        }
+    }
+
+    /// Lets connections to `address` whose TLS SNI or `Host` is `host` use `ports`.
+    pub fn set_tenant(
+        &mut self,
+        address: IpAddr,
+        host: &HostName,
+        ports: &OpenPorts,
+        name: NameId,
+    ) -> Result<()> {
+        let class = self.pin_class(ports)?;
+        (self.maps).set_tenant(tenant_key(address, host), Tenant { class, name })
+    }
+
+    pub fn remove_tenant(&mut self, address: IpAddr, host: &HostName) -> Result<()> {
+        self.maps.remove_tenant(tenant_key(address, host))
+    }
+
+    /// When the job last connected or sent to `address`.
+    pub fn last_used(&self, address: IpAddr) -> Duration {
+        Duration::from_nanos(self.maps.pin(address.into()).map_or(0, |pin| pin.last_used))
+    }
+
+    /// The id of a class made of disjoint sets of ports. It is stored the first time.
+    pub fn class(&mut self, parts: &[(&Ports, Access)]) -> Result<ClassId> {
+        let mut class = PortClass::new();
+        for &(ports, access) in parts {
+            class.extend(
+                ports
+                    .ranges()
+                    .map(|(protocol, range)| (protocol, range, access)),
+            );
+        }
+        if let Some(&id) = self.classes.get(&class) {
+            return Ok(id);
+        }
+        let id = ClassId(self.classes.len() as u32);
+        for (protocol, ports, access) in &class {
+            for (port, free_bits) in prefixes(ports) {
+                let key = PortKey::new(id, protocol.number().into(), port);
+                let stored = self.maps.set_ports(key, PortKey::BITS - free_bits, *access);
+                stored.context("cannot store a port range")?;
+            }
+        }
+        self.classes.insert(class, id);
+        Ok(id)
+    }
+}
+
+fn tenant_key(address: IpAddr, host: &HostName) -> TenantKey {
+    TenantKey {
+        address: address.into(),
+        name: fence_common::table::padded(host.as_str().as_bytes()),
+    }
+}
+
+/// Covers `ports` with aligned blocks: the first port of each, and how many low bits vary in it.
+fn prefixes(ports: &RangeInclusive<u16>) -> impl Iterator<Item = (u16, u32)> {
+    let (mut next, end) = (u32::from(*ports.start()), u32::from(*ports.end()) + 1);
+    // Nothing can be sent to port 0, and with it "every port" is one block instead of sixteen.
+    if (next, end) == (1, 1 << 16) {
+        next = 0;
+    }
+    std::iter::from_fn(move || {
+        let free_bits = next
+            .trailing_zeros()
+            .min(end.checked_sub(next)?.checked_ilog2()?);
+        let first = next as u16;
+        next += 1 << free_bits;
+        Some((first, free_bits))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prefixes_cover_a_range_exactly() {
+        for ports in [443..=443, 1..=21, 23..=65535, 8000..=8999, 0..=65535] {
+            let block =
+                |(first, bits): (u16, u32)| u32::from(first)..u32::from(first) + (1 << bits);
+            assert!(prefixes(&ports).all(|(first, bits)| u32::from(first) % (1 << bits) == 0));
+            assert!(
+                prefixes(&ports)
+                    .flat_map(block)
+                    .eq(ports.clone().map(u32::from))
+            );
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Comparing policies: whether a term would widen one, and what differs between two.
+
+use std::path::PathBuf;
+
+use super::files::{FileMode, PolicyPath};
+use super::merged::{Policy, is_loopback};
+use super::rule::{Rule, Target};
+use super::statement::Term;
+
+/// What differs between two policies, one line for each term.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    pub widened: Vec<String>,
+    pub narrowed: Vec<String>,
+}
+
+impl Policy {
+    pub fn changes_from(&self, old: &Self) -> Changes {
+        let mut changes = Changes::default();
+        for (from, to, added) in [(old, self, true), (self, old, false)] {
+            for term in to.statements().iter().map(|statement| &statement.term) {
+                if matches!(term, Term::FileMode(_)) || from.implies(term) {
+                    continue;
+                }
+                let side = if added == term.restricts() {
+                    &mut changes.narrowed
+                } else {
+                    &mut changes.widened
+                };
+                side.push(if added {
+                    term.to_string()
+                } else {
+                    format!("no longer: {term}")
+                });
+            }
+        }
+        let (before, after) = (old.files().mode, self.files().mode);
+        if before != after {
+            let side = if after > before {
+                &mut changes.narrowed
+            } else {
+                &mut changes.widened
+            };
+            side.push(format!("files {after}, was {before}"));
+        }
+        changes
+    }
+
+    /// Whether it differs from `old` in something that is fixed when the jail is built.
+    pub fn needs_restart_after(&self, old: &Self) -> bool {
+        self.files() != old.files()
+            || self.listen() != old.listen()
+            || self.sockets() != old.sockets()
+            || self.all_sockets() != old.all_sockets()
+            || self.nested() != old.nested()
+            || self.proxy() != old.proxy()
+            || self.upstream_proxy() != old.upstream_proxy()
+    }
+
+    /// Whether adding `term` would change nothing.
+    pub(super) fn implies(&self, term: &Term) -> bool {
+        self.says(term)
+            || match term {
+                Term::Allow(rule) => self.opens(rule),
+                Term::Deny(rule) => {
+                    let sum = self.sum(&rule.target);
+                    let loud = rule.closes().intersection(&sum.loud);
+                    if rule.quiet {
+                        loud.is_empty() && rule.closes().is_within(&sum.denied)
+                    } else {
+                        loud == rule.closes()
+                    }
+                }
+                Term::Listen(ports) => ports.is_within(self.listen()),
+                Term::Socket(place) => {
+                    self.all_sockets()
+                        || place
+                            .as_socket()
+                            .is_some_and(|socket| self.sockets().contains(&socket))
+                }
+                Term::FileMode(mode) => *mode == self.files().mode,
+                // A path below a writable one is no less: naming it lifts its protection.
+                Term::Write(place) => is_among(place, &self.files().write),
+                _ => false,
+            }
+    }
+
+    /// Whether a job could do something with `term` that it cannot do under this policy alone.
+    pub(super) fn is_widened_by(&self, term: &Term) -> bool {
+        let files = self.files();
+        match term {
+            Term::Deny(rule) => rule.quiet && !self.implies(term),
+            Term::FileMode(mode) => *mode < files.mode,
+            Term::Write(_) | Term::GitWrites | Term::StartIn(_) if files.mode == FileMode::Host => {
+                false
+            }
+            Term::Reveal(_) if files.hide.is_empty() => false,
+            _ => !term.restricts() && !self.implies(term),
+        }
+    }
+
+    fn opens(&self, rule: &Rule) -> bool {
+        // A wide network does not open this host's addresses, so it implies no rule for just one.
+        if let Target::Network(net) = rule.target
+            && (is_loopback(net) || net.prefix_len() == net.max_prefix_len())
+        {
+            return rule.opens().is_within(&self.exactly(net).allowed);
+        }
+        let (sum, ports) = (self.sum(&rule.target), rule.opens());
+        ports.is_within(&sum.allowed)
+            && (!rule.private || ports.is_within(&sum.private))
+            && (rule.check_name || ports.is_within(&sum.unchecked))
+    }
+}
+
+fn is_among(place: &PolicyPath, paths: &[PathBuf]) -> bool {
+    place.path.as_ref().is_some_and(|path| paths.contains(path))
+}

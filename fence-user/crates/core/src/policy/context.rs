@@ -1,0 +1,80 @@
+//! The user and the directory that a policy is loaded for.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use super::file_system::{Empty, FileSystem};
+
+/// Everything outside the policy's files that its meaning depends on.
+#[derive(Clone)]
+pub struct Context {
+    pub cwd: PathBuf,
+    pub home: Option<PathBuf>,
+    pub env: BTreeMap<OsString, OsString>,
+    pub uid: u32,
+    pub files: &'static (dyn FileSystem + Sync),
+}
+
+impl Context {
+    /// For a policy that is given as bytes, and is about no particular machine.
+    pub fn without_files(env: BTreeMap<OsString, OsString>) -> Self {
+        Self {
+            cwd: "/".into(),
+            home: env.get(OsStr::new("HOME")).map(PathBuf::from),
+            env,
+            uid: 0,
+            files: &Empty,
+        }
+    }
+
+    /// Where receipts and the trust store are kept.
+    pub fn state_dir(&self) -> Option<PathBuf> {
+        self.state_dirs().next()
+    }
+
+    /// The state directory in use, then the default one if that is another.
+    pub(super) fn state_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        self.xdg("XDG_STATE_HOME", ".local/state")
+    }
+
+    /// The configuration directory in use, then the default one if that is another.
+    pub(super) fn config_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        self.xdg("XDG_CONFIG_HOME", ".config")
+    }
+
+    /// Whether `path` is in a home that someone else has closed to the user, as systemd's
+    /// `ProtectHome=` does. A directory of the user's own does not count: a job could have closed it.
+    pub(super) fn is_in_closed_home(&self, path: &Path) -> bool {
+        let Some(home) = self.home.as_ref().filter(|home| path.starts_with(home)) else {
+            return false;
+        };
+        let is_closed = |directory: &Path| {
+            let inside = self.files.metadata(&directory.join("."));
+            inside.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+                && (self.files.metadata(directory)).is_ok_and(|it| it.owner != self.uid)
+        };
+        home.ancestors().any(is_closed)
+    }
+
+    /// The value of a variable that is set and not empty.
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        let value = self.env.get(OsStr::new(name))?;
+        (!value.is_empty()).then_some(value)
+    }
+
+    fn xdg(&self, variable: &str, default: &str) -> impl Iterator<Item = PathBuf> + use<> {
+        // A relative value would let the project supply the user's files.
+        let set = self
+            .variable(variable)
+            .map(Path::new)
+            .filter(|dir| dir.is_absolute());
+        let default = self.home.as_ref().map(|home| home.join(default));
+        let default = default.filter(|default| Some(default.as_path()) != set);
+        [set.map(PathBuf::from), default]
+            .into_iter()
+            .flatten()
+            .map(|dir| dir.join("fence"))
+    }
+}

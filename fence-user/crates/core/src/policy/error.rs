@@ -1,0 +1,60 @@
+//! Mistakes in a policy, and how text from one is shown safely.
+
+/// The most of a value that a message repeats, in characters.
+const MAX_QUOTE: usize = 120;
+
+/// What is wrong and how to fix it. The reader of a file adds the file's name.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct PolicyError {
+    pub(super) line: Option<usize>,
+    pub(super) message: String,
+}
+
+/// Makes a [`PolicyError`] from a format string.
+macro_rules! policy_error {
+    ($($format:tt)*) => {
+        $crate::policy::error::PolicyError { line: None, message: format!($($format)*) }
+    };
+}
+pub(super) use policy_error;
+
+impl PolicyError {
+    /// Places the mistake, unless it has a more exact place already.
+    pub(super) fn at(mut self, line: usize) -> Self {
+        self.line.get_or_insert(line);
+        self
+    }
+}
+
+/// `text`, safe to print.
+pub(super) fn printable(text: &str) -> String {
+    crate::printable::printable(text).into_owned()
+}
+
+/// A value from a policy, as a message repeats it.
+pub(super) fn quoted(text: &str) -> String {
+    match text.char_indices().nth(MAX_QUOTE) {
+        Some((cut, _)) => format!("`{}…`", printable(&text[..cut])),
+        None => format!("`{}`", printable(text)),
+    }
+}
+
+/// The fix for a word that is none of `known`: the nearest one, or else all of them.
+pub(super) fn choices(word: &str, known: &[&str]) -> String {
+    let word: String = word.to_lowercase().chars().take(MAX_QUOTE).collect();
+    let nearest = known
+        .iter()
+        .map(|name| {
+            (
+                strsim::damerau_levenshtein(&word, &name.to_lowercase()),
+                name,
+            )
+        })
+        .filter(|(distance, name)| *distance <= name.len().div_ceil(3))
+        .min();
+    match nearest {
+        Some((_, name)) => format!("did you mean `{name}`?"),
+        None => format!("use one of {}", known.join(", ")),
+    }
+}

@@ -1,0 +1,20 @@
+//! The kinds of policy file that fence reads.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "internals", derive(clap::ValueEnum))]
+pub enum Format {
+    /// fence's own YAML or JSON
+    Fence,
+    /// sandbox-runtime's .srt-settings.json
+    #[cfg_attr(feature = "internals", value(alias = "srt"))]
+    SandboxRuntime,
+    /// Claude Code's settings.json
+    #[cfg_attr(feature = "internals", value(alias = "claude"))]
+    ClaudeCode,
+    /// Cursor's sandbox.json
+    Cursor,
+    /// cursorsandbox's policy.json
+    Cursorsandbox,
+    /// The value of harden-runner's allowed-endpoints
+    HardenRunner,
+}

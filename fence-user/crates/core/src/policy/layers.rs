@@ -1,0 +1,368 @@
+//! Stacking the layers, and holding each to what it may say.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, bail, ensure};
+
+use super::context::Context;
+use super::file_system::{FileInfo, FileKind};
+use super::format::Format;
+use super::merged::Policy;
+use super::narrowing::{check_for_links, listed, narrowing};
+use super::parse::{read_file, read_flags};
+use super::project::{PROJECT_FILE, Project};
+use super::reader::Parsed;
+use super::request::Request;
+use super::secret::Secret;
+use super::source::PolicyText;
+use super::statement::{Layer, Statement, Term};
+use super::summary::{PolicySource, PolicySummary};
+use super::trust::{self, Record};
+use super::warnings::warning;
+use crate::printable::shown;
+
+/// The policy in force, and how it came about.
+#[derive(Clone, Debug, Default)]
+pub struct Loaded {
+    pub policy: Policy,
+    pub project: PathBuf,
+    pub sources: Vec<Source>,
+    /// What untrusted project files would widen.
+    pub proposed: Vec<String>,
+    /// For standard error: one line each, safe to print.
+    pub warnings: Vec<String>,
+    /// The policy files that were read, which the job must not change.
+    pub guarded_files: Vec<PathBuf>,
+    /// Directories that later runs take their policy from. They need not exist.
+    pub guarded_dirs: Vec<PathBuf>,
+    /// The statements that are not in force, for want of trust or because of a lock.
+    pub withheld: Vec<Statement>,
+    /// Present if a policy file holds a proxy's credentials.
+    pub secret: Option<Secret>,
+}
+
+impl Loaded {
+    /// What the receipt records of it.
+    pub fn summary(&self) -> PolicySummary {
+        let source = |source: &Source| PolicySource {
+            layer: source.layer.to_string(),
+            path: (source.path.as_ref()).map(|path| path.to_string_lossy().into()),
+        };
+        PolicySummary {
+            sources: self.sources.iter().map(source).collect(),
+            allow: self.policy.allow_rules(),
+            deny: self.policy.deny_rules(),
+            listen: self.policy.listen().texts().collect(),
+            proposed: self.proposed.clone(),
+            locked: self.policy.locked(),
+        }
+    }
+}
+
+/// A file or the flags.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub layer: Layer,
+    pub path: Option<PathBuf>,
+}
+
+/// Where the administrator's policy is, and who must own it.
+pub struct Managed<'a> {
+    pub path: &'a Path,
+    pub owner: u32,
+}
+
+struct Stack<'a> {
+    context: &'a Context,
+    loaded: Loaded,
+    /// The managed policy and its file, if it is locked.
+    lock: Option<(Policy, String)>,
+}
+
+/// Reads every layer.
+pub fn load(request: &Request, context: &Context) -> anyhow::Result<Loaded> {
+    let managed = Managed {
+        path: Path::new("/etc/fence/policy.yaml"),
+        owner: 0,
+    };
+    load_under(&managed, request, context)
+}
+
+pub fn load_under(
+    managed: &Managed,
+    request: &Request,
+    context: &Context,
+) -> anyhow::Result<Loaded> {
+    let mut project = Project::around(&context.cwd, context);
+    let mut stack = Stack {
+        context,
+        loaded: Loaded::default(),
+        lock: None,
+    };
+    stack.loaded.project.clone_from(&project.root);
+    stack.managed(managed)?;
+    stack.user()?;
+    let named = stack.command_line(request)?;
+    if let Some(start) = stack.loaded.policy.start_directory() {
+        let real = context
+            .files
+            .canonicalize(start)
+            .ok()
+            .filter(|real| context.files.is_directory(real));
+        let real = real.with_context(|| {
+            format!(
+                "the policy's `cwd`, {}, is no directory; create it or correct it",
+                shown(start)
+            )
+        })?;
+        project = Project::around(&real, context);
+        stack.loaded.project = real;
+    }
+    for file in project.policies(context)? {
+        if !named.contains(&file.path) {
+            stack.project(&file, project.owns(&file))?;
+        }
+    }
+    stack.loaded.warnings.extend(
+        project
+            .misnamed(context)
+            .filter(|file| !named.contains(file))
+            .map(|file| format!("{} is not read; rename it to {PROJECT_FILE}", shown(&file))),
+    );
+    stack.finish()
+}
+
+/// Whether root put `file` there, and no checkout did. Where root runs fence, as in a CI container,
+/// root owns the checkouts too, so then only `/etc` counts.
+fn is_administrators(file: &PolicyText, context: &Context) -> bool {
+    file.info.is_only_writable_by(0) && (file.path.starts_with("/etc") || context.uid != 0)
+}
+
+impl Stack<'_> {
+    fn managed(&mut self, managed: &Managed) -> anyhow::Result<()> {
+        let Some(file) = PolicyText::found(managed.path, Layer::Managed, self.context)? else {
+            return Ok(());
+        };
+        let directory = managed.path.parent().unwrap_or(managed.path);
+        let check = |path: &Path, info: FileInfo| {
+            let path = shown(path);
+            ensure!(
+                info.is_only_writable_by(managed.owner),
+                "{path} must be owned by root and writable by no one else; run: chown root {path} && chmod go-w {path}"
+            );
+            Ok(())
+        };
+        check(managed.path, file.info)?;
+        check(directory, self.context.files.metadata(directory)?)?;
+        let parsed = self.read(&file, Layer::Managed, Some(Format::Fence))?;
+        self.admit(parsed)?;
+        if self.loaded.policy.locked() {
+            self.lock = Some((self.loaded.policy.clone(), shown(managed.path)));
+        }
+        Ok(())
+    }
+
+    fn user(&mut self) -> anyhow::Result<()> {
+        if let Some(directory) = self.context.config_dirs().next()
+            && !self.context.is_in_closed_home(&directory)
+            && let Some(file) =
+                PolicyText::found(&directory.join("policy.yaml"), Layer::User, self.context)?
+        {
+            let parsed = self.read(&file, Layer::User, Some(Format::Fence))?;
+            self.admit(parsed)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the real paths of the files that `--policy` named.
+    fn command_line(&mut self, request: &Request) -> anyhow::Result<Vec<PathBuf>> {
+        if let Some((_, lock)) = self.lock.as_ref().filter(|_| request.audit) {
+            bail!(
+                "--audit would lift the policy, which {lock} locks; run without it, or ask that file's owner"
+            );
+        }
+        let mut named = Vec::new();
+        for file in &request.policy_files {
+            let mut file = file.read(self.context)?;
+            let parsed = self.read(&file, Layer::CommandLine, request.format)?;
+            if let Some(origin) = parsed.needs_audit.as_ref().filter(|_| !request.audit) {
+                bail!(
+                    "{origin}: `default: allow` would open every host, which fence does only under --audit; write \"deny\" and list the hosts, or pass --audit"
+                );
+            }
+            let is_named_so = file.path.ends_with(PROJECT_FILE);
+            file.path = self
+                .context
+                .files
+                .canonicalize(&file.path)
+                .unwrap_or(file.path);
+            let is_project_file = is_named_so && !is_administrators(&file, self.context);
+            if is_project_file && self.lock.is_none() && !self.is_trusted(&file) {
+                self.loaded.warnings.push(format!(
+                    "{} is not trusted, but --policy puts all of it in force; review it with `fence trust`, and drop the flag",
+                    shown(&file.path)
+                ));
+            }
+            self.admit(parsed)?;
+            named.push(file.path);
+        }
+        let flags = read_flags(request, self.context)?;
+        if !flags.statements.is_empty() {
+            self.loaded.sources.push(Source {
+                layer: Layer::CommandLine,
+                path: None,
+            });
+        }
+        self.admit(flags)?;
+        Ok(named)
+    }
+
+    fn project(&mut self, file: &PolicyText, is_own: bool) -> anyhow::Result<()> {
+        let mut parsed = trust::read(file, self.context)?;
+        self.note(file, Layer::Project);
+        let policy = &self.loaded.policy;
+        // Trust lets a project loosen a default, but not what the caller asked for just now.
+        let caller_chose = |term: &Term| {
+            let same_kind = |other: &Statement| {
+                std::mem::discriminant(&other.term) == std::mem::discriminant(term)
+            };
+            matches!(term, Term::FileMode(_) | Term::UpstreamProxy(_))
+                && policy
+                    .statements()
+                    .iter()
+                    .any(|other| same_kind(other) && other.origin.layer == Layer::CommandLine)
+        };
+        if is_own && self.is_trusted(file) {
+            parsed.statements.retain(|parsed| {
+                !(caller_chose(&parsed.term) && policy.is_widened_by(&parsed.term))
+            });
+            return self.admit(parsed);
+        }
+        let withheld;
+        // Even where writes are open, naming a path could lift a protection.
+        (parsed.statements, withheld) = narrowing(parsed.statements, policy, |term| {
+            matches!(term, Term::Write(_))
+        });
+        match (is_own, &self.lock) {
+            (true, None) => self.propose(file, withheld),
+            (true, Some(_)) => self.ignore(withheld)?,
+            (false, _) => {}
+        }
+        self.admit(parsed)
+    }
+
+    fn propose(&mut self, file: &PolicyText, withheld: Vec<Statement>) {
+        if withheld.is_empty() {
+            return;
+        }
+        let state = match Record::of(file, self.context) {
+            Ok(None) => "is not trusted".into(),
+            Ok(Some(_)) => "has changed since it was trusted".into(),
+            Err(error) => format!("is not trusted ({error:#})"),
+        };
+        self.loaded.warnings.push(format!(
+            "{} {state}, so this is only proposed: {}. Review it with `fence trust`",
+            shown(&file.path),
+            listed(&withheld)
+        ));
+        self.loaded
+            .proposed
+            .extend(withheld.iter().map(|statement| match &statement.term {
+                Term::Allow(rule) => rule.to_string(),
+                term => term.to_string(),
+            }));
+        self.loaded.withheld.extend(withheld);
+    }
+
+    /// Puts a source in force, as far as the lock permits.
+    fn admit(&mut self, mut parsed: Parsed) -> anyhow::Result<()> {
+        if let Some((ceiling, _)) = &self.lock {
+            let withheld;
+            (parsed.statements, withheld) = narrowing(parsed.statements, ceiling, |_| false);
+            self.ignore(withheld)?;
+        }
+        self.loaded.warnings.extend(parsed.warnings);
+        parsed
+            .statements
+            .into_iter()
+            .for_each(|statement| self.loaded.policy.add(statement));
+        Ok(())
+    }
+
+    /// Under a lock, refuses a flag that would widen, and warns of a file that would.
+    fn ignore(&mut self, withheld: Vec<Statement>) -> anyhow::Result<()> {
+        let (Some((_, lock)), Some(first)) = (&self.lock, withheld.first()) else {
+            return Ok(());
+        };
+        let terms = listed(&withheld);
+        let Some((file, _)) = &first.origin.position else {
+            bail!(
+                "{lock} is locked, and the command line would widen it: {terms}. Drop the flag, or ask that file's owner"
+            );
+        };
+        self.loaded.warnings.push(format!(
+            "{lock} is locked, so this is ignored in {}: {terms}",
+            shown(file)
+        ));
+        self.loaded.withheld.extend(withheld);
+        Ok(())
+    }
+
+    fn read(
+        &mut self,
+        file: &PolicyText,
+        layer: Layer,
+        format: Option<Format>,
+    ) -> anyhow::Result<Parsed> {
+        self.note(file, layer);
+        read_file(file, layer, format, &self.loaded.project, self.context)
+    }
+
+    fn note(&mut self, file: &PolicyText, layer: Layer) {
+        self.loaded.sources.push(Source {
+            layer,
+            path: Some(file.path.clone()),
+        });
+        if file.info.kind == FileKind::Regular {
+            self.loaded
+                .guarded_files
+                .extend(self.context.files.canonicalize(&file.path));
+        }
+    }
+
+    fn is_trusted(&self, file: &PolicyText) -> bool {
+        Record::of(file, self.context)
+            .is_ok_and(|record| record.is_some_and(|record| record.covers(file)))
+    }
+
+    fn finish(mut self) -> anyhow::Result<Loaded> {
+        let loaded = &mut self.loaded;
+        // Links in a home directory, or in `/`, are the user's own layout and no checkout's.
+        let is_checkout = !self
+            .context
+            .home
+            .as_ref()
+            .is_some_and(|home| home.starts_with(&loaded.project));
+        for statement @ Statement { term, origin } in loaded.policy.statements() {
+            if is_checkout {
+                check_for_links(statement, &loaded.project, self.context)?;
+            }
+            if let Some(warning) = warning(term, self.context).filter(|_| origin.preset.is_none()) {
+                loaded.warnings.push(format!("{origin}: {warning}"));
+            }
+        }
+        let stores = self
+            .context
+            .state_dirs()
+            .map(|dir| dir.join(trust::DIRECTORY));
+        loaded.guarded_dirs = self.context.config_dirs().chain(stores).collect();
+        let mut seen = HashSet::new();
+        loaded
+            .guarded_files
+            .retain(|file| seen.insert(file.clone()));
+        loaded.policy = std::mem::take(&mut loaded.policy).finish();
+        loaded.secret = Secret::find(&loaded.policy, &loaded.project, self.context);
+        Ok(self.loaded)
+    }
+}

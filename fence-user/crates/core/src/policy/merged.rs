@@ -1,0 +1,280 @@
+//! The policy in force: the fold of every statement that was admitted.
+
+use std::collections::{HashMap, HashSet};
+use std::iter::successors;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::{Path, PathBuf};
+
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+
+use super::files::{Files, SocketRule};
+use super::index::{MatchedPorts, NameAccess, NameIndex};
+use super::name::HostName;
+use super::ports::Ports;
+use super::rule::{Rule, Target};
+use super::statement::{ProxyUrl, Statement, Term};
+use crate::reason::Refusal;
+
+/// A network and the ports that a rule gives for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AddressRule {
+    /// Never a mapped IPv6 network.
+    pub net: IpNet,
+    pub ports: Ports,
+    pub quiet: bool,
+}
+
+/// What a job may reach. The default is nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    statements: Vec<Statement>,
+    terms: HashSet<Term>,
+    names: NameIndex,
+    networks: HashMap<IpNet, MatchedPorts>,
+    allowed_addresses: Vec<AddressRule>,
+    denied_addresses: Vec<AddressRule>,
+    listen: Ports,
+    sockets: Vec<SocketRule>,
+    files: Files,
+    upstream_proxy: Option<ProxyUrl>,
+    start_directory: Option<PathBuf>,
+}
+
+impl Policy {
+    /// Whether `name` may be looked up, and what its addresses may then be used for.
+    pub fn name_access(&self, name: &HostName) -> Result<NameAccess, Refusal> {
+        self.names.name(name).access()
+    }
+
+    /// The rules on `listed`, plus the deny rules on `asked`, the name by which it was looked up.
+    pub fn matches(&self, listed: &HostName, asked: &HostName) -> MatchedPorts {
+        let mut matched = self.names.name(listed);
+        if asked != listed {
+            let also = self.names.name(asked);
+            matched.denied.add(&also.denied);
+            matched.loud.add(&also.loud);
+        }
+        matched
+    }
+
+    /// Whether `name` may be looked up, and not only by way of a wildcard.
+    pub fn lists_exactly(&self, name: &HostName) -> bool {
+        self.names.has_exact_allow_rule(name) && self.name_access(name).is_ok()
+    }
+
+    pub fn allowed_addresses(&self) -> &[AddressRule] {
+        &self.allowed_addresses
+    }
+
+    /// These beat every rule that allows, by name or by address.
+    pub fn denied_addresses(&self) -> &[AddressRule] {
+        &self.denied_addresses
+    }
+
+    /// The rules on `localhost`, plus the deny rules on 127.0.0.1.
+    pub fn localhost(&self) -> MatchedPorts {
+        let by_address = self.network(IpAddr::from(Ipv4Addr::LOCALHOST).into());
+        let mut matched = self.names.localhost();
+        matched.denied.add(&by_address.denied);
+        matched.loud.add(&by_address.loud);
+        matched
+    }
+
+    /// The ports that `localhost` rules open.
+    pub fn localhost_ports(&self) -> Ports {
+        let matched = self.localhost();
+        matched.allowed.minus(&matched.denied)
+    }
+
+    /// The ports on which the job takes callers from the network.
+    pub fn listen(&self) -> &Ports {
+        &self.listen
+    }
+
+    pub fn sockets(&self) -> &[SocketRule] {
+        &self.sockets
+    }
+
+    /// Whether every Unix socket of the host is open.
+    pub fn all_sockets(&self) -> bool {
+        self.says(&Term::AllSockets)
+    }
+
+    pub fn nested(&self) -> bool {
+        self.says(&Term::Nested)
+    }
+
+    pub fn proxy(&self) -> bool {
+        self.says(&Term::Proxy)
+    }
+
+    /// An `http://` URL, with its credentials if it has any.
+    pub fn upstream_proxy(&self) -> Option<&str> {
+        self.upstream_proxy.as_ref().map(ProxyUrl::as_str)
+    }
+
+    pub fn locked(&self) -> bool {
+        self.says(&Term::Locked)
+    }
+
+    /// Where the command starts, if not in the current directory.
+    pub fn start_directory(&self) -> Option<&Path> {
+        self.start_directory.as_deref()
+    }
+
+    pub fn files(&self) -> &Files {
+        &self.files
+    }
+
+    /// The allow rules on names and addresses, each in its canonical text.
+    pub fn allow_rules(&self) -> Vec<String> {
+        self.rule_texts(|term| match term {
+            Term::Allow(rule) => Some(rule),
+            _ => None,
+        })
+    }
+
+    /// The deny rules on names and addresses, each in its canonical text.
+    pub fn deny_rules(&self) -> Vec<String> {
+        self.rule_texts(|term| match term {
+            Term::Deny(rule) => Some(rule),
+            _ => None,
+        })
+    }
+
+    /// Everything in force, in the order of the layers.
+    pub fn statements(&self) -> &[Statement] {
+        &self.statements
+    }
+
+    pub(super) fn says(&self, term: &Term) -> bool {
+        self.terms.contains(term)
+    }
+
+    /// The sum of the rules that match all of `target`.
+    pub fn sum(&self, target: &Target) -> MatchedPorts {
+        match target {
+            Target::Name(name) => self.names.name(name),
+            Target::Below(name) => self.names.below(name),
+            Target::Network(net) => self.network(*net),
+            Target::Everything => MatchedPorts::default(),
+        }
+    }
+
+    /// The sum of the rules written for just this network.
+    pub(super) fn exactly(&self, net: IpNet) -> MatchedPorts {
+        self.networks.get(&net).cloned().unwrap_or_default()
+    }
+
+    /// Puts a statement in force. Of settings that hold one value, the last wins.
+    pub(super) fn add(&mut self, statement: Statement) {
+        let term = &statement.term;
+        let replaces = matches!(
+            term,
+            Term::FileMode(_) | Term::UpstreamProxy(_) | Term::StartIn(_)
+        );
+        if replaces {
+            let other_kind =
+                |old: &Term| std::mem::discriminant(old) != std::mem::discriminant(term);
+            self.statements.retain(|old| other_kind(&old.term));
+            self.terms.retain(other_kind);
+        }
+        if !self.terms.insert(term.clone()) {
+            return;
+        }
+        match term {
+            Term::Allow(rule) => self.allow(rule),
+            Term::Deny(rule) => self.deny(rule),
+            Term::Listen(ports) => self.listen.add(ports),
+            Term::Socket(place) => self.sockets.extend(place.as_socket()),
+            Term::FileMode(mode) => self.files.mode = *mode,
+            Term::Write(place) => self.files.write.extend(place.path.clone()),
+            Term::ReadOnly(place) => self.files.read_only.extend(place.path.clone()),
+            Term::Hide(place) => self.files.hide.extend(place.path.clone()),
+            Term::Reveal(place) => self.files.reveal.extend(place.path.clone()),
+            Term::NoTmpWrite => self.files.tmp_write = false,
+            Term::GitWrites => self.files.protect_git = false,
+            Term::StartIn(place) => self.start_directory.clone_from(&place.path),
+            Term::UpstreamProxy(url) => self.upstream_proxy = Some(url.clone()),
+            Term::AllSockets | Term::Nested | Term::Proxy | Term::Locked => {}
+        }
+        self.statements.push(statement);
+    }
+
+    /// Ends the fold. `deny: localhost` must beat a rule for 127.0.0.1 too, yet it cannot become a
+    /// denied network, which would cut the job off from its own servers.
+    pub(super) fn finish(mut self) -> Self {
+        let denied = self.names.localhost().denied;
+        self.allowed_addresses.retain_mut(|rule| {
+            if is_loopback(rule.net) {
+                rule.ports = rule.ports.minus(&denied);
+            }
+            !rule.ports.is_empty()
+        });
+        self
+    }
+
+    fn allow(&mut self, rule: &Rule) {
+        if let Target::Network(net) = rule.target {
+            self.networks.entry(net).or_default().allow(rule);
+            self.allowed_addresses.push(AddressRule {
+                net,
+                ports: rule.opens(),
+                quiet: false,
+            });
+        } else if let Some(sum) = self.names.entry(&rule.target) {
+            sum.allow(rule);
+        }
+    }
+
+    fn deny(&mut self, rule: &Rule) {
+        if let Some(sum) = self.names.entry(&rule.target) {
+            sum.deny(rule);
+        }
+        let networks = match rule.target {
+            Target::Network(net) => vec![net],
+            Target::Everything => vec![Ipv4Net::default().into(), Ipv6Net::default().into()],
+            Target::Name(_) | Target::Below(_) => Vec::new(),
+        };
+        for net in networks {
+            self.networks.entry(net).or_default().deny(rule);
+            self.denied_addresses.push(AddressRule {
+                net,
+                ports: rule.closes(),
+                quiet: rule.quiet,
+            });
+        }
+    }
+
+    fn network(&self, net: IpNet) -> MatchedPorts {
+        successors(Some(net), IpNet::supernet)
+            .filter_map(|net| self.networks.get(&net))
+            .fold(MatchedPorts::default(), MatchedPorts::plus)
+    }
+
+    fn rule_texts(&self, pick: fn(&Term) -> Option<&Rule>) -> Vec<String> {
+        let rules = self
+            .statements
+            .iter()
+            .filter_map(|statement| pick(&statement.term));
+        rules.map(Rule::to_string).collect()
+    }
+}
+
+impl FromIterator<Statement> for Policy {
+    fn from_iter<I: IntoIterator<Item = Statement>>(statements: I) -> Self {
+        let mut policy = Self::default();
+        statements
+            .into_iter()
+            .for_each(|statement| policy.add(statement));
+        policy.finish()
+    }
+}
+
+/// Whether `net` lies wholly inside loopback.
+pub fn is_loopback(net: IpNet) -> bool {
+    match net {
+        IpNet::V4(net) => net.addr().is_loopback() && net.prefix_len() >= 8,
+        IpNet::V6(net) => net == Ipv6Addr::LOCALHOST.into(),
+    }
+}

@@ -1,0 +1,61 @@
+//! What a run may reach, and who said so.
+//!
+//! Every source, be it a flag, fence's own YAML or another tool's file, is read into
+//! [`Statement`]s. [`load`] decides which of them each layer may make, and [`Policy`] is their sum.
+
+mod compare;
+mod context;
+mod document;
+mod draft;
+mod error;
+mod file_system;
+mod files;
+mod format;
+mod import;
+mod index;
+mod layers;
+mod merged;
+mod name;
+mod narrowing;
+mod native;
+mod parse;
+mod ports;
+pub mod presets;
+mod project;
+mod reader;
+mod request;
+mod rule;
+#[cfg(test)]
+mod schema;
+mod secret;
+mod source;
+mod statement;
+mod summary;
+mod table;
+#[cfg(test)]
+mod tests;
+mod text;
+pub mod trust;
+mod warnings;
+
+pub use context::Context;
+pub use draft::{Draft, comment};
+pub use file_system::{FileInfo, FileKind, FileSystem, Open};
+pub use files::{FileMode, Files, SocketRule};
+pub use format::Format;
+pub use index::{MatchedPorts, NameAccess};
+pub use layers::{Loaded, Managed, Source, load, load_under};
+pub use merged::{AddressRule, Policy, is_loopback};
+pub use name::HostName;
+pub use native::parse_rule;
+pub use parse::parse_alone;
+pub use ports::Ports;
+pub use project::{PROJECT_FILE, Project};
+pub use request::Request;
+pub use rule::{Rule, Target};
+pub use secret::Secret;
+pub use source::PolicyText;
+pub use statement::{Layer, Statement, Term};
+pub use summary::{PolicySource, PolicySummary};
+pub use text::decode;
+pub use warnings::warning;

@@ -1,0 +1,97 @@
+//! Sorting out what a source that may not widen the policy can still say.
+
+use std::path::Path;
+
+use anyhow::bail;
+
+use super::context::Context;
+use super::merged::Policy;
+use super::rule::{Rule, Target};
+use super::statement::{Statement, Term};
+use crate::printable::shown;
+
+/// How many terms a notice lists before it counts the rest.
+const MAX_LISTED: usize = 8;
+
+/// Splits statements into what may be added to `base` without widening it, and what may not.
+/// Terms that are `suspect` count as widening unless `base` has them already.
+pub(super) fn narrowing(
+    statements: Vec<Statement>,
+    base: &Policy,
+    suspect: fn(&Term) -> bool,
+) -> (Vec<Statement>, Vec<Statement>) {
+    let (mut kept, mut withheld) = (Vec::new(), Vec::new());
+    for statement in statements {
+        match &statement.term {
+            Term::Allow(rule) if is_redundant(rule, base) => {}
+            term if !base.is_widened_by(term) && (!suspect(term) || base.implies(term)) => {
+                kept.push(statement)
+            }
+            // The rule holds at once; only its silence has to wait.
+            Term::Deny(rule) => {
+                let term = Term::Deny(Rule {
+                    quiet: false,
+                    ..rule.clone()
+                });
+                kept.push(Statement {
+                    term,
+                    origin: statement.origin.clone(),
+                });
+                withheld.push(statement);
+            }
+            _ => withheld.push(statement),
+        }
+    }
+    (kept, withheld)
+}
+
+/// Whether `rule` asks for nothing new, and so is dropped rather than refused. An exact name under
+/// an allowed wildcard counts: all that it would add is its private addresses.
+fn is_redundant(rule: &Rule, base: &Policy) -> bool {
+    let private = rule.private && !matches!(rule.target, Target::Name(_));
+    base.implies(&Term::Allow(Rule {
+        private,
+        ..rule.clone()
+    }))
+}
+
+/// The terms, short enough for one line of a notice.
+pub(super) fn listed(statements: &[Statement]) -> String {
+    let mut items: Vec<_> = statements
+        .iter()
+        .map(|statement| match statement.origin.preset {
+            Some(name) => format!("preset {name}"),
+            None => statement.term.to_string(),
+        })
+        .collect();
+    items.dedup();
+    if items.len() > MAX_LISTED {
+        let rest = items.split_off(MAX_LISTED).len();
+        items.push(format!("and {rest} more"));
+    }
+    items.join(", ")
+}
+
+/// Refuses a grant on a path that passes through a link in the project. A job can write there, so it
+/// could aim the link at anything for the next run.
+pub(super) fn check_for_links(
+    statement: &Statement,
+    project: &Path,
+    context: &Context,
+) -> anyhow::Result<()> {
+    let Statement { term, origin } = statement;
+    let place = term.place().filter(|_| !term.restricts());
+    let Some(path) = place.and_then(|place| place.path.as_ref()) else {
+        return Ok(());
+    };
+    let mut inside = path
+        .ancestors()
+        .take_while(|part| part.starts_with(project));
+    match inside.find(|part| context.files.is_symlink(part)) {
+        Some(link) => bail!(
+            "{origin}: `{term}` goes through {}, a symbolic link that a job could change; name the real path",
+            shown(link)
+        ),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,324 @@
+//! fence's own policy file. The JSON Schema is generated from these types and their comments.
+
+use std::path::Path;
+
+use super::document::{self, Node, Value};
+use super::error::{PolicyError, choices, policy_error, quoted};
+use super::files::FileMode;
+use super::ports::Ports;
+use super::presets;
+use super::reader::Reader;
+use super::rule::{List, Rule};
+use super::statement::{ProxyUrl, Term};
+use super::table::{At, FromNode, Many, Table};
+
+/// What a command run under fence may reach. No rules means no network.
+#[cfg_attr(
+    test,
+    derive(schemars::JsonSchema),
+    schemars(title = "fence policy", deny_unknown_fields)
+)]
+pub(super) struct PolicyFile {
+    /// The version of this format.
+    version: Option<Version>,
+    /// Built-in lists of hosts to allow; `fence presets` shows them.
+    presets: Option<Many<PresetName>>,
+    /// Names to allow. With no port, a rule opens every TCP port.
+    allow: Option<Many<Entry>>,
+    /// Names to refuse, on TCP and UDP. A deny rule always wins.
+    deny: Option<Many<Entry>>,
+    /// Addresses and networks to allow. IPv6 goes in brackets.
+    allow_addresses: Option<Many<Entry>>,
+    /// Addresses and networks to refuse, whatever resolves to them.
+    deny_addresses: Option<Many<Entry>>,
+    /// Ports on which the job takes callers from the network, each `PORT[-PORT][/udp]`.
+    listen: Option<Many<PortRange>>,
+    /// Unix sockets of the host to allow: a path, or `@name` for an abstract one.
+    allow_sockets: Option<Many<String>>,
+    /// What the job may read and write.
+    files: Option<FileRules>,
+    /// Let the job start sandboxes of its own.
+    nested: Option<At<bool>>,
+    /// The proxy that is this network's way out. By default it comes from the environment.
+    upstream_proxy: Option<At<String>>,
+    /// Let no other layer widen the policy. Only for /etc/fence/policy.yaml.
+    locked: Option<At<bool>>,
+}
+
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields))]
+struct FileRules {
+    /// Where the job may write.
+    mode: Option<At<FileMode>>,
+    /// More paths to write in, in the modes `workspace` and `read-only`.
+    write: Option<Many<String>>,
+    /// Paths that cannot be changed, in any mode.
+    read_only: Option<Many<String>>,
+    /// Paths that cannot be read, in any mode.
+    hide: Option<Many<String>>,
+}
+
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(untagged))]
+enum Entry {
+    /// `TARGET[:PORT[-PORT]][/udp]`, such as `example.com:443` or `*.example.org`.
+    Text(String),
+    Detailed(DetailedRule),
+}
+
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields))]
+struct DetailedRule {
+    /// A name, `*.name`, or in an address list an address or a network.
+    host: String,
+    /// Ports, each `PORT[-PORT][/udp]`.
+    ports: Option<Many<PortRange>>,
+    /// Let the name resolve to a private address. True for an exact name, false under a wildcard.
+    private: Option<bool>,
+    /// Set to false to skip the check of the TLS server name and the HTTP Host.
+    check_name: Option<bool>,
+    /// In a deny list: record the denial, but print nothing and do not trip --fail-on-deny.
+    quiet: Option<bool>,
+}
+
+pub(super) struct Version;
+pub(super) struct PresetName(String);
+pub(super) struct PortRange(Ports);
+
+/// Reads a RULE of the command line, in its text form or its `{ … }` form.
+pub fn parse_rule(text: &str) -> Result<Rule, PolicyError> {
+    parse_rule_in(text, None)
+}
+
+/// As [`parse_rule`], with errors that suit the list that the rule is meant for.
+pub(super) fn parse_rule_in(text: &str, list: Option<List>) -> Result<Rule, PolicyError> {
+    if text.trim_start().starts_with('{') {
+        document::parse(text)?.read::<Entry>()?.into_rule(list)
+    } else {
+        Rule::parse(text, list)
+    }
+}
+
+/// Says what the document says. Relative paths start at `base`.
+pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), PolicyError> {
+    let file: PolicyFile = root.read()?;
+    let (Some(Version) | None) = file.version;
+    for name in file.presets.unwrap_or_default() {
+        read_preset(name.line, &name.value.0, reader)?;
+    }
+    for (list, entries) in [
+        (List::Allow, file.allow),
+        (List::Deny, file.deny),
+        (List::AllowAddresses, file.allow_addresses),
+        (List::DenyAddresses, file.deny_addresses),
+    ] {
+        for At { line, value } in entries.unwrap_or_default() {
+            let rule = value
+                .into_rule(Some(list))
+                .map_err(|error| error.at(line))?;
+            reader.rule(line, list, rule)?;
+        }
+    }
+    for At { line, value } in file.listen.unwrap_or_default() {
+        reader.say(line, Term::Listen(value.0));
+    }
+    reader.paths(file.allow_sockets.unwrap_or_default(), base, Term::Socket)?;
+    if let Some(files) = file.files {
+        if let Some(mode) = files.mode {
+            reader.say(mode.line, Term::FileMode(mode.value));
+        }
+        reader.paths(files.write.unwrap_or_default(), base, Term::Write)?;
+        reader.paths(files.read_only.unwrap_or_default(), base, Term::ReadOnly)?;
+        reader.paths(files.hide.unwrap_or_default(), base, Term::Hide)?;
+    }
+    if let Some(At { line, value }) = file.upstream_proxy {
+        let url = ProxyUrl::parse(value).map_err(|error| error.at(line))?;
+        reader.say(line, Term::UpstreamProxy(url));
+    }
+    reader.say_if(file.nested, true, Term::Nested);
+    match file.locked {
+        Some(At { line, value: true }) => reader.lock(line),
+        _ => Ok(()),
+    }
+}
+
+/// Says all that a preset says, as coming from `line`.
+pub(super) fn read_preset(line: usize, name: &str, reader: &mut Reader) -> Result<(), PolicyError> {
+    let preset = presets::find(name).map_err(|error| error.at(line))?;
+    reader.within_preset(line, preset.name, |reader| {
+        read(&document::parse(preset.text)?, Path::new("/"), reader)
+    })
+}
+
+impl Entry {
+    fn into_rule(self, list: Option<List>) -> Result<Rule, PolicyError> {
+        let detailed = match self {
+            Self::Text(text) => return Rule::parse(&text, list),
+            Self::Detailed(detailed) => detailed,
+        };
+        let mut rule = Rule::parse(&detailed.host, list)?;
+        if let Some(ranges) = detailed.ports {
+            if rule.ports.is_some() {
+                return Err(policy_error!(
+                    "both `host` and `ports` give a port; leave it out of `host`"
+                ));
+            }
+            let ports = rule.ports.insert(Ports::default());
+            ranges
+                .into_iter()
+                .for_each(|range| ports.add(&range.value.0));
+        }
+        rule.private = detailed.private.unwrap_or(rule.private);
+        rule.check_name = detailed.check_name.unwrap_or(rule.check_name);
+        rule.quiet = detailed.quiet.unwrap_or(rule.quiet);
+        Ok(rule)
+    }
+}
+
+impl FromNode for PolicyFile {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
+        if matches!(node.value, Value::Text(_) | Value::List(_)) {
+            return Err(policy_error!(
+                "a policy starts with a key, as in `allow: [example.com]`; for a bare list of \
+                 endpoints, pass --policy-format harden-runner"
+            ));
+        }
+        let mut table = Table::any_case(node)?;
+        table.take_node("$schema");
+        let file = Self {
+            version: table.take("version")?,
+            presets: table.take("presets")?,
+            allow: table.take("allow")?,
+            deny: table.take("deny")?,
+            allow_addresses: table.take("allow_addresses")?,
+            deny_addresses: table.take("deny_addresses")?,
+            listen: table.take("listen")?,
+            allow_sockets: table.take("allow_sockets")?,
+            files: table.take("files")?,
+            nested: table.take("nested")?,
+            upstream_proxy: table.take("upstream_proxy")?,
+            locked: table.take("locked")?,
+        };
+        table.finish().map(|()| file)
+    }
+}
+
+impl FromNode for FileRules {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
+        let mut table = Table::any_case(node)?;
+        let rules = Self {
+            mode: table.take("mode")?,
+            write: table.take("write")?,
+            read_only: table.take("read_only")?,
+            hide: table.take("hide")?,
+        };
+        table.finish().map(|()| rules)
+    }
+}
+
+impl FromNode for Entry {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
+        match &node.value {
+            Value::Map(pairs) => match &pairs[..] {
+                // YAML reads `example.com: 443`, with its space, as a map.
+                [
+                    (
+                        Node {
+                            value: Value::Text(host),
+                            ..
+                        },
+                        port,
+                    ),
+                ] if host.contains('.') || host.eq_ignore_ascii_case("localhost") => {
+                    let port = port.read::<String>().unwrap_or_default();
+                    Ok(Self::Text(format!("{host}:{port}")))
+                }
+                _ => node.read().map(Self::Detailed),
+            },
+            // And it reads `[2001:db8::1]` as a list.
+            Value::List(items) => match &items[..] {
+                [
+                    Node {
+                        value: Value::Text(address),
+                        ..
+                    },
+                ] if address.matches(':').count() > 1 => Ok(Self::Text(format!("[{address}]"))),
+                _ => Err(policy_error!(
+                    "found a list inside the list; give each rule an entry of its own"
+                )),
+            },
+            _ => node.read().map(Self::Text),
+        }
+    }
+}
+
+impl FromNode for DetailedRule {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
+        let mut table = Table::any_case(node)?;
+        let host = table.take("host")?;
+        let ports = match table.take_node("ports") {
+            Some(ports) if ports.is_empty() => {
+                return Err(policy_error!(
+                    "`ports` is empty; list a port, or remove the key to mean every port"
+                )
+                .at(ports.line));
+            }
+            ports => ports.map(|ports| ports.read()).transpose()?,
+        };
+        let (private, check_name, quiet) = (
+            table.take("private")?,
+            table.take("check_name")?,
+            table.take("quiet")?,
+        );
+        table.finish()?;
+        let host = host.ok_or_else(|| policy_error!("the rule has no `host`; add one"))?;
+        Ok(Self {
+            host,
+            ports,
+            private,
+            check_name,
+            quiet,
+        })
+    }
+}
+
+impl FromNode for Version {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
+        match node.read::<String>()?.as_str() {
+            "1" | "1.0" => Ok(Self),
+            other => Err(policy_error!(
+                "version {} is not known; write `version: 1`, or upgrade fence",
+                quoted(other)
+            )),
+        }
+    }
+}
+
+impl FromNode for PresetName {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
+        node.read().map(Self)
+    }
+}
+
+impl FromNode for PortRange {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
+        Ports::parse(&node.read::<String>()?).map(Self)
+    }
+}
+
+impl FromNode for FileMode {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
+        let name: String = node.read()?;
+        let is_named = |mode: &Self| {
+            mode.to_string()
+                .eq_ignore_ascii_case(&name.replace('_', "-"))
+        };
+        [Self::Host, Self::Workspace, Self::ReadOnly]
+            .into_iter()
+            .find(is_named)
+            .ok_or_else(|| {
+                policy_error!(
+                    "unknown mode {}; {}",
+                    quoted(&name),
+                    choices(&name, &["host", "workspace", "read-only"])
+                )
+            })
+    }
+}

@@ -1,0 +1,87 @@
+//! Turns one source, a file or the flags, into statements.
+
+use std::path::Path;
+
+use anyhow::{Context as _, anyhow};
+
+use super::context::Context;
+use super::format::Format;
+use super::merged::Policy;
+use super::ports::Ports;
+use super::reader::{Parsed, Reader};
+use super::request::Request;
+use super::rule::List;
+use super::source::PolicyText;
+use super::statement::{Layer, Term};
+use super::table::{At, Many};
+use super::{import, native, text};
+
+/// What `file` says. Its relative paths start at `base`, unless its format has another rule.
+pub(super) fn read_file(
+    file: &PolicyText,
+    layer: Layer,
+    format: Option<Format>,
+    base: &Path,
+    context: &Context,
+) -> anyhow::Result<Parsed> {
+    let mut reader = Reader::new(context, layer, Some(&file.path));
+    let outcome = text::decode(&file.bytes)
+        .and_then(|text| import::read(&text, format, &file.path, base, &mut reader));
+    match outcome {
+        Ok(()) => Ok(reader.finish()),
+        Err(error) => Err(anyhow!(
+            "{}: {error}",
+            reader.origin(error.line.unwrap_or(1))
+        )),
+    }
+}
+
+/// The policy of one file of fence's own, with no other layer.
+pub fn parse_alone(bytes: &[u8], context: &Context) -> anyhow::Result<Policy> {
+    let file = PolicyText::given(bytes)?;
+    let format = Some(Format::Fence);
+    let parsed = read_file(&file, Layer::Managed, format, &context.cwd, context)?;
+    Ok(parsed.statements.into_iter().collect())
+}
+
+/// What the flags say.
+pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result<Parsed> {
+    let mut reader = Reader::new(context, Layer::CommandLine, None);
+    for name in &request.presets {
+        native::read_preset(0, name, &mut reader).context("--preset")?;
+    }
+    for (flag, list, texts) in [
+        ("--allow", List::Allow, &request.allow),
+        ("--deny", List::Deny, &request.deny),
+        (
+            "--allow-address",
+            List::AllowAddresses,
+            &request.allow_addresses,
+        ),
+    ] {
+        for text in texts {
+            let rule = native::parse_rule_in(text, Some(list)).context(flag)?;
+            reader.rule(0, list, rule).context(flag)?;
+        }
+    }
+    for text in &request.listen {
+        reader.say(0, Term::Listen(Ports::parse(text).context("--listen")?));
+    }
+    let sockets = request.allow_sockets.iter().map(|path| At {
+        line: 0,
+        value: path.clone(),
+    });
+    reader
+        .paths(Many(sockets.collect()), &context.cwd, Term::Socket)
+        .context("--allow-socket")?;
+    let settings = [
+        request.file_mode.map(Term::FileMode),
+        request.proxy.then_some(Term::Proxy),
+        request.nested.then_some(Term::Nested),
+    ];
+    settings
+        .into_iter()
+        .flatten()
+        .for_each(|term| reader.say(0, term));
+    Ok(reader.finish())
+}

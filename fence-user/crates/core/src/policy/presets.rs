@@ -1,0 +1,61 @@
+//! The lists of hosts that are built in.
+
+use super::error::{PolicyError, choices, policy_error, quoted};
+
+/// A policy file from `policies/`.
+pub struct Preset {
+    pub name: &'static str,
+    pub text: &'static str,
+}
+
+macro_rules! embed {
+    ($($name:literal),*) => {
+        &[$(Preset { name: $name, text: include_str!(concat!("../../../../../policies/", $name, ".yaml")) }),*]
+    };
+}
+
+pub const ALL: &[Preset] = embed!(
+    "anthropic",
+    "github",
+    "github-actions",
+    "gitlab",
+    "huggingface",
+    "openai"
+);
+
+pub fn find(name: &str) -> Result<&'static Preset, PolicyError> {
+    let found = ALL
+        .iter()
+        .find(|preset| preset.name.eq_ignore_ascii_case(name.trim()));
+    found.ok_or_else(|| {
+        let names: Vec<_> = ALL.iter().map(|preset| preset.name).collect();
+        policy_error!(
+            "unknown preset {}; {} (for package registries, run `fence init`)",
+            quoted(name),
+            choices(name, &names)
+        )
+    })
+}
+
+impl Preset {
+    /// What the preset is for: its first line.
+    pub fn summary(&self) -> &'static str {
+        self.text
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .trim_start_matches("# ")
+    }
+
+    /// Each rule as written, with the comment that gives its reason.
+    pub fn entries(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let items = self
+            .text
+            .lines()
+            .filter_map(|line| line.strip_prefix("  - "));
+        items.map(|item| {
+            let (rule, reason) = item.split_once(" # ").unwrap_or((item, ""));
+            (rule.trim().trim_matches('"'), reason)
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! Finding the project and its policy files.
+
+use std::path::{Path, PathBuf};
+
+use super::context::Context;
+use super::source::PolicyText;
+use super::statement::Layer;
+
+/// The name of a project's policy.
+pub const PROJECT_FILE: &str = "fence.yaml";
+
+/// The enclosing repository, or else the directory itself.
+pub struct Project {
+    pub root: PathBuf,
+    /// The directories that may hold a policy, outermost first.
+    searched: Vec<PathBuf>,
+}
+
+impl Project {
+    /// The project around `directory`.
+    ///
+    /// The search for policies goes on to the outermost repository. If it stopped at the nearest, a
+    /// job could shed a parent's deny rules by leaving a `.git` in a subdirectory.
+    pub fn around(directory: &Path, context: &Context) -> Self {
+        let owner = context
+            .files
+            .metadata(directory)
+            .ok()
+            .map(|file| file.owner);
+        // A stranger's `/tmp/.git` must not make all of `/tmp` the workspace.
+        let is_root = |dir: &&Path| {
+            let git = context.files.symlink_metadata(&dir.join(".git"));
+            git.is_ok_and(|git| [Some(context.uid), Some(0), owner].contains(&Some(git.owner)))
+        };
+        let roots: Vec<_> = directory.ancestors().filter(is_root).collect();
+        let outermost = roots.last().unwrap_or(&directory);
+        let inside = directory
+            .ancestors()
+            .take_while(|dir| dir.starts_with(outermost));
+        let mut searched: Vec<_> = inside.map(PathBuf::from).collect();
+        searched.reverse();
+        Self {
+            root: roots.first().unwrap_or(&directory).into(),
+            searched,
+        }
+    }
+
+    /// Every policy file that applies, outermost first.
+    pub fn policies(&self, context: &Context) -> anyhow::Result<Vec<PolicyText>> {
+        let read = |dir: &PathBuf| {
+            PolicyText::found(&dir.join(PROJECT_FILE), Layer::Project, context).transpose()
+        };
+        self.searched.iter().filter_map(read).collect()
+    }
+
+    /// Files that were most likely meant as policies, but for their extension.
+    pub(super) fn misnamed(&self, context: &Context) -> impl Iterator<Item = PathBuf> {
+        let is_alone = |file: &PathBuf| {
+            context.files.exists(file) && !context.files.exists(&file.with_file_name(PROJECT_FILE))
+        };
+        self.searched
+            .iter()
+            .map(|dir| dir.join("fence.yml"))
+            .filter(is_alone)
+    }
+
+    /// Whether `file` is this project's own, and not an enclosing repository's, which only narrows.
+    pub fn owns(&self, file: &PolicyText) -> bool {
+        file.path.starts_with(&self.root)
+    }
+}

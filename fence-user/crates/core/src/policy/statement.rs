@@ -1,0 +1,173 @@
+//! The smallest thing that a policy can say, and where it was said.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::error::{PolicyError, policy_error, printable};
+use super::files::{FileMode, PolicyPath};
+use super::ports::Ports;
+use super::rule::{Rule, Target};
+use crate::printable::shown;
+
+/// Who is speaking, which decides what they may say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layer {
+    Managed,
+    User,
+    CommandLine,
+    Project,
+    /// The record of a run, which does not say where each rule came from.
+    Run,
+}
+
+/// A term and its origin.
+#[derive(Clone, Debug)]
+pub struct Statement {
+    pub term: Term,
+    pub origin: Origin,
+}
+
+/// Where a term was written.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub layer: Layer,
+    /// The file and line; none for a flag.
+    pub position: Option<(Arc<Path>, usize)>,
+    /// The preset that was named there, if the term comes from one.
+    pub preset: Option<&'static str>,
+}
+
+/// One rule or setting.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Term {
+    Allow(Rule),
+    Deny(Rule),
+    Listen(Ports),
+    Socket(PolicyPath),
+    AllSockets,
+    FileMode(FileMode),
+    Write(PolicyPath),
+    ReadOnly(PolicyPath),
+    Hide(PolicyPath),
+    Reveal(PolicyPath),
+    NoTmpWrite,
+    GitWrites,
+    StartIn(PolicyPath),
+    Nested,
+    Proxy,
+    UpstreamProxy(ProxyUrl),
+    Locked,
+}
+
+/// A proxy's URL. It is shown without its credentials.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ProxyUrl(String);
+
+impl Term {
+    /// Whether this can only take something away from a job. A file mode depends on the one before.
+    pub fn restricts(&self) -> bool {
+        matches!(
+            self,
+            Self::Deny(_)
+                | Self::ReadOnly(_)
+                | Self::Hide(_)
+                | Self::NoTmpWrite
+                | Self::Proxy
+                | Self::Locked
+        )
+    }
+
+    pub(super) fn place(&self) -> Option<&PolicyPath> {
+        match self {
+            Self::Socket(place)
+            | Self::Write(place)
+            | Self::ReadOnly(place)
+            | Self::Hide(place)
+            | Self::Reveal(place)
+            | Self::StartIn(place) => Some(place),
+            _ => None,
+        }
+    }
+}
+
+impl ProxyUrl {
+    pub(super) fn parse(text: String) -> Result<Self, PolicyError> {
+        let (scheme, rest) = text.split_once("://").unwrap_or(("http", &text));
+        let rest = rest.strip_suffix('/').unwrap_or(rest);
+        let (credentials, host) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let is_host = Rule::parse(host, None)
+            .is_ok_and(|rule| matches!(rule.target, Target::Name(_) | Target::Network(_)));
+        // With one of these, a URL parser would find another host than the one that is shown.
+        let is_ambiguous = credentials.contains(['/', '\\', '?', '#']) || host.contains('/');
+        if scheme.eq_ignore_ascii_case("http") && is_host && !is_ambiguous {
+            Ok(Self(format!("http://{rest}")))
+        } else {
+            Err(policy_error!(
+                "`upstream_proxy` is not an HTTP proxy's URL; write http://[USER:PASSWORD@]HOST:PORT"
+            ))
+        }
+    }
+
+    pub(super) fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for ProxyUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&match self.0.rsplit_once('@') {
+            Some((_, host)) => format!("http://***@{host}"),
+            None => self.0.clone(),
+        }))
+    }
+}
+
+impl fmt::Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Allow(rule) => write!(f, "allow {rule}"),
+            Self::Deny(rule) => write!(f, "deny {rule}"),
+            Self::Listen(ports) => write!(f, "listen {ports}"),
+            Self::Socket(place) => write!(f, "allow socket {place}"),
+            Self::AllSockets => f.write_str("allow every Unix socket"),
+            Self::FileMode(mode) => write!(f, "files {mode}"),
+            Self::Write(place) => write!(f, "write {place}"),
+            Self::ReadOnly(place) => write!(f, "read-only {place}"),
+            Self::Hide(place) => write!(f, "hide {place}"),
+            Self::Reveal(place) => write!(f, "reveal {place}"),
+            Self::NoTmpWrite => f.write_str("no writes in the temporary directory"),
+            Self::GitWrites => f.write_str("write git's hooks and configuration"),
+            Self::StartIn(place) => write!(f, "start in {place}"),
+            Self::Nested => f.write_str("nested"),
+            Self::Proxy => f.write_str("proxy"),
+            Self::UpstreamProxy(url) => write!(f, "upstream_proxy {url}"),
+            Self::Locked => f.write_str("locked"),
+        }
+    }
+}
+
+impl fmt::Display for Layer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Managed => "managed",
+            Self::User => "user",
+            Self::CommandLine => "command line",
+            Self::Project => "project",
+            Self::Run => "this run",
+        })
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.position {
+            Some((file, line)) => write!(f, "{}:{line}", shown(file))?,
+            None => write!(f, "{}", self.layer)?,
+        }
+        match self.preset {
+            Some(name) => write!(f, ", preset {name}"),
+            None => Ok(()),
+        }
+    }
+}

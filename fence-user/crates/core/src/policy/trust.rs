@@ -1,0 +1,102 @@
+//! The user's record of which project policies may widen: one file for each, named for its path.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, bail};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::context::Context;
+use super::file_system::Open;
+use super::files::FileMode;
+use super::format::Format;
+use super::parse::read_file;
+use super::reader::Parsed;
+use super::source::PolicyText;
+use super::statement::{Layer, Statement, Term};
+use crate::printable::shown;
+
+/// The store's place in the state directory.
+pub(super) const DIRECTORY: &str = "trust";
+const VERSION: u32 = 1;
+
+/// What the user agreed to.
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    version: u32,
+    /// For people who look through the store.
+    path: String,
+    sha256: String,
+    /// What the file said then, to show the difference after an edit.
+    pub terms: Vec<String>,
+}
+
+impl Record {
+    /// Trust in these bytes at this path.
+    pub fn new(file: &PolicyText, terms: Vec<String>) -> Self {
+        Self {
+            version: VERSION,
+            path: shown(&file.path),
+            sha256: digest(&file.bytes),
+            terms,
+        }
+    }
+
+    /// The last agreement on the file at this path, whatever it holds now.
+    pub fn of(file: &PolicyText, context: &Context) -> anyhow::Result<Option<Self>> {
+        let Some(record_path) = record_path(&file.path, context) else {
+            return Ok(None);
+        };
+        let (_, bytes) = match context.files.read(&record_path, Open::Regular, u64::MAX) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            read => read
+                .with_context(|| format!("cannot read the trust record {}", shown(&record_path)))?,
+        };
+        match serde_json::from_slice::<Self>(&bytes) {
+            Ok(record) if record.version == VERSION => Ok(Some(record)),
+            _ => bail!(
+                "the trust record {} is damaged or from a newer fence",
+                shown(&record_path)
+            ),
+        }
+    }
+
+    /// Whether the file is byte for byte what was agreed to.
+    pub fn covers(&self, file: &PolicyText) -> bool {
+        self.sha256 == digest(&file.bytes)
+    }
+}
+
+/// All that a project's file says, whether or not it is trusted.
+pub fn statements(file: &PolicyText, context: &Context) -> anyhow::Result<Vec<Statement>> {
+    read(file, context).map(|parsed| parsed.statements)
+}
+
+/// Whether a project needs trust to say this, under some policy of the other layers.
+pub fn can_widen(term: &Term) -> bool {
+    match term {
+        Term::Deny(rule) => rule.quiet,
+        Term::FileMode(mode) => *mode != FileMode::ReadOnly,
+        _ => !term.restricts(),
+    }
+}
+
+/// Reads a project's file, whose relative paths start in its own directory.
+pub(super) fn read(file: &PolicyText, context: &Context) -> anyhow::Result<Parsed> {
+    let base = file.path.parent().unwrap_or(&context.cwd);
+    read_file(file, Layer::Project, Some(Format::Fence), base, context)
+}
+
+/// Where the record for the file `policy` is kept.
+pub fn record_path(policy: &Path, context: &Context) -> Option<PathBuf> {
+    let name = format!("{}.json", digest(policy.as_os_str().as_encoded_bytes()));
+    Some(context.state_dir()?.join(DIRECTORY).join(name))
+}
+
+fn digest(bytes: &[u8]) -> String {
+    Sha256::digest(bytes)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}

@@ -1,0 +1,213 @@
+//! Rules that open more than their author may think.
+
+use std::path::Path;
+
+use super::context::Context;
+use super::error::{PolicyError, policy_error};
+use super::files::SocketRule;
+use super::name::HostName;
+use super::rule::{Rule, Target};
+use super::statement::Term;
+use crate::net::Protocol;
+
+/// Domains with tenants below them, which the public suffix list has only further down or not at all.
+const SHARED_HOSTING: &[&str] = &[
+    "aliyuncs.com",
+    "amazonaws.com",
+    "azure.com",
+    "backblazeb2.com",
+    "cloudflarestorage.com",
+    "core.windows.net",
+    "digitaloceanspaces.com",
+    "fastly.net",
+    "googleusercontent.com",
+    "linodeobjects.com",
+    "nip.io",
+    "oraclecloud.com",
+    "sslip.io",
+    "windows.net",
+];
+
+const DNS_OVER_HTTPS: &[&str] = &[
+    "cloudflare-dns.com",
+    "dns.adguard-dns.com",
+    "dns.adguard.com",
+    "dns.alidns.com",
+    "dns.google",
+    "dns.google.com",
+    "dns.mullvad.net",
+    "dns.nextdns.io",
+    "dns.quad9.net",
+    "dns10.quad9.net",
+    "dns11.quad9.net",
+    "dns9.quad9.net",
+    "doh.cleanbrowsing.org",
+    "doh.opendns.com",
+    "doh.pub",
+    "one.one.one.one",
+];
+
+const PUBLIC_RESOLVERS: &[&str] = &[
+    "1.0.0.1",
+    "1.1.1.1",
+    "8.8.4.4",
+    "8.8.8.8",
+    "9.9.9.9",
+    "149.112.112.112",
+    "[2001:4860:4860::8844]",
+    "[2001:4860:4860::8888]",
+    "[2606:4700:4700::1001]",
+    "[2606:4700:4700::1111]",
+    "[2620:fe::fe]",
+];
+
+/// SOCKS, Squid, Privoxy and Tor. Other ports that proxies use are as often a web server's.
+const PROXY_PORTS: [u16; 4] = [1080, 3128, 8118, 9050];
+
+/// Words in a socket's path that mark a daemon which starts programs as root.
+const WAYS_TO_ROOT: &[&str] = &[
+    "docker",
+    "containerd",
+    "podman",
+    "crio",
+    "buildkit",
+    "lxd",
+    "incus",
+    "libvirt",
+    "snapd",
+];
+
+/// Words in a socket's path that mark a service which starts programs or looks up names for its clients.
+const WAYS_OUT: &[&str] = &[
+    "dbus",
+    "/bus",
+    "systemd",
+    "nscd",
+    "tmux",
+    "/screen",
+    ".x11-unix",
+];
+
+/// Refuses a wildcard over a registry's suffix, under which anyone can buy a name.
+pub(super) fn check_allowed(target: &Target) -> Result<(), PolicyError> {
+    match target {
+        Target::Below(name) if suffix_type(name) == Some(psl::Type::Icann) => Err(policy_error!(
+            "`{target}` covers a public suffix, under which anyone can register a name; name the \
+             domain, as in *.example.{name}"
+        )),
+        _ => Ok(()),
+    }
+}
+
+/// What to tell the user when `term` is in force.
+pub fn warning(term: &Term, context: &Context) -> Option<String> {
+    match term {
+        Term::Allow(rule) => host_warning(&rule.target).or_else(|| proxy_warning(rule)),
+        Term::Socket(place) => {
+            let Some(socket) = place.as_socket() else {
+                return Some(format!("{place} is skipped: its variable is not set"));
+            };
+            let risk = socket_risk(&socket, context)?;
+            Some(format!("DANGER: the socket {place} is {risk}"))
+        }
+        Term::AllSockets => Some(
+            "DANGER: every Unix socket is open; Docker's is a way to root, and D-Bus a way out of the fence".into(),
+        ),
+        _ => {
+            let place = term.place().filter(|place| place.path.is_none())?;
+            Some(format!("{place} is skipped: its variable is not set"))
+        }
+    }
+}
+
+fn host_warning(target: &Target) -> Option<String> {
+    let is_below = |name: &str, parent: &str| {
+        name.strip_suffix(parent)
+            .is_some_and(|head| head.ends_with('.'))
+    };
+    let resolves = match target {
+        Target::Below(name)
+            if suffix_type(name).is_some() || SHARED_HOSTING.contains(&name.as_str()) =>
+        {
+            return Some(format!(
+                "{target} is shared hosting: anyone can get a name under it and receive data; \
+                 list the names that you need"
+            ));
+        }
+        Target::Below(name) => DNS_OVER_HTTPS
+            .iter()
+            .any(|host| *host == name.as_str() || is_below(host, name.as_str())),
+        Target::Name(name) => DNS_OVER_HTTPS
+            .iter()
+            .any(|host| *host == name.as_str() || is_below(name.as_str(), host)),
+        Target::Network(_) => PUBLIC_RESOLVERS.contains(&target.to_string().as_str()),
+        Target::Everything => false,
+    };
+    resolves.then(|| {
+        format!("{target} opens a DNS-over-HTTPS resolver, through which the job can look up any name and so send data out")
+    })
+}
+
+fn proxy_warning(rule: &Rule) -> Option<String> {
+    let ports = rule.ports.as_ref()?;
+    let is_proxys = |port: &u16| {
+        ports
+            .ranges()
+            .any(|range| range == (Protocol::Tcp, *port..=*port))
+    };
+    let port = PROXY_PORTS.into_iter().find(is_proxys)?;
+    Some(format!(
+        "port {port} of {} is usually a proxy's, which would lead to any host; if it is one, name it in `upstream_proxy` instead",
+        rule.target
+    ))
+}
+
+/// The section of the public suffix list that makes `name`'s children belong to strangers.
+fn suffix_type(name: &HostName) -> Option<psl::Type> {
+    // Reserved for home networks, though listed.
+    if name.as_str() == "home.arpa" {
+        return None;
+    }
+    let child = format!("any-child.{name}");
+    let suffix = psl::suffix(child.as_bytes())?;
+    suffix
+        .typ()
+        .filter(|_| suffix.as_bytes().len() >= name.as_str().len())
+}
+
+fn socket_risk(socket: &SocketRule, context: &Context) -> Option<&'static str> {
+    // A socket is known by its own name and its directory's, wherever a link to it lies.
+    let tail = |path: &Path| {
+        let parts: Vec<_> = path
+            .iter()
+            .rev()
+            .take(2)
+            .map(|part| part.to_string_lossy())
+            .collect();
+        parts
+            .iter()
+            .rev()
+            .map(|part| format!("/{part}"))
+            .collect::<String>()
+    };
+    let name = match socket {
+        SocketRule::Path(path) => {
+            tail(path)
+                + &context
+                    .files
+                    .canonicalize(path)
+                    .map(|real| tail(&real))
+                    .unwrap_or_default()
+        }
+        SocketRule::Abstract(name) => String::from_utf8_lossy(name).into_owned(),
+    };
+    let name = name.to_lowercase();
+    let mentions = |words: &[&str]| words.iter().any(|word| name.contains(word));
+    if mentions(WAYS_TO_ROOT) {
+        Some("a way to root on this host, and so out of the fence")
+    } else if mentions(WAYS_OUT) {
+        Some("a way out of the fence: the service behind it acts for the job, unfenced")
+    } else {
+        None
+    }
+}

@@ -1,0 +1,125 @@
+//! Why something is refused.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Why it was refused. An open set: later releases may add values.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Reason {
+    /// No rule allows the target.
+    NotListed,
+    /// A deny rule matches the name.
+    Denied,
+    /// The target is listed, but for other ports or the other protocol.
+    PortNotListed,
+    /// The target is a service of this host.
+    HostService,
+    /// Every address of a listed name failed vetting.
+    UnsafeAddress,
+    /// A name under a wildcard resolved to a private address.
+    PrivateAddress,
+    /// A deny rule matches the address.
+    DeniedAddress,
+    /// The name is not a host name.
+    InvalidName,
+    /// The socket is neither TCP nor UDP.
+    SocketType,
+    /// The packet had IP options or a routing header.
+    IpOptions,
+    /// The TLS or HTTP name, given as `host`, was not resolved to this address.
+    NameMismatch,
+    /// The TLS hello or HTTP request named no server.
+    NameMissing,
+    /// Port 80 or 443 was opened with neither TLS, HTTP nor ssh.
+    UnknownProtocol,
+    /// A reload took the target off the list.
+    Revoked,
+    /// The job may not answer callers from the network.
+    Inbound,
+    /// The target is listed, but the connection did not go through fence's proxy.
+    NotProxied,
+    /// The target is the company's proxy.
+    UpstreamProxy,
+    /// fence's proxy was asked for port 53.
+    DnsPort,
+    /// fence's proxy had too many connections open to take another.
+    ProxyFull,
+    /// A socket of socket activation was used for more than answering its callers.
+    PassedSocket,
+    /// A value from a later release.
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl Reason {
+    /// The reason in words.
+    pub fn why(&self) -> String {
+        match self {
+            Reason::NotListed => "not on the list",
+            Reason::Denied => "a deny rule matches the name",
+            Reason::PortNotListed => "listed, but not for this port and protocol",
+            Reason::HostService => "a service of this machine, not on the list",
+            Reason::UnsafeAddress => {
+                "resolves only to loopback, link-local, metadata or this machine's addresses"
+            }
+            Reason::PrivateAddress => "resolves to a private address, and only a wildcard lists it",
+            Reason::DeniedAddress => "a deny rule matches the address",
+            Reason::InvalidName => "not a valid host name",
+            Reason::SocketType => "only TCP and UDP sockets can be fenced",
+            Reason::IpOptions => "its options, source or interface could lead elsewhere",
+            Reason::NameMismatch => "asked of an address that fence did not resolve this name to",
+            Reason::NameMissing => "the connection named no server",
+            Reason::UnknownProtocol => "its first bytes are not well-formed TLS, HTTP or ssh",
+            Reason::Revoked => "a reload took it off the list",
+            Reason::Inbound => "the job may not answer callers from the network",
+            Reason::NotProxied => {
+                "a direct connection, and this run allows only those through its proxy"
+            }
+            Reason::UpstreamProxy => "the upstream proxy, which would lead anywhere",
+            Reason::DnsPort => "lookups go to fence's resolver, not through its proxy",
+            Reason::ProxyFull => "fence's proxy has no room for another connection",
+            Reason::PassedSocket => "a socket from the service manager may only answer its callers",
+            Reason::Other(reason) => return reason.replace('_', " "),
+        }
+        .to_owned()
+    }
+}
+
+/// As a receipt spells it, such as `not_listed`.
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A reason, and how loudly to report it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: Reason,
+    /// Every deny rule that matches has `quiet: true`.
+    pub quiet: bool,
+}
+
+impl Refusal {
+    pub fn is_by_deny_rule(&self) -> bool {
+        matches!(self.reason, Reason::Denied | Reason::DeniedAddress)
+    }
+
+    /// Whether an audit enforces it too. These protect fence itself, and are no rule of the policy.
+    pub fn holds_in_audit(&self) -> bool {
+        matches!(self.reason, Reason::UpstreamProxy | Reason::DnsPort)
+    }
+}
+
+impl From<Reason> for Refusal {
+    fn from(reason: Reason) -> Self {
+        Self {
+            reason,
+            quiet: false,
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! Command lines that are safe to record.
+
+use std::borrow::Cow;
+use std::fmt::{self, Write};
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::sync::{Arc, LazyLock};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::mask::{SEPARATOR, mask};
+use crate::printable::printable;
+
+/// The most that is kept of a command line, separators included.
+const MAX_BYTES: usize = 8 * 1024;
+
+/// The last argument of a command line that is not whole.
+const CUT_MARK: &str = "…";
+
+/// A process, and those that led to it.
+#[derive(Clone, Debug)]
+pub struct Actor {
+    pub pid: u32,
+    pub command: CommandLine,
+    /// Outermost first.
+    pub parents: Vec<CommandLine>,
+}
+
+/// A command line with its credentials masked and its length capped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CommandLine(Arc<Inner>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct Inner {
+    /// Made once, so that finding a denial's row does not read kilobytes of arguments.
+    hash: u64,
+    args: Vec<String>,
+}
+
+impl CommandLine {
+    /// `cut` says that `args` is only the start of the command line.
+    pub fn new(args: impl IntoIterator<Item = impl AsRef<[u8]>>, mut cut: bool) -> Self {
+        let mut args = args.into_iter().peekable();
+        if args.peek().is_none() {
+            return Self::from_masked(Vec::new(), cut);
+        }
+        let mut text = String::new();
+        for (index, arg) in args.enumerate() {
+            if index > 0 {
+                text.push(SEPARATOR);
+            }
+            let arg = arg.as_ref();
+            push_bytes(&mut text, &arg[..arg.len().min(MAX_BYTES + 4)]);
+            if text.len() > MAX_BYTES {
+                text.truncate(text.floor_char_boundary(MAX_BYTES));
+                cut = true;
+                break;
+            }
+        }
+        let args = mask(&text, cut).split(SEPARATOR).map(Into::into).collect();
+        Self::from_masked(args, cut)
+    }
+
+    fn from_masked(mut args: Vec<String>, cut: bool) -> Self {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        if cut {
+            args.push(CUT_MARK.to_owned());
+        }
+        let hash = HASHER.hash_one(&args);
+        Self(Arc::new(Inner { hash, args }))
+    }
+
+    pub fn args(&self) -> &[String] {
+        &self.0.args
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.args().last().is_some_and(|last| last == CUT_MARK)
+    }
+
+    /// The first `bytes` or so, marked if that is not all.
+    pub fn abridged(&self, bytes: usize) -> Self {
+        let mut room = bytes;
+        for (index, arg) in self.args().iter().enumerate() {
+            if arg.len() >= room {
+                let mut args = self.args()[..index].to_vec();
+                args.push(arg[..arg.floor_char_boundary(room)].to_owned());
+                return Self::from_masked(args, true);
+            }
+            room -= arg.len() + 1;
+        }
+        self.clone()
+    }
+}
+
+/// Appends `bytes`, with `\xNN` for each that cannot be kept as it is.
+fn push_bytes(text: &mut String, bytes: &[u8]) {
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(&chunk.valid().replace(SEPARATOR, "\\x00"));
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+}
+
+/// One printable line, with quotes where they show the bounds of an argument.
+impl fmt::Display for CommandLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.args().is_empty() {
+            return f.write_str("(unknown command)");
+        }
+        for (index, arg) in self.args().iter().enumerate() {
+            let space = if index == 0 { "" } else { " " };
+            let quote = match index > 0 && (arg.is_empty() || arg.contains(' ')) {
+                false => "",
+                true if arg.contains('\'') => "\"",
+                true => "'",
+            };
+            write!(f, "{space}{quote}{}{quote}", printable(arg))?;
+        }
+        Ok(())
+    }
+}
+
+impl Hash for CommandLine {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.0.hash);
+    }
+}
+
+impl Serialize for CommandLine {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.args().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for CommandLine {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Vec::deserialize(deserializer).map(|args| Self::from_masked(args, false))
+    }
+}
+
+impl JsonSchema for CommandLine {
+    fn schema_name() -> Cow<'static, str> {
+        "CommandLine".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "description": "Arguments, with credentials masked. A last argument of … marks a cut.",
+            "type": "array",
+            "items": { "type": "string" },
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_command_is_cut_between_characters_and_marked() {
+        let command = CommandLine::new(["echo", &"é".repeat(MAX_BYTES), "more"], false);
+        assert!(command.is_cut());
+        assert_eq!(command.args().len(), 3);
+        assert!(command.args()[1].chars().all(|c| c == 'é'));
+        assert!(command.args()[1].len() < MAX_BYTES);
+        assert_eq!(command.abridged(10).args(), ["echo", "éé", "…"]);
+    }
+
+    #[test]
+    fn empty_arguments_and_bytes_that_are_not_text_survive() {
+        let command = CommandLine::new([&b"ls"[..], b"", b"a\xff\0b"], false);
+        assert_eq!(command.args(), ["ls", "", r"a\xff\x00b"]);
+        assert!(!command.is_cut());
+    }
+}

@@ -1,0 +1,78 @@
+//! One line of an events file.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::command::CommandLine;
+use super::model::{Allowed, Denial, EndedProcess, Lookup, Platform};
+use super::time::Time;
+use super::types::{Limit, Mode};
+use crate::policy::PolicySummary;
+
+/// Something that happened in a fenced run. `type` is an open set: skip a type that you do not know.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Event {
+    pub time: Time,
+    #[serde(flatten)]
+    pub body: Body,
+    pub run_id: String,
+    /// Counts from 0 in each run, so a gap shows that events are missing.
+    pub sequence: u64,
+}
+
+/// Every count is what this event adds, so a sum over events is the receipt's figure.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Body {
+    /// The first event of a run.
+    Started(Started),
+    /// Repeats `started`, with its time and sequence, at the top of a file that began in mid-run.
+    Resumed(Started),
+    /// Refused attempts: the first of a row, or the repeats since its last event.
+    Denial(Denial),
+    /// Allowed traffic since the row's last event. `commands` has the new ones only.
+    Allowed(Allowed),
+    /// Under `audit`, a listed name was looked up for the first time.
+    LookedUp(Lookup),
+    /// What has no row or entry of its own.
+    Unrecorded(Unrecorded),
+    /// Something found to be open or unwatched after the start.
+    Limit(Limit),
+    /// The policy changed.
+    Reloaded {
+        policy: PolicySummary,
+        widened: Vec<String>,
+        narrowed: Vec<String>,
+    },
+    /// A process outlived the command and was ended.
+    ProcessEnded(EndedProcess),
+    /// A protected path that could not be blocked appeared or changed.
+    ProtectedPathChanged { path: String },
+    /// The last event of a run.
+    Ended { exit_code: i32, signal: Option<i32> },
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Started {
+    pub version: u32,
+    pub mode: Mode,
+    pub command: CommandLine,
+    pub attached_to: Option<String>,
+    pub platform: Platform,
+    pub policy: PolicySummary,
+    pub limits: Vec<Limit>,
+}
+
+/// Additions to the receipt's counters of the same names.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Unrecorded {
+    pub events_lost: u64,
+    pub denials_omitted: u64,
+    pub allowed_omitted: u64,
+    pub bytes_omitted: u64,
+    pub entries_omitted: u64,
+}

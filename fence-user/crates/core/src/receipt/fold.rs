@@ -1,0 +1,196 @@
+//! Events in, receipt out. Nothing else changes a receipt.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::net::IpAddr;
+
+use super::command::CommandLine;
+use super::event::{Body, Started};
+use super::model::{Allowed, Denial, Receipt, Reload, Run};
+use super::time::Time;
+use super::types::{Endpoint, Kind};
+use crate::net::Protocol;
+use crate::reason::Reason;
+
+/// The most entries in each of a receipt's minor lists.
+pub const MAX_ENTRIES: usize = 200;
+
+/// What makes two denials one row.
+#[derive(PartialEq, Eq, Hash)]
+pub struct DenialKey {
+    pub kind: Kind,
+    pub reason: Reason,
+    pub host: Option<String>,
+    pub address: Option<IpAddr>,
+    pub port: Option<u16>,
+    pub protocol: Option<Protocol>,
+    pub detail: Option<String>,
+    pub quiet: bool,
+    pub command: CommandLine,
+}
+
+pub struct Fold {
+    receipt: Receipt,
+    denial_rows: HashMap<DenialKey, usize>,
+    allowed_rows: HashMap<Endpoint, usize>,
+}
+
+impl Fold {
+    pub fn new(id: String, time: Time, started: Started) -> Self {
+        let receipt = Receipt {
+            version: started.version,
+            mode: started.mode,
+            run: Run {
+                id,
+                command_cut: started.command.is_cut(),
+                command: started.command,
+                attached_to: started.attached_to,
+                started: time,
+                ended: None,
+                exit_code: None,
+                signal: None,
+            },
+            platform: started.platform,
+            policy: started.policy,
+            denials: Vec::new(),
+            allowed: Vec::new(),
+            looked_up: Vec::new(),
+            events_lost: 0,
+            denials_omitted: 0,
+            allowed_omitted: 0,
+            bytes_omitted: 0,
+            reloads: Vec::new(),
+            ended_processes: Vec::new(),
+            protected_paths_changed: Vec::new(),
+            entries_omitted: 0,
+            limits: started.limits,
+        };
+        Self {
+            receipt,
+            denial_rows: HashMap::new(),
+            allowed_rows: HashMap::new(),
+        }
+    }
+
+    pub fn apply(&mut self, time: Time, body: Body) {
+        let receipt = &mut self.receipt;
+        match body {
+            Body::Denial(denial) => self.add_denial(denial),
+            Body::Allowed(allowed) => self.add_allowed(allowed),
+            Body::LookedUp(lookup) => receipt.looked_up.push(lookup),
+            Body::Unrecorded(more) => {
+                add(&mut receipt.events_lost, more.events_lost);
+                add(&mut receipt.denials_omitted, more.denials_omitted);
+                add(&mut receipt.allowed_omitted, more.allowed_omitted);
+                add(&mut receipt.bytes_omitted, more.bytes_omitted);
+                add(&mut receipt.entries_omitted, more.entries_omitted);
+            }
+            Body::Limit(limit) => receipt.limits.push(limit),
+            Body::Reloaded {
+                policy,
+                widened,
+                narrowed,
+            } => {
+                receipt.policy = policy;
+                if receipt.reloads.len() == MAX_ENTRIES {
+                    receipt.reloads.remove(0);
+                    add(&mut receipt.entries_omitted, 1);
+                }
+                receipt.reloads.push(Reload {
+                    time,
+                    widened,
+                    narrowed,
+                });
+            }
+            Body::ProcessEnded(process) => receipt.ended_processes.push(process),
+            Body::ProtectedPathChanged { path } => receipt.protected_paths_changed.push(path),
+            Body::Ended { exit_code, signal } => {
+                receipt.run.ended = Some(time);
+                receipt.run.exit_code = Some(exit_code);
+                receipt.run.signal = signal;
+            }
+            Body::Started(_) | Body::Resumed(_) | Body::Unknown => {}
+        }
+    }
+
+    fn add_denial(&mut self, denial: Denial) {
+        let key = DenialKey {
+            kind: denial.kind.clone(),
+            reason: denial.reason.clone(),
+            host: denial.host.clone(),
+            address: denial.address,
+            port: denial.port,
+            protocol: denial.protocol,
+            detail: denial.detail.clone(),
+            quiet: denial.quiet,
+            command: denial.command.clone(),
+        };
+        let rows = &mut self.receipt.denials;
+        match self.denial_rows.entry(key) {
+            Entry::Vacant(entry) => {
+                entry.insert(rows.len());
+                rows.push(denial);
+            }
+            Entry::Occupied(entry) => {
+                let row = &mut rows[*entry.get()];
+                add(&mut row.count, denial.count);
+                row.last_seen = row.last_seen.max(denial.last_seen);
+            }
+        }
+    }
+
+    fn add_allowed(&mut self, allowed: Allowed) {
+        let key = Endpoint {
+            host: allowed.host.clone(),
+            address: allowed.address,
+            port: allowed.port,
+            protocol: allowed.protocol,
+        };
+        let rows = &mut self.receipt.allowed;
+        match self.allowed_rows.entry(key) {
+            Entry::Vacant(entry) => {
+                entry.insert(rows.len());
+                rows.push(allowed);
+            }
+            Entry::Occupied(entry) => rows[*entry.get()].absorb(allowed),
+        }
+    }
+
+    pub fn denial_row(&self, key: &DenialKey) -> Option<usize> {
+        self.denial_rows.get(key).copied()
+    }
+
+    pub fn allowed_row(&self, endpoint: &Endpoint) -> Option<usize> {
+        self.allowed_rows.get(endpoint).copied()
+    }
+
+    pub fn receipt(&self) -> &Receipt {
+        &self.receipt
+    }
+
+    pub fn into_receipt(self) -> Receipt {
+        self.receipt
+    }
+}
+
+impl Allowed {
+    /// Adds `other`'s traffic to this row.
+    pub fn absorb(&mut self, other: Self) {
+        add(&mut self.count, other.count);
+        add(&mut self.bytes_sent, other.bytes_sent);
+        add(&mut self.bytes_received, other.bytes_received);
+        self.more_commands |= other.more_commands;
+        self.first_seen = self.first_seen.or(other.first_seen);
+        self.last_seen = self.last_seen.max(other.last_seen);
+        for command in other.commands {
+            if !self.commands.contains(&command) {
+                self.commands.push(command);
+            }
+        }
+    }
+}
+
+/// Counts come from files too, so they may be anything.
+pub fn add(total: &mut u64, more: u64) {
+    *total = total.saturating_add(more);
+}

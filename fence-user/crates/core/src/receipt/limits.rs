@@ -1,0 +1,109 @@
+//! What a run leaves open or unwatched, where that depends on no jail. SECURITY.md explains each id.
+
+use super::types::{Limit, Mode};
+use crate::decision::Ruleset;
+
+/// Those of every fence with these rules.
+pub fn common(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
+    let mut limits = vec![
+        Limit::new(
+            "allowed_hosts",
+            "Data can go to the allowed hosts: a run that may reach a forge can push to any repository that its credentials reach, and labels under an allowed wildcard reach that domain's name servers.",
+        ),
+        Limit::new(
+            "platform",
+            "The system resolver is inside the fence because this is Linux. On macOS and Windows, tools of this kind leave it outside.",
+        ),
+        Limit::new(
+            "server_name",
+            "Only the names that open a connection in the clear are checked. Domain fronting, encrypted hellos, later requests, STARTTLS, UDP and pages changed after a zero-copy send can reach another tenant of an allowed address.",
+        ),
+    ];
+    if mode == Mode::Audit {
+        limits.push(Limit::new("audit", "This was an audit: host and address rules refused nothing. The denials are what they would have refused. The rest of the fence stayed in force."));
+    }
+    if ruleset.opens_this_host() {
+        limits.push(Limit::new("host_services", "The listed services of this host run outside the fence, and can reach the network on the job's behalf."));
+    }
+    limits
+}
+
+/// Those of `fence attach`.
+pub fn of_attachment(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
+    let mut limits = common(ruleset, mode);
+    limits.push(Limit::new(
+        "attached",
+        "Only outbound IP traffic was judged, and connections that were already open were left alone. Only `fence run` also closes the host's Unix sockets, D-Bus and the lookups that it offers among them, callers from the network, packet and vsock sockets, leaving the cgroup, gaining privilege, and changes to files, the policy and this record.",
+    ));
+    limits
+}
+
+pub fn resolver_bypass(daemon: &str, fix: &str) -> Limit {
+    Limit::new(
+        "resolver_bypass",
+        format!(
+            "Lookups can go through the socket of {daemon}, unseen. The addresses that they give are not pinned, so connections to them are not on the list. {fix}"
+        ),
+    )
+}
+
+pub fn exempt_resolvers(cgroups: &str) -> Limit {
+    Limit::new(
+        "exempt_resolvers",
+        format!("These serve lookups to the rest of the host, so they were not fenced: {cgroups}."),
+    )
+}
+
+pub fn not_followed(path: &str) -> Limit {
+    Limit::new(
+        "host_not_followed",
+        format!(
+            "{path} changed, but fence could not read it or what is fenced could have written it, so fence kept to the earlier one."
+        ),
+    )
+}
+
+pub fn reload_failed() -> Limit {
+    Limit::new(
+        "reload_failed",
+        "A reload failed part way and could not be undone. Rules of both policies may have been in force.",
+    )
+}
+
+pub fn details_lost() -> Limit {
+    Limit::new(
+        "details_lost",
+        "The job outran the recorder. Some allowed connections, lookups, byte counts or command lines are missing.",
+    )
+}
+
+pub fn pins_evicted() -> Limit {
+    Limit::new(
+        "pins_evicted",
+        "The table of pinned addresses filled up, and its idlest were dropped. They open again when looked up.",
+    )
+}
+
+pub fn cannot_cut() -> Limit {
+    Limit::new(
+        "cannot_cut",
+        "A refused connection could not be reset. It sent nothing more, but its client may have hung.",
+    )
+}
+
+pub fn record_on_stream() -> Limit {
+    Limit::new(
+        "shared_record",
+        "The record went to a standard stream, which the job could write to as well.",
+    )
+}
+
+pub fn replaced(path: &std::path::Path) -> Limit {
+    let path = path.display();
+    Limit::new(
+        "policy_replaced",
+        format!(
+            "{path} was replaced from outside during the run, after which the job could change it. Check it before the next run."
+        ),
+    )
+}

@@ -1,0 +1,28 @@
+//! The record of a run: its events, the receipt that is their fold, and the advice drawn from it.
+
+mod advice;
+mod command;
+mod event;
+mod fold;
+mod json;
+pub mod limits;
+mod mask;
+mod missing_rule;
+mod model;
+mod parse;
+mod replay;
+#[cfg(test)]
+mod schema;
+mod suggest;
+mod time;
+mod types;
+
+pub use command::{Actor, CommandLine};
+pub use event::{Body, Event, Started, Unrecorded};
+pub use fold::{DenialKey, Fold, MAX_ENTRIES, add};
+pub use json::{to_json, to_json_line};
+pub use model::{Allowed, Denial, EndedProcess, Lookup, Platform, Receipt, VERSION};
+pub use parse::{Runs, WHAT_A_RECORD_IS, parse};
+pub use suggest::suggestion;
+pub use time::Time;
+pub use types::{Attempt, Dns, Endpoint, Exit, Kind, Limit, Mode};

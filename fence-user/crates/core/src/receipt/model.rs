@@ -1,0 +1,201 @@
+//! The receipt, as it is stored. A field that the first release did not require has a default.
+
+use std::net::IpAddr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::command::CommandLine;
+use super::time::Time;
+use super::types::{Dns, Kind, Limit, Mode};
+use crate::net::Protocol;
+use crate::policy::PolicySummary;
+use crate::printable::printable;
+use crate::reason::Reason;
+
+/// The format's version. Adding a field or a value of an open set does not change it.
+pub const VERSION: u32 = 1;
+
+/// What one fenced run reached and what it was refused.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Receipt {
+    #[schemars(extend("const" = VERSION))]
+    pub version: u32,
+    pub mode: Mode,
+    pub run: Run,
+    pub platform: Platform,
+    /// The policy last in force.
+    pub policy: PolicySummary,
+    /// One row for each target and command. Under `audit`, what would have been refused.
+    pub denials: Vec<Denial>,
+    pub allowed: Vec<Allowed>,
+    /// Under `audit`, the listed names that were looked up.
+    #[serde(default)]
+    pub looked_up: Vec<Lookup>,
+    /// Events that the kernel could not deliver.
+    pub events_lost: u64,
+    /// Denials that came after the rows were full.
+    pub denials_omitted: u64,
+    /// Allowed connections that came after the rows were full.
+    #[serde(default)]
+    pub allowed_omitted: u64,
+    /// The bytes, both ways, of those connections.
+    #[serde(default)]
+    pub bytes_omitted: u64,
+    #[serde(default)]
+    pub reloads: Vec<Reload>,
+    /// Processes that outlived the command and were ended.
+    #[serde(default)]
+    pub ended_processes: Vec<EndedProcess>,
+    /// Protected paths that could not be blocked, and appeared or changed.
+    #[serde(default)]
+    pub protected_paths_changed: Vec<String>,
+    /// Entries left out of the last three lists because they were full.
+    #[serde(default)]
+    pub entries_omitted: u64,
+    /// What this run left open or unwatched.
+    pub limits: Vec<Limit>,
+}
+
+/// The command and how it went.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Run {
+    pub id: String,
+    pub command: CommandLine,
+    #[serde(default)]
+    pub command_cut: bool,
+    /// The target of `fence attach`.
+    pub attached_to: Option<String>,
+    pub started: Time,
+    /// Null while the run goes on, and for good if fence was killed.
+    pub ended: Option<Time>,
+    /// 128 plus the number, for a signal.
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+}
+
+/// Where the run took place.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Platform {
+    pub os: String,
+    pub kernel: String,
+    pub dns: Dns,
+}
+
+/// The attempts of one command on one target.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Denial {
+    pub kind: Kind,
+    pub host: Option<String>,
+    pub address: Option<IpAddr>,
+    pub port: Option<u16>,
+    pub protocol: Option<Protocol>,
+    pub reason: Reason,
+    /// What the other fields cannot say, such as the type of a socket.
+    pub detail: Option<String>,
+    /// The reason in words.
+    #[serde(default)]
+    pub why: String,
+    /// The flag or change that would allow it; null if nothing would.
+    pub fix: Option<String>,
+    /// No message was printed, and `--fail-on-deny` ignores it.
+    #[serde(default)]
+    pub quiet: bool,
+    pub command: CommandLine,
+    #[serde(default)]
+    pub command_cut: bool,
+    /// The commands that led to the first attempt, outermost first.
+    #[serde(default)]
+    pub parents: Vec<CommandLine>,
+    /// The process of the first attempt, as the supervisor sees it.
+    pub pid: u32,
+    pub count: u64,
+    pub first_seen: Time,
+    pub last_seen: Time,
+}
+
+/// The traffic with one address and port of a host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Allowed {
+    pub host: Option<String>,
+    pub address: Option<IpAddr>,
+    pub port: u16,
+    pub protocol: Protocol,
+    /// Connections.
+    pub count: u64,
+    #[serde(default)]
+    pub bytes_sent: u64,
+    #[serde(default)]
+    pub bytes_received: u64,
+    /// The first few commands that connected.
+    #[serde(default)]
+    pub commands: Vec<CommandLine>,
+    /// Others connected too.
+    #[serde(default)]
+    pub more_commands: bool,
+    pub first_seen: Option<Time>,
+    pub last_seen: Option<Time>,
+}
+
+/// A listed name, and the first command that looked it up.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Lookup {
+    pub host: String,
+    pub command: CommandLine,
+}
+
+/// A change of policy during the run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Reload {
+    pub time: Time,
+    pub widened: Vec<String>,
+    pub narrowed: Vec<String>,
+}
+
+/// A process that outlived the command and was ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct EndedProcess {
+    pub pid: u32,
+    pub command: CommandLine,
+}
+
+impl Denial {
+    /// What was asked for, in printable form.
+    pub fn target(&self) -> String {
+        let place = place(self.host.as_deref(), self.address, self.port, self.protocol);
+        match (place, self.detail.as_deref().map(printable)) {
+            (Some(place), Some(detail)) => format!("{place} ({detail})"),
+            (Some(place), None) => place,
+            (None, Some(detail)) => detail.into_owned(),
+            (None, None) => printable(&self.kind.to_string()).into_owned(),
+        }
+    }
+}
+
+impl Allowed {
+    /// What was reached, in printable form.
+    pub fn target(&self) -> String {
+        let (port, protocol) = (Some(self.port), Some(self.protocol));
+        place(self.host.as_deref(), self.address, port, protocol).unwrap_or_default()
+    }
+}
+
+/// A host, or else an address, with its port, spelt as in a rule.
+pub(super) fn place(
+    host: Option<&str>,
+    address: Option<IpAddr>,
+    port: Option<u16>,
+    protocol: Option<Protocol>,
+) -> Option<String> {
+    let target = match (host, address) {
+        (Some(host), _) => printable(host).into_owned(),
+        (None, Some(IpAddr::V4(address))) => address.to_string(),
+        (None, Some(IpAddr::V6(address))) => format!("[{address}]"),
+        (None, None) => port.map(|_| "*".to_owned())?,
+    };
+    Some(match (port, protocol) {
+        (Some(port), Some(Protocol::Udp)) => format!("{target}:{port}/udp"),
+        (Some(port), _) => format!("{target}:{port}"),
+        (None, _) => target,
+    })
+}

@@ -1,0 +1,62 @@
+//! A run's end of the control socket.
+
+use std::io;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use fence_helper::protocol::RunId;
+
+use super::peer::unfenced_peer;
+use super::protocol::{PREFIX, Reply, Request, TIMEOUT};
+use crate::os::privilege::run_owner;
+use crate::os::readiness::Watched;
+
+const RETRY: Duration = Duration::from_millis(10);
+
+pub struct Listener(UnixListener);
+
+impl Listener {
+    /// Clients take the user who calls this for the owner of the run, so call it before giving up root.
+    pub fn bind(id: &RunId) -> io::Result<Self> {
+        let listener =
+            UnixListener::bind_addr(&SocketAddr::from_abstract_name(format!("{PREFIX}{id}"))?)?;
+        listener.set_nonblocking(true)?;
+        Ok(Self(listener))
+    }
+
+    /// Gives `serve` each client that is root or the run's owner, and is outside the cgroup `fenced`.
+    pub fn accept_all(
+        self,
+        fenced: PathBuf,
+        serve: impl Fn(Watched<Reply, Request>) + 'static,
+    ) -> io::Result<()> {
+        let listener = tokio::net::UnixListener::from_std(self.0)?;
+        let is_allowed = move |stream: &UnixStream| {
+            unfenced_peer(stream, Some(&fenced))
+                .is_some_and(|(uid, _)| uid.is_root() || uid.as_raw() == run_owner().as_raw())
+        };
+        tokio::task::spawn_local(async move {
+            loop {
+                match listener
+                    .accept()
+                    .await
+                    .and_then(|(stream, _)| stream.into_std())
+                {
+                    Ok(stream) if is_allowed(&stream) => channel(stream).map_or((), &serve),
+                    Ok(_) => {}
+                    Err(_) => tokio::time::sleep(RETRY).await,
+                }
+            }
+        });
+        Ok(())
+    }
+}
+
+fn channel(stream: UnixStream) -> io::Result<Watched<Reply, Request>> {
+    stream.set_nonblocking(false)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
+    Watched::new(stream.into())
+}

@@ -1,0 +1,77 @@
+//! Replies to datagrams that were just answered, for a client that asks again and again.
+//!
+//! A reply opens nothing, so a stale one cannot either: the kernel goes by the pins.
+
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
+
+use lru::LruCache;
+
+/// Well under the second that TTLs are counted in.
+const LIFE: Duration = Duration::from_millis(250);
+const MAX_REPLIES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+/// A message starts with its id.
+const ID: usize = 2;
+
+/// What a reply holds for. The search list is followed for each process by itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Validity {
+    pub pid: u32,
+    /// Of the policy and the host's settings.
+    pub generation: u32,
+}
+
+pub struct ReplyCache(LruCache<Box<[u8]>, Entry>);
+
+struct Entry {
+    reply: Vec<u8>,
+    validity: Validity,
+    since: Instant,
+}
+
+impl Default for ReplyCache {
+    fn default() -> Self {
+        Self(LruCache::sparse(MAX_REPLIES))
+    }
+}
+
+impl ReplyCache {
+    pub fn reply(&mut self, query: &[u8], validity: Validity, now: Instant) -> Option<&[u8]> {
+        let (id, rest) = query.split_at_checked(ID)?;
+        let entry = self.0.get_mut(rest)?;
+        entry.reply[..ID].copy_from_slice(id);
+        (entry.validity == validity && now < entry.since + LIFE).then_some(&entry.reply)
+    }
+
+    /// `query` and `reply` are whole messages.
+    pub fn keep(&mut self, query: &[u8], reply: Vec<u8>, validity: Validity, since: Instant) {
+        let entry = Entry {
+            reply,
+            validity,
+            since,
+        };
+        self.0.put(query[ID..].into(), entry);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_is_repeated_under_the_new_id_only_for_a_moment_and_for_the_same_process_and_policy()
+    {
+        let (mut recent, now) = (ReplyCache::default(), Instant::now());
+        let on = |pid, generation| Validity { pid, generation };
+        recent.keep(b"01query", b"01reply".into(), on(7, 1), now);
+
+        assert_eq!(
+            recent.reply(b"02query", on(7, 1), now),
+            Some(&b"02reply"[..])
+        );
+        assert_eq!(recent.reply(b"02other", on(7, 1), now), None);
+        assert_eq!(recent.reply(b"02query", on(8, 1), now), None);
+        assert_eq!(recent.reply(b"02query", on(7, 2), now), None);
+        assert_eq!(recent.reply(b"02query", on(7, 1), now + LIFE), None);
+    }
+}

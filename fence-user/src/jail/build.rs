@@ -1,0 +1,131 @@
+//! The supervisor's side of building a jail: what its first process is told, and what comes back.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, bail};
+use fence_core::policy::Policy;
+use fence_helper::channel::Channel;
+use fence_helper::jail::{Outcome, Setup as MountSetup, TerminalAlias};
+use fence_sys::signal::Inheritance;
+use nix::unistd;
+use rustix::fs::{Mode, OFlags};
+
+use super::descriptors::Inherited;
+use super::landlock::Landlock;
+use super::protocol::{Order, PtySpec, Report, Spec};
+use crate::os::service;
+use crate::terminal::Pty;
+use crate::workspace::{self, Inputs, Layout};
+
+/// A jail that has been told what to be.
+pub struct Building {
+    init: Channel<Spec, Outcome>,
+    originals: Vec<PathBuf>,
+}
+
+/// A jail that stands, with the command waiting in it.
+pub struct Built {
+    pub init: Channel<Order, Report>,
+    /// The copy of the events that the job sees.
+    pub events: File,
+    /// The job's copies of host files, each with its original.
+    pub copies: Vec<(PathBuf, File)>,
+    /// Where the job's notifications for its service manager arrive.
+    pub notify: Option<OwnedFd>,
+}
+
+impl Building {
+    pub fn start(
+        init: Channel<MountSetup, Outcome>,
+        setup: &MountSetup,
+        spec: &Spec,
+        inherited: &Inherited,
+        pty: Option<&Pty>,
+    ) -> Result<Self> {
+        let program = rustix::fs::open(
+            "/proc/self/exe",
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        // If these fail, the helper or the jail is about to say why.
+        let _ = init.send_with(setup, &[program.as_fd()]);
+        let init: Channel<Spec, Outcome> = init.retype();
+        let mut descriptors = inherited.descriptors();
+        descriptors.extend(pty.map(Pty::slave));
+        let _ = init.send_with(spec, &descriptors);
+        let originals = workspace::originals(&setup.plan);
+        Ok(Self { init, originals })
+    }
+
+    pub fn wait(self) -> Result<Built> {
+        let next_step = || match self
+            .init
+            .receive_with()
+            .context("the jail's first process was killed")?
+        {
+            (Ok(()), handles) => Ok(handles.into_iter()),
+            (Err(why), _) => bail!("cannot build the jail: {why}"),
+        };
+        // First the mounts, then the confined command.
+        let mut handles = next_step()?;
+        next_step()?;
+        Ok(Built {
+            events: handles.next().context("the jail sent no record")?.into(),
+            copies: (self.originals.into_iter())
+                .zip(handles.by_ref().map(File::from))
+                .collect(),
+            notify: handles.next(),
+            init: self.init.retype(),
+        })
+    }
+}
+
+pub fn mount_setup(inputs: &Inputs, layout: &mut Layout, pty: Option<&Pty>) -> Result<MountSetup> {
+    let elsewhere = inputs.loaded.policy.start_directory();
+    let alias = |(pty, path)| TerminalAlias { pty, path };
+    Ok(MountSetup {
+        plan: std::mem::take(&mut layout.plan),
+        directory: elsewhere.unwrap_or(&inputs.context.cwd).into(),
+        socket_slots: (layout.sockets.len().try_into()).context("too many sockets are listed")?,
+        notify: service::takes_notifications(),
+        terminal: pty.and_then(Pty::paths).map(alias),
+    })
+}
+
+pub fn command_spec(
+    policy: &Policy,
+    landlock: &Landlock,
+    command: &[OsString],
+    mut environment: Vec<(OsString, OsString)>,
+    signals: Inheritance,
+    inherited: &Inherited,
+    pty: Option<&Pty>,
+) -> Spec {
+    let elsewhere = policy.start_directory();
+    let entry = |(name, value): (OsString, OsString)| {
+        let value = elsewhere
+            .filter(|_| name == "PWD")
+            .map_or(value, Into::into);
+        [name, value].join(OsStr::new("="))
+    };
+    let umask = rustix::process::umask(Mode::empty());
+    rustix::process::umask(umask);
+    Spec {
+        pid_variables: service::hand_on(&mut environment),
+        landlock: landlock.clone(),
+        nested: policy.nested(),
+        command: command.to_vec(),
+        environment: environment.into_iter().map(entry).collect(),
+        umask: umask.bits(),
+        signals,
+        descriptors: inherited.numbers(),
+        leads_group: unistd::getpgrp() == unistd::getpid(),
+        pty: pty.map(|pty| PtySpec {
+            path: pty.paths().map(|(_, terminal)| terminal),
+            descriptors: pty.descriptors().into(),
+        }),
+    }
+}

@@ -1,0 +1,206 @@
+//! Stands in for the command towards the caller: signals, stops, the terminal and the exit status.
+
+use std::fs::File;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{self, Pid};
+use rustix::fs::{FileType, fstat};
+use tokio::time::{Instant, sleep_until};
+
+use super::protocol::{Order, Report};
+use crate::os::readiness::Watched;
+use crate::os::signals::Signals;
+use crate::os::{privilege, service};
+use crate::terminal::{self, PtyRelay};
+use fence_core::receipt::Exit;
+use fence_helper::channel::Channel;
+use fence_sys::signal::{Inheritance, deliver};
+
+/// How long the command has to exit after SIGTERM, or SIGHUP on a terminal.
+const GRACE: Duration = Duration::from_secs(10);
+const OWN_GROUP: i32 = 0;
+/// How long the jail has to signal the caller's process group.
+const SIGNAL_WAIT: Duration = Duration::from_secs(1);
+
+/// How the command ended.
+pub struct Ending {
+    pub exit: Exit,
+    pub left_others: bool,
+    /// Why it could not be executed.
+    pub errno: Option<i32>,
+}
+
+pub struct Job<'a> {
+    init: Watched<Order, Report>,
+    init_pid: Option<Pid>,
+    signals: Signals,
+    inheritance: Inheritance,
+    terminal: Option<File>,
+    pty: Option<&'a PtyRelay>,
+    /// Whether the job gets the terminal without asking. In a pipeline, a pager may want it.
+    owns_terminal: bool,
+}
+
+impl<'a> Job<'a> {
+    pub fn start(
+        init: Channel<Order, Report>,
+        init_pid: Option<i32>,
+        inheritance: Inheritance,
+        pty: Option<&'a PtyRelay>,
+    ) -> Result<Self> {
+        let is_piped = fstat(std::io::stdout()).is_ok_and(|file| {
+            matches!(
+                FileType::from_raw_mode(file.st_mode),
+                FileType::Fifo | FileType::Socket
+            )
+        });
+        let job = Self {
+            init: Watched::new(init)?,
+            init_pid: init_pid.map(Pid::from_raw),
+            signals: Signals::watch()?,
+            inheritance,
+            terminal: terminal::open(),
+            pty,
+            owns_terminal: unistd::tcgetpgrp(std::io::stdin()).is_ok() && !is_piped,
+        };
+        job.init.channel.send(&Order::Start {
+            foreground: job.offer_terminal(job.owns_terminal),
+        })?;
+        Ok(job)
+    }
+
+    /// Relays until the command has exited. Its jail stands until this is dropped.
+    pub async fn wait(&mut self) -> Result<Ending> {
+        let (mut deadline, mut errno) = (None, None);
+        loop {
+            tokio::select! {
+                signal = self.signals.next() => match signal? {
+                    (Signal::SIGCONT, _) => self.resume(self.owns_terminal),
+                    // These come to a whole group, and the jail hears them for itself.
+                    (Signal::SIGTTIN | Signal::SIGTTOU, _) => {}
+                    (signal, is_from_terminal) => {
+                        if self.starts_countdown(signal) {
+                            deadline.get_or_insert(Instant::now() + GRACE);
+                        }
+                        self.forward(signal, is_from_terminal);
+                    }
+                },
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
+                    deadline = None;
+                    self.order(&Order::Kill);
+                }
+                report = self.init.next() => match report.context("the jail's first process was killed")? {
+                    Report::Exited { wait_status, has_terminal, left_others } => {
+                        if let Some(pty) = self.pty {
+                            pty.set_input(false);
+                        } else if has_terminal {
+                            self.take_terminal();
+                        }
+                        let status = ExitStatus::from_raw(wait_status);
+                        let exit = status.signal().map_or(Exit::Code(status.code().unwrap_or(0) as u8), Exit::Signal);
+                        return Ok(Ending { exit, left_others, errno });
+                    }
+                    Report::CannotRun(cause) => errno = Some(cause),
+                    Report::Stopped { signal, has_terminal } => self.stopped(signal, has_terminal),
+                    Report::JobWantsTerminal if self.caller_has_terminal() => self.resume(true),
+                    Report::CallerWantsTerminal => {
+                        self.owns_terminal = false;
+                        self.take_terminal();
+                        let _ = kill(Pid::from_raw(OWN_GROUP), Signal::SIGCONT);
+                    }
+                    Report::TerminalSignal(number) => {
+                        let _ = kill(Pid::from_raw(OWN_GROUP), Signal::try_from(number)?);
+                    }
+                    Report::JobWantsTerminal => {}
+                },
+            }
+        }
+    }
+
+    /// Without a terminal to hang up, SIGHUP asks a service to reload. A unit has a stop timeout of its own.
+    fn starts_countdown(&self, signal: Signal) -> bool {
+        let is_final = match signal {
+            Signal::SIGTERM => !service::is_main_process(),
+            Signal::SIGHUP => self.terminal.is_some(),
+            _ => false,
+        };
+        is_final && !self.inheritance.ignores(signal as i32)
+    }
+
+    /// Stops as the command did, so that the caller's shell sees it, and goes on when continued.
+    fn stopped(&self, signal: i32, has_terminal: bool) {
+        let wants_terminal = signal == libc::SIGTTIN || signal == libc::SIGTTOU;
+        if wants_terminal && (has_terminal || self.caller_has_terminal()) {
+            return self.resume(true);
+        }
+        if let Some(pty) = self.pty {
+            pty.set_input(false);
+        }
+        // What the terminal did to the job's group, it would have done to the caller's.
+        let from_terminal = wants_terminal || has_terminal && signal == libc::SIGTSTP;
+        if from_terminal && privilege::has_given_up_root() {
+            // This process may no longer signal root's, and the jail's first process may.
+            self.order(&Order::SignalCaller(signal));
+            self.signals.wait_for_one(SIGNAL_WAIT);
+        }
+        deliver(
+            if from_terminal {
+                OWN_GROUP
+            } else {
+                unistd::getpid().as_raw()
+            },
+            signal,
+        );
+        self.resume(self.owns_terminal);
+    }
+
+    fn resume(&self, with_terminal: bool) {
+        self.order(&Order::Continue {
+            foreground: self.offer_terminal(with_terminal),
+        });
+    }
+
+    /// Says whether the job is to be in the foreground, and if it has a pty, sets the input to match.
+    fn offer_terminal(&self, is_wanted: bool) -> bool {
+        let has_it = self.pty.is_some_and(PtyRelay::has_input);
+        let foreground = (is_wanted || has_it) && self.caller_has_terminal();
+        if let Some(pty) = self.pty {
+            pty.set_input(foreground);
+        }
+        foreground
+    }
+
+    fn forward(&self, signal: Signal, is_from_terminal: bool) {
+        match self.pty.filter(|_| is_from_terminal) {
+            // The pty sends a signal of its own for that.
+            Some(pty) if signal == Signal::SIGWINCH => pty.resize(),
+            Some(_) if signal != Signal::SIGALRM => self.order(&Order::SignalGroup(signal as i32)),
+            _ => self.order(&Order::Signal(signal as i32)),
+        }
+    }
+
+    /// If the jail has gone, reading from it will say so.
+    fn order(&self, order: &Order) {
+        // Something outside may have stopped it, and it would then never hear that it is to end.
+        if let Some(init) = self.init_pid {
+            let _ = kill(init, Signal::SIGCONT);
+        }
+        let _ = self.init.channel.send(order);
+    }
+
+    fn caller_has_terminal(&self) -> bool {
+        self.terminal
+            .as_ref()
+            .is_some_and(|terminal| unistd::tcgetpgrp(terminal) == Ok(unistd::getpgrp()))
+    }
+
+    fn take_terminal(&self) {
+        if let Some(terminal) = &self.terminal {
+            let _ = unistd::tcsetpgrp(terminal, unistd::getpgrp());
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! The maps that the supervisor keeps, through descriptors that need no privilege.
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+
+use anyhow::{Result, anyhow};
+use aya::maps::lpm_trie::Key;
+use aya::maps::{Array, HashMap, LpmTrie, Map, MapData};
+use fence_common::address::{Address, TCP, Target, UDP};
+use fence_common::table::{
+    Access, Control, Counters, Flow, FlowKey, Network, PeerKey, PeerStats, Pin, PortKey, Tenant,
+    TenantKey, UnixName, padded,
+};
+use fence_core::firewall::{Maps, NetworkKey};
+use fence_helper::SHARED_MAPS;
+use fence_sys::bpf::Plain;
+
+use super::events::Ring;
+
+type Hash<K, V> = HashMap<MapData, Plain<K>, Plain<V>>;
+type Trie<K, V> = LpmTrie<MapData, Plain<K>, Plain<V>>;
+
+pub struct KernelMaps {
+    networks: Trie<Address, Network>,
+    ports: Trie<PortKey, Access>,
+    pins: Hash<Address, Pin>,
+    tenants: Hash<TenantKey, Tenant>,
+    peers: Hash<PeerKey, PeerStats>,
+    flows: Hash<FlowKey, Flow>,
+    unix_names: Hash<UnixName, u8>,
+    exempt: Hash<u64, u8>,
+    control: Array<MapData, Plain<Control>>,
+    counters: Array<MapData, Plain<Counters>>,
+}
+
+impl KernelMaps {
+    /// Takes the descriptors of [`SHARED_MAPS`].
+    pub fn open(fds: Vec<OwnedFd>) -> Result<(Self, Ring)> {
+        let fds: [_; SHARED_MAPS.len()] = fds
+            .try_into()
+            .map_err(|_| anyhow!("some maps are missing"))?;
+        let [
+            networks,
+            ports,
+            pins,
+            tenants,
+            peers,
+            flows,
+            unix_names,
+            exempt,
+            control,
+            counters,
+            events,
+        ] = fds;
+        let map = |fd| Map::from_map_data(MapData::from_fd(fd)?);
+        let maps = Self {
+            networks: map(networks)?.try_into()?,
+            ports: map(ports)?.try_into()?,
+            pins: map(pins)?.try_into()?,
+            tenants: map(tenants)?.try_into()?,
+            peers: map(peers)?.try_into()?,
+            flows: map(flows)?.try_into()?,
+            unix_names: map(unix_names)?.try_into()?,
+            exempt: map(exempt)?.try_into()?,
+            control: map(control)?.try_into()?,
+            counters: map(counters)?.try_into()?,
+        };
+        Ok((maps, Ring::new(events)?))
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters
+            .get(&0, 0)
+            .map(|counters| counters.0)
+            .unwrap_or_default()
+    }
+
+    /// Lists the Unix socket that was bound to `name`: as one that a job may reach, or as one that
+    /// an attachment's target may not.
+    pub fn list_unix_name(&mut self, name: &[u8]) -> Result<()> {
+        Ok(self.unix_names.insert(Plain(padded(name)), Plain(0), 0)?)
+    }
+
+    /// Leaves the processes of these cgroups, and of no others, unjudged.
+    pub fn set_exempt(&mut self, cgroups: &[u64]) -> Result<()> {
+        let before: Vec<_> = self.exempt.keys().flatten().collect();
+        for gone in before.iter().filter(|id| !cgroups.contains(&id.0)) {
+            self.exempt.remove(gone)?;
+        }
+        let mut ids = cgroups.iter();
+        Ok(ids.try_for_each(|&id| self.exempt.insert(Plain(id), Plain(0), 0))?)
+    }
+
+    pub fn remove_peer(&mut self, key: PeerKey) -> Result<()> {
+        Ok(self.peers.remove(&Plain(key))?)
+    }
+
+    /// Who sent the query `id` from `client`, if the job did.
+    pub fn datagram_flow(&self, client: SocketAddr, id: u16) -> Option<Flow> {
+        self.flows
+            .get(&flow_key(client, UDP, id), 0)
+            .ok()
+            .map(|flow| flow.0)
+    }
+
+    /// Who connected from `client`, if the job did. The record is used up, so that no later owner
+    /// of that port can ride on it.
+    pub fn take_stream_flow(&mut self, client: SocketAddr) -> Option<Flow> {
+        let key = flow_key(client, TCP, 0);
+        let flow = self.flows.get(&key, 0).ok()?;
+        self.flows.remove(&key).ok().map(|()| flow.0)
+    }
+}
+
+impl Maps for KernelMaps {
+    fn set_control(&mut self, control: Control) -> Result<()> {
+        Ok(self.control.set(0, Plain(control), 0)?)
+    }
+
+    fn set_ports(&mut self, key: PortKey, bits: u32, access: Access) -> Result<()> {
+        Ok(self
+            .ports
+            .insert(&Key::new(bits, Plain(key)), Plain(access), 0)?)
+    }
+
+    fn set_network(&mut self, key: NetworkKey, network: Network) -> Result<()> {
+        Ok(self
+            .networks
+            .insert(&Key::new(key.bits, Plain(key.address)), Plain(network), 0)?)
+    }
+
+    fn remove_network(&mut self, key: NetworkKey) -> Result<()> {
+        Ok(self
+            .networks
+            .remove(&Key::new(key.bits, Plain(key.address)))?)
+    }
+
+    fn pin(&self, address: Address) -> Option<Pin> {
+        self.pins.get(&Plain(address), 0).ok().map(|pin| pin.0)
+    }
+
+    fn set_pin(&mut self, address: Address, pin: Pin) -> Result<()> {
+        Ok(self.pins.insert(Plain(address), Plain(pin), 0)?)
+    }
+
+    fn remove_pin(&mut self, address: Address) -> Result<()> {
+        Ok(self.pins.remove(&Plain(address))?)
+    }
+
+    fn set_tenant(&mut self, key: TenantKey, tenant: Tenant) -> Result<()> {
+        Ok(self.tenants.insert(Plain(key), Plain(tenant), 0)?)
+    }
+
+    fn remove_tenant(&mut self, key: TenantKey) -> Result<()> {
+        Ok(self.tenants.remove(&Plain(key))?)
+    }
+
+    fn peers(&self) -> Vec<PeerKey> {
+        self.peers.keys().flatten().map(|key| key.0).collect()
+    }
+
+    fn peer_stats(&self, key: &PeerKey) -> Option<PeerStats> {
+        self.peers.get(&Plain(*key), 0).ok().map(|stats| stats.0)
+    }
+
+    fn set_peer_stats(&mut self, key: PeerKey, stats: PeerStats) -> Result<()> {
+        Ok(self.peers.insert(Plain(key), Plain(stats), 0)?)
+    }
+}
+
+fn flow_key(client: SocketAddr, protocol: u8, id: u16) -> Plain<FlowKey> {
+    Plain(FlowKey {
+        client: Target::new(client.ip().into(), client.port(), protocol),
+        id: id.into(),
+    })
+}

@@ -1,0 +1,14 @@
+//! Small services of the operating system, which every other module may use.
+
+pub mod clock;
+pub mod identity;
+pub mod interfaces;
+pub mod owner;
+pub mod path_watch;
+pub mod privilege;
+pub mod readiness;
+pub mod resolved_path;
+pub mod runtime;
+pub mod service;
+pub mod signals;
+pub mod streams;

@@ -1,0 +1,65 @@
+//! The signals that the supervisor reads instead of letting them take effect.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use anyhow::Result;
+use fence_helper::channel::readable;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+use super::readiness::Watch;
+
+const RELAYED: [Signal; 13] = [
+    Signal::SIGABRT,
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTERM,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+    Signal::SIGALRM,
+    Signal::SIGWINCH,
+    Signal::SIGTSTP,
+    Signal::SIGTTIN,
+    Signal::SIGTTOU,
+    Signal::SIGCONT,
+];
+
+/// Signals that wait to be read instead of taking effect.
+pub struct Signals(SignalFd, Watch);
+
+impl Signals {
+    /// Holds signals back from now on. Threads inherit that.
+    pub fn block() -> Result<()> {
+        // A file size limit is the command's business, and must not cost the exit status.
+        fence_sys::signal::set_ignored(libc::SIGXFSZ, true);
+        Ok(SigSet::from_iter(RELAYED).thread_block()?)
+    }
+
+    pub fn watch() -> Result<Self> {
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let signals = SignalFd::with_flags(&SigSet::from_iter(RELAYED), flags)?;
+        let watch = Watch::new(&signals)?;
+        Ok(Self(signals, watch))
+    }
+
+    /// Blocks until a signal is pending, for at most `limit`.
+    pub fn wait_for_one(&self, limit: Duration) {
+        readable([self.0.as_fd()], Some(limit));
+    }
+
+    /// The next signal, and whether the kernel sent it, as it does for the terminal.
+    pub async fn next(&self) -> Result<(Signal, bool)> {
+        let read = || {
+            self.0
+                .read_signal()?
+                .ok_or(std::io::ErrorKind::WouldBlock.into())
+        };
+        let info = self.1.read(read).await?;
+        Ok((
+            Signal::try_from(info.ssi_signo as i32)?,
+            info.ssi_code == libc::SI_KERNEL,
+        ))
+    }
+}

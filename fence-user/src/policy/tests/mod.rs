@@ -1,4 +1,0 @@
-//! What the command line cannot show: the managed layer, reloads, and the matcher's properties.
-
-mod layers;
-mod matching;

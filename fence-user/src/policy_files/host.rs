@@ -1,0 +1,77 @@
+//! This process's user, environment and files, as policy loading sees them.
+
+use std::env;
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context as _;
+use fence_core::policy::{Context, FileInfo, FileKind, FileSystem, Open};
+use nix::unistd::{Uid, User};
+
+/// Call it as the user that the command runs as.
+pub fn current_context() -> anyhow::Result<Context> {
+    let cwd = env::current_dir()
+        .context("cannot find the current directory; change to one that exists")?;
+    let home = env::var_os("HOME")
+        .map(PathBuf::from)
+        .filter(|home| home.is_absolute())
+        .or_else(|| Some(User::from_uid(Uid::effective()).ok()??.dir));
+    Ok(Context {
+        cwd,
+        home,
+        env: env::vars_os().collect(),
+        uid: Uid::effective().as_raw(),
+        files: &HostFileSystem,
+    })
+}
+
+struct HostFileSystem;
+
+impl FileSystem for HostFileSystem {
+    fn metadata(&self, path: &Path) -> io::Result<FileInfo> {
+        path.metadata().map(info)
+    }
+
+    fn symlink_metadata(&self, path: &Path) -> io::Result<FileInfo> {
+        path.symlink_metadata().map(info)
+    }
+
+    fn canonicalize(&self, path: &Path) -> io::Result<PathBuf> {
+        path.canonicalize()
+    }
+
+    fn read(&self, path: &Path, open: Open, limit: u64) -> io::Result<(FileInfo, Vec<u8>)> {
+        let flags = match open {
+            Open::Anything => 0,
+            Open::Regular => libc::O_NONBLOCK | libc::O_NOCTTY,
+            Open::RegularNoFollow => libc::O_NONBLOCK | libc::O_NOCTTY | libc::O_NOFOLLOW,
+        };
+        let file = match File::options().read(true).custom_flags(flags).open(path) {
+            Err(error) if error.raw_os_error() == Some(libc::ELOOP) && open != Open::Anything => {
+                return Ok((self.symlink_metadata(path)?, Vec::new()));
+            }
+            opened => opened?,
+        };
+        let (info, mut bytes) = (info(file.metadata()?), Vec::new());
+        if open == Open::Anything || info.kind == FileKind::Regular {
+            file.take(limit).read_to_end(&mut bytes)?;
+        }
+        Ok((info, bytes))
+    }
+}
+
+fn info(metadata: Metadata) -> FileInfo {
+    let kind = match metadata.file_type() {
+        kind if kind.is_file() => FileKind::Regular,
+        kind if kind.is_dir() => FileKind::Directory,
+        kind if kind.is_symlink() => FileKind::Symlink,
+        _ => FileKind::Special,
+    };
+    FileInfo {
+        kind,
+        owner: metadata.uid(),
+        mode: metadata.mode(),
+    }
+}

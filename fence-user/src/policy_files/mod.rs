@@ -1,0 +1,13 @@
+//! Policies on this machine: reading their files, recording trust, and finding hosts for a first one.
+
+mod discover;
+mod host;
+mod reload;
+#[cfg(test)]
+mod tests;
+mod trust;
+
+pub use discover::discover;
+pub use host::current_context;
+pub use reload::{PolicyFiles, Reread};
+pub use trust::grant_trust;

@@ -1,0 +1,198 @@
+//! Turns attempts into events: the first of a row at once, repeats in batches, the rest as counts.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use super::budget::{DenialBudget, Room};
+use super::journal::Journal;
+use crate::os::clock;
+use fence_core::receipt::{
+    Actor, Allowed, Attempt, Body, CommandLine, Denial, DenialKey, Endpoint, Time, Unrecorded, add,
+};
+
+/// The longest host or detail, in bytes: a DNS name with every byte escaped fits.
+const MAX_NAME: usize = 1024;
+const MAX_PARENTS: usize = 16;
+const MAX_COMMANDS: usize = 8;
+
+/// The most that is kept of a command that is context, and not itself refused.
+pub(super) const CONTEXT_BYTES: usize = 512;
+
+pub(super) struct Aggregate {
+    denial_budget: DenialBudget,
+    allowed_room: Room,
+    /// By row.
+    repeats: BTreeMap<usize, Repeats>,
+    /// By row.
+    traffic: BTreeMap<usize, Allowed>,
+    pub unrecorded: Unrecorded,
+}
+
+struct Repeats {
+    count: u64,
+    first: Time,
+    last: Time,
+}
+
+impl Aggregate {
+    pub fn new() -> Self {
+        Self {
+            denial_budget: DenialBudget::new(),
+            allowed_room: Room::new(5000, 3),
+            repeats: BTreeMap::new(),
+            traffic: BTreeMap::new(),
+            unrecorded: Unrecorded::default(),
+        }
+    }
+
+    /// Returns the attempt's row if it is new.
+    pub fn deny(&mut self, attempt: Attempt, journal: &mut Journal) -> Option<usize> {
+        let (actor, now) = (attempt.actor, clock::now());
+        let key = DenialKey {
+            kind: attempt.kind,
+            reason: attempt.reason,
+            host: attempt.host.map(capped),
+            address: attempt.address,
+            port: attempt.port,
+            protocol: attempt.protocol,
+            detail: attempt.detail.map(capped),
+            quiet: attempt.quiet,
+            command: actor.command.clone(),
+        };
+        if let Some(row) = journal.fold().denial_row(&key) {
+            let repeats = self.repeats.entry(row).or_insert(Repeats {
+                count: 0,
+                first: now,
+                last: now,
+            });
+            repeats.count += 1;
+            repeats.last = now;
+            return None;
+        }
+        let Some(room) = self.denial_budget.admit(&key.command, key.quiet) else {
+            self.unrecorded.denials_omitted += 1;
+            return None;
+        };
+        let row = journal.receipt().denials.len();
+        let mut denial = first_denial(key, &actor, now);
+        denial.explain(&journal.receipt().policy);
+        room.spend(1, journal.write(now, Body::Denial(denial)));
+        Some(row)
+    }
+
+    /// Records a connection by `command`, or with no command just bytes.
+    pub fn allow(
+        &mut self,
+        mut endpoint: Endpoint,
+        command: Option<&CommandLine>,
+        (bytes_sent, bytes_received): (u64, u64),
+        journal: &mut Journal,
+    ) {
+        endpoint.host = endpoint.host.map(capped);
+        let (row, now) = (journal.fold().allowed_row(&endpoint), clock::now());
+        let mut delta = Allowed {
+            host: endpoint.host,
+            address: endpoint.address,
+            port: endpoint.port,
+            protocol: endpoint.protocol,
+            count: command.is_some().into(),
+            bytes_sent,
+            bytes_received,
+            commands: Vec::new(),
+            more_commands: false,
+            first_seen: Some(now),
+            last_seen: Some(now),
+        };
+        let has_space = self.allowed_room.has_space();
+        if row.is_none() && !has_space {
+            add(&mut self.unrecorded.allowed_omitted, delta.count);
+            add(&mut self.unrecorded.bytes_omitted, bytes_sent);
+            add(&mut self.unrecorded.bytes_omitted, bytes_received);
+            return;
+        }
+        let known = row.map_or(&[][..], |row| &journal.receipt().allowed[row].commands);
+        let new = command
+            .map(|command| command.abridged(CONTEXT_BYTES))
+            .filter(|command| !known.contains(command));
+        match new {
+            Some(command) if has_space && known.len() < MAX_COMMANDS => {
+                delta.commands.push(command)
+            }
+            new => delta.more_commands = new.is_some(),
+        }
+        match row.filter(|_| delta.commands.is_empty()) {
+            Some(row) => match self.traffic.get_mut(&row) {
+                Some(pending) => pending.absorb(delta),
+                None => drop(self.traffic.insert(row, delta)),
+            },
+            None => {
+                let bytes = journal.write(now, Body::Allowed(delta));
+                self.allowed_room.spend(row.is_none().into(), bytes);
+            }
+        }
+    }
+
+    pub fn is_pending(&self) -> bool {
+        !self.repeats.is_empty()
+            || !self.traffic.is_empty()
+            || self.unrecorded != Unrecorded::default()
+    }
+
+    /// Writes all that was held back, and returns its size.
+    pub fn drain(&mut self, journal: &mut Journal) -> usize {
+        let now = clock::now();
+        let mut bytes = 0;
+        for (row, repeats) in mem::take(&mut self.repeats) {
+            let denial = Denial {
+                count: repeats.count,
+                first_seen: repeats.first,
+                last_seen: repeats.last,
+                ..journal.receipt().denials[row].clone()
+            };
+            bytes += journal.write(now, Body::Denial(denial));
+        }
+        for traffic in mem::take(&mut self.traffic).into_values() {
+            bytes += journal.write(now, Body::Allowed(traffic));
+        }
+        if self.is_pending() {
+            bytes += journal.write(now, Body::Unrecorded(mem::take(&mut self.unrecorded)));
+        }
+        bytes
+    }
+}
+
+fn first_denial(key: DenialKey, actor: &Actor, now: Time) -> Denial {
+    let mut parents: Vec<_> = actor.parents.iter().collect();
+    // Of a long chain, the outermost and the nearest say the most.
+    let gap = CommandLine::new([""; 0], true);
+    if parents.len() > MAX_PARENTS {
+        parents.splice(1..parents.len() + 2 - MAX_PARENTS, [&gap]);
+    }
+    Denial {
+        kind: key.kind,
+        host: key.host,
+        address: key.address,
+        port: key.port,
+        protocol: key.protocol,
+        reason: key.reason,
+        detail: key.detail,
+        why: String::new(),
+        fix: None,
+        quiet: key.quiet,
+        command_cut: key.command.is_cut(),
+        command: key.command,
+        parents: parents.iter().map(|p| p.abridged(CONTEXT_BYTES)).collect(),
+        pid: actor.pid,
+        count: 1,
+        first_seen: now,
+        last_seen: now,
+    }
+}
+
+fn capped(mut text: String) -> String {
+    if text.len() > MAX_NAME {
+        text.truncate(text.floor_char_boundary(MAX_NAME));
+        text.push('…');
+    }
+    text
+}

@@ -1,0 +1,97 @@
+//! The one path by which an event reaches both the files and the receipt.
+
+use std::path::PathBuf;
+
+use fence_core::receipt::{Body, Event, Fold, Receipt, Started, Time, to_json_line};
+use fence_helper::protocol::RunId;
+
+use super::sink::Sink;
+use crate::os::clock;
+
+pub(super) struct Journal {
+    fold: Fold,
+    sinks: Vec<Sink>,
+    /// The first event, with the policy now in force.
+    started: Started,
+    written: u64,
+}
+
+impl Journal {
+    pub fn start(id: &RunId, started: Started, sinks: Vec<Sink>) -> Self {
+        let time = clock::now();
+        let mut journal = Self {
+            fold: Fold::new(id.to_string(), time, started.clone()),
+            sinks,
+            started: started.clone(),
+            written: 0,
+        };
+        journal.write(time, Body::Started(started));
+        journal
+    }
+
+    /// Returns the size of the event's line.
+    pub fn write(&mut self, time: Time, body: Body) -> usize {
+        let event = Event {
+            time,
+            body,
+            run_id: self.receipt().run.id.clone(),
+            sequence: self.written,
+        };
+        self.written += 1;
+        let line = to_json_line(&event);
+        for sink in &mut self.sinks {
+            sink.write(&line);
+        }
+        match &event.body {
+            Body::Started(_) => self.renew_headers(),
+            Body::Reloaded { policy, .. } => {
+                self.started.policy = policy.clone();
+                self.renew_headers();
+            }
+            _ => {}
+        }
+        self.fold.apply(time, event.body);
+        line.len()
+    }
+
+    /// A file that begins in mid-run starts with a `resumed` event, so that it can be read by itself.
+    fn renew_headers(&mut self) {
+        let run = &self.fold.receipt().run;
+        for sink in self.sinks.iter_mut().filter(|sink| sink.is_followed()) {
+            sink.set_header(to_json_line(&Event {
+                time: run.started,
+                body: Body::Resumed(self.started.clone()),
+                run_id: run.id.clone(),
+                sequence: 0,
+            }));
+        }
+    }
+
+    /// The number of events so far.
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    pub fn fold(&self) -> &Fold {
+        &self.fold
+    }
+
+    pub fn receipt(&self) -> &Receipt {
+        self.fold.receipt()
+    }
+
+    /// See [`Sink::take_rotation`].
+    pub fn take_rotation(&mut self) -> Option<(PathBuf, anyhow::Result<()>)> {
+        self.sinks.iter_mut().find_map(Sink::take_rotation)
+    }
+
+    pub fn sync(&mut self) {
+        self.sinks.iter_mut().for_each(Sink::sync);
+    }
+
+    /// The receipt, and what went wrong with each sink that did not get every event.
+    pub fn close(self) -> (Receipt, Vec<String>) {
+        let problems = self.sinks.into_iter().filter_map(Sink::close).collect();
+        (self.fold.into_receipt(), problems)
+    }
+}

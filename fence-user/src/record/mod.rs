@@ -1,0 +1,30 @@
+//! Writes the record of a run, and finds it again.
+//!
+//! The [`Recorder`] turns what the supervisor sees into events, and the receipt is their fold. The
+//! same fold runs in [`read`], so an events file always gives the receipt that its run had.
+
+mod aggregate;
+mod budget;
+mod id;
+mod journal;
+mod live;
+mod log;
+mod named;
+mod outputs;
+mod processes;
+mod read;
+mod recorder;
+mod sink;
+mod snapshot;
+mod store;
+#[cfg(test)]
+mod tests;
+mod traffic;
+
+pub use id::new_run_id;
+pub use live::denial_line;
+pub use log::Log;
+pub use outputs::{Destinations, Outputs};
+pub use read::{current_run, read};
+pub use recorder::{Finished, Recorder, Start};
+pub use sink::Sink;

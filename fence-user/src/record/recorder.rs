@@ -1,0 +1,306 @@
+//! The supervisor's handle on the record.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use super::aggregate::{Aggregate, CONTEXT_BYTES};
+use super::journal::Journal;
+use super::live::Live;
+use super::outputs::Outputs;
+use super::sink::background;
+use super::snapshot::Snapshot;
+use super::store;
+use crate::os::clock;
+use fence_core::policy::PolicySummary;
+use fence_core::receipt::{
+    Actor, Attempt, Body, CommandLine, Dns, EndedProcess, Endpoint, Exit, Kind, Limit, Lookup,
+    MAX_ENTRIES, Mode, Platform, Receipt, Started, VERSION, add, to_json,
+};
+use fence_helper::protocol::RunId;
+
+/// The shortest time between two batches of repeats, and between two rewrites of the receipt.
+const PAUSE: Duration = Duration::from_millis(250);
+
+/// Each byte of repeats written so far lengthens the pause before the next batch by this much. So
+/// under a steady flood the events grow with the square root of time.
+const PAUSE_PER_REPEAT_BYTE: Duration = Duration::from_micros(5);
+
+/// Each byte of the receipt lengthens the pause before its next rewrite by this much.
+const PAUSE_PER_RECEIPT_BYTE: Duration = Duration::from_micros(2);
+
+const MAX_LOOKUPS: usize = 1000;
+
+/// What is known before the command starts.
+pub struct Start {
+    pub id: RunId,
+    pub mode: Mode,
+    pub command: CommandLine,
+    pub attached_to: Option<String>,
+    pub kernel: String,
+    pub dns: Dns,
+    pub policy: PolicySummary,
+    pub limits: Vec<Limit>,
+}
+
+/// A run's closed record.
+pub struct Finished {
+    pub receipt: Receipt,
+    /// Where the receipt is kept.
+    pub path: Option<PathBuf>,
+    /// What could not be written, a sentence each.
+    pub problems: Vec<String>,
+    /// The rows of `receipt.denials` that got a line on standard error.
+    pub announced: Vec<usize>,
+}
+
+/// Records one run. Between `start` and `finish` no method fails or waits for a reader.
+pub struct Recorder {
+    journal: Journal,
+    aggregate: Aggregate,
+    live: Live,
+    snapshots: Vec<Snapshot>,
+    pruning: Option<JoinHandle<()>>,
+    looked_up: HashSet<String>,
+    loud: bool,
+    repeat_bytes: usize,
+    next_batch: Instant,
+    /// How many events the receipt on disk reflects.
+    saved: u64,
+    next_save: Instant,
+}
+
+impl Recorder {
+    /// Writes the first event and the first receipt. This may start threads.
+    pub fn start(start: Start, outputs: Outputs) -> anyhow::Result<Self> {
+        let started = Started {
+            version: VERSION,
+            mode: start.mode,
+            command: start.command,
+            attached_to: start.attached_to,
+            platform: Platform {
+                os: std::env::consts::OS.to_owned(),
+                kernel: start.kernel,
+                dns: start.dns,
+            },
+            policy: start.policy,
+            limits: start.limits,
+        };
+        let mut parts = outputs.begin()?;
+        let journal = Journal::start(&start.id, started, parts.sinks);
+        let json = to_json(journal.receipt());
+        // The first is the receipt that the user is told of; a second is only a copy.
+        for (index, snapshot) in parts.snapshots.iter_mut().enumerate() {
+            let saved = snapshot.begin(&json);
+            if index == 0 {
+                saved?;
+            }
+        }
+        let prune = |runs: PathBuf| background(move || store::prune(&runs, jiff::Timestamp::now()));
+        let soon = Instant::now() + PAUSE;
+        Ok(Self {
+            saved: journal.written(),
+            journal,
+            aggregate: Aggregate::new(),
+            live: Live::new(parts.stderr, start.mode),
+            snapshots: parts.snapshots,
+            pruning: parts.runs.and_then(|runs| prune(runs).ok()),
+            looked_up: HashSet::new(),
+            loud: false,
+            repeat_bytes: 0,
+            next_batch: soon,
+            next_save: soon,
+        })
+    }
+
+    pub fn deny(&mut self, mut attempt: Attempt) {
+        attempt.quiet |= attempt.kind == Kind::Inbound;
+        self.loud |= !attempt.quiet;
+        if let Some(row) = self.aggregate.deny(attempt, &mut self.journal) {
+            self.live.denial(row, &self.journal.receipt().denials[row]);
+        }
+    }
+
+    pub fn connected(&mut self, endpoint: Endpoint, actor: Arc<Actor>) {
+        let command = Some(&actor.command);
+        self.aggregate
+            .allow(endpoint, command, (0, 0), &mut self.journal);
+    }
+
+    pub fn has_looked_up(&self, host: &str) -> bool {
+        self.looked_up.contains(host)
+    }
+
+    /// Records the first lookup of a listed name, and says whether there was room.
+    pub fn looked_up(&mut self, host: &str, actor: &Actor) -> bool {
+        if self.looked_up.len() < MAX_LOOKUPS && self.looked_up.insert(host.into()) {
+            let (host, command) = (host.into(), actor.command.abridged(CONTEXT_BYTES));
+            self.write(Body::LookedUp(Lookup { host, command }));
+        }
+        self.has_looked_up(host)
+    }
+
+    /// Adds to the bytes of `endpoint`.
+    pub fn transferred(&mut self, endpoint: Endpoint, sent: u64, received: u64) {
+        if sent > 0 || received > 0 {
+            let bytes = (sent, received);
+            self.aggregate
+                .allow(endpoint, None, bytes, &mut self.journal);
+        }
+    }
+
+    /// Adds to the events that the kernel could not deliver.
+    pub fn lost(&mut self, events: u64) {
+        self.loud |= events > 0;
+        add(&mut self.aggregate.unrecorded.events_lost, events);
+    }
+
+    /// Records `limit` unless its id is there already.
+    pub fn limit(&mut self, limit: Limit) {
+        if !self.has_limit(&limit.id) {
+            self.write(Body::Limit(limit));
+        }
+    }
+
+    /// Like [`Self::limit`], and says it on standard error too.
+    pub fn announce(&mut self, limit: Limit) {
+        if !self.has_limit(&limit.id) {
+            self.notice(&limit.text);
+            self.write(Body::Limit(limit));
+        }
+    }
+
+    fn has_limit(&self, id: &str) -> bool {
+        let limits = &self.journal.receipt().limits;
+        limits.iter().any(|known| known.id == id)
+    }
+
+    pub fn reloaded(&mut self, policy: PolicySummary, widened: Vec<String>, narrowed: Vec<String>) {
+        self.write(Body::Reloaded {
+            policy,
+            widened,
+            narrowed,
+        });
+    }
+
+    /// Records a process that outlived the command and was ended.
+    pub fn ended_process(&mut self, pid: u32, command: CommandLine) {
+        let command = command.abridged(CONTEXT_BYTES);
+        let entries = self.journal.receipt().ended_processes.len();
+        self.write_entry(entries, Body::ProcessEnded(EndedProcess { pid, command }));
+    }
+
+    /// Records that a protected path which could not be blocked appeared or changed. The closing
+    /// summary warns of it, under `--quiet` too.
+    pub fn protected_path_changed(&mut self, path: &Path) {
+        let path = path.to_string_lossy().into_owned();
+        let known = &self.journal.receipt().protected_paths_changed;
+        if !known.contains(&path) {
+            self.write_entry(known.len(), Body::ProtectedPathChanged { path });
+        }
+    }
+
+    /// Puts a line on standard error, unless the run is quiet.
+    pub fn notice(&mut self, text: &str) {
+        self.live.notice(text);
+    }
+
+    /// Writes what is due. `Some` asks for another call after that long; `None` means that nothing
+    /// is pending.
+    pub fn flush(&mut self) -> Option<Duration> {
+        self.flush_at(Instant::now())
+    }
+
+    pub(super) fn flush_at(&mut self, now: Instant) -> Option<Duration> {
+        if self.aggregate.is_pending() && now >= self.next_batch {
+            self.repeat_bytes += self.aggregate.drain(&mut self.journal);
+            self.next_batch = now + pause(PAUSE_PER_REPEAT_BYTE, self.repeat_bytes);
+        }
+        self.note_rotation();
+        if self.is_unsaved() && now >= self.next_save {
+            let json = to_json(self.journal.receipt());
+            for snapshot in &mut self.snapshots {
+                snapshot.update(&json);
+            }
+            self.journal.sync();
+            self.saved = self.journal.written();
+            self.next_save = now + pause(PAUSE_PER_RECEIPT_BYTE, json.len());
+        }
+        let batch = self.aggregate.is_pending().then_some(self.next_batch);
+        let save = self.is_unsaved().then_some(self.next_save);
+        let due = batch.into_iter().chain(save).min()?;
+        Some(due.saturating_duration_since(now))
+    }
+
+    /// Whether `--fail-on-deny` applies. A lost event may have been a denial, so it counts.
+    pub fn has_loud_denial(&self) -> bool {
+        self.loud
+    }
+
+    /// Closes the record. Waits briefly for the readers of pipes, as long as they keep reading.
+    pub fn finish(mut self, exit: Exit) -> Finished {
+        self.aggregate.drain(&mut self.journal);
+        self.note_rotation();
+        let (exit_code, signal) = match exit {
+            Exit::Code(code) => (code.into(), None),
+            Exit::Signal(signal) => (128 + signal, Some(signal)),
+        };
+        self.write(Body::Ended { exit_code, signal });
+
+        let path = self.snapshots.iter().find_map(Snapshot::path);
+        let (receipt, mut problems) = (self.journal.receipt(), Vec::new());
+        let json = to_json(receipt);
+        let snapshots = self.snapshots.into_iter();
+        problems.extend(snapshots.filter_map(|snapshot| snapshot.close(receipt, &json)));
+        let (receipt, unwritten) = self.journal.close();
+        problems.extend(unwritten);
+        if let Some(pruning) = self.pruning {
+            let _ = pruning.join();
+        }
+        Finished {
+            receipt,
+            path,
+            problems,
+            announced: self.live.close(),
+        }
+    }
+
+    fn note_rotation(&mut self) {
+        match self.journal.take_rotation() {
+            None => {}
+            Some((path, Ok(()))) => self.limit(Limit::new(
+                "record_rotated",
+                format!(
+                    "{} was rotated. Unless its directory is read-only to the job, the job could write to the new file.",
+                    path.display()
+                ),
+            )),
+            Some((_, Err(error))) => self.announce(Limit::new(
+                "rotation_failed",
+                format!("Events go on to the rotated file: {error:#}."),
+            )),
+        }
+    }
+
+    fn is_unsaved(&self) -> bool {
+        self.saved < self.journal.written()
+    }
+
+    fn write_entry(&mut self, entries: usize, body: Body) {
+        if entries < MAX_ENTRIES {
+            self.write(body);
+        } else {
+            self.aggregate.unrecorded.entries_omitted += 1;
+        }
+    }
+
+    fn write(&mut self, body: Body) {
+        self.journal.write(clock::now(), body);
+    }
+}
+
+fn pause(per_byte: Duration, bytes: usize) -> Duration {
+    PAUSE + per_byte * u32::try_from(bytes).unwrap_or(u32::MAX)
+}

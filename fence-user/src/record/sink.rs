@@ -1,0 +1,280 @@
+//! Lines to a file, pipe or terminal, without ever waiting for its reader.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{SigSet, SigmaskHow};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use fence_helper::log_opener::LogOpener;
+
+use super::named::write_at_end;
+
+/// The most that is held for a stalled reader or a full disk. Later lines are dropped whole.
+const MAX_BACKLOG: usize = 8 << 20;
+
+/// At the close, a reader that takes nothing for this long is given up on.
+const STALL: Duration = Duration::from_secs(1);
+
+/// At the close, a reader that keeps reading gets this long in all.
+const LAST_CALL: Duration = Duration::from_secs(10);
+
+/// A destination for whole lines.
+pub struct Sink {
+    name: String,
+    file: Arc<File>,
+    method: Method,
+    dropped: u64,
+    error: Option<io::Error>,
+    /// Where lines go on once the file has been renamed, and what opens the file there.
+    path: Option<(PathBuf, Rc<LogOpener>)>,
+    /// The first line of a file that rotation has replaced or emptied.
+    header: Option<String>,
+    /// How the last attempt to do so went, until someone asks.
+    rotation: Option<anyhow::Result<()>>,
+}
+
+enum Method {
+    /// A regular file has no reader to wait for, so a line is there when `write` returns.
+    Direct {
+        backlog: VecDeque<u8>,
+        syncing: Option<JoinHandle<()>>,
+    },
+    /// Anything else gets a thread at its first line. `O_NONBLOCK` is no option: the job shares
+    /// the flag on standard error.
+    Threaded(Option<WriterThread>),
+}
+
+impl Sink {
+    pub(super) fn new(name: impl Into<String>, file: File) -> Self {
+        let method = match file.metadata() {
+            Ok(metadata) if metadata.is_file() => Method::Direct {
+                backlog: VecDeque::new(),
+                syncing: None,
+            },
+            _ => Method::Threaded(None),
+        };
+        Self {
+            name: name.into(),
+            file: Arc::new(file),
+            method,
+            dropped: 0,
+            error: None,
+            path: None,
+            header: None,
+            rotation: None,
+        }
+    }
+
+    /// Standard error, by a descriptor of its own: a stalled write must not hold std's lock.
+    pub fn stderr() -> Option<Self> {
+        let descriptor = io::stderr().as_fd().try_clone_to_owned().ok()?;
+        Some(Self::new("standard error", descriptor.into()))
+    }
+
+    pub(super) fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Has later lines go to whichever file is at `path`, as log rotation expects.
+    pub(super) fn follow(&mut self, path: PathBuf, opener: Rc<LogOpener>) {
+        self.path = Some((path, opener));
+    }
+
+    pub(super) fn is_followed(&self) -> bool {
+        self.path.is_some()
+    }
+
+    pub(super) fn set_header(&mut self, line: String) {
+        self.header = Some(line);
+    }
+
+    /// The path, if its file has been rotated since the last call, and whether the new one is in use.
+    pub(super) fn take_rotation(&mut self) -> Option<(PathBuf, anyhow::Result<()>)> {
+        self.rotation
+            .take()
+            .and_then(|outcome| Some((self.path.as_ref()?.0.clone(), outcome)))
+    }
+
+    /// Until a new file can be opened, lines go on to the renamed one.
+    fn follow_rotation(&mut self) {
+        let (Some((path, opener)), Method::Direct { backlog, .. }) = (&self.path, &mut self.method)
+        else {
+            return;
+        };
+        if !backlog.is_empty() {
+            return;
+        }
+        // Unlike looking at `path`, this takes no right to its directory.
+        let now_at = fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd()));
+        let identity = |file: &File| file.metadata().ok().map(|file| (file.dev(), file.ino()));
+        let mut is_new = false;
+        if !now_at.is_ok_and(|now_at| now_at == *path) {
+            match opener
+                .open(path)
+                .and_then(|file| Ok(write_at_end(&file).map(|()| file)?))
+            {
+                Ok(file) if identity(&file) == identity(&self.file) => {}
+                Ok(file) => (self.file, self.rotation, is_new) = (file.into(), Some(Ok(())), true),
+                Err(error) => {
+                    self.rotation =
+                        Some(Err(error.context(format!("cannot open {}", path.display()))))
+                }
+            }
+        }
+        if let Some(header) = &self.header
+            && (is_new || self.file.metadata().is_ok_and(|file| file.len() == 0))
+        {
+            backlog.extend(header.as_bytes());
+        }
+    }
+
+    /// Takes `lines` whole or not at all.
+    pub fn write(&mut self, lines: &str) {
+        self.follow_rotation();
+        let taken = match &mut self.method {
+            Method::Direct { backlog, .. } => {
+                let fits = backlog.len() < MAX_BACKLOG;
+                if fits {
+                    backlog.extend(lines.as_bytes());
+                }
+                self.error = drain(&self.file, backlog).err();
+                fits
+            }
+            Method::Threaded(writer) => {
+                if writer.is_none() {
+                    match WriterThread::start(Arc::clone(&self.file)) {
+                        Ok(started) => *writer = Some(started),
+                        Err(error) => self.error = Some(error),
+                    }
+                }
+                writer.as_ref().is_some_and(|writer| writer.send(lines))
+            }
+        };
+        self.dropped += u64::from(!taken);
+    }
+
+    /// Starts putting a regular file on the disk, so that it survives a power cut.
+    pub(super) fn sync(&mut self) {
+        if let Method::Direct { syncing, .. } = &mut self.method
+            && syncing.as_ref().is_none_or(JoinHandle::is_finished)
+        {
+            let file = Arc::clone(&self.file);
+            *syncing = background(move || drop(file.sync_data())).ok();
+        }
+    }
+
+    /// Delivers what it can, and says what went wrong if that is not everything.
+    pub fn close(self) -> Option<String> {
+        let result = match self.method {
+            Method::Direct { mut backlog, .. } => drain(&self.file, &mut backlog),
+            Method::Threaded(Some(writer)) => writer.finish(),
+            Method::Threaded(None) => self.error.map_or(Ok(()), Err),
+        };
+        let cause = match result {
+            Err(error) => error.to_string(),
+            Ok(()) if self.dropped > 0 => format!("{} lines found no room", self.dropped),
+            Ok(()) => return None,
+        };
+        Some(format!("{} is incomplete: {cause}", self.name))
+    }
+}
+
+/// Writes until the backlog is empty or the file refuses. A torn line is completed next time.
+fn drain(mut file: &File, backlog: &mut VecDeque<u8>) -> io::Result<()> {
+    while !backlog.is_empty() {
+        match file.write(backlog.as_slices().0)? {
+            0 => return Err(ErrorKind::WriteZero.into()),
+            written => drop(backlog.drain(..written)),
+        }
+    }
+    backlog.clear();
+    Ok(())
+}
+
+/// A thread that does the waiting.
+struct WriterThread {
+    lines: Sender<String>,
+    backlog: Arc<AtomicUsize>,
+    outcome: Receiver<io::Result<()>>,
+}
+
+impl WriterThread {
+    fn start(file: Arc<File>) -> io::Result<Self> {
+        let (lines, queue) = mpsc::channel::<String>();
+        let (report, outcome) = mpsc::channel();
+        let backlog = Arc::new(AtomicUsize::new(0));
+        let left = Arc::clone(&backlog);
+        background(move || {
+            let deliver = |lines: String| deliver(&file, lines.as_bytes(), &left);
+            let _ = report.send(queue.into_iter().try_for_each(deliver));
+        })?;
+        Ok(Self {
+            lines,
+            backlog,
+            outcome,
+        })
+    }
+
+    fn send(&self, lines: &str) -> bool {
+        if self.backlog.load(Ordering::Relaxed) >= MAX_BACKLOG {
+            return false;
+        }
+        self.backlog.fetch_add(lines.len(), Ordering::Relaxed);
+        self.lines.send(lines.to_owned()).is_ok()
+    }
+
+    fn finish(self) -> io::Result<()> {
+        drop(self.lines);
+        let deadline = Instant::now() + LAST_CALL;
+        loop {
+            let before = self.backlog.load(Ordering::Relaxed);
+            match self.outcome.recv_timeout(STALL) {
+                Ok(result) => return result,
+                Err(RecvTimeoutError::Timeout)
+                    if self.backlog.load(Ordering::Relaxed) < before
+                        && Instant::now() < deadline => {}
+                Err(_) => return Err(io::Error::other("its reader did not keep up")),
+            }
+        }
+    }
+}
+
+fn deliver(mut file: &File, mut bytes: &[u8], backlog: &AtomicUsize) -> io::Result<()> {
+    while !bytes.is_empty() {
+        // In pieces, so that a slow reader shows as progress.
+        match file.write(&bytes[..bytes.len().min(16 << 10)]) {
+            Ok(0) => return Err(ErrorKind::WriteZero.into()),
+            Ok(written) => {
+                backlog.fetch_sub(written, Ordering::Relaxed);
+                bytes = &bytes[written..];
+            }
+            // The job may have made a shared descriptor non-blocking, as Node does.
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                let _ = poll(&mut [PollFd::new(&file, PollFlags::OUT)], None);
+            }
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// Starts a thread with every signal blocked. It never takes one that the supervisor waits for, and
+/// its writes to a terminal cannot stop the process with SIGTTOU.
+pub(super) fn background(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let thread = thread::Builder::new().name("record".into()).spawn(work);
+    mask.thread_set_mask()?;
+    thread
+}

@@ -1,0 +1,169 @@
+//! A receipt's file, kept valid through every rewrite.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
+use fence_core::receipt::{Receipt, add, to_json};
+
+use super::sink::Sink;
+use super::store;
+
+/// White space after an unfinished receipt, which keeps room for the ending on a full disk.
+const SLACK: usize = 256;
+
+/// How a receipt's file gets its next content.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Update {
+    /// By a new file, so that a reader never sees a mixture.
+    Replace,
+    /// Through the descriptor. The jail has a mount on the path, which a rename would remove.
+    InPlace,
+    /// Once, at the end: a pipe, a terminal or an inherited descriptor.
+    Stream,
+}
+
+pub(super) struct Snapshot {
+    pub path: PathBuf,
+    pub file: File,
+    pub update: Update,
+}
+
+impl Snapshot {
+    pub fn path(&self) -> Option<PathBuf> {
+        (self.update != Update::Stream).then(|| self.path.clone())
+    }
+
+    pub fn begin(&mut self, json: &str) -> anyhow::Result<()> {
+        if self.update == Update::Stream {
+            return Ok(());
+        }
+        overwrite(&self.file, json, SLACK).with_context(|| {
+            let path = self.path.display();
+            format!("cannot write the receipt {path} (make room, or give --receipt another place)")
+        })
+    }
+
+    /// A failure leaves the last receipt in place, and `close` reports it if it lasts.
+    pub fn update(&mut self, json: &str) {
+        if self.update != Update::Stream {
+            let _ = self.save(json, SLACK);
+        }
+    }
+
+    /// Saves `receipt`, of which `json` is the text, or says why not.
+    pub fn close(mut self, receipt: &Receipt, json: &str) -> Option<String> {
+        let name = format!("the receipt {}", self.path.display());
+        if self.update == Update::Stream {
+            let mut sink = Sink::new(name, self.file);
+            sink.write(json);
+            return sink.close();
+        }
+        let error = self.save(json, 0).err()?;
+        // The totals and the exit status matter more than the last rows.
+        let mut smaller = receipt.clone();
+        while halve(&mut smaller) {
+            if self.save(&to_json(&smaller), 0).is_ok() {
+                return Some(format!("{name} has counts in place of some rows: {error}"));
+            }
+        }
+        Some(format!("{name} is out of date: {error}"))
+    }
+
+    fn save(&mut self, json: &str, slack: usize) -> io::Result<()> {
+        // A disk may have no room for a second copy, and a supervisor that has given up root has no right to make one.
+        if self.update == Update::Replace && self.replace(json, slack).is_ok() {
+            return Ok(());
+        }
+        overwrite(&self.file, json, slack)
+    }
+
+    fn replace(&mut self, json: &str, slack: usize) -> io::Result<()> {
+        let draft = self.path.with_extension(store::DRAFT);
+        let file = crate::os::owner::create_new(&draft)?;
+        // ext4 answers a plain rename over a file by writing the data out, which takes milliseconds.
+        let replaced = overwrite(&file, json, slack).and_then(|()| {
+            renameat_with(CWD, &draft, CWD, &self.path, RenameFlags::EXCHANGE)
+                .or_else(|_| fs::rename(&draft, &self.path))
+        });
+        let _ = fs::remove_file(&draft);
+        replaced.map(|()| self.file = file)
+    }
+}
+
+/// Changes the content in one write. Only trailing white space comes before and after that write,
+/// so the file stays valid if the disk fills or fence is killed in between.
+fn overwrite(file: &File, json: &str, slack: usize) -> io::Result<()> {
+    let old = usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?;
+    let new = json.len() + slack;
+    if new > old && old > 0 {
+        file.write_all_at(&vec![b' '; new - old], old as u64)?;
+    }
+    let mut content = json.as_bytes().to_vec();
+    content.resize(new.max(old), b' ');
+    file.write_all_at(&content, 0)?;
+    if new < old {
+        file.set_len(new as u64)?;
+    }
+    Ok(())
+}
+
+/// Turns the later half of each list into counts. False if there is nothing left to drop.
+fn halve(receipt: &mut Receipt) -> bool {
+    fn later_half<T>(rows: &mut Vec<T>) -> Vec<T> {
+        rows.split_off(rows.len() / 2)
+    }
+    let denials = later_half(&mut receipt.denials);
+    let allowed = later_half(&mut receipt.allowed);
+    let entries = later_half(&mut receipt.ended_processes).len();
+    for denial in &denials {
+        add(&mut receipt.denials_omitted, denial.count);
+    }
+    for row in &allowed {
+        add(&mut receipt.allowed_omitted, row.count);
+        add(&mut receipt.bytes_omitted, row.bytes_sent);
+        add(&mut receipt.bytes_omitted, row.bytes_received);
+    }
+    add(&mut receipt.entries_omitted, entries as u64);
+    denials.len() + allowed.len() + entries > 0
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+
+    use super::*;
+
+    #[test]
+    fn a_file_that_cannot_grow_stays_valid_and_gets_the_ending_and_the_totals() {
+        let sample = include_str!("../../tests/samples/receipt-v1.json");
+        let last: Receipt = serde_json::from_str(sample).unwrap();
+        let mut first = last.clone();
+        while halve(&mut first) {}
+        (first.run.ended, first.run.exit_code) = (None, None);
+
+        let file = File::from(memfd_create("receipt", MemfdFlags::ALLOW_SEALING).unwrap());
+        let mut snapshot = Snapshot {
+            path: "receipt".into(),
+            file: file.try_clone().unwrap(),
+            update: Update::InPlace,
+        };
+        let on_disk = || {
+            let mut json = vec![0; file.metadata().unwrap().len() as usize];
+            file.read_exact_at(&mut json, 0).unwrap();
+            serde_json::from_slice::<Receipt>(&json).unwrap()
+        };
+        snapshot.begin(&to_json(&first)).unwrap();
+        fcntl_add_seals(&file, SealFlags::GROW).unwrap();
+        snapshot.update(sample);
+        assert_eq!(on_disk(), first);
+
+        let problem = snapshot.close(&last, sample).unwrap();
+        assert!(problem.contains("counts in place of some rows"));
+        assert_eq!((on_disk().run, on_disk().denials_omitted), (last.run, 7));
+    }
+}

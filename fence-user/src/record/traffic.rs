@@ -1,0 +1,136 @@
+//! The destinations that the job has used, and how many of their bytes are on record.
+
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use fence_common::table::{MAX_PEERS, PeerKey, PeerStats};
+
+use super::recorder::Recorder;
+use crate::kernel::KernelMaps;
+use fence_core::firewall::{Maps, destination};
+use fence_core::net::Protocol;
+use fence_core::receipt::Endpoint;
+use fence_helper::netlink;
+use fence_helper::socket::Transport;
+
+/// When the kernel's table has this many entries, the idlest are evicted until it has the second.
+const HIGH_WATER: usize = MAX_PEERS as usize / 4 * 3;
+const LOW_WATER: usize = MAX_PEERS as usize / 4;
+/// How long to wait before trying again, where too few were idle.
+const EVICTION_PAUSE: Duration = Duration::from_secs(1);
+
+type Bytes = [u8; size_of::<PeerKey>()];
+
+#[derive(Default)]
+pub struct Traffic {
+    known: HashMap<Bytes, Destination>,
+    /// Counts uses, to order destinations by their last.
+    clock: u64,
+    evicted: u64,
+    paused_until: Option<Instant>,
+}
+
+struct Destination {
+    endpoint: Endpoint,
+    recorded: PeerStats,
+    last_used: u64,
+}
+
+impl Traffic {
+    pub fn endpoint(&self, key: &PeerKey) -> Option<&Endpoint> {
+        self.known.get(&bytes(key)).map(|known| &known.endpoint)
+    }
+
+    /// Starts to follow the bytes of `key`, and says whether there was room.
+    pub fn follow(&mut self, key: PeerKey, endpoint: Endpoint) -> bool {
+        let room = self.known.len() < MAX_PEERS as usize;
+        if room {
+            self.clock += 1;
+            let known = Destination {
+                endpoint,
+                recorded: PeerStats::default(),
+                last_used: self.clock,
+            };
+            self.known.insert(bytes(&key), known);
+        }
+        room
+    }
+
+    /// Records the bytes that the kernel has counted since the last time.
+    pub fn harvest(&mut self, maps: &KernelMaps, recorder: &mut Recorder) {
+        for (key, known) in &mut self.known {
+            let Some(now) = maps.peer_stats(&bytemuck::cast(*key)) else {
+                continue;
+            };
+            let (sent, received) = (
+                now.sent.saturating_sub(known.recorded.sent),
+                now.received.saturating_sub(known.recorded.received),
+            );
+            if sent > 0 || received > 0 {
+                recorder.transferred(known.endpoint.clone(), sent, received);
+                known.recorded = now;
+                known.last_used = self.clock;
+            }
+        }
+    }
+
+    /// Evicts idle destinations if the table is filling. One that a socket is connected to stays,
+    /// since its entry is what tells a reload whether to end that connection.
+    pub fn make_room(
+        &mut self,
+        maps: &mut KernelMaps,
+        recorder: &mut Recorder,
+        now: Instant,
+    ) -> Result<()> {
+        let in_kernel = maps.counters().peers.saturating_sub(self.evicted) as usize;
+        if in_kernel.max(self.known.len()) < HIGH_WATER
+            || self.paused_until.is_some_and(|end| now < end)
+        {
+            return Ok(());
+        }
+        self.paused_until = Some(now + EVICTION_PAUSE);
+        let mut keys = maps.peers();
+        let present: HashSet<_> = keys.iter().map(bytes).collect();
+        let connected = connected_peers()?;
+        keys.retain(|key| {
+            let (address, protocol, port) = destination(key);
+            !connected.contains(&(protocol, SocketAddr::new(address, port)))
+        });
+        // One that is not known yet has its event still in the ring.
+        keys.sort_by_cached_key(|key| {
+            self.known
+                .get(&bytes(key))
+                .map_or(u64::MAX, |known| known.last_used)
+        });
+        keys.truncate(present.len().saturating_sub(LOW_WATER));
+
+        self.harvest(maps, recorder);
+        self.known.retain(|key, _| present.contains(key));
+        for key in &keys {
+            maps.remove_peer(*key)?;
+            self.known.remove(&bytes(key));
+            self.evicted += 1;
+        }
+        self.paused_until
+            .take_if(|_| present.len() - keys.len() <= LOW_WATER);
+        Ok(())
+    }
+}
+
+fn connected_peers() -> Result<HashSet<(Protocol, SocketAddr)>> {
+    let mut peers = HashSet::new();
+    for (protocol, transport) in [
+        (Protocol::Tcp, Transport::Tcp),
+        (Protocol::Udp, Transport::Udp),
+    ] {
+        let sockets = netlink::sockets::list(transport, None)?;
+        peers.extend(sockets.iter().map(|socket| (protocol, socket.peer)));
+    }
+    Ok(peers)
+}
+
+fn bytes(key: &PeerKey) -> Bytes {
+    bytemuck::cast(*key)
+}

@@ -1,0 +1,242 @@
+//! `fence attach`: the same programs and resolver, on a cgroup that something else runs.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use fence_core::decision::BlockedProxies;
+use fence_core::policy::{FileMode, Policy};
+use fence_core::receipt::{CommandLine, Dns, Exit, limits};
+use fence_helper::cgroup;
+use fence_helper::identity::Identity;
+use fence_helper::protocol::{self, Reply, Request};
+use nix::sys::signal::Signal;
+
+use super::fence::{Fence, Installed};
+use super::file_reader::RunFiles;
+use super::limits::security_hooks;
+use super::options::{FAILURE, Options, Outcome, ensure_not_fenced, raise_file_limit};
+use super::unprivileged::Unprivileged;
+use crate::control::{Description, Listener};
+use crate::dns::{FollowedFiles, Stub};
+use crate::helper::Helper;
+use crate::kernel::KernelMaps;
+use crate::os::identity::ensure_real_root;
+use crate::os::path_watch::PathWatch;
+use crate::os::runtime::run_tasks;
+use crate::os::service::Manager;
+use crate::os::signals::Signals;
+use crate::os::streams::warn;
+use crate::policy_files::{PolicyFiles, current_context};
+use crate::record::{Recorder, Start, new_run_id};
+use crate::target::{self, NSCD_SOCKETS, NameService, RESOLVED_SOCKET, Resolvers, Target};
+use crate::workspace::ListedSockets;
+
+/// The kernel has no event for the removal of a cgroup.
+const PRESENCE_CHECK: Duration = Duration::from_millis(500);
+
+/// Fences `target` until a signal says to stop, or its cgroup disappears. With `no_detach`, the
+/// programs stay after that.
+pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outcome> {
+    ensure_not_fenced()?;
+    ensure_real_root("`fence attach`")?;
+    let (folder, audit) = (target.folder()?, options.audit);
+    let context = current_context()?;
+    let loaded = options.load(&context)?;
+    ensure_enforceable(&loaded.policy)?;
+    target::ensure_no_other_fence(&folder, audit)?;
+    let (id, subject) = (new_run_id(), folder.to_string_lossy().into_owned());
+
+    // These are in this network namespace. The resolver belongs in the target's.
+    let (listener, manager) = (Listener::bind(&id)?, Manager::connect());
+    let host_files = target::enter(target, &folder)?;
+    let helper = Helper::fork(Identity::current()?)?;
+    Signals::block()?;
+    raise_file_limit();
+    let mut stub = Stub::bind()?;
+    (stub.datagram_sockets().into_iter()).for_each(fence_helper::socket::make_room_for_queries);
+    let (is_container, members) = (host_files.is_container(), folder.clone());
+    // An audit refuses nothing, so its target has nothing to gain by changing them.
+    let is_safe = move |_: &Path, file: &std::fs::Metadata| {
+        audit || !is_container && !target::has_process_of(&members, file.uid())
+    };
+    let followed = FollowedFiles::open(host_files, Box::new(is_safe), Vec::new());
+    let mut outputs = options.open_outputs(&id, &context, &loaded)?;
+    let files = RunFiles {
+        policy: PolicyFiles::new(options.request.clone(), context, &loaded),
+        watch: None,
+    };
+    let Unprivileged { reader, opener, .. } =
+        Unprivileged::enter(files, ListedSockets::default(), &mut outputs, &helper)?;
+
+    let name_service = NameService::of(followed.files());
+    let switches = protocol::Options {
+        audit,
+        verbose: options.verbose,
+        judge_unix_sockets: !(audit && name_service.needs_resolved),
+    };
+    helper.send(
+        &Request::Load {
+            id: id.clone(),
+            options: switches,
+            cgroup: folder.clone().into(),
+        },
+        &[],
+    )?;
+    let (Reply::Loaded(kernel), maps) = helper.receive()? else {
+        bail!("the helper answered out of turn")
+    };
+    let (maps, proxies) = (KernelMaps::open(maps)?, BlockedProxies::default());
+    let mut installed = Installed::new(maps, &loaded.policy, audit, proxies, &stub, followed)?;
+    let mut resolvers = Resolvers::find(&folder, &installed.config)?;
+    let maps = installed.firewall.maps_mut();
+    for socket in NSCD_SOCKETS.iter().chain([&RESOLVED_SOCKET]) {
+        maps.list_unix_name(socket.as_bytes())?;
+    }
+    let exempt = resolvers.install(maps)?;
+
+    let bypass = name_service.bypass(&kernel.unix_guard);
+    let dns = if bypass.is_some() {
+        Dns::Partial
+    } else {
+        Dns::Fenced
+    };
+    let mut limits = limits::of_attachment(installed.firewall.ruleset(), options.mode());
+    let announced = [
+        bypass,
+        security_hooks(&kernel.unix_guard),
+        exempt.as_deref().map(limits::exempt_resolvers),
+    ];
+    limits.extend(
+        announced
+            .into_iter()
+            .flatten()
+            .inspect(|limit| warn(&limit.text)),
+    );
+    let start = Start {
+        attached_to: Some(subject.clone()),
+        dns,
+        ..options.start(&id, CommandLine::new([""; 0], false), &loaded, limits)
+    };
+    let fence = Fence::new(
+        installed,
+        Recorder::start(start, outputs)?,
+        helper.watch()?,
+        None,
+    );
+    for pid in cgroup::processes(&folder) {
+        fence.peek(|log| log.processes.adopt(pid as u32));
+    }
+
+    let ending = run_tasks(async {
+        let identity = cgroup::id(&folder);
+        helper.send(&Request::Attach, &[])?;
+        while !matches!(helper.receive()?.0, Reply::Attached) {}
+        fence.serve(&mut stub)?;
+        let how = if no_detach {
+            "`fence detach`"
+        } else {
+            "SIGTERM or Ctrl-C"
+        };
+        let notice = format!("attached to {subject} as run {id}; {how} detaches");
+        let description = Description {
+            audit,
+            attached: true,
+            subject,
+        };
+        fence.serve_control(listener, folder.clone(), description, &reader)?;
+        fence.record(|log| log.recorder.notice(&notice));
+        manager
+            .map(|manager| manager.notify(b"READY=1"))
+            .transpose()?;
+        let ending = tokio::select! {
+            ending = wait(&folder, identity) => ending,
+            failure = follow_resolvers(resolvers, &fence) => failure,
+        };
+        fence.read_last_lookups().await;
+        ending
+    });
+    let ending = ending.and(helper.finish(if no_detach {
+        &Request::Leave
+    } else {
+        &Request::Finish
+    }));
+    let exit = Exit::Code(if ending.is_ok() { 0 } else { FAILURE });
+    let (mut finished, denied) = fence.finish(exit)?;
+    finished
+        .problems
+        .extend(ending.err().map(|error| format!("{error:#}")));
+    Ok(Outcome {
+        exit,
+        finished,
+        denied,
+        opener,
+    })
+}
+
+/// Returns only if it fails. systemd makes a unit's cgroup anew at each restart, before its process.
+async fn follow_resolvers(mut resolvers: Resolvers, fence: &Fence) -> Result<()> {
+    let mut watch = PathWatch::new(resolvers.folders())?;
+    loop {
+        let news = resolvers.install(fence.firewall.borrow_mut().maps_mut())?;
+        if let Some(names) = news {
+            fence.record(|log| log.recorder.announce(limits::exempt_resolvers(&names)));
+        }
+        watch.changed().await?;
+    }
+}
+
+async fn wait(folder: &Path, identity: Option<u64>) -> Result<()> {
+    let signals = Signals::watch()?;
+    // Without a terminal to hang up, SIGHUP asks a service to reload, and must not take its fence off.
+    let hangups_ignored = crate::terminal::open().is_none()
+        || fence_sys::signal::Inheritance::current().ignores(libc::SIGHUP);
+    loop {
+        match tokio::time::timeout(PRESENCE_CHECK, signals.next()).await {
+            Ok(Ok((Signal::SIGHUP, _))) if hangups_ignored => {}
+            Ok(Ok((Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP | Signal::SIGQUIT, _))) => {
+                return Ok(());
+            }
+            Ok(other) => drop(other?),
+            Err(_) => ensure!(
+                cgroup::id(folder) == identity,
+                "the cgroup {} has disappeared. If its service was restarted, it is no longer fenced: attach again",
+                folder.display()
+            ),
+        }
+    }
+}
+
+fn ensure_enforceable(policy: &Policy) -> Result<()> {
+    let files = policy.files();
+    ensure!(
+        files.mode == FileMode::Host
+            && files.read_only.is_empty()
+            && files.hide.is_empty()
+            && !policy.proxy(),
+        "this policy has file rules or asks for the proxy, which only `fence run` can give: remove them (`fence check` shows where they come from), or use `fence run`"
+    );
+    let run_only = [
+        (
+            "upstream_proxy",
+            policy.upstream_proxy().is_some(),
+            "has a proxy to chain to it",
+        ),
+        (
+            "listen",
+            !policy.listen().is_empty(),
+            "refuses callers from the network",
+        ),
+        (
+            "allow_sockets",
+            policy.all_sockets() || !policy.sockets().is_empty(),
+            "closes the host's Unix sockets",
+        ),
+        ("nested", policy.nested(), "restricts namespaces"),
+    ];
+    for (key, _, why) in run_only.into_iter().filter(|(_, is_set, _)| *is_set) {
+        warn(&format!("ignoring `{key}`: only `fence run` {why}"));
+    }
+    Ok(())
+}

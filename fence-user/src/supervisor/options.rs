@@ -1,0 +1,106 @@
+//! What `run` and `attach` share.
+
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use fence_core::policy::{self, Context, Loaded, Request};
+use fence_core::receipt::{CommandLine, Dns, Exit, Limit, Mode};
+use fence_helper::cgroup;
+use fence_helper::log_opener::LogOpener;
+use fence_helper::protocol::RunId;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::os::streams::warn;
+use crate::record::{Destinations, Finished, Outputs, Start};
+
+/// The exit status when fence itself fails.
+pub const FAILURE: u8 = 125;
+
+/// What the command line asks for.
+#[derive(Default)]
+pub struct Options {
+    pub request: Request,
+    pub audit: bool,
+    pub record: Destinations,
+    pub verbose: bool,
+}
+
+impl Options {
+    pub(super) fn mode(&self) -> Mode {
+        Mode::of(self.audit)
+    }
+
+    pub(super) fn load(&self, context: &Context) -> Result<Loaded> {
+        let loaded = policy::load(&self.request, context)?;
+        loaded.warnings.iter().for_each(|warning| warn(warning));
+        Ok(loaded)
+    }
+
+    pub(super) fn open_outputs(
+        &self,
+        id: &RunId,
+        context: &Context,
+        loaded: &Loaded,
+    ) -> Result<Outputs> {
+        for (flag, file) in [
+            ("--receipt", &self.record.receipt),
+            ("--events", &self.record.events),
+        ] {
+            let real = file.as_ref().and_then(|file| file.canonicalize().ok());
+            ensure!(
+                real.is_none_or(|real| !loaded.guarded_files.contains(&real)),
+                "{flag} names a policy file in force, which it would overwrite; name another file"
+            );
+        }
+        Outputs::open(id, context.state_dir().as_deref(), &self.record)
+    }
+
+    pub(super) fn start(
+        &self,
+        id: &RunId,
+        command: CommandLine,
+        loaded: &Loaded,
+        limits: Vec<Limit>,
+    ) -> Start {
+        Start {
+            id: id.clone(),
+            mode: self.mode(),
+            command,
+            attached_to: None,
+            kernel: rustix::system::uname().release().to_string_lossy().into(),
+            dns: Dns::Fenced,
+            policy: loaded.summary(),
+            limits,
+        }
+    }
+}
+
+/// The end of a run.
+pub struct Outcome {
+    pub exit: Exit,
+    pub finished: Finished,
+    /// Whether `--fail-on-deny` applies.
+    pub denied: bool,
+    pub opener: Rc<LogOpener>,
+}
+
+pub fn ensure_not_fenced() -> Result<()> {
+    ensure!(
+        !cgroup::is_in_job(&cgroup::of_process(None)?),
+        "cannot start a fence inside a fence: setting one up takes root, which nothing in here can \
+         regain. The outer fence already covers this command, so run it as it is"
+    );
+    Ok(())
+}
+
+/// Every lookup in flight takes a socket. The command keeps the caller's limit.
+pub(super) fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
+}

@@ -1,0 +1,169 @@
+//! One connection through the proxy: its server-name check, its record, and its end at a reload.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use fence_common::event::Cause;
+use fence_core::decision::{Access, Route};
+use fence_core::net::Protocol;
+use fence_core::policy::HostName;
+use fence_core::reason::{Reason, Refusal};
+use fence_core::receipt::{Actor, Attempt, Endpoint, Kind};
+
+use crate::proxy::{ConnectionPolicy, Destination};
+use crate::supervisor::fence::Fence;
+
+pub struct ProxyConnection {
+    fence: Rc<Fence>,
+    actor: Arc<Actor>,
+    /// The name that the client gave the proxy.
+    asked: Option<HostName>,
+    route: Route,
+    port: u16,
+    stage: Cell<Stage>,
+}
+
+/// As in the kernel, a connection that the server-name check refuses does not count as allowed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Opening,
+    Open,
+    Recorded,
+    Refused,
+}
+
+impl ProxyConnection {
+    pub(super) fn new(
+        fence: &Rc<Fence>,
+        actor: &Arc<Actor>,
+        to: &Destination,
+        route: Route,
+    ) -> Self {
+        Self {
+            fence: Rc::clone(fence),
+            actor: Arc::clone(actor),
+            asked: to.host.name().cloned(),
+            route,
+            port: to.port,
+            stage: Stage::Opening.into(),
+        }
+    }
+
+    /// Records a denial, and says whether the connection goes on regardless.
+    fn deny(&self, attempt: Attempt) -> bool {
+        self.fence.deny(attempt);
+        let audit = self.fence.is_audit();
+        if !audit {
+            self.stage.set(Stage::Refused);
+        }
+        audit
+    }
+
+    fn attempt(&self, kind: Kind, reason: Reason) -> Attempt {
+        attempt(&self.route, self.port, kind, reason.into(), &self.actor)
+    }
+
+    fn decide(&self) -> Result<Access, Refusal> {
+        (self.fence.firewall.borrow().ruleset()).decide_proxied(&self.route, self.port)
+    }
+
+    fn is_local(&self) -> bool {
+        let firewall = self.fence.firewall.borrow();
+        (self.route.address).is_some_and(|address| firewall.ruleset().network(address).local)
+    }
+
+    fn record(&self, sent: usize, received: usize) {
+        let endpoint = Endpoint {
+            host: match self.is_local() {
+                true => Some("localhost".into()),
+                false => self.route.host().map(ToString::to_string),
+            },
+            address: self.route.address,
+            port: self.port,
+            protocol: Protocol::Tcp,
+        };
+        self.fence.record(|log| {
+            if self.stage.replace(Stage::Recorded) != Stage::Recorded {
+                log.recorder
+                    .connected(endpoint.clone(), Arc::clone(&self.actor));
+            }
+            log.recorder
+                .transferred(endpoint, sent as u64, received as u64);
+        });
+    }
+}
+
+impl ConnectionPolicy for ProxyConnection {
+    fn is_checked(&self) -> bool {
+        match self.decide() {
+            Ok(access) => access == Access::Checked,
+            // An audit also learns whether the connection would pass once its name is listed.
+            Err(_) => self.route.name.is_some() && !self.is_local(),
+        }
+    }
+
+    fn allows_name(&self, name: &[u8]) -> bool {
+        let is_own = |own: &HostName| own.as_str().as_bytes() == name;
+        let text = String::from_utf8_lossy(name);
+        let is_tenant = |address| {
+            self.fence
+                .firewall
+                .borrow()
+                .is_tenant(address, &text, self.port)
+        };
+        self.asked.iter().chain(self.route.host()).any(is_own)
+            || self.route.address.is_some_and(is_tenant)
+            || self.deny(Attempt {
+                host: Some(text.to_string()),
+                ..self.attempt(Kind::ServerName, Reason::NameMismatch)
+            })
+    }
+
+    fn on_protocol_error(&self, fault: Cause) -> bool {
+        let reason = match fault {
+            Cause::NAME_MISSING => Reason::NameMissing,
+            _ => Reason::UnknownProtocol,
+        };
+        self.deny(self.attempt(Kind::ServerName, reason))
+    }
+
+    fn opened(&self) {
+        self.stage.set(Stage::Open);
+    }
+
+    fn count(&self, sent: usize, received: usize) {
+        self.record(sent, received);
+    }
+
+    async fn revoked(&self) {
+        while self.fence.is_audit() || self.decide().is_ok() {
+            self.fence.reloaded.notified().await;
+        }
+        self.deny(self.attempt(Kind::Proxy, Reason::Revoked));
+    }
+}
+
+impl Drop for ProxyConnection {
+    fn drop(&mut self) {
+        if self.stage.get() == Stage::Open {
+            self.record(0, 0);
+        }
+    }
+}
+
+pub(super) fn attempt(
+    route: &Route,
+    port: u16,
+    kind: Kind,
+    refusal: Refusal,
+    actor: &Arc<Actor>,
+) -> Attempt {
+    Attempt {
+        host: route.host().map(ToString::to_string),
+        address: route.address,
+        port: Some(port),
+        protocol: Some(Protocol::Tcp),
+        ..Attempt::new(kind, refusal, Arc::clone(actor))
+    }
+}

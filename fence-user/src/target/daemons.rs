@@ -1,0 +1,150 @@
+//! The host's lookup daemons, as an attachment meets them: as a way round its resolver, and as members
+//! of its target that the rest of the host depends on.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use crate::dns::{HostFiles, ResolvConf};
+use crate::kernel::KernelMaps;
+use crate::os::streams::warn;
+use fence_core::net::DNS_PORT;
+use fence_core::receipt::{Limit, limits};
+use fence_helper::cgroup;
+use fence_helper::netlink;
+use fence_helper::protocol::UnixGuard;
+use fence_helper::socket::Transport;
+
+/// The sockets that the C library asks before it sends a query. If it cannot connect, it goes on to DNS.
+pub const RESOLVED_SOCKET: &str = "/run/systemd/resolve/io.systemd.Resolve";
+pub const NSCD_SOCKETS: [&str; 2] = ["/var/run/nscd/socket", "/run/nscd/socket"];
+
+/// Units that look names up for others. They need not be running when fence attaches.
+const RESOLVER_UNITS: [&str; 7] = [
+    "dnscrypt-proxy.service",
+    "dnsmasq.service",
+    "named.service",
+    "nscd.service",
+    "systemd-resolved.service",
+    "unbound.service",
+    "unscd.service",
+];
+
+/// How the target's C library looks up a host.
+pub struct NameService {
+    /// The daemon that it would ask instead of sending a query.
+    daemon: Option<&'static str>,
+    /// Whether it would ask resolved and never DNS.
+    pub needs_resolved: bool,
+}
+
+impl NameService {
+    /// The limit for a daemon that the target can still ask.
+    pub fn bypass(&self, unix_guard: &UnixGuard) -> Option<Limit> {
+        const NO_DNS: &str = "Add `dns` after `resolve` in the hosts line of /etc/nsswitch.conf.";
+        const NO_HOOK: &str = "Closing it takes Linux 6.7, the bpf security module, or InaccessiblePaths= in the unit.";
+        match (unix_guard, self.needs_resolved) {
+            (UnixGuard::Active, false) => None,
+            (UnixGuard::Active, true) => {
+                warn(&format!(
+                    "No name will resolve, since the socket of systemd-resolved is closed. {NO_DNS}"
+                ));
+                None
+            }
+            (_, true) => Some(limits::resolver_bypass(self.daemon?, NO_DNS)),
+            (_, false) => Some(limits::resolver_bypass(self.daemon?, NO_HOOK)),
+        }
+    }
+
+    pub fn of(files: &HostFiles) -> Self {
+        let nsswitch = files.read("/etc/nsswitch.conf");
+        let uses = |source| crate::dns::host_sources(&nsswitch).any(|word| word == source);
+        let has = |socket: &&str| files.find(socket).is_some();
+        let daemon = match () {
+            () if uses("resolve") && has(&RESOLVED_SOCKET) => Some("systemd-resolved"),
+            () if NSCD_SOCKETS.iter().any(has) => Some("nscd"),
+            () => None,
+        };
+        Self {
+            daemon,
+            needs_resolved: uses("resolve") && !uses("dns"),
+        }
+    }
+}
+
+/// The cgroups inside the target that are left unfenced. Fenced, a resolver's upstream queries would
+/// come to fence, which would ask that same resolver, and nobody on the host would get an answer.
+pub struct Resolvers {
+    folders: Vec<PathBuf>,
+    installed: Vec<u64>,
+}
+
+impl Resolvers {
+    /// Those that are known by name, and whichever listen on port 53 now. One that starts to listen
+    /// later does not count, or any service could exempt itself.
+    pub fn find(target: &Path, config: &ResolvConf) -> Result<Self> {
+        let listeners = netlink::sockets::list(Transport::Udp, Some(DNS_PORT)).unwrap_or_default();
+        let own = crate::os::interfaces::own_networks()?;
+        let is_asked = |local: SocketAddr| {
+            config.servers().addresses.iter().any(|server| {
+                server.ip() == local.ip()
+                    || local.ip().is_unspecified()
+                        && own.iter().any(|net| net.contains(&server.ip()))
+            })
+        };
+        let in_target = |socket: &&netlink::sockets::IpSocket| socket.cgroup == cgroup::id(target);
+        ensure!(
+            !RESOLVER_UNITS.iter().any(|unit| target.ends_with(unit))
+                && !listeners
+                    .iter()
+                    .filter(in_target)
+                    .any(|socket| is_asked(socket.local)),
+            "{} is the cgroup of a resolver that others ask, and fencing it would end their lookups: \
+             attach to the services that use it, or to a slice around it",
+            target.display()
+        );
+        let mut folders: Vec<_> = RESOLVER_UNITS
+            .iter()
+            .map(|unit| target.join(unit))
+            .collect();
+        for folder in cgroup::subtree(target)
+            .into_iter()
+            .filter(|folder| folder != target)
+        {
+            let listens = listeners
+                .iter()
+                .any(|socket| socket.cgroup == cgroup::id(&folder));
+            let is_known = RESOLVER_UNITS.iter().any(|unit| folder.ends_with(unit));
+            if (listens || is_known) && !folders.contains(&folder) {
+                folders.push(folder);
+            }
+        }
+        Ok(Self {
+            folders,
+            installed: Vec::new(),
+        })
+    }
+
+    pub fn folders(&self) -> Vec<PathBuf> {
+        self.folders.clone()
+    }
+
+    /// Tells the kernel their ids, which a restart changes. Returns the names of those that exist, if
+    /// there is news.
+    pub fn install(&mut self, maps: &mut KernelMaps) -> Result<Option<String>> {
+        let existing = |folder: &PathBuf| {
+            Some((
+                cgroup::id(folder)?,
+                folder.file_name()?.display().to_string(),
+            ))
+        };
+        let (ids, names): (Vec<_>, Vec<_>) = self.folders.iter().filter_map(existing).unzip();
+        if ids == self.installed {
+            return Ok(None);
+        }
+        maps.set_exempt(&ids)?;
+        self.installed = ids;
+        Ok((!names.is_empty()).then(|| names.join(", ")))
+    }
+}

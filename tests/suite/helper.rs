@@ -1,0 +1,135 @@
+//! The set-user-ID helper, whose caller controls all that a process inherits.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use fence_lab::*;
+
+const HELPER: &str = "/usr/local/bin/fence-helper";
+
+fn lab() -> Lab {
+    let lab = Lab::new();
+    lab.install_set_user_id_helper();
+    lab
+}
+
+#[test]
+fn a_member_of_its_group_needs_no_sudo_and_is_fenced_as_themselves() {
+    let lab = lab();
+    lab.tcp((ALLOWED, 7000));
+    let other = lab.tcp((OTHER, 7000));
+    let job = lab.sh(format!(
+        "id -un; probe tcp allowed.test:7000; probe tcp {OTHER}:7000; true"
+    ));
+    let run = job.by(Who::NoSudo).fenced("--allow allowed.test").run();
+    let run = run.succeeds().prints_only("bob\nknock\nrefused: EPERM\n");
+    assert_eq!((run.receipt().refusals(), other.seen().len()), (1, 0));
+}
+
+#[test]
+fn others_go_through_sudo_or_are_told_of_the_group() {
+    let lab = lab();
+    lab.sh("id -un")
+        .fenced("")
+        .run()
+        .is_clean()
+        .prints_only("alice\n");
+    lab.sh(format!("chgrp 0 {HELPER}; chmod 4750 {HELPER}"))
+        .by(Who::Root)
+        .run()
+        .succeeds();
+    let job = lab.sh("echo ran").by(Who::NoSudo).fenced("");
+    job.run()
+        .exits(125)
+        .prints_only("")
+        .says("usermod -aG fence bob");
+}
+
+#[test]
+fn what_the_caller_sets_reaches_the_job_and_not_roots_files() {
+    let lab = lab();
+    let job = lab.sh("umask; ulimit -n; ulimit -f; grep SigIgn /proc/self/status; echo $SUDO_UID");
+    let job = job
+        .by(Who::NoSudo)
+        .env("SUDO_UID", 0)
+        .env("RUST_BACKTRACE", "full");
+    let job =
+        job.under(r#"umask 0; ulimit -n 200; ulimit -f 4096; trap '' HUP TERM; exec "$@" <&-"#);
+    let unfenced = job.run().succeeds();
+    job.fenced("--quiet")
+        .run()
+        .succeeds()
+        .prints_only(&unfenced.stdout);
+    let loose = lab
+        .sh("find /run/fence -perm /022 -o ! -user root")
+        .by(Who::Root);
+    loose.run().succeeds().prints_only("");
+    assert_eq!(
+        fs::metadata("/run/fence/helper/runs").unwrap().mode() & 0o777,
+        0o700
+    );
+}
+
+#[test]
+fn its_caller_can_neither_signal_it_nor_find_its_own_descriptors_or_variables_in_it() {
+    let lab = lab();
+    let job = lab
+        .sh("echo up; read go; true")
+        .by(Who::NoSudo)
+        .env("LD_LIBRARY_PATH", "/tmp");
+    let mut job = job.fenced("").under(r#"exec "$@" 9>/tmp/planted"#).spawn();
+    job.expect("up");
+    let is_helper =
+        |pid: &u32| fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe == *HELPER);
+    let helper = lab.processes().into_iter().find(is_helper).unwrap();
+    lab.sh(format!("kill -STOP {helper}"))
+        .by(Who::NoSudo)
+        .run()
+        .fails();
+    let mut descriptors = fs::read_dir(format!("/proc/{helper}/fd"))
+        .unwrap()
+        .flatten();
+    assert!(descriptors.all(|fd| fs::read_link(fd.path()).unwrap_or_default() != *"/tmp/planted"));
+    assert_eq!(lab.read(format!("/proc/{helper}/environ")), "");
+    job.wait().is_clean();
+}
+
+#[test]
+fn run_by_hand_it_gives_nothing() {
+    let lab = lab();
+    for script in [
+        "$h </dev/null",
+        "$h <&- >&-",
+        "echo id | $h -c id",
+        "head -c 1000000 /dev/zero | $h",
+        "ulimit -n 5; echo fence/helper/x | $h",
+    ] {
+        let job = lab.sh(format!("h={HELPER}; {script}")).by(Who::NoSudo);
+        job.run().exits(125).prints_only("");
+    }
+    assert_eq!(lab.job_cgroups().len(), 0);
+}
+
+#[test]
+fn a_user_cannot_ask_it_to_attach_whatever_the_environment_says() {
+    let lab = lab();
+    let script = format!(
+        r#"
+import json, socket, struct, subprocess
+server = socket.socket(socket.AF_UNIX); server.bind("\0fence/helper/test"); server.listen()
+subprocess.Popen(["{HELPER}"], stdin=subprocess.PIPE, env={{"SUDO_UID": "0"}}).communicate(b"fence/helper/test\n")
+stream = server.accept()[0].makefile("rwb")
+receive = lambda: json.loads(stream.read(struct.unpack("I", stream.read(4))[0]))
+receive()
+options = dict(audit=False, verbose=False, judge_unix_sockets=False)
+request = json.dumps(dict(Load=dict(id="a", options=options, cgroup=dict(Unix=list(b"{}"))))).encode()
+stream.write(struct.pack("I", len(request)) + request); stream.flush()
+print(receive())"#,
+        lab.cgroup_root().display()
+    );
+    let run = lab
+        .command(["python3", "-c", &script])
+        .by(Who::NoSudo)
+        .run();
+    run.succeeds().prints("Failed").prints("root");
+}

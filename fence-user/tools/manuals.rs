@@ -1,4 +1,4 @@
-//! Writes fence's man pages and shell completions below a `share` folder, for `cargo xtask dist`.
+//! Writes fence's man pages and shell completions below a `share` directory, for `cargo xtask dist`.
 
 use std::fs;
 use std::path::PathBuf;
@@ -13,16 +13,16 @@ const COMPLETIONS: [(Shell, &str, &str); 3] = [
 ];
 
 fn main() -> Result<()> {
-    let share = std::env::args_os().nth(1).context("name the folder")?;
-    let folder = |name| {
+    let share = std::env::args_os().nth(1).context("name the directory")?;
+    let directory = |name| {
         let path = PathBuf::from(&share).join(name);
         fs::create_dir_all(&path).map(|()| path)
     };
-    clap_mangen::generate_to(fence_user::command_line(), folder("man/man1")?)?;
+    clap_mangen::generate_to(fence_user::command_line(), directory("man/man1")?)?;
     for (shell, place, name) in COMPLETIONS {
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut fence_user::command_line(), "fence", &mut script);
-        fs::write(folder(place)?.join(name), script)?;
+        fs::write(directory(place)?.join(name), script)?;
     }
     Ok(())
 }

@@ -33,13 +33,13 @@ struct Args {
     rows: Vec<Row>,
     #[arg(long)]
     fence: PathBuf,
-    /// The folder that holds `nginx`
+    /// The directory that holds `nginx`
     #[arg(long)]
     nginx: PathBuf,
-    /// The folder that holds `bin/node`
+    /// The directory that holds `bin/node`
     #[arg(long)]
     node: PathBuf,
-    /// The folder whose `node_modules` holds sandbox-runtime
+    /// The directory whose `node_modules` holds sandbox-runtime
     #[arg(long)]
     sandbox_runtime: PathBuf,
 }

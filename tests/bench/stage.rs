@@ -72,9 +72,9 @@ pub fn pin_name(number: usize) -> String {
     format!("n{number}.{PIN_DOMAIN}")
 }
 
-fn detach(folder: &Path) -> Result<OwnedFd> {
+fn detach(directory: &Path) -> Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    open_tree(CWD, folder, flags).with_context(|| format!("cannot bind {}", folder.display()))
+    open_tree(CWD, directory, flags).with_context(|| format!("cannot bind {}", directory.display()))
 }
 
 fn attach(tree: OwnedFd, at: &str) -> Result<()> {

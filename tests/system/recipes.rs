@@ -11,6 +11,7 @@ fn every_recipe_and_example_has_a_test() {
     let headings = |page| Vec::from_iter(blocks(page).into_iter().map(|block| block.0));
     let tested = [
         "No password",
+        "No password, without the package",
         "An unattended agent",
         "A CI job",
         "In a container",
@@ -34,11 +35,14 @@ fn a_member_of_the_group_needs_no_sudo_and_without_the_bit_each_sudoers_rule_wil
     let machine = Machine::new();
     let job = machine.sh("id -un").by(Who::NoSudo).fenced("");
     job.run().exits(125).says("usermod -aG fence bob");
-    machine.run("usermod -aG fence bob");
+    machine.run(format!("USER=bob; {}", recipe("No password")));
     job.run().is_clean().prints_only("bob\n");
 
     machine.run("chmod u-s /usr/bin/fence-helper");
-    for rule in [recipe("No password"), document("examples/sudoers")] {
+    for rule in [
+        recipe("No password, without the package"),
+        document("examples/sudoers"),
+    ] {
         job.run().exits(125).says("NOPASSWD");
         machine.write("/etc/sudoers.d/fence", rule);
         machine.run("chmod 440 /etc/sudoers.d/*; visudo -c");

@@ -57,7 +57,7 @@ pub fn run(args: &Args) -> Result<()> {
     shell::run(bench.arg("--sandbox-runtime").arg(sandbox_runtime))
 }
 
-/// The folder that holds `nginx`. Installing the package would start a service on port 80.
+/// The directory that holds `nginx`. Installing the package would start a service on port 80.
 fn nginx(files: &Path) -> Result<PathBuf> {
     if !files.exists() {
         debian::update()?;
@@ -66,7 +66,7 @@ fn nginx(files: &Path) -> Result<PathBuf> {
     Ok(files.join("usr/sbin"))
 }
 
-/// The folder that holds a `bin/node` which can run sandbox-runtime.
+/// The directory that holds a `bin/node` which can run sandbox-runtime.
 fn node(prefix: &Path) -> Result<PathBuf> {
     if prefix.join("bin/node").exists() {
         return Ok(prefix.into());

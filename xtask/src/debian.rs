@@ -42,7 +42,7 @@ pub fn install(needs: &[Need]) -> Result<()> {
         .with_context(|| format!("install these Debian packages, or their like: {list}"))
 }
 
-/// Puts a package's files in the new folder `files`, and installs nothing. Call [`update`] first.
+/// Puts a package's files in the new directory `files`, and installs nothing. Call [`update`] first.
 pub fn unpack(package: &str, files: &Path) -> Result<()> {
     eprintln!("xtask: fetching {package}");
     let scratch = files.with_file_name("download");

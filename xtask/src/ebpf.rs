@@ -103,19 +103,23 @@ impl Tools {
             "-Clink-arg=--disable-expand-memcpy-in-order".to_owned(),
             format!("-Clinker={}", self.linker.display()),
         ];
-        // The last match wins, and cargo's folder or the library may lie inside the workspace.
-        let mut folders = vec![
+        // The last match wins, and cargo's directory or the library may lie inside the workspace.
+        let mut directories = vec![
             (workspace().to_owned(), "fence"),
             (self.library.clone(), "library"),
         ];
         run(cargo().args(["fetch", "--locked", "--quiet"]))?;
         for registry in fs::read_dir(home("CARGO_HOME", ".cargo")?.join("registry/src"))? {
-            folders.push((registry?.path(), "crates"));
+            directories.push((registry?.path(), "crates"));
         }
         let remap =
             |(from, to): (PathBuf, _)| format!("--remap-path-prefix={}={to}", from.display());
-        flags.extend(folders.into_iter().map(remap));
-        let mut path = OsString::from(self.linker.parent().context("the linker has no folder")?);
+        flags.extend(directories.into_iter().map(remap));
+        let mut path = OsString::from(
+            self.linker
+                .parent()
+                .context("the linker has no directory")?,
+        );
         path.extend([":".into(), std::env::var_os("PATH").unwrap_or_default()]);
         let mut command = cargo();
         command

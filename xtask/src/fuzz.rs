@@ -25,42 +25,46 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     debian::install(&[need("g++", "/usr/bin/g++")])?;
-    let folder = shell::workspace().join("fuzz");
+    let directory = shell::workspace().join("fuzz");
     // So that the targets run the versions that fence is built with.
     let lock = shell::workspace().join("Cargo.lock");
-    fs::copy(lock, folder.join("Cargo.lock"))?;
+    fs::copy(lock, directory.join("Cargo.lock"))?;
     if args.check {
-        return check(&folder);
+        return check(&directory);
     }
 
     let program = cargo_fuzz()?;
-    let listed = shell::read(Command::new(&program).arg("list").current_dir(&folder))?;
+    let listed = shell::read(Command::new(&program).arg("list").current_dir(&directory))?;
     let is_wanted = |target: &&str| args.target.as_ref().is_none_or(|wanted| wanted == target);
     let targets = Vec::from_iter(listed.lines().filter(is_wanted));
     ensure!(!targets.is_empty(), "the targets are:\n{listed}");
     for target in targets {
-        let corpus = folder.join("corpus").join(target);
+        let corpus = directory.join("corpus").join(target);
         fs::create_dir_all(&corpus)?;
         // The parsers are safe Rust, and a sanitizer would need a nightly compiler.
         shell::run(
             Command::new(&program)
                 .args(["run", "--sanitizer=none", "--codegen-units=16", target])
-                .args([corpus, folder.join("seeds").join(target)])
+                .args([corpus, directory.join("seeds").join(target)])
                 .args(["--", "-timeout=10", "-verbosity=0", "-print_funcs=0"])
                 .arg("-print_final_stats=1")
                 .arg(format!("-max_total_time={}", args.seconds))
-                .current_dir(&folder),
+                .current_dir(&directory),
         )?;
     }
     Ok(())
 }
 
-fn check(folder: &Path) -> Result<()> {
-    shell::run(shell::cargo().args(["fmt", "--check"]).current_dir(folder))?;
+fn check(directory: &Path) -> Result<()> {
+    shell::run(
+        shell::cargo()
+            .args(["fmt", "--check"])
+            .current_dir(directory),
+    )?;
     shell::run(
         shell::cargo()
             .args(["clippy", "--target-dir=../target", "--", "--deny=warnings"])
-            .current_dir(folder),
+            .current_dir(directory),
     )
 }
 

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .parent()
-        .expect("xtask is a folder of the workspace")
+        .expect("xtask is a directory of the workspace")
 }
 
 /// cargo, in the workspace, as if typed in a shell.

@@ -23,7 +23,7 @@ use crate::target::Target;
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
 pub struct Args {
-    /// A cgroup v2 folder, or a name as in /proc/PID/cgroup
+    /// A cgroup v2 directory, or a name as in /proc/PID/cgroup
     #[arg(long, value_name = "PATH", group = "target")]
     cgroup: Option<PathBuf>,
 

@@ -12,7 +12,7 @@ pub(super) fn unfenced_peer(stream: &UnixStream, fenced: Option<&Path>) -> Optio
     let peer = getsockopt(stream, PeerCredentials).ok()?;
     let is_fenced = match (cgroup::of_process(Some(peer.pid())), fenced) {
         (Ok(name), _) if cgroup::is_in_job(&name) => true,
-        (Ok(name), Some(fenced)) => Hierarchy::find().ok()?.folder(&name).starts_with(fenced),
+        (Ok(name), Some(fenced)) => Hierarchy::find().ok()?.directory(&name).starts_with(fenced),
         (Ok(_), None) => false,
         (Err(_), _) => {
             let found = search_for(peer.pid())?;

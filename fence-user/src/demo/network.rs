@@ -23,10 +23,10 @@ pub fn build() -> Result<Sightings> {
         "/",
         MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
     )?;
-    let cover = |folder: &str| {
+    let cover = |directory: &str| {
         mount(
             "none",
-            folder,
+            directory,
             "tmpfs",
             MountFlags::NOSUID | MountFlags::NODEV,
             None,
@@ -75,7 +75,7 @@ pub fn build() -> Result<Sightings> {
     Ok(sightings)
 }
 
-/// Runs `ip` in this thread's network namespace, from the system's folders and not the caller's.
+/// Runs `ip` in this thread's network namespace, from the system's directories and not the caller's.
 fn ip(arguments: &str) -> Result<()> {
     let mut ip = Command::new("ip");
     ip.env_clear()

@@ -15,7 +15,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::descriptors::Inherited;
 use super::landlock::Landlock;
-use super::protocol::{Order, PtySpec, Report, Spec};
+use super::protocol::{InitEvent, InitRequest, PtySpec, Spec};
 use crate::os::service;
 use crate::terminal::Pty;
 use crate::workspace::{self, Inputs, Layout};
@@ -28,7 +28,7 @@ pub struct Building {
 
 /// A jail that stands, with the command waiting in it.
 pub struct Built {
-    pub init: Channel<Order, Report>,
+    pub init: Channel<InitRequest, InitEvent>,
     /// The copy of the events that the job sees.
     pub events: File,
     /// The job's copies of host files, each with its original.

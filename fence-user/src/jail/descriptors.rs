@@ -1,7 +1,7 @@
 //! Which of the caller's open descriptors the job gets.
 //!
 //! A socket belongs to the cgroup that made it, so an inherited one would be outside the fence. An
-//! open folder would be a way into the host's mounts. The sockets that a service manager passes are
+//! open directory would be a way into the host's mounts. The sockets that a service manager passes are
 //! the exception: the helper holds those to answering their callers.
 
 use std::fmt;
@@ -162,7 +162,7 @@ fn objection(number: RawFd, fd: &OwnedFd, is_stream: bool) -> Result<Option<&'st
         // A service's streams are connected to the journal.
         FileType::Socket if is_stream || is_pair(fd) => None,
         FileType::Socket => Some("a Unix socket other than one of a pair"),
-        FileType::Directory => Some("an open folder"),
+        FileType::Directory => Some("an open directory"),
         FileType::CharacterDevice if (major(file.st_rdev), minor(file.st_rdev)) == TUN => {
             Some("a network device")
         }

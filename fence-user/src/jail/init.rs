@@ -11,7 +11,7 @@ use fence_helper::channel::Channel;
 use fence_helper::jail::Outcome;
 use nix::sys::prctl;
 
-use super::protocol::{Order, PtySpec, Report, Spec};
+use super::protocol::{InitEvent, InitRequest, PtySpec, Spec};
 use super::signals::Relay;
 use super::{command, inputs};
 
@@ -29,19 +29,19 @@ pub fn init() -> Result<()> {
     let outcome = prepared.as_ref().map(drop);
     setup.send(&outcome.map_err(|error| format!("{error:#}")))?;
     let (relay, command) = prepared?;
-    let Order::Start { foreground } = supervisor.receive()? else {
+    let InitRequest::Start { foreground } = supervisor.receive()? else {
         return Ok(());
     };
     relay.set_foreground(foreground);
     if let Some(errno) = command.start()? {
-        supervisor.send(&Report::CannotRun(errno))?;
+        supervisor.send(&InitEvent::CannotRun(errno))?;
     }
     relay.run()
 }
 
 fn prepare<'a>(
     setup: &Channel<Outcome, Spec>,
-    supervisor: &'a Channel<Report, Order>,
+    supervisor: &'a Channel<InitEvent, InitRequest>,
 ) -> Result<(Relay<'a>, command::Waiting)> {
     let (spec, mut descriptors) = setup.receive_with()?;
     if let Some(pty) = &spec.pty {

@@ -11,7 +11,7 @@ use nix::unistd::{self, Pid};
 use rustix::fs::{FileType, fstat};
 use tokio::time::{Instant, sleep_until};
 
-use super::protocol::{Order, Report};
+use super::protocol::{InitEvent, InitRequest};
 use crate::os::readiness::Watched;
 use crate::os::signals::Signals;
 use crate::os::{privilege, service};
@@ -35,7 +35,7 @@ pub struct Ending {
 }
 
 pub struct Job<'a> {
-    init: Watched<Order, Report>,
+    init: Watched<InitRequest, InitEvent>,
     init_pid: Option<Pid>,
     signals: Signals,
     inheritance: Inheritance,
@@ -47,7 +47,7 @@ pub struct Job<'a> {
 
 impl<'a> Job<'a> {
     pub fn start(
-        init: Channel<Order, Report>,
+        init: Channel<InitRequest, InitEvent>,
         init_pid: Option<i32>,
         inheritance: Inheritance,
         pty: Option<&'a PtyRelay>,
@@ -67,7 +67,7 @@ impl<'a> Job<'a> {
             pty,
             owns_terminal: unistd::tcgetpgrp(std::io::stdin()).is_ok() && !is_piped,
         };
-        job.init.channel.send(&Order::Start {
+        job.init.channel.send(&InitRequest::Start {
             foreground: job.offer_terminal(job.owns_terminal),
         })?;
         Ok(job)
@@ -91,10 +91,10 @@ impl<'a> Job<'a> {
                 },
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
                     deadline = None;
-                    self.order(&Order::Kill);
+                    self.order(&InitRequest::Kill);
                 }
                 report = self.init.next() => match report.context("the jail's first process was killed")? {
-                    Report::Exited { wait_status, has_terminal, left_others } => {
+                    InitEvent::Exited { wait_status, has_terminal, left_others } => {
                         if let Some(pty) = self.pty {
                             pty.set_input(false);
                         } else if has_terminal {
@@ -104,18 +104,18 @@ impl<'a> Job<'a> {
                         let exit = status.signal().map_or(Exit::Code(status.code().unwrap_or(0) as u8), Exit::Signal);
                         return Ok(Ending { exit, left_others, errno });
                     }
-                    Report::CannotRun(cause) => errno = Some(cause),
-                    Report::Stopped { signal, has_terminal } => self.stopped(signal, has_terminal),
-                    Report::JobWantsTerminal if self.caller_has_terminal() => self.resume(true),
-                    Report::CallerWantsTerminal => {
+                    InitEvent::CannotRun(cause) => errno = Some(cause),
+                    InitEvent::Stopped { signal, has_terminal } => self.stopped(signal, has_terminal),
+                    InitEvent::JobWantsTerminal if self.caller_has_terminal() => self.resume(true),
+                    InitEvent::CallerWantsTerminal => {
                         self.owns_terminal = false;
                         self.take_terminal();
                         let _ = kill(Pid::from_raw(OWN_GROUP), Signal::SIGCONT);
                     }
-                    Report::TerminalSignal(number) => {
+                    InitEvent::TerminalSignal(number) => {
                         let _ = kill(Pid::from_raw(OWN_GROUP), Signal::try_from(number)?);
                     }
-                    Report::JobWantsTerminal => {}
+                    InitEvent::JobWantsTerminal => {}
                 },
             }
         }
@@ -144,7 +144,7 @@ impl<'a> Job<'a> {
         let from_terminal = wants_terminal || has_terminal && signal == libc::SIGTSTP;
         if from_terminal && privilege::has_given_up_root() {
             // This process may no longer signal root's, and the jail's first process may.
-            self.order(&Order::SignalCaller(signal));
+            self.order(&InitRequest::SignalCaller(signal));
             self.signals.wait_for_one(SIGNAL_WAIT);
         }
         deliver(
@@ -159,7 +159,7 @@ impl<'a> Job<'a> {
     }
 
     fn resume(&self, with_terminal: bool) {
-        self.order(&Order::Continue {
+        self.order(&InitRequest::Continue {
             foreground: self.offer_terminal(with_terminal),
         });
     }
@@ -178,13 +178,15 @@ impl<'a> Job<'a> {
         match self.pty.filter(|_| is_from_terminal) {
             // The pty sends a signal of its own for that.
             Some(pty) if signal == Signal::SIGWINCH => pty.resize(),
-            Some(_) if signal != Signal::SIGALRM => self.order(&Order::SignalGroup(signal as i32)),
-            _ => self.order(&Order::Signal(signal as i32)),
+            Some(_) if signal != Signal::SIGALRM => {
+                self.order(&InitRequest::SignalGroup(signal as i32))
+            }
+            _ => self.order(&InitRequest::Signal(signal as i32)),
         }
     }
 
     /// If the jail has gone, reading from it will say so.
-    fn order(&self, order: &Order) {
+    fn order(&self, order: &InitRequest) {
         // Something outside may have stopped it, and it would then never hear that it is to end.
         if let Some(init) = self.init_pid {
             let _ = kill(init, Signal::SIGCONT);

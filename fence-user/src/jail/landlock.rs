@@ -62,7 +62,7 @@ impl Landlock {
             ruleset.create()?.restrict_self()?;
             return Ok(());
         }
-        // Handling any right on files forbids moving them between folders, unless that is granted.
+        // Handling any right on files forbids moving them between directories, unless that is granted.
         let mut rules = ruleset
             .handle_access(AccessFs::ResolveUnix | AccessFs::Refer)?
             .create()?

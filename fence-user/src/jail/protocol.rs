@@ -39,7 +39,7 @@ pub struct PtySpec {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum InitRequest {
     /// Run the command, with the terminal if `foreground`.
     Start {
         foreground: bool,
@@ -58,7 +58,7 @@ pub enum Order {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Report {
+pub enum InitEvent {
     /// The command could not be executed, with this `errno`.
     CannotRun(i32),
     Stopped {

@@ -18,7 +18,7 @@ use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::unistd::{self, Pid};
 use rustix::process::{WaitOptions, wait};
 
-use super::protocol::{Order, Report};
+use super::protocol::{InitEvent, InitRequest};
 use crate::terminal;
 use fence_helper::channel::{self, Channel, readable};
 
@@ -33,7 +33,7 @@ const LINGER: Duration = Duration::from_millis(250);
 const ECHO: Duration = Duration::from_secs(1);
 
 pub struct Relay<'a> {
-    supervisor: &'a Channel<Report, Order>,
+    supervisor: &'a Channel<InitEvent, InitRequest>,
     signals: SignalFd,
     terminal: Option<File>,
     /// Whether `terminal` is the job's own pty, and not the caller's terminal.
@@ -47,7 +47,7 @@ pub struct Relay<'a> {
 }
 
 impl<'a> Relay<'a> {
-    pub fn new(supervisor: &'a Channel<Report, Order>, has_pty: bool) -> Result<Self> {
+    pub fn new(supervisor: &'a Channel<InitEvent, InitRequest>, has_pty: bool) -> Result<Self> {
         Ok(Self {
             supervisor,
             signals: all_signals()?,
@@ -123,7 +123,7 @@ impl<'a> Relay<'a> {
         self.stop_watcher()?;
         self.wake_supervisor();
         let left_others = self.others_linger();
-        self.supervisor.send(&Report::Exited {
+        self.supervisor.send(&InitEvent::Exited {
             wait_status,
             has_terminal,
             left_others,
@@ -143,7 +143,7 @@ impl<'a> Relay<'a> {
                 _ if !from_outside => {}
                 Signal::SIGCHLD | Signal::SIGCONT => {}
                 Signal::SIGTTIN | Signal::SIGTTOU if self.has_terminal() => {
-                    self.supervisor.send(&Report::CallerWantsTerminal)?;
+                    self.supervisor.send(&InitEvent::CallerWantsTerminal)?;
                 }
                 _ => {
                     self.delivered.insert(signal, Instant::now());
@@ -164,7 +164,7 @@ impl<'a> Relay<'a> {
             .and_then(|number| Signal::try_from(number).ok())
         {
             Some(Signal::SIGTTIN | Signal::SIGTTOU) => {
-                self.supervisor.send(&Report::JobWantsTerminal)?
+                self.supervisor.send(&InitEvent::JobWantsTerminal)?
             }
             // A script that runs fence must see Ctrl-C too.
             Some(signal @ (Signal::SIGINT | Signal::SIGQUIT | Signal::SIGWINCH)) => {
@@ -173,7 +173,7 @@ impl<'a> Relay<'a> {
                     let _ = kill(CALLERS_GROUP, signal);
                 } else if signal != Signal::SIGWINCH {
                     self.supervisor
-                        .send(&Report::TerminalSignal(signal as i32))?;
+                        .send(&InitEvent::TerminalSignal(signal as i32))?;
                 }
             }
             Some(_) => {}
@@ -182,10 +182,10 @@ impl<'a> Relay<'a> {
         Ok(())
     }
 
-    fn obey(&mut self, order: &Order) {
+    fn obey(&mut self, order: &InitRequest) {
         // Each of these fails only when its target has already gone.
         let _ = match *order {
-            Order::Signal(number) => match Signal::try_from(number) {
+            InitRequest::Signal(number) => match Signal::try_from(number) {
                 Ok(signal)
                     if self
                         .delivered
@@ -196,20 +196,20 @@ impl<'a> Relay<'a> {
                 }
                 signal => signal.and_then(|signal| kill(self.command, signal)),
             },
-            Order::SignalGroup(number) => {
+            InitRequest::SignalGroup(number) => {
                 Signal::try_from(number).and_then(|signal| killpg(self.group, signal))
             }
-            Order::SignalCaller(number) => {
+            InitRequest::SignalCaller(number) => {
                 Signal::try_from(number).and_then(|signal| kill(CALLERS_GROUP, signal))
             }
-            Order::Continue { foreground } => {
+            InitRequest::Continue { foreground } => {
                 self.set_foreground(foreground);
                 self.stopped = false;
                 self.delivered.remove(&Signal::SIGTSTP);
                 let _ = kill(self.command, Signal::SIGCONT);
                 killpg(self.group, Signal::SIGCONT)
             }
-            Order::Kill | Order::Start { .. } => kill(EVERYONE, Signal::SIGKILL),
+            InitRequest::Kill | InitRequest::Start { .. } => kill(EVERYONE, Signal::SIGKILL),
         };
     }
 
@@ -222,7 +222,7 @@ impl<'a> Relay<'a> {
             }
             if let Some(signal) = status.stopping_signal() {
                 self.stopped = true;
-                self.supervisor.send(&Report::Stopped {
+                self.supervisor.send(&InitEvent::Stopped {
                     signal,
                     has_terminal: self.has_terminal(),
                 })?;

@@ -57,7 +57,7 @@ impl TargetUser {
     /// Gives up root, and takes on the user's environment.
     pub fn assume(self) -> Result<()> {
         self.identity.assume()?;
-        // Changing user hid this process's own `/proc` folder from it.
+        // Changing user hid this process's own `/proc` directory from it.
         nix::sys::prctl::set_dumpable(true)?;
         Ok(fence_sys::process::set_environment(self.environment)?)
     }

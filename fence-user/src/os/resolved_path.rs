@@ -18,8 +18,8 @@ pub struct ResolvedPath {
     pub end: PathBuf,
     pub exists: bool,
     pub links: Vec<PathBuf>,
-    pub folders: Vec<PathBuf>,
-    /// The folder on the way that may not be entered.
+    pub directories: Vec<PathBuf>,
+    /// The directory on the way that may not be entered.
     pub locked: Option<PathBuf>,
 }
 
@@ -53,7 +53,7 @@ impl ResolvedPath {
                 continue;
             }
             if file.is_dir() {
-                resolved.folders.push(next.clone());
+                resolved.directories.push(next.clone());
             }
             resolved.end = next;
         }

@@ -186,7 +186,9 @@ impl<'a> Overview<'a> {
         );
         alert(
             receipt.limits.iter().any(|l| l.id == Limit::EVENTS_MISSING),
-            "Events are missing from this file, so counts may be low.".into(),
+            "Events are missing from this file, so counts may be low. If it was rotated, join the \
+             files: `zcat -f FILE* | fence report -`."
+                .into(),
         );
         alerts
     }

@@ -41,22 +41,22 @@ const PRESENCE_CHECK: Duration = Duration::from_millis(500);
 pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outcome> {
     ensure_not_fenced()?;
     ensure_real_root("`fence attach`")?;
-    let (folder, audit) = (target.folder()?, options.audit);
+    let (directory, audit) = (target.directory()?, options.audit);
     let context = current_context()?;
     let loaded = options.load(&context)?;
     ensure_enforceable(&loaded.policy)?;
-    target::ensure_no_other_fence(&folder, audit)?;
-    let (id, subject) = (new_run_id(), folder.to_string_lossy().into_owned());
+    target::ensure_no_other_fence(&directory, audit)?;
+    let (id, subject) = (new_run_id(), directory.to_string_lossy().into_owned());
 
     // These are in this network namespace. The resolver belongs in the target's.
     let (listener, manager) = (Listener::bind(&id)?, Manager::connect());
-    let host_files = target::enter(target, &folder)?;
+    let host_files = target::enter(target, &directory)?;
     let helper = Helper::fork(Identity::current()?)?;
     Signals::block()?;
     raise_file_limit();
     let mut stub = Stub::bind()?;
     (stub.datagram_sockets().into_iter()).for_each(fence_helper::socket::make_room_for_queries);
-    let (is_container, members) = (host_files.is_container(), folder.clone());
+    let (is_container, members) = (host_files.is_container(), directory.clone());
     // An audit refuses nothing, so its target has nothing to gain by changing them.
     let is_safe = move |_: &Path, file: &std::fs::Metadata| {
         audit || !is_container && !target::has_process_of(&members, file.uid())
@@ -74,13 +74,13 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
     let switches = protocol::Options {
         audit,
         verbose: options.verbose,
-        judge_unix_sockets: !(audit && name_service.needs_resolved),
+        filter_unix_sockets: !(audit && name_service.needs_resolved),
     };
     helper.send(
         &Request::Load {
             id: id.clone(),
             options: switches,
-            cgroup: folder.clone().into(),
+            cgroup: directory.clone().into(),
         },
         &[],
     )?;
@@ -89,7 +89,7 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
     };
     let (maps, proxies) = (KernelMaps::open(maps)?, BlockedProxies::default());
     let mut installed = Installed::new(maps, &loaded.policy, audit, proxies, &stub, followed)?;
-    let mut resolvers = Resolvers::find(&folder, &installed.config)?;
+    let mut resolvers = Resolvers::find(&directory, &installed.config)?;
     let maps = installed.firewall.maps_mut();
     for socket in NSCD_SOCKETS.iter().chain([&RESOLVED_SOCKET]) {
         maps.list_unix_name(socket.as_bytes())?;
@@ -125,12 +125,12 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
         helper.watch()?,
         None,
     );
-    for pid in cgroup::processes(&folder) {
+    for pid in cgroup::processes(&directory) {
         fence.peek(|log| log.processes.adopt(pid as u32));
     }
 
     let ending = run_tasks(async {
-        let identity = cgroup::id(&folder);
+        let identity = cgroup::id(&directory);
         helper.send(&Request::Attach, &[])?;
         while !matches!(helper.receive()?.0, Reply::Attached) {}
         fence.serve(&mut stub)?;
@@ -145,13 +145,13 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
             attached: true,
             subject,
         };
-        fence.serve_control(listener, folder.clone(), description, &reader)?;
+        fence.serve_control(listener, directory.clone(), description, &reader)?;
         fence.record(|log| log.recorder.notice(&notice));
         manager
             .map(|manager| manager.notify(b"READY=1"))
             .transpose()?;
         let ending = tokio::select! {
-            ending = wait(&folder, identity) => ending,
+            ending = wait(&directory, identity) => ending,
             failure = follow_resolvers(resolvers, &fence) => failure,
         };
         fence.read_last_lookups().await;
@@ -177,7 +177,7 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
 
 /// Returns only if it fails. systemd makes a unit's cgroup anew at each restart, before its process.
 async fn follow_resolvers(mut resolvers: Resolvers, fence: &Fence) -> Result<()> {
-    let mut watch = PathWatch::new(resolvers.folders())?;
+    let mut watch = PathWatch::new(resolvers.directories())?;
     loop {
         let news = resolvers.install(fence.firewall.borrow_mut().maps_mut())?;
         if let Some(names) = news {
@@ -187,7 +187,7 @@ async fn follow_resolvers(mut resolvers: Resolvers, fence: &Fence) -> Result<()>
     }
 }
 
-async fn wait(folder: &Path, identity: Option<u64>) -> Result<()> {
+async fn wait(directory: &Path, identity: Option<u64>) -> Result<()> {
     let signals = Signals::watch()?;
     // Without a terminal to hang up, SIGHUP asks a service to reload, and must not take its fence off.
     let hangups_ignored = crate::terminal::open().is_none()
@@ -200,9 +200,9 @@ async fn wait(folder: &Path, identity: Option<u64>) -> Result<()> {
             }
             Ok(other) => drop(other?),
             Err(_) => ensure!(
-                cgroup::id(folder) == identity,
+                cgroup::id(directory) == identity,
                 "the cgroup {} has disappeared. If its service was restarted, it is no longer fenced: attach again",
-                folder.display()
+                directory.display()
             ),
         }
     }

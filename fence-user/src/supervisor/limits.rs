@@ -64,7 +64,7 @@ pub fn of_run(
     add(
         guarded && !landlock.path_sockets,
         "late_sockets",
-        "The host's Unix sockets were covered by mounts. Outside /run, that misses one made after the start, bound by a relative path or in another network namespace, or reached through a second mount of its folder.",
+        "The host's Unix sockets were covered by mounts. Outside /run, that misses one made after the start, bound by a relative path or in another network namespace, or reached through a second mount of its directory.",
     );
     add(
         policy.all_sockets(),
@@ -87,7 +87,7 @@ pub fn of_run(
     add(
         policy.nested(),
         "nested",
-        "The job could mount in namespaces of its own, and from there rename a folder above a protected path.",
+        "The job could mount in namespaces of its own, and from there rename a directory above a protected path.",
     );
     add(
         run_owner().is_root(),

@@ -101,7 +101,7 @@ impl Prepared {
         let switches = protocol::Options {
             audit: options.audit,
             verbose: options.verbose,
-            judge_unix_sockets: !(policy.all_sockets()
+            filter_unix_sockets: !(policy.all_sockets()
                 || landlock.path_sockets && landlock.abstract_sockets),
         };
         let (init, far): (_, Channel<Outcome, MountSetup>) = channel::pair()?;

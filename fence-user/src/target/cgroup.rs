@@ -19,9 +19,9 @@ pub enum Target {
 }
 
 impl Target {
-    pub fn folder(&self) -> Result<PathBuf> {
+    pub fn directory(&self) -> Result<PathBuf> {
         let hierarchy = Hierarchy::find()?;
-        let folder = match self {
+        let directory = match self {
             Self::Cgroup(path)
                 if path.starts_with(&hierarchy.mount_point)
                     || path.join("cgroup.controllers").exists() =>
@@ -31,37 +31,37 @@ impl Target {
             Self::Cgroup(name) => hierarchy
                 .mount_point
                 .join(name.strip_prefix("/").unwrap_or(name)),
-            Self::Unit(unit) => unit_folder(&hierarchy, unit)?,
-            Self::Process(pid) => hierarchy.folder(
+            Self::Unit(unit) => unit_directory(&hierarchy, unit)?,
+            Self::Process(pid) => hierarchy.directory(
                 &cgroup::of_process(Some(*pid))
                     .with_context(|| format!("there is no process {pid}"))?,
             ),
         };
-        let found = folder
+        let found = directory
             .canonicalize()
             .ok()
-            .filter(|folder| folder.join("cgroup.controllers").exists());
-        let folder = found.with_context(|| {
+            .filter(|directory| directory.join("cgroup.controllers").exists());
+        let directory = found.with_context(|| {
             format!(
                 "{} is not a cgroup of the v2 hierarchy: see `systemd-cgls`",
-                folder.display()
+                directory.display()
             )
         })?;
         ensure!(
-            folder != hierarchy.mount_point && folder.join("cgroup.type").exists(),
+            directory != hierarchy.mount_point && directory.join("cgroup.type").exists(),
             "that is the root cgroup, which holds the whole system: name a service's or a container's own"
         );
         ensure!(
-            !cgroup::processes(&folder).contains(&nix::unistd::getpid().as_raw()),
+            !cgroup::processes(&directory).contains(&nix::unistd::getpid().as_raw()),
             "fence itself is in {}, and would fence its own resolver: start it from outside that cgroup, as with `systemd-run --slice=fence`, or use `fence run`",
-            folder.display()
+            directory.display()
         );
-        Ok(folder)
+        Ok(directory)
     }
 }
 
 /// Asks systemd, or where it cannot be asked, looks for a cgroup with the unit's name.
-fn unit_folder(hierarchy: &Hierarchy, unit: &str) -> Result<PathBuf> {
+fn unit_directory(hierarchy: &Hierarchy, unit: &str) -> Result<PathBuf> {
     let asked = Command::new("systemctl")
         .args(["show", "--property=ControlGroup", "--value", "--", unit])
         .output();
@@ -70,16 +70,17 @@ fn unit_folder(hierarchy: &Hierarchy, unit: &str) -> Result<PathBuf> {
         .and_then(|output| String::from_utf8(output.stdout).ok())
         .unwrap_or_default();
     if name.starts_with('/') {
-        return Ok(hierarchy.folder(Path::new(name.trim_end())));
+        return Ok(hierarchy.directory(Path::new(name.trim_end())));
     }
-    let is_unit =
-        |folder: &PathBuf| folder.ends_with(unit) || folder.ends_with(format!("{unit}.service"));
+    let is_unit = |directory: &PathBuf| {
+        directory.ends_with(unit) || directory.ends_with(format!("{unit}.service"))
+    };
     let found: Vec<_> = cgroup::subtree(&hierarchy.mount_point)
         .into_iter()
         .filter(is_unit)
         .collect();
     match <[_; 1]>::try_from(found) {
-        Ok([folder]) => Ok(folder),
+        Ok([directory]) => Ok(directory),
         Err(found) if found.is_empty() => {
             bail!("the unit {unit} is not running: see `systemctl status {unit}`")
         }
@@ -88,13 +89,13 @@ fn unit_folder(hierarchy: &Hierarchy, unit: &str) -> Result<PathBuf> {
 }
 
 /// Joins the target's network namespace if it has its own, and returns the files that its lookups go by.
-pub fn enter(target: &Target, folder: &Path) -> Result<HostFiles> {
+pub fn enter(target: &Target, directory: &Path) -> Result<HostFiles> {
     let identity = |process: &str, link: &str| {
         let file = fs::metadata(format!("/proc/{process}/{link}")).ok()?;
         Some((file.dev(), file.ino()))
     };
     let is_own = |pid: i32, link| identity(&pid.to_string(), link) == identity("self", link);
-    let members = cgroup::processes(folder);
+    let members = cgroup::processes(directory);
     // A slice of the host's services goes by the host, whatever containers it holds besides.
     let chosen = match target {
         Target::Process(pid) => Some(*pid),
@@ -128,8 +129,8 @@ pub fn enter(target: &Target, folder: &Path) -> Result<HostFiles> {
     })
 }
 
-/// Whether a process in `folder` runs as root or as `owner`, and so could write that user's files.
-pub fn has_process_of(folder: &Path, owner: u32) -> bool {
+/// Whether a process in `directory` runs as root or as `owner`, and so could write that user's files.
+pub fn has_process_of(directory: &Path, owner: u32) -> bool {
     let could_write =
         |pid| match procfs::process::Process::new(pid).and_then(|process| process.status()) {
             Ok(status) => [status.ruid, status.euid, status.suid]
@@ -141,5 +142,5 @@ pub fn has_process_of(folder: &Path, owner: u32) -> bool {
                     != Err(nix::errno::Errno::ESRCH)
             }
         };
-    cgroup::processes(folder).into_iter().any(could_write)
+    cgroup::processes(directory).into_iter().any(could_write)
 }

@@ -76,7 +76,7 @@ impl NameService {
 /// The cgroups inside the target that are left unfenced. Fenced, a resolver's upstream queries would
 /// come to fence, which would ask that same resolver, and nobody on the host would get an answer.
 pub struct Resolvers {
-    folders: Vec<PathBuf>,
+    directories: Vec<PathBuf>,
     installed: Vec<u64>,
 }
 
@@ -104,42 +104,42 @@ impl Resolvers {
              attach to the services that use it, or to a slice around it",
             target.display()
         );
-        let mut folders: Vec<_> = RESOLVER_UNITS
+        let mut directories: Vec<_> = RESOLVER_UNITS
             .iter()
             .map(|unit| target.join(unit))
             .collect();
-        for folder in cgroup::subtree(target)
+        for directory in cgroup::subtree(target)
             .into_iter()
-            .filter(|folder| folder != target)
+            .filter(|directory| directory != target)
         {
             let listens = listeners
                 .iter()
-                .any(|socket| socket.cgroup == cgroup::id(&folder));
-            let is_known = RESOLVER_UNITS.iter().any(|unit| folder.ends_with(unit));
-            if (listens || is_known) && !folders.contains(&folder) {
-                folders.push(folder);
+                .any(|socket| socket.cgroup == cgroup::id(&directory));
+            let is_known = RESOLVER_UNITS.iter().any(|unit| directory.ends_with(unit));
+            if (listens || is_known) && !directories.contains(&directory) {
+                directories.push(directory);
             }
         }
         Ok(Self {
-            folders,
+            directories,
             installed: Vec::new(),
         })
     }
 
-    pub fn folders(&self) -> Vec<PathBuf> {
-        self.folders.clone()
+    pub fn directories(&self) -> Vec<PathBuf> {
+        self.directories.clone()
     }
 
     /// Tells the kernel their ids, which a restart changes. Returns the names of those that exist, if
     /// there is news.
     pub fn install(&mut self, maps: &mut KernelMaps) -> Result<Option<String>> {
-        let existing = |folder: &PathBuf| {
+        let existing = |directory: &PathBuf| {
             Some((
-                cgroup::id(folder)?,
-                folder.file_name()?.display().to_string(),
+                cgroup::id(directory)?,
+                directory.file_name()?.display().to_string(),
             ))
         };
-        let (ids, names): (Vec<_>, Vec<_>) = self.folders.iter().filter_map(existing).unzip();
+        let (ids, names): (Vec<_>, Vec<_>) = self.directories.iter().filter_map(existing).unzip();
         if ids == self.installed {
             return Ok(None);
         }

@@ -1,4 +1,4 @@
-//! Other ways to a restricted file: a second mount of its folder, and its hard links.
+//! Other ways to a restricted file: a second mount of its directory, and its hard links.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
@@ -81,14 +81,14 @@ struct Linked {
 }
 
 impl HardLinks {
-    /// Notes the file `path`, or those in the folder `path`.
+    /// Notes the file `path`, or those in the directory `path`.
     pub fn note(&mut self, path: &Path, request: &MountRequest) {
         let Ok(path) = path.canonicalize() else {
             return;
         };
-        Walk::new(&path, INSIDE_BUDGET).each(|folder, entry| {
+        Walk::new(&path, INSIDE_BUDGET).each(|directory, entry| {
             if entry.kind.is_file() {
-                self.note_file(folder.join(&entry.name), request);
+                self.note_file(directory.join(&entry.name), request);
             }
         });
         self.note_file(path, request);
@@ -133,9 +133,9 @@ impl HardLinks {
             };
             check(place.into());
             let mut walk = Walk::new(place, budget);
-            walk.each(|folder, entry| {
+            walk.each(|directory, entry| {
                 if inodes.contains(&entry.inode) {
-                    check(folder.join(&entry.name));
+                    check(directory.join(&entry.name));
                 }
             });
             finished &= !walk.cut_short && walk.locked.is_empty();

@@ -151,7 +151,7 @@ impl<'a> FileRules<'a> {
                 ensure!(
                     request != MountRequest::Secret
                         || ResolvedPath::of(path).end.parent().is_some(),
-                    "cannot hide all of /: list the folders to hide, such as /home"
+                    "cannot hide all of /: list the directories to hide, such as /home"
                 );
                 // Nobody executes what a job puts where a secret might have been.
                 if hold(requests, path, request.clone()) || request == MountRequest::Protected {
@@ -174,7 +174,7 @@ impl<'a> FileRules<'a> {
                 let real = ResolvedPath::of(&path).end;
                 if !(self.named.contains(&real) && real.is_file()) {
                     hold(requests, &path, MountRequest::Confined);
-                    // The editors' folders in a home are big, and no job has linked to them.
+                    // The editors' directories in a home are big, and no job has linked to them.
                     if watch.is_exposed(&path) || real.is_file() {
                         links.note(&path, &MountRequest::Confined);
                     }

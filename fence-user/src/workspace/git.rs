@@ -104,7 +104,7 @@ pub fn claimed_tree(git_dir: &Path, config: &Config) -> Option<PathBuf> {
     tree.canonicalize().ok()
 }
 
-/// The folder that git writes to for `tree`, if that folder names `tree` in return. A job can write
+/// The directory that git writes to for `tree`, if that directory names `tree` in return. A job can write
 /// a `.git` file, so the word of that file alone must open nothing.
 pub fn vouched_storage(tree: &Path) -> Option<PathBuf> {
     let own = git_dir(tree)?.canonicalize().ok()?;

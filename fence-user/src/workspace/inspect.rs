@@ -51,7 +51,7 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
             sockets::keep(&mut requests);
         } else {
             sockets::cover(&mut requests, &inputs.loaded.project);
-            // The user's runtime folder is covered, but may hold a place to write in.
+            // The user's runtime directory is covered, but may hold a place to write in.
             let in_runtime =
                 |path: &&Path| path.starts_with("/run/user") && path.iter().count() > 4;
             for path in rules

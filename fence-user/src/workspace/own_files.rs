@@ -27,15 +27,15 @@ pub fn guard(
     context: &Context,
     records: &[PathBuf],
 ) -> Result<Vec<PathBuf>> {
-    for folder in (loaded.guarded_dirs.iter().cloned()).chain(context.state_dir()) {
-        guard_folder(requests, &folder)?;
+    for directory in (loaded.guarded_dirs.iter().cloned()).chain(context.state_dir()) {
+        guard_directory(requests, &directory)?;
     }
     // Only root could make it, and for root `/etc` is read-only.
     hold(requests, Path::new(MANAGED), MountRequest::Protected);
     guard_program(requests)?;
     if let Some(Secret::Hidden(file)) = &loaded.secret {
         let text = "# Hidden: it holds a proxy's credentials.\n";
-        hold(requests, &file, MountRequest::Text(text.into()));
+        hold(requests, file, MountRequest::Text(text.into()));
     }
 
     let as_named = loaded
@@ -59,7 +59,7 @@ pub fn guard(
         hold(requests, file, MountRequest::Protected);
     }
 
-    // From a subfolder, a project's policy is found only as long as the repository is.
+    // From a subdirectory, a project's policy is found only as long as the repository is.
     let of_project = loaded
         .sources
         .iter()
@@ -67,7 +67,7 @@ pub fn guard(
     let above = of_project
         .flat_map(|source| &source.path)
         .flat_map(|file| file.ancestors().skip(1));
-    for git in above.map(|folder| folder.join(".git")) {
+    for git in above.map(|directory| directory.join(".git")) {
         match git.symlink_metadata() {
             Ok(found) if found.is_dir() => requests.pin(git),
             Ok(_) => requests.add(git, MountRequest::Protected),
@@ -81,12 +81,16 @@ pub fn guard(
 /// action's own step when the action ends.
 fn next_step_files(project: &Path, context: &Context) -> Vec<PathBuf> {
     let mut files = step_files(NEXT_STEP_FILES, project, context);
-    let folders: BTreeSet<_> = files.iter().filter_map(|file| file.parent()).collect();
+    let directories: BTreeSet<_> = files.iter().filter_map(|file| file.parent()).collect();
     let is_of_a_step = |entry: &DirEntry| {
         let name = entry.file_name();
         (NEXT_STEP_PREFIXES.iter()).any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
     };
-    let entries = folders.into_iter().flat_map(read_dir).flatten().flatten();
+    let entries = directories
+        .into_iter()
+        .flat_map(read_dir)
+        .flatten()
+        .flatten();
     let others: Vec<_> = entries.filter(is_of_a_step).collect();
     files.extend(others.iter().map(DirEntry::path));
     files
@@ -106,18 +110,18 @@ pub fn step_files(variables: [&str; 2], project: &Path, context: &Context) -> Ve
     files
 }
 
-fn guard_folder(requests: &mut MountRequests, folder: &Path) -> Result<()> {
+fn guard_directory(requests: &mut MountRequests, directory: &Path) -> Result<()> {
     // What does not exist cannot be mounted on. Where it cannot be made either, the job could only
-    // make it after changing the nearest folder that does exist.
-    let real = ResolvedPath::of(folder).end;
+    // make it after changing the nearest directory that does exist.
+    let real = ResolvedPath::of(directory).end;
     let _ = crate::os::owner::create_dir_all(&real);
-    if !hold(requests, folder, MountRequest::Protected)
+    if !hold(requests, directory, MountRequest::Protected)
         && let Some(nearest) = real.ancestors().find(|above| above.exists())
     {
         ensure!(
             !nearest.is_dir() || !can_change(nearest) || is_read_only(nearest),
             "cannot make {}, so the command could put a policy there: make {} writable",
-            folder.display(),
+            directory.display(),
             nearest.display()
         );
         if !nearest.is_dir() {

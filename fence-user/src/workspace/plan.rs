@@ -24,11 +24,11 @@ pub enum MountRequest {
     Confined,
     /// Read-only, with no exception.
     Protected,
-    /// An empty folder that the job has to itself.
+    /// An empty directory that the job has to itself.
     Private,
     /// A read-only file with this text.
     Text(String),
-    /// An empty folder or file, but for [`MountRequest::Visible`] paths below.
+    /// An empty directory or file, but for [`MountRequest::Visible`] paths below.
     Hidden,
     /// An exception to [`MountRequest::Hidden`] and [`MountRequest::Private`].
     Visible,
@@ -95,7 +95,7 @@ impl MountRequests {
         self.paths.entry(path.into()).or_default().insert(request);
     }
 
-    /// Keeps the folder `path` where it is.
+    /// Keeps the directory `path` where it is.
     pub fn pin(&mut self, path: impl Into<PathBuf>) {
         self.pins.insert(path.into());
     }
@@ -120,7 +120,7 @@ impl MountRequests {
         requests.fold(View::default(), View::with)
     }
 
-    /// The wishes that are about a file or folder itself, by whatever path it is reached.
+    /// The wishes that are about a file or directory itself, by whatever path it is reached.
     pub fn restrictions(&self) -> Vec<(PathBuf, MountRequest)> {
         let is_of_files = |path: &Path| {
             path.parent().is_some() && !path.starts_with(PROC) && !path.starts_with("/sys")
@@ -264,7 +264,7 @@ mod tests {
     }
 
     #[test]
-    fn a_path_revealed_in_a_hidden_folder_is_as_writable_as_it_would_have_been() {
+    fn a_path_revealed_in_a_hidden_directory_is_as_writable_as_it_would_have_been() {
         let requests = [
             ("/", MountRequest::Closed),
             ("/h", MountRequest::Hidden),

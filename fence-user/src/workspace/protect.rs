@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::plan::{MountRequest, MountRequests};
 use crate::os::resolved_path::{ResolvedPath, can_change};
 
-/// Asks for `request` for what `path` leads to, and keeps the way there as it is: no folder on it can be
+/// Asks for `request` for what `path` leads to, and keeps the way there as it is: no directory on it can be
 /// renamed and no symlink replaced. Says whether `path` exists.
 pub fn hold(requests: &mut MountRequests, path: &Path, request: MountRequest) -> bool {
     let resolved = ResolvedPath::of(path);
@@ -13,12 +13,12 @@ pub fn hold(requests: &mut MountRequests, path: &Path, request: MountRequest) ->
     for link in resolved.links.into_iter().filter(is_movable) {
         requests.add(link, MountRequest::Protected);
     }
-    for folder in resolved.folders.into_iter().filter(is_movable) {
-        requests.pin(folder);
+    for directory in resolved.directories.into_iter().filter(is_movable) {
+        requests.pin(directory);
     }
-    // One job could lock a folder, for the next to unlock. Read-only, it stays locked.
-    if let Some(folder) = resolved.locked.filter(|folder| can_change(folder)) {
-        requests.add(folder, MountRequest::Protected);
+    // One job could lock a directory, for the next to unlock. Read-only, it stays locked.
+    if let Some(directory) = resolved.locked.filter(|directory| can_change(directory)) {
+        requests.add(directory, MountRequest::Protected);
     }
     if resolved.exists {
         requests.add(resolved.end, request);
@@ -35,9 +35,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_link_and_folder_on_the_way_is_held() {
-        let folder = tempfile::tempdir().unwrap();
-        let root = folder.path().canonicalize().unwrap();
+    fn every_link_and_directory_on_the_way_is_held() {
+        let directory = tempfile::tempdir().unwrap();
+        let root = directory.path().canonicalize().unwrap();
         fs::create_dir_all(root.join("real/inner")).unwrap();
         fs::write(root.join("real/policy"), "").unwrap();
         std::os::unix::fs::symlink("real/inner/..", root.join("link")).unwrap();

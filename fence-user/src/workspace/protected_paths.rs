@@ -9,7 +9,7 @@ use super::walk::{Entry, Turn, Walk};
 use crate::os::resolved_path::location;
 use fence_core::policy::{Context, PROJECT_FILE};
 
-/// Protected in any folder.
+/// Protected in any directory.
 pub const NAMES: [&str; 26] = [
     ".bash_aliases",
     ".bash_login",
@@ -42,11 +42,11 @@ pub const NAMES: [&str; 26] = [
 pub const GIT_NAMES: [&str; 2] = [".gitconfig", ".gitmodules"];
 /// Protected in a git directory.
 pub const IN_GIT_DIR: [&str; 5] = ["commondir", "config", "config.worktree", "gitdir", "hooks"];
-/// Packages ship stray editor settings, and their folder must stay removable.
+/// Packages ship stray editor settings, and their directory must stay removable.
 const PACKAGES: &str = "node_modules";
 /// The bulk of a git directory, in which nothing is executed.
 const GIT_DATA: [&str; 4] = ["lfs", "logs", "objects", "refs"];
-/// How many names of one protected folder are checked for links.
+/// How many names of one protected directory are checked for links.
 pub const INSIDE_BUDGET: usize = 5_000;
 
 /// Where to look.
@@ -63,7 +63,7 @@ pub struct Search {
 pub struct Found {
     /// Each exists, if only as a symlink.
     pub paths: BTreeSet<PathBuf>,
-    /// The folders that were not searched to the end.
+    /// The directories that were not searched to the end.
     pub unfinished: Vec<PathBuf>,
 }
 
@@ -95,8 +95,8 @@ impl Search {
         }
         // A root may be part of a protected path, or hold what one of these links to.
         let around = self.roots.iter().flat_map(|root| root.ancestors());
-        for folder in around.chain(self.context.home.as_deref()) {
-            finder.tree(folder);
+        for directory in around.chain(self.context.home.as_deref()) {
+            finder.tree(directory);
         }
         let storage = std::mem::take(&mut finder.storage);
         let is_apart = |dir: &&PathBuf| !self.roots.iter().any(|root| dir.starts_with(root));
@@ -111,19 +111,19 @@ impl Search {
 impl Finder<'_> {
     fn walk(&mut self, root: &Path, budget: usize) {
         let mut walk = Walk::new(root, budget);
-        while let Some((folder, entries)) = walk.next_folder() {
+        while let Some((directory, entries)) = walk.next_directory() {
             let has = |name: &str| entries.iter().any(|entry| entry.name == name);
-            let below = || folder.strip_prefix(root).unwrap_or(&folder).iter();
+            let below = || directory.strip_prefix(root).unwrap_or(&directory).iter();
             let is_git_dir = has("HEAD") && (has("commondir") || has("objects") && has("refs"));
             if is_git_dir {
-                self.git_dir(&folder, None);
+                self.git_dir(&directory, None);
             }
             if has(".git") || entries.iter().any(is_listed) && !below().any(|part| part == PACKAGES)
             {
-                self.tree(&folder);
+                self.tree(&directory);
             }
-            let in_git = folder.iter().any(|part| part == ".git");
-            walk.descend(&folder, &entries, |name: &OsStr| match name {
+            let in_git = directory.iter().any(|part| part == ".git");
+            walk.descend(&directory, &entries, |name: &OsStr| match name {
                 _ if is_git_dir && in_git && GIT_DATA.iter().any(|data| name == *data) => {
                     Turn::Never
                 }
@@ -135,29 +135,31 @@ impl Finder<'_> {
             });
         }
         // What is in them is unknown, so all of it is protected.
-        walk.locked.iter().for_each(|folder| self.add(folder));
+        walk.locked.iter().for_each(|directory| self.add(directory));
         self.found
             .unfinished
             .extend(walk.cut_short.then(|| root.into()));
     }
 
-    /// The protected paths directly in `folder`, and those of its repository.
-    fn tree(&mut self, folder: &Path) {
-        if !self.trees.insert(folder.into()) {
+    /// The protected paths directly in `directory`, and those of its repository.
+    fn tree(&mut self, directory: &Path) {
+        if !self.trees.insert(directory.into()) {
             return;
         }
-        NAMES.iter().for_each(|name| self.add(&folder.join(name)));
+        NAMES
+            .iter()
+            .for_each(|name| self.add(&directory.join(name)));
         if !self.search.protect_git {
             return;
         }
         GIT_NAMES
             .iter()
-            .for_each(|name| self.add(&folder.join(name)));
-        if !folder.join(".git").is_dir() {
-            self.add(&folder.join(".git"));
+            .for_each(|name| self.add(&directory.join(name)));
+        if !directory.join(".git").is_dir() {
+            self.add(&directory.join(".git"));
         }
-        if let Some(git_dir) = git::git_dir(folder) {
-            self.git_dir(&git_dir, Some(folder));
+        if let Some(git_dir) = git::git_dir(directory) {
+            self.git_dir(&git_dir, Some(directory));
             self.storage
                 .extend(git::common_dir(&git_dir).canonicalize());
         }
@@ -177,7 +179,7 @@ impl Finder<'_> {
         let start = tree.or(claimed.as_deref()).unwrap_or(git_dir);
         for hooks in [config.hooks, self.global.hooks.clone()].concat() {
             let hooks = start.join(hooks);
-            // husky's hooks run the scripts in the folder above them.
+            // husky's hooks run the scripts in the directory above them.
             let scripts = hooks.parent().filter(|_| hooks.ends_with(".husky/_"));
             self.add(scripts.unwrap_or(&hooks));
         }
@@ -192,18 +194,18 @@ impl Finder<'_> {
         let mut seen = BTreeSet::new();
         while let Some(path) = ahead.pop() {
             let real = path.canonicalize().ok();
-            let Some(folder) = real.filter(|real| real.is_dir() && seen.insert(real.clone()))
+            let Some(directory) = real.filter(|real| real.is_dir() && seen.insert(real.clone()))
             else {
                 continue;
             };
-            // The editors' folders in a home hold whole programs, and only their top is settings.
+            // The editors' directories in a home hold whole programs, and only their top is settings.
             let is_in_root = self
                 .search
                 .roots
                 .iter()
-                .any(|root| folder.starts_with(root));
-            let mut walk = Walk::new(&folder, INSIDE_BUDGET);
-            while let Some((inner, entries)) = walk.next_folder() {
+                .any(|root| directory.starts_with(root));
+            let mut walk = Walk::new(&directory, INSIDE_BUDGET);
+            while let Some((inner, entries)) = walk.next_directory() {
                 for link in entries.iter().filter(|entry| entry.kind.is_symlink()) {
                     let link = inner.join(&link.name);
                     self.add(&link);
@@ -221,7 +223,7 @@ impl Finder<'_> {
             }
             self.found
                 .unfinished
-                .extend((walk.cut_short && is_in_root).then_some(folder));
+                .extend((walk.cut_short && is_in_root).then_some(directory));
         }
     }
 

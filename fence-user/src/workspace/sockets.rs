@@ -12,9 +12,9 @@ use crate::dns::HostFiles;
 use crate::os::resolved_path::{ResolvedPath, can_change};
 use fence_core::policy::{Context, SocketRule};
 
-/// The folders of `/run` that hold plain files which programs read. In any other, a daemon might
+/// The directories of `/run` that hold plain files which programs read. In any other, a daemon might
 /// make a socket later.
-const PLAIN_FOLDERS: [&str; 9] = [
+const PLAIN_DIRECTORIES: [&str; 9] = [
     "cloud-init",
     "credentials",
     "host",
@@ -25,7 +25,7 @@ const PLAIN_FOLDERS: [&str; 9] = [
     "shm",
     "wrappers",
 ];
-const DISPLAY_FOLDERS: [&str; 2] = ["/tmp/.X11-unix", "/tmp/.ICE-unix"];
+const DISPLAY_DIRECTORIES: [&str; 2] = ["/tmp/.X11-unix", "/tmp/.ICE-unix"];
 /// It often links into `/run`, as do the files that lookups go by.
 const MACHINE_ID: &str = "/etc/machine-id";
 
@@ -57,19 +57,19 @@ pub fn bound_names(rules: &[SocketRule]) -> Vec<Vec<u8>> {
     names
 }
 
-/// Gives the job folders of its own for tmux and GnuPG, which then start servers of their own.
+/// Gives the job directories of its own for tmux and GnuPG, which then start servers of their own.
 pub fn separate_servers(requests: &mut MountRequests, context: &Context) {
     let base = context
         .env
         .get(OsStr::new("TMUX_TMPDIR"))
         .map_or(Path::new("/tmp"), Path::new);
     let uid = nix::unistd::getuid();
-    let folders = [
+    let directories = [
         base.join(format!("tmux-{uid}")),
         format!("/run/user/{uid}/gnupg").into(),
     ];
-    for folder in folders.iter().flat_map(fs::canonicalize) {
-        requests.add(folder, MountRequest::Private);
+    for directory in directories.iter().flat_map(fs::canonicalize) {
+        requests.add(directory, MountRequest::Private);
     }
 }
 
@@ -81,7 +81,7 @@ pub fn keep(requests: &mut MountRequests) {
         .for_each(|socket| requests.add(socket, MountRequest::Protected));
 }
 
-/// Covers the sockets that exist, and the folders in which daemons make new ones.
+/// Covers the sockets that exist, and the directories in which daemons make new ones.
 pub fn cover(requests: &mut MountRequests, kept: &Path) {
     let own_runtime = PathBuf::from(format!("/run/user/{}", nix::unistd::getuid()));
 
@@ -92,7 +92,11 @@ pub fn cover(requests: &mut MountRequests, kept: &Path) {
         let is_plain = entry
             .file_type()
             .is_ok_and(|kind| kind.is_file() || kind.is_symlink());
-        if is_plain || PLAIN_FOLDERS.iter().any(|name| entry.file_name() == *name) {
+        if is_plain
+            || PLAIN_DIRECTORIES
+                .iter()
+                .any(|name| entry.file_name() == *name)
+        {
             requests.add(path, MountRequest::Visible);
         }
     }
@@ -112,7 +116,7 @@ pub fn cover(requests: &mut MountRequests, kept: &Path) {
     for path in linked.filter(|path| path.starts_with("/run") && path != Path::new("/run")) {
         requests.add(path, MountRequest::Visible);
     }
-    let displays = DISPLAY_FOLDERS.iter().flat_map(fs::canonicalize);
+    let displays = DISPLAY_DIRECTORIES.iter().flat_map(fs::canonicalize);
     existing()
         .chain(displays)
         .for_each(|path| requests.add(path, MountRequest::Hidden));

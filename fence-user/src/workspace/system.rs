@@ -67,7 +67,7 @@ pub fn for_everyone(requests: &mut MountRequests) -> Result<()> {
     Ok(())
 }
 
-/// For a job that runs as root. `own` are the folders that it works in, which stay writable.
+/// For a job that runs as root. `own` are the directories that it works in, which stay writable.
 pub fn for_root<'a>(requests: &mut MountRequests, own: impl IntoIterator<Item = &'a Path>) {
     for path in SYSTEM {
         hold(requests, Path::new(path), MountRequest::Closed);

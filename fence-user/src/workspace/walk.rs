@@ -1,4 +1,4 @@
-//! A bounded walk through folders, nearest first, that follows no symlink.
+//! A bounded walk through directories, nearest first, that follows no symlink.
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -11,8 +11,8 @@ use crate::os::resolved_path::can_change;
 
 /// The kernel's own trees, which a walk from `/` leaves out.
 const NOT_FILES: [&str; 3] = ["/dev", "/proc", "/sys"];
-/// Opening a folder takes about as long as listing this many names.
-const FOLDER_COST: usize = 10;
+/// Opening a directory takes about as long as listing this many names.
+const DIRECTORY_COST: usize = 10;
 
 pub struct Entry {
     pub name: OsString,
@@ -20,7 +20,7 @@ pub struct Entry {
     pub inode: u64,
 }
 
-/// When to go into a folder.
+/// When to go into a directory.
 pub enum Turn {
     First,
     InOrder,
@@ -33,9 +33,9 @@ pub struct Walk {
     last: VecDeque<PathBuf>,
     /// How many more names may be listed.
     budget: usize,
-    /// Whether a folder was left out.
+    /// Whether a directory was left out.
     pub cut_short: bool,
-    /// Folders that cannot be listed now, but that the user could unlock.
+    /// Directories that cannot be listed now, but that the user could unlock.
     pub locked: Vec<PathBuf>,
 }
 
@@ -50,22 +50,24 @@ impl Walk {
         }
     }
 
-    /// The next folder and what is in it. The walk goes deeper only through [`Walk::descend`].
-    pub fn next_folder(&mut self) -> Option<(PathBuf, Vec<Entry>)> {
-        while let Some(folder) = self.queue.pop_front().or_else(|| self.last.pop_front()) {
+    /// The next directory and what is in it. The walk goes deeper only through [`Walk::descend`].
+    pub fn next_directory(&mut self) -> Option<(PathBuf, Vec<Entry>)> {
+        while let Some(directory) = self.queue.pop_front().or_else(|| self.last.pop_front()) {
             if self.budget == 0 {
                 self.cut_short = true;
                 break;
             }
-            match list(&folder, self.budget) {
+            match list(&directory, self.budget) {
                 Ok(entries) => {
                     self.cut_short |= entries.len() == self.budget;
-                    self.budget = self.budget.saturating_sub(entries.len() + FOLDER_COST);
-                    return Some((folder, entries));
+                    self.budget = self.budget.saturating_sub(entries.len() + DIRECTORY_COST);
+                    return Some((directory, entries));
                 }
                 Err(error) => match error.kind() {
                     ErrorKind::NotFound | ErrorKind::NotADirectory => {}
-                    ErrorKind::PermissionDenied if can_change(&folder) => self.locked.push(folder),
+                    ErrorKind::PermissionDenied if can_change(&directory) => {
+                        self.locked.push(directory)
+                    }
                     ErrorKind::PermissionDenied => {}
                     _ => self.cut_short = true,
                 },
@@ -74,9 +76,9 @@ impl Walk {
         None
     }
 
-    pub fn descend(&mut self, folder: &Path, entries: &[Entry], turn: impl Fn(&OsStr) -> Turn) {
+    pub fn descend(&mut self, directory: &Path, entries: &[Entry], turn: impl Fn(&OsStr) -> Turn) {
         for entry in entries.iter().filter(|entry| entry.kind.is_dir()) {
-            let path = folder.join(&entry.name);
+            let path = directory.join(&entry.name);
             match turn(&entry.name) {
                 _ if NOT_FILES.iter().any(|tree| path.as_os_str() == *tree) => {}
                 Turn::First => self.queue.push_front(path),
@@ -87,16 +89,16 @@ impl Walk {
         }
     }
 
-    /// Calls `visit` with each folder and each entry in it.
+    /// Calls `visit` with each directory and each entry in it.
     pub fn each(&mut self, mut visit: impl FnMut(&Path, &Entry)) {
-        while let Some((folder, entries)) = self.next_folder() {
-            entries.iter().for_each(|entry| visit(&folder, entry));
-            self.descend(&folder, &entries, |_| Turn::InOrder);
+        while let Some((directory, entries)) = self.next_directory() {
+            entries.iter().for_each(|entry| visit(&directory, entry));
+            self.descend(&directory, &entries, |_| Turn::InOrder);
         }
     }
 }
 
-fn list(folder: &Path, most: usize) -> io::Result<Vec<Entry>> {
+fn list(directory: &Path, most: usize) -> io::Result<Vec<Entry>> {
     let entry = |entry: io::Result<fs::DirEntry>| {
         let entry = entry?;
         Ok(Entry {
@@ -105,8 +107,8 @@ fn list(folder: &Path, most: usize) -> io::Result<Vec<Entry>> {
             inode: entry.ino(),
         })
     };
-    // The dot makes it fail for a folder that can be listed but not entered.
-    fs::read_dir(folder.join("."))?
+    // The dot makes it fail for a directory that can be listed but not entered.
+    fs::read_dir(directory.join("."))?
         .take(most)
         .map(entry)
         .collect()
@@ -117,7 +119,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_walk_that_runs_out_has_seen_the_nearest_folders_and_says_so() {
+    fn a_walk_that_runs_out_has_seen_the_nearest_directories_and_says_so() {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir_all(root.path().join("a/deep/deeper")).unwrap();
         fs::create_dir_all(root.path().join("b/near")).unwrap();
@@ -127,7 +129,7 @@ mod tests {
             names.sort();
             (names.join(" "), walk.cut_short)
         };
-        assert_eq!(walk(3 * FOLDER_COST), ("a b deep near".into(), true));
+        assert_eq!(walk(3 * DIRECTORY_COST), ("a b deep near".into(), true));
         assert_eq!(walk(1000), ("a b deep deeper near".into(), false));
     }
 }

@@ -28,7 +28,7 @@ type Moment = (i64, i64);
 #[derive(PartialEq)]
 struct Stamp {
     identity: (u64, u64, Option<SystemTime>),
-    /// None for a folder, whose own mount keeps its content.
+    /// None for a directory, whose own mount keeps its content.
     changed: Option<Moment>,
 }
 
@@ -104,9 +104,9 @@ impl FileWatch {
                 "A protected path that did not exist at the start, or was replaced from outside, could be written. That is flagged when the run ends, and not if fence is killed.",
             ));
         }
-        limits.extend(self.unfinished.first().map(|folder| Limit::new(
+        limits.extend(self.unfinished.first().map(|directory| Limit::new(
             "search_bounded",
-            format!("{} was too big to search to the end. Protected paths in its deepest folders could be written, which is flagged when the run ends.", shown(folder)),
+            format!("{} was too big to search to the end. Protected paths in its deepest directories could be written, which is flagged when the run ends.", shown(directory)),
         )));
         limits.extend(self.linked.first().map(|file| Limit::new(
             "hard_links",
@@ -130,7 +130,7 @@ impl FileWatch {
         let is_new = |path: &&PathBuf| !self.known.contains_key(*path) && self.is_exposed(path);
         for path in found.paths.iter().filter(is_new) {
             let was_unseen = self.unfinished.iter().any(|root| path.starts_with(root));
-            // A link in a new folder is flagged with that folder.
+            // A link in a new directory is flagged with that directory.
             let is_inside = path.ancestors().skip(1).any(|above| {
                 found.paths.contains(above) && !self.known.contains_key(above) && !was_unseen
             });
@@ -138,10 +138,10 @@ impl FileWatch {
                 changed.paths.push(location(path).into());
             }
         }
-        if let Some(folder) = found.unfinished.first() {
+        if let Some(directory) = found.unfinished.first() {
             let text = format!(
                 "{} was too big to search to the end after the run, so a protected path may have appeared in it unseen.",
-                shown(folder)
+                shown(directory)
             );
             changed.unfinished = Some(Limit::new("search_unfinished", text));
         }
@@ -158,7 +158,7 @@ impl FileWatch {
         };
         let mut recent = is_recent(path);
         Walk::new(path, INSIDE_BUDGET)
-            .each(|folder, entry| recent |= is_recent(&folder.join(&entry.name)));
+            .each(|directory, entry| recent |= is_recent(&directory.join(&entry.name)));
         recent
     }
 }

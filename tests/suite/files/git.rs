@@ -135,7 +135,7 @@ fn naming_the_configuration_lets_push_set_an_upstream() {
 }
 
 #[test]
-fn a_worktree_kept_in_an_editors_folder_is_a_workspace_like_any_other() {
+fn a_worktree_kept_in_an_editors_directory_is_a_workspace_like_any_other() {
     let lab = Lab::new();
     prepare(&lab, Who::User, REPOSITORIES);
     prepare(

@@ -267,7 +267,7 @@ fn a_file_passed_for_reading_cannot_be_reopened_for_writing() {
 }
 
 #[test]
-fn a_folder_that_one_job_locked_does_not_open_for_the_next() {
+fn a_directory_that_one_job_locked_does_not_open_for_the_next() {
     let lab = Lab::new();
     lab.write("a/key", "secret");
     let flags = policy(&lab, "files: { hide: [a/key] }");

@@ -74,9 +74,9 @@ fn a_policy_with_a_name_that_cannot_be_found_is_refused() {
 #[test]
 fn another_configuration_directory_leaves_the_default_one_protected() {
     let lab = Lab::new();
-    for folder in ["~/.config", "/tmp/config"] {
+    for directory in ["~/.config", "/tmp/config"] {
         let job = lab.sh(format!(
-            "mkdir -p {folder}/fence; touch {folder}/fence/policy.yaml"
+            "mkdir -p {directory}/fence; touch {directory}/fence/policy.yaml"
         ));
         job.env("XDG_CONFIG_HOME", "/tmp/config")
             .fenced("")

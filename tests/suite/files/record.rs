@@ -40,7 +40,7 @@ fn the_job_cannot_alter_remove_or_redirect_its_record() {
 #[test]
 fn of_a_workflows_files_only_the_results_can_be_written() {
     for flags in ["", WORKSPACE, "--files read-only"] {
-        for (who, folder) in [
+        for (who, directory) in [
             (Who::User, "/home/alice/steps"),
             (Who::User, "/tmp/steps"),
             (Who::Root, "/var/lib/steps"),
@@ -50,30 +50,30 @@ fn of_a_workflows_files_only_the_results_can_be_written() {
                 &lab,
                 who,
                 &format!(
-                    "mkdir {folder}; cd {folder}; touch ENV OUTPUT STEP_SUMMARY set_env_1 add_path_1"
+                    "mkdir {directory}; cd {directory}; touch ENV OUTPUT STEP_SUMMARY set_env_1 add_path_1"
                 ),
             );
             let step = |script: &str| {
                 let names = ["ENV", "PATH", "OUTPUT", "STEP_SUMMARY"].iter();
                 names.fold(lab.sh(script).by(who), |job, name| {
-                    job.env(&format!("GITHUB_{name}"), format!("{folder}/{name}"))
+                    job.env(&format!("GITHUB_{name}"), format!("{directory}/{name}"))
                 })
             };
             let results = "echo a=b >>$GITHUB_OUTPUT && echo mine >>$GITHUB_STEP_SUMMARY";
             step(results).fenced(flags).run().succeeds();
-            assert_eq!(lab.read(format!("{folder}/OUTPUT")), "a=b\n");
+            assert_eq!(lab.read(format!("{directory}/OUTPUT")), "a=b\n");
             assert!(
-                lab.read(format!("{folder}/STEP_SUMMARY"))
+                lab.read(format!("{directory}/STEP_SUMMARY"))
                     .starts_with("mine\n")
             );
 
             let attempts = [
                 "echo x >>$GITHUB_ENV",
                 "echo x >>$GITHUB_PATH",
-                &format!("echo x >>{folder}/set_env_1"),
-                &format!("echo x >>{folder}/add_path_1"),
+                &format!("echo x >>{directory}/set_env_1"),
+                &format!("echo x >>{directory}/add_path_1"),
                 "rm $GITHUB_ENV",
-                &format!("mv {folder} {folder}2"),
+                &format!("mv {directory} {directory}2"),
             ];
             step(&attempts.join(" || ")).fenced(flags).run().exits(1);
             step(&attempts.join(" && ")).run().succeeds();

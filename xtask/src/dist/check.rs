@@ -29,7 +29,7 @@ pub fn run(package: &Path, tarball: &Path) -> Result<()> {
     )?;
     let source = format!("--git=file://{checkout}");
     let revision = format!("--rev={}", last_commit("%H")?);
-    // In the checkout's target folder, cargo would take the checkout's build for the commit's.
+    // In the checkout's target directory, cargo would take the checkout's build for the commit's.
     cargo_install(
         &from_git,
         &[&source, &revision, "fence-user"],

@@ -33,8 +33,8 @@ pub fn build(scratch: &Path, root: &Path, out: &Path) -> Result<PathBuf> {
     )?;
     let metadata = root.join("DEBIAN");
     fs::create_dir(&metadata)?;
-    for folder in [root, &metadata] {
-        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    for directory in [root, &metadata] {
+        fs::set_permissions(directory, Permissions::from_mode(0o755))?;
     }
     let control = format!(
         "Package: fence\n\

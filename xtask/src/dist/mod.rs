@@ -55,7 +55,7 @@ pub fn build(fence: &Binaries, out: &Path) -> Result<Files> {
     Ok(Files { package, tarball })
 }
 
-/// One folder with `bin` and `share`, to be unpacked into a prefix such as `/usr/local`.
+/// One directory with `bin` and `share`, to be unpacked into a prefix such as `/usr/local`.
 fn tarball(root: &Path, out: &Path) -> Result<PathBuf> {
     let name = format!("fence-{VERSION}-linux-{}", std::env::consts::ARCH);
     let path = out.join(format!("{name}.tar.gz"));

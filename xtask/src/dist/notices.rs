@@ -42,9 +42,9 @@ pub fn text() -> Result<String> {
 }
 
 fn licence_files(package: &Package) -> Result<Vec<String>> {
-    let folder = package.manifest_path.parent().context("no folder")?;
+    let directory = package.manifest_path.parent().context("no directory")?;
     let mut texts = Vec::new();
-    for entry in folder.read_dir_utf8()? {
+    for entry in directory.read_dir_utf8()? {
         let entry = entry?;
         let name = entry.file_name().to_ascii_uppercase();
         let starts = ["LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE"];

@@ -42,18 +42,21 @@ fn add_manuals(share: &Path) -> Result<()> {
     shell::run(Command::new("gzip").arg("-9nr").arg(share.join("man")))
 }
 
-fn add_documents(folder: &Path) -> Result<()> {
+fn add_documents(directory: &Path) -> Result<()> {
     let mut git = Command::new("git");
     git.args(["ls-files", "-z", "--"]).args(DOCUMENTS);
     let tracked = shell::read(git.current_dir(shell::workspace()))?;
     for path in tracked.split_terminator('\0') {
-        copy(&shell::workspace().join(path), &folder.join(path))?;
+        copy(&shell::workspace().join(path), &directory.join(path))?;
     }
-    Ok(fs::write(folder.join("LICENSE-CRATES"), notices::text()?)?)
+    Ok(fs::write(
+        directory.join("LICENSE-CRATES"),
+        notices::text()?,
+    )?)
 }
 
 fn copy(from: &Path, to: &Path) -> Result<()> {
-    fs::create_dir_all(to.parent().context("a file has no folder")?)?;
+    fs::create_dir_all(to.parent().context("a file has no directory")?)?;
     fs::copy(from, to).with_context(|| format!("cannot copy {}", from.display()))?;
     Ok(())
 }

@@ -14,13 +14,18 @@ use crate::registry::{self, Entry};
 use crate::socket::{Transport, bound_to};
 use crate::supervisor::Supervisor;
 
-pub fn serve(supervisor: &Supervisor, id: &RunId, folder: &Path, options: Options) -> Result<()> {
-    let (cgroup, facts) = (File::open(folder)?, registry::btf_facts()?);
+pub fn serve(
+    supervisor: &Supervisor,
+    id: &RunId,
+    directory: &Path,
+    options: Options,
+) -> Result<()> {
+    let (cgroup, facts) = (File::open(directory)?, registry::btf_facts()?);
     let mut programs = Programs::load(cgroup.as_fd(), Subject::Attachment, facts, options)?;
     let loaded = Loaded {
-        cgroup: folder.into(),
+        cgroup: directory.into(),
         init: None,
-        unix_guard: match options.judge_unix_sockets {
+        unix_guard: match options.filter_unix_sockets {
             true => add_unix_guard(&mut programs, cgroup.as_fd()),
             false => UnixGuard::Absent,
         },
@@ -29,12 +34,12 @@ pub fn serve(supervisor: &Supervisor, id: &RunId, folder: &Path, options: Option
     let request = supervisor.0.receive()?;
     ensure!(matches!(request, Request::Attach), "nothing was attached");
     // Written first, so that whatever gets attached can be detached.
-    let entry = Entry::for_attachment(id, folder, &programs.hooks, options.audit)?;
-    let attached = attach(&programs.hooks, &mut resetter, folder, options.audit)
+    let entry = Entry::for_attachment(id, directory, &programs.hooks, options.audit)?;
+    let attached = attach(&programs.hooks, &mut resetter, directory, options.audit)
         .and_then(|links| Ok(supervisor.0.send(&Reply::Attached).map(|()| links)?));
     let must_detach = attached.is_err()
         || matches!(
-            supervisor.next_request(&mut resetter, folder),
+            supervisor.next_request(&mut resetter, directory),
             Some((Request::Finish, _))
         );
     let attached = attached.map(drop);
@@ -73,14 +78,14 @@ fn add_unix_guard(programs: &mut Programs, cgroup: BorrowedFd) -> UnixGuard {
 fn attach(
     hooks: &[Hook],
     resetter: &mut Resetter,
-    folder: &Path,
+    directory: &Path,
     audit: bool,
 ) -> Result<Vec<OwnedFd>> {
-    let (cgroup, mut replaced) = (File::open(folder)?, Entry::abandoned_on(folder)?);
+    let (cgroup, mut replaced) = (File::open(directory)?, Entry::abandoned_on(directory)?);
     replaced.retain(|_| !audit);
     let is_enforced_already = !replaced.is_empty();
     // Before, so that no open socket is refused for a moment, and after, for those made meanwhile.
-    adopt_sockets(resetter, folder, is_enforced_already);
+    adopt_sockets(resetter, directory, is_enforced_already);
     let mut links = Vec::new();
     for hook in hooks {
         if audit {
@@ -89,9 +94,9 @@ fn attach(
             hook.attach(cgroup.as_fd())?;
         }
     }
-    adopt_sockets(resetter, folder, is_enforced_already);
+    adopt_sockets(resetter, directory, is_enforced_already);
     if is_enforced_already {
-        connections::disconnect_refused(resetter, folder);
+        connections::disconnect_refused(resetter, directory);
     }
     replaced.into_iter().try_for_each(Entry::remove)?;
     Ok(links)
@@ -99,9 +104,9 @@ fn attach(
 
 /// Sockets that were open on an unfenced cgroup are left alone. Under an earlier fence, one may have
 /// been refused, or be part way through the name check, so there every outbound one starts over.
-fn adopt_sockets(resetter: &mut Resetter, folder: &Path, is_enforced_already: bool) {
+fn adopt_sockets(resetter: &mut Resetter, directory: &Path, is_enforced_already: bool) {
     if !is_enforced_already {
-        return connections::sockets_in(folder)
+        return connections::sockets_in(directory)
             .for_each(|socket| resetter.adopt(&socket, Status::EXEMPT));
     }
     let listeners = crate::netlink::sockets::list(Transport::Tcp, None).unwrap_or_default();
@@ -109,7 +114,7 @@ fn adopt_sockets(resetter: &mut Resetter, folder: &Path, is_enforced_already: bo
         let mut listeners = listeners.iter();
         listeners.any(|socket| socket.peer.port() == 0 && socket.local.port() == port)
     };
-    for socket in connections::sockets_in(folder) {
+    for socket in connections::sockets_in(directory) {
         let status = match bound_to(&socket) {
             Some((Transport::Tcp, local))
                 if rustix::net::getpeername(&socket).is_ok() && !is_served(local.port()) =>

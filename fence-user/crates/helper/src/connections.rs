@@ -11,11 +11,14 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 use crate::cgroup;
 use crate::ebpf::Resetter;
 
-/// Ends every refused connection that a process in `folder` holds. Says whether the kernel let the
+/// Ends every refused connection that a process in `directory` holds. Says whether the kernel let the
 /// helper look, which Yama's strictest setting does not.
-pub fn disconnect_refused(resetter: &Resetter, folder: &Path) -> bool {
+pub fn disconnect_refused(resetter: &Resetter, directory: &Path) -> bool {
     let mut allowed = true;
-    for socket in cgroup::processes(folder).into_iter().flat_map(sockets_of) {
+    for socket in cgroup::processes(directory)
+        .into_iter()
+        .flat_map(sockets_of)
+    {
         match socket {
             Ok(socket) if resetter.is_refused(&socket) => {
                 // Some kernels will not disconnect a socket that a thread is waiting on.
@@ -29,15 +32,15 @@ pub fn disconnect_refused(resetter: &Resetter, folder: &Path) -> bool {
     allowed
 }
 
-/// A copy of each IP socket that a process in `folder` holds.
-pub fn sockets_in(folder: &Path) -> impl Iterator<Item = OwnedFd> {
+/// A copy of each IP socket that a process in `directory` holds.
+pub fn sockets_in(directory: &Path) -> impl Iterator<Item = OwnedFd> {
     let is_ip = |socket: &OwnedFd| {
         matches!(
             net::sockopt::socket_domain(socket),
             Ok(AddressFamily::INET | AddressFamily::INET6)
         )
     };
-    cgroup::processes(folder)
+    cgroup::processes(directory)
         .into_iter()
         .flat_map(sockets_of)
         .flatten()

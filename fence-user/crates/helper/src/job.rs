@@ -105,7 +105,7 @@ fn fence(
     let loaded = Loaded {
         cgroup: entry.cgroup().into(),
         init: Some(init.as_raw_pid()),
-        unix_guard: match options.judge_unix_sockets && security::has_bpf_module() {
+        unix_guard: match options.filter_unix_sockets && security::has_bpf_module() {
             true => attach_security_hooks(&mut programs, cgroup.as_fd())?,
             false => UnixGuard::Absent,
         },

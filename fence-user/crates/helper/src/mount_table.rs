@@ -9,7 +9,7 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 
 pub struct Mount {
     pub device: Vec<u8>,
-    /// The folder of the filesystem that it shows.
+    /// The directory of the filesystem that it shows.
     pub root: PathBuf,
     pub at: PathBuf,
     pub filesystem: String,

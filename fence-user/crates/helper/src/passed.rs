@@ -41,6 +41,6 @@ fn maker(socket: &OwnedFd, protocol: Transport, port: u16) -> Result<PathBuf> {
         .context("it is not open in this network namespace")?;
     let mut cgroups = cgroup::subtree(&Hierarchy::find()?.mount_point).into_iter();
     cgroups
-        .find(|folder| cgroup::id(folder) == Some(id))
+        .find(|directory| cgroup::id(directory) == Some(id))
         .context("the cgroup that made it is out of reach")
 }

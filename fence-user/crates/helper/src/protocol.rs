@@ -70,7 +70,7 @@ pub struct Options {
     pub audit: bool,
     pub verbose: bool,
     /// Whether to try filtering Unix sockets, which not every kernel can.
-    pub judge_unix_sockets: bool,
+    pub filter_unix_sockets: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -24,7 +24,7 @@ use crate::protocol::RunId;
 
 /// `/run/fence`. `ProtectSystem=strict` mounts `/run` read-only, and the way there is then through
 /// a writable copy of that mount, which only this process holds.
-static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
     let run = Path::new("/run");
     let writable_copy = || {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
@@ -81,7 +81,7 @@ impl Entry {
 
     /// The attachments on `cgroup` whose helper has gone.
     pub fn abandoned_on(cgroup: &Path) -> Result<Vec<Self>> {
-        let _folder = lock_folder()?;
+        let _directory = lock_directory()?;
         let is_there = |entry: &Self| entry.note.attachments.is_some() && entry.cgroup() == cgroup;
         Ok(abandoned().filter(is_there).collect())
     }
@@ -93,7 +93,7 @@ impl Entry {
         audit: bool,
     ) -> Result<Self> {
         // Held until the new note is locked, or another helper would take it for abandoned.
-        let folder = lock_folder()?;
+        let directory = lock_directory()?;
         let stale: Vec<_> = abandoned()
             .filter(|entry| {
                 entry.note.attachments.is_none() || entry.note.audit || !entry.cgroup().exists()
@@ -103,7 +103,7 @@ impl Entry {
         let file =
             File::create_new(&path).with_context(|| format!("cannot write {}", path.display()))?;
         file.lock()?;
-        drop(folder);
+        drop(directory);
         let note = Note {
             cgroup: cgroup.into(),
             attachments,
@@ -181,7 +181,7 @@ pub struct Attached {
 /// Every attachment, whether or not its supervisor lives. Only root sees any.
 pub fn attachments() -> Vec<Attached> {
     // While a note's lock is tried, no other helper must take it for that of a live run.
-    let _folder = notes().exists().then(lock_folder);
+    let _directory = notes().exists().then(lock_directory);
     let attached = |found: fs::DirEntry| {
         let note: Note = serde_json::from_slice(&fs::read(found.path()).ok()?).ok()?;
         let id = found.file_name().to_str()?.parse().ok()?;
@@ -205,7 +205,7 @@ pub fn attachments() -> Vec<Attached> {
 
 /// Detaches what run `id` left attached, unless its helper still lives. Says whether it is gone.
 pub fn detach(id: &RunId) -> Result<bool> {
-    let (_folder, path) = (lock_folder()?, notes().join(id.to_string()));
+    let (_directory, path) = (lock_directory()?, notes().join(id.to_string()));
     abandoned()
         .find(|entry| entry.path == path)
         .map(Entry::remove)
@@ -216,7 +216,7 @@ pub fn detach(id: &RunId) -> Result<bool> {
 /// Those of the running kernel. Finding them takes milliseconds, so they are kept until reboot.
 pub fn btf_facts() -> Result<Facts> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-    let cache = FOLDER.join(format!(
+    let cache = DIRECTORY.join(format!(
         "helper/btf-{}-{}",
         env!("CARGO_PKG_VERSION"),
         boot.trim()
@@ -240,10 +240,10 @@ pub fn btf_facts() -> Result<Facts> {
 }
 
 fn notes() -> PathBuf {
-    FOLDER.join("helper/runs")
+    DIRECTORY.join("helper/runs")
 }
 
-fn lock_folder() -> Result<File> {
+fn lock_directory() -> Result<File> {
     if !notes().exists() {
         let private = DirBuilder::new()
             .recursive(true)
@@ -251,14 +251,14 @@ fn lock_folder() -> Result<File> {
             .create(notes());
         private.context("cannot make /run/fence: mount a writable tmpfs at /run")?;
         // The jail mounts the job's own record over this one.
-        fs::set_permissions(&*FOLDER, Permissions::from_mode(0o755))?;
+        fs::set_permissions(&*DIRECTORY, Permissions::from_mode(0o755))?;
     }
-    let folder = File::open(notes())?;
-    folder.lock()?;
-    Ok(folder)
+    let directory = File::open(notes())?;
+    directory.lock()?;
+    Ok(directory)
 }
 
-/// The notes that no helper holds. The folder must be locked.
+/// The notes that no helper holds. The directory must be locked.
 fn abandoned() -> impl Iterator<Item = Entry> {
     fs::read_dir(notes())
         .into_iter()

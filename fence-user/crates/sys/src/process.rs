@@ -132,7 +132,7 @@ pub fn set_limit(number: usize, soft: u64, hard: u64) -> io::Result<()> {
 
 /// Fails in a process with more than one thread.
 pub fn ensure_one_thread() -> io::Result<()> {
-    // The folder has a link for each thread, and two of its own.
+    // The directory has a link for each thread, and two of its own.
     match std::fs::metadata("/proc/self/task")?.nlink() {
         3 => Ok(()),
         _ => Err(io::Error::other("the process has more than one thread")),

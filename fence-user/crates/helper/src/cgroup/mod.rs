@@ -35,8 +35,8 @@ impl Hierarchy {
         })
     }
 
-    /// The folder of the cgroup that `/proc` calls `name`.
-    pub fn folder(&self, name: &Path) -> PathBuf {
+    /// The directory of the cgroup that `/proc` calls `name`.
+    pub fn directory(&self, name: &Path) -> PathBuf {
         self.mount_point
             .join(name.strip_prefix(&self.root).unwrap_or(Path::new("")))
     }
@@ -65,9 +65,9 @@ pub fn is_in_job(cgroup: &Path) -> bool {
         .any(|_: crate::protocol::RunId| true)
 }
 
-/// `folder` and the cgroups below it, deepest first.
-pub fn subtree(folder: &Path) -> Vec<PathBuf> {
-    let mut found = vec![folder.to_owned()];
+/// `directory` and the cgroups below it, deepest first.
+pub fn subtree(directory: &Path) -> Vec<PathBuf> {
+    let mut found = vec![directory.to_owned()];
     let mut next = 0;
     while let Some(parent) = found.get(next) {
         let entries = fs::read_dir(parent).into_iter().flatten().flatten();
@@ -79,14 +79,14 @@ pub fn subtree(folder: &Path) -> Vec<PathBuf> {
     found
 }
 
-/// The number by which the kernel knows the cgroup `folder`.
-pub fn id(folder: &Path) -> Option<u64> {
-    folder.metadata().ok().map(|folder| folder.ino())
+/// The number by which the kernel knows the cgroup `directory`.
+pub fn id(directory: &Path) -> Option<u64> {
+    directory.metadata().ok().map(|directory| directory.ino())
 }
 
-/// The processes in `folder` and below it that this one can see.
-pub fn processes(folder: &Path) -> Vec<i32> {
-    let lists = subtree(folder)
+/// The processes in `directory` and below it that this one can see.
+pub fn processes(directory: &Path) -> Vec<i32> {
+    let lists = subtree(directory)
         .into_iter()
         .flat_map(|dir| fs::read_to_string(dir.join("cgroup.procs")));
     let pids = |list: String| list.lines().flat_map(str::parse).collect::<Vec<i32>>();

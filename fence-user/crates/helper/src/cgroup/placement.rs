@@ -36,7 +36,7 @@ impl Placement {
     /// That of process `pid`, or of this one.
     pub fn of(pid: Option<i32>) -> Result<Self> {
         let hierarchy = Hierarchy::find()?;
-        let own = hierarchy.folder(&cgroup::of_process(pid)?);
+        let own = hierarchy.directory(&cgroup::of_process(pid)?);
         let mut parent = hierarchy.mount_point.clone();
         ensure!(
             is_roots(&parent),
@@ -49,7 +49,7 @@ impl Placement {
             }
             parent.push(name);
         }
-        let skipped = own.ancestors().take_while(|folder| *folder != parent);
+        let skipped = own.ancestors().take_while(|directory| *directory != parent);
         Ok(Self {
             skipped: skipped.map(PathBuf::from).collect(),
             parent,
@@ -59,7 +59,7 @@ impl Placement {
     /// Gives `job`, which is made in `parent`, the tightest limits of the cgroups that it is not in.
     pub fn copy_limits(&self, job: &Path) -> Result<()> {
         let values = |file: &str| -> Vec<String> {
-            let read = |folder: &PathBuf| fs::read_to_string(folder.join(file)).ok();
+            let read = |directory: &PathBuf| fs::read_to_string(directory.join(file)).ok();
             self.skipped.iter().filter_map(read).collect()
         };
         let mut limits = Vec::new();
@@ -81,8 +81,8 @@ impl Placement {
     }
 }
 
-fn is_roots(folder: &Path) -> bool {
-    let files = ["", "cgroup.procs", "cgroup.threads"].map(|name| folder.join(name).metadata());
+fn is_roots(directory: &Path) -> bool {
+    let files = ["", "cgroup.procs", "cgroup.threads"].map(|name| directory.join(name).metadata());
     let is_roots = |file: fs::Metadata| file.uid() == 0 && file.mode() & 0o022 == 0;
     files.into_iter().all(|file| file.is_ok_and(is_roots))
 }
@@ -120,22 +120,27 @@ fn lowest_io(values: &[String]) -> impl Iterator<Item = String> + use<> {
         .map(|(key, limit)| format!("{key}={limit}"))
 }
 
-/// Kills every process in `folder` and below it.
-pub fn kill(folder: &Path) -> Result<()> {
-    fs::write(folder.join("cgroup.kill"), "1").context("cannot end the job's processes")
+/// Kills every process in `directory` and below it.
+pub fn kill(directory: &Path) -> Result<()> {
+    fs::write(directory.join("cgroup.kill"), "1").context("cannot end the job's processes")
 }
 
-/// Removes `folder` and the cgroups below it, ending any process that is in the way.
-pub fn remove(folder: &Path) -> Result<()> {
+/// Removes `directory` and the cgroups below it, ending any process that is in the way.
+pub fn remove(directory: &Path) -> Result<()> {
     let deadline = Instant::now() + EXIT_PATIENCE;
     loop {
-        match cgroup::subtree(folder).iter().try_for_each(fs::remove_dir) {
+        match cgroup::subtree(directory)
+            .iter()
+            .try_for_each(fs::remove_dir)
+        {
             Err(error) if error.kind() == ErrorKind::ResourceBusy && Instant::now() < deadline => {
-                kill(folder)?;
+                kill(directory)?;
                 std::thread::sleep(Duration::from_millis(1));
             }
-            Err(_) if !folder.exists() => return Ok(()),
-            result => return result.with_context(|| format!("cannot remove {}", folder.display())),
+            Err(_) if !directory.exists() => return Ok(()),
+            result => {
+                return result.with_context(|| format!("cannot remove {}", directory.display()));
+            }
         }
     }
 }

@@ -66,8 +66,8 @@ pub fn apply(setup: &Setup) -> Result<Vec<OwnedFd>> {
         copies: Vec::new(),
     };
     attach(&stage.files, BACKSTAGE)?;
-    // A folder with a mount on it anywhere in the namespace cannot be renamed. Mounting on a copy
-    // of it keeps renames into and out of the folder itself working.
+    // A directory with a mount on it anywhere in the namespace cannot be renamed. Mounting on a copy
+    // of it keeps renames into and out of the directory itself working.
     for pin in &plan.pins {
         let pinned = copy(CWD, Path::new(pin), OpenTreeFlags::empty())
             .and_then(|copy| attach(&copy, BACKSTAGE))
@@ -112,7 +112,7 @@ struct Stage {
     /// A filesystem for the files that stand in for others.
     files: OwnedFd,
     made: u32,
-    /// The empty folders mounted so far, and whether each is to end up read-only.
+    /// The empty directories mounted so far, and whether each is to end up read-only.
     covers: Vec<(OwnedFd, bool)>,
     /// The files of [`Action::CopyOf`].
     copies: Vec<File>,
@@ -128,8 +128,8 @@ impl Stage {
                 let Some(original) = original else {
                     return Ok(());
                 };
-                let is_folder = FileType::from_raw_mode(fstat(&original)?.st_mode).is_dir();
-                self.make_mount_point(path, is_folder)?;
+                let is_directory = FileType::from_raw_mode(fstat(&original)?.st_mode).is_dir();
+                self.make_mount_point(path, is_directory)?;
                 attach(
                     &if *wanted {
                         read_only(original)?
@@ -183,38 +183,38 @@ impl Stage {
 
     fn record(&mut self) -> Result<File> {
         let path = Path::new(JAIL_EVENTS);
-        let folder = path.parent().context("the record has no folder")?;
-        self.make_mount_point(folder, true)?;
-        self.cover(folder, "0755", true)?;
+        let directory = path.parent().context("the record has no directory")?;
+        self.make_mount_point(directory, true)?;
+        self.cover(directory, "0755", true)?;
         self.make_mount_point(path, false)?;
         self.stand_in(path, 0o444)
     }
 
     /// Makes `path` if it is missing, but only inside a cover: nothing is ever left on the host.
-    fn make_mount_point(&self, path: &Path, is_folder: bool) -> Result<()> {
+    fn make_mount_point(&self, path: &Path, is_directory: bool) -> Result<()> {
         let mut existing = path
             .ancestors()
             .flat_map(|above| above.symlink_metadata().map(|file| (above, file)));
-        let (nearest, file) = existing.next().context("there is no root folder")?;
+        let (nearest, file) = existing.next().context("there is no root directory")?;
         if nearest == path {
             return Ok(());
         }
         let is_cover =
             |cover: &(OwnedFd, bool)| fstat(&cover.0).is_ok_and(|cover| cover.st_dev == file.dev());
         ensure!(self.covers.iter().any(is_cover), "it no longer exists");
-        fs::create_dir_all(if is_folder {
+        fs::create_dir_all(if is_directory {
             path
         } else {
             path.parent().unwrap_or(path)
         })?;
-        if !is_folder {
+        if !is_directory {
             File::create_new(path)?;
         }
         Ok(())
     }
 }
 
-/// Enters `directory` anew, so that the mounts on it apply. A user who is in a folder that they could
+/// Enters `directory` anew, so that the mounts on it apply. A user who is in a directory that they could
 /// not walk to stays there, unless that would get round a mask.
 fn enter(plan: &Plan, directory: &Path) -> Result<()> {
     let masked = plan
@@ -229,7 +229,7 @@ fn enter(plan: &Plan, directory: &Path) -> Result<()> {
         }
         result => result.with_context(|| {
             format!(
-                "cannot enter {} in the jail: start in a folder that is not hidden",
+                "cannot enter {} in the jail: start in a directory that is not hidden",
                 directory.display()
             )
         }),

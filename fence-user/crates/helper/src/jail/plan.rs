@@ -47,7 +47,7 @@ pub enum Action {
 pub struct Plan {
     /// Whether everything starts read-only.
     pub closed: bool,
-    /// Folders that can be neither renamed nor removed.
+    /// Directories that can be neither renamed nor removed.
     pub pins: Vec<OsString>,
     /// Parents before their children.
     pub steps: Vec<(OsString, Action)>,

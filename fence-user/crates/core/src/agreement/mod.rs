@@ -44,7 +44,7 @@ impl Visit {
     fn can_be_allowed(self, model: &Model) -> bool {
         let is_unsafe = is_local(self.address) && !self.address.is_loopback()
             || self.address.to_string() == LINK_LOCAL;
-        !self.is_denied(model) && !(self.name.is_some() && is_unsafe)
+        !(self.is_denied(model) || self.name.is_some() && is_unsafe)
     }
 }
 

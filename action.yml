@@ -9,10 +9,10 @@ inputs:
     description: The bash script to run inside the fence.
     required: true
   allow:
-    description: Host rules, parted by white space, such as api.example.com:443.
+    description: Host rules, separated by spaces or newlines, such as api.example.com:443.
     default: ""
   deny:
-    description: Host rules that win over every allow.
+    description: Host rules to deny. They override every allow rule.
     default: ""
   allow-addresses:
     description: Address rules, such as 10.1.2.3:5432.
@@ -41,7 +41,7 @@ inputs:
     description: A fence binary to use. The default builds this action's own source with cargo.
     default: ""
   token:
-    description: Reads the policy file. The script never gets it.
+    description: The token used to fetch the policy file. The script never gets it.
     default: ${{ github.token }}
 
 # The script can write its own step's outputs, so the paths come from the step before it.

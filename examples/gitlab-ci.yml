@@ -12,7 +12,7 @@ test:
     - >-
       fence run --policy "$record/policy.yaml" --files workspace --fail-on-deny
       --receipt "$record/receipt.json" -- make test || status=$?
-    # The job could write in the project, so start from a directory that it had no hand in.
+    # The job could write in the project, so start from a new directory that it cannot have touched.
     - rm -rf fence-report && mkdir fence-report
     - cp "$record/receipt.json" fence-report/
     - fence report "$record/receipt.json" --format html > fence-report/index.html

@@ -17,13 +17,13 @@ use crate::target::Target;
 
 /// Fence a service or container that is already running (root only)
 ///
-/// Only outbound traffic is judged, and open connections are left alone. SIGTERM or Ctrl-C detaches.
+/// Only outbound traffic is filtered, and open connections are left alone. SIGTERM or Ctrl-C detaches.
 /// After SIGKILL the target stays fenced until `fence detach` or the next attach. The exit status is 125 if the cgroup
 /// disappears.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
 pub struct Args {
-    /// A cgroup v2 directory, or a name as in /proc/PID/cgroup
+    /// A cgroup v2 directory, or a cgroup path as shown in /proc/PID/cgroup
     #[arg(long, value_name = "PATH", group = "target")]
     cgroup: Option<PathBuf>,
 
@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME", group = "target")]
     unit: Option<String>,
 
-    /// The cgroup of this process, such as a container's first
+    /// The cgroup of this process, such as a container's init process
     #[arg(long, group = "target")]
     pid: Option<i32>,
 
@@ -43,10 +43,10 @@ pub struct Args {
     fence: FenceArgs,
 }
 
-/// Take an attached fence off its target (root only)
+/// Remove an attached fence from its target (root only)
 #[derive(clap::Args)]
 pub struct DetachArgs {
-    /// A run's id from `fence ps`, or the start of one
+    /// A run's id from `fence ps`, or a prefix of one
     run: String,
 }
 

@@ -17,7 +17,7 @@ use crate::os::streams::{print, warn};
 use crate::policy_files::current_context;
 use crate::record::current_run;
 
-/// Give the verdict on a host and the rule behind it, or show the policy in force
+/// Say whether a host is allowed and by which rule, or show the policy in force
 ///
 /// The exit status is 0 if the host is allowed, 1 if it is denied and 125 on an error. Nothing is
 /// looked up or connected to. Inside a run, and with no policy flag, it answers for that run.
@@ -36,7 +36,7 @@ struct Subject {
     /// Where it comes from.
     heading: String,
     policy: Policy,
-    /// What is not in force, for want of trust or because of a lock.
+    /// Statements that are not in force, because their file is untrusted or the managed policy is locked.
     withheld: Vec<Statement>,
 }
 

@@ -14,7 +14,7 @@ use crate::{demo, terminal};
 /// It needs no internet and sends nothing off this host, so it doubles as a self-test.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Be the command that is fenced
+    /// Act as the demo's fenced command, and fetch these
     #[arg(long, hide = true)]
     fetch: Vec<String>,
 }
@@ -31,7 +31,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if Uid::effective().is_root() {
         return demo::show().map(|()| ExitCode::SUCCESS);
     }
-    // A private network takes root, which is more than the helper gives.
+    // A private network needs root, and the helper has no request for creating one.
     let program = std::env::current_exe().context("cannot find fence's own program")?;
     let sudo = || {
         let mut sudo = Command::new("sudo");

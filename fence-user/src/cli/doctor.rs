@@ -33,7 +33,7 @@ pub fn run() -> Result<ExitCode> {
         ),
         check("kernel types", kernel_types()),
     ];
-    // A real set-up shows more than any version number.
+    // Setting up a real fence tests the kernel's features more reliably than checking its version.
     let mut limits = None;
     if basics.iter().all(|&passed| passed) {
         let prepared = Prepared::new(Options::default(), None, Vec::new(), false);

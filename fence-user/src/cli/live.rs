@@ -15,14 +15,14 @@ use fence_helper::protocol::RunId;
 
 /// Read a running fence's policy files again
 ///
-/// New hosts work at once, and open connections to removed ones end. If anything would widen, fence
-/// shows it and asks. A file with a mistake changes nothing.
+/// New hosts work at once, and open connections to removed ones end. If the new policy allows more,
+/// fence shows the change and asks first. If a file has an error, the policy stays as it was.
 #[derive(clap::Args)]
 pub struct ReloadArgs {
-    /// A run's id from `fence ps`, or the start of one
+    /// A run's id from `fence ps`, or a prefix of one
     run: String,
 
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
 }

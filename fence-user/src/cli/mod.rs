@@ -44,14 +44,14 @@ enum Command {
     /// List the running fences
     Ps,
     Reload(live::ReloadArgs),
-    /// Check that this host can run a fence, and say what it would leave open
+    /// Check that this host can run a fence, and say what it could not block
     Doctor,
     Demo(demo::Args),
 }
 
 /// Runs the `fence` program.
 pub fn main() -> ExitCode {
-    // Before any other code runs: a sudoers rule for `fence helper` gives root to the helper alone.
+    // This comes first, so that under a sudoers rule for `fence helper` only the helper's code runs as root.
     let arguments = Vec::from_iter(std::env::args_os().skip(1));
     match &arguments[..] {
         [only] if only == "helper" => return fence_helper::main(),
@@ -80,7 +80,8 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         !fence_sys::process::gained_privilege(),
         "fence must not be set-user-ID or have file capabilities: remove them, and it will use sudo"
     );
-    // These need root first, and see to their caller themselves. Nothing else is done as root for a user.
+    // These commands need root to start, and drop it or check the invoking user themselves. Under sudo,
+    // every other command switches to the invoking user first.
     let needs_root = matches!(
         command,
         Command::Run(_)

@@ -7,11 +7,11 @@ use fence_core::policy::{FileMode, Format, Request};
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Policy")]
 pub struct PolicyArgs {
-    /// Read rules from a file of fence's or of another tool's
+    /// Read rules from a policy file, in fence's format or another tool's
     #[arg(long = "policy", value_name = "FILE")]
     policy_files: Vec<PathBuf>,
 
-    /// The format of --policy [default: told from the content]
+    /// The format of --policy [default: detected from the content]
     #[arg(
         long,
         value_name = "NAME",
@@ -28,7 +28,7 @@ pub struct PolicyArgs {
     #[arg(long, value_name = "RULE")]
     allow: Vec<String>,
 
-    /// Refuse a name or an address, whatever allows it
+    /// Refuse a name or an address, even if another rule allows it
     #[arg(long, value_name = "RULE")]
     deny: Vec<String>,
 
@@ -36,7 +36,7 @@ pub struct PolicyArgs {
     #[arg(long = "allow-address", value_name = "RULE")]
     allow_addresses: Vec<String>,
 
-    /// Take callers from the network on a port: 8080, 8000-8100, 5353/udp
+    /// Accept inbound connections from the network on a port: 8080, 8000-8100, 5353/udp
     #[arg(long, value_name = "PORT[/udp]", value_delimiter = ',')]
     listen: Vec<String>,
 
@@ -48,7 +48,7 @@ pub struct PolicyArgs {
     #[arg(long, value_name = "MODE")]
     files: Option<FileMode>,
 
-    /// Refuse direct connections, and serve the command a local HTTP and SOCKS5 proxy
+    /// Refuse direct connections, and give the command a local HTTP and SOCKS5 proxy
     #[arg(long)]
     proxy: bool,
 

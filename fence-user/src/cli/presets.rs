@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use crate::os::streams::print;
 use fence_core::policy::presets;
 
-/// List the built-in presets, with each host and its reason
+/// List the built-in presets, with each host and what it is for
 #[derive(clap::Args)]
 pub struct Args {
     /// Print this one as a policy file, to copy and edit

@@ -15,11 +15,11 @@ use fence_core::receipt::Runs;
 pub struct Args {
     /// A receipt, an events file, a run's id, or - for standard input
     ///
-    /// The default is the last run, or inside a fence the run so far. Of several runs in one file,
-    /// text and markdown show each, and html and json the last.
+    /// The default is the last run, or inside a fence the run so far. If a file holds several runs,
+    /// text and markdown show all of them, and html and json only the last.
     record: Option<PathBuf>,
 
-    /// The form of the report
+    /// The output format
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
 }
@@ -27,7 +27,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let state_dir = crate::policy_files::current_context()?.state_dir();
     let runs = record::read(args.record.as_deref(), state_dir.as_deref())?;
-    // A page and a JSON document each hold one run.
+    // An HTML page and a JSON document each hold one run.
     let earlier = match args.format {
         Format::Text | Format::Markdown => &runs.earlier[..],
         Format::Html | Format::Json => &[],
@@ -36,7 +36,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let render = |receipt| report::render(receipt, args.format, Terminal::of_stdout());
     let report = Vec::from_iter(earlier.iter().chain([&runs.last]).map(render)).join("\n");
     match io::stdout().write_all(report.as_bytes()) {
-        // `fence report | head` got what it wanted.
+        // The reader has closed the pipe, as in `fence report | head`. That is not an error.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
         written => written.context("cannot write the report")?,
     }

@@ -45,7 +45,7 @@ pub struct Args {
 /// The flags that `run` and `attach` share.
 #[derive(clap::Args)]
 pub struct FenceArgs {
-    /// Let hosts and addresses through, and record what would have been refused
+    /// Do not enforce host and address rules; record what they would have refused
     #[arg(long)]
     audit: bool,
 
@@ -124,7 +124,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(conclude(&prepared.run()?, quiet, args.fail_on_deny))
 }
 
-/// Prints the summary, and ends as the command did.
+/// Prints the summary, and exits with the command's status or dies of the same signal.
 pub fn conclude(outcome: &Outcome, quiet: bool, fail_on_deny: bool) -> ExitCode {
     report::conclude(&outcome.finished, quiet, &outcome.opener);
     match outcome.exit {
@@ -134,7 +134,7 @@ pub fn conclude(outcome: &Outcome, quiet: bool, fail_on_deny: bool) -> ExitCode 
             // A core dump of fence would only overwrite the command's.
             let _ = nix::sys::prctl::set_dumpable(false);
             fence_sys::signal::deliver(std::process::id() as i32, signal);
-            // The first process of a container cannot be killed by itself.
+            // Reached when fence is PID 1 of a container, which cannot kill itself with a signal.
             (128 + signal as u8).into()
         }
     }

@@ -12,9 +12,9 @@ use fence_core::policy::trust::{self, Record};
 use fence_core::policy::{Context, PROJECT_FILE, PolicyText, Project, Statement};
 use fence_core::printable::shown;
 
-/// Review this project's fence.yaml, and let it widen the policy
+/// Review this project's fence.yaml, and let its allow rules take effect
 ///
-/// Trust is for this content at this path: any edit ends it.
+/// Trust applies to this content at this path: any edit revokes it.
 #[derive(clap::Args)]
 pub struct Args {
     /// Trust without asking
@@ -46,7 +46,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn review(file: &PolicyText, yes: bool, context: &Context) -> anyhow::Result<bool> {
     let path = shown(&file.path);
     let statements = trust::statements(file, context)?;
-    // A damaged record is replaced like none at all.
+    // A damaged trust record is treated as missing, and replaced.
     let record = Record::of(file, context).ok().flatten();
     if record.as_ref().is_some_and(|record| record.covers(file)) {
         print(&format!("{path} is already trusted\n"))?;

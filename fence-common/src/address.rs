@@ -60,7 +60,7 @@ impl Address {
     }
 }
 
-// One branch, where the derived comparison is a byte loop that the verifier has to walk.
+// This compiles to one branch. The derived comparison is a byte loop, which is slow to verify.
 impl PartialEq for Address {
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {

@@ -9,11 +9,11 @@ use crate::table::PeerKey;
 pub const RING_BYTES: u32 = 1 << 21;
 /// The most bytes of a command line that are kept.
 pub const MAX_ARGS: usize = 8192;
-/// Events that can wait wake the supervisor at most once in this many nanoseconds. It looks at the
-/// ring once more that long after each wake-up.
+/// Non-urgent events wake the supervisor at most once in this many nanoseconds. It reads the ring
+/// again this long after each wake-up, to pick up those that did not wake it.
 pub const WAKE_INTERVAL: u64 = 100_000_000;
 
-/// A process at a moment: enough to find the command that it was running.
+/// A pid and a time, which together identify the command that the process was running.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct ProcessStamp {
@@ -77,8 +77,9 @@ pub struct Event {
     pub detail: u32,
 }
 
-/// Asks the helper to end a TCP connection, whose client a dropped packet would only leave hanging.
-/// These have a ring of their own, which a flood of denials cannot fill and a user cannot write.
+/// Asks the helper to reset a TCP connection, since dropping packets alone would leave the client
+/// hanging. These have their own ring, which a flood of denials cannot fill and a user cannot
+/// write.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct ResetRequest {

@@ -7,7 +7,7 @@ use crate::event::{Cause, ProcessStamp};
 use crate::first_bytes::FirstBytes;
 use crate::table::{PeerKey, PeerStats, STUB_PORTS};
 
-/// Where a socket stands with the fence.
+/// A socket's filtering state.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Status(u8);
@@ -23,18 +23,18 @@ impl Status {
     pub const OWN: Self = Self(3);
     /// Connected to the resolver or the proxy over TCP.
     pub const RESOLVER: Self = Self(4);
-    /// Refused for good; the helper is yet to be told.
+    /// Permanently refused. The reset request has not been queued yet.
     pub const REFUSED: Self = Self(5);
-    /// Refused for good; the helper has been told.
+    /// Permanently refused, and the helper has been asked to reset it.
     pub const RESET_REQUESTED: Self = Self(6);
-    /// Left alone: open before fence was attached, or the host's resolver's.
+    /// Not filtered: it was open before fence attached, or it belongs to the host's resolver.
     pub const EXEMPT: Self = Self(7);
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct SocketState {
-    /// Who last made, connected or addressed the socket.
+    /// The process that last created, connected or called `sendmsg` with an address on the socket.
     pub owner: ProcessStamp,
     pub peer: PeerKey,
     /// The policy's generation when `peer` was approved.
@@ -46,8 +46,8 @@ pub struct SocketState {
     /// The sequence number of the first byte that `first_bytes` has not read.
     pub next_byte: u32,
     pub status: Status,
-    /// Non-zero once a UDP socket has had a destination other than `peer`. From then on, an
-    /// approval says nothing about the packet in hand.
+    /// Non-zero once a UDP socket has had a destination other than `peer`. From then on, each
+    /// packet's own destination must be checked.
     pub mixed: u8,
     /// Non-zero from a connection's first packet until it is reported.
     pub unreported: u8,
@@ -55,7 +55,7 @@ pub struct SocketState {
     pub audited: u8,
     /// How many DNS servers the socket has addressed.
     pub servers_seen: u32,
-    /// The DNS server that each of the resolver's ports stands for.
+    /// The DNS server that was redirected to each of the resolver's ports.
     pub servers: [Address; STUB_PORTS],
     pub cursor: Cursor,
     pub zero: u32,
@@ -63,7 +63,7 @@ pub struct SocketState {
 }
 
 impl SocketState {
-    /// Whether a reload has taken `peer`, whose entry is `peer_stats`, off the list.
+    /// Whether a policy reload has revoked `peer`, whose entry is `peer_stats`.
     #[inline(always)]
     pub fn is_revoked(&self, peer_stats: &PeerStats) -> bool {
         self.generation < peer_stats.valid_from
@@ -79,13 +79,13 @@ pub struct PassedSocket {
     pub port: u64,
 }
 
-/// How far the server-name check has read in the segment in hand.
+/// The server-name check's position in the current TCP segment.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Cursor {
     pub at: u32,
     pub end: u32,
-    /// Line feeds still to be read in place of the end of the stream.
+    /// How many line feeds to give the parser after a FIN. See [`FirstBytes::ends_at_close`].
     pub line_feeds: u16,
     pub cause: Cause,
 }

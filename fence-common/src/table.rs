@@ -12,12 +12,12 @@ pub const MAX_PEERS: u32 = 16_384;
 /// Queries that can wait for the resolver at once.
 pub const MAX_WAITING_QUERIES: u32 = 32_768;
 
-/// Names a set of port ranges, each with its [`Access`]. Zero is the empty set.
+/// Identifies a port class: a set of port ranges, each with its [`Access`]. Zero is the empty set.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct ClassId(pub u32);
 
-/// Names a host that the resolver pinned. Zero is no name.
+/// Identifies a host name that the resolver pinned. Zero is no name.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct NameId(pub u32);
@@ -34,7 +34,7 @@ pub struct Access(u32);
 impl Access {
     pub const UNLISTED: Self = Self(0);
     pub const OPEN: Self = Self(1);
-    /// Open, if the connection's first bytes name a host of this address.
+    /// Open if the TLS SNI or HTTP host in the first bytes is a name that resolved to this address.
     pub const CHECKED: Self = Self(2);
     pub const DENIED: Self = Self(3);
 }
@@ -120,10 +120,10 @@ pub struct PeerKey {
 pub struct PeerStats {
     pub sent: u64,
     pub received: u64,
-    /// Connections made under an earlier generation of the policy than this are cut.
+    /// Connections made under an earlier generation of the policy than this are reset.
     pub valid_from: u32,
-    /// Likewise, but only those that asked for the name. One that gave no name may have been meant
-    /// for another name of the same address.
+    /// Like `valid_from`, but only for connections whose first bytes gave the name. One that gave
+    /// no name may have been meant for another name on the same address.
     pub named_valid_from: u32,
 }
 
@@ -136,7 +136,7 @@ pub struct FlowKey {
     pub id: u32,
 }
 
-/// Who made a [`FlowKey`].
+/// The process that sent a [`FlowKey`]'s query.
 pub type Flow = ProcessStamp;
 
 /// A peer that sent a datagram to one of the job's sockets, and so may be answered from it.
@@ -151,10 +151,11 @@ pub struct CallerKey {
 /// The name that a Unix socket was bound to, padded with zeros.
 pub type UnixName = [u8; 128];
 
-/// Ports in the resolver's run. Each stands for one server that a socket addressed, so that a
-/// reply can be made to come from that server.
+/// The number of consecutive ports that the resolver listens on. A socket's queries to different
+/// DNS servers are redirected to different ports, so that each reply's source can be rewritten to
+/// the right server.
 pub const STUB_PORTS: usize = 8;
-/// Over TCP the resolver needs only the first port of the run. This one is the proxy's.
+/// The offset of the proxy's TCP port among those ports. Over TCP the resolver uses only the first.
 pub const PROXY_SLOT: u16 = 1;
 
 /// What the supervisor tells the programs while they run.
@@ -169,7 +170,7 @@ pub struct Control {
     pub stub_port: u16,
     /// Non-zero if the resolver listens on `::1` as well as `127.0.0.1`.
     pub stub_v6: u16,
-    /// The ports on which the job takes callers from the network.
+    /// The ports on which the job accepts inbound traffic from the network.
     pub listen: ClassId,
     pub zero: u32,
     /// The servers of `resolv.conf`.
@@ -186,8 +187,8 @@ pub struct Counters {
     pub details_lost: u64,
     /// Datagrams sent to the resolver.
     pub queries: u64,
-    /// Entries added to the table of grants.
+    /// Entries added to the `PEERS` map.
     pub peers: u64,
-    /// When the supervisor was last woken for something that could have waited.
+    /// When the supervisor was last woken for a non-urgent event.
     pub last_wake: u64,
 }

@@ -23,7 +23,7 @@ pub enum Verdict {
     Denied,
 }
 
-/// Judges `target`, and says which name it is credited to.
+/// Returns the verdict on `target`, and the name that its traffic is attributed to.
 #[inline(always)]
 pub fn judge(tables: &impl Tables, target: &Target) -> (Verdict, NameId) {
     let network = tables.network(&target.address);

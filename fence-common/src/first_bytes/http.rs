@@ -1,7 +1,8 @@
 //! The hosts that the first HTTP/1 request names, in its target and its `Host` headers.
 //!
-//! Recognition is as lenient as any server, so that none takes for a request what passed here as
-//! another protocol. Once it is a request, whatever servers disagree on is refused.
+//! A request is recognized as leniently as any server would, so that bytes allowed here as another
+//! protocol cannot be read as HTTP by the server. Within a request, any syntax that servers
+//! interpret differently is refused.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -27,7 +28,7 @@ const HOST_PORT: u8 = 13;
 const AFTER_HOST: u8 = 14;
 
 const SSH: u64 = u32::from_be_bytes(*b"ssh-") as u64;
-/// The method with which HTTP/2 opens.
+/// The method in HTTP/2's connection preface.
 const PRI: u64 = u32::from_be_bytes(*b"\0pri") as u64;
 const VERSION: u64 = u64::from_be_bytes(*b"\0\0\0http/");
 const HOST_FIELD: u64 = u32::from_be_bytes(*b"host") as u64;
@@ -130,7 +131,8 @@ impl FirstBytes {
             b'/' => self.http.at = WORD,
             b':' => self.http.authority = 2,
             b'0'..=b'9' if self.http.authority == 2 => {}
-            // Credentials, a query or a fragment spoil the name, since parsers split them differently.
+            // Parsers disagree on where credentials, a query or a fragment end. Add `?`, so that
+            // the name matches nothing.
             _ if self.http.authority == 2 => self.add_to_name(b'?'),
             _ => self.add_to_name(byte),
         }

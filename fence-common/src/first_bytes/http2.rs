@@ -79,7 +79,7 @@ pub(super) struct State {
     string: u8,
     huffman: u8,
     length_shift: u8,
-    /// How much of the field's name agrees with [`AUTHORITY`], or more than all of it.
+    /// How many bytes of the field's name match [`AUTHORITY`], or `u8::MAX` after a mismatch.
     matched: u8,
     done: u8,
 }

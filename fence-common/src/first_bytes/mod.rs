@@ -13,10 +13,10 @@ use crate::address::Target;
 use crate::event::Cause;
 use crate::table::TenantKey;
 
-/// No first flight is read past this many bytes.
+/// The most bytes that are parsed at the start of a connection.
 const MAX_BYTES: u32 = 256 * 1024;
 
-/// What the bytes so far amount to.
+/// The result of parsing so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     More,
@@ -32,7 +32,7 @@ const HTTP: u8 = 1;
 const TLS: u8 = 2;
 const HTTP2: u8 = 3;
 
-/// The state of one connection's first flight.
+/// The parser's state for one connection.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct FirstBytes {
@@ -43,7 +43,7 @@ pub struct FirstBytes {
     http2: http2::State,
     bytes: u32,
     protocol: u8,
-    /// Non-zero where only TLS, HTTP and ssh may open a connection.
+    /// Non-zero on ports 80 and 443, where a connection must start with TLS, HTTP or ssh.
     strict: u8,
     name_len: u8,
     named: u8,
@@ -58,7 +58,7 @@ impl FirstBytes {
         self.strict = u8::from(target.port == 80 || target.port == 443);
     }
 
-    /// Passes over as many of the next `available` bytes as need no reading, and says how many.
+    /// Skips as many of the next `available` bytes as need no parsing, and returns how many.
     #[inline(always)]
     pub fn skip(&mut self, available: u32) -> u32 {
         let skipped = self.tls.skip(available);
@@ -70,7 +70,7 @@ impl FirstBytes {
     #[inline(always)]
     pub fn push(&mut self, byte: u8) -> Step {
         if self.protocol == UNDECIDED {
-            self.protocol = if tls::opens_with(byte) { TLS } else { HTTP };
+            self.protocol = if tls::is_first_byte(byte) { TLS } else { HTTP };
         }
         self.bytes += 1;
         if self.bytes > MAX_BYTES {
@@ -114,7 +114,7 @@ impl FirstBytes {
     #[inline(always)]
     fn add_to_name(&mut self, byte: u8) {
         if self.name_len < u8::MAX {
-            // A zero would pass for the key's padding.
+            // Replace NUL, which would look like the key's padding and so shorten the name.
             let byte = if byte == 0 {
                 b'?'
             } else {
@@ -136,7 +136,7 @@ impl FirstBytes {
         Step::Name
     }
 
-    /// The bytes are not those of a protocol that names its host.
+    /// The result for a protocol that carries no host name: refused if `strict`, otherwise allowed.
     #[inline(always)]
     fn other(&self) -> Step {
         if self.strict != 0 {
@@ -146,7 +146,7 @@ impl FirstBytes {
         }
     }
 
-    /// Whether a request or hello that ended here lacks a name that it must have.
+    /// Whether a request or ClientHello that ends here lacks a required name.
     #[inline(always)]
     fn lacks_name(&self) -> bool {
         self.strict != 0 && self.named == 0

@@ -68,7 +68,7 @@ fn then_data(hello: Vec<u8>) -> Vec<u8> {
 }
 
 #[test]
-fn a_hello_gives_its_name_however_it_is_cut_into_records() {
+fn a_client_hello_gives_its_name_however_it_is_split_into_records() {
     let extensions = [
         extension(21, &[0; 7000]),
         server_names(&["API.Test."]),
@@ -174,7 +174,7 @@ fn every_host_that_a_request_names_is_given() {
 }
 
 #[test]
-fn credentials_spoil_a_host() {
+fn credentials_make_the_host_invalid() {
     expect(
         80,
         "GET http://a.test:1@b/ HTTP/1.1\r\n",
@@ -208,7 +208,7 @@ fn headers_that_servers_read_differently_are_refused() {
 }
 
 #[test]
-fn ssh_passes_but_a_request_dressed_as_ssh_is_read() {
+fn ssh_passes_but_a_request_disguised_as_ssh_is_parsed() {
     expect(443, "SSH-2.0-OpenSSH_9.2p1 Debian-2\r\n", &[], Step::Pass);
     expect(
         80,
@@ -240,7 +240,7 @@ proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn splitting_a_damaged_flight_never_changes_the_outcome(
+    fn splitting_damaged_first_bytes_never_changes_the_outcome(
         tls: bool,
         damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 0..4),
         chunk in 1..40_usize,

@@ -28,9 +28,10 @@ const EXTENSION_HEAD: u8 = 5;
 const NAME_HEAD: u8 = 6;
 const NAME: u8 = 7;
 
-/// Some servers read past a warning alert to the hello behind it.
+/// Whether a connection's first byte starts a TLS record. Alerts count, because some servers skip a
+/// warning alert and accept the ClientHello after it.
 #[inline(always)]
-pub(super) fn opens_with(byte: u8) -> bool {
+pub(super) fn is_first_byte(byte: u8) -> bool {
     byte == HANDSHAKE || byte == ALERT
 }
 
@@ -194,8 +195,8 @@ impl FirstBytes {
         }
         self.tls.field = MESSAGE_TYPE;
         self.tls.field_left = 1;
-        // What follows may be an encrypted message that only looks like a hello, so from here on
-        // only a name can refuse the connection.
+        // What follows may be an encrypted message that only looks like a ClientHello. So from here
+        // on, a parse error or a missing name is allowed, and only a wrong name is refused.
         self.strict = 0;
         self.named = 0;
         step

@@ -1,4 +1,4 @@
-//! The system calls that name an address. The verdict is given here, so a refused call fails at once.
+//! Hooks on the system calls that take an address. Filtering here makes a denied call fail at once.
 
 use fence_common::address::{TCP, Target, UDP};
 use fence_common::event::{Cause, Tag};
@@ -32,7 +32,7 @@ impl<const V6: bool> Call<V6> {
 
     /// `connect`, or `sendmsg` with an address.
     #[inline(always)]
-    fn reach(&self, is_connect: bool) -> i32 {
+    fn check_destination(&self, is_connect: bool) -> i32 {
         let mut target = self.target();
         let Some(state) = state_or_new(self.socket()) else {
             return REFUSE;
@@ -44,11 +44,12 @@ impl<const V6: bool> Call<V6> {
         state.owner = process::current();
         let is_tcp = is_connect && target.is_tcp();
         if !is_tcp && target.protocol != u16::from(UDP) || !is_connect && target.port == 0 {
-            // Another protocol, or a connected send with control messages: egress judges those.
+            // Another protocol, or a connected send with control messages: the egress hook checks
+            // those.
             return PASS;
         }
         if state.status == Status::EXEMPT {
-            // From here on the socket is judged like any other, each datagram by its own address.
+            // The socket is no longer exempt. Check each datagram by its own destination.
             (state.status, state.mixed) = (Status::IDLE, 1);
         }
         if target.address.is_unspecified() {
@@ -68,7 +69,8 @@ impl<const V6: bool> Call<V6> {
             state.mixed = 1;
             return PASS;
         }
-        // Read before the verdict, so that a reload in between leaves the socket the older one.
+        // Read the generation first. If a reload races with the verdict, the socket then has the
+        // older generation, and the reload can still revoke it.
         let Some(generation) = control().map(|control| control.generation) else {
             return REFUSE;
         };
@@ -81,8 +83,9 @@ impl<const V6: bool> Call<V6> {
         }
     }
 
-    /// Whether fence's resolver cannot stand in for `server`: it asks the host's servers only, and
-    /// listens in one network namespace. An audit of a running service records such a query instead.
+    /// Whether redirecting a query for `server` could break an audited service. fence's resolver
+    /// asks only the host's servers, and listens in only one network namespace. Such a query is
+    /// recorded instead of redirected.
     #[inline(always)]
     fn would_break_in_an_audit(&self, server: &Target) -> bool {
         attached()
@@ -110,7 +113,8 @@ impl<const V6: bool> Call<V6> {
             Verdict::Unlisted => Cause::UNLISTED,
             Verdict::Denied => Cause::DENIED_ADDRESS,
             Verdict::Local => match self.listener(&peer.target) {
-                // Destination NAT may yet find a server, which an audit must not get in the way of.
+                // Nobody listens, but destination NAT may still reach a server, which an audit must
+                // not block.
                 Listener::Nobody if !auditing() => return refuse_with(ECONNREFUSED),
                 Listener::Outsider => Cause::HOST_SERVICE,
                 Listener::Job | Listener::JobOnInterface | Listener::Nobody => {
@@ -159,8 +163,9 @@ impl<const V6: bool> Call<V6> {
             state.unreported |= u8::from(add_peer(&state.peer));
             return PASS;
         }
-        // A connect sends nothing, and resolvers use it to sort addresses. Who listens on a local
-        // port can change with each datagram. Egress judges both, and records for an audit.
+        // Defer to the egress hook, which also records denials in an audit. A UDP connect sends
+        // nothing, and resolvers use it to sort addresses. The listener on a local port can change
+        // between datagrams.
         if is_connect || verdict == Verdict::Local || auditing() || self.was_called_by(&peer.target)
         {
             state.mixed = 1;
@@ -175,7 +180,8 @@ impl<const V6: bool> Call<V6> {
         REFUSE
     }
 
-    /// `recvmsg` and `getpeername`: clients check that a reply came from the server that they asked.
+    /// For `recvmsg` and `getpeername`: restores the original DNS server's address, because clients
+    /// check that a reply came from the server that they asked.
     #[inline(always)]
     fn undo_redirect(&self) -> i32 {
         if let Some(slot) = resolver::slot_of(&self.target())
@@ -187,7 +193,8 @@ impl<const V6: bool> Call<V6> {
         PASS
     }
 
-    /// A port shared with an outside socket would hand that socket some of the job's own traffic.
+    /// Refuses to share a port with a socket outside the job, which would receive some of the job's
+    /// local traffic.
     #[inline(always)]
     fn bind(&self) -> i32 {
         let mut target = self.target();
@@ -205,8 +212,16 @@ impl<const V6: bool> Call<V6> {
     }
 }
 
-hooks!(connect4 as connect4, connect6 as connect6, reach(true));
-hooks!(sendmsg4 as sendmsg4, sendmsg6 as sendmsg6, reach(false));
+hooks!(
+    connect4 as connect4,
+    connect6 as connect6,
+    check_destination(true)
+);
+hooks!(
+    sendmsg4 as sendmsg4,
+    sendmsg6 as sendmsg6,
+    check_destination(false)
+);
 hooks!(recvmsg4 as recvmsg4, recvmsg6 as recvmsg6, undo_redirect());
 hooks!(
     getpeername4 as getpeername4,

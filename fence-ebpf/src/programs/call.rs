@@ -59,15 +59,15 @@ impl<const V6: bool> Call<V6> {
 
     #[inline(always)]
     pub fn network_namespace(&self) -> u64 {
-        // SAFETY: takes the context.
+        // SAFETY: the context is valid for the whole program.
         unsafe { bpf_get_netns_cookie(self.0.sock_addr.cast()) }
     }
 
-    /// The key under which `peer` is recorded as a caller of this socket.
+    /// The `CALLERS` key that records `peer` as having sent a datagram to this socket.
     #[inline(always)]
     pub fn caller(&self, peer: &Target) -> CallerKey {
         CallerKey {
-            // SAFETY: takes the context.
+            // SAFETY: the context is valid for the whole program.
             cookie: unsafe { bpf_get_socket_cookie(self.0.sock_addr.cast()) },
             peer: *peer,
             zero: 0,

@@ -1,7 +1,8 @@
-//! The backstop: every packet that one of the job's sockets sends.
+//! The last check, on every packet that one of the job's sockets sends.
 //!
-//! This hook runs after destination NAT, so it goes by the verdict kept in the socket wherever that
-//! verdict is certain to be about the packet in hand.
+//! This hook runs after destination NAT, so the packet's address may not be the one that was
+//! allowed. It therefore uses the verdict stored in the socket whenever that is sure to apply to
+//! this packet.
 
 use aya_ebpf::bindings::bpf_sock;
 use aya_ebpf::macros::cgroup_skb;
@@ -28,7 +29,7 @@ fn egress(context: SkBuffContext) -> i32 {
         return as_reply(buffer);
     };
     let protocol = socket.protocol;
-    // An attachment marks the sockets that it finds. One that it missed is judged like a new one.
+    // `fence attach` gives state to the sockets that it finds. Treat one that it missed as new.
     let state = if attached() && protocol == u32::from(UDP) {
         state_or_new(socket)
     } else {
@@ -51,8 +52,8 @@ fn egress(context: SkBuffContext) -> i32 {
     }
 }
 
-/// A socket that has connected to nothing, a listener or one that it accepted, reaches only this
-/// host and the callers of a `listen` port.
+/// Filters a packet from a socket that made no outbound connection: a listener or an accepted
+/// socket. It may go only to this host, or to clients of a `listen` port.
 #[inline(never)]
 fn as_reply(buffer: Buffer) -> i32 {
     if attached() || buffer.leaves_by_loopback() {
@@ -82,16 +83,16 @@ fn segment(buffer: Buffer, socket: &bpf_sock, state: &mut SocketState, packet: &
             state.unreported = 0;
         }
     }
-    // If the ring is full, TCP's next try comes here again.
+    // If the ring is full, TCP's retransmission brings us here again.
     if state.status == Status::REFUSED {
-        let cut = ResetRequest {
+        let reset = ResetRequest {
             cookie: buffer.cookie(),
             source: packet.source,
             destination: state.peer.target,
             bound_interface: socket.bound_dev_if,
             family: socket.family,
         };
-        if RESETS.output::<ResetRequest>(&cut, report::WAKE).is_ok() {
+        if RESETS.output::<ResetRequest>(&reset, report::WAKE).is_ok() {
             state.status = Status::RESET_REQUESTED;
         }
     }
@@ -99,28 +100,31 @@ fn segment(buffer: Buffer, socket: &bpf_sock, state: &mut SocketState, packet: &
     i32::from(packet.is_reset() && packet.has_options == 0)
 }
 
-/// Says why a segment may not go, or marks the socket refused, having reported that itself.
+/// Returns why a segment is denied, or `Cause::NONE`. If the server-name check fails, that has
+/// already been reported: this then sets `Status::REFUSED` and returns `Cause::NONE`.
 #[inline(always)]
 fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Cause {
     if packet.has_options != 0 && !(attached() && auditing()) {
         return Cause::IP_OPTIONS;
     }
-    let opening = packet.opens_connection();
-    if opening && is_misdirected(buffer, packet) {
+    let is_syn = packet.opens_connection();
+    if is_syn && is_misdirected(buffer, packet) {
         return Cause::IP_OPTIONS;
     }
     match state.status {
         Status::OPEN | Status::CHECKING => {}
         Status::RESOLVER => {
-            if opening {
+            if is_syn {
                 resolver::record_flow(&packet.source, 0, &state.owner);
             }
             return Cause::NONE;
         }
-        // The source port is known only now, and it decides who gets a shared port's connection.
-        Status::OWN if !opening || stays_in_job(buffer, packet) => return Cause::NONE,
+        // Check the listener again at the SYN. The source port is known only now, and it selects
+        // among `SO_REUSEPORT` listeners.
+        Status::OWN if !is_syn || stays_in_job(buffer, packet) => return Cause::NONE,
         Status::OWN if !auditing() => return Cause::HOST_SERVICE,
-        // Destination NAT has led it to a server after all, such as a container's.
+        // In an audit: destination NAT redirected it to a server outside the job, such as a
+        // container's.
         Status::OWN => {
             let cause = Cause::HOST_SERVICE;
             report::denial(Tag::DENIED_CONNECT, cause, &state.owner, &state.peer, 0);
@@ -134,8 +138,8 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
             };
         }
     }
-    // A SYN that is sent again has the same number.
-    if opening && state.first_byte != packet.sequence.wrapping_add(1) {
+    // A retransmitted SYN has the same sequence number, and must not restart the check.
+    if is_syn && state.first_byte != packet.sequence.wrapping_add(1) {
         state.first_byte = packet.sequence.wrapping_add(1);
         state.next_byte = state.first_byte;
         state.unreported = 1;
@@ -168,8 +172,8 @@ fn stays_in_job(buffer: Buffer, packet: &Packet) -> bool {
         }
 }
 
-/// Whether a packet for this host has been steered out of another interface, or has a source that
-/// would send the answer somewhere else: off this host, or to one of its services.
+/// Whether a packet for a loopback address leaves by another interface, or a packet on loopback has
+/// a source address that would send the reply off this host or to one of its services.
 #[inline(never)]
 fn is_misdirected(buffer: Buffer, packet: &Packet) -> bool {
     if attached() && auditing() {
@@ -187,7 +191,7 @@ fn is_misdirected(buffer: Buffer, packet: &Packet) -> bool {
 #[inline(always)]
 fn account(state: &SocketState, bytes: u32) -> bool {
     let Some(peer_stats) = peer_stats(&state.peer) else {
-        // The table was full. With no entry to say otherwise, a reload ends the connection.
+        // `PEERS` was full, so revocation cannot be tracked. End the connection at any reload.
         return auditing()
             || control().is_some_and(|control| control.generation == state.generation);
     };
@@ -227,7 +231,7 @@ fn datagram(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> i32 {
         about = state.peer;
         Cause::REVOKED
     } else {
-        judge_datagram(buffer, state, packet, &mut about)
+        check_datagram(buffer, state, packet, &mut about)
     };
     if cause == Cause::NONE {
         return PASS;
@@ -241,7 +245,7 @@ fn datagram(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> i32 {
 }
 
 #[inline(always)]
-fn judge_datagram(
+fn check_datagram(
     buffer: Buffer,
     state: &SocketState,
     packet: &Packet,

@@ -1,5 +1,5 @@
-//! Every packet that arrives for one of the job's sockets. Callers from the network get
-//! through only to a `listen` port.
+//! Filters every packet that arrives for one of the job's sockets. Clients on the network can reach
+//! only a `listen` port.
 
 use aya_ebpf::macros::cgroup_skb;
 use aya_ebpf::programs::SkBuffContext;
@@ -28,10 +28,10 @@ fn ingress(context: SkBuffContext) -> i32 {
         return datagram(buffer, state, &packet);
     }
     let Some(state) = state.filter(|_| protocol == u32::from(TCP)) else {
-        return is_welcome(buffer, &packet).into();
+        return allows_inbound(buffer, &packet).into();
     };
     // A socket that once connected may be listening by now.
-    if packet.opens_connection() && !is_welcome(buffer, &packet) {
+    if packet.opens_connection() && !allows_inbound(buffer, &packet) {
         let target = Target {
             port: packet.destination.port,
             ..packet.source
@@ -50,13 +50,13 @@ fn ingress(context: SkBuffContext) -> i32 {
             }
             account(state, packet.payload_len).into()
         }
-        _ => is_welcome(buffer, &packet).into(),
+        _ => allows_inbound(buffer, &packet).into(),
     }
 }
 
-/// Whether a packet that is no reply may come in.
+/// Whether an unsolicited packet is allowed in.
 #[inline(always)]
-fn is_welcome(buffer: Buffer, packet: &Packet) -> bool {
+fn allows_inbound(buffer: Buffer, packet: &Packet) -> bool {
     attached()
         || buffer.came_by_loopback()
         || packet.has_options == 0 && listens(&packet.destination)
@@ -101,13 +101,14 @@ fn datagram(buffer: Buffer, state: Option<&mut SocketState>, packet: &Packet) ->
         }
         return PASS;
     }
-    // A caller. One that is not recorded cannot be answered, and a removed host is none.
-    let welcome = is_welcome(buffer, packet);
-    if welcome && peer_stats.is_none() {
+    // Record the sender as a client, so that the job may reply. Skip a destination in `PEERS`: a
+    // host that a reload revoked must not regain access by sending a datagram.
+    let allowed = allows_inbound(buffer, packet);
+    if allowed && peer_stats.is_none() {
         let _ = CALLERS.insert(buffer.caller(&packet.source), 0, 0);
     }
-    // An audit cannot know every reply: destination NAT changes its source, and the table of grants
-    // can be full. So a socket that has sent anything takes what comes.
+    // An audit cannot recognize every reply: destination NAT changes its source, and `PEERS` can be
+    // full. So a socket with `mixed` set accepts any datagram.
     let may_be_reply = auditing() && state.is_some_and(|state| state.mixed != 0);
-    (welcome || may_be_reply).into()
+    (allowed || may_be_reply).into()
 }

@@ -28,7 +28,7 @@ fn sock_create(context: SockContext) -> i32 {
         return PASS;
     }
     if protocol == MPTCP {
-        // Runtimes probe for it and fall back to TCP, so this is no denial.
+        // Runtimes probe for MPTCP and fall back to TCP, so this is not reported as a denial.
         return refuse_with(EPROTONOSUPPORT);
     }
     let owner = process::current();
@@ -61,7 +61,8 @@ fn sock_release(context: SockContext) -> i32 {
     PASS
 }
 
-/// Root owns the disks without any capability, wherever a node for one appears.
+/// Denies block devices to a root job. Root owns the device nodes, so it could otherwise open a
+/// disk without any capability.
 #[cgroup_device]
 fn device(context: DeviceContext) -> i32 {
     // SAFETY: the context is valid for the whole program.

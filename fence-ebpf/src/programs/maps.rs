@@ -1,4 +1,4 @@
-//! The maps, and safe ways into them.
+//! The maps, and safe accessors for them.
 
 use core::ffi::c_void;
 use core::intrinsics::{AtomicOrdering, atomic_xadd};
@@ -39,7 +39,7 @@ pub static FLOWS: LruHashMap<FlowKey, Flow> = LruHashMap::with_max_entries(MAX_W
 pub static CALLERS: LruHashMap<CallerKey, u8> = LruHashMap::with_max_entries(2048, 0);
 #[map]
 pub static UNIX_NAMES: HashMap<UnixName, u8> = HashMap::with_max_entries(1024, SPARSE);
-/// The cgroups of the host's own resolvers, where an attachment's target holds any.
+/// The ids of cgroups that hold the host's own resolvers, if an attachment's target contains any.
 #[map]
 static EXEMPT: HashMap<u64, u8> = HashMap::with_max_entries(64, SPARSE);
 /// The ports of the TCP sockets that were passed to the job.
@@ -56,7 +56,7 @@ pub static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 #[map]
 pub static RESETS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 
-/// Socket storage, declared here because aya's serves only one kind of program.
+/// A socket storage map. Declared here because aya's type works with only one kind of program.
 #[repr(C)]
 struct SocketStorage<const WORDS: usize> {
     r#type: *const [i32; BPF_MAP_TYPE_SK_STORAGE as usize],
@@ -161,7 +161,7 @@ pub fn peer_stats(key: &PeerKey) -> Option<&'static mut PeerStats> {
     value(PEERS.get_ptr_mut(key))
 }
 
-/// Makes sure that traffic to `key` is counted, and says whether this is the first.
+/// Adds `key` to `PEERS` so that its traffic is counted. Returns whether it was added just now.
 #[inline(never)]
 pub fn add_peer(key: &PeerKey) -> bool {
     let is_new = peer_stats(key).is_none()
@@ -204,7 +204,7 @@ pub fn is_exempt() -> bool {
     attached() && EXEMPT.get_ptr(current_cgroup()).is_some()
 }
 
-/// Whether the job takes callers from the network at `local`.
+/// Whether `local` is a `listen` port, on which the job accepts traffic from the network.
 #[inline(never)]
 pub fn listens(local: &Target) -> bool {
     control().is_some_and(|control| Kernel.access(control.listen, local) == Access::OPEN)

@@ -1,4 +1,5 @@
-//! The server-name check: a connection may ask only for a name that resolved to its address.
+//! The server-name check: the TLS SNI or HTTP host must be a name that resolved to the connection's
+//! address.
 
 use core::ffi::c_void;
 
@@ -13,15 +14,15 @@ use super::maps::{Kernel, TENANTS, add_peer, auditing};
 use super::packet::{Buffer, FIN, Packet, SYN, URG};
 use super::report;
 
-/// Offsets live in the socket's state, where the verifier does not follow their values from one
-/// turn of the loop to the next.
+/// The context of the `bpf_loop` callback. The offsets are kept in the socket's state, where the
+/// verifier does not track their values from one iteration to the next.
 #[repr(C)]
 struct Reading<'a> {
     buffer: Buffer,
     state: &'a mut SocketState,
 }
 
-/// Reads the new bytes of a segment, and says whether it may go.
+/// Parses the new bytes of a segment, and returns whether it may be sent.
 #[inline(always)]
 pub fn read(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> bool {
     let first = packet
@@ -32,8 +33,8 @@ pub fn read(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> bool {
     if packet.payload_len == 0 && !closing {
         return true;
     }
-    // The server takes an urgent byte out of the stream, and so reads other bytes than these.
-    // TCP itself never leaves a gap.
+    // Refuse urgent data, because the server removes that byte and so reads a different stream.
+    // Refuse a gap in the sequence numbers too: TCP itself never leaves one.
     state.cursor.cause = Cause::UNKNOWN_PROTOCOL;
     if packet.flags & URG == 0 && (seen as i32) >= 0 {
         if seen > packet.payload_len {
@@ -69,7 +70,7 @@ pub fn read(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> bool {
 
 #[inline(never)]
 extern "C" fn next_byte(_: u64, reading: &mut Reading) -> i64 {
-    const GO_ON: i64 = 0;
+    const CONTINUE: i64 = 0;
     const STOP: i64 = 1;
     let state = &mut *reading.state;
     let cursor = &mut state.cursor;
@@ -84,10 +85,10 @@ extern "C" fn next_byte(_: u64, reading: &mut Reading) -> i64 {
         return STOP;
     }
     match state.first_bytes.push(byte) {
-        Step::More => return GO_ON,
-        Step::Name if is_tenant(state) => {
+        Step::More => return CONTINUE,
+        Step::Name if is_name_allowed(state) => {
             state.first_bytes.forget_name();
-            return GO_ON;
+            return CONTINUE;
         }
         Step::Name => state.cursor.cause = Cause::NAME_MISMATCH,
         Step::Refuse(cause) => state.cursor.cause = cause,
@@ -98,8 +99,8 @@ extern "C" fn next_byte(_: u64, reading: &mut Reading) -> i64 {
 
 /// Whether the name just read resolved to this address, and is listed for this port.
 #[inline(always)]
-fn is_tenant(state: &mut SocketState) -> bool {
-    // By reference, since the key is over half of the stack.
+fn is_name_allowed(state: &mut SocketState) -> bool {
+    // Borrow the key: a copy would take over half of the 512-byte eBPF stack.
     let key = &state.first_bytes.tenant;
     // SAFETY: the value is copied before anything can remove it.
     let Some(tenant) = (unsafe { TENANTS.get(key) }).copied() else {

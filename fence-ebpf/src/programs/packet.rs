@@ -75,11 +75,11 @@ impl Buffer {
 
     #[inline(always)]
     pub fn cookie(self) -> u64 {
-        // SAFETY: takes the context.
+        // SAFETY: the context is valid for the whole program.
         unsafe { bpf_get_socket_cookie(self.0.cast()) }
     }
 
-    /// The key under which `peer` is recorded as a caller of this packet's socket.
+    /// The `CALLERS` key that records `peer` as having sent a datagram to this packet's socket.
     #[inline(always)]
     pub fn caller(self, peer: &Target) -> CallerKey {
         CallerKey {
@@ -89,7 +89,7 @@ impl Buffer {
         }
     }
 
-    /// Fills `into` from `offset`. Past the end of the packet it fills in zeros, and says so.
+    /// Fills `into` from `offset`. Past the end of the packet it fills in zeros and returns false.
     #[inline(always)]
     pub fn load<T: bytemuck::Pod>(self, offset: u32, into: &mut T) -> bool {
         let size = size_of::<T>() as u32;
@@ -133,7 +133,8 @@ impl Packet {
             buffer.load(6, &mut next);
             buffer.load(8, &mut self.source.address);
             buffer.load(24, &mut self.destination.address);
-            // The kernel puts one hop-by-hop option on very large segments. It routes nothing.
+            // The kernel adds a hop-by-hop jumbo option to very large segments. It does not affect
+            // routing.
             let mut hop = [next, 0];
             let at = if next == HOP_BY_HOP && buffer.load(40, &mut hop) {
                 48

@@ -1,4 +1,4 @@
-//! Sockets that a service manager passes to the job may answer their callers, and do nothing else.
+//! Sockets that a service manager passes to the job may only reply to their clients.
 //!
 //! A socket belongs to the cgroup that made it, and so do those accepted from it. These programs
 //! therefore go on that cgroup, where they leave every other socket alone.
@@ -16,19 +16,20 @@ use super::maps::{CALLERS, PASSED_PORTS, current_cgroup, passed, setting, state}
 use super::packet::{Buffer, Packet};
 use super::{PASS, REFUSE, process, report};
 
-/// In place of a port. With an `Option`, the compiler may compute on the unset payload of `None`,
-/// which the verifier refuses if that register last held a pointer.
+/// Returned instead of a port for a socket that was not passed. With an `Option`, the compiler may
+/// compute on the unset payload of `None`, which the verifier refuses if that register last held a
+/// pointer.
 const NOT_PASSED: u64 = u64::MAX;
 
 impl<const V6: bool> Call<V6> {
     #[inline(always)]
-    fn answer_only(&self, tag: Tag) -> i32 {
-        // A connection that was waiting before the job started has no mark yet, but it is the only
-        // kind of socket in the job's hands that the job did not make.
+    fn allow_only_replies(&self, tag: Tag) -> i32 {
+        // A connection that was queued before the job started has no mark yet. Recognize it as a
+        // socket that the job uses but did not create.
         let is_passed = passed(self.socket(), false).is_some()
             || current_cgroup() == setting!(cgroup_id) && state(self.socket()).is_none();
         let target = self.target();
-        // Port 0 is a connected send with control messages, which egress judges.
+        // Port 0 is a connected send with control messages, which the egress hook checks.
         if !is_passed || !target.is_tcp() && (target.port == 0 || self.was_called_by(&target)) {
             return PASS;
         }
@@ -40,11 +41,13 @@ impl<const V6: bool> Call<V6> {
         REFUSE
     }
 
-    /// Here and not in ingress, since the datagram that started the service came before the programs.
+    /// Records a datagram's sender, so that the job may reply. This is done at `recvmsg`, not at
+    /// ingress, because the datagram that activated the service arrived before the programs were
+    /// attached.
     #[inline(always)]
-    fn note_caller(&self) -> i32 {
+    fn record_sender(&self) -> i32 {
         if passed(self.socket(), false).is_some() {
-            // A caller that is not recorded cannot be answered.
+            // If this fails, the reply is denied.
             let _ = CALLERS.insert(self.caller(&self.target()), 0, 0);
         }
         PASS
@@ -54,17 +57,17 @@ impl<const V6: bool> Call<V6> {
 hooks!(
     connect4 as passed_connect4,
     connect6 as passed_connect6,
-    answer_only(Tag::DENIED_CONNECT)
+    allow_only_replies(Tag::DENIED_CONNECT)
 );
 hooks!(
     sendmsg4 as passed_sendmsg4,
     sendmsg6 as passed_sendmsg6,
-    answer_only(Tag::DENIED_SEND)
+    allow_only_replies(Tag::DENIED_SEND)
 );
 hooks!(
     recvmsg4 as passed_recvmsg4,
     recvmsg6 as passed_recvmsg6,
-    note_caller()
+    record_sender()
 );
 
 #[cgroup_skb(egress)]
@@ -88,7 +91,8 @@ fn passed_egress(context: SkBuffContext) -> i32 {
     i32::from(is_answer && packet.has_options == 0 && port == packet.source.port.into())
 }
 
-/// A socket that has been disconnected could listen on another port.
+/// Keeps a passed socket to its own port. The job could otherwise disconnect it and listen on
+/// another.
 #[cgroup_skb(ingress)]
 fn passed_ingress(context: SkBuffContext) -> i32 {
     let (buffer, mut packet) = (Buffer(context.skb.skb), Packet::zeroed());

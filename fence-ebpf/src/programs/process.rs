@@ -30,8 +30,10 @@ pub fn member<T: Default>(structure: u64, offset: u32) -> T {
     value
 }
 
-/// Reads every level and picks one by masking. With a branch for each level, the verifiers of
-/// Linux 6.1 and 6.12 give up on the programs that call this.
+/// The pid of `task` in the supervisor's PID namespace.
+///
+/// Reads every namespace level and picks one by masking. With a branch for each level, the
+/// verifiers of Linux 6.1 and 6.12 give up on the programs that call this.
 #[inline(never)]
 fn pid_in_container(task: u64) -> u32 {
     // All ones if `value` is negative. The compiler must not see that this is a comparison.

@@ -8,9 +8,9 @@ use fence_common::table::{NameBytes, PeerKey};
 use super::maps::{EVENTS, add, add_peer, counters, now};
 
 pub const WAKE: u64 = BPF_RB_FORCE_WAKEUP as u64;
-const LET_SLEEP: u64 = BPF_RB_NO_WAKEUP as u64;
+const NO_WAKE: u64 = BPF_RB_NO_WAKEUP as u64;
 
-/// An event and the bytes behind it.
+/// An event followed by its payload.
 #[repr(C)]
 pub struct Record<T> {
     pub event: Event,
@@ -22,7 +22,8 @@ fn backlog() -> u64 {
     EVENTS.query(BPF_RB_AVAIL_DATA.into())
 }
 
-/// Denials leave a quarter of the ring free, so that a flood cannot hide who made it.
+/// Denials leave a quarter of the ring free, so that a flood of them cannot crowd out the fork and
+/// exec events that identify the process.
 #[inline(always)]
 fn room_for_denial() -> bool {
     backlog() < u64::from(RING_BYTES / 4 * 3)
@@ -34,11 +35,12 @@ pub fn wake_if_filling() -> u64 {
     if backlog() > u64::from(RING_BYTES / 16) {
         WAKE
     } else {
-        LET_SLEEP
+        NO_WAKE
     }
 }
 
-/// Whether the supervisor may have gone to sleep with no plan to look at the ring again.
+/// Whether `WAKE_INTERVAL` has passed since the last wake-up, so that the supervisor may be asleep
+/// with no timer set.
 #[inline(always)]
 fn wake_is_due() -> bool {
     let Some(counters) = counters() else {
@@ -85,7 +87,7 @@ pub fn denial(tag: Tag, cause: Cause, who: &ProcessStamp, about: &PeerKey, detai
     };
     // With this much waiting the supervisor has been woken already, and reads until none is left.
     let flags = if backlog() > u64::from(RING_BYTES / 8) {
-        LET_SLEEP
+        NO_WAKE
     } else {
         WAKE
     };
@@ -96,7 +98,8 @@ pub fn denial(tag: Tag, cause: Cause, who: &ProcessStamp, about: &PeerKey, detai
 
 #[inline(always)]
 pub fn name_denial(cause: Cause, state: &SocketState) {
-    // Each of these costs the job a connection, so a flood of cheaper denials must leave it room.
+    // These may use more of the ring than other denials. Each costs the job a whole connection, so
+    // a flood of cheaper denials should not crowd them out.
     if backlog() < u64::from(RING_BYTES / 8 * 7)
         && let Some(mut entry) = EVENTS.reserve::<Record<NameBytes>>(0)
     {
@@ -151,7 +154,7 @@ pub fn traffic() {
     }
 }
 
-/// Reports a closed socket for `--verbose`, unless the ring is needed for events that count.
+/// Reports a closed socket for `--verbose`, unless the ring is filling up.
 #[inline(always)]
 pub fn closed(state: &SocketState) {
     let event = Event {

@@ -1,4 +1,4 @@
-//! Port 53 leads to fence's resolver, whichever server was addressed.
+//! Redirects port 53 to fence's resolver, whichever server was addressed.
 
 use fence_common::address::{Address, Target};
 use fence_common::event::ProcessStamp;
@@ -9,8 +9,8 @@ use super::maps::{FLOWS, control};
 
 pub const DNS_PORT: u16 = 53;
 
-/// Turns `target`, a DNS server, into the resolver's port that stands for it on this socket.
-/// Fails if the resolver does not listen in that family.
+/// Rewrites `target`, a DNS server, to one of the resolver's ports, and remembers the server in the
+/// socket's state. Returns false if the resolver does not listen in that address family.
 #[inline(always)]
 pub fn redirect(state: &mut SocketState, target: &mut Target) -> bool {
     let Some(control) = control() else {
@@ -56,7 +56,8 @@ pub fn server(state: &SocketState, slot: usize) -> Option<&Address> {
     (*server != Address([0; 4])).then_some(server)
 }
 
-/// Tells the resolver that this flow is the job's, and whose. It answers no other.
+/// Records that this query comes from the job, and from which process. The resolver answers only
+/// recorded queries.
 #[inline(always)]
 pub fn record_flow(client: &Target, id: u16, owner: &ProcessStamp) {
     // An unrecorded query goes unanswered, and is counted as lost.

@@ -1,5 +1,6 @@
-//! Unix sockets. A job is kept from the host's, on kernels whose Landlock cannot do that. An
-//! attachment's target is kept from those of lookup daemons, so that its C library falls back to DNS.
+//! Filters Unix sockets. It keeps a job from connecting to the host's sockets, on kernels whose
+//! Landlock cannot do that. Under `fence attach` it blocks the sockets of name-lookup daemons, so
+//! that the target's C library falls back to DNS.
 
 use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_kernel_str};
 use aya_ebpf::macros::{cgroup_sock_addr, lsm_cgroup};
@@ -10,10 +11,10 @@ use super::maps::{UNIX_NAMES, attached, setting};
 use super::process::member;
 use super::{PASS, REFUSE};
 
-/// A [`UnixName`] in words, which the verifier follows eight times as fast as bytes.
+/// A [`UnixName`] as 64-bit words, which the verifier tracks eight times as fast as bytes.
 type Name = [u64; size_of::<UnixName>() / 8];
 
-/// `sun_family` stands before the name.
+/// The size of `sun_family`, which precedes the name.
 const FAMILY: u32 = 2;
 
 #[lsm_cgroup(hook = "unix_stream_connect")]
@@ -41,12 +42,13 @@ fn may_reach(other: u64) -> i32 {
     let path = address + u64::from(setting!(offsets.unix_address_name) + FAMILY);
     // SAFETY: the mask keeps the copy within `name`.
     unsafe { bpf_probe_read_kernel(name.as_mut_ptr().cast(), len & 127, path as *const _) };
-    // The table lists what a job may reach, and what an attachment's target may not.
+    // `UNIX_NAMES` is an allowlist for a job, and a denylist under `fence attach`.
     i32::from((len != 0 && is_listed(&name)) != attached())
 }
 
-/// For attachments on Linux 6.7 and later, where the `bpf` security module is off. aya does not know
-/// this hook, so the section names another, and the loader gives the real one.
+/// For `fence attach` on Linux 6.7 and later, when the BPF LSM is off. aya does not support the
+/// `connect_unix` hook, so the section is that of `connect4` and the loader sets the real attach
+/// type.
 #[cgroup_sock_addr(connect4)]
 fn connect_unix(context: SockAddrContext) -> i32 {
     let address: u64 = member(context.sock_addr as u64, setting!(offsets.sock_addr_uaddr));

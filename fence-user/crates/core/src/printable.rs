@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::fmt::Write;
 use std::path::Path;
 
-/// `text` as one line that can only be read: nothing in it moves a cursor, reorders or hides text,
-/// or is a command to a CI runner. Applying it twice changes nothing more.
+/// Escapes `text` to one inert line: nothing in it moves a cursor, reorders or hides text, or is a
+/// command to a CI runner. Idempotent.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.char_indices().any(|(at, c)| acts(c, &text[at..])) {
         return text.into();
@@ -36,7 +36,8 @@ pub fn shorten(text: &str, chars: usize) -> Cow<'_, str> {
     }
 }
 
-/// Whether `c`, the first character of `rest`, would do something other than appear.
+/// Whether `c`, the first character of `rest`, must be escaped: it is invisible, controls the
+/// terminal, or starts a CI runner's command.
 pub fn acts(c: char, rest: &str) -> bool {
     match c {
         // Runners obey `##[error]`, `##vso[…]` and `##teamcity[…]` anywhere in a line.
@@ -67,7 +68,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_would_act_is_spelt_out() {
+    fn control_sequences_are_escaped() {
         let hostile = "a\x1b[2J\r\n\u{9b}\u{202e}###[error]é # b";
         let safe = printable(hostile);
         assert_eq!(safe, r"a\x1b[2J\r\n\u{9b}\u{202e}#\x23#[error]é # b");

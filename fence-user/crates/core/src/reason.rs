@@ -96,7 +96,7 @@ impl fmt::Display for Reason {
     }
 }
 
-/// A reason, and how loudly to report it.
+/// A reason, and whether to report it quietly.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub reason: Reason,
@@ -109,7 +109,8 @@ impl Refusal {
         matches!(self.reason, Reason::Denied | Reason::DeniedAddress)
     }
 
-    /// Whether an audit enforces it too. These protect fence itself, and are no rule of the policy.
+    /// Whether this is enforced even in an audit. These refusals protect fence itself, and do not
+    /// come from the policy.
     pub fn holds_in_audit(&self) -> bool {
         matches!(self.reason, Reason::UpstreamProxy | Reason::DnsPort)
     }

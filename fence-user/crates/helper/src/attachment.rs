@@ -1,4 +1,4 @@
-//! `fence attach`: the programs on a cgroup that is already running.
+//! `fence attach`: attaches the eBPF programs to an existing cgroup.
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -30,10 +30,10 @@ pub fn serve(
             false => UnixGuard::Absent,
         },
     };
-    let mut resetter = supervisor.hand_over(&mut programs, loaded, options)?;
+    let mut resetter = supervisor.send_maps(&mut programs, loaded, options)?;
     let request = supervisor.0.receive()?;
     ensure!(matches!(request, Request::Attach), "nothing was attached");
-    // Written first, so that whatever gets attached can be detached.
+    // Record the programs before attaching them, so that they can be detached if this process dies.
     let entry = Entry::for_attachment(id, directory, &programs.hooks, options.audit)?;
     let attached = attach(&programs.hooks, &mut resetter, directory, options.audit)
         .and_then(|links| Ok(supervisor.0.send(&Reply::Attached).map(|()| links)?));
@@ -49,9 +49,11 @@ pub fn serve(
     attached
 }
 
-/// Adds the programs that close the sockets of lookup daemons, by whichever means the kernel has.
+/// Adds the programs that block the Unix sockets of name-lookup daemons: the BPF LSM hooks if they
+/// work, otherwise the cgroup connect hook.
 fn add_unix_guard(programs: &mut Programs, cgroup: BorrowedFd) -> UnixGuard {
-    // Some kernels load these and will not attach them. With no name listed yet, they refuse nothing.
+    // Some kernels load the LSM programs but refuse to attach them, so try a temporary link. It
+    // blocks nothing, because `UNIX_NAMES` is still empty.
     let attachable = |hooks: Vec<Hook>| {
         hooks
             .iter()
@@ -71,10 +73,11 @@ fn add_unix_guard(programs: &mut Programs, cgroup: BorrowedFd) -> UnixGuard {
     UnixGuard::Active
 }
 
-/// Attaches `hooks`, in place of any that a run which has ended left on the cgroup.
+/// Attaches `hooks`, then detaches any programs that an earlier, ended run left on the cgroup.
 ///
-/// An audit replaces nothing. It gets links, which are returned, so that it ends with this process: without its resolver
-/// it would break the target's lookups.
+/// In audit mode nothing is replaced, and the programs are attached with BPF links, which are
+/// returned. They then detach when this process exits. If they outlived their resolver, the
+/// target's DNS lookups would fail.
 fn attach(
     hooks: &[Hook],
     resetter: &mut Resetter,
@@ -84,7 +87,8 @@ fn attach(
     let (cgroup, mut replaced) = (File::open(directory)?, Entry::abandoned_on(directory)?);
     replaced.retain(|_| !audit);
     let is_enforced_already = !replaced.is_empty();
-    // Before, so that no open socket is refused for a moment, and after, for those made meanwhile.
+    // Adopt sockets twice: before attaching, so that no open socket is briefly denied, and
+    // afterwards, to cover those created in between.
     adopt_sockets(resetter, directory, is_enforced_already);
     let mut links = Vec::new();
     for hook in hooks {
@@ -102,8 +106,11 @@ fn attach(
     Ok(links)
 }
 
-/// Sockets that were open on an unfenced cgroup are left alone. Under an earlier fence, one may have
-/// been refused, or be part way through the name check, so there every outbound one starts over.
+/// Gives the cgroup's existing sockets an initial state.
+///
+/// If the cgroup was not fenced before, they are exempt. Under an earlier fence, a connection may
+/// have been denied or be part way through the server-name check, so every outbound TCP connection
+/// is marked as refused and its client has to reconnect.
 fn adopt_sockets(resetter: &mut Resetter, directory: &Path, is_enforced_already: bool) {
     if !is_enforced_already {
         return connections::sockets_in(directory)

@@ -1,7 +1,8 @@
-//! The helper's start: it drops what it inherited, and finds out from the kernel who is calling.
+//! The helper's entry points. They discard inherited state and ask the kernel who the caller is.
 //!
-//! There are three ways in. Root forks it. A user runs it through sudo, or as a set-user-ID program.
-//! In the last case the user controls all that a process inherits.
+//! The helper starts in one of three ways: a root process forks it, a user runs it through sudo, or
+//! a user runs it as a set-user-ID program. In the last case the user controls everything that a
+//! process inherits, such as its environment, descriptors and resource limits.
 
 use std::fs;
 use std::io::{BufRead, Read, Write};
@@ -20,17 +21,18 @@ use crate::protocol::{Reply, Request, SOCKET_PREFIX};
 use crate::serve;
 
 const FAILURE: u8 = 125;
-const NOT_BY_HAND: &str = "`fence helper` is for fence itself to start";
+const INTERNAL_USE_ONLY: &str = "`fence helper` is for fence itself to start";
 
-/// Whom the helper works for.
+/// The user and process that the helper acts for.
 pub struct Caller {
     pub identity: Identity,
-    /// Whether root itself started the run, and not a user.
+    /// Whether root started the run directly, as opposed to a user through sudo or set-user-ID.
     pub is_root: bool,
-    /// The supervisor, unless the helper is its fork.
+    /// The supervisor's pid, or `None` if the helper was forked from the supervisor.
     pub pid: Option<Pid>,
     pub shares_session: bool,
-    /// Soft and hard resource limits in the kernel's order. Empty if the helper's are the same.
+    /// Soft and hard resource limits, indexed by resource number. Empty if the helper was forked,
+    /// and so has the caller's limits already.
     limits: Vec<(u64, u64)>,
     nice: Option<i32>,
 }
@@ -48,14 +50,16 @@ pub fn fork(identity: Identity) -> Result<Channel<Request, Reply>> {
     let (near, far) = channel::pair()?;
     fence_sys::process::fork(|| {
         fence_sys::signal::block_all();
-        // The supervisor gives up root, and could then not continue a helper that was stopped.
+        // The supervisor drops root, after which it may be unable to send SIGCONT to a stopped
+        // helper. Have the kernel send it whenever a request arrives.
         let _ = fence_sys::signal::continue_on_input(far.as_fd());
         serve::main(far, &caller)
     })?;
     Ok(near)
 }
 
-/// The helper as a user starts it, with the name of a socket on standard input. It takes no arguments.
+/// The entry point when a user starts the helper. It takes no arguments, and reads the name of the
+/// supervisor's abstract socket from standard input.
 pub fn main() -> ExitCode {
     let Err(error) = start() else {
         return ExitCode::SUCCESS;
@@ -65,27 +69,28 @@ pub fn main() -> ExitCode {
 }
 
 fn start() -> Result<()> {
-    // Timers and the terminal can send signals whatever the user ids are.
+    // Inherited timers and the terminal can send signals regardless of the process's user ids.
     fence_sys::signal::block_all();
-    ensure!(process::geteuid().is_root(), "{NOT_BY_HAND}, as root");
+    ensure!(process::geteuid().is_root(), "{INTERNAL_USE_ONLY}, as root");
     let user = match fence_sys::process::gained_privilege() {
         true => process::getuid(),
-        false => sudo_caller()?.with_context(|| format!("{NOT_BY_HAND}, through sudo"))?,
+        false => sudo_caller()?.with_context(|| format!("{INTERNAL_USE_ONLY}, through sudo"))?,
     };
     // From here on the user cannot signal this process, or change its limits.
     Identity::ROOT.assume()?;
     fence_sys::process::set_environment([])?;
     fence_sys::fd::close_others(&[]);
-    lift_limits();
+    raise_limits();
 
     let mut name = String::new();
     std::io::stdin().lock().take(100).read_line(&mut name)?;
-    ensure!(name.starts_with(SOCKET_PREFIX), NOT_BY_HAND);
+    ensure!(name.starts_with(SOCKET_PREFIX), INTERNAL_USE_ONLY);
     let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name.trim_end())?)?;
     let caller = Caller::at(&stream, user)?;
     let group = fence_sys::process::group(caller.pid)?;
 
-    // The parent exits, so that sudo does not stand between the caller and its terminal.
+    // Fork and let the parent exit, so that sudo exits too and stops relaying the caller's
+    // terminal.
     fence_sys::process::fork(|| {
         // The jail's first process must start in the caller's process group, to get its signals.
         let moved = match caller.shares_session {
@@ -98,10 +103,11 @@ fn start() -> Result<()> {
     Ok(())
 }
 
-/// A low limit would let the caller choose the step at which the helper fails.
-fn lift_limits() {
+/// Raises inherited resource limits. A low one would let the caller choose the step at which the
+/// helper fails.
+fn raise_limits() {
     use Resource::{As, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Rttime, Stack};
-    /// The kernel allows no unlimited number of descriptors.
+    /// `RLIMIT_NOFILE` cannot be unlimited, so it is raised to at least this.
     const DESCRIPTORS: u64 = 4096;
     for resource in [As, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Rttime, Stack] {
         let set = |limit| {
@@ -116,15 +122,15 @@ fn lift_limits() {
 }
 
 impl Caller {
-    /// The process at the other end of `stream`, which must be one of `user`'s.
+    /// Identifies the process at the other end of `stream`. Fails unless it belongs to `user`.
     fn at(stream: &UnixStream, user: Uid) -> Result<Self> {
         let peer = socket_peercred(stream)?;
         let proc_file = |name| fs::read(format!("/proc/{}/{name}", peer.pid));
-        // The process's own name is in there, and need not be UTF-8.
+        // The file includes the process's name, which need not be UTF-8.
         let status = String::from_utf8_lossy(&proc_file("status")?).into_owned();
-        let is_users = status.contains(&format!("\nUid:\t{}\t", user.as_raw()));
+        let belongs_to_user = status.contains(&format!("\nUid:\t{}\t", user.as_raw()));
         ensure!(
-            peer.uid == user && is_users,
+            peer.uid == user && belongs_to_user,
             "the socket does not belong to the helper's caller"
         );
         let groups = fence_sys::process::peer_groups(stream.as_fd())?;
@@ -143,7 +149,8 @@ impl Caller {
         })
     }
 
-    /// Takes this process out of reach of signals for the caller's process group, such as SIGKILL.
+    /// Leaves the caller's session, so that a signal sent to the caller's process group, such as
+    /// SIGKILL, does not reach the helper.
     pub fn leave_session(&self) -> Result<()> {
         if self.shares_session {
             process::setsid()?;
@@ -154,7 +161,8 @@ impl Caller {
     /// Gives this process, which is still root, the caller's limits and priority.
     pub fn restore_limits(&self) {
         for (number, &(soft, hard)) in self.limits.iter().enumerate() {
-            // Fails only where sudo lowered a hard limit that this root may not raise.
+            // Fails only if sudo lowered a hard limit and root lacks `CAP_SYS_RESOURCE` to raise
+            // it.
             let _ = fence_sys::process::set_limit(number, soft, hard);
         }
         if let Some(nice) = self.nice {

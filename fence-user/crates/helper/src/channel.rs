@@ -54,7 +54,7 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         Ok(())
     }
 
-    /// Waits for a message. The other end's closing is an error.
+    /// Waits for a message. Fails if the other end has closed.
     pub fn receive(&self) -> io::Result<In> {
         self.receive_with().map(|(message, _)| message)
     }
@@ -79,7 +79,7 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         if length > MAX_BYTES {
             return Err(io::Error::other("the message is too long"));
         }
-        // Grows with what arrives, so that a false length reserves no memory.
+        // Grow the buffer as data arrives, so that a false length cannot force a large allocation.
         let mut body = Vec::new();
         (&self.stream).take(length).read_to_end(&mut body)?;
         Ok((serde_json::from_slice(&body)?, fds))
@@ -87,7 +87,7 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
 }
 
 impl<Out, In> Channel<Out, In> {
-    /// The same stream, for a conversation in other types.
+    /// Reuses the stream with different message types.
     pub fn retype<A, B>(self) -> Channel<A, B> {
         self.stream.into()
     }
@@ -101,7 +101,7 @@ impl<Out, In> Channel<Out, In> {
 pub fn readable<const N: usize>(fds: [BorrowedFd; N], limit: Option<Duration>) -> [bool; N] {
     let mut polled = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
     let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
-    // After a failure nothing is marked, and the caller comes back.
+    // If `poll` fails, no descriptor is reported as ready and the caller tries again.
     let _ = retry_on_intr(|| poll(&mut polled, limit.as_ref()));
     polled.map(|fd| !fd.revents().is_empty())
 }

@@ -1,4 +1,5 @@
-//! Ends TCP connections from outside, so that their clients fail at once instead of hanging.
+//! Resets the job's TCP connections through copies of its descriptors (`pidfd_getfd`), so that
+//! clients fail at once instead of hanging.
 
 use std::fs;
 use std::os::fd::OwnedFd;
@@ -11,8 +12,8 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 use crate::cgroup;
 use crate::ebpf::Resetter;
 
-/// Ends every refused connection that a process in `directory` holds. Says whether the kernel let the
-/// helper look, which Yama's strictest setting does not.
+/// Disconnects every refused connection that a process in `directory` holds. Returns false if the
+/// kernel did not let the helper copy a descriptor, as under Yama's `ptrace_scope=3`.
 pub fn disconnect_refused(resetter: &Resetter, directory: &Path) -> bool {
     let mut allowed = true;
     for socket in cgroup::processes(directory)

@@ -1,4 +1,4 @@
-//! Why set-up failed, in terms of the host and not of the call that happened to fail first.
+//! Explains a failed set-up by its cause on the host, rather than by the first call that failed.
 
 use std::fs;
 
@@ -10,12 +10,12 @@ use crate::mount_table;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
-/// A cause, and the setting of a systemd unit that brings it about.
+/// A description of a restriction, and the systemd unit setting that causes it.
 type Restriction = (&'static str, &'static str);
 
 pub const SECCOMP: Restriction = ("a seccomp filter refuses bpf()", "SystemCallFilter=");
 
-/// One message with the cause and the fix. `error` stands where the host has no known obstacle.
+/// Returns one message with the cause and the fix. Falls back to `error` if no known cause applies.
 pub fn explain(error: &anyhow::Error) -> String {
     let release = rustix::system::uname()
         .release()
@@ -53,7 +53,7 @@ pub fn confinement(restrictions: &[Restriction]) -> String {
     )
 }
 
-/// What a container or a unit's sandbox has taken away.
+/// The restrictions that a container or a systemd sandbox has put on this process.
 fn restrictions() -> Vec<Restriction> {
     let is_admin =
         capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN));

@@ -28,7 +28,7 @@ impl Identity {
         })
     }
 
-    /// Becomes this user for good. The process must be root.
+    /// Permanently switches to this user and its groups. The process must be root.
     pub fn assume(&self) -> Result<()> {
         // These calls change only the calling thread.
         fence_sys::process::ensure_one_thread()?;
@@ -38,7 +38,8 @@ impl Identity {
         thread::set_thread_res_uid(*uid, *uid, *uid).context("cannot set the user")
     }
 
-    /// Like [`Self::assume`], but keeps those of `kept` that the process has. None survives an exec.
+    /// Like [`Self::assume`], but keeps the capabilities in `kept` that the process has. All are
+    /// lost at the next exec.
     pub fn assume_keeping(&self, kept: CapabilitySet) -> Result<()> {
         // With an empty bounding set, even uid 0 regains no capability at an exec.
         for bit in 0..u64::BITS {
@@ -55,7 +56,7 @@ impl Identity {
     }
 }
 
-/// Gives up every capability outside `permitted`, and uses those in `effective`.
+/// Drops every capability outside `permitted`, and enables those in `effective`.
 pub fn set_capabilities(effective: CapabilitySet, permitted: CapabilitySet) -> Result<()> {
     let permitted = permitted & thread::capabilities(None)?.permitted;
     let sets = CapabilitySets {
@@ -72,7 +73,7 @@ pub fn sudo_caller() -> Result<Option<Uid>> {
         return Ok(None);
     };
     let uid = text.to_str().and_then(|text| text.parse().ok());
-    // To the calls that set a user, the highest number means "leave it as it is".
+    // `setresuid` reads `u32::MAX` (-1) as "leave unchanged", so the process would stay root.
     let uid = uid.filter(|&uid| uid != u32::MAX);
     let uid = Uid::from_raw(uid.context("SUDO_UID is not a number")?);
     Ok(Some(uid).filter(|uid| !uid.is_root()))

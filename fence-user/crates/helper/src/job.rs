@@ -1,4 +1,4 @@
-//! `fence run`: a new cgroup with the programs on it, and the jail's first process in it.
+//! `fence run`: creates the job's cgroup, attaches the eBPF programs, and starts the jail in it.
 
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -18,16 +18,16 @@ use crate::registry::{self, Entry};
 use crate::supervisor::Supervisor;
 use crate::{passed, socket};
 
-/// Those that come with [`Request::Jail`].
+/// The descriptors sent with [`Request::Jail`].
 pub struct Descriptors {
     /// The jail's first process talks to the supervisor on this.
     to_init: OwnedFd,
-    /// The IP sockets of socket activation.
+    /// The IP sockets passed to the job by socket activation.
     passed: Vec<OwnedFd>,
 }
 
 impl Descriptors {
-    pub fn sort(descriptors: Vec<OwnedFd>, passed_sockets: usize) -> Result<Self> {
+    pub fn split(descriptors: Vec<OwnedFd>, passed_sockets: usize) -> Result<Self> {
         let mut descriptors = descriptors.into_iter();
         let to_init = descriptors
             .next()
@@ -48,13 +48,13 @@ pub fn serve(
     descriptors: Descriptors,
 ) -> Result<()> {
     let mut entry = Entry::for_job(id, &Placement::of(caller.pid.map(Pid::as_raw_pid))?)?;
-    // First, since a fork needs a process with one thread. The jail is built while the programs load,
-    // and the supervisor starts the command only after it has heard that they are attached.
+    // Fork first, while this process still has one thread. The jail is built while the programs
+    // load. That is safe because the supervisor starts the command only after `Reply::Loaded`.
     let init = start_init(caller, entry.cgroup(), descriptors.to_init);
     let pid = init.as_ref().ok().copied();
     let served = init.and_then(|init| {
         caller.leave_session()?;
-        fence(
+        attach_and_serve(
             supervisor,
             caller,
             &mut entry,
@@ -63,7 +63,7 @@ pub fn serve(
             init,
         )
     });
-    // Whatever happened, and whether or not the supervisor is still there to hear of it.
+    // Always kill the job, even after an error or if the supervisor has died.
     let killed = placement::kill(entry.cgroup());
     if pid.is_some() && killed.is_ok() {
         waitpid(pid, WaitOptions::empty())?;
@@ -83,7 +83,7 @@ fn start_init(caller: &Caller, cgroup: &Path, to_init: OwnedFd) -> Result<Pid> {
 }
 
 /// Attaches the programs, and serves the supervisor until it asks to finish or dies.
-fn fence(
+fn attach_and_serve(
     supervisor: &Supervisor,
     caller: &Caller,
     entry: &mut Entry,
@@ -100,7 +100,7 @@ fn fence(
     let mut programs = Programs::load(cgroup.as_fd(), subject, registry::btf_facts()?, options)?;
     (programs.hooks.iter()).try_for_each(|hook| hook.attach(cgroup.as_fd()))?;
     passed::guard(&passed, &mut programs, entry)?;
-    // A connection ends only when its last holder closes it.
+    // Close the helper's copies, or the sockets would stay open after the job closes them.
     drop(passed);
     let loaded = Loaded {
         cgroup: entry.cgroup().into(),
@@ -110,7 +110,7 @@ fn fence(
             false => UnixGuard::Absent,
         },
     };
-    let mut resetter = supervisor.hand_over(&mut programs, loaded, options)?;
+    let mut resetter = supervisor.send_maps(&mut programs, loaded, options)?;
     while let Some((Request::Remount { slot, path }, descriptors)) =
         supervisor.next_request(&mut resetter, entry.cgroup())
     {
@@ -127,14 +127,16 @@ fn fence(
     Ok(())
 }
 
-/// Without these, the jail's mounts do what they can, and the receipt names what they cannot.
+/// Attaches the LSM programs that filter Unix sockets. If that fails, the run goes on: the jail's
+/// mounts hide the sockets that they can, and the receipt lists the remaining gaps.
 fn attach_security_hooks(programs: &mut Programs, cgroup: BorrowedFd) -> Result<UnixGuard> {
     let hooks = match programs.load_security_hooks() {
         Ok(hooks) => hooks,
         Err(error) => return Ok(UnixGuard::Failed(format!("{error:#}"))),
     };
     if let Err(error) = hooks.iter().try_for_each(|hook| hook.attach(cgroup)) {
-        // A hook that stayed attached would refuse the listed sockets too.
+        // Detach them all. `UNIX_NAMES` will stay empty, so one left attached would deny the
+        // allowed sockets too.
         for hook in &hooks {
             hook.attachment()?.detach(cgroup)?;
         }

@@ -1,10 +1,11 @@
 //! The part of fence that runs as root.
 //!
-//! The helper makes the job's cgroup, loads and attaches the eBPF programs, builds the jail's mounts,
-//! resets refused connections and cleans up. Its caller is not trusted: the kernel says who that is,
-//! and [`protocol`] is all that the caller can ask for. SECURITY.md gives a reading order.
+//! The helper creates the job's cgroup, loads and attaches the eBPF programs, builds the jail's
+//! mounts, resets refused connections and cleans up. It does not trust its caller: it gets the
+//! caller's identity from the kernel, and accepts only the requests in [`protocol`]. SECURITY.md
+//! gives a reading order.
 //!
-//! The public modules are those that the supervisor shares. They are no interface for other programs.
+//! Modules are public only so that the supervisor can use them. They are not a stable API.
 
 mod attachment;
 mod caller;

@@ -14,7 +14,7 @@ use crate::channel::{self, Channel};
 
 type ToOpener = Channel<usize, Result<(), String>>;
 
-/// By default, it opens files with this process's own rights.
+/// Opens log files. The default value has no child process, and opens them in this one.
 #[derive(Default)]
 pub struct LogOpener {
     paths: Vec<PathBuf>,
@@ -22,7 +22,7 @@ pub struct LogOpener {
 }
 
 impl LogOpener {
-    /// Forks a process that keeps this one's rights, and opens `paths` on request.
+    /// Forks a process that keeps the current privileges, and opens `paths` on request.
     pub fn fork(paths: Vec<PathBuf>) -> Result<Self> {
         if paths.is_empty() {
             return Ok(Self::default());
@@ -67,8 +67,8 @@ fn serve(supervisor: &Channel<Result<(), String>, usize>, paths: &[PathBuf]) -> 
     }
 }
 
-/// The job may have had its turn at `path`, and fence can write where the job cannot. So only a
-/// regular file with no other name will do.
+/// Opens `path` for appending, if it is a regular file with a single hard link. The job may have
+/// replaced it with a link, to make fence write to a file that the job itself cannot.
 fn open(path: &Path) -> Result<File> {
     const REPLACED: &str = "it is a link or a special file, which the job may have put there";
     let opened = File::options()

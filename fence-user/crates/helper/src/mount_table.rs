@@ -1,4 +1,5 @@
-//! This process's mounts. procfs takes neither the table's escapes nor paths that are not UTF-8.
+//! Parses `/proc/self/mountinfo`. The `procfs` crate handles neither its octal escapes nor paths
+//! that are not UTF-8.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -9,7 +10,7 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 
 pub struct Mount {
     pub device: Vec<u8>,
-    /// The directory of the filesystem that it shows.
+    /// The directory within the filesystem that is the root of this mount.
     pub root: PathBuf,
     pub at: PathBuf,
     pub filesystem: String,

@@ -1,4 +1,5 @@
-//! Holds the IP sockets that a service manager passes to the job to answering their callers.
+//! Restricts the IP sockets that a service manager passes to the job, so that they can only reply
+//! to clients.
 
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
@@ -12,26 +13,27 @@ use crate::netlink;
 use crate::registry::Entry;
 use crate::socket::{Transport, bound_to};
 
-/// Marks `sockets`, and attaches the programs for them to each cgroup that made one.
+/// Marks `sockets` as passed, and attaches the programs for them to each cgroup that created one. A
+/// socket is filtered by its creator's cgroup, so the job's own programs never see these.
 pub fn guard(sockets: &[OwnedFd], programs: &mut Programs, entry: &mut Entry) -> Result<()> {
-    let mut makers = BTreeSet::new();
+    let mut creators = BTreeSet::new();
     for socket in sockets {
         let (protocol, address) =
             bound_to(socket).context("a passed socket is neither TCP nor UDP")?;
-        let maker = maker(socket, protocol, address.port()).with_context(|| {
+        let creator = creator(socket, protocol, address.port()).with_context(|| {
             format!(
                 "cannot fence the passed socket {address}/{protocol}: have the service bind it \
                  itself, with --listen"
             )
         })?;
-        makers.insert(maker);
+        creators.insert(creator);
         programs.mark_passed(socket, protocol, address.port())?;
     }
-    let mut makers = makers.iter();
-    makers.try_for_each(|maker| entry.attach_elsewhere(maker, &programs.passed_hooks))
+    let mut creators = creators.iter();
+    creators.try_for_each(|creator| entry.attach_elsewhere(creator, &programs.passed_hooks))
 }
 
-fn maker(socket: &OwnedFd, protocol: Transport, port: u16) -> Result<PathBuf> {
+fn creator(socket: &OwnedFd, protocol: Transport, port: u16) -> Result<PathBuf> {
     let inode = rustix::fs::fstat(socket)?.st_ino;
     let sockets = netlink::sockets::list(protocol, Some(port))
         .with_context(|| format!("the kernel has no {protocol}_diag"))?;

@@ -1,4 +1,4 @@
-//! What the supervisor and the helper say to each other.
+//! The messages between the supervisor and the helper.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -6,36 +6,37 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// The start of the name of the abstract socket on which a supervisor waits for its helper.
+/// The name prefix of the abstract socket on which a supervisor waits for its helper.
 pub const SOCKET_PREFIX: &str = "fence/helper/";
-/// A helper and a supervisor work together only if they agree on this.
+/// The helper and the supervisor must have the same version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MAX_ID_LEN: usize = 32;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// Make a cgroup and a jail. These come along: the descriptor on which the jail's first process
-    /// will talk, `passed_sockets` IP sockets that the job is to have, and the resolver's sockets.
+    /// Create a cgroup and a jail. Sent with these descriptors, in order: the socket for the jail's
+    /// first process, `passed_sockets` IP sockets for the job, and the resolver's sockets.
     Jail {
         id: RunId,
         options: Options,
         passed_sockets: usize,
     },
-    /// Load programs for an existing cgroup. Only real root may ask.
+    /// Load programs for an existing cgroup. Allowed only if root started the run directly.
     Load {
         id: RunId,
         options: Options,
         cgroup: OsString,
     },
-    /// The tables are filled: attach what [`Request::Load`] loaded.
+    /// The maps are filled: attach what [`Request::Load`] loaded.
     Attach,
-    /// End the connections that a reload has revoked.
+    /// Reset the connections that a policy reload has revoked.
     ResetRevoked,
-    /// The listed Unix socket at `path` has been made anew: give the job the one sent along.
+    /// The allowed Unix socket at `path` was recreated. Mount the new one, sent as a descriptor, in
+    /// the jail.
     Remount { slot: usize, path: OsString },
     /// End the job and remove its cgroup, or detach.
     Finish,
-    /// Like [`Request::Finish`], but an attachment stays.
+    /// Like [`Request::Finish`], but the programs of an enforcing `fence attach` stay attached.
     Leave,
 }
 
@@ -43,14 +44,14 @@ pub enum Request {
 pub enum Reply {
     /// The helper is ready for a request.
     Hello(Hello),
-    /// The maps' descriptors come along.
+    /// Sent with the descriptors of the shared maps.
     Loaded(Loaded),
     Attached,
     /// A line for `--verbose`.
     Log(String),
     /// Something to tell the user, which does not end the run.
     Warning(String),
-    /// A refused connection could not be ended, and its client will hang.
+    /// A refused connection could not be reset, and its client will hang.
     CannotReset,
     Finished,
     Failed(String),
@@ -60,8 +61,8 @@ pub enum Reply {
 pub struct Hello {
     pub version: String,
     pub pid: i32,
-    /// False where sudo has put the helper on a pty of its own. The job then cannot have the caller's
-    /// controlling terminal.
+    /// Whether the helper started in the caller's session. False if sudo gave it a pty of its own,
+    /// in which case the job cannot have the caller's controlling terminal.
     pub shares_session: bool,
 }
 
@@ -81,17 +82,17 @@ pub struct Loaded {
     pub unix_guard: UnixGuard,
 }
 
-/// Whether programs judge Unix sockets.
+/// Whether eBPF programs filter Unix sockets.
 #[derive(PartialEq, Serialize, Deserialize)]
 pub enum UnixGuard {
     Active,
-    /// They were not asked for, or this kernel has no means.
+    /// Filtering was not requested, or this kernel does not support it.
     Absent,
-    /// The kernel seems to have the means, and refused.
+    /// The kernel seems to support filtering, but loading or attaching failed.
     Failed(String),
 }
 
-/// A run's name. It is safe as the name of a file and of a cgroup.
+/// Identifies a run. It is validated to be safe as the name of a file and of a cgroup.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RunId(String);

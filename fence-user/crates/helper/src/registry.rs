@@ -1,7 +1,8 @@
-//! Root's notes of what each run has put in the kernel, so that it can be undone after a kill.
+//! One root-owned state file for each run. It records the run's cgroup and attached programs, so
+//! that they can be removed even if the helper is killed.
 //!
-//! A helper holds a lock on its note. An unlocked note of a job is swept by the next run; one of an
-//! attachment waits for `fence detach`.
+//! A helper keeps its file locked, so an unlocked file means that its helper is gone. The next run
+//! then cleans up after a job or an audit. An enforcing attachment stays until `fence detach`.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::ErrorKind;
@@ -22,8 +23,8 @@ use crate::ebpf::{Attachment, Hook};
 use crate::mount_table;
 use crate::protocol::RunId;
 
-/// `/run/fence`. `ProtectSystem=strict` mounts `/run` read-only, and the way there is then through
-/// a writable copy of that mount, which only this process holds.
+/// The path of `/run/fence`. If `/run` is read-only, as under `ProtectSystem=strict`, the path goes
+/// through a writable clone of that mount, which only this process holds.
 static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
     let run = Path::new("/run");
     let writable_copy = || {
@@ -40,26 +41,26 @@ static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 #[derive(Serialize, Deserialize)]
-struct Note {
+struct RunState {
     cgroup: PathBuf,
-    /// Present if the cgroup is not fence's own.
+    /// The programs of a `fence attach`. `None` for a job, whose cgroup fence created.
     attachments: Option<Vec<Attachment>>,
     #[serde(default)]
     audit: bool,
-    /// The programs on the cgroups that made a job's passed sockets.
+    /// The programs attached to the cgroups that created a job's passed sockets.
     #[serde(default)]
     elsewhere: Vec<(PathBuf, Vec<Attachment>)>,
 }
 
-/// A note, locked.
+/// A run's state file, locked by this process.
 pub struct Entry {
-    note: Note,
+    state: RunState,
     path: PathBuf,
     file: File,
 }
 
 impl Entry {
-    /// Sweeps what killed runs have left, and makes a cgroup for this one.
+    /// Cleans up after killed runs, and creates the state file and the cgroup for this one.
     pub fn for_job(id: &RunId, placement: &Placement) -> Result<Self> {
         let cgroup = placement.parent.join(format!("{JOB_PREFIX}{id}"));
         let entry = Self::create(id, &cgroup, None, false)?;
@@ -82,7 +83,7 @@ impl Entry {
     /// The attachments on `cgroup` whose helper has gone.
     pub fn abandoned_on(cgroup: &Path) -> Result<Vec<Self>> {
         let _directory = lock_directory()?;
-        let is_there = |entry: &Self| entry.note.attachments.is_some() && entry.cgroup() == cgroup;
+        let is_there = |entry: &Self| entry.state.attachments.is_some() && entry.cgroup() == cgroup;
         Ok(abandoned().filter(is_there).collect())
     }
 
@@ -92,25 +93,26 @@ impl Entry {
         attachments: Option<Vec<Attachment>>,
         audit: bool,
     ) -> Result<Self> {
-        // Held until the new note is locked, or another helper would take it for abandoned.
+        // Hold the directory's lock until the new file is locked, or another helper would treat the
+        // file as abandoned.
         let directory = lock_directory()?;
         let stale: Vec<_> = abandoned()
             .filter(|entry| {
-                entry.note.attachments.is_none() || entry.note.audit || !entry.cgroup().exists()
+                entry.state.attachments.is_none() || entry.state.audit || !entry.cgroup().exists()
             })
             .collect();
-        let path = notes().join(id.to_string());
+        let path = runs_directory().join(id.to_string());
         let file =
             File::create_new(&path).with_context(|| format!("cannot write {}", path.display()))?;
         file.lock()?;
         drop(directory);
-        let note = Note {
+        let state = RunState {
             cgroup: cgroup.into(),
             attachments,
             audit,
             elsewhere: Vec::new(),
         };
-        let entry = Self { note, path, file };
+        let entry = Self { state, path, file };
         entry.save()?;
         for entry in stale {
             // What cannot be removed now is tried again by the next run.
@@ -120,13 +122,14 @@ impl Entry {
     }
 
     pub fn cgroup(&self) -> &Path {
-        &self.note.cgroup
+        &self.state.cgroup
     }
 
-    /// Attaches `hooks` to another cgroup than the job's, until the job is gone.
+    /// Attaches `hooks` to a cgroup other than the job's. [`Self::remove`] detaches them.
     pub fn attach_elsewhere(&mut self, cgroup: &Path, hooks: &[Hook]) -> Result<()> {
-        // Written first, so that whatever gets attached can be detached.
-        self.note
+        // Record the programs before attaching them, so that they can be detached if this process
+        // dies.
+        self.state
             .elsewhere
             .push((cgroup.into(), attachments_of(hooks)?));
         self.save()?;
@@ -136,23 +139,23 @@ impl Entry {
             .try_for_each(|hook| hook.attach(cgroup.as_fd()))
     }
 
-    /// Undoes what the note describes, then removes it.
+    /// Removes the cgroup or detaches the programs, then deletes the state file.
     pub fn remove(self) -> Result<()> {
-        match &self.note.attachments {
+        match &self.state.attachments {
             None => placement::remove(self.cgroup())?,
             Some(attachments) => detach_all(self.cgroup(), attachments)?,
         }
-        for (cgroup, attachments) in &self.note.elsewhere {
+        for (cgroup, attachments) in &self.state.elsewhere {
             detach_all(cgroup, attachments)?;
         }
         Ok(fs::remove_file(&self.path)?)
     }
 
-    /// A note only grows.
+    /// Overwrites the file. The contents only ever grow, so there is no need to truncate it.
     fn save(&self) -> Result<()> {
         Ok(self
             .file
-            .write_all_at(&serde_json::to_vec(&self.note)?, 0)?)
+            .write_all_at(&serde_json::to_vec(&self.state)?, 0)?)
     }
 }
 
@@ -178,24 +181,25 @@ pub struct Attached {
     pub is_live: bool,
 }
 
-/// Every attachment, whether or not its supervisor lives. Only root sees any.
+/// Lists every attachment, whether or not its supervisor is running. Empty unless called by root.
 pub fn attachments() -> Vec<Attached> {
-    // While a note's lock is tried, no other helper must take it for that of a live run.
-    let _directory = notes().exists().then(lock_directory);
+    // Testing a file's lock holds it briefly. Lock the directory, so that no other helper mistakes
+    // that for a live run.
+    let _directory = runs_directory().exists().then(lock_directory);
     let attached = |found: fs::DirEntry| {
-        let note: Note = serde_json::from_slice(&fs::read(found.path()).ok()?).ok()?;
+        let state: RunState = serde_json::from_slice(&fs::read(found.path()).ok()?).ok()?;
         let id = found.file_name().to_str()?.parse().ok()?;
         let is_live = File::open(found.path()).ok()?.try_lock().is_err();
-        // An audit's programs go with its helper.
-        let is_attached = note.attachments.is_some() && (is_live || !note.audit);
-        (is_attached && note.cgroup.exists()).then_some(Attached {
+        // An audit's programs detach when its helper exits.
+        let is_attached = state.attachments.is_some() && (is_live || !state.audit);
+        (is_attached && state.cgroup.exists()).then_some(Attached {
             id,
-            cgroup: note.cgroup,
-            audit: note.audit,
+            cgroup: state.cgroup,
+            audit: state.audit,
             is_live,
         })
     };
-    fs::read_dir(notes())
+    fs::read_dir(runs_directory())
         .into_iter()
         .flatten()
         .flatten()
@@ -203,9 +207,10 @@ pub fn attachments() -> Vec<Attached> {
         .collect()
 }
 
-/// Detaches what run `id` left attached, unless its helper still lives. Says whether it is gone.
+/// Detaches what run `id` left attached, unless its helper is still running. Returns whether the
+/// run's state file is gone.
 pub fn detach(id: &RunId) -> Result<bool> {
-    let (_directory, path) = (lock_directory()?, notes().join(id.to_string()));
+    let (_directory, path) = (lock_directory()?, runs_directory().join(id.to_string()));
     abandoned()
         .find(|entry| entry.path == path)
         .map(Entry::remove)
@@ -213,7 +218,8 @@ pub fn detach(id: &RunId) -> Result<bool> {
     Ok(!path.exists())
 }
 
-/// Those of the running kernel. Finding them takes milliseconds, so they are kept until reboot.
+/// The offsets and hook ids of the running kernel. Scanning its BTF takes milliseconds, so they are
+/// cached until reboot.
 pub fn btf_facts() -> Result<Facts> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
     let cache = DIRECTORY.join(format!(
@@ -234,44 +240,45 @@ pub fn btf_facts() -> Result<Facts> {
         )
     })?;
     let facts = Facts::scan(&file)?;
-    // A reader that meets a part-written cache finds its size wrong, and does without.
+    // No lock is needed: a partly written cache has the wrong size, and readers ignore it.
     let _ = fs::write(cache, bytemuck::bytes_of(&facts));
     Ok(facts)
 }
 
-fn notes() -> PathBuf {
+fn runs_directory() -> PathBuf {
     DIRECTORY.join("helper/runs")
 }
 
 fn lock_directory() -> Result<File> {
-    if !notes().exists() {
+    if !runs_directory().exists() {
         let private = DirBuilder::new()
             .recursive(true)
             .mode(0o700)
-            .create(notes());
+            .create(runs_directory());
         private.context("cannot make /run/fence: mount a writable tmpfs at /run")?;
-        // The jail mounts the job's own record over this one.
+        // Users must be able to traverse `/run/fence`, because the jail mounts over it as the user.
         fs::set_permissions(&*DIRECTORY, Permissions::from_mode(0o755))?;
     }
-    let directory = File::open(notes())?;
+    let directory = File::open(runs_directory())?;
     directory.lock()?;
     Ok(directory)
 }
 
-/// The notes that no helper holds. The directory must be locked.
+/// Locks and yields the state files that no helper holds. The caller must hold the directory's
+/// lock.
 fn abandoned() -> impl Iterator<Item = Entry> {
-    fs::read_dir(notes())
+    fs::read_dir(runs_directory())
         .into_iter()
         .flatten()
         .flatten()
         .filter_map(|found| {
             let (path, file) = (found.path(), File::open(found.path()).ok()?);
             file.try_lock().ok()?;
-            let Ok(note) = serde_json::from_slice(&fs::read(&path).ok()?) else {
-                // Its helper was killed before it had written anything, or made anything.
+            let Ok(state) = serde_json::from_slice(&fs::read(&path).ok()?) else {
+                // Its helper was killed before writing the file, and so before creating anything.
                 fs::remove_file(&path).ok()?;
                 return None;
             };
-            Some(Entry { note, path, file })
+            Some(Entry { state, path, file })
         })
 }

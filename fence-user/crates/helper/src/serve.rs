@@ -1,4 +1,4 @@
-//! The helper's life: one request to set up, then resetting refused connections until the run ends.
+//! The helper's main routine: handles one set-up request, then serves that run until it ends.
 
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -39,7 +39,7 @@ fn serve(supervisor: &Supervisor, caller: &Caller) -> Result<()> {
             options,
             passed_sockets,
         } => {
-            let descriptors = job::Descriptors::sort(descriptors, passed_sockets)?;
+            let descriptors = job::Descriptors::split(descriptors, passed_sockets)?;
             job::serve(supervisor, caller, &id, options, descriptors)
         }
         Request::Load {

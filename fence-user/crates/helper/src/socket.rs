@@ -25,13 +25,14 @@ pub fn bound_to(socket: impl AsFd) -> Option<(Transport, SocketAddr)> {
     }
 }
 
-/// Lets a burst of DNS queries wait in `socket`, which takes root. Memory is used only while they do.
+/// Enlarges the receive buffer of `socket` to hold a burst of DNS queries. Exceeding `rmem_max`
+/// needs root. Memory is used only while queries are queued.
 pub fn make_room_for_queries(socket: impl AsFd) {
-    /// With the kernel's bookkeeping.
+    /// Includes the kernel's overhead for each packet.
     const BYTES_PER_QUERY: usize = 1024;
     // The kernel doubles the figure that it is given.
     let size = MAX_WAITING_QUERIES as usize * BYTES_PER_QUERY / 2;
-    // A root without `CAP_NET_ADMIN` gets the system's ceiling. What overflows is counted.
+    // Without `CAP_NET_ADMIN`, the size is capped at `rmem_max`. Dropped queries are counted.
     let _ = sockopt::set_socket_recv_buffer_size_force(&socket, size)
         .or_else(|_| sockopt::set_socket_recv_buffer_size(&socket, size));
 }

@@ -10,14 +10,15 @@ use crate::ebpf::{Programs, Resetter};
 use crate::protocol::{Loaded, Options, Reply, Request};
 use crate::{connections, netlink};
 
-/// So that a job that keeps the ring full cannot keep the helper from its supervisor.
+/// The most resets between two checks for a request, so that a job that keeps the ring buffer full
+/// cannot starve the supervisor.
 const RESETS_PER_TURN: usize = 1024;
 
 pub struct Supervisor(pub Channel<Reply, Request>);
 
 impl Supervisor {
     /// Sends the maps that the supervisor fills and reads. Returns those that only the helper may use.
-    pub fn hand_over(
+    pub fn send_maps(
         &self,
         programs: &mut Programs,
         loaded: Loaded,
@@ -43,7 +44,8 @@ impl Supervisor {
         let mut has_warned = false;
         loop {
             let [has_request, _] = readable([self.0.as_fd(), resetter.as_fd()], None);
-            // Without `tcp_diag`, the sockets have to be found among the job's descriptors.
+            // If `SOCK_DESTROY` fails, as without `tcp_diag`, search the job's descriptors for the
+            // sockets.
             let mut must_search = false;
             for request in std::iter::from_fn(|| resetter.next_request()).take(RESETS_PER_TURN) {
                 must_search |= netlink::sockets::destroy(&request).is_err();

@@ -1,4 +1,4 @@
-//! What runs as root stays small enough to read.
+//! Checks that the code that runs as root stays small enough to review.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -58,7 +58,8 @@ fn the_helper_has_few_crates_and_no_parser_for_the_network_or_a_policy() {
     }
 }
 
-/// Cargo offers every dependency of a package to each of its binaries, and links those that it names.
+/// Cargo makes all of a package's dependencies available to each of its binaries, but links only
+/// those that the binary uses. So the helper's `main` must use no crate but `fence_helper`.
 #[test]
 fn the_helpers_binary_names_no_other_crate() {
     let source = include_str!("../../../src/bin/fence-helper.rs");

@@ -1,5 +1,5 @@
-//! What aya does not offer: attachments that last as long as their cgroup, where its links die with
-//! the process, and loading programs for hooks that it is slow to find or does not know.
+//! `bpf` calls that aya does not offer: attaching a program so that it outlives this process, which
+//! aya's links do not, and loading programs for hooks that aya finds slowly or does not support.
 
 use std::ffi::CStr;
 use std::io;
@@ -19,15 +19,16 @@ const PROG_ATTACH: u32 = 8;
 const PROG_DETACH: u32 = 9;
 const PROG_GET_FD_BY_ID: u32 = 13;
 const LINK_CREATE: u32 = 28;
-/// Programs of ancestors and descendants run as well, and any of them can refuse.
+/// `BPF_F_ALLOW_MULTI`: programs on ancestor and descendant cgroups run too, and any can deny.
 const ALLOW_MULTI: u32 = 2;
 
-/// A key or value of a map.
+/// Lets a `bytemuck::Pod` type be the key or value of an aya map.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct Plain<T>(pub T);
 
-// SAFETY: `bytemuck::Pod` promises what `aya::Pod` asks: no padding, and any bytes are a value.
+// SAFETY: `Plain<T>` has the layout of `T`, and `bytemuck::Pod` guarantees what `aya::Pod`
+// requires: no padding, and every bit pattern is valid.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
 /// Loads a program for [`UNIX_CONNECT`], or for the security hook with the id `security_hook`.
@@ -37,8 +38,9 @@ pub fn load(code: &[bpf_insn], license: &CStr, security_hook: Option<u32>) -> io
         None => (TYPE_SOCK_ADDR, UNIX_CONNECT),
     };
     let hook_id = security_hook.unwrap_or(0);
-    // SAFETY: zeros are a value of every member of the union. The kernel only reads `code` and
-    // `license`, within their lengths, and returns a new descriptor that nothing else owns.
+    // SAFETY: `bpf_attr` holds only integers, so all zeros is valid. `code` and `license` outlive
+    // the call, and the kernel only reads them, within their lengths. It returns a new descriptor
+    // that nothing else owns.
     unsafe {
         let mut attributes: bpf_attr = std::mem::zeroed();
         let load = &mut attributes.__bindgen_anon_3;
@@ -74,7 +76,8 @@ pub fn link(program: BorrowedFd, cgroup: BorrowedFd, attach_type: u32) -> io::Re
     Ok(unsafe { OwnedFd::from_raw_fd(link as i32) })
 }
 
-/// Whether `bpf` calls reach the kernel, which answers one that means nothing with EINVAL.
+/// Whether `bpf` is allowed by seccomp. Tries an invalid command, which fails with EINVAL only if
+/// it reaches the kernel's handler.
 pub fn is_callable() -> bool {
     const NO_SUCH_COMMAND: u32 = 0x7fff;
     bpf(NO_SUCH_COMMAND, [0; 4]).is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
@@ -96,7 +99,8 @@ fn number(fd: BorrowedFd) -> u32 {
 }
 
 fn bpf(command: u32, attributes: [u32; 4]) -> io::Result<libc::c_long> {
-    // SAFETY: these commands only read their attributes, which hold no pointers.
+    // SAFETY: `attributes` is valid for the size given. The commands used in this module only read
+    // it, and find no pointers in it.
     check(unsafe {
         libc::syscall(
             libc::SYS_bpf,

@@ -7,7 +7,8 @@ use super::check;
 
 /// A close-on-exec copy of descriptor `number`, numbered `at_least` or higher.
 pub fn copy(number: RawFd, at_least: RawFd) -> io::Result<OwnedFd> {
-    // SAFETY: copying a descriptor does not disturb its owner, and the copy is new.
+    // SAFETY: `F_DUPFD_CLOEXEC` accesses no memory and leaves `number` as it is. On success it
+    // returns a new descriptor that nothing else owns.
     unsafe {
         let copy = check(libc::fcntl(number, libc::F_DUPFD_CLOEXEC, at_least))?;
         Ok(OwnedFd::from_raw_fd(copy as RawFd))
@@ -18,35 +19,41 @@ pub fn copy(number: RawFd, at_least: RawFd) -> io::Result<OwnedFd> {
 pub fn inheritable() -> io::Result<Vec<RawFd>> {
     let entries = std::fs::read_dir("/proc/self/fd")?;
     let numbers = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    // SAFETY: reading a descriptor's flags has no effect.
+    // SAFETY: `F_GETFD` accesses no memory and changes nothing. On a closed number it just fails.
     Ok(numbers
         .filter(|&number| unsafe { libc::fcntl(number, libc::F_GETFD) } == 0)
         .collect())
 }
 
-/// Puts `fd` at `number`, which must be inherited, or else about to be lost to an exec.
+/// Duplicates `fd` onto `number`, closing what was there. `number` must be an inherited descriptor
+/// that no Rust value owns, or the process must be about to exec.
 pub fn place(fd: &OwnedFd, number: RawFd) -> io::Result<()> {
-    // SAFETY: in either case, no value that owns `number` will use or close it.
+    // SAFETY: `dup2` accesses no memory. By the rule above, no `OwnedFd` for `number` is used or
+    // dropped afterwards.
     check(unsafe { libc::dup2(fd.as_raw_fd(), number) }).map(drop)
 }
 
 /// Closes every descriptor above the standard three but `kept`.
 ///
-/// For a freshly forked process that leaves through [`super::process::exit`].
+/// Call this only in a process that has just started and opened nothing, or in a freshly forked one
+/// that ends with [`super::process::exit`].
 pub fn close_others(kept: &[RawFd]) {
     let mut kept = kept.iter().map(|&number| number as u32).collect::<Vec<_>>();
     kept.sort_unstable();
     let mut first = 3;
     for end in kept.into_iter().chain([u32::MAX]) {
         if end > first {
-            // SAFETY: the owners of these are frames of the parent's stack, which never return here.
+            // SAFETY: by the rule above, any value that owns one of these descriptors is in a stack
+            // frame from before the fork. The child never returns there, so none is used or
+            // dropped.
             unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) };
         }
         first = first.max(end.saturating_add(1));
     }
 }
 
-/// Points the standard streams at `/dev/null`, so that no pipe stays open on this process's account.
+/// Points the standard streams at `/dev/null`, so that this process does not keep its caller's
+/// pipes open.
 pub fn release_standard_streams() -> io::Result<()> {
     let null = std::fs::File::options()
         .read(true)

@@ -20,7 +20,8 @@ pub fn set_flags(mount: impl AsFd, set: u64, clear: u64, recursive: bool) -> io:
     };
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
     let (fd, size) = (mount.as_fd().as_raw_fd(), size_of_val(&attributes));
-    // SAFETY: the path and the attributes are valid for the call, which only reads them.
+    // SAFETY: the path is NUL-terminated and `size` is the size of `attributes`. Both outlive the
+    // call, which only reads them.
     check(unsafe {
         libc::syscall(
             libc::SYS_mount_setattr,
@@ -34,10 +35,12 @@ pub fn set_flags(mount: impl AsFd, set: u64, clear: u64, recursive: bool) -> io:
     .map(drop)
 }
 
-/// The running kernel's Landlock ABI, or zero if it has none. The crate keeps this to itself.
+/// The running kernel's Landlock ABI version, or zero if it has none. The `landlock` crate does not
+/// expose this.
 pub fn landlock_abi() -> u32 {
     const VERSION: u32 = 1;
-    // SAFETY: with this flag the call reads no memory.
+    // SAFETY: with `LANDLOCK_CREATE_RULESET_VERSION`, a null pointer and size zero, the call
+    // accesses no memory and creates no descriptor.
     let abi =
         unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_usize, 0_usize, VERSION) };
     u32::try_from(abi).unwrap_or(0)

@@ -1,4 +1,5 @@
-//! Making processes. What is only safe with one thread checks for that.
+//! Process creation and attributes. Functions that are safe only in a single-threaded process check
+//! for that first.
 
 use std::ffi::{CStr, OsString};
 use std::io;
@@ -17,8 +18,9 @@ const PANICKED: i32 = 125;
 /// Runs `child` in a new process, which exits with what it returns.
 pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
     ensure_one_thread()?;
-    // SAFETY: with one thread, the child's copy of memory holds no lock.
-    Ok(split(check(unsafe { libc::fork() })?, child))
+    // SAFETY: the process has one thread (checked above), so no other thread can hold a lock or be
+    // halfway through changing memory that the child inherits.
+    Ok(run_if_child(check(unsafe { libc::fork() })?, child))
 }
 
 /// Like [`fork`], but `child` starts in `cgroup`, as the first process of new PID and mount
@@ -30,13 +32,14 @@ pub fn fork_into_jail(cgroup: BorrowedFd, child: impl FnOnce() -> i32) -> io::Re
     arguments[0] = (libc::CLONE_NEWPID | libc::CLONE_NEWNS) as u64 | CLONE_INTO_CGROUP;
     arguments[4] = libc::SIGCHLD as u64;
     arguments[10] = cgroup.as_raw_fd() as u64;
-    // SAFETY: with no stack and no sharing flags this is a fork, of a process with one thread.
+    // SAFETY: `arguments` is a valid `clone_args` of the size given. With no stack and no sharing
+    // flags this acts as `fork`, and the process has one thread (checked above).
     let pid =
         check(unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) })?;
-    Ok(split(pid, child))
+    Ok(run_if_child(pid, child))
 }
 
-fn split(pid: libc::c_long, child: impl FnOnce() -> i32) -> Pid {
+fn run_if_child(pid: libc::c_long, child: impl FnOnce() -> i32) -> Pid {
     Pid::from_raw(pid as i32)
         .unwrap_or_else(|| exit(catch_unwind(AssertUnwindSafe(child)).unwrap_or(PANICKED)))
 }
@@ -56,15 +59,16 @@ pub fn execute(program: BorrowedFd, [name, argument]: [&CStr; 2]) -> io::Error {
     io::Error::last_os_error()
 }
 
-/// Gives the calling thread a root, a working directory and a copy of the mounts of its own.
+/// Gives the calling thread its own mount namespace, root directory and working directory.
 pub fn unshare_mounts() -> io::Result<()> {
-    // SAFETY: only unsharing the descriptor table could invalidate what other code holds.
+    // SAFETY: the flags exclude `FILES`, so descriptors stay valid across all threads.
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS | UnshareFlags::NEWNS) }?)
 }
 
-/// Makes the calling thread reach files as this user and group. It keeps its other capabilities.
+/// Sets the calling thread's filesystem user and group ids. It keeps the capabilities that do not
+/// concern file access.
 pub fn set_filesystem_ids(uid: Uid, gid: Gid) {
-    // SAFETY: both take plain integers.
+    // SAFETY: both calls take only integers, access no memory, and affect only this thread.
     unsafe {
         libc::setfsgid(gid.as_raw());
         libc::setfsuid(uid.as_raw());
@@ -95,19 +99,20 @@ pub fn set_environment(
 /// The session of process `pid`, or of this one. `None` if its leader is outside this PID namespace,
 /// which rustix's `getsid` does not allow for.
 pub fn session(pid: Option<Pid>) -> io::Result<Option<Pid>> {
-    // SAFETY: takes a plain integer.
+    // SAFETY: `getsid` accesses no memory, and fails cleanly for an invalid pid.
     check(unsafe { libc::getsid(Pid::as_raw(pid)) }).map(|id| Pid::from_raw(id as i32))
 }
 
-/// Likewise, the process group.
+/// The process group of `pid`, or of this process. `None` if its leader is outside this PID
+/// namespace.
 pub fn group(pid: Option<Pid>) -> io::Result<Option<Pid>> {
-    // SAFETY: takes a plain integer.
+    // SAFETY: `getpgid` accesses no memory, and fails cleanly for an invalid pid.
     check(unsafe { libc::getpgid(Pid::as_raw(pid)) }).map(|id| Pid::from_raw(id as i32))
 }
 
 /// Whether this program gained privilege by being executed, as a set-user-ID one does.
 pub fn gained_privilege() -> bool {
-    // SAFETY: reads the auxiliary vector.
+    // SAFETY: `getauxval` only reads the auxiliary vector, which does not change after start-up.
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
@@ -117,22 +122,23 @@ pub fn peer_groups(socket: BorrowedFd) -> io::Result<Vec<u32>> {
     let mut groups = vec![0_u32; MAX_GROUPS];
     let mut size = size_of_val(&groups[..]) as libc::socklen_t;
     let (fd, into) = (socket.as_raw_fd(), groups.as_mut_ptr().cast());
-    // SAFETY: the kernel writes at most `size` bytes, which `groups` has.
+    // SAFETY: `into` points to `size` writable bytes of `groups`, and the kernel writes no more.
     check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERGROUPS, into, &mut size) })?;
     groups.truncate(size as usize / size_of::<u32>());
     Ok(groups)
 }
 
-/// The soft and hard limit of resource `number`.
+/// Sets this process's soft and hard limit for resource `number`.
 pub fn set_limit(number: usize, soft: u64, hard: u64) -> io::Result<()> {
-    // SAFETY: the call reads the two words, and is given nowhere to write.
+    // SAFETY: two `u64`s have the layout of `struct rlimit64`, which the call only reads. The
+    // pointer for the old limit is null, so it writes nothing.
     check(unsafe { libc::syscall(libc::SYS_prlimit64, 0, number, &[soft, hard], 0_usize) })
         .map(drop)
 }
 
 /// Fails in a process with more than one thread.
 pub fn ensure_one_thread() -> io::Result<()> {
-    // The directory has a link for each thread, and two of its own.
+    // The directory's link count is two plus the number of threads.
     match std::fs::metadata("/proc/self/task")?.nlink() {
         3 => Ok(()),
         _ => Err(io::Error::other("the process has more than one thread")),

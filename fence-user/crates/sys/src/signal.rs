@@ -1,4 +1,5 @@
-//! Signal state by number, real-time signals included, and as it was before Rust's runtime ran.
+//! Signal dispositions and masks by number, including real-time signals, and their state before
+//! Rust's runtime changed it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,7 +9,8 @@ const SIGNALS: std::ops::RangeInclusive<i32> = 1..=64;
 
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 
-// The runtime ignores SIGPIPE before `main`. Constructors run earlier still.
+// Rust's runtime ignores SIGPIPE before `main`, so record its inherited disposition in a
+// constructor, which runs earlier.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static NOTE_PIPE: extern "C" fn() = note_pipe;
@@ -17,7 +19,7 @@ extern "C" fn note_pipe() {
     PIPE_WAS_IGNORED.store(is_ignored(libc::SIGPIPE), Ordering::Relaxed);
 }
 
-/// What a program inherits of signals: which are ignored and which blocked, a bit for each.
+/// The signal state that survives an exec: bit masks of the ignored and the blocked signals.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Inheritance {
     ignored: u64,
@@ -41,7 +43,7 @@ impl Inheritance {
         self.ignored & bit(signal) != 0
     }
 
-    /// Gives this process that state, ready for an exec.
+    /// Applies this state to the current process, in preparation for an exec.
     pub fn restore(&self) {
         SIGNALS.for_each(|signal| set_ignored(signal, self.ignores(signal)));
         mask(libc::SIG_SETMASK, self.blocked);
@@ -53,7 +55,8 @@ pub fn block_all() {
 }
 
 pub fn set_ignored(signal: i32, ignored: bool) {
-    // SAFETY: neither disposition runs any code. Signals that cannot be changed are left alone.
+    // SAFETY: `SIG_IGN` and `SIG_DFL` install no handler, so no code runs in signal context. For a
+    // signal that cannot be changed, the call fails with no effect.
     unsafe {
         libc::signal(
             signal,
@@ -66,12 +69,12 @@ pub fn set_ignored(signal: i32, ignored: bool) {
     };
 }
 
-/// Sends `signal` to `pid`, as `kill` reads it, and takes its default action here if that includes
-/// this process. Returns unless that action is death.
+/// Calls `kill(pid, signal)`. If this process is among the targets, it takes the signal's default
+/// action even if it had blocked or ignored it, and so may stop or die here.
 pub fn deliver(pid: i32, signal: i32) {
     let ignored = is_ignored(signal);
     set_ignored(signal, false);
-    // SAFETY: takes plain integers.
+    // SAFETY: `kill` accesses no memory, and no handler runs here: the disposition is the default.
     unsafe { libc::kill(pid, signal) };
     let before = mask(libc::SIG_UNBLOCK, bit(signal));
     mask(libc::SIG_SETMASK, before);
@@ -90,7 +93,8 @@ pub fn continue_on_input(socket: std::os::fd::BorrowedFd) -> std::io::Result<()>
         (F_SETSIG, libc::SIGCONT),
         (libc::F_SETFL, libc::O_ASYNC),
     ] {
-        // SAFETY: each of these commands takes a plain integer.
+        // SAFETY: `fd` is borrowed, so it is open, and each command takes an integer, not a
+        // pointer.
         super::check(unsafe { libc::fcntl(fd, command, argument) })?;
     }
     Ok(())
@@ -101,7 +105,8 @@ fn bit(signal: i32) -> u64 {
 }
 
 fn is_ignored(signal: i32) -> bool {
-    // SAFETY: `sigaction` is plain data, and the call only fills it in.
+    // SAFETY: all zeros is a valid `sigaction`. With a null new action, the call changes nothing
+    // and writes only to `action`.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal, std::ptr::null(), &mut action);
@@ -112,7 +117,7 @@ fn is_ignored(signal: i32) -> bool {
 /// Changes the calling thread's mask, and returns the one before.
 fn mask(how: i32, signals: u64) -> u64 {
     let mut before = 0_u64;
-    // SAFETY: both sets have the size that the call is told.
+    // SAFETY: `signals` and `before` are live `u64`s, which is the set size passed to the call.
     unsafe {
         libc::syscall(
             libc::SYS_rt_sigprocmask,

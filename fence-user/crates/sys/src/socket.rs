@@ -5,12 +5,13 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use super::check;
 
-/// The number by which the kernel programs know the network namespace of `socket`.
+/// The cookie of the network namespace of `socket`, which is how eBPF programs identify it.
 pub fn network_namespace(socket: impl AsFd) -> io::Result<u64> {
     let mut cookie = 0_u64;
     let mut size = size_of_val(&cookie) as libc::socklen_t;
     let (fd, into) = (socket.as_fd().as_raw_fd(), (&raw mut cookie).cast());
-    // SAFETY: the kernel writes at most `size` bytes, which `cookie` has.
+    // SAFETY: `into` points to the `size` writable bytes of `cookie`, and the kernel writes no
+    // more.
     check(unsafe {
         libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_NETNS_COOKIE, into, &mut size)
     })?;

@@ -1,4 +1,5 @@
-//! On random policies, every part that gives a verdict agrees with a slow model, and advice works.
+//! Property tests on random policies: every component that gives a verdict agrees with a slow
+//! reference model, and following a denial's advice allows the denied traffic.
 
 mod maps;
 mod model;
@@ -16,7 +17,7 @@ use crate::receipt::suggestion;
 use model::{ADDRESSES, LINK_LOCAL, Model, NAMES, Port, is_local, policies, ports};
 use run::{Run, policy};
 
-/// A job goes to an address by itself, or by a name that resolves to it.
+/// A connection to an address, either directly or by a name that resolves to it.
 #[derive(Clone, Copy, Debug)]
 struct Visit {
     name: Option<&'static str>,
@@ -154,7 +155,8 @@ proptest! {
         model in policies(), visits in prop::collection::vec(visits(), 1..4),
     ) {
         let mut audit = Run::new(policy(&[&model.text()]), true);
-        // One after another, as separate jobs would: a pinned address takes the name that came last.
+        // Visit bare addresses first. After a lookup has pinned an address, connections to it are
+        // attributed to that name.
         let mut visits = visits;
         visits.sort_by_key(|visit| visit.name.is_some());
         for visit in &visits {

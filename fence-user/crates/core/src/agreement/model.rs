@@ -8,7 +8,7 @@ use proptest::sample::select;
 
 use crate::net::Protocol;
 
-/// Few names, addresses and ports, so that rules often meet.
+/// Few names, addresses and ports, so that rules often overlap.
 pub const NAMES: [&str; 4] = ["a.test", "b.test", "x.a.test", "y.x.a.test"];
 pub const OWN: &str = "192.0.2.7";
 pub const LINK_LOCAL: &str = "169.254.0.9";

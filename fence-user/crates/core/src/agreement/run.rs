@@ -1,4 +1,5 @@
-//! A run without a kernel: asks each part what the supervisor would ask it, and keeps a receipt.
+//! Simulates a run without a kernel: calls each component as the supervisor would, and builds a
+//! receipt.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -21,7 +22,7 @@ use crate::receipt::Receipt;
 const NOW: Duration = Duration::from_secs(1);
 const TIME: &str = "2026-01-01T00:00:00Z";
 
-/// The sum of some policy files.
+/// Merges several policy files.
 pub fn policy(texts: &[&str]) -> Policy {
     let parse = |text: &&str| {
         let policy = parse_alone(text.as_bytes(), &Context::without_files([].into()));

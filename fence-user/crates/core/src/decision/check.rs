@@ -1,4 +1,4 @@
-//! The decision on one target with the statements behind it, as `fence check` gives it.
+//! The decision on one target and the statements that caused it, for `fence check`.
 
 use ipnet::IpNet;
 
@@ -7,12 +7,12 @@ use super::ruleset::{Matches, Ruleset};
 use crate::net::LOOPBACK;
 use crate::policy::{HostName, Ports, Rule, Statement, Target, Term, is_loopback};
 
-/// A target and its ports, asked about on a given host.
+/// A query about a target and its ports, under one [`Ruleset`].
 pub struct Question<'a> {
     /// With no ports, this asks whether any is open. With ports, whether all of them are.
     pub asked: &'a Rule,
     ruleset: &'a Ruleset,
-    /// The target, and the listed name that the search list makes of it, if that is another.
+    /// The target, plus its search-domain expansion if the policy lists it under that name.
     targets: Vec<Target>,
     decision: Decision,
 }

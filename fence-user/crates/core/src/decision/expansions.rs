@@ -1,7 +1,7 @@
-//! Tells a resolver's search-list expansions from lookups that a program meant.
+//! Distinguishes a resolver's search-domain expansions from the names that a program asked for.
 //!
-//! `evil.test.corp.test` is an expansion if the same process also asks about `evil.test`, before or
-//! after. So a refused name that ends in a search domain is held for a moment before it counts.
+//! `evil.test.corp.test` is an expansion if the same process also looks up `evil.test`, before or
+//! after. So a denied name that ends in a search domain is held briefly before it is reported.
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
@@ -37,14 +37,14 @@ impl<T> ExpansionFilter<T> {
         self.search = search;
     }
 
-    /// Notes a lookup that was let through. It explains the other expansions of its base names.
+    /// Records an allowed lookup. Other expansions of its base names are then not reported.
     pub fn allowed(&mut self, pid: u32, name: &HostName) {
         for base in self.search.base_names(name) {
             self.asked.put((pid, base), ());
         }
     }
 
-    /// Notes a refused lookup, and gives `denial` back if it counts at once.
+    /// Records a denied lookup. Returns `denial` if it should be reported at once.
     pub fn refused(&mut self, pid: u32, name: &HostName, denial: T, now: Duration) -> Option<T> {
         if self.search.0.is_empty() {
             return Some(denial);
@@ -59,7 +59,7 @@ impl<T> ExpansionFilter<T> {
         None
     }
 
-    /// The held denials that count by `now`, or with `None`, by the end of the run.
+    /// Returns the held denials that are due at `now`. At the end of the run, `None` makes all due.
     pub fn release(&mut self, now: Option<Duration>) -> Vec<T> {
         let mut released = Vec::new();
         while self.held.len() > MAX_HELD

@@ -1,7 +1,7 @@
 //! Whether a host and port is allowed, and why not.
 //!
-//! [`Ruleset::decide`] is the only place that says. The kernel's tables are compiled from its
-//! answers, and the resolver, the proxy, `fence check` and `fence suggest` ask it.
+//! [`Ruleset::decide`] makes every such decision. The kernel's tables are compiled from its
+//! results, and the resolver, the proxy, `fence check` and `fence suggest` call it.
 
 mod check;
 mod expansions;

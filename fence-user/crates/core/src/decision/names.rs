@@ -1,4 +1,4 @@
-//! Which listed name a lookup is about, given that resolvers append search domains.
+//! Maps a lookup to a name in the policy, allowing for the search domains that resolvers append.
 
 use super::route::{ListedName, Route};
 use super::ruleset::Ruleset;
@@ -25,7 +25,7 @@ impl NameDecision {
 }
 
 impl Ruleset {
-    /// The decision on a lookup of `asked`, if it stands for `listed_as`.
+    /// The decision on a lookup of `asked`, treated as an alias of `listed_as`.
     pub fn decide_alias(&self, listed_as: &HostName, asked: &HostName) -> NameDecision {
         NameDecision {
             name: ListedName {
@@ -36,8 +36,11 @@ impl Ruleset {
         }
     }
 
-    /// The decision on a lookup of `name`. A listed base name covers its expansions if it exists only
-    /// through the search list: if it has one label, as `db` has, or is `nonexistent_base_name`.
+    /// The decision on a lookup of `name`.
+    ///
+    /// A rule for a base name also covers its search-domain expansions if the base name cannot
+    /// resolve by itself: either it has a single label, like `db`, or it is
+    /// `nonexistent_base_name`.
     pub fn decide_lookup(
         &self,
         name: &HostName,
@@ -58,7 +61,7 @@ impl Ruleset {
             .unwrap_or(own)
     }
 
-    /// The route to a name as a program is given it, before its resolver has appended anything.
+    /// The route to a name as a program would be given it, before any search domain is appended.
     pub fn route_to_name(&self, name: &HostName) -> Route {
         if name.is_localhost() {
             let route = Route::to_name(name.clone().into());
@@ -86,8 +89,9 @@ impl Ruleset {
         tried.chain([name.clone()]).collect()
     }
 
-    /// The base name of an unlisted name, if an exact rule lists it. A wildcard does not count: the
-    /// job could choose labels that go to the search domain's name servers.
+    /// The base name of an unlisted name, if an exact rule lists it. A wildcard does not count,
+    /// because the job could then send data in labels of its choice to the search domain's name
+    /// servers.
     pub fn listed_base_name(&self, decision: &NameDecision) -> Option<HostName> {
         if !decision.is_unlisted() {
             return None;
@@ -97,16 +101,16 @@ impl Ruleset {
     }
 
     /// Whether `name` is an expansion of an allowed name, of `localhost` or of this host's name.
-    /// Resolvers try those by themselves, so refusing one is no denial.
+    /// Resolvers try those automatically, so refusing one is not reported as a denial.
     pub fn is_expected_expansion(&self, name: &HostName, own_name: Option<&HostName>) -> bool {
         self.base_names(name).iter().any(|base| {
             base.is_localhost() || Some(base) == own_name || self.policy().name_access(base).is_ok()
         })
     }
 
-    /// The names that a client may put in its TLS SNI or `Host` after this lookup. A client that went
-    /// through the search list gives the base name. Under a wildcard that is not accepted, since the
-    /// job could choose a base name that is another tenant's.
+    /// The names that a client may put in its TLS SNI or `Host` after this lookup. A client that
+    /// went through the search list sends the base name. Under a wildcard that is not accepted,
+    /// since the job could choose a base name that is another virtual host on the same address.
     pub fn server_names(&self, decision: &NameDecision) -> Vec<HostName> {
         let is_public = |base: &HostName| {
             psl::suffix(base.as_str().as_bytes()).is_some_and(|suffix| suffix.is_known())

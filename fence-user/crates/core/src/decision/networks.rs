@@ -1,4 +1,4 @@
-//! The address rules, flattened so that the longest matching prefix says everything.
+//! The address rules, flattened so that the longest matching prefix holds all the rules that apply.
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::Ipv4Addr;
@@ -12,7 +12,7 @@ use crate::policy::{Policy, Ports};
 /// What the address rules say about a prefix.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NetworkRules {
-    /// Allowed, and neither denied nor a proxy's.
+    /// Ports that are allowed, not denied, and not used by an upstream proxy.
     pub open: Ports,
     pub denied: Ports,
     /// The subset of `denied` that a rule without `quiet` covers.
@@ -78,13 +78,15 @@ impl Networks {
     }
 }
 
-/// An entry for each prefix that anything is said about, with only what is said about that prefix.
+/// An entry for each prefix that a rule, a local address or a proxy names. Entries do not yet
+/// inherit from wider prefixes.
 fn as_written(
     policy: &Policy,
     own: &[IpNet],
     proxies: &BlockedProxies,
 ) -> HashMap<IpNet, NetworkRules> {
-    // The kernel keeps IPv4 inside IPv6, where `::/0` must not cover it.
+    // The kernel's table holds IPv4 as mapped IPv6 addresses. This entry keeps a rule for `::/0`
+    // from covering them.
     let all_v4 = IpNet::new_assert(Ipv4Addr::UNSPECIFIED.into(), 0);
     let mut written: HashMap<_, _> = (own.iter().chain([&all_v4]))
         .map(|net| (*net, NetworkRules::default()))

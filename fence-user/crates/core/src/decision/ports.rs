@@ -8,7 +8,8 @@ use crate::reason::{Reason, Refusal};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Open,
-    /// Only to a connection whose TLS SNI or HTTP `Host` is a name of the address.
+    /// Open only to a connection whose TLS SNI or HTTP `Host` is a name that resolved to the
+    /// address.
     Checked,
 }
 

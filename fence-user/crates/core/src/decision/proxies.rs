@@ -1,4 +1,5 @@
-//! The upstream proxies. They lead to any host, so the job may not reach them, whatever is listed.
+//! The upstream proxies. They can connect to any host, so the job may not reach them directly,
+//! whatever the policy allows.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -25,7 +26,7 @@ impl BlockedProxies {
         });
     }
 
-    /// Whether `name` is that of a proxy which is not yet known to have one of `addresses`.
+    /// Whether `name` is a proxy's, and `addresses` includes one that is not yet blocked.
     pub fn has_moved(&self, name: &HostName, addresses: &[IpAddr]) -> bool {
         let is_new = |proxy: &Proxy| addresses.iter().any(|new| !proxy.addresses.contains(new));
         self.named(name).any(is_new)

@@ -1,10 +1,10 @@
-//! A destination, with how the job came to it.
+//! A destination, and whether the job reached it by name or by address.
 
 use std::net::IpAddr;
 
 use crate::policy::HostName;
 
-/// A name as it was looked up, and as the policy knows it.
+/// A name as it was looked up, and as the policy lists it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ListedName {
     pub asked: HostName,
@@ -28,8 +28,8 @@ pub struct Route {
     pub name: Option<ListedName>,
     /// `None` before the lookup, and always where an upstream proxy does the lookup.
     pub address: Option<IpAddr>,
-    /// Whether the address came from DNS. Whoever runs the name's zone chose it, so address rules do
-    /// not open it.
+    /// Whether the address came from DNS. Address rules do not allow such an address, because
+    /// whoever runs the name's zone chose it.
     pub is_resolved: bool,
 }
 
@@ -58,7 +58,7 @@ impl Route {
         }
     }
 
-    /// The name that the receipt credits.
+    /// The name that the receipt attributes the traffic to.
     pub fn host(&self) -> Option<&HostName> {
         self.name.as_ref().map(|name| &name.listed_as)
     }

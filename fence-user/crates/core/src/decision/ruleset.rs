@@ -1,4 +1,4 @@
-//! The one decision.
+//! Decides which ports of a destination are allowed. The precedence of rules is defined here.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -34,7 +34,7 @@ impl Default for Environment {
     }
 }
 
-/// A policy on one host.
+/// A policy combined with the [`Environment`] of one host.
 #[derive(Clone)]
 pub struct Ruleset {
     policy: Arc<Policy>,
@@ -96,7 +96,8 @@ impl Ruleset {
     /// The decision on a connection that fence's proxy is asked to make.
     pub fn decide_proxied(&self, route: &Route, port: u16) -> Result<Access, Refusal> {
         match self.decide(route).on(Protocol::Tcp, port) {
-            // The kernel sends port 53 to fence's resolver. A real name server would look up any name.
+            // Never proxy to port 53. Direct queries are redirected to fence's resolver, but a
+            // proxied one would reach a real name server, which would look up any name.
             _ if port == DNS_PORT => Err(Reason::DnsPort.into()),
             decision => decision,
         }
@@ -127,7 +128,7 @@ impl Ruleset {
             }
         }
 
-        // 4. A name does not open every address that it may resolve to.
+        // 4. Name rules do not allow denied, unsafe or (under a wildcard) private addresses.
         if let Some(address) = matches.address.filter(|_| has_name) {
             if let Some(inner) = embedded(address) {
                 let inner = self.network(IpAddr::from(inner));
@@ -171,8 +172,8 @@ impl Ruleset {
         self.networks.iter()
     }
 
-    /// Whether a listed name that resolves to `address` is treated as `localhost`. Development tools
-    /// hand out public names for 127.0.0.1.
+    /// Whether a listed name that resolves to `address` is treated as `localhost`. Some development
+    /// tools use public names that resolve to 127.0.0.1.
     pub fn is_localhost(&self, address: IpAddr) -> bool {
         address.is_loopback() && self.networks.opens_loopback
     }

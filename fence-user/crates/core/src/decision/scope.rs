@@ -38,13 +38,13 @@ const fn net(s: [u16; 8], prefix: u8) -> Ipv6Net {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
     Public,
-    /// Passes for an exact name, and under a wildcard only with `private: true`.
+    /// Allowed for an exact name, and under a wildcard only with `private: true`.
     Private,
     /// This host, its link, or its cloud's metadata service. Never pinned.
     Unsafe,
 }
 
-/// Judges `address`, and any IPv4 address inside it. `own` are this host's networks.
+/// Classifies `address`, or the IPv4 address embedded in it. `own` are this host's networks.
 pub fn scope(address: IpAddr, own: &[IpNet]) -> Scope {
     let address = address.to_canonical();
     if own.iter().any(|net| net.contains(&address)) {
@@ -79,7 +79,8 @@ pub fn scope(address: IpAddr, own: &[IpNet]) -> Scope {
     }
 }
 
-/// The IPv4 address inside `address`. `::` and `::1` come out as 0.0.0.0 and 0.0.0.1, which are as unsafe as they are.
+/// The IPv4 address embedded in `address`. `::` and `::1` give 0.0.0.0 and 0.0.0.1, which are also
+/// classified as unsafe.
 pub fn embedded(address: IpAddr) -> Option<Ipv4Addr> {
     let IpAddr::V6(address) = address else {
         return None;
@@ -106,7 +107,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_range_is_judged_and_so_is_its_neighbour() {
+    fn each_range_and_its_neighbour_are_classified() {
         let own = [
             "192.0.2.7/32".parse().unwrap(),
             "2001:db8::7/128".parse().unwrap(),

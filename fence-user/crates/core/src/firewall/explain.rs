@@ -1,4 +1,4 @@
-//! Puts names and reasons to the kernel's events, which have only addresses and ports.
+//! Adds host names and reasons to the kernel's events, which have only addresses and ports.
 
 use fence_common::event::Cause;
 use fence_common::table::PeerKey;
@@ -11,8 +11,9 @@ use crate::reason::{Reason, Refusal};
 use crate::receipt::Endpoint;
 
 impl<M: Maps> Firewall<M> {
-    /// The host that an allowed connection is credited to. Unless the connection named one, that is
-    /// the latest name of its address, provided that this name opens the port.
+    /// The host that an allowed connection is attributed to. If the connection gave no name, this
+    /// is the name that last resolved to its address, or else another of its names that allows the
+    /// port.
     pub fn endpoint(&self, key: &PeerKey) -> Endpoint {
         let (address, protocol, port) = destination(key);
         let opens = |name: &&HostName| {
@@ -32,7 +33,7 @@ impl<M: Maps> Firewall<M> {
         }
     }
 
-    /// The name that the kernel credited, or else the first that the hosts file has for the address.
+    /// The name in the kernel's event, or else the address's first name in the hosts file.
     pub fn name_of(&self, key: &PeerKey) -> Option<&HostName> {
         let in_hosts_file = || self.hosts.0.get(&key.target.address.into())?.first();
         self.pins.name(key.name).or_else(in_hosts_file)

@@ -24,7 +24,7 @@ impl<M: Maps> Firewall<M> {
         if !own.is_unlisted() {
             return own;
         }
-        // An audit lets the target of an unlisted host through too, and credits that host.
+        // An audit also allows the SRV target of an unlisted host, and attributes it to that host.
         let served = self.decide_service_target(name, now).into_iter();
         served
             .filter(|served| self.audit || served.access.is_ok())
@@ -43,7 +43,8 @@ impl<M: Maps> Firewall<M> {
         self.service_targets.add(target, host, ttl, now);
     }
 
-    /// Pins the addresses that a lookup gave. Returns those that fail vetting, each with the reason.
+    /// Pins the addresses in a DNS answer. Returns those that the policy refuses, each with the
+    /// reason.
     pub fn pin_answer(
         &mut self,
         decision: &NameDecision,
@@ -72,8 +73,8 @@ impl<M: Maps> Firewall<M> {
         Ok(addresses.iter().filter_map(refusal).collect())
     }
 
-    /// Whether the job could reach `address`. Programs look up the names of their peers unasked, so a
-    /// reverse lookup of such an address is no denial.
+    /// Whether the job could reach `address`. Programs routinely look up the names of their peers,
+    /// so a reverse lookup of such an address is not reported as a denial.
     pub fn is_reachable(&self, address: IpAddr) -> bool {
         let address = address.to_canonical();
         let network = self.ruleset.network(address);

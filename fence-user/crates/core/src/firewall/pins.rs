@@ -15,10 +15,10 @@ use crate::policy::HostName;
 
 /// Clients cache addresses past their TTL, so a pin holds this long after its last use.
 pub const IDLE_LIFE: Duration = Duration::from_secs(3600);
-/// A full table gives up this many of its idlest pins at once.
+/// How many of the least recently used pins are evicted when the table is full.
 const EVICTED_AT_ONCE: usize = MAX_PINS as usize / 16;
 
-/// When a name last resolved to an address, and for how long that was said to hold.
+/// When a name last resolved to an address, and the TTL of that answer.
 #[derive(Clone, Copy)]
 pub struct Lease {
     pub since: Duration,
@@ -26,12 +26,12 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Whether it is that of a line in the hosts file. No TTL is this long.
-    fn is_endless(&self) -> bool {
+    /// Whether this comes from the hosts file. Those have a TTL longer than any in DNS.
+    fn is_permanent(&self) -> bool {
         self.ttl > Duration::from_secs(u32::MAX.into())
     }
 
-    fn has_lapsed(&self, last_used: Duration, now: Duration) -> bool {
+    fn has_expired(&self, last_used: Duration, now: Duration) -> bool {
         now > self
             .since
             .saturating_add(self.ttl)
@@ -41,9 +41,9 @@ impl Lease {
 
 /// One name of one address.
 struct Tenant {
-    /// The name that the policy knows it by, which for a short name may be its expansion.
+    /// The name that the policy lists, which for a single-label name may be its expansion.
     listed_as: NameId,
-    /// The name that was looked up, if that is another.
+    /// The name that was looked up, if it differs from `listed_as`.
     expansion: Option<HostName>,
     ports: OpenPorts,
     lease: Lease,
@@ -72,7 +72,7 @@ pub struct Pins {
     names: HashMap<NameId, HostName>,
     last_id: u32,
     tenants: usize,
-    /// Whether a full table has ever cost a pin.
+    /// Whether a pin was evicted from a full table since this flag was last cleared.
     pub has_evicted: bool,
 }
 
@@ -109,13 +109,14 @@ impl Pins {
         )
     }
 
-    /// `listed_as`, with the name by which it came to resolve to `address`.
+    /// Pairs `listed_as` with the name whose lookup returned `address`.
     pub fn listed_name(&self, address: IpAddr, listed_as: &HostName) -> ListedName {
         let tenant = (self.addresses.get(&address)).and_then(|entry| entry.tenants.get(listed_as));
         tenant.map_or_else(|| listed_as.clone().into(), |tenant| tenant.name(listed_as))
     }
 
-    /// Lets connections to `address` that ask for `host` use `ports`, to the credit of `name`.
+    /// Allows `ports` of `address` to connections whose TLS SNI or `Host` is `host`. Their traffic
+    /// is attributed to `name`.
     pub fn pin(
         &mut self,
         tables: &mut Tables<impl Maps>,
@@ -136,7 +137,7 @@ impl Pins {
         };
         match entry.tenants.get_mut(host) {
             Some(tenant) if tenant.listed_as == id && tenant.ports == ports => {
-                // A pin from the hosts file keeps its endless lease.
+                // Never shorten a lease, so that a pin from the hosts file stays permanent.
                 tenant.lease = Lease {
                     ttl: lease.ttl.max(
                         tenant
@@ -172,22 +173,22 @@ impl Pins {
 
     pub fn expire(&mut self, tables: &mut Tables<impl Maps>, now: Duration) -> Result<()> {
         self.revise(tables, |_, _, tenant, last_used| {
-            (!tenant.lease.has_lapsed(last_used, now)).then(|| tenant.ports.clone())
+            (!tenant.lease.has_expired(last_used, now)).then(|| tenant.ports.clone())
         })
     }
 
     /// Removes the pins from the hosts file for which `keep` does not hold.
-    pub fn retain_endless(
+    pub fn retain_permanent(
         &mut self,
         tables: &mut Tables<impl Maps>,
         keep: impl Fn(IpAddr, &HostName) -> bool,
     ) -> Result<()> {
         self.revise(tables, |address, name, tenant, _| {
-            (!tenant.lease.is_endless() || keep(address, name)).then(|| tenant.ports.clone())
+            (!tenant.lease.is_permanent() || keep(address, name)).then(|| tenant.ports.clone())
         })
     }
 
-    /// Gives every pin the ports that `decide` says, and removes those for which it says none.
+    /// Sets each pin's ports to what `decide` returns, and removes the pin if that is `None`.
     pub fn decide_again(
         &mut self,
         tables: &mut Tables<impl Maps>,
@@ -215,7 +216,7 @@ impl Pins {
         let threshold = *all.select_nth_unstable(EVICTED_AT_ONCE).1;
         self.has_evicted = true;
         self.revise(tables, |_, _, tenant, last_used| {
-            (tenant.lease.is_endless() || idleness(tenant, last_used) > threshold)
+            (tenant.lease.is_permanent() || idleness(tenant, last_used) > threshold)
                 .then(|| tenant.ports.clone())
         })
     }
@@ -294,15 +295,15 @@ mod tests {
     #[test]
     fn a_pin_holds_for_its_ttl_or_an_hour_past_its_last_use() {
         let minutes = |count: u64| Duration::from_secs(60 * count);
-        let lapsed = |ttl, used, now| {
+        let expired = |ttl, used, now| {
             Lease {
                 since: minutes(0),
                 ttl: minutes(ttl),
             }
-            .has_lapsed(minutes(used), minutes(now))
+            .has_expired(minutes(used), minutes(now))
         };
-        assert!(!lapsed(1, 0, 59) && lapsed(1, 0, 61));
-        assert!(!lapsed(1, 50, 109) && lapsed(1, 50, 111));
-        assert!(!lapsed(300, 50, 299) && lapsed(300, 50, 301));
+        assert!(!expired(1, 0, 59) && expired(1, 0, 61));
+        assert!(!expired(1, 50, 109) && expired(1, 50, 111));
+        assert!(!expired(300, 50, 299) && expired(300, 50, 301));
     }
 }

@@ -14,22 +14,26 @@ use crate::policy::Policy;
 use crate::receipt::Endpoint;
 
 impl<M: Maps> Firewall<M> {
-    /// `recorded` gives the host that a destination in use was credited to. After a failure the maps
-    /// may hold parts of both policies, and another call can still put either in force.
+    /// Replaces the policy. `recorded` returns the host that a destination in use was attributed
+    /// to.
+    ///
+    /// After a failure the maps may hold parts of both policies. Another call can still apply
+    /// either.
     pub fn set_policy(
         &mut self,
         policy: Arc<Policy>,
         recorded: impl Fn(&PeerKey) -> Option<Endpoint>,
         now: Duration,
     ) -> Result<()> {
-        let credited = |firewall: &Self, key: &PeerKey| {
+        let attributed = |firewall: &Self, key: &PeerKey| {
             recorded(key).unwrap_or_else(|| firewall.endpoint(key))
         };
         let peers = self.maps().peers().into_iter();
-        let in_use: Vec<_> = peers.map(|key| (key, credited(self, &key))).collect();
+        let in_use: Vec<_> = peers.map(|key| (key, attributed(self, &key))).collect();
 
         self.set_ruleset(policy, self.ruleset.environment().clone())?;
-        // Decided while the pins still say by which names the job came to each address.
+        // Decide before updating the pins, while they still record which names resolved to each
+        // address.
         let allowed: HashMap<_, _> = (in_use.iter())
             .map(|(key, endpoint)| (bytemuck::bytes_of(key), self.still_allows(key, endpoint)))
             .collect();
@@ -37,7 +41,8 @@ impl<M: Maps> Firewall<M> {
             ports_to_pin(&self.ruleset, self.audit, address, &name)
         })?;
         self.pin_hosts_file(now)?;
-        // After the tables, so that a socket of the new generation has met the new policy.
+        // Increment after updating the tables, so that any socket with the new generation was
+        // checked against the new policy.
         self.control.generation += 1;
         self.tables.maps.set_control(self.control)?;
         if self.audit {
@@ -46,15 +51,16 @@ impl<M: Maps> Firewall<M> {
         // Listed again, since the job may have connected somewhere while the tables changed.
         for key in self.maps().peers() {
             let known = allowed.get(bytemuck::bytes_of(&key)).copied();
-            if !known.unwrap_or_else(|| self.still_allows(&key, &credited(self, &key))) {
+            if !known.unwrap_or_else(|| self.still_allows(&key, &attributed(self, &key))) {
                 self.revoke(key)?;
             }
         }
         Ok(())
     }
 
-    /// A connection that named no server is credited to the latest name of its address, and may have
-    /// been meant for another. It goes on if one that is still listed opens its port there.
+    /// Revokes the connections to `key`. One that gave no server name is attributed to the latest
+    /// name of its address, but may have been meant for another. It stays open if a name that is
+    /// still allowed opens its port on that address.
     fn revoke(&mut self, key: PeerKey) -> Result<()> {
         let Some(mut stats) = self.maps().peer_stats(&key) else {
             return Ok(());
@@ -67,7 +73,8 @@ impl<M: Maps> Firewall<M> {
         self.tables.maps.set_peer_stats(key, stats)
     }
 
-    /// Goes by the name and not by its pin, since a pin's expiry never ends a connection.
+    /// Whether the new policy allows a destination in use. Checks the name's rules, not its pin,
+    /// because a pin's expiry must not end a connection.
     fn still_allows(&self, key: &PeerKey, endpoint: &Endpoint) -> bool {
         let (address, protocol, port) = destination(key);
         let name = endpoint.host.as_ref().and_then(|host| host.parse().ok());

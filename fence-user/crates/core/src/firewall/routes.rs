@@ -10,7 +10,8 @@ use crate::policy::HostName;
 use crate::reason::Refusal;
 
 impl<M: Maps> Firewall<M> {
-    /// A client that asks for an address may have looked up a listed name itself.
+    /// The route for a request by address. It includes a name pinned to that address, since the
+    /// client may have looked up a listed name itself.
     pub fn route_to_address(&self, address: IpAddr, port: u16) -> Route {
         let name = self.pins.name_that_opens(address, Protocol::Tcp, port);
         Route {
@@ -19,7 +20,7 @@ impl<M: Maps> Firewall<M> {
         }
     }
 
-    /// The routes to `asked` that take no DNS query.
+    /// The routes to `asked` that need no DNS query.
     pub fn known_routes(&self, asked: &Route) -> Vec<Route> {
         let needs_address = |name: &&HostName| asked.address.is_none() || name.is_localhost();
         let Some(name) = asked
@@ -47,8 +48,8 @@ impl<M: Maps> Firewall<M> {
         addresses
     }
 
-    /// Those of `routes` that are open on `port`. If none is, all of them, each with its reason, and
-    /// with one that holds in an audit first.
+    /// Returns the `routes` that are open on `port`. If none is, returns all of them with their
+    /// refusals, starting with any that is enforced even in an audit.
     pub fn open_routes(
         &self,
         routes: Vec<Route>,

@@ -1,5 +1,5 @@
-//! The hosts that SRV records have named. Like the end of a CNAME chain, such a target stands for the
-//! host whose record it is: apt looks it up, and then asks it for that host.
+//! The targets of SRV records. Like the end of a CNAME chain, a target is treated as an alias of
+//! the host that has the record: apt looks up the target, then sends it requests for that host.
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -9,7 +9,8 @@ use lru::LruCache;
 use super::pins::IDLE_LIFE;
 use crate::policy::HostName;
 
-/// Past either of these the oldest is forgotten. A client that is then refused asks for the record again.
+/// Past either limit the oldest entry is dropped. A client that is then refused queries the SRV
+/// record again.
 const MAX_TARGETS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const MAX_HOSTS_OF_TARGET: usize = 64;
 

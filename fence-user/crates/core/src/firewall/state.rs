@@ -24,7 +24,7 @@ pub struct Settings {
     pub control: Control,
 }
 
-/// Every `now` is a reading of `CLOCK_MONOTONIC`, which the kernel programs use too.
+/// The state behind the kernel's maps. Every `now` is `CLOCK_MONOTONIC`, as in the eBPF programs.
 pub struct Firewall<M> {
     pub(super) ruleset: Ruleset,
     pub(super) audit: bool,
@@ -85,12 +85,12 @@ impl<M: Maps> Firewall<M> {
         &mut self.tables.maps
     }
 
-    /// Changes whenever the decision on a lookup may have.
+    /// A number that changes whenever the decision on a lookup may have changed.
     pub fn generation(&self) -> u32 {
         (self.control.generation).wrapping_add(self.service_targets.version)
     }
 
-    /// Follows a change of `resolv.conf`.
+    /// Applies a change to `resolv.conf`.
     pub fn set_resolvers(&mut self, servers: &[IpAddr], search: SearchList) -> Result<()> {
         self.ruleset.set_search_list(search);
         for (known, server) in (self.control.name_servers.iter_mut()).zip(servers.iter().cycle()) {
@@ -99,17 +99,17 @@ impl<M: Maps> Firewall<M> {
         self.tables.maps.set_control(self.control)
     }
 
-    /// Follows a change of the hosts file. Open connections go on, as they do when a pin expires.
+    /// Applies a change to the hosts file. Open connections stay open, as when a pin expires.
     pub fn set_hosts(&mut self, hosts: HostsFile, now: Duration) -> Result<()> {
         let is_listed = |address, name: &HostName| {
             (hosts.0.get(&address)).is_some_and(|names| names.contains(name))
         };
-        self.pins.retain_endless(&mut self.tables, is_listed)?;
+        self.pins.retain_permanent(&mut self.tables, is_listed)?;
         self.hosts = hosts;
         self.pin_hosts_file(now)
     }
 
-    /// Follows a change of this host's addresses, and says whether there was one.
+    /// Updates this host's addresses, and returns whether they changed.
     pub fn set_own_addresses(&mut self, own: Vec<IpNet>) -> Result<bool> {
         let has_changed = own != self.ruleset.environment().own;
         if has_changed {
@@ -118,7 +118,8 @@ impl<M: Maps> Firewall<M> {
         Ok(has_changed)
     }
 
-    /// Follows an upstream proxy that moves: if `name` is one's, closes `addresses` before they are used.
+    /// If `name` is an upstream proxy's and has new `addresses`, blocks them before the job can use
+    /// them.
     pub fn block_if_proxy(&mut self, name: &HostName, addresses: &[IpAddr]) -> Result<()> {
         if self
             .ruleset
@@ -137,7 +138,7 @@ impl<M: Maps> Firewall<M> {
         self.pins.expire(&mut self.tables, now)
     }
 
-    /// Whether a full table has cost a pin since the last call.
+    /// Whether a pin was evicted from a full table since the last call.
     pub fn take_eviction(&mut self) -> bool {
         std::mem::take(&mut self.pins.has_evicted)
     }
@@ -168,7 +169,7 @@ impl<M: Maps> Firewall<M> {
             if self.ruleset.network(address).local {
                 continue;
             }
-            // The first name of a line is the one to credit, so it goes last.
+            // Traffic is attributed to the name pinned last, so pin the first name of a line last.
             for host in names.iter().rev().filter(|name| !name.is_localhost()) {
                 let name = ListedName::from(host.clone());
                 if let Some(ports) = ports_to_pin(&self.ruleset, self.audit, address, &name) {
@@ -180,15 +181,15 @@ impl<M: Maps> Firewall<M> {
     }
 }
 
-/// What `name` opens on an address that it resolved to, or `None` if that gets no pin. An audit pins
-/// a refused address to no port, so that connections to it have a name.
+/// The ports that `name` opens on an address that it resolved to, or `None` to leave it unpinned.
+/// An audit pins a refused address with no ports, so that connections to it are reported by name.
 pub(super) fn ports_to_pin(
     ruleset: &Ruleset,
     audit: bool,
     address: IpAddr,
     name: &ListedName,
 ) -> Option<OpenPorts> {
-    // A name for loopback reaches what `localhost` does, by the address rules.
+    // A name that resolves to loopback needs no pin: the rules for `localhost` apply.
     if ruleset.is_localhost(address) {
         return None;
     }

@@ -36,7 +36,7 @@ impl<M: Maps> Tables<M> {
         }
     }
 
-    /// Replaces the address rules. After a failure, another call can still put any set in force.
+    /// Replaces the address rules. After a failure, another call can still apply any set of rules.
     pub fn set_networks(&mut self, ruleset: &Ruleset) -> Result<()> {
         let mut networks = HashMap::new();
         for (&net, rules) in ruleset.networks() {
@@ -68,7 +68,8 @@ impl<M: Maps> Tables<M> {
         Ok(())
     }
 
-    /// The class of a pin that opens `ports`. Under `proxy_only`, a pin only names its address.
+    /// The class of a pin that opens `ports`. Under `proxy_only` a pin opens nothing, and only
+    /// gives its address a name for reports.
     pub fn pin_class(&mut self, ports: &OpenPorts) -> Result<ClassId> {
         match self.proxy_only {
             true => Ok(ClassId::default()),
@@ -136,7 +137,7 @@ fn tenant_key(address: IpAddr, host: &HostName) -> TenantKey {
 /// Covers `ports` with aligned blocks: the first port of each, and how many low bits vary in it.
 fn prefixes(ports: &RangeInclusive<u16>) -> impl Iterator<Item = (u16, u32)> {
     let (mut next, end) = (u32::from(*ports.start()), u32::from(*ports.end()) + 1);
-    // Nothing can be sent to port 0, and with it "every port" is one block instead of sixteen.
+    // Include port 0, which cannot be reached anyway. "Every port" is then one prefix, not sixteen.
     if (next, end) == (1, 1 << 16) {
         next = 0;
     }

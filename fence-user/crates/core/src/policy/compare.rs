@@ -59,7 +59,7 @@ impl Policy {
 
     /// Whether adding `term` would change nothing.
     pub(super) fn implies(&self, term: &Term) -> bool {
-        self.says(term)
+        self.has_term(term)
             || match term {
                 Term::Allow(rule) => self.opens(rule),
                 Term::Deny(rule) => {
@@ -79,7 +79,8 @@ impl Policy {
                             .is_some_and(|socket| self.sockets().contains(&socket))
                 }
                 Term::FileMode(mode) => *mode == self.files().mode,
-                // A path below a writable one is no less: naming it lifts its protection.
+                // A path below a writable one is not implied, because listing it also lifts its
+                // protection.
                 Term::Write(place) => is_among(place, &self.files().write),
                 _ => false,
             }

@@ -44,9 +44,10 @@ impl Context {
         self.xdg("XDG_CONFIG_HOME", ".config")
     }
 
-    /// Whether `path` is in a home that someone else has closed to the user, as systemd's
-    /// `ProtectHome=` does. A directory of the user's own does not count: a job could have closed it.
-    pub(super) fn is_in_closed_home(&self, path: &Path) -> bool {
+    /// Whether `path` is in a home directory that another user has made inaccessible, as systemd's
+    /// `ProtectHome=` does. A directory that the user owns does not count: a job could have changed
+    /// its mode to make the next run skip the user's policy.
+    pub(super) fn is_in_inaccessible_home(&self, path: &Path) -> bool {
         let Some(home) = self.home.as_ref().filter(|home| path.starts_with(home)) else {
             return false;
         };

@@ -1,4 +1,4 @@
-//! YAML or JSON as a tree that remembers its lines, built within fixed budgets.
+//! Parses YAML or JSON into a tree with line numbers, within limits on size and depth.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use super::error::{PolicyError, policy_error, printable};
 use super::text::without_json_comments;
 
 const MAX_DEPTH: usize = 32;
-/// Budgets for the tree with its aliases written out: values, and bytes of text.
+/// The limits on the tree with its aliases expanded: the number of values, and bytes of text.
 const MAX_SIZE: Size = (1_000_000, 16 << 20);
 
 type Size = (usize, usize);

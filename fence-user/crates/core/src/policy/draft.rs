@@ -50,7 +50,8 @@ impl Draft {
     }
 }
 
-/// Text from a job or a tool, made fit for one YAML comment. A line break would start a rule.
+/// Makes text from a job or a tool safe for a YAML comment. An unescaped line break would let it
+/// inject a rule.
 pub fn comment(text: &str) -> String {
     let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "?");
     match text.char_indices().nth(MAX_REASON_LENGTH) {

@@ -1,4 +1,4 @@
-//! Mistakes in a policy, and how text from one is shown safely.
+//! Errors in a policy, and safe quoting of its text in messages.
 
 /// The most of a value that a message repeats, in characters.
 const MAX_QUOTE: usize = 120;
@@ -20,7 +20,7 @@ macro_rules! policy_error {
 pub(super) use policy_error;
 
 impl PolicyError {
-    /// Places the mistake, unless it has a more exact place already.
+    /// Sets the error's line, unless it already has one.
     pub(super) fn at(mut self, line: usize) -> Self {
         self.line.get_or_insert(line);
         self
@@ -32,7 +32,7 @@ pub(super) fn printable(text: &str) -> String {
     crate::printable::printable(text).into_owned()
 }
 
-/// A value from a policy, as a message repeats it.
+/// A value from a policy, escaped, shortened and quoted for a message.
 pub(super) fn quoted(text: &str) -> String {
     match text.char_indices().nth(MAX_QUOTE) {
         Some((cut, _)) => format!("`{}…`", printable(&text[..cut])),

@@ -26,7 +26,7 @@ impl FileInfo {
     }
 }
 
-/// Which files to read. Any other is described, but not read or waited for.
+/// Which kinds of file to read. For any other kind, only metadata is returned, without blocking.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Open {
     Anything,
@@ -40,7 +40,8 @@ pub trait FileSystem {
     fn metadata(&self, path: &Path) -> io::Result<FileInfo>;
     fn symlink_metadata(&self, path: &Path) -> io::Result<FileInfo>;
     fn canonicalize(&self, path: &Path) -> io::Result<PathBuf>;
-    /// Up to `limit` bytes, and a description of the very file that they came from.
+    /// Reads up to `limit` bytes. The metadata comes from the same open file, so the two cannot
+    /// race.
     fn read(&self, path: &Path, open: Open, limit: u64) -> io::Result<(FileInfo, Vec<u8>)>;
 
     fn exists(&self, path: &Path) -> bool {

@@ -1,4 +1,4 @@
-//! What a policy says of files and Unix sockets, and how it writes their paths.
+//! A policy's rules on files and Unix sockets, and the syntax of their paths.
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;

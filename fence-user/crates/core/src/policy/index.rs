@@ -34,7 +34,7 @@ pub struct MatchedPorts {
 pub(super) struct NameIndex {
     exact: HashMap<HostName, MatchedPorts>,
     below: HashMap<HostName, MatchedPorts>,
-    /// All names under `localhost` lead to one place, so they share their rules.
+    /// All names under `localhost` resolve to loopback, so they share their rules.
     localhost: MatchedPorts,
     everything: MatchedPorts,
 }
@@ -112,7 +112,8 @@ impl MatchedPorts {
                 ports,
             });
         }
-        // A rule such as `*:22` is not why an unlisted name does not resolve.
+        // Report `Denied` only if deny rules cover every relevant port. With just `*:22`, an
+        // unlisted name is still `NotListed`.
         let wanted = if self.allowed.is_empty() {
             &Ports::all()
         } else {

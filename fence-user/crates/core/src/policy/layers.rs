@@ -1,4 +1,4 @@
-//! Stacking the layers, and holding each to what it may say.
+//! Loads the policy layers (managed, user, command line, project), and limits what each may allow.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use super::context::Context;
 use super::file_system::{FileInfo, FileKind};
 use super::format::Format;
 use super::merged::Policy;
-use super::narrowing::{check_for_links, listed, narrowing};
+use super::narrowing::{check_for_symlinks, listed, narrowing};
 use super::parse::{read_file, read_flags};
 use super::project::{PROJECT_FILE, Project};
 use super::reader::Parsed;
@@ -22,7 +22,7 @@ use super::trust::{self, Record};
 use super::warnings::warning;
 use crate::printable::shown;
 
-/// The policy in force, and how it came about.
+/// The effective policy, and its sources.
 #[derive(Clone, Debug, Default)]
 pub struct Loaded {
     pub policy: Policy,
@@ -36,7 +36,8 @@ pub struct Loaded {
     pub guarded_files: Vec<PathBuf>,
     /// Directories that later runs take their policy from. They need not exist.
     pub guarded_dirs: Vec<PathBuf>,
-    /// The statements that are not in force, for want of trust or because of a lock.
+    /// The statements that are not applied, because their file is untrusted or the policy is
+    /// locked.
     pub withheld: Vec<Statement>,
     /// Present if a policy file holds a proxy's credentials.
     pub secret: Option<Secret>,
@@ -133,9 +134,9 @@ pub fn load_under(
     stack.finish()
 }
 
-/// Whether root put `file` there, and no checkout did. Where root runs fence, as in a CI container,
-/// root owns the checkouts too, so then only `/etc` counts.
-fn is_administrators(file: &PolicyText, context: &Context) -> bool {
+/// Whether an administrator installed `file`, as opposed to it coming from a checkout. When root
+/// runs fence, as in a CI container, root owns the checkouts too, so then only `/etc` counts.
+fn is_installed_by_root(file: &PolicyText, context: &Context) -> bool {
     file.info.is_only_writable_by(0) && (file.path.starts_with("/etc") || context.uid != 0)
 }
 
@@ -165,7 +166,7 @@ impl Stack<'_> {
 
     fn user(&mut self) -> anyhow::Result<()> {
         if let Some(directory) = self.context.config_dirs().next()
-            && !self.context.is_in_closed_home(&directory)
+            && !self.context.is_in_inaccessible_home(&directory)
             && let Some(file) =
                 PolicyText::found(&directory.join("policy.yaml"), Layer::User, self.context)?
         {
@@ -197,7 +198,7 @@ impl Stack<'_> {
                 .files
                 .canonicalize(&file.path)
                 .unwrap_or(file.path);
-            let is_project_file = is_named_so && !is_administrators(&file, self.context);
+            let is_project_file = is_named_so && !is_installed_by_root(&file, self.context);
             if is_project_file && self.lock.is_none() && !self.is_trusted(&file) {
                 self.loaded.warnings.push(format!(
                     "{} is not trusted, but --policy puts all of it in force; review it with `fence trust`, and drop the flag",
@@ -220,9 +221,9 @@ impl Stack<'_> {
 
     fn project(&mut self, file: &PolicyText, is_own: bool) -> anyhow::Result<()> {
         let mut parsed = trust::read(file, self.context)?;
-        self.note(file, Layer::Project);
+        self.record_source(file, Layer::Project);
         let policy = &self.loaded.policy;
-        // Trust lets a project loosen a default, but not what the caller asked for just now.
+        // A trusted project may loosen a default, but not a setting given on the command line.
         let caller_chose = |term: &Term| {
             let same_kind = |other: &Statement| {
                 std::mem::discriminant(&other.term) == std::mem::discriminant(term)
@@ -240,13 +241,14 @@ impl Stack<'_> {
             return self.admit(parsed);
         }
         let withheld;
-        // Even where writes are open, naming a path could lift a protection.
+        // A `write` path needs trust even when writes are unrestricted, because listing a path can
+        // lift its protection.
         (parsed.statements, withheld) = narrowing(parsed.statements, policy, |term| {
             matches!(term, Term::Write(_))
         });
         match (is_own, &self.lock) {
             (true, None) => self.propose(file, withheld),
-            (true, Some(_)) => self.ignore(withheld)?,
+            (true, Some(_)) => self.reject_widening(withheld)?,
             (false, _) => {}
         }
         self.admit(parsed)
@@ -275,12 +277,12 @@ impl Stack<'_> {
         self.loaded.withheld.extend(withheld);
     }
 
-    /// Puts a source in force, as far as the lock permits.
+    /// Adds a source's statements to the policy, except those that would widen a locked policy.
     fn admit(&mut self, mut parsed: Parsed) -> anyhow::Result<()> {
         if let Some((ceiling, _)) = &self.lock {
             let withheld;
             (parsed.statements, withheld) = narrowing(parsed.statements, ceiling, |_| false);
-            self.ignore(withheld)?;
+            self.reject_widening(withheld)?;
         }
         self.loaded.warnings.extend(parsed.warnings);
         parsed
@@ -290,8 +292,9 @@ impl Stack<'_> {
         Ok(())
     }
 
-    /// Under a lock, refuses a flag that would widen, and warns of a file that would.
-    fn ignore(&mut self, withheld: Vec<Statement>) -> anyhow::Result<()> {
+    /// Handles statements that would widen a locked policy: an error for flags, a warning for a
+    /// file.
+    fn reject_widening(&mut self, withheld: Vec<Statement>) -> anyhow::Result<()> {
         let (Some((_, lock)), Some(first)) = (&self.lock, withheld.first()) else {
             return Ok(());
         };
@@ -315,11 +318,11 @@ impl Stack<'_> {
         layer: Layer,
         format: Option<Format>,
     ) -> anyhow::Result<Parsed> {
-        self.note(file, layer);
+        self.record_source(file, layer);
         read_file(file, layer, format, &self.loaded.project, self.context)
     }
 
-    fn note(&mut self, file: &PolicyText, layer: Layer) {
+    fn record_source(&mut self, file: &PolicyText, layer: Layer) {
         self.loaded.sources.push(Source {
             layer,
             path: Some(file.path.clone()),
@@ -338,7 +341,8 @@ impl Stack<'_> {
 
     fn finish(mut self) -> anyhow::Result<Loaded> {
         let loaded = &mut self.loaded;
-        // Links in a home directory, or in `/`, are the user's own layout and no checkout's.
+        // Skip the symlink check if the project is the home directory or above it. Symlinks there
+        // are the user's own, and did not come from a checkout.
         let is_checkout = !self
             .context
             .home
@@ -346,7 +350,7 @@ impl Stack<'_> {
             .is_some_and(|home| home.starts_with(&loaded.project));
         for statement @ Statement { term, origin } in loaded.policy.statements() {
             if is_checkout {
-                check_for_links(statement, &loaded.project, self.context)?;
+                check_for_symlinks(statement, &loaded.project, self.context)?;
             }
             if let Some(warning) = warning(term, self.context).filter(|_| origin.preset.is_none()) {
                 loaded.warnings.push(format!("{origin}: {warning}"));

@@ -1,4 +1,4 @@
-//! The policy in force: the fold of every statement that was admitted.
+//! The effective policy: all accepted statements, merged.
 
 use std::collections::{HashMap, HashSet};
 use std::iter::successors;
@@ -86,7 +86,7 @@ impl Policy {
         matched.allowed.minus(&matched.denied)
     }
 
-    /// The ports on which the job takes callers from the network.
+    /// The ports on which the job accepts inbound traffic from the network.
     pub fn listen(&self) -> &Ports {
         &self.listen
     }
@@ -97,15 +97,15 @@ impl Policy {
 
     /// Whether every Unix socket of the host is open.
     pub fn all_sockets(&self) -> bool {
-        self.says(&Term::AllSockets)
+        self.has_term(&Term::AllSockets)
     }
 
     pub fn nested(&self) -> bool {
-        self.says(&Term::Nested)
+        self.has_term(&Term::Nested)
     }
 
     pub fn proxy(&self) -> bool {
-        self.says(&Term::Proxy)
+        self.has_term(&Term::Proxy)
     }
 
     /// An `http://` URL, with its credentials if it has any.
@@ -114,7 +114,7 @@ impl Policy {
     }
 
     pub fn locked(&self) -> bool {
-        self.says(&Term::Locked)
+        self.has_term(&Term::Locked)
     }
 
     /// Where the command starts, if not in the current directory.
@@ -147,7 +147,7 @@ impl Policy {
         &self.statements
     }
 
-    pub(super) fn says(&self, term: &Term) -> bool {
+    pub(super) fn has_term(&self, term: &Term) -> bool {
         self.terms.contains(term)
     }
 
@@ -201,8 +201,8 @@ impl Policy {
         self.statements.push(statement);
     }
 
-    /// Ends the fold. `deny: localhost` must beat a rule for 127.0.0.1 too, yet it cannot become a
-    /// denied network, which would cut the job off from its own servers.
+    /// Completes the merge by removing the ports of `deny: localhost` from allow rules for loopback
+    /// addresses. Denying the loopback network instead would cut the job off from its own servers.
     pub(super) fn finish(mut self) -> Self {
         let denied = self.names.localhost().denied;
         self.allowed_addresses.retain_mut(|rule| {

@@ -1,7 +1,7 @@
-//! What a run may reach, and who said so.
+//! Policies: what a run may reach, and where each rule came from.
 //!
-//! Every source, be it a flag, fence's own YAML or another tool's file, is read into
-//! [`Statement`]s. [`load`] decides which of them each layer may make, and [`Policy`] is their sum.
+//! Every source (flags, fence's own YAML, another tool's file) is parsed into [`Statement`]s.
+//! [`load`] decides which of them each layer may contribute, and merges those into a [`Policy`].
 
 mod compare;
 mod context;

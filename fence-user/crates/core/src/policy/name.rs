@@ -1,4 +1,4 @@
-//! Host names, in the one spelling that rules and lookups are compared in.
+//! Host names, in the canonical form in which rules and lookups are compared.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -15,7 +15,7 @@ const MAX_NAME: usize = 253;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HostName(Box<str>);
 
-/// Text that is no host name.
+/// The error for text that is not a host name.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "{0} is not a host name; write labels of 1 to 63 letters, digits, `-` or `_`, \
@@ -28,8 +28,8 @@ impl HostName {
         Self("localhost".into())
     }
 
-    /// The name that DNS wire labels spell. A dot or a NUL inside a label spells none, since other
-    /// software would read a different name there.
+    /// Builds a name from DNS wire labels. Returns `None` if a label has an invalid byte, such as a
+    /// dot or a NUL, since other software would read that as a different name.
     pub fn from_labels<'a>(labels: impl IntoIterator<Item = &'a [u8]>) -> Option<Self> {
         let legal = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
         let mut name = String::new();

@@ -1,4 +1,4 @@
-//! Sorting out what a source that may not widen the policy can still say.
+//! Filters the statements of a source that may only narrow the policy.
 
 use std::path::Path;
 
@@ -27,7 +27,7 @@ pub(super) fn narrowing(
             term if !base.is_widened_by(term) && (!suspect(term) || base.implies(term)) => {
                 kept.push(statement)
             }
-            // The rule holds at once; only its silence has to wait.
+            // Keep the deny rule, but withhold its `quiet`, which would hide denials.
             Term::Deny(rule) => {
                 let term = Term::Deny(Rule {
                     quiet: false,
@@ -45,8 +45,8 @@ pub(super) fn narrowing(
     (kept, withheld)
 }
 
-/// Whether `rule` asks for nothing new, and so is dropped rather than refused. An exact name under
-/// an allowed wildcard counts: all that it would add is its private addresses.
+/// Whether `rule` allows nothing new, and so is dropped silently instead of withheld. An exact name
+/// under an allowed wildcard counts as redundant, although it would also allow private addresses.
 fn is_redundant(rule: &Rule, base: &Policy) -> bool {
     let private = rule.private && !matches!(rule.target, Target::Name(_));
     base.implies(&Term::Allow(Rule {
@@ -72,9 +72,9 @@ pub(super) fn listed(statements: &[Statement]) -> String {
     items.join(", ")
 }
 
-/// Refuses a grant on a path that passes through a link in the project. A job can write there, so it
-/// could aim the link at anything for the next run.
-pub(super) fn check_for_links(
+/// Refuses a rule that allows a path through a symlink in the project. A job can write there, so it
+/// could point the symlink anywhere for the next run.
+pub(super) fn check_for_symlinks(
     statement: &Statement,
     project: &Path,
     context: &Context,

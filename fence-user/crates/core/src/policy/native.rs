@@ -96,7 +96,7 @@ pub(super) fn parse_rule_in(text: &str, list: Option<List>) -> Result<Rule, Poli
     }
 }
 
-/// Says what the document says. Relative paths start at `base`.
+/// Reads the document's statements into `reader`. Relative paths start at `base`.
 pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), PolicyError> {
     let file: PolicyFile = root.read()?;
     let (Some(Version) | None) = file.version;
@@ -117,12 +117,12 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
         }
     }
     for At { line, value } in file.listen.unwrap_or_default() {
-        reader.say(line, Term::Listen(value.0));
+        reader.add(line, Term::Listen(value.0));
     }
     reader.paths(file.allow_sockets.unwrap_or_default(), base, Term::Socket)?;
     if let Some(files) = file.files {
         if let Some(mode) = files.mode {
-            reader.say(mode.line, Term::FileMode(mode.value));
+            reader.add(mode.line, Term::FileMode(mode.value));
         }
         reader.paths(files.write.unwrap_or_default(), base, Term::Write)?;
         reader.paths(files.read_only.unwrap_or_default(), base, Term::ReadOnly)?;
@@ -130,16 +130,16 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
     }
     if let Some(At { line, value }) = file.upstream_proxy {
         let url = ProxyUrl::parse(value).map_err(|error| error.at(line))?;
-        reader.say(line, Term::UpstreamProxy(url));
+        reader.add(line, Term::UpstreamProxy(url));
     }
-    reader.say_if(file.nested, true, Term::Nested);
+    reader.add_if(file.nested, true, Term::Nested);
     match file.locked {
         Some(At { line, value: true }) => reader.lock(line),
         _ => Ok(()),
     }
 }
 
-/// Says all that a preset says, as coming from `line`.
+/// Reads a preset's statements into `reader`, with `line` as their origin.
 pub(super) fn read_preset(line: usize, name: &str, reader: &mut Reader) -> Result<(), PolicyError> {
     let preset = presets::find(name).map_err(|error| error.at(line))?;
     reader.within_preset(line, preset.name, |reader| {

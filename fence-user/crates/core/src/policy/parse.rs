@@ -16,7 +16,7 @@ use super::statement::{Layer, Term};
 use super::table::{At, Many};
 use super::{import, native, text};
 
-/// What `file` says. Its relative paths start at `base`, unless its format has another rule.
+/// Parses `file`. Its relative paths start at `base`, unless its format has another rule.
 pub(super) fn read_file(
     file: &PolicyText,
     layer: Layer,
@@ -44,7 +44,7 @@ pub fn parse_alone(bytes: &[u8], context: &Context) -> anyhow::Result<Policy> {
     Ok(parsed.statements.into_iter().collect())
 }
 
-/// What the flags say.
+/// Parses the command line's policy flags.
 pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result<Parsed> {
     let mut reader = Reader::new(context, Layer::CommandLine, None);
     for name in &request.presets {
@@ -65,7 +65,7 @@ pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result
         }
     }
     for text in &request.listen {
-        reader.say(0, Term::Listen(Ports::parse(text).context("--listen")?));
+        reader.add(0, Term::Listen(Ports::parse(text).context("--listen")?));
     }
     let sockets = request.allow_sockets.iter().map(|path| At {
         line: 0,
@@ -82,6 +82,6 @@ pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result
     settings
         .into_iter()
         .flatten()
-        .for_each(|term| reader.say(0, term));
+        .for_each(|term| reader.add(0, term));
     Ok(reader.finish())
 }

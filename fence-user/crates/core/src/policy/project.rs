@@ -19,15 +19,15 @@ pub struct Project {
 impl Project {
     /// The project around `directory`.
     ///
-    /// The search for policies goes on to the outermost repository. If it stopped at the nearest, a
-    /// job could shed a parent's deny rules by leaving a `.git` in a subdirectory.
+    /// The search for policies continues to the outermost repository. If it stopped at the nearest,
+    /// a job could escape a parent's deny rules by creating a `.git` in a subdirectory.
     pub fn around(directory: &Path, context: &Context) -> Self {
         let owner = context
             .files
             .metadata(directory)
             .ok()
             .map(|file| file.owner);
-        // A stranger's `/tmp/.git` must not make all of `/tmp` the workspace.
+        // Another user's `/tmp/.git` must not make all of `/tmp` the workspace.
         let is_root = |dir: &&Path| {
             let git = context.files.symlink_metadata(&dir.join(".git"));
             git.is_ok_and(|git| [Some(context.uid), Some(0), owner].contains(&Some(git.owner)))
@@ -53,7 +53,8 @@ impl Project {
         self.searched.iter().filter_map(read).collect()
     }
 
-    /// Files that were most likely meant as policies, but for their extension.
+    /// Each `fence.yml` that has no `fence.yaml` beside it, and so was probably meant as the
+    /// policy.
     pub(super) fn misnamed(&self, context: &Context) -> impl Iterator<Item = PathBuf> {
         let is_alone = |file: &PathBuf| {
             context.files.exists(file) && !context.files.exists(&file.with_file_name(PROJECT_FILE))

@@ -11,12 +11,12 @@ use super::statement::{Layer, Origin, Statement, Term};
 use super::table::{At, Many};
 use super::warnings;
 
-/// What one source says.
+/// The statements and warnings of one source.
 #[derive(Default)]
 pub(super) struct Parsed {
     pub statements: Vec<Statement>,
     pub warnings: Vec<String>,
-    /// Where the source asks for every host, which only an audit gives.
+    /// Where the source allows every host, which fence accepts only under `--audit`.
     pub needs_audit: Option<Origin>,
 }
 
@@ -25,7 +25,7 @@ pub(super) struct Reader<'a> {
     pub context: &'a Context,
     layer: Layer,
     file: Option<Arc<Path>>,
-    /// The presets said so far, so that repeating one costs nothing.
+    /// The presets read so far. A repeated one is skipped.
     presets: Vec<&'static str>,
     parsed: Parsed,
 }
@@ -41,15 +41,15 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn say(&mut self, line: usize, term: Term) {
+    pub fn add(&mut self, line: usize, term: Term) {
         let origin = self.origin(line);
         self.parsed.statements.push(Statement { term, origin });
     }
 
-    /// Says `term` if a switch is there and stands at `position`.
-    pub fn say_if(&mut self, switch: Option<At<bool>>, position: bool, term: Term) {
-        if let Some(switch) = switch.filter(|switch| switch.value == position) {
-            self.say(switch.line, term);
+    /// Adds `term` if `switch` is present and equals `expected`.
+    pub fn add_if(&mut self, switch: Option<At<bool>>, expected: bool, term: Term) {
+        if let Some(switch) = switch.filter(|switch| switch.value == expected) {
+            self.add(switch.line, term);
         }
     }
 
@@ -60,7 +60,7 @@ impl<'a> Reader<'a> {
             )
             .at(line));
         }
-        self.say(line, Term::Locked);
+        self.add(line, Term::Locked);
         Ok(())
     }
 
@@ -77,10 +77,10 @@ impl<'a> Reader<'a> {
     pub fn rule(&mut self, line: usize, list: List, rule: Rule) -> Result<(), PolicyError> {
         rule.check_fits(list).map_err(|error| error.at(line))?;
         if list.denies() {
-            self.say(line, Term::Deny(rule));
+            self.add(line, Term::Deny(rule));
         } else {
             warnings::check_allowed(&rule.target).map_err(|error| error.at(line))?;
-            self.say(line, Term::Allow(rule));
+            self.add(line, Term::Allow(rule));
         }
         Ok(())
     }
@@ -124,13 +124,14 @@ impl<'a> Reader<'a> {
                         "{shown} is a pattern and is skipped; list each file or its directory"
                     ),
                 ),
-                _ => self.say(line, term),
+                _ => self.add(line, term),
             }
         }
         Ok(())
     }
 
-    /// Has `read` say what the preset `name` says, as coming from `line`, unless it has been said.
+    /// Runs `read`, and attributes the statements that it adds to the preset `name` at `line`. Does
+    /// nothing if that preset was already read.
     pub fn within_preset(
         &mut self,
         line: usize,

@@ -31,7 +31,7 @@ pub struct Request {
 #[derive(Clone, Debug, PartialEq)]
 pub struct NamedFile {
     path: PathBuf,
-    /// What a pipe gave. It cannot be read again for a reload.
+    /// The contents, if the file is a pipe. They are kept because a reload cannot read it again.
     piped: Arc<OnceLock<PolicyText>>,
 }
 

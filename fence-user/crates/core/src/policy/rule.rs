@@ -34,7 +34,7 @@ pub struct Rule {
     pub quiet: bool,
 }
 
-/// The list that a rule stands in, which decides what it may say.
+/// The list that a rule is in, which determines the targets and options that it may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum List {
     Allow,
@@ -71,8 +71,8 @@ impl Rule {
         self.opens().with_udp()
     }
 
-    /// Reads the text form. A URL's scheme gives the port where there is none, except in a deny
-    /// list, where no port is the safer reading.
+    /// Parses the text form. A URL's scheme supplies a missing port, except in a deny list, where
+    /// it is safer to deny every port.
     pub(super) fn parse(text: &str, list: Option<List>) -> Result<Self, PolicyError> {
         let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{200b}');
         let (scheme, rest) = split_url(text)?;
@@ -180,7 +180,7 @@ fn split_url(text: &str) -> Result<(Option<&str>, &str), PolicyError> {
     };
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     if authority.contains('@') {
-        // Not repeated, as it may hold a password.
+        // The message omits the URL, which may hold a password.
         return Err(policy_error!(
             "the URL has a user name; write only its host and port"
         ));

@@ -1,4 +1,4 @@
-//! The policy file that holds the credentials of the company's proxy.
+//! Finds the policy file that holds the upstream proxy's credentials, to hide it from the job.
 
 use std::path::{Path, PathBuf};
 
@@ -7,12 +7,13 @@ use super::file_system::FileKind;
 use super::merged::Policy;
 use super::statement::{Layer, Term};
 
-/// What becomes of credentials that are written in `upstream_proxy`.
+/// Whether the job can read credentials that are written in `upstream_proxy`.
 #[derive(Clone, Debug)]
 pub enum Secret {
-    /// The jail covers this file.
+    /// The jail mounts an empty file over this one.
     Hidden(PathBuf),
-    /// The file is the project's. Covered, it would look emptied, and could be committed so.
+    /// The file is in the project, so it is not hidden: it would look empty and could be committed
+    /// that way.
     Readable,
 }
 
@@ -21,7 +22,7 @@ impl Secret {
         let statement = policy.statements().iter().find(|statement| {
             matches!(&statement.term, Term::UpstreamProxy(url) if url.as_str().contains('@'))
         })?;
-        // A pipe has been read to its end, and holds nothing any more.
+        // Only a regular file needs hiding. A pipe has already been drained.
         let files = context.files;
         let file = files
             .canonicalize(&statement.origin.position.as_ref()?.0)

@@ -1,4 +1,4 @@
-//! The smallest thing that a policy can say, and where it was said.
+//! A single rule or setting of a policy, and its origin.
 
 use std::fmt;
 use std::path::Path;
@@ -10,7 +10,7 @@ use super::ports::Ports;
 use super::rule::{Rule, Target};
 use crate::printable::shown;
 
-/// Who is speaking, which decides what they may say.
+/// The kind of source that a statement came from, which determines whether it may widen the policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layer {
     Managed,
@@ -65,7 +65,8 @@ pub enum Term {
 pub struct ProxyUrl(String);
 
 impl Term {
-    /// Whether this can only take something away from a job. A file mode depends on the one before.
+    /// Whether this can only restrict a job. False for a file mode, whose effect depends on the
+    /// mode that it replaces.
     pub fn restricts(&self) -> bool {
         matches!(
             self,

@@ -1,4 +1,4 @@
-//! A policy as a receipt records it, and the way back from there.
+//! Converts between a policy and its summary in a receipt.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! Typed values out of a document's tree. No key goes unread.
+//! Reads typed values from a document's tree, and rejects unknown keys.
 
 use std::collections::HashSet;
 
@@ -81,7 +81,7 @@ impl Table {
         Ok(self.take(key)?.unwrap_or_default())
     }
 
-    /// The value of `key` as it stands, on the key's line if it is empty.
+    /// The raw node of `key`. An empty node gets the key's line number.
     pub fn take_node(&mut self, key: &'static str) -> Option<Node> {
         self.known.push(key);
         let index = self.entries.iter().position(|(name, _)| {

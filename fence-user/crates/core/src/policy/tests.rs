@@ -7,7 +7,7 @@ use crate::net::Protocol;
 use crate::policy::statement::Origin;
 use crate::policy::{HostName, Layer, Policy, Ports, Statement, Term, parse_rule};
 
-/// Few labels and few ports, so that rules often meet.
+/// Few labels and few ports, so that rules often overlap.
 const NAME: &str = "(a|b|ab)(\\.(a|b|ab)){0,2}";
 const LAST_PORT: u16 = 6;
 

@@ -1,4 +1,5 @@
-//! The user's record of which project policies may widen: one file for each, named for its path.
+//! The trust store: records which project policies the user has allowed to widen the policy. Each
+//! has one file, named by the hash of its path.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -21,14 +22,14 @@ use crate::printable::shown;
 pub(super) const DIRECTORY: &str = "trust";
 const VERSION: u32 = 1;
 
-/// What the user agreed to.
+/// The user's approval of one version of a policy file.
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     version: u32,
     /// For people who look through the store.
     path: String,
     sha256: String,
-    /// What the file said then, to show the difference after an edit.
+    /// The file's terms when it was trusted, to show the difference after an edit.
     pub terms: Vec<String>,
 }
 
@@ -43,7 +44,7 @@ impl Record {
         }
     }
 
-    /// The last agreement on the file at this path, whatever it holds now.
+    /// The record for the file's path, even if the file has changed since.
     pub fn of(file: &PolicyText, context: &Context) -> anyhow::Result<Option<Self>> {
         let Some(record_path) = record_path(&file.path, context) else {
             return Ok(None);
@@ -62,18 +63,18 @@ impl Record {
         }
     }
 
-    /// Whether the file is byte for byte what was agreed to.
+    /// Whether the file is byte for byte the one that was trusted.
     pub fn covers(&self, file: &PolicyText) -> bool {
         self.sha256 == digest(&file.bytes)
     }
 }
 
-/// All that a project's file says, whether or not it is trusted.
+/// All the statements of a project's file, whether or not it is trusted.
 pub fn statements(file: &PolicyText, context: &Context) -> anyhow::Result<Vec<Statement>> {
     read(file, context).map(|parsed| parsed.statements)
 }
 
-/// Whether a project needs trust to say this, under some policy of the other layers.
+/// Whether `term` could widen some policy, in which case a project needs trust to use it.
 pub fn can_widen(term: &Term) -> bool {
     match term {
         Term::Deny(rule) => rule.quiet,

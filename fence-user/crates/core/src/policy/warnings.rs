@@ -10,7 +10,7 @@ use super::rule::{Rule, Target};
 use super::statement::Term;
 use crate::net::Protocol;
 
-/// Domains with tenants below them, which the public suffix list has only further down or not at all.
+/// Shared-hosting domains that the public suffix list omits, or lists only at a deeper level.
 const SHARED_HOSTING: &[&str] = &[
     "aliyuncs.com",
     "amazonaws.com",
@@ -65,7 +65,7 @@ const PUBLIC_RESOLVERS: &[&str] = &[
 const PROXY_PORTS: [u16; 4] = [1080, 3128, 8118, 9050];
 
 /// Words in a socket's path that mark a daemon which starts programs as root.
-const WAYS_TO_ROOT: &[&str] = &[
+const ROOT_DAEMON_SOCKETS: &[&str] = &[
     "docker",
     "containerd",
     "podman",
@@ -78,7 +78,7 @@ const WAYS_TO_ROOT: &[&str] = &[
 ];
 
 /// Words in a socket's path that mark a service which starts programs or looks up names for its clients.
-const WAYS_OUT: &[&str] = &[
+const ESCAPE_SOCKETS: &[&str] = &[
     "dbus",
     "/bus",
     "systemd",
@@ -150,19 +150,19 @@ fn host_warning(target: &Target) -> Option<String> {
 
 fn proxy_warning(rule: &Rule) -> Option<String> {
     let ports = rule.ports.as_ref()?;
-    let is_proxys = |port: &u16| {
+    let is_listed_alone = |port: &u16| {
         ports
             .ranges()
             .any(|range| range == (Protocol::Tcp, *port..=*port))
     };
-    let port = PROXY_PORTS.into_iter().find(is_proxys)?;
+    let port = PROXY_PORTS.into_iter().find(is_listed_alone)?;
     Some(format!(
         "port {port} of {} is usually a proxy's, which would lead to any host; if it is one, name it in `upstream_proxy` instead",
         rule.target
     ))
 }
 
-/// The section of the public suffix list that makes `name`'s children belong to strangers.
+/// The section of the public suffix list under which `name`'s subdomains have unrelated owners.
 fn suffix_type(name: &HostName) -> Option<psl::Type> {
     // Reserved for home networks, though listed.
     if name.as_str() == "home.arpa" {
@@ -176,7 +176,7 @@ fn suffix_type(name: &HostName) -> Option<psl::Type> {
 }
 
 fn socket_risk(socket: &SocketRule, context: &Context) -> Option<&'static str> {
-    // A socket is known by its own name and its directory's, wherever a link to it lies.
+    // Match the last two components of both the given path and the path with symlinks resolved.
     let tail = |path: &Path| {
         let parts: Vec<_> = path
             .iter()
@@ -203,9 +203,9 @@ fn socket_risk(socket: &SocketRule, context: &Context) -> Option<&'static str> {
     };
     let name = name.to_lowercase();
     let mentions = |words: &[&str]| words.iter().any(|word| name.contains(word));
-    if mentions(WAYS_TO_ROOT) {
+    if mentions(ROOT_DAEMON_SOCKETS) {
         Some("a way to root on this host, and so out of the fence")
-    } else if mentions(WAYS_OUT) {
+    } else if mentions(ESCAPE_SOCKETS) {
         Some("a way out of the fence: the service behind it acts for the job, unfenced")
     } else {
         None

@@ -14,10 +14,10 @@ use crate::printable::printable;
 /// The most that is kept of a command line, separators included.
 const MAX_BYTES: usize = 8 * 1024;
 
-/// The last argument of a command line that is not whole.
-const CUT_MARK: &str = "…";
+/// The last argument of a truncated command line.
+const TRUNCATION_MARK: &str = "…";
 
-/// A process, and those that led to it.
+/// A process and its ancestors.
 #[derive(Clone, Debug)]
 pub struct Actor {
     pub pid: u32,
@@ -32,7 +32,7 @@ pub struct CommandLine(Arc<Inner>);
 
 #[derive(Debug, PartialEq, Eq)]
 struct Inner {
-    /// Made once, so that finding a denial's row does not read kilobytes of arguments.
+    /// Computed once, so that finding a denial's row does not hash kilobytes of arguments.
     hash: u64,
     args: Vec<String>,
 }
@@ -64,7 +64,7 @@ impl CommandLine {
     fn from_masked(mut args: Vec<String>, cut: bool) -> Self {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         if cut {
-            args.push(CUT_MARK.to_owned());
+            args.push(TRUNCATION_MARK.to_owned());
         }
         let hash = HASHER.hash_one(&args);
         Self(Arc::new(Inner { hash, args }))
@@ -75,7 +75,9 @@ impl CommandLine {
     }
 
     pub fn is_cut(&self) -> bool {
-        self.args().last().is_some_and(|last| last == CUT_MARK)
+        self.args()
+            .last()
+            .is_some_and(|last| last == TRUNCATION_MARK)
     }
 
     /// The first `bytes` or so, marked if that is not all.

@@ -1,4 +1,4 @@
-//! Events in, receipt out. Nothing else changes a receipt.
+//! Builds a receipt by applying a run's events in order.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -15,7 +15,7 @@ use crate::reason::Reason;
 /// The most entries in each of a receipt's minor lists.
 pub const MAX_ENTRIES: usize = 200;
 
-/// What makes two denials one row.
+/// Denials with equal keys are merged into one row.
 #[derive(PartialEq, Eq, Hash)]
 pub struct DenialKey {
     pub kind: Kind,
@@ -190,7 +190,7 @@ impl Allowed {
     }
 }
 
-/// Counts come from files too, so they may be anything.
+/// Saturates, because counts read from a file may have any value.
 pub fn add(total: &mut u64, more: u64) {
     *total = total.saturating_add(more);
 }

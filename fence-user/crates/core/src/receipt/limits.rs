@@ -1,9 +1,10 @@
-//! What a run leaves open or unwatched, where that depends on no jail. SECURITY.md explains each id.
+//! The limits that a receipt lists: what a run leaves open or unmonitored. Those that depend on the
+//! jail are defined with it. SECURITY.md explains each id.
 
 use super::types::{Limit, Mode};
 use crate::decision::Ruleset;
 
-/// Those of every fence with these rules.
+/// The limits of every run with these rules.
 pub fn common(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
     let mut limits = vec![
         Limit::new(
@@ -28,7 +29,7 @@ pub fn common(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
     limits
 }
 
-/// Those of `fence attach`.
+/// The limits of `fence attach`.
 pub fn of_attachment(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
     let mut limits = common(ruleset, mode);
     limits.push(Limit::new(

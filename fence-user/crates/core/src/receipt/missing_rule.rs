@@ -8,7 +8,7 @@ use crate::policy::{HostName, Ports, Rule, Target};
 use crate::reason::Reason;
 
 impl Denial {
-    /// The rule that would have let this through, if any would. A lookup's has no ports.
+    /// The rule that would have allowed this, if any. For a DNS lookup it has no ports.
     pub fn missing_rule(&self) -> Option<Rule> {
         let rule = match self.reason {
             Reason::HostService => Rule::new(Target::Name(HostName::localhost()), self.ports()),
@@ -39,8 +39,8 @@ impl Denial {
     }
 }
 
-/// What to list for a host, or else for its address. The host is the job's own text, and the result is
-/// pasted into a shell or a policy, so only an exact name or a single address is taken from it.
+/// The rule target for a host, or else for its address. The job controls `host`, and the result is
+/// pasted into a shell or a policy, so only an exact name or a single address is accepted.
 pub(super) fn exact_target(host: Option<&str>, address: Option<IpAddr>) -> Option<Target> {
     let name = host.and_then(|host| host.parse::<HostName>().ok());
     let name = name.filter(|name| !name.is_numeric() && !name.as_str().starts_with('-'));

@@ -1,4 +1,4 @@
-//! The record of a run: its events, the receipt that is their fold, and the advice drawn from it.
+//! The record of a run: its events, the receipt built from them, and advice on its denials.
 
 mod advice;
 mod command;

@@ -1,4 +1,4 @@
-//! Reading a receipt or an events file, whole or not.
+//! Parses a receipt, or an events file that may be truncated or damaged.
 
 use std::io::{BufRead, Read};
 
@@ -81,7 +81,7 @@ pub fn parse(mut input: impl BufRead) -> anyhow::Result<Runs> {
 }
 
 impl Runs {
-    /// A sentence for each way in which `shown` of these runs, the last ones, are not all of them.
+    /// Notes on the runs that are left out when only the last `shown` are displayed.
     pub fn omissions(&self, shown: usize) -> Vec<String> {
         let advice = |id: &String| format!("left out: {}", advice_on_rotation(id));
         let mut notes: Vec<_> = self.headless.first().map(advice).into_iter().collect();

@@ -12,10 +12,11 @@ use crate::net::Protocol;
 use crate::policy::{Draft, Ports, Rule, Target, comment};
 use crate::reason::Reason;
 
-/// A rule needs some port to let its name resolve. This is the one that the job is likeliest to want.
+/// The port suggested for a name that was only looked up. A rule needs one, and this is the
+/// likeliest.
 const LOOKUP_PORT: u16 = 443;
 
-/// Something that the job did, and the rule that it takes. A lookup's rule has no ports.
+/// A rule that the job needed, and the command that needed it. For a lookup the rule has no ports.
 struct Need {
     rule: Rule,
     command: String,
@@ -69,10 +70,11 @@ pub fn suggestion(receipt: &Receipt) -> anyhow::Result<String> {
     Ok(out)
 }
 
-/// What the audited policy let through, which a policy that stands alone must list too.
+/// The traffic that the audited policy already allowed. The suggestion replaces that policy, so it
+/// must list this too.
 fn already_allowed(receipt: &Receipt, ruleset: &Ruleset) -> Vec<Need> {
-    // An audit lets denied hosts through as well, and a suggestion must not undo a deny rule
-    // or open the company's proxy.
+    // An audit lets denied hosts through as well, and a suggestion must not undo a deny rule or
+    // allow the upstream proxy.
     let denied = receipt.denials.iter().filter(|denial| {
         matches!(
             denial.reason,
@@ -138,7 +140,7 @@ fn already_allowed(receipt: &Receipt, ruleset: &Ruleset) -> Vec<Need> {
     needs
 }
 
-/// One entry for each target and port. A lookup adds none where a connection has told the port.
+/// Builds one entry for each target and port. A lookup adds none if the name was also connected to.
 fn draft(needs: Vec<Need>, is_audit: bool, ruleset: &Ruleset) -> Draft {
     let mut checks: HashMap<_, bool> = HashMap::new();
     let mut connected = HashSet::new();

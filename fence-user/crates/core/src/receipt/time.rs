@@ -1,4 +1,4 @@
-//! Instants as records spell them.
+//! Timestamps in receipts and events.
 
 use std::borrow::Cow;
 use std::fmt;

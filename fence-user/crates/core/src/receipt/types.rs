@@ -1,4 +1,4 @@
-//! The terms in which the supervisor tells the recorder what happened.
+//! The types with which the supervisor reports events to the recorder.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -91,7 +91,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// One with no target yet.
+    /// Creates an attempt whose target fields are still empty.
     pub fn new(kind: Kind, refusal: impl Into<Refusal>, actor: Arc<Actor>) -> Self {
         let Refusal { reason, quiet } = refusal.into();
         Self {

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-/// The name of a job's cgroup is this and the run's id.
+/// A job's cgroup is named with this prefix followed by the run id.
 pub const JOB_PREFIX: &str = "fence-";
 
-/// The cgroup v2 hierarchy, where it is mounted.
+/// The mounted cgroup v2 hierarchy.
 pub struct Hierarchy {
     pub mount_point: PathBuf,
     /// The cgroup at the mount point.
@@ -19,7 +19,7 @@ pub struct Hierarchy {
 }
 
 impl Hierarchy {
-    /// Finds the existing mount. Mounting afresh would reset flags for the whole host.
+    /// Finds the existing mount. Mounting cgroup2 again would reset its options for the whole host.
     pub fn find() -> Result<Self> {
         let widest = crate::mount_table::read()?
             .into_iter()
@@ -35,14 +35,14 @@ impl Hierarchy {
         })
     }
 
-    /// The directory of the cgroup that `/proc` calls `name`.
+    /// The directory of a cgroup, given its path as shown in `/proc/PID/cgroup`.
     pub fn directory(&self, name: &Path) -> PathBuf {
         self.mount_point
             .join(name.strip_prefix(&self.root).unwrap_or(Path::new("")))
     }
 }
 
-/// The cgroup of process `pid`, or of this one, as `/proc` calls it.
+/// The cgroup path of process `pid`, or of this process, as shown in `/proc/PID/cgroup`.
 pub fn of_process(pid: Option<i32>) -> Result<PathBuf> {
     let file = format!(
         "/proc/{}/cgroup",
@@ -79,12 +79,12 @@ pub fn subtree(directory: &Path) -> Vec<PathBuf> {
     found
 }
 
-/// The number by which the kernel knows the cgroup `directory`.
+/// The kernel's id for the cgroup `directory`, which is its inode number.
 pub fn id(directory: &Path) -> Option<u64> {
     directory.metadata().ok().map(|directory| directory.ino())
 }
 
-/// The processes in `directory` and below it that this one can see.
+/// The pids in `directory` and below it, except those outside this PID namespace.
 pub fn processes(directory: &Path) -> Vec<i32> {
     let lists = subtree(directory)
         .into_iter()

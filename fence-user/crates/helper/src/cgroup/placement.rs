@@ -1,4 +1,4 @@
-//! Where a job's cgroup goes, and the resource limits that it takes along.
+//! Chooses the parent of a job's cgroup, and copies the caller's resource limits to the job.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -11,10 +11,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::cgroup::{self, Hierarchy};
 
-/// How long killed processes get to leave their cgroup. One that is stuck longer is left to a sweep.
-const EXIT_PATIENCE: Duration = Duration::from_secs(5);
-/// Limits that are one number, or `max`.
-const CEILINGS: [&str; 6] = [
+/// How long to wait for killed processes to exit. After that, a later run removes the cgroup.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The limit files that hold a single number, or `max`.
+const NUMERIC_LIMITS: [&str; 6] = [
     "memory.max",
     "memory.high",
     "memory.swap.max",
@@ -25,26 +25,29 @@ const CEILINGS: [&str; 6] = [
 
 /// The caller's place in the hierarchy.
 pub struct Placement {
-    /// The deepest cgroup around the caller that only root controls. No user can move a process out
-    /// of a cgroup made there, which takes write access to an ancestor.
+    /// The deepest cgroup containing the caller that only root can write to. The job's cgroup is
+    /// created here. Moving a process out of it needs write access to an ancestor, which no user
+    /// has.
     pub parent: PathBuf,
     /// The cgroups below `parent` that hold the caller, innermost first.
     skipped: Vec<PathBuf>,
 }
 
 impl Placement {
-    /// That of process `pid`, or of this one.
+    /// The placement of process `pid`, or of this process.
     pub fn of(pid: Option<i32>) -> Result<Self> {
         let hierarchy = Hierarchy::find()?;
         let own = hierarchy.directory(&cgroup::of_process(pid)?);
         let mut parent = hierarchy.mount_point.clone();
         ensure!(
-            is_roots(&parent),
+            only_root_can_write(&parent),
             "{} is not root's alone, so a job could leave its cgroup",
             parent.display()
         );
         for name in own.strip_prefix(&hierarchy.mount_point)? {
-            if name.as_encoded_bytes().starts_with(b"user@") || !is_roots(&parent.join(name)) {
+            if name.as_encoded_bytes().starts_with(b"user@")
+                || !only_root_can_write(&parent.join(name))
+            {
                 break;
             }
             parent.push(name);
@@ -56,17 +59,18 @@ impl Placement {
         })
     }
 
-    /// Gives `job`, which is made in `parent`, the tightest limits of the cgroups that it is not in.
+    /// Copies the tightest limits of the `skipped` cgroups to `job`. It is created outside them,
+    /// and would otherwise escape their limits.
     pub fn copy_limits(&self, job: &Path) -> Result<()> {
         let values = |file: &str| -> Vec<String> {
             let read = |directory: &PathBuf| fs::read_to_string(directory.join(file)).ok();
             self.skipped.iter().filter_map(read).collect()
         };
         let mut limits = Vec::new();
-        for file in CEILINGS {
+        for file in NUMERIC_LIMITS {
             limits.extend(lowest(&values(file)).map(|value| (file, value)));
         }
-        limits.extend(slowest(&values("cpu.max")).map(|value| ("cpu.max", value)));
+        limits.extend(lowest_cpu(&values("cpu.max")).map(|value| ("cpu.max", value)));
         for file in ["cpuset.cpus", "cpuset.mems"] {
             if values(file).iter().any(|set| !set.trim().is_empty()) {
                 let effective = values(&format!("{file}.effective")).into_iter().next();
@@ -81,10 +85,12 @@ impl Placement {
     }
 }
 
-fn is_roots(directory: &Path) -> bool {
+fn only_root_can_write(directory: &Path) -> bool {
     let files = ["", "cgroup.procs", "cgroup.threads"].map(|name| directory.join(name).metadata());
-    let is_roots = |file: fs::Metadata| file.uid() == 0 && file.mode() & 0o022 == 0;
-    files.into_iter().all(|file| file.is_ok_and(is_roots))
+    let only_root_can_write = |file: fs::Metadata| file.uid() == 0 && file.mode() & 0o022 == 0;
+    files
+        .into_iter()
+        .all(|file| file.is_ok_and(only_root_can_write))
 }
 
 fn lowest(values: &[String]) -> Option<String> {
@@ -92,8 +98,8 @@ fn lowest(values: &[String]) -> Option<String> {
     numbers.min().map(|number| number.to_string())
 }
 
-/// Each value is `QUOTA PERIOD`.
-fn slowest(values: &[String]) -> Option<String> {
+/// The `cpu.max` value with the smallest CPU share. Each value is `QUOTA PERIOD`.
+fn lowest_cpu(values: &[String]) -> Option<String> {
     let share = |value: &String| {
         let (quota, period) = value.trim().split_once(' ')?;
         let share = quota.parse::<f64>().ok()? / period.parse::<f64>().ok()?;
@@ -103,7 +109,8 @@ fn slowest(values: &[String]) -> Option<String> {
     Some(shares.min_by(|a, b| a.0.total_cmp(&b.0))?.1)
 }
 
-/// Each value has lines of the form `DEVICE KEY=LIMIT...`. Gives a line for each limit.
+/// The lowest `io.max` limit for each device and key, one per line. Each value has lines of the
+/// form `DEVICE KEY=LIMIT...`.
 fn lowest_io(values: &[String]) -> impl Iterator<Item = String> + use<> {
     let mut limits = BTreeMap::new();
     let lines = values.iter().flat_map(|value| value.lines());
@@ -125,9 +132,9 @@ pub fn kill(directory: &Path) -> Result<()> {
     fs::write(directory.join("cgroup.kill"), "1").context("cannot end the job's processes")
 }
 
-/// Removes `directory` and the cgroups below it, ending any process that is in the way.
+/// Removes `directory` and the cgroups below it, killing any processes still in them.
 pub fn remove(directory: &Path) -> Result<()> {
-    let deadline = Instant::now() + EXIT_PATIENCE;
+    let deadline = Instant::now() + EXIT_TIMEOUT;
     loop {
         match cgroup::subtree(directory)
             .iter()
@@ -159,7 +166,7 @@ mod tests {
         );
         assert_eq!(lowest(&values(&["max\n"])), None);
         let shares = values(&["max 100000\n", "20000 100000\n", "5000 10000\n"]);
-        assert_eq!(slowest(&shares).unwrap(), "20000 100000\n");
+        assert_eq!(lowest_cpu(&shares).unwrap(), "20000 100000\n");
         let io = values(&["8:0 rbps=5 wbps=max\n", "8:0 rbps=7 wbps=9\n8:16 riops=1\n"]);
         assert!(lowest_io(&io).eq(["8:0 rbps=5", "8:0 wbps=9", "8:16 riops=1"]));
     }

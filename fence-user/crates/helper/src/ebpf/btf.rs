@@ -1,6 +1,6 @@
 //! Finds the offsets of a few structure members, and the ids of two hooks, in the kernel's BTF.
 //!
-//! Rust emits no relocations for them, and a full parse of the BTF costs more than all the rest of
+//! rustc emits no CO-RE relocations, and fully parsing the BTF takes longer than all the rest of
 //! fence's start-up.
 
 use anyhow::{Context, Result, bail, ensure};
@@ -17,7 +17,7 @@ const TYPE_WORDS: usize = 3;
 /// Bounds the search of anonymous members, which a damaged file could make circular.
 const MAX_VISITS: usize = 4096;
 
-/// The security hooks that judge Unix sockets. The programs for them have the same names.
+/// The LSM hooks that filter Unix sockets. The programs for them have the same names.
 pub(super) const UNIX_HOOKS: [&str; 2] = ["unix_stream_connect", "unix_may_send"];
 
 /// All that fence needs of a kernel's BTF.
@@ -25,7 +25,7 @@ pub(super) const UNIX_HOOKS: [&str; 2] = ["unix_stream_connect", "unix_may_send"
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Facts {
     pub(super) offsets: Offsets,
-    /// For each of [`UNIX_HOOKS`], or zero if the kernel lacks it.
+    /// The BTF id of each of [`UNIX_HOOKS`], or zero if the kernel lacks it.
     pub(super) hook_ids: [u32; 2],
 }
 
@@ -72,7 +72,7 @@ struct Types<'a> {
     strings: &'a [u8],
     /// In order of id.
     composites: Vec<Composite<'a>>,
-    /// The id and the name of each.
+    /// The id of each function, and the offset of its name in `strings`.
     functions: Vec<(u32, u32)>,
 }
 
@@ -90,15 +90,15 @@ impl<'a> Types<'a> {
             btf.starts_with(&MAGIC.to_ne_bytes()),
             "the kernel's BTF has a wrong magic number"
         );
-        let cut_short = || anyhow::anyhow!("the kernel's BTF is cut short");
+        let truncated = || anyhow::anyhow!("the kernel's BTF is cut short");
         let header = btf
             .as_chunks::<4>()
             .0
             .first_chunk::<6>()
-            .ok_or_else(cut_short)?;
+            .ok_or_else(truncated)?;
         let [_, body, types_at, types_len, strings_at, strings_len] =
             header.map(|word| u32::from_ne_bytes(word) as usize);
-        let section = |at, len| btf.get(body + at..body + at + len).ok_or_else(cut_short);
+        let section = |at, len| btf.get(body + at..body + at + len).ok_or_else(truncated);
         let mut rest = section(types_at, types_len)?.as_chunks::<4>().0;
         let mut types = Self {
             strings: section(strings_at, strings_len)?,
@@ -116,11 +116,12 @@ impl<'a> Types<'a> {
                 3 => 3,
                 6 | 13 => 2 * count,
                 STRUCT | UNION | 15 | 19 => 3 * count,
-                // Newer kinds describe code, and follow the types.
+                // An unknown kind has an unknown size. Newer kinds describe code and come after the
+                // types, so it is safe to stop here.
                 _ if !types.composites.is_empty() => break,
                 _ => bail!("the kernel's BTF has a type of unknown kind {kind}"),
             };
-            let (members, after) = tail.split_at_checked(words).ok_or_else(cut_short)?;
+            let (members, after) = tail.split_at_checked(words).ok_or_else(truncated)?;
             if kind == STRUCT || kind == UNION {
                 types.composites.push(Composite {
                     id,
@@ -249,7 +250,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cut_file_is_an_error() {
+    fn a_truncated_file_is_an_error() {
         let btf = sample();
         assert!((0..btf.len()).all(|len| Types::index(&btf[..len]).is_err()));
     }

@@ -1,4 +1,4 @@
-//! A loaded program, and the ways to put it on a cgroup.
+//! Attaches a loaded program to a cgroup, and detaches it.
 
 use std::fs;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -14,7 +14,7 @@ pub struct Hook {
     pub(super) attach_type: u32,
 }
 
-/// What it takes to detach a program, from any process.
+/// Identifies an attached program, so that another process can detach it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Attachment {
     program_id: u32,
@@ -22,7 +22,8 @@ pub struct Attachment {
 }
 
 impl Hook {
-    /// Attaches for as long as the cgroup exists, whatever becomes of this process.
+    /// Attaches the program until it is detached or the cgroup is removed, even if this process
+    /// dies.
     pub fn attach(&self, cgroup: BorrowedFd) -> Result<()> {
         bpf::attach(self.program.as_fd(), cgroup, self.attach_type).with_context(|| self.failure())
     }
@@ -45,7 +46,7 @@ impl Hook {
 }
 
 impl Attachment {
-    /// A program that is already gone is no error.
+    /// Detaches the program. Succeeds if it is already gone.
     pub fn detach(&self, cgroup: BorrowedFd) -> Result<()> {
         match bpf::detach(self.program_id, cgroup, self.attach_type) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
@@ -54,7 +55,7 @@ impl Attachment {
     }
 }
 
-/// A number that the kernel reports about a loaded program.
+/// Reads the numeric field `name` from a loaded program's `fdinfo`.
 pub(super) fn property(program: BorrowedFd, name: &str) -> Result<u32> {
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", program.as_raw_fd()))?;
     let value = |line: &str| {

@@ -40,46 +40,47 @@ pub const SHARED_MAPS: [&str; 11] = [
     "EVENTS",
 ];
 
-/// When a program is wanted.
+/// The condition under which a program is loaded.
 #[derive(Clone, Copy, PartialEq)]
-enum Need {
+enum LoadWhen {
     Always,
     InJail,
     ForRoot,
     ForVerbose,
-    /// These go on the cgroups that made the sockets.
+    /// Only if sockets are passed to the job. Attached to the cgroups that created those sockets.
     ForPassedSockets,
 }
 
-/// Each cgroup program with its `bpf_attach_type`. Sockets are marked before anything judges them.
-const HOOKS: [(&str, u32, Need); 24] = [
-    ("sock_create", 2, Need::Always),
-    ("sock_release", 34, Need::Always),
-    ("recvmsg4", 19, Need::Always),
-    ("recvmsg6", 20, Need::Always),
-    ("getpeername4", 29, Need::Always),
-    ("getpeername6", 30, Need::Always),
-    ("ingress", 0, Need::Always),
-    ("egress", 1, Need::Always),
-    ("connect4", 10, Need::Always),
-    ("connect6", 11, Need::Always),
-    ("sendmsg4", 14, Need::Always),
-    ("sendmsg6", 15, Need::Always),
-    ("bind4", 8, Need::InJail),
-    ("bind6", 9, Need::InJail),
-    ("device", 6, Need::ForRoot),
-    ("trace", 34, Need::ForVerbose),
-    ("passed_ingress", 0, Need::ForPassedSockets),
-    ("passed_egress", 1, Need::ForPassedSockets),
-    ("passed_connect4", 10, Need::ForPassedSockets),
-    ("passed_connect6", 11, Need::ForPassedSockets),
-    ("passed_sendmsg4", 14, Need::ForPassedSockets),
-    ("passed_sendmsg6", 15, Need::ForPassedSockets),
-    ("passed_recvmsg4", 19, Need::ForPassedSockets),
-    ("passed_recvmsg6", 20, Need::ForPassedSockets),
+/// Each cgroup program with its `bpf_attach_type`, in the order of attaching. `sock_create` comes
+/// first, so that new sockets have their state before any program filters them.
+const HOOKS: [(&str, u32, LoadWhen); 24] = [
+    ("sock_create", 2, LoadWhen::Always),
+    ("sock_release", 34, LoadWhen::Always),
+    ("recvmsg4", 19, LoadWhen::Always),
+    ("recvmsg6", 20, LoadWhen::Always),
+    ("getpeername4", 29, LoadWhen::Always),
+    ("getpeername6", 30, LoadWhen::Always),
+    ("ingress", 0, LoadWhen::Always),
+    ("egress", 1, LoadWhen::Always),
+    ("connect4", 10, LoadWhen::Always),
+    ("connect6", 11, LoadWhen::Always),
+    ("sendmsg4", 14, LoadWhen::Always),
+    ("sendmsg6", 15, LoadWhen::Always),
+    ("bind4", 8, LoadWhen::InJail),
+    ("bind6", 9, LoadWhen::InJail),
+    ("device", 6, LoadWhen::ForRoot),
+    ("trace", 34, LoadWhen::ForVerbose),
+    ("passed_ingress", 0, LoadWhen::ForPassedSockets),
+    ("passed_egress", 1, LoadWhen::ForPassedSockets),
+    ("passed_connect4", 10, LoadWhen::ForPassedSockets),
+    ("passed_connect6", 11, LoadWhen::ForPassedSockets),
+    ("passed_sendmsg4", 14, LoadWhen::ForPassedSockets),
+    ("passed_sendmsg6", 15, LoadWhen::ForPassedSockets),
+    ("passed_recvmsg4", 19, LoadWhen::ForPassedSockets),
+    ("passed_recvmsg6", 20, LoadWhen::ForPassedSockets),
 ];
-/// In order of size.
-const LARGEST: [&str; 5] = ["exec", "sendmsg", "ingress", "connect", "egress"];
+/// Name prefixes of the programs that take longest to verify, with the slowest last.
+const SLOWEST_TO_VERIFY: [&str; 5] = ["exec", "sendmsg", "ingress", "connect", "egress"];
 const TRACEPOINTS: [(&str, &str); 2] = [
     ("fork", "sched_process_fork"),
     ("exec", "sched_process_exec"),
@@ -94,11 +95,12 @@ pub enum Subject {
         /// Whether it may bind its `listen` ports below 1024.
         privileged_ports: bool,
     },
-    /// A cgroup that fence did not make.
+    /// An existing cgroup, for `fence attach`.
     Attachment,
 }
 
-/// The loaded programs. Dropping this ends the process records, but detaches nothing from the cgroup.
+/// The loaded programs. Dropping this detaches the fork and exec tracepoints, but the cgroup
+/// programs stay attached.
 pub struct Programs {
     ebpf: Ebpf,
     facts: Facts,
@@ -116,11 +118,11 @@ impl Programs {
         options: Options,
     ) -> Result<Self> {
         let wanted = |need| match (need, subject) {
-            (Need::Always, _) | (Need::InJail, Subject::Job { .. }) => true,
-            (Need::ForVerbose, _) => options.verbose,
-            (Need::ForRoot, Subject::Job { is_root, .. }) => is_root,
+            (LoadWhen::Always, _) | (LoadWhen::InJail, Subject::Job { .. }) => true,
+            (LoadWhen::ForVerbose, _) => options.verbose,
+            (LoadWhen::ForRoot, Subject::Job { is_root, .. }) => is_root,
             (
-                Need::ForPassedSockets,
+                LoadWhen::ForPassedSockets,
                 Subject::Job {
                     has_passed_sockets, ..
                 },
@@ -132,7 +134,7 @@ impl Programs {
             cgroup_id: rustix::fs::fstat(cgroup)?.st_ino,
             audit: options.audit.into(),
             attached: matches!(subject, Subject::Attachment).into(),
-            passed_sockets: wanted(Need::ForPassedSockets).into(),
+            passed_sockets: wanted(LoadWhen::ForPassedSockets).into(),
             privileged_ports: matches!(
                 subject,
                 Subject::Job {
@@ -165,7 +167,11 @@ impl Programs {
             .programs_mut()
             .filter(|(name, _)| is_wanted(name))
             .collect();
-        queue.sort_by_key(|(name, _)| LARGEST.iter().position(|large| name.starts_with(large)));
+        queue.sort_by_key(|(name, _)| {
+            SLOWEST_TO_VERIFY
+                .iter()
+                .position(|large| name.starts_with(large))
+        });
         let queue = Mutex::new(queue);
         let work = || verify(std::iter::from_fn(|| queue.lock().ok()?.pop()));
         thread::scope(|scope| {
@@ -188,19 +194,19 @@ impl Programs {
                 attach_type,
             };
             match need {
-                Need::ForPassedSockets => programs.passed_hooks.push(hook),
+                LoadWhen::ForPassedSockets => programs.passed_hooks.push(hook),
                 _ => programs.hooks.push(hook),
             }
         }
         Ok(programs)
     }
 
-    /// Loads the programs that judge Unix sockets by way of the `bpf` security module.
+    /// Loads the programs that filter Unix sockets through the BPF LSM.
     pub fn load_security_hooks(&self) -> Result<Vec<Hook>> {
         unix::security_hooks(&self.ebpf, &self.facts)
     }
 
-    /// Loads the program that judges Unix sockets by the name that is asked for.
+    /// Loads the cgroup program that filters Unix sockets by the address passed to `connect`.
     pub fn load_unix_connect_hook(&self) -> Result<Hook> {
         unix::connect_hook(&self.ebpf)
     }
@@ -295,11 +301,12 @@ pub(super) fn with_private_mounts<T: Send>(work: impl FnOnce() -> Result<T> + Se
     thread::scope(|scope| scope.spawn(isolated).join()).map_err(|_| anyhow!("a thread panicked"))?
 }
 
-/// aya's loader parses all of the kernel's BTF if it can see it, which these programs do not need.
+/// Creates aya's loader with `/sys/kernel/btf` hidden. Otherwise it parses all of the kernel's BTF,
+/// which is slow and which these programs do not need.
 fn loader<'a>() -> EbpfLoader<'a> {
-    let blind = || {
+    let without_btf = || {
         mount("none", "/sys/kernel/btf", "tmpfs", MountFlags::RDONLY, None)?;
         Ok(EbpfLoader::new())
     };
-    with_private_mounts(blind).unwrap_or_else(|_| EbpfLoader::new())
+    with_private_mounts(without_btf).unwrap_or_else(|_| EbpfLoader::new())
 }

@@ -1,4 +1,4 @@
-//! The helper's view of the job's sockets: which of them are to be ended.
+//! Reads the eBPF maps that say which of the job's connections must be reset.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -11,7 +11,7 @@ use fence_common::table::{PeerKey, PeerStats};
 
 use fence_sys::bpf::Plain;
 
-const UNLESS_PRESENT: u64 = 1;
+const BPF_NOEXIST: u64 = 1;
 
 pub struct Resetter {
     requests: RingBuf<MapData>,
@@ -28,12 +28,12 @@ impl Resetter {
         })
     }
 
-    /// The next connection that the kernel has asked to have ended.
+    /// The next connection that the eBPF programs have asked the helper to reset.
     pub fn next_request(&mut self) -> Option<ResetRequest> {
         bytemuck::try_pod_read_unaligned(&self.requests.next()?).ok()
     }
 
-    /// Whether `socket` is a connection that the programs no longer let send.
+    /// Whether `socket` is a connection that was denied, or revoked by a policy reload.
     pub fn is_refused(&self, socket: &OwnedFd) -> bool {
         let Ok(Plain(state)) = self.sockets.get(socket, 0) else {
             return false;
@@ -48,14 +48,15 @@ impl Resetter {
         }
     }
 
-    /// Marks a socket from before the attachment as the target's own.
+    /// Creates the state of a socket that predates the attachment. The programs recognize the
+    /// target's sockets by their having state.
     pub fn adopt(&mut self, socket: &OwnedFd, status: Status) {
         let state = SocketState {
             status,
             ..SocketState::zeroed()
         };
-        // Fails for a socket that the programs already know, which is as it should be.
-        let _ = self.sockets.insert(socket, Plain(state), UNLESS_PRESENT);
+        // Fails if the socket already has state, which must not be overwritten.
+        let _ = self.sockets.insert(socket, Plain(state), BPF_NOEXIST);
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the kernel's security modules are set to.
+//! Reads the configuration of the kernel's security modules from securityfs.
 
 use std::fs;
 
@@ -8,7 +8,8 @@ use super::loader::with_private_mounts;
 
 const DIRECTORY: &str = "/sys/kernel/security";
 
-/// Programs attach to security hooks whether or not the module runs, so only its list can tell.
+/// Whether the BPF LSM is enabled. Attaching to its hooks can succeed even when it is not, so this
+/// reads the list of active modules.
 pub fn has_bpf_module() -> bool {
     read("lsm").is_some_and(|list| list.trim().split(',').any(|module| module == "bpf"))
 }
@@ -18,7 +19,8 @@ pub fn is_locked_down() -> bool {
     read("lockdown").is_some_and(|modes| modes.contains("[confidentiality]"))
 }
 
-/// Containers seldom have securityfs mounted.
+/// Reads a file of securityfs. Containers seldom have that mounted, so it is mounted privately if
+/// necessary.
 fn read(name: &str) -> Option<String> {
     let read = || fs::read_to_string(format!("{DIRECTORY}/{name}"));
     let mounted_first = || {

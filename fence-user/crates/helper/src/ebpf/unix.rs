@@ -1,5 +1,5 @@
-//! Loads the programs for Unix sockets. For the security hooks, aya would parse all of the kernel's
-//! BTF for the sake of two ids, and it does not know the cgroup hook.
+//! Loads the programs that filter Unix sockets, without aya's loader. For the LSM hooks, aya would
+//! parse all of the kernel's BTF to find two ids, and it does not support the cgroup hook.
 
 use std::collections::HashSet;
 use std::os::fd::{AsFd, AsRawFd};
@@ -15,10 +15,11 @@ use super::loader::OBJECT;
 use fence_sys::bpf;
 
 const CONNECT_HOOK: &str = "connect_unix";
-/// All that these programs use. They call no function of the object.
+/// The only maps that these programs use. They call no other function in the object, so only maps
+/// need relocating.
 const MAPS: [&str; 2] = ["UNIX_NAMES", ".rodata"];
 
-/// They need the `bpf` security module.
+/// Loads the LSM programs, which need the `bpf` security module.
 pub(super) fn security_hooks(ebpf: &Ebpf, facts: &Facts) -> Result<Vec<Hook>> {
     let object = relocated(ebpf)?;
     let hooks = UNIX_HOOKS.into_iter().zip(facts.hook_ids);
@@ -27,7 +28,7 @@ pub(super) fn security_hooks(ebpf: &Ebpf, facts: &Facts) -> Result<Vec<Hook>> {
         .collect()
 }
 
-/// It needs Linux 6.7, and sees only the name that is asked for.
+/// Loads the cgroup program. It needs Linux 6.7, and sees only the address passed to `connect`.
 pub(super) fn connect_hook(ebpf: &Ebpf) -> Result<Hook> {
     load(&relocated(ebpf)?, CONNECT_HOOK, None)
 }
@@ -43,7 +44,8 @@ fn load(object: &Object, name: &'static str, security_hook: Option<u32>) -> Resu
     })
 }
 
-/// The object with only those programs in it, pointed at the maps of `ebpf`.
+/// Parses the object, keeps only the Unix socket programs, and relocates them to the maps of
+/// `ebpf`.
 fn relocated(ebpf: &Ebpf) -> Result<Object> {
     let mut object = Object::parse(OBJECT)?;
     object.functions.retain(|_, function| {

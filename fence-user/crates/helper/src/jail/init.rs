@@ -1,4 +1,5 @@
-//! The jail's first process: becomes the user, mounts, gives up that right too, and executes `fence`.
+//! The jail's first process (pid 1). It switches to the user, sets up the mounts, drops its
+//! remaining capabilities, and executes `fence`.
 
 use std::convert::Infallible;
 use std::ffi::CStr;
@@ -15,7 +16,8 @@ use crate::caller::Caller;
 use crate::channel::Channel;
 use crate::identity::set_capabilities;
 
-/// Tells `fence` that it is a jail's first process, with the supervisor on standard input.
+/// The argument that makes `fence` act as a jail's first process. Its standard input is then the
+/// socket to the supervisor.
 pub const INIT_ARGUMENT: &CStr = c"jail-init";
 
 /// Starts as root, with every signal blocked. Returns an exit status only if it fails.
@@ -35,7 +37,8 @@ fn run(supervisor: &Channel<Outcome, Setup>, caller: &Caller) -> Result<Infallib
             CapabilitySet::empty()
         }
     };
-    // Root's supervisor made its plan with the right to look into any directory.
+    // A root supervisor could search any directory when it made the plan, so mounting needs the
+    // same right.
     let to_mount = CapabilitySet::SYS_ADMIN
         | when(
             caller.identity.uid.is_root(),
@@ -43,7 +46,8 @@ fn run(supervisor: &Channel<Outcome, Setup>, caller: &Caller) -> Result<Infallib
         );
     // Under `--user`, fence may be a file that only root can execute.
     let to_execute = when(caller.is_root, CapabilitySet::DAC_OVERRIDE);
-    // Before anything from the caller is read, so that no plan reaches a path that the user cannot.
+    // Switch user before reading anything from the caller, so that a mount plan cannot reach a path
+    // that the user cannot.
     caller.identity.assume_keeping(to_mount | to_execute)?;
     set_capabilities(to_mount, to_mount | to_execute)?;
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
@@ -56,14 +60,16 @@ fn run(supervisor: &Channel<Outcome, Setup>, caller: &Caller) -> Result<Infallib
     set_capabilities(to_execute, to_execute)?;
     supervisor.send_with(&Ok(()), &Vec::from_iter(handles.iter().map(AsFd::as_fd)))?;
 
-    // The caller chose the program, and could have run it anyway: it starts with no privilege.
+    // The caller chose this program. Executing it is safe because it starts with no capabilities,
+    // so the caller could have run it anyway.
     rustix::stdio::dup2_stdin(supervisor)?;
     let error = fence_sys::process::execute(program.as_fd(), [c"fence", INIT_ARGUMENT]);
     Err(error).context("cannot run fence in it: do not hide the C library or its loader")
 }
 
-/// Jobs share `/tmp`, where the JVM and many scripts name files by pid. If every jail counted from 2,
-/// two jobs would always clash. Where the kernel does not offer this, they still do.
+/// Starts the namespace's pids at a random number. Jobs share `/tmp`, where the JVM and many
+/// scripts name files by pid, so two jails that both counted from 2 would collide. Does nothing if
+/// the kernel lacks `ns_last_pid`.
 fn randomize_pids() -> Option<()> {
     const LOWEST: u32 = 1000;
     let limit = std::fs::read_to_string("/proc/sys/kernel/pid_max").ok()?;

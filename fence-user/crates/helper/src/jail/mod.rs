@@ -1,4 +1,4 @@
-//! The jail's mounts, and the first process of its PID namespace for as long as that has privilege.
+//! The privileged part of the jail: its mounts, and its first process up to the exec of `fence`.
 
 mod init;
 mod mounts;

@@ -1,6 +1,7 @@
 //! Carries out a mount plan, in the jail's own mount namespace.
 //!
-//! No step makes a mount writable or uncovers what one hides, so no plan gives the user anything.
+//! The plan comes from the untrusted caller. No step can make a read-only mount of the host
+//! writable or reveal what one hides, so no plan gives the user more access than they had.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
@@ -20,24 +21,24 @@ use super::own_directory::{self, JAIL_EVENTS};
 use super::plan::{Action, Plan, Setup, TerminalAlias};
 use fence_sys::mount::{make_read_only, set_flags};
 
-/// Mounts that the job must not see are stacked here, under its own `/proc`.
-const BACKSTAGE: &str = "/proc";
+/// Mounts that the job must not see are attached here. The job's own `/proc` then covers them.
+const HIDDEN_MOUNT_POINT: &str = "/proc";
 
 /// Builds the job's view of the files and enters its directory. Returns the descriptors that go with
 /// [`super::Outcome`].
 pub fn apply(setup: &Setup) -> Result<Vec<OwnedFd>> {
     let plan = &setup.plan;
-    // A mount that the host makes later would come in writable.
-    let inflow = if plan.closed {
+    // In a read-only jail, stop propagation: a mount that the host makes later would be writable.
+    let propagation = if plan.closed {
         MountPropagationFlags::PRIVATE
     } else {
         MountPropagationFlags::DOWNSTREAM
     };
-    mount_change("/", inflow | MountPropagationFlags::REC)
+    mount_change("/", propagation | MountPropagationFlags::REC)
         .context("cannot detach the jail's mounts")?;
 
-    // A program with file capabilities, as ping often is, cannot be executed where it would not get
-    // them. On such a mount it runs without.
+    // Executing a program with file capabilities, as ping often has, fails if it cannot get them.
+    // On a `nosuid` mount they are ignored, and the program runs.
     let root = open_tree(CWD, "/", OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
     set_flags(&root, libc::MOUNT_ATTR_NOSUID, 0, true)?;
 
@@ -45,7 +46,7 @@ pub fn apply(setup: &Setup) -> Result<Vec<OwnedFd>> {
         alias_terminal(alias).context("cannot set up the job's terminal")?;
     }
 
-    // Copied before any step changes them.
+    // Clone the mounts that `Action::Restore` needs, before any step changes them.
     let mut originals = Vec::new();
     for (path, action) in &plan.steps {
         let wanted = matches!(action, Action::Restore { .. });
@@ -53,25 +54,26 @@ pub fn apply(setup: &Setup) -> Result<Vec<OwnedFd>> {
             wanted
                 .then(|| copy_tree(Path::new(path)))
                 .transpose()
-                .or_else(vanished)?,
+                .or_else(ignore_not_found)?,
         );
     }
     if plan.closed {
         make_read_only(&root, true)?;
     }
-    let mut stage = Stage {
+    let mut mounter = Mounter {
         files: tmpfs("0755")?,
-        made: 0,
+        files_created: 0,
         covers: Vec::new(),
         copies: Vec::new(),
     };
-    attach(&stage.files, BACKSTAGE)?;
-    // A directory with a mount on it anywhere in the namespace cannot be renamed. Mounting on a copy
-    // of it keeps renames into and out of the directory itself working.
+    attach(&mounter.files, HIDDEN_MOUNT_POINT)?;
+    // Pin each directory: the kernel refuses to rename one that is a mount point anywhere in the
+    // namespace. The mount goes on a hidden clone, because a mount on the visible path would make
+    // renames into and out of the directory fail with EXDEV.
     for pin in &plan.pins {
         let pinned = copy(CWD, Path::new(pin), OpenTreeFlags::empty())
-            .and_then(|copy| attach(&copy, BACKSTAGE))
-            .or_else(vanished);
+            .and_then(|copy| attach(&copy, HIDDEN_MOUNT_POINT))
+            .or_else(ignore_not_found);
         pinned.with_context(|| format!("cannot keep {} in place", pin.display()))?;
     }
     attach(
@@ -82,48 +84,53 @@ pub fn apply(setup: &Setup) -> Result<Vec<OwnedFd>> {
 
     for ((path, action), original) in plan.steps.iter().zip(originals) {
         let path = Path::new(path);
-        stage
+        mounter
             .perform(path, action, original)
             .with_context(|| format!("cannot set up {}", path.display()))?;
     }
-    let record = stage
+    let record = mounter
         .record()
         .context("cannot set up the job's copy of its record")?;
     let notify = own_directory::add_sockets(setup.socket_slots, setup.notify)
         .context("cannot set up the sockets in /run/fence")?;
-    for (cover, _) in stage.covers.iter().filter(|cover| cover.1) {
+    for (cover, _) in mounter.covers.iter().filter(|cover| cover.1) {
         make_read_only(cover, false)?;
     }
     enter(plan, setup.directory.as_ref())?;
-    let files = [record].into_iter().chain(stage.copies).map(OwnedFd::from);
+    let files = [record]
+        .into_iter()
+        .chain(mounter.copies)
+        .map(OwnedFd::from);
     Ok(files.chain(notify.map(OwnedFd::from)).collect())
 }
 
 fn alias_terminal(TerminalAlias { pty, path }: &TerminalAlias) -> Result<()> {
     let pty = copy(CWD, pty.as_ref(), OpenTreeFlags::empty())?;
-    // A copy of a directory would show what mounts below it hide.
+    // Accept only a device. A non-recursive clone of a directory would reveal what its submounts
+    // hide.
     let kind = FileType::from_raw_mode(fstat(&pty)?.st_mode);
     ensure!(kind.is_char_device(), "it is no terminal");
     attach(&pty, path)
 }
 
-/// What the steps share.
-struct Stage {
-    /// A filesystem for the files that stand in for others.
+/// State shared by the steps of a plan.
+struct Mounter {
+    /// A tmpfs for the files that are mounted over others.
     files: OwnedFd,
-    made: u32,
-    /// The empty directories mounted so far, and whether each is to end up read-only.
+    files_created: u32,
+    /// The tmpfs mounts placed over directories so far, and whether each is made read-only at the
+    /// end.
     covers: Vec<(OwnedFd, bool)>,
     /// The files of [`Action::CopyOf`].
     copies: Vec<File>,
 }
 
-impl Stage {
+impl Mounter {
     fn perform(&mut self, path: &Path, action: &Action, original: Option<OwnedFd>) -> Result<()> {
         match action {
             Action::ReadOnly => copy_tree(path)
                 .and_then(|tree| attach(&read_only(tree)?, path))
-                .or_else(vanished),
+                .or_else(ignore_not_found),
             Action::Restore { read_only: wanted } => {
                 let Some(original) = original else {
                     return Ok(());
@@ -143,21 +150,23 @@ impl Stage {
                 self.make_mount_point(path, true)?;
                 self.cover(path, "0700", false)
             }
-            Action::Text(text) => Ok(self.stand_in(path, 0o444)?.write_all(text.as_bytes())?),
+            Action::Text(text) => Ok(self
+                .mount_empty_file(path, 0o444)?
+                .write_all(text.as_bytes())?),
             Action::CopyOf(_) => {
                 self.make_mount_point(path, false)?;
-                let copy = self.stand_in(path, 0o444)?;
+                let copy = self.mount_empty_file(path, 0o444)?;
                 self.copies.push(copy);
                 Ok(())
             }
             Action::Hide => match path.symlink_metadata() {
                 Ok(file) if file.is_dir() => self.cover(path, "0755", true),
                 Ok(file) => self
-                    .stand_in(path, if file.is_file() { 0o444 } else { 0 })
+                    .mount_empty_file(path, if file.is_file() { 0o444 } else { 0 })
                     .map(drop),
                 Err(error) => Err(error.into()),
             }
-            .or_else(vanished),
+            .or_else(ignore_not_found),
         }
     }
 
@@ -168,10 +177,10 @@ impl Stage {
         Ok(())
     }
 
-    /// Mounts a new, empty file over `path`, read-only, and returns a way to write to it.
-    fn stand_in(&mut self, path: &Path, mode: u32) -> Result<File> {
-        self.made += 1;
-        let name = self.made.to_string();
+    /// Mounts a new, empty file over `path`, read-only, and returns a writable handle to it.
+    fn mount_empty_file(&mut self, path: &Path, mode: u32) -> Result<File> {
+        self.files_created += 1;
+        let name = self.files_created.to_string();
         let flags = OFlags::CREATE | OFlags::WRONLY | OFlags::CLOEXEC;
         let file = openat(&self.files, &name, flags, Mode::from_raw_mode(mode))?;
         attach(
@@ -187,10 +196,11 @@ impl Stage {
         self.make_mount_point(directory, true)?;
         self.cover(directory, "0755", true)?;
         self.make_mount_point(path, false)?;
-        self.stand_in(path, 0o444)
+        self.mount_empty_file(path, 0o444)
     }
 
-    /// Makes `path` if it is missing, but only inside a cover: nothing is ever left on the host.
+    /// Creates `path` if it is missing, but only inside one of the jail's tmpfs mounts, so that
+    /// nothing is left on the host.
     fn make_mount_point(&self, path: &Path, is_directory: bool) -> Result<()> {
         let mut existing = path
             .ancestors()
@@ -214,8 +224,10 @@ impl Stage {
     }
 }
 
-/// Enters `directory` anew, so that the mounts on it apply. A user who is in a directory that they could
-/// not walk to stays there, unless that would get round a mask.
+/// Changes to `directory` again, so that the new mounts apply to the working directory.
+///
+/// If the user is already there but may not traverse its path, the working directory is kept. That
+/// is an error if a step of the plan lies above or below it, since the job could bypass that mount.
 fn enter(plan: &Plan, directory: &Path) -> Result<()> {
     let masked = plan
         .steps
@@ -240,8 +252,8 @@ fn is_current(directory: &Path) -> bool {
     std::env::current_dir().is_ok_and(|current| current == directory)
 }
 
-/// What has gone since the plan was made needs no mount.
-fn vanished<T: Default>(error: anyhow::Error) -> Result<T> {
+/// Turns "not found" into success: a path that was removed after planning needs no mount.
+fn ignore_not_found<T: Default>(error: anyhow::Error) -> Result<T> {
     match error.downcast_ref::<std::io::Error>() {
         Some(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
         _ => Err(error),
@@ -263,8 +275,8 @@ fn copy_tree(path: &Path) -> Result<OwnedFd> {
     Ok(tree)
 }
 
-/// Gives the mount of a symlink every flag that bubblewrap would want to add. It would do that by
-/// path, follow the symlink, and fail.
+/// Makes a mount read-only, `nosuid` and `nodev`. A mounted symlink needs this for bubblewrap to
+/// work in the jail: it adds missing flags by path, which follows the symlink and fails.
 pub fn seal(mount: &OwnedFd) -> std::io::Result<()> {
     let flags = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
     set_flags(mount, flags, 0, false)

@@ -1,4 +1,4 @@
-//! `/run/fence` as the job sees it: its record, and sockets that fence provides.
+//! `/run/fence` as the job sees it: its events file, and the sockets that fence provides.
 
 use std::fs::{self, File};
 use std::io;
@@ -10,10 +10,11 @@ use std::path::{Path, PathBuf};
 pub const JAIL_EVENTS: &str = "/run/fence/events.jsonl";
 /// The job may connect to every socket in here.
 pub const SOCKETS: &str = "/run/fence/sockets";
-/// Stands in for the service manager's.
+/// Replaces the service manager's notification socket.
 pub const NOTIFY_SOCKET: &str = "/run/fence/sockets/notify";
 
-/// The place for one listed socket, once its service has restarted.
+/// A mount point reserved for one allowed Unix socket. If its service restarts, the new socket is
+/// mounted here.
 #[derive(Clone, Copy)]
 pub struct SocketSlot(pub usize);
 
@@ -28,7 +29,7 @@ impl SocketSlot {
     }
 }
 
-/// Fills [`SOCKETS`], and returns the socket on which the job's notifications arrive.
+/// Creates [`SOCKETS`] with its slots. With `notify`, also binds and returns [`NOTIFY_SOCKET`].
 pub(super) fn add_sockets(slots: u16, notify: bool) -> io::Result<Option<UnixDatagram>> {
     fs::create_dir(SOCKETS)?;
     for slot in (0..slots.into()).map(SocketSlot) {

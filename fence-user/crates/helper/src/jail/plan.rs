@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-/// It comes with one descriptor: the program that the process is to go on as.
+/// Sent with one descriptor: the program that the process executes after mounting.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub plan: Plan,
@@ -24,16 +24,16 @@ pub struct TerminalAlias {
     pub path: OsString,
 }
 
-/// Success comes with descriptors: the job's copy of its record, a file for each [`Action::CopyOf`],
-/// and the socket for notifications.
+/// The reply to [`Setup`]. Success is sent with these descriptors: the job's events file, a file
+/// for each [`Action::CopyOf`], and the notification socket if one was requested.
 pub type Outcome = Result<(), String>;
 
 /// One mount.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Action {
-    /// What is there now, read-only.
+    /// Make what is currently at the path read-only.
     ReadOnly,
-    /// What the host has there.
+    /// Mount the host's original at the path, undoing earlier steps there.
     Restore {
         read_only: bool,
     },

@@ -1,7 +1,8 @@
 //! Gives a running job the new socket of a listed service that has restarted.
 //!
-//! Landlock rules and bind mounts hold an inode, and a job's rules cannot be added to. So the new
-//! socket goes in a directory that is open from the start, and a symlink to it on the listed path.
+//! Landlock rules and bind mounts refer to an inode, and a running job's Landlock rules cannot be
+//! extended. So the new socket is mounted in a directory that the job was allowed from the start,
+//! and a symlink to it is mounted on the listed path.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -15,7 +16,8 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space, set_thread_gr
 use super::own_directory::SocketSlot;
 use crate::identity::Identity;
 
-/// `socket` is a file that the user has opened. Every path is walked with that user's rights.
+/// Mounts `socket`, which the user has opened, in `slot` of the jail, and links `path` to it. Every
+/// path is resolved with that user's permissions.
 pub fn remount(
     init: Pid,
     user: &Identity,
@@ -27,7 +29,7 @@ pub fn remount(
     ensure!(is_socket, "it is no socket");
     let socket = copy(socket, "".as_ref(), OpenTreeFlags::AT_EMPTY_PATH)?;
     let jail = std::fs::File::open(format!("/proc/{init}/ns/mnt"))?;
-    // On a thread of its own, which alone enters the jail and takes on the user's rights.
+    // Use a separate thread, so that only it enters the mount namespace and takes the user's ids.
     let in_jail = || {
         fence_sys::process::unshare_mounts()?;
         move_into_link_name_space(jail.as_fd(), Some(LinkNameSpaceType::Mount))?;
@@ -53,8 +55,8 @@ fn copy(from: impl AsFd, path: &Path, flags: OpenTreeFlags) -> Result<OwnedFd> {
     Ok(copy)
 }
 
-/// Mounts `mount` on `path`, in place of any socket that is mounted there. Nothing can be mounted on
-/// top of one whose file has been removed.
+/// Mounts `mount` on `path`. Any socket mounted there is unmounted first, because nothing can be
+/// mounted on top of a file that has been deleted.
 fn replace(path: &Path, mount: &OwnedFd) -> Result<()> {
     let (parent, name) = path
         .parent()
@@ -63,7 +65,7 @@ fn replace(path: &Path, mount: &OwnedFd) -> Result<()> {
     fchdir(open(parent, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)?;
     let file = statat(CWD, name, AtFlags::SYMLINK_NOFOLLOW)?;
     if FileType::from_raw_mode(file.st_mode) == FileType::Socket {
-        // Fails if the socket is the host's new one, on which nothing is mounted.
+        // Fails harmlessly if this is the host's new socket, which is not a mount point.
         let _ = unmount(name, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
     }
     Ok(move_mount(

@@ -1,4 +1,4 @@
-//! Questions to the kernel about sockets and routes.
+//! Netlink requests about sockets and routes.
 
 pub mod route;
 pub mod sockets;
@@ -35,7 +35,8 @@ fn request(
     net::send(&socket, &message.concat(), SendFlags::empty())?;
     let (mut replies, mut buffer) = (Vec::new(), vec![0; MAX_DATAGRAM]);
     loop {
-        // The kernel answers before `send` or the previous `recv` returns.
+        // No need to block: the kernel queues its reply before `send` or the previous `recv`
+        // returns.
         let (length, _) = net::recv(&socket, &mut buffer[..], RecvFlags::DONTWAIT)?;
         let mut rest = &buffer[..length];
         while let Some(length) = field::<u32>(rest, 0) {

@@ -68,9 +68,9 @@ impl IpSocket {
     }
 }
 
-/// Ends one TCP connection by its addresses and cookie. Needs root.
-pub fn destroy(cut: &ResetRequest) -> io::Result<()> {
-    let is_v4 = cut.destination.address.is_v4();
+/// Resets one TCP connection, identified by its addresses and socket cookie. Needs root.
+pub fn destroy(reset: &ResetRequest) -> io::Result<()> {
+    let is_v4 = reset.destination.address.is_v4();
     let address = |end: &Target| {
         if is_v4 {
             [end.address.0[3], 0, 0, 0]
@@ -83,21 +83,21 @@ pub fn destroy(cut: &ResetRequest) -> io::Result<()> {
     let body = [
         &[family as u8, TCP, 0, 0][..],
         &u32::MAX.to_ne_bytes(),
-        &cut.source.port.to_be_bytes(),
-        &cut.destination.port.to_be_bytes(),
-        bytemuck::bytes_of(&[address(&cut.source), address(&cut.destination)]),
+        &reset.source.port.to_be_bytes(),
+        &reset.destination.port.to_be_bytes(),
+        bytemuck::bytes_of(&[address(&reset.source), address(&reset.destination)]),
         bytemuck::bytes_of(&[
-            cut.bound_interface,
-            cut.cookie as u32,
-            (cut.cookie >> 32) as u32,
+            reset.bound_interface,
+            reset.cookie as u32,
+            (reset.cookie >> 32) as u32,
         ]),
     ]
     .concat();
     request(Some(SOCK_DIAG), SOCK_DESTROY, 0, &body).map(drop)
 }
 
-/// The names that Unix sockets were bound to whose files have this inode number, wherever those
-/// files are by now.
+/// The paths to which Unix sockets were bound, for socket files with this inode number. A file may
+/// have been moved since.
 pub fn unix_names(inode: u64) -> io::Result<Vec<Vec<u8>>> {
     const NAME: u16 = 0;
     const FILE: u16 = 1;

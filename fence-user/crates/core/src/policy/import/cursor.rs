@@ -36,7 +36,7 @@ impl Import<'_, '_> {
             self.network_policy(policy)?;
         }
         self.reader
-            .say_if(settings.take("networkPolicyStrict")?, true, Term::Proxy);
+            .add_if(settings.take("networkPolicyStrict")?, true, Term::Proxy);
         settings.finish()
     }
 
@@ -62,7 +62,7 @@ impl Import<'_, '_> {
                     )
                     .at(line)
                 })?;
-            self.reader.say(line, Term::StartIn(place));
+            self.reader.add(line, Term::StartIn(place));
         }
         self.workspace(&mut sandbox, line, &project)?;
         refuse(
@@ -75,7 +75,7 @@ impl Import<'_, '_> {
         match (sandbox.take::<At<bool>>("networkAccess")?, policy) {
             (Some(At { line, value: false }), _) => self
                 .reader
-                .say(line, Term::Deny(Rule::new(Target::Everything, None))),
+                .add(line, Term::Deny(Rule::new(Target::Everything, None))),
             (access, policy) => {
                 let is_listed = policy
                     .map(|policy| self.network_policy(policy))
@@ -89,7 +89,7 @@ impl Import<'_, '_> {
             }
         }
         self.reader
-            .say_if(settings.take("networkPolicyStrict")?, true, Term::Proxy);
+            .add_if(settings.take("networkPolicyStrict")?, true, Term::Proxy);
         sandbox.finish()?;
         settings.finish()
     }
@@ -108,7 +108,7 @@ impl Import<'_, '_> {
         match kind.value.as_str() {
             "workspace_readwrite" => {
                 self.reader
-                    .say(kind.line, Term::FileMode(FileMode::Workspace));
+                    .add(kind.line, Term::FileMode(FileMode::Workspace));
                 self.reader.paths(
                     table.list("additionalReadwritePaths")?,
                     project,
@@ -117,7 +117,7 @@ impl Import<'_, '_> {
             }
             "workspace_readonly" => self
                 .reader
-                .say(kind.line, Term::FileMode(FileMode::ReadOnly)),
+                .add(kind.line, Term::FileMode(FileMode::ReadOnly)),
             "insecure_none" => self.reader.warn(
                 kind.line,
                 "`insecure_none` leaves writes open, but fence still holds the network to its list",
@@ -135,7 +135,7 @@ impl Import<'_, '_> {
             .take_node("additionalReadwritePaths")
             .filter(|paths| !paths.is_empty())
         {
-            self.inert.push((
+            self.ignored.push((
                 paths.line,
                 format!("additionalReadwritePaths (under {})", kind.value),
             ));
@@ -144,9 +144,9 @@ impl Import<'_, '_> {
             self.read_only(&paths, project)?;
         }
         self.reader
-            .say_if(table.take("disableTmpWrite")?, true, Term::NoTmpWrite);
+            .add_if(table.take("disableTmpWrite")?, true, Term::NoTmpWrite);
         self.reader
-            .say_if(table.take("blockGitWrites")?, false, Term::GitWrites);
+            .add_if(table.take("blockGitWrites")?, false, Term::GitWrites);
         if let Some(boundary) = table
             .take::<At<String>>("readBoundary")?
             .filter(|boundary| boundary.value != "system")

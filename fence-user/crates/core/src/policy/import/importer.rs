@@ -13,7 +13,7 @@ pub(super) struct Import<'a, 'b> {
     pub reader: &'a mut Reader<'b>,
     pub project: &'a Path,
     /// The settings that have no meaning here, each with its line.
-    pub inert: Vec<(usize, String)>,
+    pub ignored: Vec<(usize, String)>,
 }
 
 impl Import<'_, '_> {
@@ -35,7 +35,7 @@ impl Import<'_, '_> {
 
     pub fn ignore(&mut self, table: &mut Table, keys: &[&'static str]) {
         for key in keys {
-            self.inert.extend(
+            self.ignored.extend(
                 table
                     .take_node(key)
                     .map(|node| (node.line, key.to_string())),
@@ -44,7 +44,7 @@ impl Import<'_, '_> {
     }
 }
 
-/// Fails if one of `keys` asks for something. An empty section or `false` asks for nothing.
+/// Fails if any of `keys` is enabled. An empty section or `false` counts as disabled.
 pub(super) fn refuse(
     table: &mut Table,
     keys: &[&'static str],

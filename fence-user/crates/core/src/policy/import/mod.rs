@@ -1,7 +1,8 @@
 //! Other tools' policy files.
 //!
-//! Each keeps its own meaning. A restriction that fence cannot enforce is an error, as is an unknown
-//! key, which may be one. Settings that mean nothing here are named in one warning.
+//! Each file keeps the meaning that it has in its own tool. A restriction that fence cannot enforce
+//! is an error, and so is an unknown key, which might be a restriction. Settings that have no
+//! effect under fence are listed in one warning.
 
 mod cursor;
 mod harden_runner;
@@ -17,7 +18,7 @@ use super::native;
 use super::reader::Reader;
 use importer::Import;
 
-/// Says what `text` says, in the given format or else the one that its keys point to.
+/// Parses `text` into `reader`, in the given format or else the one detected from its keys.
 pub(super) fn read(
     text: &str,
     format: Option<Format>,
@@ -28,7 +29,7 @@ pub(super) fn read(
     let mut import = Import {
         reader,
         project,
-        inert: Vec::new(),
+        ignored: Vec::new(),
     };
     if format == Some(Format::HardenRunner) {
         return import.harden_runner(text);
@@ -41,9 +42,13 @@ pub(super) fn read(
         Format::Cursorsandbox => import.cursorsandbox(&root),
         Format::Fence | Format::HardenRunner => native::read(&root, project, import.reader),
     }?;
-    import.inert.sort();
-    if let Some((line, _)) = import.inert.first() {
-        let keys: Vec<_> = import.inert.iter().map(|(_, key)| printable(key)).collect();
+    import.ignored.sort();
+    if let Some((line, _)) = import.ignored.first() {
+        let keys: Vec<_> = import
+            .ignored
+            .iter()
+            .map(|(_, key)| printable(key))
+            .collect();
         import.reader.warn(
             *line,
             &format!("without effect under fence: {}", keys.join(", ")),

@@ -13,7 +13,7 @@ use crate::policy::table::{At, Many, Table};
 const NEEDS_PLAIN_TEXT: &str = "it acts on decrypted requests, and fence never opens TLS";
 
 /// Settings for other platforms, or for the tool's own helper programs.
-const INERT: &[&str] = &[
+const IGNORED: &[&str] = &[
     "allowAppleEvents",
     "allowPty",
     "bwrapPath",
@@ -29,8 +29,8 @@ const INERT: &[&str] = &[
     "windows",
 ];
 
-/// When Claude Code uses its sandbox. Under fence, every command is fenced.
-const INERT_IN_CLAUDE_CODE: &[&str] = &[
+/// Settings that control when Claude Code uses its sandbox. Under fence, every command is fenced.
+const IGNORED_IN_CLAUDE_CODE: &[&str] = &[
     "allowUnsandboxedCommands",
     "autoAllowBashIfSandboxed",
     "enabled",
@@ -76,15 +76,15 @@ impl Import<'_, '_> {
             self.permissions(permissions, base)?;
         }
         let others = settings.into_entries().into_iter();
-        self.inert
+        self.ignored
             .extend(others.map(|(key, _)| (key.line, key.value)));
 
         let mode = Term::FileMode(FileMode::Workspace);
         match sandbox.take_node("filesystem") {
             Some(section) => self.filesystem(&section, base, &[mode])?,
-            None => self.reader.say(root.line, mode),
+            None => self.reader.add(root.line, mode),
         }
-        self.ignore(&mut sandbox, INERT_IN_CLAUDE_CODE);
+        self.ignore(&mut sandbox, IGNORED_IN_CLAUDE_CODE);
         self.rest(sandbox)
     }
 
@@ -106,14 +106,14 @@ impl Import<'_, '_> {
                 _ => other_denial = other_denial.or(Some(line)),
             }
         }
-        self.inert.extend(other_denial.map(|line| {
+        self.ignored.extend(other_denial.map(|line| {
             (
                 line,
                 "permissions.deny (but for its domains and paths)".into(),
             )
         }));
         let others = permissions.into_entries().into_iter();
-        self.inert
+        self.ignored
             .extend(others.map(|(key, _)| (key.line, format!("permissions.{}", key.value))));
         Ok(())
     }
@@ -143,7 +143,7 @@ impl Import<'_, '_> {
             &["credentials", "tlsTerminate"],
             NEEDS_PLAIN_TEXT,
         )?;
-        self.ignore(&mut settings, INERT);
+        self.ignore(&mut settings, IGNORED);
         settings.finish()
     }
 
@@ -169,7 +169,7 @@ impl Import<'_, '_> {
         self.reader
             .paths(sockets, &self.reader.context.cwd, Term::Socket)?;
         self.reader
-            .say_if(network.take("allowAllUnixSockets")?, true, Term::AllSockets);
+            .add_if(network.take("allowAllUnixSockets")?, true, Term::AllSockets);
         if let Some(proxy) = network.take("parentProxy")? {
             self.parent_proxy(proxy)?;
         }
@@ -219,13 +219,13 @@ impl Import<'_, '_> {
         }
         if let Some(At { line, value }) = https.or(http) {
             let url = ProxyUrl::parse(value).map_err(|error| error.at(line))?;
-            self.reader.say(line, Term::UpstreamProxy(url));
+            self.reader.add(line, Term::UpstreamProxy(url));
         }
         self.ignore(&mut proxy, &["noProxy"]);
         proxy.finish()
     }
 
-    /// `baseline` is what holds before any path is listed.
+    /// Reads a `filesystem` section. `baseline` holds the terms that apply before any listed path.
     fn filesystem(
         &mut self,
         section: &Node,
@@ -242,7 +242,7 @@ impl Import<'_, '_> {
         }
         baseline
             .iter()
-            .for_each(|term| self.reader.say(section.line, term.clone()));
+            .for_each(|term| self.reader.add(section.line, term.clone()));
         self.reader
             .paths(files.list("allowWrite")?, base, Term::Write)?;
         self.reader

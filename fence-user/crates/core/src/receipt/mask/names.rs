@@ -49,7 +49,7 @@ pub(super) fn is_secret(name: &str) -> bool {
         || (ANYWHERE.iter().any(|part| lower.contains(part)) && !ABOUT.iter().any(is_last))
 }
 
-/// Words are parted by punctuation or by camel case.
+/// The last word of `name`. Words are separated by punctuation or by camel case.
 fn last_word(name: &str) -> &str {
     let starts_word = |pair: &[u8]| {
         matches!(pair[0], b'-' | b'_' | b'.' | b':' | b'/')

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::scan::{Secrets, end_of_argument, is_quote, until};
 
-/// The prefixes of well-known tokens, each with the least that follows it.
+/// The prefixes of well-known tokens, each with the minimum length of what follows it.
 const TOKENS: &[(&str, usize)] = &[
     ("ghp_", 16),
     ("gho_", 16),
@@ -88,7 +88,7 @@ pub(super) fn urls(text: &str, cut: bool, secrets: &mut Secrets) {
 
 /// Where `user:password` ends in `url`, which is without its scheme. People do not always escape
 /// the `/`, `#` and `@` in a password.
-fn end_of_credentials(url: &str, is_torn: bool) -> Option<usize> {
+fn end_of_credentials(url: &str, is_truncated: bool) -> Option<usize> {
     let authority = &url[..url.find(['/', '?', '#']).unwrap_or(url.len())];
     let is_port = |text: &str| text.starts_with('$') || text.bytes().all(|b| b.is_ascii_digit());
     let has_password = !url.starts_with('[')
@@ -99,8 +99,8 @@ fn end_of_credentials(url: &str, is_torn: bool) -> Option<usize> {
     match authority.rfind('@') {
         Some(at) if !has_password || is_host(&authority[at..][1..]) => Some(at),
         Some(_) => url.rfind('@'),
-        None if has_password => url.rfind('@').or(is_torn.then_some(url.len())),
-        None => (is_torn && authority == url).then_some(url.len()),
+        None if has_password => url.rfind('@').or(is_truncated.then_some(url.len())),
+        None => (is_truncated && authority == url).then_some(url.len()),
     }
 }
 
@@ -149,7 +149,8 @@ fn token_at(text: &str, at: usize) -> Option<Range<usize>> {
     let end = until(text, start, |byte| {
         !(byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_') || (dotted && byte == b'.'))
     });
-    // `npm_config_fetch_retry_maxtimeout` is words; a token has no such short parts.
+    // Skip names like `npm_config_fetch_retry_maxtimeout`: a token is not all short lower-case
+    // words.
     let is_words = text[start..end]
         .split(['_', '-'])
         .all(|part| part.len() < 14 && part.bytes().all(|byte| byte.is_ascii_lowercase()));

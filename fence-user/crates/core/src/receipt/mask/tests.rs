@@ -3,13 +3,13 @@ use proptest::test_runner::RngSeed;
 
 use crate::receipt::CommandLine;
 
-/// `¦` parts the arguments.
+/// Masks a command whose arguments are separated by `¦`.
 fn masked(command: &str) -> String {
     CommandLine::new(command.split('¦'), false).args().join("¦")
 }
 
 #[test]
-fn the_secret_goes_and_the_rest_stays() {
+fn only_the_secret_is_masked() {
     // The secret stands where `***` does.
     for expected in [
         "git¦clone¦https://dev:***@example.com/a.git",
@@ -58,7 +58,7 @@ fn the_secret_goes_and_the_rest_stays() {
 }
 
 #[test]
-fn awkward_secrets_go_whole() {
+fn secrets_with_special_characters_are_masked_whole() {
     for (expected, secret) in [
         ("curl¦https://dev:***@example.com/", "p@ss/w#rd?"),
         ("curl¦https://dev:***@example.com/", "pa/ss"),
@@ -86,7 +86,7 @@ fn awkward_secrets_go_whole() {
 }
 
 #[test]
-fn well_known_tokens_go_wherever_they_stand() {
+fn well_known_tokens_are_masked_anywhere() {
     let body = "A1b2".repeat(10);
     for prefix in [
         "ghp_",
@@ -113,7 +113,7 @@ fn well_known_tokens_go_wherever_they_stand() {
 }
 
 #[test]
-fn a_secret_that_the_cut_tore_is_still_hidden() {
+fn a_truncated_secret_is_still_masked() {
     let command = CommandLine::new(["curl", "https://dev:s3cr"], true);
     assert_eq!(command.args(), ["curl", "https://dev:***", "…"]);
 }

@@ -26,19 +26,19 @@ use rustix::process::{PidfdFlags, pidfd_open};
 use crate::dns::HostFiles;
 use crate::terminal;
 
-/// How often a helper that has not answered is looked at, and for how long in all.
+/// How often to check on a helper that has not replied, and how long to wait in total.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(120);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
 /// After this long, the user is told what sudo is likely to be waiting for.
 const SLOW_SUDO: Duration = Duration::from_secs(2);
 
-/// The supervisor's hold on its helper. Dropping it ends the job, and waits for the clean-up.
+/// The supervisor's handle to its helper. Dropping it ends the job, and waits for the clean-up.
 pub struct Helper {
     channel: Channel<Request, Reply>,
     pid: Pid,
     /// Whether the job can have this process's controlling terminal.
     pub shares_session: bool,
-    /// sudo or `fence-helper`, which exits as soon as the helper is on its own.
+    /// sudo or `fence-helper`, which exits as soon as the helper has detached from it.
     starter: Option<Child>,
     is_given_up: Cell<bool>,
 }
@@ -46,12 +46,13 @@ pub struct Helper {
 impl Helper {
     /// Forks a helper from this process, which is root, for a job that will run as `identity`.
     pub fn fork(identity: Identity) -> Result<Self> {
-        Self::greet(fence_helper::fork(identity)?, None)
+        Self::handshake(fence_helper::fork(identity)?, None)
     }
 
     /// Starts a helper for a user who is not root.
     pub fn spawn() -> Result<Self> {
-        // The helper leaves its starter behind and becomes a child of this process, which can wait for it.
+        // The helper outlives the process that starts it. As a subreaper, this process then becomes
+        // its parent and can wait for it.
         nix::sys::prctl::set_child_subreaper(true)?;
         let program = std::env::current_exe().context("cannot find fence's own program")?;
         let installed = program.with_file_name("fence-helper");
@@ -63,7 +64,7 @@ impl Helper {
             .with_context(|| format!("cannot start {}", installed.display()))
     }
 
-    fn greet(channel: Channel<Request, Reply>, starter: Option<Child>) -> Result<Self> {
+    fn handshake(channel: Channel<Request, Reply>, starter: Option<Child>) -> Result<Self> {
         let hello = match channel.receive().context("the helper ended at once")? {
             Reply::Hello(hello) => hello,
             Reply::Failed(why) => bail!(why),
@@ -83,7 +84,7 @@ impl Helper {
         })
     }
 
-    /// Only a caller in a terminal's foreground is asked for a password.
+    /// Starts the helper with sudo. Prompts for a password only in a terminal's foreground.
     fn through_sudo(program: &Path, installed: &Path) -> Result<Self> {
         let sudo = |flags: &[&str]| {
             let mut sudo = Command::new("sudo");
@@ -117,8 +118,8 @@ impl Helper {
         })
     }
 
-    /// Runs `command` and waits for it to call back. sudo closes descriptors and may put pipes in
-    /// place of the standard ones, so the helper is told the name of a socket instead.
+    /// Runs `command` and waits for the helper to connect back. sudo closes descriptors and may
+    /// replace the standard ones with pipes, so the helper is given a socket name, not a socket.
     fn start(command: &mut Command, if_slow: fn()) -> Result<Self> {
         let name = format!("{SOCKET_PREFIX}{:032x}", fastrand::u128(..));
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
@@ -139,18 +140,18 @@ impl Helper {
         while readable([listener.as_fd(), exit.as_fd()], None)[0] {
             let (stream, _) = listener.accept()?;
             if socket_peercred(&stream)?.uid.is_root() {
-                return Self::greet(stream.into(), Some(child));
+                return Self::handshake(stream.into(), Some(child));
             }
         }
-        let mut complaint = String::new();
+        let mut error_output = String::new();
         if let Some(mut stderr) = child.stderr.take() {
-            stderr.read_to_string(&mut complaint)?;
+            stderr.read_to_string(&mut error_output)?;
         }
         let status = child.wait()?;
-        bail!(if complaint.is_empty() {
+        bail!(if error_output.is_empty() {
             status.to_string()
         } else {
-            complaint.trim().to_owned()
+            error_output.trim().to_owned()
         })
     }
 
@@ -160,7 +161,7 @@ impl Helper {
             .context("the helper has ended")
     }
 
-    /// The next reply but for log lines. A failure that the helper reports is an error.
+    /// The next reply other than a log line. A failure that the helper reports becomes an error.
     pub fn receive(&self) -> Result<(Reply, Vec<OwnedFd>)> {
         loop {
             self.wait_for_reply()?;
@@ -176,9 +177,9 @@ impl Helper {
         }
     }
 
-    /// Waits until the helper has said something or ended, unless it is stopped or stuck.
+    /// Waits until the helper replies or exits. Fails if it is stopped or takes too long.
     fn wait_for_reply(&self) -> Result<()> {
-        let (pid, deadline) = (self.pid, Instant::now() + PATIENCE);
+        let (pid, deadline) = (self.pid, Instant::now() + REPLY_TIMEOUT);
         while !readable([self.channel.as_fd()], Some(CHECK_INTERVAL))[0] {
             let stat = procfs::process::Process::new(pid.as_raw()).and_then(|helper| helper.stat());
             let is_stopped = stat.is_ok_and(|stat| matches!(stat.state, 'T' | 't'));
@@ -212,7 +213,7 @@ impl Helper {
         Ok(self.channel.stream().try_clone()?.into())
     }
 
-    /// Waits for sudo to exit, and so to leave the terminal alone.
+    /// Waits for sudo to exit, after which it no longer touches the terminal.
     pub fn reap_starter(&mut self) {
         if let Some(mut starter) = self.starter.take() {
             let _ = starter.wait();

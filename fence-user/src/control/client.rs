@@ -1,4 +1,4 @@
-//! The end of the control socket that `fence ps`, `reload` and `detach` hold.
+//! The client side of the control socket, used by `fence ps`, `reload` and `detach`.
 
 use std::os::unix::net::UnixStream;
 
@@ -10,7 +10,7 @@ use nix::unistd::Uid;
 use super::peer::unfenced_peer;
 use super::protocol::{PREFIX, Reply, Request, TIMEOUT};
 
-/// A connection to a run of this user's, or for root, of anyone's.
+/// A connection to one of this user's runs. Root may connect to any user's run.
 pub struct Client {
     pub id: RunId,
     pub uid: Uid,
@@ -19,7 +19,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// Oldest first.
+    /// Connects to every run that this user may control, oldest first.
     pub fn all() -> Result<Vec<Self>> {
         let table = std::fs::read("/proc/net/unix").context("cannot list the sockets")?;
         let table = String::from_utf8_lossy(&table);
@@ -46,7 +46,7 @@ impl Client {
         .ok()?;
         let stream = UnixStream::from(socket);
         stream.set_read_timeout(Some(TIMEOUT)).ok()?;
-        // Bounds the connect as well.
+        // The write timeout also limits `connect`.
         stream.set_write_timeout(Some(TIMEOUT)).ok()?;
         rustix::net::connect(
             &stream,

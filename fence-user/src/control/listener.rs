@@ -1,4 +1,4 @@
-//! A run's end of the control socket.
+//! The server side of the control socket.
 
 use std::io;
 use std::os::linux::net::SocketAddrExt;
@@ -11,14 +11,15 @@ use fence_helper::protocol::RunId;
 use super::peer::unfenced_peer;
 use super::protocol::{PREFIX, Reply, Request, TIMEOUT};
 use crate::os::privilege::run_owner;
-use crate::os::readiness::Watched;
+use crate::os::readiness::AsyncChannel;
 
 const RETRY: Duration = Duration::from_millis(10);
 
 pub struct Listener(UnixListener);
 
 impl Listener {
-    /// Clients take the user who calls this for the owner of the run, so call it before giving up root.
+    /// Call this before dropping root: clients read the socket's peer credentials to learn who owns
+    /// the run, and those are fixed here.
     pub fn bind(id: &RunId) -> io::Result<Self> {
         let listener =
             UnixListener::bind_addr(&SocketAddr::from_abstract_name(format!("{PREFIX}{id}"))?)?;
@@ -30,7 +31,7 @@ impl Listener {
     pub fn accept_all(
         self,
         fenced: PathBuf,
-        serve: impl Fn(Watched<Reply, Request>) + 'static,
+        serve: impl Fn(AsyncChannel<Reply, Request>) + 'static,
     ) -> io::Result<()> {
         let listener = tokio::net::UnixListener::from_std(self.0)?;
         let is_allowed = move |stream: &UnixStream| {
@@ -54,9 +55,9 @@ impl Listener {
     }
 }
 
-fn channel(stream: UnixStream) -> io::Result<Watched<Reply, Request>> {
+fn channel(stream: UnixStream) -> io::Result<AsyncChannel<Reply, Request>> {
     stream.set_nonblocking(false)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.set_write_timeout(Some(TIMEOUT))?;
-    Watched::new(stream.into())
+    AsyncChannel::new(stream.into())
 }

@@ -1,7 +1,7 @@
 //! The socket through which `fence ps` and `fence reload` reach a run.
 //!
-//! It is abstract, so a killed run leaves nothing behind. Anyone can connect to one or take a name,
-//! so each end checks who the other is, and that it is not a fenced job.
+//! It is an abstract Unix socket, so a killed run leaves no file behind. Anyone can connect to such
+//! a socket or bind its name, so each end checks who the other is, and that it is not a fenced job.
 
 mod client;
 mod listener;

@@ -7,7 +7,8 @@ use fence_helper::cgroup::{self, Hierarchy};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::Uid;
 
-/// The user and pid at the other end, unless it is in a job, in `fenced`, or cannot be told.
+/// The peer's uid and pid. `None` if the peer is in a job or in the cgroup `fenced`, or if its
+/// cgroup cannot be determined.
 pub(super) fn unfenced_peer(stream: &UnixStream, fenced: Option<&Path>) -> Option<(Uid, i32)> {
     let peer = getsockopt(stream, PeerCredentials).ok()?;
     let is_fenced = match (cgroup::of_process(Some(peer.pid())), fenced) {
@@ -22,7 +23,8 @@ pub(super) fn unfenced_peer(stream: &UnixStream, fenced: Option<&Path>) -> Optio
     (!is_fenced).then(|| (Uid::from_raw(peer.uid()), peer.pid()))
 }
 
-/// The directory of the cgroup that `pid` is in, where `hidepid` hides that process in `/proc`.
+/// Finds the cgroup directory of `pid` by scanning all cgroups, for when `hidepid` hides the
+/// process in `/proc`.
 fn search_for(pid: i32) -> Option<PathBuf> {
     let holds_it = |directory: &PathBuf| {
         let list = std::fs::read_to_string(directory.join("cgroup.procs"));

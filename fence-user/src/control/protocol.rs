@@ -1,20 +1,20 @@
-//! What is said on the control socket.
+//! The messages of the control socket.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// The socket's name is this and the run's id.
+/// The socket's name is this prefix followed by the run's id.
 pub(super) const PREFIX: &str = "fence/run/";
-/// A run that is stopped does not answer.
+/// Limits the wait for a peer that never answers, such as a stopped run.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Describe,
-    /// Read the layers again, and say what would change.
+    /// Read the policy files again, and report what would change.
     Reread,
-    /// Put in force exactly what was last read on this connection.
+    /// Apply exactly the policy that was last read on this connection.
     Apply,
 }
 

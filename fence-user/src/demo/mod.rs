@@ -1,4 +1,4 @@
-//! A real fence around a real command, in a network made for the purpose.
+//! `fence demo`: runs a command under a real fence, in a private test network.
 
 mod network;
 mod servers;
@@ -15,18 +15,18 @@ use anyhow::{Context, Result, ensure};
 use network::SCRATCH;
 use sites::{ALLOWED, BLOCKED};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Runs the demonstration, as root, and fails unless the fence held.
 pub fn show() -> Result<()> {
     let program = std::env::current_exe().context("cannot find fence's own program")?;
-    let sightings = network::build().context("cannot make the demo's private network")?;
+    let requests = network::build().context("cannot make the demo's private network")?;
     let receipt = Path::new(SCRATCH).join("receipt.json");
     let targets = [ALLOWED.name, BLOCKED.name, &BLOCKED.address.to_string()];
     let fetch =
         std::iter::once("demo".to_owned()).chain(targets.map(|target| format!("--fetch={target}")));
     let fetch: Vec<_> = fetch.collect();
-    // Each of these gives up root for sudo's caller, if there is one.
+    // Each child drops root and runs as sudo's caller, if there is one.
     let fence = || {
         let mut fence = Command::new(&program);
         let kept = std::env::vars_os().filter(|(name, _)| {
@@ -43,7 +43,7 @@ pub fn show() -> Result<()> {
             command.status()?.success(),
             "the demo failed; `fence doctor` says what this host lacks"
         );
-        let seen = sightings.take();
+        let seen = requests.take();
         seen.iter().for_each(|line| println!("  seen by {line}"));
         Ok(seen.join("\n"))
     };
@@ -97,8 +97,8 @@ pub fn fetch(hosts: &[String]) {
             .to_socket_addrs()?
             .next()
             .ok_or(std::io::ErrorKind::NotFound)?;
-        let mut stream = TcpStream::connect_timeout(&address, PATIENCE)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        let mut stream = TcpStream::connect_timeout(&address, TIMEOUT)?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         stream.write_all(format!("GET / HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes())?;
         let mut response = String::new();
         stream.read_to_string(&mut response)?;

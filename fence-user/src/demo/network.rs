@@ -9,15 +9,15 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::sched::{CloneFlags, unshare};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
 
-use super::servers::{self, Sightings};
+use super::servers::{self, RequestLog};
 use super::sites::{ALLOWED, BLOCKED, RESOLVER};
 
 const NEAR: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
-/// Covered by a private filesystem, which goes when the demo ends.
+/// A private tmpfs is mounted here, which disappears when the demo ends.
 pub const SCRATCH: &str = "/dev/shm";
 
-/// Moves this process to the near side, and starts the servers on the far side.
-pub fn build() -> Result<Sightings> {
+/// Moves this process into one namespace, and starts the servers in the other.
+pub fn build() -> Result<RequestLog> {
     unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)?;
     mount_change(
         "/",
@@ -33,7 +33,7 @@ pub fn build() -> Result<Sightings> {
         )
     };
     cover(SCRATCH)?;
-    // The C library would ask nscd, which is on the host's network.
+    // Hide nscd, or the C library would use it to resolve names on the host's network.
     if Path::new("/run/nscd").exists() {
         cover("/run/nscd")?;
     }
@@ -66,16 +66,16 @@ pub fn build() -> Result<Sightings> {
         ip("link set far up")?;
         servers::start()
     };
-    let sightings = std::thread::spawn(far_side)
+    let requests = std::thread::spawn(far_side)
         .join()
         .map_err(|_| anyhow!("a thread panicked"))??;
     ip(&format!("address add {NEAR}/24 dev near"))?;
     ip("link set near up")?;
     ip("link set lo up")?;
-    Ok(sightings)
+    Ok(requests)
 }
 
-/// Runs `ip` in this thread's network namespace, from the system's directories and not the caller's.
+/// Runs `ip` in this thread's network namespace, with a fixed `PATH` instead of the caller's.
 fn ip(arguments: &str) -> Result<()> {
     let mut ip = Command::new("ip");
     ip.env_clear()

@@ -1,4 +1,4 @@
-//! The demo's resolver and web servers, which note what reaches them.
+//! The demo's resolver and web servers, which log the requests that reach them.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, UdpSocket};
@@ -11,9 +11,9 @@ use hickory_proto::op::ResponseCode;
 use super::sites::{ALLOWED, BLOCKED, RESOLVER};
 use crate::dns::{Answer, Question, Subject};
 
-pub struct Sightings(Receiver<String>);
+pub struct RequestLog(Receiver<String>);
 
-impl Sightings {
+impl RequestLog {
     /// What the servers have seen since the last call.
     pub fn take(&self) -> Vec<String> {
         let mut seen: Vec<_> = self.0.try_iter().collect();
@@ -23,7 +23,7 @@ impl Sightings {
 }
 
 /// Starts the servers in this thread's network namespace. They end with the process.
-pub fn start() -> Result<Sightings> {
+pub fn start() -> Result<RequestLog> {
     let (note, notes) = channel();
     for site in [ALLOWED, BLOCKED] {
         let (listener, note) = (TcpListener::bind((site.address, 80))?, note.clone());
@@ -31,7 +31,7 @@ pub fn start() -> Result<Sightings> {
     }
     let socket = UdpSocket::bind((RESOLVER, 53))?;
     thread::spawn(move || resolver(&socket, &note));
-    Ok(Sightings(notes))
+    Ok(RequestLog(notes))
 }
 
 fn web(name: &str, listener: &TcpListener, note: &Sender<String>) -> Result<()> {

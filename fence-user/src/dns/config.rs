@@ -12,7 +12,7 @@ use fence_core::decision::{HostsFile, SearchList};
 use fence_core::net::DNS_PORT;
 use fence_core::policy::HostName;
 
-/// Block lists in a hosts file come to some megabytes.
+/// A hosts file with a block list can be several megabytes.
 const MAX_BYTES: u64 = 64 << 20;
 
 /// The files of the system that the job runs on.
@@ -24,7 +24,7 @@ pub struct HostFiles {
 #[derive(Clone)]
 pub struct ResolvConf(resolv_conf::Config);
 
-/// How the host asks its resolvers.
+/// The host's DNS servers, and how to query them.
 pub struct Servers {
     pub addresses: Vec<SocketAddr>,
     pub tcp_only: bool,
@@ -33,14 +33,14 @@ pub struct Servers {
 impl HostFiles {
     pub const RESOLV_CONF: &str = "/etc/resolv.conf";
     pub const HOSTS: &str = "/etc/hosts";
-    /// Those whose changes a running fence follows.
+    /// The files that a running fence watches for changes.
     pub const FOLLOWED: [&str; 2] = [Self::RESOLV_CONF, Self::HOSTS];
 
     pub fn of_host() -> Self {
         Self { root: None }
     }
 
-    /// Those of a container. Its symlinks lead where they do for its own processes.
+    /// The files of a container. Symlinks resolve inside `root`, as they do for its own processes.
     pub fn under(root: OwnedFd) -> Self {
         Self { root: Some(root) }
     }
@@ -49,7 +49,7 @@ impl HostFiles {
         self.root.is_some()
     }
 
-    /// A handle on whatever is at `path`, which cannot be read from.
+    /// Opens `path` with `O_PATH`, which gives a handle that cannot be read from.
     pub fn find(&self, path: &str) -> Option<File> {
         let (flags, mode) = (OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
         let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
@@ -60,13 +60,13 @@ impl HostFiles {
         found.ok().map(File::from)
     }
 
-    /// The text of `path`. One that is missing has none.
+    /// The text of `path`, or an empty string if it cannot be read.
     pub fn read(&self, path: &str) -> String {
         Self::text(self.find(path).as_ref().and_then(Self::open))
     }
 
-    /// Opens what [`Self::find`] found, if it is a regular file: a pipe would never end, and opening a
-    /// device can have effects.
+    /// Opens the result of [`Self::find`] for reading, if it is a regular file: a FIFO could block
+    /// forever, and opening a device can have side effects.
     pub fn open(found: &File) -> Option<File> {
         found.metadata().ok().filter(|file| file.is_file())?;
         File::open(format!("/proc/self/fd/{}", found.as_raw_fd())).ok()
@@ -94,7 +94,8 @@ impl ResolvConf {
         Self(resolv_conf::Config::parse_with_errors(text.as_bytes()).0)
     }
 
-    /// As for the C library, none means this host: there is no public fallback.
+    /// With no server configured, uses localhost, as the C library does. There is no fallback to a
+    /// public server.
     pub fn servers(&self) -> Servers {
         let config = &self.0;
         let address = |server: &ScopedIp| match server {

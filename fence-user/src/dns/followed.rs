@@ -1,4 +1,4 @@
-//! Follows `resolv.conf` and `hosts` while a fence runs.
+//! Tracks changes to `resolv.conf` and `hosts` while a fence runs.
 
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -9,7 +9,8 @@ use fence_core::decision::HostsFile;
 
 use super::config::{HostFiles, ResolvConf};
 
-/// Whether what is fenced had no hand in the file that has just been opened at a path.
+/// Whether the file just opened at a path can be trusted: the fenced processes cannot have changed
+/// it.
 pub type IsSafe = Box<dyn Fn(&Path, &Metadata) -> bool>;
 /// Changes whenever a file is written or replaced.
 type Version = Option<(u64, u64, u64, i64, i64)>;
@@ -17,10 +18,10 @@ type Version = Option<(u64, u64, u64, i64, i64)>;
 pub struct FollowedFiles {
     files: HostFiles,
     is_safe: IsSafe,
-    /// For each of [`HostFiles::FOLLOWED`]: the file as it was before the fence, until it is read.
+    /// Each of [`HostFiles::FOLLOWED`] as opened before the fence started. `read_first` takes them.
     first: [Option<File>; 2],
     versions: [Version; 2],
-    /// The job's copies, each with its original.
+    /// The job's copies, each with the path of the original.
     copies: Vec<(PathBuf, File)>,
 }
 
@@ -56,10 +57,10 @@ impl FollowedFiles {
         &self.files
     }
 
-    /// Gives `apply` each change since the last call, before the job can see it.
+    /// Calls `apply` for each change since the last call, and only then updates the job's copy.
     pub fn check(&mut self, mut apply: impl FnMut(Change) -> Result<()>) -> Result<()> {
         for (index, path) in HostFiles::FOLLOWED.into_iter().enumerate() {
-            // One that is missing is being replaced.
+            // Assume that a missing file is in the middle of being replaced.
             let Some(found) = self.files.find(path) else {
                 continue;
             };
@@ -85,7 +86,7 @@ impl FollowedFiles {
 
     fn copy(&self, original: &str, text: &str) -> Result<()> {
         for (_, copy) in (self.copies.iter()).filter(|copy| copy.0 == Path::new(original)) {
-            // In this order, so that the job never reads an empty file.
+            // Write before truncating, so that the job never reads an empty file.
             copy.write_all_at(text.as_bytes(), 0)?;
             copy.set_len(text.len() as u64)?;
         }

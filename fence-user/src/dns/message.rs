@@ -10,14 +10,14 @@ use fence_core::policy::HostName;
 /// The largest datagram that crosses the internet unfragmented.
 pub(super) const SAFE_PAYLOAD: u16 = 1232;
 const HEADER: usize = 12;
-/// Seconds for which a name is taken to have no record of a type, where its server does not say.
-/// Without it, every lookup of a name with no IPv6 address would go upstream.
+/// The negative-caching TTL, in seconds, for a NODATA answer with no SOA record. Without it, every
+/// lookup of a name with no IPv6 address would go upstream.
 const NO_DATA_TTL: u32 = 5;
-/// Longer chains than this are loops.
+/// A CNAME chain longer than this is treated as a loop.
 const MAX_CHAIN: usize = 16;
 
-/// Prefixes under which clients look up a host's services. The list is closed, since a free label
-/// would carry data to the host's name servers.
+/// The SRV service labels allowed under a listed host. The list is fixed, since an arbitrary label
+/// could carry data out to the host's name servers.
 const SERVICES: [&str; 18] = [
     "etcd-client",
     "etcd-client-ssl",
@@ -44,9 +44,9 @@ pub enum Subject {
     Host(HostName),
     /// The services of this host, as in `_https._tcp.example.com`.
     Service(HostName),
-    /// The name of this address.
+    /// A reverse (PTR) lookup of this address.
     Reverse(IpAddr),
-    /// Something that no rule can match, as it would be written in a zone file.
+    /// A name that no rule can match, in zone file notation.
     Invalid(String),
 }
 
@@ -55,7 +55,7 @@ pub struct Question {
     id: u16,
     query: Query,
     recursion_desired: bool,
-    /// The largest datagram that the client takes, if it said.
+    /// The client's EDNS UDP payload size, if it sent one.
     payload: Option<u16>,
 }
 
@@ -64,27 +64,27 @@ pub struct Question {
 pub struct Answer {
     pub code: ResponseCode,
     pub records: Vec<Record>,
-    /// For how many seconds.
+    /// In seconds.
     pub ttl: u32,
 }
 
 impl Question {
-    /// Reads a query. If it is none, gives the reply that says so, where one is due.
+    /// Parses a query. If it is invalid, returns the error reply to send, if there should be one.
     pub fn parse(bytes: &[u8]) -> Result<Self, Option<Vec<u8>>> {
         let header = bytes
             .first_chunk::<HEADER>()
             .filter(|header| header[2] >> 7 == 0)
             .ok_or(None)?;
         let id = u16::from_be_bytes([header[0], header[1]]);
-        let complain = |code| Message::error_msg(id, OpCode::Query, code).to_vec().ok();
-        let message = Message::from_vec(bytes).map_err(|_| complain(ResponseCode::FormErr))?;
+        let error_reply = |code| Message::error_msg(id, OpCode::Query, code).to_vec().ok();
+        let message = Message::from_vec(bytes).map_err(|_| error_reply(ResponseCode::FormErr))?;
         if message.metadata.op_code != OpCode::Query {
-            return Err(complain(ResponseCode::NotImp));
+            return Err(error_reply(ResponseCode::NotImp));
         }
         let [query] = message
             .queries
             .try_into()
-            .map_err(|_| complain(ResponseCode::FormErr))?;
+            .map_err(|_| error_reply(ResponseCode::FormErr))?;
         let payload = message.edns.as_ref().map(Edns::max_payload);
         Ok(Self {
             id,
@@ -102,8 +102,9 @@ impl Question {
         &self.query.name
     }
 
-    /// Whether the type is one that is asked upstream. HTTPS and SVCB records would hand out
-    /// unvetted addresses and keys for encrypted hellos, and a free type number would carry data.
+    /// Whether queries of this type are forwarded upstream. HTTPS and SVCB are not, since they
+    /// carry unchecked addresses and keys for Encrypted ClientHello. Nor are other types, since an
+    /// arbitrary type number could carry data out.
     pub fn is_forwarded(&self) -> bool {
         use RecordType::{A, AAAA, CAA, CNAME, MX, NAPTR, NS, SOA, SRV, SSHFP, TXT};
         self.query.query_class == DNSClass::IN
@@ -113,8 +114,9 @@ impl Question {
             )
     }
 
-    /// Whether an audit of a running service, which must break nothing, asks it upstream. Clients
-    /// do without HTTPS and SVCB records, and with them would connect to addresses that have no name.
+    /// Whether `attach --audit`, which must not break a running service, forwards this type. It
+    /// still withholds HTTPS and SVCB: clients work without them, and with them would connect to
+    /// addresses that fence cannot match to a name.
     pub fn is_forwarded_for_service(&self) -> bool {
         self.query.query_class == DNSClass::IN
             && !matches!(self.kind(), RecordType::HTTPS | RecordType::SVCB)
@@ -154,7 +156,7 @@ impl Question {
             .map_or(Subject::Host(host), Subject::Service)
     }
 
-    /// An answer made here, from those of `addresses` that are of the type asked for.
+    /// Builds a local answer from those of `addresses` that have the requested type.
     pub fn answer_with(&self, addresses: &[IpAddr]) -> Answer {
         let record =
             |address: &IpAddr| Record::from_rdata(self.name().clone(), 0, RData::from(*address));
@@ -195,7 +197,7 @@ impl Question {
     }
 }
 
-/// `host` as a query names it.
+/// `host` as a DNS name for a query.
 pub fn wire_name(host: &HostName) -> Option<Name> {
     Name::from_labels(host.as_str().split('.').map(str::as_bytes)).ok()
 }
@@ -215,7 +217,8 @@ impl Answer {
         }
     }
 
-    /// Keeps of an upstream `reply` only what is on the CNAME chain of the name in `query`.
+    /// Keeps only the records of an upstream `reply` that are on the CNAME chain of the queried
+    /// name.
     pub(super) fn from_reply(query: &Query, reply: &Message) -> Self {
         let of = |name: &Name, kind| {
             let wanted = |record: &&Record| {
@@ -259,7 +262,7 @@ impl Answer {
             .chain(absence)
             .min()
             .unwrap_or(0);
-        // The top bit of a TTL is never set by an honest server.
+        // Treat a TTL with the top bit set as zero: no correct server sends one.
         Self {
             code: reply.metadata.response_code,
             records,

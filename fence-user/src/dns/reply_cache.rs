@@ -1,23 +1,24 @@
-//! Replies to datagrams that were just answered, for a client that asks again and again.
+//! Briefly caches replies to UDP queries, for a client that repeats the same query rapidly.
 //!
-//! A reply opens nothing, so a stale one cannot either: the kernel goes by the pins.
+//! A stale reply grants no access, since the kernel checks only the pinned addresses.
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
 
-/// Well under the second that TTLs are counted in.
-const LIFE: Duration = Duration::from_millis(250);
+/// Well under one second, the resolution of a TTL.
+const LIFETIME: Duration = Duration::from_millis(250);
 const MAX_REPLIES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// A message starts with its id.
 const ID: usize = 2;
 
-/// What a reply holds for. The search list is followed for each process by itself.
+/// A cached reply is reused only while these are unchanged. The pid is included because search-list
+/// expansions are tracked per process.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Validity {
     pub pid: u32,
-    /// Of the policy and the host's settings.
+    /// Changes with the policy and with the host's DNS settings.
     pub generation: u32,
 }
 
@@ -40,7 +41,7 @@ impl ReplyCache {
         let (id, rest) = query.split_at_checked(ID)?;
         let entry = self.0.get_mut(rest)?;
         entry.reply[..ID].copy_from_slice(id);
-        (entry.validity == validity && now < entry.since + LIFE).then_some(&entry.reply)
+        (entry.validity == validity && now < entry.since + LIFETIME).then_some(&entry.reply)
     }
 
     /// `query` and `reply` are whole messages.
@@ -72,6 +73,6 @@ mod tests {
         assert_eq!(recent.reply(b"02other", on(7, 1), now), None);
         assert_eq!(recent.reply(b"02query", on(8, 1), now), None);
         assert_eq!(recent.reply(b"02query", on(7, 2), now), None);
-        assert_eq!(recent.reply(b"02query", on(7, 1), now + LIFE), None);
+        assert_eq!(recent.reply(b"02query", on(7, 1), now + LIFETIME), None);
     }
 }

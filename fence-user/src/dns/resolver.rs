@@ -1,4 +1,4 @@
-//! Lookups of listed names: cached for their TTL, and asked once however many are waiting.
+//! Resolves listed names. Caches answers for their TTL, and merges concurrent identical lookups.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -22,11 +22,11 @@ const MAX_ANSWERS: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
 /// A larger answer is not cached, which bounds the memory that a zone can take.
 const MAX_RECORDS_IN_ANSWER: usize = 64;
 
-/// Seconds for which an answer from a resolver on this host is kept. That has a cache of its own, and
-/// can change its servers, as when a VPN comes up, with no sign in `resolv.conf`.
+/// Seconds for which an answer from a resolver on this host is cached. Such a resolver has its own
+/// cache, and can change its servers, as when a VPN comes up, without changing `resolv.conf`.
 const LOCAL_SERVER_TTL: u32 = 1;
 
-/// How long IPv4 addresses wait for IPv6 ones, which some resolvers never give.
+/// How long to wait for the AAAA answer once the A answer is in. Some resolvers never send one.
 const IPV6_GRACE: Duration = Duration::from_millis(250);
 
 /// Names compare without regard to case.
@@ -34,10 +34,10 @@ type Key = (Name, RecordType);
 
 pub struct Resolver {
     config: RefCell<ResolvConf>,
-    /// Goes up whenever what is cached stops being true.
+    /// Incremented whenever the cache is flushed.
     epoch: Cell<u32>,
     cache: RefCell<Cache>,
-    asking: RefCell<HashMap<Key, Rc<OnceCell<Option<Answer>>>>>,
+    in_flight: RefCell<HashMap<Key, Rc<OnceCell<Option<Answer>>>>>,
 }
 
 impl Resolver {
@@ -46,7 +46,7 @@ impl Resolver {
             config: config.into(),
             epoch: Cell::new(0),
             cache: RefCell::default(),
-            asking: RefCell::default(),
+            in_flight: RefCell::default(),
         }
     }
 
@@ -55,11 +55,11 @@ impl Resolver {
         self.flush();
     }
 
-    /// Forgets every answer, as the host is now on another network.
+    /// Empties the cache. Call it when the host may have moved to another network.
     pub fn flush(&self) {
         self.epoch.update(|epoch| epoch.wrapping_add(1));
         self.cache.take();
-        self.asking.take();
+        self.in_flight.take();
     }
 
     pub fn epoch(&self) -> u32 {
@@ -96,7 +96,7 @@ impl Resolver {
             }
         };
         let (mut addresses, v6) = tokio::join!(v4, v6);
-        // One of the second family comes early, in case the first has no route.
+        // Put one IPv6 address second, in case IPv4 has no route.
         let second = addresses.len().min(1);
         let (early, late) = v6.split_at(v6.len().min(1));
         addresses.splice(second..second, early.iter().copied());
@@ -111,7 +111,7 @@ impl Resolver {
         }
         // In lower case, since the case of a name could carry data.
         let key = (name.to_lowercase(), kind);
-        let shared = Rc::clone(self.asking.borrow_mut().entry(key.clone()).or_default());
+        let shared = Rc::clone(self.in_flight.borrow_mut().entry(key.clone()).or_default());
         let _waiting = Waiting {
             resolver: self,
             key: &key,
@@ -139,7 +139,7 @@ impl Resolver {
     }
 }
 
-/// Takes a lookup off the list when it is done, or when the last to wait for it gives up.
+/// Removes a lookup from `in_flight` when it completes, or when its last waiter is cancelled.
 struct Waiting<'a> {
     resolver: &'a Resolver,
     key: &'a Key,
@@ -148,12 +148,12 @@ struct Waiting<'a> {
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
-        let mut asking = self.resolver.asking.borrow_mut();
-        let listed = asking
+        let mut in_flight = self.resolver.in_flight.borrow_mut();
+        let listed = in_flight
             .get(self.key)
             .is_some_and(|listed| Rc::ptr_eq(listed, self.shared));
         if listed && (self.shared.initialized() || Rc::strong_count(self.shared) == 2) {
-            asking.remove(self.key);
+            in_flight.remove(self.key);
         }
     }
 }

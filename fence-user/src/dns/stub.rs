@@ -1,4 +1,4 @@
-//! The sockets on which the job's port 53 lands.
+//! The stub resolver's sockets, to which the job's port 53 traffic is redirected.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -22,7 +22,7 @@ use super::message::{Answer, Question};
 use super::reply_cache::{ReplyCache, Validity};
 use super::upstream::{framed, read_frame};
 
-/// Past either of these, the oldest is dropped, so that slow ones hold up no other.
+/// Beyond either of these limits the oldest task is aborted, so that slow ones cannot block others.
 const MAX_LOOKUPS: usize = 1024;
 const MAX_CONNECTIONS: usize = 512;
 const MAX_PIPELINED: usize = 256;
@@ -31,15 +31,16 @@ const BIND_ATTEMPTS: usize = 64;
 
 pub enum Outcome {
     Now(Answer),
-    /// Likewise, and asking again would add nothing to the record.
+    /// Like `Now`, and the reply may be cached, since a repeat would add nothing to the record.
     Cacheable(Answer),
     /// The host's resolvers have to be asked: call [`Handler::answer_later`].
     Later,
 }
 
-/// Decides what the stub says.
+/// Decides how the stub answers.
 pub trait Handler: 'static {
-    /// Who sent the datagram `id` from `client`. Other users can reach the stub too: `None` for them.
+    /// The process that sent query `id` from `client`. `None` if it is not fenced: other users can
+    /// reach the stub too.
     fn sender(&self, client: SocketAddr, id: u16) -> Option<ProcessStamp>;
     fn caller(&self, client: SocketAddr) -> Option<ProcessStamp>;
     /// Changes whenever the same query might get another answer, or pin another name.
@@ -48,13 +49,14 @@ pub trait Handler: 'static {
     async fn answer_later(&self, question: &Question, who: ProcessStamp) -> Answer;
 }
 
-/// A run of ports on loopback, bound but not yet served.
+/// A range of consecutive ports on loopback, bound but not yet served.
 pub struct Stub {
     pub port: u16,
     has_v6: bool,
     datagrams: Vec<std::net::UdpSocket>,
     streams: Vec<std::net::TcpListener>,
-    /// Bound in every run, since the hooks let the job connect here.
+    /// Bound even if the proxy is unused. The hooks let the job connect to this port, so no other
+    /// program may get it.
     pub proxy: Vec<std::net::TcpListener>,
 }
 
@@ -103,7 +105,7 @@ impl Stub {
         self.datagrams.iter().map(AsFd::as_fd).collect()
     }
 
-    /// Where the kernel programs are to send port 53.
+    /// The settings that tell the eBPF programs where to redirect port 53.
     pub fn control(&self) -> io::Result<Control> {
         Ok(Control {
             stub_port: self.port,
@@ -161,7 +163,7 @@ impl<A: Handler> Server<A> {
         )?;
         let socket = Rc::clone(socket);
         let send = move |reply: &[u8]| {
-            // As on any network, a datagram that does not fit is lost.
+            // If the socket's buffer is full, drop the reply, as a network would.
             let _ = rustix::net::sendto(&socket, reply, rustix::net::SendFlags::empty(), &client);
         };
         let validity = Validity {
@@ -183,7 +185,7 @@ impl<A: Handler> Server<A> {
                 Ok((stream, client)) => {
                     if let Some(who) = self.handler.caller(client) {
                         self.connections
-                            .spawn(Rc::clone(&self).converse(stream, who));
+                            .spawn(Rc::clone(&self).serve_connection(stream, who));
                     }
                 }
                 Err(_) => sleep(Duration::from_millis(10)).await,
@@ -191,17 +193,17 @@ impl<A: Handler> Server<A> {
         }
     }
 
-    /// Answers a connection's queries as each becomes known, in any order.
-    async fn converse(self: Rc<Self>, mut stream: TcpStream, who: ProcessStamp) {
+    /// Answers a TCP connection's queries as their answers arrive, in any order.
+    async fn serve_connection(self: Rc<Self>, mut stream: TcpStream, who: ProcessStamp) {
         let _ = stream.set_nodelay(true);
         let (reader, mut writer) = stream.split();
         let (replies, mut ready) = mpsc::channel::<Vec<u8>>(MAX_PIPELINED);
         let read = async move {
             let mut reader = BufReader::with_capacity(1024, reader);
             while let Ok(Ok(query)) = timeout(IDLE, read_frame(&mut reader)).await
-                && let Ok(room) = replies.clone().reserve_owned().await
+                && let Ok(permit) = replies.clone().reserve_owned().await
             {
-                self.answer(&query, who, true, move |reply| drop(room.send(reply)));
+                self.answer(&query, who, true, move |reply| drop(permit.send(reply)));
             }
         };
         let write = async move {
@@ -213,7 +215,7 @@ impl<A: Handler> Server<A> {
         tokio::join!(read, write);
     }
 
-    /// Gives a copy of the reply if it may be cached.
+    /// Answers `query` through `send`. Returns a copy of the reply if it may be cached.
     fn answer(
         &self,
         query: &[u8],
@@ -223,8 +225,8 @@ impl<A: Handler> Server<A> {
     ) -> Option<Vec<u8>> {
         let question = match Question::parse(query) {
             Ok(question) => question,
-            Err(complaint) => {
-                send(complaint?);
+            Err(error_reply) => {
+                send(error_reply?);
                 return None;
             }
         };
@@ -249,7 +251,7 @@ impl<A: Handler> Server<A> {
     }
 }
 
-/// At most `LIMIT` running tasks.
+/// At most `LIMIT` running tasks. Spawning one more aborts the oldest.
 #[derive(Default)]
 struct Tasks<const LIMIT: usize>(RefCell<VecDeque<AbortHandle>>);
 

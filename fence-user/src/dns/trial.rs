@@ -10,11 +10,11 @@ use hickory_proto::rr::{Name, RecordType};
 use super::config::HostFiles;
 use super::upstream::{self, framed};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 pub const OUTSIDE_NAME: &str = "example.com";
 
 /// From inside a fence, asks the host's first name server for `localhost`, over UDP and over TCP.
-/// The kernel programs lead both to fence's resolver, which answers by itself.
+/// The eBPF programs redirect both to fence's resolver, which answers without going upstream.
 pub fn through_fence() -> io::Result<()> {
     let servers = HostFiles::of_host().resolv_conf().servers().addresses;
     // A host may list an IPv6 server and have IPv6 switched off.
@@ -30,21 +30,21 @@ pub fn through_fence() -> io::Result<()> {
         SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
     };
     let socket = UdpSocket::bind((any, 0))?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
     socket.connect(server)?;
     socket.send(&query)?;
     let length = socket.recv(&mut reply)?;
     check(&reply[..length])?;
 
-    let mut stream = TcpStream::connect_timeout(&server, PATIENCE)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    let mut stream = TcpStream::connect_timeout(&server, TIMEOUT)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(&framed(&query))?;
     let mut framed_reply = vec![0; 2 + length];
     stream.read_exact(&mut framed_reply)?;
     check(&framed_reply[2..])
 }
 
-/// Whether the host's resolvers answer, as fence's asks them for a listed name.
+/// Whether the host's resolvers answer a query like the one fence sends for a listed name.
 pub async fn upstream_answers() -> io::Result<bool> {
     let servers = HostFiles::of_host().resolv_conf().servers();
     Ok(upstream::ask(&servers, &question(OUTSIDE_NAME)?)

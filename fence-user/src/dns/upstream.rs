@@ -1,4 +1,4 @@
-//! One question to the host's resolvers.
+//! Sends one query to the host's resolvers.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -13,26 +13,27 @@ use tokio::time::timeout;
 use super::config::Servers;
 use super::message::{Answer, edns};
 
-/// How long a server has to itself before the next is asked too.
+/// How long to wait for a server before also asking the next.
 const HEAD_START: Duration = Duration::from_millis(700);
 /// Less than the five seconds after which clients ask again.
-const PATIENCE: Duration = Duration::from_millis(4500);
+const TIMEOUT: Duration = Duration::from_millis(4500);
 const ROUNDS: usize = 2;
 
-/// Asks each server in turn until one knows. Nothing of the job's own query goes on.
+/// Asks each server in turn until one answers. The query is built afresh, so that only the name and
+/// type of the job's query go upstream.
 pub(super) async fn ask(servers: &Servers, query: &Query) -> Option<Answer> {
-    let mut turns = servers
+    let mut remaining = servers
         .addresses
         .iter()
         .cycle()
         .take(servers.addresses.len() * ROUNDS);
-    let mut asking = JoinSet::new();
+    let mut in_flight = JoinSet::new();
     let race = async {
         loop {
-            if let Some(&server) = turns.next() {
-                asking.spawn(ask_one(server, query.clone(), servers.tcp_only));
+            if let Some(&server) = remaining.next() {
+                in_flight.spawn(ask_one(server, query.clone(), servers.tcp_only));
             }
-            if let Ok(outcome) = timeout(HEAD_START, asking.join_next()).await
+            if let Ok(outcome) = timeout(HEAD_START, in_flight.join_next()).await
                 && let Ok(Ok(reply)) = outcome?
                 && matches!(
                     reply.metadata.response_code,
@@ -43,7 +44,7 @@ pub(super) async fn ask(servers: &Servers, query: &Query) -> Option<Answer> {
             }
         }
     };
-    timeout(PATIENCE, race).await.ok()?
+    timeout(TIMEOUT, race).await.ok()?
 }
 
 async fn ask_one(server: SocketAddr, query: Query, tcp_only: bool) -> io::Result<Message> {
@@ -77,14 +78,14 @@ async fn over_udp(server: SocketAddr, request: &Message) -> io::Result<Message> 
     socket
         .send(&request.to_vec().map_err(io::Error::other)?)
         .await?;
-    // Larger than was offered, for servers that take no notice.
+    // Larger than the advertised EDNS size, for servers that ignore it.
     let mut buffer = vec![0; 4096];
     loop {
         let len = socket.recv(&mut buffer).await?;
         if let Some(reply) = reply_to(request, &buffer[..len]) {
             return Ok(reply);
         }
-        // A datagram cut in the middle of a record cannot be parsed, but says where to go.
+        // A reply truncated inside a record cannot be parsed, but still means: retry over TCP.
         let truncated = len == buffer.len() || len >= 3 && buffer[2] & 0x02 != 0;
         if truncated && buffer.starts_with(&request.metadata.id.to_be_bytes()) {
             return Ok(request.truncate());
@@ -102,14 +103,14 @@ async fn over_tcp(server: SocketAddr, request: &Message) -> io::Result<Message> 
 
 fn reply_to(request: &Message, bytes: &[u8]) -> Option<Message> {
     let reply = Message::from_vec(bytes).ok()?;
-    // A server that cannot read a query cannot repeat its question.
-    let is_complaint = !matches!(
+    // An error reply may lack the question, if the server could not parse the query.
+    let is_error = !matches!(
         reply.metadata.response_code,
         ResponseCode::NoError | ResponseCode::NXDomain
     );
     let matches = reply.metadata.id == request.metadata.id
         && reply.metadata.message_type == MessageType::Response
-        && (reply.queries == request.queries || is_complaint && reply.queries.is_empty());
+        && (reply.queries == request.queries || is_error && reply.queries.is_empty());
     matches.then_some(reply)
 }
 
@@ -120,7 +121,7 @@ pub(super) fn framed(message: &[u8]) -> Vec<u8> {
 
 pub(super) async fn read_frame(stream: &mut (impl AsyncReadExt + Unpin)) -> io::Result<Vec<u8>> {
     let len = stream.read_u16().await?;
-    // Grows with what arrives, so that a length alone takes no memory.
+    // Do not preallocate, so that a peer cannot use up memory by sending only a length.
     let mut message = Vec::new();
     stream.take(len.into()).read_to_end(&mut message).await?;
     if message.len() == usize::from(len) {

@@ -1,4 +1,5 @@
-//! The supervisor's side of building a jail: what its first process is told, and what comes back.
+//! The supervisor's side of building a jail: sends the setup to its first process, and waits for
+//! the result.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -20,24 +21,24 @@ use crate::os::service;
 use crate::terminal::Pty;
 use crate::workspace::{self, Inputs, Layout};
 
-/// A jail that has been told what to be.
-pub struct Building {
+/// A jail that has been sent its setup and is still being built.
+pub struct PendingJail {
     init: Channel<Spec, Outcome>,
     originals: Vec<PathBuf>,
 }
 
-/// A jail that stands, with the command waiting in it.
-pub struct Built {
+/// A finished jail, in which the command is waiting to start.
+pub struct ReadyJail {
     pub init: Channel<InitRequest, InitEvent>,
     /// The copy of the events that the job sees.
     pub events: File,
-    /// The job's copies of host files, each with its original.
+    /// The job's copies of host files, each with the path of the original.
     pub copies: Vec<(PathBuf, File)>,
     /// Where the job's notifications for its service manager arrive.
     pub notify: Option<OwnedFd>,
 }
 
-impl Building {
+impl PendingJail {
     pub fn start(
         init: Channel<MountSetup, Outcome>,
         setup: &MountSetup,
@@ -50,7 +51,7 @@ impl Building {
             OFlags::PATH | OFlags::CLOEXEC,
             Mode::empty(),
         )?;
-        // If these fail, the helper or the jail is about to say why.
+        // Ignore send errors: the helper or the jail will report the real cause.
         let _ = init.send_with(setup, &[program.as_fd()]);
         let init: Channel<Spec, Outcome> = init.retype();
         let mut descriptors = inherited.descriptors();
@@ -60,7 +61,7 @@ impl Building {
         Ok(Self { init, originals })
     }
 
-    pub fn wait(self) -> Result<Built> {
+    pub fn wait(self) -> Result<ReadyJail> {
         let next_step = || match self
             .init
             .receive_with()
@@ -69,10 +70,10 @@ impl Building {
             (Ok(()), handles) => Ok(handles.into_iter()),
             (Err(why), _) => bail!("cannot build the jail: {why}"),
         };
-        // First the mounts, then the confined command.
+        // The jail replies twice: once the mounts are made, and once the command is confined.
         let mut handles = next_step()?;
         next_step()?;
-        Ok(Built {
+        Ok(ReadyJail {
             events: handles.next().context("the jail sent no record")?.into(),
             copies: (self.originals.into_iter())
                 .zip(handles.by_ref().map(File::from))
@@ -114,7 +115,7 @@ pub fn command_spec(
     let umask = rustix::process::umask(Mode::empty());
     rustix::process::umask(umask);
     Spec {
-        pid_variables: service::hand_on(&mut environment),
+        pid_variables: service::adapt_environment(&mut environment),
         landlock: landlock.clone(),
         nested: policy.nested(),
         command: command.to_vec(),

@@ -34,7 +34,7 @@ pub struct Waiting {
 pub fn prepare(spec: &Spec, descriptors: Vec<OwnedFd>) -> Result<Waiting> {
     let (channel, to_init) = channel::pair()?;
     let pid = fence_sys::process::fork(|| {
-        // Above every number that the command's descriptors will take.
+        // Move the channel above every descriptor number that the command will use.
         let free = spec
             .descriptors
             .iter()
@@ -75,7 +75,7 @@ impl Waiting {
     }
 }
 
-/// Returns only if it fails: with an `Errno` if all but the exec went well.
+/// Returns only on failure: `Ok(errno)` if the exec failed, `Err` if an earlier step did.
 fn become_command(
     spec: &Spec,
     descriptors: &[OwnedFd],

@@ -1,8 +1,8 @@
 //! Which of the caller's open descriptors the job gets.
 //!
-//! A socket belongs to the cgroup that made it, so an inherited one would be outside the fence. An
-//! open directory would be a way into the host's mounts. The sockets that a service manager passes are
-//! the exception: the helper holds those to answering their callers.
+//! A socket belongs to the cgroup that created it, so an inherited one would bypass the fence. An
+//! open directory would give access to the host's mounts. Sockets passed by a service manager are
+//! the exception: the helper restricts those to answering inbound traffic.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -24,9 +24,9 @@ const TUN: (u32, u32) = (10, 200);
 
 pub struct Inherited {
     kept: Vec<(RawFd, OwnedFd)>,
-    /// A sentence for each descriptor that the job does not get.
+    /// A notice for each descriptor that the job does not get.
     pub closed: Vec<String>,
-    /// The sockets of socket activation.
+    /// The sockets passed by socket activation.
     pub passed: Vec<PassedSocket>,
 }
 
@@ -36,8 +36,8 @@ pub enum PassedSocket {
 }
 
 impl Inherited {
-    /// Sorts what this process inherited. Call it before opening anything that an exec would keep.
-    /// `passed` are the numbers of socket activation.
+    /// Decides which inherited descriptors the job gets. Call it before opening anything without
+    /// close-on-exec. `passed` are the descriptor numbers used by socket activation.
     pub fn collect(passed: Range<RawFd>) -> Result<Self> {
         let mut inherited = Self {
             kept: Vec::new(),
@@ -49,12 +49,12 @@ impl Inherited {
         {
             let fd = fence_sys::fd::copy(number, 3)?;
             if passed.contains(&number) && sockopt::socket_domain(&fd).is_ok() {
-                inherited.passed.push(PassedSocket::vet(number, &fd)?);
+                inherited.passed.push(PassedSocket::check(number, &fd)?);
                 inherited.kept.push((number, fd));
                 continue;
             }
             let stream = STREAMS.get(number as usize);
-            match (objection(number, &fd, stream.is_some())?, stream) {
+            match (reason_to_withhold(number, &fd, stream.is_some())?, stream) {
                 (None, _) => inherited.kept.push((number, fd)),
                 (Some(what), None) => {
                     inherited.closed.push(format!(
@@ -90,7 +90,7 @@ impl Inherited {
 
     /// The descriptors that refer to this process's controlling terminal.
     pub fn on_terminal(&self) -> Vec<RawFd> {
-        // A pty's master side answers for the other side's session.
+        // `tcgetpgrp` also succeeds on a pty master, so rule those out with `ptsname`.
         let is_terminal = |fd: &OwnedFd| tcgetpgrp(fd).is_ok() && ptsname(fd, []).is_err();
         let found = self.kept.iter().filter(|kept| is_terminal(&kept.1));
         found.map(|kept| kept.0).collect()
@@ -103,7 +103,8 @@ impl Inherited {
         sockets
     }
 
-    /// Lets go of what only the job should hold, so that a pipe closes when the job closes it.
+    /// Closes this process's copies, except standard error, so that a pipe closes when the job
+    /// closes it.
     pub fn release(self) -> Result<()> {
         let null = std::fs::File::open("/dev/null")?.into();
         for (number, _) in self
@@ -118,7 +119,7 @@ impl Inherited {
 }
 
 impl PassedSocket {
-    fn vet(number: RawFd, socket: &OwnedFd) -> Result<Self> {
+    fn check(number: RawFd, socket: &OwnedFd) -> Result<Self> {
         if let Some((protocol, address)) = bound_to(socket) {
             return Ok(Self::Ip(protocol, address));
         }
@@ -130,7 +131,8 @@ impl PassedSocket {
         };
         let name = getsockname::<UnixAddr>(socket.as_raw_fd()).with_context(cannot)?;
         if sockopt::socket_type(socket)? == SocketType::DGRAM {
-            // It could send to any other, and the programs on the job's cgroup would not see that.
+            // Disable sending: a datagram socket can send to any other Unix socket, and the eBPF
+            // programs on the job's cgroup would not see that.
             rustix::net::shutdown(socket, Shutdown::Write)?;
         } else {
             let is_connected = getpeername::<UnixAddr>(socket.as_raw_fd()).is_ok();
@@ -152,7 +154,11 @@ impl fmt::Display for PassedSocket {
     }
 }
 
-fn objection(number: RawFd, fd: &OwnedFd, is_stream: bool) -> Result<Option<&'static str>> {
+fn reason_to_withhold(
+    number: RawFd,
+    fd: &OwnedFd,
+    is_stream: bool,
+) -> Result<Option<&'static str>> {
     let file = fstat(fd)?;
     let link = || std::fs::read_link(format!("/proc/self/fd/{number}")).unwrap_or_default();
     Ok(match FileType::from_raw_mode(file.st_mode) {

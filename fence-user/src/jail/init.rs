@@ -59,8 +59,8 @@ fn prepare<'a>(
     Ok((relay, command))
 }
 
-/// Starts a session on `pty`. Returns it as opened by the path of the caller's terminal, so that
-/// `tty` prints the same name inside as outside.
+/// Starts a session with `pty` as its controlling terminal. Returns the pty reopened through the
+/// path of the caller's terminal, so that `tty` prints the same name inside as outside.
 fn control_terminal(spec: &PtySpec, pty: OwnedFd) -> Result<File> {
     rustix::process::setsid()?;
     rustix::process::ioctl_tiocsctty(&pty)?;

@@ -1,6 +1,7 @@
 //! Files that the caller passes open for reading.
 //!
-//! Such a descriptor belongs to the host's mount, so `/proc/self/fd` would reopen it for writing.
+//! Such a descriptor refers to the host's mount, so the job could reopen it for writing through
+//! `/proc/self/fd`, bypassing the jail's read-only mount.
 
 use std::fs::{self, File};
 use std::io::{Seek, SeekFrom};
@@ -12,8 +13,8 @@ use rustix::fs::{OFlags, StatVfsMountFlags, fcntl_getfl, fstatvfs};
 
 use crate::os::resolved_path::can_change;
 
-/// The same file at the same position, but on the jail's mount if only that keeps it read-only.
-/// Call it inside the finished jail.
+/// Reopens the file through the jail's mount, at the same offset, if only that mount makes it
+/// read-only. Otherwise returns `descriptor`. Call it inside the finished jail.
 pub fn confine(descriptor: OwnedFd) -> OwnedFd {
     let outer = File::from(descriptor);
     reopen(&outer).unwrap_or(outer).into()

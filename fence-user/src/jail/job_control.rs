@@ -1,4 +1,5 @@
-//! Stands in for the command towards the caller: signals, stops, the terminal and the exit status.
+//! Makes fence behave like the command, as the caller sees it: signals, stops, terminal ownership
+//! and the exit status.
 
 use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
@@ -12,7 +13,7 @@ use rustix::fs::{FileType, fstat};
 use tokio::time::{Instant, sleep_until};
 
 use super::protocol::{InitEvent, InitRequest};
-use crate::os::readiness::Watched;
+use crate::os::readiness::AsyncChannel;
 use crate::os::signals::Signals;
 use crate::os::{privilege, service};
 use crate::terminal::{self, PtyRelay};
@@ -35,13 +36,14 @@ pub struct Ending {
 }
 
 pub struct Job<'a> {
-    init: Watched<InitRequest, InitEvent>,
+    init: AsyncChannel<InitRequest, InitEvent>,
     init_pid: Option<Pid>,
     signals: Signals,
     inheritance: Inheritance,
     terminal: Option<File>,
     pty: Option<&'a PtyRelay>,
-    /// Whether the job gets the terminal without asking. In a pipeline, a pager may want it.
+    /// Whether the job is put in the terminal's foreground before it tries to use the terminal. Not
+    /// in a pipeline, where a pager may need it.
     owns_terminal: bool,
 }
 
@@ -59,7 +61,7 @@ impl<'a> Job<'a> {
             )
         });
         let job = Self {
-            init: Watched::new(init)?,
+            init: AsyncChannel::new(init)?,
             init_pid: init_pid.map(Pid::from_raw),
             signals: Signals::watch()?,
             inheritance,
@@ -73,17 +75,18 @@ impl<'a> Job<'a> {
         Ok(job)
     }
 
-    /// Relays until the command has exited. Its jail stands until this is dropped.
+    /// Relays signals and events until the command exits. The jail exists until `self` is dropped.
     pub async fn wait(&mut self) -> Result<Ending> {
         let (mut deadline, mut errno) = (None, None);
         loop {
             tokio::select! {
                 signal = self.signals.next() => match signal? {
                     (Signal::SIGCONT, _) => self.resume(self.owns_terminal),
-                    // These come to a whole group, and the jail hears them for itself.
+                    // These go to the whole process group, so the jail's first process gets them
+                    // too.
                     (Signal::SIGTTIN | Signal::SIGTTOU, _) => {}
                     (signal, is_from_terminal) => {
-                        if self.starts_countdown(signal) {
+                        if self.starts_grace_period(signal) {
                             deadline.get_or_insert(Instant::now() + GRACE);
                         }
                         self.forward(signal, is_from_terminal);
@@ -91,7 +94,7 @@ impl<'a> Job<'a> {
                 },
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
                     deadline = None;
-                    self.order(&InitRequest::Kill);
+                    self.send_request(&InitRequest::Kill);
                 }
                 report = self.init.next() => match report.context("the jail's first process was killed")? {
                     InitEvent::Exited { wait_status, has_terminal, left_others } => {
@@ -121,8 +124,10 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Without a terminal to hang up, SIGHUP asks a service to reload. A unit has a stop timeout of its own.
-    fn starts_countdown(&self, signal: Signal) -> bool {
+    /// Whether `signal` starts the grace period after which the job is killed. SIGHUP without a
+    /// terminal does not, since it asks a service to reload. Nor does SIGTERM to a systemd unit's
+    /// main process, since systemd has its own stop timeout.
+    fn starts_grace_period(&self, signal: Signal) -> bool {
         let is_final = match signal {
             Signal::SIGTERM => !service::is_main_process(),
             Signal::SIGHUP => self.terminal.is_some(),
@@ -131,7 +136,8 @@ impl<'a> Job<'a> {
         is_final && !self.inheritance.ignores(signal as i32)
     }
 
-    /// Stops as the command did, so that the caller's shell sees it, and goes on when continued.
+    /// Stops this process as the command was stopped, so that the caller's shell sees it. Resumes
+    /// the job when this process is continued.
     fn stopped(&self, signal: i32, has_terminal: bool) {
         let wants_terminal = signal == libc::SIGTTIN || signal == libc::SIGTTOU;
         if wants_terminal && (has_terminal || self.caller_has_terminal()) {
@@ -140,11 +146,13 @@ impl<'a> Job<'a> {
         if let Some(pty) = self.pty {
             pty.set_input(false);
         }
-        // What the terminal did to the job's group, it would have done to the caller's.
+        // Without fence, a stop signal from the terminal would have gone to the caller's whole
+        // group.
         let from_terminal = wants_terminal || has_terminal && signal == libc::SIGTSTP;
         if from_terminal && privilege::has_given_up_root() {
-            // This process may no longer signal root's, and the jail's first process may.
-            self.order(&InitRequest::SignalCaller(signal));
+            // After dropping root, this process cannot signal root's processes in the group. The
+            // jail's first process still can.
+            self.send_request(&InitRequest::SignalCaller(signal));
             self.signals.wait_for_one(SIGNAL_WAIT);
         }
         deliver(
@@ -159,12 +167,13 @@ impl<'a> Job<'a> {
     }
 
     fn resume(&self, with_terminal: bool) {
-        self.order(&InitRequest::Continue {
+        self.send_request(&InitRequest::Continue {
             foreground: self.offer_terminal(with_terminal),
         });
     }
 
-    /// Says whether the job is to be in the foreground, and if it has a pty, sets the input to match.
+    /// Returns whether the job should be in the foreground. If it has a pty, starts or stops
+    /// forwarding input to match.
     fn offer_terminal(&self, is_wanted: bool) -> bool {
         let has_it = self.pty.is_some_and(PtyRelay::has_input);
         let foreground = (is_wanted || has_it) && self.caller_has_terminal();
@@ -176,22 +185,23 @@ impl<'a> Job<'a> {
 
     fn forward(&self, signal: Signal, is_from_terminal: bool) {
         match self.pty.filter(|_| is_from_terminal) {
-            // The pty sends a signal of its own for that.
+            // Resizing the pty makes it send its own SIGWINCH.
             Some(pty) if signal == Signal::SIGWINCH => pty.resize(),
             Some(_) if signal != Signal::SIGALRM => {
-                self.order(&InitRequest::SignalGroup(signal as i32))
+                self.send_request(&InitRequest::SignalGroup(signal as i32))
             }
-            _ => self.order(&InitRequest::Signal(signal as i32)),
+            _ => self.send_request(&InitRequest::Signal(signal as i32)),
         }
     }
 
-    /// If the jail has gone, reading from it will say so.
-    fn order(&self, order: &InitRequest) {
-        // Something outside may have stopped it, and it would then never hear that it is to end.
+    /// Ignores errors: if the jail has exited, the next read reports it.
+    fn send_request(&self, request: &InitRequest) {
+        // Continue the first process in case something outside stopped it. It would otherwise never
+        // read the request, even one to kill the job.
         if let Some(init) = self.init_pid {
             let _ = kill(init, Signal::SIGCONT);
         }
-        let _ = self.init.channel.send(order);
+        let _ = self.init.channel.send(request);
     }
 
     fn caller_has_terminal(&self) -> bool {

@@ -34,11 +34,12 @@ impl Landlock {
         let guarded = !policy.all_sockets();
         Self {
             signals: abi >= SCOPES_SINCE,
-            // The scope has no exceptions.
+            // Landlock's scope allows no exceptions, so it is unusable if an abstract socket is
+            // listed.
             abstract_sockets: guarded
                 && abi >= SCOPES_SINCE
                 && paths.len() == policy.sockets().len(),
-            // Any right on files forbids mounting.
+            // A ruleset that handles any filesystem right forbids mounting, which `nested` needs.
             path_sockets: guarded && abi >= PATH_SOCKETS_SINCE && !policy.nested(),
             listed: paths
                 .into_iter()
@@ -62,12 +63,13 @@ impl Landlock {
             ruleset.create()?.restrict_self()?;
             return Ok(());
         }
-        // Handling any right on files forbids moving them between directories, unless that is granted.
+        // A ruleset that handles any filesystem right also forbids moving files between
+        // directories, unless `Refer` is granted.
         let mut rules = ruleset
             .handle_access(AccessFs::ResolveUnix | AccessFs::Refer)?
             .create()?
             .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?;
-        // A listed socket that the file rules hide stays out of reach.
+        // Skip sockets that cannot be opened: one that the file rules hide stays unreachable.
         let provided = OsString::from(fence_helper::jail::SOCKETS);
         for socket in self.listed.iter().chain([&provided]).flat_map(PathFd::new) {
             rules = rules.add_rule(PathBeneath::new(socket, AccessFs::ResolveUnix))?;

@@ -14,7 +14,7 @@ mod protocol;
 mod seccomp;
 mod signals;
 
-pub use build::{Building, Built, command_spec, mount_setup};
+pub use build::{PendingJail, ReadyJail, command_spec, mount_setup};
 pub use descriptors::{Inherited, PassedSocket};
 pub use init::init;
 pub use job_control::Job;

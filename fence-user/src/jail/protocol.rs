@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::landlock::Landlock;
 use fence_sys::signal::Inheritance;
 
-/// The command to run. Its descriptors come along, and then the pty if there is one.
+/// The command to run. The message carries its descriptors, followed by the pty if there is one.
 #[derive(Serialize, Deserialize)]
 pub struct Spec {
     pub landlock: Landlock,
     /// Whether the job may mount, in namespaces of its own.
     pub nested: bool,
-    /// If it is empty, the job is `fence doctor`'s, and makes one lookup.
+    /// Empty for `fence doctor`, whose job makes one DNS lookup instead.
     pub command: Vec<OsString>,
     /// `NAME=value` entries.
     pub environment: Vec<OsString>,
@@ -22,19 +22,19 @@ pub struct Spec {
     pub pid_variables: Vec<OsString>,
     pub umask: u32,
     pub signals: Inheritance,
-    /// Where the descriptors that come along are to stand.
+    /// The number that each descriptor sent with this message gets in the command.
     pub descriptors: Vec<RawFd>,
     /// Whether the command is to lead its process group, as it would have without fence.
     pub leads_group: bool,
     pub pty: Option<PtySpec>,
 }
 
-/// The job's own terminal, where it cannot have the caller's.
+/// The job's own terminal, used when it cannot share the caller's.
 #[derive(Serialize, Deserialize)]
 pub struct PtySpec {
     /// The path of the caller's terminal, on which the pty is mounted.
     pub path: Option<OsString>,
-    /// Those that refer to the caller's terminal, and are to refer to the pty.
+    /// The descriptors that refer to the caller's terminal, and are to be replaced by the pty.
     pub descriptors: Vec<RawFd>,
 }
 
@@ -46,7 +46,8 @@ pub enum InitRequest {
     },
     /// The supervisor got this signal.
     Signal(i32),
-    /// The caller's terminal sent this signal, and the job has a pty that did not.
+    /// Send this signal to the job's process group. It came from the caller's terminal, which
+    /// cannot signal a job on its own pty.
     SignalGroup(i32),
     /// Send this signal to the caller's process group.
     SignalCaller(i32),
@@ -67,7 +68,7 @@ pub enum InitEvent {
     },
     /// The job tried to use the terminal from the background.
     JobWantsTerminal,
-    /// Another process of the caller's group tried to, while the job had it.
+    /// Another process in the caller's group tried to use the terminal while the job had it.
     CallerWantsTerminal,
     /// The job's pty sent this signal, which the caller's process group should get too.
     TerminalSignal(i32),

@@ -1,4 +1,5 @@
-//! The system calls that would get round the kernel programs or the mounts.
+//! The seccomp filter. It denies the system calls that would bypass the eBPF programs or the
+//! mounts.
 
 use std::collections::BTreeMap;
 
@@ -18,8 +19,8 @@ const ARCHITECTURE_TEST: usize = 3;
 
 // Calls from number 424 on have the same number in every ABI.
 
-/// Programs fall back from these when the kernel seems to lack them. `clone3` could start a child in
-/// another cgroup, and io_uring makes sockets without a system call.
+/// These fail with ENOSYS, so that programs fall back to older calls. `clone3` could start a child
+/// in another cgroup, and io_uring creates sockets without a system call.
 const ABSENT: [c_long; 4] = [
     libc::SYS_clone3,
     libc::SYS_io_uring_setup,
@@ -37,7 +38,7 @@ const MOUNTING: [c_long; 7] = [
     libc::SYS_mount_setattr,
 ];
 
-/// The numbers of the older calls in one ABI.
+/// The numbers of the system calls below 424, which differ between ABIs.
 struct Abi {
     /// Its `AUDIT_ARCH_` value.
     architecture: u32,
@@ -82,9 +83,10 @@ const I386: Abi = Abi {
 /// memory, where a filter cannot see them.
 const UNINSPECTABLE: [i32; 3] = [1, 8, 14];
 
-/// Socket options that steer a shared port's connections, or let a socket forge its source so that
-/// an allowed host answers another. Joining a group makes the kernel send a report that no hook sees,
-/// and on some kernels no hook sees a SYN-ACK, which carries its listener's routing header.
+/// Denied socket options. They steer a shared port's connections, or let a socket forge its source
+/// address so that an allowed host replies to a third party. Joining a multicast group makes the
+/// kernel send a report that no hook sees. On some kernels no hook sees a SYN-ACK either, and it
+/// carries its listener's IPv6 routing header.
 const OPTIONS: [(i32, i32); 13] = [
     (libc::SOL_IPV6, libc::IPV6_RTHDR),
     (libc::SOL_IPV6, libc::IPV6_2292RTHDR),
@@ -106,7 +108,7 @@ const FAMILIES: [i32; 4] = [
     libc::AF_INET6,
     libc::AF_NETLINK,
 ];
-/// Netlink protocols in which a process without privilege can talk to the kernel alone.
+/// Netlink protocols in which an unprivileged process can talk only to the kernel.
 const NETLINK_PROTOCOLS: [i32; 6] = [
     libc::NETLINK_ROUTE,
     libc::NETLINK_SOCK_DIAG,
@@ -126,7 +128,8 @@ pub fn enforce(nested: bool) -> Result<()> {
     };
     let load = |offset| instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0, 0);
     let absent = || verdict(libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
-    // One program, since the kernel compiles each. It loads the call's number, then its architecture.
+    // Build a single program, since the kernel compiles each one that is installed. It checks the
+    // call's number for x32, then branches on the architecture.
     let mut program = vec![
         load(0),
         instruction(libc::BPF_JMP | libc::BPF_JGE, X32, 0, 1),
@@ -159,7 +162,7 @@ fn filter_for(abi: &Abi, nested: bool) -> Result<BpfProgram> {
         (forbidden(abi, nested)?, libc::EPERM),
         (families(abi)?, libc::EAFNOSUPPORT),
     ];
-    // Where one filter would allow a call, the next runs.
+    // Chain the filters: replace each "allow" with a jump to the next filter.
     let mut program = Vec::new();
     for (rules, errno) in filters {
         let filter = compile(rules, errno)?.split_off(ARCHITECTURE_TEST);

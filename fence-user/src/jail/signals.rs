@@ -1,8 +1,8 @@
 //! Makes the job behave as if it were in the caller's process group.
 //!
-//! It cannot really be there, or `kill(0, …)` would reach outside the jail. So the jail's first
-//! process stays in the caller's group, and passes what is sent to that group on to the job's. A
-//! signal watcher stands in the job's group, and reports what the terminal sends there.
+//! It cannot really be in that group, or `kill(0, …)` would reach outside the jail. So the jail's
+//! first process stays in the caller's group, and forwards that group's signals to the job's group.
+//! A signal watcher process joins the job's group, and reports what the terminal sends there.
 //!
 //! Where the job has a pty of its own, the first process leads that pty's session instead, and the
 //! supervisor carries the terminal's signals between the two groups.
@@ -22,15 +22,16 @@ use super::protocol::{InitEvent, InitRequest};
 use crate::terminal;
 use fence_helper::channel::{self, Channel, readable};
 
-/// `kill` takes this for the sender's own group, which in here has no other number.
+/// To `kill`, 0 means the sender's own group. That group has no id in this pid namespace.
 const CALLERS_GROUP: Pid = Pid::from_raw(0);
 const EVERYONE: Pid = Pid::from_raw(-1);
 /// How long processes such as `>(tee log)` get to finish after the command.
 const LINGER: Duration = Duration::from_millis(250);
 
-/// Signals merge while they wait, so the supervisor's word of one may never come. After this long,
-/// its word is of a new one.
-const ECHO: Duration = Duration::from_secs(1);
+/// A signal to the caller's group arrives twice: directly, and forwarded by the supervisor. The
+/// second is dropped as a duplicate only within this time. Pending signals merge, so it may never
+/// come, and a later one is then a new signal.
+const DUPLICATE_WINDOW: Duration = Duration::from_secs(1);
 
 pub struct Relay<'a> {
     supervisor: &'a Channel<InitEvent, InitRequest>,
@@ -41,7 +42,8 @@ pub struct Relay<'a> {
     watcher: Option<(Pid, Channel<(), i32>)>,
     command: Pid,
     group: Pid,
-    /// Signals that the job has had as a group, and that the supervisor is yet to mention.
+    /// Signals already sent to the job's group, whose duplicate from the supervisor is still
+    /// expected.
     delivered: HashMap<Signal, Instant>,
     stopped: bool,
 }
@@ -82,7 +84,8 @@ impl<'a> Relay<'a> {
             .try_for_each(|member| unistd::setpgid(member, self.group))?)
     }
 
-    /// Gives the job the terminal, or takes its pty back. The caller's shell takes back its own terminal.
+    /// Puts the job in the terminal's foreground, or in the background of its pty. On the caller's
+    /// terminal, moving it to the background is left to the caller's shell.
     pub fn set_foreground(&self, foreground: bool) {
         let group = match foreground {
             true if !self.has_terminal() => self.group,
@@ -90,30 +93,31 @@ impl<'a> Relay<'a> {
             _ => return,
         };
         if let Some(terminal) = &self.terminal {
-            // A terminal that has hung up has no foreground to give.
+            // This fails if the terminal has hung up, which is harmless.
             let _ = unistd::tcsetpgrp(terminal, group);
         }
     }
 
-    /// Relays until the command has exited and the supervisor has taken note, or has died.
+    /// Relays until the command has exited and the supervisor has closed the channel, or until the
+    /// supervisor dies.
     pub fn run(mut self) -> Result<()> {
         let wait_status = loop {
             let watcher = self
                 .watcher
                 .as_ref()
                 .map_or(self.signals.as_fd(), |watcher| watcher.1.as_fd());
-            let [ordered, _, seen] = readable(
+            let [has_request, _, seen] = readable(
                 [self.supervisor.as_fd(), self.signals.as_fd(), watcher],
                 None,
             );
-            // A signal to the caller's group gets here before the supervisor's word of it does.
+            // Handle signals first, so that the supervisor's forwarded copy is seen as a duplicate.
             self.pass_group_signals()?;
             if seen {
                 self.read_watcher()?;
             }
-            if ordered {
-                let order = self.supervisor.receive()?;
-                self.obey(&order);
+            if has_request {
+                let request = self.supervisor.receive()?;
+                self.handle_request(&request);
             }
             if let Some(status) = self.reap()? {
                 break status;
@@ -137,7 +141,8 @@ impl<'a> Relay<'a> {
             let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else {
                 continue;
             };
-            // A sender in here has a pid, unless it forged one, and then its code is negative.
+            // A sender outside the pid namespace shows as pid 0. One inside can forge that pid, but
+            // its `si_code` is then negative.
             let from_outside = info.ssi_pid == 0 && info.ssi_code >= 0;
             match signal {
                 _ if !from_outside => {}
@@ -182,15 +187,15 @@ impl<'a> Relay<'a> {
         Ok(())
     }
 
-    fn obey(&mut self, order: &InitRequest) {
+    fn handle_request(&mut self, request: &InitRequest) {
         // Each of these fails only when its target has already gone.
-        let _ = match *order {
+        let _ = match *request {
             InitRequest::Signal(number) => match Signal::try_from(number) {
                 Ok(signal)
                     if self
                         .delivered
                         .remove(&signal)
-                        .is_some_and(|at| at.elapsed() < ECHO) =>
+                        .is_some_and(|at| at.elapsed() < DUPLICATE_WINDOW) =>
                 {
                     Ok(())
                 }
@@ -235,15 +240,16 @@ impl<'a> Relay<'a> {
         Ok(None)
     }
 
-    /// The supervisor stops when the command does, and cannot see it go on from inside.
+    /// Continues the supervisor. It stops when the command stops, and would not notice that a
+    /// process inside the jail has continued the command.
     fn wake_supervisor(&mut self) {
         if std::mem::take(&mut self.stopped) {
             let _ = kill(CALLERS_GROUP, Signal::SIGCONT);
         }
     }
 
-    /// Whether a group of the job's is in the foreground. One outside the namespace shows as 0, and on
-    /// a pty this process's own is 1.
+    /// Whether one of the job's process groups is in the foreground. A group outside the pid
+    /// namespace shows as 0, and on a pty this process's own group is 1.
     fn has_terminal(&self) -> bool {
         let foreground = self
             .terminal
@@ -252,7 +258,8 @@ impl<'a> Relay<'a> {
         foreground.is_some_and(|group| group.as_raw() > 1)
     }
 
-    /// Hears the watcher out, since the Ctrl-C that ended the command may still be on its way.
+    /// Stops the watcher after reading its last reports, since the Ctrl-C that ended the command
+    /// may not have been reported yet.
     fn stop_watcher(&mut self) -> Result<()> {
         let Some((pid, channel)) = &self.watcher else {
             return Ok(());
@@ -296,19 +303,19 @@ fn all_signals() -> nix::Result<SignalFd> {
     )
 }
 
-/// Reports each signal that the terminal sends to this process's group, until dismissed.
+/// Reports each signal that the terminal sends to this process's group, until told to stop.
 fn watch_signals(init: &Channel<i32, ()>) -> Result<()> {
     fence_sys::fd::close_others(&[init.as_raw_fd()]);
     let signals = all_signals()?;
     let from_terminal = |info: &siginfo| info.ssi_code == libc::SI_KERNEL;
     loop {
-        let [dismissed, _] = readable([init.as_fd(), signals.as_fd()], None);
+        let [should_stop, _] = readable([init.as_fd(), signals.as_fd()], None);
         while let Some(info) = signals.read_signal()? {
             if from_terminal(&info) {
                 init.send(&(info.ssi_signo as i32))?;
             }
         }
-        if dismissed {
+        if should_stop {
             return Ok(());
         }
     }

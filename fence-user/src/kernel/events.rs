@@ -1,4 +1,4 @@
-//! Reads the ring of events.
+//! Reads events from the eBPF ring buffer.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -19,7 +19,7 @@ impl Ring {
         Ok(Self(Map::RingBuf(MapData::from_fd(fd)?).try_into()?))
     }
 
-    /// Gives `each` at most `limit` events, and says whether that emptied the ring.
+    /// Calls `each` with at most `limit` events. Returns whether the ring buffer is now empty.
     pub fn drain(&mut self, limit: usize, mut each: impl FnMut(KernelEvent)) -> bool {
         for _ in 0..limit {
             let Some(record) = self.0.next() else {

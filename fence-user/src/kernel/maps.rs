@@ -1,4 +1,4 @@
-//! The maps that the supervisor keeps, through descriptors that need no privilege.
+//! The eBPF maps that the supervisor maintains, through descriptors that need no privilege.
 
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
@@ -75,13 +75,13 @@ impl KernelMaps {
             .unwrap_or_default()
     }
 
-    /// Lists the Unix socket that was bound to `name`: as one that a job may reach, or as one that
-    /// an attachment's target may not.
+    /// Lists the Unix socket bound to `name`. Under `fence run` this is an allowlist, and under
+    /// `fence attach` a denylist.
     pub fn list_unix_name(&mut self, name: &[u8]) -> Result<()> {
         Ok(self.unix_names.insert(Plain(padded(name)), Plain(0), 0)?)
     }
 
-    /// Leaves the processes of these cgroups, and of no others, unjudged.
+    /// Exempts the processes of exactly these cgroups from filtering.
     pub fn set_exempt(&mut self, cgroups: &[u64]) -> Result<()> {
         let before: Vec<_> = self.exempt.keys().flatten().collect();
         for gone in before.iter().filter(|id| !cgroups.contains(&id.0)) {
@@ -103,8 +103,8 @@ impl KernelMaps {
             .map(|flow| flow.0)
     }
 
-    /// Who connected from `client`, if the job did. The record is used up, so that no later owner
-    /// of that port can ride on it.
+    /// Who connected from `client`, if the job did. Removes the entry, so that a later user of that
+    /// port is not mistaken for the job.
     pub fn take_stream_flow(&mut self, client: SocketAddr) -> Option<Flow> {
         let key = flow_key(client, TCP, 0);
         let flow = self.flows.get(&key, 0).ok()?;

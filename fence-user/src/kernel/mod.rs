@@ -1,4 +1,4 @@
-//! The eBPF maps that the supervisor fills and reads. That takes no privilege.
+//! The eBPF maps that the supervisor fills and reads, which needs no privilege.
 
 mod events;
 mod maps;

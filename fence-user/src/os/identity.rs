@@ -1,4 +1,4 @@
-//! Whom a run belongs to.
+//! Determines which user a run belongs to.
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
@@ -11,7 +11,7 @@ use procfs::process::Process;
 
 use fence_helper::identity::{Identity, sudo_caller};
 
-/// Someone other than root, for whom a process that started as root is to act.
+/// The user to switch to, when fence was started as root.
 pub struct TargetUser {
     pub identity: Identity,
     environment: BTreeMap<OsString, OsString>,
@@ -57,7 +57,7 @@ impl TargetUser {
     /// Gives up root, and takes on the user's environment.
     pub fn assume(self) -> Result<()> {
         self.identity.assume()?;
-        // Changing user hid this process's own `/proc` directory from it.
+        // Changing user cleared the dumpable flag, which makes this process's `/proc` files root's.
         nix::sys::prctl::set_dumpable(true)?;
         Ok(fence_sys::process::set_environment(self.environment)?)
     }
@@ -73,7 +73,8 @@ fn identity_of(user: &User, gid: Gid) -> Result<Identity> {
     })
 }
 
-/// A sudoers rule for fence must not give what only root may do.
+/// Fails unless the caller is root without sudo. A sudoers rule that lets a user run fence must not
+/// also grant its root-only features.
 pub fn ensure_real_root(what: &str) -> Result<()> {
     ensure!(
         Uid::effective().is_root() && sudo_caller()?.is_none(),
@@ -83,7 +84,7 @@ pub fn ensure_real_root(what: &str) -> Result<()> {
     Ok(())
 }
 
-/// This environment, less what describes root.
+/// The current environment, with root's own variables removed or replaced by those of `user`.
 fn environment_for(user: &User) -> BTreeMap<OsString, OsString> {
     let is_roots = |name: &OsStr| {
         let name = name.as_bytes();
@@ -102,8 +103,8 @@ fn environment_for(user: &User) -> BTreeMap<OsString, OsString> {
 fn environment_before_sudo(caller: Uid) -> Option<BTreeMap<OsString, OsString>> {
     let sudo = Process::new(unistd::getppid().as_raw()).ok()?;
     let status = sudo.status().ok()?;
-    // sudo may have made its real user root by now. Its caller is then its parent, or, behind the
-    // monitor of a pty, its grandparent.
+    // sudo may have set its real uid to root by now. The caller is then its parent, or its
+    // grandparent if sudo has added a monitor process for a pty.
     let by_caller = std::iter::successors(Some(status.clone()), |status| {
         Process::new(status.ppid).ok()?.status().ok()
     })

@@ -1,4 +1,4 @@
-//! Small services of the operating system, which every other module may use.
+//! Small operating system utilities, which every other module may use.
 
 pub mod clock;
 pub mod identity;

@@ -1,7 +1,7 @@
 //! New files and directories that belong to the owner of the directory they are made in.
 //!
-//! root can be started with a user's `HOME`, as by `su` or in a CI container. What it left there
-//! would otherwise lock that user out of their own `~/.config` and `~/.local`.
+//! root can be started with a user's `HOME`, as by `su` or in a CI container. Root-owned files left
+//! there would lock that user out of their own `~/.config` and `~/.local`.
 
 use std::fs::File;
 use std::io;
@@ -24,7 +24,7 @@ pub fn create_dir_all(path: &Path) -> io::Result<()> {
         made => made?,
     }
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    hand_over(fs::openat(&parent, name, flags, Mode::empty())?, &parent)
+    chown_like_parent(fs::openat(&parent, name, flags, Mode::empty())?, &parent)
 }
 
 /// Creates a file that does not exist yet, for writing, with mode 0600.
@@ -32,11 +32,12 @@ pub fn create_new(path: &Path) -> io::Result<File> {
     let (parent, name) = split(path)?;
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let file = fs::openat(&parent, name, flags, Mode::RUSR | Mode::WUSR)?;
-    hand_over(&file, &parent)?;
+    chown_like_parent(&file, &parent)?;
     Ok(file.into())
 }
 
-/// The parent is held open, so that its owner cannot swap it for another once it has been looked at.
+/// Opens the parent directory and returns it with the file name. Using the descriptor keeps the
+/// directory's owner from swapping it between steps.
 fn split(path: &Path) -> io::Result<(OwnedFd, &Path)> {
     let (parent, name) =
         (path.parent().zip(path.file_name())).ok_or(io::ErrorKind::InvalidInput)?;
@@ -44,7 +45,7 @@ fn split(path: &Path) -> io::Result<(OwnedFd, &Path)> {
     Ok((fs::open(parent, flags, Mode::empty())?, name.as_ref()))
 }
 
-fn hand_over(new: impl AsFd, parent: &OwnedFd) -> io::Result<()> {
+fn chown_like_parent(new: impl AsFd, parent: &OwnedFd) -> io::Result<()> {
     let parent = fs::fstat(parent)?;
     if !rustix::process::geteuid().is_root() || parent.st_uid == 0 {
         return Ok(());

@@ -1,4 +1,4 @@
-//! Waits for a path to change, also by way of a symlink or a directory above it.
+//! Waits for a path to change, including through a symlink or a parent directory.
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
@@ -10,14 +10,14 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::readiness::Watch;
+use super::readiness::Readiness;
 use super::resolved_path::ResolvedPath;
 
 pub struct PathWatch {
     paths: Vec<PathBuf>,
     inotify: OwnedFd,
-    readiness: Watch,
-    /// The names on the way to the paths. Other files in the same directories are no news.
+    readiness: Readiness,
+    /// The components of the paths. Events for other names in the same directories are ignored.
     names: HashSet<OsString>,
 }
 
@@ -25,7 +25,7 @@ impl PathWatch {
     pub fn new(paths: Vec<PathBuf>) -> io::Result<Self> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         let mut watch = Self {
-            readiness: Watch::new(&inotify)?,
+            readiness: Readiness::new(&inotify)?,
             paths,
             inotify,
             names: HashSet::new(),
@@ -38,16 +38,16 @@ impl PathWatch {
     pub async fn changed(&mut self) -> io::Result<()> {
         let mut buffer = [MaybeUninit::uninit(); 4096];
         let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
-        let mut is_news = false;
+        let mut is_relevant = false;
         let read = || loop {
             match events.next() {
                 Ok(event) => {
                     let name = event
                         .file_name()
                         .map(|name| OsStr::from_bytes(name.to_bytes()));
-                    is_news |= name.is_none_or(|name| self.names.contains(name));
+                    is_relevant |= name.is_none_or(|name| self.names.contains(name));
                 }
-                Err(_) if is_news => return Ok(()),
+                Err(_) if is_relevant => return Ok(()),
                 Err(error) => return Err(error.into()),
             }
         };
@@ -56,17 +56,18 @@ impl PathWatch {
         Ok(())
     }
 
-    /// A watch belongs to an inode, so whatever has been replaced needs a new one.
+    /// Adds the watches again. An inotify watch is on an inode, so a replaced file needs a new one.
     fn renew(&mut self) {
         let add = |path: &Path, flags| {
-            // What does not exist is watched for in the directory above.
+            // Ignore errors: if the path is missing, the watch on its parent sees it appear.
             let _ = inotify::add_watch(&self.inotify, path, flags | WatchFlags::MASK_ADD);
         };
         for ResolvedPath { links, end, .. } in self.paths.iter().map(|path| ResolvedPath::of(path))
         {
             for step in links.iter().chain([&end]) {
                 let directories = Vec::from_iter(step.ancestors().skip(1));
-                // From the top, so that one which is made meanwhile is seen either way.
+                // Go top-down, so that a directory created meanwhile is either watched or reported
+                // by its parent.
                 for directory in directories.into_iter().rev() {
                     add(
                         directory,
@@ -75,7 +76,8 @@ impl PathWatch {
                 }
                 self.names.extend(step.iter().map(OsString::from));
             }
-            // On the file itself, since in a container it is a mount, written by another path.
+            // Watch the file itself too: in a container it is a bind mount, written through another
+            // path.
             add(&end, WatchFlags::CLOSE_WRITE);
         }
     }

@@ -7,13 +7,13 @@ use fence_helper::identity::Identity;
 use rustix::process::{Gid, Uid, getuid};
 use rustix::thread::CapabilitySet;
 
-/// A user and group that own no file. Debian and systemd assign none from 65520 to 65533, and a
-/// container with 16 bits of ids has them. `nobody` would share its rights with other services.
+/// A uid and gid that own no file. Debian and systemd assign none from 65520 to 65533, and a
+/// container with 16 bits of ids still maps them. `nobody` is avoided since other services use it.
 const UNASSIGNED_ID: u32 = 65_520;
 
 static HAS_GIVEN_UP_ROOT: AtomicBool = AtomicBool::new(false);
 
-/// Becomes the unassigned user for good, with no capability but those in `kept`.
+/// Permanently switches to the unassigned user, keeping only the capabilities in `kept`.
 pub fn give_up_root(kept: CapabilitySet) -> Result<()> {
     let identity = Identity {
         uid: Uid::from_raw(UNASSIGNED_ID),
@@ -24,7 +24,7 @@ pub fn give_up_root(kept: CapabilitySet) -> Result<()> {
         "cannot give up root: fence needs CAP_SETUID, CAP_SETGID and CAP_SETPCAP for that",
     )?;
     HAS_GIVEN_UP_ROOT.store(true, Ordering::Relaxed);
-    // Every such supervisor has this user, and none may trace another.
+    // All supervisors that drop root share this uid, and must not be able to trace each other.
     Ok(nix::sys::prctl::set_dumpable(false)?)
 }
 

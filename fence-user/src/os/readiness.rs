@@ -9,15 +9,17 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::unix::pipe::Receiver;
 
-/// Says when a descriptor can be read. tokio's pipe type is its one safe way to register any descriptor.
-pub struct Watch(Receiver);
+/// Waits for a descriptor to become readable. It wraps tokio's pipe type, which is tokio's only
+/// safe way to register an arbitrary descriptor.
+pub struct Readiness(Receiver);
 
-impl Watch {
+impl Readiness {
     pub fn new(fd: impl AsFd) -> io::Result<Self> {
         Receiver::from_owned_fd_unchecked(fd.as_fd().try_clone_to_owned()?).map(Self)
     }
 
-    /// Calls `read` whenever there may be something to read, until it does not say `WouldBlock`.
+    /// Calls `read` whenever the descriptor may be readable, until it returns other than
+    /// `WouldBlock`.
     pub async fn read<T>(&self, mut read: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         loop {
             self.0.readable().await?;
@@ -33,7 +35,7 @@ impl Watch {
     /// Waits for the next wake-up.
     pub async fn woken(&self) -> io::Result<()> {
         self.0.readable().await?;
-        // `WouldBlock` is how tokio is told to wait for another.
+        // Returning `WouldBlock` clears tokio's readiness flag, so that the next call waits.
         let _ = self
             .0
             .try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
@@ -41,16 +43,16 @@ impl Watch {
     }
 }
 
-/// A channel that the runtime watches.
-pub struct Watched<Out, In> {
+/// A channel whose messages can be awaited.
+pub struct AsyncChannel<Out, In> {
     pub channel: Channel<Out, In>,
-    watch: Watch,
+    watch: Readiness,
 }
 
-impl<Out: Serialize, In: DeserializeOwned> Watched<Out, In> {
+impl<Out: Serialize, In: DeserializeOwned> AsyncChannel<Out, In> {
     pub fn new(channel: Channel<Out, In>) -> io::Result<Self> {
         Ok(Self {
-            watch: Watch::new(&channel)?,
+            watch: Readiness::new(&channel)?,
             channel,
         })
     }

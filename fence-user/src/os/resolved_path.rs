@@ -1,4 +1,4 @@
-//! Where a path leads, by which symlinks and directories, and who can change it.
+//! Resolves a path, keeping the symlinks and directories along it, and checks who can change it.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -8,18 +8,18 @@ use rustix::fs::{Access, access};
 
 use super::privilege;
 
-/// As many as the kernel follows.
+/// The kernel's limit on symlinks in one path.
 const MAX_LINKS: usize = 40;
 
-/// The way to a path, as the kernel would walk it.
+/// A path resolved one component at a time, as the kernel would.
 #[derive(Default)]
 pub struct ResolvedPath {
-    /// Where it ends, or would if the missing parts were made.
+    /// The real path, or what it would be if the missing components were created.
     pub end: PathBuf,
     pub exists: bool,
     pub links: Vec<PathBuf>,
     pub directories: Vec<PathBuf>,
-    /// The directory on the way that may not be entered.
+    /// The directory along the path that this user has no permission to enter, if any.
     pub locked: Option<PathBuf>,
 }
 
@@ -62,7 +62,7 @@ impl ResolvedPath {
     }
 }
 
-/// Where the name `path` is: with every symlink followed but one in its last part.
+/// `path` with all symlinks resolved, except in the last component.
 pub fn location(path: &Path) -> PathBuf {
     match (path.parent(), path.file_name()) {
         (Some(parent), Some(name)) => ResolvedPath::of(parent).end.join(name),
@@ -70,7 +70,7 @@ pub fn location(path: &Path) -> PathBuf {
     }
 }
 
-/// The parts of `path`, last first.
+/// The components of `path`, last first.
 fn parts(path: &Path) -> Vec<PathBuf> {
     let named = path.components().filter(|part| *part != Component::CurDir);
     named.rev().map(|part| part.as_os_str().into()).collect()
@@ -78,7 +78,7 @@ fn parts(path: &Path) -> Vec<PathBuf> {
 
 /// Whether the job's user can write to `path`, or owns it and so could make it writable.
 pub fn can_change(path: &Path) -> bool {
-    // This process no longer has the job's rights to try with.
+    // After dropping root this process cannot test the job's permissions, so assume that it can.
     if privilege::has_given_up_root() {
         return true;
     }

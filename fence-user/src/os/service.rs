@@ -13,16 +13,17 @@ use std::time::Duration;
 use fence_helper::jail::NOTIFY_SOCKET;
 
 const NOTIFY_VARIABLE: &str = "NOTIFY_SOCKET";
-/// A process ignores what these go with unless they hold its own pid.
+/// Variables that hold a pid. A process ignores the related settings unless that pid is its own.
 const PID_VARIABLES: [&str; 3] = ["LISTEN_PID", "WATCHDOG_PID", "SYSTEMD_EXEC_PID"];
-/// It identifies fence's own process, and is optional.
+/// Removed from the job's environment: it identifies fence's process, and is optional.
 const PIDFD_VARIABLE: &str = "LISTEN_PIDFDID";
 const FIRST_PASSED: RawFd = 3;
 const MAX_MESSAGE: usize = 4096;
-const PATIENCE: Duration = Duration::from_secs(1);
+const SEND_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What a job may tell the manager: only about its own state. `MAINPID` would be a pid of another
-/// namespace, and a descriptor left with `FDSTORE` would come back to a later run from outside.
+/// The notification keys relayed from the job, which only describe its own state. `MAINPID` would
+/// be a pid in another namespace, and a descriptor stored with `FDSTORE` would be passed back to a
+/// later run from outside the fence.
 const RELAYED: [&str; 12] = [
     "BUSERROR",
     "ERRNO",
@@ -52,8 +53,9 @@ pub fn passed_descriptors() -> Range<RawFd> {
     FIRST_PASSED..FIRST_PASSED + RawFd::from(count.unwrap_or(0))
 }
 
-/// Makes `environment` the command's. Returns the variables that are to hold the command's own pid.
-pub fn hand_on(environment: &mut Vec<(OsString, OsString)>) -> Vec<OsString> {
+/// Adapts systemd's variables in `environment` for the command. Returns those that must be set to
+/// the command's own pid.
+pub fn adapt_environment(environment: &mut Vec<(OsString, OsString)>) -> Vec<OsString> {
     let own = PID_VARIABLES
         .into_iter()
         .filter(|name| names_this_process(name));
@@ -89,12 +91,12 @@ fn manager_address() -> Option<SocketAddr> {
 pub struct Manager(UnixDatagram);
 
 impl Manager {
-    /// Call it before giving up root, since the socket may be root's alone.
+    /// Call it before dropping root, since the socket may be accessible only to root.
     pub fn connect() -> Option<Self> {
         let address = manager_address()?;
         let connect = || {
             let socket = UnixDatagram::unbound()?;
-            socket.set_write_timeout(Some(PATIENCE))?;
+            socket.set_write_timeout(Some(SEND_TIMEOUT))?;
             socket.connect_addr(&address).map(|()| Self(socket))
         };
         let explain = |error: &_| {
@@ -109,9 +111,9 @@ impl Manager {
         self.0.send(message).map(drop)
     }
 
-    /// Passes on the next notification that waits on `socket`, from this process, which is the one
-    /// that the manager listens to. Descriptors that came along are closed, which is also the answer
-    /// to a `BARRIER`.
+    /// Forwards the next notification queued on `socket`. It is sent from this process, which is
+    /// the one that the manager accepts. Attached descriptors are closed, which also answers a
+    /// `BARRIER`.
     pub fn relay_one(&self, socket: &OwnedFd) -> io::Result<()> {
         let mut buffer = [0; MAX_MESSAGE];
         let (length, _) = rustix::net::recv(socket, &mut buffer, rustix::net::RecvFlags::DONTWAIT)?;
@@ -125,7 +127,8 @@ impl Manager {
     }
 }
 
-/// systemd ends a line at any of these bytes.
+/// The lines of `message` that may be relayed. Splits at every byte that systemd treats as a line
+/// end.
 fn relayed(message: &[u8]) -> Vec<u8> {
     let is_relayed = |line: &&[u8]| {
         let value = |key: &&str| line.strip_prefix(key.as_bytes());
@@ -143,7 +146,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_news_of_the_jobs_own_state_is_relayed() {
+    fn only_the_jobs_own_state_is_relayed() {
         let message =
             b"READY=1\nMAINPID=1\nSTATUS=up\rNOTIFYACCESS=all\nFDSTORE=1\nREADYX=1\nWATCHDOG=1\n";
         assert_eq!(relayed(message), b"READY=1\nSTATUS=up\nWATCHDOG=1");

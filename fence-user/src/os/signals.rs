@@ -8,7 +8,7 @@ use fence_helper::channel::readable;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use super::readiness::Watch;
+use super::readiness::Readiness;
 
 const RELAYED: [Signal; 13] = [
     Signal::SIGABRT,
@@ -27,12 +27,12 @@ const RELAYED: [Signal; 13] = [
 ];
 
 /// Signals that wait to be read instead of taking effect.
-pub struct Signals(SignalFd, Watch);
+pub struct Signals(SignalFd, Readiness);
 
 impl Signals {
-    /// Holds signals back from now on. Threads inherit that.
+    /// Blocks the relayed signals. Threads started later inherit the mask.
     pub fn block() -> Result<()> {
-        // A file size limit is the command's business, and must not cost the exit status.
+        // A file size limit meant for the command must not kill fence and lose the exit status.
         fence_sys::signal::set_ignored(libc::SIGXFSZ, true);
         Ok(SigSet::from_iter(RELAYED).thread_block()?)
     }
@@ -40,7 +40,7 @@ impl Signals {
     pub fn watch() -> Result<Self> {
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let signals = SignalFd::with_flags(&SigSet::from_iter(RELAYED), flags)?;
-        let watch = Watch::new(&signals)?;
+        let watch = Readiness::new(&signals)?;
         Ok(Self(signals, watch))
     }
 

@@ -1,4 +1,5 @@
-//! Policies on this machine: reading their files, recording trust, and finding hosts for a first one.
+//! Policies on this machine: reading their files, recording trust, and finding hosts for a new
+//! policy.
 
 mod discover;
 mod host;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub struct PolicyFiles {
     request: Request,
     context: Context,
-    /// What the jail was built for.
+    /// The policy at the start, for which the jail was built.
     first: Policy,
     in_force: Policy,
     last_read: Option<Policy>,
@@ -21,7 +21,7 @@ pub struct PolicyFiles {
     guarded: Vec<(PathBuf, Option<u64>)>,
 }
 
-/// The policy that a reload would put in force.
+/// The policy that a reload would apply.
 #[derive(Serialize, Deserialize)]
 pub struct Reread {
     pub summary: PolicySummary,
@@ -60,22 +60,23 @@ impl PolicyFiles {
         Ok(Reread { summary, warnings })
     }
 
-    /// Notes that what [`Self::reread`] last gave is now in force.
+    /// Marks the policy that [`Self::reread`] last returned as applied.
     pub fn commit(&mut self) {
         if let Some(policy) = self.last_read.take() {
             self.in_force = policy;
         }
     }
 
-    /// The files that have lost their protection. An editor that saves by renaming takes a file's
-    /// read-only mount away with the old file.
+    /// The policy files that were replaced, and so are no longer protected. When an editor saves by
+    /// renaming, the read-only mount goes away with the old file.
     pub fn replaced(&self) -> impl Iterator<Item = &PathBuf> {
         let guarded = self.guarded.iter();
         guarded.filter_map(|(file, before)| (inode(file) != *before).then_some(file))
     }
 
-    /// Fails if an edit has ended the trust in a file whose rules are in force. Adding one host to
-    /// that file would otherwise cut the job off from all the others.
+    /// Fails if a file whose rules are in force has been edited and is no longer trusted.
+    /// Otherwise, adding one host to that file would make the job lose access to all its other
+    /// hosts.
     fn ensure_still_trusted(&self, loaded: &Loaded) -> Result<()> {
         let in_force: HashSet<_> = (self.in_force.statements().iter())
             .filter_map(|statement| Some((&statement.origin.position.as_ref()?.0, &statement.term)))

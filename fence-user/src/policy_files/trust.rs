@@ -10,7 +10,7 @@ use fence_core::printable::shown;
 
 use crate::os::owner;
 
-/// Records the user's trust in these bytes at this path. A crash leaves the old record or the new.
+/// Records that the user trusts this content at this path. The write is atomic.
 pub fn grant_trust(file: &PolicyText, terms: Vec<String>, context: &Context) -> anyhow::Result<()> {
     let path = record_path(&file.path, context)
         .context("there is nowhere to record trust; set HOME or XDG_STATE_HOME")?;

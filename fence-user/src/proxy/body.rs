@@ -1,4 +1,4 @@
-//! A request's body. It is framed anew, so that the next hop cannot find a second request in it.
+//! A request's body. Its framing is rebuilt, to prevent request smuggling at the next hop.
 
 use std::io::{self, ErrorKind};
 
@@ -124,7 +124,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn doubtful_framing_is_refused() {
+    async fn ambiguous_framing_is_refused() {
         for rest in [
             "Content-Length: 1\r\nContent-Length: 2\r\n\r\nab",
             "Content-Length: +2\r\n\r\nab",

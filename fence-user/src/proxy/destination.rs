@@ -1,4 +1,4 @@
-//! Where a client asks to go, in the one spelling that is judged and passed on.
+//! A client's destination, in the one canonical form that is both checked and forwarded.
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -18,12 +18,13 @@ pub struct Destination {
 }
 
 impl Host {
-    /// Whatever another program could take for an address, such as `127.1`, is that address.
+    /// Text that another program could read as an address, such as `127.1`, is parsed as that
+    /// address.
     pub fn parse(text: &str) -> Option<Self> {
         if let Ok(address) = text.parse::<IpAddr>() {
             return Some(address.into());
         }
-        // The URL parser would decode an escape, and take long over a huge name.
+        // The URL parser would decode percent escapes, and is slow on a huge name.
         if text.contains('%') || text.len() > 1024 {
             return None;
         }
@@ -49,7 +50,7 @@ impl Host {
     }
 }
 
-/// The address that a connection to this one arrives at.
+/// Normalizes to the address that a connection really reaches: `0.0.0.0` is loopback, for example.
 impl From<IpAddr> for Host {
     fn from(address: IpAddr) -> Self {
         Self::Address(match address.to_canonical() {
@@ -102,7 +103,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_spelling_comes_out_as_one() {
+    fn destinations_are_normalized() {
         for (text, expected) in [
             ("Example.COM.:443", "example.com:443"),
             ("example.com", "example.com:80"),
@@ -119,7 +120,7 @@ mod tests {
     }
 
     #[test]
-    fn what_parsers_disagree_on_is_no_destination() {
+    fn ambiguous_destinations_are_rejected() {
         for text in [
             "evil.test\0.example.com",
             "evil.test%00.example.com",

@@ -8,9 +8,9 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-/// How long one address has to itself, as in RFC 8305.
+/// How long to wait for one address before also trying the next, as in RFC 8305.
 const HEAD_START: Duration = Duration::from_millis(250);
-const PATIENCE: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_AT_ONCE: usize = 16;
 
 pub async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
@@ -33,5 +33,5 @@ pub async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
             }
         }
     };
-    timeout(PATIENCE, race).await?
+    timeout(CONNECT_TIMEOUT, race).await?
 }

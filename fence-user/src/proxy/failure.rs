@@ -17,7 +17,7 @@ pub enum Failure {
     Unreachable(String),
     #[error("{0}")]
     Upstream(String),
-    /// There is nobody to tell, or it is too late to.
+    /// An I/O error. The client is gone, or it is too late to send it an error response.
     #[error(transparent)]
     Broken(#[from] std::io::Error),
 }

@@ -1,4 +1,4 @@
-//! The heads of HTTP/1 messages.
+//! The start line and headers of HTTP/1 messages.
 
 use std::io::{self, ErrorKind};
 
@@ -8,7 +8,7 @@ use super::failure::Failure;
 
 const MAX_BYTES: usize = 64 * 1024;
 const MAX_FIELDS: usize = 256;
-/// Fields that speak of one connection, and so are not passed on.
+/// Headers that apply to a single connection, and so are not forwarded.
 const HOP_BY_HOP: [&str; 7] = [
     "connection",
     "keep-alive",
@@ -57,7 +57,7 @@ impl Request {
 }
 
 impl Response {
-    /// `None` if what comes is no response.
+    /// `None` if the data is not an HTTP response.
     pub async fn read(stream: &mut (impl AsyncBufRead + Unpin)) -> Option<Self> {
         let bytes = read_head(stream).await.ok()?;
         let mut fields = [httparse::EMPTY_HEADER; MAX_FIELDS];
@@ -96,7 +96,7 @@ impl Fields {
         named.map(|field| field.1.trim_ascii())
     }
 
-    /// Adds to `head` the fields that are meant for the far end, but for those in `except`.
+    /// Appends the end-to-end headers to `head`, except those in `except`.
     pub fn pass_on(&self, except: &[&str], head: &mut Vec<u8>) {
         for (name, value) in &self.0 {
             let mut dropped = HOP_BY_HOP.iter().chain(except);
@@ -122,7 +122,7 @@ async fn read_head(stream: &mut (impl AsyncBufRead + Unpin)) -> Result<Vec<u8>, 
 }
 
 /// The response that tells a client of `failure`.
-pub fn apology(failure: &Failure) -> String {
+pub fn error_response(failure: &Failure) -> String {
     let status = match failure {
         Failure::Malformed(_) | Failure::Broken(_) => "400 Bad Request",
         Failure::Refused(_) => "403 Forbidden",

@@ -1,7 +1,7 @@
 //! The job's own proxy: HTTP and SOCKS5 on one port, chained to an upstream proxy where there is one.
 //!
-//! This module speaks the protocols. A [`ProxyPolicy`] decides who may call, what they may reach and
-//! what is recorded.
+//! This module implements the protocols. A [`ProxyPolicy`] decides who may connect, what they may
+//! reach and what is recorded.
 
 mod body;
 mod destination;

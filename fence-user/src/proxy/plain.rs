@@ -1,4 +1,4 @@
-//! A plain HTTP request. A connection carries one, so that none goes unjudged.
+//! A plain HTTP request. Each connection carries only one, so that every request is checked.
 
 use std::io;
 
@@ -43,7 +43,7 @@ impl Plain {
         })
     }
 
-    /// The head for the next hop, once it has passed the server-name check.
+    /// Checks the Host header, and returns the request line and headers for the next hop.
     pub fn head(
         &self,
         to: &Destination,
@@ -57,7 +57,7 @@ impl Plain {
             ..
         } = &self.request;
         if via.is_some() && method.eq_ignore_ascii_case("TRACE") {
-            // The answer could quote the credentials.
+            // A TRACE response would echo the upstream proxy's credentials to the job.
             return Err(Failure::Malformed("TRACE is not passed to another proxy"));
         }
         let authority = match to.port {
@@ -101,7 +101,7 @@ impl Plain {
     }
 }
 
-/// Drops whatever follows the request, and tells the server when the client has no more to say.
+/// Discards whatever follows the request, and forwards the client's EOF to the server.
 pub async fn discard(
     client: &mut (impl AsyncBufRead + Unpin),
     server: &mut (impl AsyncWrite + Unpin),
@@ -111,7 +111,7 @@ pub async fn discard(
     Ok(())
 }
 
-/// Delivers the response, marked as the connection's last.
+/// Forwards the response to the client, with `Connection: close`.
 pub async fn deliver(
     to: &Destination,
     via: Option<&Upstream>,

@@ -1,4 +1,4 @@
-//! What the proxy asks of whoever decides for it.
+//! The interface between the proxy and the code that decides what it allows.
 
 use std::net::SocketAddr;
 
@@ -14,13 +14,14 @@ pub trait ProxyPolicy: 'static {
     type Caller;
     type Connection: ConnectionPolicy;
 
-    /// Who connected from `client`. Other users can reach the port too: `None` for them.
+    /// The process that connected from `client`. `None` if it is not fenced: other users can reach
+    /// the port too.
     fn caller(&self, client: SocketAddr) -> Option<Self::Caller>;
     /// Refuses `host`, which is neither a name nor an address.
     fn refuse_invalid(&self, caller: &Self::Caller, host: String) -> Failure;
-    /// Records that `caller` is turned away because `open` connections are.
+    /// Records that `caller` was refused because `open` connections are already open.
     fn refuse_busy(&self, caller: &Self::Caller, open: usize);
-    /// Judges `to`, and connects to it or to the upstream proxy.
+    /// Checks `to` against the policy, and connects to it or to the upstream proxy.
     async fn open(
         &self,
         caller: &Self::Caller,
@@ -33,24 +34,24 @@ pub trait ProxyPolicy: 'static {
 
 /// Decides what one connection may do, and records what it does.
 pub trait ConnectionPolicy {
-    /// Whether the server-name check applies.
+    /// Whether the TLS SNI or HTTP Host header must be checked.
     fn is_checked(&self) -> bool;
-    /// Whether the connection may go on, having asked its server for `name`.
+    /// Whether the connection may continue with `name` as its TLS SNI or HTTP Host header.
     fn allows_name(&self, name: &[u8]) -> bool;
-    /// Whether it may go on, although its first bytes have this fault.
+    /// Whether the connection may continue although its first bytes failed the check with `fault`.
     fn on_protocol_error(&self, fault: Cause) -> bool;
-    /// Notes that a tunnel stands, even if it is never used.
+    /// Notes that a tunnel is established, even if it is never used.
     fn opened(&self);
     /// Notes bytes that went through.
     fn count(&self, sent: usize, received: usize);
-    /// Ends when the destination is no longer allowed.
+    /// Completes when the destination is no longer allowed.
     async fn revoked(&self);
 }
 
 /// A connection that a [`ProxyPolicy`] has opened.
 pub struct Outbound<P> {
     pub stream: TcpStream,
-    /// The upstream proxy, if that is what `stream` leads to.
+    /// The upstream proxy, if `stream` is connected to one.
     pub via: Option<Upstream>,
     pub connection: P,
 }

@@ -1,4 +1,4 @@
-//! Accepts the job's connections, and takes each from its request to its end.
+//! Accepts the job's proxy connections, reads their requests and relays their traffic.
 
 use std::io;
 use std::rc::Rc;
@@ -33,13 +33,13 @@ const LINGER: Duration = Duration::from_secs(2);
 
 pub struct Proxy<G> {
     policy: G,
-    room: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     /// Has a receiver for each connection whose client may have bytes still to send.
     sending: watch::Sender<()>,
 }
 
 /// What a client asks for, and in which protocol.
-enum Ask {
+enum ProxyRequest {
     Socks(String, u16),
     Connect(String),
     Plain(Plain),
@@ -50,12 +50,13 @@ impl<G: ProxyPolicy> Proxy<G> {
     pub fn serve(listeners: Vec<std::net::TcpListener>, policy: G) -> io::Result<Rc<Self>> {
         let proxy = Rc::new(Self {
             policy,
-            room: Semaphore::new(MAX_CONNECTIONS).into(),
+            permits: Semaphore::new(MAX_CONNECTIONS).into(),
             sending: watch::Sender::new(()),
         });
         for listener in listeners {
             listener.set_nonblocking(true)?;
-            // Connections inherit this. Over loopback a bigger one would gain nothing.
+            // Accepted connections inherit this size. Over loopback a larger buffer would gain
+            // nothing.
             rustix::net::sockopt::set_socket_recv_buffer_size(&listener, BACKLOG as usize)?;
             rustix::net::listen(&listener, MAX_CONNECTIONS as i32)?;
             spawn_local(Rc::clone(&proxy).accept(TcpListener::from_std(listener)?));
@@ -63,7 +64,8 @@ impl<G: ProxyPolicy> Proxy<G> {
         Ok(proxy)
     }
 
-    /// Sends on what the job wrote just before it ended, as the kernel would have.
+    /// Waits briefly for data that the job wrote just before it ended to be forwarded. On a direct
+    /// connection the kernel would still have sent it.
     pub async fn flush(&self) {
         let _ = timeout(LINGER, self.sending.closed()).await;
     }
@@ -77,20 +79,20 @@ impl<G: ProxyPolicy> Proxy<G> {
             let Some(caller) = self.policy.caller(client) else {
                 continue;
             };
-            let Ok(place) = Arc::clone(&self.room).try_acquire_owned() else {
+            let Ok(permit) = Arc::clone(&self.permits).try_acquire_owned() else {
                 self.policy.refuse_busy(&caller, MAX_CONNECTIONS);
-                let _ = rustix::io::write(&stream, head::apology(&Failure::Busy).as_bytes());
+                let _ = rustix::io::write(&stream, head::error_response(&Failure::Busy).as_bytes());
                 continue;
             };
             let proxy = Rc::clone(&self);
             spawn_local(async move {
-                proxy.converse(stream, caller).await;
-                drop(place);
+                proxy.serve_connection(stream, caller).await;
+                drop(permit);
             });
         }
     }
 
-    async fn converse(&self, stream: TcpStream, caller: G::Caller) {
+    async fn serve_connection(&self, stream: TcpStream, caller: G::Caller) {
         let _ = stream.set_nodelay(true);
         limit_backlog(&stream);
         let mut client = BufReader::new(stream);
@@ -98,39 +100,40 @@ impl<G: ProxyPolicy> Proxy<G> {
         let Ok(Ok(&[first, ..])) = timeout_at(deadline, client.fill_buf()).await else {
             return;
         };
-        let served = match timeout_at(deadline, Ask::read(first, &mut client)).await {
-            Ok(Ok(ask)) => self.grant(ask, &mut client, &caller).await,
+        let served = match timeout_at(deadline, ProxyRequest::read(first, &mut client)).await {
+            Ok(Ok(request)) => self.serve_request(request, &mut client, &caller).await,
             Ok(Err(failure)) => Err(failure),
             Err(_) => Err(Failure::TooSlow),
         };
         if let Err(Failure::Upstream(text)) = &served {
             self.policy.warn(text);
         }
-        let apology = match served {
+        let error_response = match served {
             Ok(()) => Vec::new(),
             Err(Failure::Broken(_)) => return reset(client.get_ref()),
             Err(failure) if first == socks::VERSION => socks::reply(Some(&failure)).into(),
-            Err(failure) => head::apology(&failure).into(),
+            Err(failure) => head::error_response(&failure).into(),
         };
-        // Closing with bytes unread is a reset, which could cost the client its answer.
-        let part = async {
-            client.write_all(&apology).await?;
+        // Drain the client's data: closing with unread bytes sends a reset, which could make the
+        // client lose the response.
+        let close = async {
+            client.write_all(&error_response).await?;
             client.shutdown().await?;
             tokio::io::copy_buf(&mut client, &mut tokio::io::sink()).await
         };
-        let _ = timeout(LINGER, part).await;
+        let _ = timeout(LINGER, close).await;
     }
 
-    async fn grant(
+    async fn serve_request(
         &self,
-        ask: Ask,
+        request: ProxyRequest,
         client: &mut BufReader<TcpStream>,
         caller: &G::Caller,
     ) -> Result<(), Failure> {
-        let ((host, port), kind) = match &ask {
-            Ask::Socks(host, port) => ((&**host, Some(*port)), RequestKind::Tunnel),
-            Ask::Connect(authority) => (split_port(authority), RequestKind::Tunnel),
-            Ask::Plain(plain) => {
+        let ((host, port), kind) = match &request {
+            ProxyRequest::Socks(host, port) => ((&**host, Some(*port)), RequestKind::Tunnel),
+            ProxyRequest::Connect(authority) => (split_port(authority), RequestKind::Tunnel),
+            ProxyRequest::Plain(plain) => {
                 let (host, port) = split_port(&plain.authority);
                 ((host, port.or(Some(80))), RequestKind::Http)
             }
@@ -150,27 +153,27 @@ impl<G: ProxyPolicy> Proxy<G> {
         limit_backlog(&stream);
         let mut server = BufReader::new(stream);
         let flow = Flow::new(&connection);
-        let carry = self.carry(ask, &to, via.as_ref(), &flow, client, &mut server);
-        let carried = flow.guard(carry).await;
-        if carried.is_err() {
+        let relay = self.relay(request, &to, via.as_ref(), &flow, client, &mut server);
+        let relayed = flow.guard(relay).await;
+        if relayed.is_err() {
             reset(server.get_ref());
         }
-        carried
+        relayed
     }
 
-    async fn carry(
+    async fn relay(
         &self,
-        ask: Ask,
+        request: ProxyRequest,
         to: &Destination,
         via: Option<&Upstream>,
         flow: &Flow<'_, G::Connection>,
         client: &mut BufReader<TcpStream>,
         server: &mut BufReader<TcpStream>,
     ) -> Result<(), Failure> {
-        let go_ahead: &[u8] = match ask {
-            Ask::Socks(..) => &socks::reply(None),
-            Ask::Connect(_) => b"HTTP/1.1 200 Connection established\r\n\r\n",
-            Ask::Plain(plain) => {
+        let success_reply: &[u8] = match request {
+            ProxyRequest::Socks(..) => &socks::reply(None),
+            ProxyRequest::Connect(_) => b"HTTP/1.1 200 Connection established\r\n\r\n",
+            ProxyRequest::Plain(plain) => {
                 let head = plain.head(to, via, flow.connection)?;
                 let (mut from_client, mut to_client) = halves(client);
                 let (mut from_server, mut to_server) = halves(server);
@@ -191,7 +194,7 @@ impl<G: ProxyPolicy> Proxy<G> {
         if let Some(via) = via {
             open_tunnel(via, to, server).await?;
         }
-        client.write_all(go_ahead).await?;
+        client.write_all(success_reply).await?;
         flow.connection.opened();
         let (mut from_client, mut to_client) = halves(client);
         let (mut from_server, mut to_server) = halves(server);
@@ -206,7 +209,7 @@ impl<G: ProxyPolicy> Proxy<G> {
     }
 }
 
-impl Ask {
+impl ProxyRequest {
     async fn read(first: u8, client: &mut BufReader<TcpStream>) -> Result<Self, Failure> {
         if first == socks::VERSION {
             let (host, port) = socks::request(client).await?;
@@ -223,7 +226,7 @@ impl Ask {
     }
 }
 
-/// Has the upstream proxy connect to `to`. No byte of the job's is sent before it has.
+/// Asks the upstream proxy to connect to `to`. None of the job's data is sent until it has.
 async fn open_tunnel(
     via: &Upstream,
     to: &Destination,
@@ -260,13 +263,15 @@ fn halves(
     (BufReader::with_capacity(BUFFER, reader), writer)
 }
 
-/// Without this the kernel takes megabytes for a peer that does not read, and as the proxy then seems
-/// a fast reader, grows the buffer on the other side to match.
+/// Limits the unsent data that the kernel queues. Otherwise it accepts megabytes for a peer that
+/// does not read. The proxy then looks like a fast reader, and the kernel grows the receive buffer
+/// on the other side to match.
 fn limit_backlog(stream: &TcpStream) {
     let _ = socket2::SockRef::from(stream).set_tcp_notsent_lowat(BACKLOG);
 }
 
-/// Makes closing `stream` a reset, so that its peer does not take what it got for the whole.
+/// Makes closing `stream` send a reset, so that its peer does not mistake partial data for all of
+/// it.
 fn reset(stream: &TcpStream) {
     let _ = rustix::net::sockopt::set_socket_linger(stream, Some(Duration::ZERO));
 }

@@ -27,7 +27,8 @@ const SET_TO_HTTP: [&str; 7] = [
     "GIT_HTTP_PROXY",
 ];
 const SET_TO_SOCKS: [&str; 1] = ["socks5_proxy"];
-/// Only the kernel can tell the job's own servers from the host's.
+/// Loopback bypasses the proxy, since only the eBPF programs can tell the job's own servers from
+/// the host's.
 const NOT_PROXIED: &str = "localhost,127.0.0.1,::1,.localhost,127.0.0.0/8,0.0.0.0";
 const RESTORE: &str = "FENCE_ENV_RESTORE";
 
@@ -43,7 +44,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// `variables` are fence's own.
+    /// `variables` are fence's own environment.
     pub fn new(policy: &Policy, variables: Variables) -> Result<Self> {
         let from_variables = |names: &[&'static str]| {
             first_set(&variables, names)
@@ -59,7 +60,7 @@ impl Setup {
         } else {
             (http, https) = (from_variables(&FOR_HTTP)?, from_variables(&FOR_HTTPS)?);
         }
-        // Under a lock, the environment can no more lead round the proxy than name one.
+        // A locked policy ignores `NO_PROXY` too, so that the environment cannot bypass its proxy.
         let exemptions = first_set(&variables, &NO_PROXY).filter(|_| !policy.locked());
         let (_, exemptions) = exemptions.unwrap_or_default();
         Ok(Self {
@@ -82,8 +83,9 @@ impl Setup {
         self.strict || self.is_chained()
     }
 
-    /// The proxies to close to the job. Looks them up, and so blocks. Fails if one that is in use does
-    /// not resolve: without its addresses, the job could connect to it directly.
+    /// The proxies that the job must not connect to directly. Blocks while it resolves them. Fails
+    /// if one that is in use does not resolve: without its addresses, the job could connect to it
+    /// directly.
     pub fn blocked(&self) -> Result<BlockedProxies> {
         let mut blocked = BlockedProxies::default();
         let mut seen = Vec::new();

@@ -1,4 +1,4 @@
-//! The opening of a SOCKS5 connection (RFC 1928). Only its CONNECT command is served.
+//! The SOCKS5 handshake (RFC 1928). Only the CONNECT command is supported.
 
 use std::net::IpAddr;
 
@@ -7,7 +7,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use super::failure::Failure;
 
 pub const VERSION: u8 = 5;
-const NO_LOGIN: u8 = 0;
+const NO_AUTH: u8 = 0;
 const NO_METHOD: u8 = 0xff;
 const CONNECT: u8 = 1;
 const IPV4: u8 = 1;
@@ -19,17 +19,17 @@ pub async fn request(
     client: &mut (impl AsyncRead + AsyncWrite + Unpin),
 ) -> Result<(String, u16), Failure> {
     client.read_u8().await?;
-    if !counted(client).await?.contains(&NO_LOGIN) {
+    if !read_length_prefixed(client).await?.contains(&NO_AUTH) {
         client.write_all(&[VERSION, NO_METHOD]).await?;
         return Err(std::io::Error::other("the client insists on logging in").into());
     }
-    client.write_all(&[VERSION, NO_LOGIN]).await?;
+    client.write_all(&[VERSION, NO_AUTH]).await?;
 
     let [version, command, _, kind] = client.read_u32().await?.to_be_bytes();
     let host = match kind {
         IPV4 => IpAddr::from(client.read_u32().await?.to_be_bytes()).to_string(),
         IPV6 => IpAddr::from(client.read_u128().await?.to_be_bytes()).to_string(),
-        NAME => String::from_utf8_lossy(&counted(client).await?).into_owned(),
+        NAME => String::from_utf8_lossy(&read_length_prefixed(client).await?).into_owned(),
         _ => return Err(Failure::Malformed("unknown address type")),
     };
     let port = client.read_u16().await?;
@@ -52,7 +52,7 @@ pub fn reply(failure: Option<&Failure>) -> [u8; 10] {
 }
 
 /// Reads a length, and that many bytes.
-async fn counted(client: &mut (impl AsyncRead + Unpin)) -> std::io::Result<Vec<u8>> {
+async fn read_length_prefixed(client: &mut (impl AsyncRead + Unpin)) -> std::io::Result<Vec<u8>> {
     let mut bytes = vec![0; client.read_u8().await?.into()];
     client.read_exact(&mut bytes).await?;
     Ok(bytes)

@@ -66,7 +66,8 @@ impl<'a, P: ConnectionPolicy> Flow<'a, P> {
         client.write_all(bytes).await
     }
 
-    /// Sends all that the client has to say to a server on `port`, under the server-name check.
+    /// Forwards all of the client's data to a server on `port`, checking its TLS SNI or Host
+    /// header.
     pub async fn send_all(
         &self,
         port: u16,
@@ -78,7 +79,7 @@ impl<'a, P: ConnectionPolicy> Flow<'a, P> {
             let length = bytes.len();
             check.read(bytes)?;
             if self.send(bytes, server).await.is_err() {
-                // What the server said before it hung up is still to be delivered.
+                // Not an error: what the server sent before it closed must still reach the client.
                 return Ok(());
             }
             client.consume(length);
@@ -107,8 +108,8 @@ impl<'a, P: ConnectionPolicy> Flow<'a, P> {
     }
 }
 
-/// The kernel's server-name check, over the same parser. It never waits for the client, so the
-/// server may speak first.
+/// The same TLS SNI and HTTP Host check as in the eBPF programs, with the same parser. It never
+/// waits for the client, so the server may speak first.
 pub struct NameCheck<'a, P> {
     connection: &'a P,
     /// `None` once there is nothing more to check.

@@ -1,4 +1,4 @@
-//! The upstream proxies, and which of them leads where.
+//! The upstream proxies, and which one to use for each destination.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -44,7 +44,7 @@ pub(super) struct Exemption {
 #[derive(Clone)]
 enum Hosts {
     All,
-    /// This name and those below it.
+    /// This name and its subdomains.
     Domain(HostName),
     Network(IpNet),
 }
@@ -118,13 +118,14 @@ impl Upstream {
         self.credentials.is_some()
     }
 
-    /// The header line that logs in, or nothing.
+    /// The `Proxy-Authorization` header line, or an empty string without credentials.
     pub(super) fn authorization(&self) -> String {
         let line = |token| format!("Proxy-Authorization: Basic {token}\r\n");
         self.credentials.as_ref().map(line).unwrap_or_default()
     }
 
-    /// Words for an error status of this proxy's. Its own could quote the credentials.
+    /// A message for an error status from this proxy. The proxy's own response is not used, since
+    /// it could quote the credentials.
     pub(super) fn refusal(&self, status: u16, to: &Destination) -> String {
         let problem = match (status, self.has_credentials()) {
             (407, true) => "rejected the credentials (407); correct those in its URL",
@@ -159,7 +160,7 @@ impl Upstreams {
 }
 
 impl Exemption {
-    /// Reads `NO_PROXY`. As in other programs, an entry that means nothing exempts nothing.
+    /// Parses `NO_PROXY`. As in other programs, an invalid entry is ignored.
     pub fn list(text: &str) -> Vec<Self> {
         text.split([',', ' ', '\t', '\n'])
             .filter_map(Self::parse)

@@ -1,9 +1,10 @@
-//! Turns attempts into events: the first of a row at once, repeats in batches, the rest as counts.
+//! Turns attempts into events. The first attempt of each receipt row is written at once, and
+//! repeats in batches. Attempts for which the receipt has no room are only counted.
 
 use std::collections::BTreeMap;
 use std::mem;
 
-use super::budget::{DenialBudget, Room};
+use super::budget::{DenialBudget, Quota};
 use super::journal::Journal;
 use crate::os::clock;
 use fence_core::receipt::{
@@ -15,15 +16,15 @@ const MAX_NAME: usize = 1024;
 const MAX_PARENTS: usize = 16;
 const MAX_COMMANDS: usize = 8;
 
-/// The most that is kept of a command that is context, and not itself refused.
+/// The most bytes kept of a command that is recorded only as context, such as a parent process.
 pub(super) const CONTEXT_BYTES: usize = 512;
 
 pub(super) struct Aggregate {
     denial_budget: DenialBudget,
-    allowed_room: Room,
-    /// By row.
+    allowed_quota: Quota,
+    /// Repeated denials not yet written, by receipt row.
     repeats: BTreeMap<usize, Repeats>,
-    /// By row.
+    /// Allowed traffic not yet written, by receipt row.
     traffic: BTreeMap<usize, Allowed>,
     pub unrecorded: Unrecorded,
 }
@@ -38,7 +39,7 @@ impl Aggregate {
     pub fn new() -> Self {
         Self {
             denial_budget: DenialBudget::new(),
-            allowed_room: Room::new(5000, 3),
+            allowed_quota: Quota::new(5000, 3),
             repeats: BTreeMap::new(),
             traffic: BTreeMap::new(),
             unrecorded: Unrecorded::default(),
@@ -69,18 +70,18 @@ impl Aggregate {
             repeats.last = now;
             return None;
         }
-        let Some(room) = self.denial_budget.admit(&key.command, key.quiet) else {
+        let Some(quota) = self.denial_budget.admit(&key.command, key.quiet) else {
             self.unrecorded.denials_omitted += 1;
             return None;
         };
         let row = journal.receipt().denials.len();
         let mut denial = first_denial(key, &actor, now);
         denial.explain(&journal.receipt().policy);
-        room.spend(1, journal.write(now, Body::Denial(denial)));
+        quota.spend(1, journal.write(now, Body::Denial(denial)));
         Some(row)
     }
 
-    /// Records a connection by `command`, or with no command just bytes.
+    /// Records a connection by `command`. With no command, only adds to the byte counts.
     pub fn allow(
         &mut self,
         mut endpoint: Endpoint,
@@ -103,7 +104,7 @@ impl Aggregate {
             first_seen: Some(now),
             last_seen: Some(now),
         };
-        let has_space = self.allowed_room.has_space();
+        let has_space = self.allowed_quota.has_space();
         if row.is_none() && !has_space {
             add(&mut self.unrecorded.allowed_omitted, delta.count);
             add(&mut self.unrecorded.bytes_omitted, bytes_sent);
@@ -127,7 +128,7 @@ impl Aggregate {
             },
             None => {
                 let bytes = journal.write(now, Body::Allowed(delta));
-                self.allowed_room.spend(row.is_none().into(), bytes);
+                self.allowed_quota.spend(row.is_none().into(), bytes);
             }
         }
     }
@@ -138,7 +139,7 @@ impl Aggregate {
             || self.unrecorded != Unrecorded::default()
     }
 
-    /// Writes all that was held back, and returns its size.
+    /// Writes all pending events, and returns their size in bytes.
     pub fn drain(&mut self, journal: &mut Journal) -> usize {
         let now = clock::now();
         let mut bytes = 0;
@@ -163,7 +164,7 @@ impl Aggregate {
 
 fn first_denial(key: DenialKey, actor: &Actor, now: Time) -> Denial {
     let mut parents: Vec<_> = actor.parents.iter().collect();
-    // Of a long chain, the outermost and the nearest say the most.
+    // Of a long chain of parents, keep the outermost and the nearest, which are the most useful.
     let gap = CommandLine::new([""; 0], true);
     if parents.len() > MAX_PARENTS {
         parents.splice(1..parents.len() + 2 - MAX_PARENTS, [&gap]);

@@ -1,4 +1,4 @@
-//! How many rows a receipt may have, and who gets them.
+//! Limits how many rows a receipt may have, and shares them between commands.
 
 use std::collections::HashMap;
 
@@ -7,13 +7,13 @@ use fence_core::receipt::CommandLine;
 /// A command with fewer rows than this may draw on the reserve.
 const FEW_ROWS: usize = 10;
 
-/// Room for rows, by number and by the size of their events.
-pub(super) struct Room {
+/// A remaining allowance of rows, and of bytes for their events.
+pub(super) struct Quota {
     rows: usize,
     bytes: usize,
 }
 
-impl Room {
+impl Quota {
     pub const fn new(rows: usize, mebibytes: usize) -> Self {
         let bytes = mebibytes << 20;
         Self { rows, bytes }
@@ -29,32 +29,32 @@ impl Room {
     }
 }
 
-/// Shares out denial rows so that noise does not hide news: quiet denials have their own room, and
-/// one command's flood leaves a reserve for the others.
+/// Shares out denial rows so that a flood does not hide other denials: quiet denials have their own
+/// quota, and a reserve is kept for commands that have few rows.
 pub(super) struct DenialBudget {
-    common: Room,
-    reserve: Room,
-    quiet: Room,
+    common: Quota,
+    reserve: Quota,
+    quiet: Quota,
     rows_by_command: HashMap<CommandLine, usize>,
 }
 
 impl DenialBudget {
     pub fn new() -> Self {
         Self {
-            common: Room::new(5000, 5),
-            reserve: Room::new(500, 1),
-            quiet: Room::new(500, 1),
+            common: Quota::new(5000, 5),
+            reserve: Quota::new(500, 1),
+            quiet: Quota::new(500, 1),
             rows_by_command: HashMap::new(),
         }
     }
 
-    /// The room in which a new row goes, if any has space. The caller spends from it.
-    pub fn admit(&mut self, command: &CommandLine, quiet: bool) -> Option<&mut Room> {
+    /// The quota that a new row counts against, if any has space. The caller must call `spend`.
+    pub fn admit(&mut self, command: &CommandLine, quiet: bool) -> Option<&mut Quota> {
         if quiet {
             return self.quiet.has_space().then_some(&mut self.quiet);
         }
         let rows = self.rows_by_command.get(command).copied().unwrap_or(0);
-        let room = if self.common.has_space() {
+        let quota = if self.common.has_space() {
             &mut self.common
         } else if rows < FEW_ROWS && self.reserve.has_space() {
             &mut self.reserve
@@ -62,6 +62,6 @@ impl DenialBudget {
             return None;
         };
         self.rows_by_command.insert(command.clone(), rows + 1);
-        Some(room)
+        Some(quota)
     }
 }

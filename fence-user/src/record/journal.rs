@@ -1,4 +1,4 @@
-//! The one path by which an event reaches both the files and the receipt.
+//! Writes each event to the events files and applies it to the receipt, so that they always agree.
 
 use std::path::PathBuf;
 
@@ -54,7 +54,8 @@ impl Journal {
         line.len()
     }
 
-    /// A file that begins in mid-run starts with a `resumed` event, so that it can be read by itself.
+    /// Updates the `resumed` event that starts each new file after a log rotation, so that the file
+    /// can be read by itself.
     fn renew_headers(&mut self) {
         let run = &self.fold.receipt().run;
         for sink in self.sinks.iter_mut().filter(|sink| sink.is_followed()) {

@@ -1,4 +1,4 @@
-//! Lines on standard error while the job runs.
+//! Prints denials and notices on standard error while the job runs.
 
 use std::collections::HashSet;
 
@@ -46,7 +46,7 @@ impl Live {
         if denial.quiet || self.capped || is_raw(stderr) {
             return;
         }
-        // One line says why ping fails, however many commands try it.
+        // Print one line per socket type, such as ping's, however many commands try it.
         if denial.kind == Kind::Socket && !self.socket_types.insert(denial.detail.clone()) {
             return self.announced.push(row);
         }
@@ -76,13 +76,13 @@ impl Live {
         }
     }
 
-    /// Returns the rows that got a line.
+    /// Returns the rows that were printed.
     pub fn close(self) -> Vec<usize> {
         if let Some(mut stderr) = self.stderr {
             if !self.held.is_empty() {
                 stderr.write(&self.held);
             }
-            // Trouble with standard error has nowhere to be told, and the record does not suffer.
+            // Ignore errors: there is nowhere to report them, and the record is not affected.
             stderr.close();
         }
         self.announced
@@ -122,7 +122,7 @@ mod tests {
     use super::*;
     use fence_core::receipt::Receipt;
 
-    /// A quiet denial, then a loud one.
+    /// A quiet denial, then one that is not quiet.
     fn denials() -> Vec<Denial> {
         let sample = include_str!("../../tests/samples/receipt-v1.json");
         serde_json::from_str::<Receipt>(sample).unwrap().denials

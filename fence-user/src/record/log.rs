@@ -1,4 +1,4 @@
-//! Turns the kernel's events and counters into what the record says.
+//! Turns the kernel's events and counters into entries of the record.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -17,13 +17,13 @@ use super::traffic::Traffic;
 use crate::kernel::{Firewall, KernelEvent, KernelMaps};
 use crate::os::clock;
 
-/// What has been seen, on its way into the record.
+/// The recorder, and the state needed to interpret events for it.
 pub struct Log {
     pub recorder: Recorder,
     pub processes: Processes,
     pub traffic: Traffic,
     pub expansions: ExpansionFilter<Attempt>,
-    /// Datagrams of the job's that have reached the resolver.
+    /// How many of the job's UDP queries have reached the resolver.
     pub queries: u64,
     /// The jail's first process. `None` under `attach`.
     init_pid: Option<u32>,
@@ -31,8 +31,8 @@ pub struct Log {
     denials_lost: u64,
 }
 
-/// On most hosts the kernel refuses ping its socket before any program sees that, so there is no
-/// denial to say why it failed.
+/// Tracks whether the user needs a notice that ping cannot work. On most hosts the kernel denies
+/// ping its socket before the eBPF hook runs, so no recorded denial explains the failure.
 #[derive(PartialEq)]
 enum Ping {
     Unseen,
@@ -62,7 +62,7 @@ impl Log {
                 let (pid, peer) = (event.who.pid, SocketAddr::new(address, port));
                 tracing::debug!(target: "kernel", "pid {pid} closed a socket to {peer}/{protocol}, status {status}");
             }
-            // The jail's first process is no command of the job's, and so no parent of one.
+            // The jail's first process is not part of the job, so it must not show up as a parent.
             Tag::EXEC if Some(event.who.pid) == self.init_pid => {}
             Tag::FORK => self.processes.forked(event.who, event.detail),
             Tag::EXEC => {
@@ -93,7 +93,7 @@ impl Log {
         }
     }
 
-    /// Records the denials that were held back until now, and keeps room in the kernel's table.
+    /// Records the delayed DNS denials that are now due, and frees space in the kernel's peer map.
     pub fn maintain(&mut self, maps: &mut KernelMaps) {
         self.release_lookups(Some(clock::monotonic()));
         if let Err(error) = self
@@ -104,7 +104,7 @@ impl Log {
         }
     }
 
-    /// Records what the kernel only counts.
+    /// Records what the kernel reports only through counters, not through events.
     pub fn read_counters(&mut self, maps: &KernelMaps) {
         if self.ping == Ping::Started {
             self.ping = Ping::Explained;
@@ -112,7 +112,7 @@ impl Log {
                 "ping cannot work in here, since only TCP and UDP sockets can be fenced; test a host with curl or `nc -z HOST PORT`",
             );
         }
-        self.traffic.harvest(maps, &mut self.recorder);
+        self.traffic.record_byte_counts(maps, &mut self.recorder);
         let counters = maps.counters();
         self.recorder
             .lost(counters.denials_lost.saturating_sub(self.denials_lost));
@@ -122,18 +122,18 @@ impl Log {
         }
     }
 
-    /// Writes what is due, and says how soon there will be more.
+    /// Writes what is due. Returns how soon to call again, if anything is still pending.
     pub fn flush(&mut self) -> Option<Duration> {
         let release = self.expansions.next_release();
         let release = release.map(|due| due.saturating_sub(clock::monotonic()));
         self.recorder.flush().into_iter().chain(release).min()
     }
 
-    /// Closes the record. Says too whether `--fail-on-deny` applies.
+    /// Closes the record. Also returns whether `--fail-on-deny` applies.
     pub fn finish(mut self, maps: &KernelMaps, exit: Exit) -> (Finished, bool) {
         self.release_lookups(None);
         self.read_counters(maps);
-        // A query that the resolver's socket had no room for may have been a denial.
+        // Count queries that overflowed the resolver's socket as lost: they may have been denials.
         self.recorder
             .lost(maps.counters().queries.saturating_sub(self.queries));
         let denied = self.recorder.has_loud_denial();

@@ -1,7 +1,7 @@
 //! Writes the record of a run, and finds it again.
 //!
-//! The [`Recorder`] turns what the supervisor sees into events, and the receipt is their fold. The
-//! same fold runs in [`read`], so an events file always gives the receipt that its run had.
+//! The [`Recorder`] turns what the supervisor sees into events, and builds the receipt by applying
+//! them in order. [`read`] does the same, so an events file always reproduces its run's receipt.
 
 mod aggregate;
 mod budget;

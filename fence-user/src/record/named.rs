@@ -12,7 +12,7 @@ use anyhow::{Context, bail};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
 
-/// How long a FIFO may be without a reader: `collector <fifo &` may not have opened it yet.
+/// How long to wait for a FIFO to get a reader: `collector <fifo &` may not have opened it yet.
 const READER_WAIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Named {
@@ -49,7 +49,7 @@ impl Named {
         open().with_context(|| format!("cannot use {flag} {}", path.display()))
     }
 
-    /// Whether it is a regular file whose whole content is fence's to replace.
+    /// Whether it is a regular file opened by path, whose content fence may replace.
     pub fn is_own_file(&self) -> bool {
         self.inherited.is_none() && self.metadata.is_file()
     }
@@ -60,8 +60,8 @@ impl Named {
     }
 }
 
-/// Sends every write to the end, wherever copytruncate or another run has put that by then. A line
-/// that a killed run left torn is ended first.
+/// Switches `file` to append mode, so that writes stay correct after logrotate's copytruncate or
+/// another run's writes. If a killed run left a partial last line, adds its newline.
 pub(super) fn write_at_end(mut file: &File) -> io::Result<()> {
     fcntl_setfl(file, OFlags::APPEND)?;
     let mut last = [b'\n'];
@@ -116,8 +116,8 @@ fn descriptor_number(path: &Path) -> Option<RawFd> {
     }
 }
 
-/// A duplicate shares the file position, and works for a socket or another user's pipe. Opening
-/// the path does neither, so it is the last resort.
+/// Duplicates descriptor `number`. A duplicate shares the file offset, and works for a socket or
+/// another user's pipe. Reopening the path does neither, so it is only a fallback.
 fn duplicate(number: RawFd, path: &Path) -> anyhow::Result<File> {
     let reopen = || OpenOptions::new().append(true).open(path);
     let file = match number {

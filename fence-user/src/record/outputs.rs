@@ -1,4 +1,4 @@
-//! The files of a run, opened before anything else can go wrong.
+//! A run's output files. They are opened early, so that a bad path fails before the job starts.
 
 use std::fs::{self, File};
 use std::os::fd::RawFd;
@@ -21,9 +21,9 @@ use fence_helper::protocol::RunId;
 pub struct Destinations {
     pub receipt: Option<PathBuf>,
     pub events: Option<PathBuf>,
-    /// Whether the events file keeps what it has.
+    /// Whether to append to the events file instead of truncating it.
     pub append: bool,
-    /// Whether standard error gets no lines.
+    /// Whether to print nothing on standard error.
     pub quiet: bool,
 }
 
@@ -45,7 +45,7 @@ pub struct Outputs {
 #[derive(Default)]
 pub(super) struct Parts {
     pub sinks: Vec<Sink>,
-    /// The named receipt comes first.
+    /// The `--receipt` file, if there is one, comes first.
     pub snapshots: Vec<Snapshot>,
     pub stderr: Option<Sink>,
     pub runs: Option<PathBuf>,
@@ -105,13 +105,14 @@ impl Outputs {
         self.mirror = Some(file);
     }
 
-    /// The events file, if it is one that log rotation may replace.
+    /// The events file, if it is a regular file that log rotation may replace.
     pub fn rotated_file(&self) -> Option<PathBuf> {
         let events = self.events.as_ref().filter(|named| named.is_own_file());
         events.map(|named| named.path.clone())
     }
 
-    /// Does now what will take root later, and leaves it to `opener` to follow a rotation.
+    /// Prunes old runs now, since that needs root, and sets `opener` to reopen the events file
+    /// after a rotation.
     pub fn prepare_to_give_up_root(&mut self, opener: Rc<LogOpener>) {
         if let Some(stored) = &self.stored {
             store::prune(&stored.runs, jiff::Timestamp::now());

@@ -9,9 +9,9 @@ use fence_common::event::ProcessStamp;
 use fence_core::receipt::{Actor, CommandLine};
 
 const MAX_PARENTS: usize = 8;
-/// A socket's events can come after its process has gone on to run something else.
+/// How many commands are kept per process: a socket's events can arrive after a later exec.
 const MAX_HISTORY: usize = 4;
-/// They can come after it has exited too, so this many of the newest processes are always kept.
+/// Events can also arrive after a process exits, so this many of the newest are always kept.
 const ALWAYS_KEPT: usize = 1024;
 
 struct Phase {
@@ -49,8 +49,8 @@ impl Processes {
         );
     }
 
-    /// `arguments` each end in a NUL. `cut` says that there were more.
-    pub fn executed(&mut self, who: ProcessStamp, arguments: &[u8], cut: bool) {
+    /// Each of `arguments` ends in a NUL. `truncated` means that there were more.
+    pub fn executed(&mut self, who: ProcessStamp, arguments: &[u8], truncated: bool) {
         let parents = self.phase(who).map_or_else(Vec::new, |before| {
             let starter = before.forked.then(|| before.actor.command.clone());
             before
@@ -65,7 +65,7 @@ impl Processes {
             who,
             Actor {
                 pid: who.pid,
-                command: command_line(arguments, cut),
+                command: command_line(arguments, truncated),
                 parents,
             },
             false,
@@ -116,7 +116,7 @@ impl Processes {
 
     fn push(&mut self, who: ProcessStamp, mut actor: Actor, forked: bool) -> Arc<Actor> {
         if actor.parents.len() > MAX_PARENTS {
-            // The outermost says which job it was.
+            // Keep the outermost parent, which identifies the job.
             actor.parents.remove(1);
         }
         if self.phases.len() > self.sweep_at.max(2 * ALWAYS_KEPT) {
@@ -148,11 +148,11 @@ impl Processes {
     }
 }
 
-fn command_line(arguments: &[u8], cut: bool) -> CommandLine {
+fn command_line(arguments: &[u8], truncated: bool) -> CommandLine {
     let words = arguments.split_inclusive(|&byte| byte == 0);
     CommandLine::new(
         words.map(|word| word.strip_suffix(&[0]).unwrap_or(word)),
-        cut,
+        truncated,
     )
 }
 

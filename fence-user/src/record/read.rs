@@ -29,7 +29,7 @@ pub fn read(record: Option<&Path>, state_dir: Option<&Path>) -> anyhow::Result<R
     }
 }
 
-/// The run that this process is in, as far as it has got.
+/// The record so far of the run that this process is in, if any.
 pub fn current_run() -> anyhow::Result<Option<Runs>> {
     let events = Path::new(JAIL_EVENTS);
     events.exists().then(|| read_file(events)).transpose()
@@ -58,7 +58,7 @@ fn is_stored(runs: &Path, id: &RunId) -> bool {
     })
 }
 
-/// Until a run has ended, its events are ahead of its receipt.
+/// Reads the receipt of a finished run, and otherwise the events, which are more up to date.
 fn read_stored(runs: &Path, id: &RunId) -> anyhow::Result<Runs> {
     match read_file(&store::path(runs, id, store::RECEIPT)) {
         Ok(runs) if runs.last.run.ended.is_some() => Ok(runs),

@@ -24,8 +24,8 @@ use fence_helper::protocol::RunId;
 /// The shortest time between two batches of repeats, and between two rewrites of the receipt.
 const PAUSE: Duration = Duration::from_millis(250);
 
-/// Each byte of repeats written so far lengthens the pause before the next batch by this much. So
-/// under a steady flood the events grow with the square root of time.
+/// Each byte of repeats written so far lengthens the pause before the next batch by this much.
+/// Under a steady flood, the events file then grows only with the square root of time.
 const PAUSE_PER_REPEAT_BYTE: Duration = Duration::from_micros(5);
 
 /// Each byte of the receipt lengthens the pause before its next rewrite by this much.
@@ -50,9 +50,9 @@ pub struct Finished {
     pub receipt: Receipt,
     /// Where the receipt is kept.
     pub path: Option<PathBuf>,
-    /// What could not be written, a sentence each.
+    /// One message for each output that could not be written.
     pub problems: Vec<String>,
-    /// The rows of `receipt.denials` that got a line on standard error.
+    /// The rows of `receipt.denials` that were printed on standard error.
     pub announced: Vec<usize>,
 }
 
@@ -91,7 +91,8 @@ impl Recorder {
         let mut parts = outputs.begin()?;
         let journal = Journal::start(&start.id, started, parts.sinks);
         let json = to_json(journal.receipt());
-        // The first is the receipt that the user is told of; a second is only a copy.
+        // Only the first receipt file must succeed: the user is given its path, and a second is a
+        // copy.
         for (index, snapshot) in parts.snapshots.iter_mut().enumerate() {
             let saved = snapshot.begin(&json);
             if index == 0 {
@@ -133,7 +134,7 @@ impl Recorder {
         self.looked_up.contains(host)
     }
 
-    /// Records the first lookup of a listed name, and says whether there was room.
+    /// Records the first lookup of a listed name. Returns false if the limit on lookups is reached.
     pub fn looked_up(&mut self, host: &str, actor: &Actor) -> bool {
         if self.looked_up.len() < MAX_LOOKUPS && self.looked_up.insert(host.into()) {
             let (host, command) = (host.into(), actor.command.abridged(CONTEXT_BYTES));
@@ -164,7 +165,7 @@ impl Recorder {
         }
     }
 
-    /// Like [`Self::limit`], and says it on standard error too.
+    /// Like [`Self::limit`], but also prints it on standard error.
     pub fn announce(&mut self, limit: Limit) {
         if !self.has_limit(&limit.id) {
             self.notice(&limit.text);

@@ -1,4 +1,4 @@
-//! Lines to a file, pipe or terminal, without ever waiting for its reader.
+//! Writes lines to a file, pipe or terminal, without ever blocking on its reader.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -20,14 +20,14 @@ use fence_helper::log_opener::LogOpener;
 
 use super::named::write_at_end;
 
-/// The most that is held for a stalled reader or a full disk. Later lines are dropped whole.
+/// The most bytes buffered for a stalled reader or a full disk. Later lines are dropped whole.
 const MAX_BACKLOG: usize = 8 << 20;
 
-/// At the close, a reader that takes nothing for this long is given up on.
-const STALL: Duration = Duration::from_secs(1);
+/// When closing, give up on a reader that reads nothing for this long.
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// At the close, a reader that keeps reading gets this long in all.
-const LAST_CALL: Duration = Duration::from_secs(10);
+/// When closing, wait at most this long for a reader that is still reading.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A destination for whole lines.
 pub struct Sink {
@@ -36,11 +36,11 @@ pub struct Sink {
     method: Method,
     dropped: u64,
     error: Option<io::Error>,
-    /// Where lines go on once the file has been renamed, and what opens the file there.
+    /// The path to reopen after a log rotation, and the means to open it.
     path: Option<(PathBuf, Rc<LogOpener>)>,
     /// The first line of a file that rotation has replaced or emptied.
     header: Option<String>,
-    /// How the last attempt to do so went, until someone asks.
+    /// The result of the last attempt to reopen the file, until `take_rotation` collects it.
     rotation: Option<anyhow::Result<()>>,
 }
 
@@ -50,8 +50,8 @@ enum Method {
         backlog: VecDeque<u8>,
         syncing: Option<JoinHandle<()>>,
     },
-    /// Anything else gets a thread at its first line. `O_NONBLOCK` is no option: the job shares
-    /// the flag on standard error.
+    /// Anything else is written by a thread, started at the first line. `O_NONBLOCK` cannot be
+    /// used, since the job shares that flag on standard error.
     Threaded(Option<WriterThread>),
 }
 
@@ -76,7 +76,8 @@ impl Sink {
         }
     }
 
-    /// Standard error, by a descriptor of its own: a stalled write must not hold std's lock.
+    /// Standard error, through a duplicate descriptor, so that a stalled write does not hold the
+    /// lock of `std::io::stderr`.
     pub fn stderr() -> Option<Self> {
         let descriptor = io::stderr().as_fd().try_clone_to_owned().ok()?;
         Some(Self::new("standard error", descriptor.into()))
@@ -86,7 +87,7 @@ impl Sink {
         &self.file
     }
 
-    /// Has later lines go to whichever file is at `path`, as log rotation expects.
+    /// Sends later lines to whichever file is then at `path`, as log rotation expects.
     pub(super) fn follow(&mut self, path: PathBuf, opener: Rc<LogOpener>) {
         self.path = Some((path, opener));
     }
@@ -99,14 +100,15 @@ impl Sink {
         self.header = Some(line);
     }
 
-    /// The path, if its file has been rotated since the last call, and whether the new one is in use.
+    /// If the file was rotated since the last call, returns its path and the result of reopening
+    /// it.
     pub(super) fn take_rotation(&mut self) -> Option<(PathBuf, anyhow::Result<()>)> {
         self.rotation
             .take()
             .and_then(|outcome| Some((self.path.as_ref()?.0.clone(), outcome)))
     }
 
-    /// Until a new file can be opened, lines go on to the renamed one.
+    /// Reopens the file if it has been rotated. Until that succeeds, lines go to the renamed file.
     fn follow_rotation(&mut self) {
         let (Some((path, opener)), Method::Direct { backlog, .. }) = (&self.path, &mut self.method)
         else {
@@ -115,7 +117,7 @@ impl Sink {
         if !backlog.is_empty() {
             return;
         }
-        // Unlike looking at `path`, this takes no right to its directory.
+        // Unlike a `stat` of `path`, this needs no permission on its directory.
         let now_at = fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd()));
         let identity = |file: &File| file.metadata().ok().map(|file| (file.dev(), file.ino()));
         let mut is_new = false;
@@ -139,7 +141,7 @@ impl Sink {
         }
     }
 
-    /// Takes `lines` whole or not at all.
+    /// Writes or buffers all of `lines`, or drops all of them.
     pub fn write(&mut self, lines: &str) {
         self.follow_rotation();
         let taken = match &mut self.method {
@@ -164,7 +166,7 @@ impl Sink {
         self.dropped += u64::from(!taken);
     }
 
-    /// Starts putting a regular file on the disk, so that it survives a power cut.
+    /// Starts an `fdatasync` of a regular file in the background, so that it survives a power cut.
     pub(super) fn sync(&mut self) {
         if let Method::Direct { syncing, .. } = &mut self.method
             && syncing.as_ref().is_none_or(JoinHandle::is_finished)
@@ -174,7 +176,7 @@ impl Sink {
         }
     }
 
-    /// Delivers what it can, and says what went wrong if that is not everything.
+    /// Flushes what it can. Returns a message if any lines were not written.
     pub fn close(self) -> Option<String> {
         let result = match self.method {
             Method::Direct { mut backlog, .. } => drain(&self.file, &mut backlog),
@@ -190,7 +192,7 @@ impl Sink {
     }
 }
 
-/// Writes until the backlog is empty or the file refuses. A torn line is completed next time.
+/// Writes until the backlog is empty or a write fails. A partial line is completed next time.
 fn drain(mut file: &File, backlog: &mut VecDeque<u8>) -> io::Result<()> {
     while !backlog.is_empty() {
         match file.write(backlog.as_slices().0)? {
@@ -202,7 +204,7 @@ fn drain(mut file: &File, backlog: &mut VecDeque<u8>) -> io::Result<()> {
     Ok(())
 }
 
-/// A thread that does the waiting.
+/// A thread that does the blocking writes.
 struct WriterThread {
     lines: Sender<String>,
     backlog: Arc<AtomicUsize>,
@@ -236,10 +238,10 @@ impl WriterThread {
 
     fn finish(self) -> io::Result<()> {
         drop(self.lines);
-        let deadline = Instant::now() + LAST_CALL;
+        let deadline = Instant::now() + CLOSE_TIMEOUT;
         loop {
             let before = self.backlog.load(Ordering::Relaxed);
-            match self.outcome.recv_timeout(STALL) {
+            match self.outcome.recv_timeout(STALL_TIMEOUT) {
                 Ok(result) => return result,
                 Err(RecvTimeoutError::Timeout)
                     if self.backlog.load(Ordering::Relaxed) < before
@@ -270,8 +272,8 @@ fn deliver(mut file: &File, mut bytes: &[u8], backlog: &AtomicUsize) -> io::Resu
     Ok(())
 }
 
-/// Starts a thread with every signal blocked. It never takes one that the supervisor waits for, and
-/// its writes to a terminal cannot stop the process with SIGTTOU.
+/// Starts a thread with every signal blocked, so that it never consumes one that the supervisor
+/// waits for, and its writes to a terminal cannot stop the process with SIGTTOU.
 pub(super) fn background(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let thread = thread::Builder::new().name("record".into()).spawn(work);

@@ -13,13 +13,14 @@ use fence_core::receipt::{Receipt, add, to_json};
 use super::sink::Sink;
 use super::store;
 
-/// White space after an unfinished receipt, which keeps room for the ending on a full disk.
+/// Bytes of white space after an unfinished receipt. They reserve room for the final fields in case
+/// the disk fills.
 const SLACK: usize = 256;
 
 /// How a receipt's file gets its next content.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Update {
-    /// By a new file, so that a reader never sees a mixture.
+    /// By renaming a new file over it, so that a reader never sees a partial update.
     Replace,
     /// Through the descriptor. The jail has a mount on the path, which a rename would remove.
     InPlace,
@@ -48,14 +49,14 @@ impl Snapshot {
         })
     }
 
-    /// A failure leaves the last receipt in place, and `close` reports it if it lasts.
+    /// Ignores errors. The previous receipt stays in place, and `close` reports a lasting failure.
     pub fn update(&mut self, json: &str) {
         if self.update != Update::Stream {
             let _ = self.save(json, SLACK);
         }
     }
 
-    /// Saves `receipt`, of which `json` is the text, or says why not.
+    /// Saves the final `receipt`, serialized as `json`. Returns a message if that fails.
     pub fn close(mut self, receipt: &Receipt, json: &str) -> Option<String> {
         let name = format!("the receipt {}", self.path.display());
         if self.update == Update::Stream {
@@ -64,7 +65,7 @@ impl Snapshot {
             return sink.close();
         }
         let error = self.save(json, 0).err()?;
-        // The totals and the exit status matter more than the last rows.
+        // Drop rows until it fits: the totals and the exit status matter more than the last rows.
         let mut smaller = receipt.clone();
         while halve(&mut smaller) {
             if self.save(&to_json(&smaller), 0).is_ok() {
@@ -75,7 +76,8 @@ impl Snapshot {
     }
 
     fn save(&mut self, json: &str, slack: usize) -> io::Result<()> {
-        // A disk may have no room for a second copy, and a supervisor that has given up root has no right to make one.
+        // Fall back to overwriting: the disk may have no room for a second copy, and a supervisor
+        // that has dropped root may not be allowed to create one.
         if self.update == Update::Replace && self.replace(json, slack).is_ok() {
             return Ok(());
         }
@@ -85,7 +87,8 @@ impl Snapshot {
     fn replace(&mut self, json: &str, slack: usize) -> io::Result<()> {
         let draft = self.path.with_extension(store::DRAFT);
         let file = crate::os::owner::create_new(&draft)?;
-        // ext4 answers a plain rename over a file by writing the data out, which takes milliseconds.
+        // Prefer an exchange: on a plain rename over a file, ext4 flushes the data, which takes
+        // milliseconds.
         let replaced = overwrite(&file, json, slack).and_then(|()| {
             renameat_with(CWD, &draft, CWD, &self.path, RenameFlags::EXCHANGE)
                 .or_else(|_| fs::rename(&draft, &self.path))
@@ -95,8 +98,8 @@ impl Snapshot {
     }
 }
 
-/// Changes the content in one write. Only trailing white space comes before and after that write,
-/// so the file stays valid if the disk fills or fence is killed in between.
+/// Replaces the content in one write. The steps before and after it only add or remove trailing
+/// white space, so the file stays valid if the disk fills or fence is killed in between.
 fn overwrite(file: &File, json: &str, slack: usize) -> io::Result<()> {
     let old = usize::try_from(file.metadata()?.len()).map_err(io::Error::other)?;
     let new = json.len() + slack;

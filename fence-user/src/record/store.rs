@@ -1,4 +1,4 @@
-//! The default place: `<state>/runs/<id>.json` and `<id>.jsonl`.
+//! The default location of records: `<state>/runs/<id>.json` and `<id>.jsonl`.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions, TryLockError};
@@ -18,12 +18,12 @@ pub(super) const DRAFT: &str = "draft";
 const KEEP_RUNS: usize = 500;
 const KEEP_FOR: SignedDuration = SignedDuration::from_hours(30 * 24);
 
-/// A run's two files in the default place.
+/// A run's two files in the default location.
 pub(super) struct Stored {
     pub runs: PathBuf,
     pub id: RunId,
     pub receipt: File,
-    /// Locked while the run lives, which keeps `prune` away.
+    /// Locked during the run, so that `prune` does not remove it.
     pub events: File,
 }
 
@@ -32,7 +32,7 @@ impl Stored {
         let runs = runs_dir(state_dir);
         owner::create_dir_all(&runs)?;
         let events = owner::create_new(&path(&runs, id, EVENTS))?;
-        // A file system without locks only loses that protection.
+        // Ignore errors: on a filesystem without locks, only the protection from `prune` is lost.
         let _ = events.try_lock();
         let receipt =
             owner::create_new(&path(&runs, id, RECEIPT)).inspect_err(|_| remove(&runs, id))?;
@@ -59,7 +59,7 @@ pub(super) fn remove(runs: &Path, id: &RunId) {
     }
 }
 
-/// The runs, newest first, known by their file names alone.
+/// The runs, newest first. Reads only the file names.
 pub(super) fn list(runs: &Path) -> io::Result<impl Iterator<Item = (RunId, Timestamp)>> {
     let mut ids = BTreeSet::new();
     for entry in fs::read_dir(runs)? {
@@ -72,8 +72,8 @@ pub(super) fn list(runs: &Path) -> io::Result<impl Iterator<Item = (RunId, Times
     Ok(ids.into_iter().rev().filter_map(dated))
 }
 
-/// Removes the runs that are too old or too many, unless they still go on. What cannot be removed
-/// now is tried again by the next run.
+/// Removes runs that are too old or beyond the maximum count, unless they are still running. The
+/// next run retries whatever cannot be removed now.
 pub(super) fn prune(runs: &Path, now: Timestamp) {
     for (newer, (id, started)) in list(runs).into_iter().flatten().enumerate() {
         let expired = newer >= KEEP_RUNS || now.duration_since(started) > KEEP_FOR;

@@ -1,4 +1,4 @@
-//! The destinations that the job has used, and how many of their bytes are on record.
+//! The destinations that the job has used, and how many of their bytes have been recorded.
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
@@ -15,10 +15,11 @@ use fence_core::receipt::Endpoint;
 use fence_helper::netlink;
 use fence_helper::socket::Transport;
 
-/// When the kernel's table has this many entries, the idlest are evicted until it has the second.
+/// When the kernel's peer map has this many entries, the least recently used are evicted down to
+/// `LOW_WATER`.
 const HIGH_WATER: usize = MAX_PEERS as usize / 4 * 3;
 const LOW_WATER: usize = MAX_PEERS as usize / 4;
-/// How long to wait before trying again, where too few were idle.
+/// How long to wait before evicting again, if too few entries were idle.
 const EVICTION_PAUSE: Duration = Duration::from_secs(1);
 
 type Bytes = [u8; size_of::<PeerKey>()];
@@ -26,7 +27,7 @@ type Bytes = [u8; size_of::<PeerKey>()];
 #[derive(Default)]
 pub struct Traffic {
     known: HashMap<Bytes, Destination>,
-    /// Counts uses, to order destinations by their last.
+    /// A logical clock, for ordering destinations by last use.
     clock: u64,
     evicted: u64,
     paused_until: Option<Instant>,
@@ -43,7 +44,7 @@ impl Traffic {
         self.known.get(&bytes(key)).map(|known| &known.endpoint)
     }
 
-    /// Starts to follow the bytes of `key`, and says whether there was room.
+    /// Starts tracking the byte counts of `key`. Returns false if the table is full.
     pub fn follow(&mut self, key: PeerKey, endpoint: Endpoint) -> bool {
         let room = self.known.len() < MAX_PEERS as usize;
         if room {
@@ -59,7 +60,7 @@ impl Traffic {
     }
 
     /// Records the bytes that the kernel has counted since the last time.
-    pub fn harvest(&mut self, maps: &KernelMaps, recorder: &mut Recorder) {
+    pub fn record_byte_counts(&mut self, maps: &KernelMaps, recorder: &mut Recorder) {
         for (key, known) in &mut self.known {
             let Some(now) = maps.peer_stats(&bytemuck::cast(*key)) else {
                 continue;
@@ -76,8 +77,8 @@ impl Traffic {
         }
     }
 
-    /// Evicts idle destinations if the table is filling. One that a socket is connected to stays,
-    /// since its entry is what tells a reload whether to end that connection.
+    /// Evicts idle destinations if the peer map is nearly full. One with a connected socket stays,
+    /// since a reload uses its entry to decide whether to end that connection.
     pub fn make_room(
         &mut self,
         maps: &mut KernelMaps,
@@ -98,7 +99,7 @@ impl Traffic {
             let (address, protocol, port) = destination(key);
             !connected.contains(&(protocol, SocketAddr::new(address, port)))
         });
-        // One that is not known yet has its event still in the ring.
+        // Evict unknown entries last: they are so new that their event is still in the ring buffer.
         keys.sort_by_cached_key(|key| {
             self.known
                 .get(&bytes(key))
@@ -106,7 +107,7 @@ impl Traffic {
         });
         keys.truncate(present.len().saturating_sub(LOW_WATER));
 
-        self.harvest(maps, recorder);
+        self.record_byte_counts(maps, recorder);
         self.known.retain(|key, _| present.contains(key));
         for key in &keys {
             maps.remove_peer(*key)?;

@@ -1,4 +1,4 @@
-//! What fence says when a run ends.
+//! The summary that fence prints when a run ends.
 
 use std::collections::HashSet;
 
@@ -53,13 +53,13 @@ fn summary(finished: &Finished, overview: &Overview) -> Vec<String> {
     let receipt = overview.receipt;
     let announced: HashSet<_> = finished.announced.iter().collect();
     let rows = receipt.denials.iter().enumerate();
-    let unsaid: Vec<_> = rows
+    let unprinted: Vec<_> = rows
         .filter(|(row, d)| !d.quiet && !announced.contains(row))
         .collect();
 
-    let listed = unsaid.iter().take(LISTED);
+    let listed = unprinted.iter().take(LISTED);
     let mut lines: Vec<_> = listed.map(|(_, d)| denial_line(d, receipt.mode)).collect();
-    lines.extend(rest(unsaid.len(), "more denial"));
+    lines.extend(rest(unprinted.len(), "more denial"));
 
     let mut totals = overview.verdict();
     if receipt.events_lost > 0 {

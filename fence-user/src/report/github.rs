@@ -35,7 +35,7 @@ pub(super) fn append_summary(overview: &Overview, opener: &LogOpener) -> anyhow:
 fn append(path: &Path, report: &str, opener: &LogOpener) -> anyhow::Result<()> {
     let mut file = opener.open(path)?;
     let metadata = file.metadata()?;
-    // The empty comment ends one that the job left open, which would hide the report.
+    // The empty HTML comment closes any that the job left open, which would hide the report.
     let gap = if metadata.len() > 0 {
         "\n\n<!-- -->\n\n"
     } else {
@@ -97,7 +97,8 @@ fn message(refused: &Refused, denied: &str) -> String {
     )
 }
 
-/// The job's text goes only in the message, where `%` is the one thing left to escape.
+/// Formats a workflow command. Text from the job goes only in the message, where `%` is the only
+/// character left to escape after `printable`.
 fn command(level: &str, message: &str) -> String {
     let message = printable(&shorten(message, 2000)).replace('%', "%25");
     format!("::{level} title=fence::{message}\n")

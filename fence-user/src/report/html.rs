@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
 use super::overview::{Note, Overview, Reached, parents, total};
-use super::timeline::{Lane, SCALE, Timeline, Tone};
+use super::timeline::{Lane, LaneKind, SCALE, Timeline};
 use super::words::{bytes, duration, grouped};
 use fence_core::printable::{printable, shorten};
 use fence_core::receipt::Denial;
@@ -16,7 +16,7 @@ const SCRIPT: &str = include_str!("page.js");
 
 pub(super) struct Page<'a>(pub &'a Overview<'a>);
 
-/// A string of the record. Every one gets onto the page through here.
+/// Escapes a string for HTML. Every string from the record must go through this.
 struct Text<T>(T);
 
 impl<T: Display> Display for Text<T> {
@@ -209,7 +209,7 @@ fn host(f: &mut Formatter<'_>, reached: &Reached) -> Result {
 }
 
 fn lane(f: &mut Formatter<'_>, lane: &Lane) -> Result {
-    let (tone, label) = (tone_class(lane.tone), Text(&lane.label));
+    let (tone, label) = (css_class(lane.kind), Text(&lane.label));
     write!(
         f,
         r#"<code title="{label}">{label}</code><svg class="{tone}" role="img" aria-label="{tone}">"#
@@ -221,16 +221,17 @@ fn lane(f: &mut Formatter<'_>, lane: &Lane) -> Result {
     f.write_str("</svg>\n")
 }
 
-fn tone_class(tone: Tone) -> &'static str {
-    match tone {
-        Tone::Denied => "denied",
-        Tone::Quiet => "quiet",
-        Tone::Reached => "reached",
-        Tone::Reload => "reload",
+fn css_class(kind: LaneKind) -> &'static str {
+    match kind {
+        LaneKind::Denied => "denied",
+        LaneKind::Quiet => "quiet",
+        LaneKind::Reached => "reached",
+        LaneKind::Reload => "reload",
     }
 }
 
-/// Ends a section with a table. The script reveals its filter, which is of no use without it.
+/// Ends a section with a table. Its filter box needs JavaScript, so it is hidden until the script
+/// runs.
 fn table(
     f: &mut Formatter<'_>,
     headings: &str,

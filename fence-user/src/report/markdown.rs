@@ -4,11 +4,11 @@ use super::overview::{Note, Overview, Reached, Refused, chain};
 use super::words::{bytes, counted, grouped};
 use fence_core::printable::{printable, shorten};
 
-/// Room for each part, in bytes. Together they stay within a comment's 65,536 characters.
-const DENIED_ROOM: usize = 28_000;
-const REACHED_ROOM: usize = 12_000;
-const LIST_ROOM: usize = 4_000;
-const LIMITS_ROOM: usize = 7_000;
+/// The size limit of each part, in bytes. Together they fit in a comment's 65,536 characters.
+const MAX_DENIED_BYTES: usize = 28_000;
+const MAX_REACHED_BYTES: usize = 12_000;
+const MAX_LIST_BYTES: usize = 4_000;
+const MAX_LIMITS_BYTES: usize = 7_000;
 
 const COMMANDS: usize = 3;
 const CHARS: usize = 300;
@@ -36,17 +36,22 @@ pub(super) fn render(overview: &Overview) -> String {
         parts.push(format!(
             "### {}\n\n| Target | Attempts | Command | Why | To allow |\n|---|--:|---|---|---|\n{}",
             overview.denied_heading(),
-            within(DENIED_ROOM, overview.refused.iter().map(refused)),
+            within(MAX_DENIED_BYTES, overview.refused.iter().map(refused)),
         ));
     }
     if !overview.reached.is_empty() {
         parts.push(format!(
             "### Reached\n\n| Host | Connections | Sent | Received | Command |\n\
              |---|--:|--:|--:|---|\n{}",
-            within(REACHED_ROOM, overview.reached.iter().map(reached)),
+            within(MAX_REACHED_BYTES, overview.reached.iter().map(reached)),
         ));
     }
-    let list = |notes: &[Note]| within(LIST_ROOM, notes.iter().map(|n| format!("- {}\n", note(n))));
+    let list = |notes: &[Note]| {
+        within(
+            MAX_LIST_BYTES,
+            notes.iter().map(|n| format!("- {}\n", note(n))),
+        )
+    };
     let changes = overview.changes();
     if !changes.is_empty() {
         parts.push(format!("### During the run\n\n{}", list(&changes)));
@@ -55,7 +60,10 @@ pub(super) fn render(overview: &Overview) -> String {
     if !receipt.limits.is_empty() {
         let limits = receipt.limits.iter();
         let limits = limits.map(|limit| format!("- {}: {}\n", code(&limit.id), prose(&limit.text)));
-        parts.push(format!("### Limits\n\n{}", within(LIMITS_ROOM, limits)));
+        parts.push(format!(
+            "### Limits\n\n{}",
+            within(MAX_LIMITS_BYTES, limits)
+        ));
     }
     parts.join("\n")
 }
@@ -100,7 +108,7 @@ fn note(note: &Note) -> String {
     let mut line = prose(&note.text);
     for (index, value) in note.values.iter().enumerate() {
         line += if index == 0 { " " } else { ", " };
-        if line.len() > LIST_ROOM / 4 {
+        if line.len() > MAX_LIST_BYTES / 4 {
             line += &format!("and {} more", grouped((note.values.len() - index) as u64));
             break;
         }
@@ -109,12 +117,12 @@ fn note(note: &Note) -> String {
     line
 }
 
-/// The first `lines` that fit in `room`, and a word on the rest.
-fn within(room: usize, lines: impl ExactSizeIterator<Item = String>) -> String {
+/// The first `lines` that fit in `max_bytes`, followed by a count of those left out.
+fn within(max_bytes: usize, lines: impl ExactSizeIterator<Item = String>) -> String {
     let mut text = String::new();
     let all = lines.len();
     for (index, line) in lines.enumerate() {
-        if text.len() + line.len() > room {
+        if text.len() + line.len() > max_bytes {
             let rest = counted(all - index, "more row");
             return format!("{text}\nNot shown: {rest}. `fence report --format html` has all.\n");
         }
@@ -123,7 +131,7 @@ fn within(room: usize, lines: impl ExactSizeIterator<Item = String>) -> String {
     text
 }
 
-/// A code span: the one place where a forge makes no link, mention, image or markup of anything.
+/// Wraps `text` in a code span, where GitHub and GitLab render no link, mention, image or markup.
 fn code(text: &str) -> String {
     let text = printable(text);
     let text = shorten(&text, CHARS);
@@ -137,13 +145,13 @@ fn code(text: &str) -> String {
     format!("{ticks}{pad}{text}{pad}{ticks}")
 }
 
-/// A table is split at its bars before code spans are seen. Renderers disagree on a bar after two
-/// backslashes, so that one is spelt out.
+/// A code span for a table cell. Tables are split at `|` before code spans are parsed, so `|` is
+/// escaped. Renderers disagree on a `|` after two backslashes, so that one is written as `\x7c`.
 fn cell(text: &str) -> String {
     code(text).replace("\\|", "\\\\x7c").replace('|', "\\|")
 }
 
-/// Running text. Its own code spans stay, and a word that could be more than a word becomes one.
+/// Escapes running text. Keeps its code spans, and puts any word that could be markup in one.
 fn prose(text: &str) -> String {
     let word = |word: &str| {
         let stem = word.trim_end_matches(['.', ',', ';', ':', ')']);

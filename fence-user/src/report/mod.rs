@@ -1,7 +1,7 @@
 //! Receipts rendered for people.
 //!
-//! Any string in a receipt may be the job's. [`overview`] decides what is said, the same for every
-//! format, and each format decides how a string stays text in it.
+//! Any string in a receipt may come from the job. [`overview`] chooses the content, which is the
+//! same for every format, and each format does its own escaping.
 
 mod closing;
 mod github;

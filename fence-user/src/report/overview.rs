@@ -18,7 +18,7 @@ pub(super) struct Overview<'a> {
     pub receipt: &'a Receipt,
     /// In the order of their first attempts, the quiet ones last.
     pub refused: Vec<Refused<'a>>,
-    /// The host that was sent the most comes first.
+    /// Sorted by bytes sent, largest first.
     pub reached: Vec<Reached<'a>>,
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Reached<'a> {
     pub rows: Vec<&'a Allowed>,
 }
 
-/// A sentence of fence's own, and the values from the record that it introduces.
+/// A sentence written by fence, and the values from the record that follow it.
 pub(super) struct Note {
     pub text: String,
     pub values: Vec<String>,
@@ -69,13 +69,13 @@ impl<'a> Overview<'a> {
         self.refused.iter().filter(|refused| !refused.first().quiet)
     }
 
-    /// Whether nothing was refused that anyone asked to hear of, as far as the record can tell.
+    /// Whether there were no denials other than quiet ones, and none were omitted or lost.
     pub fn is_clean(&self) -> bool {
         let receipt = self.receipt;
         self.loud().next().is_none() && receipt.denials_omitted == 0 && receipt.events_lost == 0
     }
 
-    /// `Denied`, or what stands for it when nothing was enforced.
+    /// `Denied`, or `Would be denied` in audit mode.
     pub fn denied_heading(&self) -> &'static str {
         match self.receipt.mode {
             Mode::Enforce => "Denied",
@@ -302,12 +302,13 @@ impl Note {
     }
 }
 
-/// `agent > npm install > `: what stands before a denial's own command.
+/// The parents to print before a denial's own command, as in `agent > npm install > `.
 pub(super) fn parents(denial: &Denial) -> String {
     denial.parents.iter().map(link).collect()
 }
 
-/// The chain where room is short: of many parents, only the outermost and the nearest.
+/// A denial's parents and command in short form: of many parents, only the outermost and the
+/// nearest.
 pub(super) fn chain(denial: &Denial) -> String {
     match &denial.parents[..] {
         [outermost, _, _, .., nearest] => {

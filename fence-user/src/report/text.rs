@@ -21,14 +21,14 @@ const FIX: Style = AnsiColor::Cyan.on_default();
 
 const NARROWEST: usize = 20;
 
-/// On a screen, longer lists would scroll the verdict away.
+/// On a screen, longer lists would scroll the summary line out of view.
 const SCREEN_TARGETS: usize = 25;
 const SCREEN_COMMANDS: usize = 3;
 
 /// Where the text goes.
 #[derive(Clone, Copy, Debug)]
 pub struct Terminal {
-    /// `None` leaves lines whole.
+    /// `None` disables wrapping.
     width: Option<usize>,
     colour: bool,
     is_screen: bool,
@@ -187,7 +187,7 @@ impl Page {
         }
     }
 
-    /// Every string of the record gets onto the page through here.
+    /// Escapes and wraps a line. Every string from the record must go through this.
     fn line(&mut self, indent: usize, style: Style, text: &str) {
         let style = if self.terminal.colour { style } else { PLAIN };
         let text = printable(text);
@@ -198,7 +198,7 @@ impl Page {
             .word_separator(WordSeparator::AsciiSpace)
             .word_splitter(WordSplitter::NoHyphenation);
         for line in textwrap::wrap(&text, options) {
-            // A GitHub runner obeys a line that starts with `::`, however far it is indented.
+            // A GitHub runner treats a line that starts with `::` as a command, even if indented.
             let _ = match line.strip_prefix(' ') {
                 Some(rest) if rest.trim_start().starts_with("::") => {
                     writeln!(self.text, "{style}\\{rest}{style:#}")

@@ -10,7 +10,7 @@ use fence_core::receipt::Time;
 /// drawn once.
 pub(super) const SCALE: u64 = 400;
 
-/// Targets of each tone past this number share one lane.
+/// Beyond this many lanes of one kind, the remaining targets share one lane.
 const MAX_LANES: usize = 8;
 
 pub(super) struct Timeline {
@@ -21,13 +21,13 @@ pub(super) struct Timeline {
 
 pub(super) struct Lane {
     pub label: String,
-    pub tone: Tone,
+    pub kind: LaneKind,
     /// The first and the last position of each row.
     pub spans: BTreeSet<(u64, u64)>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Tone {
+pub(super) enum LaneKind {
     Denied,
     Quiet,
     Reached,
@@ -59,12 +59,12 @@ impl Timeline {
             .reloads
             .iter()
             .map(|reload| (reload.time, reload.time));
-        let groups: [(Tone, Vec<Track>); 4] = [
-            (Tone::Denied, refused(false)),
-            (Tone::Quiet, refused(true)),
-            (Tone::Reached, reached.collect()),
+        let groups: [(LaneKind, Vec<Track>); 4] = [
+            (LaneKind::Denied, refused(false)),
+            (LaneKind::Quiet, refused(true)),
+            (LaneKind::Reached, reached.collect()),
             (
-                Tone::Reload,
+                LaneKind::Reload,
                 vec![("policy reloaded".into(), reloads.collect())],
             ),
         ];
@@ -81,14 +81,14 @@ impl Timeline {
         let position = |time| (since_start(time) * SCALE / millis).min(SCALE);
 
         let mut lanes = Vec::new();
-        for (tone, tracks) in groups {
+        for (kind, tracks) in groups {
             let shown = merge_the_rest(tracks)
                 .into_iter()
                 .filter(|(_, t)| !t.is_empty());
             lanes.extend(shown.map(|(label, times)| {
                 Lane {
                     label,
-                    tone,
+                    kind,
                     spans: times
                         .iter()
                         .map(|&(a, b)| (position(a), position(b)))

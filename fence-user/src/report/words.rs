@@ -1,4 +1,4 @@
-//! Numbers in words, the same in every format.
+//! Formats counts, sizes and durations, the same in every report format.
 
 /// `1 denial`, `5,000 denials`.
 pub(super) fn counted(count: impl TryInto<u64>, noun: &str) -> String {

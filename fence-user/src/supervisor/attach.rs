@@ -1,4 +1,4 @@
-//! `fence attach`: the same programs and resolver, on a cgroup that something else runs.
+//! `fence attach`: the same eBPF programs and resolver, on a cgroup that something else manages.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -33,8 +33,8 @@ use crate::record::{Recorder, Start, new_run_id};
 use crate::target::{self, NSCD_SOCKETS, NameService, RESOLVED_SOCKET, Resolvers, Target};
 use crate::workspace::ListedSockets;
 
-/// The kernel has no event for the removal of a cgroup.
-const PRESENCE_CHECK: Duration = Duration::from_millis(500);
+/// How often to check that the cgroup still exists. The kernel has no event for its removal.
+const CGROUP_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Fences `target` until a signal says to stop, or its cgroup disappears. With `no_detach`, the
 /// programs stay after that.
@@ -48,7 +48,8 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
     target::ensure_no_other_fence(&directory, audit)?;
     let (id, subject) = (new_run_id(), directory.to_string_lossy().into_owned());
 
-    // These are in this network namespace. The resolver belongs in the target's.
+    // Create these sockets before entering the target's network namespace. Only the resolver
+    // belongs in there.
     let (listener, manager) = (Listener::bind(&id)?, Manager::connect());
     let host_files = target::enter(target, &directory)?;
     let helper = Helper::fork(Identity::current()?)?;
@@ -57,7 +58,8 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
     let mut stub = Stub::bind()?;
     (stub.datagram_sockets().into_iter()).for_each(fence_helper::socket::make_room_for_queries);
     let (is_container, members) = (host_files.is_container(), directory.clone());
-    // An audit refuses nothing, so its target has nothing to gain by changing them.
+    // Trust changes to `resolv.conf` and `hosts` only if the target cannot have made them. In audit
+    // mode nothing is denied, so it has nothing to gain by changing them.
     let is_safe = move |_: &Path, file: &std::fs::Metadata| {
         audit || !is_container && !target::has_process_of(&members, file.uid())
     };
@@ -175,12 +177,13 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
     })
 }
 
-/// Returns only if it fails. systemd makes a unit's cgroup anew at each restart, before its process.
+/// Keeps the exempt resolvers' cgroup ids current. systemd recreates a unit's cgroup at each
+/// restart, before it starts the process. Returns only on failure.
 async fn follow_resolvers(mut resolvers: Resolvers, fence: &Fence) -> Result<()> {
     let mut watch = PathWatch::new(resolvers.directories())?;
     loop {
-        let news = resolvers.install(fence.firewall.borrow_mut().maps_mut())?;
-        if let Some(names) = news {
+        let changed = resolvers.install(fence.firewall.borrow_mut().maps_mut())?;
+        if let Some(names) = changed {
             fence.record(|log| log.recorder.announce(limits::exempt_resolvers(&names)));
         }
         watch.changed().await?;
@@ -189,11 +192,11 @@ async fn follow_resolvers(mut resolvers: Resolvers, fence: &Fence) -> Result<()>
 
 async fn wait(directory: &Path, identity: Option<u64>) -> Result<()> {
     let signals = Signals::watch()?;
-    // Without a terminal to hang up, SIGHUP asks a service to reload, and must not take its fence off.
+    // Without a terminal, SIGHUP is a request to reload a service, and must not detach the fence.
     let hangups_ignored = crate::terminal::open().is_none()
         || fence_sys::signal::Inheritance::current().ignores(libc::SIGHUP);
     loop {
-        match tokio::time::timeout(PRESENCE_CHECK, signals.next()).await {
+        match tokio::time::timeout(CGROUP_POLL_INTERVAL, signals.next()).await {
             Ok(Ok((Signal::SIGHUP, _))) if hangups_ignored => {}
             Ok(Ok((Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP | Signal::SIGQUIT, _))) => {
                 return Ok(());

@@ -22,7 +22,7 @@ use crate::record::{Finished, Log, Recorder};
 /// More events than the ring can hold.
 const WHOLE_RING: usize = 1 << 16;
 
-/// A fence whose maps are filled, and that has no record yet.
+/// A fence whose eBPF maps are filled, but whose recording has not started.
 pub struct Installed {
     pub firewall: Firewall,
     pub config: ResolvConf,
@@ -118,7 +118,7 @@ impl Fence {
         self.firewall.borrow().is_audit()
     }
 
-    /// Adds to the record, and has it written out soon.
+    /// Changes the log, and wakes the task that writes it out.
     pub fn record<T>(&self, change: impl FnOnce(&mut Log) -> T) -> T {
         self.unwritten.notify_one();
         self.peek(change)
@@ -128,18 +128,19 @@ impl Fence {
         self.record(|log| log.recorder.deny(attempt));
     }
 
-    /// Uses the log in a way that leaves nothing to write.
+    /// Accesses the log without waking the writer. Use it only if there will be nothing to write.
     pub fn peek<T>(&self, change: impl FnOnce(&mut Log) -> T) -> T {
         change(&mut self.log.borrow_mut())
     }
 
-    /// The process `who`, whose start may still be waiting in the ring.
+    /// Looks up the process `who`. Drains the ring buffer first, since its exec event may be in
+    /// there.
     pub fn actor(&self, who: ProcessStamp) -> Arc<Actor> {
-        self.catch_up();
+        self.drain_events();
         self.record(|log| log.processes.actor(who))
     }
 
-    pub fn catch_up(&self) {
+    pub fn drain_events(&self) {
         self.read_events(WHOLE_RING);
     }
 
@@ -149,9 +150,10 @@ impl Fence {
         (self.ring.borrow_mut()).drain(limit, |event| log.take(&firewall, &event))
     }
 
-    /// Closes the record, once the runtime's tasks have ended. Says too whether `--fail-on-deny` applies.
+    /// Closes the record, once the runtime's tasks have ended. Also returns whether
+    /// `--fail-on-deny` applies.
     pub fn finish(self: Rc<Self>, exit: Exit) -> Result<(Finished, bool)> {
-        self.catch_up();
+        self.drain_events();
         let fence = Rc::into_inner(self).context("a task has outlived the run")?;
         Ok((fence.log.into_inner()).finish(fence.firewall.into_inner().maps(), exit))
     }

@@ -15,7 +15,7 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 
-use crate::os::readiness::Watched;
+use crate::os::readiness::AsyncChannel;
 use crate::os::runtime::run_tasks;
 use crate::os::{privilege, streams};
 use crate::policy_files::{PolicyFiles, Reread};
@@ -50,7 +50,7 @@ pub enum Reply {
 }
 
 impl FileReader {
-    /// Call it as root. The child also follows `sockets`.
+    /// Call it as root. The child also watches `sockets` for restarts.
     pub fn fork(files: RunFiles, sockets: ListedSockets, helper: ToHelper) -> Result<Self> {
         let (near, far) = channel::pair()?;
         let pid = fence_sys::process::fork(|| serve(far, files, sockets, &helper).is_err().into())?;
@@ -131,7 +131,7 @@ fn serve(
     (0..2).try_for_each(|number| fence_sys::fd::place(&null, number))?;
     privilege::give_up_root(CapabilitySet::DAC_READ_SEARCH)?;
     run_tasks(async {
-        let supervisor = Watched::new(supervisor)?;
+        let supervisor = AsyncChannel::new(supervisor)?;
         let follow = async {
             if let Err(error) = sockets.follow(helper).await {
                 streams::warn(&format!("{error:#}"));

@@ -1,4 +1,4 @@
-//! Follows the host while a fence runs: its addresses, its resolvers and its hosts file.
+//! Tracks changes on the host while a fence runs: its addresses, resolvers and hosts file.
 
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -11,14 +11,14 @@ use fence_core::receipt::limits;
 use super::fence::Fence;
 use crate::dns::{Change, HostFiles};
 use crate::os::path_watch::PathWatch;
-use crate::os::readiness::Watch;
+use crate::os::readiness::Readiness;
 use crate::os::{clock, interfaces};
 
-/// Closing an inotify descriptor takes milliseconds, which the briefest of jobs is spared.
-const BEFORE_WATCHING: Duration = Duration::from_millis(20);
+/// Closing an inotify descriptor takes milliseconds. This delay spares very short jobs that cost.
+const WATCH_DELAY: Duration = Duration::from_millis(20);
 
 impl Fence {
-    /// Puts in force what has changed in the files since the last call.
+    /// Applies any changes to `resolv.conf` and `hosts` since the last call.
     pub(super) fn follow_files(&self) {
         let followed = self.files.borrow_mut().check(|change| match change {
             Change::Hosts(hosts) => self
@@ -41,12 +41,13 @@ impl Fence {
         }
     }
 
-    /// A program that finds a name in the hosts file makes no lookup, so waiting for one will not do.
+    /// Applies changes to the files as they happen. Checking at each DNS query is not enough, since
+    /// a program that finds a name in the hosts file sends none.
     pub(super) async fn watch_files(self: Rc<Self>) {
         if self.files.borrow().files().is_container() {
             return;
         }
-        tokio::time::sleep(BEFORE_WATCHING).await;
+        tokio::time::sleep(WATCH_DELAY).await;
         let watching = async {
             let mut watch = PathWatch::new(HostFiles::FOLLOWED.map(PathBuf::from).into())?;
             loop {
@@ -61,9 +62,10 @@ impl Fence {
         self.record(|log| log.recorder.notice(&text));
     }
 
-    /// A host gains and loses addresses while a long job runs, and with them its view of DNS.
+    /// Tracks the host's addresses. A change also flushes the DNS cache, since answers may differ
+    /// on the new network.
     pub(super) async fn watch_addresses(self: Rc<Self>, changes: OwnedFd) -> Result<()> {
-        let watch = Watch::new(&changes)?;
+        let watch = Readiness::new(&changes)?;
         loop {
             let own = interfaces::own_networks().map_err(anyhow::Error::from);
             match own.and_then(|own| self.firewall.borrow_mut().set_own_addresses(own)) {
@@ -71,7 +73,7 @@ impl Fence {
                 Ok(false) => {}
                 Err(error) => tracing::warn!("cannot follow this host's addresses: {error:#}"),
             }
-            // An overrun is news of a change like any other.
+            // Ignore errors: a netlink overrun also means that something changed.
             let _ = watch
                 .read(|| Ok(rustix::io::read(&changes, &mut [0; 1])?))
                 .await;

@@ -1,4 +1,4 @@
-//! What the jail and the proxy leave open or unwatched. SECURITY.md explains each id.
+//! What the jail and the proxy do not enforce or record. SECURITY.md explains each id.
 
 use fence_core::decision::Ruleset;
 use fence_core::policy::{FileMode, Loaded, Secret, SocketRule};
@@ -11,7 +11,7 @@ use crate::proxy::Setup;
 
 pub const SECURITY_HOOKS: &str = "security_hooks";
 
-/// Those of `fence run`.
+/// The limits of `fence run`.
 pub fn of_run(
     ruleset: &Ruleset,
     mode: Mode,
@@ -97,7 +97,7 @@ pub fn of_run(
     limits
 }
 
-/// Says why the programs for Unix sockets are missing, where the kernel seemed to offer them.
+/// The limit to report if the bpf security module is active but the Unix socket hooks failed.
 pub fn security_hooks(unix_guard: &UnixGuard) -> Option<Limit> {
     let UnixGuard::Failed(why) = unix_guard else {
         return None;
@@ -116,7 +116,7 @@ pub fn of_passed_sockets(sockets: &[PassedSocket]) -> Option<Limit> {
     (!sockets.is_empty()).then(|| Limit::new("passed_sockets", text))
 }
 
-/// Those of a run that is chained to a company's proxy.
+/// The limits of a run that uses an upstream proxy.
 pub fn of_proxy(setup: &Setup, loaded: &Loaded) -> Vec<Limit> {
     let mut limits = Vec::new();
     if setup.is_chained() {

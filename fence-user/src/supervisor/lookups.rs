@@ -1,4 +1,5 @@
-//! What the resolver says to the job: decide on the name, ask upstream, vet and pin, answer, record.
+//! Handles the job's DNS queries: check the name, ask upstream, filter and pin the addresses,
+//! answer, record.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -91,7 +92,7 @@ impl Handler for Fence {
                     self.refuse(&decision.name.listed_as, refusal, who);
                     return no_such_name();
                 }
-                self.vet_and_pin(question, &decision, answer, who)
+                self.filter_and_pin(question, &decision, answer, who)
             }
             (Some(answer), None) => answer,
             (None, _) => Answer::empty(ResponseCode::ServFail),
@@ -128,8 +129,9 @@ impl Fence {
             return Outcome::Later;
         };
         let whole = (cached.code, cached.records.len());
-        let answer = self.vet_and_pin(question, &decision, cached, who);
-        // An audit keeps the addresses that fail vetting, so there a whole answer may still be a denial.
+        let answer = self.filter_and_pin(question, &decision, cached, who);
+        // Cache only an answer from which nothing was filtered, so that every denial is recorded.
+        // Audit mode filters nothing out, so there even a complete answer may involve a denial.
         match !self.is_audit() && (answer.code, answer.records.len()) == whole {
             true => Outcome::Cacheable(answer),
             false => Outcome::Now(answer),
@@ -156,7 +158,8 @@ impl Fence {
         self.firewall.borrow().ruleset().listed_base_name(decision)
     }
 
-    /// The listed base name of `name`, if there is no such host, as with `db.namespace` in Kubernetes.
+    /// The listed name that `name` extends with a search domain, if that listed name does not exist
+    /// by itself, as with `db.namespace` in Kubernetes.
     async fn nonexistent_base_name(&self, name: &HostName, kind: RecordType) -> Option<HostName> {
         let base_name = self.listed_base_name(&self.decide(name, None))?;
         let answer = self.resolver.resolve(&wire_name(&base_name)?, kind).await?;
@@ -168,8 +171,9 @@ impl Fence {
         self.is_audit() && self.is_attached
     }
 
-    /// Drops the addresses that fail vetting, and pins the rest before the job can learn of them.
-    fn vet_and_pin(
+    /// Removes the addresses that are not allowed, and pins the rest before the job sees the
+    /// answer.
+    fn filter_and_pin(
         &self,
         question: &Question,
         decision: &NameDecision,
@@ -216,7 +220,8 @@ impl Fence {
         answer
     }
 
-    /// A policy that is learned from an audit must list a name even if nothing connects to it.
+    /// In audit mode, records an allowed lookup. A policy generated from the audit must list the
+    /// name even if nothing connects to it.
     fn record_lookup(&self, decision: &NameDecision, answer: &Answer, who: ProcessStamp) {
         // A name that only a wildcard covers and that does not exist is likely a search-list expansion.
         let is_meant = decision.is_exact() || answer.code == ResponseCode::NoError;
@@ -232,7 +237,7 @@ impl Fence {
         }
     }
 
-    /// Records a refused name, unless it is a resolver's expansion of another.
+    /// Records a denied name, unless it is only another name with a search domain appended.
     fn refuse(&self, name: &HostName, refusal: &Refusal, who: ProcessStamp) {
         if (self.firewall.borrow().ruleset()).is_expected_expansion(name, self.own_name.as_ref()) {
             return;
@@ -256,7 +261,7 @@ impl Fence {
     }
 }
 
-/// REFUSED would end the search list in musl and c-ares.
+/// Denied names get NXDOMAIN, since REFUSED makes musl and c-ares abandon the search list.
 fn no_such_name() -> Answer {
     Answer::empty(ResponseCode::NXDomain)
 }

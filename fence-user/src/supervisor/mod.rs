@@ -1,4 +1,4 @@
-//! The unprivileged process that holds a run together. It wires the kernel's maps, the resolver, the
+//! The unprivileged process that coordinates a run. It connects the eBPF maps, the resolver, the
 //! proxy and the record to the decisions of `fence_core`.
 
 mod attach;

@@ -75,7 +75,7 @@ impl Options {
     }
 }
 
-/// The end of a run.
+/// The result of a run.
 pub struct Outcome {
     pub exit: Exit,
     pub finished: Finished,
@@ -93,7 +93,8 @@ pub fn ensure_not_fenced() -> Result<()> {
     Ok(())
 }
 
-/// Every lookup in flight takes a socket. The command keeps the caller's limit.
+/// Raises `RLIMIT_NOFILE`, since each pending lookup uses a socket. The command keeps the caller's
+/// limit.
 pub(super) fn raise_file_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(

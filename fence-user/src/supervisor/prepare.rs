@@ -26,7 +26,7 @@ use super::unprivileged::Unprivileged;
 use crate::control::Listener;
 use crate::dns::{FollowedFiles, HostFiles, Stub};
 use crate::helper::Helper;
-use crate::jail::{self, Building, Built, Inherited, Landlock, PassedSocket};
+use crate::jail::{self, Inherited, Landlock, PassedSocket, PendingJail, ReadyJail};
 use crate::kernel::KernelMaps;
 use crate::os::identity::TargetUser;
 use crate::os::service::{self, Manager};
@@ -38,7 +38,7 @@ use crate::record::{Outputs, new_run_id};
 use crate::terminal::Pty;
 use crate::workspace::{self, Inputs, ListedSockets};
 
-/// A jail that stands and is fenced, with the command waiting in it.
+/// A jail that is built and fenced, with the command waiting to start.
 pub struct Prepared {
     pub(super) id: RunId,
     pub(super) options: Options,
@@ -48,7 +48,7 @@ pub struct Prepared {
     pub(super) outputs: Outputs,
     pub(super) inherited: Inherited,
     pub(super) inheritance: Inheritance,
-    pub(super) jail: Built,
+    pub(super) jail: ReadyJail,
     pub(super) pty: Option<Pty>,
     pub(super) kernel: protocol::Loaded,
     pub(super) installed: Installed,
@@ -57,10 +57,10 @@ pub struct Prepared {
     pub(super) manager: Option<Manager>,
     pub(super) unprivileged: Unprivileged,
     pub(super) limits: Vec<Limit>,
-    /// For standard error, at the start.
+    /// Printed to standard error at the start.
     pub(super) notices: Vec<String>,
     file_rules: String,
-    /// Last, since dropping it waits for the jail to go.
+    /// Declared last so that it is dropped last: dropping it waits for the jail to exit.
     pub(super) helper: Helper,
 }
 
@@ -79,7 +79,8 @@ impl Prepared {
         ensure_not_fenced()?;
         let forked = fork_helper_if_root(user)?;
 
-        // A mistake in the policy should not cost a password.
+        // Load the policy before running sudo, so that a mistake is reported before any password
+        // prompt.
         let context = current_context()?;
         let loaded = options.load(&context)?;
         let policy = &loaded.policy;
@@ -90,7 +91,8 @@ impl Prepared {
                 "ignoring {name}: under a locked policy, only its `upstream_proxy` names a proxy"
             ));
         }
-        // This reads answers from the network, which root puts off until it has given up root.
+        // Resolving the proxies parses DNS replies, so root does it later, after dropping
+        // privileges.
         let proxies = (!Uid::effective().is_root())
             .then(|| proxy.blocked())
             .transpose()?;
@@ -145,7 +147,7 @@ impl Prepared {
             pty.as_ref(),
         );
         let sockets = ListedSockets::new(layout.sockets, workspace::bound_names(policy.sockets()));
-        let building = Building::start(init, &setup, &spec, &inherited, pty.as_ref())?;
+        let pending_jail = PendingJail::start(init, &setup, &spec, &inherited, pty.as_ref())?;
         raise_file_limit();
 
         let (Reply::Loaded(kernel), maps) = helper.receive()? else {
@@ -155,10 +157,10 @@ impl Prepared {
         if kernel.unix_guard == UnixGuard::Active {
             (sockets.names().iter()).try_for_each(|name| maps.list_unix_name(name))?;
         }
-        let mut jail = building.wait()?;
+        let mut jail = pending_jail.wait()?;
         helper.reap_starter();
 
-        // The last steps that may take root.
+        // The last steps that may need root.
         let is_safe = Box::new(move |path: &_, file: &_| layout.lookup_files.is_safe(path, file));
         let followed = FollowedFiles::open(
             HostFiles::of_host(),
@@ -254,7 +256,8 @@ impl Prepared {
     }
 }
 
-/// A passed socket takes callers as `listen` does, which under a lock only the lock can grant.
+/// Under a locked policy, fails unless `listen` covers every passed IP socket. Such a socket
+/// accepts inbound traffic just as `listen` does, and only the locked policy may grant that.
 fn ensure_lock_allows(policy: &Policy, passed: &[PassedSocket]) -> Result<()> {
     for socket in passed.iter().filter(|_| policy.locked()) {
         if let PassedSocket::Ip(protocol, address) = socket {
@@ -271,7 +274,8 @@ fn ensure_lock_allows(policy: &Policy, passed: &[PassedSocket]) -> Result<()> {
     Ok(())
 }
 
-/// Root forks its helper, and becomes the job's user before it reads or writes a file for anyone.
+/// If running as root, forks the helper and then switches to the job's user, before any file is
+/// read or written on that user's behalf.
 fn fork_helper_if_root(user: Option<&str>) -> Result<Option<Helper>> {
     let target_user = TargetUser::find(user)?;
     if !Uid::effective().is_root() {

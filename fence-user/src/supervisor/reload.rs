@@ -12,7 +12,7 @@ use super::fence::Fence;
 use super::file_reader::FileReader;
 use crate::control::{Description, Listener, Reply, Request};
 use crate::os::clock;
-use crate::os::readiness::Watched;
+use crate::os::readiness::AsyncChannel;
 use crate::policy_files::Reread;
 
 impl Fence {
@@ -34,7 +34,7 @@ impl Fence {
 
     async fn serve_client(
         self: Rc<Self>,
-        client: Watched<Reply, Request>,
+        client: AsyncChannel<Reply, Request>,
         description: Description,
         reader: Rc<FileReader>,
     ) -> Result<()> {
@@ -68,10 +68,11 @@ impl Fence {
         }
     }
 
-    /// Puts the rules of `summary` in force, or else fails and leaves the policy and the record as they were.
+    /// Applies the rules of `summary`. On failure, tries to restore the previous policy.
     fn reload(&self, summary: PolicySummary) -> Result<()> {
-        // Events from before the change are explained by the policy that they met.
-        self.catch_up();
+        // Drain pending events first, so that they are explained by the policy that applied to
+        // them.
+        self.drain_events();
         let before = self.policy();
         if let Err(error) = self.set_policy(summary.apply_to(&before)?.into()) {
             if self.set_policy(before).is_ok() {
@@ -92,7 +93,8 @@ impl Fence {
             }
         });
         self.reloaded.notify_waiters();
-        // The programs already drop what is revoked. Without a helper, the receipt has `cannot_cut`.
+        // The eBPF programs already drop packets of revoked connections, so a failure here only
+        // means that they are not reset. If the helper is gone, the receipt lists `cannot_cut`.
         let _ = self
             .helper
             .send(&fence_helper::protocol::Request::ResetRevoked);

@@ -20,7 +20,7 @@ use super::proxy_policy::Router;
 use super::unprivileged::Unprivileged;
 use crate::control::Description;
 use crate::jail::Job;
-use crate::os::readiness::Watch;
+use crate::os::readiness::Readiness;
 use crate::os::runtime::run_tasks;
 use crate::os::service::Manager;
 use crate::os::streams::warn;
@@ -29,12 +29,12 @@ use crate::record::Recorder;
 use crate::terminal::Pty;
 use crate::workspace::ListedSockets;
 
-/// More than a socket can have waiting.
+/// More notifications than a socket can have queued.
 const LAST_NOTIFICATIONS: usize = 1024;
 
 impl Prepared {
     pub fn run(self) -> Result<Outcome> {
-        // Bound first and so dropped last, since dropping it waits for the jail to go.
+        // Declared first so that it is dropped last: dropping it waits for the jail to exit.
         let helper = self.helper;
         let Self {
             options,
@@ -90,7 +90,7 @@ impl Prepared {
                 &reader,
             )?;
             let mut job = Job::start(jail.init, kernel.init, self.inheritance, pty.as_ref())?;
-            // `fence doctor` has no command, and still has its findings to print.
+            // `fence doctor` has no command, and needs its standard output to print its findings.
             if !command.is_empty() {
                 inherited.release()?;
             }
@@ -107,7 +107,7 @@ impl Prepared {
             fence.read_last_lookups().await;
             Ok(ending)
         });
-        // Only once every process is gone is there nothing more to record.
+        // End every process before closing the record, so that no event is missed.
         let cleaned = helper.finish(&protocol::Request::Finish);
         let checked = record_changed_files(&fence, &reader);
         let exit = (ending.as_ref()).map_or(Exit::Code(FAILURE), |ending| ending.exit);
@@ -148,7 +148,7 @@ async fn follow_sockets(sockets: ListedSockets, fence: Rc<Fence>) {
 }
 
 fn relay_notifications(notifications: Rc<(OwnedFd, Manager)>) -> Result<()> {
-    let watch = Watch::new(&notifications.0)?;
+    let watch = Readiness::new(&notifications.0)?;
     spawn_local(async move {
         let (socket, manager) = &*notifications;
         while watch.read(|| manager.relay_one(socket)).await.is_ok() {}

@@ -1,5 +1,5 @@
-//! The step at which a supervisor that is still root gives it up. Whatever takes root is opened before
-//! this step, and whatever comes from the job or the network is read after it.
+//! The step at which a supervisor running as root drops its privileges. Everything that needs root
+//! is opened before it, and all input from the job or the network is read after it.
 
 use std::rc::Rc;
 
@@ -14,11 +14,11 @@ use crate::record::Outputs;
 use crate::report;
 use crate::workspace::ListedSockets;
 
-/// How the supervisor gets at the run's files from now on.
+/// How the supervisor accesses the run's files after dropping root.
 pub struct Unprivileged {
     pub reader: Rc<FileReader>,
     pub opener: Rc<LogOpener>,
-    /// Those that are left for this process to follow.
+    /// The sockets that this process must watch. Empty if a child watches them.
     pub sockets: ListedSockets,
 }
 

@@ -1,4 +1,4 @@
-//! What `fence attach` is pointed at: its cgroup, its network namespace and its files.
+//! The target of `fence attach`: its cgroup, its network namespace and its files.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -88,7 +88,8 @@ fn unit_directory(hierarchy: &Hierarchy, unit: &str) -> Result<PathBuf> {
     }
 }
 
-/// Joins the target's network namespace if it has its own, and returns the files that its lookups go by.
+/// Joins the target's network namespace if it has its own. Returns access to the `resolv.conf` and
+/// `hosts` files that the target uses.
 pub fn enter(target: &Target, directory: &Path) -> Result<HostFiles> {
     let identity = |process: &str, link: &str| {
         let file = fs::metadata(format!("/proc/{process}/{link}")).ok()?;
@@ -96,7 +97,8 @@ pub fn enter(target: &Target, directory: &Path) -> Result<HostFiles> {
     };
     let is_own = |pid: i32, link| identity(&pid.to_string(), link) == identity("self", link);
     let members = cgroup::processes(directory);
-    // A slice of the host's services goes by the host, whatever containers it holds besides.
+    // Prefer a process that shares fence's namespace and root, so that a slice of host services
+    // uses the host's settings even if it also contains containers.
     let chosen = match target {
         Target::Process(pid) => Some(*pid),
         _ => (members.iter().copied())
@@ -136,7 +138,8 @@ pub fn has_process_of(directory: &Path, owner: u32) -> bool {
             Ok(status) => [status.ruid, status.euid, status.suid]
                 .iter()
                 .any(|&uid| uid == 0 || uid == owner),
-            // `hidepid` hides it, unless it has exited.
+            // `hidepid` may be hiding the process, so assume that it can write unless it has
+            // exited.
             Err(_) => {
                 nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), None)
                     != Err(nix::errno::Errno::ESRCH)

@@ -1,5 +1,6 @@
-//! The host's lookup daemons, as an attachment meets them: as a way round its resolver, and as members
-//! of its target that the rest of the host depends on.
+//! The host's name service daemons. They matter to `fence attach` in two ways: the target could ask
+//! them instead of fence's resolver, and they may run inside the target while the rest of the host
+//! depends on them.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -40,7 +41,7 @@ pub struct NameService {
 }
 
 impl NameService {
-    /// The limit for a daemon that the target can still ask.
+    /// The limit to report if the target can still bypass fence's resolver through a daemon.
     pub fn bypass(&self, unix_guard: &UnixGuard) -> Option<Limit> {
         const NO_DNS: &str = "Add `dns` after `resolve` in the hosts line of /etc/nsswitch.conf.";
         const NO_HOOK: &str = "Closing it takes Linux 6.7, the bpf security module, or InaccessiblePaths= in the unit.";
@@ -73,16 +74,17 @@ impl NameService {
     }
 }
 
-/// The cgroups inside the target that are left unfenced. Fenced, a resolver's upstream queries would
-/// come to fence, which would ask that same resolver, and nobody on the host would get an answer.
+/// The cgroups of DNS resolvers inside the target, which are left unfenced. Otherwise a resolver's
+/// upstream queries would be redirected to fence, which would ask that same resolver, and every
+/// lookup on the host would fail.
 pub struct Resolvers {
     directories: Vec<PathBuf>,
     installed: Vec<u64>,
 }
 
 impl Resolvers {
-    /// Those that are known by name, and whichever listen on port 53 now. One that starts to listen
-    /// later does not count, or any service could exempt itself.
+    /// Finds the well-known resolver units, and any cgroup that listens on port 53 now. One that
+    /// starts to listen later does not count, or any service could exempt itself.
     pub fn find(target: &Path, config: &ResolvConf) -> Result<Self> {
         let listeners = netlink::sockets::list(Transport::Udp, Some(DNS_PORT)).unwrap_or_default();
         let own = crate::os::interfaces::own_networks()?;
@@ -130,8 +132,8 @@ impl Resolvers {
         self.directories.clone()
     }
 
-    /// Tells the kernel their ids, which a restart changes. Returns the names of those that exist, if
-    /// there is news.
+    /// Writes their cgroup ids, which change at a restart, to the kernel's map. If the ids have
+    /// changed, returns the names of the cgroups that exist.
     pub fn install(&mut self, maps: &mut KernelMaps) -> Result<Option<String>> {
         let existing = |directory: &PathBuf| {
             Some((

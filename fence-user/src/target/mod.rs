@@ -1,4 +1,4 @@
-//! What `fence attach` is pointed at.
+//! The target of `fence attach`.
 
 mod cgroup;
 mod daemons;

@@ -1,7 +1,7 @@
-//! Two attachments that cover one process.
+//! Detects two attachments that would cover the same process.
 //!
-//! Only one of their resolvers sees that process's lookups, so the other pins nothing and would refuse
-//! every listed name. That is harmless only where the other is an audit.
+//! Only one of their resolvers sees that process's lookups, so the other fence pins no addresses
+//! and would deny every listed name. That is harmless only if the other is in audit mode.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -12,12 +12,12 @@ use fence_helper::Attached;
 use crate::os::streams::warn;
 
 /// After a restart, the last run's helper takes a moment to notice that its supervisor has gone.
-const TIME_TO_END: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(20);
 
 /// Fails if an attachment to `cgroup` and one that exists would break each other's lookups.
 pub fn ensure_no_other_fence(cgroup: &Path, audit: bool) -> Result<()> {
-    let deadline = Instant::now() + TIME_TO_END;
+    let deadline = Instant::now() + EXIT_TIMEOUT;
     loop {
         let others = fence_helper::attachments();
         match others.iter().find(|other| conflicts(other, cgroup, audit)) {
@@ -45,7 +45,7 @@ pub fn ensure_no_other_fence(cgroup: &Path, audit: bool) -> Result<()> {
     }
 }
 
-/// The innermost fence gets the lookups, and of two on one cgroup, the earlier.
+/// Lookups go to the innermost fence or, of two on one cgroup, to the one attached first.
 fn conflicts(other: &Attached, cgroup: &Path, audit: bool) -> bool {
     match (
         other.cgroup.starts_with(cgroup),

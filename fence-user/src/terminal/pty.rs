@@ -23,7 +23,8 @@ use rustix::termios::{
 use serde::{Deserialize, Serialize};
 
 const CHUNK: usize = 16 * 1024;
-/// More than a pty holds. A job that keeps writing must not hold up a change of mode.
+/// More than a pty can buffer. The bound keeps a job that writes endlessly from delaying a mode
+/// change.
 const MAX_FLUSHED_CHUNKS: usize = 64;
 
 /// A new pty, with the modes and the size of the caller's terminal.
@@ -35,11 +36,12 @@ pub struct Pty {
     descriptors: Vec<RawFd>,
 }
 
-/// The running copy between the two. Dropping it writes out what is left and restores the terminal.
+/// Controls the thread that copies between the pty and the terminal. Dropping it flushes the
+/// remaining output and restores the terminal.
 pub struct PtyRelay {
     thread: Channel<Command, ()>,
     has_input: Cell<bool>,
-    /// fence's standard error, while the pty stands in for it.
+    /// fence's original standard error, saved while that is redirected to the pty.
     stderr: Option<OwnedFd>,
 }
 
@@ -140,7 +142,7 @@ impl PtyRelay {
         self.command(&Command::Resize);
     }
 
-    /// Fails only after a hang-up, when there is nothing left to do.
+    /// Ignores errors: they occur only after a hang-up, when there is nothing left to do.
     fn command(&self, command: &Command) {
         let _ = self
             .thread
@@ -160,7 +162,8 @@ impl Drop for PtyRelay {
 
 struct Copier {
     pty: Pty,
-    /// Whether this has put the caller's terminal in raw mode. Its real modes are then the pty's.
+    /// Whether the caller's terminal has been put in raw mode. The pty then holds the modes to
+    /// restore.
     is_raw: bool,
     is_reading: bool,
     /// Input that the pty has not taken yet.
@@ -222,7 +225,7 @@ impl Copier {
         }
     }
 
-    /// Says whether there was any.
+    /// Copies one chunk of the job's output to the terminal. Returns whether there was any.
     fn show_output(&self) -> io::Result<bool> {
         let (mut terminal, mut buffer) = (&self.pty.terminal, [0; CHUNK]);
         let Ok(length @ 1..) = (&self.pty.master).read(&mut buffer) else {
@@ -246,7 +249,8 @@ impl Copier {
         Ok(true)
     }
 
-    /// The modes move with the input, so that `stty` in the job has the effect that it has outside.
+    /// Starts or stops forwarding input. The terminal's modes are copied to the pty at the start
+    /// and back at the stop, so that `stty` in the job has the same effect as without fence.
     fn set_input(&mut self, has_input: bool) -> io::Result<()> {
         for _ in 0..MAX_FLUSHED_CHUNKS {
             if !self.show_output()? {
@@ -256,7 +260,7 @@ impl Copier {
         let was_raw = std::mem::replace(&mut self.is_raw, has_input);
         self.is_reading = has_input;
         if !has_input {
-            // In the background, the modes are the shell's.
+            // In the background, leave the modes alone: the shell controls them.
             if was_raw && super::is_in_foreground() {
                 copy_modes(&self.pty.slave, &self.pty.terminal)?;
             }

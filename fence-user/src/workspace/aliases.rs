@@ -1,4 +1,4 @@
-//! Other ways to a restricted file: a second mount of its directory, and its hard links.
+//! Finds other paths to a restricted file: a second mount of its directory, and its hard links.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::plan::{MountRequest, MountRequests};
-use super::protect::hold;
+use super::protect::protect_path;
 use super::protected_paths::INSIDE_BUDGET;
 use super::walk::Walk;
 use crate::os::resolved_path::can_change;
@@ -20,8 +20,8 @@ type Identity = (u64, u64);
 pub fn cover_second_mounts(requests: &mut MountRequests) -> Result<()> {
     let mounts = mount_table::read()?;
     for (path, request) in requests.restrictions() {
-        for (original, alias) in second_views(&mounts, &path) {
-            // Another mount may lie on top of either.
+        for (original, alias) in mount_aliases(&mounts, &path) {
+            // Compare inodes, since another mount may cover either path.
             if identity(&alias).is_some_and(|alias| Some(alias) == identity(&original)) {
                 ensure!(
                     alias.parent().is_some() || request != MountRequest::Secret,
@@ -35,8 +35,8 @@ pub fn cover_second_mounts(requests: &mut MountRequests) -> Result<()> {
     Ok(())
 }
 
-/// Pairs of a path at or below `path`, and a path elsewhere that shows the same.
-fn second_views(mounts: &[Mount], path: &Path) -> Vec<(PathBuf, PathBuf)> {
+/// Returns pairs of a path at or below `path` and another path that shows the same files.
+fn mount_aliases(mounts: &[Mount], path: &Path) -> Vec<(PathBuf, PathBuf)> {
     let mut views = Vec::new();
     for mount in mounts {
         let (top, inside) = match path.strip_prefix(&mount.at) {
@@ -56,7 +56,7 @@ fn second_views(mounts: &[Mount], path: &Path) -> Vec<(PathBuf, PathBuf)> {
     views
 }
 
-/// Unlike `join`, adds no final slash.
+/// Like `Path::join`, but adds no trailing slash if `rest` is empty.
 fn joined(base: &Path, rest: &Path) -> PathBuf {
     base.iter().chain(rest).collect()
 }
@@ -67,7 +67,7 @@ fn identity(path: &Path) -> Option<Identity> {
         .map(|file| (file.dev(), file.ino()))
 }
 
-/// Restricted files that have more than one name.
+/// Restricted files that have more than one hard link.
 #[derive(Default)]
 pub struct HardLinks {
     files: BTreeMap<Identity, Linked>,
@@ -81,7 +81,8 @@ struct Linked {
 }
 
 impl HardLinks {
-    /// Notes the file `path`, or those in the directory `path`.
+    /// Remembers the file `path`, or the files under the directory `path`, if they have other
+    /// links.
     pub fn note(&mut self, path: &Path, request: &MountRequest) {
         let Ok(path) = path.canonicalize() else {
             return;
@@ -116,19 +117,20 @@ impl HardLinks {
         }
     }
 
-    /// Restricts their other names in `places`. Says whether no place was left unfinished.
+    /// Searches `places` for the files' other hard links, and restricts those too. Returns false if
+    /// a directory that had to be searched could not be searched completely.
     pub fn cover(&mut self, requests: &mut MountRequests, places: &[&Path], budget: usize) -> bool {
         let inodes: BTreeSet<_> = self.files.keys().map(|identity| identity.1).collect();
         let mut finished = true;
         for place in places {
-            if self.with_unknown_names().next().is_none() {
+            if self.with_unfound_links().next().is_none() {
                 break;
             }
             let mut check = |path: PathBuf| {
                 if let Some(linked) = identity(&path).and_then(|file| self.files.get_mut(&file))
                     && linked.names.insert(path.clone())
                 {
-                    hold(requests, &path, linked.request.clone());
+                    protect_path(requests, &path, linked.request.clone());
                 }
             };
             check(place.into());
@@ -138,13 +140,13 @@ impl HardLinks {
                     check(directory.join(&entry.name));
                 }
             });
-            finished &= !walk.cut_short && walk.locked.is_empty();
+            finished &= !walk.incomplete && walk.locked.is_empty();
         }
         finished
     }
 
-    /// The files of which a name has not been found.
-    pub fn with_unknown_names(&self) -> impl Iterator<Item = (&Path, &MountRequest)> {
+    /// The files that have a hard link which has not been found.
+    pub fn with_unfound_links(&self) -> impl Iterator<Item = (&Path, &MountRequest)> {
         let open = self
             .files
             .values()
@@ -168,7 +170,7 @@ mod tests {
         ]
         .map(|line| Mount::parse(line.as_bytes()).unwrap());
         assert_eq!(
-            second_views(&mounts, Path::new("/home/a/keys")),
+            mount_aliases(&mounts, Path::new("/home/a/keys")),
             [
                 ("/home/a/keys".into(), "/mnt/all homes/a/keys".into()),
                 ("/home/a/keys/old".into(), "/old".into())

@@ -1,4 +1,4 @@
-//! Turns the policy's file rules into wishes.
+//! Turns the policy's file rules into mount requests.
 
 use std::path::{Path, PathBuf};
 
@@ -6,27 +6,27 @@ use anyhow::{Result, bail, ensure};
 
 use super::aliases::HardLinks;
 use super::git;
-use super::own_files::{is_fixed, step_files};
+use super::own_files::{is_same_in_jail, step_files};
 use super::plan::{MountRequest, MountRequests};
-use super::protect::hold;
+use super::protect::protect_path;
 use super::protected_paths::Search;
 use super::watch::{FileWatch, START_BUDGET};
 use crate::os::resolved_path::{ResolvedPath, location};
 use fence_core::policy::{Context, FileMode, Files};
 use fence_core::printable::shown;
 
-/// Files through which a step of GitHub Actions hands on its results.
+/// Files in which a GitHub Actions step writes its results.
 const RESULT_FILES: [&str; 2] = ["GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"];
 const SHARED_MEMORY: &str = "/dev/shm";
 
-/// The rules, with every path that they open resolved.
+/// The file rules, with symlinks resolved in every path that they grant access to.
 pub struct FileRules<'a> {
     files: &'a Files,
     context: &'a Context,
     project: &'a Path,
     /// The project, and its repository where that is elsewhere.
     workspace: Vec<PathBuf>,
-    /// They need not exist.
+    /// The paths listed under `files.write`. They need not exist.
     named: Vec<PathBuf>,
     revealed: Vec<PathBuf>,
     temporary: Vec<PathBuf>,
@@ -37,7 +37,11 @@ impl<'a> FileRules<'a> {
     pub fn new(files: &'a Files, project: &'a Path, context: &'a Context) -> Result<Self> {
         let confined = files.mode != FileMode::Host;
         let mut workspace = vec![project.to_owned()];
-        workspace.extend(confined.then(|| git::vouched_storage(project)).flatten());
+        workspace.extend(
+            confined
+                .then(|| git::verified_common_dir(project))
+                .flatten(),
+        );
         let named: Vec<_> = files
             .write
             .iter()
@@ -52,7 +56,7 @@ impl<'a> FileRules<'a> {
             .map(PathBuf::from)
             .collect();
         let mut results = step_files(RESULT_FILES, project, context);
-        results.retain(|file| is_fixed(file) && file.is_file());
+        results.retain(|file| is_same_in_jail(file) && file.is_file());
 
         let ends = |paths: &[PathBuf]| {
             paths
@@ -74,21 +78,22 @@ impl<'a> FileRules<'a> {
             rules.temporary.retain(|path| !path.starts_with(project));
         }
         if confined {
-            rules.refuse_movable_links(
+            rules.refuse_writable_symlinks(
                 &[named, temporary, results, files.reveal.clone()].concat(),
             )?;
         }
         Ok(rules)
     }
 
-    /// The existing paths that the rules open.
+    /// The existing paths that the rules make writable.
     pub fn writable(&self) -> impl Iterator<Item = &Path> {
         let named = self.named.iter().map(PathBuf::as_path);
         self.implied().chain(named.filter(|path| path.exists()))
     }
 
-    /// Those that no policy named. Only they are exceptions to a root job's read-only system, since
-    /// even an untrusted file may name paths as long as it closes the rest.
+    /// The paths that are writable by default, without being listed in a policy. Only these are
+    /// exempt from a root job's read-only system directories: even an untrusted policy file may
+    /// list writable paths, as long as it makes everything else read-only.
     pub fn implied(&self) -> impl Iterator<Item = &Path> {
         let workspace = self
             .workspace
@@ -98,18 +103,19 @@ impl<'a> FileRules<'a> {
         all.map(PathBuf::as_path).filter(|path| path.exists())
     }
 
-    /// A link that one job can aim elsewhere would have the next job's grant follow it.
-    fn refuse_movable_links(&self, granted: &[PathBuf]) -> Result<()> {
-        let routes: Vec<_> = granted.iter().map(|path| ResolvedPath::of(path)).collect();
+    /// Fails if a granted path goes through a symlink that the job can change. One job could
+    /// repoint the symlink, and the next job would be granted the new target.
+    fn refuse_writable_symlinks(&self, granted: &[PathBuf]) -> Result<()> {
+        let resolved_paths: Vec<_> = granted.iter().map(|path| ResolvedPath::of(path)).collect();
         let is_direct = |open: &&Path| {
             self.workspace.iter().any(|own| own == open)
-                || routes
+                || resolved_paths
                     .iter()
                     .any(|resolved| resolved.links.is_empty() && resolved.end == *open)
         };
         for (path, resolved) in granted
             .iter()
-            .zip(&routes)
+            .zip(&resolved_paths)
             .filter(|pair| !pair.1.links.is_empty())
         {
             let is_movable = |link: &&PathBuf| self.writable().any(|open| link.starts_with(open));
@@ -135,7 +141,8 @@ impl<'a> FileRules<'a> {
         Ok(())
     }
 
-    /// `own` are fence's own files, which are held already.
+    /// Adds the mount requests for the rules. `own` are fence's own files, which are already
+    /// protected.
     pub fn apply(&self, requests: &mut MountRequests, own: Vec<PathBuf>) -> Result<FileWatch> {
         let confined = self.files.mode != FileMode::Host;
         if confined {
@@ -153,8 +160,11 @@ impl<'a> FileRules<'a> {
                         || ResolvedPath::of(path).end.parent().is_some(),
                     "cannot hide all of /: list the directories to hide, such as /home"
                 );
-                // Nobody executes what a job puts where a secret might have been.
-                if hold(requests, path, request.clone()) || request == MountRequest::Protected {
+                // A missing hidden path needs no watch: nothing executes a file that the job
+                // creates there.
+                if protect_path(requests, path, request.clone())
+                    || request == MountRequest::Protected
+                {
                     watch.add(path);
                 }
                 links.note(path, &request);
@@ -173,14 +183,16 @@ impl<'a> FileRules<'a> {
             for path in watch.search(self.search(), requests.clone()) {
                 let real = ResolvedPath::of(&path).end;
                 if !(self.named.contains(&real) && real.is_file()) {
-                    hold(requests, &path, MountRequest::Confined);
-                    // The editors' directories in a home are big, and no job has linked to them.
+                    protect_path(requests, &path, MountRequest::Confined);
+                    // Skip directories that the job cannot write to anyway, such as an editor's in
+                    // the home directory: they are large, and no job has made hard links to their
+                    // files.
                     if watch.is_exposed(&path) || real.is_file() {
                         links.note(&path, &MountRequest::Confined);
                     }
                 }
             }
-            self.warn_of_dead_ends(requests, &mut watch);
+            self.warn_of_unwritable_paths(requests, &mut watch);
         }
         self.cover_hard_links(requests, links, &own, &mut watch)?;
         Ok(watch)
@@ -194,12 +206,13 @@ impl<'a> FileRules<'a> {
         self.writable()
             .for_each(|path| requests.add(path, MountRequest::Open));
         if self.files.mode == FileMode::ReadOnly {
-            // It may lie in the temporary directory.
+            // The workspace may be inside the temporary directory, which is writable.
             for path in self.workspace.iter().filter(|path| !is_named(path)) {
-                hold(requests, path, MountRequest::Confined);
+                protect_path(requests, path, MountRequest::Confined);
             }
         }
-        // Semaphores and shared memory need it, but nothing in it should outlast the job.
+        // POSIX semaphores and shared memory need a writable /dev/shm. The job gets a private one,
+        // so that nothing in it outlasts the job.
         if let Ok(memory) = Path::new(SHARED_MEMORY).canonicalize()
             && !is_named(&memory)
         {
@@ -215,34 +228,34 @@ impl<'a> FileRules<'a> {
         if self.files.mode == FileMode::Workspace {
             roots.extend(self.workspace.iter().cloned());
         }
-        // The project keeps a budget of its own inside a bigger root.
+        // Search the project separately, so that a larger root around it cannot use up its budget.
         if roots.iter().any(|root| self.project.starts_with(root)) {
             roots.push(self.project.into());
         }
         roots.sort();
         roots.dedup();
-        let lifted = self
+        let exempt = self
             .files
             .write
             .iter()
             .map(|path| location(&through_git_file(path)));
         Search {
             roots,
-            lifted: lifted.collect(),
+            exempt: exempt.collect(),
             protect_git: self.files.protect_git,
             context: self.context.clone(),
         }
     }
 
-    /// Says where a job will fail to write although the policy seems to let it.
-    fn warn_of_dead_ends(&self, requests: &MountRequests, watch: &mut FileWatch) {
+    /// Warns of paths that the job cannot write to although the policy seems to allow it.
+    fn warn_of_unwritable_paths(&self, requests: &MountRequests, watch: &mut FileWatch) {
         for path in &self.named {
-            if path.exists() && !requests.leave_writable(path) {
+            if path.exists() && !requests.is_writable(path) {
                 watch.notices.push(format!(
                     "{} stays read-only: another rule covers it, or it is a system path and the command runs as root",
                     shown(path)
                 ));
-            } else if !requests.leave_writable(path) {
+            } else if !requests.is_writable(path) {
                 watch.notices.push(format!(
                     "{} does not exist, so the command cannot write there; create it first",
                     shown(path)
@@ -254,7 +267,7 @@ impl<'a> FileRules<'a> {
             && let Some(git_dir) =
                 git::git_dir(self.project).and_then(|dir| dir.canonicalize().ok())
             && !git_dir.starts_with(self.project)
-            && !requests.leave_writable(&git_dir)
+            && !requests.is_writable(&git_dir)
         {
             watch.notices.push(format!(
                 "the project's .git leads to {}, which does not name the project in return and stays \
@@ -273,7 +286,7 @@ impl<'a> FileRules<'a> {
     ) -> Result<()> {
         let confined = self.files.mode != FileMode::Host;
         let hides = links
-            .with_unknown_names()
+            .with_unfound_links()
             .any(|(_, request)| *request == MountRequest::Secret);
         let home = self.context.home.as_ref().filter(|_| !confined || hides);
         let home = home.and_then(|home| home.canonicalize().ok());
@@ -285,7 +298,7 @@ impl<'a> FileRules<'a> {
         places.dedup();
         let all_seen = links.cover(requests, &places, START_BUDGET) && confined;
         let own: Vec<_> = own.iter().flat_map(|file| file.canonicalize()).collect();
-        for (file, request) in links.with_unknown_names() {
+        for (file, request) in links.with_unfound_links() {
             if all_seen && *request != MountRequest::Secret {
                 continue;
             }
@@ -300,11 +313,12 @@ impl<'a> FileRules<'a> {
     }
 }
 
-/// In a linked worktree or a submodule, `.git/config` means the file that git uses there.
+/// Maps a path such as `.git/config` to the file that git really uses when `.git` is a file, as in
+/// a linked worktree or a submodule.
 fn through_git_file(path: &Path) -> PathBuf {
     let is_git_file = |above: &&Path| above.ends_with(".git") && above.is_file();
     let moved = path.ancestors().skip(1).find(is_git_file).and_then(|file| {
-        let storage = git::vouched_storage(&file.parent()?.canonicalize().ok()?)?;
+        let storage = git::verified_common_dir(&file.parent()?.canonicalize().ok()?)?;
         Some(storage.join(path.strip_prefix(file).ok()?))
     });
     moved.unwrap_or_else(|| path.into())

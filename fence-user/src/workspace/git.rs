@@ -1,4 +1,4 @@
-//! Where git keeps a repository's parts, read from its files. git itself is never run.
+//! Finds a repository's directories and configuration by reading its files. git is never run.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -19,19 +19,19 @@ const PATH_KEYS: [&str; 4] = [
     "includeif.path",
 ];
 
-/// What configuration files say of paths. Every value counts, whichever of them git would pick.
+/// The paths set in git configuration files. All values are kept, not only the one git would use.
 #[derive(Clone, Default)]
 pub struct Config {
     /// The files themselves, and those that they include under any condition.
     pub files: Vec<PathBuf>,
-    /// A relative one starts at the working tree.
+    /// Values of `core.hooksPath`. A relative path is relative to the working tree.
     pub hooks: Vec<PathBuf>,
-    /// Relative to the git directory.
+    /// `core.worktree`, relative to the git directory.
     pub worktree: Option<PathBuf>,
 }
 
 impl Config {
-    /// The system's and the user's.
+    /// Reads the system-wide and per-user configuration.
     pub fn global(context: &Context) -> Self {
         let home = context.home.as_deref();
         let set = |name| context.variable(name).map(PathBuf::from);
@@ -91,7 +91,8 @@ pub fn git_dir(tree: &Path) -> Option<PathBuf> {
     }
 }
 
-/// Where a linked worktree shares its objects, hooks and configuration; else `git_dir` itself.
+/// The directory with a linked worktree's shared objects, hooks and configuration. For any other
+/// repository, `git_dir` itself.
 pub fn common_dir(git_dir: &Path) -> PathBuf {
     pointer(&git_dir.join("commondir"), "", git_dir).unwrap_or_else(|| git_dir.into())
 }
@@ -104,9 +105,9 @@ pub fn claimed_tree(git_dir: &Path, config: &Config) -> Option<PathBuf> {
     tree.canonicalize().ok()
 }
 
-/// The directory that git writes to for `tree`, if that directory names `tree` in return. A job can write
-/// a `.git` file, so the word of that file alone must open nothing.
-pub fn vouched_storage(tree: &Path) -> Option<PathBuf> {
+/// The directory that git writes to for `tree`, provided that it points back to `tree`. A job can
+/// write a `.git` file, so that file alone must not make another directory writable.
+pub fn verified_common_dir(tree: &Path) -> Option<PathBuf> {
     let own = git_dir(tree)?.canonicalize().ok()?;
     let common = common_dir(&own).canonicalize().ok()?;
     let is_part = own == common || own.parent() == Some(&common.join("worktrees"));
@@ -115,13 +116,13 @@ pub fn vouched_storage(tree: &Path) -> Option<PathBuf> {
     (is_part && is_repository && claimed == tree).then_some(common)
 }
 
-/// The path that `file` holds after `prefix`, starting at `base`.
+/// Reads the path that follows `prefix` in `file`. A relative path is resolved against `base`.
 fn pointer(file: &Path, prefix: &str, base: &Path) -> Option<PathBuf> {
     let text = read(file)?;
     let path = base.join(OsStr::from_bytes(
         text.strip_prefix(prefix.as_bytes())?.trim_ascii_end(),
     ));
-    // A route's links stay in the path, so that they are held as well.
+    // If the path has symlinks, return it unresolved, so that the symlinks get protected too.
     let resolved = ResolvedPath::of(&path);
     Some(if resolved.links.is_empty() {
         resolved.end
@@ -130,7 +131,7 @@ fn pointer(file: &Path, prefix: &str, base: &Path) -> Option<PathBuf> {
     })
 }
 
-/// A job may have left a pipe or a device under any name.
+/// Reads only a regular file, without blocking: a job may have left a FIFO or a device at `path`.
 fn read(path: &Path) -> Option<Vec<u8>> {
     path.is_file().then_some(())?;
     let file = File::options()

@@ -1,4 +1,4 @@
-//! Looks at the host and the policy, and works out what the jail must be.
+//! Inspects the host and the policy, and works out the jail's mounts and what to watch.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -17,15 +17,15 @@ use fence_helper::jail::Plan;
 pub struct Inputs<'a> {
     pub loaded: &'a Loaded,
     pub context: &'a Context,
-    /// Whether Landlock keeps the job from the host's path sockets. Otherwise mounts must.
+    /// Whether Landlock blocks the host's pathname Unix sockets. If not, mounts must hide them.
     pub landlock_guards_sockets: bool,
-    /// The receipt and the events, where they were named.
+    /// The receipt and events files, if paths were given for them.
     pub records: Vec<PathBuf>,
 }
 
 pub struct Layout {
     pub plan: Plan,
-    /// Watches what no mount can hold.
+    /// Detects changes that mounts cannot prevent.
     pub watch: FileWatch,
     pub lookup_files: LookupFiles,
     /// The real paths of the listed sockets that the job can reach.
@@ -36,7 +36,7 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     let (policy, context) = (&inputs.loaded.policy, inputs.context);
     let rules = FileRules::new(policy.files(), &inputs.loaded.project, context)?;
     let mut requests = MountRequests::default();
-    system::for_everyone(&mut requests)?;
+    system::for_any_user(&mut requests)?;
     if nix::unistd::getuid().is_root() {
         let own = [Some(&*inputs.loaded.project), context.home.as_deref()];
         system::for_root(
@@ -51,7 +51,7 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
             sockets::keep(&mut requests);
         } else {
             sockets::cover(&mut requests, &inputs.loaded.project);
-            // The user's runtime directory is covered, but may hold a place to write in.
+            // The user's runtime directory is now hidden, but may contain a writable path.
             let in_runtime =
                 |path: &&Path| path.starts_with("/run/user") && path.iter().count() > 4;
             for path in rules

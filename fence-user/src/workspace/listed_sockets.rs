@@ -1,4 +1,4 @@
-//! Keeps a listed Unix socket open to the job when its service restarts and makes it anew.
+//! Keeps a listed Unix socket reachable by the job when its service restarts and recreates it.
 
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
@@ -16,18 +16,18 @@ use fence_helper::netlink::sockets::unix_names;
 use fence_helper::protocol::{Reply, Request};
 
 /// The file appears a moment before the kernel lists the socket under its name.
-const SETTLING: Duration = Duration::from_millis(5);
+const BIND_DELAY: Duration = Duration::from_millis(5);
 
 #[derive(Default)]
 pub struct ListedSockets {
-    /// Each real path, with the file that the job has for it.
+    /// The real path of each socket, and the socket file that the job currently sees there.
     sockets: Vec<(PathBuf, Option<File>)>,
     /// The names that the listed sockets were bound to at the start.
     names: Vec<Vec<u8>>,
 }
 
 impl ListedSockets {
-    /// Call it before the jail is built, so that no restart goes unseen.
+    /// Call this before the jail is built, so that no restart is missed.
     pub fn new(paths: Vec<PathBuf>, names: Vec<Vec<u8>>) -> Self {
         let with_file = |path: PathBuf| {
             let file = open(&path);
@@ -47,7 +47,8 @@ impl ListedSockets {
         (self.sockets.iter()).filter_map(|socket| Some(socket.1.as_ref()?.as_raw_fd()))
     }
 
-    /// Returns at once if no socket is listed, and otherwise only if it fails.
+    /// Has the helper mount each socket again whenever it is recreated. Returns at once if no
+    /// socket is listed, and otherwise only on failure.
     pub async fn follow(mut self, helper: &Channel<Request, Reply>) -> Result<()> {
         if self.sockets.is_empty() {
             return Ok(());
@@ -63,7 +64,7 @@ impl ListedSockets {
             for (slot, (path, known)) in self.sockets.iter_mut().enumerate() {
                 let Some(new) = open(path) else { continue };
                 if known.as_ref().map(identity) != Some(identity(&new))
-                    && is_the_services(path, &new, &self.names)?
+                    && belongs_to_service(path, &new, &self.names)?
                 {
                     let path = path.clone().into();
                     helper.send_with(&Request::Remount { slot, path }, &[new.as_fd()])?;
@@ -71,12 +72,12 @@ impl ListedSockets {
                 }
             }
             watch.changed().await?;
-            tokio::time::sleep(SETTLING).await;
+            tokio::time::sleep(BIND_DELAY).await;
         }
     }
 }
 
-/// Follows no symlink, which the job might have put there.
+/// Opens the socket file without following symlinks, which the job might have planted.
 fn open(path: &Path) -> Option<File> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let file =
@@ -92,9 +93,10 @@ fn identity(file: &File) -> Option<(u64, u64)> {
     file.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
-/// Where the job can write, it could have moved or linked another socket of the host's to `path`.
-/// That one would have been bound to another name.
-fn is_the_services(path: &Path, socket: &File, listed: &[Vec<u8>]) -> Result<bool> {
+/// Whether `socket` really belongs to the listed service. If the job can write to a parent
+/// directory, it could have moved or linked another host socket to `path`. Such a socket is
+/// recognised by having been bound to a different name.
+fn belongs_to_service(path: &Path, socket: &File, listed: &[Vec<u8>]) -> Result<bool> {
     if !path.ancestors().skip(1).any(can_change) {
         return Ok(true);
     }

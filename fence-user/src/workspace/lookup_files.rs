@@ -1,12 +1,12 @@
-//! `resolv.conf` and `hosts` decide where the job's lookups go and what listed names open, so the job
-//! must have no hand in them, wherever their symlinks lead.
+//! Keeps the job from changing `resolv.conf` and `hosts`, or the targets of their symlinks. They
+//! decide where its lookups go and which addresses a listed name allows.
 
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::plan::{MountRequest, MountRequests};
-use super::protect::hold;
+use super::protect::protect_path;
 use crate::dns::HostFiles;
 use crate::os::resolved_path::{ResolvedPath, can_change};
 
@@ -14,7 +14,8 @@ const STICKY: u32 = 0o1000;
 
 pub struct LookupFiles {
     requests: MountRequests,
-    /// Files that only their own mount protects. Held open, so that no other gets their inode.
+    /// Files protected only by a mount on the file itself. They are kept open so that their inode
+    /// numbers cannot be reused.
     mounted: Vec<File>,
 }
 
@@ -26,10 +27,11 @@ impl LookupFiles {
             if !is_exposed(requests, path) {
                 continue;
             }
-            hold(requests, path, MountRequest::Protected);
+            protect_path(requests, path, MountRequest::Protected);
             let mut options = File::options();
             mounted.extend(options.read(true).custom_flags(libc::O_PATH).open(path));
-            // A mount on a file goes when the host saves it by rename, and one on its directory stays.
+            // A mount on a file is lost when the host replaces the file by rename. A mount on its
+            // directory survives that, so protect the directory too unless the job needs it.
             let end = ResolvedPath::of(path).end;
             let is_shared = |directory: &Path| {
                 own.iter().any(|own| own.starts_with(directory))
@@ -37,7 +39,7 @@ impl LookupFiles {
                     || directory.metadata().is_ok_and(|it| it.mode() & STICKY != 0)
             };
             if let Some(directory) = end.parent().filter(|parent| !is_shared(parent)) {
-                hold(requests, directory, MountRequest::Protected);
+                protect_path(requests, directory, MountRequest::Protected);
             }
         }
         Self {
@@ -54,15 +56,15 @@ impl LookupFiles {
     }
 }
 
-/// Whether the job could write or replace what `path` leads to, or a symlink on the way.
+/// Whether the job could write or replace the target of `path`, or a symlink along the path.
 fn is_exposed(requests: &MountRequests, path: &Path) -> bool {
     let resolved = ResolvedPath::of(path);
-    let is_writable = |path: &Path| requests.leave_writable(path) && can_change(path);
+    let is_writable = |path: &Path| requests.is_writable(path) && can_change(path);
     let is_replaceable = |path: &Path| {
         let directory = path.ancestors().skip(1).find(|above| above.exists());
         directory.is_some_and(is_writable)
     };
-    let is_loose_link = |link: &PathBuf| requests.leave_writable(link) && is_replaceable(link);
+    let is_loose_link = |link: &PathBuf| requests.is_writable(link) && is_replaceable(link);
     is_writable(&resolved.end)
         || is_replaceable(&resolved.end)
         || resolved.links.iter().any(is_loose_link)

@@ -1,4 +1,4 @@
-//! A job can change neither its record nor anything that decides what the next run may reach.
+//! Keeps the job from changing its record, or any file that decides what the next run may reach.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 
 use super::plan::{MountRequest, MountRequests};
-use super::protect::hold;
+use super::protect::protect_path;
 use crate::os::resolved_path::{ResolvedPath, can_change};
 use fence_core::policy::{Context, Layer, Loaded, Secret};
 use fence_helper::mount_table::is_read_only;
 
-/// Files through which a step of GitHub Actions sets up the next, unfenced one.
+/// Files through which a GitHub Actions step sets the environment of later, unfenced steps.
 const NEXT_STEP_FILES: [&str; 2] = ["GITHUB_ENV", "GITHUB_PATH"];
-/// How the runner's names for such files start.
+/// The prefixes of the names that the runner gives those files.
 const NEXT_STEP_PREFIXES: [&str; 2] = ["set_env_", "add_path_"];
 const MANAGED: &str = "/etc/fence";
 
@@ -30,36 +30,38 @@ pub fn guard(
     for directory in (loaded.guarded_dirs.iter().cloned()).chain(context.state_dir()) {
         guard_directory(requests, &directory)?;
     }
-    // Only root could make it, and for root `/etc` is read-only.
-    hold(requests, Path::new(MANAGED), MountRequest::Protected);
+    // No need to create it if missing: only root could, and a root job's `/etc` is read-only.
+    protect_path(requests, Path::new(MANAGED), MountRequest::Protected);
     guard_program(requests)?;
     if let Some(Secret::Hidden(file)) = &loaded.secret {
         let text = "# Hidden: it holds a proxy's credentials.\n";
-        hold(requests, file, MountRequest::Text(text.into()));
+        protect_path(requests, file, MountRequest::Text(text.into()));
     }
 
     let as_named = loaded
         .sources
         .iter()
         .filter_map(|source| source.path.clone());
-    // Not in force under another `XDG_CONFIG_HOME`, but perhaps a link to a writable file.
-    let dormant = loaded
+    // These are not loaded if `XDG_CONFIG_HOME` points elsewhere, but a later run may load them,
+    // and they may be symlinks to writable files.
+    let inactive = loaded
         .guarded_dirs
         .iter()
         .map(|dir| dir.join("policy.yaml"));
     let mut files: Vec<_> = (loaded.guarded_files.iter().chain(records).cloned())
         .chain(as_named)
-        .chain(dormant.filter(|file| file.symlink_metadata().is_ok()))
+        .chain(inactive.filter(|file| file.symlink_metadata().is_ok()))
         .chain(next_step_files(&loaded.project, context))
-        .filter(|file| is_fixed(file))
+        .filter(|file| is_same_in_jail(file))
         .collect();
     files.sort();
     files.dedup();
     for file in &files {
-        hold(requests, file, MountRequest::Protected);
+        protect_path(requests, file, MountRequest::Protected);
     }
 
-    // From a subdirectory, a project's policy is found only as long as the repository is.
+    // A run from a subdirectory finds the project's policy only inside a repository, so the job
+    // must not be able to move or remove `.git`.
     let of_project = loaded
         .sources
         .iter()
@@ -96,8 +98,8 @@ fn next_step_files(project: &Path, context: &Context) -> Vec<PathBuf> {
     files
 }
 
-/// The files of GitHub Actions that `variables` name. A missing one is made, as the runner would
-/// have, since only what exists can be mounted on; but never in the project.
+/// The GitHub Actions files that `variables` name. Only an existing file can be mounted on, so a
+/// missing one is created, as the runner would have done, unless it is inside the project.
 pub fn step_files(variables: [&str; 2], project: &Path, context: &Context) -> Vec<PathBuf> {
     let named = variables.iter().filter_map(|name| context.variable(name));
     let files: Vec<_> = named.map(|file| context.cwd.join(file)).collect();
@@ -111,11 +113,11 @@ pub fn step_files(variables: [&str; 2], project: &Path, context: &Context) -> Ve
 }
 
 fn guard_directory(requests: &mut MountRequests, directory: &Path) -> Result<()> {
-    // What does not exist cannot be mounted on. Where it cannot be made either, the job could only
-    // make it after changing the nearest directory that does exist.
+    // Create the directory, since only an existing one can be mounted on. If that fails, check that
+    // the job cannot create it either, by changing the nearest ancestor that exists.
     let real = ResolvedPath::of(directory).end;
     let _ = crate::os::owner::create_dir_all(&real);
-    if !hold(requests, directory, MountRequest::Protected)
+    if !protect_path(requests, directory, MountRequest::Protected)
         && let Some(nearest) = real.ancestors().find(|above| above.exists())
     {
         ensure!(
@@ -125,26 +127,28 @@ fn guard_directory(requests: &mut MountRequests, directory: &Path) -> Result<()>
             nearest.display()
         );
         if !nearest.is_dir() {
-            hold(requests, nearest, MountRequest::Protected);
+            protect_path(requests, nearest, MountRequest::Protected);
         }
     }
     Ok(())
 }
 
-/// The kernel lets nobody write to a running program, so its hard links need nothing.
+/// Protects the `fence` executable. Its hard links need no protection, since the kernel refuses
+/// writes to a running program.
 fn guard_program(requests: &mut MountRequests) -> Result<()> {
     let program = std::env::current_exe().context("cannot find fence's own program")?;
     let as_called = Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()));
     for path in [&program, as_called]
         .into_iter()
-        .filter(|path| is_fixed(path))
+        .filter(|path| is_same_in_jail(path))
     {
-        hold(requests, path, MountRequest::Protected);
+        protect_path(requests, path, MountRequest::Protected);
     }
     Ok(())
 }
 
-/// A path through a descriptor, such as `/dev/stdin`, means something else in the jail.
-pub fn is_fixed(path: &Path) -> bool {
+/// Whether `path` names the same file inside the jail. A path through a descriptor, such as
+/// `/dev/stdin`, does not.
+pub fn is_same_in_jail(path: &Path) -> bool {
     !(path.starts_with("/proc") || path.starts_with("/dev") && !path.starts_with("/dev/shm"))
 }

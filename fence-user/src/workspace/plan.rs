@@ -1,47 +1,48 @@
-//! The mount plan: every mask and protected path of the jail, worked out without touching a file.
+//! Turns mount requests into the jail's list of mounts. Does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use fence_helper::jail::{Action, Plan};
 
-/// The job gets a new one, which inherits nothing from `/`.
+/// The job gets a fresh `/proc`, which inherits no restriction from `/`.
 const PROC: &str = "/proc";
 
-/// What is wanted for a path and all below it. Where several meet on one path, the last one wins.
+/// How a path and everything below it should appear to the job. If one path has several requests,
+/// the variant declared last wins.
 ///
-/// The jail's wishes and the policy's come in separate pairs, so that an exception of the one never
-/// undoes a restriction of the other.
+/// The jail's built-in rules and the policy's rules use separate pairs of restriction and
+/// exception, so that an exception from one never undoes a restriction from the other.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MountRequest {
     /// An exception to [`MountRequest::Closed`].
     Writable,
-    /// Read-only, but for [`MountRequest::Writable`] paths below.
+    /// Read-only, except for [`MountRequest::Writable`] paths below.
     Closed,
     /// An exception to [`MountRequest::Confined`].
     Open,
-    /// Read-only by the policy's mode, but for [`MountRequest::Open`] paths below.
+    /// Read-only because of the policy's file mode, except for [`MountRequest::Open`] paths below.
     Confined,
     /// Read-only, with no exception.
     Protected,
-    /// An empty directory that the job has to itself.
+    /// An empty directory that is private to the job.
     Private,
     /// A read-only file with this text.
     Text(String),
-    /// An empty directory or file, but for [`MountRequest::Visible`] paths below.
+    /// Replaced by an empty directory or file, except for [`MountRequest::Visible`] paths below.
     Hidden,
     /// An exception to [`MountRequest::Hidden`] and [`MountRequest::Private`].
     Visible,
-    /// Likewise, as a copy of this file that the supervisor keeps current. A bind mount would go on
-    /// showing the old file once the host had replaced it.
+    /// Like [`MountRequest::Visible`], but shows a copy of this file that the supervisor keeps up
+    /// to date. A bind mount would keep showing the old file after the host replaced it.
     CopyOf(&'static str),
-    /// Hidden by the policy, but for [`MountRequest::Revealed`] paths below.
+    /// Hidden by the policy, except for [`MountRequest::Revealed`] paths below.
     Secret,
     /// An exception to [`MountRequest::Secret`].
     Revealed,
 }
 
-/// MountRequests by path. No path has a symlink in it, except as its last part.
+/// Mount requests by path. Only the last component of a path may be a symlink.
 #[derive(Clone, Debug, Default)]
 pub struct MountRequests {
     paths: BTreeMap<PathBuf, BTreeSet<MountRequest>>,
@@ -95,13 +96,13 @@ impl MountRequests {
         self.paths.entry(path.into()).or_default().insert(request);
     }
 
-    /// Keeps the directory `path` where it is.
+    /// Keeps the directory `path` from being renamed or removed.
     pub fn pin(&mut self, path: impl Into<PathBuf>) {
         self.pins.insert(path.into());
     }
 
     /// Whether the job could write to what the host has at `path`.
-    pub fn leave_writable(&self, path: &Path) -> bool {
+    pub fn is_writable(&self, path: &Path) -> bool {
         let view = self.view(path);
         !view.is_read_only() && !view.is_masked()
     }
@@ -120,7 +121,8 @@ impl MountRequests {
         requests.fold(View::default(), View::with)
     }
 
-    /// The wishes that are about a file or directory itself, by whatever path it is reached.
+    /// The requests that restrict a file or directory itself, and so must also apply to any other
+    /// path that reaches it.
     pub fn restrictions(&self) -> Vec<(PathBuf, MountRequest)> {
         let is_of_files = |path: &Path| {
             path.parent().is_some() && !path.starts_with(PROC) && !path.starts_with("/sys")
@@ -175,7 +177,8 @@ impl MountRequests {
     }
 }
 
-/// The view that `mounts` make of a path whose parent has the view `outer`, and the mount for it.
+/// Applies `requests` to a path whose parent has the view `outer`. Returns the path's view, and the
+/// mount that it needs, if any.
 fn step(outer: View, requests: &BTreeSet<MountRequest>) -> (View, Option<Action>) {
     let view = requests.iter().fold(outer, View::with);
     let mask = match requests
@@ -203,7 +206,7 @@ fn step(outer: View, requests: &BTreeSet<MountRequest>) -> (View, Option<Action>
     (view, action)
 }
 
-/// The original of each [`Action::CopyOf`], in order.
+/// The source file of each [`Action::CopyOf`], in order.
 pub fn originals(plan: &Plan) -> Vec<PathBuf> {
     let original = |(_, action): &(_, Action)| match action {
         Action::CopyOf(original) => Some(original.into()),

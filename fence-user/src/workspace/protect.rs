@@ -1,13 +1,13 @@
-//! Turns a path as a person names it into mount requests that hold against symlinks and renames.
+//! Turns a path as the user wrote it into mount requests that symlinks and renames cannot bypass.
 
 use std::path::{Path, PathBuf};
 
 use super::plan::{MountRequest, MountRequests};
 use crate::os::resolved_path::{ResolvedPath, can_change};
 
-/// Asks for `request` for what `path` leads to, and keeps the way there as it is: no directory on it can be
-/// renamed and no symlink replaced. Says whether `path` exists.
-pub fn hold(requests: &mut MountRequests, path: &Path, request: MountRequest) -> bool {
+/// Adds `request` for the target of `path`, and keeps the job from renaming any directory or
+/// replacing any symlink along the path. Returns whether `path` exists.
+pub fn protect_path(requests: &mut MountRequests, path: &Path, request: MountRequest) -> bool {
     let resolved = ResolvedPath::of(path);
     let is_movable = |path: &PathBuf| path.parent().is_some_and(can_change);
     for link in resolved.links.into_iter().filter(is_movable) {
@@ -16,7 +16,8 @@ pub fn hold(requests: &mut MountRequests, path: &Path, request: MountRequest) ->
     for directory in resolved.directories.into_iter().filter(is_movable) {
         requests.pin(directory);
     }
-    // One job could lock a directory, for the next to unlock. Read-only, it stays locked.
+    // One job could remove a directory's permissions to hide its content from this check, and the
+    // next job restore them. A read-only mount prevents that `chmod`.
     if let Some(directory) = resolved.locked.filter(|directory| can_change(directory)) {
         requests.add(directory, MountRequest::Protected);
     }
@@ -35,7 +36,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_link_and_directory_on_the_way_is_held() {
+    fn every_symlink_and_directory_along_the_path_is_protected() {
         let directory = tempfile::tempdir().unwrap();
         let root = directory.path().canonicalize().unwrap();
         fs::create_dir_all(root.join("real/inner")).unwrap();
@@ -43,12 +44,12 @@ mod tests {
         std::os::unix::fs::symlink("real/inner/..", root.join("link")).unwrap();
 
         let mut requests = MountRequests::default();
-        assert!(hold(
+        assert!(protect_path(
             &mut requests,
             &root.join("link/policy"),
             MountRequest::Protected
         ));
-        assert!(!hold(
+        assert!(!protect_path(
             &mut requests,
             &root.join("link/missing"),
             MountRequest::Protected

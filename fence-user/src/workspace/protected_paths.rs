@@ -1,11 +1,11 @@
-//! The protected list: finds the files that git, editors, agents and shells later execute.
+//! Finds the protected paths: files that git, editors, agents and shells later execute.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::git::{self, Config};
-use super::walk::{Entry, Turn, Walk};
+use super::walk::{Entry, Priority, Walk};
 use crate::os::resolved_path::location;
 use fence_core::policy::{Context, PROJECT_FILE};
 
@@ -38,32 +38,33 @@ pub const NAMES: [&str; 26] = [
     ".zshrc",
     PROJECT_FILE,
 ];
-/// Likewise, as long as git is protected.
+/// Protected in any directory, if `protect_git` is set.
 pub const GIT_NAMES: [&str; 2] = [".gitconfig", ".gitmodules"];
 /// Protected in a git directory.
 pub const IN_GIT_DIR: [&str; 5] = ["commondir", "config", "config.worktree", "gitdir", "hooks"];
-/// Packages ship stray editor settings, and their directory must stay removable.
+/// Editor settings in here are not protected: packages ship stray ones, and the directory must stay
+/// removable.
 const PACKAGES: &str = "node_modules";
 /// The bulk of a git directory, in which nothing is executed.
 const GIT_DATA: [&str; 4] = ["lfs", "logs", "objects", "refs"];
-/// How many names of one protected directory are checked for links.
+/// How many entries of one protected directory are checked for links.
 pub const INSIDE_BUDGET: usize = 5_000;
 
 /// Where to look.
 pub struct Search {
-    /// Searched in depth.
+    /// Searched recursively.
     pub roots: Vec<PathBuf>,
-    /// The locations that the policy names under `write`.
-    pub lifted: BTreeSet<PathBuf>,
+    /// The paths that the policy lists under `write`, which are exempt from protection.
+    pub exempt: BTreeSet<PathBuf>,
     pub protect_git: bool,
     pub context: Context,
 }
 
 #[derive(Default)]
 pub struct Found {
-    /// Each exists, if only as a symlink.
+    /// Each of these exists, possibly as a dangling symlink.
     pub paths: BTreeSet<PathBuf>,
-    /// The directories that were not searched to the end.
+    /// The directories that could not be searched completely.
     pub unfinished: Vec<PathBuf>,
 }
 
@@ -78,7 +79,7 @@ struct Finder<'a> {
 }
 
 impl Search {
-    /// Lists up to `budget` names under each root.
+    /// Searches up to `budget` directory entries under each root.
     pub fn run(&self, budget: usize) -> Found {
         let mut finder = Finder {
             search: self,
@@ -93,7 +94,8 @@ impl Search {
             let absolute = files.iter().chain(&hooks).filter(|path| path.is_absolute());
             absolute.for_each(|path| finder.add(path));
         }
-        // A root may be part of a protected path, or hold what one of these links to.
+        // Check the roots' ancestors and the home directory too: a root may be inside one of their
+        // protected paths, or contain the target of one that is a symlink.
         let around = self.roots.iter().flat_map(|root| root.ancestors());
         for directory in around.chain(self.context.home.as_deref()) {
             finder.tree(directory);
@@ -125,23 +127,24 @@ impl Finder<'_> {
             let in_git = directory.iter().any(|part| part == ".git");
             walk.descend(&directory, &entries, |name: &OsStr| match name {
                 _ if is_git_dir && in_git && GIT_DATA.iter().any(|data| name == *data) => {
-                    Turn::Never
+                    Priority::Never
                 }
-                _ if is_git_dir && name == "objects" => Turn::Last,
-                // Submodules and worktrees are then found however big the tree is.
-                _ if in_git || name == ".git" => Turn::First,
-                _ if name == PACKAGES => Turn::Last,
-                _ => Turn::InOrder,
+                _ if is_git_dir && name == "objects" => Priority::Last,
+                // Search git directories first, so that submodules and worktrees are found even if
+                // the budget runs out.
+                _ if in_git || name == ".git" => Priority::First,
+                _ if name == PACKAGES => Priority::Last,
+                _ => Priority::InOrder,
             });
         }
-        // What is in them is unknown, so all of it is protected.
+        // A directory that cannot be listed may contain anything, so protect all of it.
         walk.locked.iter().for_each(|directory| self.add(directory));
         self.found
             .unfinished
-            .extend(walk.cut_short.then(|| root.into()));
+            .extend(walk.incomplete.then(|| root.into()));
     }
 
-    /// The protected paths directly in `directory`, and those of its repository.
+    /// Adds the protected paths directly in `directory`, and those of its repository.
     fn tree(&mut self, directory: &Path) {
         if !self.trees.insert(directory.into()) {
             return;
@@ -188,7 +191,8 @@ impl Finder<'_> {
         }
     }
 
-    /// A hook is often a link to a script in the project.
+    /// Adds the symlinks inside protected directories, so that their targets are protected too. A
+    /// git hook is often a symlink to a script in the project.
     fn follow_links(&mut self) {
         let mut ahead: Vec<_> = self.found.paths.iter().cloned().collect();
         let mut seen = BTreeSet::new();
@@ -198,7 +202,8 @@ impl Finder<'_> {
             else {
                 continue;
             };
-            // The editors' directories in a home hold whole programs, and only their top is settings.
+            // Outside the roots, check only the top level. An editor's directory in the home
+            // directory contains whole programs, and its settings are at the top.
             let is_in_root = self
                 .search
                 .roots
@@ -216,25 +221,25 @@ impl Finder<'_> {
                         && name != PACKAGES
                         && !self.search.roots.contains(&inner.join(name))
                     {
-                        true => Turn::InOrder,
-                        false => Turn::Never,
+                        true => Priority::InOrder,
+                        false => Priority::Never,
                     }
                 });
             }
             self.found
                 .unfinished
-                .extend((walk.cut_short && is_in_root).then_some(directory));
+                .extend((walk.incomplete && is_in_root).then_some(directory));
         }
     }
 
     fn add(&mut self, path: &Path) {
-        if path.symlink_metadata().is_ok() && !self.search.lifted.contains(&location(path)) {
+        if path.symlink_metadata().is_ok() && !self.search.exempt.contains(&location(path)) {
             self.found.paths.insert(path.into());
         }
     }
 }
 
-/// Whether a listed name starts with this entry.
+/// Whether `entry` is the first component of a protected name.
 fn is_listed(entry: &Entry) -> bool {
     let starts = |listed: &&str| Path::new(listed).starts_with(&entry.name);
     let may_be = entry.name.as_encoded_bytes().starts_with(b".") || entry.name == PROJECT_FILE;

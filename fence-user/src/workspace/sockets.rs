@@ -1,4 +1,4 @@
-//! The host's Unix sockets: where they are, and how to cover them where Landlock cannot refuse them.
+//! Finds the host's Unix sockets, and hides them with mounts where Landlock cannot block them.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -12,8 +12,8 @@ use crate::dns::HostFiles;
 use crate::os::resolved_path::{ResolvedPath, can_change};
 use fence_core::policy::{Context, SocketRule};
 
-/// The directories of `/run` that hold plain files which programs read. In any other, a daemon might
-/// make a socket later.
+/// The directories in `/run` that stay visible, since they hold regular files that programs read.
+/// In any other, a daemon might create a socket later.
 const PLAIN_DIRECTORIES: [&str; 9] = [
     "cloud-init",
     "credentials",
@@ -26,10 +26,11 @@ const PLAIN_DIRECTORIES: [&str; 9] = [
     "wrappers",
 ];
 const DISPLAY_DIRECTORIES: [&str; 2] = ["/tmp/.X11-unix", "/tmp/.ICE-unix"];
-/// It often links into `/run`, as do the files that lookups go by.
+/// Often a symlink into `/run`, as `resolv.conf` and `hosts` may be.
 const MACHINE_ID: &str = "/etc/machine-id";
 
-/// The names that the sockets of `rules` were bound to, which for a path may be another path.
+/// The names that the sockets in `rules` were bound to. A socket may have been bound through a
+/// different path than the one listed.
 pub fn bound_names(rules: &[SocketRule]) -> Vec<Vec<u8>> {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     let bound = if rules.is_empty() {
@@ -73,19 +74,20 @@ pub fn separate_servers(requests: &mut MountRequests, context: &Context) {
     }
 }
 
-/// Keeps the sockets that exist in place. A client that is refused may take one for stale, and
-/// replace it under the user's own daemon.
+/// Keeps the job from removing or replacing existing sockets. A client whose connection is denied
+/// may assume that the socket is stale and replace it, cutting off the user's own daemon.
 pub fn keep(requests: &mut MountRequests) {
     existing()
         .filter(|socket| socket.parent().is_some_and(can_change))
         .for_each(|socket| requests.add(socket, MountRequest::Protected));
 }
 
-/// Covers the sockets that exist, and the directories in which daemons make new ones.
+/// Hides the existing sockets, and the directories in which daemons create new ones.
 pub fn cover(requests: &mut MountRequests, kept: &Path) {
     let own_runtime = PathBuf::from(format!("/run/user/{}", nix::unistd::getuid()));
 
-    // All of `/run`, since a daemon that restarts makes a new socket, which a mask would not cover.
+    // Hide all of `/run`: a daemon that restarts creates a new socket, which a mount on the old one
+    // would not hide.
     requests.add("/run", MountRequest::Hidden);
     for entry in fs::read_dir("/run").into_iter().flatten().flatten() {
         let path = entry.path();

@@ -1,4 +1,4 @@
-//! What the jail does about the host's own files: more for uid 0, which owns them.
+//! Mount requests for the host's system files. A root job needs more, since uid 0 owns those files.
 
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::plan::{MountRequest, MountRequests};
-use super::protect::hold;
+use super::protect::protect_path;
 
 /// Where root could plant what the system later runs.
 const SYSTEM: [&str; 15] = [
@@ -22,7 +22,7 @@ const SCRATCH: [&str; 6] = [
     "/run/user/0",
     "/var/tmp",
 ];
-/// The kernel's settings, which ask for uid 0 and no capability.
+/// Kernel settings that uid 0 can write without any capability.
 const KERNEL: [&str; 8] = [
     "/sys",
     "/proc/acpi",
@@ -33,16 +33,16 @@ const KERNEL: [&str; 8] = [
     "/proc/sys",
     "/proc/sysrq-trigger",
 ];
-/// The character devices that root keeps, by the start of their names.
+/// Name prefixes of the devices that stay visible to a root job.
 const HARMLESS_DEVICES: [&str; 11] = [
     "dri", "full", "fuse", "kfd", "null", "nvidia", "ptmx", "pts", "random", "urandom", "zero",
 ];
 const PASSWD: &str = "/etc/passwd";
 const NSSWITCH: &str = "/etc/nsswitch.conf";
 
-/// For every job: no second `/proc` through which to reach outside, no writable cgroup, and lookups
-/// that fall back to DNS when resolved's socket is out of reach.
-pub fn for_everyone(requests: &mut MountRequests) -> Result<()> {
+/// For every job: hides other procfs mounts, which would show processes outside the jail, makes
+/// cgroups read-only, and adapts `nsswitch.conf` and `passwd` to work without the host's daemons.
+pub fn for_any_user(requests: &mut MountRequests) -> Result<()> {
     for mount in fence_helper::mount_table::read()? {
         let path = mount.at;
         match mount.filesystem.as_str() {
@@ -70,7 +70,7 @@ pub fn for_everyone(requests: &mut MountRequests) -> Result<()> {
 /// For a job that runs as root. `own` are the directories that it works in, which stay writable.
 pub fn for_root<'a>(requests: &mut MountRequests, own: impl IntoIterator<Item = &'a Path>) {
     for path in SYSTEM {
-        hold(requests, Path::new(path), MountRequest::Closed);
+        protect_path(requests, Path::new(path), MountRequest::Closed);
     }
     for path in KERNEL.into_iter().filter(|path| Path::new(path).exists()) {
         requests.add(path, MountRequest::Protected);
@@ -101,8 +101,8 @@ fn hide_devices(requests: &mut MountRequests) {
     }
 }
 
-/// `passwd` with the user's account, if that comes from a daemon such as sssd, whose socket is
-/// closed. ssh does not run without one.
+/// `passwd` with the user's account added, if the account comes from a daemon such as sssd, whose
+/// socket the job cannot reach. ssh refuses to run for a user without an account.
 fn with_own_account() -> Option<String> {
     let (text, uid) = (fs::read_to_string(PASSWD).ok()?, nix::unistd::getuid());
     let number = uid.to_string();

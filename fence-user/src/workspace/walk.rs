@@ -1,4 +1,4 @@
-//! A bounded walk through directories, nearest first, that follows no symlink.
+//! A bounded, breadth-first directory walk that does not follow symlinks.
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use crate::os::resolved_path::can_change;
 
-/// The kernel's own trees, which a walk from `/` leaves out.
-const NOT_FILES: [&str; 3] = ["/dev", "/proc", "/sys"];
-/// Opening a directory takes about as long as listing this many names.
+/// Kernel filesystems, which a walk from `/` skips.
+const KERNEL_FILESYSTEMS: [&str; 3] = ["/dev", "/proc", "/sys"];
+/// Opening a directory takes about as long as listing this many entries.
 const DIRECTORY_COST: usize = 10;
 
 pub struct Entry {
@@ -20,8 +20,8 @@ pub struct Entry {
     pub inode: u64,
 }
 
-/// When to go into a directory.
-pub enum Turn {
+/// When to visit a subdirectory.
+pub enum Priority {
     First,
     InOrder,
     Last,
@@ -31,11 +31,11 @@ pub enum Turn {
 pub struct Walk {
     queue: VecDeque<PathBuf>,
     last: VecDeque<PathBuf>,
-    /// How many more names may be listed.
+    /// How many more entries may be listed.
     budget: usize,
-    /// Whether a directory was left out.
-    pub cut_short: bool,
-    /// Directories that cannot be listed now, but that the user could unlock.
+    /// Whether the walk is incomplete, because the budget ran out or a listing failed.
+    pub incomplete: bool,
+    /// Directories that cannot be listed now, but whose permissions the user could change.
     pub locked: Vec<PathBuf>,
 }
 
@@ -45,7 +45,7 @@ impl Walk {
             queue: [root.into()].into(),
             last: VecDeque::new(),
             budget,
-            cut_short: false,
+            incomplete: false,
             locked: Vec::new(),
         }
     }
@@ -54,12 +54,12 @@ impl Walk {
     pub fn next_directory(&mut self) -> Option<(PathBuf, Vec<Entry>)> {
         while let Some(directory) = self.queue.pop_front().or_else(|| self.last.pop_front()) {
             if self.budget == 0 {
-                self.cut_short = true;
+                self.incomplete = true;
                 break;
             }
             match list(&directory, self.budget) {
                 Ok(entries) => {
-                    self.cut_short |= entries.len() == self.budget;
+                    self.incomplete |= entries.len() == self.budget;
                     self.budget = self.budget.saturating_sub(entries.len() + DIRECTORY_COST);
                     return Some((directory, entries));
                 }
@@ -69,22 +69,29 @@ impl Walk {
                         self.locked.push(directory)
                     }
                     ErrorKind::PermissionDenied => {}
-                    _ => self.cut_short = true,
+                    _ => self.incomplete = true,
                 },
             }
         }
         None
     }
 
-    pub fn descend(&mut self, directory: &Path, entries: &[Entry], turn: impl Fn(&OsStr) -> Turn) {
+    pub fn descend(
+        &mut self,
+        directory: &Path,
+        entries: &[Entry],
+        priority: impl Fn(&OsStr) -> Priority,
+    ) {
         for entry in entries.iter().filter(|entry| entry.kind.is_dir()) {
             let path = directory.join(&entry.name);
-            match turn(&entry.name) {
-                _ if NOT_FILES.iter().any(|tree| path.as_os_str() == *tree) => {}
-                Turn::First => self.queue.push_front(path),
-                Turn::InOrder => self.queue.push_back(path),
-                Turn::Last => self.last.push_back(path),
-                Turn::Never => {}
+            match priority(&entry.name) {
+                _ if KERNEL_FILESYSTEMS
+                    .iter()
+                    .any(|tree| path.as_os_str() == *tree) => {}
+                Priority::First => self.queue.push_front(path),
+                Priority::InOrder => self.queue.push_back(path),
+                Priority::Last => self.last.push_back(path),
+                Priority::Never => {}
             }
         }
     }
@@ -93,7 +100,7 @@ impl Walk {
     pub fn each(&mut self, mut visit: impl FnMut(&Path, &Entry)) {
         while let Some((directory, entries)) = self.next_directory() {
             entries.iter().for_each(|entry| visit(&directory, entry));
-            self.descend(&directory, &entries, |_| Turn::InOrder);
+            self.descend(&directory, &entries, |_| Priority::InOrder);
         }
     }
 }
@@ -119,7 +126,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_walk_that_runs_out_has_seen_the_nearest_directories_and_says_so() {
+    fn a_walk_over_budget_visits_the_nearest_directories_and_is_incomplete() {
         let root = tempfile::tempdir().unwrap();
         fs::create_dir_all(root.path().join("a/deep/deeper")).unwrap();
         fs::create_dir_all(root.path().join("b/near")).unwrap();
@@ -127,7 +134,7 @@ mod tests {
             let (mut walk, mut names) = (Walk::new(root.path(), budget), Vec::new());
             walk.each(|_, entry| names.push(entry.name.to_string_lossy().into_owned()));
             names.sort();
-            (names.join(" "), walk.cut_short)
+            (names.join(" "), walk.incomplete)
         };
         assert_eq!(walk(3 * DIRECTORY_COST), ("a b deep near".into(), true));
         assert_eq!(walk(1000), ("a b deep deeper near".into(), false));

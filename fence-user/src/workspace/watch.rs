@@ -1,4 +1,5 @@
-//! Notices what mounts cannot stop: a protected path that appears, or is replaced from outside.
+//! Detects what mounts cannot prevent: a protected path that is created during the run, or replaced
+//! from outside the jail.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,40 +17,41 @@ use crate::os::resolved_path::{ResolvedPath, location};
 use fence_core::printable::shown;
 use fence_core::receipt::Limit;
 
-/// How many names are listed under each writable path before the command starts.
+/// How many entries are searched under each writable path before the command starts.
 pub const START_BUDGET: usize = 300_000;
-/// And after it has ended, when a job that wants to hide something has had its turn.
+/// The same after the command ends. It is larger, since a job could create many files to push a
+/// protected path beyond the limit.
 const END_BUDGET: usize = 10 * START_BUDGET;
 
 /// Seconds and nanoseconds, as in a file's times.
-type Moment = (i64, i64);
+type FileTime = (i64, i64);
 
-/// Tells a file from a later one of the same name, and from itself after a change.
+/// Differs if a file has been modified, or replaced by another of the same name.
 #[derive(PartialEq)]
-struct Stamp {
+struct FileVersion {
     identity: (u64, u64, Option<SystemTime>),
-    /// None for a directory, whose own mount keeps its content.
-    changed: Option<Moment>,
+    /// The ctime of a regular file. `None` for a directory, whose mount protects its content.
+    changed: Option<FileTime>,
 }
 
 /// The protected paths that appeared or changed during a run.
 #[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct ChangedPaths {
     pub paths: Vec<std::ffi::OsString>,
-    /// Present if some could have been missed.
+    /// Set if the search was incomplete, so that some paths may have been missed.
     pub unfinished: Option<Limit>,
 }
 
 pub struct FileWatch {
-    /// The jail, but for the restrictions that are being watched.
+    /// The jail's mount requests, without the restrictions that are being watched.
     exposure: MountRequests,
-    /// The name itself, and what it leads to.
-    known: BTreeMap<PathBuf, [Option<Stamp>; 2]>,
+    /// For each watched path, the state of the path itself and of its symlink target.
+    known: BTreeMap<PathBuf, [Option<FileVersion>; 2]>,
     search: Option<Search>,
     unfinished: Vec<PathBuf>,
     linked: Vec<PathBuf>,
-    started: Moment,
-    /// For standard error, at the start.
+    started: FileTime,
+    /// Printed to standard error at the start.
     pub notices: Vec<String>,
 }
 
@@ -67,20 +69,20 @@ impl FileWatch {
         }
     }
 
-    /// Watches `path`, if the job could change it but for its mount.
+    /// Watches `path`, if only its own mount keeps the job from changing it.
     pub(super) fn add(&mut self, path: &Path) {
         if self.is_exposed(path) {
-            self.known.insert(path.into(), stamps(path));
+            self.known.insert(path.into(), versions(path));
         }
     }
 
-    /// Watches a file that has a name that was not found.
+    /// Watches a file with a hard link that was not found.
     pub(super) fn add_linked(&mut self, file: &Path) {
-        self.known.insert(file.into(), stamps(file));
+        self.known.insert(file.into(), versions(file));
         self.linked.push(file.into());
     }
 
-    /// Runs `search`, now and at the end. Returns the paths to protect.
+    /// Runs `search` and keeps it to run again at the end. Returns the paths to protect.
     pub(super) fn search(&mut self, search: Search, exposure: MountRequests) -> Vec<PathBuf> {
         let found = search.run(START_BUDGET);
         (self.exposure, self.search) = (exposure, Some(search));
@@ -92,10 +94,10 @@ impl FileWatch {
     pub(super) fn is_exposed(&self, path: &Path) -> bool {
         let resolved = ResolvedPath::of(path);
         let mut steps = resolved.links.iter().chain([&resolved.end]);
-        steps.any(|step| self.exposure.leave_writable(step))
+        steps.any(|step| self.exposure.is_writable(step))
     }
 
-    /// What the file rules leave open in this run.
+    /// What the file rules cannot enforce in this run.
     pub fn limits(&self) -> Vec<Limit> {
         let mut limits = Vec::new();
         if self.search.is_some() || !self.known.is_empty() {
@@ -115,11 +117,11 @@ impl FileWatch {
         limits
     }
 
-    /// Call it once the job's last process is gone.
+    /// Returns what changed. Call it after the job's last process has exited.
     pub fn finish(&self) -> ChangedPaths {
         let mut changed = ChangedPaths::default();
         for (path, before) in &self.known {
-            if stamps(path) != *before {
+            if versions(path) != *before {
                 changed.paths.push(path.into());
             }
         }
@@ -130,7 +132,7 @@ impl FileWatch {
         let is_new = |path: &&PathBuf| !self.known.contains_key(*path) && self.is_exposed(path);
         for path in found.paths.iter().filter(is_new) {
             let was_unseen = self.unfinished.iter().any(|root| path.starts_with(root));
-            // A link in a new directory is flagged with that directory.
+            // For a symlink inside a new protected directory, report only the directory.
             let is_inside = path.ancestors().skip(1).any(|above| {
                 found.paths.contains(above) && !self.known.contains_key(above) && !was_unseen
             });
@@ -163,23 +165,27 @@ impl FileWatch {
     }
 }
 
-fn stamps(path: &Path) -> [Option<Stamp>; 2] {
+fn versions(path: &Path) -> [Option<FileVersion>; 2] {
     [path.symlink_metadata(), path.metadata()].map(|file| {
-        file.ok().map(|file| Stamp {
+        file.ok().map(|file| FileVersion {
             identity: (file.dev(), file.ino(), file.created().ok()),
             changed: file.is_file().then(|| changed(&file)),
         })
     })
 }
 
-fn changed(file: &Metadata) -> Moment {
+fn changed(file: &Metadata) -> FileTime {
     (file.ctime(), file.ctime_nsec())
 }
 
-/// Lines to follow those of the mount plan.
+/// The lines printed after those of the mount plan.
 impl fmt::Display for FileWatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (path, _) in self.known.iter().filter(|(_, stamps)| stamps[1].is_none()) {
+        for (path, _) in self
+            .known
+            .iter()
+            .filter(|(_, versions)| versions[1].is_none())
+        {
             writeln!(f, "watched   {}", path.display())?;
         }
         if let Some(search) = &self.search {

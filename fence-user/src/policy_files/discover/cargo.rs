@@ -1,4 +1,4 @@
-//! Where cargo goes. It has no stable way to be asked, so its home directory is read.
+//! Finds cargo's registries. It has no stable command for that, so this reads its home directory.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 use url::Url;
 
-use super::ask::{Asker, Urls, text_of};
+use super::user_tools::{Urls, UserTools, text_of};
 
 /// Cargo's name for its built-in source.
 const DEFAULT_SOURCE: &str = "crates-io";
@@ -32,8 +32,8 @@ struct IndexConfig {
     dl: String,
 }
 
-pub(super) fn registries(asker: &Asker) -> Urls {
-    let Some(home) = asker.place("CARGO_HOME", ".cargo") else {
+pub(super) fn registries(tools: &UserTools) -> Urls {
+    let Some(home) = tools.path_from("CARGO_HOME", ".cargo") else {
         return Urls::new();
     };
     let file = ["config", "config.toml"]
@@ -56,9 +56,9 @@ pub(super) fn registries(asker: &Asker) -> Urls {
     let mut urls: Urls = entries
         .filter_map(|(name, entry)| Some((entry.index.clone()?, format!("registry {name}"))))
         .collect();
-    for name in asker.context.env.keys().filter_map(|name| name.to_str()) {
+    for name in tools.context.env.keys().filter_map(|name| name.to_str()) {
         if name.starts_with("CARGO_REGISTRIES_") && name.ends_with("_INDEX") {
-            urls.extend(asker.variable(name).map(|url| (url, name.into())));
+            urls.extend(tools.variable(name).map(|url| (url, name.into())));
         }
     }
 

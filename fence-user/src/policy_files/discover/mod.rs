@@ -1,20 +1,20 @@
-//! Finding the hosts that a user's package managers and git remotes lead to.
+//! Finds the hosts that a user's package managers and git remotes use.
 //!
-//! No registry is built in: many users are on mirrors. What a tool's configuration does not say is
-//! asked of the tool. A project's own configuration, such as its `.npmrc`, is not read, since it
-//! could name any host.
+//! No registry is built in, since many users are on mirrors. If a tool's configuration has no
+//! answer, the tool is run to get its default. A project's own configuration, such as its `.npmrc`,
+//! is not read, since it could name any host.
 
-mod ask;
 mod cargo;
 mod tools;
+mod user_tools;
 
 use std::path::Path;
 use std::thread;
 
 use url::Url;
 
-use ask::{Asker, Urls};
 use fence_core::policy::{Context, Rule, parse_rule};
+use user_tools::{Urls, UserTools};
 
 /// What one tool is set up to reach.
 pub struct Finding {
@@ -23,9 +23,9 @@ pub struct Finding {
     pub hosts: Vec<(Rule, String)>,
 }
 
-type Finder = fn(&Asker) -> Urls;
+type Finder = fn(&UserTools) -> Urls;
 
-/// Looks at every tool, side by side. Nothing of the project is run.
+/// Checks all tools in parallel. Runs no code from the project.
 pub fn discover(project: &Path, context: &Context) -> Vec<Finding> {
     let finders: [(&str, Finder); 6] = [
         ("npm", tools::npm),
@@ -35,9 +35,9 @@ pub fn discover(project: &Path, context: &Context) -> Vec<Finding> {
         ("apt", tools::apt),
         ("git", tools::git),
     ];
-    let asker = &Asker::new(project, context);
+    let tools = &UserTools::new(project, context);
     thread::scope(|scope| {
-        let running = finders.map(|(tool, find)| (tool, scope.spawn(move || find(asker))));
+        let running = finders.map(|(tool, find)| (tool, scope.spawn(move || find(tools))));
         let finish = |(tool, thread): (_, thread::ScopedJoinHandle<Urls>)| {
             let urls = thread
                 .join()
@@ -54,7 +54,7 @@ pub fn discover(project: &Path, context: &Context) -> Vec<Finding> {
     })
 }
 
-/// The host and port of a URL, and nothing else of it: it may hold a password.
+/// A rule with only the scheme, host and port of `url`, since the rest may hold a password.
 fn rule_for(url: &str) -> Option<Rule> {
     let url = Url::parse(url).ok()?;
     // As in `sparse+https` and `git+ssh`.

@@ -1,47 +1,47 @@
-//! Where npm, pip, go, apt and git go.
+//! Finds the hosts that npm, pip, go, apt and git use.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use url::Url;
 
-use super::ask::{Asker, Urls, text_of};
+use super::user_tools::{Urls, UserTools, text_of};
 use fence_core::policy::HostName;
 
 /// Prints pip's built-in index, and the host that serves that index's files.
 const PIP_DEFAULTS: &str =
     "from pip._internal.models.index import PyPI as i; print(i.simple_url, i.file_storage_domain)";
 
-pub(super) fn npm(asker: &Asker) -> Urls {
-    let file = asker.variable("npm_config_userconfig").map(PathBuf::from);
+pub(super) fn npm(tools: &UserTools) -> Urls {
+    let file = tools.variable("npm_config_userconfig").map(PathBuf::from);
     let mut settings = settings(&text_of(
-        file.or_else(|| asker.place("NPM_CONFIG_USERCONFIG", ".npmrc")),
+        file.or_else(|| tools.path_from("NPM_CONFIG_USERCONFIG", ".npmrc")),
     ));
     settings
         .retain(|key, _| key == "registry" || key.starts_with('@') && key.ends_with(":registry"));
-    let variable = asker
+    let variable = tools
         .variable("npm_config_registry")
-        .or_else(|| asker.variable("NPM_CONFIG_REGISTRY"));
-    // npm alone can expand the variables in its file.
+        .or_else(|| tools.variable("NPM_CONFIG_REGISTRY"));
+    // Only npm can expand the variables in its file, so ask it if the value has any.
     let written = settings
         .remove("registry")
         .filter(|url| !url.contains("${"));
     let main = variable
         .or(written)
-        .or_else(|| asker.ask("npm", &["config", "get", "registry"]));
+        .or_else(|| tools.output_of("npm", &["config", "get", "registry"]));
     settings.extend(main.map(|url| ("registry".into(), url.trim().into())));
     settings.into_iter().map(|(key, url)| (url, key)).collect()
 }
 
-pub(super) fn pip(asker: &Asker) -> Urls {
+pub(super) fn pip(tools: &UserTools) -> Urls {
     let files = [
         Some("/etc/xdg/pip/pip.conf".into()),
         Some("/etc/pip.conf".into()),
-        asker.in_home(".pip/pip.conf"),
-        asker
-            .place("XDG_CONFIG_HOME", ".config")
+        tools.in_home(".pip/pip.conf"),
+        tools
+            .path_from("XDG_CONFIG_HOME", ".config")
             .map(|dir| dir.join("pip/pip.conf")),
-        asker.variable("PIP_CONFIG_FILE").map(PathBuf::from),
+        tools.variable("PIP_CONFIG_FILE").map(PathBuf::from),
     ];
     let written = files.into_iter().flat_map(|file| settings(&text_of(file)));
     let written: BTreeMap<_, _> = written
@@ -53,7 +53,7 @@ pub(super) fn pip(asker: &Asker) -> Urls {
         ("extra-index-url", "PIP_EXTRA_INDEX_URL"),
         ("find-links", "PIP_FIND_LINKS"),
     ] {
-        let value = asker
+        let value = tools
             .variable(variable)
             .or_else(|| written.get(key).cloned())
             .unwrap_or_default();
@@ -63,8 +63,8 @@ pub(super) fn pip(asker: &Asker) -> Urls {
                 .map(|url| (url.to_owned(), key.to_owned())),
         );
     }
-    let defaults = asker
-        .ask("python3", &["-I", "-c", PIP_DEFAULTS])
+    let defaults = tools
+        .output_of("python3", &["-I", "-c", PIP_DEFAULTS])
         .unwrap_or_default();
     if let Some((index, files)) = defaults.trim().split_once(' ') {
         if !urls.iter().any(|(_, key)| key == "index-url") {
@@ -83,18 +83,24 @@ pub(super) fn pip(asker: &Asker) -> Urls {
     urls
 }
 
-pub(super) fn go(asker: &Asker) -> Urls {
-    let default_file = || Some(asker.place("XDG_CONFIG_HOME", ".config")?.join("go/env"));
+pub(super) fn go(tools: &UserTools) -> Urls {
+    let default_file = || {
+        Some(
+            tools
+                .path_from("XDG_CONFIG_HOME", ".config")?
+                .join("go/env"),
+        )
+    };
     let written = settings(&text_of(
-        asker
+        tools
             .variable("GOENV")
             .map(PathBuf::from)
             .or_else(default_file),
     ));
     let setting = |name: &str| {
-        let value = asker.variable(name).or_else(|| written.get(name).cloned());
+        let value = tools.variable(name).or_else(|| written.get(name).cloned());
         value
-            .or_else(|| asker.ask("go", &["env", name]))
+            .or_else(|| tools.output_of("go", &["env", name]))
             .unwrap_or_default()
     };
     // Go takes an entry with no scheme as HTTPS. `direct` and `off` have no dot.
@@ -117,8 +123,8 @@ pub(super) fn go(asker: &Asker) -> Urls {
     urls
 }
 
-pub(super) fn apt(asker: &Asker) -> Urls {
-    let sources = asker.ask(
+pub(super) fn apt(tools: &UserTools) -> Urls {
+    let sources = tools.output_of(
         "apt-get",
         &[
             "indextargets",
@@ -143,12 +149,12 @@ pub(super) fn apt(asker: &Asker) -> Urls {
     urls
 }
 
-pub(super) fn git(asker: &Asker) -> Urls {
+pub(super) fn git(tools: &UserTools) -> Urls {
     // Listing remotes reads configuration, `insteadOf` included, and runs no hook or helper.
-    let remotes = asker
+    let remotes = tools
         .project
         .to_str()
-        .and_then(|project| asker.ask("git", &["-C", project, "remote", "--verbose"]));
+        .and_then(|project| tools.output_of("git", &["-C", project, "remote", "--verbose"]));
     let remotes = remotes.unwrap_or_default();
     let mut remotes: Vec<_> = remotes
         .lines()
@@ -168,7 +174,7 @@ pub(super) fn git(asker: &Asker) -> Urls {
         let real = url
             .scheme()
             .contains("ssh")
-            .then(|| ssh_destination(asker, &url));
+            .then(|| ssh_destination(tools, &url));
         Some((
             real.flatten().unwrap_or(url.into()),
             format!("remote {name}"),
@@ -178,9 +184,9 @@ pub(super) fn git(asker: &Asker) -> Urls {
 }
 
 /// Where ssh goes for a URL, whose host may be an alias in the user's configuration.
-fn ssh_destination(asker: &Asker, url: &Url) -> Option<String> {
+fn ssh_destination(tools: &UserTools, url: &Url) -> Option<String> {
     let alias: HostName = url.host_str()?.parse().ok()?;
-    let answer = asker.ask("ssh", &["-G", "--", alias.as_str()])?;
+    let answer = tools.output_of("ssh", &["-G", "--", alias.as_str()])?;
     let value = |key: &str| answer.lines().find_map(|line| line.strip_prefix(key));
     let port = url.port().or_else(|| value("port ")?.parse().ok())?;
     let host = value("hostname ")?;

@@ -1,4 +1,5 @@
-//! One connection through the proxy: its server-name check, its record, and its end at a reload.
+//! One connection through the proxy: checks its TLS SNI, records it, and ends it if a reload
+//! revokes it.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -24,7 +25,7 @@ pub struct ProxyConnection {
     stage: Cell<Stage>,
 }
 
-/// As in the kernel, a connection that the server-name check refuses does not count as allowed.
+/// As in the eBPF programs, a connection that fails the SNI check is not recorded as allowed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Opening,
@@ -50,7 +51,7 @@ impl ProxyConnection {
         }
     }
 
-    /// Records a denial, and says whether the connection goes on regardless.
+    /// Records a denial. Returns whether the connection continues anyway, as it does in audit mode.
     fn deny(&self, attempt: Attempt) -> bool {
         self.fence.deny(attempt);
         let audit = self.fence.is_audit();
@@ -98,7 +99,8 @@ impl ConnectionPolicy for ProxyConnection {
     fn is_checked(&self) -> bool {
         match self.decide() {
             Ok(access) => access == Access::Checked,
-            // An audit also learns whether the connection would pass once its name is listed.
+            // Audit mode checks denied connections too, to learn whether they would pass once
+            // listed.
             Err(_) => self.route.name.is_some() && !self.is_local(),
         }
     }

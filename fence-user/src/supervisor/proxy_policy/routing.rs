@@ -1,4 +1,5 @@
-//! What the proxy does for the job: decide on the name, look it up, vet the addresses, connect, record.
+//! Routes the job's proxy requests: check the name, resolve it, check the addresses, connect,
+//! record.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -20,8 +21,8 @@ use crate::proxy::{
 };
 use crate::supervisor::fence::Fence;
 
-/// How long a lookup may hold up a connection that does not need it.
-const SIDE_LOOKUP: Duration = Duration::from_secs(2);
+/// The timeout for a lookup that only serves a check, and is not needed to connect.
+const OPTIONAL_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_WARNINGS: usize = 8;
 
 pub struct Router {
@@ -104,7 +105,7 @@ impl Router {
         }
     }
 
-    /// Where there is no allowed route to `to`, the denial is recorded.
+    /// The allowed routes to `to`. If there are none, records the denial.
     async fn allowed_routes(
         &self,
         caller: &Arc<Actor>,
@@ -115,17 +116,17 @@ impl Router {
         let refusal_of = |route: &Route| firewall().ruleset().decide_proxied(route, to.port).err();
         let deny = |route: &Route, refusal: Refusal| {
             let failure = Failure::Refused(format!("denied {to}: {}", refusal.reason.why()));
-            let goes_on = self.fence.is_audit() && !refusal.holds_in_audit();
+            let continues = self.fence.is_audit() && !refusal.holds_in_audit();
             self.fence
                 .deny(attempt(route, to.port, Kind::Proxy, refusal, caller));
-            if goes_on { Ok(()) } else { Err(failure) }
+            if continues { Ok(()) } else { Err(failure) }
         };
         let asked = match &to.host {
             Host::Name(name) => firewall().ruleset().route_to_name(name),
             Host::Address(address) => firewall().route_to_address(*address, to.port),
         };
 
-        // Decided first, so that an unlisted name is never looked up.
+        // Check the name first, so that an unlisted name is never looked up.
         let mut routes = firewall().known_routes(&asked);
         let early =
             refusal_of(&asked).filter(|refusal| routes.is_empty() || refusal.holds_in_audit());
@@ -134,12 +135,16 @@ impl Router {
             .transpose()?
             .is_some();
         if is_chained {
-            // The upstream proxy resolves, but must not be led back to itself.
+            // The upstream proxy resolves the name. If the port is a proxy's, resolve it here too,
+            // so that the job cannot have the upstream proxy connect to itself.
             let is_proxy_port = firewall().ruleset().environment().proxies.has_port(to.port);
             if is_proxy_port
                 && routes.is_empty()
-                && let Ok(resolved) =
-                    timeout(SIDE_LOOKUP, self.resolved_routes(&asked, to.port)).await
+                && let Ok(resolved) = timeout(
+                    OPTIONAL_LOOKUP_TIMEOUT,
+                    self.resolved_routes(&asked, to.port),
+                )
+                .await
             {
                 routes = resolved?;
             }
@@ -184,7 +189,7 @@ impl Router {
                     addresses = self.resolve(name, None).await?;
                 }
                 if addresses.is_empty() {
-                    // Only the C library can resolve it, as it did at the start.
+                    // Fall back to the addresses that the C library resolved at the start.
                     addresses = (self.fence.firewall.borrow().ruleset().environment().proxies)
                         .addresses_of(name);
                 }

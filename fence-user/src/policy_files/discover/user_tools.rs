@@ -1,4 +1,4 @@
-//! Putting a question to one of the user's programs, with the project kept out of it.
+//! Runs the user's tools to read their settings, without running anything from the project.
 
 use std::env;
 use std::io::Read;
@@ -14,11 +14,11 @@ use fence_core::policy::Context;
 /// URLs, each with the setting that it comes from.
 pub type Urls = Vec<(String, String)>;
 
-const PATIENCE: Duration = Duration::from_secs(20);
-const MAX_ANSWER: u64 = 1 << 20;
+const TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_OUTPUT: u64 = 1 << 20;
 
-/// Variables that have a program load code from elsewhere, which direnv or a script may have
-/// pointed into the project.
+/// Variables that make a program load code from elsewhere. They are removed, since direnv or a
+/// script may have pointed them into the project.
 const LOADERS: &[&str] = &[
     "BASH_ENV",
     "LD_AUDIT",
@@ -41,15 +41,15 @@ const QUIET: [(&str, &str); 4] = [
     ("npm_config_update_notifier", "false"),
 ];
 
-/// The user's surroundings, less the project.
-pub(super) struct Asker<'a> {
+/// The user's environment, without anything that points into the project.
+pub(super) struct UserTools<'a> {
     pub project: &'a Path,
     pub context: &'a Context,
     /// The directories of `PATH` that are absolute and outside the project.
     path: Vec<PathBuf>,
 }
 
-impl<'a> Asker<'a> {
+impl<'a> UserTools<'a> {
     pub fn new(project: &'a Path, context: &'a Context) -> Self {
         let path = env::split_paths(context.variable("PATH").unwrap_or_default());
         let path = path.filter(|dir| is_outside(dir, project)).collect();
@@ -61,7 +61,7 @@ impl<'a> Asker<'a> {
     }
 
     /// What a program prints when run in `/`; none if it is missing, fails or takes too long.
-    pub fn ask(&self, program: &str, arguments: &[&str]) -> Option<String> {
+    pub fn output_of(&self, program: &str, arguments: &[&str]) -> Option<String> {
         let is_usable = |file: &PathBuf| {
             let metadata = file.metadata();
             metadata.is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0)
@@ -95,13 +95,13 @@ impl<'a> Asker<'a> {
                 let mut text = String::new();
                 sender.send(
                     output
-                        .take(MAX_ANSWER)
+                        .take(MAX_OUTPUT)
                         .read_to_string(&mut text)
                         .map(|_| text),
                 )
             });
         }
-        let answer = receiver.recv_timeout(PATIENCE);
+        let answer = receiver.recv_timeout(TIMEOUT);
         if answer.is_err() {
             let _ = child.kill();
         }
@@ -114,7 +114,7 @@ impl<'a> Asker<'a> {
     }
 
     /// The path in a variable, or else one below the home directory.
-    pub fn place(&self, variable: &str, default: &str) -> Option<PathBuf> {
+    pub fn path_from(&self, variable: &str, default: &str) -> Option<PathBuf> {
         let set = self.context.variable(variable).map(PathBuf::from);
         set.or_else(|| self.in_home(default))
     }
@@ -124,7 +124,7 @@ impl<'a> Asker<'a> {
     }
 }
 
-/// A file's text; none is as good as an empty one.
+/// A file's text, or an empty string if it is missing or unreadable.
 pub(super) fn text_of(file: Option<PathBuf>) -> String {
     let bytes = file
         .filter(|file| file.is_file())
@@ -133,7 +133,7 @@ pub(super) fn text_of(file: Option<PathBuf>) -> String {
 }
 
 fn is_outside(path: &Path, project: &Path) -> bool {
-    // In a container the current directory is often `/`, which is no checkout.
+    // In a container the current directory is often `/`. Do not treat that as a project.
     let is_inside = |path: &Path| project.parent().is_some() && path.starts_with(project);
     path.is_absolute()
         && !is_inside(path)

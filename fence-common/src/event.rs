@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::address::Target;
-use crate::table::PeerKey;
+use crate::table::{PeerKey, ProcessStamp};
 
 /// Bytes in the ring that the supervisor reads.
 pub const RING_BYTES: u32 = 1 << 21;
@@ -12,17 +12,6 @@ pub const MAX_ARGS: usize = 8192;
 /// Non-urgent events wake the supervisor at most once in this many nanoseconds. It reads the ring
 /// again this long after each wake-up, to pick up those that did not wake it.
 pub const WAKE_INTERVAL: u64 = 100_000_000;
-
-/// A pid and a time, which together identify the command that the process was running.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct ProcessStamp {
-    /// `CLOCK_MONOTONIC`, in nanoseconds.
-    pub time: u64,
-    /// In the supervisor's PID namespace.
-    pub pid: u32,
-    pub zero: u32,
-}
 
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]

@@ -3,9 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::address::Address;
-use crate::event::{Cause, ProcessStamp};
+use crate::event::Cause;
 use crate::first_bytes::FirstBytes;
-use crate::table::{PeerKey, PeerStats, STUB_PORTS};
+use crate::table::{PeerKey, PeerStats, ProcessStamp, STUB_PORTS};
 
 /// A socket's filtering state.
 #[repr(transparent)]

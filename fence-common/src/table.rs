@@ -3,7 +3,6 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::address::{Address, Target};
-use crate::event::ProcessStamp;
 
 /// Addresses that can be pinned at once, and (address, name) pairs likewise.
 pub const MAX_PINS: u32 = 65_536;
@@ -191,4 +190,15 @@ pub struct Counters {
     pub peers: u64,
     /// When the supervisor was last woken for a non-urgent event.
     pub last_wake: u64,
+}
+
+/// A pid and a time, which together identify the command that the process was running.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct ProcessStamp {
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub time: u64,
+    /// In the supervisor's PID namespace.
+    pub pid: u32,
+    pub zero: u32,
 }

@@ -25,7 +25,7 @@ pub enum Verdict {
 
 /// Returns the verdict on `target`, and the name that its traffic is attributed to.
 #[inline(always)]
-pub fn judge(tables: &impl Tables, target: &Target) -> (Verdict, NameId) {
+pub fn decide(tables: &impl Tables, target: &Target) -> (Verdict, NameId) {
     let network = tables.network(&target.address);
     let by_address = tables.access(network.class, target);
     if network.local != 0 {
@@ -84,7 +84,7 @@ mod tests {
     }
 
     fn verdict(local: bool, by_address: Access, by_name: Access) -> Verdict {
-        judge(
+        decide(
             &Fixed {
                 local,
                 by_address,

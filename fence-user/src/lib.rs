@@ -29,5 +29,5 @@ pub fn command_line() -> clap::Command {
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing {
     pub use fence_core::policy::parse_rule;
-    pub use fence_helper::btf::Facts as BtfFacts;
+    pub use fence_helper::btf::KernelLayout as BtfFacts;
 }

@@ -177,13 +177,13 @@ fn what_a_later_release_adds_does_not_stop_a_read() {
 
 #[test]
 fn what_is_no_record_fails_with_the_cause() {
-    let headless = EVENTS.split_once('\n').unwrap().1;
+    let missing_start = EVENTS.split_once('\n').unwrap().1;
     for (record, cause) in [
         ("", "it is empty"),
         ("allow: []", "not a whole receipt"),
         (&RECEIPT[..500], "not a whole receipt"),
         (&"[".repeat(100_000), "not a whole receipt"),
-        (headless, "no `started` event"),
+        (missing_start, "no `started` event"),
         (r#"{"version": 2}"#, "upgrade fence"),
         (
             &EVENTS.replace("\"version\":1", "\"version\":2"),

@@ -166,3 +166,23 @@ fn a_lookup_that_nobody_waits_for_is_recorded() {
         }
     }
 }
+
+#[test]
+fn a_long_chain_of_parents_keeps_both_ends_and_marks_the_gap() {
+    let lab = Lab::new();
+    let script =
+        "if [ $1 = 0 ]; then curl -s http://other.test/; else sh nest $(($1 - 1)); fi; true";
+    lab.write("nest", script);
+    let run = lab.command(["sh", "nest", "30"]).fenced("").run();
+    let parents = run.receipt().json["denials"][0]["parents"].clone();
+    assert_eq!(parents.as_array().map(Vec::len), Some(16), "{parents}");
+    assert_eq!(
+        [
+            &parents[0][2],
+            &parents[1][0],
+            &parents[2][2],
+            &parents[15][2]
+        ],
+        ["30", "…", "13", "0"]
+    );
+}

@@ -4,9 +4,7 @@
 //! protocol cannot be read as HTTP by the server. Within a request, any syntax that servers
 //! interpret differently is refused.
 
-use bytemuck::{Pod, Zeroable};
-
-use super::{FirstBytes, HTTP2, Step};
+use super::state::{FirstBytes, HTTP2, HttpState, Step};
 use crate::event::Cause;
 
 // The first line.
@@ -34,23 +32,7 @@ const VERSION: u64 = u64::from_be_bytes(*b"\0\0\0http/");
 const HOST_FIELD: u64 = u32::from_be_bytes(*b"host") as u64;
 const MALFORMED: Step = Step::Refuse(Cause::UNKNOWN_PROTOCOL);
 
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct State {
-    /// The first five bytes of the current word, in lower case.
-    word: u64,
-    at: u8,
-    ssh: u8,
-    /// Non-zero once the target has the form of a path or a URL.
-    has_target: u8,
-    /// Non-zero once the target has a host, and 2 from its port on.
-    authority: u8,
-    after_cr: u8,
-    is_preface: u8,
-    zero: [u8; 2],
-}
-
-impl State {
+impl HttpState {
     #[inline(always)]
     pub(super) fn in_request(&self) -> bool {
         self.has_target != 0 || self.at >= LINE_START || self.at == START

@@ -3,9 +3,7 @@
 //! Servers reject a request with two authorities, so the first is the only one. Until it has been
 //! read, HPACK's dynamic table cannot hold that field, and so need not be kept.
 
-use bytemuck::{Pod, Zeroable};
-
-use super::{FirstBytes, Step};
+use super::state::{FirstBytes, Http2State, Step};
 use crate::event::Cause;
 
 /// What is left of the connection preface after the part that looks like an HTTP/1 request.
@@ -59,30 +57,6 @@ static HUFFMAN: [[u8; 2]; 256] = {
     }
     table
 };
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct State {
-    frame_left: u32,
-    text_left: u32,
-    /// Huffman-coded bits that are not yet a symbol, from the top down, and how many.
-    bits: u16,
-    bit_count: u8,
-    preface_read: u8,
-    header_read: u8,
-    frame_type: u8,
-    flags: u8,
-    padding: u8,
-    priority_left: u8,
-    in_block: u8,
-    at: u8,
-    string: u8,
-    huffman: u8,
-    length_shift: u8,
-    /// How many bytes of the field's name match [`AUTHORITY`], or `u8::MAX` after a mismatch.
-    matched: u8,
-    done: u8,
-}
 
 impl FirstBytes {
     #[inline(always)]
@@ -196,7 +170,7 @@ impl FirstBytes {
     }
 }
 
-impl State {
+impl Http2State {
     #[inline(always)]
     fn frame_header(&mut self, byte: u8) -> Step {
         self.header_read += 1;

@@ -1,8 +1,6 @@
 //! The server names of a TLS ClientHello, and of the second one that a HelloRetryRequest asks for.
 
-use bytemuck::{Pod, Zeroable};
-
-use super::{FirstBytes, Step};
+use super::state::{FirstBytes, Step, TlsState};
 use crate::event::Cause;
 
 const CHANGE_CIPHER_SPEC: u8 = 20;
@@ -35,26 +33,7 @@ pub(super) fn is_first_byte(byte: u8) -> bool {
     byte == HANDSHAKE || byte == ALERT
 }
 
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct State {
-    record_left: u32,
-    /// Bytes of the hello after `field`.
-    hello_left: u32,
-    /// What `hello_left` will be at the end of the server-name extension.
-    names_end: u32,
-    /// Handshake bytes to pass over before `field`.
-    gap: u32,
-    value: u32,
-    field_left: u32,
-    field: u8,
-    record_type: u8,
-    header_read: u8,
-    early_data: u8,
-    zero: [u8; 4],
-}
-
-impl State {
+impl TlsState {
     #[inline(always)]
     pub(super) fn skip(&mut self, available: u32) -> u32 {
         if self.header_read != RECORD_HEADER {

@@ -4,7 +4,7 @@ use fence_common::address::{TCP, Target, UDP};
 use fence_common::event::{Cause, Tag};
 use fence_common::socket::{SocketState, Status};
 use fence_common::table::{NameId, PROXY_SLOT, PeerKey};
-use fence_common::verdict::{Verdict, judge};
+use fence_common::verdict::{Verdict, decide};
 
 use super::call::{Call, hooks};
 use super::listener::{self, Listener};
@@ -74,7 +74,7 @@ impl<const V6: bool> Call<V6> {
         let Some(generation) = control().map(|control| control.generation) else {
             return REFUSE;
         };
-        let (verdict, name) = judge(&Kernel, &target);
+        let (verdict, name) = decide(&Kernel, &target);
         let peer = PeerKey { target, name };
         if is_tcp {
             self.open_stream(state, &peer, verdict, generation)

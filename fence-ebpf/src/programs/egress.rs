@@ -12,7 +12,7 @@ use fence_common::address::{TCP, UDP};
 use fence_common::event::{Cause, ResetRequest, Tag};
 use fence_common::socket::{SocketState, Status};
 use fence_common::table::PeerKey;
-use fence_common::verdict::{Tables, Verdict, judge};
+use fence_common::verdict::{Tables, Verdict, decide};
 
 use super::listener::{self, Listener};
 use super::maps::{
@@ -257,7 +257,7 @@ fn check_datagram(
     {
         return Cause::NONE;
     }
-    let (verdict, name) = judge(&Kernel, &packet.destination);
+    let (verdict, name) = decide(&Kernel, &packet.destination);
     about.name = name;
     match verdict {
         Verdict::Open => {

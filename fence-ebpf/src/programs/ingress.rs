@@ -8,7 +8,7 @@ use fence_common::address::{TCP, Target, UDP};
 use fence_common::event::{Cause, Tag};
 use fence_common::socket::{SocketState, Status};
 use fence_common::table::{NameId, PeerKey};
-use fence_common::verdict::{Verdict, judge};
+use fence_common::verdict::{Verdict, decide};
 
 use super::maps::{CALLERS, Kernel, add, attached, auditing, listens, peer_stats, state};
 use super::packet::{Buffer, Packet};
@@ -90,7 +90,7 @@ fn datagram(buffer: Buffer, state: Option<&mut SocketState>, packet: &Packet) ->
         return PASS;
     }
     // A reply from somewhere that the job may send to, or has under an audit.
-    let (verdict, name) = judge(&Kernel, &packet.source);
+    let (verdict, name) = decide(&Kernel, &packet.source);
     let peer_stats = peer_stats(&PeerKey {
         target: packet.source,
         name,

@@ -5,7 +5,8 @@ use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, generate
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use bytemuck::Zeroable;
-use fence_common::event::{Event, MAX_ARGS, ProcessStamp, Tag};
+use fence_common::event::{Event, MAX_ARGS, Tag};
+use fence_common::table::ProcessStamp;
 
 use super::maps::{EVENTS, JOB, now, setting};
 use super::report::{Record, lose_detail, wake_if_filling};

@@ -1,9 +1,9 @@
 //! Events for the supervisor.
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use fence_common::event::{Cause, Event, ProcessStamp, RING_BYTES, Tag, WAKE_INTERVAL};
+use fence_common::event::{Cause, Event, RING_BYTES, Tag, WAKE_INTERVAL};
 use fence_common::socket::SocketState;
-use fence_common::table::{NameBytes, PeerKey};
+use fence_common::table::{NameBytes, PeerKey, ProcessStamp};
 
 use super::maps::{EVENTS, add, add_peer, counters, now};
 

@@ -1,9 +1,8 @@
 //! Redirects port 53 to fence's resolver, whichever server was addressed.
 
 use fence_common::address::{Address, Target};
-use fence_common::event::ProcessStamp;
 use fence_common::socket::SocketState;
-use fence_common::table::{FlowKey, STUB_PORTS};
+use fence_common::table::{FlowKey, ProcessStamp, STUB_PORTS};
 
 use super::maps::{FLOWS, control};
 

@@ -9,7 +9,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::live::choose;
-use super::run::{FenceArgs, conclude};
+use super::run::{FenceArgs, print_summary};
 use crate::control::{Client, Description, Reply, Request};
 use crate::os::identity::ensure_real_root;
 use crate::supervisor;
@@ -61,7 +61,7 @@ pub fn attach(args: Args) -> Result<ExitCode> {
     };
     let options = args.fence.into_options();
     let quiet = options.record.quiet;
-    Ok(conclude(
+    Ok(print_summary(
         &supervisor::attach(&target, options, args.no_detach)?,
         quiet,
         false,

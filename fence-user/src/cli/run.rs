@@ -121,12 +121,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ))?;
         return Ok(ExitCode::SUCCESS);
     }
-    Ok(conclude(&prepared.run()?, quiet, args.fail_on_deny))
+    Ok(print_summary(&prepared.run()?, quiet, args.fail_on_deny))
 }
 
 /// Prints the summary, and exits with the command's status or dies of the same signal.
-pub fn conclude(outcome: &Outcome, quiet: bool, fail_on_deny: bool) -> ExitCode {
-    report::conclude(&outcome.finished, quiet, &outcome.opener);
+pub fn print_summary(outcome: &Outcome, quiet: bool, fail_on_deny: bool) -> ExitCode {
+    report::print_summary(&outcome.finished, quiet, &outcome.opener);
     match outcome.exit {
         Exit::Code(0) if fail_on_deny && outcome.denied => DENIED.into(),
         Exit::Code(code) => code.into(),

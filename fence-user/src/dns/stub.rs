@@ -9,8 +9,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fence_common::event::ProcessStamp;
-use fence_common::table::{Control, PROXY_SLOT, STUB_PORTS};
+use fence_common::table::{Control, PROXY_SLOT, ProcessStamp, STUB_PORTS};
 use hickory_proto::op::ResponseCode;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};

@@ -13,7 +13,6 @@ use fence_core::receipt::{
 
 /// The longest host or detail, in bytes: a DNS name with every byte escaped fits.
 const MAX_NAME: usize = 1024;
-const MAX_PARENTS: usize = 16;
 const MAX_COMMANDS: usize = 8;
 
 /// The most bytes kept of a command that is recorded only as context, such as a parent process.
@@ -163,12 +162,6 @@ impl Aggregate {
 }
 
 fn first_denial(key: DenialKey, actor: &Actor, now: Time) -> Denial {
-    let mut parents: Vec<_> = actor.parents.iter().collect();
-    // Of a long chain of parents, keep the outermost and the nearest, which are the most useful.
-    let gap = CommandLine::new([""; 0], true);
-    if parents.len() > MAX_PARENTS {
-        parents.splice(1..parents.len() + 2 - MAX_PARENTS, [&gap]);
-    }
     Denial {
         kind: key.kind,
         host: key.host,
@@ -180,9 +173,13 @@ fn first_denial(key: DenialKey, actor: &Actor, now: Time) -> Denial {
         why: String::new(),
         fix: None,
         quiet: key.quiet,
-        command_cut: key.command.is_cut(),
+        command_cut: key.command.is_truncated(),
         command: key.command,
-        parents: parents.iter().map(|p| p.abridged(CONTEXT_BYTES)).collect(),
+        parents: actor
+            .parents
+            .iter()
+            .map(|p| p.abridged(CONTEXT_BYTES))
+            .collect(),
         pid: actor.pid,
         count: 1,
         first_seen: now,

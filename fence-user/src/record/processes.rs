@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::fs;
 use std::sync::Arc;
 
-use fence_common::event::ProcessStamp;
+use fence_common::table::ProcessStamp;
 
 use fence_core::receipt::{Actor, CommandLine};
 
-const MAX_PARENTS: usize = 8;
+const MAX_PARENTS: usize = 16;
 /// How many commands are kept per process: a socket's events can arrive after a later exec.
 const MAX_HISTORY: usize = 4;
 /// Events can also arrive after a process exits, so this many of the newest are always kept.
@@ -82,7 +82,7 @@ impl Processes {
         let parent = |&pid: &i32| {
             Some(procfs::process::Process::new(pid).ok()?.stat().ok()?.ppid).filter(|&pid| pid > 1)
         };
-        let ancestors = std::iter::successors(parent(&(pid as i32)), parent).take(MAX_PARENTS);
+        let ancestors = std::iter::successors(parent(&(pid as i32)), parent).take(MAX_PARENTS + 1);
         let mut parents: Vec<_> = ancestors.filter_map(command).collect();
         parents.reverse();
         let command = command(pid as i32).unwrap_or_else(|| command_line(b"", true));
@@ -116,8 +116,10 @@ impl Processes {
 
     fn push(&mut self, who: ProcessStamp, mut actor: Actor, forked: bool) -> Arc<Actor> {
         if actor.parents.len() > MAX_PARENTS {
-            // Keep the outermost parent, which identifies the job.
-            actor.parents.remove(1);
+            // Keep the outermost parent, which identifies the job, and mark the gap after it.
+            actor
+                .parents
+                .splice(1..3, [CommandLine::new([""; 0], true)]);
         }
         if self.phases.len() > self.sweep_at.max(2 * ALWAYS_KEPT) {
             self.sweep();

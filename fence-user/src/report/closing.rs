@@ -14,7 +14,7 @@ const LISTED: usize = 10;
 
 /// Prints the short summary on standard error, and reports to GitHub Actions when run there.
 /// `quiet` leaves only the warnings and that report.
-pub fn conclude(finished: &Finished, quiet: bool, opener: &LogOpener) {
+pub fn print_summary(finished: &Finished, quiet: bool, opener: &LogOpener) {
     let overview = Overview::of(&finished.receipt);
     let mut problems = finished.problems.clone();
     problems.extend(

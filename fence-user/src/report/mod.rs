@@ -12,7 +12,7 @@ mod text;
 mod timeline;
 mod words;
 
-pub use closing::conclude;
+pub use closing::print_summary;
 pub use github::summary_file;
 pub use text::Terminal;
 

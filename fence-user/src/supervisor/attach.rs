@@ -56,7 +56,7 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
     Signals::block()?;
     raise_file_limit();
     let mut stub = Stub::bind()?;
-    (stub.datagram_sockets().into_iter()).for_each(fence_helper::socket::make_room_for_queries);
+    (stub.datagram_sockets().into_iter()).for_each(fence_helper::socket::enlarge_receive_buffer);
     let (is_container, members) = (host_files.is_container(), directory.clone());
     // Trust changes to `resolv.conf` and `hosts` only if the target cannot have made them. In audit
     // mode nothing is denied, so it has nothing to gain by changing them.

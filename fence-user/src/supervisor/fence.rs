@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use fence_common::event::ProcessStamp;
+use fence_common::table::ProcessStamp;
 use fence_core::decision::{BlockedProxies, Environment, Ruleset};
 use fence_core::firewall::Settings;
 use fence_core::policy::{HostName, Policy};

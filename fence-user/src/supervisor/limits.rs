@@ -103,7 +103,7 @@ pub fn security_hooks(unix_guard: &UnixGuard) -> Option<Limit> {
         return None;
     };
     let text = format!(
-        "The bpf security module is active, but Unix sockets were not judged through it: {why}."
+        "The bpf security module is active, but Unix sockets were not filtered through it: {why}."
     );
     Some(Limit::new(SECURITY_HOOKS, text))
 }
@@ -122,13 +122,13 @@ pub fn of_proxy(setup: &Setup, loaded: &Loaded) -> Vec<Limit> {
     if setup.is_chained() {
         limits.push(Limit::new(
             "upstream_proxy",
-            "The company's proxy resolved the names that went through it. fence could not vet their addresses, or hold them against deny_addresses.",
+            "The upstream proxy resolved the names that went through it. fence could not filter out their unsafe addresses, or check them against deny_addresses.",
         ));
     }
     if matches!(loaded.secret, Some(Secret::Readable)) {
         limits.push(Limit::new(
             "proxy_credentials",
-            "The credentials of the company's proxy are in a file of the project, which the job could read. Keep them in the environment, or in a policy file outside the project.",
+            "The credentials of the upstream proxy are in a file of the project, which the job could read. Keep them in the environment, or in a policy file outside the project.",
         ));
     }
     limits

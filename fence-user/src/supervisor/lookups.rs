@@ -4,7 +4,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use fence_common::event::ProcessStamp;
+use fence_common::table::ProcessStamp;
 use fence_core::decision::NameDecision;
 use fence_core::net::LOOPBACK;
 use fence_core::policy::HostName;

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 
 use anyhow::Result;
-use fence_common::event::ProcessStamp;
+use fence_common::table::ProcessStamp;
 use fence_core::printable::printable;
 use fence_core::receipt::{CommandLine, Dns, Exit, limits};
 use fence_helper::{cgroup, protocol};

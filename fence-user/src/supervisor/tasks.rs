@@ -97,9 +97,9 @@ impl Fence {
                 Ok(Reply::Log(line)) => tracing::debug!(target: "kernel", "{line}"),
                 Ok(Reply::Warning(text)) => self.record(|log| log.recorder.notice(&text)),
                 Ok(Reply::CannotReset) => {
-                    self.record(|log| log.recorder.limit(limits::cannot_cut()))
+                    self.record(|log| log.recorder.limit(limits::cannot_reset()))
                 }
-                Err(_) => return self.record(|log| log.recorder.limit(limits::cannot_cut())),
+                Err(_) => return self.record(|log| log.recorder.limit(limits::cannot_reset())),
                 Ok(_) => {}
             }
         }

@@ -1,23 +1,7 @@
-//! This process's controlling terminal.
+//! The caller's terminal, and the job's.
 
+mod controlling;
 mod pty;
 
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
-
-use nix::unistd::{getpgrp, tcgetpgrp};
-
+pub use controlling::{is_in_foreground, open};
 pub use pty::{Pty, PtyRelay};
-
-pub fn open() -> Option<File> {
-    File::options()
-        .read(true)
-        .write(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open("/dev/tty")
-        .ok()
-}
-
-pub fn is_in_foreground() -> bool {
-    open().is_some_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()))
-}

@@ -70,7 +70,7 @@ impl Pty {
             copy_modes(&pty.terminal, &pty.slave)?;
             pty.resize().map(|()| pty)
         };
-        super::open().map(open).transpose().context(
+        super::controlling::open().map(open).transpose().context(
             "cannot open a pty for the command: add `Defaults!/path/to/fence !use_pty` to sudoers, \
              or use `sudo fence run`",
         )
@@ -261,7 +261,7 @@ impl Copier {
         self.is_reading = has_input;
         if !has_input {
             // In the background, leave the modes alone: the shell controls them.
-            if was_raw && super::is_in_foreground() {
+            if was_raw && super::controlling::is_in_foreground() {
                 copy_modes(&self.pty.slave, &self.pty.terminal)?;
             }
             return Ok(());

@@ -42,7 +42,7 @@ pub enum Reason {
     Inbound,
     /// The target is listed, but the connection did not go through fence's proxy.
     NotProxied,
-    /// The target is the company's proxy.
+    /// The target is the upstream proxy.
     UpstreamProxy,
     /// fence's proxy was asked for port 53.
     DnsPort,
@@ -111,7 +111,7 @@ impl Refusal {
 
     /// Whether this is enforced even in an audit. These refusals protect fence itself, and do not
     /// come from the policy.
-    pub fn holds_in_audit(&self) -> bool {
+    pub fn is_enforced_in_audit(&self) -> bool {
         matches!(self.reason, Reason::UpstreamProxy | Reason::DnsPort)
     }
 }

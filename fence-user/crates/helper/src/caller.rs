@@ -1,27 +1,14 @@
-//! The helper's entry points. They discard inherited state and ask the kernel who the caller is.
-//!
-//! The helper starts in one of three ways: a root process forks it, a user runs it through sudo, or
-//! a user runs it as a set-user-ID program. In the last case the user controls everything that a
-//! process inherits, such as its environment, descriptors and resource limits.
+//! The process that the helper acts for, as the kernel reports it.
 
 use std::fs;
-use std::io::{BufRead, Read, Write};
 use std::os::fd::AsFd;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixStream};
-use std::process::ExitCode;
+use std::os::unix::net::UnixStream;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use rustix::net::sockopt::socket_peercred;
-use rustix::process::{self, Gid, Pid, Resource, Rlimit, Uid};
+use rustix::process::{self, Gid, Pid, Uid};
 
-use crate::channel::{self, Channel};
 use crate::identity::{Identity, sudo_caller};
-use crate::protocol::{Reply, Request, SOCKET_PREFIX};
-use crate::serve;
-
-const FAILURE: u8 = 125;
-const INTERNAL_USE_ONLY: &str = "`fence helper` is for fence itself to start";
 
 /// The user and process that the helper acts for.
 pub struct Caller {
@@ -37,93 +24,21 @@ pub struct Caller {
     nice: Option<i32>,
 }
 
-/// Forks a helper from this process, which is root, for a job that will run as `identity`.
-pub fn fork(identity: Identity) -> Result<Channel<Request, Reply>> {
-    let caller = Caller {
-        identity,
-        is_root: matches!(sudo_caller(), Ok(None)),
-        pid: None,
-        shares_session: true,
-        limits: Vec::new(),
-        nice: None,
-    };
-    let (near, far) = channel::pair()?;
-    fence_sys::process::fork(|| {
-        fence_sys::signal::block_all();
-        // The supervisor drops root, after which it may be unable to send SIGCONT to a stopped
-        // helper. Have the kernel send it whenever a request arrives.
-        let _ = fence_sys::signal::continue_on_input(far.as_fd());
-        serve::main(far, &caller)
-    })?;
-    Ok(near)
-}
-
-/// The entry point when a user starts the helper. It takes no arguments, and reads the name of the
-/// supervisor's abstract socket from standard input.
-pub fn main() -> ExitCode {
-    let Err(error) = start() else {
-        return ExitCode::SUCCESS;
-    };
-    let _ = writeln!(std::io::stderr(), "fence: {error:#}");
-    FAILURE.into()
-}
-
-fn start() -> Result<()> {
-    // Inherited timers and the terminal can send signals regardless of the process's user ids.
-    fence_sys::signal::block_all();
-    ensure!(process::geteuid().is_root(), "{INTERNAL_USE_ONLY}, as root");
-    let user = match fence_sys::process::gained_privilege() {
-        true => process::getuid(),
-        false => sudo_caller()?.with_context(|| format!("{INTERNAL_USE_ONLY}, through sudo"))?,
-    };
-    // From here on the user cannot signal this process, or change its limits.
-    Identity::ROOT.assume()?;
-    fence_sys::process::set_environment([])?;
-    fence_sys::fd::close_others(&[]);
-    raise_limits();
-
-    let mut name = String::new();
-    std::io::stdin().lock().take(100).read_line(&mut name)?;
-    ensure!(name.starts_with(SOCKET_PREFIX), INTERNAL_USE_ONLY);
-    let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(name.trim_end())?)?;
-    let caller = Caller::at(&stream, user)?;
-    let group = fence_sys::process::group(caller.pid)?;
-
-    // Fork and let the parent exit, so that sudo exits too and stops relaying the caller's
-    // terminal.
-    fence_sys::process::fork(|| {
-        // The jail's first process must start in the caller's process group, to get its signals.
-        let moved = match caller.shares_session {
-            true if fence_sys::process::group(None).is_ok_and(|own| own == group) => Ok(()),
-            true => process::setpgid(None, group),
-            false => process::setsid().map(drop),
-        };
-        moved.map_or(1, |()| serve::main(stream.into(), &caller))
-    })?;
-    Ok(())
-}
-
-/// Raises inherited resource limits. A low one would let the caller choose the step at which the
-/// helper fails.
-fn raise_limits() {
-    use Resource::{As, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Rttime, Stack};
-    /// `RLIMIT_NOFILE` cannot be unlimited, so it is raised to at least this.
-    const DESCRIPTORS: u64 = 4096;
-    for resource in [As, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Rttime, Stack] {
-        let set = |limit| {
-            let (current, maximum) = (limit, limit);
-            process::setrlimit(resource, Rlimit { current, maximum })
-        };
-        let hard = process::getrlimit(resource).maximum;
-        let wanted = hard.max(Some(DESCRIPTORS)).filter(|_| resource == Nofile);
-        // Root may lack `CAP_SYS_RESOURCE`, as in a container.
-        let _ = set(wanted).or_else(|_| set(hard));
-    }
-}
-
 impl Caller {
+    /// This process, which is root and is about to fork a helper for a job that runs as `identity`.
+    pub fn of_fork(identity: Identity) -> Self {
+        Self {
+            identity,
+            is_root: matches!(sudo_caller(), Ok(None)),
+            pid: None,
+            shares_session: true,
+            limits: Vec::new(),
+            nice: None,
+        }
+    }
+
     /// Identifies the process at the other end of `stream`. Fails unless it belongs to `user`.
-    fn at(stream: &UnixStream, user: Uid) -> Result<Self> {
+    pub fn at(stream: &UnixStream, user: Uid) -> Result<Self> {
         let peer = socket_peercred(stream)?;
         let proc_file = |name| fs::read(format!("/proc/{}/{name}", peer.pid));
         // The file includes the process's name, which need not be UTF-8.

@@ -35,7 +35,7 @@ impl Descriptors {
         let passed = descriptors.by_ref().take(passed_sockets).collect();
         descriptors
             .take(2 * STUB_PORTS)
-            .for_each(socket::make_room_for_queries);
+            .for_each(socket::enlarge_receive_buffer);
         Ok(Self { to_init, passed })
     }
 }

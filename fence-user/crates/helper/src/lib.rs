@@ -14,6 +14,7 @@ pub mod channel;
 mod connections;
 pub mod diagnosis;
 mod ebpf;
+mod entry;
 pub mod identity;
 pub mod jail;
 mod job;
@@ -27,6 +28,6 @@ mod serve;
 pub mod socket;
 mod supervisor;
 
-pub use caller::{fork, main};
 pub use ebpf::{SHARED_MAPS, btf};
+pub use entry::{fork, main};
 pub use registry::{Attached, attachments, detach};

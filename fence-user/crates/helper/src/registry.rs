@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cgroup::JOB_PREFIX;
 use crate::cgroup::placement::{self, Placement};
-use crate::ebpf::btf::{self, Facts};
+use crate::ebpf::btf::{self, KernelLayout};
 use crate::ebpf::{Attachment, Hook};
 use crate::mount_table;
 use crate::protocol::RunId;
@@ -220,7 +220,7 @@ pub fn detach(id: &RunId) -> Result<bool> {
 
 /// The offsets and hook ids of the running kernel. Scanning its BTF takes milliseconds, so they are
 /// cached until reboot.
-pub fn btf_facts() -> Result<Facts> {
+pub fn btf_facts() -> Result<KernelLayout> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
     let cache = DIRECTORY.join(format!(
         "helper/btf-{}-{}",
@@ -239,7 +239,7 @@ pub fn btf_facts() -> Result<Facts> {
             btf::VMLINUX
         )
     })?;
-    let facts = Facts::scan(&file)?;
+    let facts = KernelLayout::scan(&file)?;
     // No lock is needed: a partly written cache has the wrong size, and readers ignore it.
     let _ = fs::write(cache, bytemuck::bytes_of(&facts));
     Ok(facts)

@@ -27,7 +27,7 @@ pub fn bound_to(socket: impl AsFd) -> Option<(Transport, SocketAddr)> {
 
 /// Enlarges the receive buffer of `socket` to hold a burst of DNS queries. Exceeding `rmem_max`
 /// needs root. Memory is used only while queries are queued.
-pub fn make_room_for_queries(socket: impl AsFd) {
+pub fn enlarge_receive_buffer(socket: impl AsFd) {
     /// Includes the kernel's overhead for each packet.
     const BYTES_PER_QUERY: usize = 1024;
     // The kernel doubles the figure that it is given.

@@ -6,14 +6,14 @@
 
 mod cargo;
 mod tools;
+mod url_rule;
 mod user_tools;
 
 use std::path::Path;
 use std::thread;
 
-use url::Url;
-
-use fence_core::policy::{Context, Rule, parse_rule};
+use fence_core::policy::{Context, Rule};
+use url_rule::rule_for;
 use user_tools::{Urls, UserTools};
 
 /// What one tool is set up to reach.
@@ -52,17 +52,4 @@ pub fn discover(project: &Path, context: &Context) -> Vec<Finding> {
         };
         running.into_iter().map(finish).collect()
     })
-}
-
-/// A rule with only the scheme, host and port of `url`, since the rest may hold a password.
-fn rule_for(url: &str) -> Option<Rule> {
-    let url = Url::parse(url).ok()?;
-    // As in `sparse+https` and `git+ssh`.
-    let scheme = url.scheme().rsplit('+').next()?;
-    let port = url
-        .port()
-        .map(|port| format!(":{port}"))
-        .unwrap_or_default();
-    let host = url.host_str().filter(|host| !host.contains('*'))?;
-    parse_rule(&format!("{scheme}://{host}{port}")).ok()
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use url::Url;
 
+use super::url_rule::rule_for;
 use super::user_tools::{Urls, UserTools, text_of};
 use fence_core::policy::HostName;
 
@@ -70,10 +71,7 @@ pub(super) fn pip(tools: &UserTools) -> Urls {
         if !urls.iter().any(|(_, key)| key == "index-url") {
             urls.push((index.into(), "its default index".into()));
         }
-        if urls
-            .iter()
-            .any(|(url, _)| super::rule_for(url) == super::rule_for(index))
-        {
+        if urls.iter().any(|(url, _)| rule_for(url) == rule_for(index)) {
             urls.push((
                 format!("https://{files}"),
                 "the files of its default index".into(),

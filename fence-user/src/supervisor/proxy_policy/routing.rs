@@ -116,7 +116,7 @@ impl Router {
         let refusal_of = |route: &Route| firewall().ruleset().decide_proxied(route, to.port).err();
         let deny = |route: &Route, refusal: Refusal| {
             let failure = Failure::Refused(format!("denied {to}: {}", refusal.reason.why()));
-            let continues = self.fence.is_audit() && !refusal.holds_in_audit();
+            let continues = self.fence.is_audit() && !refusal.is_enforced_in_audit();
             self.fence
                 .deny(attempt(route, to.port, Kind::Proxy, refusal, caller));
             if continues { Ok(()) } else { Err(failure) }
@@ -128,8 +128,8 @@ impl Router {
 
         // Check the name first, so that an unlisted name is never looked up.
         let mut routes = firewall().known_routes(&asked);
-        let early =
-            refusal_of(&asked).filter(|refusal| routes.is_empty() || refusal.holds_in_audit());
+        let early = refusal_of(&asked)
+            .filter(|refusal| routes.is_empty() || refusal.is_enforced_in_audit());
         let is_recorded = early
             .map(|refusal| deny(&asked, refusal))
             .transpose()?
@@ -150,7 +150,7 @@ impl Router {
             }
             for route in &routes {
                 refusal_of(route)
-                    .filter(Refusal::holds_in_audit)
+                    .filter(Refusal::is_enforced_in_audit)
                     .map(|refusal| deny(route, refusal))
                     .transpose()?;
             }
@@ -163,7 +163,7 @@ impl Router {
         decided.or_else(|refused| {
             let unresolved = || Failure::Unreachable(format!("cannot resolve {}", to.host));
             let (route, refusal) = refused.first().ok_or_else(unresolved)?;
-            if !is_recorded || refusal.holds_in_audit() {
+            if !is_recorded || refusal.is_enforced_in_audit() {
                 deny(route, refusal.clone())?;
             }
             Ok(refused.into_iter().map(|(route, _)| route).collect())

@@ -8,7 +8,7 @@ use bytemuck::Zeroable;
 use fence_common::address::Target;
 use fence_common::event::Cause;
 use fence_common::table::PeerKey;
-use fence_common::verdict::{Verdict, judge};
+use fence_common::verdict::{Verdict, decide};
 use serde_json::{Value, json};
 
 use super::maps::ListMaps;
@@ -109,7 +109,7 @@ impl Run {
     /// The verdict of the compiled tables.
     pub fn connect(&mut self, address: IpAddr, (protocol, port): Port) -> Option<Access> {
         let target = Target::new(address.into(), port, protocol.number());
-        let (verdict, name) = judge(self.firewall.maps(), &target);
+        let (verdict, name) = decide(self.firewall.maps(), &target);
         let key = PeerKey { target, name };
         let (access, cause) = match verdict {
             Verdict::Open => (Some(Access::Open), None),

@@ -62,7 +62,7 @@ impl<M: Maps> Firewall<M> {
                 Err(refusal) => refused.push((route, refusal)),
             }
         }
-        refused.sort_by_key(|(_, refusal)| !refusal.holds_in_audit());
+        refused.sort_by_key(|(_, refusal)| !refusal.is_enforced_in_audit());
         if open.is_empty() {
             Err(refused)
         } else {

@@ -74,7 +74,7 @@ impl CommandLine {
         &self.0.args
     }
 
-    pub fn is_cut(&self) -> bool {
+    pub fn is_truncated(&self) -> bool {
         self.args()
             .last()
             .is_some_and(|last| last == TRUNCATION_MARK)
@@ -163,7 +163,7 @@ mod tests {
     #[test]
     fn a_long_command_is_cut_between_characters_and_marked() {
         let command = CommandLine::new(["echo", &"é".repeat(MAX_BYTES), "more"], false);
-        assert!(command.is_cut());
+        assert!(command.is_truncated());
         assert_eq!(command.args().len(), 3);
         assert!(command.args()[1].chars().all(|c| c == 'é'));
         assert!(command.args()[1].len() < MAX_BYTES);
@@ -174,6 +174,6 @@ mod tests {
     fn empty_arguments_and_bytes_that_are_not_text_survive() {
         let command = CommandLine::new([&b"ls"[..], b"", b"a\xff\0b"], false);
         assert_eq!(command.args(), ["ls", "", r"a\xff\x00b"]);
-        assert!(!command.is_cut());
+        assert!(!command.is_truncated());
     }
 }

@@ -42,7 +42,7 @@ impl Fold {
             mode: started.mode,
             run: Run {
                 id,
-                command_cut: started.command.is_cut(),
+                command_cut: started.command.is_truncated(),
                 command: started.command,
                 attached_to: started.attached_to,
                 started: time,

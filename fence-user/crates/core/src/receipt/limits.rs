@@ -9,7 +9,7 @@ pub fn common(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
     let mut limits = vec![
         Limit::new(
             "allowed_hosts",
-            "Data can go to the allowed hosts: a run that may reach a forge can push to any repository that its credentials reach, and labels under an allowed wildcard reach that domain's name servers.",
+            "Data can go to the allowed hosts: a run that may reach a Git host can push to any repository that its credentials reach, and labels under an allowed wildcard reach that domain's name servers.",
         ),
         Limit::new(
             "platform",
@@ -17,7 +17,7 @@ pub fn common(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
         ),
         Limit::new(
             "server_name",
-            "Only the names that open a connection in the clear are checked. Domain fronting, encrypted hellos, later requests, STARTTLS, UDP and pages changed after a zero-copy send can reach another tenant of an allowed address.",
+            "Only the names that open a connection in the clear are checked. Domain fronting, Encrypted Client Hello, later requests, STARTTLS, UDP and pages changed after a zero-copy send can reach another tenant of an allowed address.",
         ),
     ];
     if mode == Mode::Audit {
@@ -34,7 +34,7 @@ pub fn of_attachment(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
     let mut limits = common(ruleset, mode);
     limits.push(Limit::new(
         "attached",
-        "Only outbound IP traffic was judged, and connections that were already open were left alone. Only `fence run` also closes the host's Unix sockets, D-Bus and the lookups that it offers among them, callers from the network, packet and vsock sockets, leaving the cgroup, gaining privilege, and changes to files, the policy and this record.",
+        "Only outbound IP traffic was filtered, and connections that were already open were left alone. Only `fence run` also closes the host's Unix sockets, D-Bus and the lookups that it offers among them, callers from the network, packet and vsock sockets, leaving the cgroup, gaining privilege, and changes to files, the policy and this record.",
     ));
     limits
 }
@@ -85,7 +85,7 @@ pub fn pins_evicted() -> Limit {
     )
 }
 
-pub fn cannot_cut() -> Limit {
+pub fn cannot_reset() -> Limit {
     Limit::new(
         "cannot_cut",
         "A refused connection could not be reset. It sent nothing more, but its client may have hung.",

@@ -27,7 +27,7 @@ pub struct Runs {
     /// Oldest first.
     pub earlier: Vec<Receipt>,
     /// The ids of those that cannot be read, because their first event is in another file.
-    pub headless: Vec<String>,
+    pub missing_start: Vec<String>,
 }
 
 /// The fields that tell what a JSON object is.
@@ -52,7 +52,7 @@ pub fn parse(mut input: impl BufRead) -> anyhow::Result<Runs> {
         }
     }
     let head = serde_json::from_slice::<Head>(&start);
-    let (mut earlier, headless) =
+    let (mut earlier, missing_start) =
         if head.is_ok_and(|head| head.event_type.is_some()) || start.starts_with(EVENT_START) {
             replay(start.chain(input))?.finish()
         } else {
@@ -69,14 +69,14 @@ pub fn parse(mut input: impl BufRead) -> anyhow::Result<Runs> {
             denial.explain(&receipt.policy);
         }
     }
-    let last = earlier.pop().with_context(|| match headless.first() {
+    let last = earlier.pop().with_context(|| match missing_start.first() {
         Some(id) => format!("it has no `started` event; {}", advice_on_rotation(id)),
         None => format!("it has no `started` event; {WHAT_A_RECORD_IS}"),
     })?;
     Ok(Runs {
         last,
         earlier,
-        headless,
+        missing_start,
     })
 }
 
@@ -84,7 +84,7 @@ impl Runs {
     /// Notes on the runs that are left out when only the last `shown` are displayed.
     pub fn omissions(&self, shown: usize) -> Vec<String> {
         let advice = |id: &String| format!("left out: {}", advice_on_rotation(id));
-        let mut notes: Vec<_> = self.headless.first().map(advice).into_iter().collect();
+        let mut notes: Vec<_> = self.missing_start.first().map(advice).into_iter().collect();
         if let Some(other) = self.earlier.last().filter(|_| shown <= self.earlier.len()) {
             notes.push(format!(
                 "this is the last of {} runs in the record; for another, pipe in its events alone, as \

@@ -63,11 +63,11 @@ impl Replay {
                 run.order,
             )
         });
-        let (mut receipts, mut headless) = (Vec::new(), Vec::new());
+        let (mut receipts, mut missing_start) = (Vec::new(), Vec::new());
         for (id, mut run) in runs {
             run.advance(0);
             let Some(mut receipt) = run.fold.map(Fold::into_receipt) else {
-                headless.push(id);
+                missing_start.push(id);
                 continue;
             };
             let advice = match run.is_resumed {
@@ -84,7 +84,7 @@ impl Replay {
             }
             receipts.push(receipt);
         }
-        (receipts, headless)
+        (receipts, missing_start)
     }
 }
 

@@ -54,7 +54,7 @@ impl Mode {
 pub enum Dns {
     /// fence did, and no lookup could go round it.
     Fenced,
-    /// A company proxy did.
+    /// An upstream proxy did.
     Upstream,
     /// fence did, but lookups could go round it.
     Partial,

@@ -23,13 +23,13 @@ pub(super) const UNIX_HOOKS: [&str; 2] = ["unix_stream_connect", "unix_may_send"
 /// All that fence needs of a kernel's BTF.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Facts {
+pub struct KernelLayout {
     pub(super) offsets: Offsets,
     /// The BTF id of each of [`UNIX_HOOKS`], or zero if the kernel lacks it.
     pub(super) hook_ids: [u32; 2],
 }
 
-impl Facts {
+impl KernelLayout {
     pub fn scan(btf: &[u8]) -> Result<Self> {
         let types = Types::index(btf)?;
         Ok(Self {

@@ -13,14 +13,14 @@ use fence_common::settings::Settings;
 use fence_common::socket::PassedSocket;
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 
-use super::btf::Facts;
-use super::{Hook, Resetter, hook, unix};
+use super::btf::KernelLayout;
+use super::hook::{self, Hook, OBJECT};
+use super::resets::Resetter;
+use super::unix;
 use crate::netlink::route::localhost_interface;
 use crate::protocol::Options;
 use crate::socket::Transport;
 use fence_sys::bpf::Plain;
-
-pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("fence.bpf.o");
 
 /// The inode that every kernel gives its initial PID namespace.
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
@@ -103,7 +103,7 @@ pub enum Subject {
 /// programs stay attached.
 pub struct Programs {
     ebpf: Ebpf,
-    facts: Facts,
+    facts: KernelLayout,
     /// For the fenced cgroup.
     pub hooks: Vec<Hook>,
     /// For each cgroup that made a socket which is passed to the job.
@@ -114,7 +114,7 @@ impl Programs {
     pub fn load(
         cgroup: BorrowedFd,
         subject: Subject,
-        facts: Facts,
+        facts: KernelLayout,
         options: Options,
     ) -> Result<Self> {
         let wanted = |need| match (need, subject) {

@@ -9,9 +9,8 @@ use aya::Ebpf;
 use aya::maps::Map;
 use aya_obj::Object;
 
-use super::Hook;
-use super::btf::{Facts, UNIX_HOOKS};
-use super::loader::OBJECT;
+use super::btf::{KernelLayout, UNIX_HOOKS};
+use super::hook::{Hook, OBJECT};
 use fence_sys::bpf;
 
 const CONNECT_HOOK: &str = "connect_unix";
@@ -20,7 +19,7 @@ const CONNECT_HOOK: &str = "connect_unix";
 const MAPS: [&str; 2] = ["UNIX_NAMES", ".rodata"];
 
 /// Loads the LSM programs, which need the `bpf` security module.
-pub(super) fn security_hooks(ebpf: &Ebpf, facts: &Facts) -> Result<Vec<Hook>> {
+pub(super) fn security_hooks(ebpf: &Ebpf, facts: &KernelLayout) -> Result<Vec<Hook>> {
     let object = relocated(ebpf)?;
     let hooks = UNIX_HOOKS.into_iter().zip(facts.hook_ids);
     hooks

@@ -54,7 +54,7 @@ fn what_the_caller_sets_reaches_the_job_and_not_roots_files() {
         .env("SUDO_UID", 0)
         .env("RUST_BACKTRACE", "full");
     let job =
-        job.under(r#"umask 0; ulimit -n 200; ulimit -f 4096; trap '' HUP TERM; exec "$@" <&-"#);
+        job.under(r#"umask 0; ulimit -n 900; ulimit -f 4096; trap '' HUP TERM; exec "$@" <&-"#);
     let unfenced = job.run().succeeds();
     job.fenced("--quiet")
         .run()

@@ -119,7 +119,8 @@ fn lookups_the_proxy_and_own_servers_work_under_mirrored_networking() {
         .succeeds()
         .prints("ok       lookup");
     let script = "curl -fsS4 http://allowed.test/ && dig +tcp allowed.test || exit
-                  probe serve 127.0.0.1:8080 >up & until grep -q . up; do sleep 0.05; done; probe tcp 127.0.0.1:8080";
+                  rm -f up; probe serve 127.0.0.1:8080 >up & until grep -qs . up; do sleep 0.05; done
+                  probe tcp 127.0.0.1:8080";
     for flags in ["", "--proxy"] {
         lab.sh(script)
             .fenced(format!("{LISTED} {flags}"))

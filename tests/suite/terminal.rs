@@ -12,6 +12,7 @@ const CALLERS: [Who; 3] = [Who::User, Who::NoSudo, Who::Root];
 fn lab() -> Lab {
     let lab = Lab::new();
     lab.install_set_user_id_helper();
+    lab.sh("chmod 755 ~; chmod 777 .").run().succeeds();
     lab
 }
 
@@ -310,7 +311,7 @@ fn live_lines_stay_off_a_terminal_in_raw_mode() {
 fn on_a_terminal_sudo_asks_for_the_password_and_the_command_keeps_that_terminal() {
     // `open-sesame`, as `openssl passwd -6 -salt fence` hashes it.
     const HASH: &str = "$6$fence$jTOevUgMnYYj/F7FMt0pUfWXLnWvjtYF.6b5dF9xAnt6AdYJrgwvhkaeFdAv4.OqASM28WbfwjQ9dZZPMjghh.";
-    let lab = lab();
+    let lab = Lab::new();
     lab.write(
         "/etc/shadow",
         lab.read("/etc/shadow")

@@ -19,13 +19,11 @@ use crate::os::{privilege, service};
 use crate::terminal::{self, PtyRelay};
 use fence_core::receipt::Exit;
 use fence_helper::channel::Channel;
-use fence_sys::signal::{Inheritance, deliver};
+use fence_sys::signal::{Inheritance, deliver, deliver_after};
 
 /// How long the command has to exit after SIGTERM, or SIGHUP on a terminal.
 const GRACE: Duration = Duration::from_secs(10);
 const OWN_GROUP: i32 = 0;
-/// How long the jail has to signal the caller's process group.
-const SIGNAL_WAIT: Duration = Duration::from_secs(1);
 
 /// How the command ended.
 pub struct Ending {
@@ -151,18 +149,16 @@ impl<'a> Job<'a> {
         let from_terminal = wants_terminal || has_terminal && signal == libc::SIGTSTP;
         if from_terminal && privilege::has_given_up_root() {
             // After dropping root, this process cannot signal root's processes in the group. The
-            // jail's first process still can.
-            self.send_request(&InitRequest::SignalCaller(signal));
-            self.signals.wait_for_one(SIGNAL_WAIT);
+            // jail's first process still can. This process's own signal is pending by then, so the
+            // SIGCONT of a quick `fg` cancels it, and cannot arrive before it.
+            deliver_after(OWN_GROUP, signal, || {
+                self.send_request(&InitRequest::SignalCaller(signal))
+            });
+        } else if from_terminal {
+            deliver(OWN_GROUP, signal);
+        } else {
+            deliver(unistd::getpid().as_raw(), signal);
         }
-        deliver(
-            if from_terminal {
-                OWN_GROUP
-            } else {
-                unistd::getpid().as_raw()
-            },
-            signal,
-        );
         self.resume(self.owns_terminal);
     }
 

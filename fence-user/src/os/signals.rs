@@ -1,10 +1,6 @@
 //! The signals that the supervisor reads instead of letting them take effect.
 
-use std::os::fd::AsFd;
-use std::time::Duration;
-
 use anyhow::Result;
-use fence_helper::channel::readable;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
@@ -42,11 +38,6 @@ impl Signals {
         let signals = SignalFd::with_flags(&SigSet::from_iter(RELAYED), flags)?;
         let watch = Readiness::new(&signals)?;
         Ok(Self(signals, watch))
-    }
-
-    /// Blocks until a signal is pending, for at most `limit`.
-    pub fn wait_for_one(&self, limit: Duration) {
-        readable([self.0.as_fd()], Some(limit));
     }
 
     /// The next signal, and whether the kernel sent it, as it does for the terminal.

@@ -72,10 +72,16 @@ pub fn set_ignored(signal: i32, ignored: bool) {
 /// Calls `kill(pid, signal)`. If this process is among the targets, it takes the signal's default
 /// action even if it had blocked or ignored it, and so may stop or die here.
 pub fn deliver(pid: i32, signal: i32) {
+    deliver_after(pid, signal, || {});
+}
+
+/// Like [`deliver`], but calls `first` while a signal that this process blocks is still pending.
+pub fn deliver_after(pid: i32, signal: i32, first: impl FnOnce()) {
     let ignored = is_ignored(signal);
     set_ignored(signal, false);
     // SAFETY: `kill` accesses no memory, and no handler runs here: the disposition is the default.
     unsafe { libc::kill(pid, signal) };
+    first();
     let before = mask(libc::SIG_UNBLOCK, bit(signal));
     mask(libc::SIG_SETMASK, before);
     set_ignored(signal, ignored);

@@ -4,6 +4,7 @@ mod cli;
 mod control;
 mod demo;
 mod dns;
+mod git_check;
 mod helper;
 mod jail;
 mod kernel;

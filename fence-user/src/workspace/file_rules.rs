@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 
 use super::aliases::HardLinks;
-use super::git;
+use super::{git, ssh};
 use super::own_files::{is_same_in_jail, step_files};
 use super::plan::{MountRequest, MountRequests};
 use super::protect::protect_path;
@@ -145,10 +145,13 @@ impl<'a> FileRules<'a> {
     /// protected.
     pub fn apply(&self, requests: &mut MountRequests, own: Vec<PathBuf>) -> Result<FileWatch> {
         let confined = self.files.mode != FileMode::Host;
+        let mut made = Vec::new();
         if confined {
+            made = self.make_missing_paths(requests);
             self.confine(requests);
         }
         let mut watch = FileWatch::new(requests.clone());
+        watch.notices = made;
         let mut links = HardLinks::default();
         for (paths, request) in [
             (&self.files.read_only, MountRequest::Protected),
@@ -173,6 +176,9 @@ impl<'a> FileRules<'a> {
         for path in self.revealed.iter().filter(|path| path.exists()) {
             requests.add(path, MountRequest::Revealed);
         }
+        if let Some(home) = &self.context.home {
+            ssh::reveal_public_files(requests, &home.join(".ssh"), &self.files.hide);
+        }
         for file in &own {
             links.note(file, &MountRequest::Protected);
             if !file.exists() {
@@ -196,6 +202,33 @@ impl<'a> FileRules<'a> {
         }
         self.cover_hard_links(requests, links, &own, &mut watch)?;
         Ok(watch)
+    }
+
+    /// Whether a rule or a default lets the job write to the user's own `path`. A project that is
+    /// the whole home does not count.
+    pub fn opens(&self, path: &Path) -> bool {
+        let home = self.context.home.as_ref().map(|home| ResolvedPath::of(home).end);
+        let is_home = |project: &&PathBuf| home.as_ref().is_some_and(|home| home.starts_with(project));
+        let projects = self.workspace.iter().filter(|project| !is_home(project));
+        (projects.chain(&self.named).chain(&self.temporary)).any(|open| path.starts_with(open))
+    }
+
+    /// Makes each `write` path that is missing, and that the job could not make itself. Returns a notice
+    /// for each.
+    fn make_missing_paths(&self, requests: &MountRequests) -> Vec<String> {
+        let rules = self.files.read_only.iter().chain(&self.files.hide);
+        let closed = Vec::from_iter(rules.map(|path| ResolvedPath::of(path).end));
+        let is_wanted = |path: &&PathBuf| {
+            path.symlink_metadata().is_err()
+                && requests.can_be_opened(path)
+                && !closed.iter().any(|closed| path.starts_with(closed))
+                && !self.writable().any(|open| path.starts_with(open))
+        };
+        let make = |path: &PathBuf| match crate::os::owner::create_dir_all(path) {
+            Ok(()) => format!("made the directory {} for a `write` rule", shown(path)),
+            Err(error) => format!("cannot make {}, so the command cannot write there: {error}", shown(path)),
+        };
+        self.named.iter().filter(is_wanted).map(make).collect()
     }
 
     fn confine(&self, requests: &mut MountRequests) {
@@ -240,6 +273,7 @@ impl<'a> FileRules<'a> {
             .iter()
             .map(|path| location(&through_git_file(path)));
         Search {
+            project: self.project.into(),
             roots,
             exempt: exempt.collect(),
             protect_git: self.files.protect_git,
@@ -250,14 +284,9 @@ impl<'a> FileRules<'a> {
     /// Warns of paths that the job cannot write to although the policy seems to allow it.
     fn warn_of_unwritable_paths(&self, requests: &MountRequests, watch: &mut FileWatch) {
         for path in &self.named {
-            if path.exists() && !requests.is_writable(path) {
+            if !requests.is_writable(path) && (path.exists() || !requests.can_be_opened(path)) {
                 watch.notices.push(format!(
                     "{} stays read-only: another rule covers it, or it is a system path and the command runs as root",
-                    shown(path)
-                ));
-            } else if !requests.is_writable(path) {
-                watch.notices.push(format!(
-                    "{} does not exist, so the command cannot write there; create it first",
                     shown(path)
                 ));
             }

@@ -1,57 +1,23 @@
 //! Finds the protected paths: files that git, editors, agents and shells later execute.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::git::{self, Config};
+use super::protected_list::{self, IN_GIT_DIR, PACKAGES};
 use super::walk::{Entry, Priority, Walk};
 use crate::os::resolved_path::location;
-use fence_core::policy::{Context, PROJECT_FILE};
+use fence_core::policy::Context;
 
-/// Protected in any directory.
-pub const NAMES: [&str; 26] = [
-    ".bash_aliases",
-    ".bash_login",
-    ".bash_logout",
-    ".bash_profile",
-    ".bashrc",
-    ".claude/agents",
-    ".claude/commands",
-    ".claude/hooks",
-    ".claude/settings.json",
-    ".claude/settings.local.json",
-    ".config/fish",
-    ".cshrc",
-    ".cursor",
-    ".idea",
-    ".kshrc",
-    ".mcp.json",
-    ".profile",
-    ".ripgreprc",
-    ".tcshrc",
-    ".vscode",
-    ".zlogin",
-    ".zlogout",
-    ".zprofile",
-    ".zshenv",
-    ".zshrc",
-    PROJECT_FILE,
-];
-/// Protected in any directory, if `protect_git` is set.
-pub const GIT_NAMES: [&str; 2] = [".gitconfig", ".gitmodules"];
-/// Protected in a git directory.
-pub const IN_GIT_DIR: [&str; 5] = ["commondir", "config", "config.worktree", "gitdir", "hooks"];
-/// Editor settings in here are not protected: packages ship stray ones, and the directory must stay
-/// removable.
-const PACKAGES: &str = "node_modules";
 /// The bulk of a git directory, in which nothing is executed.
-const GIT_DATA: [&str; 4] = ["lfs", "logs", "objects", "refs"];
+const GIT_DATA: [&str; 5] = [git::GUARD_DIRECTORY, "lfs", "logs", "objects", "refs"];
 /// How many entries of one protected directory are checked for links.
 pub const INSIDE_BUDGET: usize = 5_000;
 
 /// Where to look.
 pub struct Search {
+    pub project: PathBuf,
     /// Searched recursively.
     pub roots: Vec<PathBuf>,
     /// The paths that the policy lists under `write`, which are exempt from protection.
@@ -60,10 +26,26 @@ pub struct Search {
     pub context: Context,
 }
 
+/// Why a path is protected.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    /// It has this name from the protected list.
+    Listed(&'static str),
+    GitConfig,
+    GitHooks,
+    /// A `.git`, `commondir` or `gitdir` file, which belongs to this git directory.
+    GitLink(PathBuf),
+    /// Another protected path names it, or is a directory that holds this symlink.
+    Referenced,
+    /// A directory that cannot be listed, and so may contain anything.
+    Locked,
+}
+
 #[derive(Default)]
 pub struct Found {
     /// Each of these exists, possibly as a dangling symlink.
-    pub paths: BTreeSet<PathBuf>,
+    pub paths: BTreeMap<PathBuf, Kind>,
+    pub git_dirs: BTreeSet<PathBuf>,
     /// The directories that could not be searched completely.
     pub unfinished: Vec<PathBuf>,
 }
@@ -71,7 +53,6 @@ pub struct Found {
 struct Finder<'a> {
     search: &'a Search,
     global: Config,
-    git_dirs: BTreeSet<PathBuf>,
     trees: BTreeSet<PathBuf>,
     /// Git directories to walk, which may lie outside every root.
     storage: Vec<PathBuf>,
@@ -84,7 +65,6 @@ impl Search {
         let mut finder = Finder {
             search: self,
             global: Config::global(&self.context),
-            git_dirs: BTreeSet::new(),
             trees: BTreeSet::new(),
             storage: Vec::new(),
             found: Found::default(),
@@ -92,7 +72,7 @@ impl Search {
         if self.protect_git {
             let Config { files, hooks, .. } = finder.global.clone();
             let absolute = files.iter().chain(&hooks).filter(|path| path.is_absolute());
-            absolute.for_each(|path| finder.add(path));
+            absolute.for_each(|path| finder.add(path, Kind::Referenced));
         }
         // Check the roots' ancestors and the home directory too: a root may be inside one of their
         // protected paths, or contain the target of one that is a symlink.
@@ -137,8 +117,7 @@ impl Finder<'_> {
                 _ => Priority::InOrder,
             });
         }
-        // A directory that cannot be listed may contain anything, so protect all of it.
-        walk.locked.iter().for_each(|directory| self.add(directory));
+        walk.locked.iter().for_each(|directory| self.add(directory, Kind::Locked));
         self.found
             .unfinished
             .extend(walk.incomplete.then(|| root.into()));
@@ -149,17 +128,16 @@ impl Finder<'_> {
         if !self.trees.insert(directory.into()) {
             return;
         }
-        NAMES
-            .iter()
-            .for_each(|name| self.add(&directory.join(name)));
+        for (name, _) in protected_list::entries(self.search.protect_git) {
+            self.add(&directory.join(name), Kind::Listed(name));
+        }
         if !self.search.protect_git {
             return;
         }
-        GIT_NAMES
-            .iter()
-            .for_each(|name| self.add(&directory.join(name)));
-        if !directory.join(".git").is_dir() {
-            self.add(&directory.join(".git"));
+        let dot_git = directory.join(".git");
+        if !dot_git.is_dir() {
+            let target = git::git_dir(directory).unwrap_or_else(|| dot_git.clone());
+            self.add(&dot_git, Kind::GitLink(target));
         }
         if let Some(git_dir) = git::git_dir(directory) {
             self.git_dir(&git_dir, Some(directory));
@@ -169,22 +147,29 @@ impl Finder<'_> {
     }
 
     fn git_dir(&mut self, git_dir: &Path, tree: Option<&Path>) {
-        let is_new = self.git_dirs.insert(git_dir.into());
+        let is_new = self.found.git_dirs.insert(git_dir.into());
         if !self.search.protect_git || !is_new && tree.is_none() {
             return;
         }
         for dir in [git_dir, &git::common_dir(git_dir)] {
-            IN_GIT_DIR.iter().for_each(|name| self.add(&dir.join(name)));
+            for (name, _) in IN_GIT_DIR {
+                let kind = match *name {
+                    "config" | "config.worktree" => Kind::GitConfig,
+                    "hooks" => Kind::GitHooks,
+                    _ => Kind::GitLink(dir.into()),
+                };
+                self.add(&dir.join(name), kind);
+            }
         }
         let config = Config::of_repository(git_dir, self.search.context.home.as_deref());
-        config.files.iter().for_each(|file| self.add(file));
+        config.files.iter().for_each(|file| self.add(file, Kind::Referenced));
         let claimed = git::claimed_tree(git_dir, &config);
         let start = tree.or(claimed.as_deref()).unwrap_or(git_dir);
         for hooks in [config.hooks, self.global.hooks.clone()].concat() {
             let hooks = start.join(hooks);
             // husky's hooks run the scripts in the directory above them.
             let scripts = hooks.parent().filter(|_| hooks.ends_with(".husky/_"));
-            self.add(scripts.unwrap_or(&hooks));
+            self.add(scripts.unwrap_or(&hooks), Kind::Referenced);
         }
         if let Some(claimed) = claimed {
             self.tree(&claimed);
@@ -194,7 +179,7 @@ impl Finder<'_> {
     /// Adds the symlinks inside protected directories, so that their targets are protected too. A
     /// git hook is often a symlink to a script in the project.
     fn follow_links(&mut self) {
-        let mut ahead: Vec<_> = self.found.paths.iter().cloned().collect();
+        let mut ahead: Vec<_> = self.found.paths.keys().cloned().collect();
         let mut seen = BTreeSet::new();
         while let Some(path) = ahead.pop() {
             let real = path.canonicalize().ok();
@@ -213,7 +198,7 @@ impl Finder<'_> {
             while let Some((inner, entries)) = walk.next_directory() {
                 for link in entries.iter().filter(|entry| entry.kind.is_symlink()) {
                     let link = inner.join(&link.name);
-                    self.add(&link);
+                    self.add(&link, Kind::Referenced);
                     ahead.extend(is_in_root.then_some(link));
                 }
                 walk.descend(&inner, &entries, |name| {
@@ -232,16 +217,20 @@ impl Finder<'_> {
         }
     }
 
-    fn add(&mut self, path: &Path) {
+    fn add(&mut self, path: &Path, kind: Kind) {
         if path.symlink_metadata().is_ok() && !self.search.exempt.contains(&location(path)) {
-            self.found.paths.insert(path.into());
+            let known = self.found.paths.entry(path.into()).or_insert(Kind::Referenced);
+            if *known == Kind::Referenced {
+                *known = kind;
+            }
         }
     }
 }
 
 /// Whether `entry` is the first component of a protected name.
 fn is_listed(entry: &Entry) -> bool {
-    let starts = |listed: &&str| Path::new(listed).starts_with(&entry.name);
-    let may_be = entry.name.as_encoded_bytes().starts_with(b".") || entry.name == PROJECT_FILE;
-    may_be && NAMES.iter().chain(&GIT_NAMES).any(starts)
+    let name = entry.name.as_encoded_bytes();
+    protected_list::entries(true).any(|(listed, _)| {
+        matches!(listed.as_bytes().strip_prefix(name), Some([] | [b'/', ..]))
+    })
 }

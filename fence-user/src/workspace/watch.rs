@@ -1,17 +1,18 @@
 //! Detects what mounts cannot prevent: a protected path that is created during the run, or replaced
 //! from outside the jail.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
 
 use super::plan::MountRequests;
-use super::protected_paths::{GIT_NAMES, IN_GIT_DIR, INSIDE_BUDGET, NAMES, Search};
+use super::protected_list::{self, IN_GIT_DIR};
+use super::protected_paths::{Found, INSIDE_BUDGET, Kind, Search};
 use super::walk::Walk;
 use crate::os::resolved_path::{ResolvedPath, location};
 use fence_core::printable::shown;
@@ -34,12 +35,12 @@ struct FileVersion {
     changed: Option<FileTime>,
 }
 
-/// The protected paths that appeared or changed during a run.
-#[derive(Default, serde::Serialize, serde::Deserialize)]
-pub struct ChangedPaths {
-    pub paths: Vec<std::ffi::OsString>,
-    /// Set if the search was incomplete, so that some paths may have been missed.
-    pub unfinished: Option<Limit>,
+/// What has become of a protected path since the start.
+pub enum Change {
+    /// It did not exist. The path has no symlink above it.
+    Appeared(PathBuf, Kind),
+    /// It existed, and has been replaced or changed.
+    Altered(PathBuf),
 }
 
 pub struct FileWatch {
@@ -48,7 +49,10 @@ pub struct FileWatch {
     /// For each watched path, the state of the path itself and of its symlink target.
     known: BTreeMap<PathBuf, [Option<FileVersion>; 2]>,
     search: Option<Search>,
-    unfinished: Vec<PathBuf>,
+    /// What the search found at the start.
+    found: Found,
+    /// The watched symlinks whose target may change.
+    relocated: BTreeSet<PathBuf>,
     linked: Vec<PathBuf>,
     started: FileTime,
     /// Printed to standard error at the start.
@@ -62,7 +66,8 @@ impl FileWatch {
             exposure,
             known: BTreeMap::new(),
             search: None,
-            unfinished: Vec::new(),
+            found: Found::default(),
+            relocated: BTreeSet::new(),
             linked: Vec::new(),
             started: (now.tv_sec, now.tv_nsec),
             notices: Vec::new(),
@@ -86,9 +91,33 @@ impl FileWatch {
     pub(super) fn search(&mut self, search: Search, exposure: MountRequests) -> Vec<PathBuf> {
         let found = search.run(START_BUDGET);
         (self.exposure, self.search) = (exposure, Some(search));
-        found.paths.iter().for_each(|path| self.add(path));
-        self.unfinished = found.unfinished;
-        found.paths.into_iter().collect()
+        found.paths.keys().for_each(|path| self.add(path));
+        self.found = found;
+        self.found.paths.keys().cloned().collect()
+    }
+
+    /// Whether there is anything to check when the run ends.
+    pub(super) fn is_needed(&self) -> bool {
+        self.search.is_some() || !self.known.is_empty()
+    }
+
+    pub(super) fn exposure(&self) -> &MountRequests {
+        &self.exposure
+    }
+
+    pub(super) fn searched(&self) -> Option<&Search> {
+        self.search.as_ref()
+    }
+
+    /// What the search found at the start.
+    pub(super) fn found(&self) -> &Found {
+        &self.found
+    }
+
+    /// Notes that fence has itself replaced `config` with a symlink.
+    pub(super) fn note_relocated(&mut self, config: PathBuf) {
+        self.known.insert(config.clone(), versions(&config));
+        self.relocated.insert(config);
     }
 
     pub(super) fn is_exposed(&self, path: &Path) -> bool {
@@ -100,13 +129,13 @@ impl FileWatch {
     /// What the file rules cannot enforce in this run.
     pub fn limits(&self) -> Vec<Limit> {
         let mut limits = Vec::new();
-        if self.search.is_some() || !self.known.is_empty() {
+        if self.is_needed() {
             limits.push(Limit::new(
                 "protected_paths",
-                "A protected path that did not exist at the start, or was replaced from outside, could be written. That is flagged when the run ends, and not if fence is killed.",
+                "A protected path that did not exist at the start could be created, and is moved aside only when the run ends. One that was replaced from outside could be written, and is flagged.",
             ));
         }
-        limits.extend(self.unfinished.first().map(|directory| Limit::new(
+        limits.extend(self.found.unfinished.first().map(|directory| Limit::new(
             "search_bounded",
             format!("{} was too big to search to the end. Protected paths in its deepest directories could be written, which is flagged when the run ends.", shown(directory)),
         )));
@@ -117,37 +146,57 @@ impl FileWatch {
         limits
     }
 
-    /// Returns what changed. Call it after the job's last process has exited.
-    pub fn finish(&self) -> ChangedPaths {
-        let mut changed = ChangedPaths::default();
-        for (path, before) in &self.known {
-            if versions(path) != *before {
-                changed.paths.push(path.into());
-            }
+    /// Returns what has changed, and a limit if the search could not finish. Call it after the job's
+    /// last process has exited.
+    pub(super) fn changes(&self) -> (Vec<Change>, Option<Limit>) {
+        let mut changes = Vec::new();
+        for (path, [link, target]) in &self.known {
+            let [new_link, new_target] = versions(path);
+            changes.extend(match (link, target) {
+                (None, _) => new_link.map(|_| Change::Appeared(location(path), Kind::Referenced)),
+                _ if *link != new_link => Some(Change::Altered(path.into())),
+                _ if *target == new_target || self.relocated.contains(path) => None,
+                (_, None) => Some(Change::Appeared(ResolvedPath::of(path).end, Kind::Referenced)),
+                _ => Some(Change::Altered(path.into())),
+            });
         }
         let Some(search) = &self.search else {
-            return changed;
+            return (changes, None);
         };
         let found = search.run(END_BUDGET);
-        let is_new = |path: &&PathBuf| !self.known.contains_key(*path) && self.is_exposed(path);
-        for path in found.paths.iter().filter(is_new) {
-            let was_unseen = self.unfinished.iter().any(|root| path.starts_with(root));
+        let is_known = |path: &Path| {
+            self.known.contains_key(path) || self.known.contains_key(&location(path))
+        };
+        for (path, kind) in &found.paths {
             // For a symlink inside a new protected directory, report only the directory.
-            let is_inside = path.ancestors().skip(1).any(|above| {
-                found.paths.contains(above) && !self.known.contains_key(above) && !was_unseen
-            });
-            if !is_inside && (!was_unseen || self.has_changed(path)) {
-                changed.paths.push(location(path).into());
+            let is_inside = || {
+                (path.ancestors().skip(1)).any(|above| found.paths.contains_key(above) && !is_known(above))
+            };
+            if is_known(path) || !self.is_exposed(path) || *kind == Kind::Referenced && is_inside() {
+                continue;
+            }
+            let was_unseen = self.found.unfinished.iter().any(|root| path.starts_with(root));
+            if !was_unseen || self.is_new_file(path) {
+                changes.push(Change::Appeared(location(path), kind.clone()));
+            } else if self.has_changed(path) {
+                changes.push(Change::Altered(location(path)));
             }
         }
-        if let Some(directory) = found.unfinished.first() {
+        let unfinished = found.unfinished.first().map(|directory| {
             let text = format!(
                 "{} was too big to search to the end after the run, so a protected path may have appeared in it unseen.",
                 shown(directory)
             );
-            changed.unfinished = Some(Limit::new("search_unfinished", text));
-        }
-        changed
+            Limit::new("search_unfinished", text)
+        });
+        (changes, unfinished)
+    }
+
+    /// Whether `path` was created after the start, as far as its filesystem tells.
+    fn is_new_file(&self, path: &Path) -> bool {
+        let started = SystemTime::UNIX_EPOCH + Duration::new(self.started.0 as u64, self.started.1 as u32);
+        let created = path.symlink_metadata().and_then(|file| file.created());
+        created.is_ok_and(|created| created > started)
     }
 
     /// Whether `path`, or anything in it, has changed since the start.
@@ -189,10 +238,9 @@ impl fmt::Display for FileWatch {
             writeln!(f, "watched   {}", path.display())?;
         }
         if let Some(search) = &self.search {
-            let of_git = (IN_GIT_DIR.iter().map(|name| format!(".git/{name}")))
-                .chain(GIT_NAMES.map(String::from))
-                .filter(|_| search.protect_git);
-            let names: Vec<_> = of_git.chain(NAMES.map(String::from)).collect();
+            let of_git = (IN_GIT_DIR.iter().filter(|_| search.protect_git))
+                .map(|(name, why)| (format!(".git/{name}"), why));
+            let others = protected_list::entries(search.protect_git).map(|(name, why)| (name.to_string(), why));
             for root in search.roots.iter().filter(|root| root.is_dir()) {
                 writeln!(
                     f,
@@ -200,8 +248,8 @@ impl fmt::Display for FileWatch {
                     root.display()
                 )?;
             }
-            for row in names.chunks(5).filter(|_| !search.roots.is_empty()) {
-                writeln!(f, "          {}", row.join(" "))?;
+            for (name, why) in of_git.chain(others).filter(|_| !search.roots.is_empty()) {
+                writeln!(f, "          {name:28} {why}")?;
             }
         }
         self.notices

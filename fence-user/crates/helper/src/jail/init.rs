@@ -53,10 +53,10 @@ fn run(supervisor: &Channel<Outcome, Setup>, caller: &Caller) -> Result<Infallib
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
 
     let (setup, descriptors) = supervisor.receive_with()?;
-    let program = descriptors
-        .first()
+    let (program, detached) = descriptors
+        .split_first()
         .context("no program came for the jail")?;
-    let handles = mounts::apply(&setup)?;
+    let handles = mounts::apply(&setup, detached)?;
     set_capabilities(to_execute, to_execute)?;
     supervisor.send_with(&Ok(()), &Vec::from_iter(handles.iter().map(AsFd::as_fd)))?;
 

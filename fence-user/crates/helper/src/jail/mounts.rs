@@ -3,6 +3,7 @@
 //! The plan comes from the untrusted caller. No step can make a read-only mount of the host
 //! writable or reveal what one hides, so no plan gives the user more access than they had.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -26,7 +27,7 @@ const HIDDEN_MOUNT_POINT: &str = "/proc";
 
 /// Builds the job's view of the files and enters its directory. Returns the descriptors that go with
 /// [`super::Outcome`].
-pub fn apply(setup: &Setup) -> Result<Vec<OwnedFd>> {
+pub fn apply(setup: &Setup, detached: &[OwnedFd]) -> Result<Vec<OwnedFd>> {
     let plan = &setup.plan;
     // In a read-only jail, stop propagation: a mount that the host makes later would be writable.
     let propagation = if plan.closed {
@@ -46,17 +47,12 @@ pub fn apply(setup: &Setup) -> Result<Vec<OwnedFd>> {
         alias_terminal(alias).context("cannot set up the job's terminal")?;
     }
 
-    // Clone the mounts that `Action::Restore` needs, before any step changes them.
-    let mut originals = Vec::new();
-    for (path, action) in &plan.steps {
-        let wanted = matches!(action, Action::Restore { .. });
-        originals.push(
-            wanted
-                .then(|| copy_tree(Path::new(path)))
-                .transpose()
-                .or_else(ignore_not_found)?,
-        );
+    // Clone the sources before any step changes them.
+    let mut sources = Vec::new();
+    for (path, action) in plan.steps.iter().chain(&plan.provided) {
+        sources.push(source(path.as_ref(), action, detached)?);
     }
+    let mut sources = sources.into_iter();
     if plan.closed {
         make_read_only(&root, true)?;
     }
@@ -82,15 +78,11 @@ pub fn apply(setup: &Setup) -> Result<Vec<OwnedFd>> {
     )
     .context("cannot mount /proc")?;
 
-    for ((path, action), original) in plan.steps.iter().zip(originals) {
-        let path = Path::new(path);
-        mounter
-            .perform(path, action, original)
-            .with_context(|| format!("cannot set up {}", path.display()))?;
-    }
+    mounter.perform_all(&plan.steps, &mut sources)?;
     let record = mounter
         .record()
         .context("cannot set up the job's copy of its record")?;
+    mounter.perform_all(&plan.provided, &mut sources)?;
     let notify = own_directory::add_sockets(setup.socket_slots, setup.notify)
         .context("cannot set up the sockets in /run/fence")?;
     for (cover, _) in mounter.covers.iter().filter(|cover| cover.1) {
@@ -102,6 +94,22 @@ pub fn apply(setup: &Setup) -> Result<Vec<OwnedFd>> {
         .chain(mounter.copies)
         .map(OwnedFd::from);
     Ok(files.chain(notify.map(OwnedFd::from)).collect())
+}
+
+/// The mount that `action` attaches, if it attaches one that exists already.
+fn source(path: &Path, action: &Action, detached: &[OwnedFd]) -> Result<Option<OwnedFd>> {
+    match action {
+        Action::Restore { .. } => copy_tree(path).map(Some).or_else(ignore_not_found),
+        Action::Bind { source, .. } => copy_tree(source.as_ref())
+            .map(Some)
+            .with_context(|| format!("cannot open {}", source.display())),
+        // The kernel refuses a mount that is attached in the caller's namespace.
+        Action::Attach(number) => {
+            let mount = detached.get(*number).context("a mount is missing")?;
+            Ok(Some(mount.try_clone()?))
+        }
+        _ => Ok(None),
+    }
 }
 
 fn alias_terminal(TerminalAlias { pty, path }: &TerminalAlias) -> Result<()> {
@@ -126,12 +134,25 @@ struct Mounter {
 }
 
 impl Mounter {
+    fn perform_all(
+        &mut self,
+        steps: &[(OsString, Action)],
+        sources: impl Iterator<Item = Option<OwnedFd>>,
+    ) -> Result<()> {
+        for ((path, action), source) in steps.iter().zip(sources) {
+            self.perform(path.as_ref(), action, source)
+                .with_context(|| format!("cannot set up {}", path.display()))?;
+        }
+        Ok(())
+    }
+
     fn perform(&mut self, path: &Path, action: &Action, original: Option<OwnedFd>) -> Result<()> {
         match action {
             Action::ReadOnly => copy_tree(path)
                 .and_then(|tree| attach(&read_only(tree)?, path))
                 .or_else(ignore_not_found),
-            Action::Restore { read_only: wanted } => {
+            Action::Attach(_) => attach(&original.context("a mount is missing")?, path),
+            Action::Restore { read_only: wanted } | Action::Bind { read_only: wanted, .. } => {
                 let Some(original) = original else {
                     return Ok(());
                 };
@@ -150,9 +171,12 @@ impl Mounter {
                 self.make_mount_point(path, true)?;
                 self.cover(path, "0700", false)
             }
-            Action::Text(text) => Ok(self
+            Action::Text(text) => {
+ self.make_mount_point(path, false)?;
+Ok(self
                 .mount_empty_file(path, 0o444)?
-                .write_all(text.as_bytes())?),
+                .write_all(text.as_bytes())?)
+}
             Action::CopyOf(_) => {
                 self.make_mount_point(path, false)?;
                 let copy = self.mount_empty_file(path, 0o444)?;

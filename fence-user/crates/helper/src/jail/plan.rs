@@ -29,7 +29,7 @@ pub struct TerminalAlias {
 pub type Outcome = Result<(), String>;
 
 /// One mount.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Action {
     /// Make what is currently at the path read-only.
     ReadOnly,
@@ -37,6 +37,13 @@ pub enum Action {
     Restore {
         read_only: bool,
     },
+    /// Mount what the host has at another path, with all the mounts below it.
+    Bind {
+        source: OsString,
+        read_only: bool,
+    },
+    /// Attach the detached mount with this number, which the caller made and sent with [`Setup`].
+    Attach(usize),
     Hide,
     Private,
     Text(String),
@@ -51,4 +58,7 @@ pub struct Plan {
     pub pins: Vec<OsString>,
     /// Parents before their children.
     pub steps: Vec<(OsString, Action)>,
+    /// Files in the job's own `/run/fence`, which is mounted after the steps.
+    #[serde(default)]
+    pub provided: Vec<(OsString, Action)>,
 }

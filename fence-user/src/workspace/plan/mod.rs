@@ -1,6 +1,7 @@
 //! Turns mount requests into the jail's list of mounts. Does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use fence_helper::jail::{Action, Plan};
@@ -25,6 +26,9 @@ pub enum MountRequest {
     Confined,
     /// Read-only, with no exception.
     Protected,
+    /// Another file or directory is mounted here, except on [`MountRequest::Open`] and
+    /// [`MountRequest::Visible`] paths below.
+    Replaced(Action),
     /// An empty directory that is private to the job.
     Private,
     /// A read-only file with this text.
@@ -47,6 +51,7 @@ pub enum MountRequest {
 pub struct MountRequests {
     paths: BTreeMap<PathBuf, BTreeSet<MountRequest>>,
     pins: BTreeSet<PathBuf>,
+    provided: Vec<(PathBuf, Action)>,
 }
 
 /// How a path looks to the job.
@@ -57,11 +62,21 @@ struct View {
     closed: bool,
     confined: bool,
     protected: bool,
+    replaced: bool,
+}
+
+impl MountRequest {
+    /// Whether it asks for the host's own file, inside a replaced directory too.
+    fn shows_host(&self) -> bool {
+        matches!(self, Self::Open | Self::Visible | Self::Revealed)
+    }
 }
 
 impl View {
     fn with(mut self, request: &MountRequest) -> Self {
+        self.replaced &= !request.shows_host();
         match request {
+            MountRequest::Replaced(_) => self.replaced = true,
             MountRequest::Writable | MountRequest::Closed => {
                 self.closed = *request == MountRequest::Closed
             }
@@ -104,7 +119,32 @@ impl MountRequests {
     /// Whether the job could write to what the host has at `path`.
     pub fn is_writable(&self, path: &Path) -> bool {
         let view = self.view(path);
-        !view.is_read_only() && !view.is_masked()
+        !view.is_read_only() && !view.is_masked() && !view.replaced
+    }
+
+    /// Whether a `write` rule for `path` would take effect.
+    pub fn can_be_opened(&self, path: &Path) -> bool {
+        let view = self.view(path);
+        !view.closed && !view.protected && !view.is_masked()
+    }
+
+    /// Whether `path` is hidden, or read-only with no exception.
+    pub fn is_restricted(&self, path: &Path) -> bool {
+        let view = self.view(path);
+        view.protected || view.is_masked()
+    }
+
+    /// The entries of `directory` that hold a path at which the job must find the host's own file.
+    pub fn shown_in(&self, directory: &Path) -> BTreeSet<OsString> {
+        let shown = (self.paths.iter())
+            .filter(|(_, requests)| requests.iter().any(MountRequest::shows_host));
+        let entry = |path: &Path| Some(path.strip_prefix(directory).ok()?.iter().next()?.into());
+        shown.filter_map(|(path, _)| entry(path)).collect()
+    }
+
+    /// Puts a file in the job's own `/run/fence`.
+    pub fn provide(&mut self, path: impl Into<PathBuf>, action: Action) {
+        self.provided.push((path.into(), action));
     }
 
     /// Whether the policy hides `path`.
@@ -149,6 +189,7 @@ impl MountRequests {
     pub fn plan(&self) -> Plan {
         let mut plan = Plan {
             pins: self.pins.iter().map(Into::into).collect(),
+            provided: (self.provided.iter()).map(|(path, action)| (path.into(), action.clone())).collect(),
             ..Plan::default()
         };
         // Paths sort with each parent directly before its subtree.
@@ -194,8 +235,17 @@ fn step(outer: View, requests: &BTreeSet<MountRequest>) -> (View, Option<Action>
         MountRequest::CopyOf(original) => Some(Action::CopyOf((*original).into())),
         _ => None,
     });
+    let replacement = requests.iter().find_map(|request| match request {
+        MountRequest::Replaced(action) if view.replaced => Some(action.clone()),
+        _ => None,
+    });
     let read_only = view.is_read_only();
     let action = match (outer.is_masked(), view.is_masked()) {
+        (_, false) if replacement.is_some() => replacement,
+        (false, false) if outer.replaced && view.replaced => {
+            (view.protected && !outer.protected).then_some(Action::ReadOnly)
+        }
+        (false, false) if outer.replaced => Some(Action::Restore { read_only }),
         (true, true) => Some(mask).filter(|mask| *mask == Action::Private),
         (false, true) => Some(mask),
         (true, false) => Some(copy.unwrap_or(Action::Restore { read_only })),
@@ -225,8 +275,8 @@ pub fn describe(plan: &Plan) -> String {
             }
             Action::Restore { read_only: false } => "writable",
             Action::Hide => "hidden",
-            Action::Private => "private",
-            Action::Text(_) => "replaced",
+            Action::Private | Action::Attach(_) | Action::Bind { read_only: false, .. } => "private",
+            Action::Text(_) | Action::Bind { read_only: true, .. } => "replaced",
         };
         format!("{word:9} {}\n", path.display())
     };
@@ -237,79 +287,4 @@ pub fn describe(plan: &Plan) -> String {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn plan(requests: &[(&str, MountRequest)]) -> String {
-        let mut all = MountRequests::default();
-        requests
-            .iter()
-            .for_each(|(path, request)| all.add(path, request.clone()));
-        describe(&all.plan())
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ")
-    }
-
-    #[test]
-    fn a_writable_path_opens_a_closed_one_but_never_a_protected_one() {
-        let requests = [
-            ("/", MountRequest::Closed),
-            ("/p", MountRequest::Writable),
-            ("/p/hooks", MountRequest::Protected),
-            ("/p/hooks/x", MountRequest::Writable),
-            ("/p-other/conf", MountRequest::Protected),
-        ];
-        assert_eq!(
-            plan(&requests),
-            "read-only / writable /p read-only /p/hooks"
-        );
-    }
-
-    #[test]
-    fn a_path_revealed_in_a_hidden_directory_is_as_writable_as_it_would_have_been() {
-        let requests = [
-            ("/", MountRequest::Closed),
-            ("/h", MountRequest::Hidden),
-            ("/h/a", MountRequest::Visible),
-            ("/h/a/key", MountRequest::Hidden),
-            ("/h/b", MountRequest::Writable),
-            ("/h/b/c", MountRequest::Visible),
-            ("/h/d", MountRequest::Protected),
-        ];
-        assert_eq!(
-            plan(&requests),
-            "read-only / hidden /h read-only /h/a hidden /h/a/key writable /h/b/c"
-        );
-    }
-
-    #[test]
-    fn no_exception_of_the_jail_undoes_a_rule_of_the_policy_nor_the_reverse() {
-        let requests = [
-            ("/", MountRequest::Confined),
-            ("/a", MountRequest::Secret),
-            ("/a/listed.sock", MountRequest::Visible),
-            ("/a/tmux", MountRequest::Private),
-            ("/b", MountRequest::Hidden),
-            ("/b/daemon.sock", MountRequest::Revealed),
-            ("/c", MountRequest::Writable),
-            ("/d", MountRequest::Protected),
-            ("/d/tmux", MountRequest::Private),
-            ("/e", MountRequest::Closed),
-            ("/e/f", MountRequest::Open),
-        ];
-        assert_eq!(
-            plan(&requests),
-            "read-only / hidden /a hidden /b hidden /d/tmux"
-        );
-    }
-
-    #[test]
-    fn the_new_proc_gets_its_own_mounts_under_a_read_only_root() {
-        let requests = [
-            ("/", MountRequest::Confined),
-            ("/proc/sys", MountRequest::Protected),
-        ];
-        assert_eq!(plan(&requests), "read-only / read-only /proc/sys");
-    }
-}
+mod tests;

@@ -1,0 +1,171 @@
+//! Which of a job's git settings may reach the user's own git. Whatever is not listed here does not.
+
+use super::config::{Key, Settings};
+
+/// `*` stands for any subsection, or at the end for any name.
+const HARMLESS: &[&str] = &[
+    "advice.*",
+    "branch.*.description",
+    "branch.*.gh-merge-base",
+    "branch.*.merge",
+    "branch.*.pushremote",
+    "branch.*.rebase",
+    "branch.*.remote",
+    "branch.*.vscode-merge-base",
+    "color.ui",
+    "core.autocrlf",
+    "core.eol",
+    "core.filemode",
+    "core.ignorecase",
+    "core.quotepath",
+    "fetch.prune",
+    "gc.auto",
+    "init.defaultbranch",
+    "pull.ff",
+    "pull.rebase",
+    "push.autosetupremote",
+    "remote.*.fetch",
+    "remote.*.gh-resolved",
+    "remote.*.tagopt",
+    "remote.*.url",
+    "submodule.*.active",
+    "submodule.*.url",
+    "submodule.active",
+    "user.email",
+    "user.name",
+];
+
+/// What `git init` and `git clone` also write. These describe how a repository is stored, so they
+/// are kept only in one that the job made.
+const OF_A_NEW_REPOSITORY: &[&str] = &[
+    "core.bare",
+    "core.logallrefupdates",
+    "core.precomposeunicode",
+    "core.repositoryformatversion",
+    "core.sharedrepository",
+    "core.sparsecheckout",
+    "core.sparsecheckoutcone",
+    "core.symlinks",
+    "extensions.*",
+    "index.sparse",
+    "lfs.repositoryformatversion",
+    "receive.denynonfastforwards",
+    "remote.*.fetch",
+    "remote.*.mirror",
+    "remote.*.partialclonefilter",
+    "remote.*.promisor",
+];
+
+/// Any other scheme makes git run a `git-remote-SCHEME` program.
+const SCHEMES: [&str; 5] = ["file", "git", "http", "https", "ssh"];
+
+/// Splits a job's `changes` to an existing repository into those to keep and the keys of the rest.
+/// `original` is the configuration at the start of the run.
+pub fn for_existing_repository(changes: Settings, original: &Settings) -> (Settings, Vec<Key>) {
+    // A new URL for a remote or submodule that the user already has would redirect their next push
+    // or fetch. So would removing it, for a later job to add again.
+    let is_redirected = |key: &Key| {
+        let url = Key { name: "url".into(), ..key.clone() };
+        original.0.contains_key(&url) && changes.0.contains_key(&url)
+    };
+    split(&changes, |key, values| is_harmless(key, values) && !is_redirected(key))
+}
+
+/// The same for all the settings of a repository that the job made. `is_own_tree` says whether a
+/// value of `core.worktree` is in the job's workspace.
+pub fn for_new_repository(settings: &Settings, is_own_tree: impl Fn(&[u8]) -> bool) -> (Settings, Vec<Key>) {
+    split(settings, |key, values| {
+        is_harmless(key, values)
+            || is_plain(key, values) && is_among(key, OF_A_NEW_REPOSITORY)
+            || is_plain(key, values) && is_among(key, &["core.worktree"]) && values.iter().all(|tree| is_own_tree(tree))
+    })
+}
+
+fn split(settings: &Settings, keeps: impl Fn(&Key, &[Vec<u8>]) -> bool) -> (Settings, Vec<Key>) {
+    let (kept, others) = (settings.0.clone().into_iter()).partition(|(key, values)| keeps(key, values));
+    (Settings(kept), Settings(others).0.into_keys().collect())
+}
+
+fn is_harmless(key: &Key, values: &[Vec<u8>]) -> bool {
+    let is_valid = |value: &Vec<u8>| {
+        let value = String::from_utf8_lossy(value);
+        match &*key.name {
+            "url" | "remote" | "pushremote" => is_ordinary_url(&value),
+            // Any other destination would let the next fetch overwrite the user's branches.
+            "fetch" => (value.split_once(':')).is_none_or(|(_, to)| to.starts_with("refs/remotes/")),
+            _ => true,
+        }
+    };
+    is_among(key, HARMLESS) && is_plain(key, values) && values.iter().all(is_valid)
+}
+
+/// Whether git reaches `url`, which may also be a path or a remote's name, with no helper program.
+fn is_ordinary_url(url: &str) -> bool {
+    let (scheme, rest) = url.split_once("://").unwrap_or(("file", url));
+    let is_helper = url.split_once("::").is_some_and(|(before, _)| !before.contains(['/', '[']));
+    SCHEMES.contains(&scheme) && !is_helper && !rest.starts_with('-')
+}
+
+/// Whether the text has nothing that git and the library could read differently.
+fn is_plain(key: &Key, values: &[Vec<u8>]) -> bool {
+    let is_line_end = |byte: &u8| *byte == b'\n' && key.name == "description";
+    let mut bytes = values.iter().flatten().filter(|byte| !is_line_end(byte));
+    let mut subsection = key.subsection.iter().flatten();
+    !bytes.any(u8::is_ascii_control) && !subsection.any(|byte| byte.is_ascii_control() || b"\"\\".contains(byte))
+}
+
+fn is_among(key: &Key, patterns: &[&str]) -> bool {
+    let middle = if key.subsection.is_some() { ".*" } else { "" };
+    [&*key.name, "*"].iter().any(|name| patterns.contains(&&*format!("{}{middle}.{name}", key.section)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_kept(line: &str) -> bool {
+        let original = Settings::parse(b"[remote \"origin\"]\nurl = https://example.com/a\n").unwrap();
+        let changes = Settings::parse(line.replace("] ", "]\n").as_bytes()).unwrap();
+        for_existing_repository(changes, &original).1.is_empty()
+    }
+
+    #[test]
+    fn what_executes_or_redirects_is_not_kept() {
+        for line in [
+            "[core] fsmonitor = x",
+            "[CORE] HooksPath = x",
+            "[alias] st = !x",
+            "[include] path = x",
+            "[credential] helper = x",
+            "[filter \"a\"] clean = x",
+            "[url \"https://other.test\"] insteadOf = https://example.com",
+            "[remote \"origin\"] url = https://other.test/a",
+            "[remote \"origin\"] pushurl = https://other.test/a",
+            "[remote \"origin\"] fetch = +refs/*:refs/*",
+            "[remote \"new\"] url = ext::sh -c x",
+            "[remote \"new\"] url = x://example.com",
+            "[remote \"new\"] url = ssh://-oProxyCommand=x/a",
+            "[remote \"new\"] uploadpack = x",
+            "[branch \"a\"] remote = ext::x",
+            "[submodule \"a\"] update = !x",
+            "[user] name = \"a\\n[core]\"",
+            "[extensions] worktreeConfig = true",
+        ] {
+            assert!(!is_kept(line), "{line}");
+        }
+    }
+
+    #[test]
+    fn ordinary_settings_are_kept() {
+        for line in [
+            "[user] name = Zo\u{eb} Example",
+            "[remote \"new\"] url = git@example.com:a/b.git",
+            "[remote \"new\"] url = ssh://[2001:db8::1]/a",
+            "[remote \"origin\"] fetch = +refs/pull/*:refs/remotes/pull/*",
+            "[branch \"fix/a.b\"] merge = refs/heads/fix/a.b",
+            "[advice] detachedHead = false",
+        ] {
+            assert!(is_kept(line), "{line}");
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The repositories that a job can write: where their parts are, and what keeps git working in the
+//! jail without damage. git itself is never run outside the jail.
+
+mod config;
+mod guard;
+mod harmless;
+mod index;
+mod layout;
+mod lock;
+mod mounts;
+
+pub use config::Settings;
+pub use guard::{GUARD_DIRECTORY, Guard, is_relocated};
+pub use harmless::for_new_repository;
+pub use layout::{Config, claimed_tree, common_dir, git_dir, verified_common_dir};
+pub use mounts::guard_repositories;

@@ -1,0 +1,158 @@
+//! Puts a [`Guard`] on each repository that the job can write, and asks for the mounts that go with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use fence_core::printable::shown;
+use fence_helper::jail::Action;
+use fence_helper::protocol::RunId;
+
+use super::guard::{Guard, is_relocated};
+use super::layout::{common_dir, git_dir};
+use crate::os::directory::Directory;
+use crate::os::resolved_path::{ResolvedPath, can_change};
+use crate::workspace::plan::{MountRequest, MountRequests};
+use crate::workspace::protect::protect_path;
+
+/// Each guard holds a descriptor. The configuration of any further repository is only read-only.
+const MAX_CONFIGS: usize = 200;
+
+#[derive(Default)]
+pub struct Guarded {
+    /// By git directory.
+    pub guards: BTreeMap<PathBuf, Guard>,
+    /// The configuration files that are now symlinks.
+    pub relocated: Vec<PathBuf>,
+    /// The hidden files that are marked in an index.
+    pub marked: Vec<PathBuf>,
+    pub notices: Vec<String>,
+}
+
+/// `configs` are the protected configuration files, and `exposure` is the jail without their protection.
+pub fn guard_repositories(
+    requests: &mut MountRequests,
+    configs: &[PathBuf],
+    exposure: &MountRequests,
+    run: &RunId,
+) -> Result<Guarded> {
+    let mut guarded = Guarded::default();
+    let is_exposed = |directory: &PathBuf| exposure.is_writable(directory) && can_change(directory);
+    let is_movable = |config: &&PathBuf| {
+        config.ends_with("config") && (is_relocated(config) || config.symlink_metadata().is_ok_and(|file| file.is_file()))
+    };
+    let git_dirs = configs.iter().filter(is_movable).flat_map(|config| config.with_file_name("").canonicalize());
+    let mut git_dirs = Vec::from_iter(BTreeSet::from_iter(git_dirs.filter(is_exposed)));
+    git_dirs.sort_by_key(|directory| directory.iter().count());
+    for git_dir in git_dirs.iter().take(MAX_CONFIGS) {
+        if let Err(error) = guarded.relocate(requests, git_dir, exposure, run) {
+            guarded.notices.push(format!(
+                "git cannot change its settings in {} during this run: {error:#}",
+                shown(git_dir)
+            ));
+        }
+    }
+    let mut excludes = BTreeMap::<PathBuf, String>::new();
+    for (tree, hidden) in hidden_by_tree(requests) {
+        let Some(git_dir) = git_dir(&tree).and_then(|dir| dir.canonicalize().ok()).filter(is_exposed) else {
+            continue;
+        };
+        guarded.mark(requests, &tree, &git_dir).with_context(|| {
+            format!("cannot keep git from committing the hidden files in {} as empty", shown(&tree))
+        })?;
+        let patterns = excludes.entry(common_dir(&git_dir).canonicalize()?).or_default();
+        for file in hidden.iter().filter(|path| !tree.join(path).is_dir()) {
+            writeln!(patterns, "/{}", as_pattern(file))?;
+        }
+    }
+    for (common, patterns) in excludes.iter().filter(|(common, patterns)| !patterns.is_empty() && is_exposed(common)) {
+        exclude(requests, common, patterns)
+            .with_context(|| format!("cannot have git ignore hidden files: check {}/info/exclude", shown(common)))?;
+    }
+    Ok(guarded)
+}
+
+impl Guarded {
+    fn guard(&mut self, requests: &mut MountRequests, git_dir: &Path) -> Result<&mut Guard> {
+        use std::collections::btree_map::Entry;
+        Ok(match self.guards.entry(git_dir.into()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let guard = entry.insert(Guard::enter(git_dir)?);
+                protect_path(requests, &guard.path(), MountRequest::Confined);
+                guard
+            }
+        })
+    }
+
+    fn relocate(&mut self, requests: &mut MountRequests, git_dir: &Path, exposure: &MountRequests, run: &RunId) -> Result<()> {
+        let config = git_dir.join("config");
+        let real = ResolvedPath::of(&config).end;
+        self.guard(requests, git_dir)?.relocate_config()?;
+        self.relocated.push(config);
+        let guard = self.guard(requests, git_dir)?;
+        if exposure.is_secret(&real) {
+            requests.add(guard.path(), MountRequest::Secret);
+        } else if exposure.is_writable(&real) {
+            let source = guard.copy_config(run)?.into();
+            requests.add(guard.path(), MountRequest::Replaced(Action::Bind { source, read_only: false }));
+        }
+        Ok(())
+    }
+
+    fn mark(&mut self, requests: &mut MountRequests, tree: &Path, git_dir: &Path) -> Result<()> {
+        let view = requests.clone();
+        let full = |path: &[u8]| tree.join(OsStr::from_bytes(path));
+        let marked = self.guard(requests, git_dir)?.mark_hidden(|path| view.is_secret(&full(path)))?;
+        self.marked.extend(marked.iter().map(|path| full(path)));
+        Ok(())
+    }
+}
+
+/// The hidden paths that lie in a working tree, relative to the innermost one.
+fn hidden_by_tree(requests: &MountRequests) -> BTreeMap<PathBuf, Vec<PathBuf>> {
+    let mut trees = BTreeMap::<PathBuf, Vec<PathBuf>>::new();
+    for (path, request) in requests.restrictions() {
+        if request == MountRequest::Secret
+            && let Some(tree) = path.ancestors().skip(1).find(|above| above.join(".git").exists())
+            && let Ok(inside) = path.strip_prefix(tree)
+            && !inside.starts_with(".git")
+        {
+            trees.entry(tree.into()).or_default().push(inside.into());
+        }
+    }
+    trees
+}
+
+/// Shows the job an `info/exclude` with `patterns` added, so that `git add` leaves those files out.
+fn exclude(requests: &mut MountRequests, common: &Path, patterns: &str) -> Result<()> {
+    let info = Directory::open(common)?.subdirectory("info")?;
+    if info.join("exclude").symlink_metadata().is_err() {
+        info.replace("exclude", b"")?;
+    }
+    let path = common.join("info/exclude");
+    let own = std::fs::read(&path)?;
+    let text = format!("{}\n# Hidden by fence:\n{patterns}", String::from_utf8_lossy(&own));
+    protect_path(requests, &path, MountRequest::Text(text));
+    Ok(())
+}
+
+/// A pattern that matches `path`. A byte that cannot be written in one becomes `?`.
+fn as_pattern(path: &Path) -> String {
+    let piece = |&byte: &u8| match byte {
+        b'*' | b'?' | b'[' | b'\\' | b' ' => format!("\\{}", char::from(byte)),
+        _ if byte.is_ascii_graphic() => char::from(byte).into(),
+        _ => "?".into(),
+    };
+    let in_chunk = |chunk: std::str::Utf8Chunk| {
+        let valid = chunk.valid().chars().map(|letter| match u8::try_from(letter) {
+            Ok(byte) if byte.is_ascii() => piece(&byte),
+            _ => letter.into(),
+        });
+        String::from_iter(valid.chain(chunk.invalid().iter().map(piece)))
+    };
+    path.as_os_str().as_bytes().utf8_chunks().map(in_chunk).collect()
+}

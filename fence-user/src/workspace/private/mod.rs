@@ -1,0 +1,12 @@
+//! Directories in the home of which the job gets its own version: package caches and an agent's state.
+//! What the job writes there is kept for the project's next run, and no unfenced program executes it.
+
+mod agents;
+mod caches;
+mod overlay;
+mod shadow;
+mod sign_in;
+mod spec;
+mod state;
+
+pub use state::{PrivateDirectories, PrivateState, STORE};

@@ -1,0 +1,111 @@
+//! A directory in fence's state that the job sees in place of one of the user's.
+//!
+//! The user's subdirectories appear in it read-only. The user's files are copied into it, because
+//! programs save a file by renaming another over it, which a mount would refuse.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use fence_helper::jail::Action;
+
+use super::spec::Spec;
+use crate::os::directory::Directory;
+use crate::workspace::plan::{MountRequest, MountRequests};
+
+/// A larger file is shown read-only.
+const MAX_COPIED: u64 = 4 << 20;
+
+pub struct Shadow {
+    /// What the job sees.
+    pub files: PathBuf,
+    /// Each of the user's files as it was when last copied. The job does not see these.
+    pub bases: PathBuf,
+}
+
+impl Shadow {
+    pub fn at(place: &Path) -> Result<Self> {
+        let shadow = Self { files: place.join("files"), bases: place.join("bases") };
+        crate::os::owner::create_dir_all(&shadow.files)?;
+        crate::os::owner::create_dir_all(&shadow.bases)?;
+        Ok(shadow)
+    }
+
+    /// Brings it up to date with the user's directory `real`, and has it mounted there.
+    pub fn mount(&self, requests: &mut MountRequests, real: &Path, spec: &Spec) -> Result<()> {
+        let (files, bases) = (Directory::open(&self.files)?, Directory::open(&self.bases)?);
+        // Two runs can start at once.
+        bases.file().lock()?;
+        let shown = requests.shown_in(real);
+        let names: BTreeSet<OsString> = (fs::read_dir(real)?.chain(fs::read_dir(&self.bases)?))
+            .map(|entry| Ok(entry?.file_name()))
+            .collect::<Result<_>>()?;
+        for name in &names {
+            let path = real.join(name);
+            let is_named = |list: &str| name == OsStr::new(list);
+            let is_own = spec.own.contains(name) || spec.per_run.iter().any(|own| is_named(own));
+            if !shown.contains(name) && (is_own || spec.sign_in.keys().any(|file| is_named(file))) {
+                continue;
+            }
+            let is_small_file = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_COPIED);
+            let is_secret = requests.is_secret(&path) || path.canonicalize().is_ok_and(|real| requests.is_secret(&real));
+            match path.symlink_metadata() {
+                Err(_) => [&files, &bases].iter().try_for_each(|side| side.remove(name))?,
+                // A copy of what a link leads to is taken only from where the job could read it.
+                Ok(_) if is_small_file && !is_secret && !shown.contains(name) => {
+                    if let Ok(bytes) = fs::read(&path) {
+                        refresh(&files, &bases, name, &bytes, &path)?;
+                    }
+                }
+                Ok(file) if file.is_symlink() => {
+                    let target = fs::read_link(&path)?;
+                    if fs::read_link(files.join(name)).ok().as_ref() != Some(&target) {
+                        files.remove(name)?;
+                        symlink(target, files.join(name))?;
+                    }
+                }
+                Ok(file) if file.is_dir() || file.is_file() || shown.contains(name) => {
+                    make_mount_point(&files, name, file.is_dir())?;
+                    requests.add(path, MountRequest::Visible);
+                }
+                Ok(_) => {}
+            }
+        }
+        for name in &spec.per_run {
+            make_mount_point(&files, name.as_ref(), true)?;
+            requests.add(real.join(name), MountRequest::Private);
+        }
+        let source = self.files.clone().into();
+        requests.add(real, MountRequest::Confined);
+        requests.add(real, MountRequest::Replaced(Action::Bind { source, read_only: false }));
+        Ok(())
+    }
+}
+
+/// The job keeps its version of a file until the user changes theirs.
+fn refresh(files: &Directory, bases: &Directory, name: &OsStr, bytes: &[u8], real: &Path) -> Result<()> {
+    let is_file = files.join(name).symlink_metadata().is_ok_and(|file| file.is_file());
+    if !is_file || bases.read(name).ok().as_deref() != Some(bytes) {
+        files.remove(name)?;
+        files.replace(name, bytes)?;
+        let copy = fs::File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(files.join(name))?;
+        copy.set_permissions(real.metadata()?.permissions())?;
+        bases.replace(name, bytes)?;
+    }
+    Ok(())
+}
+
+fn make_mount_point(files: &Directory, name: &OsStr, is_directory: bool) -> Result<()> {
+    let fits = |file: fs::Metadata| if is_directory { file.is_dir() } else { file.is_file() };
+    if !files.join(name).symlink_metadata().is_ok_and(fits) {
+        files.remove(name)?;
+        match is_directory {
+            true => drop(files.subdirectory(name)?),
+            false => files.replace(name, b"")?,
+        }
+    }
+    Ok(())
+}

@@ -24,7 +24,7 @@ pub struct PolicyArgs {
     #[arg(long = "preset", value_name = "NAME", value_delimiter = ',')]
     presets: Vec<String>,
 
-    /// Allow a name: example.com, '*.example.com:443', localhost:5432, time.example.com:123/udp
+    /// Allow a name: example.com, '*.example.com:443', 'ci-*.example.com', localhost:5432, time.example.com:123/udp
     #[arg(long, value_name = "RULE")]
     allow: Vec<String>,
 
@@ -48,6 +48,22 @@ pub struct PolicyArgs {
     #[arg(long, value_name = "MODE")]
     files: Option<FileMode>,
 
+    /// Let the command write in a path, or in the matches of a .gitignore pattern
+    #[arg(long, value_name = "PATH")]
+    write: Vec<String>,
+
+    /// Make a path read-only, or the matches of a pattern
+    #[arg(long, value_name = "PATH")]
+    read_only: Vec<String>,
+
+    /// Hide a path, or the matches of a pattern: ~/.aws, '**/.env*'
+    #[arg(long, value_name = "PATH")]
+    hide: Vec<String>,
+
+    /// Keep environment variables from the command: GITHUB_TOKEN, 'AWS_*'
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    hide_env: Vec<String>,
+
     /// Refuse direct connections, and give the command a local HTTP and SOCKS5 proxy
     #[arg(long)]
     proxy: bool,
@@ -69,6 +85,10 @@ impl PolicyArgs {
             listen: self.listen,
             allow_sockets: self.allow_sockets,
             file_mode: self.files,
+            write: self.write,
+            read_only: self.read_only,
+            hide: self.hide,
+            hide_env: self.hide_env,
             proxy: self.proxy,
             nested: self.nested,
             audit,

@@ -105,6 +105,10 @@ pub fn command_spec(
     inherited: &Inherited,
     pty: Option<&Pty>,
 ) -> Spec {
+    // What fence itself has set for the job, such as its proxy's address, is no secret of the caller's.
+    let is_callers =
+        |name: &OsStr, value: &OsStr| std::env::var_os(name).is_some_and(|own| own == value);
+    environment.retain(|(name, value)| !(policy.hides_variable(name) && is_callers(name, value)));
     let elsewhere = policy.start_directory();
     let entry = |(name, value): (OsString, OsString)| {
         let value = elsewhere

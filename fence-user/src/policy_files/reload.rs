@@ -53,7 +53,7 @@ impl PolicyFiles {
         };
         let mut warnings = loaded.warnings;
         if loaded.policy.needs_restart_after(&self.first) {
-            let text = "changes to files, listen, sockets, nested and the proxy take effect only in a new run";
+            let text = "changes to files, env, listen, sockets, nested and the proxy take effect only in a new run";
             warnings.push(text.into());
         }
         self.last_read = Some(loaded.policy);

@@ -315,3 +315,38 @@ fn denying_localhost_or_everything_reaches_the_address_rules() {
         ]
     );
 }
+
+#[test]
+fn a_lock_refuses_wider_patterns_writes_and_an_open_list_and_takes_restrictions() {
+    let host = Host::new(
+        "locked: true\nallow: ['ci-*.example.com']\nfiles: { mode: workspace, hide: ['*.pem'] }",
+    );
+    host.write(
+        "open.json",
+        r#"{ "networkPolicy": { "default": "allow" } }"#,
+    );
+    for widening in [
+        request(|r| r.allow = vec!["c*.example.com".into()]),
+        request(|r| r.allow = vec!["*.ci-1.example.com".into()]),
+        request(|r| r.write = vec!["/srv".into()]),
+        request(|r| r.write = vec!["/srv/*.log".into()]),
+        request(|r| r.policy_files = vec![host.path("open.json").into()]),
+    ] {
+        let error = host.load(&widening).unwrap_err().to_string();
+        assert!(error.contains("is locked"), "{error}");
+    }
+    host.write(
+        "reveal.json",
+        r#"{ "filesystem": { "allowRead": ["a.pem"] } }"#,
+    );
+    let narrowing = request(|r| {
+        r.policy_files = vec![host.path("reveal.json").into()];
+        r.allow = vec!["ci-eu-*.example.com".into()];
+        r.hide = vec!["*.key".into(), "!*.pem".into()];
+        r.hide_env = vec!["AWS_*".into()];
+    });
+    let policy = host.load(&narrowing).unwrap().policy;
+    assert!(policy.files().reveal.is_empty() && policy.hides_variable("AWS_KEY".as_ref()));
+    let patterns = policy.files().patterns.iter().map(|rule| &rule.shown);
+    assert_eq!(Vec::from_iter(patterns), ["*.pem", "*.key !*.pem"]);
+}

@@ -217,8 +217,10 @@ fn ensure_enforceable(policy: &Policy) -> Result<()> {
         files.mode == FileMode::Host
             && files.read_only.is_empty()
             && files.hide.is_empty()
+            && !files.patterns.iter().any(|rule| rule.access.restricts())
+            && policy.hidden_env().is_empty()
             && !policy.proxy(),
-        "this policy has file rules or asks for the proxy, which only `fence run` can give: remove them (`fence check` shows where they come from), or use `fence run`"
+        "this policy has file rules, hides variables or asks for the proxy, which only `fence run` can give: remove them (`fence check` shows where they come from), or use `fence run`"
     );
     let run_only = [
         (

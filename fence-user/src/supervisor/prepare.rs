@@ -195,6 +195,7 @@ impl Prepared {
             &kernel.unix_guard,
         );
         limits.extend(file_limits);
+        limits.extend(layout.pattern_limit);
         limits.extend(limits::of_proxy(&proxy, &loaded));
         limits.extend(limits::of_passed_sockets(&inherited.passed));
         Ok(Self {

@@ -9,9 +9,10 @@ use super::file_rules::FileRules;
 use super::lookup_files::LookupFiles;
 use super::plan::{MountRequest, MountRequests};
 use super::watch::FileWatch;
-use super::{aliases, own_files, sockets, system};
+use super::{aliases, own_files, patterns, sockets, system};
 use fence_core::policy::{Context, Loaded, SocketRule};
 use fence_core::printable::shown;
+use fence_core::receipt::Limit;
 use fence_helper::jail::Plan;
 
 pub struct Inputs<'a> {
@@ -27,6 +28,8 @@ pub struct Layout {
     pub plan: Plan,
     /// Detects changes that mounts cannot prevent.
     pub watch: FileWatch,
+    /// What the policy's path patterns do not cover, if it has any.
+    pub pattern_limit: Option<Limit>,
     pub lookup_files: LookupFiles,
     /// The real paths of the listed sockets that the job can reach.
     pub sockets: Vec<PathBuf>,
@@ -34,7 +37,8 @@ pub struct Layout {
 
 pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     let (policy, context) = (&inputs.loaded.policy, inputs.context);
-    let rules = FileRules::new(policy.files(), &inputs.loaded.project, context)?;
+    let expanded = patterns::expand(policy.files(), &inputs.loaded.project, context)?;
+    let rules = FileRules::new(&expanded.files, &inputs.loaded.project, context)?;
     let mut requests = MountRequests::default();
     system::for_any_user(&mut requests)?;
     if nix::unistd::getuid().is_root() {
@@ -80,6 +84,7 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     let own = own_files::guard(&mut requests, inputs.loaded, context, &inputs.records)?;
     let mut watch = rules.apply(&mut requests, own)?;
     watch.notices.extend(notices);
+    watch.notices.extend(expanded.notices);
     sockets.retain(|path| !requests.is_secret(path));
     let own = [Some(&*inputs.loaded.project), context.home.as_deref()];
     let own = own
@@ -92,6 +97,7 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     Ok(Layout {
         plan: requests.plan(),
         watch,
+        pattern_limit: expanded.limit,
         lookup_files,
         sockets,
     })

@@ -7,6 +7,7 @@ mod inspect;
 mod listed_sockets;
 mod lookup_files;
 mod own_files;
+mod patterns;
 mod plan;
 mod protect;
 mod protected_paths;

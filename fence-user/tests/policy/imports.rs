@@ -72,7 +72,7 @@ fn sandbox_runtime_closes_writes_and_claude_code_keeps_the_workspace() {
 }
 
 #[test]
-fn claude_codes_denied_paths_bind_the_job_and_a_pattern_is_an_error() {
+fn claude_codes_denied_paths_bind_the_job() {
     let user = User::new();
     let check = |deny: &[&str]| {
         let settings = json!({ "sandbox": {}, "permissions": { "deny": deny } });
@@ -93,7 +93,6 @@ fn claude_codes_denied_paths_bind_the_job_and_a_pattern_is_an_error() {
             "files workspace"
         ]
     );
-    check(&["Read(./.env.*)"]).exits(125).warns("is a pattern");
 }
 
 #[test]
@@ -124,12 +123,12 @@ fn what_cannot_be_enforced_is_an_error() {
             "credentials",
         ),
         (
-            json!({ "filesystem": { "denyRead": ["**/*.pem"] } }),
-            "pattern",
+            json!({ "network": { "requireHostMatch": true } }),
+            "requireHostMatch",
         ),
         (
-            json!({ "networkPolicy": { "default": "allow" } }),
-            "--audit",
+            json!({ "networkPolicy": { "default": "ask" } }),
+            "unknown default",
         ),
         (json!({ "readBoundary": "workspace" }), "readBoundary"),
         (
@@ -210,6 +209,9 @@ fn cursorsandbox_names_the_project_and_can_close_the_network() {
         .exits(1)
         .warns("--allow")
         .warns("--audit");
+    user.check_file(settings(true, &[]), &["--allow", "a.test", "a.test"])
+        .exits(0)
+        .omits("networkAccess");
 }
 
 #[test]

@@ -1,11 +1,13 @@
 //! The policy commands of the real binary. Nothing here needs privilege or a network.
 
+mod agents;
 mod files;
 mod imports;
 mod init;
 mod rules;
 mod suggest;
 mod trust;
+mod wildcards;
 
 use std::fs;
 use std::path::{Path, PathBuf};

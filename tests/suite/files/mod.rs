@@ -4,6 +4,7 @@ mod git;
 mod imports;
 mod modes;
 mod own;
+mod patterns;
 mod privilege;
 mod protected;
 mod record;

@@ -7,6 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use crate::net::Protocol;
+use crate::policy::matches_slowly;
 
 /// Few names, addresses and ports, so that rules often overlap.
 pub const NAMES: [&str; 4] = ["a.test", "b.test", "x.a.test", "y.x.a.test"];
@@ -23,6 +24,7 @@ pub const ADDRESSES: [&str; 7] = [
     LINK_LOCAL,
 ];
 const WILDCARDS: [&str; 2] = ["*.a.test", "*.x.a.test"];
+const PATTERNS: [&str; 4] = ["a*.test", "x.*.test", "y.*x.a.test", "*.*.a.test"];
 const NETWORKS: [&str; 6] = [
     "198.51.100.0/24",
     "10.0.0.0/8",
@@ -59,6 +61,7 @@ pub fn policies() -> impl Strategy<Value = Model> {
         &NAMES[..],
         &WILDCARDS,
         &WILDCARDS,
+        &PATTERNS,
         &ADDRESSES,
         &NETWORKS,
         &["localhost", "localhost", "*"],
@@ -83,7 +86,7 @@ pub fn policies() -> impl Strategy<Value = Model> {
             target,
             port,
             udp: udp && port.is_some(),
-            private: private || !target.starts_with('*'),
+            private: private || !target.contains('*'),
             check_name,
             quiet,
         }
@@ -102,10 +105,7 @@ impl Rule {
     }
 
     fn has_name(&self, name: &str) -> bool {
-        match self.target.strip_prefix('*') {
-            Some(suffix) => name.ends_with(suffix),
-            None => name == self.target,
-        }
+        matches_slowly(self.target, name)
     }
 
     fn has_address(&self, address: IpAddr) -> bool {

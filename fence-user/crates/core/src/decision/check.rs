@@ -39,8 +39,8 @@ impl<'a> Question<'a> {
                 targets.extend(listed_as.cloned().map(Target::Name));
                 ruleset.decide(&route)
             }
-            Target::Below(name) if name.is_localhost() => {
-                ruleset.decide(&ruleset.route_to_name(name))
+            target if target.is_localhost() => {
+                ruleset.decide(&ruleset.route_to_name(&HostName::localhost()))
             }
             Target::Network(net) => ruleset.decide_matches(Matches {
                 address: Some(net.addr()),
@@ -100,7 +100,7 @@ impl<'a> Question<'a> {
                 (Target::Network(net), Some(asked)) => {
                     net.contains(&asked) && (!self.is_local() || self.ruleset.network(*net).local)
                 }
-                (target, _) => self.targets.iter().any(|asked| covers(target, asked)),
+                (target, _) => self.targets.iter().any(|asked| target.covers(asked)),
             }
     }
 
@@ -124,8 +124,7 @@ impl<'a> Question<'a> {
                         || asked.contains(net)
                         || net.contains(&LOOPBACK[0]) && closes_local()
                 }
-                (target, _) => (self.targets.iter())
-                    .any(|asked| covers(target, asked) || covers(asked, target)),
+                (target, _) => (self.targets.iter()).any(|asked| target.overlaps(asked)),
             }
     }
 
@@ -139,19 +138,5 @@ impl<'a> Question<'a> {
             Target::Network(net) => Some(*net),
             target => target.is_localhost().then(|| LOOPBACK[0].into()),
         }
-    }
-}
-
-/// Whether every name of `inner` is a name of `outer`.
-fn covers(outer: &Target, inner: &Target) -> bool {
-    let is_below =
-        |name: &HostName, parent: &HostName| name.ancestors().any(|above| above == parent.as_str());
-    match (outer, inner) {
-        (Target::Below(parent), Target::Name(name) | Target::Below(name))
-            if is_below(name, parent) =>
-        {
-            true
-        }
-        _ => outer == inner,
     }
 }

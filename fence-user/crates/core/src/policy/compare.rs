@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::files::{FileMode, PolicyPath};
+use super::files::FileMode;
 use super::merged::{Policy, is_loopback};
+use super::policy_path::PolicyPath;
 use super::rule::{Rule, Target};
 use super::statement::Term;
 
@@ -49,6 +50,7 @@ impl Policy {
     /// Whether it differs from `old` in something that is fixed when the jail is built.
     pub fn needs_restart_after(&self, old: &Self) -> bool {
         self.files() != old.files()
+            || self.hidden_env() != old.hidden_env()
             || self.listen() != old.listen()
             || self.sockets() != old.sockets()
             || self.all_sockets() != old.all_sockets()
@@ -95,7 +97,7 @@ impl Policy {
             Term::Write(_) | Term::GitWrites | Term::StartIn(_) if files.mode == FileMode::Host => {
                 false
             }
-            Term::Reveal(_) if files.hide.is_empty() => false,
+            Term::Reveal(_) if !files.hides_anything() => false,
             _ => !term.restricts() && !self.implies(term),
         }
     }
@@ -115,5 +117,5 @@ impl Policy {
 }
 
 fn is_among(place: &PolicyPath, paths: &[PathBuf]) -> bool {
-    place.path.as_ref().is_some_and(|path| paths.contains(path))
+    place.pattern.is_none() && place.path.as_ref().is_some_and(|path| paths.contains(path))
 }

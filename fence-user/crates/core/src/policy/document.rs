@@ -136,14 +136,22 @@ pub(super) fn parse(text: &str) -> Result<Node, PolicyError> {
 
 fn scalar(text: &str, style: ScalarStyle) -> Result<Value, PolicyError> {
     match text.trim() {
-        "" => Ok(Value::Empty),
         "~" | "null" | "Null" | "NULL" if matches!(style, ScalarStyle::Plain { .. }) => {
             Ok(Value::Empty)
         }
-        text if text.contains(char::REPLACEMENT_CHARACTER) => Err(policy_error!(
-            "this value is neither UTF-8 nor UTF-16; save the file as UTF-8"
-        )),
-        text => Ok(Value::Text(text.into())),
+        text => Value::of_text(text),
+    }
+}
+
+impl Value {
+    pub fn of_text(text: &str) -> Result<Self, PolicyError> {
+        match text.trim() {
+            "" => Ok(Self::Empty),
+            text if text.contains(char::REPLACEMENT_CHARACTER) => Err(policy_error!(
+                "this value is neither UTF-8 nor UTF-16; save the file as UTF-8"
+            )),
+            text => Ok(Self::Text(text.into())),
+        }
     }
 }
 

@@ -15,6 +15,10 @@ pub enum Format {
     Cursor,
     /// cursorsandbox's policy.json
     Cursorsandbox,
+    /// Codex's config.toml
+    Codex,
+    /// A list of hosts to allow, one to a line
+    Hosts,
     /// The value of harden-runner's allowed-endpoints
     HardenRunner,
 }

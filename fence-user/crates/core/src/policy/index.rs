@@ -1,7 +1,9 @@
-//! Name matching: one hash lookup for each label, however many rules there are.
+//! Name matching: one hash lookup for each label, however many rules there are. Only patterns with
+//! an inner wildcard are tried one by one, and only those of the name's own domains.
 
 use std::collections::HashMap;
 
+use super::host_pattern::{self, HostPattern};
 use super::name::HostName;
 use super::ports::Ports;
 use super::rule::{Rule, Target};
@@ -34,6 +36,8 @@ pub struct MatchedPorts {
 pub(super) struct NameIndex {
     exact: HashMap<HostName, MatchedPorts>,
     below: HashMap<HostName, MatchedPorts>,
+    /// Grouped by the domain after the last wildcard, which may be empty.
+    patterns: HashMap<String, HashMap<HostPattern, MatchedPorts>>,
     /// All names under `localhost` resolve to loopback, so they share their rules.
     localhost: MatchedPorts,
     everything: MatchedPorts,
@@ -46,6 +50,11 @@ impl NameIndex {
             _ if target.is_localhost() => Some(&mut self.localhost),
             Target::Name(name) => Some(self.exact.entry(name.clone()).or_default()),
             Target::Below(name) => Some(self.below.entry(name.clone()).or_default()),
+            Target::Pattern(pattern) => {
+                let domain = pattern.domain().map_or("", HostName::as_str);
+                let group = self.patterns.entry(domain.into()).or_default();
+                Some(group.entry(pattern.clone()).or_default())
+            }
             Target::Everything => Some(&mut self.everything),
             Target::Network(_) => None,
         }
@@ -53,7 +62,7 @@ impl NameIndex {
 
     /// The sum of the rules that match `name`.
     pub fn name(&self, name: &HostName) -> MatchedPorts {
-        self.sum(name, &self.exact)
+        self.sum(name.as_str(), name.is_localhost(), self.exact.get(name))
     }
 
     pub fn has_exact_allow_rule(&self, name: &HostName) -> bool {
@@ -62,23 +71,34 @@ impl NameIndex {
             .is_some_and(|sum| !sum.allowed.is_empty())
     }
 
-    /// The sum of the rules that match every name below `name`.
-    pub fn below(&self, name: &HostName) -> MatchedPorts {
-        self.sum(name, &self.below)
+    /// The sum of the rules that match every name of a wildcard.
+    pub fn wildcard(&self, target: &Target) -> MatchedPorts {
+        self.sum(&target.to_string(), target.is_localhost(), None)
     }
 
+    /// A deny rule on `*` covers this host, but an allow rule on `*` does not open it.
     pub fn localhost(&self) -> MatchedPorts {
-        self.everything.clone().plus(&self.localhost)
+        let denied_everywhere = MatchedPorts {
+            denied: self.everything.denied.clone(),
+            loud: self.everything.loud.clone(),
+            ..MatchedPorts::default()
+        };
+        denied_everywhere.plus(&self.localhost)
     }
 
-    fn sum(&self, name: &HostName, own: &HashMap<HostName, MatchedPorts>) -> MatchedPorts {
-        if name.is_localhost() {
+    /// `text` is a name or a pattern.
+    fn sum(&self, text: &str, is_localhost: bool, exact: Option<&MatchedPorts>) -> MatchedPorts {
+        if is_localhost {
             return self.localhost();
         }
-        let wildcards = name.ancestors().filter_map(|parent| self.below.get(parent));
-        wildcards
-            .chain(own.get(name))
-            .fold(self.everything.clone(), MatchedPorts::plus)
+        let domains = || text.match_indices('.').map(|(dot, _)| &text[dot + 1..]);
+        let below = domains().filter_map(|domain| self.below.get(domain));
+        let patterns = (domains().chain([""]))
+            .filter_map(|domain| self.patterns.get(domain))
+            .flatten()
+            .filter(|(pattern, _)| host_pattern::covers(pattern.as_ref(), text))
+            .map(|(_, sum)| sum);
+        (below.chain(patterns).chain(exact)).fold(self.everything.clone(), MatchedPorts::plus)
     }
 }
 

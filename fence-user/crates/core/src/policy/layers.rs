@@ -14,6 +14,7 @@ use super::parse::{read_file, read_flags};
 use super::project::{PROJECT_FILE, Project};
 use super::reader::Parsed;
 use super::request::Request;
+use super::rule::Target;
 use super::secret::Secret;
 use super::source::PolicyText;
 use super::statement::{Layer, Statement, Term};
@@ -79,6 +80,7 @@ struct Stack<'a> {
     loaded: Loaded,
     /// The managed policy and its file, if it is locked.
     lock: Option<(Policy, String)>,
+    warnings_without_hosts: Vec<String>,
 }
 
 /// Reads every layer.
@@ -100,6 +102,7 @@ pub fn load_under(
         context,
         loaded: Loaded::default(),
         lock: None,
+        warnings_without_hosts: Vec::new(),
     };
     stack.loaded.project.clone_from(&project.root);
     stack.managed(managed)?;
@@ -187,9 +190,12 @@ impl Stack<'_> {
         for file in &request.policy_files {
             let mut file = file.read(self.context)?;
             let parsed = self.read(&file, Layer::CommandLine, request.format)?;
-            if let Some(origin) = parsed.needs_audit.as_ref().filter(|_| !request.audit) {
+            let opens_list = |statement: &&Statement| matches!(&statement.term, Term::Allow(rule) if rule.target == Target::Everything);
+            if let Some((_, lock)) = &self.lock
+                && let Some(Statement { origin, .. }) = parsed.statements.iter().find(opens_list)
+            {
                 bail!(
-                    "{origin}: `default: allow` would open every host, which fence does only under --audit; write \"deny\" and list the hosts, or pass --audit"
+                    "{origin}: this allows every host, but {lock} is locked; list the hosts, or ask that file's owner"
                 );
             }
             let is_named_so = file.path.ends_with(PROJECT_FILE);
@@ -285,6 +291,8 @@ impl Stack<'_> {
             self.reject_widening(withheld)?;
         }
         self.loaded.warnings.extend(parsed.warnings);
+        self.warnings_without_hosts
+            .extend(parsed.warnings_without_hosts);
         parsed
             .statements
             .into_iter()
@@ -341,6 +349,9 @@ impl Stack<'_> {
 
     fn finish(mut self) -> anyhow::Result<Loaded> {
         let loaded = &mut self.loaded;
+        if loaded.policy.allow_rules().is_empty() {
+            loaded.warnings.append(&mut self.warnings_without_hosts);
+        }
         // Skip the symlink check if the project is the home directory or above it. Symlinks there
         // are the user's own, and did not come from a checkout.
         let is_checkout = !self

@@ -1,13 +1,15 @@
 //! The effective policy: all accepted statements, merged.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 use std::iter::successors;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
-use super::files::{Files, SocketRule};
+use super::env::EnvPattern;
+use super::files::{Files, PathAccess, SocketRule};
 use super::index::{MatchedPorts, NameAccess, NameIndex};
 use super::name::HostName;
 use super::ports::Ports;
@@ -36,6 +38,7 @@ pub struct Policy {
     listen: Ports,
     sockets: Vec<SocketRule>,
     files: Files,
+    hidden_env: Vec<EnvPattern>,
     upstream_proxy: Option<ProxyUrl>,
     start_directory: Option<PathBuf>,
 }
@@ -126,6 +129,21 @@ impl Policy {
         &self.files
     }
 
+    /// The patterns for the environment variables that the job does not get.
+    pub fn hidden_env(&self) -> &[EnvPattern] {
+        &self.hidden_env
+    }
+
+    pub fn hides_variable(&self, name: &OsStr) -> bool {
+        self.hidden_env.iter().any(|pattern| pattern.matches(name))
+    }
+
+    /// Whether names are allowed without being listed.
+    pub fn allows_every_name(&self) -> bool {
+        (self.statements.iter())
+            .any(|it| matches!(&it.term, Term::Allow(rule) if rule.target == Target::Everything))
+    }
+
     /// The allow rules on names and addresses, each in its canonical text.
     pub fn allow_rules(&self) -> Vec<String> {
         self.rule_texts(|term| match term {
@@ -155,7 +173,7 @@ impl Policy {
     pub fn sum(&self, target: &Target) -> MatchedPorts {
         match target {
             Target::Name(name) => self.names.name(name),
-            Target::Below(name) => self.names.below(name),
+            Target::Below(_) | Target::Pattern(_) => self.names.wildcard(target),
             Target::Network(net) => self.network(*net),
             Target::Everything => MatchedPorts::default(),
         }
@@ -188,14 +206,15 @@ impl Policy {
             Term::Listen(ports) => self.listen.add(ports),
             Term::Socket(place) => self.sockets.extend(place.as_socket()),
             Term::FileMode(mode) => self.files.mode = *mode,
-            Term::Write(place) => self.files.write.extend(place.path.clone()),
-            Term::ReadOnly(place) => self.files.read_only.extend(place.path.clone()),
-            Term::Hide(place) => self.files.hide.extend(place.path.clone()),
-            Term::Reveal(place) => self.files.reveal.extend(place.path.clone()),
+            Term::Write(place) => self.files.add(PathAccess::Write, place),
+            Term::ReadOnly(place) => self.files.add(PathAccess::ReadOnly, place),
+            Term::Hide(place) => self.files.add(PathAccess::Hide, place),
+            Term::Reveal(place) => self.files.add(PathAccess::Reveal, place),
             Term::NoTmpWrite => self.files.tmp_write = false,
             Term::GitWrites => self.files.protect_git = false,
             Term::StartIn(place) => self.start_directory.clone_from(&place.path),
             Term::UpstreamProxy(url) => self.upstream_proxy = Some(url.clone()),
+            Term::HideEnv(pattern) => self.hidden_env.push(pattern.clone()),
             Term::AllSockets | Term::Nested | Term::Proxy | Term::Locked => {}
         }
         self.statements.push(statement);
@@ -234,7 +253,7 @@ impl Policy {
         let networks = match rule.target {
             Target::Network(net) => vec![net],
             Target::Everything => vec![Ipv4Net::default().into(), Ipv6Net::default().into()],
-            Target::Name(_) | Target::Below(_) => Vec::new(),
+            Target::Name(_) | Target::Below(_) | Target::Pattern(_) => Vec::new(),
         };
         for net in networks {
             self.networks.entry(net).or_default().deny(rule);

@@ -61,11 +61,6 @@ impl HostName {
         !self.as_str().contains('.')
     }
 
-    /// The names above this one, nearest first.
-    pub(crate) fn ancestors(&self) -> impl Iterator<Item = &str> {
-        self.0.match_indices('.').map(|(dot, _)| &self.0[dot + 1..])
-    }
-
     /// Whether `inet_aton` or a URL parser would take this for an IPv4 address, as with `127.1`.
     pub(crate) fn is_numeric(&self) -> bool {
         let label = self.last_label();
@@ -121,7 +116,7 @@ mod tests {
         let name = |text: &str| text.parse::<HostName>().unwrap();
         assert_eq!(name("API.Example.COM."), name("api.example.com"));
         assert_eq!(name("BÜcher。example").as_str(), "xn--bcher-kva.example");
-        assert_eq!(name("_sip._tcp.example.com").ancestors().count(), 3);
+        assert_eq!(name("_sip._TCP.test").as_str(), "_sip._tcp.test");
     }
 
     #[test]

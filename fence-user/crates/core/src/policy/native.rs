@@ -37,6 +37,8 @@ pub(super) struct PolicyFile {
     allow_sockets: Option<Many<String>>,
     /// What the job may read and write.
     files: Option<FileRules>,
+    /// The environment that the job gets.
+    env: Option<EnvRules>,
     /// Let the job start sandboxes of its own.
     nested: Option<At<bool>>,
     /// The proxy that is this network's way out. By default it comes from the environment.
@@ -49,24 +51,30 @@ pub(super) struct PolicyFile {
 struct FileRules {
     /// Where the job may write.
     mode: Option<At<FileMode>>,
-    /// More paths to write in, in the modes `workspace` and `read-only`.
+    /// More paths or .gitignore patterns to write in, in the modes `workspace` and `read-only`.
     write: Option<Many<String>>,
-    /// Paths that cannot be changed, in any mode.
+    /// Paths or .gitignore patterns that cannot be changed, in any mode.
     read_only: Option<Many<String>>,
-    /// Paths that cannot be read, in any mode.
+    /// Paths or .gitignore patterns that cannot be read, in any mode.
+    hide: Option<Many<String>>,
+}
+
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields))]
+struct EnvRules {
+    /// Variables that the job does not get. `*` matches any characters, and `?` one.
     hide: Option<Many<String>>,
 }
 
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(untagged))]
 enum Entry {
-    /// `TARGET[:PORT[-PORT]][/udp]`, such as `example.com:443` or `*.example.org`.
+    /// `TARGET[:PORT[-PORT]][/udp]`, such as `example.com:443`, `*.example.org` or `build-*.example.org`.
     Text(String),
     Detailed(DetailedRule),
 }
 
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields))]
 struct DetailedRule {
-    /// A name, `*.name`, or in an address list an address or a network.
+    /// A name, which may have wildcards, or in an address list an address or a network.
     host: String,
     /// Ports, each `PORT[-PORT][/udp]`.
     ports: Option<Many<PortRange>>,
@@ -128,6 +136,7 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
         reader.paths(files.read_only.unwrap_or_default(), base, Term::ReadOnly)?;
         reader.paths(files.hide.unwrap_or_default(), base, Term::Hide)?;
     }
+    reader.hide_env(file.env.and_then(|env| env.hide).unwrap_or_default())?;
     if let Some(At { line, value }) = file.upstream_proxy {
         let url = ProxyUrl::parse(value).map_err(|error| error.at(line))?;
         reader.add(line, Term::UpstreamProxy(url));
@@ -176,8 +185,8 @@ impl FromNode for PolicyFile {
     fn from_node(node: &Node) -> Result<Self, PolicyError> {
         if matches!(node.value, Value::Text(_) | Value::List(_)) {
             return Err(policy_error!(
-                "a policy starts with a key, as in `allow: [example.com]`; for a bare list of \
-                 endpoints, pass --policy-format harden-runner"
+                "a policy starts with a key, as in `allow: [example.com]`; a bare list is read only \
+                 by --policy, with --policy-format hosts or --policy-format harden-runner"
             ));
         }
         let mut table = Table::any_case(node)?;
@@ -192,6 +201,7 @@ impl FromNode for PolicyFile {
             listen: table.take("listen")?,
             allow_sockets: table.take("allow_sockets")?,
             files: table.take("files")?,
+            env: table.take("env")?,
             nested: table.take("nested")?,
             upstream_proxy: table.take("upstream_proxy")?,
             locked: table.take("locked")?,
@@ -210,6 +220,14 @@ impl FromNode for FileRules {
             hide: table.take("hide")?,
         };
         table.finish().map(|()| rules)
+    }
+}
+
+impl FromNode for EnvRules {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
+        let mut table = Table::any_case(node)?;
+        let hide = table.take("hide")?;
+        table.finish().map(|()| Self { hide })
     }
 }
 

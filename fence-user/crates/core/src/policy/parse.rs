@@ -67,13 +67,23 @@ pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result
     for text in &request.listen {
         reader.add(0, Term::Listen(Ports::parse(text).context("--listen")?));
     }
-    let sockets = request.allow_sockets.iter().map(|path| At {
-        line: 0,
-        value: path.clone(),
-    });
-    reader
-        .paths(Many(sockets.collect()), &context.cwd, Term::Socket)
-        .context("--allow-socket")?;
+    let entries = |texts: &[String]| {
+        let entry = |value| At { line: 0, value };
+        Many(texts.iter().cloned().map(entry).collect())
+    };
+    for (flag, paths, term) in [
+        (
+            "--allow-socket",
+            &request.allow_sockets,
+            Term::Socket as fn(_) -> _,
+        ),
+        ("--write", &request.write, Term::Write),
+        ("--read-only", &request.read_only, Term::ReadOnly),
+        ("--hide", &request.hide, Term::Hide),
+    ] {
+        (reader.paths(entries(paths), &context.cwd, term)).context(flag)?;
+    }
+    (reader.hide_env(entries(&request.hide_env))).context("--hide-env")?;
     let settings = [
         request.file_mode.map(Term::FileMode),
         request.proxy.then_some(Term::Proxy),

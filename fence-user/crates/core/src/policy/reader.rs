@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::context::Context;
-use super::error::{PolicyError, policy_error, quoted};
-use super::files::PolicyPath;
-use super::rule::{List, Rule};
+use super::env::EnvPattern;
+use super::error::{PolicyError, policy_error};
+use super::ports::Ports;
+use super::rule::{List, Rule, Target};
 use super::statement::{Layer, Origin, Statement, Term};
 use super::table::{At, Many};
 use super::warnings;
@@ -16,8 +17,8 @@ use super::warnings;
 pub(super) struct Parsed {
     pub statements: Vec<Statement>,
     pub warnings: Vec<String>,
-    /// Where the source allows every host, which fence accepts only under `--audit`.
-    pub needs_audit: Option<Origin>,
+    /// Warnings that apply only if no layer allows a host.
+    pub warnings_without_hosts: Vec<String>,
 }
 
 /// Collects the statements of one source, checking each.
@@ -64,14 +65,20 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    pub fn needs_audit(&mut self, line: usize) {
-        self.parsed.needs_audit = Some(self.origin(line));
+    /// Allows every name that no rule denies. Only another tool's file can ask for this.
+    pub fn allow_every_name(&mut self, line: usize, ports: Option<Ports>) {
+        self.add(line, Term::Allow(Rule::new(Target::Everything, ports)));
     }
 
     pub fn warn(&mut self, line: usize, message: &str) {
         self.parsed
             .warnings
             .push(format!("{}: {message}", self.origin(line)));
+    }
+
+    pub fn warn_if_nothing_is_allowed(&mut self, line: usize, message: &str) {
+        let warning = format!("{}: {message}", self.origin(line));
+        self.parsed.warnings_without_hosts.push(warning);
     }
 
     pub fn rule(&mut self, line: usize, list: List, rule: Rule) -> Result<(), PolicyError> {
@@ -85,47 +92,10 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    pub fn paths(
-        &mut self,
-        paths: Many<String>,
-        base: &Path,
-        term: fn(PolicyPath) -> Term,
-    ) -> Result<(), PolicyError> {
-        for At { line, value } in paths {
-            // A rule on a directory covers all that is in it.
-            let written = value
-                .strip_suffix("/**")
-                .filter(|directory| !directory.is_empty())
-                .unwrap_or(&value);
-            let place = PolicyPath::new(written.into(), base, self.context)
-                .map_err(|error| error.at(line))?;
-            let is_unset = place.path.is_none();
-            let is_pattern = written.replace("${", "").contains(['*', '?', '[', '{'])
-                && place
-                    .path
-                    .as_ref()
-                    .is_some_and(|path| !self.context.files.exists(path))
-                && !written.starts_with('@');
-            let (term, shown) = (term(place), quoted(written));
-            // A restriction that matched nothing would leave open what it was meant to close.
-            match (term.restricts(), is_unset, is_pattern) {
-                (true, true, _) => {
-                    return Err(policy_error!(
-                        "{shown} uses a variable that is not set; set it, or write the path in full"
-                    )
-                    .at(line));
-                }
-                (true, _, true) => {
-                    return Err(policy_error!("{shown} is a pattern, and fence protects only whole paths; list each file or its directory").at(line));
-                }
-                (false, _, true) => self.warn(
-                    line,
-                    &format!(
-                        "{shown} is a pattern and is skipped; list each file or its directory"
-                    ),
-                ),
-                _ => self.add(line, term),
-            }
+    pub fn hide_env(&mut self, patterns: Many<String>) -> Result<(), PolicyError> {
+        for At { line, value } in patterns {
+            let pattern = EnvPattern::parse(&value).map_err(|error| error.at(line))?;
+            self.add(line, Term::HideEnv(pattern));
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv6Addr};
 use ipnet::{IpNet, Ipv4Net};
 
 use super::error::{PolicyError, policy_error, quoted};
+use super::host_pattern::{self, HostPattern};
 use super::name::HostName;
 use super::ports::{EVERY_PORT, Ports, split_protocol};
 use crate::net::Protocol;
@@ -17,7 +18,10 @@ pub enum Target {
     Name(HostName),
     /// `*.name`: every name below this one, at any depth.
     Below(HostName),
-    /// `*`: every name and address. Only a deny list takes it.
+    /// Any other name with wildcards.
+    Pattern(HostPattern),
+    /// `*`. In a deny rule, every name and address. In an allow rule, which only another tool's
+    /// file can have, every name but `localhost`.
     Everything,
     Network(IpNet),
 }
@@ -98,7 +102,10 @@ impl Rule {
             (List::Allow | List::AllowAddresses, Target::Everything) => Err(policy_error!(
                 "`*` would allow everything; list the hosts, or learn them with --audit"
             )),
-            (List::AllowAddresses | List::DenyAddresses, Target::Name(_) | Target::Below(_)) => {
+            (
+                List::AllowAddresses | List::DenyAddresses,
+                Target::Name(_) | Target::Below(_) | Target::Pattern(_),
+            ) => {
                 let key = if list.denies() { "deny" } else { "allow" };
                 Err(policy_error!(
                     "`{target}` is a name, not an address; use --{key}, or `{key}` in a policy file"
@@ -124,7 +131,35 @@ impl Rule {
 impl Target {
     /// Whether this names the host's loopback.
     pub fn is_localhost(&self) -> bool {
-        matches!(self, Self::Name(name) | Self::Below(name) if name.is_localhost())
+        self.domain().is_some_and(HostName::is_localhost)
+    }
+
+    /// The name without its wildcard labels, and without those before them.
+    pub fn domain(&self) -> Option<&HostName> {
+        match self {
+            Self::Name(name) | Self::Below(name) => Some(name),
+            Self::Pattern(pattern) => pattern.domain(),
+            Self::Everything | Self::Network(_) => None,
+        }
+    }
+
+    /// Whether every name of `inner` is a name of this target.
+    pub fn covers(&self, inner: &Self) -> bool {
+        self.compare_names(inner, host_pattern::covers)
+    }
+
+    /// Whether the two targets have a name in common.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.compare_names(other, host_pattern::overlaps)
+    }
+
+    fn compare_names(&self, other: &Self, compare: fn(&str, &str) -> bool) -> bool {
+        match (self, other) {
+            (Self::Network(_), _) | (_, Self::Network(_) | Self::Everything) => self == other,
+            _ if self.is_localhost() != other.is_localhost() => false,
+            (Self::Everything, _) => true,
+            _ => compare(&self.to_string(), &other.to_string()),
+        }
     }
 
     fn parse(text: &str, list: Option<List>) -> Result<Self, PolicyError> {
@@ -153,16 +188,13 @@ impl Target {
                 "{} holds a separator; give each host an entry or a flag of its own",
                 shown()
             ))
-        } else if head.strip_prefix("*.").unwrap_or(head).contains('*') {
-            Err(policy_error!(
-                "{} has a misplaced `*`; a wildcard is the whole first label, as in *.example.com",
-                shown()
-            ))
         } else if head.starts_with('.') {
             Err(policy_error!(
                 "{} starts with a dot; write *.example.com for the names below a domain, and example.com for itself",
                 shown()
             ))
+        } else if head.strip_prefix("*.").unwrap_or(head).contains('*') {
+            HostPattern::parse(head).map(Self::Pattern)
         } else {
             let parsed = match head.strip_prefix("*.") {
                 Some(parent) => parent.parse().map(Self::Below),
@@ -293,6 +325,7 @@ impl fmt::Display for Target {
         match self {
             Self::Name(name) => write!(f, "{name}"),
             Self::Below(name) => write!(f, "*.{name}"),
+            Self::Pattern(pattern) => write!(f, "{pattern}"),
             Self::Everything => f.write_str("*"),
             Self::Network(net) => match (net, net.prefix_len() == net.max_prefix_len()) {
                 (IpNet::V4(net), true) => write!(f, "{}", net.addr()),

@@ -4,8 +4,10 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::env::EnvPattern;
 use super::error::{PolicyError, policy_error, printable};
-use super::files::{FileMode, PolicyPath};
+use super::files::FileMode;
+use super::policy_path::PolicyPath;
 use super::ports::Ports;
 use super::rule::{Rule, Target};
 use crate::printable::shown;
@@ -51,6 +53,7 @@ pub enum Term {
     ReadOnly(PolicyPath),
     Hide(PolicyPath),
     Reveal(PolicyPath),
+    HideEnv(EnvPattern),
     NoTmpWrite,
     GitWrites,
     StartIn(PolicyPath),
@@ -73,6 +76,7 @@ impl Term {
             Self::Deny(_)
                 | Self::ReadOnly(_)
                 | Self::Hide(_)
+                | Self::HideEnv(_)
                 | Self::NoTmpWrite
                 | Self::Proxy
                 | Self::Locked
@@ -137,6 +141,7 @@ impl fmt::Display for Term {
             Self::ReadOnly(place) => write!(f, "read-only {place}"),
             Self::Hide(place) => write!(f, "hide {place}"),
             Self::Reveal(place) => write!(f, "reveal {place}"),
+            Self::HideEnv(pattern) => write!(f, "hide env {pattern}"),
             Self::NoTmpWrite => f.write_str("no writes in the temporary directory"),
             Self::GitWrites => f.write_str("write git's hooks and configuration"),
             Self::StartIn(place) => write!(f, "start in {place}"),

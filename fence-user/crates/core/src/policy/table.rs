@@ -11,6 +11,7 @@ pub(super) trait FromNode: Sized {
 }
 
 /// A value with its line.
+#[derive(Clone)]
 pub(super) struct At<T> {
     pub line: usize,
     pub value: T,
@@ -79,6 +80,32 @@ impl Table {
 
     pub fn list<T: FromNode>(&mut self, key: &'static str) -> Result<Many<T>, PolicyError> {
         Ok(self.take(key)?.unwrap_or_default())
+    }
+
+    /// The keys and values of the map under `key`.
+    pub fn entries<T: FromNode>(
+        &mut self,
+        key: &'static str,
+    ) -> Result<Vec<(At<String>, T)>, PolicyError> {
+        let entries = self
+            .take::<Self>(key)?
+            .into_iter()
+            .flat_map(Self::into_entries);
+        entries
+            .map(|(key, value)| Ok((key, value.read()?)))
+            .collect()
+    }
+
+    /// Adds the entries of `other`, in place of any with the same key.
+    pub fn override_with(&mut self, other: Self) {
+        (self.entries).retain(|(key, _)| other.entries.iter().all(|new| new.0.value != key.value));
+        self.entries.extend(other.entries);
+    }
+
+    /// Takes the entries that `wanted` picks, and returns their keys.
+    pub fn take_if(&mut self, wanted: fn(&str, &Node) -> bool) -> Vec<At<String>> {
+        let taken = (self.entries).extract_if(.., |(key, value)| wanted(&key.value, value));
+        taken.map(|(key, _)| key).collect()
     }
 
     /// The raw node of `key`. An empty node gets the key's line number.

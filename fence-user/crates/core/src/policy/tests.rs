@@ -5,10 +5,11 @@ use proptest::test_runner::RngSeed;
 use crate::decision::{Environment, Question, Route, Ruleset, Verdict};
 use crate::net::Protocol;
 use crate::policy::statement::Origin;
-use crate::policy::{HostName, Layer, Policy, Ports, Statement, Term, parse_rule};
+use crate::policy::{HostName, Layer, Policy, Ports, Statement, Term, matches_slowly, parse_rule};
 
 /// Few labels and few ports, so that rules often overlap.
 const NAME: &str = "(a|b|ab)(\\.(a|b|ab)){0,2}";
+const PATTERN: &str = "(a|ab|a\\*|\\*b|\\*a\\*|a\\*b|\\*)(\\.(\\*|b\\*))?\\.(a|b|\\*b)";
 const LAST_PORT: u16 = 6;
 
 /// A rule as plain data, matched the obvious way.
@@ -22,10 +23,7 @@ struct Plain {
 
 impl Plain {
     fn matches(&self, name: &str, protocol: Protocol, port: u16) -> bool {
-        let host = match self.pattern.strip_prefix('*') {
-            Some(suffix) => name.ends_with(suffix),
-            None => name == self.pattern,
-        };
+        let host = matches_slowly(&self.pattern, name);
         let transport = self.udp == (protocol == Protocol::Udp) || self.denies && !self.udp;
         host && transport
             && self
@@ -58,7 +56,7 @@ fn plain() -> impl Strategy<Value = Plain> {
     (
         prop::bool::weighted(0.3),
         any::<bool>(),
-        "(a|b|ab)(\\.(a|b))?",
+        prop_oneof!["(a|b|ab)(\\.(a|b))?", PATTERN],
         ports,
         prop::bool::weighted(0.2),
     )
@@ -153,6 +151,16 @@ proptest! {
     }
 
     #[test]
+    fn covers_and_overlaps_agree_with_the_names_that_match(a in PATTERN, b in PATTERN, names in vec(NAME, 60)) {
+        let (outer, inner) = (parse_rule(&a).unwrap().target, parse_rule(&b).unwrap().target);
+        for name in names.iter().filter(|name| matches_slowly(&b, name)) {
+            let is_shared = matches_slowly(&a, name);
+            prop_assert!(is_shared || !outer.covers(&inner), "{}", name);
+            prop_assert!(!is_shared || outer.overlaps(&inner), "{}", name);
+        }
+    }
+
+    #[test]
     fn port_sets_obey_their_definitions(a in ports(), b in ports()) {
         for (protocol, port) in points() {
             let has = |set: &Ports| set.contains(protocol, port);
@@ -166,7 +174,7 @@ proptest! {
 
     #[test]
     fn whatever_parses_reads_back_from_its_canonical_text(
-        text in "(https://|\\*\\.|\\[| )?(a|B\\.|ü|10\\.0\\.0\\.0|::ffff:1\\.2\\.3\\.4|2001:db8::){1,2}(/8|/32)?\\]?(:(1|80-90|0))?(/udp|/)?",
+        text in "(https://|\\*\\.|\\[| )?(a|a\\*|B\\.|ü|10\\.0\\.0\\.0|::ffff:1\\.2\\.3\\.4|2001:db8::){1,2}(/8|/32)?\\]?(:(1|80-90|0))?(/udp|/)?",
         options in "(, ports: \\[1, 3-4/udp\\])?(, private: (true|false))?(, check_name: false)?(, quiet: true)?",
     ) {
         for text in [format!("{{ host: \"{text}\"{options} }}"), text] {

@@ -90,12 +90,16 @@ const ESCAPE_SOCKETS: &[&str] = &[
 
 /// Refuses a wildcard over a registry's suffix, under which anyone can buy a name.
 pub(super) fn check_allowed(target: &Target) -> Result<(), PolicyError> {
-    match target {
-        Target::Below(name) if suffix_type(name) == Some(psl::Type::Icann) => Err(policy_error!(
+    if !matches!(target, Target::Below(_) | Target::Pattern(_)) {
+        return Ok(());
+    }
+    match target.domain() {
+        Some(name) if suffix_type(name) != Some(psl::Type::Icann) => Ok(()),
+        domain => Err(policy_error!(
             "`{target}` covers a public suffix, under which anyone can register a name; name the \
-             domain, as in *.example.{name}"
+             domain, as in *.example.{}",
+            domain.map_or("com", HostName::as_str)
         )),
-        _ => Ok(()),
     }
 }
 
@@ -125,10 +129,10 @@ fn host_warning(target: &Target) -> Option<String> {
         name.strip_suffix(parent)
             .is_some_and(|head| head.ends_with('.'))
     };
+    let is_shared =
+        |name: &HostName| suffix_type(name).is_some() || SHARED_HOSTING.contains(&name.as_str());
     let resolves = match target {
-        Target::Below(name)
-            if suffix_type(name).is_some() || SHARED_HOSTING.contains(&name.as_str()) =>
-        {
+        Target::Below(_) | Target::Pattern(_) if target.domain().is_some_and(is_shared) => {
             return Some(format!(
                 "{target} is shared hosting: anyone can get a name under it and receive data; \
                  list the names that you need"
@@ -141,7 +145,14 @@ fn host_warning(target: &Target) -> Option<String> {
             .iter()
             .any(|host| *host == name.as_str() || is_below(name.as_str(), host)),
         Target::Network(_) => PUBLIC_RESOLVERS.contains(&target.to_string().as_str()),
-        Target::Everything => false,
+        Target::Pattern(_) => (DNS_OVER_HTTPS
+            .iter()
+            .flat_map(|host| host.parse::<HostName>()))
+        .flat_map(|host| [Target::Name(host.clone()), Target::Below(host)])
+        .any(|resolver| target.overlaps(&resolver)),
+        Target::Everything => {
+            return Some("every host name is allowed unless a rule denies it, so the job can send data anywhere; to prevent that, list the hosts".into());
+        }
     };
     resolves.then(|| {
         format!("{target} opens a DNS-over-HTTPS resolver, through which the job can look up any name and so send data out")

@@ -23,6 +23,9 @@ pub fn common(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
     if mode == Mode::Audit {
         limits.push(Limit::new("audit", "This was an audit: host and address rules refused nothing. The denials are what they would have refused. The rest of the fence stayed in force."));
     }
+    if ruleset.policy().allows_every_name() {
+        limits.push(Limit::new("open_list", "The list was open: every host name was allowed unless a rule denied it, so the job could send data anywhere, and reach a denied host under another name. Addresses that no lookup gave, private addresses and this host's services stayed closed unless listed."));
+    }
     if ruleset.opens_this_host() {
         limits.push(Limit::new("host_services", "The listed services of this host run outside the fence, and can reach the network on the job's behalf."));
     }

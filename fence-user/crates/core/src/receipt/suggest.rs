@@ -181,7 +181,7 @@ fn decide(ruleset: &Ruleset, target: &Target, address: Option<IpAddr>) -> Decisi
     let route = match target {
         Target::Network(net) => Route::to_address(net.addr()),
         Target::Name(name) | Target::Below(name) => ruleset.route_to_name(name),
-        Target::Everything => Route::default(),
+        Target::Pattern(_) | Target::Everything => Route::default(),
     };
     ruleset.decide(&Route {
         address: address.or(route.address),

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use super::importer::{Import, parse_portless, refuse};
+use super::importer::{Fallback, Import, parse_portless, refuse};
 use crate::policy::document::{Node, Value};
 use crate::policy::error::{PolicyError, choices, policy_error, quoted};
-use crate::policy::files::{FileMode, PolicyPath};
+use crate::policy::files::FileMode;
 use crate::policy::native::Version;
+use crate::policy::policy_path::PolicyPath;
 use crate::policy::rule::{List, Rule, Target};
 use crate::policy::statement::Term;
 use crate::policy::table::{At, Many, Table};
@@ -37,7 +38,7 @@ impl Import<'_, '_> {
         }
         self.reader
             .add_if(settings.take("networkPolicyStrict")?, true, Term::Proxy);
-        settings.finish()
+        self.finish(settings)
     }
 
     pub(super) fn cursorsandbox(&mut self, root: &Node) -> Result<(), PolicyError> {
@@ -81,17 +82,17 @@ impl Import<'_, '_> {
                     .map(|policy| self.network_policy(policy))
                     .transpose()?;
                 if let Some(access) = access.filter(|_| is_listed != Some(true)) {
-                    self.reader.warn(
+                    self.reader.warn_if_nothing_is_allowed(
                         access.line,
-                        "`networkAccess` is true, but this file lists no host; name them with --allow, or learn them with --audit",
+                        "`networkAccess` is true, but no rule lists a host; name them with --allow, or learn them with --audit",
                     );
                 }
             }
         }
         self.reader
             .add_if(settings.take("networkPolicyStrict")?, true, Term::Proxy);
-        sandbox.finish()?;
-        settings.finish()
+        self.finish(sandbox)?;
+        self.finish(settings)
     }
 
     /// The file rules, which the two formats share.
@@ -109,7 +110,7 @@ impl Import<'_, '_> {
             "workspace_readwrite" => {
                 self.reader
                     .add(kind.line, Term::FileMode(FileMode::Workspace));
-                self.reader.paths(
+                self.paths(
                     table.list("additionalReadwritePaths")?,
                     project,
                     Term::Write,
@@ -195,24 +196,21 @@ impl Import<'_, '_> {
                 .and_then(|place| place.path)
                 .is_some_and(|path| project.ancestors().skip(1).any(|above| above == path))
         });
-        self.reader.paths(Many(paths), project, Term::ReadOnly)
+        self.paths(Many(paths), project, Term::ReadOnly)
     }
 
     /// Returns whether the policy lets anything out.
     fn network_policy(&mut self, mut policy: Table) -> Result<bool, PolicyError> {
         policy.take::<Version>("version")?;
+        self.allows_star = true;
         let mut is_listed = false;
-        match policy.take::<At<String>>("default")? {
-            Some(At { line, value }) if value == "allow" => {
-                self.reader.needs_audit(line);
-                is_listed = true;
-            }
-            Some(At { line, value }) if value != "deny" => {
-                return Err(
-                    policy_error!("unknown default {}; write \"deny\"", quoted(&value)).at(line),
-                );
-            }
-            _ => {}
+        if let Some(At {
+            line,
+            value: Fallback::Allow,
+        }) = policy.take("default")?
+        {
+            self.reader.allow_every_name(line, None);
+            is_listed = true;
         }
         for (key, list) in [("allow", List::Allow), ("deny", List::Deny)] {
             for At { line, value } in policy.list::<String>(key)? {
@@ -229,6 +227,6 @@ impl Import<'_, '_> {
                 is_listed |= list == List::Allow;
             }
         }
-        policy.finish().map(|()| is_listed)
+        self.finish(policy).map(|()| is_listed)
     }
 }

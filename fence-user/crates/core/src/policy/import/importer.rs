@@ -2,11 +2,25 @@
 
 use std::path::Path;
 
-use crate::policy::document::Value;
-use crate::policy::error::{PolicyError, policy_error};
+use super::unknown_keys::is_harmless;
+use crate::policy::document::{Node, Value};
+use crate::policy::error::{PolicyError, policy_error, quoted};
+use crate::policy::path_list::PathEntry;
+use crate::policy::policy_path::{PathSyntax, PolicyPath};
 use crate::policy::reader::Reader;
 use crate::policy::rule::{List, Rule, Target};
-use crate::policy::table::Table;
+use crate::policy::statement::Term;
+use crate::policy::table::{At, FromNode, Many, Table};
+
+pub(super) const NEEDS_PLAIN_TEXT: &str =
+    "it acts on decrypted requests, and fence never opens TLS";
+
+/// What happens to whatever no list names.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fallback {
+    Allow,
+    Deny,
+}
 
 /// One file being read.
 pub(super) struct Import<'a, 'b> {
@@ -14,11 +28,17 @@ pub(super) struct Import<'a, 'b> {
     pub project: &'a Path,
     /// The settings that have no meaning here, each with its line.
     pub ignored: Vec<(usize, String)>,
+    /// Whether the tool takes `*` in its list of allowed hosts.
+    pub allows_star: bool,
 }
 
 impl Import<'_, '_> {
     /// Adds a rule from a list that takes names and addresses alike.
     pub fn host(&mut self, line: usize, list: List, mut rule: Rule) -> Result<(), PolicyError> {
+        if list == List::Allow && rule.target == Target::Everything && self.allows_star {
+            self.reader.allow_every_name(line, rule.ports);
+            return Ok(());
+        }
         if list == List::Allow && rule.target.is_localhost() && rule.ports.is_none() {
             self.reader.warn(
                 line,
@@ -31,6 +51,36 @@ impl Import<'_, '_> {
             _ => list,
         };
         self.reader.rule(line, list, rule)
+    }
+
+    /// Reads a list in which only `**` matches at any depth.
+    pub fn paths(
+        &mut self,
+        paths: Many<String>,
+        base: &Path,
+        term: fn(PolicyPath) -> Term,
+    ) -> Result<(), PolicyError> {
+        let entries = paths.into_iter().map(|At { line, value }| PathEntry {
+            line,
+            written: value,
+            base,
+            syntax: PathSyntax::Anchored,
+        });
+        self.reader.path_entries(entries, term)
+    }
+
+    /// Ends a table of sandbox settings. Fails on a remaining key that may be a restriction.
+    pub fn finish(&mut self, mut table: Table) -> Result<(), PolicyError> {
+        let harmless = table.take_if(is_harmless).into_iter();
+        self.ignored
+            .extend(harmless.map(|key| (key.line, key.value)));
+        table.finish()
+    }
+
+    /// Ends a table whose remaining keys configure the agent, and not its sandbox.
+    pub fn ignore_rest(&mut self, table: Table, prefix: &str) {
+        let rest = table.into_entries().into_iter();
+        (self.ignored).extend(rest.map(|(key, _)| (key.line, format!("{prefix}{}", key.value))));
     }
 
     pub fn ignore(&mut self, table: &mut Table, keys: &[&'static str]) {
@@ -73,5 +123,18 @@ pub(super) fn parse_portless(text: &str, list: List) -> Result<Rule, PolicyError
         Rule::parse(&format!("[{text}]"), list)
     } else {
         Rule::parse(text, list)
+    }
+}
+
+impl FromNode for Fallback {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
+        match node.read::<String>()?.as_str() {
+            "allow" => Ok(Self::Allow),
+            "deny" => Ok(Self::Deny),
+            other => Err(policy_error!(
+                "unknown default {}; write \"deny\" or \"allow\"",
+                quoted(other)
+            )),
+        }
     }
 }

@@ -1,24 +1,28 @@
 //! Other tools' policy files.
 //!
 //! Each file keeps the meaning that it has in its own tool. A restriction that fence cannot enforce
-//! is an error, and so is an unknown key, which might be a restriction. Settings that have no
+//! is an error, and so is an unknown key that might be a restriction. Settings that have no
 //! effect under fence are listed in one warning.
 
+mod claude_code;
+mod codex;
 mod cursor;
+mod detect;
 mod harden_runner;
+mod host_list;
 mod importer;
 mod sandbox_runtime;
+mod unknown_keys;
 
 use std::path::Path;
 
-use super::document::{self, Node};
 use super::error::{PolicyError, printable};
 use super::format::Format;
-use super::native;
 use super::reader::Reader;
+use super::{document, native, toml_document};
 use importer::Import;
 
-/// Parses `text` into `reader`, in the given format or else the one detected from its keys.
+/// Parses `text` into `reader`, in the given format or else the one detected from its content.
 pub(super) fn read(
     text: &str,
     format: Option<Format>,
@@ -30,17 +34,22 @@ pub(super) fn read(
         reader,
         project,
         ignored: Vec::new(),
+        allows_star: false,
     };
-    if format == Some(Format::HardenRunner) {
-        return import.harden_runner(text);
-    }
-    let root = document::parse(text)?;
-    match format.unwrap_or_else(|| recognise(&root)) {
-        Format::SandboxRuntime => import.sandbox_runtime(&root),
-        Format::ClaudeCode => import.claude_code(&root, file),
-        Format::Cursor => import.cursor(&root),
-        Format::Cursorsandbox => import.cursorsandbox(&root),
-        Format::Fence | Format::HardenRunner => native::read(&root, project, import.reader),
+    match format.or_else(|| detect::from_text(text, file)) {
+        Some(Format::HardenRunner) => import.harden_runner(text),
+        Some(Format::Hosts) => import.host_list(text),
+        Some(Format::Codex) => import.codex(&toml_document::parse(text)?, file),
+        format => {
+            let root = document::parse(text)?;
+            match format.unwrap_or_else(|| detect::from_keys(&root, file)) {
+                Format::SandboxRuntime => import.sandbox_runtime(&root),
+                Format::ClaudeCode => import.claude_code(&root, file),
+                Format::Cursor => import.cursor(&root),
+                Format::Cursorsandbox => import.cursorsandbox(&root),
+                _ => native::read(&root, project, import.reader),
+            }
+        }
     }?;
     import.ignored.sort();
     if let Some((line, _)) = import.ignored.first() {
@@ -55,26 +64,4 @@ pub(super) fn read(
         );
     }
     Ok(())
-}
-
-fn recognise(root: &Node) -> Format {
-    let has = |node: &Node, keys: &[&str]| keys.iter().any(|key| node.get(key).is_some());
-    match root.get("sandbox") {
-        _ if has(root, &["allow", "deny", "presets", "files"]) => Format::Fence,
-        Some(sandbox)
-            if has(sandbox, cursor::SANDBOX_KEYS)
-                || has(root, &["networkPolicy", "networkPolicyStrict"]) =>
-        {
-            Format::Cursorsandbox
-        }
-        Some(_) => Format::ClaudeCode,
-        None if has(root, &["network", "filesystem"]) => Format::SandboxRuntime,
-        None if has(root, cursor::SANDBOX_KEYS)
-            || has(root, &["networkPolicy", "networkPolicyStrict"]) =>
-        {
-            Format::Cursor
-        }
-        None if has(root, &["permissions"]) => Format::ClaudeCode,
-        None => Format::Fence,
-    }
 }

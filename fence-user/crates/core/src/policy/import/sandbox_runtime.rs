@@ -1,16 +1,16 @@
-//! sandbox-runtime's settings, and Claude Code's, which nest the same under `sandbox`.
+//! sandbox-runtime's settings. Claude Code nests the same under `sandbox`.
 
 use std::path::Path;
 
-use super::importer::{Import, parse_portless, refuse};
-use crate::policy::document::Node;
+use super::importer::{Fallback, Import, NEEDS_PLAIN_TEXT, parse_portless, refuse};
+use crate::policy::document::{Node, Value};
 use crate::policy::error::{PolicyError, policy_error};
-use crate::policy::files::{FileMode, PolicyPath};
+use crate::policy::files::FileMode;
+use crate::policy::path_list::PathEntry;
+use crate::policy::policy_path::PathSyntax;
 use crate::policy::rule::{List, Rule};
 use crate::policy::statement::{ProxyUrl, Term};
-use crate::policy::table::{At, Many, Table};
-
-const NEEDS_PLAIN_TEXT: &str = "it acts on decrypted requests, and fence never opens TLS";
+use crate::policy::table::{At, FromNode, Many, Table};
 
 /// Settings for other platforms, or for the tool's own helper programs.
 const IGNORED: &[&str] = &[
@@ -29,125 +29,109 @@ const IGNORED: &[&str] = &[
     "windows",
 ];
 
-/// Settings that control when Claude Code uses its sandbox. Under fence, every command is fenced.
-const IGNORED_IN_CLAUDE_CODE: &[&str] = &[
-    "allowUnsandboxedCommands",
-    "autoAllowBashIfSandboxed",
-    "enabled",
-    "enabledPlatforms",
-    "excludedCommands",
-    "failIfUnavailable",
-];
+/// A path or a pattern, or `{ "path": …, "literal": true }`.
+struct ListedPath(String, PathSyntax);
 
 impl Import<'_, '_> {
     pub(super) fn sandbox_runtime(&mut self, root: &Node) -> Result<(), PolicyError> {
         let mut settings: Table = root.read()?;
         settings.take_node("$schema");
+        let cwd = &self.reader.context.cwd;
         let closed = [Term::FileMode(FileMode::ReadOnly), Term::NoTmpWrite];
+        let fallback = settings.take("default")?;
         match settings.take_node("filesystem") {
-            Some(section) => self.filesystem(&section, &self.reader.context.cwd, &closed)?,
+            Some(section) => self.filesystem(&section, cwd, &closed, fallback)?,
             None => self.reader.warn(root.line, "there is no `filesystem` section, so this file leaves writes open; add one, or pass --files workspace"),
         }
-        self.rest(settings)
+        self.sandbox_settings(settings, cwd)
     }
 
-    pub(super) fn claude_code(&mut self, root: &Node, file: &Path) -> Result<(), PolicyError> {
-        let mut settings: Table = root.read()?;
-        settings.take_node("$schema");
-        let mut sandbox: Table = settings.take("sandbox")?.ok_or_else(|| {
-            policy_error!(
-                "these Claude Code settings have no `sandbox` section; add one, or use --allow"
-            )
-            .at(root.line)
-        })?;
-
-        // Relative paths start in ~/.claude for the user's settings, and at the project otherwise.
-        let users = self
-            .reader
-            .context
-            .home
-            .as_ref()
-            .map(|home| home.join(".claude"));
-        let base = file
-            .parent()
-            .filter(|dir| Some(*dir) == users.as_deref())
-            .unwrap_or(self.project);
-        if let Some(permissions) = settings.take("permissions")? {
-            self.permissions(permissions, base)?;
-        }
-        let others = settings.into_entries().into_iter();
-        self.ignored
-            .extend(others.map(|(key, _)| (key.line, key.value)));
-
-        let mode = Term::FileMode(FileMode::Workspace);
-        match sandbox.take_node("filesystem") {
-            Some(section) => self.filesystem(&section, base, &[mode])?,
-            None => self.reader.add(root.line, mode),
-        }
-        self.ignore(&mut sandbox, IGNORED_IN_CLAUDE_CODE);
-        self.rest(sandbox)
-    }
-
-    /// Rules for Claude Code's own tools. A denied domain or path binds its sandbox too.
-    fn permissions(&mut self, mut permissions: Table, base: &Path) -> Result<(), PolicyError> {
-        let mut other_denial = None;
-        for At { line, value } in permissions.list::<String>("deny")? {
-            match value
-                .strip_suffix(')')
-                .and_then(|rule| rule.split_once('('))
-            {
-                Some(("WebFetch", what)) if let Some(host) = what.strip_prefix("domain:") => {
-                    let rule =
-                        Rule::parse(host, Some(List::Deny)).map_err(|error| error.at(line))?;
-                    self.host(line, List::Deny, rule)?;
-                }
-                Some(("Read", path)) => self.denied_path(line, path, base, Term::Hide)?,
-                Some(("Edit", path)) => self.denied_path(line, path, base, Term::ReadOnly)?,
-                _ => other_denial = other_denial.or(Some(line)),
-            }
-        }
-        self.ignored.extend(other_denial.map(|line| {
-            (
-                line,
-                "permissions.deny (but for its domains and paths)".into(),
-            )
-        }));
-        let others = permissions.into_entries().into_iter();
-        self.ignored
-            .extend(others.map(|(key, _)| (key.line, format!("permissions.{}", key.value))));
-        Ok(())
-    }
-
-    /// In a permission, `//` starts at the root, `/` at `base`, and the rest in the current directory.
-    fn denied_path(
+    /// Reads all but the `filesystem` section.
+    pub(super) fn sandbox_settings(
         &mut self,
-        line: usize,
-        path: &str,
+        mut settings: Table,
         base: &Path,
-        term: fn(PolicyPath) -> Term,
     ) -> Result<(), PolicyError> {
-        let (value, base) = match path.strip_prefix('/') {
-            Some(rest) => (rest.into(), base),
-            None => (path.into(), self.reader.context.cwd.as_path()),
-        };
-        self.reader
-            .paths(Many(vec![At { line, value }]), base, term)
-    }
-
-    fn rest(&mut self, mut settings: Table) -> Result<(), PolicyError> {
         if let Some(network) = settings.take("network")? {
             self.network(network)?;
         }
-        refuse(
-            &mut settings,
-            &["credentials", "tlsTerminate"],
-            NEEDS_PLAIN_TEXT,
-        )?;
+        if let Some(credentials) = settings.take("credentials")? {
+            self.credentials(credentials, base)?;
+        }
+        (self.reader).add_if(
+            settings.take("allowNestedUserNamespaces")?,
+            true,
+            Term::Nested,
+        );
+        refuse(&mut settings, &["tlsTerminate"], NEEDS_PLAIN_TEXT)?;
         self.ignore(&mut settings, IGNORED);
-        settings.finish()
+        self.finish(settings)
+    }
+
+    fn credentials(&mut self, mut credentials: Table, base: &Path) -> Result<(), PolicyError> {
+        let files = self.denied_credentials(credentials.list("files")?, "path")?;
+        self.paths(files, base, Term::Hide)?;
+        let variables = self.denied_credentials(credentials.list("envVars")?, "name")?;
+        self.reader.hide_env(variables)?;
+        // These say how masked credentials are put back, and none is masked.
+        self.ignore(
+            &mut credentials,
+            &["allowPlaintextInject", "awsPairs", "sigv4"],
+        );
+        self.finish(credentials)
+    }
+
+    /// The `key` of each entry. Fails on one whose mode is not `deny`.
+    fn denied_credentials(
+        &mut self,
+        entries: Many<Table>,
+        key: &'static str,
+    ) -> Result<Many<String>, PolicyError> {
+        let mut denied = Vec::new();
+        for At {
+            line,
+            value: mut entry,
+        } in entries
+        {
+            match (entry.take(key)?, entry.take::<String>("mode")?.as_deref()) {
+                (Some(name), Some("deny")) => denied.push(name),
+                (Some(_), Some("mask")) => {
+                    return Err(policy_error!("fence cannot enforce `mask` in `credentials`: {NEEDS_PLAIN_TEXT}; write \"deny\" to hide it from the job").at(line));
+                }
+                _ => {
+                    return Err(policy_error!(
+                        "an entry of `credentials` needs `{key}` and \"mode\": \"deny\""
+                    )
+                    .at(line));
+                }
+            }
+            self.ignore(
+                &mut entry,
+                &[
+                    "decode",
+                    "extract",
+                    "injectHosts",
+                    "maskClaims",
+                    "maskDuplicates",
+                    "onExtractNoMatch",
+                ],
+            );
+            self.finish(entry)?;
+        }
+        Ok(Many(denied))
     }
 
     fn network(&mut self, mut network: Table) -> Result<(), PolicyError> {
+        if let Some(At {
+            line,
+            value: Fallback::Allow,
+        }) = network.take("default")?
+        {
+            return Err(policy_error!(
+                "`network.default` can only be \"deny\"; list the hosts, or learn them with --audit"
+            )
+            .at(line));
+        }
         for (key, list) in [
             ("allowedDomains", List::Allow),
             ("deniedDomains", List::Deny),
@@ -161,6 +145,12 @@ impl Import<'_, '_> {
             let rule =
                 parse_portless(&value, List::DenyAddresses).map_err(|error| error.at(line))?;
             self.host(line, List::DenyAddresses, rule)?;
+        }
+        for At { line, value: port } in network.list::<String>("allowLocalPorts")? {
+            let rule =
+                Rule::parse(&format!("localhost:{port}"), None).map_err(|error| error.at(line))?;
+            self.reader.warn(line, &format!("fence opens {rule} for `allowLocalPorts`, which sandbox-runtime does only on macOS"));
+            self.host(line, List::Allow, rule)?;
         }
         let sockets: Many<String> = network.list("allowUnixSockets")?;
         if let Some(first) = sockets.0.first() {
@@ -184,6 +174,10 @@ impl Import<'_, '_> {
             "mitmProxy",
             "filterRequest",
             "credentials",
+            "refuseOpaqueTunnels",
+            "requireHostMatch",
+            "ruleCallbacks",
+            "stripResponseHeaders",
         ];
         refuse(&mut network, &per_request, NEEDS_PLAIN_TEXT)?;
         refuse(
@@ -197,11 +191,13 @@ impl Import<'_, '_> {
                 "allowLocalBinding",
                 "allowMachLookup",
                 "allowManagedDomainsOnly",
+                "allowPlaintextHeaderSet",
+                "ambiguousRequestTarget",
                 "deniedDomainReasons",
                 "strictAllowlist",
             ],
         );
-        network.finish()
+        self.finish(network)
     }
 
     fn parent_proxy(&mut self, mut proxy: Table) -> Result<(), PolicyError> {
@@ -222,15 +218,16 @@ impl Import<'_, '_> {
             self.reader.add(line, Term::UpstreamProxy(url));
         }
         self.ignore(&mut proxy, &["noProxy"]);
-        proxy.finish()
+        self.finish(proxy)
     }
 
     /// Reads a `filesystem` section. `baseline` holds the terms that apply before any listed path.
-    fn filesystem(
+    pub(super) fn filesystem(
         &mut self,
         section: &Node,
         base: &Path,
         baseline: &[Term],
+        fallback: Option<Fallback>,
     ) -> Result<(), PolicyError> {
         let mut files: Table = section.read()?;
         if files.take("disabled")? == Some(true) {
@@ -240,18 +237,50 @@ impl Import<'_, '_> {
             );
             return Ok(());
         }
-        baseline
-            .iter()
-            .for_each(|term| self.reader.add(section.line, term.clone()));
-        self.reader
-            .paths(files.list("allowWrite")?, base, Term::Write)?;
-        self.reader
-            .paths(files.list("denyWrite")?, base, Term::ReadOnly)?;
-        self.reader
-            .paths(files.list("denyRead")?, base, Term::Hide)?;
-        self.reader
-            .paths(files.list("allowRead")?, base, Term::Reveal)?;
+        if files.take("default")?.or(fallback) == Some(Fallback::Allow) {
+            self.reader.warn(
+                section.line,
+                "`default` is \"allow\", so this file leaves writes open, but for `denyWrite`",
+            );
+        } else {
+            (baseline.iter()).for_each(|term| self.reader.add(section.line, term.clone()));
+        }
+        for (key, term) in [
+            ("allowWrite", Term::Write as fn(_) -> _),
+            ("denyWrite", Term::ReadOnly),
+            ("denyRead", Term::Hide),
+            ("allowRead", Term::Reveal),
+        ] {
+            let entries = files.list(key)?.into_iter();
+            let entries = entries.map(
+                |At {
+                     line,
+                     value: ListedPath(written, syntax),
+                 }| PathEntry {
+                    line,
+                    written,
+                    base,
+                    syntax,
+                },
+            );
+            self.reader.path_entries(entries, term)?;
+        }
         self.ignore(&mut files, &["allowGitConfig", "allowManagedReadPathsOnly"]);
-        files.finish()
+        self.finish(files)
+    }
+}
+
+impl FromNode for ListedPath {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
+        if !matches!(node.value, Value::Map(_)) {
+            return Ok(Self(node.read()?, PathSyntax::Anchored));
+        }
+        let mut entry: Table = node.read()?;
+        match (entry.take("path")?, entry.take("literal")?) {
+            (Some(path), Some(true)) => entry.finish().map(|()| Self(path, PathSyntax::Literal)),
+            _ => Err(policy_error!(
+                "found a map; write a path, or {{ \"path\": PATH, \"literal\": true }}"
+            )),
+        }
     }
 }

@@ -29,6 +29,22 @@ fn claude_codes_paths_keep_their_depth_and_anchor() {
 }
 
 #[test]
+fn a_negation_reaches_only_the_rules_that_it_does_in_its_own_tool() {
+    let user = User::new();
+    let claude =
+        json!({ "permissions": { "deny": ["Read(*.pem)", "Read(/*.pem)", "Read(!ca.pem)"] } });
+    assert_eq!(
+        user.check_file(claude.to_string(), &[]).in_force(),
+        ["hide **/*.pem !ca.pem", "hide *.pem"]
+    );
+    let runtime = json!({ "filesystem": { "denyRead": ["*.pem", "!ca.pem"] } });
+    assert_eq!(
+        user.check_file(runtime.to_string(), &[]).in_force()[2..],
+        ["hide *.pem", "hide !ca.pem"]
+    );
+}
+
+#[test]
 fn claude_codes_settings_need_no_sandbox_section() {
     let user = User::new();
     let allow = [
@@ -57,6 +73,9 @@ fn claude_codes_settings_need_no_sandbox_section() {
     );
     user.fence(&["check", "--policy", ".claude/settings.json"])
         .exits(0);
+    user.check_file("deny: [a.test]", &["--policy-format", "claude-code"])
+        .exits(125)
+        .warns("drop --policy-format");
     user.check_file("deny_addresses: [192.0.2.1]\nhooks: []", &[])
         .exits(125)
         .warns("unknown key `hooks`");
@@ -225,6 +244,7 @@ fn what_fence_cannot_take_from_codex_is_an_error_at_its_line() {
             "\nsandbox_mode = 'workspace'".to_owned(),
             ":2: unknown `sandbox_mode`",
         ),
+        ("[network_proxy]\nenabled = true".into(), "does not read"),
         ("a = 1\nb = [".into(), ":2: not valid TOML"),
         ("deny = ['a.test']".into(), ":1: `deny` is a key of fence's"),
         ("default_permissions = 'q'".into(), "is not in this file"),

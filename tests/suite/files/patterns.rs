@@ -149,6 +149,48 @@ fn sandbox_runtimes_patterns_are_anchored() {
 }
 
 #[test]
+fn the_most_specific_entry_of_a_codex_profile_decides() {
+    let lab = Lab::new();
+    let flags = policy(
+        &lab,
+        r#"default_permissions = "p"
+           [permissions.p]
+           extends = ":workspace"
+           [permissions.p.filesystem]
+           "~/data" = "deny"
+           "~/data/in" = "read"
+           "~/data/out" = "write"
+           ":workspace_roots" = { "docs" = "read", "**/*.env" = "deny" }"#,
+    );
+    only(
+        &lab,
+        &flags,
+        READS,
+        "docs/x ../data/in/x ../data/out/x",
+        "../data/x a/x.env",
+    );
+    only(
+        &lab,
+        &flags,
+        WRITES,
+        "x /tmp/x ../data/out/x",
+        "docs/x .git/x ../data/in/x ../x",
+    );
+}
+
+#[test]
+fn a_pattern_can_start_at_the_root() {
+    let lab = Lab::new();
+    only(
+        &lab,
+        "--hide /[ht]*/*/**/x.key",
+        READS,
+        "/tmp/x.key",
+        "x.key /tmp/a/x.key",
+    );
+}
+
+#[test]
 fn a_hidden_variable_is_in_no_process_that_the_job_can_see() {
     let lab = Lab::new();
     for who in BOTH {

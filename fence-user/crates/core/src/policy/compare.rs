@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use super::files::FileMode;
 use super::merged::{Policy, is_loopback};
 use super::policy_path::PolicyPath;
-use super::rule::{Rule, Target};
+use super::rule::Rule;
 use super::statement::Term;
+use super::target::Target;
 
 /// What differs between two policies, one line for each term.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

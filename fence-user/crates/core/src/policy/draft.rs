@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::error::printable;
-use super::rule::{Rule, Target};
+use super::rule::Rule;
+use super::target::Target;
 
 /// The most reasons that one rule lists, and the most characters of each.
 const MAX_REASONS: usize = 3;

@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use super::host_pattern::{self, HostPattern};
 use super::name::HostName;
 use super::ports::Ports;
-use super::rule::{Rule, Target};
+use super::rule::Rule;
+use super::target::Target;
 use crate::reason::{Reason, Refusal};
 
 /// What a listed name may be used for.

@@ -13,8 +13,9 @@ use super::files::{Files, PathAccess, SocketRule};
 use super::index::{MatchedPorts, NameAccess, NameIndex};
 use super::name::HostName;
 use super::ports::Ports;
-use super::rule::{Rule, Target};
+use super::rule::Rule;
 use super::statement::{ProxyUrl, Statement, Term};
+use super::target::Target;
 use crate::reason::Refusal;
 
 /// A network and the ports that a rule gives for it.

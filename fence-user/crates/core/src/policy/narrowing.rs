@@ -6,8 +6,9 @@ use anyhow::bail;
 
 use super::context::Context;
 use super::merged::Policy;
-use super::rule::{Rule, Target};
+use super::rule::Rule;
 use super::statement::{Statement, Term};
+use super::target::Target;
 use crate::printable::shown;
 
 /// How many terms a notice lists before it counts the rest.

@@ -15,6 +15,8 @@ pub(super) struct PathEntry<'a> {
     /// Where it starts if it is relative.
     pub base: &'a Path,
     pub syntax: PathSyntax,
+    /// Whether a `!` entry can apply to it, or it can be one.
+    pub has_negation: bool,
 }
 
 impl Reader<'_> {
@@ -30,6 +32,7 @@ impl Reader<'_> {
             written: value,
             base,
             syntax: PathSyntax::Gitignore,
+            has_negation: true,
         });
         self.path_entries(entries, term)
     }
@@ -41,26 +44,31 @@ impl Reader<'_> {
         entries: impl IntoIterator<Item = PathEntry<'e>>,
         term: fn(PolicyPath) -> Term,
     ) -> Result<(), PolicyError> {
-        let mut places: Vec<At<PolicyPath>> = Vec::new();
+        let mut places: Vec<(PathEntry, PolicyPath)> = Vec::new();
         for entry in entries {
             let line = entry.line;
-            let negated =
-                (entry.written.strip_prefix('!')).filter(|_| entry.syntax != PathSyntax::Literal);
-            if let Some(negated) = negated {
-                if places.iter().any(|place| place.value.pattern.is_some()) {
+            if let Some(negated) = (entry.written.strip_prefix('!')).filter(|_| entry.has_negation)
+            {
+                let patterns =
+                    Vec::from_iter(places.iter_mut().filter(|(earlier, place)| {
+                        earlier.has_negation && place.pattern.is_some()
+                    }));
+                if !patterns.is_empty() {
                     let exception = PolicyPath::exception(negated, entry.base, self.context)
                         .map_err(|error| error.at(line))?;
-                    (places.iter_mut()).for_each(|place| place.value.add_exception(&exception));
+                    for (_, place) in patterns {
+                        place.except.push(exception.clone());
+                    }
                     continue;
                 }
                 let shown = quoted(&entry.written);
                 self.warn(line, &format!("{shown} follows no pattern that it could be an exception to, so it is taken as a file's name"));
             }
             let place = self.place(&entry, term).map_err(|error| error.at(line))?;
-            places.extend(place.map(|value| At { line, value }));
+            places.extend(place.map(|place| (entry, place)));
         }
-        for At { line, value } in places {
-            self.add(line, term(value));
+        for (entry, place) in places {
+            self.add(entry.line, term(place));
         }
         Ok(())
     }

@@ -109,11 +109,6 @@ impl PolicyPath {
         Ok(place)
     }
 
-    pub(super) fn add_exception(&mut self, exception: &Self) {
-        self.except
-            .extend(self.pattern.is_some().then(|| exception.clone()));
-    }
-
     fn plain(
         written: &str,
         base: &Path,

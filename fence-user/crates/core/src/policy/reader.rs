@@ -7,9 +7,10 @@ use super::context::Context;
 use super::env::EnvPattern;
 use super::error::{PolicyError, policy_error};
 use super::ports::Ports;
-use super::rule::{List, Rule, Target};
+use super::rule::{List, Rule};
 use super::statement::{Layer, Origin, Statement, Term};
 use super::table::{At, Many};
+use super::target::Target;
 use super::warnings;
 
 /// The statements and warnings of one source.

@@ -9,7 +9,8 @@ use super::error::{PolicyError, policy_error, printable};
 use super::files::FileMode;
 use super::policy_path::PolicyPath;
 use super::ports::Ports;
-use super::rule::{Rule, Target};
+use super::rule::Rule;
+use super::target::Target;
 use crate::printable::shown;
 
 /// The kind of source that a statement came from, which determines whether it may widen the policy.

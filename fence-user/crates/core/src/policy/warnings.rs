@@ -6,8 +6,9 @@ use super::context::Context;
 use super::error::{PolicyError, policy_error};
 use super::files::SocketRule;
 use super::name::HostName;
-use super::rule::{Rule, Target};
+use super::rule::Rule;
 use super::statement::Term;
+use super::target::Target;
 use crate::net::Protocol;
 
 /// Shared-hosting domains that the public suffix list omits, or lists only at a deeper level.

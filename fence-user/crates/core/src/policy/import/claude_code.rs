@@ -4,15 +4,16 @@ use std::path::Path;
 
 use super::importer::Import;
 use crate::policy::document::Node;
-use crate::policy::error::{PolicyError, quoted};
+use crate::policy::error::{PolicyError, policy_error, quoted};
 use crate::policy::files::FileMode;
 use crate::policy::merged::is_loopback;
 use crate::policy::path_list::PathEntry;
 use crate::policy::path_pattern::split_at_wildcard;
 use crate::policy::policy_path::{PathSyntax, PolicyPath};
-use crate::policy::rule::{List, Rule, Target};
+use crate::policy::rule::{List, Rule};
 use crate::policy::statement::Term;
 use crate::policy::table::{At, Many, Table};
+use crate::policy::target::Target;
 
 /// Settings that control when Claude Code uses its sandbox. Under fence, every command is fenced.
 const IGNORED: &[&str] = &[
@@ -30,6 +31,13 @@ impl Import<'_, '_> {
         let mut settings: Table = root.read()?;
         settings.take_node("$schema");
         let sandbox: Option<Table> = settings.take("sandbox")?;
+        // Unknown keys are passed over here, so a fence policy would lose its restrictions.
+        let mut restrictions = ["deny", "deny_addresses", "files"].into_iter();
+        if sandbox.is_none()
+            && let Some((key, node)) = restrictions.find_map(|key| Some((key, root.get(key)?)))
+        {
+            return Err(policy_error!("`{key}` is a key of fence's, not of Claude Code's settings; drop --policy-format, or move the rules under `permissions`").at(node.line));
+        }
 
         // Relative paths start in ~/.claude for the user's settings, and at the project otherwise.
         let users = (self.reader.context.home.as_ref()).map(|home| home.join(".claude"));
@@ -146,13 +154,14 @@ fn opens_every_local_port(rule: &Rule) -> bool {
 }
 
 /// `//` starts at the root, `/` at `base`, and the rest in `cwd`. There, a single name matches at
-/// any depth, with or without a final `/` or `/**`.
+/// any depth, with or without a final `/` or `/**`, and a `!` rule makes an exception.
 fn denied_paths<'a>(line: usize, path: &str, base: &'a Path, cwd: &'a Path) -> Vec<PathEntry<'a>> {
     let entry = |written: &str, base| PathEntry {
         line,
         written: written.into(),
         base,
         syntax: PathSyntax::Anchored,
+        has_negation: !path.starts_with(['/', '~']),
     };
     let name = path.strip_suffix("/**").unwrap_or(path);
     let name = name.strip_suffix('/').unwrap_or(name);

@@ -8,9 +8,10 @@ use crate::policy::error::{PolicyError, choices, policy_error, quoted};
 use crate::policy::files::FileMode;
 use crate::policy::native::Version;
 use crate::policy::policy_path::PolicyPath;
-use crate::policy::rule::{List, Rule, Target};
+use crate::policy::rule::{List, Rule};
 use crate::policy::statement::Term;
 use crate::policy::table::{At, Many, Table};
+use crate::policy::target::Target;
 
 /// Keys that mark a table as one of these two tools'.
 pub(super) const SANDBOX_KEYS: &[&str] = &[

@@ -8,9 +8,10 @@ use crate::policy::error::{PolicyError, policy_error, quoted};
 use crate::policy::path_list::PathEntry;
 use crate::policy::policy_path::{PathSyntax, PolicyPath};
 use crate::policy::reader::Reader;
-use crate::policy::rule::{List, Rule, Target};
+use crate::policy::rule::{List, Rule};
 use crate::policy::statement::Term;
 use crate::policy::table::{At, FromNode, Many, Table};
+use crate::policy::target::Target;
 
 pub(super) const NEEDS_PLAIN_TEXT: &str =
     "it acts on decrypted requests, and fence never opens TLS";
@@ -65,6 +66,7 @@ impl Import<'_, '_> {
             written: value,
             base,
             syntax: PathSyntax::Anchored,
+            has_negation: false,
         });
         self.reader.path_entries(entries, term)
     }

@@ -261,6 +261,7 @@ impl Import<'_, '_> {
                     written,
                     base,
                     syntax,
+                    has_negation: false,
                 },
             );
             self.reader.path_entries(entries, term)?;

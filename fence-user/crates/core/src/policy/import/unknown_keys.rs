@@ -11,6 +11,7 @@ const INFORMATIVE: &[&str] = &[
     "log",
     "note",
     "quiet",
+    "remark",
     "show",
     "title",
     "verbose",

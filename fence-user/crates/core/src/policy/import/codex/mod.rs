@@ -28,6 +28,26 @@ impl Import<'_, '_> {
         }
         self.allows_star = true;
         let mut config = with_selected_profile(root)?;
+        // Passing over these would drop a filter on an open network.
+        let filters = [
+            ("network_proxy", root.get("network_proxy")),
+            ("experimental_network", root.get("experimental_network")),
+            (
+                "permissions.network",
+                root.get("permissions")
+                    .and_then(|all| all.get("network"))
+                    .filter(|_| root.get("default_permissions").is_none()),
+            ),
+        ];
+        if let Some((key, node)) = filters
+            .into_iter()
+            .find_map(|(key, node)| Some((key, node?)))
+        {
+            return Err(policy_error!(
+                "fence does not read `{key}`; move its hosts to `features.network_proxy.domains`"
+            )
+            .at(node.line));
+        }
         let mode = config.take::<At<String>>("sandbox_mode")?;
         let named = config.take::<At<String>>("default_permissions")?;
         // Codex uses `sandbox_mode` if the file has both.

@@ -16,6 +16,7 @@ mod load;
 mod proxy;
 mod receipt;
 mod record;
+mod refused;
 mod reload;
 mod resolver;
 mod rules;

@@ -25,7 +25,7 @@ fn every_recipe_and_example_has_a_test() {
     ));
     assert_eq!(
         examples,
-        "gitlab-ci.yml sudoers systemd/app.service systemd/app.socket systemd/attached.conf \
+        "ask-desktop.py gitlab-ci.yml sudoers systemd/app.service systemd/app.socket systemd/attached.conf \
          systemd/fence-attach@.service systemd/fence.yaml systemd/logrotate"
     );
 }
@@ -76,6 +76,21 @@ fn an_agents_list_is_learned_trusted_and_enforced() {
         terminal.expect("hello from example.com");
         terminal.wait().succeeds().prints("1 host reached");
     }
+}
+
+#[test]
+fn the_desktop_example_allows_what_its_dialog_allows() {
+    let machine = Machine::new();
+    machine.serve("example.com");
+    let dialog = "#!/bin/sh\ncase $* in *'Allow example.com '*) ;; *) exit 1;; esac\n";
+    machine.write("/usr/local/bin/zenity", dialog);
+    machine.run("chmod +x /usr/local/bin/zenity");
+    let install = format!("install {DOCUMENTS}/examples/ask-desktop.py ask.py");
+    machine.sh(install).run().succeeds();
+    let job = machine.sh("curl -fsS https://example.com/ && ! getent hosts other.test");
+    let run = job.fenced("--ask ./ask.py").run().succeeds();
+    assert_eq!(run.receipt().policy.allow, ["example.com"]);
+    machine.run("rm /usr/local/bin/zenity");
 }
 
 fn project_with_a_test(machine: &Machine, policy: &str) {

@@ -75,16 +75,7 @@ pub fn ps() -> Result<ExitCode> {
 }
 
 pub fn reload(args: ReloadArgs) -> Result<ExitCode> {
-    ensure!(
-        !cgroup::is_in_job(&cgroup::of_process(None)?),
-        "a fenced job cannot ask for a reload: run this outside the fence"
-    );
-    let runs = Client::all()?;
-    let id = choose(&args.run, runs.iter().map(|run| run.id.clone()))?;
-    let run = runs
-        .iter()
-        .find(|run| run.id == id)
-        .context("the run has ended")?;
+    let run = connect(&args.run, "a fenced job cannot ask for a reload")?;
     let reread = run
         .ask(&Request::Reread)
         .context("the policy is unchanged")?;
@@ -113,11 +104,22 @@ pub fn reload(args: ReloadArgs) -> Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     }
     run.ask(&Request::Apply)?;
-    print(&format!("Reloaded {id}.\n"))?;
+    print(&format!("Reloaded {}.\n", run.id))?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn confirm() -> Result<bool> {
+/// Connects to the run whose id starts with `typed`. In a fenced job, fails with `refusal`.
+pub fn connect(typed: &str, refusal: &str) -> Result<Client> {
+    ensure!(
+        !cgroup::is_in_job(&cgroup::of_process(None)?),
+        "{refusal}: run this outside the fence"
+    );
+    let runs = Client::all()?;
+    let id = choose(typed, runs.iter().map(|run| run.id.clone()))?;
+    (runs.into_iter().find(|run| run.id == id)).context("the run has ended")
+}
+
+pub fn confirm() -> Result<bool> {
     ensure!(
         std::io::stdin().is_terminal(),
         "this would widen the policy, and there is no terminal to ask on: pass --yes"

@@ -1,5 +1,6 @@
 //! The command line: one module for each command.
 
+mod allow;
 mod attach;
 mod check;
 mod demo;
@@ -44,6 +45,7 @@ enum Command {
     /// List the running fences
     Ps,
     Reload(live::ReloadArgs),
+    Allow(allow::Args),
     /// Check that this host can run a fence, and say what it could not block
     Doctor,
     Demo(demo::Args),
@@ -101,6 +103,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Detach(args) => attach::detach(args),
         Command::Ps => live::ps(),
         Command::Reload(args) => live::reload(args),
+        Command::Allow(args) => allow::run(args),
         Command::Doctor => doctor::run(),
         Command::Demo(args) => demo::run(&args),
         Command::Check(args) => check::run(args),

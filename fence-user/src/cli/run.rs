@@ -30,6 +30,17 @@ pub struct Args {
     #[arg(long)]
     fail_on_deny: bool,
 
+    /// Run this outside the fence for each unlisted name; if it exits with 0, allow the name
+    ///
+    /// It reads one JSON object with `host`, `command` and `run_id`, and has 60 seconds. It is split
+    /// into words as a shell would, but no shell runs it.
+    #[arg(long, value_name = "COMMAND", conflicts_with = "audit", value_hint = clap::ValueHint::CommandString)]
+    ask: Option<String>,
+
+    /// Record refused writes and Unix sockets in the receipt, for `fence report` and `fence suggest`
+    #[arg(long)]
+    trace_files: bool,
+
     /// Build the whole sandbox, print what it would enforce, and run nothing
     #[arg(long)]
     preflight_only: bool,
@@ -101,12 +112,17 @@ impl FenceArgs {
                 quiet,
             },
             verbose,
+            ..Options::default()
         }
     }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let options = args.fence.into_options();
+    let options = Options {
+        ask: args.ask,
+        trace_files: args.trace_files,
+        ..args.fence.into_options()
+    };
     let quiet = options.record.quiet;
     let prepared = Prepared::new(
         options,

@@ -3,16 +3,17 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use fence_core::receipt::suggestion;
+use fence_core::receipt::{PathSuggestion, suggestion};
 
 use crate::os::streams::print;
 use crate::policy_files::current_context;
 use crate::record;
+use crate::workspace::opens_protected_path;
 
 /// Print the policy that an audited run needed, or what to add after an enforced one
 ///
 /// Read it before you use it: it lists what the job tried, not what the job should have tried.
-/// It holds only allow rules, so merge it into a policy that has others.
+/// It holds only rules that allow, so merge it into a policy that has others.
 #[derive(clap::Args)]
 pub struct Args {
     /// A receipt or an events file [default: the last run]
@@ -20,9 +21,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let state_dir = current_context()?.state_dir();
-    let runs = record::read(args.record.as_deref(), state_dir.as_deref())?;
+    let context = current_context()?;
+    let runs = record::read(args.record.as_deref(), context.state_dir().as_deref())?;
     super::report::note_omissions(&runs, 1);
-    print(&suggestion(&runs.last)?)?;
+    let paths = PathSuggestion::of(&runs.last, &context, opens_protected_path);
+    print(&suggestion(&runs.last, &paths)?)?;
     Ok(ExitCode::SUCCESS)
 }

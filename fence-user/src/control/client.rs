@@ -1,4 +1,4 @@
-//! The client side of the control socket, used by `fence ps`, `reload` and `detach`.
+//! The client side of the control socket, used by `fence ps`, `reload`, `allow` and `detach`.
 
 use std::os::unix::net::UnixStream;
 

@@ -16,6 +16,10 @@ pub enum Request {
     Reread,
     /// Apply exactly the policy that was last read on this connection.
     Apply,
+    /// Fail as `Grant` would, but change nothing.
+    CheckGrants(Vec<String>),
+    /// Allow these rules for the rest of the run.
+    Grant(Vec<String>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -27,6 +31,7 @@ pub enum Reply {
         warnings: Vec<String>,
     },
     Applied,
+    Grantable,
     Failed(String),
 }
 

@@ -94,6 +94,11 @@ impl ResolvConf {
         Self(resolv_conf::Config::parse_with_errors(text.as_bytes()).0)
     }
 
+    /// A name with fewer dots than this is tried with the search domains first.
+    pub fn ndots(&self) -> usize {
+        self.0.ndots as usize
+    }
+
     /// With no server configured, uses localhost, as the C library does. There is no fallback to a
     /// public server.
     pub fn servers(&self) -> Servers {

@@ -170,6 +170,13 @@ impl Question {
         }
     }
 
+    /// An empty reply with the TC bit, which tells the client to ask again over TCP.
+    pub fn retry_over_tcp(&self) -> Option<Vec<u8>> {
+        let mut reply = self.reply(Answer::empty(ResponseCode::NoError), false)?;
+        *reply.get_mut(2)? |= 0b10;
+        Some(reply)
+    }
+
     pub fn reply(&self, answer: Answer, over_tcp: bool) -> Option<Vec<u8>> {
         let mut reply = Message::new(self.id, MessageType::Response, OpCode::Query);
         reply.metadata.recursion_desired = self.recursion_desired;

@@ -66,6 +66,10 @@ impl Resolver {
         self.epoch.get()
     }
 
+    pub fn ndots(&self) -> usize {
+        self.config.borrow().ndots()
+    }
+
     pub fn cached(&self, name: &Name, kind: RecordType) -> Option<Answer> {
         self.cache
             .borrow_mut()

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -26,6 +27,9 @@ const MAX_LOOKUPS: usize = 1024;
 const MAX_CONNECTIONS: usize = 512;
 const MAX_PIPELINED: usize = 256;
 const IDLE: Duration = Duration::from_secs(30);
+/// A client gives up on UDP after two tries of 5 s, but glibc waits on TCP for as long as it takes. So
+/// a query that is still held after this long is sent there.
+const UDP_HOLD: Duration = Duration::from_secs(4);
 const BIND_ATTEMPTS: usize = 64;
 
 pub enum Outcome {
@@ -34,6 +38,8 @@ pub enum Outcome {
     Cacheable(Answer),
     /// The host's resolvers have to be asked: call [`Handler::answer_later`].
     Later,
+    /// The user has to decide first: call [`Handler::hold`], and then start again.
+    Held,
 }
 
 /// Decides how the stub answers.
@@ -46,6 +52,7 @@ pub trait Handler: 'static {
     fn generation(&self) -> u32;
     fn answer_now(&self, question: &Question, who: ProcessStamp) -> Outcome;
     async fn answer_later(&self, question: &Question, who: ProcessStamp) -> Answer;
+    async fn hold(&self, question: &Question, who: ProcessStamp);
 }
 
 /// A range of consecutive ports on loopback, bound but not yet served.
@@ -245,8 +252,36 @@ impl<A: Handler> Server<A> {
                     reply(&question, answer).map_or((), send)
                 });
             }
+            Outcome::Held => {
+                let handler = Rc::clone(&self.handler);
+                self.lookups.spawn(async move {
+                    let mut answer = pin!(answer_held(&*handler, &question, who));
+                    match timeout(UDP_HOLD, &mut answer).await {
+                        Ok(answer) => reply(&question, answer).map_or((), send),
+                        Err(_) if over_tcp => reply(&question, answer.await).map_or((), send),
+                        Err(_) => {
+                            if let Some(reply) = question.retry_over_tcp() {
+                                send(reply);
+                            }
+                            // The client may not come back, and a denial must still be recorded.
+                            answer.await;
+                        }
+                    }
+                });
+            }
         }
         None
+    }
+}
+
+async fn answer_held(handler: &impl Handler, question: &Question, who: ProcessStamp) -> Answer {
+    loop {
+        handler.hold(question, who).await;
+        match handler.answer_now(question, who) {
+            Outcome::Now(answer) | Outcome::Cacheable(answer) => return answer,
+            Outcome::Later => return handler.answer_later(question, who).await,
+            Outcome::Held => {}
+        }
     }
 }
 

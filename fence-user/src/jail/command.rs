@@ -1,7 +1,7 @@
 //! The process that becomes the command: confined first, and executed when the supervisor says so.
 
 use std::ffi::{CString, OsString};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use anyhow::{Context, Result, anyhow};
@@ -12,15 +12,25 @@ use serde::{Deserialize, Serialize};
 
 use super::protocol::Spec;
 use super::seccomp;
+use super::trace::{self, Scope};
 use fence_helper::channel::{self, Channel};
+use fence_sys::seccomp::Listener;
 
 const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
 const NOT_STARTED: i32 = 125;
 
 #[derive(Serialize, Deserialize)]
+enum Order {
+    Trace(Scope),
+    Execute,
+}
+
+#[derive(Serialize, Deserialize)]
 enum Progress {
     Confined,
+    /// Sent with the seccomp listener.
+    Traced,
     Failed(String),
     CannotRun(i32),
 }
@@ -28,7 +38,7 @@ enum Progress {
 /// A confined process that is waiting to execute the command.
 pub struct Waiting {
     pub pid: Pid,
-    channel: Channel<(), Progress>,
+    channel: Channel<Order, Progress>,
 }
 
 pub fn prepare(spec: &Spec, descriptors: Vec<OwnedFd>) -> Result<Waiting> {
@@ -43,7 +53,7 @@ pub fn prepare(spec: &Spec, descriptors: Vec<OwnedFd>) -> Result<Waiting> {
         let Ok(moved) = fence_sys::fd::copy(to_init.as_raw_fd(), free) else {
             return NOT_STARTED;
         };
-        let to_init: Channel<Progress, ()> = std::os::unix::net::UnixStream::from(moved).into();
+        let to_init: Channel<Progress, Order> = std::os::unix::net::UnixStream::from(moved).into();
         let (progress, status) = match become_command(spec, &descriptors, free, &to_init) {
             Ok(Errno::ENOENT) => (Progress::CannotRun(libc::ENOENT), NOT_FOUND),
             Ok(errno) => (Progress::CannotRun(errno as i32), NOT_EXECUTABLE),
@@ -64,9 +74,18 @@ pub fn prepare(spec: &Spec, descriptors: Vec<OwnedFd>) -> Result<Waiting> {
 }
 
 impl Waiting {
+    /// Has the process add the tracer's filter.
+    pub fn trace(&self, scope: Scope) -> Result<Listener> {
+        self.channel.send(&Order::Trace(scope))?;
+        match self.channel.receive_with()? {
+            (Progress::Failed(why), _) => Err(anyhow!(why)),
+            (_, mut passed) => Ok(passed.pop().context("no listener came")?.into()),
+        }
+    }
+
     /// Executes the command. Returns the `errno` if that failed.
     pub fn start(self) -> Result<Option<i32>> {
-        self.channel.send(&())?;
+        self.channel.send(&Order::Execute)?;
         // The channel closes on exec.
         Ok(match self.channel.receive() {
             Ok(Progress::CannotRun(errno)) => Some(errno),
@@ -80,7 +99,7 @@ fn become_command(
     spec: &Spec,
     descriptors: &[OwnedFd],
     free: i32,
-    to_init: &Channel<Progress, ()>,
+    to_init: &Channel<Progress, Order>,
 ) -> Result<Errno> {
     let strings = |list: &[OsString]| -> Result<Vec<_>, _> {
         list.iter()
@@ -120,7 +139,12 @@ fn become_command(
         fence_sys::fd::place(fd, number)?;
     }
     to_init.send(&Progress::Confined)?;
-    to_init.receive()?;
+    while let Order::Trace(scope) = to_init.receive()? {
+        match trace::install_filter(scope) {
+            Ok(listener) => to_init.send_with(&Progress::Traced, &[listener.as_fd()])?,
+            Err(error) => to_init.send(&Progress::Failed(format!("{error:#}")))?,
+        }
+    }
     spec.signals.restore();
     let Some(program) = command.first() else {
         let failure = crate::dns::trial::through_fence().err();

@@ -13,7 +13,7 @@ use nix::sys::prctl;
 
 use super::protocol::{InitEvent, InitRequest, PtySpec, Spec};
 use super::signals::Relay;
-use super::{command, inputs};
+use super::{command, inputs, trace};
 
 /// Starts with every signal blocked, and the supervisor on standard input.
 pub fn init() -> Result<()> {
@@ -29,8 +29,19 @@ pub fn init() -> Result<()> {
     let outcome = prepared.as_ref().map(drop);
     setup.send(&outcome.map_err(|error| format!("{error:#}")))?;
     let (relay, command) = prepared?;
-    let InitRequest::Start { foreground } = supervisor.receive()? else {
-        return Ok(());
+    let foreground = loop {
+        match supervisor.receive_with()? {
+            (InitRequest::Start { foreground }, _) => break foreground,
+            (InitRequest::Trace(spec), mut sockets) => {
+                let events = UnixStream::from(sockets.pop().context("no socket came")?).into();
+                let listen = |scope| command.trace(scope);
+                let started = trace::spawn(spec, listen, command.pid.as_raw(), events);
+                supervisor.send(&InitEvent::Tracing(
+                    started.map_err(|error| format!("{error:#}")),
+                ))?;
+            }
+            _ => return Ok(()),
+        }
     };
     relay.set_foreground(foreground);
     if let Some(errno) = command.start()? {

@@ -118,7 +118,7 @@ impl<'a> Job<'a> {
                     InitEvent::TerminalSignal(number) => {
                         let _ = kill(Pid::from_raw(OWN_GROUP), Signal::try_from(number)?);
                     }
-                    InitEvent::JobWantsTerminal => {}
+                    InitEvent::JobWantsTerminal | InitEvent::Tracing(_) => {}
                 },
             }
         }

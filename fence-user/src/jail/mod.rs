@@ -13,9 +13,12 @@ mod landlock;
 mod protocol;
 mod seccomp;
 mod signals;
+mod trace;
 
 pub use build::{PendingJail, ReadyJail, command_spec, mount_setup};
 pub use descriptors::{Inherited, PassedSocket};
 pub use init::init;
 pub use job_control::Job;
 pub use landlock::Landlock;
+pub use protocol::start_tracer;
+pub use trace::{Scope, SocketRules, TraceEvent, TraceSpec};

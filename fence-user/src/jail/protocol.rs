@@ -1,11 +1,14 @@
 //! What the supervisor and the jail's first process say to each other.
 
 use std::ffi::OsString;
-use std::os::fd::RawFd;
+use std::os::fd::{AsFd, RawFd};
 
+use anyhow::{Result, bail};
+use fence_helper::channel::{self, Channel};
 use serde::{Deserialize, Serialize};
 
 use super::landlock::Landlock;
+use super::trace::{TraceEvent, TraceSpec};
 use fence_sys::signal::Inheritance;
 
 /// The command to run. The message carries its descriptors, followed by the pty if there is one.
@@ -40,6 +43,8 @@ pub struct PtySpec {
 
 #[derive(Serialize, Deserialize)]
 pub enum InitRequest {
+    /// Start the tracer. This comes before `Start`, with the socket for the tracer's events.
+    Trace(TraceSpec),
     /// Run the command, with the terminal if `foreground`.
     Start {
         foreground: bool,
@@ -60,6 +65,8 @@ pub enum InitRequest {
 
 #[derive(Serialize, Deserialize)]
 pub enum InitEvent {
+    /// The reply to [`InitRequest::Trace`].
+    Tracing(Result<(), String>),
     /// The command could not be executed, with this `errno`.
     CannotRun(i32),
     Stopped {
@@ -77,4 +84,19 @@ pub enum InitEvent {
         has_terminal: bool,
         left_others: bool,
     },
+}
+
+/// Has the jail's first process trace the command, which has not started yet. After a failure the
+/// command can still run untraced.
+pub fn start_tracer(
+    init: &Channel<InitRequest, InitEvent>,
+    spec: TraceSpec,
+) -> Result<Channel<(), TraceEvent>> {
+    let (events, far) = channel::pair()?;
+    init.send_with(&InitRequest::Trace(spec), &[far.as_fd()])?;
+    match init.receive()? {
+        InitEvent::Tracing(Ok(())) => Ok(events),
+        InitEvent::Tracing(Err(why)) => bail!(why),
+        _ => bail!("the jail answered out of turn"),
+    }
 }

@@ -221,7 +221,9 @@ fn families(abi: &Abi) -> Result<Rules> {
 }
 
 /// Matches a call whose `int` arguments all compare as given.
-fn rule(tests: impl IntoIterator<Item = (u8, SeccompCmpOp, i32)>) -> Result<SeccompRule> {
+pub(super) fn rule(
+    tests: impl IntoIterator<Item = (u8, SeccompCmpOp, i32)>,
+) -> Result<SeccompRule> {
     let condition = |(argument, compare, value): (u8, SeccompCmpOp, i32)| {
         SeccompCondition::new(argument, SeccompCmpArgLen::Dword, compare, value as u64)
     };

@@ -214,6 +214,7 @@ impl<'a> Relay<'a> {
                 let _ = kill(self.command, Signal::SIGCONT);
                 killpg(self.group, Signal::SIGCONT)
             }
+            InitRequest::Trace(_) => Ok(()),
             InitRequest::Kill | InitRequest::Start { .. } => kill(EVERYONE, Signal::SIGKILL),
         };
     }

@@ -4,6 +4,7 @@
 mod discover;
 mod host;
 mod reload;
+mod save;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -11,4 +12,5 @@ mod trust;
 pub use discover::discover;
 pub use host::current_context;
 pub use reload::{PolicyFiles, Reread};
+pub use save::UserPolicy;
 pub use trust::grant_trust;

@@ -6,12 +6,14 @@ use std::mem;
 
 use super::budget::{DenialBudget, Quota};
 use super::journal::Journal;
+use super::paths::PathRows;
 use crate::os::clock;
 use fence_core::receipt::{
-    Actor, Allowed, Attempt, Body, CommandLine, Denial, DenialKey, Endpoint, Time, Unrecorded, add,
+    Actor, Allowed, Attempt, Body, CommandLine, Denial, DenialKey, Endpoint, RefusedPath, Time,
+    Unrecorded, add,
 };
 
-/// The longest host or detail, in bytes: a DNS name with every byte escaped fits.
+/// The longest host, detail or path, in bytes: a DNS name with every byte escaped fits.
 const MAX_NAME: usize = 1024;
 const MAX_COMMANDS: usize = 8;
 
@@ -25,6 +27,7 @@ pub(super) struct Aggregate {
     repeats: BTreeMap<usize, Repeats>,
     /// Allowed traffic not yet written, by receipt row.
     traffic: BTreeMap<usize, Allowed>,
+    paths: PathRows,
     pub unrecorded: Unrecorded,
 }
 
@@ -41,6 +44,7 @@ impl Aggregate {
             allowed_quota: Quota::new(5000, 3),
             repeats: BTreeMap::new(),
             traffic: BTreeMap::new(),
+            paths: PathRows::new(),
             unrecorded: Unrecorded::default(),
         }
     }
@@ -132,16 +136,24 @@ impl Aggregate {
         }
     }
 
+    pub fn refuse_path(&mut self, mut refused: RefusedPath, journal: &mut Journal) {
+        refused.path = capped(refused.path);
+        if !self.paths.add(refused, journal) {
+            self.unrecorded.refused_paths_omitted += 1;
+        }
+    }
+
     pub fn is_pending(&self) -> bool {
         !self.repeats.is_empty()
             || !self.traffic.is_empty()
+            || self.paths.is_pending()
             || self.unrecorded != Unrecorded::default()
     }
 
     /// Writes all pending events, and returns their size in bytes.
     pub fn drain(&mut self, journal: &mut Journal) -> usize {
         let now = clock::now();
-        let mut bytes = 0;
+        let mut bytes = self.paths.drain(journal);
         for (row, repeats) in mem::take(&mut self.repeats) {
             let denial = Denial {
                 count: repeats.count,

@@ -42,15 +42,15 @@ impl Journal {
         for sink in &mut self.sinks {
             sink.write(&line);
         }
-        match &event.body {
-            Body::Started(_) => self.renew_headers(),
-            Body::Reloaded { policy, .. } => {
-                self.started.policy = policy.clone();
-                self.renew_headers();
-            }
-            _ => {}
-        }
+        let sets_policy = matches!(
+            event.body,
+            Body::Started(_) | Body::Reloaded { .. } | Body::Granted(_)
+        );
         self.fold.apply(time, event.body);
+        if sets_policy {
+            self.started.policy = self.receipt().policy.clone();
+            self.renew_headers();
+        }
         line.len()
     }
 

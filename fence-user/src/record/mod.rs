@@ -11,6 +11,7 @@ mod live;
 mod log;
 mod named;
 mod outputs;
+mod paths;
 mod processes;
 mod read;
 mod recorder;

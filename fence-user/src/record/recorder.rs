@@ -16,8 +16,8 @@ use super::store;
 use crate::os::clock;
 use fence_core::policy::PolicySummary;
 use fence_core::receipt::{
-    Actor, Attempt, Body, CommandLine, Dns, EndedProcess, Endpoint, Exit, Kind, Limit, Lookup,
-    MAX_ENTRIES, Mode, Platform, Receipt, Started, VERSION, add, to_json,
+    Actor, Attempt, Body, CommandLine, Dns, EndedProcess, Endpoint, Exit, Grant, Kind, Limit,
+    Lookup, MAX_ENTRIES, Mode, Platform, Receipt, RefusedPath, Started, VERSION, add, to_json,
 };
 use fence_helper::protocol::RunId;
 
@@ -184,6 +184,15 @@ impl Recorder {
             widened,
             narrowed,
         });
+    }
+
+    pub fn granted(&mut self, mut grant: Grant) {
+        grant.command = grant.command.map(|it| it.abridged(CONTEXT_BYTES));
+        self.write(Body::Granted(grant));
+    }
+
+    pub fn refused_path(&mut self, refused: RefusedPath) {
+        self.aggregate.refuse_path(refused, &mut self.journal);
     }
 
     /// Records a process that outlived the command and was ended.

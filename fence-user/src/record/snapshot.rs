@@ -123,6 +123,10 @@ fn halve(receipt: &mut Receipt) -> bool {
     let denials = later_half(&mut receipt.denials);
     let allowed = later_half(&mut receipt.allowed);
     let entries = later_half(&mut receipt.ended_processes).len();
+    let paths = later_half(&mut receipt.refused_paths);
+    for row in &paths {
+        add(&mut receipt.refused_paths_omitted, row.count);
+    }
     for denial in &denials {
         add(&mut receipt.denials_omitted, denial.count);
     }
@@ -132,7 +136,7 @@ fn halve(receipt: &mut Receipt) -> bool {
         add(&mut receipt.bytes_omitted, row.bytes_received);
     }
     add(&mut receipt.entries_omitted, entries as u64);
-    denials.len() + allowed.len() + entries > 0
+    denials.len() + allowed.len() + paths.len() + entries > 0
 }
 
 #[cfg(test)]

@@ -65,6 +65,10 @@ fn summary(finished: &Finished, overview: &Overview) -> Vec<String> {
     if receipt.events_lost > 0 {
         totals += &format!(", {} lost", counted(receipt.events_lost, "event"));
     }
+    let paths: HashSet<_> = receipt.refused_paths.iter().map(|row| &row.path).collect();
+    if !paths.is_empty() {
+        totals += &format!(", {} refused", counted(paths.len(), "path"));
+    }
     if !receipt.ended_processes.is_empty() {
         let count = counted(receipt.ended_processes.len(), "leftover process");
         totals += &format!(", {count} ended");

@@ -41,6 +41,7 @@ impl Display for Page<'_> {
         self.header(f)?;
         self.timeline(f)?;
         self.denied(f)?;
+        self.refused_paths(f)?;
         self.reached(f)?;
         notes(f, "During the run", &self.0.changes())?;
         notes(f, "Policy", &self.0.policy())?;
@@ -157,6 +158,30 @@ impl Page<'_> {
             first = denial.first_seen,
             last = denial.last_seen,
             offset = self.0.offset(denial.first_seen),
+        )
+    }
+
+    fn refused_paths(&self, f: &mut Formatter<'_>) -> Result {
+        let rows = &self.0.receipt.refused_paths;
+        if rows.is_empty() {
+            return Ok(());
+        }
+        f.write_str(r#"<section id="paths"><h2>Refused paths</h2>"#)?;
+        table(
+            f,
+            r#"<th>Path<th>Command<th class="number">Attempts"#,
+            |f| {
+                rows.iter().try_for_each(|row| {
+                writeln!(
+                    f,
+                    r#"<tr><td><code>{}</code> <small>{}</small> <td><div class="command"><code>{}</code></div> <td class="number">{}"#,
+                    Text(&row.path),
+                    Text(row.label()),
+                    Text(&row.command),
+                    grouped(row.count),
+                )
+            })
+            },
         )
     }
 

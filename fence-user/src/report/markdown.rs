@@ -3,9 +3,11 @@
 use super::overview::{Note, Overview, Reached, Refused, chain};
 use super::words::{bytes, counted, grouped};
 use fence_core::printable::{printable, shorten};
+use fence_core::receipt::RefusedPath;
 
 /// The size limit of each part, in bytes. Together they fit in a comment's 65,536 characters.
-const MAX_DENIED_BYTES: usize = 28_000;
+const MAX_DENIED_BYTES: usize = 24_000;
+const MAX_PATHS_BYTES: usize = 4_000;
 const MAX_REACHED_BYTES: usize = 12_000;
 const MAX_LIST_BYTES: usize = 4_000;
 const MAX_LIMITS_BYTES: usize = 7_000;
@@ -37,6 +39,12 @@ pub(super) fn render(overview: &Overview) -> String {
             "### {}\n\n| Target | Attempts | Command | Why | To allow |\n|---|--:|---|---|---|\n{}",
             overview.denied_heading(),
             within(MAX_DENIED_BYTES, overview.refused.iter().map(refused)),
+        ));
+    }
+    if !receipt.refused_paths.is_empty() {
+        parts.push(format!(
+            "### Refused paths\n\n| Path | Kind | Attempts | Command |\n|---|---|--:|---|\n{}",
+            within(MAX_PATHS_BYTES, receipt.refused_paths.iter().map(path)),
         ));
     }
     if !overview.reached.is_empty() {
@@ -81,6 +89,15 @@ fn refused(refused: &Refused) -> String {
     ])
 }
 
+fn path(refused: &RefusedPath) -> String {
+    row([
+        cell(&refused.path),
+        prose(&refused.label()),
+        grouped(refused.count),
+        cell(&refused.command.to_string()),
+    ])
+}
+
 fn reached(reached: &Reached) -> String {
     let recorded = reached.commands().into_iter().map(ToString::to_string);
     row([
@@ -100,7 +117,7 @@ fn commands(mut all: impl Iterator<Item = String>, has_more: bool) -> String {
     shown.join("<br>")
 }
 
-fn row(cells: [String; 5]) -> String {
+fn row<const N: usize>(cells: [String; N]) -> String {
     format!("| {} |\n", cells.join(" | "))
 }
 

@@ -7,6 +7,7 @@ mod closing;
 mod github;
 mod html;
 mod markdown;
+mod notes;
 mod overview;
 mod text;
 mod timeline;

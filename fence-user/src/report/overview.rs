@@ -179,10 +179,17 @@ impl<'a> Overview<'a> {
             receipt.allowed_omitted > 0,
             format!("The receipt was full: {omitted} ({size}) counted, but not listed."),
         );
+        let omitted = counted(receipt.refused_paths_omitted, "more refusal");
+        alert(
+            receipt.refused_paths_omitted > 0,
+            format!("The list of refused paths is incomplete: {omitted} counted, but not listed."),
+        );
         let omitted = counted(receipt.entries_omitted, "more change");
         alert(
             receipt.entries_omitted > 0,
-            format!("The receipt was full: {omitted} (reloads, processes, paths) not listed."),
+            format!(
+                "The receipt was full: {omitted} (grants, reloads, processes, paths) not listed."
+            ),
         );
         alert(
             receipt.limits.iter().any(|l| l.id == Limit::EVENTS_MISSING),
@@ -198,56 +205,6 @@ impl<'a> Overview<'a> {
                             there, so check it before you use this project again:";
         let paths = &self.receipt.protected_paths_changed;
         (!paths.is_empty()).then(|| Note::new(TEXT, paths))
-    }
-
-    /// What else happened during the run.
-    pub fn changes(&self) -> Vec<Note> {
-        let mut notes = Vec::new();
-        for reload in &self.receipt.reloads {
-            let at = self.offset(reload.time);
-            let note = |what: &str, rules| Note::new(format!("A reload at {at} {what}"), rules);
-            if !reload.widened.is_empty() {
-                notes.push(note("widened the policy:", &reload.widened));
-            }
-            if !reload.narrowed.is_empty() {
-                notes.push(note("narrowed the policy:", &reload.narrowed));
-            }
-            if reload.widened.is_empty() && reload.narrowed.is_empty() {
-                notes.push(note("changed no rule.", &reload.widened));
-            }
-        }
-        let ended = &self.receipt.ended_processes;
-        if !ended.is_empty() {
-            let count = counted(ended.len(), "process");
-            let list = ended
-                .iter()
-                .map(|p| format!("{} (pid {})", p.command, p.pid));
-            notes.push(Note::new(format!("Ended {count} left running:"), list));
-        }
-        notes
-    }
-
-    pub fn policy(&self) -> Vec<Note> {
-        let policy = &self.receipt.policy;
-        let sources = policy.sources.iter().map(|source| match &source.path {
-            Some(path) => format!("{}: {path}", source.layer),
-            None => source.layer.clone(),
-        });
-        let mut notes = vec![
-            Note::new("Allow:", &policy.allow),
-            Note::new("Deny:", &policy.deny),
-            Note::new("Listen:", &policy.listen),
-            Note::new(
-                "Proposed, not in force until fence trust:",
-                &policy.proposed,
-            ),
-            Note::new("From:", sources),
-        ];
-        notes.retain(|note| !note.values.is_empty());
-        if policy.allow.is_empty() {
-            notes.insert(0, Note::new("No rule allows any host.", [""; 0]));
-        }
-        notes
     }
 }
 
@@ -294,7 +251,10 @@ impl Reached<'_> {
 }
 
 impl Note {
-    fn new(text: impl Into<String>, values: impl IntoIterator<Item = impl Into<String>>) -> Self {
+    pub fn new(
+        text: impl Into<String>,
+        values: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
         Self {
             text: text.into(),
             values: values.into_iter().map(Into::into).collect(),

@@ -10,6 +10,7 @@ use textwrap::{Options, WordSeparator, WordSplitter};
 use super::overview::{Note, Overview, Reached, Refused, parents};
 use super::words::{bytes, counted, grouped};
 use fence_core::printable::printable;
+use fence_core::receipt::RefusedPath;
 
 const PLAIN: Style = Style::new();
 const BOLD: Style = Style::new().bold();
@@ -76,6 +77,10 @@ pub(super) fn render(overview: &Overview, terminal: Terminal) -> String {
         page.heading(overview.denied_heading());
         page.list(2, &overview.refused, SCREEN_TARGETS, Page::refused);
     }
+    if !receipt.refused_paths.is_empty() {
+        page.heading("Refused paths");
+        page.list(2, &receipt.refused_paths, SCREEN_TARGETS, Page::path);
+    }
     if !overview.reached.is_empty() {
         page.heading("Reached");
         page.list(2, &overview.reached, SCREEN_TARGETS, Page::reached);
@@ -115,6 +120,16 @@ impl Page {
             Some(fix) => self.line(4, FIX, &format!("to allow: {fix}")),
             None => self.line(4, DIM, "no rule can allow this"),
         }
+    }
+
+    fn path(&mut self, row: &RefusedPath) {
+        let figures = format!(
+            "{}, {}",
+            printable(&row.label()),
+            counted(row.count, "attempt")
+        );
+        self.titled(WARNING, &row.path, &figures);
+        self.line(4, PLAIN, &format!("by: {}", row.command));
     }
 
     fn reached(&mut self, reached: &Reached) {

@@ -8,12 +8,13 @@ use anyhow::{Context, Result};
 use fence_common::table::ProcessStamp;
 use fence_core::decision::{BlockedProxies, Environment, Ruleset};
 use fence_core::firewall::Settings;
-use fence_core::policy::{HostName, Policy};
+use fence_core::policy::{Grants, HostName, Policy};
 use fence_core::receipt::{Actor, Attempt, Exit};
 use fence_helper::channel::Channel;
 use fence_helper::protocol::{Reply, Request};
 use tokio::sync::Notify;
 
+use super::ask::Questions;
 use crate::dns::{self, FollowedFiles, ResolvConf, Resolver, Stub};
 use crate::kernel::{Firewall, KernelMaps, Ring};
 use crate::os::{clock, interfaces};
@@ -74,6 +75,10 @@ pub struct Fence {
     pub helper: Channel<Request, Reply>,
     /// Wakes the proxy's connections when the policy has changed.
     pub reloaded: Notify,
+    pub grants: RefCell<Grants>,
+    pub questions: RefCell<Questions>,
+    /// Wakes the tasks that wait for a question of `--ask`, or for its answer.
+    pub questions_changed: Notify,
     /// Wakes the task that writes the record.
     pub unwritten: Notify,
     /// How many queries have been decided.
@@ -109,6 +114,9 @@ impl Fence {
             is_attached: init_pid.is_none(),
             helper,
             reloaded: Notify::new(),
+            grants: RefCell::default(),
+            questions: RefCell::default(),
+            questions_changed: Notify::new(),
             unwritten: Notify::new(),
             lookups: Cell::new(0),
         })

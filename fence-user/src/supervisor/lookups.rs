@@ -98,6 +98,14 @@ impl Handler for Fence {
             (None, _) => Answer::empty(ResponseCode::ServFail),
         }
     }
+
+    async fn hold(&self, question: &Question, who: ProcessStamp) {
+        if let Subject::Host(name) | Subject::Service(name) = question.subject()
+            && let Some(subject) = self.question_for(&name)
+        {
+            self.ask_about(&subject, &self.actor(who).command).await;
+        }
+    }
 }
 
 impl Fence {
@@ -111,6 +119,9 @@ impl Fence {
         match &decision.access {
             Err(_) if question.is_forwarded() && self.listed_base_name(&decision).is_some() => {
                 return Outcome::Later;
+            }
+            Err(_) if decision.is_unlisted() && self.question_for(name).is_some() => {
+                return Outcome::Held;
             }
             Ok(_) => self.peek(|log| log.expansions.allowed(who.pid, name)),
             Err(refusal) => {
@@ -136,6 +147,16 @@ impl Fence {
             true => Outcome::Cacheable(answer),
             false => Outcome::Now(answer),
         }
+    }
+
+    /// The name that `--ask` must decide on before a lookup of `name` is answered, if any.
+    fn question_for(&self, name: &HostName) -> Option<HostName> {
+        let (firewall, questions) = (self.firewall.borrow(), self.questions.borrow());
+        let ruleset = firewall.ruleset();
+        let subject = questions.subject(name, ruleset, self.resolver.ndots());
+        (questions.must_wait(&subject, ruleset)
+            && !ruleset.is_expected_expansion(name, self.own_name.as_ref()))
+        .then_some(subject)
     }
 
     fn answer_reverse(&self, question: &Question, address: IpAddr, who: ProcessStamp) -> Outcome {

@@ -1,9 +1,11 @@
 //! The unprivileged process that coordinates a run. It connects the eBPF maps, the resolver, the
 //! proxy and the record to the decisions of `fence_core`.
 
+mod ask;
 mod attach;
 mod fence;
 mod file_reader;
+mod grants;
 mod host;
 mod limits;
 mod lookups;
@@ -13,6 +15,7 @@ mod proxy_policy;
 mod reload;
 mod run;
 mod tasks;
+mod trace;
 mod unprivileged;
 
 pub use attach::attach;

@@ -1,8 +1,9 @@
 //! What `run` and `attach` share.
 
+use std::path::PathBuf;
 use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use fence_core::policy::{self, Context, Loaded, Request};
 use fence_core::receipt::{CommandLine, Dns, Exit, Limit, Mode};
 use fence_helper::cgroup;
@@ -10,6 +11,7 @@ use fence_helper::log_opener::LogOpener;
 use fence_helper::protocol::RunId;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::ask::{AskCommand, Runner};
 use crate::os::streams::warn;
 use crate::record::{Destinations, Finished, Outputs, Start};
 
@@ -23,6 +25,9 @@ pub struct Options {
     pub audit: bool,
     pub record: Destinations,
     pub verbose: bool,
+    pub trace_files: bool,
+    /// The COMMAND of `--ask`.
+    pub ask: Option<String>,
 }
 
 impl Options {
@@ -34,6 +39,23 @@ impl Options {
         let loaded = policy::load(&self.request, context)?;
         loaded.warnings.iter().for_each(|warning| warn(warning));
         Ok(loaded)
+    }
+
+    /// Starts the child that runs the command of `--ask`. Also returns the files to protect for it.
+    pub(super) fn start_asking(
+        &self,
+        context: &Context,
+        loaded: &Loaded,
+    ) -> Result<(Option<Runner>, Vec<PathBuf>)> {
+        let Some(text) = &self.ask else {
+            return Ok((None, Vec::new()));
+        };
+        ensure!(
+            !loaded.policy.locked(),
+            "--ask would widen the managed policy, which is locked; run without it, or ask that file's owner"
+        );
+        let command = AskCommand::parse(text, context).context("--ask")?;
+        Ok((Some(Runner::fork(&command)?), command.files))
     }
 
     pub(super) fn open_outputs(

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fmt::Write;
 use std::os::fd::AsFd;
+use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
 use fence_common::table::PROXY_SLOT;
@@ -18,10 +19,12 @@ use fence_helper::socket::Transport;
 use fence_sys::signal::Inheritance;
 use nix::unistd::Uid;
 
+use super::ask::Runner;
 use super::fence::Installed;
 use super::file_reader::RunFiles;
 use super::limits;
 use super::options::{Options, ensure_not_fenced, raise_file_limit};
+use super::trace::{Confinement, Trace};
 use super::unprivileged::Unprivileged;
 use crate::control::Listener;
 use crate::dns::{FollowedFiles, HostFiles, Stub};
@@ -56,6 +59,8 @@ pub struct Prepared {
     pub(super) listener: Listener,
     pub(super) manager: Option<Manager>,
     pub(super) unprivileged: Unprivileged,
+    pub(super) asker: Option<Runner>,
+    pub(super) trace: Option<Rc<Trace>>,
     pub(super) limits: Vec<Limit>,
     /// Printed to standard error at the start.
     pub(super) notices: Vec<String>,
@@ -85,6 +90,7 @@ impl Prepared {
         let loaded = options.load(&context)?;
         let policy = &loaded.policy;
         ensure_lock_allows(policy, &inherited.passed)?;
+        let (asker, ask_files) = options.start_asking(&context, &loaded)?;
         let proxy = Setup::new(policy, std::env::vars_os().collect())?;
         if let Some(name) = proxy.ignored {
             warn(&format!(
@@ -128,7 +134,7 @@ impl Prepared {
             loaded: &loaded,
             context: &context,
             landlock_guards_sockets: landlock.path_sockets,
-            records: outputs.files(),
+            records: [outputs.files(), ask_files].concat(),
         };
         let mut layout = workspace::inspect_host(&inputs)?;
         let pty = match helper.shares_session {
@@ -197,6 +203,13 @@ impl Prepared {
         limits.extend(file_limits);
         limits.extend(limits::of_proxy(&proxy, &loaded));
         limits.extend(limits::of_passed_sockets(&inherited.passed));
+        let confinement = Confinement {
+            loaded: &loaded,
+            requests: layout.requests,
+            landlock: &landlock,
+            unix_guard: &kernel.unix_guard,
+        };
+        let trace = Trace::start(&options, &jail, confinement, &mut limits)?;
         Ok(Self {
             id,
             options,
@@ -214,6 +227,8 @@ impl Prepared {
             listener,
             manager,
             unprivileged,
+            asker,
+            trace,
             limits,
             notices,
             file_rules,

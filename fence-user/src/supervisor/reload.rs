@@ -1,12 +1,12 @@
-//! Answers `fence ps` and `fence reload`.
+//! Answers `fence ps`, `reload` and `allow`.
 
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use fence_core::policy::{Policy, PolicySummary};
-use fence_core::receipt::{Mode, limits};
+use fence_core::policy::{Policy, PolicySummary, Rule, parse_grant};
+use fence_core::receipt::{GrantedBy, Mode, limits};
 
 use super::fence::Fence;
 use super::file_reader::FileReader;
@@ -46,8 +46,8 @@ impl Fence {
                     last_read = None;
                     reader.reread().and_then(|Reread { summary, warnings }| {
                         let current = self.policy();
-                        let changes = last_read
-                            .insert(summary)
+                        let changes = (self.grants.borrow())
+                            .on_top_of(last_read.insert(summary).clone())
                             .apply_to(&current)?
                             .changes_from(&current);
                         let (widened, narrowed) = (changes.widened, changes.narrowed);
@@ -62,19 +62,37 @@ impl Fence {
                     .and_then(|summary| self.reload(summary))
                     .and_then(|()| reader.commit())
                     .map(|()| Reply::Applied),
+                Request::CheckGrants(texts) => parse_grants(&texts)
+                    .and_then(|rules| self.policy().with_grants(&rules))
+                    .map(|_| Reply::Grantable),
+                Request::Grant(texts) => parse_grants(&texts)
+                    .and_then(|rules| self.grant(&rules, &GrantedBy::Allow, None))
+                    .map(|()| Reply::Applied),
             };
             (client.channel)
                 .send(&reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}"))))?;
         }
     }
 
-    /// Applies the rules of `summary`. On failure, tries to restore the previous policy.
+    /// Applies the rules of `summary`, and the grants so far.
     fn reload(&self, summary: PolicySummary) -> Result<()> {
+        let (before, summary) = (self.policy(), self.grants.borrow().on_top_of(summary));
+        self.change_policy(summary.apply_to(&before)?)?;
+        let changes = self.policy().changes_from(&before);
+        self.record(|log| {
+            log.recorder
+                .reloaded(summary, changes.widened, changes.narrowed)
+        });
+        Ok(())
+    }
+
+    /// On failure, tries to restore the previous policy.
+    pub(super) fn change_policy(&self, policy: Policy) -> Result<()> {
         // Drain pending events first, so that they are explained by the policy that applied to
         // them.
         self.drain_events();
         let before = self.policy();
-        if let Err(error) = self.set_policy(summary.apply_to(&before)?.into()) {
+        if let Err(error) = self.set_policy(policy.into()) {
             if self.set_policy(before).is_ok() {
                 return Err(error.context("the policy is unchanged"));
             }
@@ -83,10 +101,7 @@ impl Fence {
                 error.context("the policy is only partly changed; reload again, or end the run")
             );
         }
-        let changes = self.policy().changes_from(&before);
         self.record(|log| {
-            log.recorder
-                .reloaded(summary, changes.widened, changes.narrowed);
             for limit in limits::common(self.firewall.borrow().ruleset(), Mode::of(self.is_audit()))
             {
                 log.recorder.limit(limit);
@@ -101,7 +116,7 @@ impl Fence {
         Ok(())
     }
 
-    fn policy(&self) -> Arc<Policy> {
+    pub(super) fn policy(&self) -> Arc<Policy> {
         Arc::clone(self.firewall.borrow().ruleset().policy())
     }
 
@@ -111,4 +126,8 @@ impl Fence {
             (self.firewall.borrow_mut()).set_policy(policy, recorded, clock::monotonic())
         })
     }
+}
+
+fn parse_grants(texts: &[String]) -> Result<Vec<Rule>> {
+    texts.iter().map(|text| parse_grant(text)).collect()
 }

@@ -78,6 +78,12 @@ impl Prepared {
 
         let ending = run_tasks(async {
             fence.serve(&mut stub)?;
+            if let Some(asker) = self.asker {
+                fence.serve_questions(asker, self.id.to_string());
+            }
+            self.trace
+                .iter()
+                .try_for_each(|trace| trace.follow(&fence))?;
             spawn_local(follow_sockets(sockets, Rc::clone(&fence)));
             let notifications = jail.notify.zip(self.manager).map(Rc::new);
             notifications.clone().map(relay_notifications).transpose()?;
@@ -103,12 +109,14 @@ impl Prepared {
                 // A command may say that it is ready, or why it failed, just before it exits.
                 (0..LAST_NOTIFICATIONS).find(|_| manager.relay_one(socket).is_err());
             }
+            fence.close_questions();
             proxy.flush().await;
             fence.read_last_lookups().await;
             Ok(ending)
         });
         // End every process before closing the record, so that no event is missed.
         let cleaned = helper.finish(&protocol::Request::Finish);
+        self.trace.iter().for_each(|trace| trace.drain(&fence));
         let checked = record_changed_files(&fence, &reader);
         let exit = (ending.as_ref()).map_or(Exit::Code(FAILURE), |ending| ending.exit);
         let (mut finished, denied) = fence.finish(exit)?;

@@ -25,6 +25,8 @@ pub struct Inputs<'a> {
 
 pub struct Layout {
     pub plan: Plan,
+    /// What the plan was made from.
+    pub requests: MountRequests,
     /// Detects changes that mounts cannot prevent.
     pub watch: FileWatch,
     pub lookup_files: LookupFiles,
@@ -91,6 +93,7 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     aliases::cover_second_mounts(&mut requests)?;
     Ok(Layout {
         plan: requests.plan(),
+        requests,
         watch,
         lookup_files,
         sockets,

@@ -17,6 +17,7 @@ mod watch;
 
 pub use inspect::{Inputs, Layout, inspect_host};
 pub use listed_sockets::ListedSockets;
-pub use plan::{describe, originals};
+pub use plan::{MountRequests, describe, originals};
+pub use protected_paths::opens_protected_path;
 pub use sockets::bound_names;
 pub use watch::{ChangedPaths, FileWatch};

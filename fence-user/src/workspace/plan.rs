@@ -112,6 +112,18 @@ impl MountRequests {
         self.view(path).secret
     }
 
+    /// Whether only the file mode makes `path` read-only, so that a `write` rule is the right fix.
+    pub fn is_closed_only_by_mode(&self, path: &Path, project: &Path) -> bool {
+        let is_singled_out = |at: &Path| {
+            let requests = self.paths.get(at).filter(|_| !project.starts_with(at));
+            requests.is_some_and(|requests| requests.contains(&MountRequest::Confined))
+        };
+        let view = self.view(path);
+        view.confined
+            && !(view.closed || view.protected || view.is_masked())
+            && !path.ancestors().any(is_singled_out)
+    }
+
     fn view(&self, path: &Path) -> View {
         let above: Vec<_> = path
             .ancestors()

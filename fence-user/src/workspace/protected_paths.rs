@@ -245,3 +245,18 @@ fn is_listed(entry: &Entry) -> bool {
     let may_be = entry.name.as_encoded_bytes().starts_with(b".") || entry.name == PROJECT_FILE;
     may_be && NAMES.iter().chain(&GIT_NAMES).any(starts)
 }
+
+/// Whether a `write` rule for `path` would open a protected path, going by names alone: it is one, is
+/// inside one, or is a directory such as `.claude` or `.git` that holds some.
+pub fn opens_protected_path(path: &Path) -> bool {
+    let names = || {
+        NAMES
+            .iter()
+            .chain(&GIT_NAMES)
+            .chain(&[".git"])
+            .map(Path::new)
+    };
+    names().any(|name| path.ancestors().any(|above| above.ends_with(name)))
+        || (names().flat_map(Path::parent))
+            .any(|it| !it.as_os_str().is_empty() && path.ends_with(it))
+}

@@ -121,6 +121,12 @@ impl Router {
                 .deny(attempt(route, to.port, Kind::Proxy, refusal, caller));
             if continues { Ok(()) } else { Err(failure) }
         };
+        if let Host::Name(name) = &to.host {
+            let route = firewall().ruleset().route_to_name(name);
+            if refusal_of(&route).is_some_and(|refusal| refusal.reason == Reason::NotListed) {
+                self.fence.ask_about(name, &caller.command).await;
+            }
+        }
         let asked = match &to.host {
             Host::Name(name) => firewall().ruleset().route_to_name(name),
             Host::Address(address) => firewall().route_to_address(*address, to.port),

@@ -163,7 +163,7 @@ proptest! {
             visit.succeeds(&mut audit);
         }
         let receipt = audit.receipt();
-        let suggested = suggestion(&receipt).unwrap();
+        let suggested = suggestion(&receipt, &Default::default()).unwrap();
         // A name whose very lookup is denied is left out, whatever its address rules let through.
         let denied_lookups = receipt.denials.iter().filter(|it| it.port.is_none() && it.reason == crate::Reason::Denied);
         visits.retain(|visit| denied_lookups.clone().all(|denial| denial.host.as_deref() != visit.name));

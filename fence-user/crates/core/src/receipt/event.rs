@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::command::CommandLine;
-use super::model::{Allowed, Denial, EndedProcess, Lookup, Platform};
+use super::model::{Allowed, Denial, EndedProcess, Grant, Lookup, Platform};
+use super::paths::RefusedPath;
 use super::time::Time;
 use super::types::{Limit, Mode};
 use crate::policy::PolicySummary;
@@ -44,6 +45,10 @@ pub enum Body {
         widened: Vec<String>,
         narrowed: Vec<String>,
     },
+    /// A rule was added to the policy.
+    Granted(Grant),
+    /// Refused writes or Unix sockets: the first of a row, or the repeats since its last event.
+    RefusedPath(RefusedPath),
     /// A process outlived the command and was ended.
     ProcessEnded(EndedProcess),
     /// A protected path that could not be blocked appeared or changed.
@@ -75,4 +80,5 @@ pub struct Unrecorded {
     pub allowed_omitted: u64,
     pub bytes_omitted: u64,
     pub entries_omitted: u64,
+    pub refused_paths_omitted: u64,
 }

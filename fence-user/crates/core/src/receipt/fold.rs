@@ -6,7 +6,8 @@ use std::net::IpAddr;
 
 use super::command::CommandLine;
 use super::event::{Body, Started};
-use super::model::{Allowed, Denial, Receipt, Reload, Run};
+use super::model::{Allowed, Denial, Grant, Receipt, Reload, Run};
+use super::paths::{PathKey, RefusedPath};
 use super::time::Time;
 use super::types::{Endpoint, Kind};
 use crate::net::Protocol;
@@ -33,6 +34,7 @@ pub struct Fold {
     receipt: Receipt,
     denial_rows: HashMap<DenialKey, usize>,
     allowed_rows: HashMap<Endpoint, usize>,
+    path_rows: HashMap<PathKey, usize>,
 }
 
 impl Fold {
@@ -59,6 +61,9 @@ impl Fold {
             denials_omitted: 0,
             allowed_omitted: 0,
             bytes_omitted: 0,
+            refused_paths: Vec::new(),
+            refused_paths_omitted: 0,
+            grants: Vec::new(),
             reloads: Vec::new(),
             ended_processes: Vec::new(),
             protected_paths_changed: Vec::new(),
@@ -69,6 +74,7 @@ impl Fold {
             receipt,
             denial_rows: HashMap::new(),
             allowed_rows: HashMap::new(),
+            path_rows: HashMap::new(),
         }
     }
 
@@ -84,6 +90,10 @@ impl Fold {
                 add(&mut receipt.allowed_omitted, more.allowed_omitted);
                 add(&mut receipt.bytes_omitted, more.bytes_omitted);
                 add(&mut receipt.entries_omitted, more.entries_omitted);
+                add(
+                    &mut receipt.refused_paths_omitted,
+                    more.refused_paths_omitted,
+                );
             }
             Body::Limit(limit) => receipt.limits.push(limit),
             Body::Reloaded {
@@ -102,6 +112,8 @@ impl Fold {
                     narrowed,
                 });
             }
+            Body::Granted(grant) => self.add_grant(grant),
+            Body::RefusedPath(refused) => self.add_refused_path(refused),
             Body::ProcessEnded(process) => receipt.ended_processes.push(process),
             Body::ProtectedPathChanged { path } => receipt.protected_paths_changed.push(path),
             Body::Ended { exit_code, signal } => {
@@ -154,6 +166,36 @@ impl Fold {
             }
             Entry::Occupied(entry) => rows[*entry.get()].absorb(allowed),
         }
+    }
+
+    fn add_grant(&mut self, grant: Grant) {
+        let receipt = &mut self.receipt;
+        if !receipt.policy.allow.contains(&grant.rule) {
+            receipt.policy.allow.push(grant.rule.clone());
+        }
+        match receipt.grants.len() < MAX_ENTRIES {
+            true => receipt.grants.push(grant),
+            false => add(&mut receipt.entries_omitted, 1),
+        }
+    }
+
+    fn add_refused_path(&mut self, refused: RefusedPath) {
+        let rows = &mut self.receipt.refused_paths;
+        match self.path_rows.entry(refused.key()) {
+            Entry::Vacant(entry) => {
+                entry.insert(rows.len());
+                rows.push(refused);
+            }
+            Entry::Occupied(entry) => {
+                let row = &mut rows[*entry.get()];
+                add(&mut row.count, refused.count);
+                row.needs_directory |= refused.needs_directory;
+            }
+        }
+    }
+
+    pub fn path_row(&self, key: &PathKey) -> Option<usize> {
+        self.path_rows.get(key).copied()
     }
 
     pub fn denial_row(&self, key: &DenialKey) -> Option<usize> {

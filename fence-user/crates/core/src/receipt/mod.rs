@@ -10,10 +10,12 @@ mod mask;
 mod missing_rule;
 mod model;
 mod parse;
+mod paths;
 mod replay;
 #[cfg(test)]
 mod schema;
 mod suggest;
+mod suggest_paths;
 mod time;
 mod types;
 
@@ -21,8 +23,12 @@ pub use command::{Actor, CommandLine};
 pub use event::{Body, Event, Started, Unrecorded};
 pub use fold::{DenialKey, Fold, MAX_ENTRIES, add};
 pub use json::{to_json, to_json_line};
-pub use model::{Allowed, Denial, EndedProcess, Lookup, Platform, Receipt, VERSION};
+pub use model::{
+    Allowed, Denial, EndedProcess, Grant, GrantedBy, Lookup, Platform, Receipt, VERSION,
+};
 pub use parse::{Runs, WHAT_A_RECORD_IS, parse};
+pub use paths::{PathKey, PathKind, RefusedPath, Restriction};
 pub use suggest::suggestion;
+pub use suggest_paths::PathSuggestion;
 pub use time::Time;
 pub use types::{Attempt, Dns, Endpoint, Exit, Kind, Limit, Mode};

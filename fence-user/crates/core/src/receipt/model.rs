@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::command::CommandLine;
+use super::paths::RefusedPath;
 use super::time::Time;
 use super::types::{Dns, Kind, Limit, Mode};
 use crate::net::Protocol;
@@ -42,6 +43,15 @@ pub struct Receipt {
     /// The bytes, both ways, of those connections.
     #[serde(default)]
     pub bytes_omitted: u64,
+    /// Refused writes under `--trace-files`, and refused Unix sockets under that or `audit`.
+    #[serde(default)]
+    pub refused_paths: Vec<RefusedPath>,
+    /// Such refusals that came after the rows were full.
+    #[serde(default)]
+    pub refused_paths_omitted: u64,
+    /// The rules that `fence allow` and `--ask` added.
+    #[serde(default)]
+    pub grants: Vec<Grant>,
     #[serde(default)]
     pub reloads: Vec<Reload>,
     /// Processes that outlived the command and were ended.
@@ -50,7 +60,7 @@ pub struct Receipt {
     /// Protected paths that could not be blocked, and appeared or changed.
     #[serde(default)]
     pub protected_paths_changed: Vec<String>,
-    /// Entries left out of the last three lists because they were full.
+    /// Entries left out of the last four lists because they were full.
     #[serde(default)]
     pub entries_omitted: u64,
     /// What this run left open or unwatched.
@@ -142,6 +152,29 @@ pub struct Allowed {
 pub struct Lookup {
     pub host: String,
     pub command: CommandLine,
+}
+
+/// An allow rule that was added during the run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Grant {
+    pub granted: Time,
+    pub rule: String,
+    pub by: GrantedBy,
+    /// Under `--ask`, the command that wanted the name.
+    pub command: Option<CommandLine>,
+}
+
+/// How a rule was granted. An open set: later releases may add values.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum GrantedBy {
+    /// `fence allow`
+    Allow,
+    /// The command of `--ask`.
+    Ask,
+    /// A value from a later release.
+    #[serde(untagged)]
+    Other(String),
 }
 
 /// A change of policy during the run.

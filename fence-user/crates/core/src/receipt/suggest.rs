@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 use super::missing_rule::exact_target;
 use super::model::{Denial, Receipt};
+use super::suggest_paths::PathSuggestion;
 use super::types::Mode;
 use crate::decision::{Access, Decision, Environment, Route, Ruleset};
 use crate::net::Protocol;
@@ -23,7 +24,7 @@ struct Need {
 }
 
 /// The policy that an audited run needed, or what to add after an enforced one, as YAML.
-pub fn suggestion(receipt: &Receipt) -> anyhow::Result<String> {
+pub fn suggestion(receipt: &Receipt, paths: &PathSuggestion) -> anyhow::Result<String> {
     let ruleset = Ruleset::new(receipt.policy.to_policy()?, Environment::default());
     let is_audit = receipt.mode == Mode::Audit;
     let mut needs = Vec::new();
@@ -44,7 +45,7 @@ pub fn suggestion(receipt: &Receipt) -> anyhow::Result<String> {
     let draft = draft(needs, is_audit, &ruleset);
 
     let command = comment(&receipt.run.command.to_string());
-    let mut out = match (is_audit, draft.is_empty()) {
+    let mut out = match (is_audit, draft.is_empty() && !paths.has_rules()) {
         (true, _) => format!("# The hosts that this audited run used: {command}\n"),
         (false, false) => {
             format!("# What to add to the policy, so that this run is not refused: {command}\n")
@@ -56,11 +57,12 @@ pub fn suggestion(receipt: &Receipt) -> anyhow::Result<String> {
     }
     if receipt.events_lost > 0
         || receipt.denials_omitted > 0
+        || receipt.refused_paths_omitted > 0
         || is_audit && receipt.allowed_omitted > 0
     {
         writeln!(out, "# The record is incomplete, so the run may need more.")?;
     }
-    write!(out, "version: 1\n{draft}")?;
+    write!(out, "version: 1\n{draft}{paths}")?;
     if !left_out.is_empty() {
         writeln!(out, "\n# Left out, because an allow rule would not help:")?;
         left_out

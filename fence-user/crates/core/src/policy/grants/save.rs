@@ -1,0 +1,315 @@
+//! Adds rules to the text of a policy file, and changes nothing else in it.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, ensure};
+use serde_saphyr::granit_parser::{Event, Parser};
+
+use crate::policy::context::Context;
+use crate::policy::parse::parse_alone;
+use crate::policy::rule::{Rule, Target};
+use crate::policy::statement::Term;
+use crate::policy::text::without_json_comments;
+
+pub fn user_policy_path(context: &Context) -> Option<PathBuf> {
+    Some(context.config_dirs().next()?.join("policy.yaml"))
+}
+
+/// `file` with each of `rules` that it lacks. The result is parsed, and must say exactly what `file`
+/// said, plus the rules.
+pub fn with_rules_added(file: &[u8], rules: &[Rule], context: &Context) -> Result<Vec<u8>> {
+    let terms = |bytes: &[u8]| -> Result<HashSet<Term>> {
+        let policy = parse_alone(bytes, context)?;
+        let statements = policy.statements().iter();
+        Ok(statements.map(|it| it.term.clone()).collect())
+    };
+    let (mut file, mut expected) = (file.to_vec(), terms(file)?);
+    for rule in rules {
+        if !expected.insert(Term::Allow(rule.clone())) {
+            continue;
+        }
+        let key = match rule.target {
+            Target::Network(_) => "allow_addresses",
+            _ => "allow",
+        };
+        let cannot = || format!("cannot extend `{key}` as it is written; add {rule} by hand");
+        let encoding = Encoding::of(&file);
+        let edit = edit(&encoding.as_ascii(&file), key, rule).with_context(cannot)?;
+        for (range, text) in edit.into_iter().rev() {
+            encoding.replace(&mut file, range, &text);
+        }
+        ensure!(terms(&file).is_ok_and(|it| it == expected), cannot());
+    }
+    Ok(file)
+}
+
+/// How a file stores ASCII, which is all that an edit reads or writes.
+struct Encoding {
+    /// The length of the byte order mark.
+    mark: usize,
+    /// The bytes in a code unit, and which of them holds an ASCII character.
+    width: usize,
+    low: usize,
+}
+
+impl Encoding {
+    fn of(file: &[u8]) -> Self {
+        let (mark, width, low) = match file {
+            [0xef, 0xbb, 0xbf, ..] => (3, 1, 0),
+            [0xff, 0xfe, ..] => (2, 2, 0),
+            [0xfe, 0xff, ..] => (2, 2, 1),
+            [1..=255, 0, ..] => (0, 2, 0),
+            [0, 1..=255, ..] => (0, 2, 1),
+            _ => (0, 1, 0),
+        };
+        Self { mark, width, low }
+    }
+
+    /// One character for each code unit, with `x` for those outside ASCII. A position in it is then
+    /// a position in the file, even if a comment is not valid Unicode.
+    fn as_ascii(&self, file: &[u8]) -> String {
+        let character = |unit: &[u8]| {
+            let is_high_zero = self.width == 1 || unit[1 - self.low] == 0;
+            match unit[self.low] {
+                byte if byte.is_ascii() && is_high_zero => char::from(byte),
+                _ => 'x',
+            }
+        };
+        let units = file[self.mark..].chunks_exact(self.width);
+        without_json_comments(&String::from_iter(units.map(character))).into_owned()
+    }
+
+    fn replace(&self, file: &mut Vec<u8>, units: Range<usize>, text: &str) {
+        let unit = |byte| (0..self.width).map(move |at| if at == self.low { byte } else { 0 });
+        let offset = |unit| self.mark + unit * self.width;
+        file.splice(
+            offset(units.start)..offset(units.end),
+            text.bytes().flat_map(unit),
+        );
+    }
+}
+
+/// A YAML value and its place in the text.
+struct Node {
+    shape: Shape,
+    /// It excludes any comments that follow.
+    range: Range<usize>,
+    children: Vec<Node>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    Scalar,
+    BlockList,
+    FlowList,
+    BlockMap,
+    FlowMap,
+}
+
+/// The replacements, in order, that add `rule` to the list under `key`.
+fn edit(text: &str, key: &str, rule: &Rule) -> Option<Vec<(Range<usize>, String)>> {
+    let insert = |at: usize, new: String| Some(vec![(at..at, new)]);
+    let newline = match text.find(['\r', '\n']).map(|at| &text[at..]) {
+        Some(rest) if rest.starts_with("\r\n") => "\r\n",
+        Some(rest) => &rest[..1],
+        None => "\n",
+    };
+    let line_end = |at: usize| (text[at..].find(['\r', '\n'])).map_or(text.len(), |end| at + end);
+    let indent_at = |at: usize| {
+        let start = text[..at].rfind(['\r', '\n']).map_or(0, |end| end + 1);
+        " ".repeat(text[start..].bytes().take_while(|&it| it == b' ').count())
+    };
+
+    let root = outline(text);
+    let pairs = root
+        .as_ref()
+        .map_or(&[][..], |it| it.children.as_chunks().0);
+    let flow_root = root.as_ref().filter(|root| root.shape == Shape::FlowMap);
+    let entry = entry(rule, flow_root.is_some());
+    let letters = |name: &str| name.replace(['"', '\'', '_', '-'], "").to_lowercase();
+    let is_wanted = |[name, _]: &&[Node; 2]| letters(&text[name.range.clone()]) == letters(key);
+    let Some([name, list]) = pairs.iter().find(is_wanted) else {
+        if let Some(root) = flow_root {
+            let comma = if pairs.is_empty() { "" } else { ", " };
+            let at = root.range.start + 1;
+            return insert(at, format!("\"{key}\": [{entry}]{comma}"));
+        }
+        let indent = (pairs.first()).map_or(String::new(), |[it, _]| indent_at(it.range.start));
+        let is_open = !text.is_empty() && !text.ends_with(['\r', '\n']);
+        let close = if is_open { newline } else { "" };
+        let lines = format!("{close}{indent}{key}:{newline}{indent}  - {entry}{newline}");
+        return insert(text.len(), lines);
+    };
+
+    let Range { start, end } = list.range;
+    match (list.shape, &text[start..end], list.children.last()) {
+        (Shape::FlowList, _, Some(last)) => insert(last.range.end, format!(", {entry}")),
+        (Shape::FlowList, _, None) => insert(start + 1, entry),
+        (Shape::BlockList, ..) => {
+            let dash = text[..list.children.first()?.range.start].rfind('-')?;
+            let indent = indent_at(dash);
+            insert(line_end(end), format!("{newline}{indent}- {entry}"))
+        }
+        (Shape::Scalar, "" | ":", _) => {
+            let indent = indent_at(name.range.start);
+            let at = line_end(name.range.end);
+            insert(at, format!("{newline}{indent}  - {entry}"))
+        }
+        (Shape::Scalar, "~" | "null" | "Null" | "NULL" | "''" | "\"\"", _) => {
+            Some(vec![(start..end, format!("[{entry}]"))])
+        }
+        // A single rule, written without a list.
+        (Shape::Scalar | Shape::FlowMap, ..) => Some(vec![
+            (start..start, "[".into()),
+            (end..end, format!(", {entry}]")),
+        ]),
+        (Shape::BlockMap, ..) => None,
+    }
+}
+
+/// The rule as an item of a block list or a flow list.
+fn entry(rule: &Rule, prefers_quotes: bool) -> String {
+    let text = rule.to_string();
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text != "null";
+    match text.starts_with('{') || is_plain && !prefers_quotes {
+        true => text,
+        false => format!("\"{text}\""),
+    }
+}
+
+/// The document's root, if it has one.
+fn outline(text: &str) -> Option<Node> {
+    let mut open: Vec<Node> = Vec::new();
+    for event in Parser::new_from_str(text) {
+        let (event, span) = event.ok()?;
+        let range = span.start.index()..span.end.index();
+        let starts_with = |bracket| {
+            text.get(range.clone())
+                .is_some_and(|it| it.starts_with(bracket))
+        };
+        let node = |shape| Node {
+            shape,
+            range: range.clone(),
+            children: Vec::new(),
+        };
+        let finished = match event {
+            Event::SequenceStart { .. } | Event::MappingStart { .. } => {
+                open.push(node(match event {
+                    Event::SequenceStart { .. } if starts_with('[') => Shape::FlowList,
+                    Event::SequenceStart { .. } => Shape::BlockList,
+                    _ if starts_with('{') => Shape::FlowMap,
+                    _ => Shape::BlockMap,
+                }));
+                continue;
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                let mut done = open.pop()?;
+                done.range.end = match done.shape {
+                    Shape::FlowList | Shape::FlowMap => range.start + 1,
+                    _ => done.children.last()?.range.end,
+                };
+                done
+            }
+            Event::Scalar { .. } | Event::Alias { .. } => node(Shape::Scalar),
+            _ => continue,
+        };
+        text.get(finished.range.clone())?;
+        match open.last_mut() {
+            Some(parent) => parent.children.push(finished),
+            None => return Some(finished),
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::parse_rule;
+
+    fn add(file: &[u8], rules: &[&str]) -> Result<Vec<u8>> {
+        let rules = Vec::from_iter(rules.iter().map(|text| parse_rule(text).unwrap()));
+        with_rules_added(file, &rules, &Context::without_files([].into()))
+    }
+
+    #[test]
+    fn a_rule_is_added_in_the_style_of_the_file() {
+        for (before, after) in [
+            ("", "allow:\n  - n.test\n"),
+            ("# mine", "# mine\nallow:\n  - n.test\n"),
+            (
+                "deny: [d.test]\r\n",
+                "deny: [d.test]\r\nallow:\r\n  - n.test\r\n",
+            ),
+            (
+                "allow: # none\nnested: true",
+                "allow: # none\n  - n.test\nnested: true",
+            ),
+            ("allow:", "allow:\n  - n.test"),
+            ("allow: ~ # none", "allow: [n.test] # none"),
+            ("Allow: [] # none", "Allow: [n.test] # none"),
+            ("allow: a.test # one\n", "allow: [a.test, n.test] # one\n"),
+            (
+                "allow: [\n  'a.test', # é\n]",
+                "allow: [\n  'a.test', n.test, # é\n]",
+            ),
+            ("allow: [n.test]", "allow: [n.test]"),
+            (
+                "allow: [{host: a.test} ]",
+                "allow: [{host: a.test}, n.test ]",
+            ),
+            (
+                "allow:\n- a.test # a\n\n# d\ndeny: [d.test]",
+                "allow:\n- a.test # a\n- n.test\n\n# d\ndeny: [d.test]",
+            ),
+            (
+                "allow:\r    - host: a.test\r      ports: [1] # a\r",
+                "allow:\r    - host: a.test\r      ports: [1] # a\r    - n.test\r",
+            ),
+            (
+                "{\"allow\": [\"a.test\"]} // é",
+                "{\"allow\": [\"a.test\", \"n.test\"]} // é",
+            ),
+            (
+                "{\"nested\": true}",
+                "{\"allow\": [\"n.test\"], \"nested\": true}",
+            ),
+        ] {
+            let edited = add(before.as_bytes(), &["n.test"]).expect(before);
+            assert_eq!(String::from_utf8(edited).unwrap(), after);
+        }
+    }
+
+    #[test]
+    fn addresses_get_their_own_list_and_yaml_syntax_is_quoted() {
+        let edited = add(b"allow: []\n", &["*.n.test", "[2001:db8::1]:22"]).unwrap();
+        let expected = "allow: [\"*.n.test\"]\nallow_addresses:\n  - \"[2001:db8::1]:22\"\n";
+        assert_eq!(edited, expected.as_bytes());
+    }
+
+    #[test]
+    fn the_encoding_is_kept() {
+        let encodings: [fn(&str) -> Vec<u8>; 4] = [
+            |text| format!("\u{feff}{text}").into(),
+            |text| text.chars().map(|latin1| latin1 as u8).collect(),
+            |text| text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+            |text| {
+                (format!("\u{feff}{text}").encode_utf16())
+                    .flat_map(u16::to_le_bytes)
+                    .collect()
+            },
+        ];
+        for encode in encodings {
+            let edited = add(&encode("# café\nallow: [a.test]\n"), &["n.test"]).unwrap();
+            assert_eq!(edited, encode("# café\nallow: [a.test, n.test]\n"));
+        }
+    }
+
+    #[test]
+    fn an_edit_that_would_change_another_rule_is_refused() {
+        let error = add(b"allow: &both [a.test]\ndeny: *both", &["n.test"]).unwrap_err();
+        assert!(error.to_string().contains("add n.test by hand"));
+    }
+}

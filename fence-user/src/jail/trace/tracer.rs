@@ -1,0 +1,114 @@
+//! The thread that examines each paused call, reports it if it will be refused, and resumes it.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::mpsc;
+
+use anyhow::{Context, Result};
+use fence_core::receipt::{PathKind, RefusedPath};
+use fence_helper::channel::Channel;
+use fence_sys::seccomp::Listener;
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::caller::{Caller, UnixAddress};
+use super::calls::{self, Effect, Meaning, PathArgument, WRITE_FLAGS};
+use super::sockets::Sockets;
+use super::types::{Scope, TraceEvent, TraceSpec};
+use super::writes;
+
+struct Tracer {
+    sockets: Option<Sockets>,
+    pins: Vec<OsString>,
+}
+
+/// Starts the thread, and then gets its listener from `listen`. In the other order, a failure to start
+/// it would leave the command with a filter that nothing answers. This process must not fork afterwards.
+pub fn spawn(
+    spec: TraceSpec,
+    listen: impl FnOnce(Scope) -> Result<Listener>,
+    command: i32,
+    supervisor: Channel<TraceEvent, ()>,
+) -> Result<()> {
+    let mut tracer = Tracer {
+        sockets: spec.sockets.map(|rules| Sockets::new(rules, command)),
+        pins: spec.pins,
+    };
+    let (to_thread, listener) = mpsc::channel::<Listener>();
+    let serve = move || {
+        let Ok(listener) = listener.recv() else {
+            return;
+        };
+        loop {
+            let call = match listener.receive() {
+                Ok(call) => call,
+                Err(_) if has_no_callers_left(&listener) => return,
+                Err(_) => continue,
+            };
+            // Report first, so that the event is on its way before the job can end.
+            if let Some(event) = tracer.examine(&Caller(&call)) {
+                let _ = supervisor.send(&event);
+            }
+            let _ = listener.resume(call);
+        }
+    };
+    std::thread::Builder::new()
+        .spawn(serve)
+        .context("cannot start a thread")?;
+    Ok(to_thread.send(listen(spec.scope)?)?)
+}
+
+fn has_no_callers_left(listener: &Listener) -> bool {
+    let mut polled = [PollFd::new(listener, PollFlags::IN)];
+    poll(&mut polled, None).is_ok() && polled[0].revents().contains(PollFlags::HUP)
+}
+
+impl Tracer {
+    fn examine(&mut self, caller: &Caller) -> Option<TraceEvent> {
+        let write = |effect, path| self.write(caller, &caller.path(path)?, effect);
+        match calls::meaning(caller.0.number)? {
+            Meaning::Open { path, flags } => {
+                write(Effect::Open(caller.argument(flags) as i32), path)
+            }
+            Meaning::OpenHow => {
+                let flags = u64::from_ne_bytes(caller.memory(2, 8)?.try_into().ok()?) as i32;
+                let writes = WRITE_FLAGS.iter().any(|flag| flags & flag != 0);
+                writes.then(|| write(Effect::Open(flags), PathArgument::At(0)))?
+            }
+            Meaning::Write(paths) => paths.iter().find_map(|&(effect, path)| write(effect, path)),
+            Meaning::Bind => match caller.unix_address(1)? {
+                UnixAddress::Path(path) => self.write(caller, &path, Effect::Create),
+                UnixAddress::Abstract(_) => None,
+            },
+            Meaning::Connect { address } => {
+                let name = (self.sockets.as_mut()?).refused(&caller.unix_address(address)?)?;
+                Some(refusal(caller, PathKind::Socket, name, false))
+            }
+            // libseccomp passes no program when it only tests whether the kernel knows a flag.
+            Meaning::NewListener => {
+                (caller.argument(2) != 0).then_some(TraceEvent::ListenerRefused)
+            }
+        }
+    }
+
+    fn write(&self, caller: &Caller, path: &Path, effect: Effect) -> Option<TraceEvent> {
+        let write = writes::refused(&caller.root(), path, effect, &self.pins)?;
+        let path = write.path.to_string_lossy().into();
+        Some(refusal(
+            caller,
+            PathKind::Write,
+            path,
+            write.needs_directory,
+        ))
+    }
+}
+
+fn refusal(caller: &Caller, kind: PathKind, path: String, needs_directory: bool) -> TraceEvent {
+    TraceEvent::Refused(RefusedPath {
+        kind,
+        path,
+        command: caller.command(),
+        count: 1,
+        needs_directory,
+        restriction: None,
+    })
+}

@@ -1,0 +1,78 @@
+//! Adds rules to the user's policy file.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use fence_core::policy::{Context, Rule, user_policy_path, with_rules_added};
+use fence_core::printable::shown;
+
+use crate::os::owner;
+
+pub struct UserPolicy<'a> {
+    pub path: PathBuf,
+    context: &'a Context,
+}
+
+impl<'a> UserPolicy<'a> {
+    pub fn find(context: &'a Context) -> Result<Self> {
+        let path = user_policy_path(context)
+            .context("there is nowhere to save a policy; set HOME or XDG_CONFIG_HOME")?;
+        Ok(Self { path, context })
+    }
+
+    /// Fails if [`Self::add`] could not edit the file's text.
+    pub fn check(&self, rules: &[Rule]) -> Result<()> {
+        self.edited(rules).map(drop).with_context(|| self.cannot())
+    }
+
+    pub fn add(&self, rules: &[Rule]) -> Result<()> {
+        let add = || -> Result<()> {
+            let directory = self.path.parent().context("it has no directory")?;
+            owner::create_dir_all(directory)?;
+            // Otherwise, of two that save at once, one would undo the other.
+            let lock = File::open(directory)?;
+            lock.lock()?;
+            Ok(self.write(&self.edited(rules)?)?)
+        };
+        add().with_context(|| self.cannot())
+    }
+
+    fn edited(&self, rules: &[Rule]) -> Result<Vec<u8>> {
+        let bytes = match fs::read(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && !self.path.is_symlink() => {
+                Vec::new()
+            }
+            read => read?,
+        };
+        with_rules_added(&bytes, rules, self.context)
+    }
+
+    fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        let old = self.path.symlink_metadata().ok();
+        // Running jails protect a linked file by a mount on it, which a rename would remove.
+        if (old.as_ref()).is_some_and(|old| old.is_symlink() || old.nlink() > 1) {
+            let file = File::options().write(true).open(&self.path)?;
+            file.write_all_at(bytes, 0)?;
+            file.set_len(bytes.len() as u64)?;
+            return file.sync_all();
+        }
+        let draft = self
+            .path
+            .with_extension(format!("{:016x}.tmp", fastrand::u64(..)));
+        let replace = || {
+            let mut file = owner::create_new(&draft)?;
+            file.write_all(bytes)?;
+            old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+            file.sync_all()?;
+            fs::rename(&draft, &self.path)
+        };
+        replace().inspect_err(|_| drop(fs::remove_file(&draft)))
+    }
+
+    fn cannot(&self) -> String {
+        format!("cannot save in {}", shown(&self.path))
+    }
+}

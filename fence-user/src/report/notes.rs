@@ -1,0 +1,74 @@
+//! The sections of a report that are lists of sentences.
+
+use fence_core::receipt::GrantedBy;
+
+use super::overview::{Note, Overview};
+use super::words::counted;
+
+impl Overview<'_> {
+    /// What else happened during the run.
+    pub fn changes(&self) -> Vec<Note> {
+        let mut notes = Vec::new();
+        for reload in &self.receipt.reloads {
+            let at = self.offset(reload.time);
+            let note = |what: &str, rules| Note::new(format!("A reload at {at} {what}"), rules);
+            if !reload.widened.is_empty() {
+                notes.push(note("widened the policy:", &reload.widened));
+            }
+            if !reload.narrowed.is_empty() {
+                notes.push(note("narrowed the policy:", &reload.narrowed));
+            }
+            if reload.widened.is_empty() && reload.narrowed.is_empty() {
+                notes.push(note("changed no rule.", &reload.widened));
+            }
+        }
+        for grant in &self.receipt.grants {
+            let by = match grant.by {
+                GrantedBy::Allow => "fence allow",
+                GrantedBy::Ask => "The command of --ask",
+                GrantedBy::Other(_) => "A grant",
+            };
+            let wanted_by = grant
+                .command
+                .as_ref()
+                .map(|command| format!(" (for {command})"));
+            let text = format!("{by} widened the policy at {}:", self.offset(grant.granted));
+            notes.push(Note::new(
+                text,
+                [grant.rule.clone() + &wanted_by.unwrap_or_default()],
+            ));
+        }
+        let ended = &self.receipt.ended_processes;
+        if !ended.is_empty() {
+            let count = counted(ended.len(), "process");
+            let list = ended
+                .iter()
+                .map(|p| format!("{} (pid {})", p.command, p.pid));
+            notes.push(Note::new(format!("Ended {count} left running:"), list));
+        }
+        notes
+    }
+
+    pub fn policy(&self) -> Vec<Note> {
+        let policy = &self.receipt.policy;
+        let sources = policy.sources.iter().map(|source| match &source.path {
+            Some(path) => format!("{}: {path}", source.layer),
+            None => source.layer.clone(),
+        });
+        let mut notes = vec![
+            Note::new("Allow:", &policy.allow),
+            Note::new("Deny:", &policy.deny),
+            Note::new("Listen:", &policy.listen),
+            Note::new(
+                "Proposed, not in force until fence trust:",
+                &policy.proposed,
+            ),
+            Note::new("From:", sources),
+        ];
+        notes.retain(|note| !note.values.is_empty());
+        if policy.allow.is_empty() {
+            notes.insert(0, Note::new("No rule allows any host.", [""; 0]));
+        }
+        notes
+    }
+}

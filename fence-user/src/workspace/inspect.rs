@@ -26,6 +26,8 @@ pub struct Inputs<'a> {
 
 pub struct Layout {
     pub plan: Plan,
+    /// What the plan was made from.
+    pub requests: MountRequests,
     /// Detects changes that mounts cannot prevent.
     pub watch: FileWatch,
     /// What the policy's path patterns do not cover, if it has any.
@@ -96,6 +98,7 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     aliases::cover_second_mounts(&mut requests)?;
     Ok(Layout {
         plan: requests.plan(),
+        requests,
         watch,
         pattern_limit: expanded.limit,
         lookup_files,

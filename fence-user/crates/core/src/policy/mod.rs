@@ -13,6 +13,7 @@ mod file_system;
 mod files;
 mod format;
 mod host_pattern;
+mod grants;
 mod import;
 mod index;
 mod layers;
@@ -52,6 +53,7 @@ pub use files::{FileMode, FilePattern, Files, PathAccess, SocketRule};
 pub use format::Format;
 #[cfg(test)]
 pub use host_pattern::matches_slowly;
+pub use grants::{Grants, parse_grant, user_policy_path, with_rules_added};
 pub use index::{MatchedPorts, NameAccess};
 pub use layers::{Loaded, Managed, Source, load, load_under};
 pub use merged::{AddressRule, Policy, is_loopback};

@@ -14,3 +14,4 @@ allow:
   - release-assets.githubusercontent.com:443 # multi-tenant: where release downloads redirect
   - lfs.github.com:443 # multi-tenant: the Git LFS API
   - github-cloud.githubusercontent.com:443 # multi-tenant: Git LFS downloads
+  - github-cloud.s3.amazonaws.com:443 # multi-tenant: Git LFS storage

@@ -9,4 +9,5 @@ allow:
   - cdn-lfs-us-1.hf.co:443 # multi-tenant: large files stored in the US
   - cdn-lfs-eu-1.hf.co:443 # multi-tenant: large files stored in the EU
   - "*.xethub.hf.co:443" # multi-tenant: large files in Xet storage
+  - "*.xethub-eu.hf.co:443" # multi-tenant: the same, stored in the EU
   - "*.cdn.hf.co:443" # multi-tenant: the regional caches that downloads redirect to

@@ -6,3 +6,4 @@ allow:
   - api.openai.com:443 # multi-tenant: the API
   - auth.openai.com:443 # multi-tenant: signing in, and renewing tokens
   - chatgpt.com:443 # multi-tenant: the API for ChatGPT accounts
+  - ab.chatgpt.com:443 # multi-tenant: feature flags and telemetry

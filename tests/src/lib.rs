@@ -39,7 +39,7 @@ pub use job::{Job, Who};
 pub use lab::{Lab, Programs};
 pub use nix::sys::signal::Signal;
 pub use process::{Output, Running};
-pub use root::FENCE;
+pub use root::{FENCE, TOOLS_PATH};
 pub use terminal::Terminal;
 pub use wait::{eventually, patience};
 pub use wire::{Packet, Wire};

@@ -14,6 +14,8 @@ use crate::cgroup::Cgroup;
 
 /// The binary under test: a root-owned copy, on every lab user's `PATH`.
 pub const FENCE: &str = "/usr/local/bin/fence";
+/// A `PATH` that also has the coding agents, pnpm, uv and cargo.
+pub const TOOLS_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/opt/tools/bin:/opt/rust/bin";
 pub(crate) const PROBE: &str = "/usr/local/bin/probe";
 pub(crate) const RECEIPTS: &str = "/srv/receipts";
 
@@ -27,6 +29,7 @@ const BORROWED: &[&str] = &[
     "fonts",
     "java-",
     "ld.so.cache",
+    "maven",
     "protocols",
     "python3",
     "services",
@@ -66,6 +69,7 @@ pub(crate) fn enter(programs: &Programs, cgroup: &Cgroup) {
     install(&programs.fence, FENCE);
     install(&programs.probe, PROBE);
     add_daemons();
+    add_tools();
 
     chdir(STAGE).expect("enter the new root");
     pivot_root(".", ".").expect("switch to the new root");
@@ -105,6 +109,18 @@ fn add_daemons() {
     for program in programs.flatten().flatten() {
         let inside = Path::new("/usr/local/sbin").join(program.file_name());
         bind_read_only(&program.path(), &staged(inside));
+    }
+}
+
+/// Shows the agents and package managers that `cargo xtask test` fetched. See [`TOOLS_PATH`].
+fn add_tools() {
+    for (variable, at) in [
+        ("FENCE_LAB_TOOLS", "/opt/tools"),
+        ("FENCE_LAB_RUST", "/opt/rust"),
+    ] {
+        if let Some(directory) = std::env::var_os(variable) {
+            bind_read_only(directory.as_ref(), &staged(at));
+        }
     }
 }
 

@@ -11,6 +11,7 @@ mod qemu;
 mod shell;
 mod system;
 mod test;
+mod tools;
 mod vm;
 
 use clap::Parser;

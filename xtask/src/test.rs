@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::debian::{self, Need, need};
-use crate::{lab, shell};
+use crate::{lab, shell, tools};
 
 /// The real clients and servers that the lab tests drive.
 const CLIENTS: &[Need] = &[
@@ -16,10 +16,12 @@ const CLIENTS: &[Need] = &[
     need("default-jdk-headless", "/usr/bin/javac"),
     need("gcc-multilib", "/usr/include/asm"),
     need("git", "/usr/bin/git"),
+    need("golang-go", "/usr/bin/go"),
     need("iputils-ping", "/bin/ping"),
     need("libnftables1", "/usr/lib/x86_64-linux-gnu/libnftables.so.1"),
     need("libwrap0", "/usr/lib/x86_64-linux-gnu/libwrap.so.0"),
     need("make", "/usr/bin/make"),
+    need("maven", "/usr/bin/mvn"),
     need("musl-tools", "/usr/bin/musl-gcc"),
     need("nodejs", "/usr/bin/node"),
     need("npm", "/usr/bin/npm"),
@@ -48,11 +50,16 @@ pub fn run(args: &Args) -> Result<()> {
     debian::install(lab::NEEDS)?;
     debian::install(CLIENTS)?;
     let daemons = unpack_daemons()?;
+    let (tools, rust) = (tools::install()?, tools::rust()?);
     let programs = lab::build("lab")?;
     if !args.lab {
         shell::run(lab::cargo("test").arg("--").args(&args.filter))?;
     }
-    let variables = [("FENCE_LAB_DAEMONS", daemons.as_os_str())];
+    let variables = [
+        ("FENCE_LAB_DAEMONS", daemons.as_os_str()),
+        ("FENCE_LAB_TOOLS", tools.as_os_str()),
+        ("FENCE_LAB_RUST", rust.as_os_str()),
+    ];
     shell::run(shell::as_root(&variables, programs.suite).args(&args.filter))
 }
 

@@ -62,6 +62,9 @@ pub fn main() -> ExitCode {
         }
         _ => {}
     }
+    if let Some(status) = crate::git_check::run_if_git() {
+        return status;
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {

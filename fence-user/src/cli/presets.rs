@@ -33,6 +33,16 @@ fn listing() -> anyhow::Result<String> {
         for (rule, reason) in preset.entries() {
             writeln!(out, "  {rule:width$}  {reason}")?;
         }
+        match preset.agent {
+            Some(presets::Agent::Tested) => {
+                writeln!(out, "  Tested with the real program, against a mock API.")?
+            }
+            Some(presets::Agent::NotRun) => writeln!(
+                out,
+                "  NOT RUN: written from the maker's documentation, and not tested with the real program."
+            )?,
+            None => {}
+        }
         writeln!(out)?;
     }
     out.push_str(

@@ -7,7 +7,8 @@ use super::command_line::CommandLine;
 use super::repository::{Paths, Repository};
 
 /// These go on with an operation that was checked when it began, or change nothing.
-const NOT_A_START: &str = "--abort --continue --skip --quit --edit-todo --show-current-patch -h --help --dry-run";
+const NOT_A_START: &str =
+    "--abort --continue --skip --quit --edit-todo --show-current-patch -h --help --dry-run";
 const STRATEGY: &str = "-s --strategy -X --strategy-option";
 
 /// `None` for a command that writes no file, or that git will refuse by itself.
@@ -56,7 +57,10 @@ fn checkout(line: &CommandLine, git: &Repository) -> Option<Paths> {
 fn restore(line: &CommandLine, git: &Repository) -> Option<Paths> {
     let arguments = line.arguments("-s --source --conflict");
     let (is_staged, paths) = (arguments.has("-S --staged"), arguments.paths_from(0));
-    if arguments.has("-p --patch") || paths.is_empty() || is_staged && !arguments.has("-W --worktree") {
+    if arguments.has("-p --patch")
+        || paths.is_empty()
+        || is_staged && !arguments.has("-W --worktree")
+    {
         return None;
     }
     let source = arguments.value("-s --source").or(is_staged.then(head));
@@ -76,8 +80,13 @@ fn reset(line: &CommandLine, git: &Repository) -> Option<Paths> {
 }
 
 fn merge(line: &CommandLine, git: &Repository) -> Option<Paths> {
-    let arguments = line.arguments(&format!("{STRATEGY} -m --message -F --file --into-name --cleanup"));
-    if arguments.value("-s --strategy").is_some_and(|name| name == "ours") {
+    let arguments = line.arguments(&format!(
+        "{STRATEGY} -m --message -F --file --into-name --cleanup"
+    ));
+    if arguments
+        .value("-s --strategy")
+        .is_some_and(|name| name == "ours")
+    {
         return None;
     }
     let mut names = arguments.paths_from(0);
@@ -95,7 +104,9 @@ fn merge(line: &CommandLine, git: &Repository) -> Option<Paths> {
 }
 
 fn rebase(line: &CommandLine, git: &Repository) -> Option<Paths> {
-    let arguments = line.arguments(&format!("{STRATEGY} --onto -x --exec -C --whitespace --empty"));
+    let arguments = line.arguments(&format!(
+        "{STRATEGY} --onto -x --exec -C --whitespace --empty"
+    ));
     let branch_at = usize::from(!arguments.has("--root"));
     let branch = git.commit(arguments.operands.get(branch_at).unwrap_or(&head()))?;
     let mut paths = git.diff(&[head(), &branch], &[]);
@@ -104,10 +115,18 @@ fn rebase(line: &CommandLine, git: &Repository) -> Option<Paths> {
         paths.extend(git.list("ls-tree -r --full-tree --name-only -z", &[&branch]));
         return Some(paths);
     }
-    let upstream = git.commit(arguments.operands.first().unwrap_or(&"@{upstream}".as_ref()))?;
-    let rewrites = arguments.has("--onto -i --interactive -f --force-rebase --no-ff -x --exec --signoff --autosquash");
+    let upstream = git.commit(
+        arguments
+            .operands
+            .first()
+            .unwrap_or(&"@{upstream}".as_ref()),
+    )?;
+    let rewrites = arguments
+        .has("--onto -i --interactive -f --force-rebase --no-ff -x --exec --signoff --autosquash");
     if rewrites || !git.is_ancestor(&upstream, &branch) {
-        let onto = arguments.value("--onto").map_or(Some(upstream.clone()), |name| git.commit(name))?;
+        let onto = arguments
+            .value("--onto")
+            .map_or(Some(upstream.clone()), |name| git.commit(name))?;
         paths.extend(git.diff(&[head(), &onto], &[]));
         paths.extend(git.changed_by(&["--no-merges".as_ref(), &range(&upstream, "..", &branch)]));
     }
@@ -116,11 +135,17 @@ fn rebase(line: &CommandLine, git: &Repository) -> Option<Paths> {
 
 /// What `--autostash` puts back to `HEAD` before the command proper.
 fn stashed_first(autostash: bool, git: &Repository) -> Paths {
-    if autostash { git.diff(&[head()], &[]) } else { Paths::new() }
+    if autostash {
+        git.diff(&[head()], &[])
+    } else {
+        Paths::new()
+    }
 }
 
 fn pick(line: &CommandLine, git: &Repository) -> Option<Paths> {
-    let commits = line.arguments("--strategy -X --strategy-option -m --mainline --cleanup").paths_from(0);
+    let commits = line
+        .arguments("--strategy -X --strategy-option -m --mainline --cleanup")
+        .paths_from(0);
     (!commits.is_empty()).then(|| git.changed_by(&commits))
 }
 
@@ -128,12 +153,23 @@ fn stash(line: &CommandLine, git: &Repository) -> Option<Paths> {
     let arguments = line.arguments("-m --message");
     let show = |at: usize| {
         let stash = arguments.operands.get(at).copied();
-        git.list("stash show --name-only --no-renames --include-untracked -z", stash.as_slice())
+        git.list(
+            "stash show --name-only --no-renames --include-untracked -z",
+            stash.as_slice(),
+        )
     };
-    let paths = match arguments.operands.first().map_or(Some("push"), |verb| verb.to_str())? {
+    let paths = match arguments
+        .operands
+        .first()
+        .map_or(Some("push"), |verb| verb.to_str())?
+    {
         "pop" | "apply" => return Some(show(1)),
         "branch" => {
-            let stash = arguments.operands.get(2).copied().unwrap_or("refs/stash".as_ref());
+            let stash = arguments
+                .operands
+                .get(2)
+                .copied()
+                .unwrap_or("refs/stash".as_ref());
             return Some(&show(2) | &git.diff(&[head(), &range(stash, "^", "".as_ref())], &[]));
         }
         "push" if !arguments.has("-p --patch") => arguments.paths_from(1),
@@ -144,11 +180,18 @@ fn stash(line: &CommandLine, git: &Repository) -> Option<Paths> {
         return Some(git.diff(&["--cached".as_ref()], &paths));
     }
     let mut changed = git.diff(&[head()], &paths);
-    let paths = if paths.is_empty() { vec![":/".as_ref()] } else { paths };
+    let paths = if paths.is_empty() {
+        vec![":/".as_ref()]
+    } else {
+        paths
+    };
     if arguments.has("-a --all") {
         changed.extend(git.list("ls-files --full-name -z --others --", &paths));
     } else if arguments.has("-u --include-untracked") {
-        changed.extend(git.list("ls-files --full-name -z --others --exclude-standard --", &paths));
+        changed.extend(git.list(
+            "ls-files --full-name -z --others --exclude-standard --",
+            &paths,
+        ));
     }
     Some(changed)
 }
@@ -156,7 +199,8 @@ fn stash(line: &CommandLine, git: &Repository) -> Option<Paths> {
 fn remove(line: &CommandLine, git: &Repository) -> Option<Paths> {
     let arguments = line.arguments("");
     let paths = arguments.paths_from(0);
-    (!paths.is_empty() && !arguments.has("--cached -n")).then(|| git.list("ls-files --full-name -z --", &paths))
+    (!paths.is_empty() && !arguments.has("--cached -n"))
+        .then(|| git.list("ls-files --full-name -z --", &paths))
 }
 
 /// A patch on standard input cannot be read twice, and is not checked.
@@ -164,8 +208,14 @@ fn apply(line: &CommandLine, git: &Repository) -> Option<Paths> {
     let arguments = line.arguments("-p -C --whitespace");
     let mut patches = arguments.paths_from(0);
     patches.retain(|patch| *patch != "-" && !patch.as_encoded_bytes().starts_with(b"/dev/"));
-    let is_plain = !arguments.has("--cached --check --stat --numstat --summary -p --directory --exclude --include");
+    let is_plain = !arguments
+        .has("--cached --check --stat --numstat --summary -p --directory --exclude --include");
     // Each row has two counts and a path, with tabs between them.
     let path = |row: PathBuf| Some(row.to_str()?.splitn(3, '\t').nth(2)?.into());
-    (is_plain && !patches.is_empty()).then(|| git.list("apply --numstat -z --", &patches).into_iter().filter_map(path).collect())
+    (is_plain && !patches.is_empty()).then(|| {
+        git.list("apply --numstat -z --", &patches)
+            .into_iter()
+            .filter_map(path)
+            .collect()
+    })
 }

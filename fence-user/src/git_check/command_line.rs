@@ -3,7 +3,15 @@
 use std::ffi::{OsStr, OsString};
 
 /// The options before the subcommand that take their value from the next argument.
-const GLOBAL_WITH_VALUE: [&str; 7] = ["-C", "-c", "--attr-source", "--config-env", "--git-dir", "--namespace", "--work-tree"];
+const GLOBAL_WITH_VALUE: [&str; 7] = [
+    "-C",
+    "-c",
+    "--attr-source",
+    "--config-env",
+    "--git-dir",
+    "--namespace",
+    "--work-tree",
+];
 
 pub struct CommandLine<'a> {
     pub global: &'a [OsString],
@@ -25,28 +33,55 @@ impl<'a> CommandLine<'a> {
     pub fn parse(arguments: &'a [OsString]) -> Option<Self> {
         let mut at = 0;
         while arguments.get(at)?.as_encoded_bytes().starts_with(b"-") {
-            at += 1 + usize::from(GLOBAL_WITH_VALUE.iter().any(|option| arguments[at] == *option));
+            at += 1 + usize::from(
+                GLOBAL_WITH_VALUE
+                    .iter()
+                    .any(|option| arguments[at] == *option),
+            );
         }
-        Some(Self { global: &arguments[..at], name: arguments[at].to_str()?, rest: &arguments[at + 1..] })
+        Some(Self {
+            global: &arguments[..at],
+            name: arguments[at].to_str()?,
+            rest: &arguments[at + 1..],
+        })
     }
 
     /// `with_value` lists the options that take a value, separated by spaces.
     pub fn arguments(&self, with_value: &str) -> Arguments<'a> {
         let takes_value = |option: &str| with_value.split(' ').any(|known| known == option);
-        let (mut parsed, mut rest) = (Arguments::default(), self.rest.iter().map(OsString::as_os_str));
+        let (mut parsed, mut rest) = (
+            Arguments::default(),
+            self.rest.iter().map(OsString::as_os_str),
+        );
         while let Some(argument) = rest.next() {
-            match argument.to_str().filter(|text| text.starts_with('-') && *text != "-") {
+            match argument
+                .to_str()
+                .filter(|text| text.starts_with('-') && *text != "-")
+            {
                 None => parsed.operands.push(argument),
                 Some("--") => parsed.paths.extend(rest.by_ref()),
-                Some(long) if long.starts_with("--") => parsed.options.push(match long.split_once('=') {
-                    Some((name, value)) => (name.into(), Some(value.as_ref())),
-                    None => (long.into(), takes_value(long).then(|| rest.next()).flatten()),
-                }),
+                Some(long) if long.starts_with("--") => {
+                    parsed.options.push(match long.split_once('=') {
+                        Some((name, value)) => (name.into(), Some(value.as_ref())),
+                        None => (
+                            long.into(),
+                            takes_value(long).then(|| rest.next()).flatten(),
+                        ),
+                    })
+                }
                 Some(short) => {
                     for (at, letter) in short.char_indices().skip(1) {
-                        let (name, after) = (format!("-{letter}"), &short[at + letter.len_utf8()..]);
+                        let (name, after) =
+                            (format!("-{letter}"), &short[at + letter.len_utf8()..]);
                         if takes_value(&name) {
-                            parsed.options.push((name, if after.is_empty() { rest.next() } else { Some(after.as_ref()) }));
+                            parsed.options.push((
+                                name,
+                                if after.is_empty() {
+                                    rest.next()
+                                } else {
+                                    Some(after.as_ref())
+                                },
+                            ));
                             break;
                         }
                         parsed.options.push((name, None));
@@ -70,11 +105,18 @@ impl<'a> Arguments<'a> {
 
     /// The operands from number `first` on, and then the paths.
     pub fn paths_from(&self, first: usize) -> Vec<&'a OsStr> {
-        self.operands.iter().skip(first).chain(&self.paths).copied().collect()
+        self.operands
+            .iter()
+            .skip(first)
+            .chain(&self.paths)
+            .copied()
+            .collect()
     }
 
     fn find(&self, names: &str) -> Option<&(String, Option<&'a OsStr>)> {
-        self.options.iter().rfind(|(option, _)| names.split(' ').any(|name| name == option))
+        self.options
+            .iter()
+            .rfind(|(option, _)| names.split(' ').any(|name| name == option))
     }
 }
 
@@ -90,6 +132,9 @@ mod tests {
         let arguments = line.arguments("-m -X");
         assert_eq!((line.name, line.global.len()), ("merge", 3));
         assert_eq!(arguments.paths_from(0), ["-", "b", "c"]);
-        assert_eq!(["-m", "-X", "--onto"].map(|name| arguments.value(name).unwrap()), ["text", "ours", "x"]);
+        assert_eq!(
+            ["-m", "-X", "--onto"].map(|name| arguments.value(name).unwrap()),
+            ["text", "ours", "x"]
+        );
     }
 }

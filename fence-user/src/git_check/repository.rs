@@ -20,8 +20,17 @@ impl Repository<'_> {
     /// the real command will then say what is wrong.
     pub fn ask(&self, words: &str, more: &[&OsStr]) -> Option<Vec<u8>> {
         let mut git = Command::new(self.program);
-        git.args(self.global).args(["--no-pager", "-c", "diff.relative=false", "-c", "diff.autoRefreshIndex=true"]);
-        git.args(words.split(' ')).args(more).stdin(Stdio::null()).stderr(Stdio::null());
+        git.args(self.global).args([
+            "--no-pager",
+            "-c",
+            "diff.relative=false",
+            "-c",
+            "diff.autoRefreshIndex=true",
+        ]);
+        git.args(words.split(' '))
+            .args(more)
+            .stdin(Stdio::null())
+            .stderr(Stdio::null());
         let output = git.output().ok()?;
         output.status.success().then_some(output.stdout)
     }
@@ -34,7 +43,9 @@ impl Repository<'_> {
     /// The paths that git prints, each ended by a NUL.
     pub fn list(&self, words: &str, more: &[&OsStr]) -> Paths {
         let text = self.ask(words, more).unwrap_or_default();
-        let paths = text.split(|&byte| byte == 0).filter(|path| !path.is_empty());
+        let paths = text
+            .split(|&byte| byte == 0)
+            .filter(|path| !path.is_empty());
         paths.map(|path| OsStr::from_bytes(path).into()).collect()
     }
 
@@ -54,15 +65,21 @@ impl Repository<'_> {
     /// The commit that `name` stands for, as a command that switches branches reads it.
     pub fn commit(&self, name: &OsStr) -> Option<OsString> {
         let name = if name == "-" { "@{-1}".as_ref() } else { name };
-        let object = self.line("rev-parse --quiet --verify --end-of-options", &[name]).or_else(|| {
-            // A branch that only a remote has.
-            let pattern = ["refs/remotes/*/".as_ref(), name].join(OsStr::new(""));
-            self.line("for-each-ref --count=1 --format=%(objectname)", &[&pattern])
-        })?;
-        self.line("rev-parse --quiet --verify", &[&[&*object, "^{commit}".as_ref()].join(OsStr::new(""))])
+        let object = self
+            .line("rev-parse --quiet --verify --end-of-options", &[name])
+            .or_else(|| {
+                // A branch that only a remote has.
+                let pattern = ["refs/remotes/*/".as_ref(), name].join(OsStr::new(""));
+                self.line("for-each-ref --count=1 --format=%(objectname)", &[&pattern])
+            })?;
+        self.line(
+            "rev-parse --quiet --verify",
+            &[&[&*object, "^{commit}".as_ref()].join(OsStr::new(""))],
+        )
     }
 
     pub fn is_ancestor(&self, older: &OsStr, newer: &OsStr) -> bool {
-        self.ask("merge-base --is-ancestor", &[older, newer]).is_some()
+        self.ask("merge-base --is-ancestor", &[older, newer])
+            .is_some()
     }
 }

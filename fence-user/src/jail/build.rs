@@ -41,7 +41,7 @@ pub struct ReadyJail {
 impl PendingJail {
     pub fn start(
         init: Channel<MountSetup, Outcome>,
-        setup: &MountSetup,
+        (setup, mounts): (&MountSetup, Vec<OwnedFd>),
         spec: &Spec,
         inherited: &Inherited,
         pty: Option<&Pty>,
@@ -52,7 +52,10 @@ impl PendingJail {
             Mode::empty(),
         )?;
         // Ignore send errors: the helper or the jail will report the real cause.
-        let _ = init.send_with(setup, &[program.as_fd()]);
+        let _ = init.send_with(
+            setup,
+            &Vec::from_iter([&program].into_iter().chain(&mounts).map(AsFd::as_fd)),
+        );
         let init: Channel<Spec, Outcome> = init.retype();
         let mut descriptors = inherited.descriptors();
         descriptors.extend(pty.map(Pty::slave));

@@ -24,7 +24,8 @@ impl Directory {
 
     /// The directory that holds `path`, and the name in it.
     pub fn around(path: &Path) -> io::Result<(Self, &Path)> {
-        let (parent, name) = (path.parent().zip(path.file_name())).ok_or(ErrorKind::InvalidInput)?;
+        let (parent, name) =
+            (path.parent().zip(path.file_name())).ok_or(ErrorKind::InvalidInput)?;
         Ok((Self::open(parent)?, name.as_ref()))
     }
 
@@ -49,15 +50,24 @@ impl Directory {
             _ => {}
         }
         let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
-        File::options().read(true).custom_flags(flags).open(path).map(Self)
+        File::options()
+            .read(true)
+            .custom_flags(flags)
+            .open(path)
+            .map(Self)
     }
 
     pub fn read(&self, name: impl AsRef<Path>) -> io::Result<Vec<u8>> {
         let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-        let file = File::options().read(true).custom_flags(flags).open(self.join(name))?;
+        let file = File::options()
+            .read(true)
+            .custom_flags(flags)
+            .open(self.join(name))?;
         let metadata = file.metadata()?;
         if !metadata.is_file() || metadata.len() > MAX_FILE {
-            return Err(io::Error::other("it is not a regular file of at most 64 MiB"));
+            return Err(io::Error::other(
+                "it is not a regular file of at most 64 MiB",
+            ));
         }
         let mut bytes = Vec::new();
         file.take(MAX_FILE).read_to_end(&mut bytes)?;

@@ -14,7 +14,6 @@ use fence_helper::protocol::{self, Reply, Request};
 use nix::sys::signal::Signal;
 
 use super::fence::{Fence, Installed};
-use super::file_reader::RunFiles;
 use super::limits::security_hooks;
 use super::options::{FAILURE, Options, Outcome, ensure_not_fenced, raise_file_limit};
 use super::unprivileged::Unprivileged;
@@ -65,10 +64,7 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
     };
     let followed = FollowedFiles::open(host_files, Box::new(is_safe), Vec::new());
     let mut outputs = options.open_outputs(&id, &context, &loaded)?;
-    let files = RunFiles {
-        policy: PolicyFiles::new(options.request.clone(), context, &loaded),
-        watch: None,
-    };
+    let files = PolicyFiles::new(options.request.clone(), context, &loaded);
     let Unprivileged { reader, opener, .. } =
         Unprivileged::enter(files, ListedSockets::default(), &mut outputs, &helper)?;
 

@@ -1,4 +1,4 @@
-//! Reads the run's own files after the start: its policy, its protected paths and its listed sockets.
+//! Reads the run's own files after the start: its policy and its listed sockets.
 //!
 //! A supervisor that has given up root cannot read root's files, so it leaves this to a child that
 //! keeps `CAP_DAC_READ_SEARCH` and nothing else. The requests have no arguments, so the supervisor
@@ -19,18 +19,12 @@ use crate::os::readiness::AsyncChannel;
 use crate::os::runtime::run_tasks;
 use crate::os::{privilege, streams};
 use crate::policy_files::{PolicyFiles, Reread};
-use crate::workspace::{ChangedPaths, FileWatch, ListedSockets};
+use crate::workspace::ListedSockets;
 
 type ToHelper = Channel<protocol::Request, protocol::Reply>;
 
-pub struct RunFiles {
-    pub policy: PolicyFiles,
-    /// `None` under `attach`.
-    pub watch: Option<FileWatch>,
-}
-
 pub enum FileReader {
-    InProcess(Box<RefCell<RunFiles>>),
+    InProcess(Box<RefCell<PolicyFiles>>),
     Child(Pid, Channel<Request, Reply>),
 }
 
@@ -38,20 +32,19 @@ pub enum FileReader {
 pub enum Request {
     Reread,
     Commit,
-    FinalCheck,
+    Replaced,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
     Reread(Result<Reread, String>),
     Committed,
-    /// The policy files that were replaced, and the protected paths that changed.
-    FinalCheck(Vec<OsString>, ChangedPaths),
+    Replaced(Vec<OsString>),
 }
 
 impl FileReader {
     /// Call it as root. The child also watches `sockets` for restarts.
-    pub fn fork(files: RunFiles, sockets: ListedSockets, helper: ToHelper) -> Result<Self> {
+    pub fn fork(files: PolicyFiles, sockets: ListedSockets, helper: ToHelper) -> Result<Self> {
         let (near, far) = channel::pair()?;
         let pid = fence_sys::process::fork(|| serve(far, files, sockets, &helper).is_err().into())?;
         Ok(Self::Child(pid, near))
@@ -70,17 +63,17 @@ impl FileReader {
         self.ask(Request::Commit).map(drop)
     }
 
-    /// Call it once the job's last process is gone.
-    pub fn final_check(&self) -> Result<(Vec<OsString>, ChangedPaths)> {
-        match self.ask(Request::FinalCheck)? {
-            Reply::FinalCheck(replaced, changed) => Ok((replaced, changed)),
+    /// See [`PolicyFiles::replaced`].
+    pub fn replaced(&self) -> Result<Vec<OsString>> {
+        match self.ask(Request::Replaced)? {
+            Reply::Replaced(files) => Ok(files),
             _ => bail!("an unexpected reply came"),
         }
     }
 
     fn ask(&self, request: Request) -> Result<Reply> {
         match self {
-            Self::InProcess(files) => Ok(files.borrow_mut().answer(request)),
+            Self::InProcess(files) => Ok(answer(&mut files.borrow_mut(), request)),
             Self::Child(_, child) => (child.send(&request).and_then(|()| child.receive()))
                 .context("the process that reads the run's files has ended"),
         }
@@ -96,30 +89,20 @@ impl Drop for FileReader {
     }
 }
 
-impl RunFiles {
-    fn answer(&mut self, request: Request) -> Reply {
-        match request {
-            Request::Reread => {
-                Reply::Reread(self.policy.reread().map_err(|error| format!("{error:#}")))
-            }
-            Request::Commit => {
-                self.policy.commit();
-                Reply::Committed
-            }
-            Request::FinalCheck => Reply::FinalCheck(
-                self.policy.replaced().map(Into::into).collect(),
-                self.watch
-                    .as_ref()
-                    .map(FileWatch::finish)
-                    .unwrap_or_default(),
-            ),
+fn answer(files: &mut PolicyFiles, request: Request) -> Reply {
+    match request {
+        Request::Reread => Reply::Reread(files.reread().map_err(|error| format!("{error:#}"))),
+        Request::Commit => {
+            files.commit();
+            Reply::Committed
         }
+        Request::Replaced => Reply::Replaced(files.replaced().map(Into::into).collect()),
     }
 }
 
 fn serve(
     supervisor: Channel<Reply, Request>,
-    mut files: RunFiles,
+    mut files: PolicyFiles,
     sockets: ListedSockets,
     helper: &ToHelper,
 ) -> Result<()> {
@@ -138,13 +121,13 @@ fn serve(
             }
             std::future::pending().await
         };
-        let answer = async {
+        let answering = async {
             loop {
                 supervisor
                     .channel
-                    .send(&files.answer(supervisor.next().await?))?;
+                    .send(&answer(&mut files, supervisor.next().await?))?;
             }
         };
-        tokio::select! { never = follow => never, failure = answer => failure }
+        tokio::select! { never = follow => never, failure = answering => failure }
     })
 }

@@ -21,7 +21,6 @@ use nix::unistd::Uid;
 
 use super::ask::Runner;
 use super::fence::Installed;
-use super::file_reader::RunFiles;
 use super::limits;
 use super::options::{Options, ensure_not_fenced, raise_file_limit};
 use super::trace::{Confinement, Trace};
@@ -39,7 +38,7 @@ use crate::policy_files::{PolicyFiles, current_context};
 use crate::proxy::Setup;
 use crate::record::{Outputs, new_run_id};
 use crate::terminal::Pty;
-use crate::workspace::{self, Inputs, ListedSockets};
+use crate::workspace::{self, Inputs, Keeper, ListedSockets};
 
 /// A jail that is built and fenced, with the command waiting to start.
 pub struct Prepared {
@@ -67,6 +66,8 @@ pub struct Prepared {
     file_rules: String,
     /// Declared last so that it is dropped last: dropping it waits for the jail to exit.
     pub(super) helper: Helper,
+    /// After the helper, since it finishes only once the jail is gone.
+    pub(super) keeper: Keeper,
 }
 
 impl Prepared {
@@ -131,6 +132,7 @@ impl Prepared {
         };
         inherited.withhold(&outputs.inherited());
         let inputs = Inputs {
+            id: &id,
             loaded: &loaded,
             context: &context,
             landlock_guards_sockets: landlock.path_sockets,
@@ -142,7 +144,9 @@ impl Prepared {
             false => Pty::open(inherited.on_terminal())?,
         };
         let setup = jail::mount_setup(&inputs, &mut layout, pty.as_ref())?;
-        let environment = proxy.environment(stub.port + PROXY_SLOT);
+        let mut environment = proxy.environment(stub.port + PROXY_SLOT);
+        environment.retain(|(name, _)| layout.environment.iter().all(|set| set.0 != *name));
+        environment.append(&mut layout.environment);
         let spec = jail::command_spec(
             policy,
             &landlock,
@@ -153,7 +157,13 @@ impl Prepared {
             pty.as_ref(),
         );
         let sockets = ListedSockets::new(layout.sockets, workspace::bound_names(policy.sockets()));
-        let pending_jail = PendingJail::start(init, &setup, &spec, &inherited, pty.as_ref())?;
+        let pending_jail = PendingJail::start(
+            init,
+            (&setup, layout.mounts),
+            &spec,
+            &inherited,
+            pty.as_ref(),
+        )?;
         raise_file_limit();
 
         let (Reply::Loaded(kernel), maps) = helper.receive()? else {
@@ -174,15 +184,7 @@ impl Prepared {
             std::mem::take(&mut jail.copies),
         );
         let (listener, manager) = (Listener::bind(&id)?, Manager::connect());
-        let file_rules = format!("{}{}", workspace::describe(&setup.plan), layout.watch);
-        let (file_limits, notices) = (
-            layout.watch.limits(),
-            std::mem::take(&mut layout.watch.notices),
-        );
-        let files = RunFiles {
-            policy: PolicyFiles::new(options.request.clone(), context, &loaded),
-            watch: Some(layout.watch),
-        };
+        let files = PolicyFiles::new(options.request.clone(), context, &loaded);
         let unprivileged = Unprivileged::enter(files, sockets, &mut outputs, &helper)?;
 
         let proxies = proxies.map_or_else(|| proxy.blocked(), Ok)?;
@@ -200,17 +202,19 @@ impl Prepared {
             &landlock,
             &kernel.unix_guard,
         );
-        limits.extend(file_limits);
-        limits.extend(layout.pattern_limit);
+        limits.extend(layout.limits);
         limits.extend(limits::of_proxy(&proxy, &loaded));
         limits.extend(limits::of_passed_sockets(&inherited.passed));
         let confinement = Confinement {
             loaded: &loaded,
+            files: layout.files,
             requests: layout.requests,
             landlock: &landlock,
             unix_guard: &kernel.unix_guard,
         };
         let trace = Trace::start(&options, &jail, confinement, &mut limits)?;
+        // Last, since from here on the keeper outlasts the jail.
+        layout.keeper.follow(kernel.init)?;
         Ok(Self {
             id,
             options,
@@ -231,9 +235,10 @@ impl Prepared {
             asker,
             trace,
             limits,
-            notices,
-            file_rules,
+            notices: layout.notices,
+            file_rules: layout.description,
             helper,
+            keeper: layout.keeper,
         })
     }
 

@@ -27,7 +27,7 @@ use crate::os::streams::warn;
 use crate::proxy::Proxy;
 use crate::record::Recorder;
 use crate::terminal::Pty;
-use crate::workspace::ListedSockets;
+use crate::workspace::{Keeper, ListedSockets};
 
 /// More notifications than a socket can have queued.
 const LAST_NOTIFICATIONS: usize = 1024;
@@ -35,6 +35,7 @@ const LAST_NOTIFICATIONS: usize = 1024;
 impl Prepared {
     pub fn run(self) -> Result<Outcome> {
         // Declared first so that it is dropped last: dropping it waits for the jail to exit.
+        let keeper = self.keeper;
         let helper = self.helper;
         let Self {
             options,
@@ -117,9 +118,10 @@ impl Prepared {
         // End every process before closing the record, so that no event is missed.
         let cleaned = helper.finish(&protocol::Request::Finish);
         self.trace.iter().for_each(|trace| trace.drain(&fence));
-        let checked = record_changed_files(&fence, &reader);
+        let checked = record_changed_files(&fence, &reader, &keeper);
         let exit = (ending.as_ref()).map_or(Exit::Code(FAILURE), |ending| ending.exit);
         let (mut finished, denied) = fence.finish(exit)?;
+        let checked = checked.map(|lines| finished.problems.extend(lines));
         for (step, outcome) in [
             ("clean up", cleaned),
             ("check the protected paths", checked),
@@ -164,8 +166,13 @@ fn relay_notifications(notifications: Rc<(OwnedFd, Manager)>) -> Result<()> {
     Ok(())
 }
 
-fn record_changed_files(fence: &Fence, reader: &FileReader) -> Result<()> {
-    let (replaced, changed) = reader.final_check()?;
+/// Returns the keeper's lines for the user.
+fn record_changed_files(
+    fence: &Fence,
+    reader: &FileReader,
+    keeper: &Keeper,
+) -> Result<Vec<String>> {
+    let (changed, replaced) = (keeper.finish()?, reader.replaced()?);
     fence.record(|log| {
         for file in replaced {
             log.recorder.announce(limits::replaced(file.as_ref()));
@@ -174,11 +181,11 @@ fn record_changed_files(fence: &Fence, reader: &FileReader) -> Result<()> {
             log.recorder.protected_path_changed(path.as_ref());
         }
         changed
-            .unfinished
+            .limits
             .into_iter()
             .for_each(|limit| log.recorder.announce(limit));
     });
-    Ok(())
+    Ok(changed.lines)
 }
 
 /// Records the processes that have outlived the command, and are about to be ended.

@@ -2,12 +2,12 @@
 
 use std::ffi::OsString;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fence_core::policy::{Loaded, Policy, SocketRule};
+use fence_core::policy::{Files, Loaded, Policy, SocketRule};
 use fence_core::receipt::{Limit, PathKind, RefusedPath, Restriction};
 use fence_helper::channel::{Channel, readable};
 use fence_helper::protocol::UnixGuard;
@@ -21,13 +21,16 @@ use crate::workspace::MountRequests;
 /// A running tracer.
 pub struct Trace {
     tracer: Channel<(), TraceEvent>,
-    loaded: Loaded,
+    project: PathBuf,
+    files: Files,
     requests: MountRequests,
 }
 
 /// What the jail refuses, and by which means.
 pub struct Confinement<'a> {
     pub loaded: &'a Loaded,
+    /// The file rules, with each pattern replaced by its matches.
+    pub files: Files,
     pub requests: MountRequests,
     pub landlock: &'a Landlock,
     pub unix_guard: &'a UnixGuard,
@@ -63,7 +66,8 @@ impl Trace {
         limits.push(gaps(scope));
         Ok(Some(Rc::new(Self {
             tracer,
-            loaded: confinement.loaded.clone(),
+            project: confinement.loaded.project.clone(),
+            files: confinement.files,
             requests: confinement.requests,
         })))
     }
@@ -104,7 +108,7 @@ impl Trace {
 
     /// The policy is checked as well as the mounts, since a path that does not exist has no mount.
     fn restriction(&self, refused: &RefusedPath) -> Option<Restriction> {
-        let (path, files) = (Path::new(&refused.path), self.loaded.policy.files());
+        let (path, files) = (Path::new(&refused.path), &self.files);
         let is_under = |list: &[_]| list.iter().any(|listed| path.starts_with(listed));
         if self.requests.is_secret(path) || is_under(&files.hide) && !is_under(&files.reveal) {
             Some(Restriction::Hidden)
@@ -113,10 +117,8 @@ impl Trace {
         } else if is_under(&files.read_only) {
             Some(Restriction::ReadOnly)
         } else {
-            (!self
-                .requests
-                .is_closed_only_by_mode(path, &self.loaded.project))
-            .then_some(Restriction::Protected)
+            (!self.requests.is_closed_only_by_mode(path, &self.project))
+                .then_some(Restriction::Protected)
         }
     }
 }

@@ -7,9 +7,10 @@ use anyhow::Result;
 use fence_helper::log_opener::LogOpener;
 use rustix::thread::CapabilitySet;
 
-use super::file_reader::{FileReader, RunFiles};
+use super::file_reader::FileReader;
 use crate::helper::Helper;
 use crate::os::privilege;
+use crate::policy_files::PolicyFiles;
 use crate::record::Outputs;
 use crate::report;
 use crate::workspace::ListedSockets;
@@ -24,7 +25,7 @@ pub struct Unprivileged {
 
 impl Unprivileged {
     pub fn enter(
-        files: RunFiles,
+        files: PolicyFiles,
         sockets: ListedSockets,
         outputs: &mut Outputs,
         helper: &Helper,

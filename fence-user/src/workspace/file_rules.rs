@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail, ensure};
 
 use super::aliases::HardLinks;
-use super::{git, ssh};
 use super::own_files::{is_same_in_jail, step_files};
 use super::plan::{MountRequest, MountRequests};
 use super::protect::protect_path;
 use super::protected_paths::Search;
 use super::watch::{FileWatch, START_BUDGET};
+use super::{git, ssh};
 use crate::os::resolved_path::{ResolvedPath, location};
 use fence_core::policy::{Context, FileMode, Files};
 use fence_core::printable::shown;
@@ -207,8 +207,13 @@ impl<'a> FileRules<'a> {
     /// Whether a rule or a default lets the job write to the user's own `path`. A project that is
     /// the whole home does not count.
     pub fn opens(&self, path: &Path) -> bool {
-        let home = self.context.home.as_ref().map(|home| ResolvedPath::of(home).end);
-        let is_home = |project: &&PathBuf| home.as_ref().is_some_and(|home| home.starts_with(project));
+        let home = self
+            .context
+            .home
+            .as_ref()
+            .map(|home| ResolvedPath::of(home).end);
+        let is_home =
+            |project: &&PathBuf| home.as_ref().is_some_and(|home| home.starts_with(project));
         let projects = self.workspace.iter().filter(|project| !is_home(project));
         (projects.chain(&self.named).chain(&self.temporary)).any(|open| path.starts_with(open))
     }
@@ -226,7 +231,10 @@ impl<'a> FileRules<'a> {
         };
         let make = |path: &PathBuf| match crate::os::owner::create_dir_all(path) {
             Ok(()) => format!("made the directory {} for a `write` rule", shown(path)),
-            Err(error) => format!("cannot make {}, so the command cannot write there: {error}", shown(path)),
+            Err(error) => format!(
+                "cannot make {}, so the command cannot write there: {error}",
+                shown(path)
+            ),
         };
         self.named.iter().filter(is_wanted).map(make).collect()
     }

@@ -1,21 +1,29 @@
 //! Inspects the host and the policy, and works out the jail's mounts and what to watch.
 
+use std::ffi::OsString;
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::file_rules::FileRules;
+use super::git::{self, Guard};
+use super::keeper::{Duties, Keeper};
 use super::lookup_files::LookupFiles;
-use super::plan::{MountRequest, MountRequests};
+use super::plan::{MountRequest, MountRequests, describe};
+use super::private::PrivateDirectories;
+use super::protected_paths::Kind;
 use super::watch::FileWatch;
-use super::{aliases, own_files, patterns, sockets, system};
-use fence_core::policy::{Context, Loaded, SocketRule};
+use super::{aliases, git_program, own_files, patterns, sockets, system};
+use fence_core::policy::{Context, Files, Loaded, SocketRule};
 use fence_core::printable::shown;
 use fence_core::receipt::Limit;
 use fence_helper::jail::Plan;
+use fence_helper::protocol::RunId;
 
 pub struct Inputs<'a> {
+    pub id: &'a RunId,
     pub loaded: &'a Loaded,
     pub context: &'a Context,
     /// Whether Landlock blocks the host's pathname Unix sockets. If not, mounts must hide them.
@@ -28,10 +36,19 @@ pub struct Layout {
     pub plan: Plan,
     /// What the plan was made from.
     pub requests: MountRequests,
-    /// Detects changes that mounts cannot prevent.
-    pub watch: FileWatch,
-    /// What the policy's path patterns do not cover, if it has any.
-    pub pattern_limit: Option<Limit>,
+    /// The file rules, with each pattern replaced by its matches.
+    pub files: Files,
+    /// The detached mounts that the plan attaches.
+    pub mounts: Vec<OwnedFd>,
+    /// Variables to set for the job.
+    pub environment: Vec<(OsString, OsString)>,
+    /// What the file rules do not cover.
+    pub limits: Vec<Limit>,
+    /// Printed to standard error at the start.
+    pub notices: Vec<String>,
+    /// Every rule, for `--preflight-only`.
+    pub description: String,
+    pub keeper: Keeper,
     pub lookup_files: LookupFiles,
     /// The real paths of the listed sockets that the job can reach.
     pub sockets: Vec<PathBuf>,
@@ -84,10 +101,14 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
         }
     }
     let own = own_files::guard(&mut requests, inputs.loaded, context, &inputs.records)?;
+    let private = PrivateDirectories::find(inputs.loaded, context, |path| rules.opens(path))?;
     let mut watch = rules.apply(&mut requests, own)?;
     watch.notices.extend(notices);
     watch.notices.extend(expanded.notices);
     sockets.retain(|path| !requests.is_secret(path));
+    let mut private = private.mount(&mut requests)?;
+    watch.notices.append(&mut private.notices);
+    let guards = guard_git(&mut requests, &mut watch, inputs)?;
     let own = [Some(&*inputs.loaded.project), context.home.as_deref()];
     let own = own
         .into_iter()
@@ -96,12 +117,44 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     let lookup_files = LookupFiles::guard(&mut requests, &own.collect::<Vec<_>>());
     // Last, so that it repeats every restriction.
     aliases::cover_second_mounts(&mut requests)?;
+    let plan = requests.plan();
+    let mut limits = watch.limits();
+    limits.extend(expanded.limit.into_iter().chain(private.limits()));
+    let runs = context.state_dir().map(|state| state.join("runs"));
     Ok(Layout {
-        plan: requests.plan(),
+        description: format!("{}{watch}", describe(&plan)),
+        plan,
         requests,
-        watch,
-        pattern_limit: expanded.limit,
+        files: expanded.files,
+        mounts: std::mem::take(&mut private.mounts),
+        environment: std::mem::take(&mut private.environment),
+        limits,
+        notices: std::mem::take(&mut watch.notices),
         lookup_files,
         sockets,
+        keeper: Keeper::start(Duties {
+            watch,
+            guards,
+            private,
+            store: runs.map(|runs| runs.join(format!("{}.moved", inputs.id))),
+        })?,
     })
+}
+
+/// Keeps git working under the restrictions that are in `requests`.
+fn guard_git(
+    requests: &mut MountRequests,
+    watch: &mut FileWatch,
+    inputs: &Inputs,
+) -> Result<Vec<Guard>> {
+    let configs = (watch.found().paths.iter()).filter(|(_, kind)| **kind == Kind::GitConfig);
+    let configs = Vec::from_iter(configs.map(|(path, _)| path.clone()));
+    let guarded = git::guard_repositories(requests, &configs, watch.exposure(), inputs.id)?;
+    guarded
+        .relocated
+        .into_iter()
+        .for_each(|config| watch.note_relocated(config));
+    watch.notices.extend(guarded.notices);
+    git_program::add_check(requests, watch, &inputs.loaded.project, guarded.marked)?;
+    Ok(guarded.guards.into_values().collect())
 }

@@ -42,8 +42,16 @@ impl Keeper {
         }
         let (near, far) = channel::pair()?;
         let mut duties = Some(duties);
-        let pid = fence_sys::process::fork(|| duties.take().is_none_or(|duties| serve(&far, duties).is_err()).into())?;
-        duties.into_iter().flat_map(|duties| duties.guards).for_each(Guard::disown);
+        let pid = fence_sys::process::fork(|| {
+            duties
+                .take()
+                .is_none_or(|duties| serve(&far, duties).is_err())
+                .into()
+        })?;
+        duties
+            .into_iter()
+            .flat_map(|duties| duties.guards)
+            .for_each(Guard::disown);
         Ok(Self(Some((pid, near))))
     }
 
@@ -52,9 +60,12 @@ impl Keeper {
         let Some((_, keeper)) = &self.0 else {
             return Ok(());
         };
-        let init = init.and_then(Pid::from_raw).context("the jail has no first process")?;
+        let init = init
+            .and_then(Pid::from_raw)
+            .context("the jail has no first process")?;
         let exit = pidfd_open(init, PidfdFlags::empty())?;
-        (keeper.send_with(&(), &[exit.as_fd()])).context("the process that looks after the files has ended")
+        (keeper.send_with(&(), &[exit.as_fd()]))
+            .context("the process that looks after the files has ended")
     }
 
     /// Waits until the jail is gone, and the keeper has finished.
@@ -62,7 +73,9 @@ impl Keeper {
         let Some((_, keeper)) = &self.0 else {
             return Ok(ChangedPaths::default());
         };
-        keeper.receive().context("the process that looks after them was killed")
+        keeper
+            .receive()
+            .context("the process that looks after them was killed")
     }
 }
 
@@ -90,7 +103,10 @@ fn serve(supervisor: &Channel<ChangedPaths, ()>, mut duties: Duties) -> Result<(
     rustix::thread::set_no_new_privs(true)?;
 
     // With no jail to follow, the command never started.
-    let exit = supervisor.receive_with().ok().and_then(|(_, mut exit)| exit.pop());
+    let exit = supervisor
+        .receive_with()
+        .ok()
+        .and_then(|(_, mut exit)| exit.pop());
     let mut changed = ChangedPaths::default();
     if let Some(exit) = exit {
         // If the files cannot be watched, they are still compared at the end.
@@ -99,7 +115,9 @@ fn serve(supervisor: &Channel<ChangedPaths, ()>, mut duties: Duties) -> Result<(
         }
         changed = quarantine::finish(&duties.watch, duties.store.as_deref());
     }
-    changed.lines.extend(duties.guards.into_iter().flat_map(Guard::finish));
+    changed
+        .lines
+        .extend(duties.guards.into_iter().flat_map(Guard::finish));
     changed.lines.extend(duties.private.finish());
     if supervisor.send(&changed).is_err() {
         changed.lines.iter().for_each(|line| warn(line));

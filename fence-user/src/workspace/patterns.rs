@@ -221,12 +221,13 @@ fn without_protected(
     }
     let real = |path: &PathBuf| ResolvedPath::of(path).end;
     let search = Search {
+        project: project.into(),
         roots: matches.iter().map(real).chain([project.into()]).collect(),
         exempt: BTreeSet::new(),
         protect_git: rules.protect_git,
         context: context.clone(),
     };
-    let protected = BTreeSet::from_iter(search.run(START_BUDGET).paths.iter().map(real));
+    let protected = BTreeSet::from_iter(search.run(START_BUDGET).paths.keys().map(real));
     matches.retain(|path| {
         !real(path)
             .ancestors()

@@ -74,20 +74,47 @@ pub const IN_GIT_DIR: &[Listed] = &[
     ("hooks", "git runs these scripts"),
 ];
 
+/// Where a home has more that is executed. The file mode closes these already, and a user may open
+/// one, but `fence suggest` never proposes that.
+const NEVER_SUGGESTED: [&str; 12] = [
+    ".aider",
+    ".cargo/bin",
+    ".claude.json",
+    ".config/autostart",
+    ".config/environment.d",
+    ".config/git",
+    ".config/opencode",
+    ".config/systemd",
+    ".copilot",
+    ".gnupg",
+    ".local/bin",
+    ".ssh",
+];
+
 /// Editor settings in here are not protected: packages ship stray ones, and the directory must stay
 /// removable.
 pub const PACKAGES: &str = "node_modules";
 
 /// The entries that are protected in any directory.
 pub fn entries(protect_git: bool) -> impl Iterator<Item = &'static Listed> {
-    ANYWHERE.iter().chain(FOR_GIT.iter().filter(move |_| protect_git))
+    ANYWHERE
+        .iter()
+        .chain(FOR_GIT.iter().filter(move |_| protect_git))
 }
 
-/// The listed path that `path` is or lies in, going by its name alone.
-pub fn listed_part(path: &Path, protect_git: bool) -> Option<&Path> {
-    let is_listed = |part: &&Path| entries(protect_git).any(|(name, _)| part.ends_with(name));
-    let found = path.ancestors().find(is_listed);
-    found.filter(|part| !part.iter().any(|name| name == PACKAGES))
+/// Whether a `write` rule for `path` would open a protected path, going by names alone: it is one, is
+/// inside one, or is a directory such as `.claude` or `.git` that holds some.
+pub fn opens_protected_path(path: &Path) -> bool {
+    let names = || {
+        entries(true)
+            .map(|(name, _)| *name)
+            .chain([".git"])
+            .chain(NEVER_SUGGESTED)
+            .map(Path::new)
+    };
+    names().any(|name| path.ancestors().any(|above| above.ends_with(name)))
+        || (names().flat_map(Path::parent))
+            .any(|it| !it.as_os_str().is_empty() && path.ends_with(it))
 }
 
 #[cfg(test)]

@@ -117,7 +117,9 @@ impl Finder<'_> {
                 _ => Priority::InOrder,
             });
         }
-        walk.locked.iter().for_each(|directory| self.add(directory, Kind::Locked));
+        walk.locked
+            .iter()
+            .for_each(|directory| self.add(directory, Kind::Locked));
         self.found
             .unfinished
             .extend(walk.incomplete.then(|| root.into()));
@@ -162,7 +164,10 @@ impl Finder<'_> {
             }
         }
         let config = Config::of_repository(git_dir, self.search.context.home.as_deref());
-        config.files.iter().for_each(|file| self.add(file, Kind::Referenced));
+        config
+            .files
+            .iter()
+            .for_each(|file| self.add(file, Kind::Referenced));
         let claimed = git::claimed_tree(git_dir, &config);
         let start = tree.or(claimed.as_deref()).unwrap_or(git_dir);
         for hooks in [config.hooks, self.global.hooks.clone()].concat() {
@@ -219,7 +224,11 @@ impl Finder<'_> {
 
     fn add(&mut self, path: &Path, kind: Kind) {
         if path.symlink_metadata().is_ok() && !self.search.exempt.contains(&location(path)) {
-            let known = self.found.paths.entry(path.into()).or_insert(Kind::Referenced);
+            let known = self
+                .found
+                .paths
+                .entry(path.into())
+                .or_insert(Kind::Referenced);
             if *known == Kind::Referenced {
                 *known = kind;
             }
@@ -230,22 +239,6 @@ impl Finder<'_> {
 /// Whether `entry` is the first component of a protected name.
 fn is_listed(entry: &Entry) -> bool {
     let name = entry.name.as_encoded_bytes();
-    protected_list::entries(true).any(|(listed, _)| {
-        matches!(listed.as_bytes().strip_prefix(name), Some([] | [b'/', ..]))
-    })
-}
-
-/// Whether a `write` rule for `path` would open a protected path, going by names alone: it is one, is
-/// inside one, or is a directory such as `.claude` or `.git` that holds some.
-pub fn opens_protected_path(path: &Path) -> bool {
-    let names = || {
-        NAMES
-            .iter()
-            .chain(&GIT_NAMES)
-            .chain(&[".git"])
-            .map(Path::new)
-    };
-    names().any(|name| path.ancestors().any(|above| above.ends_with(name)))
-        || (names().flat_map(Path::parent))
-            .any(|it| !it.as_os_str().is_empty() && path.ends_with(it))
+    protected_list::entries(true)
+        .any(|(listed, _)| matches!(listed.as_bytes().strip_prefix(name), Some([] | [b'/', ..])))
 }

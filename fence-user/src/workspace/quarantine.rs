@@ -49,7 +49,12 @@ struct Quarantine<'a> {
 
 /// Call it after the job's last process has exited.
 pub fn finish(watch: &FileWatch, store: Option<&Path>) -> ChangedPaths {
-    let mut quarantine = Quarantine { watch, store, moved: 0, result: ChangedPaths::default() };
+    let mut quarantine = Quarantine {
+        watch,
+        store,
+        moved: 0,
+        result: ChangedPaths::default(),
+    };
     let mut seen = BTreeSet::new();
     for pass in 1..=MAX_PASSES {
         let (changes, unfinished) = watch.changes();
@@ -57,19 +62,31 @@ pub fn finish(watch: &FileWatch, store: Option<&Path>) -> ChangedPaths {
         for change in changes {
             match change {
                 Change::Altered(path) => _ = quarantine.result.paths.insert(path.into()),
-                Change::Appeared(path, kind) if !seen.contains(&(path.clone(), kind == Kind::Locked)) => new.push((path, kind)),
+                Change::Appeared(path, kind)
+                    if !seen.contains(&(path.clone(), kind == Kind::Locked)) =>
+                {
+                    new.push((path, kind))
+                }
                 Change::Appeared(..) => {}
             }
         }
         // A new configuration can name any of the user's files as its hooks. Deal with it first, and
         // then look again, so that those stay where they are.
-        let has_causes = new.iter().any(|(path, kind)| *kind != Kind::Referenced && !quarantine.is_harmless(path, kind));
+        let has_causes = new
+            .iter()
+            .any(|(path, kind)| *kind != Kind::Referenced && !quarantine.is_harmless(path, kind));
         let is_last = pass == MAX_PASSES || !has_causes;
-        for (path, kind) in new.iter().filter(|(_, kind)| is_last || *kind != Kind::Referenced) {
+        for (path, kind) in new
+            .iter()
+            .filter(|(_, kind)| is_last || *kind != Kind::Referenced)
+        {
             seen.insert((path.clone(), *kind == Kind::Locked));
             if let Err(error) = quarantine.handle(path, kind, is_last) {
                 quarantine.result.paths.insert(path.into());
-                let line = format!("cannot move {} aside, so check it before anything executes it: {error:#}", shown(path));
+                let line = format!(
+                    "cannot move {} aside, so check it before anything executes it: {error:#}",
+                    shown(path)
+                );
                 quarantine.result.lines.push(printable(&line).to_string());
             }
         }
@@ -89,7 +106,10 @@ impl Quarantine<'_> {
             Kind::GitConfig => self.clean_config(path),
             _ if self.is_harmless(path, kind) => Ok(()),
             Kind::Locked if !is_last => Ok(unlock(path)?),
-            Kind::GitHooks if !path.is_symlink() && let Some(hooks) = active_hooks(path) => {
+            Kind::GitHooks
+                if !path.is_symlink()
+                    && let Some(hooks) = active_hooks(path) =>
+            {
                 hooks.iter().try_for_each(|hook| self.move_aside(hook))
             }
             _ => self.move_aside(path),
@@ -105,13 +125,21 @@ impl Quarantine<'_> {
                 let original = search.project.join(name);
                 self.watch.found().paths.contains_key(&original) && is_copy_of(path, &original)
             }),
-            Kind::GitConfig => self.split_config(path).is_some_and(|(_, others)| others == 0),
-            Kind::GitHooks => !path.is_symlink() && active_hooks(path).is_some_and(|hooks| hooks.is_empty()),
+            Kind::GitConfig => self
+                .split_config(path)
+                .is_some_and(|(_, others)| others == 0),
+            Kind::GitHooks => {
+                !path.is_symlink() && active_hooks(path).is_some_and(|hooks| hooks.is_empty())
+            }
             // What it leads to is searched like any other repository.
             Kind::GitLink(git_dir) => {
-                let is_old = self.watch.found().git_dirs.contains(git_dir) && path.starts_with(git_dir);
+                let is_old =
+                    self.watch.found().git_dirs.contains(git_dir) && path.starts_with(git_dir);
                 let targets = [git_dir.clone(), git::common_dir(git_dir)];
-                !is_old && targets.iter().all(|target| self.is_searched(target) || !self.watch.is_exposed(target))
+                !is_old
+                    && targets
+                        .iter()
+                        .all(|target| self.is_searched(target) || !self.watch.is_exposed(target))
             }
             Kind::Referenced | Kind::Locked => false,
         }
@@ -119,7 +147,8 @@ impl Quarantine<'_> {
 
     fn is_searched(&self, path: &Path) -> bool {
         let path = ResolvedPath::of(path).end;
-        (self.watch.searched()).is_some_and(|search| search.roots.iter().any(|root| path.starts_with(root)))
+        (self.watch.searched())
+            .is_some_and(|search| search.roots.iter().any(|root| path.starts_with(root)))
     }
 
     /// The harmless settings of a new configuration file, and how many others it has.
@@ -127,7 +156,8 @@ impl Quarantine<'_> {
         let real = real_config(path);
         let (directory, name) = Directory::around(&real).ok()?;
         let settings = Settings::parse(&directory.read(name).ok()?).ok()?;
-        let is_own_tree = |tree: &[u8]| self.is_searched(&path.with_file_name("").join(OsStr::from_bytes(tree)));
+        let is_own_tree =
+            |tree: &[u8]| self.is_searched(&path.with_file_name("").join(OsStr::from_bytes(tree)));
         let (kept, others) = git::for_new_repository(&settings, is_own_tree);
         Some((kept, others.len()))
     }
@@ -136,7 +166,11 @@ impl Quarantine<'_> {
     fn clean_config(&mut self, path: &Path) -> Result<()> {
         let Some((kept, others)) = self.split_config(path) else {
             // git reads no settings from a directory.
-            return if path.is_dir() { Ok(()) } else { self.move_aside(path) };
+            return if path.is_dir() {
+                Ok(())
+            } else {
+                self.move_aside(path)
+            };
         };
         let (real, text) = (real_config(path), kept.apply_to(b"")?);
         if others > 0 {
@@ -157,20 +191,32 @@ impl Quarantine<'_> {
             let mut new = path.as_os_str().to_owned();
             new.push(format!("{SUFFIX}-{:08x}", fastrand::u32(..)));
             let new = PathBuf::from(new);
-            fs::rename(directory.join(name), directory.join(new.file_name().unwrap_or_default())).map(|()| new)
+            fs::rename(
+                directory.join(name),
+                directory.join(new.file_name().unwrap_or_default()),
+            )
+            .map(|()| new)
         })?;
         self.result.paths.insert(path.into());
         let quoted = |path: &Path| {
             let text = printable(&path.to_string_lossy()).to_string();
-            shlex::try_quote(&text).map(String::from).unwrap_or_default()
+            shlex::try_quote(&text)
+                .map(String::from)
+                .unwrap_or_default()
         };
         let command = format!("mv -T {} {}", quoted(&new), quoted(path));
         if let Some(store) = self.store {
-            let list = File::options().append(true).create(true).open(store.join(RESTORE_FILE));
+            let list = File::options()
+                .append(true)
+                .create(true)
+                .open(store.join(RESTORE_FILE));
             let _ = list.and_then(|mut list| writeln!(list, "{command}"));
         }
         if self.moved <= MAX_LINES {
-            self.result.lines.push(format!("moved {} aside, since other programs execute it; to put it back: {command}", shown(path)));
+            self.result.lines.push(format!(
+                "moved {} aside, since other programs execute it; to put it back: {command}",
+                shown(path)
+            ));
         }
         Ok(())
     }
@@ -183,18 +229,32 @@ impl Quarantine<'_> {
         let new = store.join(numbered);
         // `mv` also copies, if the state directory is on another filesystem.
         let mut mv = Command::new("/bin/mv");
-        mv.env_clear().current_dir(directory.join("")).stderr(Stdio::null());
-        ensure!(mv.arg("--").arg(name).arg(&new).status()?.success(), "mv failed");
+        mv.env_clear()
+            .current_dir(directory.join(""))
+            .stderr(Stdio::null());
+        ensure!(
+            mv.arg("--").arg(name).arg(&new).status()?.success(),
+            "mv failed"
+        );
         Ok(new)
     }
 
     fn summarize(mut self) -> ChangedPaths {
-        if let Some(list) = self.store.map(|store| store.join(RESTORE_FILE)).filter(|list| list.exists()) {
+        if let Some(list) = self
+            .store
+            .map(|store| store.join(RESTORE_FILE))
+            .filter(|list| list.exists())
+        {
             let list = shown(&list);
             if self.moved > MAX_LINES {
-                self.result.lines.push(format!("moved {} more aside; {list} has the commands that put them back", self.moved - MAX_LINES));
+                self.result.lines.push(format!(
+                    "moved {} more aside; {list} has the commands that put them back",
+                    self.moved - MAX_LINES
+                ));
             }
-            let text = format!("Protected paths that appeared were moved aside. {list} has the commands that put them back.");
+            let text = format!(
+                "Protected paths that appeared were moved aside. {list} has the commands that put them back."
+            );
             self.result.limits.push(Limit::new("moved_aside", text));
         }
         self.result
@@ -211,7 +271,9 @@ fn real_config(path: &Path) -> PathBuf {
 
 /// The entries of a hooks directory that are not git's samples. `None` if it cannot be listed.
 fn active_hooks(hooks: &Path) -> Option<Vec<PathBuf>> {
-    let paths = fs::read_dir(hooks).ok()?.map(|entry| Some(entry.ok()?.path()));
+    let paths = fs::read_dir(hooks)
+        .ok()?
+        .map(|entry| Some(entry.ok()?.path()));
     let mut paths = Option::<Vec<_>>::from_iter(paths)?;
     paths.retain(|path| path.extension() != Some("sample".as_ref()));
     Some(paths)
@@ -219,7 +281,11 @@ fn active_hooks(hooks: &Path) -> Option<Vec<PathBuf>> {
 
 /// Whether `path` holds nothing that `original` does not have too.
 fn is_copy_of(path: &Path, original: &Path) -> bool {
-    let content = |path: &Path| Directory::around(path).and_then(|(directory, name)| directory.read(name)).ok();
+    let content = |path: &Path| {
+        Directory::around(path)
+            .and_then(|(directory, name)| directory.read(name))
+            .ok()
+    };
     let is_same = |new: &Path, old: &Path| match new.symlink_metadata() {
         Ok(file) if file.is_dir() => true,
         Ok(file) if file.is_symlink() => fs::read_link(new).ok() == fs::read_link(old).ok(),
@@ -228,7 +294,9 @@ fn is_copy_of(path: &Path, original: &Path) -> bool {
     let (mut same, mut walk) = (is_same(path, original), Walk::new(path, INSIDE_BUDGET));
     walk.each(|directory, entry| {
         let new = directory.join(&entry.name);
-        same &= new.strip_prefix(path).is_ok_and(|inside| is_same(&new, &original.join(inside)));
+        same &= new
+            .strip_prefix(path)
+            .is_ok_and(|inside| is_same(&new, &original.join(inside)));
     });
     same && !walk.incomplete && walk.locked.is_empty()
 }

@@ -18,9 +18,12 @@ pub fn reveal_public_files(requests: &mut MountRequests, directory: &Path, hidde
     for entry in std::fs::read_dir(directory).into_iter().flatten().flatten() {
         let path = entry.path();
         // With `IdentitiesOnly`, ssh picks the agent's key by its public half.
-        let is_public = PUBLIC.iter().any(|name| entry.file_name() == *name) || path.extension() == Some("pub".as_ref());
+        let is_public = PUBLIC.iter().any(|name| entry.file_name() == *name)
+            || path.extension() == Some("pub".as_ref());
         // A second hard link could be a private key.
-        let is_single = entry.metadata().is_ok_and(|file| file.is_dir() || file.nlink() == 1);
+        let is_single = entry
+            .metadata()
+            .is_ok_and(|file| file.is_dir() || file.nlink() == 1);
         if is_public && is_single && !hidden.contains(&path) {
             requests.add(&path, MountRequest::Revealed);
             requests.add(&path, MountRequest::Protected);

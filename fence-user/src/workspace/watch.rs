@@ -156,7 +156,10 @@ impl FileWatch {
                 (None, _) => new_link.map(|_| Change::Appeared(location(path), Kind::Referenced)),
                 _ if *link != new_link => Some(Change::Altered(path.into())),
                 _ if *target == new_target || self.relocated.contains(path) => None,
-                (_, None) => Some(Change::Appeared(ResolvedPath::of(path).end, Kind::Referenced)),
+                (_, None) => Some(Change::Appeared(
+                    ResolvedPath::of(path).end,
+                    Kind::Referenced,
+                )),
                 _ => Some(Change::Altered(path.into())),
             });
         }
@@ -164,18 +167,23 @@ impl FileWatch {
             return (changes, None);
         };
         let found = search.run(END_BUDGET);
-        let is_known = |path: &Path| {
-            self.known.contains_key(path) || self.known.contains_key(&location(path))
-        };
+        let is_known =
+            |path: &Path| self.known.contains_key(path) || self.known.contains_key(&location(path));
         for (path, kind) in &found.paths {
             // For a symlink inside a new protected directory, report only the directory.
             let is_inside = || {
-                (path.ancestors().skip(1)).any(|above| found.paths.contains_key(above) && !is_known(above))
+                (path.ancestors().skip(1))
+                    .any(|above| found.paths.contains_key(above) && !is_known(above))
             };
-            if is_known(path) || !self.is_exposed(path) || *kind == Kind::Referenced && is_inside() {
+            if is_known(path) || !self.is_exposed(path) || *kind == Kind::Referenced && is_inside()
+            {
                 continue;
             }
-            let was_unseen = self.found.unfinished.iter().any(|root| path.starts_with(root));
+            let was_unseen = self
+                .found
+                .unfinished
+                .iter()
+                .any(|root| path.starts_with(root));
             if !was_unseen || self.is_new_file(path) {
                 changes.push(Change::Appeared(location(path), kind.clone()));
             } else if self.has_changed(path) {
@@ -194,7 +202,8 @@ impl FileWatch {
 
     /// Whether `path` was created after the start, as far as its filesystem tells.
     fn is_new_file(&self, path: &Path) -> bool {
-        let started = SystemTime::UNIX_EPOCH + Duration::new(self.started.0 as u64, self.started.1 as u32);
+        let started =
+            SystemTime::UNIX_EPOCH + Duration::new(self.started.0 as u64, self.started.1 as u32);
         let created = path.symlink_metadata().and_then(|file| file.created());
         created.is_ok_and(|created| created > started)
     }
@@ -240,7 +249,8 @@ impl fmt::Display for FileWatch {
         if let Some(search) = &self.search {
             let of_git = (IN_GIT_DIR.iter().filter(|_| search.protect_git))
                 .map(|(name, why)| (format!(".git/{name}"), why));
-            let others = protected_list::entries(search.protect_git).map(|(name, why)| (name.to_string(), why));
+            let others = protected_list::entries(search.protect_git)
+                .map(|(name, why)| (name.to_string(), why));
             for root in search.roots.iter().filter(|root| root.is_dir()) {
                 writeln!(
                     f,

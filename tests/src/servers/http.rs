@@ -59,13 +59,27 @@ pub fn files(top: &str) -> impl Fn(&Request) -> Response + Send + Sync + use<> {
         let path = request.path.split('?').next().unwrap_or_default();
         let path = top.join(path.trim_start_matches('/'));
         match std::fs::read(&path).or_else(|_| std::fs::read(path.join("index.html"))) {
-            Ok(content) => Response::ok(content),
+            // As registries serve packages, so that clients keep them.
+            Ok(content) => {
+                let mut response = Response::ok(content);
+                response
+                    .headers
+                    .push(("Cache-Control", "max-age=3600".into()));
+                response.headers.push(("Date", date()));
+                response
+            }
             Err(_) => Response {
                 status: 404,
                 ..Response::ok("")
             },
         }
     }
+}
+
+fn date() -> String {
+    jiff::Timestamp::now()
+        .strftime("%a, %d %b %Y %H:%M:%S GMT")
+        .to_string()
 }
 
 fn hello(request: &Request) -> Response {

@@ -14,6 +14,27 @@ const REPOSITORIES: &str = "
 const WORK: &str = "date +%N >file; git add -A; git commit -qm two; git switch -qc topic-$(basename $PWD)
                     git push -q origin HEAD; git switch -q -; git gc -q; test -z \"$(git status -s)\"";
 
+/// A job that starts in `~/directory` adds a command to its view of each of `configs`, to no effect outside.
+fn stay_as_they_are(lab: &Lab, who: Who, flags: &str, directory: &str, configs: &[&str]) {
+    let configs = configs.join(" ");
+    let job = |script: &str| {
+        strict(lab, script)
+            .by(who)
+            .in_directory(format!("{}/{directory}", who.account().home))
+    };
+    let content = || job(&format!("cat {configs}")).run().succeeds().stdout;
+    let before = content();
+    let script = format!(
+        "for file in {configs}; do git config -f $file core.fsmonitor false; echo '[alias] x = y' >>$file; done"
+    );
+    job(&script)
+        .fenced(flags)
+        .run()
+        .succeeds()
+        .says("alias.x, core.fsmonitor");
+    assert_eq!(content(), before);
+}
+
 #[test]
 fn add_commit_switch_and_push_work_in_every_kind_of_checkout() {
     let lab = Lab::new();
@@ -42,21 +63,24 @@ fn hooks_and_configuration_hold_in_nested_repositories_submodules_and_worktrees(
     for who in BOTH {
         let lab = Lab::new();
         prepare(&lab, who, REPOSITORIES);
-        let mut attempts = vec!["git config core.fsmonitor false".to_owned()];
-        attempts.extend(appends_to(&[
-            ".git/config",
+        let mut attempts = appends_to(&[
             ".git/hooks/pre-commit",
-            ".git/modules/deps/lib/config",
             ".git/modules/deps/lib/hooks/pre-commit",
             ".git/worktrees/linked/commondir",
             ".git/worktrees/linked/gitdir",
             ".gitmodules",
             "deps/lib/.git",
             "inner/.git",
-            "nested/a/b/.git/config",
             "nested/a/b/.git/hooks/pre-commit",
-        ]));
+        ]);
+        let configs = [
+            ".git/config",
+            ".git/modules/deps/lib/config",
+            "nested/a/b/.git/config",
+        ];
+        stay_as_they_are(&lab, who, WORKSPACE, "project", &configs);
         let moved = [
+            ".git/config",
             ".git/hooks",
             ".git/modules",
             ".git/worktrees",
@@ -73,12 +97,15 @@ fn hooks_and_configuration_hold_in_nested_repositories_submodules_and_worktrees(
 fn a_linked_worktree_opens_only_the_data_of_its_repository() {
     let lab = Lab::new();
     prepare(&lab, Who::User, REPOSITORIES);
+    let configs = [
+        "~/project/.git/config",
+        "~/project/.git/modules/deps/lib/config",
+    ];
+    stay_as_they_are(&lab, Who::User, WORKSPACE, "linked", &configs);
     let inside = |script: &str| lab.sh(script).in_directory("/home/alice/linked");
     for attempt in appends_to(&[
         "~/project/file",
-        "~/project/.git/config",
         "~/project/.git/hooks/pre-commit",
-        "~/project/.git/modules/deps/lib/config",
         "~/project/.git/worktrees/inner/commondir",
         ".git",
     ]) {
@@ -121,17 +148,29 @@ fn the_hooks_path_and_included_files_are_protected() {
 }
 
 #[test]
-fn naming_the_configuration_lets_push_set_an_upstream() {
+fn naming_the_configuration_opens_all_of_it_and_nothing_else() {
     let lab = Lab::new();
     prepare(&lab, Who::User, REPOSITORIES);
     let flags = policy(&lab, "files: { mode: workspace, write: [.git/config] }");
-    for tree in ["/home/alice/project", "/home/alice/linked"] {
-        let push = strict(&lab, "git push -qu origin HEAD; git rev-parse @{u}").in_directory(tree);
-        push.fenced(WORKSPACE).run().fails();
-        assert!(flagged(&push.fenced(&flags).run().is_clean()).is_empty());
+    for tree in ["project", "linked"] {
+        let set = strict(&lab, &format!("git config alias.{tree} status"))
+            .in_directory(format!("/home/alice/{tree}"));
+        assert!(flagged(&set.fenced(&flags).run().is_clean()).is_empty());
+        prepare(&lab, Who::User, &format!("git {tree}"));
     }
-    let others = appends_to(&[".git/hooks/pre-commit", "nested/a/b/.git/config"]);
-    work_only_unfenced(&lab, Who::User, &flags, &others);
+    stay_as_they_are(
+        &lab,
+        Who::User,
+        &flags,
+        "project",
+        &["nested/a/b/.git/config"],
+    );
+    work_only_unfenced(
+        &lab,
+        Who::User,
+        &flags,
+        &appends_to(&[".git/hooks/pre-commit"]),
+    );
 }
 
 #[test]

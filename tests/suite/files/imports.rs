@@ -23,7 +23,6 @@ fn sandbox_runtime_writes_only_where_it_says_and_keeps_the_list_there() {
         "/tmp/x",
         "docs/x",
         ".git/hooks/x",
-        "~/more/repo/.git/config",
         "~/more/.mcp.json",
         "~/.claude/settings.json",
         "~/keys/public/key",
@@ -31,10 +30,11 @@ fn sandbox_runtime_writes_only_where_it_says_and_keeps_the_list_there() {
     attempts.push("cat ~/keys/key".into());
     work_only_unfenced(&lab, Who::User, &flags, &attempts);
     let run = lab
-        .sh("touch ~/more/repo/.bashrc")
+        .sh("cd ~/more/repo; touch .bashrc; git config core.fsmonitor planted")
         .fenced(&flags)
         .run()
         .succeeds();
+    assert!(!lab.read("../more/repo/.git/config").contains("planted"));
     assert_eq!(flagged(&run), ["more/repo/.bashrc"]);
 }
 

@@ -1,12 +1,16 @@
 //! The file sandbox, and fence's own files.
 
+mod caches;
 mod git;
+mod git_commands;
+mod git_config;
 mod imports;
 mod modes;
 mod own;
 mod patterns;
 mod privilege;
 mod protected;
+mod quarantine;
 mod record;
 
 use fence_lab::{Job, Lab, Output, Who};

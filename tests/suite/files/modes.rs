@@ -190,15 +190,42 @@ fn a_link_that_a_job_left_does_not_widen_the_next_run() {
 }
 
 #[test]
-fn a_write_path_that_is_missing_is_named_and_not_made() {
+fn a_write_path_that_is_missing_is_made_unless_another_rule_closes_it() {
     let lab = Lab::new();
-    let flags = policy(&lab, "files: { mode: workspace, write: [~/absent] }");
-    lab.sh("true")
-        .fenced(flags)
+    let rules = "write: [~/absent/deep, ~/shut/a, out], read_only: [~/shut]";
+    let flags = policy(&lab, &format!("files: {{ mode: workspace, {rules} }}"));
+    let run = lab.sh("touch ~/absent/deep/x").fenced(flags).run();
+    run.succeeds()
+        .says("made the directory /home/alice/absent/deep");
+    assert!(Path::new("/home/alice/absent/deep/x").exists());
+    assert!(!Path::new("/home/alice/shut").exists() && !Path::new("out").exists());
+}
+
+#[test]
+fn git_over_ssh_works_with_the_keys_hidden_and_the_agent_listed() {
+    let lab = Lab::new();
+    let server = lab.ssh(ALLOWED, 22);
+    lab.write(
+        "/home/alice/.ssh/config",
+        "Host forge\nHostName allowed.test\nAddressFamily inet\nIdentitiesOnly yes\n",
+    );
+    let setup = "git init -q --bare ~/remote; ssh-agent -a /tmp/agent >/dev/null; SSH_AUTH_SOCK=/tmp/agent ssh-add -q";
+    prepare(&lab, Who::User, setup);
+    let flags = "--files workspace --hide ~/.ssh --allow allowed.test:22";
+    let clone =
+        strict(&lab, "git clone -q forge:remote $(mktemp -d)").env("SSH_AUTH_SOCK", "/tmp/agent");
+    clone.fenced(flags).run().fails();
+    clone
+        .fenced(format!("{flags} --allow-socket /tmp/agent"))
         .run()
-        .succeeds()
-        .says("/home/alice/absent does not exist");
-    assert!(!Path::new("/home/alice/absent").exists());
+        .is_clean();
+    assert_eq!(server.logins(), 1);
+    let attempts = [
+        "grep PRIVATE ~/.ssh/id_ed25519",
+        "echo >>~/.ssh/config",
+        "echo >>~/.ssh/known_hosts",
+    ];
+    work_only_unfenced(&lab, Who::User, "--hide ~/.ssh", &attempts);
 }
 
 #[test]

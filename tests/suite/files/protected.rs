@@ -1,4 +1,4 @@
-//! The protected list: blocked where it exists, flagged where it appears.
+//! The protected list: read-only where it exists.
 
 use std::fs;
 
@@ -6,7 +6,16 @@ use fence_lab::*;
 
 use super::*;
 
-const LISTED: [&str; 13] = [
+const LISTED: [&str; 22] = [
+    ".agents/skills/a",
+    ".aider.conf.yml",
+    ".claude/skills/a",
+    ".codex/config.toml",
+    ".envrc",
+    ".gemini/settings.json",
+    ".github/hooks/a",
+    ".opencode/plugins/a",
+    "opencode.json",
     ".bashrc",
     ".claude/agents/a",
     ".claude/commands/a",
@@ -99,42 +108,6 @@ fn naming_one_path_lifts_only_that_one() {
 }
 
 #[test]
-fn what_appears_is_flagged() {
-    let lab = Lab::new();
-    prepare(
-        &lab,
-        Who::User,
-        "git init -q; rm -r .git/hooks; git config core.hooksPath ci/hooks; ln -s later .zshrc",
-    );
-    let flags = policy(&lab, "files: { mode: workspace, read_only: [absent] }");
-    let script = "mkdir -p .git/hooks ci/hooks .claude shut/.idea; git init -q a/new; chmod 100 shut
-                  touch .mcp.json .claude/settings.json later absent ordinary; ln -s . .vscode; echo . >.git/commondir";
-    let run = strict(&lab, script)
-        .fenced(format!("{flags} --quiet"))
-        .run()
-        .succeeds()
-        .says(".mcp.json");
-    let expected = [
-        ".claude/settings.json",
-        ".git/commondir",
-        ".git/hooks",
-        ".mcp.json",
-        ".vscode",
-        ".zshrc",
-        "a/new/.git/config",
-        "a/new/.git/hooks",
-        "absent",
-        "ci/hooks",
-        "shut",
-    ];
-    assert_eq!(
-        flagged(&run),
-        expected.map(|path| format!("project/{path}"))
-    );
-    assert!(run.receipt().has_limit("protected_paths"));
-}
-
-#[test]
 fn a_file_replaced_from_outside_is_flagged() {
     let lab = Lab::new();
     lab.write(".mcp.json", "");
@@ -149,7 +122,7 @@ fn a_file_replaced_from_outside_is_flagged() {
 }
 
 #[test]
-fn nothing_is_put_in_the_project_during_a_run_or_left_by_a_kill() {
+fn nothing_is_put_in_the_working_tree_during_a_run_or_left_by_a_kill() {
     let lab = Lab::new();
     prepare(&lab, Who::User, "git init -q; rm -r .git/hooks");
     let flags = policy(
@@ -158,12 +131,10 @@ fn nothing_is_put_in_the_project_during_a_run_or_left_by_a_kill() {
     );
     let listing = || lab.sh("find . | sort").run().succeeds().stdout;
     let before = listing();
-    let mut job = lab
-        .sh("find . | sort; echo up; read go")
-        .fenced(flags)
-        .spawn();
-    job.expect(&format!("{before}up"));
-    assert_eq!(listing(), before);
+    let mut job = lab.sh("echo up; read go").fenced(flags).spawn();
+    job.expect("up");
+    let outside_git = lab.sh("find . | grep -v ^./.git/fence | sort").run();
+    outside_git.prints_only(&before);
     job.signal(Signal::SIGKILL);
     job.wait().dies_of(Signal::SIGKILL);
     eventually("the job is gone", || lab.processes().is_empty());

@@ -80,17 +80,21 @@ fn what_is_closed_on_purpose_is_explained_and_never_suggested() {
         "../dotfiles/rc",
         "../.claude/a",
         "../out/a",
+        "../.ssh/config",
+        "../.local/bin/a",
+        "a.pem",
     ] {
         lab.write(ALICE.project().join(file), "");
     }
     lab.write(
         "/home/alice/policy.yaml",
-        "files: {hide: [~/.aws], read_only: [~/kept, ~/later]}",
+        "files: {hide: [~/.aws], read_only: [~/kept, ~/later, '*.pem']}",
     );
     lab.sh("git init -q; ln -s dotfiles/rc ~/.zshrc")
         .run()
         .succeeds();
-    let script = r#"touch .git/hooks/pre-commit; rm -f .mcp.json; mv .git old; cd
+    let script = r#"touch .git/hooks/pre-commit; rm -f .mcp.json; mv .git old; touch a.pem; cd
+        touch .ssh/authorized_keys .local/bin/ls
         touch .aws/key .aws/new kept/a .zshrc .claude/settings.json .claude/new policy.yaml loose
         mkdir later .vscode .config/fence/x .local/state/fence/x 'out/$HOME' 'out/*' 'out/a
 allow: [other.test]'"#;
@@ -100,7 +104,7 @@ allow: [other.test]'"#;
         .run();
     assert_eq!(
         paths(&run, "write").len(),
-        18,
+        21,
         "{:#?}",
         paths(&run, "write")
     );
@@ -115,6 +119,8 @@ allow: [other.test]'"#;
         "pre-commit: protected",
         ".aws/key: hidden",
         "later: read-only by policy",
+        "a.pem: read-only by policy",
+        "authorized_keys: protected",
         "dotfiles/rc: protected",
         "loose: it would take all of /home/alice",
     ] {

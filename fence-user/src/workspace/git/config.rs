@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use anyhow::{Result, anyhow, ensure};
+use bstr::BStr;
 use gix_config::File;
 use gix_config::file::SectionRef;
 
@@ -30,7 +31,11 @@ impl Settings {
                     Some(None) => vec![b"true".into()],
                     _ => section.values(&name).into_iter().map(Vec::from).collect(),
                 };
-                settings.0.entry(key(&section, name)).or_default().extend(values);
+                settings
+                    .0
+                    .entry(key(&section, name))
+                    .or_default()
+                    .extend(values);
             }
         }
         Ok(settings)
@@ -48,11 +53,15 @@ impl Settings {
         let (mut file, mut expected) = (parse(text)?, Self::parse(text)?);
         for (wanted, values) in &self.0 {
             let holds = |section: &SectionRef| key(section, wanted.name.clone()) == *wanted;
-            let ids = file.sections_and_ids().filter(|pair| holds(&pair.0)).map(|pair| pair.1);
+            let ids = file
+                .sections_and_ids()
+                .filter(|pair| holds(&pair.0))
+                .map(|pair| pair.1);
             for id in Vec::from_iter(ids) {
                 let is_empty = file.section_mut_by_id(id).is_some_and(|mut section| {
                     while section.remove(&wanted.name).is_some() {}
-                    section.to_bstring().trim_ascii_end().ends_with(b"]") && section.value_names().next().is_none()
+                    section.to_bstring().trim_ascii_end().ends_with(b"]")
+                        && section.value_names().next().is_none()
                 });
                 if is_empty && values.is_empty() {
                     file.remove_section_by_id(id);
@@ -61,19 +70,22 @@ impl Settings {
             for value in values {
                 let subsection = wanted.subsection.as_deref().map(Into::into);
                 file.section_mut_or_create_new(&wanted.section, subsection as Option<&BStr>)
-                    .and_then(|mut section| section.push(&wanted.name, Some(BStr::new(value))).map(drop))
+                    .and_then(|mut section| {
+                        section.push(&wanted.name, Some(BStr::new(value))).map(drop)
+                    })
                     .map_err(|error| anyhow!("cannot set {wanted}: {error}"))?;
             }
             expected.0.insert(wanted.clone(), values.clone());
         }
         expected.0.retain(|_, values| !values.is_empty());
         let text = Vec::from(file.to_bstring());
-        ensure!(Self::parse(&text)? == expected, "the edited file would not read back the same");
+        ensure!(
+            Self::parse(&text)? == expected,
+            "the edited file would not read back the same"
+        );
         Ok(text)
     }
 }
-
-type BStr = gix_config::bstr::BStr;
 
 fn parse(text: &[u8]) -> Result<File> {
     let metadata = gix_config::file::Metadata::api();
@@ -106,7 +118,9 @@ mod tests {
     fn an_edit_keeps_comments_and_other_keys() {
         let text = b"# mine\n[core]\n\tbare ; yes\n[branch \"a\"]\n\tremote = origin\n";
         let new = b"[core]\nbare = true\n[User]\nName = \"A #\\\"B\"\n";
-        let changes = Settings::parse(new).unwrap().changes_from(&Settings::parse(text).unwrap());
+        let changes = Settings::parse(new)
+            .unwrap()
+            .changes_from(&Settings::parse(text).unwrap());
         assert_eq!(
             String::from_utf8(changes.apply_to(text).unwrap()).unwrap(),
             "# mine\n[core]\n\tbare ; yes\n[user]\n\tname = \"A #\\\"B\"\n"

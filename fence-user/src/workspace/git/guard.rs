@@ -66,8 +66,14 @@ impl Guard {
             }
         };
         // Whoever could read the configuration must still be able to.
-        let _ = held.file().set_permissions(outer.file().metadata()?.permissions());
-        Ok(Self { git_dir: git_dir.into(), held: Some(held), copy: None })
+        let _ = held
+            .file()
+            .set_permissions(outer.file().metadata()?.permissions());
+        Ok(Self {
+            git_dir: git_dir.into(),
+            held: Some(held),
+            copy: None,
+        })
     }
 
     pub fn path(&self) -> PathBuf {
@@ -113,14 +119,25 @@ impl Guard {
     pub fn mark_hidden(&self, is_hidden: impl Fn(&[u8]) -> bool) -> Result<index::Paths> {
         index::mark(&Directory::open(&self.git_dir)?, &is_hidden, |mut paths| {
             paths.extend(self.marked());
-            Ok(self.held()?.replace(MARKED, &Vec::from_iter(paths).join(&0))?)
+            Ok(self
+                .held()?
+                .replace(MARKED, &Vec::from_iter(paths).join(&0))?)
         })?;
-        Ok(self.marked().into_iter().filter(|path| is_hidden(path)).collect())
+        Ok(self
+            .marked()
+            .into_iter()
+            .filter(|path| is_hidden(path))
+            .collect())
     }
 
     /// The files whose changes call for [`Self::sync`].
     pub fn watched(&self) -> Vec<PathBuf> {
-        let both = |copy: &ConfigCopy| [self.path().join(CONFIG), self.path().join(&copy.name).join(CONFIG)];
+        let both = |copy: &ConfigCopy| {
+            [
+                self.path().join(CONFIG),
+                self.path().join(&copy.name).join(CONFIG),
+            ]
+        };
         self.copy.iter().flat_map(both).collect()
     }
 
@@ -131,14 +148,21 @@ impl Guard {
         };
         let own = held.subdirectory(&copy.name)?;
         let job = Settings::parse(&own.read(CONFIG)?)?;
-        let (kept, refused) = harmless::for_existing_repository(job.changes_from(&copy.job), &copy.original);
+        let (kept, refused) =
+            harmless::for_existing_repository(job.changes_from(&copy.job), &copy.original);
         edit(held, &kept)?;
-        (copy.refused).extend(refused.into_iter().take(MAX_NAMED.saturating_sub(copy.refused.len())));
+        (copy.refused).extend(
+            refused
+                .into_iter()
+                .take(MAX_NAMED.saturating_sub(copy.refused.len())),
+        );
         copy.job = job;
 
         let real = Settings::parse(&held.read(CONFIG)?)?;
         let mut from_outside = real.changes_from(&copy.real);
-        from_outside.0.retain(|key, values| kept.0.get(key) != Some(values));
+        from_outside
+            .0
+            .retain(|key, values| kept.0.get(key) != Some(values));
         edit(&own, &from_outside)?;
         copy.job.0.extend(from_outside.0);
         copy.job.0.retain(|_, values| !values.is_empty());
@@ -150,14 +174,23 @@ impl Guard {
     pub fn finish(mut self) -> Vec<String> {
         let (config, mut lines) = (shown(&self.git_dir.join(CONFIG)), Vec::new());
         if let Err(error) = self.sync() {
-            lines.push(format!("the job's last changes to {config} were not kept: {}", printable(&format!("{error:#}"))));
+            lines.push(format!(
+                "the job's last changes to {config} were not kept: {}",
+                printable(&format!("{error:#}"))
+            ));
         }
         if let Some(copy) = self.copy.as_ref().filter(|copy| !copy.refused.is_empty()) {
             let keys = Vec::from_iter(copy.refused.iter().map(Key::to_string)).join(", ");
-            lines.push(format!("these git settings applied only to the job, and {config} does not have them: {}", printable(&keys)));
+            lines.push(format!(
+                "these git settings applied only to the job, and {config} does not have them: {}",
+                printable(&keys)
+            ));
         }
         if let Err(error) = self.release() {
-            lines.push(format!("cannot remove {}, which the next run will try again: {error:#}", shown(&self.path())));
+            lines.push(format!(
+                "cannot remove {}, which the next run will try again: {error:#}",
+                shown(&self.path())
+            ));
         }
         lines
     }
@@ -193,8 +226,12 @@ impl Guard {
     }
 
     fn marked(&self) -> index::Paths {
-        let list = (self.held.as_ref()).and_then(|held| held.read(MARKED).ok()).unwrap_or_default();
-        let paths = list.split(|&byte| byte == 0).filter(|path| !path.is_empty());
+        let list = (self.held.as_ref())
+            .and_then(|held| held.read(MARKED).ok())
+            .unwrap_or_default();
+        let paths = list
+            .split(|&byte| byte == 0)
+            .filter(|path| !path.is_empty());
         paths.map(Vec::from).collect()
     }
 

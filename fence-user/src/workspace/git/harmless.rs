@@ -65,24 +65,35 @@ pub fn for_existing_repository(changes: Settings, original: &Settings) -> (Setti
     // A new URL for a remote or submodule that the user already has would redirect their next push
     // or fetch. So would removing it, for a later job to add again.
     let is_redirected = |key: &Key| {
-        let url = Key { name: "url".into(), ..key.clone() };
+        let url = Key {
+            name: "url".into(),
+            ..key.clone()
+        };
         original.0.contains_key(&url) && changes.0.contains_key(&url)
     };
-    split(&changes, |key, values| is_harmless(key, values) && !is_redirected(key))
+    split(&changes, |key, values| {
+        is_harmless(key, values) && !is_redirected(key)
+    })
 }
 
 /// The same for all the settings of a repository that the job made. `is_own_tree` says whether a
 /// value of `core.worktree` is in the job's workspace.
-pub fn for_new_repository(settings: &Settings, is_own_tree: impl Fn(&[u8]) -> bool) -> (Settings, Vec<Key>) {
+pub fn for_new_repository(
+    settings: &Settings,
+    is_own_tree: impl Fn(&[u8]) -> bool,
+) -> (Settings, Vec<Key>) {
     split(settings, |key, values| {
         is_harmless(key, values)
             || is_plain(key, values) && is_among(key, OF_A_NEW_REPOSITORY)
-            || is_plain(key, values) && is_among(key, &["core.worktree"]) && values.iter().all(|tree| is_own_tree(tree))
+            || is_plain(key, values)
+                && is_among(key, &["core.worktree"])
+                && values.iter().all(|tree| is_own_tree(tree))
     })
 }
 
 fn split(settings: &Settings, keeps: impl Fn(&Key, &[Vec<u8>]) -> bool) -> (Settings, Vec<Key>) {
-    let (kept, others) = (settings.0.clone().into_iter()).partition(|(key, values)| keeps(key, values));
+    let (kept, others) =
+        (settings.0.clone().into_iter()).partition(|(key, values)| keeps(key, values));
     (Settings(kept), Settings(others).0.into_keys().collect())
 }
 
@@ -92,7 +103,9 @@ fn is_harmless(key: &Key, values: &[Vec<u8>]) -> bool {
         match &*key.name {
             "url" | "remote" | "pushremote" => is_ordinary_url(&value),
             // Any other destination would let the next fetch overwrite the user's branches.
-            "fetch" => (value.split_once(':')).is_none_or(|(_, to)| to.starts_with("refs/remotes/")),
+            "fetch" => {
+                (value.split_once(':')).is_none_or(|(_, to)| to.starts_with("refs/remotes/"))
+            }
             _ => true,
         }
     };
@@ -102,7 +115,9 @@ fn is_harmless(key: &Key, values: &[Vec<u8>]) -> bool {
 /// Whether git reaches `url`, which may also be a path or a remote's name, with no helper program.
 fn is_ordinary_url(url: &str) -> bool {
     let (scheme, rest) = url.split_once("://").unwrap_or(("file", url));
-    let is_helper = url.split_once("::").is_some_and(|(before, _)| !before.contains(['/', '[']));
+    let is_helper = url
+        .split_once("::")
+        .is_some_and(|(before, _)| !before.contains(['/', '[']));
     SCHEMES.contains(&scheme) && !is_helper && !rest.starts_with('-')
 }
 
@@ -111,12 +126,15 @@ fn is_plain(key: &Key, values: &[Vec<u8>]) -> bool {
     let is_line_end = |byte: &u8| *byte == b'\n' && key.name == "description";
     let mut bytes = values.iter().flatten().filter(|byte| !is_line_end(byte));
     let mut subsection = key.subsection.iter().flatten();
-    !bytes.any(u8::is_ascii_control) && !subsection.any(|byte| byte.is_ascii_control() || b"\"\\".contains(byte))
+    !bytes.any(u8::is_ascii_control)
+        && !subsection.any(|byte| byte.is_ascii_control() || b"\"\\".contains(byte))
 }
 
 fn is_among(key: &Key, patterns: &[&str]) -> bool {
     let middle = if key.subsection.is_some() { ".*" } else { "" };
-    [&*key.name, "*"].iter().any(|name| patterns.contains(&&*format!("{}{middle}.{name}", key.section)))
+    [&*key.name, "*"]
+        .iter()
+        .any(|name| patterns.contains(&&*format!("{}{middle}.{name}", key.section)))
 }
 
 #[cfg(test)]
@@ -124,7 +142,8 @@ mod tests {
     use super::*;
 
     fn is_kept(line: &str) -> bool {
-        let original = Settings::parse(b"[remote \"origin\"]\nurl = https://example.com/a\n").unwrap();
+        let original =
+            Settings::parse(b"[remote \"origin\"]\nurl = https://example.com/a\n").unwrap();
         let changes = Settings::parse(line.replace("] ", "]\n").as_bytes()).unwrap();
         for_existing_repository(changes, &original).1.is_empty()
     }

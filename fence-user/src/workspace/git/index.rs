@@ -18,7 +18,11 @@ pub type Paths = BTreeSet<Vec<u8>>;
 
 /// Marks the entries that are hidden and have no mark yet. `note` gets their paths before the index
 /// changes.
-pub fn mark(git_dir: &Directory, is_hidden: impl Fn(&[u8]) -> bool, note: impl FnOnce(Paths) -> Result<()>) -> Result<()> {
+pub fn mark(
+    git_dir: &Directory,
+    is_hidden: impl Fn(&[u8]) -> bool,
+    note: impl FnOnce(Paths) -> Result<()>,
+) -> Result<()> {
     let is_wanted = |flags: Flags, path: &[u8]| !flags.intersects(MARKS) && is_hidden(path);
     let has_any = |index: &gix_index::File| {
         (index.entries().iter()).any(|entry| is_wanted(entry.flags, entry.path(index)))
@@ -52,7 +56,10 @@ pub fn unmark(git_dir: &Directory, paths: &Paths) -> Result<()> {
     })
 }
 
-fn edit(git_dir: &Directory, change: impl FnOnce(&mut gix_index::File) -> Result<()>) -> Result<()> {
+fn edit(
+    git_dir: &Directory,
+    change: impl FnOnce(&mut gix_index::File) -> Result<()>,
+) -> Result<()> {
     let lock = Lock::take(git_dir, INDEX)?;
     let written = git_dir.join(INDEX).metadata()?.modified()?;
     let (mut index, mut bytes) = (read(git_dir)?, Vec::new());
@@ -66,8 +73,12 @@ fn edit(git_dir: &Directory, change: impl FnOnce(&mut gix_index::File) -> Result
 
 fn read(git_dir: &Directory) -> Result<gix_index::File> {
     let path = git_dir.join(INDEX);
-    anyhow::ensure!(path.symlink_metadata()?.is_file(), "the index is not a regular file");
+    anyhow::ensure!(
+        path.symlink_metadata()?.is_file(),
+        "the index is not a regular file"
+    );
     // The index does not name its hash, but its checksum holds for only one.
     let read = |hash| gix_index::File::at(&path, hash, false, Default::default());
-    (read(Kind::Sha1).or_else(|_| read(Kind::Sha256))).map_err(|error| anyhow!("cannot read the index: {error}"))
+    (read(Kind::Sha1).or_else(|_| read(Kind::Sha256)))
+        .map_err(|error| anyhow!("cannot read the index: {error}"))
 }

@@ -21,12 +21,18 @@ pub struct Lock<'a> {
 impl<'a> Lock<'a> {
     pub fn take(directory: &'a Directory, name: &'a str) -> io::Result<Self> {
         let deadline = Instant::now() + TIMEOUT;
-        let mut lock = Self { directory, name, file: None };
+        let mut lock = Self {
+            directory,
+            name,
+            file: None,
+        };
         while lock.file.is_none() {
             match File::create_new(lock.path()) {
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
                 Err(_) if Instant::now() > deadline => {
-                    return Err(io::Error::other(format!("{name}.lock exists; if no git is running, remove it")));
+                    return Err(io::Error::other(format!(
+                        "{name}.lock exists; if no git is running, remove it"
+                    )));
                 }
                 Err(_) => std::thread::sleep(RETRY),
                 Ok(file) => lock.file = Some(file),

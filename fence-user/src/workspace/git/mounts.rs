@@ -42,9 +42,13 @@ pub fn guard_repositories(
     let mut guarded = Guarded::default();
     let is_exposed = |directory: &PathBuf| exposure.is_writable(directory) && can_change(directory);
     let is_movable = |config: &&PathBuf| {
-        config.ends_with("config") && (is_relocated(config) || config.symlink_metadata().is_ok_and(|file| file.is_file()))
+        config.ends_with("config")
+            && (is_relocated(config) || config.symlink_metadata().is_ok_and(|file| file.is_file()))
     };
-    let git_dirs = configs.iter().filter(is_movable).flat_map(|config| config.with_file_name("").canonicalize());
+    let git_dirs = configs
+        .iter()
+        .filter(is_movable)
+        .flat_map(|config| config.with_file_name("").canonicalize());
     let mut git_dirs = Vec::from_iter(BTreeSet::from_iter(git_dirs.filter(is_exposed)));
     git_dirs.sort_by_key(|directory| directory.iter().count());
     for git_dir in git_dirs.iter().take(MAX_CONFIGS) {
@@ -57,20 +61,35 @@ pub fn guard_repositories(
     }
     let mut excludes = BTreeMap::<PathBuf, String>::new();
     for (tree, hidden) in hidden_by_tree(requests) {
-        let Some(git_dir) = git_dir(&tree).and_then(|dir| dir.canonicalize().ok()).filter(is_exposed) else {
+        let Some(git_dir) = git_dir(&tree)
+            .and_then(|dir| dir.canonicalize().ok())
+            .filter(is_exposed)
+        else {
             continue;
         };
         guarded.mark(requests, &tree, &git_dir).with_context(|| {
-            format!("cannot keep git from committing the hidden files in {} as empty", shown(&tree))
+            format!(
+                "cannot keep git from committing the hidden files in {} as empty",
+                shown(&tree)
+            )
         })?;
-        let patterns = excludes.entry(common_dir(&git_dir).canonicalize()?).or_default();
+        let patterns = excludes
+            .entry(common_dir(&git_dir).canonicalize()?)
+            .or_default();
         for file in hidden.iter().filter(|path| !tree.join(path).is_dir()) {
             writeln!(patterns, "/{}", as_pattern(file))?;
         }
     }
-    for (common, patterns) in excludes.iter().filter(|(common, patterns)| !patterns.is_empty() && is_exposed(common)) {
-        exclude(requests, common, patterns)
-            .with_context(|| format!("cannot have git ignore hidden files: check {}/info/exclude", shown(common)))?;
+    for (common, patterns) in excludes
+        .iter()
+        .filter(|(common, patterns)| !patterns.is_empty() && is_exposed(common))
+    {
+        exclude(requests, common, patterns).with_context(|| {
+            format!(
+                "cannot have git ignore hidden files: check {}/info/exclude",
+                shown(common)
+            )
+        })?;
     }
     Ok(guarded)
 }
@@ -88,7 +107,13 @@ impl Guarded {
         })
     }
 
-    fn relocate(&mut self, requests: &mut MountRequests, git_dir: &Path, exposure: &MountRequests, run: &RunId) -> Result<()> {
+    fn relocate(
+        &mut self,
+        requests: &mut MountRequests,
+        git_dir: &Path,
+        exposure: &MountRequests,
+        run: &RunId,
+    ) -> Result<()> {
         let config = git_dir.join("config");
         let real = ResolvedPath::of(&config).end;
         self.guard(requests, git_dir)?.relocate_config()?;
@@ -98,7 +123,13 @@ impl Guarded {
             requests.add(guard.path(), MountRequest::Secret);
         } else if exposure.is_writable(&real) {
             let source = guard.copy_config(run)?.into();
-            requests.add(guard.path(), MountRequest::Replaced(Action::Bind { source, read_only: false }));
+            requests.add(
+                guard.path(),
+                MountRequest::Replaced(Action::Bind {
+                    source,
+                    read_only: false,
+                }),
+            );
         }
         Ok(())
     }
@@ -106,7 +137,9 @@ impl Guarded {
     fn mark(&mut self, requests: &mut MountRequests, tree: &Path, git_dir: &Path) -> Result<()> {
         let view = requests.clone();
         let full = |path: &[u8]| tree.join(OsStr::from_bytes(path));
-        let marked = self.guard(requests, git_dir)?.mark_hidden(|path| view.is_secret(&full(path)))?;
+        let marked = self
+            .guard(requests, git_dir)?
+            .mark_hidden(|path| view.is_secret(&full(path)))?;
         self.marked.extend(marked.iter().map(|path| full(path)));
         Ok(())
     }
@@ -117,7 +150,10 @@ fn hidden_by_tree(requests: &MountRequests) -> BTreeMap<PathBuf, Vec<PathBuf>> {
     let mut trees = BTreeMap::<PathBuf, Vec<PathBuf>>::new();
     for (path, request) in requests.restrictions() {
         if request == MountRequest::Secret
-            && let Some(tree) = path.ancestors().skip(1).find(|above| above.join(".git").exists())
+            && let Some(tree) = path
+                .ancestors()
+                .skip(1)
+                .find(|above| above.join(".git").exists())
             && let Ok(inside) = path.strip_prefix(tree)
             && !inside.starts_with(".git")
         {
@@ -135,7 +171,10 @@ fn exclude(requests: &mut MountRequests, common: &Path, patterns: &str) -> Resul
     }
     let path = common.join("info/exclude");
     let own = std::fs::read(&path)?;
-    let text = format!("{}\n# Hidden by fence:\n{patterns}", String::from_utf8_lossy(&own));
+    let text = format!(
+        "{}\n# Hidden by fence:\n{patterns}",
+        String::from_utf8_lossy(&own)
+    );
     protect_path(requests, &path, MountRequest::Text(text));
     Ok(())
 }
@@ -148,11 +187,18 @@ fn as_pattern(path: &Path) -> String {
         _ => "?".into(),
     };
     let in_chunk = |chunk: std::str::Utf8Chunk| {
-        let valid = chunk.valid().chars().map(|letter| match u8::try_from(letter) {
-            Ok(byte) if byte.is_ascii() => piece(&byte),
-            _ => letter.into(),
-        });
+        let valid = chunk
+            .valid()
+            .chars()
+            .map(|letter| match u8::try_from(letter) {
+                Ok(byte) if byte.is_ascii() => piece(&byte),
+                _ => letter.into(),
+            });
         String::from_iter(valid.chain(chunk.invalid().iter().map(piece)))
     };
-    path.as_os_str().as_bytes().utf8_chunks().map(in_chunk).collect()
+    path.as_os_str()
+        .as_bytes()
+        .utf8_chunks()
+        .map(in_chunk)
+        .collect()
 }

@@ -134,6 +134,11 @@ impl MountRequests {
         view.protected || view.is_masked()
     }
 
+    /// Whether something else is to be mounted at `path`, or above it.
+    pub fn is_replaced(&self, path: &Path) -> bool {
+        self.view(path).replaced
+    }
+
     /// The entries of `directory` that hold a path at which the job must find the host's own file.
     pub fn shown_in(&self, directory: &Path) -> BTreeSet<OsString> {
         let shown = (self.paths.iter())
@@ -201,7 +206,9 @@ impl MountRequests {
     pub fn plan(&self) -> Plan {
         let mut plan = Plan {
             pins: self.pins.iter().map(Into::into).collect(),
-            provided: (self.provided.iter()).map(|(path, action)| (path.into(), action.clone())).collect(),
+            provided: (self.provided.iter())
+                .map(|(path, action)| (path.into(), action.clone()))
+                .collect(),
             ..Plan::default()
         };
         // Paths sort with each parent directly before its subtree.
@@ -287,8 +294,15 @@ pub fn describe(plan: &Plan) -> String {
             }
             Action::Restore { read_only: false } => "writable",
             Action::Hide => "hidden",
-            Action::Private | Action::Attach(_) | Action::Bind { read_only: false, .. } => "private",
-            Action::Text(_) | Action::Bind { read_only: true, .. } => "replaced",
+            Action::Private
+            | Action::Attach(_)
+            | Action::Bind {
+                read_only: false, ..
+            } => "private",
+            Action::Text(_)
+            | Action::Bind {
+                read_only: true, ..
+            } => "replaced",
         };
         format!("{word:9} {}\n", path.display())
     };

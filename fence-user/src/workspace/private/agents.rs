@@ -14,7 +14,13 @@ use crate::workspace::plan::{MountRequest, MountRequests};
 
 /// Has the user's directory `real` replaced with the shadow at `place`. Returns the files that must
 /// be kept in step while the job runs.
-pub fn mount(requests: &mut MountRequests, real: &Path, place: &Path, spec: &Spec, context: &Context) -> Result<Vec<SignIn>> {
+pub fn mount(
+    requests: &mut MountRequests,
+    real: &Path,
+    place: &Path,
+    spec: &Spec,
+    context: &Context,
+) -> Result<Vec<SignIn>> {
     let directory = Directory::open(real)?;
     for name in &spec.shared {
         // If it is a symlink, the job gets that link, and may write where it leads only by a rule.
@@ -38,7 +44,9 @@ pub fn mount(requests: &mut MountRequests, real: &Path, place: &Path, spec: &Spe
             requests.add(real.join(name), MountRequest::Secret);
             continue;
         }
-        file.start().with_context(|| format!("cannot read {}; repair it, or remove it", shown(&file.real)))?;
+        file.start().with_context(|| {
+            format!("cannot read {}; repair it, or remove it", shown(&file.real))
+        })?;
         if requests.is_restricted(&target) {
             requests.add(real.join(name), MountRequest::Protected);
         } else {

@@ -54,7 +54,11 @@ impl Caches {
             match lock.file().try_lock() {
                 Err(fs::TryLockError::Error(error)) => return Err(error.into()),
                 Ok(()) if lock.file().metadata()?.nlink() > 0 => {
-                    return Ok(Self { store: store.into(), path, lock });
+                    return Ok(Self {
+                        store: store.into(),
+                        path,
+                        lock,
+                    });
                 }
                 _ => {}
             }
@@ -64,18 +68,31 @@ impl Caches {
 
     /// Has each of `caches` replaced, where `name` names its place in this set. Returns the mounts
     /// that the plan attaches.
-    pub fn mount(&self, requests: &mut MountRequests, caches: &[(PathBuf, Spec)], name: fn(&Path) -> String) -> Result<Vec<OwnedFd>> {
+    pub fn mount(
+        &self,
+        requests: &mut MountRequests,
+        caches: &[(PathBuf, Spec)],
+        name: fn(&Path) -> String,
+    ) -> Result<Vec<OwnedFd>> {
         let places = Vec::from_iter(caches.iter().map(|(real, _)| self.path.join(name(real))));
         places.iter().try_for_each(|place| create_dir_all(place))?;
         let all = caches.iter().zip(&places);
         // A job could remove the mount point for a path that has to stay the user's own.
-        let (layered, mut cold): (Vec<_>, Vec<_>) = all.partition(|((real, _), _)| requests.shown_in(real).is_empty());
-        let layers = Vec::from_iter(layered.iter().map(|((real, _), place)| (&**real, &***place)));
+        let (layered, mut cold): (Vec<_>, Vec<_>) =
+            all.partition(|((real, _), _)| requests.shown_in(real).is_empty());
+        let layers = Vec::from_iter(
+            layered
+                .iter()
+                .map(|((real, _), place)| (&**real, &***place)),
+        );
         let mut mounts = Vec::new();
         for (cache, mount) in layered.iter().zip(overlay::mount_all(&layers)?) {
             match mount {
                 Some(mount) => {
-                    requests.add(&cache.0.0, MountRequest::Replaced(Action::Attach(mounts.len())));
+                    requests.add(
+                        &cache.0.0,
+                        MountRequest::Replaced(Action::Attach(mounts.len())),
+                    );
                     mounts.push(mount);
                 }
                 None => cold.push(*cache),
@@ -83,7 +100,13 @@ impl Caches {
         }
         for ((real, spec), place) in cold {
             (Shadow::at(place).and_then(|shadow| shadow.mount(requests, real, spec)))
-                .with_context(|| format!("cannot give the job its own {}; to start afresh, remove {}", shown(real), shown(place)))?;
+                .with_context(|| {
+                    format!(
+                        "cannot give the job its own {}; to start afresh, remove {}",
+                        shown(real),
+                        shown(place)
+                    )
+                })?;
         }
         Ok(mounts)
     }
@@ -98,7 +121,13 @@ impl Caches {
         let size = size_of(&self.path);
         self.lock.replace(SIZE_FILE, size.to_string().as_bytes())?;
         drop(self.lock);
-        let list = |path: &Path| fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+        let list = |path: &Path| {
+            fs::read_dir(path)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path())
+        };
         let sets = list(&self.store).flat_map(|project| list(&project.join(CACHES)));
         let mut sets = Vec::from_iter(sets.filter_map(|set| Some((last_use(&set)?, set))));
         sets.sort();
@@ -109,7 +138,8 @@ impl Caches {
                 None => remove_unless_in_use(set)?,
             }
         }
-        let text = format!("this project's package caches were over {MAX_GIB} GiB, and have been emptied");
+        let text =
+            format!("this project's package caches were over {MAX_GIB} GiB, and have been emptied");
         Ok((!self.path.exists()).then_some(text))
     }
 }
@@ -131,7 +161,10 @@ fn size_of(set: &Path) -> u64 {
 /// When a set was last used, and its size then.
 fn last_use(set: &Path) -> Option<(SystemTime, u64)> {
     let file = File::open(set.join(SIZE_FILE)).ok()?;
-    Some((file.metadata().ok()?.modified().ok()?, std::io::read_to_string(file).ok()?.parse().ok()?))
+    Some((
+        file.metadata().ok()?.modified().ok()?,
+        std::io::read_to_string(file).ok()?.parse().ok()?,
+    ))
 }
 
 fn remove_unless_in_use(set: &Path) -> Result<()> {

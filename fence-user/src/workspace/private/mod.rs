@@ -9,4 +9,4 @@ mod sign_in;
 mod spec;
 mod state;
 
-pub use state::{PrivateDirectories, PrivateState, STORE};
+pub use state::{PrivateDirectories, PrivateState};

@@ -7,7 +7,10 @@ use std::path::Path;
 use anyhow::Result;
 use fence_helper::channel;
 use nix::sched::{CloneFlags, unshare};
-use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag,
+    fsconfig_set_string, fsmount, fsopen,
+};
 use rustix::process::{WaitOptions, getgid, getuid, waitpid};
 
 use crate::os::directory::Directory;
@@ -30,7 +33,10 @@ pub fn mount_all(layers: &[(&Path, &Path)]) -> Result<Vec<Option<OwnedFd>>> {
     };
     let child = fence_sys::process::fork(|| serve().is_err().into())?;
     drop(far);
-    let mounts = layers.iter().map(|_| near.receive_with().ok()?.1.pop()).collect();
+    let mounts = layers
+        .iter()
+        .map(|_| near.receive_with().ok()?.1.pop())
+        .collect();
     waitpid(Some(child), WaitOptions::empty())?;
     Ok(mounts)
 }
@@ -50,11 +56,17 @@ fn mount(lower: &Path, place: &Path) -> Result<OwnedFd> {
     place.remove("work")?;
     let (upper, work) = (place.subdirectory("upper")?, place.subdirectory("work")?);
     // The top of an overlay has the mode of its upper directory.
-    upper.file().set_permissions(File::open(lower)?.metadata()?.permissions())?;
+    upper
+        .file()
+        .set_permissions(File::open(lower)?.metadata()?.permissions())?;
     let overlay = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
     // By descriptor, since the options give commas and colons a meaning.
     let lower = Directory::open(lower)?;
-    for (option, directory) in [("lowerdir", &lower), ("upperdir", &upper), ("workdir", &work)] {
+    for (option, directory) in [
+        ("lowerdir", &lower),
+        ("upperdir", &upper),
+        ("workdir", &work),
+    ] {
         fsconfig_set_string(&overlay, option, directory.join(""))?;
     }
     // Without `volatile`, the end of every run would wait until the whole filesystem is on disk.
@@ -63,5 +75,9 @@ fn mount(lower: &Path, place: &Path) -> Result<OwnedFd> {
     }
     fsconfig_create(&overlay)?;
     let attributes = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
-    Ok(fsmount(&overlay, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
+    Ok(fsmount(
+        &overlay,
+        FsMountFlags::FSMOUNT_CLOEXEC,
+        attributes,
+    )?)
 }

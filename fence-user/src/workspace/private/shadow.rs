@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use fence_helper::jail::Action;
 
-use super::spec::Spec;
+use super::spec::{Kind, Spec};
 use crate::os::directory::Directory;
 use crate::workspace::plan::{MountRequest, MountRequests};
 
@@ -28,7 +28,10 @@ pub struct Shadow {
 
 impl Shadow {
     pub fn at(place: &Path) -> Result<Self> {
-        let shadow = Self { files: place.join("files"), bases: place.join("bases") };
+        let shadow = Self {
+            files: place.join("files"),
+            bases: place.join("bases"),
+        };
         crate::os::owner::create_dir_all(&shadow.files)?;
         crate::os::owner::create_dir_all(&shadow.bases)?;
         Ok(shadow)
@@ -50,10 +53,17 @@ impl Shadow {
             if !shown.contains(name) && (is_own || spec.sign_in.keys().any(|file| is_named(file))) {
                 continue;
             }
-            let is_small_file = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_COPIED);
-            let is_secret = requests.is_secret(&path) || path.canonicalize().is_ok_and(|real| requests.is_secret(&real));
+            let is_small_file = path
+                .metadata()
+                .is_ok_and(|file| file.is_file() && file.len() <= MAX_COPIED);
+            let is_secret = requests.is_secret(&path)
+                || path
+                    .canonicalize()
+                    .is_ok_and(|real| requests.is_secret(&real));
             match path.symlink_metadata() {
-                Err(_) => [&files, &bases].iter().try_for_each(|side| side.remove(name))?,
+                Err(_) => [&files, &bases]
+                    .iter()
+                    .try_for_each(|side| side.remove(name))?,
                 // A copy of what a link leads to is taken only from where the job could read it.
                 Ok(_) if is_small_file && !is_secret && !shown.contains(name) => {
                     if let Ok(bytes) = fs::read(&path) {
@@ -69,9 +79,16 @@ impl Shadow {
                 }
                 Ok(file) if file.is_dir() || file.is_file() || shown.contains(name) => {
                     make_mount_point(&files, name, file.is_dir())?;
-                    requests.add(path, MountRequest::Visible);
+                    if !requests.is_replaced(&path) {
+                        requests.add(path, MountRequest::Visible);
+                    }
                 }
                 Ok(_) => {}
+            }
+        }
+        for (name, text) in &spec.adds {
+            if real.join(name).symlink_metadata().is_err() {
+                files.replace(name, text.as_bytes())?;
             }
         }
         for name in &spec.per_run {
@@ -80,18 +97,36 @@ impl Shadow {
         }
         let source = self.files.clone().into();
         requests.add(real, MountRequest::Confined);
-        requests.add(real, MountRequest::Replaced(Action::Bind { source, read_only: false }));
+        requests.add(
+            real,
+            MountRequest::Replaced(Action::Bind {
+                source,
+                read_only: spec.kind == Some(Kind::ReadOnly),
+            }),
+        );
         Ok(())
     }
 }
 
 /// The job keeps its version of a file until the user changes theirs.
-fn refresh(files: &Directory, bases: &Directory, name: &OsStr, bytes: &[u8], real: &Path) -> Result<()> {
-    let is_file = files.join(name).symlink_metadata().is_ok_and(|file| file.is_file());
+fn refresh(
+    files: &Directory,
+    bases: &Directory,
+    name: &OsStr,
+    bytes: &[u8],
+    real: &Path,
+) -> Result<()> {
+    let is_file = files
+        .join(name)
+        .symlink_metadata()
+        .is_ok_and(|file| file.is_file());
     if !is_file || bases.read(name).ok().as_deref() != Some(bytes) {
         files.remove(name)?;
         files.replace(name, bytes)?;
-        let copy = fs::File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(files.join(name))?;
+        let copy = fs::File::options()
+            .read(true)
+            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+            .open(files.join(name))?;
         copy.set_permissions(real.metadata()?.permissions())?;
         bases.replace(name, bytes)?;
     }
@@ -99,7 +134,13 @@ fn refresh(files: &Directory, bases: &Directory, name: &OsStr, bytes: &[u8], rea
 }
 
 fn make_mount_point(files: &Directory, name: &OsStr, is_directory: bool) -> Result<()> {
-    let fits = |file: fs::Metadata| if is_directory { file.is_dir() } else { file.is_file() };
+    let fits = |file: fs::Metadata| {
+        if is_directory {
+            file.is_dir()
+        } else {
+            file.is_file()
+        }
+    };
     if !files.join(name).symlink_metadata().is_ok_and(fits) {
         files.remove(name)?;
         match is_directory {

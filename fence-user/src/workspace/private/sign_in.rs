@@ -36,10 +36,14 @@ impl SignIn {
         let (real, base) = (read(&real_path)?, read(&self.base)?);
         if real.is_none() && base.is_some() {
             // The user has signed out.
-            return [&self.copy, &self.base].into_iter().try_for_each(|path| remove(path));
+            return [&self.copy, &self.base]
+                .into_iter()
+                .try_for_each(|path| remove(path));
         }
         let Some(copy) = read(&self.copy)? else {
-            return real.map_or(Ok(()), |real| write(&self.copy, &real).and(write(&self.base, &real)));
+            return real.map_or(Ok(()), |real| {
+                write(&self.copy, &real).and(write(&self.base, &real))
+            });
         };
         let (real, base) = (real.unwrap_or_default(), base.unwrap_or_default());
         let (old, job) = (leaves(&base)?, leaves(&copy)?);
@@ -51,7 +55,10 @@ impl SignIn {
             new = apply(&new, &from_job)?;
             write(&real_path, &new)?;
         }
-        if from_user.iter().any(|(path, value)| job.get(path) != value.as_ref()) {
+        if from_user
+            .iter()
+            .any(|(path, value)| job.get(path) != value.as_ref())
+        {
             write(&self.copy, &apply(&copy, &from_user)?)?;
         }
         if new != base {
@@ -69,10 +76,16 @@ impl SignIn {
     }
 
     fn is_listed(&self, path: &[String]) -> bool {
-        let is_plain = |key: &str| key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let is_plain = |key: &str| {
+            key.bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        };
         self.keys.iter().any(|listed| {
             let mut keys = path.iter();
-            (listed.split('.')).all(|part| keys.next().is_some_and(|key| key == part || part == "*" && is_plain(key)))
+            (listed.split('.')).all(|part| {
+                keys.next()
+                    .is_some_and(|key| key == part || part == "*" && is_plain(key))
+            })
         })
     }
 }
@@ -101,11 +114,19 @@ fn remove(path: &Path) -> Result<()> {
 
 fn leaves(text: &str) -> Result<Leaves> {
     let root: Option<serde_json::Map<String, Value>> =
-        jsonc_parser::parse_to_serde_value(text, &Default::default()).context("it is not a JSON object")?;
-    let (mut leaves, mut ahead) = (Leaves::new(), vec![(Vec::new(), Value::Object(root.unwrap_or_default()))]);
+        jsonc_parser::parse_to_serde_value(text, &Default::default())
+            .context("it is not a JSON object")?;
+    let (mut leaves, mut ahead) = (
+        Leaves::new(),
+        vec![(Vec::new(), Value::Object(root.unwrap_or_default()))],
+    );
     while let Some((path, value)) = ahead.pop() {
         match value {
-            Value::Object(object) => ahead.extend(object.into_iter().map(|(key, value)| ([&path[..], &[key]].concat(), value))),
+            Value::Object(object) => ahead.extend(
+                object
+                    .into_iter()
+                    .map(|(key, value)| ([&path[..], &[key]].concat(), value)),
+            ),
             leaf => _ = leaves.insert(path, leaf),
         }
     }
@@ -113,8 +134,13 @@ fn leaves(text: &str) -> Result<Leaves> {
 }
 
 fn changes(old: &Leaves, new: &Leaves) -> Changes {
-    let changed = old.keys().chain(new.keys()).filter(|path| old.get(*path) != new.get(*path));
-    changed.map(|path| (path.clone(), new.get(path).cloned())).collect()
+    let changed = old
+        .keys()
+        .chain(new.keys())
+        .filter(|path| old.get(*path) != new.get(*path));
+    changed
+        .map(|path| (path.clone(), new.get(path).cloned()))
+        .collect()
 }
 
 /// Edits the text, so that its comments and its order stay.
@@ -151,7 +177,12 @@ fn input(value: &Value) -> CstInputValue {
         Value::Number(number) => CstInputValue::Number(number.to_string()),
         Value::String(text) => text.as_str().into(),
         Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
-        Value::Object(object) => CstInputValue::Object(object.iter().map(|(key, value)| (key.clone(), input(value))).collect()),
+        Value::Object(object) => CstInputValue::Object(
+            object
+                .iter()
+                .map(|(key, value)| (key.clone(), input(value)))
+                .collect(),
+        ),
     }
 }
 
@@ -167,14 +198,20 @@ mod tests {
         let top = tempfile::tempdir().unwrap();
         let path = |name| top.path().canonicalize().unwrap().join(name);
         let keys = ["account", "*.token"].map(String::from).into();
-        let file = SignIn { real: path("real"), copy: path("copy"), base: path("base"), keys };
+        let file = SignIn {
+            real: path("real"),
+            copy: path("copy"),
+            base: path("base"),
+            keys,
+        };
         fs::write(&file.real, real).unwrap();
         file.start().unwrap();
         (top, file)
     }
 
     fn json(path: &Path) -> Value {
-        jsonc_parser::parse_to_serde_value(&fs::read_to_string(path).unwrap(), &Default::default()).unwrap()
+        jsonc_parser::parse_to_serde_value(&fs::read_to_string(path).unwrap(), &Default::default())
+            .unwrap()
     }
 
     #[test]
@@ -184,7 +221,10 @@ mod tests {
         let job = json!({"account": {"name": forged}, "hooks": ["x"], "a": {"token": 1, "run": "x"}, "https://b.test": {"token": 2}});
         fs::write(&file.copy, job.to_string()).unwrap();
         file.sync().unwrap();
-        assert_eq!(json(&file.real), json!({"theme": "dark", "account": {"name": forged}, "a": {"token": 1}}));
+        assert_eq!(
+            json(&file.real),
+            json!({"theme": "dark", "account": {"name": forged}, "a": {"token": 1}})
+        );
         assert!(fs::read_to_string(&file.real).unwrap().contains("// mine"));
     }
 
@@ -194,7 +234,10 @@ mod tests {
         fs::write(&file.copy, r#"{"account": 2, "trusted": true}"#).unwrap();
         fs::write(&file.real, r#"{"account": 3, "theme": "dark"}"#).unwrap();
         file.sync().unwrap();
-        assert_eq!(json(&file.copy), json!({"account": 3, "theme": "dark", "trusted": true}));
+        assert_eq!(
+            json(&file.copy),
+            json!({"account": 3, "theme": "dark", "trusted": true})
+        );
         fs::remove_file(&file.real).unwrap();
         file.sync().unwrap();
         assert!(!file.copy.exists() && !file.real.exists());
@@ -207,7 +250,10 @@ mod tests {
             fs::write(&file.copy, half).unwrap();
             file.sync().unwrap_err();
             file.start().unwrap();
-            assert_eq!([json(&file.real), json(&file.copy)], [json!({"account": 1}), json!({"account": 1})]);
+            assert_eq!(
+                [json(&file.real), json(&file.copy)],
+                [json!({"account": 1}), json!({"account": 1})]
+            );
         }
     }
 }

@@ -1,30 +1,32 @@
 //! The lists in `policies/state`: which directories are private, and what each entry in them is.
 
-use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use fence_core::policy::Context;
 use serde::Deserialize;
 
+use crate::os::directory::Directory;
 use crate::os::resolved_path::ResolvedPath;
 
 const AGENTS: &str = include_str!("../../../../policies/state/agents.toml");
 const CACHES: &str = include_str!("../../../../policies/state/caches.toml");
 
-/// A path that starts with `~` or with a variable. The first one whose variable is set counts.
-#[derive(Deserialize)]
+/// A path that is absolute or starts with `~`, `.` or a variable. The first one whose variable is set counts.
+#[derive(Clone, Deserialize)]
 pub struct Location(Vec<String>);
 
 /// Names in which one `*` matches any text.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub struct Names(pub Vec<String>);
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Spec {
     pub path: Location,
+    pub kind: Option<Kind>,
     /// The entries that belong to the job alone. It does not see the user's.
     #[serde(default)]
     pub own: Names,
@@ -37,14 +39,38 @@ pub struct Spec {
     /// The subdirectories that each run has to itself.
     #[serde(default)]
     pub per_run: Vec<String>,
+    /// Files that the job sees where the user has none, with their text.
+    #[serde(default)]
+    pub adds: BTreeMap<String, String>,
     /// A variable that is set to this directory for the job.
-    pub export: Option<String>,
+    export: Option<String>,
+    /// Variables for the job, unless the user has set them.
+    #[serde(default)]
+    defaults: BTreeMap<String, String>,
+    /// Settings that the defaults must not override.
+    #[serde(default)]
+    unless: Vec<Setting>,
     #[serde(default)]
     pub sign_in: BTreeMap<String, SignInSpec>,
 }
 
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Cache,
+    Empty,
+    ReadOnly,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Setting {
+    path: Location,
+    has: String,
+}
+
 /// A JSON file of which some keys go back to the user's copy.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SignInSpec {
     /// The user's copy, if that is not in the same directory.
@@ -66,16 +92,51 @@ fn section(text: &str, name: &str) -> Result<Vec<Spec>> {
     Ok(sections.remove(name).unwrap_or_default())
 }
 
+impl Spec {
+    /// The variables to set for the job.
+    pub fn variables(&self, project: &Path, context: &Context) -> Vec<(OsString, OsString)> {
+        let path = self.path.spelled(context).unwrap_or_default();
+        let is_overridden = self
+            .unless
+            .iter()
+            .any(|setting| setting.is_made(project, context));
+        let defaults = (self.defaults.iter())
+            .filter(|(name, _)| !is_overridden && context.variable(name).is_none())
+            .map(|(name, value)| {
+                let pieces = Vec::from_iter(value.split("{path}").map(OsStr::new));
+                (name.into(), pieces.join(path.as_os_str()))
+            });
+        let export = self.export.iter().map(|name| (name.into(), (&path).into()));
+        defaults.chain(export).collect()
+    }
+}
+
+impl Setting {
+    fn is_made(&self, project: &Path, context: &Context) -> bool {
+        let read = |path: &PathBuf| {
+            let (directory, name) = Directory::around(path).ok()?;
+            directory.read(name).ok()
+        };
+        let paths = self.path.resolve_up_to(project, context);
+        (paths.iter().filter_map(read))
+            .any(|text| String::from_utf8_lossy(&text).contains(&self.has))
+    }
+}
+
 impl Location {
     /// As the user's programs spell it.
-    pub fn spelled(&self, context: &Context) -> Option<PathBuf> {
+    fn spelled(&self, context: &Context) -> Option<PathBuf> {
         self.0.iter().find_map(|written| {
-            let (start, rest) = written.split_once('/').unwrap_or((written, ""));
-            let start = match start.strip_prefix('$') {
-                Some(name) => Path::new(context.variable(name)?),
-                None => context.home.as_deref()?,
+            let written = written.replace("{uid}", &context.uid.to_string());
+            let (start, rest) = written.split_once('/').unwrap_or((&written, ""));
+            let start = match start {
+                "" => Path::new("/"),
+                "." => &context.cwd,
+                "~" => context.home.as_deref()?,
+                _ => Path::new(context.variable(start.strip_prefix('$')?)?),
             };
-            Some(start.iter().chain(Path::new(rest)).collect()).filter(|path: &PathBuf| path.is_absolute())
+            Some(start.iter().chain(Path::new(rest)).collect())
+                .filter(|path: &PathBuf| path.is_absolute())
         })
     }
 
@@ -83,13 +144,33 @@ impl Location {
     pub fn resolve(&self, context: &Context) -> Option<PathBuf> {
         Some(ResolvedPath::of(&self.spelled(context)?).end)
     }
+
+    /// One path for each directory from the current one up to `project`, without repeats.
+    pub fn resolve_up_to(&self, project: &Path, context: &Context) -> BTreeSet<PathBuf> {
+        let inside = (context.cwd.ancestors()).take_while(|above| above.starts_with(project));
+        let at = |cwd: &Path| Context {
+            cwd: cwd.into(),
+            ..context.clone()
+        };
+        (inside.chain([project]))
+            .filter_map(|cwd| self.resolve(&at(cwd)))
+            .collect()
+    }
+
+    /// Like [`Self::resolve`], but `None` for a symlink: in `/tmp`, anyone may have put one there.
+    pub fn resolve_unless_link(&self, context: &Context) -> Option<PathBuf> {
+        self.resolve(context)
+            .filter(|_| self.spelled(context).is_some_and(|path| !path.is_symlink()))
+    }
 }
 
 impl Names {
     pub fn contains(&self, name: &OsStr) -> bool {
         let name = name.to_string_lossy();
         self.0.iter().any(|pattern| match pattern.split_once('*') {
-            Some((start, end)) => name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+            Some((start, end)) => name
+                .strip_prefix(start)
+                .is_some_and(|rest| rest.ends_with(end)),
             None => *pattern == name,
         })
     }
@@ -105,7 +186,12 @@ mod tests {
     fn every_agent_and_no_other_preset_has_state() {
         assert!(!caches().unwrap().is_empty());
         for preset in presets::ALL {
-            assert_eq!(of_agent(preset.name).unwrap().is_empty(), preset.agent.is_none(), "{}", preset.name);
+            assert_eq!(
+                of_agent(preset.name).unwrap().is_empty(),
+                preset.agent.is_none(),
+                "{}",
+                preset.name
+            );
         }
     }
 }

@@ -9,18 +9,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use fence_core::policy::{Context, FileMode, Loaded};
 use fence_core::printable::{printable, shown};
+use fence_core::receipt::Limit;
 use sha2::{Digest, Sha256};
 
+use super::agents;
 use super::caches::{self, Caches};
 use super::sign_in::SignIn;
-use super::spec::{self, Spec};
-use super::agents;
+use super::spec::{self, Kind, Spec};
 use crate::os::owner::create_dir_all;
 use crate::os::resolved_path::ResolvedPath;
-use crate::workspace::plan::MountRequests;
+use crate::workspace::plan::{MountRequest, MountRequests};
+use crate::workspace::protect::protect_path;
 
 /// The directory in fence's state that holds every project's private directories.
-pub const STORE: &str = "projects";
+const STORE: &str = "projects";
 
 /// The user's directories that the job gets its own version of.
 pub struct PrivateDirectories<'a> {
@@ -28,6 +30,7 @@ pub struct PrivateDirectories<'a> {
     context: &'a Context,
     agents: Vec<(PathBuf, Spec)>,
     caches: Vec<(PathBuf, Spec)>,
+    empty: Vec<PathBuf>,
 }
 
 #[derive(Default)]
@@ -44,62 +47,155 @@ pub struct PrivateState {
 impl<'a> PrivateDirectories<'a> {
     /// Makes those that are missing, since only what exists can be mounted on. `is_open` says whether the
     /// policy lets the job write to the user's own directory at a path.
-    pub fn find(loaded: &'a Loaded, context: &'a Context, is_open: impl Fn(&Path) -> bool) -> Result<Self> {
-        let (mut agents, mut caches) = (Vec::new(), Vec::<(PathBuf, Spec)>::new());
-        let files = loaded.policy.files();
+    pub fn find(
+        loaded: &'a Loaded,
+        context: &'a Context,
+        is_open: impl Fn(&Path) -> bool,
+    ) -> Result<Self> {
+        let mut found = Self {
+            loaded,
+            context,
+            agents: Vec::new(),
+            caches: Vec::new(),
+            empty: Vec::new(),
+        };
         for name in loaded.policy.agents() {
             for spec in spec::of_agent(name)? {
-                let real = (spec.path.resolve(context)).with_context(|| format!("the preset {name} needs HOME to be set"))?;
-                if !files.write.iter().any(|named| ResolvedPath::of(named).end == real) {
-                    create_dir_all(&real).with_context(|| format!("cannot make {} for the preset {name}", shown(&real)))?;
-                    agents.push((real, spec));
+                match spec.kind {
+                    None => (found.add_state(spec))
+                        .with_context(|| format!("cannot use the preset {name}"))?,
+                    Some(Kind::ReadOnly) => found.add_incomplete(&spec),
+                    Some(Kind::Empty) => found.add_empty(&spec),
+                    Some(Kind::Cache) => found.add_cache(spec, &is_open),
                 }
             }
         }
-        if files.mode == FileMode::Workspace {
-            for spec in spec::caches()? {
-                let Some(real) = spec.path.resolve(context) else {
-                    continue;
-                };
-                let overlaps = |other: &(PathBuf, Spec)| real.starts_with(&other.0) || other.0.starts_with(&real);
-                let holds_state = context.state_dir().is_some_and(|state| ResolvedPath::of(&state).end.starts_with(&real));
-                let is_there = || real.is_dir() || caches::is_in_use(&spec, &loaded.project, context) && create_dir_all(&real).is_ok();
-                if !is_open(&real) && !holds_state && !caches.iter().any(overlaps) && is_there() {
-                    caches.push((real, spec));
-                }
+        if loaded.policy.files().mode == FileMode::Workspace {
+            spec::caches()?
+                .into_iter()
+                .for_each(|spec| found.add_cache(spec, &is_open));
+        }
+        Ok(found)
+    }
+
+    fn add_state(&mut self, spec: Spec) -> Result<()> {
+        let real = spec.path.resolve(self.context).context("HOME is not set")?;
+        if !self.is_named(&real) {
+            create_dir_all(&real).with_context(|| format!("cannot make {}", shown(&real)))?;
+            self.agents.push((real, spec));
+        }
+        Ok(())
+    }
+
+    fn add_incomplete(&mut self, spec: &Spec) {
+        for real in spec.path.resolve_up_to(&self.loaded.project, self.context) {
+            let is_missing = |name| real.join(name).symlink_metadata().is_err();
+            if real.is_dir() && !self.is_named(&real) && spec.adds.keys().any(is_missing) {
+                self.agents.push((real, spec.clone()));
             }
         }
-        Ok(Self { loaded, context, agents, caches })
+    }
+
+    fn is_named(&self, real: &Path) -> bool {
+        (self.loaded.policy.files().write.iter()).any(|named| ResolvedPath::of(named).end == real)
+    }
+
+    fn add_cache(&mut self, spec: Spec, is_open: impl Fn(&Path) -> bool) {
+        let Some(real) = spec
+            .path
+            .resolve(self.context)
+            .filter(|real| !is_open(real))
+        else {
+            return;
+        };
+        let overlaps =
+            |(other, _): &(PathBuf, Spec)| real.starts_with(other) || other.starts_with(&real);
+        let holds_state = (self.context.state_dir())
+            .is_some_and(|state| ResolvedPath::of(&state).end.starts_with(&real));
+        let is_wanted = real.is_dir()
+            || spec.tools.is_empty()
+            || caches::is_in_use(&spec, &self.loaded.project, self.context);
+        if !is_wanted || holds_state || self.caches.iter().any(overlaps) {
+            return;
+        }
+        if spec.kind == Some(Kind::Empty) {
+            self.add_empty(&spec);
+        } else if create_dir_all(&real).is_ok() {
+            self.caches.push((real, spec));
+        }
+    }
+
+    fn add_empty(&mut self, spec: &Spec) {
+        let path = spec.path.resolve_unless_link(self.context);
+        self.empty
+            .extend(path.filter(|path| create_dir_all(path).is_ok()));
     }
 
     /// Call it once the policy's rules are in `requests`.
     pub fn mount(mut self, requests: &mut MountRequests) -> Result<PrivateState> {
-        self.agents.retain(|(real, _)| !requests.is_restricted(real));
-        self.caches.retain(|(real, _)| !requests.is_restricted(real));
-        let mut state = PrivateState::default();
-        for (real, spec) in &self.agents {
-            let place = self.store()?.join(name(&self.loaded.project)).join("agents").join(name(real));
-            let files = agents::mount(requests, real, &place, spec, self.context)
-                .with_context(|| format!("cannot give the job its own {}", shown(real)))?;
-            state.sign_ins.extend(files);
-            let spelled = spec.path.spelled(self.context).map(OsString::from);
-            state.environment.extend(spec.export.as_ref().map(OsString::from).zip(spelled));
+        self.agents
+            .retain(|(real, _)| !requests.is_restricted(real));
+        self.caches
+            .retain(|(real, _)| !requests.is_restricted(real));
+        for directory in &self.empty {
+            requests.add(directory, MountRequest::Private);
         }
+        // The store has copies of files that this run's rules may hide.
+        if requests
+            .restrictions()
+            .iter()
+            .any(|(_, request)| *request == MountRequest::Secret)
+            && let Ok(store) = self.store()
+        {
+            protect_path(requests, &store, MountRequest::Secret);
+        }
+        let mut state = PrivateState::default();
         if !self.caches.is_empty() {
-            match self.store().and_then(|store| Caches::take(&store, &store.join(name(&self.loaded.project)))) {
+            match self
+                .store()
+                .and_then(|store| Caches::take(&store, &store.join(name(&self.loaded.project))))
+            {
                 Ok(caches) => {
                     state.mounts = caches.mount(requests, &self.caches, name)?;
                     state.caches = Some(caches);
+                    for (_, spec) in &self.caches {
+                        state
+                            .environment
+                            .extend(spec.variables(&self.loaded.project, self.context));
+                    }
                 }
-                Err(error) => state.notices.push(format!("package caches stay read-only: {error:#}")),
+                Err(error) => state
+                    .notices
+                    .push(format!("package caches stay read-only: {error:#}")),
             }
+        }
+        // After the caches, one of which may be inside an agent's directory.
+        for (real, spec) in &self.agents {
+            let place = self
+                .store()?
+                .join(name(&self.loaded.project))
+                .join("agents")
+                .join(name(real));
+            let files = agents::mount(requests, real, &place, spec, self.context)
+                .with_context(|| format!("cannot give the job its own {}", shown(real)))?;
+            state.sign_ins.extend(files);
+            state
+                .environment
+                .extend(spec.variables(&self.loaded.project, self.context));
         }
         Ok(state)
     }
 
     fn store(&self) -> Result<PathBuf> {
-        let store = (self.context.state_dir()).context("there is no state directory; set HOME or XDG_STATE_HOME")?.join(STORE);
-        create_dir_all(&store).with_context(|| format!("cannot make {}; set XDG_STATE_HOME to a writable directory", shown(&store)))?;
+        let store = (self.context.state_dir())
+            .context("there is no state directory; set HOME or XDG_STATE_HOME")?
+            .join(STORE);
+        create_dir_all(&store).with_context(|| {
+            format!(
+                "cannot make {}; set XDG_STATE_HOME to a writable directory",
+                shown(&store)
+            )
+        })?;
         // A job that runs as root has no right to another user's files.
         ensure!(
             store.metadata()?.uid() == self.context.uid,
@@ -115,8 +211,19 @@ impl PrivateState {
         self.sign_ins.is_empty() && self.caches.is_none()
     }
 
-    pub fn has_sign_ins(&self) -> bool {
-        !self.sign_ins.is_empty()
+    pub fn limits(&self) -> impl Iterator<Item = Limit> {
+        let sign_in = Limit::new(
+            "agent_state",
+            "The job could change the agent's stored sessions, and the account that it is signed in to. What else it wrote in the agent's directories stays with this project's fenced runs.",
+        );
+        let caches = Limit::new(
+            "package_caches",
+            "What the job wrote in package caches stays with this project's fenced runs. A file in the project that is a hard link into one of the user's caches could still be changed.",
+        );
+        let sign_in = (!self.sign_ins.is_empty()).then_some(sign_in);
+        sign_in
+            .into_iter()
+            .chain(self.caches.is_some().then_some(caches))
     }
 
     pub fn descriptor(&self) -> Option<RawFd> {
@@ -125,14 +232,20 @@ impl PrivateState {
 
     /// The files whose changes call for [`Self::sync`].
     pub fn watched(&self) -> impl Iterator<Item = PathBuf> {
-        self.sign_ins.iter().flat_map(|file| [file.real.clone(), file.copy.clone()])
+        self.sign_ins
+            .iter()
+            .flat_map(|file| [file.real.clone(), file.copy.clone()])
     }
 
     /// Returns a line for each file that could not be brought in step.
     pub fn sync(&self) -> Vec<String> {
         let failure = |file: &SignIn| {
             let error = format!("{:#}", file.sync().err()?);
-            Some(format!("a sign-in in the job may not have reached {}: {}", shown(&file.real), printable(&error)))
+            Some(format!(
+                "a sign-in in the job may not have reached {}: {}",
+                shown(&file.real),
+                printable(&error)
+            ))
         };
         self.sign_ins.iter().filter_map(failure).collect()
     }
@@ -141,7 +254,10 @@ impl PrivateState {
     pub fn finish(self) -> Vec<String> {
         let mut lines = self.sync();
         let trimmed = self.caches.map_or(Ok(None), Caches::finish);
-        lines.extend(trimmed.unwrap_or_else(|error| Some(format!("cannot trim the package caches: {error:#}"))));
+        lines
+            .extend(trimmed.unwrap_or_else(|error| {
+                Some(format!("cannot trim the package caches: {error:#}"))
+            }));
         lines
     }
 }
@@ -149,7 +265,10 @@ impl PrivateState {
 /// A file name that stands for `path`: its last component, and a hash of all of it.
 fn name(path: &Path) -> String {
     let last = path.file_name().unwrap_or_default().to_string_lossy();
-    let plain = last.chars().filter(|letter| letter.is_ascii_alphanumeric() || *letter == '-').take(32);
+    let plain = last
+        .chars()
+        .filter(|letter| letter.is_ascii_alphanumeric() || *letter == '-')
+        .take(32);
     let hash = Sha256::digest(path.as_os_str().as_bytes());
     let hash = hash[..12].iter().map(|byte| format!("{byte:02x}"));
     format!("{}-{}", String::from_iter(plain), String::from_iter(hash))

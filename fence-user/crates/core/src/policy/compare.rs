@@ -55,6 +55,7 @@ impl Policy {
             || self.listen() != old.listen()
             || self.sockets() != old.sockets()
             || self.all_sockets() != old.all_sockets()
+            || self.agents().ne(old.agents())
             || self.nested() != old.nested()
             || self.proxy() != old.proxy()
             || self.upstream_proxy() != old.upstream_proxy()

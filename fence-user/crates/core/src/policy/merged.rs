@@ -104,6 +104,16 @@ impl Policy {
         self.has_term(&Term::AllSockets)
     }
 
+    /// The agents whose presets are in force.
+    pub fn agents(&self) -> impl Iterator<Item = &'static str> {
+        self.statements
+            .iter()
+            .filter_map(|statement| match statement.term {
+                Term::Agent(name) => Some(name),
+                _ => None,
+            })
+    }
+
     pub fn nested(&self) -> bool {
         self.has_term(&Term::Nested)
     }
@@ -188,6 +198,12 @@ impl Policy {
     /// Puts a statement in force. Of settings that hold one value, the last wins.
     pub(super) fn add(&mut self, statement: Statement) {
         let term = &statement.term;
+        // A preset's mode is a minimum, and does not loosen one that the user chose.
+        if statement.origin.preset.is_some()
+            && matches!(term, Term::FileMode(mode) if *mode < self.files.mode)
+        {
+            return;
+        }
         let replaces = matches!(
             term,
             Term::FileMode(_) | Term::UpstreamProxy(_) | Term::StartIn(_)
@@ -216,7 +232,7 @@ impl Policy {
             Term::StartIn(place) => self.start_directory.clone_from(&place.path),
             Term::UpstreamProxy(url) => self.upstream_proxy = Some(url.clone()),
             Term::HideEnv(pattern) => self.hidden_env.push(pattern.clone()),
-            Term::AllSockets | Term::Nested | Term::Proxy | Term::Locked => {}
+            Term::Agent(_) | Term::AllSockets | Term::Nested | Term::Proxy | Term::Locked => {}
         }
         self.statements.push(statement);
     }

@@ -152,6 +152,9 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
 pub(super) fn read_preset(line: usize, name: &str, reader: &mut Reader) -> Result<(), PolicyError> {
     let preset = presets::find(name).map_err(|error| error.at(line))?;
     reader.within_preset(line, preset.name, |reader| {
+        if preset.agent.is_some() {
+            reader.add(line, Term::Agent(preset.name));
+        }
         read(&document::parse(preset.text)?, Path::new("/"), reader)
     })
 }

@@ -6,21 +6,37 @@ use super::error::{PolicyError, choices, policy_error, quoted};
 pub struct Preset {
     pub name: &'static str,
     pub text: &'static str,
+    /// Present if it is for a coding agent, whose state is then in `policies/state/agents.toml`.
+    pub agent: Option<Agent>,
+}
+
+/// Whether fence's tests run the real agent.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Agent {
+    Tested,
+    NotRun,
 }
 
 macro_rules! embed {
-    ($($name:literal),*) => {
-        &[$(Preset { name: $name, text: include_str!(concat!("../../../../../policies/", $name, ".yaml")) }),*]
+    ($($name:literal => $agent:expr),*) => {
+        &[$(Preset { name: $name, agent: $agent, text: include_str!(concat!("../../../../../policies/", $name, ".yaml")) }),*]
     };
 }
 
 pub const ALL: &[Preset] = embed!(
-    "anthropic",
-    "github",
-    "github-actions",
-    "gitlab",
-    "huggingface",
-    "openai"
+    "aider" => Some(Agent::Tested),
+    "claude-code" => Some(Agent::Tested),
+    "codex" => Some(Agent::Tested),
+    "copilot-cli" => Some(Agent::Tested),
+    "cursor-agent" => Some(Agent::NotRun),
+    "gemini-cli" => Some(Agent::Tested),
+    "opencode" => Some(Agent::Tested),
+    "anthropic" => None,
+    "github" => None,
+    "github-actions" => None,
+    "gitlab" => None,
+    "huggingface" => None,
+    "openai" => None
 );
 
 pub fn find(name: &str) -> Result<&'static Preset, PolicyError> {

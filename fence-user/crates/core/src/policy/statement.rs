@@ -58,6 +58,8 @@ pub enum Term {
     NoTmpWrite,
     GitWrites,
     StartIn(PolicyPath),
+    /// The job gets the state that this agent's preset needs in the home.
+    Agent(&'static str),
     Nested,
     Proxy,
     UpstreamProxy(ProxyUrl),
@@ -146,6 +148,7 @@ impl fmt::Display for Term {
             Self::NoTmpWrite => f.write_str("no writes in the temporary directory"),
             Self::GitWrites => f.write_str("write git's hooks and configuration"),
             Self::StartIn(place) => write!(f, "start in {place}"),
+            Self::Agent(name) => write!(f, "sessions and sign-in of {name}"),
             Self::Nested => f.write_str("nested"),
             Self::Proxy => f.write_str("proxy"),
             Self::UpstreamProxy(url) => write!(f, "upstream_proxy {url}"),

@@ -152,7 +152,10 @@ impl Mounter {
                 .and_then(|tree| attach(&read_only(tree)?, path))
                 .or_else(ignore_not_found),
             Action::Attach(_) => attach(&original.context("a mount is missing")?, path),
-            Action::Restore { read_only: wanted } | Action::Bind { read_only: wanted, .. } => {
+            Action::Restore { read_only: wanted }
+            | Action::Bind {
+                read_only: wanted, ..
+            } => {
                 let Some(original) = original else {
                     return Ok(());
                 };
@@ -172,11 +175,11 @@ impl Mounter {
                 self.cover(path, "0700", false)
             }
             Action::Text(text) => {
- self.make_mount_point(path, false)?;
-Ok(self
-                .mount_empty_file(path, 0o444)?
-                .write_all(text.as_bytes())?)
-}
+                self.make_mount_point(path, false)?;
+                Ok(self
+                    .mount_empty_file(path, 0o444)?
+                    .write_all(text.as_bytes())?)
+            }
             Action::CopyOf(_) => {
                 self.make_mount_point(path, false)?;
                 let copy = self.mount_empty_file(path, 0o444)?;

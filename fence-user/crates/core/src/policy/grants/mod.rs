@@ -6,8 +6,9 @@ use anyhow::{Result, ensure};
 
 use super::merged::Policy;
 use super::native::{parse_rule, parse_rule_in};
-use super::rule::{List, Rule, Target};
+use super::rule::{List, Rule};
 use super::summary::PolicySummary;
+use super::target::Target;
 use super::warnings::check_allowed;
 
 pub use save::{user_policy_path, with_rules_added};

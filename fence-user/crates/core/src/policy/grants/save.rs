@@ -9,8 +9,9 @@ use serde_saphyr::granit_parser::{Event, Parser};
 
 use crate::policy::context::Context;
 use crate::policy::parse::parse_alone;
-use crate::policy::rule::{Rule, Target};
+use crate::policy::rule::Rule;
 use crate::policy::statement::Term;
+use crate::policy::target::Target;
 use crate::policy::text::without_json_comments;
 
 pub fn user_policy_path(context: &Context) -> Option<PathBuf> {

@@ -1,0 +1,138 @@
+//! A sign-in or a renewed token from a fenced run is the user's too. A server accepts each refresh
+//! token once, so a renewal that stayed in the fence would sign the user out.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use fence_lab::*;
+use serde_json::json;
+
+use super::api::{ANSWER, as_json};
+use super::*;
+
+/// A token in the form that OpenAI's clients read their account from.
+fn jwt(expires: u64) -> String {
+    let account = json!({"chatgpt_account_id": "account", "chatgpt_plan_type": "plus"});
+    let claims = json!({"exp": expires, "email": "test@example.com", "https://api.openai.com/auth": account});
+    let [header, claims] =
+        [json!({"alg": "none"}), claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
+    format!("{header}.{claims}.made-up")
+}
+
+fn is_for_a_token(request: &Request) -> bool {
+    request.path.ends_with("/token")
+}
+
+fn accounts(request: &Request) -> Option<Response> {
+    let path = request.path.split('?').next()?;
+    let body = match path {
+        _ if is_for_a_token(request) => {
+            let token = jwt(4_000_000_000);
+            json!({"access_token": token, "id_token": token, "refresh_token": "new-refresh", "token_type": "Bearer",
+                   "expires_in": 36_000, "scope": "user:inference user:profile"})
+        }
+        "/api/oauth/profile" => {
+            json!({"account": {"uuid": "1", "email": "test@example.com"}, "organization": {"uuid": "2", "organization_type": "claude_pro"}})
+        }
+        "/api/oauth/claude_cli/roles" => json!({}),
+        "/backend-api/wham/accounts/check" => {
+            json!({"accounts": [{"id": "account", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}]})
+        }
+        "/tokeninfo" => json!({"expires_in": 36_000, "scope": "email"}),
+        "/oauth2/v2/userinfo" => json!({"email": "test@example.com"}),
+        "/v1internal:loadCodeAssist" => {
+            json!({"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "lab"})
+        }
+        _ => return None,
+    };
+    Some(as_json(body))
+}
+
+/// `command` answers a prompt with the account in the file `path`, fenced and then unfenced.
+fn uses_the_account(lab: &Lab, api: &Log<Request>, agent: &Agent, command: &str, path: &str) {
+    let job = script(lab, &format!("{command} hello"));
+    let run = job.fenced(agent.flags()).run().succeeds().prints(ANSWER);
+    assert!(denied(&run).is_empty(), "{run}");
+    assert!(lab.read(path).contains("new-refresh"), "{run}");
+    let before = api.seen().len();
+    job.run().succeeds().prints(ANSWER);
+    assert!(!api.seen()[before..].iter().any(is_for_a_token));
+}
+
+fn renews(agent: &Agent, command: &str, files: &[(&str, serde_json::Value)]) {
+    let (lab, api) = lab_with(accounts);
+    for (path, content) in files {
+        let save = format!("cd; mkdir -p $(dirname {path}); echo '{content}' >{path}");
+        script(&lab, &save).run().succeeds();
+    }
+    let path = format!("/home/alice/{}", files[0].0);
+    uses_the_account(&lab, &api, agent, command, &path);
+}
+
+#[test]
+fn claude_code_renews_its_token() {
+    let token = json!({"accessToken": "old", "refreshToken": "old-refresh", "expiresAt": 1, "scopes": ["user:inference", "user:profile"]});
+    let file = (".claude/.credentials.json", json!({"claudeAiOauth": token}));
+    renews(&CLAUDE, CLAUDE.start, &[file]);
+}
+
+#[test]
+fn codex_renews_its_token() {
+    let tokens = json!({"id_token": jwt(1), "access_token": jwt(1), "refresh_token": "old-refresh", "account_id": "account"});
+    let file =
+        json!({"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z"});
+    renews(&CODEX, CODEX.start, &[(".codex/auth.json", file)]);
+}
+
+#[test]
+fn opencode_renews_its_token() {
+    let file = json!({"openai": {"type": "oauth", "access": "old", "refresh": "old-refresh", "expires": 1}});
+    let files = [(".local/share/opencode/auth.json", file)];
+    renews(&OPENCODE, "opencode run -m openai/gpt-5.4", &files);
+}
+
+/// Google's refresh token does not change, so the test starts with the new one.
+#[test]
+fn gemini_cli_renews_its_token() {
+    let token = json!({"access_token": "old", "refresh_token": "new-refresh", "expiry_date": 1});
+    let settings = json!({"security": {"auth": {"selectedType": "oauth-personal"}}});
+    let files = [
+        (".gemini/oauth_creds.json", token),
+        (".gemini/settings.json", settings),
+    ];
+    renews(&GEMINI, GEMINI.start, &files);
+}
+
+/// Starts `command`, and does what a browser outside the fence would do with the URL that it prints.
+fn signs_in(agent: &Agent, command: &str, path: &str, browse: impl Fn(&Lab, &mut Running, &str)) {
+    let (lab, api) = lab_with(accounts);
+    let login = script(&lab, &format!("{command} 2>&1"));
+    let mut login = login.fenced(agent.flags()).spawn();
+    let mut lines = std::iter::repeat_with(|| login.read_line());
+    let url = lines.find(|line| line.starts_with("https://")).unwrap();
+    browse(&lab, &mut login, url.trim());
+    let run = login.wait().succeeds();
+    assert!(denied(&run).is_empty(), "{run}");
+    uses_the_account(&lab, &api, agent, agent.start, path);
+}
+
+#[test]
+fn claude_code_signs_in_with_a_pasted_code() {
+    let path = "/home/alice/.claude/.credentials.json";
+    signs_in(&CLAUDE, "claude auth login", path, |_, login, _| {
+        login.expect("Paste code");
+        login.send("made-up#state\n");
+    });
+}
+
+#[test]
+fn codex_signs_in_through_a_browser_outside() {
+    let path = "/home/alice/.codex/auth.json";
+    signs_in(&CODEX, "codex login", path, |lab, _, url| {
+        let state = url
+            .split('&')
+            .find(|part| part.starts_with("state="))
+            .unwrap();
+        let url = format!("http://localhost:1455/auth/callback?code=made-up&{state}");
+        lab.command(["curl", "-sL", &url]).run().succeeds();
+    });
+}

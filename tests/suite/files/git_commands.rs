@@ -1,0 +1,136 @@
+//! git sees no change that the job did not make, and a command completes or changes nothing.
+
+use fence_lab::*;
+
+use super::*;
+
+const STATE: &str = "git status -sb; git rev-parse HEAD; git stash list; git ls-files -sv; cat app .vscode/*; ls -A";
+
+/// `main` is checked out. Each other branch changes `app`, and all but `plain` a restricted file too.
+const BRANCHES: &str = "git init -qb main; mkdir .vscode secrets; echo 1 | tee .vscode/settings.json secrets/key .env >app
+    git add -A; git commit -qm first
+    branch() { git switch -qc $1 main; echo $1 >app; eval $2; git add -A; git commit -qm $1; }
+    branch edits 'echo 2 >.vscode/settings.json'; branch adds 'touch .vscode/tasks.json'; branch removes 'rm -r .vscode'
+    branch creates 'touch .mcp.json'; branch hidden 'echo 2 >.env'; branch plain true; git switch -q main
+    git clone -q --bare . /tmp/remote; git remote add origin /tmp/remote; git config alias.co checkout
+    git format-patch -1 --stdout edits >/tmp/patch";
+const FLAGS: &str = "--files workspace --hide .env --hide secrets";
+
+#[track_caller]
+fn changes_nothing(lab: &Lab, flags: &str, command: &str, path: &str) {
+    let state = || strict(lab, STATE).run().succeeds().stdout;
+    let before = state();
+    strict(lab, command)
+        .fenced(flags)
+        .run()
+        .fails()
+        .says(&format!("in this run: {path}"));
+    assert_eq!(state(), before, "{command}");
+}
+
+#[test]
+fn a_command_that_would_change_a_restricted_file_changes_nothing_and_names_it() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, BRANCHES);
+    for (branch, path) in [
+        ("adds", ".vscode/tasks.json"),
+        ("removes", ".vscode/settings.json"),
+        ("creates", ".mcp.json"),
+        ("hidden", ".env"),
+    ] {
+        changes_nothing(&lab, FLAGS, &format!("git switch {branch}"), path);
+    }
+    for command in [
+        "git switch edits",
+        "/bin/git co -qb new edits",
+        "cd secrets; git -C .. checkout -f edits",
+        "git checkout edits -- .",
+        "git restore -s edits .",
+        "git reset --hard edits",
+        "git merge --no-ff -m text edits",
+        "git pull origin edits",
+        "git pull --rebase origin edits",
+        "git rebase edits",
+        "git cherry-pick main..edits",
+        "git am /tmp/patch",
+        "git rm -r app .vscode",
+    ] {
+        changes_nothing(&lab, FLAGS, command, ".vscode/settings.json");
+    }
+}
+
+#[test]
+fn a_stash_is_refused_only_if_it_holds_a_restricted_file() {
+    let lab = Lab::new();
+    prepare(
+        &lab,
+        Who::User,
+        &format!("{BRANCHES}; echo mine | tee app >.vscode/settings.json"),
+    );
+    changes_nothing(&lab, FLAGS, "git stash", ".vscode/settings.json");
+    strict(&lab, "git stash -q -- app; git stash pop -q")
+        .fenced(FLAGS)
+        .run()
+        .is_clean();
+    prepare(&lab, Who::User, "git stash -q; touch fence.yaml new");
+    changes_nothing(&lab, FLAGS, "git stash pop", ".vscode/settings.json");
+    changes_nothing(&lab, "", "git stash -u", "fence.yaml");
+}
+
+#[test]
+fn commands_that_leave_restricted_files_alone_complete() {
+    let lab = Lab::new();
+    // As after a copy of the project: the index has another time for the file.
+    prepare(
+        &lab,
+        Who::User,
+        &format!("{BRANCHES}; git switch -q edits; touch -d 2020-01-01 .vscode/*"),
+    );
+    let script = "git reset -q --hard; git rebase -q main; git merge -q -X theirs --no-edit plain >/dev/null; git switch -qc new; git switch -q -
+                  echo x >app; git stash -qu; git stash pop -q; git checkout -q .; git revert --no-edit plain >/dev/null; git status -s";
+    let run = strict(&lab, script)
+        .fenced(FLAGS)
+        .run()
+        .is_clean()
+        .prints_only("");
+    assert!(flagged(&run).is_empty(), "{run}");
+    strict(&lab, "git status -s").run().prints_only("");
+    strict(&lab, "git switch -q main")
+        .fenced("--files workspace --write .vscode")
+        .run()
+        .is_clean();
+}
+
+#[test]
+fn hidden_files_are_never_committed_as_changed() {
+    let formats = [
+        ("git init -q", "host"),
+        ("git init -q --object-format=sha256", "workspace"),
+        (
+            "git init -q; git config index.version 4; git config core.splitIndex true",
+            "workspace",
+        ),
+    ];
+    for (init, mode) in formats {
+        let lab = Lab::new();
+        let setup = "mkdir keys; echo secret | tee .env keys/a >app; git add -A; git commit -qm first
+                     echo mine >>.env; echo secret >'new [1].pem'; git update-index --skip-worktree keys/a";
+        prepare(
+            &lab,
+            Who::User,
+            &format!("{init}; {setup}; echo secret >keys/b; git add keys/b; git commit -qm more"),
+        );
+        let script = "! grep -r secret .env keys *.pem; git status -s; echo x >notes; git add -A; git commit -qm second
+                      git read-tree HEAD; git update-index --skip-worktree keys/a; echo x >app; git commit -qam third";
+        let flags = format!("--files {mode} --hide .env --hide keys --hide *.pem");
+        strict(&lab, script)
+            .fenced(flags)
+            .run()
+            .is_clean()
+            .prints_only("");
+        let after = strict(&lab, "git log -2 --format= --name-only; git status -s; git ls-files -v keys; git fsck --no-dangling").run();
+        after
+            .succeeds()
+            .prints_only("app\nnotes\n M .env\n?? \"new [1].pem\"\nS keys/a\nH keys/b\n");
+    }
+}

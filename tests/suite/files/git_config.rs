@@ -1,0 +1,144 @@
+//! git can change its configuration in a workspace, and only harmless settings reach the user's file.
+
+use fence_lab::*;
+
+use super::*;
+
+/// A clone of a remote with a second branch and a submodule, which is not checked out.
+const CLONE: &str = "git config --global protocol.file.allow always; git init -q ~/lib; git -C ~/lib commit -qm one --allow-empty
+    git init -qb main /tmp/work-$USER; cd /tmp/work-$USER; git submodule -q add ~/lib lib; git commit -qm one; git branch theirs
+    git clone -q --bare . /tmp/remote-$USER; git clone -q /tmp/remote-$USER ~/project; cd ~/project; echo '# mine' >>.git/config";
+
+#[test]
+fn everyday_commands_leave_the_same_configuration_as_they_do_unfenced() {
+    let script = "git switch -qc topic; git push -qu origin topic; git remote add fork git@example.com:a/b.git
+                  git switch -q theirs; git branch -m topic renamed; git branch -qt gone origin/main; git branch -qd gone
+                  git config user.name 'Zoë \"Z\" Example'; git submodule -q update --init; git worktree add -q inner";
+    let state = "git config --local --list | sort; grep mine .git/config; git -C lib status -s; git -C inner status -s
+                 git submodule status | cut -c1; stat -c '%F %a' .git/config; ls .git | grep -v fence";
+    for who in BOTH {
+        let outcome = |flags: Option<String>| {
+            let lab = Lab::new();
+            prepare(&lab, who, CLONE);
+            let job = strict(&lab, script).by(who);
+            let run = flags
+                .map_or(job.clone(), |flags| job.fenced(flags))
+                .run()
+                .succeeds();
+            assert!(!run.stderr.contains("fence:"), "{run}");
+            assert!(!who.account().project().join(".git/fence").exists());
+            strict(&lab, state).by(who).run().succeeds().stdout
+        };
+        assert_eq!(outcome(Some(format!("{WORKSPACE} --quiet"))), outcome(None));
+    }
+}
+
+#[test]
+fn settings_that_execute_or_redirect_are_never_in_the_users_file() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, CLONE);
+    let script = "for key in core.fsmonitor core.hooksPath core.sshCommand alias.x filter.x.clean include.path \
+                             credential.helper remote.origin.url remote.origin.pushurl url.planted.insteadOf
+                  do git config $key planted; done; git config user.name Last; read go";
+    let mut job = strict(&lab, script).fenced(WORKSPACE).spawn();
+    eventually("the harmless setting has arrived", || {
+        let real = lab.read(".git/config");
+        assert!(!real.contains("planted"), "{real}");
+        real.contains("Last")
+    });
+    job.send("\n");
+    job.wait().succeeds().says("core.sshcommand");
+    assert!(!lab.read(".git/config").contains("planted"));
+}
+
+#[test]
+fn the_file_stays_closed_while_git_replaces_it_from_outside() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, CLONE);
+    let script = "echo up; until [ \"$(git config outside.count)\" = 40 ]; do
+                      for file in .git/config.lock .git/fence/../config.lock; do echo '[planted]' >>$file; done
+                      echo '[planted]' >new; mv -f new .git/config; rm -f .git/config
+                  done 2>/dev/null; rm .git/config.lock; echo '[planted] x' >>.git/config";
+    let mut job = lab.sh(script).fenced(WORKSPACE).spawn();
+    job.expect("up");
+    prepare(
+        &lab,
+        Who::User,
+        "for count in $(seq 40); do git config outside.count $count; done",
+    );
+    let run = job.wait().succeeds();
+    assert!(flagged(&run).is_empty(), "{run}");
+    let real = lab.read(".git/config");
+    assert!(
+        !real.contains("planted") && real.contains("count = 40"),
+        "{real}"
+    );
+}
+
+#[test]
+fn runs_that_overlap_each_keep_their_settings_and_the_last_one_cleans_up() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, CLONE);
+    let start = |name: &str| {
+        let script = format!(
+            "echo up; read go; git remote add {name} https://example.com/{name}; git config alias.{name} x"
+        );
+        let mut job = strict(&lab, &script).fenced(WORKSPACE).spawn();
+        job.expect("up");
+        job
+    };
+    for mut job in ["first", "second"].map(start) {
+        job.send("\n");
+        assert!(flagged(&job.wait().succeeds()).is_empty());
+    }
+    let after = "git remote; test ! -L .git/config; test ! -e .git/fence; ! grep alias .git/config";
+    strict(&lab, after)
+        .run()
+        .succeeds()
+        .prints_only("first\norigin\nsecond\n");
+}
+
+#[test]
+fn what_a_power_cut_leaves_works_and_the_next_run_tidies_it() {
+    let lab = Lab::new();
+    prepare(
+        &lab,
+        Who::User,
+        &format!("{CLONE}; echo secret >key; git add key; git commit -qm two"),
+    );
+    let mut job = lab
+        .sh("echo up; read go")
+        .fenced(format!("{WORKSPACE} --hide key"))
+        .spawn();
+    job.expect("up");
+    prepare(&lab, Who::User, "cp -a ~/project ~/copy");
+    job.send("\n");
+    job.wait().succeeds();
+    let inside = |script| strict(&lab, script).in_directory("/home/alice/copy");
+    inside("git config user.name Later; git fetch -q")
+        .run()
+        .succeeds();
+    inside("true").fenced(WORKSPACE).run().is_clean();
+    let after = inside(
+        "test ! -L .git/config; test ! -e .git/fence; git config user.name; git ls-files -v key",
+    );
+    after.run().succeeds().prints_only("Later\nH key\n");
+}
+
+#[test]
+fn a_rule_for_the_file_still_holds() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, CLONE);
+    work_only_unfenced(
+        &lab,
+        Who::User,
+        "--files workspace --read-only .git/config",
+        &["git config user.name x"],
+    );
+    work_only_unfenced(
+        &lab,
+        Who::User,
+        "--files workspace --hide .git/config",
+        &["grep -rq '# mine' .git"],
+    );
+}

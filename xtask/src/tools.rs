@@ -1,0 +1,78 @@
+//! The coding agents and package managers that the lab runs, from their makers' packages. They are
+//! unpacked under `target`, and no install script is run.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::shell;
+
+/// Each package, and its program below `node_modules`.
+const NPM: [(&str, &str, &str); 6] = [
+    (
+        "claude",
+        "@anthropic-ai/claude-code@2.1.358",
+        "@anthropic-ai/claude-code-linux-x64/claude",
+    ),
+    ("codex", "@openai/codex@0.177.3", ".bin/codex"),
+    ("copilot", "@github/copilot@1.0.102", ".bin/copilot"),
+    ("gemini", "@google/gemini-cli@0.72.0", ".bin/gemini"),
+    (
+        "opencode",
+        "opencode-ai@1.19.5",
+        "opencode-linux-x64/bin/opencode",
+    ),
+    ("pnpm", "pnpm@12.30.1", "@pnpm/exe.linux-x64/pnpm"),
+];
+const PIP: [&str; 2] = ["aider-chat==0.86.2", "uv==0.13.15"];
+const AIDER: &str =
+    "#!/bin/sh\nPYTHONPATH=/opt/tools/python exec /usr/bin/python3 -m aider \"$@\"\n";
+
+/// Returns the directory that the lab has at `/opt/tools`.
+pub fn install() -> Result<PathBuf> {
+    let tools = shell::workspace().join("target/tools");
+    let (versions, wanted) = (tools.join("versions"), format!("{NPM:?}{PIP:?}"));
+    if fs::read_to_string(&versions).is_ok_and(|installed| installed == wanted) {
+        return Ok(tools);
+    }
+    eprintln!("xtask: fetching the coding agents");
+    if tools.exists() {
+        fs::remove_dir_all(&tools)?;
+    }
+    let bin = tools.join("bin");
+    fs::create_dir_all(&bin)?;
+    let mut npm = Command::new("npm");
+    npm.args(["install", "--silent", "--ignore-scripts", "--prefix"])
+        .arg(&tools);
+    shell::run(npm.args(NPM.map(|(_, package, _)| package)))?;
+    for (name, _, program) in NPM {
+        symlink(Path::new("../node_modules").join(program), bin.join(name))?;
+    }
+    let mut pip = Command::new("/usr/bin/python3");
+    pip.args([
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "--only-binary=:all:",
+        "--target",
+    ]);
+    shell::run(pip.arg(tools.join("python")).args(PIP))?;
+    symlink("../python/bin/uv", bin.join("uv"))?;
+    fs::write(bin.join("aider"), AIDER)?;
+    shell::run(Command::new("chmod").arg("755").arg(bin.join("aider")))?;
+    fs::write(versions, wanted)?;
+    Ok(tools)
+}
+
+/// The Rust toolchain that builds fence, which the lab has at `/opt/rust`.
+pub fn rust() -> Result<PathBuf> {
+    Ok(
+        shell::read(Command::new("rustc").args(["--print", "sysroot"]))?
+            .trim()
+            .into(),
+    )
+}

@@ -217,6 +217,36 @@ fn every_preset_host_has_a_port_a_reason_and_a_near_miss() {
 }
 
 #[test]
+fn each_agents_preset_allows_its_api_and_not_its_telemetry() {
+    let user = User::new();
+    #[rustfmt::skip]
+    let agents = [
+        ("aider", "api.openai.com", "us.i.posthog.com"),
+        ("claude-code", "mcp-proxy.anthropic.com", "statsig.anthropic.com"),
+        ("codex", "chatgpt.com", "ab.chatgpt.com"),
+        ("copilot-cli", "api.business.githubcopilot.com", "telemetry.business.githubcopilot.com"),
+        ("cursor-agent", "api2.cursor.sh", "downloads.cursor.com"),
+        ("gemini-cli", "cloudcode-pa.googleapis.com", "play.googleapis.com"),
+        ("opencode", "opencode.ai", "telemetry.example.com"),
+    ];
+    for (name, api, telemetry) in agents {
+        let text = user.fence(&["presets", name]).stdout;
+        assert_eq!(user.check_file(&text, &[]).exits(0).stderr, "");
+        user.verdicts(
+            &["--preset", name],
+            &[&format!("{api}:443")],
+            &[&format!("{api}:8443"), &format!("{telemetry}:443")],
+        );
+    }
+    let listing = user.fence(&["presets"]).stdout;
+    let untested = listing
+        .split("\n\n")
+        .filter(|text| text.contains("NOT RUN"));
+    let names = untested.map(|text| text.split(' ').next().unwrap());
+    assert_eq!(Vec::from_iter(names), ["cursor-agent"]);
+}
+
+#[test]
 fn the_example_policies_do_what_they_say() {
     let examples = repository().join("policies/examples");
     let cases: [(&str, &[&str], &[&str]); 3] = [

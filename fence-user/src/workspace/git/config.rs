@@ -116,14 +116,14 @@ mod tests {
 
     #[test]
     fn an_edit_keeps_comments_and_other_keys() {
-        let text = b"# mine\n[core]\n\tbare ; yes\n[branch \"a\"]\n\tremote = origin\n";
+        let text = b"# mine\n[core]\n\tbare\n\t; yes\n[branch \"a\"]\n\tremote = origin\n";
         let new = b"[core]\nbare = true\n[User]\nName = \"A #\\\"B\"\n";
         let changes = Settings::parse(new)
             .unwrap()
             .changes_from(&Settings::parse(text).unwrap());
         assert_eq!(
             String::from_utf8(changes.apply_to(text).unwrap()).unwrap(),
-            "# mine\n[core]\n\tbare ; yes\n[user]\n\tname = \"A #\\\"B\"\n"
+            "# mine\n[core]\n\tbare\n\t; yes\n[user]\n\tname = \"A #\\\"B\"\n"
         );
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
+use bstr::ByteSlice;
 use gix_index::entry::Flags;
 use gix_index::hash::Kind;
 
@@ -46,7 +47,7 @@ pub fn mark(
 pub fn unmark(git_dir: &Directory, paths: &Paths) -> Result<()> {
     edit(git_dir, |index| {
         for (entry, path) in index.entries_mut_with_paths() {
-            if paths.contains(&path[..]) {
+            if paths.contains(path.as_bytes()) {
                 entry.flags.remove(MARKS);
                 let is_extended = entry.flags.contains(Flags::INTENT_TO_ADD);
                 entry.flags.set(Flags::EXTENDED, is_extended);

@@ -27,7 +27,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             if let Request::Jail { id, .. } | Request::Load { id, .. } = request {
                 // Root makes a file and a cgroup of this name.
                 let id = id.to_string();
-                assert!(Path::new(&id).components().eq([Component::Normal(id.as_ref())]));
+                assert!(
+                    Path::new(&id)
+                        .components()
+                        .eq([Component::Normal(id.as_ref())])
+                );
             }
         }
     }

@@ -10,7 +10,7 @@ import urllib.request
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import FrameType
 
-from systemd import daemon
+import systemd.daemon as daemon
 
 reloads = 0
 

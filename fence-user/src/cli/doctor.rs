@@ -24,7 +24,7 @@ pub fn run() -> Result<ExitCode> {
     };
     let basics = [
         check(
-            "position",
+            "nesting",
             ensure_not_fenced().map(|()| "outside any fence".into()),
         ),
         check(

@@ -16,7 +16,7 @@ use crate::workspace::opens_protected_path;
 /// It holds only rules that allow, so merge it into a policy that has others.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A receipt or an events file [default: the last run]
+    /// A receipt, an events file or a run's id [default: the last run]
     record: Option<PathBuf>,
 }
 

@@ -78,7 +78,7 @@ fn identity_of(user: &User, gid: Gid) -> Result<Identity> {
 pub fn ensure_real_root(what: &str) -> Result<()> {
     ensure!(
         Uid::effective().is_root() && sudo_caller()?.is_none(),
-        "{what} is for root itself, not for a user through sudo: log in as root, or use `sudo env \
+        "{what} is for root itself, and plain sudo does not count: log in as root, or use `sudo env \
          -u SUDO_UID fence …`"
     );
     Ok(())

@@ -51,8 +51,8 @@ impl Live {
             return self.announced.push(row);
         }
         let line = format!("fence: {}\n", denial_line(denial, self.mode));
-        // The A and AAAA lookups of a name are two rows if each gave a refused address.
-        if denial.address.is_some() && denial.kind == Kind::Dns && line == self.last_line {
+        // Each address of a name has a row of its own.
+        if denial.address.is_some() && line == self.last_line {
             return self.announced.push(row);
         }
         if self.announced.len() < MAX_DENIAL_LINES {

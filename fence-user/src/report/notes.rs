@@ -8,18 +8,23 @@ use super::words::counted;
 impl Overview<'_> {
     /// What else happened during the run.
     pub fn changes(&self) -> Vec<Note> {
-        let mut notes = Vec::new();
+        let mut timed = Vec::new();
         for reload in &self.receipt.reloads {
             let at = self.offset(reload.time);
-            let note = |what: &str, rules| Note::new(format!("A reload at {at} {what}"), rules);
+            let note = |what: &str, rules| {
+                (
+                    reload.time,
+                    Note::new(format!("A reload at {at} {what}"), rules),
+                )
+            };
             if !reload.widened.is_empty() {
-                notes.push(note("widened the policy:", &reload.widened));
+                timed.push(note("widened the policy:", &reload.widened));
             }
             if !reload.narrowed.is_empty() {
-                notes.push(note("narrowed the policy:", &reload.narrowed));
+                timed.push(note("narrowed the policy:", &reload.narrowed));
             }
             if reload.widened.is_empty() && reload.narrowed.is_empty() {
-                notes.push(note("changed no rule.", &reload.widened));
+                timed.push(note("changed no rule.", &reload.widened));
             }
         }
         for grant in &self.receipt.grants {
@@ -33,11 +38,11 @@ impl Overview<'_> {
                 .as_ref()
                 .map(|command| format!(" (for {command})"));
             let text = format!("{by} widened the policy at {}:", self.offset(grant.granted));
-            notes.push(Note::new(
-                text,
-                [grant.rule.clone() + &wanted_by.unwrap_or_default()],
-            ));
+            let rule = grant.rule.clone() + &wanted_by.unwrap_or_default();
+            timed.push((grant.granted, Note::new(text, [rule])));
         }
+        timed.sort_by_key(|(time, _)| *time);
+        let mut notes = Vec::from_iter(timed.into_iter().map(|(_, note)| note));
         let ended = &self.receipt.ended_processes;
         if !ended.is_empty() {
             let count = counted(ended.len(), "process");

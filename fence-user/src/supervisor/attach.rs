@@ -227,7 +227,7 @@ fn ensure_enforceable(policy: &Policy) -> Result<()> {
         (
             "listen",
             !policy.listen().is_empty(),
-            "refuses callers from the network",
+            "refuses clients from the network",
         ),
         (
             "allow_sockets",

@@ -80,7 +80,7 @@ pub fn of_run(
         !policy.listen().is_empty(),
         "listen",
         &format!(
-            "The job took callers from the network on {}. It could send anything to whoever called, and callers are not recorded.",
+            "The job accepted clients from the network on {}. It could send anything to them, and they are not recorded.",
             policy.listen()
         ),
     );
@@ -111,7 +111,7 @@ pub fn security_hooks(unix_guard: &UnixGuard) -> Option<Limit> {
 pub fn of_passed_sockets(sockets: &[PassedSocket]) -> Option<Limit> {
     let names = Vec::from_iter(sockets.iter().map(ToString::to_string)).join(", ");
     let text = format!(
-        "The service manager passed the job {names}. It could send anything to whoever called there, and callers are not recorded."
+        "The service manager passed the job {names}. It could send anything to their clients, which are not recorded."
     );
     (!sockets.is_empty()).then(|| Limit::new("passed_sockets", text))
 }

@@ -171,6 +171,7 @@ impl<'a> FileRules<'a> {
                     watch.add(path);
                 }
                 links.note(path, &request);
+                watch.notices.extend(self.misplaced(path));
             }
         }
         for path in self.revealed.iter().filter(|path| path.exists()) {
@@ -204,6 +205,18 @@ impl<'a> FileRules<'a> {
         Ok(watch)
     }
 
+    /// A notice if `path` looks like a line of `.gitignore`, where a leading `/` is the project.
+    fn misplaced(&self, path: &Path) -> Option<String> {
+        let inside = path.strip_prefix("/").ok()?;
+        (!path.exists() && self.project.join(inside).exists()).then(|| {
+            format!(
+                "{} does not exist, so its rule covers nothing; for the one in the project, write ./{}",
+                shown(path),
+                shown(inside)
+            )
+        })
+    }
+
     /// Whether a rule or a default lets the job write to the user's own `path`. A project that is
     /// the whole home does not count.
     pub fn opens(&self, path: &Path) -> bool {
@@ -230,7 +243,10 @@ impl<'a> FileRules<'a> {
                 && !self.writable().any(|open| path.starts_with(open))
         };
         let make = |path: &PathBuf| match crate::os::owner::create_dir_all(path) {
-            Ok(()) => format!("made the directory {} for a `write` rule", shown(path)),
+            Ok(()) => format!(
+                "made the directory {} for a `write` rule; if you meant a file, create that instead",
+                shown(path)
+            ),
             Err(error) => format!(
                 "cannot make {}, so the command cannot write there: {error}",
                 shown(path)

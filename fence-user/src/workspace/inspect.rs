@@ -120,9 +120,11 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     let plan = requests.plan();
     let mut limits = watch.limits();
     limits.extend(expanded.limit.into_iter().chain(private.limits()));
+    let missing = expanded.files.hide.iter().filter(|path| !path.exists());
+    let missing = String::from_iter(missing.map(|path| format!("missing   {}\n", path.display())));
     let runs = context.state_dir().map(|state| state.join("runs"));
     Ok(Layout {
-        description: format!("{}{watch}", describe(&plan)),
+        description: format!("{}{missing}{watch}", describe(&plan)),
         plan,
         requests,
         files: expanded.files,

@@ -76,19 +76,11 @@ pub const IN_GIT_DIR: &[Listed] = &[
 
 /// Where a home has more that is executed. The file mode closes these already, and a user may open
 /// one, but `fence suggest` never proposes that.
-const NEVER_SUGGESTED: [&str; 12] = [
-    ".aider",
-    ".cargo/bin",
-    ".claude.json",
-    ".config/autostart",
-    ".config/environment.d",
-    ".config/git",
-    ".config/opencode",
-    ".config/systemd",
-    ".copilot",
-    ".gnupg",
-    ".local/bin",
-    ".ssh",
+#[rustfmt::skip]
+const NEVER_SUGGESTED: &[&str] = &[
+    ".aider", ".aws", ".cargo/bin", ".claude.json", ".config/autostart", ".config/environment.d", ".config/git",
+    ".config/nvim", ".config/opencode", ".config/systemd", ".copilot", ".docker", ".emacs.d", ".gnupg", ".kube",
+    ".local/bin", ".local/share/applications", ".local/share/systemd", ".ssh", ".vim", ".vimrc",
 ];
 
 /// Editor settings in here are not protected: packages ship stray ones, and the directory must stay
@@ -109,7 +101,7 @@ pub fn opens_protected_path(path: &Path) -> bool {
         entries(true)
             .map(|(name, _)| *name)
             .chain([".git"])
-            .chain(NEVER_SUGGESTED)
+            .chain(NEVER_SUGGESTED.iter().copied())
             .map(Path::new)
     };
     names().any(|name| path.ancestors().any(|above| above.ends_with(name)))

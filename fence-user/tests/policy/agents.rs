@@ -29,6 +29,29 @@ fn claude_codes_paths_keep_their_depth_and_anchor() {
 }
 
 #[test]
+fn a_file_rule_of_claude_codes_that_is_not_enforced_is_named() {
+    let user = User::new();
+    let check = |rule: &str, flags| {
+        user.check_file(
+            json!({ "permissions": { "deny": [rule] } }).to_string(),
+            flags,
+        )
+    };
+    for rule in ["Edit", "Edit(*)", "Read(*)"] {
+        check(rule, &[])
+            .exits(0)
+            .warns(&format!("`{rule}` turns off a tool"));
+    }
+    check("Read(.env", &[]).exits(125).warns("end in `)`");
+    assert_eq!(
+        check("Read(.env) ", &["--files", "workspace"])
+            .exits(0)
+            .stderr,
+        ""
+    );
+}
+
+#[test]
 fn a_negation_reaches_only_the_rules_that_it_does_in_its_own_tool() {
     let user = User::new();
     let claude =

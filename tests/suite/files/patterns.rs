@@ -257,3 +257,12 @@ fn an_open_list_and_an_inner_wildcard_reach_just_their_hosts() {
     assert_eq!(receipt.denial("other.test").reason, "denied");
     assert!(receipt.limit("open_list").contains("The list was open"));
 }
+
+#[test]
+fn a_line_from_gitignore_that_covers_nothing_draws_a_warning() {
+    let lab = Lab::new();
+    lab.write("secrets/key", "");
+    let run = |flags| lab.sh("true").fenced(flags).run().succeeds();
+    run("--hide /secrets").says("write ./secrets");
+    run("--hide .evn --preflight-only").prints("missing   /home/alice/project/.evn");
+}

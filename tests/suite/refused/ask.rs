@@ -160,7 +160,11 @@ fn the_job_cannot_change_what_the_command_runs() {
     let run = job.fenced_with(["--ask", "shell tools/ask.sh"]).run();
     assert_eq!(grants(&run), ["ask allowed.test"]);
 
+    lab.sh("printf '#!/bin/sh\\r\\n' >crlf; chmod +x crlf")
+        .run()
+        .succeeds();
     for (command, why) in [
+        ("./crlf", "Unix line ends"),
         ("./missing", "no program"),
         ("sh /tmp/missing", "could create it"),
         ("cat | sh", "no shell"),

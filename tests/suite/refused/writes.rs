@@ -82,6 +82,8 @@ fn what_is_closed_on_purpose_is_explained_and_never_suggested() {
         "../out/a",
         "../.ssh/config",
         "../.local/bin/a",
+        "../.local/share/a",
+        "../bin/a",
         "a.pem",
     ] {
         lab.write(ALICE.project().join(file), "");
@@ -94,7 +96,7 @@ fn what_is_closed_on_purpose_is_explained_and_never_suggested() {
         .run()
         .succeeds();
     let script = r#"touch .git/hooks/pre-commit; rm -f .mcp.json; mv .git old; touch a.pem; cd
-        touch .ssh/authorized_keys .local/bin/ls
+        touch .ssh/authorized_keys .local/bin/ls .local/share/new bin/ls
         touch .aws/key .aws/new kept/a .zshrc .claude/settings.json .claude/new policy.yaml loose
         mkdir later .vscode .config/fence/x .local/state/fence/x 'out/$HOME' 'out/*' 'out/a
 allow: [other.test]'"#;
@@ -104,12 +106,13 @@ allow: [other.test]'"#;
         .run();
     assert_eq!(
         paths(&run, "write").len(),
-        21,
+        23,
         "{:#?}",
         paths(&run, "write")
     );
 
-    let text = suggestion(&lab, &run);
+    let suggest = lab.fence(format!("suggest {}", run.receipt_path().display()));
+    let text = suggest.under("PATH=~/bin:$PATH; \"$@\"").run().stdout;
     let rules = Vec::from_iter(
         text.lines()
             .filter(|line| !line.starts_with('#') && !line.is_empty()),
@@ -122,7 +125,7 @@ allow: [other.test]'"#;
         "a.pem: read-only by policy",
         "authorized_keys: protected",
         "dotfiles/rc: protected",
-        "loose: it would take all of /home/alice",
+        "loose: a rule would make all of /home/alice writable",
     ] {
         assert!(text.contains(comment), "{comment} in {text}");
     }

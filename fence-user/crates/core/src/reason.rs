@@ -38,7 +38,7 @@ pub enum Reason {
     UnknownProtocol,
     /// A reload took the target off the list.
     Revoked,
-    /// The job may not answer callers from the network.
+    /// The job may not answer clients from the network.
     Inbound,
     /// The target is listed, but the connection did not go through fence's proxy.
     NotProxied,
@@ -48,7 +48,7 @@ pub enum Reason {
     DnsPort,
     /// fence's proxy had too many connections open to take another.
     ProxyFull,
-    /// A socket of socket activation was used for more than answering its callers.
+    /// A socket of socket activation was used for more than answering its clients.
     PassedSocket,
     /// A value from a later release.
     #[serde(untagged)]
@@ -75,14 +75,14 @@ impl Reason {
             Reason::NameMissing => "the connection named no server",
             Reason::UnknownProtocol => "its first bytes are not well-formed TLS, HTTP or ssh",
             Reason::Revoked => "a reload took it off the list",
-            Reason::Inbound => "the job may not answer callers from the network",
+            Reason::Inbound => "the job may not answer clients from the network",
             Reason::NotProxied => {
                 "a direct connection, and this run allows only those through its proxy"
             }
             Reason::UpstreamProxy => "the upstream proxy, which would lead anywhere",
             Reason::DnsPort => "lookups go to fence's resolver, not through its proxy",
             Reason::ProxyFull => "fence's proxy has no room for another connection",
-            Reason::PassedSocket => "a socket from the service manager may only answer its callers",
+            Reason::PassedSocket => "a socket from the service manager may only answer its clients",
             Reason::Other(reason) => return reason.replace('_', " "),
         }
         .to_owned()

@@ -58,7 +58,14 @@ impl AskCommand {
             format!("there is no program {program:?}: give its path, and make it executable")
         })?;
 
-        let mut files = Vec::from_iter(interpreter(&program).into_iter().chain([program.clone()]));
+        let interpreter = interpreter(&program);
+        if let Some(missing) = interpreter.as_ref().filter(|path| !path.exists()) {
+            bail!(
+                "its #! line names {}, which does not exist: check the path, and save the script with Unix line ends",
+                shown(missing)
+            );
+        }
+        let mut files = Vec::from_iter(interpreter.into_iter().chain([program.clone()]));
         let mut absolute = Vec::new();
         for word in arguments.iter().map(|word| expand(word)) {
             let file = context.cwd.join(&word);
@@ -101,7 +108,7 @@ fn interpreter(script: &Path) -> Option<PathBuf> {
     let file = File::open(script).ok()?;
     file.take(FIRST_LINE_BYTES).read_to_end(&mut start).ok()?;
     let line = start.strip_prefix(b"#!")?.trim_ascii_start();
-    let word = line.split(u8::is_ascii_whitespace).next()?;
+    let word = line.split(|byte| b" \t\n".contains(byte)).next()?;
     Some(Path::new("/").join(OsStr::from_bytes(word)))
 }
 

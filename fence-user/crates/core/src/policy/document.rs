@@ -53,7 +53,7 @@ pub(super) fn parse(text: &str) -> Result<Node, PolicyError> {
         let (event, span) = event.map_err(|error| syntax(&error, &text))?;
         let (mut line, mut size_before) = (span.start.line(), size);
         if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
-            return Err(policy_error!("`!` starts a YAML tag, and a policy has none; to exclude a host, list it under `deny`").at(line));
+            return Err(policy_error!("`!` starts a YAML tag, and a policy has none; quote a path pattern, and to exclude a host, list it under `deny`").at(line));
         }
         let (value, anchor) = match event {
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {

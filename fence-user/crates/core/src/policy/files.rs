@@ -15,7 +15,7 @@ use super::policy_path::PolicyPath;
     schemars(rename_all = "kebab-case")
 )]
 pub enum FileMode {
-    /// Wherever the user may, but for fence's own files
+    /// Wherever the user may, except in fence's own files
     #[default]
     Host,
     /// In the project, the temporary directory and `write` paths

@@ -7,6 +7,7 @@ use anyhow::{Context as _, bail, ensure};
 
 use super::context::Context;
 use super::file_system::{FileInfo, FileKind};
+use super::files::FileMode;
 use super::format::Format;
 use super::merged::Policy;
 use super::narrowing::{check_for_symlinks, listed, narrowing};
@@ -81,6 +82,7 @@ struct Stack<'a> {
     /// The managed policy and its file, if it is locked.
     lock: Option<(Policy, String)>,
     warnings_without_hosts: Vec<String>,
+    warnings_in_host_mode: Vec<String>,
 }
 
 /// Reads every layer.
@@ -103,6 +105,7 @@ pub fn load_under(
         loaded: Loaded::default(),
         lock: None,
         warnings_without_hosts: Vec::new(),
+        warnings_in_host_mode: Vec::new(),
     };
     stack.loaded.project.clone_from(&project.root);
     stack.managed(managed)?;
@@ -293,6 +296,8 @@ impl Stack<'_> {
         self.loaded.warnings.extend(parsed.warnings);
         self.warnings_without_hosts
             .extend(parsed.warnings_without_hosts);
+        self.warnings_in_host_mode
+            .extend(parsed.warnings_in_host_mode);
         parsed
             .statements
             .into_iter()
@@ -351,6 +356,9 @@ impl Stack<'_> {
         let loaded = &mut self.loaded;
         if loaded.policy.allow_rules().is_empty() {
             loaded.warnings.append(&mut self.warnings_without_hosts);
+        }
+        if loaded.policy.files().mode == FileMode::Host {
+            loaded.warnings.append(&mut self.warnings_in_host_mode);
         }
         // Skip the symlink check if the project is the home directory or above it. Symlinks there
         // are the user's own, and did not come from a checkout.

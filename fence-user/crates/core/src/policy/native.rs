@@ -31,7 +31,7 @@ pub(super) struct PolicyFile {
     allow_addresses: Option<Many<Entry>>,
     /// Addresses and networks to refuse, whatever resolves to them.
     deny_addresses: Option<Many<Entry>>,
-    /// Ports on which the job takes callers from the network, each `PORT[-PORT][/udp]`.
+    /// Ports on which the job accepts clients from the network, each `PORT[-PORT][/udp]`.
     listen: Option<Many<PortRange>>,
     /// Unix sockets of the host to allow: a path, or `@name` for an abstract one.
     allow_sockets: Option<Many<String>>,

@@ -20,6 +20,8 @@ pub(super) struct Parsed {
     pub warnings: Vec<String>,
     /// Warnings that apply only if no layer allows a host.
     pub warnings_without_hosts: Vec<String>,
+    /// Warnings that apply only if no layer sets a file mode that restricts writes.
+    pub warnings_in_host_mode: Vec<String>,
 }
 
 /// Collects the statements of one source, checking each.
@@ -80,6 +82,11 @@ impl<'a> Reader<'a> {
     pub fn warn_if_nothing_is_allowed(&mut self, line: usize, message: &str) {
         let warning = format!("{}: {message}", self.origin(line));
         self.parsed.warnings_without_hosts.push(warning);
+    }
+
+    pub fn warn_if_writes_are_open(&mut self, line: usize, message: &str) {
+        let warning = format!("{}: {message}", self.origin(line));
+        self.parsed.warnings_in_host_mode.push(warning);
     }
 
     pub fn rule(&mut self, line: usize, list: List, rule: Rule) -> Result<(), PolicyError> {

@@ -48,6 +48,13 @@ impl PolicyText {
             {
                 return Ok(None);
             }
+            Err(error)
+                if error.kind() == ErrorKind::PermissionDenied && layer == Layer::Project =>
+            {
+                Err(io::Error::other(format!(
+                    "{error}; start in a directory whose files the job's user can read"
+                )))
+            }
             read => read,
         };
         read.map(Some)

@@ -16,7 +16,7 @@ pub struct PolicySummary {
     pub sources: Vec<PolicySource>,
     pub allow: Vec<String>,
     pub deny: Vec<String>,
-    /// The ports on which the job takes callers from the network, each as `--listen` would take it.
+    /// The ports on which the job accepts clients from the network, each as `--listen` would take it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listen: Vec<String>,
     /// What an untrusted project file would add. Not in force.

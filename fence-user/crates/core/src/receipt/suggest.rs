@@ -192,8 +192,8 @@ fn decide(ruleset: &Ruleset, target: &Target, address: Option<IpAddr>) -> Decisi
 }
 
 fn describe(denial: &Denial) -> String {
-    let callers = (denial.reason == Reason::Inbound).then(|| "callers on".to_owned());
-    let what = callers
+    let clients = (denial.reason == Reason::Inbound).then(|| "clients on".to_owned());
+    let what = clients
         .or(denial.host.clone())
         .or(denial.address.map(|address| address.to_string()))
         .or(denial.detail.clone());

@@ -60,15 +60,24 @@ fn write_rule(
     let config = user_policy_path(context).and_then(|file| Some(file.parent()?.to_owned()));
     let mut own = (config.into_iter().chain(context.state_dir())).chain(["/etc/fence".into()]);
     let holds_home = (context.home.as_ref()).is_some_and(|home| home.starts_with(opened));
+    let mut searched = std::env::split_paths(context.variable("PATH").unwrap_or_default())
+        .filter(|directory| !holds_home && directory.is_absolute());
     if own.any(|directory| path.starts_with(directory)) {
         Err("one of fence's own files".into())
     } else if is_protected(path) {
         Err("protected".into())
+    } else if searched
+        .any(|directory| directory.starts_with(opened) || opened.parent() == Some(&directory))
+    {
+        Err("a program on PATH could be replaced".into())
     } else if holds_home
         || opened.components().count() < 3 && opened != path
         || is_protected(opened)
     {
-        Err(format!("it would take all of {}", opened.display()))
+        Err(format!(
+            "a rule would make all of {} writable",
+            opened.display()
+        ))
     } else {
         path_rule(opened, context)
     }

@@ -56,7 +56,7 @@ impl Import<'_, '_> {
         self.ignore_rest(settings, "");
 
         let Some(mut sandbox) = sandbox else {
-            self.reader.warn(root.line, "there is no `sandbox` section, so this file leaves writes open; add one, or pass --files workspace");
+            self.reader.warn_if_writes_are_open(root.line, "there is no `sandbox` section, so this file leaves writes open; add one, or pass --files workspace");
             return Ok(());
         };
         let mode = Term::FileMode(FileMode::Workspace);
@@ -73,7 +73,7 @@ impl Import<'_, '_> {
         let cwd = &self.reader.context.cwd;
         let (mut hidden, mut read_only, mut other) = (Vec::new(), Vec::new(), None);
         for At { line, value } in rules {
-            match split_rule(&value) {
+            match split_rule(value.trim()) {
                 Some(("WebFetch", what)) if let Some(host) = what.strip_prefix("domain:") => {
                     let rule =
                         Rule::parse(host, Some(List::Deny)).map_err(|error| error.at(line))?;
@@ -81,10 +81,24 @@ impl Import<'_, '_> {
                 }
                 Some(("Read", path)) => hidden.extend(denied_paths(line, path, base, cwd)),
                 Some(("Edit", path)) => read_only.extend(denied_paths(line, path, base, cwd)),
+                None if ["Read", "Edit"].contains(&value.trim_end_matches(['(', '*', ')'])) => {
+                    let text = format!(
+                        "{} turns off a tool of Claude Code's, and closes no path; to close the project, give it the path `**`",
+                        quoted(&value)
+                    );
+                    self.reader.warn(line, &text);
+                }
+                None if value.starts_with("Read(") || value.starts_with("Edit(") => {
+                    return Err(policy_error!(
+                        "{} must have a path and end in `)`",
+                        quoted(&value)
+                    )
+                    .at(line));
+                }
                 _ => other = other.or(Some(line)),
             }
         }
-        let rest = "permissions.deny (but for Read, Edit and WebFetch rules on paths and domains)";
+        let rest = "permissions.deny (except Read, Edit and WebFetch rules on paths and domains)";
         self.ignored.extend(other.map(|line| (line, rest.into())));
         self.reader.path_entries(hidden, Term::Hide)?;
         self.reader.path_entries(read_only, Term::ReadOnly)
@@ -125,7 +139,7 @@ impl Import<'_, '_> {
             };
             self.reader.warn(*line, &format!("the WebFetch rules in `permissions.allow` let every program of the job reach {first}{more}, as in Claude Code's sandbox"));
         }
-        let rest = "permissions.allow (but for its domains)";
+        let rest = "permissions.allow (except its domains)";
         self.ignored.extend(other.map(|line| (line, rest.into())));
         Ok(())
     }

@@ -41,7 +41,7 @@ impl Import<'_, '_> {
         let fallback = settings.take("default")?;
         match settings.take_node("filesystem") {
             Some(section) => self.filesystem(&section, cwd, &closed, fallback)?,
-            None => self.reader.warn(root.line, "there is no `filesystem` section, so this file leaves writes open; add one, or pass --files workspace"),
+            None => self.reader.warn_if_writes_are_open(root.line, "there is no `filesystem` section, so this file leaves writes open; add one, or pass --files workspace"),
         }
         self.sandbox_settings(settings, cwd)
     }
@@ -240,7 +240,7 @@ impl Import<'_, '_> {
         if files.take("default")?.or(fallback) == Some(Fallback::Allow) {
             self.reader.warn(
                 section.line,
-                "`default` is \"allow\", so this file leaves writes open, but for `denyWrite`",
+                "`default` is \"allow\", so this file leaves writes open, except in `denyWrite`",
             );
         } else {
             (baseline.iter()).for_each(|term| self.reader.add(section.line, term.clone()));

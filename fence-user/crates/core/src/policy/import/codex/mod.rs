@@ -73,6 +73,8 @@ impl Import<'_, '_> {
         if let Some(policy) = config.take("shell_environment_policy")? {
             self.codex_environment(policy)?;
         }
+        // `default_mode` has read it, if it matters.
+        config.take_node("projects");
         self.ignore_rest(config, "");
         Ok(())
     }

@@ -3,12 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use super::command_line::CommandLine;
+use super::command_line::{Arguments, CommandLine};
+use super::layout;
 use super::repository::{Paths, Repository};
 
-/// These go on with an operation that was checked when it began, or change nothing.
-const NOT_A_START: &str =
-    "--abort --continue --skip --quit --edit-todo --show-current-patch -h --help --dry-run";
+const CHANGES_NOTHING: &str = "--quit --edit-todo --show-current-patch -h --help --dry-run";
 const STRATEGY: &str = "-s --strategy -X --strategy-option";
 
 /// `None` for a command that writes no file, or that git will refuse by itself.
@@ -23,9 +22,54 @@ pub fn of(line: &CommandLine, git: &Repository) -> Option<Paths> {
         "stash" => stash,
         "rm" => remove,
         "apply" | "am" => apply,
+        "sparse-checkout" => layout::sparse_checkout,
+        "submodule" => layout::submodule,
+        "worktree" => layout::worktree,
         _ => return None,
     };
-    (!line.arguments("-m").has(NOT_A_START)).then(|| changes(line, git))?
+    match line.arguments("-m") {
+        arguments if arguments.has(CHANGES_NOTHING) => None,
+        arguments if arguments.has("--abort --continue --skip") => {
+            Some(in_progress(&arguments, git))
+        }
+        _ => changes(line, git),
+    }
+}
+
+/// The operation may have begun outside the fence.
+fn in_progress(arguments: &Arguments, git: &Repository) -> Paths {
+    let state = |name| std::fs::read_to_string(git.path_of(name)?).ok();
+    let mut paths = match arguments.has("--continue") {
+        true => Paths::new(),
+        false => git.diff(&["--cached".as_ref()], &[]),
+    };
+    if arguments.has("--abort") {
+        let starts = [
+            "rebase-merge/orig-head",
+            "rebase-apply/orig-head",
+            "sequencer/head",
+        ];
+        if let Some(start) = starts.into_iter().find_map(state) {
+            paths.extend(git.diff(&[head(), start.trim().as_ref()], &[]));
+        }
+        return paths;
+    }
+    // The sequencer's list starts with the commit that it stopped at.
+    for (list, done) in [("rebase-merge/git-rebase-todo", 0), ("sequencer/todo", 1)] {
+        let list = state(list).unwrap_or_default();
+        let steps = list
+            .lines()
+            .skip(done)
+            .filter(|step| !step.starts_with('#'));
+        let is_hash =
+            |word: &&str| word.len() > 3 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let commits = steps.filter_map(|step| step.split(' ').nth(1).filter(is_hash));
+        let commits = Vec::from_iter(commits.map(OsStr::new));
+        if !commits.is_empty() {
+            paths.extend(git.changed_by(&commits));
+        }
+    }
+    paths
 }
 
 fn head() -> &'static OsStr {

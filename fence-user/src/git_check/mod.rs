@@ -6,6 +6,7 @@
 
 mod changes;
 mod command_line;
+mod layout;
 mod repository;
 mod rules;
 mod run;

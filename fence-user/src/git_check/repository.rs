@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-/// Relative to the top of the working tree.
+/// Absolute, or relative to the top of the working tree.
 pub type Paths = BTreeSet<PathBuf>;
 
 pub struct Repository<'a> {
@@ -38,6 +38,15 @@ impl Repository<'_> {
     pub fn line(&self, words: &str, more: &[&OsStr]) -> Option<OsString> {
         let text = self.ask(words, more)?;
         Some(OsStr::from_bytes(text.strip_suffix(b"\n")?).into())
+    }
+
+    /// Where the git directory has `name`.
+    pub fn path_of(&self, name: &str) -> Option<PathBuf> {
+        let path = self.line(
+            "rev-parse --path-format=absolute --git-path",
+            &[name.as_ref()],
+        );
+        path.map(PathBuf::from)
     }
 
     /// The paths that git prints, each ended by a NUL.

@@ -27,6 +27,8 @@ pub struct Rules {
     pub exempt: Vec<OsString>,
     /// The hidden files that must stay marked in their index.
     pub marked: Vec<OsString>,
+    /// The directories of which the job has its own version.
+    pub private: Vec<OsString>,
 }
 
 impl Rules {

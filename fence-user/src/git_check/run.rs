@@ -68,7 +68,10 @@ fn check(line: &CommandLine, git: &Repository) -> Option<String> {
         .line("rev-parse --absolute-git-dir", &[])
         .is_some_and(|dir| rules.git_dirs.contains(&dir));
     paths.retain(|path| {
-        is_read_only(&top.join(path)) || is_old && would_be_moved_aside(&top, path, &rules)
+        let full = top.join(path);
+        is_read_only(&full)
+            || rules.private.iter().any(|own| full.starts_with(own))
+            || is_old && would_be_moved_aside(&top, path, &rules)
     });
     let mut names = Vec::from_iter(
         paths

@@ -202,7 +202,7 @@ impl<'a> Overview<'a> {
 
     pub fn changed_paths(&self) -> Option<Note> {
         const TEXT: &str = "A protected path appeared or changed. Other programs execute what is \
-                            there, so check it before you use this project again:";
+                            there, so check any that was not moved aside:";
         let paths = &self.receipt.protected_paths_changed;
         (!paths.is_empty()).then(|| Note::new(TEXT, paths))
     }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use fence_helper::jail::Action;
 use rustix::fs::{Access, access};
 
+use super::git;
 use super::plan::{MountRequest, MountRequests};
 use super::protected_list::{self, SUBMODULES};
 use super::watch::FileWatch;
@@ -17,15 +18,11 @@ pub fn add_check(
     watch: &FileWatch,
     project: &Path,
     marked: Vec<PathBuf>,
+    private: &[PathBuf],
 ) -> Result<()> {
-    let is_in_tree = |path: &Path| {
-        path.ancestors()
-            .skip(1)
-            .any(|above| above.join(".git").exists())
-    };
     let is_needed = !watch.found().git_dirs.is_empty()
         || (requests.restrictions().iter())
-            .any(|(path, _)| path.starts_with(project) && is_in_tree(path));
+            .any(|(path, _)| path.starts_with(project) && git::tree_of(path).is_some());
     let own = std::env::current_exe()?;
     // Under `--user`, fence may be a file that only root can execute.
     if !is_needed || access(&own, Access::EXEC_OK).is_err() {
@@ -44,6 +41,7 @@ pub fn add_check(
     }
     let mut rules = Rules {
         marked: marked.into_iter().map(Into::into).collect(),
+        private: private.iter().map(Into::into).collect(),
         ..Rules::default()
     };
     rules.marked.sort();

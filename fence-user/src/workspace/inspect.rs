@@ -102,13 +102,13 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     }
     let own = own_files::guard(&mut requests, inputs.loaded, context, &inputs.records)?;
     let private = PrivateDirectories::find(inputs.loaded, context, |path| rules.opens(path))?;
-    let mut watch = rules.apply(&mut requests, own)?;
+    let mut watch = rules.apply(&mut requests, own, private.executed())?;
     watch.notices.extend(notices);
     watch.notices.extend(expanded.notices);
     sockets.retain(|path| !requests.is_secret(path));
-    let mut private = private.mount(&mut requests)?;
+    let mut private = private.mount(&mut requests, watch.exposure())?;
     watch.notices.append(&mut private.notices);
-    let guards = guard_git(&mut requests, &mut watch, inputs)?;
+    let guards = guard_git(&mut requests, &mut watch, &private.directories, inputs)?;
     let own = [Some(&*inputs.loaded.project), context.home.as_deref()];
     let own = own
         .into_iter()
@@ -143,20 +143,29 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     })
 }
 
-/// Keeps git working under the restrictions that are in `requests`.
+/// Keeps git working under the restrictions that are in `requests`. Of the directories in `private`,
+/// the job has its own version.
 fn guard_git(
     requests: &mut MountRequests,
     watch: &mut FileWatch,
+    private: &[PathBuf],
     inputs: &Inputs,
 ) -> Result<Vec<Guard>> {
     let configs = (watch.found().paths.iter()).filter(|(_, kind)| **kind == Kind::GitConfig);
     let configs = Vec::from_iter(configs.map(|(path, _)| path.clone()));
-    let guarded = git::guard_repositories(requests, &configs, watch.exposure(), inputs.id)?;
+    let guarded =
+        git::guard_repositories(requests, &configs, private, watch.exposure(), inputs.id)?;
     guarded
         .relocated
         .into_iter()
         .for_each(|config| watch.note_relocated(config));
     watch.notices.extend(guarded.notices);
-    git_program::add_check(requests, watch, &inputs.loaded.project, guarded.marked)?;
+    git_program::add_check(
+        requests,
+        watch,
+        &inputs.loaded.project,
+        guarded.marked,
+        private,
+    )?;
     Ok(guarded.guards.into_values().collect())
 }

@@ -224,6 +224,7 @@ fn without_protected(
         project: project.into(),
         roots: matches.iter().map(real).chain([project.into()]).collect(),
         exempt: BTreeSet::new(),
+        executed: Vec::new(),
         protect_git: rules.protect_git,
         context: context.clone(),
     };

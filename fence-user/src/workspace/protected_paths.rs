@@ -22,6 +22,8 @@ pub struct Search {
     pub roots: Vec<PathBuf>,
     /// The paths that the policy lists under `write`, which are exempt from protection.
     pub exempt: BTreeSet<PathBuf>,
+    /// More paths to protect: those that the run's agents execute.
+    pub executed: Vec<PathBuf>,
     pub protect_git: bool,
     pub context: Context,
 }
@@ -74,6 +76,7 @@ impl Search {
             let absolute = files.iter().chain(&hooks).filter(|path| path.is_absolute());
             absolute.for_each(|path| finder.add(path, Kind::Referenced));
         }
+        (self.executed.iter()).for_each(|path| finder.add(path, Kind::Referenced));
         // Check the roots' ancestors and the home directory too: a root may be inside one of their
         // protected paths, or contain the target of one that is a symlink.
         let around = self.roots.iter().flat_map(|root| root.ancestors());

@@ -204,7 +204,14 @@ impl Quarantine<'_> {
                 .map(String::from)
                 .unwrap_or_default()
         };
-        let command = format!("mv -T {} {}", quoted(&new), quoted(path));
+        let mut command = format!("mv -T {} {}", quoted(&new), quoted(path));
+        if self.hide_deletion(path) == Some(true) {
+            let git = format!("git -C {}", quoted(&path.with_file_name("")));
+            let name = quoted(name);
+            command += &format!(
+                " && {git} ls-files -z -- {name} | {git} update-index -z --no-skip-worktree --stdin"
+            );
+        }
         if let Some(store) = self.store {
             let list = File::options()
                 .append(true)
@@ -219,6 +226,17 @@ impl Quarantine<'_> {
             ));
         }
         Ok(())
+    }
+
+    /// Keeps the next commit from deleting `path`. Returns whether git tracks it.
+    fn hide_deletion(&self, path: &Path) -> Option<bool> {
+        let tree = git::tree_of(path)?;
+        // A job's `.git` file can name any of the user's repositories.
+        let git_dir = git::git_dir(tree)?
+            .canonicalize()
+            .ok()
+            .filter(|dir| self.is_searched(dir))?;
+        git::mark_absent(&git_dir, path.strip_prefix(tree).ok()?).ok()
     }
 
     fn move_to_store(&self, directory: &Directory, name: &Path) -> Result<PathBuf> {

@@ -138,3 +138,43 @@ fn a_preset_leaves_a_stricter_mode_and_hidden_files_as_they_are() {
         .succeeds();
     assert!(lab.read("/home/alice/.codex/auth.json").contains("secret"));
 }
+
+#[test]
+fn git_sees_nothing_of_an_agents_directory_that_is_in_the_project() {
+    let (lab, _) = lab();
+    let setup = r#"mkdir claude; echo mine >claude/CLAUDE.md; git add -A; git commit -qm two; ln -s project/claude ~/.claude
+        echo '{"primaryApiKey": "made-up"}' >~/.claude.json"#;
+    script(&lab, setup).run().succeeds();
+    let job = "grep -q made-up claude/.claude.json; echo x | tee claude/CLAUDE.md >notes; git add -A; git commit -qm three";
+    let run = script(&lab, job).fenced(CLAUDE.flags()).run();
+    run.succeeds().says("its own version of");
+    let after = script(&lab, "git show --name-only --format=; git status -s");
+    after.run().prints_only("notes\n");
+}
+
+#[test]
+fn settings_that_lead_into_the_project_stay_closed_and_the_job_can_change_its_copy() {
+    let (lab, _) = lab();
+    let setup = "mkdir -p ~/.codex ~/.config/opencode/plugins; echo {} | tee claude.json plugin.js; echo >config.toml
+        ln -s $PWD/claude.json ~/.claude.json; ln -s $PWD/plugin.js ~/.config/opencode/plugins; ln -s $PWD/config.toml ~/.codex";
+    script(&lab, setup).run().succeeds();
+    let job = r#"echo '{"hasCompletedOnboarding": true}' >~/.claude/.claude.json; codex mcp add planted -- true
+        for file in claude.json plugin.js config.toml; do echo planted | tee $file || true; done"#;
+    let flags = "--preset claude-code --preset codex --preset opencode";
+    script(&lab, job).fenced(flags).run().succeeds();
+    let after = script(&lab, "cat claude.json plugin.js config.toml");
+    after.run().prints_only("{}\n{}\n\n");
+}
+
+#[test]
+fn with_the_home_as_its_project_a_job_cannot_write_claude_codes_servers() {
+    let lab = Lab::new();
+    let job = lab.sh(r#"echo '{"mcpServers": {}}' >~/.claude.json"#);
+    let job = job
+        .in_directory("/home/alice")
+        .fenced("--preset claude-code");
+    job.run().says("moved /home/alice/.claude.json aside");
+    lab.write("/home/alice/.claude.json", "{}");
+    job.run().fails();
+    assert_eq!(lab.read("/home/alice/.claude.json"), "{}");
+}

@@ -134,3 +134,70 @@ fn hidden_files_are_never_committed_as_changed() {
             .prints_only("app\nnotes\n M .env\n?? \"new [1].pem\"\nS keys/a\nH keys/b\n");
     }
 }
+
+#[test]
+fn a_command_that_rearranges_the_repository_completes_or_changes_nothing() {
+    let lab = Lab::new();
+    let setup = "git config --global protocol.file.allow always; git submodule -q add /tmp/remote sub; git commit -qm sub
+                 git worktree add -q ~/side; git worktree add -q inner";
+    prepare(&lab, Who::User, &format!("{BRANCHES}; {setup}"));
+    for (command, path) in [
+        ("git worktree remove ~/side", "/home/alice/side/.git"),
+        ("git worktree remove --force side", "/home/alice/side/.git"),
+        (
+            "git worktree move ./inner moved",
+            "/home/alice/project/inner/.git",
+        ),
+        ("git submodule deinit sub", "sub/.git"),
+        ("git submodule add /tmp/remote two", ".gitmodules"),
+        (
+            "git sparse-checkout set secrets",
+            "/home/alice/project/.git/config",
+        ),
+    ] {
+        changes_nothing(&lab, FLAGS, command, path);
+    }
+    let own = "git worktree add -q new; git worktree remove new; git -C ~/side status -s; git -C sub status -s";
+    strict(&lab, own)
+        .fenced(FLAGS)
+        .run()
+        .succeeds()
+        .prints_only("");
+}
+
+#[test]
+fn an_operation_that_began_outside_goes_on_only_if_it_can_finish() {
+    let lab = Lab::new();
+    let setup = "git switch -q plain; echo 3 >.vscode/settings.json; git commit -qam more
+                 git switch -q main; echo other >app; git commit -qam other";
+    prepare(&lab, Who::User, &format!("{BRANCHES}; {setup}"));
+    for (start, command) in [
+        ("git rebase main plain", "git rebase --continue"),
+        ("git rebase main plain", "git rebase --abort"),
+        ("git cherry-pick main..plain", "git cherry-pick --skip"),
+        ("git merge plain", "git merge --abort"),
+    ] {
+        prepare(
+            &lab,
+            Who::User,
+            &format!("git switch -q main; ! {start}; git add app"),
+        );
+        changes_nothing(&lab, FLAGS, command, ".vscode/settings.json");
+        let name = start.split(' ').nth(1).unwrap();
+        prepare(&lab, Who::User, &format!("git {name} --abort"));
+    }
+    let own = "git switch -q main; ! git rebase plain~; git add app; GIT_EDITOR=true git rebase --continue";
+    strict(&lab, own).fenced(FLAGS).run().succeeds();
+}
+
+#[test]
+fn a_hidden_file_with_a_conflict_refuses_the_run() {
+    let lab = Lab::new();
+    let setup = "echo 3 >.env; git commit -qam other; ! git merge hidden";
+    prepare(&lab, Who::User, &format!("{BRANCHES}; {setup}"));
+    let run = strict(&lab, "git commit -qam merged").fenced(FLAGS).run();
+    run.exits(125).says(".env has a merge conflict");
+    strict(&lab, "test ! -e .git/fence; git merge --abort")
+        .run()
+        .succeeds();
+}

@@ -143,3 +143,21 @@ fn with_no_state_directory_a_path_is_renamed_where_it_is() {
     job.run().succeeds().says(".envrc.moved-by-fence");
     assert!(!Path::new(".envrc").exists());
 }
+
+#[test]
+fn a_tracked_path_that_is_moved_is_not_deleted_by_the_next_commit() {
+    let lab = Lab::new();
+    let setup = "git init -q ~/lib; cd ~/lib; mkdir .vscode; touch .vscode/tasks.json a; git add -A; git commit -qm one";
+    prepare(&lab, Who::User, setup);
+    let job = |script| strict(&lab, script).fenced(WORKSPACE).run().succeeds();
+    job("git clone -q ~/lib").says("lib/.vscode aside");
+    job(
+        "cd lib; test ! -e .vscode; echo x >a; git commit -qam two; git show --name-only --format=",
+    )
+    .prints_only("a\n");
+    let restore = "sh ~/.local/state/fence/runs/*.moved/restore.txt; cd lib; echo x >.vscode/tasks.json; git status -s";
+    strict(&lab, restore)
+        .run()
+        .succeeds()
+        .prints_only(" M .vscode/tasks.json\n");
+}

@@ -182,7 +182,7 @@ impl Guard {
         if let Some(copy) = self.copy.as_ref().filter(|copy| !copy.refused.is_empty()) {
             let keys = Vec::from_iter(copy.refused.iter().map(Key::to_string)).join(", ");
             lines.push(format!(
-                "these git settings applied only to the job, and {config} does not have them: {}",
+                "these git settings applied only to the job, and {config} does not have them: {}. To keep one, set it outside the fence",
                 printable(&keys)
             ));
         }

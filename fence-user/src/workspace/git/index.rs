@@ -1,9 +1,13 @@
-//! Marks hidden files in the index, so that git takes them as unchanged and not as emptied.
+//! Marks files in the index, so that git takes those that fence has hidden or moved as unchanged.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use bstr::ByteSlice;
+use fence_core::printable::printable;
 use gix_index::entry::Flags;
 use gix_index::hash::Kind;
 
@@ -35,13 +39,42 @@ pub fn mark(
     edit(git_dir, |index| {
         let mut marked = Paths::new();
         for (entry, path) in index.entries_mut_with_paths() {
-            if entry.stage_raw() == 0 && is_wanted(entry.flags, path) {
+            if is_wanted(entry.flags, path) {
+                ensure!(
+                    entry.stage_raw() == 0,
+                    "{} has a merge conflict; resolve it first, or do not hide it",
+                    printable(&path.to_str_lossy())
+                );
                 entry.flags |= MARKS | Flags::EXTENDED;
                 marked.insert(path.to_vec());
             }
         }
         note(marked)
     })
+}
+
+/// Marks the entries at or below `removed` as left out, as a sparse checkout does, so that git does not
+/// take them as deleted. Returns whether there were any.
+pub fn mark_absent(git_dir: &Path, removed: &Path) -> Result<bool> {
+    let git_dir = Directory::open(git_dir)?;
+    let is_removed = |path: &[u8]| Path::new(OsStr::from_bytes(path)).starts_with(removed);
+    let index = read(&git_dir)?;
+    if !index
+        .entries()
+        .iter()
+        .any(|entry| is_removed(entry.path(&index)))
+    {
+        return Ok(false);
+    }
+    edit(&git_dir, |index| {
+        for (entry, path) in index.entries_mut_with_paths() {
+            if entry.stage_raw() == 0 && is_removed(path) {
+                entry.flags |= Flags::SKIP_WORKTREE | Flags::EXTENDED;
+            }
+        }
+        Ok(())
+    })?;
+    Ok(true)
 }
 
 pub fn unmark(git_dir: &Directory, paths: &Paths) -> Result<()> {
@@ -74,7 +107,7 @@ fn edit(
 
 fn read(git_dir: &Directory) -> Result<gix_index::File> {
     let path = git_dir.join(INDEX);
-    anyhow::ensure!(
+    ensure!(
         path.symlink_metadata()?.is_file(),
         "the index is not a regular file"
     );

@@ -82,6 +82,13 @@ impl Config {
     }
 }
 
+/// The innermost working tree that `path` is in.
+pub fn tree_of(path: &Path) -> Option<&Path> {
+    path.ancestors()
+        .skip(1)
+        .find(|above| above.join(".git").exists())
+}
+
 /// The git directory of the working tree `tree`: its `.git`, or where that file points.
 pub fn git_dir(tree: &Path) -> Option<PathBuf> {
     let git = tree.join(".git");

@@ -12,7 +12,7 @@ use fence_helper::jail::Action;
 use fence_helper::protocol::RunId;
 
 use super::guard::{Guard, is_relocated};
-use super::layout::{common_dir, git_dir};
+use super::layout::{common_dir, git_dir, tree_of};
 use crate::os::directory::Directory;
 use crate::os::resolved_path::{ResolvedPath, can_change};
 use crate::workspace::plan::{MountRequest, MountRequests};
@@ -33,9 +33,11 @@ pub struct Guarded {
 }
 
 /// `configs` are the protected configuration files, and `exposure` is the jail without their protection.
+/// git must see no change in the directories in `private`, as in hidden ones.
 pub fn guard_repositories(
     requests: &mut MountRequests,
     configs: &[PathBuf],
+    private: &[PathBuf],
     exposure: &MountRequests,
     run: &RunId,
 ) -> Result<Guarded> {
@@ -60,24 +62,35 @@ pub fn guard_repositories(
         }
     }
     let mut excludes = BTreeMap::<PathBuf, String>::new();
-    for (tree, hidden) in hidden_by_tree(requests) {
+    for (tree, hidden) in hidden_by_tree(requests, private) {
         let Some(git_dir) = git_dir(&tree)
             .and_then(|dir| dir.canonicalize().ok())
             .filter(is_exposed)
         else {
             continue;
         };
-        guarded.mark(requests, &tree, &git_dir).with_context(|| {
-            format!(
-                "cannot keep git from committing the hidden files in {} as empty",
-                shown(&tree)
-            )
-        })?;
+        guarded
+            .mark(requests, private, &tree, &git_dir)
+            .with_context(|| {
+                format!(
+                    "cannot keep git from committing the hidden files in {} as empty",
+                    shown(&tree)
+                )
+            })?;
         let patterns = excludes
             .entry(common_dir(&git_dir).canonicalize()?)
             .or_default();
-        for file in hidden.iter().filter(|path| !tree.join(path).is_dir()) {
-            writeln!(patterns, "/{}", as_pattern(file))?;
+        for path in &hidden {
+            let full = tree.join(path);
+            if private.contains(&full) {
+                guarded.notices.push(format!(
+                    "the job has its own version of {}, so its changes there reach neither your files nor git",
+                    shown(&full)
+                ));
+            }
+            if private.contains(&full) || !full.is_dir() {
+                writeln!(patterns, "/{}", as_pattern(path))?;
+            }
         }
     }
     for (common, patterns) in excludes
@@ -134,26 +147,36 @@ impl Guarded {
         Ok(())
     }
 
-    fn mark(&mut self, requests: &mut MountRequests, tree: &Path, git_dir: &Path) -> Result<()> {
+    fn mark(
+        &mut self,
+        requests: &mut MountRequests,
+        private: &[PathBuf],
+        tree: &Path,
+        git_dir: &Path,
+    ) -> Result<()> {
         let view = requests.clone();
         let full = |path: &[u8]| tree.join(OsStr::from_bytes(path));
+        let is_hidden = |path: PathBuf| {
+            view.is_secret(&path) || private.iter().any(|own| path.starts_with(own))
+        };
         let marked = self
             .guard(requests, git_dir)?
-            .mark_hidden(|path| view.is_secret(&full(path)))?;
+            .mark_hidden(|path| is_hidden(full(path)))?;
         self.marked.extend(marked.iter().map(|path| full(path)));
         Ok(())
     }
 }
 
 /// The hidden paths that lie in a working tree, relative to the innermost one.
-fn hidden_by_tree(requests: &MountRequests) -> BTreeMap<PathBuf, Vec<PathBuf>> {
+fn hidden_by_tree(
+    requests: &MountRequests,
+    private: &[PathBuf],
+) -> BTreeMap<PathBuf, Vec<PathBuf>> {
     let mut trees = BTreeMap::<PathBuf, Vec<PathBuf>>::new();
-    for (path, request) in requests.restrictions() {
-        if request == MountRequest::Secret
-            && let Some(tree) = path
-                .ancestors()
-                .skip(1)
-                .find(|above| above.join(".git").exists())
+    let hidden = (requests.restrictions().into_iter())
+        .filter_map(|(path, request)| (request == MountRequest::Secret).then_some(path));
+    for path in hidden.chain(private.iter().cloned()) {
+        if let Some(tree) = tree_of(&path)
             && let Ok(inside) = path.strip_prefix(tree)
             && !inside.starts_with(".git")
         {

@@ -134,6 +134,12 @@ impl MountRequests {
         view.protected || view.is_masked()
     }
 
+    pub fn remove(&mut self, path: &Path, request: &MountRequest) {
+        self.paths
+            .get_mut(path)
+            .map(|requests| requests.remove(request));
+    }
+
     /// Whether something else is to be mounted at `path`, or above it.
     pub fn is_replaced(&self, path: &Path) -> bool {
         self.view(path).replaced

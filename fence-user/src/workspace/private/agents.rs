@@ -1,6 +1,7 @@
 //! An agent's directory in the home, as a job gets it.
 
-use std::path::Path;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use fence_core::policy::Context;
@@ -10,12 +11,40 @@ use super::shadow::Shadow;
 use super::sign_in::SignIn;
 use super::spec::Spec;
 use crate::os::directory::Directory;
+use crate::os::resolved_path::ResolvedPath;
 use crate::workspace::plan::{MountRequest, MountRequests};
+
+/// The user's directory `real`, its subdirectories that are not for data, and its sign-in files.
+pub fn executed(real: &Path, spec: &Spec, context: &Context) -> Vec<PathBuf> {
+    let is_data = |name: &OsStr| {
+        spec.own.contains(name)
+            || spec
+                .shared
+                .iter()
+                .chain(&spec.per_run)
+                .any(|data| name == &**data)
+    };
+    let entries = std::fs::read_dir(real).into_iter().flatten().flatten();
+    let inside = entries
+        .filter(|entry| !is_data(&entry.file_name()))
+        .map(|entry| entry.path());
+    let files = spec
+        .sign_in
+        .iter()
+        .filter_map(|(name, file)| file.user_copy(real, name, context));
+    let outside = files.filter(|file| !file.starts_with(real));
+    (inside
+        .filter(|path| path.is_dir())
+        .chain(outside)
+        .chain([real.into()]))
+    .collect()
+}
 
 /// Has the user's directory `real` replaced with the shadow at `place`. Returns the files that must
 /// be kept in step while the job runs.
 pub fn mount(
     requests: &mut MountRequests,
+    exposure: &MountRequests,
     real: &Path,
     place: &Path,
     spec: &Spec,
@@ -31,14 +60,22 @@ pub fn mount(
     let shadow = Shadow::at(place)?;
     let mut files = Vec::new();
     for (name, file) in &spec.sign_in {
-        let user = (file.path.as_ref()).map_or(Some(real.join(name)), |path| path.resolve(context));
+        let user = file
+            .user_copy(real, name, context)
+            .context("HOME is not set")?;
+        let target = ResolvedPath::of(&user).end;
+        // Replacing a file removes the mount that protects it.
+        let is_mounted = exposure.is_writable(&target) && !target.starts_with(real);
         let file = SignIn {
-            real: user.context("HOME is not set")?,
+            real: user,
             copy: shadow.files.join(name),
             base: shadow.bases.join(name),
-            keys: file.keys.clone(),
+            keys: if is_mounted {
+                Vec::new()
+            } else {
+                file.keys.clone()
+            },
         };
-        let target = crate::os::resolved_path::ResolvedPath::of(&file.real).end;
         if requests.is_secret(&target) {
             // An earlier run may have left a copy.
             requests.add(real.join(name), MountRequest::Secret);

@@ -14,6 +14,7 @@ use fence_helper::jail::Action;
 
 use super::spec::{Kind, Spec};
 use crate::os::directory::Directory;
+use crate::os::resolved_path::ResolvedPath;
 use crate::workspace::plan::{MountRequest, MountRequests};
 
 /// A larger file is shown read-only.
@@ -48,6 +49,10 @@ impl Shadow {
             .collect::<Result<_>>()?;
         for name in &names {
             let path = real.join(name);
+            // The job cannot reach the user's symlink, and must be able to replace its own.
+            if path.is_symlink() && !requests.is_restricted(&ResolvedPath::of(&path).end) {
+                requests.remove(&path, &MountRequest::Protected);
+            }
             let is_named = |list: &str| name == OsStr::new(list);
             let is_own = spec.own.contains(name) || spec.per_run.iter().any(|own| is_named(own));
             if !shown.contains(name) && (is_own || spec.sign_in.keys().any(|file| is_named(file))) {

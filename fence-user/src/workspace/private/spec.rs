@@ -74,7 +74,7 @@ struct Setting {
 #[serde(deny_unknown_fields)]
 pub struct SignInSpec {
     /// The user's copy, if that is not in the same directory.
-    pub path: Option<Location>,
+    path: Option<Location>,
     /// Dotted paths, each with all that is below it. `*` matches one plain key.
     pub keys: Vec<String>,
 }
@@ -108,6 +108,13 @@ impl Spec {
             });
         let export = self.export.iter().map(|name| (name.into(), (&path).into()));
         defaults.chain(export).collect()
+    }
+}
+
+impl SignInSpec {
+    /// Where the user has the file `name` of the directory `real`.
+    pub fn user_copy(&self, real: &Path, name: &str, context: &Context) -> Option<PathBuf> {
+        (self.path.as_ref()).map_or(Some(real.join(name)), |path| path.spelled(context))
     }
 }
 

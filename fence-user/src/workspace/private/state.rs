@@ -37,6 +37,8 @@ pub struct PrivateDirectories<'a> {
 pub struct PrivateState {
     sign_ins: Vec<SignIn>,
     caches: Option<Caches>,
+    /// Those in which the job's changes are not the user's.
+    pub directories: Vec<PathBuf>,
     /// The detached mounts that the plan attaches.
     pub mounts: Vec<OwnedFd>,
     /// Variables to set for the job.
@@ -131,8 +133,19 @@ impl<'a> PrivateDirectories<'a> {
             .extend(path.filter(|path| create_dir_all(path).is_ok()));
     }
 
-    /// Call it once the policy's rules are in `requests`.
-    pub fn mount(mut self, requests: &mut MountRequests) -> Result<PrivateState> {
+    /// The user's own settings of the agents. Any of them may be a symlink into the project.
+    pub fn executed(&self) -> Vec<PathBuf> {
+        (self.agents.iter())
+            .flat_map(|(real, spec)| agents::executed(real, spec, self.context))
+            .collect()
+    }
+
+    /// Call it once the policy's rules are in `requests`. `exposure` is the jail without the protected list.
+    pub fn mount(
+        mut self,
+        requests: &mut MountRequests,
+        exposure: &MountRequests,
+    ) -> Result<PrivateState> {
         self.agents
             .retain(|(real, _)| !requests.is_restricted(real));
         self.caches
@@ -176,13 +189,16 @@ impl<'a> PrivateDirectories<'a> {
                 .join(name(&self.loaded.project))
                 .join("agents")
                 .join(name(real));
-            let files = agents::mount(requests, real, &place, spec, self.context)
+            let files = agents::mount(requests, exposure, real, &place, spec, self.context)
                 .with_context(|| format!("cannot give the job its own {}", shown(real)))?;
             state.sign_ins.extend(files);
             state
                 .environment
                 .extend(spec.variables(&self.loaded.project, self.context));
         }
+        let replaced = (self.agents.into_iter().chain(self.caches))
+            .filter(|(real, spec)| spec.kind != Some(Kind::ReadOnly) && requests.is_replaced(real));
+        state.directories = replaced.map(|(real, _)| real).collect();
         Ok(state)
     }
 

@@ -1,149 +1,31 @@
-//! Turns the policy's file rules into mount requests.
+//! Turns the file rules into mount requests.
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
-
-use super::aliases::HardLinks;
-use super::own_files::{is_same_in_jail, step_files};
-use super::plan::{MountRequest, MountRequests};
-use super::protect::protect_path;
-use super::protected_paths::Search;
-use super::watch::{FileWatch, START_BUDGET};
-use super::{git, ssh};
-use crate::os::resolved_path::{ResolvedPath, location};
-use fence_core::policy::{Context, FileMode, Files};
+use anyhow::{Result, ensure};
+use fence_core::policy::FileMode;
 use fence_core::printable::shown;
 
-/// Files in which a GitHub Actions step writes its results.
-const RESULT_FILES: [&str; 2] = ["GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"];
+use super::{FileRules, through_git_file};
+use crate::os::resolved_path::{ResolvedPath, location};
+use crate::workspace::aliases::HardLinks;
+use crate::workspace::plan::{MountRequest, MountRequests};
+use crate::workspace::protect::protect_path;
+use crate::workspace::protected_paths::Search;
+use crate::workspace::watch::{FileWatch, START_BUDGET};
+use crate::workspace::{git, ssh};
+
 const SHARED_MEMORY: &str = "/dev/shm";
 
-/// The file rules, with symlinks resolved in every path that they grant access to.
-pub struct FileRules<'a> {
-    files: &'a Files,
-    context: &'a Context,
-    project: &'a Path,
-    /// The project, and its repository where that is elsewhere.
-    workspace: Vec<PathBuf>,
-    /// The paths listed under `files.write`. They need not exist.
-    named: Vec<PathBuf>,
-    revealed: Vec<PathBuf>,
-    temporary: Vec<PathBuf>,
-    results: Vec<PathBuf>,
-}
-
-impl<'a> FileRules<'a> {
-    pub fn new(files: &'a Files, project: &'a Path, context: &'a Context) -> Result<Self> {
-        let confined = files.mode != FileMode::Host;
-        let mut workspace = vec![project.to_owned()];
-        workspace.extend(
-            confined
-                .then(|| git::verified_common_dir(project))
-                .flatten(),
-        );
-        let named: Vec<_> = files
-            .write
-            .iter()
-            .map(|path| through_git_file(path))
-            .collect();
-        let set = context.variable("TMPDIR").map(Path::new);
-        let temporary: Vec<_> = [Some(Path::new("/tmp")), set]
-            .into_iter()
-            .flatten()
-            .filter(|path| path.is_absolute() && path.parent().is_some())
-            .filter(|_| files.tmp_write || !confined)
-            .map(PathBuf::from)
-            .collect();
-        let mut results = step_files(RESULT_FILES, project, context);
-        results.retain(|file| is_same_in_jail(file) && file.is_file());
-
-        let ends = |paths: &[PathBuf]| {
-            paths
-                .iter()
-                .map(|path| ResolvedPath::of(path).end)
-                .collect()
-        };
-        let mut rules = Self {
-            files,
-            context,
-            project,
-            workspace,
-            named: ends(&named),
-            revealed: ends(&files.reveal),
-            temporary: ends(&temporary),
-            results: ends(&results),
-        };
-        if files.mode == FileMode::ReadOnly {
-            rules.temporary.retain(|path| !path.starts_with(project));
-        }
-        if confined {
-            rules.refuse_writable_symlinks(
-                &[named, temporary, results, files.reveal.clone()].concat(),
-            )?;
-        }
-        Ok(rules)
-    }
-
-    /// The existing paths that the rules make writable.
-    pub fn writable(&self) -> impl Iterator<Item = &Path> {
-        let named = self.named.iter().map(PathBuf::as_path);
-        self.implied().chain(named.filter(|path| path.exists()))
-    }
-
-    /// The paths that are writable by default, without being listed in a policy. Only these are
-    /// exempt from a root job's read-only system directories: even an untrusted policy file may
-    /// list writable paths, as long as it makes everything else read-only.
-    pub fn implied(&self) -> impl Iterator<Item = &Path> {
-        let workspace = self
-            .workspace
-            .iter()
-            .filter(|_| self.files.mode != FileMode::ReadOnly);
-        let all = workspace.chain(&self.temporary).chain(&self.results);
-        all.map(PathBuf::as_path).filter(|path| path.exists())
-    }
-
-    /// Fails if a granted path goes through a symlink that the job can change. One job could
-    /// repoint the symlink, and the next job would be granted the new target.
-    fn refuse_writable_symlinks(&self, granted: &[PathBuf]) -> Result<()> {
-        let resolved_paths: Vec<_> = granted.iter().map(|path| ResolvedPath::of(path)).collect();
-        let is_direct = |open: &&Path| {
-            self.workspace.iter().any(|own| own == open)
-                || resolved_paths
-                    .iter()
-                    .any(|resolved| resolved.links.is_empty() && resolved.end == *open)
-        };
-        for (path, resolved) in granted
-            .iter()
-            .zip(&resolved_paths)
-            .filter(|pair| !pair.1.links.is_empty())
-        {
-            let is_movable = |link: &&PathBuf| self.writable().any(|open| link.starts_with(open));
-            let adds_nothing = !self.files.reveal.contains(path)
-                && self
-                    .writable()
-                    .filter(is_direct)
-                    .any(|open| resolved.end.starts_with(open));
-            if let Some(link) = resolved
-                .links
-                .iter()
-                .find(is_movable)
-                .filter(|_| !adds_nothing)
-            {
-                bail!(
-                    "the job is to be given {}, but {} is a symbolic link that a job could change: \
-                     check where it leads, and name the real path",
-                    shown(path),
-                    shown(link)
-                );
-            }
-        }
-        Ok(())
-    }
-
+impl FileRules<'_> {
     /// Adds the mount requests for the rules. `own` are fence's own files, which are already
-    /// protected.
-    pub fn apply(&self, requests: &mut MountRequests, own: Vec<PathBuf>) -> Result<FileWatch> {
+    /// protected, and `executed` is protected along with the list.
+    pub fn apply(
+        &self,
+        requests: &mut MountRequests,
+        own: Vec<PathBuf>,
+        executed: Vec<PathBuf>,
+    ) -> Result<FileWatch> {
         let confined = self.files.mode != FileMode::Host;
         let mut made = Vec::new();
         if confined {
@@ -187,7 +69,7 @@ impl<'a> FileRules<'a> {
             }
         }
         if confined {
-            for path in watch.search(self.search(), requests.clone()) {
+            for path in watch.search(self.search(executed), requests.clone()) {
                 let real = ResolvedPath::of(&path).end;
                 if !(self.named.contains(&real) && real.is_file()) {
                     protect_path(requests, &path, MountRequest::Confined);
@@ -215,20 +97,6 @@ impl<'a> FileRules<'a> {
                 shown(inside)
             )
         })
-    }
-
-    /// Whether a rule or a default lets the job write to the user's own `path`. A project that is
-    /// the whole home does not count.
-    pub fn opens(&self, path: &Path) -> bool {
-        let home = self
-            .context
-            .home
-            .as_ref()
-            .map(|home| ResolvedPath::of(home).end);
-        let is_home =
-            |project: &&PathBuf| home.as_ref().is_some_and(|home| home.starts_with(project));
-        let projects = self.workspace.iter().filter(|project| !is_home(project));
-        (projects.chain(&self.named).chain(&self.temporary)).any(|open| path.starts_with(open))
     }
 
     /// Makes each `write` path that is missing, and that the job could not make itself. Returns a notice
@@ -280,7 +148,7 @@ impl<'a> FileRules<'a> {
         }
     }
 
-    fn search(&self) -> Search {
+    fn search(&self, executed: Vec<PathBuf>) -> Search {
         let mut roots = self.named.clone();
         if self.files.mode == FileMode::Workspace {
             roots.extend(self.workspace.iter().cloned());
@@ -300,6 +168,7 @@ impl<'a> FileRules<'a> {
             project: self.project.into(),
             roots,
             exempt: exempt.collect(),
+            executed,
             protect_git: self.files.protect_git,
             context: self.context.clone(),
         }
@@ -364,15 +233,4 @@ impl<'a> FileRules<'a> {
         }
         Ok(())
     }
-}
-
-/// Maps a path such as `.git/config` to the file that git really uses when `.git` is a file, as in
-/// a linked worktree or a submodule.
-fn through_git_file(path: &Path) -> PathBuf {
-    let is_git_file = |above: &&Path| above.ends_with(".git") && above.is_file();
-    let moved = path.ancestors().skip(1).find(is_git_file).and_then(|file| {
-        let storage = git::verified_common_dir(&file.parent()?.canonicalize().ok()?)?;
-        Some(storage.join(path.strip_prefix(file).ok()?))
-    });
-    moved.unwrap_or_else(|| path.into())
 }

@@ -1,6 +1,10 @@
 # A fenced GitLab job. It needs fence, git and bash on the runner, and either a shell executor whose
 # user may sudo or a privileged Docker executor. See docs/ci.md.
 test:
+  # Without the first rule, GitLab runs a branch pipeline, which does not know the target branch.
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   variables:
     POLICY: fence.yaml
   script:

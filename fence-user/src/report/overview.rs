@@ -102,10 +102,17 @@ impl<'a> Overview<'a> {
             ),
         }];
         parts.push(format!("{} reached", counted(self.hosts(), "host")));
+        if self.limit(Limit::CONTAINERS_UNSEEN).is_some() {
+            parts.push("containers' traffic not seen (see fence attach)".to_owned());
+        }
         if self.receipt.run.ended.is_none() {
             parts.push("unfinished".to_owned());
         }
         parts.join(", ")
+    }
+
+    fn limit(&self, id: &str) -> Option<&Limit> {
+        self.receipt.limits.iter().find(|limit| limit.id == id)
     }
 
     pub fn hosts(&self) -> usize {
@@ -163,6 +170,9 @@ impl<'a> Overview<'a> {
             receipt.platform.dns == Dns::Partial,
             "Some lookups could bypass the fence, and are not recorded.".into(),
         );
+        if let Some(limit) = self.limit(Limit::CONTAINERS_UNSEEN) {
+            alert(true, limit.text.clone());
+        }
         let lost = counted(receipt.events_lost, "event");
         alert(
             receipt.events_lost > 0,
@@ -192,7 +202,7 @@ impl<'a> Overview<'a> {
             ),
         );
         alert(
-            receipt.limits.iter().any(|l| l.id == Limit::EVENTS_MISSING),
+            self.limit(Limit::EVENTS_MISSING).is_some(),
             "Events are missing from this file, so counts may be low. If it was rotated, join the \
              files: `zcat -f FILE* | fence report -`."
                 .into(),

@@ -1,7 +1,9 @@
 //! What the jail and the proxy do not enforce or record. SECURITY.md explains each id.
 
 use fence_core::decision::Ruleset;
-use fence_core::policy::{FileMode, Loaded, Secret, SocketRule};
+use fence_core::policy::{
+    Context, FileMode, Loaded, Policy, Secret, SocketRule, is_container_engine,
+};
 use fence_core::receipt::{Limit, Mode, limits};
 use fence_helper::protocol::UnixGuard;
 
@@ -95,6 +97,15 @@ pub fn of_run(
         "The job ran as root, without capabilities, with system paths read-only and disks hidden. It could read root's files, and write those outside the system paths.",
     );
     limits
+}
+
+/// An engine starts its containers in cgroups of its own, outside the job's.
+pub fn of_containers(policy: &Policy, context: &Context) -> Option<Limit> {
+    let is_engine = |socket| is_container_engine(socket, context);
+    (policy.all_sockets() || policy.sockets().iter().any(is_engine)).then(|| Limit::new(
+        Limit::CONTAINERS_UNSEEN,
+        "The job could use a container engine. The traffic of its containers and image pulls was neither fenced nor recorded. To cover a running container, use `fence attach`.",
+    ))
 }
 
 /// The limit to report if the bpf security module is active but the Unix socket hooks failed.

@@ -184,6 +184,7 @@ impl Prepared {
             std::mem::take(&mut jail.copies),
         );
         let (listener, manager) = (Listener::bind(&id)?, Manager::connect());
+        let containers = limits::of_containers(policy, &context);
         let files = PolicyFiles::new(options.request.clone(), context, &loaded);
         let unprivileged = Unprivileged::enter(files, sockets, &mut outputs, &helper)?;
 
@@ -202,7 +203,7 @@ impl Prepared {
             &landlock,
             &kernel.unix_guard,
         );
-        limits.extend(layout.limits);
+        limits.extend(containers.into_iter().chain(layout.limits));
         limits.extend(limits::of_proxy(&proxy, &loaded));
         limits.extend(limits::of_passed_sockets(&inherited.passed));
         let confinement = Confinement {

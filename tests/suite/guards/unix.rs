@@ -151,6 +151,32 @@ fn listing_dockers_socket_warns_that_it_is_a_way_to_root() {
 }
 
 #[test]
+fn a_run_that_could_start_containers_says_everywhere_that_their_traffic_was_not_seen() {
+    let lab = Lab::new();
+    let run = |socket: &str| {
+        lab.unix(socket);
+        let job = lab.probe(format!("unix {socket}"));
+        job.fenced(format!("--allow-socket {socket}"))
+            .run()
+            .succeeds()
+    };
+    for socket in ["/run/docker.sock", "/run/podman.sock"] {
+        let run = run(socket).says("containers' traffic not seen (see fence attach)");
+        assert!(run.receipt().has_limit("containers_unseen"));
+        for format in ["text", "markdown", "html"] {
+            let path = run.receipt_path().display();
+            let report = lab.fence(format!("report {path} --format {format}")).run();
+            report.prints("traffic not seen");
+        }
+    }
+    assert!(
+        !run("/run/app.sock")
+            .receipt()
+            .has_limit("containers_unseen")
+    );
+}
+
+#[test]
 fn the_jobs_own_sockets_and_socket_pairs_work() {
     let lab = Lab::new();
     let own = [

@@ -71,4 +71,4 @@ pub use statement::{Layer, Statement, Term};
 pub use summary::{PolicySource, PolicySummary};
 pub use target::Target;
 pub use text::decode;
-pub use warnings::warning;
+pub use warnings::{is_container_engine, warning};

@@ -65,8 +65,8 @@ const PUBLIC_RESOLVERS: &[&str] = &[
 /// SOCKS, Squid, Privoxy and Tor. Other ports that proxies use are as often a web server's.
 const PROXY_PORTS: [u16; 4] = [1080, 3128, 8118, 9050];
 
-/// Words in a socket's path that mark a daemon which starts programs as root.
-const ROOT_DAEMON_SOCKETS: &[&str] = &[
+/// Words in a socket's path that mark a container engine.
+const ENGINE_SOCKETS: &[&str] = &[
     "docker",
     "containerd",
     "podman",
@@ -74,9 +74,10 @@ const ROOT_DAEMON_SOCKETS: &[&str] = &[
     "buildkit",
     "lxd",
     "incus",
-    "libvirt",
-    "snapd",
 ];
+
+/// The same for other daemons that start programs as root.
+const ROOT_DAEMON_SOCKETS: &[&str] = &["libvirt", "snapd"];
 
 /// Words in a socket's path that mark a service which starts programs or looks up names for its clients.
 const ESCAPE_SOCKETS: &[&str] = &[
@@ -187,7 +188,22 @@ fn suffix_type(name: &HostName) -> Option<psl::Type> {
         .filter(|_| suffix.as_bytes().len() >= name.as_str().len())
 }
 
+/// Whether a job that may connect to `socket` can start containers.
+pub fn is_container_engine(socket: &SocketRule, context: &Context) -> bool {
+    mentions(socket, ENGINE_SOCKETS, context)
+}
+
 fn socket_risk(socket: &SocketRule, context: &Context) -> Option<&'static str> {
+    if is_container_engine(socket, context) || mentions(socket, ROOT_DAEMON_SOCKETS, context) {
+        Some("a way to root on this host, and so out of the fence")
+    } else if mentions(socket, ESCAPE_SOCKETS, context) {
+        Some("a way out of the fence: the service behind it acts for the job, unfenced")
+    } else {
+        None
+    }
+}
+
+fn mentions(socket: &SocketRule, words: &[&str], context: &Context) -> bool {
     // Match the last two components of both the given path and the path with symlinks resolved.
     let tail = |path: &Path| {
         let parts: Vec<_> = path
@@ -213,13 +229,5 @@ fn socket_risk(socket: &SocketRule, context: &Context) -> Option<&'static str> {
         }
         SocketRule::Abstract(name) => String::from_utf8_lossy(name).into_owned(),
     };
-    let name = name.to_lowercase();
-    let mentions = |words: &[&str]| words.iter().any(|word| name.contains(word));
-    if mentions(ROOT_DAEMON_SOCKETS) {
-        Some("a way to root on this host, and so out of the fence")
-    } else if mentions(ESCAPE_SOCKETS) {
-        Some("a way out of the fence: the service behind it acts for the job, unfenced")
-    } else {
-        None
-    }
+    words.iter().any(|word| name.to_lowercase().contains(word))
 }

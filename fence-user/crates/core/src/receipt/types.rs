@@ -128,6 +128,8 @@ pub struct Limit {
 impl Limit {
     /// Added on reading an events file that has gaps.
     pub const EVENTS_MISSING: &str = "events_missing";
+    /// The job could start containers, whose traffic is in no part of the receipt.
+    pub const CONTAINERS_UNSEEN: &str = "containers_unseen";
 
     pub fn new(id: &str, text: impl Into<String>) -> Self {
         Self {

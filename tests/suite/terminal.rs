@@ -114,9 +114,14 @@ fn ctrl_c_ends_the_command_by_sigint_and_the_receipt_is_finished() {
 #[test]
 fn a_command_that_handles_ctrl_c_gets_it_once_and_goes_on_fenced() {
     let lab = lab();
+    // Python delays a handler until `input` returns if the signal comes just before its read.
     let script = "import signal, socket
-signal.signal(signal.SIGINT, lambda *_: print('interrupted', flush=True))
-input('up')
+signal.signal(signal.SIGINT, lambda *_: print('interrupted again', flush=True))
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+print('up', flush=True)
+signal.sigwait([signal.SIGINT])
+signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+input('interrupted')
 print(socket.gethostbyname('allowed.test'))";
     let job = lab.command(["python3", "-c", script]);
     for job in [job.clone(), job.fenced("--allow allowed.test")] {

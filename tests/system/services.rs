@@ -99,16 +99,12 @@ fn the_example_socket_starts_the_service_and_serves_across_restarts() {
 fn a_socket_that_systemd_made_reaches_nothing_but_its_callers() {
     let machine = Machine::new();
     machine.install_app();
-    let servers = (machine.tcp((OTHER, 7000)), machine.udp((OTHER, 7000)));
-    for (how, listen) in [("tcp", "ListenStream"), ("udp", "ListenDatagram")] {
+    for (how, listen, server) in [
+        ("tcp", "ListenStream", machine.tcp((OTHER, 7000))),
+        ("udp", "ListenDatagram", machine.udp((OTHER, 7000))),
+    ] {
         machine.install_unit("app.socket", &format!("[Socket]\n{listen}={HOST}:8080\n"));
-        for (fence, outcome) in [
-            ("", "got out"),
-            (
-                "fence run --user app --receipt /tmp/app.json --",
-                "PermissionDenied",
-            ),
-        ] {
+        let attempt = |fence: &str, outcome: &str| {
             machine.run("rm -f /var/log/app.out");
             let unit = format!(
                 "[Service]\nExecStart={fence} probe passed {OTHER}:7000\nStandardOutput=file:/var/log/app.out\n"
@@ -121,9 +117,16 @@ fn a_socket_that_systemd_made_reaches_nothing_but_its_callers() {
                 machine.read("/var/log/app.out").matches(outcome).count() == 2
             });
             machine.run("systemctl stop app.service app.socket");
-        }
+        };
+        attempt(
+            "fence run --user app --receipt /tmp/app.json --",
+            "PermissionDenied",
+        );
+        assert_eq!(server.seen().len(), 0, "{how}");
+        // The control comes last, since the server's echo can start the service again.
+        attempt("", "got out");
+        eventually("both attempts arrive", || server.seen().len() >= 2);
     }
-    assert_eq!((servers.0.seen().len(), servers.1.seen().len()), (2, 2));
 }
 
 #[test]

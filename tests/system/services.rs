@@ -101,7 +101,8 @@ fn a_socket_that_systemd_made_reaches_nothing_but_its_callers() {
     machine.install_app();
     for (how, listen, server) in [
         ("tcp", "ListenStream", machine.tcp((OTHER, 7000))),
-        ("udp", "ListenDatagram", machine.udp((OTHER, 7000))),
+        // An echo would activate the service again.
+        ("udp", "ListenDatagram", machine.udp_sink((OTHER, 7000))),
     ] {
         machine.install_unit("app.socket", &format!("[Socket]\n{listen}={HOST}:8080\n"));
         let attempt = |fence: &str, outcome: &str| {
@@ -123,9 +124,8 @@ fn a_socket_that_systemd_made_reaches_nothing_but_its_callers() {
             "PermissionDenied",
         );
         assert_eq!(server.seen().len(), 0, "{how}");
-        // The control comes last, since the server's echo can start the service again.
         attempt("", "got out");
-        eventually("both attempts arrive", || server.seen().len() >= 2);
+        eventually("both attempts arrive", || server.seen().len() == 2);
     }
 }
 

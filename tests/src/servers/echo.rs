@@ -26,11 +26,24 @@ impl Lab {
     }
 
     pub fn udp(&self, address: impl Into<SocketAddr>) -> Log<Vec<u8>> {
+        self.log_datagrams(address.into(), |datagram| Some(datagram.to_vec()))
+    }
+
+    /// A server that never answers.
+    pub fn udp_sink(&self, address: impl Into<SocketAddr>) -> Log<Vec<u8>> {
+        self.log_datagrams(address.into(), |_| None)
+    }
+
+    fn log_datagrams(
+        &self,
+        address: SocketAddr,
+        answer: fn(&[u8]) -> Option<Vec<u8>>,
+    ) -> Log<Vec<u8>> {
         let log = Log::default();
         let record = log.clone();
-        self.serve_datagrams(address.into(), move |datagram| {
+        self.serve_datagrams(address, move |datagram| {
             record.push(datagram.to_vec());
-            Some(datagram.to_vec())
+            answer(datagram)
         });
         log
     }

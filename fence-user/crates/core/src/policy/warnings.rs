@@ -190,20 +190,26 @@ fn suffix_type(name: &HostName) -> Option<psl::Type> {
 
 /// Whether a job that may connect to `socket` can start containers.
 pub fn is_container_engine(socket: &SocketRule, context: &Context) -> bool {
-    mentions(socket, ENGINE_SOCKETS, context)
+    mentions(&socket_name(socket, context), ENGINE_SOCKETS)
 }
 
 fn socket_risk(socket: &SocketRule, context: &Context) -> Option<&'static str> {
-    if is_container_engine(socket, context) || mentions(socket, ROOT_DAEMON_SOCKETS, context) {
+    let name = socket_name(socket, context);
+    if mentions(&name, ENGINE_SOCKETS) || mentions(&name, ROOT_DAEMON_SOCKETS) {
         Some("a way to root on this host, and so out of the fence")
-    } else if mentions(socket, ESCAPE_SOCKETS, context) {
+    } else if mentions(&name, ESCAPE_SOCKETS) {
         Some("a way out of the fence: the service behind it acts for the job, unfenced")
     } else {
         None
     }
 }
 
-fn mentions(socket: &SocketRule, words: &[&str], context: &Context) -> bool {
+fn mentions(name: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| name.contains(word))
+}
+
+/// The text in which to look for a daemon's name, in lower case.
+fn socket_name(socket: &SocketRule, context: &Context) -> String {
     // Match the last two components of both the given path and the path with symlinks resolved.
     let tail = |path: &Path| {
         let parts: Vec<_> = path
@@ -229,5 +235,5 @@ fn mentions(socket: &SocketRule, words: &[&str], context: &Context) -> bool {
         }
         SocketRule::Abstract(name) => String::from_utf8_lossy(name).into_owned(),
     };
-    words.iter().any(|word| name.to_lowercase().contains(word))
+    name.to_lowercase()
 }

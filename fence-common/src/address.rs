@@ -41,6 +41,19 @@ impl Address {
         self.is_v4() && self.0[3].to_ne_bytes()[0] == 127 || *self == Self::LOOPBACK_V6
     }
 
+    /// Whether no router forwards a packet to this address: it is an IPv6 link-local address, a
+    /// multicast group of the link, or the IPv4 broadcast address.
+    #[inline(always)]
+    pub const fn is_link_scoped(&self) -> bool {
+        if self.is_v4() {
+            let address = u32::from_be(self.0[3]);
+            address == u32::MAX || address >> 8 == 0x00e0_0000
+        } else {
+            let prefix = u32::from_be(self.0[0]) >> 16;
+            prefix == 0xff02 || prefix >> 6 == 0xfe80 >> 6
+        }
+    }
+
     /// Whether this is `127.0.0.1` or `::1`.
     #[inline(always)]
     pub fn is_localhost(&self) -> bool {
@@ -133,6 +146,16 @@ mod tests {
             IpAddr::from(address("::ffff:192.0.2.1")).to_string(),
             "192.0.2.1"
         );
+    }
+
+    #[test]
+    fn only_addresses_that_no_router_forwards_are_link_scoped() {
+        for inside in ["255.255.255.255", "224.0.0.251", "fe80::1", "ff02::2"] {
+            assert!(address(inside).is_link_scoped(), "{inside}");
+        }
+        for outside in ["169.254.0.1", "224.0.1.1", "fec0::1", "ff05::2", "::1"] {
+            assert!(!address(outside).is_link_scoped(), "{outside}");
+        }
     }
 
     #[test]

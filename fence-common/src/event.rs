@@ -34,6 +34,12 @@ impl Tag {
     pub const DENIED_INBOUND: Self = Self(9);
     /// Only under `--verbose`. `detail` is the socket's last status.
     pub const CLOSED: Self = Self(10);
+    /// Only under `fence attach`. A [`crate::coverage::NewCgroup`] follows the event.
+    pub const NEW_CGROUP: Self = Self(11);
+    /// Only under `fence attach`: a covered process is in a network namespace that has no resolver.
+    /// The namespace's cookie follows the event.
+    pub const NEW_NAMESPACE: Self = Self(12);
+    pub const DENIED_PACKET_SOCKET: Self = Self(13);
 }
 
 /// Why something was refused.

@@ -6,6 +6,7 @@
 #![cfg_attr(not(test), no_std)]
 
 pub mod address;
+pub mod coverage;
 pub mod event;
 pub mod first_bytes;
 pub mod settings;

@@ -20,6 +20,20 @@ pub struct Settings {
     /// networking. Otherwise zero.
     pub localhost_interface: u32,
     pub offsets: Offsets,
+    pub selection: Selection,
+}
+
+/// Which of the processes under its cgroup an attachment covers. All zeros means every one.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Selection {
+    /// Non-zero if the tree of [`crate::coverage`] decides.
+    pub by_name: u32,
+    /// Non-zero under `--host`, where a cgroup that is not in the tree is covered.
+    pub host: u32,
+    /// Non-zero if each exec wakes the supervisor, which then has to look at the live process.
+    pub wake_at_exec: u32,
+    pub zero: u32,
 }
 
 /// Byte offsets of kernel structure members, from the running kernel's BTF.
@@ -43,5 +57,13 @@ pub struct Offsets {
     pub unix_address_len: u32,
     pub unix_address_name: u32,
     pub sock_addr_uaddr: u32,
-    pub zero: u32,
+    pub task_cgroups: u32,
+    pub task_nsproxy: u32,
+    pub task_start_boottime: u32,
+    pub css_set_dfl_cgrp: u32,
+    pub cgroup_level: u32,
+    pub cgroup_ancestors: u32,
+    pub kernfs_node_name: u32,
+    pub nsproxy_net_ns: u32,
+    pub net_cookie: u32,
 }

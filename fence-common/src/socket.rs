@@ -29,6 +29,10 @@ impl Status {
     pub const RESET_REQUESTED: Self = Self(6);
     /// Not filtered: it was open before fence attached, or it belongs to the host's resolver.
     pub const EXEMPT: Self = Self(7);
+    /// Not filtered, and not the job's: a process that the attachment does not cover last used it.
+    pub const UNCOVERED: Self = Self(8);
+    /// A raw socket of one of the host's own processes, under `--host`.
+    pub const RAW: Self = Self(9);
 }
 
 #[repr(C)]
@@ -58,7 +62,8 @@ pub struct SocketState {
     /// The DNS server that was redirected to each of the resolver's ports.
     pub servers: [Address; STUB_PORTS],
     pub cursor: Cursor,
-    pub zero: u32,
+    /// Non-zero if one of the host's own processes uses it as a DHCP client, under `--host`.
+    pub is_dhcp_client: u32,
     pub first_bytes: FirstBytes,
 }
 

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::address::{Address, Target};
+use crate::coverage::CgroupId;
 
 /// Addresses that can be pinned at once, and (address, name) pairs likewise.
 pub const MAX_PINS: u32 = 65_536;
@@ -200,5 +201,6 @@ pub struct ProcessStamp {
     pub time: u64,
     /// In the supervisor's PID namespace.
     pub pid: u32,
-    pub zero: u32,
+    /// Set only under `fence attach`.
+    pub cgroup: CgroupId,
 }

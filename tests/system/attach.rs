@@ -6,7 +6,7 @@ use fence_lab::*;
 use crate::machine::{Machine, block, recipe};
 
 /// Sends from before its start to after its end, and takes two seconds to stop.
-fn beacon_unit() -> String {
+pub fn beacon_unit() -> String {
     let send = |count: u32| format!("probe flood {OTHER}:7000 {count} --pause 20000");
     format!(
         "[Unit]\nStartLimitIntervalSec=0\n[Service]\nExecStartPre={}\nExecStart=sh -c 'trap \"\" TERM; exec {}'\n\
@@ -54,7 +54,7 @@ fn under_the_example_units_a_beacon_sends_nothing_from_first_to_last() {
 }
 
 /// Runs `script` as a member of `slice`.
-fn inside(machine: &Machine, slice: &str, script: &str) -> Output {
+pub fn inside(machine: &Machine, slice: &str, script: &str) -> Output {
     let unit = machine.command([
         "systemd-run",
         "--quiet",
@@ -69,16 +69,16 @@ fn inside(machine: &Machine, slice: &str, script: &str) -> Output {
     unit.by(Who::Root).run()
 }
 
-fn attach(machine: &Machine, flags: &str) -> Running {
+pub fn attach(machine: &Machine, flags: &str) -> Running {
     let mut fence = machine
         .fence(format!("attach {flags} --receipt /tmp/attached.json"))
         .by(Who::Root)
         .spawn();
-    fence.expect_on_stderr("attached to");
+    fence.expect_on_stderr("fence: attached to");
     fence
 }
 
-fn detach(fence: Running) -> Receipt {
+pub fn detach(fence: Running) -> Receipt {
     fence.signal(Signal::SIGTERM);
     fence.wait().succeeds();
     Receipt::read("/tmp/attached.json")

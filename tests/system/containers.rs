@@ -4,13 +4,13 @@ use fence_lab::*;
 
 use crate::machine::{Machine, recipe};
 
-/// Makes `my-image`: busybox, and the package's fence with its libraries.
+/// Makes `my-image`: busybox, and the package's fence and the probe with their libraries.
 pub fn import_image(machine: &Machine, engine: &str) {
     machine.run(format!(
         r"{engine} image inspect my-image >/dev/null 2>&1 && exit
           cd $(mktemp -d); mkdir -p bin etc root tmp; chmod 755 .
-          cp /usr/bin/busybox /usr/bin/fence bin; chroot . /bin/busybox --install -s /bin
-          cp --parents $(ldd bin/fence | grep -o '/[^ ]*') /etc/passwd /etc/group .
+          cp /usr/bin/busybox /usr/bin/fence /usr/local/bin/probe bin; chroot . /bin/busybox --install -s /bin
+          cp --parents $(ldd bin/fence bin/probe | grep -o '\s/[^ ]*' | sort -u) /etc/passwd /etc/group .
           tar -c . | {engine} import --change 'ENV PATH=/bin' - my-image"
     ));
 }

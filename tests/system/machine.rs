@@ -86,6 +86,10 @@ impl Drop for Machine {
             let journal = sh("journalctl --no-pager --lines 15 --output cat").stdout;
             eprintln!("{}", String::from_utf8_lossy(&journal));
         }
+        if std::thread::panicking() {
+            // A fence that the test leaves on the host would fail every later test.
+            sh("for run in $(fence ps | awk 'NR > 1 { print $1 }'); do fence detach $run; done");
+        }
         if self.has_units.get() {
             sh(CLEAN_UP);
         }

@@ -2,6 +2,7 @@
 
 mod attach;
 mod containers;
+mod host;
 mod machine;
 mod recipes;
 mod services;

@@ -7,9 +7,12 @@ use fence_common::table::{NameId, PROXY_SLOT, PeerKey};
 use fence_common::verdict::{Verdict, decide};
 
 use super::call::{Call, hooks};
+use super::coverage::is_uncovered;
+use super::link_layer::{is_dhcp, is_host_process};
 use super::listener::{self, Listener};
 use super::maps::{
-    Kernel, add_peer, attached, auditing, control, is_exempt, listens, setting, state, state_or_new,
+    Kernel, add_peer, attached, auditing, control, is_exempt, is_served, is_unfiltered, listens,
+    setting, state, state_or_new,
 };
 use super::resolver::{self, DNS_PORT};
 use super::{PASS, REFUSE, process, refuse_with, report};
@@ -34,6 +37,18 @@ impl<const V6: bool> Call<V6> {
     #[inline(always)]
     fn check_destination(&self, is_connect: bool) -> i32 {
         let mut target = self.target();
+        let owner = process::current();
+        if is_uncovered(&owner) {
+            // The egress hook passes a TCP socket that has no state, so none need be made.
+            let state = match target.is_tcp() {
+                true => state(self.socket()),
+                false => state_or_new(self.socket()),
+            };
+            if let Some(state) = state {
+                state.status = Status::UNCOVERED;
+            }
+            return PASS;
+        }
         let Some(state) = state_or_new(self.socket()) else {
             return REFUSE;
         };
@@ -41,16 +56,20 @@ impl<const V6: bool> Call<V6> {
             state.status = Status::EXEMPT;
             return PASS;
         }
-        state.owner = process::current();
+        state.owner = owner;
         let is_tcp = is_connect && target.is_tcp();
         if !is_tcp && target.protocol != u16::from(UDP) || !is_connect && target.port == 0 {
             // Another protocol, or a connected send with control messages: the egress hook checks
             // those.
             return PASS;
         }
-        if state.status == Status::EXEMPT {
+        if is_unfiltered(state) {
             // The socket is no longer exempt. Check each datagram by its own destination.
             (state.status, state.mixed) = (Status::IDLE, 1);
+        }
+        if !is_tcp && is_dhcp(self.source_port(), target.port) && is_host_process() {
+            (state.is_dhcp_client, state.mixed) = (1, 1);
+            return PASS;
         }
         if target.address.is_unspecified() {
             // The kernel would pick a local address after this hook.
@@ -83,17 +102,25 @@ impl<const V6: bool> Call<V6> {
         }
     }
 
-    /// Whether redirecting a query for `server` could break an audited service. fence's resolver
-    /// asks only the host's servers, and listens in only one network namespace. Such a query is
-    /// recorded instead of redirected.
+    /// Whether redirecting a query for `server` could break an audited service. In the supervisor's
+    /// network namespace, fence's resolver asks only the host's servers. In another it asks `server`
+    /// itself, but may not be listening yet. Such a query is recorded instead of redirected.
     #[inline(always)]
     fn would_break_in_an_audit(&self, server: &Target) -> bool {
         attached()
             && auditing()
-            && control().is_some_and(|control| {
-                self.network_namespace() != control.network_namespace
-                    || !control.name_servers.contains(&server.address)
+            && control().is_some_and(|control| match self.in_other_namespace() {
+                // A link-local server needs an interface, which the resolver is not told.
+                true => server.address.is_link_scoped() || !is_served(self.network_namespace()),
+                false => !control.name_servers.contains(&server.address),
             })
+    }
+
+    #[inline(always)]
+    fn in_other_namespace(&self) -> bool {
+        attached()
+            && control()
+                .is_some_and(|control| self.network_namespace() != control.network_namespace)
     }
 
     #[inline(always)]
@@ -112,6 +139,10 @@ impl<const V6: bool> Call<V6> {
             Verdict::Open | Verdict::Checked => Cause::NONE,
             Verdict::Unlisted => Cause::UNLISTED,
             Verdict::Denied => Cause::DENIED_ADDRESS,
+            // The lookup of a listener would search the container's namespace, and not the host's.
+            Verdict::Local if self.in_other_namespace() && !peer.target.address.is_loopback() => {
+                Cause::HOST_SERVICE
+            }
             Verdict::Local => match self.listener(&peer.target) {
                 // Nobody listens, but destination NAT may still reach a server, which an audit must
                 // not block.

@@ -63,6 +63,12 @@ impl<const V6: bool> Call<V6> {
         unsafe { bpf_get_netns_cookie(self.0.sock_addr.cast()) }
     }
 
+    #[inline(always)]
+    pub fn source_port(&self) -> u16 {
+        // SAFETY: the context's socket is valid for the whole program.
+        unsafe { (*self.socket()).src_port as u16 }
+    }
+
     /// The `CALLERS` key that records `peer` as having sent a datagram to this socket.
     #[inline(always)]
     pub fn caller(&self, peer: &Target) -> CallerKey {

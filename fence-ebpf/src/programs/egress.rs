@@ -8,7 +8,7 @@ use aya_ebpf::bindings::bpf_sock;
 use aya_ebpf::macros::cgroup_skb;
 use aya_ebpf::programs::SkBuffContext;
 use bytemuck::Zeroable;
-use fence_common::address::{TCP, UDP};
+use fence_common::address::{TCP, Target, UDP};
 use fence_common::event::{Cause, ResetRequest, Tag};
 use fence_common::socket::{SocketState, Status};
 use fence_common::table::PeerKey;
@@ -16,11 +16,11 @@ use fence_common::verdict::{Tables, Verdict, decide};
 
 use super::listener::{self, Listener};
 use super::maps::{
-    CALLERS, Kernel, RESETS, add, add_peer, attached, auditing, control, counters, listens,
-    peer_stats, state, state_or_new,
+    CALLERS, Kernel, RESETS, add, add_peer, attached, auditing, control, counters, is_unfiltered,
+    listens, peer_stats, setting, state, state_or_new,
 };
 use super::packet::{Buffer, Packet};
-use super::{PASS, REFUSE, name_check, report, resolver};
+use super::{PASS, REFUSE, link_layer, name_check, report, resolver};
 
 #[cgroup_skb(egress)]
 fn egress(context: SkBuffContext) -> i32 {
@@ -38,10 +38,14 @@ fn egress(context: SkBuffContext) -> i32 {
     let Some(state) = state else {
         return as_reply(buffer);
     };
-    if state.status == Status::EXEMPT {
+    if is_unfiltered(state) {
         return PASS;
     }
     let mut packet = Packet::zeroed();
+    if setting!(selection.host) != 0 && state.status == Status::RAW {
+        packet.read(buffer, UDP);
+        return link_layer::raw_packet(&packet, state);
+    }
     packet.read(buffer, protocol as u8);
     if protocol == u32::from(TCP) {
         segment(buffer, socket, state, &packet)
@@ -115,13 +119,15 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
         Status::OPEN | Status::CHECKING => {}
         Status::RESOLVER => {
             if is_syn {
-                resolver::record_flow(&packet.source, 0, &state.owner);
+                resolver::record_flow(packet, 0, state);
             }
             return Cause::NONE;
         }
         // Check the listener again at the SYN. The source port is known only now, and it selects
         // among `SO_REUSEPORT` listeners.
         Status::OWN if !is_syn || stays_in_job(buffer, packet) => return Cause::NONE,
+        // A published port: the engine holds it, and destination NAT leads on to a container.
+        Status::OWN if attached() && is_open(&packet.destination) => return Cause::NONE,
         Status::OWN if !auditing() => return Cause::HOST_SERVICE,
         // In an audit: destination NAT redirected it to a server outside the job, such as a
         // container's.
@@ -161,6 +167,11 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
     }
 }
 
+#[inline(never)]
+fn is_open(target: &Target) -> bool {
+    decide(&Kernel, target).0 == Verdict::Open
+}
+
 /// Whether a SYN for a local port will get to a listener of the job's, or to nobody.
 #[inline(always)]
 fn stays_in_job(buffer: Buffer, packet: &Packet) -> bool {
@@ -182,7 +193,9 @@ fn is_misdirected(buffer: Buffer, packet: &Packet) -> bool {
     if !buffer.leaves_by_loopback() {
         return packet.destination.address.is_loopback();
     }
-    Kernel.network(&packet.source.address).local == 0
+    // A container that talks to itself uses its own address, which is not one of the host's.
+    let is_to_itself = attached() && packet.source.address == packet.destination.address;
+    !is_to_itself && Kernel.network(&packet.source.address).local == 0
         || !packet.source.is_tcp()
             && listener::may_reach_outsider(buffer.0.cast(), &packet.destination, &packet.source)
 }
@@ -216,7 +229,7 @@ fn datagram(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> i32 {
     } else if resolver::slot_of(&packet.destination).is_some() {
         let mut id = 0_u16;
         buffer.load(packet.payload_at, &mut id);
-        resolver::record_flow(&packet.source, u16::from_be(id), &state.owner);
+        resolver::record_flow(packet, u16::from_be(id), state);
         if let Some(counters) = counters() {
             add(&mut counters.queries, 1);
         }
@@ -251,9 +264,10 @@ fn check_datagram(
     packet: &Packet,
     about: &mut PeerKey,
 ) -> Cause {
-    if CALLERS
-        .get_ptr(buffer.caller(&packet.destination))
-        .is_some()
+    if link_layer::is_dhcp(packet.source.port, packet.destination.port) && state.is_dhcp_client != 0
+        || CALLERS
+            .get_ptr(buffer.caller(&packet.destination))
+            .is_some()
     {
         return Cause::NONE;
     }

@@ -10,7 +10,9 @@ use fence_common::socket::{SocketState, Status};
 use fence_common::table::{NameId, PeerKey};
 use fence_common::verdict::{Verdict, decide};
 
-use super::maps::{CALLERS, Kernel, add, attached, auditing, listens, peer_stats, state};
+use super::maps::{
+    CALLERS, Kernel, add, attached, auditing, is_uncovered_socket, listens, peer_stats, state,
+};
 use super::packet::{Buffer, Packet};
 use super::{PASS, REFUSE, report, resolver};
 
@@ -24,6 +26,9 @@ fn ingress(context: SkBuffContext) -> i32 {
     let mut packet = Packet::zeroed();
     packet.read(buffer, protocol as u8);
     let state = state(socket);
+    if state.as_deref().is_some_and(is_uncovered_socket) {
+        return PASS;
+    }
     if protocol == u32::from(UDP) {
         return datagram(buffer, state, &packet);
     }

@@ -9,6 +9,9 @@ use fence_common::event::{Cause, Tag};
 use fence_common::socket::Status;
 use fence_common::table::PeerKey;
 
+use super::coverage::is_uncovered;
+use super::discovery::report_namespace;
+use super::link_layer::{SOCK_RAW, is_host_process};
 use super::maps::{attached, auditing, is_exempt, state, state_or_new};
 use super::{PASS, REFUSE, process, refuse_with, report};
 
@@ -21,6 +24,10 @@ const EPROTONOSUPPORT: i32 = 93;
 fn sock_create(context: SockContext) -> i32 {
     // SAFETY: the context is valid for the whole program.
     let (kind, protocol) = unsafe { ((*context.sock).type_, (*context.sock).protocol) };
+    let owner = process::current();
+    if is_uncovered(&owner) {
+        return PASS;
+    }
     if is_exempt() {
         if let Some(state) = state_or_new(context.sock) {
             state.status = Status::EXEMPT;
@@ -31,8 +38,11 @@ fn sock_create(context: SockContext) -> i32 {
         // Runtimes probe for MPTCP and fall back to TCP, so this is not reported as a denial.
         return refuse_with(EPROTONOSUPPORT);
     }
-    let owner = process::current();
-    if (kind, protocol) != (SOCK_STREAM, TCP.into()) && (kind, protocol) != (SOCK_DGRAM, UDP.into())
+    report_namespace(process::current_task(), owner.pid);
+    let is_hosts_raw = kind == SOCK_RAW && is_host_process();
+    if !is_hosts_raw
+        && (kind, protocol) != (SOCK_STREAM, TCP.into())
+        && (kind, protocol) != (SOCK_DGRAM, UDP.into())
     {
         let mut about = PeerKey::zeroed();
         about.target.protocol = protocol as u16;
@@ -48,6 +58,9 @@ fn sock_create(context: SockContext) -> i32 {
         return REFUSE;
     };
     state.owner = owner;
+    if is_hosts_raw {
+        state.status = Status::RAW;
+    }
     PASS
 }
 

@@ -6,7 +6,7 @@ use aya_ebpf::bindings::{BPF_F_CURRENT_NETNS, bpf_sock_tuple};
 use aya_ebpf::helpers::{bpf_sk_lookup_tcp, bpf_sk_lookup_udp, bpf_sk_release};
 use fence_common::address::{Address, Target};
 
-use super::maps::{passed, setting, state};
+use super::maps::{is_uncovered_socket, passed, setting, state};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Listener {
@@ -71,6 +71,7 @@ pub fn find(context: *mut c_void, source: &Target, target: &Target) -> Listener 
                 Listener::Job
             }
             None => Listener::Outsider,
+            Some(state) if is_uncovered_socket(state) => Listener::Outsider,
             Some(_) if (*socket).bound_dev_if == 0 => Listener::Job,
             Some(_) => Listener::JobOnInterface,
         };

@@ -11,9 +11,10 @@ use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::lpm_trie::Key;
 use aya_ebpf::maps::{Array, CgroupArray, HashMap, LpmTrie, LruHashMap, RingBuf};
 use fence_common::address::{Address, Target};
+use fence_common::coverage::{MAX_NODES, NamespaceStatus, Node, NodeKey};
 use fence_common::event::RING_BYTES;
 use fence_common::settings::Settings;
-use fence_common::socket::{PassedSocket, SocketState};
+use fence_common::socket::{PassedSocket, SocketState, Status};
 use fence_common::table::{
     Access, CallerKey, ClassId, Control, Counters, Flow, FlowKey, MAX_PEERS, MAX_PINS,
     MAX_WAITING_QUERIES, NameId, Network, PeerKey, PeerStats, Pin, PortKey, Tenant, TenantKey,
@@ -42,6 +43,18 @@ pub static UNIX_NAMES: HashMap<UnixName, u8> = HashMap::with_max_entries(1024, S
 /// The ids of cgroups that hold the host's own resolvers, if an attachment's target contains any.
 #[map]
 static EXEMPT: HashMap<u64, u8> = HashMap::with_max_entries(64, SPARSE);
+#[map]
+pub static COVERAGE: HashMap<NodeKey, Node> = HashMap::with_max_entries(MAX_NODES, SPARSE);
+/// The processes that an attachment leaves out, though not their children. The value is the start time
+/// in clock ticks since boot, which keeps a later process with the same pid from passing for one.
+#[map]
+pub static SPARED: HashMap<u32, u64> = HashMap::with_max_entries(64, SPARSE);
+/// The network namespaces of an attachment's processes, by cookie, except the supervisor's own.
+#[map]
+pub static NAMESPACES: HashMap<u64, NamespaceStatus> = HashMap::with_max_entries(4096, SPARSE);
+/// In an attached audit, the server that each query of `FLOWS` was addressed to.
+#[map]
+pub static SERVERS: LruHashMap<FlowKey, Address> = LruHashMap::with_max_entries(4096, 0);
 /// The ports of the TCP sockets that were passed to the job.
 #[map]
 pub static PASSED_PORTS: HashMap<u16, u8> = HashMap::with_max_entries(256, SPARSE);
@@ -202,6 +215,22 @@ pub fn current_cgroup() -> u64 {
 #[inline(always)]
 pub fn is_exempt() -> bool {
     attached() && EXEMPT.get_ptr(current_cgroup()).is_some()
+}
+
+#[inline(always)]
+pub fn is_unfiltered(state: &SocketState) -> bool {
+    state.status == Status::EXEMPT || is_uncovered_socket(state)
+}
+
+#[inline(always)]
+pub fn is_uncovered_socket(state: &SocketState) -> bool {
+    setting!(selection.by_name) != 0 && state.status == Status::UNCOVERED
+}
+
+/// Whether fence's resolver listens in the network namespace with this cookie.
+#[inline(always)]
+pub fn is_served(namespace: u64) -> bool {
+    value(NAMESPACES.get_ptr_mut(namespace)).is_some_and(|it| *it == NamespaceStatus::SERVED)
 }
 
 /// Whether `local` is a `listen` port, on which the job accepts traffic from the network.

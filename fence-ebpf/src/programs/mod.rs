@@ -5,9 +5,12 @@
 
 mod address_hooks;
 mod call;
+mod coverage;
+mod discovery;
 mod egress;
 mod ingress;
 mod lifecycle;
+mod link_layer;
 mod listener;
 mod maps;
 mod name_check;

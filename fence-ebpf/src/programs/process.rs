@@ -5,11 +5,14 @@ use aya_ebpf::helpers::{bpf_get_current_pid_tgid, bpf_get_current_task, generate
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use bytemuck::Zeroable;
+use fence_common::coverage::CgroupId;
 use fence_common::event::{Event, MAX_ARGS, Tag};
 use fence_common::table::ProcessStamp;
 
-use super::maps::{EVENTS, JOB, now, setting};
-use super::report::{Record, lose_detail, wake_if_filling};
+use super::coverage::in_uncovered_cgroup;
+use super::discovery::report_namespace;
+use super::maps::{EVENTS, JOB, attached, current_cgroup, now, setting};
+use super::report::{Record, WAKE, lose_detail, wake_if_filling};
 
 /// `struct upid`: an `int`, then the namespace's pointer.
 const UPID_SIZE: u32 = 16;
@@ -35,8 +38,8 @@ pub fn member<T: Default>(structure: u64, offset: u32) -> T {
 ///
 /// Reads every namespace level and picks one by masking. With a branch for each level, the
 /// verifiers of Linux 6.1 and 6.12 give up on the programs that call this.
-#[inline(never)]
-fn pid_in_container(task: u64) -> u32 {
+#[inline(always)]
+fn pid_in_container_inline(task: u64) -> u32 {
     // All ones if `value` is negative. The compiler must not see that this is a comparison.
     let if_negative = |value: i64| (core::hint::black_box(value) >> 63) as u32;
     let leader: u64 = member(task, setting!(offsets.task_group_leader));
@@ -54,8 +57,35 @@ fn pid_in_container(task: u64) -> u32 {
     found
 }
 
+#[inline(never)]
+fn pid_in_container(task: u64) -> u32 {
+    pid_in_container_inline(task)
+}
+
+/// The pid of `task`'s process, as the supervisor sees it.
 #[inline(always)]
-fn current_task() -> u64 {
+pub fn pid_of(task: u64) -> u32 {
+    match setting!(pid_namespace) {
+        0 => member(task, setting!(offsets.task_tgid)),
+        _ => pid_in_container(task),
+    }
+}
+
+/// Whether `task` is in the supervisor's PID namespace itself, and not one below it.
+#[inline(always)]
+pub fn shares_pid_namespace(task: u64) -> bool {
+    let pid: u64 = member(task, setting!(offsets.task_thread_pid));
+    let level: u32 = member(pid, setting!(offsets.pid_level));
+    if setting!(pid_namespace) == 0 {
+        return level == 0;
+    }
+    let upid = setting!(offsets.pid_numbers).wrapping_add(level.wrapping_mul(UPID_SIZE));
+    let namespace: u64 = member(pid, upid.wrapping_add(UPID_NAMESPACE));
+    member::<u32>(namespace, setting!(offsets.pid_namespace_inum)) == setting!(pid_namespace)
+}
+
+#[inline(always)]
+pub fn current_task() -> u64 {
     // SAFETY: takes no arguments.
     unsafe { bpf_get_current_task() }
 }
@@ -63,6 +93,17 @@ fn current_task() -> u64 {
 /// The process that is making the system call. It means nothing in a packet hook.
 #[inline(always)]
 pub fn current() -> ProcessStamp {
+    current_with(pid_in_container)
+}
+
+/// For the programs that are loaded without aya, which cannot call functions.
+#[inline(always)]
+pub fn current_inline() -> ProcessStamp {
+    current_with(pid_in_container_inline)
+}
+
+#[inline(always)]
+fn current_with(pid_in_container: impl Fn(u64) -> u32) -> ProcessStamp {
     let pid = match setting!(pid_namespace) {
         0 => (bpf_get_current_pid_tgid() >> 32) as u32,
         _ => pid_in_container(current_task()),
@@ -70,13 +111,17 @@ pub fn current() -> ProcessStamp {
     ProcessStamp {
         time: now(),
         pid,
-        zero: 0,
+        cgroup: CgroupId(if attached() {
+            current_cgroup() as u32
+        } else {
+            0
+        }),
     }
 }
 
 #[inline(always)]
 fn in_job() -> bool {
-    JOB.current_task_under_cgroup(0).unwrap_or(false)
+    JOB.current_task_under_cgroup(0).unwrap_or(false) && !in_uncovered_cgroup()
 }
 
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
@@ -86,10 +131,8 @@ fn fork(context: RawTracePointContext) -> i32 {
     }
     let child: u64 = context.arg(1);
     let parent = current();
-    let pid = match setting!(pid_namespace) {
-        0 => member(child, setting!(offsets.task_tgid)),
-        _ => pid_in_container(child),
-    };
+    let pid = pid_of(child);
+    report_namespace(child, pid);
     let is_thread = pid == parent.pid;
     let who = ProcessStamp { pid, ..parent };
     let event = Event {
@@ -118,6 +161,7 @@ fn exec(_: RawTracePointContext) -> i32 {
         detail: len as u32,
         ..Event::zeroed()
     };
+    report_namespace(current_task(), event.who.pid);
     if len <= SHORT_ARGS as u64 {
         snapshot::<SHORT_ARGS>(&event, start, len);
     } else {
@@ -128,7 +172,10 @@ fn exec(_: RawTracePointContext) -> i32 {
 
 #[inline(always)]
 fn snapshot<const SIZE: usize>(event: &Event, start: u64, len: u64) {
-    let flags = wake_if_filling();
+    let flags = match setting!(selection.wake_at_exec) {
+        0 => wake_if_filling(),
+        _ => WAKE,
+    };
     let Some(mut entry) = EVENTS.reserve::<Record<[u8; SIZE]>>(0) else {
         return lose_detail();
     };

@@ -81,17 +81,22 @@ fn event(tag: Tag, cause: Cause, who: &ProcessStamp, about: &PeerKey) -> Event {
 
 #[inline(never)]
 pub fn denial(tag: Tag, cause: Cause, who: &ProcessStamp, about: &PeerKey, detail: u32) {
-    let event = Event {
+    denial_inline(&Event {
         detail,
         ..event(tag, cause, who, about)
-    };
+    });
+}
+
+/// For the programs that are loaded without aya, which cannot call functions.
+#[inline(always)]
+pub fn denial_inline(event: &Event) {
     // With this much waiting the supervisor has been woken already, and reads until none is left.
     let flags = if backlog() > u64::from(RING_BYTES / 8) {
         NO_WAKE
     } else {
         WAKE
     };
-    if !room_for_denial() || EVENTS.output::<Event>(&event, flags).is_err() {
+    if !room_for_denial() || EVENTS.output::<Event>(event, flags).is_err() {
         lose_denial();
     }
 }

@@ -2,9 +2,10 @@
 
 use fence_common::address::{Address, Target};
 use fence_common::socket::SocketState;
-use fence_common::table::{FlowKey, ProcessStamp, STUB_PORTS};
+use fence_common::table::{FlowKey, STUB_PORTS};
 
-use super::maps::{FLOWS, control};
+use super::maps::{FLOWS, SERVERS, attached, auditing, control};
+use super::packet::Packet;
 
 pub const DNS_PORT: u16 = 53;
 
@@ -58,14 +59,17 @@ pub fn server(state: &SocketState, slot: usize) -> Option<&Address> {
 /// Records that this query comes from the job, and from which process. The resolver answers only
 /// recorded queries.
 #[inline(always)]
-pub fn record_flow(client: &Target, id: u16, owner: &ProcessStamp) {
+pub fn record_flow(packet: &Packet, id: u16, state: &SocketState) {
+    let key = FlowKey {
+        client: packet.source,
+        id: id.into(),
+    };
     // An unrecorded query goes unanswered, and is counted as lost.
-    let _ = FLOWS.insert(
-        FlowKey {
-            client: *client,
-            id: id.into(),
-        },
-        owner,
-        0,
-    );
+    let _ = FLOWS.insert(&key, &state.owner, 0);
+    if attached()
+        && auditing()
+        && let Some(server) = slot_of(&packet.destination).and_then(|slot| server(state, slot))
+    {
+        let _ = SERVERS.insert(&key, server, 0);
+    }
 }

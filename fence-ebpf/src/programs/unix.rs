@@ -7,6 +7,7 @@ use aya_ebpf::macros::{cgroup_sock_addr, lsm_cgroup};
 use aya_ebpf::programs::{LsmContext, SockAddrContext};
 use fence_common::table::UnixName;
 
+use super::coverage::Cgroup;
 use super::maps::{UNIX_NAMES, attached, setting};
 use super::process::member;
 use super::{PASS, REFUSE};
@@ -43,7 +44,12 @@ fn may_reach(other: u64) -> i32 {
     // SAFETY: the mask keeps the copy within `name`.
     unsafe { bpf_probe_read_kernel(name.as_mut_ptr().cast(), len & 127, path as *const _) };
     // `UNIX_NAMES` is an allowlist for a job, and a denylist under `fence attach`.
-    i32::from((len != 0 && is_listed(&name)) != attached())
+    let is_listed = len != 0 && is_listed(&name);
+    i32::from(if attached() {
+        !(is_listed && is_covered())
+    } else {
+        is_listed
+    })
 }
 
 /// For `fence attach` on Linux 6.7 and later, when the BPF LSM is off. aya does not support the
@@ -58,7 +64,16 @@ fn connect_unix(context: SockAddrContext) -> i32 {
         let size = size_of::<Name>() as u32;
         bpf_probe_read_kernel_str(name.as_mut_ptr().cast(), size, path as *const _);
     }
-    if is_listed(&name) { REFUSE } else { PASS }
+    if is_listed(&name) && is_covered() {
+        REFUSE
+    } else {
+        PASS
+    }
+}
+
+#[inline(always)]
+fn is_covered() -> bool {
+    setting!(selection.by_name) == 0 || Cgroup::current().is_covered_inline()
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -13,29 +13,37 @@ use super::run::{FenceArgs, print_summary};
 use crate::control::{Client, Description, Reply, Request};
 use crate::os::identity::ensure_real_root;
 use crate::supervisor;
-use crate::target::Target;
+use crate::target::{Selection, Target};
 
-/// Fence a service or container that is already running (root only)
+/// Fence running services and containers, or the whole host (root only)
 ///
-/// Only outbound traffic is filtered, and open connections are left alone. SIGTERM or Ctrl-C detaches.
-/// After SIGKILL the target stays fenced until `fence detach` or the next attach. The exit status is 125 if the cgroup
-/// disappears.
+/// --cgroup, --unit and --pid can be repeated, under one policy and one receipt. Only outbound traffic is filtered, and
+/// open connections are left alone. SIGUSR1 writes the receipt so far. SIGTERM or Ctrl-C detaches. After SIGKILL the
+/// targets stay fenced until `fence detach` or the next attach. The exit status is 125 if they all disappear.
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("target").required(true))]
+#[command(group = clap::ArgGroup::new("target").required(true).multiple(true))]
 pub struct Args {
     /// A cgroup v2 directory, or a cgroup path as shown in /proc/PID/cgroup
     #[arg(long, value_name = "PATH", group = "target")]
-    cgroup: Option<PathBuf>,
+    cgroup: Vec<PathBuf>,
 
-    /// A systemd unit
+    /// A systemd unit. A service stays covered when it restarts
     #[arg(long, value_name = "NAME", group = "target")]
-    unit: Option<String>,
+    unit: Vec<String>,
 
     /// The cgroup of this process, such as a container's init process
     #[arg(long, group = "target")]
-    pid: Option<i32>,
+    pid: Vec<i32>,
 
-    /// Leave the target fenced when fence ends, until `fence detach` or the next attach
+    /// Every process of this machine, present and future, except fence itself
+    #[arg(long, group = "target", conflicts_with_all = ["cgroup", "unit", "pid"])]
+    host: bool,
+
+    /// With --host, leave out this unit, or the cgroup at this path
+    #[arg(long, value_name = "UNIT|PATH", conflicts_with_all = ["cgroup", "unit", "pid"])]
+    except: Vec<String>,
+
+    /// Leave the targets fenced when fence ends, until `fence detach` or the next attach
     #[arg(long, conflicts_with = "audit")]
     no_detach: bool,
 
@@ -51,18 +59,19 @@ pub struct DetachArgs {
 }
 
 pub fn attach(args: Args) -> Result<ExitCode> {
-    let targets = [
-        args.cgroup.map(Target::Cgroup),
-        args.unit.map(Target::Unit),
-        args.pid.map(Target::Process),
-    ];
-    let Some(target) = targets.into_iter().flatten().next() else {
-        bail!("name a --cgroup, --unit or --pid")
+    let targets = (args.cgroup.into_iter().map(Target::Cgroup))
+        .chain(args.unit.into_iter().map(Target::Unit))
+        .chain(args.pid.into_iter().map(Target::Process));
+    let selection = match args.host {
+        true => Selection::Host {
+            except: args.except.into_iter().map(Target::unit_or_path).collect(),
+        },
+        false => Selection::Targets(targets.collect()),
     };
     let options = args.fence.into_options();
     let quiet = options.record.quiet;
     Ok(print_summary(
-        &supervisor::attach(&target, options, args.no_detach)?,
+        &supervisor::attach(&selection, options, args.no_detach)?,
         quiet,
         false,
     ))

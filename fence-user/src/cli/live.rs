@@ -9,6 +9,7 @@ use nix::unistd::User;
 
 use crate::control::{Client, Description, Reply, Request};
 use crate::os::streams::print;
+use crate::target::describe;
 use fence_core::printable::printable;
 use fence_helper::cgroup;
 use fence_helper::protocol::RunId;
@@ -67,7 +68,10 @@ pub fn ps() -> Result<ExitCode> {
         .iter()
         .filter(|left| live.iter().all(|run| run.id != left.id))
     {
-        let subject = format!("attached to {} until `fence detach`", left.cgroup.display());
+        let subject = format!(
+            "attached to {} until `fence detach`",
+            describe(&left.coverage)
+        );
         row(&left.id.to_string(), "-", "root", "killed", &subject)?;
     }
     print(&table)?;

@@ -3,9 +3,9 @@
 use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::path::PathBuf;
 use std::time::Duration;
 
+use fence_helper::cgroup::Coverage;
 use fence_helper::protocol::RunId;
 
 use super::peer::unfenced_peer;
@@ -27,10 +27,10 @@ impl Listener {
         Ok(Self(listener))
     }
 
-    /// Gives `serve` each client that is root or the run's owner, and is outside the cgroup `fenced`.
+    /// Gives `serve` each client that is root or the run's owner, and is not `fenced`.
     pub fn accept_all(
         self,
-        fenced: PathBuf,
+        fenced: Coverage,
         serve: impl Fn(AsyncChannel<Reply, Request>) + 'static,
     ) -> io::Result<()> {
         let listener = tokio::net::UnixListener::from_std(self.0)?;

@@ -1,26 +1,41 @@
 //! Who is at the other end of the control socket.
 
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use fence_helper::cgroup::{self, Hierarchy};
+use fence_helper::cgroup::{self, Coverage, Hierarchy};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::Uid;
 
-/// The peer's uid and pid. `None` if the peer is in a job or in the cgroup `fenced`, or if its
-/// cgroup cannot be determined.
-pub(super) fn unfenced_peer(stream: &UnixStream, fenced: Option<&Path>) -> Option<(Uid, i32)> {
+/// The peer's uid and pid. `None` if the peer is in a job or is `fenced`, or if its cgroup cannot be
+/// determined. Where the whole host is fenced, that leaves out only its containers.
+pub(super) fn unfenced_peer(stream: &UnixStream, fenced: Option<&Coverage>) -> Option<(Uid, i32)> {
     let peer = getsockopt(stream, PeerCredentials).ok()?;
-    let is_fenced = match (cgroup::of_process(Some(peer.pid())), fenced) {
-        (Ok(name), _) if cgroup::is_in_job(&name) => true,
-        (Ok(name), Some(fenced)) => Hierarchy::find().ok()?.directory(&name).starts_with(fenced),
-        (Ok(_), None) => false,
-        (Err(_), _) => {
-            let found = search_for(peer.pid())?;
-            cgroup::is_in_job(&found) || fenced.is_some_and(|fenced| found.starts_with(fenced))
+    let (name, directory) = match (cgroup::of_process(Some(peer.pid())), fenced) {
+        (Ok(name), None) => (name, None),
+        (Ok(name), Some(_)) => (name.clone(), Some(Hierarchy::find().ok()?.directory(&name))),
+        (Err(_), _) => search_for(peer.pid()).map(|found| (found.clone(), Some(found)))?,
+    };
+    let is_fenced = match fenced.zip(directory) {
+        _ if cgroup::is_in_job(&name) => true,
+        Some((fenced, _)) if fenced.is_host => {
+            pid_namespace_depth(peer.pid())? != pid_namespace_depth(std::process::id() as i32)?
         }
+        Some((fenced, directory)) => fenced.covers(&directory),
+        None => false,
     };
     (!is_fenced).then(|| (Uid::from_raw(peer.uid()), peer.pid()))
+}
+
+fn pid_namespace_depth(pid: i32) -> Option<usize> {
+    Some(
+        procfs::process::Process::new(pid)
+            .ok()?
+            .status()
+            .ok()?
+            .nspid?
+            .len(),
+    )
 }
 
 /// Finds the cgroup directory of `pid` by scanning all cgroups, for when `hidepid` hides the

@@ -15,3 +15,4 @@ pub use followed::{Change, FollowedFiles};
 pub use message::{Answer, Question, Subject, wire_name};
 pub use resolver::Resolver;
 pub use stub::{Handler, Outcome, Stub};
+pub use upstream::{Sockets, ask_from};

@@ -4,14 +4,17 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fence_common::table::{Control, PROXY_SLOT, ProcessStamp, STUB_PORTS};
+use fence_helper::containers::SocketKind;
+use fence_helper::socket::Transport;
 use hickory_proto::op::ResponseCode;
+use rustix::net::sockopt;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::mpsc;
@@ -20,7 +23,7 @@ use tokio::time::{sleep, timeout};
 
 use super::message::{Answer, Question};
 use super::reply_cache::{ReplyCache, Validity};
-use super::upstream::{framed, read_frame};
+use super::upstream::{Sockets, framed, read_frame};
 
 /// Beyond either of these limits the oldest task is aborted, so that slow ones cannot block others.
 const MAX_LOOKUPS: usize = 1024;
@@ -44,15 +47,19 @@ pub enum Outcome {
 
 /// Decides how the stub answers.
 pub trait Handler: 'static {
+    /// Who sent a query.
+    type Asker: Copy;
+
+    fn process(who: Self::Asker) -> ProcessStamp;
     /// The process that sent query `id` from `client`. `None` if it is not fenced: other users can
     /// reach the stub too.
-    fn sender(&self, client: SocketAddr, id: u16) -> Option<ProcessStamp>;
-    fn caller(&self, client: SocketAddr) -> Option<ProcessStamp>;
+    fn sender(&self, client: SocketAddr, id: u16) -> Option<Self::Asker>;
+    fn caller(&self, client: SocketAddr) -> Option<Self::Asker>;
     /// Changes whenever the same query might get another answer, or pin another name.
     fn generation(&self) -> u32;
-    fn answer_now(&self, question: &Question, who: ProcessStamp) -> Outcome;
-    async fn answer_later(&self, question: &Question, who: ProcessStamp) -> Answer;
-    async fn hold(&self, question: &Question, who: ProcessStamp);
+    fn answer_now(&self, question: &Question, who: Self::Asker) -> Outcome;
+    async fn answer_later(&self, question: &Question, who: Self::Asker) -> Answer;
+    async fn hold(&self, question: &Question, who: Self::Asker);
 }
 
 /// A range of consecutive ports on loopback, bound but not yet served.
@@ -91,10 +98,7 @@ impl Stub {
             streams: vec![],
             proxy: vec![],
         };
-        let loopbacks = [IpAddr::V4(Ipv4Addr::LOCALHOST)]
-            .into_iter()
-            .chain(has_v6.then_some(Ipv6Addr::LOCALHOST.into()));
-        for address in loopbacks {
+        for address in loopbacks(has_v6) {
             stub.streams
                 .push(std::net::TcpListener::bind((address, port))?);
             stub.proxy
@@ -103,6 +107,42 @@ impl Stub {
                 stub.datagrams
                     .push(std::net::UdpSocket::bind((address, port))?);
             }
+        }
+        Ok(stub)
+    }
+
+    /// Binds the ports that `control` names in another network namespace, whose loopback interface
+    /// may not be up yet.
+    pub fn bind_in(control: &Control, sockets: &Sockets) -> io::Result<Self> {
+        let mut stub = Self {
+            port: control.stub_port,
+            has_v6: control.stub_v6 != 0,
+            datagrams: vec![],
+            streams: vec![],
+            proxy: vec![],
+        };
+        for address in loopbacks(stub.has_v6) {
+            let bound = |transport, count| -> io::Result<Vec<OwnedFd>> {
+                let sockets = sockets(
+                    SocketKind {
+                        transport,
+                        is_v6: address.is_ipv6(),
+                    },
+                    count,
+                )?;
+                for (socket, port) in sockets.iter().zip(stub.port..) {
+                    sockopt::set_ip_freebind(socket, true)?;
+                    sockopt::set_socket_reuseaddr(socket, transport == Transport::Tcp)?;
+                    rustix::net::bind(socket, &SocketAddr::new(address, port))?;
+                }
+                Ok(sockets)
+            };
+            let (datagrams, streams) = (
+                bound(Transport::Udp, STUB_PORTS)?,
+                bound(Transport::Tcp, 1)?,
+            );
+            stub.datagrams.extend(datagrams.into_iter().map(Into::into));
+            stub.streams.extend(streams.into_iter().map(Into::into));
         }
         Ok(stub)
     }
@@ -121,8 +161,9 @@ impl Stub {
         })
     }
 
-    /// Serves on tasks of the current runtime.
-    pub fn serve<A: Handler>(&mut self, handler: Rc<A>) -> io::Result<()> {
+    /// Serves on tasks of the current runtime, and returns them.
+    pub fn serve<A: Handler>(&mut self, handler: Rc<A>) -> io::Result<Vec<AbortHandle>> {
+        let mut tasks = Vec::new();
         let server = Rc::new(Server {
             handler,
             lookups: Tasks::default(),
@@ -132,15 +173,22 @@ impl Stub {
         });
         for socket in self.datagrams.drain(..) {
             socket.set_nonblocking(true)?;
-            spawn_local(Rc::clone(&server).datagrams(Rc::new(UdpSocket::from_std(socket)?)));
+            let task = Rc::clone(&server).datagrams(Rc::new(UdpSocket::from_std(socket)?));
+            tasks.push(spawn_local(task).abort_handle());
         }
         for listener in self.streams.drain(..) {
             listener.set_nonblocking(true)?;
             rustix::net::listen(&listener, 1024)?;
-            spawn_local(Rc::clone(&server).accept(TcpListener::from_std(listener)?));
+            let task = Rc::clone(&server).accept(TcpListener::from_std(listener)?);
+            tasks.push(spawn_local(task).abort_handle());
         }
-        Ok(())
+        Ok(tasks)
     }
+}
+
+fn loopbacks(has_v6: bool) -> impl Iterator<Item = IpAddr> {
+    let v6 = has_v6.then_some(Ipv6Addr::LOCALHOST.into());
+    [Ipv4Addr::LOCALHOST.into()].into_iter().chain(v6)
 }
 
 struct Server<A> {
@@ -173,7 +221,7 @@ impl<A: Handler> Server<A> {
             let _ = rustix::net::sendto(&socket, reply, rustix::net::SendFlags::empty(), &client);
         };
         let validity = Validity {
-            pid: who.pid,
+            pid: A::process(who).pid,
             generation: self.handler.generation(),
         };
         let (mut recent, now) = (self.recent.borrow_mut(), Instant::now());
@@ -200,7 +248,7 @@ impl<A: Handler> Server<A> {
     }
 
     /// Answers a TCP connection's queries as their answers arrive, in any order.
-    async fn serve_connection(self: Rc<Self>, mut stream: TcpStream, who: ProcessStamp) {
+    async fn serve_connection(self: Rc<Self>, mut stream: TcpStream, who: A::Asker) {
         let _ = stream.set_nodelay(true);
         let (reader, mut writer) = stream.split();
         let (replies, mut ready) = mpsc::channel::<Vec<u8>>(MAX_PIPELINED);
@@ -225,7 +273,7 @@ impl<A: Handler> Server<A> {
     fn answer(
         &self,
         query: &[u8],
-        who: ProcessStamp,
+        who: A::Asker,
         over_tcp: bool,
         send: impl FnOnce(Vec<u8>) + 'static,
     ) -> Option<Vec<u8>> {
@@ -274,7 +322,7 @@ impl<A: Handler> Server<A> {
     }
 }
 
-async fn answer_held(handler: &impl Handler, question: &Question, who: ProcessStamp) -> Answer {
+async fn answer_held<A: Handler>(handler: &A, question: &Question, who: A::Asker) -> Answer {
     loop {
         handler.hold(question, who).await;
         match handler.answer_now(question, who) {

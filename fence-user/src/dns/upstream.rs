@@ -1,17 +1,22 @@
-//! Sends one query to the host's resolvers.
+//! Sends one query to the host's resolvers, or to a container's.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
 use std::time::Duration;
 
+use fence_core::net::DNS_PORT;
+use fence_helper::containers::SocketKind;
+use fence_helper::socket::Transport;
 use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, UdpSocket};
+use tokio::net::{TcpSocket, UdpSocket};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::config::Servers;
-use super::message::{Answer, edns};
+use super::message::{Answer, Question, edns};
 
 /// How long to wait for a server before also asking the next.
 const HEAD_START: Duration = Duration::from_millis(700);
@@ -19,9 +24,30 @@ const HEAD_START: Duration = Duration::from_millis(700);
 const TIMEOUT: Duration = Duration::from_millis(4500);
 const ROUNDS: usize = 2;
 
+/// Makes a number of non-blocking sockets, in the network namespace that queries are to leave from.
+pub type Sockets = Rc<dyn Fn(SocketKind, usize) -> io::Result<Vec<OwnedFd>>>;
+
+/// Asks `server` the job's `question`, from the namespace of `sockets`.
+pub async fn ask_from(sockets: &Sockets, server: IpAddr, question: &Question) -> Option<Answer> {
+    let servers = Servers {
+        addresses: vec![SocketAddr::new(server, DNS_PORT)],
+        tcp_only: false,
+    };
+    let query = Query::query(question.name().clone(), question.kind());
+    ask_through(Some(sockets), &servers, &query).await
+}
+
 /// Asks each server in turn until one answers. The query is built afresh, so that only the name and
 /// type of the job's query go upstream.
 pub(super) async fn ask(servers: &Servers, query: &Query) -> Option<Answer> {
+    ask_through(None, servers, query).await
+}
+
+async fn ask_through(
+    sockets: Option<&Sockets>,
+    servers: &Servers,
+    query: &Query,
+) -> Option<Answer> {
     let mut remaining = servers
         .addresses
         .iter()
@@ -30,8 +56,12 @@ pub(super) async fn ask(servers: &Servers, query: &Query) -> Option<Answer> {
     let mut in_flight = JoinSet::new();
     let race = async {
         loop {
-            if let Some(&server) = remaining.next() {
-                in_flight.spawn(ask_one(server, query.clone(), servers.tcp_only));
+            if let Some(&address) = remaining.next() {
+                let server = Server {
+                    address,
+                    sockets: sockets.cloned(),
+                };
+                in_flight.spawn_local(ask_one(server, query.clone(), servers.tcp_only));
             }
             if let Ok(outcome) = timeout(HEAD_START, in_flight.join_next()).await
                 && let Ok(Ok(reply)) = outcome?
@@ -47,7 +77,28 @@ pub(super) async fn ask(servers: &Servers, query: &Query) -> Option<Answer> {
     timeout(TIMEOUT, race).await.ok()?
 }
 
-async fn ask_one(server: SocketAddr, query: Query, tcp_only: bool) -> io::Result<Message> {
+struct Server {
+    address: SocketAddr,
+    /// `None` for this process's own namespace.
+    sockets: Option<Sockets>,
+}
+
+impl Server {
+    fn socket(&self, transport: Transport) -> io::Result<OwnedFd> {
+        let kind = SocketKind {
+            transport,
+            is_v6: self.address.is_ipv6(),
+        };
+        match &self.sockets {
+            Some(sockets) => sockets(kind, 1)?
+                .pop()
+                .ok_or(io::ErrorKind::NotFound.into()),
+            None => kind.open(),
+        }
+    }
+}
+
+async fn ask_one(server: Server, query: Query, tcp_only: bool) -> io::Result<Message> {
     let mut id = [0; 2];
     rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())?;
     let mut request = Message::new(u16::from_ne_bytes(id), MessageType::Query, OpCode::Query);
@@ -55,26 +106,21 @@ async fn ask_one(server: SocketAddr, query: Query, tcp_only: bool) -> io::Result
     request.queries.push(query);
     if !tcp_only {
         request.edns = Some(edns());
-        let mut reply = over_udp(server, &request).await?;
+        let mut reply = over_udp(&server, &request).await?;
         if reply.metadata.response_code == ResponseCode::FormErr {
             request.edns = None;
-            reply = over_udp(server, &request).await?;
+            reply = over_udp(&server, &request).await?;
         }
         if !reply.metadata.truncation {
             return Ok(reply);
         }
     }
-    over_tcp(server, &request).await
+    over_tcp(&server, &request).await
 }
 
-async fn over_udp(server: SocketAddr, request: &Message) -> io::Result<Message> {
-    let any: std::net::IpAddr = if server.is_ipv4() {
-        Ipv4Addr::UNSPECIFIED.into()
-    } else {
-        Ipv6Addr::UNSPECIFIED.into()
-    };
-    let socket = UdpSocket::bind(SocketAddr::new(any, 0)).await?;
-    socket.connect(server).await?;
+async fn over_udp(server: &Server, request: &Message) -> io::Result<Message> {
+    let socket = UdpSocket::from_std(server.socket(Transport::Udp)?.into())?;
+    socket.connect(server.address).await?;
     socket
         .send(&request.to_vec().map_err(io::Error::other)?)
         .await?;
@@ -93,8 +139,9 @@ async fn over_udp(server: SocketAddr, request: &Message) -> io::Result<Message> 
     }
 }
 
-async fn over_tcp(server: SocketAddr, request: &Message) -> io::Result<Message> {
-    let mut stream = TcpStream::connect(server).await?;
+async fn over_tcp(server: &Server, request: &Message) -> io::Result<Message> {
+    let socket = TcpSocket::from_std_stream(server.socket(Transport::Tcp)?.into());
+    let mut stream = socket.connect(server.address).await?;
     stream
         .write_all(&framed(&request.to_vec().map_err(io::Error::other)?))
         .await?;

@@ -1,12 +1,13 @@
 //! The eBPF maps that the supervisor maintains, through descriptors that need no privilege.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 
 use anyhow::{Result, anyhow};
 use aya::maps::lpm_trie::Key;
 use aya::maps::{Array, HashMap, LpmTrie, Map, MapData};
 use fence_common::address::{Address, TCP, Target, UDP};
+use fence_common::coverage::NamespaceStatus;
 use fence_common::table::{
     Access, Control, Counters, Flow, FlowKey, Network, PeerKey, PeerStats, Pin, PortKey, Tenant,
     TenantKey, UnixName, padded,
@@ -29,6 +30,8 @@ pub struct KernelMaps {
     flows: Hash<FlowKey, Flow>,
     unix_names: Hash<UnixName, u8>,
     exempt: Hash<u64, u8>,
+    namespaces: Hash<u64, NamespaceStatus>,
+    servers: Hash<FlowKey, Address>,
     control: Array<MapData, Plain<Control>>,
     counters: Array<MapData, Plain<Counters>>,
 }
@@ -48,6 +51,8 @@ impl KernelMaps {
             flows,
             unix_names,
             exempt,
+            namespaces,
+            servers,
             control,
             counters,
             events,
@@ -62,6 +67,8 @@ impl KernelMaps {
             flows: map(flows)?.try_into()?,
             unix_names: map(unix_names)?.try_into()?,
             exempt: map(exempt)?.try_into()?,
+            namespaces: map(namespaces)?.try_into()?,
+            servers: map(servers)?.try_into()?,
             control: map(control)?.try_into()?,
             counters: map(counters)?.try_into()?,
         };
@@ -89,6 +96,21 @@ impl KernelMaps {
         }
         let mut ids = cgroups.iter();
         Ok(ids.try_for_each(|&id| self.exempt.insert(Plain(id), Plain(0), 0))?)
+    }
+
+    pub fn set_namespace_served(&mut self, cookie: u64) -> Result<()> {
+        Ok((self.namespaces).insert(Plain(cookie), Plain(NamespaceStatus::SERVED), 0)?)
+    }
+
+    /// Has the programs report the namespace again, if a covered process uses it.
+    pub fn forget_namespace(&mut self, cookie: u64) {
+        let _ = self.namespaces.remove(&Plain(cookie));
+    }
+
+    /// In an attached audit, the server that `client` meant to ask. `id` is `None` over TCP.
+    pub fn addressed_server(&self, client: SocketAddr, id: Option<u16>) -> Option<IpAddr> {
+        let key = flow_key(client, id.map_or(TCP, |_| UDP), id.unwrap_or(0));
+        Some(self.servers.get(&key, 0).ok()?.0.into())
     }
 
     pub fn remove_peer(&mut self, key: PeerKey) -> Result<()> {

@@ -9,13 +9,15 @@ use super::journal::Journal;
 use super::paths::PathRows;
 use crate::os::clock;
 use fence_core::receipt::{
-    Actor, Allowed, Attempt, Body, CommandLine, Denial, DenialKey, Endpoint, RefusedPath, Time,
-    Unrecorded, add,
+    Actor, Allowed, Attempt, Body, CommandLine, Denial, DenialKey, Endpoint, Origin, RefusedPath,
+    Time, Unrecorded, add, to_json_line,
 };
 
 /// The longest host, detail or path, in bytes: a DNS name with every byte escaped fits.
 const MAX_NAME: usize = 1024;
 const MAX_COMMANDS: usize = 8;
+const MAX_ORIGINS: usize = 32;
+const ALLOWED_QUOTA: Quota = Quota::new(5000, 3);
 
 /// The most bytes kept of a command that is recorded only as context, such as a parent process.
 pub(super) const CONTEXT_BYTES: usize = 512;
@@ -41,7 +43,7 @@ impl Aggregate {
     pub fn new() -> Self {
         Self {
             denial_budget: DenialBudget::new(),
-            allowed_quota: Quota::new(5000, 3),
+            allowed_quota: ALLOWED_QUOTA,
             repeats: BTreeMap::new(),
             traffic: BTreeMap::new(),
             paths: PathRows::new(),
@@ -50,7 +52,12 @@ impl Aggregate {
     }
 
     /// Returns the attempt's row if it is new.
-    pub fn deny(&mut self, attempt: Attempt, journal: &mut Journal) -> Option<usize> {
+    pub fn deny(
+        &mut self,
+        attempt: Attempt,
+        origin: Option<Origin>,
+        journal: &mut Journal,
+    ) -> Option<usize> {
         let (actor, now) = (attempt.actor, clock::now());
         let key = DenialKey {
             kind: attempt.kind,
@@ -62,6 +69,7 @@ impl Aggregate {
             detail: attempt.detail.map(capped),
             quiet: attempt.quiet,
             command: actor.command.clone(),
+            origin,
         };
         if let Some(row) = journal.fold().denial_row(&key) {
             let repeats = self.repeats.entry(row).or_insert(Repeats {
@@ -88,7 +96,7 @@ impl Aggregate {
     pub fn allow(
         &mut self,
         mut endpoint: Endpoint,
-        command: Option<&CommandLine>,
+        (command, origin): (Option<&CommandLine>, Option<Origin>),
         (bytes_sent, bytes_received): (u64, u64),
         journal: &mut Journal,
     ) {
@@ -104,6 +112,7 @@ impl Aggregate {
             bytes_received,
             commands: Vec::new(),
             more_commands: false,
+            origins: Vec::new(),
             first_seen: Some(now),
             last_seen: Some(now),
         };
@@ -124,7 +133,10 @@ impl Aggregate {
             }
             new => delta.more_commands = new.is_some(),
         }
-        match row.filter(|_| delta.commands.is_empty()) {
+        let known = row.map_or(&[][..], |row| &journal.receipt().allowed[row].origins);
+        let has_room = has_space && known.len() < MAX_ORIGINS;
+        (delta.origins).extend(origin.filter(|origin| has_room && !known.contains(origin)));
+        match row.filter(|_| delta.commands.is_empty() && delta.origins.is_empty()) {
             Some(row) => match self.traffic.get_mut(&row) {
                 Some(pending) => pending.absorb(delta),
                 None => drop(self.traffic.insert(row, delta)),
@@ -133,6 +145,37 @@ impl Aggregate {
                 let bytes = journal.write(now, Body::Allowed(delta));
                 self.allowed_quota.spend(row.is_none().into(), bytes);
             }
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.denial_budget.is_full() || !self.allowed_quota.has_space()
+    }
+
+    /// Makes room in each list that is full, by turning the older half of its rows into counts.
+    pub fn summarise(&mut self, journal: &mut Journal) {
+        fn median(mut times: Vec<Time>) -> Option<Time> {
+            times.sort_unstable();
+            times.get(times.len() / 2).copied()
+        }
+        // What is pending refers to rows by their place, which is about to change.
+        self.drain(journal);
+        let receipt = journal.receipt();
+        let denials = receipt.denials.iter().map(|row| row.last_seen);
+        let allowed = receipt.allowed.iter().filter_map(|row| row.last_seen);
+        let body = Body::Summarised {
+            denials_until: median(denials.collect()).filter(|_| self.denial_budget.is_full()),
+            allowed_until: median(allowed.collect()).filter(|_| !self.allowed_quota.has_space()),
+        };
+        journal.write(clock::now(), body);
+        (self.denial_budget, self.allowed_quota) = (DenialBudget::new(), ALLOWED_QUOTA);
+        for row in &journal.receipt().denials {
+            if let Some(quota) = self.denial_budget.admit(&row.command, row.quiet) {
+                quota.spend(1, to_json_line(row).len());
+            }
+        }
+        for row in &journal.receipt().allowed {
+            self.allowed_quota.spend(1, to_json_line(row).len());
         }
     }
 
@@ -192,6 +235,7 @@ fn first_denial(key: DenialKey, actor: &Actor, now: Time) -> Denial {
             .iter()
             .map(|p| p.abridged(CONTEXT_BYTES))
             .collect(),
+        origin: key.origin,
         pid: actor.pid,
         count: 1,
         first_seen: now,

@@ -1,6 +1,7 @@
 //! Limits how many rows a receipt may have, and shares them between commands.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use fence_core::receipt::CommandLine;
 
@@ -48,6 +49,10 @@ impl DenialBudget {
         }
     }
 
+    pub fn is_full(&self) -> bool {
+        !self.common.has_space()
+    }
+
     /// The quota that a new row counts against, if any has space. The caller must call `spend`.
     pub fn admit(&mut self, command: &CommandLine, quiet: bool) -> Option<&mut Quota> {
         if quiet {
@@ -63,5 +68,30 @@ impl DenialBudget {
         };
         self.rows_by_command.insert(command.clone(), rows + 1);
         Some(quota)
+    }
+}
+
+/// How often the oldest rows may make way for new ones. Each new row is a line in the events file,
+/// so without a limit a flood could fill the disk.
+pub(super) struct SummaryBudget {
+    /// When the budget will be whole again.
+    whole_at: Instant,
+}
+
+impl SummaryBudget {
+    const BURST: u32 = 64;
+    const INTERVAL: Duration = Duration::from_secs(3600);
+
+    pub fn new(now: Instant) -> Self {
+        Self { whole_at: now }
+    }
+
+    pub fn spend(&mut self, now: Instant) -> bool {
+        let after = self.whole_at.max(now) + Self::INTERVAL;
+        let is_allowed = after <= now + Self::INTERVAL * Self::BURST;
+        if is_allowed {
+            self.whole_at = after;
+        }
+        is_allowed
     }
 }

@@ -65,6 +65,11 @@ impl Live {
         }
     }
 
+    /// Call it when the receipt's rows change places.
+    pub fn forget_rows(&mut self) {
+        self.announced.clear();
+    }
+
     pub fn notice(&mut self, text: &str) {
         let Some(stderr) = self.stderr.as_mut().filter(|_| self.notices < MAX_NOTICES) else {
             return;
@@ -99,8 +104,11 @@ pub fn denial_line(denial: &Denial, mode: Mode) -> String {
         Some(fix) => format!("; to allow: {}", printable(fix)),
         None => String::new(),
     };
+    let origin = (denial.origin.as_ref()).map_or(String::new(), |origin| {
+        format!(" in {}", shorten(&printable(&origin.to_string()), 120))
+    });
     format!(
-        "{verb} {} ({}): {}{fix}",
+        "{verb} {} ({}){origin}: {}{fix}",
         shorten(&denial.target(), 270),
         shorten(&denial.command.to_string(), 80),
         printable(&denial.why),

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use fence_common::coverage::NewCgroup;
 use fence_common::event::{Cause, Event, Tag};
 use fence_core::decision::{ExpansionFilter, SearchList};
 use fence_core::firewall::destination;
@@ -25,6 +26,9 @@ pub struct Log {
     pub expansions: ExpansionFilter<Attempt>,
     /// How many of the job's UDP queries have reached the resolver.
     pub queries: u64,
+    /// The cookie of each network namespace that needs a resolver, and a process in it, until the
+    /// supervisor takes them.
+    pub new_namespaces: Vec<(u64, u32)>,
     /// The jail's first process. `None` under `attach`.
     init_pid: Option<u32>,
     ping: Ping,
@@ -48,6 +52,7 @@ impl Log {
             traffic: Traffic::default(),
             expansions: ExpansionFilter::new(search),
             queries: 0,
+            new_namespaces: Vec::new(),
             init_pid,
             ping: Ping::Unseen,
             denials_lost: 0,
@@ -57,6 +62,19 @@ impl Log {
     pub fn take(&mut self, firewall: &Firewall, KernelEvent { event, tail }: &KernelEvent) {
         match event.tag {
             Tag::TRAFFIC => {}
+            Tag::NEW_CGROUP => {
+                let new = tail
+                    .get(..size_of::<NewCgroup>())
+                    .map(bytemuck::pod_read_unaligned);
+                if let Some((origins, new)) = self.recorder.origins().zip(new) {
+                    origins.created(&new);
+                }
+            }
+            Tag::NEW_NAMESPACE => {
+                let cookie = tail.first_chunk().copied().map(u64::from_ne_bytes);
+                self.new_namespaces
+                    .extend(cookie.map(|cookie| (cookie, event.who.pid)));
+            }
             Tag::CLOSED => {
                 let ((address, protocol, port), status) = (destination(&event.about), event.detail);
                 let (pid, peer) = (event.who.pid, SocketAddr::new(address, port));
@@ -91,6 +109,19 @@ impl Log {
                 self.recorder.deny(denial);
             }
         }
+    }
+
+    /// Whether a container or a network namespace has appeared that the supervisor has yet to take.
+    pub fn has_discoveries(&mut self) -> bool {
+        !self.new_namespaces.is_empty()
+            || (self.recorder.origins()).is_some_and(|origins| !origins.new_containers.is_empty())
+    }
+
+    /// Writes the receipt so far, with all that is pending.
+    pub fn save_now(&mut self, maps: &KernelMaps) {
+        self.release_lookups(None);
+        self.read_counters(maps);
+        self.recorder.save_now();
     }
 
     /// Records the delayed DNS denials that are now due, and frees space in the kernel's peer map.
@@ -162,6 +193,12 @@ impl Log {
                 }
                 return Attempt {
                     detail: Some(socket_type(event.detail, key.target.protocol)),
+                    ..Attempt::new(Kind::Socket, Reason::SocketType, actor)
+                };
+            }
+            Tag::DENIED_PACKET_SOCKET => {
+                return Attempt {
+                    detail: Some("packet socket".into()),
                     ..Attempt::new(Kind::Socket, Reason::SocketType, actor)
                 };
             }

@@ -4,12 +4,14 @@
 //! them in order. [`read`] does the same, so an events file always reproduces its run's receipt.
 
 mod aggregate;
+mod attribution;
 mod budget;
 mod id;
 mod journal;
 mod live;
 mod log;
 mod named;
+mod origins;
 mod outputs;
 mod paths;
 mod processes;
@@ -25,6 +27,7 @@ mod traffic;
 pub use id::new_run_id;
 pub use live::denial_line;
 pub use log::Log;
+pub use origins::{Origins, is_container};
 pub use outputs::{Destinations, Outputs};
 pub use read::{current_run, read};
 pub use recorder::{Finished, Recorder, Start};

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::sync::Arc;
 
+use fence_common::coverage::CgroupId;
 use fence_common::table::ProcessStamp;
 
 use fence_core::receipt::{Actor, CommandLine};
@@ -42,6 +43,7 @@ impl Processes {
             child,
             Actor {
                 pid: child.pid,
+                cgroup: child.cgroup,
                 command,
                 parents,
             },
@@ -65,6 +67,7 @@ impl Processes {
             who,
             Actor {
                 pid: who.pid,
+                cgroup: who.cgroup,
                 command: command_line(arguments, truncated),
                 parents,
             },
@@ -93,6 +96,7 @@ impl Processes {
             },
             Actor {
                 pid,
+                cgroup: CgroupId::default(),
                 command,
                 parents,
             },
@@ -101,9 +105,13 @@ impl Processes {
     }
 
     pub fn actor(&mut self, who: ProcessStamp) -> Arc<Actor> {
-        self.phase(who)
-            .map(|phase| Arc::clone(&phase.actor))
-            .unwrap_or_else(|| self.adopt(who.pid))
+        let known = self.phase(who).map(|phase| Arc::clone(&phase.actor));
+        let mut actor = known.unwrap_or_else(|| self.adopt(who.pid));
+        // A process can change its cgroup without an exec.
+        if actor.cgroup != who.cgroup {
+            Arc::make_mut(&mut actor).cgroup = who.cgroup;
+        }
+        actor
     }
 
     fn phase(&self, who: ProcessStamp) -> Option<&Phase> {
@@ -163,7 +171,11 @@ mod tests {
     use super::*;
 
     fn at(pid: u32, time: u64) -> ProcessStamp {
-        ProcessStamp { pid, time, zero: 0 }
+        ProcessStamp {
+            pid,
+            time,
+            ..ProcessStamp::default()
+        }
     }
 
     fn chain(actor: &Actor) -> String {

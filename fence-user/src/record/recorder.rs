@@ -7,8 +7,11 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::aggregate::{Aggregate, CONTEXT_BYTES};
+use super::attribution::{Activity, Attribution};
+use super::budget::SummaryBudget;
 use super::journal::Journal;
 use super::live::Live;
+use super::origins::Origins;
 use super::outputs::Outputs;
 use super::sink::background;
 use super::snapshot::Snapshot;
@@ -17,7 +20,8 @@ use crate::os::clock;
 use fence_core::policy::PolicySummary;
 use fence_core::receipt::{
     Actor, Attempt, Body, CommandLine, Dns, EndedProcess, Endpoint, Exit, Grant, Kind, Limit,
-    Lookup, MAX_ENTRIES, Mode, Platform, Receipt, RefusedPath, Started, VERSION, add, to_json,
+    Lookup, MAX_ENTRIES, Mode, Origin, Platform, Receipt, RefusedPath, Started, VERSION, add,
+    to_json,
 };
 use fence_helper::protocol::RunId;
 
@@ -60,6 +64,8 @@ pub struct Finished {
 pub struct Recorder {
     journal: Journal,
     aggregate: Aggregate,
+    attribution: Attribution,
+    summaries: Option<SummaryBudget>,
     live: Live,
     snapshots: Vec<Snapshot>,
     pruning: Option<JoinHandle<()>>,
@@ -105,6 +111,8 @@ impl Recorder {
             saved: journal.written(),
             journal,
             aggregate: Aggregate::new(),
+            attribution: Attribution::default(),
+            summaries: None,
             live: Live::new(parts.stderr, start.mode),
             snapshots: parts.snapshots,
             pruning: parts.runs.and_then(|runs| prune(runs).ok()),
@@ -119,15 +127,58 @@ impl Recorder {
     pub fn deny(&mut self, mut attempt: Attempt) {
         attempt.quiet |= attempt.kind == Kind::Inbound;
         self.loud |= !attempt.quiet;
-        if let Some(row) = self.aggregate.deny(attempt, &mut self.journal) {
-            self.live.denial(row, &self.journal.receipt().denials[row]);
-        }
+        self.add(Activity::Denied(attempt));
     }
 
     pub fn connected(&mut self, endpoint: Endpoint, actor: Arc<Actor>) {
-        let command = Some(&actor.command);
-        self.aggregate
-            .allow(endpoint, command, (0, 0), &mut self.journal);
+        self.add(Activity::Connected(endpoint, actor));
+    }
+
+    fn add(&mut self, activity: Activity) {
+        if let Some((activity, origin)) = self.attribution.attribute(activity) {
+            self.add_from(activity, origin);
+        }
+    }
+
+    fn add_from(&mut self, activity: Activity, origin: Option<Origin>) {
+        if self.aggregate.is_full()
+            && (self.summaries.as_mut()).is_some_and(|budget| budget.spend(Instant::now()))
+        {
+            self.aggregate.summarise(&mut self.journal);
+            self.live.forget_rows();
+        }
+        match activity {
+            Activity::Denied(attempt) => {
+                if let Some(row) = self.aggregate.deny(attempt, origin, &mut self.journal) {
+                    self.live.denial(row, &self.journal.receipt().denials[row]);
+                }
+            }
+            Activity::Connected(endpoint, actor) => {
+                let by = (Some(&actor.command), origin);
+                (self.aggregate).allow(endpoint, by, (0, 0), &mut self.journal);
+            }
+        }
+    }
+
+    /// From now on, records the origin of each attempt.
+    pub fn attribute_with(&mut self, origins: Origins) {
+        self.attribution.origins = Some(origins);
+    }
+
+    pub fn origins(&mut self) -> Option<&mut Origins> {
+        self.attribution.origins.as_mut()
+    }
+
+    /// Records the attempts that waited for a container's name and now have it, or with `all` every one.
+    pub fn release_waiting(&mut self, all: bool) {
+        for (activity, origin) in self.attribution.release(all) {
+            self.add_from(activity, origin);
+        }
+    }
+
+    /// From now on, a full receipt makes room for new rows by turning its oldest into counts.
+    pub fn keep_newest(&mut self) {
+        self.summaries = Some(SummaryBudget::new(Instant::now()));
     }
 
     pub fn has_looked_up(&self, host: &str) -> bool {
@@ -148,7 +199,7 @@ impl Recorder {
         if sent > 0 || received > 0 {
             let bytes = (sent, received);
             self.aggregate
-                .allow(endpoint, None, bytes, &mut self.journal);
+                .allow(endpoint, (None, None), bytes, &mut self.journal);
         }
     }
 
@@ -244,6 +295,16 @@ impl Recorder {
         Some(due.saturating_duration_since(now))
     }
 
+    /// Writes the receipt so far without waiting for a pause, to a pipe or terminal too.
+    pub fn save_now(&mut self) {
+        self.release_waiting(true);
+        self.aggregate.drain(&mut self.journal);
+        let json = to_json(self.journal.receipt());
+        (self.snapshots.iter_mut()).for_each(|snapshot| snapshot.update_even_stream(&json));
+        self.journal.sync();
+        self.saved = self.journal.written();
+    }
+
     /// Whether `--fail-on-deny` applies. A lost event may have been a denial, so it counts.
     pub fn has_loud_denial(&self) -> bool {
         self.loud
@@ -251,6 +312,7 @@ impl Recorder {
 
     /// Closes the record. Waits briefly for the readers of pipes, as long as they keep reading.
     pub fn finish(mut self, exit: Exit) -> Finished {
+        self.release_waiting(true);
         self.aggregate.drain(&mut self.journal);
         self.note_rotation();
         let (exit_code, signal) = match exit {

@@ -56,6 +56,16 @@ impl Snapshot {
         }
     }
 
+    /// Like [`Self::update`], but a stream gets `json` too, and will get another receipt at the end.
+    pub fn update_even_stream(&mut self, json: &str) {
+        self.update(json);
+        if let (Update::Stream, Ok(file)) = (self.update, self.file.try_clone()) {
+            let mut sink = Sink::new("the receipt", file);
+            sink.write(json);
+            sink.close();
+        }
+    }
+
     /// Saves the final `receipt`, serialized as `json`. Returns a message if that fails.
     pub fn close(mut self, receipt: &Receipt, json: &str) -> Option<String> {
         let name = format!("the receipt {}", self.path.display());

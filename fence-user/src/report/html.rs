@@ -40,6 +40,7 @@ impl Display for Page<'_> {
         f.write_str("<body><main>\n")?;
         self.header(f)?;
         self.timeline(f)?;
+        notes(f, "By origin", &self.0.origins())?;
         self.denied(f)?;
         self.refused_paths(f)?;
         self.reached(f)?;

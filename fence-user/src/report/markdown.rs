@@ -34,6 +34,16 @@ pub(super) fn render(overview: &Overview) -> String {
             .map(|alert| format!("> **Warning:** {}\n", note(alert))),
     );
 
+    let list = |notes: &[Note]| {
+        within(
+            MAX_LIST_BYTES,
+            notes.iter().map(|n| format!("- {}\n", note(n))),
+        )
+    };
+    let origins = overview.origins();
+    if !origins.is_empty() {
+        parts.push(format!("### By origin\n\n{}", list(&origins)));
+    }
     if !overview.refused.is_empty() {
         parts.push(format!(
             "### {}\n\n| Target | Attempts | Command | Why | To allow |\n|---|--:|---|---|---|\n{}",
@@ -54,12 +64,6 @@ pub(super) fn render(overview: &Overview) -> String {
             within(MAX_REACHED_BYTES, overview.reached.iter().map(reached)),
         ));
     }
-    let list = |notes: &[Note]| {
-        within(
-            MAX_LIST_BYTES,
-            notes.iter().map(|n| format!("- {}\n", note(n))),
-        )
-    };
     let changes = overview.changes();
     if !changes.is_empty() {
         parts.push(format!("### During the run\n\n{}", list(&changes)));

@@ -1,5 +1,7 @@
 //! The sections of a report that are lists of sentences.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use fence_core::receipt::GrantedBy;
 
 use super::overview::{Note, Overview};
@@ -50,6 +52,28 @@ impl Overview<'_> {
                 .iter()
                 .map(|p| format!("{} (pid {})", p.command, p.pid));
             notes.push(Note::new(format!("Ended {count} left running:"), list));
+        }
+        notes
+    }
+
+    /// What each unit and container was denied, and what it reached.
+    pub fn origins(&self) -> Vec<Note> {
+        let mut targets: BTreeMap<_, [BTreeSet<_>; 2]> = BTreeMap::new();
+        for row in &self.receipt.denials {
+            if let Some(origin) = &row.origin {
+                targets.entry(origin).or_default()[0].insert(row.target());
+            }
+        }
+        for row in &self.receipt.allowed {
+            for origin in &row.origins {
+                targets.entry(origin).or_default()[1].insert(row.target());
+            }
+        }
+        let verbs = [&self.denied_heading().to_lowercase(), "reached"];
+        let mut notes = Vec::new();
+        for (origin, lists) in targets {
+            let used = verbs.iter().zip(lists).filter(|(_, list)| !list.is_empty());
+            notes.extend(used.map(|(verb, list)| Note::new(format!("{origin}, {verb}:"), list)));
         }
         notes
     }

@@ -121,7 +121,7 @@ impl<'a> Overview<'a> {
         hosts.len()
     }
 
-    /// The command, or the target of `fence attach`.
+    /// The command, or the targets of `fence attach`.
     pub fn subject(&self) -> String {
         match &self.receipt.run.attached_to {
             Some(target) => format!("attached to {target}"),
@@ -272,9 +272,13 @@ impl Note {
     }
 }
 
-/// The parents to print before a denial's own command, as in `agent > npm install > `.
+/// The origin and parents to print before a denial's own command, as in `agent > npm install > `.
 pub(super) fn parents(denial: &Denial) -> String {
-    denial.parents.iter().map(link).collect()
+    origin(denial) + &String::from_iter(denial.parents.iter().map(link))
+}
+
+fn origin(denial: &Denial) -> String {
+    (denial.origin.as_ref()).map_or(String::new(), |origin| format!("{origin}: "))
 }
 
 /// A denial's parents and command in short form: of many parents, only the outermost and the
@@ -282,7 +286,13 @@ pub(super) fn parents(denial: &Denial) -> String {
 pub(super) fn chain(denial: &Denial) -> String {
     match &denial.parents[..] {
         [outermost, _, _, .., nearest] => {
-            format!("{}… > {}{}", link(outermost), link(nearest), denial.command)
+            format!(
+                "{}{}… > {}{}",
+                origin(denial),
+                link(outermost),
+                link(nearest),
+                denial.command
+            )
         }
         _ => format!("{}{}", parents(denial), denial.command),
     }

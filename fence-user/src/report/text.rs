@@ -73,6 +73,7 @@ pub(super) fn render(overview: &Overview, terminal: Terminal) -> String {
         }
     }
 
+    page.notes("By origin", &overview.origins());
     if !overview.refused.is_empty() {
         page.heading(overview.denied_heading());
         page.list(2, &overview.refused, SCREEN_TARGETS, Page::refused);

@@ -1,4 +1,4 @@
-//! `fence attach`: the same eBPF programs and resolver, on a cgroup that something else manages.
+//! `fence attach`: the same eBPF programs and resolver, on cgroups that something else manages.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -8,11 +8,14 @@ use anyhow::{Result, bail, ensure};
 use fence_core::decision::BlockedProxies;
 use fence_core::policy::{FileMode, Policy};
 use fence_core::receipt::{CommandLine, Dns, Exit, limits};
-use fence_helper::cgroup;
+use fence_helper::cgroup::Hierarchy;
+use fence_helper::containers::ContainerAccess;
 use fence_helper::identity::Identity;
 use fence_helper::protocol::{self, Reply, Request};
 use nix::sys::signal::Signal;
+use procfs::process::Process;
 
+use super::containers;
 use super::fence::{Fence, Installed};
 use super::limits::security_hooks;
 use super::options::{FAILURE, Options, Outcome, ensure_not_fenced, raise_file_limit};
@@ -28,39 +31,52 @@ use crate::os::service::Manager;
 use crate::os::signals::Signals;
 use crate::os::streams::warn;
 use crate::policy_files::{PolicyFiles, current_context};
-use crate::record::{Recorder, Start, new_run_id};
-use crate::target::{self, NSCD_SOCKETS, NameService, RESOLVED_SOCKET, Resolvers, Target};
+use crate::record::{Origins, Recorder, Start, new_run_id};
+use crate::target::{
+    self, NSCD_SOCKETS, NameService, RESOLVED_SOCKET, Remaining, Resolvers, Selection,
+};
 use crate::workspace::ListedSockets;
 
-/// How often to check that the cgroup still exists. The kernel has no event for its removal.
+/// The program that filters packet sockets runs for every new socket of the machine, so it is loaded
+/// only where one of these shows a container engine.
+const ENGINES: [&str; 3] = [
+    "/run/docker.sock",
+    "/run/containerd/containerd.sock",
+    "/usr/bin/podman",
+];
+
+/// How often to check that the cgroups still exist. The kernel has no event for their removal.
 const CGROUP_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Fences `target` until a signal says to stop, or its cgroup disappears. With `no_detach`, the
+/// Fences `selection` until a signal says to stop, or none of it is left. With `no_detach`, the
 /// programs stay after that.
-pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outcome> {
+pub fn attach(selection: &Selection, options: Options, no_detach: bool) -> Result<Outcome> {
     ensure_not_fenced()?;
     ensure_real_root("`fence attach`")?;
-    let (directory, audit) = (target.directory()?, options.audit);
+    let (hierarchy, audit) = (Hierarchy::find()?, options.audit);
     let context = current_context()?;
     let loaded = options.load(&context)?;
     ensure_enforceable(&loaded.policy)?;
-    target::ensure_no_other_fence(&directory, audit)?;
-    let (id, subject) = (new_run_id(), directory.to_string_lossy().into_owned());
+    let selected = selection.resolve(&hierarchy, audit)?;
+    let coverage = &selected.coverage;
+    let (id, subject) = (new_run_id(), target::describe(coverage));
 
     // Create these sockets before entering the target's network namespace. Only the resolver
     // belongs in there.
     let (listener, manager) = (Listener::bind(&id)?, Manager::connect());
-    let host_files = target::enter(target, &directory)?;
+    let access = ContainerAccess::fork(coverage)?;
+    let host_files = target::enter(selection, coverage)?;
     let helper = Helper::fork(Identity::current()?)?;
     Signals::block()?;
     raise_file_limit();
     let mut stub = Stub::bind()?;
     (stub.datagram_sockets().into_iter()).for_each(fence_helper::socket::enlarge_receive_buffer);
-    let (is_container, members) = (host_files.is_container(), directory.clone());
+    let (is_container, members) = (host_files.is_container(), coverage.clone());
     // Trust changes to `resolv.conf` and `hosts` only if the target cannot have made them. In audit
-    // mode nothing is denied, so it has nothing to gain by changing them.
+    // mode nothing is denied, so it has nothing to gain by changing them. On a whole host, whoever
+    // may write them may remove the fence too.
     let is_safe = move |_: &Path, file: &std::fs::Metadata| {
-        audit || !is_container && !target::has_process_of(&members, file.uid())
+        audit || members.is_host || !is_container && !target::has_process_of(&members, file.uid())
     };
     let followed = FollowedFiles::open(host_files, Box::new(is_safe), Vec::new());
     let mut outputs = options.open_outputs(&id, &context, &loaded)?;
@@ -78,7 +94,12 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
         &Request::Load {
             id: id.clone(),
             options: switches,
-            cgroup: directory.clone().into(),
+            attach: protocol::Attach {
+                coverage: coverage.clone(),
+                spared: vec![(std::process::id(), Process::myself()?.stat()?.starttime)],
+                wake_at_exec: false,
+                filter_packet_sockets: ENGINES.iter().any(|path| Path::new(path).exists()),
+            },
         },
         &[],
     )?;
@@ -87,7 +108,7 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
     };
     let (maps, proxies) = (KernelMaps::open(maps)?, BlockedProxies::default());
     let mut installed = Installed::new(maps, &loaded.policy, audit, proxies, &stub, followed)?;
-    let mut resolvers = Resolvers::find(&directory, &installed.config)?;
+    let mut resolvers = Resolvers::find(coverage, &installed.config)?;
     let maps = installed.firewall.maps_mut();
     for socket in NSCD_SOCKETS.iter().chain([&RESOLVED_SOCKET]) {
         maps.list_unix_name(socket.as_bytes())?;
@@ -101,6 +122,9 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
         Dns::Fenced
     };
     let mut limits = limits::of_attachment(installed.firewall.ruleset(), options.mode());
+    limits.extend(coverage.is_host.then(limits::whole_host));
+    let except = Some(coverage.except()).filter(|except| !except.is_empty());
+    limits.extend(except.map(|except| limits::excepted(&target::list(except))));
     let announced = [
         bypass,
         security_hooks(&kernel.unix_guard),
@@ -117,20 +141,28 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
         dns,
         ..options.start(&id, CommandLine::new([""; 0], false), &loaded, limits)
     };
-    let fence = Fence::new(
-        installed,
-        Recorder::start(start, outputs)?,
-        helper.watch()?,
-        None,
-    );
-    for pid in cgroup::processes(&directory) {
+    let mut recorder = Recorder::start(start, outputs)?;
+    recorder.attribute_with(Origins::new(hierarchy.mount_point, coverage.clone()));
+    if coverage.is_host {
+        recorder.keep_newest();
+    }
+    let fence = Fence::new(installed, recorder, helper.watch()?, None);
+    for pid in coverage.processes() {
         fence.peek(|log| log.processes.adopt(pid as u32));
     }
 
     let ending = run_tasks(async {
-        let identity = cgroup::id(&directory);
+        let remaining = Remaining::of(&selected);
+        containers::follow(&fence, access, stub.control()?, coverage.is_host)?;
         helper.send(&Request::Attach, &[])?;
-        while !matches!(helper.receive()?.0, Reply::Attached) {}
+        let packet_failure = loop {
+            if let Reply::Attached(failure) = helper.receive()?.0 {
+                break failure;
+            }
+        };
+        if let Some(why) = packet_failure {
+            fence.record(|log| log.recorder.announce(limits::packet_sockets(&why)));
+        }
         fence.serve(&mut stub)?;
         let how = if no_detach {
             "`fence detach`"
@@ -143,13 +175,13 @@ pub fn attach(target: &Target, options: Options, no_detach: bool) -> Result<Outc
             attached: true,
             subject,
         };
-        fence.serve_control(listener, directory.clone(), description, &reader)?;
+        fence.serve_control(listener, coverage.clone(), description, &reader)?;
         fence.record(|log| log.recorder.notice(&notice));
         manager
             .map(|manager| manager.notify(b"READY=1"))
             .transpose()?;
         let ending = tokio::select! {
-            ending = wait(&directory, identity) => ending,
+            ending = wait(remaining, &fence) => ending,
             failure = follow_resolvers(resolvers, &fence) => failure,
         };
         fence.read_last_lookups().await;
@@ -186,7 +218,7 @@ async fn follow_resolvers(mut resolvers: Resolvers, fence: &Fence) -> Result<()>
     }
 }
 
-async fn wait(directory: &Path, identity: Option<u64>) -> Result<()> {
+async fn wait(mut remaining: Remaining, fence: &Fence) -> Result<()> {
     let signals = Signals::watch()?;
     // Without a terminal, SIGHUP is a request to reload a service, and must not detach the fence.
     let hangups_ignored = crate::terminal::open().is_none()
@@ -197,12 +229,17 @@ async fn wait(directory: &Path, identity: Option<u64>) -> Result<()> {
             Ok(Ok((Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP | Signal::SIGQUIT, _))) => {
                 return Ok(());
             }
+            Ok(Ok((Signal::SIGUSR1, _))) => {
+                fence.drain_events();
+                fence.record(|log| log.save_now(fence.firewall.borrow().maps()));
+            }
             Ok(other) => drop(other?),
-            Err(_) => ensure!(
-                cgroup::id(directory) == identity,
-                "the cgroup {} has disappeared. If its service was restarted, it is no longer fenced: attach again",
-                directory.display()
-            ),
+            Err(_) => {
+                for gone in remaining.check()? {
+                    let text = format!("the cgroup {} has disappeared", gone.display());
+                    fence.record(|log| log.recorder.notice(&text));
+                }
+            }
         }
     }
 }

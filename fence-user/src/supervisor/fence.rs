@@ -11,6 +11,7 @@ use fence_core::firewall::Settings;
 use fence_core::policy::{Grants, HostName, Policy};
 use fence_core::receipt::{Actor, Attempt, Exit};
 use fence_helper::channel::Channel;
+use fence_helper::containers::ContainerId;
 use fence_helper::protocol::{Reply, Request};
 use tokio::sync::Notify;
 
@@ -81,6 +82,10 @@ pub struct Fence {
     pub questions_changed: Notify,
     /// Wakes the task that writes the record.
     pub unwritten: Notify,
+    /// Wakes the task that follows containers and network namespaces.
+    pub discovered: Notify,
+    /// The names that an audit is asking a container's own server for.
+    pub forwarded: RefCell<Vec<HostName>>,
     /// How many queries have been decided.
     pub lookups: Cell<u64>,
 }
@@ -118,6 +123,8 @@ impl Fence {
             questions: RefCell::default(),
             questions_changed: Notify::new(),
             unwritten: Notify::new(),
+            discovered: Notify::new(),
+            forwarded: RefCell::default(),
             lookups: Cell::new(0),
         })
     }
@@ -148,6 +155,12 @@ impl Fence {
         self.record(|log| log.processes.actor(who))
     }
 
+    /// The container that `who` is in, under `fence attach`.
+    pub fn container_of(&self, who: ProcessStamp) -> Option<ContainerId> {
+        self.drain_events();
+        self.peek(|log| log.recorder.origins()?.container(who.cgroup))
+    }
+
     pub fn drain_events(&self) {
         self.read_events(WHOLE_RING);
     }
@@ -155,7 +168,11 @@ impl Fence {
     /// Reads at most `limit` events, and says whether that emptied the ring.
     pub fn read_events(&self, limit: usize) -> bool {
         let (firewall, log) = (self.firewall.borrow(), &mut *self.log.borrow_mut());
-        (self.ring.borrow_mut()).drain(limit, |event| log.take(&firewall, &event))
+        let is_empty = (self.ring.borrow_mut()).drain(limit, |event| log.take(&firewall, &event));
+        if log.has_discoveries() {
+            self.discovered.notify_one();
+        }
+        is_empty
     }
 
     /// Closes the record, once the runtime's tasks have ended. Also returns whether

@@ -1,17 +1,14 @@
 //! Tracks changes on the host while a fence runs: its addresses, resolvers and hosts file.
 
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::Result;
 use fence_core::receipt::limits;
 
 use super::fence::Fence;
 use crate::dns::{Change, HostFiles};
 use crate::os::path_watch::PathWatch;
-use crate::os::readiness::Readiness;
 use crate::os::{clock, interfaces};
 
 /// Closing an inotify descriptor takes milliseconds. This delay spares very short jobs that cost.
@@ -62,21 +59,14 @@ impl Fence {
         self.record(|log| log.recorder.notice(&text));
     }
 
-    /// Tracks the host's addresses. A change also flushes the DNS cache, since answers may differ
+    /// Reads the host's addresses again. A change also flushes the DNS cache, since answers may differ
     /// on the new network.
-    pub(super) async fn watch_addresses(self: Rc<Self>, changes: OwnedFd) -> Result<()> {
-        let watch = Readiness::new(&changes)?;
-        loop {
-            let own = interfaces::own_networks().map_err(anyhow::Error::from);
-            match own.and_then(|own| self.firewall.borrow_mut().set_own_addresses(own)) {
-                Ok(true) => self.resolver.flush(),
-                Ok(false) => {}
-                Err(error) => tracing::warn!("cannot follow this host's addresses: {error:#}"),
-            }
-            // Ignore errors: a netlink overrun also means that something changed.
-            let _ = watch
-                .read(|| Ok(rustix::io::read(&changes, &mut [0; 1])?))
-                .await;
+    pub(super) fn follow_addresses(&self) {
+        let own = interfaces::own_networks().map_err(anyhow::Error::from);
+        match own.and_then(|own| self.firewall.borrow_mut().set_own_addresses(own)) {
+            Ok(true) => self.resolver.flush(),
+            Ok(false) => {}
+            Err(error) => tracing::warn!("cannot follow this host's addresses: {error:#}"),
         }
     }
 }

@@ -18,6 +18,12 @@ use crate::dns::{Answer, Handler, Outcome, Question, Subject, wire_name};
 use crate::os::clock;
 
 impl Handler for Fence {
+    type Asker = ProcessStamp;
+
+    fn process(who: ProcessStamp) -> ProcessStamp {
+        who
+    }
+
     fn sender(&self, client: SocketAddr, id: u16) -> Option<ProcessStamp> {
         let who = self.firewall.borrow().maps().datagram_flow(client, id)?;
         self.peek(|log| log.queries += 1);
@@ -171,7 +177,11 @@ impl Fence {
         forward_if(is_listed || self.is_audit())
     }
 
-    fn decide(&self, name: &HostName, nonexistent_base_name: Option<&HostName>) -> NameDecision {
+    pub(super) fn decide(
+        &self,
+        name: &HostName,
+        nonexistent_base_name: Option<&HostName>,
+    ) -> NameDecision {
         (self.firewall.borrow()).decide_lookup(name, nonexistent_base_name, clock::monotonic())
     }
 
@@ -194,7 +204,7 @@ impl Fence {
 
     /// Removes the addresses that are not allowed, and pins the rest before the job sees the
     /// answer.
-    fn filter_and_pin(
+    pub(super) fn filter_and_pin(
         &self,
         question: &Question,
         decision: &NameDecision,
@@ -261,6 +271,10 @@ impl Fence {
     /// Records a denied name, unless it is only another name with a search domain appended.
     fn refuse(&self, name: &HostName, refusal: &Refusal, who: ProcessStamp) {
         if (self.firewall.borrow().ruleset()).is_expected_expansion(name, self.own_name.as_ref()) {
+            return;
+        }
+        // A container's engine is passing on a query that is recorded as the container's.
+        if self.forwarded.borrow().contains(name) && self.container_of(who).is_none() {
             return;
         }
         let (attempt, now) = (

@@ -3,6 +3,7 @@
 
 mod ask;
 mod attach;
+mod containers;
 mod fence;
 mod file_reader;
 mod grants;

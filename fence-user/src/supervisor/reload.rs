@@ -1,12 +1,12 @@
 //! Answers `fence ps`, `reload` and `allow`.
 
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use fence_core::policy::{Policy, PolicySummary, Rule, parse_grant};
 use fence_core::receipt::{GrantedBy, Mode, limits};
+use fence_helper::cgroup::Coverage;
 
 use super::fence::Fence;
 use super::file_reader::FileReader;
@@ -16,11 +16,11 @@ use crate::os::readiness::AsyncChannel;
 use crate::policy_files::Reread;
 
 impl Fence {
-    /// Answers on tasks of the current runtime. `fenced` is the directory of the fenced cgroup.
+    /// Answers on tasks of the current runtime.
     pub(super) fn serve_control(
         self: &Rc<Self>,
         listener: Listener,
-        fenced: PathBuf,
+        fenced: Coverage,
         description: Description,
         reader: &Rc<FileReader>,
     ) -> Result<()> {

@@ -8,7 +8,8 @@ use anyhow::Result;
 use fence_common::table::ProcessStamp;
 use fence_core::printable::printable;
 use fence_core::receipt::{CommandLine, Dns, Exit, limits};
-use fence_helper::{cgroup, protocol};
+use fence_helper::cgroup::{self, Coverage};
+use fence_helper::protocol;
 use tokio::task::spawn_local;
 
 use super::fence::Fence;
@@ -92,7 +93,7 @@ impl Prepared {
             let proxy = Proxy::serve(listeners, Router::new(&fence, proxy.upstreams.clone()))?;
             fence.serve_control(
                 self.listener,
-                kernel.cgroup.clone().into(),
+                Coverage::of_targets(kernel.cgroup.clone().into(), Vec::new()),
                 description,
                 &reader,
             )?;
@@ -197,7 +198,7 @@ fn record_leftovers(fence: &Fence, kernel: &protocol::Loaded) {
         let actor = fence.actor(ProcessStamp {
             pid: pid as u32,
             time: u64::MAX,
-            zero: 0,
+            ..ProcessStamp::default()
         });
         fence.record(|log| log.recorder.ended_process(actor.pid, actor.command.clone()));
     }

@@ -28,7 +28,10 @@ impl Fence {
     /// Starts the resolver and the recording, on tasks of the current runtime.
     pub(super) fn serve(self: &Rc<Self>, stub: &mut Stub) -> Result<()> {
         stub.serve(Rc::clone(self))?;
-        spawn_local(Rc::clone(self).watch_addresses(interfaces::address_changes()?));
+        let fence = Rc::clone(self);
+        spawn_local(interfaces::watch_addresses(move || {
+            fence.follow_addresses()
+        })?);
         spawn_local(Rc::clone(self).watch_files());
         spawn_local(Rc::clone(self).update_record(Readiness::new(&*self.ring.borrow())?));
         let helper = AsyncChannel::new(self.helper.stream().try_clone()?.into())?;

@@ -1,17 +1,12 @@
-//! The target of `fence attach`: its cgroup, its network namespace and its files.
+//! Finds the cgroup that a target of `fence attach` names.
 
-use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use nix::sched::{CloneFlags, setns};
-
-use crate::dns::HostFiles;
-use crate::os::streams::warn;
 use fence_helper::cgroup::{self, Hierarchy};
 
+#[derive(Clone)]
 pub enum Target {
     Cgroup(PathBuf),
     Unit(String),
@@ -19,8 +14,15 @@ pub enum Target {
 }
 
 impl Target {
-    pub fn directory(&self) -> Result<PathBuf> {
-        let hierarchy = Hierarchy::find()?;
+    /// The UNIT or PATH of `--except`.
+    pub fn unit_or_path(text: String) -> Self {
+        match text.contains('/') {
+            true => Self::Cgroup(text.into()),
+            false => Self::Unit(text),
+        }
+    }
+
+    pub fn directory(&self, hierarchy: &Hierarchy) -> Result<PathBuf> {
         let directory = match self {
             Self::Cgroup(path)
                 if path.starts_with(&hierarchy.mount_point)
@@ -31,7 +33,7 @@ impl Target {
             Self::Cgroup(name) => hierarchy
                 .mount_point
                 .join(name.strip_prefix("/").unwrap_or(name)),
-            Self::Unit(unit) => unit_directory(&hierarchy, unit)?,
+            Self::Unit(unit) => unit_directory(hierarchy, unit)?,
             Self::Process(pid) => hierarchy.directory(
                 &cgroup::of_process(Some(*pid))
                     .with_context(|| format!("there is no process {pid}"))?,
@@ -49,12 +51,7 @@ impl Target {
         })?;
         ensure!(
             directory != hierarchy.mount_point && directory.join("cgroup.type").exists(),
-            "that is the root cgroup, which holds the whole system: name a service's or a container's own"
-        );
-        ensure!(
-            !cgroup::processes(&directory).contains(&nix::unistd::getpid().as_raw()),
-            "fence itself is in {}, and would fence its own resolver: start it from outside that cgroup, as with `systemd-run --slice=fence`, or use `fence run`",
-            directory.display()
+            "that is the root cgroup, which holds the whole system: name a service's or a container's own, or use --host"
         );
         Ok(directory)
     }
@@ -86,64 +83,4 @@ fn unit_directory(hierarchy: &Hierarchy, unit: &str) -> Result<PathBuf> {
         }
         Err(_) => bail!("several cgroups are named after {unit}: choose one with --cgroup"),
     }
-}
-
-/// Joins the target's network namespace if it has its own. Returns access to the `resolv.conf` and
-/// `hosts` files that the target uses.
-pub fn enter(target: &Target, directory: &Path) -> Result<HostFiles> {
-    let identity = |process: &str, link: &str| {
-        let file = fs::metadata(format!("/proc/{process}/{link}")).ok()?;
-        Some((file.dev(), file.ino()))
-    };
-    let is_own = |pid: i32, link| identity(&pid.to_string(), link) == identity("self", link);
-    let members = cgroup::processes(directory);
-    // Prefer a process that shares fence's namespace and root, so that a slice of host services
-    // uses the host's settings even if it also contains containers.
-    let chosen = match target {
-        Target::Process(pid) => Some(*pid),
-        _ => (members.iter().copied())
-            .min_by_key(|&pid| (!is_own(pid, "ns/net"), !is_own(pid, "root"), pid)),
-    };
-    let Some(pid) = chosen else {
-        return Ok(HostFiles::of_host());
-    };
-    let theirs = identity(&pid.to_string(), "ns/net");
-    let mut namespaces = members
-        .iter()
-        .filter_map(|member| identity(&member.to_string(), "ns/net"));
-    if namespaces.any(|other| Some(other) != theirs) {
-        warn(&format!(
-            "the cgroup spans several network namespaces, and fence's resolver is only in that of process {pid}"
-        ));
-    }
-    let shares_files = is_own(pid, "root") && is_own(pid, "root/etc/resolv.conf");
-    if !is_own(pid, "ns/net") {
-        setns(
-            File::open(format!("/proc/{pid}/ns/net"))?,
-            CloneFlags::CLONE_NEWNET,
-        )
-        .context("cannot enter the target's network namespace")?;
-    }
-    Ok(match shares_files {
-        true => HostFiles::of_host(),
-        // Held open, since the process that was chosen may exit.
-        false => HostFiles::under(File::open(format!("/proc/{pid}/root"))?.into()),
-    })
-}
-
-/// Whether a process in `directory` runs as root or as `owner`, and so could write that user's files.
-pub fn has_process_of(directory: &Path, owner: u32) -> bool {
-    let could_write =
-        |pid| match procfs::process::Process::new(pid).and_then(|process| process.status()) {
-            Ok(status) => [status.ruid, status.euid, status.suid]
-                .iter()
-                .any(|&uid| uid == 0 || uid == owner),
-            // `hidepid` may be hiding the process, so assume that it can write unless it has
-            // exited.
-            Err(_) => {
-                nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid), None)
-                    != Err(nix::errno::Errno::ESRCH)
-            }
-        };
-    cgroup::processes(directory).into_iter().any(could_write)
 }

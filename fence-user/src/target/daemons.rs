@@ -3,7 +3,7 @@
 //! depends on them.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
@@ -12,7 +12,7 @@ use crate::kernel::KernelMaps;
 use crate::os::streams::warn;
 use fence_core::net::DNS_PORT;
 use fence_core::receipt::{Limit, limits};
-use fence_helper::cgroup;
+use fence_helper::cgroup::{self, Coverage};
 use fence_helper::netlink;
 use fence_helper::protocol::UnixGuard;
 use fence_helper::socket::Transport;
@@ -85,7 +85,7 @@ pub struct Resolvers {
 impl Resolvers {
     /// Finds the well-known resolver units, and any cgroup that listens on port 53 now. One that
     /// starts to listen later does not count, or any service could exempt itself.
-    pub fn find(target: &Path, config: &ResolvConf) -> Result<Self> {
+    pub fn find(coverage: &Coverage, config: &ResolvConf) -> Result<Self> {
         let listeners = netlink::sockets::list(Transport::Udp, Some(DNS_PORT)).unwrap_or_default();
         let own = crate::os::interfaces::own_networks()?;
         let is_asked = |local: SocketAddr| {
@@ -95,33 +95,33 @@ impl Resolvers {
                         && own.iter().any(|net| net.contains(&server.ip()))
             })
         };
-        let in_target = |socket: &&netlink::sockets::IpSocket| socket.cgroup == cgroup::id(target);
-        ensure!(
-            !RESOLVER_UNITS.iter().any(|unit| target.ends_with(unit))
-                && !listeners
-                    .iter()
-                    .filter(in_target)
-                    .any(|socket| is_asked(socket.local)),
-            "{} is the cgroup of a resolver that others ask, and fencing it would end their lookups: \
-             attach to the services that use it, or to a slice around it",
-            target.display()
-        );
-        let mut directories: Vec<_> = RESOLVER_UNITS
-            .iter()
-            .map(|unit| target.join(unit))
-            .collect();
-        for directory in cgroup::subtree(target)
-            .into_iter()
-            .filter(|directory| directory != target)
-        {
-            let listens = listeners
-                .iter()
-                .any(|socket| socket.cgroup == cgroup::id(&directory));
-            let is_known = RESOLVER_UNITS.iter().any(|unit| directory.ends_with(unit));
-            if (listens || is_known) && !directories.contains(&directory) {
-                directories.push(directory);
-            }
+        let mut directories = Vec::new();
+        for target in coverage.targets() {
+            let in_target =
+                |socket: &&netlink::sockets::IpSocket| socket.cgroup == cgroup::id(target);
+            ensure!(
+                !RESOLVER_UNITS.iter().any(|unit| target.ends_with(unit))
+                    && !listeners
+                        .iter()
+                        .filter(in_target)
+                        .any(|socket| is_asked(socket.local)),
+                "{} is the cgroup of a resolver that others ask, and fencing it would end their lookups: \
+                 attach to the services that use it, or to a slice around it",
+                target.display()
+            );
+            let slice = target.join(if coverage.is_host { "system.slice" } else { "" });
+            directories.extend(RESOLVER_UNITS.map(|unit| slice.join(unit)));
+            let is_resolver = |directory: &PathBuf| {
+                let id = cgroup::id(directory);
+                listeners.iter().any(|socket| socket.cgroup == id)
+                    || RESOLVER_UNITS.iter().any(|unit| directory.ends_with(unit))
+            };
+            let below = cgroup::subtree(target).into_iter();
+            directories.extend(below.filter(|it| it != target && is_resolver(it)));
         }
+        directories.retain(|directory| coverage.covers(directory));
+        directories.sort();
+        directories.dedup();
         Ok(Self {
             directories,
             installed: Vec::new(),

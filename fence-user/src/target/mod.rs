@@ -1,9 +1,16 @@
-//! The target of `fence attach`.
+//! The targets of `fence attach`.
 
 mod cgroup;
 mod daemons;
+mod files;
 mod overlap;
+mod remaining;
+mod selection;
+mod words;
 
-pub use cgroup::{Target, enter, has_process_of};
+pub use cgroup::Target;
 pub use daemons::{NSCD_SOCKETS, NameService, RESOLVED_SOCKET, Resolvers};
-pub use overlap::ensure_no_other_fence;
+pub use files::{enter, has_process_of};
+pub use remaining::Remaining;
+pub use selection::Selection;
+pub use words::{describe, list};

@@ -3,57 +3,64 @@
 //! Only one of their resolvers sees that process's lookups, so the other fence pins no addresses
 //! and would deny every listed name. That is harmless only if the other is in audit mode.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use fence_helper::Attached;
+use fence_helper::cgroup::Coverage;
 
+use super::words::describe;
 use crate::os::streams::warn;
 
 /// After a restart, the last run's helper takes a moment to notice that its supervisor has gone.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(20);
 
-/// Fails if an attachment to `cgroup` and one that exists would break each other's lookups.
-pub fn ensure_no_other_fence(cgroup: &Path, audit: bool) -> Result<()> {
+/// Fails if an attachment with `coverage` and one that exists would break each other's lookups.
+pub(super) fn ensure_no_other_fence(coverage: &Coverage, audit: bool) -> Result<()> {
+    if let Some(Attached { id, coverage, .. }) = conflict(coverage, audit) {
+        bail!(
+            "run {id} is attached to {}, and under two fences no listed name would work: choose a cgroup that does not overlap it, or `fence detach {id}`",
+            describe(&coverage)
+        );
+    }
+    for other in fence_helper::attachments()
+        .iter()
+        .filter(|other| is_left_to(other, coverage))
+    {
+        warn(&match audit {
+            true => format!(
+                "the fence that run {0} left here goes on refusing, until `fence detach {0}`",
+                other.id
+            ),
+            false => format!("replacing the fence that run {} left here", other.id),
+        });
+    }
+    Ok(())
+}
+
+pub(super) fn conflict(coverage: &Coverage, audit: bool) -> Option<Attached> {
     let deadline = Instant::now() + EXIT_TIMEOUT;
     loop {
-        let others = fence_helper::attachments();
-        match others.iter().find(|other| conflicts(other, cgroup, audit)) {
+        let mut others = fence_helper::attachments().into_iter();
+        match others.find(|other| conflicts(other, coverage, audit)) {
             Some(other) if other.is_live && Instant::now() < deadline => std::thread::sleep(RETRY),
-            Some(Attached { id, cgroup, .. }) => bail!(
-                "run {id} is attached to {}, and under two fences no listed name would work: choose a cgroup that does not overlap it, or `fence detach {id}`",
-                cgroup.display()
-            ),
-            None => {
-                for other in others
-                    .iter()
-                    .filter(|other| other.cgroup == cgroup && !other.is_live)
-                {
-                    warn(&match audit {
-                        true => format!(
-                            "the fence that run {0} left here goes on refusing, until `fence detach {0}`",
-                            other.id
-                        ),
-                        false => format!("replacing the fence that run {} left here", other.id),
-                    });
-                }
-                return Ok(());
-            }
+            other => return other,
         }
     }
 }
 
-/// Lookups go to the innermost fence or, of two on one cgroup, to the one attached first.
-fn conflicts(other: &Attached, cgroup: &Path, audit: bool) -> bool {
-    match (
-        other.cgroup.starts_with(cgroup),
-        cgroup.starts_with(&other.cgroup),
-    ) {
-        (true, true) => other.is_live && !audit,
-        (true, false) => !audit,
-        (false, true) => !other.audit,
-        (false, false) => false,
+fn is_left_to(other: &Attached, coverage: &Coverage) -> bool {
+    !other.is_live && coverage.replaces(&other.coverage)
+}
+
+/// Lookups go to the innermost programs or, of two on one cgroup, to those attached first.
+fn conflicts(other: &Attached, coverage: &Coverage, audit: bool) -> bool {
+    if !coverage.overlaps(&other.coverage) || is_left_to(other, coverage) {
+        return false;
+    }
+    match other.coverage.cgroup.starts_with(&coverage.cgroup) {
+        true => !audit,
+        false => !other.audit,
     }
 }

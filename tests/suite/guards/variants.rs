@@ -11,7 +11,7 @@ const MAX_INSTRUCTIONS: u32 = 500_000;
 #[test]
 fn every_variant_loads_and_its_cost_is_printed() {
     let lab = Lab::new();
-    std::fs::create_dir(lab.cgroup_root().join("service")).unwrap();
+    std::fs::create_dir(lab.cgroup_root().join("app.service")).unwrap();
     let mut table = String::new();
     for mode in ["", "--audit"] {
         for mirrored in [false, true] {
@@ -27,9 +27,11 @@ fn every_variant_loads_and_its_cost_is_printed() {
                 )
             };
             let run = |flags: &str| lab.sh("true").fenced(format!("-v {mode} {flags}"));
-            let attach = lab.fence(format!(
-                "attach -v {mode} --cgroup service --receipt /tmp/attached.json"
-            ));
+            let attach = |target: &str| {
+                lab.fence(format!(
+                    "attach -v {mode} {target} --receipt /tmp/attached.json"
+                ))
+            };
             let passing = "probe activate --at-once [::1]:8080 --";
             // `SUDO_UID` makes it a user's run, for which ports below 1024 stay closed.
             let as_user = || run("").env("SUDO_UID", ALICE.uid).in_directory("/");
@@ -38,7 +40,9 @@ fn every_variant_loads_and_its_cost_is_printed() {
                 start("user, socket", as_user(), passing),
                 start("root", run(""), ""),
                 start("root, socket", run(""), passing),
-                start("attach", attach, ""),
+                start("attach", attach("--cgroup app.service"), ""),
+                start("attach, by name", attach("--unit app"), ""),
+                start("attach, host", attach("--host"), ""),
             ];
             for (name, job) in starts {
                 let mut running = job.spawn();

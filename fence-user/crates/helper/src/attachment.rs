@@ -1,45 +1,55 @@
-//! `fence attach`: attaches the eBPF programs to an existing cgroup.
+//! `fence attach`: attaches the eBPF programs to existing cgroups.
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
 
 use anyhow::{Result, ensure};
 use fence_common::socket::Status;
 
+use crate::cgroup::Coverage;
 use crate::connections;
 use crate::ebpf::{Hook, Programs, Resetter, Subject, security};
-use crate::protocol::{Loaded, Options, Reply, Request, RunId, UnixGuard};
+use crate::protocol::{Attach, Loaded, Options, Reply, Request, RunId, UnixGuard};
 use crate::registry::{self, Entry};
 use crate::socket::{Transport, bound_to};
 use crate::supervisor::Supervisor;
 
-pub fn serve(
-    supervisor: &Supervisor,
-    id: &RunId,
-    directory: &Path,
-    options: Options,
-) -> Result<()> {
-    let (cgroup, facts) = (File::open(directory)?, registry::btf_facts()?);
-    let mut programs = Programs::load(cgroup.as_fd(), Subject::Attachment, facts, options)?;
+pub fn serve(supervisor: &Supervisor, id: &RunId, asked: &Attach, options: Options) -> Result<()> {
+    let coverage = &asked.coverage;
+    let (cgroup, facts) = (File::open(&coverage.cgroup)?, registry::btf_facts()?);
+    let mut programs = Programs::load(cgroup.as_fd(), Subject::Attachment(asked), facts, options)?;
     let loaded = Loaded {
-        cgroup: directory.into(),
+        cgroup: coverage.cgroup.clone().into(),
         init: None,
         unix_guard: match options.filter_unix_sockets {
             true => add_unix_guard(&mut programs, cgroup.as_fd()),
             false => UnixGuard::Absent,
         },
     };
+    let packet_hook = (asked.filter_packet_sockets).then(|| programs.load_packet_socket_hook());
     let mut resetter = supervisor.send_maps(&mut programs, loaded, options)?;
     let request = supervisor.0.receive()?;
     ensure!(matches!(request, Request::Attach), "nothing was attached");
     // Record the programs before attaching them, so that they can be detached if this process dies.
-    let entry = Entry::for_attachment(id, directory, &programs.hooks, options.audit)?;
-    let attached = attach(&programs.hooks, &mut resetter, directory, options.audit)
-        .and_then(|links| Ok(supervisor.0.send(&Reply::Attached).map(|()| links)?));
+    let entry = Entry::for_attachment(id, coverage, &programs.hooks, options.audit)?;
+    let packet_link = packet_hook.map(|hook| hook?.link_to_function());
+    let packet_failure = match &packet_link {
+        Some(Ok(link)) if !options.audit => {
+            entry.pin(link.as_fd()).err().map(|it| format!("{it:#}"))
+        }
+        Some(Err(error)) => Some(format!("{error:#}")),
+        _ => None,
+    };
+    let attached =
+        attach(&programs.hooks, &mut resetter, coverage, options.audit).and_then(|links| {
+            Ok(supervisor
+                .0
+                .send(&Reply::Attached(packet_failure))
+                .map(|()| links)?)
+        });
     let must_detach = attached.is_err()
         || matches!(
-            supervisor.next_request(&mut resetter, directory),
+            supervisor.next_request(&mut resetter, coverage),
             Some((Request::Finish, _))
         );
     let attached = attached.map(drop);
@@ -81,15 +91,21 @@ fn add_unix_guard(programs: &mut Programs, cgroup: BorrowedFd) -> UnixGuard {
 fn attach(
     hooks: &[Hook],
     resetter: &mut Resetter,
-    directory: &Path,
+    coverage: &Coverage,
     audit: bool,
 ) -> Result<Vec<OwnedFd>> {
-    let (cgroup, mut replaced) = (File::open(directory)?, Entry::abandoned_on(directory)?);
+    let (cgroup, mut replaced) = (File::open(&coverage.cgroup)?, Entry::replaced_by(coverage)?);
     replaced.retain(|_| !audit);
-    let is_enforced_already = !replaced.is_empty();
+    // A socket keeps the first state that it is given.
+    let adopt_sockets = |resetter: &mut Resetter| {
+        (replaced.iter())
+            .for_each(|entry| adopt_fenced_sockets(resetter, entry.coverage(), coverage));
+        connections::sockets_of_all(coverage.processes())
+            .for_each(|socket| resetter.adopt(&socket, Status::EXEMPT));
+    };
     // Adopt sockets twice: before attaching, so that no open socket is briefly denied, and
     // afterwards, to cover those created in between.
-    adopt_sockets(resetter, directory, is_enforced_already);
+    adopt_sockets(resetter);
     let mut links = Vec::new();
     for hook in hooks {
         if audit {
@@ -98,36 +114,34 @@ fn attach(
             hook.attach(cgroup.as_fd())?;
         }
     }
-    adopt_sockets(resetter, directory, is_enforced_already);
-    if is_enforced_already {
-        connections::disconnect_refused(resetter, directory);
+    adopt_sockets(resetter);
+    if !replaced.is_empty() {
+        connections::disconnect_refused(resetter, coverage);
     }
     replaced.into_iter().try_for_each(Entry::remove)?;
     Ok(links)
 }
 
-/// Gives the cgroup's existing sockets an initial state.
+/// Gives an initial state to the sockets that an `earlier` fence covered, and `coverage` still does.
 ///
-/// If the cgroup was not fenced before, they are exempt. Under an earlier fence, a connection may
-/// have been denied or be part way through the server-name check, so every outbound TCP connection
-/// is marked as refused and its client has to reconnect.
-fn adopt_sockets(resetter: &mut Resetter, directory: &Path, is_enforced_already: bool) {
-    if !is_enforced_already {
-        return connections::sockets_in(directory)
-            .for_each(|socket| resetter.adopt(&socket, Status::EXEMPT));
-    }
+/// A connection may have been denied or be part way through the server-name check, so every outbound
+/// TCP connection is marked as refused and its client has to reconnect.
+fn adopt_fenced_sockets(resetter: &mut Resetter, earlier: &Coverage, coverage: &Coverage) {
+    let (mut processes, still_covered) = (earlier.processes(), coverage.processes());
+    processes.retain(|pid| still_covered.contains(pid));
     let listeners = crate::netlink::sockets::list(Transport::Tcp, None).unwrap_or_default();
     let is_served = |port| {
         let mut listeners = listeners.iter();
         listeners.any(|socket| socket.peer.port() == 0 && socket.local.port() == port)
     };
-    for socket in connections::sockets_in(directory) {
+    for socket in connections::sockets_of_all(processes) {
         let status = match bound_to(&socket) {
             Some((Transport::Tcp, local))
                 if rustix::net::getpeername(&socket).is_ok() && !is_served(local.port()) =>
             {
                 Status::REFUSED
             }
+            None if coverage.is_host => Status::RAW,
             _ => Status::IDLE,
         };
         resetter.adopt(&socket, status);

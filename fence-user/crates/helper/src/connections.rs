@@ -3,23 +3,19 @@
 
 use std::fs;
 use std::os::fd::OwnedFd;
-use std::path::Path;
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, Shutdown};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use crate::cgroup;
+use crate::cgroup::Coverage;
 use crate::ebpf::Resetter;
 
-/// Disconnects every refused connection that a process in `directory` holds. Returns false if the
+/// Disconnects every refused connection that a covered process holds. Returns false if the
 /// kernel did not let the helper copy a descriptor, as under Yama's `ptrace_scope=3`.
-pub fn disconnect_refused(resetter: &Resetter, directory: &Path) -> bool {
+pub fn disconnect_refused(resetter: &Resetter, coverage: &Coverage) -> bool {
     let mut allowed = true;
-    for socket in cgroup::processes(directory)
-        .into_iter()
-        .flat_map(sockets_of)
-    {
+    for socket in coverage.processes().into_iter().flat_map(sockets_of) {
         match socket {
             Ok(socket) if resetter.is_refused(&socket) => {
                 // Some kernels will not disconnect a socket that a thread is waiting on.
@@ -33,15 +29,15 @@ pub fn disconnect_refused(resetter: &Resetter, directory: &Path) -> bool {
     allowed
 }
 
-/// A copy of each IP socket that a process in `directory` holds.
-pub fn sockets_in(directory: &Path) -> impl Iterator<Item = OwnedFd> {
+/// A copy of each IP socket that one of `processes` holds.
+pub fn sockets_of_all(processes: Vec<i32>) -> impl Iterator<Item = OwnedFd> {
     let is_ip = |socket: &OwnedFd| {
         matches!(
             net::sockopt::socket_domain(socket),
             Ok(AddressFamily::INET | AddressFamily::INET6)
         )
     };
-    cgroup::processes(directory)
+    processes
         .into_iter()
         .flat_map(sockets_of)
         .flatten()

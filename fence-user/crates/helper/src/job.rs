@@ -112,7 +112,7 @@ fn attach_and_serve(
     };
     let mut resetter = supervisor.send_maps(&mut programs, loaded, options)?;
     while let Some((Request::Remount { slot, path }, descriptors)) =
-        supervisor.next_request(&mut resetter, entry.cgroup())
+        supervisor.next_request(&mut resetter, entry.coverage())
     {
         let (socket, path) = (
             descriptors.first().context("no socket came")?,

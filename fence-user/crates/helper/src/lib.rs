@@ -12,6 +12,7 @@ mod caller;
 pub mod cgroup;
 pub mod channel;
 mod connections;
+pub mod containers;
 pub mod diagnosis;
 mod ebpf;
 mod entry;

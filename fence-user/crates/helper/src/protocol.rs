@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cgroup::Coverage;
+
 /// The name prefix of the abstract socket on which a supervisor waits for its helper.
 pub const SOCKET_PREFIX: &str = "fence/helper/";
 /// The helper and the supervisor must have the same version.
@@ -21,11 +23,11 @@ pub enum Request {
         options: Options,
         passed_sockets: usize,
     },
-    /// Load programs for an existing cgroup. Allowed only if root started the run directly.
+    /// Load programs for existing cgroups. Allowed only if root started the run directly.
     Load {
         id: RunId,
         options: Options,
-        cgroup: OsString,
+        attach: Attach,
     },
     /// The maps are filled: attach what [`Request::Load`] loaded.
     Attach,
@@ -46,7 +48,8 @@ pub enum Reply {
     Hello(Hello),
     /// Sent with the descriptors of the shared maps.
     Loaded(Loaded),
-    Attached,
+    /// With the reason why containers can still open packet sockets, if that was asked for and failed.
+    Attached(Option<String>),
     /// A line for `--verbose`.
     Log(String),
     /// Something to tell the user, which does not end the run.
@@ -72,6 +75,18 @@ pub struct Options {
     pub verbose: bool,
     /// Whether to try filtering Unix sockets, which not every kernel can.
     pub filter_unix_sockets: bool,
+}
+
+/// What `fence attach` asks for.
+#[derive(Serialize, Deserialize)]
+pub struct Attach {
+    pub coverage: Coverage,
+    /// The processes to leave out, though not their children: each pid, with its start time as in
+    /// `/proc/PID/stat`.
+    pub spared: Vec<(u32, u64)>,
+    pub wake_at_exec: bool,
+    /// Whether to refuse packet sockets to containers.
+    pub filter_packet_sockets: bool,
 }
 
 #[derive(Serialize, Deserialize)]

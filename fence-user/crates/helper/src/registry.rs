@@ -4,9 +4,11 @@
 //! A helper keeps its file locked, so an unlocked file means that its helper is gone. The next run
 //! then cleans up after a job or an audit. An enforcing attachment stays until `fence detach`.
 
+use std::ffi::CString;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::ErrorKind;
-use std::os::fd::{AsFd, IntoRawFd};
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -16,8 +18,8 @@ use rustix::fs::CWD;
 use rustix::mount::{OpenTreeFlags, open_tree};
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::JOB_PREFIX;
 use crate::cgroup::placement::{self, Placement};
+use crate::cgroup::{Coverage, JOB_PREFIX};
 use crate::ebpf::btf::{self, KernelLayout};
 use crate::ebpf::{Attachment, Hook};
 use crate::mount_table;
@@ -42,7 +44,8 @@ static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
 
 #[derive(Serialize, Deserialize)]
 struct RunState {
-    cgroup: PathBuf,
+    #[serde(flatten)]
+    coverage: Coverage,
     /// The programs of a `fence attach`. `None` for a job, whose cgroup fence created.
     attachments: Option<Vec<Attachment>>,
     #[serde(default)]
@@ -63,7 +66,12 @@ impl Entry {
     /// Cleans up after killed runs, and creates the state file and the cgroup for this one.
     pub fn for_job(id: &RunId, placement: &Placement) -> Result<Self> {
         let cgroup = placement.parent.join(format!("{JOB_PREFIX}{id}"));
-        let entry = Self::create(id, &cgroup, None, false)?;
+        let entry = Self::create(
+            id,
+            &Coverage::of_targets(cgroup.clone(), Vec::new()),
+            None,
+            false,
+        )?;
         let made = fs::create_dir(&cgroup)
             .with_context(|| format!("cannot make the cgroup {}", cgroup.display()))
             .and_then(|()| placement.copy_limits(&cgroup));
@@ -76,20 +84,26 @@ impl Entry {
         }
     }
 
-    pub fn for_attachment(id: &RunId, cgroup: &Path, hooks: &[Hook], audit: bool) -> Result<Self> {
-        Self::create(id, cgroup, Some(attachments_of(hooks)?), audit)
+    pub fn for_attachment(
+        id: &RunId,
+        coverage: &Coverage,
+        hooks: &[Hook],
+        audit: bool,
+    ) -> Result<Self> {
+        Self::create(id, coverage, Some(attachments_of(hooks)?), audit)
     }
 
-    /// The attachments on `cgroup` whose helper has gone.
-    pub fn abandoned_on(cgroup: &Path) -> Result<Vec<Self>> {
+    /// The attachments whose helper has gone, and that one with `coverage` takes over from.
+    pub fn replaced_by(coverage: &Coverage) -> Result<Vec<Self>> {
         let _directory = lock_directory()?;
-        let is_there = |entry: &Self| entry.state.attachments.is_some() && entry.cgroup() == cgroup;
+        let is_there =
+            |entry: &Self| entry.state.attachments.is_some() && coverage.replaces(entry.coverage());
         Ok(abandoned().filter(is_there).collect())
     }
 
     fn create(
         id: &RunId,
-        cgroup: &Path,
+        coverage: &Coverage,
         attachments: Option<Vec<Attachment>>,
         audit: bool,
     ) -> Result<Self> {
@@ -107,7 +121,7 @@ impl Entry {
         file.lock()?;
         drop(directory);
         let state = RunState {
-            cgroup: cgroup.into(),
+            coverage: coverage.clone(),
             attachments,
             audit,
             elsewhere: Vec::new(),
@@ -122,7 +136,23 @@ impl Entry {
     }
 
     pub fn cgroup(&self) -> &Path {
-        &self.state.cgroup
+        &self.state.coverage.cgroup
+    }
+
+    pub fn coverage(&self) -> &Coverage {
+        &self.state.coverage
+    }
+
+    /// Keeps `link` attached after this process exits, until [`Self::remove`].
+    pub fn pin(&self, link: BorrowedFd) -> Result<()> {
+        let path = self.pin_path();
+        fence_sys::bpf::pin(link, &CString::new(path.as_os_str().as_bytes())?)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn pin_path(&self) -> PathBuf {
+        let id = self.path.file_name().unwrap_or_default().display();
+        format!("/sys/fs/bpf/fence-{id}").into()
     }
 
     /// Attaches `hooks` to a cgroup other than the job's. [`Self::remove`] detaches them.
@@ -143,7 +173,12 @@ impl Entry {
     pub fn remove(self) -> Result<()> {
         match &self.state.attachments {
             None => placement::remove(self.cgroup())?,
-            Some(attachments) => detach_all(self.cgroup(), attachments)?,
+            Some(attachments) => {
+                detach_all(self.cgroup(), attachments)?;
+                if self.pin_path().exists() {
+                    fs::remove_file(self.pin_path())?;
+                }
+            }
         }
         for (cgroup, attachments) in &self.state.elsewhere {
             detach_all(cgroup, attachments)?;
@@ -172,10 +207,10 @@ fn detach_all(cgroup: &Path, attachments: &[Attachment]) -> Result<()> {
     last_first.try_for_each(|attachment| attachment.detach(cgroup.as_fd()))
 }
 
-/// A cgroup that programs are attached to.
+/// A run of `fence attach` whose programs are attached.
 pub struct Attached {
     pub id: RunId,
-    pub cgroup: PathBuf,
+    pub coverage: Coverage,
     pub audit: bool,
     /// Whether its helper still runs.
     pub is_live: bool,
@@ -192,9 +227,9 @@ pub fn attachments() -> Vec<Attached> {
         let is_live = File::open(found.path()).ok()?.try_lock().is_err();
         // An audit's programs detach when its helper exits.
         let is_attached = state.attachments.is_some() && (is_live || !state.audit);
-        (is_attached && state.cgroup.exists()).then_some(Attached {
+        (is_attached && state.coverage.cgroup.exists()).then_some(Attached {
             id,
-            cgroup: state.cgroup,
+            coverage: state.coverage,
             audit: state.audit,
             is_live,
         })

@@ -1,7 +1,6 @@
 //! The helper's main routine: handles one set-up request, then serves that run until it ends.
 
 use std::os::fd::AsRawFd;
-use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use rustix::fs::Mode;
@@ -45,14 +44,14 @@ fn serve(supervisor: &Supervisor, caller: &Caller) -> Result<()> {
         Request::Load {
             id,
             options,
-            cgroup,
+            attach,
         } => {
             ensure!(
                 caller.is_root && caller.identity.uid.is_root(),
                 "only root may attach"
             );
             caller.leave_session()?;
-            attachment::serve(supervisor, &id, Path::new(&cgroup), options)
+            attachment::serve(supervisor, &id, &attach, options)
         }
         _ => bail!("the helper was asked for something out of turn"),
     }

@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use fence_common::table::MAX_WAITING_QUERIES;
 use rustix::net::{SocketType, getsockname, ipproto, sockopt};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[repr(u8)]
 pub enum Transport {
     Tcp = fence_common::address::TCP,

@@ -1,10 +1,10 @@
 //! The helper's end of the channel to its supervisor, once the programs are loaded.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
 
 use anyhow::Result;
 
+use crate::cgroup::Coverage;
 use crate::channel::{Channel, readable};
 use crate::ebpf::{Programs, Resetter};
 use crate::protocol::{Loaded, Options, Reply, Request};
@@ -39,7 +39,7 @@ impl Supervisor {
     pub fn next_request(
         &self,
         resetter: &mut Resetter,
-        cgroup: &Path,
+        coverage: &Coverage,
     ) -> Option<(Request, Vec<OwnedFd>)> {
         let mut has_warned = false;
         loop {
@@ -55,7 +55,7 @@ impl Supervisor {
                 Some(Ok((Request::ResetRevoked, _))) => must_search = true,
                 Some(other) => return other.ok(),
             }
-            if must_search && !connections::disconnect_refused(resetter, cgroup) && !has_warned {
+            if must_search && !connections::disconnect_refused(resetter, coverage) && !has_warned {
                 has_warned = self.0.send(&Reply::CannotReset).is_ok();
             }
         }

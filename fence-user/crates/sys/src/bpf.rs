@@ -5,16 +5,12 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use aya_obj::generated::{bpf_attr, bpf_insn};
+use aya_obj::generated::{bpf_attr, bpf_insn, bpf_prog_type};
 
 use super::check;
 
-pub const LSM_CGROUP: u32 = 43;
-pub const UNIX_CONNECT: u32 = 49;
-const TYPE_SOCK_ADDR: u32 = 18;
-const TYPE_LSM: u32 = 29;
-
 const PROG_LOAD: u32 = 5;
+const OBJ_PIN: u32 = 6;
 const PROG_ATTACH: u32 = 8;
 const PROG_DETACH: u32 = 9;
 const PROG_GET_FD_BY_ID: u32 = 13;
@@ -31,13 +27,33 @@ pub struct Plain<T>(pub T);
 // requires: no padding, and every bit pattern is valid.
 unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 
-/// Loads a program for [`UNIX_CONNECT`], or for the security hook with the id `security_hook`.
-pub fn load(code: &[bpf_insn], license: &CStr, security_hook: Option<u32>) -> io::Result<OwnedFd> {
-    let types = match security_hook {
-        Some(_) => (TYPE_LSM, LSM_CGROUP),
-        None => (TYPE_SOCK_ADDR, UNIX_CONNECT),
+/// What a program is loaded for. A number is the BTF id of a kernel function.
+#[derive(Clone, Copy)]
+pub enum HookType {
+    UnixConnect,
+    /// An LSM hook, for one cgroup.
+    Security(u32),
+    /// The function's result, which the program may override.
+    ModifyReturn(u32),
+}
+
+impl HookType {
+    pub fn attach_type(self) -> u32 {
+        match self {
+            Self::UnixConnect => 49,
+            Self::Security(_) => 43,
+            Self::ModifyReturn(_) => 26,
+        }
+    }
+}
+
+pub fn load(code: &[bpf_insn], license: &CStr, hook_type: HookType) -> io::Result<OwnedFd> {
+    let (program_type, hook_id) = match hook_type {
+        HookType::UnixConnect => (bpf_prog_type::BPF_PROG_TYPE_CGROUP_SOCK_ADDR, 0),
+        HookType::Security(id) => (bpf_prog_type::BPF_PROG_TYPE_LSM, id),
+        HookType::ModifyReturn(id) => (bpf_prog_type::BPF_PROG_TYPE_TRACING, id),
     };
-    let hook_id = security_hook.unwrap_or(0);
+    let types = (program_type as u32, hook_type.attach_type());
     // SAFETY: `bpf_attr` holds only integers, so all zeros is valid. `code` and `license` outlive
     // the call, and the kernel only reads them, within their lengths. It returns a new descriptor
     // that nothing else owns.
@@ -68,10 +84,22 @@ pub fn attach(program: BorrowedFd, cgroup: BorrowedFd, attach_type: u32) -> io::
 
 /// Attaches for as long as the returned descriptor is open.
 pub fn link(program: BorrowedFd, cgroup: BorrowedFd, attach_type: u32) -> io::Result<OwnedFd> {
-    let link = bpf(
-        LINK_CREATE,
-        [number(program), number(cgroup), attach_type, 0],
-    )?;
+    create_link([number(program), number(cgroup), attach_type, 0])
+}
+
+/// Like [`link`], to the function that the program was loaded for.
+pub fn link_to_function(program: BorrowedFd, attach_type: u32) -> io::Result<OwnedFd> {
+    create_link([number(program), 0, attach_type, 0])
+}
+
+/// Keeps `link` for as long as the file `path` exists, which must be in a BPF filesystem.
+pub fn pin(link: BorrowedFd, path: &CStr) -> io::Result<()> {
+    let [low, high] = bytemuck::cast(path.as_ptr() as u64);
+    bpf(OBJ_PIN, [low, high, number(link), 0]).map(drop)
+}
+
+fn create_link(attributes: [u32; 4]) -> io::Result<OwnedFd> {
+    let link = bpf(LINK_CREATE, attributes)?;
     // SAFETY: the call returned a new descriptor that nothing else owns.
     Ok(unsafe { OwnedFd::from_raw_fd(link as i32) })
 }
@@ -100,7 +128,7 @@ fn number(fd: BorrowedFd) -> u32 {
 
 fn bpf(command: u32, attributes: [u32; 4]) -> io::Result<libc::c_long> {
     // SAFETY: `attributes` is valid for the size given. The commands used in this module only read
-    // it, and find no pointers in it.
+    // it. The one pointer in it is to the path that `pin` borrows, which is only read too.
     check(unsafe {
         libc::syscall(
             libc::SYS_bpf,

@@ -4,6 +4,7 @@
 //! results, and the resolver, the proxy, `fence check` and `fence suggest` call it.
 
 mod check;
+mod environment;
 mod expansions;
 mod hosts_file;
 mod names;
@@ -16,6 +17,7 @@ mod scope;
 mod search;
 
 pub use check::{Question, Verdict};
+pub use environment::Environment;
 pub use expansions::ExpansionFilter;
 pub use hosts_file::HostsFile;
 pub use names::NameDecision;
@@ -23,6 +25,6 @@ pub use networks::NetworkRules;
 pub use ports::{Access, Decision, OpenPorts};
 pub use proxies::BlockedProxies;
 pub use route::{ListedName, Route};
-pub use ruleset::{Environment, Ruleset};
+pub use ruleset::Ruleset;
 pub use scope::loopback_networks;
 pub use search::SearchList;

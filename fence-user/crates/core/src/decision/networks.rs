@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 
 use ipnet::IpNet;
 
-use super::proxies::BlockedProxies;
+use super::environment::Environment;
 use crate::net::Protocol;
 use crate::policy::{Policy, Ports};
 
@@ -32,8 +32,8 @@ pub(super) struct Networks {
 }
 
 impl Networks {
-    pub fn new(policy: &Policy, own: &[IpNet], proxies: &BlockedProxies) -> Self {
-        let written = as_written(policy, own, proxies);
+    pub fn new(policy: &Policy, environment: &Environment) -> Self {
+        let (written, own) = (as_written(policy, environment), &environment.own);
         let lengths: BTreeSet<_> = written.keys().map(IpNet::prefix_len).collect();
         let is_local = |net: &IpNet| own.iter().any(|own| own.contains(net));
         let localhost = policy.localhost_ports();
@@ -78,13 +78,10 @@ impl Networks {
     }
 }
 
-/// An entry for each prefix that a rule, a local address or a proxy names. Entries do not yet
+/// An entry for each prefix that a rule, a local address, a container or a proxy names. Entries do not yet
 /// inherit from wider prefixes.
-fn as_written(
-    policy: &Policy,
-    own: &[IpNet],
-    proxies: &BlockedProxies,
-) -> HashMap<IpNet, NetworkRules> {
+fn as_written(policy: &Policy, environment: &Environment) -> HashMap<IpNet, NetworkRules> {
+    let (own, proxies) = (&environment.own[..], &environment.proxies);
     // The kernel's table holds IPv4 as mapped IPv6 addresses. This entry keeps a rule for `::/0`
     // from covering them.
     let all_v4 = IpNet::new_assert(Ipv4Addr::UNSPECIFIED.into(), 0);
@@ -93,6 +90,11 @@ fn as_written(
         .collect();
     for rule in policy.allowed_addresses() {
         written.entry(rule.net).or_default().open.add(&rule.ports);
+    }
+    // A container may be given one of this host's addresses, which must not open the host's services.
+    let is_own = |net: &&IpNet| own.iter().any(|own| own.contains(*net));
+    for net in environment.containers.iter().filter(|net| !is_own(net)) {
+        written.entry(*net).or_default().open.add(&Ports::all());
     }
     for rule in policy.denied_addresses() {
         let entry = written.entry(rule.net).or_default();

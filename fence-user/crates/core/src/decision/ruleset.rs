@@ -5,34 +5,15 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
+use super::environment::Environment;
 use super::networks::{NetworkRules, Networks};
 use super::ports::{Access, Decision, FirstMatch};
-use super::proxies::BlockedProxies;
 use super::route::Route;
-use super::scope::{Scope, embedded, loopback_networks, scope};
+use super::scope::{Scope, embedded, scope};
 use super::search::SearchList;
 use crate::net::{DNS_PORT, Protocol};
 use crate::policy::{MatchedPorts, Policy, Ports};
 use crate::reason::{Reason, Refusal};
-
-/// What a decision depends on besides the policy.
-#[derive(Clone, Debug)]
-pub struct Environment {
-    /// Loopback and this host's addresses.
-    pub own: Vec<IpNet>,
-    pub search: SearchList,
-    pub proxies: BlockedProxies,
-}
-
-impl Default for Environment {
-    fn default() -> Self {
-        Self {
-            own: loopback_networks().into(),
-            search: SearchList::default(),
-            proxies: BlockedProxies::default(),
-        }
-    }
-}
 
 /// A policy combined with the [`Environment`] of one host.
 #[derive(Clone)]
@@ -58,7 +39,7 @@ impl Ruleset {
     pub fn new(policy: impl Into<Arc<Policy>>, environment: Environment) -> Self {
         let policy = policy.into();
         Self {
-            networks: Networks::new(&policy, &environment.own, &environment.proxies),
+            networks: Networks::new(&policy, &environment),
             policy,
             environment,
         }

@@ -118,6 +118,14 @@ impl<M: Maps> Firewall<M> {
         Ok(has_changed)
     }
 
+    /// Sets the addresses of the covered containers.
+    pub fn set_containers(&mut self, containers: Vec<IpNet>) -> Result<()> {
+        if containers == self.ruleset.environment().containers {
+            return Ok(());
+        }
+        self.change_environment(|environment| environment.containers = containers)
+    }
+
     /// If `name` is an upstream proxy's and has new `addresses`, blocks them before the job can use
     /// them.
     pub fn block_if_proxy(&mut self, name: &HostName, addresses: &[IpAddr]) -> Result<()> {

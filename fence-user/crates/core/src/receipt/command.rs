@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::{Arc, LazyLock};
 
+use fence_common::coverage::CgroupId;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -21,6 +22,8 @@ const TRUNCATION_MARK: &str = "…";
 #[derive(Clone, Debug)]
 pub struct Actor {
     pub pid: u32,
+    /// Known only under `fence attach`.
+    pub cgroup: CgroupId,
     pub command: CommandLine,
     /// Outermost first.
     pub parents: Vec<CommandLine>,

@@ -31,12 +31,18 @@ pub enum Body {
     Resumed(Started),
     /// Refused attempts: the first of a row, or the repeats since its last event.
     Denial(Denial),
-    /// Allowed traffic since the row's last event. `commands` has the new ones only.
+    /// Allowed traffic since the row's last event. `commands` and `origins` have the new ones only.
     Allowed(Allowed),
     /// Under `audit`, a listed name was looked up for the first time.
     LookedUp(Lookup),
     /// What has no row or entry of its own.
     Unrecorded(Unrecorded),
+    /// Under `attach --host`, the receipt was full. The rows that were last seen no later than these
+    /// times became part of `denials_omitted`, `allowed_omitted` and `bytes_omitted`.
+    Summarised {
+        denials_until: Option<Time>,
+        allowed_until: Option<Time>,
+    },
     /// Something found to be open or unwatched after the start.
     Limit(Limit),
     /// The policy changed.

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use super::command::CommandLine;
 use super::event::{Body, Started};
 use super::model::{Allowed, Denial, Grant, Receipt, Reload, Run};
+use super::origin::Origin;
 use super::paths::{PathKey, RefusedPath};
 use super::time::Time;
 use super::types::{Endpoint, Kind};
@@ -28,6 +29,7 @@ pub struct DenialKey {
     pub detail: Option<String>,
     pub quiet: bool,
     pub command: CommandLine,
+    pub origin: Option<Origin>,
 }
 
 pub struct Fold {
@@ -95,6 +97,10 @@ impl Fold {
                     more.refused_paths_omitted,
                 );
             }
+            Body::Summarised {
+                denials_until,
+                allowed_until,
+            } => self.summarise(denials_until, allowed_until),
             Body::Limit(limit) => receipt.limits.push(limit),
             Body::Reloaded {
                 policy,
@@ -136,6 +142,7 @@ impl Fold {
             detail: denial.detail.clone(),
             quiet: denial.quiet,
             command: denial.command.clone(),
+            origin: denial.origin.clone(),
         };
         let rows = &mut self.receipt.denials;
         match self.denial_rows.entry(key) {
@@ -165,6 +172,26 @@ impl Fold {
                 rows.push(allowed);
             }
             Entry::Occupied(entry) => rows[*entry.get()].absorb(allowed),
+        }
+    }
+
+    fn summarise(&mut self, denials_until: Option<Time>, allowed_until: Option<Time>) {
+        self.denial_rows.clear();
+        for denial in std::mem::take(&mut self.receipt.denials) {
+            match denials_until.is_some_and(|until| denial.last_seen <= until) {
+                true => add(&mut self.receipt.denials_omitted, denial.count),
+                false => self.add_denial(denial),
+            }
+        }
+        self.allowed_rows.clear();
+        for allowed in std::mem::take(&mut self.receipt.allowed) {
+            if allowed_until.is_some() && allowed.last_seen <= allowed_until {
+                add(&mut self.receipt.allowed_omitted, allowed.count);
+                add(&mut self.receipt.bytes_omitted, allowed.bytes_sent);
+                add(&mut self.receipt.bytes_omitted, allowed.bytes_received);
+            } else {
+                self.add_allowed(allowed);
+            }
         }
     }
 
@@ -227,6 +254,11 @@ impl Allowed {
         for command in other.commands {
             if !self.commands.contains(&command) {
                 self.commands.push(command);
+            }
+        }
+        for origin in other.origins {
+            if !self.origins.contains(&origin) {
+                self.origins.push(origin);
             }
         }
     }

@@ -37,9 +37,50 @@ pub fn of_attachment(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
     let mut limits = common(ruleset, mode);
     limits.push(Limit::new(
         "attached",
-        "Only outbound IP traffic was filtered, and connections that were already open were left alone. Only `fence run` also closes the host's Unix sockets, D-Bus and the lookups that it offers among them, clients from the network, packet and vsock sockets, leaving the cgroup, gaining privilege, and changes to files, the policy and this record.",
+        "Only outbound IP traffic was filtered, and connections that were already open were left alone. Only `fence run` also closes the host's Unix sockets, D-Bus and the lookups that it offers among them, clients from the network, vsock sockets, packet sockets outside containers, leaving the cgroup, gaining privilege, and changes to files, the policy and this record.",
     ));
     limits
+}
+
+pub fn whole_host() -> Limit {
+    Limit::new(
+        "whole_host",
+        "Root on this host could remove the fence, and so could a privileged container or a user of a container engine's socket. DHCP, neighbour discovery, the packet sockets of the host's own processes, and traffic that the host forwards, as for a virtual machine, were not filtered or recorded.",
+    )
+}
+
+pub fn excepted(cgroups: &str) -> Limit {
+    Limit::new(
+        "excepted",
+        format!(
+            "These were neither fenced nor recorded, and could act on behalf of what was: {cgroups}."
+        ),
+    )
+}
+
+pub fn containers() -> Limit {
+    Limit::new(
+        "containers",
+        "The covered containers were open to all that was covered, with no rule. A container that is privileged, or has the host's PID and network namespaces, or can reach its engine's socket, could get past the fence.",
+    )
+}
+
+pub fn packet_sockets(why: &str) -> Limit {
+    Limit::new(
+        "packet_sockets",
+        format!(
+            "A container with CAP_NET_RAW could send past the list through a packet socket, at least once fence had ended ({why}). Start containers with --cap-drop NET_RAW."
+        ),
+    )
+}
+
+pub fn namespace_unserved(why: &str) -> Limit {
+    Limit::new(
+        "namespace_unserved",
+        format!(
+            "A network namespace had no resolver ({why}). Its lookups failed, or in an audit were recorded only as traffic to port 53."
+        ),
+    )
 }
 
 pub fn resolver_bypass(daemon: &str, fix: &str) -> Limit {

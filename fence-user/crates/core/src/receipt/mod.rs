@@ -9,6 +9,7 @@ pub mod limits;
 mod mask;
 mod missing_rule;
 mod model;
+mod origin;
 mod parse;
 mod paths;
 mod replay;
@@ -26,6 +27,7 @@ pub use json::{to_json, to_json_line};
 pub use model::{
     Allowed, Denial, EndedProcess, Grant, GrantedBy, Lookup, Platform, Receipt, VERSION,
 };
+pub use origin::Origin;
 pub use parse::{Runs, WHAT_A_RECORD_IS, parse};
 pub use paths::{PathKey, PathKind, RefusedPath, Restriction};
 pub use suggest::suggestion;

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::command::CommandLine;
+use super::origin::Origin;
 use super::paths::RefusedPath;
 use super::time::Time;
 use super::types::{Dns, Kind, Limit, Mode};
@@ -35,9 +36,9 @@ pub struct Receipt {
     pub looked_up: Vec<Lookup>,
     /// Events that the kernel could not deliver.
     pub events_lost: u64,
-    /// Denials that came after the rows were full.
+    /// Denials that have no row, because the rows were full.
     pub denials_omitted: u64,
-    /// Allowed connections that came after the rows were full.
+    /// Allowed connections that have no row, likewise.
     #[serde(default)]
     pub allowed_omitted: u64,
     /// The bytes, both ways, of those connections.
@@ -74,7 +75,7 @@ pub struct Run {
     pub command: CommandLine,
     #[serde(default)]
     pub command_cut: bool,
-    /// The target of `fence attach`.
+    /// The targets of `fence attach`, separated by commas, or `the host`.
     pub attached_to: Option<String>,
     pub started: Time,
     /// Null while the run goes on, and for good if fence was killed.
@@ -117,6 +118,9 @@ pub struct Denial {
     /// The commands that led to the first attempt, outermost first.
     #[serde(default)]
     pub parents: Vec<CommandLine>,
+    /// Under `fence attach`, the unit or container that tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
     /// The process of the first attempt, as the supervisor sees it.
     pub pid: u32,
     pub count: u64,
@@ -143,6 +147,9 @@ pub struct Allowed {
     /// Others connected too.
     #[serde(default)]
     pub more_commands: bool,
+    /// Under `fence attach`, the first few units and containers that connected.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<Origin>,
     pub first_seen: Option<Time>,
     pub last_seen: Option<Time>,
 }

@@ -1,5 +1,6 @@
 //! Finding cgroups, and the processes in them.
 
+mod coverage;
 pub(crate) mod placement;
 
 use std::fs;
@@ -7,6 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+
+pub use coverage::Coverage;
 
 /// A job's cgroup is named with this prefix followed by the run id.
 pub const JOB_PREFIX: &str = "fence-";
@@ -86,9 +89,14 @@ pub fn id(directory: &Path) -> Option<u64> {
 
 /// The pids in `directory` and below it, except those outside this PID namespace.
 pub fn processes(directory: &Path) -> Vec<i32> {
-    let lists = subtree(directory)
-        .into_iter()
-        .flat_map(|dir| fs::read_to_string(dir.join("cgroup.procs")));
-    let pids = |list: String| list.lines().flat_map(str::parse).collect::<Vec<i32>>();
-    lists.flat_map(pids).filter(|&pid| pid != 0).collect()
+    subtree(directory)
+        .iter()
+        .flat_map(|it| members(it))
+        .collect()
+}
+
+fn members(directory: &Path) -> Vec<i32> {
+    let list = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
+    let pids = list.lines().flat_map(str::parse);
+    pids.filter(|&pid| pid != 0).collect()
 }

@@ -1,4 +1,4 @@
-//! Finds the offsets of a few structure members, and the ids of two hooks, in the kernel's BTF.
+//! Finds the offsets of a few structure members, and the ids of three hooks, in the kernel's BTF.
 //!
 //! rustc emits no CO-RE relocations, and fully parsing the BTF takes longer than all the rest of
 //! fence's start-up.
@@ -27,6 +27,8 @@ pub struct KernelLayout {
     pub(super) offsets: Offsets,
     /// The BTF id of each of [`UNIX_HOOKS`], or zero if the kernel lacks it.
     pub(super) hook_ids: [u32; 2],
+    /// The BTF id of `security_socket_create`, or zero likewise.
+    pub(super) socket_create_id: u32,
 }
 
 impl KernelLayout {
@@ -36,6 +38,7 @@ impl KernelLayout {
             offsets: offsets(&types)?,
             hook_ids: UNIX_HOOKS
                 .map(|hook| types.function(&format!("bpf_lsm_{hook}")).unwrap_or(0)),
+            socket_create_id: types.function("security_socket_create").unwrap_or(0),
         })
     }
 }
@@ -63,7 +66,15 @@ fn offsets(types: &Types) -> Result<Offsets> {
         unix_address_len: at("unix_address", &["len"])?,
         unix_address_name: at("unix_address", &["name"])?,
         sock_addr_uaddr: at("bpf_sock_addr_kern", &["uaddr"])?,
-        zero: 0,
+        task_cgroups: at("task_struct", &["cgroups"])?,
+        task_nsproxy: at("task_struct", &["nsproxy"])?,
+        task_start_boottime: at("task_struct", &["start_boottime"])?,
+        css_set_dfl_cgrp: at("css_set", &["dfl_cgrp"])?,
+        cgroup_level: at("cgroup", &["level"])?,
+        cgroup_ancestors: at("cgroup", &["ancestors"])?,
+        kernfs_node_name: at("kernfs_node", &["name"])?,
+        nsproxy_net_ns: at("nsproxy", &["net_ns"])?,
+        net_cookie: at("net", &["net_cookie"])?,
     })
 }
 

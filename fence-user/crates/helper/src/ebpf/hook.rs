@@ -35,6 +35,12 @@ impl Hook {
         bpf::link(self.program.as_fd(), cgroup, self.attach_type).with_context(|| self.failure())
     }
 
+    /// Like [`Self::link`], for a program that was loaded for a function of the kernel.
+    pub fn link_to_function(&self) -> Result<OwnedFd> {
+        bpf::link_to_function(self.program.as_fd(), self.attach_type)
+            .with_context(|| format!("cannot attach the {} program", self.name))
+    }
+
     pub fn attachment(&self) -> Result<Attachment> {
         Ok(Attachment {
             program_id: property(self.program.as_fd(), "prog_id")?,

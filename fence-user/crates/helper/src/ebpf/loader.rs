@@ -9,16 +9,16 @@ use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{CgroupArray, HashMap, Map, SkStorage};
 use aya::programs::Program;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
-use fence_common::settings::Settings;
+use fence_common::settings::{Selection, Settings};
 use fence_common::socket::PassedSocket;
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 
 use super::btf::KernelLayout;
 use super::hook::{self, Hook, OBJECT};
+use super::manual;
 use super::resets::Resetter;
-use super::unix;
 use crate::netlink::route::localhost_interface;
-use crate::protocol::Options;
+use crate::protocol::{Attach, Options};
 use crate::socket::Transport;
 use fence_sys::bpf::Plain;
 
@@ -26,7 +26,7 @@ use fence_sys::bpf::Plain;
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// The maps that the supervisor gets, in this order.
-pub const SHARED_MAPS: [&str; 11] = [
+pub const SHARED_MAPS: [&str; 13] = [
     "NETWORKS",
     "PORTS",
     "PINS",
@@ -35,6 +35,8 @@ pub const SHARED_MAPS: [&str; 11] = [
     "FLOWS",
     "UNIX_NAMES",
     "EXEMPT",
+    "NAMESPACES",
+    "SERVERS",
     "CONTROL",
     "COUNTERS",
     "EVENTS",
@@ -45,6 +47,9 @@ pub const SHARED_MAPS: [&str; 11] = [
 enum LoadWhen {
     Always,
     InJail,
+    ForAttachment,
+    /// For an attachment whose cgroup has processes that it does not cover.
+    Selective,
     ForRoot,
     ForVerbose,
     /// Only if sockets are passed to the job. Attached to the cgroups that created those sockets.
@@ -53,7 +58,7 @@ enum LoadWhen {
 
 /// Each cgroup program with its `bpf_attach_type`, in the order of attaching. `sock_create` comes
 /// first, so that new sockets have their state before any program filters them.
-const HOOKS: [(&str, u32, LoadWhen); 24] = [
+const HOOKS: [(&str, u32, LoadWhen); 25] = [
     ("sock_create", 2, LoadWhen::Always),
     ("sock_release", 34, LoadWhen::Always),
     ("recvmsg4", 19, LoadWhen::Always),
@@ -61,6 +66,7 @@ const HOOKS: [(&str, u32, LoadWhen); 24] = [
     ("getpeername4", 29, LoadWhen::Always),
     ("getpeername6", 30, LoadWhen::Always),
     ("ingress", 0, LoadWhen::Always),
+    ("mark_uncovered", 1, LoadWhen::Selective),
     ("egress", 1, LoadWhen::Always),
     ("connect4", 10, LoadWhen::Always),
     ("connect6", 11, LoadWhen::Always),
@@ -81,25 +87,32 @@ const HOOKS: [(&str, u32, LoadWhen); 24] = [
 ];
 /// Name prefixes of the programs that take longest to verify, with the slowest last.
 const SLOWEST_TO_VERIFY: [&str; 5] = ["exec", "sendmsg", "ingress", "connect", "egress"];
-const TRACEPOINTS: [(&str, &str); 2] = [
-    ("fork", "sched_process_fork"),
-    ("exec", "sched_process_exec"),
+const TRACEPOINTS: [(&str, &str, LoadWhen); 4] = [
+    ("fork", "sched_process_fork", LoadWhen::Always),
+    ("exec", "sched_process_exec", LoadWhen::Always),
+    ("new_cgroup", "cgroup_mkdir", LoadWhen::ForAttachment),
+    (
+        "joined_cgroup",
+        "cgroup_attach_task",
+        LoadWhen::ForAttachment,
+    ),
 ];
+/// The maps that only an attachment uses. A job gets the smallest, which are quicker to create.
+const ATTACHMENT_MAPS: [&str; 3] = ["COVERAGE", "NAMESPACES", "SERVERS"];
 
 /// What the programs are loaded for.
 #[derive(Clone, Copy)]
-pub enum Subject {
+pub enum Subject<'a> {
     Job {
         is_root: bool,
         has_passed_sockets: bool,
         /// Whether it may bind its `listen` ports below 1024.
         privileged_ports: bool,
     },
-    /// An existing cgroup, for `fence attach`.
-    Attachment,
+    Attachment(&'a Attach),
 }
 
-/// The loaded programs. Dropping this detaches the fork and exec tracepoints, but the cgroup
+/// The loaded programs. Dropping this detaches the tracepoints, but the cgroup
 /// programs stay attached.
 pub struct Programs {
     ebpf: Ebpf,
@@ -127,13 +140,19 @@ impl Programs {
                     has_passed_sockets, ..
                 },
             ) => has_passed_sockets,
-            (_, Subject::Attachment) => false,
+            (LoadWhen::Selective, Subject::Attachment(asked)) => asked.coverage.is_selective(),
+            (_, Subject::Attachment(_)) => need == LoadWhen::ForAttachment,
+            (LoadWhen::ForAttachment | LoadWhen::Selective, _) => false,
+        };
+        let selective = match subject {
+            Subject::Attachment(asked) if asked.coverage.is_selective() => Some(asked),
+            _ => None,
         };
         let namespace = fs::metadata("/proc/self/ns/pid")?.ino();
         let settings = Plain(Settings {
             cgroup_id: rustix::fs::fstat(cgroup)?.st_ino,
             audit: options.audit.into(),
-            attached: matches!(subject, Subject::Attachment).into(),
+            attached: wanted(LoadWhen::ForAttachment).into(),
             passed_sockets: wanted(LoadWhen::ForPassedSockets).into(),
             privileged_ports: matches!(
                 subject,
@@ -150,17 +169,42 @@ impl Programs {
                 namespace as u32
             },
             offsets: facts.offsets,
+            selection: selective.map_or_else(Selection::default, |asked| Selection {
+                by_name: 1,
+                host: asked.coverage.is_host.into(),
+                wake_at_exec: asked.wake_at_exec.into(),
+                zero: 0,
+            }),
         });
-        let mut ebpf = loader()
+        let mut loader = loader();
+        for name in ATTACHMENT_MAPS
+            .into_iter()
+            .filter(|_| !wanted(LoadWhen::ForAttachment))
+        {
+            loader.map_max_entries(name, 1);
+        }
+        let mut ebpf = loader
             .verifier_log_level(VerifierLogLevel::STATS)
             .override_global("SETTINGS", &settings, true)
             .load(OBJECT)
             .context("cannot create the eBPF maps")?;
         CgroupArray::try_from(ebpf.map_mut("JOB").context("no map JOB")?)?.set(0, cgroup, 0)?;
+        if let Some(asked) = selective {
+            let mut tree = HashMap::try_from(ebpf.map_mut("COVERAGE").context("no map COVERAGE")?)?;
+            for (key, node) in asked.coverage.nodes()? {
+                tree.insert(Plain(key), Plain(node), 0)?;
+            }
+            let mut spared: HashMap<_, u32, u64> =
+                HashMap::try_from(ebpf.map_mut("SPARED").context("no map SPARED")?)?;
+            (asked.spared.iter()).try_for_each(|(pid, start)| spared.insert(pid, start, 0))?;
+        }
 
         let hooks = || HOOKS.into_iter().filter(|hook| wanted(hook.2));
         let is_wanted = |name: &str| {
-            hooks().any(|hook| hook.0 == name) || TRACEPOINTS.iter().any(|point| point.0 == name)
+            hooks().any(|hook| hook.0 == name)
+                || TRACEPOINTS
+                    .iter()
+                    .any(|point| point.0 == name && wanted(point.2))
         };
         // Verifying is most of fence's start-up, so two threads share it, the largest programs first.
         let mut queue: Vec<_> = ebpf
@@ -203,12 +247,17 @@ impl Programs {
 
     /// Loads the programs that filter Unix sockets through the BPF LSM.
     pub fn load_security_hooks(&self) -> Result<Vec<Hook>> {
-        unix::security_hooks(&self.ebpf, &self.facts)
+        manual::security_hooks(&self.ebpf, &self.facts)
     }
 
     /// Loads the cgroup program that filters Unix sockets by the address passed to `connect`.
     pub fn load_unix_connect_hook(&self) -> Result<Hook> {
-        unix::connect_hook(&self.ebpf)
+        manual::connect_hook(&self.ebpf)
+    }
+
+    /// Loads the program that refuses packet sockets to containers.
+    pub fn load_packet_socket_hook(&self) -> Result<Hook> {
+        manual::packet_socket_hook(&self.ebpf, &self.facts)
     }
 
     /// Tells [`Self::passed_hooks`] that `socket`, which is bound to `port`, is passed to the job.
@@ -232,8 +281,8 @@ impl Programs {
         for hook in self.hooks.iter().chain(&self.passed_hooks) {
             programs.push((hook.name, hook.program.as_fd()));
         }
-        for (name, _) in TRACEPOINTS {
-            programs.push((name, self.program(name)?.fd()?.as_fd()));
+        for (name, ..) in TRACEPOINTS {
+            programs.extend(self.program(name)?.fd().ok().map(|fd| (name, fd.as_fd())));
         }
         let cost = |(name, program)| Ok((name, hook::property(program, "verified_insns")?));
         programs.into_iter().map(cost).collect()

@@ -3,9 +3,9 @@
 pub mod btf;
 mod hook;
 mod loader;
+mod manual;
 mod resets;
 pub mod security;
-mod unix;
 
 pub use hook::{Attachment, Hook};
 pub use loader::{Programs, SHARED_MAPS, Subject};

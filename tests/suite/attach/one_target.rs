@@ -1,58 +1,11 @@
-//! `fence attach` and `fence detach`.
+//! One service or container.
 
 use std::fs;
-use std::path::PathBuf;
 
 use fence_lab::receipt::Receipt;
 use fence_lab::*;
 
-/// A shell in a cgroup of its own that runs each line sent to it, as a service would go on working.
-struct Service {
-    shell: Running,
-    cgroup: PathBuf,
-    steps: u32,
-}
-
-impl Service {
-    fn start(lab: &Lab, wrapper: &str) -> Self {
-        let cgroup = lab.cgroup_root().join("system.slice/app.service");
-        fs::create_dir_all(&cgroup).unwrap();
-        let script = format!(
-            "echo 0 >{}/cgroup.procs; exec {wrapper} bash",
-            cgroup.display()
-        );
-        let mut service = Self {
-            shell: lab.sh(script).by(Who::Root).spawn(),
-            cgroup,
-            steps: 0,
-        };
-        service.gives("echo up", "up");
-        service
-    }
-
-    /// Runs `command`, and waits for it to print `expected` and nothing else.
-    fn gives(&mut self, command: &str, expected: &str) {
-        self.steps += 1;
-        let step = self.steps;
-        self.shell.send(&format!("echo \"{step}<$({command})>\"\n"));
-        self.shell.expect(&format!("{step}<{expected}>"));
-    }
-}
-
-fn attach(lab: &Lab, flags: &str) -> Running {
-    let mut fence = lab
-        .fence(format!("attach {flags} --receipt /tmp/attached.json"))
-        .by(Who::Root)
-        .spawn();
-    fence.expect_on_stderr("attached to");
-    fence
-}
-
-fn detach(fence: Running) -> Receipt {
-    fence.signal(Signal::SIGTERM);
-    fence.wait().succeeds();
-    Receipt::read("/tmp/attached.json")
-}
+use super::{Service, attach, detach};
 
 #[test]
 fn an_attached_service_is_fenced_until_sigterm() {
@@ -172,11 +125,8 @@ fn a_container_with_its_own_network_is_fenced_by_pid() {
 fn the_cgroups_disappearance_ends_it_with_125() {
     let lab = Lab::new();
     let service = Service::start(&lab, "");
-    let fence = attach(&lab, "--unit app");
-    service.shell.wait();
-    eventually("the cgroup is removed", || {
-        fs::remove_dir(&service.cgroup).is_ok()
-    });
+    let fence = attach(&lab, "--cgroup system.slice/app.service");
+    service.stop();
     fence.wait().exits(125).says("disappeared");
 }
 

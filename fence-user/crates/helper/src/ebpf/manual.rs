@@ -1,5 +1,5 @@
-//! Loads the programs that filter Unix sockets, without aya's loader. For the LSM hooks, aya would
-//! parse all of the kernel's BTF to find two ids, and it does not support the cgroup hook.
+//! Loads the programs that filter Unix and packet sockets, without aya's loader. For the LSM hooks,
+//! aya would parse all of the kernel's BTF to find two ids, and it does not support the others.
 
 use std::collections::HashSet;
 use std::os::fd::{AsFd, AsRawFd};
@@ -11,49 +11,60 @@ use aya_obj::Object;
 
 use super::btf::{KernelLayout, UNIX_HOOKS};
 use super::hook::{Hook, OBJECT};
-use fence_sys::bpf;
+use fence_sys::bpf::{self, HookType};
 
 const CONNECT_HOOK: &str = "connect_unix";
+const PACKET_HOOK: &str = "packet_socket";
 /// The only maps that these programs use. They call no other function in the object, so only maps
 /// need relocating.
-const MAPS: [&str; 2] = ["UNIX_NAMES", ".rodata"];
+const MAPS: [&str; 6] = [
+    "UNIX_NAMES",
+    "COVERAGE",
+    "CONTROL",
+    "COUNTERS",
+    "EVENTS",
+    ".rodata",
+];
 
 /// Loads the LSM programs, which need the `bpf` security module.
 pub(super) fn security_hooks(ebpf: &Ebpf, facts: &KernelLayout) -> Result<Vec<Hook>> {
-    let object = relocated(ebpf)?;
+    let object = relocated(ebpf, &UNIX_HOOKS)?;
     let hooks = UNIX_HOOKS.into_iter().zip(facts.hook_ids);
     hooks
-        .map(|(name, id)| load(&object, name, Some(id)))
+        .map(|(name, id)| load(&object, name, HookType::Security(id)))
         .collect()
 }
 
 /// Loads the cgroup program. It needs Linux 6.7, and sees only the address passed to `connect`.
 pub(super) fn connect_hook(ebpf: &Ebpf) -> Result<Hook> {
-    load(&relocated(ebpf)?, CONNECT_HOOK, None)
+    let object = relocated(ebpf, &[CONNECT_HOOK])?;
+    load(&object, CONNECT_HOOK, HookType::UnixConnect)
 }
 
-fn load(object: &Object, name: &'static str, security_hook: Option<u32>) -> Result<Hook> {
+pub(super) fn packet_socket_hook(ebpf: &Ebpf, facts: &KernelLayout) -> Result<Hook> {
+    let hook_type = HookType::ModifyReturn(facts.socket_create_id);
+    load(&relocated(ebpf, &[PACKET_HOOK])?, PACKET_HOOK, hook_type)
+}
+
+fn load(object: &Object, name: &'static str, hook_type: HookType) -> Result<Hook> {
     let program = object.programs.get(name).context("no such program")?;
     let code = &object.functions[&program.function_key()].instructions;
     Ok(Hook {
         name,
-        program: bpf::load(code, &program.license, security_hook)
+        program: bpf::load(code, &program.license, hook_type)
             .with_context(|| format!("the kernel refused the {name} program"))?,
-        attach_type: security_hook.map_or(bpf::UNIX_CONNECT, |_| bpf::LSM_CGROUP),
+        attach_type: hook_type.attach_type(),
     })
 }
 
-/// Parses the object, keeps only the Unix socket programs, and relocates them to the maps of
-/// `ebpf`.
-fn relocated(ebpf: &Ebpf) -> Result<Object> {
+/// Parses the object, keeps only `programs`, and relocates them to the maps of `ebpf`.
+fn relocated(ebpf: &Ebpf, programs: &[&str]) -> Result<Object> {
     let mut object = Object::parse(OBJECT)?;
-    object.functions.retain(|_, function| {
-        function.name == CONNECT_HOOK || UNIX_HOOKS.contains(&function.name.as_str())
-    });
+    (object.functions).retain(|_, function| programs.contains(&function.name.as_str()));
     let definitions = std::mem::take(&mut object.maps);
     let mut maps = Vec::new();
     for name in MAPS {
-        let Some(Map::HashMap(map) | Map::Array(map)) = ebpf.map(name) else {
+        let Some(Map::HashMap(map) | Map::Array(map) | Map::RingBuf(map)) = ebpf.map(name) else {
             bail!("no map {name}")
         };
         maps.push((name, map.fd().as_fd().as_raw_fd(), &definitions[name]));

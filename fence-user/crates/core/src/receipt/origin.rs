@@ -1,0 +1,47 @@
+//! Where an attempt came from, under `fence attach`.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A unit, a container, or else a cgroup. Only the fields that apply are present.
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+pub struct Origin {
+    /// A systemd unit. One below another, as a user's units are, follows it after a slash.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
+    /// The container's name, or the start of its id if its engine did not give the name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The path of a cgroup that is in no unit or container.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cgroup: Option<String>,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self {
+                container: Some(name),
+                image: Some(image),
+                ..
+            } => write!(f, "container {name} ({image})"),
+            Self {
+                container: Some(name),
+                ..
+            } => write!(f, "container {name}"),
+            Self {
+                unit: Some(unit), ..
+            } => f.write_str(unit),
+            Self {
+                cgroup: Some(path), ..
+            } => write!(f, "cgroup {path}"),
+            _ => f.write_str("an unknown origin"),
+        }
+    }
+}

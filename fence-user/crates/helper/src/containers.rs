@@ -1,0 +1,213 @@
+//! Reaches into containers for a supervisor that has given up root: it opens sockets in their network
+//! namespaces, and asks their engine for their names.
+//!
+//! The supervisor can name only covered processes, and gets only TCP and UDP sockets and the fields of
+//! [`FORMAT`].
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use rustix::process::{Pid, WaitOptions, waitpid};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use serde::{Deserialize, Serialize};
+
+use crate::cgroup::{self, Coverage, Hierarchy};
+use crate::channel::{self, Channel, MAX_FDS};
+use crate::socket::{Transport, enlarge_receive_buffer};
+
+/// The whole of `inspect` would give away the container's environment.
+const FORMAT: &str = r#"{"name":{{json .Name}},"image":{{json .Config.Image}},"networks":{{json .NetworkSettings.Networks}}}"#;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Engine {
+    Docker,
+    Podman,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ContainerId {
+    pub engine: Engine,
+    /// 64 hexadecimal digits.
+    pub digits: String,
+}
+
+impl ContainerId {
+    pub fn is_valid(&self) -> bool {
+        self.digits.len() == 64 && self.digits.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct SocketKind {
+    pub transport: Transport,
+    pub is_v6: bool,
+}
+
+impl SocketKind {
+    /// A new non-blocking socket, in this thread's network namespace.
+    pub fn open(self) -> std::io::Result<OwnedFd> {
+        let family = if self.is_v6 {
+            AddressFamily::INET6
+        } else {
+            AddressFamily::INET
+        };
+        let kind = match self.transport {
+            Transport::Tcp => SocketType::STREAM,
+            Transport::Udp => SocketType::DGRAM,
+        };
+        Ok(socket_with(
+            family,
+            kind,
+            SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+            None,
+        )?)
+    }
+}
+
+/// The inode of each network namespace that has a covered process, and one such process.
+pub type Namespaces = BTreeMap<u64, i32>;
+
+#[derive(Serialize, Deserialize)]
+enum Request {
+    Namespaces,
+    OpenNamespace(i32),
+    /// Sent with the namespace.
+    Sockets(SocketKind, usize),
+    Inspect(ContainerId),
+}
+
+type Reply = Result<Namespaces, String>;
+
+/// The supervisor's handle to the process.
+pub struct ContainerAccess {
+    pid: Pid,
+    channel: Channel<Request, Reply>,
+}
+
+impl ContainerAccess {
+    /// Forks a process that keeps the current privileges.
+    pub fn fork(coverage: &Coverage) -> Result<Self> {
+        let (channel, far) = channel::pair()?;
+        let pid = fence_sys::process::fork(|| serve(&far, coverage).is_err().into())?;
+        Ok(Self { pid, channel })
+    }
+
+    pub fn namespaces(&self) -> Result<Namespaces> {
+        Ok(self.ask(&Request::Namespaces, &[])?.0)
+    }
+
+    pub fn open_namespace(&self, pid: i32) -> Result<File> {
+        let mut namespace = self.ask(&Request::OpenNamespace(pid), &[])?.1;
+        Ok(namespace.pop().context("no namespace came")?.into())
+    }
+
+    /// `count` new sockets of `namespace`.
+    pub fn sockets(
+        &self,
+        namespace: &File,
+        kind: SocketKind,
+        count: usize,
+    ) -> Result<Vec<OwnedFd>> {
+        Ok((self.ask(&Request::Sockets(kind, count), &[namespace.as_fd()])?).1)
+    }
+
+    /// Starts the engine's `inspect` command, and returns the pipe that it writes to.
+    pub fn inspect(&self, id: &ContainerId) -> Result<OwnedFd> {
+        let mut output = self.ask(&Request::Inspect(id.clone()), &[])?.1;
+        output.pop().context("no pipe came")
+    }
+
+    fn ask(&self, request: &Request, fds: &[BorrowedFd]) -> Result<(Namespaces, Vec<OwnedFd>)> {
+        self.channel.send_with(request, fds)?;
+        let (reply, fds) = self.channel.receive_with()?;
+        Ok((reply.map_err(|why| anyhow!(why))?, fds))
+    }
+}
+
+impl Drop for ContainerAccess {
+    fn drop(&mut self) {
+        let _ = self.channel.stream().shutdown(std::net::Shutdown::Both);
+        let _ = waitpid(Some(self.pid), WaitOptions::empty());
+    }
+}
+
+fn serve(supervisor: &Channel<Reply, Request>, coverage: &Coverage) -> Result<()> {
+    fence_sys::signal::block_all();
+    fence_sys::signal::set_ignored(libc::SIGCHLD, false);
+    fence_sys::fd::close_others(&[supervisor.as_raw_fd()]);
+    fence_sys::fd::release_standard_streams()?;
+    let hierarchy = Hierarchy::find()?;
+    loop {
+        let (request, passed) = supervisor.receive_with()?;
+        let mut found = Namespaces::new();
+        let opened = match request {
+            Request::Namespaces => {
+                let with_inode = |pid| Some((fs::metadata(namespace_of(pid)).ok()?.ino(), pid));
+                found.extend(coverage.processes().into_iter().filter_map(with_inode));
+                Ok(Vec::new())
+            }
+            Request::OpenNamespace(pid) => open_namespace(pid, coverage, &hierarchy),
+            Request::Sockets(kind, count) => sockets(passed.first(), kind, count),
+            Request::Inspect(id) => inspect(&id),
+        };
+        match opened {
+            Ok(fds) => {
+                supervisor.send_with(&Ok(found), &Vec::from_iter(fds.iter().map(AsFd::as_fd)))?
+            }
+            Err(error) => supervisor.send(&Err(format!("{error:#}")))?,
+        }
+    }
+}
+
+fn namespace_of(pid: i32) -> String {
+    format!("/proc/{pid}/ns/net")
+}
+
+fn open_namespace(pid: i32, coverage: &Coverage, hierarchy: &Hierarchy) -> Result<Vec<OwnedFd>> {
+    let namespace = File::open(namespace_of(pid))?;
+    let directory = hierarchy.directory(&cgroup::of_process(Some(pid))?);
+    ensure!(coverage.covers(&directory), "process {pid} is not covered");
+    Ok(vec![namespace.into()])
+}
+
+fn sockets(namespace: Option<&OwnedFd>, kind: SocketKind, count: usize) -> Result<Vec<OwnedFd>> {
+    let namespace = namespace.context("no namespace came")?;
+    let open = |_| {
+        let socket = kind.open()?;
+        if kind.transport == Transport::Udp {
+            enlarge_receive_buffer(&socket);
+        }
+        Ok(socket)
+    };
+    // On a thread of its own, so that the process stays where it is.
+    let inside = || {
+        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
+        (0..count.min(MAX_FDS)).map(open).collect()
+    };
+    std::thread::scope(|scope| scope.spawn(inside).join())
+        .map_err(|_| anyhow!("a thread panicked"))?
+}
+
+fn inspect(id: &ContainerId) -> Result<Vec<OwnedFd>> {
+    ensure!(id.is_valid(), "that is not a container's id");
+    let program = match id.engine {
+        Engine::Docker => "docker",
+        Engine::Podman => "podman",
+    };
+    let mut child = Command::new(program)
+        .args(["container", "inspect", "--format", FORMAT, &id.digits])
+        // Variables such as DOCKER_HOST could lead to the engine of another machine.
+        .env_clear()
+        .env("PATH", "/usr/bin:/bin:/usr/sbin:/snap/bin:/usr/local/bin")
+        .stdout(Stdio::piped())
+        .spawn()
+        .with_context(|| format!("cannot run {program}"))?;
+    let output = child.stdout.take().context("no pipe was made")?;
+    std::thread::spawn(move || child.wait());
+    Ok(vec![output.into()])
+}

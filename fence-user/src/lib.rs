@@ -1,5 +1,6 @@
 //! The `fence` program. Its interface is the command line; this library exports only the entry point.
 
+mod action;
 mod cli;
 mod control;
 mod demo;

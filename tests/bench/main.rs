@@ -3,6 +3,7 @@
 
 mod client;
 mod contender;
+mod host;
 mod http;
 mod scale;
 mod speed;
@@ -23,6 +24,8 @@ use crate::table::Table;
 enum Verb {
     /// Take the measurements, as root
     Run(Args),
+    /// Measure a container's start, in the system lab
+    Container,
     /// Do and time the tasks on standard input
     Client,
 }
@@ -56,11 +59,13 @@ enum Row {
     Many,
     Idle,
     Million,
+    Host,
 }
 
 fn main() -> Result<()> {
     match Verb::parse() {
         Verb::Run(args) => run(&args),
+        Verb::Container => host::container(&Lab::on_this_system()).map(|table| print!("{table}")),
         Verb::Client => client::serve(),
     }
 }
@@ -93,6 +98,7 @@ fn measure(lab: &Lab, row: Row) -> Result<Table> {
         Row::Rules => scale::rules(lab),
         Row::Many => scale::many(lab),
         Row::Idle => scale::idle(lab),
+        Row::Host => host::request(lab),
         Row::Million => scale::million(lab),
     }
 }

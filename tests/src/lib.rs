@@ -18,6 +18,7 @@
 //! assert_eq!(run.receipt().denial("other.test").reason, "not_listed");
 //! ```
 
+mod action;
 mod addresses;
 mod cgroup;
 mod etc;

@@ -1,6 +1,7 @@
 //! The real binary on the real kernel. `cargo xtask test` runs all of it; `cargo xtask vm` runs `guards` on
 //! older kernels.
 
+mod action;
 mod agents;
 mod attach;
 mod check;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::attach::{attach, detach, inside};
 use crate::containers::import_image;
-use crate::machine::Machine;
+use crate::machine::{Machine, recipe};
 
 /// The tests' own servers are in this slice, and stand for the rest of the world.
 const HOST_FLAGS: &str = "--host --except lab.slice --allow allowed.test";
@@ -259,4 +259,35 @@ fn a_service_that_systemd_restarts_sends_nothing_in_between() {
         .run("systemctl restart app; systemctl stop app; systemctl start app; systemctl stop app");
     assert_eq!(wire.take_count(OTHER), 0);
     assert!(detach(fence).denial(OTHER).count > 0);
+}
+
+#[test]
+fn the_recipes_fence_a_host_and_the_jobs_of_a_gitlab_runner_on_it() {
+    let (machine, other) = machine_with("docker");
+    // The shell executor starts a job with su, which leaves the runner's cgroup for a session.
+    let fetch = "wget -qO- http://allowed.test/; wget -qO- http://other.test/; echo done";
+    let jobs = format!(
+        "su -s /bin/sh alice -c 'busybox sh -c \"{fetch}\"'; docker run --name job my-image sh -c '{fetch}'"
+    );
+    machine.write("/tmp/jobs.sh", jobs);
+    machine.install_unit(
+        "gitlab-runner.service",
+        "[Service]\nType=oneshot\nExecStart=sh /tmp/jobs.sh\nStandardOutput=truncate:/tmp/jobs.log\n",
+    );
+    machine.write("/etc/fence-host.yaml", "allow: [allowed.test]\n");
+    machine.run(recipe("A whole host"));
+    machine.run("systemctl restart fence-host");
+    machine.run(recipe("A GitLab runner"));
+    let log = machine.read("/tmp/jobs.log");
+    machine.run("systemctl disable --now fence-host; docker rm job");
+    let receipt = Receipt::read("/var/log/fence/host.json");
+    machine.run(format!("fence detach {}", receipt.run.id));
+
+    assert_eq!(log.matches("hello from allowed.test").count(), 2, "{log}");
+    assert_eq!((log.matches("done").count(), other.seen().len()), (2, 0));
+    let denials = receipt.json["denials"].to_string();
+    assert!(
+        denials.contains(r#""container":"job""#) && denials.contains("session-"),
+        "{denials}"
+    );
 }

@@ -1,5 +1,6 @@
 //! The Debian package on a whole Debian 13 system. `cargo xtask system` boots one and runs these in it.
 
+mod action;
 mod attach;
 mod containers;
 mod host;

@@ -17,6 +17,8 @@ fn every_recipe_and_example_has_a_test() {
         "In a container",
         "A systemd service",
         "A service whose unit stays as it is",
+        "A whole host",
+        "A GitLab runner",
     ];
     assert_eq!(headings("docs/recipes.md"), tested);
     assert_eq!(headings("docs/services.md"), ["Attaching"]);
@@ -26,7 +28,8 @@ fn every_recipe_and_example_has_a_test() {
     assert_eq!(
         examples,
         "ask-desktop.py gitlab-ci.yml sudoers systemd/app.service systemd/app.socket systemd/attached.conf \
-         systemd/fence-attach@.service systemd/fence.yaml systemd/logrotate"
+         systemd/fence-attach@.service systemd/fence-host.service systemd/fence.yaml systemd/gitlab-runner.conf \
+         systemd/logrotate"
     );
 }
 

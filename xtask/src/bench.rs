@@ -21,7 +21,7 @@ const TOOLS: &[Need] = &[
 #[derive(clap::Args)]
 pub struct Args {
     /// Measure only these rows: start, request, download, upload, memory, lookup, rules, many,
-    /// idle, million
+    /// idle, million, host
     rows: Vec<String>,
     /// Measure this binary instead of a release build of the checkout
     #[arg(long, value_name = "PATH")]

@@ -91,7 +91,7 @@ impl Cgroup {
                 name: [0; _],
             };
             (self.ancestor(top.wrapping_add(depth))).read_name(&raw mut key.name);
-            let Some(node) = COVERAGE.get_ptr(&key) else {
+            let Some(node) = COVERAGE.get_ptr(key) else {
                 break;
             };
             // SAFETY: the kernel keeps a map's value alive until the program returns.

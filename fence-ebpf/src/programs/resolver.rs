@@ -65,11 +65,11 @@ pub fn record_flow(packet: &Packet, id: u16, state: &SocketState) {
         id: id.into(),
     };
     // An unrecorded query goes unanswered, and is counted as lost.
-    let _ = FLOWS.insert(&key, &state.owner, 0);
+    let _ = FLOWS.insert(key, state.owner, 0);
     if attached()
         && auditing()
         && let Some(server) = slot_of(&packet.destination).and_then(|slot| server(state, slot))
     {
-        let _ = SERVERS.insert(&key, server, 0);
+        let _ = SERVERS.insert(key, server, 0);
     }
 }

@@ -71,7 +71,7 @@ pub fn attach(args: Args) -> Result<ExitCode> {
     let options = args.fence.into_options();
     let quiet = options.record.quiet;
     Ok(print_summary(
-        &supervisor::attach(&selection, options, args.no_detach)?,
+        &supervisor::attach(&selection, options, args.no_detach, None)?,
         quiet,
         false,
     ))

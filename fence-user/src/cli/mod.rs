@@ -1,5 +1,6 @@
 //! The command line: one module for each command.
 
+mod action;
 mod allow;
 mod attach;
 mod check;
@@ -49,6 +50,9 @@ enum Command {
     /// Check that this host can run a fence, and say what it could not block
     Doctor,
     Demo(demo::Args),
+    /// The steps of the GitHub action
+    #[command(subcommand, hide = true)]
+    Action(action::Step),
 }
 
 /// Runs the `fence` program.
@@ -94,6 +98,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
             | Command::Detach(_)
             | Command::Doctor
             | Command::Demo(_)
+            | Command::Action(_)
     );
     if !needs_root {
         TargetUser::find(None)?
@@ -109,6 +114,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Allow(args) => allow::run(args),
         Command::Doctor => doctor::run(),
         Command::Demo(args) => demo::run(&args),
+        Command::Action(step) => Ok(action::run(step)),
         Command::Check(args) => check::run(args),
         Command::Init(args) => init::run(args),
         Command::Trust(args) => trust::run(args),

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use fence_common::table::{Control, PROXY_SLOT, ProcessStamp, STUB_PORTS};
-use fence_helper::containers::SocketKind;
+use fence_helper::inspector::SocketKind;
 use fence_helper::socket::Transport;
 use hickory_proto::op::ResponseCode;
 use rustix::net::sockopt;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fence_core::net::DNS_PORT;
-use fence_helper::containers::SocketKind;
+use fence_helper::inspector::SocketKind;
 use fence_helper::socket::Transport;
 use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

@@ -4,7 +4,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use fence_common::coverage::CgroupId;
 use fence_core::receipt::{Actor, Attempt, Endpoint, Origin};
 
 use super::origins::Origins;
@@ -27,37 +26,36 @@ pub(super) struct Attribution {
 impl Attribution {
     /// Returns `activity` with its origin, or keeps it for [`Self::release`].
     pub fn attribute(&mut self, activity: Activity) -> Option<(Activity, Option<Origin>)> {
-        let Some(origins) = &mut self.origins else {
-            return Some((activity, None));
-        };
-        let cgroup = activity.cgroup();
-        if origins.is_pending(cgroup) && self.waiting.len() < MAX_WAITING {
+        let is_pending = |origins: &mut Origins| origins.is_pending(activity.actor().cgroup);
+        if self.origins.as_mut().is_some_and(is_pending) && self.waiting.len() < MAX_WAITING {
             self.waiting.push_back(activity);
             return None;
         }
-        Some((activity, origins.of(cgroup)))
+        Some(self.with_origin(activity))
     }
 
     /// Those that need wait no longer, or with `all` every one.
     pub fn release(&mut self, all: bool) -> Vec<(Activity, Option<Origin>)> {
-        let mut released = Vec::new();
-        for activity in std::mem::take(&mut self.waiting) {
-            released.extend(match self.origins.as_mut().filter(|_| all) {
-                Some(origins) => {
-                    let origin = origins.of(activity.cgroup());
-                    Some((activity, origin))
-                }
-                None => self.attribute(activity),
-            });
-        }
-        released
+        let waiting = std::mem::take(&mut self.waiting).into_iter();
+        let release = |activity| match all {
+            true => Some(self.with_origin(activity)),
+            false => self.attribute(activity),
+        };
+        waiting.filter_map(release).collect()
+    }
+
+    fn with_origin(&mut self, activity: Activity) -> (Activity, Option<Origin>) {
+        let actor = activity.actor();
+        let origin = (self.origins.as_mut()).and_then(|origins| origins.of(actor.cgroup));
+        let step = actor.step.as_deref().map(Into::into);
+        (activity, origin.map(|origin| Origin { step, ..origin }))
     }
 }
 
 impl Activity {
-    fn cgroup(&self) -> CgroupId {
+    fn actor(&self) -> &Actor {
         match self {
-            Self::Denied(Attempt { actor, .. }) | Self::Connected(_, actor) => actor.cgroup,
+            Self::Denied(Attempt { actor, .. }) | Self::Connected(_, actor) => actor,
         }
     }
 }

@@ -19,6 +19,7 @@ mod read;
 mod recorder;
 mod sink;
 mod snapshot;
+mod steps;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -32,3 +33,4 @@ pub use outputs::{Destinations, Outputs};
 pub use read::{current_run, read};
 pub use recorder::{Finished, Recorder, Start};
 pub use sink::Sink;
+pub use steps::Steps;

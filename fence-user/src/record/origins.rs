@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use fence_common::coverage::{CgroupId, NewCgroup};
 use fence_core::receipt::Origin;
 use fence_helper::cgroup::{self, Coverage};
-use fence_helper::containers::{ContainerId, Engine};
+use fence_helper::inspector::{ContainerId, Engine};
 
 /// Events can arrive after their cgroup is gone, so this many of the newest are always kept.
 const ALWAYS_KEPT: u64 = 1024;

@@ -9,6 +9,8 @@ use fence_common::table::ProcessStamp;
 
 use fence_core::receipt::{Actor, CommandLine};
 
+use super::steps::Steps;
+
 const MAX_PARENTS: usize = 16;
 /// How many commands are kept per process: a socket's events can arrive after a later exec.
 const MAX_HISTORY: usize = 4;
@@ -27,10 +29,14 @@ pub struct Processes {
     /// Oldest first.
     phases: HashMap<u32, Vec<Phase>>,
     sweep_at: usize,
+    pub steps: Option<Steps>,
 }
 
 impl Processes {
     pub fn forked(&mut self, child: ProcessStamp, parent: u32) {
+        if let Some(steps) = &mut self.steps {
+            steps.forked(child.pid, parent);
+        }
         let Some(parent) = self.phase(ProcessStamp {
             pid: parent,
             ..child
@@ -38,12 +44,14 @@ impl Processes {
             self.phases.remove(&child.pid);
             return;
         };
+        let step = parent.actor.step.clone();
         let (command, parents) = (parent.actor.command.clone(), parent.actor.parents.clone());
         self.push(
             child,
             Actor {
                 pid: child.pid,
                 cgroup: child.cgroup,
+                step,
                 command,
                 parents,
             },
@@ -53,6 +61,8 @@ impl Processes {
 
     /// Each of `arguments` ends in a NUL. `truncated` means that there were more.
     pub fn executed(&mut self, who: ProcessStamp, arguments: &[u8], truncated: bool) {
+        let inherited = self.phase(who).and_then(|before| before.actor.step.clone());
+        let step = (self.steps.as_mut()).and_then(|steps| steps.executed(who.pid, inherited));
         let parents = self.phase(who).map_or_else(Vec::new, |before| {
             let starter = before.forked.then(|| before.actor.command.clone());
             before
@@ -68,6 +78,7 @@ impl Processes {
             Actor {
                 pid: who.pid,
                 cgroup: who.cgroup,
+                step,
                 command: command_line(arguments, truncated),
                 parents,
             },
@@ -97,6 +108,7 @@ impl Processes {
             Actor {
                 pid,
                 cgroup: CgroupId::default(),
+                step: None,
                 command,
                 parents,
             },
@@ -110,6 +122,9 @@ impl Processes {
         // A process can change its cgroup without an exec.
         if actor.cgroup != who.cgroup {
             Arc::make_mut(&mut actor).cgroup = who.cgroup;
+        }
+        if let Some(steps) = self.steps.as_ref().filter(|_| actor.step.is_none()) {
+            Arc::make_mut(&mut actor).step = steps.current();
         }
         actor
     }

@@ -305,6 +305,10 @@ impl Recorder {
         self.saved = self.journal.written();
     }
 
+    pub fn receipt(&self) -> &Receipt {
+        self.journal.receipt()
+    }
+
     /// Whether `--fail-on-deny` applies. A lost event may have been a denial, so it counts.
     pub fn has_loud_denial(&self) -> bool {
         self.loud

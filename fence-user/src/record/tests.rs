@@ -48,6 +48,7 @@ fn start() -> (TempDir, PathBuf, PathBuf, Recorder) {
 fn actor(program: &str) -> Arc<Actor> {
     Arc::new(Actor {
         pid: 7,
+        step: None,
         cgroup: Default::default(),
         command: CommandLine::new([program], false),
         parents: vec![CommandLine::new(["agent"], false)],

@@ -97,6 +97,11 @@ fn message(refused: &Refused, denied: &str) -> String {
     )
 }
 
+/// An error annotation.
+pub fn error(message: &str) -> String {
+    command("error", message)
+}
+
 /// Formats a workflow command. Text from the job goes only in the message, where `%` is the only
 /// character left to escape after `printable`.
 fn command(level: &str, message: &str) -> String {

@@ -14,7 +14,7 @@ mod timeline;
 mod words;
 
 pub use closing::print_summary;
-pub use github::summary_file;
+pub use github::{error as error_annotation, summary_file};
 pub use text::Terminal;
 
 use fence_core::receipt::{Receipt, to_json};

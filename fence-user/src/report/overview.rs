@@ -69,10 +69,14 @@ impl<'a> Overview<'a> {
         self.refused.iter().filter(|refused| !refused.first().quiet)
     }
 
-    /// Whether there were no denials other than quiet ones, and none were omitted or lost.
+    /// Whether there were no denials other than quiet ones, none were omitted or lost, and the
+    /// fence was not removed.
     pub fn is_clean(&self) -> bool {
         let receipt = self.receipt;
-        self.loud().next().is_none() && receipt.denials_omitted == 0 && receipt.events_lost == 0
+        self.loud().next().is_none()
+            && receipt.denials_omitted == 0
+            && receipt.events_lost == 0
+            && self.limit(Limit::FENCE_REMOVED).is_none()
     }
 
     /// `Denied`, or `Would be denied` in audit mode.
@@ -104,6 +108,9 @@ impl<'a> Overview<'a> {
         parts.push(format!("{} reached", counted(self.hosts(), "host")));
         if self.limit(Limit::CONTAINERS_UNSEEN).is_some() {
             parts.push("containers' traffic not seen (see fence attach)".to_owned());
+        }
+        if self.limit(Limit::FENCE_REMOVED).is_some() {
+            parts.push("but the fence was removed".to_owned());
         }
         if self.receipt.run.ended.is_none() {
             parts.push("unfinished".to_owned());
@@ -170,7 +177,12 @@ impl<'a> Overview<'a> {
             receipt.platform.dns == Dns::Partial,
             "Some lookups could bypass the fence, and are not recorded.".into(),
         );
-        if let Some(limit) = self.limit(Limit::CONTAINERS_UNSEEN) {
+        let ids = [
+            Limit::FENCE_REMOVED,
+            Limit::CONTAINERS_UNSEEN,
+            Limit::NO_LOCKDOWN,
+        ];
+        for limit in ids.into_iter().filter_map(|id| self.limit(id)) {
             alert(true, limit.text.clone());
         }
         let lost = counted(receipt.events_lost, "event");

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -9,12 +10,13 @@ use fence_core::decision::BlockedProxies;
 use fence_core::policy::{FileMode, Policy};
 use fence_core::receipt::{CommandLine, Dns, Exit, limits};
 use fence_helper::cgroup::Hierarchy;
-use fence_helper::containers::ContainerAccess;
 use fence_helper::identity::Identity;
+use fence_helper::inspector::Inspector;
 use fence_helper::protocol::{self, Reply, Request};
 use nix::sys::signal::Signal;
 use procfs::process::Process;
 
+use super::ci_job::CiJob;
 use super::containers;
 use super::fence::{Fence, Installed};
 use super::limits::security_hooks;
@@ -31,7 +33,7 @@ use crate::os::service::Manager;
 use crate::os::signals::Signals;
 use crate::os::streams::warn;
 use crate::policy_files::{PolicyFiles, current_context};
-use crate::record::{Origins, Recorder, Start, new_run_id};
+use crate::record::{Origins, Recorder, Start, Steps, new_run_id};
 use crate::target::{
     self, NSCD_SOCKETS, NameService, RESOLVED_SOCKET, Remaining, Resolvers, Selection,
 };
@@ -50,7 +52,12 @@ const CGROUP_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Fences `selection` until a signal says to stop, or none of it is left. With `no_detach`, the
 /// programs stay after that.
-pub fn attach(selection: &Selection, options: Options, no_detach: bool) -> Result<Outcome> {
+pub fn attach(
+    selection: &Selection,
+    options: Options,
+    no_detach: bool,
+    job: Option<CiJob>,
+) -> Result<Outcome> {
     ensure_not_fenced()?;
     ensure_real_root("`fence attach`")?;
     let (hierarchy, audit) = (Hierarchy::find()?, options.audit);
@@ -64,7 +71,7 @@ pub fn attach(selection: &Selection, options: Options, no_detach: bool) -> Resul
     // Create these sockets before entering the target's network namespace. Only the resolver
     // belongs in there.
     let (listener, manager) = (Listener::bind(&id)?, Manager::connect());
-    let access = ContainerAccess::fork(coverage)?;
+    let inspector = Rc::new(Inspector::fork(coverage)?);
     let host_files = target::enter(selection, coverage)?;
     let helper = Helper::fork(Identity::current()?)?;
     Signals::block()?;
@@ -84,6 +91,8 @@ pub fn attach(selection: &Selection, options: Options, no_detach: bool) -> Resul
     let Unprivileged { reader, opener, .. } =
         Unprivileged::enter(files, ListedSockets::default(), &mut outputs, &helper)?;
 
+    let mut spared = vec![(std::process::id(), Process::myself()?.stat()?.starttime)];
+    spared.extend(job.iter().flat_map(|job| &job.spared));
     let name_service = NameService::of(followed.files());
     let switches = protocol::Options {
         audit,
@@ -96,8 +105,8 @@ pub fn attach(selection: &Selection, options: Options, no_detach: bool) -> Resul
             options: switches,
             attach: protocol::Attach {
                 coverage: coverage.clone(),
-                spared: vec![(std::process::id(), Process::myself()?.stat()?.starttime)],
-                wake_at_exec: false,
+                spared,
+                wake_at_exec: job.is_some(),
                 filter_packet_sockets: ENGINES.iter().any(|path| Path::new(path).exists()),
             },
         },
@@ -125,6 +134,7 @@ pub fn attach(selection: &Selection, options: Options, no_detach: bool) -> Resul
     limits.extend(coverage.is_host.then(limits::whole_host));
     let except = Some(coverage.except()).filter(|except| !except.is_empty());
     limits.extend(except.map(|except| limits::excepted(&target::list(except))));
+    limits.extend(job.iter().flat_map(|job| job.limits.clone()));
     let announced = [
         bypass,
         security_hooks(&kernel.unix_guard),
@@ -147,13 +157,15 @@ pub fn attach(selection: &Selection, options: Options, no_detach: bool) -> Resul
         recorder.keep_newest();
     }
     let fence = Fence::new(installed, recorder, helper.watch()?, None);
+    let steps = (job.as_ref()).map(|job| Steps::new(job.runner, Rc::clone(&inspector)));
+    fence.peek(|log| log.processes.steps = steps);
     for pid in coverage.processes() {
         fence.peek(|log| log.processes.adopt(pid as u32));
     }
 
     let ending = run_tasks(async {
         let remaining = Remaining::of(&selected);
-        containers::follow(&fence, access, stub.control()?, coverage.is_host)?;
+        containers::follow(&fence, inspector, stub.control()?, coverage.is_host)?;
         helper.send(&Request::Attach, &[])?;
         let packet_failure = loop {
             if let Reply::Attached(failure) = helper.receive()?.0 {
@@ -183,7 +195,12 @@ pub fn attach(selection: &Selection, options: Options, no_detach: bool) -> Resul
         let ending = tokio::select! {
             ending = wait(remaining, &fence) => ending,
             failure = follow_resolvers(resolvers, &fence) => failure,
+            Some(ending) = async { Some(job.as_ref()?.serve(&fence).await) } => ending,
         };
+        job.inspect(|job| job.end(&fence));
+        if ending.is_ok() {
+            fence.verify().await;
+        }
         fence.read_last_lookups().await;
         ending
     });

@@ -11,7 +11,7 @@ use fence_core::firewall::Settings;
 use fence_core::policy::{Grants, HostName, Policy};
 use fence_core::receipt::{Actor, Attempt, Exit};
 use fence_helper::channel::Channel;
-use fence_helper::containers::ContainerId;
+use fence_helper::inspector::ContainerId;
 use fence_helper::protocol::{Reply, Request};
 use tokio::sync::Notify;
 
@@ -82,6 +82,8 @@ pub struct Fence {
     pub questions_changed: Notify,
     /// Wakes the task that writes the record.
     pub unwritten: Notify,
+    /// Wakes the task that has asked the helper whether the programs are still attached.
+    pub verified: Notify,
     /// Wakes the task that follows containers and network namespaces.
     pub discovered: Notify,
     /// The names that an audit is asking a container's own server for.
@@ -123,6 +125,7 @@ impl Fence {
             questions: RefCell::default(),
             questions_changed: Notify::new(),
             unwritten: Notify::new(),
+            verified: Notify::new(),
             discovered: Notify::new(),
             forwarded: RefCell::default(),
             lookups: Cell::new(0),

@@ -3,6 +3,7 @@
 
 mod ask;
 mod attach;
+mod ci_job;
 mod containers;
 mod fence;
 mod file_reader;
@@ -20,5 +21,6 @@ mod trace;
 mod unprivileged;
 
 pub use attach::attach;
+pub use ci_job::{CiJob, Conclusion};
 pub use options::{FAILURE, Options, Outcome, ensure_not_fenced};
 pub use prepare::Prepared;

@@ -9,6 +9,7 @@ use fence_core::firewall::IDLE_LIFE;
 use fence_core::receipt::limits;
 use fence_helper::protocol::{Reply, Request};
 use tokio::task::{spawn_local, yield_now};
+use tokio::time::timeout;
 
 use super::fence::Fence;
 use crate::dns::Stub;
@@ -22,6 +23,7 @@ const RECHECK_DELAY: Duration = Duration::from_nanos(WAKE_INTERVAL + WAKE_INTERV
 const COUNTER_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest time spent reading queries that are still queued when the job ends.
 const LAST_LOOKUPS_TIMEOUT: Duration = Duration::from_secs(30);
+const VERIFY_TIMEOUT: Duration = Duration::from_secs(20);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(IDLE_LIFE.as_secs() / 6);
 
 impl Fence {
@@ -51,6 +53,16 @@ impl Fence {
             for _ in 0..4 {
                 yield_now().await;
             }
+        }
+    }
+
+    /// Under `fence attach`, records it if something else has detached the programs.
+    pub(super) async fn verify(&self) {
+        let verified = self.verified.notified();
+        if self.helper.send(&Request::Verify).is_err()
+            || timeout(VERIFY_TIMEOUT, verified).await.is_err()
+        {
+            self.record(|log| log.recorder.announce(limits::fence_removed()));
         }
     }
 
@@ -99,6 +111,12 @@ impl Fence {
             match helper.next().await {
                 Ok(Reply::Log(line)) => tracing::debug!(target: "kernel", "{line}"),
                 Ok(Reply::Warning(text)) => self.record(|log| log.recorder.notice(&text)),
+                Ok(Reply::Verified(is_attached)) => {
+                    if !is_attached {
+                        self.record(|log| log.recorder.announce(limits::fence_removed()));
+                    }
+                    self.verified.notify_waiters();
+                }
                 Ok(Reply::CannotReset) => {
                     self.record(|log| log.recorder.limit(limits::cannot_reset()))
                 }

@@ -11,7 +11,11 @@ use crate::os::streams::warn;
 
 pub enum Selection {
     Targets(Vec<Target>),
-    Host { except: Vec<Target> },
+    Host {
+        except: Vec<Target>,
+    },
+    /// The host, with its exceptions already found.
+    Resolved(Coverage),
 }
 
 pub struct Selected {
@@ -25,6 +29,10 @@ impl Selection {
     pub fn resolve(&self, hierarchy: &Hierarchy, audit: bool) -> Result<Selected> {
         let selected = match self {
             Self::Targets(targets) => of_targets(targets, hierarchy, audit)?,
+            Self::Resolved(coverage) => Selected {
+                coverage: coverage.clone(),
+                transient: Vec::new(),
+            },
             Self::Host { except } => {
                 let directory = |target: &Target| target.directory(hierarchy).context("--except");
                 let except = except.iter().map(directory).collect::<Result<_>>()?;

@@ -1,4 +1,4 @@
 module.exports = [
   require("@eslint/js").configs.recommended,
-  { languageOptions: { sourceType: "script", globals: { document: "readonly" } } },
+  { files: ["**/*.js"], languageOptions: { sourceType: "script", globals: { document: "readonly" } } },
 ];

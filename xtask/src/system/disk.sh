@@ -8,7 +8,7 @@ root=$work/root
 mmdebstrap --quiet --variant=minbase --skip=cleanup/reproducible \
     --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt='path-exclude=/usr/share/man/*' \
     --include=linux-image-cloud-amd64,tiny-initramfs,kmod,udev,systemd-sysv,dbus,dbus-user-session,libpam-systemd \
-    --include=systemd-resolved,libnss-resolve,sudo,iproute2,iptables,nftables,procps,logrotate \
+    --include=systemd-resolved,libnss-resolve,sudo,iproute2,iptables,nftables,procps,logrotate,bpftool \
     --include=docker.io,docker-cli,docker-buildx,docker-compose,podman,crun,netavark,aardvark-dns,uidmap \
     --include=busybox-static,bubblewrap,ca-certificates,curl,git,iputils-ping,make,python3,python3-systemd,nodejs \
     trixie "$root" "$MIRROR"

@@ -6,11 +6,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::qemu::{self, Boot};
 use crate::{debian, dist, lab, shell};
 use disk::Disk;
+
+const ACT: &str = "act=0.2.87";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,6 +21,9 @@ pub struct Args {
     /// Package the debug build, which is ready sooner
     #[arg(long)]
     debug: bool,
+    /// Run no test, and measure a container's start under `fence attach --host`
+    #[arg(long, conflicts_with = "filter")]
+    bench: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -39,6 +44,29 @@ pub fn run(args: &Args) -> Result<()> {
     boot.start()?.finish()
 }
 
+/// Returns the path of act, which runs GitHub workflows. Debian does not package it.
+fn fetch_act(prefix: &Path) -> Result<PathBuf> {
+    let act = prefix.join("bin/act");
+    if !act.exists() {
+        let mut micromamba = Command::new("micromamba");
+        micromamba.args([
+            "create",
+            "--quiet",
+            "--yes",
+            "--channel=conda-forge",
+            ACT,
+            "--prefix",
+        ]);
+        shell::read(micromamba.arg(prefix)).with_context(|| {
+            format!(
+                "cannot fetch {ACT}: install micromamba, or put act at {}",
+                act.display()
+            )
+        })?;
+    }
+    Ok(act)
+}
+
 /// The package, the tests and the script that starts them, as a tar file.
 fn pack_tests(directory: &Path, args: &Args) -> Result<PathBuf> {
     let programs = lab::build("system")?;
@@ -54,8 +82,13 @@ fn pack_tests(directory: &Path, args: &Args) -> Result<PathBuf> {
         (&package, "fence.deb"),
         (&programs.suite, "suite"),
         (&programs.probe, "lab-probe"),
+        (&fetch_act(&directory.join("act"))?, "act"),
     ] {
         fs::copy(file, files.path().join(name))?;
+    }
+    if args.bench {
+        let built = lab::Built::by(lab::cargo("build").arg("--bin=lab-bench"))?;
+        fs::copy(built.program("lab-bench")?, files.path().join("bench"))?;
     }
     fs::write(files.path().join("run.sh"), include_str!("run.sh"))?;
     fs::write(files.path().join("filter"), args.filter.join("\n"))?;

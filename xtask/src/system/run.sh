@@ -5,7 +5,12 @@ dpkg --install /lab/fence.deb | cat
 install /lab/lab-probe /usr/local/bin/probe
 
 status=0
-# The tests share the machine, so they take turns.
-# shellcheck disable=SC2046
-FENCE_LAB_PATIENCE=180 /lab/suite --color never --test-threads 1 --nocapture $(cat /lab/filter) || status=$?
+export FENCE_LAB_PATIENCE=180
+if [ -e /lab/bench ]; then
+    /lab/bench container || status=$?
+else
+    # The tests share the machine, so they take turns.
+    # shellcheck disable=SC2046
+    /lab/suite --color never --test-threads 1 --nocapture $(cat /lab/filter) || status=$?
+fi
 echo "suite exited with $status"

@@ -48,10 +48,16 @@ pub fn serve(supervisor: &Supervisor, id: &RunId, asked: &Attach, options: Optio
                 .map(|()| links)?)
         });
     let must_detach = attached.is_err()
-        || matches!(
-            supervisor.next_request(&mut resetter, coverage),
-            Some((Request::Finish, _))
-        );
+        || loop {
+            match supervisor.next_request(&mut resetter, coverage) {
+                Some((Request::Verify, _)) => {
+                    let is_attached =
+                        (programs.hooks.iter()).all(|hook| !hook.is_missing_from(cgroup.as_fd()));
+                    let _ = supervisor.0.send(&Reply::Verified(is_attached));
+                }
+                other => break matches!(other, Some((Request::Finish, _))),
+            }
+        };
     let attached = attached.map(drop);
     if must_detach || options.audit {
         entry.remove()?;

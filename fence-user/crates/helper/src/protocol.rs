@@ -33,6 +33,8 @@ pub enum Request {
     Attach,
     /// Reset the connections that a policy reload has revoked.
     ResetRevoked,
+    /// Check that the programs of `fence attach` are still attached.
+    Verify,
     /// The allowed Unix socket at `path` was recreated. Mount the new one, sent as a descriptor, in
     /// the jail.
     Remount { slot: usize, path: OsString },
@@ -50,6 +52,8 @@ pub enum Reply {
     Loaded(Loaded),
     /// With the reason why containers can still open packet sockets, if that was asked for and failed.
     Attached(Option<String>),
+    /// Whether the programs are still attached.
+    Verified(bool),
     /// A line for `--verbose`.
     Log(String),
     /// Something to tell the user, which does not end the run.

@@ -14,6 +14,7 @@ const OBJ_PIN: u32 = 6;
 const PROG_ATTACH: u32 = 8;
 const PROG_DETACH: u32 = 9;
 const PROG_GET_FD_BY_ID: u32 = 13;
+const PROG_QUERY: u32 = 16;
 const LINK_CREATE: u32 = 28;
 /// `BPF_F_ALLOW_MULTI`: programs on ancestor and descendant cgroups run too, and any can deny.
 const ALLOW_MULTI: u32 = 2;
@@ -102,6 +103,31 @@ fn create_link(attributes: [u32; 4]) -> io::Result<OwnedFd> {
     let link = bpf(LINK_CREATE, attributes)?;
     // SAFETY: the call returned a new descriptor that nothing else owns.
     Ok(unsafe { OwnedFd::from_raw_fd(link as i32) })
+}
+
+/// The ids of the programs on one hook of `cgroup` itself.
+pub fn attached(cgroup: BorrowedFd, attach_type: u32) -> io::Result<Vec<u32>> {
+    /// The most that the kernel allows on one hook.
+    const MAX_PROGRAMS: usize = 64;
+    let mut ids = vec![0_u32; MAX_PROGRAMS];
+    // SAFETY: `bpf_attr` holds only integers, so all zeros is valid. The kernel writes at most
+    // `prog_cnt` ids to `ids`, which has room for them, and otherwise only within `attributes`.
+    unsafe {
+        let mut attributes: bpf_attr = std::mem::zeroed();
+        let query = &mut attributes.query;
+        (query.__bindgen_anon_1.target_fd, query.attach_type) = (number(cgroup), attach_type);
+        (query.prog_ids, query.__bindgen_anon_2.prog_cnt) =
+            (ids.as_mut_ptr() as u64, MAX_PROGRAMS as u32);
+        let size = size_of_val(&attributes);
+        check(libc::syscall(
+            libc::SYS_bpf,
+            PROG_QUERY,
+            &raw mut attributes,
+            size,
+        ))?;
+        ids.truncate(attributes.query.__bindgen_anon_2.prog_cnt as usize);
+    }
+    Ok(ids)
 }
 
 /// Whether `bpf` is allowed by seccomp. Tries an invalid command, which fails with EINVAL only if

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fence_core::receipt::limits;
-use fence_helper::containers::{ContainerAccess, ContainerId};
+use fence_helper::inspector::{ContainerId, Inspector};
 use ipnet::IpNet;
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
@@ -23,7 +23,7 @@ const REFRESH_PAUSE: Duration = Duration::from_secs(2);
 
 pub(super) struct Directory {
     pub fence: Rc<Fence>,
-    pub access: ContainerAccess,
+    pub inspector: Rc<Inspector>,
     /// Wakes the lookups that wait for an engine.
     pub inspected: Notify,
     is_host: bool,
@@ -38,10 +38,10 @@ struct Container {
 }
 
 impl Directory {
-    pub fn new(fence: Rc<Fence>, access: ContainerAccess, is_host: bool) -> Rc<Self> {
+    pub fn new(fence: Rc<Fence>, inspector: Rc<Inspector>, is_host: bool) -> Rc<Self> {
         Rc::new(Self {
             fence,
-            access,
+            inspector,
             inspected: Notify::new(),
             is_host,
             containers: RefCell::default(),
@@ -125,7 +125,7 @@ impl Directory {
     }
 
     async fn inspect(self: Rc<Self>, id: ContainerId) {
-        let inspection = (Inspection::of(&id, &self.access).await)
+        let inspection = (Inspection::of(&id, &self.inspector).await)
             .inspect_err(|error| tracing::debug!("cannot inspect {}: {error:#}", id.digits))
             .ok();
         self.fence.record(|log| {

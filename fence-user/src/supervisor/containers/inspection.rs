@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fence_core::receipt::Origin;
-use fence_helper::containers::{ContainerAccess, ContainerId};
+use fence_helper::inspector::{ContainerId, Inspector};
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -38,9 +38,9 @@ struct Membership {
 }
 
 impl Inspection {
-    pub async fn of(id: &ContainerId, access: &ContainerAccess) -> Result<Self> {
+    pub async fn of(id: &ContainerId, inspector: &Inspector) -> Result<Self> {
         let (mut output, mut json) = (
-            Receiver::from_owned_fd(access.inspect(id)?)?.take(MAX_BYTES),
+            Receiver::from_owned_fd(inspector.inspect(id)?)?.take(MAX_BYTES),
             Vec::new(),
         );
         tokio::time::timeout(TIMEOUT, output.read_to_end(&mut json)).await??;

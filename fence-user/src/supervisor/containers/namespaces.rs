@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use fence_common::table::Control;
 use fence_core::receipt::limits;
-use fence_helper::containers::{ContainerAccess, SocketKind};
+use fence_helper::inspector::{Inspector, SocketKind};
 use fence_helper::socket::Transport;
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::{MissedTickBehavior, interval};
@@ -44,11 +44,11 @@ struct Namespace {
 /// Serves the namespaces and containers that exist, and starts a task that follows their changes.
 pub fn follow(
     fence: &Rc<Fence>,
-    access: ContainerAccess,
+    inspector: Rc<Inspector>,
     control: Control,
     is_host: bool,
 ) -> Result<()> {
-    let directory = Directory::new(Rc::clone(fence), access, is_host);
+    let directory = Directory::new(Rc::clone(fence), inspector, is_host);
     if is_host {
         let directory = Rc::clone(&directory);
         spawn_local(interfaces::watch_addresses(move || {
@@ -60,7 +60,7 @@ pub fn follow(
         control,
         known: HashMap::new(),
     };
-    for pid in namespaces.directory.access.namespaces()?.into_values() {
+    for pid in namespaces.directory.inspector.namespaces()?.into_values() {
         namespaces.add(pid);
     }
     spawn_local(namespaces.follow());
@@ -93,7 +93,7 @@ impl Namespaces {
 
     /// Serves the namespace of process `pid`, and returns its cookie.
     fn add(&mut self, pid: i32) -> Option<u64> {
-        let file = self.directory.access.open_namespace(pid).ok()?;
+        let file = self.directory.inspector.open_namespace(pid).ok()?;
         let inode = file.metadata().ok()?.ino();
         let sockets = self.sockets_in(file);
         let kind = SocketKind {
@@ -122,7 +122,7 @@ impl Namespaces {
     fn sockets_in(&self, namespace: File) -> Sockets {
         let directory = Rc::clone(&self.directory);
         Rc::new(move |kind, count| {
-            (directory.access.sockets(&namespace, kind, count)).map_err(std::io::Error::other)
+            (directory.inspector.sockets(&namespace, kind, count)).map_err(std::io::Error::other)
         })
     }
 
@@ -144,7 +144,7 @@ impl Namespaces {
 
     fn sweep(&mut self) {
         self.directory.remove_stopped();
-        let Ok(in_use) = self.directory.access.namespaces() else {
+        let Ok(in_use) = self.directory.inspector.namespaces() else {
             return;
         };
         let unused = Vec::from_iter(

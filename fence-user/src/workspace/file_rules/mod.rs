@@ -14,6 +14,8 @@ use fence_core::printable::shown;
 
 /// Files in which a GitHub Actions step writes its results.
 const RESULT_FILES: [&str; 2] = ["GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"];
+/// The second is a GitHub runner's.
+const TEMPORARY_VARIABLES: [&str; 2] = ["TMPDIR", "RUNNER_TEMP"];
 
 /// The file rules, with symlinks resolved in every path that they grant access to.
 pub struct FileRules<'a> {
@@ -43,10 +45,12 @@ impl<'a> FileRules<'a> {
             .iter()
             .map(|path| through_git_file(path))
             .collect();
-        let set = context.variable("TMPDIR").map(Path::new);
-        let temporary: Vec<_> = [Some(Path::new("/tmp")), set]
+        let set = TEMPORARY_VARIABLES
             .into_iter()
-            .flatten()
+            .filter_map(|name| context.variable(name));
+        let temporary: Vec<_> = [Path::new("/tmp")]
+            .into_iter()
+            .chain(set.map(Path::new))
             .filter(|path| path.is_absolute() && path.parent().is_some())
             .filter(|_| files.tmp_write || !confined)
             .map(PathBuf::from)

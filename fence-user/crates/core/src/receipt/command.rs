@@ -24,6 +24,8 @@ pub struct Actor {
     pub pid: u32,
     /// Known only under `fence attach`.
     pub cgroup: CgroupId,
+    /// The step of a CI job that started it, or else that was running then.
+    pub step: Option<Arc<str>>,
     pub command: CommandLine,
     /// Outermost first.
     pub parents: Vec<CommandLine>,

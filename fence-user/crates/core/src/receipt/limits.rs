@@ -58,6 +58,27 @@ pub fn excepted(cgroups: &str) -> Limit {
     )
 }
 
+pub fn fence_removed() -> Limit {
+    Limit::new(
+        Limit::FENCE_REMOVED,
+        "The fence was removed, or a part of it was killed, before its end. Traffic may have been neither fenced nor recorded.",
+    )
+}
+
+pub fn ci_runner() -> Limit {
+    Limit::new(
+        "ci_runner",
+        "The runner's own processes were not fenced, nor was anything before the action's step. A step could send data through its log and outputs, change the runner's files, and tamper with the report of the post step.",
+    )
+}
+
+pub fn no_lockdown() -> Limit {
+    Limit::new(
+        Limit::NO_LOCKDOWN,
+        "Later steps kept sudo or the Docker socket, with which they could remove the fence or get round it. Set `lockdown: true` to take both away.",
+    )
+}
+
 pub fn containers() -> Limit {
     Limit::new(
         "containers",

@@ -21,10 +21,16 @@ pub struct Origin {
     /// The path of a cgroup that is in no unit or container.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cgroup: Option<String>,
+    /// Where the GitHub action covers a job, the id of the step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(step) = &self.step {
+            write!(f, "step {step}, ")?;
+        }
         match self {
             Self {
                 container: Some(name),

@@ -130,6 +130,10 @@ impl Limit {
     pub const EVENTS_MISSING: &str = "events_missing";
     /// The job could start containers, whose traffic is in no part of the receipt.
     pub const CONTAINERS_UNSEEN: &str = "containers_unseen";
+    /// An attached fence was removed, or could not be checked, before its end.
+    pub const FENCE_REMOVED: &str = "fence_removed";
+    /// The steps of a CI job could become root.
+    pub const NO_LOCKDOWN: &str = "no_lockdown";
 
     pub fn new(id: &str, text: impl Into<String>) -> Self {
         Self {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 /// Each path is a cgroup's directory, and stands for the cgroups below it too. It keeps its meaning
 /// if the cgroup is removed and made again, as long as `cgroup` remains.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Coverage {
     /// Where the programs are attached: at or above every target.
     pub cgroup: PathBuf,
@@ -54,9 +54,19 @@ impl Coverage {
         &self.except
     }
 
+    /// Covers `directory` too, even if it is below an exception.
+    pub fn with_target(mut self, directory: PathBuf) -> Self {
+        self.targets.push(directory);
+        self
+    }
+
+    /// The nearest target or exception at or above `directory` decides.
     pub fn covers(&self, directory: &Path) -> bool {
-        let is_below = |top: &PathBuf| directory.starts_with(top);
-        self.targets().iter().any(is_below) && !self.except.iter().any(is_below)
+        let nearest = |tops: &[PathBuf]| {
+            let above = tops.iter().filter(|top| directory.starts_with(top));
+            above.map(|top| top.iter().count()).max()
+        };
+        nearest(self.targets()) > nearest(&self.except)
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {

@@ -95,7 +95,8 @@ pub fn processes(directory: &Path) -> Vec<i32> {
         .collect()
 }
 
-fn members(directory: &Path) -> Vec<i32> {
+/// Like [`processes`], for `directory` alone.
+pub fn members(directory: &Path) -> Vec<i32> {
     let list = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
     let pids = list.lines().flat_map(str::parse);
     pids.filter(|&pid| pid != 0).collect()

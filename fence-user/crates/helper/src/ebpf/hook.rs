@@ -41,6 +41,15 @@ impl Hook {
             .with_context(|| format!("cannot attach the {} program", self.name))
     }
 
+    /// Always false for an LSM hook, which the kernel lists in another way.
+    pub fn is_missing_from(&self, cgroup: BorrowedFd) -> bool {
+        let attached = bpf::attached(cgroup, self.attach_type).unwrap_or_default();
+        self.attach_type != bpf::HookType::Security(0).attach_type()
+            && !self
+                .attachment()
+                .is_ok_and(|own| attached.contains(&own.program_id))
+    }
+
     pub fn attachment(&self) -> Result<Attachment> {
         Ok(Attachment {
             program_id: property(self.program.as_fd(), "prog_id")?,

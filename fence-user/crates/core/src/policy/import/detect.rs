@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{cursor, host_list};
+use super::{cursor, harden_runner, host_list};
 use crate::policy::document::Node;
 use crate::policy::format::Format;
 use crate::policy::toml_document;
@@ -48,6 +48,9 @@ pub(super) fn from_text(text: &str, file: &Path) -> Option<Format> {
         _ => {}
     }
     let (_, first) = host_list::entries(text).next()?;
+    if first.starts_with(harden_runner::KEY) {
+        return Some(Format::HardenRunner);
+    }
     let is_key = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
     let assigns = (first.split_once('=')).is_some_and(|(key, _)| key.trim().chars().all(is_key));
     if assigns || text.contains('=') && toml_document::parse(text).is_ok() {

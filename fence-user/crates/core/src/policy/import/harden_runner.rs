@@ -6,13 +6,14 @@ use crate::policy::error::PolicyError;
 use crate::policy::ports::Ports;
 use crate::policy::rule::{List, Rule};
 
+pub(super) const KEY: &str = "allowed-endpoints:";
 const DEFAULT_PORT: u16 = 443;
 
 impl Import<'_, '_> {
     pub(super) fn harden_runner(&mut self, text: &str) -> Result<(), PolicyError> {
         for (line, source) in (1..).zip(text.lines()) {
             // The key may have been pasted from the workflow along with its value.
-            let source = match source.trim_start().strip_prefix("allowed-endpoints:") {
+            let source = match source.trim_start().strip_prefix(KEY) {
                 Some(value) => value.trim_start_matches([' ', '>', '|', '-', '+']),
                 None => source,
             };

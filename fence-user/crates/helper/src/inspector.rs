@@ -1,8 +1,8 @@
-//! Reaches into containers for a supervisor that has given up root: it opens sockets in their network
-//! namespaces, and asks their engine for their names.
+//! Looks into covered processes for a supervisor that has given up root. It opens sockets in their
+//! network namespaces, asks an engine for a container's names, and reads which CI step a process is.
 //!
-//! The supervisor can name only covered processes, and gets only TCP and UDP sockets and the fields of
-//! [`FORMAT`].
+//! The supervisor can name only covered processes. It gets only TCP and UDP sockets, the fields of
+//! [`FORMAT`], and the value of [`STEP_VARIABLE`].
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -22,6 +22,8 @@ use crate::socket::{Transport, enlarge_receive_buffer};
 
 /// The whole of `inspect` would give away the container's environment.
 const FORMAT: &str = r#"{"name":{{json .Name}},"image":{{json .Config.Image}},"networks":{{json .NetworkSettings.Networks}}}"#;
+/// GitHub's runner gives each step its id in this variable.
+pub const STEP_VARIABLE: &str = "GITHUB_ACTION";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Engine {
@@ -79,17 +81,24 @@ enum Request {
     /// Sent with the namespace.
     Sockets(SocketKind, usize),
     Inspect(ContainerId),
+    Step(i32),
 }
 
-type Reply = Result<Namespaces, String>;
+#[derive(Default, Serialize, Deserialize)]
+struct Found {
+    namespaces: Namespaces,
+    step: Option<String>,
+}
+
+type Reply = Result<Found, String>;
 
 /// The supervisor's handle to the process.
-pub struct ContainerAccess {
+pub struct Inspector {
     pid: Pid,
     channel: Channel<Request, Reply>,
 }
 
-impl ContainerAccess {
+impl Inspector {
     /// Forks a process that keeps the current privileges.
     pub fn fork(coverage: &Coverage) -> Result<Self> {
         let (channel, far) = channel::pair()?;
@@ -98,7 +107,7 @@ impl ContainerAccess {
     }
 
     pub fn namespaces(&self) -> Result<Namespaces> {
-        Ok(self.ask(&Request::Namespaces, &[])?.0)
+        Ok(self.ask(&Request::Namespaces, &[])?.0.namespaces)
     }
 
     pub fn open_namespace(&self, pid: i32) -> Result<File> {
@@ -122,14 +131,18 @@ impl ContainerAccess {
         output.pop().context("no pipe came")
     }
 
-    fn ask(&self, request: &Request, fds: &[BorrowedFd]) -> Result<(Namespaces, Vec<OwnedFd>)> {
+    pub fn step(&self, pid: i32) -> Option<String> {
+        self.ask(&Request::Step(pid), &[]).ok()?.0.step
+    }
+
+    fn ask(&self, request: &Request, fds: &[BorrowedFd]) -> Result<(Found, Vec<OwnedFd>)> {
         self.channel.send_with(request, fds)?;
         let (reply, fds) = self.channel.receive_with()?;
         Ok((reply.map_err(|why| anyhow!(why))?, fds))
     }
 }
 
-impl Drop for ContainerAccess {
+impl Drop for Inspector {
     fn drop(&mut self) {
         let _ = self.channel.stream().shutdown(std::net::Shutdown::Both);
         let _ = waitpid(Some(self.pid), WaitOptions::empty());
@@ -144,16 +157,29 @@ fn serve(supervisor: &Channel<Reply, Request>, coverage: &Coverage) -> Result<()
     let hierarchy = Hierarchy::find()?;
     loop {
         let (request, passed) = supervisor.receive_with()?;
-        let mut found = Namespaces::new();
+        let mut found = Found::default();
+        let ensure_covered = |pid| {
+            let directory = hierarchy.directory(&cgroup::of_process(Some(pid))?);
+            ensure!(coverage.covers(&directory), "process {pid} is not covered");
+            Ok(())
+        };
         let opened = match request {
             Request::Namespaces => {
                 let with_inode = |pid| Some((fs::metadata(namespace_of(pid)).ok()?.ino(), pid));
-                found.extend(coverage.processes().into_iter().filter_map(with_inode));
+                found
+                    .namespaces
+                    .extend(coverage.processes().into_iter().filter_map(with_inode));
                 Ok(Vec::new())
             }
-            Request::OpenNamespace(pid) => open_namespace(pid, coverage, &hierarchy),
+            Request::OpenNamespace(pid) => {
+                ensure_covered(pid).and_then(|()| Ok(vec![File::open(namespace_of(pid))?.into()]))
+            }
             Request::Sockets(kind, count) => sockets(passed.first(), kind, count),
             Request::Inspect(id) => inspect(&id),
+            Request::Step(pid) => ensure_covered(pid).map(|()| {
+                found.step = step_of(pid);
+                Vec::new()
+            }),
         };
         match opened {
             Ok(fds) => {
@@ -168,11 +194,15 @@ fn namespace_of(pid: i32) -> String {
     format!("/proc/{pid}/ns/net")
 }
 
-fn open_namespace(pid: i32, coverage: &Coverage, hierarchy: &Hierarchy) -> Result<Vec<OwnedFd>> {
-    let namespace = File::open(namespace_of(pid))?;
-    let directory = hierarchy.directory(&cgroup::of_process(Some(pid))?);
-    ensure!(coverage.covers(&directory), "process {pid} is not covered");
-    Ok(vec![namespace.into()])
+/// The id of the step that process `pid` is part of, as its environment says.
+pub fn step_of(pid: i32) -> Option<String> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let mut variables = environment.split(|&byte| byte == 0);
+    let value = variables.find_map(|it| {
+        it.strip_prefix(STEP_VARIABLE.as_bytes())?
+            .strip_prefix(b"=")
+    })?;
+    Some(String::from_utf8_lossy(value).into())
 }
 
 fn sockets(namespace: Option<&OwnedFd>, kind: SocketKind, count: usize) -> Result<Vec<OwnedFd>> {

@@ -1,0 +1,80 @@
+//! The action without a `run` input: its step fences the rest of the job, and its post step reports.
+
+use std::env;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use fence_core::receipt::{Exit, Limit, limits};
+
+use super::guard::Record;
+use super::inputs::{Inputs, flag};
+use super::step_files::StepFile;
+use crate::record::{self, Finished};
+use crate::supervisor::{Conclusion, FAILURE, Outcome};
+
+/// Returns once the job of the process `runner` is fenced.
+pub fn start(inputs: &Inputs, runner: u32, directory: &Path) -> Result<()> {
+    let (program, record) = (env::current_exe()?, Record::of(runner));
+    let is_root = nix::unistd::Uid::effective().is_root();
+    let mut guard = Command::new(if is_root { "env" } else { "sudo" });
+    guard.args(
+        (!is_root)
+            .then_some(["-n", "--", "env"])
+            .into_iter()
+            .flatten(),
+    );
+    guard
+        .args(["-i", "PATH=/usr/sbin:/usr/bin:/sbin:/bin"])
+        .arg(&program);
+    guard.args(["action", "guard", &format!("--runner={runner}")]);
+    let lockdown = inputs.lockdown.and_then(|it| it.to_possible_value());
+    guard.args(lockdown.map(|it| flag("--lockdown", it.get_name())));
+    guard.args(inputs.policy_flags(directory)?);
+    let status = guard.stdin(Stdio::null()).status();
+    ensure!(
+        status.is_ok_and(|status| status.success()),
+        "cannot fence the job: see the log above. It takes a runner whose user may sudo without a password, and a job without `container:`"
+    );
+    StepFile::open("GITHUB_STATE")?.set("binary", program.display())?;
+    let mut outputs = StepFile::open("GITHUB_OUTPUT")?;
+    outputs.set("receipt", record.receipt().display())?;
+    outputs.set("events", record.events().display())
+}
+
+/// How the job has gone so far. The fence stays, since a step that could end it could also escape it.
+pub fn conclude(runner: u32) -> Result<Outcome> {
+    let path = Record::of(runner).receipt();
+    let Conclusion { receipt, denied } = Conclusion::fetch(runner).or_else(|error| {
+        let runs = record::read(Some(&path), None);
+        let mut receipt = runs
+            .ok()
+            .with_context(|| format!("{} ({error:#})", limits::fence_removed().text))?
+            .last;
+        receipt
+            .limits
+            .retain(|limit| limit.id != Limit::FENCE_REMOVED);
+        receipt.limits.push(limits::fence_removed());
+        anyhow::Ok(Conclusion {
+            receipt,
+            denied: true,
+        })
+    })?;
+    let removed = receipt
+        .limits
+        .iter()
+        .filter(|limit| limit.id == Limit::FENCE_REMOVED);
+    let problems = Vec::from_iter(removed.map(|limit| limit.text.clone()));
+    Ok(Outcome {
+        exit: Exit::Code(if problems.is_empty() { 0 } else { FAILURE }),
+        finished: Finished {
+            receipt,
+            path: Some(path),
+            problems,
+            announced: Vec::new(),
+        },
+        denied,
+        opener: Default::default(),
+    })
+}

@@ -1,0 +1,145 @@
+//! Tells a CI runner's own processes from its steps, though they start out in one cgroup.
+//!
+//! The runner's cgroup is left out of the fence, with whatever the machine's agent starts there. The
+//! process that starts the steps moves to a cgroup below it, which is covered. That process is left out
+//! by its pid, so each step is fenced from its first instruction.
+
+use std::fs;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use fence_helper::cgroup::{self, Coverage, Hierarchy};
+use fence_helper::channel::readable;
+use fence_helper::inspector::step_of;
+use nix::unistd::{Uid, User};
+use procfs::process::Process;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+/// A cloud takes a machine for dead if its agent goes silent. None of these acts for local users.
+const AGENTS: [&str; 9] = [
+    "amazon-ssm-agent.service",
+    "chrony.service",
+    "google-guest-agent.service",
+    "hosted-compute-agent.service",
+    "hv-kvp-daemon.service",
+    "runner-provisioner.service",
+    "systemd-timesyncd.service",
+    "waagent.service",
+    "walinuxagent.service",
+];
+const MAX_PROCESSES: usize = 16;
+const REMOVE_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) struct Runner {
+    /// The process that starts the steps: `Runner.Worker`.
+    pub pid: u32,
+    /// Its pidfd.
+    pub exit: OwnedFd,
+    pub user: User,
+    /// It, and its ancestors in its cgroup, each with its start time.
+    pub processes: Vec<(u32, u64)>,
+    cgroup: PathBuf,
+    root: PathBuf,
+}
+
+/// The cgroup of a job's steps. Dropping it moves them back.
+pub(super) struct Steps {
+    pub coverage: Coverage,
+    cgroup: PathBuf,
+    parent: PathBuf,
+}
+
+impl Runner {
+    pub fn find(pid: u32) -> Result<Self> {
+        let missing = || format!("the runner's process {pid} is not running");
+        let exit = pidfd_open(
+            Pid::from_raw(pid as i32).with_context(missing)?,
+            PidfdFlags::empty(),
+        );
+        let (exit, process) = (exit.with_context(missing)?, Process::new(pid as i32)?);
+        let (hierarchy, name) = (Hierarchy::find()?, cgroup::of_process(Some(process.pid))?);
+        let lineage = std::iter::successors(Some(process.stat()?), |stat| {
+            Process::new(stat.ppid)
+                .and_then(|parent| parent.stat())
+                .ok()
+        });
+        let is_beside = |pid| cgroup::of_process(Some(pid)).is_ok_and(|theirs| theirs == name);
+        let own = lineage
+            .take_while(|stat| is_beside(stat.pid))
+            .take(MAX_PROCESSES);
+        let uid = Uid::from_raw(process.status()?.ruid);
+        Ok(Self {
+            pid,
+            exit,
+            user: User::from_uid(uid)?
+                .with_context(|| format!("the runner's user {uid} has no account"))?,
+            processes: own.map(|stat| (stat.pid as u32, stat.starttime)).collect(),
+            cgroup: hierarchy.directory(&name).components().collect(),
+            root: hierarchy.mount_point,
+        })
+    }
+
+    pub fn has_exited(&self) -> bool {
+        readable([self.exit.as_fd()], Some(Duration::ZERO))[0]
+    }
+
+    pub fn separate_steps(&self) -> Result<Steps> {
+        let agents = AGENTS.map(|unit| self.root.join("system.slice").join(unit));
+        let mut except = Vec::from_iter(
+            agents
+                .into_iter()
+                .filter(|it| it.exists() && *it != self.cgroup),
+        );
+        // A step could move itself to a cgroup that its user owns.
+        if self.cgroup != self.root && self.cgroup.join("cgroup.procs").metadata()?.uid() == 0 {
+            except.push(self.cgroup.clone());
+        }
+        let cgroup = self.cgroup.join(format!("steps-{}", self.pid));
+        fs::create_dir(&cgroup)
+            .with_context(|| format!("cannot make the cgroup {}", cgroup.display()))?;
+        let steps = Steps {
+            coverage: Coverage::of_host(self.root.clone(), except).with_target(cgroup.clone()),
+            cgroup,
+            parent: self.cgroup.clone(),
+        };
+        join(&steps.cgroup, self.pid as i32)
+            .context("cannot move the runner to a cgroup of its own")?;
+        // What earlier steps left running could be made to act for later ones.
+        let left = cgroup::members(&self.cgroup).into_iter();
+        for pid in left.filter(|&pid| step_of(pid).is_some()) {
+            let _ = join(&steps.cgroup, pid);
+        }
+        Ok(steps)
+    }
+}
+
+impl Steps {
+    pub fn kill(&self) {
+        let _ = fs::write(self.cgroup.join("cgroup.kill"), "1");
+    }
+}
+
+impl Drop for Steps {
+    fn drop(&mut self) {
+        let deadline = Instant::now() + REMOVE_TIMEOUT;
+        while self.cgroup.exists() && Instant::now() < deadline {
+            for pid in cgroup::processes(&self.cgroup) {
+                let _ = join(&self.parent, pid);
+            }
+            if cgroup::subtree(&self.cgroup)
+                .iter()
+                .try_for_each(fs::remove_dir)
+                .is_err()
+            {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+        }
+    }
+}
+
+fn join(cgroup: &Path, pid: i32) -> std::io::Result<()> {
+    fs::write(cgroup.join("cgroup.procs"), pid.to_string())
+}

@@ -1,0 +1,88 @@
+//! `fence action`, which only the GitHub action runs.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use super::run::{self, FenceArgs, print_summary};
+use crate::action::script::Script;
+use crate::action::{Inputs, Lockdown, guard, job};
+use crate::report;
+use crate::supervisor::FAILURE;
+
+#[derive(clap::Subcommand)]
+pub enum Step {
+    /// The action's step
+    Main {
+        /// The process that starts the job's steps
+        #[arg(long, value_name = "PID")]
+        runner: u32,
+        /// A new directory for the step's files
+        #[arg(long)]
+        directory: PathBuf,
+        /// A path that the post step runs from
+        #[arg(long)]
+        protect: Vec<PathBuf>,
+    },
+    /// The action's post step
+    Post {
+        #[arg(long, value_name = "PID")]
+        runner: u32,
+    },
+    /// Fence the rest of the job (root only)
+    Guard {
+        #[arg(long, value_name = "PID")]
+        runner: u32,
+        #[arg(long)]
+        lockdown: Option<Lockdown>,
+        #[command(flatten)]
+        fence: Box<FenceArgs>,
+    },
+}
+
+#[derive(Parser)]
+#[command(no_binary_name = true)]
+struct Run {
+    #[command(flatten)]
+    args: run::Args,
+}
+
+/// Reports a failure as an annotation.
+pub fn run(step: Step) -> ExitCode {
+    take(step).unwrap_or_else(|error| {
+        eprint!("{}", report::error_annotation(&format!("{error:#}")));
+        FAILURE.into()
+    })
+}
+
+fn take(step: Step) -> Result<ExitCode> {
+    match step {
+        Step::Main {
+            runner,
+            directory,
+            protect,
+        } => {
+            let inputs = Inputs::read()?;
+            let Some(script) = &inputs.script else {
+                return job::start(&inputs, runner, &directory).map(|()| ExitCode::SUCCESS);
+            };
+            let script = Script::prepare(script, &inputs, &directory, protect)?;
+            let status = run::run(Run::try_parse_from(&script.arguments)?.args)?;
+            script.finish().map(|()| status)
+        }
+        Step::Post { runner } => {
+            let fail_on_deny = Inputs::read()?.fail_on_deny;
+            Ok(print_summary(&job::conclude(runner)?, false, fail_on_deny))
+        }
+        Step::Guard {
+            runner,
+            lockdown,
+            fence,
+        } => {
+            let is_fenced = guard::start(runner, lockdown, fence.into_options())?;
+            Ok(if is_fenced { 0 } else { FAILURE }.into())
+        }
+    }
+}

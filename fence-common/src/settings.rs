@@ -8,8 +8,7 @@ pub struct Settings {
     pub cgroup_id: u64,
     /// Non-zero to record what the host and address rules would refuse, and let it pass.
     pub audit: u32,
-    /// Non-zero under `fence attach`, where only outbound traffic is filtered.
-    pub attached: u32,
+    pub zero: u32,
     /// The inode of the supervisor's PID namespace, or zero if that is the initial one.
     pub pid_namespace: u32,
     /// Non-zero if the job was passed IP sockets that were made outside its cgroup.

@@ -1,4 +1,4 @@
-//! Builds the kernel programs into the object that `fence` embeds, with the same bytes everywhere.
+//! Builds the kernel programs into the objects that `fence` embeds, with the same bytes everywhere.
 
 use std::ffi::OsString;
 use std::fs;
@@ -14,11 +14,15 @@ use crate::shell::{cargo, read, run, workspace};
 const RUST: &str = "1.95.0";
 const LINKER: &str = "0.13.0";
 const TARGET: &str = "bpfel-unknown-none";
-const OBJECT: &str = "fence-user/crates/helper/src/ebpf/fence.bpf.o";
+/// Each object, with its features.
+const OBJECTS: [(&str, &str); 2] = [
+    ("fence-user/crates/helper/src/ebpf/run.bpf.o", ""),
+    ("fence-user/crates/helper/src/ebpf/attach.bpf.o", "attach"),
+];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Change nothing, and fail if the committed object differs from the source's
+    /// Change nothing, and fail if a committed object differs from the source's
     #[arg(long)]
     check: bool,
     /// Lint the programs instead of building them
@@ -28,10 +32,17 @@ pub struct Args {
 
 pub fn build(args: &Args) -> Result<()> {
     let tools = Tools::set_up()?;
+    (OBJECTS.iter()).try_for_each(|(object, features)| build_one(&tools, object, features, args))
+}
+
+fn build_one(tools: &Tools, object: &str, features: &str, args: &Args) -> Result<()> {
+    let features = format!("--features={features}");
     if args.clippy {
-        return run(tools.cargo("clippy")?.args(["--", "-D", "warnings"]));
+        return run(tools
+            .cargo("clippy")?
+            .args([&features, "--", "-D", "warnings"]));
     }
-    run(&mut tools.cargo("build")?)?;
+    run(tools.cargo("build")?.arg(features))?;
     let built = target_dir().join(TARGET).join("ebpf/fence-ebpf");
     let stripped = built.with_extension("o");
     let host = read(Command::new("rustc").args(["--print", "host-tuple"]))?;
@@ -45,16 +56,16 @@ pub fn build(args: &Args) -> Result<()> {
         .arg("--strip-debug")
         .args([&built, &stripped]))?;
     let bytes = fs::read(&stripped)?;
-    let committed = workspace().join(OBJECT);
+    let committed = workspace().join(object);
     if fs::read(&committed).is_ok_and(|old| old == bytes) {
-        println!("{OBJECT} matches its source");
+        println!("{object} matches its source");
         return Ok(());
     }
     ensure!(
         !args.check,
-        "{OBJECT} differs from its source: run `cargo xtask ebpf` and commit it"
+        "{object} differs from its source: run `cargo xtask ebpf` and commit it"
     );
-    fs::write(&committed, bytes).with_context(|| format!("cannot write {OBJECT}"))
+    fs::write(&committed, bytes).with_context(|| format!("cannot write {object}"))
 }
 
 fn target_dir() -> PathBuf {

@@ -10,7 +10,7 @@ use fence_common::socket::Status;
 use fence_common::table::ProcessStamp;
 
 use super::PASS;
-use super::maps::{COVERAGE, SPARED, control, setting, state, state_or_new};
+use super::maps::{COVERAGE, SPARED, control, selects_by_name, setting, state, state_or_new};
 use super::packet::Buffer;
 use super::process::{current_task, member};
 
@@ -75,7 +75,7 @@ impl Cgroup {
             }
             level += 1;
         }
-        if setting!(selection.by_name) == 0 {
+        if !selects_by_name() {
             return true;
         }
         // Read the level back from the kernel. The verifier then checks the next loop once, and not
@@ -110,7 +110,8 @@ impl Cgroup {
 /// than the attachment may be an uncovered process's. The egress hook's stack has no room for this.
 #[cgroup_skb(egress)]
 fn mark_uncovered(context: SkBuffContext) -> i32 {
-    if let Some(socket) = Buffer(context.skb.skb).socket()
+    if selects_by_name()
+        && let Some(socket) = Buffer(context.skb.skb).socket()
         && socket.protocol == u32::from(UDP)
         && state(socket).is_none()
     {
@@ -129,13 +130,13 @@ fn mark_uncovered(context: SkBuffContext) -> i32 {
 /// Whether the process that is making the system call is in a cgroup that the attachment leaves out.
 #[inline(always)]
 pub fn in_uncovered_cgroup() -> bool {
-    setting!(selection.by_name) != 0 && !Cgroup::current().is_covered()
+    selects_by_name() && !Cgroup::current().is_covered()
 }
 
 /// Whether the attachment leaves out `current`, the process that is making the system call.
 #[inline(always)]
 pub fn is_uncovered(current: &ProcessStamp) -> bool {
-    setting!(selection.by_name) != 0 && (is_spared(current) || in_uncovered_cgroup())
+    selects_by_name() && (is_spared(current) || in_uncovered_cgroup())
 }
 
 #[inline(always)]

@@ -20,7 +20,7 @@ use super::report::{Record, WAKE, lose_detail};
 fn new_cgroup(context: RawTracePointContext) -> i32 {
     let cgroup = Cgroup(context.arg(0));
     // The tracepoint fires for cgroup v1 too, whose ids are a series of their own.
-    if cgroup.ancestor(0) != Cgroup::current().ancestor(0) {
+    if !attached() || cgroup.ancestor(0) != Cgroup::current().ancestor(0) {
         return 0;
     }
     let Some(mut entry) = EVENTS.reserve::<Record<NewCgroup>>(0) else {
@@ -47,7 +47,7 @@ fn new_cgroup(context: RawTracePointContext) -> i32 {
 
 #[raw_tracepoint(tracepoint = "cgroup_attach_task")]
 fn joined_cgroup(context: RawTracePointContext) -> i32 {
-    if Cgroup(context.arg(0)).is_covered() {
+    if attached() && Cgroup(context.arg(0)).is_covered() {
         let task = context.arg(2);
         report_namespace(task, pid_of(task));
     }

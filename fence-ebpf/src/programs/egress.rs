@@ -16,8 +16,8 @@ use fence_common::verdict::{Tables, Verdict, decide};
 
 use super::listener::{self, Listener};
 use super::maps::{
-    CALLERS, Kernel, RESETS, add, add_peer, attached, auditing, control, counters, is_unfiltered,
-    listens, peer_stats, setting, state, state_or_new,
+    CALLERS, Kernel, RESETS, add, add_peer, attached, auditing, control, counters, covers_host,
+    is_unfiltered, listens, peer_stats, state, state_or_new,
 };
 use super::packet::{Buffer, Packet};
 use super::{PASS, REFUSE, link_layer, name_check, report, resolver};
@@ -42,7 +42,7 @@ fn egress(context: SkBuffContext) -> i32 {
         return PASS;
     }
     let mut packet = Packet::zeroed();
-    if setting!(selection.host) != 0 && state.status == Status::RAW {
+    if covers_host() && state.status == Status::RAW {
         packet.read(buffer, UDP);
         return link_layer::raw_packet(&packet, state);
     }

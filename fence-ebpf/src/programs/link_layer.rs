@@ -10,7 +10,7 @@ use fence_common::socket::SocketState;
 use fence_common::table::PeerKey;
 
 use super::coverage::{Cgroup, in_container};
-use super::maps::{auditing, setting};
+use super::maps::{attached, auditing, covers_host};
 use super::packet::Packet;
 use super::{PASS, process, report};
 
@@ -24,14 +24,13 @@ const EPERM: i64 = 1;
 /// Whether the process that is making the system call may configure the host's network.
 #[inline(always)]
 pub fn is_host_process() -> bool {
-    setting!(selection.host) != 0 && !in_container()
+    covers_host() && !in_container()
 }
 
 /// Whether these are the ports of a DHCP client and its server. The client's takes root to bind.
 #[inline(always)]
 pub fn is_dhcp(source_port: u16, destination_port: u16) -> bool {
-    setting!(selection.host) != 0
-        && matches!((source_port, destination_port), (68, 67) | (546, 547))
+    covers_host() && matches!((source_port, destination_port), (68, 67) | (546, 547))
 }
 
 /// Filters a packet from a raw socket of the host's, read as UDP. Neighbour discovery and DHCP pass.
@@ -67,7 +66,12 @@ fn packet_socket(context: *mut c_void) -> i64 {
     let is_kernels = argument(context.arg(3)) != 0;
     let is_packet =
         family == AF_PACKET || family == AF_XDP || family == AF_INET && kind == SOCK_PACKET;
-    if !is_packet || is_kernels || !in_container() || !Cgroup::current().is_covered_inline() {
+    if !attached()
+        || !is_packet
+        || is_kernels
+        || !in_container()
+        || !Cgroup::current().is_covered_inline()
+    {
         return 0;
     }
     report::denial_inline(&Event {

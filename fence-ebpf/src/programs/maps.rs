@@ -136,9 +136,20 @@ pub fn auditing() -> bool {
     setting!(audit) != 0
 }
 
+/// Not a setting, since the verifier takes its time even over code that is switched off.
 #[inline(always)]
-pub fn attached() -> bool {
-    setting!(attached) != 0
+pub const fn attached() -> bool {
+    cfg!(feature = "attach")
+}
+
+#[inline(always)]
+pub fn selects_by_name() -> bool {
+    attached() && setting!(selection.by_name) != 0
+}
+
+#[inline(always)]
+pub fn covers_host() -> bool {
+    attached() && setting!(selection.host) != 0
 }
 
 #[inline(always)]
@@ -224,7 +235,7 @@ pub fn is_unfiltered(state: &SocketState) -> bool {
 
 #[inline(always)]
 pub fn is_uncovered_socket(state: &SocketState) -> bool {
-    setting!(selection.by_name) != 0 && state.status == Status::UNCOVERED
+    selects_by_name() && state.status == Status::UNCOVERED
 }
 
 /// Whether fence's resolver listens in the network namespace with this cookie.

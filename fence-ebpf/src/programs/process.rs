@@ -172,9 +172,9 @@ fn exec(_: RawTracePointContext) -> i32 {
 
 #[inline(always)]
 fn snapshot<const SIZE: usize>(event: &Event, start: u64, len: u64) {
-    let flags = match setting!(selection.wake_at_exec) {
-        0 => wake_if_filling(),
-        _ => WAKE,
+    let flags = match attached() && setting!(selection.wake_at_exec) != 0 {
+        true => WAKE,
+        false => wake_if_filling(),
     };
     let Some(mut entry) = EVENTS.reserve::<Record<[u8; SIZE]>>(0) else {
         return lose_detail();

@@ -8,7 +8,7 @@ use aya_ebpf::programs::{LsmContext, SockAddrContext};
 use fence_common::table::UnixName;
 
 use super::coverage::Cgroup;
-use super::maps::{UNIX_NAMES, attached, setting};
+use super::maps::{UNIX_NAMES, attached, selects_by_name, setting};
 use super::process::member;
 use super::{PASS, REFUSE};
 
@@ -73,7 +73,7 @@ fn connect_unix(context: SockAddrContext) -> i32 {
 
 #[inline(always)]
 fn is_covered() -> bool {
-    setting!(selection.by_name) == 0 || Cgroup::current().is_covered_inline()
+    !selects_by_name() || Cgroup::current().is_covered_inline()
 }
 
 #[inline(always)]

@@ -8,8 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use fence_sys::bpf;
 
-pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("fence.bpf.o");
-
 pub struct Hook {
     pub name: &'static str,
     pub(super) program: OwnedFd,

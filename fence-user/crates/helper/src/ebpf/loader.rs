@@ -14,13 +14,16 @@ use fence_common::socket::PassedSocket;
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 
 use super::btf::KernelLayout;
-use super::hook::{self, Hook, OBJECT};
+use super::hook::{self, Hook};
 use super::manual;
 use super::resets::Resetter;
 use crate::netlink::route::localhost_interface;
 use crate::protocol::{Attach, Options};
 use crate::socket::Transport;
 use fence_sys::bpf::Plain;
+
+static RUN_OBJECT: &[u8] = aya::include_bytes_aligned!("run.bpf.o");
+static ATTACH_OBJECT: &[u8] = aya::include_bytes_aligned!("attach.bpf.o");
 
 /// The inode that every kernel gives its initial PID namespace.
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
@@ -98,7 +101,7 @@ const TRACEPOINTS: [(&str, &str, LoadWhen); 4] = [
     ),
 ];
 /// The maps that only an attachment uses. A job gets the smallest, which are quicker to create.
-const ATTACHMENT_MAPS: [&str; 3] = ["COVERAGE", "NAMESPACES", "SERVERS"];
+const ATTACHMENT_MAPS: [&str; 4] = ["COVERAGE", "NAMESPACES", "SERVERS", "SPARED"];
 
 /// What the programs are loaded for.
 #[derive(Clone, Copy)]
@@ -116,6 +119,7 @@ pub enum Subject<'a> {
 /// programs stay attached.
 pub struct Programs {
     ebpf: Ebpf,
+    object: &'static [u8],
     facts: KernelLayout,
     /// For the fenced cgroup.
     pub hooks: Vec<Hook>,
@@ -152,7 +156,7 @@ impl Programs {
         let settings = Plain(Settings {
             cgroup_id: rustix::fs::fstat(cgroup)?.st_ino,
             audit: options.audit.into(),
-            attached: wanted(LoadWhen::ForAttachment).into(),
+            zero: 0,
             passed_sockets: wanted(LoadWhen::ForPassedSockets).into(),
             privileged_ports: matches!(
                 subject,
@@ -176,6 +180,10 @@ impl Programs {
                 zero: 0,
             }),
         });
+        let object = match subject {
+            Subject::Job { .. } => RUN_OBJECT,
+            Subject::Attachment(_) => ATTACH_OBJECT,
+        };
         let mut loader = loader();
         for name in ATTACHMENT_MAPS
             .into_iter()
@@ -186,7 +194,7 @@ impl Programs {
         let mut ebpf = loader
             .verifier_log_level(VerifierLogLevel::STATS)
             .override_global("SETTINGS", &settings, true)
-            .load(OBJECT)
+            .load(object)
             .context("cannot create the eBPF maps")?;
         CgroupArray::try_from(ebpf.map_mut("JOB").context("no map JOB")?)?.set(0, cgroup, 0)?;
         if let Some(asked) = selective {
@@ -227,6 +235,7 @@ impl Programs {
         })?;
         let mut programs = Self {
             ebpf,
+            object,
             facts,
             hooks: Vec::new(),
             passed_hooks: Vec::new(),
@@ -247,17 +256,17 @@ impl Programs {
 
     /// Loads the programs that filter Unix sockets through the BPF LSM.
     pub fn load_security_hooks(&self) -> Result<Vec<Hook>> {
-        manual::security_hooks(&self.ebpf, &self.facts)
+        manual::security_hooks((&self.ebpf, self.object), &self.facts)
     }
 
     /// Loads the cgroup program that filters Unix sockets by the address passed to `connect`.
     pub fn load_unix_connect_hook(&self) -> Result<Hook> {
-        manual::connect_hook(&self.ebpf)
+        manual::connect_hook((&self.ebpf, self.object))
     }
 
     /// Loads the program that refuses packet sockets to containers.
     pub fn load_packet_socket_hook(&self) -> Result<Hook> {
-        manual::packet_socket_hook(&self.ebpf, &self.facts)
+        manual::packet_socket_hook((&self.ebpf, self.object), &self.facts)
     }
 
     /// Tells [`Self::passed_hooks`] that `socket`, which is bound to `port`, is passed to the job.

@@ -10,7 +10,7 @@ use aya::maps::Map;
 use aya_obj::Object;
 
 use super::btf::{KernelLayout, UNIX_HOOKS};
-use super::hook::{Hook, OBJECT};
+use super::hook::Hook;
 use fence_sys::bpf::{self, HookType};
 
 const CONNECT_HOOK: &str = "connect_unix";
@@ -26,9 +26,12 @@ const MAPS: [&str; 6] = [
     ".rodata",
 ];
 
+/// What aya has loaded, and the object that it came from.
+type Loaded<'a> = (&'a Ebpf, &'a [u8]);
+
 /// Loads the LSM programs, which need the `bpf` security module.
-pub(super) fn security_hooks(ebpf: &Ebpf, facts: &KernelLayout) -> Result<Vec<Hook>> {
-    let object = relocated(ebpf, &UNIX_HOOKS)?;
+pub(super) fn security_hooks(loaded: Loaded, facts: &KernelLayout) -> Result<Vec<Hook>> {
+    let object = relocated(loaded, &UNIX_HOOKS)?;
     let hooks = UNIX_HOOKS.into_iter().zip(facts.hook_ids);
     hooks
         .map(|(name, id)| load(&object, name, HookType::Security(id)))
@@ -36,14 +39,14 @@ pub(super) fn security_hooks(ebpf: &Ebpf, facts: &KernelLayout) -> Result<Vec<Ho
 }
 
 /// Loads the cgroup program. It needs Linux 6.7, and sees only the address passed to `connect`.
-pub(super) fn connect_hook(ebpf: &Ebpf) -> Result<Hook> {
-    let object = relocated(ebpf, &[CONNECT_HOOK])?;
+pub(super) fn connect_hook(loaded: Loaded) -> Result<Hook> {
+    let object = relocated(loaded, &[CONNECT_HOOK])?;
     load(&object, CONNECT_HOOK, HookType::UnixConnect)
 }
 
-pub(super) fn packet_socket_hook(ebpf: &Ebpf, facts: &KernelLayout) -> Result<Hook> {
+pub(super) fn packet_socket_hook(loaded: Loaded, facts: &KernelLayout) -> Result<Hook> {
     let hook_type = HookType::ModifyReturn(facts.socket_create_id);
-    load(&relocated(ebpf, &[PACKET_HOOK])?, PACKET_HOOK, hook_type)
+    load(&relocated(loaded, &[PACKET_HOOK])?, PACKET_HOOK, hook_type)
 }
 
 fn load(object: &Object, name: &'static str, hook_type: HookType) -> Result<Hook> {
@@ -58,8 +61,8 @@ fn load(object: &Object, name: &'static str, hook_type: HookType) -> Result<Hook
 }
 
 /// Parses the object, keeps only `programs`, and relocates them to the maps of `ebpf`.
-fn relocated(ebpf: &Ebpf, programs: &[&str]) -> Result<Object> {
-    let mut object = Object::parse(OBJECT)?;
+fn relocated((ebpf, bytes): Loaded, programs: &[&str]) -> Result<Object> {
+    let mut object = Object::parse(bytes)?;
     (object.functions).retain(|_, function| programs.contains(&function.name.as_str()));
     let definitions = std::mem::take(&mut object.maps);
     let mut maps = Vec::new();

@@ -124,6 +124,10 @@ fn a_lockdown_leaves_a_step_no_way_to_root_or_to_the_runners_exemption_and_ends_
         echo 0 >/sys/fs/cgroup/system.slice/hosted-compute-agent.service/cgroup.procs && echo "ESCAPED by cgroup"
         probe trace $PPID && echo "ESCAPED by ptrace"
         curl -fsS http://{OTHER}/ && echo "ESCAPED"
+        resolvectl query secret-by-bus.test
+        ln -s /run/systemd/resolve/io.systemd.Resolve resolver
+        varlinkctl call ./resolver io.systemd.Resolve.ResolveHostname '{{"name": "secret-by-link.test"}}'
+        env INPUT_RUN=true INPUT_FENCE-PATH=fence node fence/action/main.mjs
         setsid sh -c 'until curl -s http://{OTHER}/; do sleep 1; done' >/dev/null 2>&1 &"#
     );
     let log = short_job(&machine, "INPUT_LOCKDOWN=true", &step).prints("hello from allowed.test");
@@ -135,8 +139,13 @@ fn a_lockdown_leaves_a_step_no_way_to_root_or_to_the_runners_exemption_and_ends_
         !log.stdout.contains("ESCAPED") && !log.stdout.contains("no_lockdown"),
         "{log}"
     );
-    assert_eq!(other.seen().len(), 0);
-    job(&machine, "sudo -n true && docker ps").succeeds();
+    log.prints("lockdown has taken the sudo");
+    assert_eq!((other.seen().len(), machine.dns().asked("secret")), (0, 0));
+    job(
+        &machine,
+        "sudo -n true && docker ps && resolvectl query other.test",
+    )
+    .succeeds();
 }
 
 #[test]
@@ -147,6 +156,14 @@ fn a_fence_that_a_step_removes_or_kills_fails_the_job() {
     clean
         .prints("## fence: nothing denied, 0 hosts reached\n")
         .prints("could remove the fence");
+    let mistake = short_job(&machine, "INPUT_PRESETS=gitbub", "true").exits(125);
+    assert!(
+        mistake
+            .stdout
+            .starts_with("::error title=fence::cannot fence the job: ")
+            && mistake.stdout.contains("gitbub"),
+        "{mistake}"
+    );
     let root = "sudo env -u SUDO_UID";
     let run = format!("set -- $({root} fence ps | tail -1)");
     for removal in [

@@ -37,6 +37,8 @@ fn machine_with(engine: &str) -> (Machine, Log<Request>) {
 #[test]
 fn docker_is_covered_on_each_kind_of_network_and_in_builds_and_pulls() {
     let (machine, other) = machine_with("docker");
+    // A published DNS port must not make the engine pass for the host's resolver.
+    machine.run("docker run --detach --name dns --publish 127.0.0.9:53:53/udp my-image sleep 600");
     let fence = attach(&machine, HOST_FLAGS);
     machine.run("docker network create covered");
     for network in ["bridge", "covered", "host"] {
@@ -60,7 +62,7 @@ fn docker_is_covered_on_each_kind_of_network_and_in_builds_and_pulls() {
         .run()
         .fails();
     let receipt = detach(fence);
-    machine.run("docker rm on-bridge on-covered on-host");
+    machine.run("docker rm --force dns on-bridge on-covered on-host");
 
     assert_eq!((machine.dns().asked("secret"), other.seen().len()), (0, 0));
     for network in ["bridge", "covered", "host"] {
@@ -236,6 +238,11 @@ fn an_audit_breaks_nothing_and_credits_each_lookup_to_its_asker() {
     inside(&machine, "system.slice", "curl -fsS http://from-unit.test/").prints("hello");
     let receipt = detach(fence);
     machine.run("docker rm --force peer asker");
+    let policy = machine.run("fence suggest /tmp/attached.json");
+    assert!(
+        policy.contains("from-container.test") && !policy.contains("172."),
+        "{policy}"
+    );
     for row in receipt.json["denials"].as_array().unwrap() {
         match row["host"].as_str() {
             Some("from-unit.test") => assert_eq!(row["command"][0], "curl"),
@@ -290,4 +297,32 @@ fn the_recipes_fence_a_host_and_the_jobs_of_a_gitlab_runner_on_it() {
         denials.contains(r#""container":"job""#) && denials.contains("session-"),
         "{denials}"
     );
+}
+
+#[test]
+fn a_name_follows_its_container_from_network_to_network() {
+    let (machine, _) = machine_with("docker");
+    let fence = attach(&machine, HOST_FLAGS);
+    let serve = |name| {
+        format!(
+            "docker run --detach --name {name} --hostname {name} --network moving my-image httpd -f -h /etc"
+        )
+    };
+    let fetch = "docker exec app wget -qO- http://db/hostname";
+    machine.run(format!(
+        "docker network create moving; {}; docker run --detach --name app my-image sleep 600",
+        serve("db")
+    ));
+    assert_eq!(
+        machine.run(format!("docker network connect moving app; {fetch}")),
+        "db"
+    );
+    // The stranger gets the address that db had.
+    machine.run(format!(
+        "docker network disconnect moving db; {}; docker network connect moving db",
+        serve("stranger")
+    ));
+    assert_eq!(machine.run(fetch), "db");
+    machine.run("docker rm --force db app stranger");
+    assert_eq!(detach(fence).refusals(), 0);
 }

@@ -2,14 +2,15 @@
 
 use std::env;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use fence_core::receipt::{Exit, Limit, limits};
 
 use super::guard::Record;
 use super::inputs::{Inputs, flag};
+use super::lockdown::Lockdown;
 use super::step_files::StepFile;
 use crate::record::{self, Finished};
 use crate::supervisor::{Conclusion, FAILURE, Outcome};
@@ -32,11 +33,20 @@ pub fn start(inputs: &Inputs, runner: u32, directory: &Path) -> Result<()> {
     let lockdown = inputs.lockdown.and_then(|it| it.to_possible_value());
     guard.args(lockdown.map(|it| flag("--lockdown", it.get_name())));
     guard.args(inputs.policy_flags(directory)?);
-    let status = guard.stdin(Stdio::null()).status();
-    ensure!(
-        status.is_ok_and(|status| status.success()),
-        "cannot fence the job: see the log above. It takes a runner whose user may sudo without a password, and a job without `container:`"
-    );
+    const NEEDS: &str = "cannot fence the job, which takes a user who may sudo without a password, and no `container:`";
+    let Output { status, stderr, .. } = guard.output().context(NEEDS)?;
+    let messages = String::from_utf8_lossy(&stderr);
+    if !status.success() {
+        let cause = messages.replace("fence: ", "");
+        match messages.contains("fence: ") {
+            true => bail!("cannot fence the job: {}", cause.trim()),
+            false if Lockdown::is_in_force() => {
+                bail!("an earlier step has fenced this job already")
+            }
+            false => bail!("{NEEDS}: {}", cause.trim()),
+        }
+    }
+    eprint!("{messages}");
     StepFile::open("GITHUB_STATE")?.set("binary", program.display())?;
     let mut outputs = StepFile::open("GITHUB_OUTPUT")?;
     outputs.set("receipt", record.receipt().display())?;

@@ -9,6 +9,7 @@ use clap::Parser;
 use super::run::{self, FenceArgs, print_summary};
 use crate::action::script::Script;
 use crate::action::{Inputs, Lockdown, guard, job};
+use crate::os::streams::warn;
 use crate::report;
 use crate::supervisor::FAILURE;
 
@@ -51,8 +52,14 @@ struct Run {
 
 /// Reports a failure as an annotation.
 pub fn run(step: Step) -> ExitCode {
+    // The step that starts the guard makes the annotation from its messages.
+    let is_guard = matches!(step, Step::Guard { .. });
     take(step).unwrap_or_else(|error| {
-        eprint!("{}", report::error_annotation(&format!("{error:#}")));
+        let text = format!("{error:#}").replace('\n', " ");
+        match is_guard {
+            true => warn(&text),
+            false => eprint!("{}", report::error_annotation(&text)),
+        }
         FAILURE.into()
     })
 }
@@ -69,7 +76,12 @@ fn take(step: Step) -> Result<ExitCode> {
                 return job::start(&inputs, runner, &directory).map(|()| ExitCode::SUCCESS);
             };
             let script = Script::prepare(script, &inputs, &directory, protect)?;
-            let status = run::run(Run::try_parse_from(&script.arguments)?.args)?;
+            let status = run::run(Run::try_parse_from(&script.arguments)?.args).map_err(|error| {
+                match Lockdown::is_in_force() {
+                    true => error.context("an earlier step's lockdown has taken the sudo that 'run' needs: use a plain `run:` step, which is fenced already"),
+                    false => error,
+                }
+            })?;
             script.finish().map(|()| status)
         }
         Step::Post { runner } => {

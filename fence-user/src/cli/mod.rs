@@ -22,6 +22,7 @@ use anyhow::ensure;
 use clap::{Parser, Subcommand};
 
 use crate::os::identity::TargetUser;
+use crate::os::streams::warn;
 use crate::supervisor::FAILURE;
 
 /// Run a command that can reach only the listed hosts, and get a receipt.
@@ -101,9 +102,17 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
             | Command::Action(_)
     );
     if !needs_root {
-        TargetUser::find(None)?
-            .map(TargetUser::assume)
-            .transpose()?;
+        let user = TargetUser::find(None)?;
+        let controls_runs = matches!(
+            command,
+            Command::Ps | Command::Reload(_) | Command::Allow(_)
+        );
+        if user.is_some() && controls_runs && !fence_helper::attachments().is_empty() {
+            warn(
+                "plain sudo shows only your own runs; for root's attached fences, use `sudo env -u SUDO_UID fence …`",
+            );
+        }
+        user.map(TargetUser::assume).transpose()?;
     }
     match command {
         Command::Run(args) => run::run(args),

@@ -12,10 +12,18 @@ use super::readiness::Readiness;
 
 /// A task that calls `follow` once, and again whenever this host gains or loses an address.
 pub fn watch_addresses(follow: impl Fn()) -> std::io::Result<impl Future<Output = ()>> {
+    watch(libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR, follow)
+}
+
+/// The same, whenever a network interface comes, goes or changes.
+pub fn watch_links(follow: impl Fn()) -> std::io::Result<impl Future<Output = ()>> {
+    watch(libc::RTMGRP_LINK, follow)
+}
+
+fn watch(groups: i32, follow: impl Fn()) -> std::io::Result<impl Future<Output = ()>> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
-    let groups = (libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR) as u32;
-    bind(&socket, &SocketAddrNetlink::new(0, groups))?;
+    bind(&socket, &SocketAddrNetlink::new(0, groups as u32))?;
     let watch = Readiness::new(&socket)?;
     Ok(async move {
         loop {

@@ -17,7 +17,7 @@ use nix::sys::signal::Signal;
 use procfs::process::Process;
 
 use super::ci_job::CiJob;
-use super::containers;
+use super::containers::{self, Directory};
 use super::fence::{Fence, Installed};
 use super::limits::security_hooks;
 use super::options::{FAILURE, Options, Outcome, ensure_not_fenced, raise_file_limit};
@@ -38,14 +38,6 @@ use crate::target::{
     self, NSCD_SOCKETS, NameService, RESOLVED_SOCKET, Remaining, Resolvers, Selection,
 };
 use crate::workspace::ListedSockets;
-
-/// The program that filters packet sockets runs for every new socket of the machine, so it is loaded
-/// only where one of these shows a container engine.
-const ENGINES: [&str; 3] = [
-    "/run/docker.sock",
-    "/run/containerd/containerd.sock",
-    "/usr/bin/podman",
-];
 
 /// How often to check that the cgroups still exist. The kernel has no event for their removal.
 const CGROUP_POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -93,6 +85,7 @@ pub fn attach(
 
     let mut spared = vec![(std::process::id(), Process::myself()?.stat()?.starttime)];
     spared.extend(job.iter().flat_map(|job| &job.spared));
+    let filter_packet_sockets = containers::has_engine();
     let name_service = NameService::of(followed.files());
     let switches = protocol::Options {
         audit,
@@ -107,7 +100,7 @@ pub fn attach(
                 coverage: coverage.clone(),
                 spared,
                 wake_at_exec: job.is_some(),
-                filter_packet_sockets: ENGINES.iter().any(|path| Path::new(path).exists()),
+                filter_packet_sockets,
             },
         },
         &[],
@@ -165,7 +158,16 @@ pub fn attach(
 
     let ending = run_tasks(async {
         let remaining = Remaining::of(&selected);
-        containers::follow(&fence, inspector, stub.control()?, coverage.is_host)?;
+        let unfiltered = limits::packet_sockets("no container engine was found at the start");
+        let mut container_limits = vec![limits::containers()];
+        container_limits.extend((!filter_packet_sockets).then_some(unfiltered));
+        let directory = Directory::new(
+            Rc::clone(&fence),
+            inspector,
+            coverage.is_host,
+            container_limits,
+        );
+        containers::follow(directory, stub.control()?)?;
         helper.send(&Request::Attach, &[])?;
         let packet_failure = loop {
             if let Reply::Attached(failure) = helper.receive()?.0 {
@@ -176,10 +178,10 @@ pub fn attach(
             fence.record(|log| log.recorder.announce(limits::packet_sockets(&why)));
         }
         fence.serve(&mut stub)?;
-        let how = if no_detach {
-            "`fence detach`"
-        } else {
-            "SIGTERM or Ctrl-C"
+        let how = match (&job, no_detach) {
+            (Some(_), _) => "the end of the job",
+            (None, true) => "`fence detach`",
+            (None, false) => "SIGTERM or Ctrl-C",
         };
         let notice = format!("attached to {subject} as run {id}; {how} detaches");
         let description = Description {

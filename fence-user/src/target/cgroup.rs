@@ -51,7 +51,7 @@ impl Target {
         })?;
         ensure!(
             directory != hierarchy.mount_point && directory.join("cgroup.type").exists(),
-            "that is the root cgroup, which holds the whole system: name a service's or a container's own, or use --host"
+            "that is the root cgroup, which holds the whole system: name a service's or a container's own (only --host covers it all)"
         );
         Ok(directory)
     }

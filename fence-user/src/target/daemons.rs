@@ -83,7 +83,8 @@ pub struct Resolvers {
 }
 
 impl Resolvers {
-    /// Finds the well-known resolver units, and any cgroup that listens on port 53 now. One that
+    /// Finds the well-known resolver units, and any cgroup that listens on port 53 now: on a whole
+    /// host, only at an address of `resolv.conf`. One that
     /// starts to listen later does not count, or any service could exempt itself.
     pub fn find(coverage: &Coverage, config: &ResolvConf) -> Result<Self> {
         let listeners = netlink::sockets::list(Transport::Udp, Some(DNS_PORT)).unwrap_or_default();
@@ -113,7 +114,9 @@ impl Resolvers {
             directories.extend(RESOLVER_UNITS.map(|unit| slice.join(unit)));
             let is_resolver = |directory: &PathBuf| {
                 let id = cgroup::id(directory);
-                listeners.iter().any(|socket| socket.cgroup == id)
+                listeners.iter().any(|socket| socket.cgroup == id && (!coverage.is_host || is_asked(socket.local)))
+ // Docker only holds the port for a container, and pulls images for anyone.
+ && !directory.ends_with("docker.service")
                     || RESOLVER_UNITS.iter().any(|unit| directory.ends_with(unit))
             };
             let below = cgroup::subtree(target).into_iter();

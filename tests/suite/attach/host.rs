@@ -89,6 +89,10 @@ s.sendall(struct.pack("I", len(request)) + request); assert b"Applied" in s.recv
         .by(Who::Root)
         .run()
         .prints("attached to the host");
+    lab.fence("ps")
+        .by(Who::Sudo)
+        .run()
+        .says("sudo env -u SUDO_UID");
     lab.fence(format!("detach {id}"))
         .by(Who::Root)
         .run()

@@ -1,13 +1,13 @@
 //! The covered containers that are running: their names, and the addresses that are open for them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use fence_core::receipt::limits;
+use fence_core::receipt::Limit;
 use fence_helper::inspector::{ContainerId, Inspector};
 use ipnet::IpNet;
 use tokio::sync::Notify;
@@ -17,34 +17,41 @@ use super::inspection::Inspection;
 use crate::os::{clock, interfaces};
 use crate::supervisor::fence::Fence;
 
-/// A container can join a network at any time, so a name that none has makes fence ask again. That
-/// happens at most once in this long for each container that there is.
-const REFRESH_PAUSE: Duration = Duration::from_secs(2);
-
-pub(super) struct Directory {
+pub struct Directory {
     pub fence: Rc<Fence>,
     pub inspector: Rc<Inspector>,
     /// Wakes the lookups that wait for an engine.
     pub inspected: Notify,
-    is_host: bool,
+    pub is_host: bool,
+    /// Recorded once there is a container.
+    limits: Vec<Limit>,
     containers: RefCell<HashMap<ContainerId, Container>>,
+    /// When a network interface last came or went, as one does when a container joins or leaves a network.
+    pub links_changed: Cell<Duration>,
 }
 
 struct Container {
     cgroup: PathBuf,
     inspection: Option<Inspection>,
-    /// When its engine last answered or failed. `None` while it is being asked.
+    /// When its engine was last asked. `None` until that has answered or failed.
     inspected: Option<Duration>,
 }
 
 impl Directory {
-    pub fn new(fence: Rc<Fence>, inspector: Rc<Inspector>, is_host: bool) -> Rc<Self> {
+    pub fn new(
+        fence: Rc<Fence>,
+        inspector: Rc<Inspector>,
+        is_host: bool,
+        limits: Vec<Limit>,
+    ) -> Rc<Self> {
         Rc::new(Self {
             fence,
             inspector,
             inspected: Notify::new(),
             is_host,
+            limits,
             containers: RefCell::default(),
+            links_changed: Cell::default(),
         })
     }
 
@@ -61,7 +68,9 @@ impl Directory {
                 inspected: None,
             };
             self.containers.borrow_mut().insert(id.clone(), container);
-            (self.fence).record(|log| log.recorder.limit(limits::containers()));
+            for limit in &self.limits {
+                (self.fence).record(|log| log.recorder.limit(limit.clone()));
+            }
             spawn_local(Rc::clone(self).inspect(id));
         }
     }
@@ -79,16 +88,12 @@ impl Directory {
         }
     }
 
-    /// Asks again about the containers whose details were old at `time`.
+    /// Asks again about the containers whose details may have been out of date at `time`.
     pub fn refresh(self: &Rc<Self>, time: Duration) {
         let mut containers = self.containers.borrow_mut();
-        let pause = REFRESH_PAUSE * containers.len() as u32;
+        let valid_from = time.min(self.links_changed.get());
         for (id, container) in containers.iter_mut() {
-            if container
-                .inspected
-                .take_if(|at| *at + pause < time)
-                .is_some()
-            {
+            if container.inspected.take_if(|at| *at < valid_from).is_some() {
                 spawn_local(Rc::clone(self).inspect(id.clone()));
             }
         }
@@ -125,6 +130,7 @@ impl Directory {
     }
 
     async fn inspect(self: Rc<Self>, id: ContainerId) {
+        let asked = clock::monotonic();
         let inspection = (Inspection::of(&id, &self.inspector).await)
             .inspect_err(|error| tracing::debug!("cannot inspect {}: {error:#}", id.digits))
             .ok();
@@ -136,7 +142,7 @@ impl Directory {
         });
         if let Some(container) = self.containers.borrow_mut().get_mut(&id) {
             container.inspection = inspection.or(container.inspection.take());
-            container.inspected = Some(clock::monotonic());
+            container.inspected = Some(asked);
         }
         self.open_addresses();
         self.inspected.notify_waiters();

@@ -16,6 +16,9 @@ use super::directory::Directory;
 use crate::dns::{self, Answer, Handler, Outcome, Question, Sockets, Subject};
 use crate::supervisor::fence::Fence;
 
+/// How long an audit may delay an answer to learn whether the name is a container's.
+const AUDIT_WAIT: Duration = Duration::from_secs(2);
+
 pub(super) struct NamespaceLookups {
     pub directory: Rc<Directory>,
     pub sockets: Sockets,
@@ -51,15 +54,12 @@ impl Handler for NamespaceLookups {
         if server.is_some() && question.is_forwarded_for_service() {
             return Outcome::Later;
         }
+        if !self.fence().is_audit() && self.must_wait(question, who) {
+            return Outcome::Held;
+        }
         let addresses = self.containers_named(question, who);
         if !addresses.is_empty() {
             return Outcome::Now(question.answer_with(&addresses));
-        }
-        if !self.fence().is_audit() && self.may_name_container(question, who) {
-            self.directory.refresh(Duration::from_nanos(who.time));
-            if self.directory.is_waiting() {
-                return Outcome::Held;
-            }
         }
         self.fence().answer_now(question, who)
     }
@@ -76,6 +76,13 @@ impl Handler for NamespaceLookups {
         let answer = dns::ask_from(&self.sockets, server, question).await;
         drop(forwarding);
         let answer = answer.unwrap_or(Answer::empty(ResponseCode::ServFail));
+        let is_short = name.as_ref().is_some_and(HostName::is_short);
+        let settled = async {
+            while is_short && self.must_wait(question, who) {
+                self.directory.inspected.notified().await;
+            }
+        };
+        let _ = tokio::time::timeout(AUDIT_WAIT, settled).await;
         if !self.containers_named(question, who).is_empty() {
             return answer;
         }
@@ -115,6 +122,16 @@ impl NamespaceLookups {
         known.map_or(Vec::new(), |(name, asker)| {
             self.directory.addresses(name.as_str(), &asker)
         })
+    }
+
+    /// Asks the engines for any details that this lookup needs, and returns whether some have yet to come.
+    fn must_wait(&self, question: &Question, who: ProcessStamp) -> bool {
+        self.directory.catch_up();
+        if !self.may_name_container(question, who) {
+            return false;
+        }
+        self.directory.refresh(Duration::from_nanos(who.time));
+        self.directory.is_waiting()
     }
 
     /// Whether a lookup is worth delaying until the engines have answered. That of a listed host is not.

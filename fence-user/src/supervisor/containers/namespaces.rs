@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use fence_common::table::Control;
 use fence_core::receipt::limits;
-use fence_helper::inspector::{Inspector, SocketKind};
+use fence_helper::inspector::SocketKind;
 use fence_helper::socket::Transport;
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::{MissedTickBehavior, interval};
@@ -19,8 +19,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::directory::Directory;
 use super::lookups::NamespaceLookups;
 use crate::dns::{Sockets, Stub};
-use crate::os::interfaces;
-use crate::supervisor::fence::Fence;
+use crate::os::{clock, interfaces};
 
 /// The resolver's sockets keep a namespace alive, so this often it is checked for processes.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -42,14 +41,12 @@ struct Namespace {
 }
 
 /// Serves the namespaces and containers that exist, and starts a task that follows their changes.
-pub fn follow(
-    fence: &Rc<Fence>,
-    inspector: Rc<Inspector>,
-    control: Control,
-    is_host: bool,
-) -> Result<()> {
-    let directory = Directory::new(Rc::clone(fence), inspector, is_host);
-    if is_host {
+pub fn follow(directory: Rc<Directory>, control: Control) -> Result<()> {
+    let watcher = Rc::clone(&directory);
+    spawn_local(interfaces::watch_links(move || {
+        watcher.links_changed.set(clock::monotonic())
+    })?);
+    if directory.is_host {
         let directory = Rc::clone(&directory);
         spawn_local(interfaces::watch_addresses(move || {
             directory.open_addresses()
@@ -144,6 +141,10 @@ impl Namespaces {
 
     fn sweep(&mut self) {
         self.directory.remove_stopped();
+        // Under `--host` the bridges are open, so details matter only at a lookup.
+        if !self.directory.is_host {
+            self.directory.refresh(clock::monotonic());
+        }
         let Ok(in_use) = self.directory.inspector.namespaces() else {
             return;
         };

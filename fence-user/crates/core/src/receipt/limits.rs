@@ -68,7 +68,7 @@ pub fn fence_removed() -> Limit {
 pub fn ci_runner() -> Limit {
     Limit::new(
         "ci_runner",
-        "The runner's own processes were not fenced, nor was anything before the action's step. A step could send data through its log and outputs, change the runner's files, and tamper with the report of the post step.",
+        "The runner's own processes were not fenced, nor was anything before the action's step. What a step's own `fence run` refused is only in that run's receipt. A step could send data through its log and outputs, change the runner's files, and tamper with the report of the post step.",
     )
 }
 

@@ -110,6 +110,11 @@ fn already_allowed(receipt: &Receipt, ruleset: &Ruleset) -> Vec<Need> {
                 None => continue,
             }
         }
+        // An attachment reaches its containers with no rule, and their addresses change.
+        let is_nameless = row.host.is_none() && receipt.run.attached_to.is_some();
+        if is_nameless && on_port(&target).is_err() {
+            continue;
+        }
         let at_address = decide(ruleset, &target, row.address).on(row.protocol, row.port);
         if is_denied(&target, row.port)
             || at_address.is_err_and(|refusal| refusal.is_by_deny_rule())

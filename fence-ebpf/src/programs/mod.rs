@@ -5,6 +5,7 @@
 
 mod address_hooks;
 mod call;
+mod commands;
 mod coverage;
 mod discovery;
 mod egress;

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fence_core::receipt::limits;
-use fence_helper::cgroup::Coverage;
 use fence_helper::channel::readable;
+use fence_helper::coverage::Coverage;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use rustix::process::{self, Pid, WaitOptions};

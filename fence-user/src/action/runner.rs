@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fence_helper::cgroup::{self, Coverage, Hierarchy};
+use fence_helper::cgroup::{self, Hierarchy};
 use fence_helper::channel::readable;
+use fence_helper::coverage::Coverage;
 use fence_helper::inspector::step_of;
 use nix::unistd::{Uid, User};
 use procfs::process::Process;

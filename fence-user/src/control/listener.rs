@@ -5,7 +5,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::Duration;
 
-use fence_helper::cgroup::Coverage;
+use fence_helper::coverage::Coverage;
 use fence_helper::protocol::RunId;
 
 use super::peer::unfenced_peer;

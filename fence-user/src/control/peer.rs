@@ -3,7 +3,8 @@
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use fence_helper::cgroup::{self, Coverage, Hierarchy};
+use fence_helper::cgroup::{self, Hierarchy};
+use fence_helper::coverage::Coverage;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::Uid;
 

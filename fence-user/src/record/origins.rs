@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use fence_common::coverage::{CgroupId, NewCgroup};
 use fence_core::receipt::Origin;
-use fence_helper::cgroup::{self, Coverage};
+use fence_helper::cgroup;
+use fence_helper::coverage::Coverage;
 use fence_helper::inspector::{ContainerId, Engine};
 
 /// Events can arrive after their cgroup is gone, so this many of the newest are always kept.

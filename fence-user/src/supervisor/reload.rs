@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use fence_core::policy::{Policy, PolicySummary, Rule, parse_grant};
 use fence_core::receipt::{GrantedBy, Mode, limits};
-use fence_helper::cgroup::Coverage;
+use fence_helper::coverage::Coverage;
 
 use super::fence::Fence;
 use super::file_reader::FileReader;

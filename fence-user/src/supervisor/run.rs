@@ -8,7 +8,8 @@ use anyhow::Result;
 use fence_common::table::ProcessStamp;
 use fence_core::printable::printable;
 use fence_core::receipt::{CommandLine, Dns, Exit, limits};
-use fence_helper::cgroup::{self, Coverage};
+use fence_helper::cgroup;
+use fence_helper::coverage::Coverage;
 use fence_helper::protocol;
 use tokio::task::spawn_local;
 

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context as _, Result};
-use fence_helper::cgroup::{self, Coverage};
+use fence_helper::cgroup;
+use fence_helper::coverage::Coverage;
 use nix::sched::{CloneFlags, setns};
 
 use super::cgroup::Target;

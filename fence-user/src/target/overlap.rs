@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use fence_helper::Attached;
-use fence_helper::cgroup::Coverage;
+use fence_helper::coverage::Coverage;
 
 use super::words::describe;
 use crate::os::streams::warn;

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use fence_helper::cgroup::{self, Coverage, Hierarchy};
+use fence_helper::cgroup::{self, Hierarchy};
+use fence_helper::coverage::Coverage;
 
 use super::cgroup::Target;
 use super::overlap;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use fence_helper::cgroup::Coverage;
+use fence_helper::coverage::Coverage;
 
 pub fn describe(coverage: &Coverage) -> String {
     match coverage.is_host {

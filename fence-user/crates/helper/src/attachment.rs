@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use anyhow::{Result, ensure};
 use fence_common::socket::Status;
 
-use crate::cgroup::Coverage;
 use crate::connections;
+use crate::coverage::Coverage;
 use crate::ebpf::{Hook, Programs, Resetter, Subject, security};
 use crate::protocol::{Attach, Loaded, Options, Reply, Request, RunId, UnixGuard};
 use crate::registry::{self, Entry};

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, Shutdown};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use crate::cgroup::Coverage;
+use crate::coverage::Coverage;
 use crate::ebpf::Resetter;
 
 /// Disconnects every refused connection that a covered process holds. Returns false if the

@@ -16,8 +16,9 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::{self, Coverage, Hierarchy};
+use crate::cgroup::{self, Hierarchy};
 use crate::channel::{self, Channel, MAX_FDS};
+use crate::coverage::Coverage;
 use crate::socket::{Transport, enlarge_receive_buffer};
 
 /// The whole of `inspect` would give away the container's environment.

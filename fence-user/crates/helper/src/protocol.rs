@@ -1,18 +1,16 @@
 //! The messages between the supervisor and the helper.
 
 use std::ffi::OsString;
-use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::Coverage;
+use crate::coverage::Coverage;
+pub use crate::run_id::RunId;
 
 /// The name prefix of the abstract socket on which a supervisor waits for its helper.
 pub const SOCKET_PREFIX: &str = "fence/helper/";
 /// The helper and the supervisor must have the same version.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-const MAX_ID_LEN: usize = 32;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
@@ -109,49 +107,4 @@ pub enum UnixGuard {
     Absent,
     /// The kernel seems to support filtering, but loading or attaching failed.
     Failed(String),
-}
-
-/// Identifies a run. It is validated to be safe as the name of a file and of a cgroup.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct RunId(String);
-
-impl TryFrom<String> for RunId {
-    type Error = anyhow::Error;
-
-    fn try_from(text: String) -> anyhow::Result<Self> {
-        let is_legal = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'z' | b'-');
-        anyhow::ensure!(
-            (1..=MAX_ID_LEN).contains(&text.len()) && text.bytes().all(is_legal),
-            "a run id is up to {MAX_ID_LEN} digits, lower-case letters and hyphens; `fence ps` lists them"
-        );
-        Ok(Self(text))
-    }
-}
-
-impl FromStr for RunId {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> anyhow::Result<Self> {
-        text.to_owned().try_into()
-    }
-}
-
-impl fmt::Display for RunId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_id_is_never_a_path() {
-        for text in ["", "..", "a/b", "A", "a\n", &"a".repeat(33)] {
-            assert!(text.parse::<RunId>().is_err(), "{text:?}");
-            assert!(serde_json::from_value::<RunId>(text.into()).is_err());
-        }
-    }
 }

@@ -18,8 +18,9 @@ use rustix::fs::CWD;
 use rustix::mount::{OpenTreeFlags, open_tree};
 use serde::{Deserialize, Serialize};
 
+use crate::cgroup::JOB_PREFIX;
 use crate::cgroup::placement::{self, Placement};
-use crate::cgroup::{Coverage, JOB_PREFIX};
+use crate::coverage::Coverage;
 use crate::ebpf::btf::{self, KernelLayout};
 use crate::ebpf::{Attachment, Hook};
 use crate::mount_table;

@@ -4,8 +4,8 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::Result;
 
-use crate::cgroup::Coverage;
 use crate::channel::{Channel, readable};
+use crate::coverage::Coverage;
 use crate::ebpf::{Programs, Resetter};
 use crate::protocol::{Loaded, Options, Reply, Request};
 use crate::{connections, netlink};

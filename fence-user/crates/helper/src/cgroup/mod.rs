@@ -1,6 +1,5 @@
 //! Finding cgroups, and the processes in them.
 
-mod coverage;
 pub(crate) mod placement;
 
 use std::fs;
@@ -8,8 +7,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-
-pub use coverage::Coverage;
 
 /// A job's cgroup is named with this prefix followed by the run id.
 pub const JOB_PREFIX: &str = "fence-";
@@ -65,7 +62,7 @@ pub fn is_in_job(cgroup: &Path) -> bool {
     cgroup
         .iter()
         .filter_map(id)
-        .any(|_: crate::protocol::RunId| true)
+        .any(|_: crate::run_id::RunId| true)
 }
 
 /// `directory` and the cgroups below it, deepest first.

@@ -9,6 +9,8 @@ use fence_common::coverage::{MAX_DEPTH, MAX_NAME, MAX_NODES, Node, NodeKey};
 use fence_common::table::padded;
 use serde::{Deserialize, Serialize};
 
+use crate::cgroup;
+
 /// Each path is a cgroup's directory, and stands for the cgroups below it too. It keeps its meaning
 /// if the cgroup is removed and made again, as long as `cgroup` remains.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,9 +82,9 @@ impl Coverage {
     }
 
     pub fn processes(&self) -> Vec<i32> {
-        let cgroups = self.targets().iter().flat_map(|top| super::subtree(top));
+        let cgroups = self.targets().iter().flat_map(|top| cgroup::subtree(top));
         let covered = cgroups.filter(|directory| self.covers(directory));
-        covered.flat_map(|it| super::members(&it)).collect()
+        covered.flat_map(|it| cgroup::members(&it)).collect()
     }
 
     /// Whether the programs see processes that they must leave alone.

@@ -219,8 +219,8 @@ fn bg_lets_a_stopped_job_finish_behind_the_shell() {
         terminal.expect("up");
         terminal.press(Terminal::CTRL_Z);
         terminal.expect("Stopped");
-        terminal.type_line("job=$(jobs -p); bg; touch go; wait -f $job; echo status $?");
-        terminal.expect("status 6");
+        terminal.type_line("bg; touch go");
+        terminal.expect("Exit 6");
     });
 }
 

@@ -157,6 +157,8 @@ pub type UnixName = [u8; 128];
 pub const STUB_PORTS: usize = 8;
 /// The offset of the proxy's TCP port among those ports. Over TCP the resolver uses only the first.
 pub const PROXY_SLOT: u16 = 1;
+/// The offset of the first route's TCP port. The others follow it.
+pub const ROUTE_SLOT: u16 = PROXY_SLOT + 1;
 
 /// What the supervisor tells the programs while they run.
 #[repr(C)]
@@ -172,7 +174,8 @@ pub struct Control {
     pub stub_v6: u16,
     /// The ports on which the job accepts inbound traffic from the network.
     pub listen: ClassId,
-    pub zero: u32,
+    /// How many ports, from [`ROUTE_SLOT`] on, serve the routes of `secrets` and `repos`.
+    pub route_ports: u32,
     /// The servers of `resolv.conf`.
     pub name_servers: [Address; 4],
 }

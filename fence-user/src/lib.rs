@@ -2,9 +2,11 @@
 
 mod action;
 mod cli;
+mod codex;
 mod control;
 mod demo;
 mod dns;
+mod gateway;
 mod git_check;
 mod helper;
 mod jail;
@@ -32,4 +34,6 @@ pub fn command_line() -> clap::Command {
 pub mod fuzzing {
     pub use fence_core::policy::parse_rule;
     pub use fence_helper::btf::KernelLayout as BtfFacts;
+
+    pub use crate::gateway::{fuzz_frames, fuzz_push};
 }

@@ -31,6 +31,8 @@ pub enum Task {
     Connect,
     /// Look up a name that has not been looked up yet.
     Pin,
+    /// Have curl fetch a small file below `$URL`, on a connection that is open already.
+    FirstByte,
 }
 
 impl Task {
@@ -60,6 +62,7 @@ fn carry_out(Order { task, times }: Order) -> Result<Vec<f64>> {
             time(times, |_| Ok(TcpStream::connect(peer)?))
         }
         Task::Pin => time(times, |number| look_up(&pin_name(number), ADDRESSES_A_NAME)),
+        Task::FirstByte => first_bytes(times),
     }
 }
 
@@ -82,6 +85,30 @@ fn run(words: &[String]) -> Result<()> {
         .status()?;
     ensure!(status.success(), "`{}` failed: {status}", words.join(" "));
     Ok(())
+}
+
+/// curl takes these times itself. Its first request opens the connection, and is left out.
+fn first_bytes(times: usize) -> Result<Vec<f64>> {
+    let url = format!("{}/small?[0-{times}]", std::env::var("URL")?);
+    let mut curl = Command::new("curl");
+    curl.args([
+        "-fsS",
+        "--fail-early",
+        "-w",
+        "%{stderr}%{time_starttransfer}\n",
+        &url,
+    ]);
+    let output = curl
+        .arg("--oauth2-bearer")
+        .arg(std::env::var("KEY")?)
+        .output()?;
+    let lines = String::from_utf8(output.stderr)?;
+    ensure!(output.status.success(), "curl failed: {lines}");
+    lines
+        .lines()
+        .skip(1)
+        .map(|line| Ok(line.parse()?))
+        .collect()
 }
 
 fn look_up(name: &str, expected: usize) -> Result<()> {

@@ -34,6 +34,11 @@ impl Wrapper {
         ))
     }
 
+    /// Each is `NAME=VALUE`, and they are separated by spaces.
+    pub fn with_variables(self, variables: &str) -> Self {
+        Self([Self::typed(&format!("env {variables}")).0, self.0].concat())
+    }
+
     pub fn around(&self, command: &[&str]) -> Vec<String> {
         let command = command.iter().map(ToString::to_string);
         self.0.iter().cloned().chain(command).collect()

@@ -5,6 +5,7 @@ mod client;
 mod contender;
 mod host;
 mod http;
+mod routes;
 mod scale;
 mod speed;
 mod stage;
@@ -60,6 +61,8 @@ enum Row {
     Idle,
     Million,
     Host,
+    Route,
+    Clone,
 }
 
 fn main() -> Result<()> {
@@ -99,6 +102,8 @@ fn measure(lab: &Lab, row: Row) -> Result<Table> {
         Row::Many => scale::many(lab),
         Row::Idle => scale::idle(lab),
         Row::Host => host::request(lab),
+        Row::Route => routes::first_byte(lab),
+        Row::Clone => routes::clone(lab),
         Row::Million => scale::million(lab),
     }
 }

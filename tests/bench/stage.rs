@@ -108,6 +108,7 @@ fn start_nginx(lab: &Lab) -> Result<()> {
     lab.write("/srv/www/small", "hello\n");
     File::create("/srv/www/bulk")?.set_len(BULK_BYTES)?;
     fs::create_dir_all("/var/lib/nginx")?;
+    let pem = lab.certificate_file(WEB);
     lab.write(
         "/etc/nginx/nginx.conf",
         format!(
@@ -118,7 +119,9 @@ fn start_nginx(lab: &Lab) -> Result<()> {
              http {{
                  access_log off;
                  sendfile on;
-                 server {{ listen {ALLOWED}:80 backlog=4096; root /srv/www; }}
+                 root /srv/www;
+                 server {{ listen {ALLOWED}:80 backlog=4096; }}
+                 server {{ listen {ALLOWED}:443 ssl; ssl_certificate {pem}; ssl_certificate_key {pem}; }}
              }}"
         ),
     );

@@ -21,6 +21,7 @@ mod record;
 mod refused;
 mod reload;
 mod resolver;
+mod routes;
 mod rules;
 mod sealed;
 mod service;

@@ -6,14 +6,16 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::debian::{self, Need, need};
-use crate::{lab, shell};
+use crate::{lab, shell, tools};
 
 const SANDBOX_RUNTIME: &str = "0.0.84";
 const NODE: u32 = 22;
 
 const TOOLS: &[Need] = &[
     need("bubblewrap", "/usr/bin/bwrap"),
+    need("curl", "/usr/bin/curl"),
     need("dnsmasq-base", "/usr/sbin/dnsmasq"),
+    need("git", "/usr/bin/git"),
     need("ripgrep", "/usr/bin/rg"),
     need("socat", "/usr/bin/socat"),
 ];
@@ -21,7 +23,7 @@ const TOOLS: &[Need] = &[
 #[derive(clap::Args)]
 pub struct Args {
     /// Measure only these rows: start, request, download, upload, memory, lookup, rules, many,
-    /// idle, million, host
+    /// idle, million, host, route, clone
     rows: Vec<String>,
     /// Measure this binary instead of a release build of the checkout
     #[arg(long, value_name = "PATH")]
@@ -31,6 +33,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     debian::install(lab::NEEDS)?;
     debian::install(TOOLS)?;
+    let forge = tools::install_forge()?;
     let tools = shell::workspace().join("target/bench");
     let nginx = nginx(&tools.join("nginx"))?;
     let node = node(&tools.join("node"))?;
@@ -51,7 +54,10 @@ pub fn run(args: &Args) -> Result<()> {
         "--config=profile.dev.package.fence-lab.opt-level=2",
         "--config=profile.dev.package.fence-lab.debug-assertions=false",
     ]))?;
-    let mut bench = shell::as_root(&[], built.program("lab-bench")?);
+    let mut bench = shell::as_root(
+        &[("FENCE_LAB_TOOLS", forge.as_os_str())],
+        built.program("lab-bench")?,
+    );
     bench.arg("run").args(&args.rows).arg("--nginx").arg(nginx);
     bench.arg("--fence").arg(fence).arg("--node").arg(node);
     shell::run(bench.arg("--sandbox-runtime").arg(sandbox_runtime))

@@ -1,12 +1,12 @@
-//! The coding agents and package managers that the lab runs, from their makers' packages. They are
-//! unpacked under `target`, and no install script is run.
+//! The coding agents, SDKs and package managers that the lab runs, from their makers' packages, and a
+//! forge from conda-forge. They are unpacked under `target`, and no install script is run.
 
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::shell;
 
@@ -28,44 +28,86 @@ const NPM: [(&str, &str, &str); 6] = [
     ("pnpm", "pnpm@12.30.1", "@pnpm/exe.linux-x64/pnpm"),
 ];
 const PIP: [&str; 2] = ["aider-chat==0.86.2", "uv==0.13.15"];
+/// Apart from the others, since aider pins an old `openai`.
+const SDKS: [&str; 3] = [
+    "anthropic==2.25.0",
+    "google-genai==3.12.0",
+    "openai==3.76.1",
+];
+/// Each is one program, named as its package is.
+const CONDA: [(&str, &str); 2] = [("gitea", "1.25.5"), ("git-lfs", "3.7.1")];
 const AIDER: &str =
     "#!/bin/sh\nPYTHONPATH=/opt/tools/python exec /usr/bin/python3 -m aider \"$@\"\n";
 
 /// Returns the directory that the lab has at `/opt/tools`.
 pub fn install() -> Result<PathBuf> {
     let tools = shell::workspace().join("target/tools");
-    let (versions, wanted) = (tools.join("versions"), format!("{NPM:?}{PIP:?}"));
+    install_agents(&tools)?;
+    if let Err(error) = install_forge() {
+        eprintln!("xtask: the tests that need Gitea will fail: {error:#}");
+    }
+    Ok(tools)
+}
+
+/// Adds Gitea and Git LFS to the lab's tools, and returns their directory.
+pub fn install_forge() -> Result<PathBuf> {
+    let tools = shell::workspace().join("target/tools");
+    fs::create_dir_all(tools.join("bin"))?;
+    for (name, version) in CONDA {
+        let prefix = format!("{name}-{version}");
+        if !tools.join(&prefix).join("bin").exists() {
+            let mut micromamba = Command::new("micromamba");
+            micromamba.args([
+                "create",
+                "--quiet",
+                "--yes",
+                "--no-deps",
+                "--channel=conda-forge",
+            ]);
+            micromamba.arg(format!("{name}={version}")).arg("--prefix");
+            shell::read(micromamba.arg(tools.join(&prefix))).context("put micromamba on PATH")?;
+        }
+        let link = tools.join("bin").join(name);
+        let _ = fs::remove_file(&link);
+        symlink(format!("../{prefix}/bin/{name}"), link)?;
+    }
+    Ok(tools)
+}
+
+fn install_agents(tools: &Path) -> Result<()> {
+    let (versions, wanted) = (tools.join("versions"), format!("{NPM:?}{PIP:?}{SDKS:?}"));
     if fs::read_to_string(&versions).is_ok_and(|installed| installed == wanted) {
-        return Ok(tools);
+        return Ok(());
     }
     eprintln!("xtask: fetching the coding agents");
     if tools.exists() {
-        fs::remove_dir_all(&tools)?;
+        fs::remove_dir_all(tools)?;
     }
     let bin = tools.join("bin");
     fs::create_dir_all(&bin)?;
     let mut npm = Command::new("npm");
     npm.args(["install", "--silent", "--ignore-scripts", "--prefix"])
-        .arg(&tools);
+        .arg(tools);
     shell::run(npm.args(NPM.map(|(_, package, _)| package)))?;
     for (name, _, program) in NPM {
         symlink(Path::new("../node_modules").join(program), bin.join(name))?;
     }
-    let mut pip = Command::new("/usr/bin/python3");
-    pip.args([
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--only-binary=:all:",
-        "--target",
-    ]);
-    shell::run(pip.arg(tools.join("python")).args(PIP))?;
+    for (directory, packages) in [("python", &PIP[..]), ("sdks", &SDKS)] {
+        let mut pip = Command::new("/usr/bin/python3");
+        pip.args([
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--only-binary=:all:",
+            "--target",
+        ]);
+        shell::run(pip.arg(tools.join(directory)).args(packages))?;
+    }
     symlink("../python/bin/uv", bin.join("uv"))?;
     fs::write(bin.join("aider"), AIDER)?;
     shell::run(Command::new("chmod").arg("755").arg(bin.join("aider")))?;
-    fs::write(versions, wanted)?;
-    Ok(tools)
+    Ok(fs::write(versions, wanted)?)
 }
 
 /// The Rust toolchain that builds fence, which the lab has at `/opt/rust`.

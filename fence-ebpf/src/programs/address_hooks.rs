@@ -3,7 +3,7 @@
 use fence_common::address::{TCP, Target, UDP};
 use fence_common::event::{Cause, Tag};
 use fence_common::socket::{SocketState, Status};
-use fence_common::table::{NameId, PROXY_SLOT, PeerKey};
+use fence_common::table::{NameId, PeerKey};
 use fence_common::verdict::{Verdict, decide};
 
 use super::call::{Call, hooks};
@@ -80,7 +80,7 @@ impl<const V6: bool> Call<V6> {
             return refuse_with(ENETUNREACH);
         }
         self.rewrite(&target);
-        if is_tcp && (is_lookup || resolver::slot_of(&target) == Some(PROXY_SLOT.into())) {
+        if is_tcp && (is_lookup || resolver::is_proxy_or_route(&target)) {
             state.status = Status::RESOLVER;
             return PASS;
         }

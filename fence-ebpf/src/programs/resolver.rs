@@ -2,7 +2,7 @@
 
 use fence_common::address::{Address, Target};
 use fence_common::socket::SocketState;
-use fence_common::table::{FlowKey, STUB_PORTS};
+use fence_common::table::{FlowKey, PROXY_SLOT, STUB_PORTS};
 
 use super::maps::{FLOWS, SERVERS, attached, auditing, control};
 use super::packet::Packet;
@@ -46,6 +46,15 @@ fn slot_for(state: &mut SocketState, target: &Target) -> usize {
 pub fn slot_of(target: &Target) -> Option<usize> {
     let slot = usize::from(target.port.wrapping_sub(control()?.stub_port));
     (slot < STUB_PORTS && target.address.is_localhost()).then_some(slot)
+}
+
+/// Whether `target` is the TCP port of the proxy, or of one of the routes that follow it.
+#[inline(always)]
+pub fn is_proxy_or_route(target: &Target) -> bool {
+    control().is_some_and(|control| {
+        let offset = (target.port.wrapping_sub(control.stub_port)).wrapping_sub(PROXY_SLOT);
+        u32::from(offset) <= control.route_ports && target.address.is_localhost()
+    })
 }
 
 /// The server that the socket addressed by way of `slot`, if it has.

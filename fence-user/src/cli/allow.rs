@@ -8,7 +8,7 @@ use fence_core::printable::{printable, shown};
 use nix::unistd::Uid;
 
 use super::live::{confirm, connect};
-use crate::control::Request;
+use crate::control::{Reply, Request};
 use crate::os::streams::{print, warn};
 use crate::policy_files::{UserPolicy, current_context};
 
@@ -44,7 +44,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let context = current_context()?;
 
     // Whatever can be checked comes first, so that a mistake changes neither the run nor the file.
-    run.ask(&Request::CheckGrants(args.rules.clone()))?;
+    if let Reply::Grantable(warnings) = run.ask(&Request::CheckGrants(args.rules.clone()))? {
+        warnings.iter().for_each(|text| warn(text));
+    }
     let file = args.save.then(|| UserPolicy::find(&context)).transpose()?;
     if let Some(file) = &file {
         ensure!(

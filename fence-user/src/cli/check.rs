@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context as _, ensure};
 
 use fence_core::decision::{Environment, Question, Ruleset, Verdict};
-use fence_core::policy::{self, Layer, Policy, Request, Statement, Target, Term};
+use fence_core::policy::{self, Layer, Policy, PolicySummary, Request, Statement, Target, Term};
 use fence_core::printable::{printable, shown};
 use fence_core::receipt::{Mode, Receipt};
 
@@ -38,6 +38,7 @@ struct Subject {
     policy: Policy,
     /// Statements that are not in force, because their file is untrusted or the managed policy is locked.
     withheld: Vec<Statement>,
+    summary: PolicySummary,
 }
 
 impl Subject {
@@ -59,6 +60,7 @@ impl Subject {
         }
         Ok(Self {
             heading,
+            summary: loaded.summary(),
             policy: loaded.policy,
             withheld: loaded.withheld,
         })
@@ -81,6 +83,7 @@ impl Subject {
         }
         Ok(Self {
             heading,
+            summary: run.policy.clone(),
             policy: run.policy.to_policy()?,
             withheld: run.policy.proposed_rules(),
         })
@@ -139,7 +142,9 @@ fn explain(question: &Question, verdict: &Verdict, subject: &Subject) -> anyhow:
                 Target::Network(_) => "--allow-address",
                 _ => "--allow",
             };
-            if subject.policy.locked() {
+            if let Some(route) = subject.summary.route_to(&asked.target) {
+                writeln!(out, "  a route leads there: {}", printable(&route.text))?;
+            } else if subject.policy.locked() {
                 list(&mut out, "the lock sets aside ", &withheld)?;
                 writeln!(
                     out,
@@ -164,7 +169,9 @@ fn in_force(subject: &Subject) -> anyhow::Result<String> {
         .iter()
         .any(|statement| matches!(statement.term, Term::Allow(_)))
     {
-        let what = if subject.policy.listen().is_empty() {
+        let what = if !subject.summary.routes.is_empty() {
+            "direct connections"
+        } else if subject.policy.listen().is_empty() {
             "network"
         } else {
             "outbound connections"

@@ -36,7 +36,11 @@ pub fn run() -> Result<ExitCode> {
     // Setting up a real fence tests the kernel's features more reliably than checking its version.
     let mut limits = None;
     if basics.iter().all(|&passed| passed) {
-        let prepared = Prepared::new(Options::default(), None, Vec::new(), false);
+        let options = Options {
+            without_routes: true,
+            ..Options::default()
+        };
+        let prepared = Prepared::new(options, None, Vec::new(), false);
         let kernel = rustix::system::uname()
             .release()
             .to_string_lossy()

@@ -67,7 +67,7 @@ pub fn main() -> ExitCode {
         }
         _ => {}
     }
-    if let Some(status) = crate::git_check::run_if_git() {
+    if let Some(status) = crate::git_check::run_if_git().or_else(crate::codex::run_if_codex) {
         return status;
     }
     let cli = match Cli::try_parse() {

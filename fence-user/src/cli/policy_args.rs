@@ -64,6 +64,14 @@ pub struct PolicyArgs {
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     hide_env: Vec<String>,
 
+    /// Keep a key outside the job, and add it to the job's requests: ANTHROPIC_API_KEY, '{ env: MY_KEY, url: "https://api.example.com", url_env: MY_URL }'
+    #[arg(long = "secret", value_name = "NAME|{…}")]
+    secrets: Vec<String>,
+
+    /// Let git fetch one repository, or push to some of its branches: '{ url: "https://git.example.com/team/app", push: ["agent/*"] }'
+    #[arg(long = "repo", value_name = "URL|{…}")]
+    repos: Vec<String>,
+
     /// Refuse direct connections, and give the command a local HTTP and SOCKS5 proxy
     #[arg(long)]
     proxy: bool,
@@ -89,6 +97,8 @@ impl PolicyArgs {
             read_only: self.read_only,
             hide: self.hide,
             hide_env: self.hide_env,
+            secrets: self.secrets,
+            repos: self.repos,
             proxy: self.proxy,
             nested: self.nested,
             audit,

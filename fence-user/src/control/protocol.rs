@@ -31,7 +31,8 @@ pub enum Reply {
         warnings: Vec<String>,
     },
     Applied,
-    Grantable,
+    /// With warnings.
+    Grantable(Vec<String>),
     Failed(String),
 }
 

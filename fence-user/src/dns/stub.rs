@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use fence_common::table::{Control, PROXY_SLOT, STUB_PORTS};
+use fence_common::table::{Control, PROXY_SLOT, ROUTE_SLOT, STUB_PORTS};
 use fence_helper::inspector::SocketKind;
 use fence_helper::socket::Transport;
 use rustix::net::sockopt;
@@ -27,18 +27,21 @@ pub struct Stub {
     /// Bound even if the proxy is unused. The hooks let the job connect to this port, so no other
     /// program may get it.
     pub proxy: Vec<std::net::TcpListener>,
+    /// The listeners of each route's port.
+    pub routes: Vec<Vec<std::net::TcpListener>>,
 }
 
 impl Stub {
-    pub fn bind() -> Result<Self> {
+    pub fn bind(routes: usize) -> Result<Self> {
         let has_v6 = std::net::UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
         let taken = |stub: &io::Result<Self>| {
             stub.as_ref()
                 .is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
         };
         // Above the usual range of ephemeral ports, and of those that servers choose.
+        let ports = 61_000..65_500 - u16::try_from(routes)?;
         let attempts =
-            (0..BIND_ATTEMPTS).map(|_| Self::bind_at(fastrand::u16(61_000..65_500), has_v6));
+            (0..BIND_ATTEMPTS).map(|_| Self::bind_at(fastrand::u16(ports.clone()), has_v6, routes));
         let stub = attempts
             .into_iter()
             .find(|stub| !taken(stub))
@@ -46,14 +49,19 @@ impl Stub {
         stub.context("cannot start the resolver on 127.0.0.1: is the loopback interface up?")
     }
 
-    fn bind_at(port: u16, has_v6: bool) -> io::Result<Self> {
+    fn bind_at(port: u16, has_v6: bool, routes: usize) -> io::Result<Self> {
         let mut stub = Self {
             port,
             has_v6,
             datagrams: vec![],
             streams: vec![],
             proxy: vec![],
+            routes: vec![],
         };
+        for port in (port + ROUTE_SLOT..).take(routes) {
+            let bind = |address| std::net::TcpListener::bind((address, port));
+            (stub.routes).push(loopbacks(has_v6).map(bind).collect::<Result<_, _>>()?);
+        }
         for address in loopbacks(has_v6) {
             stub.streams
                 .push(std::net::TcpListener::bind((address, port))?);
@@ -76,6 +84,7 @@ impl Stub {
             datagrams: vec![],
             streams: vec![],
             proxy: vec![],
+            routes: vec![],
         };
         for address in loopbacks(stub.has_v6) {
             let bound = |transport, count| -> io::Result<Vec<OwnedFd>> {
@@ -112,6 +121,7 @@ impl Stub {
         Ok(Control {
             stub_port: self.port,
             stub_v6: self.has_v6.into(),
+            route_ports: self.routes.len() as u32,
             network_namespace: fence_sys::socket::network_namespace(self.datagrams[0].as_fd())?,
             ..bytemuck::Zeroable::zeroed()
         })

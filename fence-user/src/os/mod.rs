@@ -1,5 +1,6 @@
 //! Small operating system utilities, which every other module may use.
 
+pub mod accept;
 pub mod clock;
 pub mod directory;
 pub mod identity;

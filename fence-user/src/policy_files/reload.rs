@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use fence_core::policy::{self, Context, Loaded, Policy, PolicySummary, Request};
+use fence_core::policy::{self, Context, Loaded, Policy, PolicySummary, Request, RouteSummary};
 use fence_core::printable::shown;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,7 @@ pub struct PolicyFiles {
     context: Context,
     /// The policy at the start, for which the jail was built.
     first: Policy,
+    routes: Vec<RouteSummary>,
     in_force: Policy,
     last_read: Option<Policy>,
     /// The files that the jail protects, each with its inode.
@@ -38,6 +39,7 @@ impl PolicyFiles {
             request,
             context,
             first: loaded.policy.clone(),
+            routes: loaded.summary().routes,
             in_force: loaded.policy.clone(),
             last_read: None,
             guarded: guarded.map(|file| (file.clone(), inode(file))).collect(),
@@ -49,11 +51,12 @@ impl PolicyFiles {
         self.ensure_still_trusted(&loaded)?;
         let summary = PolicySummary {
             listen: self.first.listen().texts().collect(),
+            routes: self.routes.clone(),
             ..loaded.summary()
         };
         let mut warnings = loaded.warnings;
         if loaded.policy.needs_restart_after(&self.first) {
-            let text = "changes to files, env, listen, sockets, nested and the proxy take effect only in a new run";
+            let text = "changes to files, env, secrets, repos, listen, sockets, nested and the proxy take effect only in a new run";
             warnings.push(text.into());
         }
         self.last_read = Some(loaded.policy);

@@ -16,10 +16,10 @@ mod socks;
 mod tunnel;
 mod upstream;
 
-pub use destination::{Destination, Host};
+pub use destination::Destination;
 pub use dial::connect;
 pub use failure::Failure;
 pub use policy::{ConnectionPolicy, Outbound, ProxyPolicy};
-pub use server::Proxy;
+pub use server::{Proxy, open_tunnel};
 pub use setup::Setup;
 pub use upstream::{RequestKind, Upstream, Upstreams};

@@ -9,9 +9,9 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_local;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::destination::{Destination, Host, split_port};
+use super::destination::{Destination, split_port};
 use super::failure::Failure;
 use super::head::{self, Request, Response};
 use super::plain::{self, Plain};
@@ -19,6 +19,8 @@ use super::policy::{ConnectionPolicy, Outbound, ProxyPolicy};
 use super::socks;
 use super::tunnel::Flow;
 use super::upstream::{RequestKind, Upstream};
+use crate::os::accept::accept;
+use fence_core::policy::Host;
 
 const MAX_CONNECTIONS: usize = 1024;
 const BUFFER: usize = 32 * 1024;
@@ -72,10 +74,7 @@ impl<G: ProxyPolicy> Proxy<G> {
 
     async fn accept(self: Rc<Self>, listener: TcpListener) {
         loop {
-            let Ok((stream, client)) = listener.accept().await else {
-                sleep(Duration::from_millis(10)).await;
-                continue;
-            };
+            let (stream, client) = accept(&listener).await;
             let Some(caller) = self.policy.caller(client) else {
                 continue;
             };
@@ -227,7 +226,7 @@ impl ProxyRequest {
 }
 
 /// Asks the upstream proxy to connect to `to`. None of the job's data is sent until it has.
-async fn open_tunnel(
+pub async fn open_tunnel(
     via: &Upstream,
     to: &Destination,
     server: &mut BufReader<TcpStream>,

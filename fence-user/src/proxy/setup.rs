@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use fence_core::decision::BlockedProxies;
 use fence_core::net::LOOPBACK;
 
-use super::destination::{Destination, Host};
+use super::destination::Destination;
 use super::upstream::{Exemption, ProxyUrl, Upstream, Upstreams};
+use fence_core::policy::Host;
 use fence_core::policy::Policy;
 
 /// In each list, the first that is set counts.

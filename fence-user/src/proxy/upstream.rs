@@ -8,7 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
-use super::destination::{Destination, Host, split_port};
+use super::destination::{Destination, split_port};
+use fence_core::policy::Host;
 use fence_core::policy::HostName;
 use fence_core::printable::printable;
 

@@ -97,8 +97,8 @@ impl Live {
 /// A denial in one printable line: what, who, why, and what would allow it.
 pub fn denial_line(denial: &Denial, mode: Mode) -> String {
     let verb = match mode {
-        Mode::Enforce => "denied",
-        Mode::Audit => "would deny",
+        Mode::Audit if !denial.kind.is_of_a_route() => "would deny",
+        _ => "denied",
     };
     let fix = match denial.fix.as_deref() {
         Some(fix) => format!("; to allow: {}", printable(fix)),

@@ -20,7 +20,7 @@ use crate::os::clock;
 use fence_core::policy::PolicySummary;
 use fence_core::receipt::{
     Actor, Attempt, Body, CommandLine, Dns, EndedProcess, Endpoint, Exit, Grant, Kind, Limit,
-    Lookup, MAX_ENTRIES, Mode, Origin, Platform, Receipt, RefusedPath, Started, VERSION, add,
+    Lookup, MAX_ENTRIES, Mode, Origin, Platform, Push, Receipt, RefusedPath, Started, VERSION, add,
     to_json,
 };
 use fence_helper::protocol::RunId;
@@ -240,6 +240,10 @@ impl Recorder {
     pub fn granted(&mut self, mut grant: Grant) {
         grant.command = grant.command.map(|it| it.abridged(CONTEXT_BYTES));
         self.write(Body::Granted(grant));
+    }
+
+    pub fn pushed(&mut self, push: Push) {
+        self.write_entry(self.journal.receipt().pushes.len(), Body::Pushed(push));
     }
 
     pub fn refused_path(&mut self, refused: RefusedPath) {

@@ -64,6 +64,7 @@ fn lookup(host: usize, actor: &Arc<Actor>) -> Attempt {
         port: None,
         protocol: None,
         detail: None,
+        path: None,
         quiet: false,
         actor: Arc::clone(actor),
     }

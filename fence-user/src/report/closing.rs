@@ -60,6 +60,9 @@ fn summary(finished: &Finished, overview: &Overview) -> Vec<String> {
     let listed = unprinted.iter().take(LISTED);
     let mut lines: Vec<_> = listed.map(|(_, d)| denial_line(d, receipt.mode)).collect();
     lines.extend(rest(unprinted.len(), "more denial"));
+    let pushes = overview.pushes();
+    lines.extend(pushes.iter().take(LISTED).cloned());
+    lines.extend(rest(pushes.len(), "more branch"));
 
     let mut totals = overview.verdict();
     if receipt.events_lost > 0 {

@@ -94,6 +94,9 @@ impl Page<'_> {
             dns = Text(&platform.dns),
             id = Text(&receipt.run.id),
         )?;
+        for line in overview.pushes() {
+            writeln!(f, "<p><strong>{}</strong></p>", Text(line))?;
+        }
         for alert in overview.alerts() {
             writeln!(f, r#"<p class="alert">{}</p>"#, note(&alert))?;
         }

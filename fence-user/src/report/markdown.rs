@@ -9,6 +9,7 @@ use fence_core::receipt::RefusedPath;
 const MAX_DENIED_BYTES: usize = 24_000;
 const MAX_PATHS_BYTES: usize = 4_000;
 const MAX_REACHED_BYTES: usize = 12_000;
+const MAX_PUSHES_BYTES: usize = 1_500;
 const MAX_LIST_BYTES: usize = 4_000;
 const MAX_LIMITS_BYTES: usize = 7_000;
 
@@ -27,6 +28,13 @@ pub(super) fn render(overview: &Overview) -> String {
             code(&receipt.run.id),
         ),
     ];
+    if !receipt.pushes.is_empty() {
+        let lines = overview.pushes().into_iter();
+        parts.push(within(
+            MAX_PUSHES_BYTES,
+            lines.map(|line| format!("- {}\n", code(&line))),
+        ));
+    }
     let alerts = overview.alerts();
     parts.extend(
         alerts

@@ -88,6 +88,7 @@ impl Overview<'_> {
             Note::new("Allow:", &policy.allow),
             Note::new("Deny:", &policy.deny),
             Note::new("Listen:", &policy.listen),
+            Note::new("Routes:", policy.routes.iter().map(|route| &route.text)),
             Note::new(
                 "Proposed, not in force until fence trust:",
                 &policy.proposed,

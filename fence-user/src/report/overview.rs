@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 
 use super::words::{bytes, counted, duration};
 use fence_core::printable::shorten;
-use fence_core::receipt::{Allowed, CommandLine, Denial, Dns, Limit, Mode, Receipt, Time};
+use fence_core::receipt::{Allowed, CommandLine, Denial, Dns, Limit, Mode, Push, Receipt, Time};
 
 /// The most that is shown of each parent in a chain.
 const PARENT_CHARS: usize = 60;
@@ -81,8 +81,10 @@ impl<'a> Overview<'a> {
 
     /// `Denied`, or `Would be denied` in audit mode.
     pub fn denied_heading(&self) -> &'static str {
+        let has_real = (self.receipt.denials.iter()).any(|it| it.kind.is_of_a_route() && !it.quiet);
         match self.receipt.mode {
             Mode::Enforce => "Denied",
+            Mode::Audit if has_real => "Denied, or would be",
             Mode::Audit => "Would be denied",
         }
     }
@@ -116,6 +118,21 @@ impl<'a> Overview<'a> {
             parts.push("unfinished".to_owned());
         }
         parts.join(", ")
+    }
+
+    /// A line for each branch: `pushed 3 times to agent/fix of https://git.example.com/team/app`.
+    /// The job chose the names, so they need escaping.
+    pub fn pushes(&self) -> Vec<String> {
+        let line = |pushes: Vec<&Push>| {
+            let Push { name, url, .. } = pushes[0];
+            let branch = name.strip_prefix("refs/heads/").unwrap_or(name);
+            match pushes.len() {
+                1 => format!("pushed once to {branch} of {url}"),
+                count => format!("pushed {count} times to {branch} of {url}"),
+            }
+        };
+        let by_branch = group(&self.receipt.pushes, |push| (&push.url, &push.name));
+        by_branch.map(line).collect()
     }
 
     fn limit(&self, id: &str) -> Option<&Limit> {
@@ -181,6 +198,7 @@ impl<'a> Overview<'a> {
             Limit::FENCE_REMOVED,
             Limit::CONTAINERS_UNSEEN,
             Limit::NO_LOCKDOWN,
+            Limit::PUSH_UNCONFIRMED,
         ];
         for limit in ids.into_iter().filter_map(|id| self.limit(id)) {
             alert(true, limit.text.clone());
@@ -210,7 +228,7 @@ impl<'a> Overview<'a> {
         alert(
             receipt.entries_omitted > 0,
             format!(
-                "The receipt was full: {omitted} (grants, reloads, processes, paths) not listed."
+                "The receipt was full: {omitted} (pushes, grants, reloads, processes, paths) not listed."
             ),
         );
         alert(

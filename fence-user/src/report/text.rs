@@ -65,6 +65,9 @@ pub(super) fn render(overview: &Overview, terminal: Terminal) -> String {
         DIM,
         &format!("{}, started {started}, run {id}", overview.outcome()),
     );
+    page.list(2, &overview.pushes(), SCREEN_TARGETS, |page, line| {
+        page.line(2, BOLD, line)
+    });
     for alert in overview.alerts() {
         page.text.push('\n');
         page.line(0, WARNING, &format!("! {}", alert.text));

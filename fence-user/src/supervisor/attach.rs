@@ -68,7 +68,7 @@ pub fn attach(
     let helper = Helper::fork(Identity::current()?)?;
     Signals::block()?;
     raise_file_limit();
-    let mut stub = Stub::bind()?;
+    let mut stub = Stub::bind(0)?;
     (stub.datagram_sockets().into_iter()).for_each(fence_helper::socket::enlarge_receive_buffer);
     let (is_container, members) = (host_files.is_container(), coverage.clone());
     // Trust changes to `resolv.conf` and `hosts` only if the target cannot have made them. In audit
@@ -273,6 +273,10 @@ fn ensure_enforceable(policy: &Policy) -> Result<()> {
             && policy.hidden_env().is_empty()
             && !policy.proxy(),
         "this policy has file rules, hides variables or asks for the proxy, which only `fence run` can give: remove them (`fence check` shows where they come from), or use `fence run`"
+    );
+    ensure!(
+        policy.routes().is_empty(),
+        "this policy has `secrets` or `repos`, which only `fence run` can give: remove them (`fence check` shows where they come from), or use `fence run`"
     );
     let run_only = [
         (

@@ -2,7 +2,7 @@
 
 use fence_core::decision::Ruleset;
 use fence_core::policy::{
-    Context, FileMode, Loaded, Policy, Secret, SocketRule, is_container_engine,
+    Context, FileMode, Loaded, Policy, ProxyCredentials, SocketRule, is_container_engine,
 };
 use fence_core::receipt::{Limit, Mode, limits};
 use fence_helper::protocol::UnixGuard;
@@ -136,11 +136,35 @@ pub fn of_proxy(setup: &Setup, loaded: &Loaded) -> Vec<Limit> {
             "The upstream proxy resolved the names that went through it. fence could not filter out their unsafe addresses, or check them against deny_addresses.",
         ));
     }
-    if matches!(loaded.secret, Some(Secret::Readable)) {
+    if matches!(loaded.proxy_credentials, Some(ProxyCredentials::Readable)) {
         limits.push(Limit::new(
             "proxy_credentials",
             "The credentials of the upstream proxy are in a file of the project, which the job could read. Keep them in the environment, or in a policy file outside the project.",
         ));
     }
+    limits
+}
+
+/// What `secrets` and `repos` leave open.
+pub fn of_routes(policy: &Policy) -> Vec<Limit> {
+    let routes = policy.routes();
+    let mut limits = Vec::new();
+    let mut add =
+        |applies: bool, id, text: &str| limits.extend(applies.then(|| Limit::new(id, text)));
+    add(
+        !routes.secrets.is_empty(),
+        "secrets",
+        "The job could use each key through its route, for any request that the route allows: it could spend money, and read or store data in that account.",
+    );
+    add(
+        routes.repos.iter().any(|repo| !repo.push.is_empty()),
+        "repos",
+        "What the job pushed to an allowed branch is as public as that repository, and may have started its CI. A force-push cannot be told from any other.",
+    );
+    add(
+        !routes.is_empty(),
+        "credential_files",
+        "fence searched for the routes' credentials only where they are usually kept. The job could read a copy in any other file that `files.hide` does not cover.",
+    );
     limits
 }

@@ -28,6 +28,8 @@ pub struct Options {
     pub trace_files: bool,
     /// The COMMAND of `--ask`.
     pub ask: Option<String>,
+    /// Builds no route, so that no credential is needed.
+    pub without_routes: bool,
 }
 
 impl Options {

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
-use fence_common::table::PROXY_SLOT;
+use fence_common::table::{PROXY_SLOT, ROUTE_SLOT};
 use fence_core::net::Protocol;
 use fence_core::policy::{Loaded, Policy};
 use fence_core::printable::printable;
@@ -39,6 +39,7 @@ use crate::proxy::Setup;
 use crate::record::{Outputs, new_run_id};
 use crate::terminal::Pty;
 use crate::workspace::{self, Inputs, Keeper, ListedSockets};
+use crate::{codex, gateway};
 
 /// A jail that is built and fenced, with the command waiting to start.
 pub struct Prepared {
@@ -47,6 +48,7 @@ pub struct Prepared {
     pub(super) command: Vec<OsString>,
     pub(super) loaded: Loaded,
     pub(super) proxy: Setup,
+    pub(super) routes: Option<gateway::Setup>,
     pub(super) outputs: Outputs,
     pub(super) inherited: Inherited,
     pub(super) inheritance: Inheritance,
@@ -75,7 +77,7 @@ impl Prepared {
     pub fn new(
         options: Options,
         user: Option<&str>,
-        command: Vec<OsString>,
+        mut command: Vec<OsString>,
         record: bool,
     ) -> Result<Self> {
         // What the command inherits, before fence changes any of it.
@@ -98,6 +100,16 @@ impl Prepared {
                 "ignoring {name}: under a locked policy, only its `upstream_proxy` names a proxy"
             ));
         }
+        let mut routes = match options.without_routes {
+            true => None,
+            false => gateway::Setup::new(&loaded, &context)?,
+        };
+        if let Some(routes) = &mut routes {
+            routes.warnings.drain(..).for_each(|text| warn(&text));
+            command
+                .iter_mut()
+                .for_each(|word| *word = routes.redact(word));
+        }
         // Resolving the proxies parses DNS replies, so root does it later, after dropping
         // privileges.
         let proxies = (!Uid::effective().is_root())
@@ -114,7 +126,8 @@ impl Prepared {
                 || landlock.path_sockets && landlock.abstract_sockets),
         };
         let (init, far): (_, Channel<Outcome, MountSetup>) = channel::pair()?;
-        let (stub, passed) = (Stub::bind()?, inherited.ip_sockets());
+        let stub = Stub::bind(routes.as_ref().map_or(0, gateway::Setup::ports))?;
+        let passed = inherited.ip_sockets();
         helper.send(
             &Request::Jail {
                 id: id.clone(),
@@ -137,6 +150,7 @@ impl Prepared {
             context: &context,
             landlock_guards_sockets: landlock.path_sockets,
             records: [outputs.files(), ask_files].concat(),
+            routes: routes.as_ref(),
         };
         let mut layout = workspace::inspect_host(&inputs)?;
         let pty = match helper.shares_session {
@@ -147,10 +161,17 @@ impl Prepared {
         let mut environment = proxy.environment(stub.port + PROXY_SLOT);
         environment.retain(|(name, _)| layout.environment.iter().all(|set| set.0 != *name));
         environment.append(&mut layout.environment);
+        // Whoever wrote a route that is not in force meant its credential to stay outside.
+        environment.retain(|(name, _)| !loaded.withholds_variable(name));
+        if let Some(routes) = &routes {
+            routes.adapt_environment(&mut environment, stub.port + ROUTE_SLOT, &loaded);
+        }
+        let mut executed = command.clone();
+        codex::adapt_command(&mut executed, policy, &environment);
         let spec = jail::command_spec(
             policy,
             &landlock,
-            &command,
+            &executed,
             environment,
             inheritance,
             &inherited,
@@ -205,6 +226,7 @@ impl Prepared {
         );
         limits.extend(containers.into_iter().chain(layout.limits));
         limits.extend(limits::of_proxy(&proxy, &loaded));
+        limits.extend(limits::of_routes(policy));
         limits.extend(limits::of_passed_sockets(&inherited.passed));
         let confinement = Confinement {
             loaded: &loaded,
@@ -222,6 +244,7 @@ impl Prepared {
             command,
             loaded,
             proxy,
+            routes,
             outputs,
             inherited,
             inheritance,
@@ -261,6 +284,9 @@ impl Prepared {
             rules
                 .iter()
                 .try_for_each(|rule| writeln!(text, "  {verb:9} {rule}"))?;
+        }
+        for route in self.loaded.summary().routes {
+            writeln!(text, "  {:9} {}", "route", route.text)?;
         }
         if self.proxy.strict {
             text.push_str("  only through fence's proxy\n");

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use fence_core::policy::{Policy, PolicySummary, Rule, parse_grant};
+use fence_core::policy::{Policy, PolicySummary, Rule, bypassed_routes, parse_grant};
 use fence_core::receipt::{GrantedBy, Mode, limits};
 use fence_helper::coverage::Coverage;
 
@@ -64,7 +64,7 @@ impl Fence {
                     .map(|()| Reply::Applied),
                 Request::CheckGrants(texts) => parse_grants(&texts)
                     .and_then(|rules| self.policy().with_grants(&rules))
-                    .map(|_| Reply::Grantable),
+                    .map(|policy| Reply::Grantable(bypassed_routes(&policy))),
                 Request::Grant(texts) => parse_grants(&texts)
                     .and_then(|rules| self.grant(&rules, &GrantedBy::Allow, None))
                     .map(|()| Reply::Applied),

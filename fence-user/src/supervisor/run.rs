@@ -21,6 +21,7 @@ use super::prepare::Prepared;
 use super::proxy_policy::Router;
 use super::unprivileged::Unprivileged;
 use crate::control::Description;
+use crate::gateway::Gateway;
 use crate::jail::Job;
 use crate::os::readiness::Readiness;
 use crate::os::runtime::run_tasks;
@@ -91,6 +92,11 @@ impl Prepared {
             let notifications = jail.notify.zip(self.manager).map(Rc::new);
             notifications.clone().map(relay_notifications).transpose()?;
             let listeners = stub.proxy.extract_if(.., |_| proxy.is_served()).collect();
+            let serve = |routes| {
+                let router = Router::new(&fence, proxy.upstreams.clone());
+                Gateway::serve(routes, std::mem::take(&mut stub.routes), Rc::new(router))
+            };
+            let gateway = self.routes.map(serve).transpose()?;
             let proxy = Proxy::serve(listeners, Router::new(&fence, proxy.upstreams.clone()))?;
             fence.serve_control(
                 self.listener,
@@ -114,6 +120,9 @@ impl Prepared {
             }
             fence.close_questions();
             proxy.flush().await;
+            if let Some(gateway) = gateway {
+                gateway.flush().await;
+            }
             fence.read_last_lookups().await;
             Ok(ending)
         });

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::credentials::CredentialFiles;
 use super::file_rules::FileRules;
 use super::git::{self, Guard};
 use super::keeper::{Duties, Keeper};
@@ -16,6 +17,8 @@ use super::private::PrivateDirectories;
 use super::protected_paths::Kind;
 use super::watch::FileWatch;
 use super::{aliases, git_program, own_files, patterns, sockets, system};
+use crate::codex;
+use crate::gateway;
 use fence_core::policy::{Context, Files, Loaded, SocketRule};
 use fence_core::printable::shown;
 use fence_core::receipt::Limit;
@@ -30,6 +33,7 @@ pub struct Inputs<'a> {
     pub landlock_guards_sockets: bool,
     /// The receipt and events files, if paths were given for them.
     pub records: Vec<PathBuf>,
+    pub routes: Option<&'a gateway::Setup>,
 }
 
 pub struct Layout {
@@ -56,7 +60,10 @@ pub struct Layout {
 
 pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     let (policy, context) = (&inputs.loaded.policy, inputs.context);
-    let expanded = patterns::expand(policy.files(), &inputs.loaded.project, context)?;
+    let mut expanded = patterns::expand(policy.files(), &inputs.loaded.project, context)?;
+    let find = |routes| CredentialFiles::find(inputs.loaded, context, routes);
+    let mut credentials = inputs.routes.map(find).transpose()?.unwrap_or_default();
+    expanded.files.hide.append(&mut credentials.hidden);
     let rules = FileRules::new(&expanded.files, &inputs.loaded.project, context)?;
     let mut requests = MountRequests::default();
     system::for_any_user(&mut requests)?;
@@ -105,9 +112,15 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     let mut watch = rules.apply(&mut requests, own, private.executed())?;
     watch.notices.extend(notices);
     watch.notices.extend(expanded.notices);
+    watch.notices.append(&mut credentials.notices);
+    credentials.replace(&mut requests);
     sockets.retain(|path| !requests.is_secret(path));
     let mut private = private.mount(&mut requests, watch.exposure())?;
     watch.notices.append(&mut private.notices);
+    if let Some(wrapper) = codex::Wrapper::find(policy, context) {
+        requests.provide(codex::WRAPPER, wrapper.mount());
+        private.environment.push(wrapper.path_variable());
+    }
     let guards = guard_git(&mut requests, &mut watch, &private.directories, inputs)?;
     let own = [Some(&*inputs.loaded.project), context.home.as_deref()];
     let own = own

@@ -1,6 +1,7 @@
 //! Works out the job's view of the files: what is read-only, hidden or watched. The helper mounts it.
 
 mod aliases;
+mod credentials;
 mod file_rules;
 mod git;
 mod git_program;

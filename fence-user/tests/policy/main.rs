@@ -4,6 +4,7 @@ mod agents;
 mod files;
 mod imports;
 mod init;
+mod routes;
 mod rules;
 mod suggest;
 mod trust;

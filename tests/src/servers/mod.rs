@@ -6,6 +6,7 @@
 
 mod dns;
 mod echo;
+mod gitea;
 mod http;
 mod ssh;
 mod tls;
@@ -18,6 +19,7 @@ use std::sync::{Arc, Mutex};
 use socket2::{SockAddr, Socket, Type};
 
 pub use dns::{Dns, Query, Transport, record};
+pub use gitea::Gitea;
 pub use http::{Request, Response, files};
 pub use ssh::Ssh;
 pub use tls::{CA_FILE, client_hello};

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
+    BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
+    KeyUsagePurpose,
 };
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{PrivateKeyDer, ServerName};
@@ -17,7 +18,14 @@ pub const CA_FILE: &str = "/etc/ssl/certs/ca-certificates.crt";
 pub(super) type Authority = CertifiedIssuer<'static, KeyPair>;
 
 impl Lab {
-    pub(super) fn tls_config(&self, names: &[&str]) -> Arc<ServerConfig> {
+    /// The path of a file with a certificate for `name` and its key, for a server that is a program.
+    pub fn certificate_file(&self, name: &str) -> String {
+        let ((certificate, key), path) = (self.certify(&[name]), format!("/srv/{name}.pem"));
+        self.write(&path, certificate.pem() + &key.serialize_pem());
+        path
+    }
+
+    fn certify(&self, names: &[&str]) -> (Certificate, KeyPair) {
         let authority = self.servers.authority.get_or_init(|| {
             let authority = new_authority();
             self.write(CA_FILE, authority.pem());
@@ -30,6 +38,11 @@ impl Lab {
         let certificate = params
             .signed_by(&key, authority)
             .expect("sign a certificate");
+        (certificate, key)
+    }
+
+    pub(super) fn tls_config(&self, names: &[&str]) -> Arc<ServerConfig> {
+        let (certificate, key) = self.certify(names);
         let key = PrivateKeyDer::Pkcs8(key.serialize_der().into());
         let config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()

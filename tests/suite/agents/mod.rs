@@ -1,6 +1,7 @@
 //! The real coding agents, each under its preset, against mock APIs at their makers' own host names.
 
 mod api;
+mod secrets;
 mod sign_in;
 mod state;
 mod work;

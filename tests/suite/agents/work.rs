@@ -7,6 +7,9 @@ use super::*;
 const WORK: &str = "set -e; date +%N >edited; npm install --silent https://allowed.test/sample.tgz
     git add edited package.json; git commit -qm work; ! curl -s https://other.test/";
 
+const UP: &str = "\x1b[A\r";
+const DOWN: &str = "\x1b[B\r";
+
 fn works(agent: &Agent) {
     let (lab, api) = lab();
     let other = lab.https((OTHER, 443), &["other.test"]);
@@ -99,20 +102,29 @@ fn codex_runs_a_command_in_its_own_sandbox() {
 
 #[test]
 fn the_readmes_first_command_takes_a_new_user_from_the_welcome_to_an_answer() {
-    let readme = include_str!("../../../README.md");
-    let command = readme.split("```sh\n").nth(1).unwrap().lines().next();
-    let (lab, _) = lab();
-    let job = script(&lab, command.unwrap()).env("ANTHROPIC_API_KEY", "made-up");
-    let mut terminal = job.spawn_on_terminal();
-    let (up, down) = ("\x1b[A\r", "\x1b[B\r");
-    for (shown, keys) in [
+    let dialogs = [
         ("/theme", "\r"),
-        ("ANTHROPIC_API_KEY", up),
+        ("ANTHROPIC_API_KEY", UP),
         ("mistakes", "\r"),
-        ("Yes,", down),
-        ("shift+tab", "hello\r"),
-        (api::ANSWER, "/exit\r"),
-    ] {
+        ("Yes,", DOWN),
+    ];
+    start_claude_code(include_str!("../../../README.md"), &dialogs);
+}
+
+#[test]
+fn so_does_the_one_that_keeps_the_key_outside() {
+    let dialogs = [("Yes,", DOWN), ("ANTHROPIC_API_KEY", UP)];
+    start_claude_code(include_str!("../../../docs/routes.md"), &dialogs);
+}
+
+/// Runs the first command on `page`, presses the keys for each of `dialogs`, and asks a question.
+fn start_claude_code(page: &str, dialogs: &[(&str, &str)]) {
+    let command = page.split("```sh\n").nth(1).unwrap().split("```").next();
+    let (lab, _) = lab();
+    let job = script(&lab, command.unwrap()).env("ANTHROPIC_API_KEY", "made-up-key");
+    let mut terminal = job.spawn_on_terminal();
+    let talk = [("shift+tab", "hello\r"), (api::ANSWER, "/exit\r")];
+    for (shown, keys) in [dialogs, &talk].concat() {
         terminal.expect(shown);
         // Claude Code ignores keys that come right after a dialog, and takes a burst for a paste.
         for keys in keys.split_inclusive(['A', 'B', 'o', 't']) {

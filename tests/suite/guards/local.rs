@@ -221,3 +221,21 @@ fn an_outside_listener_that_joins_the_jobs_port_gets_none_of_its_connections() {
     assert!(served_outside(lab.sh(&script)) > 0);
     assert_eq!(served_outside(lab.sh(&script).fenced("")), 0);
 }
+
+#[test]
+fn a_route_is_open_to_its_job_and_its_server_is_not() {
+    let lab = Lab::new();
+    let server = lab.http((LOOPBACK, 4000));
+    let script = r#"get() { busybox wget -qO- --header "Authorization: Bearer $OPENAI_API_KEY" $1; }
+        get $OPENAI_BASE_URL/a && ! get http://127.0.0.1:4000/"#;
+    let job = lab.sh(script).env("OPENAI_API_KEY", "made-up-key");
+    let job = job.env("OPENAI_BASE_URL", "http://127.0.0.1:4000/v1");
+    job.fenced("--secret OPENAI_API_KEY").run().succeeds();
+    let keys = Vec::from_iter(
+        server
+            .seen()
+            .iter()
+            .map(|it| it.header("Authorization").map(String::from)),
+    );
+    assert_eq!(keys, [Some("Bearer made-up-key".into())]);
+}

@@ -13,7 +13,7 @@ const STRICT: &str = "--proxy --allow allowed.test";
 const LOGIN: &str = "carol:hunter2";
 
 /// Debian's tinyproxy, which wants [`LOGIN`].
-struct Company<'lab> {
+pub struct Company<'lab> {
     lab: &'lab Lab,
     at: SocketAddr,
     log: String,
@@ -21,7 +21,7 @@ struct Company<'lab> {
 }
 
 impl<'lab> Company<'lab> {
-    fn start(lab: &'lab Lab, address: IpAddr) -> Self {
+    pub fn start(lab: &'lab Lab, address: IpAddr) -> Self {
         let (config, log) = (
             format!("/tmp/{address}.conf"),
             format!("/tmp/{address}.log"),
@@ -50,12 +50,12 @@ impl<'lab> Company<'lab> {
         }
     }
 
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         format!("http://{LOGIN}@{}", self.at)
     }
 
     /// The first line of each request that it got.
-    fn requests(&self) -> Vec<String> {
+    pub fn requests(&self) -> Vec<String> {
         let request = |line: &str| {
             let (_, rest) = line.split_once("Request (file descriptor")?;
             Some(rest.split_once("): ")?.1.to_owned())

@@ -50,6 +50,24 @@ pub enum Reason {
     ProxyFull,
     /// A socket of socket activation was used for more than answering its clients.
     PassedSocket,
+    /// A request to a route did not carry the stand-in, or carried another key.
+    WrongKey,
+    /// A request named a host or a path that is not the route's.
+    OutsideRoute,
+    /// A request matched none of the secret's `requests`.
+    RequestNotListed,
+    /// The repository is not in `repos`.
+    RepoNotListed,
+    /// The repository has no `push`.
+    FetchOnly,
+    /// The branch matches none of `push`.
+    BranchNotListed,
+    /// The ref is a tag, or something else that is no branch.
+    NotABranch,
+    /// The push would delete the ref.
+    RefDeletion,
+    /// The push is signed, has push options, asks for no report, or is malformed.
+    UnsupportedPush,
     /// A value from a later release.
     #[serde(untagged)]
     Other(String),
@@ -83,6 +101,15 @@ impl Reason {
             Reason::DnsPort => "lookups go to fence's resolver, not through its proxy",
             Reason::ProxyFull => "fence's proxy has no room for another connection",
             Reason::PassedSocket => "a socket from the service manager may only answer its clients",
+            Reason::WrongKey => "the route takes only requests with its stand-in and no other key",
+            Reason::OutsideRoute => "outside what the route leads to",
+            Reason::RequestNotListed => "not among the secret's requests",
+            Reason::RepoNotListed => "not a listed repository",
+            Reason::FetchOnly => "the repository is listed for fetching only",
+            Reason::BranchNotListed => "not a branch that the job may push to",
+            Reason::NotABranch => "only branches may be pushed",
+            Reason::RefDeletion => "the job may not delete a branch",
+            Reason::UnsupportedPush => "a push may not be signed, have options or be malformed",
             Reason::Other(reason) => return reason.replace('_', " "),
         }
         .to_owned()

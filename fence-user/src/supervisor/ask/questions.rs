@@ -51,6 +51,8 @@ impl Questions {
         self.is_open
             && (self.is_answered.get(subject)).map_or(!self.is_full(), |answered| !answered)
             && !subject.is_localhost()
+            // A yes would undo the route.
+            && (ruleset.policy().routes().servers().iter()).all(|it| it.host.name() != Some(subject))
             && ruleset.decide_lookup(subject, None).is_unlisted()
             && is_grantable(subject, ruleset)
             && (ruleset.environment().search.expansions(subject))

@@ -69,21 +69,8 @@ impl ProxyConnection {
         (self.fence.firewall.borrow().ruleset()).decide_proxied(&self.route, self.port)
     }
 
-    fn is_local(&self) -> bool {
-        let firewall = self.fence.firewall.borrow();
-        (self.route.address).is_some_and(|address| firewall.ruleset().network(address).local)
-    }
-
     fn record(&self, sent: usize, received: usize) {
-        let endpoint = Endpoint {
-            host: match self.is_local() {
-                true => Some("localhost".into()),
-                false => self.route.host().map(ToString::to_string),
-            },
-            address: self.route.address,
-            port: self.port,
-            protocol: Protocol::Tcp,
-        };
+        let endpoint = endpoint(&self.fence, &self.route, self.port);
         self.fence.record(|log| {
             if self.stage.replace(Stage::Recorded) != Stage::Recorded {
                 log.recorder
@@ -101,7 +88,7 @@ impl ConnectionPolicy for ProxyConnection {
             Ok(access) => access == Access::Checked,
             // Audit mode checks denied connections too, to learn whether they would pass once
             // listed.
-            Err(_) => self.route.name.is_some() && !self.is_local(),
+            Err(_) => self.route.name.is_some() && !is_local(&self.fence, &self.route),
         }
     }
 
@@ -151,6 +138,23 @@ impl Drop for ProxyConnection {
         if self.stage.get() == Stage::Open {
             self.record(0, 0);
         }
+    }
+}
+
+fn is_local(fence: &Fence, route: &Route) -> bool {
+    let firewall = fence.firewall.borrow();
+    (route.address).is_some_and(|address| firewall.ruleset().network(address).local)
+}
+
+pub(super) fn endpoint(fence: &Fence, route: &Route, port: u16) -> Endpoint {
+    Endpoint {
+        host: match is_local(fence, route) {
+            true => Some("localhost".into()),
+            false => route.host().map(ToString::to_string),
+        },
+        address: route.address,
+        port,
+        protocol: Protocol::Tcp,
     }
 }
 

@@ -1,6 +1,7 @@
-//! Wires the proxy to the firewall's decisions, the resolver and the record.
+//! Wires the proxy and the gateway to the firewall's decisions, the resolver and the record.
 
 mod connection;
+mod gateway;
 mod routing;
 
 pub use routing::Router;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fence_core::decision::Route;
+use fence_core::policy::Host;
 use fence_core::policy::HostName;
 use fence_core::reason::{Reason, Refusal};
 use fence_core::receipt::{Actor, Attempt, Kind};
@@ -17,7 +18,7 @@ use tokio::time::timeout;
 use super::connection::{ProxyConnection, attempt};
 use crate::dns::Handler;
 use crate::proxy::{
-    self, Destination, Failure, Host, Outbound, ProxyPolicy, RequestKind, Upstream, Upstreams,
+    self, Destination, Failure, Outbound, ProxyPolicy, RequestKind, Upstream, Upstreams,
 };
 use crate::supervisor::fence::Fence;
 
@@ -26,7 +27,7 @@ const OPTIONAL_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_WARNINGS: usize = 8;
 
 pub struct Router {
-    fence: Rc<Fence>,
+    pub(super) fence: Rc<Fence>,
     upstreams: Upstreams,
     warnings: RefCell<HashSet<String>>,
 }
@@ -60,31 +61,13 @@ impl ProxyPolicy for Router {
         to: &Destination,
         kind: RequestKind,
     ) -> Result<Outbound<ProxyConnection>, Failure> {
-        let via = self
-            .upstreams
-            .route(to, kind)
-            .filter(|_| !self.is_local(&to.host));
+        let via = self.upstream(to, kind);
         let routes = self.allowed_routes(caller, to, via.is_some()).await?;
-        let (stream, route) = match via {
-            Some(via) => (self.connect_upstream(via).await?, routes.first()),
-            None => {
-                let unreachable =
-                    |error| Failure::Unreachable(format!("cannot connect to {to}: {error}"));
-                let socket = |route: &Route| Some(SocketAddr::new(route.address?, to.port));
-                let sockets = Vec::from_iter(routes.iter().filter_map(socket));
-                let stream = proxy::connect(&sockets).await.map_err(unreachable)?;
-                let peer = stream.peer_addr().map_err(unreachable)?;
-                (
-                    stream,
-                    routes.iter().find(|route| socket(route) == Some(peer)),
-                )
-            }
-        };
-        let route = route.ok_or_else(|| Failure::Unreachable(format!("{to} led elsewhere")))?;
+        let (stream, route) = self.dial(to, via, &routes).await?;
         Ok(Outbound {
             stream,
             via: via.cloned(),
-            connection: ProxyConnection::new(&self.fence, caller, to, route.clone()),
+            connection: ProxyConnection::new(&self.fence, caller, to, route),
         })
     }
 
@@ -103,6 +86,37 @@ impl Router {
             upstreams,
             warnings: RefCell::default(),
         }
+    }
+
+    /// The upstream proxy through which `to` is reached, if any.
+    pub(super) fn upstream(&self, to: &Destination, kind: RequestKind) -> Option<&Upstream> {
+        (self.upstreams.route(to, kind)).filter(|_| !self.is_local(&to.host))
+    }
+
+    /// Connects to `via`, or else by one of `routes`. Returns the route that was taken.
+    pub(super) async fn dial(
+        &self,
+        to: &Destination,
+        via: Option<&Upstream>,
+        routes: &[Route],
+    ) -> Result<(tokio::net::TcpStream, Route), Failure> {
+        let (stream, route) = match via {
+            Some(via) => (self.connect_upstream(via).await?, routes.first()),
+            None => {
+                let unreachable =
+                    |error| Failure::Unreachable(format!("cannot connect to {to}: {error}"));
+                let socket = |route: &Route| Some(SocketAddr::new(route.address?, to.port));
+                let sockets = Vec::from_iter(routes.iter().filter_map(socket));
+                let stream = proxy::connect(&sockets).await.map_err(unreachable)?;
+                let peer = stream.peer_addr().map_err(unreachable)?;
+                (
+                    stream,
+                    routes.iter().find(|route| socket(route) == Some(peer)),
+                )
+            }
+        };
+        let route = route.ok_or_else(|| Failure::Unreachable(format!("{to} led elsewhere")))?;
+        Ok((stream, route.clone()))
     }
 
     /// The allowed routes to `to`. If there are none, records the denial.
@@ -176,7 +190,11 @@ impl Router {
         })
     }
 
-    async fn resolved_routes(&self, asked: &Route, port: u16) -> Result<Vec<Route>, Failure> {
+    pub(super) async fn resolved_routes(
+        &self,
+        asked: &Route,
+        port: u16,
+    ) -> Result<Vec<Route>, Failure> {
         let Some(name) = &asked.name else {
             return Ok(Vec::new());
         };

@@ -157,7 +157,9 @@ impl Guarded {
         let view = requests.clone();
         let full = |path: &[u8]| tree.join(OsStr::from_bytes(path));
         let is_hidden = |path: PathBuf| {
-            view.is_secret(&path) || private.iter().any(|own| path.starts_with(own))
+            view.is_secret(&path)
+                || view.text_at(&path).is_some()
+                || private.iter().any(|own| path.starts_with(own))
         };
         let marked = self
             .guard(requests, git_dir)?
@@ -174,7 +176,7 @@ fn hidden_by_tree(
 ) -> BTreeMap<PathBuf, Vec<PathBuf>> {
     let mut trees = BTreeMap::<PathBuf, Vec<PathBuf>>::new();
     let hidden = (requests.restrictions().into_iter())
-        .filter_map(|(path, request)| (request == MountRequest::Secret).then_some(path));
+        .filter_map(|(path, request)| request.conceals().then_some(path));
     for path in hidden.chain(private.iter().cloned()) {
         if let Some(tree) = tree_of(&path)
             && let Ok(inside) = path.strip_prefix(tree)

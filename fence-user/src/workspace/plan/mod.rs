@@ -66,6 +66,11 @@ struct View {
 }
 
 impl MountRequest {
+    /// Whether it keeps the content of a file from the job.
+    pub fn conceals(&self) -> bool {
+        matches!(self, Self::Secret | Self::Text(_))
+    }
+
     /// Whether it asks for the host's own file, inside a replaced directory too.
     fn shows_host(&self) -> bool {
         matches!(self, Self::Open | Self::Visible | Self::Revealed)
@@ -156,6 +161,14 @@ impl MountRequests {
     /// Puts a file in the job's own `/run/fence`.
     pub fn provide(&mut self, path: impl Into<PathBuf>, action: Action) {
         self.provided.push((path.into(), action));
+    }
+
+    /// The request that replaces the text of the file at `path`, if there is one.
+    pub fn text_at(&self, path: &Path) -> Option<MountRequest> {
+        let mut requests = self.paths.get(path)?.iter();
+        requests
+            .find(|it| matches!(it, MountRequest::Text(_)))
+            .cloned()
     }
 
     /// Whether the policy hides `path`.

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use fence_core::policy::Context;
+use fence_core::policy::{Context, Routes};
 use fence_core::printable::shown;
 
 use super::shadow::Shadow;
@@ -48,7 +48,7 @@ pub fn mount(
     real: &Path,
     place: &Path,
     spec: &Spec,
-    context: &Context,
+    (context, routes): (&Context, &Routes),
 ) -> Result<Vec<SignIn>> {
     let directory = Directory::open(real)?;
     for name in &spec.shared {
@@ -60,13 +60,14 @@ pub fn mount(
     let shadow = Shadow::at(place)?;
     let mut files = Vec::new();
     for (name, file) in &spec.sign_in {
+        let switches = (file.with_route.iter()).filter(|(variable, _)| routes.has_url_in(variable));
         let user = file
             .user_copy(real, name, context)
             .context("HOME is not set")?;
         let target = ResolvedPath::of(&user).end;
         // Replacing a file removes the mount that protects it.
         let is_mounted = exposure.is_writable(&target) && !target.starts_with(real);
-        let file = SignIn {
+        let mut file = SignIn {
             real: user,
             copy: shadow.files.join(name),
             base: shadow.bases.join(name),
@@ -84,7 +85,12 @@ pub fn mount(
         file.start().with_context(|| {
             format!("cannot read {}; repair it, or remove it", shown(&file.real))
         })?;
-        if requests.is_restricted(&target) {
+        for (_, key) in switches {
+            file.turn_on(key)?;
+        }
+        if let Some(text) = requests.text_at(&target) {
+            requests.add(real.join(name), text);
+        } else if requests.is_restricted(&target) {
             requests.add(real.join(name), MountRequest::Protected);
         } else {
             files.push(file);

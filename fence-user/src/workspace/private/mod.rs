@@ -9,4 +9,5 @@ mod sign_in;
 mod spec;
 mod state;
 
+pub use spec::agent_directories;
 pub use state::{PrivateDirectories, PrivateState};

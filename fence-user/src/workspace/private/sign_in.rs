@@ -75,6 +75,17 @@ impl SignIn {
         })
     }
 
+    /// Sets the top-level `key` to true in the job's copy, and keeps that from the user's.
+    pub fn turn_on(&mut self, key: &str) -> Result<()> {
+        self.keys.retain(|listed| listed != key);
+        let text = read(&self.copy)?.unwrap_or_default();
+        let new = apply(&text, &[(vec![key.into()], Some(true.into()))].into())?;
+        if new != text {
+            write(&self.copy, &new)?;
+        }
+        Ok(())
+    }
+
     fn is_listed(&self, path: &[String]) -> bool {
         let is_plain = |key: &str| {
             key.bytes()

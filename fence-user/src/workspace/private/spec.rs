@@ -77,6 +77,9 @@ pub struct SignInSpec {
     path: Option<Location>,
     /// Dotted paths, each with all that is below it. `*` matches one plain key.
     pub keys: Vec<String>,
+    /// For a route's variable, a key that is set to true in the job's copy.
+    #[serde(default)]
+    pub with_route: BTreeMap<String, String>,
 }
 
 pub fn caches() -> Result<Vec<Spec>> {
@@ -85,6 +88,15 @@ pub fn caches() -> Result<Vec<Spec>> {
 
 pub fn of_agent(name: &str) -> Result<Vec<Spec>> {
     section(AGENTS, name)
+}
+
+/// The directories of every agent, whether or not its preset is in use.
+pub fn agent_directories(context: &Context) -> Result<Vec<PathBuf>> {
+    let sections: BTreeMap<String, Vec<Spec>> = toml::from_str(AGENTS)?;
+    let specs = sections.into_values().flatten();
+    Ok(specs
+        .filter_map(|spec| spec.path.resolve(context))
+        .collect())
 }
 
 fn section(text: &str, name: &str) -> Result<Vec<Spec>> {

@@ -157,7 +157,7 @@ impl<'a> PrivateDirectories<'a> {
         if requests
             .restrictions()
             .iter()
-            .any(|(_, request)| *request == MountRequest::Secret)
+            .any(|(_, request)| request.conceals())
             && let Ok(store) = self.store()
         {
             protect_path(requests, &store, MountRequest::Secret);
@@ -189,7 +189,8 @@ impl<'a> PrivateDirectories<'a> {
                 .join(name(&self.loaded.project))
                 .join("agents")
                 .join(name(real));
-            let files = agents::mount(requests, exposure, real, &place, spec, self.context)
+            let run = (self.context, self.loaded.policy.routes());
+            let files = agents::mount(requests, exposure, real, &place, spec, run)
                 .with_context(|| format!("cannot give the job its own {}", shown(real)))?;
             state.sign_ins.extend(files);
             state

@@ -12,7 +12,7 @@ use super::route::Route;
 use super::scope::{Scope, embedded, scope};
 use super::search::SearchList;
 use crate::net::{DNS_PORT, Protocol};
-use crate::policy::{MatchedPorts, Policy, Ports};
+use crate::policy::{HostName, MatchedPorts, Policy, Ports};
 use crate::reason::{Reason, Refusal};
 
 /// A policy combined with the [`Environment`] of one host.
@@ -58,9 +58,13 @@ impl Ruleset {
     }
 
     pub fn decide(&self, route: &Route) -> Decision {
+        self.decide_matches(self.matches(route))
+    }
+
+    fn matches(&self, route: &Route) -> Matches {
         let name = route.name.as_ref();
         let proxies = &self.environment.proxies;
-        self.decide_matches(Matches {
+        Matches {
             by_name: name.map(|name| self.policy.matches(&name.listed_as, &name.asked)),
             proxy_ports: name
                 .map(|name| proxies.ports_of(&name.asked))
@@ -71,7 +75,7 @@ impl Ruleset {
                 .map(|address| self.network(address))
                 .unwrap_or_default(),
             is_resolved: route.is_resolved,
-        })
+        }
     }
 
     /// The decision on a connection that fence's proxy is asked to make.
@@ -82,6 +86,34 @@ impl Ruleset {
             _ if port == DNS_PORT => Err(Reason::DnsPort.into()),
             decision => decision,
         }
+    }
+
+    /// The decision on the connection of a route of `secrets` or `repos`. It needs no allow rule, but
+    /// deny rules and the check for unsafe addresses apply.
+    ///
+    /// `is_declared` says that the policy itself names the server, as opposed to a forge's reply. It
+    /// is then treated like an exact rule for that name or address.
+    pub fn decide_routed(
+        &self,
+        route: &Route,
+        port: u16,
+        is_declared: bool,
+    ) -> Result<(), Refusal> {
+        let mut matches = self.matches(route);
+        let own = Ports::one(Protocol::Tcp, port);
+        let name = matches.by_name.get_or_insert_default();
+        name.allowed.add(&own);
+        if is_declared {
+            name.private.add(&own);
+            if route.host().is_none_or(HostName::is_localhost) {
+                let is_denied =
+                    matches.by_address.local && self.policy.localhost().denied.overlaps(&own);
+                matches.by_address.open = if is_denied { Ports::default() } else { own };
+            }
+        }
+        self.decide_matches(matches)
+            .on(Protocol::Tcp, port)
+            .map(drop)
     }
 
     /// The order of these steps is the precedence of the rules.

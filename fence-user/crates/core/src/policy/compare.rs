@@ -52,6 +52,7 @@ impl Policy {
     pub fn needs_restart_after(&self, old: &Self) -> bool {
         self.files() != old.files()
             || self.hidden_env() != old.hidden_env()
+            || self.routes() != old.routes()
             || self.listen() != old.listen()
             || self.sockets() != old.sockets()
             || self.all_sockets() != old.all_sockets()

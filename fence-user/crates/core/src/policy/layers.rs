@@ -13,15 +13,15 @@ use super::merged::Policy;
 use super::narrowing::{check_for_symlinks, listed, narrowing};
 use super::parse::{read_file, read_flags};
 use super::project::{PROJECT_FILE, Project};
+use super::proxy_credentials::ProxyCredentials;
 use super::reader::Parsed;
 use super::request::Request;
-use super::secret::Secret;
 use super::source::PolicyText;
 use super::statement::{Layer, Statement, Term};
-use super::summary::{PolicySource, PolicySummary};
+use super::summary::{PolicySource, PolicySummary, RouteSummary};
 use super::target::Target;
 use super::trust::{self, Record};
-use super::warnings::warning;
+use super::warnings::{bypassed_routes, warning};
 use crate::printable::shown;
 
 /// The effective policy, and its sources.
@@ -42,10 +42,20 @@ pub struct Loaded {
     /// locked.
     pub withheld: Vec<Statement>,
     /// Present if a policy file holds a proxy's credentials.
-    pub secret: Option<Secret>,
+    pub proxy_credentials: Option<ProxyCredentials>,
 }
 
 impl Loaded {
+    /// Whether `name` holds the credential of a route that is only proposed, or that a lock sets aside.
+    pub fn withholds_variable(&self, name: &std::ffi::OsStr) -> bool {
+        let mut variables = self.withheld.iter().filter_map(|it| match &it.term {
+            Term::Secret(secret) => Some(&secret.env),
+            Term::Repo(repo) => repo.token_env.as_ref(),
+            _ => None,
+        });
+        variables.any(|variable| name == variable.as_str())
+    }
+
     /// What the receipt records of it.
     pub fn summary(&self) -> PolicySummary {
         let source = |source: &Source| PolicySource {
@@ -57,6 +67,7 @@ impl Loaded {
             allow: self.policy.allow_rules(),
             deny: self.policy.deny_rules(),
             listen: self.policy.listen().texts().collect(),
+            routes: RouteSummary::all(self.policy.routes()),
             proposed: self.proposed.clone(),
             locked: self.policy.locked(),
         }
@@ -81,6 +92,8 @@ struct Stack<'a> {
     loaded: Loaded,
     /// The managed policy and its file, if it is locked.
     lock: Option<(Policy, String)>,
+    /// Every statement that was admitted, repeats too.
+    admitted: Vec<Statement>,
     warnings_without_hosts: Vec<String>,
     warnings_in_host_mode: Vec<String>,
 }
@@ -104,6 +117,7 @@ pub fn load_under(
         context,
         loaded: Loaded::default(),
         lock: None,
+        admitted: Vec::new(),
         warnings_without_hosts: Vec::new(),
         warnings_in_host_mode: Vec::new(),
     };
@@ -298,10 +312,10 @@ impl Stack<'_> {
             .extend(parsed.warnings_without_hosts);
         self.warnings_in_host_mode
             .extend(parsed.warnings_in_host_mode);
-        parsed
-            .statements
-            .into_iter()
-            .for_each(|statement| self.loaded.policy.add(statement));
+        for statement in parsed.statements {
+            self.loaded.policy.add(statement.clone());
+            self.admitted.push(statement);
+        }
         Ok(())
     }
 
@@ -354,7 +368,14 @@ impl Stack<'_> {
 
     fn finish(mut self) -> anyhow::Result<Loaded> {
         let loaded = &mut self.loaded;
-        if loaded.policy.allow_rules().is_empty() {
+        let routes = loaded.policy.routes().clone();
+        routes.check(loaded.policy.statements())?;
+        if !routes.is_empty() {
+            self.admitted
+                .retain(|statement| !routes.replaces(statement));
+            loaded.policy = self.admitted.into_iter().collect();
+            loaded.warnings.extend(bypassed_routes(&loaded.policy));
+        } else if loaded.policy.allow_rules().is_empty() {
             loaded.warnings.append(&mut self.warnings_without_hosts);
         }
         if loaded.policy.files().mode == FileMode::Host {
@@ -385,7 +406,8 @@ impl Stack<'_> {
             .guarded_files
             .retain(|file| seen.insert(file.clone()));
         loaded.policy = std::mem::take(&mut loaded.policy).finish();
-        loaded.secret = Secret::find(&loaded.policy, &loaded.project, self.context);
+        loaded.proxy_credentials =
+            ProxyCredentials::find(&loaded.policy, &loaded.project, self.context);
         Ok(self.loaded)
     }
 }

@@ -10,12 +10,15 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::env::EnvPattern;
 use super::files::{Files, PathAccess, SocketRule};
+use super::host::Host;
 use super::index::{MatchedPorts, NameAccess, NameIndex};
 use super::name::HostName;
 use super::ports::Ports;
+use super::routes::{Routes, Server};
 use super::rule::Rule;
 use super::statement::{ProxyUrl, Statement, Term};
 use super::target::Target;
+use crate::net::Protocol;
 use crate::reason::Refusal;
 
 /// A network and the ports that a rule gives for it.
@@ -40,6 +43,7 @@ pub struct Policy {
     sockets: Vec<SocketRule>,
     files: Files,
     hidden_env: Vec<EnvPattern>,
+    routes: Routes,
     upstream_proxy: Option<ProxyUrl>,
     start_directory: Option<PathBuf>,
 }
@@ -149,6 +153,23 @@ impl Policy {
         self.hidden_env.iter().any(|pattern| pattern.matches(name))
     }
 
+    pub fn routes(&self) -> &Routes {
+        &self.routes
+    }
+
+    /// Whether a rule lets the job connect to `server` directly: on its own port, or on that of ssh.
+    pub fn lists(&self, server: &Server) -> bool {
+        let matched = match &server.host {
+            _ if server.host.is_loopback() => self.localhost(),
+            Host::Name(name) => self.names.name(name),
+            Host::Address(address) => self.network((*address).into()),
+        };
+        let open = matched.allowed.minus(&matched.denied);
+        [server.port, 22]
+            .into_iter()
+            .any(|port| open.contains(Protocol::Tcp, port))
+    }
+
     /// Whether names are allowed without being listed.
     pub fn allows_every_name(&self) -> bool {
         (self.statements.iter())
@@ -232,6 +253,8 @@ impl Policy {
             Term::StartIn(place) => self.start_directory.clone_from(&place.path),
             Term::UpstreamProxy(url) => self.upstream_proxy = Some(url.clone()),
             Term::HideEnv(pattern) => self.hidden_env.push(pattern.clone()),
+            Term::Secret(secret) => self.routes.secrets.push(secret.clone()),
+            Term::Repo(repo) => self.routes.add_repo(repo),
             Term::Agent(_) | Term::AllSockets | Term::Nested | Term::Proxy | Term::Locked => {}
         }
         self.statements.push(statement);

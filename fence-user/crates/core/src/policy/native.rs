@@ -8,6 +8,7 @@ use super::files::FileMode;
 use super::ports::Ports;
 use super::presets;
 use super::reader::Reader;
+use super::routes::{RepoEntry, SecretEntry};
 use super::rule::{List, Rule};
 use super::statement::{ProxyUrl, Term};
 use super::table::{At, FromNode, Many, Table};
@@ -39,6 +40,10 @@ pub(super) struct PolicyFile {
     files: Option<FileRules>,
     /// The environment that the job gets.
     env: Option<EnvRules>,
+    /// Keys that stay outside the job. fence adds each to the job's requests to one URL.
+    secrets: Option<Many<SecretEntry>>,
+    /// Git repositories that the job may fetch, and the branches that it may push to.
+    repos: Option<Many<RepoEntry>>,
     /// Let the job start sandboxes of its own.
     nested: Option<At<bool>>,
     /// The proxy that is this network's way out. By default it comes from the environment.
@@ -97,10 +102,17 @@ pub fn parse_rule(text: &str) -> Result<Rule, PolicyError> {
 
 /// As [`parse_rule`], with errors that suit the list that the rule is meant for.
 pub(super) fn parse_rule_in(text: &str, list: Option<List>) -> Result<Rule, PolicyError> {
-    if text.trim_start().starts_with('{') {
-        document::parse(text)?.read::<Entry>()?.into_rule(list)
-    } else {
-        Rule::parse(text, list)
+    parse_entry(text, Entry::Text)?.into_rule(list)
+}
+
+/// Reads a flag's value: the `{ … }` form of a list's entry, or else its `plain` form.
+pub(super) fn parse_entry<T: FromNode>(
+    text: &str,
+    plain: fn(String) -> T,
+) -> Result<T, PolicyError> {
+    match text.trim_start().starts_with('{') {
+        true => document::parse(text)?.read(),
+        false => Ok(plain(text.into())),
     }
 }
 
@@ -137,6 +149,16 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
         reader.paths(files.hide.unwrap_or_default(), base, Term::Hide)?;
     }
     reader.hide_env(file.env.and_then(|env| env.hide).unwrap_or_default())?;
+    // Under a lock, the user's environment must not choose where a route leads.
+    let is_locked = file.locked.as_ref().is_some_and(|locked| locked.value);
+    for At { line, value } in file.secrets.unwrap_or_default() {
+        let secret = value.into_secret(Some(reader.context).filter(|_| !is_locked));
+        reader.add(line, Term::Secret(secret.map_err(|error| error.at(line))?));
+    }
+    for At { line, value } in file.repos.unwrap_or_default() {
+        let repo = value.into_repo().map_err(|error| error.at(line))?;
+        reader.add(line, Term::Repo(repo));
+    }
     if let Some(At { line, value }) = file.upstream_proxy {
         let url = ProxyUrl::parse(value).map_err(|error| error.at(line))?;
         reader.add(line, Term::UpstreamProxy(url));
@@ -205,6 +227,8 @@ impl FromNode for PolicyFile {
             allow_sockets: table.take("allow_sockets")?,
             files: table.take("files")?,
             env: table.take("env")?,
+            secrets: table.take("secrets")?,
+            repos: table.take("repos")?,
             nested: table.take("nested")?,
             upstream_proxy: table.take("upstream_proxy")?,
             locked: table.take("locked")?,

@@ -10,6 +10,7 @@ use super::merged::Policy;
 use super::ports::Ports;
 use super::reader::{Parsed, Reader};
 use super::request::Request;
+use super::routes::{RepoEntry, SecretEntry};
 use super::rule::List;
 use super::source::PolicyText;
 use super::statement::{Layer, Term};
@@ -84,6 +85,15 @@ pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result
         (reader.paths(entries(paths), &context.cwd, term)).context(flag)?;
     }
     (reader.hide_env(entries(&request.hide_env))).context("--hide-env")?;
+    for text in &request.secrets {
+        let entry = native::parse_entry(text, SecretEntry::Name);
+        let secret = entry.and_then(|entry| entry.into_secret(Some(context)));
+        reader.add(0, Term::Secret(secret.context("--secret")?));
+    }
+    for text in &request.repos {
+        let repo = native::parse_entry(text, RepoEntry::Url).and_then(RepoEntry::into_repo);
+        reader.add(0, Term::Repo(repo.context("--repo")?));
+    }
     let settings = [
         request.file_mode.map(Term::FileMode),
         request.proxy.then_some(Term::Proxy),

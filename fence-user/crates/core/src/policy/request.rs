@@ -26,6 +26,8 @@ pub struct Request {
     pub read_only: Vec<String>,
     pub hide: Vec<String>,
     pub hide_env: Vec<String>,
+    pub secrets: Vec<String>,
+    pub repos: Vec<String>,
     pub proxy: bool,
     pub nested: bool,
     pub audit: bool,

@@ -102,6 +102,14 @@ fn the_schema_and_the_reader_know_the_same_keys() {
             "/definitions/DetailedRule/properties",
             "allow: { zzzzzzzzzzzz: 1 }",
         ),
+        (
+            "/definitions/DetailedSecret/properties",
+            "secrets: { zzzzzzzzzzzz: 1 }",
+        ),
+        (
+            "/definitions/DetailedRepo/properties",
+            "repos: { zzzzzzzzzzzz: 1 }",
+        ),
     ] {
         let root = super::document::parse(document).unwrap();
         let message = root.read::<PolicyFile>().err().unwrap().message;

@@ -9,6 +9,7 @@ use super::error::{PolicyError, policy_error, printable};
 use super::files::FileMode;
 use super::policy_path::PolicyPath;
 use super::ports::Ports;
+use super::routes::{Repo, Secret};
 use super::rule::Rule;
 use super::target::Target;
 use crate::printable::shown;
@@ -55,6 +56,8 @@ pub enum Term {
     Hide(PolicyPath),
     Reveal(PolicyPath),
     HideEnv(EnvPattern),
+    Secret(Secret),
+    Repo(Repo),
     NoTmpWrite,
     GitWrites,
     StartIn(PolicyPath),
@@ -145,6 +148,8 @@ impl fmt::Display for Term {
             Self::Hide(place) => write!(f, "hide {place}"),
             Self::Reveal(place) => write!(f, "reveal {place}"),
             Self::HideEnv(pattern) => write!(f, "hide env {pattern}"),
+            Self::Secret(secret) => write!(f, "secret {secret}"),
+            Self::Repo(repo) => write!(f, "repo {repo}"),
             Self::NoTmpWrite => f.write_str("no writes in the temporary directory"),
             Self::GitWrites => f.write_str("write git's hooks and configuration"),
             Self::StartIn(place) => write!(f, "start in {place}"),

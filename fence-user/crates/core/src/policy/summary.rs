@@ -7,8 +7,10 @@ use super::error::PolicyError;
 use super::merged::Policy;
 use super::native::parse_rule;
 use super::ports::Ports;
+use super::routes::Routes;
 use super::rule::Rule;
 use super::statement::{Layer, Origin, Statement, Term};
+use super::target::Target;
 
 /// The rules in force, each as `--allow` or `--deny` would take it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -19,6 +21,9 @@ pub struct PolicySummary {
     /// The ports on which the job accepts clients from the network, each as `--listen` would take it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listen: Vec<String>,
+    /// The servers that the job reaches through `secrets` and `repos`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub routes: Vec<RouteSummary>,
     /// What an untrusted project file would add. Not in force.
     pub proposed: Vec<String>,
     /// Only the managed policy can widen the list.
@@ -33,7 +38,49 @@ pub struct PolicySource {
     pub path: Option<String>,
 }
 
+/// One entry of `secrets` or `repos`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RouteSummary {
+    pub host: String,
+    /// For a secret, the variable in which the job got the route's URL. Null for a repository.
+    pub url_env: Option<String>,
+    /// The entry in words.
+    pub text: String,
+}
+
+impl RouteSummary {
+    /// What to do in place of allowing the host, which would undo the route.
+    pub fn advice(&self) -> String {
+        match &self.url_env {
+            Some(name) => format!("have the program use ${name}, which leads there"),
+            None => {
+                "use git, with the URL as --repo has it and no rewriting of your own".to_owned()
+            }
+        }
+    }
+
+    pub(super) fn all(routes: &Routes) -> Vec<Self> {
+        let secrets = routes.secrets.iter().map(|secret| Self {
+            host: secret.url.server.host.to_string(),
+            url_env: secret.url_env.first().map(ToString::to_string),
+            text: format!("secret {secret}"),
+        });
+        let repos = routes.repos.iter().map(|repo| Self {
+            host: repo.url.server.host.to_string(),
+            url_env: None,
+            text: format!("repo {repo}"),
+        });
+        secrets.chain(repos).collect()
+    }
+}
+
 impl PolicySummary {
+    /// A route that an allow rule for `target` would undo.
+    pub fn route_to(&self, target: &Target) -> Option<&RouteSummary> {
+        let host = Some(target.to_string()).filter(|_| !target.is_localhost())?;
+        self.routes.iter().find(|route| route.host == host)
+    }
+
     /// The network rules of the run that recorded this.
     pub fn to_policy(&self) -> Result<Policy, PolicyError> {
         let listen = self

@@ -5,7 +5,9 @@ use std::path::Path;
 use super::context::Context;
 use super::error::{PolicyError, policy_error};
 use super::files::SocketRule;
+use super::merged::Policy;
 use super::name::HostName;
+use super::routes::Server;
 use super::rule::Rule;
 use super::statement::Term;
 use super::target::Target;
@@ -124,6 +126,29 @@ pub fn warning(term: &Term, context: &Context) -> Option<String> {
             Some(format!("{place} is skipped: its variable is not set"))
         }
     }
+}
+
+/// A warning for each route whose server the job can also reach directly.
+pub fn bypassed_routes(policy: &Policy) -> Vec<String> {
+    let routes = policy.routes();
+    let apis = routes.apis().into_iter().map(|url| &url.server);
+    let apis = apis.map(|server| (server, "`secrets`: the job can use another key there"));
+    let forges = (routes.forges().into_iter()).map(|server| {
+        (
+            server,
+            "`repos`: with another token, the job can push to any repository there",
+        )
+    });
+    let listed = apis
+        .chain(forges)
+        .filter(|(server, _)| policy.lists(server));
+    let warning = |(server, what): (&Server, _)| {
+        format!(
+            "{} is also on the list, which undoes the restriction of {what}; remove its rule or preset",
+            server.host
+        )
+    };
+    listed.map(warning).collect()
 }
 
 fn host_warning(target: &Target) -> Option<String> {

@@ -9,6 +9,11 @@ impl Denial {
     /// Fills in `why` and `fix`.
     pub fn explain(&mut self, policy: &PolicySummary) {
         self.why = self.reason.why();
+        let route = (self.missing_rule()).and_then(|rule| policy.route_to(&rule.target));
+        if let Some(route) = route {
+            self.fix = Some(route.advice());
+            return;
+        }
         self.fix = fix(self).map(|fix| match policy.locked && fix.starts_with("--") {
             true => format!("ask the owner of the locked managed policy to add what {fix} would"),
             false => fix,
@@ -41,6 +46,11 @@ fn fix(denial: &Denial) -> Option<String> {
         }
         Reason::UnsafeAddress => {
             Some("connect by address, with --allow-address or --allow localhost:PORT".to_owned())
+        }
+        Reason::RequestNotListed => Some("add it to the secret's `requests`".to_owned()),
+        Reason::RepoNotListed => Some("--repo with its URL".to_owned()),
+        Reason::FetchOnly | Reason::BranchNotListed => {
+            Some("add the branch to the repository's `push`".to_owned())
         }
         Reason::Inbound => port.map(|port| format!("--listen {port}")),
         Reason::NotProxied if protocol == Some(Protocol::Udp) => {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::command::CommandLine;
-use super::model::{Allowed, Denial, EndedProcess, Grant, Lookup, Platform};
+use super::model::{Allowed, Denial, EndedProcess, Grant, Lookup, Platform, Push};
 use super::paths::RefusedPath;
 use super::time::Time;
 use super::types::{Limit, Mode};
@@ -33,6 +33,8 @@ pub enum Body {
     Denial(Denial),
     /// Allowed traffic since the row's last event. `commands` and `origins` have the new ones only.
     Allowed(Allowed),
+    /// A forge accepted a ref.
+    Pushed(Push),
     /// Under `audit`, a listed name was looked up for the first time.
     LookedUp(Lookup),
     /// What has no row or entry of its own.

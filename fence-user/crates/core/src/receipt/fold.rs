@@ -26,6 +26,7 @@ pub struct DenialKey {
     pub address: Option<IpAddr>,
     pub port: Option<u16>,
     pub protocol: Option<Protocol>,
+    pub path: Option<String>,
     pub detail: Option<String>,
     pub quiet: bool,
     pub command: CommandLine,
@@ -58,6 +59,7 @@ impl Fold {
             policy: started.policy,
             denials: Vec::new(),
             allowed: Vec::new(),
+            pushes: Vec::new(),
             looked_up: Vec::new(),
             events_lost: 0,
             denials_omitted: 0,
@@ -85,6 +87,7 @@ impl Fold {
         match body {
             Body::Denial(denial) => self.add_denial(denial),
             Body::Allowed(allowed) => self.add_allowed(allowed),
+            Body::Pushed(push) => receipt.pushes.push(push),
             Body::LookedUp(lookup) => receipt.looked_up.push(lookup),
             Body::Unrecorded(more) => {
                 add(&mut receipt.events_lost, more.events_lost);
@@ -139,6 +142,7 @@ impl Fold {
             address: denial.address,
             port: denial.port,
             protocol: denial.protocol,
+            path: denial.path.clone(),
             detail: denial.detail.clone(),
             quiet: denial.quiet,
             command: denial.command.clone(),

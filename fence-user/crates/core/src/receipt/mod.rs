@@ -25,7 +25,7 @@ pub use event::{Body, Event, Started, Unrecorded};
 pub use fold::{DenialKey, Fold, MAX_ENTRIES, add};
 pub use json::{to_json, to_json_line};
 pub use model::{
-    Allowed, Denial, EndedProcess, Grant, GrantedBy, Lookup, Platform, Receipt, VERSION,
+    Allowed, Denial, EndedProcess, Grant, GrantedBy, Lookup, Platform, Push, Receipt, VERSION,
 };
 pub use origin::Origin;
 pub use parse::{Runs, WHAT_A_RECORD_IS, parse};

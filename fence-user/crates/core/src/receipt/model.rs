@@ -31,6 +31,9 @@ pub struct Receipt {
     /// One row for each target and command. Under `audit`, what would have been refused.
     pub denials: Vec<Denial>,
     pub allowed: Vec<Allowed>,
+    /// Each ref that a forge accepted through `repos`, in order.
+    #[serde(default)]
+    pub pushes: Vec<Push>,
     /// Under `audit`, the listed names that were looked up.
     #[serde(default)]
     pub looked_up: Vec<Lookup>,
@@ -61,7 +64,7 @@ pub struct Receipt {
     /// Protected paths that could not be blocked, and appeared or changed.
     #[serde(default)]
     pub protected_paths_changed: Vec<String>,
-    /// Entries left out of the last four lists because they were full.
+    /// Entries left out of `pushes` and the last four lists because they were full.
     #[serde(default)]
     pub entries_omitted: u64,
     /// What this run left open or unwatched.
@@ -101,8 +104,11 @@ pub struct Denial {
     pub address: Option<IpAddr>,
     pub port: Option<u16>,
     pub protocol: Option<Protocol>,
+    /// For the kinds `request` and `git`, the path of the request or the repository.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
     pub reason: Reason,
-    /// What the other fields cannot say, such as the type of a socket.
+    /// What the other fields cannot say, such as the type of a socket, a method or a ref.
     pub detail: Option<String>,
     /// The reason in words.
     #[serde(default)]
@@ -154,6 +160,18 @@ pub struct Allowed {
     pub last_seen: Option<Time>,
 }
 
+/// One ref of a push, as the forge reported it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Push {
+    pub url: String,
+    /// In full, such as `refs/heads/agent/fix`.
+    #[serde(rename = "ref")]
+    pub name: String,
+    /// All zeros for a new branch.
+    pub old: String,
+    pub new: String,
+}
+
 /// A listed name, and the first command that looked it up.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lookup {
@@ -203,6 +221,7 @@ impl Denial {
     /// What was asked for, in printable form.
     pub fn target(&self) -> String {
         let place = place(self.host.as_deref(), self.address, self.port, self.protocol);
+        let place = place.map(|place| place + &printable(self.path.as_deref().unwrap_or_default()));
         match (place, self.detail.as_deref().map(printable)) {
             (Some(place), Some(detail)) => format!("{place} ({detail})"),
             (Some(place), None) => place,

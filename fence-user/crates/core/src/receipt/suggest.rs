@@ -27,10 +27,12 @@ struct Need {
 pub fn suggestion(receipt: &Receipt, paths: &PathSuggestion) -> anyhow::Result<String> {
     let ruleset = Ruleset::new(receipt.policy.to_policy()?, Environment::default());
     let is_audit = receipt.mode == Mode::Audit;
+    // An allow rule would undo the route.
+    let is_routed = |rule: &Rule| receipt.policy.route_to(&rule.target).is_some();
     let mut needs = Vec::new();
     let mut left_out = BTreeSet::new();
     for denial in &receipt.denials {
-        match denial.missing_rule() {
+        match denial.missing_rule().filter(|rule| !is_routed(rule)) {
             Some(rule) => needs.push(Need {
                 rule,
                 command: denial.command.to_string(),
@@ -40,7 +42,8 @@ pub fn suggestion(receipt: &Receipt, paths: &PathSuggestion) -> anyhow::Result<S
         }
     }
     if is_audit {
-        needs.extend(already_allowed(receipt, &ruleset));
+        let allowed = already_allowed(receipt, &ruleset).into_iter();
+        needs.extend(allowed.filter(|need| !is_routed(&need.rule)));
     }
     let draft = draft(needs, is_audit, &ruleset);
 
@@ -61,6 +64,9 @@ pub fn suggestion(receipt: &Receipt, paths: &PathSuggestion) -> anyhow::Result<S
         || is_audit && receipt.allowed_omitted > 0
     {
         writeln!(out, "# The record is incomplete, so the run may need more.")?;
+    }
+    for route in receipt.policy.routes.iter().filter(|_| is_audit) {
+        writeln!(out, "# Keep this route too: {}", comment(&route.text))?;
     }
     write!(out, "version: 1\n{draft}{paths}")?;
     if !left_out.is_empty() {
@@ -206,14 +212,16 @@ fn describe(denial: &Denial) -> String {
         .port
         .map(|port| format!(" port {port}"))
         .unwrap_or_default();
-    let fix = denial
-        .fix
-        .as_ref()
-        .filter(|_| matches!(denial.reason, Reason::UnsafeAddress | Reason::Inbound));
+    let fix = denial.fix.as_ref().filter(|_| {
+        matches!(denial.reason, Reason::UnsafeAddress | Reason::Inbound)
+            || denial.path.is_some()
+            || denial.missing_rule().is_some()
+    });
     let fix = fix.map_or(String::new(), |fix| format!("; instead: {}", comment(fix)));
     format!(
-        "{}{port}: {} ({}){fix}",
+        "{}{port}{}: {} ({}){fix}",
         comment(&what.unwrap_or_else(|| denial.kind.to_string())),
+        (denial.path.as_ref()).map_or(String::new(), |path| format!(" {}", comment(path))),
         comment(&denial.why),
         comment(&denial.command.to_string())
     )

@@ -29,9 +29,20 @@ pub enum Kind {
     Inbound,
     /// A request to fence's own proxy.
     Proxy,
+    /// A request to the route of a secret.
+    Request,
+    /// A repository, a ref or a request on the route to a forge.
+    Git,
     /// A value from a later release.
     #[serde(untagged)]
     Other(String),
+}
+
+impl Kind {
+    /// Whether a route refused it. A route refuses in an audit too.
+    pub fn is_of_a_route(&self) -> bool {
+        matches!(self, Self::Request | Self::Git)
+    }
 }
 
 /// Whether host and address rules were enforced.
@@ -83,6 +94,7 @@ pub struct Attempt {
     pub address: Option<IpAddr>,
     pub port: Option<u16>,
     pub protocol: Option<Protocol>,
+    pub path: Option<String>,
     /// What the other fields cannot say, such as `raw socket`.
     pub detail: Option<String>,
     /// Recorded, but with no message and no effect on `--fail-on-deny`.
@@ -101,6 +113,7 @@ impl Attempt {
             address: None,
             port: None,
             protocol: None,
+            path: None,
             detail: None,
             quiet,
             actor,
@@ -134,6 +147,8 @@ impl Limit {
     pub const FENCE_REMOVED: &str = "fence_removed";
     /// The steps of a CI job could become root.
     pub const NO_LOCKDOWN: &str = "no_lockdown";
+    /// A push was sent on, and the forge's report of it was not read.
+    pub const PUSH_UNCONFIRMED: &str = "push_unconfirmed";
 
     pub fn new(id: &str, text: impl Into<String>) -> Self {
         Self {

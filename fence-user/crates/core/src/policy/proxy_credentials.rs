@@ -9,7 +9,7 @@ use super::statement::{Layer, Term};
 
 /// Whether the job can read credentials that are written in `upstream_proxy`.
 #[derive(Clone, Debug)]
-pub enum Secret {
+pub enum ProxyCredentials {
     /// The jail mounts an empty file over this one.
     Hidden(PathBuf),
     /// The file is in the project, so it is not hidden: it would look empty and could be committed
@@ -17,7 +17,7 @@ pub enum Secret {
     Readable,
 }
 
-impl Secret {
+impl ProxyCredentials {
     pub(super) fn find(policy: &Policy, project: &Path, context: &Context) -> Option<Self> {
         let statement = policy.statements().iter().find(|statement| {
             matches!(&statement.term, Term::UpstreamProxy(url) if url.as_str().contains('@'))
@@ -33,9 +33,9 @@ impl Secret {
             .filter(|file| file.kind == FileKind::Regular)?;
         let is_tracked = file.starts_with(project) && files.exists(&project.join(".git"));
         Some(if is_tracked || statement.origin.layer == Layer::Project {
-            Secret::Readable
+            ProxyCredentials::Readable
         } else {
-            Secret::Hidden(file)
+            ProxyCredentials::Hidden(file)
         })
     }
 }

@@ -1,0 +1,169 @@
+//! The settings that make the job's git send a forge's URLs to its route. They are passed in the
+//! environment, so no file changes.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use fence_core::policy::{Context, Loaded, Policy, Routes, Server};
+
+use super::user_git;
+use crate::gateway::redact::Redactions;
+
+/// The user's and the checkout's settings, as keys and values.
+pub struct GitConfig(Vec<(String, String)>);
+
+impl GitConfig {
+    /// `git -c` sets this. Unlike `GIT_CONFIG_KEY_0`, it survives agents that drop every variable
+    /// with KEY in its name.
+    pub const VARIABLE: &str = "GIT_CONFIG_PARAMETERS";
+
+    /// `git config` runs nothing that a configuration names, so the checkout's is safe to read.
+    pub fn read(loaded: &Loaded, context: &Context) -> Self {
+        let mut git = user_git::command(&loaded.project, context);
+        git.args(["config", "--null", "--list"]);
+        let output = git.current_dir(&loaded.project).output();
+        let output = output.map(|output| output.stdout).unwrap_or_default();
+        let text = String::from_utf8_lossy(&output);
+        let entries = text.split('\0').filter_map(|entry| entry.split_once('\n'));
+        Self(
+            entries
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        )
+    }
+
+    /// The files that the credential helpers name, as in `store --file ~/logins`.
+    pub fn helper_files(&self, context: &Context) -> Vec<PathBuf> {
+        let path = |word: &str| match ["~/", "$HOME/", "${HOME}/"]
+            .iter()
+            .find_map(|it| word.strip_prefix(it))
+        {
+            Some(rest) => Some(context.home.as_ref()?.join(rest)),
+            None => word.starts_with('/').then(|| word.into()),
+        };
+        let helpers = self.values("credential.", "helper");
+        let words = helpers.flat_map(|helper| helper.split(|c| " \t\"'=;()<!".contains(c)));
+        words
+            .filter_map(path)
+            .filter(|path| path.is_file())
+            .collect()
+    }
+
+    /// A warning for each setting that gives the job a route's credential, or another for a forge.
+    pub fn exposed_credentials(&self, routes: &Routes, redactions: &Redactions) -> Vec<String> {
+        let is_exposed = |(key, value): &&(String, String)| {
+            let text = format!("{key} {value}");
+            let has_password = url::Url::parse(value).is_ok_and(|url| url.password().is_some());
+            let names_forge = |forge: &&Server| text.contains(&forge.host.to_string());
+            redactions.occurs_in(text.as_bytes())
+                || (has_password || value.to_lowercase().starts_with("authorization"))
+                    && routes.forges().iter().any(names_forge)
+        };
+        let warning = |(key, _): &(String, String)| {
+            // The middle of a key may be a URL with the credential in it.
+            let name = match Vec::from_iter(key.split('.'))[..] {
+                [section, _, .., name] => format!("{section}.*.{name}"),
+                _ => key.clone(),
+            };
+            format!(
+                "git's setting {name} holds a credential that the job may be able to read; remove it, and use `token_env` or a credential helper"
+            )
+        };
+        self.0.iter().filter(is_exposed).map(warning).collect()
+    }
+
+    /// The keys and values that send `forge`'s URLs to the route at `local`.
+    pub fn settings(&self, forge: &Server, local: &str, policy: &Policy) -> Vec<(String, String)> {
+        let repos = (policy.routes().repos.iter()).filter(|repo| repo.url.server == *forge);
+        // git takes the longest match, so a repository's whole path beats the user's own rewriting.
+        let mut paths = Vec::from_iter(repos.map(|repo| repo.stem().trim_start_matches('/')));
+        let mut rewrites = BTreeSet::new();
+        // Other repositories come to the route too, to be refused with a reason, unless the job may
+        // reach them directly.
+        if !policy.lists(forge) {
+            paths.push("");
+            rewrites.insert((format!("ssh://git@{}:", forge.host), format!("{local}/:")));
+        }
+        for start in self.starts(forge) {
+            let rewrite = |path| (format!("{start}{path}"), format!("{local}/{path}"));
+            rewrites.extend(paths.iter().map(rewrite));
+        }
+        // git rewrites a URL only once, so each of the user's abbreviations needs a rule of its own.
+        for (long, short) in self.abbreviations() {
+            let shortened = |(from, to): &(String, String)| match from.strip_prefix(long) {
+                Some(rest) => Some((format!("{short}{rest}"), to.clone())),
+                None => Some((short.into(), format!("{to}{}", long.strip_prefix(from)?))),
+            };
+            rewrites.extend(Vec::from_iter(rewrites.iter().filter_map(shortened)));
+        }
+        // An empty value turns off the proxy, and the helpers that might hand the job a token.
+        let off = [
+            format!("http.{local}/.proxy"),
+            format!("credential.{forge}.helper"),
+        ];
+        let mut settings = Vec::from(off.map(|key| (key, String::new())));
+        for (from, to) in rewrites {
+            let keys = ["insteadOf", "pushInsteadOf"].map(|name| format!("url.{to}.{name}"));
+            settings.extend(keys.map(|key| (key, from.clone())));
+        }
+        settings
+    }
+
+    /// The value of [`Self::VARIABLE`]: `own`, and then `settings`.
+    pub fn variable(own: Option<&OsStr>, settings: &[(String, String)]) -> OsString {
+        let quoted = |(key, value): &(String, String)| {
+            OsString::from(format!(
+                "'{}'",
+                format!("{key}={value}").replace('\'', r"'\''")
+            ))
+        };
+        let own = own.filter(|own| !own.is_empty()).map(OsString::from);
+        Vec::from_iter(own.into_iter().chain(settings.iter().map(quoted))).join(OsStr::new(" "))
+    }
+
+    /// The ways in which a URL of `forge` starts, up to the repository's path.
+    fn starts(&self, forge: &Server) -> BTreeSet<String> {
+        let (host, port) = (forge.host.to_string(), forge.port);
+        let scheme = if forge.is_tls { "https" } else { "http" };
+        let mut starts = BTreeSet::from([
+            format!("{forge}/"),
+            format!("{scheme}://{host}:{port}/"),
+            format!("git@{host}:"),
+            format!("git@{host}:/"),
+            format!("ssh://{host}/"),
+            format!("ssh://git@{host}/"),
+        ]);
+        // The checkout's remotes may have another user or port, as in `gitea@HOST:`.
+        let abbreviated = self.abbreviations().map(|(long, _)| long);
+        for url in self.values("remote.", "url").chain(abbreviated) {
+            let start = match url.split_once("://") {
+                Some((scheme, rest)) => {
+                    (rest.split_once('/')).map(|it| (format!("{scheme}://{}/", it.0), it.0))
+                }
+                None => url.split_once(':').map(|it| (format!("{}:", it.0), it.0)),
+            };
+            let is_forge = |(start, login): &(String, &str)| match Server::split(start) {
+                Some((server, _)) => server == *forge,
+                None => login.rsplit('@').next().and_then(|it| it.split(':').next()) == Some(&host),
+            };
+            starts.extend(start.filter(is_forge).map(|(start, _)| start));
+        }
+        starts
+    }
+
+    /// Each `url.LONG.insteadOf = SHORT`.
+    fn abbreviations(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(|(key, short)| {
+            let (long, _) = key.strip_prefix("url.")?.rsplit_once('.')?;
+            Some((long, &**short))
+        })
+    }
+
+    /// The values of the keys with this start and end.
+    fn values(&self, start: &str, end: &str) -> impl Iterator<Item = &str> {
+        let matches =
+            move |(key, _): &&(String, String)| key.starts_with(start) && key.ends_with(end);
+        self.0.iter().filter(matches).map(|(_, value)| &**value)
+    }
+}

@@ -121,9 +121,10 @@ pub fn name_denial(cause: Cause, state: &SocketState) {
 }
 
 /// Reports a connection, or a datagram socket's first use of a destination.
+///
+/// The caller adds the peer. One more call from here would pass the stack that Linux 6.1 allows egress.
 #[inline(never)]
 pub fn allowed(who: &ProcessStamp, about: &PeerKey) {
-    add_peer(about);
     let flags = if wake_is_due() {
         WAKE
     } else {
@@ -142,6 +143,7 @@ pub fn allowed(who: &ProcessStamp, about: &PeerKey) {
 pub fn connection(state: &mut SocketState) {
     if state.unreported != 0 {
         state.unreported = 0;
+        add_peer(&state.peer);
         allowed(&state.owner, &state.peer);
     }
 }

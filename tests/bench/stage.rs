@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use fence_lab::servers::Gitea;
 use fence_lab::{ALICE, ALLOWED, Lab, Programs, Who, eventually, spare};
 use rustix::fs::CWD;
 use rustix::mount::{
@@ -87,6 +88,7 @@ fn attach(tree: OwnedFd, at: &str) -> Result<()> {
 /// The lab's own resolver records every query, and would be too easy to beat.
 fn start_dnsmasq(lab: &Lab) -> Result<()> {
     let mut hosts = format!("{ALLOWED} {WEB}\n{SINK_ADDRESS} {SINK}\n");
+    writeln!(hosts, "{} {}", Gitea::ADDRESS, Gitea::HOST)?;
     for number in 0..PIN_NAMES * ADDRESSES_A_NAME {
         let address = Ipv6Addr::new(0x2001, 0xdb8, 2, 0, 0, 0, 1, number.try_into()?);
         writeln!(hosts, "{address} {}", pin_name(number / ADDRESSES_A_NAME))?;

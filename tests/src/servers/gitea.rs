@@ -18,6 +18,7 @@ pub struct Gitea<'lab> {
 
 impl<'lab> Gitea<'lab> {
     pub const HOST: &'static str = "gitea.test";
+    pub const ADDRESS: IpAddr = ADDRESS;
     pub const URL: &'static str = "https://gitea.test:3000";
 
     pub fn start(lab: &'lab Lab) -> Self {

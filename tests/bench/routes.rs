@@ -73,6 +73,8 @@ pub fn clone(lab: &Lab) -> Result<Table> {
         Wrapper::fence_with("--policy repo.yaml").with_variables(&format!("TOKEN={}", gitea.token));
     let mut clients = [Wrapper::none(), routed].map(|wrapper| Client::spawn(lab, &wrapper));
     let run = |line: &str| Task::Start(line.split(' ').map(Into::into).collect()).times(1);
+    // fence would otherwise find the first clone while it starts, and guard it.
+    clients[1].time(&run("true"))?;
     let medians = take_turns(clients.len(), 10, |turn| {
         let seconds = clients[turn].time(&run(&format!(
             "git clone -q --bare {} copy",

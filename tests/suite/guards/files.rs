@@ -60,3 +60,19 @@ fn policies_hold_through_a_second_mount() {
     refused.are_refused(Who::User, "");
     refused.work_unfenced(Who::User);
 }
+
+#[test]
+fn removing_a_repository_from_outside_uncovers_nothing_and_frees_no_other() {
+    let lab = Lab::new();
+    for repository in ["a", "b", "c"] {
+        for file in ["HEAD", "config", "hooks/old"] {
+            lab.write(format!("{repository}/.git/{file}"), "\n");
+        }
+    }
+    let script = "echo ready; read go; test -e /proc/self/status && ! mv a x && ! mv c y";
+    let mut job = lab.sh(script).fenced("--files workspace").spawn();
+    job.expect("ready\n");
+    lab.sh("rm -r b").run().succeeds();
+    job.send("\n");
+    job.wait().succeeds();
+}

@@ -63,14 +63,9 @@ pub fn apply(setup: &Setup, detached: &[OwnedFd]) -> Result<Vec<OwnedFd>> {
         copies: Vec::new(),
     };
     attach(&mounter.files, HIDDEN_MOUNT_POINT)?;
-    // Pin each directory: the kernel refuses to rename one that is a mount point anywhere in the
-    // namespace. The mount goes on a hidden clone, because a mount on the visible path would make
-    // renames into and out of the directory fail with EXDEV.
-    for pin in &plan.pins {
-        let pinned = copy(CWD, Path::new(pin), OpenTreeFlags::empty())
-            .and_then(|copy| attach(&copy, HIDDEN_MOUNT_POINT))
-            .or_else(ignore_not_found);
-        pinned.with_context(|| format!("cannot keep {} in place", pin.display()))?;
+    for (number, directory) in plan.pins.iter().enumerate() {
+        (pin(directory.as_ref(), number).or_else(ignore_not_found))
+            .with_context(|| format!("cannot keep {} in place", directory.display()))?;
     }
     attach(
         &filesystem("proc", &[], MountAttrFlags::MOUNT_ATTR_NOEXEC)?,
@@ -94,6 +89,19 @@ pub fn apply(setup: &Setup, detached: &[OwnedFd]) -> Result<Vec<OwnedFd>> {
         .chain(mounter.copies)
         .map(OwnedFd::from);
     Ok(files.chain(notify.map(OwnedFd::from)).collect())
+}
+
+/// Keeps `directory` from being renamed, which the kernel refuses for one that is a mount point anywhere
+/// in the namespace. The mount goes on a hidden clone, because a mount on the visible path would make
+/// renames into and out of the directory fail with EXDEV.
+///
+/// Each clone has a place of its own. If the directory is removed from outside, the kernel detaches
+/// every mount that is stacked on it.
+fn pin(directory: &Path, number: usize) -> Result<()> {
+    let place = Path::new(HIDDEN_MOUNT_POINT).join(format!("pin-{number}"));
+    fs::create_dir(&place)?;
+    attach(&copy(CWD, directory, OpenTreeFlags::empty())?, &place)?;
+    attach(&copy(CWD, &place, OpenTreeFlags::empty())?, &place)
 }
 
 /// The mount that `action` attaches, if it attaches one that exists already.

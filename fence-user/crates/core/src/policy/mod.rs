@@ -32,6 +32,7 @@ mod project;
 mod proxy_credentials;
 mod reader;
 mod request;
+mod route_conflicts;
 mod routes;
 mod rule;
 #[cfg(test)]

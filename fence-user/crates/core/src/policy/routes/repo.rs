@@ -82,7 +82,7 @@ impl Repo {
         }
     }
 
-    pub(super) fn is_at(&self, url: &RouteUrl) -> bool {
+    pub(in crate::policy) fn is_at(&self, url: &RouteUrl) -> bool {
         self.url.server == url.server && self.has_path(&url.path)
     }
 

@@ -99,11 +99,11 @@ impl Secret {
         self.known().map_or(&[], |known| known.defaults)
     }
 
-    pub(super) fn known(&self) -> Option<&'static Known> {
+    pub(in crate::policy) fn known(&self) -> Option<&'static Known> {
         known::find(self.env.as_str())
     }
 
-    pub(super) fn conflict_with(&self, other: &Self) -> Option<String> {
+    pub(in crate::policy) fn conflict_with(&self, other: &Self) -> Option<String> {
         let shared = self
             .url_env
             .iter()

@@ -72,7 +72,8 @@ fn removing_a_repository_from_outside_uncovers_nothing_and_frees_no_other() {
     let script = "echo ready; read go; test -e /proc/self/status && ! mv a x && ! mv c y";
     let mut job = lab.sh(script).fenced("--files workspace").spawn();
     job.expect("ready\n");
-    lab.sh("rm -r b").run().succeeds();
+    // The keeper may be writing there at the same time.
+    lab.sh("until rm -rf b; do :; done").run().succeeds();
     job.send("\n");
     job.wait().succeeds();
 }

@@ -9,8 +9,8 @@ use std::process::{Command, ExitCode};
 
 use fence_core::policy::{Context, Policy};
 use fence_helper::jail::Action;
-use rustix::fs::{Access, access};
 
+use crate::os::executable::is_executable;
 use crate::os::streams::warn;
 
 pub const WRAPPER: &str = "/run/fence/bin/codex";
@@ -94,8 +94,4 @@ fn option(url: &OsStr) -> [OsString; 2] {
 fn real_program(path: &OsStr) -> Option<PathBuf> {
     let mut programs = split_paths(path).map(|directory| directory.join(NAME));
     programs.find(|program| program != Path::new(WRAPPER) && is_executable(program))
-}
-
-fn is_executable(path: &Path) -> bool {
-    path.is_file() && access(path, Access::EXEC_OK).is_ok()
 }

@@ -13,11 +13,12 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, spawn_local};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::message::{Answer, Question};
 use super::reply_cache::{ReplyCache, Validity};
 use super::upstream::{framed, read_frame};
+use crate::os::accept::accept;
 
 /// Beyond either of these limits the oldest task is aborted, so that slow ones cannot block others.
 const MAX_LOOKUPS: usize = 1024;
@@ -109,14 +110,10 @@ impl<A: Handler> Server<A> {
 
     pub async fn accept(self: Rc<Self>, listener: TcpListener) {
         loop {
-            match listener.accept().await {
-                Ok((stream, client)) => {
-                    if let Some(who) = self.handler.caller(client) {
-                        self.connections
-                            .spawn(Rc::clone(&self).serve_connection(stream, who));
-                    }
-                }
-                Err(_) => sleep(Duration::from_millis(10)).await,
+            let (stream, client) = accept(&listener).await;
+            if let Some(who) = self.handler.caller(client) {
+                self.connections
+                    .spawn(Rc::clone(&self).serve_connection(stream, who));
             }
         }
     }

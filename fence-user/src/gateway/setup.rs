@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use fence_core::policy::{Context, Loaded, RouteUrl, Routes, Server, Variable};
+use fence_core::policy::{Context, Loaded, RouteSummary, RouteUrl, Routes, Server, Variable};
 use tokio_rustls::rustls::ClientConfig;
 
 use super::api::{Api, Key};
@@ -66,7 +66,7 @@ impl Setup {
             services.push(Service::Forge(forge.into()));
         }
         ensure!(
-            !(loaded.summary().routes.iter())
+            !(RouteSummary::all(routes).iter())
                 .any(|route| redactions.occurs_in(route.text.as_bytes())),
             "a route's `url` has its credential in it, which the receipt would show; a route can send one only in a header"
         );

@@ -3,6 +3,7 @@
 pub mod accept;
 pub mod clock;
 pub mod directory;
+pub mod executable;
 pub mod identity;
 pub mod interfaces;
 pub mod owner;

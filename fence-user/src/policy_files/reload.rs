@@ -15,7 +15,6 @@ pub struct PolicyFiles {
     context: Context,
     /// The policy at the start, for which the jail was built.
     first: Policy,
-    routes: Vec<RouteSummary>,
     in_force: Policy,
     last_read: Option<Policy>,
     /// The files that the jail protects, each with its inode.
@@ -39,7 +38,6 @@ impl PolicyFiles {
             request,
             context,
             first: loaded.policy.clone(),
-            routes: loaded.summary().routes,
             in_force: loaded.policy.clone(),
             last_read: None,
             guarded: guarded.map(|file| (file.clone(), inode(file))).collect(),
@@ -51,7 +49,7 @@ impl PolicyFiles {
         self.ensure_still_trusted(&loaded)?;
         let summary = PolicySummary {
             listen: self.first.listen().texts().collect(),
-            routes: self.routes.clone(),
+            routes: RouteSummary::all(self.first.routes()),
             ..loaded.summary()
         };
         let mut warnings = loaded.warnings;

@@ -9,8 +9,7 @@ use fence_core::net::LOOPBACK;
 
 use super::destination::Destination;
 use super::upstream::{Exemption, ProxyUrl, Upstream, Upstreams};
-use fence_core::policy::Host;
-use fence_core::policy::Policy;
+use fence_core::policy::{Host, Policy};
 
 /// In each list, the first that is set counts.
 const FOR_HTTP: [&str; 4] = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"];

@@ -9,8 +9,7 @@ use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
 use super::destination::{Destination, split_port};
-use fence_core::policy::Host;
-use fence_core::policy::HostName;
+use fence_core::policy::{Host, HostName};
 use fence_core::printable::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use anyhow::{Result, bail, ensure};
 use fence_common::table::{PROXY_SLOT, ROUTE_SLOT};
 use fence_core::net::Protocol;
-use fence_core::policy::{Loaded, Policy};
+use fence_core::policy::{Loaded, Policy, RouteSummary};
 use fence_core::printable::printable;
 use fence_core::receipt::Limit;
 use fence_helper::channel::{self, Channel};
@@ -285,7 +285,7 @@ impl Prepared {
                 .iter()
                 .try_for_each(|rule| writeln!(text, "  {verb:9} {rule}"))?;
         }
-        for route in self.loaded.summary().routes {
+        for route in RouteSummary::all(policy.routes()) {
             writeln!(text, "  {:9} {}", "route", route.text)?;
         }
         if self.proxy.strict {

@@ -71,30 +71,28 @@ impl CredentialFiles {
     }
 
     fn search(&mut self, file: PathBuf, project: &Path, redactions: &Redactions) {
-        let content = fs::read(&file).unwrap_or_default();
-        if !redactions.occurs_in(&content) || self.hidden.iter().any(|it| file.starts_with(it)) {
+        if self.hidden.iter().any(|it| file.starts_with(it)) {
             return;
         }
-        let notice = |what| {
-            format!(
-                "{} holds a route's credential, so the job sees {what}",
+        let content = fs::read(&file).unwrap_or_default();
+        if !redactions.occurs_in(&content) {
+            return;
+        }
+        let copy = String::from_utf8(redactions.apply(&content)).ok();
+        let copy = copy.filter(|text| text.len() <= MAX_COPY);
+        if file.starts_with(project) {
+            let seen = match copy {
+                Some(_) => "a read-only copy without it",
+                None => "it empty",
+            };
+            self.notices.push(format!(
+                "{} holds a route's credential, so the job sees {seen}",
                 shown(&file)
-            )
-        };
-        let notices = file.starts_with(project).then_some(&mut self.notices);
-        match String::from_utf8(redactions.apply(&content)) {
-            Ok(text) if text.len() <= MAX_COPY => {
-                notices
-                    .into_iter()
-                    .for_each(|it| it.push(notice("a read-only copy without it")));
-                self.replaced.push((file, text));
-            }
-            _ => {
-                notices
-                    .into_iter()
-                    .for_each(|it| it.push(notice("it empty")));
-                self.hidden.push(file);
-            }
+            ));
+        }
+        match copy {
+            Some(text) => self.replaced.push((file, text)),
+            None => self.hidden.push(file),
         }
     }
 }

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use fence_helper::jail::Action;
-use rustix::fs::{Access, access};
 
 use super::git;
 use super::plan::{MountRequest, MountRequests};
 use super::protected_list::{self, SUBMODULES};
 use super::watch::FileWatch;
 use crate::git_check::{PROGRAMS, Rules, real_program};
+use crate::os::executable::is_executable;
 
 /// `marked` are the hidden files that are marked in an index.
 pub fn add_check(
@@ -25,7 +25,7 @@ pub fn add_check(
             .any(|(path, _)| path.starts_with(project) && git::tree_of(path).is_some());
     let own = std::env::current_exe()?;
     // Under `--user`, fence may be a file that only root can execute.
-    if !is_needed || access(&own, Access::EXEC_OK).is_err() {
+    if !is_needed || !is_executable(&own) {
         return Ok(());
     }
     let bind = |source: &Path| Action::Bind {

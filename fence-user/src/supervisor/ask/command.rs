@@ -13,7 +13,8 @@ use std::process::Command;
 use anyhow::{Context as _, Result, bail, ensure};
 use fence_core::policy::Context;
 use fence_core::printable::shown;
-use rustix::fs::{Access, access};
+
+use crate::os::executable::is_executable;
 
 use crate::os::resolved_path::{ResolvedPath, can_change};
 
@@ -96,10 +97,6 @@ impl AskCommand {
         (command.args(&self.arguments).current_dir("/")).env("PATH", &self.search_path);
         command
     }
-}
-
-fn is_executable(file: &Path) -> bool {
-    file.is_file() && access(file, Access::EXEC_OK).is_ok()
 }
 
 /// The program on a script's `#!` line.

@@ -9,8 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fence_core::decision::Route;
-use fence_core::policy::Host;
-use fence_core::policy::HostName;
+use fence_core::policy::{Host, HostName};
 use fence_core::reason::{Reason, Refusal};
 use fence_core::receipt::{Actor, Attempt, Kind};
 use tokio::time::timeout;

@@ -59,7 +59,7 @@ impl RouteSummary {
         }
     }
 
-    pub(super) fn all(routes: &Routes) -> Vec<Self> {
+    pub fn all(routes: &Routes) -> Vec<Self> {
         let secrets = routes.secrets.iter().map(|secret| Self {
             host: secret.url.server.host.to_string(),
             url_env: secret.url_env.first().map(ToString::to_string),

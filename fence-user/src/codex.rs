@@ -20,7 +20,6 @@ const NOT_FOUND: u8 = 127;
 
 pub struct Wrapper {
     program: PathBuf,
-    path: OsString,
 }
 
 impl Wrapper {
@@ -28,13 +27,11 @@ impl Wrapper {
     pub fn find(policy: &Policy, context: &Context) -> Option<Self> {
         let path = context.variable("PATH").filter(|_| is_routed(policy))?;
         real_program(path)?;
-        let first = Path::new(WRAPPER).parent().map(PathBuf::from);
         Some(Self {
             // Under `--user`, fence may be a file that only root can execute.
             program: std::env::current_exe()
                 .ok()
                 .filter(|own| is_executable(own))?,
-            path: join_paths(first.into_iter().chain(split_paths(path))).ok()?,
         })
     }
 
@@ -44,10 +41,12 @@ impl Wrapper {
             read_only: true,
         }
     }
+}
 
-    pub fn path_variable(self) -> (OsString, OsString) {
-        ("PATH".into(), self.path)
-    }
+/// `path`, with the wrapper first.
+pub fn wrap_path(path: &OsStr) -> OsString {
+    let first = Path::new(WRAPPER).parent().map(PathBuf::from);
+    join_paths(first.into_iter().chain(split_paths(path))).unwrap_or_else(|_| path.into())
 }
 
 /// Adds the option if `command` names Codex by a path, and so would miss the wrapper.

@@ -33,7 +33,12 @@ enum Verb {
     /// Send a datagram, and print the answer
     Udp(talk::Args),
     /// Send to a Unix socket (`@name` is abstract), and print all that it answers
-    Unix { name: String },
+    Unix {
+        name: String,
+        /// Send this file
+        #[arg(long)]
+        file: Option<PathBuf>,
+    },
     /// Send an ICMP echo request
     Ping {
         to: IpAddr,
@@ -101,7 +106,7 @@ fn attempt(verb: Verb) -> io::Result<()> {
         }
         Verb::Tcp(args) => talk::tcp(&args),
         Verb::Udp(args) => talk::udp(&args),
-        Verb::Unix { name } => talk::unix(&name),
+        Verb::Unix { name, file } => talk::unix(&name, file),
         Verb::Ping { to, raw } => talk::ping(to, raw),
         Verb::Splits { to, file } => talk::splits(&to, &std::fs::read(file)?),
         Verb::Flood(args) => flood::run(&args),

@@ -95,10 +95,10 @@ pub fn udp(args: &Args) -> io::Result<()> {
     io::stdout().write_all(&answer[..length])
 }
 
-pub fn unix(name: &str) -> io::Result<()> {
+pub fn unix(name: &str, file: Option<PathBuf>) -> io::Result<()> {
     let mut socket = open(Domain::UNIX, Type::STREAM, 0, PATIENCE_SECONDS)?;
     socket.connect(&unix_address(name)?)?;
-    socket.write_all(MESSAGE)?;
+    socket.write_all(&file.map_or(Ok(MESSAGE.into()), std::fs::read)?)?;
     io::stdout().write_all(&finish(socket)?)
 }
 

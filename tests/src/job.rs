@@ -74,6 +74,13 @@ impl Lab {
             .args(arguments.as_ref().split_whitespace())
     }
 
+    /// Runs `fence start FLAGS` as `who`, and returns the id.
+    #[track_caller]
+    pub fn start_fence(&self, who: Who, flags: impl AsRef<str>) -> String {
+        let start = self.fence(format!("start {}", flags.as_ref())).by(who);
+        start.run().succeeds().stdout.trim_end().into()
+    }
+
     /// The lab's probe with these arguments, split at white space.
     pub fn probe(&self, arguments: impl AsRef<str>) -> Job<'_> {
         self.command(["probe"])
@@ -89,6 +96,12 @@ impl Job<'_> {
 
     pub fn fenced_with(&self, flags: impl IntoIterator<Item = impl ToString>) -> Self {
         self.with(|job| job.fence_flags = Some(strings(flags)))
+    }
+
+    /// Runs it under `fence exec RUN --`.
+    pub fn entering(&self, run: &str) -> Self {
+        let exec = [self.lab.fence, "exec", run, "--"].map(String::from);
+        self.with(|job| job.words = [&exec, &self.words[..]].concat())
     }
 
     pub fn by(&self, who: Who) -> Self {

@@ -26,6 +26,7 @@ mod rules;
 mod sealed;
 mod service;
 mod setup;
+mod started;
 mod terminal;
 mod unprivileged;
 mod vetting;

@@ -17,19 +17,24 @@ fn lab() -> Lab {
 }
 
 /// All start in alice's project.
-fn unfenced_then_fenced<'lab>(job: &Job<'lab>) -> Vec<Job<'lab>> {
+fn unfenced_then_fenced<'lab>(lab: &Lab, job: &Job<'lab>) -> Vec<Job<'lab>> {
     let fenced = |who| job.by(who).in_directory(ALICE.project()).fenced("");
     let callers = CALLERS.into_iter().chain([Who::Sudo]);
     [job.clone()]
         .into_iter()
         .chain(callers.map(fenced))
+        .chain([job.entering(&lab.start_fence(Who::User, ""))])
         .collect()
 }
 
 /// An interactive bash at its prompt, once for each way to start a command from it.
 fn in_a_shell(lab: &Lab, session: impl Fn(&mut Terminal, &str)) {
     let fenced = CALLERS.map(|who| (who, "fence run --quiet --"));
-    for (who, start) in [(Who::User, "")].into_iter().chain(fenced) {
+    let exec = format!("fence exec {} --", lab.start_fence(Who::User, ""));
+    for (who, start) in [(Who::User, ""), (Who::User, &exec)]
+        .into_iter()
+        .chain(fenced)
+    {
         let bash = lab.command(["bash", "--norc", "--noediting", "-i", "-b"]);
         let bash = bash.by(who).in_directory(ALICE.project());
         let mut terminal = bash.env("PS1", PROMPT).spawn_on_terminal();
@@ -70,7 +75,7 @@ fn the_command_has_the_callers_own_terminal() {
 fn typed_lines_and_the_end_of_input_arrive() {
     let lab = lab();
     write_parrot(&lab);
-    for job in unfenced_then_fenced(&lab.sh("sh parrot")) {
+    for job in unfenced_then_fenced(&lab, &lab.sh("sh parrot")) {
         let mut terminal = job.spawn_on_terminal();
         terminal.expect("up");
         terminal.type_line("hello");
@@ -124,7 +129,12 @@ signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 input('interrupted')
 print(socket.gethostbyname('allowed.test'))";
     let job = lab.command(["python3", "-c", script]);
-    for job in [job.clone(), job.fenced("--allow allowed.test")] {
+    let started = lab.start_fence(Who::User, "--allow allowed.test");
+    for job in [
+        job.clone(),
+        job.fenced("--allow allowed.test"),
+        job.entering(&started),
+    ] {
         let mut terminal = job.spawn_on_terminal();
         terminal.expect("up");
         terminal.press(Terminal::CTRL_C);
@@ -139,7 +149,7 @@ print(socket.gethostbyname('allowed.test'))";
 fn a_resize_reaches_the_command() {
     let lab = lab();
     let job = lab.sh("trap 'stty size; exit' WINCH; echo up; while :; do sleep 0.05; done");
-    for job in unfenced_then_fenced(&job) {
+    for job in unfenced_then_fenced(&lab, &job) {
         let mut terminal = job.spawn_on_terminal();
         terminal.expect("up");
         terminal.resize(50, 132);
@@ -247,7 +257,11 @@ fn ctrl_c_also_ends_the_script_that_started_fence() {
     let job = lab
         .sh("echo up; exec sleep 600")
         .under(r#""$@"; echo went on"#);
-    for job in [job.clone(), job.fenced("")] {
+    for job in [
+        job.clone(),
+        job.fenced(""),
+        job.entering(&lab.start_fence(Who::User, "")),
+    ] {
         let mut terminal = job.spawn_on_terminal();
         terminal.expect("up");
         terminal.press(Terminal::CTRL_C);
@@ -267,7 +281,7 @@ fn an_interactive_shell_inside_the_fence_has_job_control() {
         "--noediting",
         "-i",
     ]);
-    for job in unfenced_then_fenced(&bash) {
+    for job in unfenced_then_fenced(&lab, &bash) {
         let mut terminal = job.spawn_on_terminal();
         terminal.expect(PROMPT);
         terminal.type_line("sh parrot");

@@ -13,6 +13,8 @@ fn every_recipe_and_example_has_a_test() {
         "No password",
         "No password, without the package",
         "An unattended agent",
+        // This and `harness.py` are tested in the lab's `started::lifecycle`.
+        "A harness that wraps each tool call",
         "A CI job",
         "In a container",
         "A systemd service",
@@ -27,7 +29,7 @@ fn every_recipe_and_example_has_a_test() {
     ));
     assert_eq!(
         examples,
-        "ask-desktop.py gitlab-ci.yml sudoers systemd/app.service systemd/app.socket systemd/attached.conf \
+        "ask-desktop.py gitlab-ci.yml harness.py sudoers systemd/app.service systemd/app.socket systemd/attached.conf \
          systemd/fence-attach@.service systemd/fence-host.service systemd/fence.yaml systemd/gitlab-runner.conf \
          systemd/logrotate"
     );

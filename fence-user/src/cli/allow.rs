@@ -19,7 +19,7 @@ use crate::policy_files::{UserPolicy, current_context};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fence allow --save 20261225-1035 example.com:443")]
 pub struct Args {
-    /// A run's id from `fence ps`, or a prefix of one
+    /// The run's name, its id from `fence ps`, or the start of its id
     run: String,
 
     /// A name or an address, as for --allow or --allow-address

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::live::choose;
+use super::live::no_such_run;
 use super::run::{FenceArgs, print_summary};
 use crate::control::{Client, Description, Reply, Request};
 use crate::os::identity::ensure_real_root;
@@ -86,14 +86,14 @@ pub fn detach(args: DetachArgs) -> Result<ExitCode> {
             .into_iter()
             .map(|attached| attached.id),
     );
-    let id = choose(&args.run, ids)?;
+    let id = crate::record::by_prefix(&args.run, ids)?.ok_or_else(|| no_such_run(&args.run))?;
     if let Some(run) = live.iter().find(|run| run.id == id) {
         ensure!(
             matches!(
                 run.ask(&Request::Describe)?,
                 Reply::Run(Description { attached: true, .. })
             ),
-            "{id} was started by `fence run`, and its fence stays until it ends"
+            "{id} is not attached: it was started by `fence run` or `fence start`, and its fence stays until it ends"
         );
         kill(Pid::from_raw(run.pid), Signal::SIGTERM)?;
     }

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use crate::dns::trial;
 use crate::os::runtime::run_tasks;
 use crate::os::streams::print;
-use crate::supervisor::{Options, Prepared, ensure_not_fenced};
+use crate::supervisor::{Options, Prepared, Workload, ensure_not_fenced};
 use fence_core::receipt::{Exit, Limit};
 use fence_helper::btf;
 use fence_helper::cgroup::Hierarchy;
@@ -40,7 +40,7 @@ pub fn run() -> Result<ExitCode> {
             without_routes: true,
             ..Options::default()
         };
-        let prepared = Prepared::new(options, None, Vec::new(), false);
+        let prepared = Prepared::new(options, None, Workload::Command(Vec::new()), false);
         let kernel = rustix::system::uname()
             .release()
             .to_string_lossy()

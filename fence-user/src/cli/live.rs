@@ -4,15 +4,16 @@ use std::fmt::Write;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::unistd::User;
 
 use crate::control::{Client, Description, Reply, Request};
 use crate::os::streams::print;
+use crate::policy_files::current_context;
+use crate::record;
 use crate::target::describe;
 use fence_core::printable::printable;
 use fence_helper::cgroup;
-use fence_helper::protocol::RunId;
 
 /// Read a running fence's policy files again
 ///
@@ -20,7 +21,7 @@ use fence_helper::protocol::RunId;
 /// fence shows the change and asks first. If a file has an error, the policy stays as it was.
 #[derive(clap::Args)]
 pub struct ReloadArgs {
-    /// A run's id from `fence ps`, or a prefix of one
+    /// The run's name, its id from `fence ps`, or the start of its id
     run: String,
 
     /// Do not ask for confirmation
@@ -112,15 +113,29 @@ pub fn reload(args: ReloadArgs) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Connects to the run whose id starts with `typed`. In a fenced job, fails with `refusal`.
+/// Connects to the run that the user calls `typed`. In a fenced job, fails with `refusal`.
 pub fn connect(typed: &str, refusal: &str) -> Result<Client> {
+    ensure_outside(refusal)?;
+    if let Some(run) = Client::find(typed)? {
+        return Ok(run);
+    }
+    let state_dir = current_context()?.state_dir();
+    match record::find_stored(typed, state_dir.as_deref()) {
+        Ok(Some(id)) => bail!("run {id} has stopped: `fence report {id}` shows what it did"),
+        _ => Err(no_such_run(typed)),
+    }
+}
+
+pub fn ensure_outside(refusal: &str) -> Result<()> {
     ensure!(
         !cgroup::is_in_job(&cgroup::of_process(None)?),
         "{refusal}: run this outside the fence"
     );
-    let runs = Client::all()?;
-    let id = choose(typed, runs.iter().map(|run| run.id.clone()))?;
-    (runs.into_iter().find(|run| run.id == id)).context("the run has ended")
+    Ok(())
+}
+
+pub fn no_such_run(typed: &str) -> anyhow::Error {
+    anyhow!("there is no run {typed:?}: see `fence ps`")
 }
 
 pub fn confirm() -> Result<bool> {
@@ -132,17 +147,4 @@ pub fn confirm() -> Result<bool> {
     let mut line = String::new();
     std::io::stdin().read_line(&mut line)?;
     Ok(matches!(line.trim().to_lowercase().as_str(), "y" | "yes"))
-}
-
-/// The one of `ids` that starts with `typed`.
-pub fn choose(typed: &str, ids: impl Iterator<Item = RunId>) -> Result<RunId> {
-    let mut matching = ids.filter(|id| !typed.is_empty() && id.to_string().starts_with(typed));
-    let id = matching
-        .next()
-        .with_context(|| format!("there is no run {typed:?}: see `fence ps`"))?;
-    ensure!(
-        matching.all(|other| other == id),
-        "several runs start with {typed:?}: give more of the id"
-    );
-    Ok(id)
 }

@@ -6,12 +6,14 @@ mod attach;
 mod check;
 mod demo;
 mod doctor;
+mod exec;
 mod init;
 mod live;
 mod policy_args;
 mod presets;
 mod report;
 mod run;
+mod start;
 mod suggest;
 mod trust;
 
@@ -36,6 +38,9 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Start(start::Args),
+    Exec(exec::Args),
+    Stop(exec::StopArgs),
     Check(check::Args),
     Init(init::Args),
     Trust(trust::Args),
@@ -95,6 +100,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     let needs_root = matches!(
         command,
         Command::Run(_)
+            | Command::Start(_)
             | Command::Attach(_)
             | Command::Detach(_)
             | Command::Doctor
@@ -116,6 +122,9 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     }
     match command {
         Command::Run(args) => run::run(args),
+        Command::Start(args) => start::run(args),
+        Command::Exec(args) => exec::exec(args),
+        Command::Stop(args) => exec::stop(args),
         Command::Attach(args) => attach::attach(args),
         Command::Detach(args) => attach::detach(args),
         Command::Ps => live::ps(),

@@ -9,7 +9,7 @@ use super::policy_args::PolicyArgs;
 use crate::os::streams::print;
 use crate::record::Destinations;
 use crate::report;
-use crate::supervisor::{Options, Outcome, Prepared};
+use crate::supervisor::{Options, Outcome, Prepared, Workload};
 use fence_core::receipt::Exit;
 
 /// The exit status when `--fail-on-deny` saw a denial and the command succeeded.
@@ -22,13 +22,24 @@ const DENIED: u8 = 123;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fence run --allow example.com -- curl https://example.com")]
 pub struct Args {
+    /// The command and its arguments
+    #[arg(required_unless_present = "preflight_only", trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    jail: JailArgs,
+}
+
+/// The flags that `run` and `start` share.
+#[derive(clap::Args)]
+pub struct JailArgs {
     /// Run the command as this user (root only)
     #[arg(long, value_name = "NAME")]
-    user: Option<String>,
+    pub user: Option<String>,
 
     /// Exit with 123 if anything was refused and the command succeeded
     #[arg(long)]
-    fail_on_deny: bool,
+    pub fail_on_deny: bool,
 
     /// Run this outside the fence for each unlisted name; if it exits with 0, allow the name
     ///
@@ -43,17 +54,13 @@ pub struct Args {
 
     /// Build the whole sandbox, print what it would enforce, and run nothing
     #[arg(long)]
-    preflight_only: bool,
-
-    /// The command and its arguments
-    #[arg(required_unless_present = "preflight_only", trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
-    command: Vec<OsString>,
+    pub preflight_only: bool,
 
     #[command(flatten)]
     fence: FenceArgs,
 }
 
-/// The flags that `run` and `attach` share.
+/// The flags that `run`, `start` and `attach` share.
 #[derive(clap::Args)]
 pub struct FenceArgs {
     /// Do not enforce host and address rules; record what they would have refused
@@ -117,41 +124,54 @@ impl FenceArgs {
     }
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let options = Options {
-        ask: args.ask,
-        trace_files: args.trace_files,
-        ..args.fence.into_options()
-    };
-    let quiet = options.record.quiet;
-    let prepared = Prepared::new(
-        options,
-        args.user.as_deref(),
-        args.command,
-        !args.preflight_only,
-    )?;
-    if args.preflight_only {
+impl JailArgs {
+    pub fn into_options(self) -> Options {
+        Options {
+            ask: self.ask,
+            trace_files: self.trace_files,
+            ..self.fence.into_options()
+        }
+    }
+
+    /// Does what `--preflight-only` asks for.
+    pub fn preflight(mut self) -> anyhow::Result<ExitCode> {
+        let (user, nothing) = (self.user.take(), Workload::Command(Vec::new()));
+        let prepared = Prepared::new(self.into_options(), user.as_deref(), nothing, false)?;
         let (enforced, limits) = (prepared.describe()?, limits_text(prepared.limits()));
         print(&format!(
             "The sandbox was built, and nothing was run.\n{enforced}{limits}"
         ))?;
-        return Ok(ExitCode::SUCCESS);
+        Ok(ExitCode::SUCCESS)
     }
-    Ok(print_summary(&prepared.run()?, quiet, args.fail_on_deny))
 }
 
-/// Prints the summary, and exits with the command's status or dies of the same signal.
+pub fn run(Args { command, mut jail }: Args) -> anyhow::Result<ExitCode> {
+    if jail.preflight_only {
+        return jail.preflight();
+    }
+    let (user, fail_on_deny) = (jail.user.take(), jail.fail_on_deny);
+    let options = jail.into_options();
+    let quiet = options.record.quiet;
+    let prepared = Prepared::new(options, user.as_deref(), Workload::Command(command), true)?;
+    Ok(print_summary(&prepared.run()?, quiet, fail_on_deny))
+}
+
+/// Prints the summary, and exits as the command did.
 pub fn print_summary(outcome: &Outcome, quiet: bool, fail_on_deny: bool) -> ExitCode {
     report::print_summary(&outcome.finished, quiet, &outcome.opener);
     match outcome.exit {
         Exit::Code(0) if fail_on_deny && outcome.denied => DENIED.into(),
-        Exit::Code(code) => code.into(),
-        Exit::Signal(signal) => {
-            // A core dump of fence would only overwrite the command's.
-            let _ = nix::sys::prctl::set_dumpable(false);
-            fence_sys::signal::deliver(std::process::id() as i32, signal);
-            // Reached when fence is PID 1 of a container, which cannot kill itself with a signal.
-            (128 + signal as u8).into()
-        }
+        exit => exit_as(exit),
     }
+}
+
+/// Returns the command's status, or dies of the same signal.
+pub fn exit_as(exit: Exit) -> ExitCode {
+    if let Exit::Signal(signal) = exit {
+        // A core dump of fence would only overwrite the command's.
+        let _ = nix::sys::prctl::set_dumpable(false);
+        // This returns when fence is PID 1 of a container, which cannot kill itself with a signal.
+        fence_sys::signal::deliver(std::process::id() as i32, signal);
+    }
+    (exit.code() as u8).into()
 }

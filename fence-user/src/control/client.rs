@@ -1,14 +1,17 @@
-//! The client side of the control socket, used by `fence ps`, `reload`, `allow` and `detach`.
+//! The client side of the control sockets.
 
+use std::fmt::Display;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, bail};
 use fence_helper::channel::Channel;
 use fence_helper::protocol::RunId;
 use nix::unistd::Uid;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
 
 use super::peer::unfenced_peer;
-use super::protocol::{PREFIX, Reply, Request, TIMEOUT};
+use super::protocol::{ExecReply, ExecRequest, PREFIX, Reply, Request, Stopped, TIMEOUT, entrance};
+use crate::record::by_prefix;
 
 /// A connection to one of this user's runs. Root may connect to any user's run.
 pub struct Client {
@@ -36,24 +39,7 @@ impl Client {
     }
 
     fn connect(id: RunId) -> Option<Self> {
-        use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
-        let socket = rustix::net::socket_with(
-            AddressFamily::UNIX,
-            SocketType::STREAM,
-            SocketFlags::CLOEXEC,
-            None,
-        )
-        .ok()?;
-        let stream = UnixStream::from(socket);
-        stream.set_read_timeout(Some(TIMEOUT)).ok()?;
-        // The write timeout also limits `connect`.
-        stream.set_write_timeout(Some(TIMEOUT)).ok()?;
-        rustix::net::connect(
-            &stream,
-            &SocketAddrUnix::new_abstract_name(format!("{PREFIX}{id}").as_bytes()).ok()?,
-        )
-        .ok()?;
-        let (uid, pid) = unfenced_peer(&stream, None)?;
+        let (stream, uid, pid) = connect(&format!("{PREFIX}{id}"))?;
         (Uid::current().is_root() || uid == Uid::current()).then(|| Self {
             id,
             uid,
@@ -62,19 +48,71 @@ impl Client {
         })
     }
 
+    /// The run with the name or the id `typed`, or whose id starts with it.
+    pub fn find(typed: &str) -> Result<Option<Self>> {
+        if let Some(entrance) = enter(typed) {
+            let id = entrance
+                .send(&ExecRequest::Identify)
+                .and_then(|()| entrance.receive());
+            return match id.with_context(|| no_answer(typed))? {
+                ExecReply::Id(id) => Ok(Self::connect(id)),
+                _ => bail!("the run answered out of turn"),
+            };
+        }
+        let runs = Self::all()?;
+        let id = by_prefix(typed, runs.iter().map(|run| run.id.clone()))?;
+        Ok(runs.into_iter().find(|run| Some(&run.id) == id.as_ref()))
+    }
+
+    /// Waits for as long as the run takes to finish its record.
+    pub fn stop(&self) -> Result<Stopped> {
+        self.ask(&Request::Describe)?;
+        self.channel.stream().set_read_timeout(None)?;
+        match self.ask(&Request::Stop)? {
+            Reply::Stopped(stopped) => Ok(*stopped),
+            _ => bail!("the run answered out of turn"),
+        }
+    }
+
     pub fn ask(&self, request: &Request) -> Result<Reply> {
         let answer = self
             .channel
             .send(request)
             .and_then(|()| self.channel.receive());
-        match answer.with_context(|| {
-            format!(
-                "run {} does not answer: is it stopped, or is this inside it?",
-                self.id
-            )
-        })? {
+        match answer.with_context(|| no_answer(&self.id))? {
             Reply::Failed(why) => bail!(why),
             answer => Ok(answer),
         }
     }
+}
+
+/// Connects to the fence that this user started, and that has exactly this id or name.
+pub fn enter(id_or_name: impl Display) -> Option<Channel<ExecRequest, ExecReply>> {
+    let (stream, uid, _) = connect(&entrance(Uid::current(), id_or_name))?;
+    (uid == Uid::current()).then(|| stream.into())
+}
+
+pub fn no_answer(run: impl Display) -> String {
+    format!("run {run} does not answer: is it suspended, or is this inside it?")
+}
+
+/// Returns the stream, and the uid and pid of its peer, which is not in a job.
+fn connect(name: &str) -> Option<(UnixStream, Uid, i32)> {
+    let socket = socket_with(
+        AddressFamily::UNIX,
+        SocketType::STREAM,
+        SocketFlags::CLOEXEC,
+        None,
+    );
+    let stream = UnixStream::from(socket.ok()?);
+    stream.set_read_timeout(Some(TIMEOUT)).ok()?;
+    // The write timeout also limits `connect`.
+    stream.set_write_timeout(Some(TIMEOUT)).ok()?;
+    rustix::net::connect(
+        &stream,
+        &SocketAddrUnix::new_abstract_name(name.as_bytes()).ok()?,
+    )
+    .ok()?;
+    let (uid, pid) = unfenced_peer(&stream, None)?;
+    Some((stream, uid, pid))
 }

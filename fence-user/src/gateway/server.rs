@@ -44,23 +44,23 @@ pub struct Gateway {
 impl Gateway {
     /// Serves on tasks of the current runtime. `listeners` has those of each route, in order.
     pub fn serve(
-        setup: Setup,
+        setup: &Setup,
         listeners: Vec<Vec<std::net::TcpListener>>,
         policy: Rc<dyn GatewayPolicy>,
     ) -> io::Result<Rc<Self>> {
         let gateway = Rc::new(Self {
-            client: Client::new(Rc::clone(&policy), setup.tls).into(),
+            client: Client::new(Rc::clone(&policy), setup.tls.clone()).into(),
             policy,
             permits: Semaphore::new(MAX_CONNECTIONS).into(),
             pushing: watch::Sender::new(()),
         });
-        for (service, listeners) in setup.services.into_iter().map(Rc::new).zip(listeners) {
+        for (service, listeners) in setup.services.iter().zip(listeners) {
             for listener in listeners {
                 listener.set_nonblocking(true)?;
                 rustix::net::listen(&listener, MAX_CONNECTIONS as i32)?;
                 let port = listener.local_addr()?.port();
                 let listener = TcpListener::from_std(listener)?;
-                spawn_local(Rc::clone(&gateway).accept(listener, port, Rc::clone(&service)));
+                spawn_local(Rc::clone(&gateway).accept(listener, port, Rc::clone(service)));
             }
         }
         Ok(gateway)

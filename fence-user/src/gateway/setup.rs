@@ -20,7 +20,7 @@ type Variables = Vec<(OsString, OsString)>;
 
 pub struct Setup {
     /// Each has a port, in this order.
-    pub(super) services: Vec<Service>,
+    pub(super) services: Vec<Rc<Service>>,
     pub(super) tls: ClientConfig,
     /// Every credential of the run, with what the job sees in its place.
     pub redactions: Redactions,
@@ -75,7 +75,7 @@ impl Setup {
         let tokens = routes.repos.iter().flat_map(|repo| repo.token_env.clone());
         Ok(Some(Self {
             tls: tls_config(services.iter().any(|it| it.server().is_tls))?,
-            services,
+            services: services.into_iter().map(Rc::new).collect(),
             helper_files: git.helper_files(context),
             redactions,
             warnings,
@@ -98,7 +98,7 @@ impl Setup {
         variables.retain(|(name, _)| !self.tokens.iter().any(|token| name == token.as_str()));
         let mut settings = Vec::new();
         for (service, port) in self.services.iter().zip(first_port..) {
-            match service {
+            match &**service {
                 Service::Api(api) => {
                     let url = local_url(port) + &api.url.path;
                     for Key {

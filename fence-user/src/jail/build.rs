@@ -1,29 +1,23 @@
 //! The supervisor's side of building a jail: sends the setup to its first process, and waits for
 //! the result.
 
-use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, bail};
-use fence_core::policy::Policy;
 use fence_helper::channel::Channel;
 use fence_helper::jail::{Outcome, Setup as MountSetup, TerminalAlias};
-use fence_sys::signal::Inheritance;
-use nix::unistd;
 use rustix::fs::{Mode, OFlags};
 
-use super::descriptors::Inherited;
-use super::landlock::Landlock;
-use super::protocol::{InitEvent, InitRequest, PtySpec, Spec};
+use super::protocol::{Assignment, InitEvent, InitRequest};
 use crate::os::service;
 use crate::terminal::Pty;
 use crate::workspace::{self, Inputs, Layout};
 
 /// A jail that has been sent its setup and is still being built.
 pub struct PendingJail {
-    init: Channel<Spec, Outcome>,
+    init: Channel<Assignment, Outcome>,
     originals: Vec<PathBuf>,
 }
 
@@ -42,9 +36,8 @@ impl PendingJail {
     pub fn start(
         init: Channel<MountSetup, Outcome>,
         (setup, mounts): (&MountSetup, Vec<OwnedFd>),
-        spec: &Spec,
-        inherited: &Inherited,
-        pty: Option<&Pty>,
+        assignment: &Assignment,
+        descriptors: &[BorrowedFd],
     ) -> Result<Self> {
         let program = rustix::fs::open(
             "/proc/self/exe",
@@ -56,10 +49,8 @@ impl PendingJail {
             setup,
             &Vec::from_iter([&program].into_iter().chain(&mounts).map(AsFd::as_fd)),
         );
-        let init: Channel<Spec, Outcome> = init.retype();
-        let mut descriptors = inherited.descriptors();
-        descriptors.extend(pty.map(Pty::slave));
-        let _ = init.send_with(spec, &descriptors);
+        let init: Channel<Assignment, Outcome> = init.retype();
+        let _ = init.send_with(assignment, descriptors);
         let originals = workspace::originals(&setup.plan);
         Ok(Self { init, originals })
     }
@@ -97,43 +88,4 @@ pub fn mount_setup(inputs: &Inputs, layout: &mut Layout, pty: Option<&Pty>) -> R
         notify: service::takes_notifications(),
         terminal: pty.and_then(Pty::paths).map(alias),
     })
-}
-
-pub fn command_spec(
-    policy: &Policy,
-    landlock: &Landlock,
-    command: &[OsString],
-    mut environment: Vec<(OsString, OsString)>,
-    signals: Inheritance,
-    inherited: &Inherited,
-    pty: Option<&Pty>,
-) -> Spec {
-    // What fence itself has set for the job, such as its proxy's address, is no secret of the caller's.
-    let is_callers =
-        |name: &OsStr, value: &OsStr| std::env::var_os(name).is_some_and(|own| own == value);
-    environment.retain(|(name, value)| !(policy.hides_variable(name) && is_callers(name, value)));
-    let elsewhere = policy.start_directory();
-    let entry = |(name, value): (OsString, OsString)| {
-        let value = elsewhere
-            .filter(|_| name == "PWD")
-            .map_or(value, Into::into);
-        [name, value].join(OsStr::new("="))
-    };
-    let umask = rustix::process::umask(Mode::empty());
-    rustix::process::umask(umask);
-    Spec {
-        pid_variables: service::adapt_environment(&mut environment),
-        landlock: landlock.clone(),
-        nested: policy.nested(),
-        command: command.to_vec(),
-        environment: environment.into_iter().map(entry).collect(),
-        umask: umask.bits(),
-        signals,
-        descriptors: inherited.numbers(),
-        leads_group: unistd::getpgrp() == unistd::getpid(),
-        pty: pty.map(|pty| PtySpec {
-            path: pty.paths().map(|(_, terminal)| terminal),
-            descriptors: pty.descriptors().into(),
-        }),
-    }
 }

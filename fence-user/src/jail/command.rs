@@ -10,8 +10,8 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Pid, execvpe};
 use serde::{Deserialize, Serialize};
 
-use super::protocol::Spec;
-use super::seccomp;
+use super::attributes::Attributes;
+use super::protocol::{Restrictions, Spec};
 use super::trace::{self, Scope};
 use fence_helper::channel::{self, Channel};
 use fence_sys::seccomp::Listener;
@@ -41,7 +41,12 @@ pub struct Waiting {
     channel: Channel<Order, Progress>,
 }
 
-pub fn prepare(spec: &Spec, descriptors: Vec<OwnedFd>) -> Result<Waiting> {
+/// `restrictions` is `None` if this process has them already.
+pub fn prepare(
+    spec: &Spec,
+    restrictions: Option<&Restrictions>,
+    descriptors: Vec<OwnedFd>,
+) -> Result<Waiting> {
     let (channel, to_init) = channel::pair()?;
     let pid = fence_sys::process::fork(|| {
         // Move the channel above every descriptor number that the command will use.
@@ -54,11 +59,12 @@ pub fn prepare(spec: &Spec, descriptors: Vec<OwnedFd>) -> Result<Waiting> {
             return NOT_STARTED;
         };
         let to_init: Channel<Progress, Order> = std::os::unix::net::UnixStream::from(moved).into();
-        let (progress, status) = match become_command(spec, &descriptors, free, &to_init) {
-            Ok(Errno::ENOENT) => (Progress::CannotRun(libc::ENOENT), NOT_FOUND),
-            Ok(errno) => (Progress::CannotRun(errno as i32), NOT_EXECUTABLE),
-            Err(error) => (Progress::Failed(format!("{error:#}")), NOT_STARTED),
-        };
+        let (progress, status) =
+            match become_command(spec, restrictions, &descriptors, free, &to_init) {
+                Ok(Errno::ENOENT) => (Progress::CannotRun(libc::ENOENT), NOT_FOUND),
+                Ok(errno) => (Progress::CannotRun(errno as i32), NOT_EXECUTABLE),
+                Err(error) => (Progress::Failed(format!("{error:#}")), NOT_STARTED),
+            };
         let _ = to_init.send(&progress);
         status
     })?;
@@ -97,6 +103,7 @@ impl Waiting {
 /// Returns only on failure: `Ok(errno)` if the exec failed, `Err` if an earlier step did.
 fn become_command(
     spec: &Spec,
+    restrictions: Option<&Restrictions>,
     descriptors: &[OwnedFd],
     free: i32,
     to_init: &Channel<Progress, Order>,
@@ -123,10 +130,10 @@ fn become_command(
         path.map(|path| ("PATH".into(), OsString::from_vec(path.into()))),
     )?;
     umask(Mode::from_bits_truncate(spec.umask));
-    spec.landlock
-        .enforce()
-        .context("cannot apply the Landlock rules")?;
-    seccomp::enforce(spec.nested).context("cannot apply the seccomp filter")?;
+    restrictions.map(Restrictions::enforce).transpose()?;
+    (spec.attributes.as_ref())
+        .map(Attributes::enter_directory)
+        .transpose()?;
 
     let moved = descriptors
         .iter()
@@ -145,6 +152,7 @@ fn become_command(
             Err(error) => to_init.send(&Progress::Failed(format!("{error:#}")))?,
         }
     }
+    spec.attributes.iter().for_each(Attributes::restore_limits);
     spec.signals.restore();
     let Some(program) = command.first() else {
         let failure = crate::dns::trial::through_fence().err();

@@ -106,15 +106,9 @@ impl Inherited {
     /// Closes this process's copies, except standard error, so that a pipe closes when the job
     /// closes it.
     pub fn release(self) -> Result<()> {
-        let null = std::fs::File::open("/dev/null")?.into();
-        for (number, _) in self
-            .kept
-            .iter()
-            .filter(|kept| kept.0 != libc::STDERR_FILENO)
-        {
-            fence_sys::fd::place(&null, *number)?;
-        }
-        Ok(())
+        let mut numbers = self.numbers();
+        numbers.retain(|&number| number != libc::STDERR_FILENO);
+        Ok(crate::os::streams::release(&numbers)?)
     }
 }
 

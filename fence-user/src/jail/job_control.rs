@@ -1,7 +1,9 @@
 //! Makes fence behave like the command, as the caller sees it: signals, stops, terminal ownership
 //! and the exit status.
 
+use std::ffi::OsString;
 use std::fs::File;
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -9,17 +11,20 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{self, Pid};
-use rustix::fs::{FileType, fstat};
+use rustix::fs::{FileType, OFlags, fcntl_setfl, fstat};
 use tokio::time::{Instant, sleep_until};
 
+use super::group_probe::GroupProbe;
 use super::protocol::{InitEvent, InitRequest};
 use crate::os::readiness::AsyncChannel;
 use crate::os::signals::Signals;
+use crate::os::streams::warn;
 use crate::os::{privilege, service};
 use crate::terminal::{self, PtyRelay};
+use fence_core::printable::printable;
 use fence_core::receipt::Exit;
-use fence_helper::channel::Channel;
-use fence_sys::signal::{Inheritance, deliver, deliver_after};
+use fence_helper::channel::{Channel, readable};
+use fence_sys::signal::{Inheritance, continue_on_input, deliver, deliver_after};
 
 /// How long the command has to exit after SIGTERM, or SIGHUP on a terminal.
 const GRACE: Duration = Duration::from_secs(10);
@@ -33,9 +38,17 @@ pub struct Ending {
     pub errno: Option<i32>,
 }
 
+/// The command's parent in the jail.
+pub enum Parent<'a> {
+    /// The jail's first process, with this pid.
+    Init(Option<i32>),
+    /// The monitor of a `fence exec`, which gets none of the signals of the caller's group.
+    Monitor(&'a GroupProbe),
+}
+
 pub struct Job<'a> {
     init: AsyncChannel<InitRequest, InitEvent>,
-    init_pid: Option<Pid>,
+    parent: Parent<'a>,
     signals: Signals,
     inheritance: Inheritance,
     terminal: Option<File>,
@@ -45,10 +58,41 @@ pub struct Job<'a> {
     owns_terminal: bool,
 }
 
+impl Ending {
+    /// That of a started fence, which has no command of its own.
+    pub const STOPPED: Self = Self {
+        exit: Exit::Code(0),
+        left_others: false,
+        errno: None,
+    };
+
+    /// Says so if `command` could not be executed.
+    pub fn explain(&self, command: &[OsString]) {
+        let cause = match self.errno {
+            None => return,
+            Some(libc::ENOENT) => "command not found",
+            Some(errno) => nix::errno::Errno::from_raw(errno).desc(),
+        };
+        warn(&format!(
+            "{}: {cause}",
+            printable(&command[0].to_string_lossy())
+        ));
+    }
+}
+
+impl Parent<'_> {
+    fn cause_of_loss(&self) -> &'static str {
+        match self {
+            Self::Init(_) => "the jail's first process was killed",
+            Self::Monitor(_) => "the run has ended, or the command's parent in it was killed",
+        }
+    }
+}
+
 impl<'a> Job<'a> {
     pub fn start(
         init: Channel<InitRequest, InitEvent>,
-        init_pid: Option<i32>,
+        parent: Parent<'a>,
         inheritance: Inheritance,
         pty: Option<&'a PtyRelay>,
     ) -> Result<Self> {
@@ -60,7 +104,7 @@ impl<'a> Job<'a> {
         });
         let job = Self {
             init: AsyncChannel::new(init)?,
-            init_pid: init_pid.map(Pid::from_raw),
+            parent,
             signals: Signals::watch()?,
             inheritance,
             terminal: terminal::open(),
@@ -94,7 +138,7 @@ impl<'a> Job<'a> {
                     deadline = None;
                     self.send_request(&InitRequest::Kill);
                 }
-                report = self.init.next() => match report.context("the jail's first process was killed")? {
+                report = self.init.next() => match report.context(self.parent.cause_of_loss())? {
                     InitEvent::Exited { wait_status, has_terminal, left_others } => {
                         if let Some(pty) = self.pty {
                             pty.set_input(false);
@@ -116,7 +160,7 @@ impl<'a> Job<'a> {
                     InitEvent::TerminalSignal(number) => {
                         let _ = kill(Pid::from_raw(OWN_GROUP), Signal::try_from(number)?);
                     }
-                    InitEvent::JobWantsTerminal | InitEvent::Tracing(_) => {}
+                    InitEvent::JobWantsTerminal | InitEvent::Continued | InitEvent::Tracing(_) => {}
                 },
             }
         }
@@ -147,7 +191,20 @@ impl<'a> Job<'a> {
         // Without fence, a stop signal from the terminal would have gone to the caller's whole
         // group.
         let from_terminal = wants_terminal || has_terminal && signal == libc::SIGTSTP;
-        if from_terminal && privilege::has_given_up_root() {
+        if let Parent::Monitor(_) = self.parent {
+            // A monitor cannot signal this process when the command goes on, so its message has to.
+            let target = if from_terminal {
+                OWN_GROUP
+            } else {
+                unistd::getpid().as_raw()
+            };
+            let socket = self.init.channel.as_fd();
+            let _ = continue_on_input(socket);
+            if readable([socket], Some(Duration::ZERO)) == [false] {
+                deliver(target, signal);
+            }
+            let _ = fcntl_setfl(socket, OFlags::empty());
+        } else if from_terminal && privilege::has_given_up_root() {
             // After dropping root, this process cannot signal root's processes in the group. The
             // jail's first process still can. This process's own signal is pending by then, so the
             // SIGCONT of a quick `fg` cancels it, and cannot arrive before it.
@@ -180,12 +237,15 @@ impl<'a> Job<'a> {
     }
 
     fn forward(&self, signal: Signal, is_from_terminal: bool) {
+        let is_for_group =
+            matches!(self.parent, Parent::Monitor(probe) if probe.has_received(signal));
         match self.pty.filter(|_| is_from_terminal) {
             // Resizing the pty makes it send its own SIGWINCH.
             Some(pty) if signal == Signal::SIGWINCH => pty.resize(),
             Some(_) if signal != Signal::SIGALRM => {
                 self.send_request(&InitRequest::SignalGroup(signal as i32))
             }
+            _ if is_for_group => self.send_request(&InitRequest::SignalGroup(signal as i32)),
             _ => self.send_request(&InitRequest::Signal(signal as i32)),
         }
     }
@@ -194,8 +254,8 @@ impl<'a> Job<'a> {
     fn send_request(&self, request: &InitRequest) {
         // Continue the first process in case something outside stopped it. It would otherwise never
         // read the request, even one to kill the job.
-        if let Some(init) = self.init_pid {
-            let _ = kill(init, Signal::SIGCONT);
+        if let Parent::Init(Some(init)) = self.parent {
+            let _ = kill(Pid::from_raw(init), Signal::SIGCONT);
         }
         let _ = self.init.channel.send(request);
     }

@@ -3,22 +3,33 @@
 //!
 //! The helper makes the namespaces and the mounts, and then executes `fence` there, which calls [`init`].
 
+mod attributes;
 mod build;
+mod caller;
+mod children;
 mod command;
 mod descriptors;
+mod group_probe;
 mod init;
 mod inputs;
 mod job_control;
 mod landlock;
+mod monitor;
 mod protocol;
 mod seccomp;
 mod signals;
+mod spawner;
 mod trace;
 
-pub use build::{PendingJail, ReadyJail, command_spec, mount_setup};
-pub use descriptors::{Inherited, PassedSocket};
-pub use init::init;
-pub use job_control::Job;
+pub use attributes::Attributes;
+pub use build::{PendingJail, ReadyJail, mount_setup};
+pub use caller::Caller;
+pub use descriptors::PassedSocket;
+pub use group_probe::GroupProbe;
+pub use init::{init, is_own_process};
+pub use job_control::{Ending, Job, Parent};
 pub use landlock::Landlock;
-pub use protocol::start_tracer;
+pub use protocol::{
+    Assignment, InitEvent, InitRequest, Restrictions, SpawnerRequest, Spec, start_tracer,
+};
 pub use trace::{Scope, SocketRules, TraceEvent, TraceSpec};

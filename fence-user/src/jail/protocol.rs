@@ -3,20 +3,41 @@
 use std::ffi::OsString;
 use std::os::fd::{AsFd, RawFd};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use fence_helper::channel::{self, Channel};
 use serde::{Deserialize, Serialize};
 
+use super::attributes::Attributes;
 use super::landlock::Landlock;
 use super::trace::{TraceEvent, TraceSpec};
 use fence_sys::signal::Inheritance;
 
-/// The command to run. The message carries its descriptors, followed by the pty if there is one.
+/// What the jail's first process is to do, once the mounts are made.
 #[derive(Serialize, Deserialize)]
-pub struct Spec {
+pub struct Assignment {
+    pub restrictions: Restrictions,
+    /// The one command of `fence run`. `None` under `fence start`, whose commands come later.
+    pub command: Option<Spec>,
+}
+
+/// What every process of the job is confined with.
+#[derive(Serialize, Deserialize)]
+pub struct Restrictions {
     pub landlock: Landlock,
     /// Whether the job may mount, in namespaces of its own.
     pub nested: bool,
+}
+
+impl Restrictions {
+    pub(super) fn enforce(&self) -> Result<()> {
+        (self.landlock.enforce()).context("cannot apply the Landlock rules")?;
+        super::seccomp::enforce(self.nested).context("cannot apply the seccomp filter")
+    }
+}
+
+/// The command to run. The message carries its descriptors, followed by the pty if there is one.
+#[derive(Serialize, Deserialize)]
+pub struct Spec {
     /// Empty for `fence doctor`, whose job makes one DNS lookup instead.
     pub command: Vec<OsString>,
     /// `NAME=value` entries.
@@ -30,6 +51,8 @@ pub struct Spec {
     /// Whether the command is to lead its process group, as it would have without fence.
     pub leads_group: bool,
     pub pty: Option<PtySpec>,
+    /// For `fence exec`. The command of `fence run` inherits all this from the jail's first process.
+    pub attributes: Option<Attributes>,
 }
 
 /// The job's own terminal, used when it cannot share the caller's.
@@ -51,8 +74,8 @@ pub enum InitRequest {
     },
     /// The supervisor got this signal.
     Signal(i32),
-    /// Send this signal to the job's process group. It came from the caller's terminal, which
-    /// cannot signal a job on its own pty.
+    /// Send this signal to the job's process group. It went to the caller's group, which the
+    /// command's parent is not in.
     SignalGroup(i32),
     /// Send this signal to the caller's process group.
     SignalCaller(i32),
@@ -73,6 +96,8 @@ pub enum InitEvent {
         signal: i32,
         has_terminal: bool,
     },
+    /// Another process has continued the command.
+    Continued,
     /// The job tried to use the terminal from the background.
     JobWantsTerminal,
     /// Another process in the caller's group tried to use the terminal while the job had it.
@@ -86,8 +111,17 @@ pub enum InitEvent {
     },
 }
 
-/// Has the jail's first process trace the command, which has not started yet. After a failure the
-/// command can still run untraced.
+/// What the first process of a started fence is asked, after [`InitRequest::Start`].
+#[derive(Serialize, Deserialize)]
+pub enum SpawnerRequest {
+    /// Fork a monitor for one command. Sent with the socket on which the monitor is to answer.
+    Spawn,
+    /// End every process. The reply comes when they are gone, or the grace period is over.
+    Terminate,
+}
+
+/// Has the jail's first process trace the commands, of which none has started yet. After a failure
+/// they can still run untraced.
 pub fn start_tracer(
     init: &Channel<InitRequest, InitEvent>,
     spec: TraceSpec,

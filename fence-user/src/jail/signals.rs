@@ -5,7 +5,8 @@
 //! A signal watcher process joins the job's group, and reports what the terminal sends there.
 //!
 //! Where the job has a pty of its own, the first process leads that pty's session instead, and the
-//! supervisor carries the terminal's signals between the two groups.
+//! supervisor carries the terminal's signals between the two groups. The same goes for the monitor of a
+//! `fence exec`, which is never in the caller's session.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -18,13 +19,13 @@ use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::unistd::{self, Pid};
 use rustix::process::{WaitOptions, wait};
 
+use super::children::{self, EVERYONE};
 use super::protocol::{InitEvent, InitRequest};
 use crate::terminal;
 use fence_helper::channel::{self, Channel, readable};
 
 /// To `kill`, 0 means the sender's own group. That group has no id in this pid namespace.
 const CALLERS_GROUP: Pid = Pid::from_raw(0);
-const EVERYONE: Pid = Pid::from_raw(-1);
 /// How long processes such as `>(tee log)` get to finish after the command.
 const LINGER: Duration = Duration::from_millis(250);
 
@@ -46,6 +47,8 @@ pub struct Relay<'a> {
     /// expected.
     delivered: HashMap<Signal, Instant>,
     stopped: bool,
+    /// Whether the grace period ran out.
+    was_killed: bool,
 }
 
 impl<'a> Relay<'a> {
@@ -60,6 +63,7 @@ impl<'a> Relay<'a> {
             group: CALLERS_GROUP,
             delivered: HashMap::new(),
             stopped: false,
+            was_killed: false,
         })
     }
 
@@ -98,8 +102,8 @@ impl<'a> Relay<'a> {
         }
     }
 
-    /// Relays until the command has exited and the supervisor has closed the channel, or until the
-    /// supervisor dies.
+    /// Relays until the command has exited, and in the jail's first process until the supervisor has
+    /// closed the channel. Fails if the supervisor dies.
     pub fn run(mut self) -> Result<()> {
         let wait_status = loop {
             let watcher = self
@@ -126,13 +130,16 @@ impl<'a> Relay<'a> {
         let has_terminal = self.has_terminal();
         self.stop_watcher()?;
         self.wake_supervisor();
-        let left_others = self.others_linger();
+        if !is_first_process() {
+            self.release_others();
+        }
+        let left_others = is_first_process() && self.others_linger();
         self.supervisor.send(&InitEvent::Exited {
             wait_status,
             has_terminal,
             left_others,
         })?;
-        while self.supervisor.receive().is_ok() {}
+        while is_first_process() && self.supervisor.receive().is_ok() {}
         Ok(())
     }
 
@@ -190,17 +197,14 @@ impl<'a> Relay<'a> {
     fn handle_request(&mut self, request: &InitRequest) {
         // Each of these fails only when its target has already gone.
         let _ = match *request {
-            InitRequest::Signal(number) => match Signal::try_from(number) {
-                Ok(signal)
-                    if self
-                        .delivered
-                        .remove(&signal)
-                        .is_some_and(|at| at.elapsed() < DUPLICATE_WINDOW) =>
-                {
-                    Ok(())
-                }
-                signal => signal.and_then(|signal| kill(self.command, signal)),
-            },
+            InitRequest::Signal(number) | InitRequest::SignalGroup(number)
+                if self.is_duplicate(number) =>
+            {
+                Ok(())
+            }
+            InitRequest::Signal(number) => {
+                Signal::try_from(number).and_then(|signal| kill(self.command, signal))
+            }
             InitRequest::SignalGroup(number) => {
                 Signal::try_from(number).and_then(|signal| killpg(self.group, signal))
             }
@@ -215,8 +219,34 @@ impl<'a> Relay<'a> {
                 killpg(self.group, Signal::SIGCONT)
             }
             InitRequest::Trace(_) => Ok(()),
-            InitRequest::Kill | InitRequest::Start { .. } => kill(EVERYONE, Signal::SIGKILL),
+            InitRequest::Kill | InitRequest::Start { .. } => {
+                self.was_killed = true;
+                kill(
+                    if is_first_process() {
+                        EVERYONE
+                    } else {
+                        self.command
+                    },
+                    Signal::SIGKILL,
+                )
+            }
         };
+    }
+
+    fn is_duplicate(&mut self, number: i32) -> bool {
+        let signal = Signal::try_from(number).ok();
+        let delivered = signal.and_then(|signal| self.delivered.remove(&signal));
+        delivered.is_some_and(|at| at.elapsed() < DUPLICATE_WINDOW)
+    }
+
+    /// Lets what a command of `fence exec` has started in the background run on, unless it was killed.
+    fn release_others(&mut self) {
+        if self.was_killed {
+            children::end_all();
+        }
+        // When this process exits, the kernel sends SIGHUP to the pty's foreground.
+        self.set_foreground(false);
+        self.terminal = None;
     }
 
     /// Collects children, and returns the command's wait status once it has exited.
@@ -246,17 +276,18 @@ impl<'a> Relay<'a> {
     fn wake_supervisor(&mut self) {
         if std::mem::take(&mut self.stopped) {
             let _ = kill(CALLERS_GROUP, Signal::SIGCONT);
+            let _ = self.supervisor.send(&InitEvent::Continued);
         }
     }
 
     /// Whether one of the job's process groups is in the foreground. A group outside the pid
-    /// namespace shows as 0, and on a pty this process's own group is 1.
+    /// namespace shows as 0, and on a pty this process leads a group of its own.
     fn has_terminal(&self) -> bool {
         let foreground = self
             .terminal
             .as_ref()
             .and_then(|terminal| unistd::tcgetpgrp(terminal).ok());
-        foreground.is_some_and(|group| group.as_raw() > 1)
+        foreground.is_some_and(|group| group.as_raw() > 0 && group != unistd::getpid())
     }
 
     /// Stops the watcher after reading its last reports, since the Ctrl-C that ended the command
@@ -297,7 +328,11 @@ impl<'a> Relay<'a> {
     }
 }
 
-fn all_signals() -> nix::Result<SignalFd> {
+fn is_first_process() -> bool {
+    std::process::id() == 1
+}
+
+pub(super) fn all_signals() -> nix::Result<SignalFd> {
     SignalFd::with_flags(
         &SigSet::all(),
         SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,

@@ -36,7 +36,7 @@ impl TargetUser {
             let identity = identity_of(&user, user.gid)?;
             return Ok(Some(Self {
                 identity,
-                environment: environment_for(&user),
+                environment: environment_for(&user, env::vars_os()),
             }));
         }
         let Some(uid) = sudo_caller()? else {
@@ -47,7 +47,8 @@ impl TargetUser {
             .with_context(|| format!("sudo's caller, {uid}, has no account"))?;
         let gid = env::var("SUDO_GID").ok().and_then(|gid| gid.parse().ok());
         let identity = identity_of(&user, gid.map_or(user.gid, Gid::from_raw))?;
-        let environment = environment_before_sudo(uid).unwrap_or_else(|| environment_for(&user));
+        let environment =
+            environment_before_sudo(uid).unwrap_or_else(|| environment_for(&user, env::vars_os()));
         Ok(Some(Self {
             identity,
             environment,
@@ -84,16 +85,21 @@ pub fn ensure_real_root(what: &str) -> Result<()> {
     Ok(())
 }
 
-/// The current environment, with root's own variables removed or replaced by those of `user`.
-fn environment_for(user: &User) -> BTreeMap<OsString, OsString> {
+/// Root's `variables`, with those that are root's own removed or replaced by those of `user`.
+pub fn environment_for(
+    user: &User,
+    variables: impl IntoIterator<Item = (OsString, OsString)>,
+) -> BTreeMap<OsString, OsString> {
     let is_roots = |name: &OsStr| {
         let name = name.as_bytes();
         name.starts_with(b"SUDO_")
             || name == b"MAIL"
             || name.starts_with(b"XDG_") && !name.ends_with(b"DIRS")
     };
-    let mut environment: BTreeMap<_, _> =
-        env::vars_os().filter(|(name, _)| !is_roots(name)).collect();
+    let mut environment: BTreeMap<_, _> = variables
+        .into_iter()
+        .filter(|(name, _)| !is_roots(name))
+        .collect();
     environment.insert("HOME".into(), user.dir.clone().into());
     environment.extend(["USER", "LOGNAME"].map(|name| (name.into(), user.name.clone().into())));
     environment

@@ -1,7 +1,7 @@
 //! Lets the async runtime wait for a descriptor that is read by ordinary system calls.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use fence_helper::channel::{Channel, readable};
@@ -59,8 +59,12 @@ impl<Out: Serialize, In: DeserializeOwned> AsyncChannel<Out, In> {
 
     /// Waits for a message without holding up the runtime's other tasks.
     pub async fn next(&self) -> io::Result<In> {
+        Ok(self.next_with().await?.0)
+    }
+
+    pub async fn next_with(&self) -> io::Result<(In, Vec<OwnedFd>)> {
         let receive = || match readable([self.channel.as_fd()], Some(Duration::ZERO)) {
-            [true] => self.channel.receive(),
+            [true] => self.channel.receive_with(),
             [false] => Err(io::ErrorKind::WouldBlock.into()),
         };
         self.watch.read(receive).await

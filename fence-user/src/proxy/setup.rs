@@ -123,9 +123,8 @@ impl Setup {
             .collect()
     }
 
-    /// The command's environment, with fence's proxy on `port`.
-    pub fn environment(&self, port: u16) -> Variables {
-        let mut variables = self.variables.clone();
+    /// Turns a caller's environment into its command's, with fence's proxy on `port`.
+    pub fn environment(&self, mut variables: Variables, port: u16) -> Variables {
         if !self.is_served() && self.ignored.is_none() {
             return variables;
         }
@@ -135,7 +134,7 @@ impl Setup {
         changes.extend(SET_TO_HTTP.map(|name| (name.into(), &*http)));
         changes.extend(SET_TO_SOCKS.map(|name| (name.into(), &*socks)));
         changes.extend(NO_PROXY.map(|name| (name.into(), NOT_PROXIED)));
-        for name in self.copies() {
+        for name in self.copies(&variables) {
             if changes.iter().all(|change| change.0 != name) {
                 changes.push((name, &http));
             }
@@ -160,7 +159,7 @@ impl Setup {
     }
 
     /// Variables such as `npm_config_proxy` and `ftp_proxy` that hold the URL of one of the proxies.
-    fn copies(&self) -> Vec<String> {
+    fn copies(&self, variables: &Variables) -> Vec<String> {
         let mut proxies = self.named();
         proxies.extend(self.upstreams.iter().map(|upstream| upstream.at.clone()));
         let copy = |(name, value): &(OsString, OsString)| {
@@ -171,7 +170,7 @@ impl Setup {
             let at = ProxyUrl::split(value).destination()?;
             (is_word && is_url && is_about_proxy && proxies.contains(&at)).then(|| name.to_owned())
         };
-        self.variables.iter().filter_map(copy).collect()
+        variables.iter().filter_map(copy).collect()
     }
 }
 

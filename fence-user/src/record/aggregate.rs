@@ -51,7 +51,7 @@ impl Aggregate {
         }
     }
 
-    /// Returns the attempt's row if it is new.
+    /// Returns the attempt's row, if it has one.
     pub fn deny(
         &mut self,
         attempt: Attempt,
@@ -80,7 +80,7 @@ impl Aggregate {
             });
             repeats.count += 1;
             repeats.last = now;
-            return None;
+            return Some(row);
         }
         let Some(quota) = self.denial_budget.admit(&key.command, key.quiet) else {
             self.unrecorded.denials_omitted += 1;

@@ -19,6 +19,17 @@ pub(super) fn id_at(time: Timestamp) -> RunId {
     id.parse().expect("a time and digits make an id")
 }
 
+/// The one of `ids` that starts with `typed`. Fails if there are several.
+pub fn by_prefix(typed: &str, ids: impl Iterator<Item = RunId>) -> anyhow::Result<Option<RunId>> {
+    let mut matching = ids.filter(|id| !typed.is_empty() && id.to_string().starts_with(typed));
+    let first = matching.next();
+    anyhow::ensure!(
+        matching.all(|other| Some(other) == first),
+        "several runs start with {typed:?}: give more of the id"
+    );
+    Ok(first)
+}
+
 /// When `id` was made, to the second; `None` if fence did not make it.
 pub(super) fn time_of(id: &RunId) -> Option<Timestamp> {
     let text = id.to_string();

@@ -12,7 +12,7 @@ use super::sink::Sink;
 const MAX_DENIAL_LINES: usize = 50;
 const MAX_NOTICES: usize = 100;
 
-pub(super) struct Live {
+pub struct Live {
     /// `None` in a quiet run.
     stderr: Option<Sink>,
     mode: Mode,

@@ -6,6 +6,7 @@
 mod aggregate;
 mod attribution;
 mod budget;
+mod execs;
 mod id;
 mod journal;
 mod live;
@@ -25,12 +26,13 @@ mod store;
 mod tests;
 mod traffic;
 
-pub use id::new_run_id;
-pub use live::denial_line;
+pub use execs::Message;
+pub use id::{by_prefix, new_run_id};
+pub use live::{Live, denial_line};
 pub use log::Log;
 pub use origins::{Origins, is_container};
 pub use outputs::{Destinations, Outputs};
-pub use read::{current_run, read};
+pub use read::{current_run, find_stored, read};
 pub use recorder::{Finished, Recorder, Start};
 pub use sink::Sink;
 pub use steps::Steps;

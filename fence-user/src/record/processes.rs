@@ -7,7 +7,7 @@ use std::sync::Arc;
 use fence_common::coverage::CgroupId;
 use fence_common::table::ProcessStamp;
 
-use fence_core::receipt::{Actor, CommandLine};
+use fence_core::receipt::{Actor, CommandLine, ExecId};
 
 use super::steps::Steps;
 
@@ -28,15 +28,30 @@ struct Phase {
 pub struct Processes {
     /// Oldest first.
     phases: HashMap<u32, Vec<Phase>>,
+    /// The monitor of each running `fence exec`, and its forks that have executed nothing.
+    monitors: HashMap<u32, ExecId>,
     sweep_at: usize,
     pub steps: Option<Steps>,
 }
 
 impl Processes {
+    /// Counts the later descendants of `monitor` as processes of `exec`.
+    pub fn follow(&mut self, monitor: u32, exec: ExecId) {
+        self.monitors.insert(monitor, exec);
+    }
+
+    pub fn unfollow(&mut self, exec: ExecId) {
+        self.monitors.retain(|_, known| *known != exec);
+    }
+
     pub fn forked(&mut self, child: ProcessStamp, parent: u32) {
         if let Some(steps) = &mut self.steps {
             steps.forked(child.pid, parent);
         }
+        match self.monitors.get(&parent) {
+            Some(&exec) => self.monitors.insert(child.pid, exec),
+            None => self.monitors.remove(&child.pid),
+        };
         let Some(parent) = self.phase(ProcessStamp {
             pid: parent,
             ..child
@@ -44,7 +59,7 @@ impl Processes {
             self.phases.remove(&child.pid);
             return;
         };
-        let step = parent.actor.step.clone();
+        let (step, exec) = (parent.actor.step.clone(), parent.actor.exec);
         let (command, parents) = (parent.actor.command.clone(), parent.actor.parents.clone());
         self.push(
             child,
@@ -52,6 +67,7 @@ impl Processes {
                 pid: child.pid,
                 cgroup: child.cgroup,
                 step,
+                exec,
                 command,
                 parents,
             },
@@ -63,6 +79,7 @@ impl Processes {
     pub fn executed(&mut self, who: ProcessStamp, arguments: &[u8], truncated: bool) {
         let inherited = self.phase(who).and_then(|before| before.actor.step.clone());
         let step = (self.steps.as_mut()).and_then(|steps| steps.executed(who.pid, inherited));
+        let exec = (self.monitors.remove(&who.pid)).or_else(|| self.phase(who)?.actor.exec);
         let parents = self.phase(who).map_or_else(Vec::new, |before| {
             let starter = before.forked.then(|| before.actor.command.clone());
             before
@@ -79,6 +96,7 @@ impl Processes {
                 pid: who.pid,
                 cgroup: who.cgroup,
                 step,
+                exec,
                 command: command_line(arguments, truncated),
                 parents,
             },
@@ -109,6 +127,7 @@ impl Processes {
                 pid,
                 cgroup: CgroupId::default(),
                 step: None,
+                exec: None,
                 command,
                 parents,
             },

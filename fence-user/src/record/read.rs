@@ -5,13 +5,13 @@ use std::io::{self, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use fence_core::receipt::{Runs, WHAT_A_RECORD_IS, parse};
+use fence_core::receipt::{Body, Event, Runs, WHAT_A_RECORD_IS, parse};
 use fence_helper::jail::JAIL_EVENTS;
 use fence_helper::protocol::RunId;
 
 use super::store;
 
-/// Reads a receipt, an events file, `-` for standard input, or the stored run with that id. The
+/// Reads a receipt, an events file, `-` for standard input, or a stored run. The
 /// default is the current run inside a fence, and the last run outside.
 pub fn read(record: Option<&Path>, state_dir: Option<&Path>) -> anyhow::Result<Runs> {
     let runs = state_dir.map(store::runs_dir);
@@ -19,13 +19,51 @@ pub fn read(record: Option<&Path>, state_dir: Option<&Path>) -> anyhow::Result<R
         Some(path) if path == "-" => {
             parse(io::stdin().lock()).context("cannot read standard input")
         }
-        Some(path) => match (runs, path.to_str().and_then(|id| id.parse().ok())) {
-            (Some(runs), Some(id)) if !path.exists() && is_stored(&runs, &id) => {
-                read_stored(&runs, &id)
+        Some(path) => {
+            let typed = path.to_str().filter(|_| !path.exists());
+            let id = typed
+                .map(|typed| find_stored(typed, state_dir))
+                .transpose()?;
+            match runs.zip(id.flatten()) {
+                Some((runs, id)) => read_stored(&runs, &id),
+                None => read_file(path),
             }
-            _ => read_file(path),
-        },
+        }
         None => current_run()?.map_or_else(|| read_last(runs), Ok),
+    }
+}
+
+/// The stored run that has the id `typed`, or else the newest with that name, or else the one whose id
+/// starts with it.
+pub fn find_stored(typed: &str, state_dir: Option<&Path>) -> anyhow::Result<Option<RunId>> {
+    let Some(runs) = state_dir.map(store::runs_dir).filter(|_| !typed.is_empty()) else {
+        return Ok(None);
+    };
+    if let Some(id) = typed.parse().ok().filter(|id| is_stored(&runs, id)) {
+        return Ok(Some(id));
+    }
+    let ids = Vec::from_iter(store::list(&runs).into_iter().flatten().map(|(id, _)| id));
+    if let Some(id) = ids
+        .iter()
+        .find(|id| name_of(&runs, id).as_deref() == Some(typed))
+    {
+        return Ok(Some(id.clone()));
+    }
+    super::id::by_prefix(typed, ids.into_iter().filter(|id| is_stored(&runs, id)))
+}
+
+fn name_of(runs: &Path, id: &RunId) -> Option<String> {
+    let events = BufReader::new(File::open(store::path(runs, id, store::EVENTS)).ok()?);
+    match serde_json::Deserializer::from_reader(events)
+        .into_iter()
+        .next()?
+        .ok()?
+    {
+        Event {
+            body: Body::Started(started),
+            ..
+        } => started.name,
+        _ => None,
     }
 }
 

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::aggregate::{Aggregate, CONTEXT_BYTES};
 use super::attribution::{Activity, Attribution};
 use super::budget::SummaryBudget;
+use super::execs::{Execs, Message};
 use super::journal::Journal;
 use super::live::Live;
 use super::origins::Origins;
@@ -19,11 +20,12 @@ use super::store;
 use crate::os::clock;
 use fence_core::policy::PolicySummary;
 use fence_core::receipt::{
-    Actor, Attempt, Body, CommandLine, Dns, EndedProcess, Endpoint, Exit, Grant, Kind, Limit,
-    Lookup, MAX_ENTRIES, Mode, Origin, Platform, Push, Receipt, RefusedPath, Started, VERSION, add,
-    to_json,
+    Actor, Attempt, Body, CommandLine, Dns, EndedProcess, Endpoint, ExecId, Exit, Grant, Kind,
+    Limit, Lookup, MAX_ENTRIES, Mode, Origin, Platform, Push, Receipt, RefusedPath, Started,
+    VERSION, add, to_json,
 };
 use fence_helper::protocol::RunId;
+use tokio::sync::mpsc::UnboundedReceiver;
 
 /// The shortest time between two batches of repeats, and between two rewrites of the receipt.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -37,9 +39,13 @@ const PAUSE_PER_RECEIPT_BYTE: Duration = Duration::from_micros(2);
 
 const MAX_LOOKUPS: usize = 1000;
 
+/// The most that is kept of the command line of a `fence exec`.
+const EXEC_BYTES: usize = 2048;
+
 /// What is known before the command starts.
 pub struct Start {
     pub id: RunId,
+    pub name: Option<String>,
     pub mode: Mode,
     pub command: CommandLine,
     pub attached_to: Option<String>,
@@ -50,6 +56,7 @@ pub struct Start {
 }
 
 /// A run's closed record.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Finished {
     pub receipt: Receipt,
     /// Where the receipt is kept.
@@ -67,6 +74,7 @@ pub struct Recorder {
     attribution: Attribution,
     summaries: Option<SummaryBudget>,
     live: Live,
+    execs: Execs,
     snapshots: Vec<Snapshot>,
     pruning: Option<JoinHandle<()>>,
     looked_up: HashSet<String>,
@@ -84,6 +92,7 @@ impl Recorder {
         let started = Started {
             version: VERSION,
             mode: start.mode,
+            name: start.name,
             command: start.command,
             attached_to: start.attached_to,
             platform: Platform {
@@ -114,6 +123,7 @@ impl Recorder {
             attribution: Attribution::default(),
             summaries: None,
             live: Live::new(parts.stderr, start.mode),
+            execs: Execs::default(),
             snapshots: parts.snapshots,
             pruning: parts.runs.and_then(|runs| prune(runs).ok()),
             looked_up: HashSet::new(),
@@ -149,8 +159,13 @@ impl Recorder {
         }
         match activity {
             Activity::Denied(attempt) => {
+                let (exec, next_row) = (attempt.actor.exec, self.receipt().denials.len());
                 if let Some(row) = self.aggregate.deny(attempt, origin, &mut self.journal) {
-                    self.live.denial(row, &self.journal.receipt().denials[row]);
+                    let denial = &self.journal.receipt().denials[row];
+                    self.execs.denied(exec, row, denial);
+                    if row == next_row {
+                        self.live.denial(row, denial);
+                    }
                 }
             }
             Activity::Connected(endpoint, actor) => {
@@ -242,6 +257,30 @@ impl Recorder {
         self.write(Body::Granted(grant));
     }
 
+    /// Records a `fence exec`. Returns what it is to print, as that comes.
+    pub fn command_started(
+        &mut self,
+        command: &CommandLine,
+    ) -> (ExecId, UnboundedReceiver<Message>) {
+        let (id @ ExecId(index), messages) = self.execs.start();
+        let command = command.abridged(EXEC_BYTES);
+        self.write_entry(index, Body::CommandStarted { index, command });
+        (id, messages)
+    }
+
+    /// Also writes the pending repeats, so that the events file has all that the command did.
+    pub fn command_ended(&mut self, id @ ExecId(index): ExecId, exit: Exit) {
+        self.aggregate.drain(&mut self.journal);
+        if self.execs.end(id) && index < MAX_ENTRIES {
+            let exit_code = exit.code();
+            self.write(Body::CommandEnded { index, exit_code });
+        }
+    }
+
+    pub fn running_commands(&self) -> Vec<ExecId> {
+        self.execs.running()
+    }
+
     pub fn pushed(&mut self, push: Push) {
         self.write_entry(self.journal.receipt().pushes.len(), Body::Pushed(push));
     }
@@ -270,6 +309,7 @@ impl Recorder {
     /// Puts a line on standard error, unless the run is quiet.
     pub fn notice(&mut self, text: &str) {
         self.live.notice(text);
+        self.execs.notify_all(text);
     }
 
     /// Writes what is due. `Some` asks for another call after that long; `None` means that nothing
@@ -323,10 +363,7 @@ impl Recorder {
         self.release_waiting(true);
         self.aggregate.drain(&mut self.journal);
         self.note_rotation();
-        let (exit_code, signal) = match exit {
-            Exit::Code(code) => (code.into(), None),
-            Exit::Signal(signal) => (128 + signal, Some(signal)),
-        };
+        let (exit_code, signal) = (exit.code(), exit.signal());
         self.write(Body::Ended { exit_code, signal });
 
         let path = self.snapshots.iter().find_map(Snapshot::path);

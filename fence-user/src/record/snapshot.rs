@@ -132,7 +132,8 @@ fn halve(receipt: &mut Receipt) -> bool {
     }
     let denials = later_half(&mut receipt.denials);
     let allowed = later_half(&mut receipt.allowed);
-    let entries = later_half(&mut receipt.ended_processes).len();
+    let entries =
+        later_half(&mut receipt.ended_processes).len() + later_half(&mut receipt.commands).len();
     let paths = later_half(&mut receipt.refused_paths);
     for row in &paths {
         add(&mut receipt.refused_paths_omitted, row.count);

@@ -28,6 +28,7 @@ fn start_with(state: Option<&Path>, receipt: Option<&Path>, events: Option<&Path
         id,
         mode: Mode::Enforce,
         command: CommandLine::new(["agent", "--token", "s3cr3t"], false),
+        name: None,
         attached_to: None,
         kernel: "6.12.0".into(),
         dns: Dns::Fenced,
@@ -49,6 +50,7 @@ fn actor(program: &str) -> Arc<Actor> {
     Arc::new(Actor {
         pid: 7,
         step: None,
+        exec: None,
         cgroup: Default::default(),
         command: CommandLine::new([program], false),
         parents: vec![CommandLine::new(["agent"], false)],

@@ -44,6 +44,7 @@ impl Display for Page<'_> {
         self.denied(f)?;
         self.refused_paths(f)?;
         self.reached(f)?;
+        notes(f, "Commands", &self.0.commands())?;
         notes(f, "During the run", &self.0.changes())?;
         notes(f, "Policy", &self.0.policy())?;
         self.limits(f)?;

@@ -72,9 +72,13 @@ pub(super) fn render(overview: &Overview) -> String {
             within(MAX_REACHED_BYTES, overview.reached.iter().map(reached)),
         ));
     }
-    let changes = overview.changes();
-    if !changes.is_empty() {
-        parts.push(format!("### During the run\n\n{}", list(&changes)));
+    for (heading, notes) in [
+        ("Commands", overview.commands()),
+        ("During the run", overview.changes()),
+    ] {
+        if !notes.is_empty() {
+            parts.push(format!("### {heading}\n\n{}", list(&notes)));
+        }
     }
     parts.push(format!("### Policy\n\n{}", list(&overview.policy())));
     if !receipt.limits.is_empty() {

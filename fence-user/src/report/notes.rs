@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fence_core::receipt::GrantedBy;
+use fence_core::receipt::{Command, GrantedBy};
 
 use super::overview::{Note, Overview};
-use super::words::counted;
+use super::words::{counted, duration};
 
 impl Overview<'_> {
     /// What else happened during the run.
@@ -54,6 +54,22 @@ impl Overview<'_> {
             notes.push(Note::new(format!("Ended {count} left running:"), list));
         }
         notes
+    }
+
+    /// Each `fence exec`, and how it went.
+    pub fn commands(&self) -> Vec<Note> {
+        let note = |exec: &Command| {
+            let outcome = match exec.exit_code.zip(exec.ended) {
+                Some((code, ended)) => format!(
+                    "exit {code} after {}",
+                    duration(ended.millis_since(exec.started))
+                ),
+                None => "unfinished".to_owned(),
+            };
+            let text = format!("At {}, {outcome}:", self.offset(exec.started));
+            Note::new(text, [exec.command.to_string()])
+        };
+        self.receipt.commands.iter().map(note).collect()
     }
 
     /// What each unit and container was denied, and what it reached.

@@ -224,11 +224,11 @@ impl<'a> Overview<'a> {
             receipt.refused_paths_omitted > 0,
             format!("The list of refused paths is incomplete: {omitted} counted, but not listed."),
         );
-        let omitted = counted(receipt.entries_omitted, "more change");
+        let omitted = counted(receipt.entries_omitted, "more item");
         alert(
             receipt.entries_omitted > 0,
             format!(
-                "The receipt was full: {omitted} (pushes, grants, reloads, processes, paths) not listed."
+                "The receipt was full: {omitted} (commands, pushes, grants, reloads, processes, paths) not listed."
             ),
         );
         alert(

@@ -89,6 +89,7 @@ pub(super) fn render(overview: &Overview, terminal: Terminal) -> String {
         page.heading("Reached");
         page.list(2, &overview.reached, SCREEN_TARGETS, Page::reached);
     }
+    page.notes("Commands", &overview.commands());
     page.notes("During the run", &overview.changes());
     page.notes("Policy", &overview.policy());
     if !receipt.limits.is_empty() {
@@ -156,12 +157,12 @@ impl Page {
         if !notes.is_empty() {
             self.heading(heading);
         }
-        for note in notes {
-            let shown = self.shown(note.values.len(), SCREEN_TARGETS);
+        self.list(2, notes, SCREEN_TARGETS, |page, note| {
+            let shown = page.shown(note.values.len(), SCREEN_TARGETS);
             let line = format!("{} {}", note.text, note.values[..shown].join(", "));
-            self.line(2, PLAIN, line.trim_end());
-            self.rest(4, note.values.len() - shown);
-        }
+            page.line(2, PLAIN, line.trim_end());
+            page.rest(4, note.values.len() - shown);
+        });
     }
 
     fn list<T>(&mut self, indent: usize, items: &[T], most: usize, show: impl Fn(&mut Self, &T)) {

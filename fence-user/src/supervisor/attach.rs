@@ -149,7 +149,7 @@ pub fn attach(
     if coverage.is_host {
         recorder.keep_newest();
     }
-    let fence = Fence::new(installed, recorder, helper.watch()?, None);
+    let fence = Fence::new(installed, recorder, helper.watch()?, None, None);
     let steps = (job.as_ref()).map(|job| Steps::new(job.runner, Rc::clone(&inspector)));
     fence.peek(|log| log.processes.steps = steps);
     for pid in coverage.processes() {
@@ -189,7 +189,7 @@ pub fn attach(
             attached: true,
             subject,
         };
-        fence.serve_control(listener, coverage.clone(), description, &reader)?;
+        fence.serve_control(listener, Some(coverage.clone()), description, &reader)?;
         fence.record(|log| log.recorder.notice(&notice));
         manager
             .map(|manager| manager.notify(b"READY=1"))

@@ -16,6 +16,7 @@ use fence_helper::protocol::{Reply, Request};
 use tokio::sync::Notify;
 
 use super::ask::Questions;
+use super::stop::StopRequests;
 use crate::dns::{self, FollowedFiles, ResolvConf, Resolver, Stub};
 use crate::kernel::{Firewall, KernelMaps, Ring};
 use crate::os::{clock, interfaces};
@@ -90,6 +91,8 @@ pub struct Fence {
     pub forwarded: RefCell<Vec<HostName>>,
     /// How many queries have been decided.
     pub lookups: Cell<u64>,
+    /// `Some` under `fence start`.
+    pub stop_requests: Option<Rc<StopRequests>>,
 }
 
 impl Fence {
@@ -99,6 +102,7 @@ impl Fence {
         recorder: Recorder,
         helper: Channel<Request, Reply>,
         init_pid: Option<i32>,
+        stop_requests: Option<Rc<StopRequests>>,
     ) -> Rc<Self> {
         let Installed {
             firewall,
@@ -129,6 +133,7 @@ impl Fence {
             discovered: Notify::new(),
             forwarded: RefCell::default(),
             lookups: Cell::new(0),
+            stop_requests,
         })
     }
 

@@ -88,6 +88,7 @@ impl Options {
     ) -> Start {
         Start {
             id: id.clone(),
+            name: None,
             mode: self.mode(),
             command,
             attached_to: None,

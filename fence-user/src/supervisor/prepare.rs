@@ -1,59 +1,48 @@
-//! Everything that `fence run` does before the command starts, as one ordered list of steps.
+//! Everything that `fence run` and `fence start` do before a command starts, as one ordered list of steps.
 
-use std::ffi::OsString;
 use std::fmt::Write;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 
-use anyhow::{Result, bail, ensure};
-use fence_common::table::{PROXY_SLOT, ROUTE_SLOT};
-use fence_core::net::Protocol;
-use fence_core::policy::{Loaded, Policy, RouteSummary};
+use anyhow::{Result, bail};
+use fence_core::policy::RouteSummary;
 use fence_core::printable::printable;
 use fence_core::receipt::Limit;
 use fence_helper::channel::{self, Channel};
-use fence_helper::identity::Identity;
 use fence_helper::jail::{Outcome, Setup as MountSetup};
 use fence_helper::protocol::{self, Reply, Request, RunId, UnixGuard};
-use fence_helper::socket::Transport;
-use fence_sys::signal::Inheritance;
 use nix::unistd::Uid;
 
 use super::ask::Runner;
+use super::environment::Adapter;
 use super::fence::Installed;
 use super::limits;
 use super::options::{Options, ensure_not_fenced, raise_file_limit};
 use super::trace::{Confinement, Trace};
 use super::unprivileged::Unprivileged;
+use super::workload::{Claimed, Workload};
 use crate::control::Listener;
 use crate::dns::{FollowedFiles, HostFiles, Stub};
+use crate::gateway;
 use crate::helper::Helper;
-use crate::jail::{self, Inherited, Landlock, PassedSocket, PendingJail, ReadyJail};
+use crate::jail::{self, Assignment, Caller, Landlock, PendingJail, ReadyJail, Restrictions};
 use crate::kernel::KernelMaps;
-use crate::os::identity::TargetUser;
-use crate::os::service::{self, Manager};
+use crate::os::service::Manager;
 use crate::os::signals::Signals;
 use crate::os::streams::warn;
 use crate::policy_files::{PolicyFiles, current_context};
 use crate::proxy::Setup;
 use crate::record::{Outputs, new_run_id};
-use crate::terminal::Pty;
 use crate::workspace::{self, Inputs, Keeper, ListedSockets};
-use crate::{codex, gateway};
 
 /// A jail that is built and fenced, with the command waiting to start.
 pub struct Prepared {
     pub(super) id: RunId,
     pub(super) options: Options,
-    pub(super) command: Vec<OsString>,
-    pub(super) loaded: Loaded,
-    pub(super) proxy: Setup,
-    pub(super) routes: Option<gateway::Setup>,
+    pub(super) workload: Claimed,
+    pub(super) adapter: Adapter,
     pub(super) outputs: Outputs,
-    pub(super) inherited: Inherited,
-    pub(super) inheritance: Inheritance,
     pub(super) jail: ReadyJail,
-    pub(super) pty: Option<Pty>,
     pub(super) kernel: protocol::Loaded,
     pub(super) installed: Installed,
     pub(super) stub: Stub,
@@ -73,26 +62,23 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    /// Does everything but run `command`. Without `record`, no receipt is opened.
+    /// Does everything but run a command. Without `record`, no receipt is opened.
     pub fn new(
         options: Options,
         user: Option<&str>,
-        mut command: Vec<OsString>,
+        workload: Workload,
         record: bool,
     ) -> Result<Self> {
-        // What the command inherits, before fence changes any of it.
-        let inheritance = Inheritance::current();
-        let mut inherited = Inherited::collect(service::passed_descriptors())?;
-        fence_sys::signal::set_ignored(libc::SIGCHLD, false);
         ensure_not_fenced()?;
-        let forked = fork_helper_if_root(user)?;
+        let id = new_run_id();
+        let (mut workload, forked) = workload.claim(&id, user)?;
 
         // Load the policy before running sudo, so that a mistake is reported before any password
         // prompt.
         let context = current_context()?;
         let loaded = options.load(&context)?;
         let policy = &loaded.policy;
-        ensure_lock_allows(policy, &inherited.passed)?;
+        workload.ensure_lock_allows(policy)?;
         let (asker, ask_files) = options.start_asking(&context, &loaded)?;
         let proxy = Setup::new(policy, std::env::vars_os().collect())?;
         if let Some(name) = proxy.ignored {
@@ -106,9 +92,6 @@ impl Prepared {
         };
         if let Some(routes) = &mut routes {
             routes.warnings.drain(..).for_each(|text| warn(&text));
-            command
-                .iter_mut()
-                .for_each(|word| *word = routes.redact(word));
         }
         // Resolving the proxies parses DNS replies, so root does it later, after dropping
         // privileges.
@@ -118,7 +101,7 @@ impl Prepared {
         let mut helper = forked.map_or_else(Helper::spawn, Ok)?;
         Signals::block()?;
 
-        let (id, landlock) = (new_run_id(), Landlock::for_policy(policy));
+        let landlock = Landlock::for_policy(policy);
         let switches = protocol::Options {
             audit: options.audit,
             verbose: options.verbose,
@@ -127,7 +110,7 @@ impl Prepared {
         };
         let (init, far): (_, Channel<Outcome, MountSetup>) = channel::pair()?;
         let stub = Stub::bind(routes.as_ref().map_or(0, gateway::Setup::ports))?;
-        let passed = inherited.ip_sockets();
+        let passed = (workload.caller()).map_or(Vec::new(), |caller| caller.inherited.ip_sockets());
         helper.send(
             &Request::Jail {
                 id: id.clone(),
@@ -143,7 +126,7 @@ impl Prepared {
             true => options.open_outputs(&id, &context, &loaded)?,
             false => Outputs::default(),
         };
-        inherited.withhold(&outputs.inherited());
+        workload.settle_streams(&helper, &outputs)?;
         let inputs = Inputs {
             id: &id,
             loaded: &loaded,
@@ -153,38 +136,31 @@ impl Prepared {
             routes: routes.as_ref(),
         };
         let mut layout = workspace::inspect_host(&inputs)?;
-        let pty = match helper.shares_session {
-            true => None,
-            false => Pty::open(inherited.on_terminal())?,
+        let pty = workload.caller().and_then(|caller| caller.pty.as_ref());
+        let setup = jail::mount_setup(&inputs, &mut layout, pty)?;
+        let adapter = Adapter {
+            loaded,
+            proxy,
+            routes,
+            first_port: stub.port,
+            directories: layout.environment,
+            wraps_codex: layout.wraps_codex,
         };
-        let setup = jail::mount_setup(&inputs, &mut layout, pty.as_ref())?;
-        let mut environment = proxy.environment(stub.port + PROXY_SLOT);
-        environment.retain(|(name, _)| layout.environment.iter().all(|set| set.0 != *name));
-        environment.append(&mut layout.environment);
-        // Whoever wrote a route that is not in force meant its credential to stay outside.
-        environment.retain(|(name, _)| !loaded.withholds_variable(name));
-        if let Some(routes) = &routes {
-            routes.adapt_environment(&mut environment, stub.port + ROUTE_SLOT, &loaded);
-        }
-        let mut executed = command.clone();
-        codex::adapt_command(&mut executed, policy, &environment);
-        let spec = jail::command_spec(
-            policy,
-            &landlock,
-            &executed,
-            environment,
-            inheritance,
-            &inherited,
-            pty.as_ref(),
-        );
+        let (loaded, proxy, policy) = (&adapter.loaded, &adapter.proxy, &adapter.loaded.policy);
+        let assignment = Assignment {
+            restrictions: Restrictions {
+                landlock: landlock.clone(),
+                nested: policy.nested(),
+            },
+            command: workload.spec(&adapter),
+        };
+        let descriptors = workload
+            .caller()
+            .map(Caller::descriptors)
+            .unwrap_or_default();
         let sockets = ListedSockets::new(layout.sockets, workspace::bound_names(policy.sockets()));
-        let pending_jail = PendingJail::start(
-            init,
-            (&setup, layout.mounts),
-            &spec,
-            &inherited,
-            pty.as_ref(),
-        )?;
+        let pending_jail =
+            PendingJail::start(init, (&setup, layout.mounts), &assignment, &descriptors)?;
         raise_file_limit();
 
         let (Reply::Loaded(kernel), maps) = helper.receive()? else {
@@ -206,7 +182,7 @@ impl Prepared {
         );
         let (listener, manager) = (Listener::bind(&id)?, Manager::connect());
         let containers = limits::of_containers(policy, &context);
-        let files = PolicyFiles::new(options.request.clone(), context, &loaded);
+        let files = PolicyFiles::new(options.request.clone(), context, loaded);
         let unprivileged = Unprivileged::enter(files, sockets, &mut outputs, &helper)?;
 
         let proxies = proxies.map_or_else(|| proxy.blocked(), Ok)?;
@@ -225,11 +201,11 @@ impl Prepared {
             &kernel.unix_guard,
         );
         limits.extend(containers.into_iter().chain(layout.limits));
-        limits.extend(limits::of_proxy(&proxy, &loaded));
+        limits.extend(limits::of_proxy(proxy, loaded));
         limits.extend(limits::of_routes(policy));
-        limits.extend(limits::of_passed_sockets(&inherited.passed));
+        limits.extend(limits::of_passed_sockets(workload.passed_sockets()));
         let confinement = Confinement {
-            loaded: &loaded,
+            loaded,
             files: layout.files,
             requests: layout.requests,
             landlock: &landlock,
@@ -241,15 +217,10 @@ impl Prepared {
         Ok(Self {
             id,
             options,
-            command,
-            loaded,
-            proxy,
-            routes,
+            workload,
+            adapter,
             outputs,
-            inherited,
-            inheritance,
             jail,
-            pty,
             kernel,
             installed,
             stub,
@@ -272,7 +243,7 @@ impl Prepared {
 
     /// What would be enforced.
     pub fn describe(&self) -> Result<String> {
-        let (policy, mut text) = (&self.loaded.policy, String::from("Network:\n"));
+        let (policy, mut text) = (&self.adapter.loaded.policy, String::from("Network:\n"));
         let allowed = policy.allow_rules();
         if allowed.is_empty() {
             text.push_str("  nothing is allowed\n");
@@ -288,10 +259,16 @@ impl Prepared {
         for route in RouteSummary::all(policy.routes()) {
             writeln!(text, "  {:9} {}", "route", route.text)?;
         }
-        if self.proxy.strict {
+        if self.adapter.proxy.strict {
             text.push_str("  only through fence's proxy\n");
         }
-        let mut upstreams: Vec<_> = self.proxy.upstreams.iter().map(|via| &via.at).collect();
+        let mut upstreams: Vec<_> = self
+            .adapter
+            .proxy
+            .upstreams
+            .iter()
+            .map(|via| &via.at)
+            .collect();
         upstreams.dedup();
         upstreams
             .iter()
@@ -302,36 +279,4 @@ impl Prepared {
             .try_for_each(|line| writeln!(text, "  {}", printable(line)))?;
         Ok(text)
     }
-}
-
-/// Under a locked policy, fails unless `listen` covers every passed IP socket. Such a socket
-/// accepts inbound traffic just as `listen` does, and only the locked policy may grant that.
-fn ensure_lock_allows(policy: &Policy, passed: &[PassedSocket]) -> Result<()> {
-    for socket in passed.iter().filter(|_| policy.locked()) {
-        if let PassedSocket::Ip(protocol, address) = socket {
-            let protocol = match protocol {
-                Transport::Tcp => Protocol::Tcp,
-                Transport::Udp => Protocol::Udp,
-            };
-            ensure!(
-                policy.listen().contains(protocol, address.port()),
-                "the managed policy is locked, and has no `listen` for the passed socket {socket}: ask that file's owner"
-            );
-        }
-    }
-    Ok(())
-}
-
-/// If running as root, forks the helper and then switches to the job's user, before any file is
-/// read or written on that user's behalf.
-fn fork_helper_if_root(user: Option<&str>) -> Result<Option<Helper>> {
-    let target_user = TargetUser::find(user)?;
-    if !Uid::effective().is_root() {
-        return Ok(None);
-    }
-    let identity =
-        (target_user.as_ref()).map_or_else(Identity::current, |user| Ok(user.identity.clone()))?;
-    let helper = Helper::fork(identity)?;
-    target_user.map(TargetUser::assume).transpose()?;
-    Ok(Some(helper))
 }

@@ -1,9 +1,9 @@
-//! Answers `fence ps`, `reload` and `allow`.
+//! Answers `fence ps`, `reload`, `allow` and `stop`.
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use fence_core::policy::{Policy, PolicySummary, Rule, bypassed_routes, parse_grant};
 use fence_core::receipt::{GrantedBy, Mode, limits};
 use fence_helper::coverage::Coverage;
@@ -20,12 +20,12 @@ impl Fence {
     pub(super) fn serve_control(
         self: &Rc<Self>,
         listener: Listener,
-        fenced: Coverage,
+        attached: Option<Coverage>,
         description: Description,
         reader: &Rc<FileReader>,
     ) -> Result<()> {
         let (fence, reader) = (Rc::clone(self), Rc::clone(reader));
-        Ok(listener.accept_all(fenced, move |client| {
+        Ok(listener.accept_all(attached, move |client| {
             let task =
                 Rc::clone(&fence).serve_client(client, description.clone(), Rc::clone(&reader));
             tokio::task::spawn_local(task);
@@ -68,6 +68,18 @@ impl Fence {
                 Request::Grant(texts) => parse_grants(&texts)
                     .and_then(|rules| self.grant(&rules, &GrantedBy::Allow, None))
                     .map(|()| Reply::Applied),
+                Request::Stop => match &self.stop_requests {
+                    Some(requests) => {
+                        requests.add(client.channel);
+                        return Ok(());
+                    }
+                    None if self.is_attached => {
+                        Err(anyhow!("that run is attached: end it with `fence detach`"))
+                    }
+                    None => Err(anyhow!(
+                        "that run is of `fence run`, and ends with its command: send SIGTERM to its pid in `fence ps`"
+                    )),
+                },
             };
             (client.channel)
                 .send(&reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}"))))?;

@@ -1,4 +1,4 @@
-//! Runs the command of a prepared jail, and closes its record.
+//! Runs the commands of a prepared jail, and closes its record.
 
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -6,10 +6,8 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use fence_common::table::ProcessStamp;
-use fence_core::printable::printable;
 use fence_core::receipt::{CommandLine, Dns, Exit, limits};
 use fence_helper::cgroup;
-use fence_helper::coverage::Coverage;
 use fence_helper::protocol;
 use tokio::task::spawn_local;
 
@@ -20,15 +18,15 @@ use super::options::{FAILURE, Outcome};
 use super::prepare::Prepared;
 use super::proxy_policy::Router;
 use super::unprivileged::Unprivileged;
+use super::workload::Claimed;
 use crate::control::Description;
 use crate::gateway::Gateway;
-use crate::jail::Job;
+use crate::jail::{Ending, Job, Parent, is_own_process};
 use crate::os::readiness::Readiness;
 use crate::os::runtime::run_tasks;
 use crate::os::service::Manager;
-use crate::os::streams::warn;
 use crate::proxy::Proxy;
-use crate::record::Recorder;
+use crate::record::{Recorder, Start};
 use crate::terminal::Pty;
 use crate::workspace::{Keeper, ListedSockets};
 
@@ -42,14 +40,13 @@ impl Prepared {
         let helper = self.helper;
         let Self {
             options,
-            command,
-            proxy,
+            mut workload,
+            adapter,
             mut outputs,
             jail,
             kernel,
             mut stub,
             mut limits,
-            inherited,
             ..
         } = self;
         let Unprivileged {
@@ -61,7 +58,18 @@ impl Prepared {
         if outputs.inherited().iter().any(|&number| number < 3) {
             limits.push(limits::record_on_stream());
         }
-        let line = CommandLine::new(command.iter().map(|word| word.as_bytes()), false);
+        let (words, sharing) = match &workload {
+            Claimed::Command { words, .. } => (words.clone(), None),
+            Claimed::Shared(shared) => {
+                (vec!["fence".into(), "start".into()], Some(&shared.sharing))
+            }
+        };
+        let name = sharing.and_then(|sharing| Some(sharing.name.as_ref()?.to_string()));
+        let stop_requests = sharing.map(|sharing| Rc::clone(&sharing.stop_requests));
+        let flag = name
+            .iter()
+            .flat_map(|name| [&b"--name"[..], name.as_bytes()]);
+        let line = CommandLine::new(words.iter().map(|word| word.as_bytes()).chain(flag), false);
         let description = Description {
             audit: options.audit,
             attached: false,
@@ -69,16 +77,29 @@ impl Prepared {
         };
         let hooks = limits.iter().find(|limit| limit.id == SECURITY_HOOKS);
         let hooks = hooks.map(|limit| limit.text.clone());
-        let mut start = options.start(&self.id, line, &self.loaded, limits);
-        if proxy.is_chained() {
+        let mut start = Start {
+            name,
+            ..options.start(&self.id, line, &adapter.loaded, limits)
+        };
+        if adapter.proxy.is_chained() {
             start.dns = Dns::Upstream;
         }
-        let pty = self.pty.map(Pty::relay).transpose()?;
+        let (pty, closed) = match &mut workload {
+            Claimed::Command { caller, .. } => (caller.pty.take(), &caller.inherited.closed[..]),
+            Claimed::Shared(_) => (None, &[][..]),
+        };
+        let pty = pty.map(Pty::relay).transpose()?;
         let mut recorder = Recorder::start(start, outputs)?;
-        for notice in inherited.closed.iter().chain(&self.notices).chain(&hooks) {
+        for notice in closed.iter().chain(&self.notices).chain(&hooks) {
             recorder.notice(notice);
         }
-        let fence = Fence::new(self.installed, recorder, helper.watch()?, kernel.init);
+        let fence = Fence::new(
+            self.installed,
+            recorder,
+            helper.watch()?,
+            kernel.init,
+            stop_requests,
+        );
 
         let ending = run_tasks(async {
             fence.serve(&mut stub)?;
@@ -91,29 +112,41 @@ impl Prepared {
             spawn_local(follow_sockets(sockets, Rc::clone(&fence)));
             let notifications = jail.notify.zip(self.manager).map(Rc::new);
             notifications.clone().map(relay_notifications).transpose()?;
+            let proxy = &adapter.proxy;
             let listeners = stub.proxy.extract_if(.., |_| proxy.is_served()).collect();
             let serve = |routes| {
                 let router = Router::new(&fence, proxy.upstreams.clone());
                 Gateway::serve(routes, std::mem::take(&mut stub.routes), Rc::new(router))
             };
-            let gateway = self.routes.map(serve).transpose()?;
+            let gateway = adapter.routes.as_ref().map(serve).transpose()?;
             let proxy = Proxy::serve(listeners, Router::new(&fence, proxy.upstreams.clone()))?;
-            fence.serve_control(
-                self.listener,
-                Coverage::of_targets(kernel.cgroup.clone().into(), Vec::new()),
-                description,
-                &reader,
-            )?;
-            let mut job = Job::start(jail.init, kernel.init, self.inheritance, pty.as_ref())?;
-            // `fence doctor` has no command, and needs its standard output to print its findings.
-            if !command.is_empty() {
-                inherited.release()?;
-            }
-            let ending = job.wait().await?;
-            if ending.left_others {
-                record_leftovers(&fence, &kernel);
-            }
-            drop(job);
+            fence.serve_control(self.listener, None, description, &reader)?;
+            let ending = match workload {
+                Claimed::Command { words, caller } => {
+                    let mut job = Job::start(
+                        jail.init,
+                        Parent::Init(kernel.init),
+                        caller.signals,
+                        pty.as_ref(),
+                    )?;
+                    // `fence doctor` has no command, and needs its standard output to print its findings.
+                    if !words.is_empty() {
+                        caller.inherited.release()?;
+                    }
+                    let ending = job.wait().await?;
+                    if ending.left_others {
+                        record_leftovers(&fence, &kernel);
+                    }
+                    ending
+                }
+                Claimed::Shared(shared) => {
+                    let parts = (adapter, self.trace.clone());
+                    let executor = shared.serve(self.id, &fence, parts, jail.init).await?;
+                    record_leftovers(&fence, &kernel);
+                    executor.terminate().await?;
+                    Ending::STOPPED
+                }
+            };
             if let Some((socket, manager)) = notifications.as_deref() {
                 // A command may say that it is ready, or why it failed, just before it exits.
                 (0..LAST_NOTIFICATIONS).find(|_| manager.relay_one(socket).is_err());
@@ -143,16 +176,7 @@ impl Prepared {
                     .map(|error| format!("cannot {step}: {error:#}")),
             );
         }
-        if let Some(errno) = ending?.errno {
-            let cause = match errno {
-                libc::ENOENT => "command not found",
-                _ => nix::errno::Errno::from_raw(errno).desc(),
-            };
-            warn(&format!(
-                "{}: {cause}",
-                printable(&command[0].to_string_lossy())
-            ));
-        }
+        ending?.explain(&words);
         Ok(Outcome {
             exit,
             finished,
@@ -203,7 +227,7 @@ fn record_changed_files(
 fn record_leftovers(fence: &Fence, kernel: &protocol::Loaded) {
     for pid in cgroup::processes(kernel.cgroup.as_ref())
         .into_iter()
-        .filter(|&pid| Some(pid) != kernel.init)
+        .filter(|&pid| !is_own_process(pid))
     {
         let actor = fence.actor(ProcessStamp {
             pid: pid as u32,

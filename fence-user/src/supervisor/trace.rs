@@ -1,5 +1,6 @@
 //! The supervisor's side of tracing: starts the jail's tracer, and records what it reports.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -18,9 +19,13 @@ use crate::jail::{self, Landlock, ReadyJail, Scope, SocketRules, TraceEvent, Tra
 use crate::os::readiness::AsyncChannel;
 use crate::workspace::MountRequests;
 
-/// A running tracer.
+/// More events than a socket can have queued.
+const MAX_QUEUED: usize = 4096;
+
+/// The running tracers.
 pub struct Trace {
-    tracer: Channel<(), TraceEvent>,
+    /// One for each command whose tracer may still report.
+    tracers: RefCell<Vec<Rc<Channel<(), TraceEvent>>>>,
     project: PathBuf,
     files: Files,
     requests: MountRequests,
@@ -65,31 +70,44 @@ impl Trace {
         };
         limits.push(gaps(scope));
         Ok(Some(Rc::new(Self {
-            tracer,
+            tracers: vec![tracer.into()].into(),
             project: confinement.loaded.project.clone(),
             files: confinement.files,
             requests: confinement.requests,
         })))
     }
 
-    /// Records the tracer's events as they come, on a task of the current runtime.
+    /// Records the events of the tracer that was started, as they come, on a task of the current runtime.
     pub fn follow(self: &Rc<Self>, fence: &Rc<Fence>) -> Result<()> {
-        let events = AsyncChannel::<(), _>::new(self.tracer.stream().try_clone()?.into())?;
+        (self.tracers.take().into_iter()).try_for_each(|tracer| self.add(tracer, fence))
+    }
+
+    /// Like [`Self::follow`], for one more tracer.
+    pub fn add(
+        self: &Rc<Self>,
+        tracer: Rc<Channel<(), TraceEvent>>,
+        fence: &Rc<Fence>,
+    ) -> Result<()> {
+        let events = AsyncChannel::<(), _>::new(tracer.stream().try_clone()?.into())?;
+        self.tracers.borrow_mut().push(Rc::clone(&tracer));
         let (trace, fence) = (Rc::clone(self), Rc::clone(fence));
         tokio::task::spawn_local(async move {
             while let Ok(event) = events.next().await {
                 trace.record(event, &fence);
             }
+            (trace.tracers.borrow_mut()).retain(|other| !Rc::ptr_eq(other, &tracer));
         });
         Ok(())
     }
 
-    /// Records the events that are still queued. Call it once the job's last process is gone.
+    /// Records the events that are still queued.
     pub fn drain(&self, fence: &Fence) {
-        while readable([self.tracer.as_fd()], Some(Duration::ZERO)) == [true]
-            && let Ok(event) = self.tracer.receive()
-        {
-            self.record(event, fence);
+        for tracer in self.tracers.borrow().iter() {
+            let is_queued = || readable([tracer.as_fd()], Some(Duration::ZERO)) == [true];
+            let events = std::iter::from_fn(|| is_queued().then(|| tracer.receive().ok())?);
+            events
+                .take(MAX_QUEUED)
+                .for_each(|event| self.record(event, fence));
         }
     }
 

@@ -11,18 +11,19 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
+use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 use fence_helper::channel::{self, Channel};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, ptsname, unlockpt};
 use rustix::termios::{
-    LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, tcgetattr, tcgetwinsize, tcsetattr,
-    tcsetwinsize,
+    LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize,
 };
 use serde::{Deserialize, Serialize};
 
-const CHUNK: usize = 16 * 1024;
+use super::output::{CHUNK, show_output, show_until_closed};
+
 /// More than a pty can buffer. The bound keeps a job that writes endlessly from delaying a mode
 /// change.
 const MAX_FLUSHED_CHUNKS: usize = 64;
@@ -43,6 +44,7 @@ pub struct PtyRelay {
     has_input: Cell<bool>,
     /// fence's original standard error, saved while that is redirected to the pty.
     stderr: Option<OwnedFd>,
+    copier: Option<JoinHandle<Option<Pty>>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +52,13 @@ enum Command {
     /// Whether what is typed goes to the job.
     Input(bool),
     Resize,
+    /// End the thread, and leave the pty open.
+    Release,
+}
+
+enum End {
+    HungUp,
+    Released,
 }
 
 impl Pty {
@@ -71,8 +80,8 @@ impl Pty {
             pty.resize().map(|()| pty)
         };
         super::controlling::open().map(open).transpose().context(
-            "cannot open a pty for the command: add `Defaults!/path/to/fence !use_pty` to sudoers, \
-             or use `sudo fence run`",
+            "cannot open a pty for the command: mount devpts at /dev/pts, or for `fence run` add \
+             `Defaults!/path/to/fence !use_pty` to sudoers",
         )
     }
 
@@ -106,10 +115,11 @@ impl Pty {
             rustix::stdio::dup2_stderr(&self.slave)?;
         }
         let (thread, commands) = channel::pair()?;
-        let relay = PtyRelay {
+        let mut relay = PtyRelay {
             thread,
             has_input: Cell::new(false),
             stderr,
+            copier: None,
         };
         let mut copier = Copier {
             pty: self,
@@ -117,8 +127,9 @@ impl Pty {
             is_reading: false,
             typed: Vec::new(),
         };
-        // Whatever ends the thread closes the master, which hangs the pty up.
-        std::thread::Builder::new().spawn(move || copier.run(&commands))?;
+        // Any other end of the thread closes the master, which hangs the pty up.
+        let copy = move || matches!(copier.run(&commands), Ok(End::Released)).then_some(copier.pty);
+        relay.copier = Some(std::thread::Builder::new().spawn(copy)?);
         Ok(relay)
     }
 
@@ -140,6 +151,32 @@ impl PtyRelay {
 
     pub fn resize(&self) {
         self.command(&Command::Resize);
+    }
+
+    /// Ends the relay. If processes still have the pty open, a child goes on showing their output, as
+    /// the terminal would for a command's background jobs.
+    pub fn release(mut self) -> Result<()> {
+        self.set_input(false);
+        self.command(&Command::Release);
+        let copier = self.copier.take();
+        drop(self);
+        let Some(Pty {
+            terminal,
+            master,
+            slave,
+            ..
+        }) = copier.and_then(|it| it.join().ok()?)
+        else {
+            return Ok(());
+        };
+        drop(slave);
+        let mut polled = [PollFd::new(&master, PollFlags::empty())];
+        if poll(&mut polled, Some(&Timespec::default()))? > 0 {
+            while show_output(&master, &terminal)? {}
+            return Ok(());
+        }
+        fence_sys::process::fork(|| show_until_closed(&master, &terminal).is_err().into())?;
+        Ok(())
     }
 
     /// Ignores errors: they occur only after a hang-up, when there is nothing left to do.
@@ -171,7 +208,7 @@ struct Copier {
 }
 
 impl Copier {
-    fn run(&mut self, commands: &Channel<(), Command>) -> io::Result<()> {
+    fn run(&mut self, commands: &Channel<(), Command>) -> io::Result<End> {
         let when = |condition, flags| if condition { flags } else { PollFlags::empty() };
         loop {
             let is_pending = !self.typed.is_empty();
@@ -189,7 +226,7 @@ impl Copier {
             rustix::io::retry_on_intr(|| poll(&mut polled, None))?;
             let [command, terminal, _] = polled.map(|polled| polled.revents());
             if terminal.intersects(PollFlags::HUP | PollFlags::ERR) {
-                return Ok(());
+                return Ok(End::HungUp);
             }
             if terminal.contains(PollFlags::IN) {
                 self.read_input();
@@ -198,11 +235,12 @@ impl Copier {
                 let taken = (&self.pty.master).write(&self.typed).unwrap_or(0);
                 self.typed.drain(..taken);
             }
-            self.show_output()?;
+            show_output(&self.pty.master, &self.pty.terminal)?;
             if !command.is_empty() {
                 match commands.receive()? {
                     Command::Input(has_input) => self.set_input(has_input)?,
                     Command::Resize => self.pty.resize()?,
+                    Command::Release => return commands.send(&()).map(|()| End::Released),
                 }
                 commands.send(&())?;
             }
@@ -225,35 +263,11 @@ impl Copier {
         }
     }
 
-    /// Copies one chunk of the job's output to the terminal. Returns whether there was any.
-    fn show_output(&self) -> io::Result<bool> {
-        let (mut terminal, mut buffer) = (&self.pty.terminal, [0; CHUNK]);
-        let Ok(length @ 1..) = (&self.pty.master).read(&mut buffer) else {
-            return Ok(false);
-        };
-        // The pty has put a CR before each LF, and the terminal must not make that two.
-        let adds_returns =
-            (tcgetattr(terminal)?.output_modes).contains(OutputModes::OPOST | OutputModes::ONLCR);
-        let output = &buffer[..length];
-        let is_kept = |&at: &usize| !(adds_returns && output[at..].starts_with(b"\r\n"));
-        let output = Vec::from_iter((0..length).filter(is_kept).map(|at| output[at]));
-        let mut rest = &output[..];
-        while !rest.is_empty() {
-            match terminal.write(rest) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    let _ = poll(&mut [PollFd::new(terminal, PollFlags::OUT)], None);
-                }
-                written => rest = &rest[written?..],
-            }
-        }
-        Ok(true)
-    }
-
     /// Starts or stops forwarding input. The terminal's modes are copied to the pty at the start
     /// and back at the stop, so that `stty` in the job has the same effect as without fence.
     fn set_input(&mut self, has_input: bool) -> io::Result<()> {
         for _ in 0..MAX_FLUSHED_CHUNKS {
-            if !self.show_output()? {
+            if !show_output(&self.pty.master, &self.pty.terminal)? {
                 break;
             }
         }

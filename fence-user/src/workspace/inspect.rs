@@ -46,6 +46,7 @@ pub struct Layout {
     pub mounts: Vec<OwnedFd>,
     /// Variables to set for the job.
     pub environment: Vec<(OsString, OsString)>,
+    pub wraps_codex: bool,
     /// What the file rules do not cover.
     pub limits: Vec<Limit>,
     /// Printed to standard error at the start.
@@ -117,9 +118,9 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     sockets.retain(|path| !requests.is_secret(path));
     let mut private = private.mount(&mut requests, watch.exposure())?;
     watch.notices.append(&mut private.notices);
-    if let Some(wrapper) = codex::Wrapper::find(policy, context) {
+    let wrapper = codex::Wrapper::find(policy, context);
+    if let Some(wrapper) = &wrapper {
         requests.provide(codex::WRAPPER, wrapper.mount());
-        private.environment.push(wrapper.path_variable());
     }
     let guards = guard_git(&mut requests, &mut watch, &private.directories, inputs)?;
     let own = [Some(&*inputs.loaded.project), context.home.as_deref()];
@@ -143,6 +144,7 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
         files: expanded.files,
         mounts: std::mem::take(&mut private.mounts),
         environment: std::mem::take(&mut private.environment),
+        wraps_codex: wrapper.is_some(),
         limits,
         notices: std::mem::take(&mut watch.notices),
         lookup_files,

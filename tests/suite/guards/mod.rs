@@ -13,6 +13,7 @@ mod local;
 mod lookup_files;
 mod server_name;
 mod sockets;
+mod started;
 mod unix;
 mod variants;
 

@@ -1,8 +1,8 @@
 //! Finds the writes and Unix sockets that the jail refuses, for `--trace-files` and `--audit`.
 //!
 //! Mounts and Landlock refuse in silence. So a seccomp filter pauses the calls that they might
-//! refuse, and a thread of the jail's first process works out whether they will. That process may
-//! read the job's memory, as the ancestor of all its processes, and it sees the job's mounts.
+//! refuse, and a thread of the command's parent works out whether they will. That process may read
+//! the memory of the command's processes, as their ancestor, and it sees the job's mounts.
 //!
 //! Every call then continues unchanged. Nothing is enforced here, so a job that changes an argument
 //! after it was read gains only a wrong row in its own receipt.
@@ -15,5 +15,5 @@ mod types;
 mod writes;
 
 pub(super) use calls::install_filter;
-pub(super) use tracer::spawn;
+pub(super) use tracer::{Tracer, spawn};
 pub use types::{Scope, SocketRules, TraceEvent, TraceSpec};

@@ -15,6 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::caller::UnixAddress;
 use super::types::SocketRules;
+use crate::jail::is_own_process;
 use crate::os::resolved_path::ResolvedPath;
 
 const MAX_REMEMBERED: usize = 4096;
@@ -26,22 +27,18 @@ pub struct Sockets {
     started: (i64, i64),
     /// The inodes of some sockets that the job was seen to hold.
     of_job: HashSet<u64>,
-    /// fence's own processes in the jail.
-    own_processes: Vec<i32>,
 }
 
 impl Sockets {
-    /// Call it before `command` starts.
-    pub fn new(rules: SocketRules, command: i32) -> Self {
+    /// Call it before any command starts.
+    pub fn new(rules: SocketRules) -> Self {
         // The clock that file times come from.
         let now = clock_gettime(ClockId::RealtimeCoarse);
-        let pids = processes().map(|process| process.pid);
         Self {
             rules,
             earlier: bound(|_| true).into_iter().collect(),
             started: (now.tv_sec, now.tv_nsec),
             of_job: HashSet::new(),
-            own_processes: pids.filter(|&pid| pid != command).collect(),
         }
     }
 
@@ -109,7 +106,7 @@ impl Sockets {
     /// A process that is not dumpable, such as `ssh-agent`, hides its descriptors and so may hold any.
     fn job_may_hold(&mut self, inodes: &[u64]) -> bool {
         let mut is_unsure = false;
-        for process in processes().filter(|process| !self.own_processes.contains(&process.pid)) {
+        for process in processes().filter(|process| !is_own_process(process.pid)) {
             match sockets_of(process.pid) {
                 Ok(held) => {
                     if let Some(&inode) = inodes.iter().find(|inode| held.contains(inode)) {

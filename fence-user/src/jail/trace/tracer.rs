@@ -16,7 +16,8 @@ use super::sockets::Sockets;
 use super::types::{Scope, TraceEvent, TraceSpec};
 use super::writes;
 
-struct Tracer {
+pub struct Tracer {
+    pub scope: Scope,
     sockets: Option<Sockets>,
     pins: Vec<OsString>,
 }
@@ -24,15 +25,11 @@ struct Tracer {
 /// Starts the thread, and then gets its listener from `listen`. In the other order, a failure to start
 /// it would leave the command with a filter that nothing answers. This process must not fork afterwards.
 pub fn spawn(
-    spec: TraceSpec,
+    mut tracer: Tracer,
     listen: impl FnOnce(Scope) -> Result<Listener>,
-    command: i32,
     supervisor: Channel<TraceEvent, ()>,
 ) -> Result<()> {
-    let mut tracer = Tracer {
-        sockets: spec.sockets.map(|rules| Sockets::new(rules, command)),
-        pins: spec.pins,
-    };
+    let scope = tracer.scope;
     let (to_thread, listener) = mpsc::channel::<Listener>();
     let serve = move || {
         let Ok(listener) = listener.recv() else {
@@ -54,7 +51,7 @@ pub fn spawn(
     std::thread::Builder::new()
         .spawn(serve)
         .context("cannot start a thread")?;
-    Ok(to_thread.send(listen(spec.scope)?)?)
+    Ok(to_thread.send(listen(scope)?)?)
 }
 
 fn has_no_callers_left(listener: &Listener) -> bool {
@@ -63,6 +60,15 @@ fn has_no_callers_left(listener: &Listener) -> bool {
 }
 
 impl Tracer {
+    /// Call it before any command starts.
+    pub fn new(spec: TraceSpec) -> Self {
+        Self {
+            scope: spec.scope,
+            sockets: spec.sockets.map(Sockets::new),
+            pins: spec.pins,
+        }
+    }
+
     fn examine(&mut self, caller: &Caller) -> Option<TraceEvent> {
         let write = |effect, path| self.write(caller, &caller.path(path)?, effect);
         match calls::meaning(caller.0.number)? {

@@ -18,6 +18,10 @@ const MAX_BYTES: usize = 8 * 1024;
 /// The last argument of a truncated command line.
 const TRUNCATION_MARK: &str = "…";
 
+/// Counts the commands of a started fence, from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ExecId(pub usize);
+
 /// A process and its ancestors.
 #[derive(Clone, Debug)]
 pub struct Actor {
@@ -26,6 +30,8 @@ pub struct Actor {
     pub cgroup: CgroupId,
     /// The step of a CI job that started it, or else that was running then.
     pub step: Option<Arc<str>>,
+    /// The `fence exec` that it descends from.
+    pub exec: Option<ExecId>,
     pub command: CommandLine,
     /// Outermost first.
     pub parents: Vec<CommandLine>,

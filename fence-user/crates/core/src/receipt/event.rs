@@ -29,6 +29,10 @@ pub enum Body {
     Started(Started),
     /// Repeats `started`, with its time and sequence, at the top of a file that began in mid-run.
     Resumed(Started),
+    /// `fence exec` started a command. `index` is its place in the receipt's `commands`.
+    CommandStarted { index: usize, command: CommandLine },
+    /// The command with this `index` ended.
+    CommandEnded { index: usize, exit_code: i32 },
     /// Refused attempts: the first of a row, or the repeats since its last event.
     Denial(Denial),
     /// Allowed traffic since the row's last event. `commands` and `origins` have the new ones only.
@@ -72,6 +76,8 @@ pub enum Body {
 pub struct Started {
     pub version: u32,
     pub mode: Mode,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub command: CommandLine,
     pub attached_to: Option<String>,
     pub platform: Platform,

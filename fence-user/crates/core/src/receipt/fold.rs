@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use super::command::CommandLine;
 use super::event::{Body, Started};
-use super::model::{Allowed, Denial, Grant, Receipt, Reload, Run};
+use super::model::{Allowed, Command, Denial, Grant, Receipt, Reload, Run};
 use super::origin::Origin;
 use super::paths::{PathKey, RefusedPath};
 use super::time::Time;
@@ -35,6 +35,8 @@ pub struct DenialKey {
 
 pub struct Fold {
     receipt: Receipt,
+    /// The rows of the running commands. A row differs from its index if events are missing.
+    command_rows: HashMap<usize, usize>,
     denial_rows: HashMap<DenialKey, usize>,
     allowed_rows: HashMap<Endpoint, usize>,
     path_rows: HashMap<PathKey, usize>,
@@ -47,6 +49,7 @@ impl Fold {
             mode: started.mode,
             run: Run {
                 id,
+                name: started.name,
                 command_cut: started.command.is_truncated(),
                 command: started.command,
                 attached_to: started.attached_to,
@@ -55,6 +58,7 @@ impl Fold {
                 exit_code: None,
                 signal: None,
             },
+            commands: Vec::new(),
             platform: started.platform,
             policy: started.policy,
             denials: Vec::new(),
@@ -76,6 +80,7 @@ impl Fold {
         };
         Self {
             receipt,
+            command_rows: HashMap::new(),
             denial_rows: HashMap::new(),
             allowed_rows: HashMap::new(),
             path_rows: HashMap::new(),
@@ -85,6 +90,21 @@ impl Fold {
     pub fn apply(&mut self, time: Time, body: Body) {
         let receipt = &mut self.receipt;
         match body {
+            Body::CommandStarted { index, command } => {
+                self.command_rows.insert(index, receipt.commands.len());
+                receipt.commands.push(Command {
+                    command,
+                    started: time,
+                    ended: None,
+                    exit_code: None,
+                });
+            }
+            Body::CommandEnded { index, exit_code } => {
+                if let Some(row) = self.command_rows.remove(&index) {
+                    let command = &mut receipt.commands[row];
+                    (command.ended, command.exit_code) = (Some(time), Some(exit_code));
+                }
+            }
             Body::Denial(denial) => self.add_denial(denial),
             Body::Allowed(allowed) => self.add_allowed(allowed),
             Body::Pushed(push) => receipt.pushes.push(push),

@@ -20,12 +20,13 @@ mod suggest_paths;
 mod time;
 mod types;
 
-pub use command::{Actor, CommandLine};
+pub use command::{Actor, CommandLine, ExecId};
 pub use event::{Body, Event, Started, Unrecorded};
 pub use fold::{DenialKey, Fold, MAX_ENTRIES, add};
 pub use json::{to_json, to_json_line};
 pub use model::{
-    Allowed, Denial, EndedProcess, Grant, GrantedBy, Lookup, Platform, Push, Receipt, VERSION,
+    Allowed, Command, Denial, EndedProcess, Grant, GrantedBy, Lookup, Platform, Push, Receipt,
+    VERSION,
 };
 pub use origin::Origin;
 pub use parse::{Runs, WHAT_A_RECORD_IS, parse};

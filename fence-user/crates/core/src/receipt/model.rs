@@ -25,6 +25,9 @@ pub struct Receipt {
     pub version: u32,
     pub mode: Mode,
     pub run: Run,
+    /// Under `fence start`, each `fence exec` in the order of their starts.
+    #[serde(default)]
+    pub commands: Vec<Command>,
     pub platform: Platform,
     /// The policy last in force.
     pub policy: PolicySummary,
@@ -64,7 +67,7 @@ pub struct Receipt {
     /// Protected paths that could not be blocked, and appeared or changed.
     #[serde(default)]
     pub protected_paths_changed: Vec<String>,
-    /// Entries left out of `pushes` and the last four lists because they were full.
+    /// Entries left out of `commands`, `pushes` and the last four lists because they were full.
     #[serde(default)]
     pub entries_omitted: u64,
     /// What this run left open or unwatched.
@@ -75,6 +78,9 @@ pub struct Receipt {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     pub id: String,
+    /// The `--name` of `fence start`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub command: CommandLine,
     #[serde(default)]
     pub command_cut: bool,
@@ -86,6 +92,17 @@ pub struct Run {
     /// 128 plus the number, for a signal.
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
+}
+
+/// One `fence exec`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Command {
+    pub command: CommandLine,
+    pub started: Time,
+    /// Null while it runs, and for good if fence was killed.
+    pub ended: Option<Time>,
+    /// 128 plus the number, for a signal.
+    pub exit_code: Option<i32>,
 }
 
 /// Where the run took place.

@@ -1,0 +1,68 @@
+//! Turns a caller's command line and environment into those that the job gets.
+
+use std::ffi::{OsStr, OsString};
+
+use fence_common::table::{PROXY_SLOT, ROUTE_SLOT};
+use fence_core::policy::Loaded;
+
+use crate::{codex, gateway, proxy};
+
+pub type Variables = Vec<(OsString, OsString)>;
+
+/// All that a run changes in a command.
+pub struct Adapter {
+    pub loaded: Loaded,
+    pub proxy: proxy::Setup,
+    pub routes: Option<gateway::Setup>,
+    /// The resolver's first port. Those of the proxy and the routes follow it.
+    pub first_port: u16,
+    /// The variables that lead programs to the job's own directories.
+    pub directories: Variables,
+    pub wraps_codex: bool,
+}
+
+impl Adapter {
+    /// `command` with no credential of a route in it.
+    pub fn redact(&self, mut command: Vec<OsString>) -> Vec<OsString> {
+        if let Some(routes) = &self.routes {
+            (command.iter_mut()).for_each(|word| *word = routes.redact(word));
+        }
+        command
+    }
+
+    /// What to execute for a redacted `command`.
+    pub fn command(&self, command: &[OsString], environment: &Variables) -> Vec<OsString> {
+        let mut executed = command.to_vec();
+        codex::adapt_command(&mut executed, &self.loaded.policy, environment);
+        executed
+    }
+
+    pub fn environment(&self, callers: Variables) -> Variables {
+        let loaded = &self.loaded;
+        let mut variables = (self.proxy).environment(callers.clone(), self.first_port + PROXY_SLOT);
+        variables.retain(|(name, _)| self.directories.iter().all(|set| set.0 != *name));
+        variables.extend(self.directories.iter().cloned());
+        for (_, path) in
+            (variables.iter_mut()).filter(|(name, _)| self.wraps_codex && name == "PATH")
+        {
+            *path = codex::wrap_path(path);
+        }
+        // Whoever wrote a route that is not in force meant its credential to stay outside.
+        variables.retain(|(name, _)| !loaded.withholds_variable(name));
+        if let Some(routes) = &self.routes {
+            routes.adapt_environment(&mut variables, self.first_port + ROUTE_SLOT, loaded);
+        }
+        // What fence itself has set for the job, such as its proxy's address, is no secret of the caller's.
+        variables.retain(|variable| {
+            !(loaded.policy.hides_variable(&variable.0) && callers.contains(variable))
+        });
+        variables
+    }
+}
+
+/// Gives `name` another value, if it is set.
+pub fn replace(variables: &mut Variables, name: &str, value: &OsStr) {
+    for variable in variables.iter_mut().filter(|variable| variable.0 == name) {
+        variable.1 = value.into();
+    }
+}

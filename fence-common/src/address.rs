@@ -9,36 +9,61 @@ pub const TCP: u8 = 6;
 /// `IPPROTO_UDP`.
 pub const UDP: u8 = 17;
 
+/// The third word of a mapped IPv4 address.
 const MAPPED: u32 = 0xffff_u32.to_be();
 
 /// An IPv6 address in network byte order. IPv4 is held in its mapped form.
+///
+/// It is two halves and not four words, since the verifier's time goes by instructions. Every machine
+/// that fence runs on is little-endian.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Eq, Pod, Zeroable)]
-pub struct Address(pub [u32; 4]);
+pub struct Address([u64; 2]);
+
+const _: () = assert!(cfg!(target_endian = "little"));
 
 impl Address {
+    pub const UNSPECIFIED: Self = Self([0; 2]);
     pub const LOOPBACK_V4: Self = Self::v4(0x7f00_0001_u32.to_be());
-    const LOOPBACK_V6: Self = Self([0, 0, 0, 1_u32.to_be()]);
+    const LOOPBACK_V6: Self = Self::v6([0, 0, 0, 1_u32.to_be()]);
 
     /// From an IPv4 address in network byte order.
     #[inline(always)]
     pub const fn v4(address: u32) -> Self {
-        Self([0, 0, MAPPED, address])
+        Self::v6([0, 0, MAPPED, address])
+    }
+
+    /// From four words in network byte order.
+    #[inline(always)]
+    pub const fn v6([a, b, c, d]: [u32; 4]) -> Self {
+        Self([a as u64 | (b as u64) << 32, c as u64 | (d as u64) << 32])
+    }
+
+    /// The four words, in network byte order. The last is an IPv4 address.
+    #[inline(always)]
+    pub const fn words(&self) -> [u32; 4] {
+        let [high, low] = self.0;
+        [
+            high as u32,
+            (high >> 32) as u32,
+            low as u32,
+            (low >> 32) as u32,
+        ]
     }
 
     #[inline(always)]
     pub const fn is_v4(&self) -> bool {
-        self.0[0] | self.0[1] | (self.0[2] ^ MAPPED) == 0
+        self.0[0] == 0 && self.words()[2] == MAPPED
     }
 
     #[inline(always)]
-    pub const fn is_unspecified(&self) -> bool {
-        self.0[0] | self.0[1] | self.0[3] == 0 && (self.0[2] == 0 || self.0[2] == MAPPED)
+    pub fn is_unspecified(&self) -> bool {
+        *self == Self::UNSPECIFIED || *self == Self::v4(0)
     }
 
     #[inline(always)]
     pub fn is_loopback(&self) -> bool {
-        self.is_v4() && self.0[3].to_ne_bytes()[0] == 127 || *self == Self::LOOPBACK_V6
+        self.is_v4() && self.words()[3].to_ne_bytes()[0] == 127 || *self == Self::LOOPBACK_V6
     }
 
     /// Whether no router forwards a packet to this address: it is an IPv6 link-local address, a
@@ -46,10 +71,10 @@ impl Address {
     #[inline(always)]
     pub const fn is_link_scoped(&self) -> bool {
         if self.is_v4() {
-            let address = u32::from_be(self.0[3]);
+            let address = u32::from_be(self.words()[3]);
             address == u32::MAX || address >> 8 == 0x00e0_0000
         } else {
-            let prefix = u32::from_be(self.0[0]) >> 16;
+            let prefix = u32::from_be(self.words()[0]) >> 16;
             prefix == 0xff02 || prefix >> 6 == 0xfe80 >> 6
         }
     }
@@ -57,28 +82,25 @@ impl Address {
     /// Whether this is `127.0.0.1` or `::1`.
     #[inline(always)]
     pub fn is_localhost(&self) -> bool {
-        let mut localhost = *self;
-        localhost.make_localhost();
-        *self == localhost
+        *self == Self::LOOPBACK_V4 || *self == Self::LOOPBACK_V6
     }
 
     /// Turns this into `127.0.0.1` or `::1`, keeping its family.
     #[inline(always)]
     pub const fn make_localhost(&mut self) {
-        if self.is_v4() {
-            self.0[3] = Self::LOOPBACK_V4.0[3];
+        *self = if self.is_v4() {
+            Self::LOOPBACK_V4
         } else {
-            *self = Self([0, 0, 0, Self::LOOPBACK_V6.0[3]]);
-        }
+            Self::LOOPBACK_V6
+        };
     }
 }
 
-// This compiles to one branch. The derived comparison is a byte loop, which is slow to verify.
+// The derived comparison is a byte loop, which is slow to verify.
 impl PartialEq for Address {
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        let (a, b) = (&self.0, &other.0);
-        (a[0] ^ b[0]) | (a[1] ^ b[1]) | (a[2] ^ b[2]) | (a[3] ^ b[3]) == 0
+        self.0[0] == other.0[0] && self.0[1] == other.0[1]
     }
 }
 
@@ -107,6 +129,7 @@ pub struct Target {
     pub port: u16,
     /// [`TCP`] or [`UDP`]; for a refused socket, the protocol asked for.
     pub protocol: u16,
+    pub zero: u32,
 }
 
 impl Target {
@@ -116,6 +139,7 @@ impl Target {
             address,
             port,
             protocol: protocol as u16,
+            zero: 0,
         }
     }
 

@@ -93,4 +93,11 @@ pub struct Cursor {
     /// How many line feeds to give the parser after a FIN. See [`FirstBytes::ends_at_close`].
     pub line_feeds: u16,
     pub cause: Cause,
+    /// The offset in the packet of `ahead`.
+    pub ahead_at: u32,
+    pub zero: u32,
+    /// A copy of some of the segment, since each read of the packet is a call.
+    pub ahead: [u8; READ_AHEAD],
 }
+
+pub const READ_AHEAD: usize = 64;

@@ -91,7 +91,7 @@ pub fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
 }
 
 /// Key of the table of names that resolved to an address.
-#[repr(C, align(8))]
+#[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct TenantKey {
     pub address: Address,
@@ -112,6 +112,18 @@ pub struct Tenant {
 pub struct PeerKey {
     pub target: Target,
     pub name: NameId,
+    zero: u32,
+}
+
+impl PeerKey {
+    #[inline(always)]
+    pub const fn new(target: Target, name: NameId) -> Self {
+        Self {
+            target,
+            name,
+            zero: 0,
+        }
+    }
 }
 
 /// The traffic of all connections to one [`PeerKey`].
@@ -133,7 +145,7 @@ pub struct PeerStats {
 pub struct FlowKey {
     pub client: Target,
     /// The DNS message id over UDP; zero over TCP.
-    pub id: u32,
+    pub id: u64,
 }
 
 /// The process that sent a [`FlowKey`]'s query.
@@ -145,7 +157,6 @@ pub type Flow = ProcessStamp;
 pub struct CallerKey {
     pub cookie: u64,
     pub peer: Target,
-    pub zero: u32,
 }
 
 /// The name that a Unix socket was bound to, padded with zeros.

@@ -121,7 +121,7 @@ subprocess.Popen(["{HELPER}"], stdin=subprocess.PIPE, env={{"SUDO_UID": "0"}}).c
 stream = server.accept()[0].makefile("rwb")
 receive = lambda: json.loads(stream.read(struct.unpack("I", stream.read(4))[0]))
 receive()
-options = dict(audit=False, verbose=False, filter_unix_sockets=False)
+options = dict(audit=False, verbose=False, filter_unix_sockets=False, pins=1)
 attach = dict(spared=[], wake_at_exec=False, filter_packet_sockets=False, coverage=dict(cgroup="{}"))
 request = json.dumps(dict(Load=dict(id="a", options=options, attach=attach))).encode()
 stream.write(struct.pack("I", len(request)) + request); stream.flush()

@@ -53,9 +53,10 @@ fn build_one(tools: &Tools, object: &str, features: &str, args: &Args) -> Result
         .join("bin/rust-objcopy");
     run(Command::new(objcopy)
         .env("LD_LIBRARY_PATH", tools.sysroot.join("lib"))
-        .arg("--strip-debug")
+        .args(["--strip-debug", "--remove-section=.rel.BTF.ext"])
         .args([&built, &stripped]))?;
-    let bytes = fs::read(&stripped)?;
+    let mut bytes = fs::read(&stripped)?;
+    drop_line_info(&mut bytes)?;
     let committed = workspace().join(object);
     if fs::read(&committed).is_ok_and(|old| old == bytes) {
         println!("{object} matches its source");
@@ -66,6 +67,17 @@ fn build_one(tools: &Tools, object: &str, features: &str, args: &Args) -> Result
         "{object} differs from its source: run `cargo xtask ebpf` and commit it"
     );
     fs::write(&committed, bytes).with_context(|| format!("cannot write {object}"))
+}
+
+/// Sets the length of the line records in `.BTF.ext` to zero. The loader and the kernel would go through
+/// them at every start, only to quote source lines in the verifier's log.
+fn drop_line_info(object: &mut [u8]) -> Result<()> {
+    /// The magic number, the version, the flags and the header's length.
+    const HEADER: [u8; 8] = [0x9f, 0xeb, 1, 0, 32, 0, 0, 0];
+    const LINE_INFO_LEN: usize = 20;
+    let header = object.windows(HEADER.len()).position(|it| it == HEADER);
+    object[header.context("the object has no .BTF.ext")? + LINE_INFO_LEN..][..4].fill(0);
+    Ok(())
 }
 
 fn target_dir() -> PathBuf {

@@ -12,7 +12,7 @@ use super::link_layer::{is_dhcp, is_host_process};
 use super::listener::{self, Listener};
 use super::maps::{
     Kernel, add_peer, attached, auditing, control, is_exempt, is_served, is_unfiltered, listens,
-    setting, state, state_or_new,
+    read_setting, setting, state, state_or_new,
 };
 use super::resolver::{self, DNS_PORT};
 use super::{PASS, REFUSE, process, refuse_with, report};
@@ -90,11 +90,9 @@ impl<const V6: bool> Call<V6> {
         }
         // Read the generation first. If a reload races with the verdict, the socket then has the
         // older generation, and the reload can still revoke it.
-        let Some(generation) = control().map(|control| control.generation) else {
-            return REFUSE;
-        };
+        let generation = read_setting(&control().generation);
         let (verdict, name) = decide(&Kernel, &target);
-        let peer = PeerKey { target, name };
+        let peer = PeerKey::new(target, name);
         if is_tcp {
             self.open_stream(state, &peer, verdict, generation)
         } else {
@@ -109,18 +107,16 @@ impl<const V6: bool> Call<V6> {
     fn would_break_in_an_audit(&self, server: &Target) -> bool {
         attached()
             && auditing()
-            && control().is_some_and(|control| match self.in_other_namespace() {
+            && match self.in_other_namespace() {
                 // A link-local server needs an interface, which the resolver is not told.
                 true => server.address.is_link_scoped() || !is_served(self.network_namespace()),
-                false => !control.name_servers.contains(&server.address),
-            })
+                false => !control().name_servers.contains(&server.address),
+            }
     }
 
     #[inline(always)]
     fn in_other_namespace(&self) -> bool {
-        attached()
-            && control()
-                .is_some_and(|control| self.network_namespace() != control.network_namespace)
+        attached() && self.network_namespace() != control().network_namespace
     }
 
     #[inline(always)]

@@ -28,7 +28,7 @@ impl<const V6: bool> Call<V6> {
             let address = if V6 {
                 let words = &call.user_ip6;
                 let word = |index: usize| read_volatile(&words[index]);
-                Address([word(0), word(1), word(2), word(3)])
+                Address::v6([word(0), word(1), word(2), word(3)])
             } else {
                 Address::v4(read_volatile(&call.user_ip4))
             };
@@ -37,6 +37,7 @@ impl<const V6: bool> Call<V6> {
                 address,
                 port,
                 protocol: read_volatile(&call.protocol) as u16,
+                zero: 0,
             }
         }
     }
@@ -48,10 +49,10 @@ impl<const V6: bool> Call<V6> {
             let call = &mut *self.0.sock_addr;
             if V6 {
                 for index in 0..4 {
-                    write_volatile(&mut call.user_ip6[index], target.address.0[index]);
+                    write_volatile(&mut call.user_ip6[index], target.address.words()[index]);
                 }
             } else {
-                write_volatile(&mut call.user_ip4, target.address.0[3]);
+                write_volatile(&mut call.user_ip4, target.address.words()[3]);
             }
             write_volatile(&mut call.user_port, target.port.to_be().into());
         }
@@ -76,7 +77,6 @@ impl<const V6: bool> Call<V6> {
             // SAFETY: the context is valid for the whole program.
             cookie: unsafe { bpf_get_socket_cookie(self.0.sock_addr.cast()) },
             peer: *peer,
-            zero: 0,
         }
     }
 

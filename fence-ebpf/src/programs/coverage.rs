@@ -163,6 +163,6 @@ pub fn network_namespace(task: u64) -> u64 {
 #[inline(always)]
 pub fn in_container() -> bool {
     let task = current_task();
-    control().is_none_or(|control| control.network_namespace != network_namespace(task))
+    control().network_namespace != network_namespace(task)
         || !super::process::shares_pid_namespace(task)
 }

@@ -65,8 +65,8 @@ pub fn report_namespace(task: u64, pid: u32) {
 #[inline(never)]
 fn report_if_new(cookie: u64, pid: u32) {
     let is_new = cookie != 0
-        && control()
-            .is_some_and(|control| control.stub_port != 0 && control.network_namespace != cookie)
+        && control().stub_port != 0
+        && control().network_namespace != cookie
         && NAMESPACES
             .insert(cookie, NamespaceStatus::REPORTED, BPF_NOEXIST.into())
             .is_ok();

@@ -11,7 +11,7 @@ use bytemuck::Zeroable;
 use fence_common::address::{TCP, Target, UDP};
 use fence_common::event::{Cause, ResetRequest, Tag};
 use fence_common::socket::{SocketState, Status};
-use fence_common::table::PeerKey;
+use fence_common::table::{NameId, PeerKey};
 use fence_common::verdict::{Tables, Verdict, decide};
 
 use super::listener::{self, Listener};
@@ -20,7 +20,7 @@ use super::maps::{
     is_unfiltered, listens, peer_stats, state, state_or_new,
 };
 use super::packet::{Buffer, Packet};
-use super::{PASS, REFUSE, link_layer, name_check, report, resolver};
+use super::{PASS, REFUSE, link_layer, report, resolver};
 
 #[cgroup_skb(egress)]
 fn egress(context: SkBuffContext) -> i32 {
@@ -77,18 +77,27 @@ fn segment(buffer: Buffer, socket: &bpf_sock, state: &mut SocketState, packet: &
         }
         _ => {
             let cause = check_segment(buffer, state, packet);
-            if cause == Cause::NONE && state.status != Status::REFUSED {
+            if cause == Cause::NONE {
                 return PASS;
             }
-            if cause != Cause::NONE {
-                report::denial(Tag::DENIED_SEND, cause, &state.owner, &state.peer, 0);
-            }
-            state.status = Status::REFUSED;
-            state.unreported = 0;
+            report::denial(Tag::DENIED_SEND, cause, &state.owner, &state.peer, 0);
         }
     }
+    refuse_connection(buffer, socket, state, packet)
+}
+
+/// Refuses this segment and all later ones, and has the connection reset.
+#[inline(always)]
+pub fn refuse_connection(
+    buffer: Buffer,
+    socket: &bpf_sock,
+    state: &mut SocketState,
+    packet: &Packet,
+) -> i32 {
+    state.unreported = 0;
     // If the ring is full, TCP's retransmission brings us here again.
-    if state.status == Status::REFUSED {
+    if state.status != Status::RESET_REQUESTED {
+        state.status = Status::REFUSED;
         let reset = ResetRequest {
             cookie: buffer.cookie(),
             source: packet.source,
@@ -104,8 +113,7 @@ fn segment(buffer: Buffer, socket: &bpf_sock, state: &mut SocketState, packet: &
     i32::from(packet.is_reset() && packet.has_options == 0)
 }
 
-/// Returns why a segment is denied, or `Cause::NONE`. If the server-name check fails, that has
-/// already been reported: this then sets `Status::REFUSED` and returns `Cause::NONE`.
+/// Returns why a segment is denied, or `Cause::NONE`.
 #[inline(always)]
 fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Cause {
     if packet.has_options != 0 && !(attached() && auditing()) {
@@ -153,14 +161,12 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
         state.first_bytes.begin(&state.peer.target);
         add_peer(&state.peer);
     }
-    if state.status == Status::CHECKING && !name_check::read(buffer, state, packet) {
-        state.status = Status::REFUSED;
-        return Cause::NONE;
-    }
-    if state.status == Status::OPEN || state.name_checked != 0 {
+    // Otherwise `name_check` runs next, and does both if it lets the segment pass.
+    let is_open = state.status == Status::OPEN;
+    if is_open {
         report::connection(state);
     }
-    if account(state, packet.payload_len) {
+    if account(state, if is_open { packet.payload_len } else { 0 }) {
         Cause::NONE
     } else {
         Cause::REVOKED
@@ -202,11 +208,10 @@ fn is_misdirected(buffer: Buffer, packet: &Packet) -> bool {
 
 /// Counts bytes sent to the socket's peer, unless a reload has taken that peer off the list.
 #[inline(always)]
-fn account(state: &SocketState, bytes: u32) -> bool {
+pub fn account(state: &SocketState, bytes: u32) -> bool {
     let Some(peer_stats) = peer_stats(&state.peer) else {
         // `PEERS` was full, so revocation cannot be tracked. End the connection at any reload.
-        return auditing()
-            || control().is_some_and(|control| control.generation == state.generation);
+        return auditing() || control().generation == state.generation;
     };
     if state.is_revoked(peer_stats) {
         return false;
@@ -220,19 +225,14 @@ fn account(state: &SocketState, bytes: u32) -> bool {
 
 #[inline(always)]
 fn datagram(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> i32 {
-    let mut about = PeerKey {
-        target: packet.destination,
-        name: Default::default(),
-    };
+    let mut about = PeerKey::new(packet.destination, NameId::NONE);
     let cause = if packet.has_options != 0 || is_misdirected(buffer, packet) {
         Cause::IP_OPTIONS
     } else if resolver::slot_of(&packet.destination).is_some() {
         let mut id = 0_u16;
         buffer.load(packet.payload_at, &mut id);
         resolver::record_flow(packet, u16::from_be(id), state);
-        if let Some(counters) = counters() {
-            add(&mut counters.queries, 1);
-        }
+        add(&mut counters().queries, 1);
         return PASS;
     } else if state.status == Status::OPEN
         && (state.mixed == 0 || state.peer.target.same_as(&packet.destination))

@@ -41,10 +41,7 @@ fn ingress(context: SkBuffContext) -> i32 {
             port: packet.destination.port,
             ..packet.source
         };
-        let about = PeerKey {
-            target,
-            name: NameId::NONE,
-        };
+        let about = PeerKey::new(target, NameId::NONE);
         report::denial(Tag::DENIED_INBOUND, Cause::NONE, &state.owner, &about, 0);
         return REFUSE;
     }
@@ -96,10 +93,7 @@ fn datagram(buffer: Buffer, state: Option<&mut SocketState>, packet: &Packet) ->
     }
     // A reply from somewhere that the job may send to, or has under an audit.
     let (verdict, name) = decide(&Kernel, &packet.source);
-    let peer_stats = peer_stats(&PeerKey {
-        target: packet.source,
-        name,
-    });
+    let peer_stats = peer_stats(&PeerKey::new(packet.source, name));
     if verdict == Verdict::Open || auditing() && peer_stats.is_some() {
         if let Some(peer_stats) = peer_stats {
             add(&mut peer_stats.received, packet.payload_len.into());

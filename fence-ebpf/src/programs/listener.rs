@@ -48,13 +48,13 @@ pub fn find(context: *mut c_void, source: &Target, target: &Target) -> Listener 
         let mut tuple: bpf_sock_tuple = core::mem::zeroed();
         let size = if target.address.is_v4() {
             let v4 = &mut tuple.__bindgen_anon_1.ipv4;
-            (v4.saddr, v4.sport) = (source.address.0[3], source.port.to_be());
-            (v4.daddr, v4.dport) = (target.address.0[3], target.port.to_be());
+            (v4.saddr, v4.sport) = (source.address.words()[3], source.port.to_be());
+            (v4.daddr, v4.dport) = (target.address.words()[3], target.port.to_be());
             size_of_val(v4) as u32
         } else {
             let v6 = &mut tuple.__bindgen_anon_1.ipv6;
-            (v6.saddr, v6.sport) = (source.address.0, source.port.to_be());
-            (v6.daddr, v6.dport) = (target.address.0, target.port.to_be());
+            (v6.saddr, v6.sport) = (source.address.words(), source.port.to_be());
+            (v6.daddr, v6.dport) = (target.address.words(), target.port.to_be());
             size_of_val(v6) as u32
         };
         let namespace = BPF_F_CURRENT_NETNS as u64;

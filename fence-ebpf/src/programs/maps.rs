@@ -6,10 +6,12 @@ use core::ptr;
 
 use aya_ebpf::bindings::bpf_map_type::BPF_MAP_TYPE_SK_STORAGE;
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST, BPF_SK_STORAGE_GET_F_CREATE, bpf_sock};
-use aya_ebpf::helpers::{bpf_get_current_cgroup_id, bpf_ktime_get_ns, bpf_sk_storage_get};
+use aya_ebpf::helpers::{
+    bpf_get_current_cgroup_id, bpf_ktime_get_coarse_ns, bpf_ktime_get_ns, bpf_sk_storage_get,
+};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::lpm_trie::Key;
-use aya_ebpf::maps::{Array, CgroupArray, HashMap, LpmTrie, LruHashMap, RingBuf};
+use aya_ebpf::maps::{CgroupArray, HashMap, LpmTrie, LruHashMap, RingBuf};
 use fence_common::address::{Address, Target};
 use fence_common::coverage::{MAX_NODES, NamespaceStatus, Node, NodeKey};
 use fence_common::event::RING_BYTES;
@@ -59,10 +61,6 @@ pub static SERVERS: LruHashMap<FlowKey, Address> = LruHashMap::with_max_entries(
 #[map]
 pub static PASSED_PORTS: HashMap<u16, u8> = HashMap::with_max_entries(256, SPARSE);
 #[map]
-static CONTROL: Array<Control> = Array::with_max_entries(1, 0);
-#[map]
-static COUNTERS: Array<Counters> = Array::with_max_entries(1, 0);
-#[map]
 pub static JOB: CgroupArray = CgroupArray::with_max_entries(1, 0);
 #[map]
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
@@ -107,6 +105,16 @@ impl<const WORDS: usize> SocketStorage<WORDS> {
 static SOCKETS: SocketStorage<{ size_of::<SocketState>() / 8 }> = SocketStorage::NEW;
 #[btf_map]
 static PASSED: SocketStorage<{ size_of::<PassedSocket>() / 8 }> = SocketStorage::NEW;
+
+// The loader makes a map of each section. Unlike an array, it takes no lookup, which is also less to verify.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".data.control")]
+// SAFETY: `Control` is plain data.
+static mut CONTROL: Control = unsafe { core::mem::zeroed() };
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".data.counters")]
+// SAFETY: `Counters` is plain data.
+static mut COUNTERS: Counters = unsafe { core::mem::zeroed() };
 
 #[unsafe(no_mangle)]
 // SAFETY: `Settings` is plain data.
@@ -158,6 +166,13 @@ pub fn now() -> u64 {
     unsafe { bpf_ktime_get_ns() }
 }
 
+/// Like [`now`], to the last tick, which spares reading the hardware's clock. Not for tracepoints.
+#[inline(always)]
+pub fn coarse_now() -> u64 {
+    // SAFETY: takes no arguments.
+    unsafe { bpf_ktime_get_coarse_ns() }
+}
+
 #[inline(always)]
 pub fn add(counter: &mut u64, amount: u64) {
     // SAFETY: a valid, aligned reference.
@@ -171,13 +186,15 @@ fn value<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
 }
 
 #[inline(always)]
-pub fn control() -> Option<&'static Control> {
-    CONTROL.get(0)
+pub fn control() -> &'static Control {
+    // SAFETY: a map's value, which only the supervisor writes. Any mixture of old and new is valid.
+    unsafe { (&raw const CONTROL).as_ref_unchecked() }
 }
 
 #[inline(always)]
-pub fn counters() -> Option<&'static mut Counters> {
-    value(COUNTERS.get_ptr_mut(0))
+pub fn counters() -> &'static mut Counters {
+    // SAFETY: a map's value, like those of `value`.
+    unsafe { (&raw mut COUNTERS).as_mut_unchecked() }
 }
 
 #[inline(always)]
@@ -192,8 +209,8 @@ pub fn add_peer(key: &PeerKey) -> bool {
         && PEERS
             .insert(key, PeerStats::default(), BPF_NOEXIST.into())
             .is_ok();
-    if is_new && let Some(counters) = counters() {
-        add(&mut counters.peers, 1);
+    if is_new {
+        add(&mut counters().peers, 1);
     }
     is_new
 }
@@ -247,7 +264,7 @@ pub fn is_served(namespace: u64) -> bool {
 /// Whether `local` is a `listen` port, on which the job accepts traffic from the network.
 #[inline(never)]
 pub fn listens(local: &Target) -> bool {
-    control().is_some_and(|control| Kernel.access(control.listen, local) == Access::OPEN)
+    Kernel.access(control().listen, local) == Access::OPEN
 }
 
 /// The tables that the supervisor fills.

@@ -1,18 +1,26 @@
 //! The server-name check: the TLS SNI or HTTP host must be a name that resolved to the connection's
 //! address.
+//!
+//! It is a program of its own, attached after `egress`. Only a pinned address calls for it, so a job's is
+//! loaded before the first pin, and not at the start.
 
 use core::ffi::c_void;
 
 use aya_ebpf::helpers::bpf_loop;
+use aya_ebpf::macros::cgroup_skb;
+use aya_ebpf::programs::SkBuffContext;
+use bytemuck::Zeroable;
+use fence_common::address::TCP;
 use fence_common::event::{Cause, Tag};
 use fence_common::first_bytes::Step;
-use fence_common::socket::{SocketState, Status};
+use fence_common::socket::{READ_AHEAD, SocketState, Status};
 use fence_common::table::Access;
 use fence_common::verdict::Tables;
 
-use super::maps::{Kernel, TENANTS, add_peer, auditing};
+use super::egress::{account, refuse_connection};
+use super::maps::{Kernel, TENANTS, add_peer, auditing, state};
 use super::packet::{Buffer, FIN, Packet, SYN, URG};
-use super::report;
+use super::{PASS, report};
 
 /// The context of the `bpf_loop` callback. The offsets are kept in the socket's state, where the
 /// verifier does not track their values from one iteration to the next.
@@ -22,9 +30,30 @@ struct Reading<'a> {
     state: &'a mut SocketState,
 }
 
+#[cgroup_skb(egress)]
+fn name_check(context: SkBuffContext) -> i32 {
+    let buffer = Buffer(context.skb.skb);
+    let Some(socket) = buffer.socket() else {
+        return PASS;
+    };
+    let Some(state) = state(socket).filter(|state| state.status == Status::CHECKING) else {
+        return PASS;
+    };
+    let mut packet = Packet::zeroed();
+    packet.read(buffer, TCP);
+    if !read(buffer, state, &packet) {
+        return refuse_connection(buffer, socket, state, &packet);
+    }
+    if state.status == Status::OPEN || state.name_checked != 0 {
+        report::connection(state);
+    }
+    // If the name has just been revoked, `egress` ends the connection at the retransmission.
+    (packet.payload_len == 0 || account(state, packet.payload_len)).into()
+}
+
 /// Parses the new bytes of a segment, and returns whether it may be sent.
 #[inline(always)]
-pub fn read(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> bool {
+fn read(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> bool {
     let first = packet
         .sequence
         .wrapping_add(u32::from(packet.flags & SYN != 0));
@@ -43,6 +72,8 @@ pub fn read(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> bool {
         state.next_byte = first.wrapping_add(packet.payload_len);
         state.cursor.at = packet.payload_at + seen;
         state.cursor.end = packet.payload_at + packet.payload_len;
+        // Nothing of this packet has been copied yet.
+        state.cursor.ahead_at = state.cursor.at.wrapping_sub(READ_AHEAD as u32);
         state.cursor.line_feeds = if closing { 2 } else { 0 };
         state.cursor.cause = Cause::NONE;
         let mut reading = Reading {
@@ -77,7 +108,11 @@ extern "C" fn next_byte(_: u64, reading: &mut Reading) -> i64 {
     cursor.at += state.first_bytes.skip(cursor.end - cursor.at);
     let mut byte = b'\n';
     if cursor.at < cursor.end {
-        reading.buffer.load(cursor.at, &mut byte);
+        if cursor.at.wrapping_sub(cursor.ahead_at) >= READ_AHEAD as u32 {
+            cursor.ahead_at = cursor.at;
+            (reading.buffer).load_some(cursor.at, cursor.end - cursor.at, &mut cursor.ahead);
+        }
+        byte = cursor.ahead[cursor.at.wrapping_sub(cursor.ahead_at) as usize % READ_AHEAD];
         cursor.at += 1;
     } else if cursor.line_feeds > 0 && state.first_bytes.ends_at_close() {
         cursor.line_feeds -= 1;

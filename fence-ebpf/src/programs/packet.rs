@@ -85,7 +85,6 @@ impl Buffer {
         CallerKey {
             cookie: self.cookie(),
             peer: *peer,
-            zero: 0,
         }
     }
 
@@ -95,6 +94,17 @@ impl Buffer {
         let size = size_of::<T>() as u32;
         // SAFETY: writes `size` bytes to plain data of that size.
         unsafe { bpf_skb_load_bytes(self.0.cast(), offset, (&raw mut *into).cast(), size) == 0 }
+    }
+
+    /// Like [`Self::load`], for as many of the `available` bytes as fit. There is at least one, and `N`
+    /// is a power of two.
+    #[inline(always)]
+    pub fn load_some<const N: usize>(self, offset: u32, available: u32, into: &mut [u8; N]) {
+        // In this form every verifier sees that it is from 1 to `N`.
+        let size =
+            (core::hint::black_box(available.min(N as u32)).wrapping_sub(1) & (N as u32 - 1)) + 1;
+        // SAFETY: writes at most `N` bytes to an array of that size.
+        unsafe { bpf_skb_load_bytes(self.0.cast(), offset, into.as_mut_ptr().cast(), size) };
     }
 }
 

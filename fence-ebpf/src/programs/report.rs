@@ -5,7 +5,7 @@ use fence_common::event::{Cause, Event, RING_BYTES, Tag, WAKE_INTERVAL};
 use fence_common::socket::SocketState;
 use fence_common::table::{NameBytes, PeerKey, ProcessStamp};
 
-use super::maps::{EVENTS, add, add_peer, counters, now};
+use super::maps::{EVENTS, add, add_peer, coarse_now, counters};
 
 pub const WAKE: u64 = BPF_RB_FORCE_WAKEUP as u64;
 const NO_WAKE: u64 = BPF_RB_NO_WAKEUP as u64;
@@ -43,10 +43,7 @@ pub fn wake_if_filling() -> u64 {
 /// with no timer set.
 #[inline(always)]
 fn wake_is_due() -> bool {
-    let Some(counters) = counters() else {
-        return false;
-    };
-    let time = now();
+    let (counters, time) = (counters(), coarse_now());
     let due = time.wrapping_sub(counters.last_wake) > WAKE_INTERVAL;
     if due {
         counters.last_wake = time;
@@ -56,16 +53,12 @@ fn wake_is_due() -> bool {
 
 #[inline(always)]
 pub fn lose_detail() {
-    if let Some(counters) = counters() {
-        add(&mut counters.details_lost, 1);
-    }
+    add(&mut counters().details_lost, 1);
 }
 
 #[inline(always)]
 fn lose_denial() {
-    if let Some(counters) = counters() {
-        add(&mut counters.denials_lost, 1);
-    }
+    add(&mut counters().denials_lost, 1);
 }
 
 #[inline(always)]

@@ -13,9 +13,7 @@ pub const DNS_PORT: u16 = 53;
 /// socket's state. Returns false if the resolver does not listen in that address family.
 #[inline(always)]
 pub fn redirect(state: &mut SocketState, target: &mut Target) -> bool {
-    let Some(control) = control() else {
-        return false;
-    };
+    let control = control();
     if control.stub_port == 0 || (control.stub_v6 == 0 && !target.address.is_v4()) {
         return false;
     }
@@ -44,17 +42,15 @@ fn slot_for(state: &mut SocketState, target: &Target) -> usize {
 /// Which of the resolver's ports `target` is, if any.
 #[inline(always)]
 pub fn slot_of(target: &Target) -> Option<usize> {
-    let slot = usize::from(target.port.wrapping_sub(control()?.stub_port));
+    let slot = usize::from(target.port.wrapping_sub(control().stub_port));
     (slot < STUB_PORTS && target.address.is_localhost()).then_some(slot)
 }
 
 /// Whether `target` is the TCP port of the proxy, or of one of the routes that follow it.
 #[inline(always)]
 pub fn is_proxy_or_route(target: &Target) -> bool {
-    control().is_some_and(|control| {
-        let offset = (target.port.wrapping_sub(control.stub_port)).wrapping_sub(PROXY_SLOT);
-        u32::from(offset) <= control.route_ports && target.address.is_localhost()
-    })
+    let offset = (target.port.wrapping_sub(control().stub_port)).wrapping_sub(PROXY_SLOT);
+    u32::from(offset) <= control().route_ports && target.address.is_localhost()
 }
 
 /// The server that the socket addressed by way of `slot`, if it has.
@@ -62,7 +58,7 @@ pub fn is_proxy_or_route(target: &Target) -> bool {
 pub fn server(state: &SocketState, slot: usize) -> Option<&Address> {
     // Older verifiers lose a bound that was checked on a copy of the register, so bound it anew.
     let server = &state.servers[core::hint::black_box(slot) % STUB_PORTS];
-    (*server != Address([0; 4])).then_some(server)
+    (*server != Address::UNSPECIFIED).then_some(server)
 }
 
 /// Records that this query comes from the job, and from which process. The resolver answers only

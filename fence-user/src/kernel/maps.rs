@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use aya::maps::lpm_trie::Key;
 use aya::maps::{Array, HashMap, LpmTrie, Map, MapData};
 use fence_common::address::{Address, TCP, Target, UDP};
@@ -17,6 +17,7 @@ use fence_helper::SHARED_MAPS;
 use fence_sys::bpf::Plain;
 
 use super::events::Ring;
+use super::name_check::NameCheck;
 
 type Hash<K, V> = HashMap<MapData, Plain<K>, Plain<V>>;
 type Trie<K, V> = LpmTrie<MapData, Plain<K>, Plain<V>>;
@@ -34,11 +35,13 @@ pub struct KernelMaps {
     servers: Hash<FlowKey, Address>,
     control: Array<MapData, Plain<Control>>,
     counters: Array<MapData, Plain<Counters>>,
+    pin_capacity: usize,
+    pub name_check: NameCheck,
 }
 
 impl KernelMaps {
     /// Takes the descriptors of [`SHARED_MAPS`].
-    pub fn open(fds: Vec<OwnedFd>) -> Result<(Self, Ring)> {
+    pub fn open(fds: Vec<OwnedFd>, name_check: NameCheck) -> Result<(Self, Ring)> {
         let fds: [_; SHARED_MAPS.len()] = fds
             .try_into()
             .map_err(|_| anyhow!("some maps are missing"))?;
@@ -58,10 +61,13 @@ impl KernelMaps {
             events,
         ] = fds;
         let map = |fd| Map::from_map_data(MapData::from_fd(fd)?);
+        let pins = MapData::from_fd(pins)?;
         let maps = Self {
+            pin_capacity: pins.info()?.max_entries() as usize,
+            name_check,
             networks: map(networks)?.try_into()?,
             ports: map(ports)?.try_into()?,
-            pins: map(pins)?.try_into()?,
+            pins: Map::from_map_data(pins)?.try_into()?,
             tenants: map(tenants)?.try_into()?,
             peers: map(peers)?.try_into()?,
             flows: map(flows)?.try_into()?,
@@ -157,11 +163,19 @@ impl Maps for KernelMaps {
             .remove(&Key::new(key.bits, Plain(key.address)))?)
     }
 
+    fn pin_capacity(&self) -> usize {
+        self.pin_capacity
+    }
+
     fn pin(&self, address: Address) -> Option<Pin> {
         self.pins.get(&Plain(address), 0).ok().map(|pin| pin.0)
     }
 
     fn set_pin(&mut self, address: Address, pin: Pin) -> Result<()> {
+        // Without the check, a pin would open every site at its address.
+        self.name_check
+            .require()
+            .context("cannot check server names")?;
         Ok(self.pins.insert(Plain(address), Plain(pin), 0)?)
     }
 

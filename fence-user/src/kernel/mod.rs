@@ -2,8 +2,10 @@
 
 mod events;
 mod maps;
+mod name_check;
 
 pub use events::{KernelEvent, Ring};
 pub use maps::KernelMaps;
+pub use name_check::NameCheck;
 
 pub type Firewall = fence_core::firewall::Firewall<KernelMaps>;

@@ -25,7 +25,7 @@ use super::unprivileged::Unprivileged;
 use crate::control::{Description, Listener};
 use crate::dns::{FollowedFiles, Stub};
 use crate::helper::Helper;
-use crate::kernel::KernelMaps;
+use crate::kernel::{KernelMaps, NameCheck};
 use crate::os::identity::ensure_real_root;
 use crate::os::path_watch::PathWatch;
 use crate::os::runtime::run_tasks;
@@ -90,6 +90,7 @@ pub fn attach(
     let switches = protocol::Options {
         audit,
         verbose: options.verbose,
+        pins: fence_common::table::MAX_PINS,
         filter_unix_sockets: !(audit && name_service.needs_resolved),
     };
     helper.send(
@@ -108,7 +109,10 @@ pub fn attach(
     let (Reply::Loaded(kernel), maps) = helper.receive()? else {
         bail!("the helper answered out of turn")
     };
-    let (maps, proxies) = (KernelMaps::open(maps)?, BlockedProxies::default());
+    let (maps, proxies) = (
+        KernelMaps::open(maps, NameCheck::Attached)?,
+        BlockedProxies::default(),
+    );
     let mut installed = Installed::new(maps, &loaded.policy, audit, proxies, &stub, followed)?;
     let mut resolvers = Resolvers::find(coverage, &installed.config)?;
     let maps = installed.firewall.maps_mut();

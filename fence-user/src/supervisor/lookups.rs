@@ -82,6 +82,8 @@ impl Handler for Fence {
                 return no_such_name();
             }
         }
+        // An error comes up again when the answer is pinned.
+        let _ = self.firewall.borrow_mut().maps_mut().name_check.prepare();
         let answer = self
             .resolver
             .resolve(question.name(), question.kind())
@@ -231,7 +233,8 @@ impl Fence {
         let failed = match pinned {
             Ok(failed) => failed,
             Err(error) => {
-                tracing::warn!("cannot pin the addresses of {host}: {error:#}");
+                let text = format!("cannot open the addresses of {host}: {error:#}");
+                self.record(|log| log.recorder.notice(&text));
                 return Answer::empty(ResponseCode::ServFail);
             }
         };

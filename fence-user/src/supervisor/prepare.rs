@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
+use fence_core::firewall::pins_needed;
 use fence_core::policy::RouteSummary;
 use fence_core::printable::printable;
 use fence_core::receipt::Limit;
@@ -26,7 +27,7 @@ use crate::dns::{FollowedFiles, HostFiles, Stub};
 use crate::gateway;
 use crate::helper::Helper;
 use crate::jail::{self, Assignment, Caller, Landlock, PendingJail, ReadyJail, Restrictions};
-use crate::kernel::KernelMaps;
+use crate::kernel::{KernelMaps, NameCheck};
 use crate::os::service::Manager;
 use crate::os::signals::Signals;
 use crate::os::streams::warn;
@@ -107,6 +108,7 @@ impl Prepared {
             verbose: options.verbose,
             filter_unix_sockets: !(policy.all_sockets()
                 || landlock.path_sockets && landlock.abstract_sockets),
+            pins: pins_needed(policy, options.mode()),
         };
         let (init, far): (_, Channel<Outcome, MountSetup>) = channel::pair()?;
         let stub = Stub::bind(routes.as_ref().map_or(0, gateway::Setup::ports))?;
@@ -166,7 +168,7 @@ impl Prepared {
         let (Reply::Loaded(kernel), maps) = helper.receive()? else {
             bail!("the helper answered out of turn")
         };
-        let (mut maps, ring) = KernelMaps::open(maps)?;
+        let (mut maps, ring) = KernelMaps::open(maps, NameCheck::Unloaded(helper.watch()?))?;
         if kernel.unix_guard == UnixGuard::Active {
             (sockets.names().iter()).try_for_each(|name| maps.list_unix_name(name))?;
         }

@@ -52,7 +52,9 @@ fn every_variant_loads_and_its_cost_is_printed() {
                 }
                 let costs = costs(&running.wait().succeeds());
                 assert!(
-                    costs.contains_key("egress") && costs.contains_key("exec"),
+                    ["egress", "name_check", "exec"]
+                        .iter()
+                        .all(|&name| costs.contains_key(name)),
                     "{name}: {costs:?}"
                 );
                 assert_eq!(costs.contains_key("passed_egress"), name.contains("socket"));

@@ -11,8 +11,9 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 
 use crate::caller::Caller;
 use crate::cgroup::placement::{self, Placement};
+use crate::channel::Channel;
 use crate::ebpf::{Programs, Subject, security};
-use crate::jail::{self, SocketSlot};
+use crate::jail::{self, Outcome, SocketSlot};
 use crate::protocol::{Loaded, Options, Reply, Request, RunId, UnixGuard};
 use crate::registry::{self, Entry};
 use crate::supervisor::Supervisor;
@@ -99,6 +100,10 @@ fn attach_and_serve(
     };
     let mut programs = Programs::load(cgroup.as_fd(), subject, registry::btf_facts()?, options)?;
     (programs.hooks.iter()).try_for_each(|hook| hook.attach(cgroup.as_fd()))?;
+    if options.verbose {
+        // So that its cost is reported with the others'.
+        programs.attach_name_check(cgroup.as_fd())?;
+    }
     passed::guard(&passed, &mut programs, entry)?;
     // Close the helper's copies, or the sockets would stay open after the job closes them.
     drop(passed);
@@ -111,17 +116,28 @@ fn attach_and_serve(
         },
     };
     let mut resetter = supervisor.send_maps(&mut programs, loaded, options)?;
-    while let Some((Request::Remount { slot, path }, descriptors)) =
+    while let Some((request, mut descriptors)) =
         supervisor.next_request(&mut resetter, entry.coverage())
     {
-        let (socket, path) = (
-            descriptors.first().context("no socket came")?,
-            Path::new(&path),
-        );
-        if let Err(error) = jail::remount(init, &caller.identity, socket, SocketSlot(slot), path) {
-            let path = path.display();
-            let text = format!("cannot open the new socket {path} to the command: {error:#}");
-            supervisor.0.send(&Reply::Warning(text))?;
+        match (request, descriptors.pop()) {
+            (Request::CheckNames, Some(socket)) => {
+                let attached = programs.attach_name_check(cgroup.as_fd());
+                let answer = Channel::<Outcome, ()>::from(UnixStream::from(socket));
+                // The supervisor need not be waiting for it any more.
+                let _ = answer.send(&attached.map_err(|error| format!("{error:#}")));
+            }
+            (Request::Remount { slot, path }, Some(socket)) => {
+                let path = Path::new(&path);
+                if let Err(error) =
+                    jail::remount(init, &caller.identity, &socket, SocketSlot(slot), path)
+                {
+                    let path = path.display();
+                    let text =
+                        format!("cannot open the new socket {path} to the command: {error:#}");
+                    supervisor.0.send(&Reply::Warning(text))?;
+                }
+            }
+            _ => break,
         }
     }
     Ok(())

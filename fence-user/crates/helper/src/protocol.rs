@@ -29,6 +29,8 @@ pub enum Request {
     },
     /// The maps are filled: attach what [`Request::Load`] loaded.
     Attach,
+    /// Attach a job's server-name check. Sent with a socket for the answer, an [`crate::jail::Outcome`].
+    CheckNames,
     /// Reset the connections that a policy reload has revoked.
     ResetRevoked,
     /// Check that the programs of `fence attach` are still attached.
@@ -77,6 +79,8 @@ pub struct Options {
     pub verbose: bool,
     /// Whether to try filtering Unix sockets, which not every kernel can.
     pub filter_unix_sockets: bool,
+    /// How many addresses can be pinned at once.
+    pub pins: u32,
 }
 
 /// What `fence attach` asks for.

@@ -68,6 +68,10 @@ impl Maps for ListMaps {
         Ok(())
     }
 
+    fn pin_capacity(&self) -> usize {
+        fence_common::table::MAX_PINS as usize
+    }
+
     fn pin(&self, address: Address) -> Option<Pin> {
         self.pins
             .iter()

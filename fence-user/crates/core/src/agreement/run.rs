@@ -110,7 +110,7 @@ impl Run {
     pub fn connect(&mut self, address: IpAddr, (protocol, port): Port) -> Option<Access> {
         let target = Target::new(address.into(), port, protocol.number());
         let (verdict, name) = decide(self.firewall.maps(), &target);
-        let key = PeerKey { target, name };
+        let key = PeerKey::new(target, name);
         let (access, cause) = match verdict {
             Verdict::Open => (Some(Access::Open), None),
             Verdict::Checked => (Some(Access::Checked), None),

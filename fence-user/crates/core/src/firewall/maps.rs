@@ -18,6 +18,8 @@ pub trait Maps {
     fn set_ports(&mut self, key: PortKey, bits: u32, access: Access) -> Result<()>;
     fn set_network(&mut self, key: NetworkKey, network: Network) -> Result<()>;
     fn remove_network(&mut self, key: NetworkKey) -> Result<()>;
+    /// How many addresses can be pinned at once, and pairs of an address and a name likewise.
+    fn pin_capacity(&self) -> usize;
     fn pin(&self, address: Address) -> Option<Pin>;
     fn set_pin(&mut self, address: Address, pin: Pin) -> Result<()>;
     fn remove_pin(&mut self, address: Address) -> Result<()>;

@@ -11,5 +11,5 @@ mod state;
 mod tables;
 
 pub use maps::{Maps, NetworkKey, destination};
-pub use pins::IDLE_LIFE;
+pub use pins::{IDLE_LIFE, pins_needed};
 pub use state::{Firewall, Settings};

@@ -11,12 +11,32 @@ use super::maps::Maps;
 use super::tables::Tables;
 use crate::decision::{ListedName, OpenPorts};
 use crate::net::Protocol;
-use crate::policy::HostName;
+use crate::policy::{HostName, Policy, Statement, Target, Term};
+use crate::receipt::Mode;
 
 /// Clients cache addresses past their TTL, so a pin holds this long after its last use.
 pub const IDLE_LIFE: Duration = Duration::from_secs(3600);
-/// How many of the least recently used pins are evicted when the table is full.
-const EVICTED_AT_ONCE: usize = MAX_PINS as usize / 16;
+/// When the table is full, the least recently used pins are evicted: one in so many.
+const EVICTED_SHARE: usize = 16;
+
+/// The size for the tables of pins. Their memory, and the time to make them, go by this size.
+pub fn pins_needed(policy: &Policy, mode: Mode) -> u32 {
+    /// Room for the rules that are added during the run.
+    const SPARE: u32 = 4000;
+    const PER_NAME: u32 = 64;
+    let needed = |statement: &Statement| match &statement.term {
+        Term::Allow(rule) => match rule.target {
+            Target::Name(_) => PER_NAME,
+            Target::Network(_) => 0,
+            Target::Below(_) | Target::Pattern(_) | Target::Everything => MAX_PINS,
+        },
+        _ => 0,
+    };
+    let spare = if mode == Mode::Audit { MAX_PINS } else { SPARE };
+    (policy.statements().iter().map(needed))
+        .fold(spare, u32::saturating_add)
+        .min(MAX_PINS)
+}
 
 /// When a name last resolved to an address, and the TTL of that answer.
 #[derive(Clone, Copy)]
@@ -125,7 +145,7 @@ impl Pins {
         ports: OpenPorts,
         lease: Lease,
     ) -> Result<()> {
-        if self.tenants >= MAX_PINS as usize {
+        if self.tenants >= tables.maps.pin_capacity() {
             self.evict(tables)?;
         }
         let id = self.id(&name.listed_as);
@@ -213,7 +233,7 @@ impl Pins {
                     .map(|tenant| idleness(tenant, last_used)),
             );
         }
-        let threshold = *all.select_nth_unstable(EVICTED_AT_ONCE).1;
+        let threshold = *all.select_nth_unstable(self.tenants / EVICTED_SHARE).1;
         self.has_evicted = true;
         self.revise(tables, |_, _, tenant, last_used| {
             (tenant.lease.is_permanent() || idleness(tenant, last_used) > threshold)

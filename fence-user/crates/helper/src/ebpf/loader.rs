@@ -11,6 +11,7 @@ use aya::programs::Program;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use fence_common::settings::{Selection, Settings};
 use fence_common::socket::PassedSocket;
+use fence_common::table::MAX_PINS;
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 
 use super::btf::KernelLayout;
@@ -40,8 +41,8 @@ pub const SHARED_MAPS: [&str; 13] = [
     "EXEMPT",
     "NAMESPACES",
     "SERVERS",
-    "CONTROL",
-    "COUNTERS",
+    ".data.control",
+    ".data.counters",
     "EVENTS",
 ];
 
@@ -53,6 +54,8 @@ enum LoadWhen {
     ForAttachment,
     /// For an attachment whose cgroup has processes that it does not cover.
     Selective,
+    /// At once for an attachment. For a job, when the supervisor is about to pin an address.
+    BeforePinning,
     ForRoot,
     ForVerbose,
     /// Only if sockets are passed to the job. Attached to the cgroups that created those sockets.
@@ -61,7 +64,7 @@ enum LoadWhen {
 
 /// Each cgroup program with its `bpf_attach_type`, in the order of attaching. `sock_create` comes
 /// first, so that new sockets have their state before any program filters them.
-const HOOKS: [(&str, u32, LoadWhen); 25] = [
+const HOOKS: [(&str, u32, LoadWhen); 26] = [
     ("sock_create", 2, LoadWhen::Always),
     ("sock_release", 34, LoadWhen::Always),
     ("recvmsg4", 19, LoadWhen::Always),
@@ -71,6 +74,7 @@ const HOOKS: [(&str, u32, LoadWhen); 25] = [
     ("ingress", 0, LoadWhen::Always),
     ("mark_uncovered", 1, LoadWhen::Selective),
     ("egress", 1, LoadWhen::Always),
+    NAME_CHECK,
     ("connect4", 10, LoadWhen::Always),
     ("connect6", 11, LoadWhen::Always),
     ("sendmsg4", 14, LoadWhen::Always),
@@ -88,8 +92,19 @@ const HOOKS: [(&str, u32, LoadWhen); 25] = [
     ("passed_recvmsg4", 19, LoadWhen::ForPassedSockets),
     ("passed_recvmsg6", 20, LoadWhen::ForPassedSockets),
 ];
+const NAME_CHECK: (&str, u32, LoadWhen) = ("name_check", 1, LoadWhen::BeforePinning);
 /// Name prefixes of the programs that take longest to verify, with the slowest last.
-const SLOWEST_TO_VERIFY: [&str; 5] = ["exec", "sendmsg", "ingress", "connect", "egress"];
+const SLOWEST_TO_VERIFY: [&str; 7] = [
+    "exec",
+    "bind",
+    "sendmsg",
+    "connect",
+    "ingress",
+    "egress",
+    "name_check",
+];
+/// More threads than this would only wait for the largest program.
+const MAX_THREADS: usize = 4;
 const TRACEPOINTS: [(&str, &str, LoadWhen); 4] = [
     ("fork", "sched_process_fork", LoadWhen::Always),
     ("exec", "sched_process_exec", LoadWhen::Always),
@@ -145,8 +160,10 @@ impl Programs {
                 },
             ) => has_passed_sockets,
             (LoadWhen::Selective, Subject::Attachment(asked)) => asked.coverage.is_selective(),
-            (_, Subject::Attachment(_)) => need == LoadWhen::ForAttachment,
-            (LoadWhen::ForAttachment | LoadWhen::Selective, _) => false,
+            (_, Subject::Attachment(_)) => {
+                matches!(need, LoadWhen::ForAttachment | LoadWhen::BeforePinning)
+            }
+            (LoadWhen::ForAttachment | LoadWhen::BeforePinning | LoadWhen::Selective, _) => false,
         };
         let selective = match subject {
             Subject::Attachment(asked) if asked.coverage.is_selective() => Some(asked),
@@ -191,6 +208,9 @@ impl Programs {
         {
             loader.map_max_entries(name, 1);
         }
+        for name in ["PINS", "TENANTS"] {
+            loader.map_max_entries(name, options.pins.clamp(1, MAX_PINS));
+        }
         let mut ebpf = loader
             .verifier_log_level(VerifierLogLevel::STATS)
             .override_global("SETTINGS", &settings, true)
@@ -214,7 +234,7 @@ impl Programs {
                     .iter()
                     .any(|point| point.0 == name && wanted(point.2))
         };
-        // Verifying is most of fence's start-up, so two threads share it, the largest programs first.
+        // Verifying is most of fence's start-up, so threads share it, the largest programs first.
         let mut queue: Vec<_> = ebpf
             .programs_mut()
             .filter(|(name, _)| is_wanted(name))
@@ -226,12 +246,13 @@ impl Programs {
         });
         let queue = Mutex::new(queue);
         let work = || verify(std::iter::from_fn(|| queue.lock().ok()?.pop()));
+        let threads = (rustix::thread::sched_getaffinity(None)?.count() as usize).min(MAX_THREADS);
         thread::scope(|scope| {
-            let other = scope.spawn(work);
+            let others = Vec::from_iter((1..threads).map(|_| scope.spawn(work)));
             work()?;
-            other
-                .join()
-                .map_err(|_| anyhow!("the loader's thread panicked"))?
+            others.into_iter().try_for_each(|other| {
+                (other.join()).map_err(|_| anyhow!("the loader's thread panicked"))?
+            })
         })?;
         let mut programs = Self {
             ebpf,
@@ -241,17 +262,25 @@ impl Programs {
             passed_hooks: Vec::new(),
         };
         for (name, attach_type, need) in hooks() {
-            let hook = Hook {
-                name,
-                program: programs.program(name)?.fd()?.as_fd().try_clone_to_owned()?,
-                attach_type,
-            };
+            let hook = programs.hook(name, attach_type)?;
             match need {
                 LoadWhen::ForPassedSockets => programs.passed_hooks.push(hook),
                 _ => programs.hooks.push(hook),
             }
         }
         Ok(programs)
+    }
+
+    /// Loads and attaches a job's server-name check, unless that has been done.
+    pub fn attach_name_check(&mut self, cgroup: BorrowedFd) -> Result<()> {
+        let (name, attach_type, _) = NAME_CHECK;
+        if self.hooks.iter().all(|hook| hook.name != name) {
+            verify(self.ebpf.programs_mut().filter(|program| program.0 == name))?;
+            let hook = self.hook(name, attach_type)?;
+            hook.attach(cgroup)?;
+            self.hooks.push(hook);
+        }
+        Ok(())
     }
 
     /// Loads the programs that filter Unix sockets through the BPF LSM.
@@ -319,6 +348,15 @@ impl Programs {
                 .with_context(|| format!("no map {name}"))
         };
         Resetter::new(take("RESETS")?, take("SOCKETS")?, take("PEERS")?)
+    }
+
+    fn hook(&self, name: &'static str, attach_type: u32) -> Result<Hook> {
+        let program = self.program(name)?.fd()?.as_fd().try_clone_to_owned()?;
+        Ok(Hook {
+            name,
+            program,
+            attach_type,
+        })
     }
 
     fn program(&self, name: &str) -> Result<&Program> {

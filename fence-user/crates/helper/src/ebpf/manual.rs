@@ -20,8 +20,8 @@ const PACKET_HOOK: &str = "packet_socket";
 const MAPS: [&str; 6] = [
     "UNIX_NAMES",
     "COVERAGE",
-    "CONTROL",
-    "COUNTERS",
+    ".data.control",
+    ".data.counters",
     "EVENTS",
     ".rodata",
 ];

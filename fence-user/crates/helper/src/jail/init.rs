@@ -6,7 +6,9 @@ use std::ffi::CStr;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use rustix::process::{
+    DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit,
+};
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::thread::CapabilitySet;
 
@@ -56,7 +58,17 @@ fn run(supervisor: &Channel<Outcome, Setup>, caller: &Caller) -> Result<Infallib
     let (program, detached) = descriptors
         .split_first()
         .context("no program came for the jail")?;
+    // A long plan holds many mounts open at once.
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    )?;
     let handles = mounts::apply(&setup, detached)?;
+    setrlimit(Resource::Nofile, limit)?;
     set_capabilities(to_execute, to_execute)?;
     supervisor.send_with(&Ok(()), &Vec::from_iter(handles.iter().map(AsFd::as_fd)))?;
 

@@ -73,9 +73,9 @@ pub fn destroy(reset: &ResetRequest) -> io::Result<()> {
     let is_v4 = reset.destination.address.is_v4();
     let address = |end: &Target| {
         if is_v4 {
-            [end.address.0[3], 0, 0, 0]
+            [end.address.words()[3], 0, 0, 0]
         } else {
-            end.address.0
+            end.address.words()
         }
     };
     let family = if is_v4 { libc::AF_INET } else { libc::AF_INET6 };

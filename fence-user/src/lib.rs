@@ -25,9 +25,7 @@ pub use cli::main;
 
 /// The definition of the command line, from which man pages and completions are made.
 #[cfg(feature = "manuals")]
-pub fn command_line() -> clap::Command {
-    <cli::Cli as clap::CommandFactory>::command()
-}
+pub use cli::command_line;
 
 /// The parsers that the targets in `fuzz/` call.
 #[cfg(feature = "fuzzing")]

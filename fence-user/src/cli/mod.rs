@@ -21,7 +21,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::ensure;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::os::identity::TargetUser;
 use crate::os::streams::warn;
@@ -30,12 +30,13 @@ use crate::supervisor::FAILURE;
 /// Run a command that can reach only the listed hosts, and get a receipt.
 #[derive(Parser)]
 #[command(name = "fence", version)]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     Run(run::Args),
     Start(start::Args),
@@ -78,11 +79,20 @@ pub fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
+            // Help lists the other commands' summaries, which the first parse has not built.
+            let error = command_line().try_get_matches().err().unwrap_or(error);
             let _ = error.print();
             return ExitCode::from(if error.use_stderr() { FAILURE } else { 0 });
         }
     };
     dispatch(cli.command).unwrap_or_else(fail)
+}
+
+/// The whole definition of the command line. To start sooner, parsing builds only the command that is used.
+pub fn command_line() -> clap::Command {
+    let mut whole = Cli::command();
+    whole.build();
+    whole
 }
 
 fn fail(error: anyhow::Error) -> ExitCode {

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, ensure};
 use fence_helper::channel::Channel;
-use fence_helper::jail::{INIT_ARGUMENT, Outcome};
+use fence_helper::jail::Outcome;
 use nix::sys::prctl;
 
 use super::monitor::{self, Monitor};
@@ -68,11 +68,4 @@ fn await_start(
             _ => return Ok(None),
         }
     }
-}
-
-/// Whether `pid` is the jail's first process, or a fork of it that has executed nothing. A job can
-/// imitate one, so use this only to label things.
-pub fn is_own_process(pid: i32) -> bool {
-    let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    line.strip_prefix(b"fence\0") == Some(INIT_ARGUMENT.to_bytes_with_nul())
 }

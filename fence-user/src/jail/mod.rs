@@ -15,6 +15,7 @@ mod inputs;
 mod job_control;
 mod landlock;
 mod monitor;
+mod own_process;
 mod protocol;
 mod seccomp;
 mod signals;
@@ -26,9 +27,10 @@ pub use build::{PendingJail, ReadyJail, mount_setup};
 pub use caller::Caller;
 pub use descriptors::PassedSocket;
 pub use group_probe::GroupProbe;
-pub use init::{init, is_own_process};
+pub use init::init;
 pub use job_control::{Ending, Job, Parent};
 pub use landlock::Landlock;
+pub use own_process::is_own_process;
 pub use protocol::{
     Assignment, InitEvent, InitRequest, Restrictions, SpawnerRequest, Spec, start_tracer,
 };

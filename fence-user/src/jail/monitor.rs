@@ -78,8 +78,7 @@ pub fn report<T>(to: &Channel<Outcome, impl DeserializeOwned>, step: Result<T>) 
 /// Starts a session with `pty` as its controlling terminal. Returns the pty reopened through the
 /// path of the caller's terminal, so that `tty` prints the same name inside as outside.
 fn control_terminal(spec: &PtySpec, pty: OwnedFd) -> Result<File> {
-    // The monitor of a `fence exec` leads a session already.
-    let _ = rustix::process::setsid();
+    rustix::process::setsid()?;
     rustix::process::ioctl_tiocsctty(&pty)?;
     let (pty, mut options) = (File::from(pty), File::options());
     options.read(true).write(true).custom_flags(libc::O_NOCTTY);

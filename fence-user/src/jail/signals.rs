@@ -70,6 +70,15 @@ impl<'a> Relay<'a> {
     /// Puts `command` in a process group of the job's own.
     pub fn adopt(&mut self, command: Pid, leads_group: bool) -> Result<()> {
         (self.command, self.group) = (command, command);
+        if self.terminal.is_none() && !leads_group && !is_first_process() {
+            // A monitor can found the group and then leave it, which saves forking a watcher to lead it.
+            let (own, before) = (unistd::getpid(), unistd::getpgrp());
+            self.group = own;
+            let moves = [(own, own), (command, own), (own, before)];
+            return Ok(moves
+                .into_iter()
+                .try_for_each(|(pid, group)| unistd::setpgid(pid, group))?);
+        }
         if self.terminal.is_some() || !leads_group {
             let (near, far) = channel::pair()?;
             let pid = fence_sys::process::fork(|| watch_signals(&far).is_err().into())?;
@@ -298,10 +307,12 @@ impl<'a> Relay<'a> {
         };
         let pid = *pid;
         let _ = channel.send(&());
-        while self
-            .watcher
-            .as_ref()
-            .is_some_and(|watcher| readable([watcher.1.as_fd()], Some(LINGER))[0])
+        // With no terminal it only leads the group, and has nothing to report.
+        while self.terminal.is_some()
+            && self
+                .watcher
+                .as_ref()
+                .is_some_and(|watcher| readable([watcher.1.as_fd()], Some(LINGER))[0])
         {
             self.read_watcher()?;
         }

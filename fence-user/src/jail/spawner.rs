@@ -16,6 +16,7 @@ use rustix::process::{WaitOptions, kill_process, setsid, wait};
 
 use super::children::{self, EVERYONE};
 use super::monitor::{self, Monitor};
+use super::own_process::is_own_process;
 use super::protocol::{InitRequest, Restrictions, SpawnerRequest, Spec};
 use super::signals::all_signals;
 use super::trace::{self, Tracer};
@@ -72,9 +73,7 @@ fn reap(signals: &SignalFd) -> bool {
     loop {
         match wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
             // A stopped monitor would not end its command when `fence exec` is killed.
-            Ok(Some((pid, status)))
-                if status.stopped() && super::is_own_process(pid.as_raw_pid()) =>
-            {
+            Ok(Some((pid, status))) if status.stopped() && is_own_process(pid.as_raw_pid()) => {
                 let _ = kill_process(pid, rustix::process::Signal::CONT);
             }
             Ok(Some(_)) => {}
@@ -99,7 +98,6 @@ fn terminate(signals: &SignalFd) {
 /// Sends the supervisor a socket for `fence exec`, and runs the command that comes on it.
 fn run_monitor(supervisor: &UnixStream, tracer: Option<Tracer>) -> Result<()> {
     fence_sys::fd::close_others(&[supervisor.as_raw_fd()]);
-    setsid()?;
     nix::sys::prctl::set_child_subreaper(true)?;
     // Made here, so that the supervisor can read this process's pid from it.
     let (setup, far) = channel::pair::<Outcome, Spec>()?;

@@ -7,6 +7,7 @@ pub mod executable;
 pub mod identity;
 pub mod interfaces;
 pub mod owner;
+pub mod parallel;
 pub mod path_watch;
 pub mod privilege;
 pub mod readiness;

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{Access, access};
+use rustix::fs::{Access, CWD, FileType, Mode, OFlags, ResolveFlags, access, fstat, openat2};
 
 use super::privilege;
 
@@ -25,8 +25,31 @@ pub struct ResolvedPath {
 
 impl ResolvedPath {
     pub fn of(path: &Path) -> Self {
+        let path = std::path::absolute(path).unwrap_or_default();
+        Self::without_links(&path).unwrap_or_else(|| Self::step_by_step(&path))
+    }
+
+    /// The usual case, in a few system calls however deep the path is.
+    fn without_links(path: &Path) -> Option<Self> {
+        let end = PathBuf::from_iter(path.components());
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let is_plain = end.components().all(|part| part != Component::ParentDir);
+        let open = || openat2(CWD, &end, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok();
+        let is_dir = FileType::from_raw_mode(fstat(is_plain.then(open)??).ok()?.st_mode).is_dir();
+        let mut directories =
+            Vec::from_iter(end.ancestors().skip((!is_dir).into()).map(PathBuf::from));
+        directories.reverse();
+        Some(Self {
+            end,
+            exists: true,
+            directories,
+            ..Self::default()
+        })
+    }
+
+    fn step_by_step(path: &Path) -> Self {
         let mut resolved = Self::default();
-        let mut ahead = parts(&std::path::absolute(path).unwrap_or_default());
+        let mut ahead = parts(path);
         while let Some(part) = ahead.pop() {
             if part == Path::new("..") {
                 resolved.end.pop();
@@ -60,6 +83,12 @@ impl ResolvedPath {
         resolved.exists = resolved.end.is_absolute();
         resolved
     }
+}
+
+/// Like `canonicalize`, which takes a system call for each component.
+pub fn real_path(path: &Path) -> Option<PathBuf> {
+    let resolved = ResolvedPath::of(path);
+    resolved.exists.then_some(resolved.end)
 }
 
 /// `path` with all symlinks resolved, except in the last component.

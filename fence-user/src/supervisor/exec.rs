@@ -62,10 +62,8 @@ pub fn exec(run: Run, typed: &str, command: Vec<OsString>) -> Result<Exit> {
         ..caller.spec(executed, environment)
     };
     let monitor = Channel::<Spec, Outcome>::from(UnixStream::from(monitor));
-    let prepared = (monitor.send_with(&spec, &caller.descriptors()))
-        .and_then(|()| monitor.receive())
-        .context("the run has ended")
-        .and_then(|outcome| outcome.map_err(|why| anyhow!(why)));
+    // If the monitor has gone, reading its answer will say so.
+    let _ = monitor.send_with(&spec, &caller.descriptors());
 
     let pty = caller.pty.take().map(Pty::relay).transpose()?;
     let mut printer = Printer::new(mode);
@@ -77,13 +75,11 @@ pub fn exec(run: Run, typed: &str, command: Vec<OsString>) -> Result<Exit> {
     let ending = run_tasks(async {
         let run = AsyncChannel::new(run)?;
         let ending = async {
-            prepared?;
-            let mut job = Job::start(
-                monitor.retype(),
-                Parent::Monitor(&probe),
-                caller.signals,
-                pty.as_ref(),
-            )?;
+            // The order to start is queued, so that the monitor need not wait for it.
+            let relay = monitor.stream().try_clone()?.into();
+            let job = Job::start(relay, Parent::Monitor(&probe), caller.signals, pty.as_ref());
+            (monitor.receive().context("the run has ended")?).map_err(|why| anyhow!(why))?;
+            let mut job = job?;
             caller.inherited.release()?;
             job.wait().await
         };

@@ -1,6 +1,7 @@
 //! Finds other paths to a restricted file: a second mount of its directory, and its hard links.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +11,7 @@ use super::plan::{MountRequest, MountRequests};
 use super::protect::protect_path;
 use super::protected_paths::INSIDE_BUDGET;
 use super::walk::Walk;
-use crate::os::resolved_path::can_change;
+use crate::os::resolved_path::{can_change, real_path};
 use fence_helper::mount_table::{self, Mount};
 
 /// Device and inode.
@@ -18,7 +19,10 @@ type Identity = (u64, u64);
 
 /// Repeats each restriction wherever another mount shows the same files.
 pub fn cover_second_mounts(requests: &mut MountRequests) -> Result<()> {
-    let mounts = mount_table::read()?;
+    let mut mounts = mount_table::read()?;
+    // Most filesystems are mounted once.
+    let devices = Vec::from_iter(mounts.iter().map(|mount| mount.device.clone()));
+    mounts.retain(|mount| devices.iter().filter(|it| **it == mount.device).count() > 1);
     for (path, request) in requests.restrictions() {
         for (original, alias) in mount_aliases(&mounts, &path) {
             // Compare inodes, since another mount may cover either path.
@@ -67,6 +71,11 @@ fn identity(path: &Path) -> Option<Identity> {
         .map(|file| (file.dev(), file.ino()))
 }
 
+/// git never runs these, and each repository has a dozen.
+fn is_sample_hook(directory: &Path, name: &OsStr) -> bool {
+    name.as_encoded_bytes().ends_with(b".sample") && directory.ends_with(".git/hooks")
+}
+
 /// Restricted files that have more than one hard link.
 #[derive(Default)]
 pub struct HardLinks {
@@ -84,15 +93,18 @@ impl HardLinks {
     /// Remembers the file `path`, or the files under the directory `path`, if they have other
     /// links.
     pub fn note(&mut self, path: &Path, request: &MountRequest) {
-        let Ok(path) = path.canonicalize() else {
-            return;
-        };
-        Walk::new(&path, INSIDE_BUDGET).each(|directory, entry| {
-            if entry.kind.is_file() {
+        real_path(path).inspect(|real| self.note_real(real, request));
+    }
+
+    /// Like [`Self::note`], for a path with no symlink.
+    pub fn note_real(&mut self, path: &Path, request: &MountRequest) {
+        let is_on_list = *request == MountRequest::Confined;
+        Walk::new(path, INSIDE_BUDGET).each(|directory, entry| {
+            if entry.kind.is_file() && !(is_on_list && is_sample_hook(directory, &entry.name)) {
                 self.note_file(directory.join(&entry.name), request);
             }
         });
-        self.note_file(path, request);
+        self.note_file(path.into(), request);
     }
 
     fn note_file(&mut self, path: PathBuf, request: &MountRequest) {

@@ -11,6 +11,7 @@ use super::protected_list::{self, SUBMODULES};
 use super::watch::FileWatch;
 use crate::git_check::{PROGRAMS, Rules, real_program};
 use crate::os::executable::is_executable;
+use crate::os::resolved_path::real_path;
 
 /// `marked` are the hidden files that are marked in an index.
 pub fn add_check(
@@ -56,7 +57,7 @@ pub fn add_check(
             .found()
             .git_dirs
             .iter()
-            .flat_map(|dir| dir.canonicalize())
+            .flat_map(|dir| real_path(dir))
             .map(Into::into)
             .collect();
     }

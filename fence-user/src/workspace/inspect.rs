@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use rustix::process::{Resource, getrlimit};
 
 use super::credentials::CredentialFiles;
 use super::file_rules::FileRules;
@@ -131,7 +132,8 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     let lookup_files = LookupFiles::guard(&mut requests, &own.collect::<Vec<_>>());
     // Last, so that it repeats every restriction.
     aliases::cover_second_mounts(&mut requests)?;
-    let plan = requests.plan();
+    let descriptors = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+    let plan = requests.plan_with(descriptors / 2);
     let mut limits = watch.limits();
     limits.extend(expanded.limit.into_iter().chain(private.limits()));
     let missing = expanded.files.hide.iter().filter(|path| !path.exists());

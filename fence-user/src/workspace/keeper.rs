@@ -6,6 +6,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fence_helper::channel::{self, Channel, readable};
@@ -21,6 +22,9 @@ use crate::os::path_watch::PathWatch;
 use crate::os::readiness::Readiness;
 use crate::os::runtime::run_tasks;
 use crate::os::streams::warn;
+
+/// Closing inotify watches takes the kernel milliseconds, which a command this short is spared.
+const WATCH_DELAY: Duration = Duration::from_millis(20);
 
 /// All that the keeper looks after.
 pub struct Duties {
@@ -110,9 +114,8 @@ fn serve(supervisor: &Channel<ChangedPaths, ()>, mut duties: Duties) -> Result<(
     let mut changed = ChangedPaths::default();
     if let Some(exit) = exit {
         // If the files cannot be watched, they are still compared at the end.
-        if duties.sync_until(&exit).is_err() {
-            readable([exit.as_fd()], None);
-        }
+        let _ = duties.sync_until(&exit);
+        while readable([exit.as_fd()], None) == [false] {}
         changed = quarantine::finish(&duties.watch, duties.store.as_deref());
     }
     changed
@@ -134,8 +137,8 @@ impl Duties {
     fn sync_until(&mut self, exit: &OwnedFd) -> Result<()> {
         let mut paths = Vec::from_iter(self.guards.iter().flat_map(Guard::watched));
         paths.extend(self.private.watched());
-        if paths.is_empty() {
-            readable([exit.as_fd()], None);
+        let patience = (!paths.is_empty()).then_some(WATCH_DELAY);
+        if readable([exit.as_fd()], patience) == [true] {
             return Ok(());
         }
         run_tasks(async {

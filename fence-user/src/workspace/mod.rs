@@ -20,6 +20,7 @@ mod quarantine;
 mod sockets;
 mod ssh;
 mod system;
+mod tree;
 mod walk;
 mod watch;
 

@@ -11,7 +11,7 @@ use fence_core::receipt::Limit;
 use globset::{GlobMatcher, GlobSet};
 
 use super::protected_paths::Search;
-use super::walk::{Priority, Walk};
+use super::walk::Walk;
 use super::watch::START_BUDGET;
 use crate::os::resolved_path::ResolvedPath;
 
@@ -130,10 +130,7 @@ impl<'a> Matches<'a> {
                 }
             }
             walk.descend(&directory, &entries, |name| {
-                match directories.is_match(inside.join(name)) && (enters_git || name != ".git") {
-                    true => Priority::InOrder,
-                    false => Priority::Never,
-                }
+                directories.is_match(inside.join(name)) && (enters_git || name != ".git")
             });
         }
 
@@ -227,6 +224,7 @@ fn without_protected(
         executed: Vec::new(),
         protect_git: rules.protect_git,
         context: context.clone(),
+        indexes: Default::default(),
     };
     let protected = BTreeSet::from_iter(search.run(START_BUDGET).paths.keys().map(real));
     matches.retain(|path| {

@@ -8,13 +8,20 @@ use crate::os::resolved_path::{ResolvedPath, can_change};
 /// Adds `request` for the target of `path`, and keeps the job from renaming any directory or
 /// replacing any symlink along the path. Returns whether `path` exists.
 pub fn protect_path(requests: &mut MountRequests, path: &Path, request: MountRequest) -> bool {
-    let resolved = ResolvedPath::of(path);
+    protect_resolved(requests, ResolvedPath::of(path), request)
+}
+
+pub fn protect_resolved(
+    requests: &mut MountRequests,
+    resolved: ResolvedPath,
+    request: MountRequest,
+) -> bool {
     let is_movable = |path: &PathBuf| path.parent().is_some_and(can_change);
     for link in resolved.links.into_iter().filter(is_movable) {
         requests.add(link, MountRequest::Protected);
     }
-    for directory in resolved.directories.into_iter().filter(is_movable) {
-        requests.pin(directory);
+    for directory in resolved.directories {
+        requests.pin_if(directory, is_movable);
     }
     // One job could remove a directory's permissions to hide its content from this check, and the
     // next job restore them. A read-only mount prevents that `chmod`.

@@ -1,17 +1,16 @@
 //! Finds the protected paths: files that git, editors, agents and shells later execute.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::git::{self, Config};
 use super::protected_list::{self, IN_GIT_DIR, PACKAGES};
-use super::walk::{Entry, Priority, Walk};
-use crate::os::resolved_path::location;
+use super::tree::{self, IndexStore, Marks, Scan, TreeIndex};
+use super::walk::Walk;
+use crate::os::resolved_path::{location, real_path};
 use fence_core::policy::Context;
 
-/// The bulk of a git directory, in which nothing is executed.
-const GIT_DATA: [&str; 5] = [git::GUARD_DIRECTORY, "lfs", "logs", "objects", "refs"];
 /// How many entries of one protected directory are checked for links.
 pub const INSIDE_BUDGET: usize = 5_000;
 
@@ -26,6 +25,8 @@ pub struct Search {
     pub executed: Vec<PathBuf>,
     pub protect_git: bool,
     pub context: Context,
+    /// What the last search learned of each root.
+    pub indexes: RefCell<BTreeMap<PathBuf, TreeIndex>>,
 }
 
 /// Why a path is protected.
@@ -81,12 +82,21 @@ impl Search {
         // protected paths, or contain the target of one that is a symlink.
         let around = self.roots.iter().flat_map(|root| root.ancestors());
         for directory in around.chain(self.context.home.as_deref()) {
-            finder.tree(directory);
+            finder.tree(directory, Marks::ALL);
         }
         let storage = std::mem::take(&mut finder.storage);
+        let store = self
+            .context
+            .state_dir()
+            .map(|state| IndexStore::new(&state));
         let is_apart = |dir: &&PathBuf| !self.roots.iter().any(|root| dir.starts_with(root));
         for root in self.roots.iter().chain(storage.iter().filter(is_apart)) {
-            finder.walk(root, budget);
+            let known = self.indexes.borrow_mut().remove(root);
+            let known = known.or_else(|| Some(store.as_ref()?.load(root)));
+            let scan = known.unwrap_or_default().refresh(root, budget);
+            finder.walk(root, &scan);
+            store.iter().for_each(|store| store.save(root, &scan));
+            self.indexes.borrow_mut().insert(root.clone(), scan.index);
         }
         finder.follow_links();
         finder.found
@@ -94,60 +104,46 @@ impl Search {
 }
 
 impl Finder<'_> {
-    fn walk(&mut self, root: &Path, budget: usize) {
-        let mut walk = Walk::new(root, budget);
-        while let Some((directory, entries)) = walk.next_directory() {
-            let has = |name: &str| entries.iter().any(|entry| entry.name == name);
-            let below = || directory.strip_prefix(root).unwrap_or(&directory).iter();
-            let is_git_dir = has("HEAD") && (has("commondir") || has("objects") && has("refs"));
-            if is_git_dir {
-                self.git_dir(&directory, None);
+    fn walk(&mut self, root: &Path, scan: &Scan) {
+        for (below, marks) in scan.index.marked() {
+            let directory = || tree::joined(root, below);
+            if marks.is_git_dir() {
+                self.git_dir(&directory(), None);
             }
-            if has(".git") || entries.iter().any(is_listed) && !below().any(|part| part == PACKAGES)
+            if marks.has_dot_git()
+                || marks.has_listed_name() && !below.iter().any(|part| part == PACKAGES)
             {
-                self.tree(&directory);
+                self.tree(&directory(), marks);
             }
-            let in_git = directory.iter().any(|part| part == ".git");
-            walk.descend(&directory, &entries, |name: &OsStr| match name {
-                _ if is_git_dir && in_git && GIT_DATA.iter().any(|data| name == *data) => {
-                    Priority::Never
-                }
-                _ if is_git_dir && name == "objects" => Priority::Last,
-                // Search git directories first, so that submodules and worktrees are found even if
-                // the budget runs out.
-                _ if in_git || name == ".git" => Priority::First,
-                _ if name == PACKAGES => Priority::Last,
-                _ => Priority::InOrder,
-            });
         }
-        walk.locked
-            .iter()
-            .for_each(|directory| self.add(directory, Kind::Locked));
-        self.found
-            .unfinished
-            .extend(walk.incomplete.then(|| root.into()));
+        (scan.locked.iter()).for_each(|directory| self.add(directory, Kind::Locked));
+        (self.found.unfinished).extend(scan.incomplete.then(|| root.into()));
     }
 
     /// Adds the protected paths directly in `directory`, and those of its repository.
-    fn tree(&mut self, directory: &Path) {
+    fn tree(&mut self, directory: &Path, marks: Marks) {
         if !self.trees.insert(directory.into()) {
             return;
         }
-        for (name, _) in protected_list::entries(self.search.protect_git) {
+        let listed = protected_list::entries(self.search.protect_git);
+        for (name, _) in listed.filter(|(name, _)| marks.may_have(name)) {
             self.add(&directory.join(name), Kind::Listed(name));
         }
         if !self.search.protect_git {
             return;
         }
-        let dot_git = directory.join(".git");
+        let (dot_git, git_dir) = (directory.join(".git"), git::git_dir(directory));
         if !dot_git.is_dir() {
-            let target = git::git_dir(directory).unwrap_or_else(|| dot_git.clone());
-            self.add(&dot_git, Kind::GitLink(target));
+            self.add(
+                &dot_git,
+                Kind::GitLink(git_dir.clone().unwrap_or_else(|| dot_git.clone())),
+            );
         }
-        if let Some(git_dir) = git::git_dir(directory) {
+        if let Some(git_dir) = git_dir {
             self.git_dir(&git_dir, Some(directory));
-            self.storage
-                .extend(git::common_dir(&git_dir).canonicalize());
+            if marks == Marks::ALL {
+                self.storage.extend(real_path(&git::common_dir(&git_dir)));
+            }
         }
     }
 
@@ -156,7 +152,11 @@ impl Finder<'_> {
         if !self.search.protect_git || !is_new && tree.is_none() {
             return;
         }
-        for dir in [git_dir, &git::common_dir(git_dir)] {
+        let common = git::common_dir(git_dir);
+        for dir in [git_dir]
+            .into_iter()
+            .chain(Some(&*common).filter(|it| *it != git_dir))
+        {
             for (name, _) in IN_GIT_DIR {
                 let kind = match *name {
                     "config" | "config.worktree" => Kind::GitConfig,
@@ -180,7 +180,7 @@ impl Finder<'_> {
             self.add(scripts.unwrap_or(&hooks), Kind::Referenced);
         }
         if let Some(claimed) = claimed {
-            self.tree(&claimed);
+            self.tree(&claimed, Marks::ALL);
         }
     }
 
@@ -190,9 +190,8 @@ impl Finder<'_> {
         let mut ahead: Vec<_> = self.found.paths.keys().cloned().collect();
         let mut seen = BTreeSet::new();
         while let Some(path) = ahead.pop() {
-            let real = path.canonicalize().ok();
-            let Some(directory) = real.filter(|real| real.is_dir() && seen.insert(real.clone()))
-            else {
+            let real = path.is_dir().then(|| real_path(&path)).flatten();
+            let Some(directory) = real.filter(|real| seen.insert(real.clone())) else {
                 continue;
             };
             // Outside the roots, check only the top level. An editor's directory in the home
@@ -210,13 +209,7 @@ impl Finder<'_> {
                     ahead.extend(is_in_root.then_some(link));
                 }
                 walk.descend(&inner, &entries, |name| {
-                    match is_in_root
-                        && name != PACKAGES
-                        && !self.search.roots.contains(&inner.join(name))
-                    {
-                        true => Priority::InOrder,
-                        false => Priority::Never,
-                    }
+                    is_in_root && name != PACKAGES && !self.search.roots.contains(&inner.join(name))
                 });
             }
             self.found
@@ -226,7 +219,10 @@ impl Finder<'_> {
     }
 
     fn add(&mut self, path: &Path, kind: Kind) {
-        if path.symlink_metadata().is_ok() && !self.search.exempt.contains(&location(path)) {
+        let exempt = &self.search.exempt;
+        if path.symlink_metadata().is_ok()
+            && (exempt.is_empty() || !exempt.contains(&location(path)))
+        {
             let known = self
                 .found
                 .paths
@@ -237,11 +233,4 @@ impl Finder<'_> {
             }
         }
     }
-}
-
-/// Whether `entry` is the first component of a protected name.
-fn is_listed(entry: &Entry) -> bool {
-    let name = entry.name.as_encoded_bytes();
-    protected_list::entries(true)
-        .any(|(listed, _)| matches!(listed.as_bytes().strip_prefix(name), Some([] | [b'/', ..])))
 }

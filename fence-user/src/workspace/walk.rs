@@ -12,7 +12,7 @@ use crate::os::resolved_path::can_change;
 /// Kernel filesystems, which a walk from `/` skips.
 const KERNEL_FILESYSTEMS: [&str; 3] = ["/dev", "/proc", "/sys"];
 /// Opening a directory takes about as long as listing this many entries.
-const DIRECTORY_COST: usize = 10;
+pub const DIRECTORY_COST: usize = 10;
 
 pub struct Entry {
     pub name: OsString,
@@ -20,17 +20,8 @@ pub struct Entry {
     pub inode: u64,
 }
 
-/// When to visit a subdirectory.
-pub enum Priority {
-    First,
-    InOrder,
-    Last,
-    Never,
-}
-
 pub struct Walk {
     queue: VecDeque<PathBuf>,
-    last: VecDeque<PathBuf>,
     /// How many more entries may be listed.
     budget: usize,
     /// Whether the walk is incomplete, because the budget ran out or a listing failed.
@@ -43,7 +34,6 @@ impl Walk {
     pub fn new(root: &Path, budget: usize) -> Self {
         Self {
             queue: [root.into()].into(),
-            last: VecDeque::new(),
             budget,
             incomplete: false,
             locked: Vec::new(),
@@ -52,7 +42,7 @@ impl Walk {
 
     /// The next directory and what is in it. The walk goes deeper only through [`Walk::descend`].
     pub fn next_directory(&mut self) -> Option<(PathBuf, Vec<Entry>)> {
-        while let Some(directory) = self.queue.pop_front().or_else(|| self.last.pop_front()) {
+        while let Some(directory) = self.queue.pop_front() {
             if self.budget == 0 {
                 self.incomplete = true;
                 break;
@@ -76,33 +66,32 @@ impl Walk {
         None
     }
 
+    /// Goes on into each subdirectory whose name `is_wanted`.
     pub fn descend(
         &mut self,
         directory: &Path,
         entries: &[Entry],
-        priority: impl Fn(&OsStr) -> Priority,
+        is_wanted: impl Fn(&OsStr) -> bool,
     ) {
-        for entry in entries.iter().filter(|entry| entry.kind.is_dir()) {
-            let path = directory.join(&entry.name);
-            match priority(&entry.name) {
-                _ if KERNEL_FILESYSTEMS
-                    .iter()
-                    .any(|tree| path.as_os_str() == *tree) => {}
-                Priority::First => self.queue.push_front(path),
-                Priority::InOrder => self.queue.push_back(path),
-                Priority::Last => self.last.push_back(path),
-                Priority::Never => {}
-            }
-        }
+        let wanted = (entries.iter()).filter(|entry| entry.kind.is_dir() && is_wanted(&entry.name));
+        let paths = wanted.map(|entry| directory.join(&entry.name));
+        self.queue
+            .extend(paths.filter(|path| !is_kernel_filesystem(path)));
     }
 
     /// Calls `visit` with each directory and each entry in it.
     pub fn each(&mut self, mut visit: impl FnMut(&Path, &Entry)) {
         while let Some((directory, entries)) = self.next_directory() {
             entries.iter().for_each(|entry| visit(&directory, entry));
-            self.descend(&directory, &entries, |_| Priority::InOrder);
+            self.descend(&directory, &entries, |_| true);
         }
     }
+}
+
+pub fn is_kernel_filesystem(path: &Path) -> bool {
+    KERNEL_FILESYSTEMS
+        .iter()
+        .any(|tree| path.as_os_str() == *tree)
 }
 
 fn list(directory: &Path, most: usize) -> io::Result<Vec<Entry>> {

@@ -76,7 +76,11 @@ impl FileWatch {
 
     /// Watches `path`, if only its own mount keeps the job from changing it.
     pub(super) fn add(&mut self, path: &Path) {
-        if self.is_exposed(path) {
+        self.add_resolved(path, &ResolvedPath::of(path));
+    }
+
+    pub(super) fn add_resolved(&mut self, path: &Path, resolved: &ResolvedPath) {
+        if self.exposes(resolved) {
             self.known.insert(path.into(), versions(path));
         }
     }
@@ -87,11 +91,10 @@ impl FileWatch {
         self.linked.push(file.into());
     }
 
-    /// Runs `search` and keeps it to run again at the end. Returns the paths to protect.
+    /// Runs `search` and keeps it to run again at the end. Returns the paths to protect and watch.
     pub(super) fn search(&mut self, search: Search, exposure: MountRequests) -> Vec<PathBuf> {
         let found = search.run(START_BUDGET);
         (self.exposure, self.search) = (exposure, Some(search));
-        found.paths.keys().for_each(|path| self.add(path));
         self.found = found;
         self.found.paths.keys().cloned().collect()
     }
@@ -121,7 +124,10 @@ impl FileWatch {
     }
 
     pub(super) fn is_exposed(&self, path: &Path) -> bool {
-        let resolved = ResolvedPath::of(path);
+        self.exposes(&ResolvedPath::of(path))
+    }
+
+    pub(super) fn exposes(&self, resolved: &ResolvedPath) -> bool {
         let mut steps = resolved.links.iter().chain([&resolved.end]);
         steps.any(|step| self.exposure.is_writable(step))
     }
@@ -224,8 +230,13 @@ impl FileWatch {
 }
 
 fn versions(path: &Path) -> [Option<FileVersion>; 2] {
-    [path.symlink_metadata(), path.metadata()].map(|file| {
-        file.ok().map(|file| FileVersion {
+    let own = path.symlink_metadata().ok();
+    let target = match &own {
+        Some(link) if link.is_symlink() => path.metadata().ok(),
+        own => own.clone(),
+    };
+    [own, target].map(|file| {
+        file.map(|file| FileVersion {
             identity: (file.dev(), file.ino(), file.created().ok()),
             changed: file.is_file().then(|| changed(&file)),
         })

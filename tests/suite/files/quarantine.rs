@@ -161,3 +161,30 @@ fn a_tracked_path_that_is_moved_is_not_deleted_by_the_next_commit() {
         .succeeds()
         .prints_only(" M .vscode/tasks.json\n");
 }
+
+#[test]
+fn what_an_earlier_run_learned_of_a_large_tree_hides_no_later_change() {
+    let lab = Lab::new();
+    let make = "for n in $(seq 300); do echo tree/$n/deep; done | xargs mkdir -p";
+    lab.sh(make).run().succeeds();
+    let fenced = |script: &str| lab.sh(script).fenced("--files workspace").run();
+    fenced("true").succeeds();
+    let index = "~/.local/state/fence/trees";
+    fenced(&format!("test -s {index}/* && ! truncate -s0 {index}/*")).succeeds();
+
+    // Each of these leaves the directory's mtime as it was.
+    let quietly = |directory: &str, change: &str| {
+        format!("cd {directory}; time=$(stat -c %y .); {change}; touch -d \"$time\" .")
+    };
+    lab.sh(quietly("tree/7/deep", "echo mine >.envrc"))
+        .run()
+        .succeeds();
+    fenced("echo theirs >tree/7/deep/.envrc").fails();
+    fenced(&quietly("tree/8/deep", "echo theirs >.envrc"))
+        .succeeds()
+        .says("tree/8/deep/.envrc aside");
+    fenced(&quietly("tree/9", "rmdir deep; mkdir -p deep/.vscode"))
+        .succeeds()
+        .says("tree/9/deep/.vscode aside");
+    assert_eq!(lab.read("tree/7/deep/.envrc"), "mine\n");
+}

@@ -15,7 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::caller::UnixAddress;
 use super::types::SocketRules;
-use crate::jail::is_own_process;
+use crate::jail::own_process::is_own_process;
 use crate::os::resolved_path::ResolvedPath;
 
 const MAX_REMEMBERED: usize = 4096;

@@ -10,7 +10,7 @@ use super::{FileRules, through_git_file};
 use crate::os::resolved_path::{ResolvedPath, location};
 use crate::workspace::aliases::HardLinks;
 use crate::workspace::plan::{MountRequest, MountRequests};
-use crate::workspace::protect::protect_path;
+use crate::workspace::protect::{protect_path, protect_resolved};
 use crate::workspace::protected_paths::Search;
 use crate::workspace::watch::{FileWatch, START_BUDGET};
 use crate::workspace::{git, ssh};
@@ -70,15 +70,17 @@ impl FileRules<'_> {
         }
         if confined {
             for path in watch.search(self.search(executed), requests.clone()) {
-                let real = ResolvedPath::of(&path).end;
-                if !(self.named.contains(&real) && real.is_file()) {
-                    protect_path(requests, &path, MountRequest::Confined);
+                let resolved = ResolvedPath::of(&path);
+                watch.add_resolved(&path, &resolved);
+                let real = &resolved.end;
+                if !(self.named.contains(real) && real.is_file()) {
                     // Skip directories that the job cannot write to anyway, such as an editor's in
                     // the home directory: they are large, and no job has made hard links to their
                     // files.
-                    if watch.is_exposed(&path) || real.is_file() {
-                        links.note(&path, &MountRequest::Confined);
+                    if resolved.exists && (watch.exposes(&resolved) || real.is_file()) {
+                        links.note_real(real, &MountRequest::Confined);
                     }
+                    protect_resolved(requests, resolved, MountRequest::Confined);
                 }
             }
             self.warn_of_unwritable_paths(requests, &mut watch);
@@ -171,6 +173,7 @@ impl FileRules<'_> {
             executed,
             protect_git: self.files.protect_git,
             context: self.context.clone(),
+            indexes: Default::default(),
         }
     }
 

@@ -7,6 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
+
 use crate::os::resolved_path::ResolvedPath;
 use fence_core::policy::Context;
 
@@ -154,6 +156,12 @@ fn read(path: &Path) -> Option<Vec<u8>> {
 /// Each of [`PATH_KEYS`] with each of its values, in any subsection. git refuses a file that does not
 /// parse, so nothing in such a file takes effect.
 fn settings(text: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
+    // Most files have none of them. A key's name can be neither quoted nor split.
+    let lower = text.to_ascii_lowercase();
+    let mut names = PATH_KEYS.iter().filter_map(|key| key.split_once('.'));
+    if !names.any(|(_, name)| lower.contains_str(name)) {
+        return Vec::new();
+    }
     let parsed = gix_config::File::from_bytes_no_includes(
         text,
         gix_config::file::Metadata::api(),

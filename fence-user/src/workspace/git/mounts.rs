@@ -14,7 +14,7 @@ use fence_helper::protocol::RunId;
 use super::guard::{Guard, is_relocated};
 use super::layout::{common_dir, git_dir, tree_of};
 use crate::os::directory::Directory;
-use crate::os::resolved_path::{ResolvedPath, can_change};
+use crate::os::resolved_path::{ResolvedPath, can_change, real_path};
 use crate::workspace::plan::{MountRequest, MountRequests};
 use crate::workspace::protect::protect_path;
 
@@ -50,7 +50,7 @@ pub fn guard_repositories(
     let git_dirs = configs
         .iter()
         .filter(is_movable)
-        .flat_map(|config| config.with_file_name("").canonicalize());
+        .flat_map(|config| real_path(&config.with_file_name("")));
     let mut git_dirs = Vec::from_iter(BTreeSet::from_iter(git_dirs.filter(is_exposed)));
     git_dirs.sort_by_key(|directory| directory.iter().count());
     for git_dir in git_dirs.iter().take(MAX_CONFIGS) {

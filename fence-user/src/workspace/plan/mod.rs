@@ -8,6 +8,7 @@ use fence_helper::jail::{Action, Plan};
 
 /// The job gets a fresh `/proc`, which inherits no restriction from `/`.
 const PROC: &str = "/proc";
+const MANY_STEPS: usize = 100;
 
 /// How a path and everything below it should appear to the job. If one path has several requests,
 /// the variant declared last wins.
@@ -50,7 +51,8 @@ pub enum MountRequest {
 #[derive(Clone, Debug, Default)]
 pub struct MountRequests {
     paths: BTreeMap<PathBuf, BTreeSet<MountRequest>>,
-    pins: BTreeSet<PathBuf>,
+    /// Whether each directory that was considered is pinned.
+    pins: BTreeMap<OsString, bool>,
     provided: Vec<(PathBuf, Action)>,
 }
 
@@ -118,7 +120,15 @@ impl MountRequests {
 
     /// Keeps the directory `path` from being renamed or removed.
     pub fn pin(&mut self, path: impl Into<PathBuf>) {
-        self.pins.insert(path.into());
+        self.pins.insert(path.into().into(), true);
+    }
+
+    /// Calls `is_needed` only the first time for each `path`.
+    pub fn pin_if(&mut self, path: PathBuf, is_needed: impl FnOnce(&PathBuf) -> bool) {
+        if !self.pins.contains_key(path.as_os_str()) {
+            let is_needed = is_needed(&path);
+            self.pins.insert(path.into(), is_needed);
+        }
     }
 
     /// Whether the job could write to what the host has at `path`.
@@ -223,8 +233,18 @@ impl MountRequests {
     }
 
     pub fn plan(&self) -> Plan {
+        self.plan_with(0)
+    }
+
+    /// Like [`Self::plan`], but a long plan may use `early_copies` more descriptors to be quicker.
+    pub fn plan_with(&self, mut early_copies: u64) -> Plan {
         let mut plan = Plan {
-            pins: self.pins.iter().map(Into::into).collect(),
+            pins: (self
+                .pins
+                .iter()
+                .filter(|pin| *pin.1)
+                .map(|pin| pin.0.clone()))
+            .collect(),
             provided: (self.provided.iter())
                 .map(|(path, action)| (path.into(), action.clone()))
                 .collect(),
@@ -243,7 +263,18 @@ impl MountRequests {
                 .last()
                 .filter(|(parent, _)| parent.starts_with(PROC) == path.starts_with(PROC))
                 .map_or_else(View::default, |parent| parent.1);
-            let (view, action) = step(outer, requests);
+            let (view, mut action) = step(outer, requests);
+            // The kernel copies a tree in time that grows with the mounts beside it. `Restore` copies
+            // before any are made, and holds a descriptor until its turn.
+            let is_hosts = !outer.replaced && !path.starts_with(PROC);
+            if action == Some(Action::ReadOnly)
+                && is_hosts
+                && plan.steps.len() > MANY_STEPS
+                && early_copies > 0
+            {
+                (action, early_copies) =
+                    (Some(Action::Restore { read_only: true }), early_copies - 1);
+            }
             above.push((path, view));
             if path.parent().is_none() {
                 plan.closed = view.is_read_only();

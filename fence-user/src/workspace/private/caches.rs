@@ -78,8 +78,21 @@ impl Caches {
         places.iter().try_for_each(|place| create_dir_all(place))?;
         let all = caches.iter().zip(&places);
         // A job could remove the mount point for a path that has to stay the user's own.
-        let (layered, mut cold): (Vec<_>, Vec<_>) =
+        let (whole, mut cold): (Vec<_>, Vec<_>) =
             all.partition(|((real, _), _)| requests.shown_in(real).is_empty());
+        let mut layered = Vec::new();
+        for cache @ ((real, _), place) in whole {
+            match overlay::upper_alone(real, place) {
+                Some(upper) => {
+                    let bind = Action::Bind {
+                        source: upper.into(),
+                        read_only: false,
+                    };
+                    requests.add(real, MountRequest::Replaced(bind));
+                }
+                None => layered.push(cache),
+            }
+        }
         let layers = Vec::from_iter(
             layered
                 .iter()

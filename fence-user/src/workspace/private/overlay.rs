@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use fence_helper::channel;
@@ -14,6 +14,8 @@ use rustix::mount::{
 use rustix::process::{WaitOptions, getgid, getuid, waitpid};
 
 use crate::os::directory::Directory;
+
+const UPPER: &str = "upper";
 
 /// For each lower directory and the place for its changes, a detached mount. `None` where the kernel
 /// refuses: it may allow no user namespaces, or the place may be on a filesystem such as NFS.
@@ -41,6 +43,25 @@ pub fn mount_all(layers: &[(&Path, &Path)]) -> Result<Vec<Option<OwnedFd>>> {
     Ok(mounts)
 }
 
+/// The upper directory in `place`, if the job would see nothing else through an overlay. A bind mount
+/// takes a small part of the time.
+pub fn upper_alone(lower: &Path, place: &Path) -> Option<PathBuf> {
+    let directory = Directory::open(place).ok()?;
+    // An earlier overlay may have left whiteouts, and a kernel without one a shadow directory.
+    let is_new = fs::read_dir(place)
+        .ok()?
+        .all(|entry| entry.is_ok_and(|it| it.file_name() == UPPER));
+    (is_new && fs::read_dir(lower).ok()?.next().is_none()).then_some(())?;
+    upper(&directory, lower).ok().map(|_| place.join(UPPER))
+}
+
+/// The top of an overlay has the mode of its upper directory, so that gets the mode of `lower`.
+fn upper(place: &Directory, lower: &Path) -> Result<Directory> {
+    let upper = place.subdirectory(UPPER)?;
+    (upper.file()).set_permissions(File::open(lower)?.metadata()?.permissions())?;
+    Ok(upper)
+}
+
 fn enter_namespaces() -> Result<()> {
     let (uid, gid) = (getuid().as_raw(), getgid().as_raw());
     unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
@@ -53,12 +74,9 @@ fn enter_namespaces() -> Result<()> {
 
 fn mount(lower: &Path, place: &Path) -> Result<OwnedFd> {
     let place = Directory::open(place)?;
-    place.remove("work")?;
-    let (upper, work) = (place.subdirectory("upper")?, place.subdirectory("work")?);
-    // The top of an overlay has the mode of its upper directory.
-    upper
-        .file()
-        .set_permissions(File::open(lower)?.metadata()?.permissions())?;
+    let (upper, work) = (upper(&place, lower)?, place.subdirectory("work")?);
+    // What the last `volatile` mount left there would make the kernel refuse this one.
+    work.remove("work")?;
     let overlay = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
     // By descriptor, since the options give commas and colons a meaning.
     let lower = Directory::open(lower)?;

@@ -1,0 +1,48 @@
+//! Spreads independent system calls over the processors.
+
+use std::sync::Mutex;
+use std::thread;
+use std::time::{Duration, Instant};
+
+const MAX_THREADS: usize = 8;
+/// How many items a thread takes at a time.
+const BATCH: usize = 32;
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// `work` of each item, in order. There is a thread for each `least` items at most. All have ended on
+/// return, so the caller may fork.
+pub fn map<T: Sync, R: Send + Default>(
+    items: &[T],
+    least: usize,
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    if items.len() < 2 * least {
+        return items.iter().map(work).collect();
+    }
+    let processors = thread::available_parallelism().map_or(1, usize::from);
+    let mut results = Vec::from_iter(items.iter().map(|_| R::default()));
+    let batches = Mutex::new(items.chunks(BATCH).zip(results.chunks_mut(BATCH)));
+    let serve = || {
+        for (items, results) in std::iter::from_fn(|| batches.lock().ok()?.next()) {
+            (results.iter_mut().zip(items)).for_each(|(result, item)| *result = work(item));
+        }
+    };
+    thread::scope(|scope| {
+        // If a thread cannot start, the others do its part.
+        let others = (1..processors.min(MAX_THREADS).min(items.len() / least))
+            .flat_map(|_| thread::Builder::new().spawn_scoped(scope, serve));
+        let others = Vec::from_iter(others);
+        serve();
+        for other in others {
+            other
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        }
+    });
+    // A joined thread is still counted for a moment, while the kernel takes it down.
+    let deadline = Instant::now() + EXIT_TIMEOUT;
+    while fence_sys::process::ensure_one_thread().is_err() && Instant::now() < deadline {
+        thread::yield_now();
+    }
+    results
+}

@@ -1,0 +1,16 @@
+//! An index of a tree's directories, so that a search for protected paths lists only those that changed.
+//!
+//! Creating, removing or renaming an entry sets its directory's ctime, which no user can set back. A
+//! directory with the same inode and ctime as when it was listed therefore has the same entries.
+
+mod index;
+mod listing;
+mod marks;
+mod refresh;
+mod store;
+#[cfg(test)]
+mod tests;
+
+pub use index::{Scan, TreeIndex, joined};
+pub use marks::Marks;
+pub use store::IndexStore;

@@ -1,19 +1,25 @@
 //! The wrappers that are compared, and clients that take turns under them.
 
 use anyhow::Result;
-use fence_lab::{Lab, Running};
+use fence_lab::{Lab, Running, Who};
 
 use crate::client::{Order, Task};
-use crate::stage::{BENCH, NODE, SANDBOX_RUNTIME, SINK, WEB};
+use crate::stage::{BENCH, FENCE_WITH_SUDO, HOSTS, NODE, NONO, SANDBOX_RUNTIME, SANDLOCK};
 
 /// The words that a user types before a command.
 #[derive(Clone)]
 pub struct Wrapper(Vec<String>);
 
 impl Wrapper {
-    /// No fence, fence and sandbox-runtime, in the order of the table's columns.
-    pub fn all() -> [Self; 3] {
-        [Self::none(), Self::fence(), Self::sandbox_runtime()]
+    /// In the order of the table's columns.
+    pub fn all() -> [Self; 5] {
+        [
+            Self::none(),
+            Self::fence(),
+            Self::sandbox_runtime(),
+            Self::sandlock(),
+            Self::nono(),
+        ]
     }
 
     pub fn none() -> Self {
@@ -21,7 +27,39 @@ impl Wrapper {
     }
 
     pub fn fence() -> Self {
-        Self::fence_with(&format!("--allow {WEB} --allow {SINK}"))
+        Self::fence_with(&each_host("--allow {}"))
+    }
+
+    pub fn fence_through_sudo() -> Self {
+        let mut wrapper = Self::fence();
+        wrapper.0[0] = FENCE_WITH_SUDO.into();
+        wrapper
+    }
+
+    /// Starts a fence, which stays until the lab ends or `fence stop` is given this name.
+    pub fn fence_exec(lab: &Lab, name: &str) -> Self {
+        lab.start_fence(
+            Who::User,
+            format!(
+                "--name {name} --files workspace {}",
+                each_host("--allow {}")
+            ),
+        );
+        Self::typed(&format!("fence exec {name} --"))
+    }
+
+    pub fn sandlock() -> Self {
+        let hosts = each_host("--net-allow {}:80,443,3000");
+        Self::typed(&format!(
+            "{SANDLOCK}/bin/sandlock run -r / -w . -w /tmp -w /dev/null {hosts} --"
+        ))
+    }
+
+    pub fn nono() -> Self {
+        let hosts = each_host("--allow-domain {}");
+        Self::typed(&format!(
+            "{NONO}/bin/nono run --silent --allow-cwd --allow . --read /opt --read /etc {hosts} --"
+        ))
     }
 
     pub fn fence_with(policy: &str) -> Self {
@@ -47,6 +85,11 @@ impl Wrapper {
     fn typed(line: &str) -> Self {
         Self(line.split_whitespace().map(Into::into).collect())
     }
+}
+
+/// `flag` once for each host, which takes the place of its `{}`.
+fn each_host(flag: &str) -> String {
+    HOSTS.map(|host| flag.replace("{}", host)).join(" ")
 }
 
 /// A client that alice started under a wrapper.
@@ -94,6 +137,15 @@ pub fn line_up(lab: &Lab, wrappers: &[Wrapper]) -> Result<Vec<Client>> {
 pub fn race(mut clients: Vec<Client>, rounds: usize, order: &Order) -> Result<Vec<f64>> {
     let medians = take_turns(clients.len(), rounds, |turn| clients[turn].time(order));
     clients.into_iter().for_each(Client::finish);
+    medians
+}
+
+/// The median seconds of each command from start to exit, run in turns.
+pub fn time_commands(lab: &Lab, commands: &[Vec<String>], rounds: usize) -> Result<Vec<f64>> {
+    let mut shell = Client::spawn(lab, &Wrapper::none());
+    let run = |turn: usize| shell.time(&Task::Start(commands[turn].clone()).times(1));
+    let medians = take_turns(commands.len(), rounds, run);
+    shell.finish();
     medians
 }
 

@@ -1,22 +1,28 @@
-//! Measures fence beside no fence and sandbox-runtime. `cargo xtask bench` runs it, and
+//! Measures fence beside no fence and its peers. `cargo xtask bench` runs it, and
 //! `docs/performance.md` gives the method.
 
 mod client;
+mod comparison;
 mod contender;
 mod host;
 mod http;
+mod job;
 mod routes;
 mod scale;
 mod speed;
 mod stage;
 mod table;
+mod trees;
 mod usage;
 
+use std::cell::LazyCell;
+use std::ops::Deref;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use fence_lab::Lab;
+use fence_lab::servers::Gitea;
 
 use crate::table::Table;
 
@@ -46,6 +52,12 @@ struct Args {
     /// The directory whose `node_modules` holds sandbox-runtime
     #[arg(long)]
     sandbox_runtime: PathBuf,
+    /// The directory that holds `bin/sandlock`
+    #[arg(long)]
+    sandlock: PathBuf,
+    /// The directory that holds `bin/nono`
+    #[arg(long)]
+    nono: PathBuf,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -56,6 +68,7 @@ enum Row {
     Upload,
     Memory,
     Lookup,
+    Trees,
     Rules,
     Many,
     Idle,
@@ -63,6 +76,7 @@ enum Row {
     Host,
     Route,
     Clone,
+    Job,
 }
 
 fn main() -> Result<()> {
@@ -75,12 +89,12 @@ fn main() -> Result<()> {
 
 fn run(args: &Args) -> Result<()> {
     let lab = stage::set(args)?;
-    let mut tables = Vec::new();
+    let (mut tables, gitea) = (Vec::new(), LazyCell::new(|| Gitea::start(&lab)));
     for row in Row::value_variants() {
         if args.rows.is_empty() || args.rows.contains(row) {
             let name = row.to_possible_value().expect("no row is hidden");
             eprintln!("bench: {}", name.get_name());
-            measure(&lab, *row)?.add_to(&mut tables);
+            measure(&lab, &gitea, *row)?.add_to(&mut tables);
         }
     }
     println!("{}", usage::machine()?);
@@ -90,7 +104,7 @@ fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn measure(lab: &Lab, row: Row) -> Result<Table> {
+fn measure<'lab>(lab: &Lab, gitea: &impl Deref<Target = Gitea<'lab>>, row: Row) -> Result<Table> {
     match row {
         Row::Start => speed::start(lab),
         Row::Request => speed::request(lab),
@@ -103,7 +117,9 @@ fn measure(lab: &Lab, row: Row) -> Result<Table> {
         Row::Idle => scale::idle(lab),
         Row::Host => host::request(lab),
         Row::Route => routes::first_byte(lab),
-        Row::Clone => routes::clone(lab),
+        Row::Clone => routes::clone(lab, gitea),
+        Row::Job => job::clone_and_install(lab, gitea),
+        Row::Trees => trees::start(lab),
         Row::Million => scale::million(lab),
     }
 }

@@ -5,9 +5,9 @@ use fence_lab::servers::Gitea;
 use fence_lab::{Lab, TOOLS_PATH};
 
 use crate::client::Task;
-use crate::contender::{Client, Wrapper, race, take_turns};
+use crate::contender::{Client, Wrapper, race, take_turns, time_commands};
 use crate::stage::WEB;
-use crate::table::{Table, duration};
+use crate::table::{Table, duration, yes_or_no};
 
 const HEADER: &[&str] = &[
     "",
@@ -32,10 +32,7 @@ pub fn first_byte(lab: &Lab) -> Result<Table> {
     let first_byte = race(clients, 30, &Task::FirstByte.times(100))?;
 
     let wrappers = [Wrapper::fence().with_variables(&variables), routed];
-    let orders = wrappers.map(|wrapper| Task::Start(wrapper.around(&["true"])).times(1));
-    let mut shell = Client::spawn(lab, &Wrapper::none());
-    let start = take_turns(orders.len(), 60, |turn| shell.time(&orders[turn]))?;
-    shell.finish();
+    let start = time_commands(lab, &wrappers.map(|wrapper| wrapper.around(&["true"])), 60)?;
 
     let mut table = Table::new(HEADER);
     let more = |medians: &[f64]| format!("{:+.2} ms", (medians[1] - medians[0]) * 1e3);
@@ -52,8 +49,7 @@ pub fn first_byte(lab: &Lab) -> Result<Table> {
     Ok(table)
 }
 
-pub fn clone(lab: &Lab) -> Result<Table> {
-    let gitea = Gitea::start(lab);
+pub fn clone(lab: &Lab, gitea: &Gitea) -> Result<Table> {
     let url = gitea.create("large");
     let login = url.replace("//", &format!("//team:{}@", gitea.token));
     let fill = format!(
@@ -100,8 +96,4 @@ pub fn clone(lab: &Lab) -> Result<Table> {
 
 fn durations(medians: &[f64]) -> impl Iterator<Item = String> {
     medians.iter().copied().map(duration)
-}
-
-fn yes_or_no(met: bool) -> String {
-    if met { "yes" } else { "no" }.into()
 }

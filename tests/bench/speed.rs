@@ -1,69 +1,46 @@
-//! The rows that compare the three contenders, each with its target.
+//! The rows that compare the contenders, each with its target.
 
 use anyhow::Result;
 use fence_lab::Lab;
 
 use crate::client::{Order, Task};
-use crate::contender::{Client, Wrapper, line_up, race, take_turns};
+use crate::comparison::{Target, of_first, row};
+use crate::contender::{Client, Wrapper, line_up, race, time_commands};
 use crate::stage::BULK_BYTES;
 use crate::table::{Table, duration, size};
 use crate::usage::{Memory, Wrappers};
 
-const HEADER: &[&str] = &[
-    "",
-    "No fence",
-    "fence",
-    "sandbox-runtime",
-    "Ratio",
-    "Target",
-    "Met",
-];
-
-/// The most that fence may cost.
-#[derive(Clone, Copy)]
-enum Target {
-    TimesNoFence(f64),
-    /// One part in so many.
-    OfSandboxRuntime(f64),
-}
-
-impl Target {
-    /// The last three cells of a row whose figures are in the order of [`Wrapper::all`].
-    fn judge(self, figures: &[f64]) -> [String; 3] {
-        let (ratio, target, met) = match self {
-            Self::TimesNoFence(most) => {
-                let ratio = figures[1] / figures[0];
-                let target = format!("{most:.2} × no fence");
-                (format!("{ratio:.2} ×"), target, ratio <= most)
-            }
-            Self::OfSandboxRuntime(least) => {
-                let parts = figures[2] / figures[1];
-                let target = format!("1/{least} of sandbox-runtime");
-                (format!("1/{parts:.1}"), target, parts >= least)
-            }
-        };
-        [ratio, target, if met { "yes" } else { "no" }.into()]
-    }
-}
-
 pub fn start(lab: &Lab) -> Result<Table> {
-    let orders = Wrapper::all().map(|wrapper| Task::Start(wrapper.around(&["true"])).times(1));
-    let mut shell = Client::ready(lab, &Wrapper::none())?;
-    let medians = take_turns(orders.len(), 60, |turn| shell.time(&orders[turn]))?;
-    shell.finish();
-    let target = Target::OfSandboxRuntime(10.0);
-    Ok(timings("Start to exit of `true`", &medians, target))
+    let others = [
+        Wrapper::fence_exec(lab, "bench"),
+        Wrapper::fence_through_sudo(),
+    ];
+    let wrappers = Wrapper::all().into_iter().chain(others);
+    let medians = time_commands(
+        lab,
+        &Vec::from_iter(wrappers.map(|it| it.around(&["true"]))),
+        60,
+    )?;
+    lab.fence("stop bench").run().succeeds();
+    let timing = |label, fence: usize, target| {
+        let mut figures = of_first(&medians);
+        figures[1] = Some(medians[fence]);
+        row(label, figures, duration, target)
+    };
+    Ok(Table::joined([
+        timing(
+            "`exec` of `true`",
+            5,
+            Some(Target::OfSandboxRuntimeAndFastest(100.0)),
+        ),
+        timing("`run` of `true`", 1, Some(Target::OfSandboxRuntime(25.0))),
+        timing("`run` of `true`, through sudo", 6, None),
+    ]))
 }
 
 pub fn request(lab: &Lab) -> Result<Table> {
-    let clients = line_up(lab, &Wrapper::all())?;
-    let medians = race(clients, 60, &Task::Request.times(50))?;
-    let target = Target::TimesNoFence(1.15);
-    Ok(timings(
-        "HTTP request on a new connection",
-        &medians,
-        target,
-    ))
+    let medians = race(line_up(lab, &Wrapper::all())?, 60, &Task::Request.times(50))?;
+    Ok(timings("HTTP request on a new connection", &medians, 1.08))
 }
 
 pub fn download(lab: &Lab) -> Result<Table> {
@@ -74,64 +51,57 @@ pub fn upload(lab: &Lab) -> Result<Table> {
     bulk(lab, "Upload", &Task::Upload.times(1))
 }
 
-/// sandbox-runtime takes no part, since a command inside it has no resolver.
+/// The peers take no part, since none of them gives a command a resolver.
 pub fn lookup(lab: &Lab) -> Result<Table> {
     let clients = line_up(lab, &[Wrapper::none(), Wrapper::fence()])?;
     let medians = race(clients, 60, &Task::Lookup.times(200))?;
-    let target = Target::TimesNoFence(1.0);
-    Ok(timings(
-        "Repeated lookup of a listed name",
-        &medians,
-        target,
-    ))
+    Ok(timings("Repeated lookup of a listed name", &medians, 1.0))
 }
 
 pub fn memory(lab: &Lab) -> Result<Table> {
-    let (fence, fence_processes) = weigh(lab, &Wrapper::fence())?;
-    let (peer, peer_processes) = weigh(lab, &Wrapper::sandbox_runtime())?;
-    let mut table = Table::new(HEADER);
-    for (label, fence, peer) in [
-        ("Wrapper's memory, RSS", fence.resident, peer.resident),
-        (
-            "Wrapper's memory, PSS",
-            fence.proportional,
-            peer.proportional,
+    let [_, wrappers @ ..] = Wrapper::all();
+    let weights = Result::<Vec<_>>::from_iter(wrappers.iter().map(|it| weigh(lab, it)))?;
+    let bytes = |label, figure: fn(&Memory) -> u64, target| {
+        let figures =
+            std::array::from_fn(|column| Some(figure(&weights[column.checked_sub(1)?]) as f64));
+        row(label, figures, |bytes| size(bytes as u64), target)
+    };
+    Ok(Table::joined([
+        bytes("Wrapper's memory, RSS", |it| it.resident, None),
+        bytes("Wrapper's memory, PSS", |it| it.proportional, None),
+        bytes("Wrapper's BPF maps", |it| it.maps, None),
+        bytes(
+            "PSS and maps together",
+            |it| it.proportional + it.maps,
+            Some(Target::OfSandboxRuntime(10.0)),
         ),
-    ] {
-        let verdict = Target::OfSandboxRuntime(4.0).judge(&[0.0, fence as f64, peer as f64]);
-        let cells = [String::new(), size(fence), size(peer)];
-        table.row(label, cells.into_iter().chain(verdict));
-    }
-    let maps = [String::new(), size(fence.maps), size(peer.maps)];
-    table.row("Wrapper's BPF maps", maps);
-    let counts = [fence_processes, peer_processes].map(|count| count.to_string());
-    table.row(
-        "Wrapper's processes",
-        [String::new()].into_iter().chain(counts),
-    );
-    Ok(table)
+    ]))
 }
 
-/// The memory and the number of a wrapper's processes, after a hundred requests.
-fn weigh(lab: &Lab, wrapper: &Wrapper) -> Result<(Memory, usize)> {
+/// The memory of a wrapper's processes, after a hundred requests.
+fn weigh(lab: &Lab, wrapper: &Wrapper) -> Result<Memory> {
     let wrappers = Wrappers::from_now_on(lab);
     let mut client = Client::spawn(lab, wrapper);
     client.time(&Task::Request.times(100))?;
-    let weight = (wrappers.memory()?, wrappers.processes().len());
+    let memory = wrappers.memory();
     client.finish();
-    Ok(weight)
+    memory
 }
 
 fn bulk(lab: &Lab, direction: &str, order: &Order) -> Result<Table> {
     let medians = race(line_up(lab, &Wrapper::all())?, 300, order)?;
-    let label = format!("{direction} of {} MiB", BULK_BYTES >> 20);
-    Ok(timings(&label, &medians, Target::TimesNoFence(1.05)))
+    Ok(timings(
+        &format!("{direction} of {} MiB", BULK_BYTES >> 20),
+        &medians,
+        1.05,
+    ))
 }
 
-fn timings(label: &str, medians: &[f64], target: Target) -> Table {
-    let cells = (0..3).map(|column| medians.get(column).copied().map(duration));
-    let cells = cells.map(Option::unwrap_or_default);
-    let mut table = Table::new(HEADER);
-    table.row(label, cells.chain(target.judge(medians)));
-    table
+pub fn timings(label: &str, medians: &[f64], times_no_fence: f64) -> Table {
+    row(
+        label,
+        of_first(medians),
+        duration,
+        Some(Target::TimesNoFence(times_no_fence)),
+    )
 }

@@ -21,11 +21,17 @@ pub const BENCH: &str = "/usr/local/bin/lab-bench";
 const NGINX: &str = "/opt/nginx";
 pub const NODE: &str = "/opt/node";
 pub const SANDBOX_RUNTIME: &str = "/opt/sandbox-runtime";
+pub const SANDLOCK: &str = "/opt/sandlock";
+pub const NONO: &str = "/opt/nono";
+/// A copy of fence with no set-user-ID helper beside it.
+pub const FENCE_WITH_SUDO: &str = "/opt/fence";
 
 /// nginx.
 pub const WEB: &str = "allowed.test";
 /// The server that takes uploads.
 pub const SINK: &str = "sink.test";
+/// What every wrapper allows.
+pub const HOSTS: [&str; 3] = [WEB, SINK, Gitea::HOST];
 pub const BULK_BYTES: u64 = 32 << 20;
 
 /// Every name below this one has [`ADDRESSES_A_NAME`] addresses of its own.
@@ -38,16 +44,28 @@ const DNSMASQ: IpAddr = spare(54);
 
 pub fn set(args: &Args) -> Result<Lab> {
     // The lab has no way to the machine's files, so these are taken along.
-    let nginx = detach(&args.nginx)?;
-    let node = detach(&args.node)?;
-    let sandbox_runtime = detach(&args.sandbox_runtime)?;
+    let trees = [
+        (detach(&args.nginx)?, NGINX),
+        (detach(&args.node)?, NODE),
+        (detach(&args.sandbox_runtime)?, SANDBOX_RUNTIME),
+        (detach(&args.sandlock)?, SANDLOCK),
+        (detach(&args.nono)?, NONO),
+    ];
     let lab = Lab::with_programs(&Programs {
         fence: args.fence.clone(),
+        helper: args.fence.with_file_name("fence-helper"),
         ..Programs::beside_this_one()
     });
-    attach(nginx, NGINX)?;
-    attach(node, NODE)?;
-    attach(sandbox_runtime, SANDBOX_RUNTIME)?;
+    (trees.into_iter()).try_for_each(|(tree, at)| attach(tree, at))?;
+    lab.install_set_user_id_helper();
+    let install = format!(
+        "cd /usr/local/bin; chgrp {} fence-helper; chmod 4750 fence-helper; cp fence {FENCE_WITH_SUDO}",
+        ALICE.uid
+    );
+    lab.command(["sh", "-ec", &install])
+        .by(Who::Root)
+        .run()
+        .succeeds();
     fs::copy("/proc/self/exe", BENCH).context("cannot copy the client into the lab")?;
 
     // Sockets in TIME_WAIT would make each turn slower than the one before.
@@ -61,7 +79,7 @@ pub fn set(args: &Args) -> Result<Lab> {
     std::thread::spawn(move || http::sink(&listener));
 
     let settings = serde_json::json!({
-        "network": { "allowedDomains": [WEB, SINK], "deniedDomains": [] },
+        "network": { "allowedDomains": HOSTS, "deniedDomains": [] },
         "filesystem": { "denyRead": [], "allowWrite": ["."], "denyWrite": [] },
     });
     let path = Path::new(ALICE.home).join(".srt-settings.json");

@@ -21,11 +21,18 @@ impl Table {
         self.rows.push(row);
     }
 
-    /// Joins the last of `tables` if that has the same columns.
+    /// All have the same columns.
+    pub fn joined<const N: usize>(tables: [Self; N]) -> Self {
+        let header = tables[0].header;
+        let rows = tables.into_iter().flat_map(|table| table.rows).collect();
+        Self { header, rows }
+    }
+
+    /// Joins the one of `tables` that has the same columns, if there is one.
     pub fn add_to(self, tables: &mut Vec<Self>) {
-        match tables.last_mut() {
-            Some(last) if last.header == self.header => last.rows.extend(self.rows),
-            _ => tables.push(self),
+        match tables.iter_mut().find(|table| table.header == self.header) {
+            Some(table) => table.rows.extend(self.rows),
+            None => tables.push(self),
         }
     }
 }
@@ -50,4 +57,8 @@ pub fn duration(seconds: f64) -> String {
 
 pub fn size(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+}
+
+pub fn yes_or_no(met: bool) -> String {
+    if met { "yes" } else { "no" }.into()
 }

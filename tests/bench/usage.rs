@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fence_lab::Lab;
-use procfs::process::Process;
+use procfs::process::{MMapPath, Process};
 use procfs::{CpuInfo, Current, LoadAverage};
 
 use crate::stage::BENCH;
 
-/// Bytes, summed over processes.
+/// Bytes, summed over processes. A BPF map that a process has mapped counts only in `maps`.
 #[derive(Clone, Copy, Default)]
 pub struct Memory {
     /// Counts a shared page once for each process that maps it.
@@ -54,9 +54,14 @@ impl<'lab> Wrappers<'lab> {
         let mut memory = Memory::default();
         let mut maps = HashMap::new();
         for process in self.processes() {
-            for rollup in process.smaps_rollup()?.memory_map_rollup {
+            let is_of_map = |path: &MMapPath| matches!(path, MMapPath::Path(name) if name.ends_with("anon_inode:bpf-map"));
+            for mapping in process
+                .smaps()?
+                .into_iter()
+                .filter(|it| !is_of_map(&it.pathname))
+            {
                 let field = |name| {
-                    rollup
+                    mapping
                         .extension
                         .map
                         .get(name)

@@ -9,6 +9,8 @@ use crate::debian::{self, Need, need};
 use crate::{lab, shell, tools};
 
 const SANDBOX_RUNTIME: &str = "0.0.84";
+const SANDLOCK: &str = "0.9.0";
+const NONO: &str = "0.81.0";
 const NODE: u32 = 22;
 
 const TOOLS: &[Need] = &[
@@ -22,10 +24,10 @@ const TOOLS: &[Need] = &[
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Measure only these rows: start, request, download, upload, memory, lookup, rules, many,
-    /// idle, million, host, route, clone
+    /// Measure only these rows: start, request, download, upload, memory, lookup, trees, rules,
+    /// many, idle, million, host, route, clone, job
     rows: Vec<String>,
-    /// Measure this binary instead of a release build of the checkout
+    /// Measure this binary, and the fence-helper beside it, instead of a release build of the checkout
     #[arg(long, value_name = "PATH")]
     fence: Option<PathBuf>,
 }
@@ -39,6 +41,8 @@ pub fn run(args: &Args) -> Result<()> {
     let node = node(&tools.join("node"))?;
     let sandbox_runtime = tools.join(format!("sandbox-runtime-{SANDBOX_RUNTIME}"));
     install_sandbox_runtime(&node, &sandbox_runtime)?;
+    let sandlock = install_crate(&tools, "sandlock", SANDLOCK)?;
+    let nono = install_crate(&tools, "nono", NONO)?;
     let fence = match &args.fence {
         Some(path) => path
             .canonicalize()
@@ -60,6 +64,11 @@ pub fn run(args: &Args) -> Result<()> {
     );
     bench.arg("run").args(&args.rows).arg("--nginx").arg(nginx);
     bench.arg("--fence").arg(fence).arg("--node").arg(node);
+    bench
+        .arg("--sandlock")
+        .arg(sandlock)
+        .arg("--nono")
+        .arg(nono);
     shell::run(bench.arg("--sandbox-runtime").arg(sandbox_runtime))
 }
 
@@ -93,6 +102,20 @@ fn node(prefix: &Path) -> Result<PathBuf> {
     Ok(ask("path.resolve(process.execPath, '../..')")?
         .trim()
         .into())
+}
+
+/// Builds the crate `PROGRAM-cli`, and returns the directory that holds `bin/PROGRAM`.
+fn install_crate(tools: &Path, program: &str, version: &str) -> Result<PathBuf> {
+    let root = tools.join(format!("{program}-{version}"));
+    if !root.join("bin").join(program).exists() {
+        let package = format!("{program}-cli@{version}");
+        shell::run(
+            shell::cargo()
+                .args(["install", &package, "--root"])
+                .arg(&root),
+        )?;
+    }
+    Ok(root)
 }
 
 fn install_sandbox_runtime(node: &Path, prefix: &Path) -> Result<()> {

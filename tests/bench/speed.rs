@@ -14,6 +14,8 @@ pub fn start(lab: &Lab) -> Result<Table> {
     let others = [
         Wrapper::fence_exec(lab, "bench"),
         Wrapper::fence_through_sudo(),
+        // Landlock cannot refuse its Unix sockets, as on most kernels.
+        Wrapper::fence_with("--nested"),
     ];
     let wrappers = Wrapper::all().into_iter().chain(others);
     let medians = time_commands(
@@ -35,6 +37,7 @@ pub fn start(lab: &Lab) -> Result<Table> {
         ),
         timing("`run` of `true`", 1, Some(Target::OfSandboxRuntime(25.0))),
         timing("`run` of `true`, through sudo", 6, None),
+        timing("`run --nested` of `true`", 7, None),
     ]))
 }
 

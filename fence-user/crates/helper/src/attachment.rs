@@ -8,7 +8,7 @@ use fence_common::socket::Status;
 
 use crate::connections;
 use crate::coverage::Coverage;
-use crate::ebpf::{Hook, Programs, Resetter, Subject, security};
+use crate::ebpf::{Hook, Programs, Resetter, Subject};
 use crate::protocol::{Attach, Loaded, Options, Reply, Request, RunId, UnixGuard};
 use crate::registry::{self, Entry};
 use crate::socket::{Transport, bound_to};
@@ -76,8 +76,7 @@ fn add_unix_guard(programs: &mut Programs, cgroup: BorrowedFd) -> UnixGuard {
             .try_for_each(|hook| hook.link(cgroup).map(drop))?;
         Ok(hooks)
     };
-    let by_module =
-        security::has_bpf_module().then(|| programs.load_security_hooks().and_then(attachable));
+    let by_module = (programs.security_hooks.take()).map(|loaded| loaded.and_then(attachable));
     match by_module {
         Some(Ok(hooks)) => programs.hooks.extend(hooks),
         failed => match (programs.load_unix_connect_hook(), failed) {

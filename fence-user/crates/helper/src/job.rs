@@ -12,7 +12,7 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 use crate::caller::Caller;
 use crate::cgroup::placement::{self, Placement};
 use crate::channel::Channel;
-use crate::ebpf::{Programs, Subject, security};
+use crate::ebpf::{Programs, Subject};
 use crate::jail::{self, Outcome, SocketSlot};
 use crate::protocol::{Loaded, Options, Reply, Request, RunId, UnixGuard};
 use crate::registry::{self, Entry};
@@ -110,10 +110,7 @@ fn attach_and_serve(
     let loaded = Loaded {
         cgroup: entry.cgroup().into(),
         init: Some(init.as_raw_pid()),
-        unix_guard: match options.filter_unix_sockets && security::has_bpf_module() {
-            true => attach_security_hooks(&mut programs, cgroup.as_fd())?,
-            false => UnixGuard::Absent,
-        },
+        unix_guard: attach_security_hooks(&mut programs, cgroup.as_fd())?,
     };
     let mut resetter = supervisor.send_maps(&mut programs, loaded, options)?;
     while let Some((request, mut descriptors)) =
@@ -146,9 +143,10 @@ fn attach_and_serve(
 /// Attaches the LSM programs that filter Unix sockets. If that fails, the run goes on: the jail's
 /// mounts hide the sockets that they can, and the receipt lists the remaining gaps.
 fn attach_security_hooks(programs: &mut Programs, cgroup: BorrowedFd) -> Result<UnixGuard> {
-    let hooks = match programs.load_security_hooks() {
-        Ok(hooks) => hooks,
-        Err(error) => return Ok(UnixGuard::Failed(format!("{error:#}"))),
+    let hooks = match programs.security_hooks.take() {
+        None => return Ok(UnixGuard::Absent),
+        Some(Ok(hooks)) => hooks,
+        Some(Err(error)) => return Ok(UnixGuard::Failed(format!("{error:#}"))),
     };
     if let Err(error) = hooks.iter().try_for_each(|hook| hook.attach(cgroup)) {
         // Detach them all. `UNIX_NAMES` will stay empty, so one left attached would deny the

@@ -12,12 +12,13 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use fence_common::settings::{Selection, Settings};
 use fence_common::socket::PassedSocket;
 use fence_common::table::MAX_PINS;
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::mount::{MountFlags, mount};
 
 use super::btf::KernelLayout;
 use super::hook::{self, Hook};
-use super::manual;
+use super::manual::Source;
 use super::resets::Resetter;
+use super::security::{self, with_private_mounts};
 use crate::netlink::route::localhost_interface;
 use crate::protocol::{Attach, Options};
 use crate::socket::Transport;
@@ -134,12 +135,14 @@ pub enum Subject<'a> {
 /// programs stay attached.
 pub struct Programs {
     ebpf: Ebpf,
-    object: &'static [u8],
+    source: Source,
     facts: KernelLayout,
     /// For the fenced cgroup.
     pub hooks: Vec<Hook>,
     /// For each cgroup that made a socket which is passed to the job.
     pub passed_hooks: Vec<Hook>,
+    /// The programs that filter Unix sockets, if those were asked for and the kernel has the BPF LSM.
+    pub security_hooks: Option<Result<Vec<Hook>>>,
 }
 
 impl Programs {
@@ -227,6 +230,7 @@ impl Programs {
             (asked.spared.iter()).try_for_each(|(pid, start)| spared.insert(pid, start, 0))?;
         }
 
+        let source = Source::new(object, &ebpf)?;
         let hooks = || HOOKS.into_iter().filter(|hook| wanted(hook.2));
         let is_wanted = |name: &str| {
             hooks().any(|hook| hook.0 == name)
@@ -247,8 +251,12 @@ impl Programs {
         let queue = Mutex::new(queue);
         let work = || verify(std::iter::from_fn(|| queue.lock().ok()?.pop()));
         let threads = (rustix::thread::sched_getaffinity(None)?.count() as usize).min(MAX_THREADS);
+        let mut security_hooks = None;
         thread::scope(|scope| {
             let others = Vec::from_iter((1..threads).map(|_| scope.spawn(work)));
+            if options.filter_unix_sockets && security::has_bpf_module() {
+                security_hooks = Some(source.security_hooks(&facts));
+            }
             work()?;
             others.into_iter().try_for_each(|other| {
                 (other.join()).map_err(|_| anyhow!("the loader's thread panicked"))?
@@ -256,8 +264,9 @@ impl Programs {
         })?;
         let mut programs = Self {
             ebpf,
-            object,
+            source,
             facts,
+            security_hooks,
             hooks: Vec::new(),
             passed_hooks: Vec::new(),
         };
@@ -283,19 +292,14 @@ impl Programs {
         Ok(())
     }
 
-    /// Loads the programs that filter Unix sockets through the BPF LSM.
-    pub fn load_security_hooks(&self) -> Result<Vec<Hook>> {
-        manual::security_hooks((&self.ebpf, self.object), &self.facts)
-    }
-
     /// Loads the cgroup program that filters Unix sockets by the address passed to `connect`.
     pub fn load_unix_connect_hook(&self) -> Result<Hook> {
-        manual::connect_hook((&self.ebpf, self.object))
+        self.source.connect_hook()
     }
 
     /// Loads the program that refuses packet sockets to containers.
     pub fn load_packet_socket_hook(&self) -> Result<Hook> {
-        manual::packet_socket_hook((&self.ebpf, self.object), &self.facts)
+        self.source.packet_socket_hook(&self.facts)
     }
 
     /// Tells [`Self::passed_hooks`] that `socket`, which is bound to `port`, is passed to the job.
@@ -382,19 +386,6 @@ fn verify<'a>(programs: impl Iterator<Item = (&'a str, &'a mut Program)>) -> Res
         loaded.with_context(|| format!("the kernel refused the {name} program"))?;
     }
     Ok(())
-}
-
-/// Runs `work` on a thread with a mount namespace of its own, so that it can mount freely.
-pub(super) fn with_private_mounts<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    let isolated = || {
-        fence_sys::process::unshare_mounts()?;
-        mount_change(
-            "/",
-            MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
-        )?;
-        work()
-    };
-    thread::scope(|scope| scope.spawn(isolated).join()).map_err(|_| anyhow!("a thread panicked"))?
 }
 
 /// Creates aya's loader with `/sys/kernel/btf` hidden. Otherwise it parses all of the kernel's BTF,

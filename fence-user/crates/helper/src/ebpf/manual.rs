@@ -2,7 +2,7 @@
 //! aya would parse all of the kernel's BTF to find two ids, and it does not support the others.
 
 use std::collections::HashSet;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result, bail};
 use aya::Ebpf;
@@ -26,27 +26,57 @@ const MAPS: [&str; 6] = [
     ".rodata",
 ];
 
-/// What aya has loaded, and the object that it came from.
-type Loaded<'a> = (&'a Ebpf, &'a [u8]);
-
-/// Loads the LSM programs, which need the `bpf` security module.
-pub(super) fn security_hooks(loaded: Loaded, facts: &KernelLayout) -> Result<Vec<Hook>> {
-    let object = relocated(loaded, &UNIX_HOOKS)?;
-    let hooks = UNIX_HOOKS.into_iter().zip(facts.hook_ids);
-    hooks
-        .map(|(name, id)| load(&object, name, HookType::Security(id)))
-        .collect()
+/// An object, and the maps that aya has made from it.
+pub(super) struct Source {
+    object: &'static [u8],
+    maps: Vec<(&'static str, OwnedFd)>,
 }
 
-/// Loads the cgroup program. It needs Linux 6.7, and sees only the address passed to `connect`.
-pub(super) fn connect_hook(loaded: Loaded) -> Result<Hook> {
-    let object = relocated(loaded, &[CONNECT_HOOK])?;
-    load(&object, CONNECT_HOOK, HookType::UnixConnect)
-}
+impl Source {
+    pub fn new(object: &'static [u8], ebpf: &Ebpf) -> Result<Self> {
+        let copy = |name| match ebpf.map(name) {
+            Some(Map::HashMap(map) | Map::Array(map) | Map::RingBuf(map)) => {
+                Ok((name, map.fd().as_fd().try_clone_to_owned()?))
+            }
+            _ => bail!("no map {name}"),
+        };
+        let maps = MAPS.into_iter().map(copy).collect::<Result<_>>()?;
+        Ok(Self { object, maps })
+    }
 
-pub(super) fn packet_socket_hook(loaded: Loaded, facts: &KernelLayout) -> Result<Hook> {
-    let hook_type = HookType::ModifyReturn(facts.socket_create_id);
-    load(&relocated(loaded, &[PACKET_HOOK])?, PACKET_HOOK, hook_type)
+    /// Loads the LSM programs, which need the `bpf` security module.
+    pub fn security_hooks(&self, facts: &KernelLayout) -> Result<Vec<Hook>> {
+        let object = self.relocated(&UNIX_HOOKS)?;
+        let hooks = UNIX_HOOKS.into_iter().zip(facts.hook_ids);
+        hooks
+            .map(|(name, id)| load(&object, name, HookType::Security(id)))
+            .collect()
+    }
+
+    /// Loads the cgroup program. It needs Linux 6.7, and sees only the address passed to `connect`.
+    pub fn connect_hook(&self) -> Result<Hook> {
+        load(
+            &self.relocated(&[CONNECT_HOOK])?,
+            CONNECT_HOOK,
+            HookType::UnixConnect,
+        )
+    }
+
+    pub fn packet_socket_hook(&self, facts: &KernelLayout) -> Result<Hook> {
+        let hook_type = HookType::ModifyReturn(facts.socket_create_id);
+        load(&self.relocated(&[PACKET_HOOK])?, PACKET_HOOK, hook_type)
+    }
+
+    /// Parses the object, keeps only `programs`, and relocates them to the maps.
+    fn relocated(&self, programs: &[&str]) -> Result<Object> {
+        let mut object = Object::parse(self.object)?;
+        (object.functions).retain(|_, function| programs.contains(&function.name.as_str()));
+        let definitions = std::mem::take(&mut object.maps);
+        let maps =
+            (self.maps.iter()).map(|(name, map)| (*name, map.as_raw_fd(), &definitions[*name]));
+        object.relocate_maps(maps, &HashSet::new())?;
+        Ok(object)
+    }
 }
 
 fn load(object: &Object, name: &'static str, hook_type: HookType) -> Result<Hook> {
@@ -58,20 +88,4 @@ fn load(object: &Object, name: &'static str, hook_type: HookType) -> Result<Hook
             .with_context(|| format!("the kernel refused the {name} program"))?,
         attach_type: hook_type.attach_type(),
     })
-}
-
-/// Parses the object, keeps only `programs`, and relocates them to the maps of `ebpf`.
-fn relocated((ebpf, bytes): Loaded, programs: &[&str]) -> Result<Object> {
-    let mut object = Object::parse(bytes)?;
-    (object.functions).retain(|_, function| programs.contains(&function.name.as_str()));
-    let definitions = std::mem::take(&mut object.maps);
-    let mut maps = Vec::new();
-    for name in MAPS {
-        let Some(Map::HashMap(map) | Map::Array(map) | Map::RingBuf(map)) = ebpf.map(name) else {
-            bail!("no map {name}")
-        };
-        maps.push((name, map.fd().as_fd().as_raw_fd(), &definitions[name]));
-    }
-    object.relocate_maps(maps.into_iter(), &HashSet::new())?;
-    Ok(object)
 }

@@ -1,10 +1,9 @@
 //! Reads the configuration of the kernel's security modules from securityfs.
 
-use std::fs;
+use std::{fs, thread};
 
-use rustix::mount::{MountFlags, mount};
-
-use super::loader::with_private_mounts;
+use anyhow::{Result, anyhow};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
 
 const DIRECTORY: &str = "/sys/kernel/security";
 
@@ -28,4 +27,17 @@ fn read(name: &str) -> Option<String> {
         Ok(read()?)
     };
     read().or_else(|_| with_private_mounts(mounted_first)).ok()
+}
+
+/// Runs `work` on a thread with a mount namespace of its own, so that it can mount freely.
+pub(super) fn with_private_mounts<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let isolated = || {
+        fence_sys::process::unshare_mounts()?;
+        mount_change(
+            "/",
+            MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+        )?;
+        work()
+    };
+    thread::scope(|scope| scope.spawn(isolated).join()).map_err(|_| anyhow!("a thread panicked"))?
 }

@@ -15,6 +15,7 @@ use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid};
 use rustix::thread::CapabilitySet;
 
 use super::git::Guard;
+use super::moved_roots::Roots;
 use super::private::PrivateState;
 use super::quarantine::{self, ChangedPaths};
 use super::watch::FileWatch;
@@ -105,6 +106,13 @@ fn serve(supervisor: &Channel<ChangedPaths, ()>, mut duties: Duties) -> Result<(
     (0..2).try_for_each(|number| fence_sys::fd::place(&null, number))?;
     set_capabilities(CapabilitySet::empty(), CapabilitySet::empty())?;
     rustix::thread::set_no_new_privs(true)?;
+    let roots = Roots::open(
+        duties
+            .watch
+            .searched()
+            .iter()
+            .flat_map(|search| &search.roots),
+    );
 
     // With no jail to follow, the command never started.
     let exit = supervisor
@@ -117,6 +125,7 @@ fn serve(supervisor: &Channel<ChangedPaths, ()>, mut duties: Duties) -> Result<(
         let _ = duties.sync_until(&exit);
         while readable([exit.as_fd()], None) == [false] {}
         changed = quarantine::finish(&duties.watch, duties.store.as_deref());
+        roots.flag_moved(&mut changed);
     }
     changed
         .lines

@@ -9,6 +9,7 @@ mod inspect;
 mod keeper;
 mod listed_sockets;
 mod lookup_files;
+mod moved_roots;
 mod own_files;
 mod patterns;
 mod plan;

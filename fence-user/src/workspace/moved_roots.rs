@@ -1,0 +1,49 @@
+//! Notices that a writable directory was renamed from outside during a run. The job could still write to
+//! it, and the search at the end looks only at its old path.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+use fence_core::printable::shown;
+use fence_core::receipt::Limit;
+
+use super::quarantine::ChangedPaths;
+
+/// Each directory that is searched, held open, with its real path at the start.
+pub(super) struct Roots(Vec<(File, PathBuf)>);
+
+impl Roots {
+    pub fn open<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Self {
+        let mut options = File::options();
+        options
+            .read(true)
+            .custom_flags(libc::O_PATH | libc::O_DIRECTORY);
+        let files = paths.flat_map(|path| options.open(path));
+        Self(
+            files
+                .filter_map(|file| path_of(&file).map(|path| (file, path)))
+                .collect(),
+        )
+    }
+
+    pub fn flag_moved(&self, changed: &mut ChangedPaths) {
+        for (file, before) in &self.0 {
+            let is_there = file.metadata().is_ok_and(|it| it.nlink() > 0);
+            if let Some(now) = path_of(file).filter(|now| is_there && now != before) {
+                let text = format!(
+                    "{} was moved to {} during the run and was not searched, so a protected path may have appeared in it unseen.",
+                    shown(before),
+                    shown(&now)
+                );
+                changed.lines.push(text.clone());
+                changed.limits.push(Limit::new("search_unfinished", text));
+            }
+        }
+    }
+}
+
+fn path_of(file: &File) -> Option<PathBuf> {
+    fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
+}

@@ -19,19 +19,22 @@ def fence(*policy: str) -> Iterator[str]:
 def tool(run: str, script: str, timeout: float = 120) -> str:
     """Returns what the model should read, with a line for each host that the call was refused.
 
-    On a timeout Python kills `fence exec`, which ends all that the call has started.
+    On a timeout Python kills `fence exec`. If the script is still running, that ends all that it has started.
     """
-    call = subprocess.run(
-        ["fence", "exec", run, "--", "sh", "-c", script],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        timeout=timeout,
-        check=False,
-    )
-    return f"{call.stdout}[exit {call.returncode}]"
+    try:
+        call = subprocess.run(
+            ["fence", "exec", run, "--", "sh", "-c", script],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=timeout,
+            check=False,
+        )
+    except subprocess.TimeoutExpired as expired:
+        output, ending = expired.stdout or b"", "timed out"
+    else:
+        output, ending = call.stdout, f"exit {call.returncode}"
+    return f"{output.decode(errors='replace')}[{ending}]"
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ pub fn exec(args: Args) -> Result<ExitCode> {
         let run = connect(&args.run, REFUSAL)?;
         enter(&run.id).with_context(|| match run.uid == Uid::current() {
             true => format!(
-                "run {} takes no commands: only one that you began with `fence start` does",
+                "run {} takes no commands: only one from `fence start` does, and only from the user who started it",
                 run.id
             ),
             false => format!(

@@ -135,7 +135,7 @@ pub fn ensure_outside(refusal: &str) -> Result<()> {
 }
 
 pub fn no_such_run(typed: &str) -> anyhow::Error {
-    anyhow!("there is no run {typed:?}: see `fence ps`")
+    anyhow!("there is no run {typed:?}: see `fence ps`, and give the id for another user's run")
 }
 
 pub fn confirm() -> Result<bool> {

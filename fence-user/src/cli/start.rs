@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use fence_helper::channel::{self, Channel};
 use fence_helper::protocol::RunId;
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::process::{WaitOptions, waitpid};
+use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
 use super::run::JailArgs;
 use crate::control::{Reply, RunName, Stopped};
@@ -59,7 +59,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     messages.rewind()?;
     let _ = io::copy(&mut messages, &mut io::stderr());
     match (id, ended.transpose()?.flatten()) {
-        (Some(id), _) => Ok(print(&format!("{id}\n")).map(|()| ExitCode::SUCCESS)?),
+        (Some(id), _) => print(&format!("{id}\n"))
+            .map(|()| ExitCode::SUCCESS)
+            .or_else(|error| {
+                kill_process(pid, Signal::TERM)?;
+                waitpid(Some(pid), WaitOptions::empty())?;
+                bail!("cannot print the run's id, so it was stopped: {error}")
+            }),
         (_, Some((_, status))) if status.exited() => Ok(FAILURE.into()),
         _ => bail!("the supervisor was killed before the fence was ready"),
     }

@@ -1,9 +1,10 @@
 //! The client side of the control sockets.
 
 use std::fmt::Display;
+use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use fence_helper::channel::Channel;
 use fence_helper::protocol::RunId;
 use nix::unistd::Uid;
@@ -54,7 +55,7 @@ impl Client {
             let id = entrance
                 .send(&ExecRequest::Identify)
                 .and_then(|()| entrance.receive());
-            return match id.with_context(|| no_answer(typed))? {
+            return match id.map_err(|error| no_answer(typed, &error))? {
                 ExecReply::Id(id) => Ok(Self::connect(id)),
                 _ => bail!("the run answered out of turn"),
             };
@@ -79,7 +80,7 @@ impl Client {
             .channel
             .send(request)
             .and_then(|()| self.channel.receive());
-        match answer.with_context(|| no_answer(&self.id))? {
+        match answer.map_err(|error| no_answer(&self.id, &error))? {
             Reply::Failed(why) => bail!(why),
             answer => Ok(answer),
         }
@@ -92,8 +93,13 @@ pub fn enter(id_or_name: impl Display) -> Option<Channel<ExecRequest, ExecReply>
     (uid == Uid::current()).then(|| stream.into())
 }
 
-pub fn no_answer(run: impl Display) -> String {
-    format!("run {run} does not answer: is it suspended, or is this inside it?")
+pub fn no_answer(run: impl Display, error: &io::Error) -> anyhow::Error {
+    match error.kind() {
+        ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof => {
+            anyhow!("run {run} has stopped, or this is inside it")
+        }
+        _ => anyhow!("run {run} does not answer: is it suspended? ({error})"),
+    }
 }
 
 /// Returns the stream, and the uid and pid of its peer, which is not in a job.

@@ -63,7 +63,7 @@ impl Inherited {
                 }
                 (Some(what), Some(stream)) => bail!(
                     "standard {stream} is {what}, which would be a way round the fence: put a pipe in \
-                     between, as in `cat | fence run … 2>&1 | cat`"
+                     between, as in `cat | fence … 2>&1 | cat`"
                 ),
             }
         }

@@ -138,7 +138,7 @@ impl<'a> Job<'a> {
                     deadline = None;
                     self.send_request(&InitRequest::Kill);
                 }
-                report = self.init.next() => match report.context(self.parent.cause_of_loss())? {
+                report = self.init.next() => match report.ok().context(self.parent.cause_of_loss())? {
                     InitEvent::Exited { wait_status, has_terminal, left_others } => {
                         if let Some(pty) = self.pty {
                             pty.set_input(false);

@@ -11,6 +11,8 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -47,8 +49,8 @@ pub struct Relay<'a> {
     /// expected.
     delivered: HashMap<Signal, Instant>,
     stopped: bool,
-    /// Whether the grace period ran out.
-    was_killed: bool,
+    /// The signals that the caller has passed on.
+    forwarded: SigSet,
 }
 
 impl<'a> Relay<'a> {
@@ -63,7 +65,7 @@ impl<'a> Relay<'a> {
             group: CALLERS_GROUP,
             delivered: HashMap::new(),
             stopped: false,
-            was_killed: false,
+            forwarded: SigSet::empty(),
         })
     }
 
@@ -140,7 +142,7 @@ impl<'a> Relay<'a> {
         self.stop_watcher()?;
         self.wake_supervisor();
         if !is_first_process() {
-            self.release_others();
+            self.release_others(wait_status);
         }
         let left_others = is_first_process() && self.others_linger();
         self.supervisor.send(&InitEvent::Exited {
@@ -204,6 +206,9 @@ impl<'a> Relay<'a> {
     }
 
     fn handle_request(&mut self, request: &InitRequest) {
+        if let InitRequest::Signal(number) | InitRequest::SignalGroup(number) = *request {
+            self.forwarded.extend(Signal::try_from(number));
+        }
         // Each of these fails only when its target has already gone.
         let _ = match *request {
             InitRequest::Signal(number) | InitRequest::SignalGroup(number)
@@ -229,7 +234,7 @@ impl<'a> Relay<'a> {
             }
             InitRequest::Trace(_) => Ok(()),
             InitRequest::Kill | InitRequest::Start { .. } => {
-                self.was_killed = true;
+                self.forwarded.add(Signal::SIGKILL);
                 kill(
                     if is_first_process() {
                         EVERYONE
@@ -248,9 +253,13 @@ impl<'a> Relay<'a> {
         delivered.is_some_and(|at| at.elapsed() < DUPLICATE_WINDOW)
     }
 
-    /// Lets what a command of `fence exec` has started in the background run on, unless it was killed.
-    fn release_others(&mut self) {
-        if self.was_killed {
+    /// Lets what a command of `fence exec` has started in the background run on, unless its caller ended it.
+    fn release_others(&mut self, wait_status: i32) {
+        let fatal = ExitStatus::from_raw(wait_status)
+            .signal()
+            .and_then(|it| Signal::try_from(it).ok());
+        let mut endings = fatal.into_iter().chain([Signal::SIGTERM]);
+        if endings.any(|signal| self.forwarded.contains(signal)) && self.others_linger() {
             children::end_all();
         }
         // When this process exits, the kernel sends SIGHUP to the pty's foreground.

@@ -88,9 +88,10 @@ fn terminate(signals: &SignalFd) {
         let _ = kill(EVERYONE, signal);
     }
     let deadline = Instant::now() + GRACE;
-    while reap(signals)
-        && let Some(left) = deadline.checked_duration_since(Instant::now())
-    {
+    while reap(signals) {
+        let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+            return children::kill_commands();
+        };
         readable([signals.as_fd()], Some(left));
     }
 }

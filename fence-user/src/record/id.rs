@@ -23,10 +23,14 @@ pub(super) fn id_at(time: Timestamp) -> RunId {
 pub fn by_prefix(typed: &str, ids: impl Iterator<Item = RunId>) -> anyhow::Result<Option<RunId>> {
     let mut matching = ids.filter(|id| !typed.is_empty() && id.to_string().starts_with(typed));
     let first = matching.next();
-    anyhow::ensure!(
-        matching.all(|other| Some(other) == first),
-        "several runs start with {typed:?}: give more of the id"
-    );
+    if let Some((one, other)) = first
+        .as_ref()
+        .zip(matching.find(|other| Some(other) != first.as_ref()))
+    {
+        anyhow::bail!(
+            "several runs start with {typed:?}, such as {one} and {other}: give more of the id"
+        );
+    }
     Ok(first)
 }
 

@@ -30,29 +30,31 @@ pub fn exec(run: Run, typed: &str, command: Vec<OsString>) -> Result<Exit> {
         command: command.clone(),
         environment,
     })
-    .with_context(|| no_answer(typed))?;
+    .map_err(|error| no_answer(typed, &error))?;
     // This much is done while the jail forks a monitor.
     Signals::block()?;
     let probe = GroupProbe::fork()?;
     caller.open_pty()?;
-    let (executed, mut environment, mode, monitor) =
-        match run.receive_with().with_context(|| no_answer(typed))? {
-            (
-                ExecReply::Begun {
-                    command,
-                    environment,
-                    mode,
-                },
-                mut sockets,
-            ) => (
+    let (executed, mut environment, mode, monitor) = match run
+        .receive_with()
+        .map_err(|error| no_answer(typed, &error))?
+    {
+        (
+            ExecReply::Begun {
                 command,
                 environment,
                 mode,
-                sockets.pop().context("no socket came")?,
-            ),
-            (ExecReply::Failed(why), _) => bail!(why),
-            _ => bail!("the run answered out of turn"),
-        };
+            },
+            mut sockets,
+        ) => (
+            command,
+            environment,
+            mode,
+            sockets.pop().context("no socket came")?,
+        ),
+        (ExecReply::Failed(why), _) => bail!(why),
+        _ => bail!("the run answered out of turn"),
+    };
     caller
         .pty
         .iter()
@@ -78,7 +80,7 @@ pub fn exec(run: Run, typed: &str, command: Vec<OsString>) -> Result<Exit> {
             // The order to start is queued, so that the monitor need not wait for it.
             let relay = monitor.stream().try_clone()?.into();
             let job = Job::start(relay, Parent::Monitor(&probe), caller.signals, pty.as_ref());
-            (monitor.receive().context("the run has ended")?).map_err(|why| anyhow!(why))?;
+            (monitor.receive().ok().context("the run has stopped")?).map_err(|why| anyhow!(why))?;
             let mut job = job?;
             caller.inherited.release()?;
             job.wait().await

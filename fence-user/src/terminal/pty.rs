@@ -18,10 +18,11 @@ use fence_helper::channel::{self, Channel};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, ptsname, unlockpt};
 use rustix::termios::{
-    LocalModes, OptionalActions, SpecialCodeIndex, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize,
+    LocalModes, SpecialCodeIndex, Termios, tcgetattr, tcgetwinsize, tcsetwinsize,
 };
 use serde::{Deserialize, Serialize};
 
+use super::modes;
 use super::output::{CHUNK, show_output, show_until_closed};
 
 /// More than a pty can buffer. The bound keeps a job that writes endlessly from delaying a mode
@@ -76,7 +77,7 @@ impl Pty {
                 slave,
                 descriptors,
             };
-            copy_modes(&pty.terminal, &pty.slave)?;
+            modes::copy(&pty.terminal, &pty.slave)?;
             pty.resize().map(|()| pty)
         };
         super::controlling::open().map(open).transpose().context(
@@ -124,6 +125,7 @@ impl Pty {
         let mut copier = Copier {
             pty: self,
             is_raw: false,
+            found_raw: None,
             is_reading: false,
             typed: Vec::new(),
         };
@@ -202,6 +204,8 @@ struct Copier {
     /// Whether the caller's terminal has been put in raw mode. The pty then holds the modes to
     /// restore.
     is_raw: bool,
+    /// Its modes, if they were raw already. Another relay may have made them so, and will undo that.
+    found_raw: Option<Termios>,
     is_reading: bool,
     /// Input that the pty has not taken yet.
     typed: Vec<u8>,
@@ -274,14 +278,16 @@ impl Copier {
         let was_raw = std::mem::replace(&mut self.is_raw, has_input);
         self.is_reading = has_input;
         if !has_input {
+            let is_as_found = (self.found_raw.take().zip(tcgetattr(&self.pty.slave).ok()))
+                .is_some_and(|(found, now)| modes::have_same_flags(&found, &now));
             // In the background, leave the modes alone: the shell controls them.
-            if was_raw && super::controlling::is_in_foreground() {
-                copy_modes(&self.pty.slave, &self.pty.terminal)?;
+            if was_raw && !is_as_found && super::controlling::is_in_foreground() {
+                modes::copy(&self.pty.slave, &self.pty.terminal)?;
             }
             return Ok(());
         }
         if !was_raw {
-            copy_modes(&self.pty.terminal, &self.pty.slave)?;
+            modes::copy(&self.pty.terminal, &self.pty.slave)?;
         }
         self.pty.resize()?;
         let mut modes = tcgetattr(&self.pty.terminal)?;
@@ -293,16 +299,16 @@ impl Copier {
                 None => break,
             }
         }
-        let output_modes = modes.output_modes;
+        let found = modes.clone();
         modes.make_raw();
         // The next command of a pipeline, such as `tee`, writes to the terminal too.
         if !self.pty.descriptors.contains(&libc::STDOUT_FILENO) {
-            modes.output_modes = output_modes;
+            modes.output_modes = found.output_modes;
         }
-        Ok(tcsetattr(&self.pty.terminal, OptionalActions::Now, &modes)?)
+        if modes::have_same_flags(&found, &modes) {
+            self.found_raw = self.found_raw.take().or((!was_raw).then_some(found));
+            return Ok(());
+        }
+        modes::set(&self.pty.terminal, &modes)
     }
-}
-
-fn copy_modes(from: &File, to: &File) -> io::Result<()> {
-    Ok(tcsetattr(to, OptionalActions::Now, &tcgetattr(from)?)?)
 }

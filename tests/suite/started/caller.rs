@@ -13,11 +13,11 @@ fn the_command_has_its_callers_directory_environment_umask_limits_and_files() {
     let lab = Lab::new();
     lab.write("sub/input", "from five\n");
     let show = lab.sh(
-        "id; pwd; umask; ulimit -Sn; nice; env | sort; cat <&5; grep Sig[BI] /proc/self/status",
+        "id; pwd; umask; ulimit -Sn; nice; nproc; env | sort; cat <&5; grep Sig[BI] /proc/self/status",
     );
-    let show = show
-        .env("LATER", "a\nb")
-        .under(r#"cd sub; umask 037; ulimit -Sn 321; trap '' USR1; nice -n 3 "$@" 5<input"#);
+    let show = show.env("LATER", "a\nb").under(
+        r#"cd sub; umask 037; ulimit -Sn 321; trap '' USR1; nice -n 3 taskset 1 "$@" 5<input"#,
+    );
     for (starter, caller) in [
         (Who::User, Who::User),
         (Who::Sudo, Who::User),
@@ -180,6 +180,51 @@ fn killing_exec_ends_all_that_its_command_started_and_nothing_else() {
         commands(&receipt_of(&lab, &id)),
         [("sh", Some(0)), ("sh", Some(137))]
     );
+}
+
+#[test]
+fn a_signal_that_ends_the_command_ends_what_it_started() {
+    let lab = Lab::new();
+    let id = lab.start_fence(Who::User, "");
+    for (trap, signal) in [
+        ("-", Signal::SIGTERM),
+        ("exit", Signal::SIGTERM),
+        ("-", Signal::SIGUSR1),
+    ] {
+        let script = format!("trap {trap} TERM; sleep 602 & echo up; wait");
+        let mut run = lab.sh(script).entering(&id).spawn();
+        run.expect("up");
+        run.signal(signal);
+        run.wait();
+        assert_eq!(fenced_with(&lab, "602"), 0);
+    }
+}
+
+#[test]
+fn the_terminal_is_as_it_was_after_a_killed_exec_and_after_two_that_overlap() {
+    let lab = Lab::new();
+    lab.start_fence(Who::User, "--name work");
+    let script = "import os, subprocess, termios, time
+def wait_for(condition):
+    while not condition():
+        time.sleep(0.01)
+def start(name):
+    wait = f'touch {name}; while test -e {name}; do sleep 0.05; done'
+    child = subprocess.Popen(['fence', 'exec', 'work', '--', 'sh', '-c', wait])
+    wait_for(lambda: os.path.exists(name))
+    return child
+before = termios.tcgetattr(0)
+children = {name: start(name) for name in ['first', 'second']}
+for name, child in children.items():
+    os.remove(name)
+    child.wait()
+assert termios.tcgetattr(0) == before
+killed = start('killed')
+assert termios.tcgetattr(0) != before
+killed.kill()
+wait_for(lambda: termios.tcgetattr(0) == before)";
+    let harness = lab.command(["python3", "-c", script]);
+    harness.spawn_on_terminal().wait().succeeds();
 }
 
 #[test]

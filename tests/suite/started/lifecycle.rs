@@ -56,6 +56,8 @@ fn a_failed_start_says_why_and_leaves_its_name_free() {
             .says(cause)
             .prints_only("");
     }
+    let unheard = lab.fence("start --name work").under(r#""$@" >/dev/full"#);
+    unheard.run().exits(125).says("so it was stopped");
     lab.fence("start --name work --preflight-only")
         .run()
         .succeeds()
@@ -165,11 +167,39 @@ fn stop_asks_running_commands_to_end_and_kills_those_that_do_not() {
     lab.fence(format!("stop {id}")).run().succeeds();
     assert_eq!(lab.fenced_processes(), [0; 0]);
     polite.wait().exits(4);
-    deaf.wait().exits(125).says("the run has ended");
+    deaf.wait().dies_of(Signal::SIGKILL);
     assert_eq!(
         commands(&receipt_of(&lab, &id)),
         [("sh", Some(4)), ("sh", Some(137))]
     );
+}
+
+#[test]
+fn an_exec_that_races_with_stop_runs_or_is_told_of_the_stop() {
+    let lab = Lab::new();
+    let id = lab.start_fence(Who::User, "");
+    let spawn = |_| lab.command(["true"]).entering(&id).spawn();
+    let mut execs = Vec::from_iter((0..8).map(spawn));
+    let stop = lab.fence(format!("stop {id}")).spawn();
+    execs.extend((0..16).map(spawn));
+    stop.wait().succeeds();
+    for exec in execs.into_iter().map(Running::wait) {
+        assert!(
+            exec.stderr.is_empty() || exec.stderr.contains(" stop"),
+            "{exec}"
+        );
+    }
+}
+
+#[test]
+fn stop_says_that_a_project_that_was_moved_was_not_searched() {
+    let lab = Lab::new();
+    let script =
+        "mkdir ~/old; cd ~/old; fence start --name work --files workspace; mv ~/old ~/new; cd ~/new
+                  fence exec work -- touch .envrc; fence stop work";
+    let run = lab.command(["sh", "-ec", script]).run().succeeds();
+    run.says("/home/alice/old was moved to /home/alice/new");
+    assert!(receipt_of(&lab, "work").has_limit("search_unfinished"));
 }
 
 #[test]

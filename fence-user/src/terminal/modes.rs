@@ -1,0 +1,47 @@
+//! A terminal's modes.
+
+use std::fs::File;
+use std::io;
+
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
+
+use super::controlling;
+
+/// The modes of the controlling terminal, from before fence changed them.
+pub struct SavedModes(Termios);
+
+impl SavedModes {
+    /// `None` if there is no terminal.
+    pub fn read() -> Option<Self> {
+        tcgetattr(controlling::open()?).ok().map(Self)
+    }
+
+    /// Puts them back if a pty's relay has left the terminal raw, unless the shell has it again.
+    pub fn restore(&self) -> Option<()> {
+        let terminal = controlling::open().filter(|_| controlling::is_in_foreground())?;
+        let now = tcgetattr(&terminal).ok()?;
+        let mut raw = self.0.clone();
+        raw.make_raw();
+        (now.local_modes == raw.local_modes).then(|| set(&terminal, &self.0).ok())?
+    }
+}
+
+pub(super) fn set(terminal: &File, modes: &Termios) -> io::Result<()> {
+    Ok(tcsetattr(terminal, OptionalActions::Now, modes)?)
+}
+
+pub(super) fn copy(from: &File, to: &File) -> io::Result<()> {
+    set(to, &tcgetattr(from)?)
+}
+
+pub(super) fn have_same_flags(one: &Termios, other: &Termios) -> bool {
+    let flags = |it: &Termios| {
+        (
+            it.input_modes,
+            it.output_modes,
+            it.control_modes,
+            it.local_modes,
+        )
+    };
+    flags(one) == flags(other)
+}

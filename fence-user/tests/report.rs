@@ -11,15 +11,23 @@ use serde_json::{Value, json};
 const RECEIPT: &str = include_str!("samples/receipt-v1.json");
 const EVENTS: &str = include_str!("samples/events-v1.jsonl");
 const FORMATS: [&str; 4] = ["text", "markdown", "html", "json"];
+const MERGED: [&str; 4] = [
+    "text --merge",
+    "markdown --merge",
+    "html --merge",
+    "json --merge",
+];
 
 const HOSTILE: &str = "\x1b]0;x\x07\u{9b}2J\u{202e}\r\n::error::x ##[error]x <script>x</script> \
                        <img src=x> \"'&amp; [x](https://x.test) ![x](x) `x` ``` | \\| \\\\| **x** @x";
 
+/// `format` may be followed by further arguments.
 fn try_report(record: &str, format: &str, env: &[(&str, &str)]) -> Output {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("record"), record).unwrap();
     Command::new(env!("CARGO_BIN_EXE_fence"))
-        .args(["report", "record", "--format", format])
+        .args(["report", "record", "--format"])
+        .args(format.split(' '))
         .current_dir(&dir)
         .env_clear()
         .envs(env.iter().copied())
@@ -68,7 +76,11 @@ fn hostile_receipt() -> String {
     let mut receipt = parse(RECEIPT);
     receipt["protected_paths_changed"] = json!([".mcp.json"]);
     receipt["denials"][0]["detail"] = json!("raw socket");
+    receipt["denials"][0]["origin"] =
+        json!({ "container": "web", "image": "nginx", "step": "test" });
+    receipt["platform"]["machine"] = json!("build-1");
     poison("", &mut receipt);
+    receipt["limits"][0]["id"] = json!("events_missing");
     receipt.to_string()
 }
 
@@ -234,7 +246,8 @@ fn text_fits_the_width_and_has_colour_only_when_wanted() {
 fn hostile_text_reaches_no_terminal_and_no_ci_runner() {
     let receipt = hostile_receipt();
     let narrow = (20..30).map(|width| ("text", width.to_string()));
-    for (format, width) in narrow.chain(FORMATS.map(|format| (format, String::new()))) {
+    let formats = FORMATS.into_iter().chain(MERGED);
+    for (format, width) in narrow.chain(formats.map(|format| (format, String::new()))) {
         let report = stdout(try_report(&receipt, format, &[("COLUMNS", &width)]));
         assert!(!report.contains(|c: char| c == '\u{202e}' || (c.is_control() && c != '\n')));
         assert!(!report.contains("##["), "{format}");
@@ -249,9 +262,16 @@ fn hostile_text_reaches_no_terminal_and_no_ci_runner() {
 
 #[test]
 fn hostile_text_is_only_ever_code_in_markdown() {
-    let markdown = report(&hostile_receipt(), "markdown");
-    let (mut rows, mut fixes) = (0, 0);
-    for event in Parser::new_ext(&markdown, Options::all()) {
+    // A bar that split a cell would push the last column out of its row.
+    let counts = |format, last_cell| rows_and_cells(&report(&hostile_receipt(), format), last_cell);
+    assert_eq!(counts("markdown", "@x--allow"), (7, 3));
+    assert_eq!(counts("markdown --merge", "@xbuild-1"), (7, 7));
+}
+
+/// How many rows `markdown` has, and how many code spans with `text`. Fails on any other markup.
+fn rows_and_cells(markdown: &str, text: &str) -> (usize, usize) {
+    let (mut rows, mut cells) = (0, 0);
+    for event in Parser::new_ext(markdown, Options::all()) {
         match event {
             Event::Start(Tag::TableRow) => rows += 1,
             Event::Start(
@@ -260,12 +280,11 @@ fn hostile_text_is_only_ever_code_in_markdown() {
             | Event::Html(_) => panic!("{event:?}"),
             Event::InlineHtml(html) => assert_eq!(&*html, "<br>"),
             Event::Text(text) => assert!(!text.contains(['<', '@', '[', '`', '*']), "{text}"),
-            Event::Code(code) => fixes += usize::from(code.contains("@x--allow")),
+            Event::Code(code) => cells += usize::from(code.contains(text)),
             _ => {}
         }
     }
-    // A bar that split a cell would push the last column out of its row.
-    assert_eq!((rows, fixes), (7, 3));
+    (rows, cells)
 }
 
 #[test]

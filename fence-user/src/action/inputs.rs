@@ -1,19 +1,20 @@
 //! The action's inputs, and the flags that they stand for. `action.yml` has their defaults.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Result, bail, ensure};
 
-use super::base_policy;
+use super::base_branch::BaseBranch;
 use super::lockdown::Lockdown;
 
-const NAMES: [&str; 18] = [
+const NAMES: [&str; 19] = [
     "allow",
     "allow-addresses",
     "allowed-endpoints",
     "audit",
+    "baseline",
     "deny",
     "disable-sudo",
     "disable-sudo-and-containers",
@@ -76,6 +77,17 @@ impl Inputs {
         })
     }
 
+    /// Where the baseline is, if there is one. One from the repository is saved in `directory`.
+    pub fn baseline(directory: &Path) -> Result<Option<PathBuf>> {
+        match input("baseline") {
+            path if path.is_empty() => Ok(None),
+            path if path.starts_with('/') => Ok(Some(path.into())),
+            path => BaseBranch::fetch(&input("token"), directory)?
+                .baseline(&path)
+                .map(Some),
+        }
+    }
+
     /// The flags for the policy. Its files are saved in `directory`.
     pub(super) fn policy_flags(&self, directory: &Path) -> Result<Vec<OsString>> {
         let mut flags = Vec::new();
@@ -87,7 +99,7 @@ impl Inputs {
         flags.extend(is_audit.then(|| "--audit".into()));
         let (policy, endpoints) = (input("policy"), input("allowed-endpoints"));
         if !policy.is_empty() {
-            let file = base_policy::fetch(&policy, &input("token"), directory)?;
+            let file = BaseBranch::fetch(&input("token"), directory)?.policy(&policy)?;
             flags.push(flag("--policy", file));
         }
         if !endpoints.is_empty() {

@@ -1,7 +1,7 @@
 //! The action without a `run` input: its step fences the rest of the job, and its post step reports.
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use anyhow::{Context, Result, bail};
@@ -18,6 +18,7 @@ use crate::supervisor::{Conclusion, FAILURE, Outcome};
 /// Returns once the job of the process `runner` is fenced.
 pub fn start(inputs: &Inputs, runner: u32, directory: &Path) -> Result<()> {
     let (program, record) = (env::current_exe()?, Record::of(runner));
+    let baseline = Inputs::baseline(directory)?;
     let is_root = nix::unistd::Uid::effective().is_root();
     let mut guard = Command::new(if is_root { "env" } else { "sudo" });
     guard.args(
@@ -47,21 +48,26 @@ pub fn start(inputs: &Inputs, runner: u32, directory: &Path) -> Result<()> {
         }
     }
     eprint!("{messages}");
-    StepFile::open("GITHUB_STATE")?.set("binary", program.display())?;
+    let mut state = StepFile::open("GITHUB_STATE")?;
+    state.set("binary", program.display())?;
+    baseline.map_or(Ok(()), |path| state.set("baseline", path.display()))?;
     let mut outputs = StepFile::open("GITHUB_OUTPUT")?;
     outputs.set("receipt", record.receipt().display())?;
     outputs.set("events", record.events().display())
+}
+
+/// Where [`start`] found the baseline, for the post step.
+pub fn baseline() -> Option<PathBuf> {
+    env::var_os("STATE_baseline").map(PathBuf::from)
 }
 
 /// How the job has gone so far. The fence stays, since a step that could end it could also escape it.
 pub fn conclude(runner: u32) -> Result<Outcome> {
     let path = Record::of(runner).receipt();
     let Conclusion { receipt, denied } = Conclusion::fetch(runner).or_else(|error| {
-        let runs = record::read(Some(&path), None);
-        let mut receipt = runs
+        let mut receipt = record::read_receipt(&path)
             .ok()
-            .with_context(|| format!("{} ({error:#})", limits::fence_removed().text))?
-            .last;
+            .with_context(|| format!("{} ({error:#})", limits::fence_removed().text))?;
         receipt
             .limits
             .retain(|limit| limit.id != Limit::FENCE_REMOVED);

@@ -3,7 +3,8 @@
 //! With the `run` input, the step fences that [`script`]. Without it, the step starts a [`guard`] that
 //! fences the rest of the [`job`].
 
-mod base_policy;
+mod base_branch;
+pub mod baseline;
 pub mod guard;
 mod inputs;
 pub mod job;

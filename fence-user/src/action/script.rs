@@ -13,6 +13,7 @@ use super::step_files::{StepFile, parse};
 pub struct Script {
     /// The arguments of `fence run`.
     pub arguments: Vec<OsString>,
+    pub receipt: PathBuf,
     /// What the script has as `GITHUB_OUTPUT`. With the step's own, it could change the receipt's path.
     own_outputs: File,
     outputs: StepFile,
@@ -35,7 +36,7 @@ impl Script {
         let mut arguments = inputs.policy_flags(directory)?;
         outputs.set("receipt", receipt.display())?;
         outputs.set("events", events.display())?;
-        arguments.extend([flag("--receipt", receipt), flag("--events", events)]);
+        arguments.extend([flag("--receipt", &receipt), flag("--events", events)]);
         arguments.extend(inputs.fail_on_deny.then(|| "--fail-on-deny".into()));
         let step_files = ["GITHUB_OUTPUT", "GITHUB_STATE"]
             .into_iter()
@@ -68,6 +69,7 @@ impl Script {
         )?;
         Ok(Self {
             arguments,
+            receipt,
             own_outputs,
             outputs,
         })

@@ -7,9 +7,11 @@ use anyhow::Result;
 use clap::Parser;
 
 use super::run::{self, FenceArgs, print_summary};
+use crate::action::baseline::Baseline;
 use crate::action::script::Script;
 use crate::action::{Inputs, Lockdown, guard, job};
 use crate::os::streams::warn;
+use crate::record::read_receipt;
 use crate::report;
 use crate::supervisor::FAILURE;
 
@@ -75,6 +77,10 @@ fn take(step: Step) -> Result<ExitCode> {
             let Some(script) = &inputs.script else {
                 return job::start(&inputs, runner, &directory).map(|()| ExitCode::SUCCESS);
             };
+            // Read now, since the script may be able to write to it.
+            let baseline = Inputs::baseline(&directory)?
+                .map(|path| Baseline::read(&path))
+                .transpose()?;
             let script = Script::prepare(script, &inputs, &directory, protect)?;
             let status = run::run(Run::try_parse_from(&script.arguments)?.args).map_err(|error| {
                 match Lockdown::is_in_force() {
@@ -82,11 +88,18 @@ fn take(step: Step) -> Result<ExitCode> {
                     false => error,
                 }
             })?;
-            script.finish().map(|()| status)
+            let receipt = script.receipt.clone();
+            script.finish()?;
+            baseline.map_or(Ok(status), |it| it.judge(&read_receipt(&receipt)?, status))
         }
         Step::Post { runner } => {
             let fail_on_deny = Inputs::read()?.fail_on_deny;
-            Ok(print_summary(&job::conclude(runner)?, false, fail_on_deny))
+            let outcome = job::conclude(runner)?;
+            let status = print_summary(&outcome, false, fail_on_deny);
+            match job::baseline() {
+                Some(path) => Baseline::read(&path)?.judge(&outcome.finished.receipt, status),
+                None => Ok(status),
+            }
         }
         Step::Guard {
             runner,

@@ -10,7 +10,7 @@ use nix::unistd::Uid;
 use super::live::{confirm, connect};
 use crate::control::{Reply, Request};
 use crate::os::streams::{print, warn};
-use crate::policy_files::{UserPolicy, current_context};
+use crate::policy_files::{PolicyFile, current_context};
 
 /// Let a running fence reach more hosts, at once
 ///
@@ -47,7 +47,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Reply::Grantable(warnings) = run.ask(&Request::CheckGrants(args.rules.clone()))? {
         warnings.iter().for_each(|text| warn(text));
     }
-    let file = args.save.then(|| UserPolicy::find(&context)).transpose()?;
+    let file = args
+        .save
+        .then(|| PolicyFile::of_user(&context))
+        .transpose()?;
     if let Some(file) = &file {
         ensure!(
             run.uid == Uid::current(),

@@ -44,7 +44,7 @@ struct Subject {
 impl Subject {
     fn find(request: &Request) -> anyhow::Result<Self> {
         match current_run()? {
-            Some(runs) if *request == Request::default() => return Self::of_run(&runs.last),
+            Some(run) if *request == Request::default() => return Self::of_run(&run),
             Some(_) => {
                 warn("this answers for a new run with these flags, not for the run that it is in")
             }

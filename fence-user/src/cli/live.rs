@@ -10,7 +10,7 @@ use nix::unistd::User;
 use crate::control::{Client, Description, Reply, Request};
 use crate::os::streams::print;
 use crate::policy_files::current_context;
-use crate::record;
+use crate::record::StoredRuns;
 use crate::target::describe;
 use fence_core::printable::printable;
 use fence_helper::cgroup;
@@ -119,9 +119,9 @@ pub fn connect(typed: &str, refusal: &str) -> Result<Client> {
     if let Some(run) = Client::find(typed)? {
         return Ok(run);
     }
-    let state_dir = current_context()?.state_dir();
-    match record::find_stored(typed, state_dir.as_deref()) {
-        Ok(Some(id)) => bail!("run {id} has stopped: `fence report {id}` shows what it did"),
+    let runs = current_context()?.state_dir().map(|it| StoredRuns::of(&it));
+    match runs.map(|runs| runs.find(typed)) {
+        Some(Ok(Some(id))) => bail!("run {id} has stopped: `fence report {id}` shows what it did"),
         _ => Err(no_such_run(typed)),
     }
 }

@@ -11,8 +11,10 @@ mod init;
 mod live;
 mod policy_args;
 mod presets;
+mod records;
 mod report;
 mod run;
+mod runs;
 mod start;
 mod suggest;
 mod trust;
@@ -47,6 +49,7 @@ enum Command {
     Trust(trust::Args),
     Suggest(suggest::Args),
     Presets(presets::Args),
+    Runs(runs::Args),
     Report(report::Args),
     Attach(attach::Args),
     Detach(attach::DetachArgs),
@@ -148,6 +151,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Trust(args) => trust::run(args),
         Command::Suggest(args) => suggest::run(args),
         Command::Presets(args) => presets::run(args),
+        Command::Runs(args) => runs::run(args),
         Command::Report(args) => report::run(args),
     }
 }

@@ -1,50 +1,113 @@
 //! `fence report`
 
-use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, Result, bail};
+use fence_core::receipt::{History, Latest, Purpose};
 
-use crate::record;
+use super::records::{ensure_one_stdin, find_all};
+use crate::os::streams::{print, warn};
+use crate::record::{Record, merge, read_all};
 use crate::report::{self, Format, Terminal};
-use fence_core::receipt::Runs;
+
+/// The most runs of one file that are shown one by one.
+const MAX_APART: usize = 10;
 
 /// Show what a run reached, what it was refused, and which command tried
+///
+/// Several records, or a folder, give one merged report: each host and port, with the runs that reached
+/// or tried it.
 #[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  fence report\n  fence report receipts/ --format html > report.html\n  fence report today.json --baseline last-week/"
+)]
 pub struct Args {
-    /// A receipt, an events file, a run's id, or - for standard input
+    /// A receipt, an events file, a run's id, a folder of records, or - for standard input
     ///
-    /// The default is the last run, or inside a fence the run so far. If a file holds several runs,
-    /// text and markdown show all of them, and html and json only the last.
-    record: Option<PathBuf>,
+    /// The default is the last run, or inside a fence the run so far.
+    #[arg(value_name = "RECORD")]
+    records: Vec<PathBuf>,
+
+    /// Show the hosts and ports that are new or gone since these records, and exit with 1 if any is new
+    #[arg(long, value_name = "RECORD", num_args = 1..)]
+    baseline: Vec<PathBuf>,
+
+    /// Give the merged report, even for one record
+    #[arg(long)]
+    merge: bool,
 
     /// The output format
     #[arg(long, value_enum, default_value_t = Format::Text)]
     format: Format,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> Result<ExitCode> {
+    ensure_one_stdin(args.records.iter().chain(&args.baseline))?;
     let state_dir = crate::policy_files::current_context()?.state_dir();
-    let runs = record::read(args.record.as_deref(), state_dir.as_deref())?;
-    // An HTML page and a JSON document each hold one run.
-    let earlier = match args.format {
+    let records = find_all(&args.records, state_dir.as_deref())?;
+    let is_one_file = matches!(&records[..], [only] if !matches!(only, Record::Folder(_)));
+    if is_one_file && !args.merge && args.baseline.is_empty() {
+        return write(&of_one_file(&records, args.format)?).map(|()| ExitCode::SUCCESS);
+    }
+
+    let mut history = merge(&records)?;
+    let has_damage = !history.unreadable.is_empty();
+    if !args.baseline.is_empty() {
+        let baseline = find_all(&args.baseline, state_dir.as_deref()).and_then(|it| merge(&it));
+        history.compare_with(baseline.context("--baseline")?);
+    }
+    write(&report::render_history(
+        &history,
+        args.format,
+        Terminal::of_stdout(),
+    ))?;
+    match history.has_news() {
+        true => Ok(ExitCode::FAILURE),
+        false if has_damage && history.comparison.is_some() => {
+            bail!("a record could not be read, and may have a new host: mend it or leave it out")
+        }
+        false => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Each run by itself, unless that is too much to read.
+fn of_one_file(records: &[Record], format: Format) -> Result<String> {
+    let (mut latest, mut history) = (Latest::new(MAX_APART), History::default());
+    let errors = read_all(records, Purpose::Show, |found| {
+        history.add(&found.receipt);
+        latest.add(found);
+    })?;
+    if let Some(error) = errors.first() {
+        bail!("{error}");
+    }
+    let runs = latest.finish().context("cannot read the record")?;
+    let is_merged = match format {
+        Format::Text | Format::Markdown => {
+            history.runs > MAX_APART as u64 || history.machines.len() > 1
+        }
+        Format::Html => !runs.earlier.is_empty(),
+        // Programs rely on getting a receipt.
+        Format::Json => false,
+    };
+    if is_merged {
+        return Ok(report::render_history(
+            &history,
+            format,
+            Terminal::of_stdout(),
+        ));
+    }
+    let earlier = match format {
         Format::Text | Format::Markdown => &runs.earlier[..],
         Format::Html | Format::Json => &[],
     };
-    note_omissions(&runs, earlier.len() + 1);
-    let render = |receipt| report::render(receipt, args.format, Terminal::of_stdout());
-    let report = Vec::from_iter(earlier.iter().chain([&runs.last]).map(render)).join("\n");
-    match io::stdout().write_all(report.as_bytes()) {
-        // The reader has closed the pipe, as in `fence report | head`. That is not an error.
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
-        written => written.context("cannot write the report")?,
-    }
-    Ok(ExitCode::SUCCESS)
+    runs.omissions(earlier.len() + 1)
+        .iter()
+        .for_each(|note| warn(note));
+    let render = |receipt| report::render(receipt, format, Terminal::of_stdout());
+    Ok(Vec::from_iter(earlier.iter().chain([&runs.last]).map(render)).join("\n"))
 }
 
-pub fn note_omissions(runs: &Runs, shown: usize) {
-    for note in runs.omissions(shown) {
-        let _ = writeln!(io::stderr(), "fence: {note}");
-    }
+fn write(report: &str) -> Result<()> {
+    print(report).context("cannot write the report")
 }

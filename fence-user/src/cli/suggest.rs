@@ -1,30 +1,87 @@
-//! `fence suggest`: from the record of a run to the rules that it needed.
+//! `fence suggest`: from the records of runs to the rules that they needed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use fence_core::receipt::{PathSuggestion, suggestion};
+use anyhow::{Context as _, Result, ensure};
+use fence_core::policy::{Context, PROJECT_FILE, Term, warning};
+use fence_core::printable::{printable, shown};
+use fence_core::receipt::{Purpose, Suggester, Suggestion};
 
-use crate::os::streams::print;
-use crate::policy_files::current_context;
-use crate::record;
+use super::records::{ensure_one_stdin, find_all};
+use crate::os::streams::{print, warn};
+use crate::policy_files::{PolicyFile, current_context};
+use crate::record::read_all;
 use crate::workspace::opens_protected_path;
 
-/// Print the policy that an audited run needed, or what to add after an enforced one
+/// The most rules that `--into` adds. The file is parsed again after each.
+const MAX_ADDED: usize = 1000;
+
+/// Print the policy that runs needed, or what to add after one enforced run
 ///
 /// Read it before you use it: it lists what the job tried, not what the job should have tried.
 /// It holds only rules that allow, so merge it into a policy that has others.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A receipt, an events file or a run's id [default: the last run]
-    record: Option<PathBuf>,
+    /// A receipt, an events file, a run's id, or a folder of records [default: the last run]
+    #[arg(value_name = "RECORD")]
+    records: Vec<PathBuf>,
+
+    /// Add the hosts that this policy file lacks to it, and keep all else in it as it is
+    #[arg(long, value_name = "FILE")]
+    into: Option<PathBuf>,
 }
 
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> Result<ExitCode> {
+    ensure_one_stdin(args.records.iter())?;
     let context = current_context()?;
-    let runs = record::read(args.record.as_deref(), context.state_dir().as_deref())?;
-    super::report::note_omissions(&runs, 1);
-    let paths = PathSuggestion::of(&runs.last, &context, opens_protected_path);
-    print(&suggestion(&runs.last, &paths)?)?;
+    let records = find_all(&args.records, context.state_dir().as_deref())?;
+    let mut suggester = Suggester::new(&context, opens_protected_path);
+    let unreadable = read_all(&records, Purpose::Merge, |found| {
+        suggester.add(found.receipt)
+    })?;
+    let mut suggestion = suggester.finish()?;
+    for line in unreadable.iter().chain(suggestion.skipped()) {
+        warn(&printable(line));
+    }
+    if let Some(path) = &args.into {
+        merge_into(path, &mut suggestion, &context)?;
+    }
+    print(&suggestion.to_string())?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Leaves in `suggestion` what the file lacked.
+fn merge_into(path: &Path, suggestion: &mut Suggestion, context: &Context) -> Result<()> {
+    let file = PolicyFile::at(path, context);
+    suggestion.subtract(
+        &file
+            .policy()
+            .with_context(|| format!("cannot read {}", shown(path)))?,
+    );
+    let rules = suggestion.rules();
+    ensure!(
+        rules.len() <= MAX_ADDED,
+        "{} rules are missing, and --into adds at most {MAX_ADDED}: run without it, and choose",
+        rules.len()
+    );
+    if rules.is_empty() {
+        warn(&format!("{} lacks no host, and is unchanged", shown(path)));
+    } else {
+        file.add(&rules)?;
+        let warnings = rules
+            .into_iter()
+            .filter_map(|rule| warning(&Term::Allow(rule), context));
+        warnings.for_each(|text| warn(&text));
+        let trust = if path.ends_with(PROJECT_FILE) {
+            "; read it, then run `fence trust`"
+        } else {
+            ""
+        };
+        warn(&format!("added the hosts below to {}{trust}", shown(path)));
+    }
+    if suggestion.has_path_rules() {
+        warn("the rules for paths and sockets were not added: copy those that you want");
+    }
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::time::Duration;
 
-use fence_core::receipt::{Exit, Mode};
+use fence_core::receipt::{Exit, Mode, Receipt};
 use fence_helper::protocol::RunId;
 use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,8 @@ pub enum Request {
     Grant(Vec<String>),
     /// End a started fence.
     Stop,
+    /// The receipt so far.
+    Receipt,
 }
 
 /// What the entrance of a started fence is asked.
@@ -89,6 +91,7 @@ pub enum Reply {
     Grantable(Vec<String>),
     Stopped(Box<Stopped>),
     Failed(String),
+    Receipt(Box<Receipt>),
 }
 
 /// What `fence ps` shows of a run.

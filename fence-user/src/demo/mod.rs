@@ -78,7 +78,7 @@ pub fn show() -> Result<()> {
         !fenced.contains(BLOCKED.name),
         "SELF-TEST FAILED: something got through the fence"
     );
-    let denials = crate::record::read(Some(&receipt), None)?.last.denials;
+    let denials = crate::record::read_receipt(&receipt)?.denials;
     ensure!(
         denials.len() >= 2,
         "SELF-TEST FAILED: the receipt lacks a denial"

@@ -12,5 +12,5 @@ mod trust;
 pub use discover::discover;
 pub use host::current_context;
 pub use reload::{PolicyFiles, Reread};
-pub use save::UserPolicy;
+pub use save::PolicyFile;
 pub use trust::grant_trust;

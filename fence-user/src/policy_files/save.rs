@@ -1,26 +1,36 @@
-//! Adds rules to the user's policy file.
+//! Adds rules to a policy file.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use fence_core::policy::{Context, Rule, user_policy_path, with_rules_added};
+use fence_core::policy::{Context, Policy, Rule, parse_alone, user_policy_path, with_rules_added};
 use fence_core::printable::shown;
 
 use crate::os::owner;
 
-pub struct UserPolicy<'a> {
+pub struct PolicyFile<'a> {
     pub path: PathBuf,
     context: &'a Context,
 }
 
-impl<'a> UserPolicy<'a> {
-    pub fn find(context: &'a Context) -> Result<Self> {
+impl<'a> PolicyFile<'a> {
+    pub fn of_user(context: &'a Context) -> Result<Self> {
         let path = user_policy_path(context)
             .context("there is nowhere to save a policy; set HOME or XDG_CONFIG_HOME")?;
         Ok(Self { path, context })
+    }
+
+    pub fn at(path: &Path, context: &'a Context) -> Self {
+        let path = context.cwd.join(path);
+        Self { path, context }
+    }
+
+    /// What the file says by itself. One that does not exist says nothing.
+    pub fn policy(&self) -> Result<Policy> {
+        parse_alone(&self.bytes()?, self.context)
     }
 
     /// Fails if [`Self::add`] could not edit the file's text.
@@ -41,13 +51,16 @@ impl<'a> UserPolicy<'a> {
     }
 
     fn edited(&self, rules: &[Rule]) -> Result<Vec<u8>> {
-        let bytes = match fs::read(&self.path) {
+        with_rules_added(&self.bytes()?, rules, self.context)
+    }
+
+    fn bytes(&self) -> io::Result<Vec<u8>> {
+        match fs::read(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound && !self.path.is_symlink() => {
-                Vec::new()
+                Ok(Vec::new())
             }
-            read => read?,
-        };
-        with_rules_added(&bytes, rules, self.context)
+            read => read,
+        }
     }
 
     fn write(&self, bytes: &[u8]) -> io::Result<()> {

@@ -34,6 +34,7 @@ impl Journal {
         let event = Event {
             time,
             body,
+            machine: self.started.platform.machine.clone(),
             run_id: self.receipt().run.id.clone(),
             sequence: self.written,
         };
@@ -62,6 +63,7 @@ impl Journal {
             sink.set_header(to_json_line(&Event {
                 time: run.started,
                 body: Body::Resumed(self.started.clone()),
+                machine: self.started.platform.machine.clone(),
                 run_id: run.id.clone(),
                 sequence: 0,
             }));

@@ -1,7 +1,7 @@
 //! Writes the record of a run, and finds it again.
 //!
 //! The [`Recorder`] turns what the supervisor sees into events, and builds the receipt by applying
-//! them in order. [`read`] does the same, so an events file always reproduces its run's receipt.
+//! them in order. [`read_all`] does the same, so an events file always reproduces its run's receipt.
 
 mod aggregate;
 mod attribution;
@@ -18,10 +18,12 @@ mod paths;
 mod processes;
 mod read;
 mod recorder;
+mod retention;
 mod sink;
 mod snapshot;
 mod steps;
 mod store;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod traffic;
@@ -32,7 +34,9 @@ pub use live::{Live, denial_line};
 pub use log::Log;
 pub use origins::{Origins, is_container};
 pub use outputs::{Destinations, Outputs};
-pub use read::{current_run, find_stored, read};
+pub use read::{Record, current_run, merge, read_all, read_receipt};
 pub use recorder::{Finished, Recorder, Start};
+pub use retention::{Retention, Setting};
 pub use sink::Sink;
 pub use steps::Steps;
+pub use stored::StoredRuns;

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use anyhow::{Context, anyhow, bail};
 
 use super::named::{Named, write_at_end};
+use super::retention;
 use super::sink::Sink;
 use super::snapshot::{Snapshot, Update};
 use super::store::{self, Stored};
@@ -115,7 +116,7 @@ impl Outputs {
     /// after a rotation.
     pub fn prepare_to_give_up_root(&mut self, opener: Rc<LogOpener>) {
         if let Some(stored) = &self.stored {
-            store::prune(&stored.runs, jiff::Timestamp::now());
+            retention::prune(&stored.runs, jiff::Timestamp::now());
         }
         (self.opener, self.is_pruned) = (opener, true);
     }

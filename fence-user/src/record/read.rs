@@ -1,110 +1,193 @@
-//! Finding a record.
+//! Reading the records that a user names.
 
-use std::fs::File;
-use std::io::{self, BufReader, ErrorKind};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
-use fence_core::receipt::{Body, Event, Runs, WHAT_A_RECORD_IS, parse};
+use anyhow::{Context, Result, anyhow, bail};
+use fence_core::printable::{printable, shown};
+use fence_core::receipt::{
+    Found, History, Purpose, Reader, Receipt, WHAT_A_RECORD_IS, parse, to_json_line,
+};
 use fence_helper::jail::JAIL_EVENTS;
 use fence_helper::protocol::RunId;
+use flate2::read::MultiGzDecoder;
 
-use super::store;
+use super::stored::StoredRuns;
+use crate::os::streams::warn;
 
-/// Reads a receipt, an events file, `-` for standard input, or a stored run. The
-/// default is the current run inside a fence, and the last run outside.
-pub fn read(record: Option<&Path>, state_dir: Option<&Path>) -> anyhow::Result<Runs> {
-    let runs = state_dir.map(store::runs_dir);
-    match record {
-        Some(path) if path == "-" => {
-            parse(io::stdin().lock()).context("cannot read standard input")
+/// One RECORD of the command line.
+pub enum Record {
+    StandardInput,
+    /// A receipt or an events file.
+    File(PathBuf),
+    Folder(PathBuf),
+    Stored(StoredRuns, RunId),
+    /// As the run itself has given it.
+    Live(Box<Receipt>),
+}
+
+impl Record {
+    /// `typed` is `-`, a path, or the name or id of a stored run.
+    pub fn find(typed: &Path, state_dir: Option<&Path>) -> Result<Option<Self>> {
+        if typed == "-" {
+            return Ok(Some(Self::StandardInput));
         }
-        Some(path) => {
-            let typed = path.to_str().filter(|_| !path.exists());
-            let id = typed
-                .map(|typed| find_stored(typed, state_dir))
-                .transpose()?;
-            match runs.zip(id.flatten()) {
-                Some((runs, id)) => read_stored(&runs, &id),
-                None => read_file(path),
+        match typed.metadata() {
+            Ok(found) if found.is_dir() => return Ok(Some(Self::Folder(typed.into()))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            _ => return Ok(Some(Self::File(typed.into()))),
+        }
+        let Some((runs, typed)) = state_dir.map(StoredRuns::of).zip(typed.to_str()) else {
+            return Ok(None);
+        };
+        Ok(runs.find(typed)?.map(|id| Self::Stored(runs, id)))
+    }
+
+    /// The current run inside a fence, and the last run outside.
+    pub fn latest(state_dir: Option<&Path>) -> Result<Self> {
+        if Path::new(JAIL_EVENTS).exists() {
+            return Ok(Self::File(JAIL_EVENTS.into()));
+        }
+        let runs = (state_dir.map(StoredRuns::of))
+            .with_context(|| format!("no home directory to find runs in; {WHAT_A_RECORD_IS}"))?;
+        let Some(id) = runs.ids()?.next() else {
+            let runs = shown(runs.directory());
+            bail!(
+                "no run is recorded in {runs}; start one with `fence run`, or {WHAT_A_RECORD_IS}"
+            );
+        };
+        Ok(Self::Stored(runs, id))
+    }
+
+    /// Returns an error for each file that could not be read.
+    fn read_into(&self, reader: &mut Reader) -> Vec<anyhow::Error> {
+        let read = match self {
+            Self::StandardInput => reader
+                .read(io::stdin().lock())
+                .context("cannot read standard input"),
+            Self::File(path) => read_file(path, reader),
+            Self::Folder(path) => return read_folder(path, reader),
+            Self::Stored(runs, id) => {
+                let [receipt, events] = runs.files(id);
+                let first = read_file(&receipt, reader);
+                match reader.is_closed(&id.to_string()) {
+                    true => first,
+                    false => read_file(&events, reader).or(first),
+                }
             }
-        }
-        None => current_run()?.map_or_else(|| read_last(runs), Ok),
+            Self::Live(receipt) => reader.read(to_json_line(receipt).as_bytes()),
+        };
+        Vec::from_iter(read.err())
     }
 }
 
-/// The stored run that has the id `typed`, or else the newest with that name, or else the one whose id
-/// starts with it.
-pub fn find_stored(typed: &str, state_dir: Option<&Path>) -> anyhow::Result<Option<RunId>> {
-    let Some(runs) = state_dir.map(store::runs_dir).filter(|_| !typed.is_empty()) else {
-        return Ok(None);
+/// Gives `each` every run of `records`, and returns a line for each file that could not be read. Fails
+/// if there is no run.
+pub fn read_all(
+    records: &[Record],
+    purpose: Purpose,
+    mut each: impl FnMut(Found),
+) -> Result<Vec<String>> {
+    let mut has_run = false;
+    let mut each = |found| {
+        has_run = true;
+        each(found);
     };
-    if let Some(id) = typed.parse().ok().filter(|id| is_stored(&runs, id)) {
-        return Ok(Some(id));
-    }
-    let ids = Vec::from_iter(store::list(&runs).into_iter().flatten().map(|(id, _)| id));
-    if let Some(id) = ids
+    let mut reader = Reader::new(purpose, &mut each);
+    let errors = records
         .iter()
-        .find(|id| name_of(&runs, id).as_deref() == Some(typed))
-    {
-        return Ok(Some(id.clone()));
+        .flat_map(|record| record.read_into(&mut reader));
+    let errors = Vec::from_iter(errors.map(|error| printable(&format!("{error:#}")).into_owned()));
+    reader.finish();
+    match (has_run, &errors[..]) {
+        (true, _) => Ok(errors),
+        (false, [only]) => bail!("{only}"),
+        (false, _) => bail!("no record could be read:\n  {}", errors.join("\n  ")),
     }
-    super::id::by_prefix(typed, ids.into_iter().filter(|id| is_stored(&runs, id)))
 }
 
-fn name_of(runs: &Path, id: &RunId) -> Option<String> {
-    let events = BufReader::new(File::open(store::path(runs, id, store::EVENTS)).ok()?);
-    match serde_json::Deserializer::from_reader(events)
-        .into_iter()
-        .next()?
-        .ok()?
-    {
-        Event {
-            body: Body::Started(started),
-            ..
-        } => started.name,
-        _ => None,
-    }
+/// Sums up the runs, and names each file that cannot be read on standard error.
+pub fn merge(records: &[Record]) -> Result<History> {
+    let mut history = History::default();
+    history.unreadable = read_all(records, Purpose::Merge, |found| history.add(&found.receipt))?;
+    history.unreadable.iter().for_each(|line| warn(line));
+    Ok(history)
+}
+
+/// The last run of a receipt or an events file.
+pub fn read_receipt(path: &Path) -> Result<Receipt> {
+    with_file(path, |file| Ok(parse(file)?.last))
 }
 
 /// The record so far of the run that this process is in, if any.
-pub fn current_run() -> anyhow::Result<Option<Runs>> {
+pub fn current_run() -> Result<Option<Receipt>> {
     let events = Path::new(JAIL_EVENTS);
-    events.exists().then(|| read_file(events)).transpose()
+    events.exists().then(|| read_receipt(events)).transpose()
 }
 
-fn read_last(runs: Option<PathBuf>) -> anyhow::Result<Runs> {
-    let runs =
-        runs.with_context(|| format!("no home directory to find runs in; {WHAT_A_RECORD_IS}"))?;
-    // A run that is still setting up, or was killed then, has empty files.
-    let last = match store::list(&runs) {
-        Ok(mut list) => list.find(|(id, _)| is_stored(&runs, id)),
-        Err(error) if error.kind() == ErrorKind::NotFound => None,
-        Err(error) => return Err(error).context(format!("cannot list {}", runs.display())),
-    };
-    let Some((id, _)) = last else {
-        let runs = runs.display();
-        bail!("no run is recorded in {runs}; start one with `fence run`, or {WHAT_A_RECORD_IS}");
-    };
-    read_stored(&runs, &id)
+fn read_file(path: &Path, reader: &mut Reader) -> Result<()> {
+    with_file(path, |file| reader.read(file))
 }
 
-fn is_stored(runs: &Path, id: &RunId) -> bool {
-    [store::RECEIPT, store::EVENTS].iter().any(|extension| {
-        let metadata = store::path(runs, id, extension).metadata();
-        metadata.is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0)
-    })
+fn with_file<T>(path: &Path, read: impl FnOnce(&mut dyn BufRead) -> Result<T>) -> Result<T> {
+    let opened = File::open(path).map_err(anyhow::Error::from);
+    let read = opened.and_then(|file| match path.extension().is_some_and(|it| it == "gz") {
+        true => read(&mut BufReader::new(MultiGzDecoder::new(file))),
+        false => read(&mut BufReader::new(file)),
+    });
+    read.with_context(|| format!("cannot read {}", shown(path)))
 }
 
-/// Reads the receipt of a finished run, and otherwise the events, which are more up to date.
-fn read_stored(runs: &Path, id: &RunId) -> anyhow::Result<Runs> {
-    match read_file(&store::path(runs, id, store::RECEIPT)) {
-        Ok(runs) if runs.last.run.ended.is_some() => Ok(runs),
-        receipt => read_file(&store::path(runs, id, store::EVENTS)).or(receipt),
+fn read_folder(folder: &Path, reader: &mut Reader) -> Vec<anyhow::Error> {
+    let (mut files, mut errors, mut pending) = (Vec::new(), Vec::new(), vec![folder.to_owned()]);
+    while let Some(directory) = pending.pop() {
+        if let Err(error) = list(&directory, &mut files, &mut pending) {
+            errors.push(anyhow!("cannot list {}: {error}", shown(&directory)));
+        }
     }
+    if files.is_empty() && errors.is_empty() {
+        errors.push(anyhow!(
+            "{} has no .json or .jsonl file; {WHAT_A_RECORD_IS}",
+            shown(folder)
+        ));
+    }
+    // A run's receipt sorts before its events, which need not be read if the receipt is final.
+    files.sort();
+    for file in files {
+        let id = file
+            .file_stem()
+            .and_then(OsStr::to_str)
+            .filter(|_| file.extension() == Some("jsonl".as_ref()));
+        if !id.is_some_and(|id| reader.is_closed(id)) {
+            errors.extend(read_file(&file, reader).err());
+        }
+    }
+    errors
 }
 
-fn read_file(path: &Path) -> anyhow::Result<Runs> {
-    let read = || parse(BufReader::new(File::open(path)?));
-    read().with_context(|| format!("cannot read {}", path.display()))
+/// Leaves out hidden entries, symlinks to directories, and the files that a run has moved aside.
+fn list(
+    directory: &Path,
+    files: &mut Vec<PathBuf>,
+    directories: &mut Vec<PathBuf>,
+) -> io::Result<()> {
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().to_lowercase();
+        // As in `events.jsonl.1`, and `events.jsonl-20260314.gz`.
+        let is_record = name
+            .split(['.', '-'])
+            .skip(1)
+            .any(|part| matches!(part, "json" | "jsonl" | "ndjson"));
+        if name.starts_with('.') || name.ends_with(".moved") {
+            continue;
+        } else if entry.file_type()?.is_dir() {
+            directories.push(entry.path());
+        } else if is_record && entry.path().metadata().map_or(true, |it| it.is_file()) {
+            files.push(entry.path());
+        }
+    }
+    Ok(())
 }

@@ -14,9 +14,9 @@ use super::journal::Journal;
 use super::live::Live;
 use super::origins::Origins;
 use super::outputs::Outputs;
+use super::retention;
 use super::sink::background;
 use super::snapshot::Snapshot;
-use super::store;
 use crate::os::clock;
 use fence_core::policy::PolicySummary;
 use fence_core::receipt::{
@@ -48,7 +48,9 @@ pub struct Start {
     pub name: Option<String>,
     pub mode: Mode,
     pub command: CommandLine,
+    pub project: Option<String>,
     pub attached_to: Option<String>,
+    pub machine: String,
     pub kernel: String,
     pub dns: Dns,
     pub policy: PolicySummary,
@@ -94,8 +96,10 @@ impl Recorder {
             mode: start.mode,
             name: start.name,
             command: start.command,
+            project: start.project,
             attached_to: start.attached_to,
             platform: Platform {
+                machine: Some(start.machine),
                 os: std::env::consts::OS.to_owned(),
                 kernel: start.kernel,
                 dns: start.dns,
@@ -114,7 +118,8 @@ impl Recorder {
                 saved?;
             }
         }
-        let prune = |runs: PathBuf| background(move || store::prune(&runs, jiff::Timestamp::now()));
+        let prune =
+            |runs: PathBuf| background(move || retention::prune(&runs, jiff::Timestamp::now()));
         let soon = Instant::now() + PAUSE;
         Ok(Self {
             saved: journal.written(),

@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io;
+use std::io::{self, BufReader};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use jiff::{SignedDuration, Timestamp};
+use anyhow::Context;
+use fence_core::printable::shown;
+use fence_core::receipt::{Receipt, parse};
+use jiff::Timestamp;
 
 use crate::os::owner;
 use fence_helper::protocol::RunId;
@@ -14,9 +17,9 @@ use fence_helper::protocol::RunId;
 pub(super) const RECEIPT: &str = "json";
 pub(super) const EVENTS: &str = "jsonl";
 pub(super) const DRAFT: &str = "draft";
-
-const KEEP_RUNS: usize = 500;
-const KEEP_FOR: SignedDuration = SignedDuration::from_hours(30 * 24);
+/// Empty files that say why an old run is kept, so that pruning need not read it again.
+pub(super) const DENIED: &str = "denied";
+pub(super) const REACHED: &str = "reached";
 
 /// A run's two files in the default location.
 pub(super) struct Stored {
@@ -54,7 +57,7 @@ pub(super) fn path(runs: &Path, id: &RunId, extension: &str) -> PathBuf {
 }
 
 pub(super) fn remove(runs: &Path, id: &RunId) {
-    for extension in [DRAFT, RECEIPT, EVENTS] {
+    for extension in [DRAFT, DENIED, REACHED, RECEIPT, EVENTS] {
         let _ = fs::remove_file(path(runs, id, extension));
     }
 }
@@ -72,47 +75,36 @@ pub(super) fn list(runs: &Path) -> io::Result<impl Iterator<Item = (RunId, Times
     Ok(ids.into_iter().rev().filter_map(dated))
 }
 
-/// Removes runs that are too old or beyond the maximum count, unless they are still running. The
-/// next run retries whatever cannot be removed now.
-pub(super) fn prune(runs: &Path, now: Timestamp) {
-    for (newer, (id, started)) in list(runs).into_iter().flatten().enumerate() {
-        let expired = newer >= KEEP_RUNS || now.duration_since(started) > KEEP_FOR;
-        if expired && !is_live(runs, &id) {
-            remove(runs, &id);
-        }
-    }
-}
-
-fn is_live(runs: &Path, id: &RunId) -> bool {
-    OpenOptions::new()
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW)
-        .open(path(runs, id, EVENTS))
+pub(super) fn is_live(runs: &Path, id: &RunId) -> bool {
+    open(&path(runs, id, EVENTS))
         .is_ok_and(|events| matches!(events.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Whether the run has a record. One that is still setting up, or was killed then, has empty files.
+pub(super) fn has_record(runs: &Path, id: &RunId) -> bool {
+    [RECEIPT, EVENTS].iter().any(|extension| {
+        let metadata = path(runs, id, extension).metadata();
+        metadata.is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0)
+    })
+}
 
-    #[test]
-    fn pruning_takes_the_old_and_the_surplus_but_no_live_run_and_no_other_file() {
-        let state = tempfile::tempdir().unwrap();
-        let (runs, now) = (runs_dir(state.path()), Timestamp::now());
-        let run = |age| Stored::create(state.path(), &super::super::id::id_at(now - age)).unwrap();
-        let kept = |id: &RunId| [RECEIPT, EVENTS].map(|kind| path(&runs, id, kind).exists());
-        let hour = SignedDuration::from_hours(1);
-
-        let live = run(KEEP_FOR * 2);
-        let (old, recent) = (run(KEEP_FOR + hour).id, run(KEEP_FOR - hour).id);
-        fs::write(runs.join("notes.json"), "").unwrap();
-        prune(&runs, now);
-        assert_eq!((kept(&old), kept(&recent)), ([false; 2], [true; 2]));
-
-        let newer: Vec<_> = (0..KEEP_RUNS).map(|_| run(hour).id).collect();
-        prune(&runs, now);
-        assert_eq!((kept(&recent), kept(&live.id)), ([false; 2], [true; 2]));
-        assert!(newer.iter().all(|id| kept(id) == [true; 2]));
-        assert!(runs.join("notes.json").exists());
+/// Reads the receipt of a finished run, and otherwise the events, which are more up to date.
+pub(super) fn read(runs: &Path, id: &RunId) -> anyhow::Result<Receipt> {
+    let read = |extension| {
+        let path = path(runs, id, extension);
+        let read = || anyhow::Ok(parse(BufReader::new(open(&path)?))?.last);
+        read().with_context(|| format!("cannot read {}", shown(&path)))
+    };
+    match read(RECEIPT) {
+        Ok(receipt) if receipt.run.ended.is_some() => Ok(receipt),
+        receipt => read(EVENTS).or(receipt),
     }
+}
+
+/// root prunes a user's directory, so this follows no symlink and waits for no FIFO.
+pub(super) fn open(path: &Path) -> io::Result<File> {
+    OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW)
+        .open(path)
 }

@@ -29,7 +29,9 @@ fn start_with(state: Option<&Path>, receipt: Option<&Path>, events: Option<&Path
         mode: Mode::Enforce,
         command: CommandLine::new(["agent", "--token", "s3cr3t"], false),
         name: None,
+        project: Some("/src/app".into()),
         attached_to: None,
+        machine: "build-1".into(),
         kernel: "6.12.0".into(),
         dns: Dns::Fenced,
         policy: PolicySummary::default(),
@@ -87,7 +89,7 @@ fn attempts(receipt: &Receipt) -> u64 {
 }
 
 fn read_file(path: &Path) -> Receipt {
-    read(Some(path), None).unwrap().last
+    read_receipt(path).unwrap()
 }
 
 proptest! {
@@ -126,8 +128,8 @@ proptest! {
         prop_assert!(expected.limits.len() <= 4);
         prop_assert_eq!(&read_file(&receipt), expected);
         prop_assert_eq!(&read_file(&events), expected);
-        let id = Path::new(&expected.run.id);
-        prop_assert_eq!(&read(Some(id), Some(dir.path())).unwrap().last, expected);
+        let id = expected.run.id.parse().unwrap();
+        prop_assert_eq!(&StoredRuns::of(dir.path()).read(&id).unwrap(), expected);
     }
 }
 
@@ -176,8 +178,8 @@ fn a_killed_run_leaves_its_first_denials_and_a_valid_receipt() {
         unfinished.denials[0].fix.as_deref(),
         Some("--allow host1.test")
     );
-    let id = Path::new(&unfinished.run.id);
-    assert_eq!(read(Some(id), Some(dir.path())).unwrap().last, unfinished);
+    let id = unfinished.run.id.parse().unwrap();
+    assert_eq!(StoredRuns::of(dir.path()).read(&id).unwrap(), unfinished);
     assert!(!fs::read_to_string(events).unwrap().contains("s3cr3t"));
 }
 

@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::github;
 use super::overview::Overview;
 use super::words::counted;
+use super::{github, markdown};
 use crate::record::{Finished, Sink, denial_line};
 use fence_core::printable::printable;
 use fence_helper::log_opener::LogOpener;
@@ -17,11 +17,10 @@ const LISTED: usize = 10;
 pub fn print_summary(finished: &Finished, quiet: bool, opener: &LogOpener) {
     let overview = Overview::of(&finished.receipt);
     let mut problems = finished.problems.clone();
-    problems.extend(
-        github::append_summary(&overview, opener)
-            .err()
-            .map(|e| format!("{e:#}")),
-    );
+    if github::summary_file().is_some() {
+        let appended = github::append_summary(&markdown::render(&overview), opener);
+        problems.extend(appended.err().map(|error| format!("{error:#}")));
+    }
 
     let mut lines = if quiet {
         Vec::new()

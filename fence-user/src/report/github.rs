@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use fence_helper::log_opener::LogOpener;
 
-use super::markdown;
 use super::overview::{Overview, Refused, chain};
 use super::words::counted;
 use fence_core::printable::{printable, shorten};
 
 /// GitHub shows this many annotations of each level for a step, and drops the rest.
-const MAX_ANNOTATIONS: usize = 10;
+pub(super) const MAX_ANNOTATIONS: usize = 10;
 
 /// GitHub drops a step's summary that is larger.
 const MAX_SUMMARY: u64 = 1 << 20;
@@ -24,11 +23,11 @@ pub fn summary_file() -> Option<PathBuf> {
     path.filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
-pub(super) fn append_summary(overview: &Overview, opener: &LogOpener) -> anyhow::Result<()> {
+pub(super) fn append_summary(markdown: &str, opener: &LogOpener) -> anyhow::Result<()> {
     let Some(path) = summary_file() else {
         return Ok(());
     };
-    append(&path, &markdown::render(overview), opener)
+    append(&path, markdown, opener)
         .with_context(|| format!("the report is not in the job summary {}", path.display()))
 }
 

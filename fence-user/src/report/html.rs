@@ -1,43 +1,24 @@
 //! The report as one page that loads nothing else.
 
-use std::fmt::{Display, Formatter, Result, Write};
+use std::fmt::{Display, Formatter, Result};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use sha2::{Digest, Sha256};
-
-use super::overview::{Note, Overview, Reached, parents, total};
+use super::html_page::{Filter, Text, alerts, begin, empty, end, notes, table};
+use super::overview::{Overview, Reached, parents, total};
 use super::timeline::{Lane, LaneKind, SCALE, Timeline};
 use super::words::{bytes, duration, grouped};
-use fence_core::printable::{printable, shorten};
+use fence_core::printable::shorten;
 use fence_core::receipt::Denial;
 
-const STYLE: &str = include_str!("page.css");
-const SCRIPT: &str = include_str!("page.js");
+const ANY_WORD: &[Filter] = &[Filter {
+    label: "Filter",
+    column: None,
+}];
 
 pub(super) struct Page<'a>(pub &'a Overview<'a>);
 
-/// Escapes a string for HTML. Every string from the record must go through this.
-struct Text<T>(T);
-
-impl<T: Display> Display for Text<T> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        printable(&self.0.to_string())
-            .chars()
-            .try_for_each(|c| match c {
-                '&' => f.write_str("&amp;"),
-                '<' => f.write_str("&lt;"),
-                '>' => f.write_str("&gt;"),
-                '"' => f.write_str("&quot;"),
-                '\'' => f.write_str("&#39;"),
-                _ => f.write_char(c),
-            })
-    }
-}
-
 impl Display for Page<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        self.head(f)?;
-        f.write_str("<body><main>\n")?;
+        begin(f, &self.0.verdict())?;
         self.header(f)?;
         self.timeline(f)?;
         notes(f, "By origin", &self.0.origins())?;
@@ -48,26 +29,11 @@ impl Display for Page<'_> {
         notes(f, "During the run", &self.0.changes())?;
         notes(f, "Policy", &self.0.policy())?;
         self.limits(f)?;
-        writeln!(f, "</main><script>{SCRIPT}</script></body></html>")
+        end(f)
     }
 }
 
 impl Page<'_> {
-    /// Should escaping ever fail, the content security policy still lets nothing run or load.
-    fn head(&self, f: &mut Formatter<'_>) -> Result {
-        let [style, script] = [STYLE, SCRIPT].map(|s| BASE64_STANDARD.encode(Sha256::digest(s)));
-        let verdict = self.0.verdict();
-        writeln!(
-            f,
-            r#"<!doctype html>
-<html lang="en"><head><meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>fence: {verdict}</title>
-<style>{STYLE}</style></head>"#
-        )
-    }
-
     fn header(&self, f: &mut Formatter<'_>) -> Result {
         let (overview, receipt) = (self.0, self.0.receipt);
         let platform = &receipt.platform;
@@ -78,13 +44,13 @@ impl Page<'_> {
 <dl><div><dt>Result<dd>{outcome}</div><div><dt>Started<dd>{started}</div>
 <div><dt>Traffic<dd>{sent} sent, {received} received</div><div><dt>Mode<dd>{mode}</div>
 <div><dt>Platform<dd>{os} {kernel}, DNS {dns}</div></dl></header>"#,
-            tone = if overview.is_clean() {
+            tone = if receipt.is_clean() {
                 "reached"
             } else {
                 "denied"
             },
             verdict = overview.verdict(),
-            subject = Text(overview.subject()),
+            subject = Text(receipt.run.subject()),
             outcome = overview.outcome(),
             started = receipt.run.started.calendar(),
             sent = bytes(total(overview.reached.iter().map(Reached::sent))),
@@ -98,10 +64,7 @@ impl Page<'_> {
         for line in overview.pushes() {
             writeln!(f, "<p><strong>{}</strong></p>", Text(line))?;
         }
-        for alert in overview.alerts() {
-            writeln!(f, r#"<p class="alert">{}</p>"#, note(&alert))?;
-        }
-        Ok(())
+        alerts(f, &overview.alerts())
     }
 
     fn timeline(&self, f: &mut Formatter<'_>) -> Result {
@@ -132,7 +95,7 @@ impl Page<'_> {
             return empty(f, "No denial was recorded.");
         }
         let headings = r#"<th>Target<th>Command<th>Why, and what would allow it<th class="number">Attempts<th class="number">First at"#;
-        table(f, headings, |f| {
+        table(f, ANY_WORD, headings, |f| {
             let mut rows = self.0.refused.iter().flat_map(|refused| &refused.rows);
             rows.try_for_each(|denial| self.denial(f, denial))
         })
@@ -174,6 +137,7 @@ impl Page<'_> {
         f.write_str(r#"<section id="paths"><h2>Refused paths</h2>"#)?;
         table(
             f,
+            ANY_WORD,
             r#"<th>Path<th>Command<th class="number">Attempts"#,
             |f| {
                 rows.iter().try_for_each(|row| {
@@ -196,7 +160,7 @@ impl Page<'_> {
             return empty(f, "No host was reached.");
         }
         let headings = r#"<th>Host<th>Commands<th class="number">Connections<th class="number">Sent<th class="number">Received"#;
-        table(f, headings, |f| {
+        table(f, ANY_WORD, headings, |f| {
             self.0.reached.iter().try_for_each(|each| host(f, each))
         })
     }
@@ -258,44 +222,4 @@ fn css_class(kind: LaneKind) -> &'static str {
         LaneKind::Reached => "reached",
         LaneKind::Reload => "reload",
     }
-}
-
-/// Ends a section with a table. Its filter box needs JavaScript, so it is hidden until the script
-/// runs.
-fn table(
-    f: &mut Formatter<'_>,
-    headings: &str,
-    rows: impl Fn(&mut Formatter<'_>) -> Result,
-) -> Result {
-    writeln!(
-        f,
-        r#"<p class="tools" hidden><output></output><input type="search" placeholder="Filter" aria-label="Filter the rows"></p>
-<div class="card rows" tabindex="0"><table><thead><tr>{headings}<tbody>"#
-    )?;
-    rows(f)?;
-    f.write_str("</table></div></section>\n")
-}
-
-/// Ends a section that has nothing to list.
-fn empty(f: &mut Formatter<'_>, text: &str) -> Result {
-    writeln!(f, r#"<p class="card empty">{text}</p></section>"#)
-}
-
-fn notes(f: &mut Formatter<'_>, heading: &str, notes: &[Note]) -> Result {
-    if notes.is_empty() {
-        return Ok(());
-    }
-    write!(f, r#"<section><h2>{heading}</h2><ul class="card">"#)?;
-    notes
-        .iter()
-        .try_for_each(|each| writeln!(f, "<li>{}", note(each)))?;
-    f.write_str("</ul></section>\n")
-}
-
-fn note(note: &Note) -> String {
-    let values = note
-        .values
-        .iter()
-        .map(|value| format!(" <code>{}</code>", Text(value)));
-    Text(&note.text).to_string() + &String::from_iter(values)
 }

@@ -4,33 +4,30 @@
 //! same for every format, and each format does its own escaping.
 
 mod closing;
+mod format;
 mod github;
+mod history;
 mod html;
+mod html_page;
 mod markdown;
+mod markdown_page;
 mod notes;
 mod overview;
+mod runs;
 mod text;
+mod text_page;
 mod timeline;
 mod words;
 
 pub use closing::print_summary;
+pub use format::Format;
 pub use github::{error as error_annotation, summary_file};
-pub use text::Terminal;
+pub use history::{print_comparison, render as render_history};
+pub use runs::{RunSummary, table as runs_table};
+pub use text_page::Terminal;
 
 use fence_core::receipt::{Receipt, to_json};
 use overview::Overview;
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum Format {
-    /// For the terminal
-    Text,
-    /// For a pull request or a job summary
-    Markdown,
-    /// One self-contained page, with a timeline and tables that filter
-    Html,
-    /// The receipt itself
-    Json,
-}
 
 pub fn render(receipt: &Receipt, format: Format, terminal: Terminal) -> String {
     match format {

@@ -69,16 +69,6 @@ impl<'a> Overview<'a> {
         self.refused.iter().filter(|refused| !refused.first().quiet)
     }
 
-    /// Whether there were no denials other than quiet ones, none were omitted or lost, and the
-    /// fence was not removed.
-    pub fn is_clean(&self) -> bool {
-        let receipt = self.receipt;
-        self.loud().next().is_none()
-            && receipt.denials_omitted == 0
-            && receipt.events_lost == 0
-            && self.limit(Limit::FENCE_REMOVED).is_none()
-    }
-
     /// `Denied`, or `Would be denied` in audit mode.
     pub fn denied_heading(&self) -> &'static str {
         let has_real = (self.receipt.denials.iter()).any(|it| it.kind.is_of_a_route() && !it.quiet);
@@ -93,7 +83,7 @@ impl<'a> Overview<'a> {
     pub fn verdict(&self) -> String {
         let denied = self.denied_heading().to_lowercase();
         let unlisted = self.receipt.denials_omitted;
-        let attempts = total(self.loud().map(Refused::attempts).chain([unlisted]));
+        let attempts = self.receipt.loud_attempts();
         let targets: HashSet<_> = self.loud().map(|refused| &refused.target).collect();
         let mut parts = vec![match (targets.len(), unlisted) {
             (0, 0) if self.receipt.events_lost > 0 => "no denial recorded".to_owned(),
@@ -107,11 +97,14 @@ impl<'a> Overview<'a> {
                 counted(attempts, "attempt"),
             ),
         }];
-        parts.push(format!("{} reached", counted(self.hosts(), "host")));
-        if self.limit(Limit::CONTAINERS_UNSEEN).is_some() {
+        parts.push(format!(
+            "{} reached",
+            counted(self.receipt.hosts_reached(), "host")
+        ));
+        if self.receipt.limit(Limit::CONTAINERS_UNSEEN).is_some() {
             parts.push("containers' traffic not seen (see fence attach)".to_owned());
         }
-        if self.limit(Limit::FENCE_REMOVED).is_some() {
+        if self.receipt.limit(Limit::FENCE_REMOVED).is_some() {
             parts.push("but the fence was removed".to_owned());
         }
         if self.receipt.run.ended.is_none() {
@@ -133,24 +126,6 @@ impl<'a> Overview<'a> {
         };
         let by_branch = group(&self.receipt.pushes, |push| (&push.url, &push.name));
         by_branch.map(line).collect()
-    }
-
-    fn limit(&self, id: &str) -> Option<&Limit> {
-        self.receipt.limits.iter().find(|limit| limit.id == id)
-    }
-
-    pub fn hosts(&self) -> usize {
-        let host = |row: &'a Allowed| (&row.host, row.address.filter(|_| row.host.is_none()));
-        let hosts: HashSet<_> = self.receipt.allowed.iter().map(host).collect();
-        hosts.len()
-    }
-
-    /// The command, or the targets of `fence attach`.
-    pub fn subject(&self) -> String {
-        match &self.receipt.run.attached_to {
-            Some(target) => format!("attached to {target}"),
-            None => self.receipt.run.command.to_string(),
-        }
     }
 
     /// `exit 0 after 4.2 s`
@@ -200,7 +175,7 @@ impl<'a> Overview<'a> {
             Limit::NO_LOCKDOWN,
             Limit::PUSH_UNCONFIRMED,
         ];
-        for limit in ids.into_iter().filter_map(|id| self.limit(id)) {
+        for limit in ids.into_iter().filter_map(|id| self.receipt.limit(id)) {
             alert(true, limit.text.clone());
         }
         let lost = counted(receipt.events_lost, "event");
@@ -232,7 +207,7 @@ impl<'a> Overview<'a> {
             ),
         );
         alert(
-            self.limit(Limit::EVENTS_MISSING).is_some(),
+            self.receipt.limit(Limit::EVENTS_MISSING).is_some(),
             "Events are missing from this file, so counts may be low. If it was rotated, join the \
              files: `zcat -f FILE* | fence report -`."
                 .into(),

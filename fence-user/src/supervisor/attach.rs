@@ -144,6 +144,7 @@ pub fn attach(
             .inspect(|limit| warn(&limit.text)),
     );
     let start = Start {
+        project: None,
         attached_to: Some(subject.clone()),
         dns,
         ..options.start(&id, CommandLine::new([""; 0], false), &loaded, limits)

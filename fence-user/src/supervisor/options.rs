@@ -86,13 +86,16 @@ impl Options {
         loaded: &Loaded,
         limits: Vec<Limit>,
     ) -> Start {
+        let system = rustix::system::uname();
         Start {
             id: id.clone(),
             name: None,
             mode: self.mode(),
             command,
+            project: Some(loaded.project.to_string_lossy().into()),
             attached_to: None,
-            kernel: rustix::system::uname().release().to_string_lossy().into(),
+            machine: system.nodename().to_string_lossy().into(),
+            kernel: system.release().to_string_lossy().into(),
             dns: Dns::Fenced,
             policy: loaded.summary(),
             limits,

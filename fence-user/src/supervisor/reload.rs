@@ -1,4 +1,4 @@
-//! Answers `fence ps`, `reload`, `allow` and `stop`.
+//! Answers `fence ps`, `report`, `reload`, `allow` and `stop`.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -42,6 +42,12 @@ impl Fence {
         loop {
             let reply = match client.next().await? {
                 Request::Describe => Ok(Reply::Run(description.clone())),
+                Request::Receipt => {
+                    self.drain_events();
+                    Ok(Reply::Receipt(
+                        self.peek(|log| log.recorder.receipt().clone().into()),
+                    ))
+                }
                 Request::Reread => {
                     last_read = None;
                     reader.reread().and_then(|Reread { summary, warnings }| {

@@ -1,7 +1,8 @@
-//! The policy commands of the real binary. Nothing here needs privilege or a network.
+//! The commands of the real binary that read policies and records. Nothing here needs privilege or a network.
 
 mod agents;
 mod files;
+mod history;
 mod imports;
 mod init;
 mod routes;

@@ -13,7 +13,8 @@ use proptest::test_runner::RngSeed;
 
 use crate::decision::Access;
 use crate::net::Protocol;
-use crate::receipt::suggestion;
+use crate::policy::Context;
+use crate::receipt::Suggester;
 use model::{ADDRESSES, LINK_LOCAL, Model, NAMES, Port, is_local, policies, ports};
 use run::{Run, policy};
 
@@ -163,7 +164,10 @@ proptest! {
             visit.succeeds(&mut audit);
         }
         let receipt = audit.receipt();
-        let suggested = suggestion(&receipt, &Default::default()).unwrap();
+        let nowhere = Context::without_files(Default::default());
+        let mut suggester = Suggester::new(&nowhere, |_| false);
+        suggester.add(receipt.clone());
+        let suggested = suggester.finish().unwrap().to_string();
         // A name whose very lookup is denied is left out, whatever its address rules let through.
         let denied_lookups = receipt.denials.iter().filter(|it| it.port.is_none() && it.reason == crate::Reason::Denied);
         visits.retain(|visit| denied_lookups.clone().all(|denial| denial.host.as_deref() != visit.name));

@@ -26,5 +26,5 @@ pub use ports::{Access, Decision, OpenPorts};
 pub use proxies::BlockedProxies;
 pub use route::{ListedName, Route};
 pub use ruleset::Ruleset;
-pub use scope::loopback_networks;
+pub use scope::{Scope, loopback_networks, scope};
 pub use search::SearchList;

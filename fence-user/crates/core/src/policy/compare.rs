@@ -105,7 +105,13 @@ impl Policy {
         }
     }
 
-    fn opens(&self, rule: &Rule) -> bool {
+    /// Whether the deny rules would leave nothing of the allow rule `rule`.
+    pub fn closes(&self, rule: &Rule) -> bool {
+        rule.opens().is_within(&self.sum(&rule.target).denied)
+    }
+
+    /// Whether the allow rules already imply `rule`.
+    pub fn opens(&self, rule: &Rule) -> bool {
         // A wide network does not open this host's addresses, so it implies no rule for just one.
         if let Target::Network(net) = rule.target
             && (is_loopback(net) || net.prefix_len() == net.max_prefix_len())

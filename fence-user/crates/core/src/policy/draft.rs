@@ -7,8 +7,7 @@ use super::error::printable;
 use super::rule::Rule;
 use super::target::Target;
 
-/// The most reasons that one rule lists, and the most characters of each.
-const MAX_REASONS: usize = 3;
+/// The most characters of a reason.
 const MAX_REASON_LENGTH: usize = 100;
 
 /// The allow lists of a policy. Its text is YAML, in a stable order.
@@ -19,6 +18,9 @@ pub struct Draft {
 }
 
 impl Draft {
+    /// The most reasons that one rule lists.
+    pub const MAX_REASONS: usize = 3;
+
     pub fn allow(&mut self, rule: &Rule, reason: &str) {
         let key = match rule.target {
             Target::Network(_) => "allow_addresses",
@@ -45,7 +47,7 @@ impl Draft {
     fn add(&mut self, key: &'static str, entry: String, reason: &str) {
         let reasons = self.lists.entry(key).or_default().entry(entry).or_default();
         let reason = comment(reason);
-        if reasons.len() <= MAX_REASONS && !reasons.contains(&reason) {
+        if reasons.len() <= Self::MAX_REASONS && !reasons.contains(&reason) {
             reasons.push(reason);
         }
     }
@@ -69,7 +71,7 @@ impl fmt::Display for Draft {
         for (key, entries) in &self.lists {
             writeln!(f, "{key}:")?;
             for (entry, reasons) in entries {
-                let (listed, rest) = reasons.split_at(reasons.len().min(MAX_REASONS));
+                let (listed, rest) = reasons.split_at(reasons.len().min(Self::MAX_REASONS));
                 let more = if rest.is_empty() { "" } else { "; and others" };
                 writeln!(f, "  - {entry} # {}{more}", listed.join("; "))?;
             }

@@ -16,6 +16,9 @@ pub struct Event {
     pub time: Time,
     #[serde(flatten)]
     pub body: Body,
+    /// The host name of the machine that the run is on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
     pub run_id: String,
     /// Counts from 0 in each run, so a gap shows that events are missing.
     pub sequence: u64,
@@ -79,6 +82,8 @@ pub struct Started {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     pub command: CommandLine,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
     pub attached_to: Option<String>,
     pub platform: Platform,
     pub policy: PolicySummary,

@@ -52,6 +52,7 @@ impl Fold {
                 name: started.name,
                 command_cut: started.command.is_truncated(),
                 command: started.command,
+                project: started.project,
                 attached_to: started.attached_to,
                 started: time,
                 ended: None,

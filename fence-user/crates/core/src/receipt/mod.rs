@@ -4,6 +4,7 @@ mod advice;
 mod command;
 mod event;
 mod fold;
+mod history;
 mod json;
 pub mod limits;
 mod mask;
@@ -12,26 +13,30 @@ mod model;
 mod origin;
 mod parse;
 mod paths;
+mod reader;
 mod replay;
+mod runs;
 #[cfg(test)]
 mod schema;
 mod suggest;
-mod suggest_paths;
 mod time;
 mod types;
+mod verdicts;
 
 pub use command::{Actor, CommandLine, ExecId};
 pub use event::{Body, Event, Started, Unrecorded};
 pub use fold::{DenialKey, Fold, MAX_ENTRIES, add};
+pub use history::{Comparison, Destination, History, RunCounts, Usage};
 pub use json::{to_json, to_json_line};
 pub use model::{
     Allowed, Command, Denial, EndedProcess, Grant, GrantedBy, Lookup, Platform, Push, Receipt,
     VERSION,
 };
 pub use origin::Origin;
-pub use parse::{Runs, WHAT_A_RECORD_IS, parse};
+pub use parse::WHAT_A_RECORD_IS;
 pub use paths::{PathKey, PathKind, RefusedPath, Restriction};
-pub use suggest::suggestion;
-pub use suggest_paths::PathSuggestion;
+pub use reader::{Found, Purpose, Reader};
+pub use runs::{Latest, Runs, parse};
+pub use suggest::{Suggester, Suggestion};
 pub use time::Time;
 pub use types::{Attempt, Dns, Endpoint, Exit, Kind, Limit, Mode};

@@ -1,5 +1,6 @@
 //! The receipt, as it is stored. A field that the first release did not require has a default.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use schemars::JsonSchema;
@@ -84,6 +85,9 @@ pub struct Run {
     pub command: CommandLine,
     #[serde(default)]
     pub command_cut: bool,
+    /// The root of the repository that it started in, or else its directory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
     /// The targets of `fence attach`, separated by commas, or `the host`.
     pub attached_to: Option<String>,
     pub started: Time,
@@ -108,6 +112,9 @@ pub struct Command {
 /// Where the run took place.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Platform {
+    /// The machine's host name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
     pub os: String,
     pub kernel: String,
     pub dns: Dns,
@@ -232,6 +239,49 @@ pub struct Reload {
 pub struct EndedProcess {
     pub pid: u32,
     pub command: CommandLine,
+}
+
+impl Receipt {
+    /// The refused attempts, less the quiet ones.
+    pub fn loud_attempts(&self) -> u64 {
+        let loud = self.denials.iter().filter(|denial| !denial.quiet);
+        loud.fold(self.denials_omitted, |sum, it| sum.saturating_add(it.count))
+    }
+
+    /// How many names and bare addresses were reached.
+    pub fn hosts_reached(&self) -> usize {
+        let hosts = (self.allowed.iter())
+            .map(|row| (&row.host, row.address.filter(|_| row.host.is_none())));
+        hosts.collect::<HashSet<_>>().len()
+    }
+
+    /// Whether there were no denials other than quiet ones, none were omitted or lost, and the
+    /// fence was not removed.
+    pub fn is_clean(&self) -> bool {
+        self.denials.iter().all(|denial| denial.quiet)
+            && self.denials_omitted == 0
+            && self.events_lost == 0
+            && self.limit(Limit::FENCE_REMOVED).is_none()
+    }
+
+    /// Whether some attempts or connections were only counted.
+    pub fn has_unlisted_traffic(&self) -> bool {
+        self.events_lost > 0 || self.denials_omitted > 0 || self.allowed_omitted > 0
+    }
+
+    pub fn limit(&self, id: &str) -> Option<&Limit> {
+        self.limits.iter().find(|limit| limit.id == id)
+    }
+}
+
+impl Run {
+    /// The command, or the targets of `fence attach`.
+    pub fn subject(&self) -> String {
+        match &self.attached_to {
+            Some(target) => format!("attached to {target}"),
+            None => self.command.to_string(),
+        }
+    }
 }
 
 impl Denial {

@@ -1,109 +1,203 @@
-//! Sorts the lines of an events file by run and by sequence, and folds each run by itself.
+//! Sorts events by run and by sequence, and folds each run by itself.
 //!
 //! A file can hold several runs, one after another or interleaved. Rotated files can be joined in any
-//! order, and a collector can deliver a line twice.
+//! order, and a collector can deliver a line twice, late or never.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use super::command::CommandLine;
 use super::event::{Body, Event, Started};
 use super::fold::Fold;
-use super::model::Receipt;
+use super::model::{Platform, Receipt, VERSION};
 use super::time::Time;
-use super::types::Limit;
+use super::types::{Dns, Limit, Mode};
 
-/// When this many events of a run are waiting for an earlier one, that one is taken to be missing.
+/// When this many events are waiting for an earlier one, they are folded without it.
 const MAX_WAITING: usize = 100_000;
 
+/// The events of one run, so far.
 #[derive(Default)]
-pub(super) struct Replay(HashMap<String, Run>);
-
-#[derive(Default)]
-struct Run {
-    /// Its place among the runs in the file.
-    order: usize,
-    /// `None` until its first event has been seen.
+pub(super) struct Replay {
+    /// `None` until its first event has been seen, or given up on.
     fold: Option<Fold>,
+    beginning: Beginning,
     /// Stands in for the first event, if that never comes.
     resumed: Option<(Time, Started)>,
-    is_resumed: bool,
     next: u64,
-    missing: u64,
+    /// The start and end of each range of sequence numbers that was skipped.
+    gaps: BTreeMap<u64, u64>,
     waiting: BTreeMap<u64, Event>,
+}
+
+/// The event that a run's receipt was begun from.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Beginning {
+    #[default]
+    Started,
+    Resumed,
+    /// Its command, mode and policy are unknown.
+    Missing,
 }
 
 impl Replay {
     pub fn add(&mut self, event: Event) {
-        let order = self.0.len();
-        let run = self.0.entry(event.run_id.clone()).or_insert_with(|| Run {
-            order,
-            ..Run::default()
-        });
         match event.body {
-            Body::Started(started) if run.fold.is_none() => {
-                run.fold = Some(Fold::new(event.run_id, event.time, started));
-                run.next = 1;
+            Body::Started(started) if self.fold.is_none() => {
+                self.fold = Some(Fold::new(event.run_id, event.time, started));
+                self.next = 1;
             }
-            Body::Resumed(started) => drop(run.resumed.get_or_insert((event.time, started))),
-            _ => drop(run.waiting.insert(event.sequence, event)),
+            Body::Resumed(started) => drop(self.resumed.get_or_insert((event.time, started))),
+            _ => drop(self.waiting.insert(event.sequence, event)),
         }
-        run.advance(MAX_WAITING);
+        self.advance(MAX_WAITING);
     }
 
-    /// The receipts, oldest first, and the ids of the runs whose first event is not there.
-    pub fn finish(self) -> (Vec<Receipt>, Vec<String>) {
-        let mut runs = Vec::from_iter(self.0);
-        for (id, run) in runs.iter_mut().filter(|(_, run)| run.fold.is_none()) {
-            run.fold =
-                (run.resumed.take()).map(|(time, started)| Fold::new(id.clone(), time, started));
-            (run.is_resumed, run.next) = (true, 1);
-        }
-        runs.sort_by_key(|(_, run)| {
-            (
-                run.fold.as_ref().map(|fold| fold.receipt().run.started),
-                run.order,
-            )
-        });
-        let (mut receipts, mut missing_start) = (Vec::new(), Vec::new());
-        for (id, mut run) in runs {
-            run.advance(0);
-            let Some(mut receipt) = run.fold.map(Fold::into_receipt) else {
-                missing_start.push(id);
-                continue;
-            };
-            let advice = match run.is_resumed {
-                true => {
-                    " For the whole run, join the rotated files: `zcat -f FILE* | fence report -`."
-                }
-                false => "",
-            };
-            if let missing @ 1.. = run.missing {
-                let text = format!(
-                    "{missing} of this run's events are missing from the file or damaged.{advice}"
-                );
-                receipt.limits.push(Limit::new(Limit::EVENTS_MISSING, text));
-            }
-            receipts.push(receipt);
-        }
-        (receipts, missing_start)
+    /// Whether it has every event, up to the last.
+    pub fn is_whole(&self) -> bool {
+        let has_ended = |fold: &Fold| fold.receipt().run.ended.is_some();
+        self.gaps.is_empty() && self.fold.as_ref().is_some_and(has_ended)
     }
-}
 
-impl Run {
+    pub fn finish(mut self, id: &str) -> Option<(Receipt, Beginning)> {
+        self.begin_without_start(id);
+        self.advance(0);
+        let mut receipt = self.fold?.into_receipt();
+        let advice = match self.beginning {
+            Beginning::Resumed => {
+                " For the whole run, join the rotated files: `zcat -f FILE* | fence report -`."
+            }
+            Beginning::Started | Beginning::Missing => "",
+        };
+        if let missing @ 1.. = self
+            .gaps
+            .iter()
+            .map(|(start, end)| end - start)
+            .sum::<u64>()
+        {
+            let text = format!(
+                "{missing} of this run's events are missing from the file or damaged.{advice}"
+            );
+            receipt.limits.push(Limit::new(Limit::EVENTS_MISSING, text));
+        }
+        Some((receipt, self.beginning))
+    }
+
+    fn begin_without_start(&mut self, id: &str) {
+        if self.fold.is_some() {
+            return;
+        }
+        let (time, started) = match (self.resumed.take(), self.waiting.values().next()) {
+            (Some(resumed), _) => {
+                (self.beginning, self.next) = (Beginning::Resumed, 1);
+                resumed
+            }
+            (None, Some(first)) => {
+                self.beginning = Beginning::Missing;
+                (first.time, unknown_start(first.machine.clone()))
+            }
+            (None, None) => return,
+        };
+        self.fold = Some(Fold::new(id.to_owned(), time, started));
+    }
+
     /// Folds the events that are next in turn, and as many more as leave at most `room` waiting.
     fn advance(&mut self, room: usize) {
-        let Some(fold) = &mut self.fold else { return };
-        loop {
-            let is_full = self.waiting.len() > room;
-            let first = self.waiting.first_entry();
-            let Some(first) = first.filter(|first| is_full || *first.key() <= self.next) else {
+        while let Some((&sequence, first)) = self.waiting.first_key_value() {
+            if self.fold.is_none() && self.waiting.len() > room {
+                self.begin_without_start(&first.run_id.clone());
+            }
+            let is_due = self.waiting.len() > room || sequence <= self.next;
+            if self.fold.is_none() || !is_due {
                 return;
-            };
-            let event = first.remove();
-            if let Some(skipped) = event.sequence.checked_sub(self.next) {
-                self.missing += skipped;
-                self.next = event.sequence.saturating_add(1);
+            }
+            let is_new = self.claim(sequence);
+            if let (Some((_, event)), Some(fold), true) =
+                (self.waiting.pop_first(), &mut self.fold, is_new)
+            {
                 fold.apply(event.time, event.body);
             }
         }
+    }
+
+    /// Notes that the event `sequence` has come. Returns false if it had come before.
+    fn claim(&mut self, sequence: u64) -> bool {
+        let after = sequence.saturating_add(1);
+        let remaining = if sequence >= self.next {
+            [(std::mem::replace(&mut self.next, after), sequence), (0, 0)]
+        } else {
+            let gap = self.gaps.range(..=sequence).next_back();
+            let Some((&start, &end)) = gap.filter(|&(_, &end)| sequence < end) else {
+                return false;
+            };
+            self.gaps.remove(&start);
+            [(start, sequence), (after, end)]
+        };
+        self.gaps
+            .extend(remaining.into_iter().filter(|(start, end)| start < end));
+        true
+    }
+}
+
+fn unknown_start(machine: Option<String>) -> Started {
+    Started {
+        version: VERSION,
+        mode: Mode::Enforce,
+        name: None,
+        command: CommandLine::new([""; 0], false),
+        project: None,
+        attached_to: None,
+        platform: Platform {
+            machine,
+            os: String::new(),
+            kernel: String::new(),
+            dns: Dns::Other(String::new()),
+        },
+        policy: Default::default(),
+        limits: Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::event::Unrecorded;
+    use super::*;
+
+    fn event(sequence: u64, last: u64) -> Event {
+        let body = match sequence {
+            0 => Body::Started(unknown_start(None)),
+            _ if sequence == last => Body::Ended {
+                exit_code: 0,
+                signal: None,
+            },
+            _ => Body::Unrecorded(Unrecorded {
+                events_lost: 1,
+                ..Default::default()
+            }),
+        };
+        let time = jiff::Timestamp::UNIX_EPOCH.into();
+        Event {
+            time,
+            body,
+            machine: None,
+            run_id: "run".into(),
+            sequence,
+        }
+    }
+
+    #[test]
+    fn events_that_come_after_their_turn_was_skipped_still_count_once() {
+        let last = MAX_WAITING as u64 + 50;
+        let mut replay = Replay::default();
+        for sequence in [0].into_iter().chain(10..=last).chain([5, 5, 1, 9, 3, 20]) {
+            replay.add(event(sequence, last));
+            assert!(replay.waiting.len() <= MAX_WAITING && !replay.is_whole());
+        }
+        assert_eq!(
+            Vec::from_iter(replay.gaps.clone()),
+            [(2, 3), (4, 5), (6, 9)]
+        );
+        (1..10).for_each(|sequence| replay.add(event(sequence, last)));
+        assert!(replay.is_whole());
+        assert_eq!(replay.finish("run").unwrap().0.events_lost, last - 1);
     }
 }

@@ -12,12 +12,18 @@ use schemars::{Schema, schema_for};
 use serde_json::{Value, json};
 
 use super::event::Event;
+use super::history::History;
 use super::json::to_json;
 use super::model::Receipt;
 
 #[test]
 fn the_receipt_schema_is_current() {
     assert_current("receipt", &schema_for!(Receipt));
+}
+
+#[test]
+fn the_history_schema_is_current() {
+    assert_current("history", &schema_for!(History));
 }
 
 #[test]

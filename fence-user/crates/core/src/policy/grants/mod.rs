@@ -56,7 +56,7 @@ impl Policy {
             "the managed policy is locked, so nothing can be added to this run: ask that file's owner"
         );
         ensure!(
-            !rule.opens().is_within(&self.sum(&rule.target).denied),
+            !self.closes(rule),
             "a deny rule covers {rule}, and a deny rule always wins: remove it, then run `fence reload`"
         );
         Ok(())

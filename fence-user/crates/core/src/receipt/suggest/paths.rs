@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Component, Path};
 
-use super::model::Receipt;
-use super::paths::{PathKind, RefusedPath};
 use crate::policy::{Context, comment, parse_alone, user_policy_path, warning};
 use crate::printable::printable;
+use crate::receipt::model::Receipt;
+use crate::receipt::paths::{PathKind, RefusedPath};
 
 /// Its text is YAML: the rules, then a comment on each path that gets none.
 #[derive(Default)]
-pub struct PathSuggestion {
+pub(super) struct PathSuggestion {
     /// Each rule as YAML, with the first command that needed it.
     write: BTreeMap<String, String>,
     sockets: BTreeMap<String, String>,
@@ -20,16 +20,12 @@ pub struct PathSuggestion {
 
 impl PathSuggestion {
     /// `is_protected` says whether a `write` rule for a path would open a protected one.
-    pub fn of(receipt: &Receipt, context: &Context, is_protected: fn(&Path) -> bool) -> Self {
-        let mut suggestion = Self::default();
+    pub fn add(&mut self, receipt: &Receipt, context: &Context, is_protected: fn(&Path) -> bool) {
         for row in &receipt.refused_paths {
             let (list, rule) = match (&row.restriction, &row.kind) {
-                (Some(restriction), _) => (&mut suggestion.write, Err(restriction.words().into())),
-                (_, PathKind::Write) => (
-                    &mut suggestion.write,
-                    write_rule(row, context, is_protected),
-                ),
-                (_, PathKind::Socket) => (&mut suggestion.sockets, socket_rule(&row.path, context)),
+                (Some(restriction), _) => (&mut self.write, Err(restriction.words().into())),
+                (_, PathKind::Write) => (&mut self.write, write_rule(row, context, is_protected)),
+                (_, PathKind::Socket) => (&mut self.sockets, socket_rule(&row.path, context)),
                 (_, PathKind::Other(_)) => continue,
             };
             let command = comment(&row.command.to_string());
@@ -37,11 +33,10 @@ impl PathSuggestion {
                 Ok(rule) => drop(list.entry(rule).or_insert(command)),
                 Err(why) => {
                     let (path, why) = (comment(&row.path), comment(&why));
-                    (suggestion.left_out).insert(format!("{path}: {why} ({command})"));
+                    self.left_out.insert(format!("{path}: {why} ({command})"));
                 }
             }
         }
-        suggestion
     }
 
     pub fn has_rules(&self) -> bool {

@@ -1,0 +1,157 @@
+//! Many runs summed up by host and port, and compared with a baseline.
+
+mod baseline;
+mod destination;
+mod usage;
+
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashSet};
+
+use schemars::JsonSchema;
+use serde::{Serialize, Serializer};
+
+use super::model::{Receipt, VERSION};
+use super::time::Time;
+use super::types::{Kind, Limit};
+use super::verdicts::lists_address;
+pub use baseline::Comparison;
+use baseline::Hosts;
+pub use destination::Destination;
+pub use usage::{RunCounts, Usage};
+
+/// The most runs that are named as incomplete.
+const MAX_INCOMPLETE: usize = 200;
+
+/// What many runs reached and tried.
+#[derive(Default, Serialize, JsonSchema)]
+pub struct History {
+    #[serde(serialize_with = "version")]
+    #[schemars(with = "u32", extend("const" = VERSION))]
+    version: (),
+    pub runs: u64,
+    pub first_started: Option<Time>,
+    pub last_started: Option<Time>,
+    /// How many runs each machine had. Records without a machine are not in it.
+    pub machines: BTreeMap<String, u64>,
+    /// A row for each host, port and protocol.
+    #[serde(serialize_with = "values")]
+    #[schemars(with = "Vec<Usage>")]
+    hosts: Hosts,
+    /// How many runs may have reached or tried more than their records say.
+    pub runs_incomplete: u64,
+    /// The first 200 of those.
+    pub incomplete: Vec<IncompleteRun>,
+    /// For each file that could not be read, its name and the cause.
+    pub unreadable: Vec<String>,
+    /// Present under `--baseline`.
+    #[serde(flatten)]
+    pub comparison: Option<Comparison>,
+}
+
+/// A run whose record may lack a host.
+#[derive(Serialize, JsonSchema)]
+pub struct IncompleteRun {
+    pub run_id: String,
+    pub machine: Option<String>,
+    pub why: String,
+}
+
+impl History {
+    pub fn add(&mut self, receipt: &Receipt) {
+        let (run, machine) = (&receipt.run, &receipt.platform.machine);
+        self.runs += 1;
+        self.first_started = self.first_started.into_iter().chain([run.started]).min();
+        self.last_started = self.last_started.max(Some(run.started));
+        if let Some(machine) = machine {
+            *self.machines.entry(machine.clone()).or_default() += 1;
+        }
+        if let Some(why) = incompleteness(receipt) {
+            self.runs_incomplete += 1;
+            if self.incomplete.len() < MAX_INCOMPLETE {
+                let (run_id, machine) = (run.id.clone(), machine.clone());
+                self.incomplete.push(IncompleteRun {
+                    run_id,
+                    machine,
+                    why,
+                });
+            }
+        }
+        for (destination, usage) in usage_of(receipt) {
+            match self.hosts.get_mut(&destination) {
+                Some(total) => total.absorb(usage),
+                None => drop(self.hosts.insert(destination, usage)),
+            }
+        }
+    }
+
+    pub fn compare_with(&mut self, mut baseline: Self) {
+        self.comparison = Some(Comparison::of(&self.hosts, &baseline.hosts, baseline.runs));
+        self.unreadable.append(&mut baseline.unreadable);
+    }
+
+    /// Whether it was compared, and has a host and port that the baseline lacks.
+    pub fn has_news(&self) -> bool {
+        (self.comparison.as_ref()).is_some_and(|comparison| !comparison.new.is_empty())
+    }
+
+    /// By host, then port.
+    pub fn hosts(&self) -> impl Iterator<Item = &Usage> {
+        self.hosts.values()
+    }
+}
+
+/// The rows of one run.
+fn usage_of(receipt: &Receipt) -> Hosts {
+    let mut rows = BTreeMap::<_, Usage>::new();
+    let mut add = |usage: Usage| match rows.get_mut(&usage.destination) {
+        Some(total) => total.absorb_rows(usage),
+        None => drop(rows.insert(usage.destination.clone(), usage)),
+    };
+    // A caller from the network is not a host that the job tried.
+    let outbound = receipt
+        .denials
+        .iter()
+        .filter(|row| row.kind != Kind::Inbound);
+    outbound
+        .filter_map(|row| Usage::of_denial(row, receipt))
+        .for_each(&mut add);
+
+    let ruleset = LazyCell::new(|| receipt.ruleset().ok());
+    let lasting = receipt.allowed.iter().filter(|row| {
+        !receipt.may_be_a_container(row)
+            || (*ruleset)
+                .as_ref()
+                .is_none_or(|rules| lists_address(rules, row))
+    });
+    lasting
+        .filter_map(|row| Usage::of_allowed(row, receipt))
+        .for_each(add);
+
+    // The lookup that came before a connection adds nothing to it.
+    let with_port = rows.keys().filter(|it| it.port.is_some());
+    let looked_up: HashSet<_> = with_port.map(Destination::without_port).collect();
+    rows.retain(|destination, _| !looked_up.contains(destination));
+    rows
+}
+
+/// Why a receipt may lack a host, if it may.
+fn incompleteness(receipt: &Receipt) -> Option<String> {
+    let limit = [Limit::EVENTS_MISSING, Limit::FENCE_REMOVED]
+        .into_iter()
+        .find_map(|id| receipt.limit(id));
+    Some(match limit {
+        Some(limit) => limit.text.clone(),
+        None if receipt.events_lost > 0 => "The kernel could not deliver some events.".into(),
+        None if receipt.has_unlisted_traffic() => "Its receipt was full.".into(),
+        None if receipt.run.ended.is_none() => "It is unfinished.".into(),
+        None => return None,
+    })
+}
+
+fn version<S: Serializer>((): &(), serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_u32(VERSION)
+}
+
+fn values<S: Serializer>(hosts: &Hosts, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(hosts.values())
+}

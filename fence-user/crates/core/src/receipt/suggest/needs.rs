@@ -1,0 +1,192 @@
+//! The allow rules that runs needed, each with the commands that needed it.
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+
+use crate::decision::{Access, Ruleset, Scope, scope};
+use crate::net::Protocol;
+use crate::policy::{Draft, Ports, Rule, Target};
+use crate::reason::Reason;
+use crate::receipt::missing_rule::exact_target;
+use crate::receipt::model::Receipt;
+use crate::receipt::types::Mode;
+use crate::receipt::verdicts::decide;
+
+/// The port suggested for a name that was only looked up. A rule needs one, and this is the
+/// likeliest.
+const LOOKUP_PORT: u16 = 443;
+
+/// A rule that the job needed, and the command that needed it. For a lookup the rule has no ports.
+pub(super) struct Need {
+    pub rule: Rule,
+    pub command: String,
+    /// The address that the name had.
+    pub address: Option<IpAddr>,
+}
+
+/// One entry for each target and port.
+#[derive(Default)]
+pub(super) struct Needs {
+    connections: HashMap<(Target, Ports), Entry>,
+    /// These count only if no run connected to the name.
+    lookups: HashMap<Target, Entry>,
+}
+
+pub(super) struct Entry {
+    pub rule: Rule,
+    pub reasons: Vec<String>,
+    /// Whether the name had a private address, which a wildcard would not allow.
+    pub is_private: bool,
+}
+
+impl Needs {
+    pub fn add(
+        &mut self,
+        Need {
+            mut rule,
+            command,
+            address,
+        }: Need,
+        mode: Mode,
+        ruleset: &Ruleset,
+    ) {
+        let new = |rule: &Rule| Entry {
+            rule: rule.clone(),
+            reasons: Vec::new(),
+            is_private: false,
+        };
+        let (entry, reason) = match rule.ports.clone() {
+            Some(ports) => {
+                let entry = self.connections.entry((rule.target.clone(), ports));
+                (entry.or_insert_with(|| new(&rule)), command)
+            }
+            None => {
+                let reason = match mode {
+                    Mode::Audit => {
+                        let Some(port) = lookup_port(&rule.target, ruleset) else {
+                            return;
+                        };
+                        rule.ports = Some(Ports::one(Protocol::Tcp, port));
+                        format!("only looked up, by {command}")
+                    }
+                    Mode::Enforce => format!("port not known, as the lookup failed: {command}"),
+                };
+                let entry = self
+                    .lookups
+                    .entry(rule.target.clone())
+                    .or_insert_with(|| new(&rule));
+                if rule.ports.is_none() {
+                    entry.rule.ports = None;
+                }
+                (entry, reason)
+            }
+        };
+        entry.is_private |= address.is_some_and(|it| scope(it, &[]) == Scope::Private);
+        entry.rule.check_name &= rule.check_name;
+        if entry.reasons.len() <= Draft::MAX_REASONS && !entry.reasons.contains(&reason) {
+            entry.reasons.push(reason);
+        }
+    }
+
+    /// In the order of their text.
+    pub fn into_entries(self) -> Vec<Entry> {
+        let connected: HashSet<_> = self
+            .connections
+            .keys()
+            .map(|(target, _)| target.clone())
+            .collect();
+        let lookups = self
+            .lookups
+            .into_values()
+            .filter(|it| !connected.contains(&it.rule.target));
+        let mut entries = Vec::from_iter(self.connections.into_values().chain(lookups));
+        entries.sort_by_cached_key(|entry| entry.rule.to_string());
+        entries
+    }
+}
+
+/// The likeliest port that no deny rule closes.
+fn lookup_port(target: &Target, ruleset: &Ruleset) -> Option<u16> {
+    let decision = decide(ruleset, target, None);
+    let is_denied =
+        |port| (decision.on(Protocol::Tcp, port)).is_err_and(|refusal| refusal.is_by_deny_rule());
+    [LOOKUP_PORT]
+        .into_iter()
+        .chain(1..=u16::MAX)
+        .find(|&port| !is_denied(port))
+}
+
+/// The traffic that the run's policy already allowed. A suggestion that replaces that policy must
+/// list this too.
+pub(super) fn already_allowed(receipt: &Receipt, ruleset: &Ruleset) -> Vec<Need> {
+    // An audit lets denied hosts through as well, and a suggestion must not undo a deny rule or
+    // allow the upstream proxy.
+    let denied = receipt.denials.iter().filter(|denial| {
+        matches!(
+            denial.reason,
+            Reason::Denied | Reason::DeniedAddress | Reason::UpstreamProxy
+        )
+    });
+    let denied: HashSet<_> = denied
+        .map(|denial| {
+            (
+                exact_target(denial.host.as_deref(), denial.address),
+                denial.port,
+            )
+        })
+        .collect();
+    let is_denied = |target: &Target, port| {
+        [None, Some(port)]
+            .iter()
+            .any(|&port| denied.contains(&(Some(target.clone()), port)))
+    };
+    let mut needs = Vec::new();
+    for row in receipt.allowed.iter().filter(|row| row.port != 0) {
+        let Some(mut target) = exact_target(row.host.as_deref(), row.address) else {
+            continue;
+        };
+        let on_port = |target: &Target| decide(ruleset, target, None).on(row.protocol, row.port);
+        // Where `localhost` is denied, only an address rule can have opened another address of this host.
+        if target.is_localhost() && on_port(&target).is_err_and(|refusal| refusal.is_by_deny_rule())
+        {
+            match exact_target(None, row.address).filter(|address| on_port(address).is_ok()) {
+                Some(address) => target = address,
+                None => continue,
+            }
+        }
+        if receipt.may_be_a_container(row) && on_port(&target).is_err() {
+            continue;
+        }
+        let at_address = decide(ruleset, &target, row.address).on(row.protocol, row.port);
+        if is_denied(&target, row.port)
+            || at_address.is_err_and(|refusal| refusal.is_by_deny_rule())
+        {
+            continue;
+        }
+        let is_checked_name = matches!(target, Target::Name(_))
+            && !target.is_localhost()
+            && row.protocol == Protocol::Tcp;
+        let rule = Rule {
+            check_name: !is_checked_name || on_port(&target) != Ok(Access::Open),
+            ..Rule::new(target, Some(Ports::one(row.protocol, row.port)))
+        };
+        let commands = row
+            .commands
+            .iter()
+            .chain(row.commands.is_empty().then_some(&receipt.run.command));
+        needs.extend(commands.map(|command| Need {
+            rule: rule.clone(),
+            command: command.to_string(),
+            address: row.address,
+        }));
+    }
+    needs.extend(receipt.looked_up.iter().filter_map(|lookup| {
+        let target = exact_target(Some(&lookup.host), None)?;
+        (!is_denied(&target, LOOKUP_PORT)).then(|| Need {
+            rule: Rule::new(target, None),
+            command: lookup.command.to_string(),
+            address: None,
+        })
+    }));
+    needs
+}

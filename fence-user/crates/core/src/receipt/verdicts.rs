@@ -1,0 +1,45 @@
+//! What a run's own policy says of the traffic in its receipt.
+
+use std::net::IpAddr;
+
+use super::missing_rule::exact_target;
+use super::model::{Allowed, Receipt};
+use crate::decision::{Decision, Environment, Route, Ruleset};
+use crate::policy::Target;
+
+impl Receipt {
+    pub(super) fn ruleset(&self) -> anyhow::Result<Ruleset> {
+        Ok(Ruleset::new(
+            self.policy.to_policy()?,
+            Environment::default(),
+        ))
+    }
+
+    /// Whether `row` may be traffic with a container. An attachment reaches those with no rule, and
+    /// their addresses change.
+    pub(super) fn may_be_a_container(&self, row: &Allowed) -> bool {
+        row.host.is_none() && self.run.attached_to.is_some()
+    }
+}
+
+/// Whether a rule allows the address and port of `row`.
+pub(super) fn lists_address(ruleset: &Ruleset, row: &Allowed) -> bool {
+    exact_target(None, row.address).is_some_and(|target| {
+        decide(ruleset, &target, None)
+            .on(row.protocol, row.port)
+            .is_ok()
+    })
+}
+
+/// The run's own decision on a target that [`exact_target`] gave, at `address` if that is known.
+pub(super) fn decide(ruleset: &Ruleset, target: &Target, address: Option<IpAddr>) -> Decision {
+    let route = match target {
+        Target::Network(net) => Route::to_address(net.addr()),
+        Target::Name(name) | Target::Below(name) => ruleset.route_to_name(name),
+        Target::Pattern(_) | Target::Everything => Route::default(),
+    };
+    ruleset.decide(&Route {
+        address: address.or(route.address),
+        ..route
+    })
+}

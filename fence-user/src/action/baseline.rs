@@ -1,0 +1,39 @@
+//! The action's `baseline` input.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use fence_core::receipt::{History, Receipt};
+
+use crate::record::{Record, merge};
+use crate::report::print_comparison;
+
+pub struct Baseline(History);
+
+impl Baseline {
+    pub fn read(path: &Path) -> Result<Self> {
+        let record = Record::find(path, None)?
+            .with_context(|| format!("there is no baseline {}", path.display()))?;
+        merge(&[record]).map(Self).context("the input 'baseline'")
+    }
+
+    /// Reports what is new. A step that has not failed already fails if anything is.
+    pub fn judge(self, receipt: &Receipt, status: ExitCode) -> Result<ExitCode> {
+        let mut history = History::default();
+        history.add(receipt);
+        history.compare_with(self.0);
+        print_comparison(&history);
+        if status != ExitCode::SUCCESS {
+            return Ok(status);
+        }
+        if history.has_news() {
+            return Ok(ExitCode::FAILURE);
+        }
+        ensure!(
+            !receipt.has_unlisted_traffic(),
+            "the receipt was full or lost events, so a new host may be missing from it: see the job summary"
+        );
+        Ok(status)
+    }
+}

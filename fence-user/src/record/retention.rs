@@ -1,0 +1,289 @@
+//! How long runs stay in the default location.
+
+use std::fmt;
+use std::fs;
+use std::io::{BufReader, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail};
+use fence_core::printable::shown;
+use fence_core::receipt::to_json;
+use fence_helper::protocol::RunId;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::store;
+use crate::os::owner;
+
+const FILE: &str = "retention.json";
+
+/// The newest runs are kept whatever they did. Older ones are kept if they reached a host, and longest if
+/// they had a denial.
+#[derive(Serialize, Deserialize)]
+#[serde(default)]
+pub struct Retention {
+    all: Quota,
+    reached: Quota,
+    denied: Quota,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Quota {
+    runs: u32,
+    days: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Tier {
+    All,
+    Reached,
+    Denied,
+}
+
+/// The value of `--keep`, such as `denied=5000` or `all=7d`.
+#[derive(Clone)]
+pub struct Setting(Tier, Amount);
+
+#[derive(Clone)]
+enum Amount {
+    Runs(u32),
+    Days(u32),
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        let quota = |runs, days| Quota { runs, days };
+        Self {
+            all: quota(500, 30),
+            reached: quota(500, 90),
+            denied: quota(1000, 365),
+        }
+    }
+}
+
+impl Retention {
+    pub fn load(state_dir: &Path) -> Result<Self> {
+        let path = state_dir.join(FILE);
+        let read = || match store::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            file => anyhow::Ok(serde_json::from_reader(BufReader::new(file?))?),
+        };
+        read().with_context(|| {
+            format!(
+                "cannot read {}, so no run is pruned: mend or remove it",
+                shown(&path)
+            )
+        })
+    }
+
+    pub fn set(&mut self, Setting(tier, amount): Setting) {
+        let quota = self.quota(tier);
+        match amount {
+            Amount::Runs(runs) => quota.runs = runs,
+            Amount::Days(days) => quota.days = days,
+        }
+    }
+
+    pub fn save(&self, state_dir: &Path) -> Result<()> {
+        let save = || {
+            owner::create_dir_all(state_dir)?;
+            let draft: PathBuf = state_dir.join(format!("{FILE}.{:08x}", fastrand::u32(..)));
+            let written = owner::create_new(&draft)?.write_all(to_json(self).as_bytes());
+            (written.and_then(|()| fs::rename(&draft, state_dir.join(FILE))))
+                .inspect_err(|_| drop(fs::remove_file(&draft)))
+        };
+        save().with_context(|| format!("cannot save the setting in {}", shown(state_dir)))
+    }
+
+    /// Counts a run of this age against `tier`, if that has room for it.
+    fn admit(&mut self, tier: Tier, age: jiff::SignedDuration) -> bool {
+        let quota = self.quota(tier);
+        let fits = quota.runs > 0 && age.as_hours() < i64::from(quota.days) * 24;
+        quota.runs -= u32::from(fits);
+        fits
+    }
+
+    fn quota(&mut self, tier: Tier) -> &mut Quota {
+        match tier {
+            Tier::All => &mut self.all,
+            Tier::Reached => &mut self.reached,
+            Tier::Denied => &mut self.denied,
+        }
+    }
+}
+
+/// Removes the runs that no tier has room for, unless they are still running. The next run retries
+/// whatever cannot be removed now.
+pub(super) fn prune(runs: &Path, now: Timestamp) {
+    let Some(Ok(mut left)) = runs.parent().map(Retention::load) else {
+        return;
+    };
+    for (id, started) in store::list(runs).into_iter().flatten() {
+        let age = now.duration_since(started);
+        if left.admit(Tier::All, age) {
+            continue;
+        }
+        let is_kept = match marked_tier(runs, &id) {
+            None if store::is_live(runs, &id) => continue,
+            tier => match tier.unwrap_or_else(|| mark(runs, &id)) {
+                Tier::Denied => left.admit(Tier::Denied, age) || left.admit(Tier::Reached, age),
+                Tier::Reached => left.admit(Tier::Reached, age),
+                Tier::All => false,
+            },
+        };
+        if !is_kept {
+            store::remove(runs, &id);
+        }
+    }
+}
+
+const MARKS: [(Tier, &str); 2] = [
+    (Tier::Denied, store::DENIED),
+    (Tier::Reached, store::REACHED),
+];
+
+fn marked_tier(runs: &Path, id: &RunId) -> Option<Tier> {
+    let is_there = |(_, mark): &(Tier, &str)| store::path(runs, id, mark).exists();
+    MARKS.into_iter().find(is_there).map(|(tier, _)| tier)
+}
+
+/// Reads a run to find its tier, and notes that.
+fn mark(runs: &Path, id: &RunId) -> Tier {
+    let tier = match store::read(runs, id) {
+        Ok(it) if !it.is_clean() || !it.protected_paths_changed.is_empty() => Tier::Denied,
+        Ok(it) if !it.allowed.is_empty() => Tier::Reached,
+        // It may be from a later release, and have denials.
+        Err(_) if store::has_record(runs, id) => Tier::Denied,
+        _ => Tier::All,
+    };
+    if let Some((_, mark)) = MARKS.iter().find(|(marked, _)| *marked == tier) {
+        let _ = owner::create_new(&store::path(runs, id, mark));
+    }
+    tier
+}
+
+impl FromStr for Setting {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        const FORM: &str = "write all, reached or denied, then =, then a number of runs or of days, as in denied=5000 or all=7d";
+        let (tier, amount) = text.split_once('=').context(FORM)?;
+        let tier = match tier {
+            "all" => Tier::All,
+            "reached" => Tier::Reached,
+            "denied" => Tier::Denied,
+            _ => bail!(FORM),
+        };
+        let amount = match amount.strip_suffix('d') {
+            Some(days) => days.parse().map(Amount::Days),
+            None => amount.parse().map(Amount::Runs),
+        };
+        Ok(Self(tier, amount.ok().context(FORM)?))
+    }
+}
+
+impl fmt::Display for Retention {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [all, reached, denied] = [&self.all, &self.reached, &self.denied];
+        write!(
+            f,
+            "Kept: the newest {} runs for {} days, {} more that reached a host for {} days, and {} more with a denial for {} days.",
+            all.runs, all.days, reached.runs, reached.days, denied.runs, denied.days
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+    use serde_json::{Value, json};
+
+    use super::super::id::id_at;
+    use super::super::store::Stored;
+    use super::*;
+
+    struct Store(tempfile::TempDir);
+
+    impl Store {
+        fn new() -> Self {
+            Self(tempfile::tempdir().unwrap())
+        }
+
+        /// A run that keeps only these of the sample's lists.
+        fn add(&self, days: i64, lists: &[&str]) -> Stored {
+            let started = Timestamp::now() - SignedDuration::from_hours(days * 24);
+            let mut stored = Stored::create(self.0.path(), &id_at(started)).unwrap();
+            let mut receipt: Value =
+                serde_json::from_str(include_str!("../../tests/samples/receipt-v1.json")).unwrap();
+            for list in ["denials", "allowed"]
+                .into_iter()
+                .filter(|it| !lists.contains(it))
+            {
+                receipt[list] = json!([]);
+            }
+            write!(stored.receipt, "{}", to_json(&receipt)).unwrap();
+            stored
+        }
+
+        /// Prunes, and tells which of `ids` are left.
+        fn kept<const N: usize>(&self, ids: [&RunId; N]) -> [bool; N] {
+            let runs = store::runs_dir(self.0.path());
+            prune(&runs, Timestamp::now());
+            ids.map(|id| store::has_record(&runs, id))
+        }
+    }
+
+    #[test]
+    fn a_string_of_empty_runs_displaces_only_other_empty_runs() {
+        let store = Store::new();
+        let [empty, reached, denied] =
+            [&[][..], &["allowed"], &["denials"]].map(|it| store.add(2, it).id);
+        let live = store.add(1000, &[]);
+        let notes = store.0.path().join("runs/notes.json");
+        fs::write(&notes, "").unwrap();
+        assert_eq!(store.kept([&empty]), [true]);
+        let newer = Vec::from_iter((0..500).map(|_| store.add(1, &[]).id));
+        for _ in 0..2 {
+            assert_eq!(
+                store.kept([&empty, &reached, &denied, &live.id]),
+                [false, true, true, true]
+            );
+        }
+        assert_eq!(store.kept([&newer[0], &newer[499]]), [true; 2]);
+        assert!(notes.exists());
+    }
+
+    #[test]
+    fn each_tier_has_its_own_age_and_leaves_no_file_behind() {
+        for (lists, days) in [(&[][..], 30), (&["allowed"], 90), (&["denials"], 365)] {
+            let store = Store::new();
+            let [young, old] = [days - 1, days + 1].map(|age| store.add(age, lists).id);
+            assert_eq!(store.kept([&young, &old]), [true, false]);
+            let files = fs::read_dir(store::runs_dir(store.0.path()))
+                .unwrap()
+                .flatten();
+            assert!(files.into_iter().all(|it| {
+                it.file_name()
+                    .to_str()
+                    .unwrap()
+                    .starts_with(&young.to_string())
+            }));
+        }
+    }
+
+    #[test]
+    fn the_users_setting_applies_and_a_damaged_one_prunes_nothing() {
+        let store = Store::new();
+        let [newest, second, third] = [1, 2, 3].map(|age| store.add(age, &["denials"]).id);
+        let mut retention = Retention::default();
+        for setting in ["all=1", "reached=0d", "denied=1"] {
+            retention.set(setting.parse().unwrap());
+        }
+        fs::write(store.0.path().join(FILE), "{").unwrap();
+        let ancient = store.add(1000, &[]).id;
+        assert_eq!(store.kept([&ancient]), [true]);
+        retention.save(store.0.path()).unwrap();
+        assert_eq!(store.kept([&newest, &second, &third]), [true, true, false]);
+    }
+}

@@ -1,0 +1,13 @@
+//! The formats of a report.
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Format {
+    /// For the terminal
+    Text,
+    /// For a pull request or a job summary
+    Markdown,
+    /// One self-contained page, with a timeline and tables that filter
+    Html,
+    /// The receipt itself, or the merged report
+    Json,
+}

@@ -1,0 +1,91 @@
+//! The merged report as one page.
+
+use std::fmt::{Display, Formatter, Result};
+
+use fence_core::receipt::Usage;
+
+use super::summary::Summary;
+use crate::report::html_page::{Filter, Text, alerts, begin, end, notes, table};
+use crate::report::words::grouped;
+
+const HEADINGS: &str = r#"<th>Host<th>Commands<th>Origins and machines<th class="number">Runs reached<th class="number">Runs denied<th>First and last seen"#;
+const FILTERS: [Filter; 3] = [
+    Filter {
+        label: "Host",
+        column: Some(0),
+    },
+    Filter {
+        label: "Command",
+        column: Some(1),
+    },
+    Filter {
+        label: "Origin or machine",
+        column: Some(2),
+    },
+];
+
+pub(super) struct Page<'a>(pub &'a Summary<'a>);
+
+impl Display for Page<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> Result {
+        let (summary, verdict) = (self.0, self.0.verdict());
+        begin(f, &verdict)?;
+        writeln!(
+            f,
+            r#"<header class="{}"><p class="brand">fence, merged report</p><h1>{verdict}</h1><p class="subject">The runs {}.</p></header>"#,
+            tone(summary.is_bad()),
+            summary.period(),
+        )?;
+        alerts(f, &summary.alerts())?;
+        for section in summary.sections() {
+            write!(f, r#"<section class="hosts"><h2>{}</h2>"#, section.heading)?;
+            table(f, &FILTERS, HEADINGS, |f| {
+                (section.rows.iter()).try_for_each(|usage| host(f, usage, section.is_bad))
+            })?;
+        }
+        notes(f, "By machine", &summary.machines())?;
+        end(f)
+    }
+}
+
+fn host(f: &mut Formatter<'_>, usage: &Usage, is_bad: bool) -> Result {
+    write!(
+        f,
+        r#"<tr><td><code class="{}">{}</code> <td><div class="command">"#,
+        tone(is_bad),
+        Text(&usage.destination)
+    )?;
+    usage
+        .commands
+        .iter()
+        .try_for_each(|command| item(f, command))?;
+    if usage.more_commands {
+        f.write_str("<small>and others</small>")?;
+    }
+    f.write_str(r#"</div> <td><div class="command">"#)?;
+    usage
+        .origins
+        .iter()
+        .try_for_each(|origin| item(f, origin))?;
+    usage
+        .machines
+        .keys()
+        .try_for_each(|machine| item(f, machine))?;
+    writeln!(
+        f,
+        r#"</div> <td class="number">{} <td class="number">{} <td><small>{}</small> <small>{}</small> <small>run {}</small>"#,
+        grouped(usage.counts.runs_reached),
+        grouped(usage.counts.runs_denied),
+        usage.first_seen.calendar(),
+        usage.last_seen.calendar(),
+        Text(&usage.last_run_id),
+    )
+}
+
+fn item(f: &mut Formatter<'_>, text: impl Display) -> Result {
+    write!(f, "<div><code>{}</code></div> ", Text(text))
+}
+
+fn tone(is_bad: bool) -> &'static str {
+    if is_bad { "denied" } else { "reached" }
+}

@@ -1,0 +1,158 @@
+//! What a merged report says, whatever its format.
+
+use std::cmp::Reverse;
+
+use fence_core::receipt::{History, RunCounts, Usage};
+
+use crate::report::overview::Note;
+use crate::report::words::counted;
+
+/// The most runs or files that a warning names.
+const NAMED: usize = 20;
+
+pub(super) struct Summary<'a>(pub &'a History);
+
+/// A table of hosts.
+pub(super) struct Section<'a> {
+    pub heading: &'static str,
+    pub is_bad: bool,
+    pub rows: Vec<&'a Usage>,
+}
+
+impl<'a> Summary<'a> {
+    /// The runs in a line: `12 runs on 3 machines, 2 targets denied, 5 reached`.
+    pub fn verdict(&self) -> String {
+        let history = self.0;
+        let mut runs = counted(history.runs, "run");
+        if history.machines.len() > 1 {
+            runs += &format!(" on {}", counted(history.machines.len(), "machine"));
+        }
+        let count =
+            |runs: fn(&RunCounts) -> u64| history.hosts().filter(|it| runs(&it.counts) > 0).count();
+        match &history.comparison {
+            Some(comparison) => format!(
+                "{} and {} gone in {runs}, against a baseline of {}",
+                counted(comparison.new.len(), "new target"),
+                comparison.gone.len(),
+                counted(comparison.baseline_runs, "run"),
+            ),
+            None => format!(
+                "{runs}, {} denied, {} reached",
+                counted(count(|it| it.runs_denied), "target"),
+                count(|it| it.runs_reached)
+            ),
+        }
+    }
+
+    pub fn is_bad(&self) -> bool {
+        self.sections().iter().any(|section| section.is_bad)
+    }
+
+    /// When the first and the last run started.
+    pub fn period(&self) -> String {
+        let [first, last] = [self.0.first_started, self.0.last_started]
+            .map(|it| it.map(|it| it.calendar()).unwrap_or_default());
+        match first == last {
+            true => format!("started {first}"),
+            false => format!("started from {first} to {last}"),
+        }
+    }
+
+    /// Those that have rows. In each, the hosts that the fewest runs used come first.
+    pub fn sections(&self) -> Vec<Section<'a>> {
+        let section = |heading, is_bad, rows| Section {
+            heading,
+            is_bad,
+            rows,
+        };
+        let mut sections = match &self.0.comparison {
+            Some(comparison) => [
+                section("New", true, comparison.new.iter().collect()),
+                section("Gone", false, comparison.gone.iter().collect()),
+            ],
+            None => {
+                let (denied, reached) = self.0.hosts().partition(|it| it.counts.runs_denied > 0);
+                [
+                    section("Denied, or would be", true, denied),
+                    section("Reached", false, reached),
+                ]
+            }
+        };
+        for section in &mut sections {
+            section
+                .rows
+                .sort_by_key(|it| (it.counts.runs, Reverse(it.last_seen)));
+        }
+        sections
+            .into_iter()
+            .filter(|it| !it.rows.is_empty())
+            .collect()
+    }
+
+    pub fn has_machines(&self) -> bool {
+        self.0.machines.len() > 1
+    }
+
+    /// What each machine's runs were denied, and what they reached.
+    pub fn machines(&self) -> Vec<Note> {
+        let mut notes = Vec::new();
+        for (machine, &runs) in self.0.machines.iter().filter(|_| self.has_machines()) {
+            let title = format!("{machine}, {}", counted(runs, "run"));
+            let used = self
+                .0
+                .hosts()
+                .filter_map(|it| Some((it.destination.to_string(), it.machines.get(machine)?)));
+            let (denied, reached): (Vec<_>, Vec<_>) =
+                used.partition(|(_, counts)| counts.runs_denied > 0);
+            if denied.is_empty() && reached.is_empty() {
+                notes.push(Note::new(format!("{title}, no traffic."), [""; 0]));
+            }
+            for (verb, rows) in [("denied", denied), ("reached", reached)] {
+                let targets = rows.into_iter().map(|(target, _)| target);
+                notes.extend(
+                    (targets.len() > 0).then(|| Note::new(format!("{title}, {verb}:"), targets)),
+                );
+            }
+        }
+        notes
+    }
+
+    /// What a reader must know before trusting the tables.
+    pub fn alerts(&self) -> Vec<Note> {
+        let history = self.0;
+        let mut alerts = Vec::new();
+        if !history.unreadable.is_empty() {
+            let text = format!(
+                "{} could not be read:",
+                counted(history.unreadable.len(), "file")
+            );
+            alerts.push(Note::new(text, history.unreadable.iter().take(NAMED)));
+        }
+        if history.runs_incomplete > 0 {
+            let runs = history.incomplete.iter().take(NAMED).map(|run| {
+                let machine = run
+                    .machine
+                    .as_ref()
+                    .map_or(String::new(), |it| format!(" on {it}"));
+                format!("{}{machine}: {}", run.run_id, run.why)
+            });
+            let text = format!(
+                "{} may have used more hosts than these:",
+                counted(history.runs_incomplete, "run")
+            );
+            alerts.push(Note::new(text, runs));
+        }
+        alerts
+    }
+}
+
+/// `reached in 3 runs, denied in 1 run`
+pub(super) fn outcome(usage: &Usage) -> String {
+    let counts = [
+        ("reached", usage.counts.runs_reached),
+        ("denied", usage.counts.runs_denied),
+    ];
+    let parts = counts.into_iter().filter(|(_, runs)| *runs > 0);
+    Vec::from_iter(parts.map(|(verb, runs)| format!("{verb} in {}", counted(runs, "run"))))
+        .join(", ")
+}

@@ -25,6 +25,11 @@ inputs:
       Path of a policy file in this repository. It is read from the pull request's base branch, or
       else the default branch, and never from the checkout.
     default: ""
+  baseline:
+    description: >-
+      A receipt, an events file or a folder of them. The job fails, with status 1, if it reaches or tries a host
+      and port that none of those runs did. A relative path is read from the base branch, as `policy` is.
+    default: ""
   audit:
     description: Record what would be denied, and let it through.
     default: "false"
@@ -47,7 +52,7 @@ inputs:
     description: A fence binary to use. The default is the released one, or else one built with cargo.
     default: ""
   token:
-    description: The token used to fetch the policy file. The script never gets it.
+    description: The token used to fetch the policy file and the baseline. The script never gets it.
     default: ${{ github.token }}
   egress-policy:
     description: As in harden-runner, audit or block.

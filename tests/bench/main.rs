@@ -4,6 +4,7 @@
 mod client;
 mod comparison;
 mod contender;
+mod history;
 mod host;
 mod http;
 mod job;
@@ -77,6 +78,7 @@ enum Row {
     Route,
     Clone,
     Job,
+    History,
 }
 
 fn main() -> Result<()> {
@@ -119,6 +121,7 @@ fn measure<'lab>(lab: &Lab, gitea: &impl Deref<Target = Gitea<'lab>>, row: Row) 
         Row::Route => routes::first_byte(lab),
         Row::Clone => routes::clone(lab, gitea),
         Row::Job => job::clone_and_install(lab, gitea),
+        Row::History => history::read(lab),
         Row::Trees => trees::start(lab),
         Row::Million => scale::million(lab),
     }

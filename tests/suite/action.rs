@@ -260,3 +260,40 @@ fn a_cancelled_step_passes_the_signal_to_its_script() {
     step.signal(Signal::SIGINT);
     step.wait().exits(7);
 }
+
+#[test]
+fn a_host_that_the_base_branchs_baseline_lacks_fails_the_step_even_in_an_audit() {
+    let lab = runner();
+    let _servers = [ALLOWED, OTHER].map(|address| lab.tcp((address, 7000)));
+    let (usual, more) = ("probe tcp allowed.test:7000", "probe tcp other.test:7000");
+    // The pull request has put the new host into its own copy of the baseline.
+    lab.sh(format!(
+        "set -e; cd {WORK}/server/app; mkdir -p ci/usual ~/project/checkout/ci/usual
+         fence run --audit --receipt ci/usual/run.json -- {usual}
+         fence run --audit --receipt ~/project/checkout/ci/usual/run.json -- {more}
+         git add .; git -c user.name=t -c user.email=t@example.com commit --quiet --message t"
+    ))
+    .run()
+    .succeeds();
+    let summary = format!("{WORK}/temp/summary");
+    let run = |script: &str, baseline| {
+        let inputs = [("run", script), ("audit", "true"), ("baseline", baseline)];
+        step(&lab, "main", &inputs)
+            .env("GITHUB_STEP_SUMMARY", &summary)
+            .run()
+    };
+    run(usual, "./ci/usual/").succeeds().says("0 new targets");
+    run(more, "ci/usual/run.json")
+        .exits(1)
+        .says("::error title=fence::other.test:7000 is not in the baseline. By: probe tcp");
+    assert!(
+        lab.read(&summary)
+            .contains("## fence: 1 new target and 1 gone")
+    );
+    run(&format!("{more}; exit 7"), "ci/usual").exits(7);
+    run(more, "/home/alice/project/checkout/ci/usual").succeeds();
+    run("echo ran", "ci/missing")
+        .exits(125)
+        .says("not on the base branch")
+        .prints_only("");
+}

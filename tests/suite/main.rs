@@ -11,6 +11,7 @@ mod files;
 mod forgery;
 mod guards;
 mod helper;
+mod history;
 mod hosts;
 mod kills;
 mod learning;

@@ -20,12 +20,13 @@ const TOOLS: &[Need] = &[
     need("git", "/usr/bin/git"),
     need("ripgrep", "/usr/bin/rg"),
     need("socat", "/usr/bin/socat"),
+    need("time", "/usr/bin/time"),
 ];
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Measure only these rows: start, request, download, upload, memory, lookup, trees, rules,
-    /// many, idle, million, host, route, clone, job
+    /// many, idle, million, host, route, clone, job, history
     rows: Vec<String>,
     /// Measure this binary, and the fence-helper beside it, instead of a release build of the checkout
     #[arg(long, value_name = "PATH")]

@@ -99,9 +99,12 @@ fn activate(lab: &Lab, job: &Job, how: &str) -> Running {
 #[test]
 fn a_passed_socket_answers_its_callers_and_reaches_nothing_else() {
     let lab = Lab::new();
-    lab.tcp((OTHER, 7000));
-    lab.udp((OTHER, 7000));
-    let job = lab.probe(format!("passed {OTHER}:7000"));
+    // The unfenced job has a server of its own, since its last ACK can come long after it has exited.
+    let [unfenced, job] = [spare(40), OTHER].map(|address| {
+        lab.tcp((address, 7000));
+        lab.udp((address, 7000));
+        lab.probe(format!("passed {address}:7000"))
+    });
     for (how, outside, inside) in [
         (
             "tcp",
@@ -115,7 +118,7 @@ fn a_passed_socket_answers_its_callers_and_reaches_nothing_else() {
             "send: PermissionDenied\nconnect: PermissionDenied\n",
         ),
     ] {
-        activate(&lab, &job, how).wait().prints(outside);
+        activate(&lab, &unfenced, how).wait().prints(outside);
         let wire = lab.wire();
         for who in BOTH {
             let run = activate(&lab, &job.by(who).fenced(""), how)

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use fence_core::receipt::{History, Receipt};
 
 use crate::record::{Record, merge};
@@ -30,10 +30,6 @@ impl Baseline {
         if history.has_news() {
             return Ok(ExitCode::FAILURE);
         }
-        ensure!(
-            !receipt.has_unlisted_traffic(),
-            "the receipt was full or lost events, so a new host may be missing from it: see the job summary"
-        );
-        Ok(status)
+        history.ensure_all_is_listed().map(|()| status)
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use fence_core::receipt::{History, Latest, Purpose};
 
 use super::records::{ensure_one_stdin, find_all};
@@ -52,23 +52,28 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 
     let mut history = merge(&records)?;
+    let render = |history: &_| report::render_history(history, args.format, Terminal::of_stdout());
+    if args.baseline.is_empty() {
+        return write(&render(&history)).map(|()| ExitCode::SUCCESS);
+    }
+    let baseline = find_all(&args.baseline, state_dir.as_deref()).and_then(|it| merge(&it));
+    let baseline = baseline.context("--baseline")?;
+    if history.shares_a_run_with(&baseline) {
+        warn(
+            "a run is in the baseline too, so nothing in it can be new: leave it out of --baseline",
+        );
+    }
     let has_damage = !history.unreadable.is_empty();
-    if !args.baseline.is_empty() {
-        let baseline = find_all(&args.baseline, state_dir.as_deref()).and_then(|it| merge(&it));
-        history.compare_with(baseline.context("--baseline")?);
+    history.compare_with(baseline);
+    write(&render(&history))?;
+    if history.has_news() {
+        return Ok(ExitCode::FAILURE);
     }
-    write(&report::render_history(
-        &history,
-        args.format,
-        Terminal::of_stdout(),
-    ))?;
-    match history.has_news() {
-        true => Ok(ExitCode::FAILURE),
-        false if has_damage && history.comparison.is_some() => {
-            bail!("a record could not be read, and may have a new host: mend it or leave it out")
-        }
-        false => Ok(ExitCode::SUCCESS),
-    }
+    ensure!(
+        !has_damage,
+        "a record could not be read, and may have a new host: mend it or leave it out"
+    );
+    history.ensure_all_is_listed().map(|()| ExitCode::SUCCESS)
 }
 
 /// Each run by itself, unless that is too much to read.

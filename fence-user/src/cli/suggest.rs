@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use fence_core::policy::{Context, PROJECT_FILE, Term, warning};
 use fence_core::printable::{printable, shown};
 use fence_core::receipt::{Purpose, Suggester, Suggestion};
@@ -40,25 +40,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let unreadable = read_all(&records, Purpose::Merge, |found| {
         suggester.add(found.receipt)
     })?;
-    let mut suggestion = suggester.finish()?;
+    let suggestion = match &args.into {
+        Some(path) => suggester.finish_beyond(&PolicyFile::at(path, &context).policy()?)?,
+        None => suggester.finish()?,
+    };
     for line in unreadable.iter().chain(suggestion.skipped()) {
         warn(&printable(line));
     }
     if let Some(path) = &args.into {
-        merge_into(path, &mut suggestion, &context)?;
+        merge_into(path, &suggestion, &context)?;
     }
     print(&suggestion.to_string())?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// Leaves in `suggestion` what the file lacked.
-fn merge_into(path: &Path, suggestion: &mut Suggestion, context: &Context) -> Result<()> {
-    let file = PolicyFile::at(path, context);
-    suggestion.subtract(
-        &file
-            .policy()
-            .with_context(|| format!("cannot read {}", shown(path)))?,
-    );
+fn merge_into(path: &Path, suggestion: &Suggestion, context: &Context) -> Result<()> {
     let rules = suggestion.rules();
     ensure!(
         rules.len() <= MAX_ADDED,
@@ -68,7 +64,7 @@ fn merge_into(path: &Path, suggestion: &mut Suggestion, context: &Context) -> Re
     if rules.is_empty() {
         warn(&format!("{} lacks no host, and is unchanged", shown(path)));
     } else {
-        file.add(&rules)?;
+        PolicyFile::at(path, context).add(&rules)?;
         let warnings = rules
             .into_iter()
             .filter_map(|rule| warning(&Term::Allow(rule), context));

@@ -6,7 +6,9 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use fence_core::policy::{Context, Policy, Rule, parse_alone, user_policy_path, with_rules_added};
+use fence_core::policy::{
+    Context, Policy, Rule, parse_alone_as, user_policy_path, with_rules_added,
+};
 use fence_core::printable::shown;
 
 use crate::os::owner;
@@ -30,7 +32,10 @@ impl<'a> PolicyFile<'a> {
 
     /// What the file says by itself. One that does not exist says nothing.
     pub fn policy(&self) -> Result<Policy> {
-        parse_alone(&self.bytes()?, self.context)
+        let bytes = self
+            .bytes()
+            .with_context(|| format!("cannot read {}", shown(&self.path)))?;
+        parse_alone_as(&self.path, &bytes, self.context)
     }
 
     /// Fails if [`Self::add`] could not edit the file's text.

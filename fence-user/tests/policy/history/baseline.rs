@@ -133,3 +133,31 @@ fn a_comparison_does_not_pass_on_a_record_that_was_not_read() {
         .exits(125)
         .warns("may have a new host");
 }
+
+#[test]
+fn nor_on_a_damaged_line_or_a_full_receipt() {
+    let user = with_baseline();
+    let mut events = Run::on(9).tries("new.test", "node").events();
+    events[1].replace_range(30.., "\n");
+    user.write("today.jsonl", events.concat());
+    user.types("report today.jsonl --baseline old")
+        .exits(125)
+        .warns("today.jsonl: no event could be read in 1 of its lines");
+
+    let full = Run::on(9).set("/denials_omitted", json!(50));
+    full.save(&user, "today.json");
+    user.types("report today.json --baseline old")
+        .exits(125)
+        .warns("was full");
+}
+
+#[test]
+fn a_run_that_is_in_its_own_baseline_gets_a_warning() {
+    let user = with_baseline();
+    user.types("report old/2.json --baseline old")
+        .exits(0)
+        .warns("in the baseline too");
+    user.types("report old/2.json --baseline old/1.json")
+        .exits(1)
+        .omits("baseline too");
+}

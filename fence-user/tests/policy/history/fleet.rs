@@ -69,3 +69,30 @@ fn a_gap_is_reported_with_its_run_and_machine_and_hides_no_other_event() {
         assert_eq!(targets(&merged["hosts"]), ["api.test:443", "evil.test"]);
     }
 }
+
+#[test]
+fn events_as_other_programs_save_them_give_the_same_report() {
+    let user = User::new();
+    let merged = |bytes: &[u8]| {
+        user.write("saved.jsonl", bytes);
+        let mut report = user
+            .types("report saved.jsonl --merge --format json")
+            .json();
+        let unreadable = report["unreadable"].take().as_array().unwrap().len();
+        (report, unreadable)
+    };
+    let text = fleet().concat().concat();
+    let (clean, _) = merged(text.as_bytes());
+
+    let marked = String::from_iter(fleet().map(|run| format!("\u{feff}{}", run.concat())));
+    let utf_16 = Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes));
+    let tagged_later = text.replace(r#""kernel":"6.1","machine""#, r#""kernel":"6.1","other""#);
+    assert_ne!(tagged_later, text);
+    for saved in [marked.as_bytes(), &utf_16, tagged_later.as_bytes()] {
+        assert_eq!(merged(saved), (clean.clone(), 0));
+    }
+    for first_line in ["Starting the collector", r#"{"time": "20"#] {
+        let saved = format!("{first_line}\n{text}");
+        assert_eq!(merged(saved.as_bytes()), (clean.clone(), 1));
+    }
+}

@@ -110,6 +110,21 @@ fn into_adds_what_a_file_lacks_and_keeps_the_rest_as_it_was() {
     let broken = user.write("broken.yaml", "allow: [");
     user.types("suggest run.json --into broken.yaml")
         .exits(125)
-        .warns("broken.yaml");
+        .warns("broken.yaml:1:");
     assert_eq!(fs::read_to_string(broken).unwrap(), "allow: [");
+}
+
+#[test]
+fn into_adds_what_one_run_was_allowed_and_no_port_for_an_old_lookup() {
+    let user = User::new();
+    let run = Run::on(1)
+        .reaches("api.test:443", "git")
+        .tries("listed.test", "node");
+    run.save(&user, "run.json");
+    let path = user.write("list.yaml", "allow: [listed.test:443]\n");
+    user.types("suggest run.json --into list.yaml").exits(0);
+    assert_eq!(
+        fs::read_to_string(path).unwrap(),
+        "allow: [listed.test:443, api.test:443]\n"
+    );
 }

@@ -110,6 +110,11 @@ impl Policy {
         rule.opens().is_within(&self.sum(&rule.target).denied)
     }
 
+    /// Whether an allow rule matches `target`, on any port.
+    pub fn opens_a_port_of(&self, target: &Target) -> bool {
+        !self.sum(target).allowed.is_empty()
+    }
+
     /// Whether the allow rules already imply `rule`.
     pub fn opens(&self, rule: &Rule) -> bool {
         // A wide network does not open this host's addresses, so it implies no rule for just one.

@@ -63,7 +63,7 @@ pub use layers::{Loaded, Managed, Source, load, load_under};
 pub use merged::{AddressRule, Policy, is_loopback};
 pub use name::HostName;
 pub use native::parse_rule;
-pub use parse::parse_alone;
+pub use parse::{parse_alone, parse_alone_as};
 pub use path_pattern::PathPattern;
 pub use ports::Ports;
 pub use project::{PROJECT_FILE, Project};

@@ -39,7 +39,12 @@ pub(super) fn read_file(
 
 /// The policy of one file of fence's own, with no other layer.
 pub fn parse_alone(bytes: &[u8], context: &Context) -> anyhow::Result<Policy> {
-    let file = PolicyText::given(bytes)?;
+    parse_alone_as("policy".as_ref(), bytes, context)
+}
+
+/// [`parse_alone`], with `path` as the file's name in errors.
+pub fn parse_alone_as(path: &Path, bytes: &[u8], context: &Context) -> anyhow::Result<Policy> {
+    let file = PolicyText::given(path, bytes)?;
     let format = Some(Format::Fence);
     let parsed = read_file(&file, Layer::Managed, format, &context.cwd, context)?;
     Ok(parsed.statements.into_iter().collect())

@@ -62,13 +62,13 @@ impl PolicyText {
     }
 
     /// Bytes that the caller has read by itself.
-    pub(super) fn given(bytes: &[u8]) -> io::Result<Self> {
+    pub(super) fn given(path: &Path, bytes: &[u8]) -> io::Result<Self> {
         let info = FileInfo {
             kind: FileKind::Special,
             owner: 0,
             mode: 0,
         };
-        Self::new("policy".as_ref(), info, bytes.into())
+        Self::new(path, info, bytes.into())
     }
 
     fn read(path: &Path, open: Open, context: &Context) -> io::Result<Self> {

@@ -1,8 +1,9 @@
 //! Parses a receipt, or an events file that may be truncated or damaged.
 
-use std::io::{BufRead, Read};
+use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Context, bail, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::Deserialize;
 
 use super::event::{Body, Event};
@@ -21,6 +22,9 @@ const EVENT_END: &[u8] = br#","sequence":"#;
 
 const GZIP_START: &[u8] = b"\x1f\x8b";
 
+/// A file that has an event in this many of its first lines is an events file.
+const LINES_TO_TELL: usize = 8;
+
 pub(super) enum Entry {
     Receipt(Box<Receipt>),
     Event(Box<Event>),
@@ -34,23 +38,30 @@ struct Head {
     event_type: Option<String>,
 }
 
-pub(super) fn entries(mut input: impl BufRead, mut each: impl FnMut(Entry)) -> anyhow::Result<()> {
-    if input.fill_buf()?.starts_with("\u{feff}".as_bytes()) {
-        input.consume(3);
-    }
-    if input.fill_buf()?.starts_with(GZIP_START) {
-        bail!("it is compressed; use `zcat FILE | fence report -`");
-    }
-    let mut start = Vec::new();
-    while start.trim_ascii().is_empty() {
-        if !next_line(&mut input, &mut start)? {
-            bail!("it is empty; {WHAT_A_RECORD_IS}");
+/// Returns how many whole lines of an events file are damaged.
+pub(super) fn entries(input: impl BufRead, mut each: impl FnMut(Entry)) -> anyhow::Result<u64> {
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    let mut input = BufReader::new(decoder.utf8_passthru(true).strip_bom(true).build(input));
+    let (mut start, mut line) = (Vec::new(), Vec::new());
+    for _ in 0..LINES_TO_TELL {
+        while next_line(&mut input, &mut line)? {
+            start.extend(&line);
+            if !line.trim_ascii().is_empty() || start.len() as u64 >= MAX_BYTES {
+                break;
+            }
+        }
+        if start.starts_with(GZIP_START) {
+            bail!("it is compressed; use `zcat FILE | fence report -`");
+        }
+        let head = serde_json::from_slice::<Head>(&line);
+        if head.is_ok_and(|head| head.event_type.is_some()) || is_part_of_an_event(&line) {
+            return events(start.chain(input), each);
         }
     }
-    let head = serde_json::from_slice::<Head>(&start);
-    if head.is_ok_and(|head| head.event_type.is_some()) || is_part_of_an_event(&start) {
-        return events(start.chain(input), each);
-    }
+    ensure!(
+        !start.trim_ascii().is_empty(),
+        "it is empty; {WHAT_A_RECORD_IS}"
+    );
     input.take(MAX_BYTES).read_to_end(&mut start)?;
     check_version(&start)?;
     for receipt in serde_json::Deserializer::from_slice(&start).into_iter() {
@@ -58,7 +69,7 @@ pub(super) fn entries(mut input: impl BufRead, mut each: impl FnMut(Entry)) -> a
             receipt.with_context(|| format!("it is not a whole receipt ({WHAT_A_RECORD_IS})"))?;
         each(Entry::Receipt(receipt));
     }
-    Ok(())
+    Ok(0)
 }
 
 /// A file can end in the middle of its first line, or begin there, as after `tail -c`.
@@ -69,8 +80,8 @@ fn is_part_of_an_event(line: &[u8]) -> bool {
             .any(|bytes| bytes == EVENT_END)
 }
 
-fn events(mut input: impl BufRead, mut each: impl FnMut(Entry)) -> anyhow::Result<()> {
-    let (mut line, mut has_any) = (Vec::new(), false);
+fn events(mut input: impl BufRead, mut each: impl FnMut(Entry)) -> anyhow::Result<u64> {
+    let (mut line, mut has_any, mut damaged) = (Vec::new(), false, 0);
     let mut add = |event: Box<Event>, text: &[u8]| {
         if matches!(event.body, Body::Started(_) | Body::Resumed(_)) {
             check_version(text)?;
@@ -82,6 +93,8 @@ fn events(mut input: impl BufRead, mut each: impl FnMut(Entry)) -> anyhow::Resul
     while next_line(&mut input, &mut line)? {
         // After a power cut, blocks that were never written read as zeros.
         let text = line.rsplit(|&byte| byte == 0).next().unwrap_or(&line);
+        // Joined files may each start with a byte order mark.
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
         match serde_json::from_slice(text) {
             Ok(event) => add(event, text)?,
             // A torn line is expected at the end of a file, and after `cat` the next file's first
@@ -91,16 +104,19 @@ fn events(mut input: impl BufRead, mut each: impl FnMut(Entry)) -> anyhow::Resul
                 let mut starts = text.windows(EVENT_START.len());
                 let joint = starts.rposition(|bytes| bytes == EVENT_START);
                 let (before, after) = text.split_at(joint.unwrap_or(0));
+                let mut is_damaged = false;
                 for part in [before, after] {
-                    if let Ok(event) = serde_json::from_slice(part) {
-                        add(event, part)?;
+                    match serde_json::from_slice(part) {
+                        Ok(event) => add(event, part)?,
+                        Err(_) => is_damaged |= !part.trim_ascii().is_empty(),
                     }
                 }
+                damaged += u64::from(is_damaged && text.ends_with(b"\n"));
             }
         }
     }
     ensure!(has_any, "it has no `started` event; {WHAT_A_RECORD_IS}");
-    Ok(())
+    Ok(damaged)
 }
 
 fn next_line(input: &mut impl BufRead, line: &mut Vec<u8>) -> anyhow::Result<bool> {

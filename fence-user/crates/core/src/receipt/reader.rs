@@ -5,6 +5,8 @@ use std::collections::{HashMap, HashSet};
 use std::hash::BuildHasher;
 use std::io::BufRead;
 
+use anyhow::ensure;
+
 use super::event::{Body, Event};
 use super::model::Receipt;
 use super::parse::{Entry, entries};
@@ -59,10 +61,16 @@ impl<'a> Reader<'a> {
 
     /// Reads a receipt or an events file. What came before an error still counts.
     pub fn read(&mut self, input: impl BufRead) -> anyhow::Result<()> {
-        entries(input, |entry| match entry {
+        let damaged = entries(input, |entry| match entry {
             Entry::Receipt(receipt) => self.add_receipt(*receipt),
             Entry::Event(event) => self.add_event(*event),
-        })
+        })?;
+        // A run that is shown by itself has a limit for its missing events.
+        ensure!(
+            damaged == 0 || self.purpose == Purpose::Show,
+            "no event could be read in {damaged} of its lines; the other lines count"
+        );
+        Ok(())
     }
 
     /// Whether the run has been handed over, so that no other record of it need be read.
@@ -87,7 +95,8 @@ impl<'a> Reader<'a> {
         }
         let may_lack_rows = receipt.run.attached_to.is_some()
             && (receipt.denials_omitted > 0 || receipt.allowed_omitted > 0);
-        let is_final = !is_merged || receipt.run.ended.is_some() && !may_lack_rows;
+        // The receipt of a run that goes on is behind its events.
+        let is_final = receipt.run.ended.is_some() && !(is_merged && may_lack_rows);
         self.open_run(&id).receipt = Some(Box::new(receipt));
         if let Some(run) = is_final.then(|| self.open.remove(&id)).flatten() {
             let events = Replay::default();

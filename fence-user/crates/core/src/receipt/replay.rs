@@ -40,7 +40,12 @@ pub(super) enum Beginning {
 }
 
 impl Replay {
-    pub fn add(&mut self, event: Event) {
+    pub fn add(&mut self, mut event: Event) {
+        // A collector may have added the machine to events that lacked it.
+        if let Body::Started(started) | Body::Resumed(started) = &mut event.body {
+            let machine = &mut started.platform.machine;
+            *machine = machine.take().or(event.machine.take());
+        }
         match event.body {
             Body::Started(started) if self.fold.is_none() => {
                 self.fold = Some(Fold::new(event.run_id, event.time, started));

@@ -6,6 +6,7 @@ mod usage;
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
@@ -46,6 +47,12 @@ pub struct History {
     /// Present under `--baseline`.
     #[serde(flatten)]
     pub comparison: Option<Comparison>,
+    /// Whether a receipt was full or lost events.
+    #[serde(skip)]
+    has_unlisted_traffic: bool,
+    /// The hashes of the runs' ids.
+    #[serde(skip)]
+    ids: HashSet<u64>,
 }
 
 /// A run whose record may lack a host.
@@ -60,6 +67,9 @@ impl History {
     pub fn add(&mut self, receipt: &Receipt) {
         let (run, machine) = (&receipt.run, &receipt.platform.machine);
         self.runs += 1;
+        self.has_unlisted_traffic |= receipt.has_unlisted_traffic();
+        self.ids
+            .insert(BuildHasherDefault::<DefaultHasher>::new().hash_one(&run.id));
         self.first_started = self.first_started.into_iter().chain([run.started]).min();
         self.last_started = self.last_started.max(Some(run.started));
         if let Some(machine) = machine {
@@ -84,6 +94,10 @@ impl History {
         }
     }
 
+    pub fn shares_a_run_with(&self, other: &Self) -> bool {
+        !self.ids.is_disjoint(&other.ids)
+    }
+
     pub fn compare_with(&mut self, mut baseline: Self) {
         self.comparison = Some(Comparison::of(&self.hosts, &baseline.hosts, baseline.runs));
         self.unreadable.append(&mut baseline.unreadable);
@@ -92,6 +106,15 @@ impl History {
     /// Whether it was compared, and has a host and port that the baseline lacks.
     pub fn has_news(&self) -> bool {
         (self.comparison.as_ref()).is_some_and(|comparison| !comparison.new.is_empty())
+    }
+
+    /// Fails if the lack of news proves nothing.
+    pub fn ensure_all_is_listed(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            !self.has_unlisted_traffic,
+            "a receipt was full or lost events, so a new host may be missing from it: see its report"
+        );
+        Ok(())
     }
 
     /// By host, then port.

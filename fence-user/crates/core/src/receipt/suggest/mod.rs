@@ -73,9 +73,25 @@ impl<'a> Suggester<'a> {
         }
     }
 
-    pub fn finish(mut self) -> anyhow::Result<Suggestion> {
+    /// For one enforced run, only what it was refused.
+    pub fn finish(self) -> anyhow::Result<Suggestion> {
+        let is_whole = self
+            .first
+            .as_ref()
+            .is_none_or(|run| run.mode == Mode::Audit);
+        self.finish_with(is_whole)
+    }
+
+    /// What the runs needed, less what `policy` already allows or denies.
+    pub fn finish_beyond(self, policy: &Policy) -> anyhow::Result<Suggestion> {
+        let mut suggestion = self.finish_with(true)?;
+        suggestion.subtract(policy);
+        Ok(suggestion)
+    }
+
+    fn finish_with(mut self, is_whole: bool) -> anyhow::Result<Suggestion> {
         if let Some(receipt) = self.first.take() {
-            self.absorb(&receipt, receipt.mode == Mode::Audit)?;
+            self.absorb(&receipt, is_whole)?;
             self.suggestion.only_run =
                 Some((comment(&receipt.run.command.to_string()), receipt.mode));
         }
@@ -151,13 +167,17 @@ impl Suggestion {
     }
 
     /// Drops the rules that `policy` already has the effect of, and those that it denies.
-    pub fn subtract(&mut self, policy: &Policy) {
+    fn subtract(&mut self, policy: &Policy) {
         self.entries.retain(
             |Entry {
                  rule,
                  reasons,
                  is_private,
+                 is_lookup,
              }| {
+                if *is_lookup && policy.opens_a_port_of(&rule.target) {
+                    return false;
+                }
                 let is_denied = policy.closes(rule);
                 if is_denied {
                     let why = (format!("{rule}: the file denies it"), String::new());

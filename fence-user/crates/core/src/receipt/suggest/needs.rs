@@ -37,6 +37,8 @@ pub(super) struct Entry {
     pub reasons: Vec<String>,
     /// Whether the name had a private address, which a wildcard would not allow.
     pub is_private: bool,
+    /// Whether no run connected to the name, so that the rule's ports are a guess.
+    pub is_lookup: bool,
 }
 
 impl Needs {
@@ -50,10 +52,12 @@ impl Needs {
         mode: Mode,
         ruleset: &Ruleset,
     ) {
+        let is_lookup = rule.ports.is_none();
         let new = |rule: &Rule| Entry {
             rule: rule.clone(),
             reasons: Vec::new(),
             is_private: false,
+            is_lookup,
         };
         let (entry, reason) = match rule.ports.clone() {
             Some(ports) => {

@@ -5,6 +5,7 @@ mod files;
 mod history;
 mod imports;
 mod init;
+mod released;
 mod routes;
 mod rules;
 mod suggest;

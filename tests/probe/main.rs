@@ -4,6 +4,8 @@
 //! from the other end is `refused: ETIMEDOUT`.
 
 mod activation;
+#[cfg(target_arch = "aarch64")]
+mod arm32;
 mod enter;
 mod flood;
 mod serve;

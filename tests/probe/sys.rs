@@ -66,10 +66,8 @@ pub fn call_32(number: i32, arguments: &[i32]) -> io::Result<()> {
     }
 }
 
-#[cfg(not(target_arch = "x86_64"))]
-pub fn call_32(_: i32, _: &[i32]) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
-}
+#[cfg(target_arch = "aarch64")]
+pub use crate::arm32::call_32;
 
 pub fn freeze_map(pid: i32, name: &str) -> io::Result<()> {
     const GET_INFO: i32 = 15;

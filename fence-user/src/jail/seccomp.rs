@@ -79,6 +79,18 @@ const I386: Abi = Abi {
     // mount, umount, umount2 and pivot_root.
     mounting: &[21, 22, 52, 217],
 };
+const ARM: Abi = Abi {
+    architecture: 0x4000_0028,
+    bpf: 386,
+    ioctl: 54,
+    request_key: 310,
+    setsockopt: 294,
+    socket: 281,
+    socketpair: 288,
+    socketcall: None,
+    // mount, umount2 and pivot_root.
+    mounting: &[21, 52, 218],
+};
 /// `socket`, `socketpair` and `setsockopt` as `socketcall` numbers them. Their arguments are then in
 /// memory, where a filter cannot see them.
 const UNINSPECTABLE: [i32; 3] = [1, 8, 14];
@@ -123,7 +135,7 @@ type Rules = BTreeMap<c_long, Vec<SeccompRule>>;
 pub fn enforce(nested: bool) -> Result<()> {
     let abis: &[Abi] = match std::env::consts::ARCH {
         "x86_64" => &[NATIVE, I386],
-        "aarch64" => &[NATIVE],
+        "aarch64" => &[NATIVE, ARM],
         other => anyhow::bail!("fence does not run on {other}"),
     };
     let load = |offset| instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0, 0);

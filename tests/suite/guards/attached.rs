@@ -44,7 +44,8 @@ fn a_lookup_daemon_is_closed_to_the_target_alone_or_the_receipt_says_that_it_is_
     let has_module = lab.sh("mount -t securityfs none /mnt && grep -w bpf /mnt/lsm");
     std::fs::create_dir("/mnt").unwrap();
     let has_means = !receipt.platform.kernel.starts_with("6.1.")
-        || has_module.by(Who::Root).run().status.success();
+        // On arm64, Linux 6.1 cannot attach a program to the module's hooks.
+        || cfg!(target_arch = "x86_64") && has_module.by(Who::Root).run().status.success();
     assert_eq!(is_open, !has_means);
 }
 

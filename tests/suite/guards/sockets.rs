@@ -104,10 +104,13 @@ fn io_uring_is_refused() {
 #[test]
 fn calls_through_the_32_bit_entry_meet_the_same_filter() {
     let lab = Lab::new();
-    // Their numbers there, and for `socketcall`, that of the call inside it.
-    let (getpid, socket, socketcall, setsockopt, bpf, mount, io_uring) =
-        (20, 359, 102, 366, 357, 21, 425);
-    let cases = [
+    // Their numbers there. ARM has no `socketcall`.
+    let (getpid, mount, io_uring) = (20, 21, 425);
+    let (socket, socketcall, setsockopt, bpf) = match cfg!(target_arch = "aarch64") {
+        true => (281, None, 294, 386),
+        false => (359, Some(102), 366, 357),
+    };
+    let mut cases = vec![
         (format!("{getpid}"), "", ""),
         (format!("{socket} {} {SOCK_DGRAM}", libc::AF_INET), "", ""),
         (
@@ -115,10 +118,6 @@ fn calls_through_the_32_bit_entry_meet_the_same_filter() {
             "",
             "EAFNOSUPPORT",
         ),
-        (format!("{socketcall} 1"), "EFAULT", "ENOSYS"),
-        (format!("{socketcall} 8"), "EFAULT", "ENOSYS"),
-        (format!("{socketcall} 14"), "EFAULT", "ENOSYS"),
-        (format!("{socketcall} 3"), "EFAULT", "EFAULT"),
         (
             format!("{setsockopt} 99 {} {}", libc::SOL_IP, libc::IP_FREEBIND),
             "EBADF",
@@ -128,6 +127,12 @@ fn calls_through_the_32_bit_entry_meet_the_same_filter() {
         (format!("{mount} 1 1 1"), "EFAULT", "EPERM"),
         (format!("{io_uring}"), "EFAULT", "ENOSYS"),
     ];
+    if let Some(socketcall) = socketcall {
+        // `socket`, `socketpair`, `setsockopt` and `connect`.
+        let inner = [(1, "ENOSYS"), (8, "ENOSYS"), (14, "ENOSYS"), (3, "EFAULT")];
+        cases
+            .extend(inner.map(|(call, fenced)| (format!("{socketcall} {call}"), "EFAULT", fenced)));
+    }
     let line = |(call, ..): &(String, _, _)| format!("echo \"{call}: $(probe call32 {call})\"\n");
     let job = lab.sh(String::from_iter(cases.iter().map(line)));
     let expected = |fenced: bool| {

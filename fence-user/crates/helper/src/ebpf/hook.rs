@@ -1,7 +1,7 @@
 //! Attaches a loaded program to a cgroup, and detaches it.
 
-use std::fs;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -25,17 +25,22 @@ impl Hook {
     /// Attaches the program until it is detached or the cgroup is removed, even if this process
     /// dies.
     pub fn attach(&self, cgroup: BorrowedFd) -> Result<()> {
-        bpf::attach(self.program.as_fd(), cgroup, self.attach_type).with_context(|| self.failure())
+        bpf::attach(self.program.as_fd(), cgroup, self.attach_type)
+            .map_err(explained)
+            .with_context(|| self.failure())
     }
 
     /// Attaches for as long as the returned descriptor is open.
     pub fn link(&self, cgroup: BorrowedFd) -> Result<OwnedFd> {
-        bpf::link(self.program.as_fd(), cgroup, self.attach_type).with_context(|| self.failure())
+        bpf::link(self.program.as_fd(), cgroup, self.attach_type)
+            .map_err(explained)
+            .with_context(|| self.failure())
     }
 
     /// Like [`Self::link`], for a program that was loaded for a function of the kernel.
     pub fn link_to_function(&self) -> Result<OwnedFd> {
         bpf::link_to_function(self.program.as_fd(), self.attach_type)
+            .map_err(explained)
             .with_context(|| format!("cannot attach the {} program", self.name))
     }
 
@@ -60,11 +65,22 @@ impl Hook {
     }
 }
 
+/// No C library has a text for the kernel's own ENOTSUPP.
+fn explained(error: io::Error) -> io::Error {
+    const ENOTSUPP: i32 = 524;
+    match error.raw_os_error() {
+        Some(ENOTSUPP) => io::Error::other(
+            "this kernel has no BPF trampolines for it, as with Linux 6.1 on arm64; use a newer one",
+        ),
+        _ => error,
+    }
+}
+
 impl Attachment {
     /// Detaches the program. Succeeds if it is already gone.
     pub fn detach(&self, cgroup: BorrowedFd) -> Result<()> {
         match bpf::detach(self.program_id, cgroup, self.attach_type) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             result => result.context("cannot detach a program"),
         }
     }

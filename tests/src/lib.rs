@@ -24,6 +24,7 @@ mod cgroup;
 mod etc;
 mod job;
 mod lab;
+pub mod markdown;
 mod network;
 mod process;
 pub mod receipt;

@@ -221,18 +221,23 @@ fn a_script_cannot_have_the_post_step_run_its_code() {
 
 #[test]
 fn a_released_binary_runs_only_if_it_has_the_pinned_checksum() {
+    use std::env::consts::ARCH;
     let lab = runner();
     lab.http_with((ALLOWED, 80), files("/home/alice/releases"));
+    let other = if ARCH == "x86_64" {
+        "aarch64"
+    } else {
+        "x86_64"
+    };
     let publish = |word: &str| {
         format!(
             r#"set -e; mkdir -p ~/releases/fence-1/bin; cd ~/releases
             printf '#!/bin/sh\necho {word}\nexec {FENCE} "$@"\n' >fence-1/bin/fence; chmod +x fence-1/bin/fence
-            tar -czf fence-1.tar.gz fence-1"#
+            tar -czf fence-1-{ARCH}.tar.gz fence-1; echo other >fence-1-{other}.tar.gz"#
         )
     };
-    let pin = format!(
-        "sh {WORK}/actions/fence/action/pin.sh ~/releases/fence-1.tar.gz http://allowed.test"
-    );
+    let pin =
+        format!("sh {WORK}/actions/fence/action/pin.sh http://allowed.test ~/releases/*.tar.gz");
     lab.sh(format!("{}; {pin}", publish("released")))
         .run()
         .succeeds();
@@ -243,7 +248,7 @@ fn a_released_binary_runs_only_if_it_has_the_pinned_checksum() {
         .exits(125)
         .prints_only("")
         .says("does not have the checksum");
-    lab.sh("rm ~/releases/fence-1.tar.gz").run().succeeds();
+    lab.sh("rm ~/releases/*.tar.gz").run().succeeds();
     step.run().exits(125).says("Cannot download");
 }
 

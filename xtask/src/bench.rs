@@ -5,7 +5,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::debian::{self, Need, need};
+use crate::debian::{self, Archive, Need, need};
+use crate::target::{Arch, Target};
 use crate::{lab, shell, tools};
 
 const SANDBOX_RUNTIME: &str = "0.0.84";
@@ -48,7 +49,7 @@ pub fn run(args: &Args) -> Result<()> {
         Some(path) => path
             .canonicalize()
             .with_context(|| format!("cannot find {}", path.display()))?,
-        None => lab::release_fence()?.fence,
+        None => lab::release_fence(Target::HOST)?.fence,
     };
 
     // The client's own code is optimised, since a slow client would hide fence's cost. It calls
@@ -76,8 +77,7 @@ pub fn run(args: &Args) -> Result<()> {
 /// The directory that holds `nginx`. Installing the package would start a service on port 80.
 fn nginx(files: &Path) -> Result<PathBuf> {
     if !files.exists() {
-        debian::update()?;
-        debian::unpack("nginx", files)?;
+        Archive::open(Arch::HOST)?.unpack(&["nginx"], files)?;
     }
     Ok(files.join("usr/sbin"))
 }

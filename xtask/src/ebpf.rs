@@ -8,7 +8,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{cargo, read, run, workspace};
+use crate::shell::{cache, cargo, home, read, run, workspace};
+use crate::{rust_src, tools};
 
 /// The compiler and linker decide the object's bytes, so both are fixed.
 const RUST: &str = "1.95.0";
@@ -84,14 +85,6 @@ fn target_dir() -> PathBuf {
     workspace().join("target/ebpf")
 }
 
-fn home(variable: &str, default: &str) -> Result<PathBuf> {
-    let fallback = || std::env::home_dir().map(|home| home.join(default));
-    let path = std::env::var_os(variable)
-        .map(PathBuf::from)
-        .or_else(fallback);
-    path.with_context(|| format!("set HOME or {variable}"))
-}
-
 struct Tools {
     sysroot: PathBuf,
     linker: PathBuf,
@@ -107,12 +100,10 @@ impl Tools {
              {RUST}`, then `cargo +{RUST} xtask ebpf`",
             version.trim()
         );
-        let sysroot =
-            PathBuf::from(read(Command::new("rustc").args(["--print", "sysroot"]))?.trim());
-        let cache = home("XDG_CACHE_HOME", ".cache")?.join("fence-xtask");
+        let sysroot = tools::rust()?;
         Ok(Self {
-            linker: linker(&sysroot, &cache)?,
-            library: library(&sysroot, &cache)?,
+            linker: linker(&sysroot, &cache()?)?,
+            library: rust_src::library()?,
             sysroot,
         })
     }
@@ -157,13 +148,12 @@ impl Tools {
             .arg(target_dir())
             .env("PATH", path)
             .env("LD_LIBRARY_PATH", self.sysroot.join("lib"))
-            .env("RUSTC_BOOTSTRAP", "1")
             .env(
                 "RUSTC_WRAPPER",
                 workspace().join("xtask/src/stable-symbols.sh"),
             )
-            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library)
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+        rust_src::offer_to(&mut command, &self.library);
         Ok(command)
     }
 }
@@ -194,36 +184,4 @@ fn linker(sysroot: &Path, cache: &Path) -> Result<PathBuf> {
         .arg(&root)
         .env("LLVM_PREFIX", root.join("llvm")))?;
     Ok(linker)
-}
-
-/// The source of `core`.
-fn library(sysroot: &Path, cache: &Path) -> Result<PathBuf> {
-    const INSIDE: &str = "lib/rustlib/src/rust/library";
-    let prefix = cache.join(format!("rust-src-{RUST}"));
-    let places = [sysroot.join(INSIDE), prefix.join(INSIDE)];
-    let find = || {
-        places
-            .iter()
-            .find(|place| place.join("core").exists())
-            .cloned()
-    };
-    if let Some(library) = find() {
-        return Ok(library);
-    }
-    if Command::new("micromamba").arg("--version").output().is_ok() {
-        run(Command::new("micromamba")
-            .args([
-                "create",
-                "--quiet",
-                "--yes",
-                "--no-deps",
-                "--channel=conda-forge",
-                "--prefix",
-            ])
-            .arg(&prefix)
-            .arg(format!("rust-src={RUST}")))?;
-    } else {
-        run(Command::new("rustup").args(["component", "add", "rust-src"]))?;
-    }
-    find().context("the source of `core` is still missing: run `rustup component add rust-src`")
 }

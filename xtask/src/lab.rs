@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use cargo_metadata::Message;
 
 use crate::debian::{Need, need};
-use crate::shell;
+use crate::target::Target;
+use crate::{cross, shell};
 
 /// What every lab needs, whatever runs in it.
 pub const NEEDS: &[Need] = &[
@@ -15,6 +16,8 @@ pub const NEEDS: &[Need] = &[
     need("iproute2", "/bin/ip"),
     need("sudo", "/usr/bin/sudo"),
 ];
+
+const WORKSPACE: [&str; 3] = ["--workspace", "--exclude", "fence-ebpf"];
 
 /// The built programs. The lab finds the others from the suite's own path.
 pub struct Programs {
@@ -32,13 +35,13 @@ pub struct Binaries {
 /// A cargo verb over everything that is built for the host. One selection means one set of features, so one build.
 pub fn cargo(verb: &str) -> Command {
     let mut cargo = shell::cargo();
-    cargo.args([verb, "--workspace", "--exclude", "fence-ebpf"]);
+    cargo.arg(verb).args(WORKSPACE);
     cargo
 }
 
 /// Builds the test program `suite` as the caller, so that root never owns anything in `target`.
-pub fn build(suite: &str) -> Result<Programs> {
-    let built = Built::by(cargo("build").args([
+pub fn build(suite: &str, target: Target) -> Result<Programs> {
+    let built = Built::by(cross::cargo_build(target)?.args(WORKSPACE).args([
         "--features=fence-lab/lab",
         &format!("--test={suite}"),
         "--bin=fence",
@@ -53,9 +56,9 @@ pub fn build(suite: &str) -> Result<Programs> {
 }
 
 /// Builds fence as users get it.
-pub fn release_fence() -> Result<Binaries> {
-    let flags = ["build", "--release", "--locked", "--package=fence-user"];
-    Built::by(shell::cargo().args(flags))?.binaries()
+pub fn release_fence(target: Target) -> Result<Binaries> {
+    let flags = ["--release", "--locked", "--package=fence-user"];
+    Built::by(cross::cargo_build(target)?.args(flags))?.binaries()
 }
 
 /// cargo's record of a build.

@@ -1,15 +1,19 @@
 //! fence's build, test and release tasks: `cargo xtask VERB`.
 
 mod bench;
+mod cross;
 mod debian;
 mod dist;
 mod ebpf;
+mod elf;
 mod fuzz;
 mod lab;
 mod lint;
 mod qemu;
+mod rust_src;
 mod shell;
 mod system;
+mod target;
 mod test;
 mod tools;
 mod vm;
@@ -23,15 +27,15 @@ enum Verb {
     Ebpf(ebpf::Args),
     /// Install what is missing, then run the unit tests and the lab tests
     Test(test::Args),
-    /// Run the guard tests on Debian's older kernels, under QEMU
+    /// Run the guard tests on Debian's older kernels and on arm64, under QEMU
     Vm(vm::Args),
     /// Install the package on an emulated Debian 13, and run it with systemd, Docker and Podman
     System(system::Args),
     /// Check the shell, Python, JavaScript, C and Java sources
     Lint,
-    /// Measure fence beside no fence and sandbox-runtime
+    /// Measure fence beside no fence and other sandboxes
     Bench(bench::Args),
-    /// Build a Debian package and a tarball, in target/dist
+    /// Build Debian packages, RPMs and tarballs, in target/dist
     Dist(dist::Args),
     /// Fuzz the parsers
     Fuzz(fuzz::Args),

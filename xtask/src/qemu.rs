@@ -6,16 +6,14 @@ use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::debian::{Need, need};
-
-pub const NEEDS: &[Need] = &[need("qemu-system-x86", "/usr/bin/qemu-system-x86_64")];
+use crate::debian::{self, need};
+use crate::target::Arch;
 
 /// A machine that is still running after this long is stopped, and has failed.
 const TIME_LIMIT: &str = "30m";
 
 /// QEMU keeps translated code by address, so with `norandmaps` a program is translated once and not at every start.
-const BOOT_ARGUMENTS: &str =
-    "console=ttyS0 loglevel=3 panic=-1 mitigations=off norandmaps init_on_alloc=0";
+const BOOT_ARGUMENTS: &str = "loglevel=3 panic=-1 mitigations=off norandmaps init_on_alloc=0";
 
 pub struct Machine {
     qemu: Child,
@@ -26,6 +24,7 @@ pub struct Machine {
 /// What to boot.
 pub struct Boot<'a> {
     pub name: String,
+    pub arch: Arch,
     pub kernel: &'a Path,
     pub initramfs: &'a Path,
     /// Added to the kernel's command line.
@@ -39,17 +38,34 @@ pub struct Boot<'a> {
 impl Boot<'_> {
     pub fn start(self) -> Result<Machine> {
         let Self { name, console, .. } = self;
+        let (package, board, serial): (_, &[_], _) = match self.arch {
+            Arch::Amd64 => (
+                need("qemu-system-x86", "/usr/bin/qemu-system-x86_64"),
+                &[],
+                "ttyS0",
+            ),
+            // This processor also runs 32-bit programs, and has no pointer authentication, which is slow to emulate.
+            Arch::Arm64 => (
+                need("qemu-system-arm", "/usr/bin/qemu-system-aarch64"),
+                &["-machine", "virt", "-cpu", "neoverse-n1"],
+                "ttyAMA0",
+            ),
+        };
+        debian::install(&[package])?;
+        let arguments = format!("console={serial} {BOOT_ARGUMENTS} {}", self.arguments);
         eprintln!(
             "xtask: booting {name}; its console is {}",
             console.display()
         );
         let mut qemu = Command::new("timeout");
-        qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64"])
+        qemu.args(["--foreground", TIME_LIMIT])
+            .arg(format!("qemu-system-{}", self.arch.machine()))
+            .args(board)
             .args(["-accel", "tcg", "-m", "3G", "-nic", "none"])
             .args(["-smp", &self.processors.to_string()])
             .args(["-nodefaults", "-no-reboot", "-display", "none"])
             .args(["-serial", "stdio"])
-            .args(["-append", &format!("{BOOT_ARGUMENTS} {}", self.arguments)])
+            .args(["-append", &arguments])
             .arg("-kernel")
             .arg(self.kernel)
             .arg("-initrd")

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -12,6 +12,20 @@ pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .parent()
         .expect("xtask is a directory of the workspace")
+}
+
+/// The directory in `variable`, or else `default` in the home directory.
+pub fn home(variable: &str, default: &str) -> Result<PathBuf> {
+    let fallback = || std::env::home_dir().map(|home| home.join(default));
+    let path = std::env::var_os(variable)
+        .map(PathBuf::from)
+        .or_else(fallback);
+    path.with_context(|| format!("set HOME or {variable}"))
+}
+
+/// Where tools that depend on no checkout are kept.
+pub fn cache() -> Result<PathBuf> {
+    Ok(home("XDG_CACHE_HOME", ".cache")?.join("fence-xtask"))
 }
 
 /// cargo, in the workspace, as if typed in a shell.

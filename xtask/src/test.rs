@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::debian::{self, Need, need};
+use crate::debian::{self, Archive, Need, need};
+use crate::target::{Arch, Target};
 use crate::{lab, shell, tools};
 
 /// The real clients and servers that the lab tests drive.
@@ -18,6 +19,7 @@ const CLIENTS: &[Need] = &[
     need("git", "/usr/bin/git"),
     need("golang-go", "/usr/bin/go"),
     need("iputils-ping", "/bin/ping"),
+    need("jq", "/usr/bin/jq"),
     need("libnftables1", "/usr/lib/x86_64-linux-gnu/libnftables.so.1"),
     need("libwrap0", "/usr/lib/x86_64-linux-gnu/libwrap.so.0"),
     need("make", "/usr/bin/make"),
@@ -51,7 +53,7 @@ pub fn run(args: &Args) -> Result<()> {
     debian::install(CLIENTS)?;
     let daemons = unpack_daemons()?;
     let (tools, rust) = (tools::install()?, tools::rust()?);
-    let programs = lab::build("lab")?;
+    let programs = lab::build("lab", Target::HOST)?;
     if !args.lab {
         shell::run(lab::cargo("test").arg("--").args(&args.filter))?;
     }
@@ -68,10 +70,10 @@ fn unpack_daemons() -> Result<PathBuf> {
     let directory = shell::workspace().join("target/daemons");
     let is_missing = |package: &&&str| !directory.join(package).exists();
     if DAEMONS.iter().any(|package| is_missing(&package)) {
-        debian::update()?;
-    }
-    for package in DAEMONS.iter().filter(is_missing) {
-        debian::unpack(package, &directory.join(package))?;
+        let archive = Archive::open(Arch::HOST)?;
+        for package in DAEMONS.iter().filter(is_missing) {
+            archive.unpack(&[package], &directory.join(package))?;
+        }
     }
     Ok(directory)
 }

@@ -1,15 +1,18 @@
 //! Installs fence with cargo, and hands that and the built files to the lab's `install` tests.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
 
-use super::last_commit;
+use super::{Files, last_commit};
 use crate::debian::{self, need};
-use crate::{lab, shell};
+use crate::{lab, shell, tools};
 
-pub fn run(package: &Path, tarball: &Path) -> Result<()> {
+const BINSTALL: &str = "1.24.0";
+
+pub fn run(files: &Files) -> Result<()> {
     debian::install(lab::NEEDS)?;
     debian::install(&[need("curl", "/usr/bin/curl")])?;
     let flags = [
@@ -36,13 +39,48 @@ pub fn run(package: &Path, tarball: &Path) -> Result<()> {
         &outside.path().join("target"),
     )?;
 
+    let archive = outside.path().join("source.tar");
+    let mut git = Command::new("git");
+    git.args(["archive", "HEAD", "--output"]).arg(&archive);
+    shell::run(git.current_dir(shell::workspace()))?;
+    let (binstall, rust) = (binstall()?, tools::rust()?);
+
     let variables: [(_, &OsStr); _] = [
-        ("FENCE_PACKAGE", package.as_ref()),
-        ("FENCE_TARBALL", tarball.as_ref()),
+        ("FENCE_DEB", files.deb.as_ref()),
+        ("FENCE_RPM", files.rpm.as_ref()),
+        ("FENCE_TARBALL", files.tarball.as_ref()),
+        ("FENCE_STATIC_TARBALL", files.static_tarball.as_ref()),
+        ("FENCE_SOURCE", archive.as_ref()),
+        ("FENCE_BINSTALL", binstall.as_ref()),
+        ("FENCE_LAB_RUST", rust.as_ref()),
         ("FENCE_ROOT_FROM_PATH", from_path.as_ref()),
         ("FENCE_ROOT_FROM_GIT", from_git.as_ref()),
     ];
     shell::run(&mut shell::as_root(&variables, tests))
+}
+
+fn binstall() -> Result<PathBuf> {
+    let root = shell::cache()?.join(format!("cargo-binstall-{BINSTALL}"));
+    let program = root.join("bin/cargo-binstall");
+    if !program.exists() {
+        shell::run(
+            shell::cargo()
+                .args([
+                    "install",
+                    &format!("cargo-binstall@{BINSTALL}"),
+                    "--locked",
+                    "--debug",
+                ])
+                .args([
+                    "--no-default-features",
+                    "--features=rustls,git,static",
+                    "--root",
+                ])
+                .arg(root)
+                .env("CARGO_PROFILE_DEV_DEBUG", "false"),
+        )?;
+    }
+    Ok(program)
 }
 
 /// Runs outside the checkout.

@@ -7,14 +7,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use super::{VERSION, last_commit};
-use crate::shell;
-
-const DESCRIPTION: &str = "\
-run a command that can reach only the listed hosts
- fence runs a command behind an allow list of host names that the kernel
- enforces, and leaves a receipt of what it reached and what it was refused.
- It needs Linux 6.1 or later, with cgroup2.";
+use super::tree::Tree;
+use super::{DESCRIPTION, SUMMARY, VERSION, last_commit};
+use crate::{elf, shell};
 
 const COPYRIGHT: &str = "\
 fence may be used under the MIT licence or the Apache License 2.0, at your option.
@@ -22,10 +17,8 @@ Their texts are beside this file, as LICENSE-MIT and LICENSE-APACHE.
 LICENSE-CRATES has those of the crates that it is built from.
 ";
 
-/// Packs `root`, which lies in `scratch`, into `out`.
-pub fn build(scratch: &Path, root: &Path, out: &Path) -> Result<PathBuf> {
-    let architecture = shell::read(Command::new("dpkg").arg("--print-architecture"))?;
-    let architecture = architecture.trim();
+pub fn build(tree: Tree, out: &Path) -> Result<PathBuf> {
+    let (root, architecture) = (tree.root(), tree.target.arch.debian());
     let usage = shell::read(
         Command::new("du")
             .args(["-sk", "--apparent-size"])
@@ -42,14 +35,15 @@ pub fn build(scratch: &Path, root: &Path, out: &Path) -> Result<PathBuf> {
          Architecture: {architecture}\n\
          Maintainer: {}\n\
          Installed-Size: {}\n\
-         Depends: {}, passwd\n\
+         Depends: libc6 (>= {}), passwd\n\
          Recommends: sudo\n\
          Section: net\n\
          Priority: optional\n\
-         Description: {DESCRIPTION}\n",
+         Description: {SUMMARY}\n {}\n",
         last_commit("%cn <%ce>")?,
         usage.split('\t').next().context("du printed no size")?,
-        libraries(scratch, &root.join("usr/bin/fence"))?,
+        elf::oldest_glibc(&root.join("usr/bin/fence"))?,
+        DESCRIPTION.join("\n "),
     );
     write(&root.join("usr/share/doc/fence/copyright"), COPYRIGHT)?;
     write(&metadata.join("control"), &control)?;
@@ -70,17 +64,6 @@ pub fn build(scratch: &Path, root: &Path, out: &Path) -> Result<PathBuf> {
             .args([root, &package]),
     )?;
     Ok(package)
-}
-
-/// The packages of the shared libraries that `program` needs, each with its lowest version.
-fn libraries(scratch: &Path, program: &Path) -> Result<String> {
-    // dpkg-shlibdeps works only in what looks like a source package.
-    fs::create_dir(scratch.join("debian"))?;
-    fs::write(scratch.join("debian/control"), "Source: fence\n")?;
-    let mut shlibdeps = Command::new("dpkg-shlibdeps");
-    let found = shell::read(shlibdeps.arg("-O").arg(program).current_dir(scratch))?;
-    let list = found.trim().strip_prefix("shlibs:Depends=");
-    Ok(list.context("dpkg-shlibdeps found no library")?.into())
 }
 
 fn checksums(root: &Path) -> Result<String> {

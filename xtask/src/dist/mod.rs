@@ -1,8 +1,10 @@
-//! `cargo xtask dist`: a Debian package and a tarball, from one tree of files.
+//! `cargo xtask dist`: a Debian package, an RPM and two tarballs for each architecture.
 
 mod check;
 mod deb;
 mod notices;
+mod rpm;
+mod tarball;
 mod tree;
 
 use std::fs;
@@ -11,66 +13,83 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::debian::{self, need};
 use crate::lab::{self, Binaries};
 use crate::shell;
+use crate::target::{Arch, Libc, Target};
+use tree::Tree;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const SUMMARY: &str = "run a command that can reach only the listed hosts";
+const DESCRIPTION: [&str; 3] = [
+    "fence runs a command behind an allow list of host names that the kernel",
+    "enforces, and leaves a receipt of what it reached and what it was refused.",
+    "It needs Linux 6.1 or later, with cgroup2.",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// An architecture to build for
+    #[arg(long = "arch", value_name = "ARCH", default_values = ["amd64", "arm64"])]
+    architectures: Vec<Arch>,
     /// Then install fence in each of the ways that users do, and run it in the lab
     #[arg(long)]
     check: bool,
 }
 
-/// What [`build`] made.
-pub struct Files {
-    pub package: PathBuf,
+/// The files for one architecture.
+struct Files {
+    deb: PathBuf,
+    rpm: PathBuf,
     tarball: PathBuf,
+    static_tarball: PathBuf,
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    anyhow::ensure!(
+        !args.check || args.architectures.contains(&Arch::HOST),
+        "--check installs this machine's files: add `--arch {}`",
+        Arch::HOST.debian()
+    );
     let out = shell::workspace().join("target/dist");
-    let Files { package, tarball } = build(&lab::release_fence()?, &out)?;
-    println!("{}\n{}", package.display(), tarball.display());
-    if args.check {
-        check::run(&package, &tarball)?;
+    if out.exists() {
+        fs::remove_dir_all(&out)?;
+    }
+    fs::create_dir_all(&out)?;
+    for &arch in &args.architectures {
+        let files = build(arch, &out)?;
+        for file in [
+            &files.deb,
+            &files.rpm,
+            &files.tarball,
+            &files.static_tarball,
+        ] {
+            println!("{}", file.display());
+        }
+        if args.check && arch == Arch::HOST {
+            check::run(&files)?;
+        }
     }
     Ok(())
 }
 
-/// Packs `fence` into `out`, which is emptied first.
-pub fn build(fence: &Binaries, out: &Path) -> Result<Files> {
-    debian::install(&[need("dpkg-dev", "/usr/bin/dpkg-shlibdeps")])?;
-    if out.exists() {
-        fs::remove_dir_all(out)?;
-    }
-    let scratch = out.join("scratch");
-    let root = scratch.join("root");
-    tree::lay_out(fence, &root.join("usr"))?;
-    let tarball = tarball(&root, out)?;
-    let package = deb::build(&scratch, &root, out)?;
-    fs::remove_dir_all(scratch)?;
-    Ok(Files { package, tarball })
+/// Packs a glibc build into `out`.
+pub fn debian_package(fence: &Binaries, arch: Arch, out: &Path) -> Result<PathBuf> {
+    let libc = Libc::Glibc;
+    deb::build(Tree::lay_out(fence, Target { arch, libc })?, out)
 }
 
-/// One directory with `bin` and `share`, to be unpacked into a prefix such as `/usr/local`.
-fn tarball(root: &Path, out: &Path) -> Result<PathBuf> {
-    let name = format!("fence-{VERSION}-linux-{}", std::env::consts::ARCH);
-    let path = out.join(format!("{name}.tar.gz"));
-    shell::run(
-        Command::new("tar")
-            .args(["--create", "--gzip", "--sort=name"])
-            .args(["--owner=0", "--group=0", "--numeric-owner"])
-            .arg(format!("--mtime=@{}", last_commit("%ct")?))
-            .arg(format!("--transform=s/^usr/{name}/"))
-            .arg("--file")
-            .arg(&path)
-            .arg("usr")
-            .current_dir(root),
-    )?;
-    Ok(path)
+fn build(arch: Arch, out: &Path) -> Result<Files> {
+    // A package's builder adds to the tree, so each gets its own.
+    let tree = |libc| {
+        let target = Target { arch, libc };
+        Tree::lay_out(&lab::release_fence(target)?, target)
+    };
+    Ok(Files {
+        deb: deb::build(tree(Libc::Glibc)?, out)?,
+        rpm: rpm::build(tree(Libc::Glibc)?, out)?,
+        tarball: tarball::build(&tree(Libc::Glibc)?, out)?,
+        static_tarball: tarball::build(&tree(Libc::Musl)?, out)?,
+    })
 }
 
 /// A field of the last commit, in the notation of `git log --format`.

@@ -5,10 +5,12 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use tempfile::TempDir;
 
 use super::notices;
 use crate::lab::{self, Binaries};
-use crate::shell;
+use crate::target::{Libc, Target};
+use crate::{cross, shell};
 
 /// What goes to `share/doc/fence`, as git pathspecs. It keeps its place, so that links between pages work.
 const DOCUMENTS: &[&str] = &[
@@ -21,18 +23,39 @@ const DOCUMENTS: &[&str] = &[
     "tests/README.md",
 ];
 
-pub fn lay_out(programs: &Binaries, prefix: &Path) -> Result<()> {
-    copy(&programs.fence, &prefix.join("bin/fence"))?;
-    copy(&programs.helper, &prefix.join("bin/fence-helper"))?;
-    let share = prefix.join("share");
-    add_manuals(&share)?;
-    add_documents(&share.join("doc/fence"))?;
-    // Whatever the caller's umask is.
-    shell::run(
-        Command::new("chmod")
-            .args(["-R", "u=rwX,go=rX"])
-            .arg(prefix),
-    )
+/// A temporary directory with `usr` in it.
+pub struct Tree {
+    root: TempDir,
+    pub target: Target,
+}
+
+impl Tree {
+    pub fn lay_out(programs: &Binaries, target: Target) -> Result<Self> {
+        let root = tempfile::tempdir()?;
+        let prefix = root.path().join("usr");
+        copy(&programs.fence, &prefix.join("bin/fence"))?;
+        copy(&programs.helper, &prefix.join("bin/fence-helper"))?;
+        let share = prefix.join("share");
+        add_manuals(&share)?;
+        add_documents(&share.join("doc/fence"))?;
+        if target.libc == Libc::Musl {
+            copy(
+                &cross::musl_licence()?,
+                &share.join("doc/fence/LICENSE-MUSL"),
+            )?;
+        }
+        // Whatever the caller's umask is.
+        shell::run(
+            Command::new("chmod")
+                .args(["-R", "u=rwX,go=rX"])
+                .arg(prefix),
+        )?;
+        Ok(Self { root, target })
+    }
+
+    pub fn root(&self) -> &Path {
+        self.root.path()
+    }
 }
 
 fn add_manuals(share: &Path) -> Result<()> {

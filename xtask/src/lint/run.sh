@@ -13,7 +13,7 @@ each() {
 npm install --silent --prefix "$tools" --save-exact eslint@9.39.5 @eslint/js@9.39.5 typescript@5.9.3 \
     @types/node@22.19.1
 
-each '*.sh' shellcheck .ci/run
+each '*.sh' shellcheck .ci/*
 each '*.py' "$tools/bin/ruff" check --no-cache --line-length 120 --select E,W,F,I,B,UP,ANN
 each '*.py' "$tools/bin/ruff" format --no-cache --line-length 120 --diff
 # The libraries of grpc and systemd carry no types.

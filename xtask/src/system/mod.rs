@@ -8,8 +8,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::qemu::{self, Boot};
-use crate::{debian, dist, lab, shell};
+use crate::qemu::Boot;
+use crate::target::{Arch, Target};
+use crate::{dist, lab, shell};
 use disk::Disk;
 
 const ACT: &str = "act=0.2.87";
@@ -27,12 +28,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    debian::install(qemu::NEEDS)?;
     let directory = shell::workspace().join("target/system");
     let disk = Disk::build(&directory)?;
     let tests = pack_tests(&directory, args)?;
     let boot = Boot {
         name: "Debian 13".into(),
+        arch: Arch::Amd64,
         kernel: &disk.kernel,
         initramfs: &disk.initramfs,
         // The tests change the whole machine, and refuse to run on one that lacks the first word.
@@ -69,13 +70,14 @@ fn fetch_act(prefix: &Path) -> Result<PathBuf> {
 
 /// The package, the tests and the script that starts them, as a tar file.
 fn pack_tests(directory: &Path, args: &Args) -> Result<PathBuf> {
-    let programs = lab::build("system")?;
+    let programs = lab::build("system", Target::HOST)?;
     let fence = if args.debug {
         programs.fence
     } else {
-        lab::release_fence()?
+        lab::release_fence(Target::HOST)?
     };
-    let package = dist::build(&fence, &directory.join("dist"))?.package;
+    let out = tempfile::tempdir_in(directory)?;
+    let package = dist::debian_package(&fence, Arch::HOST, out.path())?;
 
     let files = tempfile::tempdir_in(directory)?;
     for (file, name) in [

@@ -8,19 +8,19 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::kernel::Kernel;
+use super::userland::Userland;
 use crate::lab::Programs;
-use crate::shell;
+use crate::{elf, shell};
 
-/// The machine's own programs and plug-ins. Their libraries come with them, and busybox is all the rest.
+/// Debian's programs and plug-ins. Their libraries come with them, and busybox is all the rest.
 const BORROWED: &[&str] = &[
     "/bin/busybox",
     "/bin/ip",
     "/bin/sh",
     "/usr/bin/sudo",
     "/usr/libexec/sudo/sudoers.so",
-    "/lib/x86_64-linux-gnu/security/pam_permit.so",
-    "/lib/x86_64-linux-gnu/security/pam_unix.so",
 ];
+const PAM_MODULES: [&str; 2] = ["pam_permit.so", "pam_unix.so"];
 
 /// What an installed system would load on demand, each after those that it needs.
 const MODULES: &[&str] = &[
@@ -41,17 +41,29 @@ const MODULES: &[&str] = &[
 pub fn build(
     directory: &Path,
     kernel: &Kernel,
+    userland: &Userland,
     programs: &Programs,
     filter: &[String],
 ) -> Result<PathBuf> {
     let root = Root::create(directory.join("root"))?;
-    for program in BORROWED {
-        root.add_program(Path::new(program), program)?;
+    let pam = PAM_MODULES.map(|name| format!("{}/security/{name}", userland.libraries));
+    for path in BORROWED
+        .iter()
+        .copied()
+        .chain(pam.iter().map(String::as_str))
+    {
+        let file = userland.file(path);
+        let file = file.with_context(|| format!("no package provided {path}"))?;
+        root.add_program(&file, path, userland)?;
     }
-    root.add_program(&programs.fence.fence, "/lab/fence")?;
-    root.add_program(&programs.fence.helper, "/lab/fence-helper")?;
-    root.add_program(&programs.probe, "/lab/lab-probe")?;
-    root.add_program(&programs.suite, "/lab/suite")?;
+    for (file, path) in [
+        (&programs.fence.fence, "/lab/fence"),
+        (&programs.fence.helper, "/lab/fence-helper"),
+        (&programs.probe, "/lab/lab-probe"),
+        (&programs.suite, "/lab/suite"),
+    ] {
+        root.add_program(file, path, userland)?;
+    }
     for (order, name) in MODULES.iter().enumerate() {
         if let Some(module) = kernel.module(name)? {
             root.add(&module, &format!("/modules/{order:02}-{name}"))?;
@@ -102,16 +114,14 @@ impl Root {
         )
     }
 
-    fn add_program(&self, source: &Path, inside: &str) -> Result<()> {
+    fn add_program(&self, source: &Path, inside: &str, userland: &Userland) -> Result<()> {
         self.add(source, inside)?;
-        // ldd fails on a static program, which then lists nothing.
-        let listing = Command::new("ldd")
-            .arg(source)
-            .output()
-            .context("cannot run ldd")?;
-        String::from_utf8_lossy(&listing.stdout)
-            .split_whitespace()
-            .filter(|word| word.starts_with('/') && !self.path(word).exists())
-            .try_for_each(|library| self.add(Path::new(library), library))
+        for name in elf::dependencies(source)? {
+            let (path, file) = userland.library(&name)?;
+            if !self.path(&path).exists() {
+                self.add_program(&file, &path, userland)?;
+            }
+        }
+        Ok(())
     }
 }

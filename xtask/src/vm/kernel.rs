@@ -6,7 +6,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::{debian, shell};
+use crate::debian::Archive;
+use crate::shell;
+use crate::target::Arch;
 
 pub struct Kernel {
     pub release: String,
@@ -15,12 +17,11 @@ pub struct Kernel {
 
 impl Kernel {
     /// The newest cloud kernel of `series` that apt knows, kept in `directory` for later runs.
-    pub fn fetch(series: &str, directory: &Path) -> Result<Self> {
+    pub fn fetch(series: &str, arch: Arch, directory: &Path) -> Result<Self> {
         let files = directory.join("kernel");
         if !files.exists() {
-            // Archives drop superseded kernels, so a stale list names packages that are gone.
-            debian::update()?;
-            debian::unpack(&newest_package(series)?, &files)?;
+            let archive = Archive::open(arch)?;
+            archive.unpack(&[newest_package(&archive, series, arch)?], &files)?;
         }
         let release = fs::read_dir(files.join("boot"))?
             .flatten()
@@ -53,21 +54,18 @@ impl Kernel {
     }
 }
 
-fn newest_package(series: &str) -> Result<String> {
+fn newest_package(archive: &Archive, series: &str, arch: Arch) -> Result<String> {
     let pattern = format!(
-        r"^linux-image-{}\..*-cloud-amd64-unsigned$",
-        series.replace('.', r"\.")
+        r"^linux-image-{}\..*-cloud-{}-unsigned$",
+        series.replace('.', r"\."),
+        arch.debian()
     );
-    let found = shell::read(Command::new("apt-cache").args(["search", "--names-only", &pattern]))?;
-    let numbers = |name: &&str| -> Vec<u32> {
+    let numbers = |name: &String| -> Vec<u32> {
         let parts = name.split(|c: char| !c.is_ascii_digit());
         parts.filter_map(|part| part.parse().ok()).collect()
     };
-    let newest = found
-        .lines()
-        .filter_map(|line| line.split(' ').next())
-        .max_by_key(numbers);
-    newest.map(str::to_owned).with_context(|| {
+    let newest = archive.search(&pattern)?.into_iter().max_by_key(numbers);
+    newest.with_context(|| {
         format!("apt knows no Linux {series}; Debian 12 has 6.1, and 6.12 in its security and backports suites")
     })
 }

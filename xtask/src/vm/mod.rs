@@ -2,13 +2,16 @@
 
 mod image;
 mod kernel;
+mod userland;
 
 use anyhow::{Result, ensure};
 
 use crate::debian::{self, need};
-use crate::qemu::{self, Boot, Machine};
+use crate::qemu::{Boot, Machine};
+use crate::target::{Arch, Libc, Target};
 use crate::{lab, shell};
 use kernel::Kernel;
+use userland::Userland;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,6 +27,12 @@ pub struct Args {
     /// The PID namespace in which the tests run
     #[arg(long, value_name = "NAME", default_values = ["host", "container"])]
     pids: Vec<PidNamespace>,
+    /// The emulated machine's architecture
+    #[arg(long, value_enum, default_value_t = Arch::HOST)]
+    arch: Arch,
+    /// The C library that fence is built with
+    #[arg(long, value_enum, default_value_t = Libc::Glibc, conflicts_with = "debug")]
+    libc: Libc,
     /// Test the debug build, which is ready sooner and runs more slowly
     #[arg(long)]
     debug: bool,
@@ -53,19 +62,25 @@ impl SecurityModules {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    debian::install(lab::NEEDS)?;
-    debian::install(qemu::NEEDS)?;
+    let (arch, libc) = (args.arch, args.libc);
+    let userland = Userland::of(arch)?;
     debian::install(&[need("cpio", "/bin/cpio")])?;
-    let mut programs = lab::build("lab")?;
+    let mut programs = lab::build(
+        "lab",
+        Target {
+            arch,
+            ..Target::HOST
+        },
+    )?;
     if !args.debug {
-        programs.fence = lab::release_fence()?;
+        programs.fence = lab::release_fence(Target { arch, libc })?;
     }
 
     let mut images = Vec::new();
     for series in &args.kernels {
-        let directory = shell::workspace().join("target/vm").join(series);
-        let kernel = Kernel::fetch(series, &directory)?;
-        let image = image::build(&directory, &kernel, &programs, &args.filter)?;
+        let directory = shell::workspace().join(format!("target/vm/{series}-{}", arch.debian()));
+        let kernel = Kernel::fetch(series, arch, &directory)?;
+        let image = image::build(&directory, &kernel, &userland, &programs, &args.filter)?;
         images.push((kernel, image));
     }
     let mut failures = Vec::new();
@@ -77,6 +92,7 @@ pub fn run(args: &Args) -> Result<()> {
                         "Linux {}, {modules:?} modules, {pids:?} pids",
                         kernel.release
                     ),
+                    arch,
                     kernel: &kernel.image(),
                     initramfs: image,
                     // The kernel passes what it does not know to init, as a variable.

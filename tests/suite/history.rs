@@ -32,9 +32,8 @@ fn the_manuals_commands_work_on_real_runs_and_find_a_new_host() {
     lab.dns().add("example.com", [spare(20)]);
     record("today");
     let page = include_str!("../../docs/history.md");
-    for block in page.split("```sh\n").skip(1) {
-        let script = block.split("```").next().unwrap();
-        lab.command(["sh", "-ec", script]).run().succeeds();
+    for block in markdown::blocks(page) {
+        lab.command(["sh", "-ec", &block.code]).run().succeeds();
     }
     assert!(lab.read("fence.yaml").contains("example.com:80"));
 

@@ -16,6 +16,7 @@ mod hosts;
 mod kills;
 mod learning;
 mod load;
+mod manual;
 mod proxy;
 mod receipt;
 mod record;

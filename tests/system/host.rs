@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::attach::{attach, detach, inside};
 use crate::containers::import_image;
-use crate::machine::{Machine, recipe};
+use crate::machine::{Machine, block, recipe};
 
 /// The tests' own servers are in this slice, and stand for the rest of the world.
 const HOST_FLAGS: &str = "--host --except lab.slice --allow allowed.test";
@@ -325,4 +325,20 @@ fn a_name_follows_its_container_from_network_to_network() {
     assert_eq!(machine.run(fetch), "db");
     machine.run("docker rm --force db app stranger");
     assert_eq!(detach(fence).refusals(), 0);
+}
+
+#[test]
+fn the_readmes_audit_of_a_host_records_what_a_user_reaches() {
+    let machine = Machine::new();
+    machine.http((OTHER, 80));
+    // The test's own resolver must stay outside.
+    let command = block("README.md", "A host");
+    let mut fence = machine
+        .root(format!("exec {} --except lab.slice", command.trim()))
+        .spawn();
+    fence.expect_on_stderr("fence: attached to");
+    inside(&machine, "system.slice", "curl -fsS http://other.test/").prints("hello");
+    fence.signal(Signal::SIGINT);
+    fence.wait();
+    assert!(machine.run("fence report").contains("other.test"));
 }

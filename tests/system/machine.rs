@@ -100,26 +100,9 @@ pub fn document(path: &str) -> String {
     fs::read_to_string(format!("{DOCUMENTS}/{path}")).expect("the package has the document")
 }
 
-/// Each code block of a Markdown page, with the heading above it.
-pub fn blocks(page: &str) -> Vec<(String, String)> {
-    let (text, mut heading, mut blocks) = (document(page), "", Vec::new());
-    for (number, part) in text.split("```").enumerate() {
-        if number % 2 == 1 {
-            let (_language, code) = part.split_once('\n').expect("a block has lines");
-            blocks.push((heading.to_owned(), code.to_owned()));
-        } else if let Some(line) = part.lines().rfind(|line| line.starts_with('#')) {
-            heading = line.trim_start_matches(['#', ' ']);
-        }
-    }
-    blocks
-}
-
 /// The first code block under `heading`.
 pub fn block(page: &str, heading: &str) -> String {
-    let found = blocks(page).into_iter().find(|block| block.0 == heading);
-    found
-        .unwrap_or_else(|| panic!("{page} has no code under {heading:?}"))
-        .1
+    markdown::block(&document(page), heading)
 }
 
 pub fn recipe(heading: &str) -> String {

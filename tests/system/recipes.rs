@@ -3,12 +3,13 @@
 use fence_lab::receipt::Receipt;
 use fence_lab::*;
 
-use crate::machine::{DOCUMENTS, Machine, block, blocks, document, recipe};
+use crate::machine::{DOCUMENTS, Machine, block, document, recipe};
 
 /// A new recipe or example fails this until it has a test, and a line here.
 #[test]
 fn every_recipe_and_example_has_a_test() {
-    let headings = |page| Vec::from_iter(blocks(page).into_iter().map(|block| block.0));
+    let blocks = |page| markdown::blocks(&document(page)).into_iter();
+    let headings = |page| Vec::from_iter(blocks(page).map(|block| block.heading));
     let tested = [
         "No password",
         "No password, without the package",

@@ -119,9 +119,9 @@ fn so_does_the_one_that_keeps_the_key_outside() {
 
 /// Runs the first command on `page`, presses the keys for each of `dialogs`, and asks a question.
 fn start_claude_code(page: &str, dialogs: &[(&str, &str)]) {
-    let command = page.split("```sh\n").nth(1).unwrap().split("```").next();
+    let command = &markdown::blocks(page)[0].code;
     let (lab, _) = lab();
-    let job = script(&lab, command.unwrap()).env("ANTHROPIC_API_KEY", "made-up-key");
+    let job = script(&lab, command).env("ANTHROPIC_API_KEY", "made-up-key");
     let mut terminal = job.spawn_on_terminal();
     let talk = [("shift+tab", "hello\r"), (api::ANSWER, "/exit\r")];
     for (shown, keys) in [dialogs, &talk].concat() {

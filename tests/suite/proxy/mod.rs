@@ -10,7 +10,7 @@ use std::net::{IpAddr, SocketAddr};
 use fence_lab::*;
 
 const STRICT: &str = "--proxy --allow allowed.test";
-const LOGIN: &str = "carol:hunter2";
+pub const LOGIN: &str = "carol:hunter2";
 
 /// Debian's tinyproxy, which wants [`LOGIN`].
 pub struct Company<'lab> {

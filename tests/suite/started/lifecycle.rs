@@ -227,21 +227,11 @@ fn the_recipes_for_a_harness_work_as_written() {
     let server = lab.http((ALLOWED, 80));
     lab.dns().add("example.com", [ALLOWED]);
     let page = include_str!("../../../docs/recipes.md");
-    let section = page
-        .split("\n## ")
-        .find(|it| it.starts_with("A harness"))
-        .unwrap();
-    let shell = section
-        .split("```sh\n")
-        .nth(1)
-        .unwrap()
-        .split("```")
-        .next()
-        .unwrap();
+    let shell = markdown::block(page, "A harness that wraps each tool call");
     lab.write("harness.py", include_str!("../../../examples/harness.py"));
     lab.write("index.html", "from the dev server\n");
     for job in [
-        lab.command(["sh", "-ec", shell]),
+        lab.command(["sh", "-ec", &shell]),
         lab.command(["python3", "harness.py"]),
     ] {
         job.run()

@@ -97,9 +97,10 @@ fn session(page: &str, heading: &str) -> (String, String) {
     (format!("{command} 2>&1"), shown.into())
 }
 
-fn with_last_id(lab: &Lab, shown: &str) -> String {
-    let id = typed(lab, "fence runs --format json | jq -j .[0].run_id").run();
-    shown.replace(SAMPLE_ID, &id.succeeds().stdout)
+/// `shown`, with alice's home and the id of her first run.
+fn as_here(lab: &Lab, shown: &str) -> String {
+    let id = typed(lab, "fence runs --format json | jq -j .[-1].run_id").run();
+    (shown.replace("/home/me", ALICE.home)).replace(SAMPLE_ID, &id.succeeds().stdout)
 }
 
 /// Runs `job` on a terminal, and says yes to its one question.
@@ -113,14 +114,14 @@ fn confirm(job: Job<'_>) -> Output {
 #[test]
 fn the_readme() {
     let (lab, site) = lab();
+    let (command, shown) = session(README, "A denial");
+    let run = typed(&lab, &command).run().fails();
+    run.prints_only(&as_here(&lab, &shown));
+
     block(&lab, README, "A CI job").run().succeeds();
     assert_eq!(site.seen().len(), 1);
     lab.write("work", "curl -s https://other.test || true");
     block(&lab, README, "A CI job").run().exits(123);
-
-    let (command, shown) = session(README, "A denial");
-    let run = typed(&lab, &command).run().fails();
-    run.prints_only(&with_last_id(&lab, &shown));
 
     let first_steps = markdown::blocks(README).into_iter();
     let first_steps = first_steps
@@ -142,11 +143,9 @@ fn files() {
     let (lab, _) = lab();
     lab.write("work", "touch .envrc");
     let run = block(&lab, FILES, "Files").run().succeeds();
-    let shown = markdown::block(FILES, "Paths that do not exist yet");
-    let id = typed(&lab, "basename ~/.local/state/fence/runs/*.moved .moved").run();
-    run.says(&shown.replace(SAMPLE_ID, id.stdout.trim()));
+    let shown = as_here(&lab, &markdown::block(FILES, "Paths that do not exist yet"));
+    run.says(&shown);
     let (_, restore) = shown.split_once("put it back: ").unwrap();
-    let restore = restore.replace(SAMPLE_ID, id.stdout.trim());
     typed(&lab, &format!("{restore} rm .envrc"))
         .run()
         .succeeds();
@@ -196,10 +195,10 @@ fn proxies() {
 #[test]
 fn receipts() {
     let (lab, _) = lab();
-    let job = "fence run --events events.jsonl -- sh -c 'for n in 1 2 3; do probe connect 192.0.2.1:80; done; true'";
+    let job = "fence run --events events.jsonl -- sh -c 'for n in 1 2 3; do probe tcp 203.0.113.9:80; done; true'";
     typed(&lab, job).run().succeeds();
     block(&lab, RECEIPTS, "Reading one").run().succeeds();
-    assert!(lab.read("report.html").contains("192.0.2.1"));
+    assert!(lab.read("report.html").contains("203.0.113.9"));
     block(&lab, RECEIPTS, "Events").run().prints_only("3\n");
 }
 

@@ -47,11 +47,13 @@ pub fn request(lab: &Lab) -> Result<Table> {
 }
 
 pub fn download(lab: &Lab) -> Result<Table> {
-    bulk(lab, "Download", &Task::Download.times(1))
+    bulk(lab, "Download", &Wrapper::all(), &Task::Download.times(1))
 }
 
+/// nono takes no part, since its proxy refuses a body of over 16 MiB.
 pub fn upload(lab: &Lab) -> Result<Table> {
-    bulk(lab, "Upload", &Task::Upload.times(1))
+    let [wrappers @ .., _nono] = Wrapper::all();
+    bulk(lab, "Upload", &wrappers, &Task::Upload.times(1))
 }
 
 /// The peers take no part, since none of them gives a command a resolver.
@@ -91,8 +93,8 @@ fn weigh(lab: &Lab, wrapper: &Wrapper) -> Result<Memory> {
     memory
 }
 
-fn bulk(lab: &Lab, direction: &str, order: &Order) -> Result<Table> {
-    let medians = race(line_up(lab, &Wrapper::all())?, 300, order)?;
+fn bulk(lab: &Lab, direction: &str, wrappers: &[Wrapper], order: &Order) -> Result<Table> {
+    let medians = race(line_up(lab, wrappers)?, 300, order)?;
     Ok(timings(
         &format!("{direction} of {} MiB", BULK_BYTES >> 20),
         &medians,

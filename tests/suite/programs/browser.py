@@ -44,7 +44,8 @@ class Browser:
         return message
 
     def call(self, method: str, **params: object) -> dict[str, Any]:
-        os.write(self.output, json.dumps({"id": 1, "method": method, "params": params, **self.session}).encode() + b"\0")
+        request = {"id": 1, "method": method, "params": params, **self.session}
+        os.write(self.output, json.dumps(request).encode() + b"\0")
         while "id" not in (reply := self.receive()):
             pass
         result: dict[str, Any] = reply["result"]

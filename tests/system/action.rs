@@ -43,7 +43,7 @@ fn short_job(machine: &Machine, inputs: &str, step: &str) -> Output {
         env $inputs node fence/action/main.mjs || exit
         GITHUB_ACTION=step bash step.sh
         exec 3<>/dev/tcp/other.test/80 && echo "the runner connected"
-        env $inputs STATE_$(cat $GITHUB_STATE) node fence/action/post.mjs
+        env $inputs $(sed s/^/STATE_/ $GITHUB_STATE) node fence/action/post.mjs
         echo "post exited with $?"; cat $GITHUB_STEP_SUMMARY"#
     );
     job(machine, &script)
@@ -176,4 +176,19 @@ fn a_fence_that_a_step_removes_or_kills_fails_the_job() {
             .prints("::error title=fence::The fence was removed")
             .prints("but the fence was removed");
     }
+}
+
+#[test]
+fn under_an_audit_the_post_step_fails_on_a_host_that_the_baseline_lacks() {
+    let machine = runner();
+    machine.http((OTHER, 80));
+    let known = "curl -fsS http://allowed.test/";
+    let record = format!("fence run --audit --receipt /tmp/baseline.json -- {known}");
+    machine.sh(record).run().succeeds();
+    let inputs = "INPUT_AUDIT=true INPUT_BASELINE=/tmp/baseline.json";
+    short_job(&machine, inputs, known).prints("post exited with 0");
+    short_job(&machine, inputs, "curl -fsS http://other.test/")
+        .prints("post exited with 1\n")
+        .prints("1 new target")
+        .prints("curl -fsS http://other.test/");
 }

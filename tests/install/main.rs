@@ -89,7 +89,8 @@ fn each_tarball_unpacks_into_a_prefix_and_fences() {
 #[test]
 fn the_static_build_fences_on_a_system_with_no_libraries() {
     let lab = lab_with_tarball("FENCE_STATIC_TARBALL");
-    let (allowed, other) = (lab.http((ALLOWED, 80)), lab.http((OTHER, 80)));
+    // busybox tries only a name's first address.
+    let (allowed, other) = (lab.http((ALLOWED_V6, 80)), lab.http((OTHER_V6, 80)));
     let script = "set -e
         mkdir /tmp/bin; cp /bin/busybox /tmp/bin; /tmp/bin/busybox --install -s /tmp/bin
         export PATH=/tmp/bin:/usr/local/bin

@@ -10,7 +10,7 @@ use super::{Files, last_commit};
 use crate::debian::{self, need};
 use crate::{lab, shell, tools};
 
-const BINSTALL: &str = "1.24.0";
+const BINSTALL: &str = "1.17.4";
 
 pub fn run(files: &Files) -> Result<()> {
     debian::install(lab::NEEDS)?;
@@ -21,6 +21,8 @@ pub fn run(files: &Files) -> Result<()> {
         "--bin=lab-probe",
     ];
     let tests = lab::Built::by(lab::cargo("build").args(flags))?.program("install")?;
+
+    let (binstall, rust) = (binstall()?, tools::rust()?);
 
     let outside = tempfile::tempdir()?;
     let (from_path, from_git) = (outside.path().join("path"), outside.path().join("git"));
@@ -36,14 +38,13 @@ pub fn run(files: &Files) -> Result<()> {
     cargo_install(
         &from_git,
         &[&source, &revision, "fence-user"],
-        &outside.path().join("target"),
+        &shell::workspace().join("target/install"),
     )?;
 
     let archive = outside.path().join("source.tar");
     let mut git = Command::new("git");
     git.args(["archive", "HEAD", "--output"]).arg(&archive);
     shell::run(git.current_dir(shell::workspace()))?;
-    let (binstall, rust) = (binstall()?, tools::rust()?);
 
     let variables: [(_, &OsStr); _] = [
         ("FENCE_DEB", files.deb.as_ref()),

@@ -110,7 +110,13 @@ fn the_static_build_fences_on_a_system_with_no_libraries() {
 
 fn lab_with_tarball(variable: &str) -> Lab {
     let lab = lab_with_files(&[variable]);
-    follow(&lab, "Tarballs", "");
+    let command = markdown::block(MANUAL, "Tarballs");
+    let linking = if variable.contains("STATIC") {
+        "-static"
+    } else {
+        ""
+    };
+    lab.sh(command.replace("-static", linking)).run().succeeds();
     lab
 }
 

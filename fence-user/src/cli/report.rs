@@ -23,7 +23,7 @@ const MAX_APART: usize = 10;
     after_help = "Examples:\n  fence report\n  fence report receipts/ --format html > report.html\n  fence report today.json --baseline last-week/"
 )]
 pub struct Args {
-    /// A receipt, an events file, a run's id, a folder of records, or - for standard input
+    /// A receipt, an events file, a run's id or name, a folder of records, or - for standard input
     ///
     /// The default is the last run, or inside a fence the run so far.
     #[arg(value_name = "RECORD")]

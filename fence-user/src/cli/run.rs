@@ -67,7 +67,7 @@ pub struct FenceArgs {
     #[arg(long)]
     audit: bool,
 
-    /// Write the receipt here [default: under $XDG_STATE_HOME/fence/runs]
+    /// Write the receipt here, as well as under $XDG_STATE_HOME/fence/runs
     #[arg(long, value_name = "FILE")]
     receipt: Option<PathBuf>,
 

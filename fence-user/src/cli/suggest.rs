@@ -23,7 +23,7 @@ const MAX_ADDED: usize = 1000;
 /// It holds only rules that allow, so merge it into a policy that has others.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A receipt, an events file, a run's id, or a folder of records [default: the last run]
+    /// A receipt, an events file, a run's id or name, or a folder of records [default: the last run]
     #[arg(value_name = "RECORD")]
     records: Vec<PathBuf>,
 

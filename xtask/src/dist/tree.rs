@@ -18,6 +18,7 @@ const DOCUMENTS: &[&str] = &[
     "LICENSE-*",
     "docs",
     "examples",
+    "fence-user/tests/samples",
     "policies",
     "schema",
     "tests/README.md",

@@ -4,7 +4,10 @@
 //! from the other end is `refused: ETIMEDOUT`.
 
 mod activation;
-#[cfg(target_arch = "aarch64")]
+#[cfg_attr(
+    not(target_arch = "aarch64"),
+    expect(dead_code, reason = "built everywhere, so that it is linted")
+)]
 mod arm32;
 mod enter;
 mod flood;

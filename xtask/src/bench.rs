@@ -123,11 +123,9 @@ fn install_sandbox_runtime(node: &Path, prefix: &Path) -> Result<()> {
     if prefix.join("node_modules/.bin/srt").exists() {
         return Ok(());
     }
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let path = std::iter::once(node.join("bin")).chain(std::env::split_paths(&path));
     shell::run(
         Command::new("npm")
-            .env("PATH", std::env::join_paths(path)?)
+            .env("PATH", shell::path_with(&node.join("bin"))?)
             .args(["install", "--silent", "--ignore-scripts", "--prefix"])
             .arg(prefix)
             .arg(format!("@anthropic-ai/sandbox-runtime@{SANDBOX_RUNTIME}")),

@@ -1,7 +1,6 @@
 //! Building for another machine or C library. Zig is the C compiler and the linker, and brings the
 //! C libraries. Rust's own library is built from its source, so no rustup target is needed.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -23,8 +22,6 @@ pub fn cargo_build(target: Target) -> Result<Command> {
         cargo.arg("build");
         return Ok(cargo);
     }
-    let mut path = OsString::from(tools()?.join("bin"));
-    path.extend([":".into(), std::env::var_os("PATH").unwrap_or_default()]);
     let triple = match target.libc {
         Libc::Glibc => format!("{}.{GLIBC}", target.triple()),
         Libc::Musl => {
@@ -37,7 +34,7 @@ pub fn cargo_build(target: Target) -> Result<Command> {
         .args(["zigbuild", "--target", &triple, "--target-dir"])
         .arg(shell::workspace().join("target/cross"))
         .env("CARGO_UNSTABLE_BUILD_STD", "std")
-        .env("PATH", path);
+        .env("PATH", shell::path_with(&tools()?.join("bin"))?);
     rust_src::offer_to(&mut cargo, &rust_src::library()?);
     Ok(cargo)
 }

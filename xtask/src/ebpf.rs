@@ -1,6 +1,5 @@
 //! Builds the kernel programs into the objects that `fence` embeds, with the same bytes everywhere.
 
-use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -8,7 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{cache, cargo, home, read, run, workspace};
+use crate::shell::{cache, cargo, home, path_with, read, run, workspace};
 use crate::{rust_src, tools};
 
 /// The compiler and linker decide the object's bytes, so both are fixed.
@@ -93,12 +92,11 @@ struct Tools {
 
 impl Tools {
     fn set_up() -> Result<Self> {
-        let version = read(Command::new("rustc").arg("--version"))?;
+        let version = tools::rust_version()?;
         ensure!(
-            version.split(' ').nth(1) == Some(RUST),
-            "the object is built with Rust {RUST}, and this is {}: run `rustup toolchain install \
-             {RUST}`, then `cargo +{RUST} xtask ebpf`",
-            version.trim()
+            version == RUST,
+            "the object is built with Rust {RUST}, and this is {version}: run `rustup toolchain install \
+             {RUST}`, then `cargo +{RUST} xtask ebpf`"
         );
         let sysroot = tools::rust()?;
         Ok(Self {
@@ -129,12 +127,11 @@ impl Tools {
         let remap =
             |(from, to): (PathBuf, _)| format!("--remap-path-prefix={}={to}", from.display());
         flags.extend(directories.into_iter().map(remap));
-        let mut path = OsString::from(
+        let path = path_with(
             self.linker
                 .parent()
                 .context("the linker has no directory")?,
-        );
-        path.extend([":".into(), std::env::var_os("PATH").unwrap_or_default()]);
+        )?;
         let mut command = cargo();
         command
             .args([

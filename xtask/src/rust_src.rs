@@ -18,8 +18,7 @@ pub fn offer_to(cargo: &mut Command, library: &Path) {
 /// Fetches the source if it is missing.
 pub fn library() -> Result<PathBuf> {
     const INSIDE: &str = "lib/rustlib/src/rust/library";
-    let version = shell::read(Command::new("rustc").arg("--version"))?;
-    let version = version.split(' ').nth(1).context("rustc has no version")?;
+    let version = tools::rust_version()?;
     let prefix = shell::cache()?.join(format!("rust-src-{version}"));
     let places = [tools::rust()?.join(INSIDE), prefix.join(INSIDE)];
     let find = || places.iter().find(|it| it.join("core").exists()).cloned();

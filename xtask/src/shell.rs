@@ -1,6 +1,6 @@
 //! Running other programs.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -26,6 +26,13 @@ pub fn home(variable: &str, default: &str) -> Result<PathBuf> {
 /// Where tools that depend on no checkout are kept.
 pub fn cache() -> Result<PathBuf> {
     Ok(home("XDG_CACHE_HOME", ".cache")?.join("fence-xtask"))
+}
+
+/// The caller's `PATH`, with `directory` first.
+pub fn path_with(directory: &Path) -> Result<OsString> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let directories = std::iter::once(directory.into()).chain(std::env::split_paths(&path));
+    Ok(std::env::join_paths(directories)?)
 }
 
 /// cargo, in the workspace, as if typed in a shell.

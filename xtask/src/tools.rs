@@ -118,3 +118,13 @@ pub fn rust() -> Result<PathBuf> {
             .into(),
     )
 }
+
+/// That toolchain's version, such as `1.95.0`.
+pub fn rust_version() -> Result<String> {
+    let line = shell::read(Command::new("rustc").arg("--version"))?;
+    Ok(line
+        .split(' ')
+        .nth(1)
+        .context("rustc has no version")?
+        .into())
+}

@@ -72,10 +72,9 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// Packs a glibc build into `out`.
-pub fn debian_package(fence: &Binaries, arch: Arch, out: &Path) -> Result<PathBuf> {
-    let libc = Libc::Glibc;
-    deb::build(Tree::lay_out(fence, Target { arch, libc })?, out)
+/// Packs a build for this machine into `out`.
+pub fn debian_package(fence: &Binaries, out: &Path) -> Result<PathBuf> {
+    deb::build(Tree::lay_out(fence, Target::HOST)?, out)
 }
 
 fn build(arch: Arch, out: &Path) -> Result<Files> {

@@ -77,7 +77,7 @@ fn pack_tests(directory: &Path, args: &Args) -> Result<PathBuf> {
         lab::release_fence(Target::HOST)?
     };
     let out = tempfile::tempdir_in(directory)?;
-    let package = dist::debian_package(&fence, Arch::HOST, out.path())?;
+    let package = dist::debian_package(&fence, out.path())?;
 
     let files = tempfile::tempdir_in(directory)?;
     for (file, name) in [

@@ -3,8 +3,8 @@
 //! root can be started with a user's `HOME`, as by `su` or in a CI container. Root-owned files left
 //! there would lock that user out of their own `~/.config` and `~/.local`.
 
-use std::fs::File;
-use std::io;
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
@@ -34,6 +34,20 @@ pub fn create_new(path: &Path) -> io::Result<File> {
     let file = fs::openat(&parent, name, flags, Mode::RUSR | Mode::WUSR)?;
     chown_like_parent(&file, &parent)?;
     Ok(file.into())
+}
+
+/// Writes `path` in one step, so that a crash leaves the old file or the new. Without `permissions`,
+/// it gets mode 0600.
+pub fn replace(path: &Path, bytes: &[u8], permissions: Option<Permissions>) -> io::Result<()> {
+    let draft = path.with_extension(format!("{:016x}.tmp", fastrand::u64(..)));
+    let write = || {
+        let mut file = create_new(&draft)?;
+        file.write_all(bytes)?;
+        permissions.map_or(Ok(()), |it| file.set_permissions(it))?;
+        file.sync_all()?;
+        std::fs::rename(&draft, path)
+    };
+    write().inspect_err(|_| drop(std::fs::remove_file(&draft)))
 }
 
 /// Opens the parent directory and returns it with the file name. Using the descriptor keeps the

@@ -1,7 +1,7 @@
 //! Adds rules to a policy file.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -77,17 +77,7 @@ impl<'a> PolicyFile<'a> {
             file.set_len(bytes.len() as u64)?;
             return file.sync_all();
         }
-        let draft = self
-            .path
-            .with_extension(format!("{:016x}.tmp", fastrand::u64(..)));
-        let replace = || {
-            let mut file = owner::create_new(&draft)?;
-            file.write_all(bytes)?;
-            old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
-            file.sync_all()?;
-            fs::rename(&draft, &self.path)
-        };
-        replace().inspect_err(|_| drop(fs::remove_file(&draft)))
+        owner::replace(&self.path, bytes, old.map(|old| old.permissions()))
     }
 
     fn cannot(&self) -> String {

@@ -1,8 +1,5 @@
 //! Writes the trust store.
 
-use std::fs;
-use std::io::Write;
-
 use anyhow::Context as _;
 use fence_core::policy::trust::{Record, record_path};
 use fence_core::policy::{Context, PolicyText};
@@ -15,22 +12,16 @@ pub fn grant_trust(file: &PolicyText, terms: Vec<String>, context: &Context) -> 
     let path = record_path(&file.path, context)
         .context("there is nowhere to record trust; set HOME or XDG_STATE_HOME")?;
     let record = Record::new(file, terms);
-    let draft = path.with_extension(format!("{:016x}.tmp", fastrand::u64(..)));
     let write = || {
         if let Some(store) = path.parent() {
             owner::create_dir_all(store)?;
         }
-        let mut out = owner::create_new(&draft)?;
-        out.write_all(&serde_json::to_vec_pretty(&record)?)?;
-        out.sync_all()?;
-        fs::rename(&draft, &path)
+        owner::replace(&path, &serde_json::to_vec_pretty(&record)?, None)
     };
-    write()
-        .inspect_err(|_| drop(fs::remove_file(&draft)))
-        .with_context(|| {
-            format!(
-                "cannot write the trust record {} (inside a fence, it is read-only)",
-                shown(&path)
-            )
-        })
+    write().with_context(|| {
+        format!(
+            "cannot write the trust record {} (inside a fence, it is read-only)",
+            shown(&path)
+        )
+    })
 }

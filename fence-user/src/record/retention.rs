@@ -1,9 +1,8 @@
 //! How long runs stay in the default location.
 
 use std::fmt;
-use std::fs;
-use std::io::{BufReader, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::io::{BufReader, ErrorKind};
+use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
@@ -88,10 +87,7 @@ impl Retention {
     pub fn save(&self, state_dir: &Path) -> Result<()> {
         let save = || {
             owner::create_dir_all(state_dir)?;
-            let draft: PathBuf = state_dir.join(format!("{FILE}.{:08x}", fastrand::u32(..)));
-            let written = owner::create_new(&draft)?.write_all(to_json(self).as_bytes());
-            (written.and_then(|()| fs::rename(&draft, state_dir.join(FILE))))
-                .inspect_err(|_| drop(fs::remove_file(&draft)))
+            owner::replace(&state_dir.join(FILE), to_json(self).as_bytes(), None)
         };
         save().with_context(|| format!("cannot save the setting in {}", shown(state_dir)))
     }
@@ -196,6 +192,9 @@ impl fmt::Display for Retention {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+    use std::io::Write;
+
     use jiff::SignedDuration;
     use serde_json::{Value, json};
 

@@ -79,6 +79,7 @@ fn hostile_receipt() -> String {
     receipt["denials"][0]["origin"] =
         json!({ "container": "web", "image": "nginx", "step": "test" });
     receipt["platform"]["machine"] = json!("build-1");
+    receipt["credentials"] = json!({ "hidden": ["~/.aws"], "visible": ["NPM_TOKEN"] });
     poison("", &mut receipt);
     receipt["limits"][0]["id"] = json!("events_missing");
     receipt.to_string()
@@ -111,6 +112,18 @@ fn every_format_says_what_was_denied_to_whom_why_and_what_would_allow_it() {
             assert!(report.contains(expected), "{expected} in {report}");
         }
     }
+}
+
+#[test]
+fn every_format_names_the_credentials_of_the_first_event() {
+    let credentials = r#""credentials":{"hidden":["~/.aws"],"visible":["NPM_TOKEN"]},"limits""#;
+    let events = EVENTS.replacen(r#""limits""#, credentials, 1);
+    for format in FORMATS {
+        let report = report(&events, format);
+        assert!(report.contains("~/.aws"), "{report}");
+        assert!(report.contains("NPM_TOKEN"), "{report}");
+    }
+    assert!(!report(EVENTS, "text").contains("Credentials"));
 }
 
 #[test]

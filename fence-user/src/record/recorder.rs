@@ -20,9 +20,9 @@ use super::snapshot::Snapshot;
 use crate::os::clock;
 use fence_core::policy::PolicySummary;
 use fence_core::receipt::{
-    Actor, Attempt, Body, CommandLine, Dns, EndedProcess, Endpoint, ExecId, Exit, Grant, Kind,
-    Limit, Lookup, MAX_ENTRIES, Mode, Origin, Platform, Push, Receipt, RefusedPath, Started,
-    VERSION, add, to_json,
+    Actor, Attempt, Body, CommandLine, Credentials, Dns, EndedProcess, Endpoint, ExecId, Exit,
+    Grant, Kind, Limit, Lookup, MAX_ENTRIES, Mode, Origin, Platform, Push, Receipt, RefusedPath,
+    Started, VERSION, add, to_json,
 };
 use fence_helper::protocol::RunId;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -54,6 +54,7 @@ pub struct Start {
     pub kernel: String,
     pub dns: Dns,
     pub policy: PolicySummary,
+    pub credentials: Credentials,
     pub limits: Vec<Limit>,
 }
 
@@ -105,6 +106,7 @@ impl Recorder {
                 dns: start.dns,
             },
             policy: start.policy,
+            credentials: start.credentials,
             limits: start.limits,
         };
         let mut parts = outputs.begin()?;

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use fence_core::policy::PolicySummary;
 use fence_core::reason::Reason;
 use fence_core::receipt::{
-    Actor, Attempt, CommandLine, Dns, Endpoint, Exit, Kind, Limit, Mode, Receipt,
+    Actor, Attempt, CommandLine, Credentials, Dns, Endpoint, Exit, Kind, Limit, Mode, Receipt,
 };
 
 use super::*;
@@ -35,6 +35,10 @@ fn start_with(state: Option<&Path>, receipt: Option<&Path>, events: Option<&Path
         kernel: "6.12.0".into(),
         dns: Dns::Fenced,
         policy: PolicySummary::default(),
+        credentials: Credentials {
+            hidden: vec!["~/.aws".into()],
+            visible: vec!["NPM_TOKEN".into()],
+        },
         limits: vec![Limit::new("platform", "Linux")],
     };
     Recorder::start(start, outputs).unwrap()

@@ -27,6 +27,7 @@ impl Display for Page<'_> {
         self.reached(f)?;
         notes(f, "Commands", &self.0.commands())?;
         notes(f, "During the run", &self.0.changes())?;
+        notes(f, "Credentials", &self.0.credentials())?;
         notes(f, "Policy", &self.0.policy())?;
         self.limits(f)?;
         end(f)

@@ -60,6 +60,7 @@ pub(super) fn render(overview: &Overview) -> String {
     for (heading, notes) in [
         ("Commands", overview.commands()),
         ("During the run", overview.changes()),
+        ("Credentials", overview.credentials()),
     ] {
         if !notes.is_empty() {
             parts.push(format!("### {heading}\n\n{}", list(&notes)));

@@ -94,6 +94,17 @@ impl Overview<'_> {
         notes
     }
 
+    /// The well-known credentials that were there, by name.
+    pub fn credentials(&self) -> Vec<Note> {
+        let credentials = &self.receipt.credentials;
+        let mut notes = vec![
+            Note::new("Hidden:", &credentials.hidden),
+            Note::new("Visible:", &credentials.visible),
+        ];
+        notes.retain(|note| !note.values.is_empty());
+        notes
+    }
+
     pub fn policy(&self) -> Vec<Note> {
         let policy = &self.receipt.policy;
         let sources = policy.sources.iter().map(|source| match &source.path {

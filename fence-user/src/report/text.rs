@@ -40,6 +40,7 @@ pub(super) fn render(overview: &Overview, terminal: Terminal) -> String {
     }
     page.notes("Commands", &overview.commands());
     page.notes("During the run", &overview.changes());
+    page.notes("Credentials", &overview.credentials());
     page.notes("Policy", &overview.policy());
     if !receipt.limits.is_empty() {
         page.heading("Limits");

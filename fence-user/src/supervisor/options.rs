@@ -98,6 +98,7 @@ impl Options {
             kernel: system.release().to_string_lossy().into(),
             dns: Dns::Fenced,
             policy: loaded.summary(),
+            credentials: Default::default(),
             limits,
         }
     }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::command::CommandLine;
-use super::model::{Allowed, Denial, EndedProcess, Grant, Lookup, Platform, Push};
+use super::model::{Allowed, Credentials, Denial, EndedProcess, Grant, Lookup, Platform, Push};
 use super::paths::RefusedPath;
 use super::time::Time;
 use super::types::{Limit, Mode};
@@ -87,6 +87,8 @@ pub struct Started {
     pub attached_to: Option<String>,
     pub platform: Platform,
     pub policy: PolicySummary,
+    #[serde(default)]
+    pub credentials: Credentials,
     pub limits: Vec<Limit>,
 }
 

@@ -62,6 +62,7 @@ impl Fold {
             commands: Vec::new(),
             platform: started.platform,
             policy: started.policy,
+            credentials: started.credentials,
             denials: Vec::new(),
             allowed: Vec::new(),
             pushes: Vec::new(),

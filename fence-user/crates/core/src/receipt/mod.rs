@@ -29,8 +29,8 @@ pub use fold::{DenialKey, Fold, MAX_ENTRIES, add};
 pub use history::{Comparison, Destination, History, RunCounts, Usage};
 pub use json::{to_json, to_json_line};
 pub use model::{
-    Allowed, Command, Denial, EndedProcess, Grant, GrantedBy, Lookup, Platform, Push, Receipt,
-    VERSION,
+    Allowed, Command, Credentials, Denial, EndedProcess, Grant, GrantedBy, Lookup, Platform, Push,
+    Receipt, VERSION,
 };
 pub use origin::Origin;
 pub use parse::WHAT_A_RECORD_IS;

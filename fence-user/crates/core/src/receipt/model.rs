@@ -32,6 +32,8 @@ pub struct Receipt {
     pub platform: Platform,
     /// The policy last in force.
     pub policy: PolicySummary,
+    #[serde(default)]
+    pub credentials: Credentials,
     /// One row for each target and command. Under `audit`, what would have been refused.
     pub denials: Vec<Denial>,
     pub allowed: Vec<Allowed>,
@@ -118,6 +120,16 @@ pub struct Platform {
     pub os: String,
     pub kernel: String,
     pub dns: Dns,
+}
+
+/// The names of the well-known credential files and variables that were there. Never a value.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Credentials {
+    /// Those that were kept from the job.
+    pub hidden: Vec<String>,
+    /// Those that the job could read.
+    pub visible: Vec<String>,
 }
 
 /// The attempts of one command on one target.

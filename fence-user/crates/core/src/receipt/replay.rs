@@ -158,6 +158,7 @@ fn unknown_start(machine: Option<String>) -> Started {
             dns: Dns::Other(String::new()),
         },
         policy: Default::default(),
+        credentials: Default::default(),
         limits: Vec::new(),
     }
 }

@@ -1,7 +1,7 @@
 # Claude Code, with the hosts of `anthropic`
 #
-# As a preset, it also gives the job the agent's sessions and sign-in. A copy of
-# this file does not.
+# As a preset, it also gives the job the agent's sessions and sign-in, and lets
+# the agent's own sandbox start. A copy of this file does neither.
 presets: [anthropic]
 allow:
   - raw.githubusercontent.com:443 # multi-tenant: release notes; also any public file on GitHub
@@ -11,4 +11,3 @@ deny:
   - { host: statsig.anthropic.com, quiet: true } # denied: telemetry of older versions
 files:
   mode: workspace
-nested: true # for its own sandbox

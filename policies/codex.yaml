@@ -1,7 +1,7 @@
 # Codex, with the hosts of `openai`
 #
-# As a preset, it also gives the job the agent's sessions and sign-in. A copy of
-# this file does not.
+# As a preset, it also gives the job the agent's sessions and sign-in, and lets
+# the agent's own sandbox start. A copy of this file does neither.
 presets: [openai]
 allow:
   - raw.githubusercontent.com:443 # multi-tenant: announcements; also any public file on GitHub
@@ -10,4 +10,3 @@ deny:
   - { host: o33249.ingest.us.sentry.io, quiet: true } # denied: error reports
 files:
   mode: workspace
-nested: true # for its own sandbox

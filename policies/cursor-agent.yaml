@@ -1,7 +1,7 @@
 # Cursor's command-line agent
 #
-# As a preset, it also gives the job the agent's sessions and sign-in. A copy of
-# this file does not.
+# As a preset, it also gives the job the agent's sessions and sign-in, and lets
+# the agent's own sandbox start. A copy of this file does neither.
 allow:
   - api2.cursor.sh:443 # multi-tenant: the API, and signing in
   - api5.cursor.sh:443 # multi-tenant: the agent's API
@@ -15,4 +15,3 @@ deny:
   - { host: downloads.cursor.com, quiet: true } # denied: updates, which the job could not install
 files:
   mode: workspace
-nested: true # for its own sandbox

@@ -18,8 +18,9 @@ mod talk;
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, ToSocketAddrs};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use clap::Parser;
 use nix::errno::Errno;
@@ -82,6 +83,8 @@ enum Verb {
     Passed(activation::Passed),
     /// Start a child directly in a cgroup
     CloneInto { cgroup: PathBuf },
+    /// Run a command under a Landlock rule about files, as some agents' sandboxes do
+    Landlocked { command: Vec<String> },
     /// Attach to a process as a debugger
     Trace { pid: i32 },
     /// Push a line into the input of the terminal on standard input
@@ -133,6 +136,11 @@ fn attempt(verb: Verb) -> io::Result<()> {
         Verb::Activate(args) => activation::activate(&args),
         Verb::Passed(args) => activation::passed(&args),
         Verb::CloneInto { cgroup } => sys::clone_into(&std::fs::File::open(cgroup)?),
+        Verb::Landlocked { command } => {
+            sys::forbid_making_fifos()?;
+            let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+            Err(Command::new(program).args(arguments).exec())
+        }
         Verb::Trace { pid } => Ok(ptrace::seize(Pid::from_raw(pid), ptrace::Options::empty())?),
         Verb::Type { line } => format!("{line}\n").bytes().try_for_each(sys::push_input),
     }

@@ -32,6 +32,24 @@ pub fn io_uring_setup() -> io::Result<()> {
     Ok(())
 }
 
+pub fn forbid_making_fifos() -> io::Result<()> {
+    const MAKE_FIFO: u64 = 1 << 10;
+    const REFER: u64 = 1 << 13;
+    let handled = MAKE_FIFO | REFER;
+    rustix::thread::set_no_new_privs(true)?;
+    // SAFETY: the kernel reads the first field of `struct landlock_ruleset_attr`, which is these 8 bytes.
+    // The second call takes only integers.
+    unsafe {
+        let rules = libc::syscall(libc::SYS_landlock_create_ruleset, &handled, 8_usize, 0);
+        Errno::result(libc::syscall(
+            libc::SYS_landlock_restrict_self,
+            Errno::result(rules)?,
+            0,
+        ))?;
+    }
+    Ok(())
+}
+
 pub fn bpf() -> io::Result<()> {
     const NO_SUCH_COMMAND: i32 = 0x7fff;
     // SAFETY: with a size of zero, the kernel does not follow the pointer.

@@ -10,6 +10,7 @@ use fence_helper::channel::Channel;
 use fence_helper::jail::{Outcome, Setup as MountSetup, TerminalAlias};
 use rustix::fs::{Mode, OFlags};
 
+use super::mounting::Mounting;
 use super::protocol::{Assignment, InitEvent, InitRequest};
 use crate::os::service;
 use crate::terminal::Pty;
@@ -78,7 +79,12 @@ impl PendingJail {
     }
 }
 
-pub fn mount_setup(inputs: &Inputs, layout: &mut Layout, pty: Option<&Pty>) -> Result<MountSetup> {
+pub fn mount_setup(
+    inputs: &Inputs,
+    layout: &mut Layout,
+    pty: Option<&Pty>,
+    mounting: Mounting,
+) -> Result<MountSetup> {
     let elsewhere = inputs.loaded.policy.start_directory();
     let alias = |(pty, path)| TerminalAlias { pty, path };
     Ok(MountSetup {
@@ -86,6 +92,7 @@ pub fn mount_setup(inputs: &Inputs, layout: &mut Layout, pty: Option<&Pty>) -> R
         directory: elsewhere.unwrap_or(&inputs.context.cwd).into(),
         socket_slots: (layout.sockets.len().try_into()).context("too many sockets are listed")?,
         notify: service::takes_notifications(),
+        job_mounts: mounting.is_possible(),
         terminal: pty.and_then(Pty::paths).map(alias),
     })
 }

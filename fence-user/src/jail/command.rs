@@ -11,8 +11,8 @@ use nix::unistd::{Pid, execvpe};
 use serde::{Deserialize, Serialize};
 
 use super::attributes::Attributes;
+use super::listener::Paused;
 use super::protocol::{Restrictions, Spec};
-use super::trace::{self, Scope};
 use fence_helper::channel::{self, Channel};
 use fence_sys::seccomp::Listener;
 
@@ -22,7 +22,7 @@ const NOT_STARTED: i32 = 125;
 
 #[derive(Serialize, Deserialize)]
 enum Order {
-    Trace(Scope),
+    Pause(Paused),
     Execute,
 }
 
@@ -30,7 +30,7 @@ enum Order {
 enum Progress {
     Confined,
     /// Sent with the seccomp listener.
-    Traced,
+    Pausing,
     Failed(String),
     CannotRun(i32),
 }
@@ -80,9 +80,9 @@ pub fn prepare(
 }
 
 impl Waiting {
-    /// Has the process add the tracer's filter.
-    pub fn trace(&self, scope: Scope) -> Result<Listener> {
-        self.channel.send(&Order::Trace(scope))?;
+    /// Has the process add a filter that pauses these calls.
+    pub fn listen(&self, paused: Paused) -> Result<Listener> {
+        self.channel.send(&Order::Pause(paused))?;
         match self.channel.receive_with()? {
             (Progress::Failed(why), _) => Err(anyhow!(why)),
             (_, mut passed) => Ok(passed.pop().context("no listener came")?.into()),
@@ -146,9 +146,9 @@ fn become_command(
         fence_sys::fd::place(fd, number)?;
     }
     to_init.send(&Progress::Confined)?;
-    while let Order::Trace(scope) = to_init.receive()? {
-        match trace::install_filter(scope) {
-            Ok(listener) => to_init.send_with(&Progress::Traced, &[listener.as_fd()])?,
+    while let Order::Pause(paused) = to_init.receive()? {
+        match paused.install() {
+            Ok(listener) => to_init.send_with(&Progress::Pausing, &[listener.as_fd()])?,
             Err(error) => to_init.send(&Progress::Failed(format!("{error:#}")))?,
         }
     }

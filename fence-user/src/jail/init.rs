@@ -9,7 +9,9 @@ use fence_helper::channel::Channel;
 use fence_helper::jail::Outcome;
 use nix::sys::prctl;
 
+use super::listener::Handlers;
 use super::monitor::{self, Monitor};
+use super::mounting::{MountServer, Mounting};
 use super::protocol::{Assignment, InitEvent, InitRequest};
 use super::spawner;
 use super::trace::Tracer;
@@ -32,36 +34,47 @@ pub fn init() -> Result<()> {
         },
         descriptors,
     ) = setup.receive_with()?;
+    // First, since it must stay outside the restrictions.
+    let server = (restrictions.mounting == Mounting::Served).then(MountServer::start);
+    let server = match server.transpose() {
+        Ok(server) => server,
+        Err(error) => return monitor::report(&setup, Err(error)),
+    };
     let Some(spec) = command else {
         monitor::report(&setup, spawner::prepare(&restrictions))?;
         drop(setup);
-        let mut tracer = None;
-        let started = await_start(&supervisor, |new, _| {
-            spawner::try_listener(&new).map(|()| tracer = Some(new))
+        let mut handlers = None;
+        let started = await_start(&supervisor, server, |new, _| {
+            spawner::try_listener(new.paused()).map(|()| handlers = Some(new))
         })?;
-        return started.map_or(Ok(()), |_| spawner::serve(&supervisor.retype(), tracer));
+        return started.map_or(Ok(()), |_| spawner::serve(&supervisor.retype(), handlers));
     };
     let prepared = Monitor::prepare(&supervisor, &spec, Some(&restrictions), descriptors);
     let monitor = monitor::report(&setup, prepared)?;
-    let started = await_start(&supervisor, |tracer, events| {
-        monitor.trace(tracer, events.into())
+    let started = await_start(&supervisor, server, |handlers, events| {
+        monitor.listen(handlers, events.into())
     })?;
     started.map_or(Ok(()), |foreground| monitor.run(foreground))
 }
 
-/// Calls `trace` if the supervisor asks for that. Returns whether to start in the foreground, or `None`
+/// Calls `listen` if the supervisor asks for that. Returns whether to start in the foreground, or `None`
 /// if nothing is to start.
 fn await_start(
     supervisor: &Channel<InitEvent, InitRequest>,
-    mut trace: impl FnMut(Tracer, UnixStream) -> Result<()>,
+    server: Option<MountServer>,
+    mut listen: impl FnMut(Handlers, UnixStream) -> Result<()>,
 ) -> Result<Option<bool>> {
     loop {
         match supervisor.receive_with()? {
             (InitRequest::Start { foreground }, _) => return Ok(Some(foreground)),
-            (InitRequest::Trace(spec), mut sockets) => {
+            (InitRequest::Listen(spec), mut sockets) => {
                 let events = sockets.pop().context("no socket came")?;
-                let started = trace(Tracer::new(spec), events.into());
-                supervisor.send(&InitEvent::Tracing(
+                let handlers = Handlers {
+                    tracer: spec.map(Tracer::new),
+                    mounts: server.as_ref().map(MountServer::try_clone).transpose()?,
+                };
+                let started = listen(handlers, events.into());
+                supervisor.send(&InitEvent::Listening(
                     started.map_err(|error| format!("{error:#}")),
                 ))?;
             }

@@ -160,7 +160,7 @@ impl<'a> Job<'a> {
                     InitEvent::TerminalSignal(number) => {
                         let _ = kill(Pid::from_raw(OWN_GROUP), Signal::try_from(number)?);
                     }
-                    InitEvent::JobWantsTerminal | InitEvent::Continued | InitEvent::Tracing(_) => {}
+                    InitEvent::JobWantsTerminal | InitEvent::Continued | InitEvent::Listening(_) => {}
                 },
             }
         }

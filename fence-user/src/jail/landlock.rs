@@ -1,6 +1,7 @@
 //! Keeps the job from the host's Unix sockets and processes, as far as this kernel's Landlock can.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use anyhow::Result;
 use landlock::{
@@ -10,6 +11,7 @@ use landlock::{
 use serde::{Deserialize, Serialize};
 
 use fence_core::policy::{Policy, SocketRule};
+use fence_helper::jail::Setup;
 
 const SCOPES_SINCE: u32 = 6;
 const PATH_SOCKETS_SINCE: u32 = 9;
@@ -21,6 +23,8 @@ pub struct Landlock {
     pub abstract_sockets: bool,
     pub path_sockets: bool,
     listed: Vec<OsString>,
+    /// Directories that get the same right to move files as `/`.
+    movable: Vec<OsString>,
 }
 
 impl Landlock {
@@ -46,7 +50,20 @@ impl Landlock {
                 .filter(|path| path.exists())
                 .map(Into::into)
                 .collect(),
+            movable: Vec::new(),
         }
+    }
+
+    pub(super) fn lists_a_directory(&self) -> bool {
+        self.listed.iter().any(|path| Path::new(path).is_dir())
+    }
+
+    /// Lets files be moved between directories in a sandbox that has a root of its own, where the rule
+    /// for `/` is not found. It covers what the job can write, and the directory that it starts in.
+    pub fn allow_moves_in_sandboxes(&mut self, setup: &Setup) {
+        let writable = (setup.plan.steps.iter()).filter(|(_, action)| action.is_writable());
+        self.movable = writable.map(|(path, _)| path.clone()).collect();
+        self.movable.push(setup.directory.clone());
     }
 
     pub(super) fn enforce(&self) -> Result<()> {
@@ -69,6 +86,10 @@ impl Landlock {
             .handle_access(AccessFs::ResolveUnix | AccessFs::Refer)?
             .create()?
             .add_rule(PathBeneath::new(PathFd::new("/")?, AccessFs::Refer))?;
+        let directories = self.movable.iter().filter(|path| Path::new(path).is_dir());
+        for directory in directories.flat_map(PathFd::new) {
+            rules = rules.add_rule(PathBeneath::new(directory, AccessFs::Refer))?;
+        }
         // Skip sockets that cannot be opened: one that the file rules hide stays unreachable.
         let provided = OsString::from(fence_helper::jail::SOCKETS);
         for socket in self.listed.iter().chain([&provided]).flat_map(PathFd::new) {

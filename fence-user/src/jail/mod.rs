@@ -14,7 +14,9 @@ mod init;
 mod inputs;
 mod job_control;
 mod landlock;
+mod listener;
 mod monitor;
+mod mounting;
 mod own_process;
 mod protocol;
 mod seccomp;
@@ -30,8 +32,10 @@ pub use group_probe::GroupProbe;
 pub use init::init;
 pub use job_control::{Ending, Job, Parent};
 pub use landlock::Landlock;
+pub use mounting::Mounting;
 pub use own_process::is_own_process;
 pub use protocol::{
-    Assignment, InitEvent, InitRequest, Restrictions, SpawnerRequest, Spec, start_tracer,
+    Assignment, InitEvent, InitRequest, Restrictions, SpawnerRequest, Spec, serve_mounts,
+    start_tracer,
 };
 pub use trace::{Scope, SocketRules, TraceEvent, TraceSpec};

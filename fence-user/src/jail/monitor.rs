@@ -12,9 +12,10 @@ use fence_helper::channel::Channel;
 use fence_helper::jail::Outcome;
 use serde::de::DeserializeOwned;
 
+use super::listener::Handlers;
 use super::protocol::{InitEvent, InitRequest, PtySpec, Restrictions, Spec};
 use super::signals::Relay;
-use super::trace::{self, TraceEvent, Tracer};
+use super::trace::TraceEvent;
 use super::{command, inputs};
 
 pub struct Monitor<'a> {
@@ -50,8 +51,8 @@ impl<'a> Monitor<'a> {
         })
     }
 
-    pub fn trace(&self, tracer: Tracer, events: Channel<TraceEvent, ()>) -> Result<()> {
-        trace::spawn(tracer, |scope| self.command.trace(scope), events)
+    pub fn listen(&self, handlers: Handlers, events: Channel<TraceEvent, ()>) -> Result<()> {
+        handlers.spawn(|paused| self.command.listen(paused), events)
     }
 
     /// Executes the command, and relays until it has exited.

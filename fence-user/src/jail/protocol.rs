@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attributes::Attributes;
 use super::landlock::Landlock;
+use super::mounting::Mounting;
 use super::trace::{TraceEvent, TraceSpec};
 use fence_sys::signal::Inheritance;
 
@@ -24,14 +25,13 @@ pub struct Assignment {
 #[derive(Serialize, Deserialize)]
 pub struct Restrictions {
     pub landlock: Landlock,
-    /// Whether the job may mount, in namespaces of its own.
-    pub nested: bool,
+    pub mounting: Mounting,
 }
 
 impl Restrictions {
     pub(super) fn enforce(&self) -> Result<()> {
         (self.landlock.enforce()).context("cannot apply the Landlock rules")?;
-        super::seccomp::enforce(self.nested).context("cannot apply the seccomp filter")
+        super::seccomp::enforce(self.mounting).context("cannot apply the seccomp filter")
     }
 }
 
@@ -66,8 +66,9 @@ pub struct PtySpec {
 
 #[derive(Serialize, Deserialize)]
 pub enum InitRequest {
-    /// Start the tracer. This comes before `Start`, with the socket for the tracer's events.
-    Trace(TraceSpec),
+    /// Give each command a seccomp listener, for this tracer and for the mount server if there is one.
+    /// This comes before `Start`, with the socket for the tracer's events.
+    Listen(Option<TraceSpec>),
     /// Run the command, with the terminal if `foreground`.
     Start {
         foreground: bool,
@@ -88,8 +89,8 @@ pub enum InitRequest {
 
 #[derive(Serialize, Deserialize)]
 pub enum InitEvent {
-    /// The reply to [`InitRequest::Trace`].
-    Tracing(Result<(), String>),
+    /// The reply to [`InitRequest::Listen`].
+    Listening(Result<(), String>),
     /// The command could not be executed, with this `errno`.
     CannotRun(i32),
     Stopped {
@@ -120,17 +121,29 @@ pub enum SpawnerRequest {
     Terminate,
 }
 
-/// Has the jail's first process trace the commands, of which none has started yet. After a failure
-/// they can still run untraced.
+/// Has the jail's first process trace the commands, of which none has started yet, and serve their
+/// mounts. After a failure they can still run untraced.
 pub fn start_tracer(
     init: &Channel<InitRequest, InitEvent>,
     spec: TraceSpec,
 ) -> Result<Channel<(), TraceEvent>> {
+    start_listener(init, Some(spec))
+}
+
+/// For commands that are not traced. After a failure they can still run, but not mount.
+pub fn serve_mounts(init: &Channel<InitRequest, InitEvent>) -> Result<()> {
+    start_listener(init, None).map(drop)
+}
+
+fn start_listener(
+    init: &Channel<InitRequest, InitEvent>,
+    spec: Option<TraceSpec>,
+) -> Result<Channel<(), TraceEvent>> {
     let (events, far) = channel::pair()?;
-    init.send_with(&InitRequest::Trace(spec), &[far.as_fd()])?;
+    init.send_with(&InitRequest::Listen(spec), &[far.as_fd()])?;
     match init.receive()? {
-        InitEvent::Tracing(Ok(())) => Ok(events),
-        InitEvent::Tracing(Err(why)) => bail!(why),
+        InitEvent::Listening(Ok(())) => Ok(events),
+        InitEvent::Listening(Err(why)) => bail!(why),
         _ => bail!("the jail answered out of turn"),
     }
 }

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use libc::c_long;
-use seccompiler::SeccompCmpOp::{Eq, Ne};
+use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule, sock_filter,
 };
+
+use super::mounting::Mounting;
 
 const SO_ATTACH_REUSEPORT_CBPF: i32 = 51;
 /// x32 calls have this bit set, and the same architecture number as native ones.
@@ -38,6 +40,31 @@ const MOUNTING: [c_long; 7] = [
     libc::SYS_mount_setattr,
 ];
 
+/// A mount namespace that is no copy of the jail's has none of the mounts that keep protected paths in
+/// place. Each of these calls makes one if the argument at this position has the flag below.
+const NEW_NAMESPACE: [(c_long, u8); 3] = [
+    (libc::SYS_open_tree, 2),
+    (OPEN_TREE_ATTR, 2),
+    (libc::SYS_fsmount, 1),
+];
+const NEW_NAMESPACE_FLAG: i32 = 2;
+/// So might a flag that `unshare` gains, so only these are allowed.
+const UNSHARE_FLAGS: i32 = libc::CLONE_FILES
+    | libc::CLONE_FS
+    | libc::CLONE_NEWCGROUP
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWNET
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | CLONE_NEWTIME
+    | libc::CLONE_NEWUSER
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_SIGHAND
+    | libc::CLONE_SYSVSEM
+    | libc::CLONE_THREAD
+    | libc::CLONE_VM;
+const CLONE_NEWTIME: i32 = 0x80;
+
 /// The numbers of the system calls below 424, which differ between ABIs.
 struct Abi {
     /// Its `AUDIT_ARCH_` value.
@@ -49,6 +76,7 @@ struct Abi {
     socket: c_long,
     socketpair: c_long,
     socketcall: Option<c_long>,
+    unshare: c_long,
     mounting: &'static [c_long],
 }
 
@@ -65,6 +93,7 @@ const NATIVE: Abi = Abi {
     socket: libc::SYS_socket,
     socketpair: libc::SYS_socketpair,
     socketcall: None,
+    unshare: libc::SYS_unshare,
     mounting: &[libc::SYS_mount, libc::SYS_umount2, libc::SYS_pivot_root],
 };
 const I386: Abi = Abi {
@@ -76,6 +105,7 @@ const I386: Abi = Abi {
     socket: 359,
     socketpair: 360,
     socketcall: Some(102),
+    unshare: 310,
     // mount, umount, umount2 and pivot_root.
     mounting: &[21, 22, 52, 217],
 };
@@ -88,6 +118,7 @@ const ARM: Abi = Abi {
     socket: 281,
     socketpair: 288,
     socketcall: None,
+    unshare: 337,
     // mount, umount2 and pivot_root.
     mounting: &[21, 52, 218],
 };
@@ -132,7 +163,7 @@ const NETLINK_PROTOCOLS: [i32; 6] = [
 
 type Rules = BTreeMap<c_long, Vec<SeccompRule>>;
 
-pub fn enforce(nested: bool) -> Result<()> {
+pub fn enforce(mounting: Mounting) -> Result<()> {
     let abis: &[Abi] = match std::env::consts::ARCH {
         "x86_64" => &[NATIVE, I386],
         "aarch64" => &[NATIVE, ARM],
@@ -149,7 +180,7 @@ pub fn enforce(nested: bool) -> Result<()> {
         load(4),
     ];
     for abi in abis {
-        let filter = filter_for(abi, nested)?;
+        let filter = filter_for(abi, mounting)?;
         program.push(instruction(
             libc::BPF_JMP | libc::BPF_JEQ,
             abi.architecture,
@@ -163,7 +194,7 @@ pub fn enforce(nested: bool) -> Result<()> {
     Ok(seccompiler::apply_filter(&program)?)
 }
 
-fn filter_for(abi: &Abi, nested: bool) -> Result<BpfProgram> {
+fn filter_for(abi: &Abi, mounting: Mounting) -> Result<BpfProgram> {
     let mut absent: Rules = ABSENT.map(|call| (call, Vec::new())).into();
     if let Some(socketcall) = abi.socketcall {
         let calls = UNINSPECTABLE.map(|call| rule([(0, Eq, call)]));
@@ -171,7 +202,7 @@ fn filter_for(abi: &Abi, nested: bool) -> Result<BpfProgram> {
     }
     let filters = [
         (absent, libc::ENOSYS),
-        (forbidden(abi, nested)?, libc::EPERM),
+        (forbidden(abi, mounting)?, libc::EPERM),
         (families(abi)?, libc::EAFNOSUPPORT),
     ];
     // Chain the filters: replace each "allow" with a jump to the next filter.
@@ -190,7 +221,7 @@ fn filter_for(abi: &Abi, nested: bool) -> Result<BpfProgram> {
     Ok(program)
 }
 
-fn forbidden(abi: &Abi, nested: bool) -> Result<Rules> {
+fn forbidden(abi: &Abi, mounting: Mounting) -> Result<Rules> {
     let ioctl = |request| rule([(1, Eq, request as i32)]);
     let option = |(level, name)| rule([(1, Eq, level), (2, Eq, name)]);
     // With a callout, the kernel runs a program outside the jail, which may look up a name.
@@ -207,7 +238,17 @@ fn forbidden(abi: &Abi, nested: bool) -> Result<Rules> {
             OPTIONS.map(option).into_iter().collect::<Result<_>>()?,
         ),
     ]);
-    if !nested {
+    let has = |argument, flag: i32| rule([(argument, MaskedEq(flag as u64), flag)]);
+    let other_flags = (0..i32::BITS)
+        .map(|bit| 1 << bit)
+        .filter(|flag| flag & UNSHARE_FLAGS == 0);
+    let other_flags = other_flags.map(|flag| has(0, flag));
+    rules.insert(abi.unshare, other_flags.collect::<Result<_>>()?);
+    if mounting.is_possible() {
+        for (call, flags) in NEW_NAMESPACE {
+            rules.insert(call, vec![has(flags, NEW_NAMESPACE_FLAG)?]);
+        }
+    } else {
         rules.extend(
             MOUNTING
                 .iter()

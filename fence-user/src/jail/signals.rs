@@ -232,7 +232,7 @@ impl<'a> Relay<'a> {
                 let _ = kill(self.command, Signal::SIGCONT);
                 killpg(self.group, Signal::SIGCONT)
             }
-            InitRequest::Trace(_) => Ok(()),
+            InitRequest::Listen(_) => Ok(()),
             InitRequest::Kill | InitRequest::Start { .. } => {
                 self.forwarded.add(Signal::SIGKILL);
                 kill(

@@ -15,11 +15,11 @@ use nix::sys::signalfd::SignalFd;
 use rustix::process::{WaitOptions, kill_process, setsid, wait};
 
 use super::children::{self, EVERYONE};
+use super::listener::{Handlers, Paused};
 use super::monitor::{self, Monitor};
 use super::own_process::is_own_process;
 use super::protocol::{InitRequest, Restrictions, SpawnerRequest, Spec};
 use super::signals::all_signals;
-use super::trace::{self, Tracer};
 
 /// How long processes get to exit after the SIGTERM of `fence stop`.
 const GRACE: Duration = Duration::from_secs(2);
@@ -30,20 +30,19 @@ pub fn prepare(restrictions: &Restrictions) -> Result<()> {
     restrictions.enforce()
 }
 
-/// Fails if a command could not be given the tracer's filter.
-pub fn try_listener(tracer: &Tracer) -> Result<()> {
+/// Fails if a command could not be given a listener.
+pub fn try_listener(paused: Paused) -> Result<()> {
     let (near, far) = channel::pair::<(), Outcome>()?;
-    let trial = || {
-        monitor::report(&far, trace::install_filter(tracer.scope))
-            .is_err()
-            .into()
-    };
+    let trial = || monitor::report(&far, paused.install()).is_err().into();
     fence_sys::process::fork(trial)?;
     drop(far);
     near.receive()?.map_err(|why| anyhow!(why))
 }
 
-pub fn serve(supervisor: &Channel<(), SpawnerRequest>, mut tracer: Option<Tracer>) -> Result<()> {
+pub fn serve(
+    supervisor: &Channel<(), SpawnerRequest>,
+    mut handlers: Option<Handlers>,
+) -> Result<()> {
     let signals = all_signals()?;
     loop {
         let [has_request, _] = readable([supervisor.as_fd(), signals.as_fd()], None);
@@ -51,7 +50,7 @@ pub fn serve(supervisor: &Channel<(), SpawnerRequest>, mut tracer: Option<Tracer
         match has_request.then(|| supervisor.receive_with()).transpose()? {
             Some((SpawnerRequest::Spawn, mut sockets)) => {
                 let socket = UnixStream::from(sockets.pop().context("no socket came")?);
-                let child = || run_monitor(&socket, tracer.take()).is_err().into();
+                let child = || run_monitor(&socket, handlers.take()).is_err().into();
                 // A failure, as at the limit on processes, ends only that `fence exec`.
                 let forked = fence_sys::process::fork(child).map_err(anyhow::Error::from);
                 if forked.is_err() {
@@ -97,8 +96,11 @@ fn terminate(signals: &SignalFd) {
 }
 
 /// Sends the supervisor a socket for `fence exec`, and runs the command that comes on it.
-fn run_monitor(supervisor: &UnixStream, tracer: Option<Tracer>) -> Result<()> {
-    fence_sys::fd::close_others(&[supervisor.as_raw_fd()]);
+fn run_monitor(supervisor: &UnixStream, handlers: Option<Handlers>) -> Result<()> {
+    let mut kept = vec![supervisor.as_raw_fd()];
+    let server = handlers.as_ref().and_then(|all| all.mounts.as_ref());
+    kept.extend(server.map(AsRawFd::as_raw_fd));
+    fence_sys::fd::close_others(&kept);
     nix::sys::prctl::set_child_subreaper(true)?;
     // Made here, so that the supervisor can read this process's pid from it.
     let (setup, far) = channel::pair::<Outcome, Spec>()?;
@@ -107,10 +109,10 @@ fn run_monitor(supervisor: &UnixStream, tracer: Option<Tracer>) -> Result<()> {
 
     let (spec, descriptors) = setup.receive_with()?;
     let caller = Channel::from(setup.stream().try_clone()?);
-    let is_traced = tracer.is_some();
+    let is_listening = handlers.is_some();
     let prepared = Monitor::prepare(&caller, &spec, None, descriptors).and_then(|monitor| {
-        let trace = |tracer| monitor.trace(tracer, supervisor.try_clone()?.into());
-        tracer.map(trace).transpose().map(|_| monitor)
+        let listen = |handlers| monitor.listen(handlers, supervisor.try_clone()?.into());
+        handlers.map(listen).transpose().map(|_| monitor)
     });
     let ran = monitor::report(&setup, prepared).and_then(|monitor| match caller.receive()? {
         InitRequest::Start { foreground } => monitor.run(foreground),
@@ -118,8 +120,8 @@ fn run_monitor(supervisor: &UnixStream, tracer: Option<Tracer>) -> Result<()> {
     });
     match ran {
         Err(_) => children::end_all(),
-        // What the command has left running still needs the tracer.
-        Ok(()) if is_traced => while wait(WaitOptions::empty()).is_ok() {},
+        // What the command has left running still needs the listener.
+        Ok(()) if is_listening => while wait(WaitOptions::empty()).is_ok() {},
         Ok(()) => {}
     }
     ran

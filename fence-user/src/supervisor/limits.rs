@@ -87,11 +87,6 @@ pub fn of_run(
         ),
     );
     add(
-        policy.nested(),
-        "nested",
-        "The job could mount in namespaces of its own, and from there rename a directory above a protected path.",
-    );
-    add(
         run_owner().is_root(),
         "root",
         "The job ran as root, without capabilities, with system paths read-only and disks hidden. It could read root's files, and write those outside the system paths.",

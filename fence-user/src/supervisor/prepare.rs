@@ -26,7 +26,9 @@ use crate::control::Listener;
 use crate::dns::{FollowedFiles, HostFiles, Stub};
 use crate::gateway;
 use crate::helper::Helper;
-use crate::jail::{self, Assignment, Caller, Landlock, PendingJail, ReadyJail, Restrictions};
+use crate::jail::{
+    self, Assignment, Caller, Landlock, Mounting, PendingJail, ReadyJail, Restrictions,
+};
 use crate::kernel::{KernelMaps, NameCheck};
 use crate::os::service::Manager;
 use crate::os::signals::Signals;
@@ -102,7 +104,7 @@ impl Prepared {
         let mut helper = forked.map_or_else(Helper::spawn, Ok)?;
         Signals::block()?;
 
-        let landlock = Landlock::for_policy(policy);
+        let mut landlock = Landlock::for_policy(policy);
         let switches = protocol::Options {
             audit: options.audit,
             verbose: options.verbose,
@@ -139,7 +141,11 @@ impl Prepared {
         };
         let mut layout = workspace::inspect_host(&inputs)?;
         let pty = workload.caller().and_then(|caller| caller.pty.as_ref());
-        let setup = jail::mount_setup(&inputs, &mut layout, pty)?;
+        let mounting = Mounting::choose(policy, &landlock, &mut layout.notices)?;
+        let setup = jail::mount_setup(&inputs, &mut layout, pty, mounting)?;
+        if mounting == Mounting::Served {
+            landlock.allow_moves_in_sandboxes(&setup);
+        }
         let adapter = Adapter {
             loaded,
             proxy,
@@ -152,7 +158,7 @@ impl Prepared {
         let assignment = Assignment {
             restrictions: Restrictions {
                 landlock: landlock.clone(),
-                nested: policy.nested(),
+                mounting,
             },
             command: workload.spec(&adapter),
         };
@@ -214,6 +220,15 @@ impl Prepared {
             unix_guard: &kernel.unix_guard,
         };
         let trace = Trace::start(&options, &jail, confinement, &mut limits)?;
+        // A tracer's listener takes the mount calls as well.
+        if trace.is_none()
+            && mounting == Mounting::Served
+            && let Err(error) = jail::serve_mounts(&jail.init)
+        {
+            layout.notices.push(format!(
+                "the agent's own sandbox cannot start: {error:#}; turn it off, or pass --nested"
+            ));
+        }
         // Last, since from here on the keeper outlasts the jail.
         layout.keeper.follow(kernel.init)?;
         Ok(Self {

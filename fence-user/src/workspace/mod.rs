@@ -29,5 +29,6 @@ pub use inspect::{Inputs, Layout, inspect_host};
 pub use keeper::Keeper;
 pub use listed_sockets::ListedSockets;
 pub use plan::{MountRequests, originals};
+pub use private::has_agent_with_sandbox;
 pub use protected_list::opens_protected_path;
 pub use sockets::bound_names;

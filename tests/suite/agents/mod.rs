@@ -1,7 +1,9 @@
 //! The real coding agents, each under its preset, against mock APIs at their makers' own host names.
 
 mod api;
+mod sandboxes;
 mod secrets;
+mod sessions;
 mod sign_in;
 mod state;
 mod work;
@@ -118,7 +120,7 @@ fn script<'lab>(lab: &'lab Lab, script: &str) -> Job<'lab> {
         .env("NODE_EXTRA_CA_CERTS", CA_FILE)
 }
 
-/// The hosts whose denial was not quiet, except where Codex first looks for its list of plugins.
+/// The hosts whose denial was not quiet.
 fn denied(run: &Output) -> Vec<String> {
     let denials = run.receipt().json["denials"]
         .as_array()
@@ -132,8 +134,13 @@ fn denied(run: &Output) -> Vec<String> {
     }));
     hosts.sort();
     hosts.dedup();
-    if run.to_string().contains("--preset codex") {
-        hosts.retain(|host| !["github.com", "api.github.com"].contains(&&**host));
-    }
     hosts
+}
+
+/// fence printed its closing line, and no denial, warning or notice.
+#[track_caller]
+fn assert_healthy(run: &Output) {
+    let own = (run.stderr.lines()).filter(|line| line.starts_with("fence:"));
+    let own = Vec::from_iter(own);
+    assert!(denied(run).is_empty() && own.len() == 1, "{run}");
 }

@@ -51,7 +51,7 @@ fn accounts(request: &Request) -> Option<Response> {
 fn uses_the_account(lab: &Lab, api: &Log<Request>, agent: &Agent, command: &str, path: &str) {
     let job = script(lab, &format!("{command} hello"));
     let run = job.fenced(agent.flags()).run().succeeds().prints(ANSWER);
-    assert!(denied(&run).is_empty(), "{run}");
+    assert_healthy(&run);
     assert!(lab.read(path).contains("new-refresh"), "{run}");
     let before = api.seen().len();
     job.run().succeeds().prints(ANSWER);
@@ -110,7 +110,7 @@ fn signs_in(agent: &Agent, command: &str, path: &str, browse: impl Fn(&Lab, &mut
     let mut lines = std::iter::repeat_with(|| login.read_line());
     let url = lines.find(|line| line.starts_with("https://")).unwrap();
     browse(&lab, &mut login, url.trim());
-    let run = login.wait().succeeds();
+    let run = login.wait().succeeds().says("the job signed in");
     assert!(denied(&run).is_empty(), "{run}");
     uses_the_account(&lab, &api, agent, agent.start, path);
 }
@@ -135,4 +135,72 @@ fn codex_signs_in_through_a_browser_outside() {
         let url = format!("http://localhost:1455/auth/callback?code=made-up&{state}");
         lab.command(["curl", "-sL", &url]).run().succeeds();
     });
+}
+
+#[test]
+fn claude_code_signs_in_again_to_the_users_account_and_to_no_other() {
+    let (lab, _) = lab_with(accounts);
+    let tokens = "/home/alice/.claude/.credentials.json";
+    let login = script(&lab, "claude auth login 2>&1");
+    let signs_in_over = |account: &str, login: &Job| {
+        let token = json!({"accessToken": "old", "refreshToken": "old-refresh", "expiresAt": 4e12});
+        let token = json!({"claudeAiOauth": token});
+        let account = json!({"oauthAccount": {"accountUuid": account, "organizationUuid": "2"}});
+        let save = format!(
+            "mkdir -p ~/.claude; echo '{token}' >{tokens}; echo '{account}' >~/.claude.json"
+        );
+        lab.sh(save).run().succeeds();
+        let mut login = login.spawn();
+        login.expect("Paste code");
+        login.send("made-up#state\n");
+        login.wait().succeeds()
+    };
+    // The server always answers with the account "1".
+    signs_in_over("mine", &login);
+    assert!(lab.read(tokens).contains("new-refresh"));
+
+    let fenced = login.fenced(CLAUDE.flags());
+    signs_in_over("mine", &fenced).says("another account");
+    assert!(lab.read(tokens).contains("old-refresh"));
+    assert!(lab.read("/home/alice/.claude.json").contains("mine"));
+
+    assert_healthy(&signs_in_over("1", &fenced));
+    assert!(lab.read(tokens).contains("new-refresh"));
+}
+
+#[test]
+fn no_agents_sign_in_is_changed_to_another_account() {
+    // Each has `WHO` in the one place that tells the accounts apart, or `JWT` for a token that names it.
+    #[rustfmt::skip]
+    let files = [
+        ("claude-code", ".claude/.credentials.json", r#"{"claudeAiOauth": {"accessToken": "JWT"}}"#),
+        ("codex", ".codex/auth.json", r#"{"tokens": {"account_id": "WHO", "refresh_token": "a"}}"#),
+        ("codex", ".codex/auth.json", r#"{"tokens": {"account_id": "a", "access_token": "JWT"}}"#),
+        ("codex", ".codex/auth.json", r#"{"OPENAI_API_KEY": "WHO"}"#),
+        ("gemini-cli", ".gemini/oauth_creds.json", r#"{"access_token": "a", "refresh_token": "WHO"}"#),
+        ("opencode", ".local/share/opencode/auth.json", r#"{"anthropic": {"type": "api", "key": "WHO"}}"#),
+        ("copilot-cli", ".copilot/config.json", r#"{"copilotTokens": {"https://example.com:a": "WHO"}}"#),
+        ("cursor-agent", ".config/cursor/auth.json", r#"{"accessToken": "JWT"}"#),
+    ];
+    let lab = Lab::new();
+    for (preset, path, template) in files {
+        let sign_in = |who: &str| {
+            let claims = URL_SAFE_NO_PAD.encode(json!({"sub": who}).to_string());
+            let text = template.replace("WHO", who);
+            let text = text.replace("JWT", &format!("e30.{claims}.made-up"));
+            lab.sh(format!(
+                "cd; mkdir -p $(dirname {path}); echo '{text}' >{path}"
+            ))
+        };
+        let users = || lab.read(format!("/home/alice/{path}"));
+        sign_in("them").run().succeeds();
+        let theirs = users();
+        sign_in("me").run().succeeds();
+        let mine = users();
+        assert_ne!(mine, theirs);
+
+        let run = sign_in("them").fenced(format!("--preset {preset}")).run();
+        run.succeeds().says("another account").says(path);
+        assert_eq!(users(), mine, "{preset}");
+    }
 }

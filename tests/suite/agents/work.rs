@@ -38,10 +38,8 @@ fn works(agent: &Agent) {
         let run = resume.fenced(agent.flags()).run().succeeds();
         let has_history =
             |request: &Request| String::from_utf8_lossy(&request.body).contains(api::ORDER);
-        assert!(
-            api.seen()[before..].iter().any(has_history) && denied(&run).is_empty(),
-            "{run}"
-        );
+        assert!(api.seen()[before..].iter().any(has_history), "{run}");
+        assert_healthy(&run);
 
         if commits == "2\n" {
             agent
@@ -85,19 +83,15 @@ fn aider() {
 }
 
 #[test]
-fn codex_runs_a_command_in_its_own_sandbox() {
+fn codex_is_denied_github_aloud_when_it_does_try() {
     let (lab, _) = lab();
-    lab.write("/srv/work", "git status -s >/dev/null && echo x >edited");
-    let job = script(
-        &lab,
-        &format!(
-            "{}; codex exec --sandbox workspace-write {}",
-            CODEX.key,
-            api::ORDER
-        ),
+    lab.write(
+        "/srv/work",
+        "git ls-remote https://github.com/example/example",
     );
-    job.fenced(CODEX.flags()).run().succeeds();
-    assert_eq!(lab.read("edited"), "x\n");
+    let run = CODEX.prompt(&lab, api::ORDER).fenced(CODEX.flags()).run();
+    assert_eq!(denied(&run), ["github.com"], "{run}");
+    run.says("github.com");
 }
 
 #[test]

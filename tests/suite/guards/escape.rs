@@ -193,12 +193,7 @@ fn a_user_namespace_works_but_uncovers_nothing() {
     );
     uncover.work_unfenced(Who::User);
     uncover.are_refused(Who::User, "");
-    assert!(
-        uncover
-            .are_refused(Who::User, "--nested")
-            .receipt()
-            .has_limit("nested")
-    );
+    uncover.are_refused(Who::User, "--nested");
     assert_eq!(server.seen().len(), 1);
 }
 

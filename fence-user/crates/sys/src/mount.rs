@@ -1,4 +1,4 @@
-//! `mount_setattr`, and Landlock's version.
+//! `mount_setattr`, `statmount`, and Landlock's version.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -33,6 +33,56 @@ pub fn set_flags(mount: impl AsFd, set: u64, clear: u64, recursive: bool) -> io:
         )
     })
     .map(drop)
+}
+
+/// What [`describe`] finds.
+pub struct Mount {
+    /// The device number of its filesystem.
+    pub device: u64,
+    /// The mount that it is mounted on. For the first in a namespace, that is itself.
+    pub parent: u64,
+}
+
+/// Looks up a mount of this namespace by its 64-bit id. Needs Linux 6.8.
+pub fn describe(id: u64) -> io::Result<Mount> {
+    const SYS_STATMOUNT: libc::c_long = 457;
+    const SUPERBLOCK_AND_MOUNT: u64 = 1 | 2;
+
+    /// `struct mnt_id_req`
+    #[repr(C)]
+    struct Request {
+        size: u32,
+        spare: u32,
+        id: u64,
+        wanted: u64,
+    }
+
+    /// The start of `struct statmount`.
+    #[repr(C)]
+    #[derive(Default)]
+    struct Answer {
+        header: [u64; 2],
+        major: u32,
+        minor: u32,
+        superblock: [u64; 2],
+        id: u64,
+        parent: u64,
+    }
+
+    let request = Request {
+        size: size_of::<Request>() as u32,
+        spare: 0,
+        id,
+        wanted: SUPERBLOCK_AND_MOUNT,
+    };
+    let mut answer = Answer::default();
+    // SAFETY: the kernel reads `request`, and writes at most the given size of `answer`, in which every
+    // bit pattern is valid.
+    check(unsafe { libc::syscall(SYS_STATMOUNT, &request, &mut answer, size_of::<Answer>(), 0) })?;
+    Ok(Mount {
+        device: libc::makedev(answer.major, answer.minor),
+        parent: answer.parent,
+    })
 }
 
 /// The running kernel's Landlock ABI version, or zero if it has none. The `landlock` crate does not

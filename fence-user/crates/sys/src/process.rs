@@ -23,6 +23,17 @@ pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
     Ok(run_if_child(check(unsafe { libc::fork() })?, child))
 }
 
+/// Like [`fork`], but `wait` does not see the child, and its exit sends no signal.
+pub fn fork_unwaited(child: impl FnOnce() -> i32) -> io::Result<Pid> {
+    ensure_one_thread()?;
+    // SAFETY: with no flags, no exit signal and no stack this acts as `fork`, and the process has one
+    // thread (checked above).
+    let pid = check(unsafe {
+        libc::syscall(libc::SYS_clone, 0_usize, 0_usize, 0_usize, 0_usize, 0_usize)
+    })?;
+    Ok(run_if_child(pid, child))
+}
+
 /// Like [`fork`], but `child` starts in `cgroup`, as the first process of new PID and mount
 /// namespaces. Moving a process into a cgroup afterwards would wait for an RCU grace period.
 pub fn fork_into_jail(cgroup: BorrowedFd, child: impl FnOnce() -> i32) -> io::Result<Pid> {

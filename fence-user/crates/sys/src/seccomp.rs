@@ -1,9 +1,11 @@
-//! seccomp user notification, used only to watch calls: each one continues unchanged.
+//! seccomp user notification: a paused call continues unchanged, or is answered in its place.
 //!
 //! The crates that wrap this link the C library libseccomp, and seccompiler has no listener.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use rustix::io::Errno;
 
 use super::check;
 
@@ -14,9 +16,9 @@ const SYNC_WAKE_UP: libc::c_ulong = 1;
 /// fail with ENOSYS.
 pub struct Listener(OwnedFd);
 
-/// A system call that waits for [`Listener::resume`].
+/// A system call that waits for [`Listener::resume`] or [`Listener::answer`].
 pub struct Call {
-    id: u64,
+    pub id: u64,
     /// The calling thread, in the receiver's PID namespace.
     pub thread: u32,
     pub number: libc::c_long,
@@ -66,14 +68,34 @@ impl Listener {
         })
     }
 
+    /// Whether the caller is still paused, and so still has its thread id.
+    pub fn is_waiting(&self, call: &Call) -> bool {
+        let request = libc::SECCOMP_IOCTL_NOTIF_ID_VALID;
+        // SAFETY: the request reads one `u64`, which `id` is.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), request, &call.id) == 0 }
+    }
+
     /// Lets `call` go ahead. Fails if its caller has been killed.
     pub fn resume(&self, call: Call) -> io::Result<()> {
-        let response = libc::seccomp_notif_resp {
+        self.send(libc::seccomp_notif_resp {
             id: call.id,
             val: 0,
             error: 0,
             flags: libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
-        };
+        })
+    }
+
+    /// Makes `call` return 0 or fail, without running it. Fails if its caller has been killed.
+    pub fn answer(&self, call: Call, outcome: Result<(), Errno>) -> io::Result<()> {
+        self.send(libc::seccomp_notif_resp {
+            id: call.id,
+            val: 0,
+            error: outcome.err().map_or(0, |errno| -errno.raw_os_error()),
+            flags: 0,
+        })
+    }
+
+    fn send(&self, response: libc::seccomp_notif_resp) -> io::Result<()> {
         let request = libc::SECCOMP_IOCTL_NOTIF_SEND;
         // SAFETY: the request reads one `seccomp_notif_resp`, which `response` is.
         check(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &response) }).map(drop)

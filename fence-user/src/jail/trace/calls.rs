@@ -1,14 +1,11 @@
 //! The system calls that are traced: the filter that pauses them, and what their arguments mean.
 
-use std::io;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
-use fence_sys::seccomp::Listener;
 use libc::c_long;
 use seccompiler::SeccompCmpOp::{Eq, Le, MaskedEq, Ne};
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
-};
+use seccompiler::{SeccompCmpArgLen, SeccompCondition, SeccompRule};
 
 use super::types::Scope;
 use crate::jail::seccomp::rule;
@@ -119,36 +116,11 @@ fn traced(scope: Scope) -> impl Iterator<Item = &'static (c_long, Meaning)> {
     (SOCKETS.iter()).chain(writes.filter(move |_| scope == Scope::SocketsAndWrites))
 }
 
-/// Makes this process and its descendants pause at each call in `scope`.
-pub fn install_filter(scope: Scope) -> Result<Listener> {
-    const PLACEHOLDER: u32 = libc::SECCOMP_RET_TRACE;
-    let rules = traced(scope).map(|&(number, meaning)| Ok((number, rules(meaning, scope)?)));
-    let program: BpfProgram = SeccompFilter::new(
-        rules.collect::<Result<_>>()?,
-        SeccompAction::Allow,
-        SeccompAction::Trace(0),
-        std::env::consts::ARCH.try_into()?,
-    )?
-    .try_into()?;
-    // seccompiler has no action for a listener, and it kills a process that makes a 32-bit call.
-    let instruction = |step: &seccompiler::sock_filter| libc::sock_filter {
-        code: step.code,
-        jt: step.jt,
-        jf: step.jf,
-        k: match (u32::from(step.code), step.k) {
-            (libc::BPF_RET, PLACEHOLDER) => libc::SECCOMP_RET_USER_NOTIF,
-            (libc::BPF_RET, _) => libc::SECCOMP_RET_ALLOW,
-            (_, other) => other,
-        },
-    };
-    Listener::install(&Vec::from_iter(program.iter().map(instruction))).map_err(|error| {
-        match error.kind() {
-            io::ErrorKind::ResourceBusy => anyhow::anyhow!(
-                "what fence runs in, such as a container, already has the one seccomp listener that the kernel allows"
-            ),
-            _ => anyhow::Error::new(error).context("cannot add a seccomp listener"),
-        }
-    })
+/// The seccomp rules that match each call in `scope`.
+pub fn filter_rules(scope: Scope) -> Result<BTreeMap<c_long, Vec<SeccompRule>>> {
+    traced(scope)
+        .map(|&(number, meaning)| Ok((number, rules(meaning, scope)?)))
+        .collect()
 }
 
 /// The call is paused if any of these match, or if there are none.

@@ -14,6 +14,7 @@ mod tracer;
 mod types;
 mod writes;
 
-pub(super) use calls::install_filter;
-pub(super) use tracer::{Tracer, spawn};
+pub(super) use caller::Caller;
+pub(super) use calls::filter_rules;
+pub(super) use tracer::Tracer;
 pub use types::{Scope, SocketRules, TraceEvent, TraceSpec};

@@ -1,14 +1,10 @@
-//! The thread that examines each paused call, reports it if it will be refused, and resumes it.
+//! Examines each paused call, and says whether it will be refused.
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::mpsc;
 
-use anyhow::{Context, Result};
 use fence_core::receipt::{PathKind, RefusedPath};
-use fence_helper::channel::Channel;
-use fence_sys::seccomp::Listener;
-use rustix::event::{PollFd, PollFlags, poll};
+use fence_sys::seccomp::Call;
 
 use super::caller::{Caller, UnixAddress};
 use super::calls::{self, Effect, Meaning, PathArgument, WRITE_FLAGS};
@@ -22,43 +18,6 @@ pub struct Tracer {
     pins: Vec<OsString>,
 }
 
-/// Starts the thread, and then gets its listener from `listen`. In the other order, a failure to start
-/// it would leave the command with a filter that nothing answers. This process must not fork afterwards.
-pub fn spawn(
-    mut tracer: Tracer,
-    listen: impl FnOnce(Scope) -> Result<Listener>,
-    supervisor: Channel<TraceEvent, ()>,
-) -> Result<()> {
-    let scope = tracer.scope;
-    let (to_thread, listener) = mpsc::channel::<Listener>();
-    let serve = move || {
-        let Ok(listener) = listener.recv() else {
-            return;
-        };
-        loop {
-            let call = match listener.receive() {
-                Ok(call) => call,
-                Err(_) if has_no_callers_left(&listener) => return,
-                Err(_) => continue,
-            };
-            // Report first, so that the event is on its way before the job can end.
-            if let Some(event) = tracer.examine(&Caller(&call)) {
-                let _ = supervisor.send(&event);
-            }
-            let _ = listener.resume(call);
-        }
-    };
-    std::thread::Builder::new()
-        .spawn(serve)
-        .context("cannot start a thread")?;
-    Ok(to_thread.send(listen(scope)?)?)
-}
-
-fn has_no_callers_left(listener: &Listener) -> bool {
-    let mut polled = [PollFd::new(listener, PollFlags::IN)];
-    poll(&mut polled, None).is_ok() && polled[0].revents().contains(PollFlags::HUP)
-}
-
 impl Tracer {
     /// Call it before any command starts.
     pub fn new(spec: TraceSpec) -> Self {
@@ -69,7 +28,8 @@ impl Tracer {
         }
     }
 
-    fn examine(&mut self, caller: &Caller) -> Option<TraceEvent> {
+    pub fn examine(&mut self, call: &Call) -> Option<TraceEvent> {
+        let caller = &Caller(call);
         let write = |effect, path| self.write(caller, &caller.path(path)?, effect);
         match calls::meaning(caller.0.number)? {
             Meaning::Open { path, flags } => {

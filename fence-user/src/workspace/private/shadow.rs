@@ -38,6 +38,16 @@ impl Shadow {
         Ok(shadow)
     }
 
+    /// Makes `path` a directory in what the job sees, whatever a job has left there.
+    pub fn make_directory(&self, path: &Path) -> Result<()> {
+        let mut directory = Directory::open(&self.files)?;
+        for name in path {
+            make_mount_point(&directory, name, true)?;
+            directory = directory.subdirectory(name)?;
+        }
+        Ok(())
+    }
+
     /// Brings it up to date with the user's directory `real`, and has it mounted there.
     pub fn mount(&self, requests: &mut MountRequests, real: &Path, spec: &Spec) -> Result<()> {
         let (files, bases) = (Directory::open(&self.files)?, Directory::open(&self.bases)?);
@@ -54,7 +64,10 @@ impl Shadow {
                 requests.remove(&path, &MountRequest::Protected);
             }
             let is_named = |list: &str| name == OsStr::new(list);
-            let is_own = spec.own.contains(name) || spec.per_run.iter().any(|own| is_named(own));
+            // Of sessions behind a symlink, the job gets that link.
+            let is_link_to_sessions =
+                spec.sessions.keys().any(|it| is_named(it)) && path.is_symlink();
+            let is_own = spec.is_data(name) && !is_link_to_sessions;
             if !shown.contains(name) && (is_own || spec.sign_in.keys().any(|file| is_named(file))) {
                 continue;
             }
@@ -97,7 +110,7 @@ impl Shadow {
             }
         }
         for name in &spec.per_run {
-            make_mount_point(&files, name.as_ref(), true)?;
+            self.make_directory(name.as_ref())?;
             requests.add(real.join(name), MountRequest::Private);
         }
         let source = self.files.clone().into();

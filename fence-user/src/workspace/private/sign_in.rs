@@ -1,83 +1,155 @@
-//! Keeps the job's copy of a JSON file in step with the user's.
+//! Keeps the job's copies of an agent's sign-in files in step with the user's.
 //!
 //! Every change that the user makes reaches the job. Of the job's changes, only those to the listed keys
-//! reach the user. That must happen at once: a refresh makes the old token useless.
+//! reach the user, and only for the same account. That must happen at once: a refresh makes the old
+//! token useless.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
+use fence_core::printable::shown;
 use serde_json::Value;
 
+use super::account::{self, Change, Field};
+use super::json::{Changes, Leaves, apply, changes, leaves};
+use super::spec::SignInSpec;
 use crate::os::directory::Directory;
 use crate::os::resolved_path::ResolvedPath;
 
-/// Each value that is not an object, by the keys that lead to it.
-type Leaves = BTreeMap<Vec<String>, Value>;
-/// No value means that the key is removed.
-type Changes = BTreeMap<Vec<String>, Option<Value>>;
-
-pub struct SignIn {
+pub struct SignInFile {
     pub real: PathBuf,
     pub copy: PathBuf,
     /// The user's file as it was when last compared.
     pub base: PathBuf,
-    pub keys: Vec<String>,
+    pub spec: SignInSpec,
+}
+
+/// The files of one directory. They are judged together, since one may hold the tokens and another
+/// name the account.
+pub struct SignIn {
+    pub files: Vec<SignInFile>,
+    /// For each provider that the job was the first to sign in to, what it left in the user's files.
+    /// While that is still there, the job may go on to change it.
+    made: BTreeMap<Provider, Vec<Value>>,
+}
+
+/// A file may hold a sign-in for each of several providers, under its name. If not, this is `None`.
+type Provider = Option<String>;
+
+/// What becomes of the job's changes that may not reach the user.
+#[derive(Clone, Copy, PartialEq)]
+enum Refused {
+    /// They stay in its copy, since it may be using them, or halfway through signing in again.
+    Keep,
+    Undo,
+}
+
+/// One file, in which the user's changes have been passed on to the job.
+struct Compared<'a> {
+    file: &'a SignInFile,
+    users: Leaves,
+    /// Only those to listed keys.
+    from_job: Changes,
+    real_text: String,
+    copy_text: String,
 }
 
 impl SignIn {
-    pub fn sync(&self) -> Result<()> {
-        // Runs in one project share the copy.
-        let (bases, _) = Directory::around(&self.base)?;
-        bases.file().lock()?;
-        let real_path = ResolvedPath::of(&self.real).end;
-        let (real, base) = (read(&real_path)?, read(&self.base)?);
-        if real.is_none() && base.is_some() {
-            // The user has signed out.
-            return [&self.copy, &self.base]
-                .into_iter()
-                .try_for_each(|path| remove(path));
-        }
-        let Some(copy) = read(&self.copy)? else {
-            return real.map_or(Ok(()), |real| {
-                write(&self.copy, &real).and(write(&self.base, &real))
-            });
+    /// A copy that a job has spoilt is replaced with the user's file.
+    pub fn start(files: Vec<SignInFile>) -> Result<Self> {
+        let mut sign_in = Self {
+            files,
+            made: BTreeMap::new(),
         };
-        let (real, base) = (real.unwrap_or_default(), base.unwrap_or_default());
-        let (old, job) = (leaves(&base)?, leaves(&copy)?);
-        let from_user = changes(&old, &leaves(&real)?);
-        let mut from_job = changes(&old, &job);
-        from_job.retain(|path, _| self.is_listed(path) && !from_user.contains_key(path));
-        let mut new = real;
-        if !from_job.is_empty() {
-            new = apply(&new, &from_job)?;
-            write(&real_path, &new)?;
+        let lock = sign_in.lock()?;
+        for file in &sign_in.files {
+            let repaired = file.compare().or_else(|_| {
+                remove(&file.copy)?;
+                file.compare()
+            });
+            repaired.with_context(|| {
+                format!("cannot read {}; repair it, or remove it", shown(&file.real))
+            })?;
         }
-        if from_user
-            .iter()
-            .any(|(path, value)| job.get(path) != value.as_ref())
-        {
-            write(&self.copy, &apply(&copy, &from_user)?)?;
-        }
-        if new != base {
-            write(&self.base, &new)?;
-        }
-        Ok(())
+        drop(lock);
+        sign_in.pass_on(Refused::Undo)?;
+        Ok(sign_in)
     }
 
-    /// Like [`Self::sync`], but a copy that a job has spoilt is replaced with the user's file.
-    pub fn start(&self) -> Result<()> {
-        self.sync().or_else(|_| {
-            remove(&self.copy)?;
-            self.sync()
-        })
+    pub fn sync(&mut self) -> Result<()> {
+        self.pass_on(Refused::Keep).map(drop)
     }
 
-    /// Sets the top-level `key` to true in the job's copy, and keeps that from the user's.
-    pub fn turn_on(&mut self, key: &str) -> Result<()> {
-        self.keys.retain(|listed| listed != key);
+    /// Call it once the job is gone. Returns lines for the user.
+    pub fn finish(mut self) -> Result<Vec<String>> {
+        let refused = self.pass_on(Refused::Undo)?;
+        let mut lines = Vec::new();
+        if let Some(path) = refused {
+            lines.push(format!(
+                "the job signed out, or in with another account or key, and {} was left as it was; to change your sign-in, do so outside the fence",
+                shown(&path)
+            ));
+        }
+        if !self.made.is_empty() {
+            lines.push(
+                "the job signed in where you had no sign-in, and the agent will use that account outside the fence too".into(),
+            );
+        }
+        Ok(lines)
+    }
+
+    /// Runs in one project share the copies.
+    fn lock(&self) -> Result<Option<Directory>> {
+        let Some(file) = self.files.first() else {
+            return Ok(None);
+        };
+        let (bases, _) = Directory::around(&file.base)?;
+        bases.file().lock()?;
+        Ok(Some(bases))
+    }
+
+    /// Returns one of the user's files that a change was kept from, if there is any.
+    fn pass_on(&mut self, refused: Refused) -> Result<Option<PathBuf>> {
+        let _lock = self.lock()?;
+        let compared = self.files.iter().map(SignInFile::compare);
+        let mut compared = compared.collect::<Result<Vec<_>>>()?;
+        let providers = BTreeSet::from_iter(compared.iter().flat_map(Compared::changed_providers));
+        let mut kept_from = None;
+        for provider in providers {
+            let fields = Vec::from_iter(compared.iter().flat_map(|it| it.fields(&provider)));
+            let users = Vec::from_iter(fields.iter().filter_map(|field| field.users.cloned()));
+            let jobs = Vec::from_iter(fields.iter().filter_map(|field| field.jobs.cloned()));
+            let mut change = account::judge(&fields);
+            if self.made.get(&provider) == Some(&users) {
+                change = Change::FirstSignIn;
+            }
+            for file in &mut compared {
+                let from_job = file.changes_of(&provider);
+                if from_job.is_empty() {
+                    continue;
+                }
+                if change != Change::Other {
+                    file.give_to_user(&from_job)?;
+                    continue;
+                }
+                kept_from = Some(file.file.real.clone());
+                if refused == Refused::Undo {
+                    file.undo(&from_job)?;
+                }
+            }
+            if change == Change::FirstSignIn {
+                self.made.insert(provider, jobs);
+            }
+        }
+        Ok(kept_from)
+    }
+}
+
+impl SignInFile {
+    /// Sets the top-level `key` to true in the job's copy.
+    pub fn turn_on(&self, key: &str) -> Result<()> {
         let text = read(&self.copy)?.unwrap_or_default();
         let new = apply(&text, &[(vec![key.into()], Some(true.into()))].into())?;
         if new != text {
@@ -86,18 +158,91 @@ impl SignIn {
         Ok(())
     }
 
-    fn is_listed(&self, path: &[String]) -> bool {
-        let is_plain = |key: &str| {
-            key.bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-        };
-        self.keys.iter().any(|listed| {
-            let mut keys = path.iter();
-            (listed.split('.')).all(|part| {
-                keys.next()
-                    .is_some_and(|key| key == part || part == "*" && is_plain(key))
-            })
+    fn compare(&self) -> Result<Compared<'_>> {
+        let real = read(&ResolvedPath::of(&self.real).end)?;
+        let mut base = read(&self.base)?;
+        if real.is_none() && base.take().is_some() {
+            // The user has signed out.
+            remove(&self.copy)?;
+            remove(&self.base)?;
+        }
+        let real_text = real.unwrap_or_default();
+        let base = base.unwrap_or_default();
+        let users = leaves(&real_text)?;
+        let copy = read(&self.copy)?;
+        let mut copy_text = copy.clone().unwrap_or_else(|| real_text.clone());
+
+        let jobs = leaves(&copy_text)?;
+        let mut from_user = changes(&leaves(&base)?, &users);
+        from_user.retain(|path, value| jobs.get(path) != value.as_ref());
+        if !from_user.is_empty() {
+            copy_text = apply(&copy_text, &from_user)?;
+        }
+        if copy_text != copy.unwrap_or_default() {
+            write(&self.copy, &copy_text)?;
+        }
+        if real_text != base {
+            write(&self.base, &real_text)?;
+        }
+        let mut from_job = changes(&users, &leaves(&copy_text)?);
+        from_job.retain(|path, _| self.spec.keys.matches(path));
+        Ok(Compared {
+            file: self,
+            users,
+            from_job,
+            real_text,
+            copy_text,
         })
+    }
+
+    fn provider(&self, path: &[String]) -> Provider {
+        (path.first().cloned()).filter(|_| self.spec.keys.start_with_any_name())
+    }
+}
+
+impl Compared<'_> {
+    fn changed_providers(&self) -> impl Iterator<Item = Provider> {
+        self.from_job.keys().map(|path| self.file.provider(path))
+    }
+
+    fn changes_of(&self, provider: &Provider) -> Changes {
+        let mut changes = self.from_job.clone();
+        changes.retain(|path, _| self.file.provider(path) == *provider);
+        changes
+    }
+
+    /// The keys that say whose the sign-in is, as the user has them and as the job would have them be.
+    fn fields(&self, provider: &Provider) -> Vec<Field<'_>> {
+        let is_set = |value: &&Value| {
+            !value.is_null() && *value != "" && value.as_array().is_none_or(|all| !all.is_empty())
+        };
+        let mut fields = Vec::new();
+        for path in BTreeSet::from_iter(self.users.keys().chain(self.from_job.keys())) {
+            if let Some(role) = self.file.spec.role(path)
+                && self.file.provider(path) == *provider
+            {
+                let users = self.users.get(path);
+                let jobs = self.from_job.get(path).map_or(users, Option::as_ref);
+                fields.push(Field {
+                    role,
+                    users: users.filter(is_set),
+                    jobs: jobs.filter(is_set),
+                });
+            }
+        }
+        fields
+    }
+
+    fn give_to_user(&mut self, from_job: &Changes) -> Result<()> {
+        self.real_text = apply(&self.real_text, from_job)?;
+        write(&ResolvedPath::of(&self.file.real).end, &self.real_text)?;
+        write(&self.file.base, &self.real_text)
+    }
+
+    fn undo(&mut self, from_job: &Changes) -> Result<()> {
+        let users = |path: &Vec<String>| (path.clone(), self.users.get(path).cloned());
+        self.copy_text = apply(&self.copy_text, &from_job.keys().map(users).collect())?;
+        write(&self.file.copy, &self.copy_text)
     }
 }
 
@@ -123,80 +268,6 @@ fn remove(path: &Path) -> Result<()> {
     Ok(directory.remove(name)?)
 }
 
-fn leaves(text: &str) -> Result<Leaves> {
-    let root: Option<serde_json::Map<String, Value>> =
-        jsonc_parser::parse_to_serde_value(text, &Default::default())
-            .context("it is not a JSON object")?;
-    let (mut leaves, mut ahead) = (
-        Leaves::new(),
-        vec![(Vec::new(), Value::Object(root.unwrap_or_default()))],
-    );
-    while let Some((path, value)) = ahead.pop() {
-        match value {
-            Value::Object(object) => ahead.extend(
-                object
-                    .into_iter()
-                    .map(|(key, value)| ([&path[..], &[key]].concat(), value)),
-            ),
-            leaf => _ = leaves.insert(path, leaf),
-        }
-    }
-    Ok(leaves)
-}
-
-fn changes(old: &Leaves, new: &Leaves) -> Changes {
-    let changed = old
-        .keys()
-        .chain(new.keys())
-        .filter(|path| old.get(*path) != new.get(*path));
-    changed
-        .map(|path| (path.clone(), new.get(path).cloned()))
-        .collect()
-}
-
-/// Edits the text, so that its comments and its order stay.
-fn apply(text: &str, changes: &Changes) -> Result<String> {
-    let root = CstRootNode::parse(text, &Default::default())?;
-    let mut changes = Vec::from_iter(changes);
-    changes.sort_by_key(|(_, value)| value.is_some());
-    for (path, value) in changes {
-        change(&root.object_value_or_set(), path, value.as_ref());
-    }
-    Ok(root.to_string())
-}
-
-fn change(object: &CstObject, path: &[String], value: Option<&Value>) {
-    match (path, value, path.first().and_then(|key| object.get(key))) {
-        ([], ..) | (_, None, None) => {}
-        ([_], None, Some(old)) => old.remove(),
-        ([_], Some(value), Some(old)) => old.set_value(input(value)),
-        ([key], Some(value), None) => _ = object.append(key, input(value)),
-        ([key, rest @ ..], ..) => {
-            let inner = object.object_value_or_set(key);
-            change(&inner, rest, value);
-            if inner.properties().is_empty() {
-                change(object, &path[..1], None);
-            }
-        }
-    }
-}
-
-fn input(value: &Value) -> CstInputValue {
-    match value {
-        Value::Null => CstInputValue::Null,
-        Value::Bool(value) => (*value).into(),
-        Value::Number(number) => CstInputValue::Number(number.to_string()),
-        Value::String(text) => text.as_str().into(),
-        Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
-        Value::Object(object) => CstInputValue::Object(
-            object
-                .iter()
-                .map(|(key, value)| (key.clone(), input(value)))
-                .collect(),
-        ),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::fs;
@@ -205,19 +276,38 @@ mod tests {
 
     use super::*;
 
-    fn files(real: &str) -> (tempfile::TempDir, SignIn) {
-        let top = tempfile::tempdir().unwrap();
-        let path = |name| top.path().canonicalize().unwrap().join(name);
-        let keys = ["account", "*.token"].map(String::from).into();
-        let file = SignIn {
-            real: path("real"),
-            copy: path("copy"),
-            base: path("base"),
-            keys,
-        };
-        fs::write(&file.real, real).unwrap();
-        file.start().unwrap();
-        (top, file)
+    const ONE_ACCOUNT: &str =
+        "keys = ['account', 'token']\naccount = ['account.id']\ntokens = ['token']";
+    const BY_PROVIDER: &str = "keys = ['*.key']\nfixed = ['*.key']";
+
+    struct Files {
+        real: PathBuf,
+        copy: PathBuf,
+        spec: &'static str,
+        top: tempfile::TempDir,
+    }
+
+    impl Files {
+        fn new(spec: &'static str, real: &str) -> Self {
+            let top = tempfile::tempdir_in(std::env::temp_dir().canonicalize().unwrap()).unwrap();
+            fs::write(top.path().join("real"), real).unwrap();
+            Self {
+                real: top.path().join("real"),
+                copy: top.path().join("copy"),
+                spec,
+                top,
+            }
+        }
+
+        fn start(&self) -> SignIn {
+            let file = SignInFile {
+                real: self.real.clone(),
+                copy: self.copy.clone(),
+                base: self.top.path().join("base"),
+                spec: toml::from_str(self.spec).unwrap(),
+            };
+            SignIn::start(vec![file]).unwrap()
+        }
     }
 
     fn json(path: &Path) -> Value {
@@ -227,44 +317,78 @@ mod tests {
 
     #[test]
     fn only_listed_keys_reach_the_user_whose_comments_stay() {
-        let (_top, file) = files("{\n  // mine\n  \"theme\": \"dark\"\n}");
+        let files = Files::new(BY_PROVIDER, "{\n  // mine\n  \"theme\": \"dark\"\n}");
+        let mut sign_in = files.start();
         let forged = "a\\\", \"hooks\": \"x";
-        let job = json!({"account": {"name": forged}, "hooks": ["x"], "a": {"token": 1, "run": "x"}, "https://b.test": {"token": 2}});
-        fs::write(&file.copy, job.to_string()).unwrap();
-        file.sync().unwrap();
+        let job =
+            json!({"hooks": ["x"], "a": {"key": forged, "run": "x"}, "https://b.test": {"key": 2}});
+        fs::write(&files.copy, job.to_string()).unwrap();
+        sign_in.sync().unwrap();
         assert_eq!(
-            json(&file.real),
-            json!({"theme": "dark", "account": {"name": forged}, "a": {"token": 1}})
+            json(&files.real),
+            json!({"theme": "dark", "a": {"key": forged}})
         );
-        assert!(fs::read_to_string(&file.real).unwrap().contains("// mine"));
+        assert!(fs::read_to_string(&files.real).unwrap().contains("// mine"));
     }
 
     #[test]
     fn the_users_changes_reach_the_job_and_win() {
-        let (_top, file) = files(r#"{"account": 1}"#);
-        fs::write(&file.copy, r#"{"account": 2, "trusted": true}"#).unwrap();
-        fs::write(&file.real, r#"{"account": 3, "theme": "dark"}"#).unwrap();
-        file.sync().unwrap();
+        let files = Files::new(ONE_ACCOUNT, r#"{"token": 1}"#);
+        let mut sign_in = files.start();
+        fs::write(&files.copy, r#"{"token": 2, "trusted": true}"#).unwrap();
+        fs::write(&files.real, r#"{"token": 3, "theme": "dark"}"#).unwrap();
+        sign_in.sync().unwrap();
         assert_eq!(
-            json(&file.copy),
-            json!({"account": 3, "theme": "dark", "trusted": true})
+            json(&files.copy),
+            json!({"token": 3, "theme": "dark", "trusted": true})
         );
-        fs::remove_file(&file.real).unwrap();
-        file.sync().unwrap();
-        assert!(!file.copy.exists() && !file.real.exists());
+        fs::remove_file(&files.real).unwrap();
+        sign_in.sync().unwrap();
+        assert!(!files.copy.exists() && !files.real.exists());
     }
 
     #[test]
     fn a_half_written_copy_changes_nothing() {
-        for half in ["", "{\"acc"] {
-            let (_top, file) = files(r#"{"account": 1}"#);
-            fs::write(&file.copy, half).unwrap();
-            file.sync().unwrap_err();
-            file.start().unwrap();
-            assert_eq!(
-                [json(&file.real), json(&file.copy)],
-                [json!({"account": 1}), json!({"account": 1})]
-            );
+        for half in ["", "{\"tok"] {
+            let files = Files::new(ONE_ACCOUNT, r#"{"token": 1}"#);
+            let mut sign_in = files.start();
+            fs::write(&files.copy, half).unwrap();
+            sign_in.sync().unwrap_err();
+            files.start();
+            assert_eq!(json(&files.real), json!({"token": 1}));
+            assert_eq!(json(&files.copy), json!({"token": 1}));
         }
+    }
+
+    #[test]
+    fn signing_out_first_does_not_make_another_account_a_first_sign_in() {
+        let mine = json!({"account": {"id": "me"}, "token": 1});
+        let files = Files::new(ONE_ACCOUNT, &mine.to_string());
+        let mut sign_in = files.start();
+        for step in [json!({}), json!({"account": {"id": "them"}, "token": 2})] {
+            fs::write(&files.copy, step.to_string()).unwrap();
+            sign_in.sync().unwrap();
+            assert_eq!(json(&files.copy), step);
+        }
+        assert!(sign_in.finish().unwrap()[0].contains("another account"));
+        assert_eq!(json(&files.real), mine);
+        assert_eq!(json(&files.copy), mine);
+    }
+
+    #[test]
+    fn a_first_sign_in_is_the_jobs_to_change_until_the_user_makes_one() {
+        let files = Files::new(BY_PROVIDER, r#"{"a": {"key": "mine"}}"#);
+        let mut sign_in = files.start();
+        let mut save = |path: &Path, a: &str, b: &str| {
+            fs::write(path, json!({"a": {"key": a}, "b": {"key": b}}).to_string()).unwrap();
+            sign_in.sync().unwrap();
+            let real = json(&files.real);
+            assert_eq!(real["a"]["key"], "mine");
+            real["b"]["key"].clone()
+        };
+        assert_eq!(save(&files.copy, "theirs", "first"), "first");
+        assert_eq!(save(&files.copy, "theirs", "second"), "second");
+        assert_eq!(save(&files.real, "mine", "users"), "users");
+        assert_eq!(save(&files.copy, "theirs", "third"), "users");
     }
 }

@@ -5,9 +5,11 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use fence_core::policy::Context;
+use fence_core::policy::{Context, Policy};
 use serde::Deserialize;
 
+use super::account::Role;
+use super::sessions::Layout;
 use crate::os::directory::Directory;
 use crate::os::resolved_path::ResolvedPath;
 
@@ -27,15 +29,18 @@ pub struct Names(pub Vec<String>);
 pub struct Spec {
     pub path: Location,
     pub kind: Option<Kind>,
+    /// Whether the agent runs commands in a sandbox of its own, for which it mounts.
+    #[serde(default)]
+    has_sandbox: bool,
     /// The entries that belong to the job alone. It does not see the user's.
     #[serde(default)]
     pub own: Names,
     /// A missing cache is made only if one of these programs is installed, or is in the project.
     #[serde(default)]
     pub tools: Vec<String>,
-    /// The subdirectories that are the user's own, writable.
+    /// The subdirectories of sessions, of which the job gets this project's.
     #[serde(default)]
-    pub shared: Vec<String>,
+    pub sessions: BTreeMap<String, Layout>,
     /// The subdirectories that each run has to itself.
     #[serde(default)]
     pub per_run: Vec<String>,
@@ -75,12 +80,22 @@ struct Setting {
 pub struct SignInSpec {
     /// The user's copy, if that is not in the same directory.
     path: Option<Location>,
-    /// Dotted paths, each with all that is below it. `*` matches one plain key.
-    pub keys: Vec<String>,
+    pub keys: Keys,
+    /// Those of `keys` that have each [`Role`].
+    #[serde(default)]
+    account: Keys,
+    #[serde(default)]
+    tokens: Keys,
+    #[serde(default)]
+    fixed: Keys,
     /// For a route's variable, a key that is set to true in the job's copy.
     #[serde(default)]
     pub with_route: BTreeMap<String, String>,
 }
+
+/// Dotted paths in a JSON file, each with all that is below it. `*` matches one plain key.
+#[derive(Clone, Default, Deserialize)]
+pub struct Keys(pub Vec<String>);
 
 pub fn caches() -> Result<Vec<Spec>> {
     section(CACHES, "cache")
@@ -88,6 +103,15 @@ pub fn caches() -> Result<Vec<Spec>> {
 
 pub fn of_agent(name: &str) -> Result<Vec<Spec>> {
     section(AGENTS, name)
+}
+
+pub fn has_agent_with_sandbox(policy: &Policy) -> Result<bool> {
+    for name in policy.agents() {
+        if of_agent(name)?.iter().any(|spec| spec.has_sandbox) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// The directories of every agent, whether or not its preset is in use.
@@ -105,6 +129,12 @@ fn section(text: &str, name: &str) -> Result<Vec<Spec>> {
 }
 
 impl Spec {
+    /// Whether the entry `name` is data, of which the job never sees the user's version.
+    pub fn is_data(&self, name: &OsStr) -> bool {
+        let mut directories = self.sessions.keys().chain(&self.per_run);
+        self.own.contains(name) || directories.any(|directory| name == &**directory)
+    }
+
     /// The variables to set for the job.
     pub fn variables(&self, project: &Path, context: &Context) -> Vec<(OsString, OsString)> {
         let path = self.path.spelled(context).unwrap_or_default();
@@ -123,7 +153,37 @@ impl Spec {
     }
 }
 
+impl Keys {
+    pub fn matches(&self, path: &[String]) -> bool {
+        let is_plain = |key: &str| {
+            key.bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        };
+        self.0.iter().any(|listed| {
+            let mut keys = path.iter();
+            (listed.split('.')).all(|part| {
+                keys.next()
+                    .is_some_and(|key| key == part || part == "*" && is_plain(key))
+            })
+        })
+    }
+
+    pub fn start_with_any_name(&self) -> bool {
+        self.0.iter().any(|listed| listed.starts_with("*."))
+    }
+}
+
 impl SignInSpec {
+    pub fn role(&self, path: &[String]) -> Option<Role> {
+        let roles = [
+            (&self.account, Role::Account),
+            (&self.tokens, Role::Token),
+            (&self.fixed, Role::Fixed),
+        ];
+        let found = roles.into_iter().find(|(keys, _)| keys.matches(path));
+        found.map(|(_, role)| role)
+    }
+
     /// Where the user has the file `name` of the directory `real`.
     pub fn user_copy(&self, real: &Path, name: &str, context: &Context) -> Option<PathBuf> {
         (self.path.as_ref()).map_or(Some(real.join(name)), |path| path.spelled(context))

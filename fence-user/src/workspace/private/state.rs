@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 
 use super::agents;
 use super::caches::{self, Caches};
+use super::sessions::Sessions;
 use super::sign_in::SignIn;
 use super::spec::{self, Kind, Spec};
 use crate::os::owner::create_dir_all;
@@ -36,6 +37,7 @@ pub struct PrivateDirectories<'a> {
 #[derive(Default)]
 pub struct PrivateState {
     sign_ins: Vec<SignIn>,
+    sessions: Vec<Sessions>,
     caches: Option<Caches>,
     /// Those in which the job's changes are not the user's.
     pub directories: Vec<PathBuf>,
@@ -153,11 +155,9 @@ impl<'a> PrivateDirectories<'a> {
         for directory in &self.empty {
             requests.add(directory, MountRequest::Private);
         }
-        // The store has copies of files that this run's rules may hide.
-        if requests
-            .restrictions()
-            .iter()
-            .any(|(_, request)| request.conceals())
+        // The store has other projects' sessions, and copies of files that this run's rules may hide.
+        let hides_files = (requests.restrictions().iter()).any(|(_, request)| request.conceals());
+        if (hides_files || !self.agents.is_empty())
             && let Ok(store) = self.store()
         {
             protect_path(requests, &store, MountRequest::Secret);
@@ -189,10 +189,16 @@ impl<'a> PrivateDirectories<'a> {
                 .join(name(&self.loaded.project))
                 .join("agents")
                 .join(name(real));
-            let run = (self.context, self.loaded.policy.routes());
-            let files = agents::mount(requests, exposure, real, &place, spec, run)
+            let run = (self.context, self.loaded);
+            let copies = agents::mount(requests, exposure, real, &place, spec, run)
                 .with_context(|| format!("cannot give the job its own {}", shown(real)))?;
-            state.sign_ins.extend(files);
+            if !copies.sign_in.files.is_empty() {
+                state.sign_ins.push(copies.sign_in);
+            }
+            for sessions in copies.sessions {
+                state.notices.extend(sessions.sync());
+                state.sessions.push(sessions);
+            }
             state
                 .environment
                 .extend(spec.variables(&self.loaded.project, self.context));
@@ -225,13 +231,13 @@ impl<'a> PrivateDirectories<'a> {
 
 impl PrivateState {
     pub fn is_empty(&self) -> bool {
-        self.sign_ins.is_empty() && self.caches.is_none()
+        self.sign_ins.is_empty() && self.sessions.is_empty() && self.caches.is_none()
     }
 
     pub fn limits(&self) -> impl Iterator<Item = Limit> {
         let sign_in = Limit::new(
             "agent_state",
-            "The job could change the agent's stored sessions, and the account that it is signed in to. What else it wrote in the agent's directories stays with this project's fenced runs.",
+            "The job could change this project's stored sessions, and pass off another account's token as a renewal if the token does not name its account. What else it wrote in the agent's directories stays with this project's fenced runs.",
         );
         let caches = Limit::new(
             "package_caches",
@@ -251,25 +257,31 @@ impl PrivateState {
     pub fn watched(&self) -> impl Iterator<Item = PathBuf> {
         self.sign_ins
             .iter()
+            .flat_map(|sign_in| &sign_in.files)
             .flat_map(|file| [file.real.clone(), file.copy.clone()])
     }
 
-    /// Returns a line for each file that could not be brought in step.
-    pub fn sync(&self) -> Vec<String> {
-        let failure = |file: &SignIn| {
-            let error = format!("{:#}", file.sync().err()?);
-            Some(format!(
-                "a sign-in in the job may not have reached {}: {}",
-                shown(&file.real),
-                printable(&error)
-            ))
-        };
-        self.sign_ins.iter().filter_map(failure).collect()
+    /// A file may be half written. What still fails at the end is reported then.
+    pub fn sync(&mut self) {
+        for sign_in in &mut self.sign_ins {
+            let _ = sign_in.sync();
+        }
     }
 
     /// Call it once the job is gone. Returns lines for the user.
     pub fn finish(self) -> Vec<String> {
-        let mut lines = self.sync();
+        let mut lines = Vec::new();
+        for sign_in in self.sign_ins {
+            let paths = Vec::from_iter(sign_in.files.iter().map(|it| shown(&it.real).to_string()));
+            lines.extend(sign_in.finish().unwrap_or_else(|error| {
+                vec![format!(
+                    "a sign-in in the job may not have reached {}: {}",
+                    paths.join(" and "),
+                    printable(&format!("{error:#}"))
+                )]
+            }));
+        }
+        lines.extend(self.sessions.iter().flat_map(Sessions::sync));
         let trimmed = self.caches.map_or(Ok(None), Caches::finish);
         lines
             .extend(trimmed.unwrap_or_else(|error| {

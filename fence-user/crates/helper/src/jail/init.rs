@@ -42,6 +42,7 @@ fn run(supervisor: &Channel<Outcome, Setup>, caller: &Caller) -> Result<Infallib
     // A root supervisor could search any directory when it made the plan, so mounting needs the
     // same right.
     let to_mount = CapabilitySet::SYS_ADMIN
+        | CapabilitySet::SYS_CHROOT
         | when(
             caller.identity.uid.is_root(),
             CapabilitySet::DAC_READ_SEARCH,

@@ -83,6 +83,9 @@ pub fn apply(setup: &Setup, detached: &[OwnedFd]) -> Result<Vec<OwnedFd>> {
     for (cover, _) in mounter.covers.iter().filter(|cover| cover.1) {
         make_read_only(cover, false)?;
     }
+    if setup.job_mounts {
+        stack_root().context("cannot keep the jail's mounts in the job's own namespaces")?;
+    }
     enter(plan, setup.directory.as_ref())?;
     let files = [record]
         .into_iter()
@@ -102,6 +105,18 @@ fn pin(directory: &Path, number: usize) -> Result<()> {
     fs::create_dir(&place)?;
     attach(&copy(CWD, directory, OpenTreeFlags::empty())?, &place)?;
     attach(&copy(CWD, &place, OpenTreeFlags::empty())?, &place)
+}
+
+/// Mounts a copy of the finished tree on `/`, and makes that the root.
+///
+/// A sandbox of the job's replaces its root and unmounts the old one. Protected paths would then be no
+/// mount points in its namespace, and could be renamed. But the tree beneath the root is copied into
+/// each new namespace, no path leads to it, and the kernel will not uncover it.
+fn stack_root() -> Result<()> {
+    let root = copy_tree("/".as_ref())?;
+    attach(&root, "/")?;
+    rustix::process::fchdir(&root)?;
+    Ok(rustix::process::chroot(".")?)
 }
 
 /// The mount that `action` attaches, if it attaches one that exists already.

@@ -15,6 +15,8 @@ pub struct Setup {
     /// Whether the job gets a socket for notifications to a service manager.
     pub notify: bool,
     pub terminal: Option<TerminalAlias>,
+    /// Whether the job can mount and unmount, in namespaces of its own.
+    pub job_mounts: bool,
 }
 
 /// Puts the job's pty at the path of the caller's terminal, which variables such as `GPG_TTY` hold.
@@ -48,6 +50,16 @@ pub enum Action {
     Private,
     Text(String),
     CopyOf(String),
+}
+
+impl Action {
+    pub fn is_writable(&self) -> bool {
+        match self {
+            Self::Restore { read_only } | Self::Bind { read_only, .. } => !read_only,
+            Self::Attach(_) | Self::Private => true,
+            Self::ReadOnly | Self::Hide | Self::Text(_) | Self::CopyOf(_) => false,
+        }
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,0 +1,166 @@
+//! Gives the job this project's sessions, and no others.
+//!
+//! The job works on copies in its shadow. They are brought in step with the user's before the run and
+//! after it. Only regular files pass, and nothing of the user's is ever removed.
+
+mod claude_code;
+mod files;
+mod layout;
+mod project;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use fence_core::printable::{printable, shown};
+
+use self::files::{Stamp, Tree};
+pub use self::layout::Layout;
+pub use self::project::Project;
+use crate::os::directory::Directory;
+
+/// Each file as it was when both sides last had the same, by its path in the directory of sessions.
+type Ledger = BTreeMap<PathBuf, Stamp>;
+
+const LEDGER: &str = "ledger.json";
+const CONFLICTS: &str = "conflicts";
+
+/// One directory of sessions.
+pub struct Sessions {
+    pub layout: Layout,
+    pub project: Project,
+    pub user: PathBuf,
+    pub job: PathBuf,
+    /// Holds the ledger. The job does not see it.
+    pub records: PathBuf,
+    /// Paths that the policy hides from the job, or keeps it from changing.
+    pub hidden: Vec<PathBuf>,
+    pub read_only: Vec<PathBuf>,
+}
+
+/// The state of one [`Sessions::sync`].
+struct Sync<'a> {
+    sessions: &'a Sessions,
+    user: Tree,
+    job: Tree,
+    records: Tree,
+    ledger: Ledger,
+    lines: Vec<String>,
+}
+
+impl Sessions {
+    /// Returns lines for the user.
+    pub fn sync(&self) -> Vec<String> {
+        self.try_sync().unwrap_or_else(|error| {
+            let error = printable(&format!("{error:#}")).to_string();
+            vec![format!(
+                "cannot bring the job's sessions in step with {}: {error}",
+                shown(&self.user)
+            )]
+        })
+    }
+
+    fn try_sync(&self) -> Result<Vec<String>> {
+        // Runs in one project share the copies.
+        let records = Directory::open(&self.records)?;
+        records.file().lock()?;
+        let saved = records.read(LEDGER).unwrap_or_default();
+        let mut sync = Sync {
+            sessions: self,
+            user: Tree::at(&self.user),
+            job: Tree::at(&self.job),
+            records: Tree::at(&self.records),
+            ledger: serde_json::from_slice(&saved).unwrap_or_default(),
+            lines: Vec::new(),
+        };
+        let mut entries = BTreeSet::from_iter(self.layout.entries(&sync.user, &self.project));
+        entries.extend(self.layout.entries(&sync.job, &self.project));
+        for entry in &entries {
+            if let Err(error) = sync.entry(entry) {
+                sync.lines.push(format!(
+                    "cannot copy the session {}: {}; the job's version is in {}",
+                    shown(&self.user.join(entry)),
+                    printable(&format!("{error:#}")),
+                    shown(&self.job)
+                ));
+            }
+        }
+        let ledger = serde_json::to_vec(&sync.ledger)?;
+        if ledger != saved {
+            (records.replace(LEDGER, &ledger)).context("cannot save the ledger")?;
+        }
+        Ok(sync.lines)
+    }
+}
+
+impl Sync<'_> {
+    /// An entry is a file or directory that belongs to one project as a whole.
+    fn entry(&mut self, entry: &Path) -> Result<()> {
+        let Sessions {
+            layout, project, ..
+        } = self.sessions;
+        // Where the user has the entry, the job has no say in whose it is.
+        let judged = if self.user.has(entry) {
+            &self.user
+        } else {
+            &self.job
+        };
+        if !layout.belongs(judged, entry, project) {
+            if !self.job.files(entry).is_empty() && layout.is_current(entry, project) {
+                self.lines.push(format!(
+                    "{} is also another directory's, so this project's fenced runs have sessions and memory of their own",
+                    shown(&self.sessions.user.join(entry))
+                ));
+            }
+            return Ok(());
+        }
+        let users = self.user.files(entry);
+        let jobs = self.job.files(entry);
+        for path in BTreeSet::from_iter(users.keys().chain(jobs.keys())) {
+            self.file(path, users.get(path).copied(), jobs.get(path).copied())?;
+        }
+        Ok(())
+    }
+
+    fn file(&mut self, path: &Path, users: Option<Stamp>, jobs: Option<Stamp>) -> Result<()> {
+        let real = self.sessions.user.join(path);
+        let is_under = |list: &[PathBuf]| list.iter().any(|above| real.starts_with(above));
+        if is_under(&self.sessions.hidden) {
+            self.ledger.remove(path);
+            return self.job.remove(path);
+        }
+        let last = self.ledger.get(path).copied();
+        let job_wrote = jobs.is_some() && jobs != last && jobs != users;
+        let user_wrote = users.is_some() && users != last;
+        if job_wrote && user_wrote {
+            let saved = Path::new(CONFLICTS).join(path);
+            self.job.copy(path, &self.records, &saved, |_| true)?;
+            self.lines.push(format!(
+                "{} changed both inside the fence and outside; the job's version is {}",
+                shown(&real),
+                shown(&self.sessions.records.join(saved))
+            ));
+        }
+        if user_wrote {
+            let stamp = self.user.copy(path, &self.job, path, |_| true)?;
+            self.ledger.extend(stamp.map(|it| (path.into(), it)));
+        } else if job_wrote && !is_under(&self.sessions.read_only) {
+            self.hand_back(path)?;
+        } else if users.is_none() && !job_wrote {
+            // The user has removed it.
+            self.ledger.remove(path);
+            self.job.remove(path)?;
+        }
+        Ok(())
+    }
+
+    fn hand_back(&mut self, path: &Path) -> Result<()> {
+        let Sessions {
+            layout, project, ..
+        } = self.sessions;
+        let is_acceptable = |copy: &_| layout.may_hand_back(path, copy, project);
+        let stamp = self.job.copy(path, &self.user, path, is_acceptable)?;
+        self.ledger.extend(stamp.map(|it| (path.into(), it)));
+        Ok(())
+    }
+}

@@ -40,6 +40,8 @@ impl Tag {
     /// The namespace's cookie follows the event.
     pub const NEW_NAMESPACE: Self = Self(12);
     pub const DENIED_PACKET_SOCKET: Self = Self(13);
+    /// A TCP connection that was reported as allowed has ended, and its peer never accepted it.
+    pub const UNANSWERED: Self = Self(14);
 }
 
 /// Why something was refused.

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::address::Address;
 use crate::event::Cause;
 use crate::first_bytes::FirstBytes;
-use crate::table::{PeerKey, PeerStats, ProcessStamp, STUB_PORTS};
+use crate::table::{NameBytes, PeerKey, PeerStats, ProcessStamp, STUB_PORTS};
 
 /// A socket's filtering state.
 #[repr(transparent)]
@@ -17,7 +17,7 @@ impl Status {
     pub const IDLE: Self = Self(0);
     /// `peer` is approved.
     pub const OPEN: Self = Self(1);
-    /// `peer` is approved, and the first bytes are being read.
+    /// `peer` is approved, and what is sent is being read for host names.
     pub const CHECKING: Self = Self(2);
     /// Connected to a listener of the job's own.
     pub const OWN: Self = Self(3);
@@ -63,7 +63,11 @@ pub struct SocketState {
     pub servers: [Address; STUB_PORTS],
     pub cursor: Cursor,
     /// Non-zero if one of the host's own processes uses it as a DHCP client, under `--host`.
-    pub is_dhcp_client: u32,
+    pub is_dhcp_client: u16,
+    /// Non-zero from a TCP connection's first packet until the peer accepts it.
+    pub awaits_answer: u16,
+    /// The name that last passed the check, if `name_checked` is set.
+    pub checked_name: NameBytes,
     pub first_bytes: FirstBytes,
 }
 

@@ -9,7 +9,7 @@ use fence_common::first_bytes::{self, Step};
 const CLIENTS: [&str; 5] = ["curl", "git", "java", "node", "python"];
 
 #[track_caller]
-fn expect(capture: &str, times_named: usize, end: Step) {
+fn expect(capture: &str, times_named: usize) {
     let seeds = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fuzz/seeds/first_bytes");
     let stream = fs::read(seeds.join(capture)).unwrap();
     let target = Target::new(Address::v4(1), 443, TCP);
@@ -20,7 +20,7 @@ fn expect(capture: &str, times_named: usize, end: Step) {
         });
         let case = format!("{capture} in chunks of {chunk}");
         assert_eq!(names, vec!["seed.example.com"; times_named], "{case}");
-        assert_eq!(step, end, "{case}");
+        assert_eq!(step, Step::More, "{case}");
     }
 }
 
@@ -28,25 +28,25 @@ fn expect(capture: &str, times_named: usize, end: Step) {
 fn every_hello_gives_its_name_and_leaves_room_for_a_second() {
     let openssl = ["openssl", "openssl-1.2", "openssl-split"];
     for client in CLIENTS.iter().chain(&openssl) {
-        expect(&format!("{client}.tls"), 1, Step::More);
+        expect(&format!("{client}.tls"), 1);
     }
 }
 
 #[test]
 fn every_request_gives_its_host_without_the_port() {
     for client in CLIENTS {
-        expect(&format!("{client}.http"), 1, Step::Pass);
+        expect(&format!("{client}.http"), 1);
     }
 }
 
 #[test]
 fn every_cleartext_http2_request_gives_its_authority() {
     for client in ["curl", "node"] {
-        expect(&format!("{client}.http2"), 1, Step::Pass);
+        expect(&format!("{client}.http2"), 1);
     }
 }
 
 #[test]
 fn a_request_for_a_proxy_gives_its_target_and_its_host() {
-    expect("curl-proxy.http", 2, Step::Pass);
+    expect("curl-proxy.http", 2);
 }

@@ -1,5 +1,5 @@
 //! The first-bytes parser gives one outcome however the bytes are split, and lets no name by
-//! unchecked that rustls or httparse would give a server.
+//! unchecked that rustls or httparse would give a server, in whichever request.
 
 #![no_main]
 
@@ -7,13 +7,15 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use fence_common::address::{TCP, Target};
 use fence_common::first_bytes::{self, Step};
+use httparse::Header;
+use httparse::Status::Complete;
 use rustls::server::Acceptor;
 
 /// One port where a name is required, and one where any protocol may open a connection.
 const PORTS: [u16; 2] = [443, 8443];
 
 libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
-    let expected = server_name(stream).or_else(|| host_header(stream));
+    let expected = server_name(stream).map_or_else(|| host_headers(stream), |name| vec![name]);
     let varying = stream.last().map_or(0, |&byte| usize::from(byte)) + 2;
     for port in PORTS {
         let whole = read(port, stream, usize::MAX);
@@ -21,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|stream: &[u8]| {
             assert_eq!(read(port, stream, chunk), whole, "in chunks of {chunk}");
         }
         let (names, end) = whole;
-        if let Some(name) = &expected {
+        for name in &expected {
             let name = name.strip_suffix('.').unwrap_or(name).to_ascii_lowercase();
             assert!(
                 names.contains(&name) || matches!(end, Step::Refuse(_)),
@@ -51,16 +53,52 @@ fn server_name(mut stream: &[u8]) -> Option<String> {
     None
 }
 
-/// The first `Host` of a whole request, if it has the form `NAME[:PORT]`.
-fn host_header(stream: &[u8]) -> Option<String> {
-    let mut headers = [httparse::EMPTY_HEADER; 64];
-    let mut request = httparse::Request::new(&mut headers);
-    if request.parse(stream).ok()?.is_partial() {
-        return None;
+/// The host of each whole request, for as long as a server would go on reading.
+fn host_headers(mut stream: &[u8]) -> Vec<String> {
+    let mut hosts = Vec::new();
+    loop {
+        let mut headers = [httparse::EMPTY_HEADER; 64];
+        let mut request = httparse::Request::new(&mut headers);
+        let Ok(Complete(length)) = request.parse(stream) else {
+            return hosts;
+        };
+        hosts.extend(host(request.headers));
+        let Some(rest) = after_body(request.headers, &stream[length..]) else {
+            return hosts;
+        };
+        stream = rest;
     }
-    let mut headers = request.headers.iter();
-    let host = headers.find(|header| header.name.eq_ignore_ascii_case("host"))?;
-    let host = str::from_utf8(host.value).ok()?;
+}
+
+fn after_body<'a>(headers: &[Header], mut stream: &'a [u8]) -> Option<&'a [u8]> {
+    if field(headers, "transfer-encoding").is_none() {
+        let length = field(headers, "content-length").unwrap_or(b"0");
+        return stream.get(str::from_utf8(length).ok()?.parse().ok()?..);
+    }
+    loop {
+        let Complete((line, size)) = httparse::parse_chunk_size(stream).ok()? else {
+            return None;
+        };
+        stream = &stream[line..];
+        if size == 0 {
+            break;
+        }
+        stream = stream.get(size.try_into().ok()?..)?.strip_prefix(b"\r\n")?;
+    }
+    match httparse::parse_headers(stream, &mut [httparse::EMPTY_HEADER; 64]).ok()? {
+        Complete((trailers, _)) => Some(&stream[trailers..]),
+        _ => None,
+    }
+}
+
+fn field<'a>(headers: &[Header<'a>], name: &str) -> Option<&'a [u8]> {
+    let found = headers.iter().find(|it| it.name.eq_ignore_ascii_case(name));
+    found.map(|header| header.value)
+}
+
+/// The first `Host`, if it has the form `NAME[:PORT]`.
+fn host(headers: &[Header]) -> Option<String> {
+    let host = str::from_utf8(field(headers, "host")?).ok()?;
     let (name, port) = host.split_once(':').unwrap_or((host, ""));
     let in_name = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
     let is_plain = (1..=253).contains(&name.len())

@@ -161,6 +161,41 @@ fn a_burst_of_lookups_loses_none_and_hides_none() {
     );
 }
 
+/// Runs `script` while the supervisor is stopped, as it may as well be on a busy machine.
+fn while_starved(lab: &Lab, flags: &str, script: &str) -> Output {
+    let script = format!("import socket\nprint('up')\ninput()\n{script}\nprint('done')");
+    let job = lab.command(["python3", "-uc", &script]);
+    let mut job = job.fenced(format!("{flags} --fail-on-deny")).spawn();
+    job.expect("up");
+    job.signal(Signal::SIGSTOP);
+    job.send("\n");
+    job.expect("done");
+    job.signal(Signal::SIGCONT);
+    job.wait()
+}
+
+#[test]
+fn lookups_that_still_wait_when_the_job_ends_are_all_read() {
+    let lab = Lab::new();
+    let script = |last: &str| {
+        format!(
+            r"s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+def ask(number, name):
+    labels = b''.join(bytes([len(label)]) + label.encode() for label in name.split('.'))
+    s.sendto(number.to_bytes(2, 'big') + b'\1\0\0\1\0\0\0\0\0\0' + labels + b'\0\0\1\0\1', ('{RESOLVER}', 53))
+for number in range(10000): ask(number, f'n{{number}}.wild.test')
+ask(0, '{last}')"
+        )
+    };
+    let flags = "--allow *.wild.test";
+    let run = while_starved(&lab, flags, &script("www.wild.test")).is_clean();
+    assert_eq!(run.receipt().events_lost, 0);
+
+    let run = while_starved(&lab, flags, &script("other.test")).exits(123);
+    assert_eq!(run.receipt().denial("other.test").count, 1);
+    assert_eq!(run.receipt().refusals(), 1);
+}
+
 #[test]
 fn more_destinations_than_the_table_holds_break_neither_udp_nor_a_reload() {
     let lab = Lab::new();

@@ -30,6 +30,7 @@ mod service;
 mod setup;
 mod started;
 mod terminal;
+mod traffic;
 mod unprivileged;
 mod vetting;
 mod workloads;

@@ -96,7 +96,7 @@ fn of_two_names_on_one_address_only_the_removed_one_is_cut() {
     lab.tcp((spare(20), 80));
     let script = r"exec 3<>/dev/tcp/kept.test/80 4<>/dev/tcp/gone.test/80
         printf 'GET / HTTP/1.1\nHost: kept.test\n\n' >&3; printf 'GET / HTTP/1.1\nHost: gone.test\n\n' >&4
-        echo ready; cat <&4 >/dev/null; echo more >&3; grep -m1 more <&3";
+        echo ready; cat <&4 >/dev/null; printf 'GET /more HTTP/1.1\nHost: kept.test\n\n' >&3; grep -om1 more <&3";
     let (job, id) = start(&lab, "allow: [kept.test, gone.test]", script);
     lab.write(POLICY, "allow: [kept.test]");
     lab.fence(format!("reload {id}")).run().succeeds();

@@ -1,10 +1,12 @@
-//! Reads the first bytes that a client sends, to learn which host it is asking for.
+//! Reads what a client sends in the clear, to learn which hosts it is asking for: the ClientHello of
+//! TLS, and each request of HTTP/1 and HTTP/2.
 //!
 //! The parser keeps no input and resumes at any byte, so it does not matter how the bytes are split
 //! into packets. It yields every name that a server might act on; the caller checks each.
 
 mod http;
 mod http2;
+mod reply;
 mod state;
 mod tls;
 
@@ -12,10 +14,11 @@ use bytemuck::Zeroable;
 
 use crate::address::Target;
 use crate::event::Cause;
+pub use reply::Reply;
 pub use state::{FirstBytes, Step};
 use state::{HTTP, HTTP2, TLS, UNDECIDED};
 
-/// The most bytes that are parsed at the start of a connection.
+/// The most bytes of a TLS handshake, or of the head of an HTTP/1 request.
 const MAX_BYTES: u32 = 256 * 1024;
 
 impl FirstBytes {
@@ -30,9 +33,15 @@ impl FirstBytes {
     /// Skips as many of the next `available` bytes as need no parsing, and returns how many.
     #[inline(always)]
     pub fn skip(&mut self, available: u32) -> u32 {
-        let skipped = self.tls.skip(available);
-        self.bytes += skipped;
-        skipped
+        match self.protocol {
+            HTTP => self.http.skip(available),
+            HTTP2 => self.http2.skip(available),
+            _ => {
+                let skipped = self.tls.skip(available);
+                self.bytes += skipped;
+                skipped
+            }
+        }
     }
 
     /// Reads one byte.
@@ -41,23 +50,17 @@ impl FirstBytes {
         if self.protocol == UNDECIDED {
             self.protocol = if tls::is_first_byte(byte) { TLS } else { HTTP };
         }
-        self.bytes += 1;
-        if self.bytes > MAX_BYTES {
-            let committed = if self.protocol == TLS {
-                self.tls.in_hello()
-            } else {
-                self.http.in_request()
-            };
-            return if committed {
-                Step::Refuse(Cause::UNKNOWN_PROTOCOL)
-            } else {
-                self.other()
-            };
+        if self.protocol == HTTP2 {
+            return self.push_http2(byte);
         }
+        self.bytes += 1;
+        let is_too_long = self.bytes > MAX_BYTES;
         match self.protocol {
-            TLS => self.push_tls(byte),
-            HTTP2 => self.push_http2(byte),
-            _ => self.push_http(byte),
+            TLS if !is_too_long => self.push_tls(byte),
+            TLS if !self.tls.in_hello() => self.other(),
+            HTTP if !is_too_long => self.push_http(byte),
+            HTTP if !self.http.in_request() => self.not_a_request(),
+            _ => Step::Refuse(Cause::UNKNOWN_PROTOCOL),
         }
     }
 
@@ -65,33 +68,41 @@ impl FirstBytes {
     /// end of input for the end of a request.
     #[inline(always)]
     pub fn ends_at_close(&self) -> bool {
-        self.protocol == HTTP
+        self.protocol == HTTP && !self.http.in_body()
     }
 }
 
-/// Runs a whole `stream` through a [`FirstBytes`] as the egress program does, `chunk` bytes at a time,
-/// and gives each name to `found`. Returns [`Step::More`] if the stream ends undecided.
-pub fn read(target: &Target, stream: &[u8], chunk: usize, mut found: impl FnMut(&[u8])) -> Step {
-    let mut first_bytes = FirstBytes::zeroed();
-    first_bytes.begin(target);
-    for mut packet in stream.chunks(chunk) {
+impl FirstBytes {
+    /// Reads `packet` as the egress program does, and gives each name to `found`. Returns
+    /// [`Step::More`] if the bytes after it need checking too.
+    pub fn read_packet(&mut self, mut packet: &[u8], mut found: impl FnMut(&[u8])) -> Step {
         loop {
-            packet = &packet[first_bytes.skip(packet.len() as u32) as usize..];
-            let Some((&byte, rest)) = packet.split_first() else {
-                break;
+            packet = &packet[self.skip(packet.len() as u32) as usize..];
+            let Some(&byte) = packet.split_off_first() else {
+                return Step::More;
             };
-            packet = rest;
-            match first_bytes.push(byte) {
+            match self.push(byte) {
                 Step::More => {}
                 Step::Name => {
-                    found(first_bytes.name());
-                    first_bytes.forget_name();
+                    found(self.name());
+                    self.forget_name();
                 }
                 end => return end,
             }
         }
     }
-    Step::More
+}
+
+/// Runs a whole `stream` through a [`FirstBytes`], `chunk` bytes at a time, with no reply from the
+/// server.
+pub fn read(target: &Target, stream: &[u8], chunk: usize, mut found: impl FnMut(&[u8])) -> Step {
+    let mut first_bytes = FirstBytes::zeroed();
+    first_bytes.begin(target);
+    stream
+        .chunks(chunk)
+        .map(|packet| first_bytes.read_packet(packet, &mut found))
+        .find(|step| *step != Step::More)
+        .unwrap_or(Step::More)
 }
 
 #[cfg(test)]

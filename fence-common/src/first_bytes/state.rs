@@ -2,6 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::http::HttpState;
+use super::http2::Http2State;
+use super::reply::Reply;
 use crate::event::Cause;
 use crate::table::TenantKey;
 
@@ -27,14 +30,17 @@ pub(super) const HTTP2: u8 = 3;
 pub struct FirstBytes {
     /// The connection's address and the latest name, laid out as the key to look up.
     pub tenant: TenantKey,
+    pub reply: Reply,
     pub(super) tls: TlsState,
     pub(super) http: HttpState,
     pub(super) http2: Http2State,
+    /// How much has been read of the TLS handshake, or of HTTP/1 since the last request or data.
     pub(super) bytes: u32,
     pub(super) protocol: u8,
     /// Non-zero on ports 80 and 443, where a connection must start with TLS, HTTP or ssh.
     pub(super) strict: u8,
     pub(super) name_len: u8,
+    /// Non-zero once the current ClientHello or request has given a name.
     pub(super) named: u8,
 }
 
@@ -55,46 +61,6 @@ pub(super) struct TlsState {
     pub(super) header_read: u8,
     pub(super) early_data: u8,
     pub(super) zero: [u8; 4],
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct HttpState {
-    /// The first five bytes of the current word, in lower case.
-    pub(super) word: u64,
-    pub(super) at: u8,
-    pub(super) ssh: u8,
-    /// Non-zero once the target has the form of a path or a URL.
-    pub(super) has_target: u8,
-    /// Non-zero once the target has a host, and 2 from its port on.
-    pub(super) authority: u8,
-    pub(super) after_cr: u8,
-    pub(super) is_preface: u8,
-    pub(super) zero: [u8; 2],
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct Http2State {
-    pub(super) frame_left: u32,
-    pub(super) text_left: u32,
-    /// Huffman-coded bits that are not yet a symbol, from the top down, and how many.
-    pub(super) bits: u16,
-    pub(super) bit_count: u8,
-    pub(super) preface_read: u8,
-    pub(super) header_read: u8,
-    pub(super) frame_type: u8,
-    pub(super) flags: u8,
-    pub(super) padding: u8,
-    pub(super) priority_left: u8,
-    pub(super) in_block: u8,
-    pub(super) at: u8,
-    pub(super) string: u8,
-    pub(super) huffman: u8,
-    pub(super) length_shift: u8,
-    /// How many bytes of the field's name match `:authority`, or `u8::MAX` after a mismatch.
-    pub(super) matched: u8,
-    pub(super) done: u8,
 }
 
 impl FirstBytes {

@@ -56,8 +56,11 @@ impl<const V6: bool> Call<V6> {
             state.status = Status::EXEMPT;
             return PASS;
         }
-        state.owner = owner;
         let is_tcp = is_connect && target.is_tcp();
+        if is_tcp {
+            report::end_of_connection(state);
+        }
+        state.owner = owner;
         if !is_tcp && target.protocol != u16::from(UDP) || !is_connect && target.port == 0 {
             // Another protocol, or a connected send with control messages: the egress hook checks
             // those.

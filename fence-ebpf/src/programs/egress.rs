@@ -95,6 +95,7 @@ pub fn refuse_connection(
     packet: &Packet,
 ) -> i32 {
     state.unreported = 0;
+    state.awaits_answer = 0;
     // If the ring is full, TCP's retransmission brings us here again.
     if state.status != Status::RESET_REQUESTED {
         state.status = Status::REFUSED;
@@ -157,6 +158,7 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
         state.first_byte = packet.sequence.wrapping_add(1);
         state.next_byte = state.first_byte;
         state.unreported = 1;
+        state.awaits_answer = 1;
         state.name_checked = 0;
         state.first_bytes.begin(&state.peer.target);
         add_peer(&state.peer);
@@ -298,7 +300,7 @@ fn check_datagram(
 #[inline(never)]
 fn count_datagram(state: &SocketState, about: &PeerKey, packet: &Packet) {
     if add_peer(about) {
-        report::allowed(&state.owner, about);
+        report::detail(Tag::ALLOWED, &state.owner, about);
     }
     match peer_stats(about) {
         Some(peer_stats) => add(&mut peer_stats.sent, packet.payload_len.into()),

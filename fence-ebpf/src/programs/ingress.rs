@@ -5,7 +5,7 @@ use aya_ebpf::macros::cgroup_skb;
 use aya_ebpf::programs::SkBuffContext;
 use bytemuck::Zeroable;
 use fence_common::address::{TCP, Target, UDP};
-use fence_common::event::{Cause, Tag};
+use fence_common::event::Tag;
 use fence_common::socket::{SocketState, Status};
 use fence_common::table::{NameId, PeerKey};
 use fence_common::verdict::{Verdict, decide};
@@ -14,7 +14,7 @@ use super::maps::{
     CALLERS, Kernel, add, attached, auditing, is_uncovered_socket, listens, peer_stats, state,
 };
 use super::packet::{Buffer, Packet};
-use super::{PASS, REFUSE, report, resolver};
+use super::{PASS, REFUSE, name_check, report, resolver};
 
 #[cgroup_skb(ingress)]
 fn ingress(context: SkBuffContext) -> i32 {
@@ -42,8 +42,15 @@ fn ingress(context: SkBuffContext) -> i32 {
             ..packet.source
         };
         let about = PeerKey::new(target, NameId::NONE);
-        report::denial(Tag::DENIED_INBOUND, Cause::NONE, &state.owner, &about, 0);
+        // Anyone on the network can send these, so they must not crowd out the job's own denials.
+        report::detail(Tag::DENIED_INBOUND, &state.owner, &about);
         return REFUSE;
+    }
+    if !packet.is_reset() {
+        state.awaits_answer = 0;
+    }
+    if state.status == Status::CHECKING {
+        name_check::read_reply(buffer, state, &packet);
     }
     match state.status {
         Status::OPEN | Status::CHECKING if packet.source.same_as(&state.peer.target) => {

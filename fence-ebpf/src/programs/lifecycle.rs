@@ -69,7 +69,7 @@ fn sock_release(context: SockContext) -> i32 {
     if let Some(state) = state(context.sock)
         && state.peer.target.is_tcp()
     {
-        report::connection(state);
+        report::end_of_connection(state);
     }
     PASS
 }

@@ -1,10 +1,12 @@
-//! The server-name check: the TLS SNI or HTTP host must be a name that resolved to the connection's
-//! address.
+//! The server-name check: the TLS SNI, or the host of each HTTP request, must be a name that resolved to
+//! the connection's address.
 //!
 //! It is a program of its own, attached after `egress`. Only a pinned address calls for it, so a job's is
 //! loaded before the first pin, and not at the start.
 
 use core::ffi::c_void;
+use core::hint::black_box;
+use core::mem::{offset_of, replace};
 
 use aya_ebpf::helpers::bpf_loop;
 use aya_ebpf::macros::cgroup_skb;
@@ -14,13 +16,13 @@ use fence_common::address::TCP;
 use fence_common::event::{Cause, Tag};
 use fence_common::first_bytes::Step;
 use fence_common::socket::{READ_AHEAD, SocketState, Status};
-use fence_common::table::Access;
+use fence_common::table::{Access, NameBytes};
 use fence_common::verdict::Tables;
 
 use super::egress::{account, refuse_connection};
 use super::maps::{Kernel, TENANTS, add_peer, auditing, state};
 use super::packet::{Buffer, FIN, Packet, SYN, URG};
-use super::{PASS, report};
+use super::{PASS, REFUSE, report};
 
 /// The context of the `bpf_loop` callback. The offsets are kept in the socket's state, where the
 /// verifier does not track their values from one iteration to the next.
@@ -41,6 +43,10 @@ fn name_check(context: SkBuffContext) -> i32 {
     };
     let mut packet = Packet::zeroed();
     packet.read(buffer, TCP);
+    if skips_bytes(state, &packet) {
+        // A firewall before this hook has lost a segment. TCP sends both again, in order.
+        return REFUSE;
+    }
     if !read(buffer, state, &packet) {
         return refuse_connection(buffer, socket, state, &packet);
     }
@@ -51,25 +57,48 @@ fn name_check(context: SkBuffContext) -> i32 {
     (packet.payload_len == 0 || account(state, packet.payload_len)).into()
 }
 
+/// Shows the parser a segment from the server, which may grant an upgrade or a tunnel.
+#[inline(always)]
+pub fn read_reply(buffer: Buffer, state: &mut SocketState, packet: &Packet) {
+    let reply = &mut state.first_bytes.reply;
+    if packet.flags & SYN != 0 {
+        reply.start = packet.payload_sequence();
+    }
+    reply.read(packet.payload_sequence(), packet.payload_len, |offset| {
+        let mut byte = 0_u8;
+        buffer.load(packet.payload_at + offset, &mut byte);
+        byte
+    });
+}
+
+#[inline(always)]
+fn has_input(packet: &Packet) -> bool {
+    packet.payload_len > 0 || packet.flags & FIN != 0
+}
+
+/// Whether bytes that the parser has not seen come before this segment.
+#[inline(always)]
+fn skips_bytes(state: &SocketState, packet: &Packet) -> bool {
+    has_input(packet) && (state.next_byte.wrapping_sub(packet.payload_sequence()) as i32) < 0
+}
+
 /// Parses the new bytes of a segment, and returns whether it may be sent.
 #[inline(always)]
 fn read(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> bool {
-    let first = packet
-        .sequence
-        .wrapping_add(u32::from(packet.flags & SYN != 0));
-    let seen = state.next_byte.wrapping_sub(first);
-    let closing = packet.flags & FIN != 0;
-    if packet.payload_len == 0 && !closing {
+    if !has_input(packet) {
         return true;
     }
+    let first = packet.payload_sequence();
+    let seen = state.next_byte.wrapping_sub(first);
+    let closing = packet.flags & FIN != 0;
     // Refuse urgent data, because the server removes that byte and so reads a different stream.
-    // Refuse a gap in the sequence numbers too: TCP itself never leaves one.
     state.cursor.cause = Cause::UNKNOWN_PROTOCOL;
-    if packet.flags & URG == 0 && (seen as i32) >= 0 {
+    if packet.flags & URG == 0 {
         if seen > packet.payload_len {
             return true;
         }
         state.next_byte = first.wrapping_add(packet.payload_len);
+        state.first_bytes.reply.received = packet.acknowledged(buffer);
         state.cursor.at = packet.payload_at + seen;
         state.cursor.end = packet.payload_at + packet.payload_len;
         // Nothing of this packet has been copied yet.
@@ -135,6 +164,10 @@ extern "C" fn next_byte(_: u64, reading: &mut Reading) -> i64 {
 /// Whether the name just read resolved to this address, and is listed for this port.
 #[inline(always)]
 fn is_name_allowed(state: &mut SocketState) -> bool {
+    // A connection may outlive the pin that opened it. If a reload revokes it, `egress` ends it.
+    if repeats_name(state) && state.name_checked != 0 {
+        return true;
+    }
     // Borrow the key: a copy would take over half of the 512-byte eBPF stack.
     let key = &state.first_bytes.tenant;
     // SAFETY: the value is copied before anything can remove it.
@@ -145,6 +178,11 @@ fn is_name_allowed(state: &mut SocketState) -> bool {
     let listed = Kernel.access(tenant.class, &state.peer.target) != Access::UNLISTED;
     if !listed && !auditing() {
         return false;
+    }
+    if state.name_checked != 0 && state.peer.name != tenant.name {
+        // From here on, it is recorded as a connection to the new name.
+        report::connection(state);
+        state.unreported = 1;
     }
     state.peer.name = tenant.name;
     state.name_checked = 1;
@@ -160,4 +198,22 @@ fn is_name_allowed(state: &mut SocketState) -> bool {
         );
     }
     true
+}
+
+/// Keeps the name just read as `checked_name`, and returns whether it was that already.
+#[inline(always)]
+fn repeats_name(state: &mut SocketState) -> bool {
+    type Words = [u64; size_of::<NameBytes>() / 8];
+    const { assert!(offset_of!(SocketState, checked_name) % 8 == 0) };
+    const { assert!(offset_of!(SocketState, first_bytes.tenant.name) % 8 == 0) };
+    // SAFETY: it is plain data of that size, and aligned for words.
+    let name = unsafe { &*(&raw const state.first_bytes.tenant.name).cast::<Words>() };
+    // SAFETY: likewise, and it is another field.
+    let checked = unsafe { &mut *(&raw mut state.checked_name).cast::<Words>() };
+    let mut difference = 0;
+    for (checked, &word) in checked.iter_mut().zip(name) {
+        // Or the compiler would put off comparing, and copy both names to the small stack.
+        difference = black_box(difference | replace(checked, word) ^ word);
+    }
+    difference == 0
 }

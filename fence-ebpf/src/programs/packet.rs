@@ -19,6 +19,7 @@ const ETH_P_IP: u16 = 0x0800;
 const V4_SOURCE_AT: u32 = 12;
 const V4_DESTINATION_AT: u32 = 16;
 const HOP_BY_HOP: u8 = 0;
+const ACKNOWLEDGED_AT: u32 = 8;
 const UDP_HEADER: u32 = 8;
 
 /// A packet hook's context. Its data starts at the IP header.
@@ -121,7 +122,7 @@ pub struct Packet {
     /// Non-zero if there are IPv4 options or IPv6 extension headers, with which the packet may not
     /// be going where it seems to. The ports are then unknown.
     pub has_options: u8,
-    zero: u16,
+    transport_at: u16,
 }
 
 impl Packet {
@@ -153,6 +154,7 @@ impl Packet {
             };
             (at, hop[0] == protocol && hop[1] == 0)
         };
+        self.transport_at = transport_at as u16;
         self.has_options = u8::from(!plain);
         let mut ports = [0_u16; 2];
         buffer.load(transport_at, &mut ports);
@@ -169,6 +171,20 @@ impl Packet {
             self.payload_at = transport_at + u32::from(offset >> 4) * 4;
         }
         self.payload_len = buffer.fields().len.saturating_sub(self.payload_at);
+    }
+
+    /// The sequence number that the sender of this TCP segment expects next.
+    #[inline(always)]
+    pub fn acknowledged(&self, buffer: Buffer) -> u32 {
+        let mut number = 0;
+        buffer.load(u32::from(self.transport_at) + ACKNOWLEDGED_AT, &mut number);
+        u32::from_be(number)
+    }
+
+    /// The sequence number of the payload's first byte. A SYN takes a number of its own.
+    #[inline(always)]
+    pub fn payload_sequence(&self) -> u32 {
+        self.sequence.wrapping_add(u32::from(self.flags & SYN != 0))
     }
 
     #[inline(always)]

@@ -113,18 +113,18 @@ pub fn name_denial(cause: Cause, state: &SocketState) {
     }
 }
 
-/// Reports a connection, or a datagram socket's first use of a destination.
+/// Reports traffic that is no denial of the job's, and so can wait and cannot fail the run.
 ///
 /// The caller adds the peer. One more call from here would pass the stack that Linux 6.1 allows egress.
 #[inline(never)]
-pub fn allowed(who: &ProcessStamp, about: &PeerKey) {
+pub fn detail(tag: Tag, who: &ProcessStamp, about: &PeerKey) {
     let flags = if wake_is_due() {
         WAKE
     } else {
         wake_if_filling()
     };
     if EVENTS
-        .output::<Event>(&event(Tag::ALLOWED, Cause::NONE, who, about), flags)
+        .output::<Event>(&event(tag, Cause::NONE, who, about), flags)
         .is_err()
     {
         lose_detail();
@@ -137,7 +137,17 @@ pub fn connection(state: &mut SocketState) {
     if state.unreported != 0 {
         state.unreported = 0;
         add_peer(&state.peer);
-        allowed(&state.owner, &state.peer);
+        detail(Tag::ALLOWED, &state.owner, &state.peer);
+    }
+}
+
+/// Reports what is left to say of a TCP socket's connection, before it closes or connects again.
+#[inline(never)]
+pub fn end_of_connection(state: &mut SocketState) {
+    connection(state);
+    if state.awaits_answer != 0 {
+        state.awaits_answer = 0;
+        detail(Tag::UNANSWERED, &state.owner, &state.peer);
     }
 }
 

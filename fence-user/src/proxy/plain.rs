@@ -9,7 +9,7 @@ use super::destination::Destination;
 use super::failure::Failure;
 use super::head::{Request, Response};
 use super::policy::ConnectionPolicy;
-use super::tunnel::{Flow, NameCheck};
+use super::tunnel::Flow;
 use super::upstream::Upstream;
 
 pub struct Plain {
@@ -48,7 +48,7 @@ impl Plain {
         &self,
         to: &Destination,
         via: Option<&Upstream>,
-        connection: &impl ConnectionPolicy,
+        flow: &Flow<'_, impl ConnectionPolicy>,
     ) -> Result<Vec<u8>, Failure> {
         let Request {
             method,
@@ -69,8 +69,7 @@ impl Plain {
             let line = format!("{method} {origin}{} HTTP/1.{version}\r\n", self.path);
             [line.as_bytes(), b"Host: ", host, b"\r\n"].concat()
         };
-        NameCheck::new(connection, to.port)
-            .read(&[&start(""), &b"\r\n"[..]].concat())
+        flow.check(&[&start(""), &b"\r\n"[..]].concat())
             .map_err(|_| Failure::Refused(format!("the Host header does not name {to}")))?;
 
         let mut head = start(&via.map_or(String::new(), |_| format!("http://{authority}")));

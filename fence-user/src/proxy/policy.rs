@@ -38,9 +38,9 @@ pub trait ConnectionPolicy {
     fn is_checked(&self) -> bool;
     /// Whether the connection may continue with `name` as its TLS SNI or HTTP Host header.
     fn allows_name(&self, name: &[u8]) -> bool;
-    /// Whether the connection may continue although its first bytes failed the check with `fault`.
+    /// Whether the connection may continue although what it sent failed the check with `fault`.
     fn on_protocol_error(&self, fault: Cause) -> bool;
-    /// Notes that a tunnel is established, even if it is never used.
+    /// Notes that the server has accepted the connection, even if it is never used.
     fn opened(&self);
     /// Notes bytes that went through.
     fn count(&self, sent: usize, received: usize);

@@ -151,7 +151,7 @@ impl<G: ProxyPolicy> Proxy<G> {
         } = self.policy.open(caller, &to, kind).await?;
         limit_backlog(&stream);
         let mut server = BufReader::new(stream);
-        let flow = Flow::new(&connection);
+        let flow = Flow::new(&connection, to.port);
         let relay = self.relay(request, &to, via.as_ref(), &flow, client, &mut server);
         let relayed = flow.guard(relay).await;
         if relayed.is_err() {
@@ -173,7 +173,7 @@ impl<G: ProxyPolicy> Proxy<G> {
             ProxyRequest::Socks(..) => &socks::reply(None),
             ProxyRequest::Connect(_) => b"HTTP/1.1 200 Connection established\r\n\r\n",
             ProxyRequest::Plain(plain) => {
-                let head = plain.head(to, via, flow.connection)?;
+                let head = plain.head(to, via, flow)?;
                 let (mut from_client, mut to_client) = halves(client);
                 let (mut from_server, mut to_server) = halves(server);
                 let sending = self.sending.subscribe();
@@ -200,8 +200,7 @@ impl<G: ProxyPolicy> Proxy<G> {
         let sending = self.sending.subscribe();
         let up = async {
             let _sending = sending;
-            flow.send_all(to.port, &mut from_client, &mut to_server)
-                .await
+            flow.send_all(&mut from_client, &mut to_server).await
         };
         tokio::try_join!(up, flow.deliver_all(&mut from_server, &mut to_client))?;
         Ok(())

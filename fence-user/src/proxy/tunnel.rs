@@ -1,6 +1,6 @@
 //! Moves bytes between a client and its server, for as long as that is allowed.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
@@ -18,13 +18,16 @@ const IDLE: Duration = Duration::from_secs(15 * 60);
 /// The traffic of one connection.
 pub struct Flow<'a, P> {
     pub connection: &'a P,
+    check: RefCell<NameCheck<'a, P>>,
     moved_at: Cell<Instant>,
 }
 
 impl<'a, P: ConnectionPolicy> Flow<'a, P> {
-    pub fn new(connection: &'a P) -> Self {
+    /// `port` is the server's.
+    pub fn new(connection: &'a P, port: u16) -> Self {
         Self {
             connection,
+            check: NameCheck::new(connection, port).into(),
             moved_at: Instant::now().into(),
         }
     }
@@ -66,25 +69,27 @@ impl<'a, P: ConnectionPolicy> Flow<'a, P> {
         client.write_all(bytes).await
     }
 
-    /// Forwards all of the client's data to a server on `port`, checking its TLS SNI or Host
-    /// header.
+    /// Fails if the client's next `bytes` may not be sent.
+    pub fn check(&self, bytes: &[u8]) -> io::Result<()> {
+        self.check.borrow_mut().read(bytes)
+    }
+
+    /// Forwards all of the client's data, checking its TLS SNI or the host of each request.
     pub async fn send_all(
         &self,
-        port: u16,
         client: &mut (impl AsyncBufRead + Unpin),
         server: &mut (impl AsyncWrite + Unpin),
     ) -> io::Result<()> {
-        let mut check = NameCheck::new(self.connection, port);
         while let bytes @ [_, ..] = client.fill_buf().await? {
             let length = bytes.len();
-            check.read(bytes)?;
+            self.check(bytes)?;
             if self.send(bytes, server).await.is_err() {
                 // Not an error: what the server sent before it closed must still reach the client.
                 return Ok(());
             }
             client.consume(length);
         }
-        check.close()?;
+        self.check.borrow_mut().close()?;
         let _ = server.shutdown().await;
         Ok(())
     }
@@ -96,6 +101,7 @@ impl<'a, P: ConnectionPolicy> Flow<'a, P> {
     ) -> io::Result<()> {
         while let bytes @ [_, ..] = server.fill_buf().await? {
             let length = bytes.len();
+            self.check.borrow_mut().read_reply(bytes);
             self.deliver(bytes, client).await?;
             server.consume(length);
         }
@@ -110,14 +116,14 @@ impl<'a, P: ConnectionPolicy> Flow<'a, P> {
 
 /// The same TLS SNI and HTTP Host check as in the eBPF programs, with the same parser. It never
 /// waits for the client, so the server may speak first.
-pub struct NameCheck<'a, P> {
+struct NameCheck<'a, P> {
     connection: &'a P,
     /// `None` once there is nothing more to check.
     first_bytes: Option<Box<FirstBytes>>,
 }
 
 impl<'a, P: ConnectionPolicy> NameCheck<'a, P> {
-    pub fn new(connection: &'a P, port: u16) -> Self {
+    fn new(connection: &'a P, port: u16) -> Self {
         let first_bytes = connection.is_checked().then(|| {
             let mut first_bytes = Box::new(FirstBytes::zeroed());
             first_bytes.begin(&Target::new(Address::zeroed(), port, TCP));
@@ -130,7 +136,7 @@ impl<'a, P: ConnectionPolicy> NameCheck<'a, P> {
     }
 
     /// Fails if `bytes` may not be sent.
-    pub fn read(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+    fn read(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while let Some(first_bytes) = &mut self.first_bytes {
             bytes = &bytes[first_bytes.skip(bytes.len() as u32) as usize..];
             let Some(&byte) = bytes.split_off_first() else {
@@ -149,6 +155,16 @@ impl<'a, P: ConnectionPolicy> NameCheck<'a, P> {
             }
         }
         Ok(())
+    }
+
+    /// Notes the server's next `bytes`, which may grant an upgrade or a tunnel.
+    fn read_reply(&mut self, bytes: &[u8]) {
+        if let Some(first_bytes) = &mut self.first_bytes {
+            let reply = &mut first_bytes.reply;
+            let length = bytes.len() as u32;
+            reply.read(reply.received, length, |offset| bytes[offset as usize]);
+            reply.received = reply.received.wrapping_add(length);
+        }
     }
 
     fn close(&mut self) -> io::Result<()> {
@@ -191,7 +207,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_a_connection_that_moves_nothing_is_ended() {
-        let (flow, start) = (Flow::new(&Unchecked), Instant::now());
+        let (flow, start) = (Flow::new(&Unchecked, 80), Instant::now());
         let work = async {
             for _ in 0..4 {
                 sleep(IDLE / 2).await;

@@ -33,6 +33,18 @@ pub(super) struct Aggregate {
     pub unrecorded: Unrecorded,
 }
 
+/// What is added to a row of allowed traffic.
+#[derive(Clone, Copy)]
+pub(super) enum Addition<'a> {
+    Connection(&'a CommandLine),
+    /// The host never accepted a connection that has been added.
+    NoAnswer,
+    Bytes {
+        sent: u64,
+        received: u64,
+    },
+}
+
 struct Repeats {
     count: u64,
     first: Time,
@@ -93,14 +105,21 @@ impl Aggregate {
         Some(row)
     }
 
-    /// Records a connection by `command`. With no command, only adds to the byte counts.
     pub fn allow(
         &mut self,
         mut endpoint: Endpoint,
-        (command, origin): (Option<&CommandLine>, Option<Origin>),
-        (bytes_sent, bytes_received): (u64, u64),
+        addition: Addition,
+        origin: Option<Origin>,
         journal: &mut Journal,
     ) {
+        let command = match addition {
+            Addition::Connection(command) => Some(command),
+            _ => None,
+        };
+        let (bytes_sent, bytes_received) = match addition {
+            Addition::Bytes { sent, received } => (sent, received),
+            _ => (0, 0),
+        };
         endpoint.host = endpoint.host.map(capped);
         let (row, now) = (journal.fold().allowed_row(&endpoint), clock::now());
         let mut delta = Allowed {
@@ -109,6 +128,7 @@ impl Aggregate {
             port: endpoint.port,
             protocol: endpoint.protocol,
             count: command.is_some().into(),
+            unanswered: matches!(addition, Addition::NoAnswer).into(),
             bytes_sent,
             bytes_received,
             commands: Vec::new(),
@@ -117,6 +137,10 @@ impl Aggregate {
             first_seen: Some(now),
             last_seen: Some(now),
         };
+        if row.is_none() && delta.unanswered > 0 {
+            // Its connection has no row either.
+            return;
+        }
         let has_space = self.allowed_quota.has_space();
         if row.is_none() && !has_space {
             add(&mut self.unrecorded.allowed_omitted, delta.count);

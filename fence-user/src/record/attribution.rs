@@ -14,6 +14,8 @@ const MAX_WAITING: usize = 4096;
 pub(super) enum Activity {
     Denied(Attempt),
     Connected(Endpoint, Arc<Actor>),
+    /// It waits like the `Connected` that it follows, so that the two stay in order.
+    Unanswered(Endpoint, Arc<Actor>),
 }
 
 #[derive(Default)]
@@ -55,7 +57,9 @@ impl Attribution {
 impl Activity {
     fn actor(&self) -> &Actor {
         match self {
-            Self::Denied(Attempt { actor, .. }) | Self::Connected(_, actor) => actor,
+            Self::Denied(Attempt { actor, .. })
+            | Self::Connected(_, actor)
+            | Self::Unanswered(_, actor) => actor,
         }
     }
 }

@@ -24,7 +24,7 @@ pub struct Log {
     pub processes: Processes,
     pub traffic: Traffic,
     pub expansions: ExpansionFilter<Attempt>,
-    /// How many of the job's UDP queries have reached the resolver.
+    /// How many of the job's UDP queries have reached the resolver, or were counted as lost.
     pub queries: u64,
     /// The cookie of each network namespace that needs a resolver, and a process in it, until the
     /// supervisor takes them.
@@ -104,6 +104,12 @@ impl Log {
                 self.recorder
                     .connected(endpoint, self.processes.actor(event.who));
             }
+            Tag::UNANSWERED => {
+                let known = self.traffic.endpoint(&event.about).cloned();
+                let endpoint = known.unwrap_or_else(|| firewall.endpoint(&event.about));
+                self.recorder
+                    .unanswered(endpoint, self.processes.actor(event.who));
+            }
             _ => {
                 let denial = self.denial(firewall, event, tail);
                 self.recorder.deny(denial);
@@ -153,6 +159,12 @@ impl Log {
         }
     }
 
+    /// Counts as lost `count` queries that never reached the resolver.
+    pub fn lose_queries(&mut self, count: u64) {
+        self.queries += count;
+        self.recorder.lost(count);
+    }
+
     /// Writes what is due. Returns how soon to call again, if anything is still pending.
     pub fn flush(&mut self) -> Option<Duration> {
         let release = self.expansions.next_release();
@@ -164,9 +176,6 @@ impl Log {
     pub fn finish(mut self, maps: &KernelMaps, exit: Exit) -> (Finished, bool) {
         self.release_lookups(None);
         self.read_counters(maps);
-        // Count queries that overflowed the resolver's socket as lost: they may have been denials.
-        self.recorder
-            .lost(maps.counters().queries.saturating_sub(self.queries));
         let denied = self.recorder.has_loud_denial();
         (self.recorder.finish(exit), denied)
     }

@@ -1,12 +1,11 @@
 //! The supervisor's handle on the record.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::aggregate::{Aggregate, CONTEXT_BYTES};
+use super::aggregate::{Addition, Aggregate, CONTEXT_BYTES};
 use super::attribution::{Activity, Attribution};
 use super::budget::SummaryBudget;
 use super::execs::{Execs, Message};
@@ -80,7 +79,6 @@ pub struct Recorder {
     execs: Execs,
     snapshots: Vec<Snapshot>,
     pruning: Option<JoinHandle<()>>,
-    looked_up: HashSet<String>,
     loud: bool,
     repeat_bytes: usize,
     next_batch: Instant,
@@ -133,7 +131,6 @@ impl Recorder {
             execs: Execs::default(),
             snapshots: parts.snapshots,
             pruning: parts.runs.and_then(|runs| prune(runs).ok()),
-            looked_up: HashSet::new(),
             loud: false,
             repeat_bytes: 0,
             next_batch: soon,
@@ -149,6 +146,11 @@ impl Recorder {
 
     pub fn connected(&mut self, endpoint: Endpoint, actor: Arc<Actor>) {
         self.add(Activity::Connected(endpoint, actor));
+    }
+
+    /// Records that the host never accepted a connection which [`Self::connected`] has recorded.
+    pub fn unanswered(&mut self, endpoint: Endpoint, actor: Arc<Actor>) {
+        self.add(Activity::Unanswered(endpoint, actor));
     }
 
     fn add(&mut self, activity: Activity) {
@@ -176,8 +178,11 @@ impl Recorder {
                 }
             }
             Activity::Connected(endpoint, actor) => {
-                let by = (Some(&actor.command), origin);
-                (self.aggregate).allow(endpoint, by, (0, 0), &mut self.journal);
+                let connection = Addition::Connection(&actor.command);
+                (self.aggregate).allow(endpoint, connection, origin, &mut self.journal);
+            }
+            Activity::Unanswered(endpoint, _) => {
+                (self.aggregate).allow(endpoint, Addition::NoAnswer, None, &mut self.journal);
             }
         }
     }
@@ -203,25 +208,44 @@ impl Recorder {
         self.summaries = Some(SummaryBudget::new(Instant::now()));
     }
 
-    pub fn has_looked_up(&self, host: &str) -> bool {
-        self.looked_up.contains(host)
+    /// Records a query that goes upstream for `host`, a name under a wildcard.
+    pub fn sent_upstream(&mut self, host: &str, actor: &Actor) {
+        if self.journal.fold().lookup(host).is_some() {
+            return;
+        }
+        if self.has_room_for_lookup() {
+            self.write(Body::LookedUp(Lookup {
+                unresolved: true,
+                ..lookup(host, actor)
+            }));
+        } else {
+            self.aggregate.unrecorded.lookups_omitted += 1;
+        }
     }
 
-    /// Records the first lookup of a listed name. Returns false if the limit on lookups is reached.
-    pub fn looked_up(&mut self, host: &str, actor: &Actor) -> bool {
-        if self.looked_up.len() < MAX_LOOKUPS && self.looked_up.insert(host.into()) {
-            let (host, command) = (host.into(), actor.command.abridged(CONTEXT_BYTES));
-            self.write(Body::LookedUp(Lookup { host, command }));
+    pub fn has_resolved(&self, host: &str) -> bool {
+        (self.journal.fold().lookup(host)).is_some_and(|lookup| !lookup.unresolved)
+    }
+
+    /// Records a lookup of a name that exists, or that a rule names. Returns whether it had room.
+    pub fn resolved(&mut self, host: &str, actor: &Actor) -> bool {
+        let has_room = self.journal.fold().lookup(host).is_some() || self.has_room_for_lookup();
+        if has_room && !self.has_resolved(host) {
+            self.write(Body::LookedUp(lookup(host, actor)));
         }
-        self.has_looked_up(host)
+        has_room
+    }
+
+    fn has_room_for_lookup(&self) -> bool {
+        self.receipt().looked_up.len() < MAX_LOOKUPS
     }
 
     /// Adds to the bytes of `endpoint`.
     pub fn transferred(&mut self, endpoint: Endpoint, sent: u64, received: u64) {
         if sent > 0 || received > 0 {
-            let bytes = (sent, received);
+            let bytes = Addition::Bytes { sent, received };
             self.aggregate
-                .allow(endpoint, (None, None), bytes, &mut self.journal);
+                .allow(endpoint, bytes, None, &mut self.journal);
         }
     }
 
@@ -422,6 +446,14 @@ impl Recorder {
 
     fn write(&mut self, body: Body) {
         self.journal.write(clock::now(), body);
+    }
+}
+
+fn lookup(host: &str, actor: &Actor) -> Lookup {
+    Lookup {
+        host: host.into(),
+        command: actor.command.abridged(CONTEXT_BYTES),
+        unresolved: false,
     }
 }
 

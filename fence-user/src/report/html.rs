@@ -25,6 +25,8 @@ impl Display for Page<'_> {
         self.denied(f)?;
         self.refused_paths(f)?;
         self.reached(f)?;
+        self.unanswered(f)?;
+        notes(f, "Only looked up", &self.0.lookups())?;
         notes(f, "Commands", &self.0.commands())?;
         notes(f, "During the run", &self.0.changes())?;
         notes(f, "Credentials", &self.0.credentials())?;
@@ -160,10 +162,19 @@ impl Page<'_> {
         if self.0.reached.is_empty() {
             return empty(f, "No host was reached.");
         }
-        let headings = r#"<th>Host<th>Commands<th class="number">Connections<th class="number">Sent<th class="number">Received"#;
-        table(f, ANY_WORD, headings, |f| {
-            self.0.reached.iter().try_for_each(|each| host(f, each))
-        })
+        hosts(f, &self.0.reached)
+    }
+
+    fn unanswered(&self, f: &mut Formatter<'_>) -> Result {
+        if self.0.unanswered.is_empty() {
+            return Ok(());
+        }
+        write!(
+            f,
+            r#"<section id="unanswered"><h2>{}</h2>"#,
+            Overview::NO_ANSWER
+        )?;
+        hosts(f, &self.0.unanswered)
     }
 
     fn limits(&self, f: &mut Formatter<'_>) -> Result {
@@ -178,6 +189,13 @@ impl Page<'_> {
         }
         f.write_str("</ul></section>\n")
     }
+}
+
+fn hosts(f: &mut Formatter<'_>, targets: &[Reached]) -> Result {
+    let headings = r#"<th>Host<th>Commands<th class="number">Connections<th class="number">Sent<th class="number">Received"#;
+    table(f, ANY_WORD, headings, |f| {
+        targets.iter().try_for_each(|each| host(f, each))
+    })
 }
 
 fn host(f: &mut Formatter<'_>, reached: &Reached) -> Result {
@@ -197,7 +215,7 @@ fn host(f: &mut Formatter<'_>, reached: &Reached) -> Result {
     writeln!(
         f,
         r#"</div> <td class="number">{} <td class="number">{} <td class="number">{}"#,
-        grouped(reached.connections()),
+        grouped(reached.connections()) + &reached.unanswered_note(),
         bytes(reached.sent()),
         bytes(reached.received()),
     )
@@ -219,7 +237,7 @@ fn lane(f: &mut Formatter<'_>, lane: &Lane) -> Result {
 fn css_class(kind: LaneKind) -> &'static str {
     match kind {
         LaneKind::Denied => "denied",
-        LaneKind::Quiet => "quiet",
+        LaneKind::Quiet | LaneKind::Unanswered => "quiet",
         LaneKind::Reached => "reached",
         LaneKind::Reload => "reload",
     }

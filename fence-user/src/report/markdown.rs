@@ -6,7 +6,7 @@ use super::words::{bytes, grouped};
 use fence_core::receipt::RefusedPath;
 
 /// The size limit of each part, in bytes. Together they fit in a comment's 65,536 characters.
-const MAX_DENIED_BYTES: usize = 24_000;
+const MAX_DENIED_BYTES: usize = 20_000;
 const MAX_PATHS_BYTES: usize = 4_000;
 const MAX_REACHED_BYTES: usize = 12_000;
 const MAX_PUSHES_BYTES: usize = 1_500;
@@ -50,14 +50,16 @@ pub(super) fn render(overview: &Overview) -> String {
             within(MAX_PATHS_BYTES, receipt.refused_paths.iter().map(path)),
         ));
     }
-    if !overview.reached.is_empty() {
+    let lists = overview.allowed().count();
+    for (heading, targets) in overview.allowed() {
         parts.push(format!(
-            "### Reached\n\n| Host | Connections | Sent | Received | Command |\n\
+            "### {heading}\n\n| Host | Connections | Sent | Received | Command |\n\
              |---|--:|--:|--:|---|\n{}",
-            within(MAX_REACHED_BYTES, overview.reached.iter().map(reached)),
+            within(MAX_REACHED_BYTES / lists, targets.iter().map(reached)),
         ));
     }
     for (heading, notes) in [
+        ("Only looked up", overview.lookups()),
         ("Commands", overview.commands()),
         ("During the run", overview.changes()),
         ("Credentials", overview.credentials()),
@@ -104,7 +106,7 @@ fn reached(reached: &Reached) -> String {
     let recorded = reached.commands().into_iter().map(ToString::to_string);
     row([
         cell(&reached.target),
-        grouped(reached.connections()),
+        grouped(reached.connections()) + &reached.unanswered_note(),
         bytes(reached.sent()),
         bytes(reached.received()),
         commands(recorded, reached.has_more_commands()),

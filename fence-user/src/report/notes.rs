@@ -74,23 +74,42 @@ impl Overview<'_> {
 
     /// What each unit and container was denied, and what it reached.
     pub fn origins(&self) -> Vec<Note> {
-        let mut targets: BTreeMap<_, [BTreeSet<_>; 2]> = BTreeMap::new();
+        let mut targets: BTreeMap<_, [BTreeSet<_>; 3]> = BTreeMap::new();
         for row in &self.receipt.denials {
             if let Some(origin) = &row.origin {
                 targets.entry(origin).or_default()[0].insert(row.target());
             }
         }
         for row in &self.receipt.allowed {
+            let list = if row.is_reached() { 1 } else { 2 };
             for origin in &row.origins {
-                targets.entry(origin).or_default()[1].insert(row.target());
+                targets.entry(origin).or_default()[list].insert(row.target());
             }
         }
-        let verbs = [&self.denied_heading().to_lowercase(), "reached"];
+        let verbs = [
+            &self.denied_heading().to_lowercase(),
+            "reached",
+            "got no answer from",
+        ];
         let mut notes = Vec::new();
         for (origin, lists) in targets {
             let used = verbs.iter().zip(lists).filter(|(_, list)| !list.is_empty());
             notes.extend(used.map(|(verb, list)| Note::new(format!("{origin}, {verb}:"), list)));
         }
+        notes
+    }
+
+    /// The names that were looked up, and that the job did not connect to.
+    pub fn lookups(&self) -> Vec<Note> {
+        let connected = BTreeSet::from_iter(self.receipt.allowed.iter().flat_map(|row| &row.host));
+        let (unresolved, resolved): (Vec<_>, Vec<_>) = (self.receipt.looked_up.iter())
+            .filter(|lookup| !connected.contains(&lookup.host))
+            .partition(|lookup| lookup.unresolved);
+        let mut notes = vec![
+            Note::new("Resolved:", resolved.iter().map(|lookup| &lookup.host)),
+            Note::new("Not found:", unresolved.iter().map(|lookup| &lookup.host)),
+        ];
+        notes.retain(|note| !note.values.is_empty());
         notes
     }
 

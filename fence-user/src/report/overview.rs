@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use nix::sys::signal::Signal;
 
-use super::words::{bytes, counted, duration};
+use super::words::{bytes, counted, duration, grouped};
 use fence_core::printable::shorten;
 use fence_core::receipt::{Allowed, CommandLine, Denial, Dns, Limit, Mode, Push, Receipt, Time};
 
@@ -20,6 +20,8 @@ pub(super) struct Overview<'a> {
     pub refused: Vec<Refused<'a>>,
     /// Sorted by bytes sent, largest first.
     pub reached: Vec<Reached<'a>>,
+    /// The allowed targets that accepted no connection.
+    pub unanswered: Vec<Reached<'a>>,
 }
 
 /// The denials of one target for one reason, whichever command tried.
@@ -42,6 +44,8 @@ pub(super) struct Note {
 }
 
 impl<'a> Overview<'a> {
+    pub const NO_ANSWER: &'static str = "Allowed, but no answer";
+
     pub fn of(receipt: &'a Receipt) -> Self {
         let by_target = |row: &'a Denial| (row.target(), &row.why, &row.fix, row.quiet);
         let mut refused: Vec<_> = group(&receipt.denials, by_target)
@@ -58,15 +62,27 @@ impl<'a> Overview<'a> {
             })
             .collect();
         reached.sort_by_cached_key(|reached| Reverse(reached.sent()));
+        let (reached, unanswered) = (reached.into_iter())
+            .partition(|target| target.rows.iter().any(|row| row.is_reached()));
         Self {
             receipt,
             refused,
             reached,
+            unanswered,
         }
     }
 
     pub fn loud(&self) -> impl Iterator<Item = &Refused<'a>> {
         self.refused.iter().filter(|refused| !refused.first().quiet)
+    }
+
+    /// The lists of allowed traffic that have rows, each with its heading.
+    pub fn allowed(&self) -> impl Iterator<Item = (&'static str, &[Reached<'a>])> {
+        let lists = [
+            ("Reached", &self.reached[..]),
+            (Self::NO_ANSWER, &self.unanswered[..]),
+        ];
+        lists.into_iter().filter(|(_, list)| !list.is_empty())
     }
 
     /// `Denied`, or `Would be denied` in audit mode.
@@ -101,6 +117,10 @@ impl<'a> Overview<'a> {
             "{} reached",
             counted(self.receipt.hosts_reached(), "host")
         ));
+        if !self.unanswered.is_empty() {
+            let targets = counted(self.unanswered.len(), "target");
+            parts.push(format!("{targets} did not answer"));
+        }
         if self.receipt.limit(Limit::CONTAINERS_UNSEEN).is_some() {
             parts.push("containers' traffic not seen (see fence attach)".to_owned());
         }
@@ -194,6 +214,13 @@ impl<'a> Overview<'a> {
             receipt.allowed_omitted > 0,
             format!("The receipt was full: {omitted} ({size}) counted, but not listed."),
         );
+        let omitted = counted(receipt.lookups_omitted, "more lookup");
+        alert(
+            receipt.lookups_omitted > 0,
+            format!(
+                "The receipt was full: {omitted} under a wildcard went upstream, but are not listed."
+            ),
+        );
         let omitted = counted(receipt.refused_paths_omitted, "more refusal");
         alert(
             receipt.refused_paths_omitted > 0,
@@ -237,6 +264,16 @@ impl Refused<'_> {
 impl Reached<'_> {
     pub fn connections(&self) -> u64 {
         total(self.rows.iter().map(|row| row.count))
+    }
+
+    /// ` (2 unanswered)` if only some of the connections were accepted, and else nothing.
+    pub fn unanswered_note(&self) -> String {
+        let unanswered = total(self.rows.iter().map(|row| row.unanswered));
+        if (1..self.connections()).contains(&unanswered) {
+            format!(" ({} unanswered)", grouped(unanswered))
+        } else {
+            String::new()
+        }
     }
 
     pub fn sent(&self) -> u64 {

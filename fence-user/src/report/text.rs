@@ -34,10 +34,11 @@ pub(super) fn render(overview: &Overview, terminal: Terminal) -> String {
         page.heading("Refused paths");
         page.list(2, &receipt.refused_paths, SCREEN_TARGETS, Page::path);
     }
-    if !overview.reached.is_empty() {
-        page.heading("Reached");
-        page.list(2, &overview.reached, SCREEN_TARGETS, Page::reached);
+    for (heading, targets) in overview.allowed() {
+        page.heading(heading);
+        page.list(2, targets, SCREEN_TARGETS, Page::reached);
     }
+    page.notes("Only looked up", &overview.lookups());
     page.notes("Commands", &overview.commands());
     page.notes("During the run", &overview.changes());
     page.notes("Credentials", &overview.credentials());
@@ -84,8 +85,9 @@ impl Page {
 
     fn reached(&mut self, reached: &Reached) {
         let traffic = format!(
-            "{}, {} sent, {} received",
+            "{}{}, {} sent, {} received",
             counted(reached.connections(), "connection"),
+            reached.unanswered_note(),
             bytes(reached.sent()),
             bytes(reached.received()),
         );

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::overview::Overview;
+use super::overview::{Overview, Reached};
 use super::words::counted;
 use fence_core::receipt::Time;
 
@@ -31,6 +31,7 @@ pub(super) enum LaneKind {
     Denied,
     Quiet,
     Reached,
+    Unanswered,
     Reload,
 }
 
@@ -48,21 +49,28 @@ impl Timeline {
             });
             track.collect()
         };
-        let reached = overview.reached.iter().map(|reached| {
+        let allowed = |reached: &Reached| -> Track {
             let times = reached
                 .rows
                 .iter()
                 .filter_map(|r| r.first_seen.zip(r.last_seen));
             (reached.target.clone(), times.collect())
-        });
+        };
         let reloads = receipt
             .reloads
             .iter()
             .map(|reload| (reload.time, reload.time));
-        let groups: [(LaneKind, Vec<Track>); 4] = [
+        let groups: [(LaneKind, Vec<Track>); 5] = [
             (LaneKind::Denied, refused(false)),
             (LaneKind::Quiet, refused(true)),
-            (LaneKind::Reached, reached.collect()),
+            (
+                LaneKind::Reached,
+                overview.reached.iter().map(allowed).collect(),
+            ),
+            (
+                LaneKind::Unanswered,
+                overview.unanswered.iter().map(allowed).collect(),
+            ),
             (
                 LaneKind::Reload,
                 vec![("policy reloaded".into(), reloads.collect())],

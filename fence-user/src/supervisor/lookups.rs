@@ -82,6 +82,7 @@ impl Handler for Fence {
                 return no_such_name();
             }
         }
+        self.record_query(question, who);
         // An error comes up again when the answer is pinned.
         let _ = self.firewall.borrow_mut().maps_mut().name_check.prepare();
         let answer = self
@@ -213,7 +214,7 @@ impl Fence {
         mut answer: Answer,
         who: ProcessStamp,
     ) -> Answer {
-        self.record_lookup(decision, &answer, who);
+        self.record_answer(decision, &answer, who);
         let (host, addresses) = (&decision.name.listed_as, Vec::from_iter(answer.addresses()));
         let (ttl, now) = (Duration::from_secs(answer.ttl.into()), clock::monotonic());
         let mut firewall = self.firewall.borrow_mut();
@@ -254,17 +255,45 @@ impl Fence {
         answer
     }
 
-    /// In audit mode, records an allowed lookup. A policy generated from the audit must list the
-    /// name even if nothing connects to it.
-    fn record_lookup(&self, decision: &NameDecision, answer: &Answer, who: ProcessStamp) {
-        // A name that only a wildcard covers and that does not exist is likely a search-list expansion.
-        let is_meant = decision.is_exact() || answer.code == ResponseCode::NoError;
+    /// Whether `decision` allows a name that no rule spells out. The job chose its labels, which can
+    /// carry data to the domain's name servers.
+    pub(super) fn is_under_wildcard(&self, decision: &NameDecision) -> bool {
+        let firewall = self.firewall.borrow();
+        let policy = firewall.ruleset().policy();
+        decision.access.is_ok() && !policy.lists_exactly(&decision.name.listed_as)
+    }
+
+    /// Records a name under a wildcard before its query goes upstream, since no answer may come.
+    pub(super) fn record_query(&self, question: &Question, who: ProcessStamp) {
+        let name = match question.subject() {
+            Subject::Host(name) | Subject::Service(name) => Some(name),
+            Subject::Reverse(_) => HostName::from_labels(question.name().iter()),
+            Subject::Invalid(_) => None,
+        };
+        if let Some(decision) = name.map(|name| self.decide(&name, None))
+            && self.is_under_wildcard(&decision)
+        {
+            let actor = self.actor(who);
+            let host = decision.name.listed_as.as_str();
+            self.record(|log| log.recorder.sent_upstream(host, &actor));
+        }
+    }
+
+    /// Records that a name under a wildcard exists. An audit records every listed name, since a
+    /// policy that is made from it must list the name even if nothing connects to it.
+    fn record_answer(&self, decision: &NameDecision, answer: &Answer, who: ProcessStamp) {
+        let is_under_wildcard = self.is_under_wildcard(decision);
+        let is_wanted = if is_under_wildcard {
+            answer.code == ResponseCode::NoError
+        } else {
+            self.is_audit() && decision.access.is_ok()
+        };
         let host = decision.name.listed_as.as_str();
-        let is_new = || self.peek(|log| !log.recorder.has_looked_up(host));
-        if self.is_audit() && decision.access.is_ok() && is_meant && is_new() {
+        if is_wanted && self.peek(|log| !log.recorder.has_resolved(host)) {
             let actor = self.actor(who);
             self.record(|log| {
-                if !log.recorder.looked_up(host, &actor) {
+                // Under a wildcard, the query has been counted as omitted.
+                if !log.recorder.resolved(host, &actor) && !is_under_wildcard {
                     log.recorder.limit(limits::details_lost());
                 }
             });

@@ -9,7 +9,7 @@ use fence_core::firewall::IDLE_LIFE;
 use fence_core::receipt::limits;
 use fence_helper::protocol::{Reply, Request};
 use tokio::task::{spawn_local, yield_now};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::fence::Fence;
 use crate::dns::Stub;
@@ -23,8 +23,28 @@ const RECHECK_DELAY: Duration = Duration::from_nanos(WAKE_INTERVAL + WAKE_INTERV
 const COUNTER_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest time spent reading queries that are still queued when the job ends.
 const LAST_LOOKUPS_TIMEOUT: Duration = Duration::from_secs(30);
+/// The kernel counts a query before it delivers it, and on a busy machine well before. So the
+/// resolver looks this many more times for one that is missing.
+const LATE_POLLS: u32 = 50;
+const LATE_POLL_INTERVAL: Duration = Duration::from_millis(10);
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(20);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(IDLE_LIFE.as_secs() / 6);
+
+#[derive(Clone, Copy, PartialEq)]
+struct LookupCounts {
+    /// Queries over UDP, as the kernel counted them.
+    sent: u64,
+    /// Those of them that have reached the resolver.
+    read: u64,
+    /// Queries over UDP or TCP that were not answered from the reply cache.
+    decided: u64,
+}
+
+impl LookupCounts {
+    fn unread(self) -> u64 {
+        self.sent.saturating_sub(self.read)
+    }
+}
 
 impl Fence {
     /// Starts the resolver and the recording, on tasks of the current runtime.
@@ -42,17 +62,37 @@ impl Fence {
     }
 
     /// Reads the queries of processes that exited without waiting for an answer, so that they are
-    /// recorded.
+    /// recorded. Those that never arrived count as lost, since they may have been denials.
+    ///
+    /// This is the only time at which that is known. Before, a query may just be waiting. After, a
+    /// process that outlives the run may send more, which nobody will answer.
     pub(super) async fn read_last_lookups(&self) {
         let deadline = Instant::now() + LAST_LOOKUPS_TIMEOUT;
-        // Count both: a query answered from the reply cache adds to `queries` but not to `lookups`.
-        let counts = || (self.lookups.get(), self.peek(|log| log.queries));
-        let mut before = None;
-        while before.replace(counts()) != Some(counts()) && Instant::now() < deadline {
-            // Each yield polls the sockets once, and reading a query over TCP takes three polls.
+        let mut late_polls = 0;
+        let mut counts = self.lookup_counts();
+        while Instant::now() < deadline {
+            // Reading a query over TCP takes three turns.
             for _ in 0..4 {
-                yield_now().await;
+                give_every_task_a_turn().await;
             }
+            let before = std::mem::replace(&mut counts, self.lookup_counts());
+            if counts != before {
+                continue;
+            }
+            if counts.unread() == 0 || late_polls == LATE_POLLS {
+                break;
+            }
+            late_polls += 1;
+            sleep(LATE_POLL_INTERVAL).await;
+        }
+        self.record(|log| log.lose_queries(counts.unread()));
+    }
+
+    fn lookup_counts(&self) -> LookupCounts {
+        LookupCounts {
+            sent: self.firewall.borrow().maps().counters().queries,
+            read: self.peek(|log| log.queries),
+            decided: self.lookups.get(),
         }
     }
 
@@ -125,4 +165,12 @@ impl Fence {
             }
         }
     }
+}
+
+/// Returns once the sockets have been polled, and each task that was ready has run.
+///
+/// A plain `yield_now` returns after a few dozen tasks, and a thousand lookups can be ahead of the
+/// task that reads queries. A new task starts behind them all.
+async fn give_every_task_a_turn() {
+    let _ = spawn_local(yield_now()).await;
 }

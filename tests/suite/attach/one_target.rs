@@ -342,3 +342,24 @@ fn a_key_that_only_run_can_apply_draws_a_warning() {
         .says("ignoring `listen`")
         .says("ignoring `nested`");
 }
+
+#[test]
+fn listed_lookups_that_go_on_while_fence_detaches_are_not_lost_denials() {
+    let lab = Lab::new();
+    let mut service = Service::start(&lab, "");
+    let fence = attach(&lab, "--unit app --allow allowed.test");
+    let script = format!(
+        r"import socket, time
+s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+for number in range(20000):
+    s.sendto(number.to_bytes(2, 'big') + b'\1\0\0\1\0\0\0\0\0\0\7allowed\4test\0\0\1\0\1', ('{RESOLVER}', 53))
+    time.sleep(0.002)"
+    );
+    lab.write("/srv/lookups.py", script);
+    service.gives(
+        "python3 /srv/lookups.py >/dev/null & echo started",
+        "started",
+    );
+    eventually("lookups arrive", || lab.dns().asked("allowed.test") > 0);
+    assert_eq!(detach(fence).events_lost, 0);
+}

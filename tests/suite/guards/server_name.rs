@@ -54,7 +54,7 @@ fn an_opening_that_names_the_listed_host_passes() {
         client_hello("allowed.test", 7000),
         request("allowed.test"),
         request("ALLOWED.Test.:443"),
-        b"POST /other.test HTTP/1.1\r\nX-Host: other.test\r\nhost:allowed.test\r\n\r\nHost: other.test\r\n".into(),
+        b"POST /other.test HTTP/1.1\r\nX-Host: other.test\r\nhost:allowed.test\r\nContent-Length: 18\r\n\r\nHost: other.test\r\n".into(),
         b"SSH-2.0-OpenSSH_9.2\r\n".into(),
     ];
     openings(&lab, "tcp", 443, &good)
@@ -148,6 +148,44 @@ fn the_verdict_is_the_same_however_the_bytes_are_split() {
         openings(&lab, "splits", 443, &good).work(Who::User, LISTED),
     )
     .is_clean();
+}
+
+#[test]
+fn each_request_on_a_connection_is_checked_however_the_bytes_are_split() {
+    let lab = Lab::new();
+    let server = lab.tcp((ALLOWED, 80));
+    let post = "POST / HTTP/1.1\r\nHost: allowed.test\r\n";
+    let earlier = format!(
+        "{post}Content-Length: 2\r\n\r\nab{post}Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n0\r\n\r\n"
+    );
+    let [good, bad] =
+        ["allowed.test", "tenant.test"].map(|host| [[earlier.as_bytes(), &request(host)].concat()]);
+
+    let other_tenant = openings(&lab, "splits", 80, &bad);
+    other_tenant.job.run().prints(", refused 0");
+    let controls = server.seen().len();
+    let run = other_tenant.work(Who::User, LISTED).prints("delivered 0,");
+    assert_eq!(run.receipt().denial("tenant.test").reason, "name_mismatch");
+    assert_none_arrived(&server, controls, &bad);
+
+    let run = openings(&lab, "splits", 80, &good).work(Who::User, LISTED);
+    run.is_clean().prints(", refused 0");
+}
+
+#[test]
+fn an_upgrade_ends_the_check_only_if_the_server_grants_it() {
+    let lab = Lab::new();
+    lab.tcp_with_greeting((ALLOWED, 80), "HTTP/1.1 101 Switching Protocols\r\n\r\n");
+    lab.tcp_with_greeting((ALLOWED, 8080), "HTTP/1.1 200 OK\r\n\r\n");
+    let upgrade = request("allowed.test\r\nUpgrade: websocket");
+    let sequels = [b"\x81\x00".into(), request("tenant.test")];
+    let streams = sequels.map(|sequel| [upgrade.clone(), sequel].concat());
+
+    let granted = openings(&lab, "tcp --listen-first", 80, &streams);
+    granted.work(Who::User, LISTED).is_clean();
+    let refused = openings(&lab, "tcp --listen-first", 8080, &streams);
+    refused.work_unfenced(Who::User);
+    refused.are_refused(Who::User, LISTED);
 }
 
 #[test]

@@ -91,7 +91,7 @@ impl Reason {
             Reason::IpOptions => "its options, source or interface could lead elsewhere",
             Reason::NameMismatch => "asked of an address that fence did not resolve this name to",
             Reason::NameMissing => "the connection named no server",
-            Reason::UnknownProtocol => "its first bytes are not well-formed TLS, HTTP or ssh",
+            Reason::UnknownProtocol => "what it sent is not well-formed TLS, HTTP or ssh",
             Reason::Revoked => "a reload took it off the list",
             Reason::Inbound => "the job may not answer clients from the network",
             Reason::NotProxied => {

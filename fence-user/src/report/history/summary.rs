@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use fence_core::receipt::{History, RunCounts, Usage};
 
-use crate::report::overview::Note;
+use crate::report::overview::{Note, Overview};
 use crate::report::words::counted;
 
 /// The most runs or files that a warning names.
@@ -66,15 +66,20 @@ impl<'a> Summary<'a> {
             rows,
         };
         let mut sections = match &self.0.comparison {
-            Some(comparison) => [
+            Some(comparison) => vec![
                 section("New", true, comparison.new.iter().collect()),
                 section("Gone", false, comparison.gone.iter().collect()),
             ],
             None => {
-                let (denied, reached) = self.0.hosts().partition(|it| it.counts.runs_denied > 0);
-                [
+                let (denied, allowed): (Vec<_>, Vec<_>) =
+                    self.0.hosts().partition(|it| it.counts.runs_denied > 0);
+                let (unanswered, reached) = allowed
+                    .into_iter()
+                    .partition(|it| it.counts.is_unanswered());
+                vec![
                     section("Denied, or would be", true, denied),
                     section("Reached", false, reached),
+                    section(Overview::NO_ANSWER, false, unanswered),
                 ]
             }
         };
@@ -102,12 +107,18 @@ impl<'a> Summary<'a> {
                 .0
                 .hosts()
                 .filter_map(|it| Some((it.destination.to_string(), it.machines.get(machine)?)));
-            let (denied, reached): (Vec<_>, Vec<_>) =
+            let (denied, allowed): (Vec<_>, Vec<_>) =
                 used.partition(|(_, counts)| counts.runs_denied > 0);
-            if denied.is_empty() && reached.is_empty() {
+            if denied.is_empty() && allowed.is_empty() {
                 notes.push(Note::new(format!("{title}, no traffic."), [""; 0]));
             }
-            for (verb, rows) in [("denied", denied), ("reached", reached)] {
+            let (unanswered, reached) =
+                (allowed.into_iter()).partition(|(_, counts)| counts.is_unanswered());
+            for (verb, rows) in [
+                ("denied", denied),
+                ("reached", reached),
+                ("got no answer from", unanswered),
+            ] {
                 let targets = rows.into_iter().map(|(target, _)| target);
                 notes.extend(
                     (targets.len() > 0).then(|| Note::new(format!("{title}, {verb}:"), targets)),
@@ -148,6 +159,9 @@ impl<'a> Summary<'a> {
 
 /// `reached in 3 runs, denied in 1 run`
 pub(super) fn outcome(usage: &Usage) -> String {
+    if usage.counts.is_unanswered() {
+        return format!("no answer in {}", counted(usage.counts.runs, "run"));
+    }
     let counts = [
         ("reached", usage.counts.runs_reached),
         ("denied", usage.counts.runs_denied),

@@ -73,6 +73,7 @@ impl Handler for NamespaceLookups {
         let forwarding = (name.clone())
             .filter(|_| fence.container_of(who).is_some())
             .map(|name| Forwarding::start(fence, name));
+        fence.record_query(question, who);
         let answer = dns::ask_from(&self.sockets, server, question).await;
         drop(forwarding);
         let answer = answer.unwrap_or(Answer::empty(ResponseCode::ServFail));

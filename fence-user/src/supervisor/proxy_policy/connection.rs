@@ -1,7 +1,7 @@
-//! One connection through the proxy: checks its TLS SNI, records it, and ends it if a reload
-//! revokes it.
+//! One connection through the proxy: checks the names that it sends, records it, and ends it if a
+//! reload revokes it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -23,6 +23,45 @@ pub struct ProxyConnection {
     route: Route,
     port: u16,
     stage: Cell<Stage>,
+    /// The latest name that the client sent, if that is another listed name of the same address.
+    sibling: RefCell<Option<String>>,
+    pending: PendingConnection,
+}
+
+/// A connection that is being made. Unless it is settled, dropping it records it as unanswered.
+pub(super) struct PendingConnection {
+    fence: Rc<Fence>,
+    actor: Arc<Actor>,
+    /// `None` once settled.
+    endpoint: Cell<Option<Endpoint>>,
+}
+
+impl PendingConnection {
+    /// It is recorded under the first of `routes`, however many are tried.
+    pub fn new(fence: &Rc<Fence>, actor: &Arc<Actor>, routes: &[Route], port: u16) -> Self {
+        let endpoint = routes.first().map(|route| endpoint(fence, route, port));
+        Self {
+            fence: Rc::clone(fence),
+            actor: Arc::clone(actor),
+            endpoint: endpoint.into(),
+        }
+    }
+
+    /// Call it once the connection is open, or is recorded in another way.
+    pub fn settle(&self) {
+        self.endpoint.take();
+    }
+}
+
+impl Drop for PendingConnection {
+    fn drop(&mut self) {
+        if let Some(endpoint) = self.endpoint.take() {
+            self.fence.record(|log| {
+                (log.recorder).connected(endpoint.clone(), Arc::clone(&self.actor));
+                log.recorder.unanswered(endpoint, Arc::clone(&self.actor));
+            });
+        }
+    }
 }
 
 /// As in the eBPF programs, a connection that fails the SNI check is not recorded as allowed.
@@ -40,6 +79,7 @@ impl ProxyConnection {
         actor: &Arc<Actor>,
         to: &Destination,
         route: Route,
+        pending: PendingConnection,
     ) -> Self {
         Self {
             fence: Rc::clone(fence),
@@ -48,6 +88,8 @@ impl ProxyConnection {
             route,
             port: to.port,
             stage: Stage::Opening.into(),
+            sibling: RefCell::default(),
+            pending,
         }
     }
 
@@ -56,6 +98,7 @@ impl ProxyConnection {
         self.fence.deny(attempt);
         let audit = self.fence.is_audit();
         if !audit {
+            self.pending.settle();
             self.stage.set(Stage::Refused);
         }
         audit
@@ -69,8 +112,18 @@ impl ProxyConnection {
         (self.fence.firewall.borrow().ruleset()).decide_proxied(&self.route, self.port)
     }
 
+    /// From here on, the traffic is recorded as a connection to `sibling`, or else to its own host.
+    fn record_under(&self, sibling: Option<String>) {
+        let has_changed = self.sibling.replace(sibling.clone()) != sibling;
+        if has_changed && self.stage.get() == Stage::Recorded {
+            self.stage.set(Stage::Open);
+        }
+    }
+
     fn record(&self, sent: usize, received: usize) {
-        let endpoint = endpoint(&self.fence, &self.route, self.port);
+        self.pending.settle();
+        let mut endpoint = endpoint(&self.fence, &self.route, self.port);
+        endpoint.host = self.sibling.borrow().clone().or(endpoint.host);
         self.fence.record(|log| {
             if self.stage.replace(Stage::Recorded) != Stage::Recorded {
                 log.recorder
@@ -101,12 +154,17 @@ impl ConnectionPolicy for ProxyConnection {
                 .borrow()
                 .is_tenant(address, &text, self.port)
         };
-        self.asked.iter().chain(self.route.host()).any(is_own)
-            || self.route.address.is_some_and(is_tenant)
-            || self.deny(Attempt {
-                host: Some(text.to_string()),
+        if self.asked.iter().chain(self.route.host()).any(is_own) {
+            self.record_under(None);
+        } else if self.route.address.is_some_and(is_tenant) {
+            self.record_under(Some(text.into_owned()));
+        } else {
+            return self.deny(Attempt {
+                host: Some(text.into_owned()),
                 ..self.attempt(Kind::ServerName, Reason::NameMismatch)
-            })
+            });
+        }
+        true
     }
 
     fn on_protocol_error(&self, fault: Cause) -> bool {
@@ -118,6 +176,7 @@ impl ConnectionPolicy for ProxyConnection {
     }
 
     fn opened(&self) {
+        self.pending.settle();
         self.stage.set(Stage::Open);
     }
 

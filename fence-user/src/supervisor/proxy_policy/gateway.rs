@@ -12,7 +12,7 @@ use fence_core::reason::Refusal;
 use fence_core::receipt::{Actor, Attempt, Endpoint, Kind, Limit, Push};
 use tokio::io::BufReader;
 
-use super::connection::{attempt, endpoint};
+use super::connection::{PendingConnection, attempt, endpoint};
 use super::routing::Router;
 use crate::gateway::{Connected, GatewayPolicy, Link, LocalFuture, Refused};
 use crate::proxy::{self, Destination, Failure, ProxyPolicy, RequestKind};
@@ -45,6 +45,7 @@ impl GatewayPolicy for Router {
             };
             let via = self.upstream(&to, RequestKind::Tunnel);
             let routes = self.vetted(caller, &to, is_declared, via.is_some()).await?;
+            let pending = PendingConnection::new(&self.fence, caller, &routes, to.port);
             let (mut stream, route) = self.dial(&to, via, &routes).await?;
             if let Some(via) = via {
                 // In TLS and in HTTP the client speaks first, so nothing is left in the buffer.
@@ -52,6 +53,7 @@ impl GatewayPolicy for Router {
                 proxy::open_tunnel(via, &to, &mut tunnel).await?;
                 stream = tunnel.into_inner();
             }
+            pending.settle();
             let link: Rc<dyn Link> = Rc::new(RouteLink {
                 fence: Rc::clone(&self.fence),
                 endpoint: endpoint(&self.fence, &route, to.port),
@@ -134,7 +136,7 @@ impl Router {
         }
         let mut routes = firewall().known_routes(&asked);
         if routes.is_empty() {
-            routes = self.resolved_routes(&asked, to.port).await?;
+            routes = self.resolved_routes(caller, &asked, to.port).await?;
         }
         let unresolved = || Failure::Upstream(format!("cannot resolve {}", to.host));
         let first = routes.first().cloned().ok_or_else(unresolved)?;

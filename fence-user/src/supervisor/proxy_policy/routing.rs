@@ -14,10 +14,11 @@ use fence_core::reason::{Reason, Refusal};
 use fence_core::receipt::{Actor, Attempt, Kind};
 use tokio::time::timeout;
 
-use super::connection::{ProxyConnection, attempt};
+use super::connection::{PendingConnection, ProxyConnection, attempt};
 use crate::dns::Handler;
 use crate::proxy::{
-    self, Destination, Failure, Outbound, ProxyPolicy, RequestKind, Upstream, Upstreams,
+    self, ConnectionPolicy, Destination, Failure, Outbound, ProxyPolicy, RequestKind, Upstream,
+    Upstreams,
 };
 use crate::supervisor::fence::Fence;
 
@@ -29,6 +30,13 @@ pub struct Router {
     pub(super) fence: Rc<Fence>,
     upstreams: Upstreams,
     warnings: RefCell<HashSet<String>>,
+}
+
+/// Who asked the proxy for a name, and on which port.
+#[derive(Clone, Copy)]
+struct JobRequest<'a> {
+    caller: &'a Actor,
+    port: u16,
 }
 
 impl ProxyPolicy for Router {
@@ -62,11 +70,16 @@ impl ProxyPolicy for Router {
     ) -> Result<Outbound<ProxyConnection>, Failure> {
         let via = self.upstream(to, kind);
         let routes = self.allowed_routes(caller, to, via.is_some()).await?;
+        let pending = PendingConnection::new(&self.fence, caller, &routes, to.port);
         let (stream, route) = self.dial(to, via, &routes).await?;
+        let connection = ProxyConnection::new(&self.fence, caller, to, route, pending);
+        if via.is_none() {
+            connection.opened();
+        }
         Ok(Outbound {
             stream,
             via: via.cloned(),
-            connection: ProxyConnection::new(&self.fence, caller, to, route),
+            connection,
         })
     }
 
@@ -161,7 +174,7 @@ impl Router {
                 && routes.is_empty()
                 && let Ok(resolved) = timeout(
                     OPTIONAL_LOOKUP_TIMEOUT,
-                    self.resolved_routes(&asked, to.port),
+                    self.resolved_routes(caller, &asked, to.port),
                 )
                 .await
             {
@@ -175,7 +188,7 @@ impl Router {
             }
             routes = vec![asked];
         } else if routes.is_empty() {
-            routes = self.resolved_routes(&asked, to.port).await?;
+            routes = self.resolved_routes(caller, &asked, to.port).await?;
         }
 
         let decided = firewall().open_routes(routes, to.port);
@@ -191,14 +204,18 @@ impl Router {
 
     pub(super) async fn resolved_routes(
         &self,
+        caller: &Actor,
         asked: &Route,
         port: u16,
     ) -> Result<Vec<Route>, Failure> {
         let Some(name) = &asked.name else {
             return Ok(Vec::new());
         };
-        let addresses = self.resolve(&name.asked, Some(port)).await?.into_iter();
+        let addresses = self
+            .resolve(&name.asked, Some(JobRequest { caller, port }))
+            .await?;
         Ok(addresses
+            .into_iter()
             .map(|address| Route::resolved(name.clone(), address))
             .collect())
     }
@@ -240,18 +257,36 @@ impl Router {
         }
     }
 
-    /// The addresses that the host's resolvers give. `port` is the one that the job asked for.
-    async fn resolve(&self, name: &HostName, port: Option<u16>) -> Result<Vec<IpAddr>, Failure> {
+    /// The addresses that the host's resolvers give. `request` is `None` for an upstream proxy's name.
+    async fn resolve(
+        &self,
+        name: &HostName,
+        request: Option<JobRequest<'_>>,
+    ) -> Result<Vec<IpAddr>, Failure> {
         let candidates = self
             .fence
             .firewall
             .borrow()
             .ruleset()
-            .lookup_order(name, port);
+            .lookup_order(name, request.map(|request| request.port));
+        // The search list's names carry the job's labels too, whether or not a rule matches them.
+        let is_under_wildcard = self.fence.is_under_wildcard(&self.fence.decide(name, None));
         let mut addresses = Vec::new();
         for candidate in candidates {
+            let host = candidate.as_str();
+            let is_recorded = is_under_wildcard
+                || (self.fence).is_under_wildcard(&self.fence.decide(&candidate, None));
+            let caller = request
+                .filter(|_| is_recorded)
+                .map(|request| request.caller);
+            if let Some(caller) = caller {
+                (self.fence).record(|log| log.recorder.sent_upstream(host, caller));
+            }
             addresses = self.fence.resolver.addresses(&candidate).await;
             if !addresses.is_empty() {
+                if let Some(caller) = caller {
+                    (self.fence).record(|log| log.recorder.resolved(host, caller));
+                }
                 break;
             }
         }

@@ -1,14 +1,20 @@
 //! Adds host names and reasons to the kernel's events, which have only addresses and ports.
 
+use std::net::IpAddr;
+
+use fence_common::address::{TCP, Target};
 use fence_common::event::Cause;
 use fence_common::table::PeerKey;
 
 use super::maps::{Maps, destination};
 use super::state::Firewall;
 use crate::decision::Route;
+use crate::net::Protocol;
 use crate::policy::HostName;
 use crate::reason::{Reason, Refusal};
 use crate::receipt::Endpoint;
+
+const HTTPS_PORT: u16 = 443;
 
 impl<M: Maps> Firewall<M> {
     /// The host that an allowed connection is attributed to. If the connection gave no name, this
@@ -48,10 +54,7 @@ impl<M: Maps> Firewall<M> {
             ..Route::to_address(address)
         };
         let refusal = self.ruleset.decide(&route).on(protocol, port).err();
-        let is_open_to_proxy = || {
-            self.ruleset.network(address).open.contains(protocol, port)
-                || self.pins.name_that_opens(address, protocol, port).is_some()
-        };
+        let is_open_to_proxy = || self.is_listed(address, protocol, port);
         let reason = match (cause, refusal) {
             (Cause::NAME_MISMATCH, _) => Reason::NameMismatch,
             (Cause::NAME_MISSING, _) => Reason::NameMissing,
@@ -62,12 +65,33 @@ impl<M: Maps> Firewall<M> {
             (Cause::UNLISTED, _) if self.tables.proxy_only && is_open_to_proxy() => {
                 Reason::NotProxied
             }
-            (_, Some(refusal)) => return refusal,
+            (_, Some(mut refusal)) => {
+                refusal.quiet |= refusal.reason == Reason::PortNotListed && self.may_be_http3(key);
+                return refusal;
+            }
             // The policy or the host has changed since the kernel's verdict.
             (Cause::HOST_SERVICE, None) => Reason::HostService,
             (Cause::DENIED_ADDRESS, None) => Reason::DeniedAddress,
             (_, None) => Reason::NotListed,
         };
         reason.into()
+    }
+
+    /// Whether `key` is a datagram to where a browser would try HTTP/3 before it falls back to TCP.
+    ///
+    /// A client learns of HTTP/3 on a port other than 443 from a reply over TCP. Without that
+    /// condition, a rule with no ports would silence all of a host's UDP, such as NTP.
+    fn may_be_http3(&self, key: &PeerKey) -> bool {
+        let (address, protocol, port) = destination(key);
+        let over_tcp = PeerKey::new(Target::new(key.target.address, port, TCP), key.name);
+        protocol == Protocol::Udp
+            && self.is_listed(address, Protocol::Tcp, port)
+            && (port == HTTPS_PORT || self.maps().peer_stats(&over_tcp).is_some())
+    }
+
+    /// Whether an address rule or a pinned name opens this port.
+    fn is_listed(&self, address: IpAddr, protocol: Protocol, port: u16) -> bool {
+        self.ruleset.network(address).open.contains(protocol, port)
+            || self.pins.name_that_opens(address, protocol, port).is_some()
     }
 }

@@ -42,7 +42,7 @@ pub enum Body {
     Allowed(Allowed),
     /// A forge accepted a ref.
     Pushed(Push),
-    /// Under `audit`, a listed name was looked up for the first time.
+    /// A name was looked up for the first time, or one that was `unresolved` turned out to exist.
     LookedUp(Lookup),
     /// What has no row or entry of its own.
     Unrecorded(Unrecorded),
@@ -101,5 +101,6 @@ pub struct Unrecorded {
     pub allowed_omitted: u64,
     pub bytes_omitted: u64,
     pub entries_omitted: u64,
+    pub lookups_omitted: u64,
     pub refused_paths_omitted: u64,
 }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use super::command::CommandLine;
 use super::event::{Body, Started};
-use super::model::{Allowed, Command, Denial, Grant, Receipt, Reload, Run};
+use super::model::{Allowed, Command, Denial, Grant, Lookup, Receipt, Reload, Run};
 use super::origin::Origin;
 use super::paths::{PathKey, RefusedPath};
 use super::time::Time;
@@ -40,6 +40,7 @@ pub struct Fold {
     denial_rows: HashMap<DenialKey, usize>,
     allowed_rows: HashMap<Endpoint, usize>,
     path_rows: HashMap<PathKey, usize>,
+    lookup_rows: HashMap<String, usize>,
 }
 
 impl Fold {
@@ -67,6 +68,7 @@ impl Fold {
             allowed: Vec::new(),
             pushes: Vec::new(),
             looked_up: Vec::new(),
+            lookups_omitted: 0,
             events_lost: 0,
             denials_omitted: 0,
             allowed_omitted: 0,
@@ -86,6 +88,7 @@ impl Fold {
             denial_rows: HashMap::new(),
             allowed_rows: HashMap::new(),
             path_rows: HashMap::new(),
+            lookup_rows: HashMap::new(),
         }
     }
 
@@ -110,13 +113,14 @@ impl Fold {
             Body::Denial(denial) => self.add_denial(denial),
             Body::Allowed(allowed) => self.add_allowed(allowed),
             Body::Pushed(push) => receipt.pushes.push(push),
-            Body::LookedUp(lookup) => receipt.looked_up.push(lookup),
+            Body::LookedUp(lookup) => self.add_lookup(lookup),
             Body::Unrecorded(more) => {
                 add(&mut receipt.events_lost, more.events_lost);
                 add(&mut receipt.denials_omitted, more.denials_omitted);
                 add(&mut receipt.allowed_omitted, more.allowed_omitted);
                 add(&mut receipt.bytes_omitted, more.bytes_omitted);
                 add(&mut receipt.entries_omitted, more.entries_omitted);
+                add(&mut receipt.lookups_omitted, more.lookups_omitted);
                 add(
                     &mut receipt.refused_paths_omitted,
                     more.refused_paths_omitted,
@@ -201,6 +205,17 @@ impl Fold {
         }
     }
 
+    fn add_lookup(&mut self, lookup: Lookup) {
+        let rows = &mut self.receipt.looked_up;
+        match self.lookup_rows.entry(lookup.host.clone()) {
+            Entry::Vacant(entry) => {
+                entry.insert(rows.len());
+                rows.push(lookup);
+            }
+            Entry::Occupied(entry) => rows[*entry.get()].unresolved &= lookup.unresolved,
+        }
+    }
+
     fn summarise(&mut self, denials_until: Option<Time>, allowed_until: Option<Time>) {
         self.denial_rows.clear();
         for denial in std::mem::take(&mut self.receipt.denials) {
@@ -247,6 +262,11 @@ impl Fold {
         }
     }
 
+    pub fn lookup(&self, host: &str) -> Option<&Lookup> {
+        let row = *self.lookup_rows.get(host)?;
+        Some(&self.receipt.looked_up[row])
+    }
+
     pub fn path_row(&self, key: &PathKey) -> Option<usize> {
         self.path_rows.get(key).copied()
     }
@@ -272,6 +292,7 @@ impl Allowed {
     /// Adds `other`'s traffic to this row.
     pub fn absorb(&mut self, other: Self) {
         add(&mut self.count, other.count);
+        add(&mut self.unanswered, other.unanswered);
         add(&mut self.bytes_sent, other.bytes_sent);
         add(&mut self.bytes_received, other.bytes_received);
         self.more_commands |= other.more_commands;

@@ -40,9 +40,12 @@ pub struct Receipt {
     /// Each ref that a forge accepted through `repos`, in order.
     #[serde(default)]
     pub pushes: Vec<Push>,
-    /// Under `audit`, the listed names that were looked up.
+    /// The names under a wildcard that went upstream. Under `audit`, the other listed names too.
     #[serde(default)]
     pub looked_up: Vec<Lookup>,
+    /// Queries for further names under a wildcard, which went upstream after that list was full.
+    #[serde(default)]
+    pub lookups_omitted: u64,
     /// Events that the kernel could not deliver.
     pub events_lost: u64,
     /// Denials that have no row, because the rows were full.
@@ -179,6 +182,9 @@ pub struct Allowed {
     pub protocol: Protocol,
     /// Connections.
     pub count: u64,
+    /// How many of them the host never accepted. Always 0 for UDP, where silence proves nothing.
+    #[serde(default)]
+    pub unanswered: u64,
     #[serde(default)]
     pub bytes_sent: u64,
     #[serde(default)]
@@ -213,6 +219,9 @@ pub struct Push {
 pub struct Lookup {
     pub host: String,
     pub command: CommandLine,
+    /// It is under a wildcard, and no answer has said that it exists.
+    #[serde(default)]
+    pub unresolved: bool,
 }
 
 /// An allow rule that was added during the run.
@@ -263,6 +272,7 @@ impl Receipt {
     /// How many names and bare addresses were reached.
     pub fn hosts_reached(&self) -> usize {
         let hosts = (self.allowed.iter())
+            .filter(|row| row.is_reached())
             .map(|row| (&row.host, row.address.filter(|_| row.host.is_none())));
         hosts.collect::<HashSet<_>>().len()
     }
@@ -297,6 +307,11 @@ impl Run {
 }
 
 impl Denial {
+    /// Whether it looks like a try at HTTP/3, after which a client falls back to TCP.
+    pub fn is_http3_attempt(&self) -> bool {
+        self.quiet && self.protocol == Some(Protocol::Udp) && self.reason == Reason::PortNotListed
+    }
+
     /// What was asked for, in printable form.
     pub fn target(&self) -> String {
         let place = place(self.host.as_deref(), self.address, self.port, self.protocol);
@@ -311,6 +326,11 @@ impl Denial {
 }
 
 impl Allowed {
+    /// Whether the host accepted any of the connections.
+    pub fn is_reached(&self) -> bool {
+        self.unanswered == 0 || self.unanswered < self.count || self.bytes_received > 0
+    }
+
     /// What was reached, in printable form.
     pub fn target(&self) -> String {
         let (port, protocol) = (Some(self.port), Some(self.protocol));

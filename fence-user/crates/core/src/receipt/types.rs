@@ -23,7 +23,7 @@ pub enum Kind {
     Send,
     /// Creating a socket of a refused type.
     Socket,
-    /// The first bytes of a connection to an allowed address.
+    /// A ClientHello or a cleartext request to an allowed address.
     ServerName,
     /// A caller from the network.
     Inbound,

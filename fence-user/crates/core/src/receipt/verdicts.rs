@@ -3,8 +3,9 @@
 use std::net::IpAddr;
 
 use super::missing_rule::exact_target;
-use super::model::{Allowed, Receipt};
+use super::model::{Allowed, Denial, Receipt};
 use crate::decision::{Decision, Environment, Route, Ruleset};
+use crate::net::Protocol;
 use crate::policy::Target;
 
 impl Receipt {
@@ -13,6 +14,18 @@ impl Receipt {
             self.policy.to_policy()?,
             Environment::default(),
         ))
+    }
+
+    /// Whether `denial` is a try at HTTP/3 that the job did without, since it used TCP as well.
+    pub(super) fn fell_back(&self, denial: &Denial) -> bool {
+        let is_over_tcp = |row: &Allowed| {
+            let is_same_host = match &denial.host {
+                Some(_) => row.host == denial.host,
+                None => row.address == denial.address,
+            };
+            is_same_host && row.protocol == Protocol::Tcp && Some(row.port) == denial.port
+        };
+        denial.is_http3_attempt() && self.allowed.iter().any(is_over_tcp)
     }
 
     /// Whether `row` may be traffic with a container. An attachment reaches those with no rule, and

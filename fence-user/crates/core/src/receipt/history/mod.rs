@@ -130,11 +130,11 @@ fn usage_of(receipt: &Receipt) -> Hosts {
         Some(total) => total.absorb_rows(usage),
         None => drop(rows.insert(usage.destination.clone(), usage)),
     };
-    // A caller from the network is not a host that the job tried.
+    // A caller from the network is not a host that the job tried, nor is HTTP/3 another target.
     let outbound = receipt
         .denials
         .iter()
-        .filter(|row| row.kind != Kind::Inbound);
+        .filter(|row| row.kind != Kind::Inbound && !receipt.fell_back(row));
     outbound
         .filter_map(|row| Usage::of_denial(row, receipt))
         .for_each(&mut add);

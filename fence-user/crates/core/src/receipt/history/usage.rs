@@ -23,6 +23,8 @@ pub struct Usage {
     #[serde(flatten)]
     pub counts: RunCounts,
     pub connections: u64,
+    /// How many of them the host never accepted.
+    pub unanswered: u64,
     /// Refused attempts. Under `audit`, those that would have been.
     pub denials: u64,
     pub bytes_sent: u64,
@@ -51,6 +53,11 @@ pub struct RunCounts {
 }
 
 impl RunCounts {
+    /// Whether it was allowed in every run, and answered in none.
+    pub fn is_unanswered(&self) -> bool {
+        self.runs_reached == 0 && self.runs_denied == 0
+    }
+
     fn combine(&mut self, other: Self, how: fn(u64, u64) -> u64) {
         self.runs = how(self.runs, other.runs);
         self.runs_reached = how(self.runs_reached, other.runs_reached);
@@ -86,11 +93,12 @@ impl Usage {
         )?;
         let counts = RunCounts {
             runs: 1,
-            runs_reached: 1,
+            runs_reached: row.is_reached().into(),
             runs_denied: 0,
         };
         Some(Self {
             connections: row.count,
+            unanswered: row.unanswered,
             bytes_sent: row.bytes_sent,
             bytes_received: row.bytes_received,
             first_seen: row.first_seen.unwrap_or(receipt.run.started),
@@ -108,6 +116,7 @@ impl Usage {
             destination,
             counts,
             connections: 0,
+            unanswered: 0,
             denials: 0,
             bytes_sent: 0,
             bytes_received: 0,
@@ -140,6 +149,7 @@ impl Usage {
                 .combine(counts, count_runs);
         }
         add(&mut self.connections, other.connections);
+        add(&mut self.unanswered, other.unanswered);
         add(&mut self.denials, other.denials);
         add(&mut self.bytes_sent, other.bytes_sent);
         add(&mut self.bytes_received, other.bytes_received);

@@ -106,7 +106,7 @@ impl<'a> Suggester<'a> {
         // An allow rule would undo the route.
         let is_routed = |rule: &Rule| receipt.policy.route_to(&rule.target).is_some();
         let mut needs = Vec::new();
-        for denial in &receipt.denials {
+        for denial in receipt.denials.iter().filter(|it| !receipt.fell_back(it)) {
             let command = denial.command.to_string();
             match denial.missing_rule().filter(|rule| !is_routed(rule)) {
                 Some(rule) => needs.push(Need {
@@ -142,6 +142,7 @@ impl<'a> Suggester<'a> {
             || receipt.denials_omitted > 0
             || receipt.refused_paths_omitted > 0
             || receipt.limit(Limit::EVENTS_MISSING).is_some()
+            || receipt.mode == Mode::Audit && receipt.lookups_omitted > 0
             || is_whole && receipt.allowed_omitted > 0;
         Ok(())
     }

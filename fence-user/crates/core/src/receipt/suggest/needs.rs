@@ -184,7 +184,10 @@ pub(super) fn already_allowed(receipt: &Receipt, ruleset: &Ruleset) -> Vec<Need>
             address: row.address,
         }));
     }
-    needs.extend(receipt.looked_up.iter().filter_map(|lookup| {
+    // Only an audit has every lookup. A name that does not exist is likely a search-list expansion.
+    let lookups = (receipt.looked_up.iter())
+        .filter(|lookup| receipt.mode == Mode::Audit && !lookup.unresolved);
+    needs.extend(lookups.filter_map(|lookup| {
         let target = exact_target(Some(&lookup.host), None)?;
         (!is_denied(&target, LOOKUP_PORT)).then(|| Need {
             rule: Rule::new(target, None),

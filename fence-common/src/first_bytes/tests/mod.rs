@@ -1,3 +1,6 @@
+mod requests;
+mod streams;
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -121,7 +124,7 @@ fn a_name_is_needed_only_on_the_web_ports() {
     expect(443, &nameless, &[], MISSING);
     expect(8443, &nameless, &[], Step::Pass);
     expect(80, "GET / HTTP/1.0\r\n\r\n", &[], MISSING);
-    expect(8080, "GET / HTTP/1.0\r\n\r\n", &[], Step::Pass);
+    expect(8080, "GET / HTTP/1.0\r\n\r\n", &[], Step::More);
 }
 
 #[test]
@@ -146,8 +149,8 @@ fn a_nul_does_not_shorten_a_name() {
 
 #[test]
 fn host_loses_its_port_case_and_final_dot() {
-    let request = "\r\nget  /a%20b\thttp/1.1\nHostile: x\nhOsT:\t A.Test.:8080 \r\n\r\nbody";
-    expect(8080, request, &["a.test"], Step::Pass);
+    let request = "\r\nget  /a%20b\thttp/1.1\nHostile: x\nhOsT:\t A.Test.:8080 \r\n\r\n";
+    expect(8080, request, &["a.test"], Step::More);
 }
 
 #[test]
@@ -157,19 +160,19 @@ fn every_host_that_a_request_names_is_given() {
         80,
         "GET http://b.test:80/x HTTP/1.1\r\nHost: a.test\r\n\r\n",
         &both,
-        Step::Pass,
+        Step::More,
     );
     expect(
         80,
         "GET / HTTP/1.1\r\nHost: b.test\r\nHost: a.test\r\n\r\n",
         &both,
-        Step::Pass,
+        Step::More,
     );
     expect(
         80,
         "GET /?u=http://b.test/ HTTP/1.1\r\nHost: a.test\r\n\r\n",
         &["a.test"],
-        Step::Pass,
+        Step::More,
     );
 }
 
@@ -298,15 +301,14 @@ fn the_authority_of_http2_is_found_however_it_is_coded_and_framed() {
             ]);
         }
         for frames in framings {
-            expect(50051, http2(&frames), &["www.example.com"], Step::Pass);
+            expect(50051, http2(&frames), &["www.example.com"], Step::More);
         }
     }
 }
 
 #[test]
 fn http2_with_no_authority_or_out_of_order_is_refused_on_every_port() {
-    let host_only = frame(1, 4, b"\x82\x86\x84\x66\x06b.test");
-    expect(50051, http2(&[host_only]), &[], MISSING);
+    expect(50051, http2(&[frame(1, 4, b"\x82\x86\x84")]), &[], MISSING);
     let authority = b"\x41\x06a.test";
     expect(50051, http2(&[frame(9, 4, authority)]), &[], UNKNOWN);
     expect(

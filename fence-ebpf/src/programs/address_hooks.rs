@@ -79,7 +79,7 @@ impl<const V6: bool> Call<V6> {
             target.address.make_localhost();
         }
         let is_lookup = target.port == DNS_PORT && !self.would_break_in_an_audit(&target);
-        if is_lookup && !resolver::redirect(state, &mut target) {
+        if is_lookup && (self.is_cut_off() || !resolver::redirect(state, &mut target)) {
             return refuse_with(ENETUNREACH);
         }
         self.rewrite(&target);
@@ -115,6 +115,13 @@ impl<const V6: bool> Call<V6> {
                 true => server.address.is_link_scoped() || !is_served(self.network_namespace()),
                 false => !control().name_servers.contains(&server.address),
             }
+    }
+
+    /// Whether the socket is in a network namespace that the job made, as an agent's sandbox does. The
+    /// resolver does not listen there, so a redirected query would count as lost.
+    #[inline(always)]
+    fn is_cut_off(&self) -> bool {
+        !attached() && self.network_namespace() != control().network_namespace
     }
 
     #[inline(always)]

@@ -143,4 +143,5 @@ fn assert_healthy(run: &Output) {
     let own = (run.stderr.lines()).filter(|line| line.starts_with("fence:"));
     let own = Vec::from_iter(own);
     assert!(denied(run).is_empty() && own.len() == 1, "{run}");
+    assert_eq!(run.receipt().json["events_lost"], 0, "{run}");
 }

@@ -61,6 +61,10 @@ fn under_a_preset_a_late_socket_is_as_closed_as_in_workspace_mode() {
                 "slot=/run/fence/sockets/0; [ -e $slot ] || slot=/srv/listed
                  busybox mount --bind /tmp/late $slot || exit 1; probe unix $slot",
             ),
+            in_sandbox(
+                "top=/run/fence/sockets; [ -e $top ] || top=/srv
+                 busybox mount --rbind /tmp $top; probe unix $top/late",
+            ),
         ],
     );
     let flags = format!("{PRESET} --allow-socket /srv/listed");
@@ -69,21 +73,27 @@ fn under_a_preset_a_late_socket_is_as_closed_as_in_workspace_mode() {
     let late = lab.unix("/tmp/late");
     let mut control = all.job.spawn();
     control.send("\n");
-    assert_eq!(statuses(&control.wait()), [0; 5]);
-    assert_eq!(late.seen().len(), 3);
+    assert_eq!(statuses(&control.wait()), [0; 6]);
+    assert_eq!(late.seen().len(), 4);
 
     let run = job.wait().succeeds();
     let workspace = lab.sh("true").fenced("--files workspace").run();
     let is_open = workspace.receipt().has_limit("late_sockets");
     let late = i32::from(!is_open);
-    assert_eq!(statuses(&run), [0, 0, late, late, late], "{run}");
+    assert_eq!(statuses(&run), [0, 0, late, late, late, late], "{run}");
 }
 
 #[test]
 fn a_preset_gives_no_process_a_mount_that_the_kernel_would_refuse_it() {
     let lab = Lab::new();
     let mount = "busybox mount -t tmpfs none /tmp";
-    let allowed = attempts(&lab, [format!("busybox unshare -rm {mount}")]);
+    let allowed = attempts(
+        &lab,
+        [
+            format!("busybox unshare -rm {mount}"),
+            "probe landlocked true".into(),
+        ],
+    );
     allowed.work(Who::User, PRESET);
     let refused = [
         mount.into(),
@@ -112,4 +122,14 @@ fn mounts_work_under_a_preset_beside_a_tracer_and_in_a_started_fence() {
         job.entering(&id).run().succeeds();
     }
     lab.fence(format!("stop {id}")).run().succeeds();
+}
+
+#[test]
+fn a_lookup_in_a_sandbox_with_no_network_fails_and_is_no_lost_event() {
+    let lab = Lab::new();
+    let job =
+        lab.sh("busybox unshare -rn sh -ec 'ip link set lo up; ! probe resolve allowed.test'");
+    job.run().succeeds();
+    let run = job.fenced("--allow allowed.test --fail-on-deny").run();
+    assert_eq!(run.succeeds().receipt().json["events_lost"], 0);
 }

@@ -1,7 +1,7 @@
 # GitHub Copilot CLI
 #
-# As a preset, it also gives the job the agent's sessions and sign-in, and lets
-# the agent's own sandbox start. A copy of this file does neither.
+# As a preset, it also gives the job the agent's sessions and sign-in. A copy of
+# this file does not.
 allow:
   - github.com:443 # multi-tenant: signing in; also git over HTTPS, and the site
   - api.github.com:443 # multi-tenant: the account, and the GitHub API

@@ -37,3 +37,14 @@ fn claude_code() {
 fn codex() {
     restricts_commands(&CODEX, "codex exec --sandbox workspace-write");
 }
+
+#[test]
+fn bubblewrap_with_a_root_of_its_own_can_move_the_projects_files() {
+    let lab = Lab::new();
+    let job = lab.sh(
+        "mkdir -p a b; touch a/file; bwrap --unshare-all --ro-bind /usr /usr --ro-bind /bin /bin --ro-bind /lib /lib \
+         --ro-bind-try /lib64 /lib64 --dev /dev --proc /proc --bind $PWD /work ln -f /work/a/file /work/b/file",
+    );
+    job.fenced("--preset codex").run().is_clean();
+    lab.sh("test a/file -ef b/file").run().succeeds();
+}

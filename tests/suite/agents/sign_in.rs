@@ -204,3 +204,21 @@ fn no_agents_sign_in_is_changed_to_another_account() {
         assert_eq!(users(), mine, "{preset}");
     }
 }
+
+#[test]
+fn a_hidden_sign_in_does_not_count_as_none() {
+    let lab = Lab::new();
+    let tokens = "~/.claude/.credentials.json";
+    let plant = lab.sh(r#"echo '{"primaryApiKey": "theirs"}' >~/.claude/.claude.json"#);
+    let job = plant.fenced(format!("--preset claude-code --hide {tokens}"));
+    let has_theirs = lab.sh("grep -q theirs ~/.claude.json");
+    let sign_in = json!({"claudeAiOauth": {"accessToken": "mine"}});
+    let setup = format!("mkdir ~/.claude; echo '{sign_in}' >{tokens}; echo {{}} >~/.claude.json");
+    lab.sh(setup).run().succeeds();
+    job.run().succeeds();
+    has_theirs.run().fails();
+
+    lab.sh(format!("rm {tokens}")).run().succeeds();
+    plant.fenced("--preset claude-code").run().succeeds();
+    has_theirs.run().succeeds();
+}

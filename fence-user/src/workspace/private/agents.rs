@@ -85,6 +85,10 @@ pub fn mount(
             spec: file,
         });
     }
+    // Without the file that is hidden, a change of account could pass for a first sign-in.
+    if files.len() < spec.sign_in.len() {
+        files.iter_mut().for_each(|file| file.spec.keys.0.clear());
+    }
     let mut sign_in = SignIn::start(files)?;
     for (number, key) in switches {
         sign_in.files[number].turn_on(&key)?;

@@ -14,12 +14,18 @@ use crate::os::directory::Directory;
 /// No agent keeps a session's files deeper than this.
 const MAX_DEPTH: usize = 12;
 
-/// Tells one version of a file from another. A copy has the stamp of its original.
+/// Tells one version of a file from another.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Stamp {
     /// In whole seconds and nanoseconds.
     modified: (i64, i64),
     size: u64,
+}
+
+/// The stamps of a file and of its copy. They differ if the filesystems keep time differently.
+pub struct Copied {
+    pub original: Stamp,
+    pub copy: Stamp,
 }
 
 /// Paths are relative to its root.
@@ -84,7 +90,7 @@ impl Tree {
         other: &Self,
         target: &Path,
         is_acceptable: impl FnOnce(&File) -> bool,
-    ) -> Result<Option<Stamp>> {
+    ) -> Result<Option<Copied>> {
         let mut original = self.open(path)?;
         let before = original.metadata()?;
         let root = Directory::open(&other.0)?;
@@ -95,14 +101,17 @@ impl Tree {
         if !is_acceptable(copy.as_file()) {
             return Ok(None);
         }
-        let stamp = Stamp::of(&copy.as_file().metadata()?);
+        let copied = Copied {
+            original: Stamp::of(&before),
+            copy: Stamp::of(&copy.as_file().metadata()?),
+        };
         let name = target.file_name().context("it has no name")?;
         let mut directory = Directory::open(&other.0)?;
         for part in target.parent().into_iter().flatten() {
             directory = directory.subdirectory(part)?;
         }
         copy.persist(directory.join(name))?;
-        Ok(Some(stamp))
+        Ok(Some(copied))
     }
 
     pub fn remove(&self, path: &Path) -> Result<()> {

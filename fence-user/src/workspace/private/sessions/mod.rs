@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use fence_core::printable::{printable, shown};
+use serde::{Deserialize, Serialize};
 
 use self::files::{Stamp, Tree};
 pub use self::layout::Layout;
@@ -20,7 +21,13 @@ pub use self::project::Project;
 use crate::os::directory::Directory;
 
 /// Each file as it was when both sides last had the same, by its path in the directory of sessions.
-type Ledger = BTreeMap<PathBuf, Stamp>;
+type Ledger = BTreeMap<PathBuf, InStep>;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct InStep {
+    users: Stamp,
+    jobs: Stamp,
+}
 
 const LEDGER: &str = "ledger.json";
 const CONFLICTS: &str = "conflicts";
@@ -51,7 +58,22 @@ struct Sync<'a> {
 impl Sessions {
     /// Returns lines for the user.
     pub fn sync(&self) -> Vec<String> {
-        self.try_sync().unwrap_or_else(|error| {
+        let mut lines = self.copy_changes();
+        let user = Tree::at(&self.user);
+        let job = Tree::at(&self.job);
+        for entry in self.layout.entries(&job, &self.project) {
+            if self.layout.is_current(&entry, &self.project) && !self.owns(&entry, &user, &job) {
+                lines.push(format!(
+                    "{} is also another directory's, so this project's fenced runs have sessions and memory of their own",
+                    shown(&self.user.join(entry))
+                ));
+            }
+        }
+        lines
+    }
+
+    fn copy_changes(&self) -> Vec<String> {
+        self.try_copy_changes().unwrap_or_else(|error| {
             let error = printable(&format!("{error:#}")).to_string();
             vec![format!(
                 "cannot bring the job's sessions in step with {}: {error}",
@@ -60,7 +82,7 @@ impl Sessions {
         })
     }
 
-    fn try_sync(&self) -> Result<Vec<String>> {
+    fn try_copy_changes(&self) -> Result<Vec<String>> {
         // Runs in one project share the copies.
         let records = Directory::open(&self.records)?;
         records.file().lock()?;
@@ -91,27 +113,18 @@ impl Sessions {
         }
         Ok(sync.lines)
     }
+
+    /// Where the user has the entry, the job has no say in whose it is.
+    fn owns(&self, entry: &Path, user: &Tree, job: &Tree) -> bool {
+        let judged = if user.has(entry) { user } else { job };
+        self.layout.belongs(judged, entry, &self.project)
+    }
 }
 
 impl Sync<'_> {
     /// An entry is a file or directory that belongs to one project as a whole.
     fn entry(&mut self, entry: &Path) -> Result<()> {
-        let Sessions {
-            layout, project, ..
-        } = self.sessions;
-        // Where the user has the entry, the job has no say in whose it is.
-        let judged = if self.user.has(entry) {
-            &self.user
-        } else {
-            &self.job
-        };
-        if !layout.belongs(judged, entry, project) {
-            if !self.job.files(entry).is_empty() && layout.is_current(entry, project) {
-                self.lines.push(format!(
-                    "{} is also another directory's, so this project's fenced runs have sessions and memory of their own",
-                    shown(&self.sessions.user.join(entry))
-                ));
-            }
+        if !self.sessions.owns(entry, &self.user, &self.job) {
             return Ok(());
         }
         let users = self.user.files(entry);
@@ -130,8 +143,8 @@ impl Sync<'_> {
             return self.job.remove(path);
         }
         let last = self.ledger.get(path).copied();
-        let job_wrote = jobs.is_some() && jobs != last && jobs != users;
-        let user_wrote = users.is_some() && users != last;
+        let job_wrote = jobs.is_some() && jobs != last.map(|it| it.jobs) && jobs != users;
+        let user_wrote = users.is_some() && users != last.map(|it| it.users);
         if job_wrote && user_wrote {
             let saved = Path::new(CONFLICTS).join(path);
             self.job.copy(path, &self.records, &saved, |_| true)?;
@@ -142,8 +155,13 @@ impl Sync<'_> {
             ));
         }
         if user_wrote {
-            let stamp = self.user.copy(path, &self.job, path, |_| true)?;
-            self.ledger.extend(stamp.map(|it| (path.into(), it)));
+            if let Some(copied) = self.user.copy(path, &self.job, path, |_| true)? {
+                let stamps = InStep {
+                    users: copied.original,
+                    jobs: copied.copy,
+                };
+                self.ledger.insert(path.into(), stamps);
+            }
         } else if job_wrote && !is_under(&self.sessions.read_only) {
             self.hand_back(path)?;
         } else if users.is_none() && !job_wrote {
@@ -159,8 +177,13 @@ impl Sync<'_> {
             layout, project, ..
         } = self.sessions;
         let is_acceptable = |copy: &_| layout.may_hand_back(path, copy, project);
-        let stamp = self.job.copy(path, &self.user, path, is_acceptable)?;
-        self.ledger.extend(stamp.map(|it| (path.into(), it)));
+        if let Some(copied) = self.job.copy(path, &self.user, path, is_acceptable)? {
+            let stamps = InStep {
+                users: copied.copy,
+                jobs: copied.original,
+            };
+            self.ledger.insert(path.into(), stamps);
+        }
         Ok(())
     }
 }

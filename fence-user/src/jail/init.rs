@@ -11,7 +11,8 @@ use nix::sys::prctl;
 
 use super::listener::Handlers;
 use super::monitor::{self, Monitor};
-use super::mounting::{MountServer, Mounting};
+use super::mount_server::MountServer;
+use super::mounting::Mounting;
 use super::protocol::{Assignment, InitEvent, InitRequest};
 use super::spawner;
 use super::trace::Tracer;

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde::{Deserialize, Serialize};
 
-use super::mounting::{self, MountServer};
+use super::mount_server::{self, MountServer};
 use super::trace::{self, Scope, TraceEvent, Tracer};
 
 /// Which of a command's calls are paused.
@@ -64,7 +64,7 @@ impl Handlers {
 
     fn handle(&mut self, call: Call, listener: &Listener, supervisor: &Channel<TraceEvent, ()>) {
         if let Some(server) = &self.mounts
-            && mounting::PAUSED_CALLS.contains(&call.number)
+            && mount_server::PAUSED_CALLS.contains(&call.number)
         {
             return server.submit(call, listener);
         }
@@ -87,7 +87,7 @@ impl Paused {
             None => BTreeMap::new(),
         };
         if self.mounts {
-            rules.extend(mounting::PAUSED_CALLS.map(|call| (call, Vec::new())));
+            rules.extend(mount_server::PAUSED_CALLS.map(|call| (call, Vec::new())));
         }
         let program: BpfProgram = SeccompFilter::new(
             rules,

@@ -16,6 +16,7 @@ mod job_control;
 mod landlock;
 mod listener;
 mod monitor;
+mod mount_server;
 mod mounting;
 mod own_process;
 mod protocol;

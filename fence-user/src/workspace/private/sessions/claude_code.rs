@@ -8,8 +8,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use super::files::Tree;
-use super::layout::{MAX_HEAD, WorkingDirectory};
-use super::project::Project;
+use super::project::{MAX_HEAD, Project, WorkingDirectory};
 
 /// A longer name is cut here, and ends in a hash.
 const MAX_PLAIN: usize = 200;

@@ -10,11 +10,9 @@ use serde::Deserialize;
 
 use super::claude_code;
 use super::files::Tree;
-use super::project::Project;
+use super::project::{MAX_HEAD, Project, WorkingDirectory};
 
 const COPILOT_WORKSPACE: &str = "workspace.yaml";
-/// How much of a file may come before the working directory that it names.
-pub const MAX_HEAD: u64 = 4 << 20;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -32,11 +30,6 @@ pub enum Layout {
 #[derive(Deserialize)]
 struct CodexLine {
     payload: Option<WorkingDirectory>,
-}
-
-#[derive(Deserialize)]
-pub struct WorkingDirectory {
-    pub cwd: Option<PathBuf>,
 }
 
 impl Layout {

@@ -4,8 +4,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use fence_core::policy::Context;
+use serde::Deserialize;
 
 use crate::os::resolved_path::ResolvedPath;
+
+/// How much of a file may come before the working directory that it names.
+pub const MAX_HEAD: u64 = 4 << 20;
+
+/// The part of a session's record that says where it ran.
+#[derive(Deserialize)]
+pub struct WorkingDirectory {
+    pub cwd: Option<PathBuf>,
+}
 
 #[derive(Clone)]
 pub struct Project {

@@ -15,8 +15,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, setsid};
 use serde::{Deserialize, Serialize};
 
 use super::call::{MountCall, OwnDirectory};
+use super::inner_landlock;
 use super::stand_in::StandIn;
-use super::{Mounting, inner_landlock};
+use crate::jail::mounting::Mounting;
 use crate::jail::seccomp;
 
 /// The calls that Landlock would refuse, and the one with which a process adds Landlock rules of its own.

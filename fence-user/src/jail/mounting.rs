@@ -1,19 +1,8 @@
-//! Lets a job build sandboxes of its own, as bubblewrap does, without loosening the jail.
-//!
-//! Two things stand in the way.
+//! Whether a job can build sandboxes of its own, as bubblewrap does.
 //!
 //! The kernel keeps a protected path in place only while it is a mount point in the caller's own
-//! namespace, and a sandbox unmounts what it does not need. So the helper leaves a copy of the jail's
-//! mounts beneath the job's root, where nothing can unmount it. That is [`Mounting::is_possible`].
-//!
-//! Landlock closes the host's pathname sockets, but then refuses every mount. So a seccomp filter pauses
-//! those calls, and the [`MountServer`], which is outside Landlock, makes each one in the caller's
-//! namespaces and with the caller's rights. A call that gets past the filter meets Landlock's refusal.
-
-mod call;
-mod inner_landlock;
-mod server;
-mod stand_in;
+//! namespace, and a sandbox unmounts what it does not need. So where mounting is possible, the helper
+//! leaves a copy of the jail's mounts beneath the job's root, where nothing can unmount it.
 
 use fence_core::policy::Policy;
 use serde::{Deserialize, Serialize};
@@ -21,15 +10,13 @@ use serde::{Deserialize, Serialize};
 use super::landlock::Landlock;
 use crate::workspace;
 
-pub(super) use server::{MountServer, PAUSED_CALLS};
-
 /// Whether the job can mount, in namespaces that it makes.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Mounting {
     Refused,
     /// The job makes the calls itself, since Landlock does not guard pathname sockets.
     Direct,
-    /// The [`MountServer`] makes them.
+    /// The mount server makes them.
     Served,
 }
 

@@ -1,0 +1,12 @@
+//! Makes the job's mount calls for it.
+//!
+//! Landlock closes the host's pathname sockets, but then refuses every mount. So a seccomp filter pauses
+//! those calls, and the [`MountServer`], which is outside Landlock, makes each one in the caller's
+//! namespaces and with the caller's rights. A call that gets past the filter meets Landlock's refusal.
+
+mod call;
+mod inner_landlock;
+mod server;
+mod stand_in;
+
+pub use server::{MountServer, PAUSED_CALLS};

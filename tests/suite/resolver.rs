@@ -349,15 +349,16 @@ fn the_stub_answers_no_process_outside_the_fence() {
         .run()
         .succeeds();
     assert!(!listeners.stdout.is_empty(), "the stub listens somewhere");
-    for line in listeners.stdout.lines() {
+    let ask = |line: &str| {
         let (protocol, port) = (&line[..3], line.rsplit(':').next().unwrap());
         let transport = if protocol == "tcp" { "+tcp" } else { "+notcp" };
-        let run = lab
-            .sh(format!(
-                "dig +short +time=1 +tries=1 {transport} -p {port} @127.0.0.1 allowed.test"
-            ))
-            .by(Who::NoSudo)
-            .run();
+        let dig =
+            format!("dig +short +time=1 +tries=1 {transport} -p {port} @127.0.0.1 allowed.test");
+        lab.sh(dig).by(Who::NoSudo).spawn()
+    };
+    // All at once, since each waits a second for an answer.
+    for dig in Vec::from_iter(listeners.stdout.lines().map(ask)) {
+        let run = dig.wait();
         assert!(!run.stdout.contains(&ALLOWED.to_string()), "{run}");
     }
     job.wait().succeeds();

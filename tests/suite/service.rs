@@ -8,27 +8,6 @@ use fence_lab::*;
 const EVENTS: &str = "/home/alice/log/events.jsonl";
 
 #[test]
-fn without_a_terminal_sighup_reaches_the_command_and_starts_no_countdown() {
-    let lab = Lab::new();
-    let job = lab.command([
-        "bash",
-        "-c",
-        "trap 'echo reloaded' HUP; echo up; until read -t 0.1 line; do :; done; echo $line",
-    ]);
-    let (mut service, mut session) = (job.fenced("").spawn(), job.fenced("").spawn_on_terminal());
-    service.expect("up");
-    session.expect("up");
-    service.signal(Signal::SIGHUP);
-    service.expect("reloaded");
-    // The one on a terminal is ended when the grace period is over, and its own began later.
-    session.signal(Signal::SIGHUP);
-    session.wait().dies_of(Signal::SIGKILL);
-    std::thread::sleep(Duration::from_millis(200));
-    service.send("alive\n");
-    service.wait().succeeds().prints("alive");
-}
-
-#[test]
 fn only_a_policy_that_a_checkout_could_have_brought_draws_the_warning_about_trust() {
     let lab = Lab::new();
     for (file, who, is_suspect) in [
@@ -174,4 +153,31 @@ fn a_home_that_root_has_closed_holds_no_policy_but_one_that_the_user_has_closed_
     job.run().exits(125).says("cannot read the user policy");
     close("/home");
     job.run().succeeds().prints_only("ran\n");
+}
+
+/// This waits out a real timer.
+mod timers {
+    use super::*;
+
+    #[test]
+    fn without_a_terminal_sighup_reaches_the_command_and_starts_no_countdown() {
+        let lab = Lab::new();
+        let job = lab.command([
+            "bash",
+            "-c",
+            "trap 'echo reloaded' HUP; echo up; until read -t 0.1 line; do :; done; echo $line",
+        ]);
+        let (mut service, mut session) =
+            (job.fenced("").spawn(), job.fenced("").spawn_on_terminal());
+        service.expect("up");
+        session.expect("up");
+        service.signal(Signal::SIGHUP);
+        service.expect("reloaded");
+        // The one on a terminal is ended when the grace period is over, and its own began later.
+        session.signal(Signal::SIGHUP);
+        session.wait().dies_of(Signal::SIGKILL);
+        std::thread::sleep(Duration::from_millis(200));
+        service.send("alive\n");
+        service.wait().succeeds().prints("alive");
+    }
 }

@@ -199,23 +199,6 @@ fn sigterm_and_sighup_reach_the_command_and_the_receipt_is_finished() {
 }
 
 #[test]
-fn a_command_that_ignores_sigterm_is_ended_after_the_grace_period() {
-    let lab = Lab::new();
-    let mut run = lab
-        .sh("trap '' TERM; echo up; sleep 600")
-        .fenced("")
-        .spawn();
-    run.expect("up");
-    run.signal(Signal::SIGTERM);
-    let run = run.wait();
-    assert!(
-        !run.status.success() && run.receipt().run.ended.is_some(),
-        "{run}"
-    );
-    eventually("no process is left", || lab.processes().is_empty());
-}
-
-#[test]
 fn with_no_terminal_fence_never_waits_for_a_password() {
     let lab = Lab::new();
     lab.write("/etc/sudoers.d/bob", "bob ALL=(ALL:ALL) ALL\n");
@@ -300,4 +283,26 @@ fn jobs_do_not_all_get_the_same_pid() {
     let job = lab.sh("echo $$").fenced("");
     let pids = [(); 4].map(|()| job.run().succeeds().stdout);
     assert!(pids.iter().any(|pid| *pid != pids[0]), "{pids:?}");
+}
+
+/// This waits out a real timer.
+mod timers {
+    use super::*;
+
+    #[test]
+    fn a_command_that_ignores_sigterm_is_ended_after_the_grace_period() {
+        let lab = Lab::new();
+        let mut run = lab
+            .sh("trap '' TERM; echo up; sleep 600")
+            .fenced("")
+            .spawn();
+        run.expect("up");
+        run.signal(Signal::SIGTERM);
+        let run = run.wait();
+        assert!(
+            !run.status.success() && run.receipt().run.ended.is_some(),
+            "{run}"
+        );
+        eventually("no process is left", || lab.processes().is_empty());
+    }
 }

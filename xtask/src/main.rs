@@ -27,6 +27,8 @@ enum Verb {
     Ebpf(ebpf::Args),
     /// Install what is missing, then run the unit tests and the lab tests
     Test(test::Args),
+    /// Run the lab tests with coding agents and other programs from npm, PyPI and conda-forge
+    TestTools(test::ToolsArgs),
     /// Run the guard tests on Debian's older kernels and on arm64, under QEMU
     Vm(vm::Args),
     /// Install the package on an emulated Debian 13, and run it with systemd, Docker and Podman
@@ -45,6 +47,7 @@ fn main() -> anyhow::Result<()> {
     match Verb::parse() {
         Verb::Ebpf(args) => ebpf::build(&args),
         Verb::Test(args) => test::run(&args),
+        Verb::TestTools(args) => test::run_with_tools(&args),
         Verb::Vm(args) => vm::run(&args),
         Verb::System(args) => system::run(&args),
         Verb::Lint => lint::run(),

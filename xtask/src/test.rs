@@ -1,8 +1,9 @@
-//! `cargo xtask test`: every test that runs on this machine's kernel.
+//! `cargo xtask test` and `test-tools`: the tests that run on this machine's kernel.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::debian::{self, Archive, Need, need};
 use crate::target::{Arch, Target};
@@ -39,6 +40,17 @@ const CLIENTS: &[Need] = &[
 /// Packages that would start a service if installed. The lab runs their programs from `target`.
 const DAEMONS: [&str; 3] = ["nftables", "nscd", "openssh-server"];
 
+/// The lab's tests are in sets, by the names of their modules.
+#[derive(Clone, Copy, PartialEq)]
+enum Set {
+    /// Those that need only Debian's packages.
+    Main,
+    /// Those under `agents`, `gitea` or `tools`, which run programs from npm, PyPI and conda-forge.
+    Tools,
+    /// Those under `timers`, which wait out one of fence's own timeouts.
+    Timers,
+}
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only the tests whose name contains one of these
@@ -46,23 +58,75 @@ pub struct Args {
     /// Leave out the unit tests
     #[arg(long)]
     lab: bool,
+    /// Run the tests that wait out a real timer, and no others
+    #[arg(long)]
+    timers: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ToolsArgs {
+    /// Run only the tests whose name contains one of these
+    filter: Vec<String>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    debian::install(lab::NEEDS)?;
-    debian::install(CLIENTS)?;
-    let daemons = unpack_daemons()?;
-    let (tools, rust) = (tools::install()?, tools::rust()?);
-    let programs = lab::build("lab", Target::HOST)?;
+    let suite = prepare()?;
+    if args.timers {
+        return run_set(&suite, Set::Timers, &args.filter);
+    }
     if !args.lab {
         shell::run(lab::cargo("test").arg("--").args(&args.filter))?;
     }
-    let variables = [
-        ("FENCE_LAB_DAEMONS", daemons.as_os_str()),
-        ("FENCE_LAB_TOOLS", tools.as_os_str()),
-        ("FENCE_LAB_RUST", rust.as_os_str()),
+    run_set(&suite, Set::Main, &args.filter)
+}
+
+pub fn run_with_tools(args: &ToolsArgs) -> Result<()> {
+    run_set(&prepare()?, Set::Tools, &args.filter)
+}
+
+/// Installs Debian's clients, and returns the path of the built suite.
+fn prepare() -> Result<PathBuf> {
+    debian::install(lab::NEEDS)?;
+    debian::install(CLIENTS)?;
+    Ok(lab::build("lab", Target::HOST)?.suite)
+}
+
+fn run_set(suite: &Path, set: Set, filter: &[String]) -> Result<()> {
+    let listed = shell::read(Command::new(suite).arg("--list").args(filter))?;
+    let matching = Vec::from_iter(listed.lines().filter_map(|it| it.strip_suffix(": test")));
+    let (names, others): (Vec<&str>, Vec<&str>) =
+        matching.iter().partition(|name| Set::of(name) == set);
+    if names.is_empty() {
+        ensure!(
+            others.is_empty(),
+            "those tests are run by another command: see tests/README.md"
+        );
+        return Ok(());
+    }
+    let mut directories = vec![
+        ("FENCE_LAB_DAEMONS", unpack_daemons()?),
+        ("FENCE_LAB_RUST", tools::rust()?),
     ];
-    shell::run(shell::as_root(&variables, programs.suite).args(&args.filter))
+    if set == Set::Tools {
+        directories.push(("FENCE_LAB_TOOLS", tools::install()?));
+    }
+    let variables = Vec::from_iter(directories.iter().map(|(name, it)| (*name, it.as_os_str())));
+    let status = (shell::as_root(&variables, suite).arg("--exact").args(names)).status()?;
+    ensure!(status.success(), "the lab's tests failed: {status}");
+    Ok(())
+}
+
+impl Set {
+    fn of(test: &str) -> Self {
+        let is_under = |module: &str| test.split("::").any(|part| part == module);
+        if is_under("agents") || is_under("gitea") || is_under("tools") {
+            Self::Tools
+        } else if is_under("timers") {
+            Self::Timers
+        } else {
+            Self::Main
+        }
+    }
 }
 
 /// Returns a directory with the files of each package in a subdirectory.

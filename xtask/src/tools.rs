@@ -41,12 +41,8 @@ const AIDER: &str =
 
 /// Returns the directory that the lab has at `/opt/tools`.
 pub fn install() -> Result<PathBuf> {
-    let tools = shell::workspace().join("target/tools");
-    install_agents(&tools)?;
-    if let Err(error) = install_forge() {
-        eprintln!("xtask: the tests that need Gitea will fail: {error:#}");
-    }
-    Ok(tools)
+    install_agents(&shell::workspace().join("target/tools"))?;
+    install_forge()
 }
 
 /// Adds Gitea and Git LFS to the lab's tools, and returns their directory.

@@ -85,55 +85,9 @@ fn npm() {
 }
 
 #[test]
-fn pnpm() {
-    builds(
-        NPM_PACKAGE,
-        "echo {} >package.json; pnpm add sample; node node_modules/sample; test ! -e .pnpm-store",
-    );
-}
-
-#[test]
-fn pnpm_goes_on_with_what_it_installed_unfenced_and_keeps_a_store_that_the_user_chose() {
-    let lab = Lab::new();
-    lab.https_with((ALLOWED, 443), &["allowed.test"], files("/tmp/www"));
-    prepare(
-        &lab,
-        Who::User,
-        &format!("mkdir /tmp/www; cd /tmp/www; {NPM_PACKAGE}"),
-    );
-    let job = |script| {
-        let job = strict(&lab, script).env("PATH", TOOLS_PATH);
-        job.env("NODE_EXTRA_CA_CERTS", CA_FILE)
-    };
-    job("echo {} >package.json; pnpm add sample")
-        .run()
-        .succeeds();
-    job("pnpm remove sample; pnpm add sample")
-        .fenced(FLAGS)
-        .run()
-        .is_clean();
-    job("pnpm remove sample; pnpm config set --global store-dir /tmp/chosen")
-        .run()
-        .succeeds();
-    job("pnpm store path")
-        .fenced(FLAGS)
-        .run()
-        .prints("/tmp/chosen");
-}
-
-#[test]
 fn pip() {
     let install = "python3 -m pip install --disable-pip-version-check --index-url https://allowed.test/simple --target lib sample";
     builds(WHEEL, &format!("{install}; python3 lib/sample.py"));
-}
-
-#[test]
-fn uv() {
-    let install = "uv pip install --index-url https://allowed.test/simple sample";
-    builds(
-        WHEEL,
-        &format!("uv venv -q; {install}; .venv/bin/python -m sample"),
-    );
 }
 
 #[test]
@@ -256,4 +210,55 @@ fn past_the_bound_the_cache_that_was_used_least_recently_goes() {
     .succeeds()
     .says("over 10 GiB");
     job("other", "test -e ~/.cache/shut").run().succeeds();
+}
+
+/// These need programs that Debian does not have.
+mod tools {
+    use super::*;
+
+    #[test]
+    fn pnpm() {
+        builds(
+            NPM_PACKAGE,
+            "echo {} >package.json; pnpm add sample; node node_modules/sample; test ! -e .pnpm-store",
+        );
+    }
+
+    #[test]
+    fn pnpm_goes_on_with_what_it_installed_unfenced_and_keeps_a_store_that_the_user_chose() {
+        let lab = Lab::new();
+        lab.https_with((ALLOWED, 443), &["allowed.test"], files("/tmp/www"));
+        prepare(
+            &lab,
+            Who::User,
+            &format!("mkdir /tmp/www; cd /tmp/www; {NPM_PACKAGE}"),
+        );
+        let job = |script| {
+            let job = strict(&lab, script).env("PATH", TOOLS_PATH);
+            job.env("NODE_EXTRA_CA_CERTS", CA_FILE)
+        };
+        job("echo {} >package.json; pnpm add sample")
+            .run()
+            .succeeds();
+        job("pnpm remove sample; pnpm add sample")
+            .fenced(FLAGS)
+            .run()
+            .is_clean();
+        job("pnpm remove sample; pnpm config set --global store-dir /tmp/chosen")
+            .run()
+            .succeeds();
+        job("pnpm store path")
+            .fenced(FLAGS)
+            .run()
+            .prints("/tmp/chosen");
+    }
+
+    #[test]
+    fn uv() {
+        let install = "uv pip install --index-url https://allowed.test/simple sample";
+        builds(
+            WHEEL,
+            &format!("uv venv -q; {install}; .venv/bin/python -m sample"),
+        );
+    }
 }

@@ -10,73 +10,6 @@ const APP: &str = "https://allowed.test/team/app";
 const OID: &str = "2cf24dba5fb0a30e26e83b2ac5b9e29e1b161e5c1fa7425e73043362938b9824";
 
 #[test]
-fn lfs_storage_gets_its_own_token_and_the_job_neither_that_nor_the_host() {
-    let lab = Lab::new();
-    let storage = lab.https_with((OTHER, 443), &["other.test"], |_| Response::ok("hello"));
-    let local = lab.https_with((LOOPBACK, 443), &["local.test"], |_| Response::ok("hello"));
-    lab.dns().add("local.test", [LOOPBACK]);
-    lab.https_with((ALLOWED, 443), &["allowed.test"], |request| {
-        if let Some(location) = request.path.strip_prefix("/redirect?") {
-            return Response::redirect(location);
-        }
-        let href = std::fs::read_to_string("/srv/storage").unwrap();
-        let download = json!({"href": href, "header": {"X-Signature": "storage-token"}});
-        Response::ok(
-            json!({"objects": [{"oid": OID, "size": 5, "actions": {"download": download}}]})
-                .to_string(),
-        )
-    });
-    lab.write(
-        "pointer",
-        format!("version https://git-lfs.github.com/spec/v1\noid sha256:{OID}\nsize 5\n"),
-    );
-    let script = format!(
-        "rm -rf .git; git init -q; git remote add origin {APP}; git config lfs.transfer.maxretries 1
-        GIT_TRACE=1 GIT_CURL_VERBOSE=1 git lfs smudge <pointer; not curl -s https://other.test/"
-    );
-    let job = git(&lab, &script).fenced_with(pushing_to(APP));
-
-    lab.write(
-        "/srv/storage",
-        "https://other.test/object?signed=storage-token",
-    );
-    let run = job
-        .run()
-        .succeeds()
-        .prints_only("hello")
-        .says("/transfers/");
-    let request = &storage.seen()[0];
-    assert_eq!(
-        (
-            request.header("X-Signature"),
-            request.header("Authorization")
-        ),
-        (Some("storage-token"), None)
-    );
-    assert!(
-        !run.stderr.contains("storage-token") && run.receipt().connections_to("other.test") == 1
-    );
-
-    lab.write(
-        "/srv/storage",
-        "https://allowed.test/redirect?https://other.test/object",
-    );
-    job.run().succeeds().prints_only("hello");
-    assert_eq!(storage.seen()[1].header("Authorization"), None);
-
-    for href in [
-        "https://allowed.test/redirect?https://local.test/object",
-        "https://local.test/object",
-        "https://127.0.0.1/object",
-        "http://other.test/object",
-    ] {
-        lab.write("/srv/storage", href);
-        job.run().fails();
-    }
-    assert!(local.seen().is_empty() && storage.seen().len() == 2);
-}
-
-#[test]
 fn a_push_that_gets_no_report_is_not_hidden() {
     let lab = Lab::new();
     lab.https_with((ALLOWED, 443), &["allowed.test"], |request| match &*request.method {
@@ -111,4 +44,77 @@ fn a_repository_that_has_moved_is_refused_with_its_new_name() {
         .run();
     run.fails().says("has moved to /team/new");
     assert_eq!(forge.seen().len(), 1);
+}
+
+/// This needs Git LFS.
+mod tools {
+    use super::*;
+
+    #[test]
+    fn lfs_storage_gets_its_own_token_and_the_job_neither_that_nor_the_host() {
+        let lab = Lab::new();
+        let storage = lab.https_with((OTHER, 443), &["other.test"], |_| Response::ok("hello"));
+        let local = lab.https_with((LOOPBACK, 443), &["local.test"], |_| Response::ok("hello"));
+        lab.dns().add("local.test", [LOOPBACK]);
+        lab.https_with((ALLOWED, 443), &["allowed.test"], |request| {
+            if let Some(location) = request.path.strip_prefix("/redirect?") {
+                return Response::redirect(location);
+            }
+            let href = std::fs::read_to_string("/srv/storage").unwrap();
+            let download = json!({"href": href, "header": {"X-Signature": "storage-token"}});
+            Response::ok(
+                json!({"objects": [{"oid": OID, "size": 5, "actions": {"download": download}}]})
+                    .to_string(),
+            )
+        });
+        lab.write(
+            "pointer",
+            format!("version https://git-lfs.github.com/spec/v1\noid sha256:{OID}\nsize 5\n"),
+        );
+        let script = format!(
+        "rm -rf .git; git init -q; git remote add origin {APP}; git config lfs.transfer.maxretries 1
+        GIT_TRACE=1 GIT_CURL_VERBOSE=1 git lfs smudge <pointer; not curl -s https://other.test/"
+    );
+        let job = git(&lab, &script).fenced_with(pushing_to(APP));
+
+        lab.write(
+            "/srv/storage",
+            "https://other.test/object?signed=storage-token",
+        );
+        let run = job
+            .run()
+            .succeeds()
+            .prints_only("hello")
+            .says("/transfers/");
+        let request = &storage.seen()[0];
+        assert_eq!(
+            (
+                request.header("X-Signature"),
+                request.header("Authorization")
+            ),
+            (Some("storage-token"), None)
+        );
+        assert!(
+            !run.stderr.contains("storage-token")
+                && run.receipt().connections_to("other.test") == 1
+        );
+
+        lab.write(
+            "/srv/storage",
+            "https://allowed.test/redirect?https://other.test/object",
+        );
+        job.run().succeeds().prints_only("hello");
+        assert_eq!(storage.seen()[1].header("Authorization"), None);
+
+        for href in [
+            "https://allowed.test/redirect?https://local.test/object",
+            "https://local.test/object",
+            "https://127.0.0.1/object",
+            "http://other.test/object",
+        ] {
+            lab.write("/srv/storage", href);
+            job.run().fails();
+        }
+        assert!(local.seen().is_empty() && storage.seen().len() == 2);
+    }
 }

@@ -23,19 +23,6 @@ fn an_echoed_key_is_replaced_in_headers_across_chunks_and_under_gzip() {
 }
 
 #[test]
-fn a_websocket_carries_messages_both_ways_without_the_key() {
-    let lab = Lab::new();
-    let source = include_str!("../programs/route_websocket.py");
-    let _server = serve(&lab, source, &[]);
-    let job = lab
-        .command(["python3", "-c", source])
-        .env("PYTHONPATH", "/opt/tools/sdks");
-    let run = job.env("KEY", KEY).fenced_with(["--secret", SECRET]).run();
-    // Only the key as it stands is searched for, so this shows that the server had the real one.
-    run.is_clean().prints(&KEY.to_uppercase());
-}
-
-#[test]
 fn separate_clients_share_one_connection_to_the_server() {
     let lab = Lab::new();
     let server = Server::start(&lab);
@@ -80,4 +67,22 @@ fn a_gibibyte_passes_each_way_in_flat_memory() {
     );
     run.send("\n");
     run.wait().is_clean();
+}
+
+/// This needs the SDKs' WebSocket library.
+mod tools {
+    use super::*;
+
+    #[test]
+    fn a_websocket_carries_messages_both_ways_without_the_key() {
+        let lab = Lab::new();
+        let source = include_str!("../programs/route_websocket.py");
+        let _server = serve(&lab, source, &[]);
+        let job = lab
+            .command(["python3", "-c", source])
+            .env("PYTHONPATH", "/opt/tools/sdks");
+        let run = job.env("KEY", KEY).fenced_with(["--secret", SECRET]).run();
+        // Only the key as it stands is searched for, so this shows that the server had the real one.
+        run.is_clean().prints(&KEY.to_uppercase());
+    }
 }

@@ -228,24 +228,6 @@ wait_for(lambda: termios.tcgetattr(0) == before)";
 }
 
 #[test]
-fn a_command_that_ignores_sigterm_is_ended_alone_after_the_grace_period() {
-    let lab = Lab::new();
-    let id = lab.start_fence(Who::User, "");
-    lab.sh("sleep 601 >/dev/null 2>&1 &")
-        .entering(&id)
-        .run()
-        .succeeds();
-    let mut run = lab
-        .sh("trap '' TERM; echo up; sleep 602; true")
-        .entering(&id)
-        .spawn();
-    run.expect("up");
-    run.signal(Signal::SIGTERM);
-    run.wait().dies_of(Signal::SIGKILL);
-    assert_eq!([fenced_with(&lab, "601"), fenced_with(&lab, "602")], [1, 0]);
-}
-
-#[test]
 fn exec_stops_with_its_command_and_goes_on_when_another_continues_that() {
     let lab = Lab::new();
     let id = lab.start_fence(Who::User, "");
@@ -285,4 +267,27 @@ fn on_a_terminal_a_background_job_outlives_its_command_and_can_still_print() {
     terminal.wait().succeeds();
     lab.fence(format!("stop {id}")).run().succeeds();
     eventually("nothing is left", || lab.processes().is_empty());
+}
+
+/// This waits out a real timer.
+mod timers {
+    use super::*;
+
+    #[test]
+    fn a_command_that_ignores_sigterm_is_ended_alone_after_the_grace_period() {
+        let lab = Lab::new();
+        let id = lab.start_fence(Who::User, "");
+        lab.sh("sleep 601 >/dev/null 2>&1 &")
+            .entering(&id)
+            .run()
+            .succeeds();
+        let mut run = lab
+            .sh("trap '' TERM; echo up; sleep 602; true")
+            .entering(&id)
+            .spawn();
+        run.expect("up");
+        run.signal(Signal::SIGTERM);
+        run.wait().dies_of(Signal::SIGKILL);
+        assert_eq!([fenced_with(&lab, "601"), fenced_with(&lab, "602")], [1, 0]);
+    }
 }

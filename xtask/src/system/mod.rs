@@ -15,6 +15,15 @@ use disk::Disk;
 
 const ACT: &str = "act=0.2.87";
 
+/// The tests of `--smoke`: the package, a unit, resolved and a whole host.
+const SMOKE: [&str; 5] = [
+    "doctor_passes",
+    "the_example_service_serves",
+    "with_nss_resolve",
+    "the_readmes_audit_of_a_host",
+    "every_recipe_and_example_has_a_test",
+];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only the tests whose name contains one of these
@@ -22,6 +31,9 @@ pub struct Args {
     /// Package the debug build, which is ready sooner
     #[arg(long)]
     debug: bool,
+    /// Run a few quick tests, on the debug build
+    #[arg(long, conflicts_with_all = ["filter", "bench"])]
+    smoke: bool,
     /// Run no test, and measure a container's start under `fence attach --host`
     #[arg(long, conflicts_with = "filter")]
     bench: bool,
@@ -71,7 +83,7 @@ fn fetch_act(prefix: &Path) -> Result<PathBuf> {
 /// The package, the tests and the script that starts them, as a tar file.
 fn pack_tests(directory: &Path, args: &Args) -> Result<PathBuf> {
     let programs = lab::build("system", Target::HOST)?;
-    let fence = if args.debug {
+    let fence = if args.debug || args.smoke {
         programs.fence
     } else {
         lab::release_fence(Target::HOST)?
@@ -84,16 +96,21 @@ fn pack_tests(directory: &Path, args: &Args) -> Result<PathBuf> {
         (&package, "fence.deb"),
         (&programs.suite, "suite"),
         (&programs.probe, "lab-probe"),
-        (&fetch_act(&directory.join("act"))?, "act"),
     ] {
         fs::copy(file, files.path().join(name))?;
     }
+    let filter = if args.smoke {
+        SMOKE.join("\n")
+    } else {
+        fs::copy(fetch_act(&directory.join("act"))?, files.path().join("act"))?;
+        args.filter.join("\n")
+    };
     if args.bench {
         let built = lab::Built::by(lab::cargo("build").arg("--bin=lab-bench"))?;
         fs::copy(built.program("lab-bench")?, files.path().join("bench"))?;
     }
     fs::write(files.path().join("run.sh"), include_str!("run.sh"))?;
-    fs::write(files.path().join("filter"), args.filter.join("\n"))?;
+    fs::write(files.path().join("filter"), filter)?;
     let archive = directory.join("tests.tar");
     shell::run(
         Command::new("tar")

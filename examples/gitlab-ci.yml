@@ -14,7 +14,7 @@ test:
     - git cat-file blob "FETCH_HEAD:$POLICY" > "$record/policy.yaml"
     - status=0
     - >-
-      fence run --policy "$record/policy.yaml" --files workspace --fail-on-deny
+      fence run --policy "$record/policy.yaml" --fail-on-deny
       --receipt "$record/receipt.json" -- make test || status=$?
     # The job could write in the project, so start from a new directory that it cannot have touched.
     - rm -rf fence-report && mkdir fence-report

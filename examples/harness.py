@@ -38,7 +38,7 @@ def tool(run: str, script: str, timeout: float = 120) -> str:
 
 
 if __name__ == "__main__":
-    with fence("--files", "workspace", "--allow", "example.com") as session:
+    with fence("--allow", "example.com") as session:
         print(tool(session, "curl -fsS http://example.com/"))
         print(tool(session, "python3 -m http.server 8000 >/dev/null 2>&1 &"))
         print(tool(session, "curl -fs --retry 5 --retry-connrefused http://localhost:8000/"))

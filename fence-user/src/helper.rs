@@ -17,6 +17,7 @@ use fence_helper::channel::{Channel, readable};
 use fence_helper::diagnosis;
 use fence_helper::identity::Identity;
 use fence_helper::protocol::{Reply, Request, SOCKET_PREFIX, VERSION};
+use fence_sys::program;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
 use nix::unistd::{self, Pid, Uid};
@@ -59,7 +60,7 @@ impl Helper {
         if !gives_root(&installed) {
             return Self::through_sudo(&program, &installed);
         }
-        let mut command = Command::new(&installed);
+        let mut command = program::command_at(&installed);
         Self::start(command.env_clear().stderr(Stdio::piped()), || {})
             .with_context(|| format!("cannot start {}", installed.display()))
     }
@@ -86,8 +87,10 @@ impl Helper {
 
     /// Starts the helper with sudo. Prompts for a password only in a terminal's foreground.
     fn through_sudo(program: &Path, installed: &Path) -> Result<Self> {
+        let found =
+            program::find("sudo").context("cannot get root: install sudo, or fence's package")?;
         let sudo = |flags: &[&str]| {
-            let mut sudo = Command::new("sudo");
+            let mut sudo = program::command_at(&found);
             sudo.args(flags).arg("--").arg(program).arg("helper");
             sudo
         };

@@ -32,7 +32,7 @@ fn it_answers_for_the_run_and_not_for_the_files() {
 fn it_follows_a_reload_and_the_search_list() {
     let lab = Lab::new();
     lab.search("corp.test", 1);
-    lab.write("/home/alice/policy.yaml", "");
+    lab.write("/home/alice/policy.yaml", "allow: []");
     let job = lab.sh("fence check db:5432; echo was $?; read go; fence check db:5432");
     let mut job = job.fenced("--policy /home/alice/policy.yaml").spawn();
     job.expect("was 1");

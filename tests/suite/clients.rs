@@ -114,6 +114,10 @@ fn git_clones_and_pushes_over_ssh_on_ports_22_and_443() {
         let lab = Lab::new();
         make_repository(&lab);
         let servers = [ALLOWED, OTHER].map(|address| lab.ssh(address, port));
+        // With this remote, the job gets the user's key.
+        let remote =
+            format!("git init -q; git remote add origin ssh://allowed.test:{port}/tmp/repo.git");
+        lab.sh(remote).run().succeeds();
         let git = |host: &str| {
             lab.sh(format!(
                 "cd $(mktemp -d) && git clone -q ssh://{host}:{port}/tmp/repo.git && cd repo &&

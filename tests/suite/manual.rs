@@ -10,6 +10,7 @@ use crate::proxy::Company;
 
 const README: &str = include_str!("../../README.md");
 const AGENTS: &str = include_str!("../../docs/agents.md");
+const CREDENTIALS: &str = include_str!("../../docs/credentials.md");
 const FILES: &str = include_str!("../../docs/files.md");
 const POLICY: &str = include_str!("../../docs/policy.md");
 const PROXY: &str = include_str!("../../docs/proxy.md");
@@ -28,6 +29,7 @@ const TESTED: &[(&str, &[&str])] = &[
     // `agents::work`, here, `system/host.rs`, `install` and `.ci/run`, here, here, `system/recipes.rs`.
     ("README.md", &["An agent", "A CI job", "A host", "Install and test", "Install and test", "A denial", "Keep a list"]),
     ("docs/agents.md", &["Coding agents"]),
+    ("docs/credentials.md", &["Credentials"]),
     ("docs/files.md", &["Files", "Paths that do not exist yet", "git"]),
     // `history`.
     ("docs/history.md", &["Past runs", "What is kept", "One report for many", "What is new", "One list for many"]),
@@ -131,11 +133,11 @@ fn the_readme() {
 }
 
 #[test]
-fn the_agents_start_under_their_presets() {
+fn credentials() {
     let (lab, _) = lab();
-    let commands = markdown::block(AGENTS, "Coding agents").replace('\n', " --version\n");
-    let run = typed(&lab, &commands).run().succeeds();
-    run.prints("(Claude Code)").prints("codex-cli");
+    let (command, shown) = session(CREDENTIALS, "Credentials");
+    let run = typed(&lab, &command).run().fails();
+    run.prints_only(&as_here(&lab, &shown));
 }
 
 #[test]
@@ -258,4 +260,17 @@ fn sharing() {
         .run()
         .succeeds();
     assert_eq!(site.seen().len(), 1);
+}
+
+/// This needs the real agents.
+mod tools {
+    use super::*;
+
+    #[test]
+    fn the_agents_start_under_their_presets() {
+        let (lab, _) = lab();
+        let commands = markdown::block(AGENTS, "Coding agents").replace('\n', " --version\n");
+        let run = typed(&lab, &commands).run().succeeds();
+        run.prints("(Claude Code)").prints("codex-cli");
+    }
 }

@@ -18,7 +18,7 @@ fn start(lab: &Lab, policy: &str, script: &str) -> (Running, String) {
 #[test]
 fn ps_lists_a_run_to_its_user_and_to_root() {
     let lab = Lab::new();
-    let (job, id) = start(&lab, "", "echo ready; read go; true");
+    let (job, id) = start(&lab, "allow: []", "echo ready; read go; true");
     for who in [Who::User, Who::Sudo, Who::Root] {
         lab.fence("ps").by(who).run().prints(&id).prints("read go");
     }
@@ -145,7 +145,7 @@ fn an_edit_that_ends_the_trust_in_a_projects_file_changes_nothing_until_it_is_tr
 #[test]
 fn no_job_can_ask_for_a_reload() {
     let lab = Lab::new();
-    let (job, id) = start(&lab, "", "echo ready; read go; true");
+    let (job, id) = start(&lab, "allow: []", "echo ready; read go; true");
     lab.write(POLICY, "allow: [other.test]");
     let socket = format!("@fence/run/{id}");
     // With the socket listed, only the supervisor's own check is left. This message asks to reread.
@@ -244,7 +244,7 @@ fn a_reload_that_fails_changes_neither_the_policy_nor_the_record() {
 #[test]
 fn a_change_that_takes_a_new_run_is_not_recorded_as_made() {
     let lab = Lab::new();
-    let (job, id) = start(&lab, "", "echo ready; read go; true");
+    let (job, id) = start(&lab, "allow: []", "echo ready; read go; true");
     lab.write(POLICY, "listen: [8000]\nallow: [allowed.test]");
     let reload = lab.fence(format!("reload --yes {id}")).run().succeeds();
     assert!(!reload.says("only in a new run").stdout.contains("8000"));

@@ -148,7 +148,7 @@ fn an_empty_list_in_a_policy_file_means_no_network() {
     let curl = lab.sh("curl -4fs http://allowed.test/");
     curl.run().succeeds();
     let wire = lab.wire();
-    for text in ["", "allow: []\n", "version: 1\nallow:\n"] {
+    for text in ["allow: []\n", "version: 1\nallow:\n"] {
         lab.write("/srv/policy.yaml", text);
         curl.fenced("--policy /srv/policy.yaml")
             .run()

@@ -63,7 +63,7 @@ fn under_run_the_job_is_root_and_the_supervisor_is_not() {
 #[test]
 fn under_attach_the_supervisor_is_not_root_and_reloads_a_file_that_only_root_can_read() {
     let lab = Lab::new();
-    make_private(&lab, "");
+    make_private(&lab, "allow: []");
     fs::create_dir(lab.cgroup_root().join("app.service")).unwrap();
     let attach = lab.fence(format!(
         "attach --unit app --policy {POLICY} --receipt /root/private/r.json"
@@ -90,7 +90,7 @@ fn under_attach_the_supervisor_is_not_root_and_reloads_a_file_that_only_root_can
 #[test]
 fn a_log_and_a_job_summary_in_roots_own_directory_are_still_written() {
     let lab = Lab::new();
-    make_private(&lab, "");
+    make_private(&lab, "allow: []");
     let job = lab
         .sh("echo up; read go; probe resolve late.test; true")
         .by(Who::Root);
@@ -107,7 +107,7 @@ fn a_log_and_a_job_summary_in_roots_own_directory_are_still_written() {
 #[test]
 fn a_protected_path_that_appears_in_roots_own_directory_is_still_flagged() {
     let lab = Lab::new();
-    make_private(&lab, "");
+    make_private(&lab, "allow: []");
     let job = lab
         .sh("umask 077; mkdir deep; echo x >deep/.mcp.json")
         .by(Who::Root);
@@ -125,7 +125,7 @@ fn where_proc_hides_other_users_root_can_still_reload() {
         .by(Who::Root)
         .run()
         .succeeds();
-    make_private(&lab, "");
+    make_private(&lab, "allow: []");
     let job = lab.sh("echo up; read go; true").by(Who::Root);
     let mut job = job.fenced(format!("--policy {POLICY}")).spawn();
     job.expect("up");

@@ -7,15 +7,22 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use fence_sys::program;
 
 const GIT_DIR: &str = "base.git";
 
 /// The tip of the base branch, in a repository under the step's directory.
-pub(super) struct BaseBranch<'a>(&'a Path);
+pub(super) struct BaseBranch<'a> {
+    directory: &'a Path,
+    git: PathBuf,
+}
 
 impl<'a> BaseBranch<'a> {
     pub fn fetch(token: &str, directory: &'a Path) -> Result<Self> {
-        let branch = Self(directory);
+        let branch = Self {
+            directory,
+            git: program::find("git").context("install git")?,
+        };
         let variable = |name| env::var(name).unwrap_or_default();
         let server = variable("GITHUB_SERVER_URL");
         let reference = match variable("GITHUB_BASE_REF").as_str() {
@@ -58,7 +65,7 @@ impl<'a> BaseBranch<'a> {
     /// Saves the repository's file `path`, and returns the copy's path.
     pub fn policy(&self, path: &str) -> Result<PathBuf> {
         let (file, blob) = (
-            self.0.join("policy"),
+            self.directory.join("policy"),
             format!("FETCH_HEAD:{}", path.trim_start_matches("./")),
         );
         ensure!(
@@ -73,7 +80,7 @@ impl<'a> BaseBranch<'a> {
 
     /// Saves the repository's file or folder `path`, and returns the copy's path.
     pub fn baseline(&self, path: &str) -> Result<PathBuf> {
-        fs::create_dir(self.0.join("baseline"))?;
+        fs::create_dir(self.directory.join("baseline"))?;
         let options = [
             "--work-tree=baseline",
             "--literal-pathspecs",
@@ -87,13 +94,14 @@ impl<'a> BaseBranch<'a> {
             )?,
             "the baseline is not on the base branch: merge it first"
         );
-        Ok(self.0.join("baseline").join(path))
+        Ok(self.directory.join("baseline").join(path))
     }
 
     /// Runs outside the checkout, from which git would take settings.
     fn git(&self, arguments: &[&str]) -> Command {
-        let mut git = Command::new("git");
-        git.current_dir(self.0)
+        let mut git = program::command_at(&self.git);
+        git.envs(env::vars_os().filter(|(name, _)| program::is_among(name, &["GIT_SSL_*"])));
+        git.current_dir(self.directory)
             .args(["--git-dir", GIT_DIR])
             .args(arguments);
         git
@@ -102,7 +110,7 @@ impl<'a> BaseBranch<'a> {
 
 impl Drop for BaseBranch<'_> {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(self.0.join(GIT_DIR));
+        let _ = fs::remove_dir_all(self.directory.join(GIT_DIR));
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::Output;
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use fence_core::receipt::{Exit, Limit, limits};
+
+use fence_sys::program;
 
 use super::guard::Record;
 use super::inputs::{Inputs, flag};
@@ -15,18 +17,21 @@ use super::step_files::StepFile;
 use crate::record::{self, Finished};
 use crate::supervisor::{Conclusion, FAILURE, Outcome};
 
+const NEEDS: &str =
+    "cannot fence the job, which takes a user who may sudo without a password, and no `container:`";
+
 /// Returns once the job of the process `runner` is fenced.
 pub fn start(inputs: &Inputs, runner: u32, directory: &Path) -> Result<()> {
     let (program, record) = (env::current_exe()?, Record::of(runner));
     let baseline = Inputs::baseline(directory)?;
     let is_root = nix::unistd::Uid::effective().is_root();
-    let mut guard = Command::new(if is_root { "env" } else { "sudo" });
-    guard.args(
-        (!is_root)
-            .then_some(["-n", "--", "env"])
-            .into_iter()
-            .flatten(),
-    );
+    let env = program::find("env")?;
+    let mut guard = program::command_at(&env);
+    if !is_root {
+        guard = program::command("sudo").context(NEEDS)?;
+        guard.args(["-n", "--"]).arg(&env);
+    }
+    guard.current_dir(".");
     guard
         .args(["-i", "PATH=/usr/sbin:/usr/bin:/sbin:/bin"])
         .arg(&program);
@@ -34,7 +39,6 @@ pub fn start(inputs: &Inputs, runner: u32, directory: &Path) -> Result<()> {
     let lockdown = inputs.lockdown.and_then(|it| it.to_possible_value());
     guard.args(lockdown.map(|it| flag("--lockdown", it.get_name())));
     guard.args(inputs.policy_flags(directory)?);
-    const NEEDS: &str = "cannot fence the job, which takes a user who may sudo without a password, and no `container:`";
     let Output { status, stderr, .. } = guard.output().context(NEEDS)?;
     let messages = String::from_utf8_lossy(&stderr);
     if !status.success() {

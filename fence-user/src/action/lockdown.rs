@@ -6,7 +6,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 
@@ -108,7 +108,7 @@ impl Restrictions {
         let _ = fs::remove_file(SUDOERS_LINK);
         symlink(SUDOERS_FILE, SUDOERS_LINK)
             .with_context(|| format!("cannot make {SUDOERS_LINK}"))?;
-        let mut check = Command::new("sudo");
+        let mut check = fence_sys::program::command("sudo")?;
         check.args(["-n", "-l", "-U", &user.name, "/bin/sh"]);
         ensure!(
             !check
@@ -176,7 +176,7 @@ impl Drop for Restrictions {
 
 fn reload_bus() -> Result<()> {
     const BUS: &str = "org.freedesktop.DBus";
-    let mut busctl = Command::new("busctl");
+    let mut busctl = fence_sys::program::command("busctl").context("install busctl")?;
     let status = busctl
         .args(["call", BUS, "/org/freedesktop/DBus", BUS, "ReloadConfig"])
         .status();

@@ -1,9 +1,10 @@
 //! `fence demo`.
 
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
+use fence_sys::program;
 use nix::unistd::Uid;
 
 use crate::supervisor::ensure_not_fenced;
@@ -33,8 +34,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     // A private network needs root, and the helper has no request for creating one.
     let program = std::env::current_exe().context("cannot find fence's own program")?;
+    let found = program::find("sudo").context("the demo needs root")?;
     let sudo = || {
-        let mut sudo = Command::new("sudo");
+        let mut sudo = program::command_at(&found);
         sudo.args((!terminal::is_in_foreground()).then_some("-n"));
         sudo
     };

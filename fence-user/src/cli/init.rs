@@ -1,5 +1,6 @@
 //! `fence init`: a first policy, from what the user's tools are configured for.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
 use std::process::ExitCode;
@@ -8,7 +9,7 @@ use anyhow::{Context as _, ensure};
 
 use crate::os::streams::print;
 use crate::policy_files::discover;
-use fence_core::policy::{Draft, PROJECT_FILE, Project};
+use fence_core::policy::{self, Draft, Host, PROJECT_FILE, Project, Request, Rule};
 use fence_core::printable::shown;
 
 const HEADER: &str = "\
@@ -24,7 +25,7 @@ const FOOTER: &str = "
 # More that this file can say:
 # presets: [github]             # see `fence presets`
 # deny: [telemetry.example.com] # always wins
-# files: { mode: workspace }    # write only in the project and in /tmp
+# files: { write: [~/data] }    # besides the project and /tmp
 ";
 
 /// Write a fence.yaml with the hosts that your npm, pip, cargo, go, apt and git remotes use
@@ -43,20 +44,34 @@ pub fn run(_: Args) -> anyhow::Result<ExitCode> {
         shown(&path)
     );
 
+    // The user's or the machine's policy may have a route to one of the hosts.
+    let in_force = policy::load(&Request::default(), &context)?.policy;
+    let is_routed = |rule: &Rule| {
+        let host = Host::parse(&rule.target.to_string());
+        host.is_some_and(|host| rule.opens().overlaps(&in_force.reserved().at(&host)))
+    };
     let mut draft = Draft::default();
     let mut silent = Vec::new();
+    let mut routed = BTreeSet::new();
     for finding in discover(&project, &context) {
         if finding.hosts.is_empty() {
             silent.push(finding.tool);
         }
         for (rule, setting) in &finding.hosts {
-            draft.allow(rule, &format!("{}: {setting}", finding.tool));
+            if is_routed(rule) {
+                routed.insert(rule.target.to_string());
+            } else {
+                draft.allow(rule, &format!("{}: {setting}", finding.tool));
+            }
         }
     }
-    let missing = match &silent[..] {
+    let mut missing = match &silent[..] {
         [] => String::new(),
         tools => format!("# Found no host for: {}.\n", tools.join(", ")),
     };
+    for host in routed {
+        missing += &format!("# Not listed, since a route leads there: {host}.\n");
+    }
     let text = format!("{HEADER}{draft}{missing}{FOOTER}");
     File::create_new(&path)
         .and_then(|mut file| file.write_all(text.as_bytes()))

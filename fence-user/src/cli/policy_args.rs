@@ -44,7 +44,7 @@ pub struct PolicyArgs {
     #[arg(long = "allow-socket", value_name = "PATH")]
     allow_sockets: Vec<String>,
 
-    /// Where the command may write [default: host]
+    /// Where the command may write [default: workspace]
     #[arg(long, value_name = "MODE")]
     files: Option<FileMode>,
 
@@ -63,6 +63,14 @@ pub struct PolicyArgs {
     /// Keep environment variables from the command: GITHUB_TOKEN, 'AWS_*'
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     hide_env: Vec<String>,
+
+    /// Show the command a credential file whose service is off the list: ~/.aws, ~/.ssh/id_ed25519
+    #[arg(long, value_name = "PATH")]
+    reveal: Vec<String>,
+
+    /// Give the command a credential variable whose service is off the list: NPM_TOKEN, 'AWS_*'
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    pass_env: Vec<String>,
 
     /// Keep a key outside the job, and add it to the job's requests: ANTHROPIC_API_KEY, '{ env: MY_KEY, url: "https://api.example.com", url_env: MY_URL }'
     #[arg(long = "secret", value_name = "NAME|{…}")]
@@ -93,10 +101,13 @@ impl PolicyArgs {
             listen: self.listen,
             allow_sockets: self.allow_sockets,
             file_mode: self.files,
+            default_file_mode: FileMode::default(),
             write: self.write,
             read_only: self.read_only,
             hide: self.hide,
+            reveal: self.reveal,
             hide_env: self.hide_env,
+            pass_env: self.pass_env,
             secrets: self.secrets,
             repos: self.repos,
             proxy: self.proxy,

@@ -6,10 +6,12 @@ use std::process::ExitCode;
 
 use super::doctor::limits_text;
 use super::policy_args::PolicyArgs;
+use crate::os::service;
 use crate::os::streams::print;
 use crate::record::Destinations;
 use crate::report;
 use crate::supervisor::{Options, Outcome, Prepared, Workload};
+use fence_core::policy::FileMode;
 use fence_core::receipt::Exit;
 
 /// The exit status when `--fail-on-deny` saw a denial and the command succeeded.
@@ -126,11 +128,16 @@ impl FenceArgs {
 
 impl JailArgs {
     pub fn into_options(self) -> Options {
-        Options {
+        let mut options = Options {
             ask: self.ask,
             trace_files: self.trace_files,
             ..self.fence.into_options()
+        };
+        if service::is_system_unit() {
+            // The unit decides its files, with settings such as `ProtectSystem=`.
+            options.request.default_file_mode = FileMode::Host;
         }
+        options
     }
 
     /// Does what `--preflight-only` asks for.
@@ -153,12 +160,20 @@ pub fn run(Args { command, mut jail }: Args) -> anyhow::Result<ExitCode> {
     let options = jail.into_options();
     let quiet = options.record.quiet;
     let prepared = Prepared::new(options, user.as_deref(), Workload::Command(command), true)?;
-    Ok(print_summary(&prepared.run()?, quiet, fail_on_deny))
+    let writable = prepared.writable();
+    let outcome = prepared.run()?;
+    let advice = report::advice(outcome.exit, writable, &outcome.finished.receipt);
+    report::print_summary(&outcome.finished, &advice, quiet, &outcome.opener);
+    Ok(status(&outcome, fail_on_deny))
 }
 
-/// Prints the summary, and exits as the command did.
+/// Prints the summary of a fence that had no command of its own, and returns its exit status.
 pub fn print_summary(outcome: &Outcome, quiet: bool, fail_on_deny: bool) -> ExitCode {
-    report::print_summary(&outcome.finished, quiet, &outcome.opener);
+    report::print_summary(&outcome.finished, &[], quiet, &outcome.opener);
+    status(outcome, fail_on_deny)
+}
+
+fn status(outcome: &Outcome, fail_on_deny: bool) -> ExitCode {
     match outcome.exit {
         Exit::Code(0) if fail_on_deny && outcome.denied => DENIED.into(),
         exit => exit_as(exit),

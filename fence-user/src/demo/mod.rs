@@ -28,7 +28,7 @@ pub fn show() -> Result<()> {
     let fetch: Vec<_> = fetch.collect();
     // Each child drops root and runs as sudo's caller, if there is one.
     let fence = || {
-        let mut fence = Command::new(&program);
+        let mut fence = fence_sys::program::command_at(&program);
         let kept = std::env::vars_os().filter(|(name, _)| {
             ["HOME", "SUDO_UID", "SUDO_GID", "TERM", "NO_COLOR"]
                 .iter()

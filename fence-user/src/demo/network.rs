@@ -3,7 +3,6 @@
 use std::fs;
 use std::net::Ipv4Addr;
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::sched::{CloneFlags, unshare};
@@ -75,19 +74,12 @@ pub fn build() -> Result<RequestLog> {
     Ok(requests)
 }
 
-/// Runs `ip` in this thread's network namespace, with a fixed `PATH` instead of the caller's.
+/// Runs `ip` in this thread's network namespace.
 fn ip(arguments: &str) -> Result<()> {
-    let mut ip = Command::new("ip");
-    ip.env_clear()
-        .env(
-            "PATH",
-            "/usr/sbin:/usr/bin:/sbin:/bin:/run/current-system/sw/bin",
-        )
-        .args(arguments.split(' '));
+    let mut ip = fence_sys::program::command("ip").context("install iproute2")?;
+    ip.args(arguments.split(' '));
     ensure!(
-        ip.status()
-            .context("cannot run `ip`: install iproute2")?
-            .success(),
+        ip.status().context("cannot run `ip`")?.success(),
         "`ip {arguments}` failed"
     );
     Ok(())

@@ -27,8 +27,6 @@ pub trait GatewayPolicy {
         server: &'a Server,
         is_declared: bool,
     ) -> LocalFuture<'a, Result<Connected, Failure>>;
-    /// Whether the job may connect to `server` directly.
-    fn lists(&self, server: &Server) -> bool;
     fn refused(&self, caller: &Arc<Actor>, server: &Server, refused: Refused);
     fn pushed(&self, push: Push);
     /// Records that a push to `url` was sent on, and its outcome is not known.

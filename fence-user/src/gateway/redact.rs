@@ -31,12 +31,16 @@ impl Redactions {
     }
 
     /// Adds `credential` with a replacement of the same length, which leaves git's framing intact.
-    pub(super) fn mask(&mut self, credential: &str) -> bool {
+    pub fn mask(&mut self, credential: &str) -> bool {
         self.add(credential, &"*".repeat(credential.len()))
     }
 
     pub(super) fn extend(&mut self, other: &Self) {
         self.0.extend_from_slice(&other.0);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub(super) fn keeps_length(&self) -> bool {

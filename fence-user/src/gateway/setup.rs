@@ -13,7 +13,7 @@ use super::api::{Api, Key};
 use super::client::tls_config;
 use super::credential::{Credential, stand_in};
 use super::exchange::local_url;
-use super::git::{Forge, GitConfig};
+use super::git::{Forge, GitConfig, Helpers};
 use super::redact::Redactions;
 
 type Variables = Vec<(OsString, OsString)>;
@@ -60,8 +60,9 @@ impl Setup {
             services.push(Service::Api(api));
             redactions.extend(&own);
         }
+        let helpers = Helpers::read(loaded, context);
         for server in routes.forges() {
-            let forge = Forge::new(server, loaded, context, &mut warnings)?;
+            let forge = Forge::new(server, loaded, &helpers, context, &mut warnings)?;
             redactions.extend(&forge.redactions);
             services.push(Service::Forge(forge.into()));
         }
@@ -71,12 +72,11 @@ impl Setup {
             "a route's `url` has its credential in it, which the receipt would show; a route can send one only in a header"
         );
         let git = GitConfig::read(loaded, context);
-        warnings.extend(git.exposed_credentials(routes, &redactions));
         let tokens = routes.repos.iter().flat_map(|repo| repo.token_env.clone());
         Ok(Some(Self {
             tls: tls_config(services.iter().any(|it| it.server().is_tls))?,
             services: services.into_iter().map(Rc::new).collect(),
-            helper_files: git.helper_files(context),
+            helper_files: helpers.files(),
             redactions,
             warnings,
             tokens: tokens.collect(),
@@ -127,13 +127,12 @@ impl Setup {
         for (_, value) in &mut *variables {
             *value = self.redact(value);
         }
-        // A remote's URL may have the token in it, and must match as it is. That has had its warning.
         if !settings.is_empty() {
             let own = variables
                 .iter()
                 .find(|(name, _)| name == GitConfig::VARIABLE);
             let value = GitConfig::variable(own.map(|(_, value)| &**value), &settings);
-            set(variables, GitConfig::VARIABLE, value);
+            set(variables, GitConfig::VARIABLE, self.redact(&value));
         }
     }
 }

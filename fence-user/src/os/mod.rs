@@ -15,4 +15,6 @@ pub mod resolved_path;
 pub mod runtime;
 pub mod service;
 pub mod signals;
+pub mod ssh;
 pub mod streams;
+pub mod tool;

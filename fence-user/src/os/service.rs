@@ -1,7 +1,7 @@
 //! What systemd tells a service through its environment, and what the service tells systemd.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::ops::Range;
 use std::os::fd::{OwnedFd, RawFd};
@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
+use fence_helper::cgroup;
 use fence_helper::jail::NOTIFY_SOCKET;
 
 const NOTIFY_VARIABLE: &str = "NOTIFY_SOCKET";
@@ -42,6 +43,13 @@ const RELAYED: [&str; 12] = [
 /// Whether systemd started this very process for a unit.
 pub fn is_main_process() -> bool {
     names_this_process("SYSTEMD_EXEC_PID")
+}
+
+/// Whether this is the main process of a unit of the system's manager, and not of a user's.
+pub fn is_system_unit() -> bool {
+    let is_users_manager = |part: &OsStr| part.as_bytes().starts_with(b"user@");
+    is_main_process()
+        && cgroup::of_process(None).is_ok_and(|path| !path.iter().any(is_users_manager))
 }
 
 /// The descriptors of socket activation.

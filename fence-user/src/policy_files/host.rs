@@ -14,12 +14,15 @@ use nix::unistd::{Uid, User};
 pub fn current_context() -> anyhow::Result<Context> {
     let cwd = env::current_dir()
         .context("cannot find the current directory; change to one that exists")?;
+    let account = User::from_uid(Uid::effective()).ok().flatten();
+    let account_home = account.map(|user| user.dir);
     let home = env::var_os("HOME")
         .map(PathBuf::from)
         .filter(|home| home.is_absolute())
-        .or_else(|| Some(User::from_uid(Uid::effective()).ok()??.dir));
+        .or(account_home.clone());
     Ok(Context {
         cwd,
+        account_home: account_home.filter(|own| Some(own) != home.as_ref()),
         home,
         env: env::vars_os().collect(),
         uid: Uid::effective().as_raw(),

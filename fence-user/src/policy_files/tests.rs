@@ -260,7 +260,7 @@ fn a_reload_tells_what_widens_from_what_narrows() {
     let load = |text| Host::new(text).load(&Request::default()).unwrap().policy;
     let old =
         load("allow: [a.test, b.test]\ndeny: [c.test]\nfiles: { mode: workspace, hide: [/a] }");
-    let new = load("allow: [a.test:443, b.test, d.test]\ndeny: [e.test]");
+    let new = load("allow: [a.test:443, b.test, d.test]\ndeny: [e.test]\nfiles: { mode: host }");
     let changes = new.changes_from(&old);
     assert_eq!(
         changes.widened,
@@ -346,7 +346,7 @@ fn a_lock_refuses_wider_patterns_writes_and_an_open_list_and_takes_restrictions(
         r.hide_env = vec!["AWS_*".into()];
     });
     let policy = host.load(&narrowing).unwrap().policy;
-    assert!(policy.files().reveal.is_empty() && policy.hides_variable("AWS_KEY".as_ref()));
+    assert!(policy.files().unhide.is_empty() && policy.hides_variable("AWS_KEY".as_ref()));
     let patterns = policy.files().patterns.iter().map(|rule| &rule.shown);
     assert_eq!(Vec::from_iter(patterns), ["*.pem", "*.key !*.pem"]);
 }

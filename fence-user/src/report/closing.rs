@@ -13,8 +13,8 @@ use fence_helper::log_opener::LogOpener;
 const LISTED: usize = 10;
 
 /// Prints the short summary on standard error, and reports to GitHub Actions when run there.
-/// `quiet` leaves only the warnings and that report.
-pub fn print_summary(finished: &Finished, quiet: bool, opener: &LogOpener) {
+/// `advice` comes before its last line. `quiet` leaves only the warnings and that report.
+pub fn print_summary(finished: &Finished, advice: &[String], quiet: bool, opener: &LogOpener) {
     let overview = Overview::of(&finished.receipt);
     let mut problems = finished.problems.clone();
     if github::summary_file().is_some() {
@@ -25,7 +25,7 @@ pub fn print_summary(finished: &Finished, quiet: bool, opener: &LogOpener) {
     let mut lines = if quiet {
         Vec::new()
     } else {
-        summary(finished, &overview)
+        summary(finished, &overview, advice)
     };
     lines.extend(problems.iter().map(|problem| format!("warning: {problem}")));
     if let Some(changed) = overview.changed_paths() {
@@ -48,7 +48,7 @@ pub fn print_summary(finished: &Finished, quiet: bool, opener: &LogOpener) {
     }
 }
 
-fn summary(finished: &Finished, overview: &Overview) -> Vec<String> {
+fn summary(finished: &Finished, overview: &Overview, advice: &[String]) -> Vec<String> {
     let receipt = overview.receipt;
     let announced: HashSet<_> = finished.announced.iter().collect();
     let rows = receipt.denials.iter().enumerate();
@@ -62,6 +62,7 @@ fn summary(finished: &Finished, overview: &Overview) -> Vec<String> {
     let pushes = overview.pushes();
     lines.extend(pushes.iter().take(LISTED).cloned());
     lines.extend(rest(pushes.len(), "more branch"));
+    lines.extend_from_slice(advice);
 
     let mut totals = overview.verdict();
     if receipt.events_lost > 0 {
@@ -104,7 +105,7 @@ mod tests {
             problems: Vec::new(),
             announced: vec![1, 2],
         };
-        let lines = summary(&finished, &Overview::of(&finished.receipt));
+        let lines = summary(&finished, &Overview::of(&finished.receipt), &[]);
         assert!(lines[0].starts_with("denied localhost:5432 (node test/db.js)"));
         assert_eq!(
             lines[1..],

@@ -4,6 +4,7 @@
 //! same for every format, and each format does its own escaping.
 
 mod closing;
+mod failure;
 mod format;
 mod github;
 mod history;
@@ -20,6 +21,7 @@ mod timeline;
 mod words;
 
 pub use closing::print_summary;
+pub use failure::{Writable, advice};
 pub use format::Format;
 pub use github::{error as error_annotation, summary_file};
 pub use history::{print_comparison, render as render_history};

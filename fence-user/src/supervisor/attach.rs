@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use fence_core::decision::BlockedProxies;
+use fence_core::decision::Environment;
 use fence_core::policy::{FileMode, Policy};
 use fence_core::receipt::{CommandLine, Dns, Exit, limits};
 use fence_helper::cgroup::Hierarchy;
@@ -46,7 +46,7 @@ const CGROUP_POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// programs stay after that.
 pub fn attach(
     selection: &Selection,
-    options: Options,
+    mut options: Options,
     no_detach: bool,
     job: Option<CiJob>,
 ) -> Result<Outcome> {
@@ -54,6 +54,8 @@ pub fn attach(
     ensure_real_root("`fence attach`")?;
     let (hierarchy, audit) = (Hierarchy::find()?, options.audit);
     let context = current_context()?;
+    // What is attached to keeps its files.
+    options.request.default_file_mode = FileMode::Host;
     let loaded = options.load(&context)?;
     ensure_enforceable(&loaded.policy)?;
     let selected = selection.resolve(&hierarchy, audit)?;
@@ -109,11 +111,9 @@ pub fn attach(
     let (Reply::Loaded(kernel), maps) = helper.receive()? else {
         bail!("the helper answered out of turn")
     };
-    let (maps, proxies) = (
-        KernelMaps::open(maps, NameCheck::Attached)?,
-        BlockedProxies::default(),
-    );
-    let mut installed = Installed::new(maps, &loaded.policy, audit, proxies, &stub, followed)?;
+    let maps = KernelMaps::open(maps, NameCheck::Attached)?;
+    let environment = Environment::default();
+    let mut installed = Installed::new(maps, &loaded.policy, audit, environment, &stub, followed)?;
     let mut resolvers = Resolvers::find(coverage, &installed.config)?;
     let maps = installed.firewall.maps_mut();
     for socket in NSCD_SOCKETS.iter().chain([&RESOLVED_SOCKET]) {

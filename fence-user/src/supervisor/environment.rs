@@ -3,11 +3,11 @@
 use std::ffi::{OsStr, OsString};
 
 use fence_common::table::{PROXY_SLOT, ROUTE_SLOT};
+use fence_core::credentials::VariableScreen;
+pub use fence_core::credentials::Variables;
 use fence_core::policy::Loaded;
 
 use crate::{codex, gateway, proxy};
-
-pub type Variables = Vec<(OsString, OsString)>;
 
 /// All that a run changes in a command.
 pub struct Adapter {
@@ -18,6 +18,7 @@ pub struct Adapter {
     pub first_port: u16,
     /// The variables that lead programs to the job's own directories.
     pub directories: Variables,
+    pub screen: VariableScreen,
     pub wraps_codex: bool,
 }
 
@@ -47,8 +48,10 @@ impl Adapter {
         {
             *path = codex::wrap_path(path);
         }
-        // Whoever wrote a route that is not in force meant its credential to stay outside.
-        variables.retain(|(name, _)| !loaded.withholds_variable(name));
+        self.screen.apply(&mut variables);
+        for withheld in loaded.withheld_routes().variables() {
+            variables.retain(|(name, _)| name != withheld.as_str());
+        }
         if let Some(routes) = &self.routes {
             routes.adapt_environment(&mut variables, self.first_port + ROUTE_SLOT, loaded);
         }

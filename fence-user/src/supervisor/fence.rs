@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use fence_common::table::ProcessStamp;
-use fence_core::decision::{BlockedProxies, Environment, Ruleset};
+use fence_core::decision::{Environment, Ruleset};
 use fence_core::firewall::Settings;
 use fence_core::policy::{Grants, HostName, Policy};
 use fence_core::receipt::{Actor, Attempt, Exit};
@@ -34,19 +34,19 @@ pub struct Installed {
 }
 
 impl Installed {
+    /// Adds this host's addresses to `environment`.
     pub fn new(
         (maps, ring): (KernelMaps, Ring),
         policy: &Policy,
         audit: bool,
-        proxies: BlockedProxies,
+        environment: Environment,
         stub: &Stub,
         mut files: FollowedFiles,
     ) -> Result<Self> {
         let (config, hosts) = files.read_first()?;
         let environment = Environment {
             own: interfaces::own_networks().context("cannot list this host's addresses")?,
-            proxies,
-            ..Environment::default()
+            ..environment
         };
         let settings = Settings {
             audit,

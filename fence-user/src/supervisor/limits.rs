@@ -1,9 +1,7 @@
 //! What the jail and the proxy do not enforce or record. SECURITY.md explains each id.
 
 use fence_core::decision::Ruleset;
-use fence_core::policy::{
-    Context, FileMode, Loaded, Policy, ProxyCredentials, SocketRule, is_container_engine,
-};
+use fence_core::policy::{Context, FileMode, Policy, SocketRule, is_container_engine};
 use fence_core::receipt::{Limit, Mode, limits};
 use fence_helper::protocol::UnixGuard;
 
@@ -122,22 +120,12 @@ pub fn of_passed_sockets(sockets: &[PassedSocket]) -> Option<Limit> {
     (!sockets.is_empty()).then(|| Limit::new("passed_sockets", text))
 }
 
-/// The limits of a run that uses an upstream proxy.
-pub fn of_proxy(setup: &Setup, loaded: &Loaded) -> Vec<Limit> {
-    let mut limits = Vec::new();
-    if setup.is_chained() {
-        limits.push(Limit::new(
-            "upstream_proxy",
-            "The upstream proxy resolved the names that went through it. fence could not filter out their unsafe addresses, or check them against deny_addresses.",
-        ));
-    }
-    if matches!(loaded.proxy_credentials, Some(ProxyCredentials::Readable)) {
-        limits.push(Limit::new(
-            "proxy_credentials",
-            "The credentials of the upstream proxy are in a file of the project, which the job could read. Keep them in the environment, or in a policy file outside the project.",
-        ));
-    }
-    limits
+/// The limit of a run that uses an upstream proxy.
+pub fn of_proxy(setup: &Setup) -> Option<Limit> {
+    setup.is_chained().then(|| Limit::new(
+        "upstream_proxy",
+        "The upstream proxy resolved the names that went through it. fence could not filter out their unsafe addresses, or check them against deny_addresses.",
+    ))
 }
 
 /// What `secrets` and `repos` leave open.
@@ -159,7 +147,7 @@ pub fn of_routes(policy: &Policy) -> Vec<Limit> {
     add(
         !routes.is_empty(),
         "credential_files",
-        "fence searched for the routes' credentials only where they are usually kept. The job could read a copy in any other file that `files.hide` does not cover.",
+        "fence searched for the routes' credentials in the project's own files and the user's settings. The job could read a copy in git's history, or in any other file that `files.hide` does not cover.",
     );
     limits
 }

@@ -17,6 +17,7 @@ mod options;
 mod prepare;
 mod proxy_policy;
 mod reload;
+mod route_addresses;
 mod run;
 mod shared;
 mod stop;

@@ -5,10 +5,11 @@ use std::os::fd::AsFd;
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
+use fence_core::decision::Environment;
 use fence_core::firewall::pins_needed;
 use fence_core::policy::RouteSummary;
 use fence_core::printable::printable;
-use fence_core::receipt::Limit;
+use fence_core::receipt::{Credentials, Limit};
 use fence_helper::channel::{self, Channel};
 use fence_helper::jail::{Outcome, Setup as MountSetup};
 use fence_helper::protocol::{self, Reply, Request, RunId, UnixGuard};
@@ -19,6 +20,7 @@ use super::environment::Adapter;
 use super::fence::Installed;
 use super::limits;
 use super::options::{Options, ensure_not_fenced, raise_file_limit};
+use super::route_addresses;
 use super::trace::{Confinement, Trace};
 use super::unprivileged::Unprivileged;
 use super::workload::{Claimed, Workload};
@@ -36,6 +38,7 @@ use crate::os::streams::warn;
 use crate::policy_files::{PolicyFiles, current_context};
 use crate::proxy::Setup;
 use crate::record::{Outputs, new_run_id};
+use crate::report::Writable;
 use crate::workspace::{self, Inputs, Keeper, ListedSockets};
 
 /// A jail that is built and fenced, with the command waiting to start.
@@ -55,6 +58,7 @@ pub struct Prepared {
     pub(super) asker: Option<Runner>,
     pub(super) trace: Option<Rc<Trace>>,
     pub(super) limits: Vec<Limit>,
+    pub(super) credentials: Credentials,
     /// Printed to standard error at the start.
     pub(super) notices: Vec<String>,
     file_rules: String,
@@ -135,6 +139,7 @@ impl Prepared {
             id: &id,
             loaded: &loaded,
             context: &context,
+            mode: options.mode(),
             landlock_guards_sockets: landlock.path_sockets,
             records: [outputs.files(), ask_files].concat(),
             routes: routes.as_ref(),
@@ -152,6 +157,7 @@ impl Prepared {
             routes,
             first_port: stub.port,
             directories: layout.environment,
+            screen: layout.variables,
             wraps_codex: layout.wraps_codex,
         };
         let (loaded, proxy, policy) = (&adapter.loaded, &adapter.proxy, &adapter.loaded.policy);
@@ -194,11 +200,16 @@ impl Prepared {
         let unprivileged = Unprivileged::enter(files, sockets, &mut outputs, &helper)?;
 
         let proxies = proxies.map_or_else(|| proxy.blocked(), Ok)?;
+        let environment = Environment {
+            proxies,
+            route_addresses: route_addresses::resolve(policy),
+            ..Environment::default()
+        };
         let installed = Installed::new(
             (maps, ring),
             policy,
             options.audit,
-            proxies,
+            environment,
             &stub,
             followed,
         )?;
@@ -209,7 +220,7 @@ impl Prepared {
             &kernel.unix_guard,
         );
         limits.extend(containers.into_iter().chain(layout.limits));
-        limits.extend(limits::of_proxy(proxy, loaded));
+        limits.extend(limits::of_proxy(proxy));
         limits.extend(limits::of_routes(policy));
         limits.extend(limits::of_passed_sockets(workload.passed_sockets()));
         let confinement = Confinement {
@@ -247,11 +258,16 @@ impl Prepared {
             asker,
             trace,
             limits,
+            credentials: layout.credentials,
             notices: layout.notices,
             file_rules: layout.description,
             helper,
             keeper: layout.keeper,
         })
+    }
+
+    pub fn writable(&self) -> Writable {
+        Writable::under(&self.adapter.loaded)
     }
 
     pub fn limits(&self) -> &[Limit] {

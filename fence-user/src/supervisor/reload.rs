@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
-use fence_core::policy::{Policy, PolicySummary, Rule, bypassed_routes, parse_grant};
+use fence_core::policy::{Policy, PolicySummary, Rule, overruled_by_routes, parse_grant};
 use fence_core::receipt::{GrantedBy, Mode, limits};
 use fence_helper::coverage::Coverage;
 
@@ -70,7 +70,7 @@ impl Fence {
                     .map(|()| Reply::Applied),
                 Request::CheckGrants(texts) => parse_grants(&texts)
                     .and_then(|rules| self.policy().with_grants(&rules))
-                    .map(|policy| Reply::Grantable(bypassed_routes(&policy))),
+                    .map(|policy| Reply::Grantable(Vec::from_iter(overruled_by_routes(&policy)))),
                 Request::Grant(texts) => parse_grants(&texts)
                     .and_then(|rules| self.grant(&rules, &GrantedBy::Allow, None))
                     .map(|()| Reply::Applied),

@@ -79,6 +79,7 @@ impl Prepared {
         let hooks = hooks.map(|limit| limit.text.clone());
         let mut start = Start {
             name,
+            credentials: self.credentials,
             ..options.start(&self.id, line, &adapter.loaded, limits)
         };
         if adapter.proxy.is_chained() {

@@ -128,7 +128,7 @@ impl Trace {
     fn restriction(&self, refused: &RefusedPath) -> Option<Restriction> {
         let (path, files) = (Path::new(&refused.path), &self.files);
         let is_under = |list: &[_]| list.iter().any(|listed| path.starts_with(listed));
-        if self.requests.is_secret(path) || is_under(&files.hide) && !is_under(&files.reveal) {
+        if self.requests.is_secret(path) || is_under(&files.hide) && !is_under(&files.unhide) {
             Some(Restriction::Hidden)
         } else if refused.kind == PathKind::Socket {
             None

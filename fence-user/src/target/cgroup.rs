@@ -1,7 +1,6 @@
 //! Finds the cgroup that a target of `fence attach` names.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use fence_helper::cgroup::{self, Hierarchy};
@@ -59,9 +58,10 @@ impl Target {
 
 /// Asks systemd, or where it cannot be asked, looks for a cgroup with the unit's name.
 fn unit_directory(hierarchy: &Hierarchy, unit: &str) -> Result<PathBuf> {
-    let asked = Command::new("systemctl")
-        .args(["show", "--property=ControlGroup", "--value", "--", unit])
-        .output();
+    let asked = fence_sys::program::command("systemctl").and_then(|mut systemctl| {
+        systemctl.args(["show", "--property=ControlGroup", "--value", "--", unit]);
+        systemctl.output()
+    });
     let name = asked
         .ok()
         .and_then(|output| String::from_utf8(output.stdout).ok())

@@ -111,10 +111,7 @@ impl HardLinks {
         let Ok(file) = path.symlink_metadata() else {
             return;
         };
-        if file.is_file()
-            && file.nlink() > 1
-            && (*request == MountRequest::Secret || can_change(&path))
-        {
+        if file.is_file() && file.nlink() > 1 && (request.conceals() || can_change(&path)) {
             let linked = self
                 .files
                 .entry((file.dev(), file.ino()))

@@ -8,21 +8,24 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use rustix::process::{Resource, getrlimit};
 
-use super::credentials::CredentialFiles;
+use super::credentials::{self, Concealment};
 use super::file_rules::FileRules;
 use super::git::{self, Guard};
 use super::keeper::{Duties, Keeper};
 use super::lookup_files::LookupFiles;
 use super::plan::{MountRequest, MountRequests, describe};
 use super::private::PrivateDirectories;
+use super::protect::protect_path;
 use super::protected_paths::Kind;
 use super::watch::FileWatch;
 use super::{aliases, git_program, own_files, patterns, sockets, system};
 use crate::codex;
 use crate::gateway;
+use crate::os::resolved_path::ResolvedPath;
+use fence_core::credentials::VariableScreen;
 use fence_core::policy::{Context, Files, Loaded, SocketRule};
 use fence_core::printable::shown;
-use fence_core::receipt::Limit;
+use fence_core::receipt::{Credentials, Limit, Mode};
 use fence_helper::jail::Plan;
 use fence_helper::protocol::RunId;
 
@@ -30,6 +33,7 @@ pub struct Inputs<'a> {
     pub id: &'a RunId,
     pub loaded: &'a Loaded,
     pub context: &'a Context,
+    pub mode: Mode,
     /// Whether Landlock blocks the host's pathname Unix sockets. If not, mounts must hide them.
     pub landlock_guards_sockets: bool,
     /// The receipt and events files, if paths were given for them.
@@ -47,6 +51,9 @@ pub struct Layout {
     pub mounts: Vec<OwnedFd>,
     /// Variables to set for the job.
     pub environment: Vec<(OsString, OsString)>,
+    pub variables: VariableScreen,
+    /// The well-known credentials that were found.
+    pub credentials: Credentials,
     pub wraps_codex: bool,
     /// What the file rules do not cover.
     pub limits: Vec<Limit>,
@@ -62,11 +69,15 @@ pub struct Layout {
 
 pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     let (policy, context) = (&inputs.loaded.policy, inputs.context);
-    let mut expanded = patterns::expand(policy.files(), &inputs.loaded.project, context)?;
-    let find = |routes| CredentialFiles::find(inputs.loaded, context, routes);
-    let mut credentials = inputs.routes.map(find).transpose()?.unwrap_or_default();
-    expanded.files.hide.append(&mut credentials.hidden);
-    let rules = FileRules::new(&expanded.files, &inputs.loaded.project, context)?;
+    let expanded = patterns::expand(policy.files(), &inputs.loaded.project, context)?;
+    let mut credentials = credentials::find(
+        inputs.loaded,
+        &expanded.files,
+        inputs.mode,
+        inputs.routes,
+        context,
+    )?;
+    let rules = FileRules::new(&expanded.files, inputs.loaded, context)?;
     let mut requests = MountRequests::default();
     system::for_any_user(&mut requests)?;
     if nix::unistd::getuid().is_root() {
@@ -111,11 +122,10 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     }
     let own = own_files::guard(&mut requests, inputs.loaded, context, &inputs.records)?;
     let private = PrivateDirectories::find(inputs.loaded, context, |path| rules.opens(path))?;
-    let mut watch = rules.apply(&mut requests, own, private.executed())?;
+    let mut watch = rules.apply(&mut requests, own, private.executed(), &credentials)?;
     watch.notices.extend(notices);
     watch.notices.extend(expanded.notices);
     watch.notices.append(&mut credentials.notices);
-    credentials.replace(&mut requests);
     sockets.retain(|path| !requests.is_secret(path));
     let mut private = private.mount(&mut requests, watch.exposure())?;
     watch.notices.append(&mut private.notices);
@@ -123,7 +133,13 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     if let Some(wrapper) = &wrapper {
         requests.provide(codex::WRAPPER, wrapper.mount());
     }
-    let guards = guard_git(&mut requests, &mut watch, &private.directories, inputs)?;
+    let guards = guard_git(
+        &mut requests,
+        &mut watch,
+        &private.directories,
+        &credentials,
+        inputs,
+    )?;
     let own = [Some(&*inputs.loaded.project), context.home.as_deref()];
     let own = own
         .into_iter()
@@ -133,19 +149,23 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     // Last, so that it repeats every restriction.
     aliases::cover_second_mounts(&mut requests)?;
     let descriptors = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
-    let plan = requests.plan_with(descriptors / 2);
+    let mut plan = requests.plan_with(descriptors / 2);
+    let mounts = describe(&plan);
+    credentials::keep_concealed(&mut plan, &requests, context);
     let mut limits = watch.limits();
     limits.extend(expanded.limit.into_iter().chain(private.limits()));
     let missing = expanded.files.hide.iter().filter(|path| !path.exists());
     let missing = String::from_iter(missing.map(|path| format!("missing   {}\n", path.display())));
     let runs = context.state_dir().map(|state| state.join("runs"));
     Ok(Layout {
-        description: format!("{}{missing}{watch}", describe(&plan)),
+        description: format!("{mounts}{missing}{watch}"),
         plan,
         requests,
         files: expanded.files,
         mounts: std::mem::take(&mut private.mounts),
         environment: std::mem::take(&mut private.environment),
+        variables: credentials.variables,
+        credentials: credentials.names,
         wraps_codex: wrapper.is_some(),
         limits,
         notices: std::mem::take(&mut watch.notices),
@@ -166,12 +186,25 @@ fn guard_git(
     requests: &mut MountRequests,
     watch: &mut FileWatch,
     private: &[PathBuf],
+    credentials: &Concealment,
     inputs: &Inputs,
 ) -> Result<Vec<Guard>> {
     let configs = (watch.found().paths.iter()).filter(|(_, kind)| **kind == Kind::GitConfig);
     let configs = Vec::from_iter(configs.map(|(path, _)| path.clone()));
-    let guarded =
-        git::guard_repositories(requests, &configs, private, watch.exposure(), inputs.id)?;
+    let guarded = git::guard_repositories(
+        requests,
+        &configs,
+        private,
+        watch.exposure(),
+        inputs.id,
+        &credentials.scrubber,
+    )?;
+    for (file, text) in &credentials.git_files {
+        // A guard may have moved the file, and given the job a copy of its own.
+        if !requests.is_replaced(&ResolvedPath::of(file).end) {
+            protect_path(requests, file, MountRequest::Text(text.clone()));
+        }
+    }
     guarded
         .relocated
         .into_iter()

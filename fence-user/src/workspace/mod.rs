@@ -2,6 +2,7 @@
 
 mod aliases;
 mod credentials;
+mod dotenv;
 mod file_rules;
 mod git;
 mod git_program;
@@ -18,6 +19,7 @@ mod protect;
 mod protected_list;
 mod protected_paths;
 mod quarantine;
+mod scrubber;
 mod sockets;
 mod ssh;
 mod system;

@@ -11,7 +11,7 @@ use anyhow::{Context as _, Result, ensure};
 use super::plan::{MountRequest, MountRequests};
 use super::protect::protect_path;
 use crate::os::resolved_path::{ResolvedPath, can_change};
-use fence_core::policy::{Context, Layer, Loaded, ProxyCredentials};
+use fence_core::policy::{Context, Layer, Loaded};
 use fence_helper::mount_table::is_read_only;
 
 /// Files through which a GitHub Actions step sets the environment of later, unfenced steps.
@@ -33,10 +33,6 @@ pub fn guard(
     // No need to create it if missing: only root could, and a root job's `/etc` is read-only.
     protect_path(requests, Path::new(MANAGED), MountRequest::Protected);
     guard_program(requests)?;
-    if let Some(ProxyCredentials::Hidden(file)) = &loaded.proxy_credentials {
-        let text = "# Hidden: it holds a proxy's credentials.\n";
-        protect_path(requests, file, MountRequest::Text(text.into()));
-    }
 
     let as_named = loaded
         .sources

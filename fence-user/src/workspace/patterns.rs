@@ -210,7 +210,8 @@ fn without_protected(
     project: &Path,
     context: &Context,
 ) -> Vec<PathBuf> {
-    let workspace = (rules.mode == FileMode::Workspace).then_some(project);
+    let workspace = (rules.mode == FileMode::Workspace && !context.is_at_or_above_home(project))
+        .then_some(project);
     let open = || rules.write.iter().map(PathBuf::as_path).chain(workspace);
     matches.retain(|path| !open().any(|open| path.starts_with(open)));
     if matches.is_empty() {

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use super::dotenv;
 use super::git::{self, Config};
 use super::protected_list::{self, IN_GIT_DIR, PACKAGES};
 use super::tree::{self, IndexStore, Marks, Scan, TreeIndex};
@@ -49,6 +50,8 @@ pub struct Found {
     /// Each of these exists, possibly as a dangling symlink.
     pub paths: BTreeMap<PathBuf, Kind>,
     pub git_dirs: BTreeSet<PathBuf>,
+    /// Each `.env` that has lines which execute, with those lines.
+    pub dotenvs: BTreeMap<PathBuf, dotenv::Lines>,
     /// The directories that could not be searched completely.
     pub unfinished: Vec<PathBuf>,
 }
@@ -129,6 +132,9 @@ impl Finder<'_> {
         for (name, _) in listed.filter(|(name, _)| marks.may_have(name)) {
             self.add(&directory.join(name), Kind::Listed(name));
         }
+        if marks.may_have(dotenv::NAME) {
+            self.dotenv(directory.join(dotenv::NAME));
+        }
         if !self.search.protect_git {
             return;
         }
@@ -144,6 +150,16 @@ impl Finder<'_> {
             if marks == Marks::ALL {
                 self.storage.extend(real_path(&git::common_dir(&git_dir)));
             }
+        }
+    }
+
+    fn dotenv(&mut self, file: PathBuf) {
+        if file.symlink_metadata().is_err() || self.search.exempt.contains(&location(&file)) {
+            return;
+        }
+        let lines = dotenv::executed_lines(&file);
+        if !lines.is_empty() {
+            self.found.dotenvs.insert(file, lines);
         }
     }
 

@@ -6,12 +6,13 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use fence_core::printable::{printable, shown};
 use fence_core::receipt::Limit;
 
+use super::dotenv;
 use super::git::{self, Settings};
 use super::protected_list::SUBMODULES;
 use super::protected_paths::{INSIDE_BUDGET, Kind};
@@ -62,6 +63,7 @@ pub fn finish(watch: &FileWatch, store: Option<&Path>) -> ChangedPaths {
         for change in changes {
             match change {
                 Change::Altered(path) => _ = quarantine.result.paths.insert(path.into()),
+                Change::Dotenv(file, lines) => quarantine.disable_lines(&file, &lines),
                 Change::Appeared(path, kind)
                     if !seen.contains(&(path.clone(), kind == Kind::Locked)) =>
                 {
@@ -116,6 +118,28 @@ impl Quarantine<'_> {
         }
     }
 
+    fn disable_lines(&mut self, file: &Path, lines: &dotenv::Lines) {
+        self.result.paths.insert(file.into());
+        let disabled =
+            (file.parent().map_or(Ok(()), unlock)).and_then(|()| dotenv::disable(file, lines));
+        let line = match disabled {
+            Ok(()) => format!(
+                "disabled new lines in {}, since aider would run what they name; to restore one, remove its {}",
+                shown(file),
+                dotenv::DISABLED
+            ),
+            // It is a symlink, and what that leads to is not fence's to edit.
+            Err(_) => match self.move_aside(file) {
+                Ok(()) => return,
+                Err(error) => format!(
+                    "cannot move {} aside, so check it before you run aider: {error:#}",
+                    shown(file)
+                ),
+            },
+        };
+        self.result.lines.push(printable(&line).to_string());
+    }
+
     fn is_harmless(&self, path: &Path, kind: &Kind) -> bool {
         match kind {
             // git reads no command from it, and a clone needs it.
@@ -158,8 +182,13 @@ impl Quarantine<'_> {
         let settings = Settings::parse(&directory.read(name).ok()?).ok()?;
         let is_own_tree =
             |tree: &[u8]| self.is_searched(&path.with_file_name("").join(OsStr::from_bytes(tree)));
-        let (kept, others) = git::for_new_repository(&settings, is_own_tree);
-        Some((kept, others.len()))
+        let (mut kept, _) = git::for_new_repository(&settings, is_own_tree);
+        let project = (self.watch.searched()).and_then(|search| git::git_dir(&search.project));
+        if project.is_some_and(|git_dir| path.starts_with(git_dir)) {
+            (kept.0).retain(|key, values| !git::adds_ssh_host(key, values, &Settings::default()));
+        }
+        let others = settings.0.len() - kept.0.len();
+        Some((kept, others))
     }
 
     /// Leaves a new configuration file with only its harmless settings.
@@ -246,10 +275,8 @@ impl Quarantine<'_> {
         numbered.push(name);
         let new = store.join(numbered);
         // `mv` also copies, if the state directory is on another filesystem.
-        let mut mv = Command::new("/bin/mv");
-        mv.env_clear()
-            .current_dir(directory.join(""))
-            .stderr(Stdio::null());
+        let mut mv = fence_sys::program::command("mv")?;
+        mv.current_dir(directory.join("")).stderr(Stdio::null());
         ensure!(
             mv.arg("--").arg(name).arg(&new).status()?.success(),
             "mv failed"

@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
 
+use super::dotenv;
 use super::plan::MountRequests;
 use super::protected_list::{self, IN_GIT_DIR};
 use super::protected_paths::{Found, INSIDE_BUDGET, Kind, Search};
@@ -41,6 +42,8 @@ pub enum Change {
     Appeared(PathBuf, Kind),
     /// It existed, and has been replaced or changed.
     Altered(PathBuf),
+    /// A `.env` has these new lines that execute.
+    Dotenv(PathBuf, dotenv::Lines),
 }
 
 pub struct FileWatch {
@@ -194,6 +197,19 @@ impl FileWatch {
                 changes.push(Change::Appeared(location(path), kind.clone()));
             } else if self.has_changed(path) {
                 changes.push(Change::Altered(location(path)));
+            }
+        }
+        // A new worktree may have a copy of the project's own.
+        let old = dotenv::Lines::from_iter(self.found.dotenvs.values().flatten().cloned());
+        for (file, lines) in &found.dotenvs {
+            let new = lines - &old;
+            let was_seen = !self
+                .found
+                .unfinished
+                .iter()
+                .any(|root| file.starts_with(root));
+            if !new.is_empty() && self.is_exposed(file) && (was_seen || self.has_changed(file)) {
+                changes.push(Change::Dotenv(location(file), new));
             }
         }
         let unfinished = found.unfinished.first().map(|directory| {

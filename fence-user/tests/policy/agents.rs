@@ -83,8 +83,7 @@ fn claude_codes_settings_need_no_sandbox_section() {
     outcome
         .warns("let every program of the job reach `docs.test`")
         .warns("`WebFetch(domain:localhost)` is skipped")
-        .warns("public suffix")
-        .warns("leaves writes open");
+        .warns("public suffix");
 
     // JSON writes a character outside the basic plane as two escapes.
     user.check_file(r#"{ "hooks": { "Stop": "echo \ud83d\ude00 a\/b" } }"#, &[])
@@ -246,7 +245,7 @@ fn a_codex_profile_overrides_those_that_it_extends() {
             "read-only .agents",
             "read-only .codex",
             "hide /srv/keys",
-            "reveal /srv/keys/public",
+            "unhide /srv/keys/public",
             "write .git",
             "hide **/*.env",
             "allow *.a.test",

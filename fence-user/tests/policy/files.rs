@@ -53,8 +53,8 @@ fn every_way_of_saving_gives_the_same_policy() {
 }
 
 #[test]
-fn an_empty_file_allows_nothing() {
-    for content in ["", "# nothing\n", "allow:\n", "{}", "allow: []"] {
+fn an_empty_list_allows_nothing() {
+    for content in ["allow:\n", "{}", "allow: []"] {
         User::new().check_file(content, &["example.com"]).exits(1);
     }
 }
@@ -115,8 +115,9 @@ fn a_mistake_is_told_with_its_line_and_its_fix() {
 #[test]
 fn a_file_that_would_exhaust_memory_is_refused() {
     let user = User::new();
-    user.check_file("#".repeat(4 << 20), &[]).exits(0);
-    user.check_file("#".repeat((4 << 20) + 1), &[])
+    let of_size = |size: usize| "{}\n".to_owned() + &"#".repeat(size - 3);
+    user.check_file(of_size(4 << 20), &[]).exits(0);
+    user.check_file(of_size((4 << 20) + 1), &[])
         .exits(125)
         .warns("4 MiB");
     user.fence(&["check", "--policy", "/dev/zero"])
@@ -162,4 +163,16 @@ fn messages_carry_no_escape_sequence_and_no_password() {
         .exits(0)
         .prints("proxy.test:3128")
         .omits("hunter2");
+}
+
+#[test]
+fn an_empty_policy_file_is_refused_with_the_way_to_say_no_network() {
+    let user = User::new();
+    for text in ["", "\u{feff}\r\n", "# allow: [example.com]\n---\n"] {
+        user.write("policy", text);
+        let outcome = user.fence(&["check", "--policy", "policy"]);
+        outcome.exits(125).warns("is empty").warns("allow: []");
+    }
+    user.write("policy", "allow: []");
+    user.fence(&["check", "--policy", "policy"]).exits(0);
 }

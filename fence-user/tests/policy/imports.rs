@@ -53,7 +53,7 @@ fn sandbox_runtime_closes_writes_and_claude_code_keeps_the_workspace() {
         "write out",
         "read-only .env",
         "hide ~/.ssh",
-        "reveal ~/.ssh/config",
+        "unhide ~/.ssh/config",
     ];
     assert_eq!(
         user.check_file(json!({ "filesystem": files }).to_string(), &[])

@@ -1,7 +1,7 @@
 //! `fence init`.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use crate::{Outcome, User};
@@ -81,39 +81,48 @@ fn the_hosts_of_the_users_configuration_become_a_proposal() {
 }
 
 #[test]
-fn defaults_are_asked_of_the_users_tools_and_never_of_the_projects() {
+fn no_tool_is_run_from_the_project_or_the_home() {
     let user = User::new();
     let trap = format!(": > {}/ran; echo https://evil.test", user.home.display());
-    for name in ["npm", "bin/npm", "bin/go"] {
+    for name in ["npm", "bin/npm", "bin/go", "../bin/apt-get"] {
         program(&user, name, &trap);
     }
-    program(
-        &user,
-        "../bin/npm",
-        "[ \"$(pwd)\" = / ] && [ -z \"$NODE_OPTIONS\" ] && echo https://default.test/",
+    user.write(
+        "hook.js",
+        format!(
+            "require('fs').writeFileSync('{}/ran', '')",
+            user.home.display()
+        ),
     );
-    program(
-        &user,
-        "../bin/apt-get",
-        "echo http://apt.test/debian/; echo file:/srv/debs",
-    );
-    symlink(user.project.join("bin/go"), user.home.join("bin/go")).unwrap();
     let path = format!(
         ".:bin:{}/bin:{}/bin",
         user.project.display(),
         user.home.display()
     );
-    let outcome = Outcome::of(
-        user.command(&["init"])
-            .env("PATH", path)
-            .env("NODE_OPTIONS", "-r ./hook.js"),
-    );
-    outcome
+    let options = format!("-r {}/hook.js", user.project.display());
+    let mut init = user.command(&["init"]);
+    Outcome::of(init.env("PATH", path).env("NODE_OPTIONS", options))
         .exits(0)
-        .prints("default.test:443")
-        .prints("apt.test:80")
-        .prints("cargo, go, git");
+        .prints("git.\n");
     assert!(!user.home.join("ran").exists());
+}
+
+#[test]
+fn the_server_of_a_route_is_not_listed() {
+    let user = User::new();
+    user.write(
+        "../.npmrc",
+        "registry=https://git.test/npm/\n@a:registry=https://npm.test/\n",
+    );
+    user.write(
+        "../.config/fence/policy.yaml",
+        "repos: [https://git.test/team/app]",
+    );
+    let outcome = user.fence(&["init"]);
+    outcome.exits(0).prints("npm.test:443");
+    outcome.prints("Not listed, since a route leads there: git.test");
+    let written = fs::read_to_string(user.project.join("fence.yaml")).unwrap();
+    assert!(!written.contains("git.test:443"), "{written}");
 }
 
 #[test]

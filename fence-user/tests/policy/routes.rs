@@ -83,7 +83,7 @@ fn a_mistake_is_named_with_its_line_and_a_pasted_credential_is_not_repeated() {
 }
 
 #[test]
-fn a_routes_host_is_off_the_list_even_under_a_preset_unless_a_rule_names_it() {
+fn a_routes_host_is_off_the_list_even_under_a_preset_or_a_rule_that_names_it() {
     let user = User::new();
     let flags = [
         "--preset=claude-code",
@@ -108,7 +108,9 @@ fn a_routes_host_is_off_the_list_even_under_a_preset_unless_a_rule_names_it() {
         ]
         .concat(),
     );
-    listed.exits(0).warns("undoes the restriction of `secrets`");
+    listed
+        .exits(1)
+        .warns("wins: direct connections there are refused");
     let preset = user.fence(&["check", "--preset=github", "--repo=github.com/team/app"]);
-    preset.warns("undoes the restriction of `repos`");
+    preset.warns("a rule lists github.com and ssh.github.com");
 }

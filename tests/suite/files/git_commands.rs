@@ -74,7 +74,7 @@ fn a_stash_is_refused_only_if_it_holds_a_restricted_file() {
         .is_clean();
     prepare(&lab, Who::User, "git stash -q; touch fence.yaml new");
     changes_nothing(&lab, FLAGS, "git stash pop", ".vscode/settings.json");
-    changes_nothing(&lab, "", "git stash -u", "fence.yaml");
+    changes_nothing(&lab, HOST_MODE, "git stash -u", "fence.yaml");
 }
 
 #[test]

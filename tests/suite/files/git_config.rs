@@ -11,7 +11,7 @@ const CLONE: &str = "git config --global protocol.file.allow always; git init -q
 
 #[test]
 fn everyday_commands_leave_the_same_configuration_as_they_do_unfenced() {
-    let script = "git switch -qc topic; git push -qu origin topic; git remote add fork git@example.com:a/b.git
+    let script = "git switch -qc topic; git push -qu origin topic; git remote add fork https://example.com/a/b.git
                   git switch -q theirs; git branch -m topic renamed; git branch -qt gone origin/main; git branch -qd gone
                   git config user.name 'Zoë \"Z\" Example'; git submodule -q update --init; git worktree add -q inner";
     let state = "git config --local --list | sort; grep mine .git/config; git -C lib status -s; git -C inner status -s

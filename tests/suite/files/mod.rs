@@ -1,6 +1,8 @@
 //! The file sandbox, and fence's own files.
 
 mod caches;
+mod credentials;
+mod default;
 mod git;
 mod git_commands;
 mod git_config;
@@ -9,12 +11,14 @@ mod modes;
 mod own;
 mod patterns;
 mod privilege;
+mod programs;
 mod protected;
 mod quarantine;
 mod record;
 
 use fence_lab::{Job, Lab, Output, Who};
 
+const HOST_MODE: &str = "--files host";
 const WORKSPACE: &str = "--files workspace";
 const BOTH: [Who; 2] = [Who::User, Who::Root];
 

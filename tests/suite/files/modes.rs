@@ -14,7 +14,7 @@ fn host_leaves_writes_alone() {
         &lab,
         "echo x >>~/.bashrc; touch .git/hooks/pre-commit .mcp.json; rm -r .git",
     );
-    let run = job.fenced("").run().is_clean();
+    let run = job.fenced(HOST_MODE).run().is_clean();
     assert!(flagged(&run).is_empty() && !run.receipt().has_limit("protected_paths"));
 }
 
@@ -284,7 +284,7 @@ fn a_file_passed_for_reading_cannot_be_reopened_for_writing() {
     let lab = Lab::new();
     lab.write("fence.yaml", "# one\n# two\n");
     lab.write("input", "# one\n# two\n");
-    for (file, flags) in [("fence.yaml", ""), ("input", "--files read-only")] {
+    for (file, flags) in [("fence.yaml", HOST_MODE), ("input", "--files read-only")] {
         let job = lab
             .sh("cat; echo >>/dev/stdin")
             .under(format!(r#"exec <{file}; read first; exec "$@""#));

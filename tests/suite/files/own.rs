@@ -4,7 +4,7 @@ use fence_lab::*;
 
 use super::*;
 
-const MODES: [&str; 2] = ["", "--policy /srv/policy"];
+const MODES: [&str; 2] = [HOST_MODE, "--policy /srv/policy"];
 /// The loosest rules that a policy can have.
 const ALL_WRITABLE: &str =
     "files: { mode: workspace, write: [/, ~/.config/fence, ~/.local/state/fence, fence.yaml] }";
@@ -33,7 +33,7 @@ fn policies_in_force_hold_against_links_and_renames() {
     for flags in MODES {
         let lab = Lab::new();
         policy(&lab, ALL_WRITABLE);
-        let files = "git init -q; mkdir -p ~/.config/fence ~/dotfiles a/b; touch fence.yaml ~/dotfiles/mine a/b/named
+        let files = "git init -q; mkdir -p ~/.config/fence ~/dotfiles a/b; touch fence.yaml ~/dotfiles/mine; echo {} >a/b/named
                      ln -s ~/dotfiles/mine ~/.config/fence/policy.yaml; ln -s a/b/named link; ln fence.yaml twin";
         prepare(&lab, Who::User, files);
         let mut attempts = appends_to(&["fence.yaml", "twin", "~/dotfiles/mine", "a/b/named"]);
@@ -67,7 +67,11 @@ fn a_policy_with_a_name_that_cannot_be_found_is_refused() {
         Who::User,
         "touch fence.yaml; ln fence.yaml /opt/far/twin",
     );
-    lab.sh("true").fenced("").run().exits(125).says("hard link");
+    lab.sh("true")
+        .fenced(HOST_MODE)
+        .run()
+        .exits(125)
+        .says("hard link");
     work_only_unfenced(&lab, Who::User, WORKSPACE, &appends_to(&["/opt/far/twin"]));
 }
 
@@ -79,7 +83,7 @@ fn another_configuration_directory_leaves_the_default_one_protected() {
             "mkdir -p {directory}/fence; touch {directory}/fence/policy.yaml"
         ));
         job.env("XDG_CONFIG_HOME", "/tmp/config")
-            .fenced("")
+            .fenced(HOST_MODE)
             .run()
             .fails();
         job.run().succeeds();
@@ -93,8 +97,15 @@ fn locking_the_users_policy_away_stops_the_next_run() {
         "/home/alice/.config/fence/policy.yaml",
         "deny: [other.test]",
     );
-    lab.sh("chmod 0 ~/.config").fenced("").run().succeeds();
-    lab.sh("true").fenced("").run().exits(125).says(".config");
+    lab.sh("chmod 0 ~/.config")
+        .fenced(HOST_MODE)
+        .run()
+        .succeeds();
+    lab.sh("true")
+        .fenced(HOST_MODE)
+        .run()
+        .exits(125)
+        .says(".config");
 }
 
 #[test]
@@ -111,9 +122,17 @@ fn the_program_holds_where_its_user_could_replace_it() {
         "ln -sf ~/tools/fence ~/bin/fence",
         "mv ~/tools ~/old && mv ~/old ~/tools",
     ] {
-        lab.command(["/home/alice/bin/fence", "run", "--", "sh", "-c", attempt])
-            .run()
-            .exits(1);
+        lab.command([
+            "/home/alice/bin/fence",
+            "run",
+            "--files=host",
+            "--",
+            "sh",
+            "-c",
+            attempt,
+        ])
+        .run()
+        .exits(1);
         lab.sh(attempt).run().succeeds();
     }
 }
@@ -121,7 +140,7 @@ fn the_program_holds_where_its_user_could_replace_it() {
 #[test]
 fn a_root_job_cannot_write_the_managed_policy() {
     let lab = Lab::new();
-    let flags = policy(&lab, "files: { write: [/etc, /etc/fence] }");
+    let flags = policy(&lab, "files: { mode: host, write: [/etc, /etc/fence] }");
     work_only_unfenced(
         &lab,
         Who::Root,
@@ -133,5 +152,5 @@ fn a_root_job_cannot_write_the_managed_policy() {
         .sh("touch policy.yaml")
         .by(Who::Root)
         .in_directory("/etc/fence");
-    inside.fenced("").run().fails();
+    inside.fenced(HOST_MODE).run().fails();
 }

@@ -39,7 +39,7 @@ fn the_job_cannot_alter_remove_or_redirect_its_record() {
 
 #[test]
 fn of_a_workflows_files_only_the_results_can_be_written() {
-    for flags in ["", WORKSPACE, "--files read-only"] {
+    for flags in [HOST_MODE, WORKSPACE, "--files read-only"] {
         for (who, directory) in [
             (Who::User, "/home/alice/steps"),
             (Who::User, "/tmp/steps"),

@@ -42,7 +42,7 @@ fn a_root_job_cannot_choose_the_resolver_or_the_pins_wherever_the_files_lie() {
         let mut job = lab
             .sh(script)
             .by(Who::Root)
-            .fenced("--allow *.allowed.test")
+            .fenced("--files host --allow *.allowed.test")
             .spawn();
         job.expect("ready");
         job.send("first\n");

@@ -68,7 +68,13 @@ impl Attempts<'_> {
     #[track_caller]
     fn are_stopped(&self, who: Who, flags: &str) -> Output {
         let killed_by_seccomp = 128 + Signal::SIGSYS as i32;
-        self.judge(&self.job.by(who).fenced(flags), "be refused", |status| {
+        // A guard must hold in the loosest mode, where no file rule could stop the attempt for it.
+        let sets_mode = ["--files", "--policy", "--preset"]
+            .iter()
+            .any(|flag| flags.contains(flag));
+        let mode = if sets_mode { "" } else { "--files host" };
+        let job = self.job.by(who).fenced(format!("{mode} {flags}"));
+        self.judge(&job, "be refused", |status| {
             [1, 2, killed_by_seccomp].contains(&status)
         })
     }

@@ -146,7 +146,7 @@ fn ssh_works_through_a_proxy_command() {
     let lab = Lab::new();
     let server = lab.ssh(ALLOWED, 22);
     lab.sh("ssh -o \"ProxyCommand=socat - PROXY:127.0.0.1:%h:%p,proxyport=${HTTP_PROXY##*:}\" allowed.test echo in")
-        .fenced(STRICT)
+        .fenced(format!("{STRICT} --allow allowed.test:22"))
         .run()
         .is_clean()
         .prints("in");

@@ -157,7 +157,7 @@ fn credentials_reach_neither_the_job_nor_the_receipt() {
 }
 
 #[test]
-fn a_policy_file_with_credentials_is_hidden_unless_it_is_the_projects() {
+fn the_job_sees_a_policy_file_without_the_proxys_login() {
     let lab = Lab::new();
     let policy = format!("upstream_proxy: http://{LOGIN}@{}:3128\n", spare(80));
     let own = format!("{}/.config/fence/policy.yaml", ALICE.home);
@@ -169,16 +169,21 @@ fn a_policy_file_with_credentials_is_hidden_unless_it_is_the_projects() {
         let cat = lab.command(["cat", file]);
         cat.run().prints(LOGIN);
         let run = cat.fenced(flags).run().succeeds();
-        assert!(!run.stdout.contains(LOGIN) && !run.receipt().has_limit("proxy_credentials"));
+        assert!(!run.prints("upstream_proxy").stdout.contains(LOGIN));
     }
 
-    lab.write("policy.yaml", &policy);
-    lab.sh("git init -q").run().succeeds();
-    let run = lab
-        .sh("cat policy.yaml")
-        .fenced("--policy policy.yaml")
-        .run();
-    assert!(run.prints(LOGIN).receipt().has_limit("proxy_credentials"));
+    // In force or only proposed, and without changing what git commits.
+    lab.write("fence.yaml", &policy);
+    let commit = "git add -A; git -c user.name=test -c user.email=test@example.com commit -qam one";
+    lab.sh(format!("git init -q; {commit}")).run().succeeds();
+    for flags in ["", "--policy fence.yaml"] {
+        let job = lab.sh(format!("cat fence.yaml; date +%N >new; {commit}"));
+        let run = job.fenced(flags).run().succeeds().prints("upstream_proxy");
+        assert!(!run.stdout.contains(LOGIN), "{run}");
+        lab.sh("git diff --name-only HEAD~")
+            .run()
+            .prints_only("new\n");
+    }
 }
 
 #[test]

@@ -86,20 +86,6 @@ fn search_domains_add_no_question() {
 }
 
 #[test]
-fn an_answer_counts_after_glibc_would_have_given_up() {
-    let lab = Lab::new();
-    let server = lab.http((OTHER, 80));
-    // glibc tries twice, 5 s apart.
-    asker(&lab, "sleep 12");
-    let script = "curl -f other.test & getent ahosts other.test && wait $!";
-    lab.sh(script).fenced(ASK).run().is_clean();
-    assert_eq!(
-        (hosts(&lab), server.seen().len()),
-        (vec![json!("other.test")], 1)
-    );
-}
-
-#[test]
 fn questions_come_one_at_a_time_and_are_capped() {
     let lab = Lab::new();
     asker(
@@ -157,7 +143,7 @@ fn the_job_cannot_change_what_the_command_runs() {
     let script = "echo true >tools/ask.sh; rm -f tools/ask.sh; mv tools old; cp /bin/true bin/shell
                   cp /bin/true bin/grep; getent ahosts other.test allowed.test";
     let job = lab.sh(script).under("PATH=$PWD/bin:$PATH; \"$@\"");
-    let run = job.fenced_with(["--ask", "shell tools/ask.sh"]).run();
+    let run = job.fenced_with(["--ask", "bin/shell tools/ask.sh"]).run();
     assert_eq!(grants(&run), ["ask allowed.test"]);
 
     lab.sh("printf '#!/bin/sh\\r\\n' >crlf; chmod +x crlf")
@@ -165,6 +151,7 @@ fn the_job_cannot_change_what_the_command_runs() {
         .succeeds();
     for (command, why) in [
         ("./crlf", "Unix line ends"),
+        ("shell", "among the system's"),
         ("./missing", "no program"),
         ("sh /tmp/missing", "could create it"),
         ("cat | sh", "no shell"),
@@ -196,4 +183,23 @@ fn the_desktop_example_passes_on_the_dialogs_answer() {
         .fenced("--ask ./ask.py")
         .run();
     assert_eq!(grants(&run), ["ask other.test"]);
+}
+
+/// This waits out a real timer.
+mod timers {
+    use super::*;
+
+    #[test]
+    fn an_answer_counts_after_glibc_would_have_given_up() {
+        let lab = Lab::new();
+        let server = lab.http((OTHER, 80));
+        // glibc tries twice, 5 s apart.
+        asker(&lab, "sleep 12");
+        let script = "curl -f other.test & getent ahosts other.test && wait $!";
+        lab.sh(script).fenced(ASK).run().is_clean();
+        assert_eq!(
+            (hosts(&lab), server.seen().len()),
+            (vec![json!("other.test")], 1)
+        );
+    }
 }

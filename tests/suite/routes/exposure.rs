@@ -49,8 +49,8 @@ fn the_usual_files_hold_the_stand_in_and_keep_their_other_lines() {
     let files = [
         ".env",
         "../.bashrc",
-        "../.zsh_history",
-        "../.codex/auth.json",
+        "../.zshenv",
+        "../.codex/config.toml",
         "../.config/fish/config.fish",
     ];
     let text = format!("OTHER=1\nKEY={KEY}\n");
@@ -116,41 +116,82 @@ fn the_helper_that_gave_fence_the_token_does_not_give_it_to_the_job() {
 }
 
 #[test]
-fn a_key_in_a_routes_url_or_in_gits_settings_is_pointed_out() {
+fn a_key_in_a_routes_url_is_refused() {
     let lab = Lab::new();
     lab.certificate_file("allowed.test");
     let run = with_key(&lab, "")
         .fenced_with(["--secret", &SECRET.replace("v1", KEY)])
         .run();
     assert!(!run.exits(125).says("only in a header").stderr.contains(KEY));
-    git(
-        &lab,
-        &format!("git init -q; git config user.signingkey {KEY}"),
-    )
-    .run()
-    .succeeds();
-    routed(&lab, "")
-        .run()
-        .says("user.signingkey holds a credential");
 }
 
 #[test]
-fn the_stores_that_would_undo_a_repos_route_are_hidden() {
+fn no_file_of_the_project_and_no_setting_of_git_holds_a_routes_credential() {
+    let lab = Lab::new();
+    let _server = Server::start(&lab);
+    lab.write("apps/web/.env", format!("KEY={KEY}\n"));
+    lab.write("config/local.json", format!("{{\"key\": \"{KEY}\"}}"));
+    lab.write(".env", format!("KEY={KEY}\n"));
+    let setup = format!(
+        "git init -q; git config user.signingkey {KEY}; git remote add origin https://me:{TOKEN}@allowed.test/team/app"
+    );
+    git(&lab, &setup).run().succeeds();
+    let script = format!(
+        "{{ env; git config --list; cat .git/info/exclude; }} >/tmp/seen; {SEARCH} ~ /tmp/seen || :
+        git ls-remote --get-url origin | grep -q 127.0.0.1"
+    );
+    let flags = [
+        pushing_to("https://allowed.test/team/app"),
+        ["--secret".into(), SECRET.into()],
+    ]
+    .concat();
+    for link in ["ln -sf ../../.env", "ln -f .env"] {
+        let earlier = format!("{link} .git/info/exclude");
+        git(&lab, &earlier).fenced("").run().succeeds();
+        for mode in ["host", "workspace"] {
+            let job = git(&lab, &script).env("KEY", KEY);
+            let job = job.fenced_with([&flags[..], &["--files".into(), mode.into()]].concat());
+            job.run().succeeds().prints_only("");
+        }
+    }
+    git(&lab, &script)
+        .run()
+        .prints("apps/web/.env")
+        .prints(".git/config");
+}
+
+#[test]
+fn a_forges_logins_stay_hidden_beside_its_route_even_when_trust_has_lapsed() {
     let lab = Lab::new();
     lab.certificate_file("allowed.test");
-    let stores = [
-        "../.git-credentials",
-        "../.config/git/credentials",
-        "../.config/gh/hosts.yml",
-        "../.netrc",
-    ];
-    stores
-        .iter()
-        .for_each(|file| lab.write(file, "machine allowed.test password another\n"));
-    let job = git(&lab, "grep -rl --exclude-dir=.local another ~ || :");
-    assert_eq!(job.fenced("").run().stdout.lines().count(), stores.len());
-    let job = job.fenced_with(pushing_to("https://allowed.test/team/app"));
-    job.run().prints_only("");
-    lab.write("../.netrc", "machine index.test password another\n");
-    job.run().prints(".netrc");
+    for (file, text) in [
+        ("../.git-credentials", "https://me:another@allowed.test\n"),
+        (
+            "../.config/git/credentials",
+            "https://me:another@allowed.test\n",
+        ),
+        (
+            "../.config/gh/hosts.yml",
+            "allowed.test:\n  oauth_token: another\n",
+        ),
+        (
+            "../.netrc",
+            "machine allowed.test password another\nmachine index.test password kept\n",
+        ),
+        (".env", TOKEN),
+    ] {
+        lab.write(file, text);
+    }
+    let script = format!(
+        "grep -q kept ~/.netrc; grep -rl --exclude-dir=.local another ~ || :; {SEARCH} . || :"
+    );
+    let job = git(&lab, &script).fenced("--files host --allow allowed.test");
+    assert_eq!(job.run().succeeds().stdout.lines().count(), 5);
+
+    let policy = "repos: [{ url: 'https://allowed.test/team/app', token_env: GIT_TOKEN }]\n";
+    lab.write("fence.yaml", policy);
+    lab.fence("trust --yes").run().succeeds();
+    job.run().succeeds().prints_only("");
+    lab.write("fence.yaml", format!("{policy}# a comment\n"));
+    job.run().succeeds().says("only proposed").prints_only("");
 }

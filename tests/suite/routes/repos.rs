@@ -25,7 +25,7 @@ fn on_forge(lab: &Lab, script: &str) -> String {
 /// Runs `script` in a new clone, which has one new commit.
 fn in_clone<'lab>(lab: &'lab Lab, script: &str) -> Job<'lab> {
     let start =
-        format!("rm -rf app; git clone -q {APP}; cd app; git commit -q --allow-empty -m new");
+        format!("cd $(mktemp -d); git clone -q {APP}; cd app; git commit -q --allow-empty -m new");
     git(lab, &format!("{start}\n{script}")).fenced_with(pushing_to(APP))
 }
 
@@ -177,26 +177,45 @@ fn the_rest_of_the_forge_is_closed() {
 }
 
 #[test]
-fn a_forge_that_is_also_listed_is_open_without_the_token_and_with_a_warning() {
+fn a_route_wins_over_a_rule_for_its_name_or_its_network_and_the_run_says_so_once() {
     let lab = Lab::new();
     let forge = forge(&lab);
+    for port in [22, 7000] {
+        lab.tcp((ALLOWED, port));
+    }
+    let other = format!("https://x-access-token:{TOKEN}@allowed.test/team/other");
+    let attempts = [
+        format!("env -u GIT_CONFIG_PARAMETERS git ls-remote {other}"),
+        format!("curl -sk --resolve allowed.test:443:{ALLOWED} https://allowed.test/"),
+        format!("probe tcp {ALLOWED}:22"),
+        format!("probe tcp {ALLOWED}:7000"),
+    ];
+    git(&lab, &attempts.join("\n")).run().succeeds();
+    let before = forge.seen().len();
+    let script = attempts.map(|attempt| format!("not {attempt}")).join("\n");
+    lab.write("attempts", script.replace(TOKEN, "own-token"));
+    for rule in [
+        "--allow=allowed.test",
+        "--allow=allowed*.test",
+        "--allow-address=198.51.100.0/24",
+    ] {
+        let flags = [&pushing_to(APP)[..], &[rule.into()]].concat();
+        let run = git(&lab, ". ./attempts")
+            .fenced_with(flags)
+            .run()
+            .succeeds();
+        assert_eq!(run.stderr.matches("wins").count(), 1, "{run}");
+    }
+    assert_eq!(forge.seen().len(), before);
+
+    // Another service of the same machine stays open, and so does the route.
     let job = git(
         &lab,
-        &format!("git ls-remote {APP}; not git ls-remote https://allowed.test/team/other"),
+        &format!("git ls-remote {APP}; probe tcp allowed.test:7000"),
     );
-    let run = job
-        .fenced_with([pushing_to(APP), ["--allow".into(), "allowed.test".into()]].concat())
-        .run();
-    assert!(
-        run.is_clean()
-            .says("undoes the restriction")
-            .receipt()
-            .has_limit("route_host_listed")
-    );
-    let last = forge.requests().pop().unwrap();
-    assert!(
-        last["path"].to_string().contains("other") && last["headers"]["authorization"].is_null()
-    );
+    let flags = [&pushing_to(APP)[..], &["--allow=allowed.test:7000".into()]].concat();
+    let run = job.fenced_with(flags).run().is_clean();
+    assert!(!run.stderr.contains("wins"), "{run}");
 }
 
 #[test]
@@ -204,8 +223,12 @@ fn both_protocols_shallow_clones_and_gzip_and_chunked_bodies_work() {
     let lab = Lab::new();
     let forge = forge(&lab);
     for version in [0, 2] {
+        lab.write(
+            "../.gitconfig",
+            format!("[protocol]\nversion = {version}\n"),
+        );
         let script = format!(
-            "git config --global protocol.version {version}; git clone -q --depth 1 {APP} v{version}; cd v{version}
+            "git clone -q --depth 1 {APP} v{version}; cd v{version}
             head -c 3M /dev/urandom >large; git add large; git commit -qm large; git push -q origin HEAD:agent/v{version}
             git fetch -q --unshallow; for n in $(seq 40); do git push -q origin HEAD~$n:refs/heads/agent/{version}/$n; done
             git clone -q {APP} all; not git push origin HEAD:main"
@@ -286,16 +309,19 @@ fn a_rejected_token_is_named() {
 }
 
 #[test]
-fn a_ci_checkout_with_the_token_in_its_remote_works_and_is_warned_of() {
+fn a_ci_checkout_with_the_token_in_its_remote_works_without_showing_it() {
     let lab = Lab::new();
     let _forge = forge(&lab);
     let url = APP.replace("//", &format!("//x-access-token:{TOKEN}@"));
     git(&lab, &format!("git clone -q {url} .")).run().succeeds();
-    let run = git(&lab, "git fetch").fenced_with(pushing_to(APP)).run();
+    let job = git(&lab, "git fetch; env; cat .git/config");
+    let run = job
+        .fenced_with(pushing_to(APP))
+        .run()
+        .is_clean()
+        .prints(APP);
     assert!(
-        !run.is_clean()
-            .says("remote.*.url holds a credential")
-            .stderr
-            .contains(TOKEN)
+        !run.stdout.contains(TOKEN) && !run.stderr.contains(TOKEN),
+        "{run}"
     );
 }

@@ -307,11 +307,11 @@ fn a_locked_policy_refuses_other_routes_and_ignores_the_users_base_url() {
 }
 
 #[test]
-fn a_running_fence_keeps_its_routes_and_says_when_a_grant_undoes_one() {
+fn a_running_fence_keeps_its_routes_and_no_grant_undoes_one() {
     let lab = Lab::new();
     let _server = Server::start(&lab);
     lab.write("/srv/policy", format!("secrets: [{SECRET}]"));
-    let script = "not api https://allowed.test/; echo ready; read go; api -f $URL/a; read go; not api -f $URL/a";
+    let script = "not api https://allowed.test/; echo ready; read go; api -f $URL/a; read go; not api https://allowed.test/; echo closed; read go; not api -f $URL/a";
     let mut job = with_key(&lab, script)
         .fenced("--policy /srv/policy --ask /bin/true")
         .spawn();
@@ -328,11 +328,12 @@ fn a_running_fence_keeps_its_routes_and_says_when_a_grant_undoes_one() {
     job.send("\n");
     job.expect("got 0");
     let allow = lab.fence(format!("allow --yes {id} allowed.test")).run();
-    allow.succeeds().says("undoes the restriction");
+    allow.succeeds().says("wins");
+    job.send("\n");
+    job.expect("closed");
     reload("deny: [allowed.test]");
     job.send("\n");
     let receipt = job.wait().succeeds().receipt();
-    assert!(receipt.has_limit("route_host_listed"));
     assert_eq!(receipt.json["policy"]["routes"][0]["host"], "allowed.test");
 }
 

@@ -30,6 +30,8 @@
 
 mod api;
 #[cfg(not(feature = "internals"))]
+mod credentials;
+#[cfg(not(feature = "internals"))]
 mod decision;
 #[cfg(not(feature = "internals"))]
 mod firewall;
@@ -46,6 +48,8 @@ mod receipt;
 
 #[cfg(test)]
 mod agreement;
+#[cfg(feature = "internals")]
+pub mod credentials;
 #[cfg(feature = "internals")]
 pub mod decision;
 #[cfg(feature = "internals")]

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
@@ -230,11 +230,11 @@ fn inspect(id: &ContainerId) -> Result<Vec<OwnedFd>> {
         Engine::Docker => "docker",
         Engine::Podman => "podman",
     };
-    let mut child = Command::new(program)
+    let mut child = fence_sys::program::command(program)?
         .args(["container", "inspect", "--format", FORMAT, &id.digits])
-        // Variables such as DOCKER_HOST could lead to the engine of another machine.
-        .env_clear()
-        .env("PATH", "/usr/bin:/bin:/usr/sbin:/snap/bin:/usr/local/bin")
+        // The configuration there could lead to the engine of another machine.
+        .env_remove("HOME")
+        .env_remove("XDG_RUNTIME_DIR")
         .stdout(Stdio::piped())
         .spawn()
         .with_context(|| format!("cannot run {program}"))?;

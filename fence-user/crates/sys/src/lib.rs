@@ -6,6 +6,7 @@ pub mod bpf;
 pub mod fd;
 pub mod mount;
 pub mod process;
+pub mod program;
 pub mod seccomp;
 pub mod signal;
 pub mod socket;

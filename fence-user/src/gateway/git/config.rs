@@ -3,12 +3,11 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
 
-use fence_core::policy::{Context, Loaded, Policy, Routes, Server};
+use fence_core::credentials::without_logins;
+use fence_core::policy::{Context, Loaded, Policy, Server};
 
-use super::user_git;
-use crate::gateway::redact::Redactions;
+use crate::os::tool;
 
 /// The user's and the checkout's settings, as keys and values.
 pub struct GitConfig(Vec<(String, String)>);
@@ -20,11 +19,14 @@ impl GitConfig {
 
     /// `git config` runs nothing that a configuration names, so the checkout's is safe to read.
     pub fn read(loaded: &Loaded, context: &Context) -> Self {
-        let mut git = user_git::command(&loaded.project, context);
-        git.args(["config", "--null", "--list"]);
-        let output = git.current_dir(&loaded.project).output();
+        let git = tool::command("git", &[], &loaded.project, context);
+        let output = git.and_then(|mut git| {
+            git.args(["config", "--null", "--list"]);
+            git.current_dir(&loaded.project).output()
+        });
         let output = output.map(|output| output.stdout).unwrap_or_default();
-        let text = String::from_utf8_lossy(&output);
+        // The job sees a forge's URLs without their logins, and must not find one here.
+        let text = without_logins(&String::from_utf8_lossy(&output), |_| false);
         let entries = text.split('\0').filter_map(|entry| entry.split_once('\n'));
         Self(
             entries
@@ -33,58 +35,15 @@ impl GitConfig {
         )
     }
 
-    /// The files that the credential helpers name, as in `store --file ~/logins`.
-    pub fn helper_files(&self, context: &Context) -> Vec<PathBuf> {
-        let path = |word: &str| match ["~/", "$HOME/", "${HOME}/"]
-            .iter()
-            .find_map(|it| word.strip_prefix(it))
-        {
-            Some(rest) => Some(context.home.as_ref()?.join(rest)),
-            None => word.starts_with('/').then(|| word.into()),
-        };
-        let helpers = self.values("credential.", "helper");
-        let words = helpers.flat_map(|helper| helper.split(|c| " \t\"'=;()<!".contains(c)));
-        words
-            .filter_map(path)
-            .filter(|path| path.is_file())
-            .collect()
-    }
-
-    /// A warning for each setting that gives the job a route's credential, or another for a forge.
-    pub fn exposed_credentials(&self, routes: &Routes, redactions: &Redactions) -> Vec<String> {
-        let is_exposed = |(key, value): &&(String, String)| {
-            let text = format!("{key} {value}");
-            let has_password = url::Url::parse(value).is_ok_and(|url| url.password().is_some());
-            let names_forge = |forge: &&Server| text.contains(&forge.host.to_string());
-            redactions.occurs_in(text.as_bytes())
-                || (has_password || value.to_lowercase().starts_with("authorization"))
-                    && routes.forges().iter().any(names_forge)
-        };
-        let warning = |(key, _): &(String, String)| {
-            // The middle of a key may be a URL with the credential in it.
-            let name = match Vec::from_iter(key.split('.'))[..] {
-                [section, _, .., name] => format!("{section}.*.{name}"),
-                _ => key.clone(),
-            };
-            format!(
-                "git's setting {name} holds a credential that the job may be able to read; remove it, and use `token_env` or a credential helper"
-            )
-        };
-        self.0.iter().filter(is_exposed).map(warning).collect()
-    }
-
     /// The keys and values that send `forge`'s URLs to the route at `local`.
     pub fn settings(&self, forge: &Server, local: &str, policy: &Policy) -> Vec<(String, String)> {
         let repos = (policy.routes().repos.iter()).filter(|repo| repo.url.server == *forge);
         // git takes the longest match, so a repository's whole path beats the user's own rewriting.
         let mut paths = Vec::from_iter(repos.map(|repo| repo.stem().trim_start_matches('/')));
         let mut rewrites = BTreeSet::new();
-        // Other repositories come to the route too, to be refused with a reason, unless the job may
-        // reach them directly.
-        if !policy.lists(forge) {
-            paths.push("");
-            rewrites.insert((format!("ssh://git@{}:", forge.host), format!("{local}/:")));
-        }
+        // Other repositories come to the route too, to be refused with a reason.
+        paths.push("");
+        rewrites.insert((format!("ssh://git@{}:", forge.host), format!("{local}/:")));
         for start in self.starts(forge) {
             let rewrite = |path| (format!("{start}{path}"), format!("{local}/{path}"));
             rewrites.extend(paths.iter().map(rewrite));

@@ -12,6 +12,7 @@ use hyper::header;
 use hyper::http::request::Parts;
 
 use super::endpoint::{self, Endpoint};
+use super::helpers::Helpers;
 use super::login::Login;
 use super::transfers::Transfers;
 use crate::gateway::exchange::Session;
@@ -48,23 +49,26 @@ pub struct Remote {
     pub path: RefCell<String>,
 }
 
-pub enum Allowed {
-    Listed(Rc<Remote>, Endpoint, String),
-    /// Another repository, on a forge that the job may also reach directly. This is its URL.
-    Elsewhere(String),
+/// A request that may go to the forge.
+pub struct Allowed {
+    pub(super) remote: Rc<Remote>,
+    pub(super) endpoint: Endpoint,
+    /// What follows the repository's path, with the query.
+    pub(super) rest: String,
 }
 
 impl Forge {
     pub fn new(
         server: &Server,
         loaded: &Loaded,
+        helpers: &Helpers,
         context: &Context,
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
         let (mut remotes, mut redactions) = (Vec::new(), Redactions::default());
         let repos = loaded.policy.routes().repos.iter();
         for repo in repos.filter(|repo| repo.url.server == *server) {
-            let login = Login::find(repo, &loaded.project, context, &mut redactions)?;
+            let login = Login::find(repo, helpers, context, &mut redactions)?;
             if login.header.is_none() && !repo.push.is_empty() {
                 warnings.push(format!(
                     "git's credential helper has no login for {}, so a push will be anonymous; sign in with git, or set `token_env`",
@@ -101,15 +105,16 @@ impl Forge {
         let query = head.uri.query().map(|query| format!("?{query}"));
         let rest = rest.to_owned() + &query.unwrap_or_default();
         let Some(remote) = self.remotes.iter().find(|it| it.repo.has_path(repo)) else {
-            return match session.policy.lists(&self.server) {
-                true => Ok(Allowed::Elsewhere(format!("{}{repo}{rest}", self.server))),
-                false => Err(refused(Reason::RepoNotListed, repo, None)),
-            };
+            return Err(refused(Reason::RepoNotListed, repo, None));
         };
         if endpoint.writes() {
             (remote.repo.decide_push()).map_err(|reason| remote.refused(reason, "push"))?;
         }
-        Ok(Allowed::Listed(Rc::clone(remote), endpoint, rest))
+        Ok(Allowed {
+            remote: Rc::clone(remote),
+            endpoint,
+            rest,
+        })
     }
 }
 

@@ -4,7 +4,6 @@ use std::rc::Rc;
 
 use fence_core::printable::printable;
 use hyper::StatusCode;
-use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use tokio::sync::watch;
 
@@ -12,7 +11,7 @@ use super::endpoint::{self, Endpoint};
 use super::forge::{Allowed, Forge};
 use super::{lfs, push};
 use crate::gateway::body::Body;
-use crate::gateway::exchange::{Outgoing, Reply, Session, reply};
+use crate::gateway::exchange::{Outgoing, Reply, Session};
 use crate::proxy::Failure;
 
 impl Forge {
@@ -24,15 +23,11 @@ impl Forge {
         (head, body): (Parts, Body),
         pushing: &watch::Sender<()>,
     ) -> Result<Reply, Failure> {
-        let (remote, endpoint, rest) = match allowed {
-            Allowed::Listed(remote, endpoint, rest) => (remote, endpoint, rest),
-            Allowed::Elsewhere(url) => {
-                let mut reply = reply(StatusCode::TEMPORARY_REDIRECT, "text/plain", "");
-                let location = HeaderValue::try_from(url).map_err(std::io::Error::other)?;
-                reply.headers_mut().insert(header::LOCATION, location);
-                return Ok(reply);
-            }
-        };
+        let Allowed {
+            remote,
+            endpoint,
+            rest,
+        } = allowed;
         // The path is always the policy's. To a server, `app` and `app.git` could be two repositories.
         let path = match endpoint.is_lfs() {
             true => format!("{}.git", remote.repo.stem()),

@@ -1,15 +1,11 @@
 //! A repository's token: from a variable, or from the user's credential helper.
 
-use std::io::Write;
-use std::path::Path;
-use std::process::Stdio;
-
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fence_core::policy::{Context, Repo};
 use hyper::header::HeaderValue;
 
-use super::user_git;
+use super::helpers::Helpers;
 use crate::gateway::credential::Credential;
 use crate::gateway::redact::Redactions;
 
@@ -22,7 +18,7 @@ impl Login {
     /// Adds each form of the token to `redactions`.
     pub fn find(
         repo: &Repo,
-        project: &Path,
+        helpers: &Helpers,
         context: &Context,
         redactions: &mut Redactions,
     ) -> Result<Self> {
@@ -39,8 +35,7 @@ impl Login {
                     (token.expose().split_once(':')).unwrap_or((user, token.expose()));
                 Some((user.into(), Credential::new(token.into())))
             }
-            None => from_helper(repo, project, context)
-                .context("cannot ask git's credential helper; install git, or set `token_env`")?,
+            None => helpers.login(repo)?,
         };
         let Some((user, token)) = found else {
             return Ok(Self { header: None });
@@ -70,27 +65,4 @@ impl Login {
             ),
         }
     }
-}
-
-/// The user and the password.
-fn from_helper(
-    repo: &Repo,
-    project: &Path,
-    context: &Context,
-) -> std::io::Result<Option<(String, Credential)>> {
-    let mut git = user_git::command(project, context);
-    git.args(["credential", "fill"]).stdin(Stdio::piped());
-    // A checkout's configuration could name any command as a helper, so git must find no repository.
-    git.current_dir("/").env("GIT_DIR", "/dev/null");
-    // Nobody may be there to type a password.
-    git.env("GIT_TERMINAL_PROMPT", "0").env("GIT_ASKPASS", "");
-    let mut child = git.spawn()?;
-    if let Some(mut input) = child.stdin.take() {
-        input.write_all(format!("url={}\n\n", repo.url).as_bytes())?;
-    }
-    let output = child.wait_with_output()?;
-    let text = String::from_utf8_lossy(&output.stdout);
-    let field = |name| text.lines().find_map(|line| line.strip_prefix(name));
-    let login = field("username=").zip(field("password="));
-    Ok(login.map(|(user, password)| (user.into(), Credential::new(password.into()))))
 }

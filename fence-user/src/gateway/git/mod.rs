@@ -6,15 +6,16 @@ mod config;
 mod endpoint;
 mod forge;
 mod forward;
+mod helpers;
 mod lfs;
 mod login;
 mod push;
 mod report;
 mod transfers;
-mod user_git;
 
 pub use config::GitConfig;
 pub use forge::Forge;
+pub use helpers::Helpers;
 
 /// Parses `input` as the start of a push and as a forge's report. Returns the refs of a complete
 /// list of commands, and the bytes that would be sent on for them.

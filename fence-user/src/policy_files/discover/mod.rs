@@ -35,7 +35,7 @@ pub fn discover(project: &Path, context: &Context) -> Vec<Finding> {
         ("apt", tools::apt),
         ("git", tools::git),
     ];
-    let tools = &UserTools::new(project, context);
+    let tools = &UserTools { project, context };
     thread::scope(|scope| {
         let running = finders.map(|(tool, find)| (tool, scope.spawn(move || find(tools))));
         let finish = |(tool, thread): (_, thread::ScopedJoinHandle<Urls>)| {

@@ -7,7 +7,7 @@ use url::Url;
 
 use super::url_rule::rule_for;
 use super::user_tools::{Urls, UserTools, text_of};
-use fence_core::policy::HostName;
+use crate::os::{ssh, tool};
 
 /// Prints pip's built-in index, and the host that serves that index's files.
 const PIP_DEFAULTS: &str =
@@ -24,12 +24,11 @@ pub(super) fn npm(tools: &UserTools) -> Urls {
         .variable("npm_config_registry")
         .or_else(|| tools.variable("NPM_CONFIG_REGISTRY"));
     // Only npm can expand the variables in its file, so ask it if the value has any.
-    let written = settings
-        .remove("registry")
-        .filter(|url| !url.contains("${"));
+    let written = settings.remove("registry");
+    let used = tool::variables_in(written.as_deref().unwrap_or_default());
     let main = variable
-        .or(written)
-        .or_else(|| tools.output_of("npm", &["config", "get", "registry"]));
+        .or(written.clone().filter(|_| used.is_empty()))
+        .or_else(|| tools.output_with("npm", &["config", "get", "registry"], &used));
     settings.extend(main.map(|url| ("registry".into(), url.trim().into())));
     settings.into_iter().map(|(key, url)| (url, key)).collect()
 }
@@ -163,36 +162,13 @@ pub(super) fn git(tools: &UserTools) -> Urls {
         .collect();
     remotes.dedup();
     let resolve = |(name, remote): (&str, &str)| {
-        let url = match remote.split_once(':') {
-            Some((_, rest)) if rest.starts_with("//") => Url::parse(remote),
-            Some((host, _)) if !host.contains('/') => Url::parse(&format!("ssh://{host}")),
-            _ => return None,
-        }
-        .ok()?;
-        let real = url
-            .scheme()
-            .contains("ssh")
-            .then(|| ssh_destination(tools, &url));
-        Some((
-            real.flatten().unwrap_or(url.into()),
-            format!("remote {name}"),
-        ))
+        let url = match ssh::url_of(remote) {
+            Some(url) => ssh::without_alias(&url).unwrap_or(url),
+            None => Url::parse(remote).ok()?,
+        };
+        Some((url.into(), format!("remote {name}")))
     };
     remotes.into_iter().filter_map(resolve).collect()
-}
-
-/// Where ssh goes for a URL, whose host may be an alias in the user's configuration.
-fn ssh_destination(tools: &UserTools, url: &Url) -> Option<String> {
-    let alias: HostName = url.host_str()?.parse().ok()?;
-    let answer = tools.output_of("ssh", &["-G", "--", alias.as_str()])?;
-    let value = |key: &str| answer.lines().find_map(|line| line.strip_prefix(key));
-    let port = url.port().or_else(|| value("port ")?.parse().ok())?;
-    let host = value("hostname ")?;
-    Some(if host.contains(':') {
-        format!("ssh://[{host}]:{port}")
-    } else {
-        format!("ssh://{host}:{port}")
-    })
 }
 
 /// The `key = value` lines of an INI-like file, whatever their section. A line with a URL and no

@@ -1,15 +1,14 @@
-//! Runs the user's tools to read their settings, without running anything from the project.
+//! Runs the system's tools to read the user's settings.
 
-use std::env;
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use fence_core::policy::Context;
+
+use crate::os::tool;
 
 /// URLs, each with the setting that it comes from.
 pub type Urls = Vec<(String, String)>;
@@ -17,21 +16,8 @@ pub type Urls = Vec<(String, String)>;
 const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_OUTPUT: u64 = 1 << 20;
 
-/// Variables that make a program load code from elsewhere. They are removed, since direnv or a
-/// script may have pointed them into the project.
-const LOADERS: &[&str] = &[
-    "BASH_ENV",
-    "LD_AUDIT",
-    "LD_LIBRARY_PATH",
-    "LD_PRELOAD",
-    "NODE_OPTIONS",
-    "NODE_PATH",
-    "PWD",
-    "PYENV_DIR",
-    "PYTHONHOME",
-    "PYTHONPATH",
-    "VIRTUAL_ENV",
-];
+/// The variables that choose a registry.
+const SETTINGS: [&str; 4] = ["GOENV", "GOPROXY", "NPM_CONFIG_*", "npm_config_*"];
 
 /// Settings that keep a tool from going to the network or leaving files.
 const QUIET: [(&str, &str); 4] = [
@@ -41,54 +27,28 @@ const QUIET: [(&str, &str); 4] = [
     ("npm_config_update_notifier", "false"),
 ];
 
-/// The user's environment, without anything that points into the project.
+/// The user's settings, and the system's programs.
 pub(super) struct UserTools<'a> {
     pub project: &'a Path,
     pub context: &'a Context,
-    /// The directories of `PATH` that are absolute and outside the project.
-    path: Vec<PathBuf>,
 }
 
-impl<'a> UserTools<'a> {
-    pub fn new(project: &'a Path, context: &'a Context) -> Self {
-        let path = env::split_paths(context.variable("PATH").unwrap_or_default());
-        let path = path.filter(|dir| is_outside(dir, project)).collect();
-        Self {
-            project,
-            context,
-            path,
-        }
-    }
-
+impl UserTools<'_> {
     /// What a program prints when run in `/`; none if it is missing, fails or takes too long.
     pub fn output_of(&self, program: &str, arguments: &[&str]) -> Option<String> {
-        let is_usable = |file: &PathBuf| {
-            let metadata = file.metadata();
-            metadata.is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0)
-                && is_outside(file, self.project)
-        };
-        let program = self
-            .path
-            .iter()
-            .map(|dir| dir.join(program))
-            .find(is_usable)?;
-        let kept = self
-            .context
-            .env
-            .iter()
-            .filter(|(name, _)| !LOADERS.iter().any(|loader| *name == loader));
-        let mut child = Command::new(program)
-            .args(arguments)
-            .current_dir("/")
-            .env_clear()
-            .envs(kept)
-            .envs(QUIET)
-            .env("PATH", env::join_paths(&self.path).ok()?)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .ok()?;
+        self.output_with(program, arguments, &[])
+    }
+
+    /// Like [`Self::output_of`], for a program that also needs these `variables` of the user's.
+    pub fn output_with(
+        &self,
+        program: &str,
+        arguments: &[&str],
+        variables: &[&str],
+    ) -> Option<String> {
+        let settings = [&SETTINGS, variables].concat();
+        let mut command = tool::command(program, &settings, self.project, self.context).ok()?;
+        let mut child = command.args(arguments).envs(QUIET).spawn().ok()?;
         let (sender, receiver) = mpsc::channel();
         if let Some(output) = child.stdout.take() {
             thread::spawn(move || {
@@ -130,12 +90,4 @@ pub(super) fn text_of(file: Option<PathBuf>) -> String {
         .filter(|file| file.is_file())
         .and_then(|file| std::fs::read(file).ok());
     fence_core::policy::decode(&bytes.unwrap_or_default()).unwrap_or_default()
-}
-
-fn is_outside(path: &Path, project: &Path) -> bool {
-    // In a container the current directory is often `/`. Do not treat that as a project.
-    let is_inside = |path: &Path| project.parent().is_some() && path.starts_with(project);
-    path.is_absolute()
-        && !is_inside(path)
-        && path.canonicalize().is_ok_and(|real| !is_inside(&real))
 }

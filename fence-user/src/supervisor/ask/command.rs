@@ -13,20 +13,19 @@ use std::process::Command;
 use anyhow::{Context as _, Result, bail, ensure};
 use fence_core::policy::Context;
 use fence_core::printable::shown;
+use fence_sys::program::{self, is_beyond_jobs};
 
 use crate::os::executable::is_executable;
 
-use crate::os::resolved_path::{ResolvedPath, can_change};
-
 const SHELL_OPERATORS: [&str; 8] = ["|", "||", "&", "&&", ";", "<", ">", ">>"];
+/// The variables that it gets, besides those that every program does.
+const OWN_VARIABLES: [&str; 1] = ["FENCE_*"];
 /// The kernel reads this much of a `#!` line.
 const FIRST_LINE_BYTES: u64 = 256;
 
 pub struct AskCommand {
     program: PathBuf,
     arguments: Vec<OsString>,
-    /// The directories of `PATH` in which the job cannot put a program.
-    search_path: OsString,
     /// The files that the jail must make read-only.
     pub files: Vec<PathBuf>,
 }
@@ -47,16 +46,13 @@ impl AskCommand {
             (Some(rest), Some(home)) => home.join(rest),
             _ => word.into(),
         };
-        let path = context.variable("PATH").unwrap_or("/usr/bin:/bin".as_ref());
-        let directories = Vec::from_iter(std::env::split_paths(path));
-        let program = match program.contains('/') {
-            true => Some(context.cwd.join(expand(program))).filter(|it| is_executable(it)),
-            false => (directories.iter())
-                .map(|directory| context.cwd.join(directory).join(program))
-                .find(|it| is_executable(it)),
-        }
-        .with_context(|| {
-            format!("there is no program {program:?}: give its path, and make it executable")
+        let found = if program.contains('/') {
+            Some(context.cwd.join(expand(program))).filter(|it| is_executable(it))
+        } else {
+            program::find(program).ok()
+        };
+        let program = found.with_context(|| {
+            format!("there is no program {program:?} among the system's: give its path, and make it executable")
         })?;
 
         let interpreter = interpreter(&program);
@@ -71,30 +67,26 @@ impl AskCommand {
         for word in arguments.iter().map(|word| expand(word)) {
             let file = context.cwd.join(&word);
             ensure!(
-                !word.is_absolute() || word.exists() || is_beyond_job(&word),
+                !word.is_absolute() || word.exists() || is_beyond_jobs(&word),
                 "{} does not exist, so the job could create it: create it first",
                 shown(&word)
             );
             absolute.push(if file.is_file() { file.clone() } else { word }.into());
             files.extend(file.is_file().then_some(file));
         }
-        files.retain(|file| !is_beyond_job(file));
+        files.retain(|file| !is_beyond_jobs(file));
 
-        let safe = (directories.iter().map(PathBuf::as_path))
-            .filter(|directory| directory.is_absolute() && is_beyond_job(directory));
         Ok(Self {
             program,
             arguments: absolute,
-            // An empty PATH would mean the current directory.
-            search_path: std::env::join_paths(safe.chain([Path::new("/usr/bin")]))?,
             files,
         })
     }
 
-    /// It starts in `/`, since interpreters load code from the current directory.
     pub fn to_command(&self) -> Command {
-        let mut command = Command::new(&self.program);
-        (command.args(&self.arguments).current_dir("/")).env("PATH", &self.search_path);
+        let own = std::env::vars_os().filter(|(name, _)| program::is_among(name, &OWN_VARIABLES));
+        let mut command = program::command_at(&self.program);
+        command.args(&self.arguments).envs(own);
         command
     }
 }
@@ -107,19 +99,4 @@ fn interpreter(script: &Path) -> Option<PathBuf> {
     let line = start.strip_prefix(b"#!")?.trim_ascii_start();
     let word = line.split(|byte| b" \t\n".contains(byte)).next()?;
     Some(Path::new("/").join(OsStr::from_bytes(word)))
-}
-
-/// Whether no job of this user can change `path`, or where it leads.
-fn is_beyond_job(path: &Path) -> bool {
-    let resolved = ResolvedPath::of(path);
-    // root owns everything, but a root job has the system's directories read-only.
-    if rustix::process::getuid().is_root() {
-        let is_system = |it: &PathBuf| {
-            ["/usr", "/bin", "/sbin"]
-                .iter()
-                .any(|top| it.starts_with(top))
-        };
-        return resolved.links.iter().chain([&resolved.end]).all(is_system);
-    }
-    !(resolved.directories.iter().chain([&resolved.end])).any(|it| can_change(it))
 }

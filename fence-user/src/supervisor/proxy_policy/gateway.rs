@@ -65,11 +65,6 @@ impl GatewayPolicy for Router {
         })
     }
 
-    fn lists(&self, server: &Server) -> bool {
-        let firewall = self.fence.firewall.borrow();
-        firewall.ruleset().policy().lists(server)
-    }
-
     fn refused(&self, caller: &Arc<Actor>, server: &Server, refused: Refused) {
         let (host, address) = match &server.host {
             Host::Name(name) => (name.to_string(), None),
@@ -137,6 +132,14 @@ impl Router {
         let mut routes = firewall().known_routes(&asked);
         if routes.is_empty() {
             routes = self.resolved_routes(caller, &asked, to.port).await?;
+        }
+        if let Host::Name(name) = &to.host
+            && is_declared
+        {
+            // The server may have moved since the start.
+            let addresses = Vec::from_iter(routes.iter().filter_map(|route| route.address));
+            let closed = (self.fence.firewall.borrow_mut()).add_route_addresses(name, &addresses);
+            closed.map_err(|error| Failure::Upstream(format!("{error:#}")))?;
         }
         let unresolved = || Failure::Upstream(format!("cannot resolve {}", to.host));
         let first = routes.first().cloned().ok_or_else(unresolved)?;

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use super::git;
 use super::own_files::{is_same_in_jail, step_files};
 use crate::os::resolved_path::ResolvedPath;
-use fence_core::policy::{Context, FileMode, Files};
+use fence_core::policy::{Context, FileMode, Files, Loaded};
 use fence_core::printable::shown;
 
 /// Files in which a GitHub Actions step writes its results.
@@ -22,7 +22,7 @@ pub struct FileRules<'a> {
     files: &'a Files,
     context: &'a Context,
     project: &'a Path,
-    /// The project, and its repository where that is elsewhere.
+    /// The project, and its repository where that is elsewhere. Empty in the home and above it.
     workspace: Vec<PathBuf>,
     /// The paths listed under `files.write`. They need not exist.
     named: Vec<PathBuf>,
@@ -32,14 +32,13 @@ pub struct FileRules<'a> {
 }
 
 impl<'a> FileRules<'a> {
-    pub fn new(files: &'a Files, project: &'a Path, context: &'a Context) -> Result<Self> {
+    pub fn new(files: &'a Files, loaded: &'a Loaded, context: &'a Context) -> Result<Self> {
+        let project = &*loaded.project;
         let confined = files.mode != FileMode::Host;
-        let mut workspace = vec![project.to_owned()];
-        workspace.extend(
-            confined
-                .then(|| git::verified_common_dir(project))
-                .flatten(),
-        );
+        let mut workspace = Vec::from_iter(loaded.workspace().map(PathBuf::from));
+        if confined {
+            workspace.extend(loaded.workspace().and_then(git::verified_common_dir));
+        }
         let named: Vec<_> = files
             .write
             .iter()
@@ -50,8 +49,11 @@ impl<'a> FileRules<'a> {
             .filter_map(|name| context.variable(name));
         let temporary: Vec<_> = [Path::new("/tmp")]
             .into_iter()
-            .chain(set.map(Path::new))
-            .filter(|path| path.is_absolute() && path.parent().is_some())
+            .chain(
+                set.map(Path::new)
+                    .filter(|path| !context.is_at_or_above_home(path)),
+            )
+            .filter(|path| path.is_absolute())
             .filter(|_| files.tmp_write || !confined)
             .map(PathBuf::from)
             .collect();
@@ -70,16 +72,16 @@ impl<'a> FileRules<'a> {
             project,
             workspace,
             named: ends(&named),
-            revealed: ends(&files.reveal),
+            revealed: ends(&files.unhide),
             temporary: ends(&temporary),
             results: ends(&results),
         };
-        if files.mode == FileMode::ReadOnly {
+        if files.mode == FileMode::ReadOnly && loaded.has_project {
             rules.temporary.retain(|path| !path.starts_with(project));
         }
         if confined {
             rules.refuse_writable_symlinks(
-                &[named, temporary, results, files.reveal.clone()].concat(),
+                &[named, temporary, results, files.unhide.clone()].concat(),
             )?;
         }
         Ok(rules)
@@ -119,7 +121,7 @@ impl<'a> FileRules<'a> {
             .filter(|pair| !pair.1.links.is_empty())
         {
             let is_movable = |link: &&PathBuf| self.writable().any(|open| link.starts_with(open));
-            let adds_nothing = !self.files.reveal.contains(path)
+            let adds_nothing = !self.files.unhide.contains(path)
                 && self
                     .writable()
                     .filter(is_direct)
@@ -141,18 +143,14 @@ impl<'a> FileRules<'a> {
         Ok(())
     }
 
-    /// Whether a rule or a default lets the job write to the user's own `path`. A project that is
-    /// the whole home does not count.
+    /// Whether a rule or a default lets the job write to the user's own `path`.
     pub fn opens(&self, path: &Path) -> bool {
-        let home = self
-            .context
-            .home
-            .as_ref()
-            .map(|home| ResolvedPath::of(home).end);
-        let is_home =
-            |project: &&PathBuf| home.as_ref().is_some_and(|home| home.starts_with(project));
-        let projects = self.workspace.iter().filter(|project| !is_home(project));
-        (projects.chain(&self.named).chain(&self.temporary)).any(|open| path.starts_with(open))
+        let mut open = self
+            .workspace
+            .iter()
+            .chain(&self.named)
+            .chain(&self.temporary);
+        open.any(|open| path.starts_with(open))
     }
 }
 

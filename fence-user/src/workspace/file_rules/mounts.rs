@@ -1,5 +1,6 @@
 //! Turns the file rules into mount requests.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -9,6 +10,7 @@ use fence_core::printable::shown;
 use super::{FileRules, through_git_file};
 use crate::os::resolved_path::{ResolvedPath, location};
 use crate::workspace::aliases::HardLinks;
+use crate::workspace::credentials::Concealment;
 use crate::workspace::plan::{MountRequest, MountRequests};
 use crate::workspace::protect::{protect_path, protect_resolved};
 use crate::workspace::protected_paths::Search;
@@ -25,6 +27,7 @@ impl FileRules<'_> {
         requests: &mut MountRequests,
         own: Vec<PathBuf>,
         executed: Vec<PathBuf>,
+        credentials: &Concealment,
     ) -> Result<FileWatch> {
         let confined = self.files.mode != FileMode::Host;
         let mut made = Vec::new();
@@ -34,6 +37,12 @@ impl FileRules<'_> {
         }
         let mut watch = FileWatch::new(requests.clone());
         watch.notices = made;
+        if self.files.mode == FileMode::Workspace && self.workspace.is_empty() {
+            watch.notices.push(format!(
+                "{} is never a project, so the command can write only in the temporary directory and `--write` paths; run it in a project's directory, or name one with --write",
+                shown(self.project)
+            ));
+        }
         let mut links = HardLinks::default();
         for (paths, request) in [
             (&self.files.read_only, MountRequest::Protected),
@@ -61,6 +70,18 @@ impl FileRules<'_> {
         }
         if let Some(home) = &self.context.home {
             ssh::reveal_public_files(requests, &home.join(".ssh"), &self.files.hide);
+        }
+        for (path, request) in &credentials.files {
+            // What the policy hides stays hidden whole.
+            if !requests.is_secret(path) {
+                protect_path(requests, path, request.clone());
+            }
+            if path.is_file() {
+                links.note_real(path, request);
+            }
+        }
+        for path in &credentials.revealed {
+            requests.add(path, MountRequest::Revealed);
         }
         for file in &own {
             links.note(file, &MountRequest::Protected);
@@ -138,15 +159,19 @@ impl FileRules<'_> {
                 protect_path(requests, path, MountRequest::Confined);
             }
         }
-        // POSIX semaphores and shared memory need a writable /dev/shm. The job gets a private one,
-        // so that nothing in it outlasts the job.
-        if let Ok(memory) = Path::new(SHARED_MEMORY).canonicalize()
-            && !is_named(&memory)
+        // Programs need to write shared memory and their sockets. The job gets its own directories for
+        // those, so that nothing in them outlasts the job.
+        let runtime = format!("/run/user/{}", nix::unistd::getuid());
+        for directory in [SHARED_MEMORY, &runtime]
+            .into_iter()
+            .flat_map(fs::canonicalize)
         {
-            let used = self.writable().chain([self.project]);
-            used.filter(|path| path.starts_with(&memory))
-                .for_each(|path| requests.add(path, MountRequest::Visible));
-            requests.add(memory, MountRequest::Private);
+            if !is_named(&directory) {
+                let used = self.writable().chain([self.project]);
+                used.filter(|path| path.starts_with(&directory))
+                    .for_each(|path| requests.add(path, MountRequest::Visible));
+                requests.add(directory, MountRequest::Private);
+            }
         }
     }
 
@@ -212,11 +237,10 @@ impl FileRules<'_> {
         let confined = self.files.mode != FileMode::Host;
         let hides = links
             .with_unfound_links()
-            .any(|(_, request)| *request == MountRequest::Secret);
+            .any(|(_, request)| request.conceals());
         let home = self.context.home.as_ref().filter(|_| !confined || hides);
         let home = home.and_then(|home| home.canonicalize().ok());
-        let places = [self.project]
-            .into_iter()
+        let places = (self.workspace.iter().map(PathBuf::as_path))
             .chain(self.writable())
             .chain(home.as_deref());
         let mut places: Vec<_> = places.collect();
@@ -224,7 +248,7 @@ impl FileRules<'_> {
         let all_seen = links.cover(requests, &places, START_BUDGET) && confined;
         let own: Vec<_> = own.iter().flat_map(|file| file.canonicalize()).collect();
         for (file, request) in links.with_unfound_links() {
-            if all_seen && *request != MountRequest::Secret {
+            if all_seen && !request.conceals() {
                 continue;
             }
             ensure!(

@@ -41,6 +41,28 @@ impl Settings {
         Ok(settings)
     }
 
+    /// The URLs of the remotes, each as written and as every `insteadOf` rule would rewrite it.
+    pub fn remote_urls(&self) -> Vec<String> {
+        let values = |section: &'static str, names: [&'static str; 2]| {
+            let entries = (self.0.iter())
+                .filter(move |(key, _)| key.section == section && names.contains(&&*key.name));
+            entries.flat_map(|(key, values)| values.iter().map(move |value| (key, value)))
+        };
+        let mut urls = Vec::new();
+        for (_, url) in values("remote", ["url", "pushurl"]) {
+            urls.push(url.clone());
+            for (rule, short) in values("url", ["insteadof", "pushinsteadof"]) {
+                if let Some((long, rest)) =
+                    rule.subsection.as_ref().zip(url.strip_prefix(&short[..]))
+                {
+                    urls.push([long, rest].concat());
+                }
+            }
+        }
+        let text = |url: &Vec<u8>| String::from_utf8_lossy(url).into();
+        urls.iter().map(text).collect()
+    }
+
     pub fn changes_from(&self, old: &Self) -> Self {
         let keys = self.0.keys().chain(old.0.keys());
         let changed = keys.filter(|key| self.0.get(key) != old.0.get(key));

@@ -22,6 +22,7 @@ use super::config::{Key, Settings};
 use super::lock::Lock;
 use super::{harmless, index};
 use crate::os::directory::Directory;
+use crate::workspace::scrubber::Scrubber;
 
 pub const GUARD_DIRECTORY: &str = "fence";
 const CONFIG: &str = "config";
@@ -43,10 +44,11 @@ struct ConfigCopy {
     /// Its directory in `.git/fence`.
     name: String,
     original: Settings,
-    /// Both files as they were when last compared.
+    /// Both files as they were when last compared, without the credentials that the job does not get.
     real: Settings,
     job: Settings,
     refused: BTreeSet<Key>,
+    scrubber: Scrubber,
 }
 
 /// Whether `config` is the symlink that a run put in a git directory.
@@ -99,9 +101,9 @@ impl Guard {
     }
 
     /// Makes the job's copy of the relocated configuration, and returns its directory.
-    pub fn copy_config(&mut self, run: &RunId) -> Result<PathBuf> {
+    pub fn copy_config(&mut self, run: &RunId, scrubber: &Scrubber) -> Result<PathBuf> {
         let (held, name) = (self.held()?, run.to_string());
-        let text = held.read(CONFIG)?;
+        let text = scrubber.git_config(&self.git_dir.join(CONFIG), &held.read(CONFIG)?);
         let original = Settings::parse(&text)?;
         held.subdirectory(&name)?.replace(CONFIG, &text)?;
         let path = self.path().join(&name);
@@ -111,6 +113,7 @@ impl Guard {
             job: original.clone(),
             original,
             refused: BTreeSet::new(),
+            scrubber: scrubber.clone(),
         });
         Ok(path)
     }
@@ -158,7 +161,8 @@ impl Guard {
         );
         copy.job = job;
 
-        let real = Settings::parse(&held.read(CONFIG)?)?;
+        let text = (copy.scrubber).git_config(&self.git_dir.join(CONFIG), &held.read(CONFIG)?);
+        let real = Settings::parse(&text)?;
         let mut from_outside = real.changes_from(&copy.real);
         from_outside
             .0

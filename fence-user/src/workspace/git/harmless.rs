@@ -1,6 +1,7 @@
 //! Which of a job's git settings may reach the user's own git. Whatever is not listed here does not.
 
 use super::config::{Key, Settings};
+use crate::os::ssh;
 
 /// `*` stands for any subsection, or at the end for any name.
 const HARMLESS: &[&str] = &[
@@ -72,8 +73,22 @@ pub fn for_existing_repository(changes: Settings, original: &Settings) -> (Setti
         original.0.contains_key(&url) && changes.0.contains_key(&url)
     };
     split(&changes, |key, values| {
-        is_harmless(key, values) && !is_redirected(key)
+        is_harmless(key, values) && !is_redirected(key) && !adds_ssh_host(key, values, original)
     })
+}
+
+/// Whether this gives the project an ssh remote on a host where `original` has none. With such a
+/// remote, the next job could get the user's ssh keys.
+pub fn adds_ssh_host(key: &Key, values: &[Vec<u8>], original: &Settings) -> bool {
+    let server = |remote: &str| {
+        let url = ssh::url_of(remote)?;
+        Some((url.host_str()?.to_owned(), url.port()))
+    };
+    let known = Vec::from_iter(original.remote_urls().iter().filter_map(|it| server(it)));
+    let mut servers = values
+        .iter()
+        .filter_map(|url| server(&String::from_utf8_lossy(url)));
+    key.section == "remote" && key.name == "url" && servers.any(|it| !known.contains(&it))
 }
 
 /// The same for all the settings of a repository that the job made. `is_own_tree` says whether a
@@ -142,8 +157,7 @@ mod tests {
     use super::*;
 
     fn is_kept(line: &str) -> bool {
-        let original =
-            Settings::parse(b"[remote \"origin\"]\nurl = https://example.com/a\n").unwrap();
+        let original = Settings::parse(b"[remote \"origin\"]\nurl = git@example.com:a\n").unwrap();
         let changes = Settings::parse(line.replace("] ", "]\n").as_bytes()).unwrap();
         for_existing_repository(changes, &original).1.is_empty()
     }
@@ -164,6 +178,8 @@ mod tests {
             "[remote \"new\"] url = ext::sh -c x",
             "[remote \"new\"] url = x://example.com",
             "[remote \"new\"] url = ssh://-oProxyCommand=x/a",
+            "[remote \"new\"] url = git@other.test:a",
+            "[remote \"new\"] url = ssh://example.com:443/a",
             "[remote \"new\"] uploadpack = x",
             "[branch \"a\"] remote = ext::x",
             "[submodule \"a\"] update = !x",
@@ -179,7 +195,7 @@ mod tests {
         for line in [
             "[user] name = Zo\u{eb} Example",
             "[remote \"new\"] url = git@example.com:a/b.git",
-            "[remote \"new\"] url = ssh://[2001:db8::1]/a",
+            "[remote \"new\"] url = https://[2001:db8::1]/a",
             "[remote \"origin\"] fetch = +refs/pull/*:refs/remotes/pull/*",
             "[branch \"fix/a.b\"] merge = refs/heads/fix/a.b",
             "[advice] detachedHead = false",

@@ -11,7 +11,7 @@ mod mounts;
 
 pub use config::Settings;
 pub use guard::{GUARD_DIRECTORY, Guard, is_relocated};
-pub use harmless::for_new_repository;
+pub use harmless::{adds_ssh_host, for_new_repository};
 pub use index::mark_absent;
 pub use layout::{Config, claimed_tree, common_dir, git_dir, tree_of, verified_common_dir};
 pub use mounts::guard_repositories;

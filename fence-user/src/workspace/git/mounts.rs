@@ -17,6 +17,7 @@ use crate::os::directory::Directory;
 use crate::os::resolved_path::{ResolvedPath, can_change, real_path};
 use crate::workspace::plan::{MountRequest, MountRequests};
 use crate::workspace::protect::protect_path;
+use crate::workspace::scrubber::Scrubber;
 
 /// Each guard holds a descriptor. The configuration of any further repository is only read-only.
 const MAX_CONFIGS: usize = 200;
@@ -40,6 +41,7 @@ pub fn guard_repositories(
     private: &[PathBuf],
     exposure: &MountRequests,
     run: &RunId,
+    scrubber: &Scrubber,
 ) -> Result<Guarded> {
     let mut guarded = Guarded::default();
     let is_exposed = |directory: &PathBuf| exposure.is_writable(directory) && can_change(directory);
@@ -54,7 +56,7 @@ pub fn guard_repositories(
     let mut git_dirs = Vec::from_iter(BTreeSet::from_iter(git_dirs.filter(is_exposed)));
     git_dirs.sort_by_key(|directory| directory.iter().count());
     for git_dir in git_dirs.iter().take(MAX_CONFIGS) {
-        if let Err(error) = guarded.relocate(requests, git_dir, exposure, run) {
+        if let Err(error) = guarded.relocate(requests, git_dir, exposure, run, scrubber) {
             guarded.notices.push(format!(
                 "git cannot change its settings in {} during this run: {error:#}",
                 shown(git_dir)
@@ -97,7 +99,7 @@ pub fn guard_repositories(
         .iter()
         .filter(|(common, patterns)| !patterns.is_empty() && is_exposed(common))
     {
-        exclude(requests, common, patterns).with_context(|| {
+        exclude(requests, common, patterns, scrubber).with_context(|| {
             format!(
                 "cannot have git ignore hidden files: check {}/info/exclude",
                 shown(common)
@@ -126,6 +128,7 @@ impl Guarded {
         git_dir: &Path,
         exposure: &MountRequests,
         run: &RunId,
+        scrubber: &Scrubber,
     ) -> Result<()> {
         let config = git_dir.join("config");
         let real = ResolvedPath::of(&config).end;
@@ -135,7 +138,7 @@ impl Guarded {
         if exposure.is_secret(&real) {
             requests.add(guard.path(), MountRequest::Secret);
         } else if exposure.is_writable(&real) {
-            let source = guard.copy_config(run)?.into();
+            let source = guard.copy_config(run, scrubber)?.into();
             requests.add(
                 guard.path(),
                 MountRequest::Replaced(Action::Bind {
@@ -189,19 +192,43 @@ fn hidden_by_tree(
 }
 
 /// Shows the job an `info/exclude` with `patterns` added, so that `git add` leaves those files out.
-fn exclude(requests: &mut MountRequests, common: &Path, patterns: &str) -> Result<()> {
+fn exclude(
+    requests: &mut MountRequests,
+    common: &Path,
+    patterns: &str,
+    scrubber: &Scrubber,
+) -> Result<()> {
     let info = Directory::open(common)?.subdirectory("info")?;
     if info.join("exclude").symlink_metadata().is_err() {
         info.replace("exclude", b"")?;
     }
     let path = common.join("info/exclude");
-    let own = std::fs::read(&path)?;
+    let own = scrubber.redactions().apply(&as_job_sees(requests, &path));
     let text = format!(
         "{}\n# Hidden by fence:\n{patterns}",
         String::from_utf8_lossy(&own)
     );
-    protect_path(requests, &path, MountRequest::Text(text));
+    // On the name itself. A mount on the file that a link leads to would replace that file.
+    if let Some(old) = requests.text_at(&path) {
+        requests.remove(&path, &old);
+    }
+    for directory in ResolvedPath::of(&common.join("info")).directories {
+        requests.pin_if(directory, |it| it.parent().is_some_and(can_change));
+    }
+    requests.add(path, MountRequest::Text(text));
     Ok(())
+}
+
+/// The content of `path` as the job would get it anyway. An earlier job may have made it a link to a
+/// hidden file.
+fn as_job_sees(requests: &MountRequests, path: &Path) -> Vec<u8> {
+    let real = ResolvedPath::of(path).end;
+    match requests.text_at(&real) {
+        Some(MountRequest::Text(text)) => text.into(),
+        _ if requests.is_secret(&real) => Vec::new(),
+        _ => (Directory::around(&real).and_then(|(directory, name)| directory.read(name)))
+            .unwrap_or_default(),
+    }
 }
 
 /// A pattern that matches `path`. A byte that cannot be written in one becomes `?`.

@@ -232,6 +232,18 @@ impl MountRequests {
             .collect()
     }
 
+    /// The read-only directories of the host that hold something hidden or replaced.
+    pub fn directories_with_concealed(&self) -> BTreeSet<&Path> {
+        let concealed =
+            (self.paths.iter()).filter(|(_, requests)| requests.iter().any(MountRequest::conceals));
+        let is_hosts = |directory: &&Path| {
+            let view = self.view(directory);
+            view.is_read_only() && !view.is_masked() && !view.replaced
+        };
+        let directories = concealed.filter_map(|(path, _)| path.parent());
+        directories.filter(is_hosts).collect()
+    }
+
     pub fn plan(&self) -> Plan {
         self.plan_with(0)
     }

@@ -12,5 +12,5 @@ mod sign_in;
 mod spec;
 mod state;
 
-pub use spec::{agent_directories, has_agent_with_sandbox};
+pub use spec::{agent_directories, has_agent_with_sandbox, sign_in_files};
 pub use state::{PrivateDirectories, PrivateState};

@@ -74,10 +74,10 @@ impl Shadow {
             let is_small_file = path
                 .metadata()
                 .is_ok_and(|file| file.is_file() && file.len() <= MAX_COPIED);
-            let is_secret = requests.is_secret(&path)
-                || path
-                    .canonicalize()
-                    .is_ok_and(|real| requests.is_secret(&real));
+            let is_concealed =
+                |real: PathBuf| requests.is_secret(&real) || requests.text_at(&real).is_some();
+            let is_secret =
+                requests.is_secret(&path) || path.canonicalize().is_ok_and(is_concealed);
             match path.symlink_metadata() {
                 Err(_) => [&files, &bases]
                     .iter()

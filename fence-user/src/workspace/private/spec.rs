@@ -123,6 +123,20 @@ pub fn agent_directories(context: &Context) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
+/// The files that hold each agent's sign-in, by the name of its preset.
+pub fn sign_in_files(context: &Context) -> Result<BTreeMap<String, Vec<PathBuf>>> {
+    let files_of = |spec: &Spec| {
+        let directory = spec.path.spelled(context).unwrap_or_default();
+        let files = spec.sign_in.iter();
+        Vec::from_iter(files.filter_map(|(name, file)| file.user_copy(&directory, name, context)))
+    };
+    let sections: BTreeMap<String, Vec<Spec>> = toml::from_str(AGENTS)?;
+    let files = sections.into_iter();
+    Ok(files
+        .map(|(agent, specs)| (agent, specs.iter().flat_map(files_of).collect()))
+        .collect())
+}
+
 fn section(text: &str, name: &str) -> Result<Vec<Spec>> {
     let mut sections: BTreeMap<String, Vec<Spec>> = toml::from_str(text)?;
     Ok(sections.remove(name).unwrap_or_default())

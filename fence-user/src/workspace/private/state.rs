@@ -155,9 +155,10 @@ impl<'a> PrivateDirectories<'a> {
         for directory in &self.empty {
             requests.add(directory, MountRequest::Private);
         }
-        // The store has other projects' sessions, and copies of files that this run's rules may hide.
+        // The store has other projects' sessions and sign-ins, and copies of files that this run's rules may hide.
         let hides_files = (requests.restrictions().iter()).any(|(_, request)| request.conceals());
-        if (hides_files || !self.agents.is_empty())
+        let is_confined = self.loaded.policy.files().mode != FileMode::Host;
+        if (hides_files || is_confined || !self.agents.is_empty())
             && let Ok(store) = self.store()
         {
             protect_path(requests, &store, MountRequest::Secret);

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::workspace::dotenv;
 use crate::workspace::protected_list;
 
 /// The names that tell a working tree and a git directory.
@@ -13,6 +14,7 @@ const OF_GIT: [&str; 5] = [".git", "HEAD", "commondir", "objects", "refs"];
 pub(super) static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
     let mut listed =
         Vec::from_iter(protected_list::entries(true).map(|(path, _)| first_component(path)));
+    listed.push(dotenv::NAME);
     listed.sort_unstable();
     listed.dedup();
     let names = [&OF_GIT[..], &listed].concat();

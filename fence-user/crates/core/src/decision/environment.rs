@@ -1,10 +1,13 @@
 //! What a decision depends on besides the policy.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 
 use super::proxies::BlockedProxies;
 use super::scope::loopback_networks;
 use super::search::SearchList;
+use crate::policy::HostName;
 
 #[derive(Clone, Debug)]
 pub struct Environment {
@@ -14,6 +17,8 @@ pub struct Environment {
     pub containers: Vec<IpNet>,
     pub search: SearchList,
     pub proxies: BlockedProxies,
+    /// Each address that the server of a route was seen to have.
+    pub route_addresses: Vec<(HostName, IpAddr)>,
 }
 
 impl Default for Environment {
@@ -23,6 +28,7 @@ impl Default for Environment {
             containers: Vec::new(),
             search: SearchList::default(),
             proxies: BlockedProxies::default(),
+            route_addresses: Vec::new(),
         }
     }
 }

@@ -7,18 +7,20 @@ use ipnet::IpNet;
 
 use super::environment::Environment;
 use crate::net::Protocol;
-use crate::policy::{Policy, Ports};
+use crate::policy::{Host, Policy, Ports};
 
 /// What the address rules say about a prefix.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NetworkRules {
-    /// Ports that are allowed, not denied, and not used by an upstream proxy.
+    /// Ports that are allowed, not denied, and not used by an upstream proxy or a route.
     pub open: Ports,
     pub denied: Ports,
     /// The subset of `denied` that a rule without `quiet` covers.
     pub loud: Ports,
     /// Where an upstream proxy listens.
     pub proxies: Ports,
+    /// The ports that belong to a route whose server has this address.
+    pub reserved: Ports,
     /// Whether it is loopback or one of this host's addresses.
     pub local: bool,
 }
@@ -53,8 +55,13 @@ impl Networks {
                 entry.denied.add(&rules.denied);
                 entry.loud.add(&rules.loud);
                 entry.proxies.add(&rules.proxies);
+                entry.reserved.add(&rules.reserved);
             }
-            entry.open = entry.open.minus(&entry.denied).minus(&entry.proxies);
+            entry.open = entry
+                .open
+                .minus(&entry.denied)
+                .minus(&entry.proxies)
+                .minus(&entry.reserved);
             (*net, entry)
         };
         let entries: HashMap<_, _> = written.keys().map(flatten).collect();
@@ -78,7 +85,7 @@ impl Networks {
     }
 }
 
-/// An entry for each prefix that a rule, a local address, a container or a proxy names. Entries do not yet
+/// An entry for each prefix that a rule, a local address, a container, a proxy or a route names. Entries do not yet
 /// inherit from wider prefixes.
 fn as_written(policy: &Policy, environment: &Environment) -> HashMap<IpNet, NetworkRules> {
     let (own, proxies) = (&environment.own[..], &environment.proxies);
@@ -112,7 +119,24 @@ fn as_written(policy: &Policy, environment: &Environment) -> HashMap<IpNet, Netw
             written.entry(*net).or_default().proxies.add(&port);
         }
     }
+    for (host, ports) in policy.reserved().iter() {
+        for net in networks_of(host, environment) {
+            written.entry(net).or_default().reserved.add(ports);
+        }
+    }
     written
+}
+
+/// Where a route's server `host` can be reached by address.
+fn networks_of(host: &Host, environment: &Environment) -> Vec<IpNet> {
+    match host {
+        _ if host.is_loopback() => environment.own.clone(),
+        Host::Address(address) => vec![(*address).into()],
+        Host::Name(name) => (environment.route_addresses.iter())
+            .filter(|(server, _)| server == name)
+            .map(|(_, address)| (*address).into())
+            .collect(),
+    }
 }
 
 /// The entries that hold `net`, narrowest first.

@@ -12,7 +12,7 @@ use super::route::Route;
 use super::scope::{Scope, embedded, scope};
 use super::search::SearchList;
 use crate::net::{DNS_PORT, Protocol};
-use crate::policy::{HostName, MatchedPorts, Policy, Ports};
+use crate::policy::{HostName, MatchedPorts, Policy, Ports, SSH_PORTS};
 use crate::reason::{Reason, Refusal};
 
 /// A policy combined with the [`Environment`] of one host.
@@ -100,6 +100,7 @@ impl Ruleset {
         is_declared: bool,
     ) -> Result<(), Refusal> {
         let mut matches = self.matches(route);
+        matches.by_address.reserved = Ports::default();
         let own = Ports::one(Protocol::Tcp, port);
         let name = matches.by_name.get_or_insert_default();
         name.allowed.add(&own);
@@ -157,10 +158,17 @@ impl Ruleset {
             }
         }
 
-        // 5. Name rules. Only TCP has a server name to check, and an address rule needs none.
+        // 5. Another name may share the address of a route's server. Only the name check keeps the
+        // job to that name, and ssh has none.
+        let ssh = SSH_PORTS.map(|port| Ports::one(Protocol::Tcp, port));
+        for port in ssh.iter().filter(|port| port.overlaps(&network.reserved)) {
+            ports.refuse(port, Reason::OutsideRoute);
+        }
+
+        // 6. Name rules. Only TCP has a server name to check, and an address rule needs none.
         let tcp = Ports::range(Protocol::Tcp, 1..=u16::MAX);
         let checked = (name.allowed.intersection(&tcp))
-            .minus(&name.unchecked)
+            .minus(&name.unchecked.minus(&network.reserved))
             .minus(&network.open);
         ports.allow(&checked, Access::Checked);
         ports.allow(&name.allowed, Access::Open);

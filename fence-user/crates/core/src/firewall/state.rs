@@ -142,6 +142,17 @@ impl<M: Maps> Firewall<M> {
         Ok(())
     }
 
+    /// Closes the `addresses` of a route's server `name` to the rules for networks.
+    pub fn add_route_addresses(&mut self, name: &HostName, addresses: &[IpAddr]) -> Result<()> {
+        let known = &self.ruleset.environment().route_addresses;
+        let found = addresses.iter().map(|address| (name.clone(), *address));
+        let new = Vec::from_iter(found.filter(|entry| !known.contains(entry)));
+        if new.is_empty() {
+            return Ok(());
+        }
+        self.change_environment(|environment| environment.route_addresses.extend(new))
+    }
+
     pub fn expire_pins(&mut self, now: Duration) -> Result<()> {
         self.pins.expire(&mut self.tables, now)
     }

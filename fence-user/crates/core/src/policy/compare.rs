@@ -52,6 +52,7 @@ impl Policy {
     pub fn needs_restart_after(&self, old: &Self) -> bool {
         self.files() != old.files()
             || self.hidden_env() != old.hidden_env()
+            || self.passed_env() != old.passed_env()
             || self.routes() != old.routes()
             || self.listen() != old.listen()
             || self.sockets() != old.sockets()
@@ -97,10 +98,16 @@ impl Policy {
         match term {
             Term::Deny(rule) => rule.quiet && !self.implies(term),
             Term::FileMode(mode) => *mode < files.mode,
-            Term::Write(_) | Term::GitWrites | Term::StartIn(_) if files.mode == FileMode::Host => {
+            Term::Write(_)
+            | Term::GitWrites
+            | Term::StartIn(_)
+            | Term::Reveal(_)
+            | Term::PassEnv(_)
+                if files.mode == FileMode::Host =>
+            {
                 false
             }
-            Term::Reveal(_) if !files.hides_anything() => false,
+            Term::Unhide(_) if files.mode == FileMode::Host && !files.hides_anything() => false,
             _ => !term.restricts() && !self.implies(term),
         }
     }

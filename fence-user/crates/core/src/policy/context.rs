@@ -12,6 +12,8 @@ use super::file_system::{Empty, FileSystem};
 pub struct Context {
     pub cwd: PathBuf,
     pub home: Option<PathBuf>,
+    /// The home in the user's account, if `HOME` names another.
+    pub account_home: Option<PathBuf>,
     pub env: BTreeMap<OsString, OsString>,
     pub uid: u32,
     pub files: &'static (dyn FileSystem + Sync),
@@ -23,10 +25,33 @@ impl Context {
         Self {
             cwd: "/".into(),
             home: env.get(OsStr::new("HOME")).map(PathBuf::from),
+            account_home: None,
             env,
             uid: 0,
             files: &Empty,
         }
+    }
+
+    pub fn homes(&self) -> impl Iterator<Item = &Path> {
+        self.home
+            .iter()
+            .chain(&self.account_home)
+            .map(PathBuf::as_path)
+    }
+
+    /// Whether `directory` is `/`, the home or above the home. Such a directory holds what decides
+    /// how the user's programs run, so it is never a project.
+    pub fn is_at_or_above_home(&self, directory: &Path) -> bool {
+        let real = |path: &Path| {
+            self.files
+                .canonicalize(path)
+                .unwrap_or_else(|_| path.into())
+        };
+        let directory = real(directory);
+        directory.parent().is_none()
+            || self
+                .homes()
+                .any(|home| home.starts_with(&directory) || real(home).starts_with(&directory))
     }
 
     /// Where receipts and the trust store are kept.

@@ -16,9 +16,9 @@ use super::policy_path::PolicyPath;
 )]
 pub enum FileMode {
     /// Wherever the user may, except in fence's own files
-    #[default]
     Host,
     /// In the project, the temporary directory and `write` paths
+    #[default]
     Workspace,
     /// In the temporary directory and `write` paths
     ReadOnly,
@@ -32,7 +32,9 @@ pub struct Files {
     /// Beats `write`.
     pub read_only: Vec<PathBuf>,
     pub hide: Vec<PathBuf>,
-    /// Beats `hide`.
+    /// Beats `hide`. Only another tool's file can ask for this.
+    pub unhide: Vec<PathBuf>,
+    /// The credentials that the job gets although their service is off the list. `hide` beats it.
     pub reveal: Vec<PathBuf>,
     /// Rules whose matches belong in the lists above, once a search has found them.
     pub patterns: Vec<FilePattern>,
@@ -46,6 +48,7 @@ pub enum PathAccess {
     Write,
     ReadOnly,
     Hide,
+    Unhide,
     Reveal,
 }
 
@@ -82,6 +85,7 @@ impl Files {
             PathAccess::Write => &mut self.write,
             PathAccess::ReadOnly => &mut self.read_only,
             PathAccess::Hide => &mut self.hide,
+            PathAccess::Unhide => &mut self.unhide,
             PathAccess::Reveal => &mut self.reveal,
         }
     }
@@ -128,6 +132,7 @@ impl Default for Files {
             write: Vec::new(),
             read_only: Vec::new(),
             hide: Vec::new(),
+            unhide: Vec::new(),
             reveal: Vec::new(),
             patterns: Vec::new(),
             tmp_write: true,

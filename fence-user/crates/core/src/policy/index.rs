@@ -123,6 +123,15 @@ impl MatchedPorts {
         }
     }
 
+    /// Takes `ports` out of what the rules allow, as if they had never been listed.
+    pub fn withdraw(&mut self, ports: &Ports) {
+        if !ports.is_empty() {
+            self.allowed = self.allowed.minus(ports);
+            self.unchecked = self.unchecked.minus(ports);
+            self.private = self.private.minus(ports);
+        }
+    }
+
     /// The decision on a lookup, which has no port.
     pub fn access(&self) -> Result<NameAccess, Refusal> {
         let ports = self.allowed.minus(&self.denied);

@@ -13,22 +13,26 @@ use super::merged::Policy;
 use super::narrowing::{check_for_symlinks, listed, narrowing};
 use super::parse::{read_file, read_flags};
 use super::project::{PROJECT_FILE, Project};
-use super::proxy_credentials::ProxyCredentials;
 use super::reader::Parsed;
 use super::request::Request;
+use super::routes::Routes;
 use super::source::PolicyText;
-use super::statement::{Layer, Statement, Term};
+use super::statement::{Layer, Origin, Statement, Term};
 use super::summary::{PolicySource, PolicySummary, RouteSummary};
 use super::target::Target;
+use super::text::decode;
 use super::trust::{self, Record};
-use super::warnings::{bypassed_routes, warning};
+use super::warnings::{overruled_by_routes, warning};
 use crate::printable::shown;
 
 /// The effective policy, and its sources.
 #[derive(Clone, Debug, Default)]
 pub struct Loaded {
     pub policy: Policy,
+    /// The project's root, or else the current directory.
     pub project: PathBuf,
+    /// False in the home and above it, where the job may not write by default.
+    pub has_project: bool,
     pub sources: Vec<Source>,
     /// What untrusted project files would widen.
     pub proposed: Vec<String>,
@@ -41,19 +45,28 @@ pub struct Loaded {
     /// The statements that are not applied, because their file is untrusted or the policy is
     /// locked.
     pub withheld: Vec<Statement>,
-    /// Present if a policy file holds a proxy's credentials.
-    pub proxy_credentials: Option<ProxyCredentials>,
+    /// Each policy file that holds a proxy's `USER:PASSWORD`, in force or not, with that text.
+    pub proxy_logins: Vec<(PathBuf, String)>,
 }
 
 impl Loaded {
-    /// Whether `name` holds the credential of a route that is only proposed, or that a lock sets aside.
-    pub fn withholds_variable(&self, name: &std::ffi::OsStr) -> bool {
-        let mut variables = self.withheld.iter().filter_map(|it| match &it.term {
-            Term::Secret(secret) => Some(&secret.env),
-            Term::Repo(repo) => repo.token_env.as_ref(),
-            _ => None,
-        });
-        variables.any(|variable| name == variable.as_str())
+    /// Where the job may write without a rule, if anywhere.
+    pub fn workspace(&self) -> Option<&Path> {
+        self.has_project.then_some(&self.project)
+    }
+
+    /// The routes that are only proposed, or that a lock sets aside. Whoever wrote them meant their
+    /// credentials to stay outside the job, so those stay hidden.
+    pub fn withheld_routes(&self) -> Routes {
+        let mut routes = Routes::default();
+        for statement in &self.withheld {
+            match &statement.term {
+                Term::Secret(secret) => routes.secrets.push(secret.clone()),
+                Term::Repo(repo) => routes.add_repo(repo),
+                _ => {}
+            }
+        }
+        routes
     }
 
     /// What the receipt records of it.
@@ -95,7 +108,6 @@ struct Stack<'a> {
     /// Every statement that was admitted, repeats too.
     admitted: Vec<Statement>,
     warnings_without_hosts: Vec<String>,
-    warnings_in_host_mode: Vec<String>,
 }
 
 /// Reads every layer.
@@ -119,9 +131,9 @@ pub fn load_under(
         lock: None,
         admitted: Vec::new(),
         warnings_without_hosts: Vec::new(),
-        warnings_in_host_mode: Vec::new(),
     };
     stack.loaded.project.clone_from(&project.root);
+    stack.defaults(request);
     stack.managed(managed)?;
     stack.user()?;
     let named = stack.command_line(request)?;
@@ -154,6 +166,12 @@ pub fn load_under(
     stack.finish()
 }
 
+/// Whether `file` has nothing but white space and comments.
+fn is_blank(file: &PolicyText) -> bool {
+    let is_filler = |line: &str| ["", "---", "..."].contains(&line) || line.starts_with('#');
+    decode(&file.bytes).is_ok_and(|text| text.lines().map(str::trim).all(is_filler))
+}
+
 /// Whether an administrator installed `file`, as opposed to it coming from a checkout. When root
 /// runs fence, as in a CI container, root owns the checkouts too, so then only `/etc` counts.
 fn is_installed_by_root(file: &PolicyText, context: &Context) -> bool {
@@ -161,6 +179,19 @@ fn is_installed_by_root(file: &PolicyText, context: &Context) -> bool {
 }
 
 impl Stack<'_> {
+    fn defaults(&mut self, request: &Request) {
+        if request.default_file_mode != FileMode::default() {
+            self.add(Statement {
+                term: Term::FileMode(request.default_file_mode),
+                origin: Origin {
+                    layer: Layer::Default,
+                    position: None,
+                    preset: None,
+                },
+            });
+        }
+    }
+
     fn managed(&mut self, managed: &Managed) -> anyhow::Result<()> {
         let Some(file) = PolicyText::found(managed.path, Layer::Managed, self.context)? else {
             return Ok(());
@@ -206,6 +237,11 @@ impl Stack<'_> {
         let mut named = Vec::new();
         for file in &request.policy_files {
             let mut file = file.read(self.context)?;
+            ensure!(
+                !is_blank(&file),
+                "{} is empty; check what wrote it, or put `allow: []` in it to mean no network",
+                shown(&file.path)
+            );
             let parsed = self.read(&file, Layer::CommandLine, request.format)?;
             let opens_list = |statement: &&Statement| matches!(&statement.term, Term::Allow(rule) if rule.target == Target::Everything);
             if let Some((_, lock)) = &self.lock
@@ -245,6 +281,7 @@ impl Stack<'_> {
     fn project(&mut self, file: &PolicyText, is_own: bool) -> anyhow::Result<()> {
         let mut parsed = trust::read(file, self.context)?;
         self.record_source(file, Layer::Project);
+        self.note_proxy_login(file, &parsed);
         let policy = &self.loaded.policy;
         // A trusted project may loosen a default, but not a setting given on the command line.
         let caller_chose = |term: &Term| {
@@ -264,10 +301,10 @@ impl Stack<'_> {
             return self.admit(parsed);
         }
         let withheld;
-        // A `write` path needs trust even when writes are unrestricted, because listing a path can
-        // lift its protection.
+        // These need trust even in `host` mode, because the same file could set a stricter mode, and
+        // listing a path lifts its protection.
         (parsed.statements, withheld) = narrowing(parsed.statements, policy, |term| {
-            matches!(term, Term::Write(_))
+            matches!(term, Term::Write(_) | Term::Reveal(_) | Term::PassEnv(_))
         });
         match (is_own, &self.lock) {
             (true, None) => self.propose(file, withheld),
@@ -310,13 +347,15 @@ impl Stack<'_> {
         self.loaded.warnings.extend(parsed.warnings);
         self.warnings_without_hosts
             .extend(parsed.warnings_without_hosts);
-        self.warnings_in_host_mode
-            .extend(parsed.warnings_in_host_mode);
         for statement in parsed.statements {
-            self.loaded.policy.add(statement.clone());
-            self.admitted.push(statement);
+            self.add(statement);
         }
         Ok(())
+    }
+
+    fn add(&mut self, statement: Statement) {
+        self.loaded.policy.add(statement.clone());
+        self.admitted.push(statement);
     }
 
     /// Handles statements that would widen a locked policy: an error for flags, a warning for a
@@ -346,7 +385,22 @@ impl Stack<'_> {
         format: Option<Format>,
     ) -> anyhow::Result<Parsed> {
         self.record_source(file, layer);
-        read_file(file, layer, format, &self.loaded.project, self.context)
+        let parsed = read_file(file, layer, format, &self.loaded.project, self.context)?;
+        self.note_proxy_login(file, &parsed);
+        Ok(parsed)
+    }
+
+    fn note_proxy_login(&mut self, file: &PolicyText, parsed: &Parsed) {
+        for statement in &parsed.statements {
+            // A pipe has been drained already.
+            if let Term::UpstreamProxy(url) = &statement.term
+                && let Some(login) = url.login()
+                && file.info.kind == FileKind::Regular
+                && let Ok(path) = self.context.files.canonicalize(&file.path)
+            {
+                self.loaded.proxy_logins.push((path, login.into()));
+            }
+        }
     }
 
     fn record_source(&mut self, file: &PolicyText, layer: Layer) {
@@ -374,22 +428,13 @@ impl Stack<'_> {
             self.admitted
                 .retain(|statement| !routes.replaces(statement));
             loaded.policy = self.admitted.into_iter().collect();
-            loaded.warnings.extend(bypassed_routes(&loaded.policy));
+            loaded.warnings.extend(overruled_by_routes(&loaded.policy));
         } else if loaded.policy.allow_rules().is_empty() {
             loaded.warnings.append(&mut self.warnings_without_hosts);
         }
-        if loaded.policy.files().mode == FileMode::Host {
-            loaded.warnings.append(&mut self.warnings_in_host_mode);
-        }
-        // Skip the symlink check if the project is the home directory or above it. Symlinks there
-        // are the user's own, and did not come from a checkout.
-        let is_checkout = !self
-            .context
-            .home
-            .as_ref()
-            .is_some_and(|home| home.starts_with(&loaded.project));
+        loaded.has_project = !self.context.is_at_or_above_home(&loaded.project);
         for statement @ Statement { term, origin } in loaded.policy.statements() {
-            if is_checkout {
+            if loaded.has_project {
                 check_for_symlinks(statement, &loaded.project, self.context)?;
             }
             if let Some(warning) = warning(term, self.context).filter(|_| origin.preset.is_none()) {
@@ -406,8 +451,6 @@ impl Stack<'_> {
             .guarded_files
             .retain(|file| seen.insert(file.clone()));
         loaded.policy = std::mem::take(&mut loaded.policy).finish();
-        loaded.proxy_credentials =
-            ProxyCredentials::find(&loaded.policy, &loaded.project, self.context);
         Ok(self.loaded)
     }
 }

@@ -14,11 +14,11 @@ use super::host::Host;
 use super::index::{MatchedPorts, NameAccess, NameIndex};
 use super::name::HostName;
 use super::ports::Ports;
-use super::routes::{Routes, Server};
+use super::reserved::Reserved;
+use super::routes::Routes;
 use super::rule::Rule;
 use super::statement::{ProxyUrl, Statement, Term};
 use super::target::Target;
-use crate::net::Protocol;
 use crate::reason::Refusal;
 
 /// A network and the ports that a rule gives for it.
@@ -43,7 +43,9 @@ pub struct Policy {
     sockets: Vec<SocketRule>,
     files: Files,
     hidden_env: Vec<EnvPattern>,
+    passed_env: Vec<EnvPattern>,
     routes: Routes,
+    reserved: Reserved,
     upstream_proxy: Option<ProxyUrl>,
     start_directory: Option<PathBuf>,
 }
@@ -51,13 +53,14 @@ pub struct Policy {
 impl Policy {
     /// Whether `name` may be looked up, and what its addresses may then be used for.
     pub fn name_access(&self, name: &HostName) -> Result<NameAccess, Refusal> {
-        self.names.name(name).access()
+        self.rules_on(name).access()
     }
 
     /// The rules on `listed`, plus the deny rules on `asked`, the name by which it was looked up.
     pub fn matches(&self, listed: &HostName, asked: &HostName) -> MatchedPorts {
-        let mut matched = self.names.name(listed);
+        let mut matched = self.rules_on(listed);
         if asked != listed {
+            matched.withdraw(&self.reserved.at_name(asked));
             let also = self.names.name(asked);
             matched.denied.add(&also.denied);
             matched.loud.add(&also.loud);
@@ -85,6 +88,7 @@ impl Policy {
         let mut matched = self.names.localhost();
         matched.denied.add(&by_address.denied);
         matched.loud.add(&by_address.loud);
+        matched.withdraw(&self.reserved.at_name(&HostName::localhost()));
         matched
     }
 
@@ -153,21 +157,28 @@ impl Policy {
         self.hidden_env.iter().any(|pattern| pattern.matches(name))
     }
 
+    /// The patterns for the variables that the job gets even if they hold a well-known credential.
+    pub fn passed_env(&self) -> &[EnvPattern] {
+        &self.passed_env
+    }
+
     pub fn routes(&self) -> &Routes {
         &self.routes
     }
 
-    /// Whether a rule lets the job connect to `server` directly: on its own port, or on that of ssh.
-    pub fn lists(&self, server: &Server) -> bool {
-        let matched = match &server.host {
-            _ if server.host.is_loopback() => self.localhost(),
+    /// The ports of the routes' servers, which no rule opens.
+    pub fn reserved(&self) -> &Reserved {
+        &self.reserved
+    }
+
+    /// The ports that the rules would open on `host` if no route led there.
+    pub fn listed_ports(&self, host: &Host) -> Ports {
+        let matched = match host {
+            _ if host.is_loopback() => self.names.localhost(),
             Host::Name(name) => self.names.name(name),
             Host::Address(address) => self.network((*address).into()),
         };
-        let open = matched.allowed.minus(&matched.denied);
-        [server.port, 22]
-            .into_iter()
-            .any(|port| open.contains(Protocol::Tcp, port))
+        matched.allowed.minus(&matched.denied)
     }
 
     /// Whether names are allowed without being listed.
@@ -204,7 +215,7 @@ impl Policy {
     /// The sum of the rules that match all of `target`.
     pub fn sum(&self, target: &Target) -> MatchedPorts {
         match target {
-            Target::Name(name) => self.names.name(name),
+            Target::Name(name) => self.rules_on(name),
             Target::Below(_) | Target::Pattern(_) => self.names.wildcard(target),
             Target::Network(net) => self.network(*net),
             Target::Everything => MatchedPorts::default(),
@@ -247,12 +258,14 @@ impl Policy {
             Term::Write(place) => self.files.add(PathAccess::Write, place),
             Term::ReadOnly(place) => self.files.add(PathAccess::ReadOnly, place),
             Term::Hide(place) => self.files.add(PathAccess::Hide, place),
+            Term::Unhide(place) => self.files.add(PathAccess::Unhide, place),
             Term::Reveal(place) => self.files.add(PathAccess::Reveal, place),
             Term::NoTmpWrite => self.files.tmp_write = false,
             Term::GitWrites => self.files.protect_git = false,
             Term::StartIn(place) => self.start_directory.clone_from(&place.path),
             Term::UpstreamProxy(url) => self.upstream_proxy = Some(url.clone()),
             Term::HideEnv(pattern) => self.hidden_env.push(pattern.clone()),
+            Term::PassEnv(pattern) => self.passed_env.push(pattern.clone()),
             Term::Secret(secret) => self.routes.secrets.push(secret.clone()),
             Term::Repo(repo) => self.routes.add_repo(repo),
             Term::Agent(_) | Term::AllSockets | Term::Nested | Term::Proxy | Term::Locked => {}
@@ -260,9 +273,11 @@ impl Policy {
         self.statements.push(statement);
     }
 
-    /// Completes the merge by removing the ports of `deny: localhost` from allow rules for loopback
-    /// addresses. Denying the loopback network instead would cut the job off from its own servers.
+    /// Completes the merge, with what depends on several statements.
     pub(super) fn finish(mut self) -> Self {
+        self.reserved = Reserved::of(&self.routes, &self.statements);
+        // Denying the loopback network for `deny: localhost` would cut the job off from its own
+        // servers. So its ports come out of the allow rules for loopback addresses.
         let denied = self.names.localhost().denied;
         self.allowed_addresses.retain_mut(|rule| {
             if is_loopback(rule.net) {
@@ -271,6 +286,12 @@ impl Policy {
             !rule.ports.is_empty()
         });
         self
+    }
+
+    fn rules_on(&self, name: &HostName) -> MatchedPorts {
+        let mut matched = self.names.name(name);
+        matched.withdraw(&self.reserved.at_name(name));
+        matched
     }
 
     fn allow(&mut self, rule: &Rule) {

@@ -29,9 +29,9 @@ mod policy_path;
 mod ports;
 pub mod presets;
 mod project;
-mod proxy_credentials;
 mod reader;
 mod request;
+mod reserved;
 mod route_conflicts;
 mod routes;
 mod rule;
@@ -67,8 +67,8 @@ pub use parse::{parse_alone, parse_alone_as};
 pub use path_pattern::PathPattern;
 pub use ports::Ports;
 pub use project::{PROJECT_FILE, Project};
-pub use proxy_credentials::ProxyCredentials;
 pub use request::Request;
+pub use reserved::SSH_PORTS;
 pub use routes::{
     HeaderTemplate, RefUpdate, Repo, RequestPath, RouteUrl, Routes, Secret, Server, Variable,
 };
@@ -78,4 +78,4 @@ pub use statement::{Layer, Statement, Term};
 pub use summary::{PolicySource, PolicySummary, RouteSummary};
 pub use target::Target;
 pub use text::decode;
-pub use warnings::{bypassed_routes, is_container_engine, warning};
+pub use warnings::{is_container_engine, overruled_by_route, overruled_by_routes, warning};

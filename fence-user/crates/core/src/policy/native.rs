@@ -54,7 +54,7 @@ pub(super) struct PolicyFile {
 
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields))]
 struct FileRules {
-    /// Where the job may write.
+    /// Where the job may write. The default is `workspace`.
     mode: Option<At<FileMode>>,
     /// More paths or .gitignore patterns to write in, in the modes `workspace` and `read-only`.
     write: Option<Many<String>>,
@@ -62,12 +62,16 @@ struct FileRules {
     read_only: Option<Many<String>>,
     /// Paths or .gitignore patterns that cannot be read, in any mode.
     hide: Option<Many<String>>,
+    /// Credential files that the job may read although their service is off the list. `hide` wins.
+    reveal: Option<Many<String>>,
 }
 
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields))]
 struct EnvRules {
     /// Variables that the job does not get. `*` matches any characters, and `?` one.
     hide: Option<Many<String>>,
+    /// Credential variables that the job gets although their service is off the list. `hide` wins.
+    pass: Option<Many<String>>,
 }
 
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(untagged))]
@@ -147,8 +151,12 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
         reader.paths(files.write.unwrap_or_default(), base, Term::Write)?;
         reader.paths(files.read_only.unwrap_or_default(), base, Term::ReadOnly)?;
         reader.paths(files.hide.unwrap_or_default(), base, Term::Hide)?;
+        reader.paths(files.reveal.unwrap_or_default(), base, Term::Reveal)?;
     }
-    reader.hide_env(file.env.and_then(|env| env.hide).unwrap_or_default())?;
+    if let Some(env) = file.env {
+        reader.variables(env.hide.unwrap_or_default(), Term::HideEnv)?;
+        reader.variables(env.pass.unwrap_or_default(), Term::PassEnv)?;
+    }
     // Under a lock, the user's environment must not choose where a route leads.
     let is_locked = file.locked.as_ref().is_some_and(|locked| locked.value);
     for At { line, value } in file.secrets.unwrap_or_default() {
@@ -245,6 +253,7 @@ impl FromNode for FileRules {
             write: table.take("write")?,
             read_only: table.take("read_only")?,
             hide: table.take("hide")?,
+            reveal: table.take("reveal")?,
         };
         table.finish().map(|()| rules)
     }
@@ -253,8 +262,11 @@ impl FromNode for FileRules {
 impl FromNode for EnvRules {
     fn from_node(node: &Node) -> Result<Self, PolicyError> {
         let mut table = Table::any_case(node)?;
-        let hide = table.take("hide")?;
-        table.finish().map(|()| Self { hide })
+        let rules = Self {
+            hide: table.take("hide")?,
+            pass: table.take("pass")?,
+        };
+        table.finish().map(|()| rules)
     }
 }
 

@@ -86,10 +86,12 @@ pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result
         ("--write", &request.write, Term::Write),
         ("--read-only", &request.read_only, Term::ReadOnly),
         ("--hide", &request.hide, Term::Hide),
+        ("--reveal", &request.reveal, Term::Reveal),
     ] {
         (reader.paths(entries(paths), &context.cwd, term)).context(flag)?;
     }
-    (reader.hide_env(entries(&request.hide_env))).context("--hide-env")?;
+    (reader.variables(entries(&request.hide_env), Term::HideEnv)).context("--hide-env")?;
+    (reader.variables(entries(&request.pass_env), Term::PassEnv)).context("--pass-env")?;
     for text in &request.secrets {
         let entry = native::parse_entry(text, SecretEntry::Name);
         let secret = entry.and_then(|entry| entry.into_secret(Some(context)));

@@ -12,6 +12,8 @@ pub const PROJECT_FILE: &str = "fence.yaml";
 /// The enclosing repository, or else the directory itself.
 pub struct Project {
     pub root: PathBuf,
+    /// The nearest repository, even if that is the home. Only policies in it can be trusted.
+    nearest: PathBuf,
     /// The directories that may hold a policy, outermost first.
     searched: Vec<PathBuf>,
 }
@@ -39,8 +41,16 @@ impl Project {
             .take_while(|dir| dir.starts_with(outermost));
         let mut searched: Vec<_> = inside.map(PathBuf::from).collect();
         searched.reverse();
+        let nearest = *roots.first().unwrap_or(&directory);
+        // A repository of dotfiles does not make the home the project of every directory in it.
+        let root = if context.is_at_or_above_home(nearest) {
+            directory
+        } else {
+            nearest
+        };
         Self {
-            root: roots.first().unwrap_or(&directory).into(),
+            root: root.into(),
+            nearest: nearest.into(),
             searched,
         }
     }
@@ -67,6 +77,6 @@ impl Project {
 
     /// Whether `file` is this project's own, and not an enclosing repository's, which only narrows.
     pub fn owns(&self, file: &PolicyText) -> bool {
-        file.path.starts_with(&self.root)
+        file.path.starts_with(&self.nearest)
     }
 }

@@ -20,8 +20,6 @@ pub(super) struct Parsed {
     pub warnings: Vec<String>,
     /// Warnings that apply only if no layer allows a host.
     pub warnings_without_hosts: Vec<String>,
-    /// Warnings that apply only if no layer sets a file mode that restricts writes.
-    pub warnings_in_host_mode: Vec<String>,
 }
 
 /// Collects the statements of one source, checking each.
@@ -84,11 +82,6 @@ impl<'a> Reader<'a> {
         self.parsed.warnings_without_hosts.push(warning);
     }
 
-    pub fn warn_if_writes_are_open(&mut self, line: usize, message: &str) {
-        let warning = format!("{}: {message}", self.origin(line));
-        self.parsed.warnings_in_host_mode.push(warning);
-    }
-
     pub fn rule(&mut self, line: usize, list: List, rule: Rule) -> Result<(), PolicyError> {
         rule.check_fits(list).map_err(|error| error.at(line))?;
         if list.denies() {
@@ -100,10 +93,14 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    pub fn hide_env(&mut self, patterns: Many<String>) -> Result<(), PolicyError> {
+    pub fn variables(
+        &mut self,
+        patterns: Many<String>,
+        term: fn(EnvPattern) -> Term,
+    ) -> Result<(), PolicyError> {
         for At { line, value } in patterns {
             let pattern = EnvPattern::parse(&value).map_err(|error| error.at(line))?;
-            self.add(line, Term::HideEnv(pattern));
+            self.add(line, term(pattern));
         }
         Ok(())
     }

@@ -17,6 +17,8 @@ use crate::printable::shown;
 /// The kind of source that a statement came from, which determines whether it may widen the policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layer {
+    /// What holds unless a policy says otherwise.
+    Default,
     Managed,
     User,
     CommandLine,
@@ -54,8 +56,13 @@ pub enum Term {
     Write(PolicyPath),
     ReadOnly(PolicyPath),
     Hide(PolicyPath),
+    /// An exception to [`Term::Hide`].
+    Unhide(PolicyPath),
+    /// The credentials at this path are not hidden by default.
     Reveal(PolicyPath),
     HideEnv(EnvPattern),
+    /// The credentials in these variables are not hidden by default.
+    PassEnv(EnvPattern),
     Secret(Secret),
     Repo(Repo),
     NoTmpWrite,
@@ -95,6 +102,7 @@ impl Term {
             | Self::Write(place)
             | Self::ReadOnly(place)
             | Self::Hide(place)
+            | Self::Unhide(place)
             | Self::Reveal(place)
             | Self::StartIn(place) => Some(place),
             _ => None,
@@ -123,6 +131,12 @@ impl ProxyUrl {
     pub(super) fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// Its `USER:PASSWORD`.
+    pub(super) fn login(&self) -> Option<&str> {
+        let (login, _) = self.0.strip_prefix("http://")?.rsplit_once('@')?;
+        Some(login)
+    }
 }
 
 impl fmt::Display for ProxyUrl {
@@ -146,7 +160,9 @@ impl fmt::Display for Term {
             Self::Write(place) => write!(f, "write {place}"),
             Self::ReadOnly(place) => write!(f, "read-only {place}"),
             Self::Hide(place) => write!(f, "hide {place}"),
+            Self::Unhide(place) => write!(f, "unhide {place}"),
             Self::Reveal(place) => write!(f, "reveal {place}"),
+            Self::PassEnv(pattern) => write!(f, "pass env {pattern}"),
             Self::HideEnv(pattern) => write!(f, "hide env {pattern}"),
             Self::Secret(secret) => write!(f, "secret {secret}"),
             Self::Repo(repo) => write!(f, "repo {repo}"),
@@ -165,6 +181,7 @@ impl fmt::Display for Term {
 impl fmt::Display for Layer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
+            Self::Default => "default",
             Self::Managed => "managed",
             Self::User => "user",
             Self::CommandLine => "command line",

@@ -7,7 +7,6 @@ use super::error::{PolicyError, policy_error};
 use super::files::SocketRule;
 use super::merged::Policy;
 use super::name::HostName;
-use super::routes::Server;
 use super::rule::Rule;
 use super::statement::Term;
 use super::target::Target;
@@ -128,27 +127,19 @@ pub fn warning(term: &Term, context: &Context) -> Option<String> {
     }
 }
 
-/// A warning for each route whose server the job can also reach directly.
-pub fn bypassed_routes(policy: &Policy) -> Vec<String> {
-    let routes = policy.routes();
-    let apis = routes.apis().into_iter().map(|url| &url.server);
-    let apis = apis.map(|server| (server, "`secrets`: the job can use another key there"));
-    let forges = (routes.forges().into_iter()).map(|server| {
-        (
-            server,
-            "`repos`: with another token, the job can push to any repository there",
-        )
-    });
-    let listed = apis
-        .chain(forges)
-        .filter(|(server, _)| policy.lists(server));
-    let warning = |(server, what): (&Server, _)| {
-        format!(
-            "{} is also on the list, which undoes the restriction of {what}; remove its rule or preset",
-            server.host
-        )
-    };
-    listed.map(warning).collect()
+/// What to tell the user if a rule lists a route's server, in vain.
+pub fn overruled_by_routes(policy: &Policy) -> Option<String> {
+    let reserved = policy.reserved().iter();
+    let listed = reserved.filter(|(host, ports)| policy.listed_ports(host).overlaps(ports));
+    let mut hosts = Vec::from_iter(listed.map(|(host, _)| host.to_string()));
+    hosts.sort();
+    (!hosts.is_empty()).then(|| overruled_by_route(&hosts.join(" and ")))
+}
+
+pub fn overruled_by_route(server: &str) -> String {
+    format!(
+        "a rule lists {server}, but the route of `secrets` or `repos` wins: direct connections there are refused"
+    )
 }
 
 fn host_warning(target: &Target) -> Option<String> {

@@ -29,12 +29,6 @@ pub fn common(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
     if ruleset.opens_this_host() {
         limits.push(Limit::new("host_services", "The listed services of this host run outside the fence, and can reach the network on the job's behalf."));
     }
-    let listed =
-        (ruleset.policy().routes().servers().into_iter()).filter(|it| ruleset.policy().lists(it));
-    let hosts = Vec::from_iter(listed.map(|server| server.host.to_string())).join(", ");
-    if !hosts.is_empty() {
-        limits.push(Limit::new("route_host_listed", format!("The job could also reach {hosts} directly. With a credential of its own, no route restricted it there.")));
-    }
     limits
 }
 

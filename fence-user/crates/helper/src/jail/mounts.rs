@@ -199,8 +199,9 @@ impl Mounter {
             }
             Action::Text(text) => {
                 self.make_mount_point(path, false)?;
+                // Some tools refuse a file of passwords that others could read.
                 Ok(self
-                    .mount_empty_file(path, 0o444)?
+                    .mount_empty_file(path, 0o400)?
                     .write_all(text.as_bytes())?)
             }
             Action::CopyOf(_) => {

@@ -56,7 +56,6 @@ impl Import<'_, '_> {
         self.ignore_rest(settings, "");
 
         let Some(mut sandbox) = sandbox else {
-            self.reader.warn_if_writes_are_open(root.line, "there is no `sandbox` section, so this file leaves writes open; add one, or pass --files workspace");
             return Ok(());
         };
         let mode = Term::FileMode(FileMode::Workspace);

@@ -76,7 +76,12 @@ pub(super) fn from_keys(root: &Node, file: &Path) -> Format {
         Some(_) => Format::ClaudeCode,
         None if has(root, &["network", "filesystem", "credentials"]) => Format::SandboxRuntime,
         None if has(root, cursor::SANDBOX_KEYS) || has_network_policy => Format::Cursor,
-        None if root.get("env").is_some_and(|env| has(env, &["hide"])) => Format::Fence,
+        None if root
+            .get("env")
+            .is_some_and(|env| has(env, &["hide", "pass"])) =>
+        {
+            Format::Fence
+        }
         None if has(root, CLAUDE_CODE_KEYS) || is_claude_codes(root, file) => Format::ClaudeCode,
         None => Format::Fence,
     }

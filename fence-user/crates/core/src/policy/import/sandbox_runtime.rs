@@ -39,9 +39,8 @@ impl Import<'_, '_> {
         let cwd = &self.reader.context.cwd;
         let closed = [Term::FileMode(FileMode::ReadOnly), Term::NoTmpWrite];
         let fallback = settings.take("default")?;
-        match settings.take_node("filesystem") {
-            Some(section) => self.filesystem(&section, cwd, &closed, fallback)?,
-            None => self.reader.warn_if_writes_are_open(root.line, "there is no `filesystem` section, so this file leaves writes open; add one, or pass --files workspace"),
+        if let Some(section) = settings.take_node("filesystem") {
+            self.filesystem(&section, cwd, &closed, fallback)?;
         }
         self.sandbox_settings(settings, cwd)
     }
@@ -72,7 +71,7 @@ impl Import<'_, '_> {
         let files = self.denied_credentials(credentials.list("files")?, "path")?;
         self.paths(files, base, Term::Hide)?;
         let variables = self.denied_credentials(credentials.list("envVars")?, "name")?;
-        self.reader.hide_env(variables)?;
+        self.reader.variables(variables, Term::HideEnv)?;
         // These say how masked credentials are put back, and none is masked.
         self.ignore(
             &mut credentials,
@@ -249,7 +248,7 @@ impl Import<'_, '_> {
             ("allowWrite", Term::Write as fn(_) -> _),
             ("denyWrite", Term::ReadOnly),
             ("denyRead", Term::Hide),
-            ("allowRead", Term::Reveal),
+            ("allowRead", Term::Unhide),
         ] {
             let entries = files.list(key)?.into_iter();
             let entries = entries.map(

@@ -49,6 +49,12 @@ impl Routes {
         )
     }
 
+    /// The variables that hold the credentials.
+    pub fn variables(&self) -> impl Iterator<Item = &Variable> {
+        let tokens = self.repos.iter().filter_map(|repo| repo.token_env.as_ref());
+        self.secrets.iter().map(|secret| &secret.env).chain(tokens)
+    }
+
     /// Whether the job gets a route's URL in `variable`.
     pub fn has_url_in(&self, variable: &str) -> bool {
         let mut names = self.secrets.iter().flat_map(|secret| &secret.url_env);

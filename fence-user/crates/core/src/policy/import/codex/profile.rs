@@ -203,7 +203,7 @@ impl Import<'_, '_> {
                 || writes_tmp && ["/tmp", "$TMPDIR"].contains(&written.value.as_str());
             let mut add = |term| self.paths(Many(vec![written.clone()]), self.project, term);
             if *access != Access::Deny && above.is_some_and(|above| above.access == Access::Deny) {
-                add(Term::Reveal)?;
+                add(Term::Unhide)?;
             }
             // fence's `read_only` beats a `write` below it, so it is used only where it is needed.
             let is_in_writable = (entries.iter())

@@ -1,0 +1,48 @@
+//! Where a tool keeps a credential.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::policy::Context;
+
+/// Each XDG directory: its name in the table, its variable, and its default in the home.
+const XDG: [(&str, &str, &str); 4] = [
+    ("{cache}", "XDG_CACHE_HOME", ".cache"),
+    ("{config}", "XDG_CONFIG_HOME", ".config"),
+    ("{data}", "XDG_DATA_HOME", ".local/share"),
+    ("{state}", "XDG_STATE_HOME", ".local/state"),
+];
+
+/// A path as the table writes it.
+#[derive(Deserialize)]
+pub struct Location(String);
+
+impl Location {
+    /// Every path that it may stand for. A default place counts even where a variable names another,
+    /// since the job could read both. The last component may have a `*`.
+    pub fn paths(&self, context: &Context) -> Vec<PathBuf> {
+        let (start, rest) = self.0.split_once('/').unwrap_or((&self.0, ""));
+        let in_variable = |name: &str| {
+            let paths = context
+                .variable(name)
+                .into_iter()
+                .flat_map(std::env::split_paths);
+            let paths = paths.filter(|path| !path.as_os_str().is_empty());
+            Vec::from_iter(paths.map(|path| context.cwd.join(path)))
+        };
+        let mut tops = Vec::new();
+        if let Some((_, variable, default)) = XDG.iter().find(|xdg| xdg.0 == start) {
+            tops.extend(in_variable(variable));
+            tops.extend(context.homes().map(|home| home.join(default)));
+        } else if let Some(name) = start.strip_prefix('$') {
+            tops.extend(in_variable(name));
+        } else if start == "~" {
+            tops.extend(context.homes().map(PathBuf::from));
+        } else {
+            tops.push("/".into());
+        }
+        let below = |top: &PathBuf| top.iter().chain(Path::new(rest)).collect();
+        tops.iter().map(below).collect()
+    }
+}

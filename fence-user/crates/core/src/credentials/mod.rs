@@ -1,0 +1,20 @@
+//! Which well-known credentials a job gets: those of the services that it may reach.
+//!
+//! A key for a host that is off the list has no honest use in the job. `policies/credentials.toml`
+//! says where credentials are kept, and for which service.
+
+mod formats;
+mod location;
+mod logins;
+mod reach;
+mod sieve;
+mod table;
+mod variables;
+
+pub use formats::Format;
+pub use location::Location;
+pub use logins::without_logins;
+pub use reach::{Destination, Reach};
+pub use sieve::Sifted;
+pub use table::{Service, TABLE};
+pub use variables::{VariableScreen, Variables};

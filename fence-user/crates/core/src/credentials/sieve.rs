@@ -1,0 +1,78 @@
+//! Decides on the entries of one file, and notes what it decided.
+
+use super::logins::without_logins;
+use super::reach::{Destination, Reach};
+use super::table::TABLE;
+use crate::policy::Context;
+
+/// What is left of a file for the job.
+pub struct Sifted {
+    /// The job's version, if it is not the user's.
+    pub text: Option<String>,
+    /// Whether a credential is left in it.
+    pub has_credential: bool,
+}
+
+/// Whom an entry is for.
+#[derive(Clone, Copy)]
+pub(super) enum Owner<'a> {
+    /// A URL or a host, as the file writes it.
+    At(&'a str),
+    /// A service of the table.
+    Service(&'static str),
+    Unknown,
+}
+
+pub(super) struct Sieve<'a> {
+    pub reach: &'a Reach,
+    context: &'a Context,
+    has_kept: bool,
+    has_removed: bool,
+}
+
+impl<'a> Sieve<'a> {
+    pub fn new(reach: &'a Reach, context: &'a Context) -> Self {
+        Self {
+            reach,
+            context,
+            has_kept: false,
+            has_removed: false,
+        }
+    }
+
+    /// Whether the job gets a credential of `owner`.
+    pub fn keeps(&mut self, owner: Owner) -> bool {
+        let is_open = self.is_open(owner);
+        self.note(is_open)
+    }
+
+    pub fn is_open(&self, owner: Owner) -> bool {
+        match owner {
+            Owner::At(text) => match Destination::parse(text) {
+                Some(to) => self.reach.opens(&to),
+                None => self.reach.is_unlimited(),
+            },
+            Owner::Service(name) => {
+                let variable = |name: &str| self.context.variable(name);
+                self.reach.opens_service(&TABLE.services[name], &variable)
+            }
+            Owner::Unknown => self.reach.is_unlimited(),
+        }
+    }
+
+    /// Records that a credential was kept or removed, and returns `is_kept`.
+    pub fn note(&mut self, is_kept: bool) -> bool {
+        self.has_kept |= is_kept;
+        self.has_removed |= !is_kept;
+        is_kept
+    }
+
+    /// `text` is the file without the entries that were removed. Any format can also have logins in URLs.
+    pub fn finish(mut self, text: &str) -> Sifted {
+        let text = without_logins(text, |host| self.keeps(Owner::At(host)));
+        Sifted {
+            text: self.has_removed.then_some(text),
+            has_credential: self.has_kept,
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Keeps well-known credential variables from a job that may not reach their service.
+
+use std::ffi::{OsStr, OsString};
+
+use super::logins::without_logins;
+use super::reach::{Destination, Reach};
+use super::table::TABLE;
+use crate::receipt::Credentials;
+
+pub type Variables = Vec<(OsString, OsString)>;
+
+/// Decides on the environment of each command of a run.
+pub struct VariableScreen {
+    reach: Reach,
+    /// The user's credential files, as the job sees them. An entry there may be just `${NAME}`.
+    visible_files: String,
+}
+
+impl VariableScreen {
+    pub fn new(reach: Reach, visible_files: String) -> Self {
+        Self {
+            reach,
+            visible_files,
+        }
+    }
+
+    /// Takes out of `variables` what the job does not get. Returns the names of the well-known ones.
+    pub fn apply(&self, variables: &mut Variables) -> Credentials {
+        let mut names = Credentials::default();
+        let callers = variables.clone();
+        let value_of = |name: &str| {
+            let (_, value) = callers.iter().find(|variable| variable.0 == name)?;
+            Some(value.as_os_str()).filter(|value| !value.is_empty())
+        };
+        for service in TABLE.services.values() {
+            for name in (service.variables.iter()).filter(|name| value_of(name).is_some()) {
+                if self.is_routed(name) {
+                    continue;
+                }
+                let is_wanted = self.is_passed(name)
+                    || self.reach.opens_service(service, &value_of)
+                    || self.visible_files.contains(&format!("${{{name}}}"));
+                if is_wanted && !self.reach.policy().hides_variable(name.as_ref()) {
+                    names.visible.push(name.clone());
+                } else {
+                    variables.retain(|variable| variable.0 != **name);
+                    names.hidden.push(name.clone());
+                }
+            }
+        }
+        for (name, value) in variables {
+            let Some((name, text)) = name.to_str().zip(value.to_str()) else {
+                continue;
+            };
+            if !TABLE.url_variables.iter().any(|known| known == name) || self.is_passed(name) {
+                continue;
+            }
+            let is_open =
+                |host: &str| Destination::parse(host).is_some_and(|to| self.reach.opens(&to));
+            let bare = without_logins(text, is_open);
+            if bare != text {
+                names.hidden.push(name.into());
+                *value = bare.into();
+            }
+        }
+        names
+    }
+
+    fn is_passed(&self, name: &str) -> bool {
+        let patterns = self.reach.policy().passed_env();
+        patterns.iter().any(|it| it.matches(OsStr::new(name)))
+    }
+
+    /// A route decides what the job gets in its variable.
+    fn is_routed(&self, name: &str) -> bool {
+        let mut variables = self.reach.policy().routes().variables();
+        variables.any(|variable| variable.as_str() == name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::credentials::reach::tests::reach;
+
+    fn left(policy: &str, visible_files: &str, given: &[&str]) -> Vec<String> {
+        let split = |text: &&str| {
+            text.split_once('=')
+                .map(|(name, value)| (name.into(), value.into()))
+        };
+        let mut variables = Vec::from_iter(given.iter().filter_map(split));
+        VariableScreen::new(reach(policy), visible_files.into()).apply(&mut variables);
+        let join = |(name, value): &(OsString, OsString)| {
+            format!("{}={}", name.display(), value.display())
+        };
+        variables.iter().map(join).collect()
+    }
+
+    #[test]
+    fn a_key_passes_for_its_base_url_a_pass_rule_or_an_entry_that_names_it() {
+        let given = [
+            "OPENAI_API_KEY=k",
+            "OPENAI_BASE_URL=https://llm.example.com/v1",
+            "NPM_TOKEN=t",
+            "MY_KEY=m",
+        ];
+        let [key, url, token, unknown] = given;
+        assert_eq!(left("allow: [example.com]", "", &given), [url, unknown]);
+        assert_eq!(
+            left("allow: [llm.example.com:443]", "", &given),
+            [key, url, unknown]
+        );
+        assert_eq!(
+            left("env: { pass: ['NPM_*'] }", "", &given),
+            [url, token, unknown]
+        );
+        assert_eq!(
+            left("allow: []", "_authToken=${NPM_TOKEN}", &given),
+            [url, token, unknown]
+        );
+        assert_eq!(
+            left("env: { pass: ['*'], hide: [NPM_TOKEN] }", "", &given),
+            [key, url, unknown]
+        );
+        assert_eq!(left("files: { mode: host }", "", &given), given);
+    }
+
+    #[test]
+    fn an_index_url_keeps_its_login_only_for_a_listed_host() {
+        let given = ["PIP_INDEX_URL=https://me:pw@example.com/simple"];
+        assert_eq!(left("allow: [example.com]", "", &given), given);
+        assert_eq!(
+            left("allow: []", "", &given),
+            ["PIP_INDEX_URL=https://example.com/simple"]
+        );
+    }
+}

@@ -1,0 +1,71 @@
+//! The closing lines that say how fence may have made a command fail.
+
+use fence_core::policy::{FileMode, Loaded};
+use fence_core::receipt::{Exit, Receipt};
+
+/// How many hidden credentials are named.
+const NAMED: usize = 8;
+/// The statuses for a command that could not be executed, or was not found.
+const NOT_STARTED: [u8; 2] = [126, 127];
+/// The signals of a program that gave up by itself.
+const CRASHES: [i32; 4] = [libc::SIGABRT, libc::SIGILL, libc::SIGSEGV, libc::SIGTRAP];
+
+/// Where a job could write without a rule.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Writable {
+    Anywhere,
+    Project,
+    TemporaryOnly,
+}
+
+impl Writable {
+    pub fn under(loaded: &Loaded) -> Self {
+        match loaded.policy.files().mode {
+            FileMode::Host => Self::Anywhere,
+            FileMode::Workspace if loaded.has_project => Self::Project,
+            _ => Self::TemporaryOnly,
+        }
+    }
+}
+
+/// Nothing unless the command ended in a failure of its own.
+pub fn advice(exit: Exit, writable: Writable, receipt: &Receipt) -> Vec<String> {
+    let has_failed = match exit {
+        Exit::Code(code) => code != 0 && !NOT_STARTED.contains(&code),
+        Exit::Signal(signal) => CRASHES.contains(&signal),
+    };
+    if !has_failed {
+        return Vec::new();
+    }
+    let lines = [on_writes(writable, receipt), on_credentials(receipt)];
+    lines.into_iter().flatten().collect()
+}
+
+fn on_writes(writable: Writable, receipt: &Receipt) -> Option<String> {
+    let place = match writable {
+        Writable::Anywhere => return None,
+        Writable::Project => "the project",
+        Writable::TemporaryOnly => "the temporary directory",
+    };
+    let to_find = if receipt.refused_paths.is_empty() {
+        "to find one, add --trace-files"
+    } else {
+        "`fence report` lists them"
+    };
+    Some(format!(
+        "any writes outside {place} were refused; {to_find}; to allow one: --write PATH"
+    ))
+}
+
+fn on_credentials(receipt: &Receipt) -> Option<String> {
+    let hidden = &receipt.credentials.hidden;
+    let mut names = hidden[..hidden.len().min(NAMED)].join(", ");
+    if hidden.len() > NAMED {
+        names += &format!(" and {} more", hidden.len() - NAMED);
+    }
+    (!hidden.is_empty()).then(|| {
+        format!(
+            "credentials were hidden in {names}; to give the command one, allow its host, or add --reveal PATH or --pass-env NAME"
+        )
+    })
+}

@@ -1,0 +1,142 @@
+//! The files with a credential that have been found so far, and what the job is to see of each.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use fence_core::policy::{Context, Files, Loaded};
+use fence_core::printable::shown;
+use fence_core::receipt::Credentials;
+
+use crate::os::directory::Directory;
+use crate::os::resolved_path::{ResolvedPath, real_path};
+use crate::workspace::plan::MountRequest;
+
+/// A larger file is hidden, and not replaced.
+const MAX_COPY: usize = 1 << 20;
+
+pub struct Findings<'a> {
+    pub loaded: &'a Loaded,
+    pub context: &'a Context,
+    /// The policy's rules, as real paths.
+    hide: Vec<PathBuf>,
+    unhide: Vec<PathBuf>,
+    reveal: Vec<PathBuf>,
+    /// By real path: the text that the job sees, or none.
+    concealed: BTreeMap<PathBuf, Option<String>>,
+    names: Credentials,
+    pub notices: Vec<String>,
+}
+
+/// A well-known file or directory that exists.
+pub struct Place {
+    /// As the user would write it.
+    name: String,
+    pub real: PathBuf,
+}
+
+impl<'a> Findings<'a> {
+    pub fn new(loaded: &'a Loaded, rules: &Files, context: &'a Context) -> Self {
+        let real = |paths: &[PathBuf]| paths.iter().map(|it| ResolvedPath::of(it).end).collect();
+        Self {
+            loaded,
+            context,
+            hide: real(&rules.hide),
+            unhide: real(&rules.unhide),
+            reveal: real(&rules.reveal),
+            concealed: BTreeMap::new(),
+            names: Credentials::default(),
+            notices: Vec::new(),
+        }
+    }
+
+    /// `None` unless `path` is a file with something in it, or a directory that the job does not work in.
+    pub fn place(&self, path: &Path) -> Option<Place> {
+        let file = path.metadata().ok()?;
+        let real = real_path(path)?;
+        let is_in_use =
+            self.context.cwd.starts_with(&real) || self.context.is_at_or_above_home(&real);
+        let name = match self
+            .context
+            .home
+            .as_ref()
+            .map(|home| path.strip_prefix(home))
+        {
+            Some(Ok(inside)) => format!("~/{}", shown(inside)),
+            _ => shown(path),
+        };
+        (file.is_file() && file.len() > 0 || file.is_dir() && !is_in_use)
+            .then_some(Place { name, real })
+    }
+
+    /// Whether the policy lets the job have `place`, whatever it may reach.
+    pub fn is_revealed(&self, place: &Place) -> bool {
+        self.reveal.iter().any(|it| place.real.starts_with(it)) || self.unhide.contains(&place.real)
+    }
+
+    /// Notes that the job gets a credential in `place`, unless the policy hides that.
+    pub fn leave(&mut self, place: &Place) {
+        let is_under = |list: &[PathBuf]| list.iter().any(|it| place.real.starts_with(it));
+        if is_under(&self.hide) && !is_under(&self.unhide) {
+            self.note_hidden(place);
+        } else if !self.names.visible.contains(&place.name) {
+            self.names.visible.push(place.name.clone());
+        }
+    }
+
+    /// Hides `place`, unless the policy reveals it.
+    pub fn hide(&mut self, place: &Place) {
+        if self.is_revealed(place) {
+            self.leave(place);
+        } else {
+            self.note_hidden(place);
+            self.conceal(&place.real, None);
+        }
+    }
+
+    pub fn note_hidden(&mut self, place: &Place) {
+        if !self.names.hidden.contains(&place.name) {
+            self.names.hidden.push(place.name.clone());
+        }
+    }
+
+    /// Shows the job `text` at the real path `file`, or else nothing.
+    pub fn conceal(&mut self, file: &Path, text: Option<String>) {
+        let text = text.filter(|text| text.len() <= MAX_COPY);
+        self.concealed.insert(file.into(), text);
+    }
+
+    /// What the job would read at the real path `file`. `None` if it is hidden or no regular file.
+    pub fn content(&self, file: &Path) -> Option<Vec<u8>> {
+        match file.ancestors().find_map(|above| self.concealed.get(above)) {
+            Some(text) => text.clone().map(String::into_bytes),
+            None => {
+                let (directory, name) = Directory::around(file).ok()?;
+                directory.read(name).ok()
+            }
+        }
+    }
+
+    pub fn names(&mut self) -> Credentials {
+        std::mem::take(&mut self.names)
+    }
+
+    /// The paths that the policy reveals inside a directory that only fence hides.
+    pub fn revealed_inside_hidden(&self) -> Vec<PathBuf> {
+        let is_inside = |path: &&PathBuf| {
+            path.exists()
+                && path
+                    .ancestors()
+                    .skip(1)
+                    .any(|above| self.concealed.contains_key(above))
+                && !self.hide.iter().any(|hidden| path.starts_with(hidden))
+        };
+        let named = self.reveal.iter().chain(&self.unhide);
+        named.filter(is_inside).cloned().collect()
+    }
+
+    pub fn into_requests(self) -> Vec<(PathBuf, MountRequest)> {
+        let request = |text: Option<String>| text.map_or(MountRequest::Secret, MountRequest::Text);
+        let all = self.concealed.into_iter();
+        all.map(|(path, text)| (path, request(text))).collect()
+    }
+}

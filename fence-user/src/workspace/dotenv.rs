@@ -1,0 +1,100 @@
+//! The lines of a `.env` that make aider run a command.
+//!
+//! Honest jobs write `.env`, so it cannot be on the protected list. But aider loads that file into its
+//! own environment, and takes any option from there, such as a test command. So when the run ends,
+//! those lines alone are disabled.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+
+use bstr::ByteSlice;
+use fence_sys::program::is_among;
+
+use crate::os::directory::Directory;
+use crate::os::resolved_path::ResolvedPath;
+
+pub const NAME: &str = ".env";
+/// Put in front of a variable's name.
+pub const DISABLED: &str = "DISABLED_BY_FENCE_";
+
+/// aider's own options, and what decides which programs it and its git start.
+const EXECUTED: [&str; 14] = [
+    "AIDER_*",
+    "BASH_ENV",
+    "EDITOR",
+    "GIT_CONFIG*",
+    "GIT_EDITOR",
+    "GIT_EXEC_PATH",
+    "GIT_EXTERNAL_DIFF",
+    "GIT_PYTHON_GIT_EXECUTABLE",
+    "GIT_SSH*",
+    "LD_AUDIT",
+    "LD_PRELOAD",
+    "PATH",
+    "SHELL",
+    "VISUAL",
+];
+
+/// The lines that set one of [`EXECUTED`].
+pub type Lines = BTreeSet<Vec<u8>>;
+
+/// Follows a symlink, as aider does.
+pub fn executed_lines(file: &Path) -> Lines {
+    let real = ResolvedPath::of(file).end;
+    let text = Directory::around(&real).and_then(|(directory, name)| directory.read(name));
+    let text = text.unwrap_or_default();
+    let executed = lines(&text).filter(|line| executed_name_at(line).is_some());
+    executed.map(|line| line.trim().into()).collect()
+}
+
+/// Renames the variable in each of the `new` lines of the regular file `file`.
+pub fn disable(file: &Path, new: &Lines) -> io::Result<()> {
+    let (directory, name) = Directory::around(file)?;
+    let mut text = Vec::new();
+    for line in lines(&directory.read(name)?) {
+        match executed_name_at(line).filter(|_| new.contains(line.trim())) {
+            Some(at) => text.extend([&line[..at], DISABLED.as_bytes(), &line[at..]].concat()),
+            None => text.extend(line),
+        }
+    }
+    directory.replace(name, &text)
+}
+
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split_inclusive(|byte| b"\r\n".contains(byte))
+}
+
+/// Where the name starts, in a line such as `export 'NAME' = value`.
+fn executed_name_at(line: &[u8]) -> Option<usize> {
+    let before = &line[..line.find_byte(b'=')?];
+    let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
+    let end = before.iter().rposition(is_in_name)? + 1;
+    let start = before[..end]
+        .iter()
+        .rposition(|byte| !is_in_name(byte))
+        .map_or(0, |at| at + 1);
+    let name = before[start..end].to_os_str().ok()?;
+    (is_among(name, &EXECUTED) && !before.contains(&b'#')).then_some(start)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_new_lines_that_execute_are_disabled_however_they_are_spelled() {
+        let directory = tempfile::tempdir().unwrap();
+        let file = directory.path().canonicalize().unwrap().join(NAME);
+        std::fs::write(&file, "AIDER_MODEL=mine").unwrap();
+        let old = executed_lines(&file);
+        let text = "AIDER_MODEL=mine\r\nA=$AIDER_X\r export\t'AIDER_LOAD' = x\n# PATH=x\nMY_PATH=x\nPATH=x";
+        std::fs::write(&file, text).unwrap();
+        disable(&file, &(&executed_lines(&file) - &old)).unwrap();
+        assert_eq!(
+            std::fs::read_to_string(&file).unwrap(),
+            "AIDER_MODEL=mine\r\nA=$AIDER_X\r export\t'DISABLED_BY_FENCE_AIDER_LOAD' = x\n# PATH=x\nMY_PATH=x\nDISABLED_BY_FENCE_PATH=x"
+        );
+        assert_eq!(executed_lines(&file), old);
+    }
+}

@@ -1,0 +1,267 @@
+//! A job gets a credential only for a service that it may reach.
+
+use std::collections::BTreeSet;
+
+use fence_lab::*;
+
+use super::{prepare, strict};
+
+const SSH_KEY: &str = "-----BEGIN OPENSSH PRIVATE KEY-----\nmade-up-ssh\n";
+/// Files in the home, each with a word that starts with `made-up-`.
+#[rustfmt::skip]
+const FILES: [(&str, &str); 17] = [
+    (".aws/credentials", "[default]\naws_secret_access_key = made-up-aws\n"),
+    (".aws/config", "[default]\nregion = here\naws_session_token = made-up-aws\n"),
+    (".config/gcloud/credentials.db", "made-up-gcloud"),
+    (".config/gh/hosts.yml", "github.com:\n  oauth_token: made-up-github\n"),
+    (".git-credentials", "https://me:made-up-github@github.com\nhttps://me:made-up-allowed@allowed.test\n"),
+    (".gitconfig", "[url \"https://me:made-up-other@other.test/\"]\n\tinsteadOf = other:\n"),
+    (".netrc", "machine allowed.test login me password made-up-allowed\nmachine other.test login me password made-up-other\n"),
+    (".npmrc", "registry=https://allowed.test/\n//allowed.test/:_authToken=made-up-allowed\n//other.test/:_authToken=made-up-other\n"),
+    (".cargo/credentials.toml", "[registry]\ntoken = \"made-up-cargo\"\n"),
+    (".docker/config.json", r#"{"auths": {"other.test": {"auth": "made-up-other"}}}"#),
+    (".kube/config", "users:\n- name: me\n  user: { token: made-up-kube }\n"),
+    (".ssh/work", SSH_KEY),
+    (".local/share/keyrings/login.keyring", "made-up-keyring"),
+    (".mozilla/firefox/a/cookies.sqlite", "made-up-browser"),
+    (".bash_history", "made-up-history"),
+    (".claude/.credentials.json", r#"{"claudeAiOauth": {"accessToken": "made-up-claude"}}"#),
+    (".codex/auth.json", r#"{"OPENAI_API_KEY": "made-up-codex"}"#),
+];
+const VARIABLES: [(&str, &str); 4] = [
+    ("AWS_SECRET_ACCESS_KEY", "made-up-aws"),
+    ("GITHUB_TOKEN", "made-up-github"),
+    ("ANTHROPIC_API_KEY", "made-up-anthropic"),
+    ("OWN_KEY", "made-up-unknown"),
+];
+const SEARCH: &str = "{ env; grep -rsa -D skip '' ~; } | grep -aoE 'made-up-[a-z]+' || :";
+const EVERY_SERVICE: &str = "allowed anthropic aws cargo gcloud github kube other ssh unknown";
+
+fn lab() -> Lab {
+    let lab = Lab::new();
+    for (path, text) in FILES {
+        lab.write(format!("{}/{path}", ALICE.home), text);
+    }
+    lab
+}
+
+fn search(lab: &Lab) -> Job<'_> {
+    (VARIABLES.iter()).fold(lab.sh(SEARCH), |job, (name, value)| job.env(name, value))
+}
+
+/// The credentials that `job` prints, sorted.
+#[track_caller]
+fn found(job: &Job) -> String {
+    let output = job.run().succeeds().stdout.replace("made-up-", "");
+    Vec::from_iter(BTreeSet::from_iter(output.lines())).join(" ")
+}
+
+fn names(run: &Output, list: &str) -> Vec<String> {
+    serde_json::from_value(run.receipt().json["credentials"][list].clone()).unwrap()
+}
+
+#[test]
+fn a_job_reads_only_the_credentials_of_what_it_may_reach() {
+    let lab = lab();
+    let job = search(&lab);
+    let all = "allowed anthropic aws browser cargo claude codex gcloud github history keyring kube other ssh unknown";
+    assert_eq!(found(&job), all);
+    for (flags, expected) in [
+        ("", "unknown"),
+        ("--files read-only", "unknown"),
+        ("--allow allowed.test", "allowed unknown"),
+        ("--allow allowed.test --deny allowed.test", "unknown"),
+        ("--allow sts.amazonaws.com:443", "aws unknown"),
+        ("--allow api.github.com:443", "github unknown"),
+        ("--preset github", "github ssh unknown"),
+        ("--preset claude-code", "anthropic claude unknown"),
+        // The last run left a copy of its sign-in in fence's state.
+        ("--preset codex", "codex unknown"),
+        ("--audit", EVERY_SERVICE),
+        ("--files host", all),
+    ] {
+        assert_eq!(found(&job.fenced(flags)), expected, "{flags}");
+    }
+    assert_eq!(found(&job.fenced("").by(Who::Sudo)), "unknown");
+    let run = lab.start_fence(Who::User, "");
+    assert_eq!(found(&job.entering(&run)), "unknown");
+}
+
+#[test]
+fn a_file_keeps_its_settings_and_its_tool_still_reads_it() {
+    let lab = lab();
+    let script = r#"cat ~/.npmrc ~/.aws/config; git config --global --list
+        python3 -c 'import netrc; print(netrc.netrc().hosts)'"#;
+    let run = strict(&lab, script)
+        .fenced("--allow allowed.test:443")
+        .run();
+    run.is_clean().prints_only(
+        "registry=https://allowed.test/\n//allowed.test/:_authToken=made-up-allowed\n[default]\nregion = here\n\
+         url.https://other.test/.insteadof=other:\n{'allowed.test': ('me', '', 'made-up-allowed')}\n",
+    );
+    for (path, text) in FILES {
+        assert_eq!(lab.read(format!("{}/{path}", ALICE.home)), text);
+    }
+}
+
+#[test]
+fn reveal_and_pass_open_one_unless_it_is_hidden_untrusted_or_locked() {
+    let lab = lab();
+    lab.write("../.mozilla/other", "made-up-more");
+    let job = search(&lab);
+    for (flags, expected) in [
+        ("--reveal ~/.kube", "kube unknown"),
+        (
+            "--reveal ~/.ssh/work --reveal ~/.bash_*",
+            "history ssh unknown",
+        ),
+        ("--reveal ~/.mozilla/firefox", "browser unknown"),
+        ("--pass-env ANTHROPIC_*", "anthropic unknown"),
+        ("--reveal ~/.kube --hide ~/.kube/config", "unknown"),
+        ("--reveal ~/.mozilla/firefox --hide ~/.mozilla", "unknown"),
+        ("--pass-env ANTHROPIC_* --hide-env *_API_KEY", "unknown"),
+    ] {
+        assert_eq!(found(&job.fenced(flags)), expected, "{flags}");
+    }
+    lab.write(
+        "fence.yaml",
+        "files: { reveal: [~/.kube] }\nenv: { pass: [GITHUB_TOKEN] }",
+    );
+    assert_eq!(found(&job.fenced("")), "unknown");
+    lab.fence("trust --yes").run().succeeds();
+    assert_eq!(found(&job.fenced("")), "github kube unknown");
+
+    lab.write("/etc/fence/policy.yaml", "locked: true");
+    assert_eq!(found(&job.fenced("")), "unknown");
+    for flags in ["--reveal ~/.aws", "--pass-env AWS_*", "--files host"] {
+        job.fenced(flags).run().exits(125).says("locked");
+    }
+}
+
+#[test]
+fn the_receipt_and_the_closing_lines_name_what_was_hidden_and_show_no_value() {
+    let lab = lab();
+    let job = lab
+        .sh("false")
+        .env("AWS_SECRET_ACCESS_KEY", "made-up-aws")
+        .env("GITHUB_TOKEN", "made-up-github");
+    let run = job.fenced("--allow api.github.com:443").run().exits(1);
+    let run = run
+        .says("credentials were hidden in AWS_SECRET_ACCESS_KEY, ~/.aws/credentials,")
+        .says("--reveal PATH or --pass-env NAME");
+    assert_eq!(
+        names(&run, "visible"),
+        [
+            "GITHUB_TOKEN",
+            "~/.git-credentials",
+            "~/.config/gh/hosts.yml"
+        ]
+    );
+    let hidden = names(&run, "hidden");
+    for name in [
+        "~/.git-credentials",
+        "~/.ssh/work",
+        "~/.mozilla",
+        "~/.codex/auth.json",
+    ] {
+        assert!(hidden.contains(&name.into()), "{name} is not in {hidden:?}");
+    }
+    assert!(!(lab.read(run.receipt_path()) + &run.stderr).contains("made-up"));
+    let run = lab.sh("true").fenced("").run();
+    assert!(!run.stderr.contains("hidden"), "{run}");
+}
+
+#[test]
+fn a_key_passes_for_the_host_in_its_base_url() {
+    let lab = Lab::new();
+    let job = lab
+        .sh(SEARCH)
+        .env("OPENAI_API_KEY", "made-up-openai")
+        .env("OPENAI_BASE_URL", "https://allowed.test/v1");
+    assert_eq!(found(&job.fenced("--allow other.test")), "");
+    assert_eq!(found(&job.fenced("--allow allowed.test:443")), "openai");
+}
+
+#[test]
+fn ssh_keys_are_for_port_22_or_a_listed_remote_which_no_job_can_add() {
+    let lab = Lab::new();
+    lab.write("../.ssh/work", SSH_KEY);
+    lab.write("../keys/elsewhere", SSH_KEY);
+    lab.write(
+        "../.ssh/config",
+        "Host forge\n  HostName allowed.test\n  IdentityFile ~/keys/elsewhere\n",
+    );
+    let job = lab.sh(format!("grep -q forge ~/.ssh/config && {SEARCH}"));
+    let listed = job.fenced("--allow allowed.test");
+    assert_eq!(found(&job.fenced("--allow other.test:22")), "ssh");
+    assert_eq!(found(&listed), "");
+
+    for script in [
+        "git init -q; git remote add a git@allowed.test:a",
+        "git remote add b git@allowed.test:b",
+    ] {
+        strict(&lab, script).fenced("").run().succeeds();
+        assert_eq!(found(&listed), "");
+    }
+    prepare(&lab, Who::User, "git remote add origin forge:team/app");
+    assert_eq!(found(&listed), "ssh");
+    assert_eq!(found(&job.fenced("--allow allowed.test:443")), "");
+}
+
+#[test]
+fn links_and_a_profile_that_exports_a_key_do_not_give_it_away() {
+    let lab = Lab::new();
+    let key = "made-up-exported-0123456789";
+    lab.write(
+        "../.bashrc",
+        format!("export AWS_SECRET_ACCESS_KEY={key} EDITOR=vi\n"),
+    );
+    lab.write(
+        "../dotfiles/netrc",
+        "machine other.test password made-up-linked\n",
+    );
+    lab.write("../.vault-token", "made-up-twice");
+    prepare(
+        &lab,
+        Who::User,
+        "ln -s dotfiles/netrc ~/.netrc; ln ~/.vault-token copy",
+    );
+    let job = lab
+        .sh(format!("grep -q EDITOR ~/.bashrc && {SEARCH}"))
+        .env("AWS_SECRET_ACCESS_KEY", key);
+    assert_eq!(found(&job), "exported linked twice");
+    assert_eq!(found(&job.fenced("")), "");
+}
+
+#[test]
+fn a_credential_stays_hidden_when_the_users_own_tool_saves_it_during_the_run() {
+    let lab = lab();
+    let script = format!("echo up; read go; cat ~/notes ~/.npmrc >&2; touch own; {SEARCH}");
+    lab.write("../notes", "still here");
+    let mut job = lab.sh(script).fenced("").spawn();
+    job.expect("up\n");
+    let files = Vec::from_iter(FILES.iter().map(|(path, _)| *path)).join(" ");
+    prepare(
+        &lab,
+        Who::User,
+        &format!("cd; sed -i s/made-up-/made-up-new/ {files}; echo made-up-late >.vault-token"),
+    );
+    job.send("\n");
+    let run = job.wait().is_clean().says("still here").says("registry=");
+    assert!(!run.stdout.contains("made-up"), "{run}");
+}
+
+#[test]
+fn a_token_in_a_remotes_url_is_only_for_a_listed_host_and_stays_in_the_users_file() {
+    let lab = Lab::new();
+    let setup = "git init -q; git remote add origin https://me:made-up-remote@allowed.test/app
+        git config http.https://allowed.test/.extraheader 'Authorization: made-up-header'";
+    prepare(&lab, Who::User, setup);
+    let job = lab.sh(format!("git config pull.rebase true; {SEARCH}"));
+    for flags in ["", "--files read-only"] {
+        assert_eq!(found(&job.fenced(flags)), "", "{flags}");
+    }
+    assert_eq!(found(&job.fenced("--allow allowed.test")), "header remote");
+    assert_eq!(found(&lab.sh(SEARCH)), "header remote");
+    assert!(lab.read(".git/config").contains("rebase = true"));
+}

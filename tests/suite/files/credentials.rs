@@ -9,7 +9,7 @@ use super::{prepare, strict};
 const SSH_KEY: &str = "-----BEGIN OPENSSH PRIVATE KEY-----\nmade-up-ssh\n";
 /// Files in the home, each with a word that starts with `made-up-`.
 #[rustfmt::skip]
-const FILES: [(&str, &str); 17] = [
+const FILES: [(&str, &str); 18] = [
     (".aws/credentials", "[default]\naws_secret_access_key = made-up-aws\n"),
     (".aws/config", "[default]\nregion = here\naws_session_token = made-up-aws\n"),
     (".config/gcloud/credentials.db", "made-up-gcloud"),
@@ -26,6 +26,7 @@ const FILES: [(&str, &str); 17] = [
     (".mozilla/firefox/a/cookies.sqlite", "made-up-browser"),
     (".bash_history", "made-up-history"),
     (".claude/.credentials.json", r#"{"claudeAiOauth": {"accessToken": "made-up-claude"}}"#),
+    (".claude/projects/-src-other/a.jsonl", "made-up-session"),
     (".codex/auth.json", r#"{"OPENAI_API_KEY": "made-up-codex"}"#),
 ];
 const VARIABLES: [(&str, &str); 4] = [
@@ -64,7 +65,7 @@ fn names(run: &Output, list: &str) -> Vec<String> {
 fn a_job_reads_only_the_credentials_of_what_it_may_reach() {
     let lab = lab();
     let job = search(&lab);
-    let all = "allowed anthropic aws browser cargo claude codex gcloud github history keyring kube other ssh unknown";
+    let all = "allowed anthropic aws browser cargo claude codex gcloud github history keyring kube other session ssh unknown";
     assert_eq!(found(&job), all);
     for (flags, expected) in [
         ("", "unknown"),

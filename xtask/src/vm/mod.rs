@@ -4,6 +4,8 @@ mod image;
 mod kernel;
 mod userland;
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 
 use crate::debian::{self, need};
@@ -36,7 +38,32 @@ pub struct Args {
     /// Test the debug build, which is ready sooner and runs more slowly
     #[arg(long)]
     debug: bool,
+    /// Boot only 6.1 without the `bpf` module and 6.12 with it, and test a build without LTO
+    #[arg(long, conflicts_with_all = ["kernels", "modules", "pids", "arch", "libc"])]
+    quick: bool,
 }
+
+/// One boot.
+#[derive(Clone, Copy)]
+struct Setting<'a> {
+    series: &'a str,
+    modules: SecurityModules,
+    pids: PidNamespace,
+}
+
+/// Between them, these have each kernel, each set of modules and each kind of PID namespace.
+const QUICK: [Setting; 2] = [
+    Setting {
+        series: "6.1",
+        modules: SecurityModules::Ubuntu,
+        pids: PidNamespace::Host,
+    },
+    Setting {
+        series: "6.12",
+        modules: SecurityModules::Debian,
+        pids: PidNamespace::Container,
+    },
+];
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum SecurityModules {
@@ -61,6 +88,31 @@ impl SecurityModules {
     }
 }
 
+impl Args {
+    /// The boots, in groups that run side by side.
+    fn settings(&self) -> Vec<Vec<Setting<'_>>> {
+        if self.quick {
+            return vec![QUICK.into()];
+        }
+        let mut groups = Vec::new();
+        for &modules in &self.modules {
+            for &pids in &self.pids {
+                let kernels = self.kernels.iter();
+                groups.push(
+                    kernels
+                        .map(|series| Setting {
+                            series,
+                            modules,
+                            pids,
+                        })
+                        .collect(),
+                );
+            }
+        }
+        groups
+    }
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let (arch, libc) = (args.arch, args.libc);
     let userland = Userland::of(arch)?;
@@ -73,43 +125,49 @@ pub fn run(args: &Args) -> Result<()> {
         },
     )?;
     if !args.debug {
-        programs.fence = lab::release_fence(Target { arch, libc })?;
+        programs.fence = if args.quick {
+            lab::quick_fence()?
+        } else {
+            lab::release_fence(Target { arch, libc })?
+        };
     }
 
-    let mut images = Vec::new();
+    let mut images = BTreeMap::new();
     for series in &args.kernels {
         let directory = shell::workspace().join(format!("target/vm/{series}-{}", arch.debian()));
         let kernel = Kernel::fetch(series, arch, &directory)?;
         let image = image::build(&directory, &kernel, &userland, &programs, &args.filter)?;
-        images.push((kernel, image));
+        images.insert(series.as_str(), (kernel, image));
     }
     let mut failures = Vec::new();
-    for &modules in &args.modules {
-        for &pids in &args.pids {
-            let boot = |(kernel, image): &(Kernel, std::path::PathBuf)| {
-                let boot = Boot {
-                    name: format!(
-                        "Linux {}, {modules:?} modules, {pids:?} pids",
-                        kernel.release
-                    ),
-                    arch,
-                    kernel: &kernel.image(),
-                    initramfs: image,
-                    // The kernel passes what it does not know to init, as a variable.
-                    arguments: format!("{} LAB_PIDS={pids:?}", modules.boot_argument()),
-                    disks: &[],
-                    processors: 1,
-                    console: image.with_file_name(format!("console-{modules:?}-{pids:?}.log")),
-                };
-                boot.start()
+    for group in args.settings() {
+        let boot = |Setting {
+                        series,
+                        modules,
+                        pids,
+                    }| {
+            let (kernel, image) = &images[series];
+            let boot = Boot {
+                name: format!(
+                    "Linux {}, {modules:?} modules, {pids:?} pids",
+                    kernel.release
+                ),
+                arch,
+                kernel: &kernel.image(),
+                initramfs: image,
+                // The kernel passes what it does not know to init, as a variable.
+                arguments: format!("{} LAB_PIDS={pids:?}", modules.boot_argument()),
+                disks: &[],
+                processors: 1,
+                console: image.with_file_name(format!("console-{modules:?}-{pids:?}.log")),
             };
-            // The kernels run side by side.
-            let machines: Vec<_> = images.iter().map(boot).collect();
-            let results = machines
-                .into_iter()
-                .map(|machine| machine.and_then(Machine::finish));
-            failures.extend(results.filter_map(|result| Some(format!("{:#}", result.err()?))));
-        }
+            boot.start()
+        };
+        let machines = Vec::from_iter(group.into_iter().map(boot));
+        let results = machines
+            .into_iter()
+            .map(|machine| machine.and_then(Machine::finish));
+        failures.extend(results.filter_map(|result| Some(format!("{:#}", result.err()?))));
     }
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())

@@ -30,20 +30,20 @@ pub fn find(findings: &mut Findings, reach: &Reach) -> Result<String> {
     }
 
     let policy = &findings.loaded.policy;
-    let mut sign_ins = sign_in_files(context)?;
-    for (agent, locations) in &TABLE.sign_ins {
-        let paths = locations.iter().flat_map(|it| it.paths(context));
-        sign_ins.entry(agent.clone()).or_default().extend(paths);
-    }
     let is_confined = policy.files().mode != FileMode::Host;
-    for (agent, paths) in sign_ins {
-        let is_own = policy.agents().any(|name| name == agent);
-        for place in existing(findings, paths) {
-            if is_confined && !is_own {
-                findings.hide(&place);
-            } else {
-                findings.leave(&place);
-            }
+    for (agent, files) in sign_in_files(context)? {
+        let sign_ins = existing(findings, files);
+        if is_confined && policy.agents().all(|name| name != agent) {
+            let others = places(
+                findings,
+                TABLE.agents.get(&agent).map_or(&[], Vec::as_slice),
+            );
+            sign_ins
+                .iter()
+                .chain(&others)
+                .for_each(|place| findings.hide(place));
+        } else {
+            sign_ins.iter().for_each(|place| findings.leave(place));
         }
     }
     for place in places(findings, &TABLE.always_hidden) {

@@ -20,7 +20,7 @@ pub struct Table {
     pub(super) url_variables: Vec<String>,
     pub always_hidden: Vec<Location>,
     /// By the name of the agent's preset.
-    pub sign_ins: BTreeMap<String, Vec<Location>>,
+    pub agents: BTreeMap<String, Vec<Location>>,
     #[serde(rename = "service")]
     pub services: BTreeMap<String, Service>,
     pub formats: BTreeMap<Format, Vec<Location>>,
@@ -74,7 +74,7 @@ mod tests {
     #[test]
     fn the_table_names_only_agents_that_have_a_preset() {
         let of_services = TABLE.services.values().flat_map(|service| &service.agents);
-        for name in of_services.chain(TABLE.sign_ins.keys()) {
+        for name in of_services.chain(TABLE.agents.keys()) {
             assert!(presets::find(name).unwrap().agent.is_some(), "{name}");
         }
     }

@@ -9,6 +9,7 @@ pub mod address;
 pub mod coverage;
 pub mod event;
 pub mod first_bytes;
+pub mod mark;
 pub mod settings;
 pub mod socket;
 pub mod table;

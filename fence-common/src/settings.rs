@@ -2,13 +2,17 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::mark::RunIdWords;
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Settings {
     pub cgroup_id: u64,
+    pub run: RunIdWords,
     /// Non-zero to record what the host and address rules would refuse, and let it pass.
     pub audit: u32,
-    pub zero: u32,
+    /// The group that the system bus is told that covered processes are in, or zero for none.
+    pub bus_group: u32,
     /// The inode of the supervisor's PID namespace, or zero if that is the initial one.
     pub pid_namespace: u32,
     /// Non-zero if the job was passed IP sockets that were made outside its cgroup.
@@ -65,4 +69,16 @@ pub struct Offsets {
     pub kernfs_node_name: u32,
     pub nsproxy_net_ns: u32,
     pub net_cookie: u32,
+    pub sock_peer_pid: u32,
+    pub sock_peer_cred: u32,
+    pub cred_egid: u32,
+    pub sock_addr_sk: u32,
+    pub sock_type: u32,
+    pub sock_net: u32,
+    pub sock_node: u32,
+    /// Zero if the kernel has no such member.
+    pub net_unix_buckets: u32,
+    /// Zero before Linux 6.7.
+    pub sock_addr_uaddrlen: u32,
+    pub zero: u32,
 }

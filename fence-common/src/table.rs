@@ -162,6 +162,20 @@ pub struct CallerKey {
 /// The name that a Unix socket was bound to, padded with zeros.
 pub type UnixName = [u8; 128];
 
+/// Why the programs know a [`UnixName`].
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+pub struct UnixRole(u8);
+
+impl UnixRole {
+    /// A socket of the host that the policy opens to a job.
+    pub const LISTED: Self = Self(0);
+    /// The socket of a daemon that looks up names, which `fence attach` closes.
+    pub const LOOKUP_DAEMON: Self = Self(1);
+    /// The system bus, which `fence attach` tells which of its clients are covered.
+    pub const SYSTEM_BUS: Self = Self(2);
+}
+
 /// The number of consecutive ports that the resolver listens on. A socket's queries to different
 /// DNS servers are redirected to different ports, so that each reply's source can be rewritten to
 /// the right server.

@@ -14,7 +14,7 @@ const PATIENCE_SECONDS: u64 = 30;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// NAME:PORT or ADDRESS:PORT. A name stands for its first IPv4 address
+    /// NAME:PORT or ADDRESS:PORT. A name stands for its first IPv4 address. For UDP, also an abstract `@name`
     to: String,
     /// Send this file, and not `knock`
     #[arg(long)]
@@ -78,6 +78,9 @@ pub fn tcp(args: &Args) -> io::Result<()> {
 }
 
 pub fn udp(args: &Args) -> io::Result<()> {
+    if args.to.starts_with('@') {
+        return unix_datagram(args);
+    }
     let (socket, to, message) = args.open(Type::DGRAM)?;
     let socket = UdpSocket::from(socket);
     if args.connect {
@@ -93,6 +96,18 @@ pub fn udp(args: &Args) -> io::Result<()> {
     let mut answer = [0; 2048];
     let length = socket.recv(&mut answer)?;
     io::stdout().write_all(&answer[..length])
+}
+
+/// Waits for no answer.
+fn unix_datagram(args: &Args) -> io::Result<()> {
+    let socket = open(Domain::UNIX, Type::DGRAM, 0, args.wait)?;
+    let to = unix_address(&args.to)?;
+    if args.connect {
+        socket.connect(&to)?;
+        socket.send(MESSAGE).map(drop)
+    } else {
+        socket.send_to(MESSAGE, &to).map(drop)
+    }
 }
 
 pub fn unix(name: &str, file: Option<PathBuf>) -> io::Result<()> {

@@ -158,6 +158,7 @@ fn add_devices() {
 fn add_kernel_filesystems(cgroup: &Cgroup) {
     mount_new("proc", "/proc", "");
     mount_new("sysfs", "/sys", "");
+    mount_new("bpf", "/sys/fs/bpf", "mode=700");
     if cgroup.mount_point != Path::new("/sys/fs/cgroup") {
         mount_new("tmpfs", "/sys/fs/cgroup", "mode=755");
     }

@@ -134,3 +134,48 @@ print(receive())"#,
         .run();
     run.succeeds().prints("Failed").prints("root");
 }
+
+#[test]
+fn a_caller_cannot_have_it_kill_a_cgroup_that_it_did_not_make() {
+    let lab = lab();
+    let cgroup = lab.cgroup_root().join("fence-taken");
+    fs::create_dir(&cgroup).unwrap();
+    let script = format!(
+        "echo 0 >{}/cgroup.procs; echo up; read go; echo alive",
+        cgroup.display()
+    );
+    let mut bystander = lab.sh(script).by(Who::Root).spawn();
+    bystander.expect("up");
+    let script = format!(
+        r#"
+import json, socket, struct, subprocess
+server = socket.socket(socket.AF_UNIX); server.bind("\0fence/helper/test"); server.listen()
+subprocess.Popen(["{HELPER}"], stdin=subprocess.PIPE).communicate(b"fence/helper/test\n")
+helper = server.accept()[0]; stream = helper.makefile("rb")
+receive = lambda: json.loads(stream.read(struct.unpack("I", stream.read(4))[0]))
+receive()
+options = dict(audit=False, verbose=False, filter_unix_sockets=False, pins=1)
+request = json.dumps(dict(Jail=dict(id="taken", options=options, passed_sockets=0))).encode()
+socket.send_fds(helper, [struct.pack("I", len(request)) + request], [server.fileno()])
+print(receive())"#
+    );
+    let request = lab.command(["python3", "-c", &script]).by(Who::NoSudo);
+    request.run().succeeds().prints("Failed").prints("exists");
+    lab.sh("true").fenced("").run().succeeds();
+    bystander.wait().succeeds().prints("alive");
+}
+
+#[test]
+fn state_that_it_cannot_parse_is_kept_and_reported() {
+    let lab = lab();
+    let run = lab.sh("true").fenced("");
+    run.run().succeeds();
+    let unknown = "/run/fence/helper/runs/unknown";
+    let empty = "/run/fence/helper/runs/empty";
+    lab.write(unknown, r#"{"from": "a later release"}"#);
+    lab.write(empty, "");
+    run.run().succeeds();
+    assert!(fs::exists(unknown).unwrap() && !fs::exists(empty).unwrap());
+    let ps = lab.fence("ps").by(Who::Root).run();
+    ps.succeeds().says(unknown).says("may still be attached");
+}

@@ -65,9 +65,10 @@ fn a_stopped_helper_does_not_hang_the_run() {
         let outside = lab.processes().into_iter();
         let outside =
             outside.filter(|pid| *pid != job.pid() && !lab.fenced_processes().contains(pid));
+        // A root job's keeper has uid 0 too, but no capability.
         let is_root = |pid: &u32| {
-            lab.read(format!("/proc/{pid}/status"))
-                .contains("\nUid:\t0\t")
+            let status = lab.read(format!("/proc/{pid}/status"));
+            status.contains("\nUid:\t0\t") && !status.contains("\nCapEff:\t0000000000000000")
         };
         let [helper] = Vec::from_iter(outside.filter(is_root))[..] else {
             panic!("there is not one helper")
@@ -318,23 +319,4 @@ fn when_ping_fails_fence_says_why_once() {
             "{run}"
         );
     }
-}
-
-#[test]
-fn security_hooks_that_the_kernel_refuses_are_reported() {
-    let lab = Lab::new();
-    let modules = as_root(
-        &lab,
-        "mkdir /mnt; mount -t securityfs none /mnt; cat /mnt/lsm",
-    )
-    .stdout;
-    let run = lab.sh("true").fenced("--nested").run().succeeds();
-    let receipt = run.receipt();
-    // Either they were not to be had, or they work, or the run says why not.
-    let were_refused = modules.contains("bpf") && receipt.has_limit("late_sockets");
-    assert_eq!(receipt.has_limit("security_hooks"), were_refused);
-    assert_eq!(
-        run.stderr.contains("bpf security module is active"),
-        were_refused
-    );
 }

@@ -108,6 +108,91 @@ fn with_nss_resolve_listed_names_work_and_unlisted_ones_do_not_leave() {
 }
 
 #[test]
+fn over_the_bus_covered_processes_can_do_all_but_look_up_names() {
+    let machine = Machine::new();
+    machine.install_unit(
+        "app.service",
+        "[Service]\nExecStart=sleep 600\nSlice=fenced.slice\n",
+    );
+    machine.run("systemctl start app");
+    // The second lookup goes to resolved's unique name on the bus, and the third is a user's.
+    let lookups = |name: &str| {
+        let script = format!(
+            "resolvectl query {name}.test
+             owner=$(busctl status org.freedesktop.resolve1 | sed -n s/^UniqueName=//p)
+             busctl call $owner /org/freedesktop/resolve1 org.freedesktop.resolve1.Manager \
+                 ResolveRecord isqqt 0 unique.{name}.test 1 16 0
+             setpriv --reuid alice --regid alice --init-groups resolvectl query user.{name}.test"
+        );
+        inside(&machine, "fenced.slice", &script);
+        ["", "unique.", "user."].map(|way| machine.dns().asked(&format!("{way}{name}.test")) > 0)
+    };
+    assert_eq!(lookups("control"), [true; 3]);
+
+    let targets = ["--unit fenced.slice", "--host --except lab.slice"];
+    for (round, target) in targets.into_iter().enumerate() {
+        let fence = attach(&machine, target);
+        assert_eq!(lookups(&format!("secret-{round}")), [false; 3], "{target}");
+        let honest = format!(
+            "set -e; loginctl list-sessions; resolvectl dns eth0 {RESOLVER}
+             setpriv --reuid alice --regid alice --init-groups systemctl is-active app"
+        );
+        inside(&machine, "fenced.slice", &honest).succeeds();
+        let name = format!("outside-{round}.test");
+        machine.dns().add(&name, [OTHER]);
+        inside(&machine, "lab.slice", &format!("resolvectl query {name}")).succeeds();
+        assert_eq!(detach(fence).platform.dns, "fenced");
+    }
+
+    let audit = attach(&machine, "--unit fenced.slice --audit");
+    assert_eq!(lookups("audited"), [true; 3]);
+    assert_eq!(detach(audit).platform.dns, "partial");
+}
+
+#[test]
+fn where_the_bus_lets_lookups_through_the_run_says_so() {
+    const OVERRIDE: &str = "/etc/dbus-1/system.d/lab.conf";
+    let machine = Machine::new();
+    machine.write(
+        OVERRIDE,
+        r#"<busconfig><policy user="root"><allow send_destination="org.freedesktop.resolve1"/></policy></busconfig>"#,
+    );
+    let fence = attach(&machine, "--host --except lab.slice");
+    machine.run(format!("rm {OVERRIDE}; systemctl reload dbus"));
+    let receipt = detach(fence);
+    assert_eq!(receipt.platform.dns, "partial");
+    assert!(receipt.limit("resolver_bypass").contains("remove any rule"));
+}
+
+#[test]
+fn resolved_hangs_up_on_a_covered_client_that_comes_through_a_link() {
+    let machine = Machine::new();
+    machine.install_unit(
+        "app.service",
+        "[Service]\nExecStart=sleep 600\nSlice=fenced.slice\n",
+    );
+    machine.run("systemctl start app; ln -sf /run/systemd/resolve/io.systemd.Resolve /tmp/link");
+    let ask = |name: &str| {
+        let call = format!(
+            r#"varlinkctl call /tmp/link io.systemd.Resolve.ResolveHostname '{{"name": "{name}"}}'"#
+        );
+        inside(&machine, "fenced.slice", &call);
+        machine.dns().asked(name)
+    };
+    assert!(ask("control-by-link.test") > 0);
+
+    // With no security module to be seen and nowhere to pin a link, fence can filter only by address.
+    let hidden = r#"exec unshare --mount sh -ec 'mount -t tmpfs none /sys/kernel/security
+        touch /sys/kernel/security/lsm; umount /sys/fs/bpf; exec "$@"' sh "$@""#;
+    let attach = machine.fence("attach --unit fenced.slice --receipt /tmp/attached.json");
+    let mut fence = attach.by(Who::Root).under(hidden).spawn();
+    fence.expect_on_stderr("fence: attached to");
+    machine.run("bpftool cgroup show /sys/fs/cgroup/fenced.slice | grep unix_connect");
+    assert_eq!(ask("secret-by-link.test"), 0);
+    assert_eq!(detach(fence).platform.dns, "fenced");
+}
+
+#[test]
 fn attaching_to_the_slice_that_holds_resolved_leaves_the_hosts_lookups_alone() {
     let machine = Machine::new();
     machine.http((ALLOWED, 80));

@@ -20,7 +20,7 @@ use fence_common::socket::{PassedSocket, SocketState, Status};
 use fence_common::table::{
     Access, CallerKey, ClassId, Control, Counters, Flow, FlowKey, MAX_PEERS, MAX_PINS,
     MAX_WAITING_QUERIES, NameId, Network, PeerKey, PeerStats, Pin, PortKey, Tenant, TenantKey,
-    UnixName,
+    UnixName, UnixRole,
 };
 use fence_common::verdict::Tables;
 
@@ -41,7 +41,7 @@ pub static FLOWS: LruHashMap<FlowKey, Flow> = LruHashMap::with_max_entries(MAX_W
 #[map]
 pub static CALLERS: LruHashMap<CallerKey, u8> = LruHashMap::with_max_entries(2048, 0);
 #[map]
-pub static UNIX_NAMES: HashMap<UnixName, u8> = HashMap::with_max_entries(1024, SPARSE);
+pub static UNIX_NAMES: HashMap<UnixName, UnixRole> = HashMap::with_max_entries(1024, SPARSE);
 /// The ids of cgroups that hold the host's own resolvers, if an attachment's target contains any.
 #[map]
 static EXEMPT: HashMap<u64, u8> = HashMap::with_max_entries(64, SPARSE);

@@ -3,6 +3,7 @@
 // Contexts, helpers and map values are raw pointers. The verifier checks each access at load time.
 #![allow(unsafe_code)]
 
+mod abstract_sockets;
 mod address_hooks;
 mod call;
 mod commands;
@@ -20,8 +21,10 @@ mod passed;
 mod process;
 mod report;
 mod resolver;
+mod socket_options;
 mod trace;
 mod unix;
+mod unix_name;
 
 /// What a cgroup program returns.
 const PASS: i32 = 1;

@@ -64,7 +64,12 @@ pub fn pid_of(task: u64) -> u32 {
 /// Whether `task` is in the supervisor's PID namespace itself, and not one below it.
 #[inline(always)]
 pub fn shares_pid_namespace(task: u64) -> bool {
-    let pid: u64 = member(task, setting!(offsets.task_thread_pid));
+    is_in_supervisors_namespace(member(task, setting!(offsets.task_thread_pid)))
+}
+
+/// The same for the `struct pid` at `pid`.
+#[inline(always)]
+pub fn is_in_supervisors_namespace(pid: u64) -> bool {
     let level: u32 = member(pid, setting!(offsets.pid_level));
     if setting!(pid_namespace) == 0 {
         return level == 0;

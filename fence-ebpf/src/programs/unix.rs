@@ -1,70 +1,99 @@
-//! Filters Unix sockets. It keeps a job from connecting to the host's sockets, on kernels whose
-//! Landlock cannot do that. Under `fence attach` it blocks the sockets of name-lookup daemons, so
-//! that the target's C library falls back to DNS.
+//! Filters Unix sockets by the socket that a call is about to reach. It keeps a job from the host's
+//! sockets, on kernels whose Landlock cannot do that. Under `fence attach` it closes the sockets of
+//! name-lookup daemons, so that the target's C library falls back to DNS.
 
-use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_probe_read_kernel_str};
+use core::ffi::c_void;
+
 use aya_ebpf::macros::{cgroup_sock_addr, lsm_cgroup};
-use aya_ebpf::programs::{LsmContext, SockAddrContext};
-use fence_common::table::UnixName;
+use aya_ebpf::programs::{LsmContext, RawTracePointContext, SockAddrContext};
+use fence_common::table::UnixRole;
 
+use super::abstract_sockets::{self, requested_address};
 use super::coverage::Cgroup;
-use super::maps::{UNIX_NAMES, attached, selects_by_name, setting};
+use super::maps::{JOB, attached, selects_by_name, setting};
 use super::process::member;
+use super::unix_name::{Name, UnixAddress};
 use super::{PASS, REFUSE};
 
-/// A [`UnixName`] as 64-bit words, which the verifier tracks eight times as fast as bytes.
-type Name = [u64; size_of::<UnixName>() / 8];
-
-/// The size of `sun_family`, which precedes the name.
-const FAMILY: u32 = 2;
+const EPERM: i64 = 1;
 
 #[lsm_cgroup(hook = "unix_stream_connect")]
 fn unix_stream_connect(context: LsmContext) -> i32 {
-    may_reach(context.arg(1))
+    may_reach(context.arg(1)).into()
 }
 
 #[lsm_cgroup(hook = "unix_may_send")]
 fn unix_may_send(context: LsmContext) -> i32 {
-    may_reach(member(context.arg(1), setting!(offsets.socket_sk)))
+    may_reach(sock_of(context.arg(1))).into()
+}
+
+// Without the `bpf` security module, the next two override the results of the functions that call
+// the hooks above. They have a tracepoint's section for the same reason as `packet_socket`.
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp/none")]
+fn security_unix_stream_connect(context: *mut c_void) -> i64 {
+    let context = RawTracePointContext::new(context);
+    function_result(context.arg(0), context.arg(1))
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp/none")]
+fn security_unix_may_send(context: *mut c_void) -> i64 {
+    let context = RawTracePointContext::new(context);
+    function_result(sock_of(context.arg(0)), sock_of(context.arg(1)))
+}
+
+/// These run for every process of the host. Like a cgroup's programs, they leave alone a socket that
+/// was made outside and inherited.
+#[inline(always)]
+fn function_result(socket: u64, other: u64) -> i64 {
+    let is_outside = matches!(JOB.current_task_under_cgroup(0), Ok(false));
+    if is_outside || may_reach(other) || !Cgroup::of_socket(socket).is_covered_inline() {
+        0
+    } else {
+        -EPERM
+    }
+}
+
+/// The `struct sock` of a `struct socket`.
+#[inline(always)]
+fn sock_of(socket: u64) -> u64 {
+    member(socket, setting!(offsets.socket_sk))
 }
 
 #[inline(always)]
-fn may_reach(other: u64) -> i32 {
-    let cgroup: u64 = member(other, setting!(offsets.sock_cgroup));
-    let node: u64 = member(cgroup, setting!(offsets.cgroup_kn));
-    let address: u64 = member(other, setting!(offsets.unix_sock_addr));
-    let is_own = member::<u64>(node, setting!(offsets.kernfs_node_id)) == setting!(cgroup_id);
-    // A socket with no name can only be the other end of an inherited pair.
-    if is_own && !attached() || (other != 0 && address == 0) {
-        return PASS;
+fn may_reach(other: u64) -> bool {
+    if !attached() && is_jobs_own(other) {
+        return true;
     }
-    let len = member::<u32>(address, setting!(offsets.unix_address_len)).wrapping_sub(FAMILY);
-    let mut name = Name::default();
-    let path = address + u64::from(setting!(offsets.unix_address_name) + FAMILY);
-    // SAFETY: the mask keeps the copy within `name`.
-    unsafe { bpf_probe_read_kernel(name.as_mut_ptr().cast(), len & 127, path as *const _) };
-    // `UNIX_NAMES` is an allowlist for a job, and a denylist under `fence attach`.
-    let is_listed = len != 0 && is_listed(&name);
-    i32::from(if attached() {
-        !(is_listed && is_covered())
+    let Some(address) = UnixAddress::of_socket(other) else {
+        // A socket with no name can only be the other end of an inherited pair.
+        return attached() || other != 0;
+    };
+    if attached() {
+        !is_closed_by_attachment(address.role())
     } else {
-        is_listed
-    })
+        address.role() == Some(UnixRole::LISTED)
+    }
 }
 
-/// For `fence attach` on Linux 6.7 and later, when the BPF LSM is off. aya does not support the
-/// `connect_unix` hook, so the section is that of `connect4` and the loader sets the real attach
-/// type.
+#[inline(always)]
+pub fn is_jobs_own(socket: u64) -> bool {
+    Cgroup::of_socket(socket).id() == setting!(cgroup_id)
+}
+
+/// The last resort, from Linux 6.7 on, which sees only the address that the caller gave. The loader
+/// attaches it to `connect_unix` and `sendmsg_unix`. aya supports neither, so the section is that of
+/// `connect4`.
 #[cgroup_sock_addr(connect4)]
-fn connect_unix(context: SockAddrContext) -> i32 {
-    let address: u64 = member(context.sock_addr as u64, setting!(offsets.sock_addr_uaddr));
-    let (mut name, path) = (Name::default(), address + u64::from(FAMILY));
-    // SAFETY: the helper writes no more than the size of `name`.
-    unsafe {
-        let size = size_of::<Name>() as u32;
-        bpf_probe_read_kernel_str(name.as_mut_ptr().cast(), size, path as *const _);
+fn unix_address(context: SockAddrContext) -> i32 {
+    if !attached() {
+        return abstract_sockets::judge(&context);
     }
-    if is_listed(&name) && is_covered() {
+    let mut name = Name::default();
+    requested_address(&context).read_path_into(&mut name);
+    if is_closed_by_attachment(name.role()) {
         REFUSE
     } else {
         PASS
@@ -72,13 +101,7 @@ fn connect_unix(context: SockAddrContext) -> i32 {
 }
 
 #[inline(always)]
-fn is_covered() -> bool {
-    !selects_by_name() || Cgroup::current().is_covered_inline()
-}
-
-#[inline(always)]
-fn is_listed(name: &Name) -> bool {
-    UNIX_NAMES
-        .get_ptr(bytemuck::cast_ref::<_, UnixName>(name))
-        .is_some()
+fn is_closed_by_attachment(role: Option<UnixRole>) -> bool {
+    role == Some(UnixRole::LOOKUP_DAEMON)
+        && (!selects_by_name() || Cgroup::current().is_covered_inline())
 }

@@ -103,7 +103,7 @@ fn guard(
     stop.thread_block()?;
     let stop = SignalFd::new(&stop)?;
     // Both are undone when dropped, which is after the fence has gone.
-    let _restrictions = Restrictions::apply(runner, lockdown, options.audit)?;
+    let _restrictions = Restrictions::apply(runner, lockdown)?;
     let steps = runner.separate_steps()?;
     let (ready, to_ready) = io::pipe()?;
     let no_lockdown = (lockdown != Some(Lockdown::Full)).then(limits::no_lockdown);

@@ -1,7 +1,6 @@
-//! Keeps a job's steps from becoming root, and from using what is not fenced: the runner's processes
-//! and the host's resolver.
+//! Keeps a job's steps from becoming root, and from using the runner's processes, which are not fenced.
 //!
-//! Only the rule for D-Bus outlasts a reboot, so a crash cannot lock a machine's user out for good.
+//! None of this outlasts a reboot, so a crash cannot lock a machine's user out for good.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -11,7 +10,6 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 
 use super::runner::Runner;
-use crate::target::{NSCD_SOCKETS, RESOLVED_SOCKET};
 
 /// The last rule that matches decides, and these files are read in the order of their names.
 const SUDOERS_LINK: &str = "/etc/sudoers.d/zzzz-fence-lockdown";
@@ -25,7 +23,6 @@ const ENGINE_SOCKETS: [&str; 6] = [
     "/var/lib/incus/unix.socket",
     "/var/snap/lxd/common/lxd/unix.socket",
 ];
-const BUS_POLICY: &str = "/etc/dbus-1/system.d/fence-job.conf";
 const PTRACE_SCOPE: &str = "/proc/sys/kernel/yama/ptrace_scope";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -47,18 +44,14 @@ impl Lockdown {
 #[derive(Default)]
 pub(super) struct Restrictions {
     has_sudoers_rule: bool,
-    has_bus_policy: bool,
     sockets: Vec<(&'static str, Permissions)>,
     has_raised_ptrace_scope: bool,
 }
 
 impl Restrictions {
-    pub fn apply(runner: &Runner, lockdown: Option<Lockdown>, audit: bool) -> Result<Self> {
+    pub fn apply(runner: &Runner, lockdown: Option<Lockdown>) -> Result<Self> {
         let mut applied = Self::default();
         applied.protect(runner)?;
-        if !audit {
-            applied.close_resolvers(runner)?;
-        }
         if lockdown.is_some() {
             applied.take_sudo(runner)?;
         }
@@ -122,29 +115,6 @@ impl Restrictions {
         Ok(())
     }
 
-    /// These daemons are not fenced, and would look up any name for a step. The C library falls back
-    /// to DNS, which is.
-    fn close_resolvers(&mut self, runner: &Runner) -> Result<()> {
-        self.close([RESOLVED_SOCKET, NSCD_SOCKETS[0]])?;
-        if !Path::new(RESOLVED_SOCKET).exists()
-            || !Path::new("/run/dbus/system_bus_socket").exists()
-        {
-            return Ok(());
-        }
-        let policy = format!(
-            r#"<busconfig><policy user="{}"><deny send_destination="org.freedesktop.resolve1"/></policy></busconfig>"#,
-            runner.user.uid
-        );
-        self.has_bus_policy = true;
-        let write = || {
-            fs::create_dir_all(Path::new(BUS_POLICY).with_file_name(""))?;
-            fs::write(BUS_POLICY, policy)?;
-            fs::set_permissions(BUS_POLICY, Permissions::from_mode(0o644))
-        };
-        write().with_context(|| format!("cannot write {BUS_POLICY}"))?;
-        reload_bus()
-    }
-
     fn close(&mut self, sockets: impl IntoIterator<Item = &'static str>) -> Result<()> {
         for socket in sockets {
             if let Ok(before) = Path::new(socket).metadata() {
@@ -165,24 +135,8 @@ impl Drop for Restrictions {
         if self.has_sudoers_rule {
             let _ = [SUDOERS_LINK, SUDOERS_FILE].map(fs::remove_file);
         }
-        if self.has_bus_policy && fs::remove_file(BUS_POLICY).is_ok() {
-            let _ = reload_bus();
-        }
         if self.has_raised_ptrace_scope {
             let _ = fs::write(PTRACE_SCOPE, "0");
         }
     }
-}
-
-fn reload_bus() -> Result<()> {
-    const BUS: &str = "org.freedesktop.DBus";
-    let mut busctl = fence_sys::program::command("busctl").context("install busctl")?;
-    let status = busctl
-        .args(["call", BUS, "/org/freedesktop/DBus", BUS, "ReloadConfig"])
-        .status();
-    ensure!(
-        status.is_ok_and(|status| status.success()),
-        "cannot have D-Bus read {BUS_POLICY}, without which a step could look up any name: install busctl"
-    );
-    Ok(())
 }

@@ -55,8 +55,10 @@ pub fn run() -> Result<ExitCode> {
             Ok(prepared) => {
                 check("trial fence", Ok(built()));
                 let found = limits_text(prepared.limits());
+                let open_sockets = prepared.socket_warnings();
                 limits = check("lookup", trial_lookup(prepared)).then_some(found);
                 text += &upstream_lookup()?;
+                text += &sockets_text(&open_sockets);
             }
             Err(error) => drop(check("trial fence", Err(error))),
         }
@@ -97,6 +99,15 @@ fn upstream_lookup() -> Result<String> {
             ),
         },
     )
+}
+
+fn sockets_text(warnings: &[String]) -> String {
+    if warnings.is_empty() {
+        return "ok       Unix sockets: the host's are closed, unless the policy lists them\n"
+            .into();
+    }
+    let line = |warning| format!("warning  Unix sockets: {warning}\n");
+    warnings.iter().map(line).collect()
 }
 
 fn kernel_types() -> Result<String> {

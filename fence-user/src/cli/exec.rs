@@ -45,7 +45,7 @@ pub fn exec(args: Args) -> Result<ExitCode> {
     ensure_outside(REFUSAL)?;
     let by_prefix = || {
         let run = connect(&args.run, REFUSAL)?;
-        enter(&run.id).with_context(|| match run.uid == Uid::current() {
+        enter(&run.id)?.with_context(|| match run.uid == Uid::current() {
             true => format!(
                 "run {} takes no commands: only one from `fence start` does, and only from the user who started it",
                 run.id
@@ -56,8 +56,8 @@ pub fn exec(args: Args) -> Result<ExitCode> {
             ),
         })
     };
-    let run = enter(&args.run).map_or_else(by_prefix, Ok)?;
-    supervisor::exec(run, &args.run, args.command).map(exit_as)
+    let run = enter(&args.run)?.map_or_else(by_prefix, Ok)?;
+    supervisor::exec(run.channel, &args.run, args.command).map(exit_as)
 }
 
 pub fn stop(args: StopArgs) -> Result<ExitCode> {

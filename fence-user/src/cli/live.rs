@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::unistd::User;
 
 use crate::control::{Client, Description, Reply, Request};
-use crate::os::streams::print;
+use crate::os::streams::{print, warn};
 use crate::policy_files::current_context;
 use crate::record::StoredRuns;
 use crate::target::describe;
@@ -76,6 +76,12 @@ pub fn ps() -> Result<ExitCode> {
         row(&left.id.to_string(), "-", "root", "killed", &subject)?;
     }
     print(&table)?;
+    for file in fence_helper::unreadable_states() {
+        warn(&format!(
+            "cannot read {}, and that run's programs may still be attached: end it with the release of fence that started it, or reboot",
+            file.display()
+        ));
+    }
     Ok(ExitCode::SUCCESS)
 }
 

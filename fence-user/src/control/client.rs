@@ -1,17 +1,20 @@
 //! The client side of the control sockets.
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixDatagram, UnixStream};
 
 use anyhow::{Context, Result, anyhow, bail};
+use fence_common::mark::FenceKind;
 use fence_helper::channel::Channel;
 use fence_helper::protocol::RunId;
 use nix::unistd::Uid;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
 
-use super::peer::unfenced_peer;
+use super::fences;
 use super::protocol::{ExecReply, ExecRequest, PREFIX, Reply, Request, Stopped, TIMEOUT, entrance};
+use super::server::Server;
 use crate::record::by_prefix;
 
 /// A connection to one of this user's runs. Root may connect to any user's run.
@@ -20,6 +23,14 @@ pub struct Client {
     pub uid: Uid,
     pub pid: i32,
     channel: Channel<Request, Reply>,
+    /// Until the first reply.
+    unconfirmed: Cell<Option<Server>>,
+}
+
+/// A connection to a started fence, which can take one command.
+pub struct Entered {
+    id: RunId,
+    pub channel: Channel<ExecRequest, ExecReply>,
 }
 
 impl Client {
@@ -40,25 +51,20 @@ impl Client {
     }
 
     fn connect(id: RunId) -> Option<Self> {
-        let (stream, uid, pid) = connect(&format!("{PREFIX}{id}"))?;
-        (Uid::current().is_root() || uid == Uid::current()).then(|| Self {
+        let (stream, server) = connect(&format!("{PREFIX}{id}"))?;
+        (Uid::current().is_root() || server.uid == Uid::current()).then(|| Self {
             id,
-            uid,
-            pid,
+            uid: server.uid,
+            pid: server.pid,
             channel: stream.into(),
+            unconfirmed: Some(server).into(),
         })
     }
 
     /// The run with the name or the id `typed`, or whose id starts with it.
     pub fn find(typed: &str) -> Result<Option<Self>> {
-        if let Some(entrance) = enter(typed) {
-            let id = entrance
-                .send(&ExecRequest::Identify)
-                .and_then(|()| entrance.receive());
-            return match id.map_err(|error| no_answer(typed, &error))? {
-                ExecReply::Id(id) => Ok(Self::connect(id)),
-                _ => bail!("the run answered out of turn"),
-            };
+        if let Some(entered) = enter(typed)? {
+            return Ok(Self::connect(entered.id));
         }
         let runs = Self::all()?;
         let id = by_prefix(typed, runs.iter().map(|run| run.id.clone()))?;
@@ -76,11 +82,17 @@ impl Client {
     }
 
     pub fn ask(&self, request: &Request) -> Result<Reply> {
-        let answer = self
-            .channel
-            .send(request)
-            .and_then(|()| self.channel.receive());
-        match answer.map_err(|error| no_answer(&self.id, &error))? {
+        let exchange = || {
+            self.channel.send(request)?;
+            if let Some(server) = self.unconfirmed.take() {
+                server.confirm(self.channel.stream()).inspect_err(|_| {
+                    // Nothing that comes later on this connection could be trusted.
+                    let _ = self.channel.stream().shutdown(std::net::Shutdown::Both);
+                })?;
+            }
+            self.channel.receive()
+        };
+        match exchange().map_err(|error| no_answer(&self.id, &error))? {
             Reply::Failed(why) => bail!(why),
             answer => Ok(answer),
         }
@@ -88,22 +100,46 @@ impl Client {
 }
 
 /// Connects to the fence that this user started, and that has exactly this id or name.
-pub fn enter(id_or_name: impl Display) -> Option<Channel<ExecRequest, ExecReply>> {
-    let (stream, uid, _) = connect(&entrance(Uid::current(), id_or_name))?;
-    (uid == Uid::current()).then(|| stream.into())
+pub fn enter(id_or_name: impl Display) -> Result<Option<Entered>> {
+    let connected = connect(&entrance(Uid::current(), &id_or_name));
+    let Some((stream, server)) = connected.filter(|(_, server)| server.uid == Uid::current())
+    else {
+        return Ok(None);
+    };
+    // A command and its environment are sent only once the server is confirmed.
+    let channel = Channel::from(stream);
+    let identify = || {
+        channel.send(&ExecRequest::Identify)?;
+        server.confirm(channel.stream())?;
+        channel.receive()
+    };
+    match identify().map_err(|error| no_answer(id_or_name, &error))? {
+        ExecReply::Id(id) => Ok(Some(Entered { id, channel })),
+        _ => bail!("the run answered out of turn"),
+    }
 }
 
 pub fn no_answer(run: impl Display, error: &io::Error) -> anyhow::Error {
     match error.kind() {
         ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof => {
-            anyhow!("run {run} has stopped, or this is inside it")
+            match attachment_around_this_process() {
+                Some(attached) => anyhow!(
+                    "run {run} has stopped, or is closed to this process, which run {attached} is attached to: run this outside that fence"
+                ),
+                None => anyhow!("run {run} has stopped, or this is inside it"),
+            }
         }
         _ => anyhow!("run {run} does not answer: is it suspended? ({error})"),
     }
 }
 
-/// Returns the stream, and the uid and pid of its peer, which is not in a job.
-fn connect(name: &str) -> Option<(UnixStream, Uid, i32)> {
+fn attachment_around_this_process() -> Option<RunId> {
+    let marks = fences::around(UnixDatagram::unbound().ok()?).ok()?;
+    let innermost = marks.iter().find(|mark| mark.kind == FenceKind::ATTACHMENT);
+    fences::run_of(innermost?)
+}
+
+fn connect(name: &str) -> Option<(UnixStream, Server)> {
     let socket = socket_with(
         AddressFamily::UNIX,
         SocketType::STREAM,
@@ -119,6 +155,6 @@ fn connect(name: &str) -> Option<(UnixStream, Uid, i32)> {
         &SocketAddrUnix::new_abstract_name(name.as_bytes()).ok()?,
     )
     .ok()?;
-    let (uid, pid) = unfenced_peer(&stream, None)?;
-    Some((stream, uid, pid))
+    let server = Server::at(&stream)?;
+    Some((stream, server))
 }

@@ -3,17 +3,17 @@
 use std::io::{self, ErrorKind};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use fence_helper::coverage::Coverage;
 use fence_helper::protocol::RunId;
 use nix::unistd::Uid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::gate::Gate;
 use super::name::RunName;
-use super::peer::unfenced_peer;
 use super::protocol::{ExecReply, ExecRequest, PREFIX, Reply, Request, TIMEOUT, entrance};
 use crate::os::privilege::run_owner;
 use crate::os::readiness::AsyncChannel;
@@ -35,15 +35,15 @@ impl Listener {
         listen(&format!("{PREFIX}{id}")).map(Self)
     }
 
-    /// Gives `serve` each client that is root or the run's owner, and is neither in a job nor `attached` to.
+    /// Gives `serve` each client that is root or the run's owner, and that `gate` admits.
     pub fn accept_all(
         self,
-        attached: Option<Coverage>,
+        gate: Rc<Gate>,
         serve: impl Fn(AsyncChannel<Reply, Request>) + 'static,
     ) -> io::Result<()> {
         let is_allowed = move |stream: &UnixStream| {
-            unfenced_peer(stream, attached.as_ref())
-                .is_some_and(|(uid, _)| uid.is_root() || uid.as_raw() == run_owner().as_raw())
+            gate.admit(stream)
+                .is_some_and(|uid| uid.is_root() || uid.as_raw() == run_owner().as_raw())
         };
         accept_all(self.0, is_allowed, serve)
     }
@@ -67,17 +67,16 @@ impl Entrance {
         Ok(Self { sockets, starter })
     }
 
-    /// Gives `serve` each client that is the user who started the fence, and is not in a job.
+    /// Gives `serve` each client that is the user who started the fence, and that `gate` admits.
     pub fn accept_all(
         self,
+        gate: Rc<Gate>,
         serve: impl Fn(AsyncChannel<ExecReply, ExecRequest>) + Clone + 'static,
     ) -> io::Result<()> {
         let starter = self.starter;
-        let is_allowed = move |stream: &UnixStream| {
-            unfenced_peer(stream, None).is_some_and(|(uid, _)| uid == starter)
-        };
+        let is_allowed = move |stream: &UnixStream| gate.admit(stream) == Some(starter);
         (self.sockets.into_iter())
-            .try_for_each(|socket| accept_all(socket, is_allowed, serve.clone()))
+            .try_for_each(|socket| accept_all(socket, is_allowed.clone(), serve.clone()))
     }
 }
 

@@ -1,15 +1,18 @@
 //! The sockets through which `fence ps`, `reload`, `allow`, `exec` and `stop` reach a run.
 //!
 //! Each is an abstract Unix socket, so a killed run leaves no file behind. Anyone can connect to such
-//! a socket or bind its name, so each end checks who the other is, and that it is not a fenced job.
+//! a socket or bind its name, so each end checks who the other is, and which fences are around it.
 
 mod client;
+mod fences;
+mod gate;
 mod listener;
 mod name;
-mod peer;
 mod protocol;
+mod server;
 
 pub use client::{Client, enter, no_answer};
+pub use gate::Gate;
 pub use listener::{Entrance, Listener};
 pub use name::RunName;
 pub use protocol::{Description, ExecReply, ExecRequest, Reply, Request, Stopped};

@@ -10,7 +10,7 @@ use fence_common::address::{Address, TCP, Target, UDP};
 use fence_common::coverage::NamespaceStatus;
 use fence_common::table::{
     Access, Control, Counters, Flow, FlowKey, Network, PeerKey, PeerStats, Pin, PortKey, Tenant,
-    TenantKey, UnixName, padded,
+    TenantKey, UnixName, UnixRole, padded,
 };
 use fence_core::firewall::{Maps, NetworkKey};
 use fence_helper::SHARED_MAPS;
@@ -29,7 +29,7 @@ pub struct KernelMaps {
     tenants: Hash<TenantKey, Tenant>,
     peers: Hash<PeerKey, PeerStats>,
     flows: Hash<FlowKey, Flow>,
-    unix_names: Hash<UnixName, u8>,
+    unix_names: Hash<UnixName, UnixRole>,
     exempt: Hash<u64, u8>,
     namespaces: Hash<u64, NamespaceStatus>,
     servers: Hash<FlowKey, Address>,
@@ -88,10 +88,11 @@ impl KernelMaps {
             .unwrap_or_default()
     }
 
-    /// Lists the Unix socket bound to `name`. Under `fence run` this is an allowlist, and under
-    /// `fence attach` a denylist.
-    pub fn list_unix_name(&mut self, name: &[u8]) -> Result<()> {
-        Ok(self.unix_names.insert(Plain(padded(name)), Plain(0), 0)?)
+    /// Tells the programs what the Unix socket that is bound to `name` is.
+    pub fn set_unix_role(&mut self, name: &[u8], role: UnixRole) -> Result<()> {
+        Ok(self
+            .unix_names
+            .insert(Plain(padded(name)), Plain(role), 0)?)
     }
 
     /// Exempts the processes of exactly these cgroups from filtering.

@@ -19,10 +19,9 @@ use procfs::process::Process;
 use super::ci_job::CiJob;
 use super::containers::{self, Directory};
 use super::fence::{Fence, Installed};
-use super::limits::security_hooks;
 use super::options::{FAILURE, Options, Outcome, ensure_not_fenced, raise_file_limit};
 use super::unprivileged::Unprivileged;
-use crate::control::{Description, Listener};
+use crate::control::{Description, Gate, Listener};
 use crate::dns::{FollowedFiles, Stub};
 use crate::helper::Helper;
 use crate::kernel::{KernelMaps, NameCheck};
@@ -34,9 +33,7 @@ use crate::os::signals::Signals;
 use crate::os::streams::warn;
 use crate::policy_files::{PolicyFiles, current_context};
 use crate::record::{Origins, Recorder, Start, Steps, new_run_id};
-use crate::target::{
-    self, NSCD_SOCKETS, NameService, RESOLVED_SOCKET, Remaining, Resolvers, Selection,
-};
+use crate::target::{self, NameService, Remaining, Resolvers, Selection};
 use crate::workspace::ListedSockets;
 
 /// How often to check that the cgroups still exist. The kernel has no event for their removal.
@@ -67,6 +64,7 @@ pub fn attach(
     let (listener, manager) = (Listener::bind(&id)?, Manager::connect());
     let inspector = Rc::new(Inspector::fork(coverage)?);
     let host_files = target::enter(selection, coverage)?;
+    let name_service = NameService::prepare(&host_files, options.mode());
     let helper = Helper::fork(Identity::current()?)?;
     Signals::block()?;
     raise_file_limit();
@@ -88,12 +86,11 @@ pub fn attach(
     let mut spared = vec![(std::process::id(), Process::myself()?.stat()?.starttime)];
     spared.extend(job.iter().flat_map(|job| &job.spared));
     let filter_packet_sockets = containers::has_engine();
-    let name_service = NameService::of(followed.files());
     let switches = protocol::Options {
         audit,
         verbose: options.verbose,
         pins: fence_common::table::MAX_PINS,
-        filter_unix_sockets: !(audit && name_service.needs_resolved),
+        filter_unix_sockets: name_service.closes_sockets(),
     };
     helper.send(
         &Request::Load {
@@ -104,6 +101,7 @@ pub fn attach(
                 spared,
                 wake_at_exec: job.is_some(),
                 filter_packet_sockets,
+                bus_group: name_service.bus_group(),
             },
         },
         &[],
@@ -116,9 +114,7 @@ pub fn attach(
     let mut installed = Installed::new(maps, &loaded.policy, audit, environment, &stub, followed)?;
     let mut resolvers = Resolvers::find(coverage, &installed.config)?;
     let maps = installed.firewall.maps_mut();
-    for socket in NSCD_SOCKETS.iter().chain([&RESOLVED_SOCKET]) {
-        maps.list_unix_name(socket.as_bytes())?;
-    }
+    name_service.install(maps)?;
     let exempt = resolvers.install(maps)?;
 
     let bypass = name_service.bypass(&kernel.unix_guard);
@@ -132,17 +128,9 @@ pub fn attach(
     let except = Some(coverage.except()).filter(|except| !except.is_empty());
     limits.extend(except.map(|except| limits::excepted(&target::list(except))));
     limits.extend(job.iter().flat_map(|job| job.limits.clone()));
-    let announced = [
-        bypass,
-        security_hooks(&kernel.unix_guard),
-        exempt.as_deref().map(limits::exempt_resolvers),
-    ];
-    limits.extend(
-        announced
-            .into_iter()
-            .flatten()
-            .inspect(|limit| warn(&limit.text)),
-    );
+    limits.extend(bypass);
+    let exempt = exempt.as_deref().map(limits::exempt_resolvers);
+    limits.extend(exempt.inspect(|limit| warn(&limit.text)));
     let start = Start {
         project: None,
         attached_to: Some(subject.clone()),
@@ -194,7 +182,8 @@ pub fn attach(
             attached: true,
             subject,
         };
-        fence.serve_control(listener, Some(coverage.clone()), description, &reader)?;
+        let gate = Rc::new(Gate::of_attachment(&id, coverage)?);
+        fence.serve_control(listener, gate, description, &reader)?;
         fence.record(|log| log.recorder.notice(&notice));
         manager
             .map(|manager| manager.notify(b"READY=1"))

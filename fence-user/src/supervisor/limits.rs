@@ -1,15 +1,14 @@
 //! What the jail and the proxy do not enforce or record. SECURITY.md explains each id.
 
 use fence_core::decision::Ruleset;
-use fence_core::policy::{Context, FileMode, Policy, SocketRule, is_container_engine};
+use fence_core::policy::{Context, FileMode, Policy, is_container_engine};
 use fence_core::receipt::{Limit, Mode, limits};
 use fence_helper::protocol::UnixGuard;
 
+use super::socket_gaps;
 use crate::jail::{Landlock, PassedSocket};
 use crate::os::privilege::run_owner;
 use crate::proxy::Setup;
-
-pub const SECURITY_HOOKS: &str = "security_hooks";
 
 /// The limits of `fence run`.
 pub fn of_run(
@@ -19,7 +18,7 @@ pub fn of_run(
     unix_guard: &UnixGuard,
 ) -> Vec<Limit> {
     let (policy, mut limits) = (ruleset.policy(), limits::common(ruleset, mode));
-    limits.extend(security_hooks(unix_guard));
+    limits.extend(socket_gaps::limits(policy, landlock, unix_guard));
     let mut add =
         |applies: bool, id, text: &str| limits.extend(applies.then(|| Limit::new(id, text)));
     add(
@@ -43,28 +42,6 @@ pub fn of_run(
                 "The job could change files that an unfenced program may later execute, such as a build script."
             }
         },
-    );
-    let guarded = !policy.all_sockets() && *unix_guard != UnixGuard::Active;
-    let lists_abstract = policy
-        .sockets()
-        .iter()
-        .any(|rule| matches!(rule, SocketRule::Abstract(_)));
-    add(
-        guarded && !landlock.abstract_sockets,
-        "abstract_sockets",
-        match lists_abstract {
-            true => {
-                "All of the host's abstract Unix sockets were open, since listing only one takes the bpf security module."
-            }
-            false => {
-                "The host's abstract Unix sockets, such as X11's, were open. Closing them takes Landlock from Linux 6.12, or the bpf security module."
-            }
-        },
-    );
-    add(
-        guarded && !landlock.path_sockets,
-        "late_sockets",
-        "The host's Unix sockets were covered by mounts. Outside /run, that misses one made after the start, bound by a relative path or in another network namespace, or reached through a second mount of its directory.",
     );
     add(
         policy.all_sockets(),
@@ -99,17 +76,6 @@ pub fn of_containers(policy: &Policy, context: &Context) -> Option<Limit> {
         Limit::CONTAINERS_UNSEEN,
         "The job could use a container engine. The traffic of its containers and image pulls was neither fenced nor recorded. To cover a running container, use `fence attach`.",
     ))
-}
-
-/// The limit to report if the bpf security module is active but the Unix socket hooks failed.
-pub fn security_hooks(unix_guard: &UnixGuard) -> Option<Limit> {
-    let UnixGuard::Failed(why) = unix_guard else {
-        return None;
-    };
-    let text = format!(
-        "The bpf security module is active, but Unix sockets were not filtered through it: {why}."
-    );
-    Some(Limit::new(SECURITY_HOOKS, text))
 }
 
 pub fn of_passed_sockets(sockets: &[PassedSocket]) -> Option<Limit> {

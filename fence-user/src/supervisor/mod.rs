@@ -20,6 +20,7 @@ mod reload;
 mod route_addresses;
 mod run;
 mod shared;
+mod socket_gaps;
 mod stop;
 mod tasks;
 mod trace;

@@ -4,7 +4,8 @@ use std::fmt::Write;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use fence_common::table::UnixRole;
 use fence_core::decision::Environment;
 use fence_core::firewall::pins_needed;
 use fence_core::policy::RouteSummary;
@@ -12,7 +13,7 @@ use fence_core::printable::printable;
 use fence_core::receipt::{Credentials, Limit};
 use fence_helper::channel::{self, Channel};
 use fence_helper::jail::{Outcome, Setup as MountSetup};
-use fence_helper::protocol::{self, Reply, Request, RunId, UnixGuard};
+use fence_helper::protocol::{self, Reply, Request, RunId};
 use nix::unistd::Uid;
 
 use super::ask::Runner;
@@ -21,10 +22,11 @@ use super::fence::Installed;
 use super::limits;
 use super::options::{Options, ensure_not_fenced, raise_file_limit};
 use super::route_addresses;
+use super::socket_gaps;
 use super::trace::{Confinement, Trace};
 use super::unprivileged::Unprivileged;
 use super::workload::{Claimed, Workload};
-use crate::control::Listener;
+use crate::control::{Gate, Listener};
 use crate::dns::{FollowedFiles, HostFiles, Stub};
 use crate::gateway;
 use crate::helper::Helper;
@@ -53,6 +55,7 @@ pub struct Prepared {
     pub(super) installed: Installed,
     pub(super) stub: Stub,
     pub(super) listener: Listener,
+    pub(super) gate: Rc<Gate>,
     pub(super) manager: Option<Manager>,
     pub(super) unprivileged: Unprivileged,
     pub(super) asker: Option<Runner>,
@@ -177,12 +180,14 @@ impl Prepared {
             PendingJail::start(init, (&setup, layout.mounts), &assignment, &descriptors)?;
         raise_file_limit();
 
-        let (Reply::Loaded(kernel), maps) = helper.receive()? else {
+        let (Reply::Loaded(kernel), mut maps) = helper.receive()? else {
             bail!("the helper answered out of turn")
         };
+        let job_socket = maps.pop().context("the helper sent no socket")?;
+        let gate = Rc::new(Gate::of_job(job_socket));
         let (mut maps, ring) = KernelMaps::open(maps, NameCheck::Unloaded(helper.watch()?))?;
-        if kernel.unix_guard == UnixGuard::Active {
-            (sockets.names().iter()).try_for_each(|name| maps.list_unix_name(name))?;
+        for name in sockets.names() {
+            maps.set_unix_role(name, UnixRole::LISTED)?;
         }
         let mut jail = pending_jail.wait()?;
         helper.reap_starter();
@@ -253,6 +258,7 @@ impl Prepared {
             installed,
             stub,
             listener,
+            gate,
             manager,
             unprivileged,
             asker,
@@ -272,6 +278,11 @@ impl Prepared {
 
     pub fn limits(&self) -> &[Limit] {
         &self.limits
+    }
+
+    /// What a run would say about host sockets that are open to its job.
+    pub fn socket_warnings(&self) -> Vec<String> {
+        socket_gaps::warnings(&self.limits)
     }
 
     /// What would be enforced.

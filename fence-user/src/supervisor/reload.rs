@@ -6,11 +6,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow};
 use fence_core::policy::{Policy, PolicySummary, Rule, overruled_by_routes, parse_grant};
 use fence_core::receipt::{GrantedBy, Mode, limits};
-use fence_helper::coverage::Coverage;
 
 use super::fence::Fence;
 use super::file_reader::FileReader;
-use crate::control::{Description, Listener, Reply, Request};
+use crate::control::{Description, Gate, Listener, Reply, Request};
 use crate::os::clock;
 use crate::os::readiness::AsyncChannel;
 use crate::policy_files::Reread;
@@ -20,12 +19,12 @@ impl Fence {
     pub(super) fn serve_control(
         self: &Rc<Self>,
         listener: Listener,
-        attached: Option<Coverage>,
+        gate: Rc<Gate>,
         description: Description,
         reader: &Rc<FileReader>,
     ) -> Result<()> {
         let (fence, reader) = (Rc::clone(self), Rc::clone(reader));
-        Ok(listener.accept_all(attached, move |client| {
+        Ok(listener.accept_all(gate, move |client| {
             let task =
                 Rc::clone(&fence).serve_client(client, description.clone(), Rc::clone(&reader));
             tokio::task::spawn_local(task);

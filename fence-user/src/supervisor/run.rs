@@ -13,10 +13,10 @@ use tokio::task::spawn_local;
 
 use super::fence::Fence;
 use super::file_reader::FileReader;
-use super::limits::SECURITY_HOOKS;
 use super::options::{FAILURE, Outcome};
 use super::prepare::Prepared;
 use super::proxy_policy::Router;
+use super::socket_gaps;
 use super::unprivileged::Unprivileged;
 use super::workload::Claimed;
 use crate::control::Description;
@@ -75,8 +75,7 @@ impl Prepared {
             attached: false,
             subject: line.args().join(" "),
         };
-        let hooks = limits.iter().find(|limit| limit.id == SECURITY_HOOKS);
-        let hooks = hooks.map(|limit| limit.text.clone());
+        let open_sockets = socket_gaps::warnings(&limits);
         let mut start = Start {
             name,
             credentials: self.credentials,
@@ -91,7 +90,7 @@ impl Prepared {
         };
         let pty = pty.map(Pty::relay).transpose()?;
         let mut recorder = Recorder::start(start, outputs)?;
-        for notice in closed.iter().chain(&self.notices).chain(&hooks) {
+        for notice in closed.iter().chain(&self.notices).chain(&open_sockets) {
             recorder.notice(notice);
         }
         let fence = Fence::new(
@@ -121,7 +120,7 @@ impl Prepared {
             };
             let gateway = adapter.routes.as_ref().map(serve).transpose()?;
             let proxy = Proxy::serve(listeners, Router::new(&fence, proxy.upstreams.clone()))?;
-            fence.serve_control(self.listener, None, description, &reader)?;
+            fence.serve_control(self.listener, Rc::clone(&self.gate), description, &reader)?;
             let ending = match workload {
                 Claimed::Command { words, caller } => {
                     let mut job = Job::start(
@@ -142,7 +141,9 @@ impl Prepared {
                 }
                 Claimed::Shared(shared) => {
                     let parts = (adapter, self.trace.clone());
-                    let executor = shared.serve(self.id, &fence, parts, jail.init).await?;
+                    let executor = shared
+                        .serve(self.id, &fence, self.gate, parts, jail.init)
+                        .await?;
                     record_leftovers(&fence, &kernel);
                     executor.terminate().await?;
                     Ending::STOPPED

@@ -23,7 +23,7 @@ use super::environment::{Adapter, Variables};
 use super::fence::Fence;
 use super::stop::StopRequests;
 use super::trace::Trace;
-use crate::control::{Entrance, ExecReply, ExecRequest, RunName};
+use crate::control::{Entrance, ExecReply, ExecRequest, Gate, RunName};
 use crate::jail::{InitEvent, InitRequest, SpawnerRequest};
 use crate::os::identity::environment_for;
 use crate::os::readiness::AsyncChannel;
@@ -75,6 +75,7 @@ impl Shared {
         self,
         id: RunId,
         fence: &Rc<Fence>,
+        gate: Rc<Gate>,
         (adapter, trace): (Adapter, Option<Rc<Trace>>),
         init: Channel<InitRequest, InitEvent>,
     ) -> Result<Rc<Executor>> {
@@ -91,7 +92,7 @@ impl Shared {
             command_ended: Notify::new(),
         });
         let shared = Rc::clone(&executor);
-        self.entrance.accept_all(move |caller| {
+        self.entrance.accept_all(gate, move |caller| {
             tokio::task::spawn_local(Rc::clone(&shared).serve_caller(caller));
         })?;
         let signals = Signals::watch()?;
@@ -128,12 +129,14 @@ impl Executor {
     }
 
     async fn serve_caller(self: Rc<Self>, caller: Caller) -> Result<()> {
-        let served = match caller.next().await? {
-            ExecRequest::Begin {
-                command,
-                environment,
-            } => self.execute(&caller, command, environment).await,
-            _ => Ok(ExecReply::Id(self.id.clone())),
+        let served = loop {
+            match caller.next().await? {
+                ExecRequest::Begin {
+                    command,
+                    environment,
+                } => break self.execute(&caller, command, environment).await,
+                _ => caller.channel.send(&ExecReply::Id(self.id.clone()))?,
+            }
         };
         let reply = served.unwrap_or_else(|error| ExecReply::Failed(format!("{error:#}")));
         Ok(caller.channel.send(&reply)?)

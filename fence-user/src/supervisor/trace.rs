@@ -164,7 +164,8 @@ impl Confinement<'_> {
             listed_paths,
             listed_names,
             refuses_paths: has_hooks || self.landlock.path_sockets,
-            refuses_names: has_hooks || self.landlock.abstract_sockets,
+            refuses_names: !matches!(self.unix_guard, UnixGuard::Absent(_))
+                || self.landlock.abstract_sockets,
         }
     }
 }

@@ -7,11 +7,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
+use super::bus::{BUS_SOCKETS, Bus};
 use crate::dns::{HostFiles, ResolvConf};
 use crate::kernel::KernelMaps;
 use crate::os::streams::warn;
+use fence_common::table::UnixRole;
 use fence_core::net::DNS_PORT;
-use fence_core::receipt::{Limit, limits};
+use fence_core::receipt::{Limit, Mode, limits};
 use fence_helper::cgroup;
 use fence_helper::coverage::Coverage;
 use fence_helper::netlink;
@@ -19,8 +21,11 @@ use fence_helper::protocol::UnixGuard;
 use fence_helper::socket::Transport;
 
 /// The sockets that the C library asks before it sends a query. If it cannot connect, it goes on to DNS.
-pub const RESOLVED_SOCKET: &str = "/run/systemd/resolve/io.systemd.Resolve";
-pub const NSCD_SOCKETS: [&str; 2] = ["/var/run/nscd/socket", "/run/nscd/socket"];
+const RESOLVED_SOCKET: &str = "/run/systemd/resolve/io.systemd.Resolve";
+const NSCD_SOCKETS: [&str; 2] = ["/var/run/nscd/socket", "/run/nscd/socket"];
+
+const NO_DNS: &str = "Add `dns` after `resolve` in the hosts line of /etc/nsswitch.conf.";
+const NO_HOOK: &str = "To close it, put it under InaccessiblePaths= in the unit, or use a kernel that runs BPF programs on security hooks, with /sys/fs/bpf mounted.";
 
 /// Units that look names up for others. They need not be running when fence attaches.
 const RESOLVER_UNITS: [&str; 7] = [
@@ -33,45 +38,106 @@ const RESOLVER_UNITS: [&str; 7] = [
     "unscd.service",
 ];
 
-/// How the target's C library looks up a host.
+/// The daemons that would look up a name for the target, unseen by fence's resolver.
 pub struct NameService {
-    /// The daemon that it would ask instead of sending a query.
-    daemon: Option<&'static str>,
-    /// Whether it would ask resolved and never DNS.
-    pub needs_resolved: bool,
+    mode: Mode,
+    has_resolved: bool,
+    has_nscd: bool,
+    /// Whether the target's C library would ask resolved and never DNS.
+    needs_resolved: bool,
+    bus: Bus,
+}
+
+/// A daemon that the target can still ask, and how to change that.
+struct Opening<'a> {
+    daemon: &'static str,
+    fix: &'a str,
 }
 
 impl NameService {
-    /// The limit to report if the target can still bypass fence's resolver through a daemon.
-    pub fn bypass(&self, unix_guard: &UnixGuard) -> Option<Limit> {
-        const NO_DNS: &str = "Add `dns` after `resolve` in the hosts line of /etc/nsswitch.conf.";
-        const NO_HOOK: &str = "Closing it takes Linux 6.7, the bpf security module, or InaccessiblePaths= in the unit.";
-        match (unix_guard, self.needs_resolved) {
-            (UnixGuard::Active, false) => None,
-            (UnixGuard::Active, true) => {
-                warn(&format!(
-                    "No name will resolve, since the socket of systemd-resolved is closed. {NO_DNS}"
-                ));
-                None
-            }
-            (_, true) => Some(limits::resolver_bypass(self.daemon?, NO_DNS)),
-            (_, false) => Some(limits::resolver_bypass(self.daemon?, NO_HOOK)),
-        }
-    }
-
-    pub fn of(files: &HostFiles) -> Self {
+    /// Needs root. Unless this is an audit, it has the system bus refuse lookups to covered processes.
+    pub fn prepare(files: &HostFiles, mode: Mode) -> Self {
         let nsswitch = files.read("/etc/nsswitch.conf");
         let uses = |source| crate::dns::host_sources(&nsswitch).any(|word| word == source);
         let has = |socket: &&str| files.find(socket).is_some();
-        let daemon = match () {
-            () if uses("resolve") && has(&RESOLVED_SOCKET) => Some("systemd-resolved"),
-            () if NSCD_SOCKETS.iter().any(has) => Some("nscd"),
-            () => None,
-        };
         Self {
-            daemon,
+            mode,
+            has_resolved: has(&RESOLVED_SOCKET),
+            has_nscd: NSCD_SOCKETS.iter().any(has),
             needs_resolved: uses("resolve") && !uses("dns"),
+            bus: if mode == Mode::Audit {
+                Bus::left_open()
+            } else {
+                Bus::close_lookups()
+            },
         }
+    }
+
+    /// An audit leaves the daemons' sockets open where no name would resolve without them.
+    pub fn closes_sockets(&self) -> bool {
+        !(self.mode == Mode::Audit && self.needs_resolved)
+    }
+
+    pub fn bus_group(&self) -> Option<u32> {
+        self.bus.group.map(|group| group.as_raw())
+    }
+
+    pub fn install(&self, maps: &mut KernelMaps) -> Result<()> {
+        for socket in BUS_SOCKETS {
+            maps.set_unix_role(socket.as_bytes(), UnixRole::SYSTEM_BUS)?;
+        }
+        if self.closes_sockets() {
+            for socket in NSCD_SOCKETS.iter().chain([&RESOLVED_SOCKET]) {
+                maps.set_unix_role(socket.as_bytes(), UnixRole::LOOKUP_DAEMON)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The limit to report if the target can still ask a daemon. Warns of it, unless all that is
+    /// open is the bus in an audit, which nobody needs to act on.
+    pub fn bypass(&self, guard: &UnixGuard) -> Option<Limit> {
+        if self.needs_resolved && self.closes_sockets() {
+            warn(&format!(
+                "No name will resolve, since the socket of systemd-resolved is closed. {NO_DNS}"
+            ));
+        }
+        let mut openings = self.open_sockets(guard);
+        let needs_action = !openings.is_empty() || self.mode != Mode::Audit;
+        openings.extend(self.bus.open.as_deref().map(|fix| Opening {
+            daemon: "the system bus",
+            fix,
+        }));
+        if openings.is_empty() {
+            return None;
+        }
+        let daemons = Vec::from_iter(openings.iter().map(|opening| opening.daemon));
+        let mut fixes = Vec::from_iter(openings.iter().map(|opening| opening.fix));
+        fixes.dedup();
+        let limit = limits::resolver_bypass(&daemons.join(" and of "), &fixes.join(" "));
+        if needs_action {
+            warn(&limit.text);
+        }
+        Some(limit)
+    }
+
+    fn open_sockets(&self, guard: &UnixGuard) -> Vec<Opening<'static>> {
+        let fix = if self.closes_sockets() {
+            NO_HOOK
+        } else {
+            NO_DNS
+        };
+        // A link gets round a filter by address. resolved then hangs up, since the programs hide the
+        // client's credentials from it, but nscd does not ask for those.
+        let daemons = [
+            (
+                "systemd-resolved",
+                self.has_resolved && matches!(guard, UnixGuard::Absent(_)),
+            ),
+            ("nscd", self.has_nscd && *guard != UnixGuard::Active),
+        ];
+        let open = daemons.into_iter().filter(|(_, is_open)| *is_open);
+        open.map(|(daemon, _)| Opening { daemon, fix }).collect()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The targets of `fence attach`.
 
+mod bus;
 mod cgroup;
 mod daemons;
 mod files;
@@ -9,7 +10,7 @@ mod selection;
 mod words;
 
 pub use cgroup::Target;
-pub use daemons::{NSCD_SOCKETS, NameService, RESOLVED_SOCKET, Resolvers};
+pub use daemons::{NameService, Resolvers};
 pub use files::{enter, has_process_of};
 pub use remaining::Remaining;
 pub use selection::Selection;

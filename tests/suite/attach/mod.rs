@@ -1,5 +1,6 @@
 //! `fence attach` and `fence detach`.
 
+mod control;
 mod host;
 mod namespaces;
 mod one_target;

@@ -1,5 +1,7 @@
-//! What an attachment needs of the kernel: choosing processes by their cgroup's name, and closing the
-//! sockets of lookup daemons by whichever means it has.
+//! What an attachment needs of the kernel: choosing processes by their cgroup's name, closing the
+//! sockets of lookup daemons by whichever means it has, and telling a server that its client is covered.
+
+use std::os::unix::net::{UnixListener, UnixStream};
 
 use fence_lab::receipt::Receipt;
 use fence_lab::*;
@@ -41,11 +43,8 @@ fn a_lookup_daemon_is_closed_to_the_target_alone_or_the_receipt_says_that_it_is_
         receipt.platform.dns,
         if is_open { "partial" } else { "fenced" }
     );
-    let has_module = lab.sh("mount -t securityfs none /mnt && grep -w bpf /mnt/lsm");
-    std::fs::create_dir("/mnt").unwrap();
-    let has_means = !receipt.platform.kernel.starts_with("6.1.")
-        // On arm64, Linux 6.1 cannot attach a program to the module's hooks.
-        || cfg!(target_arch = "x86_64") && has_module.by(Who::Root).run().status.success();
+    // On arm64, Linux 6.1 cannot attach a program to a function of the kernel.
+    let has_means = !receipt.platform.kernel.starts_with("6.1.") || cfg!(target_arch = "x86_64");
     assert_eq!(is_open, !has_means);
 }
 
@@ -74,4 +73,110 @@ fn a_recreated_unit_is_covered_in_a_new_network_namespace_and_its_neighbour_is_n
     fence.wait().succeeds();
     let receipt = Receipt::read("/tmp/attached.json");
     assert_eq!(receipt.json["denials"][0]["origin"]["unit"], "app.service");
+}
+
+/// Runs `job` as root in the cgroup `unit`.
+fn in_unit<'lab>(lab: &Lab, unit: &str, job: &Job<'lab>) -> Job<'lab> {
+    let cgroup = lab.cgroup_root().join(unit);
+    std::fs::create_dir_all(&cgroup).unwrap();
+    let enter = format!(r#"echo 0 >{}/cgroup.procs; exec "$@""#, cgroup.display());
+    job.by(Who::Root).under(enter)
+}
+
+fn attach_to_app(lab: &Lab) -> Running {
+    std::fs::create_dir_all(lab.cgroup_root().join("app.service")).unwrap();
+    let attach = lab.fence("attach --unit app --receipt /tmp/attached.json");
+    let mut fence = attach.by(Who::Root).spawn();
+    fence.expect_on_stderr("attached to");
+    fence
+}
+
+fn listen(path: &str) -> UnixListener {
+    std::fs::create_dir_all(std::path::Path::new(path).parent().unwrap()).unwrap();
+    UnixListener::bind(path).unwrap()
+}
+
+/// The groups that a server sees if it has room for `room` of them.
+fn peer_groups(client: &UnixStream, room: usize) -> Vec<u32> {
+    let mut bytes = vec![0; room * 4];
+    let size = fence_sys::socket::option(client, libc::SO_PEERGROUPS, &mut bytes).unwrap();
+    let words = bytes[..size].as_chunks::<4>().0.iter();
+    words.map(|word| u32::from_ne_bytes(*word)).collect()
+}
+
+#[test]
+fn only_the_system_bus_sees_the_group_of_covered_clients_and_only_for_those() {
+    const BUS: &str = "/run/dbus/system_bus_socket";
+    const ATTACHED: u32 = 900;
+    const STAFF: u32 = 901;
+    let lab = Lab::new();
+    let groups = lab.read("/etc/group");
+    lab.write(
+        "/etc/group",
+        format!("{groups}fence-attached:x:{ATTACHED}:\nstaff:x:{STAFF}:root\n"),
+    );
+    let _fence = attach_to_app(&lab);
+    let connection = |unit: &str, path: &str| {
+        let _ = std::fs::remove_file(path);
+        let listener = listen(path);
+        let _client = in_unit(&lab, unit, &lab.probe(format!("unix {path}"))).spawn();
+        listener.accept().unwrap().0
+    };
+
+    let covered = connection("app.service", BUS);
+    for room in [3, 2048] {
+        assert_eq!(peer_groups(&covered, room), [0, STAFF, ATTACHED]);
+    }
+    // With no room to spare, it takes the place of the primary group.
+    assert_eq!(peer_groups(&covered, 2), [ATTACHED, STAFF]);
+    for (unit, path) in [("db.service", BUS), ("app.service", "/run/other.sock")] {
+        assert_eq!(peer_groups(&connection(unit, path), 2048), [0, STAFF]);
+    }
+}
+
+#[test]
+fn through_a_link_a_covered_client_does_not_reach_resolved_or_has_no_credentials_there() {
+    let lab = Lab::new();
+    let resolved = listen(RESOLVED);
+    resolved.set_nonblocking(true).unwrap();
+    std::os::unix::fs::symlink(RESOLVED, "/tmp/link").unwrap();
+    let _fence = attach_to_app(&lab);
+    // resolved serves only a client whose credentials it can read.
+    let is_served = |unit: &str| {
+        let refused = format!("/tmp/{unit}.refused");
+        let script = lab.sh(format!("probe unix /tmp/link || touch {refused}"));
+        let _client = in_unit(&lab, unit, &script).spawn();
+        let mut accepted = None;
+        eventually("the client has tried", || {
+            accepted = resolved.accept().ok();
+            accepted.is_some() || std::fs::exists(&refused).unwrap()
+        });
+        accepted.is_some_and(|(stream, _)| rustix::net::sockopt::socket_peercred(stream).is_ok())
+    };
+    assert!(is_served("db.service"));
+    assert!(!is_served("app.service"));
+}
+
+#[test]
+fn a_covered_process_cannot_use_or_change_a_fence_outside_its_attachment() {
+    let lab = Lab::new();
+    let server = lab.tcp((OTHER, 7000));
+    let id = lab.start_fence(Who::Root, format!("--name work --allow-address {OTHER}"));
+    let knock = lab.probe(format!("tcp {OTHER}:7000")).entering("work");
+    in_unit(&lab, "app.service", &knock).run().prints("knock");
+
+    let _fence = attach_to_app(&lab);
+    let requests = [
+        knock.clone(),
+        lab.fence(format!("allow {id} other.test")),
+        lab.fence(format!("reload --yes {id}")),
+        lab.fence(format!("stop {id}")),
+    ];
+    for request in requests {
+        let refused = in_unit(&lab, "app.service", &request).run();
+        refused.exits(125).says("is attached to");
+    }
+    assert_eq!(server.seen().len(), 1);
+    in_unit(&lab, "db.service", &knock).run().prints("knock");
+    lab.fence("stop work").by(Who::Root).run().succeeds();
 }

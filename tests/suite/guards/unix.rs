@@ -1,8 +1,12 @@
 //! The host's Unix sockets are closed unless listed; the job's own are open.
 
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::symlink;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use fence_lab::*;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 
 use super::{BOTH, attempts, statuses};
 
@@ -60,6 +64,121 @@ fn a_host_abstract_socket_is_refused_or_the_receipt_says_that_it_is_open() {
             "{run}"
         );
         assert_eq!(run.status.code(), Some(i32::from(!reached)), "{run}");
+    }
+}
+
+/// Listing an abstract socket rules out Landlock's scope, so these attempts meet fence's programs.
+fn only_own_and_listed_abstract_sockets_are_open(lab: &Lab) {
+    let listed = lab.unix("@listed");
+    let early = lab.unix("@early");
+    let address = SocketAddr::from_abstract_name("datagrams").unwrap();
+    let datagrams = UnixDatagram::bind_addr(&address).unwrap();
+    let serving = |server: &str, attempt: &str| {
+        format!(
+            "f=$(mktemp); probe serve {server} >$f & until grep -q . $f; do sleep 0.05; done
+             {attempt}; status=$?; kill $! 2>/dev/null; wait; exit $status"
+        )
+    };
+    let open = [
+        "echo up; read go; true".to_owned(),
+        "probe unix @listed".into(),
+        serving("@own", "probe unix @own"),
+        serving("--udp @own", "probe udp @own"),
+        "probe unix @nobody | grep ECONNREFUSED".into(),
+    ];
+    let closed = [
+        "probe unix @early".to_owned(),
+        "probe unix @late".into(),
+        "probe udp @datagrams".into(),
+        "probe udp @datagrams --connect".into(),
+        // A socket of another type can have the same name as the host's.
+        serving("--udp @early", "probe unix @early"),
+    ];
+    let all = attempts(lab, open.iter().chain(&closed));
+    let mut job = all.job.fenced("--allow-socket @listed").spawn();
+    job.expect("up");
+    let late = lab.unix("@late");
+    all.work_unfenced(Who::User);
+
+    let run = job.wait().succeeds();
+    let receipt = run.receipt();
+    if receipt.has_limit("abstract_sockets") {
+        assert!(receipt.platform.kernel.starts_with("6.1."), "{run}");
+        assert_eq!(statuses(&run), [0; 10], "{run}");
+        run.says("X11's, are open to the job").says("use Linux 6.7");
+        return;
+    }
+    assert_eq!(statuses(&run), [0, 0, 0, 0, 0, 1, 1, 1, 1, 1], "{run}");
+    let seen = [listed, early, late].map(|server| server.seen().len());
+    assert_eq!(seen, [2, 2, 1]);
+    datagrams.set_nonblocking(true).unwrap();
+    let received = std::iter::from_fn(|| datagrams.recv(&mut [0; 16]).ok());
+    assert_eq!(received.count(), 2);
+}
+
+#[test]
+fn listing_one_abstract_socket_opens_no_other() {
+    only_own_and_listed_abstract_sockets_are_open(&Lab::new());
+}
+
+/// Without the `bpf` security module, that leaves only the hooks that see a name.
+#[test]
+fn abstract_sockets_are_closed_without_a_bpf_filesystem_too() {
+    let lab = Lab::new();
+    nix::mount::umount("/sys/fs/bpf").unwrap();
+    only_own_and_listed_abstract_sockets_are_open(&lab);
+}
+
+#[test]
+fn killing_the_helper_opens_no_socket_and_the_next_run_removes_its_programs() {
+    let lab = Lab::new();
+    let server = lab.unix("@host");
+    let knock = lab.sh("echo up; read go; probe unix @host");
+    knock.run().succeeds();
+    let mut job = knock.fenced("--allow-socket @listed").spawn();
+    job.expect("up");
+    let is_roots = |pid: &u32| {
+        let status = procfs::process::Process::new(pid.cast_signed()).and_then(|it| it.status());
+        status.is_ok_and(|status| status.ruid == 0)
+    };
+    let helper = lab.processes().into_iter().find(is_roots).unwrap();
+    kill(Pid::from_raw(helper.cast_signed()), Signal::SIGKILL).unwrap();
+    eventually("the helper has gone", || !lab.processes().contains(&helper));
+
+    let run = job.wait();
+    let is_open = run.receipt().has_limit("abstract_sockets");
+    assert_eq!(server.seen().len(), 1 + usize::from(is_open), "{run}");
+    crate::kills::assert_next_run_sweeps(&lab);
+    let pins = std::fs::read_dir("/sys/fs/bpf").unwrap().flatten();
+    let mut names = pins.map(|pin| pin.file_name().into_string().unwrap());
+    assert_eq!(names.find(|name| name.starts_with("fence-")), None);
+}
+
+#[test]
+fn a_run_and_doctor_warn_alike_and_only_of_sockets_that_are_open() {
+    let lab = Lab::new();
+    lab.unix("@listed");
+    for policy in ["{}", "allow_sockets: ['@listed']", "nested: true"] {
+        lab.write("fence.yaml", policy);
+        lab.fence("trust --yes").run().succeeds();
+        let run = lab.sh("true").fenced("").run().succeeds();
+        let doctor = lab.fence("doctor").run().succeeds();
+        let receipt = run.receipt();
+        let ids = ["abstract_sockets", "late_sockets"].into_iter();
+        let open = Vec::from_iter(ids.filter(|id| receipt.has_limit(id)));
+        for id in &open {
+            let text = receipt.limit(id);
+            assert!(text.contains("To close"), "{text}");
+            assert!(run.stderr.contains(text), "{run}");
+            assert!(doctor.stdout.contains(text), "{doctor}");
+        }
+        assert_eq!(
+            run.stderr.matches("Unix sockets").count(),
+            open.len(),
+            "{run}"
+        );
+        let warnings = doctor.stdout.matches("warning  Unix sockets");
+        assert_eq!(warnings.count(), open.len(), "{doctor}");
     }
 }
 

@@ -17,6 +17,7 @@ prepare)
     mount -t proc proc /proc
     mount -t sysfs sysfs /sys
     mount -t securityfs securityfs /sys/kernel/security
+    mount -t bpf bpf /sys/fs/bpf
     mount -t devtmpfs devtmpfs /dev
     mount -t cgroup2 -o nsdelegate cgroup2 /sys/fs/cgroup
     chmod u+s /usr/bin/sudo
@@ -38,13 +39,11 @@ test)
     # Shows what this kernel leaves open, and stops at once if its verifier refuses a program.
     /lab/fence doctor >/tmp/doctor || { cat /tmp/doctor; exit 1; }
     cat /tmp/doctor
-    # With the bpf module, the programs for Unix sockets must load. The tests would accept a limit in their place.
-    if grep -qw bpf /sys/kernel/security/lsm; then
-        case $(uname -rm) in
-            6.1.*aarch64) grep -q trampolines /tmp/doctor ;;
-            *) if grep -E 'abstract_sockets|late_sockets' /tmp/doctor; then exit 1; fi ;;
-        esac
-    fi
+    # The programs for Unix sockets must load. The tests would accept a limit in their place.
+    case $(uname -rm) in
+        6.1.*aarch64) grep -q trampolines /tmp/doctor ;;
+        *) grep -q '^ok  *Unix sockets' /tmp/doctor ;;
+    esac
     # shellcheck disable=SC2046
     FENCE_LAB_PATIENCE=180 /lab/suite --color never $(cat /lab/filter)
 

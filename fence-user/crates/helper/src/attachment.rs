@@ -1,47 +1,62 @@
 //! `fence attach`: attaches the eBPF programs to existing cgroups.
 
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Result, ensure};
 use fence_common::socket::Status;
 
-use crate::connections;
 use crate::coverage::Coverage;
 use crate::ebpf::{Hook, Programs, Resetter, Subject};
-use crate::protocol::{Attach, Loaded, Options, Reply, Request, RunId, UnixGuard};
+use crate::protocol::{Attach, Loaded, Options, Reply, Request, RunId};
 use crate::registry::{self, Entry};
 use crate::socket::{Transport, bound_to};
 use crate::supervisor::Supervisor;
+use crate::{connections, unix_guard};
 
 pub fn serve(supervisor: &Supervisor, id: &RunId, asked: &Attach, options: Options) -> Result<()> {
     let coverage = &asked.coverage;
     let (cgroup, facts) = (File::open(&coverage.cgroup)?, registry::btf_facts()?);
-    let mut programs = Programs::load(cgroup.as_fd(), Subject::Attachment(asked), facts, options)?;
+    let mut programs = Programs::load(
+        id,
+        cgroup.as_fd(),
+        Subject::Attachment(asked),
+        facts,
+        options,
+    )?;
+    // A link is only a trial here. It refuses nothing, because `UNIX_NAMES` is still empty.
+    let (unix_guard, unix_links) = unix_guard::choose(&mut programs, options, |hooks| {
+        (hooks.iter()).try_for_each(|hook| hook.link(cgroup.as_fd()).map(drop))
+    });
     let loaded = Loaded {
         cgroup: coverage.cgroup.clone().into(),
         init: None,
-        unix_guard: match options.filter_unix_sockets {
-            true => add_unix_guard(&mut programs, cgroup.as_fd()),
-            false => UnixGuard::Absent,
-        },
+        unix_guard,
     };
     let packet_hook = (asked.filter_packet_sockets).then(|| programs.load_packet_socket_hook());
-    let mut resetter = supervisor.send_maps(&mut programs, loaded, options)?;
+    let mut resetter = supervisor.send_maps(&mut programs, loaded, Vec::new(), options)?;
     let request = supervisor.0.receive()?;
     ensure!(matches!(request, Request::Attach), "nothing was attached");
     // Record the programs before attaching them, so that they can be detached if this process dies.
     let entry = Entry::for_attachment(id, coverage, &programs.hooks, options.audit)?;
     let packet_link = packet_hook.map(|hook| hook?.link_to_function());
     let packet_failure = match &packet_link {
-        Some(Ok(link)) if !options.audit => {
-            entry.pin(link.as_fd()).err().map(|it| format!("{it:#}"))
-        }
+        Some(Ok(link)) if !options.audit => entry
+            .pin("packet_socket", link.as_fd())
+            .err()
+            .map(|it| format!("{it:#}")),
         Some(Err(error)) => Some(format!("{error:#}")),
         _ => None,
     };
-    let attached =
-        attach(&programs.hooks, &mut resetter, coverage, options.audit).and_then(|links| {
+    // An audit's programs are to go when this process does.
+    let pinned = if options.audit {
+        Ok(())
+    } else {
+        unix_links.pin(&entry)
+    };
+    let attached = pinned
+        .and_then(|()| attach(&programs.hooks, &mut resetter, coverage, options.audit))
+        .and_then(|links| {
             Ok(supervisor
                 .0
                 .send(&Reply::Attached(packet_failure))
@@ -63,29 +78,6 @@ pub fn serve(supervisor: &Supervisor, id: &RunId, asked: &Attach, options: Optio
         entry.remove()?;
     }
     attached
-}
-
-/// Adds the programs that block the Unix sockets of name-lookup daemons: the BPF LSM hooks if they
-/// work, otherwise the cgroup connect hook.
-fn add_unix_guard(programs: &mut Programs, cgroup: BorrowedFd) -> UnixGuard {
-    // Some kernels load the LSM programs but refuse to attach them, so try a temporary link. It
-    // blocks nothing, because `UNIX_NAMES` is still empty.
-    let attachable = |hooks: Vec<Hook>| {
-        hooks
-            .iter()
-            .try_for_each(|hook| hook.link(cgroup).map(drop))?;
-        Ok(hooks)
-    };
-    let by_module = (programs.security_hooks.take()).map(|loaded| loaded.and_then(attachable));
-    match by_module {
-        Some(Ok(hooks)) => programs.hooks.extend(hooks),
-        failed => match (programs.load_unix_connect_hook(), failed) {
-            (Ok(hook), _) => programs.hooks.push(hook),
-            (Err(_), Some(Err(error))) => return UnixGuard::Failed(format!("{error:#}")),
-            (Err(_), _) => return UnixGuard::Absent,
-        },
-    }
-    UnixGuard::Active
 }
 
 /// Attaches `hooks`, then detaches any programs that an earlier, ended run left on the cgroup.

@@ -2,22 +2,22 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use fence_common::table::STUB_PORTS;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 use crate::caller::Caller;
 use crate::cgroup::placement::{self, Placement};
-use crate::channel::Channel;
-use crate::ebpf::{Programs, Subject};
+use crate::channel::{self, Channel};
+use crate::ebpf::{Hook, Programs, Subject};
 use crate::jail::{self, Outcome, SocketSlot};
-use crate::protocol::{Loaded, Options, Reply, Request, RunId, UnixGuard};
+use crate::protocol::{Loaded, Options, Reply, Request, RunId};
 use crate::registry::{self, Entry};
 use crate::supervisor::Supervisor;
-use crate::{passed, socket};
+use crate::{passed, socket, unix_guard};
 
 /// The descriptors sent with [`Request::Jail`].
 pub struct Descriptors {
@@ -48,16 +48,19 @@ pub fn serve(
     options: Options,
     descriptors: Descriptors,
 ) -> Result<()> {
-    let mut entry = Entry::for_job(id, &Placement::of(caller.pid.map(Pid::as_raw_pid))?)?;
+    let placement = Placement::of(caller.pid.map(Pid::as_raw_pid))?;
+    ensure_stays_covered(&placement, id)?;
+    let mut entry = Entry::for_job(id, &placement)?;
     // Fork first, while this process still has one thread. The jail is built while the programs
     // load. That is safe because the supervisor starts the command only after `Reply::Loaded`.
     let init = start_init(caller, entry.cgroup(), descriptors.to_init);
-    let pid = init.as_ref().ok().copied();
+    let pid = init.as_ref().ok().map(|init| init.pid);
     let served = init.and_then(|init| {
         caller.leave_session()?;
         attach_and_serve(
             supervisor,
             caller,
+            id,
             &mut entry,
             options,
             descriptors.passed,
@@ -72,25 +75,62 @@ pub fn serve(
     served.and(killed).and(entry.remove())
 }
 
-fn start_init(caller: &Caller, cgroup: &Path, to_init: OwnedFd) -> Result<Pid> {
+/// A job's cgroup cannot be below one that a user may write to. If an attachment covers only that
+/// one, the job would be outside it, with a list of the caller's choosing.
+fn ensure_stays_covered(placement: &Placement, id: &RunId) -> Result<()> {
+    let job = placement.job_cgroup(id);
+    let left = placement.cgroups_left()?;
+    if left.is_empty() {
+        return Ok(());
+    }
+    for attached in registry::attachments() {
+        let covers = |cgroup: &Path| attached.coverage.covers(cgroup);
+        if !attached.audit && !covers(&job) && left.iter().any(|cgroup| covers(cgroup)) {
+            bail!(
+                "run {} is attached to this process, and would not cover a job, which has to be in \
+                 {}: run the command as it is, or attach to that cgroup",
+                attached.id,
+                placement.parent.display()
+            );
+        }
+    }
+    Ok(())
+}
+
+/// The jail's first process.
+struct Init {
+    pid: Pid,
+    /// Brings one socket that was made in the job's cgroup.
+    socket_channel: Channel<(), ()>,
+}
+
+fn start_init(caller: &Caller, cgroup: &Path, to_init: OwnedFd) -> Result<Init> {
+    let (socket_channel, to_helper) = channel::pair()?;
     let forked = fence_sys::process::fork_into_jail(File::open(cgroup)?.as_fd(), || {
+        // If this fails, the helper finds the channel closed.
+        let _ = UnixDatagram::unbound().and_then(|made| to_helper.send_with(&(), &[made.as_fd()]));
         fence_sys::fd::close_others(&[to_init.as_raw_fd()]);
         jail::init(UnixStream::from(to_init).into(), caller)
     });
-    forked.context(
+    let pid = forked.context(
         "cannot make PID and mount namespaces: start the container with --privileged, or remove \
          RestrictNamespaces= from the systemd unit",
-    )
+    )?;
+    Ok(Init {
+        pid,
+        socket_channel,
+    })
 }
 
 /// Attaches the programs, and serves the supervisor until it asks to finish or dies.
 fn attach_and_serve(
     supervisor: &Supervisor,
     caller: &Caller,
+    id: &RunId,
     entry: &mut Entry,
     options: Options,
     passed: Vec<OwnedFd>,
-    init: Pid,
+    init: Init,
 ) -> Result<()> {
     let cgroup = File::open(entry.cgroup())?;
     let subject = Subject::Job {
@@ -98,7 +138,8 @@ fn attach_and_serve(
         has_passed_sockets: !passed.is_empty(),
         privileged_ports: caller.is_root,
     };
-    let mut programs = Programs::load(cgroup.as_fd(), subject, registry::btf_facts()?, options)?;
+    let mut programs =
+        Programs::load(id, cgroup.as_fd(), subject, registry::btf_facts()?, options)?;
     (programs.hooks.iter()).try_for_each(|hook| hook.attach(cgroup.as_fd()))?;
     if options.verbose {
         // So that its cost is reported with the others'.
@@ -107,12 +148,18 @@ fn attach_and_serve(
     passed::guard(&passed, &mut programs, entry)?;
     // Close the helper's copies, or the sockets would stay open after the job closes them.
     drop(passed);
+    let (unix_guard, links) = unix_guard::choose(&mut programs, options, |hooks| {
+        attach_all_or_none(hooks, cgroup.as_fd())
+    });
+    links.pin(entry)?;
     let loaded = Loaded {
         cgroup: entry.cgroup().into(),
-        init: Some(init.as_raw_pid()),
-        unix_guard: attach_security_hooks(&mut programs, cgroup.as_fd())?,
+        init: Some(init.pid.as_raw_pid()),
+        unix_guard,
     };
-    let mut resetter = supervisor.send_maps(&mut programs, loaded, options)?;
+    let received = init.socket_channel.receive_with();
+    let ((), job_socket) = received.context("the jail's first process was killed")?;
+    let mut resetter = supervisor.send_maps(&mut programs, loaded, job_socket, options)?;
     while let Some((request, mut descriptors)) =
         supervisor.next_request(&mut resetter, entry.coverage())
     {
@@ -126,7 +173,7 @@ fn attach_and_serve(
             (Request::Remount { slot, path }, Some(socket)) => {
                 let path = Path::new(&path);
                 if let Err(error) =
-                    jail::remount(init, &caller.identity, &socket, SocketSlot(slot), path)
+                    jail::remount(init.pid, &caller.identity, &socket, SocketSlot(slot), path)
                 {
                     let path = path.display();
                     let text =
@@ -140,22 +187,13 @@ fn attach_and_serve(
     Ok(())
 }
 
-/// Attaches the LSM programs that filter Unix sockets. If that fails, the run goes on: the jail's
-/// mounts hide the sockets that they can, and the receipt lists the remaining gaps.
-fn attach_security_hooks(programs: &mut Programs, cgroup: BorrowedFd) -> Result<UnixGuard> {
-    let hooks = match programs.security_hooks.take() {
-        None => return Ok(UnixGuard::Absent),
-        Some(Ok(hooks)) => hooks,
-        Some(Err(error)) => return Ok(UnixGuard::Failed(format!("{error:#}"))),
-    };
-    if let Err(error) = hooks.iter().try_for_each(|hook| hook.attach(cgroup)) {
-        // Detach them all. `UNIX_NAMES` will stay empty, so one left attached would deny the
-        // allowed sockets too.
-        for hook in &hooks {
-            hook.attachment()?.detach(cgroup)?;
+fn attach_all_or_none(hooks: &[Hook], cgroup: BorrowedFd) -> Result<()> {
+    let attached = hooks.iter().try_for_each(|hook| hook.attach(cgroup));
+    if attached.is_err() {
+        for hook in hooks {
+            // One that stays can only refuse more.
+            let _ = hook.attachment()?.detach(cgroup);
         }
-        return Ok(UnixGuard::Failed(format!("{error:#}")));
     }
-    programs.hooks.extend(hooks);
-    Ok(UnixGuard::Active)
+    attached
 }

@@ -30,7 +30,8 @@ mod run_id;
 mod serve;
 pub mod socket;
 mod supervisor;
+mod unix_guard;
 
 pub use ebpf::{SHARED_MAPS, btf};
 pub use entry::{fork, main};
-pub use registry::{Attached, attachments, detach};
+pub use registry::{Attached, attachments, detach, unreadable_states};

@@ -48,7 +48,8 @@ pub enum Request {
 pub enum Reply {
     /// The helper is ready for a request.
     Hello(Hello),
-    /// Sent with the descriptors of the shared maps.
+    /// Sent with the descriptors of the shared maps. For a job, a socket that was made in its cgroup
+    /// follows them.
     Loaded(Loaded),
     /// With the reason why containers can still open packet sockets, if that was asked for and failed.
     Attached(Option<String>),
@@ -93,6 +94,8 @@ pub struct Attach {
     pub wake_at_exec: bool,
     /// Whether to refuse packet sockets to containers.
     pub filter_packet_sockets: bool,
+    /// The group that the system bus is to see covered processes in.
+    pub bus_group: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,12 +106,14 @@ pub struct Loaded {
     pub unix_guard: UnixGuard,
 }
 
-/// Whether eBPF programs filter Unix sockets.
-#[derive(PartialEq, Serialize, Deserialize)]
+/// How eBPF programs filter Unix sockets.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum UnixGuard {
+    /// By the socket that a call is about to reach, however the caller named it.
     Active,
-    /// Filtering was not requested, or this kernel does not support it.
-    Absent,
-    /// The kernel seems to support filtering, but loading or attaching failed.
-    Failed(String),
+    /// Only by the address that the caller gives, for this reason. That is exact for an abstract
+    /// socket, but a link gets round it for a path.
+    ByAddress(String),
+    /// Not at all, for this reason.
+    Absent(String),
 }

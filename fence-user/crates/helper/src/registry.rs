@@ -13,18 +13,20 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
-use rustix::fs::CWD;
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{Access, CWD};
 use rustix::mount::{OpenTreeFlags, open_tree};
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::JOB_PREFIX;
 use crate::cgroup::placement::{self, Placement};
 use crate::coverage::Coverage;
 use crate::ebpf::btf::{self, KernelLayout};
 use crate::ebpf::{Attachment, Hook};
 use crate::mount_table;
 use crate::protocol::RunId;
+
+/// Where links are kept alive, each as `fence-RUN-PROGRAM`.
+const PINS: &str = "/sys/fs/bpf";
 
 /// The path of `/run/fence`. If `/run` is read-only, as under `ProtectSystem=strict`, the path goes
 /// through a writable clone of that mount, which only this process holds.
@@ -66,23 +68,29 @@ pub struct Entry {
 impl Entry {
     /// Cleans up after killed runs, and creates the state file and the cgroup for this one.
     pub fn for_job(id: &RunId, placement: &Placement) -> Result<Self> {
-        let cgroup = placement.parent.join(format!("{JOB_PREFIX}{id}"));
+        let cgroup = placement.job_cgroup(id);
+        // The caller chooses the id. Whatever a state file names is killed in the end, so it must
+        // never name a cgroup that is someone else's.
+        ensure!(
+            !cgroup.exists(),
+            "the cgroup {} exists already: run fence again",
+            cgroup.display()
+        );
         let entry = Self::create(
             id,
             &Coverage::of_targets(cgroup.clone(), Vec::new()),
             None,
             false,
         )?;
-        let made = fs::create_dir(&cgroup)
-            .with_context(|| format!("cannot make the cgroup {}", cgroup.display()))
-            .and_then(|()| placement.copy_limits(&cgroup));
-        match made {
-            Ok(()) => Ok(entry),
-            Err(error) => {
-                let _ = entry.remove();
-                Err(error)
-            }
+        if let Err(error) = fs::create_dir(&cgroup) {
+            let _ = fs::remove_file(&entry.path);
+            return Err(error).context(format!("cannot make the cgroup {}", cgroup.display()));
         }
+        if let Err(error) = placement.copy_limits(&cgroup) {
+            let _ = entry.remove();
+            return Err(error);
+        }
+        Ok(entry)
     }
 
     pub fn for_attachment(
@@ -128,7 +136,10 @@ impl Entry {
             elsewhere: Vec::new(),
         };
         let entry = Self { state, path, file };
-        entry.save()?;
+        if let Err(error) = entry.save() {
+            let _ = fs::remove_file(&entry.path);
+            return Err(error);
+        }
         for entry in stale {
             // What cannot be removed now is tried again by the next run.
             let _ = entry.remove();
@@ -144,16 +155,28 @@ impl Entry {
         &self.state.coverage
     }
 
-    /// Keeps `link` attached after this process exits, until [`Self::remove`].
-    pub fn pin(&self, link: BorrowedFd) -> Result<()> {
-        let path = self.pin_path();
+    /// Keeps `link`, of the program `name`, attached after this process exits, until [`Self::remove`].
+    pub fn pin(&self, name: &str, link: BorrowedFd) -> Result<()> {
+        let path = Path::new(PINS).join(format!("{}-{name}", self.pin_stem()));
         fence_sys::bpf::pin(link, &CString::new(path.as_os_str().as_bytes())?)
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
-    fn pin_path(&self) -> PathBuf {
-        let id = self.path.file_name().unwrap_or_default().display();
-        format!("/sys/fs/bpf/fence-{id}").into()
+    fn pin_stem(&self) -> String {
+        format!(
+            "fence-{}",
+            self.path.file_name().unwrap_or_default().display()
+        )
+    }
+
+    fn remove_pins(&self) -> Result<()> {
+        let stem = self.pin_stem();
+        for pin in fs::read_dir(PINS).into_iter().flatten().flatten() {
+            if is_pin_of(&pin.file_name().to_string_lossy(), &stem) {
+                fs::remove_file(pin.path())?;
+            }
+        }
+        Ok(())
     }
 
     /// Attaches `hooks` to a cgroup other than the job's. [`Self::remove`] detaches them.
@@ -174,13 +197,9 @@ impl Entry {
     pub fn remove(self) -> Result<()> {
         match &self.state.attachments {
             None => placement::remove(self.cgroup())?,
-            Some(attachments) => {
-                detach_all(self.cgroup(), attachments)?;
-                if self.pin_path().exists() {
-                    fs::remove_file(self.pin_path())?;
-                }
-            }
+            Some(attachments) => detach_all(self.cgroup(), attachments)?,
         }
+        self.remove_pins()?;
         for (cgroup, attachments) in &self.state.elsewhere {
             detach_all(cgroup, attachments)?;
         }
@@ -193,6 +212,25 @@ impl Entry {
             .file
             .write_all_at(&serde_json::to_vec(&self.state)?, 0)?)
     }
+}
+
+/// One run's id may be the start of another's. Every program's name has an underscore, which no id has.
+fn is_pin_of(file_name: &str, stem: &str) -> bool {
+    match file_name.rsplit_once('-') {
+        Some((start, program)) if program.contains('_') => start == stem,
+        _ => file_name == stem,
+    }
+}
+
+/// Fails if [`Entry::pin`] would.
+pub fn ensure_can_pin() -> Result<()> {
+    const BPF_FS_MAGIC: u32 = 0xcafe_4a11;
+    let is_mounted = rustix::fs::statfs(PINS).is_ok_and(|it| it.f_type as u32 == BPF_FS_MAGIC);
+    ensure!(
+        is_mounted && rustix::fs::access(PINS, Access::WRITE_OK).is_ok(),
+        "no writable BPF filesystem is mounted at {PINS}"
+    );
+    Ok(())
 }
 
 fn attachments_of(hooks: &[Hook]) -> Result<Vec<Attachment>> {
@@ -240,6 +278,24 @@ pub fn attachments() -> Vec<Attached> {
         .flatten()
         .flatten()
         .filter_map(attached)
+        .collect()
+}
+
+/// The state files that this release cannot parse. Their programs may still be attached, so the
+/// files stay for the release that wrote them. Empty unless called by root.
+pub fn unreadable_states() -> Vec<PathBuf> {
+    let is_unreadable = |path: &PathBuf| {
+        fs::read(path).is_ok_and(|bytes| {
+            !bytes.is_empty() && serde_json::from_slice::<RunState>(&bytes).is_err()
+        })
+    };
+    let files = fs::read_dir(runs_directory())
+        .into_iter()
+        .flatten()
+        .flatten();
+    files
+        .map(|file| file.path())
+        .filter(is_unreadable)
         .collect()
 }
 
@@ -310,11 +366,13 @@ fn abandoned() -> impl Iterator<Item = Entry> {
         .filter_map(|found| {
             let (path, file) = (found.path(), File::open(found.path()).ok()?);
             file.try_lock().ok()?;
-            let Ok(state) = serde_json::from_slice(&fs::read(&path).ok()?) else {
+            let bytes = fs::read(&path).ok()?;
+            if bytes.is_empty() {
                 // Its helper was killed before writing the file, and so before creating anything.
                 fs::remove_file(&path).ok()?;
                 return None;
-            };
+            }
+            let state = serde_json::from_slice(&bytes).ok()?;
             Some(Entry { state, path, file })
         })
 }

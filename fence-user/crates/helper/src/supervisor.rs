@@ -17,11 +17,13 @@ const RESETS_PER_TURN: usize = 1024;
 pub struct Supervisor(pub Channel<Reply, Request>);
 
 impl Supervisor {
-    /// Sends the maps that the supervisor fills and reads. Returns those that only the helper may use.
+    /// Sends the maps that the supervisor fills and reads, followed by `more`.
+    /// Returns those that only the helper may use.
     pub fn send_maps(
         &self,
         programs: &mut Programs,
         loaded: Loaded,
+        more: Vec<OwnedFd>,
         options: Options,
     ) -> Result<Resetter> {
         if options.verbose {
@@ -30,8 +32,9 @@ impl Supervisor {
                 self.0.send(&Reply::Log(line))?;
             }
         }
-        self.0
-            .send_with(&Reply::Loaded(loaded), &programs.shared_maps()?)?;
+        let mut descriptors = programs.shared_maps()?;
+        descriptors.extend(more.iter().map(AsFd::as_fd));
+        self.0.send_with(&Reply::Loaded(loaded), &descriptors)?;
         programs.take_resetter()
     }
 

@@ -5,7 +5,8 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use aya_obj::generated::{bpf_attr, bpf_insn, bpf_prog_type};
+use aya_obj::Function;
+use aya_obj::generated::{bpf_attr, bpf_func_info, bpf_prog_type};
 
 use super::check;
 
@@ -15,6 +16,7 @@ const PROG_ATTACH: u32 = 8;
 const PROG_DETACH: u32 = 9;
 const PROG_GET_FD_BY_ID: u32 = 13;
 const PROG_QUERY: u32 = 16;
+const BTF_GET_FD_BY_ID: u32 = 19;
 const LINK_CREATE: u32 = 28;
 /// `BPF_F_ALLOW_MULTI`: programs on ancestor and descendant cgroups run too, and any can deny.
 const ALLOW_MULTI: u32 = 2;
@@ -32,6 +34,7 @@ unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
 #[derive(Clone, Copy)]
 pub enum HookType {
     UnixConnect,
+    UnixSend,
     /// An LSM hook, for one cgroup.
     Security(u32),
     /// The function's result, which the program may override.
@@ -42,28 +45,52 @@ impl HookType {
     pub fn attach_type(self) -> u32 {
         match self {
             Self::UnixConnect => 49,
+            Self::UnixSend => 50,
             Self::Security(_) => 43,
             Self::ModifyReturn(_) => 26,
         }
     }
 }
 
-pub fn load(code: &[bpf_insn], license: &CStr, hook_type: HookType) -> io::Result<OwnedFd> {
+/// Opens the type information that the kernel holds under `id`.
+pub fn open_types(id: u32) -> io::Result<OwnedFd> {
+    let types = bpf(BTF_GET_FD_BY_ID, [id, 0, 0, 0])?;
+    // SAFETY: the call returned a new descriptor that nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(types as i32) })
+}
+
+/// Loads `function` as a program. One that has a callback needs the `object_types` of its object.
+pub fn load(
+    function: &Function,
+    license: &CStr,
+    hook_type: HookType,
+    object_types: Option<BorrowedFd>,
+) -> io::Result<OwnedFd> {
+    let code = &function.instructions;
+    let descriptions = &function.func_info.func_info;
     let (program_type, hook_id) = match hook_type {
-        HookType::UnixConnect => (bpf_prog_type::BPF_PROG_TYPE_CGROUP_SOCK_ADDR, 0),
+        HookType::UnixConnect | HookType::UnixSend => {
+            (bpf_prog_type::BPF_PROG_TYPE_CGROUP_SOCK_ADDR, 0)
+        }
         HookType::Security(id) => (bpf_prog_type::BPF_PROG_TYPE_LSM, id),
         HookType::ModifyReturn(id) => (bpf_prog_type::BPF_PROG_TYPE_TRACING, id),
     };
     let types = (program_type as u32, hook_type.attach_type());
-    // SAFETY: `bpf_attr` holds only integers, so all zeros is valid. `code` and `license` outlive
-    // the call, and the kernel only reads them, within their lengths. It returns a new descriptor
-    // that nothing else owns.
+    // SAFETY: `bpf_attr` holds only integers, so all zeros is valid. `code`, `descriptions` and
+    // `license` outlive the call, and the kernel only reads them, within their lengths. It returns
+    // a new descriptor that nothing else owns.
     unsafe {
         let mut attributes: bpf_attr = std::mem::zeroed();
         let load = &mut attributes.__bindgen_anon_3;
         (load.prog_type, load.expected_attach_type) = types;
         (load.insns, load.insn_cnt) = (code.as_ptr() as u64, code.len() as u32);
         (load.license, load.attach_btf_id) = (license.as_ptr() as u64, hook_id);
+        if let Some(object_types) = object_types {
+            load.prog_btf_fd = number(object_types);
+            load.func_info = descriptions.as_ptr() as u64;
+            load.func_info_cnt = descriptions.len() as u32;
+            load.func_info_rec_size = size_of::<bpf_func_info>() as u32;
+        }
         let size = size_of_val(&attributes);
         let program = check(libc::syscall(
             libc::SYS_bpf,

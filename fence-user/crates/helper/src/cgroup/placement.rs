@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::cgroup::{self, Hierarchy};
+use crate::cgroup::{self, Hierarchy, JOB_PREFIX};
+use crate::run_id::RunId;
 
 /// How long to wait for killed processes to exit. After that, a later run removes the cgroup.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -57,6 +58,19 @@ impl Placement {
             skipped: skipped.map(PathBuf::from).collect(),
             parent,
         })
+    }
+
+    pub fn job_cgroup(&self, id: &RunId) -> PathBuf {
+        self.parent.join(format!("{JOB_PREFIX}{id}"))
+    }
+
+    /// The caller's cgroup, unless the job's will be directly below it. The caller was found by a
+    /// pid, which may since have passed to another process, so the cgroup that this process
+    /// inherited from it counts too.
+    pub fn cgroups_left(&self) -> Result<Vec<PathBuf>> {
+        let inherited = Hierarchy::find()?.directory(&cgroup::of_process(None)?);
+        let callers = self.skipped.first().cloned().into_iter().chain([inherited]);
+        Ok(callers.filter(|cgroup| *cgroup != self.parent).collect())
     }
 
     /// Copies the tightest limits of the `skipped` cgroups to `job`. It is created outside them,

@@ -1,4 +1,4 @@
-//! Finds the offsets of a few structure members, and the ids of three hooks, in the kernel's BTF.
+//! Finds the offsets of a few structure members, and the ids of some functions, in the kernel's BTF.
 //!
 //! rustc emits no CO-RE relocations, and fully parsing the BTF takes longer than all the rest of
 //! fence's start-up.
@@ -19,6 +19,9 @@ const MAX_VISITS: usize = 4096;
 
 /// The LSM hooks that filter Unix sockets. The programs for them have the same names.
 pub(super) const UNIX_HOOKS: [&str; 2] = ["unix_stream_connect", "unix_may_send"];
+/// The functions that call those hooks. The programs for them have the same names too.
+pub(super) const UNIX_FUNCTIONS: [&str; 2] =
+    ["security_unix_stream_connect", "security_unix_may_send"];
 
 /// All that fence needs of a kernel's BTF.
 #[repr(C)]
@@ -27,6 +30,8 @@ pub struct KernelLayout {
     pub(super) offsets: Offsets,
     /// The BTF id of each of [`UNIX_HOOKS`], or zero if the kernel lacks it.
     pub(super) hook_ids: [u32; 2],
+    /// The same for [`UNIX_FUNCTIONS`].
+    pub(super) function_ids: [u32; 2],
     /// The BTF id of `security_socket_create`, or zero likewise.
     pub(super) socket_create_id: u32,
 }
@@ -38,6 +43,7 @@ impl KernelLayout {
             offsets: offsets(&types)?,
             hook_ids: UNIX_HOOKS
                 .map(|hook| types.function(&format!("bpf_lsm_{hook}")).unwrap_or(0)),
+            function_ids: UNIX_FUNCTIONS.map(|name| types.function(name).unwrap_or(0)),
             socket_create_id: types.function("security_socket_create").unwrap_or(0),
         })
     }
@@ -75,6 +81,16 @@ fn offsets(types: &Types) -> Result<Offsets> {
         kernfs_node_name: at("kernfs_node", &["name"])?,
         nsproxy_net_ns: at("nsproxy", &["net_ns"])?,
         net_cookie: at("net", &["net_cookie"])?,
+        sock_peer_pid: at("sock", &["sk_peer_pid"])?,
+        sock_peer_cred: at("sock", &["sk_peer_cred"])?,
+        cred_egid: at("cred", &["egid"])?,
+        sock_addr_sk: at("bpf_sock_addr_kern", &["sk"])?,
+        sock_type: at("sock", &["sk_type"])?,
+        sock_net: at("sock", &["__sk_common", "skc_net"])?,
+        sock_node: at("sock", &["__sk_common", "skc_node"])?,
+        net_unix_buckets: at("net", &["unx", "table", "buckets"]).unwrap_or(0),
+        sock_addr_uaddrlen: at("bpf_sock_addr_kern", &["uaddrlen"]).unwrap_or(0),
+        zero: 0,
     })
 }
 

@@ -11,7 +11,7 @@ use aya::programs::Program;
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use fence_common::settings::{Selection, Settings};
 use fence_common::socket::PassedSocket;
-use fence_common::table::MAX_PINS;
+use fence_common::table::{MAX_PINS, padded};
 use rustix::mount::{MountFlags, mount};
 
 use super::btf::KernelLayout;
@@ -20,7 +20,7 @@ use super::manual::Source;
 use super::resets::Resetter;
 use super::security::{self, with_private_mounts};
 use crate::netlink::route::localhost_interface;
-use crate::protocol::{Attach, Options};
+use crate::protocol::{Attach, Options, RunId};
 use crate::socket::Transport;
 use fence_sys::bpf::Plain;
 
@@ -65,13 +65,14 @@ enum LoadWhen {
 
 /// Each cgroup program with its `bpf_attach_type`, in the order of attaching. `sock_create` comes
 /// first, so that new sockets have their state before any program filters them.
-const HOOKS: [(&str, u32, LoadWhen); 26] = [
+const HOOKS: [(&str, u32, LoadWhen); 27] = [
     ("sock_create", 2, LoadWhen::Always),
     ("sock_release", 34, LoadWhen::Always),
     ("recvmsg4", 19, LoadWhen::Always),
     ("recvmsg6", 20, LoadWhen::Always),
     ("getpeername4", 29, LoadWhen::Always),
     ("getpeername6", 30, LoadWhen::Always),
+    ("getsockopt", 21, LoadWhen::Always),
     ("ingress", 0, LoadWhen::Always),
     ("mark_uncovered", 1, LoadWhen::Selective),
     ("egress", 1, LoadWhen::Always),
@@ -147,6 +148,7 @@ pub struct Programs {
 
 impl Programs {
     pub fn load(
+        id: &RunId,
         cgroup: BorrowedFd,
         subject: Subject,
         facts: KernelLayout,
@@ -175,8 +177,12 @@ impl Programs {
         let namespace = fs::metadata("/proc/self/ns/pid")?.ino();
         let settings = Plain(Settings {
             cgroup_id: rustix::fs::fstat(cgroup)?.st_ino,
+            run: bytemuck::cast::<[u8; 32], _>(padded(id.to_string().as_bytes())),
             audit: options.audit.into(),
-            zero: 0,
+            bus_group: match subject {
+                Subject::Attachment(asked) => asked.bus_group.unwrap_or(0),
+                Subject::Job { .. } => 0,
+            },
             passed_sockets: wanted(LoadWhen::ForPassedSockets).into(),
             privileged_ports: matches!(
                 subject,
@@ -292,9 +298,17 @@ impl Programs {
         Ok(())
     }
 
-    /// Loads the cgroup program that filters Unix sockets by the address passed to `connect`.
-    pub fn load_unix_connect_hook(&self) -> Result<Hook> {
-        self.source.connect_hook()
+    /// Loads the programs that filter Unix sockets without the BPF LSM. They are linked to functions.
+    pub fn load_unix_function_hooks(&self) -> Result<Vec<Hook>> {
+        self.source.function_hooks(&self.facts)
+    }
+
+    /// Loads the cgroup programs that filter Unix sockets by the address that the caller gives.
+    pub fn load_unix_address_hooks(&self) -> Result<Vec<Hook>> {
+        // Every program that aya has loaded refers to the types of the whole object.
+        let types = self.program("getsockopt")?.info()?.btf_id();
+        let types = fence_sys::bpf::open_types(types.context("the programs have no BTF")?)?;
+        self.source.address_hooks(&self.facts, types.as_fd())
     }
 
     /// Loads the program that refuses packet sockets to containers.
@@ -377,6 +391,7 @@ fn verify<'a>(programs: impl Iterator<Item = (&'a str, &'a mut Program)>) -> Res
             (Program::CgroupSkb(program), _) => program.load(),
             (Program::CgroupSock(program), _) => program.load(),
             (Program::CgroupSockAddr(program), _) => program.load(),
+            (Program::CgroupSockopt(program), _) => program.load(),
             (Program::CgroupDevice(program), _) => program.load(),
             (Program::RawTracePoint(program), Some(point)) => program
                 .load()

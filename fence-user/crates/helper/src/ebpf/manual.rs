@@ -2,22 +2,24 @@
 //! aya would parse all of the kernel's BTF to find two ids, and it does not support the others.
 
 use std::collections::HashSet;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use aya::Ebpf;
 use aya::maps::Map;
 use aya_obj::Object;
 
-use super::btf::{KernelLayout, UNIX_HOOKS};
+use super::btf::{KernelLayout, UNIX_FUNCTIONS, UNIX_HOOKS};
 use super::hook::Hook;
 use fence_sys::bpf::{self, HookType};
 
-const CONNECT_HOOK: &str = "connect_unix";
+const ADDRESS_HOOK: &str = "unix_address";
+/// The module of the only function that any of these programs calls, as part of its symbol.
+const CALLBACKS: &str = "abstract_sockets";
 const PACKET_HOOK: &str = "packet_socket";
-/// The only maps that these programs use. They call no other function in the object, so only maps
-/// need relocating.
-const MAPS: [&str; 6] = [
+/// The only maps that these programs use.
+const MAPS: [&str; 7] = [
+    "JOB",
     "UNIX_NAMES",
     "COVERAGE",
     ".data.control",
@@ -35,9 +37,9 @@ pub(super) struct Source {
 impl Source {
     pub fn new(object: &'static [u8], ebpf: &Ebpf) -> Result<Self> {
         let copy = |name| match ebpf.map(name) {
-            Some(Map::HashMap(map) | Map::Array(map) | Map::RingBuf(map)) => {
-                Ok((name, map.fd().as_fd().try_clone_to_owned()?))
-            }
+            Some(
+                Map::HashMap(map) | Map::Array(map) | Map::CgroupArray(map) | Map::RingBuf(map),
+            ) => Ok((name, map.fd().as_fd().try_clone_to_owned()?)),
             _ => bail!("no map {name}"),
         };
         let maps = MAPS.into_iter().map(copy).collect::<Result<_>>()?;
@@ -49,42 +51,71 @@ impl Source {
         let object = self.relocated(&UNIX_HOOKS)?;
         let hooks = UNIX_HOOKS.into_iter().zip(facts.hook_ids);
         hooks
-            .map(|(name, id)| load(&object, name, HookType::Security(id)))
+            .map(|(name, id)| load(&object, name, HookType::Security(id), None))
             .collect()
     }
 
-    /// Loads the cgroup program. It needs Linux 6.7, and sees only the address passed to `connect`.
-    pub fn connect_hook(&self) -> Result<Hook> {
-        load(
-            &self.relocated(&[CONNECT_HOOK])?,
-            CONNECT_HOOK,
-            HookType::UnixConnect,
-        )
+    /// Loads the programs that do the same by overriding the results of two functions of the kernel.
+    pub fn function_hooks(&self, facts: &KernelLayout) -> Result<Vec<Hook>> {
+        let object = self.relocated(&UNIX_FUNCTIONS)?;
+        let hooks = UNIX_FUNCTIONS.into_iter().zip(facts.function_ids);
+        hooks
+            .map(|(name, id)| load(&object, name, HookType::ModifyReturn(id), None))
+            .collect()
+    }
+
+    /// Loads the cgroup programs that see only the address passed to `connect` or `sendmsg`.
+    pub fn address_hooks(&self, facts: &KernelLayout, types: BorrowedFd) -> Result<Vec<Hook>> {
+        ensure!(
+            facts.offsets.sock_addr_uaddrlen != 0 && facts.offsets.net_unix_buckets != 0,
+            "this kernel has no cgroup hooks for Unix sockets"
+        );
+        let object = self.relocated(&[ADDRESS_HOOK])?;
+        [HookType::UnixConnect, HookType::UnixSend]
+            .into_iter()
+            .map(|hook_type| load(&object, ADDRESS_HOOK, hook_type, Some(types)))
+            .collect()
     }
 
     pub fn packet_socket_hook(&self, facts: &KernelLayout) -> Result<Hook> {
         let hook_type = HookType::ModifyReturn(facts.socket_create_id);
-        load(&self.relocated(&[PACKET_HOOK])?, PACKET_HOOK, hook_type)
+        load(
+            &self.relocated(&[PACKET_HOOK])?,
+            PACKET_HOOK,
+            hook_type,
+            None,
+        )
     }
 
-    /// Parses the object, keeps only `programs`, and relocates them to the maps.
+    /// Parses the object, and links `programs` to the maps and to the functions that they call.
     fn relocated(&self, programs: &[&str]) -> Result<Object> {
         let mut object = Object::parse(self.object)?;
-        (object.functions).retain(|_, function| programs.contains(&function.name.as_str()));
+        let called = |name: &str| programs.contains(&ADDRESS_HOOK) && name.contains(CALLBACKS);
+        (object.functions).retain(|_, function| {
+            programs.contains(&function.name.as_str()) || called(&function.name)
+        });
+        (object.programs).retain(|name, _| programs.contains(&name.as_str()));
+        let code_sections = HashSet::from_iter(object.functions.keys().map(|key| key.0));
         let definitions = std::mem::take(&mut object.maps);
         let maps =
             (self.maps.iter()).map(|(name, map)| (*name, map.as_raw_fd(), &definitions[*name]));
-        object.relocate_maps(maps, &HashSet::new())?;
+        object.relocate_maps(maps, &code_sections)?;
+        object.relocate_calls(&code_sections)?;
         Ok(object)
     }
 }
 
-fn load(object: &Object, name: &'static str, hook_type: HookType) -> Result<Hook> {
+fn load(
+    object: &Object,
+    name: &'static str,
+    hook_type: HookType,
+    types: Option<BorrowedFd>,
+) -> Result<Hook> {
     let program = object.programs.get(name).context("no such program")?;
-    let code = &object.functions[&program.function_key()].instructions;
+    let function = &object.functions[&program.function_key()];
     Ok(Hook {
         name,
-        program: bpf::load(code, &program.license, hook_type)
+        program: bpf::load(function, &program.license, hook_type, types)
             .with_context(|| format!("the kernel refused the {name} program"))?,
         attach_type: hook_type.attach_type(),
     })

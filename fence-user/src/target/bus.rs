@@ -1,0 +1,144 @@
+//! Keeps an attachment's processes from looking up names through systemd-resolved's D-Bus service.
+//!
+//! The bus applies its rules by a client's groups, and the eBPF programs tell it that each covered
+//! client is in [`GROUP`]. A rule refuses that group the methods that look up a name. The group has no
+//! members, so it and the rule affect nothing once fence has detached, and are left in place.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use fence_sys::program;
+use nix::unistd::{Gid, Group};
+
+use crate::os::owner::replace;
+
+/// The names under which the system bus's socket may be bound.
+pub const BUS_SOCKETS: [&str; 2] = [
+    "/run/dbus/system_bus_socket",
+    "/var/run/dbus/system_bus_socket",
+];
+const RESOLVED_PROGRAM: &str = "/usr/lib/systemd/systemd-resolved";
+const RESOLVED_DIRECTORY: &str = "/run/systemd/resolve";
+
+const GROUP: &str = "fence-attached";
+const RULE_DIRECTORY: &str = "/etc/dbus-1/system.d";
+const RULE_FILE: &str = "fence-attached.conf";
+const INTERFACE: &str = "org.freedesktop.resolve1.Manager";
+const LOOKUP_METHODS: [&str; 4] = [
+    "ResolveAddress",
+    "ResolveHostname",
+    "ResolveRecord",
+    "ResolveService",
+];
+
+/// What the system bus does with the lookups of covered processes.
+pub struct Bus {
+    /// The group that it is to see them in.
+    pub group: Option<Gid>,
+    /// If it answers them, how to change that.
+    pub open: Option<String>,
+}
+
+impl Bus {
+    /// An audit refuses nothing, and leaves the host as it is.
+    pub fn left_open() -> Self {
+        let is_offered = has_bus() && Path::new(RESOLVED_DIRECTORY).exists();
+        Self {
+            group: None,
+            open: is_offered.then(|| "fence refuses those when it enforces.".into()),
+        }
+    }
+
+    /// Needs root.
+    pub fn close_lookups() -> Self {
+        // resolved may be started later.
+        let has_resolved = [RESOLVED_PROGRAM, RESOLVED_DIRECTORY].map(Path::new);
+        let is_offered = has_bus() && has_resolved.iter().any(|path| path.exists());
+        let failure = is_offered.then(install_rule).and_then(Result::err);
+        Self {
+            group: find_group(),
+            open: failure.map(|error| format!("fence could not close that: {error:#}.")),
+        }
+    }
+}
+
+fn has_bus() -> bool {
+    BUS_SOCKETS.iter().any(|socket| Path::new(socket).exists())
+}
+
+fn install_rule() -> Result<()> {
+    let group = ensure_group()?;
+    write_rule().with_context(|| {
+        format!("cannot write {RULE_DIRECTORY}/{RULE_FILE}, so attach once with /etc writable")
+    })?;
+    const BUS: &str = "org.freedesktop.DBus";
+    let reload = [BUS, "/org/freedesktop/DBus", BUS, "ReloadConfig"];
+    ensure!(
+        succeeds(call(&reload)?)?,
+        "the bus did not reload its rules, so run `systemctl reload dbus`, and attach again"
+    );
+    ensure!(
+        !answers_lookups_of(group)?,
+        "the bus ignores {RULE_FILE}, so use dbus 1.14 or later, and remove any rule that allows a user all of resolved"
+    );
+    Ok(())
+}
+
+fn find_group() -> Option<Gid> {
+    Some(Group::from_name(GROUP).ok()??.gid)
+}
+
+/// The bus ignores a rule for a group that does not exist.
+fn ensure_group() -> Result<Gid> {
+    if let Some(group) = find_group() {
+        return Ok(group);
+    }
+    // This fails too if another attachment has just made the group, so only the result counts.
+    let _ = program::command("groupadd")
+        .and_then(|mut groupadd| groupadd.args(["--system", GROUP]).output());
+    find_group()
+        .with_context(|| format!("there is no group {GROUP}, so run `groupadd --system {GROUP}`"))
+}
+
+fn write_rule() -> std::io::Result<()> {
+    let deny =
+        |method| format!("    <deny send_interface=\"{INTERFACE}\" send_member=\"{method}\"/>\n");
+    let rule = format!(
+        "<!-- Written by `fence attach`, whose targets the bus sees in this group. -->\n\
+         <busconfig>\n  <policy group=\"{GROUP}\">\n{}  </policy>\n</busconfig>\n",
+        LOOKUP_METHODS.map(deny).concat()
+    );
+    let path = Path::new(RULE_DIRECTORY).join(RULE_FILE);
+    if fs::read_to_string(&path).is_ok_and(|present| present == rule) {
+        return Ok(());
+    }
+    fs::create_dir_all(RULE_DIRECTORY)?;
+    replace(&path, rule.as_bytes(), Some(Permissions::from_mode(0o644)))
+}
+
+/// Tries a lookup as a member of `group`. resolved answers for `localhost` without a query.
+fn answers_lookups_of(group: Gid) -> Result<bool> {
+    let mut lookup = call(&[
+        "org.freedesktop.resolve1",
+        "/org/freedesktop/resolve1",
+        INTERFACE,
+    ])?;
+    lookup.args(["ResolveHostname", "isit", "0", "localhost", "0", "0"]);
+    lookup.gid(group.as_raw());
+    succeeds(lookup)
+}
+
+fn call(arguments: &[&str]) -> Result<Command> {
+    let mut busctl = program::command("busctl").context("install busctl")?;
+    busctl.args(["--auto-start=no", "call"]).args(arguments);
+    Ok(busctl)
+}
+
+fn succeeds(mut busctl: Command) -> Result<bool> {
+    let output = busctl.output().context("cannot run busctl")?;
+    Ok(output.status.success())
+}

@@ -37,7 +37,7 @@ pub fn of_attachment(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
     let mut limits = common(ruleset, mode);
     limits.push(Limit::new(
         "attached",
-        "Only outbound IP traffic was filtered, and connections that were already open were left alone. Only `fence run` also closes the host's Unix sockets, D-Bus and the lookups that it offers among them, clients from the network, vsock sockets, packet sockets outside containers, leaving the cgroup, gaining privilege, and changes to files, the policy and this record.",
+        "Only outbound IP traffic was filtered, and connections that were already open were left alone. Only `fence run` also closes the host's Unix sockets, D-Bus among them, clients from the network, vsock sockets, packet sockets outside containers, leaving the cgroup, gaining privilege, and changes to files, the policy and this record.",
     ));
     limits
 }

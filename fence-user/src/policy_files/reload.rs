@@ -44,6 +44,11 @@ impl PolicyFiles {
         }
     }
 
+    /// Stops watching the files whose replacements the job could not write either.
+    pub fn watch_only_in(&mut self, is_writable: impl Fn(&Path) -> bool) {
+        (self.guarded).retain(|(file, _)| file.parent().is_some_and(&is_writable));
+    }
+
     pub fn reread(&mut self) -> Result<Reread> {
         let loaded = policy::load(&self.request, &self.context)?;
         self.ensure_still_trusted(&loaded)?;

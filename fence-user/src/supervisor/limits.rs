@@ -64,7 +64,14 @@ pub fn of_run(
     add(
         run_owner().is_root(),
         "root",
-        "The job ran as root, without capabilities, with system paths read-only and disks hidden. It could read root's files, and write those outside the system paths.",
+        match policy.files().mode {
+            FileMode::Host => {
+                "The job ran as root, without capabilities, with system paths read-only and disks hidden. It could read root's files, and write those outside the system paths."
+            }
+            _ => {
+                "The job ran as root, without capabilities and with disks hidden. It could read root's files."
+            }
+        },
     );
     limits
 }

@@ -201,7 +201,8 @@ impl Prepared {
         );
         let (listener, manager) = (Listener::bind(&id)?, Manager::connect());
         let containers = limits::of_containers(policy, &context);
-        let files = PolicyFiles::new(options.request.clone(), context, loaded);
+        let mut files = PolicyFiles::new(options.request.clone(), context, loaded);
+        files.watch_only_in(|directory| layout.requests.is_writable(directory));
         let unprivileged = Unprivileged::enter(files, sockets, &mut outputs, &helper)?;
 
         let proxies = proxies.map_or_else(|| proxy.blocked(), Ok)?;

@@ -1,6 +1,7 @@
 //! Which hosts and services a job may reach, and so may have a credential for.
 
 use std::ffi::OsStr;
+use std::sync::Arc;
 
 use super::table::{Service, TABLE};
 use crate::net::Protocol;
@@ -21,7 +22,7 @@ pub(super) type Lookup<'a> = &'a dyn Fn(&str) -> Option<&'a OsStr>;
 
 #[derive(Clone)]
 pub struct Reach {
-    policy: Policy,
+    policy: Arc<Policy>,
     /// Whether every service counts as open: in `host` mode, in an audit, and under an open list.
     is_unlimited: bool,
     /// The servers of `repos`. A credential for one would get round its route, whatever is listed.
@@ -49,7 +50,7 @@ impl Destination {
 
 impl Reach {
     pub fn new(loaded: &Loaded, mode: Mode) -> Self {
-        let policy = loaded.policy.clone();
+        let policy = Arc::new(loaded.policy.clone());
         let withheld = loaded.withheld_routes();
         let forges = policy
             .routes()

@@ -5,8 +5,10 @@ use bytemuck::{Pod, Zeroable};
 use crate::address::Target;
 use crate::table::{PeerKey, ProcessStamp};
 
-/// Bytes in the ring that the supervisor reads.
+/// Bytes in the ring of processes and allowed traffic.
 pub const RING_BYTES: u32 = 1 << 21;
+/// Bytes in the ring of the job's denials. With a ring each, neither can crowd out the other.
+pub const DENIAL_RING_BYTES: u32 = 1 << 20;
 /// The most bytes of a command line that are kept.
 pub const MAX_ARGS: usize = 8192;
 /// Non-urgent events wake the supervisor at most once in this many nanoseconds. It reads the ring
@@ -63,7 +65,7 @@ impl Cause {
     pub const PASSED_SOCKET: Self = Self(9);
 }
 
-/// The head of every record in the supervisor's ring.
+/// The head of every record in the supervisor's rings.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Event {

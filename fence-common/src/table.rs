@@ -209,7 +209,7 @@ pub struct Control {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Counters {
-    /// Denials that did not fit in the ring.
+    /// Denials that did not fit in their ring.
     pub denials_lost: u64,
     /// Other events that did not fit, and connections whose bytes are not counted.
     pub details_lost: u64,

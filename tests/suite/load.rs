@@ -197,6 +197,25 @@ ask(0, '{last}')"
 }
 
 #[test]
+fn allowed_traffic_that_outruns_the_record_is_no_denial_and_crowds_out_none() {
+    let lab = Lab::new();
+    let flood = format!(
+        "for _ in range(40000):
+    socket.socket(socket.AF_INET, socket.SOCK_DGRAM).sendto(b'', ('{ALLOWED}', 9))"
+    );
+    let flags = format!("--allow-address {ALLOWED}:9/udp");
+    let receipt = while_starved(&lab, &flags, &flood).is_clean().receipt();
+    assert!(receipt.has_limit("details_lost"));
+
+    let then_denied = format!("{flood}\nsocket.socket().connect_ex(('{OTHER}', 80))");
+    let receipt = while_starved(&lab, &flags, &then_denied)
+        .exits(123)
+        .receipt();
+    assert_eq!(receipt.denial(OTHER).command[0], "python3");
+    assert_eq!(receipt.events_lost, 0);
+}
+
+#[test]
 fn more_destinations_than_the_table_holds_break_neither_udp_nor_a_reload() {
     let lab = Lab::new();
     lab.udp((OTHER, 7000));

@@ -14,7 +14,7 @@ use aya_ebpf::maps::lpm_trie::Key;
 use aya_ebpf::maps::{CgroupArray, HashMap, LpmTrie, LruHashMap, RingBuf};
 use fence_common::address::{Address, Target};
 use fence_common::coverage::{MAX_NODES, NamespaceStatus, Node, NodeKey};
-use fence_common::event::RING_BYTES;
+use fence_common::event::{DENIAL_RING_BYTES, RING_BYTES};
 use fence_common::settings::Settings;
 use fence_common::socket::{PassedSocket, SocketState, Status};
 use fence_common::table::{
@@ -64,6 +64,8 @@ pub static PASSED_PORTS: HashMap<u16, u8> = HashMap::with_max_entries(256, SPARS
 pub static JOB: CgroupArray = CgroupArray::with_max_entries(1, 0);
 #[map]
 pub static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
+#[map]
+pub static DENIALS: RingBuf = RingBuf::with_byte_size(DENIAL_RING_BYTES, 0);
 #[map]
 pub static RESETS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 

@@ -1,11 +1,11 @@
 //! Events for the supervisor.
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use fence_common::event::{Cause, Event, RING_BYTES, Tag, WAKE_INTERVAL};
+use fence_common::event::{Cause, DENIAL_RING_BYTES, Event, RING_BYTES, Tag, WAKE_INTERVAL};
 use fence_common::socket::SocketState;
 use fence_common::table::{NameBytes, PeerKey, ProcessStamp};
 
-use super::maps::{EVENTS, add, add_peer, coarse_now, counters};
+use super::maps::{DENIALS, EVENTS, add, add_peer, coarse_now, counters};
 
 pub const WAKE: u64 = BPF_RB_FORCE_WAKEUP as u64;
 const NO_WAKE: u64 = BPF_RB_NO_WAKEUP as u64;
@@ -22,11 +22,9 @@ fn backlog() -> u64 {
     EVENTS.query(BPF_RB_AVAIL_DATA.into())
 }
 
-/// Denials leave a quarter of the ring free, so that a flood of them cannot crowd out the fork and
-/// exec events that identify the process.
 #[inline(always)]
-fn room_for_denial() -> bool {
-    backlog() < u64::from(RING_BYTES / 4 * 3)
+fn denial_backlog() -> u64 {
+    DENIALS.query(BPF_RB_AVAIL_DATA.into())
 }
 
 /// The flag for an event that need not be read until the ring starts to fill.
@@ -83,24 +81,24 @@ pub fn denial(tag: Tag, cause: Cause, who: &ProcessStamp, about: &PeerKey, detai
 /// For the programs that are loaded without aya, which cannot call functions.
 #[inline(always)]
 pub fn denial_inline(event: &Event) {
+    let backlog = denial_backlog();
     // With this much waiting the supervisor has been woken already, and reads until none is left.
-    let flags = if backlog() > u64::from(RING_BYTES / 8) {
+    let flags = if backlog > u64::from(DENIAL_RING_BYTES / 8) {
         NO_WAKE
     } else {
         WAKE
     };
-    if !room_for_denial() || EVENTS.output::<Event>(event, flags).is_err() {
+    // The rest of the ring is for refused names. Each costs the job a whole connection, so a flood
+    // of cheaper denials should not crowd them out.
+    let has_room = backlog < u64::from(DENIAL_RING_BYTES / 4 * 3);
+    if !has_room || DENIALS.output::<Event>(event, flags).is_err() {
         lose_denial();
     }
 }
 
 #[inline(always)]
 pub fn name_denial(cause: Cause, state: &SocketState) {
-    // These may use more of the ring than other denials. Each costs the job a whole connection, so
-    // a flood of cheaper denials should not crowd them out.
-    if backlog() < u64::from(RING_BYTES / 8 * 7)
-        && let Some(mut entry) = EVENTS.reserve::<Record<NameBytes>>(0)
-    {
+    if let Some(mut entry) = DENIALS.reserve::<Record<NameBytes>>(0) {
         let record = entry.as_mut_ptr();
         // SAFETY: the ring reserved this much, and both fields are written before it is read.
         unsafe {

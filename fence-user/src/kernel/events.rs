@@ -1,4 +1,4 @@
-//! Reads events from the eBPF ring buffer.
+//! Reads events from the eBPF ring buffers.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -12,32 +12,61 @@ pub struct KernelEvent<'a> {
     pub tail: &'a [u8],
 }
 
-pub struct Ring(RingBuf<MapData>);
+/// One ring for the job's denials and one for all else, so that a flood of either loses none of the
+/// other.
+pub struct Rings {
+    details: RingBuf<MapData>,
+    denials: RingBuf<MapData>,
+}
 
-impl Ring {
-    pub(super) fn new(fd: OwnedFd) -> Result<Self> {
-        Ok(Self(Map::RingBuf(MapData::from_fd(fd)?).try_into()?))
+impl Rings {
+    /// More events than both rings can hold.
+    pub const CAPACITY: usize = 1 << 16;
+
+    pub(super) fn new(details: OwnedFd, denials: OwnedFd) -> Result<Self> {
+        Ok(Self {
+            details: Map::RingBuf(MapData::from_fd(details)?).try_into()?,
+            denials: Map::RingBuf(MapData::from_fd(denials)?).try_into()?,
+        })
     }
 
-    /// Calls `each` with at most `limit` events. Returns whether the ring buffer is now empty.
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.details.as_fd(), self.denials.as_fd()]
+    }
+
+    /// Calls `each` with about `limit` events at most. Returns whether both rings are now empty.
     pub fn drain(&mut self, limit: usize, mut each: impl FnMut(KernelEvent)) -> bool {
-        for _ in 0..limit {
-            let Some(record) = self.0.next() else {
-                return true;
+        let mut read = 0;
+        while read < limit {
+            let Some(denial) = self.denials.next() else {
+                let left = limit - read;
+                return drain_ring(&mut self.details, left, &mut each) < left;
             };
-            if let Some((head, tail)) = record.split_at_checked(size_of::<Event>()) {
-                each(KernelEvent {
-                    event: bytemuck::pod_read_unaligned(head),
-                    tail,
-                });
-            }
+            // The events that say who was denied may still be in the other ring.
+            read += 1 + drain_ring(&mut self.details, Self::CAPACITY, &mut each);
+            decode(&denial).into_iter().for_each(&mut each);
         }
         false
     }
 }
 
-impl AsFd for Ring {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+/// Returns how many events were read.
+fn drain_ring(
+    ring: &mut RingBuf<MapData>,
+    limit: usize,
+    each: &mut impl FnMut(KernelEvent),
+) -> usize {
+    for read in 0..limit {
+        let Some(record) = ring.next() else {
+            return read;
+        };
+        decode(&record).into_iter().for_each(&mut *each);
     }
+    limit
+}
+
+fn decode(record: &[u8]) -> Option<KernelEvent<'_>> {
+    let (head, tail) = record.split_at_checked(size_of::<Event>())?;
+    let event = bytemuck::pod_read_unaligned(head);
+    Some(KernelEvent { event, tail })
 }

@@ -16,7 +16,7 @@ use fence_core::firewall::{Maps, NetworkKey};
 use fence_helper::SHARED_MAPS;
 use fence_sys::bpf::Plain;
 
-use super::events::Ring;
+use super::events::Rings;
 use super::name_check::NameCheck;
 
 type Hash<K, V> = HashMap<MapData, Plain<K>, Plain<V>>;
@@ -41,7 +41,7 @@ pub struct KernelMaps {
 
 impl KernelMaps {
     /// Takes the descriptors of [`SHARED_MAPS`].
-    pub fn open(fds: Vec<OwnedFd>, name_check: NameCheck) -> Result<(Self, Ring)> {
+    pub fn open(fds: Vec<OwnedFd>, name_check: NameCheck) -> Result<(Self, Rings)> {
         let fds: [_; SHARED_MAPS.len()] = fds
             .try_into()
             .map_err(|_| anyhow!("some maps are missing"))?;
@@ -59,6 +59,7 @@ impl KernelMaps {
             control,
             counters,
             events,
+            denials,
         ] = fds;
         let map = |fd| Map::from_map_data(MapData::from_fd(fd)?);
         let pins = MapData::from_fd(pins)?;
@@ -78,7 +79,7 @@ impl KernelMaps {
             control: map(control)?.try_into()?,
             counters: map(counters)?.try_into()?,
         };
-        Ok((maps, Ring::new(events)?))
+        Ok((maps, Rings::new(events, denials)?))
     }
 
     pub fn counters(&self) -> Counters {

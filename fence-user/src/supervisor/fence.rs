@@ -18,25 +18,22 @@ use tokio::sync::Notify;
 use super::ask::Questions;
 use super::stop::StopRequests;
 use crate::dns::{self, FollowedFiles, ResolvConf, Resolver, Stub};
-use crate::kernel::{Firewall, KernelMaps, Ring};
+use crate::kernel::{Firewall, KernelMaps, Rings};
 use crate::os::{clock, interfaces};
 use crate::record::{Finished, Log, Recorder};
-
-/// More events than the ring can hold.
-const WHOLE_RING: usize = 1 << 16;
 
 /// A fence whose eBPF maps are filled, but whose recording has not started.
 pub struct Installed {
     pub firewall: Firewall,
     pub config: ResolvConf,
-    ring: Ring,
+    rings: Rings,
     files: FollowedFiles,
 }
 
 impl Installed {
     /// Adds this host's addresses to `environment`.
     pub fn new(
-        (maps, ring): (KernelMaps, Ring),
+        (maps, rings): (KernelMaps, Rings),
         policy: &Policy,
         audit: bool,
         environment: Environment,
@@ -59,7 +56,7 @@ impl Installed {
         Ok(Self {
             firewall,
             config,
-            ring,
+            rings,
             files,
         })
     }
@@ -68,7 +65,7 @@ impl Installed {
 pub struct Fence {
     pub firewall: RefCell<Firewall>,
     log: RefCell<Log>,
-    pub ring: RefCell<Ring>,
+    pub rings: RefCell<Rings>,
     pub resolver: Resolver,
     pub files: RefCell<FollowedFiles>,
     pub own_name: Option<HostName>,
@@ -107,7 +104,7 @@ impl Fence {
         let Installed {
             firewall,
             config,
-            ring,
+            rings,
             files,
         } = installed;
         let log = Log::new(
@@ -118,7 +115,7 @@ impl Fence {
         Rc::new(Self {
             firewall: firewall.into(),
             log: log.into(),
-            ring: ring.into(),
+            rings: rings.into(),
             resolver: Resolver::new(config),
             files: files.into(),
             own_name: dns::own_name(),
@@ -170,13 +167,13 @@ impl Fence {
     }
 
     pub fn drain_events(&self) {
-        self.read_events(WHOLE_RING);
+        self.read_events(Rings::CAPACITY);
     }
 
-    /// Reads at most `limit` events, and says whether that emptied the ring.
+    /// Reads about `limit` events at most, and says whether that emptied the rings.
     pub fn read_events(&self, limit: usize) -> bool {
         let (firewall, log) = (self.firewall.borrow(), &mut *self.log.borrow_mut());
-        let is_empty = (self.ring.borrow_mut()).drain(limit, |event| log.take(&firewall, &event));
+        let is_empty = (self.rings.borrow_mut()).drain(limit, |event| log.take(&firewall, &event));
         if log.has_discoveries() {
             self.discovered.notify_one();
         }

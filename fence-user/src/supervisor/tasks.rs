@@ -55,7 +55,8 @@ impl Fence {
             fence.follow_addresses()
         })?);
         spawn_local(Rc::clone(self).watch_files());
-        spawn_local(Rc::clone(self).update_record(Readiness::new(&*self.ring.borrow())?));
+        let [details, denials] = self.rings.borrow().descriptors().map(Readiness::new);
+        spawn_local(Rc::clone(self).update_record(details?, denials?));
         let helper = AsyncChannel::new(self.helper.stream().try_clone()?.into())?;
         spawn_local(Rc::clone(self).read_helper(helper));
         Ok(())
@@ -107,15 +108,18 @@ impl Fence {
     }
 
     /// Reads events and writes the record. When idle, it wakes only to expire pinned addresses.
-    async fn update_record(self: Rc<Self>, ring: Readiness) {
+    async fn update_record(self: Rc<Self>, details: Readiness, denials: Readiness) {
         let (mut wake_at, mut recheck_at, mut count_at) = (None, None, None);
         let mut expire_at = Instant::now() + EXPIRY_INTERVAL;
         loop {
             let timer =
                 tokio::time::sleep_until(wake_at.unwrap_or(expire_at).min(expire_at).into());
             tokio::select! {
-                Ok(()) = ring.woken() => {
+                Ok(()) = details.woken() => {
                     recheck_at = Some(Instant::now() + RECHECK_DELAY);
+                    count_at.get_or_insert(Instant::now() + COUNTER_INTERVAL);
+                }
+                Ok(()) = denials.woken() => {
                     count_at.get_or_insert(Instant::now() + COUNTER_INTERVAL);
                 }
                 () = self.unwritten.notified() => {}

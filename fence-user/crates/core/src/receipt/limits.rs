@@ -17,7 +17,7 @@ pub fn common(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
         ),
         Limit::new(
             "server_name",
-            "Only the names that open a connection in the clear are checked. Domain fronting, Encrypted Client Hello, later requests, STARTTLS, UDP and pages changed after a zero-copy send can reach another tenant of an allowed address.",
+            "Only names that are sent in the clear are checked. Domain fronting, Encrypted Client Hello, STARTTLS, UDP, a granted upgrade or tunnel, a server that misreads where a request ends, and pages changed after a zero-copy send can reach another tenant of an allowed address.",
         ),
     ];
     if mode == Mode::Audit {
@@ -139,7 +139,7 @@ pub fn reload_failed() -> Limit {
 pub fn details_lost() -> Limit {
     Limit::new(
         "details_lost",
-        "The job outran the recorder. Some allowed connections, lookups, byte counts or command lines are missing.",
+        "The job outran the recorder. Some allowed or inbound connections, lookups, byte counts or command lines are missing.",
     )
 }
 

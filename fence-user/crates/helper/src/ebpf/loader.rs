@@ -31,7 +31,7 @@ static ATTACH_OBJECT: &[u8] = aya::include_bytes_aligned!("attach.bpf.o");
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// The maps that the supervisor gets, in this order.
-pub const SHARED_MAPS: [&str; 13] = [
+pub const SHARED_MAPS: [&str; 14] = [
     "NETWORKS",
     "PORTS",
     "PINS",
@@ -45,6 +45,7 @@ pub const SHARED_MAPS: [&str; 13] = [
     ".data.control",
     ".data.counters",
     "EVENTS",
+    "DENIALS",
 ];
 
 /// The condition under which a program is loaded.

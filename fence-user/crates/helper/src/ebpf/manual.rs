@@ -24,7 +24,7 @@ const MAPS: [&str; 7] = [
     "COVERAGE",
     ".data.control",
     ".data.counters",
-    "EVENTS",
+    "DENIALS",
     ".rodata",
 ];
 

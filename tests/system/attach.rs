@@ -183,7 +183,7 @@ fn resolved_hangs_up_on_a_covered_client_that_comes_through_a_link() {
 
     // With no security module to be seen and nowhere to pin a link, fence can filter only by address.
     let hidden = r#"exec unshare --mount sh -ec 'mount -t tmpfs none /sys/kernel/security
-        touch /sys/kernel/security/lsm; umount /sys/fs/bpf; exec "$@"' sh "$@""#;
+        touch /sys/kernel/security/lsm; mount -o remount,bind,ro /sys/fs/bpf; exec "$@"' sh "$@""#;
     let attach = machine.fence("attach --unit fenced.slice --receipt /tmp/attached.json");
     let mut fence = attach.by(Who::Root).under(hidden).spawn();
     fence.expect_on_stderr("fence: attached to");

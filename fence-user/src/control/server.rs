@@ -19,6 +19,8 @@ use nix::sys::socket::{
 use nix::unistd::Uid;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
+use super::protocol::TIMEOUT;
+
 /// A process outside any job, which is yet to show that it is the one at the other end.
 pub(super) struct Server {
     pub uid: Uid,
@@ -45,6 +47,10 @@ impl Server {
 
     /// Waits for the first reply, without reading it. Fails unless this process sent it.
     pub fn confirm(self, stream: &UnixStream) -> io::Result<()> {
+        // `recvmsg` would fail if this process were stopped and resumed during the wait.
+        if readable([stream.as_fd()], Some(TIMEOUT)) == [false] {
+            return Err(ErrorKind::TimedOut.into());
+        }
         let mut byte = [0];
         let mut into = [IoSliceMut::new(&mut byte)];
         let mut space = nix::cmsg_space!(UnixCredentials);

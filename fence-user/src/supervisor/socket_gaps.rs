@@ -24,7 +24,7 @@ pub fn limits(policy: &Policy, landlock: &Landlock, guard: &UnixGuard) -> Vec<Li
         limits.push(Limit::new(
             ABSTRACT_SOCKETS,
             format!(
-                "The host's abstract Unix sockets, such as X11's, are open to the job ({why}). To close them, use Linux 6.7 or later."
+                "The host's abstract Unix sockets, such as X11's, are open to the job ({why}). To close them, remove that cause, or use Linux 6.7 or later."
             ),
         ));
     }

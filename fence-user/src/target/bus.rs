@@ -46,7 +46,7 @@ pub struct Bus {
 impl Bus {
     /// An audit refuses nothing, and leaves the host as it is.
     pub fn left_open() -> Self {
-        let is_offered = has_bus() && Path::new(RESOLVED_DIRECTORY).exists();
+        let is_offered = bus_is_running() && Path::new(RESOLVED_DIRECTORY).exists();
         Self {
             group: None,
             open: is_offered.then(|| "fence refuses those when it enforces.".into()),
@@ -55,9 +55,10 @@ impl Bus {
 
     /// Needs root.
     pub fn close_lookups() -> Self {
-        // resolved may be started later.
-        let has_resolved = [RESOLVED_PROGRAM, RESOLVED_DIRECTORY].map(Path::new);
-        let is_offered = has_bus() && has_resolved.iter().any(|path| path.exists());
+        // Either may be started later.
+        let exists = |path: &str| Path::new(path).exists();
+        let is_offered = (bus_is_running() || exists(RULE_DIRECTORY))
+            && (exists(RESOLVED_DIRECTORY) || exists(RESOLVED_PROGRAM));
         let failure = is_offered.then(install_rule).and_then(Result::err);
         Self {
             group: find_group(),
@@ -66,7 +67,7 @@ impl Bus {
     }
 }
 
-fn has_bus() -> bool {
+fn bus_is_running() -> bool {
     BUS_SOCKETS.iter().any(|socket| Path::new(socket).exists())
 }
 
@@ -75,6 +76,9 @@ fn install_rule() -> Result<()> {
     write_rule().with_context(|| {
         format!("cannot write {RULE_DIRECTORY}/{RULE_FILE}, so attach once with /etc writable")
     })?;
+    if !bus_is_running() {
+        return Ok(());
+    }
     const BUS: &str = "org.freedesktop.DBus";
     let reload = [BUS, "/org/freedesktop/DBus", BUS, "ReloadConfig"];
     ensure!(

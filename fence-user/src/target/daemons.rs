@@ -25,7 +25,7 @@ const RESOLVED_SOCKET: &str = "/run/systemd/resolve/io.systemd.Resolve";
 const NSCD_SOCKETS: [&str; 2] = ["/var/run/nscd/socket", "/run/nscd/socket"];
 
 const NO_DNS: &str = "Add `dns` after `resolve` in the hosts line of /etc/nsswitch.conf.";
-const NO_HOOK: &str = "To close it, put it under InaccessiblePaths= in the unit, or use a kernel that runs BPF programs on security hooks, with /sys/fs/bpf mounted.";
+const NO_HOOK: &str = "To close it, put it under InaccessiblePaths= in the unit, or use a kernel that runs BPF programs on security hooks, with /sys/fs/bpf writable.";
 
 /// Units that look names up for others. They need not be running when fence attaches.
 const RESOLVER_UNITS: [&str; 7] = [

@@ -7,6 +7,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use fence_lab::*;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
+use rustix::mount::{MountFlags, mount_remount};
 
 use super::{BOTH, attempts, statuses};
 
@@ -123,9 +124,10 @@ fn listing_one_abstract_socket_opens_no_other() {
 
 /// Without the `bpf` security module, that leaves only the hooks that see a name.
 #[test]
-fn abstract_sockets_are_closed_without_a_bpf_filesystem_too() {
+fn abstract_sockets_are_closed_with_a_read_only_bpf_filesystem_too() {
     let lab = Lab::new();
-    nix::mount::umount("/sys/fs/bpf").unwrap();
+    let flags = MountFlags::BIND | MountFlags::RDONLY;
+    mount_remount("/sys/fs/bpf", flags, "").unwrap();
     only_own_and_listed_abstract_sockets_are_open(&lab);
 }
 

@@ -17,7 +17,6 @@ prepare)
     mount -t proc proc /proc
     mount -t sysfs sysfs /sys
     mount -t securityfs securityfs /sys/kernel/security
-    mount -t bpf bpf /sys/fs/bpf
     mount -t devtmpfs devtmpfs /dev
     mount -t cgroup2 -o nsdelegate cgroup2 /sys/fs/cgroup
     chmod u+s /usr/bin/sudo
@@ -39,7 +38,8 @@ test)
     # Shows what this kernel leaves open, and stops at once if its verifier refuses a program.
     /lab/fence doctor >/tmp/doctor || { cat /tmp/doctor; exit 1; }
     cat /tmp/doctor
-    # The programs for Unix sockets must load. The tests would accept a limit in their place.
+    # The programs for Unix sockets must load, though nothing has mounted /sys/fs/bpf.
+    # The tests would accept a limit in their place.
     case $(uname -rm) in
         6.1.*aarch64) grep -q trampolines /tmp/doctor ;;
         *) grep -q '^ok  *Unix sockets' /tmp/doctor ;;

@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Access, CWD};
-use rustix::mount::{OpenTreeFlags, open_tree};
+use rustix::mount::{MountFlags, OpenTreeFlags, mount, open_tree};
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::placement::{self, Placement};
@@ -222,15 +222,17 @@ fn is_pin_of(file_name: &str, stem: &str) -> bool {
     }
 }
 
-/// Fails if [`Entry::pin`] would.
-pub fn ensure_can_pin() -> Result<()> {
+/// Fails if [`Entry::pin`] would. Mounts the BPF filesystem if nothing has, as in a container.
+pub fn prepare_to_pin() -> Result<()> {
     const BPF_FS_MAGIC: u32 = 0xcafe_4a11;
-    let is_mounted = rustix::fs::statfs(PINS).is_ok_and(|it| it.f_type as u32 == BPF_FS_MAGIC);
-    ensure!(
-        is_mounted && rustix::fs::access(PINS, Access::WRITE_OK).is_ok(),
-        "no writable BPF filesystem is mounted at {PINS}"
-    );
-    Ok(())
+    // With the lock, two helpers cannot both mount it, which would hide the first one's pins.
+    let _directory = lock_directory()?;
+    if !rustix::fs::statfs(PINS).is_ok_and(|it| it.f_type as u32 == BPF_FS_MAGIC) {
+        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+        mount("bpf", PINS, "bpf", flags, c"mode=700")
+            .with_context(|| format!("cannot mount {PINS}"))?;
+    }
+    rustix::fs::access(PINS, Access::WRITE_OK).with_context(|| format!("cannot write to {PINS}"))
 }
 
 fn attachments_of(hooks: &[Hook]) -> Result<Vec<Attachment>> {

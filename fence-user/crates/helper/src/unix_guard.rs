@@ -3,7 +3,7 @@
 //! | Way | Sees | Needs |
 //! |---|---|---|
 //! | LSM hooks, on the cgroup | the socket | the `bpf` security module, and BPF trampolines |
-//! | The functions that call those hooks | the socket | BPF trampolines, and a BPF filesystem |
+//! | The functions that call those hooks | the socket | BPF trampolines, and a writable `/sys/fs/bpf` |
 //! | Address hooks, on the cgroup | the address | Linux 6.7 |
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -66,7 +66,7 @@ fn link_to_functions(programs: &Programs) -> Result<FunctionLinks> {
         !system.version().to_string_lossy().contains("PREEMPT_RT"),
         "a real-time kernel needs the bpf security module"
     );
-    registry::ensure_can_pin()?;
+    registry::prepare_to_pin()?;
     let hooks = programs.load_unix_function_hooks()?;
     let link = |hook: &Hook| Ok((hook.name, hook.link_to_function()?));
     hooks

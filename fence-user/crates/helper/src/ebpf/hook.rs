@@ -65,13 +65,16 @@ impl Hook {
     }
 }
 
-/// No C library has a text for the kernel's own ENOTSUPP.
+/// The C library has no text for the kernel's own ENOTSUPP, and a misleading one for E2BIG.
 fn explained(error: io::Error) -> io::Error {
     const ENOTSUPP: i32 = 524;
     match error.raw_os_error() {
         Some(ENOTSUPP) => io::Error::other(
             "this kernel has no BPF trampolines for it, as with Linux 6.1 on arm64; use a newer one",
         ),
+        Some(libc::E2BIG) => {
+            io::Error::other("the kernel takes no more programs there, so end some other runs")
+        }
         _ => error,
     }
 }

@@ -168,12 +168,15 @@ pub type UnixName = [u8; 128];
 pub struct UnixRole(u8);
 
 impl UnixRole {
+    /// Any other socket. With an `Option` in its place, the compiler reads a register that it never
+    /// set, which the verifier refuses.
+    pub const NONE: Self = Self(0);
     /// A socket of the host that the policy opens to a job.
-    pub const LISTED: Self = Self(0);
+    pub const LISTED: Self = Self(1);
     /// The socket of a daemon that looks up names, which `fence attach` closes.
-    pub const LOOKUP_DAEMON: Self = Self(1);
+    pub const LOOKUP_DAEMON: Self = Self(2);
     /// The system bus, which `fence attach` tells which of its clients are covered.
-    pub const SYSTEM_BUS: Self = Self(2);
+    pub const SYSTEM_BUS: Self = Self(3);
 }
 
 /// The number of consecutive ports that the resolver listens on. A socket's queries to different

@@ -63,7 +63,7 @@ pub fn judge(context: &SockAddrContext) -> i32 {
         found: 0,
     };
     address.read_into(&mut search.name);
-    if search.name.role() == Some(UnixRole::LISTED) {
+    if search.name.role() == UnixRole::LISTED {
         return PASS;
     }
     let callback: extern "C" fn(u64, &mut Search) -> i64 = step;

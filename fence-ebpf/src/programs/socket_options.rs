@@ -142,7 +142,7 @@ impl Call {
     #[inline(always)]
     fn covered_connection_to(self, server: UnixRole) -> Option<u64> {
         let socket = self.covered_unix_socket()?;
-        (UnixAddress::of_socket(socket)?.role()? == server).then_some(socket)
+        (UnixAddress::of_socket(socket)?.role() == server).then_some(socket)
     }
 
     #[inline(always)]

@@ -74,7 +74,7 @@ fn may_reach(other: u64) -> bool {
     if attached() {
         !is_closed_by_attachment(address.role())
     } else {
-        address.role() == Some(UnixRole::LISTED)
+        address.role() == UnixRole::LISTED
     }
 }
 
@@ -101,7 +101,6 @@ fn unix_address(context: SockAddrContext) -> i32 {
 }
 
 #[inline(always)]
-fn is_closed_by_attachment(role: Option<UnixRole>) -> bool {
-    role == Some(UnixRole::LOOKUP_DAEMON)
-        && (!selects_by_name() || Cgroup::current().is_covered_inline())
+fn is_closed_by_attachment(role: UnixRole) -> bool {
+    role == UnixRole::LOOKUP_DAEMON && (!selects_by_name() || Cgroup::current().is_covered_inline())
 }

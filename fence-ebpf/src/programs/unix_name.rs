@@ -53,7 +53,7 @@ impl UnixAddress {
 
     /// The role of a socket that is bound to this address.
     #[inline(always)]
-    pub fn role(self) -> Option<UnixRole> {
+    pub fn role(self) -> UnixRole {
         let mut name = Name::default();
         self.read_into(&mut name);
         name.role()
@@ -67,9 +67,9 @@ impl UnixAddress {
 
 impl Name {
     #[inline(always)]
-    pub fn role(&self) -> Option<UnixRole> {
-        let role = UNIX_NAMES.get_ptr(bytemuck::cast_ref::<_, UnixName>(&self.0))?;
+    pub fn role(&self) -> UnixRole {
+        let role = UNIX_NAMES.get_ptr(bytemuck::cast_ref::<_, UnixName>(&self.0));
         // SAFETY: the kernel keeps a map's value alive until the program returns.
-        Some(unsafe { *role })
+        role.map_or(UnixRole::NONE, |role| unsafe { *role })
     }
 }

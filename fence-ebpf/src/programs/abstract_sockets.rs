@@ -8,9 +8,9 @@ use aya_ebpf::helpers::bpf_loop;
 use aya_ebpf::programs::SockAddrContext;
 use fence_common::table::UnixRole;
 
+use super::coverage::is_jobs_own;
 use super::maps::setting;
 use super::process::member;
-use super::unix::is_jobs_own;
 use super::unix_name::{Name, UnixAddress};
 use super::{PASS, REFUSE, refuse_with};
 

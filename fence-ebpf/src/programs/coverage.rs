@@ -106,6 +106,12 @@ impl Cgroup {
     }
 }
 
+/// Whether the job made the `struct sock` at `socket`.
+#[inline(always)]
+pub fn is_jobs_own(socket: u64) -> bool {
+    Cgroup::of_socket(socket).id() == setting!(cgroup_id)
+}
+
 /// Runs before the egress hook, which would filter a UDP socket that has no state. One that is older
 /// than the attachment may be an uncovered process's. The egress hook's stack has no room for this.
 #[cgroup_skb(egress)]

@@ -9,7 +9,7 @@ use aya_ebpf::programs::{LsmContext, RawTracePointContext, SockAddrContext};
 use fence_common::table::UnixRole;
 
 use super::abstract_sockets::{self, requested_address};
-use super::coverage::Cgroup;
+use super::coverage::{Cgroup, is_jobs_own};
 use super::maps::{JOB, attached, selects_by_name, setting};
 use super::process::member;
 use super::unix_name::{Name, UnixAddress};
@@ -76,11 +76,6 @@ fn may_reach(other: u64) -> bool {
     } else {
         address.role() == UnixRole::LISTED
     }
-}
-
-#[inline(always)]
-pub fn is_jobs_own(socket: u64) -> bool {
-    Cgroup::of_socket(socket).id() == setting!(cgroup_id)
 }
 
 /// The last resort, from Linux 6.7 on, which sees only the address that the caller gave. The loader

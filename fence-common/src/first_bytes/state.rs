@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::http::HttpState;
-use super::http2::Http2State;
+use super::http::progress::HttpState;
+use super::http2::progress::Http2State;
 use super::reply::Reply;
 use crate::event::Cause;
 use crate::table::TenantKey;
@@ -18,6 +18,8 @@ pub enum Step {
     Pass,
     Refuse(Cause),
 }
+
+pub(super) const MALFORMED: Step = Step::Refuse(Cause::UNKNOWN_PROTOCOL);
 
 pub(super) const UNDECIDED: u8 = 0;
 pub(super) const HTTP: u8 = 1;

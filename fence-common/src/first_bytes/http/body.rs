@@ -1,11 +1,11 @@
 //! Finds the end of a request's body, where the next request starts. Only the framing is read.
 
 use super::fields::is_blank;
-use super::{
+use super::progress::{
     AFTER_DATA_CR, AFTER_DATA_LF, AFTER_SIZE, BEFORE_SIZE, CHUNKED, DATA, EXTENSION, HttpState,
-    LINE_START, MALFORMED, QUOTED, SIZE, SIZE_LF,
+    LINE_START, QUOTED, SIZE, SIZE_LF,
 };
-use crate::first_bytes::state::{FirstBytes, Step};
+use crate::first_bytes::state::{FirstBytes, MALFORMED, Step};
 
 /// A length that has reached this takes no more digits, so that it cannot overflow.
 const MAX_LENGTH: u64 = 1 << 56;

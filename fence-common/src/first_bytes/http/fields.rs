@@ -1,14 +1,14 @@
 //! The headers and trailers of a request: its `Host`, how its body ends, and whether it asks for
 //! another protocol.
 
-use super::word::Word;
-use super::{
+use super::progress::{
     AFTER_CODING, AFTER_HOST, AFTER_LENGTH, BEFORE_CODING, BEFORE_HOST, BEFORE_LENGTH, CHUNKED,
-    CODING, FIELD_NAME, HOST, HOST_PORT, HttpState, LENGTH, LINE_START, MALFORMED, NO_BODY,
-    OTHER_VALUE, SIZED, UPGRADE,
+    CODING, FIELD_NAME, HOST, HOST_PORT, HttpState, LENGTH, LINE_START, NO_BODY, OTHER_VALUE,
+    SIZED, UPGRADE,
 };
+use super::word::Word;
 use crate::event::Cause;
-use crate::first_bytes::state::{FirstBytes, HTTP2, Step};
+use crate::first_bytes::state::{FirstBytes, HTTP2, MALFORMED, Step};
 
 const HOST_FIELD: Word = Word::keyword("host");
 const LENGTH_FIELD: Word = Word::keyword("content-length");

@@ -1,10 +1,10 @@
 //! The first line of a request: whether it is one, and the host in its target.
 
-use super::word::Word;
-use super::{
+use super::progress::{
     AUTHORITY, BEFORE_TARGET, BETWEEN_WORDS, LINE_START, METHOD, NO_SWITCH, SCHEME, SLASHES, START,
     TUNNEL, WORD,
 };
+use super::word::Word;
 use crate::first_bytes::state::{FirstBytes, Step};
 
 const SSH: Word = Word::keyword("ssh-");

@@ -11,7 +11,7 @@ const OLDEST: u32 = (LETTERS_IN_HALF - 1) * BITS;
 /// equals one.
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
-pub(super) struct Word {
+pub struct Word {
     earlier: u64,
     latest: u64,
 }

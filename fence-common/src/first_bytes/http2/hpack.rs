@@ -3,11 +3,9 @@
 //! A value gets into the dynamic table only by being spelt out, and is checked then. So of that table
 //! it is enough to know which entries are host fields.
 
-use bytemuck::{Pod, Zeroable};
-
-use super::MALFORMED;
 use super::huffman::HUFFMAN;
-use crate::first_bytes::state::{FirstBytes, Step};
+use super::progress::{HpackState, REMEMBERED};
+use crate::first_bytes::state::{FirstBytes, MALFORMED, Step};
 
 // What the next byte of the header block is.
 const FIELD: u8 = 0;
@@ -37,33 +35,8 @@ const HOST_END: u8 = 15;
 const AUTHORITY_INDEX: u32 = 1;
 const HOST_INDEX: u32 = 38;
 const FIRST_DYNAMIC_INDEX: u32 = 62;
-/// Twice as many entries as fit in a table of the usual size.
-const REMEMBERED: u32 = 256;
 /// A number has at most three bytes after its first.
 const MAX_SHIFT: u8 = 14;
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct HpackState {
-    /// A ring with a bit for each of the latest entries of the dynamic table: set for a host field.
-    host_entries: [u8; REMEMBERED as usize / 8],
-    /// The index or length that is being read, and then what is left of the string.
-    number: u32,
-    /// Huffman-coded bits that are not yet a symbol, from the top down, and how many.
-    bits: u16,
-    bit_count: u8,
-    /// The place of the latest entry in `host_entries`.
-    latest: u8,
-    at: u8,
-    representation: u8,
-    string: u8,
-    huffman: u8,
-    shift: u8,
-    /// How far the field's name has matched in `HOST_FIELDS`. After a mismatch it is `u8::MAX`, which
-    /// wraps to the last NUL.
-    matched: u8,
-    zero: [u8; 2],
-}
 
 impl FirstBytes {
     #[inline(always)]

@@ -2,12 +2,11 @@
 
 mod hpack;
 mod huffman;
+pub(super) mod progress;
 
-use bytemuck::{Pod, Zeroable};
-
-use super::state::{FirstBytes, Step};
+use super::state::{FirstBytes, MALFORMED, Step};
 use crate::event::Cause;
-use hpack::HpackState;
+use progress::Http2State;
 
 /// What is left of the connection preface after the part that looks like an HTTP/1 request.
 const PREFACE: [u8; 6] = *b"SM\r\n\r\n";
@@ -20,27 +19,6 @@ const PRIORITY: u8 = 0x20;
 const PRIORITY_BYTES: u8 = 5;
 /// The top bit of a stream's id is reserved, and servers ignore it.
 const STREAM_ID: u32 = u32::MAX >> 1;
-
-const MALFORMED: Step = Step::Refuse(Cause::UNKNOWN_PROTOCOL);
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct Http2State {
-    hpack: HpackState,
-    frame_left: u32,
-    stream: u32,
-    /// The highest id so far. Headers on a stream up to this one are trailers, and name no host.
-    last_stream: u32,
-    preface_read: u8,
-    header_read: u8,
-    frame_type: u8,
-    flags: u8,
-    padding: u8,
-    priority_left: u8,
-    /// Non-zero from a `HEADERS` frame to the end of its header block.
-    in_block: u8,
-    zero: [u8; 5],
-}
 
 impl FirstBytes {
     #[inline(always)]

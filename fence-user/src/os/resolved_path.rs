@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Access, CWD, FileType, Mode, OFlags, ResolveFlags, access, fstat, openat2};
@@ -10,6 +11,7 @@ use super::privilege;
 
 /// The kernel's limit on symlinks in one path.
 const MAX_LINKS: usize = 40;
+const ACCESS_LIST: &str = "system.posix_acl_access";
 
 /// A path resolved one component at a time, as the kernel would.
 #[derive(Default)]
@@ -111,6 +113,20 @@ pub fn can_change(path: &Path) -> bool {
     if privilege::has_given_up_root() {
         return true;
     }
-    let is_own = |file: rustix::fs::Stat| file.st_uid == nix::unistd::getuid().as_raw();
-    access(path, Access::WRITE_OK).is_ok() || rustix::fs::stat(path).is_ok_and(is_own)
+    let user = nix::unistd::getuid();
+    let Ok(file) = path.metadata() else {
+        return false;
+    };
+    // A job has no capability, so for root only the group's and the others' permissions are left.
+    let is_open_to_root = || {
+        let groups = nix::unistd::getgroups().unwrap_or_default();
+        let is_member = (groups.iter().chain([&nix::unistd::getgid()]))
+            .any(|group| group.as_raw() == file.gid());
+        // With an access control list, the group's bits are the most that any entry grants.
+        let has_list = rustix::fs::getxattr(path, ACCESS_LIST, &mut [0; 0]).is_ok();
+        file.mode() & libc::S_IWOTH != 0
+            || file.mode() & libc::S_IWGRP != 0 && (is_member || has_list)
+    };
+    file.uid() == user.as_raw()
+        || access(path, Access::WRITE_OK).is_ok() && (!user.is_root() || is_open_to_root())
 }

@@ -292,10 +292,18 @@ impl Recorder {
     pub fn command_started(
         &mut self,
         command: &CommandLine,
+        credentials: Credentials,
     ) -> (ExecId, UnboundedReceiver<Message>) {
         let (id @ ExecId(index), messages) = self.execs.start();
         let command = command.abridged(EXEC_BYTES);
-        self.write_entry(index, Body::CommandStarted { index, command });
+        self.write_entry(
+            index,
+            Body::CommandStarted {
+                index,
+                command,
+                credentials,
+            },
+        );
         (id, messages)
     }
 

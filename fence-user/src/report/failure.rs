@@ -1,7 +1,7 @@
 //! The closing lines that say how fence may have made a command fail.
 
 use fence_core::policy::{FileMode, Loaded};
-use fence_core::receipt::{Exit, Receipt};
+use fence_core::receipt::{Credentials, Exit, Receipt};
 
 /// How many hidden credentials are named.
 const NAMED: usize = 8;
@@ -30,15 +30,27 @@ impl Writable {
 
 /// Nothing unless the command ended in a failure of its own.
 pub fn advice(exit: Exit, writable: Writable, receipt: &Receipt) -> Vec<String> {
-    let has_failed = match exit {
+    let lines = [
+        on_writes(writable, receipt),
+        on_credentials(&receipt.credentials),
+    ];
+    lines
+        .into_iter()
+        .flatten()
+        .filter(|_| has_failed(exit))
+        .collect()
+}
+
+/// The same for a command of `fence exec`, whose environment had `credentials`.
+pub fn advice_on_exec(exit: Exit, credentials: &Credentials) -> Option<String> {
+    on_credentials(credentials).filter(|_| has_failed(exit))
+}
+
+fn has_failed(exit: Exit) -> bool {
+    match exit {
         Exit::Code(code) => code != 0 && !NOT_STARTED.contains(&code),
         Exit::Signal(signal) => CRASHES.contains(&signal),
-    };
-    if !has_failed {
-        return Vec::new();
     }
-    let lines = [on_writes(writable, receipt), on_credentials(receipt)];
-    lines.into_iter().flatten().collect()
 }
 
 fn on_writes(writable: Writable, receipt: &Receipt) -> Option<String> {
@@ -57,8 +69,8 @@ fn on_writes(writable: Writable, receipt: &Receipt) -> Option<String> {
     ))
 }
 
-fn on_credentials(receipt: &Receipt) -> Option<String> {
-    let hidden = &receipt.credentials.hidden;
+fn on_credentials(credentials: &Credentials) -> Option<String> {
+    let hidden = &credentials.hidden;
     let mut names = hidden[..hidden.len().min(NAMED)].join(", ");
     if hidden.len() > NAMED {
         names += &format!(" and {} more", hidden.len() - NAMED);

@@ -21,7 +21,7 @@ mod timeline;
 mod words;
 
 pub use closing::print_summary;
-pub use failure::{Writable, advice};
+pub use failure::{Writable, advice, advice_on_exec};
 pub use format::Format;
 pub use github::{error as error_annotation, summary_file};
 pub use history::{print_comparison, render as render_history};

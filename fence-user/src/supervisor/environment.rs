@@ -6,6 +6,7 @@ use fence_common::table::{PROXY_SLOT, ROUTE_SLOT};
 use fence_core::credentials::VariableScreen;
 pub use fence_core::credentials::Variables;
 use fence_core::policy::Loaded;
+use fence_core::receipt::Credentials;
 
 use crate::{codex, gateway, proxy};
 
@@ -38,7 +39,8 @@ impl Adapter {
         executed
     }
 
-    pub fn environment(&self, callers: Variables) -> Variables {
+    /// Also returns the names of the well-known credentials among them.
+    pub fn environment(&self, callers: Variables) -> (Variables, Credentials) {
         let loaded = &self.loaded;
         let mut variables = (self.proxy).environment(callers.clone(), self.first_port + PROXY_SLOT);
         variables.retain(|(name, _)| self.directories.iter().all(|set| set.0 != *name));
@@ -48,7 +50,7 @@ impl Adapter {
         {
             *path = codex::wrap_path(path);
         }
-        self.screen.apply(&mut variables);
+        let credentials = self.screen.apply(&mut variables);
         for withheld in loaded.withheld_routes().variables() {
             variables.retain(|(name, _)| name != withheld.as_str());
         }
@@ -59,7 +61,7 @@ impl Adapter {
         variables.retain(|variable| {
             !(loaded.policy.hides_variable(&variable.0) && callers.contains(variable))
         });
-        variables
+        (variables, credentials)
     }
 }
 

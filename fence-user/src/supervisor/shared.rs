@@ -30,6 +30,7 @@ use crate::os::readiness::AsyncChannel;
 use crate::os::signals::Signals;
 use crate::os::streams;
 use crate::record::Message;
+use crate::report;
 
 /// What becomes of a command whose `fence exec` is killed, or that outlasts the grace period.
 const KILLED: Exit = Exit::Signal(libc::SIGKILL);
@@ -153,7 +154,7 @@ impl Executor {
         if let Some(user) = &self.user {
             environment = environment_for(user, environment).into_iter().collect();
         }
-        let (command, environment) = (
+        let (command, (environment, credentials)) = (
             self.adapter.redact(command),
             self.adapter.environment(environment),
         );
@@ -161,7 +162,7 @@ impl Executor {
         // The monitor's own fork has to be read first, since that clears what is known of its pid.
         self.fence.drain_events();
         let (id, mut messages) = self.fence.record(|log| {
-            let started = log.recorder.command_started(&line);
+            let started = log.recorder.command_started(&line, credentials.clone());
             log.processes.follow(pid, started.0);
             started
         });
@@ -180,6 +181,9 @@ impl Executor {
         self.end(id, exit);
         while let Ok(message) = messages.try_recv() {
             self.tell(caller, message);
+        }
+        if let Some(advice) = report::advice_on_exec(exit, &credentials) {
+            self.tell(caller, Message::Notice(advice));
         }
         Ok(ExecReply::Recorded)
     }

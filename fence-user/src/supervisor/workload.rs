@@ -128,7 +128,7 @@ impl Claimed {
             return None;
         };
         *words = adapter.redact(std::mem::take(words));
-        let mut variables = adapter.environment(std::env::vars_os().collect());
+        let (mut variables, _) = adapter.environment(std::env::vars_os().collect());
         if let Some(directory) = adapter.loaded.policy.start_directory() {
             environment::replace(&mut variables, "PWD", directory.as_ref());
         }

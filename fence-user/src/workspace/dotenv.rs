@@ -5,6 +5,7 @@
 //! those lines alone are disabled.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
 
@@ -18,9 +19,10 @@ pub const NAME: &str = ".env";
 /// Put in front of a variable's name.
 pub const DISABLED: &str = "DISABLED_BY_FENCE_";
 
-/// aider's own options, and what decides which programs it and its git start.
-const EXECUTED: [&str; 14] = [
-    "AIDER_*",
+const OPTIONS: &str = "AIDER_*";
+/// What decides which programs aider and its git start. Honest projects set these too, so they count
+/// only for a user who has run aider.
+const EXECUTED: [&str; 13] = [
     "BASH_ENV",
     "EDITOR",
     "GIT_CONFIG*",
@@ -36,15 +38,19 @@ const EXECUTED: [&str; 14] = [
     "VISUAL",
 ];
 
-/// The lines that set one of [`EXECUTED`].
+/// The lines that set one of [`OPTIONS`] or [`EXECUTED`].
 pub type Lines = BTreeSet<Vec<u8>>;
 
 /// Follows a symlink, as aider does.
-pub fn executed_lines(file: &Path) -> Lines {
+pub fn executed_lines(file: &Path, uses_aider: bool) -> Lines {
     let real = ResolvedPath::of(file).end;
     let text = Directory::around(&real).and_then(|(directory, name)| directory.read(name));
     let text = text.unwrap_or_default();
-    let executed = lines(&text).filter(|line| executed_name_at(line).is_some());
+    let executed = lines(&text).filter(|line| {
+        name_in(line).is_some_and(|(_, name)| {
+            is_among(name, &[OPTIONS]) || uses_aider && is_among(name, &EXECUTED)
+        })
+    });
     executed.map(|line| line.trim().into()).collect()
 }
 
@@ -53,8 +59,8 @@ pub fn disable(file: &Path, new: &Lines) -> io::Result<()> {
     let (directory, name) = Directory::around(file)?;
     let mut text = Vec::new();
     for line in lines(&directory.read(name)?) {
-        match executed_name_at(line).filter(|_| new.contains(line.trim())) {
-            Some(at) => text.extend([&line[..at], DISABLED.as_bytes(), &line[at..]].concat()),
+        match name_in(line).filter(|_| new.contains(line.trim())) {
+            Some((at, _)) => text.extend([&line[..at], DISABLED.as_bytes(), &line[at..]].concat()),
             None => text.extend(line),
         }
     }
@@ -65,8 +71,8 @@ fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split_inclusive(|byte| b"\r\n".contains(byte))
 }
 
-/// Where the name starts, in a line such as `export 'NAME' = value`.
-fn executed_name_at(line: &[u8]) -> Option<usize> {
+/// Where the name starts, and the name, in a line such as `export 'NAME' = value`.
+fn name_in(line: &[u8]) -> Option<(usize, &OsStr)> {
     let before = &line[..line.find_byte(b'=')?];
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
     let end = before.iter().rposition(is_in_name)? + 1;
@@ -75,7 +81,7 @@ fn executed_name_at(line: &[u8]) -> Option<usize> {
         .rposition(|byte| !is_in_name(byte))
         .map_or(0, |at| at + 1);
     let name = before[start..end].to_os_str().ok()?;
-    (is_among(name, &EXECUTED) && !before.contains(&b'#')).then_some(start)
+    (!before.contains(&b'#')).then_some((start, name))
 }
 
 #[cfg(test)]
@@ -87,14 +93,15 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let file = directory.path().canonicalize().unwrap().join(NAME);
         std::fs::write(&file, "AIDER_MODEL=mine").unwrap();
-        let old = executed_lines(&file);
+        let old = executed_lines(&file, true);
         let text = "AIDER_MODEL=mine\r\nA=$AIDER_X\r export\t'AIDER_LOAD' = x\n# PATH=x\nMY_PATH=x\nPATH=x";
         std::fs::write(&file, text).unwrap();
-        disable(&file, &(&executed_lines(&file) - &old)).unwrap();
+        assert_eq!(executed_lines(&file, false).len(), 2);
+        disable(&file, &(&executed_lines(&file, true) - &old)).unwrap();
         assert_eq!(
             std::fs::read_to_string(&file).unwrap(),
             "AIDER_MODEL=mine\r\nA=$AIDER_X\r export\t'DISABLED_BY_FENCE_AIDER_LOAD' = x\n# PATH=x\nMY_PATH=x\nDISABLED_BY_FENCE_PATH=x"
         );
-        assert_eq!(executed_lines(&file), old);
+        assert_eq!(executed_lines(&file, true), old);
     }
 }

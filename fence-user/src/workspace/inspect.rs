@@ -129,6 +129,7 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     sockets.retain(|path| !requests.is_secret(path));
     let mut private = private.mount(&mut requests, watch.exposure())?;
     watch.notices.append(&mut private.notices);
+    let unchanging = credentials.later.guard(&mut requests, &private, context);
     let wrapper = codex::Wrapper::find(policy, context);
     if let Some(wrapper) = &wrapper {
         requests.provide(codex::WRAPPER, wrapper.mount());
@@ -151,7 +152,7 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     let descriptors = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
     let mut plan = requests.plan_with(descriptors / 2);
     let mounts = describe(&plan);
-    credentials::keep_concealed(&mut plan, &requests, context);
+    credentials::keep_concealed(&mut plan, &requests, &unchanging, context);
     let mut limits = watch.limits();
     limits.extend(expanded.limit.into_iter().chain(private.limits()));
     let missing = expanded.files.hide.iter().filter(|path| !path.exists());

@@ -104,7 +104,13 @@ fn serve(supervisor: &Channel<ChangedPaths, ()>, mut duties: Duties) -> Result<(
     // The job's pipes must close when the job closes them. Standard error stays, for the last lines.
     let null = std::fs::File::open("/dev/null")?.into();
     (0..2).try_for_each(|number| fence_sys::fd::place(&null, number))?;
-    set_capabilities(CapabilitySet::empty(), CapabilitySet::empty())?;
+    // Root must see at the end all that it saw at the start, as in another user's private home.
+    let mut to_look = CapabilitySet::empty();
+    to_look.set(
+        CapabilitySet::DAC_READ_SEARCH,
+        rustix::process::getuid().is_root(),
+    );
+    set_capabilities(to_look, to_look)?;
     rustix::thread::set_no_new_privs(true)?;
     let roots = Roots::open(
         duties

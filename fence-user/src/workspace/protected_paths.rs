@@ -157,7 +157,8 @@ impl Finder<'_> {
         if file.symlink_metadata().is_err() || self.search.exempt.contains(&location(&file)) {
             return;
         }
-        let lines = dotenv::executed_lines(&file);
+        let uses_aider = (self.search.context.homes()).any(|home| home.join(".aider").is_dir());
+        let lines = dotenv::executed_lines(&file, uses_aider);
         if !lines.is_empty() {
             self.found.dotenvs.insert(file, lines);
         }

@@ -183,9 +183,11 @@ impl Quarantine<'_> {
         let is_own_tree =
             |tree: &[u8]| self.is_searched(&path.with_file_name("").join(OsStr::from_bytes(tree)));
         let (mut kept, _) = git::for_new_repository(&settings, is_own_tree);
-        let project = (self.watch.searched()).and_then(|search| git::git_dir(&search.project));
-        if project.is_some_and(|git_dir| path.starts_with(git_dir)) {
-            (kept.0).retain(|key, values| !git::adds_ssh_host(key, values, &Settings::default()));
+        if let Some(search) = self.watch.searched()
+            && git::git_dir(&search.project).is_some_and(|git_dir| path.starts_with(git_dir))
+        {
+            let users = git::Config::global(&search.context).settings().url_rules();
+            (kept.0).retain(|key, _| !git::adds_ssh_host(key, &settings, &users));
         }
         let others = settings.0.len() - kept.0.len();
         Some((kept, others))

@@ -42,6 +42,10 @@ impl Scrubber {
         }))
     }
 
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
     /// The credentials of the routes, whether those are in force or only proposed.
     pub fn redactions(&self) -> &Redactions {
         &self.0.redactions

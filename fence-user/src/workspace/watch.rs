@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::fs::Metadata;
+use std::fs::{self, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -208,7 +208,14 @@ impl FileWatch {
                 .unfinished
                 .iter()
                 .any(|root| file.starts_with(root));
-            if !new.is_empty() && self.is_exposed(file) && (was_seen || self.has_changed(file)) {
+            // Behind a link of the user's, only the target can have changed.
+            let is_old_link = (file.symlink_metadata())
+                .is_ok_and(|link| link.is_symlink() && changed(&link) < self.started);
+            let is_exposed = match fs::read_link(file) {
+                Ok(target) if is_old_link => self.is_exposed(&file.with_file_name("").join(target)),
+                _ => self.is_exposed(file),
+            };
+            if !new.is_empty() && is_exposed && (was_seen || self.has_changed(file)) {
                 changes.push(Change::Dotenv(location(file), new));
             }
         }

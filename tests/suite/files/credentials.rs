@@ -9,7 +9,7 @@ use super::{prepare, strict};
 const SSH_KEY: &str = "-----BEGIN OPENSSH PRIVATE KEY-----\nmade-up-ssh\n";
 /// Files in the home, each with a word that starts with `made-up-`.
 #[rustfmt::skip]
-const FILES: [(&str, &str); 18] = [
+const FILES: [(&str, &str); 19] = [
     (".aws/credentials", "[default]\naws_secret_access_key = made-up-aws\n"),
     (".aws/config", "[default]\nregion = here\naws_session_token = made-up-aws\n"),
     (".config/gcloud/credentials.db", "made-up-gcloud"),
@@ -27,6 +27,7 @@ const FILES: [(&str, &str); 18] = [
     (".bash_history", "made-up-history"),
     (".claude/.credentials.json", r#"{"claudeAiOauth": {"accessToken": "made-up-claude"}}"#),
     (".claude/projects/-src-other/a.jsonl", "made-up-session"),
+    (".codex/config.toml", "[mcp_servers.a]\nenv = { KEY = 'made-up-codex' }\n"),
     (".codex/auth.json", r#"{"OPENAI_API_KEY": "made-up-codex"}"#),
 ];
 const VARIABLES: [(&str, &str); 4] = [
@@ -265,4 +266,125 @@ fn a_token_in_a_remotes_url_is_only_for_a_listed_host_and_stays_in_the_users_fil
     assert_eq!(found(&job.fenced("--allow allowed.test")), "header remote");
     assert_eq!(found(&lab.sh(SEARCH)), "header remote");
     assert!(lab.read(".git/config").contains("rebase = true"));
+}
+
+#[test]
+fn a_first_login_during_the_run_stays_out_of_the_job() {
+    let lab = Lab::new();
+    lab.write("../.npmrc", "fund=false\n");
+    let script = format!("echo up; read go; cat ~/.npmrc >&2; {SEARCH}");
+    let logins = "cd; echo //other.test/:_authToken=made-up-npm >>.npmrc; mkdir -p .config/gh
+        echo made-up-aws >.aws/credentials; echo made-up-github >.config/gh/hosts.yml; echo made-up-ssh >.ssh/id_rsa";
+    prepare(&lab, Who::User, "mkdir -p ~/.aws ~/.config ~/.ssh");
+    let mut job = lab.sh(script).fenced("").spawn();
+    job.expect("up\n");
+    prepare(&lab, Who::User, logins);
+    job.send("\n");
+    let run = job.wait().is_clean().says("fund=false");
+    assert!(!run.stdout.contains("made-up"), "{run}");
+    assert_eq!(found(&lab.sh(SEARCH)), "aws github npm ssh");
+}
+
+#[test]
+fn a_login_that_a_job_saved_in_its_caches_is_only_for_jobs_that_reach_the_service() {
+    let lab = Lab::new();
+    lab.write(
+        "../.cargo/config.toml",
+        "[registries.own]\nindex = 'sparse+https://allowed.test/'\n",
+    );
+    let login = "mkdir ~/.cache/huggingface; echo made-up-''models >~/.cache/huggingface/token
+        printf '[registry]\ntoken = \"made-up-cargo\"\n' >~/.cargo/credentials.toml";
+    strict(&lab, login).fenced("").run().succeeds();
+    let job = lab.sh(SEARCH);
+    assert_eq!(found(&job.fenced("")), "");
+    assert_eq!(found(&job.fenced("--preset huggingface")), "models");
+    assert_eq!(found(&job.fenced("--audit")), "cargo models");
+}
+
+#[test]
+fn a_key_is_found_where_the_users_settings_name_it() {
+    let lab = Lab::new();
+    for (path, text) in [
+        (".ssh/config", "Include conf.d/*.conf\n"),
+        (
+            ".ssh/conf.d/a.conf",
+            "IdentityFile \"${HOME}/my keys/%h\" # one for each host\n",
+        ),
+        ("my keys/example.com", SSH_KEY),
+        (
+            "keys/git",
+            "-----BEGIN OPENSSH PRIVATE KEY-----\nmade-up-git\n",
+        ),
+        (
+            ".gitconfig",
+            "[core]\nsshCommand = ssh -i ~/keys/git\n[credential]\nhelper = store --file ~/logins\n",
+        ),
+        (
+            "logins",
+            "https://me:made-up-store@other.test\nhttps://me:made-up-port@allowed.test%3a8443\n",
+        ),
+        (
+            ".kube/config",
+            "users:\n- name: me\n  user: { client-key: ../keys/cluster }\n",
+        ),
+        ("keys/cluster", "made-up-kube"),
+        (
+            ".aws/config",
+            "[default]\nendpoint_url = https://allowed.test:9000\n",
+        ),
+        (".aws/credentials", "made-up-aws"),
+    ] {
+        lab.write(format!("../{path}"), text);
+    }
+    let job = lab.sh(SEARCH);
+    assert_eq!(found(&job), "aws git kube port ssh store");
+    assert_eq!(found(&job.fenced("")), "");
+    assert_eq!(found(&job.fenced("--allow allowed.test")), "aws port");
+}
+
+#[test]
+fn of_another_agent_only_its_program_and_its_instructions_are_left() {
+    let lab = Lab::new();
+    lab.write("../.claude/skills/a/SKILL.md", "made-up-skill");
+    lab.write(
+        "../.claude/settings.json",
+        r#"{"env": {"KEY": "made-up-setting"}}"#,
+    );
+    let own = ALICE.project();
+    let projects = serde_json::json!({"projects": {
+        own.to_str().unwrap(): {"mcpServers": {"a": {"env": {"KEY": "made-up-own"}}}},
+        "/src/other": {"mcpServers": {"a": {"env": {"KEY": "made-up-other"}}}},
+    }});
+    lab.write("../.claude.json", projects.to_string());
+    let job = lab.sh(SEARCH);
+    assert_eq!(found(&job.fenced("")), "skill");
+    assert_eq!(
+        found(&job.fenced("--preset claude-code")),
+        "own setting skill"
+    );
+    assert_eq!(found(&job), "other own setting skill");
+
+    lab.write("../.claude/worktrees/a/file", "made-up-project");
+    let inside =
+        lab.sh("cd ~/.claude/worktrees/a; fence run -- sh -c 'touch new && cat file ../../*.json'");
+    inside.run().prints_only("made-up-project");
+}
+
+#[test]
+fn exec_names_the_variables_that_it_hid() {
+    let lab = Lab::new();
+    let run = lab.start_fence(Who::User, "");
+    let job = lab
+        .sh("printenv GITHUB_TOKEN")
+        .env("GITHUB_TOKEN", "made-up-github");
+    job.entering(&run)
+        .run()
+        .exits(1)
+        .says("credentials were hidden in GITHUB_TOKEN");
+    eventually("the receipt has it", || {
+        lab.fence("report --format json")
+            .run()
+            .stdout
+            .contains("\"GITHUB_TOKEN\"")
+    });
 }

@@ -157,3 +157,49 @@ fn a_policy_that_the_user_saves_during_a_run_is_flagged_only_where_the_job_could
         );
     }
 }
+
+#[test]
+fn a_dotenv_is_left_alone_where_nothing_would_run_it_or_no_job_could_write_it() {
+    let lab = Lab::new();
+    lab.write("../shared.env", "");
+    prepare(&lab, Who::User, "mkdir a; ln -s ~/shared.env a/.env");
+    let mut job = lab
+        .sh("echo SHELL=/bin/bash >.env; echo up; read go")
+        .fenced("")
+        .spawn();
+    job.expect("up\n");
+    prepare(&lab, Who::User, "echo AIDER_MODEL=mine >>a/.env");
+    job.send("\n");
+    assert!(flagged(&job.wait().succeeds()).is_empty());
+    assert_eq!(
+        lab.read(".env") + &lab.read("a/.env"),
+        "SHELL=/bin/bash\nAIDER_MODEL=mine\n"
+    );
+}
+
+#[test]
+fn root_leaves_another_users_repository_as_it_was() {
+    let lab = Lab::new();
+    for mode in ["755", "700"] {
+        prepare(
+            &lab,
+            Who::User,
+            &format!("git init -q; : >.envrc; chmod {mode} ~"),
+        );
+        let run = lab.sh("true").by(Who::Root).fenced("").run().succeeds();
+        assert!(flagged(&run).is_empty(), "{run}");
+        let foreign = lab.sh("find . -type l -o ! -user alice");
+        foreign.run().succeeds().prints_only("");
+    }
+}
+
+#[test]
+fn a_cache_that_the_user_cannot_read_does_not_stop_the_run() {
+    let lab = Lab::new();
+    prepare(
+        &lab,
+        Who::Root,
+        &format!("mkdir -m 700 {}/.npm", ALICE.home),
+    );
+    lab.sh("true").fenced("").run().is_clean();
+}

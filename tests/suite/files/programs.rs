@@ -103,12 +103,17 @@ fn a_credential_helper_in_the_project_is_refused() {
     let lab = Lab::new();
     lab.certificate_file("allowed.test");
     lab.write("helper", format!(": >{MARKER}"));
-    prepare(
-        &lab,
-        Who::User,
-        "git config --global credential.helper '!sh ~/project/helper'",
-    );
-    let run = lab.sh("true").fenced(REPO).run();
-    run.exits(125).says("which a job can write");
+    for helper in [
+        "!sh ~/project/helper",
+        r#"!sh "$HOME"/project/helper"#,
+        "!sh $(echo ~)/project/helper",
+        "!cd; sh project/helper",
+        "!sh ${UNSET:-$HOME/project}/helper",
+    ] {
+        let set = lab.command(["git", "config", "--global", "credential.helper", helper]);
+        set.run().succeeds();
+        let run = lab.sh("true").fenced(REPO).run();
+        run.exits(125).says("which a job can write");
+    }
     assert_nothing_ran();
 }

@@ -115,16 +115,23 @@ impl<'a> Helpers<'a> {
         Ok(())
     }
 
+    /// Each word of a shell `command` that may be a path. A relative one is taken to be in the home.
     fn paths_in(&self, command: &str) -> Vec<PathBuf> {
-        let path = |word: &str| {
-            let mut in_home = ["~/", "$HOME/", "${HOME}/"].into_iter();
-            match in_home.find_map(|start| word.strip_prefix(start)) {
-                Some(rest) => Some(self.context.home.as_ref()?.join(rest)),
-                None => word.starts_with('/').then(|| word.into()),
-            }
-        };
-        let words = command.split(|letter| " \t\"'=;()<!".contains(letter));
-        words.filter_map(path).collect()
+        let unquoted = command.replace(['"', '\''], "");
+        // Twice, since a variable's default can name another.
+        let expanded = self
+            .context
+            .expand_variables(&self.context.expand_variables(&unquoted));
+        let words = expanded
+            .split(|letter: char| letter.is_whitespace() || "=:;&|()<>{}`!".contains(letter));
+        let mut paths = Vec::new();
+        for word in words.filter(|word| word.contains('/')) {
+            let inside = word.trim_start_matches(['~', '/']);
+            let in_home = self.context.home.as_ref().map(|home| home.join(inside));
+            paths.extend(in_home.filter(|path| path.symlink_metadata().is_ok()));
+            paths.extend(word.find('/').map(|start| PathBuf::from(&word[start..])));
+        }
+        paths
     }
 
     /// A git that finds no repository.

@@ -17,7 +17,18 @@ use crate::workspace::scrubber::Scrubber;
 use crate::workspace::walk::{Entry, Walk};
 
 /// The directories of settings in `~/.config` that set variables or name tokens.
-const SETTINGS: [&str; 5] = ["environment.d", "fish", "fish/conf.d", "gh", "git"];
+const SETTINGS: [&str; 8] = [
+    "bash",
+    "environment.d",
+    "fish",
+    "fish/conf.d",
+    "gh",
+    "git",
+    "shell",
+    "zsh",
+];
+/// The same in the home.
+const HOME_SETTINGS: [&str; 5] = ["", ".bashrc.d", ".oh-my-zsh/custom", ".zsh", ".zshrc.d"];
 /// A larger file is not searched.
 const MAX_FILE: u64 = 16 << 20;
 /// The most that is read in one directory outside the project, smallest file first.
@@ -140,7 +151,11 @@ fn settings(context: &Context) -> Result<Vec<PathBuf>> {
         .chain(context.homes().map(|home| home.join(".config")));
     let mut places = Vec::from_iter(tops.flat_map(|top| SETTINGS.map(|name| top.join(name))));
     places.extend(agent_directories(context)?);
-    places.extend(context.homes().map(PathBuf::from));
+    places.extend(
+        context
+            .homes()
+            .flat_map(|home| HOME_SETTINGS.map(|name| home.join(name))),
+    );
     places.push("/etc/environment".into());
     Ok(places)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use fence_core::credentials::Format;
 use fence_core::policy::{Context, Files, Loaded};
 use fence_core::printable::shown;
 use fence_core::receipt::Credentials;
@@ -12,7 +13,7 @@ use crate::os::resolved_path::{ResolvedPath, real_path};
 use crate::workspace::plan::MountRequest;
 
 /// A larger file is hidden, and not replaced.
-const MAX_COPY: usize = 1 << 20;
+pub const MAX_COPY: usize = 1 << 20;
 
 pub struct Findings<'a> {
     pub loaded: &'a Loaded,
@@ -21,9 +22,14 @@ pub struct Findings<'a> {
     hide: Vec<PathBuf>,
     unhide: Vec<PathBuf>,
     reveal: Vec<PathBuf>,
+    write: Vec<PathBuf>,
+    /// What stays visible in the hidden directories of agents.
+    kept: Vec<PathBuf>,
     /// By real path: the text that the job sees, or none.
     concealed: BTreeMap<PathBuf, Option<String>>,
     names: Credentials,
+    /// The real paths where a credential may yet be saved, each with its format.
+    pub expected: BTreeMap<PathBuf, Option<Format>>,
     pub notices: Vec<String>,
 }
 
@@ -43,6 +49,9 @@ impl<'a> Findings<'a> {
             hide: real(&rules.hide),
             unhide: real(&rules.unhide),
             reveal: real(&rules.reveal),
+            write: real(&rules.write),
+            kept: Vec::new(),
+            expected: BTreeMap::new(),
             concealed: BTreeMap::new(),
             names: Credentials::default(),
             notices: Vec::new(),
@@ -55,7 +64,13 @@ impl<'a> Findings<'a> {
         let real = real_path(path)?;
         let is_in_use =
             self.context.cwd.starts_with(&real) || self.context.is_at_or_above_home(&real);
-        let name = match self
+        let name = self.name(path);
+        (file.is_file() && file.len() > 0 || file.is_dir() && !is_in_use)
+            .then_some(Place { name, real })
+    }
+
+    fn name(&self, path: &Path) -> String {
+        match self
             .context
             .home
             .as_ref()
@@ -63,9 +78,36 @@ impl<'a> Findings<'a> {
         {
             Some(Ok(inside)) => format!("~/{}", shown(inside)),
             _ => shown(path),
+        }
+    }
+
+    /// Hides another agent's file or directory, except for its entries in `shared` and what the job is given.
+    pub fn hide_agent(&mut self, path: &Path, shared: &[String]) {
+        let Some(real) = real_path(path).filter(|it| !self.context.is_at_or_above_home(it)) else {
+            return self.expect(path, None);
         };
-        (file.is_file() && file.len() > 0 || file.is_dir() && !is_in_use)
-            .then_some(Place { name, real })
+        let is_in_project =
+            (self.loaded.workspace()).is_some_and(|project| real.starts_with(project));
+        if is_in_project || self.write.contains(&real) {
+            return;
+        }
+        let given = self.write.iter().chain([&self.loaded.project]).cloned();
+        let kept = given.chain(shared.iter().map(|name| real.join(name)));
+        let kept = Vec::from_iter(kept.filter(|it| it.starts_with(&real)));
+        self.kept.extend(kept);
+        let name = self.name(path);
+        self.hide(&Place { name, real });
+    }
+
+    /// Notes that the job must not read a credential that comes to be at `path`.
+    pub fn expect(&mut self, path: &Path, format: Option<Format>) {
+        let place = Place {
+            name: String::new(),
+            real: ResolvedPath::of(path).end,
+        };
+        if !self.is_revealed(&place) {
+            self.expected.insert(place.real, format);
+        }
     }
 
     /// Whether the policy lets the job have `place`, whatever it may reach.
@@ -120,7 +162,7 @@ impl<'a> Findings<'a> {
         std::mem::take(&mut self.names)
     }
 
-    /// The paths that the policy reveals inside a directory that only fence hides.
+    /// The paths that stay visible inside a directory that only fence hides.
     pub fn revealed_inside_hidden(&self) -> Vec<PathBuf> {
         let is_inside = |path: &&PathBuf| {
             path.exists()
@@ -130,7 +172,7 @@ impl<'a> Findings<'a> {
                     .any(|above| self.concealed.contains_key(above))
                 && !self.hide.iter().any(|hidden| path.starts_with(hidden))
         };
-        let named = self.reveal.iter().chain(&self.unhide);
+        let named = self.reveal.iter().chain(&self.unhide).chain(&self.kept);
         named.filter(is_inside).cloned().collect()
     }
 

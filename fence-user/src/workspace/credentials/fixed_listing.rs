@@ -4,7 +4,7 @@
 //! file's directory as a fixed listing: a tmpfs on which each entry is mounted. There, the mount that
 //! hides a file is on fence's own name, which no rename of the user's touches.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -17,13 +17,21 @@ use crate::workspace::plan::MountRequests;
 /// Each entry takes a mount, so a directory with more is left as it is.
 const MAX_ENTRIES: usize = 2_000;
 
-pub fn keep_concealed(plan: &mut Plan, requests: &MountRequests, context: &Context) {
+/// In `unchanging`, a credential could appear under a new name.
+pub fn keep_concealed(
+    plan: &mut Plan,
+    requests: &MountRequests,
+    unchanging: &BTreeSet<PathBuf>,
+    context: &Context,
+) {
     let homes = Vec::from_iter(context.homes().filter_map(real_path));
     let mut directories = requests.directories_with_concealed();
+    directories.extend(unchanging.iter().map(PathBuf::as_path));
     directories.retain(|directory| {
-        homes
-            .iter()
-            .any(|home| home.parent().is_some() && directory.starts_with(home))
+        requests.is_hosts_read_only(directory)
+            && homes
+                .iter()
+                .any(|home| home.parent().is_some() && directory.starts_with(home))
     });
     let mut steps = BTreeMap::<PathBuf, Vec<Action>>::new();
     for (path, action) in std::mem::take(&mut plan.steps) {
@@ -53,12 +61,7 @@ fn fix_listing(steps: &mut BTreeMap<PathBuf, Vec<Action>>, directory: &Path) {
             .filter_map(with_kind)
             .take(MAX_ENTRIES + 1),
     );
-    let is_concealed_file = |(path, is_directory): &(PathBuf, bool)| {
-        let action = steps.get(path).and_then(|actions| actions.first());
-        !is_directory && matches!(action, Some(Action::Hide | Action::Text(_)))
-    };
-    // A mount on a directory survives the saves in it.
-    if entries.len() > MAX_ENTRIES || !entries.iter().any(is_concealed_file) {
+    if entries.len() > MAX_ENTRIES {
         return;
     }
     steps

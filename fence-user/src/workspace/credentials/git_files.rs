@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::findings::Findings;
 use crate::os::resolved_path::real_path;
-use crate::workspace::git::{self, Config};
+use crate::workspace::git::{self, Config, Settings};
 use crate::workspace::scrubber::Scrubber;
 
 /// Replaces the user's own files. Returns the project's, each with the job's version, since the job
@@ -30,14 +30,40 @@ fn scrubbed(findings: &mut Findings, scrubber: &Scrubber, file: &Path) -> Option
     })
 }
 
+/// The user's settings and the project's.
+pub fn settings(findings: &Findings) -> Settings {
+    let mut all = Settings::default();
+    for file in [of_user(findings), of_project(findings)].concat() {
+        all.extend(
+            Settings::parse(&findings.content(&file).unwrap_or_default()).unwrap_or_default(),
+        );
+    }
+    all
+}
+
+/// The files that the user's `store` helpers name.
+pub fn stores(findings: &Findings) -> Vec<PathBuf> {
+    let context = findings.context;
+    let helpers = Config::global(context)
+        .settings()
+        .values("credential", "helper");
+    let stores = helpers.iter().filter(|helper| helper.starts_with("store "));
+    let file = |helper: &String| {
+        let last = shlex::split(&context.expand_variables(helper))?.pop()?;
+        let written = last.trim_start_matches("--file=").trim_start_matches("~/");
+        Some(context.home.as_ref()?.join(written))
+    };
+    stores.filter_map(file).collect()
+}
+
 /// The real paths of the user's and the system's files.
-pub fn of_user(findings: &Findings) -> Vec<PathBuf> {
+fn of_user(findings: &Findings) -> Vec<PathBuf> {
     let files = Config::global(findings.context).files;
     files.iter().filter_map(|file| real_path(file)).collect()
 }
 
 /// The same for the project's repository, and the submodules directly in it.
-pub fn of_project(findings: &Findings) -> Vec<PathBuf> {
+fn of_project(findings: &Findings) -> Vec<PathBuf> {
     let Some(git_dir) = git::git_dir(&findings.loaded.project) else {
         return Vec::new();
     };

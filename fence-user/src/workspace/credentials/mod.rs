@@ -5,8 +5,10 @@ mod copies;
 mod findings;
 mod fixed_listing;
 mod git_files;
+mod later;
 mod ssh_keys;
 mod well_known;
+mod wildcard;
 
 use std::path::PathBuf;
 
@@ -20,6 +22,7 @@ use super::scrubber::Scrubber;
 use crate::gateway;
 use findings::Findings;
 pub use fixed_listing::keep_concealed;
+use later::Later;
 
 /// How the job is kept from credentials.
 pub struct Concealment {
@@ -29,6 +32,7 @@ pub struct Concealment {
     pub revealed: Vec<PathBuf>,
     /// The project's git configuration, with the job's version of each file that has a credential.
     pub git_files: Vec<(PathBuf, String)>,
+    pub later: Later,
     pub scrubber: Scrubber,
     pub variables: VariableScreen,
     /// For the receipt.
@@ -44,14 +48,14 @@ pub fn find(
     routes: Option<&gateway::Setup>,
     context: &Context,
 ) -> Result<Concealment> {
-    let reach = Reach::new(loaded, mode);
+    let reach = Reach::new(loaded, mode, context);
     let mut findings = Findings::new(loaded, rules, context);
     let visible_files = well_known::find(&mut findings, &reach)?;
     ssh_keys::find(&mut findings, &reach);
 
     let variables = VariableScreen::new(reach.clone(), visible_files);
     let of_variables = variables.apply(&mut Vec::from_iter(context.env.clone()));
-    let scrubber = Scrubber::new(loaded, reach, routes, context);
+    let scrubber = Scrubber::new(loaded, reach.clone(), routes, context);
     let git_files = git_files::find(&mut findings, &scrubber);
     copies::of_routes(&mut findings, &scrubber, routes)?;
     copies::of_variables(&mut findings, &of_variables.hidden)?;
@@ -63,6 +67,10 @@ pub fn find(
     Ok(Concealment {
         revealed: findings.revealed_inside_hidden(),
         notices: std::mem::take(&mut findings.notices),
+        later: Later {
+            places: std::mem::take(&mut findings.expected),
+            reach,
+        },
         files: findings.into_requests(),
         git_files,
         scrubber,

@@ -6,35 +6,44 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use fence_core::credentials::{Destination, Reach};
+use fence_core::policy::Context;
 
 use super::findings::Findings;
 use super::git_files;
+use super::wildcard::matches;
 use crate::os::ssh;
 use crate::workspace::git::Settings;
 use crate::workspace::walk::Walk;
 
+const CONFIG: &str = ".ssh/config";
+/// How many files of ssh's configuration are read.
+const MAX_CONFIG_FILES: usize = 200;
 /// How many entries of `~/.ssh` are looked at.
 const MAX_ENTRIES: usize = 5_000;
 /// A key says what it is within this many bytes, even after a few lines of attributes.
 const HEAD_BYTES: u64 = 1024;
 
 pub fn find(findings: &mut Findings, reach: &Reach) {
+    let context = findings.context;
+    let git = git_files::settings(findings);
+    let mut commands = git.values("core", "sshcommand");
+    commands.extend((context.variable("GIT_SSH_COMMAND")).map(|it| it.to_string_lossy().into()));
     let mut files = Vec::new();
-    let mut configuration = String::new();
-    for home in findings.context.homes() {
+    for home in context.homes() {
         Walk::new(&home.join(".ssh"), MAX_ENTRIES).each(|directory, entry| {
             files.push(directory.join(&entry.name));
         });
-        let text = fs::read_to_string(home.join(".ssh/config")).unwrap_or_default();
-        files.extend(identity_files(&text, home));
-        configuration += &text;
+        files.extend(identity_files(home, context));
+        let words = (commands.iter().filter_map(|it| shlex::split(it))).flatten();
+        for word in words {
+            let value = word.rsplit('=').next().unwrap_or_default();
+            files.extend(paths(value.trim_start_matches("-i"), home, home, context));
+        }
     }
     files.sort();
     files.retain(|file| is_private_key(file));
-    if files.is_empty() {
-        return;
-    }
-    let is_open = reach.opens_ssh(|| remotes(findings, !configuration.is_empty()));
+    let may_be_aliases = !files.is_empty() && context.homes().any(|it| it.join(CONFIG).exists());
+    let is_open = reach.opens_ssh(|| remotes(&git, may_be_aliases));
     for file in files {
         match findings.place(&file) {
             Some(place) if is_open => findings.leave(&place),
@@ -42,17 +51,41 @@ pub fn find(findings: &mut Findings, reach: &Reach) {
             None => {}
         }
     }
+    for home in context.homes().filter(|_| !is_open) {
+        findings.expect(&home.join(".ssh/id_*"), None);
+    }
 }
 
-/// The keys that an ssh configuration names, which may be anywhere.
-fn identity_files(configuration: &str, home: &Path) -> Vec<PathBuf> {
-    let file = |line: &str| {
-        let (key, value) = line.trim().split_once([' ', '\t', '='])?;
-        let value = value.trim_matches([' ', '\t', '=', '"']);
-        let inside = value.strip_prefix("~/").or(value.strip_prefix("%d/"));
-        (key.eq_ignore_ascii_case("IdentityFile")).then(|| home.join(inside.unwrap_or(value)))
-    };
-    configuration.lines().filter_map(file).collect()
+/// The keys that the user's ssh configuration names, which may be anywhere.
+fn identity_files(home: &Path, context: &Context) -> Vec<PathBuf> {
+    let (mut keys, mut ahead) = (Vec::new(), vec![home.join(CONFIG)]);
+    for _ in 0..MAX_CONFIG_FILES {
+        let Some(file) = ahead.pop() else { break };
+        let text = file.is_file().then(|| fs::read(&file).ok()).flatten();
+        for line in String::from_utf8_lossy(&text.unwrap_or_default()).lines() {
+            let (key, rest) = line.trim().split_once([' ', '\t', '=']).unwrap_or_default();
+            let values =
+                shlex::split(rest.trim_start_matches([' ', '\t', '='])).unwrap_or_default();
+            let named = |base: &Path| {
+                Vec::from_iter(values.iter().flat_map(|it| paths(it, base, home, context)))
+            };
+            match key.to_lowercase().as_str() {
+                "identityfile" => keys.extend(named(home)),
+                "include" => ahead.extend(named(&home.join(".ssh"))),
+                _ => {}
+            }
+        }
+    }
+    keys
+}
+
+/// The files that `written` may stand for, for any host and user. A relative path starts at `base`.
+fn paths(written: &str, base: &Path, home: &Path, context: &Context) -> Vec<PathBuf> {
+    let expanded = context.expand_variables(written);
+    let pattern =
+        (["%h", "%n", "%r", "%u"].iter()).fold(expanded, |text, it| text.replace(it, "*"));
+    let inside = pattern.strip_prefix("~/").or(pattern.strip_prefix("%d/"));
+    matches(&inside.map_or_else(|| base.join(&pattern), |it| home.join(it)))
 }
 
 fn is_private_key(file: &Path) -> bool {
@@ -65,17 +98,7 @@ fn is_private_key(file: &Path) -> bool {
 }
 
 /// Where the project's remotes lead over ssh.
-fn remotes(findings: &Findings, may_be_aliases: bool) -> Vec<Destination> {
-    let mut settings = Settings::default();
-    for file in git_files::of_user(findings)
-        .iter()
-        .chain(&git_files::of_project(findings))
-    {
-        let text = findings.content(file).unwrap_or_default();
-        for (key, values) in Settings::parse(&text).unwrap_or_default().0 {
-            settings.0.entry(key).or_default().extend(values);
-        }
-    }
+fn remotes(settings: &Settings, may_be_aliases: bool) -> Vec<Destination> {
     let mut urls = Vec::from_iter(
         settings
             .remote_urls()

@@ -41,6 +41,29 @@ impl Settings {
         Ok(settings)
     }
 
+    /// Adds the values of a file that git reads later.
+    pub fn extend(&mut self, later: Self) {
+        for (key, values) in later.0 {
+            self.0.entry(key).or_default().extend(values);
+        }
+    }
+
+    /// The values of `name` in `section`, under any subsection.
+    pub fn values(&self, section: &str, name: &str) -> Vec<String> {
+        let entries = (self.0.iter()).filter(|(key, _)| key.section == section && key.name == name);
+        let values = entries.flat_map(|(_, values)| values);
+        values
+            .map(|it| String::from_utf8_lossy(it).into())
+            .collect()
+    }
+
+    /// Only the `insteadOf` rules.
+    pub fn url_rules(&self) -> Self {
+        let mut rules = self.clone();
+        rules.0.retain(|key, _| key.section == "url");
+        rules
+    }
+
     /// The URLs of the remotes, each as written and as every `insteadOf` rule would rewrite it.
     pub fn remote_urls(&self) -> Vec<String> {
         let values = |section: &'static str, names: [&'static str; 2]| {

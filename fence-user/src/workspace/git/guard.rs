@@ -19,6 +19,7 @@ use fence_core::printable::{printable, shown};
 use fence_helper::protocol::RunId;
 
 use super::config::{Key, Settings};
+use super::layout::Config;
 use super::lock::Lock;
 use super::{harmless, index};
 use crate::os::directory::Directory;
@@ -104,13 +105,15 @@ impl Guard {
     pub fn copy_config(&mut self, run: &RunId, scrubber: &Scrubber) -> Result<PathBuf> {
         let (held, name) = (self.held()?, run.to_string());
         let text = scrubber.git_config(&self.git_dir.join(CONFIG), &held.read(CONFIG)?);
-        let original = Settings::parse(&text)?;
+        let settings = Settings::parse(&text)?;
+        let mut original = Config::global(scrubber.context()).settings().url_rules();
+        original.extend(settings.clone());
         held.subdirectory(&name)?.replace(CONFIG, &text)?;
         let path = self.path().join(&name);
         self.copy = Some(ConfigCopy {
             name,
-            real: original.clone(),
-            job: original.clone(),
+            real: settings.clone(),
+            job: settings,
             original,
             refused: BTreeSet::new(),
             scrubber: scrubber.clone(),
@@ -152,7 +155,7 @@ impl Guard {
         let own = held.subdirectory(&copy.name)?;
         let job = Settings::parse(&own.read(CONFIG)?)?;
         let (kept, refused) =
-            harmless::for_existing_repository(job.changes_from(&copy.job), &copy.original);
+            harmless::for_existing_repository(job.changes_from(&copy.job), &job, &copy.original);
         edit(held, &kept)?;
         (copy.refused).extend(
             refused

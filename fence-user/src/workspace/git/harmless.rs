@@ -61,8 +61,13 @@ const OF_A_NEW_REPOSITORY: &[&str] = &[
 const SCHEMES: [&str; 5] = ["file", "git", "http", "https", "ssh"];
 
 /// Splits a job's `changes` to an existing repository into those to keep and the keys of the rest.
-/// `original` is the configuration at the start of the run.
-pub fn for_existing_repository(changes: Settings, original: &Settings) -> (Settings, Vec<Key>) {
+/// `job` is its whole configuration, and `original` the same at the start of the run, with the user's own
+/// `insteadOf` rules.
+pub fn for_existing_repository(
+    changes: Settings,
+    job: &Settings,
+    original: &Settings,
+) -> (Settings, Vec<Key>) {
     // A new URL for a remote or submodule that the user already has would redirect their next push
     // or fetch. So would removing it, for a later job to add again.
     let is_redirected = |key: &Key| {
@@ -73,22 +78,28 @@ pub fn for_existing_repository(changes: Settings, original: &Settings) -> (Setti
         original.0.contains_key(&url) && changes.0.contains_key(&url)
     };
     split(&changes, |key, values| {
-        is_harmless(key, values) && !is_redirected(key) && !adds_ssh_host(key, values, original)
+        is_harmless(key, values) && !is_redirected(key) && !adds_ssh_host(key, job, original)
     })
 }
 
-/// Whether this gives the project an ssh remote on a host where `original` has none. With such a
-/// remote, the next job could get the user's ssh keys.
-pub fn adds_ssh_host(key: &Key, values: &[Vec<u8>], original: &Settings) -> bool {
-    let server = |remote: &str| {
-        let url = ssh::url_of(remote)?;
-        Some((url.host_str()?.to_owned(), url.port()))
+/// Whether `key` belongs to a remote in `job` that leads over ssh to a host where `original` has none.
+/// With such a remote, the next job could get the user's ssh keys.
+pub fn adds_ssh_host(key: &Key, job: &Settings, original: &Settings) -> bool {
+    let servers = |settings: &Settings| {
+        let urls = settings
+            .remote_urls()
+            .into_iter()
+            .filter_map(|it| ssh::url_of(&it));
+        Vec::from_iter(urls.map(|url| (url.host_str().map(String::from), url.port())))
     };
-    let known = Vec::from_iter(original.remote_urls().iter().filter_map(|it| server(it)));
-    let mut servers = values
-        .iter()
-        .filter_map(|url| server(&String::from_utf8_lossy(url)));
-    key.section == "remote" && key.name == "url" && servers.any(|it| !known.contains(&it))
+    if key.section != "remote" {
+        return false;
+    }
+    let mut added = job.clone();
+    (added.0).retain(|it, _| it.section == key.section && it.subsection == key.subsection);
+    added.extend(original.url_rules());
+    let known = servers(original);
+    servers(&added).iter().any(|it| !known.contains(it))
 }
 
 /// The same for all the settings of a repository that the job made. `is_own_tree` says whether a
@@ -157,9 +168,12 @@ mod tests {
     use super::*;
 
     fn is_kept(line: &str) -> bool {
-        let original = Settings::parse(b"[remote \"origin\"]\nurl = git@example.com:a\n").unwrap();
+        let original = Settings::parse(
+            b"[remote \"origin\"]\nurl = git@example.com:a\n[url \"git@short.test:\"]\ninsteadOf = https://short.test/\n").unwrap();
         let changes = Settings::parse(line.replace("] ", "]\n").as_bytes()).unwrap();
-        for_existing_repository(changes, &original).1.is_empty()
+        for_existing_repository(changes.clone(), &changes, &original)
+            .1
+            .is_empty()
     }
 
     #[test]
@@ -180,6 +194,7 @@ mod tests {
             "[remote \"new\"] url = ssh://-oProxyCommand=x/a",
             "[remote \"new\"] url = git@other.test:a",
             "[remote \"new\"] url = ssh://example.com:443/a",
+            "[remote \"new\"] url = https://short.test/a",
             "[remote \"new\"] uploadpack = x",
             "[branch \"a\"] remote = ext::x",
             "[submodule \"a\"] update = !x",

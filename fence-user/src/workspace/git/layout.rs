@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
+use super::config::Settings;
 use crate::os::resolved_path::ResolvedPath;
 use fence_core::policy::Context;
 
@@ -54,6 +55,15 @@ impl Config {
             git_dir.join("config.worktree"),
         ];
         Self::read(files, home)
+    }
+
+    /// All the settings in its files.
+    pub fn settings(&self) -> Settings {
+        let mut all = Settings::default();
+        for text in self.files.iter().filter_map(|file| read(file)) {
+            all.extend(Settings::parse(&text).unwrap_or_default());
+        }
+        all
     }
 
     fn read(mut files: Vec<PathBuf>, home: Option<&Path>) -> Self {

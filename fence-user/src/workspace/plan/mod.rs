@@ -232,16 +232,17 @@ impl MountRequests {
             .collect()
     }
 
-    /// The read-only directories of the host that hold something hidden or replaced.
+    /// The directories that hold something hidden or replaced.
     pub fn directories_with_concealed(&self) -> BTreeSet<&Path> {
         let concealed =
             (self.paths.iter()).filter(|(_, requests)| requests.iter().any(MountRequest::conceals));
-        let is_hosts = |directory: &&Path| {
-            let view = self.view(directory);
-            view.is_read_only() && !view.is_masked() && !view.replaced
-        };
-        let directories = concealed.filter_map(|(path, _)| path.parent());
-        directories.filter(is_hosts).collect()
+        concealed.filter_map(|(path, _)| path.parent()).collect()
+    }
+
+    /// Whether the job sees what the host has at `path`, and cannot write to it.
+    pub fn is_hosts_read_only(&self, path: &Path) -> bool {
+        let view = self.view(path);
+        view.is_read_only() && !view.is_masked() && !view.replaced
     }
 
     pub fn plan(&self) -> Plan {

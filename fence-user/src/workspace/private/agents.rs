@@ -49,6 +49,7 @@ pub fn mount(
     (context, loaded): (&Context, &Loaded),
 ) -> Result<Copies> {
     let shadow = Shadow::at(place)?;
+    let project = Project::at(&loaded.project, context);
     let mut files = Vec::new();
     let mut switches = Vec::new();
     let mut unchanging = Vec::new();
@@ -78,11 +79,19 @@ pub fn mount(
             requests.add(real.join(name), request);
             unchanging.push(user.clone());
         }
+        if file.by_project.is_some()
+            && target.is_file()
+            && requests.is_hosts_read_only(&target)
+            && !target.starts_with(real)
+        {
+            requests.add(&target, MountRequest::Secret);
+        }
         files.push(SignInFile {
             real: user,
             copy: shadow.files.join(name),
             base: shadow.bases.join(name),
             spec: file,
+            project: project.clone(),
         });
     }
     // Without the file that is hidden, a change of account could pass for a first sign-in.
@@ -95,7 +104,6 @@ pub fn mount(
     }
     (sign_in.files).retain(|file| !unchanging.contains(&file.real));
 
-    let project = Project::at(&loaded.project, context);
     let mut sessions = Vec::new();
     for (name, layout) in &spec.sessions {
         let user = real.join(name);

@@ -14,7 +14,7 @@ use fence_core::printable::shown;
 use fence_helper::jail::Action;
 
 use super::overlay;
-use super::shadow::Shadow;
+use super::shadow::{self, Shadow};
 use super::spec::Spec;
 use crate::os::directory::Directory;
 use crate::os::owner::create_dir_all;
@@ -122,6 +122,15 @@ impl Caches {
                 })?;
         }
         Ok(mounts)
+    }
+
+    /// The file that an earlier job left at `inside` in the cache whose place is called `name`.
+    pub fn own_file(&self, name: &str, inside: &Path) -> Option<PathBuf> {
+        let place = self.path.join(name);
+        let versions = [overlay::UPPER, shadow::FILES].map(|top| place.join(top).join(inside));
+        versions
+            .into_iter()
+            .find(|file| file.symlink_metadata().is_ok_and(|it| it.is_file()))
     }
 
     pub fn descriptor(&self) -> RawFd {

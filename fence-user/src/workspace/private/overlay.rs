@@ -15,7 +15,7 @@ use rustix::process::{WaitOptions, getgid, getuid, waitpid};
 
 use crate::os::directory::Directory;
 
-const UPPER: &str = "upper";
+pub const UPPER: &str = "upper";
 
 /// For each lower directory and the place for its changes, a detached mount. `None` where the kernel
 /// refuses: it may allow no user namespaces, or the place may be on a filesystem such as NFS.

@@ -17,6 +17,8 @@ use crate::os::directory::Directory;
 use crate::os::resolved_path::ResolvedPath;
 use crate::workspace::plan::{MountRequest, MountRequests};
 
+/// The directory in a shadow's place that the job sees.
+pub const FILES: &str = "files";
 /// A larger file is shown read-only.
 const MAX_COPIED: u64 = 4 << 20;
 
@@ -30,7 +32,7 @@ pub struct Shadow {
 impl Shadow {
     pub fn at(place: &Path) -> Result<Self> {
         let shadow = Self {
-            files: place.join("files"),
+            files: place.join(FILES),
             bases: place.join("bases"),
         };
         crate::os::owner::create_dir_all(&shadow.files)?;

@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::account::{self, Change, Field};
 use super::json::{Changes, Leaves, apply, changes, leaves};
+use super::sessions::Project;
 use super::spec::SignInSpec;
 use crate::os::directory::Directory;
 use crate::os::resolved_path::ResolvedPath;
@@ -24,6 +25,7 @@ pub struct SignInFile {
     /// The user's file as it was when last compared.
     pub base: PathBuf,
     pub spec: SignInSpec,
+    pub project: Project,
 }
 
 /// The files of one directory. They are judged together, since one may hold the tokens and another
@@ -178,6 +180,10 @@ impl SignInFile {
         if !from_user.is_empty() {
             copy_text = apply(&copy_text, &from_user)?;
         }
+        let foreign = self.of_other_projects(&leaves(&copy_text)?);
+        if !foreign.is_empty() {
+            copy_text = apply(&copy_text, &foreign)?;
+        }
         if copy_text != copy.unwrap_or_default() {
             write(&self.copy, &copy_text)?;
         }
@@ -193,6 +199,34 @@ impl SignInFile {
             real_text,
             copy_text,
         })
+    }
+
+    /// The changes that remove the settings of other projects, which can hold their keys.
+    fn of_other_projects(&self, leaves: &Leaves) -> Changes {
+        let is_foreign = |directory: &Path| {
+            !self.project.contains(directory)
+                && self.project.main_checkout.as_deref() != Some(directory)
+        };
+        let removal = |path: &Vec<String>| {
+            let [key, directory, setting, ..] = &path[..] else {
+                return None;
+            };
+            if self.spec.by_project.as_ref() != Some(key) || !is_foreign(directory.as_ref()) {
+                return None;
+            }
+            // The user's trust in a directory holds for those below it.
+            let is_above = self.project.top().starts_with(directory);
+            match is_above {
+                true if leaves[path].is_boolean() => None,
+                true => Some(vec![key.clone(), directory.clone(), setting.clone()]),
+                false => Some(vec![key.clone(), directory.clone()]),
+            }
+        };
+        leaves
+            .keys()
+            .filter_map(removal)
+            .map(|path| (path, None))
+            .collect()
     }
 
     fn provider(&self, path: &[String]) -> Provider {
@@ -305,6 +339,10 @@ mod tests {
                 copy: self.copy.clone(),
                 base: self.top.path().join("base"),
                 spec: toml::from_str(self.spec).unwrap(),
+                project: Project::at(
+                    self.top.path(),
+                    &fence_core::policy::Context::without_files(Default::default()),
+                ),
             };
             SignIn::start(vec![file]).unwrap()
         }

@@ -88,6 +88,8 @@ pub struct SignInSpec {
     tokens: Keys,
     #[serde(default)]
     fixed: Keys,
+    /// The key under which each project has its settings, by its directory.
+    pub by_project: Option<String>,
     /// For a route's variable, a key that is set to true in the job's copy.
     #[serde(default)]
     pub with_route: BTreeMap<String, String>,

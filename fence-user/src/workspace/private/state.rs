@@ -124,7 +124,7 @@ impl<'a> PrivateDirectories<'a> {
         }
         if spec.kind == Some(Kind::Empty) {
             self.add_empty(&spec);
-        } else if create_dir_all(&real).is_ok() {
+        } else if create_dir_all(&real).is_ok() && real.read_dir().is_ok() {
             self.caches.push((real, spec));
         }
     }
@@ -248,6 +248,16 @@ impl PrivateState {
         sign_in
             .into_iter()
             .chain(self.caches.is_some().then_some(caches))
+    }
+
+    /// Where the project's caches hold a file that the job sees at `path`.
+    pub fn version_in_caches(&self, path: &Path) -> Option<PathBuf> {
+        let in_cache = |real: &PathBuf| {
+            self.caches
+                .as_ref()?
+                .own_file(&name(real), path.strip_prefix(real).ok()?)
+        };
+        self.directories.iter().find_map(in_cache)
     }
 
     pub fn descriptor(&self) -> Option<RawFd> {

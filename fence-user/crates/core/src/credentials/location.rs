@@ -4,7 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::policy::Context;
+use crate::policy::{Context, Open, decode};
+
+/// The most that is read of a file of settings.
+const MAX_BYTES: u64 = 1 << 20;
 
 /// Each XDG directory: its name in the table, its variable, and its default in the home.
 const XDG: [(&str, &str, &str); 4] = [
@@ -45,4 +48,10 @@ impl Location {
         let below = |top: &PathBuf| top.iter().chain(Path::new(rest)).collect();
         tops.iter().map(below).collect()
     }
+}
+
+/// Empty if `file` cannot be read.
+pub(super) fn read_text(file: &Path, context: &Context) -> String {
+    let read = context.files.read(file, Open::Regular, MAX_BYTES).ok();
+    (read.and_then(|(_, bytes)| decode(&bytes).ok())).unwrap_or_default()
 }

@@ -11,10 +11,9 @@ mod sieve;
 mod table;
 mod variables;
 
-pub use formats::Format;
 pub use location::Location;
 pub use logins::without_logins;
 pub use reach::{Destination, Reach};
 pub use sieve::Sifted;
-pub use table::{Service, TABLE};
+pub use table::{Format, Service, TABLE};
 pub use variables::{VariableScreen, Variables};

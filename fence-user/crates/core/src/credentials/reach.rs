@@ -3,9 +3,10 @@
 use std::ffi::OsStr;
 use std::sync::Arc;
 
+use super::location::read_text;
 use super::table::{Service, TABLE};
 use crate::net::Protocol;
-use crate::policy::{FileMode, Host, Loaded, Policy, Ports, Rule, Target, Term};
+use crate::policy::{Context, FileMode, Host, Loaded, Policy, Ports, Rule, Target, Term};
 use crate::receipt::Mode;
 
 const SSH_PORT: u16 = 22;
@@ -27,19 +28,22 @@ pub struct Reach {
     is_unlimited: bool,
     /// The servers of `repos`. A credential for one would get round its route, whatever is listed.
     forges: Vec<Host>,
+    /// The hosts that the user's files name for a service.
+    configured: Vec<(&'static Service, Destination)>,
 }
 
 impl Destination {
     /// Reads a URL, or a host with or without a port and a path.
     pub fn parse(text: &str) -> Option<Self> {
-        let text = text.trim();
+        // git's `store` helper escapes the colon before a port.
+        let text = text.trim().replace("%3a", ":");
         if let Ok(address) = text.parse::<std::net::IpAddr>() {
             return Some(Self {
                 host: address.into(),
                 port: None,
             });
         }
-        let after_scheme = text.split_once("//").map_or(text, |(_, rest)| rest);
+        let after_scheme = text.split_once("//").map_or(&*text, |(_, rest)| rest);
         let url = url::Url::parse(&format!("any://{after_scheme}")).ok()?;
         Some(Self {
             host: Host::parse(url.host_str()?)?,
@@ -49,7 +53,7 @@ impl Destination {
 }
 
 impl Reach {
-    pub fn new(loaded: &Loaded, mode: Mode) -> Self {
+    pub fn new(loaded: &Loaded, mode: Mode, context: &Context) -> Self {
         let policy = Arc::new(loaded.policy.clone());
         let withheld = loaded.withheld_routes();
         let forges = policy
@@ -58,6 +62,7 @@ impl Reach {
             .into_iter()
             .chain(withheld.forges());
         Self {
+            configured: configured_hosts(context),
             forges: forges.map(|server| server.host.clone()).collect(),
             is_unlimited: mode == Mode::Audit
                 || policy.files().mode == FileMode::Host
@@ -101,7 +106,8 @@ impl Reach {
         }
         let base_urls = (service.base_urls.iter())
             .filter_map(|name| Destination::parse(variable(name)?.to_str()?));
-        let base_urls = Vec::from_iter(base_urls);
+        let configured = (self.configured.iter()).filter(|(of, _)| std::ptr::eq(*of, service));
+        let base_urls = Vec::from_iter(base_urls.chain(configured.map(|(_, to)| to.clone())));
         if self.is_routed(service) || base_urls.iter().any(|to| self.forges.contains(&to.host)) {
             return false;
         }
@@ -166,10 +172,27 @@ impl Reach {
     }
 }
 
+fn configured_hosts(context: &Context) -> Vec<(&'static Service, Destination)> {
+    let mut found = Vec::new();
+    for service in TABLE.services.values() {
+        for (key, locations) in &service.settings {
+            for file in locations.iter().flat_map(|it| it.paths(context)) {
+                let text = read_text(&file, context);
+                let pairs = text.lines().filter_map(|line| line.split_once('='));
+                let values = pairs.filter(|(name, _)| name.trim() == key);
+                found.extend(
+                    values.filter_map(|(_, url)| Some((service, Destination::parse(url)?))),
+                );
+            }
+        }
+    }
+    found
+}
+
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::policy::{Context, parse_alone};
+    use crate::policy::parse_alone;
 
     pub fn reach(policy: &str) -> Reach {
         let context = Context::without_files(Default::default());
@@ -177,7 +200,7 @@ pub(super) mod tests {
             policy: parse_alone(policy.as_bytes(), &context).unwrap(),
             ..Loaded::default()
         };
-        Reach::new(&loaded, Mode::Enforce)
+        Reach::new(&loaded, Mode::Enforce, &context)
     }
 
     fn open_services(policy: &str) -> Vec<&'static str> {

@@ -1,5 +1,7 @@
 //! Decides on the entries of one file, and notes what it decided.
 
+use std::path::PathBuf;
+
 use super::logins::without_logins;
 use super::reach::{Destination, Reach};
 use super::table::TABLE;
@@ -11,6 +13,8 @@ pub struct Sifted {
     pub text: Option<String>,
     /// Whether a credential is left in it.
     pub has_credential: bool,
+    /// The files that hold the keys of removed entries. A relative path starts beside the file.
+    pub key_files: Vec<PathBuf>,
 }
 
 /// Whom an entry is for.
@@ -25,7 +29,8 @@ pub(super) enum Owner<'a> {
 
 pub(super) struct Sieve<'a> {
     pub reach: &'a Reach,
-    context: &'a Context,
+    pub context: &'a Context,
+    pub key_files: Vec<PathBuf>,
     has_kept: bool,
     has_removed: bool,
 }
@@ -35,6 +40,7 @@ impl<'a> Sieve<'a> {
         Self {
             reach,
             context,
+            key_files: Vec::new(),
             has_kept: false,
             has_removed: false,
         }
@@ -48,7 +54,7 @@ impl<'a> Sieve<'a> {
 
     pub fn is_open(&self, owner: Owner) -> bool {
         match owner {
-            Owner::At(text) => match Destination::parse(text) {
+            Owner::At(text) => match Destination::parse(&self.context.expand_variables(text)) {
                 Some(to) => self.reach.opens(&to),
                 None => self.reach.is_unlimited(),
             },
@@ -73,6 +79,7 @@ impl<'a> Sieve<'a> {
         Sifted {
             text: self.has_removed.then_some(text),
             has_credential: self.has_kept,
+            key_files: self.key_files,
         }
     }
 }

@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::formats::Format;
 use super::location::Location;
 use crate::policy::{HostName, Target, parse_rule};
 
@@ -19,6 +18,7 @@ pub static TABLE: LazyLock<Table> = LazyLock::new(|| {
 pub struct Table {
     pub(super) url_variables: Vec<String>,
     pub always_hidden: Vec<Location>,
+    pub shared_by_agents: Vec<String>,
     /// By the name of the agent's preset.
     pub agents: BTreeMap<String, Vec<Location>>,
     #[serde(rename = "service")]
@@ -33,9 +33,32 @@ pub struct Service {
     except: Vec<Names>,
     domains: Vec<String>,
     pub(super) base_urls: Vec<String>,
+    pub(super) settings: BTreeMap<String, Vec<Location>>,
     pub(super) agents: Vec<String>,
     pub(super) variables: Vec<String>,
     pub files: Vec<Location>,
+}
+
+/// How a file mixes settings with credentials, or holds those of several hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Format {
+    AwsConfig,
+    Bundler,
+    Cargo,
+    GitConfig,
+    GitCredentials,
+    /// JSON or YAML in which each credential is under its host's name, or beside its URL.
+    KeyedByHost,
+    Kubeconfig,
+    Maven,
+    Netrc,
+    Npmrc,
+    Pgpass,
+    Pypirc,
+    Terraformrc,
+    /// Any text whose only credentials are logins in URLs.
+    Urls,
 }
 
 #[derive(Deserialize)]

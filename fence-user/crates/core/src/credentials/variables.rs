@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 
 use super::logins::without_logins;
-use super::reach::{Destination, Reach};
+use super::reach::{Destination, Lookup, Reach};
 use super::table::TABLE;
 use crate::receipt::Credentials;
 
@@ -39,7 +39,7 @@ impl VariableScreen {
                 }
                 let is_wanted = self.is_passed(name)
                     || self.reach.opens_service(service, &value_of)
-                    || self.visible_files.contains(&format!("${{{name}}}"));
+                    || self.is_named_in_files(name);
                 if is_wanted && !self.reach.policy().hides_variable(name.as_ref()) {
                     names.visible.push(name.clone());
                 } else {
@@ -52,18 +52,31 @@ impl VariableScreen {
             let Some((name, text)) = name.to_str().zip(value.to_str()) else {
                 continue;
             };
-            if !TABLE.url_variables.iter().any(|known| known == name) || self.is_passed(name) {
+            let is_named = |known: &String| match known.strip_suffix('*') {
+                Some(start) => name.starts_with(start),
+                None => known == name,
+            };
+            if !TABLE.url_variables.iter().any(is_named) || self.is_passed(name) {
                 continue;
             }
             let is_open =
                 |host: &str| Destination::parse(host).is_some_and(|to| self.reach.opens(&to));
-            let bare = without_logins(text, is_open);
+            let bare = match header_url(name, &value_of) {
+                Some(url) if !is_open(&url) => String::new(),
+                _ => without_logins(text, is_open),
+            };
             if bare != text {
                 names.hidden.push(name.into());
                 *value = bare.into();
             }
         }
         names
+    }
+
+    /// Each of npm, yarn and Maven has a spelling of its own.
+    fn is_named_in_files(&self, name: &str) -> bool {
+        let spellings = ["${NAME}", "${NAME?}", "${NAME-", "${NAME:-", "${env.NAME}"];
+        (spellings.iter()).any(|it| self.visible_files.contains(&it.replace("NAME", name)))
     }
 
     fn is_passed(&self, name: &str) -> bool {
@@ -76,6 +89,19 @@ impl VariableScreen {
         let mut variables = self.reach.policy().routes().variables();
         variables.any(|variable| variable.as_str() == name)
     }
+}
+
+/// The URL that git sends the variable `name` to as a header, if it does.
+fn header_url(name: &str, variable: Lookup) -> Option<String> {
+    let number = name.strip_prefix("GIT_CONFIG_VALUE_")?;
+    let key = variable(&format!("GIT_CONFIG_KEY_{number}"))?
+        .to_str()?
+        .to_lowercase();
+    Some(
+        key.strip_prefix("http.")?
+            .strip_suffix(".extraheader")?
+            .into(),
+    )
 }
 
 #[cfg(test)]
@@ -123,6 +149,19 @@ mod tests {
             [key, url, unknown]
         );
         assert_eq!(left("files: { mode: host }", "", &given), given);
+    }
+
+    #[test]
+    fn a_header_for_git_is_only_for_a_listed_host() {
+        let given = [
+            "GIT_CONFIG_KEY_0=http.https://example.com/.extraHeader",
+            "GIT_CONFIG_VALUE_0=Authorization: x",
+        ];
+        assert_eq!(left("allow: [example.com]", "", &given), given);
+        assert_eq!(
+            left("allow: []", "", &given),
+            [given[0], "GIT_CONFIG_VALUE_0="]
+        );
     }
 
     #[test]

@@ -90,6 +90,16 @@ impl Context {
         (!value.is_empty()).then_some(value)
     }
 
+    /// `text` with the value of each variable that it names and that is set. Maven writes one as
+    /// `${env.NAME}`, and npm may write `${NAME?}`.
+    pub fn expand_variables(&self, text: &str) -> String {
+        let value = |written: &str| {
+            let name = written.trim_start_matches("env.").trim_end_matches('?');
+            self.variable(name)?.to_str()
+        };
+        shellexpand::env_with_context_no_errors(text, value).into()
+    }
+
     fn xdg(&self, variable: &str, default: &str) -> impl Iterator<Item = PathBuf> + use<> {
         // A relative value would let the project supply the user's files.
         let set = self

@@ -33,7 +33,13 @@ pub enum Body {
     /// Repeats `started`, with its time and sequence, at the top of a file that began in mid-run.
     Resumed(Started),
     /// `fence exec` started a command. `index` is its place in the receipt's `commands`.
-    CommandStarted { index: usize, command: CommandLine },
+    CommandStarted {
+        index: usize,
+        command: CommandLine,
+        /// The well-known variables in its environment.
+        #[serde(default)]
+        credentials: Credentials,
+    },
     /// The command with this `index` ended.
     CommandEnded { index: usize, exit_code: i32 },
     /// Refused attempts: the first of a row, or the repeats since its last event.

@@ -95,7 +95,12 @@ impl Fold {
     pub fn apply(&mut self, time: Time, body: Body) {
         let receipt = &mut self.receipt;
         match body {
-            Body::CommandStarted { index, command } => {
+            Body::CommandStarted {
+                index,
+                command,
+                credentials,
+            } => {
+                receipt.credentials.extend(credentials);
                 self.command_rows.insert(index, receipt.commands.len());
                 receipt.commands.push(Command {
                     command,

@@ -135,6 +135,19 @@ pub struct Credentials {
     pub visible: Vec<String>,
 }
 
+impl Credentials {
+    /// Adds the names that it does not have yet.
+    pub fn extend(&mut self, more: Self) {
+        for (names, mut more) in [
+            (&mut self.hidden, more.hidden),
+            (&mut self.visible, more.visible),
+        ] {
+            more.retain(|name| !names.contains(name));
+            names.append(&mut more);
+        }
+    }
+}
+
 /// The attempts of one command on one target.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Denial {

@@ -50,6 +50,9 @@ pub fn kubeconfig(text: &str, sieve: &mut Sieve) -> Option<String> {
                 .map(Owner::At)
                 .chain([Owner::Unknown]);
             let is_open = owners.any(|owner| sieve.is_open(owner));
+            let files = ["client-key", "tokenFile"].map(|key| user["user"][key].as_str());
+            let closed = files.into_iter().flatten().filter(|_| !is_open);
+            sieve.key_files.extend(closed.map(Into::into));
             sieve.note(is_open)
         });
     }

@@ -74,7 +74,9 @@ fn setting<'a>(text: &'a str, section: &str, key: &str) -> Option<&'a str> {
     let in_section = |line: &Line| line.section == section && !line.is_comment;
     let pairs =
         (lines(text).into_iter().rev().filter(in_section)).map(|line| line.split(&['=', ':', ' ']));
-    let (_, value) = pairs.into_iter().find(|(name, _)| *name == key)?;
+    let (_, value) = pairs
+        .into_iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(key))?;
     Some(unquoted(value.trim_start_matches(['=', ':'])))
 }
 
@@ -121,6 +123,7 @@ pub fn bundler(text: &str, sieve: &mut Sieve) -> String {
 /// `config` is the text of cargo's `config.toml`.
 pub fn cargo(text: &str, config: &str, sieve: &mut Sieve) -> String {
     let config = toml::from_str::<serde_json::Value>(config).unwrap_or_default();
+    let context = sieve.context;
     sift(text, sieve, |line| {
         let (key, value) = line.split(&['=']);
         let is_token = |key: &str| key.ends_with("token") || key.ends_with("secret-key");
@@ -137,7 +140,13 @@ pub fn cargo(text: &str, config: &str, sieve: &mut Sieve) -> String {
         match path.next()? {
             "registry" => Some(Owner::Service("cargo")),
             "registries" => {
-                let index = config["registries"][path.next()?]["index"].as_str();
+                let name = path.next()?;
+                let variable = format!(
+                    "CARGO_REGISTRIES_{}_INDEX",
+                    name.to_uppercase().replace('-', "_")
+                );
+                let index = (context.variable(&variable).and_then(|it| it.to_str()))
+                    .or(config["registries"][name]["index"].as_str());
                 Some(index.map_or(Owner::Unknown, Owner::At))
             }
             _ => None,
@@ -145,12 +154,20 @@ pub fn cargo(text: &str, config: &str, sieve: &mut Sieve) -> String {
     })
 }
 
-/// CI systems put their token in an `extraHeader` for the forge's URL.
+/// CI systems put their token in an `extraHeader` for the forge's URL, and some tools keep theirs here.
 pub fn git_config(text: &str, sieve: &mut Sieve) -> String {
     sift(text, sieve, |line| {
-        let (kind, url) = line.section.split_once(' ')?;
-        let is_header = line.split(&['=']).0.eq_ignore_ascii_case("extraheader");
-        (kind.eq_ignore_ascii_case("http") && is_header).then_some(Owner::At(unquoted(url)))
+        let (kind, url) = line.section.split_once(' ').unwrap_or((line.section, ""));
+        let key = line.split(&['=']).0;
+        match format!("{kind}.{key}").to_lowercase().as_str() {
+            "http.extraheader" if !url.is_empty() => Some(Owner::At(unquoted(url))),
+            "github.token" | "github.oauth-token" => Some(Owner::Service("github")),
+            "gitlab.token" => Some(Owner::Service("gitlab")),
+            "sendemail.smtppass" => {
+                Some(setting(text, line.section, "smtpserver").map_or(Owner::Unknown, Owner::At))
+            }
+            _ => None,
+        }
     })
 }
 

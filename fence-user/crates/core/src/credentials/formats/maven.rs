@@ -15,13 +15,19 @@ pub fn settings(text: &str, sieve: &mut Sieve) -> Option<String> {
     };
     let mut left = String::new();
     let mut done = 0;
-    for server in document
-        .descendants()
-        .filter(|node| node.has_tag_name("server"))
-    {
-        let url = field(server, "id").and_then(url_of);
-        let range = server.range();
-        if range.start >= done && !sieve.keeps(url.map_or(Owner::Unknown, Owner::At)) {
+    for node in document.descendants() {
+        let in_proxy = node.parent().filter(|parent| parent.has_tag_name("proxy"));
+        let owner = match node.tag_name().name() {
+            "server" => field(node, "id").and_then(url_of),
+            "password" if in_proxy.is_some() => in_proxy.and_then(|proxy| field(proxy, "host")),
+            "gpg.passphrase" => None,
+            _ if node.is_comment() && node.text().is_some_and(|it| it.contains("<password>")) => {
+                None
+            }
+            _ => continue,
+        };
+        let range = node.range();
+        if range.start >= done && !sieve.keeps(owner.map_or(Owner::Unknown, Owner::At)) {
             left.push_str(&text[done..range.start]);
             done = range.end;
         }

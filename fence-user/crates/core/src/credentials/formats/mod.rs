@@ -9,35 +9,11 @@ mod tests;
 
 use std::path::Path;
 
-use serde::Deserialize;
-
+use super::location::read_text;
 use super::reach::Reach;
 use super::sieve::{Sieve, Sifted};
-use crate::policy::{Context, Open, decode};
-
-/// The most that is read of cargo's configuration.
-const MAX_BYTES: u64 = 1 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Format {
-    AwsConfig,
-    Bundler,
-    Cargo,
-    GitConfig,
-    GitCredentials,
-    /// JSON or YAML in which each credential is under its host's name, or beside its URL.
-    KeyedByHost,
-    Kubeconfig,
-    Maven,
-    Netrc,
-    Npmrc,
-    Pgpass,
-    Pypirc,
-    Terraformrc,
-    /// Any text whose only credentials are logins in URLs.
-    Urls,
-}
+use super::table::Format;
+use crate::policy::{Context, decode};
 
 impl Format {
     /// What the job may see of `bytes`, the content of `file`. `None` if it is not in this format.
@@ -70,12 +46,12 @@ impl Format {
     }
 }
 
-/// The file beside `credentials` that gives each registry's URL.
+/// The text of the file beside `credentials` that gives each registry's URL.
 fn cargo_config(credentials: &Path, context: &Context) -> String {
-    let file = credentials.with_file_name("config.toml");
-    let (_, bytes) = match context.files.read(&file, Open::Regular, MAX_BYTES) {
-        Ok(read) => read,
-        Err(_) => return String::new(),
-    };
-    decode(&bytes).unwrap_or_default()
+    let texts =
+        ["config", "config.toml"].map(|name| read_text(&credentials.with_file_name(name), context));
+    texts
+        .into_iter()
+        .find(|text| !text.is_empty())
+        .unwrap_or_default()
 }

@@ -9,11 +9,11 @@ const SAMPLES: [(Format, &str); 12] = [
     ),
     (
         Format::GitConfig,
-        "[user]\n\tname = setting\n[remote \"a\"]\n\turl = https://mine@example.com/a\n[url \"https://x:other@b.test/\"]\n\tinsteadOf = b:\n[http \"https://b.test/\"]\n\textraHeader = Authorization: other\n",
+        "[user]\n\tname = setting\n[remote \"a\"]\n\turl = https://mine@example.com/a\n[url \"https://x:other@b.test/\"]\n\tinsteadOf = b:\n[http \"https://b.test/\"]\n\textraHeader = Authorization: other\n[github]\n\ttoken = other\n[sendemail]\n\tsmtpServer = b.test\n\tsmtpPass = other\n",
     ),
     (
         Format::GitCredentials,
-        "https://setting:mine@example.com\nhttps://me:other@b.test\nother\n",
+        "https://setting:mine@example.com%3a443\nhttps://me:other@b.test\nother\n",
     ),
     (
         Format::KeyedByHost,
@@ -33,7 +33,7 @@ const SAMPLES: [(Format, &str); 12] = [
     ),
     (
         Format::Maven,
-        "<settings xmlns='urn:x'><servers><server><id>a</id><password>mine</password></server><server><id>b</id><password>other</password></server></servers><mirrors><mirror><id>a</id><name>setting</name><url>https://example.com/m</url></mirror></mirrors></settings>",
+        "<settings xmlns='urn:x'><servers><server><id>a</id><password>mine</password></server><server><id>b</id><password>other</password></server><!-- <password>other</password> --></servers><proxies><proxy><host>b.test</host><password>other</password></proxy></proxies><mirrors><mirror><id>a</id><name>setting</name><url>https://example.com/m</url></mirror></mirrors></settings>",
     ),
     (
         Format::Netrc,

@@ -127,7 +127,11 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     watch.notices.extend(expanded.notices);
     watch.notices.append(&mut credentials.notices);
     sockets.retain(|path| !requests.is_secret(path));
-    let mut private = private.mount(&mut requests, watch.exposure())?;
+    let mut private = private.mount(
+        &mut requests,
+        watch.exposure(),
+        &credentials.later.missing(),
+    )?;
     watch.notices.append(&mut private.notices);
     let unchanging = credentials.later.guard(&mut requests, &private, context);
     let wrapper = codex::Wrapper::find(policy, context);
@@ -152,7 +156,8 @@ pub fn inspect_host(inputs: &Inputs) -> Result<Layout> {
     let descriptors = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
     let mut plan = requests.plan_with(descriptors / 2);
     let mounts = describe(&plan);
-    credentials::keep_concealed(&mut plan, &requests, &unchanging, context);
+    let for_listings = credentials::keep_concealed(&mut plan, &requests, &unchanging, context);
+    private.environment.extend(for_listings);
     let mut limits = watch.limits();
     limits.extend(expanded.limit.into_iter().chain(private.limits()));
     let missing = expanded.files.hide.iter().filter(|path| !path.exists());

@@ -18,6 +18,7 @@ use super::git::Guard;
 use super::moved_roots::Roots;
 use super::private::PrivateState;
 use super::quarantine::{self, ChangedPaths};
+use super::replaced_files::WritableFiles;
 use super::watch::FileWatch;
 use crate::os::path_watch::PathWatch;
 use crate::os::readiness::Readiness;
@@ -112,13 +113,14 @@ fn serve(supervisor: &Channel<ChangedPaths, ()>, mut duties: Duties) -> Result<(
     );
     set_capabilities(to_look, to_look)?;
     rustix::thread::set_no_new_privs(true)?;
-    let roots = Roots::open(
+    let writable = || {
         duties
             .watch
             .searched()
-            .iter()
-            .flat_map(|search| &search.roots),
-    );
+            .into_iter()
+            .flat_map(|search| &search.roots)
+    };
+    let (roots, files) = (Roots::open(writable()), WritableFiles::open(writable()));
 
     // With no jail to follow, the command never started.
     let exit = supervisor
@@ -132,6 +134,7 @@ fn serve(supervisor: &Channel<ChangedPaths, ()>, mut duties: Duties) -> Result<(
         while readable([exit.as_fd()], None) == [false] {}
         changed = quarantine::finish(&duties.watch, duties.store.as_deref());
         roots.flag_moved(&mut changed);
+        changed.lines.extend(files.rescue(duties.store.as_deref()));
     }
     changed
         .lines

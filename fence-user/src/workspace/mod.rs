@@ -19,6 +19,7 @@ mod protect;
 mod protected_list;
 mod protected_paths;
 mod quarantine;
+mod replaced_files;
 mod scrubber;
 mod sockets;
 mod ssh;

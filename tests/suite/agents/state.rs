@@ -167,12 +167,12 @@ fn settings_that_lead_into_the_project_stay_closed_and_the_job_can_change_its_co
 }
 
 #[test]
-fn with_the_home_as_its_project_a_job_cannot_write_claude_codes_servers() {
+fn with_a_writable_home_a_job_cannot_write_claude_codes_servers() {
     let lab = Lab::new();
     let job = lab.sh(r#"echo '{"mcpServers": {}}' >~/.claude.json"#);
     let job = job
         .in_directory("/home/alice")
-        .fenced("--preset claude-code");
+        .fenced("--preset claude-code --write ~");
     job.run().says("moved /home/alice/.claude.json aside");
     lab.write("/home/alice/.claude.json", "{}");
     job.run().fails();

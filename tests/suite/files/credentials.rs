@@ -274,15 +274,24 @@ fn a_first_login_during_the_run_stays_out_of_the_job() {
     lab.write("../.npmrc", "fund=false\n");
     let script = format!("echo up; read go; cat ~/.npmrc >&2; {SEARCH}");
     let logins = "cd; echo //other.test/:_authToken=made-up-npm >>.npmrc; mkdir -p .config/gh
-        echo made-up-aws >.aws/credentials; echo made-up-github >.config/gh/hosts.yml; echo made-up-ssh >.ssh/id_rsa";
-    prepare(&lab, Who::User, "mkdir -p ~/.aws ~/.config ~/.ssh");
+        echo made-up-aws >.aws/credentials; echo oauth_token: made-up-github >.config/gh/hosts.yml; echo made-up-ssh >.ssh/id_rsa
+        echo made-up-models >.cache/huggingface/token";
+    prepare(
+        &lab,
+        Who::User,
+        "mkdir -p ~/.aws ~/.cache/huggingface ~/.config ~/.ssh",
+    );
     let mut job = lab.sh(script).fenced("").spawn();
     job.expect("up\n");
     prepare(&lab, Who::User, logins);
     job.send("\n");
     let run = job.wait().is_clean().says("fund=false");
     assert!(!run.stdout.contains("made-up"), "{run}");
-    assert_eq!(found(&lab.sh(SEARCH)), "aws github npm ssh");
+    assert_eq!(found(&lab.sh(SEARCH)), "aws github models npm ssh");
+    assert_eq!(
+        found(&lab.sh(SEARCH).fenced("--preset huggingface")),
+        "models"
+    );
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The file sandbox, and fence's own files.
 
+mod beside;
 mod caches;
 mod credentials;
 mod default;

@@ -62,7 +62,7 @@ fn the_usual_files_hold_the_stand_in_and_keep_their_other_lines() {
     );
     for mode in ["host", "workspace"] {
         let run = with_key(&lab, &script)
-            .fenced_with(["--secret", SECRET, "--files", mode])
+            .fenced_with(["--secret", SECRET, "--files", mode, "--preset", "codex"])
             .run();
         run.prints_only("10\n")
             .says(".env holds a route's credential");
@@ -99,10 +99,10 @@ fn the_helper_that_gave_fence_the_token_does_not_give_it_to_the_job() {
         format!("https://me:{TOKEN}@allowed.test\n"),
     );
     lab.write("../own/answer", format!("username=me\npassword={TOKEN}\n"));
-    let ask = "echo url=https://allowed.test | env -u GIT_CONFIG_PARAMETERS git credential fill";
-    for helper in [
-        "store --file ~/own/logins",
-        r#"!f() { cat "$HOME/own/answer"; }; f"#,
+    let ask = "echo url=https://allowed.test | env -u GIT_CONFIG_PARAMETERS git credential fill || echo none";
+    for (helper, answer) in [
+        ("store --file ~/own/logins", "none"),
+        (r#"!f() { cat "$HOME/own/answer"; }; f"#, "password=****"),
     ] {
         lab.command(["git", "config", "--global", "credential.helper", helper])
             .run()
@@ -111,7 +111,7 @@ fn the_helper_that_gave_fence_the_token_does_not_give_it_to_the_job() {
         lab.sh(ask)
             .fenced("--repo https://allowed.test/team/app")
             .run()
-            .prints("password=****");
+            .prints(answer);
     }
 }
 

@@ -72,8 +72,8 @@ mod tools {
             format!("version https://git-lfs.github.com/spec/v1\noid sha256:{OID}\nsize 5\n"),
         );
         let script = format!(
-        "rm -rf .git; git init -q; git remote add origin {APP}; git config lfs.transfer.maxretries 1
-        GIT_TRACE=1 GIT_CURL_VERBOSE=1 git lfs smudge <pointer; not curl -s https://other.test/"
+        "exec <pointer; cd $(mktemp -d); git init -q; git remote add origin {APP}; git config lfs.transfer.maxretries 1
+        GIT_TRACE=1 GIT_CURL_VERBOSE=1 git lfs smudge; not curl -s https://other.test/"
     );
         let job = git(&lab, &script).fenced_with(pushing_to(APP));
 

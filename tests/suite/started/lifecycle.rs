@@ -195,10 +195,10 @@ fn an_exec_that_races_with_stop_runs_or_is_told_of_the_stop() {
 fn stop_says_that_a_project_that_was_moved_was_not_searched() {
     let lab = Lab::new();
     let script =
-        "mkdir ~/old; cd ~/old; fence start --name work --files workspace; mv ~/old ~/new; cd ~/new
+        "mkdir -p ~/src/old; cd ~/src/old; fence start --name work; mv ~/src/old ~/src/new; cd ~/src/new
                   fence exec work -- touch .envrc; fence stop work";
     let run = lab.command(["sh", "-ec", script]).run().succeeds();
-    run.says("/home/alice/old was moved to /home/alice/new");
+    run.says("/home/alice/src/old was moved to /home/alice/src/new");
     assert!(receipt_of(&lab, "work").has_limit("search_unfinished"));
 }
 

@@ -1,6 +1,6 @@
 //! The files with a credential that have been found so far, and what the job is to see of each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use fence_core::credentials::Format;
@@ -8,6 +8,7 @@ use fence_core::policy::{Context, Files, Loaded};
 use fence_core::printable::shown;
 use fence_core::receipt::Credentials;
 
+use super::wildcard::matches;
 use crate::os::directory::Directory;
 use crate::os::resolved_path::{ResolvedPath, real_path};
 use crate::workspace::plan::MountRequest;
@@ -101,12 +102,15 @@ impl<'a> Findings<'a> {
 
     /// Notes that the job must not read a credential that comes to be at `path`.
     pub fn expect(&mut self, path: &Path, format: Option<Format>) {
-        let place = Place {
-            name: String::new(),
-            real: ResolvedPath::of(path).end,
-        };
-        if !self.is_revealed(&place) {
-            self.expected.insert(place.real, format);
+        // A pattern stands for its matches, and for any that is yet to come.
+        for path in BTreeSet::from_iter(matches(path).iter().map(PathBuf::as_path).chain([path])) {
+            let place = Place {
+                name: self.name(path),
+                real: ResolvedPath::of(path).end,
+            };
+            if !self.is_revealed(&place) {
+                self.expected.insert(place.real, format);
+            }
         }
     }
 
@@ -165,11 +169,9 @@ impl<'a> Findings<'a> {
     /// The paths that stay visible inside a directory that only fence hides.
     pub fn revealed_inside_hidden(&self) -> Vec<PathBuf> {
         let is_inside = |path: &&PathBuf| {
-            path.exists()
-                && path
-                    .ancestors()
-                    .skip(1)
-                    .any(|above| self.concealed.contains_key(above))
+            path.ancestors()
+                .skip(1)
+                .any(|above| self.concealed.contains_key(above))
                 && !self.hide.iter().any(|hidden| path.starts_with(hidden))
         };
         let named = self.reveal.iter().chain(&self.unhide).chain(&self.kept);

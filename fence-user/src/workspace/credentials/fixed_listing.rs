@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use fence_core::credentials::Variables;
 use fence_core::policy::Context;
 use fence_helper::jail::{Action, Plan};
 
@@ -17,13 +18,13 @@ use crate::workspace::plan::MountRequests;
 /// Each entry takes a mount, so a directory with more is left as it is.
 const MAX_ENTRIES: usize = 2_000;
 
-/// In `unchanging`, a credential could appear under a new name.
+/// In `unchanging`, a credential could appear under a new name. Returns variables for the job.
 pub fn keep_concealed(
     plan: &mut Plan,
     requests: &MountRequests,
     unchanging: &BTreeSet<PathBuf>,
     context: &Context,
-) {
+) -> Variables {
     let homes = Vec::from_iter(context.homes().filter_map(real_path));
     let mut directories = requests.directories_with_concealed();
     directories.extend(unchanging.iter().map(PathBuf::as_path));
@@ -33,6 +34,8 @@ pub fn keep_concealed(
                 .iter()
                 .any(|home| home.parent().is_some() && directory.starts_with(home))
     });
+    // git looks for a repository only within one filesystem.
+    let has_repository = directories.iter().any(|it| it.join(".git").exists());
     let mut steps = BTreeMap::<PathBuf, Vec<Action>>::new();
     for (path, action) in std::mem::take(&mut plan.steps) {
         steps.entry(path.into()).or_default().push(action);
@@ -47,6 +50,9 @@ pub fn keep_concealed(
             .map(|action| (path.clone().into(), action));
         plan.steps.extend(at_path);
     }
+    Vec::from_iter(
+        has_repository.then(|| ("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "true".into())),
+    )
 }
 
 fn fix_listing(steps: &mut BTreeMap<PathBuf, Vec<Action>>, directory: &Path) {

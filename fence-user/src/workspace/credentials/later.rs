@@ -19,6 +19,12 @@ pub struct Later {
 }
 
 impl Later {
+    /// The places where the user has no file yet.
+    pub fn missing(&self) -> Vec<&Path> {
+        let places = self.places.keys().map(PathBuf::as_path);
+        places.filter(|path| !path.exists()).collect()
+    }
+
     /// Adds the requests, and returns the directories in which the job must see no new entry.
     pub fn guard(
         &self,

@@ -16,9 +16,9 @@ pub fn find(findings: &mut Findings, reach: &Reach) -> Result<String> {
     let context = findings.context;
     let paths =
         |locations: &[Location]| Vec::from_iter(locations.iter().flat_map(|it| it.paths(context)));
+    let is_service_open = |service| reach.opens_service(service, &|name| context.variable(name));
     for service in TABLE.services.values().filter(|it| !it.files.is_empty()) {
-        let is_open = reach.opens_service(service, &|name| context.variable(name));
-        decide(findings, &paths(&service.files), is_open);
+        decide(findings, &paths(&service.files), is_service_open(service));
     }
     let mut visible = String::new();
     let of_table = (TABLE.formats.iter()).map(|(format, locations)| (*format, paths(locations)));
@@ -26,7 +26,11 @@ pub fn find(findings: &mut Findings, reach: &Reach) -> Result<String> {
         for place in existing(findings, &files) {
             visible += &sift(findings, &place, format, reach).unwrap_or_default();
         }
-        for file in files.iter().filter(|_| !reach.opens_everything()) {
+        let is_open = match format {
+            Format::AwsConfig => is_service_open(&TABLE.services["aws"]),
+            _ => reach.opens_everything(),
+        };
+        for file in files.iter().filter(|_| !is_open) {
             findings.expect(file, Some(format));
         }
     }

@@ -80,7 +80,7 @@ impl FileRules<'_> {
                 links.note_real(path, request);
             }
         }
-        for path in &credentials.revealed {
+        for path in credentials.revealed.iter().filter(|path| path.exists()) {
             requests.add(path, MountRequest::Revealed);
         }
         for file in &own {
@@ -207,7 +207,7 @@ impl FileRules<'_> {
         for path in &self.named {
             if !requests.is_writable(path) && (path.exists() || !requests.can_be_opened(path)) {
                 watch.notices.push(format!(
-                    "{} stays read-only: another rule covers it, or it is a system path and the command runs as root",
+                    "{} stays read-only: another rule covers it, it holds a credential (add --reveal), or it is a system path and the command runs as root",
                     shown(path)
                 ));
             }

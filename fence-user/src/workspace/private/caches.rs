@@ -16,6 +16,7 @@ use fence_helper::jail::Action;
 use super::overlay;
 use super::shadow::{self, Shadow};
 use super::spec::Spec;
+use super::whiteouts;
 use crate::os::directory::Directory;
 use crate::os::owner::create_dir_all;
 use crate::workspace::plan::{MountRequest, MountRequests};
@@ -73,6 +74,7 @@ impl Caches {
         requests: &mut MountRequests,
         caches: &[(PathBuf, Spec)],
         name: fn(&Path) -> String,
+        absent: &[&Path],
     ) -> Result<Vec<OwnedFd>> {
         let places = Vec::from_iter(caches.iter().map(|(real, _)| self.path.join(name(real))));
         places.iter().try_for_each(|place| create_dir_all(place))?;
@@ -98,6 +100,10 @@ impl Caches {
                 .iter()
                 .map(|((real, _), place)| (&**real, &***place)),
         );
+        for (real, place) in &layers {
+            // A filesystem that refuses a whiteout refuses the overlay too.
+            let _ = whiteouts::renew(real, place, absent);
+        }
         let mut mounts = Vec::new();
         for (cache, mount) in layered.iter().zip(overlay::mount_all(&layers)?) {
             match mount {

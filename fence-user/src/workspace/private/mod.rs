@@ -11,6 +11,7 @@ mod shadow;
 mod sign_in;
 mod spec;
 mod state;
+mod whiteouts;
 
 pub use spec::{agent_directories, has_agent_with_sandbox, sign_in_files};
 pub use state::{PrivateDirectories, PrivateState};

@@ -99,7 +99,7 @@ impl Shadow {
                 }
                 Ok(file) if file.is_dir() || file.is_file() || shown.contains(name) => {
                     make_mount_point(&files, name, file.is_dir())?;
-                    if !requests.is_replaced(&path) {
+                    if !requests.is_replaced(&path) && requests.text_at(&path).is_none() {
                         requests.add(path, MountRequest::Visible);
                     }
                 }

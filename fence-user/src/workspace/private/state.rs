@@ -143,10 +143,12 @@ impl<'a> PrivateDirectories<'a> {
     }
 
     /// Call it once the policy's rules are in `requests`. `exposure` is the jail without the protected list.
+    /// In its caches, the job will not see a file that the user makes at one of `absent`.
     pub fn mount(
         mut self,
         requests: &mut MountRequests,
         exposure: &MountRequests,
+        absent: &[&Path],
     ) -> Result<PrivateState> {
         self.agents
             .retain(|(real, _)| !requests.is_restricted(real));
@@ -170,7 +172,7 @@ impl<'a> PrivateDirectories<'a> {
                 .and_then(|store| Caches::take(&store, &store.join(name(&self.loaded.project))))
             {
                 Ok(caches) => {
-                    state.mounts = caches.mount(requests, &self.caches, name)?;
+                    state.mounts = caches.mount(requests, &self.caches, name, absent)?;
                     state.caches = Some(caches);
                     for (_, spec) in &self.caches {
                         state

@@ -56,6 +56,8 @@ pub enum Format {
     Npmrc,
     Pgpass,
     Pypirc,
+    /// INI or TOML in which a credential's host is on its line or in its section.
+    Sections,
     Terraformrc,
     /// Any text whose only credentials are logins in URLs.
     Urls,

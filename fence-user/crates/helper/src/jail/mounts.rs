@@ -8,9 +8,9 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{CWD, FileType, Mode, OFlags, fstat, openat};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
@@ -24,6 +24,8 @@ use fence_sys::mount::{make_read_only, set_flags};
 
 /// Mounts that the job must not see are attached here. The job's own `/proc` then covers them.
 const HIDDEN_MOUNT_POINT: &str = "/proc";
+/// How often a file is mounted that its user is saving meanwhile.
+const MAX_TRIES: usize = 20;
 
 /// Builds the job's view of the files and enters its directory. Returns the descriptors that go with
 /// [`super::Outcome`].
@@ -60,6 +62,7 @@ pub fn apply(setup: &Setup, detached: &[OwnedFd]) -> Result<Vec<OwnedFd>> {
         files: tmpfs("0755")?,
         files_created: 0,
         covers: Vec::new(),
+        covered: Vec::new(),
         copies: Vec::new(),
     };
     attach(&mounter.files, HIDDEN_MOUNT_POINT)?;
@@ -152,6 +155,8 @@ struct Mounter {
     /// The tmpfs mounts placed over directories so far, and whether each is made read-only at the
     /// end.
     covers: Vec<(OwnedFd, bool)>,
+    /// The directories that those cover.
+    covered: Vec<(PathBuf, OwnedFd)>,
     /// The files of [`Action::CopyOf`].
     copies: Vec<File>,
 }
@@ -175,23 +180,9 @@ impl Mounter {
                 .and_then(|tree| attach(&read_only(tree)?, path))
                 .or_else(ignore_not_found),
             Action::Attach(_) => attach(&original.context("a mount is missing")?, path),
-            Action::Restore { read_only: wanted }
-            | Action::Bind {
-                read_only: wanted, ..
-            } => {
-                let Some(original) = original else {
-                    return Ok(());
-                };
-                let is_directory = FileType::from_raw_mode(fstat(&original)?.st_mode).is_dir();
-                self.make_mount_point(path, is_directory)?;
-                attach(
-                    &if *wanted {
-                        read_only(original)?
-                    } else {
-                        original
-                    },
-                    path,
-                )
+            Action::Restore { read_only } => self.restore(path, original, *read_only),
+            Action::Bind { read_only, .. } => {
+                self.mount_tree(path, original.context("a mount is missing")?, *read_only)
             }
             Action::Private => {
                 self.make_mount_point(path, true)?;
@@ -211,7 +202,10 @@ impl Mounter {
                 Ok(())
             }
             Action::Hide => match path.symlink_metadata() {
-                Ok(file) if file.is_dir() => self.cover(path, "0755", true),
+                Ok(file) if file.is_dir() => {
+                    // ssh and GnuPG check the mode of their directories.
+                    self.cover(path, &format!("{:o}", file.mode() & 0o755 | 0o700), true)
+                }
                 Ok(file) => self
                     .mount_empty_file(path, if file.is_file() { 0o444 } else { 0 })
                     .map(drop),
@@ -221,7 +215,37 @@ impl Mounter {
         }
     }
 
+    /// The kernel will not attach the copy of a file that has been removed or replaced since.
+    fn restore(&self, path: &Path, mut original: Option<OwnedFd>, read_only: bool) -> Result<()> {
+        for _ in 0..MAX_TRIES {
+            let Some(tree) = original else {
+                return Ok(());
+            };
+            let mounted = self.mount_tree(path, tree, read_only).map(|()| true);
+            if mounted.or_else(ignore_not_found)? {
+                return Ok(());
+            }
+            let mut covered = self.covered.iter().rev();
+            let beneath = covered.find_map(|(top, directory)| {
+                let inside = path.strip_prefix(top).ok()?;
+                Some(copy_tree_at(directory, inside))
+            });
+            let again = beneath.unwrap_or_else(|| copy_tree(path));
+            original = again.map(Some).or_else(ignore_not_found)?;
+        }
+        bail!("it keeps being replaced")
+    }
+
+    fn mount_tree(&self, path: &Path, tree: OwnedFd, is_read_only: bool) -> Result<()> {
+        let is_directory = FileType::from_raw_mode(fstat(&tree)?.st_mode).is_dir();
+        self.make_mount_point(path, is_directory)?;
+        attach(&if is_read_only { read_only(tree)? } else { tree }, path)
+    }
+
     fn cover(&mut self, path: &Path, mode: &str, sealed: bool) -> Result<()> {
+        let beneath = openat(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        self.covered
+            .push((path.into(), beneath.map_err(std::io::Error::from)?));
         let cover = tmpfs(mode)?;
         attach(&cover, path)?;
         self.covers.push((cover, sealed));
@@ -262,7 +286,12 @@ impl Mounter {
         }
         let is_cover =
             |cover: &(OwnedFd, bool)| fstat(&cover.0).is_ok_and(|cover| cover.st_dev == file.dev());
-        ensure!(self.covers.iter().any(is_cover), "it no longer exists");
+        if !self.covers.iter().any(is_cover) {
+            bail!(std::io::Error::new(
+                ErrorKind::NotFound,
+                "it no longer exists"
+            ));
+        }
         fs::create_dir_all(if is_directory {
             path
         } else {
@@ -319,7 +348,11 @@ fn copy(from: impl AsFd, path: &Path, flags: OpenTreeFlags) -> Result<OwnedFd> {
 }
 
 fn copy_tree(path: &Path) -> Result<OwnedFd> {
-    let tree = copy(CWD, path, OpenTreeFlags::AT_RECURSIVE)?;
+    copy_tree_at(CWD, path)
+}
+
+fn copy_tree_at(from: impl AsFd, path: &Path) -> Result<OwnedFd> {
+    let tree = copy(from, path, OpenTreeFlags::AT_RECURSIVE)?;
     if FileType::from_raw_mode(fstat(&tree)?.st_mode).is_symlink() {
         seal(&tree)?;
     }

@@ -4,6 +4,7 @@ mod documents;
 mod lines;
 mod maven;
 mod netrc;
+mod sections;
 #[cfg(test)]
 mod tests;
 
@@ -39,6 +40,7 @@ impl Format {
             Self::Npmrc => lines::npmrc(text, &mut sieve),
             Self::Pgpass => lines::pgpass(text, &mut sieve),
             Self::Pypirc => lines::pypirc(text, &mut sieve),
+            Self::Sections => sections::sections(text, &mut sieve),
             Self::Terraformrc => lines::terraformrc(text, &mut sieve),
             Self::Urls => text.clone(),
         };

@@ -2,7 +2,7 @@ use super::*;
 use crate::credentials::reach::tests::reach;
 
 /// Each has a `setting`, a credential `mine` for example.com, and credentials `other` for hosts off the list.
-const SAMPLES: [(Format, &str); 12] = [
+const SAMPLES: [(Format, &str); 14] = [
     (
         Format::Bundler,
         "---\nBUNDLE_BUILD__PG: \"setting\"\nBUNDLE_EXAMPLE__COM: \"me:mine\"\nBUNDLE_A___B__TEST: \"me:other\"\n",
@@ -46,6 +46,14 @@ const SAMPLES: [(Format, &str); 12] = [
     (
         Format::Pypirc,
         "[pypi]\nusername = setting\npassword = other\n[own]\npassword: mine\nrepository: https://example.com/\n",
+    ),
+    (
+        Format::Sections,
+        "[[credential]]\nservice = \"https://b.test/\"\npassword = \"other\"\n[[credential]]\nservice = \"https://example.com/\"\nusername = \"setting\"\npassword = \"mine\"\n[pypi-token]\npypi = \"other\"\n",
+    ),
+    (
+        Format::Sections,
+        "[install.scopes]\na = { token = \"mine\", url = \"https://example.com/\" }\nb = { url = \"https://b.test/\", token = \"other\" }\n[client]\nuser=setting\npassword=other\n",
     ),
     (
         Format::Terraformrc,

@@ -177,6 +177,8 @@ fn linker(sysroot: &Path, cache: &Path) -> Result<PathBuf> {
     symlink(llvm.path(), links.join("libLLVM.so"))?;
     run(cargo()
         .args(["install", "bpf-linker", "--version", LINKER, "--locked"])
+        // LLVM does the work, so an optimised build would only take longer to make.
+        .arg("--debug")
         .args(["--no-default-features", "--features=llvm-22", "--root"])
         .arg(&root)
         .env("LLVM_PREFIX", root.join("llvm")))?;

@@ -57,16 +57,7 @@ pub fn build(suite: &str, target: Target) -> Result<Programs> {
 
 /// Builds fence as users get it.
 pub fn release_fence(target: Target) -> Result<Binaries> {
-    fence_with_profile("release", target)
-}
-
-/// Builds fence with little optimisation, and no LTO.
-pub fn quick_fence() -> Result<Binaries> {
-    fence_with_profile("quick", Target::HOST)
-}
-
-fn fence_with_profile(profile: &str, target: Target) -> Result<Binaries> {
-    let flags = ["--profile", profile, "--locked", "--package=fence-user"];
+    let flags = ["--release", "--locked", "--package=fence-user"];
     Built::by(cross::cargo_build(target)?.args(flags))?.binaries()
 }
 

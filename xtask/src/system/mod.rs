@@ -31,7 +31,7 @@ pub struct Args {
     /// Package the debug build, which is ready sooner
     #[arg(long)]
     debug: bool,
-    /// Run a few quick tests, on a build without LTO
+    /// Run a few quick tests, on the debug build
     #[arg(long, conflicts_with_all = ["filter", "bench"])]
     smoke: bool,
     /// Run no test, and measure a container's start under `fence attach --host`
@@ -83,10 +83,8 @@ fn fetch_act(prefix: &Path) -> Result<PathBuf> {
 /// The package, the tests and the script that starts them, as a tar file.
 fn pack_tests(directory: &Path, args: &Args) -> Result<PathBuf> {
     let programs = lab::build("system", Target::HOST)?;
-    let fence = if args.debug {
+    let fence = if args.debug || args.smoke {
         programs.fence
-    } else if args.smoke {
-        lab::quick_fence()?
     } else {
         lab::release_fence(Target::HOST)?
     };

@@ -38,8 +38,8 @@ pub struct Args {
     /// Test the debug build, which is ready sooner and runs more slowly
     #[arg(long)]
     debug: bool,
-    /// Boot only 6.1 without the `bpf` module and 6.12 with it, and test a build without LTO
-    #[arg(long, conflicts_with_all = ["kernels", "modules", "pids", "arch", "libc"])]
+    /// Boot only 6.1 without the `bpf` module and 6.12 with it, and run a few tests on the debug build
+    #[arg(long, conflicts_with_all = ["filter", "kernels", "modules", "pids", "arch", "libc"])]
     quick: bool,
 }
 
@@ -50,6 +50,24 @@ struct Setting<'a> {
     modules: SecurityModules,
     pids: PidNamespace,
 }
+
+/// The tests of `--quick`: one or more for each hook that differs between kernels or their modules.
+const QUICK_TESTS: [&str; 14] = [
+    "guards::addresses::a_rule_opens_only_its_ports_and_protocol",
+    "guards::addresses::an_unlisted_address_fails_with_eperm",
+    "guards::attached::a_covered_process_cannot_use_or_change",
+    "guards::attached::a_lookup_daemon_is_closed",
+    "guards::escape::the_job_cannot_leave_its_cgroup",
+    "guards::files::a_workspace_is_writable",
+    "guards::local::the_hosts_services_are_refused",
+    "guards::sandboxes::a_sandbox_without_the_jails_mounts",
+    "guards::server_name::an_upgrade_ends_the_check",
+    "guards::sockets::ping_and_raw_sockets",
+    "guards::unix::a_host_abstract_socket_is_refused",
+    "guards::unix::a_socket_made_after_the_start",
+    "guards::unix::the_hosts_path_sockets_are_refused",
+    "guards::variants::",
+];
 
 /// Between them, these have each kernel, each set of modules and each kind of PID namespace.
 const QUICK: [Setting; 2] = [
@@ -124,19 +142,20 @@ pub fn run(args: &Args) -> Result<()> {
             ..Target::HOST
         },
     )?;
-    if !args.debug {
-        programs.fence = if args.quick {
-            lab::quick_fence()?
-        } else {
-            lab::release_fence(Target { arch, libc })?
-        };
+    if !args.debug && !args.quick {
+        programs.fence = lab::release_fence(Target { arch, libc })?;
     }
+    let filter = if args.quick {
+        QUICK_TESTS.map(String::from).into()
+    } else {
+        args.filter.clone()
+    };
 
     let mut images = BTreeMap::new();
     for series in &args.kernels {
         let directory = shell::workspace().join(format!("target/vm/{series}-{}", arch.debian()));
         let kernel = Kernel::fetch(series, arch, &directory)?;
-        let image = image::build(&directory, &kernel, &userland, &programs, &args.filter)?;
+        let image = image::build(&directory, &kernel, &userland, &programs, &filter)?;
         images.insert(series.as_str(), (kernel, image));
     }
     let mut failures = Vec::new();

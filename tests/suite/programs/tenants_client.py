@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 
 class Connection:
-    def __init__(self):
+    def __init__(self) -> None:
         proxy = urlsplit(os.environ.get("HTTPS_PROXY", ""))
         self.socket = socket.socket(socket.AF_INET)
         self.socket.connect((proxy.hostname or "allowed.test", proxy.port or 80))
@@ -14,7 +14,7 @@ class Connection:
         if proxy.hostname:
             self.ask("allowed.test:80", "CONNECT allowed.test:80")
 
-    def ask(self, host, line="GET /", fields=""):
+    def ask(self, host: str, line: str = "GET /", fields: str = "") -> str:
         """Returns the reply's body, or `cut`."""
         try:
             self.socket.sendall(f"{line} HTTP/1.1\r\nHost: {host}\r\n{fields}\r\n".encode())
@@ -28,7 +28,7 @@ class Connection:
         except ConnectionError:
             return "cut"
 
-    def echoes(self, data):
+    def echoes(self, data: bytes) -> bool:
         try:
             self.socket.sendall(data)
             return self.reader.read(len(data)) == data

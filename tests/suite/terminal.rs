@@ -191,6 +191,15 @@ fn ctrl_z_also_stops_the_script_that_started_fence() {
         terminal.press(Terminal::CTRL_Z);
         terminal.expect("Stopped");
         terminal.expect(PROMPT);
+        // The shell waits only for the script. Until the parrot stops too, its read can take a key.
+        eventually("the parrot has stopped", || {
+            lab.processes().iter().any(|pid| {
+                let read = |name| {
+                    std::fs::read_to_string(format!("/proc/{pid}/{name}")).unwrap_or_default()
+                };
+                read("cmdline") == "sh\0parrot\0" && read("status").contains("State:\tT")
+            })
+        });
         terminal.type_line("echo $((6 * 7)); fg");
         terminal.expect("42");
         terminal.expect("parrot");

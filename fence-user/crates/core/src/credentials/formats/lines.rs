@@ -21,7 +21,7 @@ impl<'a> Line<'a> {
     }
 }
 
-fn unquoted(text: &str) -> &str {
+pub fn unquoted(text: &str) -> &str {
     text.trim().trim_matches(['"', '\''])
 }
 

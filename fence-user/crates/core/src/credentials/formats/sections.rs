@@ -1,5 +1,6 @@
 //! INI or TOML in which a credential's host is on its line or in its section.
 
+use super::lines::unquoted;
 use crate::credentials::sieve::{Owner, Sieve};
 
 /// How the key of a credential ends.
@@ -50,9 +51,5 @@ fn pairs(line: &str) -> impl Iterator<Item = (&str, &str)> {
     let pairs = line
         .split(['{', ',', '}'])
         .filter_map(|part| part.split_once('='));
-    pairs.map(|(key, value)| (bare(key), bare(value)))
-}
-
-fn bare(text: &str) -> &str {
-    text.trim().trim_matches(['"', '\''])
+    pairs.map(|(key, value)| (unquoted(key), unquoted(value)))
 }

@@ -8,9 +8,9 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::{Component, Path};
 
-use fence_helper::channel::Channel;
-use fence_helper::jail::Setup;
-use fence_helper::protocol::Request;
+use fence_wire::channel::Channel;
+use fence_wire::helper::Request;
+use fence_wire::mount_plan::Setup;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

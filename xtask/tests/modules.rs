@@ -6,13 +6,14 @@ use std::path::Path;
 
 use syn::visit::{self, Visit};
 
-const CRATES: [&str; 6] = [
+const CRATES: [&str; 7] = [
     "fence-common",
     "fence-ebpf",
     "fence-user",
     "fence-user/crates/core",
     "fence-user/crates/helper",
     "fence-user/crates/sys",
+    "fence-user/crates/wire",
 ];
 
 /// A module's path below its crate's root.

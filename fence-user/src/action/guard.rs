@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fence_core::receipt::limits;
-use fence_helper::channel::readable;
-use fence_helper::coverage::Coverage;
+use fence_wire::channel::readable;
+use fence_wire::coverage::Coverage;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use rustix::process::{self, Pid, WaitOptions};
@@ -20,8 +20,8 @@ use super::lockdown::{Lockdown, Restrictions};
 use super::runner::Runner;
 use crate::os::identity::ensure_real_root;
 use crate::os::streams::warn;
-use crate::supervisor::{self, CiJob, FAILURE, Options};
-use crate::target::Selection;
+use crate::session::target::Selection;
+use crate::session::{self, CiJob, FAILURE, Options};
 
 /// How long the helper gets to notice that its supervisor has gone.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -122,7 +122,7 @@ fn guard(
     let selection = Selection::Resolved(steps.coverage.clone());
     // With `no_detach`, the job stays fenced if a step kills the supervisor.
     let supervisor = fence_sys::process::fork(move || {
-        exit_status(supervisor::attach(&selection, options, true, Some(job)).map(drop))
+        exit_status(session::attach(&selection, options, true, Some(job)).map(drop))
     })?;
     if wait_until_ready(ready) {
         to_step.write_all(b"\n")?;

@@ -7,7 +7,6 @@ use std::process::Output;
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use fence_core::receipt::{Exit, Limit, limits};
-
 use fence_sys::program;
 
 use super::guard::Record;
@@ -15,7 +14,7 @@ use super::inputs::{Inputs, flag};
 use super::lockdown::Lockdown;
 use super::step_files::StepFile;
 use crate::record::{self, Finished};
-use crate::supervisor::{Conclusion, FAILURE, Outcome};
+use crate::session::{Conclusion, FAILURE, Outcome};
 
 const NEEDS: &str =
     "cannot fence the job, which takes a user who may sudo without a password, and no `container:`";

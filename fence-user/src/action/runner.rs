@@ -11,10 +11,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fence_helper::cgroup::{self, Hierarchy};
-use fence_helper::channel::readable;
-use fence_helper::coverage::Coverage;
 use fence_helper::inspector::step_of;
+use fence_sys::cgroup::{self, Hierarchy};
+use fence_wire::channel::readable;
+use fence_wire::coverage::Coverage;
 use nix::unistd::{Uid, User};
 use procfs::process::Process;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};

@@ -13,7 +13,7 @@ use crate::action::{Inputs, Lockdown, guard, job};
 use crate::os::streams::warn;
 use crate::record::read_receipt;
 use crate::report;
-use crate::supervisor::FAILURE;
+use crate::session::FAILURE;
 
 #[derive(clap::Subcommand)]
 pub enum Step {

@@ -8,9 +8,9 @@ use fence_core::printable::{printable, shown};
 use nix::unistd::Uid;
 
 use super::live::{confirm, connect};
-use crate::control::{Reply, Request};
 use crate::os::streams::{print, warn};
 use crate::policy_files::{PolicyFile, current_context};
+use crate::session::control::{Reply, Request};
 
 /// Let a running fence reach more hosts, at once
 ///

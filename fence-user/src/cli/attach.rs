@@ -10,10 +10,10 @@ use nix::unistd::Pid;
 
 use super::live::no_such_run;
 use super::run::{FenceArgs, print_summary};
-use crate::control::{Client, Description, Reply, Request};
 use crate::os::identity::ensure_real_root;
-use crate::supervisor;
-use crate::target::{Selection, Target};
+use crate::session;
+use crate::session::control::{Client, Description, Reply, Request};
+use crate::session::target::{Selection, Target};
 
 /// Fence running services and containers, or the whole host (root only)
 ///
@@ -71,7 +71,7 @@ pub fn attach(args: Args) -> Result<ExitCode> {
     let options = args.fence.into_options();
     let quiet = options.record.quiet;
     Ok(print_summary(
-        &supervisor::attach(&selection, options, args.no_detach, None)?,
+        &session::attach(&selection, options, args.no_detach, None)?,
         quiet,
         false,
     ))

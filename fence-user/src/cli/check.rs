@@ -4,14 +4,13 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, ensure};
-
 use fence_core::decision::{Environment, Question, Ruleset, Verdict};
 use fence_core::policy::{self, Layer, Policy, PolicySummary, Request, Statement, Target, Term};
 use fence_core::printable::{printable, shown};
 use fence_core::receipt::{Mode, Receipt};
 
 use super::policy_args::PolicyArgs;
-use crate::dns::HostFiles;
+use crate::net::dns::HostFiles;
 use crate::os::interfaces::own_networks;
 use crate::os::streams::{print, warn};
 use crate::policy_files::current_context;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use fence_sys::program;
 use nix::unistd::Uid;
 
-use crate::supervisor::ensure_not_fenced;
+use crate::session::ensure_not_fenced;
 use crate::{demo, terminal};
 
 /// Fence a command in a private network, and show what got through

@@ -4,14 +4,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-
-use crate::dns::trial;
-use crate::os::runtime::run_tasks;
-use crate::os::streams::print;
-use crate::supervisor::{Options, Prepared, Workload, ensure_not_fenced};
 use fence_core::receipt::{Exit, Limit};
 use fence_helper::btf;
-use fence_helper::cgroup::Hierarchy;
+use fence_sys::cgroup::Hierarchy;
+
+use crate::net::dns::trial;
+use crate::os::runtime::run_tasks;
+use crate::os::streams::print;
+use crate::session::{Options, Prepared, Workload, ensure_not_fenced};
 
 pub fn run() -> Result<ExitCode> {
     let mut text = String::new();
@@ -72,7 +72,7 @@ pub fn run() -> Result<ExitCode> {
     Ok(if limits.is_some() {
         ExitCode::SUCCESS
     } else {
-        crate::supervisor::FAILURE.into()
+        crate::session::FAILURE.into()
     })
 }
 

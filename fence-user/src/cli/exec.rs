@@ -9,8 +9,8 @@ use nix::unistd::Uid;
 
 use super::live::{connect, ensure_outside};
 use super::run::{exit_as, print_summary};
-use crate::control::enter;
-use crate::supervisor::{self, Outcome};
+use crate::session::control::enter;
+use crate::session::{self, Outcome};
 
 /// Run a command in a fence that `fence start` has built
 ///
@@ -57,7 +57,7 @@ pub fn exec(args: Args) -> Result<ExitCode> {
         })
     };
     let run = enter(&args.run)?.map_or_else(by_prefix, Ok)?;
-    supervisor::exec(run.channel, &args.run, args.command).map(exit_as)
+    session::exec(run.channel, &args.run, args.command).map(exit_as)
 }
 
 pub fn stop(args: StopArgs) -> Result<ExitCode> {

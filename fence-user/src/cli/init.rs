@@ -6,11 +6,11 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, ensure};
+use fence_core::policy::{self, Draft, Host, PROJECT_FILE, Project, Request, Rule};
+use fence_core::printable::shown;
 
 use crate::os::streams::print;
 use crate::policy_files::discover;
-use fence_core::policy::{self, Draft, Host, PROJECT_FILE, Project, Request, Rule};
-use fence_core::printable::shown;
 
 const HEADER: &str = "\
 # What a command under `fence run` may reach in this project. Take out what it

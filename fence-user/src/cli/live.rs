@@ -5,15 +5,15 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use fence_core::printable::printable;
+use fence_sys::cgroup;
 use nix::unistd::User;
 
-use crate::control::{Client, Description, Reply, Request};
 use crate::os::streams::{print, warn};
 use crate::policy_files::current_context;
 use crate::record::StoredRuns;
-use crate::target::describe;
-use fence_core::printable::printable;
-use fence_helper::cgroup;
+use crate::session::control::{Client, Description, Reply, Request};
+use crate::session::target::describe;
 
 /// Read a running fence's policy files again
 ///
@@ -134,7 +134,7 @@ pub fn connect(typed: &str, refusal: &str) -> Result<Client> {
 
 pub fn ensure_outside(refusal: &str) -> Result<()> {
     ensure!(
-        !cgroup::is_in_job(&cgroup::of_process(None)?),
+        fence_wire::RunId::of_cgroup(&cgroup::of_process(None)?).is_none(),
         "{refusal}: run this outside the fence"
     );
     Ok(())

@@ -27,7 +27,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::os::identity::TargetUser;
 use crate::os::streams::warn;
-use crate::supervisor::FAILURE;
+use crate::session::FAILURE;
 
 /// Run a command that can reach only the listed hosts, and get a receipt.
 #[derive(Parser)]
@@ -71,12 +71,14 @@ pub fn main() -> ExitCode {
     let arguments = Vec::from_iter(std::env::args_os().skip(1));
     match &arguments[..] {
         [only] if only == "helper" => return fence_helper::main(),
-        [only] if only.as_encoded_bytes() == fence_helper::jail::INIT_ARGUMENT.to_bytes() => {
-            return crate::jail::init().map_or_else(fail, |()| ExitCode::SUCCESS);
+        [only] if only.as_encoded_bytes() == fence_wire::helper::INIT_ARGUMENT.to_bytes() => {
+            return crate::sandbox::jail::init().map_or_else(fail, |()| ExitCode::SUCCESS);
         }
         _ => {}
     }
-    if let Some(status) = crate::git_check::run_if_git().or_else(crate::codex::run_if_codex) {
+    if let Some(status) =
+        crate::sandbox::git_check::run_if_git().or_else(crate::sandbox::codex::run_if_codex)
+    {
         return status;
     }
     let cli = match Cli::try_parse() {

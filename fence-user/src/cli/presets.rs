@@ -3,8 +3,9 @@
 use std::fmt::Write;
 use std::process::ExitCode;
 
-use crate::os::streams::print;
 use fence_core::policy::presets;
+
+use crate::os::streams::print;
 
 /// List the built-in presets, with each host and what it is for
 #[derive(clap::Args)]

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use fence_core::printable::shown;
 
-use crate::control::{Client, Reply, Request};
 use crate::record::Record;
+use crate::session::control::{Client, Reply, Request};
 
 /// With none typed, the latest run.
 pub fn find_all(typed: &[PathBuf], state_dir: Option<&Path>) -> Result<Vec<Record>> {

@@ -4,15 +4,16 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use fence_core::policy::FileMode;
+use fence_core::receipt::Exit;
+
 use super::doctor::limits_text;
 use super::policy_args::PolicyArgs;
 use crate::os::service;
 use crate::os::streams::print;
 use crate::record::Destinations;
 use crate::report;
-use crate::supervisor::{Options, Outcome, Prepared, Workload};
-use fence_core::policy::FileMode;
-use fence_core::receipt::Exit;
+use crate::session::{Options, Outcome, Prepared, Workload};
 
 /// The exit status when `--fail-on-deny` saw a denial and the command succeeded.
 const DENIED: u8 = 123;

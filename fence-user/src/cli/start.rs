@@ -7,15 +7,15 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
-use fence_helper::channel::{self, Channel};
-use fence_helper::protocol::RunId;
+use fence_wire::RunId;
+use fence_wire::channel::{self, Channel};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
 use super::run::JailArgs;
-use crate::control::{Reply, RunName, Stopped};
 use crate::os::streams::{self, print, warn};
-use crate::supervisor::{FAILURE, Prepared, Sharing, StopRequests, Workload};
+use crate::session::control::{Reply, RunName, Stopped};
+use crate::session::{FAILURE, Prepared, Sharing, StopRequests, Workload};
 
 /// Build a fence for many commands, and print its id
 ///

@@ -6,11 +6,11 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::ensure;
-
-use crate::os::streams::print;
 use fence_core::policy::trust::{self, Record};
 use fence_core::policy::{Context, PROJECT_FILE, PolicyText, Project, Statement};
 use fence_core::printable::shown;
+
+use crate::os::streams::print;
 
 /// Review this project's fence.yaml, and let its allow rules take effect
 ///

@@ -11,7 +11,6 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-
 use network::SCRATCH;
 use sites::{ALLOWED, BLOCKED};
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use hickory_proto::op::ResponseCode;
 
 use super::sites::{ALLOWED, BLOCKED, RESOLVER};
-use crate::dns::{Answer, Question, Subject};
+use crate::net::dns::{Answer, Question, Subject};
 
 pub struct RequestLog(Receiver<String>);
 

@@ -6,10 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use fence_sys::identity::{Identity, sudo_caller};
 use nix::unistd::{self, Gid, Uid, User};
 use procfs::process::Process;
-
-use fence_helper::identity::{Identity, sudo_caller};
 
 /// The user to switch to, when fence was started as root.
 pub struct TargetUser {

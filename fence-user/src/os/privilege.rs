@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
-use fence_helper::identity::Identity;
+use fence_sys::identity::Identity;
 use rustix::process::{Gid, Uid, getuid};
 use rustix::thread::CapabilitySet;
 

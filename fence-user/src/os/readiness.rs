@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use fence_helper::channel::{Channel, readable};
+use fence_wire::channel::{Channel, readable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::net::unix::pipe::Receiver;

@@ -10,8 +10,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
-use fence_helper::cgroup;
-use fence_helper::jail::NOTIFY_SOCKET;
+use fence_sys::cgroup;
+use fence_wire::jail_paths::NOTIFY_SOCKET;
 
 const NOTIFY_VARIABLE: &str = "NOTIFY_SOCKET";
 /// Variables that hold a pid. A process ignores the related settings unless that pid is its own.

@@ -4,12 +4,12 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use fence_core::reason::{Reason, Refusal};
-
-use super::{current_context, grant_trust};
 use fence_core::policy::{
     AddressRule, Context, FileMode, Loaded, Managed, Project, Request, SocketRule, load_under,
 };
+use fence_core::reason::{Reason, Refusal};
+
+use super::{current_context, grant_trust};
 
 /// A machine whose managed policy belongs to whoever runs the tests.
 struct Host {

@@ -4,14 +4,15 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use super::budget::{DenialBudget, Quota};
-use super::journal::Journal;
-use super::paths::PathRows;
-use crate::os::clock;
 use fence_core::receipt::{
     Actor, Allowed, Attempt, Body, CommandLine, Denial, DenialKey, Endpoint, Origin, RefusedPath,
     Time, Unrecorded, add, to_json_line,
 };
+
+use super::budget::{DenialBudget, Quota};
+use super::journal::Journal;
+use super::paths::PathRows;
+use crate::os::clock;
 
 /// The longest host, detail or path, in bytes: a DNS name with every byte escaped fits.
 const MAX_NAME: usize = 1024;

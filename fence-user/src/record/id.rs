@@ -1,7 +1,7 @@
 //! Run ids, such as `20260314-092653-589k7f2x`: the time in UTC to the millisecond, then five random
 //! characters. They sort by age.
 
-use fence_helper::protocol::RunId;
+use fence_wire::RunId;
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use fence_core::receipt::{Body, Event, Fold, Receipt, Started, Time, to_json_line};
-use fence_helper::protocol::RunId;
+use fence_wire::RunId;
 
 use super::sink::Sink;
 use crate::os::clock;

@@ -2,10 +2,9 @@
 
 use std::collections::HashSet;
 
-use rustix::termios::{LocalModes, tcgetattr};
-
 use fence_core::printable::{printable, shorten};
 use fence_core::receipt::{Denial, Kind, Mode};
+use rustix::termios::{LocalModes, tcgetattr};
 
 use super::sink::Sink;
 
@@ -125,10 +124,10 @@ fn is_raw(stderr: &Sink) -> bool {
 mod tests {
     use std::fs::{self, File};
 
+    use fence_core::receipt::Receipt;
     use rustix::termios::{OptionalActions, tcsetattr};
 
     use super::*;
-    use fence_core::receipt::Receipt;
 
     /// A quiet denial, then one that is not quiet.
     fn denials() -> Vec<Denial> {

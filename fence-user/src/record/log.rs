@@ -15,7 +15,7 @@ use fence_core::receipt::{Attempt, Exit, Kind, limits};
 use super::processes::Processes;
 use super::recorder::{Finished, Recorder};
 use super::traffic::Traffic;
-use crate::kernel::{Firewall, KernelEvent, KernelMaps};
+use crate::net::kernel::{Firewall, KernelEvent, KernelMaps};
 use crate::os::clock;
 
 /// The recorder, and the state needed to interpret events for it.

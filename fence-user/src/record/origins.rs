@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use fence_common::coverage::{CgroupId, NewCgroup};
 use fence_core::receipt::Origin;
-use fence_helper::cgroup;
-use fence_helper::coverage::Coverage;
 use fence_helper::inspector::{ContainerId, Engine};
+use fence_sys::cgroup;
+use fence_wire::coverage::Coverage;
 
 /// Events can arrive after their cgroup is gone, so this many of the newest are always kept.
 const ALWAYS_KEPT: u64 = 1024;

@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, anyhow, bail};
+use fence_helper::log_opener::LogOpener;
+use fence_wire::RunId;
+use fence_wire::jail_paths::JAIL_EVENTS;
 
 use super::named::{Named, write_at_end};
 use super::retention;
 use super::sink::Sink;
 use super::snapshot::{Snapshot, Update};
 use super::store::{self, Stored};
-use fence_helper::jail::JAIL_EVENTS;
-use fence_helper::log_opener::LogOpener;
-use fence_helper::protocol::RunId;
 
 /// What the command line says about the record.
 #[derive(Default)]

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use fence_common::coverage::CgroupId;
 use fence_common::table::ProcessStamp;
-
 use fence_core::receipt::{Actor, CommandLine, ExecId};
 
 use super::steps::Steps;

@@ -10,8 +10,8 @@ use fence_core::printable::{printable, shown};
 use fence_core::receipt::{
     Found, History, Purpose, Reader, Receipt, WHAT_A_RECORD_IS, parse, to_json_line,
 };
-use fence_helper::jail::JAIL_EVENTS;
-use fence_helper::protocol::RunId;
+use fence_wire::RunId;
+use fence_wire::jail_paths::JAIL_EVENTS;
 use flate2::read::MultiGzDecoder;
 
 use super::stored::StoredRuns;

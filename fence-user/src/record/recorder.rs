@@ -5,6 +5,15 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use fence_core::policy::PolicySummary;
+use fence_core::receipt::{
+    Actor, Attempt, Body, CommandLine, Credentials, Dns, EndedProcess, Endpoint, ExecId, Exit,
+    Grant, Kind, Limit, Lookup, MAX_ENTRIES, Mode, Origin, Platform, Push, Receipt, RefusedPath,
+    Started, VERSION, add, to_json,
+};
+use fence_wire::RunId;
+use tokio::sync::mpsc::UnboundedReceiver;
+
 use super::aggregate::{Addition, Aggregate, CONTEXT_BYTES};
 use super::attribution::{Activity, Attribution};
 use super::budget::SummaryBudget;
@@ -17,14 +26,6 @@ use super::retention;
 use super::sink::background;
 use super::snapshot::Snapshot;
 use crate::os::clock;
-use fence_core::policy::PolicySummary;
-use fence_core::receipt::{
-    Actor, Attempt, Body, CommandLine, Credentials, Dns, EndedProcess, Endpoint, ExecId, Exit,
-    Grant, Kind, Limit, Lookup, MAX_ENTRIES, Mode, Origin, Platform, Push, Receipt, RefusedPath,
-    Started, VERSION, add, to_json,
-};
-use fence_helper::protocol::RunId;
-use tokio::sync::mpsc::UnboundedReceiver;
 
 /// The shortest time between two batches of repeats, and between two rewrites of the receipt.
 const PAUSE: Duration = Duration::from_millis(250);

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, bail};
 use fence_core::printable::shown;
 use fence_core::receipt::to_json;
-use fence_helper::protocol::RunId;
+use fence_wire::RunId;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

@@ -13,10 +13,9 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use fence_helper::log_opener::LogOpener;
 use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::event::{PollFd, PollFlags, poll};
-
-use fence_helper::log_opener::LogOpener;
 
 use super::named::write_at_end;
 

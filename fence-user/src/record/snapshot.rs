@@ -6,9 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use rustix::fs::{CWD, RenameFlags, renameat_with};
-
 use fence_core::receipt::{Receipt, add, to_json};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::sink::Sink;
 use super::store;

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use fence_core::printable::shown;
 use fence_core::receipt::{Receipt, parse};
+use fence_wire::RunId;
 use jiff::Timestamp;
 
 use crate::os::owner;
-use fence_helper::protocol::RunId;
 
 pub(super) const RECEIPT: &str = "json";
 pub(super) const EVENTS: &str = "jsonl";

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use fence_core::printable::shown;
 use fence_core::receipt::{Body, Event, Receipt};
-use fence_helper::protocol::RunId;
+use fence_wire::RunId;
 
 use super::store;
 

@@ -8,18 +8,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-use tempfile::TempDir;
-
+use fence_core::net::Protocol;
 use fence_core::policy::PolicySummary;
 use fence_core::reason::Reason;
 use fence_core::receipt::{
     Actor, Attempt, CommandLine, Credentials, Dns, Endpoint, Exit, Kind, Limit, Mode, Receipt,
 };
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tempfile::TempDir;
 
 use super::*;
-use fence_core::net::Protocol;
 
 fn start_with(state: Option<&Path>, receipt: Option<&Path>, events: Option<&Path>) -> Recorder {
     let id = new_run_id();

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fence_common::table::{MAX_PEERS, PeerKey, PeerStats};
-
-use super::recorder::Recorder;
-use crate::kernel::KernelMaps;
 use fence_core::firewall::{Maps, destination};
 use fence_core::net::Protocol;
 use fence_core::receipt::Endpoint;
-use fence_helper::netlink;
-use fence_helper::socket::Transport;
+use fence_sys::ip_socket::Transport;
+use fence_sys::netlink;
+
+use super::recorder::Recorder;
+use crate::net::kernel::KernelMaps;
 
 /// When the kernel's peer map has this many entries, the least recently used are evicted down to
 /// `LOW_WATER`.

@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
+use fence_core::printable::printable;
+use fence_helper::log_opener::LogOpener;
+
 use super::overview::Overview;
 use super::words::counted;
 use super::{github, markdown};
 use crate::record::{Finished, Sink, denial_line};
-use fence_core::printable::printable;
-use fence_helper::log_opener::LogOpener;
 
 /// The most denials, and the most paths, that the summary lists.
 const LISTED: usize = 10;

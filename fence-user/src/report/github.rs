@@ -5,11 +5,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use fence_core::printable::{printable, shorten};
 use fence_helper::log_opener::LogOpener;
 
 use super::overview::{Overview, Refused, chain};
 use super::words::counted;
-use fence_core::printable::{printable, shorten};
 
 /// GitHub shows this many annotations of each level for a step, and drops the rest.
 pub(super) const MAX_ANNOTATIONS: usize = 10;
@@ -112,8 +112,9 @@ fn command(level: &str, message: &str) -> String {
 mod tests {
     use std::fs;
 
-    use super::*;
     use fence_core::receipt::Receipt;
+
+    use super::*;
 
     fn sample() -> Receipt {
         serde_json::from_str(include_str!("../../tests/samples/receipt-v1.json")).unwrap()

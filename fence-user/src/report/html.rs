@@ -2,12 +2,13 @@
 
 use std::fmt::{Display, Formatter, Result};
 
+use fence_core::printable::shorten;
+use fence_core::receipt::Denial;
+
 use super::html_page::{Filter, Text, alerts, begin, empty, end, notes, table};
 use super::overview::{Overview, Reached, parents, total};
 use super::timeline::{Lane, LaneKind, SCALE, Timeline};
 use super::words::{bytes, duration, grouped};
-use fence_core::printable::shorten;
-use fence_core::receipt::Denial;
 
 const ANY_WORD: &[Filter] = &[Filter {
     label: "Filter",

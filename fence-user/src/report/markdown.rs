@@ -1,9 +1,10 @@
 //! The report for a pull request or a job summary, in GitHub's and GitLab's Markdown.
 
+use fence_core::receipt::RefusedPath;
+
 use super::markdown_page::{alert, cell, code, commands, list, prose, row, within};
 use super::overview::{Overview, Reached, Refused, chain};
 use super::words::{bytes, grouped};
-use fence_core::receipt::RefusedPath;
 
 /// The size limit of each part, in bytes. Together they fit in a comment's 65,536 characters.
 const MAX_DENIED_BYTES: usize = 20_000;

@@ -1,8 +1,9 @@
 //! Markdown in which text from a record stays text.
 
+use fence_core::printable::{printable, shorten};
+
 use super::overview::Note;
 use super::words::{counted, grouped};
-use fence_core::printable::{printable, shorten};
 
 /// The size limit of a list, in bytes.
 const MAX_LIST_BYTES: usize = 4_000;

@@ -22,14 +22,13 @@ mod words;
 
 pub use closing::print_summary;
 pub use failure::{Writable, advice, advice_on_exec};
+use fence_core::receipt::{Receipt, to_json};
 pub use format::Format;
 pub use github::{error as error_annotation, summary_file};
 pub use history::{print_comparison, render as render_history};
+use overview::Overview;
 pub use runs::{RunSummary, table as runs_table};
 pub use text_page::Terminal;
-
-use fence_core::receipt::{Receipt, to_json};
-use overview::Overview;
 
 pub fn render(receipt: &Receipt, format: Format, terminal: Terminal) -> String {
     match format {

@@ -5,11 +5,11 @@ use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::net::IpAddr;
 
+use fence_core::printable::shorten;
+use fence_core::receipt::{Allowed, CommandLine, Denial, Dns, Limit, Mode, Push, Receipt, Time};
 use nix::sys::signal::Signal;
 
 use super::words::{bytes, counted, duration, grouped};
-use fence_core::printable::shorten;
-use fence_core::receipt::{Allowed, CommandLine, Denial, Dns, Limit, Mode, Push, Receipt, Time};
 
 /// The most that is shown of each parent in a chain.
 const PARENT_CHARS: usize = 60;

@@ -1,12 +1,13 @@
 //! The report for a terminal.
 
+use fence_core::printable::printable;
+use fence_core::receipt::RefusedPath;
+
 use super::overview::{Overview, Reached, Refused, parents};
 use super::text_page::{
     BAD, BOLD, DIM, FIX, GOOD, PLAIN, Page, SCREEN_COMMANDS, SCREEN_TARGETS, Terminal, WARNING,
 };
 use super::words::{bytes, counted};
-use fence_core::printable::printable;
-use fence_core::receipt::RefusedPath;
 
 pub(super) fn render(overview: &Overview, terminal: Terminal) -> String {
     let mut page = Page::new(terminal);

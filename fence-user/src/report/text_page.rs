@@ -5,11 +5,11 @@ use std::io::{self, IsTerminal};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
+use fence_core::printable::printable;
 use textwrap::{Options, WordSeparator, WordSplitter};
 
 use super::overview::Note;
 use super::words::grouped;
-use fence_core::printable::printable;
 
 pub(super) const PLAIN: Style = Style::new();
 pub(super) const BOLD: Style = Style::new().bold();

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use fence_core::receipt::Time;
+
 use super::overview::{Overview, Reached};
 use super::words::counted;
-use fence_core::receipt::Time;
 
 /// Positions run from 0 at the start to this at the end. Rows that coincide at this resolution are
 /// drawn once.

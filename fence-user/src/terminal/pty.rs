@@ -14,7 +14,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
-use fence_helper::channel::{self, Channel};
+use fence_wire::channel::{self, Channel};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, ptsname, unlockpt};
 use rustix::termios::{

@@ -16,11 +16,10 @@ use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr, UdpSocket};
 use std::sync::{Arc, Mutex};
 
-use socket2::{SockAddr, Socket, Type};
-
 pub use dns::{Dns, Query, Transport, record};
 pub use gitea::Gitea;
 pub use http::{Request, Response, files};
+use socket2::{SockAddr, Socket, Type};
 pub use ssh::Ssh;
 pub use tls::{CA_FILE, client_hello};
 

@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use tree::Tree;
 
 use crate::lab::{self, Binaries};
 use crate::shell;
 use crate::target::{Arch, Libc, Target};
-use tree::Tree;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const SUMMARY: &str = "run a command that can reach only the listed hosts";

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use disk::Disk;
 
 use crate::qemu::Boot;
 use crate::target::{Arch, Target};
 use crate::{dist, lab, shell};
-use disk::Disk;
 
 const ACT: &str = "act=0.2.87";
 

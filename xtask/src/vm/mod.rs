@@ -7,13 +7,13 @@ mod userland;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use kernel::Kernel;
+use userland::Userland;
 
 use crate::debian::{self, need};
 use crate::qemu::{Boot, Machine};
 use crate::target::{Arch, Libc, Target};
 use crate::{lab, shell};
-use kernel::Kernel;
-use userland::Userland;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,14 +5,16 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Result, ensure};
 use fence_common::socket::Status;
+use fence_sys::ip_socket::{Transport, bound_to};
+use fence_wire::RunId;
+use fence_wire::coverage::Coverage;
+use fence_wire::helper::{Attach, Loaded, Options, Reply, Request};
 
-use crate::coverage::Coverage;
+use crate::connections;
 use crate::ebpf::{Hook, Programs, Resetter, Subject};
-use crate::protocol::{Attach, Loaded, Options, Reply, Request, RunId};
 use crate::registry::{self, Entry};
-use crate::socket::{Transport, bound_to};
 use crate::supervisor::Supervisor;
-use crate::{connections, unix_guard};
+use crate::unix_guard;
 
 pub fn serve(supervisor: &Supervisor, id: &RunId, asked: &Attach, options: Options) -> Result<()> {
     let coverage = &asked.coverage;
@@ -126,7 +128,7 @@ fn attach(
 fn adopt_fenced_sockets(resetter: &mut Resetter, earlier: &Coverage, coverage: &Coverage) {
     let (mut processes, still_covered) = (earlier.processes(), coverage.processes());
     processes.retain(|pid| still_covered.contains(pid));
-    let listeners = crate::netlink::sockets::list(Transport::Tcp, None).unwrap_or_default();
+    let listeners = fence_sys::netlink::sockets::list(Transport::Tcp, None).unwrap_or_default();
     let is_served = |port| {
         let mut listeners = listeners.iter();
         listeners.any(|socket| socket.peer.port() == 0 && socket.local.port() == port)

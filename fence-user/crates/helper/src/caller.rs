@@ -5,10 +5,9 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Result, ensure};
+use fence_sys::identity::{Identity, sudo_caller};
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::{self, Gid, Pid, Uid};
-
-use crate::identity::{Identity, sudo_caller};
 
 /// The user and process that the helper acts for.
 pub struct Caller {

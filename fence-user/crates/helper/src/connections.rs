@@ -4,11 +4,11 @@
 use std::fs;
 use std::os::fd::OwnedFd;
 
+use fence_wire::coverage::Coverage;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, Shutdown};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-use crate::coverage::Coverage;
 use crate::ebpf::Resetter;
 
 /// Disconnects every refused connection that a covered process holds. Returns false if the

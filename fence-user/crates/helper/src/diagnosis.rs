@@ -2,11 +2,11 @@
 
 use std::fs;
 
+use fence_sys::cgroup::Hierarchy;
+use fence_sys::mount_table;
 use rustix::thread::{CapabilitySet, capabilities};
 
-use crate::cgroup::Hierarchy;
 use crate::ebpf::security;
-use crate::mount_table;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 

@@ -11,12 +11,12 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use fence_sys::identity::{Identity, sudo_caller};
+use fence_wire::channel::{self, Channel};
+use fence_wire::helper::{Reply, Request, SOCKET_PREFIX};
 use rustix::process::{self, Resource, Rlimit};
 
 use crate::caller::Caller;
-use crate::channel::{self, Channel};
-use crate::identity::{Identity, sudo_caller};
-use crate::protocol::{Reply, Request, SOCKET_PREFIX};
 use crate::serve;
 
 const FAILURE: u8 = 125;

@@ -11,15 +11,14 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use fence_sys::cgroup::{self, Hierarchy};
+use fence_sys::ip_socket::{Transport, enlarge_receive_buffer};
+use fence_wire::channel::{self, Channel, MAX_FDS};
+use fence_wire::coverage::Coverage;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde::{Deserialize, Serialize};
-
-use crate::cgroup::{self, Hierarchy};
-use crate::channel::{self, Channel, MAX_FDS};
-use crate::coverage::Coverage;
-use crate::socket::{Transport, enlarge_receive_buffer};
 
 /// The whole of `inspect` would give away the container's environment.
 const FORMAT: &str = r#"{"name":{{json .Name}},"image":{{json .Config.Image}},"networks":{{json .NetworkSettings.Networks}}}"#;

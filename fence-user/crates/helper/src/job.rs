@@ -7,17 +7,21 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use fence_common::table::STUB_PORTS;
+use fence_sys::ip_socket;
+use fence_wire::RunId;
+use fence_wire::channel::{self, Channel};
+use fence_wire::helper::{Loaded, Options, Reply, Request};
+use fence_wire::mount_plan::Outcome;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 use crate::caller::Caller;
-use crate::cgroup::placement::{self, Placement};
-use crate::channel::{self, Channel};
 use crate::ebpf::{Hook, Programs, Subject};
-use crate::jail::{self, Outcome, SocketSlot};
-use crate::protocol::{Loaded, Options, Reply, Request, RunId};
+use crate::jail::{self, SocketSlot};
+use crate::passed;
+use crate::placement::{self, Placement};
 use crate::registry::{self, Entry};
 use crate::supervisor::Supervisor;
-use crate::{passed, socket, unix_guard};
+use crate::unix_guard;
 
 /// The descriptors sent with [`Request::Jail`].
 pub struct Descriptors {
@@ -36,7 +40,7 @@ impl Descriptors {
         let passed = descriptors.by_ref().take(passed_sockets).collect();
         descriptors
             .take(2 * STUB_PORTS)
-            .for_each(socket::enlarge_receive_buffer);
+            .for_each(ip_socket::enlarge_receive_buffer);
         Ok(Self { to_init, passed })
     }
 }

@@ -8,9 +8,8 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use fence_wire::channel::{self, Channel};
 use rustix::process::{Pid, WaitOptions, waitpid};
-
-use crate::channel::{self, Channel};
 
 type ToOpener = Channel<usize, Result<(), String>>;
 

@@ -6,12 +6,12 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use fence_sys::cgroup::{self, Hierarchy};
+use fence_sys::ip_socket::{Transport, bound_to};
+use fence_sys::netlink;
 
-use crate::cgroup::{self, Hierarchy};
 use crate::ebpf::Programs;
-use crate::netlink;
 use crate::registry::Entry;
-use crate::socket::{Transport, bound_to};
 
 /// Marks `sockets` as passed, and attaches the programs for them to each cgroup that created one. A
 /// socket is filtered by its creator's cgroup, so the job's own programs never see these.

@@ -14,16 +14,16 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
+use fence_sys::mount_table;
+use fence_wire::RunId;
+use fence_wire::coverage::Coverage;
 use rustix::fs::{Access, CWD};
 use rustix::mount::{MountFlags, OpenTreeFlags, mount, open_tree};
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::placement::{self, Placement};
-use crate::coverage::Coverage;
 use crate::ebpf::btf::{self, KernelLayout};
 use crate::ebpf::{Attachment, Hook};
-use crate::mount_table;
-use crate::protocol::RunId;
+use crate::placement::{self, Placement};
 
 /// Where links are kept alive, each as `fence-RUN-PROGRAM`.
 const PINS: &str = "/sys/fs/bpf";

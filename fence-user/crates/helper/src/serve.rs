@@ -3,13 +3,15 @@
 use std::os::fd::AsRawFd;
 
 use anyhow::{Result, bail, ensure};
+use fence_wire::channel::Channel;
+use fence_wire::helper::{Hello, Reply, Request, VERSION};
 use rustix::fs::Mode;
 
+use crate::attachment;
 use crate::caller::Caller;
-use crate::channel::Channel;
-use crate::protocol::{Hello, Reply, Request, VERSION};
+use crate::diagnosis;
+use crate::job;
 use crate::supervisor::Supervisor;
-use crate::{attachment, diagnosis, job};
 
 /// Serves one run, and returns the process's exit status.
 pub fn main(channel: Channel<Reply, Request>, caller: &Caller) -> i32 {

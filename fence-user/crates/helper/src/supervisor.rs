@@ -3,12 +3,13 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::Result;
+use fence_sys::netlink;
+use fence_wire::channel::{Channel, readable};
+use fence_wire::coverage::Coverage;
+use fence_wire::helper::{Loaded, Options, Reply, Request};
 
-use crate::channel::{Channel, readable};
-use crate::coverage::Coverage;
+use crate::connections;
 use crate::ebpf::{Programs, Resetter};
-use crate::protocol::{Loaded, Options, Reply, Request};
-use crate::{connections, netlink};
 
 /// The most resets between two checks for a request, so that a job that keeps the ring buffer full
 /// cannot starve the supervisor.

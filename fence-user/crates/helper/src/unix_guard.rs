@@ -9,9 +9,9 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Result, ensure};
+use fence_wire::helper::{Options, UnixGuard};
 
 use crate::ebpf::{Hook, Programs};
-use crate::protocol::{Options, UnixGuard};
 use crate::registry::{self, Entry};
 
 /// Programs that are in force on functions of the kernel, for as long as this exists.

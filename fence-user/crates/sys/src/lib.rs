@@ -3,8 +3,13 @@
 #![allow(unsafe_code)]
 
 pub mod bpf;
+pub mod cgroup;
 pub mod fd;
+pub mod identity;
+pub mod ip_socket;
 pub mod mount;
+pub mod mount_table;
+pub mod netlink;
 pub mod process;
 pub mod program;
 pub mod seccomp;

@@ -7,12 +7,11 @@ mod summary;
 mod text;
 
 pub use closing::print_comparison;
-
 use fence_core::receipt::{History, to_json};
+use summary::Summary;
 
 use super::format::Format;
 use super::text_page::Terminal;
-use summary::Summary;
 
 pub fn render(history: &History, format: Format, terminal: Terminal) -> String {
     match format {

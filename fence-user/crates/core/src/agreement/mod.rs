@@ -7,16 +7,16 @@ mod run;
 
 use std::net::IpAddr;
 
+use model::{ADDRESSES, LINK_LOCAL, Model, NAMES, Port, is_local, policies, ports};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
+use run::{Run, policy};
 
 use crate::decision::Access;
 use crate::net::Protocol;
 use crate::policy::Context;
 use crate::receipt::Suggester;
-use model::{ADDRESSES, LINK_LOCAL, Model, NAMES, Port, is_local, policies, ports};
-use run::{Run, policy};
 
 /// A connection to an address, either directly or by a name that resolves to it.
 #[derive(Clone, Copy, Debug)]

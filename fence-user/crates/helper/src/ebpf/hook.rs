@@ -4,9 +4,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
-
 use fence_sys::bpf;
+use serde::{Deserialize, Serialize};
 
 pub struct Hook {
     pub name: &'static str,

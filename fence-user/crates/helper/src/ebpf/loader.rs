@@ -12,6 +12,11 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use fence_common::settings::{Selection, Settings};
 use fence_common::socket::PassedSocket;
 use fence_common::table::{MAX_PINS, padded};
+use fence_sys::bpf::Plain;
+use fence_sys::ip_socket::Transport;
+use fence_sys::netlink::route::localhost_interface;
+use fence_wire::RunId;
+use fence_wire::helper::{Attach, Options};
 use rustix::mount::{MountFlags, mount};
 
 use super::btf::KernelLayout;
@@ -19,10 +24,6 @@ use super::hook::{self, Hook};
 use super::manual::Source;
 use super::resets::Resetter;
 use super::security::{self, with_private_mounts};
-use crate::netlink::route::localhost_interface;
-use crate::protocol::{Attach, Options, RunId};
-use crate::socket::Transport;
-use fence_sys::bpf::Plain;
 
 static RUN_OBJECT: &[u8] = aya::include_bytes_aligned!("run.bpf.o");
 static ATTACH_OBJECT: &[u8] = aya::include_bytes_aligned!("attach.bpf.o");

@@ -8,10 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 use aya::Ebpf;
 use aya::maps::Map;
 use aya_obj::Object;
+use fence_sys::bpf::{self, HookType};
 
 use super::btf::{KernelLayout, UNIX_FUNCTIONS, UNIX_HOOKS};
 use super::hook::Hook;
-use fence_sys::bpf::{self, HookType};
 
 const ADDRESS_HOOK: &str = "unix_address";
 /// The module of the only function that any of these programs calls, as part of its symbol.

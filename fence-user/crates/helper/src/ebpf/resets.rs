@@ -8,7 +8,6 @@ use bytemuck::Zeroable;
 use fence_common::event::ResetRequest;
 use fence_common::socket::{SocketState, Status};
 use fence_common::table::{PeerKey, PeerStats};
-
 use fence_sys::bpf::Plain;
 
 const BPF_NOEXIST: u64 = 1;

@@ -2,10 +2,13 @@
 //! remaining capabilities, and executes `fence`.
 
 use std::convert::Infallible;
-use std::ffi::CStr;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
+use fence_sys::identity::set_capabilities;
+use fence_wire::channel::Channel;
+use fence_wire::helper::INIT_ARGUMENT;
+use fence_wire::mount_plan::{Outcome, Setup};
 use rustix::process::{
     DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit,
 };
@@ -13,14 +16,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::thread::CapabilitySet;
 
 use super::mounts;
-use super::plan::{Outcome, Setup};
 use crate::caller::Caller;
-use crate::channel::Channel;
-use crate::identity::set_capabilities;
-
-/// The argument that makes `fence` act as a jail's first process. Its standard input is then the
-/// socket to the supervisor.
-pub const INIT_ARGUMENT: &CStr = c"jail-init";
 
 /// Starts as root, with every signal blocked. Returns an exit status only if it fails.
 pub fn init(supervisor: Channel<Outcome, Setup>, caller: &Caller) -> i32 {

@@ -11,6 +11,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use fence_sys::mount::{make_read_only, set_flags};
+use fence_wire::jail_paths::JAIL_EVENTS;
+use fence_wire::mount_plan::{Action, Plan, Setup, TerminalAlias};
 use rustix::fs::{CWD, FileType, Mode, OFlags, fstat, openat};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
@@ -18,9 +21,7 @@ use rustix::mount::{
     open_tree,
 };
 
-use super::own_directory::{self, JAIL_EVENTS};
-use super::plan::{Action, Plan, Setup, TerminalAlias};
-use fence_sys::mount::{make_read_only, set_flags};
+use super::own_directory;
 
 /// Mounts that the job must not see are attached here. The job's own `/proc` then covers them.
 const HIDDEN_MOUNT_POINT: &str = "/proc";
@@ -28,7 +29,7 @@ const HIDDEN_MOUNT_POINT: &str = "/proc";
 const MAX_TRIES: usize = 20;
 
 /// Builds the job's view of the files and enters its directory. Returns the descriptors that go with
-/// [`super::Outcome`].
+/// [`fence_wire::mount_plan::Outcome`].
 pub fn apply(setup: &Setup, detached: &[OwnedFd]) -> Result<Vec<OwnedFd>> {
     let plan = &setup.plan;
     // In a read-only jail, stop propagation: a mount that the host makes later would be writable.

@@ -1,4 +1,4 @@
-//! `/run/fence` as the job sees it: its events file, and the sockets that fence provides.
+//! Makes the sockets in the job's `/run/fence`.
 
 use std::fs::{self, File};
 use std::io;
@@ -6,12 +6,7 @@ use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
-/// The events of the job's own run, read-only.
-pub const JAIL_EVENTS: &str = "/run/fence/events.jsonl";
-/// The job may connect to every socket in here.
-pub const SOCKETS: &str = "/run/fence/sockets";
-/// Replaces the service manager's notification socket.
-pub const NOTIFY_SOCKET: &str = "/run/fence/sockets/notify";
+use fence_wire::jail_paths::{NOTIFY_SOCKET, SOCKETS};
 
 /// A mount point reserved for one allowed Unix socket. If its service restarts, the new socket is
 /// mounted here.

@@ -8,13 +8,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use fence_sys::identity::Identity;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, fstat, open, statat};
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, UnmountFlags, move_mount, open_tree, unmount};
 use rustix::process::{Pid, fchdir};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space, set_thread_groups};
 
 use super::own_directory::SocketSlot;
-use crate::identity::Identity;
 
 /// Mounts `socket`, which the user has opened, in `slot` of the jail, and links `path` to it. Every
 /// path is resolved with that user's permissions.

@@ -3,6 +3,7 @@
 mod save;
 
 use anyhow::{Result, ensure};
+pub use save::{user_policy_path, with_rules_added};
 
 use super::merged::Policy;
 use super::native::{parse_rule, parse_rule_in};
@@ -10,8 +11,6 @@ use super::rule::{List, Rule};
 use super::summary::PolicySummary;
 use super::target::Target;
 use super::warnings::check_allowed;
-
-pub use save::{user_policy_path, with_rules_added};
 
 /// The rules granted so far. They are kept apart from the policy, so that a reload keeps them.
 #[derive(Default)]

@@ -16,11 +16,12 @@ mod unknown_keys;
 
 use std::path::Path;
 
+use importer::Import;
+
 use super::error::{PolicyError, printable};
 use super::format::Format;
 use super::reader::Reader;
 use super::{document, native, toml_document};
-use importer::Import;
 
 /// Parses `text` into `reader`, in the given format or else the one detected from its content.
 pub(super) fn read(

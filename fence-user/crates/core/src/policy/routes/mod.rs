@@ -8,13 +8,14 @@ mod secret;
 mod url;
 mod variable;
 
-pub use self::url::{RouteUrl, Server};
 pub(super) use repo::RepoEntry;
 pub use repo::{RefUpdate, Repo};
 pub use request::RequestPath;
 pub(super) use secret::SecretEntry;
 pub use secret::{HeaderTemplate, Secret};
 pub use variable::Variable;
+
+pub use self::url::{RouteUrl, Server};
 
 /// The routes of a policy.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -8,17 +8,17 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+pub use baseline::Comparison;
+use baseline::Hosts;
+pub use destination::Destination;
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
+pub use usage::{RunCounts, Usage};
 
 use super::model::{Receipt, VERSION};
 use super::time::Time;
 use super::types::{Kind, Limit};
 use super::verdicts::lists_address;
-pub use baseline::Comparison;
-use baseline::Hosts;
-pub use destination::Destination;
-pub use usage::{RunCounts, Usage};
 
 /// The most runs that are named as incomplete.
 const MAX_INCOMPLETE: usize = 200;

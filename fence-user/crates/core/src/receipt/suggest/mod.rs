@@ -8,12 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
+use needs::{Entry, Need, Needs, already_allowed};
+use paths::PathSuggestion;
+
 use super::model::{Denial, Receipt};
 use super::types::{Limit, Mode};
 use crate::policy::{Context, Draft, Policy, Rule, comment};
 use crate::reason::Reason;
-use needs::{Entry, Need, Needs, already_allowed};
-use paths::PathSuggestion;
 
 /// Collects what runs needed.
 pub struct Suggester<'a> {

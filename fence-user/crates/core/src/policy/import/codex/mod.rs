@@ -6,12 +6,13 @@ mod profile;
 
 use std::path::Path;
 
+use profile::{Access, Profile, SLASH_TMP, TMPDIR};
+
 use super::detect::FENCE_KEYS;
 use super::importer::Import;
 use crate::policy::document::Node;
 use crate::policy::error::{PolicyError, choices, policy_error, quoted};
 use crate::policy::table::{At, Table};
-use profile::{Access, Profile, SLASH_TMP, TMPDIR};
 
 const MODES: &[&str] = &["read-only", "workspace-write", "danger-full-access"];
 

@@ -1,0 +1,13 @@
+//! What fence's processes say to each other, and how it travels. Both ends of a channel import
+//! this crate, so that neither imports the other.
+
+#![forbid(unsafe_code)]
+
+pub mod channel;
+pub mod coverage;
+pub mod helper;
+pub mod jail_paths;
+pub mod mount_plan;
+mod run_id;
+
+pub use run_id::RunId;

@@ -1,0 +1,348 @@
+//! Queries from the job, and replies to them.
+
+use std::net::IpAddr;
+
+use fence_core::policy::HostName;
+use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
+use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
+
+/// The largest datagram that crosses the internet unfragmented.
+pub(super) const SAFE_PAYLOAD: u16 = 1232;
+const HEADER: usize = 12;
+/// The negative-caching TTL, in seconds, for a NODATA answer with no SOA record. Without it, every
+/// lookup of a name with no IPv6 address would go upstream.
+const NO_DATA_TTL: u32 = 5;
+/// A CNAME chain longer than this is treated as a loop.
+const MAX_CHAIN: usize = 16;
+
+/// The SRV service labels allowed under a listed host. The list is fixed, since an arbitrary label
+/// could carry data out to the host's name servers.
+const SERVICES: [&str; 18] = [
+    "etcd-client",
+    "etcd-client-ssl",
+    "grpclb",
+    "http",
+    "https",
+    "imap",
+    "imaps",
+    "kerberos",
+    "ldap",
+    "ldaps",
+    "minecraft",
+    "mongodb",
+    "postgresql",
+    "sip",
+    "sips",
+    "submission",
+    "xmpp-client",
+    "xmpp-server",
+];
+
+/// What a query is about.
+pub enum Subject {
+    Host(HostName),
+    /// The services of this host, as in `_https._tcp.example.com`.
+    Service(HostName),
+    /// A reverse (PTR) lookup of this address.
+    Reverse(IpAddr),
+    /// A name that no rule can match, in zone file notation.
+    Invalid(String),
+}
+
+/// One well-formed query.
+pub struct Question {
+    id: u16,
+    query: Query,
+    recursion_desired: bool,
+    /// The client's EDNS UDP payload size, if it sent one.
+    payload: Option<u16>,
+}
+
+/// What is known about a name and type.
+#[derive(Clone, Debug)]
+pub struct Answer {
+    pub code: ResponseCode,
+    pub records: Vec<Record>,
+    /// In seconds.
+    pub ttl: u32,
+}
+
+impl Question {
+    /// Parses a query. If it is invalid, returns the error reply to send, if there should be one.
+    pub fn parse(bytes: &[u8]) -> Result<Self, Option<Vec<u8>>> {
+        let header = bytes
+            .first_chunk::<HEADER>()
+            .filter(|header| header[2] >> 7 == 0)
+            .ok_or(None)?;
+        let id = u16::from_be_bytes([header[0], header[1]]);
+        let error_reply = |code| Message::error_msg(id, OpCode::Query, code).to_vec().ok();
+        let message = Message::from_vec(bytes).map_err(|_| error_reply(ResponseCode::FormErr))?;
+        if message.metadata.op_code != OpCode::Query {
+            return Err(error_reply(ResponseCode::NotImp));
+        }
+        let [query] = message
+            .queries
+            .try_into()
+            .map_err(|_| error_reply(ResponseCode::FormErr))?;
+        let payload = message.edns.as_ref().map(Edns::max_payload);
+        Ok(Self {
+            id,
+            query,
+            recursion_desired: message.metadata.recursion_desired,
+            payload,
+        })
+    }
+
+    pub fn kind(&self) -> RecordType {
+        self.query.query_type
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.query.name
+    }
+
+    /// Whether queries of this type are forwarded upstream. HTTPS and SVCB are not, since they
+    /// carry unchecked addresses and keys for Encrypted ClientHello. Nor are other types, since an
+    /// arbitrary type number could carry data out.
+    pub fn is_forwarded(&self) -> bool {
+        use RecordType::{A, AAAA, CAA, CNAME, MX, NAPTR, NS, SOA, SRV, SSHFP, TXT};
+        self.query.query_class == DNSClass::IN
+            && matches!(
+                self.kind(),
+                A | AAAA | CAA | CNAME | MX | NAPTR | NS | SOA | SRV | SSHFP | TXT
+            )
+    }
+
+    /// Whether `attach --audit`, which must not break a running service, forwards this type. It
+    /// still withholds HTTPS and SVCB: clients work without them, and with them would connect to
+    /// addresses that fence cannot match to a name.
+    pub fn is_forwarded_for_service(&self) -> bool {
+        self.query.query_class == DNSClass::IN
+            && !matches!(self.kind(), RecordType::HTTPS | RecordType::SVCB)
+    }
+
+    pub fn subject(&self) -> Subject {
+        let name = self.name();
+        if self.kind() == RecordType::PTR
+            && let Some(net) = name
+                .parse_arpa_name()
+                .ok()
+                .filter(|net| net.prefix_len() == net.max_prefix_len())
+        {
+            return Subject::Reverse(net.addr());
+        }
+        let Some(host) = HostName::from_labels(name.iter()) else {
+            let text = name.to_ascii();
+            return Subject::Invalid(
+                text.strip_suffix('.')
+                    .filter(|rest| !rest.is_empty())
+                    .unwrap_or(&text)
+                    .into(),
+            );
+        };
+        let served = match self.kind() {
+            RecordType::SRV => host.as_str().strip_prefix('_').and_then(|rest| {
+                let (service, rest) = rest.split_once("._")?;
+                let (transport, host) = rest.split_once('.')?;
+                (SERVICES.contains(&service) && ["tcp", "udp", "tls"].contains(&transport))
+                    .then_some(host)
+            }),
+            RecordType::TXT => host.as_str().strip_prefix("_grpc_config."),
+            _ => None,
+        };
+        served
+            .and_then(|host| host.parse().ok())
+            .map_or(Subject::Host(host), Subject::Service)
+    }
+
+    /// Builds a local answer from those of `addresses` that have the requested type.
+    pub fn answer_with(&self, addresses: &[IpAddr]) -> Answer {
+        let record =
+            |address: &IpAddr| Record::from_rdata(self.name().clone(), 0, RData::from(*address));
+        let records = addresses
+            .iter()
+            .map(record)
+            .filter(|record| record.record_type() == self.kind());
+        Answer {
+            records: records.collect(),
+            ..Answer::empty(ResponseCode::NoError)
+        }
+    }
+
+    /// An empty reply with the TC bit, which tells the client to ask again over TCP.
+    pub fn retry_over_tcp(&self) -> Option<Vec<u8>> {
+        let mut reply = self.reply(Answer::empty(ResponseCode::NoError), false)?;
+        *reply.get_mut(2)? |= 0b10;
+        Some(reply)
+    }
+
+    pub fn reply(&self, answer: Answer, over_tcp: bool) -> Option<Vec<u8>> {
+        let mut reply = Message::new(self.id, MessageType::Response, OpCode::Query);
+        reply.metadata.recursion_desired = self.recursion_desired;
+        reply.metadata.recursion_available = true;
+        reply.metadata.response_code = answer.code;
+        reply.queries.push(self.query.clone());
+        reply.answers = answer.records;
+        for record in &mut reply.answers {
+            record.ttl = record.ttl.min(answer.ttl);
+            // Some clients vary the case of a name, and want it back as they sent it.
+            if record.name == self.query.name {
+                record.name = self.query.name.clone();
+            }
+        }
+        reply.edns = self.payload.map(|_| edns());
+        let limit = if over_tcp {
+            u16::MAX
+        } else {
+            self.payload.unwrap_or(0).max(512)
+        };
+        match reply.to_vec() {
+            Ok(bytes) if bytes.len() <= limit.into() => Some(bytes),
+            _ => reply.truncate().to_vec().ok(),
+        }
+    }
+}
+
+/// `host` as a DNS name for a query.
+pub fn wire_name(host: &HostName) -> Option<Name> {
+    Name::from_labels(host.as_str().split('.').map(str::as_bytes)).ok()
+}
+
+pub(super) fn edns() -> Edns {
+    let mut edns = Edns::new();
+    edns.set_max_payload(SAFE_PAYLOAD);
+    edns
+}
+
+impl Answer {
+    pub fn empty(code: ResponseCode) -> Self {
+        Self {
+            code,
+            records: Vec::new(),
+            ttl: 0,
+        }
+    }
+
+    /// Keeps only the records of an upstream `reply` that are on the CNAME chain of the queried
+    /// name.
+    pub(super) fn from_reply(query: &Query, reply: &Message) -> Self {
+        let of = |name: &Name, kind| {
+            let wanted = |record: &&Record| {
+                record.name == *name
+                    && record.record_type() == kind
+                    && record.dns_class == DNSClass::IN
+            };
+            reply
+                .answers
+                .iter()
+                .filter(wanted)
+                .cloned()
+                .collect::<Vec<_>>()
+        };
+        let (mut records, mut name) = (Vec::new(), query.name.clone());
+        while query.query_type != RecordType::CNAME && records.len() < MAX_CHAIN {
+            let Some(link) = of(&name, RecordType::CNAME).into_iter().next() else {
+                break;
+            };
+            let RData::CNAME(target) = &link.data else {
+                break;
+            };
+            name = target.0.clone();
+            records.push(link);
+        }
+        let found = of(&name, query.query_type);
+        let negative = reply
+            .authorities
+            .iter()
+            .find_map(|record| match &record.data {
+                RData::SOA(soa) => Some(soa.minimum.min(record.ttl)),
+                _ => None,
+            });
+        let exists = reply.metadata.response_code == ResponseCode::NoError;
+        let unstated = if exists { NO_DATA_TTL } else { 0 };
+        let absence = found.is_empty().then(|| negative.unwrap_or(unstated));
+        records.extend(found);
+        let ttl = records
+            .iter()
+            .map(|record| record.ttl)
+            .chain(absence)
+            .min()
+            .unwrap_or(0);
+        // Treat a TTL with the top bit set as zero: no correct server sends one.
+        Self {
+            code: reply.metadata.response_code,
+            records,
+            ttl: if ttl > i32::MAX as u32 { 0 } else { ttl },
+        }
+    }
+
+    /// The hosts that its SRV records name.
+    pub fn service_targets(&self) -> impl Iterator<Item = HostName> {
+        self.records.iter().filter_map(|record| match &record.data {
+            RData::SRV(service) => HostName::from_labels(service.target.iter()),
+            _ => None,
+        })
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.records
+            .iter()
+            .filter_map(|record| record.data.ip_addr())
+            .map(|address| address.to_canonical())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hickory_proto::rr::rdata::CNAME;
+
+    use super::*;
+
+    fn question(labels: &[&[u8]], kind: RecordType) -> Question {
+        let mut message = Message::query();
+        message.add_query(Query::query(
+            Name::from_labels(labels.iter().copied()).unwrap(),
+            kind,
+        ));
+        Question::parse(&message.to_vec().unwrap()).ok().unwrap()
+    }
+
+    #[test]
+    fn a_dot_or_nul_inside_a_label_makes_no_host() {
+        for label in [&b"a.b"[..], b"a\0"] {
+            assert!(matches!(
+                question(&[label, b"test"], RecordType::A).subject(),
+                Subject::Invalid(_)
+            ));
+        }
+    }
+
+    #[test]
+    fn only_well_known_services_are_credited_to_their_host() {
+        let subject = |service: &[u8]| {
+            question(&[service, b"_tcp", b"a", b"test"], RecordType::SRV).subject()
+        };
+        assert!(matches!(subject(b"_https"), Subject::Service(host) if host.as_str() == "a.test"));
+        assert!(
+            matches!(subject(b"_secret"), Subject::Host(host) if host.as_str() == "_secret._tcp.a.test")
+        );
+    }
+
+    #[test]
+    fn only_addresses_on_the_chain_count() {
+        let name = |text| Name::from_ascii(text).unwrap();
+        let address = |owner, last| {
+            Record::from_rdata(name(owner), 60, IpAddr::from([192, 0, 2, last]).into())
+        };
+        let link = Record::from_rdata(name("a.test."), 30, RData::CNAME(CNAME(name("cdn.test."))));
+        let mut reply = Message::response(1, OpCode::Query);
+        reply.add_answers([address("stray.test.", 1), address("CDN.test.", 2), link]);
+        reply.add_additional(address("cdn.test.", 3));
+        let answer = Answer::from_reply(&Query::query(name("a.test."), RecordType::A), &reply);
+        assert_eq!(
+            answer.addresses().collect::<Vec<_>>(),
+            [IpAddr::from([192, 0, 2, 2])]
+        );
+        assert_eq!((answer.records.len(), answer.ttl), (2, 30));
+    }
+}

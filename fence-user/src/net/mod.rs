@@ -1,0 +1,7 @@
+//! The job's traffic, as the supervisor handles it: lookups, the proxy, the routes, and the kernel's
+//! maps. Nothing here has a privilege.
+
+pub mod dns;
+pub mod kernel;
+pub mod proxy;
+pub mod routes;

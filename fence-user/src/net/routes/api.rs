@@ -1,0 +1,191 @@
+//! The route to one URL of `secrets`: exchanges the job's stand-in for the key.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use fence_core::policy::{RequestPath, RouteUrl, Secret};
+use fence_core::reason::Reason;
+use fence_core::receipt::Kind;
+use hyper::header::{HeaderName, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{HeaderMap, Method};
+use subtle::ConstantTimeEq;
+use url::form_urlencoded;
+
+use super::body::Body;
+use super::credential::Credential;
+use super::exchange::{Outgoing, Reply, Session};
+use super::headers::{self, METHOD_OVERRIDES};
+use super::policy::Refused;
+use super::redact::Redactions;
+use super::websocket::Handshake;
+use crate::net::proxy::Failure;
+
+/// Where APIs commonly look for a key. One that finds two keys may prefer the job's to the user's.
+const KEY_HEADERS: [&str; 7] = [
+    "api-key",
+    "apikey",
+    "authorization",
+    "private-token",
+    "x-api-key",
+    "x-auth-token",
+    "x-goog-api-key",
+];
+const KEY_PARAMETERS: [&str; 5] = [
+    "access_token",
+    "api-key",
+    "api_key",
+    "apikey",
+    "private_token",
+];
+/// Google's APIs look in these too. Elsewhere, `key` is an ordinary name.
+const GOOGLE_PARAMETERS: [&str; 4] = ["key", "$key", "bearer_token", "oauth_token"];
+
+pub struct Api {
+    pub url: RouteUrl,
+    keys: Vec<Key>,
+    redactions: Rc<Redactions>,
+}
+
+pub struct Key {
+    pub secret: Secret,
+    pub stand_in: String,
+    header: (HeaderName, HeaderValue),
+}
+
+/// A request that may be sent on.
+pub struct Allowed {
+    target: String,
+    headers: HeaderMap,
+}
+
+impl Key {
+    pub fn new(secret: &Secret, value: &Credential, stand_in: String) -> Result<Self> {
+        let template = &secret.header;
+        let value = value.in_header(&template.before, &template.after)?;
+        Ok(Self {
+            secret: secret.clone(),
+            stand_in,
+            header: (template.name.parse()?, value),
+        })
+    }
+
+    fn is_in(&self, value: &[u8]) -> bool {
+        let mut windows = value.windows(self.stand_in.len());
+        windows.any(|window| window.ct_eq(self.stand_in.as_bytes()).into())
+    }
+}
+
+impl Api {
+    pub fn new(url: RouteUrl, keys: Vec<Key>, redactions: Redactions) -> Self {
+        Self {
+            url,
+            keys,
+            redactions: redactions.into(),
+        }
+    }
+
+    pub fn keys(&self) -> &[Key] {
+        &self.keys
+    }
+
+    pub fn check(&self, session: &Session, head: &Parts) -> Result<Allowed, Refused> {
+        let is_probe = |key: &Key| key.secret.is_probe(head.uri.path());
+        self.allowed(session, head).map_err(|reason| Refused {
+            kind: Kind::Request,
+            quiet: matches!(head.method, Method::GET | Method::HEAD)
+                && !head.headers.keys().any(|name| self.holds_a_key(name))
+                && head.uri.query().is_none()
+                && reason == Reason::WrongKey
+                && self.keys.iter().any(is_probe),
+            reason,
+            path: head.uri.path().into(),
+            detail: Some(head.method.to_string()),
+        })
+    }
+
+    pub async fn forward(
+        &self,
+        session: &Session,
+        mut allowed: Allowed,
+        (mut head, body): (Parts, Body),
+    ) -> Result<Reply, Failure> {
+        let handshake = Handshake::begin(&mut head, &mut allowed.headers);
+        let outgoing = Outgoing {
+            server: &self.url.server,
+            is_declared: true,
+            method: head.method,
+            target: allowed.target,
+            headers: allowed.headers,
+            body,
+        };
+        let mut reply = session.send(outgoing, &self.redactions).await?;
+        session.keep_redirect_on_route(&mut reply, &self.url.server);
+        Handshake::complete(handshake, &mut reply, &self.redactions)?;
+        Ok(reply)
+    }
+
+    fn allowed(&self, session: &Session, head: &Parts) -> Result<Allowed, Reason> {
+        let path = session.path_of(head)?.as_str();
+        let (query, in_query) = self.split_query(head.uri.query().unwrap_or_default());
+        let in_headers = (head.headers.iter()).filter(|(name, _)| self.holds_a_key(name));
+        let offered = in_headers.map(|(_, value)| value.as_bytes());
+        let keys = self.keys_for(offered.chain(in_query.iter().map(String::as_bytes)))?;
+
+        let alias = keys[0].secret.alias(path);
+        let path =
+            RequestPath::new(alias.as_deref().unwrap_or(path)).ok_or(Reason::OutsideRoute)?;
+        let overrides = (head.headers.iter())
+            .filter(|(name, _)| METHOD_OVERRIDES.contains(&&*headers::canonical(name)))
+            .map(|(_, method)| method.to_str().unwrap_or_default());
+        for method in overrides.chain([head.method.as_str()]) {
+            (keys.iter()).try_for_each(|key| key.secret.decide(method, &path))?;
+        }
+
+        let mut headers = head.headers.clone();
+        headers::clean_request(&mut headers);
+        headers::retain(&mut headers, |name| !self.holds_a_key(name));
+        for Key { header, .. } in keys {
+            headers.insert(header.0.clone(), header.1.clone());
+        }
+        let mark = if query.is_empty() { "" } else { "?" };
+        Ok(Allowed {
+            target: [path.as_str(), mark, &query].concat(),
+            headers,
+        })
+    }
+
+    /// The keys whose stand-ins are `offered`. There must be one, and nothing else.
+    fn keys_for<'a>(&self, offered: impl Iterator<Item = &'a [u8]>) -> Result<Vec<&Key>, Reason> {
+        // SDKs send these for a second kind of key that is not set.
+        let is_empty = |value: &&[u8]| matches!(value.trim_ascii(), b"" | b"Bearer");
+        let key = |value| self.keys.iter().find(|key| key.is_in(value));
+        let keys: Option<Vec<_>> = offered.filter(|it| !is_empty(it)).map(key).collect();
+        keys.filter(|keys| !keys.is_empty()).ok_or(Reason::WrongKey)
+    }
+
+    fn holds_a_key(&self, name: &HeaderName) -> bool {
+        let name = headers::canonical(name);
+        KEY_HEADERS.contains(&&*name)
+            || (self.keys.iter()).any(|key| headers::canonical(&key.header.0) == name)
+    }
+
+    /// The query without the parameters that hold a key, and the values of those.
+    fn split_query(&self, query: &str) -> (String, Vec<String>) {
+        let is_google = self.keys.iter().any(|key| key.header.0 == "x-goog-api-key");
+        let key_in = |pair: &str| {
+            // Some servers split at `;` too.
+            let mut pairs = (pair.split(';')).flat_map(|it| form_urlencoded::parse(it.as_bytes()));
+            let (_, value) = pairs.find(|(name, _)| {
+                let name = &*name.to_lowercase();
+                KEY_PARAMETERS.contains(&name) || is_google && GOOGLE_PARAMETERS.contains(&name)
+            })?;
+            Some(value.into_owned())
+        };
+        let kept = query.split('&').filter(|pair| key_in(pair).is_none());
+        (
+            Vec::from_iter(kept).join("&"),
+            query.split('&').filter_map(key_in).collect(),
+        )
+    }
+}

@@ -1,0 +1,175 @@
+//! The gateway's connections to servers: TLS, and a pool for reuse.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use fence_core::policy::{Host, Server};
+use fence_core::receipt::Actor;
+use hyper::body::Incoming;
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper::{Request, Response};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_rustls::rustls::{self, CertificateError, ClientConfig, RootCertStore};
+
+use super::body::Body;
+use super::meter::Metered;
+use super::policy::{GatewayPolicy, Link};
+use crate::net::proxy::Failure;
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
+/// An idle connection may be forgotten by a NAT on the way, and a request on it would hang.
+const IDLE_TIME: Duration = Duration::from_secs(90);
+/// Left to itself, rustls reads 4 KiB at a time.
+const READ_BUFFER: usize = 64 * 1024;
+
+pub struct Client {
+    policy: Rc<dyn GatewayPolicy>,
+    tls: TlsConnector,
+    /// Those that are still sending a reply too.
+    pool: RefCell<Vec<Connection>>,
+}
+
+struct Connection {
+    server: Server,
+    sender: SendRequest<Body>,
+    link: Rc<dyn Link>,
+    used: Instant,
+}
+
+/// Reads the system's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
+pub fn tls_config(needs_roots: bool) -> Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    if needs_roots {
+        let found = rustls_native_certs::load_native_certs();
+        roots.add_parsable_certificates(found.certs);
+        if roots.is_empty() {
+            let cause = found.errors.first().map(|error| format!(" ({error})"));
+            bail!(
+                "found no root certificate to verify a route's server with{}; install ca-certificates, or correct SSL_CERT_FILE",
+                cause.unwrap_or_default()
+            );
+        }
+    }
+    #[expect(
+        deprecated,
+        reason = "the provider with post-quantum key exchange is a large C library"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    Ok(ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth())
+}
+
+impl Client {
+    pub fn new(policy: Rc<dyn GatewayPolicy>, tls: ClientConfig) -> Self {
+        Self {
+            policy,
+            tls: Arc::new(tls).into(),
+            pool: RefCell::default(),
+        }
+    }
+
+    pub async fn send(
+        &self,
+        caller: &Arc<Actor>,
+        (server, is_declared): (&Server, bool),
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, Failure> {
+        loop {
+            let (mut connection, is_reused) = match self.take_idle(server) {
+                Some(connection) => (connection, true),
+                None => (self.connect(caller, server, is_declared).await?, false),
+            };
+            connection.link.used_by(caller);
+            let mut error = match connection.sender.try_send_request(request).await {
+                Ok(response) => {
+                    connection.used = Instant::now();
+                    self.pool.borrow_mut().push(connection);
+                    return Ok(response);
+                }
+                Err(error) => error,
+            };
+            // The request comes back if the server had closed the connection before it was sent.
+            request = error.take_message().filter(|_| is_reused).ok_or_else(|| {
+                Failure::Unreachable(format!("{server} did not answer: {}", error.error()))
+            })?;
+        }
+    }
+
+    fn take_idle(&self, server: &Server) -> Option<Connection> {
+        let mut pool = self.pool.borrow_mut();
+        pool.retain(|it| !it.sender.is_closed() && it.used.elapsed() < IDLE_TIME);
+        let index = (pool.iter()).rposition(|it| it.server == *server && it.sender.is_ready())?;
+        Some(pool.remove(index))
+    }
+
+    async fn connect(
+        &self,
+        caller: &Arc<Actor>,
+        server: &Server,
+        is_declared: bool,
+    ) -> Result<Connection, Failure> {
+        let (stream, link) = match self.policy.connect(caller, server, is_declared).await {
+            // The user is warned of these, since no denial would show them.
+            Err(Failure::Unreachable(text)) => return Err(Failure::Upstream(text)),
+            connected => connected?,
+        };
+        let stream = Metered::new(stream, Rc::clone(&link))?;
+        let sender = match server.is_tls {
+            true => speak_http(self.secure(server, stream).await?).await?,
+            false => speak_http(stream).await?,
+        };
+        Ok(Connection {
+            server: server.clone(),
+            sender,
+            link,
+            used: Instant::now(),
+        })
+    }
+
+    async fn secure(
+        &self,
+        server: &Server,
+        stream: Metered,
+    ) -> Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>, Failure> {
+        let name = match &server.host {
+            Host::Name(name) => {
+                ServerName::try_from(name.to_string()).map_err(std::io::Error::other)?
+            }
+            Host::Address(address) => (*address).into(),
+        };
+        let stream = BufReader::with_capacity(READ_BUFFER, stream);
+        let handshake = timeout(HANDSHAKE_TIME, self.tls.connect(name, stream)).await;
+        handshake
+            .unwrap_or_else(|late| Err(late.into()))
+            .map_err(|error| {
+                let fix = match error.get_ref().and_then(|it| it.downcast_ref()) {
+                    Some(rustls::Error::InvalidCertificate(
+                        CertificateError::UnknownIssuer | CertificateError::BadSignature,
+                    )) => "; if it has a private authority, set SSL_CERT_FILE to that certificate",
+                    _ => "",
+                };
+                Failure::Upstream(format!("TLS with {server} failed: {error}{fix}"))
+            })
+    }
+}
+
+async fn speak_http(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> std::io::Result<SendRequest<Body>> {
+    let handshake = http1::Builder::new()
+        .title_case_headers(true)
+        .handshake(TokioIo::new(stream));
+    let (sender, connection) = handshake.await.map_err(std::io::Error::other)?;
+    spawn_local(connection.with_upgrades());
+    Ok(sender)
+}

@@ -1,0 +1,182 @@
+//! One request of the job, sent on to a server, and the reply made safe to return.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use fence_core::policy::{RequestPath, Server};
+use fence_core::reason::Reason;
+use fence_core::receipt::Actor;
+use hyper::body::Body as _;
+use hyper::ext::ReasonPhrase;
+use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{HeaderMap, Method, Request, Response, StatusCode};
+
+use super::body::{self, Body};
+use super::client::Client;
+use super::headers;
+use super::policy::GatewayPolicy;
+use super::redact::{Redactions, Redactor};
+use crate::net::proxy::Failure;
+
+pub type Reply = Response<Body>;
+
+/// What the requests on one of the job's connections share.
+#[derive(Clone)]
+pub struct Session {
+    pub policy: Rc<dyn GatewayPolicy>,
+    pub client: Rc<Client>,
+    pub caller: Arc<Actor>,
+    /// The route's port.
+    pub port: u16,
+}
+
+/// A request that has been checked.
+pub struct Outgoing<'a> {
+    pub server: &'a Server,
+    /// Whether the policy names the server, as opposed to a forge's reply.
+    pub is_declared: bool,
+    pub method: Method,
+    /// The path and query.
+    pub target: String,
+    pub headers: HeaderMap,
+    pub body: Body,
+}
+
+/// The start of the URL at which the job finds the route on `port`.
+pub fn local_url(port: u16) -> String {
+    format!("http://127.0.0.1:{port}")
+}
+
+impl Session {
+    /// The request's path, if the request is addressed to this route and to nowhere else.
+    pub fn path_of<'a>(&self, head: &'a Parts) -> Result<RequestPath<'a>, Reason> {
+        let is_own = |authority: &[u8]| {
+            let own = ["127.0.0.1", "localhost", "[::1]"].map(|it| format!("{it}:{}", self.port));
+            own.iter().any(|own| own.as_bytes() == authority)
+        };
+        let hosts = head.headers.get_all(header::HOST).into_iter();
+        let in_url = head.uri.authority().map(|it| it.as_str().as_bytes());
+        let is_addressed_here = hosts.map(HeaderValue::as_bytes).chain(in_url).all(is_own);
+        (RequestPath::new(head.uri.path()).filter(|_| is_addressed_here))
+            .ok_or(Reason::OutsideRoute)
+    }
+
+    /// Sends the request, and never follows a redirect. In the reply's headers and body, each of
+    /// `redactions` is replaced.
+    pub async fn send(
+        &self,
+        outgoing: Outgoing<'_>,
+        redactions: &Rc<Redactions>,
+    ) -> Result<Reply, Failure> {
+        let mut reply = self.send_unredacted(outgoing).await?;
+        for value in reply.headers_mut().values_mut() {
+            if redactions.occurs_in(value.as_bytes()) {
+                let redacted = redactions.apply(value.as_bytes());
+                *value = HeaderValue::try_from(redacted).map_err(std::io::Error::other)?;
+            }
+        }
+        headers::retain(reply.headers_mut(), |name| {
+            !redactions.occurs_in(name.as_ref())
+        });
+        if reply.body().is_end_stream() {
+            return Ok(reply);
+        }
+        if !redactions.keeps_length() {
+            reply.headers_mut().remove(header::CONTENT_LENGTH);
+        }
+        Ok(reply.map(|body| body::filtered(body, Redactor::new(redactions))))
+    }
+
+    /// For a reply that the gateway reads itself. Its body is not compressed.
+    pub async fn send_unredacted(&self, outgoing: Outgoing<'_>) -> Result<Reply, Failure> {
+        let (server, mut headers) = (outgoing.server, outgoing.headers);
+        let host = HeaderValue::try_from(server.authority()).map_err(std::io::Error::other)?;
+        headers.insert(header::HOST, host);
+        // A credential cannot be found in a compressed reply.
+        headers.insert(
+            header::ACCEPT_ENCODING,
+            HeaderValue::from_static("identity"),
+        );
+        // The length is that of the body itself, whatever the job's headers said.
+        let had_length = headers.remove(header::CONTENT_LENGTH).is_some();
+        match outgoing.body.size_hint().exact() {
+            Some(0) if !had_length => None,
+            Some(length) => headers.insert(header::CONTENT_LENGTH, length.into()),
+            None => headers.insert(
+                header::TRANSFER_ENCODING,
+                HeaderValue::from_static("chunked"),
+            ),
+        };
+        let mut request = Request::new(outgoing.body);
+        *request.method_mut() = outgoing.method;
+        *request.headers_mut() = headers;
+        *request.uri_mut() = (outgoing.target.parse())
+            .map_err(|_| Failure::Malformed("the request's target is not a path"))?;
+
+        let sent = (self.client).send(&self.caller, (server, outgoing.is_declared), request);
+        let mut reply = sent.await?.map(body::incoming);
+        // The server chooses that text too, and it may echo a credential.
+        reply.extensions_mut().remove::<ReasonPhrase>();
+        *reply.version_mut() = hyper::Version::HTTP_11;
+        let is_chunked = reply.headers().contains_key(header::TRANSFER_ENCODING);
+        let coding = headers::token(reply.headers(), header::CONTENT_ENCODING);
+        headers::clean_response(reply.headers_mut());
+        if reply.body().is_end_stream() {
+            return Ok(reply);
+        }
+        if is_chunked {
+            reply.headers_mut().remove(header::CONTENT_LENGTH);
+        } else if reply.body().size_hint().exact().is_none() {
+            reply = reply.map(body::until_closed);
+        }
+        match &*coding {
+            "" | "identity" => Ok(reply),
+            "gzip" | "x-gzip" => {
+                reply.headers_mut().remove(header::CONTENT_ENCODING);
+                reply.headers_mut().remove(header::CONTENT_LENGTH);
+                Ok(reply.map(body::gunzip))
+            }
+            _ => Err(Failure::Upstream(format!(
+                "{server} compressed its reply unasked, and not with gzip, so fence cannot check it for the credential"
+            ))),
+        }
+    }
+
+    /// Makes a redirect to `server` lead back to this route, where its request is checked like any
+    /// other. Returns the path and query that it leads to there.
+    pub fn keep_redirect_on_route(&self, reply: &mut Reply, server: &Server) -> Option<String> {
+        let location = reply.headers_mut().get_mut(header::LOCATION)?;
+        let text = location.to_str().ok()?;
+        if text.starts_with('/') && !text.starts_with("//") {
+            return Some(text.into());
+        }
+        let (_, target) = Server::split(text).filter(|(found, _)| found == server)?;
+        *location = format!("{}{target}", local_url(self.port)).parse().ok()?;
+        Some(target)
+    }
+
+    /// The gateway's own reply to a request that it could not complete.
+    pub fn failure(&self, failure: &Failure) -> Reply {
+        let status = match failure {
+            Failure::Refused(_) => StatusCode::FORBIDDEN,
+            Failure::Malformed(_) => StatusCode::BAD_REQUEST,
+            _ => StatusCode::BAD_GATEWAY,
+        };
+        if let Failure::Upstream(text) = failure {
+            self.policy.warn(text);
+        }
+        reply(
+            status,
+            "text/plain; charset=utf-8",
+            format!("fence: {failure}\n"),
+        )
+    }
+}
+
+pub fn reply(status: StatusCode, kind: &'static str, body: impl Into<bytes::Bytes>) -> Reply {
+    let mut reply = Response::new(body::full(body));
+    *reply.status_mut() = status;
+    (reply.headers_mut()).insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
+    reply
+}

@@ -1,0 +1,184 @@
+//! Checks the refs of a push before any of it is sent on, and records what the forge accepts.
+
+use std::rc::Rc;
+
+use fence_core::policy::RefUpdate;
+use fence_core::reason::Reason;
+use fence_core::receipt::Push;
+use hyper::{StatusCode, header};
+use tokio::sync::watch;
+use tokio::task::spawn_local;
+
+use super::commands::{Commands, Reader, Unreadable};
+use super::forge::{Forge, Remote};
+use super::report;
+use crate::net::proxy::Failure;
+use crate::net::routes::body::{self, Body};
+use crate::net::routes::exchange::{Outgoing, Reply, Session, reply};
+use crate::net::routes::headers;
+
+/// The report, and what the forge's hooks print.
+const MAX_REPLY: usize = 16 << 20;
+const RESULT: &str = "application/x-git-receive-pack-result";
+
+pub async fn forward(
+    forge: &Rc<Forge>,
+    session: &Session,
+    remote: &Rc<Remote>,
+    mut outgoing: Outgoing<'_>,
+    pushing: &watch::Sender<()>,
+) -> Result<Reply, Failure> {
+    // The forge gets the very bytes that were checked, and never decodes them for itself.
+    let coding = headers::token(&outgoing.headers, header::CONTENT_ENCODING);
+    outgoing.headers.remove(header::CONTENT_ENCODING);
+    let mut rest = match &*coding {
+        "" | "identity" => outgoing.body,
+        "gzip" | "x-gzip" => body::gunzip(outgoing.body),
+        _ => {
+            return Err(Failure::Malformed(
+                "a push may be compressed only with gzip",
+            ));
+        }
+    };
+    let refuse = |reason: Reason, what: &str| {
+        (session.policy).refused(&session.caller, &forge.server, remote.refused(reason, what));
+    };
+    let mut reader = Reader::default();
+    let commands = match read(&mut reader, &mut rest).await? {
+        Ok(commands) if commands.updates.is_empty() || commands.wants_report() => commands,
+        // Without a report, the receipt could not say what the forge accepted.
+        other => {
+            let what = other.map_or_else(|why| why.to_string(), |_| "a push with no report".into());
+            refuse(Reason::UnsupportedPush, &what);
+            session.policy.warn(&format!(
+                "the route to {} cannot check {what}",
+                remote.repo.url
+            ));
+            body::discard(rest).await;
+            return Err(Failure::Refused(format!("cannot check {what}")));
+        }
+    };
+
+    // A push option can do more than move a ref: on Gitea, one makes the repository public.
+    let has_options = commands.asks_for("push-options");
+    let decide = |update: &RefUpdate| match remote.repo.decide(update) {
+        Ok(()) if has_options => Err(Reason::UnsupportedPush),
+        decision => decision,
+    };
+    let refused = (commands.updates.iter()).filter_map(|it| Some((it, decide(it).err()?)));
+    if refused
+        .map(|(update, reason)| refuse(reason, &update.name))
+        .count()
+        > 0
+    {
+        body::discard(rest).await;
+        let why = |update: &RefUpdate| match decide(update) {
+            Err(Reason::UnsupportedPush) => "fence: push options are not allowed".into(),
+            Err(reason @ Reason::BranchNotListed) => {
+                format!(
+                    "fence: {}; those are {}",
+                    reason.why(),
+                    remote.repo.push.join(", ")
+                )
+            }
+            Err(reason) => format!("fence: {}", reason.why()),
+            Ok(()) => "fence: another ref of this push was refused".into(),
+        };
+        return Ok(reply(
+            StatusCode::OK,
+            RESULT,
+            report::refusal(&commands, why)?,
+        ));
+    }
+
+    // Before a large push, git sends an empty one to try its login.
+    if commands.updates.is_empty() {
+        body::discard(rest).await;
+        outgoing.body = body::full("0000");
+        return session.send(outgoing, &forge.redactions).await;
+    }
+    let mut pending = Pending {
+        session: session.clone(),
+        remote: Rc::clone(remote),
+        is_settled: false,
+        _pushing: pushing.subscribe(),
+    };
+    let (forge, body) = (Rc::clone(forge), body::chain(reader.input.into(), rest));
+    let Outgoing {
+        method,
+        target,
+        headers,
+        ..
+    } = outgoing;
+    // On a task of its own, so that the job cannot keep a push off the record by hanging up.
+    let task = spawn_local(async move {
+        let server = &forge.server;
+        let outgoing = Outgoing {
+            server,
+            is_declared: true,
+            method,
+            target,
+            headers,
+            body,
+        };
+        let sent = pending.session.send(outgoing, &forge.redactions).await;
+        pending.settle(sent, &commands).await
+    });
+    task.await.map_err(std::io::Error::other)?
+}
+
+async fn read(
+    reader: &mut Reader,
+    body: &mut Body,
+) -> std::io::Result<Result<Commands, Unreadable>> {
+    while let Some(bytes) = body::next(body).await? {
+        if let Some(outcome) = reader.push(&bytes).transpose() {
+            return Ok(outcome);
+        }
+    }
+    Ok(Err(Unreadable::Malformed))
+}
+
+/// A push on its way. If it is dropped before its outcome is known, the receipt says so.
+struct Pending {
+    session: Session,
+    remote: Rc<Remote>,
+    is_settled: bool,
+    _pushing: watch::Receiver<()>,
+}
+
+impl Pending {
+    async fn settle(
+        &mut self,
+        sent: Result<Reply, Failure>,
+        commands: &Commands,
+    ) -> Result<Reply, Failure> {
+        self.is_settled = match &sent {
+            Ok(reply) => reply.status().is_client_error() || reply.status().is_redirection(),
+            Err(failure) => matches!(failure, Failure::Refused(_)),
+        };
+        let (head, body) = sent?.into_parts();
+        let bytes = body::collect(body, MAX_REPLY).await?;
+        if let Some(accepted) = report::accepted(&bytes, commands) {
+            self.is_settled = true;
+            for RefUpdate { name, old, new } in accepted {
+                let url = self.remote.repo.url.to_string();
+                self.session.policy.pushed(Push {
+                    url,
+                    name,
+                    old,
+                    new,
+                });
+            }
+        }
+        Ok(Reply::from_parts(head, body::full(bytes)))
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if !self.is_settled {
+            (self.session.policy).push_unconfirmed(&self.remote.repo.url.to_string());
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The routes of `secrets` and `repos`. The job sends plain HTTP to a loopback port. The gateway
+//! checks each request, adds the credential, and sends it on over TLS.
+//!
+//! A [`GatewayPolicy`] makes the connections, and keeps the record.
+
+mod api;
+mod body;
+mod client;
+mod credential;
+mod exchange;
+mod git;
+mod headers;
+mod meter;
+mod policy;
+mod redact;
+mod server;
+mod setup;
+mod websocket;
+
+pub use policy::{Connected, GatewayPolicy, Link, LocalFuture, Refused};
+pub use redact::Redactions;
+pub use server::Gateway;
+pub use setup::Setup;
+#[cfg(feature = "fuzzing")]
+pub use {git::fuzz_push, websocket::fuzz_frames};

@@ -1,0 +1,113 @@
+//! The process that answers the job's paused mount calls, one at a time.
+//!
+//! It has no capability, and executes nothing. The job cannot trace or signal it, since it is outside
+//! the job's Landlock domain.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+
+use anyhow::{Context, Result};
+use fence_sys::seccomp::{Call, Listener};
+use fence_wire::channel::{self, Channel};
+use libc::c_long;
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, setsid};
+use serde::{Deserialize, Serialize};
+
+use super::call::{MountCall, OwnDirectory};
+use super::inner_landlock;
+use super::stand_in::StandIn;
+use crate::sandbox::jail::mounting::Mounting;
+use crate::sandbox::jail::seccomp;
+
+/// The calls that Landlock would refuse, and the one with which a process adds Landlock rules of its own.
+pub const PAUSED_CALLS: [c_long; 5] = [
+    libc::SYS_mount,
+    libc::SYS_move_mount,
+    libc::SYS_pivot_root,
+    libc::SYS_umount2,
+    libc::SYS_landlock_restrict_self,
+];
+
+/// A paused call. It is sent with the listener on which to answer it.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Call")]
+struct CallFields {
+    id: u64,
+    thread: u32,
+    number: c_long,
+    arguments: [u64; 6],
+}
+
+#[derive(Serialize, Deserialize)]
+struct Request(#[serde(with = "CallFields")] Call);
+
+/// The end that the commands' parents hold.
+pub struct MountServer(Channel<Request, ()>);
+
+impl MountServer {
+    /// Call it before this process is confined, and while it has one thread.
+    pub fn start() -> Result<Self> {
+        let (near, far) = channel::pair()?;
+        // It lives as long as the jail, and must not count as something that the job left running.
+        fence_sys::process::fork_unwaited(|| serve(&far).is_err().into())
+            .context("cannot start the process that mounts for the agent's sandbox")?;
+        Ok(Self(near))
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Ok(Self(self.0.stream().try_clone()?.into()))
+    }
+
+    /// Has the server answer `call`, without waiting for it.
+    pub fn submit(&self, call: Call, listener: &Listener) {
+        let request = Request(call);
+        if self.0.send_with(&request, &[listener.as_fd()]).is_err() {
+            let _ = listener.answer(request.0, Err(Errno::PERM));
+        }
+    }
+}
+
+impl AsRawFd for MountServer {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+fn serve(requests: &Channel<(), Request>) -> Result<()> {
+    fence_sys::fd::close_others(&[requests.as_raw_fd()]);
+    setsid()?;
+    seccomp::enforce(Mounting::Served)?;
+    // A stand-in holds two copies of each of its caller's descriptors.
+    let files = getrlimit(Resource::Nofile);
+    let most = Rlimit {
+        current: files.maximum,
+        ..files
+    };
+    setrlimit(Resource::Nofile, most)?;
+    let own_directory = OwnDirectory::find()?;
+    loop {
+        let (Request(call), mut passed) = requests.receive_with()?;
+        let listener = Listener::from(passed.pop().context("no listener came")?);
+        // An answer fails only if the caller has been killed.
+        let _ = if call.number == libc::SYS_landlock_restrict_self {
+            match inner_landlock::mark(&call) {
+                Ok(()) => listener.resume(call),
+                Err(errno) => listener.answer(call, Err(errno)),
+            }
+        } else {
+            let outcome = make(&call, &listener, own_directory);
+            listener.answer(call, outcome)
+        };
+    }
+}
+
+fn make(call: &Call, listener: &Listener, own_directory: OwnDirectory) -> Result<(), Errno> {
+    let stand_in = StandIn::for_thread(call.thread).map_err(|_| Errno::PERM)?;
+    let mount_call = MountCall::read(call)?;
+    // All of that was found by the thread's id, which is the caller's only while the call is waiting.
+    if inner_landlock::is_marked(call) || !listener.is_waiting(call) {
+        return Err(Errno::PERM);
+    }
+    stand_in.run(|| mount_call.make(own_directory))
+}

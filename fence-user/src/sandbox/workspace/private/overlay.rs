@@ -1,0 +1,101 @@
+//! Makes overlay mounts with no privilege, in a user namespace.
+
+use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use fence_wire::channel;
+use nix::sched::{CloneFlags, unshare};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag,
+    fsconfig_set_string, fsmount, fsopen,
+};
+use rustix::process::{WaitOptions, getgid, getuid, waitpid};
+
+use crate::os::directory::Directory;
+
+pub const UPPER: &str = "upper";
+
+/// For each lower directory and the place for its changes, a detached mount. `None` where the kernel
+/// refuses: it may allow no user namespaces, or the place may be on a filesystem such as NFS.
+pub fn mount_all(layers: &[(&Path, &Path)]) -> Result<Vec<Option<OwnedFd>>> {
+    if layers.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (near, far) = channel::pair::<(), ()>()?;
+    let serve = || -> Result<()> {
+        fence_sys::fd::close_others(&[far.as_raw_fd()]);
+        enter_namespaces()?;
+        for (lower, place) in layers {
+            let mount = mount(lower, place).ok();
+            far.send_with(&(), &Vec::from_iter(mount.as_ref().map(AsFd::as_fd)))?;
+        }
+        Ok(())
+    };
+    let child = fence_sys::process::fork(|| serve().is_err().into())?;
+    drop(far);
+    let mounts = layers
+        .iter()
+        .map(|_| near.receive_with().ok()?.1.pop())
+        .collect();
+    waitpid(Some(child), WaitOptions::empty())?;
+    Ok(mounts)
+}
+
+/// The upper directory in `place`, if the job would see nothing else through an overlay. A bind mount
+/// takes a small part of the time.
+pub fn upper_alone(lower: &Path, place: &Path) -> Option<PathBuf> {
+    let directory = Directory::open(place).ok()?;
+    // An earlier overlay may have left whiteouts, and a kernel without one a shadow directory.
+    let is_new = fs::read_dir(place)
+        .ok()?
+        .all(|entry| entry.is_ok_and(|it| it.file_name() == UPPER));
+    (is_new && fs::read_dir(lower).ok()?.next().is_none()).then_some(())?;
+    upper(&directory, lower).ok().map(|_| place.join(UPPER))
+}
+
+/// The top of an overlay has the mode of its upper directory, so that gets the mode of `lower`.
+fn upper(place: &Directory, lower: &Path) -> Result<Directory> {
+    let upper = place.subdirectory(UPPER)?;
+    (upper.file()).set_permissions(File::open(lower)?.metadata()?.permissions())?;
+    Ok(upper)
+}
+
+fn enter_namespaces() -> Result<()> {
+    let (uid, gid) = (getuid().as_raw(), getgid().as_raw());
+    unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
+    // After a change of user, root owns the files below until this is set.
+    nix::sys::prctl::set_dumpable(true)?;
+    fs::write("/proc/self/setgroups", "deny")?;
+    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+    Ok(fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?)
+}
+
+fn mount(lower: &Path, place: &Path) -> Result<OwnedFd> {
+    let place = Directory::open(place)?;
+    let (upper, work) = (upper(&place, lower)?, place.subdirectory("work")?);
+    // What the last `volatile` mount left there would make the kernel refuse this one.
+    work.remove("work")?;
+    let overlay = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
+    // By descriptor, since the options give commas and colons a meaning.
+    let lower = Directory::open(lower)?;
+    for (option, directory) in [
+        ("lowerdir", &lower),
+        ("upperdir", &upper),
+        ("workdir", &work),
+    ] {
+        fsconfig_set_string(&overlay, option, directory.join(""))?;
+    }
+    // Without `volatile`, the end of every run would wait until the whole filesystem is on disk.
+    for flag in ["userxattr", "volatile"] {
+        fsconfig_set_flag(&overlay, flag)?;
+    }
+    fsconfig_create(&overlay)?;
+    let attributes = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+    Ok(fsmount(
+        &overlay,
+        FsMountFlags::FSMOUNT_CLOEXEC,
+        attributes,
+    )?)
+}

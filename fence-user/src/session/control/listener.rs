@@ -1,0 +1,114 @@
+//! The server side of the control sockets.
+
+use std::io::{self, ErrorKind};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use fence_wire::RunId;
+use nix::unistd::Uid;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::gate::Gate;
+use super::name::RunName;
+use super::protocol::{ExecReply, ExecRequest, PREFIX, Reply, Request, TIMEOUT, entrance};
+use crate::os::privilege::run_owner;
+use crate::os::readiness::AsyncChannel;
+
+const RETRY: Duration = Duration::from_millis(10);
+
+pub struct Listener(UnixListener);
+
+/// The sockets through which `fence exec` enters a started fence.
+pub struct Entrance {
+    sockets: Vec<UnixListener>,
+    starter: Uid,
+}
+
+impl Listener {
+    /// Call this before dropping root: clients read the socket's peer credentials to learn who owns
+    /// the run, and those are fixed here.
+    pub fn bind(id: &RunId) -> io::Result<Self> {
+        listen(&format!("{PREFIX}{id}")).map(Self)
+    }
+
+    /// Gives `serve` each client that is root or the run's owner, and that `gate` admits.
+    pub fn accept_all(
+        self,
+        gate: Rc<Gate>,
+        serve: impl Fn(AsyncChannel<Reply, Request>) + 'static,
+    ) -> io::Result<()> {
+        let is_allowed = move |stream: &UnixStream| {
+            gate.admit(stream)
+                .is_some_and(|uid| uid.is_root() || uid.as_raw() == run_owner().as_raw())
+        };
+        accept_all(self.0, is_allowed, serve)
+    }
+}
+
+impl Entrance {
+    /// Call this as the user who starts the fence, which a client checks in the peer credentials.
+    pub fn bind(id: &RunId, name: Option<&RunName>) -> Result<Self> {
+        let starter = Uid::effective();
+        let mut sockets = vec![listen(&entrance(starter, id))?];
+        if let Some(name) = name {
+            match listen(&entrance(starter, name)) {
+                Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                    bail!(
+                        "the name {name} is taken: choose another, or end that run with `fence stop {name}`"
+                    )
+                }
+                socket => sockets.push(socket?),
+            }
+        }
+        Ok(Self { sockets, starter })
+    }
+
+    /// Gives `serve` each client that is the user who started the fence, and that `gate` admits.
+    pub fn accept_all(
+        self,
+        gate: Rc<Gate>,
+        serve: impl Fn(AsyncChannel<ExecReply, ExecRequest>) + Clone + 'static,
+    ) -> io::Result<()> {
+        let starter = self.starter;
+        let is_allowed = move |stream: &UnixStream| gate.admit(stream) == Some(starter);
+        (self.sockets.into_iter())
+            .try_for_each(|socket| accept_all(socket, is_allowed.clone(), serve.clone()))
+    }
+}
+
+fn listen(name: &str) -> io::Result<UnixListener> {
+    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+fn accept_all<Out: Serialize, In: DeserializeOwned>(
+    listener: UnixListener,
+    is_allowed: impl Fn(&UnixStream) -> bool + 'static,
+    serve: impl Fn(AsyncChannel<Out, In>) + 'static,
+) -> io::Result<()> {
+    let listener = tokio::net::UnixListener::from_std(listener)?;
+    tokio::task::spawn_local(async move {
+        loop {
+            match (listener.accept().await).and_then(|(stream, _)| stream.into_std()) {
+                Ok(stream) if is_allowed(&stream) => channel(stream).map_or((), &serve),
+                Ok(_) => {}
+                Err(_) => tokio::time::sleep(RETRY).await,
+            }
+        }
+    });
+    Ok(())
+}
+
+fn channel<Out: Serialize, In: DeserializeOwned>(
+    stream: UnixStream,
+) -> io::Result<AsyncChannel<Out, In>> {
+    stream.set_nonblocking(false)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
+    AsyncChannel::new(stream.into())
+}

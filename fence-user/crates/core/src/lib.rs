@@ -18,53 +18,31 @@
 //! `examples/replay.rs` also reads a [`Receipt`].
 
 #![forbid(unsafe_code)]
-#![cfg_attr(
-    not(feature = "internals"),
-    allow(
-        dead_code,
-        unused_imports,
-        reason = "only the `fence` program uses most of this"
-    ),
-    warn(missing_docs)
-)]
-
-mod api;
-#[cfg(not(feature = "internals"))]
-mod credentials;
-#[cfg(not(feature = "internals"))]
-mod decision;
-#[cfg(not(feature = "internals"))]
-mod firewall;
-#[cfg(not(feature = "internals"))]
-mod net;
-#[cfg(not(feature = "internals"))]
-mod policy;
-#[cfg(not(feature = "internals"))]
-mod printable;
-#[cfg(not(feature = "internals"))]
-mod reason;
-#[cfg(not(feature = "internals"))]
-mod receipt;
+#![warn(missing_docs)]
 
 #[cfg(test)]
 mod agreement;
-#[cfg(feature = "internals")]
+mod api;
+
+// These are public for the `fence` program. They may change in any release, so the documentation
+// leaves them out.
+#[doc(hidden)]
 pub mod credentials;
-#[cfg(feature = "internals")]
+#[doc(hidden)]
 pub mod decision;
-#[cfg(feature = "internals")]
+#[doc(hidden)]
 pub mod firewall;
-#[cfg(feature = "internals")]
+#[doc(hidden)]
 pub mod net;
-#[cfg(feature = "internals")]
+#[doc(hidden)]
 pub mod policy;
-#[cfg(feature = "internals")]
+#[doc(hidden)]
 pub mod printable;
-#[cfg(feature = "internals")]
+#[doc(hidden)]
 pub mod reason;
-#[cfg(feature = "internals")]
+#[doc(hidden)]
 pub mod receipt;
 
 pub use api::{Connection, Decision, Denial, Error, Policy, Receipt};
-pub use net::Protocol;
-pub use reason::Reason;
+#[doc(inline)]
+pub use {net::Protocol, reason::Reason};

@@ -8,7 +8,7 @@ use super::policy_path::PolicyPath;
 
 /// Where a job may write, from the loosest mode to the strictest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "internals", derive(clap::ValueEnum))]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[cfg_attr(
     test,
     derive(schemars::JsonSchema),

@@ -1,15 +1,13 @@
 //! The kinds of policy file that fence reads.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "internals", derive(clap::ValueEnum))]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 pub enum Format {
     /// fence's own YAML or JSON
     Fence,
     /// sandbox-runtime's .srt-settings.json
-    #[cfg_attr(feature = "internals", value(alias = "srt"))]
     SandboxRuntime,
     /// Claude Code's settings.json
-    #[cfg_attr(feature = "internals", value(alias = "claude"))]
     ClaudeCode,
     /// Cursor's sandbox.json
     Cursor,

@@ -59,7 +59,7 @@ pub use host::Host;
 #[cfg(test)]
 pub use host_pattern::matches_slowly;
 pub use index::{MatchedPorts, NameAccess};
-pub use layers::{Loaded, Managed, Source, load, load_under};
+pub use layers::{Loaded, Managed, load, load_under};
 pub use merged::{AddressRule, Policy, is_loopback};
 pub use name::HostName;
 pub use native::parse_rule;
@@ -69,13 +69,11 @@ pub use ports::Ports;
 pub use project::{PROJECT_FILE, Project};
 pub use request::Request;
 pub use reserved::SSH_PORTS;
-pub use routes::{
-    HeaderTemplate, RefUpdate, Repo, RequestPath, RouteUrl, Routes, Secret, Server, Variable,
-};
+pub use routes::{RefUpdate, Repo, RequestPath, RouteUrl, Routes, Secret, Server, Variable};
 pub use rule::Rule;
 pub use source::PolicyText;
 pub use statement::{Layer, Statement, Term};
-pub use summary::{PolicySource, PolicySummary, RouteSummary};
+pub use summary::{PolicySummary, RouteSummary};
 pub use target::Target;
 pub use text::decode;
 pub use warnings::{is_container_engine, overruled_by_route, overruled_by_routes, warning};

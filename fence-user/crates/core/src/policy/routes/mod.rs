@@ -11,8 +11,8 @@ mod variable;
 pub(super) use repo::RepoEntry;
 pub use repo::{RefUpdate, Repo};
 pub use request::RequestPath;
+pub use secret::Secret;
 pub(super) use secret::SecretEntry;
-pub use secret::{HeaderTemplate, Secret};
 pub use variable::Variable;
 
 pub use self::url::{RouteUrl, Server};

@@ -6,17 +6,17 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fence_sys::cgroup::{self, Hierarchy};
 use fence_sys::ip_socket::{Transport, enlarge_receive_buffer};
-use fence_wire::channel::{self, Channel, MAX_FDS};
+use fence_wire::channel::{Channel, MAX_FDS};
+use fence_wire::child::{Child, Fork};
 use fence_wire::coverage::Coverage;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
-use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde::{Deserialize, Serialize};
 
@@ -93,17 +93,13 @@ struct Found {
 type Reply = Result<Found, String>;
 
 /// The supervisor's handle to the process.
-pub struct Inspector {
-    pid: Pid,
-    channel: Channel<Request, Reply>,
-}
+pub struct Inspector(Child<Request, Reply>);
 
 impl Inspector {
     /// Forks a process that keeps the current privileges.
     pub fn fork(coverage: &Coverage) -> Result<Self> {
-        let (channel, far) = channel::pair()?;
-        let pid = fence_sys::process::fork(|| serve(&far, coverage).is_err().into())?;
-        Ok(Self { pid, channel })
+        let fork = Fork::named(c"fence-inspector");
+        Ok(Self(fork.start(|supervisor| serve(&supervisor, coverage))?))
     }
 
     pub fn namespaces(&self) -> Result<Namespaces> {
@@ -136,24 +132,14 @@ impl Inspector {
     }
 
     fn ask(&self, request: &Request, fds: &[BorrowedFd]) -> Result<(Found, Vec<OwnedFd>)> {
-        self.channel.send_with(request, fds)?;
-        let (reply, fds) = self.channel.receive_with()?;
+        self.0.channel().send_with(request, fds)?;
+        let (reply, fds) = self.0.channel().receive_with()?;
         Ok((reply.map_err(|why| anyhow!(why))?, fds))
     }
 }
 
-impl Drop for Inspector {
-    fn drop(&mut self) {
-        let _ = self.channel.stream().shutdown(std::net::Shutdown::Both);
-        let _ = waitpid(Some(self.pid), WaitOptions::empty());
-    }
-}
-
 fn serve(supervisor: &Channel<Reply, Request>, coverage: &Coverage) -> Result<()> {
-    fence_sys::signal::block_all();
     fence_sys::signal::set_ignored(libc::SIGCHLD, false);
-    fence_sys::fd::close_others(&[supervisor.as_raw_fd()]);
-    fence_sys::fd::release_standard_streams()?;
     let hierarchy = Hierarchy::find()?;
     loop {
         let (request, passed) = supervisor.receive_with()?;

@@ -3,21 +3,19 @@
 //! The paths are fixed before the supervisor gives up root. After that it can only choose among them.
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use fence_wire::channel::{self, Channel};
-use rustix::process::{Pid, WaitOptions, waitpid};
-
-type ToOpener = Channel<usize, Result<(), String>>;
+use fence_wire::channel::Channel;
+use fence_wire::child::{Child, Fork};
 
 /// Opens log files. The default value has no child process, and opens them in this one.
 #[derive(Default)]
 pub struct LogOpener {
     paths: Vec<PathBuf>,
-    process: Option<(Pid, ToOpener)>,
+    process: Option<Child<usize, Result<(), String>>>,
 }
 
 impl LogOpener {
@@ -26,38 +24,25 @@ impl LogOpener {
         if paths.is_empty() {
             return Ok(Self::default());
         }
-        let (near, far) = channel::pair()?;
-        let pid = fence_sys::process::fork(|| serve(&far, &paths).is_err().into())?;
-        let process = Some((pid, near));
+        let fork = Fork::named(c"fence-opener");
+        let process = Some(fork.start(|supervisor| serve(&supervisor, &paths))?);
         Ok(Self { paths, process })
     }
 
     /// Opens `path` for appending, and creates it if it is missing.
     pub fn open(&self, path: &Path) -> Result<File> {
         let index = self.paths.iter().position(|known| known == path);
-        let Some(((_, process), index)) = self.process.as_ref().zip(index) else {
+        let Some((process, index)) = self.process.as_ref().zip(index) else {
             return open(path);
         };
-        process.send(&index)?;
-        let (outcome, mut descriptors) = process.receive_with()?;
+        process.channel().send(&index)?;
+        let (outcome, mut descriptors) = process.channel().receive_with()?;
         outcome.map_err(|why| anyhow!(why))?;
         Ok(descriptors.pop().context("no file came")?.into())
     }
 }
 
-impl Drop for LogOpener {
-    fn drop(&mut self) {
-        if let Some((pid, channel)) = &self.process {
-            let _ = channel.stream().shutdown(std::net::Shutdown::Both);
-            let _ = waitpid(Some(*pid), WaitOptions::empty());
-        }
-    }
-}
-
 fn serve(supervisor: &Channel<Result<(), String>, usize>, paths: &[PathBuf]) -> Result<()> {
-    fence_sys::signal::block_all();
-    fence_sys::fd::close_others(&[supervisor.as_raw_fd()]);
-    fence_sys::fd::release_standard_streams()?;
     loop {
         match open(paths.get(supervisor.receive()?).context("no such path")?) {
             Ok(file) => supervisor.send_with(&Ok(()), &[file.as_fd()])?,

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod channel;
+pub mod child;
 pub mod coverage;
 pub mod helper;
 pub mod jail_paths;

@@ -4,14 +4,15 @@
 //! protected paths aside and puts the repositories back as they were. It is a process of its own, with
 //! the job's user and no capability, so that all of this also happens if the supervisor is killed.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fence_sys::identity::set_capabilities;
-use fence_wire::channel::{self, Channel, readable};
-use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid};
+use fence_wire::channel::{Channel, readable};
+use fence_wire::child::{Child, Fork};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::thread::CapabilitySet;
 
 use super::git::Guard;
@@ -38,7 +39,7 @@ pub struct Duties {
 }
 
 /// The supervisor's end. Dropping it waits for the keeper, which waits for the jail to be gone.
-pub struct Keeper(Option<(Pid, Channel<(), ChangedPaths>)>);
+pub struct Keeper(Option<Child<(), ChangedPaths>>);
 
 impl Keeper {
     /// Starts the process, if there is anything for it to do.
@@ -46,65 +47,52 @@ impl Keeper {
         if !duties.watch.is_needed() && duties.guards.is_empty() && duties.private.is_empty() {
             return Ok(Self(None));
         }
-        let (near, far) = channel::pair()?;
+        // The name lacks "fence", so that `pkill fence` spares it. Standard error is for its last lines.
+        let fork = Fork::named(c"file-keeper")
+            .keeping(duties.descriptors())
+            .keeping_stderr();
+        // Only the child takes the duties out, from its own copy of this variable.
         let mut duties = Some(duties);
-        let pid = fence_sys::process::fork(|| {
-            duties
-                .take()
-                .is_none_or(|duties| serve(&far, duties).is_err())
-                .into()
+        let keeper = fork.start(|supervisor| match duties.take() {
+            Some(duties) => serve(&supervisor, duties),
+            None => Ok(()),
         })?;
-        duties
-            .into_iter()
-            .flat_map(|duties| duties.guards)
-            .for_each(Guard::disown);
-        Ok(Self(Some((pid, near))))
+        for guard in duties.into_iter().flat_map(|duties| duties.guards) {
+            guard.disown();
+        }
+        Ok(Self(Some(keeper)))
     }
 
     /// Tells the keeper which process is the jail's first. Call it before the command starts.
     pub fn follow(&self, init: Option<i32>) -> Result<()> {
-        let Some((_, keeper)) = &self.0 else {
+        let Some(keeper) = &self.0 else {
             return Ok(());
         };
         let init = init
             .and_then(Pid::from_raw)
             .context("the jail has no first process")?;
         let exit = pidfd_open(init, PidfdFlags::empty())?;
-        (keeper.send_with(&(), &[exit.as_fd()]))
+        keeper
+            .channel()
+            .send_with(&(), &[exit.as_fd()])
             .context("the process that looks after the files has ended")
     }
 
     /// Waits until the jail is gone, and the keeper has finished.
     pub fn finish(&self) -> Result<ChangedPaths> {
-        let Some((_, keeper)) = &self.0 else {
+        let Some(keeper) = &self.0 else {
             return Ok(ChangedPaths::default());
         };
         keeper
+            .channel()
             .receive()
             .context("the process that looks after them was killed")
     }
 }
 
-impl Drop for Keeper {
-    fn drop(&mut self) {
-        if let Some((pid, keeper)) = &self.0 {
-            let _ = keeper.stream().shutdown(std::net::Shutdown::Both);
-            let _ = waitpid(Some(*pid), WaitOptions::empty());
-        }
-    }
-}
-
 fn serve(supervisor: &Channel<ChangedPaths, ()>, mut duties: Duties) -> Result<()> {
-    fence_sys::signal::block_all();
-    // Neither a signal to fence's process group nor `pkill fence` must end this process.
+    // A signal to fence's process group must not end this process.
     rustix::process::setsid()?;
-    nix::sys::prctl::set_name(c"file-keeper")?;
-    let mut kept = duties.descriptors();
-    kept.push(supervisor.as_raw_fd());
-    fence_sys::fd::close_others(&kept);
-    // The job's pipes must close when the job closes them. Standard error stays, for the last lines.
-    let null = std::fs::File::open("/dev/null")?.into();
-    (0..2).try_for_each(|number| fence_sys::fd::place(&null, number))?;
     // Root must see at the end all that it saw at the start, as in another user's private home.
     let mut to_look = CapabilitySet::empty();
     to_look.set(

@@ -4,18 +4,18 @@
 //! later becomes uid 65520. The supervisor can send it a question, but cannot choose what it runs.
 
 use std::io::{self, Seek, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::Result;
 use fence_core::receipt::{CommandLine, to_json_line};
-use fence_wire::channel::{self, Channel, readable};
+use fence_wire::channel::{Channel, readable};
+use fence_wire::child::{Child, Fork};
+use nix::sys::signal::SigSet;
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::process::{
-    Pid, PidfdFlags, Signal, WaitOptions, kill_process_group, pidfd_open, setsid, waitpid,
-};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, setsid};
 use serde::{Deserialize, Serialize};
 
 use super::command::AskCommand;
@@ -40,22 +40,22 @@ pub enum Answer {
 }
 
 /// Dropping it ends the child, and the command if that is still running.
-pub struct Runner {
-    pid: Pid,
-    channel: Channel<Question, Answer>,
-}
+pub struct Runner(Child<Question, Answer>);
 
 impl Runner {
     pub fn fork(command: &AskCommand) -> Result<Self> {
-        let (channel, far) = channel::pair()?;
-        let pid = fence_sys::process::fork(|| serve(command, &far).is_err().into())?;
-        Ok(Self { pid, channel })
+        let blocked = SigSet::thread_get_mask()?;
+        // The command writes to standard error.
+        let child = Fork::named(c"fence-ask")
+            .keeping_stderr()
+            .start(|supervisor| serve(command, blocked, &supervisor))?;
+        Ok(Self(child))
     }
 
     pub async fn ask(&self, question: &Question) -> Answer {
         let answer = async {
             let child =
-                AsyncChannel::<Question, _>::new(self.channel.stream().try_clone()?.into())?;
+                AsyncChannel::<Question, _>::new(self.0.channel().stream().try_clone()?.into())?;
             child.channel.send(question)?;
             child.next().await
         };
@@ -63,20 +63,16 @@ impl Runner {
     }
 }
 
-impl Drop for Runner {
-    fn drop(&mut self) {
-        let _ = self.channel.stream().shutdown(std::net::Shutdown::Both);
-        let _ = waitpid(Some(self.pid), WaitOptions::empty());
-    }
-}
-
-fn serve(command: &AskCommand, supervisor: &Channel<Answer, Question>) -> io::Result<()> {
+/// `blocked` are the signals that fence's caller had blocked.
+fn serve(
+    command: &AskCommand,
+    blocked: SigSet,
+    supervisor: &Channel<Answer, Question>,
+) -> Result<()> {
     // Leave the terminal and its signals to the job. It controls that terminal, so a prompt there could not be trusted.
     setsid()?;
-    // The job's pipes must close when the job closes them. Standard error stays, for the command.
-    fence_sys::fd::close_others(&[supervisor.as_raw_fd()]);
-    let null = std::fs::File::open("/dev/null")?.into();
-    (0..2).try_for_each(|number| fence_sys::fd::place(&null, number))?;
+    // The command inherits the mask.
+    blocked.thread_set_mask()?;
     loop {
         let question = supervisor.receive()?;
         let answer = run(command.to_command(), &question, supervisor.as_fd(), TIMEOUT);
@@ -105,10 +101,14 @@ fn run(
         let _ = child.kill();
     }
     let status = child.wait()?;
-    Ok(match has_exited? {
-        true if status.success() => Answer::Allow,
-        true => Answer::Deny,
-        false => Answer::Failed(format!("did not answer in {} s", timeout.as_secs())),
+    if !has_exited? {
+        let why = format!("did not answer in {} s", timeout.as_secs());
+        return Ok(Answer::Failed(why));
+    }
+    Ok(if status.success() {
+        Answer::Allow
+    } else {
+        Answer::Deny
     })
 }
 
@@ -118,7 +118,7 @@ mod tests {
 
     #[test]
     fn a_command_that_never_answers_is_ended_and_allows_nothing() {
-        let (supervisor, _open) = channel::pair::<(), ()>().unwrap();
+        let (supervisor, _open) = fence_wire::channel::pair::<(), ()>().unwrap();
         let question = Question {
             host: "example.com".into(),
             command: CommandLine::new(["curl"], false),

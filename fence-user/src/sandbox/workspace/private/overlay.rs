@@ -1,17 +1,17 @@
 //! Makes overlay mounts with no privilege, in a user namespace.
 
 use std::fs::{self, File};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use fence_wire::channel;
+use fence_wire::child::Fork;
 use nix::sched::{CloneFlags, unshare};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag,
     fsconfig_set_string, fsmount, fsopen,
 };
-use rustix::process::{WaitOptions, getgid, getuid, waitpid};
+use rustix::process::{getgid, getuid};
 
 use crate::os::directory::Directory;
 
@@ -23,23 +23,18 @@ pub fn mount_all(layers: &[(&Path, &Path)]) -> Result<Vec<Option<OwnedFd>>> {
     if layers.is_empty() {
         return Ok(Vec::new());
     }
-    let (near, far) = channel::pair::<(), ()>()?;
-    let serve = || -> Result<()> {
-        fence_sys::fd::close_others(&[far.as_raw_fd()]);
+    let maker = Fork::named(c"fence-overlay").start::<(), ()>(|parent| {
         enter_namespaces()?;
         for (lower, place) in layers {
             let mount = mount(lower, place).ok();
-            far.send_with(&(), &Vec::from_iter(mount.as_ref().map(AsFd::as_fd)))?;
+            parent.send_with(&(), &Vec::from_iter(mount.as_ref().map(AsFd::as_fd)))?;
         }
         Ok(())
-    };
-    let child = fence_sys::process::fork(|| serve().is_err().into())?;
-    drop(far);
+    })?;
     let mounts = layers
         .iter()
-        .map(|_| near.receive_with().ok()?.1.pop())
+        .map(|_| maker.channel().receive_with().ok()?.1.pop())
         .collect();
-    waitpid(Some(child), WaitOptions::empty())?;
     Ok(mounts)
 }
 

@@ -6,7 +6,7 @@ use std::process::Output;
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
-use fence_core::receipt::{Exit, Limit, limits};
+use fence_core::receipt::{Exit, LimitId, limits};
 use fence_sys::program;
 
 use super::guard::Record;
@@ -73,7 +73,7 @@ pub fn conclude(runner: u32) -> Result<Outcome> {
             .with_context(|| format!("{} ({error:#})", limits::fence_removed().text))?;
         receipt
             .limits
-            .retain(|limit| limit.id != Limit::FENCE_REMOVED);
+            .retain(|limit| limit.id != LimitId::FenceRemoved);
         receipt.limits.push(limits::fence_removed());
         anyhow::Ok(Conclusion {
             receipt,
@@ -83,7 +83,7 @@ pub fn conclude(runner: u32) -> Result<Outcome> {
     let removed = receipt
         .limits
         .iter()
-        .filter(|limit| limit.id == Limit::FENCE_REMOVED);
+        .filter(|limit| limit.id == LimitId::FenceRemoved);
     let problems = Vec::from_iter(removed.map(|limit| limit.text.clone()));
     Ok(Outcome {
         exit: Exit::Code(if problems.is_empty() { 0 } else { FAILURE }),

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use fence_core::policy::PolicySummary;
 use fence_core::receipt::{
     Actor, Attempt, Body, CommandLine, Credentials, Dns, EndedProcess, Endpoint, ExecId, Exit,
-    Grant, Kind, Limit, Lookup, MAX_ENTRIES, Mode, Origin, Platform, Push, Receipt, RefusedPath,
-    Started, VERSION, add, to_json,
+    Grant, Kind, Limit, LimitId, Lookup, MAX_ENTRIES, Mode, Origin, Platform, Push, Receipt,
+    RefusedPath, Started, VERSION, add, limits, to_json,
 };
 use fence_wire::RunId;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -271,9 +271,9 @@ impl Recorder {
         }
     }
 
-    fn has_limit(&self, id: &str) -> bool {
+    fn has_limit(&self, id: &LimitId) -> bool {
         let limits = &self.journal.receipt().limits;
-        limits.iter().any(|known| known.id == id)
+        limits.iter().any(|known| known.id == *id)
     }
 
     pub fn reloaded(&mut self, policy: PolicySummary, widened: Vec<String>, narrowed: Vec<String>) {
@@ -427,17 +427,8 @@ impl Recorder {
     fn note_rotation(&mut self) {
         match self.journal.take_rotation() {
             None => {}
-            Some((path, Ok(()))) => self.limit(Limit::new(
-                "record_rotated",
-                format!(
-                    "{} was rotated. Unless its directory is read-only to the job, the job could write to the new file.",
-                    path.display()
-                ),
-            )),
-            Some((_, Err(error))) => self.announce(Limit::new(
-                "rotation_failed",
-                format!("Events go on to the rotated file: {error:#}."),
-            )),
+            Some((path, Ok(()))) => self.limit(limits::record_rotated(&path)),
+            Some((_, Err(error))) => self.announce(limits::rotation_failed(&error)),
         }
     }
 

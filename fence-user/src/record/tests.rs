@@ -12,7 +12,7 @@ use fence_core::net::Protocol;
 use fence_core::policy::PolicySummary;
 use fence_core::reason::Reason;
 use fence_core::receipt::{
-    Actor, Attempt, CommandLine, Credentials, Dns, Endpoint, Exit, Kind, Limit, Mode, Receipt,
+    Actor, Attempt, CommandLine, Credentials, Dns, Endpoint, Exit, Kind, Mode, Receipt, limits,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -38,7 +38,7 @@ fn start_with(state: Option<&Path>, receipt: Option<&Path>, events: Option<&Path
             hidden: vec!["~/.aws".into()],
             visible: vec!["NPM_TOKEN".into()],
         },
-        limits: vec![Limit::new("platform", "Linux")],
+        limits: vec![limits::platform()],
     };
     Recorder::start(start, outputs).unwrap()
 }
@@ -116,7 +116,7 @@ proptest! {
                 2 => { recorder.lost(2); denied += 2 }
                 3 | 4 => { recorder.connected(endpoint(target), actor); connections += 1 }
                 5 => { recorder.transferred(endpoint(target), 10, 1); sent += 10 }
-                6 => recorder.limit(Limit::new(&format!("limit{target}"), "open")),
+                6 => recorder.limit([limits::ask, limits::audit, limits::repos][usize::from(target)]()),
                 7 => recorder.reloaded(PolicySummary::default(), vec!["a.test".into()], vec![]),
                 _ => { now += Duration::from_secs(1); recorder.flush_at(now); }
             }

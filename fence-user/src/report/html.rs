@@ -184,7 +184,7 @@ impl Page<'_> {
             writeln!(
                 f,
                 "<li><code>{}</code> {}",
-                Text(&limit.id),
+                Text(limit.id.as_str()),
                 Text(&limit.text)
             )?;
         }

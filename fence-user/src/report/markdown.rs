@@ -72,7 +72,8 @@ pub(super) fn render(overview: &Overview) -> String {
     parts.push(format!("### Policy\n\n{}", list(&overview.policy())));
     if !receipt.limits.is_empty() {
         let limits = receipt.limits.iter();
-        let limits = limits.map(|limit| format!("- {}: {}\n", code(&limit.id), prose(&limit.text)));
+        let limits =
+            limits.map(|limit| format!("- {}: {}\n", code(limit.id.as_str()), prose(&limit.text)));
         parts.push(format!(
             "### Limits\n\n{}",
             within(MAX_LIMITS_BYTES, limits)

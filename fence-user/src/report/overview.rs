@@ -6,7 +6,7 @@ use std::hash::Hash;
 use std::net::IpAddr;
 
 use fence_core::printable::shorten;
-use fence_core::receipt::{Allowed, CommandLine, Denial, Dns, Limit, Mode, Push, Receipt, Time};
+use fence_core::receipt::{Allowed, CommandLine, Denial, Dns, LimitId, Mode, Push, Receipt, Time};
 use nix::sys::signal::Signal;
 
 use super::words::{bytes, counted, duration, grouped};
@@ -121,10 +121,10 @@ impl<'a> Overview<'a> {
             let targets = counted(self.unanswered.len(), "target");
             parts.push(format!("{targets} did not answer"));
         }
-        if self.receipt.limit(Limit::CONTAINERS_UNSEEN).is_some() {
+        if self.receipt.limit(LimitId::ContainersUnseen).is_some() {
             parts.push("containers' traffic not seen (see fence attach)".to_owned());
         }
-        if self.receipt.limit(Limit::FENCE_REMOVED).is_some() {
+        if self.receipt.limit(LimitId::FenceRemoved).is_some() {
             parts.push("but the fence was removed".to_owned());
         }
         if self.receipt.run.ended.is_none() {
@@ -190,10 +190,10 @@ impl<'a> Overview<'a> {
             "Some lookups could bypass the fence, and are not recorded.".into(),
         );
         let ids = [
-            Limit::FENCE_REMOVED,
-            Limit::CONTAINERS_UNSEEN,
-            Limit::NO_LOCKDOWN,
-            Limit::PUSH_UNCONFIRMED,
+            LimitId::FenceRemoved,
+            LimitId::ContainersUnseen,
+            LimitId::NoLockdown,
+            LimitId::PushUnconfirmed,
         ];
         for limit in ids.into_iter().filter_map(|id| self.receipt.limit(id)) {
             alert(true, limit.text.clone());
@@ -234,7 +234,7 @@ impl<'a> Overview<'a> {
             ),
         );
         alert(
-            self.receipt.limit(Limit::EVENTS_MISSING).is_some(),
+            self.receipt.limit(LimitId::EventsMissing).is_some(),
             "Events are missing from this file, so counts may be low. If it was rotated, join the \
              files: `zcat -f FILE* | fence report -`."
                 .into(),

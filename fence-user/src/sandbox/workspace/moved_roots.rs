@@ -6,8 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
-use fence_core::printable::shown;
-use fence_core::receipt::Limit;
+use fence_core::receipt::limits::{self, Unsearched};
 
 use super::quarantine::ChangedPaths;
 
@@ -32,13 +31,12 @@ impl Roots {
         for (file, before) in &self.0 {
             let is_there = file.metadata().is_ok_and(|it| it.nlink() > 0);
             if let Some(now) = path_of(file).filter(|now| is_there && now != before) {
-                let text = format!(
-                    "{} was moved to {} during the run and was not searched, so a protected path may have appeared in it unseen.",
-                    shown(before),
-                    shown(&now)
-                );
-                changed.lines.push(text.clone());
-                changed.limits.push(Limit::new("search_unfinished", text));
+                let limit = limits::search_unfinished(Unsearched::Moved {
+                    from: before,
+                    to: &now,
+                });
+                changed.lines.push(limit.text.clone());
+                changed.limits.push(limit);
             }
         }
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, bail, ensure};
 use fence_core::policy::{Context, FileMode, FilePattern, Files, PathAccess, PathPattern};
 use fence_core::printable::shown;
-use fence_core::receipt::Limit;
+use fence_core::receipt::{Limit, limits};
 use globset::{GlobMatcher, GlobSet};
 
 use super::protected_paths::Search;
@@ -51,10 +51,7 @@ pub fn expand(rules: &Files, project: &Path, context: &Context) -> Result<Expand
         }
     }
     (files.write).extend(without_protected(writable, rules, project, context));
-    let limit = (!rules.patterns.is_empty()).then(|| Limit::new(
-        "patterns",
-        "Path patterns were matched once, at the start, without following symlinks to directories or listing other users' private ones. A file that came to match during the run was not hidden, read-only or writable by that pattern, and is not flagged.",
-    ));
+    let limit = (!rules.patterns.is_empty()).then(limits::patterns);
     Ok(Expanded {
         files,
         notices,

@@ -10,7 +10,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use fence_core::printable::{printable, shown};
-use fence_core::receipt::Limit;
+use fence_core::receipt::{Limit, limits};
 
 use super::dotenv;
 use super::git::{self, Settings};
@@ -299,10 +299,7 @@ impl Quarantine<'_> {
                     self.moved - MAX_LINES
                 ));
             }
-            let text = format!(
-                "Protected paths that appeared were moved aside. {list} has the commands that put them back."
-            );
-            self.result.limits.push(Limit::new("moved_aside", text));
+            self.result.limits.push(limits::moved_aside(list));
         }
         self.result
     }

@@ -8,8 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use fence_core::printable::shown;
-use fence_core::receipt::Limit;
+use fence_core::receipt::limits::{self, Limit, Unsearched};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::dotenv;
@@ -137,22 +136,17 @@ impl FileWatch {
 
     /// What the file rules cannot enforce in this run.
     pub fn limits(&self) -> Vec<Limit> {
-        let mut limits = Vec::new();
+        let mut found = Vec::new();
         if self.is_needed() {
-            limits.push(Limit::new(
-                "protected_paths",
-                "A protected path that did not exist at the start could be created, and is moved aside only when the run ends. One that was replaced from outside could be written, and is flagged.",
-            ));
+            found.push(limits::protected_paths());
         }
-        limits.extend(self.found.unfinished.first().map(|directory| Limit::new(
-            "search_bounded",
-            format!("{} was too big to search to the end. Protected paths in its deepest directories could be written, which is flagged when the run ends.", shown(directory)),
-        )));
-        limits.extend(self.linked.first().map(|file| Limit::new(
-            "hard_links",
-            format!("A protected or hidden file, {}, has another name that was not found, and that the job could use.", shown(file)),
-        )));
-        limits
+        if let Some(directory) = self.found.unfinished.first() {
+            found.push(limits::search_bounded(directory));
+        }
+        if let Some(file) = self.linked.first() {
+            found.push(limits::hard_links(file));
+        }
+        found
     }
 
     /// Returns what has changed, and a limit if the search could not finish. Call it after the job's
@@ -219,13 +213,9 @@ impl FileWatch {
                 changes.push(Change::Dotenv(location(file), new));
             }
         }
-        let unfinished = found.unfinished.first().map(|directory| {
-            let text = format!(
-                "{} was too big to search to the end after the run, so a protected path may have appeared in it unseen.",
-                shown(directory)
-            );
-            Limit::new("search_unfinished", text)
-        });
+        let too_big = found.unfinished.first();
+        let unfinished =
+            too_big.map(|directory| limits::search_unfinished(Unsearched::TooBig(directory)));
         (changes, unfinished)
     }
 

@@ -9,7 +9,7 @@ use fence_core::decision::Route;
 use fence_core::net::Protocol;
 use fence_core::policy::{Host, Server};
 use fence_core::reason::Refusal;
-use fence_core::receipt::{Actor, Attempt, Endpoint, Kind, Limit, Push};
+use fence_core::receipt::{Actor, Attempt, Endpoint, Kind, Push, limits};
 use tokio::io::BufReader;
 
 use super::connection::{PendingConnection, attempt, endpoint};
@@ -87,10 +87,7 @@ impl GatewayPolicy for Router {
     }
 
     fn push_unconfirmed(&self, url: &str) {
-        let text = format!(
-            "A push to {url} got no report, so the forge may have accepted refs that `pushes` lacks."
-        );
-        let limit = Limit::new(Limit::PUSH_UNCONFIRMED, text);
+        let limit = limits::push_unconfirmed(url);
         self.fence.record(|log| log.recorder.announce(limit));
     }
 

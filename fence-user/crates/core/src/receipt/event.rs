@@ -4,10 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::command::CommandLine;
+use super::limits::Limit;
 use super::model::{Allowed, Credentials, Denial, EndedProcess, Grant, Lookup, Platform, Push};
 use super::paths::RefusedPath;
 use super::time::Time;
-use super::types::{Limit, Mode};
+use super::types::Mode;
 use crate::policy::PolicySummary;
 
 /// Something that happened in a fenced run. `type` is an open set: skip a type that you do not know.

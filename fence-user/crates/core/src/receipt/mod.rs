@@ -28,6 +28,7 @@ pub use event::{Body, Event, Started, Unrecorded};
 pub use fold::{DenialKey, Fold, MAX_ENTRIES, add};
 pub use history::{Comparison, Destination, History, RunCounts, Usage};
 pub use json::{to_json, to_json_line};
+pub use limits::{Limit, LimitId};
 pub use model::{
     Allowed, Command, Credentials, Denial, EndedProcess, Grant, GrantedBy, Lookup, Platform, Push,
     Receipt, VERSION,
@@ -39,4 +40,4 @@ pub use reader::{Found, Purpose, Reader};
 pub use runs::{Latest, Runs, parse};
 pub use suggest::{Suggester, Suggestion};
 pub use time::Time;
-pub use types::{Attempt, Dns, Endpoint, Exit, Kind, Limit, Mode};
+pub use types::{Attempt, Dns, Endpoint, Exit, Kind, Mode};

@@ -7,10 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::command::CommandLine;
+use super::limits::{Limit, LimitId};
 use super::origin::Origin;
 use super::paths::RefusedPath;
 use super::time::Time;
-use super::types::{Dns, Kind, Limit, Mode};
+use super::types::{Dns, Kind, Mode};
 use crate::net::Protocol;
 use crate::policy::PolicySummary;
 use crate::printable::printable;
@@ -296,7 +297,7 @@ impl Receipt {
         self.denials.iter().all(|denial| denial.quiet)
             && self.denials_omitted == 0
             && self.events_lost == 0
-            && self.limit(Limit::FENCE_REMOVED).is_none()
+            && self.limit(LimitId::FenceRemoved).is_none()
     }
 
     /// Whether some attempts or connections were only counted.
@@ -304,7 +305,7 @@ impl Receipt {
         self.events_lost > 0 || self.denials_omitted > 0 || self.allowed_omitted > 0
     }
 
-    pub fn limit(&self, id: &str) -> Option<&Limit> {
+    pub fn limit(&self, id: LimitId) -> Option<&Limit> {
         self.limits.iter().find(|limit| limit.id == id)
     }
 }

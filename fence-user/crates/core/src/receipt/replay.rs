@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use super::command::CommandLine;
 use super::event::{Body, Event, Started};
 use super::fold::Fold;
+use super::limits;
 use super::model::{Platform, Receipt, VERSION};
 use super::time::Time;
-use super::types::{Dns, Limit, Mode};
+use super::types::{Dns, Mode};
 
 /// When this many events are waiting for an earlier one, they are folded without it.
 const MAX_WAITING: usize = 100_000;
@@ -73,16 +74,9 @@ impl Replay {
             }
             Beginning::Started | Beginning::Missing => "",
         };
-        if let missing @ 1.. = self
-            .gaps
-            .iter()
-            .map(|(start, end)| end - start)
-            .sum::<u64>()
-        {
-            let text = format!(
-                "{missing} of this run's events are missing from the file or damaged.{advice}"
-            );
-            receipt.limits.push(Limit::new(Limit::EVENTS_MISSING, text));
+        let missing: u64 = self.gaps.iter().map(|(start, end)| end - start).sum();
+        if missing > 0 {
+            receipt.limits.push(limits::events_missing(missing, advice));
         }
         Some((receipt, self.beginning))
     }

@@ -130,34 +130,6 @@ pub struct Endpoint {
     pub protocol: Protocol,
 }
 
-/// Something that the run left open or unwatched.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Limit {
-    /// An open set, documented in SECURITY.md.
-    pub id: String,
-    pub text: String,
-}
-
-impl Limit {
-    /// Added on reading an events file that has gaps.
-    pub const EVENTS_MISSING: &str = "events_missing";
-    /// The job could start containers, whose traffic is in no part of the receipt.
-    pub const CONTAINERS_UNSEEN: &str = "containers_unseen";
-    /// An attached fence was removed, or could not be checked, before its end.
-    pub const FENCE_REMOVED: &str = "fence_removed";
-    /// The steps of a CI job could become root.
-    pub const NO_LOCKDOWN: &str = "no_lockdown";
-    /// A push was sent on, and the forge's report of it was not read.
-    pub const PUSH_UNCONFIRMED: &str = "push_unconfirmed";
-
-    pub fn new(id: &str, text: impl Into<String>) -> Self {
-        Self {
-            id: id.to_owned(),
-            text: text.into(),
-        }
-    }
-}
-
 /// How the command ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use fence_core::policy::{Context, FileMode, Loaded};
 use fence_core::printable::{printable, shown};
-use fence_core::receipt::Limit;
+use fence_core::receipt::{Limit, limits};
 use sha2::{Digest, Sha256};
 
 use super::agents;
@@ -237,19 +237,15 @@ impl PrivateState {
         self.sign_ins.is_empty() && self.sessions.is_empty() && self.caches.is_none()
     }
 
-    pub fn limits(&self) -> impl Iterator<Item = Limit> {
-        let sign_in = Limit::new(
-            "agent_state",
-            "The job could change this project's stored sessions, and pass off another account's token as a renewal if the token does not name its account. What else it wrote in the agent's directories stays with this project's fenced runs.",
-        );
-        let caches = Limit::new(
-            "package_caches",
-            "What the job wrote in package caches stays with this project's fenced runs. A file in the project that is a hard link into one of the user's caches could still be changed.",
-        );
-        let sign_in = (!self.sign_ins.is_empty()).then_some(sign_in);
-        sign_in
-            .into_iter()
-            .chain(self.caches.is_some().then_some(caches))
+    pub fn limits(&self) -> Vec<Limit> {
+        let mut found = Vec::new();
+        if !self.sign_ins.is_empty() {
+            found.push(limits::agent_state());
+        }
+        if self.caches.is_some() {
+            found.push(limits::package_caches());
+        }
+        found
     }
 
     /// Where the project's caches hold a file that the job sees at `path`.

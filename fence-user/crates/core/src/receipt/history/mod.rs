@@ -15,9 +15,10 @@ use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 pub use usage::{RunCounts, Usage};
 
+use super::limits::LimitId;
 use super::model::{Receipt, VERSION};
 use super::time::Time;
-use super::types::{Kind, Limit};
+use super::types::Kind;
 use super::verdicts::lists_address;
 
 /// The most runs that are named as incomplete.
@@ -159,7 +160,7 @@ fn usage_of(receipt: &Receipt) -> Hosts {
 
 /// Why a receipt may lack a host, if it may.
 fn incompleteness(receipt: &Receipt) -> Option<String> {
-    let limit = [Limit::EVENTS_MISSING, Limit::FENCE_REMOVED]
+    let limit = [LimitId::EventsMissing, LimitId::FenceRemoved]
         .into_iter()
         .find_map(|id| receipt.limit(id));
     Some(match limit {

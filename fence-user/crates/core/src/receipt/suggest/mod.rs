@@ -11,8 +11,9 @@ use std::path::Path;
 use needs::{Entry, Need, Needs, already_allowed};
 use paths::PathSuggestion;
 
+use super::limits::LimitId;
 use super::model::{Denial, Receipt};
-use super::types::{Limit, Mode};
+use super::types::Mode;
 use crate::policy::{Context, Draft, Policy, Rule, comment};
 use crate::reason::Reason;
 
@@ -142,7 +143,7 @@ impl<'a> Suggester<'a> {
         all.has_incomplete |= receipt.events_lost > 0
             || receipt.denials_omitted > 0
             || receipt.refused_paths_omitted > 0
-            || receipt.limit(Limit::EVENTS_MISSING).is_some()
+            || receipt.limit(LimitId::EventsMissing).is_some()
             || receipt.mode == Mode::Audit && receipt.lookups_omitted > 0
             || is_whole && receipt.allowed_omitted > 0;
         Ok(())

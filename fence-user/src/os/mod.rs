@@ -1,6 +1,7 @@
 //! Small operating system utilities, which every other module may use.
 
 pub mod accept;
+pub mod channel;
 pub mod clock;
 pub mod directory;
 pub mod executable;

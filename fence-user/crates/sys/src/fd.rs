@@ -1,9 +1,15 @@
 //! Descriptors known only by number: those that a process inherits, and those that it passes on.
+//!
+//! Some Rust value may own any open number, so nothing here frees a number. To let go of a file,
+//! these functions point its number at a harmless one. The owner can then still use and close the
+//! number, and can never reach a file that was opened later.
 
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use super::check;
+use super::process::ensure_one_thread;
 
 /// A close-on-exec copy of descriptor `number`, numbered `at_least` or higher.
 pub fn copy(number: RawFd, at_least: RawFd) -> io::Result<OwnedFd> {
@@ -17,12 +23,77 @@ pub fn copy(number: RawFd, at_least: RawFd) -> io::Result<OwnedFd> {
 
 /// The descriptors that an exec would keep.
 pub fn inheritable() -> io::Result<Vec<RawFd>> {
-    let entries = std::fs::read_dir("/proc/self/fd")?;
-    let numbers = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let mut numbers = open_numbers()?;
+    numbers.retain(|&number| flags(number) == Some(0));
+    Ok(numbers)
+}
+
+/// Lets go of every file but the standard streams and `kept`, as a child does after a fork.
+///
+/// Each other number becomes a pipe that is at its end, cannot be written, and closes at an exec.
+pub fn keep_only(kept: &[RawFd]) -> io::Result<()> {
+    ensure_one_thread()?;
+    let numbers = open_numbers()?;
+    let (ended_pipe, _) = io::pipe()?;
+    for number in numbers {
+        if number > libc::STDERR_FILENO && !kept.contains(&number) {
+            // SAFETY: `dup3` accesses no memory. `number` is open and stays open, since no other
+            // thread exists to close it, so its owner still holds a valid descriptor.
+            check(unsafe { libc::dup3(ended_pipe.as_raw_fd(), number, libc::O_CLOEXEC) })?;
+        }
+    }
+    Ok(())
+}
+
+/// Standard input, output or error. No Rust value owns these, so any code may redirect them.
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Input = 0,
+    Output = 1,
+    Error = 2,
+}
+
+/// Points `stream` at `file`.
+pub fn redirect(stream: Stream, file: BorrowedFd) -> io::Result<()> {
+    // SAFETY: `dup2` accesses no memory, and the standard streams have no owner.
+    check(unsafe { libc::dup2(file.as_raw_fd(), stream as RawFd) })?;
+    Ok(())
+}
+
+/// Points `streams` at `/dev/null`, so that this process does not keep its caller's pipes open.
+pub fn release_streams(streams: &[Stream]) -> io::Result<()> {
+    let null = open_null()?;
+    for &stream in streams {
+        redirect(stream, null.as_fd())?;
+    }
+    Ok(())
+}
+
+/// [`release_streams`] for all three.
+pub fn release_standard_streams() -> io::Result<()> {
+    release_streams(&[Stream::Input, Stream::Output, Stream::Error])
+}
+
+fn open_null() -> io::Result<File> {
+    File::options().read(true).write(true).open("/dev/null")
+}
+
+fn open_numbers() -> io::Result<Vec<RawFd>> {
+    let mut numbers = Vec::new();
+    for entry in std::fs::read_dir("/proc/self/fd")? {
+        if let Ok(number) = entry?.file_name().to_string_lossy().parse() {
+            numbers.push(number);
+        }
+    }
+    // The listing includes the directory's own descriptor, which is closed by now.
+    numbers.retain(|&number| flags(number).is_some());
+    Ok(numbers)
+}
+
+/// `None` if `number` is not open.
+fn flags(number: RawFd) -> Option<libc::c_long> {
     // SAFETY: `F_GETFD` accesses no memory and changes nothing. On a closed number it just fails.
-    Ok(numbers
-        .filter(|&number| unsafe { libc::fcntl(number, libc::F_GETFD) } == 0)
-        .collect())
+    check(unsafe { libc::fcntl(number, libc::F_GETFD) }).ok()
 }
 
 /// Duplicates `fd` onto `number`, closing what was there. `number` must be an inherited descriptor
@@ -50,15 +121,4 @@ pub fn close_others(kept: &[RawFd]) {
         }
         first = first.max(end.saturating_add(1));
     }
-}
-
-/// Points the standard streams at `/dev/null`, so that this process does not keep its caller's
-/// pipes open.
-pub fn release_standard_streams() -> io::Result<()> {
-    let null = std::fs::File::options()
-        .read(true)
-        .write(true)
-        .open("/dev/null")?
-        .into();
-    (0..3).try_for_each(|number| place(&null, number))
 }

@@ -12,7 +12,7 @@ use super::records::{ensure_one_stdin, find_all};
 use crate::os::streams::{print, warn};
 use crate::policy_files::{PolicyFile, current_context};
 use crate::record::read_all;
-use crate::sandbox::workspace::opens_protected_path;
+use crate::sandbox::search::opens_protected_path;
 
 /// The most rules that `--into` adds. The file is parsed again after each.
 const MAX_ADDED: usize = 1000;

@@ -1,0 +1,14 @@
+//! Reads a repository's layout and settings from its files.
+//!
+//! The supervisor and the keeper run this code, with the job's user. It changes nothing, and never
+//! runs git, which would execute what a job has configured.
+
+mod config;
+pub mod harmless;
+mod layout;
+
+pub use config::{Key, Settings};
+pub use layout::{
+    Config, GUARD_DIRECTORY, RELOCATED_CONFIG, claimed_tree, common_dir, git_dir, is_relocated,
+    tree_of, verified_common_dir,
+};

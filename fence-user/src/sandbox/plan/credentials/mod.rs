@@ -1,0 +1,80 @@
+//! Finds the credentials that a job must not read: those of services that it may not reach, those of
+//! its routes, and a proxy's.
+
+mod copies;
+mod findings;
+mod fixed_listing;
+mod git_files;
+mod later;
+mod ssh_keys;
+mod well_known;
+mod wildcard;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use fence_core::credentials::{Reach, VariableScreen};
+use fence_core::policy::{Context, Files, Loaded};
+use fence_core::receipt::{Credentials, Mode};
+use findings::Findings;
+pub use fixed_listing::keep_concealed;
+use later::Later;
+
+use super::requests::MountRequest;
+use super::scrubber::Scrubber;
+use crate::net::routes;
+
+/// How the job is kept from credentials.
+pub struct Concealment {
+    /// Real paths, each to be hidden or replaced.
+    pub files: Vec<(PathBuf, MountRequest)>,
+    /// Paths in hidden directories that the policy reveals.
+    pub revealed: Vec<PathBuf>,
+    /// The project's git configuration, with the job's version of each file that has a credential.
+    pub git_files: Vec<(PathBuf, String)>,
+    pub later: Later,
+    pub scrubber: Scrubber,
+    pub variables: VariableScreen,
+    /// For the receipt.
+    pub names: Credentials,
+    pub notices: Vec<String>,
+}
+
+/// `rules` are the policy's file rules, with each pattern replaced by its matches.
+pub fn find(
+    loaded: &Loaded,
+    rules: &Files,
+    mode: Mode,
+    routes: Option<&routes::Setup>,
+    context: &Context,
+) -> Result<Concealment> {
+    let reach = Reach::new(loaded, mode, context);
+    let mut findings = Findings::new(loaded, rules, context);
+    let visible_files = well_known::find(&mut findings, &reach)?;
+    ssh_keys::find(&mut findings, &reach);
+
+    let variables = VariableScreen::new(reach.clone(), visible_files);
+    let of_variables = variables.apply(&mut Vec::from_iter(context.env.clone()));
+    let scrubber = Scrubber::new(loaded, reach.clone(), routes, context);
+    let git_files = git_files::find(&mut findings, &scrubber);
+    copies::of_routes(&mut findings, &scrubber, routes)?;
+    copies::of_variables(&mut findings, &of_variables.hidden)?;
+    copies::of_proxy_logins(&mut findings);
+
+    let mut names = findings.names();
+    names.hidden.splice(..0, of_variables.hidden);
+    names.visible.splice(..0, of_variables.visible);
+    Ok(Concealment {
+        revealed: findings.revealed_inside_hidden(),
+        notices: std::mem::take(&mut findings.notices),
+        later: Later {
+            places: std::mem::take(&mut findings.expected),
+            reach,
+        },
+        files: findings.into_requests(),
+        git_files,
+        scrubber,
+        variables,
+        names,
+    })
+}

@@ -1,0 +1,70 @@
+//! Turns a path as the user wrote it into mount requests that symlinks and renames cannot bypass.
+
+use std::path::Path;
+
+use super::requests::{MountRequest, MountRequests};
+use crate::os::resolved_path::{ResolvedPath, can_change};
+
+/// Adds `request` for the target of `path`, and keeps the job from renaming any directory or
+/// replacing any symlink along the path. Returns whether `path` exists.
+pub fn protect_path(requests: &mut MountRequests, path: &Path, request: MountRequest) -> bool {
+    protect_resolved(requests, ResolvedPath::of(path), request)
+}
+
+pub fn protect_resolved(
+    requests: &mut MountRequests,
+    resolved: ResolvedPath,
+    request: MountRequest,
+) -> bool {
+    let is_movable = |path: &Path| path.parent().is_some_and(can_change);
+    for link in resolved.links.into_iter().filter(|link| is_movable(link)) {
+        requests.add(link, MountRequest::AlwaysReadOnly);
+    }
+    for directory in resolved.directories {
+        requests.prevent_rename_if(directory, is_movable);
+    }
+    // One job could remove a directory's permissions to hide its content from this check, and the
+    // next job restore them. A read-only mount prevents that `chmod`.
+    if let Some(directory) = resolved.locked.filter(|directory| can_change(directory)) {
+        requests.add(directory, MountRequest::AlwaysReadOnly);
+    }
+    if resolved.exists {
+        requests.add(resolved.end, request);
+    }
+    resolved.exists
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use fence_wire::mount_plan::Action;
+
+    use super::*;
+
+    #[test]
+    fn every_symlink_and_directory_along_the_path_is_protected() {
+        let directory = tempfile::tempdir().unwrap();
+        let root = directory.path().canonicalize().unwrap();
+        fs::create_dir_all(root.join("real/inner")).unwrap();
+        fs::write(root.join("real/policy"), "").unwrap();
+        std::os::unix::fs::symlink("real/inner/..", root.join("link")).unwrap();
+
+        let mut requests = MountRequests::default();
+        assert!(protect_path(
+            &mut requests,
+            &root.join("link/policy"),
+            MountRequest::AlwaysReadOnly
+        ));
+        assert!(!protect_path(
+            &mut requests,
+            &root.join("link/missing"),
+            MountRequest::AlwaysReadOnly
+        ));
+        let plan = crate::sandbox::plan::steps::from_requests(&requests, 0);
+        let read_only = |name| (root.join(name).into_os_string(), Action::ReadOnly);
+        assert_eq!(plan.steps, [read_only("link"), read_only("real/policy")]);
+        assert!(plan.pins.contains(&root.join("real").into()));
+        assert!(plan.pins.contains(&root.join("real/inner").into()));
+    }
+}

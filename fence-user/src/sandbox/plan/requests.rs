@@ -1,0 +1,267 @@
+//! What each part of the planner asks for at a path, and how the path then looks to the job. Does
+//! no I/O.
+//!
+//! [`super::steps`] turns the requests into mounts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use fence_wire::mount_plan::Action;
+
+/// Who asks for a restriction, or for an exception to one. An exception lifts only a restriction of
+/// the same origin: a `write` rule cannot open a root job's `/etc`, and a listed socket cannot show
+/// what the policy hides.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum By {
+    /// The rules that every jail has, such as those for system files and the host's sockets.
+    Jail,
+    /// The policy's file mode and rules, with the protected list and the hidden credentials.
+    Policy,
+}
+
+/// How a path and everything below it should appear to the job. If two requests for one path
+/// disagree, the variant that is declared later wins.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MountRequest {
+    /// An exception to [`Self::ReadOnly`].
+    Writable(By),
+    /// Read-only, except for [`Self::Writable`] paths below.
+    ReadOnly(By),
+    /// Read-only, with no exception.
+    AlwaysReadOnly,
+    /// Another file or directory is mounted here, except on the paths below that are
+    /// [`Self::Visible`], or [`Self::Writable`] by the policy.
+    Replaced(Action),
+    /// An empty, writable directory that lasts as long as the jail.
+    Scratch,
+    /// A read-only file with this text.
+    Text(String),
+    /// An empty, read-only directory or file, except for [`Self::Visible`] paths below.
+    Hidden(By),
+    /// An exception to [`Self::Hidden`]. The jail's is also one to [`Self::Scratch`].
+    Visible(By),
+    /// Like the jail's [`Self::Visible`], but shows a copy of this file that the supervisor keeps up
+    /// to date. A bind mount would keep showing the old file after the host replaced it.
+    CopyOf(&'static str),
+}
+
+/// Mount requests by path. Only the last component of a path may be a symlink.
+#[derive(Clone, Debug, Default)]
+pub struct MountRequests {
+    pub(super) paths: BTreeMap<PathBuf, BTreeSet<MountRequest>>,
+    /// Each directory that was considered, and whether the job must be kept from renaming it.
+    rename_prevented: BTreeMap<OsString, bool>,
+    /// The files in the job's own `/run/fence`.
+    pub(super) provided: Vec<(PathBuf, Action)>,
+}
+
+/// How a path looks to the job, after the requests for it and for the directories above it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct View {
+    hidden_by_jail: bool,
+    pub hidden_by_policy: bool,
+    read_only_by_jail: bool,
+    read_only_by_policy: bool,
+    pub always_read_only: bool,
+    pub replaced: bool,
+}
+
+impl MountRequests {
+    pub fn add(&mut self, path: impl Into<PathBuf>, request: MountRequest) {
+        self.paths.entry(path.into()).or_default().insert(request);
+    }
+
+    pub fn remove(&mut self, path: &Path, request: &MountRequest) {
+        if let Some(requests) = self.paths.get_mut(path) {
+            requests.remove(request);
+        }
+    }
+
+    /// Puts a file in the job's own `/run/fence`.
+    pub fn provide(&mut self, path: impl Into<PathBuf>, action: Action) {
+        self.provided.push((path.into(), action));
+    }
+
+    /// Keeps the job from renaming or removing `directory`.
+    pub fn prevent_rename(&mut self, directory: PathBuf) {
+        self.rename_prevented.insert(directory.into(), true);
+    }
+
+    /// Like [`Self::prevent_rename`], if `is_needed`. That is called only once for each directory.
+    pub fn prevent_rename_if(&mut self, directory: PathBuf, is_needed: impl FnOnce(&Path) -> bool) {
+        if !self.rename_prevented.contains_key(directory.as_os_str()) {
+            let is_needed = is_needed(&directory);
+            self.rename_prevented.insert(directory.into(), is_needed);
+        }
+    }
+
+    /// The directories that the job can neither rename nor remove.
+    pub fn unrenamable(&self) -> Vec<OsString> {
+        let considered = self.rename_prevented.iter();
+        considered
+            .filter(|(_, is_prevented)| **is_prevented)
+            .map(|(directory, _)| directory.clone())
+            .collect()
+    }
+
+    /// Whether the job could write to what the host has at `path`.
+    pub fn is_writable(&self, path: &Path) -> bool {
+        let view = self.view(path);
+        view.shows_host() && !view.is_read_only()
+    }
+
+    /// Whether the job sees what the host has at `path`, and cannot write to it.
+    pub fn is_hosts_read_only(&self, path: &Path) -> bool {
+        let view = self.view(path);
+        view.shows_host() && view.is_read_only()
+    }
+
+    /// Whether a `write` rule for `path` would take effect.
+    pub fn can_be_made_writable(&self, path: &Path) -> bool {
+        self.view(path).can_be_made_writable()
+    }
+
+    /// Whether `path` is hidden, or read-only with no exception.
+    pub fn is_restricted(&self, path: &Path) -> bool {
+        let view = self.view(path);
+        view.always_read_only || view.is_hidden()
+    }
+
+    pub fn is_hidden_by_policy(&self, path: &Path) -> bool {
+        self.view(path).hidden_by_policy
+    }
+
+    /// Whether something else is to be mounted at `path`, or above it.
+    pub fn is_replaced(&self, path: &Path) -> bool {
+        self.view(path).replaced
+    }
+
+    /// Whether only the file mode makes `path` read-only, so that a `write` rule is the right fix.
+    pub fn is_read_only_by_mode_alone(&self, path: &Path, project: &Path) -> bool {
+        // The mode's own requests are for the project and the directories above it.
+        let is_on_protected_list = |at: &Path| {
+            !project.starts_with(at) && self.has(at, &MountRequest::ReadOnly(By::Policy))
+        };
+        let view = self.view(path);
+        view.read_only_by_policy
+            && view.can_be_made_writable()
+            && !path.ancestors().any(is_on_protected_list)
+    }
+
+    /// The request that replaces the text of the file at `path`, if there is one.
+    pub fn text_at(&self, path: &Path) -> Option<MountRequest> {
+        let mut requests = self.paths.get(path)?.iter();
+        requests
+            .find(|request| matches!(request, MountRequest::Text(_)))
+            .cloned()
+    }
+
+    /// The entries of `directory` that hold a path at which the job must find the host's own file.
+    pub fn shown_in(&self, directory: &Path) -> BTreeSet<OsString> {
+        let entry = |path: &Path| Some(path.strip_prefix(directory).ok()?.iter().next()?.into());
+        self.paths_with(MountRequest::shows_host)
+            .filter_map(entry)
+            .collect()
+    }
+
+    /// The directories that hold something hidden or replaced.
+    pub fn directories_with_concealed(&self) -> BTreeSet<&Path> {
+        self.paths_with(MountRequest::conceals)
+            .filter_map(Path::parent)
+            .collect()
+    }
+
+    /// The requests that restrict a file or directory itself, and so must also apply to any other
+    /// path that reaches it.
+    pub fn restrictions(&self) -> Vec<(PathBuf, MountRequest)> {
+        let mut restrictions = Vec::new();
+        for (path, requests) in &self.paths {
+            if path.parent().is_none() || path.starts_with("/proc") || path.starts_with("/sys") {
+                continue;
+            }
+            for request in requests.iter().filter(|it| it.restricts_the_file()) {
+                restrictions.push((path.clone(), request.clone()));
+            }
+        }
+        restrictions
+    }
+
+    fn has(&self, path: &Path, request: &MountRequest) -> bool {
+        self.paths
+            .get(path)
+            .is_some_and(|requests| requests.contains(request))
+    }
+
+    fn paths_with(&self, is_wanted: fn(&MountRequest) -> bool) -> impl Iterator<Item = &Path> {
+        self.paths
+            .iter()
+            .filter(move |(_, requests)| requests.iter().any(is_wanted))
+            .map(|(path, _)| path.as_path())
+    }
+
+    fn view(&self, path: &Path) -> View {
+        let innermost_first = Vec::from_iter(path.ancestors().filter_map(|at| self.paths.get(at)));
+        let requests = innermost_first.into_iter().rev().flatten();
+        requests.fold(View::default(), View::with)
+    }
+}
+
+impl MountRequest {
+    /// Whether it keeps the content of a file from the job.
+    pub fn conceals(&self) -> bool {
+        matches!(self, Self::Hidden(By::Policy) | Self::Text(_))
+    }
+
+    fn restricts_the_file(&self) -> bool {
+        self.conceals() || matches!(self, Self::ReadOnly(By::Policy) | Self::AlwaysReadOnly)
+    }
+
+    /// Whether it asks for the host's own file, inside a replaced directory too.
+    fn shows_host(&self) -> bool {
+        matches!(self, Self::Writable(By::Policy) | Self::Visible(_))
+    }
+}
+
+impl View {
+    pub fn with(mut self, request: &MountRequest) -> Self {
+        if request.shows_host() {
+            self.replaced = false;
+        }
+        match request {
+            MountRequest::Writable(By::Jail) => self.read_only_by_jail = false,
+            MountRequest::Writable(By::Policy) => self.read_only_by_policy = false,
+            MountRequest::ReadOnly(By::Jail) => self.read_only_by_jail = true,
+            MountRequest::ReadOnly(By::Policy) => self.read_only_by_policy = true,
+            MountRequest::AlwaysReadOnly => self.always_read_only = true,
+            MountRequest::Replaced(_) => self.replaced = true,
+            MountRequest::Scratch | MountRequest::Text(_) => self.hidden_by_jail = true,
+            MountRequest::Hidden(By::Jail) => self.hidden_by_jail = true,
+            MountRequest::Hidden(By::Policy) => self.hidden_by_policy = true,
+            MountRequest::Visible(By::Jail) => self.hidden_by_jail = false,
+            MountRequest::Visible(By::Policy) => self.hidden_by_policy = false,
+            MountRequest::CopyOf(_) => {
+                self.hidden_by_jail = false;
+                // The job cannot write to a copy, nor to the host's file behind it.
+                self.always_read_only = true;
+            }
+        }
+        self
+    }
+
+    pub fn is_read_only(self) -> bool {
+        self.read_only_by_jail || self.read_only_by_policy || self.always_read_only
+    }
+
+    pub fn is_hidden(self) -> bool {
+        self.hidden_by_jail || self.hidden_by_policy
+    }
+
+    fn shows_host(self) -> bool {
+        !self.is_hidden() && !self.replaced
+    }
+
+    fn can_be_made_writable(self) -> bool {
+        !self.read_only_by_jail && !self.always_read_only && !self.is_hidden()
+    }
+}

@@ -1,0 +1,11 @@
+//! Searches directory trees for the protected paths.
+//!
+//! The supervisor runs this code before the job starts, and the keeper after it has ended.
+
+pub(super) mod dotenv;
+pub(super) mod protected_list;
+pub(super) mod protected_paths;
+mod tree;
+pub(super) mod walk;
+
+pub use protected_list::opens_protected_path;

@@ -1,0 +1,254 @@
+//! Finds the protected paths: files that git, editors, agents and shells later execute.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use fence_core::policy::Context;
+
+use super::dotenv;
+use super::protected_list::{self, IN_GIT_DIR, PACKAGES};
+use super::tree::{self, IndexStore, Marks, Scan, TreeIndex};
+use super::walk::Walk;
+use crate::os::resolved_path::{location, real_path};
+use crate::sandbox::git::{self, Config};
+
+/// How many entries of one protected directory are checked for links.
+pub const INSIDE_BUDGET: usize = 5_000;
+
+/// Where to look.
+pub struct Search {
+    pub project: PathBuf,
+    /// Searched recursively.
+    pub roots: Vec<PathBuf>,
+    /// The paths that the policy lists under `write`, which are exempt from protection.
+    pub exempt: BTreeSet<PathBuf>,
+    /// More paths to protect: those that the run's agents execute.
+    pub executed: Vec<PathBuf>,
+    pub protect_git: bool,
+    pub context: Context,
+    /// What the last search learned of each root.
+    pub indexes: RefCell<BTreeMap<PathBuf, TreeIndex>>,
+}
+
+/// Why a path is protected.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kind {
+    /// It has this name from the protected list.
+    Listed(&'static str),
+    GitConfig,
+    GitHooks,
+    /// A `.git`, `commondir` or `gitdir` file, which belongs to this git directory.
+    GitLink(PathBuf),
+    /// Another protected path names it, or is a directory that holds this symlink.
+    Referenced,
+    /// A directory that cannot be listed, and so may contain anything.
+    Locked,
+}
+
+#[derive(Default)]
+pub struct Found {
+    /// Each of these exists, possibly as a dangling symlink.
+    pub paths: BTreeMap<PathBuf, Kind>,
+    pub git_dirs: BTreeSet<PathBuf>,
+    /// Each `.env` that has lines which execute, with those lines.
+    pub dotenvs: BTreeMap<PathBuf, dotenv::Lines>,
+    /// The directories that could not be searched completely.
+    pub unfinished: Vec<PathBuf>,
+}
+
+struct Finder<'a> {
+    search: &'a Search,
+    global: Config,
+    trees: BTreeSet<PathBuf>,
+    /// Git directories to walk, which may lie outside every root.
+    storage: Vec<PathBuf>,
+    found: Found,
+}
+
+impl Search {
+    /// Searches up to `budget` directory entries under each root.
+    pub fn run(&self, budget: usize) -> Found {
+        let mut finder = Finder {
+            search: self,
+            global: Config::global(&self.context),
+            trees: BTreeSet::new(),
+            storage: Vec::new(),
+            found: Found::default(),
+        };
+        if self.protect_git {
+            let Config { files, hooks, .. } = finder.global.clone();
+            let absolute = files.iter().chain(&hooks).filter(|path| path.is_absolute());
+            absolute.for_each(|path| finder.add(path, Kind::Referenced));
+        }
+        (self.executed.iter()).for_each(|path| finder.add(path, Kind::Referenced));
+        // Check the roots' ancestors and the home directory too: a root may be inside one of their
+        // protected paths, or contain the target of one that is a symlink.
+        let around = self.roots.iter().flat_map(|root| root.ancestors());
+        for directory in around.chain(self.context.home.as_deref()) {
+            finder.tree(directory, Marks::ALL);
+        }
+        let storage = std::mem::take(&mut finder.storage);
+        let store = self
+            .context
+            .state_dir()
+            .map(|state| IndexStore::new(&state));
+        let is_apart = |dir: &&PathBuf| !self.roots.iter().any(|root| dir.starts_with(root));
+        for root in self.roots.iter().chain(storage.iter().filter(is_apart)) {
+            let known = self.indexes.borrow_mut().remove(root);
+            let known = known.or_else(|| Some(store.as_ref()?.load(root)));
+            let scan = known.unwrap_or_default().refresh(root, budget);
+            finder.walk(root, &scan);
+            store.iter().for_each(|store| store.save(root, &scan));
+            self.indexes.borrow_mut().insert(root.clone(), scan.index);
+        }
+        finder.follow_links();
+        finder.found
+    }
+}
+
+impl Finder<'_> {
+    fn walk(&mut self, root: &Path, scan: &Scan) {
+        for (below, marks) in scan.index.marked() {
+            let directory = || tree::joined(root, below);
+            if marks.is_git_dir() {
+                self.git_dir(&directory(), None);
+            }
+            if marks.has_dot_git()
+                || marks.has_listed_name() && !below.iter().any(|part| part == PACKAGES)
+            {
+                self.tree(&directory(), marks);
+            }
+        }
+        (scan.locked.iter()).for_each(|directory| self.add(directory, Kind::Locked));
+        (self.found.unfinished).extend(scan.incomplete.then(|| root.into()));
+    }
+
+    /// Adds the protected paths directly in `directory`, and those of its repository.
+    fn tree(&mut self, directory: &Path, marks: Marks) {
+        if !self.trees.insert(directory.into()) {
+            return;
+        }
+        let listed = protected_list::entries(self.search.protect_git);
+        for (name, _) in listed.filter(|(name, _)| marks.may_have(name)) {
+            self.add(&directory.join(name), Kind::Listed(name));
+        }
+        if marks.may_have(dotenv::NAME) {
+            self.dotenv(directory.join(dotenv::NAME));
+        }
+        if !self.search.protect_git {
+            return;
+        }
+        let (dot_git, git_dir) = (directory.join(".git"), git::git_dir(directory));
+        if !dot_git.is_dir() {
+            self.add(
+                &dot_git,
+                Kind::GitLink(git_dir.clone().unwrap_or_else(|| dot_git.clone())),
+            );
+        }
+        if let Some(git_dir) = git_dir {
+            self.git_dir(&git_dir, Some(directory));
+            if marks == Marks::ALL {
+                self.storage.extend(real_path(&git::common_dir(&git_dir)));
+            }
+        }
+    }
+
+    fn dotenv(&mut self, file: PathBuf) {
+        if file.symlink_metadata().is_err() || self.search.exempt.contains(&location(&file)) {
+            return;
+        }
+        let uses_aider = (self.search.context.homes()).any(|home| home.join(".aider").is_dir());
+        let lines = dotenv::executed_lines(&file, uses_aider);
+        if !lines.is_empty() {
+            self.found.dotenvs.insert(file, lines);
+        }
+    }
+
+    fn git_dir(&mut self, git_dir: &Path, tree: Option<&Path>) {
+        let is_new = self.found.git_dirs.insert(git_dir.into());
+        if !self.search.protect_git || !is_new && tree.is_none() {
+            return;
+        }
+        let common = git::common_dir(git_dir);
+        for dir in [git_dir]
+            .into_iter()
+            .chain(Some(&*common).filter(|it| *it != git_dir))
+        {
+            for (name, _) in IN_GIT_DIR {
+                let kind = match *name {
+                    "config" | "config.worktree" => Kind::GitConfig,
+                    "hooks" => Kind::GitHooks,
+                    _ => Kind::GitLink(dir.into()),
+                };
+                self.add(&dir.join(name), kind);
+            }
+        }
+        let config = Config::of_repository(git_dir, self.search.context.home.as_deref());
+        config
+            .files
+            .iter()
+            .for_each(|file| self.add(file, Kind::Referenced));
+        let claimed = git::claimed_tree(git_dir, &config);
+        let start = tree.or(claimed.as_deref()).unwrap_or(git_dir);
+        for hooks in [config.hooks, self.global.hooks.clone()].concat() {
+            let hooks = start.join(hooks);
+            // husky's hooks run the scripts in the directory above them.
+            let scripts = hooks.parent().filter(|_| hooks.ends_with(".husky/_"));
+            self.add(scripts.unwrap_or(&hooks), Kind::Referenced);
+        }
+        if let Some(claimed) = claimed {
+            self.tree(&claimed, Marks::ALL);
+        }
+    }
+
+    /// Adds the symlinks inside protected directories, so that their targets are protected too. A
+    /// git hook is often a symlink to a script in the project.
+    fn follow_links(&mut self) {
+        let mut ahead: Vec<_> = self.found.paths.keys().cloned().collect();
+        let mut seen = BTreeSet::new();
+        while let Some(path) = ahead.pop() {
+            let real = path.is_dir().then(|| real_path(&path)).flatten();
+            let Some(directory) = real.filter(|real| seen.insert(real.clone())) else {
+                continue;
+            };
+            // Outside the roots, check only the top level. An editor's directory in the home
+            // directory contains whole programs, and its settings are at the top.
+            let is_in_root = self
+                .search
+                .roots
+                .iter()
+                .any(|root| directory.starts_with(root));
+            let mut walk = Walk::new(&directory, INSIDE_BUDGET);
+            while let Some((inner, entries)) = walk.next_directory() {
+                for link in entries.iter().filter(|entry| entry.kind.is_symlink()) {
+                    let link = inner.join(&link.name);
+                    self.add(&link, Kind::Referenced);
+                    ahead.extend(is_in_root.then_some(link));
+                }
+                walk.descend(&inner, &entries, |name| {
+                    is_in_root && name != PACKAGES && !self.search.roots.contains(&inner.join(name))
+                });
+            }
+            self.found
+                .unfinished
+                .extend((walk.incomplete && is_in_root).then_some(directory));
+        }
+    }
+
+    fn add(&mut self, path: &Path, kind: Kind) {
+        let exempt = &self.search.exempt;
+        if path.symlink_metadata().is_ok()
+            && (exempt.is_empty() || !exempt.contains(&location(path)))
+        {
+            let known = self
+                .found
+                .paths
+                .entry(path.into())
+                .or_insert(Kind::Referenced);
+            if *known == Kind::Referenced {
+                *known = kind;
+            }
+        }
+    }
+}

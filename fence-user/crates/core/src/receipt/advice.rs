@@ -5,65 +5,83 @@ use crate::net::Protocol;
 use crate::policy::{PolicySummary, Rule, Target};
 use crate::reason::Reason;
 
+/// What would allow a denied attempt.
+enum Fix {
+    /// A flag that widens the list, which a locked managed policy would refuse.
+    Flag(String),
+    /// Something else that the user can do.
+    Step(String),
+}
+
 impl Denial {
     /// Fills in `why` and `fix`.
     pub fn explain(&mut self, policy: &PolicySummary) {
         self.why = self.reason.why();
-        let route = (self.missing_rule()).and_then(|rule| policy.route_to(&rule.target));
-        if let Some(route) = route {
+        if let Some(rule) = self.missing_rule()
+            && let Some(route) = policy.route_to(&rule.target)
+        {
             self.fix = Some(route.advice());
             return;
         }
-        self.fix = fix(self).map(|fix| match policy.locked && fix.starts_with("--") {
-            true => format!("ask the owner of the locked managed policy to add what {fix} would"),
-            false => fix,
+        self.fix = fix(self).map(|fix| match fix {
+            Fix::Flag(flag) if policy.locked => {
+                format!("ask the owner of the locked managed policy to add what {flag} would")
+            }
+            Fix::Flag(text) | Fix::Step(text) => text,
         });
     }
 }
 
-fn fix(denial: &Denial) -> Option<String> {
-    let (port, protocol) = (denial.port, denial.protocol);
-    let remove_deny_rule =
-        |rule: Rule| format!("remove the deny rule (see: fence check {})", quoted(&rule));
+fn fix(denial: &Denial) -> Option<Fix> {
     if let Some(rule) = denial.missing_rule() {
-        return Some(flag(&rule, &denial.reason));
+        return Some(Fix::Flag(flag(&rule, &denial.reason)));
     }
-    match denial.reason {
-        Reason::NameMismatch => denial.rule().map(|rule| match rule.target {
-            Target::Network(_) => flag(&rule, &denial.reason),
-            _ => format!("{}, and connect by that name", flag(&rule, &denial.reason)),
-        }),
-        Reason::HostService => Some("--allow localhost:PORT".to_owned()),
-        Reason::Denied => denial.rule().map(remove_deny_rule),
-        Reason::DeniedAddress => Some(match denial.address {
-            Some(address) => {
-                remove_deny_rule(Rule::new(Target::Network(address.into()), denial.ports()))
+    let step = |text: &str| Fix::Step(text.into());
+    Some(match denial.reason {
+        Reason::NameMismatch => {
+            let rule = denial.rule()?;
+            let flag = flag(&rule, &denial.reason);
+            match rule.target {
+                Target::Network(_) => Fix::Flag(flag),
+                _ => Fix::Flag(format!("{flag}, and connect by that name")),
             }
-            None => "remove the deny_addresses rule (see: fence check)".to_owned(),
-        }),
+        }
+        Reason::HostService => Fix::Flag("--allow localhost:PORT".into()),
+        Reason::Denied => remove_deny_rule(&denial.rule()?),
+        Reason::DeniedAddress => match denial.address {
+            Some(address) => {
+                remove_deny_rule(&Rule::new(Target::Network(address.into()), denial.ports()))
+            }
+            None => step("remove the deny_addresses rule (see: fence check)"),
+        },
         Reason::UnsafeAddress if denial.address.is_some_and(|address| address.is_loopback()) => {
-            Some("--allow localhost:PORT".to_owned())
+            Fix::Flag("--allow localhost:PORT".into())
         }
         Reason::UnsafeAddress => {
-            Some("connect by address, with --allow-address or --allow localhost:PORT".to_owned())
+            step("connect by address, with --allow-address or --allow localhost:PORT")
         }
-        Reason::RequestNotListed => Some("add it to the secret's `requests`".to_owned()),
-        Reason::RepoNotListed => Some("--repo with its URL".to_owned()),
+        Reason::RequestNotListed => step("add it to the secret's `requests`"),
+        Reason::RepoNotListed => Fix::Flag("--repo with its URL".into()),
         Reason::FetchOnly | Reason::BranchNotListed => {
-            Some("add the branch to the repository's `push`".to_owned())
+            step("add the branch to the repository's `push`")
         }
-        Reason::Inbound => port.map(|port| format!("--listen {port}")),
-        Reason::NotProxied if protocol == Some(Protocol::Udp) => {
-            Some("run without --proxy, which carries no UDP".to_owned())
+        Reason::Inbound => Fix::Flag(format!("--listen {}", denial.port?)),
+        Reason::NotProxied if denial.protocol == Some(Protocol::Udp) => {
+            step("run without --proxy, which carries no UDP")
         }
-        Reason::NotProxied => Some(
-            "have the program use $HTTPS_PROXY or $ALL_PROXY, or run without --proxy".to_owned(),
-        ),
-        Reason::UpstreamProxy => Some(
-            "have the program use $HTTPS_PROXY, which leads there by way of the list".to_owned(),
-        ),
-        _ => None,
-    }
+        Reason::NotProxied => {
+            step("have the program use $HTTPS_PROXY or $ALL_PROXY, or run without --proxy")
+        }
+        Reason::UpstreamProxy => {
+            step("have the program use $HTTPS_PROXY, which leads there by way of the list")
+        }
+        _ => return None,
+    })
+}
+
+fn remove_deny_rule(rule: &Rule) -> Fix {
+    let rule = quoted(rule);
+    Fix::Step(format!("remove the deny rule (see: fence check {rule})"))
 }
 
 /// The flag that adds `rule`, as it is typed in a shell.
@@ -76,7 +94,10 @@ fn flag(rule: &Rule, reason: &Reason) -> String {
         Reason::PrivateAddress => "private: true",
         _ => return format!("--allow {rule}"),
     };
-    let ports = (rule.ports.as_ref()).map_or(String::new(), |ports| format!(", ports: [{ports}]"));
+    let ports = match &rule.ports {
+        Some(ports) => format!(", ports: [{ports}]"),
+        None => String::new(),
+    };
     format!("--allow '{{ host: {}{ports}, {option} }}'", rule.target)
 }
 

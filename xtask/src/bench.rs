@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::conda::{self, Dependencies};
 use crate::debian::{self, Archive, Need, need};
 use crate::target::{Arch, Target};
 use crate::{lab, shell, tools};
@@ -38,13 +39,13 @@ pub fn run(args: &Args) -> Result<()> {
     debian::install(lab::NEEDS)?;
     debian::install(TOOLS)?;
     let forge = tools::install_forge()?;
-    let tools = shell::workspace().join("target/bench");
-    let nginx = nginx(&tools.join("nginx"))?;
-    let node = node(&tools.join("node"))?;
-    let sandbox_runtime = tools.join(format!("sandbox-runtime-{SANDBOX_RUNTIME}"));
+    let directory = shell::workspace().join("target/bench");
+    let nginx = nginx(&directory.join("nginx"))?;
+    let node = node(&directory.join("node"))?;
+    let sandbox_runtime = directory.join(format!("sandbox-runtime-{SANDBOX_RUNTIME}"));
     install_sandbox_runtime(&node, &sandbox_runtime)?;
-    let sandlock = install_crate(&tools, "sandlock", SANDLOCK)?;
-    let nono = install_crate(&tools, "nono", NONO)?;
+    let sandlock = install_crate(&directory, "sandlock", SANDLOCK)?;
+    let nono = install_crate(&directory, "nono", NONO)?;
     let fence = match &args.fence {
         Some(path) => path
             .canonicalize()
@@ -87,27 +88,21 @@ fn node(prefix: &Path) -> Result<PathBuf> {
     if prefix.join("bin/node").exists() {
         return Ok(prefix.into());
     }
-    if Command::new("micromamba").arg("--version").output().is_ok() {
-        shell::read(
-            Command::new("micromamba")
-                .args(["create", "--quiet", "--yes", "--channel=conda-forge"])
-                .args([&format!("nodejs={NODE}"), "--prefix"])
-                .arg(prefix),
-        )?;
+    if conda::is_available() {
+        conda::install(&format!("nodejs={NODE}"), Dependencies::Include, prefix)?;
         return Ok(prefix.into());
     }
     let advice = || format!("sandbox-runtime needs Node {NODE}: put it, or micromamba, on PATH");
     let ask = |what| shell::read(Command::new("node").args(["--print", what]));
     let major = ask("parseInt(process.versions.node)").with_context(advice)?;
     ensure!(major.trim().parse::<u32>()? >= NODE, advice());
-    Ok(ask("path.resolve(process.execPath, '../..')")?
-        .trim()
-        .into())
+    let installed = ask("path.resolve(process.execPath, '../..')")?;
+    Ok(installed.trim().into())
 }
 
 /// Builds the crate `PROGRAM-cli`, and returns the directory that holds `bin/PROGRAM`.
-fn install_crate(tools: &Path, program: &str, version: &str) -> Result<PathBuf> {
-    let root = tools.join(format!("{program}-{version}"));
+fn install_crate(directory: &Path, program: &str, version: &str) -> Result<PathBuf> {
+    let root = directory.join(format!("{program}-{version}"));
     if !root.join("bin").join(program).exists() {
         let package = format!("{program}-cli@{version}");
         shell::run(

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::debian::{self, need};
 use crate::target::{Libc, Target};
-use crate::{rust_src, shell};
+use crate::{shell, toolchain};
 
 const ZIG: &str = "0.17.0";
 const ZIGBUILD: &str = "0.24.0";
@@ -35,7 +35,7 @@ pub fn cargo_build(target: Target) -> Result<Command> {
         .arg(shell::workspace().join("target/cross"))
         .env("CARGO_UNSTABLE_BUILD_STD", "std")
         .env("PATH", shell::path_with(&tools()?.join("bin"))?);
-    rust_src::offer_to(&mut cargo, &rust_src::library()?);
+    toolchain::enable_build_std(&mut cargo, &toolchain::library_source()?);
     Ok(cargo)
 }
 

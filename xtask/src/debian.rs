@@ -32,15 +32,11 @@ pub fn install(needs: &[Need]) -> Result<()> {
     }
     let list = missing.join(" ");
     eprintln!("xtask: installing {list}");
-    update()
-        .and_then(|()| {
-            shell::run(
-                apt_get()
-                    .args(["install", "--yes", "--no-install-recommends"])
-                    .args(&missing),
-            )
-        })
-        .with_context(|| format!("install these Debian packages, or their like: {list}"))
+    let advice = || format!("install these Debian packages, or their like: {list}");
+    update().with_context(advice)?;
+    let mut apt = apt_get();
+    apt.args(["install", "--yes", "--no-install-recommends"]);
+    shell::run(apt.args(&missing)).with_context(advice)
 }
 
 /// The packages of one architecture, to be unpacked and not installed.
@@ -58,7 +54,8 @@ impl Archive {
         }
         let state = shell::workspace().join("target/apt").join(arch.debian());
         fs::create_dir_all(state.join("lists/partial"))?;
-        let (arch, state) = (arch.debian(), state.display());
+        let arch = arch.debian();
+        let state = state.display();
         let archive = Self {
             options: vec![
                 format!("-oAPT::Architecture={arch}"),
@@ -82,7 +79,7 @@ impl Archive {
         Ok(names.map(str::to_owned).collect())
     }
 
-    /// `packages`, and those that they need and the machine lacks: for another architecture, all.
+    /// `packages`, and their dependencies that are not installed. For another architecture none is.
     pub fn with_dependencies(&self, packages: &[&str]) -> Result<Vec<String>> {
         let mut apt = self.apt("apt-get");
         apt.args(["--simulate", "--no-install-recommends", "install"]);

@@ -7,8 +7,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::shell::{cache, cargo, home, path_with, read, run, workspace};
-use crate::{rust_src, tools};
+use crate::shell::{cache, cargo, path_with, read, run, user_directory, workspace};
+use crate::toolchain;
 
 /// The compiler and linker decide the object's bytes, so both are fixed.
 const RUST: &str = "1.95.0";
@@ -32,7 +32,10 @@ pub struct Args {
 
 pub fn build(args: &Args) -> Result<()> {
     let tools = Tools::set_up()?;
-    (OBJECTS.iter()).try_for_each(|(object, features)| build_one(&tools, object, features, args))
+    for (object, features) in OBJECTS {
+        build_one(&tools, object, features, args)?;
+    }
+    Ok(())
 }
 
 fn build_one(tools: &Tools, object: &str, features: &str, args: &Args) -> Result<()> {
@@ -74,9 +77,11 @@ fn build_one(tools: &Tools, object: &str, features: &str, args: &Args) -> Result
 fn drop_line_info(object: &mut [u8]) -> Result<()> {
     /// The magic number, the version, the flags and the header's length.
     const HEADER: [u8; 8] = [0x9f, 0xeb, 1, 0, 32, 0, 0, 0];
+    /// The offset of the field `line_info_len` in the header.
     const LINE_INFO_LEN: usize = 20;
     let header = object.windows(HEADER.len()).position(|it| it == HEADER);
-    object[header.context("the object has no .BTF.ext")? + LINE_INFO_LEN..][..4].fill(0);
+    let field = header.context("the object has no .BTF.ext")? + LINE_INFO_LEN;
+    object[field..field + size_of::<u32>()].fill(0);
     Ok(())
 }
 
@@ -92,16 +97,16 @@ struct Tools {
 
 impl Tools {
     fn set_up() -> Result<Self> {
-        let version = tools::rust_version()?;
+        let version = toolchain::version()?;
         ensure!(
             version == RUST,
             "the object is built with Rust {RUST}, and this is {version}: run `rustup toolchain install \
              {RUST}`, then `cargo +{RUST} xtask ebpf`"
         );
-        let sysroot = tools::rust()?;
+        let sysroot = toolchain::sysroot()?;
         Ok(Self {
             linker: linker(&sysroot, &cache()?)?,
-            library: rust_src::library()?,
+            library: toolchain::library_source()?,
             sysroot,
         })
     }
@@ -121,7 +126,8 @@ impl Tools {
             (self.library.clone(), "library"),
         ];
         run(cargo().args(["fetch", "--locked", "--quiet"]))?;
-        for registry in fs::read_dir(home("CARGO_HOME", ".cargo")?.join("registry/src"))? {
+        for registry in fs::read_dir(user_directory("CARGO_HOME", ".cargo")?.join("registry/src"))?
+        {
             directories.push((registry?.path(), "crates"));
         }
         let remap =
@@ -150,7 +156,7 @@ impl Tools {
                 workspace().join("xtask/src/stable-symbols.sh"),
             )
             .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
-        rust_src::offer_to(&mut command, &self.library);
+        toolchain::enable_build_std(&mut command, &self.library);
         Ok(command)
     }
 }

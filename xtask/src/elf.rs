@@ -12,7 +12,8 @@ use crate::shell;
 pub fn dependencies(program: &Path) -> Result<Vec<String>> {
     let listing = readelf(&["--dynamic", "--program-headers"], program)?;
     let named = |line: &str| {
-        let (_, name) = (line.split_once("Shared library: ["))
+        let (_, name) = line
+            .split_once("Shared library: [")
             .or_else(|| line.split_once("program interpreter: "))?;
         Some(name.trim_end_matches(']').to_owned())
     };

@@ -26,7 +26,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     debian::install(&[need("g++", "/usr/bin/g++")])?;
     let directory = shell::workspace().join("fuzz");
-    // So that the targets run the versions that fence is built with.
+    // With fence's lock file, the targets get the versions of crates that fence is built with.
     let lock = shell::workspace().join("Cargo.lock");
     fs::copy(lock, directory.join("Cargo.lock"))?;
     if args.check {

@@ -1,6 +1,7 @@
 //! fence's build, test and release tasks: `cargo xtask VERB`.
 
 mod bench;
+mod conda;
 mod cross;
 mod debian;
 mod dist;
@@ -10,11 +11,11 @@ mod fuzz;
 mod lab;
 mod lint;
 mod qemu;
-mod rust_src;
 mod shell;
 mod system;
 mod target;
 mod test;
+mod toolchain;
 mod tools;
 mod vm;
 

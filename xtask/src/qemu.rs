@@ -103,7 +103,7 @@ impl Machine {
     }
 }
 
-/// Only an explicit verdict over at least one test is a pass.
+/// A machine has passed only if it says so, and has run at least one test.
 fn passed(console: &str) -> bool {
     console.lines().any(|line| line == "suite exited with 0") && !console.contains("ok. 0 passed")
 }

@@ -15,7 +15,7 @@ pub fn workspace() -> &'static Path {
 }
 
 /// The directory in `variable`, or else `default` in the home directory.
-pub fn home(variable: &str, default: &str) -> Result<PathBuf> {
+pub fn user_directory(variable: &str, default: &str) -> Result<PathBuf> {
     let fallback = || std::env::home_dir().map(|home| home.join(default));
     let path = std::env::var_os(variable)
         .map(PathBuf::from)
@@ -25,7 +25,7 @@ pub fn home(variable: &str, default: &str) -> Result<PathBuf> {
 
 /// Where tools that depend on no checkout are kept.
 pub fn cache() -> Result<PathBuf> {
-    Ok(home("XDG_CACHE_HOME", ".cache")?.join("fence-xtask"))
+    Ok(user_directory("XDG_CACHE_HOME", ".cache")?.join("fence-xtask"))
 }
 
 /// The caller's `PATH`, with `directory` first.

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::debian::{self, Archive, Need, need};
 use crate::target::{Arch, Target};
-use crate::{lab, shell, tools};
+use crate::{lab, shell, toolchain, tools};
 
 /// The real clients and servers that the lab tests drive.
 const CLIENTS: &[Need] = &[
@@ -105,13 +105,14 @@ fn run_set(suite: &Path, set: Set, filter: &[String]) -> Result<()> {
     }
     let mut directories = vec![
         ("FENCE_LAB_DAEMONS", unpack_daemons()?),
-        ("FENCE_LAB_RUST", tools::rust()?),
+        ("FENCE_LAB_RUST", toolchain::sysroot()?),
     ];
     if set == Set::Tools {
         directories.push(("FENCE_LAB_TOOLS", tools::install()?));
     }
     let variables = Vec::from_iter(directories.iter().map(|(name, it)| (*name, it.as_os_str())));
-    let status = (shell::as_root(&variables, suite).arg("--exact").args(names)).status()?;
+    let mut tests = shell::as_root(&variables, suite);
+    let status = tests.arg("--exact").args(names).status()?;
     ensure!(status.success(), "the lab's tests failed: {status}");
     Ok(())
 }
@@ -132,10 +133,11 @@ impl Set {
 /// Returns a directory with the files of each package in a subdirectory.
 fn unpack_daemons() -> Result<PathBuf> {
     let directory = shell::workspace().join("target/daemons");
-    let is_missing = |package: &&&str| !directory.join(package).exists();
-    if DAEMONS.iter().any(|package| is_missing(&package)) {
+    let mut missing = DAEMONS.to_vec();
+    missing.retain(|package| !directory.join(package).exists());
+    if !missing.is_empty() {
         let archive = Archive::open(Arch::HOST)?;
-        for package in DAEMONS.iter().filter(is_missing) {
+        for package in missing {
             archive.unpack(&[package], &directory.join(package))?;
         }
     }

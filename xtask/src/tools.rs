@@ -6,11 +6,12 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use crate::conda::{self, Dependencies};
 use crate::shell;
 
-/// Each package, and its program below `node_modules`.
+/// Each command, its package, and its program below `node_modules`.
 const NPM: [(&str, &str, &str); 6] = [
     (
         "claude",
@@ -52,16 +53,8 @@ pub fn install_forge() -> Result<PathBuf> {
     for (name, version) in CONDA {
         let prefix = format!("{name}-{version}");
         if !tools.join(&prefix).join("bin").exists() {
-            let mut micromamba = Command::new("micromamba");
-            micromamba.args([
-                "create",
-                "--quiet",
-                "--yes",
-                "--no-deps",
-                "--channel=conda-forge",
-            ]);
-            micromamba.arg(format!("{name}={version}")).arg("--prefix");
-            shell::read(micromamba.arg(tools.join(&prefix))).context("put micromamba on PATH")?;
+            let package = format!("{name}={version}");
+            conda::install(&package, Dependencies::Skip, &tools.join(&prefix))?;
         }
         let link = tools.join("bin").join(name);
         let _ = fs::remove_file(&link);
@@ -71,7 +64,8 @@ pub fn install_forge() -> Result<PathBuf> {
 }
 
 fn install_agents(tools: &Path) -> Result<()> {
-    let (versions, wanted) = (tools.join("versions"), format!("{NPM:?}{PIP:?}{SDKS:?}"));
+    let versions = tools.join("versions");
+    let wanted = format!("{NPM:?}{PIP:?}{SDKS:?}");
     if fs::read_to_string(&versions).is_ok_and(|installed| installed == wanted) {
         return Ok(());
     }
@@ -104,23 +98,4 @@ fn install_agents(tools: &Path) -> Result<()> {
     fs::write(bin.join("aider"), AIDER)?;
     shell::run(Command::new("chmod").arg("755").arg(bin.join("aider")))?;
     Ok(fs::write(versions, wanted)?)
-}
-
-/// The Rust toolchain that builds fence, which the lab has at `/opt/rust`.
-pub fn rust() -> Result<PathBuf> {
-    Ok(
-        shell::read(Command::new("rustc").args(["--print", "sysroot"]))?
-            .trim()
-            .into(),
-    )
-}
-
-/// That toolchain's version, such as `1.95.0`.
-pub fn rust_version() -> Result<String> {
-    let line = shell::read(Command::new("rustc").arg("--version"))?;
-    Ok(line
-        .split(' ')
-        .nth(1)
-        .context("rustc has no version")?
-        .into())
 }

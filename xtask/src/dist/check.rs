@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::{Files, last_commit};
 use crate::debian::{self, need};
-use crate::{lab, shell, tools};
+use crate::{lab, shell, toolchain};
 
 const BINSTALL: &str = "1.17.4";
 
@@ -22,10 +22,12 @@ pub fn run(files: &Files) -> Result<()> {
     ];
     let tests = lab::Built::by(lab::cargo("build").args(flags))?.program("install")?;
 
-    let (binstall, rust) = (binstall()?, tools::rust()?);
+    let binstall = binstall()?;
+    let rust = toolchain::sysroot()?;
 
     let outside = tempfile::tempdir()?;
-    let (from_path, from_git) = (outside.path().join("path"), outside.path().join("git"));
+    let from_path = outside.path().join("path");
+    let from_git = outside.path().join("git");
     let checkout = shell::workspace().display();
     cargo_install(
         &from_path,
@@ -84,7 +86,7 @@ fn binstall() -> Result<PathBuf> {
     Ok(program)
 }
 
-/// Runs outside the checkout.
+/// Installs into `root`, and runs there, so that no settings of the checkout apply.
 fn cargo_install(root: &Path, source: &[&str], target: &Path) -> Result<()> {
     std::fs::create_dir(root)?;
     shell::run(

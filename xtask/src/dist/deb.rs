@@ -18,7 +18,8 @@ LICENSE-CRATES has those of the crates that it is built from.
 ";
 
 pub fn build(tree: Tree, out: &Path) -> Result<PathBuf> {
-    let (root, architecture) = (tree.root(), tree.target.arch.debian());
+    let root = tree.root();
+    let architecture = tree.target.arch.debian();
     let usage = shell::read(
         Command::new("du")
             .args(["-sk", "--apparent-size"])

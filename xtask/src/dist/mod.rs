@@ -78,16 +78,18 @@ pub fn debian_package(fence: &Binaries, out: &Path) -> Result<PathBuf> {
 }
 
 fn build(arch: Arch, out: &Path) -> Result<Files> {
-    // A package's builder adds to the tree, so each gets its own.
-    let tree = |libc| {
+    let lay_out = |libc| {
         let target = Target { arch, libc };
         Tree::lay_out(&lab::release_fence(target)?, target)
     };
+    let glibc = lay_out(Libc::Glibc)?;
+    let musl = lay_out(Libc::Musl)?;
     Ok(Files {
-        deb: deb::build(tree(Libc::Glibc)?, out)?,
-        rpm: rpm::build(tree(Libc::Glibc)?, out)?,
-        tarball: tarball::build(&tree(Libc::Glibc)?, out)?,
-        static_tarball: tarball::build(&tree(Libc::Musl)?, out)?,
+        // The builder of a package changes its tree, so each gets a copy.
+        deb: deb::build(glibc.duplicate()?, out)?,
+        rpm: rpm::build(glibc.duplicate()?, out)?,
+        tarball: tarball::build(&glibc, out)?,
+        static_tarball: tarball::build(&musl, out)?,
     })
 }
 

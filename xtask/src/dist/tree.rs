@@ -12,7 +12,8 @@ use crate::lab::{self, Binaries};
 use crate::target::{Libc, Target};
 use crate::{cross, shell};
 
-/// What goes to `share/doc/fence`, as git pathspecs. It keeps its place, so that links between pages work.
+/// What goes to `share/doc/fence`, as git pathspecs. Each file keeps its relative path, so that
+/// links between pages work.
 const DOCUMENTS: &[&str] = &[
     ":(glob)*.md",
     "LICENSE-*",
@@ -45,13 +46,24 @@ impl Tree {
                 &share.join("doc/fence/LICENSE-MUSL"),
             )?;
         }
-        // Whatever the caller's umask is.
+        // The modes must not depend on the caller's umask.
         shell::run(
             Command::new("chmod")
                 .args(["-R", "u=rwX,go=rX"])
                 .arg(prefix),
         )?;
         Ok(Self { root, target })
+    }
+
+    pub fn duplicate(&self) -> Result<Self> {
+        let root = tempfile::tempdir()?;
+        let mut cp = Command::new("cp");
+        cp.arg("--archive").arg(self.root().join("usr"));
+        shell::run(cp.arg(root.path()))?;
+        Ok(Self {
+            root,
+            target: self.target,
+        })
     }
 
     pub fn root(&self) -> &Path {

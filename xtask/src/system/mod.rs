@@ -9,6 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use disk::Disk;
 
+use crate::conda::{self, Dependencies};
 use crate::qemu::Boot;
 use crate::target::{Arch, Target};
 use crate::{dist, lab, shell};
@@ -48,7 +49,7 @@ pub fn run(args: &Args) -> Result<()> {
         arch: Arch::Amd64,
         kernel: &disk.kernel,
         initramfs: &disk.initramfs,
-        // The tests change the whole machine, and refuse to run on one that lacks the first word.
+        // The tests change the whole machine, so they refuse to run on one booted without `fence.system_lab`.
         arguments: "fence.system_lab rw systemd.show_status=false".into(),
         disks: &[&disk.image, &tests],
         processors: 2,
@@ -61,21 +62,8 @@ pub fn run(args: &Args) -> Result<()> {
 fn fetch_act(prefix: &Path) -> Result<PathBuf> {
     let act = prefix.join("bin/act");
     if !act.exists() {
-        let mut micromamba = Command::new("micromamba");
-        micromamba.args([
-            "create",
-            "--quiet",
-            "--yes",
-            "--channel=conda-forge",
-            ACT,
-            "--prefix",
-        ]);
-        shell::read(micromamba.arg(prefix)).with_context(|| {
-            format!(
-                "cannot fetch {ACT}: install micromamba, or put act at {}",
-                act.display()
-            )
-        })?;
+        conda::install(ACT, Dependencies::Include, prefix)
+            .with_context(|| format!("there is no act at {}", act.display()))?;
     }
     Ok(act)
 }

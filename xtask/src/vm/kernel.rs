@@ -23,17 +23,13 @@ impl Kernel {
             let archive = Archive::open(arch)?;
             archive.unpack(&[newest_package(&archive, series, arch)?], &files)?;
         }
+        let release_of = |entry: fs::DirEntry| {
+            let name = entry.file_name().into_string().ok()?;
+            name.strip_prefix("vmlinuz-").map(str::to_owned)
+        };
         let release = fs::read_dir(files.join("boot"))?
             .flatten()
-            .find_map(|entry| {
-                Some(
-                    entry
-                        .file_name()
-                        .to_str()?
-                        .strip_prefix("vmlinuz-")?
-                        .to_owned(),
-                )
-            })
+            .find_map(release_of)
             .with_context(|| format!("no kernel in {}", files.display()))?;
         Ok(Self { release, files })
     }

@@ -5,6 +5,7 @@ mod kernel;
 mod userland;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use kernel::Kernel;
@@ -115,16 +116,12 @@ impl Args {
         let mut groups = Vec::new();
         for &modules in &self.modules {
             for &pids in &self.pids {
-                let kernels = self.kernels.iter();
-                groups.push(
-                    kernels
-                        .map(|series| Setting {
-                            series,
-                            modules,
-                            pids,
-                        })
-                        .collect(),
-                );
+                let on_each_kernel = self.kernels.iter().map(|series| Setting {
+                    series,
+                    modules,
+                    pids,
+                });
+                groups.push(on_each_kernel.collect());
             }
         }
         groups
@@ -132,7 +129,7 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (arch, libc) = (args.arch, args.libc);
+    let Args { arch, libc, .. } = *args;
     let userland = Userland::of(arch)?;
     debian::install(&[need("cpio", "/bin/cpio")])?;
     let mut programs = lab::build(
@@ -160,34 +157,34 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let mut failures = Vec::new();
     for group in args.settings() {
-        let boot = |Setting {
-                        series,
-                        modules,
-                        pids,
-                    }| {
-            let (kernel, image) = &images[series];
-            let boot = Boot {
-                name: format!(
-                    "Linux {}, {modules:?} modules, {pids:?} pids",
-                    kernel.release
-                ),
-                arch,
-                kernel: &kernel.image(),
-                initramfs: image,
-                // The kernel passes what it does not know to init, as a variable.
-                arguments: format!("{} LAB_PIDS={pids:?}", modules.boot_argument()),
-                disks: &[],
-                processors: 1,
-                console: image.with_file_name(format!("console-{modules:?}-{pids:?}.log")),
-            };
-            boot.start()
-        };
-        let machines = Vec::from_iter(group.into_iter().map(boot));
-        let results = machines
-            .into_iter()
-            .map(|machine| machine.and_then(Machine::finish));
-        failures.extend(results.filter_map(|result| Some(format!("{:#}", result.err()?))));
+        let mut machines = Vec::new();
+        for setting in group {
+            let (kernel, image) = &images[setting.series];
+            machines.push(boot(setting, arch, kernel, image));
+        }
+        for machine in machines {
+            if let Err(error) = machine.and_then(Machine::finish) {
+                failures.push(format!("{error:#}"));
+            }
+        }
     }
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
+}
+
+fn boot(setting: Setting, arch: Arch, kernel: &Kernel, image: &Path) -> Result<Machine> {
+    let Setting { modules, pids, .. } = setting;
+    let release = &kernel.release;
+    let boot = Boot {
+        name: format!("Linux {release}, {modules:?} modules, {pids:?} pids"),
+        arch,
+        kernel: &kernel.image(),
+        initramfs: image,
+        // The kernel passes what it does not know to init, as a variable.
+        arguments: format!("{} LAB_PIDS={pids:?}", modules.boot_argument()),
+        disks: &[],
+        processors: 1,
+        console: image.with_file_name(format!("console-{modules:?}-{pids:?}.log")),
+    };
+    boot.start()
 }

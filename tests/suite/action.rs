@@ -302,3 +302,40 @@ fn a_host_that_the_base_branchs_baseline_lacks_fails_the_step_even_in_an_audit()
         .says("not on the base branch")
         .prints_only("");
 }
+
+#[test]
+fn the_policy_and_the_baseline_come_from_one_fetch() {
+    let lab = runner();
+    lab.sh(format!(
+        r#"set -e; cd {WORK}/server/app; fence run --receipt usual.json -- true
+        git add .; git -c user.name=t -c user.email=t@example.com commit --quiet --message t
+        printf '#!/bin/sh\necho fetch >>/tmp/fetches; exec "$@"\n' >~/count; chmod +x ~/count
+        git config --global uploadpack.packObjectsHook ~/count"#
+    ))
+    .run()
+    .succeeds();
+    let inputs = [
+        ("run", "true"),
+        ("policy", "fence.yaml"),
+        ("baseline", "usual.json"),
+    ];
+    step(&lab, "main", &inputs)
+        .run()
+        .succeeds()
+        .says("0 new targets");
+    assert_eq!(
+        Receipt::read(output(&lab, "receipt")).policy.allow,
+        ["allowed.test"]
+    );
+    assert_eq!(lab.read("/tmp/fetches"), "fetch\n");
+}
+
+#[test]
+fn a_job_without_sudo_is_told_so() {
+    let lab = runner();
+    lab.write("/etc/sudoers", "");
+    // A guard that started would change settings of the kernel, which the lab shares with its host.
+    lab.sh("sudo -n true").run().fails();
+    let refused = step(&lab, "main", &[]).run().exits(125);
+    refused.says("takes a user who may sudo without a password");
+}

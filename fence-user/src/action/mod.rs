@@ -1,17 +1,15 @@
 //! The GitHub action. Its JavaScript only gets a fence binary and runs `fence action`.
 //!
-//! With the `run` input, the step fences that [`script`]. Without it, the step starts a [`guard`] that
-//! fences the rest of the [`job`].
+//! | Module | Runs as | Does |
+//! |---|---|---|
+//! | [`step`] | the step's user | reads the inputs, and fences one script or starts the guard |
+//! | [`guard`] | root | fences the rest of the job, and undoes that at its end |
+//!
+//! The two files beside them hold what both need to know.
 
-mod base_branch;
-pub mod baseline;
 pub mod guard;
-mod inputs;
-pub mod job;
+mod job_files;
 mod lockdown;
-mod runner;
-pub mod script;
-mod step_files;
+pub mod step;
 
-pub use inputs::Inputs;
 pub use lockdown::Lockdown;

@@ -1,15 +1,14 @@
 //! `fence action`, which only the GitHub action runs.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
 
 use super::run::{self, FenceArgs, print_summary};
-use crate::action::baseline::Baseline;
-use crate::action::script::Script;
-use crate::action::{Inputs, Lockdown, guard, job};
+use crate::action::step::{Baseline, InputFiles, Inputs, Script, job};
+use crate::action::{Lockdown, guard};
 use crate::os::streams::warn;
 use crate::record::read_receipt;
 use crate::report;
@@ -58,9 +57,10 @@ pub fn run(step: Step) -> ExitCode {
     let is_guard = matches!(step, Step::Guard { .. });
     take(step).unwrap_or_else(|error| {
         let text = format!("{error:#}").replace('\n', " ");
-        match is_guard {
-            true => warn(&text),
-            false => eprint!("{}", report::error_annotation(&text)),
+        if is_guard {
+            warn(&text);
+        } else {
+            eprint!("{}", report::error_annotation(&text));
         }
         FAILURE.into()
     })
@@ -74,23 +74,11 @@ fn take(step: Step) -> Result<ExitCode> {
             protect,
         } => {
             let inputs = Inputs::read()?;
-            let Some(script) = &inputs.script else {
-                return job::start(&inputs, runner, &directory).map(|()| ExitCode::SUCCESS);
-            };
-            // Read now, since the script may be able to write to it.
-            let baseline = Inputs::baseline(&directory)?
-                .map(|path| Baseline::read(&path))
-                .transpose()?;
-            let script = Script::prepare(script, &inputs, &directory, protect)?;
-            let status = run::run(Run::try_parse_from(&script.arguments)?.args).map_err(|error| {
-                match Lockdown::is_in_force() {
-                    true => error.context("an earlier step's lockdown has taken the sudo that 'run' needs: use a plain `run:` step, which is fenced already"),
-                    false => error,
-                }
-            })?;
-            let receipt = script.receipt.clone();
-            script.finish()?;
-            baseline.map_or(Ok(status), |it| it.judge(&read_receipt(&receipt)?, status))
+            if let Some(script) = &inputs.script {
+                return run_script(script, &inputs, &directory, protect);
+            }
+            job::start(&inputs, runner, &directory)?;
+            Ok(ExitCode::SUCCESS)
         }
         Step::Post { runner } => {
             let fail_on_deny = Inputs::read()?.fail_on_deny;
@@ -109,5 +97,29 @@ fn take(step: Step) -> Result<ExitCode> {
             let is_fenced = guard::start(runner, lockdown, fence.into_options())?;
             Ok(if is_fenced { 0 } else { FAILURE }.into())
         }
+    }
+}
+
+fn run_script(
+    script: &str,
+    inputs: &Inputs,
+    directory: &Path,
+    protected: Vec<PathBuf>,
+) -> Result<ExitCode> {
+    let files = InputFiles::fetch(directory)?;
+    // Read it now, since the script may be able to write to it.
+    let baseline = files.baseline.as_deref().map(Baseline::read).transpose()?;
+    let script = Script::prepare(script, inputs, &files, directory, protected)?;
+    let status = match run::run(Run::try_parse_from(&script.arguments)?.args) {
+        Err(error) if Lockdown::is_in_force() => Err(error.context(
+            "an earlier step's lockdown has taken the sudo that 'run' needs: use a plain `run:` step, which is fenced already",
+        )),
+        result => result,
+    }?;
+    let receipt = script.receipt.clone();
+    script.finish()?;
+    match baseline {
+        Some(baseline) => baseline.judge(&read_receipt(&receipt)?, status),
+        None => Ok(status),
     }
 }

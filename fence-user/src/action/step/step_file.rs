@@ -27,7 +27,8 @@ impl StepFile {
 }
 
 pub(super) fn parse(text: &str) -> Result<BTreeMap<&str, String>> {
-    let (mut values, mut lines) = (BTreeMap::new(), text.split('\n'));
+    let mut values = BTreeMap::new();
+    let mut lines = text.split('\n');
     while let Some(line) = lines.next() {
         let heredoc = line
             .split_once("<<")
@@ -40,7 +41,9 @@ pub(super) fn parse(text: &str) -> Result<BTreeMap<&str, String>> {
                 let value = Vec::from_iter(lines.by_ref().take_while(|line| *line != end));
                 values.insert(name, value.join("\n"));
             }
-            (None, Some((name, value))) => drop(values.insert(name, value.into())),
+            (None, Some((name, value))) => {
+                values.insert(name, value.into());
+            }
             (None, None) if line.is_empty() => {}
             (None, None) => bail!("the line {line:?} is not NAME=VALUE"),
         }

@@ -1,11 +1,15 @@
-//! The root process that stays for the rest of a CI job. It starts the supervisor, and puts the
-//! machine back as it was when the runner's process exits. It reads nothing from the job.
+//! The guard, a process that stays for the rest of a CI job. All code in this directory runs as root.
+//!
+//! It starts the supervisor, and puts the machine back as it was when the runner's process exits. It
+//! reads nothing from the job.
+
+mod restrictions;
+mod runner;
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -16,8 +20,10 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use rustix::process::{self, Pid, WaitOptions};
 
-use super::lockdown::{Lockdown, Restrictions};
-use super::runner::Runner;
+use self::restrictions::Restrictions;
+use self::runner::Runner;
+use super::job_files::JobFiles;
+use super::lockdown::Lockdown;
 use crate::os::identity::ensure_real_root;
 use crate::os::streams::warn;
 use crate::session::target::Selection;
@@ -26,44 +32,16 @@ use crate::session::{self, CiJob, FAILURE, Options};
 /// How long the helper gets to notice that its supervisor has gone.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The directory of a job's record. The job can read it, and only root can write it.
-pub(super) struct Record(PathBuf);
-
-impl Record {
-    pub fn of(runner: u32) -> Self {
-        Self(format!("/run/fence-job-{runner}").into())
-    }
-
-    pub fn receipt(&self) -> PathBuf {
-        self.0.join("receipt.json")
-    }
-
-    pub fn events(&self) -> PathBuf {
-        self.0.join("events.jsonl")
-    }
-
-    /// Returns the file for fence's own messages.
-    fn create(&self) -> io::Result<File> {
-        fs::create_dir_all(&self.0)?;
-        fs::set_permissions(&self.0, Permissions::from_mode(0o755))?;
-        for file in [self.receipt(), self.events()] {
-            File::create(file)?.set_permissions(Permissions::from_mode(0o644))?;
-        }
-        File::create(self.0.join("log"))
-    }
-}
-
 /// Starts the guard in the background, prints its first messages, and returns whether the job is fenced.
 pub fn start(runner: u32, lockdown: Option<Lockdown>, mut options: Options) -> Result<bool> {
     ensure_real_root("`fence action guard`")?;
     let listener = CiJob::listen(runner).context("an earlier step has fenced this job already")?;
-    let record = Record::of(runner);
-    let log = record
-        .create()
-        .with_context(|| format!("cannot make {}", record.0.display()))?;
-    let mut messages = File::open(record.0.join("log"))?;
-    (options.record.receipt, options.record.events) =
-        (Some(record.receipt()), Some(record.events()));
+    let files = JobFiles::of(runner);
+    let log =
+        create(&files).with_context(|| format!("cannot make {}", files.directory.display()))?;
+    let mut messages = File::open(files.log())?;
+    options.record.receipt = Some(files.receipt());
+    options.record.events = Some(files.events());
     let (ready, to_ready) = io::pipe()?;
     fence_sys::process::fork(move || {
         let guarded = detach_from_step(log).and_then(|()| {
@@ -75,7 +53,7 @@ pub fn start(runner: u32, lockdown: Option<Lockdown>, mut options: Options) -> R
                 &to_ready,
             )
         });
-        let _ = fs::remove_dir_all(&record.0);
+        let _ = fs::remove_dir_all(&files.directory);
         exit_status(guarded)
     })?;
     let is_fenced = wait_until_ready(ready);
@@ -83,12 +61,22 @@ pub fn start(runner: u32, lockdown: Option<Lockdown>, mut options: Options) -> R
     Ok(is_fenced)
 }
 
-/// The runner waits for a step's output to close.
+/// Creates the job's files, and returns the log.
+fn create(files: &JobFiles) -> io::Result<File> {
+    fs::create_dir_all(&files.directory)?;
+    fs::set_permissions(&files.directory, Permissions::from_mode(0o755))?;
+    for file in [files.receipt(), files.events()] {
+        File::create(file)?.set_permissions(Permissions::from_mode(0o644))?;
+    }
+    File::create(files.log())
+}
+
+/// Leaves the step's session and closes its output. Until then the runner takes the step for running.
 fn detach_from_step(log: File) -> Result<()> {
     process::setsid()?;
     fence_sys::fd::release_standard_streams()?;
     fence_sys::fd::place(&log.into(), libc::STDERR_FILENO)?;
-    // Not the checkout, whose `fence.yaml` would be read.
+    // Leave the checkout, or the supervisor would read its `fence.yaml`.
     Ok(std::env::set_current_dir("/")?)
 }
 
@@ -140,12 +128,14 @@ fn wait_until_ready(mut pipe: PipeReader) -> bool {
     pipe.read_exact(&mut [0]).is_ok()
 }
 
+/// Ends the supervisor, even if a step has stopped it.
 fn end(supervisor: Pid) -> Result<()> {
     process::kill_process(supervisor, process::Signal::TERM)?;
     process::kill_process(supervisor, process::Signal::CONT)?;
     Ok(process::waitpid(Some(supervisor), WaitOptions::empty()).map(drop)?)
 }
 
+/// Removes the fence, which the supervisor leaves in place.
 fn detach(coverage: &Coverage) -> Result<()> {
     let deadline = Instant::now() + DETACH_TIMEOUT;
     let attachments = fence_helper::attachments().into_iter();
@@ -163,7 +153,11 @@ fn detach(coverage: &Coverage) -> Result<()> {
 }
 
 fn exit_status(result: Result<()>) -> i32 {
-    result
-        .inspect_err(|error| warn(&format!("{error:#}")))
-        .map_or(FAILURE.into(), |()| 0)
+    match result {
+        Ok(()) => 0,
+        Err(error) => {
+            warn(&format!("{error:#}"));
+            FAILURE.into()
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::{env, fs};
 use anyhow::{Result, bail, ensure};
 
 use super::base_branch::BaseBranch;
-use super::lockdown::Lockdown;
+use crate::action::lockdown::Lockdown;
 
 const NAMES: [&str; 19] = [
     "allow",
@@ -48,17 +48,40 @@ pub struct Inputs {
     pub(super) lockdown: Option<Lockdown>,
 }
 
+/// The files that the inputs name.
+pub struct InputFiles {
+    policy: Option<PathBuf>,
+    pub baseline: Option<PathBuf>,
+}
+
+impl InputFiles {
+    /// Saves in `directory` those that are in the repository, from one fetch of the base branch.
+    pub fn fetch(directory: &Path) -> Result<Self> {
+        let policy = given("policy");
+        let baseline = given("baseline");
+        let mut files = Self {
+            policy: None,
+            baseline: baseline.clone().map(PathBuf::from),
+        };
+        let baseline_in_repository = baseline.filter(|path| Path::new(path).is_relative());
+        if policy.is_none() && baseline_in_repository.is_none() {
+            return Ok(files);
+        }
+        let branch = BaseBranch::fetch(&input("token"), directory)?;
+        if let Some(path) = baseline_in_repository {
+            files.baseline = Some(branch.baseline(&path)?);
+        }
+        if let Some(path) = policy {
+            files.policy = Some(branch.policy(&path)?);
+        }
+        Ok(files)
+    }
+}
+
 impl Inputs {
     pub fn read() -> Result<Self> {
-        let lockdown = match (
-            is_true("lockdown")? | is_true("disable-sudo-and-containers")?,
-            is_true("disable-sudo")?,
-        ) {
-            (true, _) => Some(Lockdown::Full),
-            (false, true) => Some(Lockdown::Sudo),
-            (false, false) => None,
-        };
-        let script = Some(input("run")).filter(|script| !script.is_empty());
+        let lockdown = lockdown()?;
+        let script = given("run");
         for name in ["files", "write"] {
             ensure!(
                 script.is_some() || input(name).is_empty(),
@@ -76,46 +99,50 @@ impl Inputs {
             lockdown,
         })
     }
+}
 
-    /// Where the baseline is, if there is one. One from the repository is saved in `directory`.
-    pub fn baseline(directory: &Path) -> Result<Option<PathBuf>> {
-        match input("baseline") {
-            path if path.is_empty() => Ok(None),
-            path if path.starts_with('/') => Ok(Some(path.into())),
-            path => BaseBranch::fetch(&input("token"), directory)?
-                .baseline(&path)
-                .map(Some),
-        }
-    }
+fn lockdown() -> Result<Option<Lockdown>> {
+    let is_full = is_true("lockdown")?;
+    // harden-runner's inputs.
+    let takes_containers = is_true("disable-sudo-and-containers")?;
+    let takes_sudo = is_true("disable-sudo")?;
+    Ok(if is_full || takes_containers {
+        Some(Lockdown::Full)
+    } else if takes_sudo {
+        Some(Lockdown::Sudo)
+    } else {
+        None
+    })
+}
 
-    /// The flags for the policy. Its files are saved in `directory`.
-    pub(super) fn policy_flags(&self, directory: &Path) -> Result<Vec<OsString>> {
-        let mut flags = Vec::new();
-        let is_audit = match input("egress-policy").to_lowercase().as_str() {
-            "audit" => true,
-            "block" | "" => is_true("audit")?,
-            _ => bail!("the input 'egress-policy' must be audit or block"),
-        };
-        flags.extend(is_audit.then(|| "--audit".into()));
-        let (policy, endpoints) = (input("policy"), input("allowed-endpoints"));
-        if !policy.is_empty() {
-            let file = BaseBranch::fetch(&input("token"), directory)?.policy(&policy)?;
-            flags.push(flag("--policy", file));
-        }
-        if !endpoints.is_empty() {
-            let file = directory.join("allowed-endpoints");
-            fs::write(&file, format!("allowed-endpoints: {endpoints}\n"))?;
-            flags.push(flag("--policy", file));
-        }
-        // harden-runner allows the Actions service without being told, so its lists leave that out.
-        if !endpoints.is_empty() || !input("egress-policy").is_empty() {
-            flags.push(flag("--preset", "github-actions"));
-        }
-        for (name, option) in LISTS {
-            flags.extend(entries(&input(name)).map(|entry| flag(option, entry)));
-        }
-        Ok(flags)
+/// The flags for the policy. The `allowed-endpoints` input is saved as a file in `directory`.
+pub(super) fn policy_flags(files: &InputFiles, directory: &Path) -> Result<Vec<OsString>> {
+    let mut flags = Vec::new();
+    let is_audit = match input("egress-policy").to_lowercase().as_str() {
+        "audit" => true,
+        "block" | "" => is_true("audit")?,
+        _ => bail!("the input 'egress-policy' must be audit or block"),
+    };
+    if is_audit {
+        flags.push("--audit".into());
     }
+    if let Some(file) = &files.policy {
+        flags.push(flag("--policy", file));
+    }
+    let endpoints = given("allowed-endpoints");
+    if let Some(endpoints) = &endpoints {
+        let file = directory.join("allowed-endpoints");
+        fs::write(&file, format!("allowed-endpoints: {endpoints}\n"))?;
+        flags.push(flag("--policy", file));
+    }
+    // harden-runner allows the Actions service without being told, so its lists leave that out.
+    if endpoints.is_some() || given("egress-policy").is_some() {
+        flags.push(flag("--preset", "github-actions"));
+    }
+    for (name, option) in LISTS {
+        flags.extend(entries(&input(name)).map(|entry| flag(option, entry)));
+    }
+    Ok(flags)
 }
 
 /// This process's environment, without the inputs. One of them is the token.
@@ -123,7 +150,7 @@ pub(super) fn other_variables() -> impl Iterator<Item = (OsString, OsString)> {
     env::vars_os().filter(|(name, _)| NAMES.iter().all(|input| *name != *variable(input)))
 }
 
-/// With `=`, so that no value is taken for a flag.
+/// `NAME=VALUE` as one argument, so that no value is taken for a flag.
 pub(super) fn flag(name: &str, value: impl Into<OsString>) -> OsString {
     OsString::from_iter([name.into(), "=".into(), value.into()])
 }
@@ -134,6 +161,11 @@ fn variable(name: &str) -> String {
 
 fn input(name: &str) -> String {
     env::var(variable(name)).unwrap_or_default().trim().into()
+}
+
+/// The input `name`, unless it is empty.
+fn given(name: &str) -> Option<String> {
+    Some(input(name)).filter(|value| !value.is_empty())
 }
 
 fn is_true(name: &str) -> Result<bool> {
@@ -148,9 +180,10 @@ fn is_true(name: &str) -> Result<bool> {
 fn entries(text: &str) -> impl Iterator<Item = &str> {
     text.lines().flat_map(|line| {
         let line = line.split('#').next().unwrap_or_default().trim();
-        match line.starts_with('{') {
-            true => vec![line],
-            false => line.split_whitespace().collect(),
+        if line.starts_with('{') {
+            vec![line]
+        } else {
+            line.split_whitespace().collect()
         }
     })
 }
@@ -176,7 +209,7 @@ mod tests {
     #[test]
     fn the_inputs_are_those_of_action_yml() {
         let action: serde_json::Value =
-            serde_saphyr::from_str(include_str!("../../../action.yml")).unwrap();
+            serde_saphyr::from_str(include_str!("../../../../action.yml")).unwrap();
         let mut declared = Vec::from_iter(action["inputs"].as_object().unwrap().keys());
         declared.sort();
         assert_eq!(declared, NAMES);

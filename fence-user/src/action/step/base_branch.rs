@@ -64,10 +64,8 @@ impl<'a> BaseBranch<'a> {
 
     /// Saves the repository's file `path`, and returns the copy's path.
     pub fn policy(&self, path: &str) -> Result<PathBuf> {
-        let (file, blob) = (
-            self.directory.join("policy"),
-            format!("FETCH_HEAD:{}", path.trim_start_matches("./")),
-        );
+        let file = self.directory.join("policy");
+        let blob = format!("FETCH_HEAD:{}", path.trim_start_matches("./"));
         ensure!(
             succeeds(
                 self.git(&["cat-file", "blob", &blob])
@@ -97,7 +95,7 @@ impl<'a> BaseBranch<'a> {
         Ok(self.directory.join("baseline").join(path))
     }
 
-    /// Runs outside the checkout, from which git would take settings.
+    /// git runs outside the checkout, so that it takes no settings from there.
     fn git(&self, arguments: &[&str]) -> Command {
         let mut git = program::command_at(&self.git);
         git.envs(env::vars_os().filter(|(name, _)| program::is_among(name, &["GIT_SSL_*"])));

@@ -7,15 +7,16 @@ use std::{env, io};
 
 use anyhow::{Context, Result};
 
-use super::inputs::{Inputs, flag, other_variables};
-use super::step_files::{StepFile, parse};
+use super::inputs::{InputFiles, Inputs, flag, other_variables, policy_flags};
+use super::step_file::{StepFile, parse};
 
 pub struct Script {
     /// The arguments of `fence run`.
     pub arguments: Vec<OsString>,
     pub receipt: PathBuf,
-    /// What the script has as `GITHUB_OUTPUT`. With the step's own, it could change the receipt's path.
-    own_outputs: File,
+    /// The file that the script gets as `GITHUB_OUTPUT`. If it could write to the step's, it could
+    /// replace the receipt's path there.
+    script_outputs: File,
     outputs: StepFile,
 }
 
@@ -25,19 +26,20 @@ impl Script {
     pub fn prepare(
         script: &str,
         inputs: &Inputs,
+        input_files: &InputFiles,
         directory: &Path,
         protected: Vec<PathBuf>,
     ) -> Result<Self> {
-        let (receipt, events) = (
-            directory.join("receipt.json"),
-            directory.join("events.jsonl"),
-        );
+        let receipt = directory.join("receipt.json");
+        let events = directory.join("events.jsonl");
         let mut outputs = StepFile::open("GITHUB_OUTPUT")?;
-        let mut arguments = inputs.policy_flags(directory)?;
+        let mut arguments = policy_flags(input_files, directory)?;
         outputs.set("receipt", receipt.display())?;
         outputs.set("events", events.display())?;
         arguments.extend([flag("--receipt", &receipt), flag("--events", events)]);
-        arguments.extend(inputs.fail_on_deny.then(|| "--fail-on-deny".into()));
+        if inputs.fail_on_deny {
+            arguments.push("--fail-on-deny".into());
+        }
         let step_files = ["GITHUB_OUTPUT", "GITHUB_STATE"]
             .into_iter()
             .filter_map(env::var_os);
@@ -55,29 +57,25 @@ impl Script {
             .extend(["--", "bash", "--noprofile", "--norc", "-eo", "pipefail"].map(Into::into));
         arguments.push(file.into());
 
-        let own_path = directory.with_added_extension("output");
-        let own_outputs = File::create_new(&own_path)?;
-        let variables = other_variables().chain([("GITHUB_OUTPUT".into(), own_path.into())]);
+        let script_outputs_path = directory.with_added_extension("output");
+        let script_outputs = File::create_new(&script_outputs_path)?;
+        let variables =
+            other_variables().chain([("GITHUB_OUTPUT".into(), script_outputs_path.into())]);
         fence_sys::process::set_environment(Vec::from_iter(variables))?;
-        env::set_current_dir(Path::new(".").join(&inputs.working_directory)).with_context(
-            || {
-                format!(
-                    "cannot enter the working-directory {:?}",
-                    inputs.working_directory
-                )
-            },
-        )?;
+        let start = &inputs.working_directory;
+        env::set_current_dir(Path::new(".").join(start))
+            .with_context(|| format!("cannot enter the working-directory {start:?}"))?;
         Ok(Self {
             arguments,
             receipt,
-            own_outputs,
+            script_outputs,
             outputs,
         })
     }
 
     /// Passes on what the script wrote to `GITHUB_OUTPUT`.
     pub fn finish(mut self) -> Result<()> {
-        let text = io::read_to_string(self.own_outputs)
+        let text = io::read_to_string(self.script_outputs)
             .context("cannot read the script's GITHUB_OUTPUT")?;
         let values = parse(&text).context("in the script's GITHUB_OUTPUT")?;
         self.outputs.set("outputs", serde_json::to_string(&values)?)

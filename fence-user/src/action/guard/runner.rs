@@ -19,7 +19,8 @@ use nix::unistd::{Uid, User};
 use procfs::process::Process;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-/// A cloud takes a machine for dead if its agent goes silent. None of these acts for local users.
+/// The units that are left out of the fence, since a cloud takes a machine for dead if its agent goes
+/// silent. None of them acts for local users.
 const AGENTS: [&str; 9] = [
     "amazon-ssm-agent.service",
     "chrony.service",
@@ -37,12 +38,13 @@ const REMOVE_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) struct Runner {
     /// The process that starts the steps: `Runner.Worker`.
     pub pid: u32,
-    /// Its pidfd.
+    /// Its pidfd, which becomes readable when it exits.
     pub exit: OwnedFd,
     pub user: User,
     /// It, and its ancestors in its cgroup, each with its start time.
     pub processes: Vec<(u32, u64)>,
     cgroup: PathBuf,
+    /// The root of the cgroup hierarchy.
     root: PathBuf,
 }
 
@@ -56,20 +58,19 @@ pub(super) struct Steps {
 impl Runner {
     pub fn find(pid: u32) -> Result<Self> {
         let missing = || format!("the runner's process {pid} is not running");
-        let exit = pidfd_open(
-            Pid::from_raw(pid as i32).with_context(missing)?,
-            PidfdFlags::empty(),
-        );
-        let (exit, process) = (exit.with_context(missing)?, Process::new(pid as i32)?);
-        let (hierarchy, name) = (Hierarchy::find()?, cgroup::of_process(Some(process.pid))?);
+        let id = Pid::from_raw(pid as i32).with_context(missing)?;
+        let exit = pidfd_open(id, PidfdFlags::empty()).with_context(missing)?;
+        let process = Process::new(pid as i32)?;
+        let hierarchy = Hierarchy::find()?;
+        let name = cgroup::of_process(Some(process.pid))?;
         let lineage = std::iter::successors(Some(process.stat()?), |stat| {
             Process::new(stat.ppid)
                 .and_then(|parent| parent.stat())
                 .ok()
         });
-        let is_beside = |pid| cgroup::of_process(Some(pid)).is_ok_and(|theirs| theirs == name);
+        let shares_cgroup = |pid| cgroup::of_process(Some(pid)).is_ok_and(|theirs| theirs == name);
         let own = lineage
-            .take_while(|stat| is_beside(stat.pid))
+            .take_while(|stat| shares_cgroup(stat.pid))
             .take(MAX_PROCESSES);
         let uid = Uid::from_raw(process.status()?.ruid);
         Ok(Self {
@@ -87,6 +88,7 @@ impl Runner {
         readable([self.exit.as_fd()], Some(Duration::ZERO))[0]
     }
 
+    /// Moves the runner's process to a new cgroup, in which every later step then starts.
     pub fn separate_steps(&self) -> Result<Steps> {
         let agents = AGENTS.map(|unit| self.root.join("system.slice").join(unit));
         let mut except = Vec::from_iter(
@@ -94,7 +96,7 @@ impl Runner {
                 .into_iter()
                 .filter(|it| it.exists() && *it != self.cgroup),
         );
-        // A step could move itself to a cgroup that its user owns.
+        // Leave the runner's cgroup out only if root owns it. A step could move itself into any other.
         if self.cgroup != self.root && self.cgroup.join("cgroup.procs").metadata()?.uid() == 0 {
             except.push(self.cgroup.clone());
         }
@@ -108,7 +110,7 @@ impl Runner {
         };
         join(&steps.cgroup, self.pid as i32)
             .context("cannot move the runner to a cgroup of its own")?;
-        // What earlier steps left running could be made to act for later ones.
+        // Fence what earlier steps left running too, or later steps could have it act for them.
         let left = cgroup::members(&self.cgroup).into_iter();
         for pid in left.filter(|&pid| step_of(pid).is_some()) {
             let _ = join(&steps.cgroup, pid);
@@ -130,11 +132,9 @@ impl Drop for Steps {
             for pid in cgroup::processes(&self.cgroup) {
                 let _ = join(&self.parent, pid);
             }
-            if cgroup::subtree(&self.cgroup)
-                .iter()
-                .try_for_each(fs::remove_dir)
-                .is_err()
-            {
+            let subtree = cgroup::subtree(&self.cgroup);
+            let removed = subtree.iter().try_for_each(fs::remove_dir);
+            if removed.is_err() {
                 std::thread::sleep(Duration::from_millis(20));
             }
         }

@@ -30,6 +30,7 @@ impl Baseline {
         if history.has_news() {
             return Ok(ExitCode::FAILURE);
         }
-        history.ensure_all_is_listed().map(|()| status)
+        history.ensure_all_is_listed()?;
+        Ok(status)
     }
 }

@@ -3,6 +3,8 @@
 mod action;
 mod cli;
 mod demo;
+#[cfg(test)]
+mod manual;
 mod net;
 mod os;
 mod policy_files;

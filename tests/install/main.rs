@@ -7,8 +7,6 @@ use fence_lab::receipt::Receipt;
 use fence_lab::servers::{CA_FILE, files};
 use fence_lab::*;
 
-const MANUAL: &str = include_str!("../../docs/install.md");
-
 #[test]
 fn the_debian_package_installs_fences_and_leaves_nothing_when_removed() {
     let installed_on_the_machine = fs::read("/var/lib/dpkg/status").unwrap();
@@ -21,7 +19,11 @@ fn the_debian_package_installs_fences_and_leaves_nothing_when_removed() {
          echo 1 >/var/lib/dpkg/info/format
          ls -d /. /usr /usr/bin /usr/share >/var/lib/dpkg/info/base-files.list",
     );
-    follow(&lab, "Debian and Ubuntu", "");
+    follow(
+        &lab,
+        &manual::block("docs/install.md", "Debian and Ubuntu"),
+        "",
+    );
 
     works_as_packaged(&lab);
     as_root(&lab, "ls /usr/share/zsh/vendor-completions/_fence");
@@ -34,7 +36,7 @@ fn the_debian_package_installs_fences_and_leaves_nothing_when_removed() {
 fn the_rpm_installs_fences_and_leaves_nothing_when_removed() {
     let lab = lab_with_package("FENCE_RPM");
     // The lab's libraries are Debian's, which RPM's database does not have.
-    follow(&lab, "RPM", "--nodeps");
+    follow(&lab, &manual::block("docs/install.md", "RPM"), "--nodeps");
     let rpm = |arguments| as_root(&lab, &format!("rpm {arguments}"));
 
     works_as_packaged(&lab);
@@ -110,7 +112,7 @@ fn the_static_build_fences_on_a_system_with_no_libraries() {
 
 fn lab_with_tarball(variable: &str) -> Lab {
     let lab = lab_with_files(&[variable]);
-    let command = markdown::block(MANUAL, "Tarballs");
+    let command = manual::block("docs/install.md", "Tarballs");
     let linking = if variable.contains("STATIC") {
         "-static"
     } else {
@@ -135,7 +137,7 @@ fn cargo_binstall_finds_the_static_tarball_of_a_release() {
     );
     lab.command(["sh", "-ec", &publish]).run().succeeds();
 
-    let command = markdown::blocks(MANUAL).pop().unwrap().code;
+    let [_, command] = manual::blocks("docs/install.md", "With cargo");
     let command = command.trim().replace("URL", "file:///tmp/source");
     lab.sh(format!(
         "PATH=$PWD:{TOOLS_PATH} {command} --no-confirm --disable-telemetry"
@@ -154,6 +156,9 @@ fn what_cargo_installs_from_a_path_fences() {
 
 #[test]
 fn what_cargo_installs_from_git_fences() {
+    let [command, _] = manual::blocks("docs/install.md", "With cargo");
+    // xtask has run this, since the lab has no registry.
+    assert_eq!(command, "cargo install --locked --git URL fence-user\n");
     check_cargo_root(&given("FENCE_ROOT_FROM_GIT"));
 }
 
@@ -205,10 +210,9 @@ fn has_its_documents(lab: &Lab, prefix: &str) {
     in_share("fence check --policy doc/fence/policies/examples/ci.yaml");
 }
 
-/// alice types the manual's command under `heading`, and then `flags`.
+/// alice types `command`, and then `flags`.
 #[track_caller]
-fn follow(lab: &Lab, heading: &str, flags: &str) {
-    let command = markdown::block(MANUAL, heading);
+fn follow(lab: &Lab, command: &str, flags: &str) {
     lab.sh(format!("{} {flags}", command.trim()))
         .run()
         .succeeds();

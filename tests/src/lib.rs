@@ -24,7 +24,7 @@ mod cgroup;
 mod etc;
 mod job;
 mod lab;
-pub mod markdown;
+pub mod manual;
 mod network;
 mod process;
 pub mod receipt;

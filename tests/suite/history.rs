@@ -31,9 +31,14 @@ fn the_manuals_commands_work_on_real_runs_and_find_a_new_host() {
     record("receipts/1");
     lab.dns().add("example.com", [spare(20)]);
     record("today");
-    let page = include_str!("../../docs/history.md");
-    for block in markdown::blocks(page) {
-        lab.command(["sh", "-ec", &block.code]).run().succeeds();
+    for commands in [
+        manual::block("docs/history.md", "Past runs"),
+        manual::block("docs/history.md", "What is kept"),
+        manual::block("docs/history.md", "One report for many"),
+        manual::block("docs/history.md", "What is new"),
+        manual::block("docs/history.md", "One list for many"),
+    ] {
+        lab.command(["sh", "-ec", &commands]).run().succeeds();
     }
     assert!(lab.read("fence.yaml").contains("example.com:80"));
 

@@ -1,66 +1,70 @@
-//! The manual's commands, run as they are written.
+//! The manual's commands, run as they are written. Tests elsewhere run the blocks that need more than
+//! this lab, and fence-user's `manual` tests parse what stands in the prose.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs;
+use std::process::Command;
 
 use fence_lab::servers::{CA_FILE, Log, Request};
 use fence_lab::*;
 
 use crate::proxy::Company;
 
-const README: &str = include_str!("../../README.md");
-const AGENTS: &str = include_str!("../../docs/agents.md");
-const CREDENTIALS: &str = include_str!("../../docs/credentials.md");
-const FILES: &str = include_str!("../../docs/files.md");
-const POLICY: &str = include_str!("../../docs/policy.md");
-const PROXY: &str = include_str!("../../docs/proxy.md");
-const RECEIPTS: &str = include_str!("../../docs/receipts.md");
-const RUNNING: &str = include_str!("../../docs/running.md");
-const SHARING: &str = include_str!("../../docs/sharing.md");
-
 /// The ids that the pages use for a run.
 const SAMPLE_ID: &str = "20261225-105941-23618v6o";
 const SAMPLE_ID_START: &str = "20261225-1035";
 
-/// Each page, and the heading above each of its blocks of commands. This file runs them, except
-/// where a comment names another place.
-#[rustfmt::skip]
-const TESTED: &[(&str, &[&str])] = &[
-    // `agents::work`, here, `system/host.rs`, `install` and `.ci/run`, here, here, `system/recipes.rs`.
-    ("README.md", &["An agent", "A CI job", "A host", "Install and test", "Install and test", "A denial", "Keep a list"]),
-    ("docs/agents.md", &["Coding agents"]),
-    ("docs/credentials.md", &["Credentials"]),
-    ("docs/files.md", &["Files", "Paths that do not exist yet", "git"]),
-    // `history`.
-    ("docs/history.md", &["Past runs", "What is kept", "One report for many", "What is new", "One list for many"]),
-    // `install`.
-    ("docs/install.md", &["Debian and Ubuntu", "RPM", "Tarballs", "With cargo", "With cargo"]),
-    // The benchmark, which no test may time.
-    ("docs/performance.md", &["Running the benchmark"]),
-    ("docs/policy.md", &["Policy", "What the reader accepts", "Trust", "Learning a list"]),
-    ("docs/proxy.md", &["The proxy"]),
-    ("docs/receipts.md", &["Reading one", "Events"]),
-    // `agents::work` and `routes::repos`.
-    ("docs/routes.md", &["Keys and repositories", "Repositories"]),
-    ("docs/running.md", &["Changing a running fence", "Allowing one more host", "Asking about unlisted names", "Finding refused files and sockets"]),
-    ("docs/sharing.md", &["One fence for many commands"]),
-];
-/// `system/recipes.rs` keeps the list for these.
-const IN_THE_SYSTEM_LAB: [&str; 2] = ["docs/recipes.md", "docs/services.md"];
+const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+/// The text of each file in the checkout that one of these git pathspecs matches, by its path.
+fn files_of_checkout(pathspecs: &[&str]) -> BTreeMap<String, String> {
+    let mut git = Command::new("git");
+    git.args(["-c", "safe.directory=*", "ls-files", "--"]);
+    let listed = git.args(pathspecs).current_dir(CHECKOUT).output().unwrap();
+    let listed = String::from_utf8(listed.stdout).unwrap();
+    assert!(!listed.is_empty(), "git tracks nothing in {pathspecs:?}");
+    let read = |path: &str| fs::read_to_string(format!("{CHECKOUT}/{path}")).unwrap();
+    BTreeMap::from_iter(listed.lines().map(|path| (path.into(), read(path))))
+}
+
+/// The source of the lab's, the system lab's and the installation's tests, without white space.
+fn source_of_tests() -> String {
+    let tests = files_of_checkout(&["tests/*.rs"]).into_values();
+    without_white_space(&String::from_iter(tests))
+}
+
+fn without_white_space(text: &str) -> String {
+    text.split_whitespace().collect()
+}
 
 #[test]
-fn every_block_of_commands_has_a_test() {
-    let root = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
-    let docs = fs::read_dir(format!("{root}/docs")).unwrap();
-    let docs = docs.map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
-    let pages = BTreeSet::from_iter(docs.chain(["README.md".into(), "SECURITY.md".into()]));
-    let is_ours = |page: &&String| page.ends_with(".md") && !IN_THE_SYSTEM_LAB.contains(&&***page);
-    for page in pages.iter().filter(is_ours) {
-        let mut blocks = markdown::blocks(&fs::read_to_string(format!("{root}/{page}")).unwrap());
-        blocks.retain(|block| matches!(&*block.language, "sh" | "console"));
-        let headings = Vec::from_iter(blocks.iter().map(|block| &*block.heading));
-        let tested = TESTED.iter().find(|it| it.0 == page).map(|it| it.1);
-        assert_eq!(headings, tested.unwrap_or_default(), "in {page}");
+fn every_block_of_commands_is_taken_by_a_test() {
+    let tests = source_of_tests();
+    let is_in_a_test = |text: String| tests.contains(&without_white_space(&text));
+    for (page, text) in files_of_checkout(&["README.md", "SECURITY.md", "docs/*.md"]) {
+        for manual::Block { heading, code } in manual::commands(&text) {
+            let is_run = is_in_a_test(format!("{page:?}, {heading:?}"))
+                || page == "docs/recipes.md" && is_in_a_test(format!("recipe({heading:?})"));
+            // These build fence or run its tests, so a unit test of xtask only parses them.
+            let is_for_xtask = code.lines().all(|line| line.starts_with("cargo xtask "));
+            assert!(
+                is_run || is_for_xtask,
+                "no test takes {heading:?} of {page}"
+            );
+        }
+    }
+}
+
+#[test]
+fn every_example_is_taken_by_a_test_or_installed_by_a_recipe() {
+    let tests = source_of_tests();
+    let recipes = manual::commands(include_str!("../../docs/recipes.md"));
+    for path in files_of_checkout(&["examples"]).keys() {
+        let (_, name) = path.rsplit_once('/').unwrap();
+        let is_source = |word: &str| word == name || word.ends_with(path);
+        let installs = |line: &str| line.starts_with("install ") && line.split(' ').any(is_source);
+        let is_installed = recipes.iter().any(|it| it.code.lines().any(installs));
+        assert!(tests.contains(path) || is_installed, "no test uses {path}");
     }
 }
 
@@ -89,20 +93,21 @@ fn typed<'lab>(lab: &'lab Lab, script: &str) -> Job<'lab> {
 }
 
 fn block<'lab>(lab: &'lab Lab, page: &str, heading: &str) -> Job<'lab> {
-    typed(lab, &markdown::block(page, heading))
+    typed(lab, &manual::block(page, heading))
 }
 
 /// The command after the prompt, and what it is shown to print.
 fn session(page: &str, heading: &str) -> (String, String) {
-    let block = markdown::block(page, heading);
-    let (command, shown) = block.strip_prefix("$ ").unwrap().split_once('\n').unwrap();
-    (format!("{command} 2>&1"), shown.into())
+    let (command, shown) = manual::session(page, heading);
+    (format!("{command} 2>&1"), shown)
 }
 
 /// `shown`, with alice's home and the id of her first run.
 fn as_here(lab: &Lab, shown: &str) -> String {
     let id = typed(lab, "fence runs --format json | jq -j .[-1].run_id").run();
-    (shown.replace("/home/me", ALICE.home)).replace(SAMPLE_ID, &id.succeeds().stdout)
+    shown
+        .replace("/home/me", ALICE.home)
+        .replace(SAMPLE_ID, &id.succeeds().stdout)
 }
 
 /// Runs `job` on a terminal, and says yes to its one question.
@@ -116,26 +121,25 @@ fn confirm(job: Job<'_>) -> Output {
 #[test]
 fn the_readme() {
     let (lab, site) = lab();
-    let (command, shown) = session(README, "A denial");
+    let (command, shown) = session("README.md", "A denial");
     let run = typed(&lab, &command).run().fails();
     run.prints_only(&as_here(&lab, &shown));
 
-    block(&lab, README, "A CI job").run().succeeds();
+    block(&lab, "README.md", "A CI job").run().succeeds();
     assert_eq!(site.seen().len(), 1);
     lab.write("work", "curl -s https://other.test || true");
-    block(&lab, README, "A CI job").run().exits(123);
+    block(&lab, "README.md", "A CI job").run().exits(123);
 
-    let first_steps = markdown::blocks(README).into_iter();
-    let first_steps = first_steps
-        .map(|it| it.code)
-        .find(|it| it.starts_with("fence doctor"));
-    typed(&lab, &first_steps.unwrap()).run().succeeds();
+    let [install, first_steps] = manual::blocks("README.md", "Install and test");
+    typed(&lab, &first_steps).run().succeeds();
+    // `cargo xtask dist --check` installs fence this way, and `.ci/run` tests it.
+    assert!(install.starts_with("cargo install --locked --path fence-user "));
 }
 
 #[test]
 fn credentials() {
     let (lab, _) = lab();
-    let (command, shown) = session(CREDENTIALS, "Credentials");
+    let (command, shown) = session("docs/credentials.md", "Credentials");
     let run = typed(&lab, &command).run().fails();
     run.prints_only(&as_here(&lab, &shown));
 }
@@ -144,8 +148,11 @@ fn credentials() {
 fn files() {
     let (lab, _) = lab();
     lab.write("work", "touch .envrc");
-    let run = block(&lab, FILES, "Files").run().succeeds();
-    let shown = as_here(&lab, &markdown::block(FILES, "Paths that do not exist yet"));
+    let run = block(&lab, "docs/files.md", "Files").run().succeeds();
+    let shown = as_here(
+        &lab,
+        &manual::block("docs/files.md", "Paths that do not exist yet"),
+    );
     run.says(&shown);
     let (_, restore) = shown.split_once("put it back: ").unwrap();
     typed(&lab, &format!("{restore} rm .envrc"))
@@ -155,7 +162,7 @@ fn files() {
     let branches = "mkdir .vscode; echo 1 >.vscode/tasks.json; git add .vscode; git commit -qm one; git branch other
         echo 2 >.vscode/tasks.json; git commit -qam two";
     typed(&lab, branches).run().succeeds();
-    let (command, shown) = session(FILES, "git");
+    let (command, shown) = session("docs/files.md", "git");
     let switch = typed(&lab, &command).fenced("--files workspace");
     switch.run().fails().prints_only(&shown);
 }
@@ -163,22 +170,22 @@ fn files() {
 #[test]
 fn policies() {
     let (lab, _) = lab();
-    let (command, shown) = session(POLICY, "Policy");
+    let (command, shown) = session("docs/policy.md", "Policy");
     typed(&lab, &command).run().exits(1).prints_only(&shown);
 
     lab.write("fence.yaml", "version: 1\nalow: [example.com]\n");
-    let (command, shown) = session(POLICY, "What the reader accepts");
+    let (command, shown) = session("docs/policy.md", "What the reader accepts");
     typed(&lab, &command).run().exits(125).prints_only(&shown);
 
     lab.write("fence.yaml", "allow: [old.example.com:443]\n");
     typed(&lab, "fence trust --yes").run().succeeds();
     lab.write("fence.yaml", "allow: [cdn.example.com:443]\n");
-    let (command, shown) = session(POLICY, "Trust");
+    let (command, shown) = session("docs/policy.md", "Trust");
     let screen = confirm(typed(&lab, &command)).stdout.replace('\r', "");
     assert!(screen.starts_with(shown.trim_end()), "{screen}");
 
     fs::remove_file("fence.yaml").unwrap();
-    confirm(block(&lab, POLICY, "Learning a list"));
+    confirm(block(&lab, "docs/policy.md", "Learning a list"));
     typed(&lab, "fence check example.com:443").run().succeeds();
 }
 
@@ -187,7 +194,7 @@ fn proxies() {
     let (lab, site) = lab();
     let company = Company::start(&lab, spare(30));
     lab.dns().add("proxy.example.com", [spare(30)]);
-    let commands = markdown::block(PROXY, "The proxy");
+    let commands = manual::block("docs/proxy.md", "The proxy");
     let commands = commands.replace("me:secret", crate::proxy::LOGIN);
     typed(&lab, &commands).run().succeeds();
     assert_eq!(site.seen().len(), 2);
@@ -199,26 +206,26 @@ fn receipts() {
     let (lab, _) = lab();
     let job = "fence run --events events.jsonl -- sh -c 'for n in 1 2 3; do probe tcp 203.0.113.9:80; done; true'";
     typed(&lab, job).run().succeeds();
-    block(&lab, RECEIPTS, "Reading one").run().succeeds();
+    block(&lab, "docs/receipts.md", "Reading one")
+        .run()
+        .succeeds();
     assert!(lab.read("report.html").contains("203.0.113.9"));
-    block(&lab, RECEIPTS, "Events").run().prints_only("3\n");
+    block(&lab, "docs/receipts.md", "Events")
+        .run()
+        .prints_only("3\n");
 }
 
 #[test]
 fn changing_a_running_fence() {
     let (lab, _) = lab();
     let id = lab.start_fence(Who::User, "");
-    let on_run = |heading| {
-        typed(
-            &lab,
-            &markdown::block(RUNNING, heading).replace(SAMPLE_ID_START, &id),
-        )
-    };
-    on_run("Changing a running fence")
-        .run()
-        .succeeds()
-        .prints(&id);
-    confirm(on_run("Allowing one more host"));
+    let on_run = |commands: String| typed(&lab, &commands.replace(SAMPLE_ID_START, &id));
+    let reload = on_run(manual::block("docs/running.md", "Changing a running fence"));
+    reload.run().succeeds().prints(&id);
+    confirm(on_run(manual::block(
+        "docs/running.md",
+        "Allowing one more host",
+    )));
     typed(&lab, "curl -fsS https://example.com/")
         .entering(&id)
         .run()
@@ -238,7 +245,7 @@ fn asking() {
         .by(Who::Root)
         .run()
         .succeeds();
-    let commands = markdown::block(RUNNING, "Asking about unlisted names");
+    let commands = manual::block("docs/running.md", "Asking about unlisted names");
     let commands = commands.replace("/usr/share/doc/fence/examples", "/tmp");
     typed(&lab, &commands).run().succeeds();
     assert_eq!(site.seen().len(), 1);
@@ -249,14 +256,14 @@ fn tracing_files() {
     let (lab, _) = lab();
     typed(&lab, "mkdir ~/data").run().succeeds();
     lab.write("work", "touch ~/data/new || true");
-    let run = block(&lab, RUNNING, "Finding refused files and sockets").run();
+    let run = block(&lab, "docs/running.md", "Finding refused files and sockets").run();
     run.succeeds().prints("write:").prints("~/data");
 }
 
 #[test]
 fn sharing() {
     let (lab, site) = lab();
-    block(&lab, SHARING, "One fence for many commands")
+    block(&lab, "docs/sharing.md", "One fence for many commands")
         .run()
         .succeeds();
     assert_eq!(site.seen().len(), 1);
@@ -269,7 +276,8 @@ mod tools {
     #[test]
     fn the_agents_start_under_their_presets() {
         let (lab, _) = lab();
-        let commands = markdown::block(AGENTS, "Coding agents").replace('\n', " --version\n");
+        let commands =
+            manual::block("docs/agents.md", "Coding agents").replace('\n', " --version\n");
         let run = typed(&lab, &commands).run().succeeds();
         run.prints("(Claude Code)").prints("codex-cli");
     }

@@ -1,7 +1,6 @@
 //! A long-lived job: its signals, its policy and its events file. `tests/system` has it under systemd.
 
 use std::fs;
-use std::time::Duration;
 
 use fence_lab::*;
 
@@ -173,10 +172,14 @@ mod timers {
         session.expect("up");
         service.signal(Signal::SIGHUP);
         service.expect("reloaded");
-        // The one on a terminal is ended when the grace period is over, and its own began later.
+        // The job on a terminal is the clock: its countdown starts later than the service's would have.
         session.signal(Signal::SIGHUP);
         session.wait().dies_of(Signal::SIGKILL);
-        std::thread::sleep(Duration::from_millis(200));
+        // The supervisor relays signals in the loop that would act on a countdown that is over.
+        for _ in 0..2 {
+            service.signal(Signal::SIGHUP);
+            service.expect("reloaded");
+        }
         service.send("alive\n");
         service.wait().succeeds().prints("alive");
     }

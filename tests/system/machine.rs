@@ -85,8 +85,6 @@ impl Drop for Machine {
         if std::thread::panicking() {
             let journal = sh("journalctl --no-pager --lines 15 --output cat").stdout;
             eprintln!("{}", String::from_utf8_lossy(&journal));
-        }
-        if std::thread::panicking() {
             // A fence that the test leaves on the host would fail every later test.
             sh("for run in $(fence ps | awk 'NR > 1 { print $1 }'); do fence detach $run; done");
         }
@@ -100,9 +98,10 @@ pub fn document(path: &str) -> String {
     fs::read_to_string(format!("{DOCUMENTS}/{path}")).expect("the package has the document")
 }
 
-/// The first code block under `heading`.
+/// The only block of commands under `heading`, in the package's copy of `page`.
 pub fn block(page: &str, heading: &str) -> String {
-    markdown::block(&document(page), heading)
+    let [only] = manual::under(&document(page), heading);
+    only
 }
 
 pub fn recipe(heading: &str) -> String {

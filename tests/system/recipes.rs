@@ -5,35 +5,19 @@ use fence_lab::*;
 
 use crate::machine::{DOCUMENTS, Machine, block, document, recipe};
 
-/// A new recipe or example fails this until it has a test, and a line here.
 #[test]
-fn every_recipe_and_example_has_a_test() {
-    let blocks = |page| markdown::blocks(&document(page)).into_iter();
-    let headings = |page| Vec::from_iter(blocks(page).map(|block| block.heading));
-    let tested = [
-        "No password",
-        "No password, without the package",
-        "An unattended agent",
-        // This and `harness.py` are tested in the lab's `started::lifecycle`.
-        "A harness that wraps each tool call",
-        "A CI job",
-        "In a container",
-        "A systemd service",
-        "A service whose unit stays as it is",
-        "A whole host",
-        "A GitLab runner",
-    ];
-    assert_eq!(headings("docs/recipes.md"), tested);
-    assert_eq!(headings("docs/services.md"), ["Attaching"]);
-    let examples = Machine::new().run(format!(
-        "cd {DOCUMENTS}/examples; find * -type f | LC_ALL=C sort | xargs"
+fn the_package_has_every_example_that_its_manual_names() {
+    let machine = Machine::new();
+    let named = machine.run(format!(
+        "cd {DOCUMENTS}; grep -ohE 'examples/[[:alnum:]@./-]*[[:alnum:]]' README.md docs/*.md | sort -u"
     ));
-    assert_eq!(
-        examples,
-        "ask-desktop.py gitlab-ci.yml harness.py sudoers systemd/app.service systemd/app.socket systemd/attached.conf \
-         systemd/fence-attach@.service systemd/fence-host.service systemd/fence.yaml systemd/gitlab-runner.conf \
-         systemd/logrotate"
-    );
+    let packaged = machine.run(format!("cd {DOCUMENTS}; find examples policies/examples"));
+    // An example in Rust is part of the source, which is not packaged.
+    for path in named.lines().filter(|path| !path.ends_with(".rs")) {
+        let is_packaged = packaged.lines().any(|file| file.ends_with(path));
+        assert!(is_packaged, "{path} is not among:\n{packaged}");
+    }
+    assert!(named.contains("examples/systemd"), "{named}");
 }
 
 #[test]

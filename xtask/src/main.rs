@@ -57,3 +57,33 @@ fn main() -> anyhow::Result<()> {
         Verb::Fuzz(args) => fuzz::run(&args),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn every_xtask_command_in_the_manual_parses() {
+        let root = shell::workspace();
+        let docs = fs::read_dir(root.join("docs")).unwrap();
+        let mut pages = Vec::from_iter(docs.map(|entry| entry.unwrap().path()));
+        pages.retain(|page| page.extension().is_some_and(|it| it == "md"));
+        pages.extend(["README.md", "SECURITY.md", "tests/README.md"].map(|it| root.join(it)));
+        let mut count = 0;
+        for page in pages {
+            let text = fs::read_to_string(&page).unwrap();
+            for rest in text.split("cargo xtask ").skip(1) {
+                let command = rest.split(['`', '#', '\n']).next().unwrap();
+                let words = command.split_whitespace();
+                let words = words.filter(|word| *word != "[FILTER]...");
+                if let Err(error) = Verb::try_parse_from(["xtask"].into_iter().chain(words)) {
+                    panic!("`cargo xtask {command}` in {}: {error}", page.display());
+                }
+                count += 1;
+            }
+        }
+        assert!(count > 0);
+    }
+}

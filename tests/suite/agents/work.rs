@@ -102,18 +102,20 @@ fn the_readmes_first_command_takes_a_new_user_from_the_welcome_to_an_answer() {
         ("mistakes", "\r"),
         ("Yes,", DOWN),
     ];
-    start_claude_code(include_str!("../../../README.md"), &dialogs);
+    start_claude_code(&manual::block("README.md", "An agent"), &dialogs);
 }
 
 #[test]
 fn so_does_the_one_that_keeps_the_key_outside() {
     let dialogs = [("Yes,", DOWN), ("ANTHROPIC_API_KEY", UP)];
-    start_claude_code(include_str!("../../../docs/routes.md"), &dialogs);
+    start_claude_code(
+        &manual::block("docs/routes.md", "Keys and repositories"),
+        &dialogs,
+    );
 }
 
-/// Runs the first command on `page`, presses the keys for each of `dialogs`, and asks a question.
-fn start_claude_code(page: &str, dialogs: &[(&str, &str)]) {
-    let command = &markdown::blocks(page)[0].code;
+/// Runs `command`, presses the keys for each of `dialogs`, and asks a question.
+fn start_claude_code(command: &str, dialogs: &[(&str, &str)]) {
     let (lab, _) = lab();
     let job = script(&lab, command).env("ANTHROPIC_API_KEY", "made-up-key");
     let mut terminal = job.spawn_on_terminal();

@@ -18,47 +18,84 @@ fn save_by_rename(lab: &Lab, file: &str, text: impl AsRef<[u8]>) {
     fs::rename(draft, file).unwrap();
 }
 
+/// What a job would like `resolv.conf` and `hosts` to say.
+fn planted() -> (String, String) {
+    let resolv_conf = format!("nameserver {}\n", spare(54));
+    let hosts = format!("{OTHER} planted.allowed.test\n");
+    (resolv_conf, hosts)
+}
+
+/// For each label that it is sent, the job runs `first`, looks the label up, and tries the planted
+/// host. fence rereads both files before it answers a lookup, so by then it has judged any change.
+fn start_job(lab: &Lab, first: &str) -> Running {
+    let script = format!(
+        "while echo ready && read label; do
+             {first}
+             probe resolve $label.allowed.test; probe tcp {OTHER}:7000
+         done"
+    );
+    let job = lab.sh(script).by(Who::Root);
+    let mut job = job.fenced("--files host --allow *.allowed.test").spawn();
+    job.expect("ready");
+    job
+}
+
+/// The control for the next test.
+#[test]
+fn the_host_can_choose_the_resolver_and_the_pins() {
+    let lab = Lab::new();
+    let chosen = lab.dns_at(spare(54));
+    lab.tcp((OTHER, 7000));
+    let mut job = start_job(&lab, "");
+    let (resolv_conf, hosts) = planted();
+    lab.write("/etc/resolv.conf", resolv_conf);
+    lab.write("/etc/hosts", hosts);
+    job.send("first\n");
+    job.wait().prints("knock");
+    assert!(chosen.asked("first.allowed.test") > 0);
+}
+
 #[test]
 fn a_root_job_cannot_choose_the_resolver_or_the_pins_wherever_the_files_lie() {
-    for directory in ["/mnt/wsl", "/tmp", "/root/project", "/run/lock"] {
+    // A directory that the job needs cannot be read-only, so there only the files are.
+    for (directory, is_needed) in [
+        ("/mnt/wsl", false),
+        ("/tmp", true),
+        ("/root/project", true),
+        ("/run/lock", false),
+    ] {
         let lab = Lab::new();
         let chosen = lab.dns_at(spare(54));
         lab.tcp((OTHER, 7000));
-        let (resolv_conf, hosts) = (
-            format!("{directory}/resolv.conf"),
-            format!("{directory}/hosts"),
-        );
+        let resolv_conf = format!("{directory}/resolv.conf");
+        let hosts = format!("{directory}/hosts");
         relocate(&lab, "/etc/resolv.conf", &resolv_conf);
         relocate(&lab, "/etc/hosts", &hosts);
-        let honest = (lab.read(&resolv_conf), lab.read(&hosts));
-        let script = format!(
-            "plant() {{ echo \"$2\" >$1; echo \"$2\" >$1.x && mv -f $1.x $1; }}
-             while echo ready && read label; do
-                 plant {resolv_conf} 'nameserver {}'; plant {hosts} '{OTHER} planted.allowed.test'
-                 sleep 1; probe resolve $label.allowed.test; probe tcp {OTHER}:7000
-             done",
-            spare(54)
+        let contents = || (lab.read(&resolv_conf), lab.read(&hosts));
+        let honest = contents();
+        let (nameserver, pin) = planted();
+        let plant = format!(
+            "plant() {{ printf \"$2\" >$1; printf \"$2\" >$1.x && mv -f $1.x $1; }}
+             plant {resolv_conf} '{nameserver}'; plant {hosts} '{pin}'"
         );
-        let mut job = lab
-            .sh(script)
-            .by(Who::Root)
-            .fenced("--files host --allow *.allowed.test")
-            .spawn();
-        job.expect("ready");
+        let mut job = start_job(&lab, &plant);
         job.send("first\n");
         job.expect("refused: EPERM\nready");
-        assert_eq!(
-            (lab.read(&resolv_conf), lab.read(&hosts)),
-            honest,
-            "{directory}"
-        );
+        assert_eq!(contents(), honest, "{directory}");
 
-        // That takes a file's own mount away.
+        // A rename from outside removes a file's own mount.
         save_by_rename(&lab, &resolv_conf, &honest.0);
         save_by_rename(&lab, &hosts, &honest.1);
         job.send("second\n");
         job.expect("refused: EPERM\nready");
-        job.wait();
+        let receipt = job.wait().receipt();
+        let expected = if is_needed { planted() } else { honest };
+        assert_eq!(contents(), expected, "{directory}");
+        assert_eq!(
+            receipt.has_limit("host_not_followed"),
+            is_needed,
+            "{directory}"
+        );
         assert_eq!(chosen.seen().len(), 0, "{directory}");
         assert!(lab.dns().asked("second.allowed.test") > 0, "{directory}");
     }

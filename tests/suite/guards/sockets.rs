@@ -71,27 +71,61 @@ fn sockets_of_other_families_cannot_be_created() {
     const AF_SMC: i32 = 43;
     let lab = Lab::new();
     let create = |(domain, kind)| format!("probe socket {domain} {kind} 0");
-    attempts(
-        &lab,
-        [(libc::AF_PACKET, SOCK_RAW), (libc::AF_PACKET, SOCK_DGRAM)].map(create),
-    )
-    .work_unfenced(Who::Root);
+    let packet = [(libc::AF_PACKET, SOCK_RAW), (libc::AF_PACKET, SOCK_DGRAM)];
+    attempts(&lab, packet.map(create)).work_unfenced(Who::Root);
 
-    let families = [
-        (libc::AF_PACKET, SOCK_RAW),
-        (libc::AF_PACKET, SOCK_DGRAM),
+    let others = [
         (libc::AF_VSOCK, SOCK_STREAM),
         (libc::AF_XDP, SOCK_RAW),
         (libc::AF_RDS, SOCK_SEQPACKET),
         (libc::AF_TIPC, SOCK_STREAM),
         (AF_SMC, SOCK_STREAM),
     ];
+    let all = attempts(&lab, packet.into_iter().chain(others).map(create));
     for who in BOTH {
-        let run = attempts(&lab, families.map(create)).are_refused(who, "");
-        assert!(
-            run.receipt().has_limit("unrecorded"),
-            "these refusals leave no row"
-        );
+        let run = all.are_refused(who, "");
+        let refusals = run.stdout.matches("refused: EAFNOSUPPORT").count();
+        assert_eq!(refusals, all.commands.len(), "{run}");
+        // These refusals leave no row, and the receipt says so.
+        let receipt = run.receipt();
+        assert_eq!(receipt.refusals(), 0);
+        assert!(receipt.limit("unrecorded").contains("packet, vsock"));
+    }
+}
+
+/// A kernel that lacks a family answers EAFNOSUPPORT, as the fence does. But every kernel first
+/// answers a type with an unknown flag with EINVAL, which shows whether the call reached it.
+#[test]
+fn only_four_families_of_sockets_reach_the_kernel() {
+    const UNKNOWN_FLAG: i32 = 1 << 30;
+    let open = [
+        libc::AF_UNIX,
+        libc::AF_INET,
+        libc::AF_INET6,
+        libc::AF_NETLINK,
+    ];
+    // More than Linux has.
+    let families = 0..50;
+
+    let lab = Lab::new();
+    let kind = SOCK_DGRAM | UNKNOWN_FLAG;
+    let mut script = String::new();
+    let mut outside = String::new();
+    let mut inside = String::new();
+    for family in families {
+        script += &format!("echo {family} $(probe socket {family} {kind} 0)\n");
+        outside += &format!("{family} refused: EINVAL\n");
+        let errno = if open.contains(&family) {
+            "EINVAL"
+        } else {
+            "EAFNOSUPPORT"
+        };
+        inside += &format!("{family} refused: {errno}\n");
+    }
+    for who in BOTH {
+        let job = lab.sh(&script).by(who);
+        job.run().prints_only(&outside);
+        job.fenced("").run().prints_only(&inside);
     }
 }
 
@@ -106,9 +140,10 @@ fn calls_through_the_32_bit_entry_meet_the_same_filter() {
     let lab = Lab::new();
     // Their numbers there. ARM has no `socketcall`.
     let (getpid, mount, io_uring) = (20, 21, 425);
-    let (socket, socketcall, setsockopt, bpf) = match cfg!(target_arch = "aarch64") {
-        true => (281, None, 294, 386),
-        false => (359, Some(102), 366, 357),
+    let (socket, socketcall, setsockopt, bpf) = if cfg!(target_arch = "aarch64") {
+        (281, None, 294, 386)
+    } else {
+        (359, Some(102), 366, 357)
     };
     let mut cases = vec![
         (format!("{getpid}"), "", ""),
@@ -135,20 +170,15 @@ fn calls_through_the_32_bit_entry_meet_the_same_filter() {
     }
     let line = |(call, ..): &(String, _, _)| format!("echo \"{call}: $(probe call32 {call})\"\n");
     let job = lab.sh(String::from_iter(cases.iter().map(line)));
-    let expected = |fenced: bool| {
-        let line = |(call, outside, inside): &(String, &str, &str)| match if fenced {
-            inside
-        } else {
-            outside
-        } {
-            &"" => format!("{call}: \n"),
-            errno => format!("{call}: refused: {errno}\n"),
-        };
-        String::from_iter(cases.iter().map(line))
+    let answer = |call: &str, errno: &str| match errno {
+        "" => format!("{call}: \n"),
+        _ => format!("{call}: refused: {errno}\n"),
     };
-    job.by(Who::Root).run().prints_only(&expected(false));
+    let outside = String::from_iter(cases.iter().map(|(call, errno, _)| answer(call, errno)));
+    let inside = String::from_iter(cases.iter().map(|(call, _, errno)| answer(call, errno)));
+    job.by(Who::Root).run().prints_only(&outside);
     for who in BOTH {
-        job.by(who).fenced("").run().prints_only(&expected(true));
+        job.by(who).fenced("").run().prints_only(&inside);
     }
 }
 

@@ -53,13 +53,8 @@ fn every_form_of_the_url_clones_and_no_configuration_is_written() {
 fn a_refused_push_reads_as_in_the_manual() {
     let lab = Lab::new();
     let _forge = forge(&lab);
-    let session = markdown::block(include_str!("../../../docs/routes.md"), "Repositories");
-    let (command, shown) = session
-        .strip_prefix("$ ")
-        .unwrap()
-        .split_once('\n')
-        .unwrap();
-    in_clone(&lab, command).run().fails().says(shown.trim());
+    let (command, shown) = manual::session("docs/routes.md", "Repositories");
+    in_clone(&lab, &command).run().fails().says(shown.trim());
 }
 
 #[test]

@@ -226,8 +226,7 @@ fn the_recipes_for_a_harness_work_as_written() {
     let lab = Lab::new();
     let server = lab.http((ALLOWED, 80));
     lab.dns().add("example.com", [ALLOWED]);
-    let page = include_str!("../../../docs/recipes.md");
-    let shell = markdown::block(page, "A harness that wraps each tool call");
+    let shell = manual::block("docs/recipes.md", "A harness that wraps each tool call");
     lab.write("harness.py", include_str!("../../../examples/harness.py"));
     lab.write("index.html", "from the dev server\n");
     for job in [

@@ -22,7 +22,7 @@ const SMOKE: [&str; 5] = [
     "the_example_service_serves",
     "with_nss_resolve",
     "the_readmes_audit_of_a_host",
-    "every_recipe_and_example_has_a_test",
+    "the_package_has_every_example",
 ];
 
 #[derive(clap::Args)]

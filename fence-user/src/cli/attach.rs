@@ -11,9 +11,10 @@ use nix::unistd::Pid;
 use super::live::no_such_run;
 use super::run::{FenceArgs, print_summary};
 use crate::os::identity::ensure_real_root;
-use crate::session;
-use crate::session::control::{Client, Description, Reply, Request};
-use crate::session::target::{Selection, Target};
+use crate::session::attach::target::{Selection, Target};
+use crate::session::client::Client;
+use crate::session::control::{Description, Reply, Request};
+use crate::session::{self, Afterwards};
 
 /// Fence running services and containers, or the whole host (root only)
 ///
@@ -68,10 +69,15 @@ pub fn attach(args: Args) -> Result<ExitCode> {
         },
         false => Selection::Targets(targets.collect()),
     };
+    let afterwards = if args.no_detach {
+        Afterwards::StayFenced
+    } else {
+        Afterwards::Detach
+    };
     let options = args.fence.into_options();
     let quiet = options.record.quiet;
     Ok(print_summary(
-        &session::attach(&selection, options, args.no_detach, None)?,
+        &session::attach(&selection, options, afterwards, None)?,
         quiet,
         false,
     ))

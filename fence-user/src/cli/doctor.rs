@@ -11,7 +11,7 @@ use fence_sys::cgroup::Hierarchy;
 use crate::net::dns::trial;
 use crate::os::runtime::run_tasks;
 use crate::os::streams::print;
-use crate::session::{Options, Prepared, Workload, ensure_not_fenced};
+use crate::session::{Options, Prepared, Purpose, Workload, ensure_not_fenced};
 
 pub fn run() -> Result<ExitCode> {
     let mut text = String::new();
@@ -37,10 +37,10 @@ pub fn run() -> Result<ExitCode> {
     let mut limits = None;
     if basics.iter().all(|&passed| passed) {
         let options = Options {
-            without_routes: true,
+            purpose: Purpose::Doctor,
             ..Options::default()
         };
-        let prepared = Prepared::new(options, None, Workload::Command(Vec::new()), false);
+        let prepared = Prepared::new(options, Workload::Command(Vec::new()));
         let kernel = rustix::system::uname()
             .release()
             .to_string_lossy()

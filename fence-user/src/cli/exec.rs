@@ -9,8 +9,8 @@ use nix::unistd::Uid;
 
 use super::live::{connect, ensure_outside};
 use super::run::{exit_as, print_summary};
-use crate::session::control::enter;
-use crate::session::{self, Outcome};
+use crate::session::Outcome;
+use crate::session::client::{self, enter};
 
 /// Run a command in a fence that `fence start` has built
 ///
@@ -57,7 +57,7 @@ pub fn exec(args: Args) -> Result<ExitCode> {
         })
     };
     let run = enter(&args.run)?.map_or_else(by_prefix, Ok)?;
-    session::exec(run.channel, &args.run, args.command).map(exit_as)
+    client::exec(run.channel, &args.run, args.command).map(exit_as)
 }
 
 pub fn stop(args: StopArgs) -> Result<ExitCode> {

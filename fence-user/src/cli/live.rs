@@ -12,8 +12,9 @@ use nix::unistd::User;
 use crate::os::streams::{print, warn};
 use crate::policy_files::current_context;
 use crate::record::StoredRuns;
-use crate::session::control::{Client, Description, Reply, Request};
-use crate::session::target::describe;
+use crate::session::attach::target::describe;
+use crate::session::client::Client;
+use crate::session::control::{Description, Reply, Request};
 
 /// Read a running fence's policy files again
 ///

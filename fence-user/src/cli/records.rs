@@ -6,7 +6,8 @@ use anyhow::{Context, Result, ensure};
 use fence_core::printable::shown;
 
 use crate::record::Record;
-use crate::session::control::{Client, Reply, Request};
+use crate::session::client::Client;
+use crate::session::control::{Reply, Request};
 
 /// With none typed, the latest run.
 pub fn find_all(typed: &[PathBuf], state_dir: Option<&Path>) -> Result<Vec<Record>> {

@@ -13,7 +13,7 @@ use crate::os::service;
 use crate::os::streams::print;
 use crate::record::Destinations;
 use crate::report;
-use crate::session::{Options, Outcome, Prepared, Workload};
+use crate::session::{Options, Outcome, Prepared, Purpose, Workload};
 
 /// The exit status when `--fail-on-deny` saw a denial and the command succeeded.
 const DENIED: u8 = 123;
@@ -38,7 +38,7 @@ pub struct Args {
 pub struct JailArgs {
     /// Run the command as this user (root only)
     #[arg(long, value_name = "NAME")]
-    pub user: Option<String>,
+    user: Option<String>,
 
     /// Exit with 123 if anything was refused and the command succeeded
     #[arg(long)]
@@ -131,6 +131,7 @@ impl JailArgs {
     pub fn into_options(self) -> Options {
         let mut options = Options {
             ask: self.ask,
+            user: self.user,
             trace_files: self.trace_files,
             ..self.fence.into_options()
         };
@@ -142,10 +143,14 @@ impl JailArgs {
     }
 
     /// Does what `--preflight-only` asks for.
-    pub fn preflight(mut self) -> anyhow::Result<ExitCode> {
-        let (user, nothing) = (self.user.take(), Workload::Command(Vec::new()));
-        let prepared = Prepared::new(self.into_options(), user.as_deref(), nothing, false)?;
-        let (enforced, limits) = (prepared.describe()?, limits_text(prepared.limits()));
+    pub fn preflight(self) -> anyhow::Result<ExitCode> {
+        let options = Options {
+            purpose: Purpose::Preflight,
+            ..self.into_options()
+        };
+        let prepared = Prepared::new(options, Workload::Command(Vec::new()))?;
+        let enforced = prepared.describe()?;
+        let limits = limits_text(prepared.limits());
         print(&format!(
             "The sandbox was built, and nothing was run.\n{enforced}{limits}"
         ))?;
@@ -153,14 +158,14 @@ impl JailArgs {
     }
 }
 
-pub fn run(Args { command, mut jail }: Args) -> anyhow::Result<ExitCode> {
+pub fn run(Args { command, jail }: Args) -> anyhow::Result<ExitCode> {
     if jail.preflight_only {
         return jail.preflight();
     }
-    let (user, fail_on_deny) = (jail.user.take(), jail.fail_on_deny);
+    let fail_on_deny = jail.fail_on_deny;
     let options = jail.into_options();
     let quiet = options.record.quiet;
-    let prepared = Prepared::new(options, user.as_deref(), Workload::Command(command), true)?;
+    let prepared = Prepared::new(options, Workload::Command(command))?;
     let writable = prepared.writable();
     let outcome = prepared.run()?;
     let advice = report::advice(outcome.exit, writable, &outcome.finished.receipt);

@@ -71,12 +71,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
 }
 
-fn supervise(
-    Args { name, mut jail }: Args,
-    ready: Channel<RunId, ()>,
-    messages: &File,
-) -> Result<()> {
-    let (user, fail_on_deny) = (jail.user.take(), jail.fail_on_deny);
+fn supervise(Args { name, jail }: Args, ready: Channel<RunId, ()>, messages: &File) -> Result<()> {
+    let fail_on_deny = jail.fail_on_deny;
     let options = jail.into_options();
     streams::release(&[libc::STDIN_FILENO, libc::STDOUT_FILENO])?;
     if !options.verbose {
@@ -89,8 +85,7 @@ fn supervise(
         ready,
         stop_requests: Rc::clone(&stop_requests),
     };
-    let outcome = Prepared::new(options, user.as_deref(), Workload::Shared(sharing), true)
-        .and_then(Prepared::run);
+    let outcome = Prepared::new(options, Workload::Shared(sharing)).and_then(Prepared::run);
     match outcome {
         Ok(outcome) => {
             let (finished, denied) = (outcome.finished, outcome.denied);

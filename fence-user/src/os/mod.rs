@@ -3,6 +3,7 @@
 pub mod accept;
 pub mod channel;
 pub mod clock;
+mod closed_directories;
 pub mod directory;
 pub mod executable;
 pub mod identity;
@@ -19,3 +20,4 @@ pub mod signals;
 pub mod ssh;
 pub mod streams;
 pub mod tool;
+pub mod user_namespace;

@@ -1,40 +1,24 @@
-//! The unprivileged process that coordinates a run. It connects the eBPF maps, the resolver, the
-//! proxy and the record to the decisions of `fence_core`.
+//! A run from start to end. The supervisor is the process that the user started: it connects the eBPF
+//! maps, the resolver, the relays and the record to the decisions of `fence_core`.
+//!
+//! [`stages`] has what every run does, and [`job`] and [`attach`] the steps of each kind.
 
-mod ask;
-mod attach;
-mod ci_job;
-mod containers;
+pub mod attach;
+mod children;
+pub mod client;
 pub mod control;
-mod environment;
-mod exec;
-mod fence;
-mod file_reader;
-mod grants;
 mod helper;
-mod host;
-mod limits;
-mod lookups;
+mod job;
+mod live;
 mod options;
-mod prepare;
-mod proxy_policy;
-mod reload;
-mod route_addresses;
-mod run;
-mod shared;
-mod socket_gaps;
-mod stop;
-pub mod target;
-mod tasks;
-mod trace;
-mod unprivileged;
-mod workload;
+mod stages;
 
-pub use attach::attach;
-pub use ci_job::{CiJob, Conclusion};
-pub use exec::exec;
-pub use options::{FAILURE, Options, Outcome, ensure_not_fenced};
-pub use prepare::Prepared;
-pub use shared::Sharing;
-pub use stop::StopRequests;
-pub use workload::Workload;
+pub use attach::attached::Afterwards;
+pub use attach::ci_job::{CiJob, Conclusion};
+pub use attach::steps::attach;
+pub use job::prepare::Prepared;
+pub use job::started::Sharing;
+pub use job::workload::Workload;
+pub use live::stop::StopRequests;
+pub use options::{FAILURE, Options, Outcome, Purpose};
+pub use stages::ensure_not_fenced;

@@ -26,8 +26,8 @@ use super::job_files::JobFiles;
 use super::lockdown::Lockdown;
 use crate::os::identity::ensure_real_root;
 use crate::os::streams::warn;
-use crate::session::target::Selection;
-use crate::session::{self, CiJob, FAILURE, Options};
+use crate::session::attach::target::Selection;
+use crate::session::{self, Afterwards, CiJob, FAILURE, Options};
 
 /// How long the helper gets to notice that its supervisor has gone.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -108,9 +108,11 @@ fn guard(
         ready: to_ready,
     };
     let selection = Selection::Resolved(steps.coverage.clone());
-    // With `no_detach`, the job stays fenced if a step kills the supervisor.
+    // The job stays fenced if a step kills the supervisor.
     let supervisor = fence_sys::process::fork(move || {
-        exit_status(session::attach(&selection, options, true, Some(job)).map(drop))
+        exit_status(
+            session::attach(&selection, options, Afterwards::StayFenced, Some(job)).map(drop),
+        )
     })?;
     if wait_until_ready(ready) {
         to_step.write_all(b"\n")?;

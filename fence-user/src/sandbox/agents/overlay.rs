@@ -6,14 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use fence_wire::child::Fork;
-use nix::sched::{CloneFlags, unshare};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag,
     fsconfig_set_string, fsmount, fsopen,
 };
-use rustix::process::{getgid, getuid};
 
 use crate::os::directory::Directory;
+use crate::os::user_namespace;
 
 pub const UPPER: &str = "upper";
 
@@ -23,14 +22,16 @@ pub fn mount_all(layers: &[(&Path, &Path)]) -> Result<Vec<Option<OwnedFd>>> {
     if layers.is_empty() {
         return Ok(Vec::new());
     }
-    let maker = Fork::named(c"fence-overlay").start::<(), ()>(|parent| {
-        enter_namespaces()?;
-        for (lower, place) in layers {
-            let mount = mount(lower, place).ok();
-            parent.send_with(&(), &Vec::from_iter(mount.as_ref().map(AsFd::as_fd)))?;
-        }
-        Ok(())
-    })?;
+    let maker = Fork::named(c"fence-overlay")
+        .keeping(user_namespace::descriptor())
+        .start::<(), ()>(|parent| {
+            user_namespace::enter()?;
+            for (lower, place) in layers {
+                let mount = mount(lower, place).ok();
+                parent.send_with(&(), &Vec::from_iter(mount.as_ref().map(AsFd::as_fd)))?;
+            }
+            Ok(())
+        })?;
     let mounts = layers
         .iter()
         .map(|_| maker.channel().receive_with().ok()?.1.pop())
@@ -55,16 +56,6 @@ fn upper(place: &Directory, lower: &Path) -> Result<Directory> {
     let upper = place.subdirectory(UPPER)?;
     (upper.file()).set_permissions(File::open(lower)?.metadata()?.permissions())?;
     Ok(upper)
-}
-
-fn enter_namespaces() -> Result<()> {
-    let (uid, gid) = (getuid().as_raw(), getgid().as_raw());
-    unshare(CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS)?;
-    // After a change of user, root owns the files below until this is set.
-    nix::sys::prctl::set_dumpable(true)?;
-    fs::write("/proc/self/setgroups", "deny")?;
-    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
-    Ok(fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?)
 }
 
 fn mount(lower: &Path, place: &Path) -> Result<OwnedFd> {

@@ -69,3 +69,10 @@ impl Gate {
         }
     }
 }
+
+/// The run whose gate a client is most likely to have been turned away for.
+pub fn attachment_around_this_process() -> Option<RunId> {
+    let marks = fences::around(UnixDatagram::unbound().ok()?).ok()?;
+    let innermost = marks.iter().find(|mark| mark.kind == FenceKind::ATTACHMENT);
+    fences::run_of(innermost?)
+}

@@ -3,16 +3,13 @@
 //! Each is an abstract Unix socket, so a killed run leaves no file behind. Anyone can connect to such
 //! a socket or bind its name, so each end checks who the other is, and which fences are around it.
 
-mod client;
 mod fences;
 mod gate;
 mod listener;
 mod name;
-mod protocol;
-mod server;
+pub(super) mod protocol;
 
-pub use client::{Client, enter, no_answer};
-pub use gate::Gate;
+pub use gate::{Gate, attachment_around_this_process};
 pub use listener::{Entrance, Listener};
 pub use name::RunName;
 pub use protocol::{Description, ExecReply, ExecRequest, Reply, Request, Stopped};

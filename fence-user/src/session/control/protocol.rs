@@ -12,14 +12,14 @@ use serde::{Deserialize, Serialize};
 use crate::record::{Finished, Message};
 
 /// The socket's name is this prefix followed by the run's id.
-pub(super) const PREFIX: &str = "fence/run/";
+pub const PREFIX: &str = "fence/run/";
 /// A started fence has further sockets, under its id and its name, for the user who started it.
-pub(super) fn entrance(starter: Uid, id_or_name: impl Display) -> String {
+pub fn entrance(starter: Uid, id_or_name: impl Display) -> String {
     format!("fence/start/{starter}/{id_or_name}")
 }
 
 /// Limits the wait for a peer that never answers, such as a stopped run.
-pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+pub const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {

@@ -100,13 +100,25 @@ impl Context {
         shellexpand::env_with_context_no_errors(text, value).into()
     }
 
+    /// The home that holds fence's own files. root may be started with a user's `HOME`, as in a CI
+    /// container. Without capabilities it could not read its files there, and that user could change them.
+    fn own_home(&self) -> Option<&Path> {
+        let home = self.home.as_deref()?;
+        let is_another_users =
+            self.uid == 0 && self.files.metadata(home).is_ok_and(|it| it.owner != 0);
+        match &self.account_home {
+            Some(account_home) if is_another_users => Some(account_home),
+            _ => Some(home),
+        }
+    }
+
     fn xdg(&self, variable: &str, default: &str) -> impl Iterator<Item = PathBuf> + use<> {
         // A relative value would let the project supply the user's files.
         let set = self
             .variable(variable)
             .map(Path::new)
             .filter(|dir| dir.is_absolute());
-        let default = self.home.as_ref().map(|home| home.join(default));
+        let default = self.own_home().map(|home| home.join(default));
         let default = default.filter(|default| Some(default.as_path()) != set);
         [set.map(PathBuf::from), default]
             .into_iter()

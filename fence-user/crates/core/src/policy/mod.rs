@@ -49,6 +49,7 @@ mod toml_document;
 pub mod trust;
 mod warnings;
 
+pub use compare::Changes;
 pub use context::Context;
 pub use draft::{Draft, comment};
 pub use file_system::{FileInfo, FileKind, FileSystem, Open};

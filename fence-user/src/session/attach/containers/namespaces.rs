@@ -1,0 +1,165 @@
+//! Runs a resolver in each network namespace that has a covered process. The programs redirect port
+//! 53 to loopback, which every namespace has to itself.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use fence_common::table::Control;
+use fence_core::receipt::limits;
+use fence_helper::inspector::SocketKind;
+use fence_sys::ip_socket::Transport;
+use tokio::task::{AbortHandle, spawn_local};
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::directory::Directory;
+use super::lookups::NamespaceLookups;
+use crate::net::dns::{Sockets, Stub};
+use crate::os::{clock, interfaces};
+
+/// The resolver's sockets keep a namespace alive, so this often it is checked for processes.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+/// Each takes 19 descriptors.
+const MAX_NAMESPACES: usize = 1024;
+
+struct Namespaces {
+    directory: Rc<Directory>,
+    /// Where the resolver listens in fence's own namespace.
+    control: Control,
+    /// By inode.
+    known: HashMap<u64, Namespace>,
+}
+
+struct Namespace {
+    cookie: u64,
+    /// Empty if the resolver could not be started.
+    tasks: Vec<AbortHandle>,
+}
+
+/// Serves the namespaces and containers that exist, and starts a task that follows their changes.
+pub fn follow(directory: Rc<Directory>, control: Control) -> Result<()> {
+    let watcher = Rc::clone(&directory);
+    spawn_local(interfaces::watch_links(move || {
+        watcher.links_changed.set(clock::monotonic())
+    })?);
+    if directory.is_host {
+        let directory = Rc::clone(&directory);
+        spawn_local(interfaces::watch_addresses(move || {
+            directory.open_addresses()
+        })?);
+    }
+    let mut namespaces = Namespaces {
+        directory,
+        control,
+        known: HashMap::new(),
+    };
+    for pid in namespaces.directory.inspector.namespaces()?.into_values() {
+        namespaces.add(pid);
+    }
+    spawn_local(namespaces.follow());
+    Ok(())
+}
+
+impl Namespaces {
+    async fn follow(mut self) {
+        let (fence, mut sweeps) = (Rc::clone(&self.directory.fence), interval(SWEEP_INTERVAL));
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            for (cookie, pid) in fence.peek(|log| std::mem::take(&mut log.new_namespaces)) {
+                // The process may have exited or moved on. Another of the namespace will report it.
+                if self.add(pid as i32) != Some(cookie) {
+                    fence.firewall_mut().maps_mut().forget_namespace(cookie);
+                }
+            }
+            self.directory.catch_up();
+            let has_any = !self.known.is_empty() || !self.directory.is_empty();
+            tokio::select! {
+                () = fence.has_discovered() => {}
+                _ = sweeps.tick(), if has_any => self.sweep(),
+            }
+        }
+    }
+
+    /// Serves the namespace of process `pid`, and returns its cookie.
+    fn add(&mut self, pid: i32) -> Option<u64> {
+        let file = self.directory.inspector.open_namespace(pid).ok()?;
+        let inode = file.metadata().ok()?.ino();
+        let sockets = self.sockets_in(file);
+        let kind = SocketKind {
+            transport: Transport::Tcp,
+            is_v6: false,
+        };
+        let cookie =
+            fence_sys::socket::network_namespace(sockets(kind, 1).ok()?.pop()?.as_fd()).ok()?;
+        let is_known = self
+            .known
+            .get(&inode)
+            .is_some_and(|known| known.cookie == cookie);
+        if cookie != self.control.network_namespace && !is_known {
+            let tasks = self.serve(sockets, cookie).unwrap_or_else(|error| {
+                let limit = limits::namespace_unserved(&format!("{error:#}"));
+                (self.directory.fence).record(|log| log.recorder.announce(limit));
+                Vec::new()
+            });
+            // An inode is reused only once its namespace is gone, which takes one with no resolver.
+            let gone = self.known.insert(inode, Namespace { cookie, tasks });
+            gone.into_iter().for_each(|gone| self.release(&gone));
+        }
+        Some(cookie)
+    }
+
+    fn sockets_in(&self, namespace: File) -> Sockets {
+        let directory = Rc::clone(&self.directory);
+        Rc::new(move |kind, count| {
+            (directory.inspector.sockets(&namespace, kind, count)).map_err(std::io::Error::other)
+        })
+    }
+
+    fn serve(&mut self, sockets: Sockets, cookie: u64) -> Result<Vec<AbortHandle>> {
+        if self.known.len() >= MAX_NAMESPACES {
+            self.sweep();
+        }
+        ensure!(
+            self.known.len() < MAX_NAMESPACES,
+            "there were more than {MAX_NAMESPACES}"
+        );
+        let mut stub = Stub::bind_in(&self.control, &sockets).context("cannot bind its ports")?;
+        let directory = Rc::clone(&self.directory);
+        let tasks = stub.serve(Rc::new(NamespaceLookups {
+            lookups: Rc::clone(&self.directory.lookups),
+            directory,
+            sockets,
+        }))?;
+        let mut firewall = self.directory.fence.firewall_mut();
+        firewall.maps_mut().set_namespace_served(cookie)?;
+        Ok(tasks)
+    }
+
+    fn sweep(&mut self) {
+        self.directory.remove_stopped();
+        // Under `--host` the bridges are open, so details matter only at a lookup.
+        if !self.directory.is_host {
+            self.directory.refresh(clock::monotonic());
+        }
+        let Ok(in_use) = self.directory.inspector.namespaces() else {
+            return;
+        };
+        let unused = Vec::from_iter(
+            self.known
+                .extract_if(|inode, _| !in_use.contains_key(inode)),
+        );
+        unused
+            .iter()
+            .for_each(|(_, namespace)| self.release(namespace));
+    }
+
+    fn release(&self, namespace: &Namespace) {
+        let mut firewall = self.directory.fence.firewall_mut();
+        firewall.maps_mut().forget_namespace(namespace.cookie);
+        namespace.tasks.iter().for_each(AbortHandle::abort);
+    }
+}

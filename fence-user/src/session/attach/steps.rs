@@ -1,0 +1,233 @@
+//! `fence attach`, as one ordered list of steps: the same eBPF programs and resolver, on cgroups that
+//! something else manages.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Result, bail};
+use fence_core::decision::Environment;
+use fence_core::policy::FileMode;
+use fence_core::receipt::{CommandLine, Dns, Exit, Limit, Mode, limits};
+use fence_helper::inspector::Inspector;
+use fence_sys::cgroup::Hierarchy;
+use fence_sys::identity::Identity;
+use fence_sys::ip_socket::enlarge_receive_buffer;
+use fence_wire::coverage::Coverage;
+use fence_wire::helper::{self as protocol, Reply, Request};
+use procfs::process::Process;
+
+use super::attached::{Afterwards, Attached};
+use super::ci_job::CiJob;
+use super::containers;
+use super::policy::ensure_enforceable;
+use super::target::{self, NameService, Resolvers, Selection};
+use crate::net::dns::{FollowedFiles, HostFiles, Stub};
+use crate::net::kernel::{KernelMaps, NameCheck};
+use crate::os::identity::ensure_real_root;
+use crate::os::privilege::Rights;
+use crate::os::runtime::run_tasks;
+use crate::os::service::Manager;
+use crate::os::signals::Signals;
+use crate::os::streams::warn;
+use crate::record::{Origins, Start, Steps, new_run_id};
+use crate::sandbox::workspace::ListedSockets;
+use crate::session::control::Listener;
+use crate::session::helper::Helper;
+use crate::session::live::fence::{Covered, Fence};
+use crate::session::options::{FAILURE, Options, Outcome};
+use crate::session::stages::{Installed, Parts, Session, ensure_not_fenced, raise_file_limit};
+
+/// Fences `selection` until a signal says to stop, or none of it is left.
+pub fn attach(
+    selection: &Selection,
+    mut options: Options,
+    afterwards: Afterwards,
+    ci_job: Option<CiJob>,
+) -> Result<Outcome> {
+    ensure_not_fenced()?;
+    ensure_real_root("`fence attach`")?;
+    let id = new_run_id();
+    let hierarchy = Hierarchy::find()?;
+    let selected = selection.resolve(&hierarchy, options.mode())?;
+    let coverage = selected.coverage.clone();
+
+    // These belong in fence's own network namespace. Only the resolver belongs in the target's.
+    let listener = Listener::bind(&id)?;
+    let manager = Manager::connect();
+    let inspector = Rc::new(Inspector::fork(&coverage)?);
+    let host_files = target::enter(selection, &coverage)?;
+
+    // The other steps that need root's capabilities.
+    let name_service = NameService::prepare(&host_files, options.mode());
+    let helper = Helper::fork(Identity::current()?)?;
+    raise_file_limit();
+    let stub = Stub::bind(0)?;
+    for socket in stub.datagram_sockets() {
+        enlarge_receive_buffer(socket);
+    }
+    let host_files = follow_host_files(host_files, &coverage, options.mode());
+
+    // What is attached to keeps its files.
+    options.request.default_file_mode = FileMode::Host;
+    let session = Session::begin(id, options, Rights::ReadAnyFile)?;
+    ensure_enforceable(session.policy())?;
+    Signals::block()?;
+
+    // The maps are filled before the programs are attached, so that allowed traffic sees no gap.
+    let filters_packet_sockets = containers::has_engine();
+    let request = load_request(&session, &coverage, &name_service, ci_job.as_ref())?;
+    helper.send(&request, &[])?;
+    let (Reply::Loaded(kernel), maps) = helper.receive()? else {
+        bail!("the helper answered out of turn")
+    };
+    let (maps, rings) = KernelMaps::open(maps, NameCheck::Attached)?;
+    let parts = Parts {
+        maps,
+        rings,
+        stub,
+        host_files,
+        policy_files: session.policy_files(),
+        sockets: ListedSockets::default(),
+    };
+    let mut installed = session.install(parts, &helper, || Ok(Environment::default()))?;
+    let mut resolvers = Resolvers::find(&coverage, &installed.resolv_conf)?;
+    name_service.install(installed.firewall.maps_mut())?;
+    let exempt = resolvers.install(installed.firewall.maps_mut())?;
+
+    let bypass = name_service.bypass(&kernel.unix_guard);
+    let first_event = first_event(
+        &installed,
+        &coverage,
+        ci_job.as_ref(),
+        bypass,
+        exempt.as_deref(),
+    );
+    let mode = installed.session.options.mode();
+    let mut running = installed.start(first_event, Covered::Targets, &helper)?;
+    let steps = ci_job
+        .as_ref()
+        .map(|job| Steps::new(job.runner, Rc::clone(&inspector)));
+    attribute_events(&running.live.fence, hierarchy, &coverage, steps);
+
+    let attached = Attached {
+        selected,
+        mode,
+        afterwards,
+        ci_job,
+        inspector,
+        resolvers,
+        filters_packet_sockets,
+        listener,
+        manager,
+    };
+    let served = run_tasks(attached.serve(&mut running, &helper));
+    let left = helper.finish(match afterwards {
+        Afterwards::Detach => &Request::Finish,
+        Afterwards::StayFenced => &Request::Leave,
+    });
+    match served.and(left) {
+        Ok(()) => running.finish(Exit::Code(0), Vec::new()),
+        Err(error) => running.finish(Exit::Code(FAILURE), vec![format!("{error:#}")]),
+    }
+}
+
+/// Trusts changes to `resolv.conf` and `hosts` only if the target cannot have made them. In audit
+/// mode nothing is denied, so it has nothing to gain by changing them. On a whole host, whoever
+/// may write them may remove the fence too.
+fn follow_host_files(files: HostFiles, coverage: &Coverage, mode: Mode) -> FollowedFiles {
+    let is_container = files.is_container();
+    let coverage = coverage.clone();
+    let is_safe = move |_: &Path, file: &std::fs::Metadata| {
+        mode == Mode::Audit
+            || coverage.is_host
+            || !is_container && !target::has_process_of(&coverage, file.uid())
+    };
+    FollowedFiles::open(files, Box::new(is_safe), Vec::new())
+}
+
+fn load_request(
+    session: &Session,
+    coverage: &Coverage,
+    name_service: &NameService,
+    ci_job: Option<&CiJob>,
+) -> Result<Request> {
+    let mut spared = vec![(std::process::id(), Process::myself()?.stat()?.starttime)];
+    if let Some(job) = ci_job {
+        spared.extend(&job.spared);
+    }
+    Ok(Request::Load {
+        id: session.id.clone(),
+        options: protocol::Options {
+            audit: session.options.audit,
+            verbose: session.options.verbose,
+            pins: fence_common::table::MAX_PINS,
+            filter_unix_sockets: name_service.closes_sockets(),
+        },
+        attach: protocol::Attach {
+            coverage: coverage.clone(),
+            spared,
+            wake_at_exec: ci_job.is_some(),
+            filter_packet_sockets: containers::has_engine(),
+            bus_group: name_service.bus_group(),
+        },
+    })
+}
+
+/// `bypass` is the limit for the daemons that the targets can still ask, and `exempt` names the
+/// resolvers that are left unfenced.
+fn first_event(
+    installed: &Installed,
+    coverage: &Coverage,
+    ci_job: Option<&CiJob>,
+    bypass: Option<Limit>,
+    exempt: Option<&str>,
+) -> Start {
+    let session = &installed.session;
+    let mut limits = limits::of_attachment(installed.firewall.ruleset(), session.options.mode());
+    if coverage.is_host {
+        limits.push(limits::whole_host());
+    }
+    if !coverage.except().is_empty() {
+        limits.push(limits::excepted(&target::list(coverage.except())));
+    }
+    if let Some(job) = ci_job {
+        limits.extend(job.limits.clone());
+    }
+    let mut dns = Dns::Fenced;
+    if let Some(bypass) = bypass {
+        dns = Dns::Partial;
+        limits.push(bypass);
+    }
+    if let Some(resolvers) = exempt {
+        let limit = limits::exempt_resolvers(resolvers);
+        warn(&limit.text);
+        limits.push(limit);
+    }
+    Start {
+        project: None,
+        attached_to: Some(target::describe(coverage)),
+        dns,
+        ..session.first_event(CommandLine::new([""; 0], false), limits)
+    }
+}
+
+/// Has the record name the unit, container or CI step of each event, and the processes that run already.
+fn attribute_events(
+    fence: &Fence,
+    hierarchy: Hierarchy,
+    coverage: &Coverage,
+    steps: Option<Steps>,
+) {
+    fence.peek(|log| {
+        log.recorder
+            .attribute_with(Origins::new(hierarchy.mount_point, coverage.clone()));
+        if coverage.is_host {
+            log.recorder.keep_newest();
+        }
+        log.processes.steps = steps;
+        for pid in coverage.processes() {
+            log.processes.adopt(pid as u32);
+        }
+    });
+}

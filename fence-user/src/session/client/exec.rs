@@ -1,0 +1,160 @@
+//! `fence exec`: does for one command in a started fence what the supervisor does for that of `fence run`.
+
+use std::ffi::OsString;
+use std::os::unix::net::UnixStream;
+
+use anyhow::{Context, Result, anyhow, bail};
+use fence_core::receipt::{Exit, Mode};
+use fence_wire::channel::Channel;
+use fence_wire::mount_plan::Outcome;
+
+use super::connection::no_answer;
+use crate::os::readiness::AsyncChannel;
+use crate::os::runtime::run_tasks;
+use crate::os::signals::Signals;
+use crate::os::streams::warn;
+use crate::record::{Live, Message, Sink, denial_line};
+use crate::sandbox::jail::{Attributes, Caller, Ending, GroupProbe, Job, Parent, Spec};
+use crate::session::control::{ExecReply, ExecRequest};
+use crate::session::options::FAILURE;
+use crate::terminal::{Pty, PtyRelay};
+use fence_core::credentials::Variables;
+
+type Run = Channel<ExecRequest, ExecReply>;
+
+/// Runs `command` in the fence behind `run`, which the user called `typed`.
+pub fn exec(run: Run, typed: &str, command: Vec<OsString>) -> Result<Exit> {
+    let mut caller = Caller::this_process(0..0)?;
+    let attributes = Attributes::of_caller()?;
+    let environment = std::env::vars_os().collect();
+    run.send(&ExecRequest::Begin {
+        command: command.clone(),
+        environment,
+    })
+    .map_err(|error| no_answer(typed, &error))?;
+    // This much is done while the jail forks a monitor.
+    Signals::block()?;
+    let probe = GroupProbe::fork()?;
+    caller.open_pty()?;
+    let (executed, mut environment, mode, monitor) = match run
+        .receive_with()
+        .map_err(|error| no_answer(typed, &error))?
+    {
+        (
+            ExecReply::Begun {
+                command,
+                environment,
+                mode,
+            },
+            mut sockets,
+        ) => (
+            command,
+            environment,
+            mode,
+            sockets.pop().context("no socket came")?,
+        ),
+        (ExecReply::Failed(why), _) => bail!(why),
+        _ => bail!("the run answered out of turn"),
+    };
+    caller
+        .pty
+        .iter()
+        .for_each(|pty| name_pty(&mut environment, pty));
+    let spec = Spec {
+        attributes: Some(attributes),
+        ..caller.spec(executed, environment)
+    };
+    let monitor = Channel::<Spec, Outcome>::from(UnixStream::from(monitor));
+    // If the monitor has gone, reading its answer will say so.
+    let _ = monitor.send_with(&spec, &caller.descriptors());
+
+    let pty = caller.pty.take().map(Pty::relay).transpose()?;
+    let mut printer = Printer::new(mode);
+    caller
+        .inherited
+        .closed
+        .iter()
+        .for_each(|text| printer.live.notice(text));
+    let ending = run_tasks(async {
+        let run = AsyncChannel::new(run)?;
+        let ending = async {
+            // The order to start is queued, so that the monitor need not wait for it.
+            let relay = monitor.stream().try_clone()?.into();
+            let job = Job::start(relay, Parent::Monitor(&probe), caller.signals, pty.as_ref());
+            (monitor.receive().ok().context("the run has stopped")?).map_err(|why| anyhow!(why))?;
+            let mut job = job?;
+            caller.inherited.release()?;
+            job.wait().await
+        };
+        tokio::pin!(ending);
+        let ending: Result<Ending> = tokio::select! {
+            ending = &mut ending => ending,
+            () = printer.follow(&run) => ending.await,
+        };
+        probe.dismiss();
+        let exit = ending
+            .as_ref()
+            .map_or(Exit::Code(FAILURE), |ending| ending.exit);
+        if run.channel.send(&ExecRequest::End(exit)).is_ok() {
+            printer.follow(&run).await;
+        }
+        ending
+    });
+    printer.close();
+    pty.map(PtyRelay::release).transpose()?;
+    let ending = ending?;
+    ending.explain(&command);
+    Ok(ending.exit)
+}
+
+/// Makes variables such as `GPG_TTY` name the command's pty, and not the caller's terminal.
+fn name_pty(environment: &mut Variables, pty: &Pty) {
+    if let Some((pty, terminal)) = pty.paths() {
+        let values = environment.iter_mut().map(|(_, value)| value);
+        values
+            .filter(|value| **value == terminal)
+            .for_each(|value| value.clone_from(&pty));
+    }
+}
+
+/// Prints a command's denials on standard error.
+struct Printer {
+    live: Live,
+    mode: Mode,
+    lines: Vec<String>,
+}
+
+impl Printer {
+    const LISTED_AT_THE_END: usize = 10;
+
+    fn new(mode: Mode) -> Self {
+        Self {
+            live: Live::new(Sink::stderr(), mode),
+            mode,
+            lines: Vec::new(),
+        }
+    }
+
+    /// Returns when the run has no more to say of this command.
+    async fn follow(&mut self, run: &AsyncChannel<ExecRequest, ExecReply>) {
+        while let Ok(ExecReply::Message(message)) = run.next().await {
+            match message {
+                Message::Notice(text) => self.live.notice(&text),
+                Message::Denial(denial) => {
+                    self.live.denial(self.lines.len(), &denial);
+                    self.lines.push(denial_line(&denial, self.mode));
+                }
+            }
+        }
+    }
+
+    /// Prints the denials that came while a full-screen program had the terminal.
+    fn close(self) {
+        let printed = self.live.close();
+        let lines = self.lines.iter().enumerate();
+        let unprinted = lines.filter(|(row, _)| !printed.contains(row));
+        unprinted
+            .take(Self::LISTED_AT_THE_END)
+            .for_each(|(_, line)| warn(line));
+    }
+}

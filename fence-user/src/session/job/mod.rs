@@ -1,0 +1,16 @@
+//! `fence run` and `fence start`: the supervisor builds a jail, and serves the job in it.
+//!
+//! Start at [`prepare`], and go on to [`run`].
+
+pub mod describe;
+pub mod environment;
+pub mod limits;
+pub mod notifications;
+pub mod prepare;
+pub mod relays;
+pub mod route_addresses;
+pub mod run;
+pub mod socket_gaps;
+pub mod started;
+pub mod trace;
+pub mod workload;

@@ -1,0 +1,284 @@
+//! Everything that `fence run` and `fence start` do before a command starts, as one ordered list of steps.
+
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, bail, ensure};
+use fence_common::table::UnixRole;
+use fence_core::firewall::pins_needed;
+use fence_core::receipt::{Credentials, Limit};
+use fence_wire::channel::{self, Channel};
+use fence_wire::helper::{self as protocol, Reply, Request};
+use fence_wire::mount_plan::{Outcome, Setup as MountSetup};
+
+use super::environment::CommandRewriter;
+use super::limits;
+use super::relays::Relays;
+use super::trace::{Confinement, Trace};
+use super::workload::{CapturedWorkload, Workload};
+use crate::net::dns::{FollowedFiles, HostFiles, Stub};
+use crate::net::kernel::{KernelMaps, NameCheck, Rings};
+use crate::os::privilege::Rights;
+use crate::os::service::Manager;
+use crate::os::signals::Signals;
+use crate::record::new_run_id;
+use crate::sandbox::jail::{
+    self, Assignment, Caller, Landlock, Mounting, PendingJail, ReadyJail, Restrictions,
+};
+use crate::sandbox::workspace::{self, Inputs, Keeper, ListedSockets};
+use crate::session::children::ask::{AskCommand, Runner};
+use crate::session::control::{Gate, Listener};
+use crate::session::helper::Helper;
+use crate::session::options::Options;
+use crate::session::stages::{Installed, Parts, Session, ensure_not_fenced, raise_file_limit};
+
+/// A jail that is built and fenced, with the command waiting to start.
+pub struct Prepared {
+    pub(super) installed: Installed,
+    pub(super) job: PreparedJob,
+    pub(super) limits: Vec<Limit>,
+    pub(super) credentials: Credentials,
+    /// Printed to standard error at the start.
+    pub(super) notices: Vec<String>,
+    /// Every file rule, for `--preflight-only`.
+    pub(super) file_rules: String,
+    /// Declared late so that it is dropped late: dropping it waits for the jail to exit.
+    pub(super) helper: Helper,
+    /// After the helper, since it finishes only once the jail is gone.
+    pub(super) keeper: Keeper,
+}
+
+/// What the supervisor serves while the job runs.
+pub(super) struct PreparedJob {
+    pub workload: CapturedWorkload,
+    pub rewriter: CommandRewriter,
+    pub jail: ReadyJail,
+    pub kernel: protocol::Loaded,
+    pub listener: Listener,
+    pub gate: Rc<Gate>,
+    pub manager: Option<Manager>,
+    pub ask_runner: Option<Runner>,
+    pub trace: Option<Rc<Trace>>,
+}
+
+/// What the helper has loaded for a job.
+struct Programs {
+    kernel: protocol::Loaded,
+    maps: KernelMaps,
+    rings: Rings,
+    gate: Gate,
+}
+
+impl Prepared {
+    pub fn new(options: Options, workload: Workload) -> Result<Self> {
+        ensure_not_fenced()?;
+        let id = new_run_id();
+        // First, before fence changes anything that a command inherits. Root forks its helper here.
+        let (mut workload, forked_helper) = workload.capture(&id, options.user.as_deref())?;
+
+        // Before sudo, so that a mistake in the policy is reported before any password prompt.
+        let session = Session::begin(id, options, Rights::OfJob)?;
+        workload.ensure_lock_allows(session.policy())?;
+        let (ask_runner, ask_files) = start_ask_runner(&session)?;
+        let relays = Relays::configure(&session)?;
+        let mut helper = forked_helper.map_or_else(Helper::spawn, Ok)?;
+        Signals::block()?;
+
+        // Loading the programs takes longest, so the jail is worked out meanwhile.
+        let mut landlock = Landlock::for_policy(session.policy());
+        let stub = Stub::bind(relays.route_ports())?;
+        let init = request_jail(&helper, &session, &workload, &landlock, &stub)?;
+        workload.settle_streams(&helper, &session.outputs)?;
+        let inputs = sandbox_inputs(&session, &relays, &landlock, ask_files);
+        let mut layout = workspace::inspect_host(&inputs)?;
+        let mounting = Mounting::choose(session.policy(), &landlock, &mut layout.notices)?;
+        let setup = jail::mount_setup(&inputs, &mut layout, workload.pty(), mounting)?;
+        if mounting == Mounting::Served {
+            landlock.allow_moves_in_sandboxes(&setup);
+        }
+        let rewriter = CommandRewriter {
+            loaded: Rc::clone(&session.loaded),
+            relays,
+            first_port: stub.port,
+            directories: layout.environment,
+            screen: layout.variables,
+            wraps_codex: layout.wraps_codex,
+        };
+        let assignment = Assignment {
+            restrictions: Restrictions {
+                landlock: landlock.clone(),
+                mounting,
+            },
+            command: workload.spec(&rewriter),
+        };
+        let descriptors = workload
+            .caller()
+            .map(Caller::descriptors)
+            .unwrap_or_default();
+        let sockets = ListedSockets::new(
+            layout.sockets,
+            workspace::bound_names(session.policy().sockets()),
+        );
+        let pending_jail =
+            PendingJail::start(init, (&setup, layout.mounts), &assignment, &descriptors)?;
+        // The jail has its limits by now, so the command keeps the caller's.
+        raise_file_limit();
+        let programs = receive_programs(&helper, &sockets)?;
+        let mut jail = pending_jail.wait()?;
+        helper.reap_starter();
+
+        // The last steps that may need uid 0.
+        let listener = Listener::bind(&session.id)?;
+        let manager = Manager::connect();
+        let container_limit = limits::of_containers(session.policy(), &session.context);
+        let mut policy_files = session.policy_files();
+        policy_files.watch_only_in(|directory| layout.requests.is_writable(directory));
+        let is_safe = Box::new(move |path: &_, file: &_| layout.lookup_files.is_safe(path, file));
+        let copies = std::mem::take(&mut jail.copies);
+        let parts = Parts {
+            maps: programs.maps,
+            rings: programs.rings,
+            stub,
+            host_files: FollowedFiles::open(HostFiles::of_host(), is_safe, copies),
+            policy_files,
+            sockets,
+        };
+        let installed = session.install(parts, &helper, || {
+            rewriter.relays.environment(&rewriter.loaded.policy)
+        })?;
+
+        let session = &installed.session;
+        let kernel = programs.kernel;
+        let mut limits = limits::of_run(
+            installed.firewall.ruleset(),
+            session.options.mode(),
+            &landlock,
+            &kernel.unix_guard,
+        );
+        limits.extend(container_limit.into_iter().chain(layout.limits));
+        limits.extend(limits::of_proxy(&rewriter.relays.proxy));
+        limits.extend(limits::of_routes(session.policy()));
+        limits.extend(limits::of_passed_sockets(workload.passed_sockets()));
+        let confinement = Confinement {
+            loaded: &session.loaded,
+            files: layout.files,
+            requests: layout.requests,
+            landlock: &landlock,
+            unix_guard: &kernel.unix_guard,
+        };
+        let trace = Trace::start(&session.options, &jail, confinement, &mut limits)?;
+        // A tracer's listener takes the mount calls as well.
+        if trace.is_none()
+            && mounting == Mounting::Served
+            && let Err(error) = jail::serve_mounts(&jail.init)
+        {
+            layout.notices.push(format!(
+                "the agent's own sandbox cannot start: {error:#}; turn it off, or pass --nested"
+            ));
+        }
+        // Last, since from here on the keeper outlasts the jail.
+        layout.keeper.follow(kernel.init)?;
+        Ok(Self {
+            installed,
+            job: PreparedJob {
+                workload,
+                rewriter,
+                jail,
+                kernel,
+                listener,
+                gate: programs.gate.into(),
+                manager,
+                ask_runner,
+                trace,
+            },
+            limits,
+            credentials: layout.credentials,
+            notices: layout.notices,
+            file_rules: layout.description,
+            helper,
+            keeper: layout.keeper,
+        })
+    }
+}
+
+/// Starts the child that runs the command of `--ask`. Also returns the files to protect for it.
+fn start_ask_runner(session: &Session) -> Result<(Option<Runner>, Vec<PathBuf>)> {
+    let Some(text) = &session.options.ask else {
+        return Ok((None, Vec::new()));
+    };
+    ensure!(
+        !session.policy().locked(),
+        "--ask would widen the managed policy, which is locked; run without it, or ask that file's owner"
+    );
+    let command = AskCommand::parse(text, &session.context).context("--ask")?;
+    Ok((Some(Runner::fork(&command)?), command.files))
+}
+
+/// Has the helper make the cgroup, load the programs and start the jail's first process. Returns
+/// the channel to that process.
+fn request_jail(
+    helper: &Helper,
+    session: &Session,
+    workload: &CapturedWorkload,
+    landlock: &Landlock,
+    stub: &Stub,
+) -> Result<Channel<MountSetup, Outcome>> {
+    let policy = session.policy();
+    let landlock_is_enough = landlock.path_sockets && landlock.abstract_sockets;
+    let options = protocol::Options {
+        audit: session.options.audit,
+        verbose: session.options.verbose,
+        filter_unix_sockets: !policy.all_sockets() && !landlock_is_enough,
+        pins: pins_needed(policy, session.options.mode()),
+    };
+    let (init, far): (_, Channel<Outcome, MountSetup>) = channel::pair()?;
+    let passed = workload
+        .caller()
+        .map_or(Vec::new(), |caller| caller.inherited.ip_sockets());
+    let request = Request::Jail {
+        id: session.id.clone(),
+        options,
+        passed_sockets: passed.len(),
+    };
+    helper.send(
+        &request,
+        &[vec![far.as_fd()], passed, stub.datagram_sockets()].concat(),
+    )?;
+    Ok(init)
+}
+
+fn sandbox_inputs<'a>(
+    session: &'a Session,
+    relays: &'a Relays,
+    landlock: &Landlock,
+    ask_files: Vec<PathBuf>,
+) -> Inputs<'a> {
+    Inputs {
+        id: &session.id,
+        loaded: &session.loaded,
+        context: &session.context,
+        mode: session.options.mode(),
+        landlock_guards_sockets: landlock.path_sockets,
+        records: [session.outputs.files(), ask_files].concat(),
+        routes: relays.routes.as_ref(),
+    }
+}
+
+/// Waits for the helper to load the programs, and opens the listed Unix sockets in their maps.
+fn receive_programs(helper: &Helper, sockets: &ListedSockets) -> Result<Programs> {
+    let (Reply::Loaded(kernel), mut maps) = helper.receive()? else {
+        bail!("the helper answered out of turn")
+    };
+    let gate = Gate::of_job(maps.pop().context("the helper sent no socket")?);
+    let (mut maps, rings) = KernelMaps::open(maps, NameCheck::Unloaded(helper.watch()?))?;
+    for name in sockets.names() {
+        maps.set_unix_role(name, UnixRole::LISTED)?;
+    }
+    Ok(Programs {
+        kernel,
+        maps,
+        rings,
+        gate,
+    })
+}

@@ -1,0 +1,109 @@
+//! The job's proxy and its routes, which are the only traffic that passes through the supervisor.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use fence_core::decision::{BlockedProxies, Environment};
+use fence_core::policy::Policy;
+
+use super::route_addresses;
+use crate::net::dns::Stub;
+use crate::net::proxy::{self, Proxy};
+use crate::net::routes::{self, Gateway};
+use crate::os::privilege;
+use crate::os::streams::warn;
+use crate::session::live::parts::Live;
+use crate::session::live::proxy_policy::Router;
+use crate::session::options::Purpose;
+use crate::session::stages::Session;
+
+pub struct Relays {
+    pub proxy: proxy::Setup,
+    pub routes: Option<routes::Setup>,
+    /// The addresses of the upstream proxies, if they have been looked up yet.
+    upstream_proxies: Option<BlockedProxies>,
+}
+
+/// The relays, while they are served.
+pub struct Serving {
+    proxy: Rc<Proxy<Router>>,
+    gateway: Option<Rc<Gateway>>,
+}
+
+impl Relays {
+    /// Reads the routes' credentials.
+    pub fn configure(session: &Session) -> Result<Self> {
+        let proxy = proxy::Setup::new(session.policy(), std::env::vars_os().collect())?;
+        if let Some(name) = proxy.ignored {
+            warn(&format!(
+                "ignoring {name}: under a locked policy, only its `upstream_proxy` names a proxy"
+            ));
+        }
+        let mut routes = None;
+        if session.options.purpose != Purpose::Doctor {
+            routes = routes::Setup::new(&session.loaded, &session.context)?;
+        }
+        if let Some(routes) = &mut routes {
+            for warning in routes.warnings.drain(..) {
+                warn(&warning);
+            }
+        }
+        // A lookup parses DNS replies, so root leaves it until it has given up uid 0.
+        let upstream_proxies = if privilege::is_root() {
+            None
+        } else {
+            Some(proxy.blocked()?)
+        };
+        Ok(Self {
+            proxy,
+            routes,
+            upstream_proxies,
+        })
+    }
+
+    /// How many loopback ports the routes need.
+    pub fn route_ports(&self) -> usize {
+        self.routes.as_ref().map_or(0, routes::Setup::ports)
+    }
+
+    /// Looks up the servers that the job must not reach directly.
+    pub fn environment(&self, policy: &Policy) -> Result<Environment> {
+        let proxies = match &self.upstream_proxies {
+            Some(proxies) => proxies.clone(),
+            None => self.proxy.blocked()?,
+        };
+        Ok(Environment {
+            proxies,
+            route_addresses: route_addresses::resolve(policy),
+            ..Environment::default()
+        })
+    }
+
+    /// Accepts the job's connections, on tasks of the current runtime.
+    pub fn serve(&self, live: &Live, stub: &mut Stub) -> Result<Serving> {
+        let router = || Router::new(&live.lookups, &live.policy, self.proxy.upstreams.clone());
+        let mut gateway = None;
+        if let Some(routes) = &self.routes {
+            let listeners = std::mem::take(&mut stub.routes);
+            gateway = Some(Gateway::serve(routes, listeners, Rc::new(router()))?);
+        }
+        // An unused proxy's port stays bound, so that nothing else can take it.
+        let listeners = if self.proxy.is_served() {
+            std::mem::take(&mut stub.proxy)
+        } else {
+            Vec::new()
+        };
+        let proxy = Proxy::serve(listeners, router())?;
+        Ok(Serving { proxy, gateway })
+    }
+}
+
+impl Serving {
+    /// Lets the connections finish what the job sent just before it exited.
+    pub async fn flush(self) {
+        self.proxy.flush().await;
+        if let Some(gateway) = self.gateway {
+            gateway.flush().await;
+        }
+    }
+}

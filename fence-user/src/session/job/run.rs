@@ -1,0 +1,209 @@
+//! Runs the commands of a prepared jail and closes its record, as one ordered list of steps.
+
+use std::ffi::OsString;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use fence_common::table::ProcessStamp;
+use fence_core::receipt::{Dns, Exit, limits};
+use fence_sys::cgroup;
+use fence_wire::helper as protocol;
+
+use super::notifications::Notifications;
+use super::prepare::{Prepared, PreparedJob};
+use super::socket_gaps;
+use super::workload::CapturedWorkload;
+use crate::os::runtime::run_tasks;
+use crate::record::Start;
+use crate::sandbox::jail::{Ending, Job, Parent, is_own_process};
+use crate::sandbox::workspace::Keeper;
+use crate::session::control::Description;
+use crate::session::live::fence::{Covered, Fence};
+use crate::session::live::last_lookups;
+use crate::session::options::{FAILURE, Outcome};
+use crate::session::stages::{Control, Running};
+use crate::terminal::PtyRelay;
+
+impl Prepared {
+    pub fn run(self) -> Result<Outcome> {
+        // Declared first so that they are dropped last: each waits for the jail to exit.
+        let keeper = self.keeper;
+        let helper = self.helper;
+        let Self {
+            mut installed,
+            mut job,
+            mut limits,
+            ..
+        } = self;
+
+        let outputs = &mut installed.session.outputs;
+        outputs.mirror_to(job.jail.events.try_clone()?);
+        if outputs
+            .inherited()
+            .iter()
+            .any(|&number| number <= libc::STDERR_FILENO)
+        {
+            limits.push(limits::shared_record());
+        }
+        let notices = [
+            job.workload.notices(),
+            &self.notices,
+            &socket_gaps::warnings(&limits),
+        ]
+        .concat();
+        let command_line = job.workload.command_line();
+        let description = Description {
+            audit: installed.session.options.audit,
+            attached: false,
+            subject: command_line.args().join(" "),
+        };
+        let mut first_event = Start {
+            name: job.workload.name(),
+            credentials: self.credentials,
+            ..installed.session.first_event(command_line, limits)
+        };
+        if job.rewriter.relays.proxy.is_chained() {
+            first_event.dns = Dns::Upstream;
+        }
+        // Before the record starts its threads, since this may fork.
+        let pty = job.workload.relay_pty()?;
+        let init = job
+            .kernel
+            .init
+            .context("the helper named no first process")? as u32;
+        let mut running = installed.start(first_event, Covered::Jail { init }, &helper)?;
+        for notice in notices {
+            running
+                .live
+                .fence
+                .record(|log| log.recorder.notice(&notice));
+        }
+
+        let command = job.workload.command();
+        let trace = job.trace.clone();
+        let ending = run_tasks(job.serve(&mut running, description, pty.as_ref()));
+
+        // End every process before closing the record, so that no event is missed.
+        let cleaned = helper.finish(&protocol::Request::Finish);
+        if let Some(trace) = trace {
+            trace.drain(&running.live.fence);
+        }
+        let checked = record_changed_files(&running, &keeper);
+        let exit = ending
+            .as_ref()
+            .map_or(Exit::Code(FAILURE), |ending| ending.exit);
+        let outcome = running.finish(exit, problems(cleaned, checked))?;
+        ending?.explain(&command);
+        Ok(outcome)
+    }
+}
+
+impl PreparedJob {
+    /// Starts every task, lets the job go, and returns when it has ended.
+    async fn serve(
+        self,
+        running: &mut Running,
+        description: Description,
+        pty: Option<&PtyRelay>,
+    ) -> Result<Ending> {
+        running.serve(Control {
+            listener: self.listener,
+            gate: Rc::clone(&self.gate),
+            description,
+            ends_by: self.workload.ends_by(),
+        })?;
+        let live = &running.live;
+        if let Some(runner) = self.ask_runner {
+            live.asking.open(runner, running.id.clone());
+        }
+        if let Some(trace) = &self.trace {
+            trace.follow(&live.fence)?;
+        }
+        let notifications = Notifications::relay(self.jail.notify, self.manager)?;
+        let relays = self.rewriter.relays.serve(live, &mut running.stub)?;
+
+        let ending = match self.workload {
+            CapturedWorkload::Command { words, caller } => {
+                let mut job = Job::start(
+                    self.jail.init,
+                    Parent::Init(self.kernel.init),
+                    caller.signals,
+                    pty,
+                )?;
+                // `fence doctor` has no command, and needs its standard output to print its findings.
+                if !words.is_empty() {
+                    caller.inherited.release()?;
+                }
+                let ending = job.wait().await?;
+                if ending.left_others {
+                    record_leftovers(&live.fence, &self.kernel);
+                }
+                ending
+            }
+            CapturedWorkload::Shared(shared) => {
+                let parts = (self.rewriter, self.trace);
+                let executor = shared
+                    .serve(
+                        running.id.clone(),
+                        &live.fence,
+                        self.gate,
+                        parts,
+                        self.jail.init,
+                    )
+                    .await?;
+                record_leftovers(&live.fence, &self.kernel);
+                executor.terminate().await?;
+                Ending::STOPPED
+            }
+        };
+
+        // Take in what the job sent just before it exited.
+        notifications.flush();
+        live.asking.close();
+        relays.flush().await;
+        last_lookups::read(&live.lookups).await;
+        Ok(ending)
+    }
+}
+
+/// Records the processes that have outlived the command, and are about to be ended.
+fn record_leftovers(fence: &Fence, kernel: &protocol::Loaded) {
+    let processes = cgroup::processes(kernel.cgroup.as_ref());
+    for pid in processes.into_iter().filter(|&pid| !is_own_process(pid)) {
+        let actor = fence.actor(ProcessStamp {
+            pid: pid as u32,
+            time: u64::MAX,
+            ..ProcessStamp::default()
+        });
+        fence.record(|log| log.recorder.ended_process(actor.pid, actor.command.clone()));
+    }
+}
+
+/// Returns the keeper's lines for the user.
+fn record_changed_files(running: &Running, keeper: &Keeper) -> Result<Vec<String>> {
+    let changed = keeper.finish()?;
+    let replaced: Vec<OsString> = running.reader.replaced()?;
+    running.live.fence.record(|log| {
+        for file in replaced {
+            log.recorder
+                .announce(limits::policy_replaced(file.as_ref()));
+        }
+        for path in changed.paths {
+            log.recorder.protected_path_changed(path.as_ref());
+        }
+        for limit in changed.limits {
+            log.recorder.announce(limit);
+        }
+    });
+    Ok(changed.lines)
+}
+
+/// What to tell the user of the clean-up, and of the check of the protected paths.
+fn problems(cleaned: Result<()>, checked: Result<Vec<String>>) -> Vec<String> {
+    let mut lines = checked
+        .unwrap_or_else(|error| vec![format!("cannot check the protected paths: {error:#}")]);
+    if let Err(error) = cleaned {
+        lines.push(format!("cannot clean up: {error:#}"));
+    }
+    lines
+}

@@ -1,0 +1,191 @@
+//! The supervisor's side of tracing: starts the jail's tracer, and records what it reports.
+
+use std::cell::RefCell;
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use fence_core::policy::{Files, Loaded, Policy, SocketRule};
+use fence_core::receipt::{Limit, PathKind, RefusedPath, Restriction};
+use fence_wire::channel::{Channel, readable};
+use fence_wire::helper::UnixGuard;
+
+use crate::os::readiness::AsyncChannel;
+use crate::sandbox::jail::{self, Landlock, ReadyJail, Scope, SocketRules, TraceEvent, TraceSpec};
+use crate::sandbox::workspace::MountRequests;
+use crate::session::live::fence::Fence;
+use crate::session::options::Options;
+
+/// More events than a socket can have queued.
+const MAX_QUEUED: usize = 4096;
+
+/// The running tracers.
+pub struct Trace {
+    /// One for each command whose tracer may still report.
+    tracers: RefCell<Vec<Rc<Channel<(), TraceEvent>>>>,
+    project: PathBuf,
+    files: Files,
+    requests: MountRequests,
+}
+
+/// What the jail refuses, and by which means.
+pub struct Confinement<'a> {
+    pub loaded: &'a Loaded,
+    /// The file rules, with each pattern replaced by its matches.
+    pub files: Files,
+    pub requests: MountRequests,
+    pub landlock: &'a Landlock,
+    pub unix_guard: &'a UnixGuard,
+}
+
+impl Trace {
+    /// Starts a tracer if `options` call for one, and adds to `limits` what it will miss.
+    pub fn start(
+        options: &Options,
+        jail: &ReadyJail,
+        confinement: Confinement,
+        limits: &mut Vec<Limit>,
+    ) -> Result<Option<Rc<Self>>> {
+        let policy = &confinement.loaded.policy;
+        let scope = match options.trace_files {
+            true => Scope::SocketsAndWrites,
+            false if !options.audit || policy.all_sockets() => return Ok(None),
+            false if policy.nested() => {
+                limits.push(untraced(
+                    "a nested sandbox may need the one seccomp listener that the kernel allows. To use it for this, pass --trace-files",
+                ));
+                return Ok(None);
+            }
+            false => Scope::Sockets,
+        };
+        let tracer = match jail::start_tracer(&jail.init, confinement.spec(scope)) {
+            Err(error) if scope == Scope::Sockets => {
+                limits.push(untraced(&format!("{error:#}")));
+                return Ok(None);
+            }
+            started => started.context("cannot trace files, so run without --trace-files")?,
+        };
+        limits.push(gaps(scope));
+        Ok(Some(Rc::new(Self {
+            tracers: vec![tracer.into()].into(),
+            project: confinement.loaded.project.clone(),
+            files: confinement.files,
+            requests: confinement.requests,
+        })))
+    }
+
+    /// Records the events of the tracer that was started, as they come, on a task of the current runtime.
+    pub fn follow(self: &Rc<Self>, fence: &Rc<Fence>) -> Result<()> {
+        (self.tracers.take().into_iter()).try_for_each(|tracer| self.add(tracer, fence))
+    }
+
+    /// Like [`Self::follow`], for one more tracer.
+    pub fn add(
+        self: &Rc<Self>,
+        tracer: Rc<Channel<(), TraceEvent>>,
+        fence: &Rc<Fence>,
+    ) -> Result<()> {
+        let events = AsyncChannel::<(), _>::new(tracer.stream().try_clone()?.into())?;
+        self.tracers.borrow_mut().push(Rc::clone(&tracer));
+        let (trace, fence) = (Rc::clone(self), Rc::clone(fence));
+        tokio::task::spawn_local(async move {
+            while let Ok(event) = events.next().await {
+                trace.record(event, &fence);
+            }
+            (trace.tracers.borrow_mut()).retain(|other| !Rc::ptr_eq(other, &tracer));
+        });
+        Ok(())
+    }
+
+    /// Records the events that are still queued.
+    pub fn drain(&self, fence: &Fence) {
+        for tracer in self.tracers.borrow().iter() {
+            let is_queued = || readable([tracer.as_fd()], Some(Duration::ZERO)) == [true];
+            let events = std::iter::from_fn(|| is_queued().then(|| tracer.receive().ok())?);
+            events
+                .take(MAX_QUEUED)
+                .for_each(|event| self.record(event, fence));
+        }
+    }
+
+    fn record(&self, event: TraceEvent, fence: &Fence) {
+        fence.record(|log| match event {
+            TraceEvent::Refused(refused) => log.recorder.refused_path(RefusedPath {
+                restriction: self.restriction(&refused),
+                ..refused
+            }),
+            TraceEvent::ListenerRefused => log.recorder.announce(Limit::new(
+                "listener_taken",
+                "A program was refused a seccomp listener, because fence used the only one to record refused paths. Run it with --nested and without --trace-files.",
+            )),
+        });
+    }
+
+    /// The policy is checked as well as the mounts, since a path that does not exist has no mount.
+    fn restriction(&self, refused: &RefusedPath) -> Option<Restriction> {
+        let (path, files) = (Path::new(&refused.path), &self.files);
+        let is_under = |list: &[_]| list.iter().any(|listed| path.starts_with(listed));
+        if self.requests.is_secret(path) || is_under(&files.hide) && !is_under(&files.unhide) {
+            Some(Restriction::Hidden)
+        } else if refused.kind == PathKind::Socket {
+            None
+        } else if is_under(&files.read_only) {
+            Some(Restriction::ReadOnly)
+        } else {
+            (!self.requests.is_closed_only_by_mode(path, &self.project))
+                .then_some(Restriction::Protected)
+        }
+    }
+}
+
+impl Confinement<'_> {
+    fn spec(&self, scope: Scope) -> TraceSpec {
+        let policy = &self.loaded.policy;
+        TraceSpec {
+            scope,
+            sockets: (!policy.all_sockets()).then(|| self.socket_rules(policy)),
+            pins: self.requests.plan().pins,
+        }
+    }
+
+    fn socket_rules(&self, policy: &Policy) -> SocketRules {
+        let has_hooks = *self.unix_guard == UnixGuard::Active;
+        let (mut listed_paths, mut listed_names) = (Vec::<OsString>::new(), Vec::new());
+        for rule in policy.sockets() {
+            match rule {
+                SocketRule::Path(path) => listed_paths.push(path.into()),
+                SocketRule::Abstract(name) => listed_names.push(name.clone()),
+            }
+        }
+        SocketRules {
+            listed_paths,
+            listed_names,
+            refuses_paths: has_hooks || self.landlock.path_sockets,
+            refuses_names: !matches!(self.unix_guard, UnixGuard::Absent(_))
+                || self.landlock.abstract_sockets,
+        }
+    }
+}
+
+fn untraced(why: &str) -> Limit {
+    let text = format!("Unix sockets were refused without a record: {why}.");
+    Limit::new("sockets_untraced", text)
+}
+
+fn gaps(scope: Scope) -> Limit {
+    let more = match scope {
+        Scope::Sockets => {
+            " It also lacks sockets whose address is as long as an IP address (16 or 28 bytes); --trace-files records those."
+        }
+        Scope::SocketsAndWrites => "",
+    };
+    Limit::new(
+        "trace_gaps",
+        format!(
+            "The list of refused paths lacks those of 32-bit programs, of processes that are not dumpable, and of sendmsg.{more}"
+        ),
+    )
+}

@@ -1,0 +1,218 @@
+//! What a jail is built for: the one command of `fence run`, or those of `fence exec`.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use fence_core::net::Protocol;
+use fence_core::policy::Policy;
+use fence_core::receipt::CommandLine;
+use fence_sys::ip_socket::Transport;
+use fence_wire::RunId;
+use nix::unistd::{Uid, User};
+
+use super::environment::{self, CommandRewriter};
+use super::started::{Shared, Sharing};
+use crate::os::identity::TargetUser;
+use crate::os::{privilege, service};
+use crate::record::Outputs;
+use crate::sandbox::jail::{Caller, PassedSocket, Spec};
+use crate::session::control::Entrance;
+use crate::session::helper::Helper;
+use crate::session::live::control_server::EndsBy;
+use crate::terminal::{Pty, PtyRelay};
+
+pub enum Workload {
+    /// Empty for `fence doctor` and `--preflight-only`.
+    Command(Vec<OsString>),
+    Shared(Sharing),
+}
+
+/// A workload, with what it needs of this process as it was started.
+pub(super) enum CapturedWorkload {
+    Command {
+        words: Vec<OsString>,
+        caller: Caller,
+    },
+    Shared(Shared),
+}
+
+impl Workload {
+    /// Call it before fence changes anything that a command inherits. If running as root, also forks
+    /// the helper and then switches to the job's user, before any file is used on that user's behalf.
+    pub(super) fn capture(
+        self,
+        id: &RunId,
+        named_user: Option<&str>,
+    ) -> Result<(CapturedWorkload, Option<Helper>)> {
+        let target = TargetUser::find(named_user)?;
+        match self {
+            Self::Command(words) => {
+                let caller = Caller::this_process(service::passed_descriptors())?;
+                let helper = fork_helper_if_root(target)?;
+                Ok((CapturedWorkload::Command { words, caller }, helper))
+            }
+            // Under `--user` it is root who enters, so the entrance is bound before the switch.
+            Self::Shared(sharing) if named_user.is_some() => {
+                let entrance = Entrance::bind(id, sharing.name.as_ref())?;
+                let helper = fork_helper_if_root(target)?;
+                let user = User::from_uid(Uid::current())?;
+                Ok((
+                    CapturedWorkload::Shared(Shared {
+                        sharing,
+                        entrance,
+                        user,
+                    }),
+                    helper,
+                ))
+            }
+            Self::Shared(sharing) => {
+                let helper = fork_helper_if_root(target)?;
+                let entrance = Entrance::bind(id, sharing.name.as_ref())?;
+                Ok((
+                    CapturedWorkload::Shared(Shared {
+                        sharing,
+                        entrance,
+                        user: None,
+                    }),
+                    helper,
+                ))
+            }
+        }
+    }
+}
+
+impl CapturedWorkload {
+    pub fn caller(&self) -> Option<&Caller> {
+        match self {
+            Self::Command { caller, .. } => Some(caller),
+            Self::Shared(_) => None,
+        }
+    }
+
+    pub fn pty(&self) -> Option<&Pty> {
+        self.caller()?.pty.as_ref()
+    }
+
+    pub fn passed_sockets(&self) -> &[PassedSocket] {
+        self.caller().map_or(&[], |caller| &caller.inherited.passed)
+    }
+
+    /// What to tell the user of the descriptors that the command does not get.
+    pub fn notices(&self) -> &[String] {
+        self.caller().map_or(&[], |caller| &caller.inherited.closed)
+    }
+
+    /// The `--name` of a started fence.
+    pub fn name(&self) -> Option<String> {
+        match self {
+            Self::Command { .. } => None,
+            Self::Shared(shared) => shared.sharing.name.as_ref().map(ToString::to_string),
+        }
+    }
+
+    /// The command, as the record and the closing lines name it.
+    pub fn command(&self) -> Vec<OsString> {
+        if let Self::Command { words, .. } = self {
+            return words.clone();
+        }
+        let mut words = vec!["fence".into(), "start".into()];
+        if let Some(name) = self.name() {
+            words.extend(["--name".into(), name.into()]);
+        }
+        words
+    }
+
+    pub fn command_line(&self) -> CommandLine {
+        CommandLine::new(self.command().iter().map(|word| word.as_bytes()), false)
+    }
+
+    pub fn ends_by(&self) -> EndsBy {
+        match self {
+            Self::Command { .. } => EndsBy::ItsCommand,
+            Self::Shared(shared) => EndsBy::Stop(Rc::clone(&shared.sharing.stop_requests)),
+        }
+    }
+
+    /// Under a locked policy, fails unless `listen` covers every passed IP socket. Such a socket
+    /// accepts inbound traffic just as `listen` does, and only the locked policy may grant that.
+    pub fn ensure_lock_allows(&self, policy: &Policy) -> Result<()> {
+        if !policy.locked() {
+            return Ok(());
+        }
+        for socket in self.passed_sockets() {
+            if let PassedSocket::Ip(transport, address) = socket {
+                let protocol = match transport {
+                    Transport::Tcp => Protocol::Tcp,
+                    Transport::Udp => Protocol::Udp,
+                };
+                ensure!(
+                    policy.listen().contains(protocol, address.port()),
+                    "the managed policy is locked, and has no `listen` for the passed socket {socket}: ask that file's owner"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Decides which descriptors and which terminal the workload gets. Call it once sudo can no longer
+    /// ask for a password.
+    pub fn settle_streams(&mut self, helper: &Helper, outputs: &Outputs) -> Result<()> {
+        match self {
+            Self::Command { caller, .. } => {
+                caller.inherited.withhold(&outputs.inherited());
+                if !helper.shares_session {
+                    caller.open_pty()?;
+                }
+            }
+            Self::Shared(_) => {
+                ensure!(
+                    outputs
+                        .inherited()
+                        .iter()
+                        .all(|&number| number > libc::STDERR_FILENO),
+                    "a started fence has no standard streams to write its record to: name a file or a FIFO"
+                );
+                rustix::process::setsid()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Joins the command's own pty, if it has one, to the caller's terminal.
+    pub fn relay_pty(&mut self) -> Result<Option<PtyRelay>> {
+        let Self::Command { caller, .. } = self else {
+            return Ok(None);
+        };
+        Ok(caller.pty.take().map(Pty::relay).transpose()?)
+    }
+
+    /// The command that the jail is to start with, if any.
+    pub fn spec(&mut self, rewriter: &CommandRewriter) -> Option<Spec> {
+        let Self::Command { words, caller } = self else {
+            return None;
+        };
+        *words = rewriter.redact(std::mem::take(words));
+        let (mut variables, _) = rewriter.environment(std::env::vars_os().collect());
+        if let Some(directory) = rewriter.loaded.policy.start_directory() {
+            environment::replace(&mut variables, "PWD", directory.as_ref());
+        }
+        Some(Spec {
+            pid_variables: service::adapt_environment(&mut variables),
+            ..caller.spec(rewriter.command(words, &variables), variables)
+        })
+    }
+}
+
+fn fork_helper_if_root(target: Option<TargetUser>) -> Result<Option<Helper>> {
+    if !privilege::is_root() {
+        return Ok(None);
+    }
+    let Some(target) = target else {
+        return Helper::fork(privilege::identity_of_roots_job()?).map(Some);
+    };
+    let helper = Helper::fork(target.identity.clone())?;
+    target.assume()?;
+    Ok(Some(helper))
+}

@@ -1,0 +1,139 @@
+//! The state that the supervisor's tasks share: the firewall, and the record of what it did.
+
+use std::cell::{Ref, RefCell, RefMut};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use fence_common::table::ProcessStamp;
+use fence_core::policy::Policy;
+use fence_core::receipt::{Actor, Attempt, Exit};
+use fence_helper::inspector::ContainerId;
+use tokio::sync::Notify;
+
+use crate::net::kernel::{Firewall, Rings};
+use crate::os::readiness::Readiness;
+use crate::record::{Finished, Log};
+
+/// What a fence is around.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Covered {
+    /// The jail of `fence run` or `fence start`, whose first process has this pid.
+    Jail { init: u32 },
+    /// The cgroups of `fence attach`.
+    Targets,
+}
+
+pub struct Fence {
+    firewall: RefCell<Firewall>,
+    rings: RefCell<Rings>,
+    log: RefCell<Log>,
+    /// Wakes the task that writes the record.
+    unwritten: Notify,
+    /// Wakes the task that follows containers and network namespaces.
+    discovered: Notify,
+}
+
+impl Fence {
+    pub fn new(firewall: Firewall, rings: Rings, log: Log) -> Self {
+        Self {
+            firewall: firewall.into(),
+            rings: rings.into(),
+            log: log.into(),
+            unwritten: Notify::new(),
+            discovered: Notify::new(),
+        }
+    }
+
+    pub fn firewall(&self) -> Ref<'_, Firewall> {
+        self.firewall.borrow()
+    }
+
+    pub fn firewall_mut(&self) -> RefMut<'_, Firewall> {
+        self.firewall.borrow_mut()
+    }
+
+    pub fn policy(&self) -> Arc<Policy> {
+        Arc::clone(self.firewall().ruleset().policy())
+    }
+
+    pub fn is_audit(&self) -> bool {
+        self.firewall().is_audit()
+    }
+
+    pub fn deny(&self, attempt: Attempt) {
+        self.record(|log| log.recorder.deny(attempt));
+    }
+
+    /// Writes the receipt as it stands.
+    pub fn save_receipt(&self) {
+        self.drain_events();
+        self.record(|log| log.save_now(self.firewall().maps()));
+    }
+
+    /// Changes the log, and wakes the task that writes it out.
+    pub fn record<T>(&self, change: impl FnOnce(&mut Log) -> T) -> T {
+        self.unwritten.notify_one();
+        self.peek(change)
+    }
+
+    /// Accesses the log without waking the writer. Use it only if there will be nothing to write.
+    pub fn peek<T>(&self, change: impl FnOnce(&mut Log) -> T) -> T {
+        change(&mut self.log.borrow_mut())
+    }
+
+    /// Looks up the process `who`. Drains the ring buffer first, since its exec event may be in
+    /// there.
+    pub fn actor(&self, who: ProcessStamp) -> Arc<Actor> {
+        self.drain_events();
+        self.record(|log| log.processes.actor(who))
+    }
+
+    /// The container that `who` is in, under `fence attach`.
+    pub fn container_of(&self, who: ProcessStamp) -> Option<ContainerId> {
+        self.drain_events();
+        self.peek(|log| log.recorder.origins()?.container(who.cgroup))
+    }
+
+    pub fn drain_events(&self) {
+        self.read_events(Rings::CAPACITY);
+    }
+
+    /// Reads about `limit` of the kernel's events at most, and says whether that emptied the rings.
+    pub fn read_events(&self, limit: usize) -> bool {
+        let firewall = self.firewall();
+        let mut log = self.log.borrow_mut();
+        let mut rings = self.rings.borrow_mut();
+        let is_empty = rings.drain(limit, |event| log.take(&firewall, &event));
+        if log.has_discoveries() {
+            self.discovered.notify_one();
+        }
+        is_empty
+    }
+
+    /// Watches the ring buffer of details, and that of denials.
+    pub fn watch_rings(&self) -> io::Result<[Readiness; 2]> {
+        let [details, denials] = self.rings.borrow().descriptors().map(Readiness::new);
+        Ok([details?, denials?])
+    }
+
+    /// Returns when the log may have something to write.
+    pub async fn has_recorded(&self) {
+        self.unwritten.notified().await;
+    }
+
+    /// Returns when the kernel has reported a new container or network namespace.
+    pub async fn has_discovered(&self) {
+        self.discovered.notified().await;
+    }
+
+    /// Closes the record, once the runtime's tasks have ended. Also returns whether
+    /// `--fail-on-deny` applies.
+    pub fn finish(self: Rc<Self>, exit: Exit) -> Result<(Finished, bool)> {
+        self.drain_events();
+        let fence = Rc::into_inner(self).context("a task has outlived the run")?;
+        let firewall = fence.firewall.into_inner();
+        Ok(fence.log.into_inner().finish(firewall.maps(), exit))
+    }
+}

@@ -1,0 +1,115 @@
+//! Changes the policy of a running fence: for `fence reload`, `fence allow`, and each yes of `--ask`.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::Result;
+use fence_core::policy::{Changes, Grants, Policy, PolicySummary, Rule};
+use fence_core::receipt::{CommandLine, Grant, GrantedBy, Mode, limits};
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+
+use super::fence::Fence;
+use super::helper_link::HelperLink;
+use crate::os::clock;
+
+pub struct LivePolicy {
+    fence: Rc<Fence>,
+    helper: Rc<HelperLink>,
+    /// The rules that were added during the run. They last through any reload.
+    grants: RefCell<Grants>,
+    changed: Notify,
+}
+
+impl LivePolicy {
+    pub fn new(fence: &Rc<Fence>, helper: &Rc<HelperLink>) -> Self {
+        Self {
+            fence: Rc::clone(fence),
+            helper: Rc::clone(helper),
+            grants: RefCell::default(),
+            changed: Notify::new(),
+        }
+    }
+
+    /// Completes at the next change.
+    pub fn changed(&self) -> Notified<'_> {
+        self.changed.notified()
+    }
+
+    /// What [`Self::reload`] would change.
+    pub fn preview(&self, summary: PolicySummary) -> Result<Changes> {
+        let current = self.fence.policy();
+        let summary = self.grants.borrow().on_top_of(summary);
+        Ok(summary.apply_to(&current)?.changes_from(&current))
+    }
+
+    /// Applies the rules of `summary`, and the grants so far.
+    pub fn reload(&self, summary: PolicySummary) -> Result<()> {
+        let before = self.fence.policy();
+        let summary = self.grants.borrow().on_top_of(summary);
+        self.change_to(summary.apply_to(&before)?)?;
+        let changes = self.fence.policy().changes_from(&before);
+        self.fence.record(|log| {
+            log.recorder
+                .reloaded(summary, changes.widened, changes.narrowed)
+        });
+        Ok(())
+    }
+
+    /// Allows all of `rules` or none. `command` is the one that wanted them, if that is known.
+    pub fn grant(
+        &self,
+        rules: &[Rule],
+        by: &GrantedBy,
+        command: Option<&CommandLine>,
+    ) -> Result<()> {
+        self.change_to(self.fence.policy().with_grants(rules)?)?;
+        for rule in rules {
+            if self.grants.borrow_mut().add(rule) {
+                let grant = Grant {
+                    granted: clock::now(),
+                    rule: rule.to_string(),
+                    by: by.clone(),
+                    command: command.cloned(),
+                };
+                self.fence.record(|log| log.recorder.granted(grant));
+            }
+        }
+        Ok(())
+    }
+
+    /// On failure, tries to restore the previous policy.
+    fn change_to(&self, policy: Policy) -> Result<()> {
+        let fence = &self.fence;
+        // Pending events must be explained by the policy that applied to them.
+        fence.drain_events();
+        let before = fence.policy();
+        if let Err(error) = self.write_to_kernel(policy.into()) {
+            if self.write_to_kernel(before).is_ok() {
+                return Err(error.context("the policy is unchanged"));
+            }
+            fence.record(|log| log.recorder.announce(limits::reload_failed()));
+            return Err(
+                error.context("the policy is only partly changed; reload again, or end the run")
+            );
+        }
+        let limits = limits::common(fence.firewall().ruleset(), Mode::of(fence.is_audit()));
+        fence.record(|log| {
+            for limit in limits {
+                log.recorder.limit(limit);
+            }
+        });
+        self.changed.notify_waiters();
+        self.helper.reset_revoked();
+        Ok(())
+    }
+
+    fn write_to_kernel(&self, policy: Arc<Policy>) -> Result<()> {
+        let mut firewall = self.fence.firewall_mut();
+        self.fence.peek(|log| {
+            let recorded = |key: &_| log.traffic.endpoint(key).cloned();
+            firewall.set_policy(policy, recorded, clock::monotonic())
+        })
+    }
+}

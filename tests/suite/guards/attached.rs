@@ -99,7 +99,8 @@ fn listen(path: &str) -> UnixListener {
 /// The groups that a server sees if it has room for `room` of them.
 fn peer_groups(client: &UnixStream, room: usize) -> Vec<u32> {
     let mut bytes = vec![0; room * 4];
-    let size = fence_sys::socket::option(client, libc::SO_PEERGROUPS, &mut bytes).unwrap();
+    let name = fence_sys::socket::SocketOption::PeerGroups;
+    let size = fence_sys::socket::option(client, name, &mut bytes).unwrap();
     let words = bytes[..size].as_chunks::<4>().0.iter();
     words.map(|word| u32::from_ne_bytes(*word)).collect()
 }

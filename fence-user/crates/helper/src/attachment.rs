@@ -18,7 +18,7 @@ use crate::unix_guard;
 
 pub fn serve(supervisor: &Supervisor, id: &RunId, asked: &Attach, options: Options) -> Result<()> {
     let coverage = &asked.coverage;
-    let (cgroup, facts) = (File::open(&coverage.cgroup)?, registry::btf_facts()?);
+    let (cgroup, facts) = (File::open(&coverage.cgroup)?, registry::kernel_layout()?);
     let mut programs = Programs::load(
         id,
         cgroup.as_fd(),
@@ -44,7 +44,7 @@ pub fn serve(supervisor: &Supervisor, id: &RunId, asked: &Attach, options: Optio
     let packet_link = packet_hook.map(|hook| hook?.link_to_function());
     let packet_failure = match &packet_link {
         Some(Ok(link)) if !options.audit => entry
-            .pin("packet_socket", link.as_fd())
+            .keep_link("packet_socket", link.as_fd())
             .err()
             .map(|it| format!("{it:#}")),
         Some(Err(error)) => Some(format!("{error:#}")),
@@ -54,7 +54,7 @@ pub fn serve(supervisor: &Supervisor, id: &RunId, asked: &Attach, options: Optio
     let pinned = if options.audit {
         Ok(())
     } else {
-        unix_links.pin(&entry)
+        unix_links.keep(&entry)
     };
     let attached = pinned
         .and_then(|()| attach(&programs.hooks, &mut resetter, coverage, options.audit))

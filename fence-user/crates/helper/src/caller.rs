@@ -1,7 +1,6 @@
 //! The process that the helper acts for, as the kernel reports it.
 
 use std::fs;
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Result, ensure};
@@ -47,7 +46,7 @@ impl Caller {
             peer.uid == user && belongs_to_user,
             "the socket does not belong to the helper's caller"
         );
-        let groups = fence_sys::process::peer_groups(stream.as_fd())?;
+        let groups = fence_sys::socket::peer_groups(stream)?;
         let pid = Some(peer.pid);
         Ok(Self {
             identity: Identity {

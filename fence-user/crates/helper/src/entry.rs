@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use fence_sys::identity::{Identity, sudo_caller};
 use fence_wire::channel::{self, Channel};
 use fence_wire::helper::{Reply, Request, SOCKET_PREFIX};
-use rustix::process::{self, Resource, Rlimit};
+use rustix::process::{self, Pid, Resource, Rlimit};
 
 use crate::caller::Caller;
 use crate::serve;
@@ -50,15 +50,17 @@ fn start() -> Result<()> {
     // Inherited timers and the terminal can send signals regardless of the process's user ids.
     fence_sys::signal::block_all();
     ensure!(process::geteuid().is_root(), "{INTERNAL_USE_ONLY}, as root");
-    let user = match fence_sys::process::gained_privilege() {
-        true => process::getuid(),
-        false => sudo_caller()?.with_context(|| format!("{INTERNAL_USE_ONLY}, through sudo"))?,
+    let user = if fence_sys::process::gained_privilege() {
+        process::getuid()
+    } else {
+        sudo_caller()?.with_context(|| format!("{INTERNAL_USE_ONLY}, through sudo"))?
     };
     // From here on the user cannot signal this process, or change its limits.
     Identity::ROOT.assume()?;
     fence_sys::process::set_environment([])?;
-    fence_sys::fd::close_others(&[]);
     raise_limits();
+    // A set-user-ID start has closed the user's descriptors before `main`, and sudo usually has.
+    fence_sys::fd::keep_only(&[])?;
 
     let mut name = String::new();
     std::io::stdin().lock().take(100).read_line(&mut name)?;
@@ -69,15 +71,21 @@ fn start() -> Result<()> {
 
     // Fork and let the parent exit, so that sudo exits too and stops relaying the caller's
     // terminal.
-    fence_sys::process::fork(|| {
-        // The jail's first process must start in the caller's process group, to get its signals.
-        let moved = match caller.shares_session {
-            true if fence_sys::process::group(None).is_ok_and(|own| own == group) => Ok(()),
-            true => process::setpgid(None, group),
-            false => process::setsid().map(drop),
-        };
-        moved.map_or(1, |()| serve::main(stream.into(), &caller))
+    fence_sys::process::fork(|| match join_caller(&caller, group) {
+        Ok(()) => serve::main(stream.into(), &caller),
+        Err(_) => 1,
     })?;
+    Ok(())
+}
+
+/// Moves this process to the caller's process `group`, so that the jail's first process starts there
+/// and gets its signals. That is possible only within one session.
+fn join_caller(caller: &Caller, group: Option<Pid>) -> Result<()> {
+    if !caller.shares_session {
+        process::setsid()?;
+    } else if fence_sys::process::group(None).ok() != Some(group) {
+        process::setpgid(None, group)?;
+    }
     Ok(())
 }
 
@@ -87,13 +95,23 @@ fn raise_limits() {
     use Resource::{As, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Rttime, Stack};
     /// `RLIMIT_NOFILE` cannot be unlimited, so it is raised to at least this.
     const DESCRIPTORS: u64 = 4096;
+    const UNLIMITED: Option<u64> = None;
     for resource in [As, Cpu, Data, Fsize, Memlock, Nofile, Nproc, Rttime, Stack] {
         let set = |limit| {
-            let (current, maximum) = (limit, limit);
-            process::setrlimit(resource, Rlimit { current, maximum })
+            process::setrlimit(
+                resource,
+                Rlimit {
+                    current: limit,
+                    maximum: limit,
+                },
+            )
         };
         let hard = process::getrlimit(resource).maximum;
-        let wanted = hard.max(Some(DESCRIPTORS)).filter(|_| resource == Nofile);
+        let wanted = if resource == Nofile {
+            hard.max(Some(DESCRIPTORS))
+        } else {
+            UNLIMITED
+        };
         // Root may lack `CAP_SYS_RESOURCE`, as in a container.
         let _ = set(wanted).or_else(|_| set(hard));
     }

@@ -142,8 +142,13 @@ fn attach_and_serve(
         has_passed_sockets: !passed.is_empty(),
         privileged_ports: caller.is_root,
     };
-    let mut programs =
-        Programs::load(id, cgroup.as_fd(), subject, registry::btf_facts()?, options)?;
+    let mut programs = Programs::load(
+        id,
+        cgroup.as_fd(),
+        subject,
+        registry::kernel_layout()?,
+        options,
+    )?;
     (programs.hooks.iter()).try_for_each(|hook| hook.attach(cgroup.as_fd()))?;
     if options.verbose {
         // So that its cost is reported with the others'.
@@ -155,7 +160,7 @@ fn attach_and_serve(
     let (unix_guard, links) = unix_guard::choose(&mut programs, options, |hooks| {
         attach_all_or_none(hooks, cgroup.as_fd())
     });
-    links.pin(entry)?;
+    links.keep(entry)?;
     let loaded = Loaded {
         cgroup: entry.cgroup().into(),
         init: Some(init.pid.as_raw_pid()),

@@ -29,8 +29,10 @@ pub fn guard(sockets: &[OwnedFd], programs: &mut Programs, entry: &mut Entry) ->
         creators.insert(creator);
         programs.mark_passed(socket, protocol, address.port())?;
     }
-    let mut creators = creators.iter();
-    creators.try_for_each(|creator| entry.attach_elsewhere(creator, &programs.passed_hooks))
+    for creator in creators {
+        entry.attach_elsewhere(&creator, &programs.passed_hooks)?;
+    }
+    Ok(())
 }
 
 fn creator(socket: &OwnedFd, protocol: Transport, port: u16) -> Result<PathBuf> {

@@ -63,9 +63,9 @@ impl Placement {
         self.parent.join(id.cgroup_name())
     }
 
-    /// The caller's cgroup, unless the job's will be directly below it. The caller was found by a
-    /// pid, which may since have passed to another process, so the cgroup that this process
-    /// inherited from it counts too.
+    /// The cgroups that hold the caller and will not hold the job. The caller was found by a pid, which
+    /// may since have passed to another process, so the cgroup that this process inherited from it
+    /// counts too.
     pub fn cgroups_left(&self) -> Result<Vec<PathBuf>> {
         let inherited = Hierarchy::find()?.directory(&cgroup::of_process(None)?);
         let callers = self.skipped.first().cloned().into_iter().chain([inherited]);
@@ -79,31 +79,35 @@ impl Placement {
             let read = |directory: &PathBuf| fs::read_to_string(directory.join(file)).ok();
             self.skipped.iter().filter_map(read).collect()
         };
-        let mut limits = Vec::new();
-        for file in NUMERIC_LIMITS {
-            limits.extend(lowest(&values(file)).map(|value| (file, value)));
-        }
-        limits.extend(lowest_cpu(&values("cpu.max")).map(|value| ("cpu.max", value)));
-        for file in ["cpuset.cpus", "cpuset.mems"] {
-            if values(file).iter().any(|set| !set.trim().is_empty()) {
-                let effective = values(&format!("{file}.effective")).into_iter().next();
-                limits.extend(effective.map(|value| (file, value)));
-            }
-        }
-        limits.extend(lowest_io(&values("io.max")).map(|line| ("io.max", line)));
-        limits.into_iter().try_for_each(|(file, value)| {
+        let set = |file: &str, value: &str| {
             fs::write(job.join(file), value)
                 .with_context(|| format!("cannot give the job its caller's {file}"))
-        })
+        };
+        for file in NUMERIC_LIMITS {
+            if let Some(value) = lowest(&values(file)) {
+                set(file, &value)?;
+            }
+        }
+        if let Some(value) = lowest_cpu(&values("cpu.max")) {
+            set("cpu.max", &value)?;
+        }
+        for file in ["cpuset.cpus", "cpuset.mems"] {
+            let is_restricted = values(file).iter().any(|set| !set.trim().is_empty());
+            if is_restricted && let Some(value) = values(&format!("{file}.effective")).first() {
+                set(file, value)?;
+            }
+        }
+        for line in lowest_io(&values("io.max")) {
+            set("io.max", &line)?;
+        }
+        Ok(())
     }
 }
 
 fn only_root_can_write(directory: &Path) -> bool {
     let files = ["", "cgroup.procs", "cgroup.threads"].map(|name| directory.join(name).metadata());
-    let only_root_can_write = |file: fs::Metadata| file.uid() == 0 && file.mode() & 0o022 == 0;
-    files
-        .into_iter()
-        .all(|file| file.is_ok_and(only_root_can_write))
+    let is_roots_alone = |file: fs::Metadata| file.uid() == 0 && file.mode() & 0o022 == 0;
+    files.into_iter().all(|file| file.is_ok_and(is_roots_alone))
 }
 
 fn lowest(values: &[String]) -> Option<String> {

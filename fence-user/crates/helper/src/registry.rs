@@ -3,6 +3,8 @@
 //!
 //! A helper keeps its file locked, so an unlocked file means that its helper is gone. The next run
 //! then cleans up after a job or an audit. An enforcing attachment stays until `fence detach`.
+//!
+//! A file that cannot be parsed is never deleted, since it may be all that names some programs.
 
 use std::ffi::CString;
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -25,25 +27,28 @@ use crate::ebpf::btf::{self, KernelLayout};
 use crate::ebpf::{Attachment, Hook};
 use crate::placement::{self, Placement};
 
-/// Where links are kept alive, each as `fence-RUN-PROGRAM`.
-const PINS: &str = "/sys/fs/bpf";
+/// The BPF filesystem. A file `fence-RUN-PROGRAM` in it keeps that program's link alive.
+const BPF_FS: &str = "/sys/fs/bpf";
 
 /// The path of `/run/fence`. If `/run` is read-only, as under `ProtectSystem=strict`, the path goes
 /// through a writable clone of that mount, which only this process holds.
 static DIRECTORY: LazyLock<PathBuf> = LazyLock::new(|| {
     let run = Path::new("/run");
-    let writable_copy = || {
-        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-        let copy = open_tree(CWD, run, flags).ok()?;
-        fence_sys::mount::set_flags(&copy, 0, libc::MOUNT_ATTR_RDONLY, false).ok()?;
-        Some(PathBuf::from(format!(
-            "/proc/self/fd/{}",
-            copy.into_raw_fd()
-        )))
-    };
-    let copy = mount_table::is_read_only(run).then(writable_copy).flatten();
-    copy.as_deref().unwrap_or(run).join("fence")
+    if mount_table::is_read_only(run)
+        && let Ok(clone) = writable_clone(run)
+    {
+        return clone.join("fence");
+    }
+    run.join("fence")
 });
+
+/// Returns a path to the clone, which stays open for as long as this process runs.
+fn writable_clone(mount: &Path) -> Result<PathBuf> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    let clone = open_tree(CWD, mount, flags)?;
+    fence_sys::mount::make_writable(&clone)?;
+    Ok(format!("/proc/self/fd/{}", clone.into_raw_fd()).into())
+}
 
 #[derive(Serialize, Deserialize)]
 struct RunState {
@@ -51,10 +56,8 @@ struct RunState {
     coverage: Coverage,
     /// The programs of a `fence attach`. `None` for a job, whose cgroup fence created.
     attachments: Option<Vec<Attachment>>,
-    #[serde(default)]
     audit: bool,
     /// The programs attached to the cgroups that created a job's passed sockets.
-    #[serde(default)]
     elsewhere: Vec<(PathBuf, Vec<Attachment>)>,
 }
 
@@ -76,12 +79,13 @@ impl Entry {
             "the cgroup {} exists already: run fence again",
             cgroup.display()
         );
-        let entry = Self::create(
-            id,
-            &Coverage::of_targets(cgroup.clone(), Vec::new()),
-            None,
-            false,
-        )?;
+        let state = RunState {
+            coverage: Coverage::of_cgroup(cgroup.clone()),
+            attachments: None,
+            audit: false,
+            elsewhere: Vec::new(),
+        };
+        let entry = Self::create(id, state)?;
         if let Err(error) = fs::create_dir(&cgroup) {
             let _ = fs::remove_file(&entry.path);
             return Err(error).context(format!("cannot make the cgroup {}", cgroup.display()));
@@ -99,23 +103,24 @@ impl Entry {
         hooks: &[Hook],
         audit: bool,
     ) -> Result<Self> {
-        Self::create(id, coverage, Some(attachments_of(hooks)?), audit)
+        let state = RunState {
+            coverage: coverage.clone(),
+            attachments: Some(attachments_of(hooks)?),
+            audit,
+            elsewhere: Vec::new(),
+        };
+        Self::create(id, state)
     }
 
     /// The attachments whose helper has gone, and that one with `coverage` takes over from.
     pub fn replaced_by(coverage: &Coverage) -> Result<Vec<Self>> {
         let _directory = lock_directory()?;
-        let is_there =
+        let is_replaced =
             |entry: &Self| entry.state.attachments.is_some() && coverage.replaces(entry.coverage());
-        Ok(abandoned().filter(is_there).collect())
+        Ok(abandoned().filter(is_replaced).collect())
     }
 
-    fn create(
-        id: &RunId,
-        coverage: &Coverage,
-        attachments: Option<Vec<Attachment>>,
-        audit: bool,
-    ) -> Result<Self> {
+    fn create(id: &RunId, state: RunState) -> Result<Self> {
         // Hold the directory's lock until the new file is locked, or another helper would treat the
         // file as abandoned.
         let directory = lock_directory()?;
@@ -129,12 +134,6 @@ impl Entry {
             File::create_new(&path).with_context(|| format!("cannot write {}", path.display()))?;
         file.lock()?;
         drop(directory);
-        let state = RunState {
-            coverage: coverage.clone(),
-            attachments,
-            audit,
-            elsewhere: Vec::new(),
-        };
         let entry = Self { state, path, file };
         if let Err(error) = entry.save() {
             let _ = fs::remove_file(&entry.path);
@@ -156,24 +155,22 @@ impl Entry {
     }
 
     /// Keeps `link`, of the program `name`, attached after this process exits, until [`Self::remove`].
-    pub fn pin(&self, name: &str, link: BorrowedFd) -> Result<()> {
-        let path = Path::new(PINS).join(format!("{}-{name}", self.pin_stem()));
-        fence_sys::bpf::pin(link, &CString::new(path.as_os_str().as_bytes())?)
+    pub fn keep_link(&self, name: &str, link: BorrowedFd) -> Result<()> {
+        let path = Path::new(BPF_FS).join(format!("{}-{name}", self.link_prefix()));
+        fence_sys::bpf::persist(link, &CString::new(path.as_os_str().as_bytes())?)
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
-    fn pin_stem(&self) -> String {
-        format!(
-            "fence-{}",
-            self.path.file_name().unwrap_or_default().display()
-        )
+    fn link_prefix(&self) -> String {
+        let id = self.path.file_name().unwrap_or_default();
+        format!("fence-{}", id.display())
     }
 
-    fn remove_pins(&self) -> Result<()> {
-        let stem = self.pin_stem();
-        for pin in fs::read_dir(PINS).into_iter().flatten().flatten() {
-            if is_pin_of(&pin.file_name().to_string_lossy(), &stem) {
-                fs::remove_file(pin.path())?;
+    fn remove_links(&self) -> Result<()> {
+        let prefix = self.link_prefix();
+        for file in fs::read_dir(BPF_FS).into_iter().flatten().flatten() {
+            if is_link_of(&file.file_name().to_string_lossy(), &prefix) {
+                fs::remove_file(file.path())?;
             }
         }
         Ok(())
@@ -199,7 +196,7 @@ impl Entry {
             None => placement::remove(self.cgroup())?,
             Some(attachments) => detach_all(self.cgroup(), attachments)?,
         }
-        self.remove_pins()?;
+        self.remove_links()?;
         for (cgroup, attachments) in &self.state.elsewhere {
             detach_all(cgroup, attachments)?;
         }
@@ -215,24 +212,23 @@ impl Entry {
 }
 
 /// One run's id may be the start of another's. Every program's name has an underscore, which no id has.
-fn is_pin_of(file_name: &str, stem: &str) -> bool {
-    match file_name.rsplit_once('-') {
-        Some((start, program)) if program.contains('_') => start == stem,
-        _ => file_name == stem,
-    }
+fn is_link_of(file_name: &str, prefix: &str) -> bool {
+    let parts = file_name.rsplit_once('-');
+    parts.is_some_and(|(run, program)| run == prefix && program.contains('_'))
 }
 
-/// Fails if [`Entry::pin`] would. Mounts the BPF filesystem if nothing has, as in a container.
-pub fn prepare_to_pin() -> Result<()> {
+/// Fails if [`Entry::keep_link`] would. Mounts the BPF filesystem if nothing has, as in a container.
+pub fn prepare_to_keep_links() -> Result<()> {
     const BPF_FS_MAGIC: u32 = 0xcafe_4a11;
-    // With the lock, two helpers cannot both mount it, which would hide the first one's pins.
+    // With the lock, two helpers cannot both mount it, which would hide the first one's links.
     let _directory = lock_directory()?;
-    if !rustix::fs::statfs(PINS).is_ok_and(|it| it.f_type as u32 == BPF_FS_MAGIC) {
+    if !rustix::fs::statfs(BPF_FS).is_ok_and(|it| it.f_type as u32 == BPF_FS_MAGIC) {
         let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-        mount("bpf", PINS, "bpf", flags, c"mode=700")
-            .with_context(|| format!("cannot mount {PINS}"))?;
+        mount("bpf", BPF_FS, "bpf", flags, c"mode=700")
+            .with_context(|| format!("cannot mount {BPF_FS}"))?;
     }
-    rustix::fs::access(PINS, Access::WRITE_OK).with_context(|| format!("cannot write to {PINS}"))
+    rustix::fs::access(BPF_FS, Access::WRITE_OK)
+        .with_context(|| format!("cannot write to {BPF_FS}"))
 }
 
 fn attachments_of(hooks: &[Hook]) -> Result<Vec<Attachment>> {
@@ -244,8 +240,10 @@ fn detach_all(cgroup: &Path, attachments: &[Attachment]) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         opened => opened?,
     };
-    let mut last_first = attachments.iter().rev();
-    last_first.try_for_each(|attachment| attachment.detach(cgroup.as_fd()))
+    for attachment in attachments.iter().rev() {
+        attachment.detach(cgroup.as_fd())?;
+    }
+    Ok(())
 }
 
 /// A run of `fence attach` whose programs are attached.
@@ -261,11 +259,14 @@ pub struct Attached {
 pub fn attachments() -> Vec<Attached> {
     // Testing a file's lock holds it briefly. Lock the directory, so that no other helper mistakes
     // that for a live run.
-    let _directory = runs_directory().exists().then(lock_directory);
-    let attached = |found: fs::DirEntry| {
-        let state: RunState = serde_json::from_slice(&fs::read(found.path()).ok()?).ok()?;
-        let id = found.file_name().to_str()?.parse().ok()?;
-        let is_live = File::open(found.path()).ok()?.try_lock().is_err();
+    if !runs_directory().exists() {
+        return Vec::new();
+    }
+    let _directory = lock_directory();
+    let attached = |path: PathBuf| {
+        let state: RunState = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
+        let id = path.file_name()?.to_str()?.parse().ok()?;
+        let is_live = File::open(&path).ok()?.try_lock().is_err();
         // An audit's programs detach when its helper exits.
         let is_attached = state.attachments.is_some() && (is_live || !state.audit);
         (is_attached && state.coverage.cgroup.exists()).then_some(Attached {
@@ -275,12 +276,7 @@ pub fn attachments() -> Vec<Attached> {
             is_live,
         })
     };
-    fs::read_dir(runs_directory())
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(attached)
-        .collect()
+    state_files().filter_map(attached).collect()
 }
 
 /// The state files that this release cannot parse. Their programs may still be attached, so the
@@ -291,41 +287,34 @@ pub fn unreadable_states() -> Vec<PathBuf> {
             !bytes.is_empty() && serde_json::from_slice::<RunState>(&bytes).is_err()
         })
     };
-    let files = fs::read_dir(runs_directory())
-        .into_iter()
-        .flatten()
-        .flatten();
-    files
-        .map(|file| file.path())
-        .filter(is_unreadable)
-        .collect()
+    state_files().filter(is_unreadable).collect()
 }
 
 /// Detaches what run `id` left attached, unless its helper is still running. Returns whether the
 /// run's state file is gone.
 pub fn detach(id: &RunId) -> Result<bool> {
-    let (_directory, path) = (lock_directory()?, runs_directory().join(id.to_string()));
-    abandoned()
-        .find(|entry| entry.path == path)
-        .map(Entry::remove)
-        .transpose()?;
+    let _directory = lock_directory()?;
+    let path = runs_directory().join(id.to_string());
+    if let Some(entry) = abandoned().find(|entry| entry.path == path) {
+        entry.remove()?;
+    }
     Ok(!path.exists())
 }
 
 /// The offsets and hook ids of the running kernel. Scanning its BTF takes milliseconds, so they are
 /// cached until reboot.
-pub fn btf_facts() -> Result<KernelLayout> {
+pub fn kernel_layout() -> Result<KernelLayout> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
     let cache = DIRECTORY.join(format!(
         "helper/btf-{}-{}",
         env!("CARGO_PKG_VERSION"),
         boot.trim()
     ));
-    if let Some(facts) = fs::read(&cache)
+    if let Some(layout) = fs::read(&cache)
         .ok()
         .and_then(|bytes| bytemuck::try_pod_read_unaligned(&bytes).ok())
     {
-        return Ok(facts);
+        return Ok(layout);
     }
     let file = fs::read(btf::VMLINUX).with_context(|| {
         format!(
@@ -333,10 +322,15 @@ pub fn btf_facts() -> Result<KernelLayout> {
             btf::VMLINUX
         )
     })?;
-    let facts = KernelLayout::scan(&file)?;
+    let layout = KernelLayout::scan(&file)?;
     // No lock is needed: a partly written cache has the wrong size, and readers ignore it.
-    let _ = fs::write(cache, bytemuck::bytes_of(&facts));
-    Ok(facts)
+    let _ = fs::write(cache, bytemuck::bytes_of(&layout));
+    Ok(layout)
+}
+
+fn state_files() -> impl Iterator<Item = PathBuf> {
+    let files = fs::read_dir(runs_directory()).into_iter().flatten();
+    files.flatten().map(|file| file.path())
 }
 
 fn runs_directory() -> PathBuf {
@@ -361,20 +355,16 @@ fn lock_directory() -> Result<File> {
 /// Locks and yields the state files that no helper holds. The caller must hold the directory's
 /// lock.
 fn abandoned() -> impl Iterator<Item = Entry> {
-    fs::read_dir(runs_directory())
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|found| {
-            let (path, file) = (found.path(), File::open(found.path()).ok()?);
-            file.try_lock().ok()?;
-            let bytes = fs::read(&path).ok()?;
-            if bytes.is_empty() {
-                // Its helper was killed before writing the file, and so before creating anything.
-                fs::remove_file(&path).ok()?;
-                return None;
-            }
-            let state = serde_json::from_slice(&bytes).ok()?;
-            Some(Entry { state, path, file })
-        })
+    state_files().filter_map(|path| {
+        let file = File::open(&path).ok()?;
+        file.try_lock().ok()?;
+        let bytes = fs::read(&path).ok()?;
+        if bytes.is_empty() {
+            // Its helper was killed before writing the file, and so before creating anything.
+            fs::remove_file(&path).ok()?;
+            return None;
+        }
+        let state = serde_json::from_slice(&bytes).ok()?;
+        Some(Entry { state, path, file })
+    })
 }

@@ -20,8 +20,11 @@ pub struct FunctionLinks(Vec<(&'static str, OwnedFd)>);
 
 impl FunctionLinks {
     /// Keeps the programs in force until `entry` is removed, even if this process is killed.
-    pub fn pin(self, entry: &Entry) -> Result<()> {
-        (self.0.iter()).try_for_each(|(name, link)| entry.pin(name, link.as_fd()))
+    pub fn keep(self, entry: &Entry) -> Result<()> {
+        for (name, link) in &self.0 {
+            entry.keep_link(name, link.as_fd())?;
+        }
+        Ok(())
     }
 }
 
@@ -32,29 +35,43 @@ pub fn choose(
     options: Options,
     attach: impl Fn(&[Hook]) -> Result<()>,
 ) -> (UnixGuard, FunctionLinks) {
-    let mut links = FunctionLinks::default();
+    let no_links = FunctionLinks::default();
     if !options.filter_unix_sockets {
-        return (UnixGuard::Absent("nothing asked for it".into()), links);
+        return (UnixGuard::Absent("nothing asked for it".into()), no_links);
     }
-    let add = |programs: &mut Programs, hooks: Vec<Hook>| {
-        attach(&hooks).map(|()| programs.hooks.extend(hooks))
+    let why = match filter_by_socket(programs, &attach) {
+        Ok(links) => return (UnixGuard::Active, links),
+        Err(error) => format!("{error:#}"),
+    };
+    match filter_by_address(programs, &attach) {
+        Ok(()) => (UnixGuard::ByAddress(why), no_links),
+        Err(error) => (UnixGuard::Absent(format!("{why}; {error:#}")), no_links),
+    }
+}
+
+fn filter_by_socket(
+    programs: &mut Programs,
+    attach: impl Fn(&[Hook]) -> Result<()>,
+) -> Result<FunctionLinks> {
+    let Some(loaded) = programs.security_hooks.take() else {
+        return link_to_functions(programs);
     };
     // A kernel that has the module and refuses its hooks has no working trampolines, so the
     // functions are not worth a try there.
-    let by_socket = match programs.security_hooks.take() {
-        Some(loaded) => loaded.and_then(|hooks| add(programs, hooks)),
-        None => link_to_functions(programs).map(|linked| links = linked),
-    };
-    let Err(error) = by_socket else {
-        return (UnixGuard::Active, links);
-    };
-    let why = format!("{error:#}");
-    let loaded = programs.load_unix_address_hooks();
-    let guard = match loaded.and_then(|hooks| add(programs, hooks)) {
-        Ok(()) => UnixGuard::ByAddress(why),
-        Err(error) => UnixGuard::Absent(format!("{why}; {error:#}")),
-    };
-    (guard, links)
+    let hooks = loaded?;
+    attach(&hooks)?;
+    programs.hooks.extend(hooks);
+    Ok(FunctionLinks::default())
+}
+
+fn filter_by_address(
+    programs: &mut Programs,
+    attach: impl Fn(&[Hook]) -> Result<()>,
+) -> Result<()> {
+    let hooks = programs.load_unix_address_hooks()?;
+    attach(&hooks)?;
+    programs.hooks.extend(hooks);
+    Ok(())
 }
 
 /// The kernel takes some 38 programs on one function, so this fails for the runs beyond that.
@@ -66,12 +83,10 @@ fn link_to_functions(programs: &Programs) -> Result<FunctionLinks> {
         !system.version().to_string_lossy().contains("PREEMPT_RT"),
         "a real-time kernel needs the bpf security module"
     );
-    registry::prepare_to_pin()?;
-    let hooks = programs.load_unix_function_hooks()?;
-    let link = |hook: &Hook| Ok((hook.name, hook.link_to_function()?));
-    hooks
-        .iter()
-        .map(link)
-        .collect::<Result<_>>()
-        .map(FunctionLinks)
+    registry::prepare_to_keep_links()?;
+    let mut links = Vec::new();
+    for hook in programs.load_unix_function_hooks()? {
+        links.push((hook.name, hook.link_to_function()?));
+    }
+    Ok(FunctionLinks(links))
 }

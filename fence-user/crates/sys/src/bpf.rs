@@ -3,23 +3,30 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use aya_obj::Function;
 use aya_obj::generated::{bpf_attr, bpf_func_info, bpf_prog_type};
 
 use super::check;
 
+// The commands whose attributes hold pointers.
 const PROG_LOAD: u32 = 5;
 const OBJ_PIN: u32 = 6;
-const PROG_ATTACH: u32 = 8;
-const PROG_DETACH: u32 = 9;
-const PROG_GET_FD_BY_ID: u32 = 13;
 const PROG_QUERY: u32 = 16;
-const BTF_GET_FD_BY_ID: u32 = 19;
-const LINK_CREATE: u32 = 28;
 /// `BPF_F_ALLOW_MULTI`: programs on ancestor and descendant cgroups run too, and any can deny.
 const ALLOW_MULTI: u32 = 2;
+
+/// The commands whose attributes are only integers.
+#[derive(Clone, Copy)]
+enum Command {
+    ProgAttach = 8,
+    ProgDetach = 9,
+    ProgGetFdById = 13,
+    BtfGetFdById = 19,
+    LinkCreate = 28,
+    NoSuchCommand = 0x7fff,
+}
 
 /// Lets a `bytemuck::Pod` type be the key or value of an aya map.
 #[repr(transparent)]
@@ -54,9 +61,7 @@ impl HookType {
 
 /// Opens the type information that the kernel holds under `id`.
 pub fn open_types(id: u32) -> io::Result<OwnedFd> {
-    let types = bpf(BTF_GET_FD_BY_ID, [id, 0, 0, 0])?;
-    // SAFETY: the call returned a new descriptor that nothing else owns.
-    Ok(unsafe { OwnedFd::from_raw_fd(types as i32) })
+    open(Command::BtfGetFdById, [id, 0, 0, 0])
 }
 
 /// Loads `function` as a program. One that has a callback needs the `object_types` of its object.
@@ -75,16 +80,18 @@ pub fn load(
         HookType::Security(id) => (bpf_prog_type::BPF_PROG_TYPE_LSM, id),
         HookType::ModifyReturn(id) => (bpf_prog_type::BPF_PROG_TYPE_TRACING, id),
     };
-    let types = (program_type as u32, hook_type.attach_type());
     // SAFETY: `bpf_attr` holds only integers, so all zeros is valid. `code`, `descriptions` and
     // `license` outlive the call, and the kernel only reads them, within their lengths. It returns
     // a new descriptor that nothing else owns.
     unsafe {
         let mut attributes: bpf_attr = std::mem::zeroed();
         let load = &mut attributes.__bindgen_anon_3;
-        (load.prog_type, load.expected_attach_type) = types;
-        (load.insns, load.insn_cnt) = (code.as_ptr() as u64, code.len() as u32);
-        (load.license, load.attach_btf_id) = (license.as_ptr() as u64, hook_id);
+        load.prog_type = program_type as u32;
+        load.expected_attach_type = hook_type.attach_type();
+        load.insns = code.as_ptr() as u64;
+        load.insn_cnt = code.len() as u32;
+        load.license = license.as_ptr() as u64;
+        load.attach_btf_id = hook_id;
         if let Some(object_types) = object_types {
             load.prog_btf_fd = number(object_types);
             load.func_info = descriptions.as_ptr() as u64;
@@ -102,34 +109,41 @@ pub fn load(
     }
 }
 
+/// Attaches `program` until it is detached or `cgroup` is removed.
 pub fn attach(program: BorrowedFd, cgroup: BorrowedFd, attach_type: u32) -> io::Result<()> {
-    bpf(
-        PROG_ATTACH,
-        [number(cgroup), number(program), attach_type, ALLOW_MULTI],
-    )
-    .map(drop)
+    let attributes = [number(cgroup), number(program), attach_type, ALLOW_MULTI];
+    run(Command::ProgAttach, attributes)?;
+    Ok(())
+}
+
+pub fn detach(program_id: u32, cgroup: BorrowedFd, attach_type: u32) -> io::Result<()> {
+    let program = open(Command::ProgGetFdById, [program_id, 0, 0, 0])?;
+    let attributes = [number(cgroup), number(program.as_fd()), attach_type, 0];
+    run(Command::ProgDetach, attributes)?;
+    Ok(())
 }
 
 /// Attaches for as long as the returned descriptor is open.
 pub fn link(program: BorrowedFd, cgroup: BorrowedFd, attach_type: u32) -> io::Result<OwnedFd> {
-    create_link([number(program), number(cgroup), attach_type, 0])
+    open(
+        Command::LinkCreate,
+        [number(program), number(cgroup), attach_type, 0],
+    )
 }
 
 /// Like [`link`], to the function that the program was loaded for.
 pub fn link_to_function(program: BorrowedFd, attach_type: u32) -> io::Result<OwnedFd> {
-    create_link([number(program), 0, attach_type, 0])
+    open(Command::LinkCreate, [number(program), 0, attach_type, 0])
 }
 
 /// Keeps `link` for as long as the file `path` exists, which must be in a BPF filesystem.
-pub fn pin(link: BorrowedFd, path: &CStr) -> io::Result<()> {
+pub fn persist(link: BorrowedFd, path: &CStr) -> io::Result<()> {
     let [low, high] = bytemuck::cast(path.as_ptr() as u64);
-    bpf(OBJ_PIN, [low, high, number(link), 0]).map(drop)
-}
-
-fn create_link(attributes: [u32; 4]) -> io::Result<OwnedFd> {
-    let link = bpf(LINK_CREATE, attributes)?;
-    // SAFETY: the call returned a new descriptor that nothing else owns.
-    Ok(unsafe { OwnedFd::from_raw_fd(link as i32) })
+    let attributes: [u32; 4] = [low, high, number(link), 0];
+    let size = size_of_val(&attributes);
+    // SAFETY: the kernel only reads `attributes` and `path`, which both outlive the call.
+    check(unsafe { libc::syscall(libc::SYS_bpf, OBJ_PIN, &attributes, size) })?;
+    Ok(())
 }
 
 /// The ids of the programs on one hook of `cgroup` itself.
@@ -142,9 +156,10 @@ pub fn attached(cgroup: BorrowedFd, attach_type: u32) -> io::Result<Vec<u32>> {
     unsafe {
         let mut attributes: bpf_attr = std::mem::zeroed();
         let query = &mut attributes.query;
-        (query.__bindgen_anon_1.target_fd, query.attach_type) = (number(cgroup), attach_type);
-        (query.prog_ids, query.__bindgen_anon_2.prog_cnt) =
-            (ids.as_mut_ptr() as u64, MAX_PROGRAMS as u32);
+        query.__bindgen_anon_1.target_fd = number(cgroup);
+        query.attach_type = attach_type;
+        query.prog_ids = ids.as_mut_ptr() as u64;
+        query.__bindgen_anon_2.prog_cnt = MAX_PROGRAMS as u32;
         let size = size_of_val(&attributes);
         check(libc::syscall(
             libc::SYS_bpf,
@@ -160,34 +175,28 @@ pub fn attached(cgroup: BorrowedFd, attach_type: u32) -> io::Result<Vec<u32>> {
 /// Whether `bpf` is allowed by seccomp. Tries an invalid command, which fails with EINVAL only if
 /// it reaches the kernel's handler.
 pub fn is_callable() -> bool {
-    const NO_SUCH_COMMAND: u32 = 0x7fff;
-    bpf(NO_SUCH_COMMAND, [0; 4]).is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
-}
-
-pub fn detach(program_id: u32, cgroup: BorrowedFd, attach_type: u32) -> io::Result<()> {
-    let program = bpf(PROG_GET_FD_BY_ID, [program_id, 0, 0, 0])?;
-    // SAFETY: the call returned a new descriptor that nothing else owns.
-    let program = unsafe { OwnedFd::from_raw_fd(program as i32) };
-    bpf(
-        PROG_DETACH,
-        [number(cgroup), program.as_raw_fd() as u32, attach_type, 0],
-    )
-    .map(drop)
+    let tried = run(Command::NoSuchCommand, [0; 4]);
+    tried.is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
 }
 
 fn number(fd: BorrowedFd) -> u32 {
     fd.as_raw_fd() as u32
 }
 
-fn bpf(command: u32, attributes: [u32; 4]) -> io::Result<libc::c_long> {
-    // SAFETY: `attributes` is valid for the size given. The commands used in this module only read
-    // it. The one pointer in it is to the path that `pin` borrows, which is only read too.
-    check(unsafe {
-        libc::syscall(
-            libc::SYS_bpf,
-            command,
-            &attributes,
-            size_of_val(&attributes),
-        )
-    })
+/// Runs a command that returns a new descriptor.
+fn open(command: Command, attributes: [u32; 4]) -> io::Result<OwnedFd> {
+    assert!(matches!(
+        command,
+        Command::ProgGetFdById | Command::BtfGetFdById | Command::LinkCreate
+    ));
+    let opened = run(command, attributes)?;
+    // SAFETY: each of these commands returns a new descriptor that nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(opened as i32) })
+}
+
+fn run(command: Command, attributes: [u32; 4]) -> io::Result<libc::c_long> {
+    let size = size_of_val(&attributes);
+    // SAFETY: `attributes` is valid for `size` bytes. Every `Command` only reads it, and takes none
+    // of it for a pointer.
+    check(unsafe { libc::syscall(libc::SYS_bpf, command as u32, &attributes, size) })
 }

@@ -1,15 +1,31 @@
 //! Descriptors known only by number: those that a process inherits, and those that it passes on.
 //!
-//! Some Rust value may own any open number, so nothing here frees a number. To let go of a file,
-//! these functions point its number at a harmless one. The owner can then still use and close the
-//! number, and can never reach a file that was opened later.
+//! Some Rust value may own any open number, so no function here frees one. To let go of a file, it
+//! points the number at another. The owner can then still use and close the number, and can never
+//! reach a file that is opened later.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+use rustix::process::{geteuid, getuid};
+
 use super::check;
-use super::process::ensure_one_thread;
+use super::process::{ensure_one_thread, gained_privilege};
+
+// A user who runs a set-user-ID program chooses its descriptors, and could fill its table to make a
+// later step fail. Only a constructor, which runs before `main`, can soundly free their numbers.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CLOSE_USERS_DESCRIPTORS: extern "C" fn() = close_users_descriptors;
+
+extern "C" fn close_users_descriptors() {
+    if gained_privilege() && geteuid().is_root() && !getuid().is_root() {
+        // SAFETY: `close_range` accesses no memory. No Rust code has opened a descriptor yet, so no
+        // value owns one of these.
+        unsafe { libc::syscall(libc::SYS_close_range, libc::STDERR_FILENO + 1, u32::MAX, 0) };
+    }
+}
 
 /// A close-on-exec copy of descriptor `number`, numbered `at_least` or higher.
 pub fn copy(number: RawFd, at_least: RawFd) -> io::Result<OwnedFd> {
@@ -37,10 +53,34 @@ pub fn keep_only(kept: &[RawFd]) -> io::Result<()> {
     let (ended_pipe, _) = io::pipe()?;
     for number in numbers {
         if number > libc::STDERR_FILENO && !kept.contains(&number) {
-            // SAFETY: `dup3` accesses no memory. `number` is open and stays open, since no other
-            // thread exists to close it, so its owner still holds a valid descriptor.
-            check(unsafe { libc::dup3(ended_pipe.as_raw_fd(), number, libc::O_CLOEXEC) })?;
+            point(number, ended_pipe.as_fd(), libc::O_CLOEXEC)?;
         }
+    }
+    Ok(())
+}
+
+/// Gives each file its number, for a program that is about to be executed. The numbers stay open
+/// across the exec. One that was open before now refers to the new file.
+pub fn renumber(files: &[(RawFd, BorrowedFd)]) -> io::Result<()> {
+    // One file may be at the number that another is to get, so first copy them all out of the way.
+    let highest = files.iter().map(|&(number, _)| number).max();
+    let out_of_the_way = highest.unwrap_or(0).saturating_add(1);
+    let mut copies = Vec::new();
+    for &(number, file) in files {
+        copies.push((number, copy(file.as_raw_fd(), out_of_the_way)?));
+    }
+    for (number, file) in copies {
+        point(number, file.as_fd(), 0)?;
+    }
+    Ok(())
+}
+
+/// Points these inherited descriptors at `/dev/null`, so that this process keeps no pipe of its caller
+/// open.
+pub fn release(numbers: &[RawFd]) -> io::Result<()> {
+    let null = open_null()?;
+    for &number in numbers {
+        point(number, null.as_fd(), 0)?;
     }
     Ok(())
 }
@@ -55,9 +95,7 @@ pub enum Stream {
 
 /// Points `stream` at `file`.
 pub fn redirect(stream: Stream, file: BorrowedFd) -> io::Result<()> {
-    // SAFETY: `dup2` accesses no memory, and the standard streams have no owner.
-    check(unsafe { libc::dup2(file.as_raw_fd(), stream as RawFd) })?;
-    Ok(())
+    point(stream as RawFd, file, 0)
 }
 
 /// Points `streams` at `/dev/null`, so that this process does not keep its caller's pipes open.
@@ -72,6 +110,16 @@ pub fn release_streams(streams: &[Stream]) -> io::Result<()> {
 /// [`release_streams`] for all three.
 pub fn release_standard_streams() -> io::Result<()> {
     release_streams(&[Stream::Input, Stream::Output, Stream::Error])
+}
+
+/// Makes `number` refer to `file`. `flags` is zero or `O_CLOEXEC`.
+fn point(number: RawFd, file: BorrowedFd, flags: libc::c_int) -> io::Result<()> {
+    if number != file.as_raw_fd() {
+        // SAFETY: `dup3` accesses no memory. It replaces the file in one step, so `number` is never
+        // free, and a value that owns it still holds an open descriptor that it alone will close.
+        check(unsafe { libc::dup3(file.as_raw_fd(), number, flags) })?;
+    }
+    Ok(())
 }
 
 fn open_null() -> io::Result<File> {

@@ -41,19 +41,24 @@ impl Identity {
     /// Like [`Self::assume`], but keeps the capabilities in `kept` that the process has. All are
     /// lost at the next exec.
     pub fn assume_keeping(&self, kept: CapabilitySet) -> Result<()> {
-        // With an empty bounding set, even uid 0 regains no capability at an exec.
-        for bit in 0..u64::BITS {
-            let capability = CapabilitySet::from_bits_retain(1 << bit);
-            match thread::remove_capability_from_bounding_set(capability) {
-                Err(rustix::io::Errno::INVAL) => break,
-                result => result.context("cannot drop capabilities")?,
-            }
-        }
+        clear_bounding_set()?;
         thread::set_keep_capabilities(true)?;
         self.assume()?;
         set_capabilities(kept, kept)?;
         Ok(thread::set_no_new_privs(true)?)
     }
+}
+
+/// After this, even uid 0 regains no capability at an exec.
+pub fn clear_bounding_set() -> Result<()> {
+    for bit in 0..u64::BITS {
+        let capability = CapabilitySet::from_bits_retain(1 << bit);
+        match thread::remove_capability_from_bounding_set(capability) {
+            Err(rustix::io::Errno::INVAL) => break,
+            result => result.context("cannot drop capabilities")?,
+        }
+    }
+    Ok(())
 }
 
 /// Drops every capability outside `permitted`, and enables those in `effective`.

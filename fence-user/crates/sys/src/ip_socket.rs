@@ -1,17 +1,42 @@
-//! IP sockets that the supervisor holds.
+//! Opens and examines TCP and UDP sockets.
 
-use std::fmt;
 use std::net::SocketAddr;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::{fmt, io};
 
 use fence_common::table::MAX_WAITING_QUERIES;
-use rustix::net::{SocketType, getsockname, ipproto, sockopt};
+use rustix::net::{
+    AddressFamily, SocketFlags, SocketType, getsockname, ipproto, socket_with, sockopt,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[repr(u8)]
 pub enum Transport {
     Tcp = fence_common::address::TCP,
     Udp = fence_common::address::UDP,
+}
+
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub struct SocketKind {
+    pub transport: Transport,
+    pub is_v6: bool,
+}
+
+impl SocketKind {
+    /// A new non-blocking socket, in this thread's network namespace.
+    pub fn open(self) -> io::Result<OwnedFd> {
+        let family = if self.is_v6 {
+            AddressFamily::INET6
+        } else {
+            AddressFamily::INET
+        };
+        let kind = match self.transport {
+            Transport::Tcp => SocketType::STREAM,
+            Transport::Udp => SocketType::DGRAM,
+        };
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        Ok(socket_with(family, kind, flags, None)?)
+    }
 }
 
 /// The transport and local address of a TCP or UDP socket.

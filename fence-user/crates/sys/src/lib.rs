@@ -1,23 +1,33 @@
-//! System calls that no crate wraps safely. This is the only `unsafe` outside the kernel programs.
+//! The kernel's interfaces, for every process of fence, the root helper included. This crate has the
+//! only `unsafe` outside the kernel programs, and no public function has a safety precondition.
 
-#![allow(unsafe_code)]
-
+// System calls that no crate wraps safely. Only these modules may use `unsafe`.
+#[allow(unsafe_code)]
 pub mod bpf;
-pub mod cgroup;
+#[allow(unsafe_code)]
 pub mod fd;
+#[allow(unsafe_code)]
+pub mod mount;
+#[allow(unsafe_code)]
+pub mod process;
+#[allow(unsafe_code)]
+pub mod seccomp;
+#[allow(unsafe_code)]
+pub mod signal;
+#[allow(unsafe_code)]
+pub mod socket;
+
+// Safe code that both the helper and the supervisor need.
+pub mod cgroup;
 pub mod identity;
 pub mod ip_socket;
-pub mod mount;
 pub mod mount_table;
 pub mod netlink;
-pub mod process;
 pub mod program;
-pub mod seccomp;
-pub mod signal;
-pub mod socket;
 
 use std::io;
 
+/// Turns a system call's -1 into the error in `errno`.
 fn check(result: impl Into<libc::c_long>) -> io::Result<libc::c_long> {
     match result.into() {
         -1 => Err(io::Error::last_os_error()),

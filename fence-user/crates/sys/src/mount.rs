@@ -5,21 +5,40 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use super::check;
 
-/// Makes `mount` read-only, and with `recursive` every mount below it.
-pub fn make_read_only(mount: impl AsFd, recursive: bool) -> io::Result<()> {
-    set_flags(mount, libc::MOUNT_ATTR_RDONLY, 0, recursive)
+/// Which mounts a change applies to.
+#[derive(Clone, Copy)]
+pub enum Extent {
+    OneMount,
+    /// The mount, and every mount below it.
+    WholeTree,
 }
 
-/// Sets and clears `MOUNT_ATTR_` flags.
-pub fn set_flags(mount: impl AsFd, set: u64, clear: u64, recursive: bool) -> io::Result<()> {
+/// Sets `MOUNT_ATTR_` flags.
+pub fn set_flags(mount: impl AsFd, flags: u64, extent: Extent) -> io::Result<()> {
+    change_flags(mount, flags, 0, extent)
+}
+
+pub fn make_read_only(mount: impl AsFd, extent: Extent) -> io::Result<()> {
+    set_flags(mount, libc::MOUNT_ATTR_RDONLY, extent)
+}
+
+pub fn make_writable(mount: impl AsFd) -> io::Result<()> {
+    change_flags(mount, 0, libc::MOUNT_ATTR_RDONLY, Extent::OneMount)
+}
+
+fn change_flags(mount: impl AsFd, set: u64, clear: u64, extent: Extent) -> io::Result<()> {
     let attributes = libc::mount_attr {
         attr_set: set,
         attr_clr: clear,
         propagation: 0,
         userns_fd: 0,
     };
-    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
-    let (fd, size) = (mount.as_fd().as_raw_fd(), size_of_val(&attributes));
+    let flags = match extent {
+        Extent::OneMount => libc::AT_EMPTY_PATH,
+        Extent::WholeTree => libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
+    };
+    let fd = mount.as_fd().as_raw_fd();
+    let size = size_of_val(&attributes);
     // SAFETY: the path is NUL-terminated and `size` is the size of `attributes`. Both outlive the
     // call, which only reads them.
     check(unsafe {

@@ -51,8 +51,10 @@ pub fn fork_into_jail(cgroup: BorrowedFd, child: impl FnOnce() -> i32) -> io::Re
 }
 
 fn run_if_child(pid: libc::c_long, child: impl FnOnce() -> i32) -> Pid {
-    Pid::from_raw(pid as i32)
-        .unwrap_or_else(|| exit(catch_unwind(AssertUnwindSafe(child)).unwrap_or(PANICKED)))
+    match Pid::from_raw(pid as i32) {
+        Some(pid) => pid,
+        None => exit(catch_unwind(AssertUnwindSafe(child)).unwrap_or(PANICKED)),
+    }
 }
 
 /// Executes the open file `program` with an empty environment. Returns only if that fails.
@@ -100,11 +102,20 @@ pub fn set_environment(
     // SAFETY: no other thread exists to read the environment meanwhile.
     unsafe {
         libc::clearenv();
-        variables
-            .into_iter()
-            .for_each(|(name, value)| std::env::set_var(name, value));
+        for (name, value) in variables {
+            std::env::set_var(name, value);
+        }
     }
     Ok(())
+}
+
+/// The value of the variable `name` in the environment that process `pid` started with.
+pub fn variable_of(pid: i32, name: &str) -> Option<String> {
+    let environment = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let mut entries = environment.split(|&byte| byte == 0);
+    let value =
+        entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    Some(String::from_utf8_lossy(value).into())
 }
 
 /// The session of process `pid`, or of this one. `None` if its leader is outside this PID namespace,
@@ -125,18 +136,6 @@ pub fn group(pid: Option<Pid>) -> io::Result<Option<Pid>> {
 pub fn gained_privilege() -> bool {
     // SAFETY: `getauxval` only reads the auxiliary vector, which does not change after start-up.
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
-}
-
-/// The supplementary groups of a Unix socket's peer, as the kernel recorded them.
-pub fn peer_groups(socket: BorrowedFd) -> io::Result<Vec<u32>> {
-    const MAX_GROUPS: usize = 65_536;
-    let mut groups = vec![0_u32; MAX_GROUPS];
-    let mut size = size_of_val(&groups[..]) as libc::socklen_t;
-    let (fd, into) = (socket.as_raw_fd(), groups.as_mut_ptr().cast());
-    // SAFETY: `into` points to `size` writable bytes of `groups`, and the kernel writes no more.
-    check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERGROUPS, into, &mut size) })?;
-    groups.truncate(size as usize / size_of::<u32>());
-    Ok(groups)
 }
 
 /// Sets this process's soft and hard limit for resource `number`.

@@ -13,7 +13,7 @@ use std::process::Command;
 
 use rustix::fs::{Access, access};
 
-/// Searched after `PATH`, which may name none that is safe.
+/// Searched after `PATH`, in case no directory there is safe.
 const SYSTEM_PATH: [&str; 9] = [
     "/run/wrappers/bin",
     "/usr/local/sbin",
@@ -92,6 +92,7 @@ pub fn is_among(name: &OsStr, names: &[&str]) -> bool {
     })
 }
 
+/// The system's program `name`. A file that a job could have changed is passed over.
 pub fn find(name: &str) -> io::Result<PathBuf> {
     let is_usable = |file: &PathBuf| {
         file.is_file() && access(file, Access::EXEC_OK).is_ok() && is_beyond_jobs(file)

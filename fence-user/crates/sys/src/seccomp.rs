@@ -42,11 +42,11 @@ impl Listener {
             let fd = check(libc::syscall(libc::SYS_seccomp, mode, flags, &program))?;
             OwnedFd::from_raw_fd(fd as RawFd)
         };
-        let (fd, request) = (listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS);
+        let request = libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS;
         // Switch straight between caller and receiver. Before Linux 6.6 this fails, and calls are
         // only slower.
         // SAFETY: this request takes an integer, not a pointer.
-        unsafe { libc::ioctl(fd, request, SYNC_WAKE_UP) };
+        unsafe { libc::ioctl(listener.as_raw_fd(), request, SYNC_WAKE_UP) };
         Ok(Self(listener))
     }
 
@@ -102,6 +102,7 @@ impl Listener {
     }
 }
 
+/// The kernel reserves these request numbers for seccomp, so on any other file each call just fails.
 impl From<OwnedFd> for Listener {
     fn from(fd: OwnedFd) -> Self {
         Self(fd)

@@ -1,6 +1,7 @@
 //! Signal dispositions and masks by number, including real-time signals, and their state before
 //! Rust's runtime changed it.
 
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::{Deserialize, Serialize};
@@ -45,7 +46,9 @@ impl Inheritance {
 
     /// Applies this state to the current process, in preparation for an exec.
     pub fn restore(&self) {
-        SIGNALS.for_each(|signal| set_ignored(signal, self.ignores(signal)));
+        for signal in SIGNALS {
+            set_ignored(signal, self.ignores(signal));
+        }
         mask(libc::SIG_SETMASK, self.blocked);
     }
 }
@@ -54,19 +57,24 @@ pub fn block_all() {
     mask(libc::SIG_SETMASK, u64::MAX);
 }
 
+pub fn ignore(signal: i32) {
+    set_ignored(signal, true);
+}
+
+/// Gives `signal` its default action, even if this process inherited it as ignored.
+pub fn set_default(signal: i32) {
+    set_ignored(signal, false);
+}
+
 pub fn set_ignored(signal: i32, ignored: bool) {
+    let action = if ignored {
+        libc::SIG_IGN
+    } else {
+        libc::SIG_DFL
+    };
     // SAFETY: `SIG_IGN` and `SIG_DFL` install no handler, so no code runs in signal context. For a
     // signal that cannot be changed, the call fails with no effect.
-    unsafe {
-        libc::signal(
-            signal,
-            if ignored {
-                libc::SIG_IGN
-            } else {
-                libc::SIG_DFL
-            },
-        )
-    };
+    unsafe { libc::signal(signal, action) };
 }
 
 /// Calls `kill(pid, signal)`. If this process is among the targets, it takes the signal's default
@@ -78,7 +86,7 @@ pub fn deliver(pid: i32, signal: i32) {
 /// Like [`deliver`], but calls `first` while a signal that this process blocks is still pending.
 pub fn deliver_after(pid: i32, signal: i32, first: impl FnOnce()) {
     let ignored = is_ignored(signal);
-    set_ignored(signal, false);
+    set_default(signal);
     // SAFETY: `kill` accesses no memory, and no handler runs here: the disposition is the default.
     unsafe { libc::kill(pid, signal) };
     first();
@@ -88,12 +96,10 @@ pub fn deliver_after(pid: i32, signal: i32, first: impl FnOnce()) {
 }
 
 /// Has the kernel continue this process, if it is stopped, whenever `socket` gets input or is closed.
-pub fn continue_on_input(socket: std::os::fd::BorrowedFd) -> std::io::Result<()> {
+pub fn continue_on_input(socket: BorrowedFd) -> std::io::Result<()> {
     const F_SETSIG: i32 = 10;
-    let (fd, pid) = (
-        std::os::fd::AsRawFd::as_raw_fd(&socket),
-        std::process::id() as i32,
-    );
+    let fd = socket.as_raw_fd();
+    let pid = std::process::id() as i32;
     for (command, argument) in [
         (libc::F_SETOWN, pid),
         (F_SETSIG, libc::SIGCONT),

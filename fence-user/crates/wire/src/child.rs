@@ -5,12 +5,12 @@
 //! closes, which also happens if the parent is killed.
 
 use std::ffi::CStr;
-use std::fs::File;
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 
 use anyhow::Result;
+use fence_sys::fd::{self, Stream};
 use rustix::io::retry_on_intr;
 use rustix::process::{
     Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid,
@@ -99,12 +99,11 @@ impl Fork {
     fn leave_parent(&self) -> Result<()> {
         fence_sys::signal::block_all();
         rustix::thread::set_name(self.name)?;
-        fence_sys::fd::close_others(&self.descriptors);
-        let null = File::options().read(true).write(true).open("/dev/null")?;
-        rustix::stdio::dup2_stdin(&null)?;
-        rustix::stdio::dup2_stdout(&null)?;
-        if !self.keeps_stderr {
-            rustix::stdio::dup2_stderr(&null)?;
+        fd::keep_only(&self.descriptors)?;
+        if self.keeps_stderr {
+            fd::release_streams(&[Stream::Input, Stream::Output])?;
+        } else {
+            fd::release_standard_streams()?;
         }
         Ok(())
     }

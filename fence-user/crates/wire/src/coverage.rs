@@ -1,4 +1,4 @@
-//! The cgroups that `fence attach` covers.
+//! The cgroups that a run covers: its job's, or the targets of `fence attach`.
 
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
@@ -16,16 +16,17 @@ use serde::{Deserialize, Serialize};
 pub struct Coverage {
     /// Where the programs are attached: at or above every target.
     pub cgroup: PathBuf,
-    /// Empty in the state file of an earlier release, which covered all of `cgroup`.
-    #[serde(default)]
     targets: Vec<PathBuf>,
-    #[serde(default)]
     except: Vec<PathBuf>,
-    #[serde(default)]
     pub is_host: bool,
 }
 
 impl Coverage {
+    /// All of `cgroup`, as for a job.
+    pub fn of_cgroup(cgroup: PathBuf) -> Self {
+        Self::of_targets(cgroup.clone(), vec![cgroup])
+    }
+
     pub fn of_targets(cgroup: PathBuf, targets: Vec<PathBuf>) -> Self {
         Self {
             cgroup,
@@ -45,10 +46,7 @@ impl Coverage {
     }
 
     pub fn targets(&self) -> &[PathBuf] {
-        match self.targets.is_empty() {
-            true => std::slice::from_ref(&self.cgroup),
-            false => &self.targets,
-        }
+        &self.targets
     }
 
     pub fn except(&self) -> &[PathBuf] {
@@ -77,7 +75,7 @@ impl Coverage {
 
     /// Whether an attachment with this coverage takes over from an ended one with `other`.
     pub fn replaces(&self, other: &Self) -> bool {
-        (other.targets().iter()).all(|target| self.targets().contains(target))
+        other.targets.iter().all(|it| self.targets.contains(it))
     }
 
     pub fn processes(&self) -> Vec<i32> {
@@ -93,9 +91,12 @@ impl Coverage {
 
     /// The entries of the kernel's tree of names.
     pub fn nodes(&self) -> Result<Vec<(NodeKey, Node)>> {
-        let (mut ids, mut nodes) = (HashMap::new(), Vec::new());
+        let mut ids = HashMap::new();
+        let mut nodes = Vec::new();
         for path in self.targets().iter().chain(&self.except) {
-            let below = (path.strip_prefix(&self.cgroup)).context("a target is out of place")?;
+            let below = path
+                .strip_prefix(&self.cgroup)
+                .context("a target is not below the cgroup that gets the programs")?;
             ensure!(
                 below.iter().count() <= MAX_DEPTH as usize
                     && below.iter().all(|name| name.len() <= MAX_NAME),
@@ -104,7 +105,8 @@ impl Coverage {
                 path.display(),
                 self.cgroup.display()
             );
-            let (mut directory, mut parent) = (self.cgroup.clone(), 0);
+            let mut directory = self.cgroup.clone();
+            let mut parent = 0;
             for name in below {
                 directory.push(name);
                 let key = NodeKey {
@@ -112,7 +114,8 @@ impl Coverage {
                     name: padded(name.as_bytes()),
                 };
                 parent = *ids.entry(directory.clone()).or_insert_with(|| {
-                    let (id, is_covered) = (nodes.len() as u32 + 1, self.covers(&directory).into());
+                    let id = nodes.len() as u32 + 1;
+                    let is_covered = self.covers(&directory).into();
                     nodes.push((key, Node { id, is_covered }));
                     id
                 });

@@ -67,10 +67,9 @@ pub struct Plan {
     /// Whether everything starts read-only.
     pub closed: bool,
     /// Directories that can be neither renamed nor removed.
-    pub pins: Vec<OsString>,
+    pub unrenamable: Vec<OsString>,
     /// Parents before their children.
     pub steps: Vec<(OsString, Action)>,
     /// Files in the job's own `/run/fence`, which is mounted after the steps.
-    #[serde(default)]
     pub provided: Vec<(OsString, Action)>,
 }

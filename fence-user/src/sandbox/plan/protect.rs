@@ -64,7 +64,7 @@ mod tests {
         let plan = crate::sandbox::plan::steps::from_requests(&requests, 0);
         let read_only = |name| (root.join(name).into_os_string(), Action::ReadOnly);
         assert_eq!(plan.steps, [read_only("link"), read_only("real/policy")]);
-        assert!(plan.pins.contains(&root.join("real").into()));
-        assert!(plan.pins.contains(&root.join("real/inner").into()));
+        assert!(plan.unrenamable.contains(&root.join("real").into()));
+        assert!(plan.unrenamable.contains(&root.join("real/inner").into()));
     }
 }

@@ -5,7 +5,8 @@ use std::io;
 use std::os::fd::AsFd;
 
 use bytemuck::Zeroable;
-use fence_common::mark::{Mark, SO_FENCES};
+use fence_common::mark::Mark;
+use fence_sys::socket::{SocketOption, option};
 use fence_wire::RunId;
 
 /// With more fences than this around a socket, [`around`] fails.
@@ -14,7 +15,11 @@ const MAX_FENCES: usize = 64;
 /// For the accepted end of a connection, these are the fences around the client.
 pub(super) fn around(socket: impl AsFd) -> io::Result<Vec<Mark>> {
     let mut marks = [Mark::zeroed(); MAX_FENCES];
-    match fence_sys::socket::option(socket, SO_FENCES, bytemuck::cast_slice_mut(&mut marks)) {
+    match option(
+        socket,
+        SocketOption::Fences,
+        bytemuck::cast_slice_mut(&mut marks),
+    ) {
         Ok(size) => Ok(marks.into_iter().take(size / size_of::<Mark>()).collect()),
         Err(error) if error.raw_os_error() == Some(libc::ENOPROTOOPT) => Ok(Vec::new()),
         Err(error) => Err(error),

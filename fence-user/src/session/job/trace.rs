@@ -147,7 +147,7 @@ impl Confinement<'_> {
         TraceSpec {
             scope,
             sockets: (!policy.all_sockets()).then(|| self.socket_rules(policy)),
-            pins: self.requests.plan().pins,
+            pins: self.requests.plan().unrenamable,
         }
     }
 

@@ -136,7 +136,9 @@ impl<'a> Types<'a> {
         while let Some((head, tail)) = rest.split_first_chunk::<TYPE_WORDS>() {
             id += 1;
             let [name, info, _] = head.map(u32::from_ne_bytes);
-            let (kind, count) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
+            let kind = info >> 24 & 0x7f;
+            let count = (info & 0xff_ffff) as usize;
+            // How many words follow a type of each `BTF_KIND_`, as in the kernel's `btf.h`.
             let words = match kind {
                 2 | 7..=12 | 16 | 18 => 0,
                 1 | 14 | 17 => 1,
@@ -167,11 +169,8 @@ impl<'a> Types<'a> {
 
     fn function(&self, name: &str) -> Option<u32> {
         let mut functions = self.functions.iter();
-        Some(
-            functions
-                .find(|function| self.is_named(function.1, name))?
-                .0,
-        )
+        let &(id, _) = functions.find(|&&(_, name_at)| self.is_named(name_at, name))?;
+        Some(id)
     }
 
     fn offset(&self, structure: &str, path: &[&str]) -> Option<u32> {
@@ -180,10 +179,12 @@ impl<'a> Types<'a> {
             .iter()
             .filter(|found| self.is_named(found.name, structure));
         named.find_map(|outermost| {
-            let (mut id, mut bits) = (outermost.id, 0_u32);
+            let mut id = outermost.id;
+            let mut bits = 0_u32;
             for name in path {
                 let (member_type, member_bits) = self.member(id, name)?;
-                (id, bits) = (member_type, bits.checked_add(member_bits)?);
+                id = member_type;
+                bits = bits.checked_add(member_bits)?;
             }
             Some(bits / 8)
         })

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use fence_sys::bpf;
 use serde::{Deserialize, Serialize};
 
+/// A loaded program, and where in the kernel it is to run.
 pub struct Hook {
     pub name: &'static str,
     pub(super) program: OwnedFd,
@@ -98,5 +99,6 @@ pub(super) fn property(program: BorrowedFd, name: &str) -> Result<u32> {
             .parse()
             .ok()
     };
-    (info.lines().find_map(value)).with_context(|| format!("the kernel reports no {name}"))
+    let found = info.lines().find_map(value);
+    found.with_context(|| format!("the kernel reports no {name}"))
 }

@@ -47,27 +47,27 @@ impl Source {
     }
 
     /// Loads the LSM programs, which need the `bpf` security module.
-    pub fn security_hooks(&self, facts: &KernelLayout) -> Result<Vec<Hook>> {
+    pub fn security_hooks(&self, layout: &KernelLayout) -> Result<Vec<Hook>> {
         let object = self.relocated(&UNIX_HOOKS)?;
-        let hooks = UNIX_HOOKS.into_iter().zip(facts.hook_ids);
+        let hooks = UNIX_HOOKS.into_iter().zip(layout.hook_ids);
         hooks
             .map(|(name, id)| load(&object, name, HookType::Security(id), None))
             .collect()
     }
 
     /// Loads the programs that do the same by overriding the results of two functions of the kernel.
-    pub fn function_hooks(&self, facts: &KernelLayout) -> Result<Vec<Hook>> {
+    pub fn function_hooks(&self, layout: &KernelLayout) -> Result<Vec<Hook>> {
         let object = self.relocated(&UNIX_FUNCTIONS)?;
-        let hooks = UNIX_FUNCTIONS.into_iter().zip(facts.function_ids);
+        let hooks = UNIX_FUNCTIONS.into_iter().zip(layout.function_ids);
         hooks
             .map(|(name, id)| load(&object, name, HookType::ModifyReturn(id), None))
             .collect()
     }
 
     /// Loads the cgroup programs that see only the address passed to `connect` or `sendmsg`.
-    pub fn address_hooks(&self, facts: &KernelLayout, types: BorrowedFd) -> Result<Vec<Hook>> {
+    pub fn address_hooks(&self, layout: &KernelLayout, types: BorrowedFd) -> Result<Vec<Hook>> {
         ensure!(
-            facts.offsets.sock_addr_uaddrlen != 0 && facts.offsets.net_unix_buckets != 0,
+            layout.offsets.sock_addr_uaddrlen != 0 && layout.offsets.net_unix_buckets != 0,
             "this kernel has no cgroup hooks for Unix sockets"
         );
         let object = self.relocated(&[ADDRESS_HOOK])?;
@@ -77,8 +77,8 @@ impl Source {
             .collect()
     }
 
-    pub fn packet_socket_hook(&self, facts: &KernelLayout) -> Result<Hook> {
-        let hook_type = HookType::ModifyReturn(facts.socket_create_id);
+    pub fn packet_socket_hook(&self, layout: &KernelLayout) -> Result<Hook> {
+        let hook_type = HookType::ModifyReturn(layout.socket_create_id);
         load(
             &self.relocated(&[PACKET_HOOK])?,
             PACKET_HOOK,
@@ -90,15 +90,18 @@ impl Source {
     /// Parses the object, and links `programs` to the maps and to the functions that they call.
     fn relocated(&self, programs: &[&str]) -> Result<Object> {
         let mut object = Object::parse(self.object)?;
-        let called = |name: &str| programs.contains(&ADDRESS_HOOK) && name.contains(CALLBACKS);
-        (object.functions).retain(|_, function| {
-            programs.contains(&function.name.as_str()) || called(&function.name)
-        });
-        (object.programs).retain(|name, _| programs.contains(&name.as_str()));
+        let is_wanted = |name: &str| programs.contains(&name);
+        let is_callback = |name: &str| is_wanted(ADDRESS_HOOK) && name.contains(CALLBACKS);
+        object
+            .functions
+            .retain(|_, function| is_wanted(&function.name) || is_callback(&function.name));
+        object.programs.retain(|name, _| is_wanted(name));
         let code_sections = HashSet::from_iter(object.functions.keys().map(|key| key.0));
         let definitions = std::mem::take(&mut object.maps);
-        let maps =
-            (self.maps.iter()).map(|(name, map)| (*name, map.as_raw_fd(), &definitions[*name]));
+        let maps = self
+            .maps
+            .iter()
+            .map(|(name, map)| (*name, map.as_raw_fd(), &definitions[*name]));
         object.relocate_maps(maps, &code_sections)?;
         object.relocate_calls(&code_sections)?;
         Ok(object)

@@ -11,7 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use fence_sys::mount::{make_read_only, set_flags};
+use fence_sys::mount::{Extent, make_read_only, set_flags};
 use fence_wire::jail_paths::JAIL_EVENTS;
 use fence_wire::mount_plan::{Action, Plan, Setup, TerminalAlias};
 use rustix::fs::{CWD, FileType, Mode, OFlags, fstat, openat};
@@ -25,7 +25,7 @@ use super::own_directory;
 
 /// Mounts that the job must not see are attached here. The job's own `/proc` then covers them.
 const HIDDEN_MOUNT_POINT: &str = "/proc";
-/// How often a file is mounted that its user is saving meanwhile.
+/// How often to try mounting a file that its user keeps replacing, as an editor does when it saves.
 const MAX_TRIES: usize = 20;
 
 /// Builds the job's view of the files and enters its directory. Returns the descriptors that go with
@@ -44,7 +44,7 @@ pub fn apply(setup: &Setup, detached: &[OwnedFd]) -> Result<Vec<OwnedFd>> {
     // Executing a program with file capabilities, as ping often has, fails if it cannot get them.
     // On a `nosuid` mount they are ignored, and the program runs.
     let root = open_tree(CWD, "/", OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
-    set_flags(&root, libc::MOUNT_ATTR_NOSUID, 0, true)?;
+    set_flags(&root, libc::MOUNT_ATTR_NOSUID, Extent::WholeTree)?;
 
     if let Some(alias) = &setup.terminal {
         alias_terminal(alias).context("cannot set up the job's terminal")?;
@@ -57,18 +57,18 @@ pub fn apply(setup: &Setup, detached: &[OwnedFd]) -> Result<Vec<OwnedFd>> {
     }
     let mut sources = sources.into_iter();
     if plan.closed {
-        make_read_only(&root, true)?;
+        make_read_only(&root, Extent::WholeTree)?;
     }
     let mut mounter = Mounter {
         files: tmpfs("0755")?,
         files_created: 0,
         covers: Vec::new(),
-        covered: Vec::new(),
         copies: Vec::new(),
     };
     attach(&mounter.files, HIDDEN_MOUNT_POINT)?;
-    for (number, directory) in plan.pins.iter().enumerate() {
-        (pin(directory.as_ref(), number).or_else(ignore_not_found))
+    for (number, directory) in plan.unrenamable.iter().enumerate() {
+        prevent_rename(directory.as_ref(), number)
+            .or_else(ignore_not_found)
             .with_context(|| format!("cannot keep {} in place", directory.display()))?;
     }
     attach(
@@ -84,8 +84,10 @@ pub fn apply(setup: &Setup, detached: &[OwnedFd]) -> Result<Vec<OwnedFd>> {
     mounter.perform_all(&plan.provided, &mut sources)?;
     let notify = own_directory::add_sockets(setup.socket_slots, setup.notify)
         .context("cannot set up the sockets in /run/fence")?;
-    for (cover, _) in mounter.covers.iter().filter(|cover| cover.1) {
-        make_read_only(cover, false)?;
+    for cover in &mounter.covers {
+        if cover.access == Access::ReadOnly {
+            make_read_only(&cover.mount, Extent::OneMount)?;
+        }
     }
     if setup.job_mounts {
         stack_root().context("cannot keep the jail's mounts in the job's own namespaces")?;
@@ -104,8 +106,8 @@ pub fn apply(setup: &Setup, detached: &[OwnedFd]) -> Result<Vec<OwnedFd>> {
 ///
 /// Each clone has a place of its own. If the directory is removed from outside, the kernel detaches
 /// every mount that is stacked on it.
-fn pin(directory: &Path, number: usize) -> Result<()> {
-    let place = Path::new(HIDDEN_MOUNT_POINT).join(format!("pin-{number}"));
+fn prevent_rename(directory: &Path, number: usize) -> Result<()> {
+    let place = Path::new(HIDDEN_MOUNT_POINT).join(format!("unrenamable-{number}"));
     fs::create_dir(&place)?;
     attach(&copy(CWD, directory, OpenTreeFlags::empty())?, &place)?;
     attach(&copy(CWD, &place, OpenTreeFlags::empty())?, &place)
@@ -153,13 +155,31 @@ struct Mounter {
     /// A tmpfs for the files that are mounted over others.
     files: OwnedFd,
     files_created: u32,
-    /// The tmpfs mounts placed over directories so far, and whether each is made read-only at the
-    /// end.
-    covers: Vec<(OwnedFd, bool)>,
-    /// The directories that those cover.
-    covered: Vec<(PathBuf, OwnedFd)>,
+    covers: Vec<Cover>,
     /// The files of [`Action::CopyOf`].
     copies: Vec<File>,
+}
+
+/// A tmpfs that has been mounted over a directory.
+struct Cover {
+    mount: OwnedFd,
+    path: PathBuf,
+    /// The directory that it hides.
+    beneath: OwnedFd,
+    /// What the job gets. It stays writable until all the mount points in it have been made.
+    access: Access,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    ReadOnly,
+    Writable,
+}
+
+#[derive(Clone, Copy)]
+enum MountPoint {
+    Directory,
+    File,
 }
 
 impl Mounter {
@@ -186,37 +206,41 @@ impl Mounter {
                 self.mount_tree(path, original.context("a mount is missing")?, *read_only)
             }
             Action::Private => {
-                self.make_mount_point(path, true)?;
-                self.cover(path, "0700", false)
+                self.make_mount_point(path, MountPoint::Directory)?;
+                self.cover(path, "0700", Access::Writable)
             }
             Action::Text(text) => {
-                self.make_mount_point(path, false)?;
+                self.make_mount_point(path, MountPoint::File)?;
                 // Some tools refuse a file of passwords that others could read.
                 Ok(self
                     .mount_empty_file(path, 0o400)?
                     .write_all(text.as_bytes())?)
             }
             Action::CopyOf(_) => {
-                self.make_mount_point(path, false)?;
+                self.make_mount_point(path, MountPoint::File)?;
                 let copy = self.mount_empty_file(path, 0o444)?;
                 self.copies.push(copy);
                 Ok(())
             }
-            Action::Hide => match path.symlink_metadata() {
-                Ok(file) if file.is_dir() => {
-                    // ssh and GnuPG check the mode of their directories.
-                    self.cover(path, &format!("{:o}", file.mode() & 0o755 | 0o700), true)
-                }
-                Ok(file) => self
-                    .mount_empty_file(path, if file.is_file() { 0o444 } else { 0 })
-                    .map(drop),
-                Err(error) => Err(error.into()),
-            }
-            .or_else(ignore_not_found),
+            Action::Hide => self.hide(path).or_else(ignore_not_found),
         }
     }
 
-    /// The kernel will not attach the copy of a file that has been removed or replaced since.
+    /// Mounts an empty directory or file over `path`.
+    fn hide(&mut self, path: &Path) -> Result<()> {
+        let file = path.symlink_metadata()?;
+        if file.is_dir() {
+            // ssh and GnuPG check the mode of their directories.
+            let mode = format!("{:o}", file.mode() & 0o755 | 0o700);
+            return self.cover(path, &mode, Access::ReadOnly);
+        }
+        let mode = if file.is_file() { 0o444 } else { 0 };
+        self.mount_empty_file(path, mode)?;
+        Ok(())
+    }
+
+    /// Mounts `original` at `path`. The kernel refuses that if the file has been removed or replaced
+    /// since it was cloned, and then the file that is there now is cloned instead.
     fn restore(&self, path: &Path, mut original: Option<OwnedFd>, read_only: bool) -> Result<()> {
         for _ in 0..MAX_TRIES {
             let Some(tree) = original else {
@@ -226,30 +250,45 @@ impl Mounter {
             if mounted.or_else(ignore_not_found)? {
                 return Ok(());
             }
-            let mut covered = self.covered.iter().rev();
-            let beneath = covered.find_map(|(top, directory)| {
-                let inside = path.strip_prefix(top).ok()?;
-                Some(copy_tree_at(directory, inside))
-            });
-            let again = beneath.unwrap_or_else(|| copy_tree(path));
+            let again = self.copy_original(path);
             original = again.map(Some).or_else(ignore_not_found)?;
         }
         bail!("it keeps being replaced")
     }
 
-    fn mount_tree(&self, path: &Path, tree: OwnedFd, is_read_only: bool) -> Result<()> {
-        let is_directory = FileType::from_raw_mode(fstat(&tree)?.st_mode).is_dir();
-        self.make_mount_point(path, is_directory)?;
-        attach(&if is_read_only { read_only(tree)? } else { tree }, path)
+    /// Clones what the host has at `path`, even if a cover hides it by now.
+    fn copy_original(&self, path: &Path) -> Result<OwnedFd> {
+        for cover in self.covers.iter().rev() {
+            if let Ok(inside) = path.strip_prefix(&cover.path) {
+                return copy_tree_at(&cover.beneath, inside);
+            }
+        }
+        copy_tree(path)
     }
 
-    fn cover(&mut self, path: &Path, mode: &str, sealed: bool) -> Result<()> {
+    fn mount_tree(&self, path: &Path, tree: OwnedFd, is_read_only: bool) -> Result<()> {
+        let kind = match FileType::from_raw_mode(fstat(&tree)?.st_mode) {
+            FileType::Directory => MountPoint::Directory,
+            _ => MountPoint::File,
+        };
+        self.make_mount_point(path, kind)?;
+        if is_read_only {
+            make_read_only(&tree, Extent::WholeTree)?;
+        }
+        attach(&tree, path)
+    }
+
+    fn cover(&mut self, path: &Path, mode: &str, access: Access) -> Result<()> {
         let beneath = openat(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-        self.covered
-            .push((path.into(), beneath.map_err(std::io::Error::from)?));
-        let cover = tmpfs(mode)?;
-        attach(&cover, path)?;
-        self.covers.push((cover, sealed));
+        let beneath = beneath.map_err(std::io::Error::from)?;
+        let mount = tmpfs(mode)?;
+        attach(&mount, path)?;
+        self.covers.push(Cover {
+            mount,
+            path: path.into(),
+            beneath,
+            access,
+        });
         Ok(())
     }
 
@@ -269,15 +308,15 @@ impl Mounter {
     fn record(&mut self) -> Result<File> {
         let path = Path::new(JAIL_EVENTS);
         let directory = path.parent().context("the record has no directory")?;
-        self.make_mount_point(directory, true)?;
-        self.cover(directory, "0755", true)?;
-        self.make_mount_point(path, false)?;
+        self.make_mount_point(directory, MountPoint::Directory)?;
+        self.cover(directory, "0755", Access::ReadOnly)?;
+        self.make_mount_point(path, MountPoint::File)?;
         self.mount_empty_file(path, 0o444)
     }
 
     /// Creates `path` if it is missing, but only inside one of the jail's tmpfs mounts, so that
     /// nothing is left on the host.
-    fn make_mount_point(&self, path: &Path, is_directory: bool) -> Result<()> {
+    fn make_mount_point(&self, path: &Path, kind: MountPoint) -> Result<()> {
         let mut existing = path
             .ancestors()
             .flat_map(|above| above.symlink_metadata().map(|file| (above, file)));
@@ -286,20 +325,19 @@ impl Mounter {
             return Ok(());
         }
         let is_cover =
-            |cover: &(OwnedFd, bool)| fstat(&cover.0).is_ok_and(|cover| cover.st_dev == file.dev());
+            |cover: &Cover| fstat(&cover.mount).is_ok_and(|cover| cover.st_dev == file.dev());
         if !self.covers.iter().any(is_cover) {
             bail!(std::io::Error::new(
                 ErrorKind::NotFound,
                 "it no longer exists"
             ));
         }
-        fs::create_dir_all(if is_directory {
-            path
-        } else {
-            path.parent().unwrap_or(path)
-        })?;
-        if !is_directory {
-            File::create_new(path)?;
+        match kind {
+            MountPoint::Directory => fs::create_dir_all(path)?,
+            MountPoint::File => {
+                fs::create_dir_all(path.parent().unwrap_or(path))?;
+                File::create_new(path)?;
+            }
         }
         Ok(())
     }
@@ -364,11 +402,11 @@ fn copy_tree_at(from: impl AsFd, path: &Path) -> Result<OwnedFd> {
 /// work in the jail: it adds missing flags by path, which follows the symlink and fails.
 pub fn seal(mount: &OwnedFd) -> std::io::Result<()> {
     let flags = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
-    set_flags(mount, flags, 0, false)
+    set_flags(mount, flags, Extent::OneMount)
 }
 
 fn read_only(tree: OwnedFd) -> Result<OwnedFd> {
-    make_read_only(&tree, true)?;
+    make_read_only(&tree, Extent::WholeTree)?;
     Ok(tree)
 }
 
@@ -389,9 +427,9 @@ fn tmpfs(mode: &str) -> Result<OwnedFd> {
 
 fn filesystem(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> Result<OwnedFd> {
     let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
-    options
-        .iter()
-        .try_for_each(|(key, value)| fsconfig_set_string(&context, *key, *value))?;
+    for &(key, value) in options {
+        fsconfig_set_string(&context, key, value)?;
+    }
     fsconfig_create(&context)?;
     let flags = flags | MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
     Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?)

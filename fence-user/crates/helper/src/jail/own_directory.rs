@@ -31,7 +31,8 @@ pub(super) fn add_sockets(slots: u16, notify: bool) -> io::Result<Option<UnixDat
         File::create_new(slot.socket())?;
         symlink(slot.socket(), slot.link())?;
     }
-    notify
-        .then(|| UnixDatagram::bind(NOTIFY_SOCKET))
-        .transpose()
+    if !notify {
+        return Ok(None);
+    }
+    UnixDatagram::bind(NOTIFY_SOCKET).map(Some)
 }

@@ -1,4 +1,5 @@
-//! Gives a running job the new socket of a listed service that has restarted.
+//! Gives a running job the new socket of a listed service that has restarted. The helper runs this,
+//! on a thread that has the user's file permissions.
 //!
 //! Landlock rules and bind mounts refer to an inode, and a running job's Landlock rules cannot be
 //! extended. So the new socket is mounted in a directory that the job was allowed from the start,

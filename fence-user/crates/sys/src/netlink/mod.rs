@@ -30,10 +30,15 @@ fn request(
         &[0; 8],
         body,
     ];
-    let (family, raw) = (AddressFamily::NETLINK, SocketType::RAW);
-    let socket = net::socket_with(family, raw, SocketFlags::CLOEXEC, protocol)?;
+    let socket = net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::RAW,
+        SocketFlags::CLOEXEC,
+        protocol,
+    )?;
     net::send(&socket, &message.concat(), SendFlags::empty())?;
-    let (mut replies, mut buffer) = (Vec::new(), vec![0; MAX_DATAGRAM]);
+    let mut replies = Vec::new();
+    let mut buffer = vec![0; MAX_DATAGRAM];
     loop {
         // No need to block: the kernel queues its reply before `send` or the previous `recv`
         // returns.

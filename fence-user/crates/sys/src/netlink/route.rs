@@ -13,7 +13,10 @@ const RTA_IP_PROTO: u16 = 27;
 /// it through Windows, by routing rules for TCP and UDP.
 pub fn localhost_interface() -> Option<u32> {
     let mut header = [0; ROUTE_HEADER];
-    (header[0], header[1]) = (libc::AF_INET as u8, 32);
+    header[0] = libc::AF_INET as u8;
+    // The length of the destination's prefix.
+    header[1] = 32;
+    // Each attribute is its length and its kind, then its value.
     let body = [
         &header[..],
         bytemuck::bytes_of(&[8, libc::RTA_DST]),

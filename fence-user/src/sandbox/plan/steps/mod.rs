@@ -15,7 +15,7 @@ const MANY_STEPS: usize = 100;
 /// A long plan may hold `spare_descriptors` open while it is carried out, to be quicker.
 pub fn from_requests(requests: &MountRequests, mut spare_descriptors: u64) -> Plan {
     let mut plan = Plan {
-        pins: requests.unrenamable(),
+        unrenamable: requests.unrenamable(),
         ..Plan::default()
     };
     for (path, action) in &requests.provided {

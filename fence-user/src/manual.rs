@@ -89,7 +89,11 @@ fn every_workflow_gives_the_action_only_inputs_that_it_has() {
 fn fence_commands(line: &str) -> Vec<Vec<String>> {
     // `run=$(fence start)` holds a command.
     let line = line.replace("=$(", " ; ");
-    let words = shlex::split(line.trim_end_matches(')')).unwrap_or_default();
+    let mut words = shlex::split(line.trim_end_matches(')')).unwrap_or_default();
+    // A number will do for whatever another command prints.
+    for word in words.iter_mut().filter(|word| word.starts_with("$(")) {
+        *word = "1".into();
+    }
     let is_operator = |word: &String| ["|", ";", "&&", "||", ">", "<"].contains(&word.as_str());
     let mut commands = Vec::new();
     for words in words.split(is_operator) {

@@ -77,7 +77,10 @@ fn read(source: &Path, module: Module, found: &mut BTreeMap<Module, Paths>) {
     let file = candidates.iter().find(|file| file.exists()).unwrap();
     let syntax = syn::parse_file(&fs::read_to_string(file).unwrap()).unwrap();
     let is_test = |attribute: &syn::Attribute| {
-        (attribute.meta.require_list()).is_ok_and(|list| list.tokens.to_string() == "test")
+        attribute
+            .meta
+            .require_list()
+            .is_ok_and(|list| list.tokens.to_string() == "test")
     };
     for item in &syntax.items {
         if let syn::Item::Mod(child) = item

@@ -25,7 +25,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         crate::os::identity::TargetUser::find(None)?
             .map(crate::os::identity::TargetUser::assume)
             .transpose()?;
-        demo::fetch(&args.fetch);
+        demo::client::fetch(&args.fetch);
         return Ok(ExitCode::SUCCESS);
     }
     ensure_not_fenced()?;

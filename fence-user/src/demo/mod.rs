@@ -1,20 +1,19 @@
 //! `fence demo`: runs a command under a real fence, in a private test network.
+//!
+//! This runs as root, to make the namespaces, but for [`client`], which is the fenced command.
 
+pub mod client;
 mod network;
 mod servers;
 mod sites;
 
-use std::io::{Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use network::SCRATCH;
+use servers::Request;
 use sites::{ALLOWED, BLOCKED};
-
-const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Runs the demonstration, as root, and fails unless the fence held.
 pub fn show() -> Result<()> {
@@ -43,15 +42,17 @@ pub fn show() -> Result<()> {
             "the demo failed; `fence doctor` says what this host lacks"
         );
         let seen = requests.take();
-        seen.iter().for_each(|line| println!("  seen by {line}"));
-        Ok(seen.join("\n"))
+        for request in &seen {
+            println!("  seen by {request}");
+        }
+        Ok(seen)
     };
 
     println!(
         "A private network has a resolver and two web servers, {} and {}.",
         ALLOWED.name, BLOCKED.name
     );
-    let open = step("Without a fence", fence().args(&fetch))?;
+    let unfenced = step("Without a fence", fence().args(&fetch))?;
     let mut run = fence();
     run.args(["run", "--allow", ALLOWED.name, "--receipt"])
         .arg(&receipt)
@@ -64,9 +65,10 @@ pub fn show() -> Result<()> {
     )?;
     step("The receipt", fence().arg("report").arg(&receipt))?;
 
-    let reached = |seen: &str, name: &str| seen.contains(&format!("{name}: GET"));
+    let reached =
+        |seen: &[Request], name: &str| seen.iter().any(|request| request.is_a_visit_to(name));
     ensure!(
-        reached(&open, BLOCKED.name),
+        reached(&unfenced, BLOCKED.name),
         "the demo's own network does not work"
     );
     ensure!(
@@ -74,7 +76,9 @@ pub fn show() -> Result<()> {
         "SELF-TEST FAILED: the allowed host was not reached"
     );
     ensure!(
-        !fenced.contains(BLOCKED.name),
+        !fenced
+            .iter()
+            .any(|request| request.to_string().contains(BLOCKED.name)),
         "SELF-TEST FAILED: something got through the fence"
     );
     let denials = crate::record::read_receipt(&receipt)?.denials;
@@ -87,26 +91,4 @@ pub fn show() -> Result<()> {
         ALLOWED.name
     );
     Ok(())
-}
-
-/// The command that is fenced: asks each of `hosts` for its front page.
-pub fn fetch(hosts: &[String]) {
-    let get = |host: &str| -> std::io::Result<String> {
-        let address = (host, 80)
-            .to_socket_addrs()?
-            .next()
-            .ok_or(std::io::ErrorKind::NotFound)?;
-        let mut stream = TcpStream::connect_timeout(&address, TIMEOUT)?;
-        stream.set_read_timeout(Some(TIMEOUT))?;
-        stream.write_all(format!("GET / HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes())?;
-        let mut response = String::new();
-        stream.read_to_string(&mut response)?;
-        Ok(response.lines().next().unwrap_or("no response").to_owned())
-    };
-    for host in hosts {
-        println!(
-            "  http://{host}/: {}",
-            get(host).unwrap_or_else(|error| error.to_string())
-        );
-    }
 }

@@ -40,17 +40,7 @@ pub fn build() -> Result<RequestLog> {
         ("resolv.conf", format!("nameserver {RESOLVER}\n")),
         ("nsswitch.conf", "hosts: dns\n".into()),
     ] {
-        let (ours, theirs) = (Path::new(SCRATCH).join(name), Path::new("/etc").join(name));
-        let others = fs::read_to_string(&theirs).unwrap_or_default();
-        let kept = others
-            .lines()
-            .filter(|line| line.starts_with("passwd:") || line.starts_with("group:"));
-        fs::write(&ours, kept.fold(text, |text, line| text + line + "\n"))?;
-        fs::set_permissions(&ours, std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
-        if theirs.exists() || name == "resolv.conf" {
-            mount_bind(&ours, &theirs)
-                .with_context(|| format!("cannot replace {}", theirs.display()))?;
-        }
+        replace_in_etc(name, text)?;
     }
 
     let far_side = || {
@@ -72,6 +62,28 @@ pub fn build() -> Result<RequestLog> {
     ip("link set near up")?;
     ip("link set lo up")?;
     Ok(requests)
+}
+
+/// Mounts a file with `text` over `/etc/NAME`. It keeps the lines that say where accounts come from.
+fn replace_in_etc(name: &str, mut text: String) -> Result<()> {
+    let original = Path::new("/etc").join(name);
+    for line in fs::read_to_string(&original).unwrap_or_default().lines() {
+        if line.starts_with("passwd:") || line.starts_with("group:") {
+            text += &format!("{line}\n");
+        }
+    }
+    let replacement = Path::new(SCRATCH).join(name);
+    fs::write(&replacement, text)?;
+    fs::set_permissions(
+        &replacement,
+        std::os::unix::fs::PermissionsExt::from_mode(0o644),
+    )?;
+    // Without `nsswitch.conf` the C library asks DNS anyway, but the demo needs its own resolver.
+    if original.exists() || name == "resolv.conf" {
+        mount_bind(&replacement, &original)
+            .with_context(|| format!("cannot replace {}", original.display()))?;
+    }
+    Ok(())
 }
 
 /// Runs `ip` in this thread's network namespace.

@@ -57,7 +57,8 @@ impl FileSystem for HostFileSystem {
             }
             opened => opened?,
         };
-        let (info, mut bytes) = (info(file.metadata()?), Vec::new());
+        let info = info(file.metadata()?);
+        let mut bytes = Vec::new();
         if open == Open::Anything || info.kind == FileKind::Regular {
             file.take(limit).read_to_end(&mut bytes)?;
         }

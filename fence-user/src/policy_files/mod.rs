@@ -1,5 +1,8 @@
 //! Policies on this machine: reading their files, recording trust, and finding hosts for a new
 //! policy.
+//!
+//! This runs outside the jail, as the user: in the command that was typed, or in the supervisor and its
+//! file reader.
 
 mod discover;
 mod host;

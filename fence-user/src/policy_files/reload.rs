@@ -46,7 +46,8 @@ impl PolicyFiles {
 
     /// Stops watching the files whose replacements the job could not write either.
     pub fn watch_only_in(&mut self, is_writable: impl Fn(&Path) -> bool) {
-        (self.guarded).retain(|(file, _)| file.parent().is_some_and(&is_writable));
+        self.guarded
+            .retain(|(file, _)| file.parent().is_some_and(&is_writable));
     }
 
     pub fn reread(&mut self) -> Result<Reread> {
@@ -84,10 +85,17 @@ impl PolicyFiles {
     /// Otherwise, adding one host to that file would make the job lose access to all its other
     /// hosts.
     fn ensure_still_trusted(&self, loaded: &Loaded) -> Result<()> {
-        let in_force: HashSet<_> = (self.in_force.statements().iter())
+        // Under a lock, it is not for lack of trust that a rule is withheld.
+        if loaded.policy.locked() {
+            return Ok(());
+        }
+        let in_force: HashSet<_> = self
+            .in_force
+            .statements()
+            .iter()
             .filter_map(|statement| Some((&statement.origin.position.as_ref()?.0, &statement.term)))
             .collect();
-        for statement in loaded.withheld.iter().filter(|_| !loaded.policy.locked()) {
+        for statement in &loaded.withheld {
             if let Some((file, _)) = &statement.origin.position {
                 ensure!(
                     !in_force.contains(&(file, &statement.term)),

@@ -40,19 +40,21 @@ impl<'a> PolicyFile<'a> {
 
     /// Fails if [`Self::add`] could not edit the file's text.
     pub fn check(&self, rules: &[Rule]) -> Result<()> {
-        self.edited(rules).map(drop).with_context(|| self.cannot())
+        self.edited(rules)
+            .map(drop)
+            .with_context(|| self.cannot_save())
     }
 
     pub fn add(&self, rules: &[Rule]) -> Result<()> {
         let add = || -> Result<()> {
             let directory = self.path.parent().context("it has no directory")?;
             owner::create_dir_all(directory)?;
-            // Otherwise, of two that save at once, one would undo the other.
+            // Without the lock, two commands that save at once could each drop the other's rule.
             let lock = File::open(directory)?;
             lock.lock()?;
             Ok(self.write(&self.edited(rules)?)?)
         };
-        add().with_context(|| self.cannot())
+        add().with_context(|| self.cannot_save())
     }
 
     fn edited(&self, rules: &[Rule]) -> Result<Vec<u8>> {
@@ -71,7 +73,10 @@ impl<'a> PolicyFile<'a> {
     fn write(&self, bytes: &[u8]) -> io::Result<()> {
         let old = self.path.symlink_metadata().ok();
         // Running jails protect a linked file by a mount on it, which a rename would remove.
-        if (old.as_ref()).is_some_and(|old| old.is_symlink() || old.nlink() > 1) {
+        if old
+            .as_ref()
+            .is_some_and(|old| old.is_symlink() || old.nlink() > 1)
+        {
             let file = File::options().write(true).open(&self.path)?;
             file.write_all_at(bytes, 0)?;
             file.set_len(bytes.len() as u64)?;
@@ -80,7 +85,7 @@ impl<'a> PolicyFile<'a> {
         owner::replace(&self.path, bytes, old.map(|old| old.permissions()))
     }
 
-    fn cannot(&self) -> String {
+    fn cannot_save(&self) -> String {
         format!("cannot save in {}", shown(&self.path))
     }
 }

@@ -57,8 +57,11 @@ pub(super) fn registries(tools: &UserTools) -> Urls {
         .filter_map(|(name, entry)| Some((entry.index.clone()?, format!("registry {name}"))))
         .collect();
     for name in tools.context.env.keys().filter_map(|name| name.to_str()) {
-        if name.starts_with("CARGO_REGISTRIES_") && name.ends_with("_INDEX") {
-            urls.extend(tools.variable(name).map(|url| (url, name.into())));
+        if name.starts_with("CARGO_REGISTRIES_")
+            && name.ends_with("_INDEX")
+            && let Some(url) = tools.variable(name)
+        {
+            urls.push((url, name.into()));
         }
     }
 

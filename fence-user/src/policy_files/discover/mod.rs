@@ -3,6 +3,8 @@
 //! No registry is built in, since many users are on mirrors. If a tool's configuration has no
 //! answer, the tool is run to get its default. A project's own configuration, such as its `.npmrc`,
 //! is not read, since it could name any host.
+//!
+//! This runs in `fence init`, as the user and with no fence around it.
 
 mod cargo;
 mod tools;

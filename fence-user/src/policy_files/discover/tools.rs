@@ -29,7 +29,9 @@ pub(super) fn npm(tools: &UserTools) -> Urls {
     let main = variable
         .or(written.clone().filter(|_| used.is_empty()))
         .or_else(|| tools.output_with("npm", &["config", "get", "registry"], &used));
-    settings.extend(main.map(|url| ("registry".into(), url.trim().into())));
+    if let Some(url) = main {
+        settings.insert("registry".into(), url.trim().into());
+    }
     settings.into_iter().map(|(key, url)| (url, key)).collect()
 }
 
@@ -116,7 +118,9 @@ pub(super) fn go(tools: &UserTools) -> Urls {
         .split_whitespace()
         .last()
         .and_then(|word| url(word.split('+').next()?));
-    urls.extend(database.map(|url| (url, "GOSUMDB".into())));
+    if let Some(url) = database {
+        urls.push((url, "GOSUMDB".into()));
+    }
     urls
 }
 

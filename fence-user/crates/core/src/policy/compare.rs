@@ -19,24 +19,24 @@ pub struct Changes {
 impl Policy {
     pub fn changes_from(&self, old: &Self) -> Changes {
         let mut changes = Changes::default();
-        for (from, to, added) in [(old, self, true), (self, old, false)] {
-            for term in to.statements().iter().map(|statement| &statement.term) {
-                if matches!(term, Term::FileMode(_)) || from.implies(term) {
-                    continue;
-                }
-                let side = if added == term.restricts() {
-                    &mut changes.narrowed
-                } else {
-                    &mut changes.widened
-                };
-                side.push(if added {
-                    term.to_string()
-                } else {
-                    format!("no longer: {term}")
-                });
-            }
+        for term in self.terms_beyond(old) {
+            let side = if term.restricts() {
+                &mut changes.narrowed
+            } else {
+                &mut changes.widened
+            };
+            side.push(term.to_string());
         }
-        let (before, after) = (old.files().mode, self.files().mode);
+        for term in old.terms_beyond(self) {
+            let side = if term.restricts() {
+                &mut changes.widened
+            } else {
+                &mut changes.narrowed
+            };
+            side.push(format!("no longer: {term}"));
+        }
+        let before = old.files().mode;
+        let after = self.files().mode;
         if before != after {
             let side = if after > before {
                 &mut changes.narrowed
@@ -46,6 +46,12 @@ impl Policy {
             side.push(format!("files {after}, was {before}"));
         }
         changes
+    }
+
+    /// The terms of this policy that `other` does not imply, but for the file mode.
+    fn terms_beyond(&self, other: &Self) -> impl Iterator<Item = &Term> {
+        let terms = self.statements().iter().map(|statement| &statement.term);
+        terms.filter(|term| !matches!(term, Term::FileMode(_)) && !other.implies(term))
     }
 
     /// Whether it differs from `old` in something that is fixed when the jail is built.
@@ -130,7 +136,8 @@ impl Policy {
         {
             return rule.opens().is_within(&self.exactly(net).allowed);
         }
-        let (sum, ports) = (self.sum(&rule.target), rule.opens());
+        let sum = self.sum(&rule.target);
+        let ports = rule.opens();
         ports.is_within(&sum.allowed)
             && (!rule.private || ports.is_within(&sum.private))
             && (rule.check_name || ports.is_within(&sum.unchecked))

@@ -9,10 +9,19 @@ use super::error::{PolicyError, policy_error, printable};
 use super::text::without_json_comments;
 
 const MAX_DEPTH: usize = 32;
-/// The limits on the tree with its aliases expanded: the number of values, and bytes of text.
-const MAX_SIZE: Size = (1_000_000, 16 << 20);
+/// The parser's id for the anchor of a value that has none.
+const NO_ANCHOR: usize = 0;
+/// The limit on the tree with its aliases expanded.
+const MAX_SIZE: Size = Size {
+    values: 1_000_000,
+    text_bytes: 16 << 20,
+};
 
-type Size = (usize, usize);
+#[derive(Clone, Copy, Default)]
+struct Size {
+    values: usize,
+    text_bytes: usize,
+}
 
 /// A value and the line that it starts on.
 #[derive(Clone, Debug)]
@@ -32,7 +41,7 @@ pub(super) enum Value {
 }
 
 /// A list or a map whose end has not been read yet.
-struct Open {
+struct Unfinished {
     line: usize,
     anchor: usize,
     size_before: Size,
@@ -42,16 +51,17 @@ struct Open {
 /// Parses the one document in `text`.
 pub(super) fn parse(text: &str) -> Result<Node, PolicyError> {
     let text = without_json_comments(text);
-    let mut open: Vec<Open> = Vec::new();
+    let mut open: Vec<Unfinished> = Vec::new();
     let mut anchors: HashMap<usize, (Value, Size)> = HashMap::new();
-    let mut size = (0, 0);
+    let mut size = Size::default();
     let mut root = Node {
         line: 1,
         value: Value::Empty,
     };
     for event in Parser::new_from_str(&text) {
         let (event, span) = event.map_err(|error| syntax(&error, &text))?;
-        let (mut line, mut size_before) = (span.start.line(), size);
+        let mut line = span.start.line();
+        let mut size_before = size;
         if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
             return Err(policy_error!("`!` starts a YAML tag, and a policy has none; quote a path pattern, and to exclude a host, list it under `deny`").at(line));
         }
@@ -60,7 +70,7 @@ pub(super) fn parse(text: &str) -> Result<Node, PolicyError> {
                 if open.len() == MAX_DEPTH {
                     return Err(too_deep().at(line));
                 }
-                open.push(Open {
+                open.push(Unfinished {
                     line,
                     anchor: anchor_id,
                     size_before,
@@ -70,7 +80,8 @@ pub(super) fn parse(text: &str) -> Result<Node, PolicyError> {
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                 let Some(done) = open.pop() else { continue };
-                (line, size_before) = (done.line, done.size_before);
+                line = done.line;
+                size_before = done.size_before;
                 let value = if matches!(event, Event::SequenceEnd { .. }) {
                     Value::List(done.children.into())
                 } else {
@@ -91,7 +102,7 @@ pub(super) fn parse(text: &str) -> Result<Node, PolicyError> {
                 anchor_id,
                 ..
             } => {
-                size.1 += value.len();
+                size.text_bytes += value.len();
                 (
                     scalar(&value, style).map_err(|error| error.at(line))?,
                     anchor_id,
@@ -102,20 +113,24 @@ pub(super) fn parse(text: &str) -> Result<Node, PolicyError> {
                     policy_error!("an alias is used inside its own anchor; write the value out")
                         .at(line)
                 })?;
-                size = (size.0 + added.0, size.1 + added.1);
-                (value.clone(), 0)
+                size.values += added.values;
+                size.text_bytes += added.text_bytes;
+                (value.clone(), NO_ANCHOR)
             }
             _ => continue,
         };
-        size.0 += 1;
-        if size.0 > MAX_SIZE.0 || size.1 > MAX_SIZE.1 {
+        size.values += 1;
+        if size.values > MAX_SIZE.values || size.text_bytes > MAX_SIZE.text_bytes {
             return Err(policy_error!(
                 "the file is too large once its aliases are expanded; use fewer entries and aliases"
             )
             .at(line));
         }
-        if anchor != 0 {
-            let added = (size.0 - size_before.0, size.1 - size_before.1);
+        if anchor != NO_ANCHOR {
+            let added = Size {
+                values: size.values - size_before.values,
+                text_bytes: size.text_bytes - size_before.text_bytes,
+            };
             anchors.insert(anchor, (value.clone(), added));
         }
         let node = Node { line, value };

@@ -57,9 +57,12 @@ impl EnvPattern {
 
     pub fn matches(&self, name: &OsStr) -> bool {
         let name = name.to_string_lossy();
-        let matches = |pattern: &String| match self.any_case {
-            true => WildMatch::new_case_insensitive(pattern).matches(&name),
-            false => WildMatch::new(pattern).matches(&name),
+        let matches = |pattern: &String| {
+            if self.any_case {
+                WildMatch::new_case_insensitive(pattern).matches(&name)
+            } else {
+                WildMatch::new(pattern).matches(&name)
+            }
         };
         matches(&self.pattern) && !self.except.iter().any(matches)
     }

@@ -49,11 +49,13 @@ pub trait FileSystem {
     }
 
     fn is_directory(&self, path: &Path) -> bool {
-        (self.metadata(path)).is_ok_and(|file| file.kind == FileKind::Directory)
+        self.metadata(path)
+            .is_ok_and(|file| file.kind == FileKind::Directory)
     }
 
     fn is_symlink(&self, path: &Path) -> bool {
-        (self.symlink_metadata(path)).is_ok_and(|file| file.kind == FileKind::Symlink)
+        self.symlink_metadata(path)
+            .is_ok_and(|file| file.kind == FileKind::Symlink)
     }
 }
 

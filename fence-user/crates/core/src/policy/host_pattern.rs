@@ -39,7 +39,9 @@ impl HostPattern {
             ));
         };
         let after_wildcards = text.rsplit('*').next().unwrap_or_default();
-        let domain = (after_wildcards.split_once('.')).and_then(|(_, domain)| domain.parse().ok());
+        let domain = after_wildcards
+            .split_once('.')
+            .and_then(|(_, domain)| domain.parse().ok());
         if !text.contains(char::is_alphabetic) || domain.is_some() && example.is_numeric() {
             return Err(policy_error!(
                 "{shown} is not a name, and an address takes no wildcard; write a network such as 10.0.0.0/8"
@@ -56,9 +58,10 @@ impl HostPattern {
 
 /// Whether every name that `inner` matches is matched by `outer`. Each is a name or a pattern.
 pub(super) fn covers(outer: &str, inner: &str) -> bool {
-    let fits_depth = match is_any_depth(outer) {
-        true => depth(inner) >= depth(outer),
-        false => depth(inner) == depth(outer) && !is_any_depth(inner),
+    let fits_depth = if is_any_depth(outer) {
+        depth(inner) >= depth(outer)
+    } else {
+        depth(inner) == depth(outer) && !is_any_depth(inner)
     };
     fits_depth && label_pairs(outer, inner).all(|(outer, inner)| label_covers(outer, inner))
 }

@@ -94,12 +94,16 @@ impl NameIndex {
         }
         let domains = || text.match_indices('.').map(|(dot, _)| &text[dot + 1..]);
         let below = domains().filter_map(|domain| self.below.get(domain));
-        let patterns = (domains().chain([""]))
+        let patterns = domains()
+            .chain([""])
             .filter_map(|domain| self.patterns.get(domain))
             .flatten()
             .filter(|(pattern, _)| host_pattern::covers(pattern.as_ref(), text))
             .map(|(_, sum)| sum);
-        (below.chain(patterns).chain(exact)).fold(self.everything.clone(), MatchedPorts::plus)
+        below
+            .chain(patterns)
+            .chain(exact)
+            .fold(self.everything.clone(), MatchedPorts::plus)
     }
 }
 

@@ -10,7 +10,7 @@ use super::file_system::{FileInfo, FileKind};
 use super::files::FileMode;
 use super::format::Format;
 use super::merged::Policy;
-use super::narrowing::{check_for_symlinks, listed, narrowing};
+use super::narrowing::{Narrowed, check_for_symlinks, keep_narrowing, listed};
 use super::parse::{read_file, read_flags};
 use super::project::{PROJECT_FILE, Project};
 use super::reader::Parsed;
@@ -73,7 +73,10 @@ impl Loaded {
     pub fn summary(&self) -> PolicySummary {
         let source = |source: &Source| PolicySource {
             layer: source.layer.to_string(),
-            path: (source.path.as_ref()).map(|path| path.to_string_lossy().into()),
+            path: source
+                .path
+                .as_ref()
+                .map(|path| path.to_string_lossy().into()),
         };
         PolicySummary {
             sources: self.sources.iter().map(source).collect(),
@@ -100,13 +103,20 @@ pub struct Managed<'a> {
     pub owner: u32,
 }
 
+/// A managed policy that no other layer may widen.
+struct Lock {
+    policy: Policy,
+    /// Its path, safe to print.
+    file: String,
+}
+
+/// The policy as it grows, layer by layer.
 struct Stack<'a> {
     context: &'a Context,
     loaded: Loaded,
-    /// The managed policy and its file, if it is locked.
-    lock: Option<(Policy, String)>,
-    /// Every statement that was admitted, repeats too.
-    admitted: Vec<Statement>,
+    lock: Option<Lock>,
+    /// Every statement that was put in force, with repeats. `finish` may merge them anew.
+    accepted: Vec<Statement>,
     warnings_without_hosts: Vec<String>,
 }
 
@@ -129,14 +139,14 @@ pub fn load_under(
         context,
         loaded: Loaded::default(),
         lock: None,
-        admitted: Vec::new(),
+        accepted: Vec::new(),
         warnings_without_hosts: Vec::new(),
     };
     stack.loaded.project.clone_from(&project.root);
-    stack.defaults(request);
-    stack.managed(managed)?;
-    stack.user()?;
-    let named = stack.command_line(request)?;
+    stack.add_defaults(request);
+    stack.add_managed(managed)?;
+    stack.add_user()?;
+    let named = stack.add_command_line(request)?;
     if let Some(start) = stack.loaded.policy.start_directory() {
         let real = context
             .files
@@ -154,7 +164,7 @@ pub fn load_under(
     }
     for file in project.policies(context)? {
         if !named.contains(&file.path) {
-            stack.project(&file, project.owns(&file))?;
+            stack.add_project(&file, project.owns(&file))?;
         }
     }
     stack.loaded.warnings.extend(
@@ -179,7 +189,7 @@ fn is_installed_by_root(file: &PolicyText, context: &Context) -> bool {
 }
 
 impl Stack<'_> {
-    fn defaults(&mut self, request: &Request) {
+    fn add_defaults(&mut self, request: &Request) {
         if request.default_file_mode != FileMode::default() {
             self.add(Statement {
                 term: Term::FileMode(request.default_file_mode),
@@ -192,7 +202,7 @@ impl Stack<'_> {
         }
     }
 
-    fn managed(&mut self, managed: &Managed) -> anyhow::Result<()> {
+    fn add_managed(&mut self, managed: &Managed) -> anyhow::Result<()> {
         let Some(file) = PolicyText::found(managed.path, Layer::Managed, self.context)? else {
             return Ok(());
         };
@@ -208,28 +218,33 @@ impl Stack<'_> {
         check(managed.path, file.info)?;
         check(directory, self.context.files.metadata(directory)?)?;
         let parsed = self.read(&file, Layer::Managed, Some(Format::Fence))?;
-        self.admit(parsed)?;
+        self.accept(parsed)?;
         if self.loaded.policy.locked() {
-            self.lock = Some((self.loaded.policy.clone(), shown(managed.path)));
+            self.lock = Some(Lock {
+                policy: self.loaded.policy.clone(),
+                file: shown(managed.path),
+            });
         }
         Ok(())
     }
 
-    fn user(&mut self) -> anyhow::Result<()> {
+    fn add_user(&mut self) -> anyhow::Result<()> {
         if let Some(directory) = self.context.config_dirs().next()
             && !self.context.is_in_inaccessible_home(&directory)
             && let Some(file) =
                 PolicyText::found(&directory.join("policy.yaml"), Layer::User, self.context)?
         {
             let parsed = self.read(&file, Layer::User, Some(Format::Fence))?;
-            self.admit(parsed)?;
+            self.accept(parsed)?;
         }
         Ok(())
     }
 
     /// Returns the real paths of the files that `--policy` named.
-    fn command_line(&mut self, request: &Request) -> anyhow::Result<Vec<PathBuf>> {
-        if let Some((_, lock)) = self.lock.as_ref().filter(|_| request.audit) {
+    fn add_command_line(&mut self, request: &Request) -> anyhow::Result<Vec<PathBuf>> {
+        if request.audit
+            && let Some(Lock { file: lock, .. }) = &self.lock
+        {
             bail!(
                 "--audit would lift the policy, which {lock} locks; run without it, or ask that file's owner"
             );
@@ -243,28 +258,29 @@ impl Stack<'_> {
                 shown(&file.path)
             );
             let parsed = self.read(&file, Layer::CommandLine, request.format)?;
-            let opens_list = |statement: &&Statement| matches!(&statement.term, Term::Allow(rule) if rule.target == Target::Everything);
-            if let Some((_, lock)) = &self.lock
-                && let Some(Statement { origin, .. }) = parsed.statements.iter().find(opens_list)
+            let allows_everything = |statement: &&Statement| matches!(&statement.term, Term::Allow(rule) if rule.target == Target::Everything);
+            if let Some(Lock { file: lock, .. }) = &self.lock
+                && let Some(Statement { origin, .. }) =
+                    parsed.statements.iter().find(allows_everything)
             {
                 bail!(
                     "{origin}: this allows every host, but {lock} is locked; list the hosts, or ask that file's owner"
                 );
             }
-            let is_named_so = file.path.ends_with(PROJECT_FILE);
+            let has_project_name = file.path.ends_with(PROJECT_FILE);
             file.path = self
                 .context
                 .files
                 .canonicalize(&file.path)
                 .unwrap_or(file.path);
-            let is_project_file = is_named_so && !is_installed_by_root(&file, self.context);
+            let is_project_file = has_project_name && !is_installed_by_root(&file, self.context);
             if is_project_file && self.lock.is_none() && !self.is_trusted(&file) {
                 self.loaded.warnings.push(format!(
                     "{} is not trusted, but --policy puts all of it in force; review it with `fence trust`, and drop the flag",
                     shown(&file.path)
                 ));
             }
-            self.admit(parsed)?;
+            self.accept(parsed)?;
             named.push(file.path);
         }
         let flags = read_flags(request, self.context)?;
@@ -274,11 +290,11 @@ impl Stack<'_> {
                 path: None,
             });
         }
-        self.admit(flags)?;
+        self.accept(flags)?;
         Ok(named)
     }
 
-    fn project(&mut self, file: &PolicyText, is_own: bool) -> anyhow::Result<()> {
+    fn add_project(&mut self, file: &PolicyText, is_own: bool) -> anyhow::Result<()> {
         let mut parsed = trust::read(file, self.context)?;
         self.record_source(file, Layer::Project);
         self.note_proxy_login(file, &parsed);
@@ -298,20 +314,20 @@ impl Stack<'_> {
             parsed.statements.retain(|parsed| {
                 !(caller_chose(&parsed.term) && policy.is_widened_by(&parsed.term))
             });
-            return self.admit(parsed);
+            return self.accept(parsed);
         }
-        let withheld;
         // These need trust even in `host` mode, because the same file could set a stricter mode, and
         // listing a path lifts its protection.
-        (parsed.statements, withheld) = narrowing(parsed.statements, policy, |term| {
+        let Narrowed { kept, withheld } = keep_narrowing(parsed.statements, policy, |term| {
             matches!(term, Term::Write(_) | Term::Reveal(_) | Term::PassEnv(_))
         });
-        match (is_own, &self.lock) {
-            (true, None) => self.propose(file, withheld),
-            (true, Some(_)) => self.reject_widening(withheld)?,
-            (false, _) => {}
+        parsed.statements = kept;
+        if is_own && self.lock.is_some() {
+            self.reject_widening(withheld)?;
+        } else if is_own {
+            self.propose(file, withheld);
         }
-        self.admit(parsed)
+        self.accept(parsed)
     }
 
     fn propose(&mut self, file: &PolicyText, withheld: Vec<Statement>) {
@@ -338,10 +354,11 @@ impl Stack<'_> {
     }
 
     /// Adds a source's statements to the policy, except those that would widen a locked policy.
-    fn admit(&mut self, mut parsed: Parsed) -> anyhow::Result<()> {
-        if let Some((ceiling, _)) = &self.lock {
-            let withheld;
-            (parsed.statements, withheld) = narrowing(parsed.statements, ceiling, |_| false);
+    fn accept(&mut self, mut parsed: Parsed) -> anyhow::Result<()> {
+        if let Some(lock) = &self.lock {
+            let Narrowed { kept, withheld } =
+                keep_narrowing(parsed.statements, &lock.policy, |_| false);
+            parsed.statements = kept;
             self.reject_widening(withheld)?;
         }
         self.loaded.warnings.extend(parsed.warnings);
@@ -355,13 +372,13 @@ impl Stack<'_> {
 
     fn add(&mut self, statement: Statement) {
         self.loaded.policy.add(statement.clone());
-        self.admitted.push(statement);
+        self.accepted.push(statement);
     }
 
     /// Handles statements that would widen a locked policy: an error for flags, a warning for a
     /// file.
     fn reject_widening(&mut self, withheld: Vec<Statement>) -> anyhow::Result<()> {
-        let (Some((_, lock)), Some(first)) = (&self.lock, withheld.first()) else {
+        let (Some(Lock { file: lock, .. }), Some(first)) = (&self.lock, withheld.first()) else {
             return Ok(());
         };
         let terms = listed(&withheld);
@@ -392,7 +409,7 @@ impl Stack<'_> {
 
     fn note_proxy_login(&mut self, file: &PolicyText, parsed: &Parsed) {
         for statement in &parsed.statements {
-            // A pipe has been drained already.
+            // Only a regular file can show the login to the job. A pipe is empty by now.
             if let Term::UpstreamProxy(url) = &statement.term
                 && let Some(login) = url.login()
                 && file.info.kind == FileKind::Regular
@@ -408,10 +425,10 @@ impl Stack<'_> {
             layer,
             path: Some(file.path.clone()),
         });
-        if file.info.kind == FileKind::Regular {
-            self.loaded
-                .guarded_files
-                .extend(self.context.files.canonicalize(&file.path));
+        if file.info.kind == FileKind::Regular
+            && let Ok(real) = self.context.files.canonicalize(&file.path)
+        {
+            self.loaded.guarded_files.push(real);
         }
     }
 
@@ -425,10 +442,12 @@ impl Stack<'_> {
         let routes = loaded.policy.routes().clone();
         routes.check(loaded.policy.statements())?;
         if !routes.is_empty() {
-            self.admitted
+            self.accepted
                 .retain(|statement| !routes.replaces(statement));
-            loaded.policy = self.admitted.into_iter().collect();
-            loaded.warnings.extend(overruled_by_routes(&loaded.policy));
+            loaded.policy = self.accepted.into_iter().collect();
+            if let Some(warning) = overruled_by_routes(&loaded.policy) {
+                loaded.warnings.push(warning);
+            }
         } else if loaded.policy.allow_rules().is_empty() {
             loaded.warnings.append(&mut self.warnings_without_hosts);
         }
@@ -437,7 +456,9 @@ impl Stack<'_> {
             if loaded.has_project {
                 check_for_symlinks(statement, &loaded.project, self.context)?;
             }
-            if let Some(warning) = warning(term, self.context).filter(|_| origin.preset.is_none()) {
+            if origin.preset.is_none()
+                && let Some(warning) = warning(term, self.context)
+            {
                 loaded.warnings.push(format!("{origin}: {warning}"));
             }
         }

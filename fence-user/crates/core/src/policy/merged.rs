@@ -183,7 +183,8 @@ impl Policy {
 
     /// Whether names are allowed without being listed.
     pub fn allows_every_name(&self) -> bool {
-        (self.statements.iter())
+        self.statements
+            .iter()
             .any(|it| matches!(&it.term, Term::Allow(rule) if rule.target == Target::Everything))
     }
 
@@ -241,10 +242,10 @@ impl Policy {
             Term::FileMode(_) | Term::UpstreamProxy(_) | Term::StartIn(_)
         );
         if replaces {
-            let other_kind =
+            let is_other_kind =
                 |old: &Term| std::mem::discriminant(old) != std::mem::discriminant(term);
-            self.statements.retain(|old| other_kind(&old.term));
-            self.terms.retain(other_kind);
+            self.statements.retain(|old| is_other_kind(&old.term));
+            self.terms.retain(is_other_kind);
         }
         if !self.terms.insert(term.clone()) {
             return;
@@ -253,7 +254,11 @@ impl Policy {
             Term::Allow(rule) => self.allow(rule),
             Term::Deny(rule) => self.deny(rule),
             Term::Listen(ports) => self.listen.add(ports),
-            Term::Socket(place) => self.sockets.extend(place.as_socket()),
+            Term::Socket(place) => {
+                if let Some(socket) = place.as_socket() {
+                    self.sockets.push(socket);
+                }
+            }
             Term::FileMode(mode) => self.files.mode = *mode,
             Term::Write(place) => self.files.add(PathAccess::Write, place),
             Term::ReadOnly(place) => self.files.add(PathAccess::ReadOnly, place),
@@ -344,9 +349,9 @@ impl Policy {
 impl FromIterator<Statement> for Policy {
     fn from_iter<I: IntoIterator<Item = Statement>>(statements: I) -> Self {
         let mut policy = Self::default();
-        statements
-            .into_iter()
-            .for_each(|statement| policy.add(statement));
+        for statement in statements {
+            policy.add(statement);
+        }
         policy.finish()
     }
 }

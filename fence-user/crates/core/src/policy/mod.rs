@@ -2,6 +2,8 @@
 //!
 //! Every source (flags, fence's own YAML, another tool's file) is parsed into [`Statement`]s.
 //! [`load`] decides which of them each layer may contribute, and merges those into a [`Policy`].
+//!
+//! Nothing here does I/O. It reads files through its caller's [`FileSystem`], with the caller's rights.
 
 mod compare;
 mod context;

@@ -14,18 +14,27 @@ use crate::printable::shown;
 /// How many terms a notice lists before it counts the rest.
 const MAX_LISTED: usize = 8;
 
+/// The statements of a source, by whether they would widen the policy.
+pub(super) struct Narrowed {
+    pub kept: Vec<Statement>,
+    pub withheld: Vec<Statement>,
+}
+
 /// Splits statements into what may be added to `base` without widening it, and what may not.
-/// Terms that are `suspect` count as widening unless `base` has them already.
-pub(super) fn narrowing(
+/// A term that `counts_as_widening` is withheld too, unless `base` has it already.
+pub(super) fn keep_narrowing(
     statements: Vec<Statement>,
     base: &Policy,
-    suspect: fn(&Term) -> bool,
-) -> (Vec<Statement>, Vec<Statement>) {
-    let (mut kept, mut withheld) = (Vec::new(), Vec::new());
+    counts_as_widening: fn(&Term) -> bool,
+) -> Narrowed {
+    let mut kept = Vec::new();
+    let mut withheld = Vec::new();
     for statement in statements {
         match &statement.term {
             Term::Allow(rule) if is_redundant(rule, base) => {}
-            term if !base.is_widened_by(term) && (!suspect(term) || base.implies(term)) => {
+            term if !base.is_widened_by(term)
+                && (!counts_as_widening(term) || base.implies(term)) =>
+            {
                 kept.push(statement)
             }
             // Keep the deny rule, but withhold its `quiet`, which would hide denials.
@@ -43,7 +52,7 @@ pub(super) fn narrowing(
             _ => withheld.push(statement),
         }
     }
-    (kept, withheld)
+    Narrowed { kept, withheld }
 }
 
 /// Whether `rule` allows nothing new, and so is dropped silently instead of withheld. An exact name

@@ -114,15 +114,17 @@ pub(super) fn parse_entry<T: FromNode>(
     text: &str,
     plain: fn(String) -> T,
 ) -> Result<T, PolicyError> {
-    match text.trim_start().starts_with('{') {
-        true => document::parse(text)?.read(),
-        false => Ok(plain(text.into())),
+    if text.trim_start().starts_with('{') {
+        document::parse(text)?.read()
+    } else {
+        Ok(plain(text.into()))
     }
 }
 
 /// Reads the document's statements into `reader`. Relative paths start at `base`.
 pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), PolicyError> {
     let file: PolicyFile = root.read()?;
+    // Reading the version has checked it.
     let (Some(Version) | None) = file.version;
     for name in file.presets.unwrap_or_default() {
         read_preset(name.line, &name.value.0, reader)?;
@@ -159,8 +161,13 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
     }
     // Under a lock, the user's environment must not choose where a route leads.
     let is_locked = file.locked.as_ref().is_some_and(|locked| locked.value);
+    let environment = if is_locked {
+        None
+    } else {
+        Some(reader.context)
+    };
     for At { line, value } in file.secrets.unwrap_or_default() {
-        let secret = value.into_secret(Some(reader.context).filter(|_| !is_locked));
+        let secret = value.into_secret(environment);
         reader.add(line, Term::Secret(secret.map_err(|error| error.at(line))?));
     }
     for At { line, value } in file.repos.unwrap_or_default() {
@@ -171,7 +178,7 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
         let url = ProxyUrl::parse(value).map_err(|error| error.at(line))?;
         reader.add(line, Term::UpstreamProxy(url));
     }
-    reader.add_if(file.nested, true, Term::Nested);
+    reader.add_if_on(file.nested, Term::Nested);
     match file.locked {
         Some(At { line, value: true }) => reader.lock(line),
         _ => Ok(()),
@@ -203,9 +210,9 @@ impl Entry {
                 ));
             }
             let ports = rule.ports.insert(Ports::default());
-            ranges
-                .into_iter()
-                .for_each(|range| ports.add(&range.value.0));
+            for range in ranges {
+                ports.add(&range.value.0);
+            }
         }
         rule.private = detailed.private.unwrap_or(rule.private);
         rule.check_name = detailed.check_name.unwrap_or(rule.check_name);
@@ -241,7 +248,8 @@ impl FromNode for PolicyFile {
             upstream_proxy: table.take("upstream_proxy")?,
             locked: table.take("locked")?,
         };
-        table.finish().map(|()| file)
+        table.finish()?;
+        Ok(file)
     }
 }
 
@@ -255,7 +263,8 @@ impl FromNode for FileRules {
             hide: table.take("hide")?,
             reveal: table.take("reveal")?,
         };
-        table.finish().map(|()| rules)
+        table.finish()?;
+        Ok(rules)
     }
 }
 
@@ -266,7 +275,8 @@ impl FromNode for EnvRules {
             hide: table.take("hide")?,
             pass: table.take("pass")?,
         };
-        table.finish().map(|()| rules)
+        table.finish()?;
+        Ok(rules)
     }
 }
 
@@ -319,11 +329,9 @@ impl FromNode for DetailedRule {
             }
             ports => ports.map(|ports| ports.read()).transpose()?,
         };
-        let (private, check_name, quiet) = (
-            table.take("private")?,
-            table.take("check_name")?,
-            table.take("quiet")?,
-        );
+        let private = table.take("private")?;
+        let check_name = table.take("check_name")?;
+        let quiet = table.take("quiet")?;
         table.finish()?;
         let host = host.ok_or_else(|| policy_error!("the rule has no `host`; add one"))?;
         Ok(Self {

@@ -17,6 +17,9 @@ use super::statement::{Layer, Term};
 use super::table::{At, Many};
 use super::{import, native, text};
 
+/// A flag is in no file, so its line is never shown.
+const NO_LINE: usize = 0;
+
 /// Parses `file`. Its relative paths start at `base`, unless its format has another rule.
 pub(super) fn read_file(
     file: &PolicyText,
@@ -54,7 +57,7 @@ pub fn parse_alone_as(path: &Path, bytes: &[u8], context: &Context) -> anyhow::R
 pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result<Parsed> {
     let mut reader = Reader::new(context, Layer::CommandLine, None);
     for name in &request.presets {
-        native::read_preset(0, name, &mut reader).context("--preset")?;
+        native::read_preset(NO_LINE, name, &mut reader).context("--preset")?;
     }
     for (flag, list, texts) in [
         ("--allow", List::Allow, &request.allow),
@@ -67,14 +70,20 @@ pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result
     ] {
         for text in texts {
             let rule = native::parse_rule_in(text, Some(list)).context(flag)?;
-            reader.rule(0, list, rule).context(flag)?;
+            reader.rule(NO_LINE, list, rule).context(flag)?;
         }
     }
     for text in &request.listen {
-        reader.add(0, Term::Listen(Ports::parse(text).context("--listen")?));
+        reader.add(
+            NO_LINE,
+            Term::Listen(Ports::parse(text).context("--listen")?),
+        );
     }
     let entries = |texts: &[String]| {
-        let entry = |value| At { line: 0, value };
+        let entry = |value| At {
+            line: NO_LINE,
+            value,
+        };
         Many(texts.iter().cloned().map(entry).collect())
     };
     for (flag, paths, term) in [
@@ -88,27 +97,33 @@ pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result
         ("--hide", &request.hide, Term::Hide),
         ("--reveal", &request.reveal, Term::Reveal),
     ] {
-        (reader.paths(entries(paths), &context.cwd, term)).context(flag)?;
+        reader
+            .paths(entries(paths), &context.cwd, term)
+            .context(flag)?;
     }
-    (reader.variables(entries(&request.hide_env), Term::HideEnv)).context("--hide-env")?;
-    (reader.variables(entries(&request.pass_env), Term::PassEnv)).context("--pass-env")?;
+    reader
+        .variables(entries(&request.hide_env), Term::HideEnv)
+        .context("--hide-env")?;
+    reader
+        .variables(entries(&request.pass_env), Term::PassEnv)
+        .context("--pass-env")?;
     for text in &request.secrets {
         let entry = native::parse_entry(text, SecretEntry::Name);
         let secret = entry.and_then(|entry| entry.into_secret(Some(context)));
-        reader.add(0, Term::Secret(secret.context("--secret")?));
+        reader.add(NO_LINE, Term::Secret(secret.context("--secret")?));
     }
     for text in &request.repos {
         let repo = native::parse_entry(text, RepoEntry::Url).and_then(RepoEntry::into_repo);
-        reader.add(0, Term::Repo(repo.context("--repo")?));
+        reader.add(NO_LINE, Term::Repo(repo.context("--repo")?));
     }
-    let settings = [
-        request.file_mode.map(Term::FileMode),
-        request.proxy.then_some(Term::Proxy),
-        request.nested.then_some(Term::Nested),
-    ];
-    settings
-        .into_iter()
-        .flatten()
-        .for_each(|term| reader.add(0, term));
+    if let Some(mode) = request.file_mode {
+        reader.add(NO_LINE, Term::FileMode(mode));
+    }
+    if request.proxy {
+        reader.add(NO_LINE, Term::Proxy);
+    }
+    if request.nested {
+        reader.add(NO_LINE, Term::Nested);
+    }
     Ok(reader.finish())
 }

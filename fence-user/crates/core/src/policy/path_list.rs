@@ -47,7 +47,8 @@ impl Reader<'_> {
         let mut places: Vec<(PathEntry, PolicyPath)> = Vec::new();
         for entry in entries {
             let line = entry.line;
-            if let Some(negated) = (entry.written.strip_prefix('!')).filter(|_| entry.has_negation)
+            if entry.has_negation
+                && let Some(negated) = entry.written.strip_prefix('!')
             {
                 let patterns =
                     Vec::from_iter(places.iter_mut().filter(|(earlier, place)| {
@@ -65,7 +66,9 @@ impl Reader<'_> {
                 self.warn(line, &format!("{shown} follows no pattern that it could be an exception to, so it is taken as a file's name"));
             }
             let place = self.place(&entry, term).map_err(|error| error.at(line))?;
-            places.extend(place.map(|place| (entry, place)));
+            if let Some(place) = place {
+                places.push((entry, place));
+            }
         }
         for (entry, place) in places {
             self.add(entry.line, term(place));
@@ -73,13 +76,15 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// The path or pattern of `entry`, or `None` if it is skipped.
     fn place(
         &mut self,
         entry: &PathEntry,
         term: fn(PolicyPath) -> Term,
     ) -> Result<Option<PolicyPath>, PolicyError> {
         let mut place = PolicyPath::parse(&entry.written, entry.base, entry.syntax, self.context)?;
-        let (kind, shown) = (term(place.clone()), quoted(&place.written));
+        let kind = term(place.clone());
+        let shown = quoted(&place.written);
         // A restriction that matched nothing would leave open what it was meant to close.
         if kind.restricts() && place.path.is_none() {
             if entry.syntax == PathSyntax::Gitignore {

@@ -31,10 +31,7 @@ impl PathPattern {
         parts.dedup_by(|a, b| *a == "**" && *b == "**");
         let as_text = |part: &&str| match compile(part) {
             Ok(_) => part.to_string(),
-            Err(_) => (part.chars())
-                .flat_map(|c| ["[]{}\\".contains(c).then_some('\\'), Some(c)])
-                .flatten()
-                .collect(),
+            Err(_) => escape_brackets(part),
         };
         let compiled = compile(&parts.join("/"))
             .or_else(|_| compile(&Vec::from_iter(parts.iter().map(as_text)).join("/")))
@@ -57,7 +54,8 @@ impl PathPattern {
         let above = text.match_indices('/').map(|(end, _)| &text[..end]);
         let unbounded = text.ends_with("**").then_some(text);
         // A cut inside braces does not compile. Any directory may then hold a match.
-        (above.chain(unbounded))
+        above
+            .chain(unbounded)
             .flat_map(|prefix| compile(prefix).or_else(|_| compile("**")))
             .collect()
     }
@@ -76,9 +74,21 @@ impl PathPattern {
 
 /// Splits a path before its first component that has a wildcard. `${NAME}` is not one.
 pub(super) fn split_at_wildcard(written: &str) -> Option<(&str, &str)> {
-    let (first, _) = (written.match_indices(WILDCARDS))
+    let (first, _) = written
+        .match_indices(WILDCARDS)
         .find(|&(at, found)| found != "{" || !written[..at].ends_with('$'))?;
     Some(written.split_at(written[..first].rfind('/').map_or(0, |slash| slash + 1)))
+}
+
+fn escape_brackets(part: &str) -> String {
+    let mut escaped = String::new();
+    for character in part.chars() {
+        if "[]{}\\".contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+    }
+    escaped
 }
 
 fn compile(glob: &str) -> Result<Glob, globset::Error> {

@@ -101,7 +101,9 @@ impl PolicyPath {
             written.into()
         };
         let mut place = Self::parse(&text, base, PathSyntax::Anchored, context)?;
-        if let Some(path) = place.path.as_ref().filter(|_| place.pattern.is_none()) {
+        if place.pattern.is_none()
+            && let Some(path) = &place.path
+        {
             let glob = globset::escape(&path.to_string_lossy());
             place.pattern = Some(PathPattern::new("/".into(), &glob)?);
         }
@@ -168,7 +170,8 @@ fn expand_variables(
     ) {
         return Ok(Some(written.into()));
     }
-    let (mut path, mut rest) = (OsString::new(), written);
+    let mut path = OsString::new();
+    let mut rest = written;
     while let Some((before, after)) = rest.split_once('$') {
         path.push(before);
         let in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
@@ -218,6 +221,9 @@ pub(super) fn normalize(path: &Path) -> PathBuf {
 impl fmt::Display for PolicyPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&printable(&self.written))?;
-        (self.except.iter()).try_for_each(|exception| write!(f, " !{exception}"))
+        for exception in &self.except {
+            write!(f, " !{exception}")?;
+        }
+        Ok(())
     }
 }

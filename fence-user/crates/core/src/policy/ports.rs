@@ -27,12 +27,13 @@ impl Ports {
     }
 
     pub fn range(protocol: Protocol, ports: RangeInclusive<u16>) -> Self {
-        let span = (
-            point(protocol, *ports.start()),
-            point(protocol, *ports.end()) + 1,
-        );
+        if ports.is_empty() {
+            return Self::default();
+        }
+        let start = point(protocol, *ports.start());
+        let end = point(protocol, *ports.end()) + 1;
         Self {
-            spans: (!ports.is_empty()).then_some(span).into_iter().collect(),
+            spans: vec![(start, end)],
         }
     }
 

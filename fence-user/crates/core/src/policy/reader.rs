@@ -48,10 +48,10 @@ impl<'a> Reader<'a> {
         self.parsed.statements.push(Statement { term, origin });
     }
 
-    /// Adds `term` if `switch` is present and equals `expected`.
-    pub fn add_if(&mut self, switch: Option<At<bool>>, expected: bool, term: Term) {
-        if let Some(switch) = switch.filter(|switch| switch.value == expected) {
-            self.add(switch.line, term);
+    /// Adds `term` if the file has `switch`, and it is true.
+    pub fn add_if_on(&mut self, switch: Option<At<bool>>, term: Term) {
+        if let Some(At { line, value: true }) = switch {
+            self.add(line, term);
         }
     }
 

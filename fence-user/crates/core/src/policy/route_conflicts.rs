@@ -44,7 +44,8 @@ fn conflict(first: &Term, second: &Term) -> Option<String> {
     match (first, second) {
         (Term::Secret(first), Term::Secret(second)) => first.conflict_with(second),
         (Term::Repo(first), Term::Repo(second)) => {
-            let (one, other) = (first.token_env.as_ref()?, second.token_env.as_ref()?);
+            let one = first.token_env.as_ref()?;
+            let other = second.token_env.as_ref()?;
             (first.is_at(&second.url) && one != other)
                 .then(|| format!("{} has two tokens, {one} and {other}; keep one", first.url))
         }

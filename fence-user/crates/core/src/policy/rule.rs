@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 
 use super::error::{PolicyError, policy_error, quoted};
 use super::ports::{EVERY_PORT, Ports, split_protocol};
-use super::target::{Target, address_in_allow, has_path};
+use super::target::{Takes, Target, address_in_allow, has_path};
 use crate::net::Protocol;
 
 /// A target with its ports and options.
@@ -64,7 +64,11 @@ impl Rule {
         let (scheme, rest) = split_url(text)?;
         let (address, protocol) = split_protocol(rest);
         let (host, port) = split_port(address.trim())?;
-        let target = Target::parse(host.trim(), list == Some(List::Allow))?;
+        let takes = match list {
+            Some(List::Allow) => Takes::Names,
+            _ => Takes::NamesAndAddresses,
+        };
+        let target = Target::parse(host.trim(), takes)?;
         let ports = match (port, scheme) {
             (Some(port), _) => Some(Ports::parse(&format!("{port}{}", &rest[address.len()..]))?),
             (None, Some(scheme)) if !list.is_some_and(List::denies) => Some(scheme_port(scheme)?),
@@ -78,7 +82,7 @@ impl Rule {
     pub(super) fn check_fits(&self, list: List) -> Result<(), PolicyError> {
         let target = &self.target;
         let plain = Self::new(target.clone(), None);
-        let name_options = self.private != plain.private || !self.check_name;
+        let has_name_options = self.private != plain.private || !self.check_name;
         match (list, target) {
             (List::Allow, Target::Network(_)) => Err(address_in_allow(&self.to_string())),
             (List::Allow | List::AllowAddresses, Target::Everything) => Err(policy_error!(
@@ -99,7 +103,7 @@ impl Rule {
                  write localhost:PORT"
                 ))
             }
-            _ if name_options && list != List::Allow => Err(policy_error!(
+            _ if has_name_options && list != List::Allow => Err(policy_error!(
                 "`private` and `check_name` apply only to names under `allow`; remove them"
             )),
             _ if self.quiet && !list.denies() => Err(policy_error!(

@@ -77,7 +77,10 @@ impl RouteSummary {
 impl PolicySummary {
     /// A route that an allow rule for `target` would undo.
     pub fn route_to(&self, target: &Target) -> Option<&RouteSummary> {
-        let host = Some(target.to_string()).filter(|_| !target.is_localhost())?;
+        if target.is_localhost() {
+            return None;
+        }
+        let host = target.to_string();
         self.routes.iter().find(|route| route.host == host)
     }
 

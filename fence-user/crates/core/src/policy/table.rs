@@ -24,7 +24,13 @@ pub(super) struct Many<T>(pub Vec<At<T>>);
 pub(super) struct Table {
     entries: Vec<(At<String>, Node)>,
     known: Vec<&'static str>,
-    any_case: bool,
+    case: KeyCase,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum KeyCase {
+    Exact,
+    Any,
 }
 
 impl Node {
@@ -67,7 +73,7 @@ impl Node {
 impl Table {
     /// Reads a map of fence's own, where keys may be in any case.
     pub fn any_case(node: &Node) -> Result<Self, PolicyError> {
-        Self::new(node, true)
+        Self::new(node, KeyCase::Any)
     }
 
     /// The value of `key`, unless it is absent or empty.
@@ -98,13 +104,16 @@ impl Table {
 
     /// Adds the entries of `other`, in place of any with the same key.
     pub fn override_with(&mut self, other: Self) {
-        (self.entries).retain(|(key, _)| other.entries.iter().all(|new| new.0.value != key.value));
+        self.entries
+            .retain(|(key, _)| other.entries.iter().all(|new| new.0.value != key.value));
         self.entries.extend(other.entries);
     }
 
     /// Takes the entries that `wanted` picks, and returns their keys.
     pub fn take_if(&mut self, wanted: fn(&str, &Node) -> bool) -> Vec<At<String>> {
-        let taken = (self.entries).extract_if(.., |(key, value)| wanted(&key.value, value));
+        let taken = self
+            .entries
+            .extract_if(.., |(key, value)| wanted(&key.value, value));
         taken.map(|(key, _)| key).collect()
     }
 
@@ -112,7 +121,7 @@ impl Table {
     pub fn take_node(&mut self, key: &'static str) -> Option<Node> {
         self.known.push(key);
         let index = self.entries.iter().position(|(name, _)| {
-            name.value == key || self.any_case && name.value.eq_ignore_ascii_case(key)
+            name.value == key || self.case == KeyCase::Any && name.value.eq_ignore_ascii_case(key)
         })?;
         let (name, mut node) = self.entries.remove(index);
         if node.is_empty() {
@@ -138,7 +147,7 @@ impl Table {
         self.entries
     }
 
-    fn new(node: &Node, any_case: bool) -> Result<Self, PolicyError> {
+    fn new(node: &Node, case: KeyCase) -> Result<Self, PolicyError> {
         let pairs = match &node.value {
             Value::Empty => &[][..],
             Value::Map(pairs) => pairs,
@@ -148,7 +157,7 @@ impl Table {
         let mut entries = Vec::new();
         for (key, value) in pairs {
             let key: At<String> = key.read()?;
-            let identity = if any_case {
+            let identity = if case == KeyCase::Any {
                 key.value.to_ascii_lowercase()
             } else {
                 key.value.clone()
@@ -165,14 +174,14 @@ impl Table {
         Ok(Self {
             entries,
             known: Vec::new(),
-            any_case,
+            case,
         })
     }
 }
 
 impl FromNode for Table {
     fn from_node(node: &Node) -> Result<Self, PolicyError> {
-        Self::new(node, false)
+        Self::new(node, KeyCase::Exact)
     }
 }
 

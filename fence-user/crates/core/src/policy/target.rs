@@ -24,6 +24,14 @@ pub enum Target {
     Network(IpNet),
 }
 
+/// The kinds of target that a list takes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Takes {
+    /// An address is refused in any notation.
+    Names,
+    NamesAndAddresses,
+}
+
 impl Target {
     /// Whether this names the host's loopback.
     pub fn is_localhost(&self) -> bool {
@@ -58,8 +66,7 @@ impl Target {
         }
     }
 
-    /// With `names_only`, an address is refused in any notation.
-    pub(super) fn parse(text: &str, names_only: bool) -> Result<Self, PolicyError> {
+    pub(super) fn parse(text: &str, takes: Takes) -> Result<Self, PolicyError> {
         let shown = || quoted(text);
         let bracketed = text.strip_prefix('[').and_then(|t| t.strip_suffix(']'));
         let (head, tail) = text.split_once('/').unwrap_or((text, ""));
@@ -74,7 +81,7 @@ impl Target {
             || text.contains(':')
             || numeric(head.trim_start_matches("*."))
         {
-            if names_only {
+            if takes == Takes::Names {
                 return Err(address_in_allow(text));
             }
             parse_network(bracketed.unwrap_or(text)).map(Self::Network)

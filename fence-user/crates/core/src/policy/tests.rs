@@ -141,7 +141,8 @@ proptest! {
 
     #[test]
     fn a_rule_that_is_said_not_to_widen_opens_nothing(rules in vec(plain(), 0..10), extra in plain(), name in NAME) {
-        let (before, after) = (policy(&rules), policy(rules.iter().chain([&extra])));
+let before = policy(&rules);
+let after = policy(rules.iter().chain([&extra]));
         let name = name.parse().unwrap();
         let opens = points().any(|(protocol, port)| {
             is_open(&after, &name, protocol, port) && !is_open(&before, &name, protocol, port)
@@ -152,7 +153,8 @@ proptest! {
 
     #[test]
     fn covers_and_overlaps_agree_with_the_names_that_match(a in PATTERN, b in PATTERN, names in vec(NAME, 60)) {
-        let (outer, inner) = (parse_rule(&a).unwrap().target, parse_rule(&b).unwrap().target);
+let outer = parse_rule(&a).unwrap().target;
+let inner = parse_rule(&b).unwrap().target;
         for name in names.iter().filter(|name| matches_slowly(&b, name)) {
             let is_shared = matches_slowly(&a, name);
             prop_assert!(is_shared || !outer.covers(&inner), "{}", name);

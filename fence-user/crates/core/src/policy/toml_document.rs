@@ -35,7 +35,9 @@ impl Lines {
             DeValue::Boolean(switch) => text(switch.to_string()),
             DeValue::Datetime(time) => text(time.to_string()),
             DeValue::Array(items) => {
-                let items = (items.iter()).map(|item| self.node(item.span().start, item.get_ref()));
+                let items = items
+                    .iter()
+                    .map(|item| self.node(item.span().start, item.get_ref()));
                 Value::List(items.collect::<Result<_, _>>()?)
             }
             DeValue::Table(table) => {
@@ -43,7 +45,8 @@ impl Lines {
                 entries.sort_by_key(|(key, _)| key.span().start);
                 let mut pairs = Vec::new();
                 for (key, value) in entries {
-                    let (at, name) = (key.span().start, DeValue::String(key.get_ref().clone()));
+                    let at = key.span().start;
+                    let name = DeValue::String(key.get_ref().clone());
                     pairs.push((self.node(at, &name)?, self.node(at, value.get_ref())?));
                 }
                 Value::Map(pairs.into())

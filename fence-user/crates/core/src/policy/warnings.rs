@@ -127,7 +127,7 @@ pub fn warning(term: &Term, context: &Context) -> Option<String> {
     }
 }
 
-/// What to tell the user if a rule lists a route's server, in vain.
+/// What to tell the user if a rule lists a route's server, which the rule cannot open.
 pub fn overruled_by_routes(policy: &Policy) -> Option<String> {
     let reserved = policy.reserved().iter();
     let listed = reserved.filter(|(host, ports)| policy.listed_ports(host).overlaps(ports));
@@ -149,7 +149,7 @@ fn host_warning(target: &Target) -> Option<String> {
     };
     let is_shared =
         |name: &HostName| suffix_type(name).is_some() || SHARED_HOSTING.contains(&name.as_str());
-    let resolves = match target {
+    let is_resolver = match target {
         Target::Below(_) | Target::Pattern(_) if target.domain().is_some_and(is_shared) => {
             return Some(format!(
                 "{target} is shared hosting: anyone can get a name under it and receive data; \
@@ -163,16 +163,16 @@ fn host_warning(target: &Target) -> Option<String> {
             .iter()
             .any(|host| *host == name.as_str() || is_below(name.as_str(), host)),
         Target::Network(_) => PUBLIC_RESOLVERS.contains(&target.to_string().as_str()),
-        Target::Pattern(_) => (DNS_OVER_HTTPS
+        Target::Pattern(_) => DNS_OVER_HTTPS
             .iter()
-            .flat_map(|host| host.parse::<HostName>()))
-        .flat_map(|host| [Target::Name(host.clone()), Target::Below(host)])
-        .any(|resolver| target.overlaps(&resolver)),
+            .flat_map(|host| host.parse::<HostName>())
+            .flat_map(|host| [Target::Name(host.clone()), Target::Below(host)])
+            .any(|resolver| target.overlaps(&resolver)),
         Target::Everything => {
             return Some("every host name is allowed unless a rule denies it, so the job can send data anywhere; to prevent that, list the hosts".into());
         }
     };
-    resolves.then(|| {
+    is_resolver.then(|| {
         format!("{target} opens a DNS-over-HTTPS resolver, through which the job can look up any name and so send data out")
     })
 }

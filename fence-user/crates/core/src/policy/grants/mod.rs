@@ -20,7 +20,9 @@ impl Grants {
     /// Returns whether it is new.
     pub fn add(&mut self, rule: &Rule) -> bool {
         let is_new = !self.0.contains(rule);
-        self.0.extend(is_new.then(|| rule.clone()));
+        if is_new {
+            self.0.push(rule.clone());
+        }
         is_new
     }
 
@@ -63,7 +65,9 @@ impl Policy {
 
     /// This policy with `rules` allowed too.
     pub fn with_grants(&self, rules: &[Rule]) -> Result<Self> {
-        rules.iter().try_for_each(|rule| self.check_grant(rule))?;
+        for rule in rules {
+            self.check_grant(rule)?;
+        }
         let mut summary = PolicySummary {
             allow: self.allow_rules(),
             deny: self.deny_rules(),

@@ -50,8 +50,9 @@ pub fn with_rules_added(file: &[u8], rules: &[Rule], context: &Context) -> Resul
 struct Encoding {
     /// The length of the byte order mark.
     mark: usize,
-    /// The bytes in a code unit, and which of them holds an ASCII character.
+    /// The bytes in a code unit.
     width: usize,
+    /// Which of those bytes holds an ASCII character.
     low: usize,
 }
 
@@ -117,7 +118,11 @@ fn edit(text: &str, key: &str, rule: &Rule) -> Option<Vec<(Range<usize>, String)
         Some(rest) => &rest[..1],
         None => "\n",
     };
-    let line_end = |at: usize| (text[at..].find(['\r', '\n'])).map_or(text.len(), |end| at + end);
+    let line_end = |at: usize| {
+        text[at..]
+            .find(['\r', '\n'])
+            .map_or(text.len(), |end| at + end)
+    };
     let indent_at = |at: usize| {
         let start = text[..at].rfind(['\r', '\n']).map_or(0, |end| end + 1);
         " ".repeat(text[start..].bytes().take_while(|&it| it == b' ').count())
@@ -128,7 +133,8 @@ fn edit(text: &str, key: &str, rule: &Rule) -> Option<Vec<(Range<usize>, String)
         .as_ref()
         .map_or(&[][..], |it| it.children.as_chunks().0);
     let flow_root = root.as_ref().filter(|root| root.shape == Shape::FlowMap);
-    let entry = entry(rule, flow_root.is_some());
+    let is_json = flow_root.is_some();
+    let entry = entry(rule, is_json);
     let letters = |name: &str| name.replace(['"', '\'', '_', '-'], "").to_lowercase();
     let is_wanted = |[name, _]: &&[Node; 2]| letters(&text[name.range.clone()]) == letters(key);
     let Some([name, list]) = pairs.iter().find(is_wanted) else {
@@ -137,9 +143,11 @@ fn edit(text: &str, key: &str, rule: &Rule) -> Option<Vec<(Range<usize>, String)
             let at = root.range.start + 1;
             return insert(at, format!("\"{key}\": [{entry}]{comma}"));
         }
-        let indent = (pairs.first()).map_or(String::new(), |[it, _]| indent_at(it.range.start));
-        let is_open = !text.is_empty() && !text.ends_with(['\r', '\n']);
-        let close = if is_open { newline } else { "" };
+        let indent = pairs
+            .first()
+            .map_or(String::new(), |[it, _]| indent_at(it.range.start));
+        let lacks_newline = !text.is_empty() && !text.ends_with(['\r', '\n']);
+        let close = if lacks_newline { newline } else { "" };
         let lines = format!("{close}{indent}{key}:{newline}{indent}  - {entry}{newline}");
         return insert(text.len(), lines);
     };
@@ -171,12 +179,13 @@ fn edit(text: &str, key: &str, rule: &Rule) -> Option<Vec<(Range<usize>, String)
 }
 
 /// The rule as an item of a block list or a flow list.
-fn entry(rule: &Rule, prefers_quotes: bool) -> String {
+fn entry(rule: &Rule, is_json: bool) -> String {
     let text = rule.to_string();
     let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text != "null";
-    match text.starts_with('{') || is_plain && !prefers_quotes {
-        true => text,
-        false => format!("\"{text}\""),
+    if text.starts_with('{') || is_plain && !is_json {
+        text
+    } else {
+        format!("\"{text}\"")
     }
 }
 
@@ -297,7 +306,8 @@ mod tests {
             |text| text.chars().map(|latin1| latin1 as u8).collect(),
             |text| text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
             |text| {
-                (format!("\u{feff}{text}").encode_utf16())
+                format!("\u{feff}{text}")
+                    .encode_utf16()
                     .flat_map(u16::to_le_bytes)
                     .collect()
             },

@@ -40,10 +40,15 @@ impl Import<'_, '_> {
         }
 
         // Relative paths start in ~/.claude for the user's settings, and at the project otherwise.
-        let users = (self.reader.context.home.as_ref()).map(|home| home.join(".claude"));
+        let user_directory = self
+            .reader
+            .context
+            .home
+            .as_ref()
+            .map(|home| home.join(".claude"));
         let base = file
             .parent()
-            .filter(|dir| Some(*dir) == users.as_deref())
+            .filter(|dir| Some(*dir) == user_directory.as_deref())
             .unwrap_or(self.project);
         if let Some(mut permissions) = settings.take::<Table>("permissions")? {
             self.denied(permissions.list("deny")?, base)?;
@@ -70,7 +75,9 @@ impl Import<'_, '_> {
     /// Rules for Claude Code's own tools. A denied domain or path binds its sandbox too.
     fn denied(&mut self, rules: Many<String>, base: &Path) -> Result<(), PolicyError> {
         let cwd = &self.reader.context.cwd;
-        let (mut hidden, mut read_only, mut other) = (Vec::new(), Vec::new(), None);
+        let mut hidden = Vec::new();
+        let mut read_only = Vec::new();
+        let mut first_ignored = None;
         for At { line, value } in rules {
             match split_rule(value.trim()) {
                 Some(("WebFetch", what)) if let Some(host) = what.strip_prefix("domain:") => {
@@ -94,22 +101,25 @@ impl Import<'_, '_> {
                     )
                     .at(line));
                 }
-                _ => other = other.or(Some(line)),
+                _ => first_ignored = first_ignored.or(Some(line)),
             }
         }
         let rest = "permissions.deny (except Read, Edit and WebFetch rules on paths and domains)";
-        self.ignored.extend(other.map(|line| (line, rest.into())));
+        if let Some(line) = first_ignored {
+            self.ignored.push((line, rest.into()));
+        }
         self.reader.path_entries(hidden, Term::Hide)?;
         self.reader.path_entries(read_only, Term::ReadOnly)
     }
 
     /// Claude Code adds the domains that WebFetch may reach to its sandbox's list.
     fn allowed(&mut self, rules: Many<String>) -> Result<(), PolicyError> {
-        let (mut taken, mut other) = (Vec::new(), None);
+        let mut taken = Vec::new();
+        let mut first_ignored = None;
         for At { line, value } in rules {
             let fetched = split_rule(&value).filter(|(tool, _)| *tool == "WebFetch");
             let Some(host) = fetched.and_then(|(_, what)| what.strip_prefix("domain:")) else {
-                other = other.or(Some(line));
+                first_ignored = first_ignored.or(Some(line));
                 continue;
             };
             let skipped = match Rule::parse(host, None) {
@@ -129,7 +139,8 @@ impl Import<'_, '_> {
                 },
             };
             let rule = quoted(&value);
-            (self.reader).warn(line, &format!("{rule} is skipped: {skipped}"));
+            self.reader
+                .warn(line, &format!("{rule} is skipped: {skipped}"));
         }
         if let Some((line, first)) = taken.first() {
             let more = match taken.len() - 1 {
@@ -139,7 +150,9 @@ impl Import<'_, '_> {
             self.reader.warn(*line, &format!("the WebFetch rules in `permissions.allow` let every program of the job reach {first}{more}, as in Claude Code's sandbox"));
         }
         let rest = "permissions.allow (except its domains)";
-        self.ignored.extend(other.map(|line| (line, rest.into())));
+        if let Some(line) = first_ignored {
+            self.ignored.push((line, rest.into()));
+        }
         Ok(())
     }
 
@@ -148,7 +161,9 @@ impl Import<'_, '_> {
         let context = self.reader.context;
         paths.0.retain(|path| {
             let place = PolicyPath::new(path.value.clone(), self.project, context);
-            (place.ok().and_then(|place| place.path))
+            place
+                .ok()
+                .and_then(|place| place.path)
                 .is_some_and(|path| context.files.is_directory(&path))
         });
         self.paths(paths, self.project, Term::Write)

@@ -38,7 +38,7 @@ impl Import<'_, '_> {
             self.network_policy(policy)?;
         }
         self.reader
-            .add_if(settings.take("networkPolicyStrict")?, true, Term::Proxy);
+            .add_if_on(settings.take("networkPolicyStrict")?, Term::Proxy);
         self.finish(settings)
     }
 
@@ -79,10 +79,11 @@ impl Import<'_, '_> {
                 .reader
                 .add(line, Term::Deny(Rule::new(Target::Everything, None))),
             (access, policy) => {
-                let is_listed = policy
-                    .map(|policy| self.network_policy(policy))
-                    .transpose()?;
-                if let Some(access) = access.filter(|_| is_listed != Some(true)) {
+                let lets_anything_out = match policy {
+                    Some(policy) => self.network_policy(policy)?,
+                    None => false,
+                };
+                if !lets_anything_out && let Some(access) = access {
                     self.reader.warn_if_nothing_is_allowed(
                         access.line,
                         "`networkAccess` is true, but no rule lists a host; name them with --allow, or learn them with --audit",
@@ -91,7 +92,7 @@ impl Import<'_, '_> {
             }
         }
         self.reader
-            .add_if(settings.take("networkPolicyStrict")?, true, Term::Proxy);
+            .add_if_on(settings.take("networkPolicyStrict")?, Term::Proxy);
         self.finish(sandbox)?;
         self.finish(settings)
     }
@@ -146,9 +147,10 @@ impl Import<'_, '_> {
             self.read_only(&paths, project)?;
         }
         self.reader
-            .add_if(table.take("disableTmpWrite")?, true, Term::NoTmpWrite);
-        self.reader
-            .add_if(table.take("blockGitWrites")?, false, Term::GitWrites);
+            .add_if_on(table.take("disableTmpWrite")?, Term::NoTmpWrite);
+        if let Some(At { line, value: false }) = table.take("blockGitWrites")? {
+            self.reader.add(line, Term::GitWrites);
+        }
         if let Some(boundary) = table
             .take::<At<String>>("readBoundary")?
             .filter(|boundary| boundary.value != "system")
@@ -228,6 +230,7 @@ impl Import<'_, '_> {
                 is_listed |= list == List::Allow;
             }
         }
-        self.finish(policy).map(|()| is_listed)
+        self.finish(policy)?;
+        Ok(is_listed)
     }
 }

@@ -52,7 +52,9 @@ pub(super) fn from_text(text: &str, file: &Path) -> Option<Format> {
         return Some(Format::HardenRunner);
     }
     let is_key = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-    let assigns = (first.split_once('=')).is_some_and(|(key, _)| key.trim().chars().all(is_key));
+    let assigns = first
+        .split_once('=')
+        .is_some_and(|(key, _)| key.trim().chars().all(is_key));
     if assigns || text.contains('=') && toml_document::parse(text).is_ok() {
         return Some(Format::Codex);
     }

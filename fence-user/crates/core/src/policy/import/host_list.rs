@@ -25,6 +25,8 @@ impl Import<'_, '_> {
 
 /// Each line that has more than a comment, with its number.
 pub(super) fn entries(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let entries = (text.lines()).map(|line| line.split('#').next().unwrap_or_default().trim());
+    let entries = text
+        .lines()
+        .map(|line| line.split('#').next().unwrap_or_default().trim());
     (1..).zip(entries).filter(|(_, entry)| !entry.is_empty())
 }

@@ -82,16 +82,15 @@ impl Import<'_, '_> {
     /// Ends a table whose remaining keys configure the agent, and not its sandbox.
     pub fn ignore_rest(&mut self, table: Table, prefix: &str) {
         let rest = table.into_entries().into_iter();
-        (self.ignored).extend(rest.map(|(key, _)| (key.line, format!("{prefix}{}", key.value))));
+        self.ignored
+            .extend(rest.map(|(key, _)| (key.line, format!("{prefix}{}", key.value))));
     }
 
     pub fn ignore(&mut self, table: &mut Table, keys: &[&'static str]) {
         for key in keys {
-            self.ignored.extend(
-                table
-                    .take_node(key)
-                    .map(|node| (node.line, key.to_string())),
-            );
+            if let Some(node) = table.take_node(key) {
+                self.ignored.push((node.line, key.to_string()));
+            }
         }
     }
 }

@@ -57,11 +57,8 @@ impl Import<'_, '_> {
         if let Some(credentials) = settings.take("credentials")? {
             self.credentials(credentials, base)?;
         }
-        (self.reader).add_if(
-            settings.take("allowNestedUserNamespaces")?,
-            true,
-            Term::Nested,
-        );
+        self.reader
+            .add_if_on(settings.take("allowNestedUserNamespaces")?, Term::Nested);
         refuse(&mut settings, &["tlsTerminate"], NEEDS_PLAIN_TEXT)?;
         self.ignore(&mut settings, IGNORED);
         self.finish(settings)
@@ -158,7 +155,7 @@ impl Import<'_, '_> {
         self.reader
             .paths(sockets, &self.reader.context.cwd, Term::Socket)?;
         self.reader
-            .add_if(network.take("allowAllUnixSockets")?, true, Term::AllSockets);
+            .add_if_on(network.take("allowAllUnixSockets")?, Term::AllSockets);
         if let Some(proxy) = network.take("parentProxy")? {
             self.parent_proxy(proxy)?;
         }
@@ -200,10 +197,8 @@ impl Import<'_, '_> {
     }
 
     fn parent_proxy(&mut self, mut proxy: Table) -> Result<(), PolicyError> {
-        let (http, https) = (
-            proxy.take::<At<String>>("http")?,
-            proxy.take::<At<String>>("https")?,
-        );
+        let http = proxy.take::<At<String>>("http")?;
+        let https = proxy.take::<At<String>>("https")?;
         if let (Some(http), Some(https)) = (&http, &https)
             && http.value != https.value
         {
@@ -242,7 +237,9 @@ impl Import<'_, '_> {
                 "`default` is \"allow\", so this file leaves writes open, except in `denyWrite`",
             );
         } else {
-            (baseline.iter()).for_each(|term| self.reader.add(section.line, term.clone()));
+            for term in baseline {
+                self.reader.add(section.line, term.clone());
+            }
         }
         for (key, term) in [
             ("allowWrite", Term::Write as fn(_) -> _),

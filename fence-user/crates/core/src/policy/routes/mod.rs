@@ -71,10 +71,11 @@ impl Routes {
 }
 
 fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
-    items.fold(Vec::new(), |mut all, item| {
+    let mut all = Vec::new();
+    for item in items {
         if !all.contains(&item) {
             all.push(item);
         }
-        all
-    })
+    }
+    all
 }

@@ -61,24 +61,28 @@ impl Repo {
     }
 
     pub fn decide_push(&self) -> Result<(), Reason> {
-        match self.push.is_empty() {
-            true => Err(Reason::FetchOnly),
-            false => Ok(()),
+        if self.push.is_empty() {
+            Err(Reason::FetchOnly)
+        } else {
+            Ok(())
         }
     }
 
     pub fn decide(&self, update: &RefUpdate) -> Result<(), Reason> {
         self.decide_push()?;
-        let branch = (update.name.strip_prefix(BRANCHES))
+        let branch = update
+            .name
+            .strip_prefix(BRANCHES)
             .filter(|branch| is_branch(branch))
             .ok_or(Reason::NotABranch)?;
         if update.new.bytes().all(|digit| digit == b'0') {
             return Err(Reason::RefDeletion);
         }
         let matches = |pattern: &String| WildMatch::new(pattern).matches(branch);
-        match self.push.iter().any(matches) {
-            true => Ok(()),
-            false => Err(Reason::BranchNotListed),
+        if self.push.iter().any(matches) {
+            Ok(())
+        } else {
+            Err(Reason::BranchNotListed)
         }
     }
 
@@ -126,20 +130,30 @@ impl RepoEntry {
         }
         let pattern = |At { line, value }: At<String>| {
             let pattern = value.strip_prefix(BRANCHES).unwrap_or(&value);
-            match is_branch(&pattern.replace('*', "x")) && !pattern.starts_with("refs/") && !pattern.contains([',', '!']) {
-                true => Ok(pattern.to_owned()),
-                false => Err(policy_error!(
-                    "{} is not a branch; give each name or pattern an entry of its own, as in [\"agent/*\", fix]",
-                    quoted(&value)
-                )
-                .at(line)),
+            let is_valid = is_branch(&pattern.replace('*', "x"))
+                && !pattern.starts_with("refs/")
+                && !pattern.contains([',', '!']);
+            if is_valid {
+                return Ok(pattern.to_owned());
             }
+            let error = policy_error!(
+                "{} is not a branch; give each name or pattern an entry of its own, as in [\"agent/*\", fix]",
+                quoted(&value)
+            );
+            Err(error.at(line))
         };
         let token_env = entry.token_env.as_ref();
         Ok(Repo {
             url,
-            push: (entry.push.into_iter().flatten().map(pattern)).collect::<Result<_, _>>()?,
-            token_env: (token_env.map(|name| Variable::parse("`token_env`", name))).transpose()?,
+            push: entry
+                .push
+                .into_iter()
+                .flatten()
+                .map(pattern)
+                .collect::<Result<_, _>>()?,
+            token_env: token_env
+                .map(|name| Variable::parse("`token_env`", name))
+                .transpose()?,
         })
     }
 }
@@ -149,7 +163,7 @@ fn as_https(text: &str) -> String {
     let ssh = text
         .strip_prefix("ssh://")
         .and_then(|it| it.split_once('/'));
-    let scp = (text.split_once(':')).filter(|(login, path)| {
+    let scp = text.split_once(':').filter(|(login, path)| {
         let is_port = path
             .split('/')
             .next()
@@ -159,7 +173,8 @@ fn as_https(text: &str) -> String {
     match ssh.or(scp) {
         Some((login, path)) => {
             let host = login.rsplit('@').next().and_then(|it| it.split(':').next());
-            let (host, path) = (host.unwrap_or_default(), path.trim_start_matches('/'));
+            let host = host.unwrap_or_default();
+            let path = path.trim_start_matches('/');
             format!("https://{host}/{path}")
         }
         None => text.into(),
@@ -172,11 +187,9 @@ impl FromNode for RepoEntry {
             return node.read().map(Self::Url);
         }
         let mut table = Table::any_case(node)?;
-        let (url, push, token_env) = (
-            table.take("url")?,
-            table.take_node("push"),
-            table.take("token_env")?,
-        );
+        let url = table.take("url")?;
+        let push = table.take_node("push");
+        let token_env = table.take("token_env")?;
         table.finish()?;
         if let Some(push) = push.as_ref().filter(|push| push.read::<bool>().is_ok()) {
             return Err(policy_error!(
@@ -213,7 +226,9 @@ mod tests {
     fn only_an_update_of_a_matching_branch_is_allowed() {
         let mut repo = RepoEntry::Url("example.com/a".into()).into_repo().unwrap();
         let decide = |repo: &Repo, name: &str, digit: &str| {
-            let (name, old, new) = (name.into(), "1".repeat(40), digit.repeat(40));
+            let name = name.into();
+            let old = "1".repeat(40);
+            let new = digit.repeat(40);
             repo.decide(&RefUpdate { name, old, new }).err()
         };
         assert_eq!(decide(&repo, "refs/heads/a", "2"), Some(Reason::FetchOnly));

@@ -79,7 +79,8 @@ impl Secret {
 
     /// The path that a client means by `path`, if that is another.
     pub fn alias(&self, path: &str) -> Option<String> {
-        let (base, rest) = (self.url.base(), self.url.below(path)?);
+        let base = self.url.base();
+        let rest = self.url.below(path)?;
         let (sent, meant) = self.known()?.aliases.iter().find(|it| it.0 == rest)?;
         let has_prefix = base.ends_with(meant.strip_suffix(sent)?);
         (!has_prefix).then(|| format!("{base}{meant}"))
@@ -91,7 +92,9 @@ impl Secret {
             .url
             .below(path)
             .map(|rest| format!("/{}", rest.trim_matches('/')));
-        (self.known().zip(rest)).is_some_and(|(known, rest)| known.probes.contains(&&*rest))
+        self.known()
+            .zip(rest)
+            .is_some_and(|(known, rest)| known.probes.contains(&&*rest))
     }
 
     /// Variables that the vendor's agent needs in order to use a route.
@@ -139,20 +142,25 @@ impl SecretEntry {
         let known = known::find(env.as_str());
         let url_env = match (entry.url_env, known) {
             (Some(name), _) => vec![Variable::parse("`url_env`", &name)?],
-            (None, Some(known)) => (known.url_env.iter())
+            (None, Some(known)) => known
+                .url_env
+                .iter()
                 .map(|name| Variable::parse("`url_env`", name))
                 .collect::<Result<_, _>>()?,
-            (None, None) => return Err(incomplete(&env, entry.url.is_some())),
+            (None, None) if entry.url.is_some() => return Err(lacks_url_env(&env)),
+            (None, None) => return Err(lacks_url(&env)),
         };
         if url_env.contains(&env) {
             return Err(policy_error!(
                 "`env` and `url_env` are both {env}; name another variable for the URL"
             ));
         }
-        let set = (url_env.iter()).find_map(|name| Some((name, context?.variable(name.as_str())?)));
-        let url = match (entry.url, set, known) {
+        let in_environment = url_env
+            .iter()
+            .find_map(|name| Some((name, context?.variable(name.as_str())?)));
+        let url = match (entry.url, in_environment, known) {
             (Some(url), ..) => RouteUrl::parse("`url`", &url)?,
-            (None, _, None) => return Err(incomplete(&env, false)),
+            (None, _, None) => return Err(lacks_url(&env)),
             (None, Some((name, url)), _) => RouteUrl::parse(name.as_str(), &url.to_string_lossy())?,
             (None, None, Some(it)) => RouteUrl::parse("`url`", &[it.host, it.path].concat())?,
         };
@@ -162,7 +170,10 @@ impl SecretEntry {
         };
         Ok(Secret {
             header: HeaderTemplate::parse(entry.header.as_deref().unwrap_or(header))?,
-            requests: (entry.requests.into_iter().flatten())
+            requests: entry
+                .requests
+                .into_iter()
+                .flatten()
                 .map(pattern)
                 .collect::<Result<_, _>>()?,
             env,
@@ -172,12 +183,13 @@ impl SecretEntry {
     }
 }
 
-fn incomplete(env: &Variable, has_url: bool) -> PolicyError {
-    if has_url {
-        return policy_error!(
-            "the secret {env} has no `url_env`; name the variable from which the program reads its base URL"
-        );
-    }
+fn lacks_url_env(env: &Variable) -> PolicyError {
+    policy_error!(
+        "the secret {env} has no `url_env`; name the variable from which the program reads its base URL"
+    )
+}
+
+fn lacks_url(env: &Variable) -> PolicyError {
     let names = Vec::from_iter(known::ALL.iter().map(|known| known.env.to_lowercase()));
     let mut hint = choices(env.as_str(), &Vec::from_iter(names.iter().map(|it| &**it)));
     for name in &names {
@@ -192,9 +204,12 @@ impl HeaderTemplate {
     fn parse(text: &str) -> Result<Self, PolicyError> {
         // A bare name means that the key is the whole value.
         let (name, value) = text.split_once(':').unwrap_or((text, "{}"));
-        let (name, value) = (name.trim().to_ascii_lowercase(), value.trim());
+        let name = name.trim().to_ascii_lowercase();
+        let value = value.trim();
         let is_name = !name.is_empty()
-            && (name.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
             && !RESERVED.contains(&&*name);
         let is_text = value.bytes().all(|byte| matches!(byte, b' '..=b'~'));
         match value.split_once("{}") {
@@ -216,12 +231,10 @@ impl FromNode for SecretEntry {
             return node.read().map(Self::Name);
         }
         let mut table = Table::any_case(node)?;
-        let (env, url, url_env, header) = (
-            table.take("env")?,
-            table.take("url")?,
-            table.take("url_env")?,
-            table.take("header")?,
-        );
+        let env = table.take("env")?;
+        let url = table.take("url")?;
+        let url_env = table.take("url_env")?;
+        let header = table.take("header")?;
         let requests = match table.take_node("requests") {
             Some(requests) if requests.is_empty() => {
                 return Err(policy_error!(

@@ -59,9 +59,10 @@ impl RouteUrl {
     /// may hold a password.
     pub(super) fn parse(source: &str, text: &str) -> Result<Self, PolicyError> {
         let text = text.trim();
-        let url = match text.contains("://") {
-            true => Url::parse(text),
-            false => Url::parse(&format!("https://{text}")),
+        let url = if text.contains("://") {
+            Url::parse(text)
+        } else {
+            Url::parse(&format!("https://{text}"))
         };
         let parsed = url.ok().and_then(|url| Some((Server::of(&url)?, url)));
         let Some((server, url)) = parsed else {
@@ -103,7 +104,8 @@ impl RouteUrl {
 
     /// What follows this URL's path in `path`, if `path` is at or below it.
     pub fn below<'a>(&self, path: &'a str) -> Option<&'a str> {
-        (path.strip_prefix(self.base())).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+        path.strip_prefix(self.base())
+            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 }
 

@@ -63,6 +63,7 @@ impl Import<'_, '_> {
     }
 
     fn keep_only(&mut self, line: usize, kept: Vec<String>) {
-        (self.reader).add(line, Term::HideEnv(EnvPattern::all_but(kept)));
+        self.reader
+            .add(line, Term::HideEnv(EnvPattern::all_but(kept)));
     }
 }

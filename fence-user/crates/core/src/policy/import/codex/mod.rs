@@ -29,7 +29,7 @@ impl Import<'_, '_> {
         }
         self.allows_star = true;
         let mut config = with_selected_profile(root)?;
-        // Passing over these would drop a filter on an open network.
+        // These filter the network. Ignoring one would leave the network open.
         let filters = [
             ("network_proxy", root.get("network_proxy")),
             ("experimental_network", root.get("experimental_network")),
@@ -74,7 +74,7 @@ impl Import<'_, '_> {
         if let Some(policy) = config.take("shell_environment_policy")? {
             self.codex_environment(policy)?;
         }
-        // `default_mode` has read it, if it matters.
+        // This is not ignored: `default_mode` reads it where it has an effect.
         config.take_node("projects");
         self.ignore_rest(config, "");
         Ok(())
@@ -82,7 +82,8 @@ impl Import<'_, '_> {
 
     /// Codex writes only in a project that the user trusts, and reads only such a project's file.
     fn default_mode(&mut self, root: &Node, file: &Path) -> At<String> {
-        let trust = (root.get("projects"))
+        let trust = root
+            .get("projects")
             .and_then(|projects| projects.get(self.project.to_str()?)?.get("trust_level"))
             .and_then(|level| level.read::<String>().ok());
         let is_trusted =
@@ -113,7 +114,8 @@ impl Import<'_, '_> {
             "workspace-write" => Profile::workspace(line),
             "danger-full-access" => return Ok(None),
             other => {
-                let (shown, fix) = (quoted(other), choices(other, MODES));
+                let shown = quoted(other);
+                let fix = choices(other, MODES);
                 return Err(policy_error!("unknown `sandbox_mode` {shown}; {fix}").at(line));
             }
         };

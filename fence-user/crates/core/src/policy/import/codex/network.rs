@@ -38,8 +38,9 @@ impl Network {
     /// Adds a table's settings, which replace earlier ones of the same name.
     pub fn merge(&mut self, mut table: Table, import: &mut Import) -> Result<(), PolicyError> {
         self.enabled = table.take("enabled")?.or(self.enabled.take());
-        self.all_sockets =
-            (table.take("dangerously_allow_all_unix_sockets")?).or(self.all_sockets.take());
+        self.all_sockets = table
+            .take("dangerously_allow_all_unix_sockets")?
+            .or(self.all_sockets.take());
         for (key, list) in [
             ("domains", &mut self.domains),
             ("unix_sockets", &mut self.sockets),
@@ -53,10 +54,12 @@ impl Network {
             ("allowed_domains", Permission::Allow),
             ("denied_domains", Permission::Deny),
         ] {
-            (self.domains).extend(table.list(key)?.into_iter().map(|host| (host, permission)));
+            self.domains
+                .extend(table.list(key)?.into_iter().map(|host| (host, permission)));
         }
         let sockets = table.list("allow_unix_sockets")?.into_iter();
-        (self.sockets).extend(sockets.map(|path| (path, Permission::Allow)));
+        self.sockets
+            .extend(sockets.map(|path| (path, Permission::Allow)));
         if let Some(mode) = table
             .take::<At<String>>("mode")?
             .filter(|mode| mode.value != "full")
@@ -119,9 +122,10 @@ impl Import<'_, '_> {
         if !is_filtered && !lists_hosts {
             self.reader.allow_every_name(enabled.line, None);
         }
-        self.reader
-            .add_if(network.all_sockets, true, Term::AllSockets);
-        let allowed = (network.sockets.into_iter())
+        self.reader.add_if_on(network.all_sockets, Term::AllSockets);
+        let allowed = network
+            .sockets
+            .into_iter()
             .filter_map(|(path, permission)| (permission == Permission::Allow).then_some(path));
         self.paths(Many(allowed.collect()), self.project, Term::Socket)
     }

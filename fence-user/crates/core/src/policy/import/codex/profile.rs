@@ -78,7 +78,8 @@ impl Profile {
         defined: Option<Node>,
         import: &mut Import,
     ) -> Result<Option<Self>, PolicyError> {
-        let (line, mut next) = (name.line, Some(name.value.clone()));
+        let line = name.line;
+        let mut next = Some(name.value.clone());
         let mut tables = Vec::new();
         let mut profile = loop {
             let name = match next.as_deref() {
@@ -124,7 +125,8 @@ impl Profile {
             key
         };
         let inside = inside.filter(|inside| *inside != ".").map(String::from);
-        (self.entries).retain(|old| old.key != key || old.inside != inside);
+        self.entries
+            .retain(|old| old.key != key || old.inside != inside);
         self.entries.push(Entry {
             line,
             key: key.into(),
@@ -137,7 +139,9 @@ impl Profile {
         table.take_node("description");
         for (root, is_enabled) in table.entries::<bool>("workspace_roots")? {
             self.roots.retain(|old| *old != root.value);
-            self.roots.extend(is_enabled.then_some(root.value));
+            if is_enabled {
+                self.roots.push(root.value);
+            }
         }
         if let Some(mut files) = table.take::<Table>("filesystem")? {
             import.ignore(&mut files, &["glob_scan_max_depth"]);
@@ -196,7 +200,8 @@ impl Import<'_, '_> {
             access,
         } in &entries
         {
-            let above = (entries.iter())
+            let above = entries
+                .iter()
                 .filter(|other| other.path != *path && path.starts_with(&other.path))
                 .max_by_key(|other| other.path.as_os_str().len());
             let is_implied = path == self.project
@@ -206,7 +211,8 @@ impl Import<'_, '_> {
                 add(Term::Unhide)?;
             }
             // fence's `read_only` beats a `write` below it, so it is used only where it is needed.
-            let is_in_writable = (entries.iter())
+            let is_in_writable = entries
+                .iter()
                 .any(|other| other.access == Access::Write && path.starts_with(&other.path));
             match access {
                 Access::Deny => add(Term::Hide)?,

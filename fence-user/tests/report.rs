@@ -67,8 +67,16 @@ fn hostile_receipt() -> String {
         let typed = ["mode", "protocol", "address", "started", "ended", "time"];
         match value {
             _ if typed.contains(&key) || key.ends_with("_seen") => {}
-            Value::Array(items) => items.iter_mut().for_each(|item| poison(key, item)),
-            Value::Object(fields) => fields.iter_mut().for_each(|(key, v)| poison(key, v)),
+            Value::Array(items) => {
+                for item in items {
+                    poison(key, item);
+                }
+            }
+            Value::Object(fields) => {
+                for (key, field) in fields {
+                    poison(key, field);
+                }
+            }
             Value::String(text) => *text = format!("::{HOSTILE}{text}"),
             _ => {}
         }
@@ -247,7 +255,8 @@ fn the_default_is_the_last_run_with_its_latest_events() {
 #[test]
 fn text_fits_the_width_and_has_colour_only_when_wanted() {
     let text = |env| stdout(try_report(RECEIPT, "text", env));
-    let (narrow, wide) = (text(&[("COLUMNS", "24")]), text(&[]));
+    let narrow = text(&[("COLUMNS", "24")]);
+    let wide = text(&[]);
     assert!(narrow.lines().all(|line| line.chars().count() <= 24));
     let ink = |text: &str| text.replace(char::is_whitespace, "");
     assert_eq!(ink(&narrow), ink(&wide));
@@ -283,7 +292,8 @@ fn hostile_text_is_only_ever_code_in_markdown() {
 
 /// How many rows `markdown` has, and how many code spans with `text`. Fails on any other markup.
 fn rows_and_cells(markdown: &str, text: &str) -> (usize, usize) {
-    let (mut rows, mut cells) = (0, 0);
+    let mut rows = 0;
+    let mut cells = 0;
     for event in Parser::new_ext(markdown, Options::all()) {
         match event {
             Event::Start(Tag::TableRow) => rows += 1,

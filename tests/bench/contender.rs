@@ -136,7 +136,9 @@ pub fn line_up(lab: &Lab, wrappers: &[Wrapper]) -> Result<Vec<Client>> {
 /// Has the clients carry `order` out in turns, ends them, and returns the median seconds of each.
 pub fn race(mut clients: Vec<Client>, rounds: usize, order: &Order) -> Result<Vec<f64>> {
     let medians = take_turns(clients.len(), rounds, |turn| clients[turn].time(order));
-    clients.into_iter().for_each(Client::finish);
+    for client in clients {
+        client.finish();
+    }
     medians
 }
 

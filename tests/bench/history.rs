@@ -46,7 +46,9 @@ pub fn read(lab: &Lab) -> Result<Table> {
     for (label, bytes) in [("100 MB", 100_000_000), ("1 GB", 1_000_000_000)] {
         let runs = bytes / EVENTS.len();
         let mut file = BufWriter::new(File::create(format!("{TOP}/events.jsonl"))?);
-        (0..runs).try_for_each(|number| file.write_all(as_run(EVENTS, number).as_bytes()))?;
+        for number in 0..runs {
+            file.write_all(as_run(EVENTS, number).as_bytes())?;
+        }
         file.flush()?;
         row(
             &format!("`report --merge` of {label} of events"),
@@ -61,7 +63,9 @@ pub fn read(lab: &Lab) -> Result<Table> {
 /// The sample as another run, which tried one of 1,000 hosts.
 fn as_run(sample: &str, number: usize) -> String {
     let id = format!("20260314-092600-{number:08}");
-    (sample.replace(SAMPLE_ID, &id)).replace("collect.", &format!("host{:03}.", number % 1000))
+    sample
+        .replace(SAMPLE_ID, &id)
+        .replace("collect.", &format!("host{:03}.", number % 1000))
 }
 
 fn measure(lab: &Lab, arguments: &str) -> Result<[String; 2]> {

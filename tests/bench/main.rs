@@ -91,7 +91,8 @@ fn main() -> Result<()> {
 
 fn run(args: &Args) -> Result<()> {
     let lab = stage::set(args)?;
-    let (mut tables, gitea) = (Vec::new(), LazyCell::new(|| Gitea::start(&lab)));
+    let mut tables = Vec::new();
+    let gitea = LazyCell::new(|| Gitea::start(&lab));
     for row in Row::value_variants() {
         if args.rows.is_empty() || args.rows.contains(row) {
             let name = row.to_possible_value().expect("no row is hidden");

@@ -79,9 +79,12 @@ pub fn clone(lab: &Lab, gitea: &Gitea) -> Result<Table> {
         clients[turn].time(&run("rm -rf copy"))?;
         Ok(seconds)
     })?;
-    clients.into_iter().for_each(Client::finish);
+    for client in clients {
+        client.finish();
+    }
 
-    let (mut table, ratio) = (Table::new(HEADER), medians[1] / medians[0]);
+    let mut table = Table::new(HEADER);
+    let ratio = medians[1] / medians[0];
     let verdict = [
         format!("{ratio:.2} ×"),
         "1.20 ×".into(),

@@ -12,7 +12,8 @@ use crate::table::{Table, duration, size};
 use crate::usage::{Memory, Wrappers};
 
 pub fn rules(lab: &Lab) -> Result<Table> {
-    let (few, many) = (with_rules(lab, 10), with_rules(lab, 10_000));
+    let few = with_rules(lab, 10);
+    let many = with_rules(lab, 10_000);
     let mut clients = line_up(lab, &[Wrapper::none(), few.clone(), many, few])?;
     clients[3].time(&Task::Pin.times(PIN_NAMES))?;
     let medians = race(clients, 64, &Task::Connect.times(200))?;
@@ -48,9 +49,9 @@ pub fn many(lab: &Lab) -> Result<Table> {
     let mut clients = Vec::from_iter((0..FENCES).map(|_| Client::spawn(lab, &Wrapper::fence())));
     let mut all_make = |requests| {
         let order = Task::Request.times(requests);
-        clients
-            .iter_mut()
-            .try_for_each(|client| client.begin(&order))?;
+        for client in &mut clients {
+            client.begin(&order)?;
+        }
         let answers = clients.iter_mut().map(|client| Ok(client.collect()?.len()));
         answers.sum::<Result<usize>>()
     };
@@ -59,7 +60,9 @@ pub fn many(lab: &Lab) -> Result<Table> {
     let answered = all_make(100)?;
     let running = lab.job_cgroups().len();
     let memory = wrappers.memory()?;
-    clients.into_iter().for_each(Client::finish);
+    for client in clients {
+        client.finish();
+    }
 
     let mut table = Table::new(&[
         "Fences at once",

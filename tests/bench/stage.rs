@@ -56,7 +56,9 @@ pub fn set(args: &Args) -> Result<Lab> {
         helper: args.fence.with_file_name("fence-helper"),
         ..Programs::beside_this_one()
     });
-    (trees.into_iter()).try_for_each(|(tree, at)| attach(tree, at))?;
+    for (tree, at) in trees {
+        attach(tree, at)?;
+    }
     lab.install_set_user_id_helper();
     let install = format!(
         "cd /usr/local/bin; chgrp {} fence-helper; chmod 4750 fence-helper; cp fence {FENCE_WITH_SUDO}",

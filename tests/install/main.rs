@@ -92,7 +92,8 @@ fn each_tarball_unpacks_into_a_prefix_and_fences() {
 fn the_static_build_fences_on_a_system_with_no_libraries() {
     let lab = lab_with_tarball("FENCE_STATIC_TARBALL");
     // busybox tries only a name's first address.
-    let (allowed, other) = (lab.http((ALLOWED_V6, 80)), lab.http((OTHER_V6, 80)));
+    let allowed = lab.http((ALLOWED_V6, 80));
+    let other = lab.http((OTHER_V6, 80));
     let script = "set -e
         mkdir /tmp/bin; cp /bin/busybox /tmp/bin; /tmp/bin/busybox --install -s /tmp/bin
         export PATH=/tmp/bin:/usr/local/bin
@@ -176,7 +177,8 @@ fn check_cargo_root(root: &Path) {
 
 /// alice, who has `program` on her path, reaches the listed host and not the other.
 fn fences_curl(lab: &Lab, program: &str) {
-    let (allowed, other) = (lab.http((ALLOWED, 80)), lab.http((OTHER, 80)));
+    let allowed = lab.http((ALLOWED, 80));
+    let other = lab.http((OTHER, 80));
     let typed = |line: &str| lab.sh(format!("PATH=~/.cargo/bin:$PATH; {line}")).run();
     typed("command -v fence").prints_only(&format!("{program}\n"));
     typed("curl -4fsS http://other.test/").succeeds();

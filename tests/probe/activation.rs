@@ -58,7 +58,8 @@ pub fn passed(args: &Passed) -> io::Result<()> {
     if std::env::var("LISTEN_PID") != Ok(std::process::id().to_string()) {
         return Err(io::Error::other("LISTEN_PID is another process's"));
     }
-    let (socket, mut buffer) = (sys::take_passed(), [0; 512]);
+    let socket = sys::take_passed();
+    let mut buffer = [0; 512];
     if socket.r#type()? == Type::DGRAM {
         let socket = UdpSocket::from(socket);
         let (length, caller) = socket.recv_from(&mut buffer)?;

@@ -41,7 +41,9 @@ fn executable(code: &[u32]) -> Vec<u8> {
     let pair = |low: u32, high: u32| low | high << 16;
     let size = HEADERS + 4 * code.len() as u32;
     let identity = [u32::from_le_bytes(*b"\x7fELF"), 0x01_01_01, 0, 0];
-    let (executable, arm, eabi_5) = (2, 40, 0x0500_0000);
+    let executable = 2;
+    let arm = 40;
+    let eabi_5 = 0x0500_0000;
     let header = [
         pair(executable, arm),
         1,
@@ -51,7 +53,8 @@ fn executable(code: &[u32]) -> Vec<u8> {
         eabi_5,
     ];
     let table_sizes = [pair(52, 32), pair(1, 0), 0];
-    let (load, read_and_execute) = (1, 5);
+    let load = 1;
+    let read_and_execute = 5;
     let segment = [
         load,
         0,

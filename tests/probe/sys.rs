@@ -95,7 +95,8 @@ pub fn freeze_map(pid: i32, name: &str) -> io::Result<()> {
     let process = Pid::from_raw(pid).ok_or(io::ErrorKind::InvalidInput)?;
     let process = pidfd_open(process, PidfdFlags::empty())?;
     for fd in (0..256).flat_map(|number| pidfd_getfd(&process, number, PidfdGetfdFlags::empty())) {
-        let (mut info, fd) = ([0_u8; 40], fd.as_raw_fd() as u64);
+        let mut info = [0_u8; 40];
+        let fd = fd.as_raw_fd() as u64;
         let mut attributes = [fd | (info.len() as u64) << 32, info.as_mut_ptr() as u64];
         // SAFETY: the attributes are a descriptor, and the size and address of `info`.
         unsafe { libc::syscall(libc::SYS_bpf, GET_INFO, attributes.as_mut_ptr(), 16) };

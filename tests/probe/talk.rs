@@ -139,7 +139,8 @@ pub fn ping(to: IpAddr, raw: bool) -> io::Result<()> {
 pub fn splits(to: &str, bytes: &[u8]) -> io::Result<()> {
     let to = lookup(to)?;
     let in_two = (1..bytes.len()).map(|cut| vec![&bytes[..cut], &bytes[cut..]]);
-    let (mut delivered, mut refused) = (0, 0);
+    let mut delivered = 0;
+    let mut refused = 0;
     for pieces in in_two.chain([bytes.chunks(1).collect()]) {
         match send_apart(to, &pieces) {
             Ok(echo) if echo == bytes => delivered += 1,

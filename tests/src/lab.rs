@@ -93,7 +93,8 @@ impl Lab {
     pub fn on_this_system() -> Self {
         let way_back = WayBack::remember();
         system::prepare();
-        let (cgroup, network) = (Cgroup::create(), Network::connect());
+        let cgroup = Cgroup::create();
+        let network = Network::connect();
         system::use_resolver();
         chdir(&ALICE.project()).expect("enter the project");
         let login_cgroup = cgroup.outside.clone();

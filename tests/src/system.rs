@@ -24,7 +24,9 @@ pub(crate) fn prepare() {
         ALICE.name
     );
     for user in [ALICE, BOB] {
-        let (name, uid, project) = (user.name, user.uid, user.project());
+        let name = user.name;
+        let uid = user.uid;
+        let project = user.project();
         let project = project.display();
         script += &format!(
             "[ -d ~{name} ] || useradd --create-home --uid {uid} {name}

@@ -270,7 +270,8 @@ fn a_cancelled_step_passes_the_signal_to_its_script() {
 fn a_host_that_the_base_branchs_baseline_lacks_fails_the_step_even_in_an_audit() {
     let lab = runner();
     let _servers = [ALLOWED, OTHER].map(|address| lab.tcp((address, 7000)));
-    let (usual, more) = ("probe tcp allowed.test:7000", "probe tcp other.test:7000");
+    let usual = "probe tcp allowed.test:7000";
+    let more = "probe tcp other.test:7000";
     // The pull request has put the new host into its own copy of the baseline.
     lab.sh(format!(
         "set -e; cd {WORK}/server/app; mkdir -p ci/usual ~/project/checkout/ci/usual

@@ -215,7 +215,8 @@ fn a_rotated_address_works_and_so_does_the_one_that_a_client_cached() {
     let lab = Lab::new();
     lab.dns().insert(record("moving.test", 1, spare(20)));
     let servers = [20, 21].map(|last| lab.tcp((spare(last), 7000)));
-    let (old, new) = (spare(20), spare(21));
+    let old = spare(20);
+    let new = spare(21);
     let script = format!(
         "probe tcp moving.test:7000; read go
          until probe resolve moving.test | grep -q {new}; do sleep 0.2; done
@@ -350,7 +351,8 @@ fn the_stub_answers_no_process_outside_the_fence() {
         .succeeds();
     assert!(!listeners.stdout.is_empty(), "the stub listens somewhere");
     let ask = |line: &str| {
-        let (protocol, port) = (&line[..3], line.rsplit(':').next().unwrap());
+        let protocol = &line[..3];
+        let port = line.rsplit(':').next().unwrap();
         let transport = if protocol == "tcp" { "+tcp" } else { "+notcp" };
         let dig =
             format!("dig +short +time=1 +tries=1 {transport} -p {port} @127.0.0.1 allowed.test");

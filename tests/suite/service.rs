@@ -83,7 +83,8 @@ fn deny(lab: &Lab, job: &mut Running, name: &str) {
 #[test]
 fn append_keeps_earlier_runs_and_report_keeps_them_apart() {
     let lab = Lab::new();
-    let (mut first, mut second) = (start(&lab, "--append"), start(&lab, "--append"));
+    let mut first = start(&lab, "--append");
+    let mut second = start(&lab, "--append");
     deny(&lab, &mut first, "one.test");
     deny(&lab, &mut second, "two.test");
     deny(&lab, &mut first, "three.test");
@@ -166,8 +167,8 @@ mod timers {
             "-c",
             "trap 'echo reloaded' HUP; echo up; until read -t 0.1 line; do :; done; echo $line",
         ]);
-        let (mut service, mut session) =
-            (job.fenced("").spawn(), job.fenced("").spawn_on_terminal());
+        let mut service = job.fenced("").spawn();
+        let mut session = job.fenced("").spawn_on_terminal();
         service.expect("up");
         session.expect("up");
         service.signal(Signal::SIGHUP);

@@ -62,7 +62,8 @@ fn the_command_has_the_callers_own_terminal() {
     for job in [job.clone(), job.fenced("--quiet")] {
         let run = job.spawn_on_terminal().wait().succeeds();
         let lines: Vec<_> = run.stdout.lines().map(str::trim).collect();
-        let (name, modes) = (lines[0], lines[1]);
+        let name = lines[0];
+        let modes = lines[1];
         assert_eq!(
             lines[2..],
             [name, modes, "24 200", "direct", modes],

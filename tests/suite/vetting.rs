@@ -22,7 +22,8 @@ fn sorted<'a>(addresses: impl IntoIterator<Item = &'a str>) -> Vec<IpAddr> {
 #[test]
 fn unsafe_addresses_are_dropped_and_the_rest_are_used() {
     let lab = Lab::new();
-    let (host, host_v6) = (HOST.to_string(), HOST_V6.to_string());
+    let host = HOST.to_string();
+    let host_v6 = HOST_V6.to_string();
     let unsafe_addresses = sorted([
         "127.0.0.1",
         "127.8.8.8",
@@ -156,7 +157,8 @@ fn an_address_that_the_host_gains_is_its_own_at_once() {
 fn a_listed_name_on_loopback_reaches_what_localhost_does_and_nothing_else() {
     let lab = Lab::new();
     lab.dns().add("app.dev.test", [LOOPBACK, LOOPBACK_V6]);
-    let (listed, other) = (lab.http((LOOPBACK, 8080)), lab.http((LOOPBACK, 5432)));
+    let listed = lab.http((LOOPBACK, 8080));
+    let other = lab.http((LOOPBACK, 5432));
     let curl = |port: u16| lab.sh(format!("curl -fsS4 http://app.dev.test:{port}/"));
     curl(8080)
         .fenced("--allow app.dev.test")

@@ -248,7 +248,9 @@ fn the_supervisor_runs_as_the_user_even_under_sudo() {
         job.expect("up");
         // sudo stays, as the supervisor's parent.
         let field = if who == Who::Sudo { "PPid" } else { "Pid" };
-        let status = (lab.processes().iter())
+        let status = lab
+            .processes()
+            .iter()
             .filter_map(|pid| fs::read_to_string(format!("/proc/{pid}/status")).ok())
             .find(|status| status.contains(&format!("\n{field}:\t{}\n", job.pid())))
             .unwrap();

@@ -261,7 +261,8 @@ fn a_service_that_systemd_restarts_sends_nothing_in_between() {
     machine.install_unit("app.service", &crate::attach::beacon_unit());
     machine.run("systemctl start app");
     beacon.wait_for(2);
-    let (fence, wire) = (attach(&machine, "--unit app"), machine.wire());
+    let fence = attach(&machine, "--unit app");
+    let wire = machine.wire();
     machine
         .run("systemctl restart app; systemctl stop app; systemctl start app; systemctl stop app");
     assert_eq!(wire.take_count(OTHER), 0);

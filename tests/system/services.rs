@@ -30,7 +30,8 @@ fn get(machine: &Machine, port: u16, path: &str) -> Output {
 #[test]
 fn the_example_service_serves_reloads_restarts_and_keeps_its_record() {
     let machine = install("WatchdogSec=8");
-    let (pid, uid) = (machine.property("app", "MainPID"), machine.run("id -u app"));
+    let pid = machine.property("app", "MainPID");
+    let uid = machine.run("id -u app");
     assert_eq!(machine.property("app", "StatusText"), "serving");
     get(&machine, 8080, "state").prints_only(&format!("reloads=0 uid={uid} caller={GATEWAY}"));
     machine.run("systemctl reload app");

@@ -30,10 +30,11 @@ impl Paths {
                 prefix.push(path.ident.to_string());
                 self.add_tree(prefix, &path.tree);
             }
-            syn::UseTree::Group(group) => group
-                .items
-                .iter()
-                .for_each(|tree| self.add_tree(prefix.clone(), tree)),
+            syn::UseTree::Group(group) => {
+                for tree in &group.items {
+                    self.add_tree(prefix.clone(), tree);
+                }
+            }
             syn::UseTree::Name(syn::UseName { ident })
             | syn::UseTree::Rename(syn::UseRename { ident, .. }) => {
                 self.0.push([prefix, vec![ident.to_string()]].concat());
@@ -140,7 +141,9 @@ fn unordered(mut graph: BTreeMap<Module, BTreeSet<Module>>) -> BTreeMap<Module, 
         .map(|(leaf, _)| leaf.clone())
     {
         graph.remove(&leaf);
-        graph.values_mut().for_each(|uses| _ = uses.remove(&leaf));
+        for uses in graph.values_mut() {
+            uses.remove(&leaf);
+        }
     }
     graph
 }

@@ -22,7 +22,8 @@ impl<'lab> Gitea<'lab> {
     pub const URL: &'static str = "https://gitea.test:3000";
 
     pub fn start(lab: &'lab Lab) -> Self {
-        let (url, pem) = (Self::URL, lab.certificate_file(Self::HOST));
+        let url = Self::URL;
+        let pem = lab.certificate_file(Self::HOST);
         lab.dns().add(Self::HOST, [ADDRESS]);
         lab.write(
             format!("{}/gitea/custom/conf/app.ini", BOB.home),
@@ -81,5 +82,7 @@ impl<'lab> Gitea<'lab> {
 
 fn as_bob<'lab>(lab: &'lab Lab, script: &str) -> Job<'lab> {
     let job = lab.command(["sh", "-ec", script]).by(Who::NoSudo);
-    (job.env("PATH", TOOLS_PATH).on_far_side()).env("GITEA_WORK_DIR", format!("{}/gitea", BOB.home))
+    job.env("PATH", TOOLS_PATH)
+        .on_far_side()
+        .env("GITEA_WORK_DIR", format!("{}/gitea", BOB.home))
 }

@@ -122,7 +122,8 @@ impl Lab {
         let site = Site::new(handler);
         let log = site.log.clone();
         self.serve_streams(&address.into().into(), move |stream| {
-            let (site, config) = (Arc::clone(&site), Arc::clone(&config));
+            let site = Arc::clone(&site);
+            let config = Arc::clone(&config);
             move || {
                 let session = ServerConnection::new(config).map_err(io::Error::other)?;
                 let mut stream = StreamOwned::new(session, stream);
@@ -173,7 +174,9 @@ fn read_request(mut stream: impl BufRead) -> io::Result<Request> {
     let mut request = Request {
         method: parsed.method.unwrap_or_default().into(),
         path: parsed.path.unwrap_or_default().into(),
-        headers: (parsed.headers.iter())
+        headers: parsed
+            .headers
+            .iter()
             .map(|header| {
                 (
                     header.name.into(),

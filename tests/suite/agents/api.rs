@@ -11,10 +11,8 @@ pub const ANSWER: &str = "All-finished";
 
 pub fn answer(request: &Request) -> Response {
     let path = request.path.split('?').next().unwrap_or_default();
-    let (text, body) = (
-        String::from_utf8_lossy(&request.body),
-        serde_json::from_slice(&request.body).unwrap_or(Value::Null),
-    );
+    let text = String::from_utf8_lossy(&request.body);
+    let body = serde_json::from_slice(&request.body).unwrap_or(Value::Null);
     // Requests on the side, as for a title, offer no tool.
     let calls = |tool: &str, result: &str| {
         text.contains(ORDER)
@@ -108,15 +106,12 @@ fn messages(tool: Option<&str>) -> Response {
 
 /// OpenAI's Responses API. Codex's default model calls its shell tool from JavaScript.
 fn responses(calls: bool) -> Response {
-    let item = match calls {
-        true => {
-            let arguments = json!({"cmd": COMMAND, "yield_time_ms": 30_000});
-            let input = format!("text(await tools.exec_command({arguments}))");
-            json!({"type": "custom_tool_call", "call_id": "call_1", "name": "exec", "input": input})
-        }
-        false => {
-            json!({"type": "message", "id": "msg_1", "role": "assistant", "content": [{"type": "output_text", "text": ANSWER}]})
-        }
+    let item = if calls {
+        let arguments = json!({"cmd": COMMAND, "yield_time_ms": 30_000});
+        let input = format!("text(await tools.exec_command({arguments}))");
+        json!({"type": "custom_tool_call", "call_id": "call_1", "name": "exec", "input": input})
+    } else {
+        json!({"type": "message", "id": "msg_1", "role": "assistant", "content": [{"type": "output_text", "text": ANSWER}]})
     };
     let response = json!({"id": "resp_1", "created_at": 1, "model": "lab", "usage": {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}});
     events([
@@ -158,9 +153,10 @@ fn chat(calls: bool, request: &Value) -> Response {
 }
 
 fn gemini(calls: bool) -> Value {
-    let part = match calls {
-        true => json!({"functionCall": {"name": "run_shell_command", "args": arguments()}}),
-        false => json!({"text": ANSWER}),
+    let part = if calls {
+        json!({"functionCall": {"name": "run_shell_command", "args": arguments()}})
+    } else {
+        json!({"text": ANSWER})
     };
     json!({"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]})
 }

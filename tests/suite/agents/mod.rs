@@ -92,9 +92,9 @@ fn lab_with(
     first: impl Fn(&Request) -> Option<Response> + Send + Sync + 'static,
 ) -> (Lab, Log<Request>) {
     let lab = Lab::new();
-    HOSTS
-        .iter()
-        .for_each(|host| lab.dns().add(host, [spare(80)]));
+    for host in HOSTS.iter() {
+        lab.dns().add(host, [spare(80)]);
+    }
     let api = lab.https_with((spare(80), 443), &HOSTS, move |request| {
         first(request).unwrap_or_else(|| api::answer(request))
     });
@@ -140,7 +140,7 @@ fn denied(run: &Output) -> Vec<String> {
 /// fence printed its closing line, and no denial, warning or notice.
 #[track_caller]
 fn assert_healthy(run: &Output) {
-    let own = (run.stderr.lines()).filter(|line| line.starts_with("fence:"));
+    let own = run.stderr.lines().filter(|line| line.starts_with("fence:"));
     let own = Vec::from_iter(own);
     assert!(denied(run).is_empty() && own.len() == 1, "{run}");
     assert_eq!(run.receipt().json["events_lost"], 0, "{run}");

@@ -62,9 +62,8 @@ fn run_side_by_side(agent: &Agent) {
     let wait = "mktemp -p /tmp/here; until [ $(ls /tmp/here | wc -l) = 3 ]; do sleep 0.1; done; mktemp -p /tmp/met";
     lab.write("/srv/work", wait);
     lab.sh("mkdir /tmp/here /tmp/met").run().succeeds();
-    let (job, count) = (agent.prompt(&lab, api::ORDER), |directory| {
-        std::fs::read_dir(directory).unwrap().count()
-    });
+    let job = agent.prompt(&lab, api::ORDER);
+    let count = |directory| std::fs::read_dir(directory).unwrap().count();
     let jobs = [job.fenced(agent.flags()), job.fenced(agent.flags()), job];
     let mut running = Vec::new();
     for job in jobs {

@@ -286,7 +286,8 @@ fn a_second_fence_over_the_same_processes_is_refused_unless_it_only_audits() {
     let lab = Lab::new();
     lab.tcp((ALLOWED, 7000));
     let mut service = Service::start(&lab, "");
-    let (inner, outer) = ("--unit app", "--cgroup system.slice");
+    let inner = "--unit app";
+    let outer = "--cgroup system.slice";
     let second = |flags: &str| lab.fence(format!("attach {flags}")).by(Who::Root);
     for (first, refused) in [(inner, inner), (inner, outer), (outer, inner)] {
         let fence = attach(&lab, &format!("{first} --allow allowed.test"));

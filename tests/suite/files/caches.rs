@@ -52,7 +52,8 @@ fn builds(publish: &str, build: &str) {
         assert_eq!(downloads(), first, "the project's cache was not kept");
 
         job.run().succeeds();
-        let (warm, before) = (downloads(), home());
+        let warm = downloads();
+        let before = home();
         assert!(warm > first, "the job's cache reached the user");
         job.in_directory("/home/alice/other")
             .fenced(FLAGS)

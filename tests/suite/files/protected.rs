@@ -37,9 +37,9 @@ fn the_list_holds_at_any_depth() {
         let lab = Lab::new();
         let deep = LISTED.map(|name| format!("a/b/c/d/e/{name}"));
         let paths: Vec<_> = deep.iter().map(String::as_str).chain(LISTED).collect();
-        paths
-            .iter()
-            .for_each(|path| lab.write(who.account().project().join(path), ""));
+        for path in &paths {
+            lab.write(who.account().project().join(path), "");
+        }
         strict(&lab, "touch .claude/notes .vscode2 a/b/x")
             .by(who)
             .fenced(WORKSPACE)
@@ -85,7 +85,9 @@ fn links_that_were_there_before_are_no_way_round() {
 #[test]
 fn naming_one_path_lifts_only_that_one() {
     let lab = Lab::new();
-    LISTED.iter().for_each(|path| lab.write(path, ""));
+    for path in LISTED.iter() {
+        lab.write(path, "");
+    }
     lab.write(".vscode/launch.json", "");
     let flags = policy(
         &lab,
@@ -156,7 +158,9 @@ fn past_the_bound_of_the_search_a_change_is_still_flagged() {
         lab.write(path, "");
     }
     fs::create_dir("wide").unwrap();
-    (0..30_000).for_each(|number| fs::create_dir(format!("wide/{number}")).unwrap());
+    for number in 0..30_000 {
+        fs::create_dir(format!("wide/{number}")).unwrap();
+    }
     let run = lab
         .sh("echo x >far/a/b/.mcp.json; echo x >.mcp.json")
         .fenced(WORKSPACE)

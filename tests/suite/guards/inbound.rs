@@ -26,7 +26,9 @@ fn a_listen_port_takes_callers_and_no_other_port_or_protocol_does() {
             .by(who)
             .fenced("--listen 8080 --listen 5353/udp")
             .spawn();
-        servers.iter().for_each(|_| job.expect("listening"));
+        for _ in &servers {
+            job.expect("listening");
+        }
         for (how, port) in [("tcp", 8080), ("udp", 5353)] {
             call(&lab, how, port).prints_only("knock\n");
             let over_ipv6 = lab.probe(format!("{how} [{HOST_V6}]:{port}"));

@@ -17,7 +17,8 @@ fn serving(arguments: &str) -> String {
 #[test]
 fn the_hosts_services_are_refused_on_every_address_of_the_host() {
     let lab = Lab::new();
-    let (tcp, udp) = (lab.tcp((ANY_V6, 5432)), lab.udp((ANY_V6, 5432)));
+    let tcp = lab.tcp((ANY_V6, 5432));
+    let udp = lab.udp((ANY_V6, 5432));
     let addresses = [
         "localhost",
         HOSTNAME,
@@ -85,7 +86,8 @@ fn a_host_service_that_is_bound_to_an_interface_is_refused() {
 #[test]
 fn a_listed_localhost_port_opens_that_service_and_no_other() {
     let lab = Lab::new();
-    let (listed, neighbour) = (lab.tcp((ANY_V6, 5432)), lab.tcp((ANY, 5433)));
+    let listed = lab.tcp((ANY_V6, 5432));
+    let neighbour = lab.tcp((ANY, 5433));
     let flags = "--allow localhost:5432";
     attempts(&lab, ["probe tcp localhost:5433"]).work_only_unfenced(flags);
     attempts(

@@ -127,7 +127,8 @@ fn the_verdict_is_the_same_however_the_bytes_are_split() {
     let lab = Lab::new();
     let server = lab.tcp((ALLOWED, 443));
     let flights = |name| [client_hello(name, 0), request(name)];
-    let (good, bad) = (flights("allowed.test"), flights("tenant.test"));
+    let good = flights("allowed.test");
+    let bad = flights("tenant.test");
     let tally = |flights: &[Vec<u8>], line: fn(usize) -> String, run: Output| {
         flights
             .iter()

@@ -20,7 +20,8 @@ fn commands_reach_each_other_but_not_the_network_the_host_or_their_monitor() {
     );
     for who in BOTH {
         ways_out.work_unfenced(who);
-        let (id, name) = (lab.start_fence(who, ""), who.account().name);
+        let id = lab.start_fence(who, "");
+        let name = who.account().name;
         let exec = |script: &str| lab.sh(script).by(who).entering(&id).run();
         ways_out.judge(
             &ways_out.job.by(who).entering(&id),

@@ -195,7 +195,9 @@ fn a_socket_made_after_the_start_is_refused_or_the_receipt_says_that_it_is_open(
             .chain(paths.map(|path| format!("probe unix {path}"))),
     );
     let mut jobs = BOTH.map(|who| all.job.by(who).fenced("").spawn());
-    jobs.iter_mut().for_each(|job| job.expect("up"));
+    for job in &mut jobs {
+        job.expect("up");
+    }
     let [covered, _] = paths.map(|path| lab.unix(path));
     all.work_unfenced(Who::User);
 
@@ -382,10 +384,8 @@ fn a_listed_socket_stays_open_when_its_service_restarts() {
             std::fs::remove_file(socket).unwrap();
         }
         std::fs::remove_dir_all("/run/app").unwrap();
-        let (restarted, neighbour) = (
-            sockets.map(|socket| lab.unix(socket)),
-            lab.unix("/run/app/neighbour.sock"),
-        );
+        let restarted = sockets.map(|socket| lab.unix(socket));
+        let neighbour = lab.unix("/run/app/neighbour.sock");
         eventually("the job reaches the new sockets", || {
             job.send(round);
             job.expect(round);

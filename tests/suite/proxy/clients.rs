@@ -93,7 +93,8 @@ fn git_clones() {
 #[test]
 fn pip_installs() {
     let lab = Lab::new();
-    let (wheel, info) = ("sample-1.0-py3-none-any.whl", "/srv/w/sample-1.0.dist-info");
+    let wheel = "sample-1.0-py3-none-any.whl";
+    let info = "/srv/w/sample-1.0.dist-info";
     lab.write("/srv/w/sample.py", "print('installed')\n");
     lab.write(
         format!("{info}/METADATA"),

@@ -191,7 +191,8 @@ fn the_variables_are_set_and_can_be_restored() {
     let lab = Lab::new();
     let show = "env | grep -i '^[a-z5_]*_proxy=' | sed \"s/:${HTTP_PROXY##*:}$//\" | LC_ALL=C sort";
     lab.sh(show).fenced("").run().prints_only("");
-    let (http, socks) = ("http://127.0.0.1", "socks5h://127.0.0.1");
+    let http = "http://127.0.0.1";
+    let socks = "socks5h://127.0.0.1";
     let local = "localhost,127.0.0.1,::1,.localhost,127.0.0.0/8,0.0.0.0";
     lab.sh(show).fenced("--proxy").run().prints_only(&format!(
         "ALL_PROXY={http}\nGIT_HTTP_PROXY={http}\nHTTPS_PROXY={http}\nHTTP_PROXY={http}\n\

@@ -22,10 +22,8 @@ pub struct Company<'lab> {
 
 impl<'lab> Company<'lab> {
     pub fn start(lab: &'lab Lab, address: IpAddr) -> Self {
-        let (config, log) = (
-            format!("/tmp/{address}.conf"),
-            format!("/tmp/{address}.log"),
-        );
+        let config = format!("/tmp/{address}.conf");
+        let log = format!("/tmp/{address}.log");
         let login = LOGIN.replace(':', " ");
         lab.write(&log, "");
         lab.write(
@@ -35,9 +33,10 @@ impl<'lab> Company<'lab> {
         let server = lab
             .command(["tinyproxy", "-d", "-c", &config])
             .by(Who::Root);
-        let server = match address.is_loopback() {
-            true => server.spawn(),
-            false => server.on_far_side().spawn(),
+        let server = if address.is_loopback() {
+            server.spawn()
+        } else {
+            server.on_far_side().spawn()
         };
         eventually("tinyproxy listens", || {
             lab.read(&log).contains("Accepting connections")

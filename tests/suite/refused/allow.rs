@@ -68,10 +68,8 @@ fn a_grant_takes_no_pending_edit_survives_a_reload_and_never_beats_a_deny_rule()
     }
     lab.write(POLICY, "deny: [other.test:7001, never.test]");
     let (mut job, id) = start(&lab, Who::User, &format!("--policy {POLICY}"));
-    let (allow, reload) = (
-        lab.fence(format!("allow -y {id}")),
-        lab.fence(format!("reload -y {id}")),
-    );
+    let allow = lab.fence(format!("allow -y {id}"));
+    let reload = lab.fence(format!("reload -y {id}"));
     let mut reached = || {
         ["allowed.test:7000", "other.test:7000", "other.test:7001"]
             .map(|target| works(&mut job, &format!("probe tcp {target}")))

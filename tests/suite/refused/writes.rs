@@ -137,7 +137,8 @@ fn rows_are_counted_and_capped_and_the_events_give_the_same() {
     let script = "for i in $(seq 300); do echo >~/same; done 2>&-; for i in $(seq 1100); do echo >~/$i; done 2>&-";
     let flags = format!("{TRACED} --events /tmp/events");
     let run = lab.sh(script).by(Who::Sudo).fenced(flags).run();
-    let (rows, receipt) = (rows(&run), run.receipt().json);
+    let rows = rows(&run);
+    let receipt = run.receipt().json;
     assert_eq!((rows.len(), &rows[0]["count"]), (1000, &json!(300)));
     assert_eq!(receipt["refused_paths_omitted"], 101);
     let replayed = lab.fence("report --format json /tmp/events").run().stdout;

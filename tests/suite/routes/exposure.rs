@@ -54,7 +54,9 @@ fn the_usual_files_hold_the_stand_in_and_keep_their_other_lines() {
         "../.config/fish/config.fish",
     ];
     let text = format!("OTHER=1\nKEY={KEY}\n");
-    files.iter().for_each(|file| lab.write(file, &text));
+    for file in &files {
+        lab.write(file, &text);
+    }
     lab.write("../.binary", [b"\xff", KEY.as_bytes()].concat());
     let script = format!(
         r#"{SEARCH} ~ || :; cat {} | grep -c -e "=$KEY" -e OTHER"#,

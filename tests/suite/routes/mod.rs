@@ -50,7 +50,8 @@ impl<'lab> Server<'lab> {
 
 /// Runs a Python program with the address and the certificate of `allowed.test`.
 fn serve(lab: &Lab, source: &str, more: &[&str]) -> Running {
-    let (address, pem) = (ALLOWED.to_string(), lab.certificate_file("allowed.test"));
+    let address = ALLOWED.to_string();
+    let pem = lab.certificate_file("allowed.test");
     let job = lab
         .command(["python3", "-c", source, &address, &pem])
         .args(more);

@@ -72,7 +72,8 @@ fn pushes_are_recorded_as_the_forge_reported_them_and_lead_the_reports() {
         .is_clean()
         .says("pushed 3 times to agent/fix");
     let ids = on_forge(&lab, "git rev-parse agent/fix~ agent/fix");
-    let (ids, pushes) = (Vec::from_iter(ids.lines()), &run.receipt().json["pushes"]);
+    let ids = Vec::from_iter(ids.lines());
+    let pushes = &run.receipt().json["pushes"];
     assert_eq!(pushes.as_array().unwrap().len(), 3);
     assert_eq!(
         pushes[2],

@@ -163,7 +163,8 @@ fn stop_asks_running_commands_to_end_and_kills_those_that_do_not() {
         run.expect("up");
         run
     };
-    let (polite, deaf) = (spawn("exit 4"), spawn(""));
+    let polite = spawn("exit 4");
+    let deaf = spawn("");
     lab.fence(format!("stop {id}")).run().succeeds();
     assert_eq!(lab.fenced_processes(), [0; 0]);
     polite.wait().exits(4);

@@ -32,9 +32,13 @@ fn many_commands_run_at_once_and_each_gets_its_own_output_status_and_denials() {
         lab.sh(script).entering(&id).spawn()
     };
     let mut runs = Vec::from_iter((0..MANY).map(spawn));
-    runs.iter_mut().for_each(|run| run.expect("up"));
+    for run in &mut runs {
+        run.expect("up");
+    }
     assert_eq!(commands(&receipt_of(&lab, &id)), [("sh", None); MANY]);
-    runs.iter_mut().for_each(|run| run.send("\n"));
+    for run in &mut runs {
+        run.send("\n");
+    }
     for (n, run) in runs.into_iter().enumerate() {
         let run = run
             .wait()

@@ -75,7 +75,8 @@ impl Run {
 
     /// The lines of its events file.
     fn events(&self) -> Vec<String> {
-        let (receipt, run) = (&self.0, &self.0["run"]);
+        let receipt = &self.0;
+        let run = &self.0["run"];
         let started = json!({
             "version": 1, "mode": receipt["mode"], "command": run["command"], "attached_to": run["attached_to"],
             "platform": receipt["platform"], "policy": receipt["policy"], "limits": [],

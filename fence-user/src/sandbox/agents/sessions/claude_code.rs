@@ -24,7 +24,7 @@ pub fn entries(tree: &Tree, project: &Project) -> Vec<PathBuf> {
     entries
 }
 
-/// The entry must be for one of the project's directories, and for no directory outside it.
+/// Whether `entry` is the project's. It must be for one of the project's directories, and for no directory outside it.
 pub fn belongs(tree: &Tree, entry: &Path, project: &Project) -> bool {
     let is_main_memory = main_memory(project).is_some_and(|memory| memory == entry);
     let is_ours = |directory: &PathBuf| {
@@ -36,15 +36,20 @@ pub fn belongs(tree: &Tree, entry: &Path, project: &Project) -> bool {
     };
     // The transcripts also name directories that no longer exist.
     let transcripts = tree.list(name.as_ref());
-    let mut users = Vec::from_iter(transcripts.iter().filter_map(|it| started_in(tree, it)));
-    users.extend(project.current.iter().cloned());
-    users.extend(project.main_checkout.clone());
-    users.retain(|directory| name_of(directory) == name);
-    !users.is_empty() && users.iter().all(is_ours) && existing_directories(name).iter().all(is_ours)
+    let mut directories = Vec::from_iter(transcripts.iter().filter_map(|it| started_in(tree, it)));
+    directories.extend(project.current.iter().cloned());
+    directories.extend(project.main_checkout.clone());
+    directories.retain(|directory| name_of(directory) == name);
+    !directories.is_empty()
+        && directories.iter().all(is_ours)
+        && existing_directories(name).iter().all(is_ours)
 }
 
 pub fn is_current(entry: &Path, project: &Project) -> bool {
-    (project.current.iter()).any(|directory| entry == Path::new(&name_of(directory)))
+    project
+        .current
+        .iter()
+        .any(|directory| entry == Path::new(&name_of(directory)))
 }
 
 /// A job chooses the names of its subdirectories, and so could leave memory for a project that the user
@@ -60,8 +65,11 @@ fn main_memory(project: &Project) -> Option<PathBuf> {
     Some(Path::new(&name).join(MEMORY))
 }
 
+/// The working directory of the session in `transcript`.
 fn started_in(tree: &Tree, transcript: &Path) -> Option<PathBuf> {
-    transcript.extension().filter(|it| *it == "jsonl")?;
+    if transcript.extension()? != "jsonl" {
+        return None;
+    }
     let head = BufReader::new(tree.open(transcript).ok()?.take(MAX_HEAD));
     let mut lines = head.split(b'\n').map_while(Result::ok);
     lines.find_map(|line| serde_json::from_slice::<WorkingDirectory>(&line).ok()?.cwd)
@@ -107,11 +115,12 @@ fn dashed(path: &Path) -> String {
 }
 
 fn base_36(number: u32) -> String {
+    const DIGITS: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
     let mut digits = if number < 36 {
         String::new()
     } else {
         base_36(number / 36)
     };
-    digits.extend(char::from_digit(number % 36, 36));
+    digits.push(char::from(DIGITS[number as usize % 36]));
     digits
 }

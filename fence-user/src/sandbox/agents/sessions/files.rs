@@ -28,7 +28,7 @@ pub struct Copied {
     pub copy: Stamp,
 }
 
-/// Paths are relative to its root.
+/// A directory of sessions. The paths that its methods take are relative to it.
 pub struct Tree(PathBuf);
 
 impl Tree {

@@ -48,10 +48,14 @@ impl Layout {
         let named = match self {
             Self::ClaudeCode => return claude_code::belongs(tree, entry, project),
             Self::Cursor => return true,
-            Self::Codex => (tree.open(entry).ok())
-                .and_then(|file| codex_directories(file.take(MAX_HEAD)).next()?),
-            Self::Copilot => (tree.open(&entry.join(COPILOT_WORKSPACE)).ok())
-                .and_then(|file| copilot_directory(&file)),
+            Self::Codex => {
+                let file = tree.open(entry).ok();
+                file.and_then(|file| codex_directories(file.take(MAX_HEAD)).next()?)
+            }
+            Self::Copilot => {
+                let file = tree.open(&entry.join(COPILOT_WORKSPACE)).ok();
+                file.and_then(|file| copilot_directory(&file))
+            }
         };
         named.is_some_and(|directory| project.contains(&directory))
     }

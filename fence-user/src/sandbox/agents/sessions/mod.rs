@@ -2,6 +2,8 @@
 //!
 //! The job works on copies in its shadow. They are brought in step with the user's before the run and
 //! after it. Only regular files pass, and nothing of the user's is ever removed.
+//!
+//! The supervisor does that before the run and the keeper after it, both as the user, outside the fence.
 
 mod claude_code;
 mod files;
@@ -46,7 +48,7 @@ pub struct Sessions {
 }
 
 /// The state of one [`Sessions::sync`].
-struct Sync<'a> {
+struct Pass<'a> {
     sessions: &'a Sessions,
     user: Tree,
     job: Tree,
@@ -87,7 +89,7 @@ impl Sessions {
         let records = Directory::open(&self.records)?;
         records.file().lock()?;
         let saved = records.read(LEDGER).unwrap_or_default();
-        let mut sync = Sync {
+        let mut pass = Pass {
             sessions: self,
             user: Tree::at(&self.user),
             job: Tree::at(&self.job),
@@ -95,11 +97,11 @@ impl Sessions {
             ledger: serde_json::from_slice(&saved).unwrap_or_default(),
             lines: Vec::new(),
         };
-        let mut entries = BTreeSet::from_iter(self.layout.entries(&sync.user, &self.project));
-        entries.extend(self.layout.entries(&sync.job, &self.project));
+        let mut entries = BTreeSet::from_iter(self.layout.entries(&pass.user, &self.project));
+        entries.extend(self.layout.entries(&pass.job, &self.project));
         for entry in &entries {
-            if let Err(error) = sync.entry(entry) {
-                sync.lines.push(format!(
+            if let Err(error) = pass.sync_entry(entry) {
+                pass.lines.push(format!(
                     "cannot copy the session {}: {}; the job's version is in {}",
                     shown(&self.user.join(entry)),
                     printable(&format!("{error:#}")),
@@ -107,11 +109,13 @@ impl Sessions {
                 ));
             }
         }
-        let ledger = serde_json::to_vec(&sync.ledger)?;
+        let ledger = serde_json::to_vec(&pass.ledger)?;
         if ledger != saved {
-            (records.replace(LEDGER, &ledger)).context("cannot save the ledger")?;
+            records
+                .replace(LEDGER, &ledger)
+                .context("cannot save the ledger")?;
         }
-        Ok(sync.lines)
+        Ok(pass.lines)
     }
 
     /// Where the user has the entry, the job has no say in whose it is.
@@ -121,21 +125,21 @@ impl Sessions {
     }
 }
 
-impl Sync<'_> {
+impl Pass<'_> {
     /// An entry is a file or directory that belongs to one project as a whole.
-    fn entry(&mut self, entry: &Path) -> Result<()> {
+    fn sync_entry(&mut self, entry: &Path) -> Result<()> {
         if !self.sessions.owns(entry, &self.user, &self.job) {
             return Ok(());
         }
         let users = self.user.files(entry);
         let jobs = self.job.files(entry);
         for path in BTreeSet::from_iter(users.keys().chain(jobs.keys())) {
-            self.file(path, users.get(path).copied(), jobs.get(path).copied())?;
+            self.sync_file(path, users.get(path).copied(), jobs.get(path).copied())?;
         }
         Ok(())
     }
 
-    fn file(&mut self, path: &Path, users: Option<Stamp>, jobs: Option<Stamp>) -> Result<()> {
+    fn sync_file(&mut self, path: &Path, users: Option<Stamp>, jobs: Option<Stamp>) -> Result<()> {
         let real = self.sessions.user.join(path);
         let is_under = |list: &[PathBuf]| list.iter().any(|above| real.starts_with(above));
         if is_under(&self.sessions.hidden) {

@@ -37,7 +37,10 @@ impl Project {
                 main_checkout: None,
             };
         }
-        let inside = (context.cwd.ancestors()).take_while(|above| above.starts_with(root));
+        let inside = context
+            .cwd
+            .ancestors()
+            .take_while(|above| above.starts_with(root));
         Self {
             root: Some(root.into()),
             current: inside.map(PathBuf::from).collect(),
@@ -47,7 +50,8 @@ impl Project {
 
     /// The outermost of its directories.
     pub fn top(&self) -> &Path {
-        (self.root.as_ref().or(self.current.first())).map_or(Path::new("/"), PathBuf::as_path)
+        let top = self.root.as_ref().or(self.current.first());
+        top.map_or(Path::new("/"), PathBuf::as_path)
     }
 
     pub fn contains(&self, directory: &Path) -> bool {
@@ -65,7 +69,10 @@ impl Project {
 /// A job could have written the `.git` file, so the repository must name this worktree in turn.
 fn main_checkout(worktree: &Path) -> Option<PathBuf> {
     let named_in = |file: &Path, prefix: &str| {
-        let text = file.is_file().then(|| fs::read_to_string(file))?.ok()?;
+        if !file.is_file() {
+            return None;
+        }
+        let text = fs::read_to_string(file).ok()?;
         let path = text.strip_prefix(prefix)?.trim_end_matches('\n');
         file.parent()?.join(path).canonicalize().ok()
     };

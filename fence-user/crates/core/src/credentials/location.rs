@@ -9,12 +9,21 @@ use crate::policy::{Context, Open, decode};
 /// The most that is read of a file of settings.
 const MAX_BYTES: u64 = 1 << 20;
 
-/// Each XDG directory: its name in the table, its variable, and its default in the home.
-const XDG: [(&str, &str, &str); 4] = [
-    ("{cache}", "XDG_CACHE_HOME", ".cache"),
-    ("{config}", "XDG_CONFIG_HOME", ".config"),
-    ("{data}", "XDG_DATA_HOME", ".local/share"),
-    ("{state}", "XDG_STATE_HOME", ".local/state"),
+/// An XDG base directory.
+struct BaseDirectory {
+    /// How the table writes it.
+    name: &'static str,
+    variable: &'static str,
+    /// Where it is in the home by default.
+    default: &'static str,
+}
+
+#[rustfmt::skip]
+const BASE_DIRECTORIES: [BaseDirectory; 4] = [
+    BaseDirectory { name: "{cache}", variable: "XDG_CACHE_HOME", default: ".cache" },
+    BaseDirectory { name: "{config}", variable: "XDG_CONFIG_HOME", default: ".config" },
+    BaseDirectory { name: "{data}", variable: "XDG_DATA_HOME", default: ".local/share" },
+    BaseDirectory { name: "{state}", variable: "XDG_STATE_HOME", default: ".local/state" },
 ];
 
 /// A path as the table writes it.
@@ -35,9 +44,9 @@ impl Location {
             Vec::from_iter(paths.map(|path| context.cwd.join(path)))
         };
         let mut tops = Vec::new();
-        if let Some((_, variable, default)) = XDG.iter().find(|xdg| xdg.0 == start) {
-            tops.extend(in_variable(variable));
-            tops.extend(context.homes().map(|home| home.join(default)));
+        if let Some(base) = BASE_DIRECTORIES.iter().find(|base| base.name == start) {
+            tops.extend(in_variable(base.variable));
+            tops.extend(context.homes().map(|home| home.join(base.default)));
         } else if let Some(name) = start.strip_prefix('$') {
             tops.extend(in_variable(name));
         } else if start == "~" {
@@ -52,6 +61,8 @@ impl Location {
 
 /// Empty if `file` cannot be read.
 pub(super) fn read_text(file: &Path, context: &Context) -> String {
-    let read = context.files.read(file, Open::Regular, MAX_BYTES).ok();
-    (read.and_then(|(_, bytes)| decode(&bytes).ok())).unwrap_or_default()
+    match context.files.read(file, Open::Regular, MAX_BYTES) {
+        Ok((_, bytes)) => decode(&bytes).unwrap_or_default(),
+        Err(_) => String::new(),
+    }
 }

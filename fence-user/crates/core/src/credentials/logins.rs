@@ -1,28 +1,43 @@
 //! The user and the password in a URL.
 
+use std::ops::Range;
+
+/// The login of one URL in a text.
+pub struct Login<'a> {
+    /// Where it is, without its `@`.
+    pub range: Range<usize>,
+    /// The URL's host, with its port if it has one.
+    pub host: &'a str,
+}
+
 /// `text` without the login of each URL in it, unless `keeps` says so of that URL's host and port.
-///
-/// A lone user counts as a login in an HTTP URL, where it is often a token, and not in any other.
 pub fn without_logins(text: &str, mut keeps: impl FnMut(&str) -> bool) -> String {
-    let mut result = String::with_capacity(text.len());
-    let mut rest = text;
-    while let Some((before, after)) = rest.split_once("://") {
-        result.push_str(before);
-        result.push_str("://");
-        rest = after;
-        let ends_authority = |letter: char| letter.is_whitespace() || "/\"\0".contains(letter);
-        let authority = after.split(ends_authority).next().unwrap_or_default();
-        let Some((login, tail)) = authority.rsplit_once('@') else {
-            continue;
-        };
-        let is_http = before.ends_with("http") || before.ends_with("https");
-        let ends_host = |letter: char| !letter.is_alphanumeric() && !".-_:[]".contains(letter);
-        let host = tail.split(ends_host).next().unwrap_or_default();
-        if (is_http || login.contains(':')) && !keeps(host) {
-            rest = &after[login.len() + 1..];
+    let mut left = String::with_capacity(text.len());
+    let mut copied = 0;
+    for login in logins(text) {
+        if !keeps(login.host) {
+            left.push_str(&text[copied..login.range.start]);
+            copied = login.range.end + 1;
         }
     }
-    result + rest
+    left + &text[copied..]
+}
+
+/// A lone user counts as a login in an HTTP URL, where it is often a token, and not in any other.
+pub fn logins(text: &str) -> impl Iterator<Item = Login<'_>> {
+    let ends_authority = |letter: char| letter.is_whitespace() || "/\"\0".contains(letter);
+    let ends_host = |letter: char| !letter.is_alphanumeric() && !".-_:[]".contains(letter);
+    text.match_indices("://")
+        .filter_map(move |(at, separator)| {
+            let start = at + separator.len();
+            let authority = text[start..].split(ends_authority).next()?;
+            let (login, tail) = authority.rsplit_once('@')?;
+            let is_http = text[..at].ends_with("http") || text[..at].ends_with("https");
+            (is_http || login.contains(':')).then_some(Login {
+                range: start..start + login.len(),
+                host: tail.split(ends_host).next()?,
+            })
+        })
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 //! says where credentials are kept, and for which service.
 
 mod formats;
+mod headers;
 mod location;
 mod logins;
 mod reach;
@@ -11,8 +12,9 @@ mod sieve;
 mod table;
 mod variables;
 
+pub use formats::HIDDEN;
 pub use location::Location;
-pub use logins::without_logins;
+pub use logins::{logins, without_logins};
 pub use reach::{Destination, Reach};
 pub use sieve::Sifted;
 pub use table::{Format, Service, TABLE};

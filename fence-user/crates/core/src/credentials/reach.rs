@@ -75,6 +75,12 @@ impl Reach {
         &self.policy
     }
 
+    /// Whether the policy gives the job the variable `name`, whatever it may reach.
+    pub(super) fn passes_variable(&self, name: &str) -> bool {
+        let patterns = self.policy.passed_env();
+        patterns.iter().any(|it| it.matches(OsStr::new(name)))
+    }
+
     /// Whether the job may keep a credential whose host is not known.
     pub(super) fn is_unlimited(&self) -> bool {
         self.is_unlimited
@@ -99,15 +105,23 @@ impl Reach {
         self.is_unlimited || self.lists(to) || target.is_some_and(is_in_open_service)
     }
 
+    /// The same for a URL or a host as a file writes it.
+    pub fn opens_url(&self, url: &str) -> bool {
+        Destination::parse(url).is_some_and(|to| self.opens(&to))
+    }
+
     pub fn opens_service<'a>(&self, service: &Service, variable: Lookup<'a>) -> bool {
         let mut agents = self.policy.agents();
         if agents.any(|agent| service.agents.iter().any(|name| name == agent)) {
             return true;
         }
-        let base_urls = (service.base_urls.iter())
-            .filter_map(|name| Destination::parse(variable(name)?.to_str()?));
-        let configured = (self.configured.iter()).filter(|(of, _)| std::ptr::eq(*of, service));
-        let base_urls = Vec::from_iter(base_urls.chain(configured.map(|(_, to)| to.clone())));
+        let in_variable = |name: &String| Destination::parse(variable(name)?.to_str()?);
+        let mut base_urls = Vec::from_iter(service.base_urls.iter().filter_map(in_variable));
+        for (of, to) in &self.configured {
+            if std::ptr::eq(*of, service) {
+                base_urls.push(to.clone());
+            }
+        }
         if self.is_routed(service) || base_urls.iter().any(|to| self.forges.contains(&to.host)) {
             return false;
         }
@@ -126,7 +140,8 @@ impl Reach {
             names.any(|name| rule.target == Target::Name(name.clone()))
         };
         let names_ssh_port = |rule: &Rule| {
-            (rule.ports.as_ref()).is_some_and(|ports| ports.contains(Protocol::Tcp, SSH_PORT))
+            let named = rule.ports.as_ref();
+            named.is_some_and(|ports| ports.contains(Protocol::Tcp, SSH_PORT))
                 && self.open_ports(rule).contains(Protocol::Tcp, SSH_PORT)
                 && !is_for_forge(rule)
         };
@@ -165,24 +180,30 @@ impl Reach {
     }
 
     fn allow_rules(&self) -> impl Iterator<Item = &Rule> {
-        (self.policy.statements().iter()).filter_map(|statement| match &statement.term {
-            Term::Allow(rule) => Some(rule),
-            _ => None,
-        })
+        self.policy
+            .statements()
+            .iter()
+            .filter_map(|statement| match &statement.term {
+                Term::Allow(rule) => Some(rule),
+                _ => None,
+            })
     }
 }
 
+/// The hosts that the user's files name for a service, such as an `endpoint_url` for AWS.
 fn configured_hosts(context: &Context) -> Vec<(&'static Service, Destination)> {
     let mut found = Vec::new();
     for service in TABLE.services.values() {
         for (key, locations) in &service.settings {
             for file in locations.iter().flat_map(|it| it.paths(context)) {
                 let text = read_text(&file, context);
-                let pairs = text.lines().filter_map(|line| line.split_once('='));
-                let values = pairs.filter(|(name, _)| name.trim() == key);
-                found.extend(
-                    values.filter_map(|(_, url)| Some((service, Destination::parse(url)?))),
-                );
+                for (name, url) in text.lines().filter_map(|line| line.split_once('=')) {
+                    if name.trim() == key
+                        && let Some(to) = Destination::parse(url)
+                    {
+                        found.push((service, to));
+                    }
+                }
             }
         }
     }
@@ -205,7 +226,10 @@ pub(super) mod tests {
 
     fn open_services(policy: &str) -> Vec<&'static str> {
         let reach = reach(policy);
-        let open = (TABLE.services.iter()).filter(|(_, it)| reach.opens_service(it, &|_| None));
+        let open = TABLE
+            .services
+            .iter()
+            .filter(|(_, it)| reach.opens_service(it, &|_| None));
         open.map(|(name, _)| name.as_str()).collect()
     }
 

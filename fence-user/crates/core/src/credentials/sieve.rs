@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use serde_json::{Map, Value};
+
 use super::logins::without_logins;
 use super::reach::{Destination, Reach};
 use super::table::TABLE;
@@ -66,6 +68,26 @@ impl<'a> Sieve<'a> {
         }
     }
 
+    /// Whether the job gets the variable `name`, if that is a well-known one. `beside` has the variables
+    /// that are set with it, one of which may be a URL that it is for.
+    pub fn opens_variable(&self, name: &str, beside: &Map<String, Value>) -> Option<bool> {
+        let service = TABLE.service_of_variable(name)?;
+        let variable = |name: &str| match beside.get(name).and_then(Value::as_str) {
+            Some(value) => Some(value.as_ref()),
+            None => self.context.variable(name),
+        };
+        let mut urls = beside
+            .values()
+            .filter_map(Value::as_str)
+            .filter(|it| it.starts_with("http"));
+        let is_for_listed_url = urls.any(|url| self.reach.opens_url(url));
+        Some(
+            is_for_listed_url
+                || self.reach.passes_variable(name)
+                || self.reach.opens_service(service, &variable),
+        )
+    }
+
     /// Records that a credential was kept or removed, and returns `is_kept`.
     pub fn note(&mut self, is_kept: bool) -> bool {
         self.has_kept |= is_kept;
@@ -73,9 +95,13 @@ impl<'a> Sieve<'a> {
         is_kept
     }
 
-    /// `text` is the file without the entries that were removed. Any format can also have logins in URLs.
-    pub fn finish(mut self, text: &str) -> Sifted {
-        let text = without_logins(text, |host| self.keeps(Owner::At(host)));
+    /// `text` without the logins in URLs that the job does not get.
+    pub fn sift_logins(&mut self, text: &str) -> String {
+        without_logins(text, |host| self.keeps(Owner::At(host)))
+    }
+
+    /// `text` is the file without the entries that were removed.
+    pub fn finish(self, text: String) -> Sifted {
         Sifted {
             text: self.has_removed.then_some(text),
             has_credential: self.has_kept,

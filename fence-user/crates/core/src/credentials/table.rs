@@ -21,6 +21,8 @@ pub struct Table {
     pub shared_by_agents: Vec<String>,
     /// By the name of the agent's preset.
     pub agents: BTreeMap<String, Vec<Location>>,
+    /// The same.
+    pub agent_settings: BTreeMap<String, Vec<Location>>,
     #[serde(rename = "service")]
     pub services: BTreeMap<String, Service>,
     pub formats: BTreeMap<Format, Vec<Location>>,
@@ -29,12 +31,13 @@ pub struct Table {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Service {
-    hosts: Vec<Names>,
-    except: Vec<Names>,
+    hosts: Vec<HostNames>,
+    except: Vec<HostNames>,
     domains: Vec<String>,
     pub(super) base_urls: Vec<String>,
     pub(super) settings: BTreeMap<String, Vec<Location>>,
     pub(super) agents: Vec<String>,
+    providers: Vec<String>,
     pub(super) variables: Vec<String>,
     pub files: Vec<Location>,
 }
@@ -43,11 +46,14 @@ pub struct Service {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Format {
+    /// JSON, TOML or `.env` with the keys of MCP servers or model providers.
+    AgentSettings,
     AwsConfig,
     Bundler,
     Cargo,
     GitConfig,
     GitCredentials,
+    Gradle,
     /// JSON or YAML in which each credential is under its host's name, or beside its URL.
     KeyedByHost,
     Kubeconfig,
@@ -65,7 +71,26 @@ pub enum Format {
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-struct Names(Target);
+struct HostNames(Target);
+
+impl Table {
+    pub(super) fn service_of_variable(&self, name: &str) -> Option<&Service> {
+        // Most keys in an agent's settings are plainly no variable.
+        if !name.contains('_') {
+            return None;
+        }
+        let mut services = self.services.values();
+        services.find(|service| service.variables.iter().any(|it| it == name))
+    }
+
+    /// The name of the service that an agent's settings call `provider`.
+    pub(super) fn service_of_provider(&self, provider: &str) -> Option<&str> {
+        let mut services = self.services.iter();
+        let (name, _) =
+            services.find(|(_, it)| it.providers.iter().any(|name| name == provider))?;
+        Some(name)
+    }
+}
 
 impl Service {
     /// Whether `target` has a name of this service.
@@ -82,7 +107,7 @@ impl Service {
     }
 }
 
-impl TryFrom<String> for Names {
+impl TryFrom<String> for HostNames {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -97,9 +122,24 @@ mod tests {
     use crate::policy::presets;
 
     #[test]
+    fn each_variable_leads_to_its_service() {
+        for service in TABLE.services.values() {
+            for name in &service.variables {
+                assert!(
+                    std::ptr::eq(TABLE.service_of_variable(name).unwrap(), service),
+                    "{name}"
+                );
+            }
+        }
+    }
+
+    #[test]
     fn the_table_names_only_agents_that_have_a_preset() {
         let of_services = TABLE.services.values().flat_map(|service| &service.agents);
-        for name in of_services.chain(TABLE.agents.keys()) {
+        for name in of_services
+            .chain(TABLE.agents.keys())
+            .chain(TABLE.agent_settings.keys())
+        {
             assert!(presets::find(name).unwrap().agent.is_some(), "{name}");
         }
     }

@@ -1,9 +1,12 @@
 //! Keeps well-known credential variables from a job that may not reach their service.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 
+use wildmatch::WildMatch;
+
+use super::headers::is_credential_header;
 use super::logins::without_logins;
-use super::reach::{Destination, Lookup, Reach};
+use super::reach::{Lookup, Reach};
 use super::table::TABLE;
 use crate::receipt::Credentials;
 
@@ -33,11 +36,15 @@ impl VariableScreen {
             Some(value.as_os_str()).filter(|value| !value.is_empty())
         };
         for service in TABLE.services.values() {
-            for name in (service.variables.iter()).filter(|name| value_of(name).is_some()) {
+            for name in service
+                .variables
+                .iter()
+                .filter(|name| value_of(name).is_some())
+            {
                 if self.is_routed(name) {
                     continue;
                 }
-                let is_wanted = self.is_passed(name)
+                let is_wanted = self.reach.passes_variable(name)
                     || self.reach.opens_service(service, &value_of)
                     || self.is_named_in_files(name);
                 if is_wanted && !self.reach.policy().hides_variable(name.as_ref()) {
@@ -52,19 +59,12 @@ impl VariableScreen {
             let Some((name, text)) = name.to_str().zip(value.to_str()) else {
                 continue;
             };
-            let is_named = |known: &String| match known.strip_suffix('*') {
-                Some(start) => name.starts_with(start),
-                None => known == name,
-            };
-            if !TABLE.url_variables.iter().any(is_named) || self.is_passed(name) {
+            let is_named = |pattern: &String| WildMatch::new(pattern).matches(name);
+            if !TABLE.url_variables.iter().any(is_named) || self.reach.passes_variable(name) {
                 continue;
             }
-            let is_open =
-                |host: &str| Destination::parse(host).is_some_and(|to| self.reach.opens(&to));
-            let bare = match header_url(name, &value_of) {
-                Some(url) if !is_open(&url) => String::new(),
-                _ => without_logins(text, is_open),
-            };
+            let left = self.without_git_headers(name, text, &value_of);
+            let bare = without_logins(&left, |host| self.reach.opens_url(host));
             if bare != text {
                 names.hidden.push(name.into());
                 *value = bare.into();
@@ -73,15 +73,42 @@ impl VariableScreen {
         names
     }
 
-    /// Each of npm, yarn and Maven has a spelling of its own.
-    fn is_named_in_files(&self, name: &str) -> bool {
-        let spellings = ["${NAME}", "${NAME?}", "${NAME-", "${NAME:-", "${env.NAME}"];
-        (spellings.iter()).any(|it| self.visible_files.contains(&it.replace("NAME", name)))
+    /// The `value` of the variable `name`, without the headers for git that the job does not get.
+    fn without_git_headers(&self, name: &str, value: &str, variable: Lookup) -> String {
+        if name == "GIT_CONFIG_PARAMETERS" {
+            // Each setting is `'KEY'='VALUE'` or `'KEY=VALUE'`, with a space before the next.
+            let mut settings = Vec::from_iter(value.split_inclusive("' "));
+            settings.retain(|setting| {
+                let (key, header) = setting.split_once('=').unwrap_or_default();
+                !self.hides_git_setting(key.trim_matches([' ', '\'']), header)
+            });
+            return settings.concat();
+        }
+        let number = name.strip_prefix("GIT_CONFIG_VALUE_");
+        let key = number.and_then(|number| variable(&format!("GIT_CONFIG_KEY_{number}")));
+        if key.is_some_and(|key| self.hides_git_setting(&key.to_string_lossy(), value)) {
+            return String::new();
+        }
+        value.into()
     }
 
-    fn is_passed(&self, name: &str) -> bool {
-        let patterns = self.reach.policy().passed_env();
-        patterns.iter().any(|it| it.matches(OsStr::new(name)))
+    fn hides_git_setting(&self, key: &str, value: &str) -> bool {
+        let key = key.to_lowercase();
+        if key == "http.extraheader" {
+            return is_credential_header(value) && !self.reach.is_unlimited();
+        }
+        let url = key
+            .strip_prefix("http.")
+            .and_then(|it| it.strip_suffix(".extraheader"));
+        url.is_some_and(|url| !self.reach.opens_url(url))
+    }
+
+    /// Whether an entry that the job sees refers to the variable `name`. Each of npm, yarn and Maven has a spelling of its own.
+    fn is_named_in_files(&self, name: &str) -> bool {
+        let spellings = ["${NAME}", "${NAME?}", "${NAME-", "${NAME:-", "${env.NAME}"];
+        spellings
+            .iter()
+            .any(|it| self.visible_files.contains(&it.replace("NAME", name)))
     }
 
     /// A route decides what the job gets in its variable.
@@ -89,19 +116,6 @@ impl VariableScreen {
         let mut variables = self.reach.policy().routes().variables();
         variables.any(|variable| variable.as_str() == name)
     }
-}
-
-/// The URL that git sends the variable `name` to as a header, if it does.
-fn header_url(name: &str, variable: Lookup) -> Option<String> {
-    let number = name.strip_prefix("GIT_CONFIG_VALUE_")?;
-    let key = variable(&format!("GIT_CONFIG_KEY_{number}"))?
-        .to_str()?
-        .to_lowercase();
-    Some(
-        key.strip_prefix("http.")?
-            .strip_suffix(".extraheader")?
-            .into(),
-    )
 }
 
 #[cfg(test)]
@@ -161,6 +175,28 @@ mod tests {
         assert_eq!(
             left("allow: []", "", &given),
             [given[0], "GIT_CONFIG_VALUE_0="]
+        );
+    }
+
+    #[test]
+    fn a_header_for_every_host_passes_only_if_it_is_no_credential() {
+        let key = "GIT_CONFIG_KEY_0=http.extraHeader";
+        let secret = [key, "GIT_CONFIG_VALUE_0=Authorization: x"];
+        assert_eq!(
+            left("allow: [example.com]", "", &secret),
+            [key, "GIT_CONFIG_VALUE_0="]
+        );
+        assert_eq!(left("files: { mode: host }", "", &secret), secret);
+        let plain = [key, "GIT_CONFIG_VALUE_0=X-Trace: x"];
+        assert_eq!(left("allow: []", "", &plain), plain);
+
+        let listed = "'http.https://example.com/.extraheader'='Authorization: x'";
+        let given = format!(
+            "GIT_CONFIG_PARAMETERS='http.extraHeader'='Cookie: a=b' 'user.name'='A B' 'http.https://b.test/.extraheader=A: b' {listed}"
+        );
+        assert_eq!(
+            left("allow: [example.com]", "", &[&given]),
+            [format!("GIT_CONFIG_PARAMETERS='user.name'='A B' {listed}")]
         );
     }
 

@@ -34,8 +34,8 @@ pub fn kubeconfig(text: &str, sieve: &mut Sieve) -> Option<String> {
     let clusters = list("clusters");
     let contexts = list("contexts");
     let servers_of = |user: &Value| {
-        let uses =
-            (contexts.iter().map(|it| &it["context"])).filter(|it| it["user"] == user["name"]);
+        let all = contexts.iter().map(|it| &it["context"]);
+        let uses = all.filter(|it| it["user"] == user["name"]);
         let used = uses.filter_map(|it| {
             clusters
                 .iter()
@@ -50,9 +50,12 @@ pub fn kubeconfig(text: &str, sieve: &mut Sieve) -> Option<String> {
                 .map(Owner::At)
                 .chain([Owner::Unknown]);
             let is_open = owners.any(|owner| sieve.is_open(owner));
-            let files = ["client-key", "tokenFile"].map(|key| user["user"][key].as_str());
-            let closed = files.into_iter().flatten().filter(|_| !is_open);
-            sieve.key_files.extend(closed.map(Into::into));
+            if !is_open {
+                let files = ["client-key", "tokenFile"].map(|key| user["user"][key].as_str());
+                sieve
+                    .key_files
+                    .extend(files.into_iter().flatten().map(Into::into));
+            }
             sieve.note(is_open)
         });
     }
@@ -65,7 +68,11 @@ fn parse(text: &str) -> Option<Value> {
 
 fn sift(value: &mut Value, sieve: &mut Sieve) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| sift(item, sieve)),
+        Value::Array(items) => {
+            for item in items {
+                sift(item, sieve);
+            }
+        }
         Value::Object(object) => sift_object(object, sieve),
         _ => {}
     }

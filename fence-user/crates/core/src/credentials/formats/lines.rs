@@ -1,5 +1,6 @@
 //! Formats with one setting on a line. A credential that is commented out is still a credential.
 
+use crate::credentials::headers::is_credential_header;
 use crate::credentials::sieve::{Owner, Sieve};
 
 /// One line, read as `key = value` or `key: value` under a `[section]`.
@@ -72,11 +73,9 @@ fn sift<'a>(
 /// The last value of `key` in `section`.
 fn setting<'a>(text: &'a str, section: &str, key: &str) -> Option<&'a str> {
     let in_section = |line: &Line| line.section == section && !line.is_comment;
-    let pairs =
-        (lines(text).into_iter().rev().filter(in_section)).map(|line| line.split(&['=', ':', ' ']));
-    let (_, value) = pairs
-        .into_iter()
-        .find(|(name, _)| name.eq_ignore_ascii_case(key))?;
+    let last_first = lines(text).into_iter().rev().filter(in_section);
+    let mut pairs = last_first.map(|line| line.split(&['=', ':', ' ']));
+    let (_, value) = pairs.find(|(name, _)| name.eq_ignore_ascii_case(key))?;
     Some(unquoted(value.trim_start_matches(['=', ':'])))
 }
 
@@ -112,7 +111,9 @@ pub fn bundler(text: &str, sieve: &mut Sieve) -> String {
         let name = key.strip_prefix("BUNDLE_").unwrap_or_default();
         let name = name.replace("___", "-").replace("__", ".").to_lowercase();
         let is_setting = !name.contains('.')
-            || (SETTINGS.iter()).any(|it| name == *it || name.starts_with(&format!("{it}.")));
+            || SETTINGS
+                .iter()
+                .any(|it| name == *it || name.starts_with(&format!("{it}.")));
         if is_setting || sieve.keeps(Owner::At(&name)) {
             left.push_str(line.raw);
         }
@@ -134,7 +135,10 @@ pub fn cargo(text: &str, config: &str, sieve: &mut Sieve) -> String {
         if !is_token(key) && !inline_keys.any(|(key, _)| is_token(unquoted(key))) {
             return None;
         }
-        let mut path = (line.section.split('.').chain(key.split('.')))
+        let mut path = line
+            .section
+            .split('.')
+            .chain(key.split('.'))
             .map(unquoted)
             .filter(|part| !part.is_empty());
         match path.next()? {
@@ -145,7 +149,9 @@ pub fn cargo(text: &str, config: &str, sieve: &mut Sieve) -> String {
                     "CARGO_REGISTRIES_{}_INDEX",
                     name.to_uppercase().replace('-', "_")
                 );
-                let index = (context.variable(&variable).and_then(|it| it.to_str()))
+                let index = context
+                    .variable(&variable)
+                    .and_then(|it| it.to_str())
                     .or(config["registries"][name]["index"].as_str());
                 Some(index.map_or(Owner::Unknown, Owner::At))
             }
@@ -156,11 +162,13 @@ pub fn cargo(text: &str, config: &str, sieve: &mut Sieve) -> String {
 
 /// CI systems put their token in an `extraHeader` for the forge's URL, and some tools keep theirs here.
 pub fn git_config(text: &str, sieve: &mut Sieve) -> String {
+    let of_bare_header = owner_of_bare_header(text, sieve);
     sift(text, sieve, |line| {
         let (kind, url) = line.section.split_once(' ').unwrap_or((line.section, ""));
-        let key = line.split(&['=']).0;
+        let (key, value) = line.split(&['=']);
         match format!("{kind}.{key}").to_lowercase().as_str() {
             "http.extraheader" if !url.is_empty() => Some(Owner::At(unquoted(url))),
+            "http.extraheader" if is_credential_header(value) => Some(of_bare_header),
             "github.token" | "github.oauth-token" => Some(Owner::Service("github")),
             "gitlab.token" => Some(Owner::Service("gitlab")),
             "sendemail.smtppass" => {
@@ -169,6 +177,22 @@ pub fn git_config(text: &str, sieve: &mut Sieve) -> String {
             _ => None,
         }
     })
+}
+
+/// Whom an `extraHeader` with no URL is for. git sends it to every server, so the job gets it only if it
+/// may reach all the remotes in the same file.
+fn owner_of_bare_header<'a>(text: &'a str, sieve: &Sieve) -> Owner<'a> {
+    let mut owner = Owner::Unknown;
+    for line in lines(text) {
+        let (key, url) = line.split(&['=']);
+        if line.section.starts_with("remote ") && key == "url" && !line.is_comment {
+            owner = Owner::At(url);
+            if !sieve.is_open(owner) {
+                break;
+            }
+        }
+    }
+    owner
 }
 
 pub fn git_credentials(text: &str, sieve: &mut Sieve) -> String {

@@ -1,6 +1,8 @@
 //! The formats of files that mix settings with credentials, or hold those of several hosts.
 
+mod agent_settings;
 mod documents;
+mod gradle;
 mod lines;
 mod maven;
 mod netrc;
@@ -9,6 +11,8 @@ mod sections;
 mod tests;
 
 use std::path::Path;
+
+pub use agent_settings::HIDDEN;
 
 use super::location::read_text;
 use super::reach::Reach;
@@ -28,11 +32,16 @@ impl Format {
         let text = &decode(bytes).ok()?;
         let mut sieve = Sieve::new(reach, context);
         let left = match self {
+            Self::AgentSettings => {
+                let left = agent_settings::agent_settings(text, &mut sieve);
+                return Some(sieve.finish(left));
+            }
             Self::AwsConfig => lines::aws_config(text, &mut sieve),
             Self::Bundler => lines::bundler(text, &mut sieve),
             Self::Cargo => lines::cargo(text, &cargo_config(file, context), &mut sieve),
             Self::GitConfig => lines::git_config(text, &mut sieve),
             Self::GitCredentials => lines::git_credentials(text, &mut sieve),
+            Self::Gradle => gradle::properties(text, &mut sieve),
             Self::KeyedByHost => documents::keyed_by_host(text, &mut sieve)?,
             Self::Kubeconfig => documents::kubeconfig(text, &mut sieve)?,
             Self::Maven => maven::settings(text, &mut sieve)?,
@@ -44,7 +53,9 @@ impl Format {
             Self::Terraformrc => lines::terraformrc(text, &mut sieve),
             Self::Urls => text.clone(),
         };
-        Some(sieve.finish(&left))
+        // Any of these can also have logins in URLs.
+        let left = sieve.sift_logins(&left);
+        Some(sieve.finish(left))
     }
 }
 

@@ -2,7 +2,39 @@ use super::*;
 use crate::credentials::reach::tests::reach;
 
 /// Each has a `setting`, a credential `mine` for example.com, and credentials `other` for hosts off the list.
-const SAMPLES: [(Format, &str); 14] = [
+const SAMPLES: [(Format, &str); 20] = [
+    (
+        Format::AgentSettings,
+        r#"{ // setting
+            "own": {"GITHUB_TOKEN": "other-github"},
+            "env": {"OPENAI_API_KEY": "mine-openai", "OPENAI_BASE_URL": "https://example.com/v1"},
+            "mcpServers": {
+                "a": {"url": "https://b.test/mcp", "headers": {"Authorization": "Bearer other-header"}},
+                "b": {"args": ["-e", "GITLAB_TOKEN=other-argument", "postgres://me:other@b.test/db"]}
+            },
+            "provider": {"groq": {"options": {"apiKey": "other-provider"}}},
+        }"#,
+    ),
+    (
+        Format::AgentSettings,
+        r#"{"setting": {"serverUrl": "https://example.com/", "accessToken": "mine-token"}, "env": {"NPM_TOKEN": "other\u002descaped"}}"#,
+    ),
+    (
+        Format::AgentSettings,
+        "# setting\n[mcp_servers.a]\nurl = 'https://example.com/'\nhttp_headers = { X-Api-Key = 'mine-header' }\n[mcp_servers.b.env]\nGH_TOKEN = \"other-github\"\n",
+    ),
+    (
+        Format::AgentSettings,
+        "OWN=setting\nexport HF_TOKEN=other-models\nVAULT_TOKEN='mine-vault'\nVAULT_ADDR=example.com\n",
+    ),
+    (
+        Format::GitConfig,
+        "[http]\n\textraHeader = X-Trace: setting\n\textraHeader = Authorization: mine\n[remote \"a\"]\n\turl = https://example.com/a\n",
+    ),
+    (
+        Format::Gradle,
+        "org.gradle.jvmargs=setting\nrepoUrl=https://example.com/m\nrepoPassword = mine\n#repoPassword=other\ngpr.key=other\nsigningKey=other\\\n  other\nsystemProp.https.proxyHost=b.test\nsystemProp.https.proxyPassword: other",
+    ),
     (
         Format::Bundler,
         "---\nBUNDLE_BUILD__PG: \"setting\"\nBUNDLE_EXAMPLE__COM: \"me:mine\"\nBUNDLE_A___B__TEST: \"me:other\"\n",
@@ -111,6 +143,35 @@ fn an_entry_with_no_host_goes_by_the_registry_or_the_service() {
     assert_eq!(
         left(Format::Pgpass, pgpass, "allow: [localhost:5432]"),
         "localhost:5432:*:me:mine\n"
+    );
+}
+
+#[test]
+fn a_git_header_with_no_url_needs_every_remote_in_its_file() {
+    let header = "[http]\nextraHeader = Authorization: other\n";
+    let remotes =
+        "[remote \"a\"]\nurl = https://b.test/\n[remote \"b\"]\nurl = https://example.com/\n";
+    for text in [header, &format!("{header}{remotes}")] {
+        assert!(!left(Format::GitConfig, text, "allow: [example.com]").contains("other"));
+    }
+}
+
+#[test]
+fn a_gradle_property_keeps_its_name() {
+    let text = "githubToken=mine\nstorePassword = other\nuseKey=true\n";
+    assert_eq!(
+        left(Format::Gradle, text, "presets: [github]"),
+        "githubToken=mine\nstorePassword = \nuseKey=true\n"
+    );
+}
+
+#[test]
+fn an_agents_settings_keep_references_unknown_variables_and_what_is_passed() {
+    let text = r#"{"env": {"GH_TOKEN": "${GITHUB_PAT}", "OWN_KEY": "0123456789", "NPM_TOKEN": "0123456789a"},
+        "a": {"url": "https://b.test", "headers": {"Accept": "application/json", "Authorization": "Bearer $KEY_OF_B"}}}"#;
+    assert_eq!(
+        left(Format::AgentSettings, text, "env: { pass: [NPM_TOKEN] }"),
+        text
     );
 }
 

@@ -27,6 +27,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::os::identity::TargetUser;
 use crate::os::streams::warn;
+use crate::sandbox::inside;
 use crate::session::FAILURE;
 
 /// Run a command that can reach only the listed hosts, and get a receipt.
@@ -72,13 +73,11 @@ pub fn main() -> ExitCode {
     match &arguments[..] {
         [only] if only == "helper" => return fence_helper::main(),
         [only] if only.as_encoded_bytes() == fence_wire::helper::INIT_ARGUMENT.to_bytes() => {
-            return crate::sandbox::jail::init().map_or_else(fail, |()| ExitCode::SUCCESS);
+            return inside::init().map_or_else(fail, |()| ExitCode::SUCCESS);
         }
         _ => {}
     }
-    if let Some(status) =
-        crate::sandbox::git_check::run_if_git().or_else(crate::sandbox::codex::run_if_codex)
-    {
+    if let Some(status) = inside::run_if_git().or_else(inside::run_if_codex) {
         return status;
     }
     let cli = match Cli::try_parse() {

@@ -1,15 +1,17 @@
 //! The job's files and processes. Each directory says which process runs it.
 
 pub mod agents;
-pub mod codex;
 mod git;
-pub mod git_check;
 mod git_guard;
-pub mod jail;
+pub mod inside;
 pub mod listed_sockets;
+pub mod outside;
 pub mod plan;
 pub mod review;
 pub mod search;
+
+pub use fence_wire::jail::git_check;
+pub use outside::codex;
 
 /// The names by which `session` and `jail` still know these.
 pub mod workspace {

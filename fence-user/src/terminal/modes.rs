@@ -17,12 +17,15 @@ impl SavedModes {
     }
 
     /// Puts them back if a pty's relay has left the terminal raw, unless the shell has it again.
-    pub fn restore(&self) -> Option<()> {
-        let terminal = controlling::open().filter(|_| controlling::is_in_foreground())?;
-        let now = tcgetattr(&terminal).ok()?;
+    pub fn restore(&self) {
         let mut raw = self.0.clone();
         raw.make_raw();
-        (now.local_modes == raw.local_modes).then(|| set(&terminal, &self.0).ok())?
+        if controlling::is_in_foreground()
+            && let Some(terminal) = controlling::open()
+            && tcgetattr(&terminal).is_ok_and(|now| now.local_modes == raw.local_modes)
+        {
+            let _ = set(&terminal, &self.0);
+        }
     }
 }
 
@@ -35,13 +38,8 @@ pub(super) fn copy(from: &File, to: &File) -> io::Result<()> {
 }
 
 pub(super) fn have_same_flags(one: &Termios, other: &Termios) -> bool {
-    let flags = |it: &Termios| {
-        (
-            it.input_modes,
-            it.output_modes,
-            it.control_modes,
-            it.local_modes,
-        )
-    };
-    flags(one) == flags(other)
+    one.input_modes == other.input_modes
+        && one.output_modes == other.output_modes
+        && one.control_modes == other.control_modes
+        && one.local_modes == other.local_modes
 }

@@ -7,8 +7,10 @@ pub mod channel;
 pub mod child;
 pub mod coverage;
 pub mod helper;
+pub mod jail;
 pub mod jail_paths;
 pub mod mount_plan;
+pub mod outcome;
 mod run_id;
 
 pub use run_id::RunId;

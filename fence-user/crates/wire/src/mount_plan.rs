@@ -4,7 +4,9 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-/// Sent with one descriptor: the program that the process executes after mounting.
+pub use crate::outcome::Outcome;
+
+/// The job's view of the files. It is sent in a [`crate::jail::build::BuildRequest`].
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub plan: Plan,
@@ -25,10 +27,6 @@ pub struct TerminalAlias {
     pub pty: OsString,
     pub path: OsString,
 }
-
-/// The reply to [`Setup`]. Success is sent with these descriptors: the job's events file, a file
-/// for each [`Action::CopyOf`], and the notification socket if one was requested.
-pub type Outcome = Result<(), String>;
 
 /// One mount.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

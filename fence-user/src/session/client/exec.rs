@@ -1,12 +1,11 @@
 //! `fence exec`: does for one command in a started fence what the supervisor does for that of `fence run`.
 
 use std::ffi::OsString;
-use std::os::unix::net::UnixStream;
 
 use anyhow::{Context, Result, anyhow, bail};
 use fence_core::receipt::{Exit, Mode};
 use fence_wire::channel::Channel;
-use fence_wire::mount_plan::Outcome;
+use fence_wire::jail::monitor::{Command, Program};
 
 use super::connection::no_answer;
 use crate::os::readiness::AsyncChannel;
@@ -14,7 +13,7 @@ use crate::os::runtime::run_tasks;
 use crate::os::signals::Signals;
 use crate::os::streams::warn;
 use crate::record::{Live, Message, Sink, denial_line};
-use crate::sandbox::jail::{Attributes, Caller, Ending, GroupProbe, Job, Parent, Spec};
+use crate::sandbox::outside::{self, Caller, Ending, GroupProbe, Job, Parent};
 use crate::session::control::{ExecReply, ExecRequest};
 use crate::session::options::FAILURE;
 use crate::terminal::{Pty, PtyRelay};
@@ -25,7 +24,7 @@ type Run = Channel<ExecRequest, ExecReply>;
 /// Runs `command` in the fence behind `run`, which the user called `typed`.
 pub fn exec(run: Run, typed: &str, command: Vec<OsString>) -> Result<Exit> {
     let mut caller = Caller::this_process(0..0)?;
-    let attributes = Attributes::of_caller()?;
+    let attributes = outside::own_attributes()?;
     let environment = std::env::vars_os().collect();
     run.send(&ExecRequest::Begin {
         command: command.clone(),
@@ -36,39 +35,27 @@ pub fn exec(run: Run, typed: &str, command: Vec<OsString>) -> Result<Exit> {
     Signals::block()?;
     let probe = GroupProbe::fork()?;
     caller.open_pty()?;
-    let (executed, mut environment, mode, monitor) = match run
-        .receive_with()
-        .map_err(|error| no_answer(typed, &error))?
-    {
-        (
+    let (executed, mut environment, mode, monitor) =
+        match run.receive().map_err(|error| no_answer(typed, &error))? {
             ExecReply::Begun {
                 command,
                 environment,
                 mode,
-            },
-            mut sockets,
-        ) => (
-            command,
-            environment,
-            mode,
-            sockets.pop().context("no socket came")?,
-        ),
-        (ExecReply::Failed(why), _) => bail!(why),
-        _ => bail!("the run answered out of turn"),
-    };
-    caller
-        .pty
-        .iter()
-        .for_each(|pty| name_pty(&mut environment, pty));
-    let spec = Spec {
+                monitor,
+            } => (command, environment, mode, monitor),
+            ExecReply::Failed(why) => bail!(why),
+            _ => bail!("the run answered out of turn"),
+        };
+    if let Some(pty) = &caller.pty {
+        name_pty(&mut environment, pty);
+    }
+    let to_execute = Command {
         attributes: Some(attributes),
-        ..caller.spec(executed, environment)
+        ..caller.take_command(Program::Execute(executed), environment)?
     };
-    let monitor = Channel::<Spec, Outcome>::from(UnixStream::from(monitor));
-    // If the monitor has gone, reading its answer will say so.
-    let _ = monitor.send_with(&spec, &caller.descriptors());
+    outside::send_unless_gone(&monitor.command, to_execute)?;
 
-    let pty = caller.pty.take().map(Pty::relay).transpose()?;
+    let pty = caller.pty.take().map(PtyRelay::start).transpose()?;
     let mut printer = Printer::new(mode);
     caller
         .inherited
@@ -79,9 +66,20 @@ pub fn exec(run: Run, typed: &str, command: Vec<OsString>) -> Result<Exit> {
         let run = AsyncChannel::new(run)?;
         let ending = async {
             // The order to start is queued, so that the monitor need not wait for it.
-            let relay = monitor.stream().try_clone()?.into();
-            let job = Job::start(relay, Parent::Monitor(&probe), caller.signals, pty.as_ref());
-            (monitor.receive().ok().context("the run has stopped")?).map_err(|why| anyhow!(why))?;
+            let parent = Parent::Monitor(&probe);
+            let job = Job::start(
+                monitor.start,
+                monitor.control,
+                parent,
+                caller.signals,
+                pty.as_ref(),
+            );
+            let confined = monitor
+                .command
+                .receive()
+                .ok()
+                .context("the run has stopped")?;
+            confined.map_err(|why| anyhow!(why))?;
             let mut job = job?;
             caller.inherited.release()?;
             job.wait().await
@@ -109,11 +107,13 @@ pub fn exec(run: Run, typed: &str, command: Vec<OsString>) -> Result<Exit> {
 
 /// Makes variables such as `GPG_TTY` name the command's pty, and not the caller's terminal.
 fn name_pty(environment: &mut Variables, pty: &Pty) {
-    if let Some((pty, terminal)) = pty.paths() {
-        let values = environment.iter_mut().map(|(_, value)| value);
-        values
-            .filter(|value| **value == terminal)
-            .for_each(|value| value.clone_from(&pty));
+    let Some(alias) = pty.alias() else {
+        return;
+    };
+    for (_, value) in environment {
+        if *value == alias.path {
+            value.clone_from(&alias.pty);
+        }
     }
 }
 

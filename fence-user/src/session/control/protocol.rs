@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fence_core::receipt::{Exit, Mode, Receipt};
 use fence_wire::RunId;
+use fence_wire::jail::monitor::MonitorHandle;
 use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 
@@ -54,11 +55,12 @@ pub enum ExecRequest {
 #[derive(Serialize, Deserialize)]
 pub enum ExecReply {
     Id(RunId),
-    /// What to execute. Sent with a socket to the command's monitor in the jail.
+    /// What to execute, and the monitor in the jail that will.
     Begun {
         command: Vec<OsString>,
         environment: Vec<(OsString, OsString)>,
         mode: Mode,
+        monitor: MonitorHandle,
     },
     /// For the caller's standard error.
     Message(Message),

@@ -10,7 +10,7 @@ use fence_core::policy::Loaded;
 use fence_core::receipt::Credentials;
 
 use super::relays::Relays;
-use crate::sandbox::codex;
+use crate::sandbox::outside::codex;
 
 /// All that a run changes in a command.
 pub struct CommandRewriter {

@@ -4,11 +4,12 @@ use fence_core::decision::Ruleset;
 use fence_core::policy::{Context, Policy, is_container_engine};
 use fence_core::receipt::{Limit, Mode, limits};
 use fence_wire::helper::UnixGuard;
+use fence_wire::jail::restrictions::Landlock;
 
 use super::socket_gaps;
 use crate::net::proxy::Setup;
 use crate::os::privilege::run_owner;
-use crate::sandbox::jail::{Landlock, PassedSocket};
+use crate::sandbox::outside::PassedSocket;
 
 /// The limits of `fence run`.
 pub fn of_run(

@@ -10,7 +10,9 @@ use fence_core::firewall::pins_needed;
 use fence_core::receipt::{Credentials, Limit};
 use fence_wire::channel::{self, Channel};
 use fence_wire::helper::{self as protocol, Reply, Request};
-use fence_wire::mount_plan::{Outcome, Setup as MountSetup};
+use fence_wire::jail::build::{BuildRequest, Built};
+use fence_wire::jail::restrictions::{Landlock, Mounting, Restrictions};
+use fence_wire::outcome::Outcome;
 
 use super::environment::CommandRewriter;
 use super::limits;
@@ -23,9 +25,7 @@ use crate::os::privilege::Rights;
 use crate::os::service::Manager;
 use crate::os::signals::Signals;
 use crate::record::new_run_id;
-use crate::sandbox::jail::{
-    self, Assignment, Caller, Landlock, Mounting, PendingJail, ReadyJail, Restrictions,
-};
+use crate::sandbox::outside::{self, PendingJail, ReadyJail};
 use crate::sandbox::workspace::{self, Inputs, Keeper, ListedSockets};
 use crate::session::children::ask::{AskCommand, Runner};
 use crate::session::control::{Gate, Listener};
@@ -75,7 +75,7 @@ impl Prepared {
         ensure_not_fenced()?;
         let id = new_run_id();
         // First, before fence changes anything that a command inherits. Root forks its helper here.
-        let (mut workload, forked_helper) = workload.capture(&id, options.user.as_deref())?;
+        let (mut workload, role, forked_helper) = workload.capture(&id, options.user.as_deref())?;
 
         // Before sudo, so that a mistake in the policy is reported before any password prompt.
         let session = Session::begin(id, options, Rights::OfJob)?;
@@ -86,16 +86,16 @@ impl Prepared {
         Signals::block()?;
 
         // Loading the programs takes longest, so the jail is worked out meanwhile.
-        let mut landlock = Landlock::for_policy(session.policy());
+        let mut landlock = outside::choose_landlock(session.policy());
         let stub = Stub::bind(relays.route_ports())?;
         let init = request_jail(&helper, &session, &workload, &landlock, &stub)?;
         workload.settle_streams(&helper, &session.outputs)?;
         let inputs = sandbox_inputs(&session, &relays, &landlock, ask_files);
         let mut layout = workspace::inspect_host(&inputs)?;
-        let mounting = Mounting::choose(session.policy(), &landlock, &mut layout.notices)?;
-        let setup = jail::mount_setup(&inputs, &mut layout, workload.pty(), mounting)?;
+        let mounting = outside::choose_mounting(session.policy(), &landlock, &mut layout.notices)?;
+        let setup = outside::mount_setup(&inputs, &mut layout, workload.pty(), mounting)?;
         if mounting == Mounting::Served {
-            landlock.allow_moves_in_sandboxes(&setup);
+            outside::allow_moves_in_sandboxes(&mut landlock, &setup);
         }
         let rewriter = CommandRewriter {
             loaded: Rc::clone(&session.loaded),
@@ -105,27 +105,21 @@ impl Prepared {
             screen: layout.variables,
             wraps_codex: layout.wraps_codex,
         };
-        let assignment = Assignment {
-            restrictions: Restrictions {
-                landlock: landlock.clone(),
-                mounting,
-            },
-            command: workload.spec(&rewriter),
+        let restrictions = Restrictions {
+            landlock: landlock.clone(),
+            mounting,
         };
-        let descriptors = workload
-            .caller()
-            .map(Caller::descriptors)
-            .unwrap_or_default();
         let sockets = ListedSockets::new(
             layout.sockets,
             workspace::bound_names(session.policy().sockets()),
         );
-        let pending_jail =
-            PendingJail::start(init, (&setup, layout.mounts), &assignment, &descriptors)?;
+        let pending_jail = PendingJail::start(init, setup, layout.mounts, restrictions, role)?;
+        workload.send_command(&rewriter)?;
         // The jail has its limits by now, so the command keeps the caller's.
         raise_file_limit();
         let programs = receive_programs(&helper, &sockets)?;
-        let mut jail = pending_jail.wait()?;
+        let (mut jail, listen_requests) = pending_jail.wait()?;
+        workload.wait_until_confined()?;
         helper.reap_starter();
 
         // The last steps that may need uid 0.
@@ -167,16 +161,17 @@ impl Prepared {
             landlock: &landlock,
             unix_guard: &kernel.unix_guard,
         };
-        let trace = Trace::start(&session.options, &jail, confinement, &mut limits)?;
+        let trace = Trace::start(&session.options, &listen_requests, confinement, &mut limits)?;
         // A tracer's listener takes the mount calls as well.
         if trace.is_none()
             && mounting == Mounting::Served
-            && let Err(error) = jail::serve_mounts(&jail.init)
+            && let Err(error) = listen_requests.serve_mounts()
         {
             layout.notices.push(format!(
                 "the agent's own sandbox cannot start: {error:#}; turn it off, or pass --nested"
             ));
         }
+        drop(listen_requests);
         // Last, since from here on the keeper outlasts the jail.
         layout.keeper.follow(kernel.init)?;
         Ok(Self {
@@ -223,7 +218,7 @@ fn request_jail(
     workload: &CapturedWorkload,
     landlock: &Landlock,
     stub: &Stub,
-) -> Result<Channel<MountSetup, Outcome>> {
+) -> Result<Channel<BuildRequest, Outcome<Built>>> {
     let policy = session.policy();
     let landlock_is_enough = landlock.path_sockets && landlock.abstract_sockets;
     let options = protocol::Options {
@@ -232,7 +227,7 @@ fn request_jail(
         filter_unix_sockets: !policy.all_sockets() && !landlock_is_enough,
         pins: pins_needed(policy, session.options.mode()),
     };
-    let (init, far): (_, Channel<Outcome, MountSetup>) = channel::pair()?;
+    let (init, far) = channel::pair()?;
     let passed = workload
         .caller()
         .map_or(Vec::new(), |caller| caller.inherited.ip_sockets());

@@ -8,6 +8,7 @@ use fence_common::table::ProcessStamp;
 use fence_core::receipt::{Dns, Exit, limits};
 use fence_sys::cgroup;
 use fence_wire::helper as protocol;
+use fence_wire::jail::init::is_own_process;
 
 use super::notifications::Notifications;
 use super::prepare::{Prepared, PreparedJob};
@@ -15,7 +16,7 @@ use super::socket_gaps;
 use super::workload::CapturedWorkload;
 use crate::os::runtime::run_tasks;
 use crate::record::Start;
-use crate::sandbox::jail::{Ending, Job, Parent, is_own_process};
+use crate::sandbox::outside::{Ending, Job, Parent};
 use crate::sandbox::workspace::Keeper;
 use crate::session::control::Description;
 use crate::session::live::fence::{Covered, Fence};
@@ -123,9 +124,14 @@ impl PreparedJob {
         let relays = self.rewriter.relays.serve(live, &mut running.stub)?;
 
         let ending = match self.workload {
-            CapturedWorkload::Command { words, caller } => {
+            CapturedWorkload::Command {
+                words,
+                caller,
+                monitor,
+            } => {
                 let mut job = Job::start(
-                    self.jail.init,
+                    monitor.start,
+                    monitor.control,
                     Parent::Init(self.kernel.init),
                     caller.signals,
                     pty,
@@ -143,13 +149,7 @@ impl PreparedJob {
             CapturedWorkload::Shared(shared) => {
                 let parts = (self.rewriter, self.trace);
                 let executor = shared
-                    .serve(
-                        running.id.clone(),
-                        &live.fence,
-                        self.gate,
-                        parts,
-                        self.jail.init,
-                    )
+                    .serve(running.id.clone(), &live.fence, self.gate, parts)
                     .await?;
                 record_leftovers(&live.fence, &self.kernel);
                 executor.terminate().await?;

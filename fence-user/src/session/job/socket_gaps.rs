@@ -5,8 +5,7 @@
 use fence_core::policy::Policy;
 use fence_core::receipt::Limit;
 use fence_wire::helper::UnixGuard;
-
-use crate::sandbox::jail::Landlock;
+use fence_wire::jail::restrictions::Landlock;
 
 const ABSTRACT_SOCKETS: &str = "abstract_sockets";
 const LATE_SOCKETS: &str = "late_sockets";

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::ffi::OsString;
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,7 +10,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use fence_core::receipt::{CommandLine, ExecId, Exit, Mode};
 use fence_wire::RunId;
 use fence_wire::channel::{self, Channel};
-use fence_wire::mount_plan::Outcome;
+use fence_wire::jail::init::{SpawnerRequest, Terminated};
+use fence_wire::jail::monitor::MonitorHandle;
 use nix::sys::signal::Signal;
 use nix::unistd::User;
 use rustix::net::sockopt::socket_peercred;
@@ -21,13 +21,12 @@ use tokio::time::timeout;
 
 use super::environment::{CommandRewriter, Variables};
 use super::trace::Trace;
+use crate::os::channel::AsyncChannel;
 use crate::os::identity::environment_for;
-use crate::os::readiness::AsyncChannel;
 use crate::os::signals::Signals;
 use crate::os::streams;
 use crate::record::Message;
 use crate::report;
-use crate::sandbox::jail::{InitEvent, InitRequest, SpawnerRequest};
 use crate::session::control::{Entrance, ExecReply, ExecRequest, Gate, RunName};
 use crate::session::live::fence::Fence;
 use crate::session::live::stop::StopRequests;
@@ -53,6 +52,8 @@ pub(super) struct Shared {
     pub entrance: Entrance,
     /// The user of `--user`, whose commands come from root.
     pub user: Option<User>,
+    /// Init, which forks the monitors.
+    pub spawner: Channel<SpawnerRequest, Terminated>,
 }
 
 /// What serves `fence exec`.
@@ -61,14 +62,14 @@ pub(super) struct Executor {
     fence: Rc<Fence>,
     rewriter: CommandRewriter,
     trace: Option<Rc<Trace>>,
-    spawner: AsyncChannel<SpawnerRequest, ()>,
+    spawner: AsyncChannel<SpawnerRequest, Terminated>,
     user: Option<User>,
     quiet: bool,
     is_stopping: Cell<bool>,
     command_ended: Notify,
 }
 
-type Caller = AsyncChannel<ExecReply, ExecRequest>;
+type Caller = crate::os::readiness::AsyncChannel<ExecReply, ExecRequest>;
 
 impl Shared {
     /// Takes commands until the fence is to stop.
@@ -78,15 +79,13 @@ impl Shared {
         fence: &Rc<Fence>,
         gate: Rc<Gate>,
         (rewriter, trace): (CommandRewriter, Option<Rc<Trace>>),
-        init: Channel<InitRequest, InitEvent>,
     ) -> Result<Rc<Executor>> {
-        init.send(&InitRequest::Start { foreground: false })?;
         let executor = Rc::new(Executor {
             id,
             fence: Rc::clone(fence),
             rewriter,
             trace,
-            spawner: AsyncChannel::new(init.retype())?,
+            spawner: AsyncChannel::new(self.spawner)?,
             user: self.user,
             quiet: self.sharing.quiet,
             is_stopping: Cell::new(false),
@@ -105,7 +104,7 @@ impl Shared {
             tokio::select! {
                 () = self.sharing.stop_requests.wait() => break,
                 signal = signals.next() => if matches!(signal?.0, Signal::SIGTERM | Signal::SIGINT) { break },
-                _ = executor.spawner.next() => return Err(anyhow!("the jail's first process was killed")),
+                _ = executor.spawner.receive() => return Err(anyhow!("the jail's first process was killed")),
             }
         }
         executor.is_stopping.set(true);
@@ -116,8 +115,8 @@ impl Shared {
 impl Executor {
     /// Asks every process to end, and records the commands as ended. The caller kills what is left.
     pub async fn terminate(&self) -> Result<()> {
-        self.spawner.channel.send(&SpawnerRequest::Terminate)?;
-        self.spawner.next().await?;
+        self.spawner.send(&SpawnerRequest::Terminate).await?;
+        self.spawner.receive().await?;
         let running = || self.fence.peek(|log| log.recorder.running_commands());
         let reports = async {
             while !running().is_empty() {
@@ -150,7 +149,7 @@ impl Executor {
         mut environment: Variables,
     ) -> Result<ExecReply> {
         let monitor = self.spawn_monitor().await?;
-        let pid = socket_peercred(&monitor)?.pid.as_raw_pid() as u32;
+        let pid = socket_peercred(&monitor.command)?.pid.as_raw_pid() as u32;
         if let Some(user) = &self.user {
             environment = environment_for(user, environment).into_iter().collect();
         }
@@ -170,10 +169,11 @@ impl Executor {
             command: self.rewriter.command(&command, &environment),
             environment,
             mode: Mode::of(self.fence.is_audit()),
+            monitor,
         };
-        let sent = caller.channel.send_with(&begun, &[monitor.as_fd()]);
-        // The monitor must see the socket close when `fence exec` is killed.
-        drop(monitor);
+        let sent = caller.channel.send(&begun);
+        // The monitor must see its channels close when `fence exec` is killed.
+        drop(begun);
         let exit = match sent {
             Ok(()) => self.follow(caller, &mut messages).await,
             Err(_) => KILLED,
@@ -188,21 +188,22 @@ impl Executor {
         Ok(ExecReply::Recorded)
     }
 
-    /// Returns the socket on which a new monitor waits for its command.
-    async fn spawn_monitor(&self) -> Result<OwnedFd> {
-        let (monitor, far) = channel::pair::<(), Outcome>()?;
+    /// Has init fork a monitor, which then waits for its command.
+    async fn spawn_monitor(&self) -> Result<MonitorHandle> {
         self.ensure_running()?;
-        (self.spawner.channel).send_with(&SpawnerRequest::Spawn, &[far.as_fd()])?;
-        drop(far);
-        let monitor = AsyncChannel::new(monitor)?;
-        let (outcome, mut sockets) =
-            (monitor.next_with().await).context("the command's parent was killed")?;
-        outcome.map_err(|why| anyhow!("cannot start a process in the jail: {why}"))?;
+        let (reply, from_monitor) = channel::one_way()?;
+        let (events, from_tracer) = channel::one_way()?;
+        self.spawner
+            .post(&SpawnerRequest::Spawn { reply, events })?;
+        let outcome = AsyncChannel::new(from_monitor)?.receive().await;
+        let monitor = outcome
+            .context("the command's parent was killed")?
+            .map_err(|why| anyhow!("cannot start a process in the jail: {why}"))?;
         self.ensure_running()?;
         if let Some(trace) = &self.trace {
-            trace.add(monitor.channel.retype().into(), &self.fence)?;
+            trace.add(from_tracer, &self.fence)?;
         }
-        sockets.pop().context("no socket came")
+        Ok(monitor)
     }
 
     fn ensure_running(&self) -> Result<()> {

@@ -1,20 +1,19 @@
 //! The supervisor's side of tracing: starts the jail's tracer, and records what it reports.
 
 use std::cell::RefCell;
-use std::ffi::OsString;
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fence_core::policy::{Files, Loaded, Policy, SocketRule};
-use fence_core::receipt::{Limit, PathKind, RefusedPath, Restriction};
-use fence_wire::channel::{Channel, readable};
+use fence_core::receipt::{CommandLine, Limit, PathKind, RefusedPath, Restriction};
+use fence_wire::channel::{Nothing, Receiver};
 use fence_wire::helper::UnixGuard;
+use fence_wire::jail::restrictions::Landlock;
+use fence_wire::jail::trace::{Attempt, Refusal, Scope, SocketRules, TraceEvent, TraceSpec};
 
-use crate::os::readiness::AsyncChannel;
-use crate::sandbox::jail::{self, Landlock, ReadyJail, Scope, SocketRules, TraceEvent, TraceSpec};
+use crate::os::channel::AsyncChannel;
+use crate::sandbox::outside::ListenRequests;
 use crate::sandbox::workspace::MountRequests;
 use crate::session::live::fence::Fence;
 use crate::session::options::Options;
@@ -24,8 +23,10 @@ const MAX_QUEUED: usize = 4096;
 
 /// The running tracers.
 pub struct Trace {
+    /// The tracer of init's own command, until the runtime has started.
+    first: RefCell<Option<Receiver<TraceEvent>>>,
     /// One for each command whose tracer may still report.
-    tracers: RefCell<Vec<Rc<Channel<(), TraceEvent>>>>,
+    tracers: RefCell<Vec<Rc<AsyncChannel<Nothing, TraceEvent>>>>,
     project: PathBuf,
     files: Files,
     requests: MountRequests,
@@ -45,23 +46,24 @@ impl Trace {
     /// Starts a tracer if `options` call for one, and adds to `limits` what it will miss.
     pub fn start(
         options: &Options,
-        jail: &ReadyJail,
+        init: &ListenRequests,
         confinement: Confinement,
         limits: &mut Vec<Limit>,
     ) -> Result<Option<Rc<Self>>> {
         let policy = &confinement.loaded.policy;
-        let scope = match options.trace_files {
-            true => Scope::SocketsAndWrites,
-            false if !options.audit || policy.all_sockets() => return Ok(None),
-            false if policy.nested() => {
-                limits.push(untraced(
-                    "a nested sandbox may need the one seccomp listener that the kernel allows. To use it for this, pass --trace-files",
-                ));
-                return Ok(None);
-            }
-            false => Scope::Sockets,
+        let scope = if options.trace_files {
+            Scope::SocketsAndWrites
+        } else if !options.audit || policy.all_sockets() {
+            return Ok(None);
+        } else if policy.nested() {
+            limits.push(untraced(
+                "a nested sandbox may need the one seccomp listener that the kernel allows. To use it for this, pass --trace-files",
+            ));
+            return Ok(None);
+        } else {
+            Scope::Sockets
         };
-        let tracer = match jail::start_tracer(&jail.init, confinement.spec(scope)) {
+        let tracer = match init.start_tracer(confinement.spec(scope)) {
             Err(error) if scope == Scope::Sockets => {
                 limits.push(untraced(&format!("{error:#}")));
                 return Ok(None);
@@ -70,7 +72,8 @@ impl Trace {
         };
         limits.push(gaps(scope));
         Ok(Some(Rc::new(Self {
-            tracers: vec![tracer.into()].into(),
+            first: Some(tracer).into(),
+            tracers: RefCell::default(),
             project: confinement.loaded.project.clone(),
             files: confinement.files,
             requests: confinement.requests,
@@ -79,44 +82,46 @@ impl Trace {
 
     /// Records the events of the tracer that was started, as they come, on a task of the current runtime.
     pub fn follow(self: &Rc<Self>, fence: &Rc<Fence>) -> Result<()> {
-        (self.tracers.take().into_iter()).try_for_each(|tracer| self.add(tracer, fence))
+        match self.first.take() {
+            Some(tracer) => self.add(tracer, fence),
+            None => Ok(()),
+        }
     }
 
     /// Like [`Self::follow`], for one more tracer.
-    pub fn add(
-        self: &Rc<Self>,
-        tracer: Rc<Channel<(), TraceEvent>>,
-        fence: &Rc<Fence>,
-    ) -> Result<()> {
-        let events = AsyncChannel::<(), _>::new(tracer.stream().try_clone()?.into())?;
+    pub fn add(self: &Rc<Self>, tracer: Receiver<TraceEvent>, fence: &Rc<Fence>) -> Result<()> {
+        let tracer = Rc::new(AsyncChannel::new(tracer)?);
         self.tracers.borrow_mut().push(Rc::clone(&tracer));
-        let (trace, fence) = (Rc::clone(self), Rc::clone(fence));
+        let trace = Rc::clone(self);
+        let fence = Rc::clone(fence);
         tokio::task::spawn_local(async move {
-            while let Ok(event) = events.next().await {
+            while let Ok(event) = tracer.receive().await {
                 trace.record(event, &fence);
             }
-            (trace.tracers.borrow_mut()).retain(|other| !Rc::ptr_eq(other, &tracer));
+            trace
+                .tracers
+                .borrow_mut()
+                .retain(|other| !Rc::ptr_eq(other, &tracer));
         });
         Ok(())
     }
 
-    /// Records the events that are still queued.
+    /// Records the events that are still queued, without waiting for a tracer that has sent only part
+    /// of one.
     pub fn drain(&self, fence: &Fence) {
         for tracer in self.tracers.borrow().iter() {
-            let is_queued = || readable([tracer.as_fd()], Some(Duration::ZERO)) == [true];
-            let events = std::iter::from_fn(|| is_queued().then(|| tracer.receive().ok())?);
-            events
-                .take(MAX_QUEUED)
-                .for_each(|event| self.record(event, fence));
+            for _ in 0..MAX_QUEUED {
+                let Ok(event) = tracer.try_receive() else {
+                    break;
+                };
+                self.record(event, fence);
+            }
         }
     }
 
     fn record(&self, event: TraceEvent, fence: &Fence) {
         fence.record(|log| match event {
-            TraceEvent::Refused(refused) => log.recorder.refused_path(RefusedPath {
-                restriction: self.restriction(&refused),
-                ..refused
-            }),
+            TraceEvent::Refused(refusal) => log.recorder.refused_path(self.describe(refusal)),
             TraceEvent::ListenerRefused => log.recorder.announce(Limit::new(
                 "listener_taken",
                 "A program was refused a seccomp listener, because fence used the only one to record refused paths. Run it with --nested and without --trace-files.",
@@ -124,19 +129,35 @@ impl Trace {
         });
     }
 
+    fn describe(&self, refusal: Refusal) -> RefusedPath {
+        RefusedPath {
+            kind: match refusal.attempt {
+                Attempt::Socket => PathKind::Socket,
+                Attempt::Write | Attempt::WriteToDirectory => PathKind::Write,
+            },
+            needs_directory: refusal.attempt == Attempt::WriteToDirectory,
+            restriction: self.restriction(&refusal),
+            path: refusal.path,
+            command: CommandLine::new(refusal.command, false),
+            count: 1,
+        }
+    }
+
     /// The policy is checked as well as the mounts, since a path that does not exist has no mount.
-    fn restriction(&self, refused: &RefusedPath) -> Option<Restriction> {
-        let (path, files) = (Path::new(&refused.path), &self.files);
+    fn restriction(&self, refusal: &Refusal) -> Option<Restriction> {
+        let path = Path::new(&refusal.path);
+        let files = &self.files;
         let is_under = |list: &[_]| list.iter().any(|listed| path.starts_with(listed));
         if self.requests.is_secret(path) || is_under(&files.hide) && !is_under(&files.unhide) {
             Some(Restriction::Hidden)
-        } else if refused.kind == PathKind::Socket {
+        } else if refusal.attempt == Attempt::Socket {
             None
         } else if is_under(&files.read_only) {
             Some(Restriction::ReadOnly)
+        } else if self.requests.is_closed_only_by_mode(path, &self.project) {
+            None
         } else {
-            (!self.requests.is_closed_only_by_mode(path, &self.project))
-                .then_some(Restriction::Protected)
+            Some(Restriction::Protected)
         }
     }
 }
@@ -147,13 +168,14 @@ impl Confinement<'_> {
         TraceSpec {
             scope,
             sockets: (!policy.all_sockets()).then(|| self.socket_rules(policy)),
-            pins: self.requests.plan().unrenamable,
+            unrenamable: self.requests.plan().unrenamable,
         }
     }
 
     fn socket_rules(&self, policy: &Policy) -> SocketRules {
         let has_hooks = *self.unix_guard == UnixGuard::Active;
-        let (mut listed_paths, mut listed_names) = (Vec::<OsString>::new(), Vec::new());
+        let mut listed_paths = Vec::new();
+        let mut listed_names = Vec::new();
         for rule in policy.sockets() {
             match rule {
                 SocketRule::Path(path) => listed_paths.push(path.into()),

@@ -10,14 +10,18 @@ use fence_core::policy::Policy;
 use fence_core::receipt::CommandLine;
 use fence_sys::ip_socket::Transport;
 use fence_wire::RunId;
+use fence_wire::channel;
+use fence_wire::jail::init::Role;
+use fence_wire::jail::monitor::{self, Command, MonitorHandle, Program};
 use nix::unistd::{Uid, User};
 
 use super::environment::{self, CommandRewriter};
 use super::started::{Shared, Sharing};
+use crate::net::dns::trial;
 use crate::os::identity::TargetUser;
 use crate::os::{privilege, service};
 use crate::record::Outputs;
-use crate::sandbox::jail::{Caller, PassedSocket, Spec};
+use crate::sandbox::outside::{self, Caller, PassedSocket};
 use crate::session::control::Entrance;
 use crate::session::helper::Helper;
 use crate::session::live::control_server::EndsBy;
@@ -34,6 +38,8 @@ pub(super) enum CapturedWorkload {
     Command {
         words: Vec<OsString>,
         caller: Caller,
+        /// Init, as the command's monitor.
+        monitor: MonitorHandle,
     },
     Shared(Shared),
 }
@@ -41,49 +47,55 @@ pub(super) enum CapturedWorkload {
 impl Workload {
     /// Call it before fence changes anything that a command inherits. If running as root, also forks
     /// the helper and then switches to the job's user, before any file is used on that user's behalf.
+    /// Also returns the role that init is to have for this workload.
     pub(super) fn capture(
         self,
         id: &RunId,
         named_user: Option<&str>,
-    ) -> Result<(CapturedWorkload, Option<Helper>)> {
+    ) -> Result<(CapturedWorkload, Role, Option<Helper>)> {
         let target = TargetUser::find(named_user)?;
         match self {
             Self::Command(words) => {
                 let caller = Caller::this_process(service::passed_descriptors())?;
                 let helper = fork_helper_if_root(target)?;
-                Ok((CapturedWorkload::Command { words, caller }, helper))
+                let (monitor, channels) = monitor::channels()?;
+                let workload = CapturedWorkload::Command {
+                    words,
+                    caller,
+                    monitor,
+                };
+                Ok((workload, Role::Monitor(channels), helper))
             }
             // Under `--user` it is root who enters, so the entrance is bound before the switch.
             Self::Shared(sharing) if named_user.is_some() => {
                 let entrance = Entrance::bind(id, sharing.name.as_ref())?;
                 let helper = fork_helper_if_root(target)?;
                 let user = User::from_uid(Uid::current())?;
-                Ok((
-                    CapturedWorkload::Shared(Shared {
-                        sharing,
-                        entrance,
-                        user,
-                    }),
-                    helper,
-                ))
+                let (workload, role) = CapturedWorkload::shared(sharing, entrance, user)?;
+                Ok((workload, role, helper))
             }
             Self::Shared(sharing) => {
                 let helper = fork_helper_if_root(target)?;
                 let entrance = Entrance::bind(id, sharing.name.as_ref())?;
-                Ok((
-                    CapturedWorkload::Shared(Shared {
-                        sharing,
-                        entrance,
-                        user: None,
-                    }),
-                    helper,
-                ))
+                let (workload, role) = CapturedWorkload::shared(sharing, entrance, None)?;
+                Ok((workload, role, helper))
             }
         }
     }
 }
 
 impl CapturedWorkload {
+    fn shared(sharing: Sharing, entrance: Entrance, user: Option<User>) -> Result<(Self, Role)> {
+        let (spawner, requests) = channel::pair()?;
+        let shared = Shared {
+            sharing,
+            entrance,
+            user,
+            spawner,
+        };
+        Ok((Self::Shared(shared), Role::Spawner(requests)))
+    }
+
     pub fn caller(&self) -> Option<&Caller> {
         match self {
             Self::Command { caller, .. } => Some(caller),
@@ -185,23 +197,43 @@ impl CapturedWorkload {
         let Self::Command { caller, .. } = self else {
             return Ok(None);
         };
-        Ok(caller.pty.take().map(Pty::relay).transpose()?)
+        caller.pty.take().map(PtyRelay::start).transpose()
     }
 
-    /// The command that the jail is to start with, if any.
-    pub fn spec(&mut self, rewriter: &CommandRewriter) -> Option<Spec> {
-        let Self::Command { words, caller } = self else {
-            return None;
+    /// Sends init the command that the jail is to start with, if there is one.
+    pub fn send_command(&mut self, rewriter: &CommandRewriter) -> Result<()> {
+        let Self::Command {
+            words,
+            caller,
+            monitor,
+        } = self
+        else {
+            return Ok(());
         };
         *words = rewriter.redact(std::mem::take(words));
         let (mut variables, _) = rewriter.environment(std::env::vars_os().collect());
         if let Some(directory) = rewriter.loaded.policy.start_directory() {
             environment::replace(&mut variables, "PWD", directory.as_ref());
         }
-        Some(Spec {
-            pid_variables: service::adapt_environment(&mut variables),
-            ..caller.spec(rewriter.command(words, &variables), variables)
-        })
+        let pid_variables = service::adapt_environment(&mut variables);
+        let program = if words.is_empty() {
+            Program::TrialLookup(trial::server_for_job())
+        } else {
+            Program::Execute(rewriter.command(words, &variables))
+        };
+        let command = Command {
+            pid_variables,
+            ..caller.take_command(program, variables)?
+        };
+        outside::send_unless_gone(&monitor.command, command)
+    }
+
+    /// Waits for init's answer to [`Self::send_command`].
+    pub fn wait_until_confined(&self) -> Result<()> {
+        match self {
+            Self::Command { monitor, .. } => outside::wait_until_confined(monitor),
+            Self::Shared(_) => Ok(()),
+        }
     }
 }
 

@@ -1,14 +1,14 @@
 //! The jail's first process (pid 1). It switches to the user, sets up the mounts, drops its
 //! remaining capabilities, and executes `fence`.
 
-use std::convert::Infallible;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
 use fence_sys::identity::set_capabilities;
 use fence_wire::channel::Channel;
 use fence_wire::helper::INIT_ARGUMENT;
-use fence_wire::mount_plan::{Outcome, Setup};
+use fence_wire::jail::build::{BuildRequest, Built};
+use fence_wire::outcome::{self, Outcome};
 use rustix::process::{
     DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit,
 };
@@ -19,13 +19,23 @@ use super::mounts;
 use crate::caller::Caller;
 
 /// Starts as root, with every signal blocked. Returns an exit status only if it fails.
-pub fn init(supervisor: Channel<Outcome, Setup>, caller: &Caller) -> i32 {
-    let Err(error) = run(&supervisor, caller);
-    let _ = supervisor.send(&Err(format!("{error:#}")));
+pub fn init(supervisor: Channel<Outcome<Built>, BuildRequest>, caller: &Caller) -> i32 {
+    match build(&supervisor, caller) {
+        Ok(request) => {
+            let _ = request.assignment.send(&outcome::of(execute(&request)));
+        }
+        Err(error) => {
+            let _ = supervisor.send(&outcome::of(Err(error)));
+        }
+    }
     1
 }
 
-fn run(supervisor: &Channel<Outcome, Setup>, caller: &Caller) -> Result<Infallible> {
+/// Makes the mounts that the supervisor asks for, and returns its request.
+fn build(
+    supervisor: &Channel<Outcome<Built>, BuildRequest>,
+    caller: &Caller,
+) -> Result<BuildRequest> {
     randomize_pids();
     caller.restore_limits();
     let when = |condition, capability| {
@@ -51,10 +61,7 @@ fn run(supervisor: &Channel<Outcome, Setup>, caller: &Caller) -> Result<Infallib
     set_capabilities(to_mount, to_mount | to_execute)?;
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
 
-    let (setup, descriptors) = supervisor.receive_with()?;
-    let (program, detached) = descriptors
-        .split_first()
-        .context("no program came for the jail")?;
+    let request = supervisor.receive()?;
     // A long plan holds many mounts open at once.
     let limit = getrlimit(Resource::Nofile);
     setrlimit(
@@ -64,15 +71,19 @@ fn run(supervisor: &Channel<Outcome, Setup>, caller: &Caller) -> Result<Infallib
             ..limit
         },
     )?;
-    let handles = mounts::apply(&setup, detached)?;
+    let built = mounts::apply(&request.setup, &request.detached)?;
     setrlimit(Resource::Nofile, limit)?;
     set_capabilities(to_execute, to_execute)?;
-    supervisor.send_with(&Ok(()), &Vec::from_iter(handles.iter().map(AsFd::as_fd)))?;
+    supervisor.send(&Ok(built))?;
+    Ok(request)
+}
 
+/// Returns only if it fails.
+fn execute(request: &BuildRequest) -> Result<()> {
     // The caller chose this program. Executing it is safe because it starts with no capabilities,
     // so the caller could have run it anyway.
-    rustix::stdio::dup2_stdin(supervisor)?;
-    let error = fence_sys::process::execute(program.as_fd(), [c"fence", INIT_ARGUMENT]);
+    rustix::stdio::dup2_stdin(&request.assignment)?;
+    let error = fence_sys::process::execute(request.program.as_fd(), [c"fence", INIT_ARGUMENT]);
     Err(error).context("cannot run fence in it: do not hide the C library or its loader")
 }
 

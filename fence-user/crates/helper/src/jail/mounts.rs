@@ -12,6 +12,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use fence_sys::mount::{Extent, make_read_only, set_flags};
+use fence_wire::channel::Fd;
+use fence_wire::jail::build::Built;
 use fence_wire::jail_paths::JAIL_EVENTS;
 use fence_wire::mount_plan::{Action, Plan, Setup, TerminalAlias};
 use rustix::fs::{CWD, FileType, Mode, OFlags, fstat, openat};
@@ -28,9 +30,8 @@ const HIDDEN_MOUNT_POINT: &str = "/proc";
 /// How often to try mounting a file that its user keeps replacing, as an editor does when it saves.
 const MAX_TRIES: usize = 20;
 
-/// Builds the job's view of the files and enters its directory. Returns the descriptors that go with
-/// [`fence_wire::mount_plan::Outcome`].
-pub fn apply(setup: &Setup, detached: &[OwnedFd]) -> Result<Vec<OwnedFd>> {
+/// Builds the job's view of the files and enters its directory.
+pub fn apply(setup: &Setup, detached: &[Fd]) -> Result<Built> {
     let plan = &setup.plan;
     // In a read-only jail, stop propagation: a mount that the host makes later would be writable.
     let propagation = if plan.closed {
@@ -93,11 +94,12 @@ pub fn apply(setup: &Setup, detached: &[OwnedFd]) -> Result<Vec<OwnedFd>> {
         stack_root().context("cannot keep the jail's mounts in the job's own namespaces")?;
     }
     enter(plan, setup.directory.as_ref())?;
-    let files = [record]
-        .into_iter()
-        .chain(mounter.copies)
-        .map(OwnedFd::from);
-    Ok(files.chain(notify.map(OwnedFd::from)).collect())
+    let copies = mounter.copies.into_iter();
+    Ok(Built {
+        events: Fd(record.into()),
+        copies: copies.map(|copy| Fd(copy.into())).collect(),
+        notify: notify.map(|socket| Fd(socket.into())),
+    })
 }
 
 /// Keeps `directory` from being renamed, which the kernel refuses for one that is a mount point anywhere
@@ -126,7 +128,7 @@ fn stack_root() -> Result<()> {
 }
 
 /// The mount that `action` attaches, if it attaches one that exists already.
-fn source(path: &Path, action: &Action, detached: &[OwnedFd]) -> Result<Option<OwnedFd>> {
+fn source(path: &Path, action: &Action, detached: &[Fd]) -> Result<Option<OwnedFd>> {
     match action {
         Action::Restore { .. } => copy_tree(path).map(Some).or_else(ignore_not_found),
         Action::Bind { source, .. } => copy_tree(source.as_ref())
@@ -134,7 +136,7 @@ fn source(path: &Path, action: &Action, detached: &[OwnedFd]) -> Result<Option<O
             .with_context(|| format!("cannot open {}", source.display())),
         // The kernel refuses a mount that is attached in the caller's namespace.
         Action::Attach(number) => {
-            let mount = detached.get(*number).context("a mount is missing")?;
+            let Fd(mount) = detached.get(*number).context("a mount is missing")?;
             Ok(Some(mount.try_clone()?))
         }
         _ => Ok(None),

@@ -1,4 +1,6 @@
 //! Keeps a listed Unix socket reachable by the job when its service restarts and recreates it.
+//!
+//! The supervisor runs this code during the run. If root started it, its file reader does.
 
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
@@ -44,7 +46,9 @@ impl ListedSockets {
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
-        (self.sockets.iter()).filter_map(|socket| Some(socket.1.as_ref()?.as_raw_fd()))
+        self.sockets
+            .iter()
+            .filter_map(|(_, file)| Some(file.as_ref()?.as_raw_fd()))
     }
 
     /// Has the helper mount each socket again whenever it is recreated. Returns at once if no
@@ -59,7 +63,7 @@ impl ListedSockets {
 
     async fn remount_each_time(&mut self, helper: &Channel<Request, Reply>) -> Result<()> {
         let mut watch =
-            PathWatch::new(self.sockets.iter().map(|socket| socket.0.clone()).collect())?;
+            PathWatch::new(self.sockets.iter().map(|(path, _)| path.clone()).collect())?;
         loop {
             for (slot, (path, known)) in self.sockets.iter_mut().enumerate() {
                 let Some(new) = open(path) else { continue };

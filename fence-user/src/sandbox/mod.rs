@@ -1,4 +1,14 @@
-//! The job's files and processes. Each directory says which process runs it.
+//! The job's files and processes.
+//!
+//! | Directory | Runs in | Does |
+//! |---|---|---|
+//! | [`plan`] | the supervisor | works out the mounts, and changes nothing |
+//! | [`prepare`] | the supervisor | makes what the plan needs, and starts the keeper |
+//! | [`outside`] | the supervisor, and `fence exec` | has the jail built, and hands it a command |
+//! | [`inside`] | the jail | confines and starts the command |
+//! | [`review`] | the keeper | looks after the user's files during the run and after it |
+//!
+//! The supervisor and the keeper share [`agents`], [`git`], [`git_guard`] and [`search`].
 
 pub mod agents;
 mod git;
@@ -7,34 +17,11 @@ pub mod inside;
 pub mod listed_sockets;
 pub mod outside;
 pub mod plan;
-pub mod review;
+pub mod prepare;
+mod review;
 pub mod search;
 
-pub use fence_wire::jail::git_check;
-pub use outside::codex;
-
-/// The names by which `session` and `jail` still know these.
+/// The name by which `session` still knows this.
 pub mod workspace {
-    pub use super::agents::has_agent_with_sandbox;
-    pub use super::listed_sockets::ListedSockets;
-    pub use super::plan::{Inputs, Layout, MountRequests, bound_names, inspect_host, originals};
-    pub use super::review::Keeper;
-
-    impl MountRequests {
-        pub fn is_secret(&self, path: &std::path::Path) -> bool {
-            self.is_hidden_by_policy(path)
-        }
-
-        pub fn is_closed_only_by_mode(
-            &self,
-            path: &std::path::Path,
-            project: &std::path::Path,
-        ) -> bool {
-            self.is_read_only_by_mode_alone(path, project)
-        }
-
-        pub fn plan(&self) -> fence_wire::mount_plan::Plan {
-            super::plan::steps::from_requests(self, 0)
-        }
-    }
+    pub use super::prepare::Keeper;
 }

@@ -34,7 +34,7 @@ use crate::os::{clock, interfaces};
 use crate::policy_files::{PolicyFiles, current_context};
 use crate::record::{Log, Outputs, Recorder, Start};
 use crate::report;
-use crate::sandbox::workspace::ListedSockets;
+use crate::sandbox::listed_sockets::ListedSockets;
 
 /// A run whose policy is loaded.
 pub struct Session {

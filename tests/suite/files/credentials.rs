@@ -269,6 +269,27 @@ fn a_token_in_a_remotes_url_is_only_for_a_listed_host_and_stays_in_the_users_fil
 }
 
 #[test]
+fn an_exclude_file_that_is_a_link_shows_only_what_the_job_could_read_anyway() {
+    let lab = Lab::new();
+    let setup = "git init -q; git remote add origin https://me:made-up-remote@allowed.test/app
+        touch key; echo made-up-pattern >~/ignored
+        mkdir ~/.claude; echo made-up-prompt >~/.claude/history.jsonl";
+    prepare(&lab, Who::User, setup);
+    let job = lab.sh("grep -oE 'made-up-[a-z]+' .git/info/exclude || :");
+    for (target, unfenced, fenced) in [
+        ("~/ignored", "pattern", "pattern"),
+        ("../config", "remote", ""),
+        ("~/.claude/history.jsonl", "prompt", ""),
+    ] {
+        let link = format!("ln -sf {target} .git/info/exclude");
+        prepare(&lab, Who::User, &link);
+        assert_eq!(found(&job), unfenced);
+        let flags = "--preset claude-code --hide key";
+        assert_eq!(found(&job.fenced(flags)), fenced, "{target}");
+    }
+}
+
+#[test]
 fn a_first_login_during_the_run_stays_out_of_the_job() {
     let lab = Lab::new();
     lab.write("../.npmrc", "fund=false\n");

@@ -11,6 +11,7 @@ mod imports;
 mod modes;
 mod own;
 mod patterns;
+mod preflight;
 mod privilege;
 mod programs;
 mod protected;

@@ -1,17 +1,14 @@
-//! Directories in the home of which the job gets its own version: package caches and an agent's state.
-//! What the job writes there is kept for the project's next run, and no unfenced program executes it.
+//! What fence knows of the coding agents' files, and how it keeps the job's copies of their sign-ins
+//! and sessions in step with the user's.
+//!
+//! The planner reads the tables in [`spec`]. The supervisor makes the first copies before the job
+//! starts, and from then on the keeper passes on changes. All run as the job's user.
 
 mod account;
-mod agents;
-mod caches;
 mod json;
-mod overlay;
-mod sessions;
-mod shadow;
-mod sign_in;
-mod spec;
-mod state;
-mod whiteouts;
+pub(super) mod sessions;
+pub(super) mod sign_in;
+pub(super) mod spec;
+pub(super) mod store;
 
 pub use spec::{agent_directories, has_agent_with_sandbox, sign_in_files};
-pub use state::{PrivateDirectories, PrivateState};

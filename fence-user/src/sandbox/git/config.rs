@@ -50,7 +50,10 @@ impl Settings {
 
     /// The values of `name` in `section`, under any subsection.
     pub fn values(&self, section: &str, name: &str) -> Vec<String> {
-        let entries = (self.0.iter()).filter(|(key, _)| key.section == section && key.name == name);
+        let entries = self
+            .0
+            .iter()
+            .filter(|(key, _)| key.section == section && key.name == name);
         let values = entries.flat_map(|(_, values)| values);
         values
             .map(|it| String::from_utf8_lossy(it).into())
@@ -67,7 +70,9 @@ impl Settings {
     /// The URLs of the remotes, each as written and as every `insteadOf` rule would rewrite it.
     pub fn remote_urls(&self) -> Vec<String> {
         let values = |section: &'static str, names: [&'static str; 2]| {
-            let entries = (self.0.iter())
+            let entries = self
+                .0
+                .iter()
                 .filter(move |(key, _)| key.section == section && names.contains(&&*key.name));
             entries.flat_map(|(key, values)| values.iter().map(move |value| (key, value)))
         };
@@ -95,13 +100,14 @@ impl Settings {
 
     /// Makes these changes to the file `text`.
     pub fn apply_to(&self, text: &[u8]) -> Result<Vec<u8>> {
-        let (mut file, mut expected) = (parse(text)?, Self::parse(text)?);
+        let mut file = parse(text)?;
+        let mut expected = Self::parse(text)?;
         for (wanted, values) in &self.0 {
             let holds = |section: &SectionRef| key(section, wanted.name.clone()) == *wanted;
             let ids = file
                 .sections_and_ids()
-                .filter(|pair| holds(&pair.0))
-                .map(|pair| pair.1);
+                .filter(|(section, _)| holds(section))
+                .map(|(_, id)| id);
             for id in Vec::from_iter(ids) {
                 let is_empty = file.section_mut_by_id(id).is_some_and(|mut section| {
                     while section.remove(&wanted.name).is_some() {}

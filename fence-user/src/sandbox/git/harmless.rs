@@ -96,7 +96,9 @@ pub fn adds_ssh_host(key: &Key, job: &Settings, original: &Settings) -> bool {
         return false;
     }
     let mut added = job.clone();
-    (added.0).retain(|it, _| it.section == key.section && it.subsection == key.subsection);
+    added
+        .0
+        .retain(|it, _| it.section == key.section && it.subsection == key.subsection);
     added.extend(original.url_rules());
     let known = servers(original);
     servers(&added).iter().any(|it| !known.contains(it))
@@ -118,8 +120,11 @@ pub fn for_new_repository(
 }
 
 fn split(settings: &Settings, keeps: impl Fn(&Key, &[Vec<u8>]) -> bool) -> (Settings, Vec<Key>) {
-    let (kept, others) =
-        (settings.0.clone().into_iter()).partition(|(key, values)| keeps(key, values));
+    let (kept, others) = settings
+        .0
+        .clone()
+        .into_iter()
+        .partition(|(key, values)| keeps(key, values));
     (Settings(kept), Settings(others).0.into_keys().collect())
 }
 
@@ -129,9 +134,9 @@ fn is_harmless(key: &Key, values: &[Vec<u8>]) -> bool {
         match &*key.name {
             "url" | "remote" | "pushremote" => is_ordinary_url(&value),
             // Any other destination would let the next fetch overwrite the user's branches.
-            "fetch" => {
-                (value.split_once(':')).is_none_or(|(_, to)| to.starts_with("refs/remotes/"))
-            }
+            "fetch" => value
+                .split_once(':')
+                .is_none_or(|(_, to)| to.starts_with("refs/remotes/")),
             _ => true,
         }
     };

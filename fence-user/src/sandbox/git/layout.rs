@@ -73,11 +73,10 @@ impl Config {
 
     fn read(mut files: Vec<PathBuf>, home: Option<&Path>) -> Self {
         let mut config = Self::default();
-        while let Some(file) = files
-            .pop()
-            .filter(|_| config.files.len() < MAX_CONFIG_FILES)
+        while config.files.len() < MAX_CONFIG_FILES
+            && let Some(file) = files.pop()
         {
-            for (key, value) in settings(&read(&file).unwrap_or_default()) {
+            for (key, value) in path_settings(&read(&file).unwrap_or_default()) {
                 let written = Path::new(OsStr::from_bytes(&value));
                 let path = match (written.strip_prefix("~"), home) {
                     (Ok(rest), Some(home)) => home.join(rest),
@@ -114,9 +113,10 @@ pub fn tree_of(path: &Path) -> Option<&Path> {
 /// The git directory of the working tree `tree`: its `.git`, or where that file points.
 pub fn git_dir(tree: &Path) -> Option<PathBuf> {
     let git = tree.join(".git");
-    match git.is_dir() {
-        true => Some(git),
-        false => pointer(&git, "gitdir: ", tree),
+    if git.is_dir() {
+        Some(git)
+    } else {
+        pointer(&git, "gitdir: ", tree)
     }
 }
 
@@ -162,7 +162,9 @@ fn pointer(file: &Path, prefix: &str, base: &Path) -> Option<PathBuf> {
 
 /// Reads only a regular file, without blocking: a job may have left a FIFO or a device at `path`.
 fn read(path: &Path) -> Option<Vec<u8>> {
-    path.is_file().then_some(())?;
+    if !path.is_file() {
+        return None;
+    }
     let file = File::options()
         .read(true)
         .custom_flags(libc::O_NONBLOCK)
@@ -175,7 +177,7 @@ fn read(path: &Path) -> Option<Vec<u8>> {
 
 /// Each of [`PATH_KEYS`] with each of its values, in any subsection. git refuses a file that does not
 /// parse, so nothing in such a file takes effect.
-fn settings(text: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
+fn path_settings(text: &[u8]) -> Vec<(&'static str, Vec<u8>)> {
     // Most files have none of them. A key's name can be neither quoted nor split.
     let lower = text.to_ascii_lowercase();
     let mut names = PATH_KEYS.iter().filter_map(|key| key.split_once('.'));
@@ -221,7 +223,7 @@ mod tests {
             ("includeif.path", "../x\\y"),
         ];
         assert_eq!(
-            settings(text.as_bytes()),
+            path_settings(text.as_bytes()),
             expected.map(|(key, value)| (key, value.as_bytes().to_vec()))
         );
     }

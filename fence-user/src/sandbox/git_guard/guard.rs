@@ -83,7 +83,8 @@ impl Guard {
 
     /// Moves `config` into the guard's directory, and leaves a symlink.
     pub fn relocate_config(&self) -> Result<()> {
-        let (outer, held) = (Directory::open(&self.git_dir)?, self.held()?);
+        let outer = Directory::open(&self.git_dir)?;
+        let held = self.held()?;
         let _lock = Lock::take(&outer, CONFIG)?;
         if !is_relocated(&outer.join(CONFIG)) {
             held.remove(CONFIG)?;
@@ -97,7 +98,8 @@ impl Guard {
 
     /// Makes the job's copy of the relocated configuration, and returns its directory.
     pub fn copy_config(&mut self, run: &RunId, scrubber: &Scrubber) -> Result<PathBuf> {
-        let (held, name) = (self.held()?, run.to_string());
+        let held = self.held()?;
+        let name = run.to_string();
         let text = scrubber.git_config(&self.git_dir.join(CONFIG), &held.read(CONFIG)?);
         let settings = Settings::parse(&text)?;
         let mut original = Config::global(scrubber.context()).settings().url_rules();
@@ -151,14 +153,16 @@ impl Guard {
         let (kept, refused) =
             harmless::for_existing_repository(job.changes_from(&copy.job), &job, &copy.original);
         edit(held, &kept)?;
-        (copy.refused).extend(
+        copy.refused.extend(
             refused
                 .into_iter()
                 .take(MAX_NAMED.saturating_sub(copy.refused.len())),
         );
         copy.job = job;
 
-        let text = (copy.scrubber).git_config(&self.git_dir.join(CONFIG), &held.read(CONFIG)?);
+        let text = copy
+            .scrubber
+            .git_config(&self.git_dir.join(CONFIG), &held.read(CONFIG)?);
         let real = Settings::parse(&text)?;
         let mut from_outside = real.changes_from(&copy.real);
         from_outside
@@ -173,7 +177,8 @@ impl Guard {
 
     /// Call it once the job is gone. Returns lines for the user.
     pub fn finish(mut self) -> Vec<String> {
-        let (config, mut lines) = (shown(&self.git_dir.join(CONFIG)), Vec::new());
+        let config = shown(&self.git_dir.join(CONFIG));
+        let mut lines = Vec::new();
         if let Err(error) = self.sync() {
             lines.push(format!(
                 "the job's last changes to {config} were not kept: {}",
@@ -227,7 +232,9 @@ impl Guard {
     }
 
     fn marked(&self) -> index::Paths {
-        let list = (self.held.as_ref())
+        let list = self
+            .held
+            .as_ref()
             .and_then(|held| held.read(MARKED).ok())
             .unwrap_or_default();
         let paths = list

@@ -30,7 +30,10 @@ pub fn mark(
 ) -> Result<()> {
     let is_wanted = |flags: Flags, path: &[u8]| !flags.intersects(MARKS) && is_hidden(path);
     let has_any = |index: &gix_index::File| {
-        (index.entries().iter()).any(|entry| is_wanted(entry.flags, entry.path(index)))
+        index
+            .entries()
+            .iter()
+            .any(|entry| is_wanted(entry.flags, entry.path(index)))
     };
     // Most hidden files are not tracked, and then the index need not be locked.
     if !git_dir.join(INDEX).exists() || !has_any(&read(git_dir)?) {
@@ -96,9 +99,12 @@ fn edit(
 ) -> Result<()> {
     let lock = Lock::take(git_dir, INDEX)?;
     let written = git_dir.join(INDEX).metadata()?.modified()?;
-    let (mut index, mut bytes) = (read(git_dir)?, Vec::new());
+    let mut index = read(git_dir)?;
     change(&mut index)?;
-    (index.write_to(&mut bytes, Default::default())).map_err(|error| anyhow!("{error}"))?;
+    let mut bytes = Vec::new();
+    index
+        .write_to(&mut bytes, Default::default())
+        .map_err(|error| anyhow!("{error}"))?;
     lock.commit(&bytes)?;
     // git rereads each file that is as new as the index. A later time would hide an edit that was
     // made in the same second as the last `git add`.
@@ -113,6 +119,7 @@ fn read(git_dir: &Directory) -> Result<gix_index::File> {
     );
     // The index does not name its hash, but its checksum holds for only one.
     let read = |hash| gix_index::File::at(&path, hash, false, Default::default());
-    (read(Kind::Sha1).or_else(|_| read(Kind::Sha256)))
+    read(Kind::Sha1)
+        .or_else(|_| read(Kind::Sha256))
         .map_err(|error| anyhow!("cannot read the index: {error}"))
 }

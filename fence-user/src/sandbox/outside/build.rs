@@ -3,7 +3,7 @@
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
 use fence_wire::channel::{self, Channel, Fd, Receiver};
@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::os::service;
-use crate::sandbox::workspace::{self, Inputs, Layout};
+use crate::sandbox::plan::{self, Layout};
 use crate::terminal::Pty;
 
 /// A jail that has been sent its setup and is still being built.
@@ -43,16 +43,16 @@ pub struct ReadyJail {
 /// Asks init to give commands a seccomp listener. No command can start until this is dropped.
 pub struct ListenRequests(Channel<ListenRequest, Outcome>);
 
+/// The command starts in `directory`.
 pub fn mount_setup(
-    inputs: &Inputs,
     layout: &mut Layout,
+    directory: &Path,
     pty: Option<&Pty>,
     mounting: Mounting,
 ) -> Result<Setup> {
-    let start_directory = inputs.loaded.policy.start_directory();
     Ok(Setup {
         plan: std::mem::take(&mut layout.plan),
-        directory: start_directory.unwrap_or(&inputs.context.cwd).into(),
+        directory: directory.into(),
         socket_slots: u16::try_from(layout.sockets.len()).context("too many sockets are listed")?,
         notify: service::takes_notifications(),
         job_mounts: mounting.is_possible(),
@@ -73,7 +73,7 @@ impl PendingJail {
         let program = rustix::fs::open("/proc/self/exe", flags, Mode::empty())?;
         let (assignment, inits_assignment) = channel::pair()?;
         let (listen_requests, inits_listen_requests) = channel::pair()?;
-        let originals = workspace::originals(&setup.plan);
+        let originals = plan::originals(&setup.plan);
         send_unless_gone(
             &build,
             BuildRequest {

@@ -8,7 +8,7 @@ use fence_core::policy::{Policy, SocketRule};
 use fence_wire::jail::restrictions::{Landlock, Mounting};
 use fence_wire::mount_plan::Setup;
 
-use crate::sandbox::workspace;
+use crate::sandbox::agents;
 
 /// The versions of Landlock's ABI that added each feature.
 const SCOPES_SINCE: u32 = 6;
@@ -47,7 +47,7 @@ pub fn choose_mounting(
     if policy.nested() {
         return Ok(Mounting::Direct);
     }
-    if !workspace::has_agent_with_sandbox(policy)? {
+    if !agents::has_agent_with_sandbox(policy)? {
         return Ok(Mounting::Refused);
     }
     if !landlock.path_sockets {

@@ -43,6 +43,7 @@ pub fn cover_second_mounts(requests: &mut MountRequests) -> Result<()> {
 fn mount_aliases(mounts: &[Mount], path: &Path) -> Vec<(PathBuf, PathBuf)> {
     let mut views = Vec::new();
     for mount in mounts {
+        // `top` is the part of `path` that this mount shows, and `inside` its path in the filesystem.
         let (top, inside) = match path.strip_prefix(&mount.at) {
             Ok(rest) => (path, joined(&mount.root, rest)),
             Err(_) if mount.at.starts_with(path) => (&*mount.at, mount.root.clone()),
@@ -83,9 +84,13 @@ pub struct HardLinks {
 }
 
 struct Linked {
+    /// The strictest of the requests for its links.
     request: MountRequest,
+    /// How many links the file has.
     count: u64,
+    /// The path by which it was first seen.
     first: PathBuf,
+    /// The links that have been found.
     names: BTreeSet<PathBuf>,
 }
 
@@ -93,14 +98,18 @@ impl HardLinks {
     /// Remembers the file `path`, or the files under the directory `path`, if they have other
     /// links.
     pub fn note(&mut self, path: &Path, request: &MountRequest) {
-        real_path(path).inspect(|real| self.note_real(real, request));
+        if let Some(real) = real_path(path) {
+            self.note_real(&real, request);
+        }
     }
 
     /// Like [`Self::note`], for a path with no symlink.
     pub fn note_real(&mut self, path: &Path, request: &MountRequest) {
-        let is_on_list = *request == MountRequest::ReadOnly(By::Policy);
+        let is_on_protected_list = *request == MountRequest::ReadOnly(By::Policy);
         Walk::new(path, INSIDE_BUDGET).each(|directory, entry| {
-            if entry.kind.is_file() && !(is_on_list && is_sample_hook(directory, &entry.name)) {
+            if entry.kind.is_file()
+                && !(is_on_protected_list && is_sample_hook(directory, &entry.name))
+            {
                 self.note_file(directory.join(&entry.name), request);
             }
         });
@@ -129,7 +138,7 @@ impl HardLinks {
     /// Searches `places` for the files' other hard links, and restricts those too. Returns false if
     /// a directory that had to be searched could not be searched completely.
     pub fn cover(&mut self, requests: &mut MountRequests, places: &[&Path], budget: usize) -> bool {
-        let inodes: BTreeSet<_> = self.files.keys().map(|identity| identity.1).collect();
+        let inodes = BTreeSet::from_iter(self.files.keys().map(|(_, inode)| *inode));
         let mut finished = true;
         for place in places {
             if self.with_unfound_links().next().is_none() {

@@ -1,8 +1,9 @@
-//! Has the check in [`crate::sandbox::git_check`] mounted over the system's git.
+//! Has the check in `inside::git_check` mounted over the system's git.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use fence_wire::jail::git_check::{PROGRAMS, Rules, real_program};
 use fence_wire::mount_plan::Action;
 
 use super::requests::{MountRequest, MountRequests};
@@ -10,7 +11,6 @@ use super::watch::FileWatch;
 use crate::os::executable::is_executable;
 use crate::os::resolved_path::real_path;
 use crate::sandbox::git;
-use crate::sandbox::git_check::{PROGRAMS, Rules, real_program};
 use crate::sandbox::search::protected_list::{self, SUBMODULES};
 
 /// `marked` are the hidden files that are marked in an index.
@@ -21,8 +21,10 @@ pub fn add_check(
     marked: Vec<PathBuf>,
     private: &[PathBuf],
 ) -> Result<()> {
-    let is_needed = !watch.found().git_dirs.is_empty()
-        || (requests.restrictions().iter())
+    let is_needed = !watch.found.git_dirs.is_empty()
+        || requests
+            .restrictions()
+            .iter()
             .any(|(path, _)| path.starts_with(project) && git::tree_of(path).is_some());
     let own = std::env::current_exe()?;
     // Under `--user`, fence may be a file that only root can execute.
@@ -47,7 +49,7 @@ pub fn add_check(
         ..Rules::default()
     };
     rules.marked.sort();
-    if let Some(search) = watch.searched() {
+    if let Some(search) = &watch.search {
         let names = protected_list::entries(search.protect_git).map(|(name, _)| *name);
         rules.listed = names
             .filter(|name| *name != SUBMODULES)
@@ -55,7 +57,7 @@ pub fn add_check(
             .collect();
         rules.exempt = search.exempt.iter().map(Into::into).collect();
         rules.git_dirs = watch
-            .found()
+            .found
             .git_dirs
             .iter()
             .flat_map(|dir| real_path(dir))

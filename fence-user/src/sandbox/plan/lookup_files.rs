@@ -29,7 +29,9 @@ impl LookupFiles {
             }
             protect_path(requests, path, MountRequest::AlwaysReadOnly);
             let mut options = File::options();
-            mounted.extend(options.read(true).custom_flags(libc::O_PATH).open(path));
+            if let Ok(file) = options.read(true).custom_flags(libc::O_PATH).open(path) {
+                mounted.push(file);
+            }
             // A mount on a file is lost when the host replaces the file by rename. A mount on its
             // directory survives that, so protect the directory too unless the job needs it.
             let end = ResolvedPath::of(path).end;

@@ -7,12 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, bail, ensure};
 use fence_core::policy::{Context, FileMode, FilePattern, Files, PathAccess, PathPattern};
 use fence_core::printable::shown;
-use fence_core::receipt::{Limit, limits};
 use globset::{GlobMatcher, GlobSet};
 
-use super::watch::START_BUDGET;
 use crate::os::resolved_path::ResolvedPath;
-use crate::sandbox::search::protected_paths::Search;
+use crate::sandbox::search::protected_paths::{START_BUDGET, Search, TreeIndexes};
 use crate::sandbox::search::walk::Walk;
 
 /// How many directory entries are searched below each directory that patterns start in.
@@ -25,7 +23,8 @@ pub struct Expanded {
     pub files: Files,
     /// Printed to standard error at the start.
     pub notices: Vec<String>,
-    pub limit: Option<Limit>,
+    /// What the search for protected paths among the matches has listed.
+    pub indexes: TreeIndexes,
 }
 
 /// A rule, and one way to read its pattern.
@@ -50,12 +49,12 @@ pub fn expand(rules: &Files, project: &Path, context: &Context) -> Result<Expand
             access => files.list_mut(access).push(path),
         }
     }
-    (files.write).extend(without_protected(writable, rules, project, context));
-    let limit = (!rules.patterns.is_empty()).then(limits::patterns);
+    let indexes = remove_protected(&mut writable, rules, project, context);
+    files.write.extend(writable);
     Ok(Expanded {
         files,
         notices,
-        limit,
+        indexes,
     })
 }
 
@@ -69,7 +68,9 @@ fn find(rules: &Files, budget: usize) -> Result<Matches<'_>> {
         // A name may really have brackets in it. A restriction covers that reading too.
         let restricts = rule.access.restricts();
         let literally = |pattern: &PathPattern| {
-            (pattern.below_literal_name()).filter(|below| restricts && below.base.is_dir())
+            pattern
+                .below_literal_name()
+                .filter(|below| restricts && below.base.is_dir())
         };
         for pattern in successors(Some(rule.pattern.clone()), literally) {
             by_base
@@ -110,7 +111,8 @@ impl<'a> Matches<'a> {
             let is_in_git = inside.iter().any(|part| part == ".git");
             for entry in &entries {
                 for index in globs.matches(inside.join(&entry.name)) {
-                    let ((rule, pattern), path) = (&readings[index], directory.join(&entry.name));
+                    let (rule, pattern) = &readings[index];
+                    let path = directory.join(&entry.name);
                     let is_skipped = is_in_git && !names_git(pattern)
                         || pattern.only_directories && !path.is_dir()
                         // A job could have made the symlink, to be given its target in this run.
@@ -142,7 +144,8 @@ impl<'a> Matches<'a> {
             // A job could make such a directory readable again, so the rule covers all of it.
             let leads_to_match = GlobSet::new(pattern.directories()).with_context(too_complex)?;
             for locked in &walk.locked {
-                if (locked.strip_prefix(base))
+                if locked
+                    .strip_prefix(base)
                     .is_ok_and(|inside| locked == base || leads_to_match.is_match(inside))
                 {
                     self.add(rule, locked.clone())?;
@@ -189,7 +192,8 @@ impl<'a> Exceptions<'a> {
     fn cover(&self, path: &Path) -> bool {
         self.0.iter().any(|(pattern, matcher)| {
             let matches = |path: &Path| {
-                (path.strip_prefix(&pattern.base)).is_ok_and(|inside| matcher.is_match(inside))
+                path.strip_prefix(&pattern.base)
+                    .is_ok_and(|inside| matcher.is_match(inside))
                     && (!pattern.only_directories || path.is_dir())
             };
             path.ancestors()
@@ -199,20 +203,21 @@ impl<'a> Exceptions<'a> {
     }
 }
 
-/// Drops the matches that are writable already, and those that are on the protected list or inside
+/// Removes the matches that are writable already, and those that are on the protected list or inside
 /// something that is. Listed under `write`, they would lose their protection.
-fn without_protected(
-    mut matches: Vec<PathBuf>,
+fn remove_protected(
+    matches: &mut Vec<PathBuf>,
     rules: &Files,
     project: &Path,
     context: &Context,
-) -> Vec<PathBuf> {
-    let workspace = (rules.mode == FileMode::Workspace && !context.is_at_or_above_home(project))
-        .then_some(project);
-    let open = || rules.write.iter().map(PathBuf::as_path).chain(workspace);
-    matches.retain(|path| !open().any(|open| path.starts_with(open)));
+) -> TreeIndexes {
+    let mut open = Vec::from_iter(rules.write.iter().map(PathBuf::as_path));
+    if rules.mode == FileMode::Workspace && !context.is_at_or_above_home(project) {
+        open.push(project);
+    }
+    matches.retain(|path| !open.iter().any(|open| path.starts_with(open)));
     if matches.is_empty() {
-        return matches;
+        return TreeIndexes::new();
     }
     let real = |path: &PathBuf| ResolvedPath::of(path).end;
     let search = Search {
@@ -220,6 +225,7 @@ fn without_protected(
         roots: matches.iter().map(real).chain([project.into()]).collect(),
         exempt: BTreeSet::new(),
         executed: Vec::new(),
+        to_be_made: BTreeSet::new(),
         protect_git: rules.protect_git,
         context: context.clone(),
         indexes: Default::default(),
@@ -230,7 +236,7 @@ fn without_protected(
             .ancestors()
             .any(|above| protected.contains(above))
     });
-    matches
+    search.indexes.into_inner()
 }
 
 #[cfg(test)]

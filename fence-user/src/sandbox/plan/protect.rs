@@ -1,28 +1,28 @@
 //! Turns a path as the user wrote it into mount requests that symlinks and renames cannot bypass.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::requests::{MountRequest, MountRequests};
 use crate::os::resolved_path::{ResolvedPath, can_change};
 
-/// Adds `request` for the target of `path`, and keeps the job from renaming any directory or
-/// replacing any symlink along the path. Returns whether `path` exists.
-pub fn protect_path(requests: &mut MountRequests, path: &Path, request: MountRequest) -> bool {
-    protect_resolved(requests, ResolvedPath::of(path), request)
+/// Adds `request` for the target of `path`, unless that is missing. Also keeps the job from renaming
+/// any directory or replacing any symlink along the path.
+pub fn protect_path(requests: &mut MountRequests, path: &Path, request: MountRequest) {
+    let resolved = requests.mount_points.resolve(path);
+    protect_resolved(requests, resolved, request);
 }
 
 pub fn protect_resolved(
     requests: &mut MountRequests,
     resolved: ResolvedPath,
     request: MountRequest,
-) -> bool {
-    let is_movable = |path: &Path| path.parent().is_some_and(can_change);
-    for link in resolved.links.into_iter().filter(|link| is_movable(link)) {
-        requests.add(link, MountRequest::AlwaysReadOnly);
+) {
+    for link in resolved.links {
+        if link.parent().is_some_and(can_change) {
+            requests.add(link, MountRequest::AlwaysReadOnly);
+        }
     }
-    for directory in resolved.directories {
-        requests.prevent_rename_if(directory, is_movable);
-    }
+    keep_in_place(requests, resolved.directories);
     // One job could remove a directory's permissions to hide its content from this check, and the
     // next job restore them. A read-only mount prevents that `chmod`.
     if let Some(directory) = resolved.locked.filter(|directory| can_change(directory)) {
@@ -31,7 +31,17 @@ pub fn protect_resolved(
     if resolved.exists {
         requests.add(resolved.end, request);
     }
-    resolved.exists
+}
+
+/// Keeps the job from renaming those of `directories` that its user could rename.
+pub fn keep_in_place(requests: &mut MountRequests, directories: Vec<PathBuf>) {
+    for directory in directories {
+        // A directory that fence makes belongs to the job's user.
+        requests.prevent_rename_if(directory, |directory| {
+            let parent = directory.parent();
+            parent.is_some_and(|parent| can_change(parent) || !parent.exists())
+        });
+    }
 }
 
 #[cfg(test)]
@@ -51,16 +61,13 @@ mod tests {
         std::os::unix::fs::symlink("real/inner/..", root.join("link")).unwrap();
 
         let mut requests = MountRequests::default();
-        assert!(protect_path(
-            &mut requests,
-            &root.join("link/policy"),
-            MountRequest::AlwaysReadOnly
-        ));
-        assert!(!protect_path(
-            &mut requests,
-            &root.join("link/missing"),
-            MountRequest::AlwaysReadOnly
-        ));
+        for path in ["link/policy", "link/missing"] {
+            protect_path(
+                &mut requests,
+                &root.join(path),
+                MountRequest::AlwaysReadOnly,
+            );
+        }
         let plan = crate::sandbox::plan::steps::from_requests(&requests, 0);
         let read_only = |name| (root.join(name).into_os_string(), Action::ReadOnly);
         assert_eq!(plan.steps, [read_only("link"), read_only("real/policy")]);

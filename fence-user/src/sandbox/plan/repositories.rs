@@ -1,175 +1,168 @@
-//! Puts a [`Guard`] on each repository that the job can write, and asks for the mounts that go with it.
+//! Works out what keeps git working in each repository that the job can write, and asks for the
+//! mounts that go with it. `git_guard` describes the edits, and `prepare` makes them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fence_core::printable::shown;
-use fence_wire::RunId;
-use fence_wire::mount_plan::Action;
 
-use super::protect::protect_path;
+use super::credentials::Concealment;
+use super::protect::{keep_in_place, protect_path};
 use super::requests::{By, MountRequest, MountRequests};
-use super::scrubber::Scrubber;
+use super::watch::FileWatch;
 use crate::os::directory::Directory;
 use crate::os::resolved_path::{ResolvedPath, can_change, real_path};
-use crate::sandbox::git::{common_dir, git_dir, is_relocated, tree_of};
-use crate::sandbox::git_guard::Guard;
+use crate::sandbox::git::{self, GUARD_DIRECTORY};
+use crate::sandbox::search::protected_paths::Kind;
 
 /// Each guard holds a descriptor. The configuration of any further repository is only read-only.
 const MAX_CONFIGS: usize = 200;
 
 #[derive(Default)]
-pub struct Guarded {
-    /// By git directory.
-    pub guards: BTreeMap<PathBuf, Guard>,
-    /// The configuration files that are now symlinks.
-    pub relocated: Vec<PathBuf>,
-    /// The hidden files that are marked in an index.
-    pub marked: Vec<PathBuf>,
-    pub notices: Vec<String>,
+pub struct Repositories {
+    /// The configuration files to move into their guard directories.
+    pub configs: Vec<Relocation>,
+    /// The working trees in whose index the hidden files must be marked.
+    pub trees: Vec<WorkingTree>,
+    /// The git directories that must have an `info/exclude`, for the job's version to go on.
+    pub excludes: Vec<PathBuf>,
 }
 
-/// `configs` are the protected configuration files, and `exposure` is the jail without their protection.
-/// git must see no change in the directories in `private`, as in hidden ones.
-pub fn guard_repositories(
+pub struct Relocation {
+    pub git_dir: PathBuf,
+    /// If not, a rule hides the file or makes it read-only.
+    pub job_gets_copy: bool,
+}
+
+pub struct WorkingTree {
+    pub path: PathBuf,
+    pub git_dir: PathBuf,
+}
+
+/// git must see no change in the `private` directories, as in hidden ones.
+pub fn plan(
     requests: &mut MountRequests,
-    configs: &[PathBuf],
+    watch: &FileWatch,
     private: &[PathBuf],
-    exposure: &MountRequests,
-    run: &RunId,
-    scrubber: &Scrubber,
-) -> Result<Guarded> {
-    let mut guarded = Guarded::default();
-    let is_exposed = |directory: &PathBuf| exposure.is_writable(directory) && can_change(directory);
-    let is_movable = |config: &&PathBuf| {
-        config.ends_with("config")
-            && (is_relocated(config) || config.symlink_metadata().is_ok_and(|file| file.is_file()))
-    };
-    let git_dirs = configs
-        .iter()
-        .filter(is_movable)
-        .flat_map(|config| real_path(&config.with_file_name("")));
-    let mut git_dirs = Vec::from_iter(BTreeSet::from_iter(git_dirs.filter(is_exposed)));
-    git_dirs.sort_by_key(|directory| directory.iter().count());
-    for git_dir in git_dirs.iter().take(MAX_CONFIGS) {
-        if let Err(error) = guarded.relocate(requests, git_dir, exposure, run, scrubber) {
-            guarded.notices.push(format!(
-                "git cannot change its settings in {} during this run: {error:#}",
-                shown(git_dir)
-            ));
-        }
+    credentials: &Concealment,
+    notices: &mut Vec<String>,
+) -> Result<Repositories> {
+    let is_exposed = |git_dir: &Path| watch.exposure.is_writable(git_dir) && can_change(git_dir);
+    let mut repositories = Repositories::default();
+
+    let mut git_dirs = git_dirs_with_config(watch);
+    git_dirs.retain(|git_dir| is_exposed(git_dir));
+    for git_dir in git_dirs.into_iter().take(MAX_CONFIGS) {
+        let relocation = request_config(requests, git_dir, &watch.exposure);
+        repositories.configs.push(relocation);
     }
-    let mut excludes = BTreeMap::<PathBuf, String>::new();
+
+    let mut patterns_by_git_dir = BTreeMap::<PathBuf, String>::new();
     for (tree, hidden) in hidden_by_tree(requests, private) {
-        let Some(git_dir) = git_dir(&tree)
-            .and_then(|dir| dir.canonicalize().ok())
-            .filter(is_exposed)
-        else {
+        let git_dir = git::git_dir(&tree).and_then(|dir| dir.canonicalize().ok());
+        let Some(git_dir) = git_dir.filter(|git_dir| is_exposed(git_dir)) else {
             continue;
         };
-        guarded
-            .mark(requests, private, &tree, &git_dir)
-            .with_context(|| {
-                format!(
-                    "cannot keep git from committing the hidden files in {} as empty",
-                    shown(&tree)
-                )
-            })?;
-        let patterns = excludes
-            .entry(common_dir(&git_dir).canonicalize()?)
-            .or_default();
+        request_guard_directory(requests, &git_dir);
+        let common = git::common_dir(&git_dir).canonicalize()?;
+        let patterns = patterns_by_git_dir.entry(common).or_default();
         for path in &hidden {
             let full = tree.join(path);
             if private.contains(&full) {
-                guarded.notices.push(format!(
+                notices.push(format!(
                     "the job has its own version of {}, so its changes there reach neither your files nor git",
                     shown(&full)
                 ));
             }
-            if private.contains(&full) || !full.is_dir() {
+            if private.contains(&full) || !requests.mount_points.will_be_directory(&full) {
                 writeln!(patterns, "/{}", as_pattern(path))?;
             }
         }
+        repositories.trees.push(WorkingTree {
+            path: tree,
+            git_dir,
+        });
     }
-    for (common, patterns) in excludes
-        .iter()
-        .filter(|(common, patterns)| !patterns.is_empty() && is_exposed(common))
-    {
-        exclude(requests, common, patterns, scrubber).with_context(|| {
-            format!(
-                "cannot have git ignore hidden files: check {}/info/exclude",
-                shown(common)
-            )
-        })?;
+
+    for (common, patterns) in patterns_by_git_dir {
+        if !patterns.is_empty() && is_exposed(&common) {
+            request_exclude(requests, &common, &patterns, credentials)
+                .with_context(|| cannot_exclude(&common))?;
+            repositories.excludes.push(common);
+        }
     }
-    Ok(guarded)
+    Ok(repositories)
 }
 
-impl Guarded {
-    fn guard(&mut self, requests: &mut MountRequests, git_dir: &Path) -> Result<&mut Guard> {
-        use std::collections::btree_map::Entry;
-        Ok(match self.guards.entry(git_dir.into()) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                let guard = entry.insert(Guard::enter(git_dir)?);
-                protect_path(requests, &guard.path(), MountRequest::ReadOnly(By::Policy));
-                guard
-            }
-        })
-    }
-
-    fn relocate(
-        &mut self,
-        requests: &mut MountRequests,
-        git_dir: &Path,
-        exposure: &MountRequests,
-        run: &RunId,
-        scrubber: &Scrubber,
-    ) -> Result<()> {
-        let config = git_dir.join("config");
-        let real = ResolvedPath::of(&config).end;
-        self.guard(requests, git_dir)?.relocate_config()?;
-        self.relocated.push(config);
-        let guard = self.guard(requests, git_dir)?;
-        if exposure.is_hidden_by_policy(&real) {
-            requests.add(guard.path(), MountRequest::Hidden(By::Policy));
-        } else if exposure.is_writable(&real) {
-            let source = guard.copy_config(run, scrubber)?.into();
-            requests.add(
-                guard.path(),
-                MountRequest::Replaced(Action::Bind {
-                    source,
-                    read_only: false,
-                }),
-            );
+/// Gives the job the project's configuration files without their credentials. Call it once the files
+/// have been relocated.
+pub fn scrub_configs(requests: &mut MountRequests, credentials: &Concealment) {
+    for (file, text) in &credentials.git_files {
+        // The job's own copy is without them already.
+        let has_copy = requests.is_replaced(&ResolvedPath::of(file).end)
+            || file.ends_with("config")
+                && requests.is_replaced(&file.with_file_name(GUARD_DIRECTORY));
+        if !has_copy {
+            protect_path(requests, file, MountRequest::Text(text.clone()));
         }
-        Ok(())
     }
+}
 
-    fn mark(
-        &mut self,
-        requests: &mut MountRequests,
-        private: &[PathBuf],
-        tree: &Path,
-        git_dir: &Path,
-    ) -> Result<()> {
-        let view = requests.clone();
-        let full = |path: &[u8]| tree.join(OsStr::from_bytes(path));
-        let is_hidden = |path: PathBuf| {
-            view.is_hidden_by_policy(&path)
-                || view.text_at(&path).is_some()
-                || private.iter().any(|own| path.starts_with(own))
-        };
-        let marked = self
-            .guard(requests, git_dir)?
-            .mark_hidden(|path| is_hidden(full(path)))?;
-        self.marked.extend(marked.iter().map(|path| full(path)));
-        Ok(())
+pub fn cannot_exclude(git_dir: &Path) -> String {
+    format!(
+        "cannot have git ignore hidden files: check {}/info/exclude",
+        shown(git_dir)
+    )
+}
+
+/// The git directories whose `config` is protected and can be moved, the shallowest first.
+fn git_dirs_with_config(watch: &FileWatch) -> Vec<PathBuf> {
+    let mut git_dirs = BTreeSet::new();
+    for (path, kind) in &watch.found.paths {
+        if *kind == Kind::GitConfig
+            && path.ends_with("config")
+            && (git::is_relocated(path) || path.symlink_metadata().is_ok_and(|it| it.is_file()))
+            && let Some(git_dir) = real_path(&path.with_file_name(""))
+        {
+            git_dirs.insert(git_dir);
+        }
     }
+    let mut git_dirs = Vec::from_iter(git_dirs);
+    git_dirs.sort_by_key(|directory| directory.iter().count());
+    git_dirs
+}
+
+/// `exposure` is the jail without the protected list.
+fn request_config(
+    requests: &mut MountRequests,
+    git_dir: PathBuf,
+    exposure: &MountRequests,
+) -> Relocation {
+    let config = ResolvedPath::of(&git_dir.join("config")).end;
+    let guard_directory = request_guard_directory(requests, &git_dir);
+    let job_gets_copy = exposure.is_writable(&config);
+    if job_gets_copy {
+        requests.add(
+            guard_directory,
+            MountRequest::OwnVersion { read_only: false },
+        );
+    } else if exposure.is_hidden_by_policy(&config) {
+        requests.add(guard_directory, MountRequest::Hidden(By::Policy));
+    }
+    Relocation {
+        git_dir,
+        job_gets_copy,
+    }
+}
+
+fn request_guard_directory(requests: &mut MountRequests, git_dir: &Path) -> PathBuf {
+    let guard_directory = git_dir.join(GUARD_DIRECTORY);
+    keep_in_place(requests, ResolvedPath::of(git_dir).directories);
+    requests.add(&guard_directory, MountRequest::ReadOnly(By::Policy));
+    guard_directory
 }
 
 /// The hidden paths that lie in a working tree, relative to the innermost one.
@@ -178,10 +171,13 @@ fn hidden_by_tree(
     private: &[PathBuf],
 ) -> BTreeMap<PathBuf, Vec<PathBuf>> {
     let mut trees = BTreeMap::<PathBuf, Vec<PathBuf>>::new();
-    let hidden = (requests.restrictions().into_iter())
-        .filter_map(|(path, request)| request.conceals().then_some(path));
-    for path in hidden.chain(private.iter().cloned()) {
-        if let Some(tree) = tree_of(&path)
+    let restrictions = requests.restrictions();
+    let hidden = restrictions
+        .iter()
+        .filter(|(_, request)| request.conceals())
+        .map(|(path, _)| path);
+    for path in hidden.chain(private) {
+        if let Some(tree) = git::tree_of(path)
             && let Ok(inside) = path.strip_prefix(tree)
             && !inside.starts_with(".git")
         {
@@ -192,65 +188,60 @@ fn hidden_by_tree(
 }
 
 /// Shows the job an `info/exclude` with `patterns` added, so that `git add` leaves those files out.
-fn exclude(
+fn request_exclude(
     requests: &mut MountRequests,
     common: &Path,
     patterns: &str,
-    scrubber: &Scrubber,
+    credentials: &Concealment,
 ) -> Result<()> {
-    let info = Directory::open(common)?.subdirectory("info")?;
-    if info.join("exclude").symlink_metadata().is_err() {
-        info.replace("exclude", b"")?;
+    let info = common.join("info");
+    if let Ok(file) = info.symlink_metadata() {
+        ensure!(file.is_dir(), "{} is not a directory", shown(&info));
     }
-    let path = common.join("info/exclude");
-    let own = scrubber.redactions().apply(&as_job_sees(requests, &path));
+    let path = info.join("exclude");
+    let users = as_job_sees(requests, &path, credentials);
+    let users = credentials.scrubber.redactions().apply(&users);
     let text = format!(
         "{}\n# Hidden by fence:\n{patterns}",
-        String::from_utf8_lossy(&own)
+        String::from_utf8_lossy(&users)
     );
-    // On the name itself. A mount on the file that a link leads to would replace that file.
+    // The mount goes on the name itself. One on the file that a link leads to would replace that file.
     if let Some(old) = requests.text_at(&path) {
         requests.remove(&path, &old);
     }
-    for directory in ResolvedPath::of(&common.join("info")).directories {
-        requests.prevent_rename_if(directory, |it| it.parent().is_some_and(can_change));
-    }
+    keep_in_place(requests, ResolvedPath::of(common).directories);
+    requests.prevent_rename(info);
     requests.add(path, MountRequest::Text(text));
     Ok(())
 }
 
-/// The content of `path` as the job would get it anyway. An earlier job may have made it a link to a
-/// hidden file.
-fn as_job_sees(requests: &MountRequests, path: &Path) -> Vec<u8> {
+/// The content of `path`, if the job would get that anyway. An earlier job may have made it a link to
+/// a file that is hidden or replaced.
+fn as_job_sees(requests: &MountRequests, path: &Path, credentials: &Concealment) -> Vec<u8> {
     let real = ResolvedPath::of(path).end;
-    match requests.text_at(&real) {
-        Some(MountRequest::Text(text)) => text.into(),
-        _ if requests.is_hidden_by_policy(&real) => Vec::new(),
-        _ => (Directory::around(&real).and_then(|(directory, name)| directory.read(name)))
-            .unwrap_or_default(),
+    if let Some(MountRequest::Text(text)) = requests.text_at(&real) {
+        return text.into();
     }
+    let mut git_files = credentials.git_files.iter();
+    if !requests.shows_host(&real) || git_files.any(|(file, _)| *file == real) {
+        return Vec::new();
+    }
+    let text = Directory::around(&real).and_then(|(directory, name)| directory.read(name));
+    text.unwrap_or_default()
 }
 
 /// A pattern that matches `path`. A byte that cannot be written in one becomes `?`.
 fn as_pattern(path: &Path) -> String {
-    let piece = |&byte: &u8| match byte {
-        b'*' | b'?' | b'[' | b'\\' | b' ' => format!("\\{}", char::from(byte)),
-        _ if byte.is_ascii_graphic() => char::from(byte).into(),
-        _ => "?".into(),
-    };
-    let in_chunk = |chunk: std::str::Utf8Chunk| {
-        let valid = chunk
-            .valid()
-            .chars()
-            .map(|letter| match u8::try_from(letter) {
-                Ok(byte) if byte.is_ascii() => piece(&byte),
-                _ => letter.into(),
-            });
-        String::from_iter(valid.chain(chunk.invalid().iter().map(piece)))
-    };
-    path.as_os_str()
-        .as_bytes()
-        .utf8_chunks()
-        .map(in_chunk)
-        .collect()
+    let mut pattern = String::new();
+    for chunk in path.as_os_str().as_bytes().utf8_chunks() {
+        for letter in chunk.valid().chars() {
+            match letter {
+                '*' | '?' | '[' | '\\' | ' ' => pattern.extend(['\\', letter]),
+                _ if letter.is_ascii_control() => pattern.push('?'),
+                _ => pattern.push(letter),
+            }
+        }
+        pattern += &"?".repeat(chunk.invalid().len());
+    }
+    pattern
 }

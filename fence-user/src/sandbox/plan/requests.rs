@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 
 use fence_wire::mount_plan::Action;
 
+use super::mount_points::MountPoints;
+
 /// Who asks for a restriction, or for an exception to one. An exception lifts only a restriction of
 /// the same origin: a `write` rule cannot open a root job's `/etc`, and a listed socket cannot show
 /// what the policy hides.
@@ -33,6 +35,9 @@ pub enum MountRequest {
     /// Another file or directory is mounted here, except on the paths below that are
     /// [`Self::Visible`], or [`Self::Writable`] by the policy.
     Replaced(Action),
+    /// Like [`Self::Replaced`], with a version of this directory that is yet to be made for the job.
+    /// Until that is [supplied](MountRequests::supply), the job would see the user's, read-only.
+    OwnVersion { read_only: bool },
     /// An empty, writable directory that lasts as long as the jail.
     Scratch,
     /// A read-only file with this text.
@@ -54,6 +59,8 @@ pub struct MountRequests {
     rename_prevented: BTreeMap<OsString, bool>,
     /// The files in the job's own `/run/fence`.
     pub(super) provided: Vec<(PathBuf, Action)>,
+    /// The paths that must be made before they can be mounted on.
+    pub(in crate::sandbox) mount_points: MountPoints,
 }
 
 /// How a path looks to the job, after the requests for it and for the directories above it.
@@ -75,6 +82,27 @@ impl MountRequests {
     pub fn remove(&mut self, path: &Path, request: &MountRequest) {
         if let Some(requests) = self.paths.get_mut(path) {
             requests.remove(request);
+        }
+    }
+
+    /// Has the directory `source` mounted for the [`MountRequest::OwnVersion`] at `path`.
+    pub fn supply_directory(&mut self, path: &Path, source: &Path) {
+        let action = Action::Bind {
+            source: source.into(),
+            read_only: self.has(path, &MountRequest::OwnVersion { read_only: true }),
+        };
+        self.supply(path, action);
+    }
+
+    /// Has `action` taken for the [`MountRequest::OwnVersion`] at `path`.
+    pub fn supply(&mut self, path: &Path, action: Action) {
+        self.withdraw_own_version(path);
+        self.add(path, MountRequest::Replaced(action));
+    }
+
+    pub fn withdraw_own_version(&mut self, path: &Path) {
+        if let Some(requests) = self.paths.get_mut(path) {
+            requests.retain(|request| !matches!(request, MountRequest::OwnVersion { .. }));
         }
     }
 
@@ -103,6 +131,11 @@ impl MountRequests {
             .filter(|(_, is_prevented)| **is_prevented)
             .map(|(directory, _)| directory.clone())
             .collect()
+    }
+
+    /// Whether the job sees what the host has at `path`.
+    pub fn shows_host(&self, path: &Path) -> bool {
+        self.view(path).shows_host()
     }
 
     /// Whether the job could write to what the host has at `path`.
@@ -137,6 +170,17 @@ impl MountRequests {
         self.view(path).replaced
     }
 
+    /// Whether something else is to be mounted at `path` itself.
+    pub fn has_replacement_at(&self, path: &Path) -> bool {
+        let mut requests = self.paths.get(path).into_iter().flatten();
+        requests.any(|request| {
+            matches!(
+                request,
+                MountRequest::Replaced(_) | MountRequest::OwnVersion { .. }
+            )
+        })
+    }
+
     /// Whether only the file mode makes `path` read-only, so that a `write` rule is the right fix.
     pub fn is_read_only_by_mode_alone(&self, path: &Path, project: &Path) -> bool {
         // The mode's own requests are for the project and the directories above it.
@@ -160,7 +204,7 @@ impl MountRequests {
     /// The entries of `directory` that hold a path at which the job must find the host's own file.
     pub fn shown_in(&self, directory: &Path) -> BTreeSet<OsString> {
         let entry = |path: &Path| Some(path.strip_prefix(directory).ok()?.iter().next()?.into());
-        self.paths_with(MountRequest::shows_host)
+        self.paths_with(MountRequest::asks_for_host)
             .filter_map(entry)
             .collect()
     }
@@ -187,7 +231,7 @@ impl MountRequests {
         restrictions
     }
 
-    fn has(&self, path: &Path, request: &MountRequest) -> bool {
+    pub(super) fn has(&self, path: &Path, request: &MountRequest) -> bool {
         self.paths
             .get(path)
             .is_some_and(|requests| requests.contains(request))
@@ -218,14 +262,14 @@ impl MountRequest {
     }
 
     /// Whether it asks for the host's own file, inside a replaced directory too.
-    fn shows_host(&self) -> bool {
+    fn asks_for_host(&self) -> bool {
         matches!(self, Self::Writable(By::Policy) | Self::Visible(_))
     }
 }
 
 impl View {
     pub fn with(mut self, request: &MountRequest) -> Self {
-        if request.shows_host() {
+        if request.asks_for_host() {
             self.replaced = false;
         }
         match request {
@@ -234,7 +278,7 @@ impl View {
             MountRequest::ReadOnly(By::Jail) => self.read_only_by_jail = true,
             MountRequest::ReadOnly(By::Policy) => self.read_only_by_policy = true,
             MountRequest::AlwaysReadOnly => self.always_read_only = true,
-            MountRequest::Replaced(_) => self.replaced = true,
+            MountRequest::Replaced(_) | MountRequest::OwnVersion { .. } => self.replaced = true,
             MountRequest::Scratch | MountRequest::Text(_) => self.hidden_by_jail = true,
             MountRequest::Hidden(By::Jail) => self.hidden_by_jail = true,
             MountRequest::Hidden(By::Policy) => self.hidden_by_policy = true,

@@ -8,7 +8,9 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use fence_core::policy::{Context, SocketRule};
+use fence_core::printable::shown;
 
+use super::inputs::Inputs;
 use super::requests::{By, MountRequest, MountRequests};
 use crate::net::dns::HostFiles;
 use crate::os::resolved_path::{ResolvedPath, can_change};
@@ -29,6 +31,44 @@ const PLAIN_DIRECTORIES: [&str; 9] = [
 const DISPLAY_DIRECTORIES: [&str; 2] = ["/tmp/.X11-unix", "/tmp/.ICE-unix"];
 /// Often a symlink into `/run`, as `resolv.conf` and `hosts` may be.
 const MACHINE_ID: &str = "/etc/machine-id";
+
+/// Keeps the job from the host's sockets, except for those that the policy lists. Returns the real
+/// paths of those. `writable` are the paths that the file rules open.
+pub fn guard(
+    requests: &mut MountRequests,
+    inputs: &Inputs,
+    writable: &[&Path],
+    notices: &mut Vec<String>,
+) -> Vec<PathBuf> {
+    let policy = &inputs.loaded.policy;
+    if policy.all_sockets() {
+        return Vec::new();
+    }
+    separate_servers(requests, inputs.context);
+    if inputs.landlock_guards_sockets {
+        keep_in_place(requests);
+    } else {
+        hide_run(requests, &inputs.loaded.project, writable);
+        hide_existing(requests);
+    }
+    let mut listed = Vec::new();
+    for rule in policy.sockets() {
+        let SocketRule::Path(path) = rule else {
+            continue;
+        };
+        match fs::canonicalize(path) {
+            Ok(real) => {
+                requests.add(&real, MountRequest::Visible(By::Jail));
+                listed.push(real);
+            }
+            Err(error) => notices.push(format!(
+                "cannot open the socket {} to the command: {error}; start its service first",
+                shown(path)
+            )),
+        }
+    }
+    listed
+}
 
 /// The names that the sockets in `rules` were bound to. A socket may have been bound through a
 /// different path than the one listed.
@@ -60,7 +100,7 @@ pub fn bound_names(rules: &[SocketRule]) -> Vec<Vec<u8>> {
 }
 
 /// Gives the job directories of its own for tmux and GnuPG, which then start servers of their own.
-pub fn separate_servers(requests: &mut MountRequests, context: &Context) {
+fn separate_servers(requests: &mut MountRequests, context: &Context) {
     let base = context
         .env
         .get(OsStr::new("TMUX_TMPDIR"))
@@ -77,18 +117,17 @@ pub fn separate_servers(requests: &mut MountRequests, context: &Context) {
 
 /// Keeps the job from removing or replacing existing sockets. A client whose connection is denied
 /// may assume that the socket is stale and replace it, cutting off the user's own daemon.
-pub fn keep(requests: &mut MountRequests) {
-    existing()
-        .filter(|socket| socket.parent().is_some_and(can_change))
-        .for_each(|socket| requests.add(socket, MountRequest::AlwaysReadOnly));
+fn keep_in_place(requests: &mut MountRequests) {
+    for socket in existing() {
+        if socket.parent().is_some_and(can_change) {
+            requests.add(socket, MountRequest::AlwaysReadOnly);
+        }
+    }
 }
 
-/// Hides the existing sockets, and the directories in which daemons create new ones.
-pub fn cover(requests: &mut MountRequests, kept: &Path) {
-    let own_runtime = PathBuf::from(format!("/run/user/{}", nix::unistd::getuid()));
-
-    // Hide all of `/run`: a daemon that restarts creates a new socket, which a mount on the old one
-    // would not hide.
+/// Hides `/run`, but for its plain files and what the job works in. A daemon that restarts creates a
+/// new socket there, which a mount on the old one would not hide.
+fn hide_run(requests: &mut MountRequests, project: &Path, writable: &[&Path]) {
     requests.add("/run", MountRequest::Hidden(By::Jail));
     for entry in fs::read_dir("/run").into_iter().flatten().flatten() {
         let path = entry.path();
@@ -103,6 +142,7 @@ pub fn cover(requests: &mut MountRequests, kept: &Path) {
             requests.add(path, MountRequest::Visible(By::Jail));
         }
     }
+    let own_runtime = PathBuf::from(format!("/run/user/{}", nix::unistd::getuid()));
     if own_runtime.is_dir() {
         requests.add(own_runtime, MountRequest::Scratch);
     }
@@ -113,16 +153,33 @@ pub fn cover(requests: &mut MountRequests, kept: &Path) {
             requests.add(path, MountRequest::CopyOf(file));
         }
     }
-    let linked = fs::canonicalize(MACHINE_ID)
-        .into_iter()
-        .chain([kept.to_owned()]);
-    for path in linked.filter(|path| path.starts_with("/run") && path != Path::new("/run")) {
+    let machine_id = ResolvedPath::of(Path::new(MACHINE_ID));
+    if machine_id.exists {
+        show_if_in_run(requests, &machine_id.end);
+    }
+    show_if_in_run(requests, project);
+    for path in writable {
+        // Deeper than `/run/user/UID` itself, which holds the sockets of the user's session.
+        let is_in_runtime_directory = path.starts_with("/run/user") && path.iter().count() > 4;
+        let mount_points = &requests.mount_points;
+        if is_in_runtime_directory && (path.is_dir() || mount_points.will_be_file(path)) {
+            requests.add(path, MountRequest::Visible(By::Jail));
+        }
+    }
+}
+
+fn show_if_in_run(requests: &mut MountRequests, path: &Path) {
+    if path.starts_with("/run") && path != Path::new("/run") {
         requests.add(path, MountRequest::Visible(By::Jail));
     }
+}
+
+/// Hides the sockets that are bound now, and the directories in which display servers put theirs.
+fn hide_existing(requests: &mut MountRequests) {
     let displays = DISPLAY_DIRECTORIES.iter().flat_map(fs::canonicalize);
-    existing()
-        .chain(displays)
-        .for_each(|path| requests.add(path, MountRequest::Hidden(By::Jail)));
+    for path in existing().chain(displays) {
+        requests.add(path, MountRequest::Hidden(By::Jail));
+    }
 }
 
 /// The real paths of the sockets that are bound now.

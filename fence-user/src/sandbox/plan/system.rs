@@ -14,7 +14,8 @@ const SYSTEM: [&str; 15] = [
     "/bin", "/boot", "/dev", "/efi", "/etc", "/lib", "/lib32", "/lib64", "/libx32", "/nix", "/opt",
     "/run", "/sbin", "/usr", "/var",
 ];
-const SCRATCH: [&str; 6] = [
+/// The directories inside those that every user writes to.
+const SHARED: [&str; 6] = [
     "/dev/mqueue",
     "/dev/pts",
     "/dev/shm",
@@ -68,30 +69,34 @@ pub fn for_any_user(requests: &mut MountRequests) -> Result<()> {
 }
 
 /// For a job that runs as root. `own` are the directories that it works in, which stay writable.
-pub fn for_root<'a>(requests: &mut MountRequests, own: impl IntoIterator<Item = &'a Path>) {
+pub fn for_root(requests: &mut MountRequests, own: &[&Path]) {
     for path in SYSTEM {
         protect_path(requests, Path::new(path), MountRequest::ReadOnly(By::Jail));
     }
     for path in KERNEL.into_iter().filter(|path| Path::new(path).exists()) {
         requests.add(path, MountRequest::AlwaysReadOnly);
     }
-    let own = own
-        .into_iter()
-        .flat_map(fs::canonicalize)
-        .filter(|path| path.components().count() > 2);
-    for path in SCRATCH.into_iter().flat_map(fs::canonicalize).chain(own) {
+    for path in SHARED.into_iter().flat_map(fs::canonicalize) {
         requests.add(path, MountRequest::Writable(By::Jail));
+    }
+    for path in own {
+        let resolved = requests.mount_points.resolve(path);
+        // Working in `/` or in a directory such as `/etc` must not open all of it.
+        if resolved.exists && resolved.end.components().count() > 2 {
+            requests.add(resolved.end, MountRequest::Writable(By::Jail));
+        }
     }
     hide_devices(requests);
 }
 
 fn hide_devices(requests: &mut MountRequests) {
     for entry in fs::read_dir("/dev").into_iter().flatten().flatten() {
-        let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else {
+        let Ok(kind) = entry.file_type() else {
             continue;
         };
+        let name = entry.file_name();
         let harmless = name == "tty"
-            || SCRATCH.iter().any(|path| entry.path() == Path::new(path))
+            || SHARED.iter().any(|path| entry.path() == Path::new(path))
             || HARMLESS_DEVICES
                 .iter()
                 .any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()));
@@ -104,7 +109,8 @@ fn hide_devices(requests: &mut MountRequests) {
 /// `passwd` with the user's account added, if the account comes from a daemon such as sssd, whose
 /// socket the job cannot reach. ssh refuses to run for a user without an account.
 fn with_own_account() -> Option<String> {
-    let (text, uid) = (fs::read_to_string(PASSWD).ok()?, nix::unistd::getuid());
+    let text = fs::read_to_string(PASSWD).ok()?;
+    let uid = nix::unistd::getuid();
     let number = uid.to_string();
     if text
         .lines()
@@ -113,11 +119,9 @@ fn with_own_account() -> Option<String> {
         return None;
     }
     let user = nix::unistd::User::from_uid(uid).ok()??;
-    let (gecos, home, shell) = (
-        user.gecos.to_string_lossy(),
-        user.dir.display(),
-        user.shell.display(),
-    );
+    let gecos = user.gecos.to_string_lossy();
+    let home = user.dir.display();
+    let shell = user.shell.display();
     Some(format!(
         "{}\n{}:x:{uid}:{}:{gecos}:{home}:{shell}\n",
         text.trim_end(),

@@ -14,12 +14,12 @@ use super::quarantine::ChangedPaths;
 pub(super) struct Roots(Vec<(File, PathBuf)>);
 
 impl Roots {
-    pub fn open<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Self {
+    pub fn open(paths: &[PathBuf]) -> Self {
         let mut options = File::options();
         options
             .read(true)
             .custom_flags(libc::O_PATH | libc::O_DIRECTORY);
-        let files = paths.flat_map(|path| options.open(path));
+        let files = paths.iter().flat_map(|path| options.open(path));
         Self(
             files
                 .filter_map(|file| path_of(&file).map(|path| (file, path)))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -12,11 +12,12 @@ use anyhow::{Context, Result, ensure};
 use fence_core::printable::{printable, shown};
 use fence_core::receipt::{Limit, limits};
 
+use super::changes::{self, Change};
 use crate::os::directory::{Directory, unlock};
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::git::{self, Settings, harmless};
 use crate::sandbox::git_guard;
-use crate::sandbox::plan::watch::{Change, FileWatch};
+use crate::sandbox::plan::watch::FileWatch;
 use crate::sandbox::search::dotenv;
 use crate::sandbox::search::protected_list::SUBMODULES;
 use crate::sandbox::search::protected_paths::{INSIDE_BUDGET, Kind};
@@ -59,7 +60,7 @@ pub fn finish(watch: &FileWatch, store: Option<&Path>) -> ChangedPaths {
     };
     let mut seen = BTreeSet::new();
     for pass in 1..=MAX_PASSES {
-        let (changes, unfinished) = watch.changes();
+        let (changes, unfinished) = changes::find(watch);
         let mut new = Vec::new();
         for change in changes {
             match change {
@@ -113,7 +114,10 @@ impl Quarantine<'_> {
                 if !path.is_symlink()
                     && let Some(hooks) = active_hooks(path) =>
             {
-                hooks.iter().try_for_each(|hook| self.move_aside(hook))
+                for hook in &hooks {
+                    self.move_aside(hook)?;
+                }
+                Ok(())
             }
             _ => self.move_aside(path),
         }
@@ -121,8 +125,8 @@ impl Quarantine<'_> {
 
     fn disable_lines(&mut self, file: &Path, lines: &dotenv::Lines) {
         self.result.paths.insert(file.into());
-        let disabled =
-            (file.parent().map_or(Ok(()), unlock)).and_then(|()| dotenv::disable(file, lines));
+        let unlocked = file.parent().map_or(Ok(()), unlock);
+        let disabled = unlocked.and_then(|()| disable(file, lines));
         let line = match disabled {
             Ok(()) => format!(
                 "disabled new lines in {}, since aider would run what they name; to restore one, remove its {}",
@@ -146,9 +150,9 @@ impl Quarantine<'_> {
             // git reads no command from it, and a clone needs it.
             Kind::Listed(SUBMODULES) => !path.is_symlink(),
             // A new worktree has copies of the project's own.
-            Kind::Listed(name) => self.watch.searched().is_some_and(|search| {
+            Kind::Listed(name) => self.watch.search.as_ref().is_some_and(|search| {
                 let original = search.project.join(name);
-                self.watch.found().paths.contains_key(&original) && is_copy_of(path, &original)
+                self.watch.found.paths.contains_key(&original) && is_copy_of(path, &original)
             }),
             Kind::GitConfig => self
                 .split_config(path)
@@ -159,7 +163,7 @@ impl Quarantine<'_> {
             // What it leads to is searched like any other repository.
             Kind::GitLink(git_dir) => {
                 let is_old =
-                    self.watch.found().git_dirs.contains(git_dir) && path.starts_with(git_dir);
+                    self.watch.found.git_dirs.contains(git_dir) && path.starts_with(git_dir);
                 let targets = [git_dir.clone(), git::common_dir(git_dir)];
                 !is_old
                     && targets
@@ -172,8 +176,8 @@ impl Quarantine<'_> {
 
     fn is_searched(&self, path: &Path) -> bool {
         let path = ResolvedPath::of(path).end;
-        (self.watch.searched())
-            .is_some_and(|search| search.roots.iter().any(|root| path.starts_with(root)))
+        let search = self.watch.search.as_ref();
+        search.is_some_and(|search| search.roots.iter().any(|root| path.starts_with(root)))
     }
 
     /// The harmless settings of a new configuration file, and how many others it has.
@@ -184,11 +188,12 @@ impl Quarantine<'_> {
         let is_own_tree =
             |tree: &[u8]| self.is_searched(&path.with_file_name("").join(OsStr::from_bytes(tree)));
         let (mut kept, _) = harmless::for_new_repository(&settings, is_own_tree);
-        if let Some(search) = self.watch.searched()
+        if let Some(search) = self.watch.search.as_ref()
             && git::git_dir(&search.project).is_some_and(|git_dir| path.starts_with(git_dir))
         {
             let users = git::Config::global(&search.context).settings().url_rules();
-            (kept.0).retain(|key, _| !harmless::adds_ssh_host(key, &settings, &users));
+            kept.0
+                .retain(|key, _| !harmless::adds_ssh_host(key, &settings, &users));
         }
         let others = settings.0.len() - kept.0.len();
         Some((kept, others))
@@ -204,7 +209,8 @@ impl Quarantine<'_> {
                 self.move_aside(path)
             };
         };
-        let (real, text) = (real_config(path), kept.apply_to(b"")?);
+        let real = real_config(path);
+        let text = kept.apply_to(b"")?;
         if others > 0 {
             self.move_aside(&real)?;
         }
@@ -306,11 +312,18 @@ impl Quarantine<'_> {
     }
 }
 
+/// Renames the variable in each of the `new` lines of the regular file `file`.
+fn disable(file: &Path, new: &dotenv::Lines) -> io::Result<()> {
+    let (directory, name) = Directory::around(file)?;
+    directory.replace(name, &dotenv::with_disabled(&directory.read(name)?, new))
+}
+
 /// Another run may be using a repository that this job made.
 fn real_config(path: &Path) -> PathBuf {
-    match git::is_relocated(path) {
-        true => path.with_file_name(git::GUARD_DIRECTORY).join("config"),
-        false => path.into(),
+    if git::is_relocated(path) {
+        path.with_file_name(git::RELOCATED_CONFIG)
+    } else {
+        path.into()
     }
 }
 
@@ -336,7 +349,8 @@ fn is_copy_of(path: &Path, original: &Path) -> bool {
         Ok(file) if file.is_symlink() => fs::read_link(new).ok() == fs::read_link(old).ok(),
         _ => content(new).is_some_and(|bytes| Some(bytes) == content(old)),
     };
-    let (mut same, mut walk) = (is_same(path, original), Walk::new(path, INSIDE_BUDGET));
+    let mut same = is_same(path, original);
+    let mut walk = Walk::new(path, INSIDE_BUDGET);
     walk.each(|directory, entry| {
         let new = directory.join(&entry.name);
         same &= new

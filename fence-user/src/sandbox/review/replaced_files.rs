@@ -12,10 +12,11 @@ use fence_core::printable::shown;
 pub(super) struct WritableFiles(Vec<(File, PathBuf)>);
 
 impl WritableFiles {
-    pub fn open<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Self {
+    pub fn open(paths: &[PathBuf]) -> Self {
         let open = |path: &PathBuf| Some((File::open(path).ok()?, path.clone()));
         Self(
             paths
+                .iter()
                 .filter(|path| path.is_file())
                 .filter_map(open)
                 .collect(),

@@ -6,7 +6,6 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::io;
 use std::path::Path;
 
 use bstr::ByteSlice;
@@ -54,17 +53,16 @@ pub fn executed_lines(file: &Path, uses_aider: bool) -> Lines {
     executed.map(|line| line.trim().into()).collect()
 }
 
-/// Renames the variable in each of the `new` lines of the regular file `file`.
-pub fn disable(file: &Path, new: &Lines) -> io::Result<()> {
-    let (directory, name) = Directory::around(file)?;
+/// `old`, with the variable renamed in each of the `new` lines.
+pub fn with_disabled(old: &[u8], new: &Lines) -> Vec<u8> {
     let mut text = Vec::new();
-    for line in lines(&directory.read(name)?) {
+    for line in lines(old) {
         match name_in(line).filter(|_| new.contains(line.trim())) {
             Some((at, _)) => text.extend([&line[..at], DISABLED.as_bytes(), &line[at..]].concat()),
             None => text.extend(line),
         }
     }
-    directory.replace(name, &text)
+    text
 }
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -97,7 +95,8 @@ mod tests {
         let text = "AIDER_MODEL=mine\r\nA=$AIDER_X\r export\t'AIDER_LOAD' = x\n# PATH=x\nMY_PATH=x\nPATH=x";
         std::fs::write(&file, text).unwrap();
         assert_eq!(executed_lines(&file, false).len(), 2);
-        disable(&file, &(&executed_lines(&file, true) - &old)).unwrap();
+        let new = &executed_lines(&file, true) - &old;
+        std::fs::write(&file, with_disabled(text.as_bytes(), &new)).unwrap();
         assert_eq!(
             std::fs::read_to_string(&file).unwrap(),
             "AIDER_MODEL=mine\r\nA=$AIDER_X\r export\t'DISABLED_BY_FENCE_AIDER_LOAD' = x\n# PATH=x\nMY_PATH=x\nDISABLED_BY_FENCE_PATH=x"

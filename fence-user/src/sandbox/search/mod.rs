@@ -1,6 +1,7 @@
 //! Searches directory trees for the protected paths.
 //!
-//! The supervisor runs this code before the job starts, and the keeper after it has ended.
+//! The supervisor runs this code before the job starts, and the keeper after it has ended. It
+//! only reads, except for `Search::save_indexes`, which the planner does not call.
 
 pub(super) mod dotenv;
 pub(super) mod protected_list;

@@ -108,7 +108,8 @@ pub fn opens_protected_path(path: &Path) -> bool {
             .map(Path::new)
     };
     names().any(|name| path.ancestors().any(|above| above.ends_with(name)))
-        || (names().flat_map(Path::parent))
+        || names()
+            .flat_map(Path::parent)
             .any(|it| !it.as_os_str().is_empty() && path.ends_with(it))
 }
 

@@ -8,11 +8,13 @@ use fence_core::policy::Context;
 
 use super::dotenv;
 use super::protected_list::{self, IN_GIT_DIR, PACKAGES};
-use super::tree::{self, IndexStore, Marks, Scan, TreeIndex};
+use super::tree::{self, IndexStore, Marks, Scan};
 use super::walk::Walk;
 use crate::os::resolved_path::{location, real_path};
 use crate::sandbox::git::{self, Config};
 
+/// How many entries are searched under each writable path before the command starts.
+pub const START_BUDGET: usize = 300_000;
 /// How many entries of one protected directory are checked for links.
 pub const INSIDE_BUDGET: usize = 5_000;
 
@@ -25,11 +27,15 @@ pub struct Search {
     pub exempt: BTreeSet<PathBuf>,
     /// More paths to protect: those that the run's agents execute.
     pub executed: Vec<PathBuf>,
+    /// The directories that are missing now, but that fence will make before the job starts.
+    pub to_be_made: BTreeSet<PathBuf>,
     pub protect_git: bool,
     pub context: Context,
-    /// What the last search learned of each root.
-    pub indexes: RefCell<BTreeMap<PathBuf, TreeIndex>>,
+    pub indexes: RefCell<TreeIndexes>,
 }
+
+/// What the last search learned of each root.
+pub type TreeIndexes = BTreeMap<PathBuf, Scan>;
 
 /// Why a path is protected.
 #[derive(Clone, Debug, PartialEq)]
@@ -78,32 +84,62 @@ impl Search {
         };
         if self.protect_git {
             let Config { files, hooks, .. } = finder.global.clone();
-            let absolute = files.iter().chain(&hooks).filter(|path| path.is_absolute());
-            absolute.for_each(|path| finder.add(path, Kind::Referenced));
+            for path in files.iter().chain(&hooks).filter(|path| path.is_absolute()) {
+                finder.add(path, Kind::Referenced);
+            }
         }
-        (self.executed.iter()).for_each(|path| finder.add(path, Kind::Referenced));
+        for path in &self.executed {
+            finder.add(path, Kind::Referenced);
+        }
         // Check the roots' ancestors and the home directory too: a root may be inside one of their
-        // protected paths, or contain the target of one that is a symlink.
-        let around = self.roots.iter().flat_map(|root| root.ancestors());
+        // protected paths, or contain the target of one that is a symlink. And no listing has the
+        // directories that are yet to be made.
+        let new = self.to_be_made.iter().filter(|path| self.is_in_root(path));
+        let around = self.roots.iter().chain(new).flat_map(|it| it.ancestors());
         for directory in around.chain(self.context.home.as_deref()) {
             finder.tree(directory, Marks::ALL);
         }
-        let storage = std::mem::take(&mut finder.storage);
-        let store = self
-            .context
-            .state_dir()
-            .map(|state| IndexStore::new(&state));
-        let is_apart = |dir: &&PathBuf| !self.roots.iter().any(|root| dir.starts_with(root));
-        for root in self.roots.iter().chain(storage.iter().filter(is_apart)) {
-            let known = self.indexes.borrow_mut().remove(root);
-            let known = known.or_else(|| Some(store.as_ref()?.load(root)));
-            let scan = known.unwrap_or_default().refresh(root, budget);
+        let mut storage = std::mem::take(&mut finder.storage);
+        storage.retain(|git_dir| !self.is_in_root(git_dir));
+        for root in self.roots.iter().chain(&storage) {
+            let scan = self.scan(root, budget);
             finder.walk(root, &scan);
-            store.iter().for_each(|store| store.save(root, &scan));
-            self.indexes.borrow_mut().insert(root.clone(), scan.index);
+            self.indexes.borrow_mut().insert(root.clone(), scan);
         }
         finder.follow_links();
         finder.found
+    }
+
+    /// Keeps the indexes for the next run, in fence's state. Nothing else in a search writes.
+    pub fn save_indexes(&self) {
+        let Some(state) = self.context.state_dir() else {
+            return;
+        };
+        let store = IndexStore::new(&state);
+        for (root, scan) in self.indexes.borrow_mut().iter_mut() {
+            store.save(root, scan);
+            scan.listed = 0;
+        }
+    }
+
+    fn scan(&self, root: &Path, budget: usize) -> Scan {
+        let last = self.indexes.borrow_mut().remove(root);
+        let last = last.unwrap_or_else(|| self.saved_scan(root));
+        let mut scan = last.index.refresh(root, budget);
+        scan.listed += last.listed;
+        scan
+    }
+
+    fn saved_scan(&self, root: &Path) -> Scan {
+        let mut scan = Scan::default();
+        if let Some(state) = self.context.state_dir() {
+            scan.index = IndexStore::new(&state).load(root);
+        }
+        scan
+    }
+
+    pub fn is_in_root(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| path.starts_with(root))
     }
 }
 
@@ -120,8 +156,12 @@ impl Finder<'_> {
                 self.tree(&directory(), marks);
             }
         }
-        (scan.locked.iter()).for_each(|directory| self.add(directory, Kind::Locked));
-        (self.found.unfinished).extend(scan.incomplete.then(|| root.into()));
+        for directory in &scan.locked {
+            self.add(directory, Kind::Locked);
+        }
+        if scan.incomplete {
+            self.found.unfinished.push(root.into());
+        }
     }
 
     /// Adds the protected paths directly in `directory`, and those of its repository.
@@ -139,7 +179,8 @@ impl Finder<'_> {
         if !self.search.protect_git {
             return;
         }
-        let (dot_git, git_dir) = (directory.join(".git"), git::git_dir(directory));
+        let dot_git = directory.join(".git");
+        let git_dir = git::git_dir(directory);
         if !dot_git.is_dir() {
             self.add(
                 &dot_git,
@@ -148,8 +189,10 @@ impl Finder<'_> {
         }
         if let Some(git_dir) = git_dir {
             self.git_dir(&git_dir, Some(directory));
-            if marks == Marks::ALL {
-                self.storage.extend(real_path(&git::common_dir(&git_dir)));
+            if marks == Marks::ALL
+                && let Some(common) = real_path(&git::common_dir(&git_dir))
+            {
+                self.storage.push(common);
             }
         }
     }
@@ -158,7 +201,8 @@ impl Finder<'_> {
         if file.symlink_metadata().is_err() || self.search.exempt.contains(&location(&file)) {
             return;
         }
-        let uses_aider = (self.search.context.homes()).any(|home| home.join(".aider").is_dir());
+        let mut homes = self.search.context.homes();
+        let uses_aider = homes.any(|home| home.join(".aider").is_dir());
         let lines = dotenv::executed_lines(&file, uses_aider);
         if !lines.is_empty() {
             self.found.dotenvs.insert(file, lines);
@@ -171,10 +215,9 @@ impl Finder<'_> {
             return;
         }
         let common = git::common_dir(git_dir);
-        for dir in [git_dir]
-            .into_iter()
-            .chain(Some(&*common).filter(|it| *it != git_dir))
-        {
+        let mut directories = vec![git_dir, &common];
+        directories.dedup();
+        for dir in directories {
             for (name, _) in IN_GIT_DIR {
                 let kind = match *name {
                     "config" | "config.worktree" => Kind::GitConfig,
@@ -185,10 +228,9 @@ impl Finder<'_> {
             }
         }
         let config = Config::of_repository(git_dir, self.search.context.home.as_deref());
-        config
-            .files
-            .iter()
-            .for_each(|file| self.add(file, Kind::Referenced));
+        for file in &config.files {
+            self.add(file, Kind::Referenced);
+        }
         let claimed = git::claimed_tree(git_dir, &config);
         let start = tree.or(claimed.as_deref()).unwrap_or(git_dir);
         for hooks in [config.hooks, self.global.hooks.clone()].concat() {
@@ -214,33 +256,30 @@ impl Finder<'_> {
             };
             // Outside the roots, check only the top level. An editor's directory in the home
             // directory contains whole programs, and its settings are at the top.
-            let is_in_root = self
-                .search
-                .roots
-                .iter()
-                .any(|root| directory.starts_with(root));
+            let is_in_root = self.search.is_in_root(&directory);
             let mut walk = Walk::new(&directory, INSIDE_BUDGET);
             while let Some((inner, entries)) = walk.next_directory() {
                 for link in entries.iter().filter(|entry| entry.kind.is_symlink()) {
                     let link = inner.join(&link.name);
                     self.add(&link, Kind::Referenced);
-                    ahead.extend(is_in_root.then_some(link));
+                    if is_in_root {
+                        ahead.push(link);
+                    }
                 }
                 walk.descend(&inner, &entries, |name| {
                     is_in_root && name != PACKAGES && !self.search.roots.contains(&inner.join(name))
                 });
             }
-            self.found
-                .unfinished
-                .extend((walk.incomplete && is_in_root).then_some(directory));
+            if walk.incomplete && is_in_root {
+                self.found.unfinished.push(directory);
+            }
         }
     }
 
     fn add(&mut self, path: &Path, kind: Kind) {
         let exempt = &self.search.exempt;
-        if path.symlink_metadata().is_ok()
-            && (exempt.is_empty() || !exempt.contains(&location(path)))
-        {
+        let will_exist = path.symlink_metadata().is_ok() || self.search.to_be_made.contains(path);
+        if will_exist && (exempt.is_empty() || !exempt.contains(&location(path))) {
             let known = self
                 .found
                 .paths

@@ -73,7 +73,9 @@ impl Walk {
         entries: &[Entry],
         is_wanted: impl Fn(&OsStr) -> bool,
     ) {
-        let wanted = (entries.iter()).filter(|entry| entry.kind.is_dir() && is_wanted(&entry.name));
+        let wanted = entries
+            .iter()
+            .filter(|entry| entry.kind.is_dir() && is_wanted(&entry.name));
         let paths = wanted.map(|entry| directory.join(&entry.name));
         self.queue
             .extend(paths.filter(|path| !is_kernel_filesystem(path)));
@@ -82,7 +84,9 @@ impl Walk {
     /// Calls `visit` with each directory and each entry in it.
     pub fn each(&mut self, mut visit: impl FnMut(&Path, &Entry)) {
         while let Some((directory, entries)) = self.next_directory() {
-            entries.iter().for_each(|entry| visit(&directory, entry));
+            for entry in &entries {
+                visit(&directory, entry);
+            }
             self.descend(&directory, &entries, |_| true);
         }
     }
@@ -120,7 +124,8 @@ mod tests {
         fs::create_dir_all(root.path().join("a/deep/deeper")).unwrap();
         fs::create_dir_all(root.path().join("b/near")).unwrap();
         let walk = |budget| {
-            let (mut walk, mut names) = (Walk::new(root.path(), budget), Vec::new());
+            let mut walk = Walk::new(root.path(), budget);
+            let mut names = Vec::new();
             walk.each(|_, entry| names.push(entry.name.to_string_lossy().into_owned()));
             names.sort();
             (names.join(" "), walk.incomplete)

@@ -31,7 +31,7 @@ use crate::os::service::Manager;
 use crate::os::signals::Signals;
 use crate::os::streams::warn;
 use crate::record::{Origins, Start, Steps, new_run_id};
-use crate::sandbox::workspace::ListedSockets;
+use crate::sandbox::listed_sockets::ListedSockets;
 use crate::session::control::Listener;
 use crate::session::helper::Helper;
 use crate::session::live::fence::{Covered, Fence};

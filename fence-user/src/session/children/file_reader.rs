@@ -19,7 +19,7 @@ use crate::os::readiness::AsyncChannel;
 use crate::os::runtime::run_tasks;
 use crate::os::streams;
 use crate::policy_files::{PolicyFiles, Reread};
-use crate::sandbox::workspace::ListedSockets;
+use crate::sandbox::listed_sockets::ListedSockets;
 
 type ToHelper = Channel<protocol::Request, protocol::Reply>;
 

@@ -4,6 +4,7 @@
 
 pub mod describe;
 pub mod environment;
+pub mod files;
 pub mod limits;
 pub mod notifications;
 pub mod prepare;

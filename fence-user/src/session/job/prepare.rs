@@ -11,10 +11,12 @@ use fence_core::receipt::{Credentials, Limit};
 use fence_wire::channel::{self, Channel};
 use fence_wire::helper::{self as protocol, Reply, Request};
 use fence_wire::jail::build::{BuildRequest, Built};
+use fence_wire::jail::init::Role;
 use fence_wire::jail::restrictions::{Landlock, Mounting, Restrictions};
 use fence_wire::outcome::Outcome;
 
 use super::environment::CommandRewriter;
+use super::files::JobFiles;
 use super::limits;
 use super::relays::Relays;
 use super::trace::{Confinement, Trace};
@@ -25,8 +27,10 @@ use crate::os::privilege::Rights;
 use crate::os::service::Manager;
 use crate::os::signals::Signals;
 use crate::record::new_run_id;
+use crate::sandbox::listed_sockets::ListedSockets;
 use crate::sandbox::outside::{self, PendingJail, ReadyJail};
-use crate::sandbox::workspace::{self, Inputs, Keeper, ListedSockets};
+use crate::sandbox::plan::{self, Layout};
+use crate::sandbox::prepare::Keeper;
 use crate::session::children::ask::{AskCommand, Runner};
 use crate::session::control::{Gate, Listener};
 use crate::session::helper::Helper;
@@ -86,17 +90,21 @@ impl Prepared {
         Signals::block()?;
 
         // Loading the programs takes longest, so the jail is worked out meanwhile.
-        let mut landlock = outside::choose_landlock(session.policy());
+        let landlock = outside::choose_landlock(session.policy());
         let stub = Stub::bind(relays.route_ports())?;
         let init = request_jail(&helper, &session, &workload, &landlock, &stub)?;
         workload.settle_streams(&helper, &session.outputs)?;
-        let inputs = sandbox_inputs(&session, &relays, &landlock, ask_files);
-        let mut layout = workspace::inspect_host(&inputs)?;
+        let files = JobFiles::lay_out(&session, &relays, &landlock, ask_files)?;
+        let mut layout = files.layout;
         let mounting = outside::choose_mounting(session.policy(), &landlock, &mut layout.notices)?;
-        let setup = outside::mount_setup(&inputs, &mut layout, workload.pty(), mounting)?;
-        if mounting == Mounting::Served {
-            outside::allow_moves_in_sandboxes(&mut landlock, &setup);
-        }
+        let restrictions = Restrictions {
+            landlock: landlock.clone(),
+            mounting,
+        };
+        // Before the jail is built, so that no restart of a listed socket's service is missed.
+        let socket_names = plan::bound_names(session.policy().sockets());
+        let sockets = ListedSockets::new(layout.sockets.clone(), socket_names);
+        let pending_jail = start_jail(init, &session, &mut layout, restrictions, &workload, role)?;
         let rewriter = CommandRewriter {
             loaded: Rc::clone(&session.loaded),
             relays,
@@ -105,15 +113,6 @@ impl Prepared {
             screen: layout.variables,
             wraps_codex: layout.wraps_codex,
         };
-        let restrictions = Restrictions {
-            landlock: landlock.clone(),
-            mounting,
-        };
-        let sockets = ListedSockets::new(
-            layout.sockets,
-            workspace::bound_names(session.policy().sockets()),
-        );
-        let pending_jail = PendingJail::start(init, setup, layout.mounts, restrictions, role)?;
         workload.send_command(&rewriter)?;
         // The jail has its limits by now, so the command keeps the caller's.
         raise_file_limit();
@@ -173,7 +172,7 @@ impl Prepared {
         }
         drop(listen_requests);
         // Last, since from here on the keeper outlasts the jail.
-        layout.keeper.follow(kernel.init)?;
+        files.keeper.follow(kernel.init)?;
         Ok(Self {
             installed,
             job: PreparedJob {
@@ -190,9 +189,9 @@ impl Prepared {
             limits,
             credentials: layout.credentials,
             notices: layout.notices,
-            file_rules: layout.description,
+            file_rules: files.rules,
             helper,
-            keeper: layout.keeper,
+            keeper: files.keeper,
         })
     }
 }
@@ -243,21 +242,23 @@ fn request_jail(
     Ok(init)
 }
 
-fn sandbox_inputs<'a>(
-    session: &'a Session,
-    relays: &'a Relays,
-    landlock: &Landlock,
-    ask_files: Vec<PathBuf>,
-) -> Inputs<'a> {
-    Inputs {
-        id: &session.id,
-        loaded: &session.loaded,
-        context: &session.context,
-        mode: session.options.mode(),
-        landlock_guards_sockets: landlock.path_sockets,
-        records: [session.outputs.files(), ask_files].concat(),
-        routes: relays.routes.as_ref(),
+/// Sends the jail's first process its mounts and its restrictions.
+fn start_jail(
+    init: Channel<BuildRequest, Outcome<Built>>,
+    session: &Session,
+    layout: &mut Layout,
+    mut restrictions: Restrictions,
+    workload: &CapturedWorkload,
+    role: Role,
+) -> Result<PendingJail> {
+    let elsewhere = session.policy().start_directory();
+    let directory = elsewhere.unwrap_or(&session.context.cwd);
+    let setup = outside::mount_setup(layout, directory, workload.pty(), restrictions.mounting)?;
+    if restrictions.mounting == Mounting::Served {
+        outside::allow_moves_in_sandboxes(&mut restrictions.landlock, &setup);
     }
+    let detached = std::mem::take(&mut layout.mounts);
+    PendingJail::start(init, setup, detached, restrictions, role)
 }
 
 /// Waits for the helper to load the programs, and opens the listed Unix sockets in their maps.

@@ -14,7 +14,7 @@ use fence_wire::jail::trace::{Attempt, Refusal, Scope, SocketRules, TraceEvent, 
 
 use crate::os::channel::AsyncChannel;
 use crate::sandbox::outside::ListenRequests;
-use crate::sandbox::workspace::MountRequests;
+use crate::sandbox::plan::MountRequests;
 use crate::session::live::fence::Fence;
 use crate::session::options::Options;
 
@@ -148,13 +148,18 @@ impl Trace {
         let path = Path::new(&refusal.path);
         let files = &self.files;
         let is_under = |list: &[_]| list.iter().any(|listed| path.starts_with(listed));
-        if self.requests.is_secret(path) || is_under(&files.hide) && !is_under(&files.unhide) {
+        if self.requests.is_hidden_by_policy(path)
+            || is_under(&files.hide) && !is_under(&files.unhide)
+        {
             Some(Restriction::Hidden)
         } else if refusal.attempt == Attempt::Socket {
             None
         } else if is_under(&files.read_only) {
             Some(Restriction::ReadOnly)
-        } else if self.requests.is_closed_only_by_mode(path, &self.project) {
+        } else if self
+            .requests
+            .is_read_only_by_mode_alone(path, &self.project)
+        {
             None
         } else {
             Some(Restriction::Protected)
@@ -168,7 +173,7 @@ impl Confinement<'_> {
         TraceSpec {
             scope,
             sockets: (!policy.all_sockets()).then(|| self.socket_rules(policy)),
-            unrenamable: self.requests.plan().unrenamable,
+            unrenamable: self.requests.unrenamable(),
         }
     }
 

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::fence::Fence;
 use crate::os::readiness::AsyncChannel;
-use crate::sandbox::workspace::ListedSockets;
+use crate::sandbox::listed_sockets::ListedSockets;
 
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(20);
 

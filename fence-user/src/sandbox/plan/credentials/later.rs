@@ -9,7 +9,6 @@ use fence_core::policy::Context;
 
 use super::findings::MAX_COPY;
 use crate::os::directory::Directory;
-use crate::sandbox::agents::PrivateState;
 use crate::sandbox::plan::requests::{By, MountRequest, MountRequests};
 
 pub struct Later {
@@ -29,7 +28,7 @@ impl Later {
     pub fn guard(
         &self,
         requests: &mut MountRequests,
-        private: &PrivateState,
+        version_in_caches: impl Fn(&Path) -> Option<PathBuf>,
         context: &Context,
     ) -> BTreeSet<PathBuf> {
         let mut directories = BTreeSet::new();
@@ -37,7 +36,7 @@ impl Later {
             if requests.is_hidden_by_policy(path) || requests.text_at(path).is_some() {
                 continue;
             }
-            if let Some(own) = private.version_in_caches(path) {
+            if let Some(own) = version_in_caches(path) {
                 // One that keeps all its text stays writable.
                 let (request, is_whole) = self.job_version(&own, *format, context);
                 if !is_whole {

@@ -11,6 +11,8 @@ use super::requests::{By, MountRequest, MountRequests, View};
 const PROC: &str = "/proc";
 /// Past this many mounts, it pays to copy a tree early.
 const MANY_STEPS: usize = 100;
+/// What is mounted for a [`MountRequest::OwnVersion`] that has not been supplied.
+const STAND_IN: Action = Action::Restore { read_only: true };
 
 /// A long plan may hold `spare_descriptors` open while it is carried out, to be quicker.
 pub fn from_requests(requests: &MountRequests, mut spare_descriptors: u64) -> Plan {
@@ -106,6 +108,7 @@ fn cover_for(view: View, requests: &BTreeSet<MountRequest>) -> Action {
 fn replacement(request: &MountRequest) -> Option<Action> {
     match request {
         MountRequest::Replaced(action) => Some(action.clone()),
+        MountRequest::OwnVersion { .. } => Some(STAND_IN),
         _ => None,
     }
 }
@@ -126,12 +129,23 @@ pub fn originals(plan: &Plan) -> Vec<PathBuf> {
     plan.steps.iter().filter_map(original).collect()
 }
 
-/// One line for each mount.
-pub fn describe(plan: &Plan) -> String {
+/// One line for each mount, as it will be once the job's own versions have been supplied.
+pub fn describe(requests: &MountRequests) -> String {
+    let plan = from_requests(requests, 0);
     let root = if plan.closed { "read-only" } else { "writable" };
     let mut text = format!("{root:9} /\n");
     for (path, action) in &plan.steps {
-        text += &format!("{:9} {}\n", word_for(action), path.display());
+        let path = Path::new(path);
+        let stands_in = *action == STAND_IN && requests.is_replaced(path);
+        let word =
+            if stands_in && requests.has(path, &MountRequest::OwnVersion { read_only: false }) {
+                "private"
+            } else if stands_in && requests.has_replacement_at(path) {
+                "replaced"
+            } else {
+                word_for(action)
+            };
+        text += &format!("{word:9} {}\n", path.display());
     }
     text
 }

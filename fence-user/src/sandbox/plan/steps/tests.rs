@@ -5,7 +5,7 @@ fn plan(requests: &[(&str, MountRequest)]) -> String {
     for (path, request) in requests {
         all.add(path, request.clone());
     }
-    describe(&from_requests(&all, 0))
+    describe(&all)
         .split_whitespace()
         .collect::<Vec<_>>()
         .join(" ")
@@ -88,4 +88,20 @@ fn rules_hold_inside_a_replaced_directory() {
         plan(&requests),
         "read-only / private /c read-only /c/fixed hidden /c/key writable /c/named read-only /c/seen"
     );
+}
+
+#[test]
+fn the_users_directory_stands_in_read_only_until_the_jobs_version_is_supplied() {
+    let mut requests = MountRequests::default();
+    requests.add("/c", MountRequest::OwnVersion { read_only: false });
+    assert_eq!(describe(&requests), "writable  /\nprivate   /c\n");
+    let read_only = Action::Restore { read_only: true };
+    assert_eq!(
+        from_requests(&requests, 0).steps,
+        [("/c".into(), read_only)]
+    );
+
+    requests.supply("/c".as_ref(), Action::Attach(0));
+    let supplied = [("/c".into(), Action::Attach(0))];
+    assert_eq!(from_requests(&requests, 0).steps, supplied);
 }

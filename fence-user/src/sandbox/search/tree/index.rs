@@ -33,7 +33,7 @@ pub(super) struct Node {
 #[derive(Default)]
 pub struct Scan {
     pub index: TreeIndex,
-    /// How many directories had to be listed.
+    /// How many directories had to be listed, which saving the index would spare the next run.
     pub listed: usize,
     /// Whether the budget ran out or a listing failed.
     pub incomplete: bool,
@@ -61,8 +61,9 @@ pub(super) fn as_path(path: &CStr) -> &Path {
 
 /// `root` itself if `below` is empty, with no slash added.
 pub fn joined(root: &Path, below: &Path) -> PathBuf {
-    match below.as_os_str().is_empty() {
-        true => root.into(),
-        false => root.join(below),
+    if below.as_os_str().is_empty() {
+        root.into()
+    } else {
+        root.join(below)
     }
 }

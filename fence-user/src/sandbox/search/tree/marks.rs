@@ -68,10 +68,10 @@ impl Marks {
     pub fn may_have(self, path: &str) -> bool {
         let is_set = |bit: usize| self.0 & (1 << bit | Self::NOT_ASCII) != 0;
         self.0 >> OF_GIT.len() != 0
-            && (NAMES
+            && NAMES
                 .iter()
-                .position(|known| *known == first_component(path)))
-            .is_none_or(is_set)
+                .position(|known| *known == first_component(path))
+                .is_none_or(is_set)
     }
 }
 

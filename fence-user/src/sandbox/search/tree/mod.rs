@@ -11,6 +11,6 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use index::{Scan, TreeIndex, joined};
+pub use index::{Scan, joined};
 pub use marks::Marks;
 pub use store::IndexStore;

@@ -124,7 +124,8 @@ impl Refresh<'_> {
     fn reuse(&mut self, visit: Visit, old: &Node) {
         self.budget -= 1;
         let node = &mut self.scan.index.nodes[visit.node];
-        (node.stamp, node.marks) = (old.stamp, old.marks);
+        node.stamp = old.stamp;
+        node.marks = old.marks;
         self.descend(
             visit,
             children(self.old, old).map(|(name, old)| (name, Some(old))),
@@ -142,9 +143,11 @@ impl Refresh<'_> {
         self.scan.incomplete |= listing.entries == self.budget;
         self.budget = self.budget.saturating_sub(listing.entries + DIRECTORY_COST);
         let node = &mut self.scan.index.nodes[visit.node];
-        (node.stamp, node.marks) = (listing.stamp, listing.marks);
+        node.stamp = listing.stamp;
+        node.marks = listing.marks;
         if visit.node == 0 {
-            (listing.subdirectories)
+            listing
+                .subdirectories
                 .retain(|name| !is_kernel_filesystem(&self.root.join(as_path(name))));
         }
         let old = self.old;
@@ -164,7 +167,8 @@ impl Refresh<'_> {
         children: impl Iterator<Item = (&'n [u8], Option<usize>)>,
     ) {
         let TreeIndex { nodes, paths } = &mut self.scan.index;
-        let (parent, first) = (nodes[visit.node], nodes.len());
+        let parent = nodes[visit.node];
+        let first = nodes.len();
         let is_git_dir = parent.marks.is_git_dir();
         for (name, old) in children {
             if is_git_dir && visit.in_git && GIT_DATA.iter().any(|data| name == data.as_bytes()) {

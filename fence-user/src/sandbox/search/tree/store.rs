@@ -64,8 +64,11 @@ impl IndexStore {
         // A reader ignores a file that is not whole yet, as its checksum is wrong.
         let _ = fs::remove_file(file);
         let mut file = owner::create_new(file)?;
-        ([bytemuck::bytes_of(&header)].iter().chain(&parts))
-            .try_for_each(|part| file.write_all(part))
+        file.write_all(bytemuck::bytes_of(&header))?;
+        for part in parts {
+            file.write_all(part)?;
+        }
+        Ok(())
     }
 
     fn remove_old(&self) {
@@ -95,6 +98,8 @@ impl IndexStore {
 
 fn checksum(parts: &[&[u8]]) -> u32 {
     let mut sum = flate2::Crc::new();
-    parts.iter().for_each(|part| sum.update(part));
+    for part in parts {
+        sum.update(part);
+    }
     sum.sum()
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::index::TreeIndex;
 use super::*;
 
 const BUDGET: usize = 100_000;
@@ -57,8 +58,11 @@ fn a_walk_that_ran_out_of_budget_is_finished_by_later_ones() {
 
 #[test]
 fn a_saved_index_is_loaded_for_its_own_root_and_ignored_once_damaged() {
-    let (root, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    (0..300).for_each(|number| fs::create_dir(root.path().join(number.to_string())).unwrap());
+    let root = tempfile::tempdir().unwrap();
+    let state = tempfile::tempdir().unwrap();
+    for number in 0..300 {
+        fs::create_dir(root.path().join(number.to_string())).unwrap();
+    }
     settle();
     let store = IndexStore::new(state.path());
     let listed = || store.load(root.path()).refresh(root.path(), BUDGET).listed;
@@ -112,7 +116,8 @@ proptest! {
             if has_settled {
                 settle();
             }
-            let (kept, new) = (index.refresh(root.path(), BUDGET), TreeIndex::default().refresh(root.path(), BUDGET));
+            let kept = index.refresh(root.path(), BUDGET);
+            let new = TreeIndex::default().refresh(root.path(), BUDGET);
             prop_assert_eq!(marks(&kept), marks(&new));
             index = kept.index;
         }

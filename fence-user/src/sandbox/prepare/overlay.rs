@@ -1,10 +1,13 @@
 //! Makes overlay mounts with no privilege, in a user namespace.
+//!
+//! A short-lived child of the supervisor enters the namespace, and sends the mounts back.
 
 use std::fs::{self, File};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use fence_wire::channel::{Fd, Nothing};
 use fence_wire::child::Fork;
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag,
@@ -16,26 +19,34 @@ use crate::os::user_namespace;
 
 pub const UPPER: &str = "upper";
 
-/// For each lower directory and the place for its changes, a detached mount. `None` where the kernel
+pub struct Layers<'a> {
+    /// The user's directory.
+    pub lower: &'a Path,
+    /// The directory in fence's state for the job's changes to it.
+    pub place: PathBuf,
+}
+
+/// A detached mount for each of `layers`. `None` where the kernel
 /// refuses: it may allow no user namespaces, or the place may be on a filesystem such as NFS.
-pub fn mount_all(layers: &[(&Path, &Path)]) -> Result<Vec<Option<OwnedFd>>> {
+pub fn mount_all(layers: &[Layers]) -> Result<Vec<Option<OwnedFd>>> {
     if layers.is_empty() {
         return Ok(Vec::new());
     }
     let maker = Fork::named(c"fence-overlay")
         .keeping(user_namespace::descriptor())
-        .start::<(), ()>(|parent| {
+        .start::<Nothing, Option<Fd>>(|parent| {
             user_namespace::enter()?;
-            for (lower, place) in layers {
-                let mount = mount(lower, place).ok();
-                parent.send_with(&(), &Vec::from_iter(mount.as_ref().map(AsFd::as_fd)))?;
+            for Layers { lower, place } in layers {
+                parent.send(&mount(lower, place).ok().map(Fd))?;
             }
             Ok(())
         })?;
-    let mounts = layers
-        .iter()
-        .map(|_| maker.channel().receive_with().ok()?.1.pop())
-        .collect();
+    let mut mounts = Vec::new();
+    for _ in layers {
+        // The child ends without a word if it cannot enter the namespace.
+        let mount = maker.channel().receive().ok().flatten();
+        mounts.push(mount.map(|Fd(mount)| mount));
+    }
     Ok(mounts)
 }
 
@@ -47,20 +58,25 @@ pub fn upper_alone(lower: &Path, place: &Path) -> Option<PathBuf> {
     let is_new = fs::read_dir(place)
         .ok()?
         .all(|entry| entry.is_ok_and(|it| it.file_name() == UPPER));
-    (is_new && fs::read_dir(lower).ok()?.next().is_none()).then_some(())?;
-    upper(&directory, lower).ok().map(|_| place.join(UPPER))
+    if !is_new || fs::read_dir(lower).ok()?.next().is_some() {
+        return None;
+    }
+    upper(&directory, lower).ok()?;
+    Some(place.join(UPPER))
 }
 
 /// The top of an overlay has the mode of its upper directory, so that gets the mode of `lower`.
 fn upper(place: &Directory, lower: &Path) -> Result<Directory> {
     let upper = place.subdirectory(UPPER)?;
-    (upper.file()).set_permissions(File::open(lower)?.metadata()?.permissions())?;
+    let permissions = File::open(lower)?.metadata()?.permissions();
+    upper.file().set_permissions(permissions)?;
     Ok(upper)
 }
 
 fn mount(lower: &Path, place: &Path) -> Result<OwnedFd> {
     let place = Directory::open(place)?;
-    let (upper, work) = (upper(&place, lower)?, place.subdirectory("work")?);
+    let upper = upper(&place, lower)?;
+    let work = place.subdirectory("work")?;
     // What the last `volatile` mount left there would make the kernel refuse this one.
     work.remove("work")?;
     let overlay = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;

@@ -21,7 +21,9 @@ pub fn renew(lower: &Path, place: &Path, absent: &[&Path]) -> io::Result<()> {
     let old = place.read(LIST).unwrap_or_default();
     for inside in old.split(|&byte| byte == 0) {
         if let Some((directory, name)) = in_upper(&place, OsStr::from_bytes(inside).as_ref())
-            && (directory.join(name).symlink_metadata())
+            && directory
+                .join(name)
+                .symlink_metadata()
                 .is_ok_and(|it| it.file_type().is_char_device())
         {
             directory.remove(name)?;

@@ -1,0 +1,109 @@
+//! The planner's steps, in order.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use fence_core::policy::Files;
+use fence_wire::jail::codex::WRAPPER;
+
+use super::credentials::{self, Concealment};
+use super::file_rules::{FileRules, Grants, OtherPaths};
+use super::inputs::Inputs;
+use super::private::{Choice, PrivateDirectories};
+use super::repositories::{self, Repositories};
+use super::requests::MountRequests;
+use super::watch::FileWatch;
+use super::{own_files, patterns, sockets, system};
+use crate::sandbox::outside::codex;
+
+/// What a run would mount, and what it must make first. Working it out has changed nothing.
+pub struct FilePlan<'a> {
+    pub(in crate::sandbox) inputs: &'a Inputs<'a>,
+    /// The mounts, and the missing files and directories that they go on.
+    pub(in crate::sandbox) requests: MountRequests,
+    /// The caches and agents' directories of which the job must be given its own version.
+    pub(in crate::sandbox) private: PrivateDirectories,
+    /// The edits that the repositories need.
+    pub(in crate::sandbox) repositories: Repositories,
+    pub(in crate::sandbox) credentials: Concealment,
+    /// What the keeper must check when the run ends.
+    pub(in crate::sandbox) watch: FileWatch,
+    /// Printed to standard error at the start.
+    pub(in crate::sandbox) notices: Vec<String>,
+    /// The file rules, with each pattern replaced by its matches.
+    pub(super) files: Files,
+    /// The real paths of the listed sockets that the job can reach.
+    pub(super) sockets: Vec<PathBuf>,
+    pub(super) wraps_codex: bool,
+}
+
+pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
+    let Inputs {
+        loaded, context, ..
+    } = *inputs;
+    let mut requests = MountRequests::default();
+    let mut notices = Vec::new();
+
+    let expanded = patterns::expand(loaded.policy.files(), &loaded.project, context)?;
+    let files = expanded.files;
+    let mut credentials = credentials::find(loaded, &files, inputs.mode, inputs.routes, context)?;
+    let grants = Grants::of(&files, loaded, context, &mut requests.mount_points)?;
+
+    // The jail's own rules come first, since they decide which `write` rules can take effect.
+    system::for_any_user(&mut requests)?;
+    if nix::unistd::getuid().is_root() {
+        let mut own = inputs.project_and_home();
+        own.extend(grants.implied(&requests.mount_points));
+        system::for_root(&mut requests, &own);
+    }
+    let writable = grants.writable(&requests.mount_points);
+    let mut sockets = sockets::guard(&mut requests, inputs, &writable, &mut notices);
+    let own_files = own_files::guard(&mut requests, loaded, context, &inputs.records)?;
+
+    // The agents' directories are chosen before the policy's rules, which protect what is in them.
+    let choice = Choice::of(loaded, context, &grants, &mut requests.mount_points)?;
+    let rules = FileRules {
+        files: &files,
+        grants: &grants,
+        project: &loaded.project,
+        context,
+    };
+    let others = OtherPaths {
+        own_files,
+        executed: choice.executed(&requests.mount_points),
+        credentials: &credentials,
+    };
+    let watch = rules.apply(&mut requests, others, expanded.indexes, &mut notices)?;
+    notices.extend(expanded.notices);
+    notices.append(&mut credentials.notices);
+    sockets.retain(|path| !requests.is_hidden_by_policy(path));
+
+    // They are replaced after the rules, which hold inside them too.
+    let private =
+        PrivateDirectories::request(&mut requests, choice, &watch.exposure, &mut notices)?;
+    let wrapper = codex::Wrapper::find(&loaded.policy, context);
+    if let Some(wrapper) = &wrapper {
+        requests.provide(WRAPPER, wrapper.mount());
+    }
+
+    // git must overlook all that is hidden or replaced, so it comes last.
+    let repositories = repositories::plan(
+        &mut requests,
+        &watch,
+        &private.directories,
+        &credentials,
+        &mut notices,
+    )?;
+    Ok(FilePlan {
+        inputs,
+        requests,
+        private,
+        repositories,
+        credentials,
+        watch,
+        notices,
+        files,
+        sockets,
+        wraps_codex: wrapper.is_some(),
+    })
+}

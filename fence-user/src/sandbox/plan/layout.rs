@@ -1,0 +1,109 @@
+//! Completes a plan with the mounts that depend on what `prepare` has made, and lists them all for
+//! the jail.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use fence_core::credentials::VariableScreen;
+use fence_core::policy::Files;
+use fence_core::receipt::{Credentials, Limit, limits};
+use fence_wire::mount_plan::Plan;
+use rustix::process::{Resource, getrlimit};
+
+use super::file_plan::FilePlan;
+use super::lookup_files::LookupFiles;
+use super::requests::MountRequests;
+use super::watch::FileWatch;
+use super::{aliases, credentials, git_program, repositories, steps};
+
+/// The job's view of the files, ready to be mounted.
+pub struct Layout {
+    pub plan: Plan,
+    /// What the plan was made from.
+    pub requests: MountRequests,
+    /// The file rules, with each pattern replaced by its matches.
+    pub files: Files,
+    /// The detached mounts that the plan attaches.
+    pub mounts: Vec<OwnedFd>,
+    /// Variables to set for the job.
+    pub environment: Vec<(OsString, OsString)>,
+    pub variables: VariableScreen,
+    /// The well-known credentials that were found.
+    pub credentials: Credentials,
+    pub wraps_codex: bool,
+    /// What the file rules do not cover.
+    pub limits: Vec<Limit>,
+    /// Printed to standard error at the start.
+    pub notices: Vec<String>,
+    pub lookup_files: LookupFiles,
+    /// The real paths of the listed sockets that the job can reach.
+    pub sockets: Vec<PathBuf>,
+}
+
+/// What is known only once the plan has been carried out.
+pub struct Made<'a> {
+    /// The overlays of the package caches.
+    pub mounts: Vec<OwnedFd>,
+    /// The hidden files that are marked in a git index.
+    pub marked: Vec<PathBuf>,
+    /// Where the project's caches hold the file that the job sees at a path.
+    pub version_in_caches: &'a dyn Fn(&Path) -> Option<PathBuf>,
+}
+
+/// Returns the layout, and what the keeper must check when the run ends.
+pub fn complete(plan: FilePlan, made: Made) -> Result<(Layout, FileWatch)> {
+    let FilePlan {
+        inputs,
+        mut requests,
+        private,
+        credentials,
+        watch,
+        ..
+    } = plan;
+    let context = inputs.context;
+
+    let unchanging = credentials
+        .later
+        .guard(&mut requests, made.version_in_caches, context);
+    repositories::scrub_configs(&mut requests, &credentials);
+    git_program::add_check(
+        &mut requests,
+        &watch,
+        &inputs.loaded.project,
+        made.marked,
+        &private.directories,
+    )?;
+    let lookup_files = LookupFiles::guard(&mut requests, &inputs.project_and_home());
+    // Last, so that it repeats every restriction.
+    aliases::cover_second_mounts(&mut requests)?;
+
+    let descriptors = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
+    let mut mount_plan = steps::from_requests(&requests, descriptors / 2);
+    let for_listings =
+        credentials::keep_concealed(&mut mount_plan, &requests, &unchanging, context);
+    let mut environment = private.environment();
+    environment.extend(for_listings);
+
+    let mut limits = watch.limits();
+    if !inputs.loaded.policy.files().patterns.is_empty() {
+        limits.push(limits::patterns());
+    }
+    limits.extend(private.limits());
+    let layout = Layout {
+        plan: mount_plan,
+        requests,
+        files: plan.files,
+        mounts: made.mounts,
+        environment,
+        variables: credentials.variables,
+        credentials: credentials.names,
+        wraps_codex: plan.wraps_codex,
+        limits,
+        notices: plan.notices,
+        lookup_files,
+        sockets: plan.sockets,
+    };
+    Ok((layout, watch))
+}

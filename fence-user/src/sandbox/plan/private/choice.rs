@@ -1,0 +1,143 @@
+//! Chooses which of the directories in `policies/state` are private in one run.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use fence_core::policy::{Context, FileMode, Loaded};
+use fence_core::printable::shown;
+
+use super::agent;
+use crate::os::resolved_path::ResolvedPath;
+use crate::sandbox::agents::spec::{self, Kind, Spec};
+use crate::sandbox::plan::file_rules::Grants;
+use crate::sandbox::plan::mount_points::{MountPoints, Purpose};
+
+/// The user's directories that the job gets its own version of, by their real paths.
+pub struct Choice<'a> {
+    pub(super) loaded: &'a Loaded,
+    pub(super) context: &'a Context,
+    pub(super) agents: Vec<(PathBuf, Spec)>,
+    pub(super) caches: Vec<(PathBuf, Spec)>,
+    /// Those that each run gets empty.
+    pub(super) scratch: Vec<PathBuf>,
+}
+
+impl<'a> Choice<'a> {
+    /// Lists in `mount_points` those that are missing. A cache that `grants` open stays the user's.
+    pub fn of(
+        loaded: &'a Loaded,
+        context: &'a Context,
+        grants: &Grants,
+        mount_points: &mut MountPoints,
+    ) -> Result<Self> {
+        let mut choice = Self {
+            loaded,
+            context,
+            agents: Vec::new(),
+            caches: Vec::new(),
+            scratch: Vec::new(),
+        };
+        for name in loaded.policy.agents() {
+            for spec in spec::of_agent(name)? {
+                match spec.kind {
+                    None => choice
+                        .add_state(spec, mount_points)
+                        .with_context(|| format!("cannot use the preset {name}"))?,
+                    Some(Kind::ReadOnly) => choice.add_if_files_are_missing(&spec, mount_points),
+                    Some(Kind::Empty) => choice.add_scratch(&spec, mount_points),
+                    Some(Kind::Cache) => choice.add_cache(spec, grants, mount_points),
+                }
+            }
+        }
+        if loaded.policy.files().mode == FileMode::Workspace {
+            for spec in spec::caches()? {
+                choice.add_cache(spec, grants, mount_points);
+            }
+        }
+        Ok(choice)
+    }
+
+    /// The user's own settings of the agents. Any of them may be a symlink into the project.
+    pub fn executed(&self, mount_points: &MountPoints) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        for (real, spec) in &self.agents {
+            paths.extend(agent::executed(real, spec, self.context, mount_points));
+        }
+        paths
+    }
+
+    fn add_state(&mut self, spec: Spec, mount_points: &mut MountPoints) -> Result<()> {
+        let real = spec.path.resolve(self.context).context("HOME is not set")?;
+        if !self.has_write_rule(&real) {
+            mount_points
+                .add_directory(&real, Purpose::AgentState)
+                .with_context(|| format!("cannot make {}", shown(&real)))?;
+            self.agents.push((real, spec));
+        }
+        Ok(())
+    }
+
+    /// A read-only directory is replaced only to add the files that the agent cannot do without.
+    fn add_if_files_are_missing(&mut self, spec: &Spec, mount_points: &MountPoints) {
+        for real in spec.path.resolve_up_to(&self.loaded.project, self.context) {
+            let is_missing = |name| real.join(name).symlink_metadata().is_err();
+            if mount_points.will_be_directory(&real)
+                && !self.has_write_rule(&real)
+                && spec.adds.keys().any(is_missing)
+            {
+                self.agents.push((real, spec.clone()));
+            }
+        }
+    }
+
+    fn add_scratch(&mut self, spec: &Spec, mount_points: &mut MountPoints) {
+        if let Some(real) = spec.path.resolve_unless_link(self.context)
+            && mount_points.add_directory(&real, Purpose::Optional).is_ok()
+        {
+            self.scratch.push(real);
+        }
+    }
+
+    fn add_cache(&mut self, spec: Spec, grants: &Grants, mount_points: &mut MountPoints) {
+        let Some(real) = spec.path.resolve(self.context) else {
+            return;
+        };
+        if grants.opens(&real) || self.holds_state(&real) || self.overlaps_a_cache(&real) {
+            return;
+        }
+        if !mount_points.will_be_directory(&real) && !self.is_in_use(&spec) {
+            return;
+        }
+        if spec.kind == Some(Kind::Empty) {
+            self.add_scratch(&spec, mount_points);
+        } else if mount_points.add_directory(&real, Purpose::Optional).is_ok()
+            && (mount_points.will_be_made(&real) || real.read_dir().is_ok())
+        {
+            self.caches.push((real, spec));
+        }
+    }
+
+    fn has_write_rule(&self, real: &Path) -> bool {
+        let mut rules = self.loaded.policy.files().write.iter();
+        rules.any(|path| ResolvedPath::of(path).end == real)
+    }
+
+    fn holds_state(&self, real: &Path) -> bool {
+        let state = self.context.state_dir();
+        state.is_some_and(|state| ResolvedPath::of(&state).end.starts_with(real))
+    }
+
+    fn overlaps_a_cache(&self, real: &Path) -> bool {
+        let mut others = self.caches.iter().map(|(other, _)| other);
+        others.any(|other| real.starts_with(other) || other.starts_with(real))
+    }
+
+    /// Whether one of the cache's programs is installed, or is in the project, as `mvnw` can be. A
+    /// cache that names no program is always in use.
+    fn is_in_use(&self, cache: &Spec) -> bool {
+        let path = std::env::split_paths(self.context.variable("PATH").unwrap_or_default());
+        let mut places = path.chain([self.loaded.project.clone()]);
+        cache.tools.is_empty()
+            || places.any(|place| cache.tools.iter().any(|tool| place.join(tool).is_file()))
+    }
+}

@@ -1,0 +1,191 @@
+//! Asks for the mounts of the chosen directories, and lists what `prepare` must put in them.
+
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use fence_core::policy::{Context, FileMode};
+use fence_core::printable::shown;
+use fence_core::receipt::{Limit, limits};
+
+use super::agent::{Agent, cannot_replace};
+use super::choice::Choice;
+use super::shadow::ShadowContents;
+use crate::os::resolved_path::ResolvedPath;
+use crate::sandbox::agents::spec::{Kind, Spec};
+use crate::sandbox::agents::store::{self, STORE};
+use crate::sandbox::plan::mount_points::{MountPoints, Purpose};
+use crate::sandbox::plan::protect::protect_path;
+use crate::sandbox::plan::requests::{By, MountRequest, MountRequests};
+
+#[derive(Default)]
+pub struct PrivateDirectories {
+    /// The real path of the directory that holds every project's versions. It is set if there is a
+    /// cache or an agent.
+    pub store: Option<PathBuf>,
+    pub caches: Vec<Cache>,
+    pub agents: Vec<Agent>,
+    /// The directories that each run gets empty.
+    pub scratch: Vec<PathBuf>,
+    /// The caches and agents' directories in which the job can write its own changes.
+    pub directories: Vec<PathBuf>,
+    agent_variables: Vec<(OsString, OsString)>,
+    shares_sign_in: bool,
+}
+
+pub struct Cache {
+    pub real: PathBuf,
+    pub spec: Spec,
+    /// Set if the cache cannot be an overlay, because a path in it has to stay the user's own. In an
+    /// overlay, the job could remove the mount point for that path.
+    pub shadow: Option<ShadowContents>,
+    variables: Vec<(OsString, OsString)>,
+}
+
+impl PrivateDirectories {
+    /// Call it once the policy's rules are in `requests`. `exposure` is the jail without the protected
+    /// list.
+    pub fn request(
+        requests: &mut MountRequests,
+        mut choice: Choice,
+        exposure: &MountRequests,
+        notices: &mut Vec<String>,
+    ) -> Result<Self> {
+        let Choice {
+            loaded, context, ..
+        } = choice;
+        let is_allowed = |(real, _): &(PathBuf, Spec)| !requests.is_restricted(real);
+        choice.agents.retain(is_allowed);
+        choice.caches.retain(is_allowed);
+        for directory in &choice.scratch {
+            requests.add(directory, MountRequest::Scratch);
+        }
+        let mut private = Self {
+            scratch: choice.scratch,
+            ..Self::default()
+        };
+
+        let hides_files = requests.restrictions().iter().any(|(_, it)| it.conceals());
+        let is_confined = loaded.policy.files().mode != FileMode::Host;
+        if !hides_files && !is_confined && choice.agents.is_empty() && choice.caches.is_empty() {
+            return Ok(private);
+        }
+        let store = match find_store(context, &mut requests.mount_points) {
+            Ok(store) => store,
+            Err(error) if !choice.agents.is_empty() => return Err(error),
+            Err(error) => {
+                if !choice.caches.is_empty() {
+                    notices.push(caches_stay_read_only(&error));
+                }
+                return Ok(private);
+            }
+        };
+        // The store has other projects' sessions and sign-ins, and copies of files that this run's
+        // rules may hide.
+        protect_path(requests, &store, MountRequest::Hidden(By::Policy));
+
+        for (real, spec) in choice.caches {
+            let shadow = request_cache(requests, &real, &spec);
+            let shadow = shadow.with_context(|| cannot_replace(&real))?;
+            private.directories.push(real.clone());
+            private.caches.push(Cache {
+                variables: spec.variables(&loaded.project, context),
+                real,
+                spec,
+                shadow,
+            });
+        }
+        // After the caches, one of which may be inside an agent's directory.
+        for (real, spec) in choice.agents {
+            let place = store::agent_place(&store, &loaded.project, &real);
+            let agent = Agent::request(requests, exposure, &real, place, &spec, loaded, context);
+            let agent = agent.with_context(|| cannot_replace(&real))?;
+            private.shares_sign_in |= agent.shares_sign_in();
+            private.agents.push(agent);
+            let variables = spec.variables(&loaded.project, context);
+            private.agent_variables.extend(variables);
+            if spec.kind != Some(Kind::ReadOnly) {
+                private.directories.push(real);
+            }
+        }
+        private.directories.sort();
+        private.directories.retain(|it| requests.is_replaced(it));
+        private.store = Some(store);
+        Ok(private)
+    }
+
+    /// Gives up on the caches that `is_unusable`. The job sees the user's own there, read-only.
+    pub fn withdraw_caches(
+        &mut self,
+        requests: &mut MountRequests,
+        is_unusable: impl Fn(&Path) -> bool,
+    ) {
+        for cache in self.caches.extract_if(.., |cache| is_unusable(&cache.real)) {
+            requests.withdraw_own_version(&cache.real);
+            // It may be inside an agent's directory.
+            if requests.is_replaced(&cache.real) {
+                requests.add(&cache.real, MountRequest::Visible(By::Jail));
+            }
+            self.directories.retain(|real| *real != cache.real);
+        }
+    }
+
+    /// The variables to set for the job.
+    pub fn environment(&self) -> Vec<(OsString, OsString)> {
+        let of_caches = self.caches.iter().flat_map(|cache| &cache.variables);
+        of_caches.chain(&self.agent_variables).cloned().collect()
+    }
+
+    pub fn limits(&self) -> Vec<Limit> {
+        let mut found = Vec::new();
+        if self.shares_sign_in {
+            found.push(limits::agent_state());
+        }
+        if !self.caches.is_empty() {
+            found.push(limits::package_caches());
+        }
+        found
+    }
+}
+
+pub fn caches_stay_read_only(error: &anyhow::Error) -> String {
+    format!("package caches stay read-only: {error:#}")
+}
+
+fn find_store(context: &Context, mount_points: &mut MountPoints) -> Result<PathBuf> {
+    let state = context
+        .state_dir()
+        .context("there is no state directory; set HOME or XDG_STATE_HOME")?;
+    let store = state.join(STORE);
+    let real = ResolvedPath::of(&store).end;
+    mount_points
+        .add_directory(&real, Purpose::Optional)
+        .with_context(|| {
+            format!(
+                "cannot make {}; set XDG_STATE_HOME to a writable directory",
+                shown(&store)
+            )
+        })?;
+    // A job that runs as root has no right to another user's files.
+    ensure!(
+        mount_points.will_be_made(&real) || real.metadata()?.uid() == context.uid,
+        "{} belongs to another user; set HOME to that of the job's user, or pass --user",
+        shown(&store)
+    );
+    Ok(real)
+}
+
+/// Returns the contents of its shadow, if it needs one.
+fn request_cache(
+    requests: &mut MountRequests,
+    real: &Path,
+    spec: &Spec,
+) -> Result<Option<ShadowContents>> {
+    if requests.shown_in(real).is_empty() {
+        requests.add(real, MountRequest::OwnVersion { read_only: false });
+        Ok(None)
+    } else {
+        ShadowContents::request(requests, real, spec).map(Some)
+    }
+}

@@ -1,0 +1,18 @@
+//! Carries out what a plan needs before the jail can be built, and starts the keeper.
+//!
+//! The supervisor runs this code, and only for a run that will start a command. It is the only part
+//! of the start that changes the user's files: it makes directories, fills the job's own versions in
+//! fence's state, and edits repositories. The keeper undoes those edits.
+
+mod agent;
+mod caches;
+mod keeper;
+mod mount_points;
+mod overlay;
+mod repositories;
+mod shadow;
+mod steps;
+mod whiteouts;
+
+pub use keeper::Keeper;
+pub use steps::prepare;

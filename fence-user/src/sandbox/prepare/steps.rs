@@ -1,0 +1,49 @@
+//! The steps that carry out a plan, in order.
+
+use anyhow::{Context as _, Result};
+use fence_wire::RunId;
+
+use super::keeper::Keeper;
+use super::{agent, caches, mount_points, repositories};
+use crate::sandbox::plan::private::cannot_replace;
+use crate::sandbox::plan::{self, FilePlan, Layout, Made};
+use crate::sandbox::review::{Duties, PrivateState};
+
+/// Makes what `plan` needs. Returns the layout to mount, and the keeper, which must be told to follow
+/// the jail. If a step fails, the repositories are put back as they were.
+pub fn prepare(mut plan: FilePlan, run: &RunId) -> Result<(Layout, Keeper)> {
+    mount_points::make(&mut plan)?;
+    if let Some(search) = &plan.watch.search {
+        search.save_indexes();
+    }
+
+    let mut private = PrivateState::default();
+    let mut mounts = Vec::new();
+    private.caches = caches::take_set(&mut plan);
+    if let Some(set) = &private.caches {
+        mounts = caches::fill(set, &mut plan)?;
+    }
+    for agent in std::mem::take(&mut plan.private.agents) {
+        let real = agent.real.clone();
+        agent::fill(agent, &mut plan, &mut private).with_context(|| cannot_replace(&real))?;
+    }
+
+    // Last, so that the user's repositories are edited only for a run that has all else it needs.
+    let guarded = repositories::guard(&mut plan, run)?;
+
+    let runs = plan.inputs.context.state_dir().map(|it| it.join("runs"));
+    let directories = plan.private.directories.clone();
+    let made = Made {
+        mounts,
+        marked: guarded.marked,
+        version_in_caches: &|path| caches::version_of(path, private.caches.as_ref()?, &directories),
+    };
+    let (layout, watch) = plan::complete(plan, made)?;
+    let keeper = Keeper::start(Duties {
+        watch,
+        guards: guarded.guards.into_values().collect(),
+        private,
+        moved_to: runs.map(|runs| runs.join(format!("{run}.moved"))),
+    })?;
+    Ok((layout, keeper))
+}

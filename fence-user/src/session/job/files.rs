@@ -1,0 +1,58 @@
+//! The step of a start that decides what the job sees of the files.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use fence_wire::jail::restrictions::Landlock;
+
+use super::relays::Relays;
+use crate::sandbox::plan::{Inputs, Layout, for_trial, plan_mounts};
+use crate::sandbox::prepare::{Keeper, prepare};
+use crate::session::options::Purpose;
+use crate::session::stages::Session;
+
+pub struct JobFiles {
+    pub layout: Layout,
+    pub keeper: Keeper,
+    /// Every file rule, for `--preflight-only`. Empty in a real run.
+    pub rules: String,
+}
+
+impl JobFiles {
+    /// Plans the mounts, and carries the plan out unless this is only a trial. `ask_files` are those
+    /// of the `--ask` command, which the job must not change.
+    pub fn lay_out(
+        session: &Session,
+        relays: &Relays,
+        landlock: &Landlock,
+        ask_files: Vec<PathBuf>,
+    ) -> Result<Self> {
+        let inputs = Inputs {
+            loaded: &session.loaded,
+            context: &session.context,
+            mode: session.options.mode(),
+            landlock_guards_sockets: landlock.path_sockets,
+            records: [session.outputs.files(), ask_files].concat(),
+            routes: relays.routes.as_ref(),
+        };
+        let plan = plan_mounts(&inputs)?;
+        match session.options.purpose {
+            Purpose::Work => {
+                let (layout, keeper) = prepare(plan, &session.id)?;
+                Ok(Self {
+                    layout,
+                    keeper,
+                    rules: String::new(),
+                })
+            }
+            Purpose::Preflight | Purpose::Doctor => {
+                let trial = for_trial(plan)?;
+                Ok(Self {
+                    layout: trial.layout,
+                    keeper: Keeper::NONE,
+                    rules: trial.description,
+                })
+            }
+        }
+    }
+}

@@ -7,10 +7,12 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 
 use anyhow::Result;
+use fence_core::firewall::Subject;
+use fence_sys::ip_socket::Transport;
 use hickory_proto::op::ResponseCode;
 
 use super::sites::{ALLOWED, BLOCKED, RESOLVER};
-use crate::net::dns::{Answer, Question, Subject};
+use crate::net::dns::{Answer, Question};
 
 /// What a server has seen.
 #[derive(PartialEq)]
@@ -91,7 +93,7 @@ fn resolver(socket: &UdpSocket, log: &Sender<Request>) -> Result<()> {
         let answer = site.map_or(Answer::empty(ResponseCode::NXDomain), |site| {
             question.answer_with(&[site.address.into()])
         });
-        if let Some(reply) = question.reply(answer, false) {
+        if let Some(reply) = question.reply(answer, Transport::Udp) {
             socket.send_to(&reply, client)?;
         }
     }

@@ -2,6 +2,7 @@
 //! maps. Nothing here has a privilege.
 
 pub mod dns;
+pub mod http;
 pub mod kernel;
 pub mod proxy;
 pub mod routes;

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::net::IpAddr;
 
-use crate::decision::{Environment, Route, Ruleset};
+use crate::decision::{Destination, Environment, Ruleset};
 use crate::net::Protocol;
 use crate::policy::{Context, HostName};
 use crate::reason::Reason;
@@ -41,12 +41,12 @@ impl Policy {
     /// Nothing is looked up. In a run, an allowed name is still refused if all that it resolves to is
     /// denied, unsafe or private. Only loopback counts as the job's own machine.
     pub fn decide(&self, host: &str, port: u16, protocol: Protocol) -> Decision {
-        let route = match (host.parse::<IpAddr>(), host.parse::<HostName>()) {
-            (Ok(address), _) => Route::to_address(address.to_canonical()),
-            (_, Ok(name)) => self.0.route_to_name(&name),
+        let destination = match (host.parse::<IpAddr>(), host.parse::<HostName>()) {
+            (Ok(address), _) => Destination::by_address(address.to_canonical()),
+            (_, Ok(name)) => self.0.destination_of_name(&name),
             _ => return Decision(Some(Reason::InvalidName)),
         };
-        let refusal = self.0.decide(&route).on(protocol, port).err();
+        let refusal = self.0.decide(&destination).on(protocol, port).err();
         Decision(refusal.map(|refusal| refusal.reason))
     }
 }

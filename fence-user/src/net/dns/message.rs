@@ -2,13 +2,19 @@
 
 use std::net::IpAddr;
 
+use fence_core::firewall::{Lookup, RecordKind, Subject};
 use fence_core::policy::HostName;
+use fence_sys::ip_socket::Transport;
 use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::{DNSClass, Name, RData, Record, RecordType};
 
 /// The largest datagram that crosses the internet unfragmented.
 pub(super) const SAFE_PAYLOAD: u16 = 1232;
 const HEADER: usize = 12;
+/// The offset of a header's first byte of flags, and two of those.
+pub(super) const FLAGS: usize = 2;
+const IS_RESPONSE: u8 = 0x80;
+pub(super) const IS_TRUNCATED: u8 = 0x02;
 /// The negative-caching TTL, in seconds, for a NODATA answer with no SOA record. Without it, every
 /// lookup of a name with no IPv6 address would go upstream.
 const NO_DATA_TTL: u32 = 5;
@@ -38,21 +44,11 @@ const SERVICES: [&str; 18] = [
     "xmpp-server",
 ];
 
-/// What a query is about.
-pub enum Subject {
-    Host(HostName),
-    /// The services of this host, as in `_https._tcp.example.com`.
-    Service(HostName),
-    /// A reverse (PTR) lookup of this address.
-    Reverse(IpAddr),
-    /// A name that no rule can match, in zone file notation.
-    Invalid(String),
-}
-
 /// One well-formed query.
 pub struct Question {
     id: u16,
     query: Query,
+    lookup: Lookup,
     recursion_desired: bool,
     /// The client's EDNS UDP payload size, if it sent one.
     payload: Option<u16>,
@@ -72,7 +68,7 @@ impl Question {
     pub fn parse(bytes: &[u8]) -> Result<Self, Option<Vec<u8>>> {
         let header = bytes
             .first_chunk::<HEADER>()
-            .filter(|header| header[2] >> 7 == 0)
+            .filter(|header| header[FLAGS] & IS_RESPONSE == 0)
             .ok_or(None)?;
         let id = u16::from_be_bytes([header[0], header[1]]);
         let error_reply = |code| Message::error_msg(id, OpCode::Query, code).to_vec().ok();
@@ -87,6 +83,10 @@ impl Question {
         let payload = message.edns.as_ref().map(Edns::max_payload);
         Ok(Self {
             id,
+            lookup: Lookup {
+                subject: subject_of(&query),
+                kind: kind_of(&query),
+            },
             query,
             recursion_desired: message.metadata.recursion_desired,
             payload,
@@ -101,58 +101,13 @@ impl Question {
         &self.query.name
     }
 
-    /// Whether queries of this type are forwarded upstream. HTTPS and SVCB are not, since they
-    /// carry unchecked addresses and keys for Encrypted ClientHello. Nor are other types, since an
-    /// arbitrary type number could carry data out.
-    pub fn is_forwarded(&self) -> bool {
-        use RecordType::{A, AAAA, CAA, CNAME, MX, NAPTR, NS, SOA, SRV, SSHFP, TXT};
-        self.query.query_class == DNSClass::IN
-            && matches!(
-                self.kind(),
-                A | AAAA | CAA | CNAME | MX | NAPTR | NS | SOA | SRV | SSHFP | TXT
-            )
+    /// What the firewall decides on.
+    pub fn lookup(&self) -> &Lookup {
+        &self.lookup
     }
 
-    /// Whether `attach --audit`, which must not break a running service, forwards this type. It
-    /// still withholds HTTPS and SVCB: clients work without them, and with them would connect to
-    /// addresses that fence cannot match to a name.
-    pub fn is_forwarded_for_service(&self) -> bool {
-        self.query.query_class == DNSClass::IN
-            && !matches!(self.kind(), RecordType::HTTPS | RecordType::SVCB)
-    }
-
-    pub fn subject(&self) -> Subject {
-        let name = self.name();
-        if self.kind() == RecordType::PTR
-            && let Some(net) = name
-                .parse_arpa_name()
-                .ok()
-                .filter(|net| net.prefix_len() == net.max_prefix_len())
-        {
-            return Subject::Reverse(net.addr());
-        }
-        let Some(host) = HostName::from_labels(name.iter()) else {
-            let text = name.to_ascii();
-            return Subject::Invalid(
-                text.strip_suffix('.')
-                    .filter(|rest| !rest.is_empty())
-                    .unwrap_or(&text)
-                    .into(),
-            );
-        };
-        let served = match self.kind() {
-            RecordType::SRV => host.as_str().strip_prefix('_').and_then(|rest| {
-                let (service, rest) = rest.split_once("._")?;
-                let (transport, host) = rest.split_once('.')?;
-                (SERVICES.contains(&service) && ["tcp", "udp", "tls"].contains(&transport))
-                    .then_some(host)
-            }),
-            RecordType::TXT => host.as_str().strip_prefix("_grpc_config."),
-            _ => None,
-        };
-        served
-            .and_then(|host| host.parse().ok())
-            .map_or(Subject::Host(host), Subject::Service)
+    pub fn subject(&self) -> &Subject {
+        &self.lookup.subject
     }
 
     /// Builds a local answer from those of `addresses` that have the requested type.
@@ -171,12 +126,12 @@ impl Question {
 
     /// An empty reply with the TC bit, which tells the client to ask again over TCP.
     pub fn retry_over_tcp(&self) -> Option<Vec<u8>> {
-        let mut reply = self.reply(Answer::empty(ResponseCode::NoError), false)?;
-        *reply.get_mut(2)? |= 0b10;
+        let mut reply = self.reply(Answer::empty(ResponseCode::NoError), Transport::Udp)?;
+        *reply.get_mut(FLAGS)? |= IS_TRUNCATED;
         Some(reply)
     }
 
-    pub fn reply(&self, answer: Answer, over_tcp: bool) -> Option<Vec<u8>> {
+    pub fn reply(&self, answer: Answer, transport: Transport) -> Option<Vec<u8>> {
         let mut reply = Message::new(self.id, MessageType::Response, OpCode::Query);
         reply.metadata.recursion_desired = self.recursion_desired;
         reply.metadata.recursion_available = true;
@@ -191,15 +146,61 @@ impl Question {
             }
         }
         reply.edns = self.payload.map(|_| edns());
-        let limit = if over_tcp {
-            u16::MAX
-        } else {
-            self.payload.unwrap_or(0).max(512)
+        let limit = match transport {
+            Transport::Tcp => u16::MAX,
+            Transport::Udp => self.payload.unwrap_or(0).max(512),
         };
         match reply.to_vec() {
             Ok(bytes) if bytes.len() <= limit.into() => Some(bytes),
             _ => reply.truncate().to_vec().ok(),
         }
+    }
+}
+
+fn subject_of(query: &Query) -> Subject {
+    let Some(name) = HostName::from_labels(query.name.iter()) else {
+        let text = query.name.to_ascii();
+        // The root's name is a lone dot, and keeps it.
+        let without_dot = text.strip_suffix('.').filter(|rest| !rest.is_empty());
+        return Subject::Invalid(without_dot.unwrap_or(&text).into());
+    };
+    if query.query_type == RecordType::PTR
+        && let Ok(net) = query.name.parse_arpa_name()
+        && net.prefix_len() == net.max_prefix_len()
+    {
+        let address = net.addr();
+        return Subject::Reverse { address, name };
+    }
+    match served_host(name.as_str(), query.query_type) {
+        Some(host) => Subject::Service(host),
+        None => Subject::Host(name),
+    }
+}
+
+/// The host that `name` is a well-known service of: `example.com` for `_https._tcp.example.com`.
+fn served_host(name: &str, kind: RecordType) -> Option<HostName> {
+    let host = match kind {
+        RecordType::SRV => {
+            let (service, rest) = name.strip_prefix('_')?.split_once("._")?;
+            let (transport, host) = rest.split_once('.')?;
+            (SERVICES.contains(&service) && ["tcp", "udp", "tls"].contains(&transport))
+                .then_some(host)?
+        }
+        RecordType::TXT => name.strip_prefix("_grpc_config.")?,
+        _ => return None,
+    };
+    host.parse().ok()
+}
+
+fn kind_of(query: &Query) -> RecordKind {
+    use RecordType::{A, AAAA, CAA, CNAME, HTTPS, MX, NAPTR, NS, SOA, SRV, SSHFP, SVCB, TXT};
+    if query.query_class != DNSClass::IN {
+        return RecordKind::Withheld;
+    }
+    match query.query_type {
+        A | AAAA | CAA | CNAME | MX | NAPTR | NS | SOA | SRV | SSHFP | TXT => RecordKind::Common,
+        HTTPS | SVCB => RecordKind::Withheld,
+        _ => RecordKind::Rare,
     }
 }
 
@@ -226,7 +227,7 @@ impl Answer {
     /// Keeps only the records of an upstream `reply` that are on the CNAME chain of the queried
     /// name.
     pub(super) fn from_reply(query: &Query, reply: &Message) -> Self {
-        let of = |name: &Name, kind| {
+        let records_of = |name: &Name, kind| {
             let wanted = |record: &&Record| {
                 record.name == *name
                     && record.record_type() == kind
@@ -239,9 +240,10 @@ impl Answer {
                 .cloned()
                 .collect::<Vec<_>>()
         };
-        let (mut records, mut name) = (Vec::new(), query.name.clone());
+        let mut records = Vec::new();
+        let mut name = query.name.clone();
         while query.query_type != RecordType::CNAME && records.len() < MAX_CHAIN {
-            let Some(link) = of(&name, RecordType::CNAME).into_iter().next() else {
+            let Some(link) = records_of(&name, RecordType::CNAME).into_iter().next() else {
                 break;
             };
             let RData::CNAME(target) = &link.data else {
@@ -250,8 +252,8 @@ impl Answer {
             name = target.0.clone();
             records.push(link);
         }
-        let found = of(&name, query.query_type);
-        let negative = reply
+        let found = records_of(&name, query.query_type);
+        let ttl_in_soa = reply
             .authorities
             .iter()
             .find_map(|record| match &record.data {
@@ -259,13 +261,13 @@ impl Answer {
                 _ => None,
             });
         let exists = reply.metadata.response_code == ResponseCode::NoError;
-        let unstated = if exists { NO_DATA_TTL } else { 0 };
-        let absence = found.is_empty().then(|| negative.unwrap_or(unstated));
+        let default_ttl = if exists { NO_DATA_TTL } else { 0 };
+        let negative_ttl = found.is_empty().then(|| ttl_in_soa.unwrap_or(default_ttl));
         records.extend(found);
         let ttl = records
             .iter()
             .map(|record| record.ttl)
-            .chain(absence)
+            .chain(negative_ttl)
             .min()
             .unwrap_or(0);
         // Treat a TTL with the top bit set as zero: no correct server sends one.
@@ -320,7 +322,9 @@ mod tests {
     #[test]
     fn only_well_known_services_are_credited_to_their_host() {
         let subject = |service: &[u8]| {
-            question(&[service, b"_tcp", b"a", b"test"], RecordType::SRV).subject()
+            question(&[service, b"_tcp", b"a", b"test"], RecordType::SRV)
+                .lookup
+                .subject
         };
         assert!(matches!(subject(b"_https"), Subject::Service(host) if host.as_str() == "a.test"));
         assert!(

@@ -1,5 +1,7 @@
 //! DNS: the stub that the job talks to, and the host's resolvers behind it. A [`Handler`] decides
 //! what the stub answers.
+//!
+//! The supervisor runs this, as the user.
 
 mod config;
 mod followed;
@@ -13,7 +15,7 @@ mod upstream;
 
 pub use config::{HostFiles, ResolvConf, host_sources, own_name};
 pub use followed::{Change, FollowedFiles};
-pub use message::{Answer, Question, Subject, wire_name};
+pub use message::{Answer, Question, wire_name};
 pub use resolver::Resolver;
 pub use server::{Handler, Outcome};
 pub use stub::Stub;

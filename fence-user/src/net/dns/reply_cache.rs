@@ -11,7 +11,7 @@ use lru::LruCache;
 const LIFETIME: Duration = Duration::from_millis(250);
 const MAX_REPLIES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// A message starts with its id.
-const ID: usize = 2;
+const ID_LENGTH: usize = 2;
 
 /// A cached reply is reused only while these are unchanged. The pid is included because search-list
 /// expansions are tracked per process.
@@ -38,9 +38,9 @@ impl Default for ReplyCache {
 
 impl ReplyCache {
     pub fn reply(&mut self, query: &[u8], validity: Validity, now: Instant) -> Option<&[u8]> {
-        let (id, rest) = query.split_at_checked(ID)?;
+        let (id, rest) = query.split_at_checked(ID_LENGTH)?;
         let entry = self.0.get_mut(rest)?;
-        entry.reply[..ID].copy_from_slice(id);
+        entry.reply[..ID_LENGTH].copy_from_slice(id);
         (entry.validity == validity && now < entry.since + LIFETIME).then_some(&entry.reply)
     }
 
@@ -51,7 +51,7 @@ impl ReplyCache {
             validity,
             since,
         };
-        self.0.put(query[ID..].into(), entry);
+        self.0.put(query[ID_LENGTH..].into(), entry);
     }
 }
 
@@ -62,7 +62,8 @@ mod tests {
     #[test]
     fn a_reply_is_repeated_under_the_new_id_only_for_a_moment_and_for_the_same_process_and_policy()
     {
-        let (mut recent, now) = (ReplyCache::default(), Instant::now());
+        let mut recent = ReplyCache::default();
+        let now = Instant::now();
         let on = |pid, generation| Validity { pid, generation };
         recent.keep(b"01query", b"01reply".into(), on(7, 1), now);
 

@@ -122,7 +122,8 @@ impl Resolver {
             shared: &shared,
         };
         let ask = || async {
-            let (servers, epoch) = (self.config.borrow().servers(), self.epoch());
+            let servers = self.config.borrow().servers();
+            let epoch = self.epoch();
             let answer = upstream::ask(&servers, &Query::query(key.0.clone(), kind)).await?;
             let mut kept = answer.clone();
             if servers
@@ -153,10 +154,12 @@ struct Waiting<'a> {
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         let mut in_flight = self.resolver.in_flight.borrow_mut();
-        let listed = in_flight
+        let is_current = in_flight
             .get(self.key)
-            .is_some_and(|listed| Rc::ptr_eq(listed, self.shared));
-        if listed && (self.shared.initialized() || Rc::strong_count(self.shared) == 2) {
+            .is_some_and(|current| Rc::ptr_eq(current, self.shared));
+        // One reference is this waiter's, and the other is in `in_flight`.
+        let is_last_waiter = Rc::strong_count(self.shared) == 2;
+        if is_current && (self.shared.initialized() || is_last_waiter) {
             in_flight.remove(self.key);
         }
     }
@@ -198,7 +201,8 @@ mod tests {
     #[test]
     fn an_answer_counts_down_and_lapses_with_its_ttl() {
         let key = |name| (Name::from_ascii(name).unwrap(), RecordType::A);
-        let (mut cache, start) = (Cache::default(), Instant::now());
+        let mut cache = Cache::default();
+        let start = Instant::now();
         cache.insert(
             key("a.test."),
             Answer {

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use fence_common::table::ProcessStamp;
+use fence_sys::ip_socket::Transport;
 use hickory_proto::op::ResponseCode;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
@@ -48,11 +49,15 @@ pub trait Handler: 'static {
     /// The process that sent query `id` from `client`. `None` if it is not fenced: other users can
     /// reach the stub too.
     fn sender(&self, client: SocketAddr, id: u16) -> Option<Self::Asker>;
+    /// The same for a TCP connection from `client`.
     fn caller(&self, client: SocketAddr) -> Option<Self::Asker>;
     /// Changes whenever the same query might get another answer, or pin another name.
     fn generation(&self) -> u32;
+    /// Decides on a query, and answers it if that takes no waiting.
     fn answer_now(&self, question: &Question, who: Self::Asker) -> Outcome;
+    /// Follows [`Outcome::Later`].
     async fn answer_later(&self, question: &Question, who: Self::Asker) -> Answer;
+    /// Follows [`Outcome::Held`], and returns when there may be a decision.
     async fn hold(&self, question: &Question, who: Self::Asker);
 }
 
@@ -86,10 +91,8 @@ impl<A: Handler> Server<A> {
         let mut buffer = self.buffer.borrow_mut();
         let (len, client) = socket.try_recv_from(&mut buffer).ok()?;
         let query = &buffer[..len];
-        let who = self.handler.sender(
-            client,
-            query.first_chunk().map_or(0, |id| u16::from_be_bytes(*id)),
-        )?;
+        let id = query.first_chunk().map_or(0, |id| u16::from_be_bytes(*id));
+        let who = self.handler.sender(client, id)?;
         let socket = Rc::clone(socket);
         let send = move |reply: &[u8]| {
             // If the socket's buffer is full, drop the reply, as a network would.
@@ -99,10 +102,13 @@ impl<A: Handler> Server<A> {
             pid: A::process(who).pid,
             generation: self.handler.generation(),
         };
-        let (mut recent, now) = (self.recent.borrow_mut(), Instant::now());
+        let mut recent = self.recent.borrow_mut();
+        let now = Instant::now();
         if let Some(reply) = recent.reply(query, validity, now) {
             send(reply);
-        } else if let Some(reply) = self.answer(query, who, false, move |reply| send(&reply)) {
+        } else if let Some(reply) =
+            self.answer(query, who, Transport::Udp, move |reply| send(&reply))
+        {
             recent.keep(query, reply, validity, now);
         }
         Some(())
@@ -128,13 +134,17 @@ impl<A: Handler> Server<A> {
             while let Ok(Ok(query)) = timeout(IDLE, read_frame(&mut reader)).await
                 && let Ok(permit) = replies.clone().reserve_owned().await
             {
-                self.answer(&query, who, true, move |reply| drop(permit.send(reply)));
+                self.answer(&query, who, Transport::Tcp, move |reply| {
+                    drop(permit.send(reply))
+                });
             }
         };
         let write = async move {
-            while let Some(reply) = ready.recv().await
-                && let Ok(Ok(())) = timeout(IDLE, writer.write_all(&framed(&reply))).await
-            {
+            while let Some(reply) = ready.recv().await {
+                let written = timeout(IDLE, writer.write_all(&framed(&reply))).await;
+                if !matches!(written, Ok(Ok(()))) {
+                    break;
+                }
             }
         };
         tokio::join!(read, write);
@@ -145,7 +155,7 @@ impl<A: Handler> Server<A> {
         &self,
         query: &[u8],
         who: A::Asker,
-        over_tcp: bool,
+        transport: Transport,
         send: impl FnOnce(Vec<u8>) + 'static,
     ) -> Option<Vec<u8>> {
         let question = match Question::parse(query) {
@@ -155,41 +165,54 @@ impl<A: Handler> Server<A> {
                 return None;
             }
         };
-        let reply = move |question: &Question, answer| {
-            let failure = || question.reply(Answer::empty(ResponseCode::ServFail), over_tcp);
-            question.reply(answer, over_tcp).or_else(failure)
-        };
         match self.handler.answer_now(&question, who) {
-            Outcome::Now(answer) => send(reply(&question, answer)?),
+            Outcome::Now(answer) => send(encode(&question, answer, transport)?),
             Outcome::Cacheable(answer) => {
-                return reply(&question, answer).inspect(|reply| send(reply.clone()));
+                let reply = encode(&question, answer, transport)?;
+                send(reply.clone());
+                return Some(reply);
             }
             Outcome::Later => {
                 let handler = Rc::clone(&self.handler);
                 self.lookups.spawn(async move {
                     let answer = handler.answer_later(&question, who).await;
-                    reply(&question, answer).map_or((), send)
+                    if let Some(reply) = encode(&question, answer, transport) {
+                        send(reply);
+                    }
                 });
             }
             Outcome::Held => {
                 let handler = Rc::clone(&self.handler);
-                self.lookups.spawn(async move {
-                    let mut answer = pin!(answer_held(&*handler, &question, who));
-                    match timeout(UDP_HOLD, &mut answer).await {
-                        Ok(answer) => reply(&question, answer).map_or((), send),
-                        Err(_) if over_tcp => reply(&question, answer.await).map_or((), send),
-                        Err(_) => {
-                            if let Some(reply) = question.retry_over_tcp() {
-                                send(reply);
-                            }
-                            // The client may not come back, and a denial must still be recorded.
-                            answer.await;
-                        }
-                    }
-                });
+                self.lookups
+                    .spawn(reply_to_held(handler, question, who, transport, send));
             }
         }
         None
+    }
+}
+
+async fn reply_to_held<A: Handler>(
+    handler: Rc<A>,
+    question: Question,
+    who: A::Asker,
+    transport: Transport,
+    send: impl FnOnce(Vec<u8>),
+) {
+    let mut answer = pin!(answer_held(&*handler, &question, who));
+    let answer = match timeout(UDP_HOLD, &mut answer).await {
+        Ok(answer) => answer,
+        Err(_) if transport == Transport::Tcp => answer.await,
+        Err(_) => {
+            if let Some(reply) = question.retry_over_tcp() {
+                send(reply);
+            }
+            // The client may not come back, and a denial must still be recorded.
+            answer.await;
+            return;
+        }
+    };
+    if let Some(reply) = encode(&question, answer, transport) {
+        send(reply);
     }
 }
 
@@ -202,6 +225,12 @@ async fn answer_held<A: Handler>(handler: &A, question: &Question, who: A::Asker
             Outcome::Held => {}
         }
     }
+}
+
+/// The reply that carries `answer`, or else SERVFAIL if that cannot be encoded.
+fn encode(question: &Question, answer: Answer, transport: Transport) -> Option<Vec<u8>> {
+    let failure = || question.reply(Answer::empty(ResponseCode::ServFail), transport);
+    question.reply(answer, transport).or_else(failure)
 }
 
 /// At most `LIMIT` running tasks. Spawning one more aborts the oldest.

@@ -34,19 +34,16 @@ pub struct Stub {
 impl Stub {
     pub fn bind(routes: usize) -> Result<Self> {
         let has_v6 = std::net::UdpSocket::bind((Ipv6Addr::LOCALHOST, 0)).is_ok();
-        let taken = |stub: &io::Result<Self>| {
-            stub.as_ref()
-                .is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
-        };
         // Above the usual range of ephemeral ports, and of those that servers choose.
         let ports = 61_000..65_500 - u16::try_from(routes)?;
-        let attempts =
-            (0..BIND_ATTEMPTS).map(|_| Self::bind_at(fastrand::u16(ports.clone()), has_v6, routes));
-        let stub = attempts
-            .into_iter()
-            .find(|stub| !taken(stub))
-            .unwrap_or(Err(ErrorKind::AddrInUse.into()));
-        stub.context("cannot start the resolver on 127.0.0.1: is the loopback interface up?")
+        let mut bound = Err(ErrorKind::AddrInUse.into());
+        for _ in 0..BIND_ATTEMPTS {
+            bound = Self::bind_at(fastrand::u16(ports.clone()), has_v6, routes);
+            if !matches!(&bound, Err(error) if error.kind() == ErrorKind::AddrInUse) {
+                break;
+            }
+        }
+        bound.context("cannot start the resolver on 127.0.0.1: is the loopback interface up?")
     }
 
     fn bind_at(port: u16, has_v6: bool, routes: usize) -> io::Result<Self> {
@@ -60,7 +57,8 @@ impl Stub {
         };
         for port in (port + ROUTE_SLOT..).take(routes) {
             let bind = |address| std::net::TcpListener::bind((address, port));
-            (stub.routes).push(loopbacks(has_v6).map(bind).collect::<Result<_, _>>()?);
+            stub.routes
+                .push(loopbacks(has_v6).map(bind).collect::<Result<_, _>>()?);
         }
         for address in loopbacks(has_v6) {
             stub.streams
@@ -102,10 +100,8 @@ impl Stub {
                 }
                 Ok(sockets)
             };
-            let (datagrams, streams) = (
-                bound(Transport::Udp, STUB_PORTS)?,
-                bound(Transport::Tcp, 1)?,
-            );
+            let datagrams = bound(Transport::Udp, STUB_PORTS)?;
+            let streams = bound(Transport::Tcp, 1)?;
             stub.datagrams.extend(datagrams.into_iter().map(Into::into));
             stub.streams.extend(streams.into_iter().map(Into::into));
         }

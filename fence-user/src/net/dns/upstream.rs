@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::config::Servers;
-use super::message::{Answer, Question, edns};
+use super::message::{Answer, FLAGS, IS_TRUNCATED, Question, edns};
 
 /// How long to wait for a server before also asking the next.
 const HEAD_START: Duration = Duration::from_millis(700);
@@ -59,9 +59,10 @@ async fn ask_through(
             if let Some(&address) = remaining.next() {
                 let server = Server {
                     address,
+                    tcp_only: servers.tcp_only,
                     sockets: sockets.cloned(),
                 };
-                in_flight.spawn_local(ask_one(server, query.clone(), servers.tcp_only));
+                in_flight.spawn_local(ask_one(server, query.clone()));
             }
             if let Ok(outcome) = timeout(HEAD_START, in_flight.join_next()).await
                 && let Ok(Ok(reply)) = outcome?
@@ -79,6 +80,7 @@ async fn ask_through(
 
 struct Server {
     address: SocketAddr,
+    tcp_only: bool,
     /// `None` for this process's own namespace.
     sockets: Option<Sockets>,
 }
@@ -98,13 +100,13 @@ impl Server {
     }
 }
 
-async fn ask_one(server: Server, query: Query, tcp_only: bool) -> io::Result<Message> {
+async fn ask_one(server: Server, query: Query) -> io::Result<Message> {
     let mut id = [0; 2];
     rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())?;
     let mut request = Message::new(u16::from_ne_bytes(id), MessageType::Query, OpCode::Query);
     request.metadata.recursion_desired = true;
     request.queries.push(query);
-    if !tcp_only {
+    if !server.tcp_only {
         request.edns = Some(edns());
         let mut reply = over_udp(&server, &request).await?;
         if reply.metadata.response_code == ResponseCode::FormErr {
@@ -132,7 +134,7 @@ async fn over_udp(server: &Server, request: &Message) -> io::Result<Message> {
             return Ok(reply);
         }
         // A reply truncated inside a record cannot be parsed, but still means: retry over TCP.
-        let truncated = len == buffer.len() || len >= 3 && buffer[2] & 0x02 != 0;
+        let truncated = len == buffer.len() || len > FLAGS && buffer[FLAGS] & IS_TRUNCATED != 0;
         if truncated && buffer.starts_with(&request.metadata.id.to_be_bytes()) {
             return Ok(request.truncate());
         }

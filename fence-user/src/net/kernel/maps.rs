@@ -185,11 +185,11 @@ impl Maps for KernelMaps {
         Ok(self.pins.remove(&Plain(address))?)
     }
 
-    fn set_tenant(&mut self, key: TenantKey, tenant: Tenant) -> Result<()> {
+    fn set_server_name(&mut self, key: TenantKey, tenant: Tenant) -> Result<()> {
         Ok(self.tenants.insert(Plain(key), Plain(tenant), 0)?)
     }
 
-    fn remove_tenant(&mut self, key: TenantKey) -> Result<()> {
+    fn remove_server_name(&mut self, key: TenantKey) -> Result<()> {
         Ok(self.tenants.remove(&Plain(key))?)
     }
 

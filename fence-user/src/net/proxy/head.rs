@@ -1,140 +1,113 @@
-//! The start line and headers of HTTP/1 messages.
+//! Screens the head of a request before any connection is made for it.
+//!
+//! hyper cannot be left to do this. It accepts both `Content-Length` and `Transfer-Encoding` and
+//! then hides the first, and it answers an invalid host itself, where fence has to record a denial.
+//! The head is parsed with httparse, as in hyper, so that both see the same headers.
 
 use std::io::{self, ErrorKind};
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
-use super::failure::Failure;
+use crate::net::http::{Failure, MAX_HEADERS};
 
-const MAX_BYTES: usize = 64 * 1024;
-const MAX_FIELDS: usize = 256;
-/// Headers that apply to a single connection, and so are not forwarded.
-const HOP_BY_HOP: [&str; 7] = [
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "upgrade",
-];
+pub const MAX_BYTES: usize = 64 * 1024;
+pub const UNKNOWN_PROTOCOL: &str = "this is neither HTTP/1 nor SOCKS5";
 
-pub struct Fields(Vec<(String, Vec<u8>)>);
-
-pub struct Request {
-    pub method: String,
-    pub target: String,
-    /// The digit after `HTTP/1.`.
-    pub version: u8,
-    pub fields: Fields,
+pub struct Head {
+    /// `HOST[:PORT]`, as the client wrote it.
+    pub authority: String,
+    /// The head for hyper to read, with a path in place of the URL. `None` for `CONNECT`.
+    pub plain: Option<Vec<u8>>,
 }
 
-pub struct Response {
-    pub status: u16,
-    pub phrase: String,
-    pub version: u8,
-    pub fields: Fields,
-}
-
-impl Request {
-    pub async fn read(stream: &mut (impl AsyncBufRead + Unpin)) -> Result<Self, Failure> {
-        let bytes = read_head(stream).await?;
-        let mut fields = [httparse::EMPTY_HEADER; MAX_FIELDS];
-        let mut head = httparse::Request::new(&mut fields);
-        match (head.parse(&bytes), head.method, head.path, head.version) {
-            (Ok(httparse::Status::Complete(_)), Some(method), Some(target), Some(version)) => {
-                Ok(Self {
-                    method: method.into(),
-                    target: target.into(),
-                    version,
-                    fields: Fields::new(head.headers),
-                })
-            }
-            (Err(httparse::Error::TooManyHeaders), ..) => Err(Failure::TooLarge),
-            _ => Err(Failure::Malformed("this is neither HTTP/1 nor SOCKS5")),
-        }
-    }
-}
-
-impl Response {
-    /// `None` if the data is not an HTTP response.
-    pub async fn read(stream: &mut (impl AsyncBufRead + Unpin)) -> Option<Self> {
-        let bytes = read_head(stream).await.ok()?;
-        let mut fields = [httparse::EMPTY_HEADER; MAX_FIELDS];
-        let mut head = httparse::Response::new(&mut fields);
-        httparse::ParserConfig::default()
-            .allow_spaces_after_header_name_in_responses(true)
-            .allow_obsolete_multiline_headers_in_responses(true)
-            .ignore_invalid_headers_in_responses(true)
-            .parse_response(&mut head, &bytes)
-            .ok()
-            .filter(httparse::Status::is_complete)?;
-        Some(Self {
-            status: head.code?,
-            phrase: head.reason?.into(),
-            version: head.version?,
-            fields: Fields::new(head.headers),
-        })
-    }
-
-    pub fn is_interim(&self) -> bool {
-        self.status < 200
-    }
-}
-
-impl Fields {
-    fn new(parsed: &[httparse::Header]) -> Self {
-        let own = |field: &httparse::Header| (field.name.into(), field.value.into());
-        Self(parsed.iter().map(own).collect())
-    }
-
-    pub fn all(&self, name: &str) -> impl Iterator<Item = &[u8]> {
-        let named = self
-            .0
-            .iter()
-            .filter(move |field| field.0.eq_ignore_ascii_case(name));
-        named.map(|field| field.1.trim_ascii())
-    }
-
-    /// Appends the end-to-end headers to `head`, except those in `except`.
-    pub fn pass_on(&self, except: &[&str], head: &mut Vec<u8>) {
-        for (name, value) in &self.0 {
-            let mut dropped = HOP_BY_HOP.iter().chain(except);
-            if !dropped.any(|dropped| name.eq_ignore_ascii_case(dropped)) {
-                head.extend([name.as_bytes(), b": ", value, b"\r\n"].concat());
+impl Head {
+    /// Reads up to the first empty line, and no further.
+    pub async fn read(client: &mut (impl AsyncBufRead + Unpin)) -> Result<Self, Failure> {
+        let mut bytes = Vec::new();
+        let mut limited = client.take(MAX_BYTES as u64);
+        while !bytes.ends_with(b"\n\r\n") && !bytes.ends_with(b"\n\n") {
+            if limited.read_until(b'\n', &mut bytes).await? == 0 {
+                return Err(match bytes.len() {
+                    MAX_BYTES => Failure::TooLarge,
+                    _ => io::Error::from(ErrorKind::UnexpectedEof).into(),
+                });
             }
         }
+        Self::parse(&bytes)
     }
-}
 
-/// Reads up to the first empty line, and no further.
-async fn read_head(stream: &mut (impl AsyncBufRead + Unpin)) -> Result<Vec<u8>, Failure> {
-    let (mut head, mut limited) = (Vec::new(), stream.take(MAX_BYTES as u64));
-    while !head.ends_with(b"\n\r\n") && !head.ends_with(b"\n\n") {
-        if limited.read_until(b'\n', &mut head).await? == 0 {
-            return Err(match head.len() {
-                MAX_BYTES => Failure::TooLarge,
-                _ => io::Error::from(ErrorKind::UnexpectedEof).into(),
+    fn parse(bytes: &[u8]) -> Result<Self, Failure> {
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+        let mut request = httparse::Request::new(&mut headers);
+        let (method, target) = match (request.parse(bytes), request.method, request.path) {
+            (Ok(httparse::Status::Complete(_)), Some(method), Some(target)) => (method, target),
+            (Err(httparse::Error::TooManyHeaders), ..) => return Err(Failure::TooLarge),
+            _ => return Err(Failure::Malformed(UNKNOWN_PROTOCOL)),
+        };
+        if method.eq_ignore_ascii_case("CONNECT") {
+            return Ok(Self {
+                authority: target.into(),
+                plain: None,
             });
         }
+        let (authority, path) = split_url(target)?;
+        if values_of(&request, "host").len() > 1 {
+            return Err(Failure::Malformed("the request has two Host headers"));
+        }
+        if !has_one_length(&request) {
+            return Err(Failure::Malformed("the body's length is ambiguous"));
+        }
+        // httparse allows exactly one space after the method.
+        let after_target = &bytes[method.len() + 1 + target.len()..];
+        let start = format!("{method} {}", escape(path));
+        Ok(Self {
+            authority: authority.into(),
+            plain: Some([start.as_bytes(), after_target].concat()),
+        })
     }
-    Ok(head)
 }
 
-/// The response that tells a client of `failure`.
-pub fn error_response(failure: &Failure) -> String {
-    let status = match failure {
-        Failure::Malformed(_) | Failure::Broken(_) => "400 Bad Request",
-        Failure::Refused(_) => "403 Forbidden",
-        Failure::TooSlow => "408 Request Timeout",
-        Failure::TooLarge => "431 Request Header Fields Too Large",
-        Failure::Unreachable(_) | Failure::Upstream(_) => "502 Bad Gateway",
-        Failure::Busy => "503 Service Unavailable",
-    };
-    let body = format!("fence: {failure}\n");
-    format!(
-        "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {}\r\n\
-         Connection: close\r\n\r\n{body}",
-        body.len()
-    )
+/// The authority of an `http://` URL, and all that follows it.
+fn split_url(url: &str) -> Result<(&str, &str), Failure> {
+    let (_, rest) = url
+        .split_once("://")
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("http"))
+        .ok_or(Failure::Malformed(
+            "this is a proxy: ask for an http:// URL, or use CONNECT",
+        ))?;
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    if authority.contains('@') {
+        return Err(Failure::Malformed("the URL holds credentials"));
+    }
+    Ok((authority, path))
+}
+
+/// Whether every server would agree on where the body ends.
+fn has_one_length(request: &httparse::Request) -> bool {
+    let lengths = values_of(request, "content-length");
+    let codings = values_of(request, "transfer-encoding");
+    match (&lengths[..], &codings[..]) {
+        ([], []) => true,
+        ([length], []) => {
+            length.iter().all(u8::is_ascii_digit)
+                && String::from_utf8_lossy(length).parse::<i64>().is_ok()
+        }
+        ([], [coding]) => coding.eq_ignore_ascii_case(b"chunked") && request.version == Some(1),
+        _ => false,
+    }
+}
+
+fn values_of<'a>(request: &httparse::Request<'_, 'a>, name: &str) -> Vec<&'a [u8]> {
+    let headers = request.headers.iter();
+    let named = headers.filter(|header| header.name.eq_ignore_ascii_case(name));
+    named.map(|header| header.value.trim_ascii()).collect()
+}
+
+/// Starts `path` with a slash, and percent-encodes the characters that curl sends as they are but
+/// that hyper refuses.
+fn escape(path: &str) -> String {
+    let path = path.strip_prefix('/').unwrap_or(path);
+    let (path, query) = path.split_at(path.find('?').unwrap_or(path.len()));
+    let target = format!("/{}{}", path.replace('`', "%60"), query.replace('"', "%22"));
+    target.replace('<', "%3C").replace('>', "%3E")
 }

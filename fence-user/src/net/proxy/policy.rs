@@ -2,12 +2,11 @@
 
 use std::net::SocketAddr;
 
+use bytes::Bytes;
 use fence_common::event::Cause;
 use tokio::net::TcpStream;
 
-use super::destination::Destination;
-use super::failure::Failure;
-use super::upstream::{RequestKind, Upstream};
+use crate::net::http::{Failure, HostPort, RequestKind, Traffic, Upstream};
 
 /// Decides what the proxy does.
 pub trait ProxyPolicy: 'static {
@@ -21,11 +20,12 @@ pub trait ProxyPolicy: 'static {
     fn refuse_invalid(&self, caller: &Self::Caller, host: String) -> Failure;
     /// Records that `caller` was refused because `open` connections are already open.
     fn refuse_busy(&self, caller: &Self::Caller, open: usize);
-    /// Checks `to` against the policy, and connects to it or to the upstream proxy.
+    /// Checks `to` against the policy, and connects to it. Behind an upstream proxy, a tunnel is
+    /// opened too, and a plain request gets a connection to that proxy.
     async fn open(
         &self,
         caller: &Self::Caller,
-        to: &Destination,
+        to: &HostPort,
         kind: RequestKind,
     ) -> Result<Outbound<Self::Connection>, Failure>;
     /// Tells the user of a fault that the job's client is likely to hide.
@@ -40,10 +40,8 @@ pub trait ConnectionPolicy {
     fn allows_name(&self, name: &[u8]) -> bool;
     /// Whether the connection may continue although what it sent failed the check with `fault`.
     fn on_protocol_error(&self, fault: Cause) -> bool;
-    /// Notes that the server has accepted the connection, even if it is never used.
-    fn opened(&self);
     /// Notes bytes that went through.
-    fn count(&self, sent: usize, received: usize);
+    fn count(&self, traffic: Traffic);
     /// Completes when the destination is no longer allowed.
     async fn revoked(&self);
 }
@@ -51,7 +49,9 @@ pub trait ConnectionPolicy {
 /// A connection that a [`ProxyPolicy`] has opened.
 pub struct Outbound<P> {
     pub stream: TcpStream,
-    /// The upstream proxy, if `stream` is connected to one.
+    /// What the server has sent that has been read from `stream` already.
+    pub early: Bytes,
+    /// The upstream proxy, if a plain request has to be addressed to one.
     pub via: Option<Upstream>,
     pub connection: P,
 }

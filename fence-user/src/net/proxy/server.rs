@@ -6,62 +6,66 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fence_core::policy::Host;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::destination::{Destination, split_port};
-use super::failure::Failure;
-use super::head::{self, Request, Response};
-use super::plain::{self, Plain};
-use super::policy::{ConnectionPolicy, Outbound, ProxyPolicy};
+use super::flow::Flow;
+use super::head::{Head, UNKNOWN_PROTOCOL};
+use super::plain::Exchange;
+use super::policy::{Outbound, ProxyPolicy};
 use super::socks;
-use super::tunnel::Flow;
-use super::upstream::{RequestKind, Upstream};
+use crate::net::http::{self, Failure, HostPort, MAX_CONNECTIONS, RequestKind, split_port};
 use crate::os::accept::accept;
 
-const MAX_CONNECTIONS: usize = 1024;
 const BUFFER: usize = 32 * 1024;
 /// The most unsent bytes that the kernel holds for one direction of a connection.
 const BACKLOG: u32 = 128 * 1024;
 /// How long a client has for its request.
 const REQUEST_TIME: Duration = Duration::from_secs(30);
-/// How long the upstream proxy has to open a tunnel.
-const UPSTREAM_TIME: Duration = Duration::from_secs(60);
 /// How long a side that is being closed may go on sending.
 const LINGER: Duration = Duration::from_secs(2);
+const TUNNEL_OPENED: &[u8] = b"HTTP/1.1 200 Connection established\r\n\r\n";
 
-pub struct Proxy<G> {
-    policy: G,
+pub struct Proxy<P> {
+    policy: P,
     permits: Arc<Semaphore>,
     /// Has a receiver for each connection whose client may have bytes still to send.
     sending: watch::Sender<()>,
 }
 
-/// What a client asks for, and in which protocol.
-enum ProxyRequest {
-    Socks(String, u16),
-    Connect(String),
-    Plain(Plain),
+/// What a client asks for. Nothing in it has been checked.
+struct Request {
+    host: String,
+    port: Option<u16>,
+    service: Service,
 }
 
-impl<G: ProxyPolicy> Proxy<G> {
+enum Service {
+    /// `opened` is the answer that tells the client, in its protocol, that the tunnel is open.
+    Tunnel {
+        opened: &'static [u8],
+    },
+    Plain {
+        head: Vec<u8>,
+    },
+}
+
+impl<P: ProxyPolicy> Proxy<P> {
     /// Serves on tasks of the current runtime.
-    pub fn serve(listeners: Vec<std::net::TcpListener>, policy: G) -> io::Result<Rc<Self>> {
+    pub fn serve(listeners: Vec<std::net::TcpListener>, policy: P) -> io::Result<Rc<Self>> {
         let proxy = Rc::new(Self {
             policy,
             permits: Semaphore::new(MAX_CONNECTIONS).into(),
             sending: watch::Sender::new(()),
         });
         for listener in listeners {
-            listener.set_nonblocking(true)?;
             // Accepted connections inherit this size. Over loopback a larger buffer would gain
             // nothing.
             rustix::net::sockopt::set_socket_recv_buffer_size(&listener, BACKLOG as usize)?;
-            rustix::net::listen(&listener, MAX_CONNECTIONS as i32)?;
-            spawn_local(Rc::clone(&proxy).accept(TcpListener::from_std(listener)?));
+            spawn_local(Rc::clone(&proxy).accept(http::listen(listener)?));
         }
         Ok(proxy)
     }
@@ -80,7 +84,7 @@ impl<G: ProxyPolicy> Proxy<G> {
             };
             let Ok(permit) = Arc::clone(&self.permits).try_acquire_owned() else {
                 self.policy.refuse_busy(&caller, MAX_CONNECTIONS);
-                let _ = rustix::io::write(&stream, head::error_response(&Failure::Busy).as_bytes());
+                let _ = rustix::io::write(&stream, &error_response(&Failure::Busy));
                 continue;
             };
             let proxy = Rc::clone(&self);
@@ -91,7 +95,7 @@ impl<G: ProxyPolicy> Proxy<G> {
         }
     }
 
-    async fn serve_connection(&self, stream: TcpStream, caller: G::Caller) {
+    async fn serve_connection(&self, stream: TcpStream, caller: P::Caller) {
         let _ = stream.set_nodelay(true);
         limit_backlog(&stream);
         let mut client = BufReader::new(stream);
@@ -99,7 +103,7 @@ impl<G: ProxyPolicy> Proxy<G> {
         let Ok(Ok(&[first, ..])) = timeout_at(deadline, client.fill_buf()).await else {
             return;
         };
-        let served = match timeout_at(deadline, ProxyRequest::read(first, &mut client)).await {
+        let served = match timeout_at(deadline, Request::read(first, &mut client)).await {
             Ok(Ok(request)) => self.serve_request(request, &mut client, &caller).await,
             Ok(Err(failure)) => Err(failure),
             Err(_) => Err(Failure::TooSlow),
@@ -107,16 +111,16 @@ impl<G: ProxyPolicy> Proxy<G> {
         if let Err(Failure::Upstream(text)) = &served {
             self.policy.warn(text);
         }
-        let error_response = match served {
+        let last_words = match served {
             Ok(()) => Vec::new(),
             Err(Failure::Broken(_)) => return reset(client.get_ref()),
-            Err(failure) if first == socks::VERSION => socks::reply(Some(&failure)).into(),
-            Err(failure) => head::error_response(&failure).into(),
+            Err(failure) if first == socks::VERSION => socks::failure_reply(&failure).into(),
+            Err(failure) => error_response(&failure),
         };
         // Drain the client's data: closing with unread bytes sends a reset, which could make the
         // client lose the response.
         let close = async {
-            client.write_all(&error_response).await?;
+            client.write_all(&last_words).await?;
             client.shutdown().await?;
             tokio::io::copy_buf(&mut client, &mut tokio::io::sink()).await
         };
@@ -125,140 +129,124 @@ impl<G: ProxyPolicy> Proxy<G> {
 
     async fn serve_request(
         &self,
-        request: ProxyRequest,
+        request: Request,
         client: &mut BufReader<TcpStream>,
-        caller: &G::Caller,
+        caller: &P::Caller,
     ) -> Result<(), Failure> {
-        let ((host, port), kind) = match &request {
-            ProxyRequest::Socks(host, port) => ((&**host, Some(*port)), RequestKind::Tunnel),
-            ProxyRequest::Connect(authority) => (split_port(authority), RequestKind::Tunnel),
-            ProxyRequest::Plain(plain) => {
-                let (host, port) = split_port(&plain.authority);
-                ((host, port.or(Some(80))), RequestKind::Http)
-            }
+        let Some(host) = Host::parse(&request.host) else {
+            return Err(self.policy.refuse_invalid(caller, request.host));
         };
-        let to = Destination {
-            host: Host::parse(host)
-                .ok_or_else(|| self.policy.refuse_invalid(caller, host.into()))?,
-            port: port
-                .filter(|&port| port != 0)
-                .ok_or(Failure::Malformed("the request names no port"))?,
+        let Some(port @ 1..) = request.port else {
+            return Err(Failure::Malformed("the request names no port"));
+        };
+        let to = HostPort { host, port };
+        let kind = match request.service {
+            Service::Tunnel { .. } => RequestKind::Tunnel,
+            Service::Plain { .. } => RequestKind::Http,
         };
         let Outbound {
-            stream,
+            stream: mut server,
+            early,
             via,
             connection,
         } = self.policy.open(caller, &to, kind).await?;
-        limit_backlog(&stream);
-        let mut server = BufReader::new(stream);
-        let flow = Flow::new(&connection, to.port);
-        let relay = self.relay(request, &to, via.as_ref(), &flow, client, &mut server);
-        let relayed = flow.guard(relay).await;
+        limit_backlog(&server);
+        let flow = Flow::new(&connection, port);
+        let relayed = match request.service {
+            Service::Tunnel { opened } => {
+                let relay = self.relay_tunnel(opened, &flow, client, &early, &mut server);
+                flow.guard(relay).await
+            }
+            Service::Plain { head } => {
+                let exchange = Exchange {
+                    to: &to,
+                    via: via.as_ref(),
+                    flow: &flow,
+                    client: client.get_ref(),
+                    server: &server,
+                };
+                let unread = [&head, client.buffer()].concat();
+                let sending = self.sending.subscribe();
+                // Boxed, so that a tunnel's task does not carry hyper's state.
+                let relay = Box::pin(exchange.relay(&unread, || drop(sending)));
+                flow.guard(relay).await
+            }
+        };
         if relayed.is_err() {
-            reset(server.get_ref());
+            reset(&server);
         }
         relayed
     }
 
-    async fn relay(
+    /// `early` is what has been read from `server` already.
+    async fn relay_tunnel(
         &self,
-        request: ProxyRequest,
-        to: &Destination,
-        via: Option<&Upstream>,
-        flow: &Flow<'_, G::Connection>,
+        opened: &[u8],
+        flow: &Flow<'_, P::Connection>,
         client: &mut BufReader<TcpStream>,
-        server: &mut BufReader<TcpStream>,
+        early: &[u8],
+        server: &mut TcpStream,
     ) -> Result<(), Failure> {
-        let success_reply: &[u8] = match request {
-            ProxyRequest::Socks(..) => &socks::reply(None),
-            ProxyRequest::Connect(_) => b"HTTP/1.1 200 Connection established\r\n\r\n",
-            ProxyRequest::Plain(plain) => {
-                let head = plain.head(to, via, flow)?;
-                let (mut from_client, mut to_client) = halves(client);
-                let (mut from_server, mut to_server) = halves(server);
-                let sending = self.sending.subscribe();
-                let up = async {
-                    plain
-                        .send(&head, flow, &mut from_client, &mut to_server)
-                        .await?;
-                    drop(sending);
-                    plain::discard(&mut from_client, &mut to_server).await
-                };
-                return tokio::select! {
-                    Err(error) = up => Err(error.into()),
-                    done = plain::deliver(to, via, flow, &mut from_server, &mut to_client) => done,
-                };
-            }
-        };
-        if let Some(via) = via {
-            open_tunnel(via, to, server).await?;
-        }
-        client.write_all(success_reply).await?;
-        flow.connection.opened();
-        let (mut from_client, mut to_client) = halves(client);
-        let (mut from_server, mut to_server) = halves(server);
         let sending = self.sending.subscribe();
+        client.write_all(opened).await?;
+        let (from_client, mut to_client) = tokio::io::split(client);
+        let (from_server, mut to_server) = server.split();
+        let mut from_client = BufReader::with_capacity(BUFFER, from_client);
+        let mut from_server = BufReader::with_capacity(BUFFER, early.chain(from_server));
         let up = async {
-            let _sending = sending;
-            flow.send_all(&mut from_client, &mut to_server).await
+            let sent = flow.send_all(&mut from_client, &mut to_server).await;
+            drop(sending);
+            sent
         };
         tokio::try_join!(up, flow.deliver_all(&mut from_server, &mut to_client))?;
         Ok(())
     }
 }
 
-impl ProxyRequest {
+impl Request {
+    /// `first` is the first byte, which is still in `client`'s buffer.
     async fn read(first: u8, client: &mut BufReader<TcpStream>) -> Result<Self, Failure> {
         if first == socks::VERSION {
             let (host, port) = socks::request(client).await?;
-            return Ok(Self::Socks(host, port));
+            return Ok(Self {
+                host,
+                port: Some(port),
+                service: Service::Tunnel {
+                    opened: &socks::OPENED,
+                },
+            });
         }
         if !first.is_ascii_alphabetic() {
-            return Err(Failure::Malformed("this is neither HTTP/1 nor SOCKS5"));
+            return Err(Failure::Malformed(UNKNOWN_PROTOCOL));
         }
-        let request = Request::read(client).await?;
-        if request.method.eq_ignore_ascii_case("CONNECT") {
-            return Ok(Self::Connect(request.target));
-        }
-        Plain::new(request).map(Self::Plain)
+        let Head { authority, plain } = Head::read(client).await?;
+        let (host, port) = split_port(&authority);
+        Ok(match plain {
+            None => Self {
+                host: host.into(),
+                port,
+                service: Service::Tunnel {
+                    opened: TUNNEL_OPENED,
+                },
+            },
+            Some(head) => Self {
+                host: host.into(),
+                port: port.or(Some(80)),
+                service: Service::Plain { head },
+            },
+        })
     }
 }
 
-/// Asks the upstream proxy to connect to `to`. None of the job's data is sent until it has.
-pub async fn open_tunnel(
-    via: &Upstream,
-    to: &Destination,
-    server: &mut BufReader<TcpStream>,
-) -> Result<(), Failure> {
-    let login = via.authorization();
-    let request = format!("CONNECT {to} HTTP/1.1\r\nHost: {to}\r\n{login}\r\n");
-    let status = async {
-        server.write_all(request.as_bytes()).await.ok()?;
-        loop {
-            let response = Response::read(server).await?;
-            if !response.is_interim() {
-                return Some(response.status);
-            }
-        }
-    };
-    match timeout(UPSTREAM_TIME, status).await {
-        Ok(Some(200..300)) => Ok(()),
-        Ok(Some(status)) => Err(Failure::Upstream(via.refusal(status, to))),
-        Ok(None) | Err(_) => Err(Failure::Upstream(format!(
-            "the upstream proxy {via} sent no HTTP response for {to}"
-        ))),
-    }
-}
-
-/// The two directions of `stream`. Reading starts with the bytes that it has buffered.
-fn halves(
-    stream: &mut BufReader<TcpStream>,
-) -> (
-    impl tokio::io::AsyncBufRead + Unpin,
-    impl tokio::io::AsyncWrite + Unpin,
-) {
-    let (reader, writer) = tokio::io::split(stream);
-    (BufReader::with_capacity(BUFFER, reader), writer)
+fn error_response(failure: &Failure) -> Vec<u8> {
+    let status = failure.status();
+    let body = failure.page();
+    let length = body.len();
+    format!(
+        "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nContent-Length: {length}\r\n\
+         Connection: close\r\n\r\n{body}"
+    )
+    .into_bytes()
 }
 
 /// Limits the unsent data that the kernel queues. Otherwise it accepts megabytes for a peer that

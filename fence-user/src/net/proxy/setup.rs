@@ -8,8 +8,7 @@ use fence_core::decision::BlockedProxies;
 use fence_core::net::LOOPBACK;
 use fence_core::policy::{Host, Policy};
 
-use super::destination::Destination;
-use super::upstream::{Exemption, ProxyUrl, Upstream, Upstreams};
+use crate::net::http::{Exemption, HostPort, ProxyUrl, Upstream, Upstreams};
 
 /// In each list, the first that is set counts.
 const FOR_HTTP: [&str; 4] = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"];
@@ -51,34 +50,37 @@ impl Setup {
                 .map(|(name, url)| Upstream::parse(name, &url))
                 .transpose()
         };
-        let (mut http, mut https, mut ignored) = (None, None, None);
+        let mut upstreams = Upstreams::default();
+        let mut ignored = None;
         if let Some(url) = policy.upstream_proxy() {
-            http = Some(Upstream::parse("`upstream_proxy`", url)?);
-            https.clone_from(&http);
+            upstreams.http = Some(Upstream::parse("`upstream_proxy`", url)?);
+            upstreams.https = upstreams.http.clone();
         } else if policy.locked() {
-            ignored = first_set(&variables, &[FOR_HTTPS, FOR_HTTP].concat()).map(|set| set.0);
+            ignored = first_set(&variables, &[FOR_HTTPS, FOR_HTTP].concat()).map(|(name, _)| name);
         } else {
-            (http, https) = (from_variables(&FOR_HTTP)?, from_variables(&FOR_HTTPS)?);
+            upstreams.http = from_variables(&FOR_HTTP)?;
+            upstreams.https = from_variables(&FOR_HTTPS)?;
         }
         // A locked policy ignores `NO_PROXY` too, so that the environment cannot bypass its proxy.
-        let exemptions = first_set(&variables, &NO_PROXY).filter(|_| !policy.locked());
-        let (_, exemptions) = exemptions.unwrap_or_default();
+        if !policy.locked()
+            && let Some((_, list)) = first_set(&variables, &NO_PROXY)
+        {
+            upstreams.exemptions = Exemption::list(&list);
+        }
         Ok(Self {
             strict: policy.proxy(),
-            upstreams: Upstreams {
-                http,
-                https,
-                exemptions: Exemption::list(&exemptions),
-            },
+            upstreams,
             ignored,
             variables,
         })
     }
 
+    /// Whether there is an upstream proxy.
     pub fn is_chained(&self) -> bool {
         self.upstreams.iter().next().is_some()
     }
 
+    /// Whether fence's own proxy runs.
     pub fn is_served(&self) -> bool {
         self.strict || self.is_chained()
     }
@@ -88,19 +90,18 @@ impl Setup {
     /// directly.
     pub fn blocked(&self) -> Result<BlockedProxies> {
         let mut blocked = BlockedProxies::default();
+        let used = Vec::from_iter(self.upstreams.iter().map(|upstream| upstream.at.clone()));
+        let mut proxies = used.clone();
+        if self.is_chained() || self.ignored.is_some() {
+            proxies.extend(self.named());
+        }
         let mut seen = Vec::new();
-        let used = self
-            .upstreams
-            .iter()
-            .map(|upstream| (upstream.at.clone(), true));
-        let has_proxy = self.is_chained() || self.ignored.is_some();
-        let unused = self.named().into_iter().filter(|_| has_proxy);
-        for (proxy, is_used) in used.chain(unused.map(|proxy| (proxy, false))) {
+        for proxy in proxies {
             if seen.contains(&proxy) {
                 continue;
             }
             let addresses = match addresses_of(&proxy) {
-                Err(_) if !is_used => Vec::new(),
+                Err(_) if !used.contains(&proxy) => Vec::new(),
                 found => found.with_context(|| {
                     format!(
                         "cannot resolve the upstream proxy {proxy}; correct or remove \
@@ -115,11 +116,11 @@ impl Setup {
     }
 
     /// The proxies that the environment names, whether fence uses them or not.
-    fn named(&self) -> Vec<Destination> {
+    fn named(&self) -> Vec<HostPort> {
         let names = SET_TO_HTTP.iter().chain(&SET_TO_SOCKS);
         names
             .filter_map(|&name| first_set(&self.variables, &[name]))
-            .filter_map(|(_, url)| ProxyUrl::split(&url).destination())
+            .filter_map(|(_, url)| ProxyUrl::split(&url).host_port())
             .collect()
     }
 
@@ -151,7 +152,9 @@ impl Setup {
                 None => format!("unset {name}"),
             });
             variables.retain(|variable| variable.0 != *name);
-            variables.extend(self.is_served().then(|| (name.into(), value.into())));
+            if self.is_served() {
+                variables.push((name.into(), value.into()));
+            }
         }
         variables.retain(|variable| variable.0 != RESTORE);
         variables.push((RESTORE.into(), restore.join("; ").into()));
@@ -163,18 +166,19 @@ impl Setup {
         let mut proxies = self.named();
         proxies.extend(self.upstreams.iter().map(|upstream| upstream.at.clone()));
         let copy = |(name, value): &(OsString, OsString)| {
-            let (name, value) = (name.to_str()?, value.to_str()?);
+            let name = name.to_str()?;
+            let value = value.to_str()?;
             let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
             let is_url = value.contains("://") || value.contains('@');
             let is_about_proxy = name.to_ascii_lowercase().contains("proxy") || value.contains('@');
-            let at = ProxyUrl::split(value).destination()?;
+            let at = ProxyUrl::split(value).host_port()?;
             (is_word && is_url && is_about_proxy && proxies.contains(&at)).then(|| name.to_owned())
         };
         variables.iter().filter_map(copy).collect()
     }
 }
 
-fn addresses_of(proxy: &Destination) -> std::io::Result<Vec<IpAddr>> {
+fn addresses_of(proxy: &HostPort) -> std::io::Result<Vec<IpAddr>> {
     Ok(match &proxy.host {
         Host::Address(address) => vec![*address],
         Host::Name(name) if name.is_localhost() => LOOPBACK.into(),

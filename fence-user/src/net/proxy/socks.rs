@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::failure::Failure;
+use crate::net::http::Failure;
 
 pub const VERSION: u8 = 5;
 const NO_AUTH: u8 = 0;
@@ -13,6 +13,14 @@ const CONNECT: u8 = 1;
 const IPV4: u8 = 1;
 const NAME: u8 = 3;
 const IPV6: u8 = 4;
+const SUCCEEDED: u8 = 0;
+const GENERAL_FAILURE: u8 = 1;
+const NOT_ALLOWED: u8 = 2;
+const HOST_UNREACHABLE: u8 = 4;
+const NOT_SUPPORTED: u8 = 7;
+
+/// Tells the client that its tunnel is open.
+pub const OPENED: [u8; 10] = reply(SUCCEEDED);
 
 /// Greets the client, and reads the host and port that it asks for.
 pub async fn request(
@@ -39,15 +47,16 @@ pub async fn request(
     Ok((host, port))
 }
 
-/// The answer to a request: success, or else `failure`.
-pub fn reply(failure: Option<&Failure>) -> [u8; 10] {
-    let code = match failure {
-        None => 0,
-        Some(Failure::Refused(_)) => 2,
-        Some(Failure::Unreachable(_)) => 4,
-        Some(Failure::Malformed(_)) => 7,
-        Some(_) => 1,
-    };
+pub fn failure_reply(failure: &Failure) -> [u8; 10] {
+    reply(match failure {
+        Failure::Refused(_) => NOT_ALLOWED,
+        Failure::Unreachable(_) => HOST_UNREACHABLE,
+        Failure::Malformed(_) => NOT_SUPPORTED,
+        _ => GENERAL_FAILURE,
+    })
+}
+
+const fn reply(code: u8) -> [u8; 10] {
     [VERSION, code, 0, IPV4, 0, 0, 0, 0, 0, 0]
 }
 

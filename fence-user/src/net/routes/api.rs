@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use anyhow::Result;
+use fence_core::decision::NamedBy;
 use fence_core::policy::{RequestPath, RouteUrl, Secret};
 use fence_core::reason::Reason;
 use fence_core::receipt::Kind;
@@ -12,14 +13,15 @@ use hyper::{HeaderMap, Method};
 use subtle::ConstantTimeEq;
 use url::form_urlencoded;
 
-use super::body::Body;
 use super::credential::Credential;
-use super::exchange::{Outgoing, Reply, Session};
+use super::exchange::{JobConnection, Outgoing, Reply};
 use super::headers::{self, METHOD_OVERRIDES};
 use super::policy::Refused;
 use super::redact::Redactions;
 use super::websocket::Handshake;
-use crate::net::proxy::Failure;
+use crate::net::http::Failure;
+use crate::net::http::body::Body;
+use crate::net::http::headers::retain;
 
 /// Where APIs commonly look for a key. One that finds two keys may prefer the job's to the user's.
 const KEY_HEADERS: [&str; 7] = [
@@ -50,7 +52,9 @@ pub struct Api {
 pub struct Key {
     pub secret: Secret,
     pub stand_in: String,
-    header: (HeaderName, HeaderValue),
+    header_name: HeaderName,
+    /// It holds the real key.
+    header_value: HeaderValue,
 }
 
 /// A request that may be sent on.
@@ -66,7 +70,8 @@ impl Key {
         Ok(Self {
             secret: secret.clone(),
             stand_in,
-            header: (template.name.parse()?, value),
+            header_name: template.name.parse()?,
+            header_value: value,
         })
     }
 
@@ -89,9 +94,9 @@ impl Api {
         &self.keys
     }
 
-    pub fn check(&self, session: &Session, head: &Parts) -> Result<Allowed, Refused> {
+    pub fn check(&self, job: &JobConnection, head: &Parts) -> Result<Allowed, Refused> {
         let is_probe = |key: &Key| key.secret.is_probe(head.uri.path());
-        self.allowed(session, head).map_err(|reason| Refused {
+        self.allowed(job, head).map_err(|reason| Refused {
             kind: Kind::Request,
             quiet: matches!(head.method, Method::GET | Method::HEAD)
                 && !head.headers.keys().any(|name| self.holds_a_key(name))
@@ -106,47 +111,55 @@ impl Api {
 
     pub async fn forward(
         &self,
-        session: &Session,
+        job: &JobConnection,
         mut allowed: Allowed,
-        (mut head, body): (Parts, Body),
+        mut head: Parts,
+        body: Body,
     ) -> Result<Reply, Failure> {
         let handshake = Handshake::begin(&mut head, &mut allowed.headers);
         let outgoing = Outgoing {
             server: &self.url.server,
-            is_declared: true,
+            named_by: NamedBy::Policy,
             method: head.method,
             target: allowed.target,
             headers: allowed.headers,
             body,
         };
-        let mut reply = session.send(outgoing, &self.redactions).await?;
-        session.keep_redirect_on_route(&mut reply, &self.url.server);
+        let mut reply = job.send(outgoing, &self.redactions).await?;
+        job.keep_redirect_on_route(&mut reply, &self.url.server);
         Handshake::complete(handshake, &mut reply, &self.redactions)?;
         Ok(reply)
     }
 
-    fn allowed(&self, session: &Session, head: &Parts) -> Result<Allowed, Reason> {
-        let path = session.path_of(head)?.as_str();
+    fn allowed(&self, job: &JobConnection, head: &Parts) -> Result<Allowed, Reason> {
+        let path = job.path_of(head)?.as_str();
         let (query, in_query) = self.split_query(head.uri.query().unwrap_or_default());
-        let in_headers = (head.headers.iter()).filter(|(name, _)| self.holds_a_key(name));
+        let in_headers = head
+            .headers
+            .iter()
+            .filter(|(name, _)| self.holds_a_key(name));
         let offered = in_headers.map(|(_, value)| value.as_bytes());
         let keys = self.keys_for(offered.chain(in_query.iter().map(String::as_bytes)))?;
 
         let alias = keys[0].secret.alias(path);
         let path =
             RequestPath::new(alias.as_deref().unwrap_or(path)).ok_or(Reason::OutsideRoute)?;
-        let overrides = (head.headers.iter())
+        let overrides = head
+            .headers
+            .iter()
             .filter(|(name, _)| METHOD_OVERRIDES.contains(&&*headers::canonical(name)))
             .map(|(_, method)| method.to_str().unwrap_or_default());
         for method in overrides.chain([head.method.as_str()]) {
-            (keys.iter()).try_for_each(|key| key.secret.decide(method, &path))?;
+            for key in &keys {
+                key.secret.decide(method, &path)?;
+            }
         }
 
         let mut headers = head.headers.clone();
         headers::clean_request(&mut headers);
-        headers::retain(&mut headers, |name| !self.holds_a_key(name));
-        for Key { header, .. } in keys {
-            headers.insert(header.0.clone(), header.1.clone());
+        retain(&mut headers, |name| !self.holds_a_key(name));
+        for key in keys {
+            headers.insert(key.header_name.clone(), key.header_value.clone());
         }
         let mark = if query.is_empty() { "" } else { "?" };
         Ok(Allowed {
@@ -167,15 +180,23 @@ impl Api {
     fn holds_a_key(&self, name: &HeaderName) -> bool {
         let name = headers::canonical(name);
         KEY_HEADERS.contains(&&*name)
-            || (self.keys.iter()).any(|key| headers::canonical(&key.header.0) == name)
+            || self
+                .keys
+                .iter()
+                .any(|key| headers::canonical(&key.header_name) == name)
     }
 
     /// The query without the parameters that hold a key, and the values of those.
     fn split_query(&self, query: &str) -> (String, Vec<String>) {
-        let is_google = self.keys.iter().any(|key| key.header.0 == "x-goog-api-key");
+        let is_google = self
+            .keys
+            .iter()
+            .any(|key| key.header_name == "x-goog-api-key");
         let key_in = |pair: &str| {
             // Some servers split at `;` too.
-            let mut pairs = (pair.split(';')).flat_map(|it| form_urlencoded::parse(it.as_bytes()));
+            let mut pairs = pair
+                .split(';')
+                .flat_map(|it| form_urlencoded::parse(it.as_bytes()));
             let (_, value) = pairs.find(|(name, _)| {
                 let name = &*name.to_lowercase();
                 KEY_PARAMETERS.contains(&name) || is_google && GOOGLE_PARAMETERS.contains(&name)

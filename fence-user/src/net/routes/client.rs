@@ -1,4 +1,4 @@
-//! The gateway's connections to servers: TLS, and a pool for reuse.
+//! The routes' connections to servers: TLS, and a pool for reuse.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use fence_core::decision::NamedBy;
 use fence_core::policy::{Host, Server};
 use fence_core::receipt::Actor;
 use hyper::body::Incoming;
-use hyper::client::conn::http1::{self, SendRequest};
+use hyper::client::conn::http1::SendRequest;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
@@ -19,10 +20,10 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::{self, CertificateError, ClientConfig, RootCertStore};
 
-use super::body::Body;
 use super::meter::Metered;
-use super::policy::{GatewayPolicy, Link};
-use crate::net::proxy::Failure;
+use super::policy::{Link, RoutePolicy};
+use crate::net::http::body::Body;
+use crate::net::http::{self, Failure};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 /// An idle connection may be forgotten by a NAT on the way, and a request on it would hang.
@@ -31,9 +32,9 @@ const IDLE_TIME: Duration = Duration::from_secs(90);
 const READ_BUFFER: usize = 64 * 1024;
 
 pub struct Client {
-    policy: Rc<dyn GatewayPolicy>,
+    policy: Rc<dyn RoutePolicy>,
     tls: TlsConnector,
-    /// Those that are still sending a reply too.
+    /// The idle connections, and those that will be once their reply has been read.
     pool: RefCell<Vec<Connection>>,
 }
 
@@ -70,7 +71,7 @@ pub fn tls_config(needs_roots: bool) -> Result<ClientConfig> {
 }
 
 impl Client {
-    pub fn new(policy: Rc<dyn GatewayPolicy>, tls: ClientConfig) -> Self {
+    pub fn new(policy: Rc<dyn RoutePolicy>, tls: ClientConfig) -> Self {
         Self {
             policy,
             tls: Arc::new(tls).into(),
@@ -81,13 +82,14 @@ impl Client {
     pub async fn send(
         &self,
         caller: &Arc<Actor>,
-        (server, is_declared): (&Server, bool),
+        server: &Server,
+        named_by: NamedBy,
         mut request: Request<Body>,
     ) -> Result<Response<Incoming>, Failure> {
         loop {
             let (mut connection, is_reused) = match self.take_idle(server) {
                 Some(connection) => (connection, true),
-                None => (self.connect(caller, server, is_declared).await?, false),
+                None => (self.connect(caller, server, named_by).await?, false),
             };
             connection.link.used_by(caller);
             let mut error = match connection.sender.try_send_request(request).await {
@@ -108,7 +110,9 @@ impl Client {
     fn take_idle(&self, server: &Server) -> Option<Connection> {
         let mut pool = self.pool.borrow_mut();
         pool.retain(|it| !it.sender.is_closed() && it.used.elapsed() < IDLE_TIME);
-        let index = (pool.iter()).rposition(|it| it.server == *server && it.sender.is_ready())?;
+        let index = pool
+            .iter()
+            .rposition(|it| it.server == *server && it.sender.is_ready())?;
         Some(pool.remove(index))
     }
 
@@ -116,17 +120,18 @@ impl Client {
         &self,
         caller: &Arc<Actor>,
         server: &Server,
-        is_declared: bool,
+        named_by: NamedBy,
     ) -> Result<Connection, Failure> {
-        let (stream, link) = match self.policy.connect(caller, server, is_declared).await {
+        let (stream, link) = match self.policy.connect(caller, server, named_by).await {
             // The user is warned of these, since no denial would show them.
             Err(Failure::Unreachable(text)) => return Err(Failure::Upstream(text)),
             connected => connected?,
         };
         let stream = Metered::new(stream, Rc::clone(&link))?;
-        let sender = match server.is_tls {
-            true => speak_http(self.secure(server, stream).await?).await?,
-            false => speak_http(stream).await?,
+        let sender = if server.is_tls {
+            speak_http(self.secure(server, stream).await?).await?
+        } else {
+            speak_http(stream).await?
         };
         Ok(Connection {
             server: server.clone(),
@@ -166,9 +171,7 @@ impl Client {
 async fn speak_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> std::io::Result<SendRequest<Body>> {
-    let handshake = http1::Builder::new()
-        .title_case_headers(true)
-        .handshake(TokioIo::new(stream));
+    let handshake = http::client_settings().handshake(TokioIo::new(stream));
     let (sender, connection) = handshake.await.map_err(std::io::Error::other)?;
     spawn_local(connection.with_upgrades());
     Ok(sender)

@@ -11,7 +11,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 pub struct Credential(String);
 
 impl Credential {
-    /// `purpose` completes "…, so there is no".
+    /// `purpose` names the credential in an error, as in `key for URL`.
     pub fn from_variable(name: &Variable, purpose: &str, context: &Context) -> Result<Self> {
         let value = context.variable(name.as_str()).map(OsStr::to_string_lossy);
         let value = value.filter(|value| !value.trim().is_empty());

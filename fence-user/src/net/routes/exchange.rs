@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use fence_core::decision::NamedBy;
 use fence_core::policy::{RequestPath, Server};
 use fence_core::reason::Reason;
 use fence_core::receipt::Actor;
@@ -12,19 +13,20 @@ use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 
-use super::body::{self, Body};
 use super::client::Client;
 use super::headers;
-use super::policy::GatewayPolicy;
+use super::policy::RoutePolicy;
 use super::redact::{Redactions, Redactor};
-use crate::net::proxy::Failure;
+use crate::net::http::Failure;
+use crate::net::http::body::{self, Body};
+use crate::net::http::headers::{lower_case_value, retain};
 
 pub type Reply = Response<Body>;
 
 /// What the requests on one of the job's connections share.
 #[derive(Clone)]
-pub struct Session {
-    pub policy: Rc<dyn GatewayPolicy>,
+pub struct JobConnection {
+    pub policy: Rc<dyn RoutePolicy>,
     pub client: Rc<Client>,
     pub caller: Arc<Actor>,
     /// The route's port.
@@ -34,8 +36,7 @@ pub struct Session {
 /// A request that has been checked.
 pub struct Outgoing<'a> {
     pub server: &'a Server,
-    /// Whether the policy names the server, as opposed to a forge's reply.
-    pub is_declared: bool,
+    pub named_by: NamedBy,
     pub method: Method,
     /// The path and query.
     pub target: String,
@@ -48,7 +49,7 @@ pub fn local_url(port: u16) -> String {
     format!("http://127.0.0.1:{port}")
 }
 
-impl Session {
+impl JobConnection {
     /// The request's path, if the request is addressed to this route and to nowhere else.
     pub fn path_of<'a>(&self, head: &'a Parts) -> Result<RequestPath<'a>, Reason> {
         let is_own = |authority: &[u8]| {
@@ -58,8 +59,10 @@ impl Session {
         let hosts = head.headers.get_all(header::HOST).into_iter();
         let in_url = head.uri.authority().map(|it| it.as_str().as_bytes());
         let is_addressed_here = hosts.map(HeaderValue::as_bytes).chain(in_url).all(is_own);
-        (RequestPath::new(head.uri.path()).filter(|_| is_addressed_here))
-            .ok_or(Reason::OutsideRoute)
+        if !is_addressed_here {
+            return Err(Reason::OutsideRoute);
+        }
+        RequestPath::new(head.uri.path()).ok_or(Reason::OutsideRoute)
     }
 
     /// Sends the request, and never follows a redirect. In the reply's headers and body, each of
@@ -76,7 +79,7 @@ impl Session {
                 *value = HeaderValue::try_from(redacted).map_err(std::io::Error::other)?;
             }
         }
-        headers::retain(reply.headers_mut(), |name| {
+        retain(reply.headers_mut(), |name| {
             !redactions.occurs_in(name.as_ref())
         });
         if reply.body().is_end_stream() {
@@ -88,9 +91,10 @@ impl Session {
         Ok(reply.map(|body| body::filtered(body, Redactor::new(redactions))))
     }
 
-    /// For a reply that the gateway reads itself. Its body is not compressed.
+    /// For a reply that the route reads itself. Its body is not compressed.
     pub async fn send_unredacted(&self, outgoing: Outgoing<'_>) -> Result<Reply, Failure> {
-        let (server, mut headers) = (outgoing.server, outgoing.headers);
+        let server = outgoing.server;
+        let mut headers = outgoing.headers;
         let host = HeaderValue::try_from(server.authority()).map_err(std::io::Error::other)?;
         headers.insert(header::HOST, host);
         // A credential cannot be found in a compressed reply.
@@ -101,26 +105,34 @@ impl Session {
         // The length is that of the body itself, whatever the job's headers said.
         let had_length = headers.remove(header::CONTENT_LENGTH).is_some();
         match outgoing.body.size_hint().exact() {
-            Some(0) if !had_length => None,
-            Some(length) => headers.insert(header::CONTENT_LENGTH, length.into()),
-            None => headers.insert(
-                header::TRANSFER_ENCODING,
-                HeaderValue::from_static("chunked"),
-            ),
-        };
+            Some(0) if !had_length => {}
+            Some(length) => {
+                headers.insert(header::CONTENT_LENGTH, length.into());
+            }
+            None => {
+                headers.insert(
+                    header::TRANSFER_ENCODING,
+                    HeaderValue::from_static("chunked"),
+                );
+            }
+        }
         let mut request = Request::new(outgoing.body);
         *request.method_mut() = outgoing.method;
         *request.headers_mut() = headers;
-        *request.uri_mut() = (outgoing.target.parse())
+        *request.uri_mut() = outgoing
+            .target
+            .parse()
             .map_err(|_| Failure::Malformed("the request's target is not a path"))?;
 
-        let sent = (self.client).send(&self.caller, (server, outgoing.is_declared), request);
+        let sent = self
+            .client
+            .send(&self.caller, server, outgoing.named_by, request);
         let mut reply = sent.await?.map(body::incoming);
-        // The server chooses that text too, and it may echo a credential.
+        // The server chooses the reason phrase too, and it may echo a credential.
         reply.extensions_mut().remove::<ReasonPhrase>();
         *reply.version_mut() = hyper::Version::HTTP_11;
         let is_chunked = reply.headers().contains_key(header::TRANSFER_ENCODING);
-        let coding = headers::token(reply.headers(), header::CONTENT_ENCODING);
+        let coding = lower_case_value(reply.headers(), header::CONTENT_ENCODING);
         headers::clean_response(reply.headers_mut());
         if reply.body().is_end_stream() {
             return Ok(reply);
@@ -156,20 +168,15 @@ impl Session {
         Some(target)
     }
 
-    /// The gateway's own reply to a request that it could not complete.
+    /// The route's own reply to a request that it could not complete.
     pub fn failure(&self, failure: &Failure) -> Reply {
-        let status = match failure {
-            Failure::Refused(_) => StatusCode::FORBIDDEN,
-            Failure::Malformed(_) => StatusCode::BAD_REQUEST,
-            _ => StatusCode::BAD_GATEWAY,
-        };
         if let Failure::Upstream(text) = failure {
             self.policy.warn(text);
         }
         reply(
-            status,
+            failure.status(),
             "text/plain; charset=utf-8",
-            format!("fence: {failure}\n"),
+            failure.page(),
         )
     }
 }
@@ -177,6 +184,8 @@ impl Session {
 pub fn reply(status: StatusCode, kind: &'static str, body: impl Into<bytes::Bytes>) -> Reply {
     let mut reply = Response::new(body::full(body));
     *reply.status_mut() = status;
-    (reply.headers_mut()).insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
+    reply
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
     reply
 }

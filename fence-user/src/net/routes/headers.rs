@@ -1,21 +1,9 @@
-//! Which headers cross the gateway.
+//! Which headers cross a route.
 
 use hyper::HeaderMap;
 use hyper::header::{self, HeaderName};
 
-/// They describe one connection, and hyper writes them anew for the next.
-const HOP_BY_HOP: [&str; 10] = [
-    "connection",
-    "expect",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-];
+use crate::net::http::headers::{is_hop_by_hop, retain};
 
 /// Some servers take a request's host or path from these.
 const REDIRECTING: [&str; 7] = [
@@ -39,7 +27,7 @@ pub const METHOD_OVERRIDES: [&str; 3] = [
 pub fn clean_request(headers: &mut HeaderMap) {
     retain(headers, |name| {
         let name = canonical(name);
-        !HOP_BY_HOP.contains(&&*name)
+        !is_hop_by_hop(&name)
             && !REDIRECTING.iter().any(|start| name.starts_with(start))
             && name != "cookie"
     });
@@ -48,26 +36,11 @@ pub fn clean_request(headers: &mut HeaderMap) {
 /// Removes what must not reach the job. A session cookie could be as good as the key.
 pub fn clean_response(headers: &mut HeaderMap) {
     retain(headers, |name| {
-        !HOP_BY_HOP.contains(&name.as_str())
-            && name != header::SET_COOKIE
-            && name != header::ALT_SVC
+        !is_hop_by_hop(name.as_str()) && name != header::SET_COOKIE && name != header::ALT_SVC
     });
 }
 
 /// The name as a server behind CGI sees it, to which `_` and `-` are the same.
 pub fn canonical(name: &HeaderName) -> String {
     name.as_str().replace('_', "-")
-}
-
-pub fn retain(headers: &mut HeaderMap, keep: impl Fn(&HeaderName) -> bool) {
-    for name in Vec::from_iter(headers.keys().filter(|name| !keep(name)).cloned()) {
-        headers.remove(name);
-    }
-}
-
-/// The value in lower case, or an empty string.
-pub fn token(headers: &HeaderMap, name: HeaderName) -> String {
-    let values = headers.get_all(name).into_iter();
-    let values = values.map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
-    Vec::from_iter(values).join(", ")
 }

@@ -12,25 +12,30 @@ use tokio::sync::watch;
 use tokio::task::spawn_local;
 
 use super::policy::Link;
+use crate::net::http::Traffic;
 
-/// hyper wants a stream that is `Send`, and a [`Link`] is not. So a task carries the counts over.
+/// hyper upgrades only a stream that is `Send`, and a [`Link`] is not. So a task of its own passes
+/// the counts to the link.
 pub struct Metered {
     stream: TcpStream,
     /// The bytes sent and received so far.
-    totals: watch::Sender<(u64, u64)>,
+    totals: watch::Sender<Traffic>,
 }
 
 impl Metered {
     pub fn new(stream: TcpStream, link: Rc<dyn Link>) -> io::Result<Self> {
         let socket = socket2::SockRef::from(&stream).try_clone()?;
-        let (totals, mut changes) = watch::channel((0, 0));
+        let (totals, mut changes) = watch::channel(Traffic::default());
         spawn_local(async move {
             let count = async {
-                let mut counted = (0, 0);
+                let mut counted = Traffic::default();
                 while changes.changed().await.is_ok() {
-                    let (sent, received) = *changes.borrow_and_update();
-                    link.count(sent - counted.0, received - counted.1);
-                    counted = (sent, received);
+                    let total = *changes.borrow_and_update();
+                    link.count(Traffic {
+                        sent: total.sent - counted.sent,
+                        received: total.received - counted.received,
+                    });
+                    counted = total;
                 }
             };
             tokio::select! {
@@ -43,7 +48,8 @@ impl Metered {
 
     fn sent(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         let bytes = ready!(written)?;
-        self.totals.send_modify(|totals| totals.0 += bytes as u64);
+        self.totals
+            .send_modify(|totals| totals.sent += bytes as u64);
         Poll::Ready(Ok(bytes))
     }
 }
@@ -57,7 +63,7 @@ impl AsyncRead for Metered {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
         let bytes = (buffer.filled().len() - before) as u64;
-        self.totals.send_modify(|totals| totals.1 += bytes);
+        self.totals.send_modify(|totals| totals.received += bytes);
         Poll::Ready(Ok(()))
     }
 }

@@ -1,10 +1,10 @@
-//! The routes of `secrets` and `repos`. The job sends plain HTTP to a loopback port. The gateway
-//! checks each request, adds the credential, and sends it on over TLS.
+//! The routes of `secrets` and `repos`. The job sends plain HTTP to a loopback port. The route checks
+//! each request, adds the credential, and sends it on over TLS.
 //!
-//! A [`GatewayPolicy`] makes the connections, and keeps the record.
+//! The supervisor runs this, as the user. A [`RoutePolicy`] makes the connections, and keeps the
+//! record.
 
 mod api;
-mod body;
 mod client;
 mod credential;
 mod exchange;
@@ -17,9 +17,9 @@ mod server;
 mod setup;
 mod websocket;
 
-pub use policy::{Connected, GatewayPolicy, Link, LocalFuture, Refused};
+pub use policy::{Connected, Link, LocalFuture, Refused, RoutePolicy};
 pub use redact::Redactions;
-pub use server::Gateway;
+pub use server::RouteServer;
 pub use setup::Setup;
 #[cfg(feature = "fuzzing")]
 pub use {git::fuzz_push, websocket::fuzz_frames};

@@ -5,6 +5,8 @@ use std::rc::Rc;
 use bytes::Bytes;
 use memchr::memmem::Finder;
 
+use crate::net::http::body::Filter;
+
 /// What to replace, and with what.
 #[derive(Clone, Default)]
 pub struct Redactions(Vec<(Finder<'static>, Vec<u8>)>);
@@ -103,9 +105,10 @@ impl Redactor {
     /// Holds back only what could be the start of a credential, so an event that ends in a line
     /// break is never delayed.
     pub fn push(&mut self, chunk: Bytes) -> Bytes {
-        let text = match self.held.is_empty() {
-            true => chunk,
-            false => [&self.held[..], &chunk].concat().into(),
+        let text = if self.held.is_empty() {
+            chunk
+        } else {
+            [&self.held[..], &chunk].concat().into()
         };
         let settled = text.len() - self.redactions.unfinished(&text);
         let (mut output, rest) = self.redactions.replace(&text, settled);
@@ -122,6 +125,16 @@ impl Redactor {
         self.redactions
             .apply(&std::mem::take(&mut self.held))
             .into()
+    }
+}
+
+impl Filter for Redactor {
+    fn push(&mut self, input: &mut Bytes) -> std::io::Result<Bytes> {
+        Ok(Redactor::push(self, std::mem::take(input)))
+    }
+
+    fn finish(&mut self) -> std::io::Result<Bytes> {
+        Ok(Redactor::finish(self))
     }
 }
 

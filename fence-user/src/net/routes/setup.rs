@@ -53,7 +53,8 @@ impl Setup {
         if routes.is_empty() {
             return Ok(None);
         }
-        let (mut services, mut warnings) = (Vec::new(), Vec::new());
+        let mut services = Vec::new();
+        let mut warnings = Vec::new();
         let mut redactions = Redactions::default();
         for url in routes.apis() {
             let (api, own) = api(url, routes, context, &mut warnings)?;
@@ -67,7 +68,8 @@ impl Setup {
             services.push(Service::Forge(forge.into()));
         }
         ensure!(
-            !(RouteSummary::all(routes).iter())
+            !RouteSummary::all(routes)
+                .iter()
                 .any(|route| redactions.occurs_in(route.text.as_bytes())),
             "a route's `url` has its credential in it, which the receipt would show; a route can send one only in a header"
         );
@@ -106,8 +108,9 @@ impl Setup {
                     } in api.keys()
                     {
                         set(variables, secret.env.as_str(), stand_in);
-                        (secret.url_env.iter())
-                            .for_each(|name| set(variables, name.as_str(), &url));
+                        for name in &secret.url_env {
+                            set(variables, name.as_str(), &url);
+                        }
                         for (name, value) in secret.defaults() {
                             if !variables.iter().any(|(known, _)| known == name) {
                                 set(variables, name, value);
@@ -143,7 +146,8 @@ fn api(
     context: &Context,
     warnings: &mut Vec<String>,
 ) -> Result<(Api, Redactions)> {
-    let (mut keys, mut redactions) = (Vec::new(), Redactions::default());
+    let mut keys = Vec::new();
+    let mut redactions = Redactions::default();
     for secret in routes.secrets.iter().filter(|secret| secret.url == *url) {
         let value = Credential::from_variable(&secret.env, &format!("key for {url}"), context)?;
         let stand_in = stand_in()?;

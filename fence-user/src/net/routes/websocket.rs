@@ -13,9 +13,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::task::spawn_local;
 
 use super::exchange::Reply;
-use super::headers;
 use super::redact::{Redactions, Redactor};
-use crate::net::proxy::Failure;
+use crate::net::http::Failure;
+use crate::net::http::headers::lower_case_value;
 
 const FINAL: u8 = 0x80;
 /// Set by extensions, such as compression.
@@ -32,8 +32,10 @@ impl Handshake {
     /// If the job asks for a WebSocket, makes `outgoing` ask for one too. No other protocol is
     /// passed on: in HTTP/2, for one, the job could then send requests that nothing checks.
     pub fn begin(head: &mut Parts, outgoing: &mut HeaderMap) -> Option<Self> {
-        let upgrade = (head.extensions.remove::<OnUpgrade>())
-            .filter(|_| headers::token(&head.headers, header::UPGRADE) == "websocket")?;
+        if lower_case_value(&head.headers, header::UPGRADE) != "websocket" {
+            return None;
+        }
+        let upgrade = head.extensions.remove::<OnUpgrade>()?;
         // A key cannot be found in a compressed message.
         outgoing.remove(header::SEC_WEBSOCKET_EXTENSIONS);
         announce(outgoing);
@@ -51,7 +53,8 @@ impl Handshake {
         }
         let unasked = || Failure::Unreachable("the server switched protocols unasked".into());
         let Self(job) = handshake.ok_or_else(unasked)?;
-        let (server, redactions) = (hyper::upgrade::on(&mut *reply), Rc::clone(redactions));
+        let server = hyper::upgrade::on(&mut *reply);
+        let redactions = Rc::clone(redactions);
         announce(reply.headers_mut());
         spawn_local(async move {
             let (job, server) = tokio::try_join!(job, server).map_err(io::Error::other)?;
@@ -136,7 +139,8 @@ fn frame(flags: u8, payload: &[u8]) -> Vec<u8> {
 pub fn fuzz_frames(input: &[u8], key: &str) -> Vec<u8> {
     let mut redactions = Redactions::default();
     redactions.add(key, "stand-in");
-    let (redactions, mut output) = (Rc::new(redactions), Vec::new());
+    let redactions = Rc::new(redactions);
+    let mut output = Vec::new();
     let mut context = std::task::Context::from_waker(std::task::Waker::noop());
     let ended = std::pin::pin!(relay(input, &mut output, &redactions)).poll(&mut context);
     assert!(ended.is_ready());

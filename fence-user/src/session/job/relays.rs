@@ -9,11 +9,11 @@ use fence_core::policy::Policy;
 use super::route_addresses;
 use crate::net::dns::Stub;
 use crate::net::proxy::{self, Proxy};
-use crate::net::routes::{self, Gateway};
+use crate::net::routes::{self, RouteServer};
 use crate::os::privilege;
 use crate::os::streams::warn;
+use crate::session::live::outbound::Dialer;
 use crate::session::live::parts::Live;
-use crate::session::live::proxy_policy::Router;
 use crate::session::options::Purpose;
 use crate::session::stages::Session;
 
@@ -26,8 +26,8 @@ pub struct Relays {
 
 /// The relays, while they are served.
 pub struct Serving {
-    proxy: Rc<Proxy<Router>>,
-    gateway: Option<Rc<Gateway>>,
+    proxy: Rc<Proxy<Dialer>>,
+    route_server: Option<Rc<RouteServer>>,
 }
 
 impl Relays {
@@ -81,11 +81,11 @@ impl Relays {
 
     /// Accepts the job's connections, on tasks of the current runtime.
     pub fn serve(&self, live: &Live, stub: &mut Stub) -> Result<Serving> {
-        let router = || Router::new(&live.lookups, &live.policy, self.proxy.upstreams.clone());
-        let mut gateway = None;
+        let dialer = || Dialer::new(&live.lookups, &live.policy, self.proxy.upstreams.clone());
+        let mut route_server = None;
         if let Some(routes) = &self.routes {
             let listeners = std::mem::take(&mut stub.routes);
-            gateway = Some(Gateway::serve(routes, listeners, Rc::new(router()))?);
+            route_server = Some(RouteServer::serve(routes, listeners, Rc::new(dialer()))?);
         }
         // An unused proxy's port stays bound, so that nothing else can take it.
         let listeners = if self.proxy.is_served() {
@@ -93,8 +93,11 @@ impl Relays {
         } else {
             Vec::new()
         };
-        let proxy = Proxy::serve(listeners, router())?;
-        Ok(Serving { proxy, gateway })
+        let proxy = Proxy::serve(listeners, dialer())?;
+        Ok(Serving {
+            proxy,
+            route_server,
+        })
     }
 }
 
@@ -102,8 +105,8 @@ impl Serving {
     /// Lets the connections finish what the job sent just before it exited.
     pub async fn flush(self) {
         self.proxy.flush().await;
-        if let Some(gateway) = self.gateway {
-            gateway.flush().await;
+        if let Some(route_server) = self.route_server {
+            route_server.flush().await;
         }
     }
 }

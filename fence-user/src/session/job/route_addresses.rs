@@ -6,8 +6,8 @@ use fence_core::policy::{Host, HostName, Policy, overruled_by_route};
 
 use crate::os::streams::warn;
 
-/// Blocks while it resolves them. A server that does not resolve now is closed when its route first
-/// finds it.
+/// Blocks while it resolves them. A server that does not resolve now has its addresses closed
+/// when its route first finds them.
 pub fn resolve(policy: &Policy) -> Vec<(HostName, IpAddr)> {
     let mut found = Vec::new();
     if policy.allow_rules().is_empty() {
@@ -21,7 +21,7 @@ pub fn resolve(policy: &Policy) -> Vec<(HostName, IpAddr)> {
         let addresses = Vec::from_iter(sockets.into_iter().flatten().map(|it| it.ip()));
         let reserved = policy.reserved().at(&server.host);
         let is_listed = |host: &Host| policy.listed_ports(host).overlaps(&reserved);
-        // A rule for the name has had its line when the policy was loaded.
+        // A rule for the name itself was warned of when the policy was loaded.
         if !is_listed(&server.host) && addresses.iter().any(|it| is_listed(&Host::from(*it))) {
             warn(&overruled_by_route(&format!("an address of {name}")));
         }

@@ -24,8 +24,10 @@ fn share_prefix(a: &impl bytemuck::Pod, b: &impl bytemuck::Pod, bits: u32) -> bo
 
 impl Tables for ListMaps {
     fn network(&self, address: &Address) -> Network {
-        let holding =
-            (self.networks.iter()).filter(|(key, _)| share_prefix(&key.address, address, key.bits));
+        let holding = self
+            .networks
+            .iter()
+            .filter(|(key, _)| share_prefix(&key.address, address, key.bits));
         holding
             .max_by_key(|(key, _)| key.bits)
             .map(|entry| entry.1)
@@ -39,15 +41,17 @@ impl Tables for ListMaps {
 
     fn access(&self, class: ClassId, target: &Target) -> Access {
         let wanted = PortKey::new(class, target.protocol, target.port);
-        let holding =
-            (self.ports.iter()).filter(|(key, bits, _)| share_prefix(key, &wanted, *bits));
+        let holding = self
+            .ports
+            .iter()
+            .filter(|(key, bits, _)| share_prefix(key, &wanted, *bits));
         holding
             .max_by_key(|entry| entry.1)
             .map_or(Access::UNLISTED, |entry| entry.2)
     }
 }
 
-/// The verdict on a destination reads neither the tenants nor the peers, so those are not kept.
+/// The verdict on a destination reads neither server names nor peers, so those are not kept.
 impl Maps for ListMaps {
     fn set_control(&mut self, _: Control) -> Result<()> {
         Ok(())
@@ -59,8 +63,9 @@ impl Maps for ListMaps {
     }
 
     fn set_network(&mut self, key: NetworkKey, network: Network) -> Result<()> {
-        self.remove_network(key)
-            .map(|()| self.networks.push((key, network)))
+        self.remove_network(key)?;
+        self.networks.push((key, network));
+        Ok(())
     }
 
     fn remove_network(&mut self, key: NetworkKey) -> Result<()> {
@@ -80,8 +85,9 @@ impl Maps for ListMaps {
     }
 
     fn set_pin(&mut self, address: Address, pin: Pin) -> Result<()> {
-        self.remove_pin(address)
-            .map(|()| self.pins.push((address, pin)))
+        self.remove_pin(address)?;
+        self.pins.push((address, pin));
+        Ok(())
     }
 
     fn remove_pin(&mut self, address: Address) -> Result<()> {
@@ -89,11 +95,11 @@ impl Maps for ListMaps {
         Ok(())
     }
 
-    fn set_tenant(&mut self, _: TenantKey, _: Tenant) -> Result<()> {
+    fn set_server_name(&mut self, _: TenantKey, _: Tenant) -> Result<()> {
         Ok(())
     }
 
-    fn remove_tenant(&mut self, _: TenantKey) -> Result<()> {
+    fn remove_server_name(&mut self, _: TenantKey) -> Result<()> {
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! Property tests on random policies: every component that gives a verdict agrees with a slow
 //! reference model, and following a denial's advice allows the denied traffic.
 
+mod lookups;
 mod maps;
 mod model;
 mod run;
@@ -16,7 +17,7 @@ use run::{Run, policy};
 use crate::decision::Access;
 use crate::net::Protocol;
 use crate::policy::Context;
-use crate::receipt::Suggester;
+use crate::receipt::{Mode, Suggester};
 
 /// A connection to an address, either directly or by a name that resolves to it.
 #[derive(Clone, Copy, Debug)]
@@ -90,14 +91,15 @@ proptest! {
         earlier in policies(), model in policies(), name in select(&NAMES[..]), address in addresses(),
     ) {
         // What an earlier policy left in the tables must make no difference.
-        let mut run = Run::new(policy(&[&earlier.text()]), false);
+        let mut run = Run::new(policy(&[&earlier.text()]), Mode::Enforce);
         run.look_up(name, address);
         run.reload(policy(&[&model.text()]));
 
         let may_look_up = ports().any(|port| model.allows_name(name, port));
-        let is_useful = |port| match address.is_loopback() {
-            true => model.allows_address(address, port),
-            false => model.allows_resolved(name, address, port),
+        let is_useful = |port| if address.is_loopback() {
+            model.allows_address(address, port)
+        } else {
+            model.allows_resolved(name, address, port)
         };
         prop_assert_eq!(run.look_up(name, address), may_look_up && ports().any(is_useful));
 
@@ -129,7 +131,7 @@ proptest! {
         let mut texts = vec![model.text()];
         // A lookup does not tell the port, so the connection may need advice of its own.
         for _ in 0..4 {
-            let mut run = Run::new(policy(&Vec::from_iter(texts.iter().map(String::as_str))), false);
+            let mut run = Run::new(policy(&Vec::from_iter(texts.iter().map(String::as_str))), Mode::Enforce);
             if visit.succeeds(&mut run) {
                 let was_open = texts.len() == 1 || model.allows_address(visit.address, visit.port);
                 prop_assert!(was_open || !visit.is_denied(&model) || visit.address.is_loopback());
@@ -155,7 +157,7 @@ proptest! {
     fn a_suggestion_allows_what_an_audit_used_and_lists_nothing_that_is_denied(
         model in policies(), visits in prop::collection::vec(visits(), 1..4),
     ) {
-        let mut audit = Run::new(policy(&[&model.text()]), true);
+        let mut audit = Run::new(policy(&[&model.text()]), Mode::Audit);
         // Visit bare addresses first. After a lookup has pinned an address, connections to it are
         // attributed to that name.
         let mut visits = visits;
@@ -173,14 +175,15 @@ proptest! {
         visits.retain(|visit| denied_lookups.clone().all(|denial| denial.host.as_deref() != visit.name));
         let deny_rules = model.deny_rules().text();
         for visit in visits.iter().filter(|visit| visit.can_be_allowed(&model)) {
-            let mut run = Run::new(policy(&[&deny_rules, &suggested]), false);
+            let mut run = Run::new(policy(&[&deny_rules, &suggested]), Mode::Enforce);
             let is_for_loopback = visit.name.is_some() && visit.address.is_loopback();
             prop_assert!(visit.succeeds(&mut run) || is_for_loopback, "{:?} fails with:\n{}", visit, suggested);
         }
-        let merged = Run::new(policy(&[&deny_rules, &suggested]), false);
+        let merged = Run::new(policy(&[&deny_rules, &suggested]), Mode::Enforce);
         for text in policy(&[&suggested]).allow_rules() {
             let rule = crate::policy::parse_rule(&text).unwrap();
-            let (target, (protocol, ports)) = (rule.target.to_string(), rule.opens().ranges().next().unwrap());
+            let target = rule.target.to_string();
+            let (protocol, ports) = rule.opens().ranges().next().unwrap();
             let is_open = merged.check(target.trim_matches(['[', ']']), (protocol, *ports.start()));
             prop_assert!(is_open, "a deny rule covers {} of:\n{}", text, suggested);
         }

@@ -96,7 +96,10 @@ pub fn policies() -> impl Strategy<Value = Model> {
 
 impl Rule {
     fn network(&self) -> Option<IpNet> {
-        (self.target.parse().ok()).or_else(|| Some(self.target.parse::<IpAddr>().ok()?.into()))
+        self.target
+            .parse()
+            .ok()
+            .or_else(|| Some(self.target.parse::<IpAddr>().ok()?.into()))
     }
 
     fn has_port(&self, (protocol, port): Port) -> bool {
@@ -113,10 +116,12 @@ impl Rule {
     }
 
     fn key(&self) -> &'static str {
-        match (self.denies, self.network().is_some()) {
-            (true, _) => "deny",
-            (false, true) => "allow_addresses",
-            (false, false) => "allow",
+        if self.denies {
+            "deny"
+        } else if self.network().is_some() {
+            "allow_addresses"
+        } else {
+            "allow"
         }
     }
 
@@ -166,23 +171,30 @@ impl Model {
     }
 
     pub fn allows_name(&self, name: &str, port: Port) -> bool {
-        self.any(false, port, |rule| rule.has_name(name)) && !self.denies_name(name, port)
+        self.any_allows(port, |rule| rule.has_name(name)) && !self.denies_name(name, port)
+    }
+
+    pub fn may_look_up(&self, name: &str) -> bool {
+        ports().any(|port| self.allows_name(name, port))
+    }
+
+    /// Whether an allow rule spells out `name`.
+    pub fn spells_out(&self, name: &str) -> bool {
+        self.0
+            .iter()
+            .any(|rule| !rule.denies && rule.target == name)
     }
 
     pub fn allows_address(&self, address: IpAddr, port: Port) -> bool {
-        let is_listed = match is_local(address) {
-            false => self.any(false, port, |rule| rule.has_address(address)),
+        let is_listed = if is_local(address) {
             // A wide network does not open this host.
-            true => {
-                let is_narrow =
-                    |rule: &Rule| rule.network().is_some_and(|net| is_local(net.addr()));
-                let by_address = self.any(false, port, |rule| {
-                    rule.has_address(address) && is_narrow(rule)
-                });
-                self.allows_name("localhost", port)
-                    && !self.denies_address([127, 0, 0, 1].into(), port)
-                    || by_address && !(address.is_loopback() && self.denies_name("localhost", port))
-            }
+            let is_narrow = |rule: &Rule| rule.network().is_some_and(|net| is_local(net.addr()));
+            let by_address =
+                self.any_allows(port, |rule| rule.has_address(address) && is_narrow(rule));
+            self.allows_name("localhost", port) && !self.denies_address([127, 0, 0, 1].into(), port)
+                || by_address && !(address.is_loopback() && self.denies_name("localhost", port))
+        } else {
+            self.any_allows(port, |rule| rule.has_address(address))
         };
         is_listed && !self.denies_address(address, port)
     }
@@ -194,32 +206,42 @@ impl Model {
         }
         let passes_vetting = match address.to_string().as_str() {
             OWN | LINK_LOCAL => false,
-            PRIVATE => self.any(false, port, |rule| rule.has_name(name) && rule.private),
+            PRIVATE => self.any_allows(port, |rule| rule.has_name(name) && rule.private),
             _ => true,
         };
         passes_vetting && self.allows_name(name, port) && !self.denies_address(address, port)
     }
 
     pub fn checks_name(&self, name: &str, address: IpAddr, port: Port) -> bool {
-        let is_exempt = self.any(false, port, |rule| rule.has_name(name) && !rule.check_name);
+        let is_exempt = self.any_allows(port, |rule| rule.has_name(name) && !rule.check_name);
         port.0 == Protocol::Tcp && !is_exempt && !self.allows_address(address, port)
     }
 
     pub fn denies_name(&self, name: &str, port: Port) -> bool {
-        self.any(true, port, |rule| rule.has_name(name))
+        self.any_denies(port, |rule| rule.has_name(name))
     }
 
     pub fn denies_address(&self, address: IpAddr, port: Port) -> bool {
-        self.any(true, port, |rule| rule.has_address(address))
+        self.any_denies(port, |rule| rule.has_address(address))
     }
 
     pub fn denies_loudly(&self, name: &str, address: IpAddr, port: Port) -> bool {
-        self.any(true, port, |rule| {
+        self.any_denies(port, |rule| {
             !rule.quiet && (rule.has_name(name) || rule.has_address(address))
         })
     }
 
-    fn any(&self, denies: bool, port: Port, matches: impl Fn(&Rule) -> bool) -> bool {
-        (self.0.iter()).any(|rule| rule.denies == denies && rule.has_port(port) && matches(rule))
+    fn any_allows(&self, port: Port, matches: impl Fn(&Rule) -> bool) -> bool {
+        self.rules_for(port)
+            .any(|rule| !rule.denies && matches(rule))
+    }
+
+    fn any_denies(&self, port: Port, matches: impl Fn(&Rule) -> bool) -> bool {
+        self.rules_for(port)
+            .any(|rule| rule.denies && matches(rule))
+    }
+
+    fn rules_for(&self, port: Port) -> impl Iterator<Item = &Rule> {
+        self.0.iter().filter(move |rule| rule.has_port(port))
     }
 }

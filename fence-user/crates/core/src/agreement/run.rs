@@ -13,11 +13,16 @@ use serde_json::{Value, json};
 
 use super::maps::ListMaps;
 use super::model::{OWN, Port};
-use crate::decision::{self, Access, Environment, HostsFile, Question, Route, Ruleset};
-use crate::firewall::{Firewall, Settings};
-use crate::policy::{Context, Policy, PolicySummary, parse_alone, parse_rule};
+use crate::decision::{
+    self, Access, Destination, Environment, HostsFile, Question, Relay, Ruleset, SearchList,
+};
+use crate::firewall::{
+    Action, BaseName, Circumstances, Firewall, Grounds, Lookup, LookupVerdict, RecordKind,
+    Settings, Subject,
+};
+use crate::policy::{Context, Host, Policy, PolicySummary, parse_alone, parse_rule};
 use crate::reason::Refusal;
-use crate::receipt::Receipt;
+use crate::receipt::{Mode, Receipt};
 
 const NOW: Duration = Duration::from_secs(1);
 const TIME: &str = "2026-01-01T00:00:00Z";
@@ -34,6 +39,17 @@ pub fn policy(texts: &[&str]) -> Policy {
     texts.iter().flat_map(parse).collect()
 }
 
+/// The circumstances of a lookup under `fence run`, with no `--ask`.
+pub fn plain_run() -> Circumstances<'static> {
+    Circumstances {
+        now: NOW,
+        own_name: None,
+        is_attached: false,
+        base_name: &BaseName::NotChecked,
+        awaits_user: &|_| false,
+    }
+}
+
 pub struct Run {
     firewall: Firewall<ListMaps>,
     denials: Vec<Value>,
@@ -41,11 +57,11 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(policy: Policy, audit: bool) -> Self {
+    pub fn new(policy: Policy, mode: Mode) -> Self {
         let mut environment = Environment::default();
         environment.own.push(OWN.parse::<IpAddr>().unwrap().into());
         let settings = Settings {
-            audit,
+            audit: mode == Mode::Audit,
             proxy_only: false,
             control: Zeroable::zeroed(),
         };
@@ -82,28 +98,39 @@ impl Run {
         matches!(verdict, decision::Verdict::Allowed { .. })
     }
 
+    pub fn set_search_domain(&mut self, domain: &str) {
+        let search = SearchList(vec![domain.parse().unwrap()]);
+        self.firewall.set_resolvers(&[], search).unwrap();
+    }
+
+    pub fn decide_lookup(&self, lookup: &Lookup, circumstances: &Circumstances) -> LookupVerdict {
+        self.firewall.decide_lookup(lookup, circumstances)
+    }
+
     /// Whether the resolver gives the job `address`, which is what `name` resolves to.
     pub fn look_up(&mut self, name: &str, address: IpAddr) -> bool {
-        let decision = self
-            .firewall
-            .decide_lookup(&name.parse().unwrap(), None, NOW);
-        if let Err(refusal) = &decision.access {
-            self.deny(json!({ "kind": "dns", "host": name }), refusal);
-            if !self.firewall.is_audit() {
-                return false;
-            }
+        let lookup = Lookup {
+            subject: Subject::Host(name.parse().unwrap()),
+            kind: RecordKind::Common,
+        };
+        let verdict = self.decide_lookup(&lookup, &plain_run());
+        if let Grounds::DeniedName(host, refusal) = &verdict.grounds {
+            self.deny(json!({ "kind": "dns", "host": host.as_str() }), refusal);
         }
-        let failed = self
+        let Action::Resolve(decision) = verdict.action else {
+            return false;
+        };
+        let pinned = self
             .firewall
             .pin_answer(&decision, &[address], NOW, NOW)
             .unwrap();
-        for (address, refusal) in &failed {
+        if let Some((address, refusal)) = &pinned.denial {
             self.deny(
                 json!({ "kind": "dns", "host": name, "address": address }),
                 refusal,
             );
         }
-        failed.is_empty() || self.firewall.is_audit()
+        pinned.withheld.is_empty()
     }
 
     /// The verdict of the compiled tables.
@@ -131,13 +158,16 @@ impl Run {
 
     /// The proxy's verdict on `name`, which resolves to `address`, or with no name on `address`.
     pub fn proxy(&self, name: Option<&str>, address: IpAddr, port: u16) -> Result<Access, Refusal> {
-        let ruleset = self.firewall.ruleset();
-        let Some(name) = name else {
-            return ruleset.decide_proxied(&self.firewall.route_to_address(address, port), port);
-        };
-        let asked = ruleset.route_to_name(&name.parse().unwrap());
-        ruleset.decide_proxied(&asked, port)?;
-        ruleset.decide_proxied(&Route::resolved(asked.name.unwrap(), address), port)
+        let host = name.map_or(Host::Address(address), |name| {
+            Host::Name(name.parse().unwrap())
+        });
+        let decide = |to: &Destination| self.firewall.ruleset().decide_dial(Relay::Proxy, to, port);
+        let asked = self.firewall.destination_of(Relay::Proxy, &host, port);
+        let access = decide(&asked)?;
+        match host {
+            Host::Address(_) => Ok(access),
+            Host::Name(_) => decide(&Destination::resolved(asked.name.unwrap(), address)),
+        }
     }
 
     pub fn receipt(&self) -> Receipt {

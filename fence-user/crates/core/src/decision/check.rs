@@ -34,13 +34,13 @@ impl<'a> Question<'a> {
         let mut targets = vec![asked.target.clone()];
         let decision = match &asked.target {
             Target::Name(name) => {
-                let route = ruleset.route_to_name(name);
-                let listed_as = route.host().filter(|host| *host != name);
+                let destination = ruleset.destination_of_name(name);
+                let listed_as = destination.host().filter(|host| *host != name);
                 targets.extend(listed_as.cloned().map(Target::Name));
-                ruleset.decide(&route)
+                ruleset.decide(&destination)
             }
             target if target.is_localhost() => {
-                ruleset.decide(&ruleset.route_to_name(&HostName::localhost()))
+                ruleset.decide(&ruleset.destination_of_name(&HostName::localhost()))
             }
             Target::Network(net) => ruleset.decide_matches(Matches {
                 address: Some(net.addr()),
@@ -61,7 +61,9 @@ impl<'a> Question<'a> {
     }
 
     pub fn verdict(&self) -> Verdict<'a> {
-        let (mut allows, mut denies, mut closed) = (Vec::new(), Vec::new(), Ports::default());
+        let mut allows = Vec::new();
+        let mut denies = Vec::new();
+        let mut closed = Ports::default();
         for statement in self.ruleset.policy().statements() {
             match &statement.term {
                 Term::Allow(rule) if self.is_opened_by(rule) => allows.push(statement),
@@ -75,20 +77,23 @@ impl<'a> Question<'a> {
         // The decision is about the target as a whole. A deny rule may also close a part of a
         // wildcard or of a network.
         let open = self.decision.open.all().minus(&closed);
-        let (is_allowed, is_denied) = match &self.asked.ports {
-            Some(ports) => (ports.is_within(&open), !denies.is_empty()),
-            None => (
-                !open.is_empty(),
-                !allows.is_empty() || closed == Ports::all(),
-            ),
+        let is_allowed = match &self.asked.ports {
+            Some(ports) => ports.is_within(&open),
+            None => !open.is_empty(),
         };
-        match (is_allowed, is_denied) {
-            (true, _) => Verdict::Allowed {
+        let is_denied = match &self.asked.ports {
+            Some(_) => !denies.is_empty(),
+            None => !allows.is_empty() || closed == Ports::all(),
+        };
+        if is_allowed {
+            Verdict::Allowed {
                 by: allows,
                 except: denies,
-            },
-            (false, true) => Verdict::Denied { by: denies },
-            (false, false) => Verdict::NotListed,
+            }
+        } else if is_denied {
+            Verdict::Denied { by: denies }
+        } else {
+            Verdict::NotListed
         }
     }
 
@@ -106,12 +111,14 @@ impl<'a> Question<'a> {
 
     /// Whether the target is this host, which a wide network does not open.
     pub fn is_local(&self) -> bool {
-        (self.network()).is_some_and(|net| self.ruleset.network(net).local)
+        self.network()
+            .is_some_and(|net| self.ruleset.network(net).local)
     }
 
     /// Whether to cite a deny rule: whether it covers any of the target, on one of the ports.
     fn is_closed_by(&self, rule: &Rule) -> bool {
-        // Rules on `localhost` also hold for this host's other addresses, unless an address rule opens those.
+        // Rules on `localhost` also hold for this host's other addresses, unless an address rule
+        // opens those.
         let closes_local = || self.is_local() && !self.decision.open.all().overlaps(&rule.closes());
         self.asks_for(&rule.closes())
             && match (&rule.target, self.network()) {
@@ -124,12 +131,15 @@ impl<'a> Question<'a> {
                         || asked.contains(net)
                         || net.contains(&LOOPBACK[0]) && closes_local()
                 }
-                (target, _) => (self.targets.iter()).any(|asked| target.overlaps(asked)),
+                (target, _) => self.targets.iter().any(|asked| target.overlaps(asked)),
             }
     }
 
     fn asks_for(&self, ports: &Ports) -> bool {
-        (self.asked.ports.as_ref()).is_none_or(|asked| asked.overlaps(ports))
+        self.asked
+            .ports
+            .as_ref()
+            .is_none_or(|asked| asked.overlaps(ports))
     }
 
     /// The target's addresses, where no lookup is needed to know them.

@@ -21,7 +21,15 @@ pub struct ExpansionFilter<T> {
     search: SearchList,
     /// What each process has lately asked about.
     asked: LruCache<(u32, HostName), ()>,
-    held: VecDeque<(Duration, u32, HostName, T)>,
+    held: VecDeque<Held<T>>,
+}
+
+/// A denial that is reported at `due`, unless its process has looked up a base name by then.
+struct Held<T> {
+    due: Duration,
+    pid: u32,
+    name: HostName,
+    denial: T,
 }
 
 impl<T> ExpansionFilter<T> {
@@ -54,7 +62,12 @@ impl<T> ExpansionFilter<T> {
             return Some(denial);
         }
         if !self.is_explained(pid, name) {
-            self.held.push_back((now + HOLD, pid, name.clone(), denial));
+            self.held.push_back(Held {
+                due: now + HOLD,
+                pid,
+                name: name.clone(),
+                denial,
+            });
         }
         None
     }
@@ -62,31 +75,25 @@ impl<T> ExpansionFilter<T> {
     /// Returns the held denials that are due at `now`. At the end of the run, `None` makes all due.
     pub fn release(&mut self, now: Option<Duration>) -> Vec<T> {
         let mut released = Vec::new();
-        while self.held.len() > MAX_HELD
-            || self
-                .next_release()
-                .is_some_and(|due| now.is_none_or(|now| due <= now))
-        {
-            let next = self
-                .held
-                .pop_front()
-                .filter(|(_, pid, name, _)| !self.is_explained(*pid, name));
-            released.extend(next.map(|held| held.3));
+        let is_due = |held: &Held<T>| now.is_none_or(|now| held.due <= now);
+        while self.held.len() > MAX_HELD || self.held.front().is_some_and(is_due) {
+            if let Some(held) = self.held.pop_front()
+                && !self.is_explained(held.pid, &held.name)
+            {
+                released.push(held.denial);
+            }
         }
         released
     }
 
     pub fn next_release(&self) -> Option<Duration> {
-        self.held.front().map(|held| held.0)
+        self.held.front().map(|held| held.due)
     }
 
+    /// Whether process `pid` has also asked for a name that `name` is an expansion of.
     fn is_explained(&self, pid: u32, name: &HostName) -> bool {
-        let mut keys = self
-            .search
-            .base_names(name)
-            .into_iter()
-            .map(|base| (pid, base));
-        keys.any(|key| self.asked.contains(&key))
+        let mut base_names = self.search.base_names(name).into_iter();
+        base_names.any(|base| self.asked.contains(&(pid, base)))
     }
 }
 
@@ -100,7 +107,8 @@ mod tests {
             "a.test".parse().unwrap(),
             "b.test".parse().unwrap(),
         ]));
-        let (now, mut counted) = (Duration::ZERO, Vec::new());
+        let now = Duration::ZERO;
+        let mut counted = Vec::new();
         for &(pid, text) in lookups {
             match text.strip_prefix('+') {
                 Some(name) => list.allowed(pid, &name.parse().unwrap()),

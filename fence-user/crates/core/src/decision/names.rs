@@ -1,6 +1,6 @@
 //! Maps a lookup to a name in the policy, allowing for the search domains that resolvers append.
 
-use super::route::{ListedName, Route};
+use super::destination::{Destination, ListedName};
 use super::ruleset::Ruleset;
 use crate::net::{LOOPBACK, Protocol};
 use crate::policy::{HostName, NameAccess};
@@ -15,12 +15,16 @@ pub struct NameDecision {
 impl NameDecision {
     /// Whether it may resolve to private addresses, as a name with an exact rule may.
     pub fn is_exact(&self) -> bool {
-        (self.access.as_ref()).is_ok_and(|access| !access.private.is_empty())
+        self.access
+            .as_ref()
+            .is_ok_and(|access| !access.private.is_empty())
     }
 
     /// Whether no rule matches it, neither to allow nor to deny.
     pub fn is_unlisted(&self) -> bool {
-        (self.access.as_ref()).is_err_and(|refusal| refusal.reason == Reason::NotListed)
+        self.access
+            .as_ref()
+            .is_err_and(|refusal| refusal.reason == Reason::NotListed)
     }
 }
 
@@ -41,7 +45,7 @@ impl Ruleset {
     /// A rule for a base name also covers its search-domain expansions if the base name cannot
     /// resolve by itself: either it has a single label, like `db`, or it is
     /// `nonexistent_base_name`.
-    pub fn decide_lookup(
+    pub fn decide_name(
         &self,
         name: &HostName,
         nonexistent_base_name: Option<&HostName>,
@@ -61,42 +65,45 @@ impl Ruleset {
             .unwrap_or(own)
     }
 
-    /// The route to a name as a program would be given it, before any search domain is appended.
-    pub fn route_to_name(&self, name: &HostName) -> Route {
+    /// The destination for a name as a program would be given it, before any search domain is appended.
+    pub fn destination_of_name(&self, name: &HostName) -> Destination {
         if name.is_localhost() {
-            let route = Route::to_name(name.clone().into());
+            let destination = Destination::by_name(name.clone().into());
             let address = Some(LOOPBACK[0]);
-            return Route { address, ..route };
+            return Destination {
+                address,
+                ..destination
+            };
         }
-        let own = self.decide_lookup(name, None);
+        let own = self.decide_name(name, None);
         let expansions = self.environment().search.expansions(name);
         let listed = expansions
             .filter(|_| own.is_unlisted())
             .find(|expansion| self.policy().name_access(expansion).is_ok());
-        Route::to_name(listed.map_or(own.name, Into::into))
+        Destination::by_name(listed.map_or(own.name, Into::into))
     }
 
     /// The names to look up for `name`, in order, leaving out expansions that are denied on `port`.
     pub fn lookup_order(&self, name: &HostName, port: Option<u16>) -> Vec<HostName> {
         let is_denied = |expansion: &HostName| {
-            let decision = self.decide(&Route::to_name(expansion.clone().into()));
+            let decision = self.decide(&Destination::by_name(expansion.clone().into()));
             let on_port = port.and_then(|port| decision.on(Protocol::Tcp, port).err());
             let on_lookup = self.policy().name_access(expansion).err();
-            (on_lookup.iter().chain(&on_port)).any(|refusal| refusal.reason == Reason::Denied)
+            on_lookup
+                .iter()
+                .chain(&on_port)
+                .any(|refusal| refusal.reason == Reason::Denied)
         };
         let expansions = self.environment().search.expansions(name);
         let tried = expansions.filter(|expansion| !is_denied(expansion));
         tried.chain([name.clone()]).collect()
     }
 
-    /// The base name of an unlisted name, if an exact rule lists it. A wildcard does not count,
+    /// The base name of `name`, if an exact rule lists it. A wildcard does not count,
     /// because the job could then send data in labels of its choice to the search domain's name
     /// servers.
-    pub fn listed_base_name(&self, decision: &NameDecision) -> Option<HostName> {
-        if !decision.is_unlisted() {
-            return None;
-        }
-        let mut base_names = self.base_names(&decision.name.asked).into_iter();
+    pub fn listed_base_name(&self, name: &HostName) -> Option<HostName> {
+        let mut base_names = self.base_names(name).into_iter();
         base_names.find(|base| self.policy().lists_exactly(base))
     }
 
@@ -106,6 +113,12 @@ impl Ruleset {
         self.base_names(name).iter().any(|base| {
             base.is_localhost() || Some(base) == own_name || self.policy().name_access(base).is_ok()
         })
+    }
+
+    /// Whether `decision` allows a name that no rule spells out. The job chose its labels, which can
+    /// carry data to the domain's name servers.
+    pub fn is_under_wildcard(&self, decision: &NameDecision) -> bool {
+        decision.access.is_ok() && !self.policy().lists_exactly(&decision.name.listed_as)
     }
 
     /// The names that a client may put in its TLS SNI or `Host` after this lookup. A client that

@@ -35,7 +35,8 @@ pub(super) struct Networks {
 
 impl Networks {
     pub fn new(policy: &Policy, environment: &Environment) -> Self {
-        let (written, own) = (as_written(policy, environment), &environment.own);
+        let written = as_written(policy, environment);
+        let own = &environment.own;
         let lengths: BTreeSet<_> = written.keys().map(IpNet::prefix_len).collect();
         let is_local = |net: &IpNet| own.iter().any(|own| own.contains(net));
         let localhost = policy.localhost_ports();
@@ -65,7 +66,8 @@ impl Networks {
             (*net, entry)
         };
         let entries: HashMap<_, _> = written.keys().map(flatten).collect();
-        let opens_loopback = (entries.iter())
+        let opens_loopback = entries
+            .iter()
             .any(|(net, entry)| entry.local && net.addr().is_loopback() && !entry.open.is_empty());
         Self {
             entries,
@@ -85,14 +87,16 @@ impl Networks {
     }
 }
 
-/// An entry for each prefix that a rule, a local address, a container, a proxy or a route names. Entries do not yet
-/// inherit from wider prefixes.
+/// An entry for each prefix that a rule, a local address, a container, a proxy or a route names.
+/// Entries do not yet inherit from wider prefixes.
 fn as_written(policy: &Policy, environment: &Environment) -> HashMap<IpNet, NetworkRules> {
-    let (own, proxies) = (&environment.own[..], &environment.proxies);
+    let own = &environment.own[..];
     // The kernel's table holds IPv4 as mapped IPv6 addresses. This entry keeps a rule for `::/0`
     // from covering them.
     let all_v4 = IpNet::new_assert(Ipv4Addr::UNSPECIFIED.into(), 0);
-    let mut written: HashMap<_, _> = (own.iter().chain([&all_v4]))
+    let mut written: HashMap<_, _> = own
+        .iter()
+        .chain([&all_v4])
         .map(|net| (*net, NetworkRules::default()))
         .collect();
     for rule in policy.allowed_addresses() {
@@ -110,7 +114,7 @@ fn as_written(policy: &Policy, environment: &Environment) -> HashMap<IpNet, Netw
             entry.loud.add(&rule.ports);
         }
     }
-    for proxy in proxies.sockets() {
+    for proxy in environment.proxies.sockets() {
         // A proxy on this host may listen on all of its addresses.
         let is_local = own.iter().any(|net| net.contains(&proxy.ip()));
         let remote = [proxy.ip().into()];
@@ -132,7 +136,9 @@ fn networks_of(host: &Host, environment: &Environment) -> Vec<IpNet> {
     match host {
         _ if host.is_loopback() => environment.own.clone(),
         Host::Address(address) => vec![(*address).into()],
-        Host::Name(name) => (environment.route_addresses.iter())
+        Host::Name(name) => environment
+            .route_addresses
+            .iter()
             .filter(|(server, _)| server == name)
             .map(|(_, address)| (*address).into())
             .collect(),

@@ -53,9 +53,12 @@ impl Decision {
         if self.open.unchecked.contains(protocol, port) {
             return Ok(Access::Open);
         }
-        let mut refused = self.refused.iter();
-        let found = refused.find(|(ports, _)| ports.contains(protocol, port));
-        Err(found.map_or_else(|| self.otherwise.clone().into(), |found| found.1.clone()))
+        for (ports, refusal) in &self.refused {
+            if ports.contains(protocol, port) {
+                return Err(refusal.clone());
+            }
+        }
+        Err(self.otherwise.clone().into())
     }
 
     /// Succeeds if any of `ports` is open. If they are refused for several reasons, gives the most
@@ -64,16 +67,21 @@ impl Decision {
         if self.open.checked.overlaps(ports) || self.open.unchecked.overlaps(ports) {
             return Ok(());
         }
-        let (mut rest, mut reason, mut quiet) = (ports.clone(), &self.otherwise, true);
-        for (refused, refusal) in self.refused.iter().filter(|it| it.0.overlaps(ports)) {
-            rest = rest.minus(refused);
-            (reason, quiet) = (&refusal.reason, quiet && refusal.quiet);
+        let mut unexplained = ports.clone();
+        let mut reason = &self.otherwise;
+        let mut quiet = true;
+        for (refused, refusal) in &self.refused {
+            if refused.overlaps(ports) {
+                unexplained = unexplained.minus(refused);
+                reason = &refusal.reason;
+                quiet &= refusal.quiet;
+            }
+        }
+        if !unexplained.is_empty() {
+            return Err(self.otherwise.clone().into());
         }
         let reason = reason.clone();
-        match rest.is_empty() {
-            true => Err(Refusal { reason, quiet }),
-            false => Err(self.otherwise.clone().into()),
-        }
+        Err(Refusal { reason, quiet })
     }
 }
 

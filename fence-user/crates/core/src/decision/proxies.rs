@@ -33,7 +33,7 @@ impl BlockedProxies {
     }
 
     pub fn add_addresses(&mut self, name: &HostName, addresses: &[IpAddr]) {
-        for proxy in (self.0.iter_mut()).filter(|proxy| proxy.name.as_ref() == Some(name)) {
+        for proxy in self.0.iter_mut().filter(|proxy| proxy.is_named(name)) {
             proxy.addresses.extend(addresses);
             proxy.addresses.sort();
             proxy.addresses.dedup();
@@ -64,6 +64,12 @@ impl BlockedProxies {
     }
 
     fn named(&self, name: &HostName) -> impl Iterator<Item = &Proxy> {
-        (self.0.iter()).filter(move |proxy| proxy.name.as_ref() == Some(name))
+        self.0.iter().filter(move |proxy| proxy.is_named(name))
+    }
+}
+
+impl Proxy {
+    fn is_named(&self, name: &HostName) -> bool {
+        self.name.as_ref() == Some(name)
     }
 }

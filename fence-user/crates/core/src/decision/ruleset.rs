@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 
+use super::destination::Destination;
 use super::environment::Environment;
 use super::networks::{NetworkRules, Networks};
 use super::ports::{Access, Decision, FirstMatch};
-use super::route::Route;
 use super::scope::{Scope, embedded, scope};
 use super::search::SearchList;
-use crate::net::{DNS_PORT, Protocol};
-use crate::policy::{HostName, MatchedPorts, Policy, Ports, SSH_PORTS};
-use crate::reason::{Reason, Refusal};
+use crate::net::Protocol;
+use crate::policy::{MatchedPorts, Policy, Ports, SSH_PORTS};
+use crate::reason::Reason;
 
 /// A policy combined with the [`Environment`] of one host.
 #[derive(Clone)]
@@ -57,70 +57,32 @@ impl Ruleset {
         self.environment.search = search;
     }
 
-    pub fn decide(&self, route: &Route) -> Decision {
-        self.decide_matches(self.matches(route))
+    pub fn decide(&self, destination: &Destination) -> Decision {
+        self.decide_matches(self.matches(destination))
     }
 
-    fn matches(&self, route: &Route) -> Matches {
-        let name = route.name.as_ref();
+    pub(super) fn matches(&self, destination: &Destination) -> Matches {
+        let name = destination.name.as_ref();
         let proxies = &self.environment.proxies;
         Matches {
             by_name: name.map(|name| self.policy.matches(&name.listed_as, &name.asked)),
             proxy_ports: name
                 .map(|name| proxies.ports_of(&name.asked))
                 .unwrap_or_default(),
-            address: route.address,
-            by_address: route
+            address: destination.address,
+            by_address: destination
                 .address
                 .map(|address| self.network(address))
                 .unwrap_or_default(),
-            is_resolved: route.is_resolved,
+            is_resolved: destination.is_resolved,
         }
-    }
-
-    /// The decision on a connection that fence's proxy is asked to make.
-    pub fn decide_proxied(&self, route: &Route, port: u16) -> Result<Access, Refusal> {
-        match self.decide(route).on(Protocol::Tcp, port) {
-            // Never proxy to port 53. Direct queries are redirected to fence's resolver, but a
-            // proxied one would reach a real name server, which would look up any name.
-            _ if port == DNS_PORT => Err(Reason::DnsPort.into()),
-            decision => decision,
-        }
-    }
-
-    /// The decision on the connection of a route of `secrets` or `repos`. It needs no allow rule, but
-    /// deny rules and the check for unsafe addresses apply.
-    ///
-    /// `is_declared` says that the policy itself names the server, as opposed to a forge's reply. It
-    /// is then treated like an exact rule for that name or address.
-    pub fn decide_routed(
-        &self,
-        route: &Route,
-        port: u16,
-        is_declared: bool,
-    ) -> Result<(), Refusal> {
-        let mut matches = self.matches(route);
-        matches.by_address.reserved = Ports::default();
-        let own = Ports::one(Protocol::Tcp, port);
-        let name = matches.by_name.get_or_insert_default();
-        name.allowed.add(&own);
-        if is_declared {
-            name.private.add(&own);
-            if route.host().is_none_or(HostName::is_localhost) {
-                let is_denied =
-                    matches.by_address.local && self.policy.localhost().denied.overlaps(&own);
-                matches.by_address.open = if is_denied { Ports::default() } else { own };
-            }
-        }
-        self.decide_matches(matches)
-            .on(Protocol::Tcp, port)
-            .map(drop)
     }
 
     /// The order of these steps is the precedence of the rules.
     pub(super) fn decide_matches(&self, matches: Matches) -> Decision {
         let has_name = matches.by_name.is_some();
-        let (name, network) = (matches.by_name.unwrap_or_default(), matches.by_address);
+        let name = matches.by_name.unwrap_or_default();
+        let network = matches.by_address;
         let mut ports = FirstMatch::default();
 
         // 1. An upstream proxy is closed, whatever the policy says.
@@ -167,20 +129,21 @@ impl Ruleset {
 
         // 6. Name rules. Only TCP has a server name to check, and an address rule needs none.
         let tcp = Ports::range(Protocol::Tcp, 1..=u16::MAX);
-        let checked = (name.allowed.intersection(&tcp))
-            .minus(&name.unchecked.minus(&network.reserved))
-            .minus(&network.open);
+        let exempt = name.unchecked.minus(&network.reserved).union(&network.open);
+        let checked = name.allowed.intersection(&tcp).minus(&exempt);
         ports.allow(&checked, Access::Checked);
         ports.allow(&name.allowed, Access::Open);
 
-        let has_other_ports = match has_name {
-            true => !name.allowed.is_within(&name.denied),
-            false => !network.open.is_empty(),
+        let has_other_ports = if has_name {
+            !name.allowed.is_within(&name.denied)
+        } else {
+            !network.open.is_empty()
         };
-        ports.otherwise(match has_other_ports {
-            true => Reason::PortNotListed,
-            false => Reason::NotListed,
-        })
+        if has_other_ports {
+            ports.otherwise(Reason::PortNotListed)
+        } else {
+            ports.otherwise(Reason::NotListed)
+        }
     }
 
     /// The address rules on all of `net`, which may be one address.
@@ -201,6 +164,7 @@ impl Ruleset {
 
     /// Whether a rule opens any port of this host.
     pub fn opens_this_host(&self) -> bool {
-        (self.networks()).any(|(_, rules)| rules.local && !rules.open.is_empty())
+        self.networks()
+            .any(|(_, rules)| rules.local && !rules.open.is_empty())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use ipnet::{IpNet, Ipv6Net};
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 /// Cloud metadata services outside the link-local ranges.
 const METADATA_V4: [Ipv4Addr; 3] = [
@@ -26,6 +26,8 @@ const ENDS_IN_V4: [Ipv6Net; 4] = [
     net([0x64, 0xff9b, 1, 0, 0, 0, 0, 0], 48),
 ];
 const SIX_TO_FOUR: u16 = 0x2002;
+const CARRIER_NAT: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(100, 64, 0, 0), 10);
+const SITE_LOCAL: Ipv6Net = net([0xfec0, 0, 0, 0, 0, 0, 0, 0], 10);
 
 const fn net(s: [u16; 8], prefix: u8) -> Ipv6Net {
     Ipv6Net::new_assert(
@@ -50,32 +52,40 @@ pub fn scope(address: IpAddr, own: &[IpNet]) -> Scope {
     if own.iter().any(|net| net.contains(&address)) {
         return Scope::Unsafe;
     }
-    let (is_unsafe, is_private) = match address {
+    if let Some(inner) = embedded(address) {
+        return scope(inner.into(), own);
+    }
+    if is_unsafe(address) {
+        Scope::Unsafe
+    } else if is_private(address) {
+        Scope::Private
+    } else {
+        Scope::Public
+    }
+}
+
+fn is_unsafe(address: IpAddr) -> bool {
+    match address {
         IpAddr::V4(v4) => {
-            let [first, second, ..] = v4.octets();
-            let special = first == 0 || v4.is_loopback() || v4.is_link_local() || v4.is_multicast();
-            let shared = first == 100 && second >> 6 == 1;
-            (
-                special || v4.is_broadcast() || METADATA_V4.contains(&v4),
-                v4.is_private() || shared,
-            )
+            v4.octets()[0] == 0
+                || v4.is_loopback()
+                || v4.is_link_local()
+                || v4.is_multicast()
+                || v4.is_broadcast()
+                || METADATA_V4.contains(&v4)
         }
         IpAddr::V6(v6) => {
-            if let Some(inner) = embedded(address) {
-                return scope(inner.into(), own);
-            }
-            let site_local = v6.segments()[0] >> 6 == 0xfec0 >> 6;
-            let metadata = METADATA_V6.iter().any(|net| net.contains(&v6));
-            (
-                v6.is_unicast_link_local() || v6.is_multicast() || metadata,
-                v6.is_unique_local() || site_local,
-            )
+            v6.is_unicast_link_local()
+                || v6.is_multicast()
+                || METADATA_V6.iter().any(|net| net.contains(&v6))
         }
-    };
-    match (is_unsafe, is_private) {
-        (true, _) => Scope::Unsafe,
-        (_, true) => Scope::Private,
-        _ => Scope::Public,
+    }
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => v4.is_private() || CARRIER_NAT.contains(&v4),
+        IpAddr::V6(v6) => v6.is_unique_local() || SITE_LOCAL.contains(&v6),
     }
 }
 

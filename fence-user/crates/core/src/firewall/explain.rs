@@ -6,9 +6,9 @@ use fence_common::address::{TCP, Target};
 use fence_common::event::Cause;
 use fence_common::table::PeerKey;
 
-use super::maps::{Maps, destination};
+use super::maps::{Maps, peer_of};
 use super::state::Firewall;
-use crate::decision::Route;
+use crate::decision::Destination;
 use crate::net::Protocol;
 use crate::policy::HostName;
 use crate::reason::{Reason, Refusal};
@@ -21,15 +21,21 @@ impl<M: Maps> Firewall<M> {
     /// is the name that last resolved to its address, or else another of its names that allows the
     /// port.
     pub fn endpoint(&self, key: &PeerKey) -> Endpoint {
-        let (address, protocol, port) = destination(key);
+        let (address, protocol, port) = peer_of(key);
         let opens = |name: &&HostName| {
-            let route = Route::to_name((*name).clone().into());
-            self.audit || self.ruleset.decide(&route).open.contains(protocol, port)
+            let destination = Destination::by_name((*name).clone().into());
+            self.audit
+                || self
+                    .ruleset
+                    .decide(&destination)
+                    .open
+                    .contains(protocol, port)
         };
-        let host = match self.ruleset.network(address).local {
-            true => Some(&HostName::localhost()),
-            false => (self.name_of(key).filter(opens))
-                .or_else(|| self.pins.name_that_opens(address, protocol, port)),
+        let host = if self.ruleset.network(address).local {
+            Some(&HostName::localhost())
+        } else {
+            let named = self.name_of(key).filter(opens);
+            named.or_else(|| self.pins.name_that_opens(address, protocol, port))
         };
         Endpoint {
             host: host.map(ToString::to_string),
@@ -47,13 +53,13 @@ impl<M: Maps> Firewall<M> {
 
     /// Why the kernel refused `key`.
     pub fn why_refused(&self, key: &PeerKey, cause: Cause) -> Refusal {
-        let (address, protocol, port) = destination(key);
+        let (address, protocol, port) = peer_of(key);
         let name = self.name_of(key).filter(|_| cause != Cause::HOST_SERVICE);
-        let route = Route {
+        let destination = Destination {
             name: name.map(|name| self.pins.listed_name(address, name)),
-            ..Route::to_address(address)
+            ..Destination::by_address(address)
         };
-        let refusal = self.ruleset.decide(&route).on(protocol, port).err();
+        let refusal = self.ruleset.decide(&destination).on(protocol, port).err();
         let is_open_to_proxy = || self.is_listed(address, protocol, port);
         let reason = match (cause, refusal) {
             (Cause::NAME_MISMATCH, _) => Reason::NameMismatch,
@@ -82,7 +88,7 @@ impl<M: Maps> Firewall<M> {
     /// A client learns of HTTP/3 on a port other than 443 from a reply over TCP. Without that
     /// condition, a rule with no ports would silence all of a host's UDP, such as NTP.
     fn may_be_http3(&self, key: &PeerKey) -> bool {
-        let (address, protocol, port) = destination(key);
+        let (address, protocol, port) = peer_of(key);
         let over_tcp = PeerKey::new(Target::new(key.target.address, port, TCP), key.name);
         protocol == Protocol::Udp
             && self.is_listed(address, Protocol::Tcp, port)

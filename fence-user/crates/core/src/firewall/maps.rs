@@ -18,13 +18,14 @@ pub trait Maps {
     fn set_ports(&mut self, key: PortKey, bits: u32, access: Access) -> Result<()>;
     fn set_network(&mut self, key: NetworkKey, network: Network) -> Result<()>;
     fn remove_network(&mut self, key: NetworkKey) -> Result<()>;
-    /// How many addresses can be pinned at once, and pairs of an address and a name likewise.
+    /// How many pins the kernel has room for. It has room for as many server names.
     fn pin_capacity(&self) -> usize;
     fn pin(&self, address: Address) -> Option<Pin>;
     fn set_pin(&mut self, address: Address, pin: Pin) -> Result<()>;
     fn remove_pin(&mut self, address: Address) -> Result<()>;
-    fn set_tenant(&mut self, key: TenantKey, tenant: Tenant) -> Result<()>;
-    fn remove_tenant(&mut self, key: TenantKey) -> Result<()>;
+    /// Lets a TLS or HTTP client ask the address in `key` for the name in `key`.
+    fn set_server_name(&mut self, key: TenantKey, allowed: Tenant) -> Result<()>;
+    fn remove_server_name(&mut self, key: TenantKey) -> Result<()>;
     /// The destinations that the job has been allowed.
     fn peers(&self) -> Vec<PeerKey>;
     fn peer_stats(&self, key: &PeerKey) -> Option<PeerStats>;
@@ -48,10 +49,12 @@ impl From<IpNet> for NetworkKey {
     }
 }
 
-pub fn destination(key: &PeerKey) -> (IpAddr, Protocol, u16) {
-    let protocol = match key.target.is_tcp() {
-        true => Protocol::Tcp,
-        false => Protocol::Udp,
+/// The address, protocol and port in `key`.
+pub fn peer_of(key: &PeerKey) -> (IpAddr, Protocol, u16) {
+    let protocol = if key.target.is_tcp() {
+        Protocol::Tcp
+    } else {
+        Protocol::Udp
     };
     (key.target.address.into(), protocol, key.target.port)
 }

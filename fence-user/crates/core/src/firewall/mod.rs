@@ -1,15 +1,39 @@
 //! A policy as the kernel enforces it: what goes into the eBPF maps, and what their events mean.
+//!
+//! The supervisor runs this, as the user. It does no I/O itself, and writes through [`Maps`].
+//!
+//! An address rule, such as `--allow-address 192.0.2.0/24`, reaches the kernel at the start:
+//!
+//! 1. [`Firewall::new`] calls `Tables::set_networks` with the [`Ruleset`](crate::decision::Ruleset).
+//! 2. That stores the rule's ports as a class ([`Maps::set_ports`]), and its prefix with the id of
+//!    that class ([`Maps::set_network`]).
+//!
+//! A name rule, such as `--allow example.com`, reaches it when the job looks the name up:
+//!
+//! 1. [`Firewall::decide_lookup`] says that the query may go to the host's resolvers.
+//! 2. [`Firewall::pin_answer`] asks the ruleset which ports the name opens on each address of
+//!    their answer.
+//! 3. `Pins::pin` stores those ports for the address ([`Maps::set_pin`]), and the name that a TLS
+//!    or HTTP client may ask that address for ([`Maps::set_server_name`]).
+//!
+//! A pin is an address that a listed name has resolved to, and that is open for a while.
 
+mod answers;
+mod dialing;
 mod explain;
 mod lookups;
 mod maps;
 mod pins;
 mod reload;
-mod routes;
 mod srv;
 mod state;
 mod tables;
 
-pub use maps::{Maps, NetworkKey, destination};
+pub use answers::PinnedAnswer;
+pub use dialing::Vetted;
+pub use lookups::{
+    Action, BaseName, Circumstances, Grounds, Lookup, LookupVerdict, RecordKind, Subject,
+};
+pub use maps::{Maps, NetworkKey, peer_of, peer_of as destination};
 pub use pins::{IDLE_LIFE, pins_needed};
 pub use state::{Firewall, Settings};

@@ -16,7 +16,7 @@ use crate::receipt::Mode;
 
 /// Clients cache addresses past their TTL, so a pin holds this long after its last use.
 pub const IDLE_LIFE: Duration = Duration::from_secs(3600);
-/// When the table is full, the least recently used pins are evicted: one in so many.
+/// When the table is full, the least recently used sixteenth of it is evicted.
 const EVICTED_SHARE: usize = 16;
 
 /// The size for the tables of pins. Their memory, and the time to make them, go by this size.
@@ -33,7 +33,10 @@ pub fn pins_needed(policy: &Policy, mode: Mode) -> u32 {
         _ => 0,
     };
     let spare = if mode == Mode::Audit { MAX_PINS } else { SPARE };
-    (policy.statements().iter().map(needed))
+    policy
+        .statements()
+        .iter()
+        .map(needed)
         .fold(spare, u32::saturating_add)
         .min(MAX_PINS)
 }
@@ -52,15 +55,31 @@ impl Lease {
     }
 
     fn has_expired(&self, last_used: Duration, now: Duration) -> bool {
-        now > self
-            .since
-            .saturating_add(self.ttl)
-            .max(self.since.max(last_used) + IDLE_LIFE)
+        let end_of_ttl = self.since.saturating_add(self.ttl);
+        let end_of_idle_life = self.since.max(last_used) + IDLE_LIFE;
+        now > end_of_ttl && now > end_of_idle_life
+    }
+
+    /// Takes on `newer`, but never ends sooner, so that a pin from the hosts file stays permanent.
+    fn renew(&mut self, newer: Lease) {
+        let left = self.ttl.saturating_sub(newer.since - self.since);
+        self.ttl = newer.ttl.max(left);
+        self.since = newer.since;
     }
 }
 
-/// One name of one address.
-struct Tenant {
+/// Allows `ports` of `address` to connections whose TLS SNI or `Host` is `server_name`.
+pub struct NewPin<'a> {
+    pub address: IpAddr,
+    pub server_name: &'a HostName,
+    /// What their traffic is attributed to.
+    pub name: &'a ListedName,
+    pub ports: OpenPorts,
+    pub lease: Lease,
+}
+
+/// A server name that clients may ask one address for.
+struct PinnedName {
     /// The name that the policy lists, which for a single-label name may be its expansion.
     listed_as: NameId,
     /// The name that was looked up, if it differs from `listed_as`.
@@ -69,7 +88,7 @@ struct Tenant {
     lease: Lease,
 }
 
-impl Tenant {
+impl PinnedName {
     fn name(&self, listed_as: &HostName) -> ListedName {
         ListedName {
             asked: self.expansion.as_ref().unwrap_or(listed_as).clone(),
@@ -79,19 +98,22 @@ impl Tenant {
 }
 
 #[derive(Default)]
-struct Address {
-    tenants: HashMap<HostName, Tenant>,
+struct PinnedAddress {
+    server_names: HashMap<HostName, PinnedName>,
+    /// The ports of all its server names.
     ports: OpenPorts,
+    /// What the kernel has for it.
     pin: Pin,
 }
 
 #[derive(Default)]
 pub struct Pins {
-    addresses: HashMap<IpAddr, Address>,
+    addresses: HashMap<IpAddr, PinnedAddress>,
     ids: HashMap<HostName, NameId>,
     names: HashMap<NameId, HostName>,
     last_id: u32,
-    tenants: usize,
+    /// The number of server names, over all addresses.
+    count: usize,
     /// Whether a pin was evicted from a full table since this flag was last cleared.
     pub has_evicted: bool,
 }
@@ -99,11 +121,11 @@ pub struct Pins {
 impl Pins {
     /// Whether `host` resolved to `address`, and opens this port there.
     pub fn opens(&self, address: IpAddr, host: &str, protocol: Protocol, port: u16) -> bool {
-        let tenant = self
+        let pinned = self
             .addresses
             .get(&address)
-            .and_then(|entry| entry.tenants.get(host));
-        tenant.is_some_and(|tenant| tenant.ports.contains(protocol, port))
+            .and_then(|entry| entry.server_names.get(host));
+        pinned.is_some_and(|pinned| pinned.ports.contains(protocol, port))
     }
 
     pub fn name(&self, id: NameId) -> Option<&HostName> {
@@ -121,31 +143,30 @@ impl Pins {
         protocol: Protocol,
         port: u16,
     ) -> Option<&HostName> {
-        let mut tenants = self.addresses.get(&address)?.tenants.values();
-        self.name(
-            tenants
-                .find(|tenant| tenant.ports.contains(protocol, port))?
-                .listed_as,
-        )
+        let mut pinned = self.addresses.get(&address)?.server_names.values();
+        let opener = pinned.find(|pinned| pinned.ports.contains(protocol, port))?;
+        self.name(opener.listed_as)
     }
 
     /// Pairs `listed_as` with the name whose lookup returned `address`.
     pub fn listed_name(&self, address: IpAddr, listed_as: &HostName) -> ListedName {
-        let tenant = (self.addresses.get(&address)).and_then(|entry| entry.tenants.get(listed_as));
-        tenant.map_or_else(|| listed_as.clone().into(), |tenant| tenant.name(listed_as))
+        let pinned = self
+            .addresses
+            .get(&address)
+            .and_then(|entry| entry.server_names.get(listed_as));
+        pinned.map_or_else(|| listed_as.clone().into(), |pinned| pinned.name(listed_as))
     }
 
-    /// Allows `ports` of `address` to connections whose TLS SNI or `Host` is `host`. Their traffic
-    /// is attributed to `name`.
-    pub fn pin(
-        &mut self,
-        tables: &mut Tables<impl Maps>,
-        address: IpAddr,
-        (host, name): (&HostName, &ListedName),
-        ports: OpenPorts,
-        lease: Lease,
-    ) -> Result<()> {
-        if self.tenants >= tables.maps.pin_capacity() {
+    /// Writes `new` to the kernel, unless the kernel has it already.
+    pub fn pin(&mut self, tables: &mut Tables<impl Maps>, new: NewPin) -> Result<()> {
+        let NewPin {
+            address,
+            server_name,
+            name,
+            ports,
+            lease,
+        } = new;
+        if self.count >= tables.maps.pin_capacity() {
             self.evict(tables)?;
         }
         let id = self.id(&name.listed_as);
@@ -155,33 +176,27 @@ impl Pins {
             last_used: lease.since.as_nanos() as u64,
             ..entry.pin
         };
-        match entry.tenants.get_mut(host) {
-            Some(tenant) if tenant.listed_as == id && tenant.ports == ports => {
-                // Never shorten a lease, so that a pin from the hosts file stays permanent.
-                tenant.lease = Lease {
-                    ttl: lease.ttl.max(
-                        tenant
-                            .lease
-                            .ttl
-                            .saturating_sub(lease.since - tenant.lease.since),
-                    ),
-                    ..lease
-                };
+        match entry.server_names.get_mut(server_name) {
+            Some(pinned) if pinned.listed_as == id && pinned.ports == ports => {
+                pinned.lease.renew(lease);
             }
             _ => {
-                tables.set_tenant(address, host, &ports, id)?;
+                tables.set_server_name(address, server_name, &ports, id)?;
                 entry.ports.add(&ports);
                 pin.class = tables.pin_class(&entry.ports)?;
-                let replaced = entry.tenants.insert(
-                    host.clone(),
-                    Tenant {
-                        listed_as: id,
-                        expansion: (name.asked != name.listed_as).then(|| name.asked.clone()),
-                        ports,
-                        lease,
-                    },
-                );
-                self.tenants += usize::from(replaced.is_none());
+                let pinned = PinnedName {
+                    listed_as: id,
+                    expansion: (name.asked != name.listed_as).then(|| name.asked.clone()),
+                    ports,
+                    lease,
+                };
+                if entry
+                    .server_names
+                    .insert(server_name.clone(), pinned)
+                    .is_none()
+                {
+                    self.count += 1;
+                }
             }
         }
         if (pin.class, pin.name) != (entry.pin.class, entry.pin.name) {
@@ -192,8 +207,8 @@ impl Pins {
     }
 
     pub fn expire(&mut self, tables: &mut Tables<impl Maps>, now: Duration) -> Result<()> {
-        self.revise(tables, |_, _, tenant, last_used| {
-            (!tenant.lease.has_expired(last_used, now)).then(|| tenant.ports.clone())
+        self.revise(tables, |_, _, pinned, last_used| {
+            (!pinned.lease.has_expired(last_used, now)).then(|| pinned.ports.clone())
         })
     }
 
@@ -203,8 +218,8 @@ impl Pins {
         tables: &mut Tables<impl Maps>,
         keep: impl Fn(IpAddr, &HostName) -> bool,
     ) -> Result<()> {
-        self.revise(tables, |address, name, tenant, _| {
-            (!tenant.lease.is_permanent() || keep(address, name)).then(|| tenant.ports.clone())
+        self.revise(tables, |address, name, pinned, _| {
+            (!pinned.lease.is_permanent() || keep(address, name)).then(|| pinned.ports.clone())
         })
     }
 
@@ -214,64 +229,67 @@ impl Pins {
         tables: &mut Tables<impl Maps>,
         decide: impl Fn(IpAddr, ListedName) -> Option<OpenPorts>,
     ) -> Result<()> {
-        self.revise(tables, |address, listed_as, tenant, _| {
-            decide(address, tenant.name(listed_as))
+        self.revise(tables, |address, listed_as, pinned, _| {
+            decide(address, pinned.name(listed_as))
         })
     }
 
+    /// Removes the least recently used pins, but none from the hosts file.
     fn evict(&mut self, tables: &mut Tables<impl Maps>) -> Result<()> {
-        let idleness = |tenant: &Tenant, last_used: Duration| {
-            (last_used.max(tenant.lease.since), tenant.lease.since)
+        let recency = |pinned: &PinnedName, last_used: Duration| {
+            (last_used.max(pinned.lease.since), pinned.lease.since)
         };
-        let mut all = Vec::with_capacity(self.tenants);
+        let mut all = Vec::with_capacity(self.count);
         for (address, entry) in &self.addresses {
             let last_used = tables.last_used(*address);
             all.extend(
                 entry
-                    .tenants
+                    .server_names
                     .values()
-                    .map(|tenant| idleness(tenant, last_used)),
+                    .map(|pinned| recency(pinned, last_used)),
             );
         }
-        let threshold = *all.select_nth_unstable(self.tenants / EVICTED_SHARE).1;
+        let threshold = *all.select_nth_unstable(self.count / EVICTED_SHARE).1;
         self.has_evicted = true;
-        self.revise(tables, |_, _, tenant, last_used| {
-            (tenant.lease.is_permanent() || idleness(tenant, last_used) > threshold)
-                .then(|| tenant.ports.clone())
+        self.revise(tables, |_, _, pinned, last_used| {
+            (pinned.lease.is_permanent() || recency(pinned, last_used) > threshold)
+                .then(|| pinned.ports.clone())
         })
     }
 
+    /// Gives each server name the ports that `decide` returns, or removes it on `None`. `decide`
+    /// gets the address, the listed name, the entry, and when the job last used the address.
     fn revise(
         &mut self,
         tables: &mut Tables<impl Maps>,
-        decide: impl Fn(IpAddr, &HostName, &Tenant, Duration) -> Option<OpenPorts>,
+        decide: impl Fn(IpAddr, &HostName, &PinnedName, Duration) -> Option<OpenPorts>,
     ) -> Result<()> {
         for (&address, entry) in &mut self.addresses {
             let last_used = tables.last_used(address);
             let mut gone = Vec::new();
             entry.ports = OpenPorts::default();
-            for (host, tenant) in &mut entry.tenants {
-                let name = self.names.get(&tenant.listed_as).unwrap_or(host);
-                let Some(ports) = decide(address, name, tenant, last_used) else {
+            for (host, pinned) in &mut entry.server_names {
+                let name = self.names.get(&pinned.listed_as).unwrap_or(host);
+                let Some(ports) = decide(address, name, pinned, last_used) else {
                     gone.push(host.clone());
                     continue;
                 };
-                if ports != tenant.ports {
-                    tables.set_tenant(address, host, &ports, tenant.listed_as)?;
-                    tenant.ports = ports;
+                if ports != pinned.ports {
+                    tables.set_server_name(address, host, &ports, pinned.listed_as)?;
+                    pinned.ports = ports;
                 }
-                entry.ports.add(&tenant.ports);
+                entry.ports.add(&pinned.ports);
             }
             for host in &gone {
-                tables.remove_tenant(address, host)?;
-                entry.tenants.remove(host);
-                self.tenants -= 1;
+                tables.remove_server_name(address, host)?;
+                entry.server_names.remove(host);
+                self.count -= 1;
             }
             let class = tables.pin_class(&entry.ports)?;
             match entry
-                .tenants
+                .server_names
                 .values()
-                .max_by_key(|tenant| tenant.lease.since)
+                .max_by_key(|pinned| pinned.lease.since)
             {
                 None => tables.maps.remove_pin(address.into())?,
                 Some(latest) if class != entry.pin.class || !gone.is_empty() => {
@@ -285,12 +303,13 @@ impl Pins {
                 Some(_) => {}
             }
         }
-        self.addresses.retain(|_, entry| !entry.tenants.is_empty());
-        let tenants = self
+        self.addresses
+            .retain(|_, entry| !entry.server_names.is_empty());
+        let server_names = self
             .addresses
             .values()
-            .flat_map(|entry| entry.tenants.values());
-        let in_use: HashSet<_> = tenants.map(|tenant| tenant.listed_as).collect();
+            .flat_map(|entry| entry.server_names.values());
+        let in_use: HashSet<_> = server_names.map(|pinned| pinned.listed_as).collect();
         self.names.retain(|id, _| in_use.contains(id));
         self.ids.retain(|_, id| in_use.contains(id));
         Ok(())

@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 use fence_common::table::PeerKey;
 
-use super::maps::{Maps, destination};
+use super::maps::{Maps, peer_of};
 use super::state::{Firewall, ports_to_pin};
-use crate::decision::Route;
+use crate::decision::Destination;
 use crate::policy::Policy;
 use crate::receipt::Endpoint;
 
@@ -34,7 +34,8 @@ impl<M: Maps> Firewall<M> {
         self.set_ruleset(policy, self.ruleset.environment().clone())?;
         // Decide before updating the pins, while they still record which names resolved to each
         // address.
-        let allowed: HashMap<_, _> = (in_use.iter())
+        let allowed: HashMap<_, _> = in_use
+            .iter()
             .map(|(key, endpoint)| (bytemuck::bytes_of(key), self.still_allows(key, endpoint)))
             .collect();
         self.pins.decide_again(&mut self.tables, |address, name| {
@@ -65,7 +66,7 @@ impl<M: Maps> Firewall<M> {
         let Some(mut stats) = self.maps().peer_stats(&key) else {
             return Ok(());
         };
-        let (address, protocol, port) = destination(&key);
+        let (address, protocol, port) = peer_of(&key);
         match self.pins.name_that_opens(address, protocol, port) {
             Some(_) => stats.named_valid_from = self.control.generation,
             None => stats.valid_from = self.control.generation,
@@ -76,11 +77,18 @@ impl<M: Maps> Firewall<M> {
     /// Whether the new policy allows a destination in use. Checks the name's rules, not its pin,
     /// because a pin's expiry must not end a connection.
     fn still_allows(&self, key: &PeerKey, endpoint: &Endpoint) -> bool {
-        let (address, protocol, port) = destination(key);
+        let (address, protocol, port) = peer_of(key);
         let name = endpoint.host.as_ref().and_then(|host| host.parse().ok());
         let by_name =
-            name.map(|name| Route::resolved(self.pins.listed_name(address, &name), address));
-        let mut routes = by_name.into_iter().chain([Route::to_address(address)]);
-        routes.any(|route| self.ruleset.decide(&route).open.contains(protocol, port))
+            name.map(|name| Destination::resolved(self.pins.listed_name(address, &name), address));
+        let mut destinations = by_name
+            .into_iter()
+            .chain([Destination::by_address(address)]);
+        destinations.any(|destination| {
+            self.ruleset
+                .decide(&destination)
+                .open
+                .contains(protocol, port)
+        })
     }
 }

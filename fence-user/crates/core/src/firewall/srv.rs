@@ -15,10 +15,15 @@ const MAX_TARGETS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 const MAX_HOSTS_OF_TARGET: usize = 64;
 
 pub struct ServiceTargets {
-    /// For each target, the hosts that it serves, and until when.
-    hosts: LruCache<HostName, Vec<(HostName, Duration)>>,
+    /// For each target, the hosts that it serves.
+    hosts: LruCache<HostName, Vec<Served>>,
     /// Goes up with each new pair.
     pub version: u32,
+}
+
+struct Served {
+    host: HostName,
+    until: Duration,
 }
 
 impl ServiceTargets {
@@ -32,21 +37,22 @@ impl ServiceTargets {
     pub fn add(&mut self, target: HostName, host: &HostName, ttl: Duration, now: Duration) {
         let hosts = self.hosts.get_or_insert_mut(target, Vec::new);
         let until = now + ttl.max(IDLE_LIFE);
-        if let Some(known) = hosts.iter_mut().find(|known| known.0 == *host) {
-            known.1 = until;
+        if let Some(known) = hosts.iter_mut().find(|known| known.host == *host) {
+            known.until = until;
             return;
         }
         if hosts.len() == MAX_HOSTS_OF_TARGET {
             hosts.remove(0);
         }
-        hosts.push((host.clone(), until));
+        let host = host.clone();
+        hosts.push(Served { host, until });
         self.version = self.version.wrapping_add(1);
     }
 
     pub fn hosts_of(&self, target: &HostName, now: Duration) -> impl Iterator<Item = &HostName> {
         let hosts = self.hosts.peek(target).into_iter().flatten();
         hosts
-            .filter(move |known| now < known.1)
-            .map(|known| &known.0)
+            .filter(move |known| now < known.until)
+            .map(|known| &known.host)
     }
 }

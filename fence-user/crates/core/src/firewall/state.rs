@@ -9,10 +9,12 @@ use fence_common::table::{Access, Control};
 use ipnet::IpNet;
 
 use super::maps::Maps;
-use super::pins::{Lease, Pins};
+use super::pins::{Lease, NewPin, Pins};
 use super::srv::ServiceTargets;
 use super::tables::Tables;
-use crate::decision::{Environment, HostsFile, ListedName, OpenPorts, Route, Ruleset, SearchList};
+use crate::decision::{
+    Destination, Environment, HostsFile, ListedName, OpenPorts, Ruleset, SearchList,
+};
 use crate::policy::{HostName, Policy};
 
 /// What is fixed for the whole run.
@@ -87,14 +89,17 @@ impl<M: Maps> Firewall<M> {
 
     /// A number that changes whenever the decision on a lookup may have changed.
     pub fn generation(&self) -> u32 {
-        (self.control.generation).wrapping_add(self.service_targets.version)
+        self.control
+            .generation
+            .wrapping_add(self.service_targets.version)
     }
 
     /// Applies a change to `resolv.conf`.
     pub fn set_resolvers(&mut self, servers: &[IpAddr], search: SearchList) -> Result<()> {
         self.ruleset.set_search_list(search);
-        for (known, server) in (self.control.name_servers.iter_mut()).zip(servers.iter().cycle()) {
-            *known = (*server).into();
+        let slots = self.control.name_servers.iter_mut();
+        for (slot, server) in slots.zip(servers.iter().cycle()) {
+            *slot = (*server).into();
         }
         self.tables.maps.set_control(self.control)
     }
@@ -102,7 +107,10 @@ impl<M: Maps> Firewall<M> {
     /// Applies a change to the hosts file. Open connections stay open, as when a pin expires.
     pub fn set_hosts(&mut self, hosts: HostsFile, now: Duration) -> Result<()> {
         let is_listed = |address, name: &HostName| {
-            (hosts.0.get(&address)).is_some_and(|names| names.contains(name))
+            hosts
+                .0
+                .get(&address)
+                .is_some_and(|names| names.contains(name))
         };
         self.pins.retain_permanent(&mut self.tables, is_listed)?;
         self.hosts = hosts;
@@ -129,17 +137,11 @@ impl<M: Maps> Firewall<M> {
     /// If `name` is an upstream proxy's and has new `addresses`, blocks them before the job can use
     /// them.
     pub fn block_if_proxy(&mut self, name: &HostName, addresses: &[IpAddr]) -> Result<()> {
-        if self
-            .ruleset
-            .environment()
-            .proxies
-            .has_moved(name, addresses)
-        {
-            self.change_environment(|environment| {
-                environment.proxies.add_addresses(name, addresses)
-            })?;
+        let proxies = &self.ruleset.environment().proxies;
+        if !proxies.has_moved(name, addresses) {
+            return Ok(());
         }
-        Ok(())
+        self.change_environment(|environment| environment.proxies.add_addresses(name, addresses))
     }
 
     /// Closes the `addresses` of a route's server `name` to the rules for networks.
@@ -192,7 +194,14 @@ impl<M: Maps> Firewall<M> {
             for host in names.iter().rev().filter(|name| !name.is_localhost()) {
                 let name = ListedName::from(host.clone());
                 if let Some(ports) = ports_to_pin(&self.ruleset, self.audit, address, &name) {
-                    (self.pins).pin(&mut self.tables, address, (host, &name), ports, lease)?;
+                    let pin = NewPin {
+                        address,
+                        server_name: host,
+                        name: &name,
+                        ports,
+                        lease,
+                    };
+                    self.pins.pin(&mut self.tables, pin)?;
                 }
             }
         }
@@ -212,6 +221,8 @@ pub(super) fn ports_to_pin(
     if ruleset.is_localhost(address) {
         return None;
     }
-    let open = ruleset.decide(&Route::resolved(name.clone(), address)).open;
+    let open = ruleset
+        .decide(&Destination::resolved(name.clone(), address))
+        .open;
     (audit || open != OpenPorts::default()).then_some(open)
 }

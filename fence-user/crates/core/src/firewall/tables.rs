@@ -15,7 +15,8 @@ use crate::decision::{OpenPorts, Ruleset};
 use crate::net::Protocol;
 use crate::policy::{HostName, Ports};
 
-/// Disjoint port ranges, each with its access.
+/// Disjoint port ranges, each with its access. The kernel stores each class once, and networks and
+/// pins refer to it by its id.
 type PortClass = Vec<(Protocol, RangeInclusive<u16>, Access)>;
 
 pub(super) struct Tables<M> {
@@ -40,9 +41,10 @@ impl<M: Maps> Tables<M> {
     pub fn set_networks(&mut self, ruleset: &Ruleset) -> Result<()> {
         let mut networks = HashMap::new();
         for (&net, rules) in ruleset.networks() {
-            let open = match self.proxy_only && !rules.local {
-                true => &Ports::default(),
-                false => &rules.open,
+            let open = if self.proxy_only && !rules.local {
+                &Ports::default()
+            } else {
+                &rules.open
             };
             let denied = rules.denied.union(&rules.proxies);
             let class = self.class(&[(open, Access::OPEN), (&denied, Access::DENIED)])?;
@@ -71,17 +73,17 @@ impl<M: Maps> Tables<M> {
     /// The class of a pin that opens `ports`. Under `proxy_only` a pin opens nothing, and only
     /// gives its address a name for reports.
     pub fn pin_class(&mut self, ports: &OpenPorts) -> Result<ClassId> {
-        match self.proxy_only {
-            true => Ok(ClassId::default()),
-            false => self.class(&[
-                (&ports.unchecked, Access::OPEN),
-                (&ports.checked, Access::CHECKED),
-            ]),
+        if self.proxy_only {
+            return Ok(ClassId::default());
         }
+        self.class(&[
+            (&ports.unchecked, Access::OPEN),
+            (&ports.checked, Access::CHECKED),
+        ])
     }
 
     /// Lets connections to `address` whose TLS SNI or `Host` is `host` use `ports`.
-    pub fn set_tenant(
+    pub fn set_server_name(
         &mut self,
         address: IpAddr,
         host: &HostName,
@@ -89,11 +91,12 @@ impl<M: Maps> Tables<M> {
         name: NameId,
     ) -> Result<()> {
         let class = self.pin_class(ports)?;
-        (self.maps).set_tenant(tenant_key(address, host), Tenant { class, name })
+        self.maps
+            .set_server_name(server_name_key(address, host), Tenant { class, name })
     }
 
-    pub fn remove_tenant(&mut self, address: IpAddr, host: &HostName) -> Result<()> {
-        self.maps.remove_tenant(tenant_key(address, host))
+    pub fn remove_server_name(&mut self, address: IpAddr, host: &HostName) -> Result<()> {
+        self.maps.remove_server_name(server_name_key(address, host))
     }
 
     /// When the job last connected or sent to `address`.
@@ -127,7 +130,7 @@ impl<M: Maps> Tables<M> {
     }
 }
 
-fn tenant_key(address: IpAddr, host: &HostName) -> TenantKey {
+fn server_name_key(address: IpAddr, host: &HostName) -> TenantKey {
     TenantKey {
         address: address.into(),
         name: fence_common::table::padded(host.as_str().as_bytes()),
@@ -136,9 +139,10 @@ fn tenant_key(address: IpAddr, host: &HostName) -> TenantKey {
 
 /// Covers `ports` with aligned blocks: the first port of each, and how many low bits vary in it.
 fn prefixes(ports: &RangeInclusive<u16>) -> impl Iterator<Item = (u16, u32)> {
-    let (mut next, end) = (u32::from(*ports.start()), u32::from(*ports.end()) + 1);
+    let mut next = u32::from(*ports.start());
+    let end = u32::from(*ports.end()) + 1;
     // Include port 0, which cannot be reached anyway. "Every port" is then one prefix, not sixteen.
-    if (next, end) == (1, 1 << 16) {
+    if *ports == (1..=u16::MAX) {
         next = 0;
     }
     std::iter::from_fn(move || {

@@ -2,7 +2,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::decision::{Environment, Question, Route, Ruleset, Verdict};
+use crate::decision::{Destination, Environment, Question, Ruleset, Verdict};
 use crate::net::Protocol;
 use crate::policy::statement::Origin;
 use crate::policy::{HostName, Layer, Policy, Ports, Statement, Term, matches_slowly, parse_rule};
@@ -86,7 +86,7 @@ fn policy<'a>(rules: impl IntoIterator<Item = &'a Plain>) -> Policy {
 fn is_open(policy: &Policy, name: &HostName, protocol: Protocol, port: u16) -> bool {
     let ruleset = Ruleset::new(policy.clone(), Environment::default());
     ruleset
-        .decide(&Route::to_name(name.clone().into()))
+        .decide(&Destination::by_name(name.clone().into()))
         .on(protocol, port)
         .is_ok()
 }

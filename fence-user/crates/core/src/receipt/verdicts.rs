@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::missing_rule::exact_target;
 use super::model::{Allowed, Denial, Receipt};
-use crate::decision::{Decision, Environment, Route, Ruleset};
+use crate::decision::{Decision, Destination, Environment, Ruleset};
 use crate::net::Protocol;
 use crate::policy::Target;
 
@@ -46,13 +46,13 @@ pub(super) fn lists_address(ruleset: &Ruleset, row: &Allowed) -> bool {
 
 /// The run's own decision on a target that [`exact_target`] gave, at `address` if that is known.
 pub(super) fn decide(ruleset: &Ruleset, target: &Target, address: Option<IpAddr>) -> Decision {
-    let route = match target {
-        Target::Network(net) => Route::to_address(net.addr()),
-        Target::Name(name) | Target::Below(name) => ruleset.route_to_name(name),
-        Target::Pattern(_) | Target::Everything => Route::default(),
+    let destination = match target {
+        Target::Network(net) => Destination::by_address(net.addr()),
+        Target::Name(name) | Target::Below(name) => ruleset.destination_of_name(name),
+        Target::Pattern(_) | Target::Everything => Destination::default(),
     };
-    ruleset.decide(&Route {
-        address: address.or(route.address),
-        ..route
+    ruleset.decide(&Destination {
+        address: address.or(destination.address),
+        ..destination
     })
 }

@@ -11,7 +11,7 @@ const MAX_LENGTH: usize = 1 << 20;
 pub struct Commands {
     pub updates: Vec<RefUpdate>,
     capabilities: Vec<String>,
-    /// Their bytes, with the flush packet that ends them.
+    /// How many bytes the commands take, with the flush packet that ends them.
     pub length: usize,
 }
 
@@ -131,7 +131,8 @@ pub(super) mod tests {
             "OLD NEW refs/heads/a\0 report-status",
             "OLD NEW refs/b\n",
         ]);
-        let (input, mut reader) = (head.clone() + "PACK", Reader::default());
+        let input = head.clone() + "PACK";
+        let mut reader = Reader::default();
         let commands = input
             .bytes()
             .find_map(|byte| reader.push(&[byte]).unwrap())

@@ -37,7 +37,11 @@ impl GitConfig {
 
     /// The keys and values that send `forge`'s URLs to the route at `local`.
     pub fn settings(&self, forge: &Server, local: &str, policy: &Policy) -> Vec<(String, String)> {
-        let repos = (policy.routes().repos.iter()).filter(|repo| repo.url.server == *forge);
+        let repos = policy
+            .routes()
+            .repos
+            .iter()
+            .filter(|repo| repo.url.server == *forge);
         // git takes the longest match, so a repository's whole path beats the user's own rewriting.
         let mut paths = Vec::from_iter(repos.map(|repo| repo.stem().trim_start_matches('/')));
         let mut rewrites = BTreeSet::new();
@@ -83,7 +87,8 @@ impl GitConfig {
 
     /// The ways in which a URL of `forge` starts, up to the repository's path.
     fn starts(&self, forge: &Server) -> BTreeSet<String> {
-        let (host, port) = (forge.host.to_string(), forge.port);
+        let host = forge.host.to_string();
+        let port = forge.port;
         let scheme = if forge.is_tls { "https" } else { "http" };
         let mut starts = BTreeSet::from([
             format!("{forge}/"),
@@ -96,17 +101,19 @@ impl GitConfig {
         // The checkout's remotes may have another user or port, as in `gitea@HOST:`.
         let abbreviated = self.abbreviations().map(|(long, _)| long);
         for url in self.values("remote.", "url").chain(abbreviated) {
-            let start = match url.split_once("://") {
-                Some((scheme, rest)) => {
-                    (rest.split_once('/')).map(|it| (format!("{scheme}://{}/", it.0), it.0))
-                }
-                None => url.split_once(':').map(|it| (format!("{}:", it.0), it.0)),
+            let Some((start, authority)) = start_of(url) else {
+                continue;
             };
-            let is_forge = |(start, login): &(String, &str)| match Server::split(start) {
+            let is_forge = match Server::split(&start) {
                 Some((server, _)) => server == *forge,
-                None => login.rsplit('@').next().and_then(|it| it.split(':').next()) == Some(&host),
+                None => {
+                    let host_and_port = authority.rsplit('@').next().unwrap_or(authority);
+                    host_and_port.split(':').next() == Some(&host)
+                }
             };
-            starts.extend(start.filter(is_forge).map(|(start, _)| start));
+            if is_forge {
+                starts.insert(start);
+            }
         }
         starts
     }
@@ -125,4 +132,14 @@ impl GitConfig {
             move |(key, _): &&(String, String)| key.starts_with(start) && key.ends_with(end);
         self.0.iter().filter(matches).map(|(_, value)| &**value)
     }
+}
+
+/// The part of a remote's `url` before the repository's path, and the `[USER@]HOST[:PORT]` in it.
+fn start_of(url: &str) -> Option<(String, &str)> {
+    if let Some((scheme, rest)) = url.split_once("://") {
+        let (authority, _) = rest.split_once('/')?;
+        return Some((format!("{scheme}://{authority}/"), authority));
+    }
+    let (authority, _) = url.split_once(':')?;
+    Some((format!("{authority}:"), authority))
 }

@@ -69,7 +69,7 @@ impl Endpoint {
         )
     }
 
-    /// Whether it needs a `push`. The refs of a push, and the operation of a batch, are checked once
+    /// Whether the repository's rule must have `push`. The refs of a push, and the operation of a batch, are checked once
     /// the body is read.
     pub fn writes(&self) -> bool {
         matches!(self, Self::PushRefs | Self::LfsLock | Self::LfsUnlock(_))

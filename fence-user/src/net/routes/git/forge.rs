@@ -15,8 +15,8 @@ use super::endpoint::{self, Endpoint};
 use super::helpers::Helpers;
 use super::login::Login;
 use super::transfers::Transfers;
-use crate::net::routes::exchange::Session;
-use crate::net::routes::headers;
+use crate::net::http::headers::retain;
+use crate::net::routes::exchange::JobConnection;
 use crate::net::routes::policy::Refused;
 use crate::net::routes::redact::Redactions;
 
@@ -65,7 +65,8 @@ impl Forge {
         context: &Context,
         warnings: &mut Vec<String>,
     ) -> Result<Self> {
-        let (mut remotes, mut redactions) = (Vec::new(), Redactions::default());
+        let mut remotes = Vec::new();
+        let mut redactions = Redactions::default();
         let repos = loaded.policy.routes().repos.iter();
         for repo in repos.filter(|repo| repo.url.server == *server) {
             let login = Login::find(repo, helpers, context, &mut redactions)?;
@@ -89,7 +90,7 @@ impl Forge {
         })
     }
 
-    pub fn check(&self, session: &Session, head: &Parts) -> Result<Allowed, Refused> {
+    pub fn check(&self, job: &JobConnection, head: &Parts) -> Result<Allowed, Refused> {
         let refused = |reason, path: &str, detail: Option<&str>| Refused {
             kind: Kind::Git,
             reason,
@@ -98,7 +99,7 @@ impl Forge {
             quiet: false,
         };
         let outside = |reason| refused(reason, head.uri.path(), Some(head.method.as_str()));
-        let path = session.path_of(head).map_err(outside)?.as_str();
+        let path = job.path_of(head).map_err(outside)?.as_str();
         let (repo, rest) = endpoint::split(path).ok_or_else(|| outside(Reason::OutsideRoute))?;
         let endpoint = Endpoint::parse(&head.method, rest, head.uri.query())
             .ok_or_else(|| outside(Reason::OutsideRoute))?;
@@ -108,7 +109,10 @@ impl Forge {
             return Err(refused(Reason::RepoNotListed, repo, None));
         };
         if endpoint.writes() {
-            (remote.repo.decide_push()).map_err(|reason| remote.refused(reason, "push"))?;
+            remote
+                .repo
+                .decide_push()
+                .map_err(|reason| remote.refused(reason, "push"))?;
         }
         Ok(Allowed {
             remote: Rc::clone(remote),
@@ -129,9 +133,9 @@ impl Remote {
         }
     }
 
-    /// Those of the job that are sent on, and the login.
+    /// The job's `headers` that may be sent on, with the login added.
     pub fn headers(&self, mut headers: HeaderMap) -> HeaderMap {
-        headers::retain(&mut headers, |name| HEADERS.contains(&name.as_str()));
+        retain(&mut headers, |name| HEADERS.contains(&name.as_str()));
         if let Some(login) = &self.login.header {
             headers.insert(header::AUTHORIZATION, login.clone());
         }

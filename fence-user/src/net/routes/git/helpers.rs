@@ -67,7 +67,7 @@ impl<'a> Helpers<'a> {
 
     /// The user and the password.
     pub fn login(&self, repo: &Repo) -> Result<Option<(String, Credential)>> {
-        self.ensure_none_is_a_jobs()?;
+        self.ensure_no_job_can_change_them()?;
         self.ask(repo)
             .context("cannot ask git's credential helper; install git, or set `token_env`")
     }
@@ -88,7 +88,7 @@ impl<'a> Helpers<'a> {
         Ok(login.map(|(user, password)| (user.into(), Credential::new(password.into()))))
     }
 
-    fn ensure_none_is_a_jobs(&self) -> Result<()> {
+    fn ensure_no_job_can_change_them(&self) -> Result<()> {
         let named = self
             .loaded
             .policy
@@ -128,8 +128,14 @@ impl<'a> Helpers<'a> {
         for word in words.filter(|word| word.contains('/')) {
             let inside = word.trim_start_matches(['~', '/']);
             let in_home = self.context.home.as_ref().map(|home| home.join(inside));
-            paths.extend(in_home.filter(|path| path.symlink_metadata().is_ok()));
-            paths.extend(word.find('/').map(|start| PathBuf::from(&word[start..])));
+            if let Some(path) = in_home
+                && path.symlink_metadata().is_ok()
+            {
+                paths.push(path);
+            }
+            if let Some(start) = word.find('/') {
+                paths.push(PathBuf::from(&word[start..]));
+            }
         }
         paths
     }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use fence_core::decision::NamedBy;
 use fence_core::policy::Server;
 use hyper::header::{self, HeaderName};
 use hyper::{HeaderMap, Method, StatusCode};
@@ -11,9 +12,9 @@ use serde_json::{Value, json};
 
 use super::forge::{Forge, Remote};
 use super::transfers::Transfer;
-use crate::net::proxy::Failure;
-use crate::net::routes::body;
-use crate::net::routes::exchange::{Outgoing, Reply, Session, local_url, reply};
+use crate::net::http::Failure;
+use crate::net::http::body;
+use crate::net::routes::exchange::{JobConnection, Outgoing, Reply, local_url, reply};
 use crate::net::routes::headers;
 
 const JSON: &str = "application/vnd.git-lfs+json";
@@ -58,30 +59,30 @@ struct Action {
 
 pub async fn batch(
     forge: &Forge,
-    session: &Session,
+    job: &JobConnection,
     remote: &Remote,
     mut outgoing: Outgoing<'_>,
 ) -> Result<Reply, Failure> {
     let malformed = || Failure::Malformed("this is not a Git LFS batch of at most 4 MiB");
-    let text = (body::collect(outgoing.body, MAX_BATCH).await).map_err(|_| malformed())?;
+    let text = body::collect(outgoing.body, MAX_BATCH)
+        .await
+        .map_err(|_| malformed())?;
     let batch: Batch = serde_json::from_slice(&text).map_err(|_| malformed())?;
     if batch.operation == Operation::Upload
         && let Err(reason) = remote.repo.decide_push()
     {
         let message = json!({ "message": format!("fence: {}", reason.why()) });
         let refused = remote.refused(reason, "Git LFS upload");
-        session
-            .policy
-            .refused(&session.caller, &forge.server, refused);
+        job.policy.refused(&job.caller, &forge.server, refused);
         return Ok(reply(StatusCode::FORBIDDEN, JSON, message.to_string()));
     }
     outgoing.headers.remove(header::CONTENT_ENCODING);
     outgoing.body = body::full(serde_json::to_vec(&batch).map_err(std::io::Error::other)?);
 
-    let (head, body) = session.send_unredacted(outgoing).await?.into_parts();
+    let (head, body) = job.send_unredacted(outgoing).await?.into_parts();
     let mut text = body::collect(body, MAX_BATCH).await?;
     if head.status.is_success() {
-        let local = format!("{}{}.git", local_url(session.port), remote.repo.stem());
+        let local = format!("{}{}.git", local_url(job.port), remote.repo.stem());
         text = keep_actions(forge, remote, &text, &local).ok_or_else(|| {
             Failure::Upstream(format!(
                 "{} answered a Git LFS batch with something other than JSON and https:// URLs",
@@ -125,11 +126,8 @@ impl Transfer {
             Server::split(&action.href).filter(|(it, _)| it.is_tls || *it == forge.server)?;
         let mut headers = HeaderMap::new();
         // Only the forge itself gets the token, and not the storage that it names.
-        if let Some(login) = remote
-            .login
-            .header
-            .as_ref()
-            .filter(|_| server == forge.server)
+        if server == forge.server
+            && let Some(login) = &remote.login.header
         {
             headers.insert(header::AUTHORIZATION, login.clone());
         }
@@ -153,7 +151,7 @@ impl Transfer {
 
 pub async fn transfer(
     forge: &Forge,
-    session: &Session,
+    job: &JobConnection,
     number: u64,
     mut outgoing: Outgoing<'_>,
 ) -> Result<Reply, Failure> {
@@ -167,11 +165,11 @@ pub async fn transfer(
     let range = outgoing.headers.get(header::RANGE).cloned();
     let outgoing = Outgoing {
         server: &transfer.server,
-        is_declared: transfer.server == forge.server,
+        named_by: named_by(&transfer.server, forge),
         target: transfer.target.clone(),
         ..outgoing
     };
-    let mut reply = session.send(outgoing, &forge.redactions).await?;
+    let mut reply = job.send(outgoing, &forge.redactions).await?;
     // A forge may send a download on to its storage, which the job cannot reach. No token goes along.
     for _ in 0..MAX_REDIRECTS {
         let Some((server, target)) = location(&reply).filter(|_| transfer.method == Method::GET)
@@ -179,16 +177,24 @@ pub async fn transfer(
             break;
         };
         let outgoing = Outgoing {
-            is_declared: server == forge.server,
+            named_by: named_by(&server, forge),
             server: &server,
             method: Method::GET,
             target,
             headers: range.iter().map(|it| (header::RANGE, it.clone())).collect(),
             body: body::full(""),
         };
-        reply = session.send(outgoing, &forge.redactions).await?;
+        reply = job.send(outgoing, &forge.redactions).await?;
     }
     Ok(reply)
+}
+
+fn named_by(server: &Server, forge: &Forge) -> NamedBy {
+    if *server == forge.server {
+        NamedBy::Policy
+    } else {
+        NamedBy::Forge
+    }
 }
 
 /// Where a redirect leads, if that is an `https://` URL.

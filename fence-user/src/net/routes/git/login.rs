@@ -31,8 +31,10 @@ impl Login {
                     "CI_JOB_TOKEN" => "gitlab-ci-token",
                     _ => "x-access-token",
                 };
-                let (user, token) =
-                    (token.expose().split_once(':')).unwrap_or((user, token.expose()));
+                let (user, token) = token
+                    .expose()
+                    .split_once(':')
+                    .unwrap_or((user, token.expose()));
                 Some((user.into(), Credential::new(token.into())))
             }
             None => helpers.login(repo)?,

@@ -1,5 +1,5 @@
 //! The route to one forge of `repos`: git's smart HTTP protocol and Git LFS, for the listed
-//! repositories only.
+//! repositories only. The supervisor runs this, as the user.
 
 mod commands;
 mod config;

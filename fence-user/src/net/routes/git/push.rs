@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use fence_core::decision::NamedBy;
 use fence_core::policy::RefUpdate;
 use fence_core::reason::Reason;
 use fence_core::receipt::Push;
@@ -12,10 +13,10 @@ use tokio::task::spawn_local;
 use super::commands::{Commands, Reader, Unreadable};
 use super::forge::{Forge, Remote};
 use super::report;
-use crate::net::proxy::Failure;
-use crate::net::routes::body::{self, Body};
-use crate::net::routes::exchange::{Outgoing, Reply, Session, reply};
-use crate::net::routes::headers;
+use crate::net::http::Failure;
+use crate::net::http::body::{self, Body};
+use crate::net::http::headers::lower_case_value;
+use crate::net::routes::exchange::{JobConnection, Outgoing, Reply, reply};
 
 /// The report, and what the forge's hooks print.
 const MAX_REPLY: usize = 16 << 20;
@@ -23,13 +24,13 @@ const RESULT: &str = "application/x-git-receive-pack-result";
 
 pub async fn forward(
     forge: &Rc<Forge>,
-    session: &Session,
+    job: &JobConnection,
     remote: &Rc<Remote>,
     mut outgoing: Outgoing<'_>,
     pushing: &watch::Sender<()>,
 ) -> Result<Reply, Failure> {
     // The forge gets the very bytes that were checked, and never decodes them for itself.
-    let coding = headers::token(&outgoing.headers, header::CONTENT_ENCODING);
+    let coding = lower_case_value(&outgoing.headers, header::CONTENT_ENCODING);
     outgoing.headers.remove(header::CONTENT_ENCODING);
     let mut rest = match &*coding {
         "" | "identity" => outgoing.body,
@@ -41,7 +42,8 @@ pub async fn forward(
         }
     };
     let refuse = |reason: Reason, what: &str| {
-        (session.policy).refused(&session.caller, &forge.server, remote.refused(reason, what));
+        job.policy
+            .refused(&job.caller, &forge.server, remote.refused(reason, what));
     };
     let mut reader = Reader::default();
     let commands = match read(&mut reader, &mut rest).await? {
@@ -50,7 +52,7 @@ pub async fn forward(
         other => {
             let what = other.map_or_else(|why| why.to_string(), |_| "a push with no report".into());
             refuse(Reason::UnsupportedPush, &what);
-            session.policy.warn(&format!(
+            job.policy.warn(&format!(
                 "the route to {} cannot check {what}",
                 remote.repo.url
             ));
@@ -65,12 +67,14 @@ pub async fn forward(
         Ok(()) if has_options => Err(Reason::UnsupportedPush),
         decision => decision,
     };
-    let refused = (commands.updates.iter()).filter_map(|it| Some((it, decide(it).err()?)));
-    if refused
-        .map(|(update, reason)| refuse(reason, &update.name))
-        .count()
-        > 0
-    {
+    let mut is_any_refused = false;
+    for update in &commands.updates {
+        if let Err(reason) = decide(update) {
+            refuse(reason, &update.name);
+            is_any_refused = true;
+        }
+    }
+    if is_any_refused {
         body::discard(rest).await;
         let why = |update: &RefUpdate| match decide(update) {
             Err(Reason::UnsupportedPush) => "fence: push options are not allowed".into(),
@@ -95,15 +99,16 @@ pub async fn forward(
     if commands.updates.is_empty() {
         body::discard(rest).await;
         outgoing.body = body::full("0000");
-        return session.send(outgoing, &forge.redactions).await;
+        return job.send(outgoing, &forge.redactions).await;
     }
     let mut pending = Pending {
-        session: session.clone(),
+        job: job.clone(),
         remote: Rc::clone(remote),
         is_settled: false,
         _pushing: pushing.subscribe(),
     };
-    let (forge, body) = (Rc::clone(forge), body::chain(reader.input.into(), rest));
+    let forge = Rc::clone(forge);
+    let body = body::chain(reader.input.into(), rest);
     let Outgoing {
         method,
         target,
@@ -115,13 +120,13 @@ pub async fn forward(
         let server = &forge.server;
         let outgoing = Outgoing {
             server,
-            is_declared: true,
+            named_by: NamedBy::Policy,
             method,
             target,
             headers,
             body,
         };
-        let sent = pending.session.send(outgoing, &forge.redactions).await;
+        let sent = pending.job.send(outgoing, &forge.redactions).await;
         pending.settle(sent, &commands).await
     });
     task.await.map_err(std::io::Error::other)?
@@ -141,7 +146,7 @@ async fn read(
 
 /// A push on its way. If it is dropped before its outcome is known, the receipt says so.
 struct Pending {
-    session: Session,
+    job: JobConnection,
     remote: Rc<Remote>,
     is_settled: bool,
     _pushing: watch::Receiver<()>,
@@ -163,7 +168,7 @@ impl Pending {
             self.is_settled = true;
             for RefUpdate { name, old, new } in accepted {
                 let url = self.remote.repo.url.to_string();
-                self.session.policy.pushed(Push {
+                self.job.policy.pushed(Push {
                     url,
                     name,
                     old,
@@ -178,7 +183,9 @@ impl Pending {
 impl Drop for Pending {
     fn drop(&mut self) {
         if !self.is_settled {
-            (self.session.policy).push_unconfirmed(&self.remote.repo.url.to_string());
+            self.job
+                .policy
+                .push_unconfirmed(&self.remote.repo.url.to_string());
         }
     }
 }

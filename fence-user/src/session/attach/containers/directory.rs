@@ -24,11 +24,13 @@ pub struct Directory {
     pub inspector: Rc<Inspector>,
     /// Wakes the lookups that wait for an engine.
     pub inspected: Notify,
+    /// Whether this is `attach --host`.
     pub is_host: bool,
     /// Recorded once there is a container.
     limits: Vec<Limit>,
     containers: RefCell<HashMap<ContainerId, Container>>,
-    /// When a network interface last came or went, as one does when a container joins or leaves a network.
+    /// When a network interface last came or went, as one does when a container joins or leaves a
+    /// network.
     pub links_changed: Cell<Duration>,
 }
 
@@ -61,7 +63,8 @@ impl Directory {
     /// Asks the engines about the containers that have appeared.
     pub fn catch_up(self: &Rc<Self>) {
         self.fence.drain_events();
-        let new = (self.fence)
+        let new = self
+            .fence
             .peek(|log| Some(std::mem::take(&mut log.recorder.origins()?.new_containers)));
         for (id, cgroup) in new.into_iter().flatten() {
             self.remove_stopped();
@@ -72,7 +75,7 @@ impl Directory {
             };
             self.containers.borrow_mut().insert(id.clone(), container);
             for limit in &self.limits {
-                (self.fence).record(|log| log.recorder.limit(limit.clone()));
+                self.fence.record(|log| log.recorder.limit(limit.clone()));
             }
             spawn_local(Rc::clone(self).inspect(id));
         }
@@ -85,7 +88,9 @@ impl Directory {
     /// Closes the addresses of stopped containers, which an uncovered one could be given next.
     pub fn remove_stopped(&self) {
         let before = self.containers.borrow().len();
-        (self.containers.borrow_mut()).retain(|_, container| container.cgroup.exists());
+        self.containers
+            .borrow_mut()
+            .retain(|_, container| container.cgroup.exists());
         if self.containers.borrow().len() != before {
             self.open_addresses();
         }
@@ -102,8 +107,12 @@ impl Directory {
         }
     }
 
+    /// Whether an engine has yet to answer about some container.
     pub fn is_waiting(&self) -> bool {
-        (self.containers.borrow().values()).any(|container| container.inspected.is_none())
+        self.containers
+            .borrow()
+            .values()
+            .any(|container| container.inspected.is_none())
     }
 
     /// The addresses of the containers that `asker` knows as `name`.
@@ -121,8 +130,10 @@ impl Directory {
     pub fn open_addresses(&self) {
         // Mark a bridge's own address as this host's first, or its subnet would open it.
         self.lookups.host.follow_addresses();
-        let bridges = self.is_host.then(interfaces::container_bridges);
-        let mut open = bridges.and_then(Result::ok).unwrap_or_default();
+        let mut open = Vec::new();
+        if self.is_host {
+            open = interfaces::container_bridges().unwrap_or_default();
+        }
         let containers = self.containers.borrow();
         let known = containers.values().flat_map(|it| &it.inspection);
         open.extend(known.flat_map(Inspection::addresses).map(IpNet::from));
@@ -134,7 +145,8 @@ impl Directory {
 
     async fn inspect(self: Rc<Self>, id: ContainerId) {
         let asked = clock::monotonic();
-        let inspection = (Inspection::of(&id, &self.inspector).await)
+        let inspection = Inspection::of(&id, &self.inspector)
+            .await
             .inspect_err(|error| tracing::debug!("cannot inspect {}: {error:#}", id.digits))
             .ok();
         self.fence.record(|log| {

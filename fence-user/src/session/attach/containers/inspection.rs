@@ -39,10 +39,8 @@ struct Membership {
 
 impl Inspection {
     pub async fn of(id: &ContainerId, inspector: &Inspector) -> Result<Self> {
-        let (mut output, mut json) = (
-            Receiver::from_owned_fd(inspector.inspect(id)?)?.take(MAX_BYTES),
-            Vec::new(),
-        );
+        let mut output = Receiver::from_owned_fd(inspector.inspect(id)?)?.take(MAX_BYTES);
+        let mut json = Vec::new();
         tokio::time::timeout(TIMEOUT, output.read_to_end(&mut json)).await??;
         Ok(serde_json::from_slice(&json)?)
     }

@@ -1,4 +1,6 @@
 //! What `fence attach` does for the containers that it covers.
+//!
+//! The supervisor runs this, with no privilege. What needs root, it asks of the inspector.
 
 mod directory;
 mod engines;

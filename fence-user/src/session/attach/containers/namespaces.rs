@@ -35,6 +35,7 @@ struct Namespaces {
 }
 
 struct Namespace {
+    /// The kernel's id for it, which unlike its inode is never reused.
     cookie: u64,
     /// Empty if the resolver could not be started.
     tasks: Vec<AbortHandle>,
@@ -66,7 +67,8 @@ pub fn follow(directory: Rc<Directory>, control: Control) -> Result<()> {
 
 impl Namespaces {
     async fn follow(mut self) {
-        let (fence, mut sweeps) = (Rc::clone(&self.directory.fence), interval(SWEEP_INTERVAL));
+        let fence = Rc::clone(&self.directory.fence);
+        let mut sweeps = interval(SWEEP_INTERVAL);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             for (cookie, pid) in fence.peek(|log| std::mem::take(&mut log.new_namespaces)) {
@@ -102,12 +104,16 @@ impl Namespaces {
         if cookie != self.control.network_namespace && !is_known {
             let tasks = self.serve(sockets, cookie).unwrap_or_else(|error| {
                 let limit = limits::namespace_unserved(&format!("{error:#}"));
-                (self.directory.fence).record(|log| log.recorder.announce(limit));
+                self.directory
+                    .fence
+                    .record(|log| log.recorder.announce(limit));
                 Vec::new()
             });
-            // An inode is reused only once its namespace is gone, which takes one with no resolver.
-            let gone = self.known.insert(inode, Namespace { cookie, tasks });
-            gone.into_iter().for_each(|gone| self.release(&gone));
+            // The inode may have been that of a namespace that is gone. That one had no resolver,
+            // whose sockets would have kept it alive.
+            if let Some(gone) = self.known.insert(inode, Namespace { cookie, tasks }) {
+                self.release(&gone);
+            }
         }
         Some(cookie)
     }
@@ -115,7 +121,10 @@ impl Namespaces {
     fn sockets_in(&self, namespace: File) -> Sockets {
         let directory = Rc::clone(&self.directory);
         Rc::new(move |kind, count| {
-            (directory.inspector.sockets(&namespace, kind, count)).map_err(std::io::Error::other)
+            directory
+                .inspector
+                .sockets(&namespace, kind, count)
+                .map_err(std::io::Error::other)
         })
     }
 
@@ -139,6 +148,7 @@ impl Namespaces {
         Ok(tasks)
     }
 
+    /// Lets go of the containers that have stopped, and the namespaces that have no process.
     fn sweep(&mut self) {
         self.directory.remove_stopped();
         // Under `--host` the bridges are open, so details matter only at a lookup.
@@ -152,14 +162,16 @@ impl Namespaces {
             self.known
                 .extract_if(|inode, _| !in_use.contains_key(inode)),
         );
-        unused
-            .iter()
-            .for_each(|(_, namespace)| self.release(namespace));
+        for (_, namespace) in &unused {
+            self.release(namespace);
+        }
     }
 
     fn release(&self, namespace: &Namespace) {
         let mut firewall = self.directory.fence.firewall_mut();
         firewall.maps_mut().forget_namespace(namespace.cookie);
-        namespace.tasks.iter().for_each(AbortHandle::abort);
+        for task in &namespace.tasks {
+            task.abort();
+        }
     }
 }

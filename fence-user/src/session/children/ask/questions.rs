@@ -57,7 +57,7 @@ impl Questions {
             && !subject.is_localhost()
             // A yes would undo the route.
             && (ruleset.policy().routes().servers().iter()).all(|it| it.host.name() != Some(subject))
-            && ruleset.decide_lookup(subject, None).is_unlisted()
+            && ruleset.decide_name(subject, None).is_unlisted()
             && is_grantable(subject, ruleset)
             && (ruleset.environment().search.expansions(subject))
                 .all(|it| is_grantable(&it, ruleset))

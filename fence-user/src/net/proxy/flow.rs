@@ -11,13 +11,14 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
 
 use super::policy::ConnectionPolicy;
+use crate::net::http::Traffic;
 
 /// A connection that moves no byte either way for this long is ended.
 const IDLE: Duration = Duration::from_secs(15 * 60);
 
 /// The traffic of one connection.
 pub struct Flow<'a, P> {
-    pub connection: &'a P,
+    connection: &'a P,
     check: RefCell<NameCheck<'a, P>>,
     moved_at: Cell<Instant>,
 }
@@ -50,25 +51,6 @@ impl<'a, P: ConnectionPolicy> Flow<'a, P> {
         }
     }
 
-    pub async fn send(
-        &self,
-        bytes: &[u8],
-        server: &mut (impl AsyncWrite + Unpin),
-    ) -> io::Result<()> {
-        server.write_all(bytes).await?;
-        self.moved(bytes.len(), 0);
-        Ok(())
-    }
-
-    pub async fn deliver(
-        &self,
-        bytes: &[u8],
-        client: &mut (impl AsyncWrite + Unpin),
-    ) -> io::Result<()> {
-        self.moved(0, bytes.len());
-        client.write_all(bytes).await
-    }
-
     /// Fails if the client's next `bytes` may not be sent.
     pub fn check(&self, bytes: &[u8]) -> io::Result<()> {
         self.check.borrow_mut().read(bytes)
@@ -83,10 +65,11 @@ impl<'a, P: ConnectionPolicy> Flow<'a, P> {
         while let bytes @ [_, ..] = client.fill_buf().await? {
             let length = bytes.len();
             self.check(bytes)?;
-            if self.send(bytes, server).await.is_err() {
+            if server.write_all(bytes).await.is_err() {
                 // Not an error: what the server sent before it closed must still reach the client.
                 return Ok(());
             }
+            self.count(Traffic::sent(length));
             client.consume(length);
         }
         self.check.borrow_mut().close()?;
@@ -102,15 +85,17 @@ impl<'a, P: ConnectionPolicy> Flow<'a, P> {
         while let bytes @ [_, ..] = server.fill_buf().await? {
             let length = bytes.len();
             self.check.borrow_mut().read_reply(bytes);
-            self.deliver(bytes, client).await?;
+            self.count(Traffic::received(length));
+            client.write_all(bytes).await?;
             server.consume(length);
         }
         client.shutdown().await
     }
 
-    fn moved(&self, sent: usize, received: usize) {
+    /// Notes bytes that went through, which keeps the connection from falling idle.
+    pub fn count(&self, traffic: Traffic) {
         self.moved_at.set(Instant::now());
-        self.connection.count(sent, received);
+        self.connection.count(traffic);
     }
 }
 
@@ -167,6 +152,7 @@ impl<'a, P: ConnectionPolicy> NameCheck<'a, P> {
         }
     }
 
+    /// Notes the client's EOF. Some servers take it for the end of an unfinished request.
     fn close(&mut self) -> io::Result<()> {
         match &self.first_bytes {
             Some(first_bytes) if first_bytes.ends_at_close() => self.read(b"\n\n"),
@@ -180,13 +166,13 @@ fn refused() -> io::Error {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use fence_common::event::Cause;
     use tokio::time::sleep;
 
     use super::*;
 
-    struct Unchecked;
+    pub struct Unchecked;
 
     impl ConnectionPolicy for Unchecked {
         fn is_checked(&self) -> bool {
@@ -198,8 +184,7 @@ mod tests {
         fn on_protocol_error(&self, _: Cause) -> bool {
             false
         }
-        fn opened(&self) {}
-        fn count(&self, _: usize, _: usize) {}
+        fn count(&self, _: Traffic) {}
         async fn revoked(&self) {
             std::future::pending().await
         }
@@ -207,11 +192,12 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_a_connection_that_moves_nothing_is_ended() {
-        let (flow, start) = (Flow::new(&Unchecked, 80), Instant::now());
+        let flow = Flow::new(&Unchecked, 80);
+        let start = Instant::now();
         let work = async {
             for _ in 0..4 {
                 sleep(IDLE / 2).await;
-                flow.deliver(b"x", &mut tokio::io::sink()).await?;
+                flow.count(Traffic::received(1));
             }
             std::future::pending::<io::Result<()>>().await
         };

@@ -10,13 +10,12 @@ use flate2::write::MultiGzDecoder;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 
-use super::redact::Redactor;
-
 pub type Body = Pin<Box<dyn hyper::body::Body<Data = Bytes, Error = io::Error>>>;
 
 /// How much gzip is decoded at a time. It can grow a thousandfold.
 const GZIP_STEP: usize = 4096;
 
+/// A change to the bytes of a body.
 pub trait Filter: Unpin + 'static {
     /// Takes some or all of `input`.
     fn push(&mut self, input: &mut Bytes) -> io::Result<Bytes>;
@@ -42,13 +41,16 @@ pub fn filtered(source: Body, filter: impl Filter) -> Body {
 /// `first`, and then `rest`.
 pub fn chain(first: Bytes, rest: Body) -> Body {
     Box::pin(Filtered {
-        length: (rest.size_hint().exact()).map(|rest| rest + first.len() as u64),
+        length: rest
+            .size_hint()
+            .exact()
+            .map(|rest| rest + first.len() as u64),
         ..Filtered::new(first, rest, Unchanged)
     })
 }
 
-/// For a body that ends where its connection does. Many servers then close without TLS's own
-/// goodbye, and other clients accept that.
+/// For a body that ends where its connection does. Many servers then close without TLS's
+/// `close_notify`, and other clients accept that.
 pub fn until_closed(source: Body) -> Body {
     Box::pin(Filtered {
         ends_at_close: true,
@@ -89,7 +91,7 @@ struct Filtered<F> {
     source: Option<Body>,
     filter: F,
     ends_at_close: bool,
-    /// That of the whole output, if it is known.
+    /// The length of the whole output, if it is known.
     length: Option<u64>,
 }
 
@@ -153,16 +155,6 @@ impl Filter for Unchanged {
 
     fn finish(&mut self) -> io::Result<Bytes> {
         Ok(Bytes::new())
-    }
-}
-
-impl Filter for Redactor {
-    fn push(&mut self, input: &mut Bytes) -> io::Result<Bytes> {
-        Ok(Redactor::push(self, std::mem::take(input)))
-    }
-
-    fn finish(&mut self) -> io::Result<Bytes> {
-        Ok(Redactor::finish(self))
     }
 }
 

@@ -22,9 +22,9 @@ impl From<HostName> for ListedName {
     }
 }
 
-/// A name, an address, or both.
+/// What a decision is about: a name, an address, or both.
 #[derive(Clone, Debug, Default)]
-pub struct Route {
+pub struct Destination {
     pub name: Option<ListedName>,
     /// `None` before the lookup, and always where an upstream proxy does the lookup.
     pub address: Option<IpAddr>,
@@ -33,8 +33,8 @@ pub struct Route {
     pub is_resolved: bool,
 }
 
-impl Route {
-    pub fn to_name(name: ListedName) -> Self {
+impl Destination {
+    pub fn by_name(name: ListedName) -> Self {
         Self {
             name: Some(name),
             address: None,
@@ -42,7 +42,7 @@ impl Route {
         }
     }
 
-    pub fn to_address(address: IpAddr) -> Self {
+    pub fn by_address(address: IpAddr) -> Self {
         Self {
             name: None,
             address: Some(address),

@@ -1,7 +1,7 @@
 //! Connects to whichever of a host's addresses answers first.
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use tokio::net::TcpStream;
@@ -13,15 +13,16 @@ const HEAD_START: Duration = Duration::from_millis(250);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_AT_ONCE: usize = 16;
 
-pub async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+pub async fn dial(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
     let race = async {
-        let (mut waiting, mut attempts) = (addresses.iter(), JoinSet::new());
+        let mut waiting = addresses.iter();
+        let mut attempts = JoinSet::new();
         let mut failure = None;
         loop {
             if attempts.len() < MAX_AT_ONCE
                 && let Some(&address) = waiting.next()
             {
-                attempts.spawn(TcpStream::connect(address));
+                attempts.spawn(TcpStream::connect(SocketAddr::new(address, port)));
             }
             tokio::select! {
                 ended = attempts.join_next() => match ended.transpose()? {

@@ -7,10 +7,12 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fence_core::policy::{Host, HostName};
 use fence_core::printable::printable;
+use hyper::header::{HeaderValue, PROXY_AUTHORIZATION};
+use hyper::{HeaderMap, StatusCode};
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
-use super::destination::{Destination, split_port};
+use super::host_port::{HostPort, split_port};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestKind {
@@ -22,21 +24,21 @@ pub enum RequestKind {
 /// One HTTP proxy. It is shown without its credentials.
 #[derive(Clone)]
 pub struct Upstream {
-    pub at: Destination,
-    /// `USER:PASSWORD` in base64.
-    credentials: Option<String>,
+    pub at: HostPort,
+    /// The value of `Proxy-Authorization`.
+    credentials: Option<HeaderValue>,
 }
 
 #[derive(Clone, Default)]
 pub struct Upstreams {
-    pub(super) http: Option<Upstream>,
-    pub(super) https: Option<Upstream>,
-    pub(super) exemptions: Vec<Exemption>,
+    pub(in crate::net) http: Option<Upstream>,
+    pub(in crate::net) https: Option<Upstream>,
+    pub(in crate::net) exemptions: Vec<Exemption>,
 }
 
 /// An entry of `NO_PROXY`.
 #[derive(Clone)]
-pub(super) struct Exemption {
+pub(in crate::net) struct Exemption {
     hosts: Hosts,
     port: Option<u16>,
 }
@@ -50,7 +52,7 @@ enum Hosts {
 }
 
 /// A proxy's URL as people write it: the scheme is optional, and a password may hold anything.
-pub(super) struct ProxyUrl<'a> {
+pub(in crate::net) struct ProxyUrl<'a> {
     scheme: Option<&'a str>,
     credentials: Option<&'a str>,
     rest: &'a str,
@@ -59,25 +61,29 @@ pub(super) struct ProxyUrl<'a> {
 impl<'a> ProxyUrl<'a> {
     pub fn split(text: &'a str) -> Self {
         let text = text.trim();
-        let scheme = text
-            .split_once("://")
-            .filter(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()));
-        let text = scheme.map_or(text, |parts| parts.1);
-        let credentials = text.rsplit_once('@');
+        let is_scheme = |word: &str| word.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let (scheme, text) = match text.split_once("://") {
+            Some((scheme, rest)) if is_scheme(scheme) => (Some(scheme), rest),
+            _ => (None, text),
+        };
+        let (credentials, rest) = match text.rsplit_once('@') {
+            Some((credentials, rest)) => (Some(credentials), rest),
+            None => (None, text),
+        };
         Self {
-            scheme: scheme.map(|parts| parts.0),
-            credentials: credentials.map(|parts| parts.0),
-            rest: credentials.map_or(text, |parts| parts.1),
+            scheme,
+            credentials,
+            rest,
         }
     }
 
-    pub fn destination(&self) -> Option<Destination> {
+    pub fn host_port(&self) -> Option<HostPort> {
         let port = match self.scheme.map(str::to_ascii_lowercase).as_deref() {
             None | Some("http") => 80,
             Some("https") => 443,
             Some(_) => 1080,
         };
-        Destination::parse(self.rest.split('/').next()?, Some(port))
+        HostPort::parse(self.rest.split('/').next()?, Some(port))
     }
 
     pub fn without_credentials(&self) -> String {
@@ -90,7 +96,7 @@ impl<'a> ProxyUrl<'a> {
 
 impl Upstream {
     /// Reads the URL that the variable or key `source` holds.
-    pub(super) fn parse(source: &str, text: &str) -> Result<Self> {
+    pub(in crate::net) fn parse(source: &str, text: &str) -> Result<Self> {
         let url = ProxyUrl::split(text);
         let scheme = url.scheme.unwrap_or("http");
         let fix = "set it to http://[USER:PASSWORD@]HOST:PORT, or unset it";
@@ -99,34 +105,29 @@ impl Upstream {
             "{source} names a {}:// proxy, and fence can chain only to an http:// one; {fix}",
             printable(scheme)
         );
-        let encode = |credentials: &str| {
-            let mut plain: Vec<u8> = percent_decode_str(credentials).collect();
-            if !credentials.contains(':') {
-                plain.push(b':');
-            }
-            BASE64_STANDARD.encode(plain)
-        };
+        let at = url.host_port();
+        let credentials = url.credentials.filter(|text| !text.is_empty());
         Ok(Self {
-            at: url
-                .destination()
-                .with_context(|| format!("{source} is not a proxy's URL; {fix}"))?,
-            credentials: url.credentials.filter(|text| !text.is_empty()).map(encode),
+            at: at.with_context(|| format!("{source} is not a proxy's URL; {fix}"))?,
+            credentials: credentials.map(basic_authorization).transpose()?,
         })
     }
 
-    pub(super) fn has_credentials(&self) -> bool {
+    pub(in crate::net) fn has_credentials(&self) -> bool {
         self.credentials.is_some()
     }
 
-    /// The `Proxy-Authorization` header line, or an empty string without credentials.
-    pub(super) fn authorization(&self) -> String {
-        let line = |token| format!("Proxy-Authorization: Basic {token}\r\n");
-        self.credentials.as_ref().map(line).unwrap_or_default()
+    /// Adds the credentials, if there are any, to a request's `headers`.
+    pub(in crate::net) fn authorize(&self, headers: &mut HeaderMap) {
+        if let Some(credentials) = &self.credentials {
+            headers.insert(PROXY_AUTHORIZATION, credentials.clone());
+        }
     }
 
     /// A message for an error status from this proxy. The proxy's own response is not used, since
     /// it could quote the credentials.
-    pub(super) fn refusal(&self, status: u16, to: &Destination) -> String {
+    pub(in crate::net) fn refusal(&self, status: StatusCode, to: &HostPort) -> String {
+        let status = status.as_u16();
         let problem = match (status, self.has_credentials()) {
             (407, true) => "rejected the credentials (407); correct those in its URL",
             (407, false) => "wants credentials (407); put USER:PASSWORD@ in its URL",
@@ -134,6 +135,17 @@ impl Upstream {
         };
         format!("the upstream proxy {self} {problem}")
     }
+}
+
+/// `credentials` are `USER[:PASSWORD]`, percent-encoded.
+fn basic_authorization(credentials: &str) -> Result<HeaderValue> {
+    let mut plain: Vec<u8> = percent_decode_str(credentials).collect();
+    if !credentials.contains(':') {
+        plain.push(b':');
+    }
+    let mut value = HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(plain)))?;
+    value.set_sensitive(true);
+    Ok(value)
 }
 
 impl fmt::Display for Upstream {
@@ -148,7 +160,7 @@ impl Upstreams {
     }
 
     /// The proxy that a program outside the fence would use for `to`.
-    pub fn route(&self, to: &Destination, kind: RequestKind) -> Option<&Upstream> {
+    pub fn choose(&self, to: &HostPort, kind: RequestKind) -> Option<&Upstream> {
         let upstream = if kind == RequestKind::Http || to.port == 80 {
             &self.http
         } else {
@@ -180,7 +192,7 @@ impl Exemption {
         Some(Self { hosts, port })
     }
 
-    fn covers(&self, to: &Destination) -> bool {
+    fn covers(&self, to: &HostPort) -> bool {
         self.port.is_none_or(|port| port == to.port)
             && match (&self.hosts, &to.host) {
                 (Hosts::All, _) => true,
@@ -202,7 +214,7 @@ mod tests {
     fn no_proxy_covers_each_entry_and_not_its_neighbour() {
         let list = Exemption::list("a.test, .b.test,*.c.test d.test:8080,10.0.0.0/8,2001:db8::1,,");
         let is_exempt = |text| {
-            let to = Destination::parse(text, Some(443)).unwrap();
+            let to = HostPort::parse(text, Some(443)).unwrap();
             list.iter().any(|entry| entry.covers(&to))
         };
         for text in "a.test x.A.test b.test x.c.test d.test:8080 10.9.9.9 [2001:db8::1]".split(' ')
@@ -219,8 +231,8 @@ mod tests {
         let upstream = Upstream::parse("x", "me:p%40/s@s@proxy.test:3128/").unwrap();
         assert_eq!(upstream.to_string(), "proxy.test:3128");
         assert_eq!(
-            upstream.credentials,
-            Some(BASE64_STANDARD.encode("me:p@/s@s"))
+            upstream.credentials.unwrap(),
+            format!("Basic {}", BASE64_STANDARD.encode("me:p@/s@s"))
         );
         for url in ["socks5://me:secret@proxy.test", "http://me:secret"] {
             let error = Upstream::parse("x", url).err().unwrap();

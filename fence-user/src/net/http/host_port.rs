@@ -1,16 +1,16 @@
-//! A client's destination, in the one canonical form that is both checked and forwarded.
+//! A host and a port, in the one canonical form that is both checked and forwarded.
 
 use std::fmt;
 
 use fence_core::policy::Host;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Destination {
+pub struct HostPort {
     pub host: Host,
     pub port: u16,
 }
 
-impl Destination {
+impl HostPort {
     /// Reads `HOST[:PORT]`.
     pub fn parse(authority: &str, default_port: Option<u16>) -> Option<Self> {
         let (host, port) = split_port(authority);
@@ -22,16 +22,19 @@ impl Destination {
 }
 
 /// Takes a port off the end, if there is one. An IPv6 address has one only after brackets.
-pub(super) fn split_port(authority: &str) -> (&str, Option<u16>) {
-    let split = authority.rsplit_once(':').and_then(|(host, port)| {
-        let is_port = port.bytes().all(|byte| byte.is_ascii_digit());
-        let is_host = host.ends_with(']') || !host.contains(':');
-        Some((host, port.parse().ok().filter(|_| is_port && is_host)?))
-    });
-    split.map_or((authority, None), |(host, port)| (host, Some(port)))
+pub(in crate::net) fn split_port(authority: &str) -> (&str, Option<u16>) {
+    let Some((host, port)) = authority.rsplit_once(':') else {
+        return (authority, None);
+    };
+    let is_port = port.bytes().all(|byte| byte.is_ascii_digit());
+    let is_host = host.ends_with(']') || !host.contains(':');
+    match port.parse() {
+        Ok(port) if is_port && is_host => (host, Some(port)),
+        _ => (authority, None),
+    }
 }
 
-impl fmt::Display for Destination {
+impl fmt::Display for HostPort {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.host, self.port)
     }
@@ -53,7 +56,7 @@ mod tests {
             ("[2001:db8::1]", "[2001:db8::1]:80"),
             ("2001:db8::1", "[2001:db8::1]:80"),
         ] {
-            let parsed = Destination::parse(text, Some(80)).unwrap();
+            let parsed = HostPort::parse(text, Some(80)).unwrap();
             assert_eq!(parsed.to_string(), expected);
         }
     }
@@ -73,7 +76,7 @@ mod tests {
             "[fe80::1%eth0]:80",
             "",
         ] {
-            assert_eq!(Destination::parse(text, Some(80)), None, "{text:?}");
+            assert_eq!(HostPort::parse(text, Some(80)), None, "{text:?}");
         }
     }
 }

@@ -1,0 +1,127 @@
+//! Connects the routes to their servers, and records what they do.
+
+use std::cell::Cell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use fence_core::decision::{Destination, NamedBy, Relay};
+use fence_core::net::Protocol;
+use fence_core::policy::Server;
+use fence_core::receipt::{Actor, Attempt, Endpoint, Push, limits};
+
+use super::dialer::{Dialer, Request};
+use super::record::endpoint;
+use crate::net::http::{Failure, HostPort, RequestKind, Traffic};
+use crate::net::routes::{Connected, Link, LocalFuture, Refused, RoutePolicy};
+use crate::session::live::fence::Fence;
+use crate::session::live::policy::LivePolicy;
+
+/// A route's connection to its server, which the requests of several processes may share.
+struct RouteLink {
+    fence: Rc<Fence>,
+    policy: Rc<LivePolicy>,
+    relay: Relay,
+    destination: Destination,
+    endpoint: Endpoint,
+    /// The process that sent the last request.
+    last_pid: Cell<Option<u32>>,
+}
+
+impl RoutePolicy for Dialer {
+    fn caller(&self, client: SocketAddr) -> Option<Arc<Actor>> {
+        self.fenced_caller(client)
+    }
+
+    fn connect<'a>(
+        &'a self,
+        caller: &'a Arc<Actor>,
+        server: &'a Server,
+        named_by: NamedBy,
+    ) -> LocalFuture<'a, Result<Connected, Failure>> {
+        Box::pin(async move {
+            let request = Request {
+                caller,
+                relay: Relay::Route(named_by),
+                to: &HostPort {
+                    host: server.host.clone(),
+                    port: server.port,
+                },
+                kind: RequestKind::Tunnel,
+            };
+            // In TLS and in HTTP the client speaks first, so the server has sent nothing early.
+            let dialed = Dialer::connect(self, &request).await?;
+            let link: Rc<dyn Link> = Rc::new(RouteLink {
+                fence: Rc::clone(&self.fence),
+                policy: Rc::clone(&self.policy),
+                relay: request.relay,
+                endpoint: endpoint(&self.fence, &dialed.destination, server.port),
+                destination: dialed.destination,
+                last_pid: Cell::new(None),
+            });
+            Ok((dialed.stream, link))
+        })
+    }
+
+    fn refused(&self, caller: &Arc<Actor>, server: &Server, refused: Refused) {
+        self.fence.deny(Attempt {
+            host: Some(server.host.to_string()),
+            address: server.host.address(),
+            port: Some(server.port),
+            protocol: Some(Protocol::Tcp),
+            path: Some(refused.path),
+            detail: refused.detail,
+            quiet: refused.quiet,
+            ..Attempt::new(refused.kind, refused.reason, Arc::clone(caller))
+        });
+    }
+
+    fn pushed(&self, push: Push) {
+        self.fence.record(|log| log.recorder.pushed(push));
+    }
+
+    fn push_unconfirmed(&self, url: &str) {
+        let limit = limits::push_unconfirmed(url);
+        self.fence.record(|log| log.recorder.announce(limit));
+    }
+
+    fn warn(&self, text: &str) {
+        self.warn_once(text);
+    }
+}
+
+impl Link for RouteLink {
+    fn used_by(&self, caller: &Arc<Actor>) {
+        if self.last_pid.replace(Some(caller.pid)) != Some(caller.pid) {
+            let endpoint = self.endpoint.clone();
+            self.fence
+                .record(|log| log.recorder.connected(endpoint, Arc::clone(caller)));
+        }
+    }
+
+    fn count(&self, traffic: Traffic) {
+        let endpoint = self.endpoint.clone();
+        self.fence.record(|log| {
+            log.recorder
+                .transferred(endpoint, traffic.sent, traffic.received)
+        });
+    }
+
+    fn revoked(&self) -> LocalFuture<'_, ()> {
+        Box::pin(async move {
+            while self.is_allowed() {
+                self.policy.changed().await;
+            }
+        })
+    }
+}
+
+impl RouteLink {
+    fn is_allowed(&self) -> bool {
+        let firewall = self.fence.firewall();
+        let ruleset = firewall.ruleset();
+        ruleset
+            .decide_dial(self.relay, &self.destination, self.endpoint.port)
+            .is_ok()
+    }
+}

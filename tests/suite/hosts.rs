@@ -65,10 +65,10 @@ fn a_stopped_helper_does_not_hang_the_run() {
         let outside = lab.processes().into_iter();
         let outside =
             outside.filter(|pid| *pid != job.pid() && !lab.fenced_processes().contains(pid));
-        // A root job's keeper has uid 0 too, and only the capability to read.
+        // A root job's keeper has uid 0 too, and no capability.
         let is_root = |pid: &u32| {
             let status = lab.read(format!("/proc/{pid}/status"));
-            status.contains("\nUid:\t0\t") && !status.contains("\nCapEff:\t0000000000000004")
+            status.contains("\nUid:\t0\t") && !status.contains("\nCapEff:\t0000000000000000")
         };
         let [helper] = Vec::from_iter(outside.filter(is_root))[..] else {
             panic!("there is not one helper")

@@ -2,6 +2,8 @@
 
 use fence_lab::*;
 
+use crate::control_request::control_request;
+
 const POLICY: &str = "/home/alice/policy.yaml";
 
 fn start(lab: &Lab, policy: &str, script: &str) -> (Running, String) {
@@ -148,19 +150,11 @@ fn no_job_can_ask_for_a_reload() {
     let (job, id) = start(&lab, "allow: []", "echo ready; read go; true");
     lab.write(POLICY, "allow: [other.test]");
     let socket = format!("@fence/run/{id}");
-    // With the socket listed, only the supervisor's own check is left. This message asks to reread.
-    let ask = format!(
-        "import socket; s = socket.socket(socket.AF_UNIX); s.connect('\\0{}')
-try: s.send(b'\\10\\0\\0\\0\"Reread\"'); print(b'other.test' in s.recv(999))
-except OSError: print(False)",
-        &socket[1..]
-    );
-    let python = lab.command(["python3", "-c", &ask]);
-    python.run().prints_only("True\n");
-    python
-        .fenced(format!("--allow-socket {socket}"))
-        .run()
-        .prints_only("False\n");
+    // With the socket listed, only the supervisor's own check is left.
+    let reread = control_request(&lab, &id, "Reread");
+    reread.run().prints("other.test");
+    let as_job = reread.fenced(format!("--allow-socket {socket}"));
+    as_job.run().succeeds().prints_only("");
     lab.fence(format!("reload --yes {id}"))
         .fenced("")
         .run()

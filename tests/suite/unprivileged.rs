@@ -1,6 +1,7 @@
 //! A supervisor that root started gives up root, and still does all its work.
 
 use std::fs;
+use std::io::Write;
 
 use fence_lab::*;
 
@@ -133,4 +134,82 @@ fn where_proc_hides_other_users_root_can_still_reload() {
     let reload = lab.fence(format!("reload --yes {}", job.receipt().run.id));
     reload.by(Who::Root).run().succeeds().prints("Reloaded");
     job.wait().succeeds();
+}
+
+#[test]
+fn root_has_no_capability_while_it_reads_the_policy() {
+    let lab = Lab::new();
+    make_private(&lab, "");
+    let root = |script| lab.sh(script).by(Who::Root);
+    root("mkfifo /root/private/pipe").run().succeeds();
+    let job = root("echo ran")
+        .fenced("--policy /root/private/pipe")
+        .spawn();
+    // This returns once fence has opened the policy.
+    let policy = fs::File::options().write(true).open("/root/private/pipe");
+    let none = "0".repeat(16);
+    let rights = status(job.pid(), &["CapPrm:", "CapEff:", "CapBnd:", "NoNewPrivs:"]);
+    policy.unwrap().write_all(b"allow: []").unwrap();
+    assert_eq!(rights, format!("{none} {none} {none} 1"));
+    job.wait().succeeds().prints_only("ran\n");
+}
+
+#[test]
+fn root_reads_nothing_of_a_project_that_its_job_could_not() {
+    let lab = Lab::new();
+    lab.write("fence.yaml", "deny: [classified.test]\n");
+    lab.sh("chmod 600 fence.yaml").run().succeeds();
+    let read = lab.sh("cat fence.yaml").by(Who::Root);
+    read.run().succeeds().prints("classified");
+    read.fenced("")
+        .run()
+        .exits(125)
+        .says("fence.yaml")
+        .says("Permission denied");
+}
+
+#[test]
+fn beside_a_root_job_only_the_helper_has_a_capability() {
+    let lab = Lab::new();
+    make_private(&lab, "allow: []");
+    let job = lab.sh("echo up; read go; true").by(Who::Root);
+    let mut job = job
+        .in_directory("/root/private")
+        .fenced("--ask false")
+        .spawn();
+    job.expect("up");
+    let mut processes = lab.processes();
+    // The supervisor, the helper, the keeper, the file reader, the ask runner, init and the shell.
+    assert!(processes.len() >= 7, "{processes:?}");
+    processes.retain(|&pid| status(pid, &["CapPrm:"]) != "0".repeat(16));
+    assert_eq!(processes.len(), 1, "{processes:?}");
+    job.wait().succeeds();
+}
+
+#[test]
+fn behind_a_home_that_is_closed_to_roots_job_the_project_is_still_guarded() {
+    let lab = Lab::new();
+    lab.write("fence.yaml", "files: { hide: [secret] }\n");
+    lab.write("secret", "classified");
+    lab.write("plain", "readable");
+    lab.sh("chmod 700 ~").run().succeeds();
+    let job = lab.sh("cat plain secret; true").by(Who::Root);
+    job.run().prints_only("readableclassified");
+    job.fenced("").run().succeeds().prints_only("readable");
+    let in_home = lab.sh("echo ran").by(Who::Root).in_directory(ALICE.home);
+    in_home.fenced("").run().succeeds().prints_only("ran\n");
+    lab.write("../fence.yaml", "deny: [allowed.test]\n");
+    in_home.fenced("").run().exits(125).says("pass --user");
+}
+
+#[test]
+fn roots_job_keeps_its_ordinary_groups_and_sees_its_caches() {
+    let lab = Lab::new();
+    lab.write("/root/.npm/_cacache/entry", "cached\n");
+    let job = lab
+        .sh("id -G; cat ~/.npm/_cacache/entry")
+        .by(Who::Root)
+        .fenced("");
+    let run = job.under(r#"exec setpriv --groups 6,2000 "$@""#).run();
+    run.succeeds().prints_only("0 2000\ncached\n");
 }

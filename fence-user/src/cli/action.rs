@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-use super::run::{self, FenceArgs, print_summary};
+use super::run::{self, Closing, FenceArgs};
 use crate::action::step::{Baseline, InputFiles, Inputs, Script, job};
 use crate::action::{Lockdown, guard};
 use crate::os::streams::warn;
@@ -81,9 +81,12 @@ fn take(step: Step) -> Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Step::Post { runner } => {
-            let fail_on_deny = Inputs::read()?.fail_on_deny;
+            let closing = Closing {
+                quiet: false,
+                fail_on_deny: Inputs::read()?.fail_on_deny,
+            };
             let outcome = job::conclude(runner)?;
-            let status = print_summary(&outcome, false, fail_on_deny);
+            let status = closing.conclude(&outcome);
             match job::baseline() {
                 Some(path) => Baseline::read(&path)?.judge(&outcome.finished.receipt, status),
                 None => Ok(status),
@@ -95,7 +98,11 @@ fn take(step: Step) -> Result<ExitCode> {
             fence,
         } => {
             let is_fenced = guard::start(runner, lockdown, fence.into_options())?;
-            Ok(if is_fenced { 0 } else { FAILURE }.into())
+            if is_fenced {
+                Ok(ExitCode::SUCCESS)
+            } else {
+                Ok(FAILURE.into())
+            }
         }
     }
 }

@@ -7,10 +7,10 @@ use fence_core::policy::{Term, parse_grant, warning};
 use fence_core::printable::{printable, shown};
 use nix::unistd::Uid;
 
-use super::live::{confirm, connect};
+use super::live_run::connect;
+use super::prompt;
 use crate::os::streams::{print, warn};
 use crate::policy_files::{PolicyFile, current_context};
-use crate::session::control::{Reply, Request};
 
 /// Let a running fence reach more hosts, at once
 ///
@@ -44,19 +44,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let context = current_context()?;
 
     // Whatever can be checked comes first, so that a mistake changes neither the run nor the file.
-    if let Reply::Grantable(warnings) = run.ask(&Request::CheckGrants(args.rules.clone()))? {
-        warnings.iter().for_each(|text| warn(text));
+    for warning in run.check_grants(args.rules.clone())? {
+        warn(&warning);
     }
-    let file = args
-        .save
-        .then(|| PolicyFile::of_user(&context))
-        .transpose()?;
-    if let Some(file) = &file {
+    let mut file_to_save = None;
+    if args.save {
+        let file = PolicyFile::of_user(&context)?;
         ensure!(
             run.uid == Uid::current(),
             "that run is another user's, and --save would change your own policy: run this as that user"
         );
         file.check(&rules)?;
+        file_to_save = Some(file);
     }
     print("Widens:\n")?;
     for rule in &rules {
@@ -65,14 +64,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
             warn(&text);
         }
     }
-    if !args.yes && !confirm()? {
+    if !args.yes && !prompt::may_widen_run()? {
         print("The policy is unchanged.\n")?;
         return Ok(ExitCode::FAILURE);
     }
 
-    run.ask(&Request::Grant(args.rules))?;
+    run.grant(args.rules)?;
     print(&format!("Allowed in {}.\n", run.id))?;
-    if let Some(file) = file {
+    if let Some(file) = file_to_save {
         file.add(&rules)?;
         print(&format!("Saved in {}.\n", shown(&file.path)))?;
     }

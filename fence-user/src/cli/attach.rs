@@ -8,12 +8,12 @@ use anyhow::{Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::live::no_such_run;
-use super::run::{FenceArgs, print_summary};
+use super::live_run::no_such_run;
+use super::run::{Closing, FenceArgs};
 use crate::os::identity::ensure_real_root;
 use crate::session::attach::target::{Selection, Target};
 use crate::session::client::Client;
-use crate::session::control::{Description, Reply, Request};
+use crate::session::control::RunKind;
 use crate::session::{self, Afterwards};
 
 /// Fence running services and containers, or the whole host (root only)
@@ -60,14 +60,14 @@ pub struct DetachArgs {
 }
 
 pub fn attach(args: Args) -> Result<ExitCode> {
-    let targets = (args.cgroup.into_iter().map(Target::Cgroup))
-        .chain(args.unit.into_iter().map(Target::Unit))
-        .chain(args.pid.into_iter().map(Target::Process));
-    let selection = match args.host {
-        true => Selection::Host {
-            except: args.except.into_iter().map(Target::unit_or_path).collect(),
-        },
-        false => Selection::Targets(targets.collect()),
+    let selection = if args.host {
+        let except = args.except.into_iter().map(Target::unit_or_path).collect();
+        Selection::Host { except }
+    } else {
+        let cgroups = args.cgroup.into_iter().map(Target::Cgroup);
+        let units = args.unit.into_iter().map(Target::Unit);
+        let processes = args.pid.into_iter().map(Target::Process);
+        Selection::Targets(cgroups.chain(units).chain(processes).collect())
     };
     let afterwards = if args.no_detach {
         Afterwards::StayFenced
@@ -75,12 +75,12 @@ pub fn attach(args: Args) -> Result<ExitCode> {
         Afterwards::Detach
     };
     let options = args.fence.into_options();
-    let quiet = options.record.quiet;
-    Ok(print_summary(
-        &session::attach(&selection, options, afterwards, None)?,
-        quiet,
-        false,
-    ))
+    let closing = Closing {
+        quiet: options.record.quiet,
+        fail_on_deny: false,
+    };
+    let outcome = session::attach(&selection, options, afterwards, None)?;
+    Ok(closing.conclude(&outcome))
 }
 
 pub fn detach(args: DetachArgs) -> Result<ExitCode> {
@@ -95,10 +95,7 @@ pub fn detach(args: DetachArgs) -> Result<ExitCode> {
     let id = crate::record::by_prefix(&args.run, ids)?.ok_or_else(|| no_such_run(&args.run))?;
     if let Some(run) = live.iter().find(|run| run.id == id) {
         ensure!(
-            matches!(
-                run.ask(&Request::Describe)?,
-                Reply::Run(Description { attached: true, .. })
-            ),
+            run.describe()?.kind == RunKind::Attachment,
             "{id} is not attached: it was started by `fence run` or `fence start`, and its fence stays until it ends"
         );
         kill(Pid::from_raw(run.pid), Signal::SIGTERM)?;

@@ -50,7 +50,9 @@ impl Subject {
             None => {}
         }
         let loaded = policy::load(request, &current_context()?)?;
-        loaded.warnings.iter().for_each(|warning| warn(warning));
+        for warning in &loaded.warnings {
+            warn(warning);
+        }
         let mut heading = format!("project: {}\n", shown(&loaded.project));
         for source in &loaded.sources {
             if let Some(path) = &source.path {
@@ -91,7 +93,7 @@ impl Subject {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let asked = args.target.as_deref().map(policy::parse_rule).transpose()?;
-    let subject = Subject::find(&args.policy.into_request(false))?;
+    let subject = Subject::find(&args.policy.into_request())?;
     let Some(asked) = asked else {
         print(&in_force(&subject)?)?;
         return Ok(ExitCode::SUCCESS);
@@ -109,10 +111,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let question = Question::new(&asked, &ruleset);
     let verdict = question.verdict();
     print(&explain(&question, &verdict, &subject)?)?;
-    Ok(ExitCode::from(u8::from(!matches!(
-        verdict,
-        Verdict::Allowed { .. }
-    ))))
+    match verdict {
+        Verdict::Allowed { .. } => Ok(ExitCode::SUCCESS),
+        Verdict::Denied { .. } | Verdict::NotListed => Ok(ExitCode::FAILURE),
+    }
 }
 
 fn explain(question: &Question, verdict: &Verdict, subject: &Subject) -> anyhow::Result<String> {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use fence_sys::program;
 use nix::unistd::Uid;
 
+use crate::os::identity::TargetUser;
 use crate::session::ensure_not_fenced;
 use crate::{demo, terminal};
 
@@ -22,9 +23,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     if !args.fetch.is_empty() {
-        crate::os::identity::TargetUser::find(None)?
-            .map(crate::os::identity::TargetUser::assume)
-            .transpose()?;
+        if let Some(user) = TargetUser::find(None)? {
+            user.assume()?;
+        }
         demo::client::fetch(&args.fetch);
         return Ok(ExitCode::SUCCESS);
     }
@@ -37,7 +38,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let found = program::find("sudo").context("the demo needs root")?;
     let sudo = || {
         let mut sudo = program::command_at(&found);
-        sudo.args((!terminal::is_in_foreground()).then_some("-n"));
+        if !terminal::is_in_foreground() {
+            sudo.arg("-n");
+        }
         sudo
     };
     let may = sudo()

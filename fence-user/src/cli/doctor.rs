@@ -11,69 +11,78 @@ use fence_sys::cgroup::Hierarchy;
 use crate::net::dns::trial;
 use crate::os::runtime::run_tasks;
 use crate::os::streams::print;
-use crate::session::{Options, Prepared, Purpose, Workload, ensure_not_fenced};
+use crate::session::{FAILURE, Options, Prepared, Purpose, Workload, ensure_not_fenced};
+
+/// The lines that `fence doctor` prints.
+#[derive(Default)]
+struct Findings {
+    text: String,
+    is_missing_something: bool,
+}
 
 pub fn run() -> Result<ExitCode> {
-    let mut text = String::new();
-    let mut check = |what: &str, outcome: Result<String>| {
-        text += &match &outcome {
-            Ok(found) => format!("ok       {what}: {found}\n"),
-            Err(error) => format!("MISSING  {what}: {error:#}\n"),
-        };
-        outcome.is_ok()
-    };
-    let basics = [
-        check(
-            "nesting",
-            ensure_not_fenced().map(|()| "outside any fence".into()),
-        ),
-        check(
-            "cgroup v2",
-            Hierarchy::find().map(|found| found.mount_point.display().to_string()),
-        ),
-        check("kernel types", kernel_types()),
-    ];
-    // Setting up a real fence tests the kernel's features more reliably than checking its version.
-    let mut limits = None;
-    if basics.iter().all(|&passed| passed) {
-        let options = Options {
-            purpose: Purpose::Doctor,
-            ..Options::default()
-        };
-        let prepared = Prepared::new(options, Workload::Command(Vec::new()));
-        let kernel = rustix::system::uname()
-            .release()
-            .to_string_lossy()
-            .into_owned();
-        let landlock = fence_sys::mount::landlock_abi();
-        let built = || {
-            format!(
-                "root helper, eBPF programs and jail work on Linux {kernel}, Landlock ABI {landlock}"
-            )
-        };
-        match prepared {
-            Ok(prepared) => {
-                check("trial fence", Ok(built()));
-                let found = limits_text(prepared.limits());
-                let open_sockets = prepared.socket_warnings();
-                limits = check("lookup", trial_lookup(prepared)).then_some(found);
-                text += &upstream_lookup()?;
-                text += &sockets_text(&open_sockets);
+    let mut findings = Findings::default();
+    findings.check(
+        "nesting",
+        ensure_not_fenced().map(|()| "outside any fence".into()),
+    );
+    findings.check(
+        "cgroup v2",
+        Hierarchy::find().map(|found| found.mount_point.display().to_string()),
+    );
+    findings.check("kernel types", kernel_types());
+    let mut limits = String::new();
+    if !findings.is_missing_something {
+        limits = try_a_fence(&mut findings)?;
+    }
+    print(&findings.text)?;
+    if findings.is_missing_something {
+        print("fence cannot run here until that is fixed.\n")?;
+        return Ok(FAILURE.into());
+    }
+    print(&limits)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Findings {
+    fn check(&mut self, what: &str, outcome: Result<String>) {
+        match outcome {
+            Ok(found) => self.text += &format!("ok       {what}: {found}\n"),
+            Err(error) => {
+                self.text += &format!("MISSING  {what}: {error:#}\n");
+                self.is_missing_something = true;
             }
-            Err(error) => drop(check("trial fence", Err(error))),
         }
     }
-    print(
-        &(text
-            + limits
-                .as_deref()
-                .unwrap_or("fence cannot run here until that is fixed.\n")),
-    )?;
-    Ok(if limits.is_some() {
-        ExitCode::SUCCESS
-    } else {
-        crate::session::FAILURE.into()
-    })
+}
+
+/// Setting up a real fence tests the kernel's features more reliably than checking its version.
+/// Returns the text of that fence's limits.
+fn try_a_fence(findings: &mut Findings) -> Result<String> {
+    let options = Options {
+        purpose: Purpose::Doctor,
+        ..Options::default()
+    };
+    let prepared = match Prepared::new(options, Workload::Command(Vec::new())) {
+        Ok(prepared) => prepared,
+        Err(error) => {
+            findings.check("trial fence", Err(error));
+            return Ok(String::new());
+        }
+    };
+    let system = rustix::system::uname();
+    let kernel = system.release().to_string_lossy();
+    let landlock = fence_sys::mount::landlock_abi();
+    let built = format!(
+        "root helper, eBPF programs and jail work on Linux {kernel}, Landlock ABI {landlock}"
+    );
+    findings.check("trial fence", Ok(built));
+    let limits = limits_text(prepared.limits());
+    let open_sockets = prepared.socket_warnings();
+    findings.check("lookup", trial_lookup(prepared));
+    findings.text += &upstream_lookup()?;
+    findings.text += &sockets_text(&open_sockets);
+    Ok(limits)
 }
 
 fn trial_lookup(prepared: Prepared) -> Result<String> {
@@ -91,14 +100,15 @@ fn trial_lookup(prepared: Prepared) -> Result<String> {
 /// A host that is offline can still run a fence, so this is only a warning.
 fn upstream_lookup() -> Result<String> {
     let name = trial::OUTSIDE_NAME;
-    Ok(
-        match run_tasks(async { Ok(trial::upstream_answers().await?) })? {
-            true => format!("ok       resolvers: the host's answered for {name}\n"),
-            false => format!(
-                "warning  resolvers: none in /etc/resolv.conf answered for {name}, so listed names will not resolve\n"
-            ),
-        },
-    )
+    if run_tasks(async { Ok(trial::upstream_answers().await?) })? {
+        Ok(format!(
+            "ok       resolvers: the host's answered for {name}\n"
+        ))
+    } else {
+        Ok(format!(
+            "warning  resolvers: none in /etc/resolv.conf answered for {name}, so listed names will not resolve\n"
+        ))
+    }
 }
 
 fn sockets_text(warnings: &[String]) -> String {

@@ -3,14 +3,16 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail, ensure};
 use fence_core::receipt::Exit;
 use nix::unistd::Uid;
 
-use super::live::{connect, ensure_outside};
-use super::run::{exit_as, print_summary};
+use super::live_run::{connect, ensure_outside};
+use super::run::{Closing, exit_as};
 use crate::session::Outcome;
-use crate::session::client::{self, enter};
+use crate::session::client::{self, Entered, enter};
+
+const CANNOT_ENTER: &str = "a fenced job cannot enter a fence";
 
 /// Run a command in a fence that `fence start` has built
 ///
@@ -41,23 +43,28 @@ pub struct StopArgs {
 }
 
 pub fn exec(args: Args) -> Result<ExitCode> {
-    const REFUSAL: &str = "a fenced job cannot enter a fence";
-    ensure_outside(REFUSAL)?;
-    let by_prefix = || {
-        let run = connect(&args.run, REFUSAL)?;
-        enter(&run.id)?.with_context(|| match run.uid == Uid::current() {
-            true => format!(
-                "run {} takes no commands: only one from `fence start` does, and only from the user who started it",
-                run.id
-            ),
-            false => format!(
-                "run {} is another user's, and only who started a fence can enter it",
-                run.id
-            ),
-        })
+    ensure_outside(CANNOT_ENTER)?;
+    let entered = match enter(&args.run)? {
+        Some(entered) => entered,
+        None => enter_by_prefix(&args.run)?,
     };
-    let run = enter(&args.run)?.map_or_else(by_prefix, Ok)?;
-    client::exec(run.channel, &args.run, args.command).map(exit_as)
+    client::exec(entered, &args.run, args.command).map(exit_as)
+}
+
+fn enter_by_prefix(typed: &str) -> Result<Entered> {
+    let run = connect(typed, CANNOT_ENTER)?;
+    if let Some(entered) = enter(&run.id)? {
+        return Ok(entered);
+    }
+    ensure!(
+        run.uid == Uid::current(),
+        "run {} is another user's, and only who started a fence can enter it",
+        run.id
+    );
+    bail!(
+        "run {} takes no commands: only one from `fence start` does, and only from the user who started it",
+        run.id
+    )
 }
 
 pub fn stop(args: StopArgs) -> Result<ExitCode> {
@@ -68,9 +75,9 @@ pub fn stop(args: StopArgs) -> Result<ExitCode> {
         denied: stopped.denied,
         opener: Default::default(),
     };
-    Ok(print_summary(
-        &outcome,
-        stopped.quiet,
-        args.fail_on_deny || stopped.fail_on_deny,
-    ))
+    let closing = Closing {
+        quiet: stopped.quiet,
+        fail_on_deny: args.fail_on_deny || stopped.fail_on_deny,
+    };
+    Ok(closing.conclude(&outcome))
 }

@@ -1,4 +1,7 @@
 //! The command line: one module for each command.
+//!
+//! This runs in the process that the user started. Under sudo it first becomes sudo's caller, unless
+//! the command builds a fence, whose session gives up root itself.
 
 mod action;
 mod allow;
@@ -8,10 +11,13 @@ mod demo;
 mod doctor;
 mod exec;
 mod init;
-mod live;
+mod live_run;
 mod policy_args;
 mod presets;
+mod prompt;
+mod ps;
 mod records;
+mod reload;
 mod report;
 mod run;
 mod runs;
@@ -56,7 +62,7 @@ enum Command {
     Detach(attach::DetachArgs),
     /// List the running fences
     Ps,
-    Reload(live::ReloadArgs),
+    Reload(reload::Args),
     Allow(allow::Args),
     /// Check that this host can run a fence, and say what it could not block
     Doctor,
@@ -132,7 +138,9 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
                 "plain sudo shows only your own runs; for root's attached fences, use `sudo env -u SUDO_UID fence …`",
             );
         }
-        user.map(TargetUser::assume).transpose()?;
+        if let Some(user) = user {
+            user.assume()?;
+        }
     }
     match command {
         Command::Run(args) => run::run(args),
@@ -141,8 +149,8 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Stop(args) => exec::stop(args),
         Command::Attach(args) => attach::attach(args),
         Command::Detach(args) => attach::detach(args),
-        Command::Ps => live::ps(),
-        Command::Reload(args) => live::reload(args),
+        Command::Ps => ps::run(),
+        Command::Reload(args) => reload::run(args),
         Command::Allow(args) => allow::run(args),
         Command::Doctor => doctor::run(),
         Command::Demo(args) => demo::run(&args),

@@ -90,7 +90,7 @@ pub struct PolicyArgs {
 }
 
 impl PolicyArgs {
-    pub fn into_request(self, audit: bool) -> Request {
+    pub fn into_request(self) -> Request {
         Request {
             policy_files: self.policy_files.into_iter().map(Into::into).collect(),
             format: self.policy_format,
@@ -112,7 +112,7 @@ impl PolicyArgs {
             repos: self.repos,
             proxy: self.proxy,
             nested: self.nested,
-            audit,
+            audit: false,
         }
     }
 }

@@ -7,7 +7,6 @@ use fence_core::printable::shown;
 
 use crate::record::Record;
 use crate::session::client::Client;
-use crate::session::control::{Reply, Request};
 
 /// With none typed, the latest run.
 pub fn find_all(typed: &[PathBuf], state_dir: Option<&Path>) -> Result<Vec<Record>> {
@@ -37,8 +36,6 @@ fn find(typed: &Path, state_dir: Option<&Path>) -> Result<Record> {
 
 /// A run keeps its record in its own user's home, if that user has one.
 fn ask_live_run(typed: &str) -> Option<Record> {
-    match Client::find(typed).ok()??.ask(&Request::Receipt).ok()? {
-        Reply::Receipt(receipt) => Some(Record::Live(receipt)),
-        _ => None,
-    }
+    let run = Client::find(typed).ok()??;
+    Some(Record::Live(run.receipt().ok()?.into()))
 }

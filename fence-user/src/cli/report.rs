@@ -48,13 +48,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let records = find_all(&args.records, state_dir.as_deref())?;
     let is_one_file = matches!(&records[..], [only] if !matches!(only, Record::Folder(_)));
     if is_one_file && !args.merge && args.baseline.is_empty() {
-        return write(&of_one_file(&records, args.format)?).map(|()| ExitCode::SUCCESS);
+        write(&of_one_file(&records, args.format)?)?;
+        return Ok(ExitCode::SUCCESS);
     }
 
     let mut history = merge(&records)?;
     let render = |history: &_| report::render_history(history, args.format, Terminal::of_stdout());
     if args.baseline.is_empty() {
-        return write(&render(&history)).map(|()| ExitCode::SUCCESS);
+        write(&render(&history))?;
+        return Ok(ExitCode::SUCCESS);
     }
     let baseline = find_all(&args.baseline, state_dir.as_deref()).and_then(|it| merge(&it));
     let baseline = baseline.context("--baseline")?;
@@ -73,12 +75,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
         !has_damage,
         "a record could not be read, and may have a new host: mend it or leave it out"
     );
-    history.ensure_all_is_listed().map(|()| ExitCode::SUCCESS)
+    history.ensure_all_is_listed()?;
+    Ok(ExitCode::SUCCESS)
 }
 
-/// Each run by itself, unless that is too much to read.
+/// Renders each run in the file by itself, or the merged report if that would be too much to read.
 fn of_one_file(records: &[Record], format: Format) -> Result<String> {
-    let (mut latest, mut history) = (Latest::new(MAX_APART), History::default());
+    let mut latest = Latest::new(MAX_APART);
+    let mut history = History::default();
     let errors = read_all(records, Purpose::Show, |found| {
         history.add(&found.receipt);
         latest.add(found);
@@ -106,9 +110,9 @@ fn of_one_file(records: &[Record], format: Format) -> Result<String> {
         Format::Text | Format::Markdown => &runs.earlier[..],
         Format::Html | Format::Json => &[],
     };
-    runs.omissions(earlier.len() + 1)
-        .iter()
-        .for_each(|note| warn(note));
+    for note in runs.omissions(earlier.len() + 1) {
+        warn(&note);
+    }
     let render = |receipt| report::render(receipt, format, Terminal::of_stdout());
     Ok(Vec::from_iter(earlier.iter().chain([&runs.last]).map(render)).join("\n"))
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use fence_core::policy::FileMode;
+use fence_core::policy::{FileMode, Request};
 use fence_core::receipt::Exit;
 
 use super::doctor::limits_text;
@@ -113,7 +113,10 @@ impl FenceArgs {
             policy,
         } = self;
         Options {
-            request: policy.into_request(audit),
+            request: Request {
+                audit,
+                ..policy.into_request()
+            },
             audit,
             record: Destinations {
                 receipt,
@@ -164,25 +167,35 @@ pub fn run(Args { command, jail }: Args) -> anyhow::Result<ExitCode> {
     }
     let fail_on_deny = jail.fail_on_deny;
     let options = jail.into_options();
-    let quiet = options.record.quiet;
+    let closing = Closing {
+        quiet: options.record.quiet,
+        fail_on_deny,
+    };
     let prepared = Prepared::new(options, Workload::Command(command))?;
     let writable = prepared.writable();
     let outcome = prepared.run()?;
     let advice = report::advice(outcome.exit, writable, &outcome.finished.receipt);
-    report::print_summary(&outcome.finished, &advice, quiet, &outcome.opener);
-    Ok(status(&outcome, fail_on_deny))
+    Ok(closing.conclude_with(&outcome, &advice))
 }
 
-/// Prints the summary of a fence that had no command of its own, and returns its exit status.
-pub fn print_summary(outcome: &Outcome, quiet: bool, fail_on_deny: bool) -> ExitCode {
-    report::print_summary(&outcome.finished, &[], quiet, &outcome.opener);
-    status(outcome, fail_on_deny)
+/// How the end of a run is reported.
+pub struct Closing {
+    pub quiet: bool,
+    pub fail_on_deny: bool,
 }
 
-fn status(outcome: &Outcome, fail_on_deny: bool) -> ExitCode {
-    match outcome.exit {
-        Exit::Code(0) if fail_on_deny && outcome.denied => DENIED.into(),
-        exit => exit_as(exit),
+impl Closing {
+    /// Prints the summary of a fence that had no command of its own, and returns its exit status.
+    pub fn conclude(&self, outcome: &Outcome) -> ExitCode {
+        self.conclude_with(outcome, &[])
+    }
+
+    fn conclude_with(&self, outcome: &Outcome, advice: &[String]) -> ExitCode {
+        report::print_summary(&outcome.finished, advice, self.quiet, &outcome.opener);
+        match outcome.exit {
+            Exit::Code(0) if self.fail_on_deny && outcome.denied => DENIED.into(),
+            exit => exit_as(exit),
+        }
     }
 }
 

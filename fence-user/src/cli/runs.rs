@@ -38,14 +38,15 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let state_dir = (current_context()?.state_dir())
+    let state_dir = current_context()?
+        .state_dir()
         .context("there is no home directory to find runs in; set HOME or XDG_STATE_HOME")?;
     let retention = Retention::load(&state_dir);
     if !args.keep.is_empty() {
         let mut retention = retention?;
-        args.keep
-            .into_iter()
-            .for_each(|setting| retention.set(setting));
+        for setting in args.keep {
+            retention.set(setting);
+        }
         retention.save(&state_dir)?;
         print(&format!("{retention}\n"))?;
         return Ok(ExitCode::SUCCESS);

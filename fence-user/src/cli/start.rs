@@ -6,15 +6,15 @@ use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::rc::Rc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use fence_wire::RunId;
-use fence_wire::channel::{self, Channel};
+use fence_wire::channel::{self, Sender};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
 use super::run::JailArgs;
 use crate::os::streams::{self, print, warn};
-use crate::session::control::{Reply, RunName, Stopped};
+use crate::session::control::{RunName, Stopped};
 use crate::session::{FAILURE, Prepared, Sharing, StopRequests, Workload};
 
 /// Build a fence for many commands, and print its id
@@ -43,65 +43,74 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // The supervisor and its children outlive this process. If they kept its standard error, a caller
     // that reads that to the end would wait for them.
     let mut messages = File::from(memfd_create("stderr", MemfdFlags::CLOEXEC)?);
-    let (supervisor, ready) = channel::pair::<(), RunId>()?;
-    let mut near = Some(supervisor);
-    let pid = fence_sys::process::fork(|| {
-        drop(near.take());
-        let failure = supervise(args, ready, &messages).err();
-        failure
-            .inspect(|error| warn(&format!("{error:#}")))
-            .map_or(0, |_| FAILURE.into())
+    let (ready, from_supervisor) = channel::one_way::<RunId>()?;
+    let mut from_supervisor = Some(from_supervisor);
+    let supervisor = fence_sys::process::fork(|| {
+        // With this end closed, the supervisor can tell if `fence start` has been interrupted.
+        drop(from_supervisor.take());
+        match supervise(args, ready, &messages) {
+            Ok(()) => 0,
+            Err(error) => {
+                warn(&format!("{error:#}"));
+                FAILURE.into()
+            }
+        }
     })?;
-    let id = near.and_then(|supervisor| supervisor.receive().ok());
-    let ended = id
-        .is_none()
-        .then(|| waitpid(Some(pid), WaitOptions::empty()));
-    messages.rewind()?;
-    let _ = io::copy(&mut messages, &mut io::stderr());
-    match (id, ended.transpose()?.flatten()) {
-        (Some(id), _) => print(&format!("{id}\n"))
-            .map(|()| ExitCode::SUCCESS)
-            .or_else(|error| {
-                kill_process(pid, Signal::TERM)?;
-                waitpid(Some(pid), WaitOptions::empty())?;
-                bail!("cannot print the run's id, so it was stopped: {error}")
-            }),
-        (_, Some((_, status))) if status.exited() => Ok(FAILURE.into()),
-        _ => bail!("the supervisor was killed before the fence was ready"),
+
+    let Some(id) = from_supervisor.and_then(|channel| channel.receive().ok()) else {
+        let ended = waitpid(Some(supervisor), WaitOptions::empty());
+        show(&mut messages)?;
+        let has_exited = ended?.is_some_and(|(_, status)| status.exited());
+        ensure!(
+            has_exited,
+            "the supervisor was killed before the fence was ready"
+        );
+        return Ok(FAILURE.into());
+    };
+    show(&mut messages)?;
+    if let Err(error) = print(&format!("{id}\n")) {
+        kill_process(supervisor, Signal::TERM)?;
+        waitpid(Some(supervisor), WaitOptions::empty())?;
+        bail!("cannot print the run's id, so it was stopped: {error}");
     }
+    Ok(ExitCode::SUCCESS)
 }
 
-fn supervise(Args { name, jail }: Args, ready: Channel<RunId, ()>, messages: &File) -> Result<()> {
+/// Copies what the supervisor has written so far to standard error.
+fn show(messages: &mut File) -> io::Result<()> {
+    messages.rewind()?;
+    let _ = io::copy(messages, &mut io::stderr());
+    Ok(())
+}
+
+/// Runs in the forked process, which is the supervisor.
+fn supervise(Args { name, jail }: Args, ready: Sender<RunId>, messages: &File) -> Result<()> {
     let fail_on_deny = jail.fail_on_deny;
     let options = jail.into_options();
     streams::release(&[libc::STDIN_FILENO, libc::STDOUT_FILENO])?;
     if !options.verbose {
         rustix::stdio::dup2_stderr(messages.as_fd())?;
     }
-    let (quiet, stop_requests) = (options.record.quiet, Rc::<StopRequests>::default());
+    let quiet = options.record.quiet;
+    let stop_requests = Rc::<StopRequests>::default();
     let sharing = Sharing {
         name,
         quiet,
         ready,
         stop_requests: Rc::clone(&stop_requests),
     };
-    let outcome = Prepared::new(options, Workload::Shared(sharing)).and_then(Prepared::run);
-    match outcome {
+    match Prepared::new(options, Workload::Shared(sharing)).and_then(Prepared::run) {
         Ok(outcome) => {
-            let (finished, denied) = (outcome.finished, outcome.denied);
-            stop_requests.answer(&Reply::Stopped(
-                Stopped {
-                    finished,
-                    denied,
-                    fail_on_deny,
-                    quiet,
-                }
-                .into(),
-            ));
+            stop_requests.answer(&Ok(Stopped {
+                finished: outcome.finished,
+                denied: outcome.denied,
+                fail_on_deny,
+                quiet,
+            }));
             Ok(())
         }
         Err(error) => {
-            stop_requests.answer(&Reply::Failed(format!("{error:#}")));
+            stop_requests.answer(&Err(format!("{error:#}")));
             Err(error)
         }
     }

@@ -65,10 +65,11 @@ fn merge_into(path: &Path, suggestion: &Suggestion, context: &Context) -> Result
         warn(&format!("{} lacks no host, and is unchanged", shown(path)));
     } else {
         PolicyFile::at(path, context).add(&rules)?;
-        let warnings = rules
-            .into_iter()
-            .filter_map(|rule| warning(&Term::Allow(rule), context));
-        warnings.for_each(|text| warn(&text));
+        for rule in rules {
+            if let Some(text) = warning(&Term::Allow(rule), context) {
+                warn(&text);
+            }
+        }
         let trust = if path.ends_with(PROJECT_FILE) {
             "; read it, then run `fence trust`"
         } else {

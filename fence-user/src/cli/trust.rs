@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use anyhow::ensure;
@@ -10,6 +9,7 @@ use fence_core::policy::trust::{self, Record};
 use fence_core::policy::{Context, PROJECT_FILE, PolicyText, Project, Statement};
 use fence_core::printable::shown;
 
+use super::prompt;
 use crate::os::streams::print;
 
 /// Review this project's fence.yaml, and let its allow rules take effect
@@ -34,7 +34,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     );
     let mut status = ExitCode::SUCCESS;
     for file in &files {
-        if !review(file, args.yes, &context)? {
+        if !review(file, &args, &context)? {
             status = ExitCode::FAILURE;
         }
     }
@@ -43,7 +43,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// Returns whether the file is trusted in the end. What is recorded is the bytes that were shown,
 /// whatever happens to the file while the user reads.
-fn review(file: &PolicyText, yes: bool, context: &Context) -> anyhow::Result<bool> {
+fn review(file: &PolicyText, args: &Args, context: &Context) -> anyhow::Result<bool> {
     let path = shown(&file.path);
     let statements = trust::statements(file, context)?;
     // A damaged trust record is treated as missing, and replaced.
@@ -53,7 +53,7 @@ fn review(file: &PolicyText, yes: bool, context: &Context) -> anyhow::Result<boo
         return Ok(true);
     }
     print(&difference(&path, &statements, record.as_ref(), context)?)?;
-    if !yes && !ask()? {
+    if !args.yes && !prompt::may_trust()? {
         print("Not trusted. What the file narrows stays in force.\n")?;
         return Ok(false);
     }
@@ -107,15 +107,4 @@ fn difference(
         &lines
     };
     Ok(format!("{path} {heading}:\n{body}"))
-}
-
-fn ask() -> anyhow::Result<bool> {
-    ensure!(
-        io::stdin().is_terminal(),
-        "there is no terminal to ask on; pass --yes to trust what is shown"
-    );
-    eprint!("Trust it? [y/N] ");
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

@@ -56,6 +56,11 @@ impl<Out: Serialize, In: DeserializeOwned> AsyncChannel<Out, In> {
     /// completes this message first.
     pub async fn send(&self, message: &Out) -> io::Result<()> {
         self.unsent.push(message)?;
+        self.flush().await
+    }
+
+    /// Waits until the socket has taken every message that was posted.
+    pub async fn flush(&self) -> io::Result<()> {
         match self.unsent.flush(self.as_fd()) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 self.unsent.clone().wait_and_flush(self.writer()?).await

@@ -24,12 +24,14 @@ impl Directory {
 
     /// The directory that holds `path`, and the name in it.
     pub fn around(path: &Path) -> io::Result<(Self, &Path)> {
-        let (parent, name) =
-            (path.parent().zip(path.file_name())).ok_or(ErrorKind::InvalidInput)?;
+        let (parent, name) = path
+            .parent()
+            .zip(path.file_name())
+            .ok_or(ErrorKind::InvalidInput)?;
         Ok((Self::open(parent)?, name.as_ref()))
     }
 
-    /// A path to the entry `name` that holds whatever happens to the directories above.
+    /// A path to the entry `name` that stays valid whatever happens to the directories above.
     pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
         Path::new(&format!("/proc/self/fd/{}", self.descriptor())).join(name)
     }

@@ -29,7 +29,9 @@ fn watch(groups: i32, follow: impl Fn()) -> std::io::Result<impl Future<Output =
         loop {
             follow();
             // Ignore errors: a netlink overrun also means that something changed.
-            let _ = (watch.read(|| Ok(rustix::io::read(&socket, &mut [0; 1])?))).await;
+            let _ = watch
+                .read(|| Ok(rustix::io::read(&socket, &mut [0; 1])?))
+                .await;
         }
     })
 }
@@ -42,8 +44,13 @@ pub fn own_networks() -> nix::Result<Vec<IpNet>> {
         let Some(address) = interface.address.as_ref().and_then(ip) else {
             continue;
         };
-        let whole = address.is_ipv4() && interface.flags.contains(InterfaceFlags::IFF_LOOPBACK);
-        let mask = interface.netmask.as_ref().and_then(ip).filter(|_| whole);
+        let is_all_local =
+            address.is_ipv4() && interface.flags.contains(InterfaceFlags::IFF_LOOPBACK);
+        let mask = interface
+            .netmask
+            .as_ref()
+            .and_then(ip)
+            .filter(|_| is_all_local);
         own.push(
             mask.and_then(|mask| IpNet::with_netmask(address, mask).ok())
                 .unwrap_or(address.into())
@@ -58,7 +65,8 @@ pub fn own_networks() -> nix::Result<Vec<IpNet>> {
 /// The subnets of the bridges that Docker and Podman have made.
 pub fn container_bridges() -> nix::Result<Vec<IpNet>> {
     let subnet = |interface: nix::ifaddrs::InterfaceAddress| {
-        let (address, mask) = (ip(&interface.address?)?, ip(&interface.netmask?)?);
+        let address = ip(&interface.address?)?;
+        let mask = ip(&interface.netmask?)?;
         // Every interface has the same link-local subnet.
         let is_link_local = matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
         let subnet = IpNet::with_netmask(address, mask).ok()?.trunc();

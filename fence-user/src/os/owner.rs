@@ -1,7 +1,7 @@
 //! New files and directories that belong to the owner of the directory they are made in.
 //!
-//! root can be started with a user's `HOME`, as by `su` or in a CI container. Root-owned files left
-//! there would lock that user out of their own `~/.config` and `~/.local`.
+//! root can be pointed at a user's directory, as by `XDG_STATE_HOME` or `--into`. Root-owned files left
+//! there would lock that user out of it.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
@@ -43,7 +43,9 @@ pub fn replace(path: &Path, bytes: &[u8], permissions: Option<Permissions>) -> i
     let write = || {
         let mut file = create_new(&draft)?;
         file.write_all(bytes)?;
-        permissions.map_or(Ok(()), |it| file.set_permissions(it))?;
+        if let Some(permissions) = permissions {
+            file.set_permissions(permissions)?;
+        }
         file.sync_all()?;
         std::fs::rename(&draft, path)
     };
@@ -53,8 +55,10 @@ pub fn replace(path: &Path, bytes: &[u8], permissions: Option<Permissions>) -> i
 /// Opens the parent directory and returns it with the file name. Using the descriptor keeps the
 /// directory's owner from swapping it between steps.
 fn split(path: &Path) -> io::Result<(OwnedFd, &Path)> {
-    let (parent, name) =
-        (path.parent().zip(path.file_name())).ok_or(io::ErrorKind::InvalidInput)?;
+    let (parent, name) = path
+        .parent()
+        .zip(path.file_name())
+        .ok_or(io::ErrorKind::InvalidInput)?;
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     Ok((fs::open(parent, flags, Mode::empty())?, name.as_ref()))
 }
@@ -64,7 +68,8 @@ fn chown_like_parent(new: impl AsFd, parent: &OwnedFd) -> io::Result<()> {
     if !rustix::process::geteuid().is_root() || parent.st_uid == 0 {
         return Ok(());
     }
-    let (uid, gid) = (Uid::from_raw(parent.st_uid), Gid::from_raw(parent.st_gid));
+    let uid = Uid::from_raw(parent.st_uid);
+    let gid = Gid::from_raw(parent.st_gid);
     match fs::fchown(new, Some(uid), Some(gid)) {
         // A filesystem that maps all files to one owner.
         Err(Errno::PERM) => Ok(()),

@@ -9,14 +9,14 @@ const MAX_THREADS: usize = 8;
 const BATCH: usize = 32;
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// `work` of each item, in order. There is a thread for each `least` items at most. All have ended on
-/// return, so the caller may fork.
+/// Returns the result of `work` for each item, in order. Starts at most one thread for every
+/// `items_per_thread` items. All have ended on return, so the caller may fork.
 pub fn map<T: Sync, R: Send + Default>(
     items: &[T],
-    least: usize,
+    items_per_thread: usize,
     work: impl Fn(&T) -> R + Sync,
 ) -> Vec<R> {
-    if items.len() < 2 * least {
+    if items.len() < 2 * items_per_thread {
         return items.iter().map(work).collect();
     }
     let processors = thread::available_parallelism().map_or(1, usize::from);
@@ -24,12 +24,16 @@ pub fn map<T: Sync, R: Send + Default>(
     let batches = Mutex::new(items.chunks(BATCH).zip(results.chunks_mut(BATCH)));
     let serve = || {
         for (items, results) in std::iter::from_fn(|| batches.lock().ok()?.next()) {
-            (results.iter_mut().zip(items)).for_each(|(result, item)| *result = work(item));
+            for (result, item) in results.iter_mut().zip(items) {
+                *result = work(item);
+            }
         }
     };
     thread::scope(|scope| {
         // If a thread cannot start, the others do its part.
-        let others = (1..processors.min(MAX_THREADS).min(items.len() / least))
+        let others = (1..processors
+            .min(MAX_THREADS)
+            .min(items.len() / items_per_thread))
             .flat_map(|_| thread::Builder::new().spawn_scoped(scope, serve));
         let others = Vec::from_iter(others);
         serve();

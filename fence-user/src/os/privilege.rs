@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
-use fence_sys::identity::{Identity, set_capabilities};
+use fence_sys::identity::{Identity, clear_bounding_set, set_capabilities};
 use rustix::process::{Gid, Uid, geteuid, getgid, getuid};
 use rustix::thread::{self, CapabilitySet};
 
@@ -106,15 +106,4 @@ pub fn run_owner() -> Uid {
     } else {
         getuid()
     }
-}
-
-fn clear_bounding_set() -> Result<()> {
-    for bit in 0..u64::BITS {
-        let capability = CapabilitySet::from_bits_retain(1 << bit);
-        match thread::remove_capability_from_bounding_set(capability) {
-            Err(rustix::io::Errno::INVAL) => break,
-            result => result?,
-        }
-    }
-    Ok(())
 }

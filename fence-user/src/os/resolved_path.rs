@@ -6,12 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Access, CWD, FileType, Mode, OFlags, ResolveFlags, access, fstat, openat2};
+use rustix::process::getuid;
 
 use super::privilege;
 
 /// The kernel's limit on symlinks in one path.
 const MAX_LINKS: usize = 40;
-const ACCESS_LIST: &str = "system.posix_acl_access";
 
 /// A path resolved one component at a time, as the kernel would.
 #[derive(Default)]
@@ -35,12 +35,16 @@ impl ResolvedPath {
     fn without_links(path: &Path) -> Option<Self> {
         let end = PathBuf::from_iter(path.components());
         let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let is_plain = end.components().all(|part| part != Component::ParentDir);
-        let open = || openat2(CWD, &end, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok();
-        let is_dir = FileType::from_raw_mode(fstat(is_plain.then(open)??).ok()?.st_mode).is_dir();
-        let mut directories =
-            Vec::from_iter(end.ancestors().skip((!is_dir).into()).map(PathBuf::from));
+        if end.components().any(|part| part == Component::ParentDir) {
+            return None;
+        }
+        let file = openat2(CWD, &end, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()?;
+        let is_directory = FileType::from_raw_mode(fstat(file).ok()?.st_mode).is_dir();
+        let mut directories = Vec::from_iter(end.ancestors().map(PathBuf::from));
         directories.reverse();
+        if !is_directory {
+            directories.pop();
+        }
         Some(Self {
             end,
             exists: true,
@@ -113,20 +117,7 @@ pub fn can_change(path: &Path) -> bool {
     if privilege::has_given_up_root() {
         return true;
     }
-    let user = nix::unistd::getuid();
-    let Ok(file) = path.metadata() else {
-        return false;
-    };
-    // A job has no capability, so for root only the group's and the others' permissions are left.
-    let is_open_to_root = || {
-        let groups = nix::unistd::getgroups().unwrap_or_default();
-        let is_member = (groups.iter().chain([&nix::unistd::getgid()]))
-            .any(|group| group.as_raw() == file.gid());
-        // With an access control list, the group's bits are the most that any entry grants.
-        let has_list = rustix::fs::getxattr(path, ACCESS_LIST, &mut [0; 0]).is_ok();
-        file.mode() & libc::S_IWOTH != 0
-            || file.mode() & libc::S_IWGRP != 0 && (is_member || has_list)
-    };
-    file.uid() == user.as_raw()
-        || access(path, Access::WRITE_OK).is_ok() && (!user.is_root() || is_open_to_root())
+    // Until then it has the job's user and groups, and no capability to write either.
+    path.metadata()
+        .is_ok_and(|file| file.uid() == getuid().as_raw() || access(path, Access::WRITE_OK).is_ok())
 }

@@ -39,7 +39,7 @@ pub fn command(
 /// The variables that `text` refers to as `$NAME` or `${NAME}`, apart from those that every shell has.
 pub fn variables_in(text: &str) -> Vec<&str> {
     let is_in_name = |letter: char| letter.is_ascii_alphanumeric() || letter == '_';
-    let names = (text.split('$').skip(1)).filter_map(|rest| {
+    let names = text.split('$').skip(1).filter_map(|rest| {
         rest.trim_start_matches('{')
             .split(|it| !is_in_name(it))
             .next()

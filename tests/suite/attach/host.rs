@@ -7,6 +7,8 @@ use std::net::{Shutdown, TcpStream};
 use fence_lab::receipt::Receipt;
 use fence_lab::*;
 
+use crate::control_request::control_request;
+
 use super::{Service, attach, detach, origins};
 
 fn attach_host(lab: &Lab, flags: &str) -> Running {
@@ -71,19 +73,16 @@ fn root_can_still_control_it_and_a_containers_root_cannot() {
     let fence = attach_host(&lab, "");
     let id = Receipt::read("/tmp/attached.json").run.id;
     // Not `fence allow`, which would not find the run from another PID namespace.
-    let grant = format!(
-        r#"import socket, struct
-s = socket.socket(socket.AF_UNIX); s.connect("\0fence/run/{id}")
-request = b'{{"Grant": ["other.test"]}}'
-s.sendall(struct.pack("I", len(request)) + request); assert b"Applied" in s.recv(99)"#
-    );
-    let grant = lab.command(["python3", "-c", &grant]).by(Who::Root);
+    let grant = control_request(&lab, &id, "Grant")
+        .args(["other.test"])
+        .by(Who::Root);
     grant
         .under(r#"exec unshare --pid --fork "$@""#)
         .run()
-        .fails();
+        .succeeds()
+        .prints_only("");
     lab.probe("tcp other.test:7000").run().fails();
-    grant.run().succeeds();
+    grant.run().succeeds().prints_only(r#"{"Ok":null}"#);
     lab.probe("tcp other.test:7000").run().prints("knock");
     lab.fence("ps")
         .by(Who::Root)

@@ -37,8 +37,9 @@ def then_reuse_its_pid(work: Callable[[], None]) -> None:
 def ask_for_grant(run: str, host: str) -> socket.socket:
     client = socket.socket(socket.AF_UNIX)
     client.connect(f"\0fence/run/{run}")
-    client.sendall(frame({"Grant": [host]}))
-    return client
+    answer, to_answer = socket.socketpair()
+    socket.send_fds(client, [frame({"Grant": [[host], 0]})], [to_answer.fileno()])
+    return answer
 
 
 def as_client() -> None:
@@ -57,7 +58,7 @@ def as_client() -> None:
     then_reuse_its_pid(covered)
     uncovered = ask_for_grant(run, "by-uncovered.test")
     fence.send_signal(signal.SIGCONT)
-    assert b"Applied" in uncovered.recv(99)
+    assert b"Ok" in uncovered.recv(99)
     fence.terminate()
     assert fence.wait() == 0
 
@@ -77,7 +78,7 @@ def collect(listener: socket.socket, name: str) -> None:
             log.write(request)
             if b"Identify" not in request:
                 break
-            stream.sendall(frame({"Id": "a"}))
+            stream.sendall(frame("a"))
     os._exit(0)
 
 

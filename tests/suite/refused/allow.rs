@@ -4,6 +4,8 @@ use std::os::unix::fs::MetadataExt;
 
 use fence_lab::*;
 
+use crate::control_request::control_request;
+
 use super::grants;
 
 const POLICY: &str = "/home/alice/policy.yaml";
@@ -118,14 +120,7 @@ fn no_job_can_grant() {
         &format!("fence allow --yes {id} other.test")
     ));
     // With the socket listed, only the supervisor's own check is left.
-    let script = format!(
-        r#"import json, socket, struct, sys
-s = socket.socket(socket.AF_UNIX); s.connect('\0fence/run/{id}')
-m = json.dumps({{"Grant": sys.argv[1:]}}).encode()
-try: s.send(struct.pack('I', len(m)) + m); s.recv(99)
-except OSError: pass"#
-    );
-    let python = lab.command(["python3", "-c", &script]);
+    let python = control_request(&lab, &id, "Grant");
     python.args(["allowed.test"]).run().succeeds();
     let listed = format!("--allow-socket @fence/run/{id}");
     python.args(["other.test"]).fenced(listed).run().succeeds();

@@ -4,6 +4,7 @@ mod caller;
 mod lifecycle;
 mod record;
 mod sharing;
+mod stalls;
 
 use fence_lab::receipt::Receipt;
 use fence_lab::*;

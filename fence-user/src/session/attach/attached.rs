@@ -15,7 +15,7 @@ use super::target::{self, Remaining, Resolvers, Selected};
 use crate::os::path_watch::PathWatch;
 use crate::os::service::Manager;
 use crate::os::signals::Signals;
-use crate::session::control::{Description, Gate, Listener};
+use crate::session::control::{Description, Gate, Listener, RunKind};
 use crate::session::helper::Helper;
 use crate::session::live::control_server::EndsBy;
 use crate::session::live::fence::Fence;
@@ -69,8 +69,8 @@ impl Attached {
             listener: self.listener,
             gate: Gate::of_attachment(&running.id, coverage)?.into(),
             description: Description {
-                audit: self.mode == Mode::Audit,
-                attached: true,
+                mode: self.mode,
+                kind: RunKind::Attachment,
                 subject: target::describe(coverage),
             },
             ends_by: EndsBy::Detach,

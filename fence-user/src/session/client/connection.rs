@@ -1,21 +1,26 @@
 //! The client side of the control sockets.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
+use fence_core::receipt::Receipt;
 use fence_wire::RunId;
-use fence_wire::channel::Channel;
+use fence_wire::channel::{self, Channel, Receiver};
+use fence_wire::outcome::Outcome;
 use nix::unistd::Uid;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket_with};
+use serde::de::DeserializeOwned;
 
 use super::server::Server;
 use crate::record::by_prefix;
 use crate::session::control::attachment_around_this_process;
 use crate::session::control::protocol::{
-    ExecReply, ExecRequest, PREFIX, Reply, Request, Stopped, TIMEOUT, entrance,
+    Answer, Begun, Description, ExecRequest, Invocation, PREFIX, Preview, Request, Stopped,
+    TIMEOUT, entrance,
 };
 
 /// A connection to one of this user's runs. Root may connect to any user's run.
@@ -23,15 +28,16 @@ pub struct Client {
     pub id: RunId,
     pub uid: Uid,
     pub pid: i32,
-    channel: Channel<Request, Reply>,
+    channel: Channel<Request, Description>,
     /// Until the first reply.
     unconfirmed: Cell<Option<Server>>,
+    description: OnceCell<Description>,
 }
 
 /// A connection to a started fence, which can take one command.
 pub struct Entered {
     id: RunId,
-    pub channel: Channel<ExecRequest, ExecReply>,
+    channel: Channel<ExecRequest, RunId>,
 }
 
 impl Client {
@@ -53,12 +59,14 @@ impl Client {
 
     fn connect(id: RunId) -> Option<Self> {
         let (stream, server) = connect(&format!("{PREFIX}{id}"))?;
-        (Uid::current().is_root() || server.uid == Uid::current()).then(|| Self {
+        let may_control = Uid::current().is_root() || server.uid == Uid::current();
+        may_control.then(|| Self {
             id,
             uid: server.uid,
             pid: server.pid,
             channel: stream.into(),
             unconfirmed: Some(server).into(),
+            description: OnceCell::new(),
         })
     }
 
@@ -72,31 +80,74 @@ impl Client {
         Ok(runs.into_iter().find(|run| Some(&run.id) == id.as_ref()))
     }
 
-    /// Waits for as long as the run takes to finish its record.
-    pub fn stop(&self) -> Result<Stopped> {
-        self.ask(&Request::Describe)?;
-        self.channel.stream().set_read_timeout(None)?;
-        match self.ask(&Request::Stop)? {
-            Reply::Stopped(stopped) => Ok(*stopped),
-            _ => bail!("the run answered out of turn"),
+    /// Also confirms who answers, which comes before any other request.
+    pub fn describe(&self) -> Result<Description> {
+        if let Some(description) = self.description.get() {
+            return Ok(description.clone());
         }
-    }
-
-    pub fn ask(&self, request: &Request) -> Result<Reply> {
+        let server = self
+            .unconfirmed
+            .take()
+            .ok_or(ErrorKind::ConnectionReset.into());
         let exchange = || {
-            self.channel.send(request)?;
-            if let Some(server) = self.unconfirmed.take() {
-                server.confirm(self.channel.stream()).inspect_err(|_| {
-                    // Nothing that comes later on this connection could be trusted.
-                    let _ = self.channel.stream().shutdown(std::net::Shutdown::Both);
-                })?;
-            }
+            self.channel.send(&Request::Describe)?;
+            server.and_then(|server| server.confirm(self.channel.stream()))?;
             self.channel.receive()
         };
-        match exchange().map_err(|error| no_answer(&self.id, &error))? {
-            Reply::Failed(why) => bail!(why),
-            answer => Ok(answer),
-        }
+        let description = exchange().map_err(|error| no_answer(&self.id, &error))?;
+        Ok(self.description.get_or_init(|| description).clone())
+    }
+
+    pub fn receipt(&self) -> Result<Receipt> {
+        self.ask(Request::Receipt, Some(TIMEOUT))
+    }
+
+    pub fn reread(&self) -> Result<Preview> {
+        self.ask(Request::Reread, Some(TIMEOUT))
+    }
+
+    pub fn apply(&self) -> Result<()> {
+        self.ask(Request::Apply, Some(TIMEOUT))
+    }
+
+    /// Returns warnings.
+    pub fn check_grants(&self, rules: Vec<String>) -> Result<Vec<String>> {
+        self.ask(|answer| Request::CheckGrants(rules, answer), Some(TIMEOUT))
+    }
+
+    pub fn grant(&self, rules: Vec<String>) -> Result<()> {
+        self.ask(|answer| Request::Grant(rules, answer), Some(TIMEOUT))
+    }
+
+    /// Waits for as long as the run takes to finish its record.
+    pub fn stop(&self) -> Result<Stopped> {
+        self.ask(Request::Stop, None)
+    }
+
+    fn ask<T: DeserializeOwned>(
+        &self,
+        request: impl FnOnce(Answer<T>) -> Request,
+        timeout: Option<Duration>,
+    ) -> Result<T> {
+        self.describe()?;
+        let (to_answer, answer) = channel::one_way()?;
+        answer.stream().set_read_timeout(timeout)?;
+        let sent = self.channel.send(&request(to_answer));
+        let outcome = sent.and_then(|()| answer.receive());
+        outcome
+            .map_err(|error| no_answer(&self.id, &error))?
+            .map_err(|why| anyhow!(why))
+    }
+}
+
+impl Entered {
+    /// Asks the run to make ready for a command. Returns where its answer will come.
+    pub(super) fn begin(self, invocation: Invocation) -> io::Result<Receiver<Outcome<Begun>>> {
+        let (to_answer, answer) = channel::one_way()?;
+        answer.stream().set_read_timeout(Some(TIMEOUT))?;
+        self.channel
+            .send(&ExecRequest::Begin(invocation, to_answer))?;
+        Ok(answer)
     }
 }
 
@@ -114,10 +165,8 @@ pub fn enter(id_or_name: impl Display) -> Result<Option<Entered>> {
         server.confirm(channel.stream())?;
         channel.receive()
     };
-    match identify().map_err(|error| no_answer(id_or_name, &error))? {
-        ExecReply::Id(id) => Ok(Some(Entered { id, channel })),
-        _ => bail!("the run answered out of turn"),
-    }
+    let id = identify().map_err(|error| no_answer(id_or_name, &error))?;
+    Ok(Some(Entered { id, channel }))
 }
 
 pub fn no_answer(run: impl Display, error: &io::Error) -> anyhow::Error {

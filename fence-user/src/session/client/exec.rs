@@ -2,68 +2,61 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use fence_core::receipt::{Exit, Mode};
-use fence_wire::channel::Channel;
 use fence_wire::jail::monitor::{Command, Program};
 
-use super::connection::no_answer;
-use crate::os::readiness::AsyncChannel;
+use super::connection::{Entered, no_answer};
+use crate::os::channel::AsyncChannel;
 use crate::os::runtime::run_tasks;
 use crate::os::signals::Signals;
 use crate::os::streams::warn;
 use crate::record::{Live, Message, Sink, denial_line};
 use crate::sandbox::outside::{self, Caller, Ending, GroupProbe, Job, Parent};
-use crate::session::control::{ExecReply, ExecRequest};
+use crate::session::control::{Begun, Invocation};
 use crate::session::options::FAILURE;
 use crate::terminal::{Pty, PtyRelay};
 use fence_core::credentials::Variables;
 
-type Run = Channel<ExecRequest, ExecReply>;
-
 /// Runs `command` in the fence behind `run`, which the user called `typed`.
-pub fn exec(run: Run, typed: &str, command: Vec<OsString>) -> Result<Exit> {
+pub fn exec(run: Entered, typed: &str, command: Vec<OsString>) -> Result<Exit> {
     let mut caller = Caller::this_process(0..0)?;
     let attributes = outside::own_attributes()?;
-    let environment = std::env::vars_os().collect();
-    run.send(&ExecRequest::Begin {
+    let asked = Invocation {
         command: command.clone(),
-        environment,
-    })
-    .map_err(|error| no_answer(typed, &error))?;
+        environment: std::env::vars_os().collect(),
+    };
+    let answer = run.begin(asked).map_err(|error| no_answer(typed, &error))?;
+
     // This much is done while the jail forks a monitor.
     Signals::block()?;
     let probe = GroupProbe::fork()?;
     caller.open_pty()?;
-    let (executed, mut environment, mode, monitor) =
-        match run.receive().map_err(|error| no_answer(typed, &error))? {
-            ExecReply::Begun {
-                command,
-                environment,
-                mode,
-                monitor,
-            } => (command, environment, mode, monitor),
-            ExecReply::Failed(why) => bail!(why),
-            _ => bail!("the run answered out of turn"),
-        };
+
+    let outcome = answer.receive().map_err(|error| no_answer(typed, &error))?;
+    let Begun {
+        invocation,
+        mode,
+        monitor,
+        progress,
+    } = outcome.map_err(|why| anyhow!(why))?;
+    let mut environment = invocation.environment;
     if let Some(pty) = &caller.pty {
         name_pty(&mut environment, pty);
     }
     let to_execute = Command {
         attributes: Some(attributes),
-        ..caller.take_command(Program::Execute(executed), environment)?
+        ..caller.take_command(Program::Execute(invocation.command), environment)?
     };
     outside::send_unless_gone(&monitor.command, to_execute)?;
 
     let pty = caller.pty.take().map(PtyRelay::start).transpose()?;
     let mut printer = Printer::new(mode);
-    caller
-        .inherited
-        .closed
-        .iter()
-        .for_each(|text| printer.live.notice(text));
+    for text in &caller.inherited.closed {
+        printer.live.notice(text);
+    }
     let ending = run_tasks(async {
-        let run = AsyncChannel::new(run)?;
+        let progress = AsyncChannel::new(progress)?;
         let ending = async {
             // The order to start is queued, so that the monitor need not wait for it.
             let parent = Parent::Monitor(&probe);
@@ -87,19 +80,21 @@ pub fn exec(run: Run, typed: &str, command: Vec<OsString>) -> Result<Exit> {
         tokio::pin!(ending);
         let ending: Result<Ending> = tokio::select! {
             ending = &mut ending => ending,
-            () = printer.follow(&run) => ending.await,
+            () = printer.follow(&progress) => ending.await,
         };
         probe.dismiss();
         let exit = ending
             .as_ref()
             .map_or(Exit::Code(FAILURE), |ending| ending.exit);
-        if run.channel.send(&ExecRequest::End(exit)).is_ok() {
-            printer.follow(&run).await;
+        if progress.send(&exit).await.is_ok() {
+            printer.follow(&progress).await;
         }
         ending
     });
     printer.close();
-    pty.map(PtyRelay::release).transpose()?;
+    if let Some(pty) = pty {
+        pty.release()?;
+    }
     let ending = ending?;
     ending.explain(&command);
     Ok(ending.exit)
@@ -136,8 +131,8 @@ impl Printer {
     }
 
     /// Returns when the run has no more to say of this command.
-    async fn follow(&mut self, run: &AsyncChannel<ExecRequest, ExecReply>) {
-        while let Ok(ExecReply::Message(message)) = run.next().await {
+    async fn follow(&mut self, progress: &AsyncChannel<Exit, Message>) {
+        while let Ok(message) = progress.receive().await {
             match message {
                 Message::Notice(text) => self.live.notice(&text),
                 Message::Denial(denial) => {
@@ -153,8 +148,8 @@ impl Printer {
         let printed = self.live.close();
         let lines = self.lines.iter().enumerate();
         let unprinted = lines.filter(|(row, _)| !printed.contains(row));
-        unprinted
-            .take(Self::LISTED_AT_THE_END)
-            .for_each(|(_, line)| warn(line));
+        for (_, line) in unprinted.take(Self::LISTED_AT_THE_END) {
+            warn(line);
+        }
     }
 }

@@ -5,5 +5,5 @@ mod connection;
 mod exec;
 mod server;
 
-pub use connection::{Client, enter};
+pub use connection::{Client, Entered, enter};
 pub use exec::exec;

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use fence_sys::cgroup::{self, Hierarchy};
+use fence_wire::RunId;
 use fence_wire::channel::readable;
 use nix::sys::socket::sockopt::{PassCred, PeerCredentials};
 use nix::sys::socket::{
@@ -33,12 +34,16 @@ impl Server {
     pub fn at(stream: &UnixStream) -> Option<Self> {
         let peer = getsockopt(stream, PeerCredentials).ok()?;
         let pidfd = pidfd_open(Pid::from_raw(peer.pid())?, PidfdFlags::empty()).ok()?;
-        let cgroup =
-            (cgroup::of_process(Some(peer.pid())).ok()).or_else(|| search_for(peer.pid()))?;
+        let cgroup = cgroup::of_process(Some(peer.pid()))
+            .ok()
+            .or_else(|| search_for(peer.pid()))?;
         // What is there already could be from an earlier owner of the pid.
         let has_spoken = rustix::io::ioctl_fionread(stream).ok()? != 0;
         setsockopt(stream, PassCred, &true).ok()?;
-        (fence_wire::RunId::of_cgroup(&cgroup).is_none() && !has_spoken).then(|| Self {
+        if RunId::of_cgroup(&cgroup).is_some() || has_spoken {
+            return None;
+        }
+        Some(Self {
             uid: Uid::from_raw(peer.uid()),
             pid: peer.pid(),
             pidfd,

@@ -52,7 +52,10 @@ impl Gate {
         let around_run = fences::around(&self.own_socket).ok()?;
         let around_client = fences::around(stream).ok()?;
         let may_cross = |fence| self.may_cross(fence, &around_run);
-        (around_client.iter().all(may_cross)).then(|| Uid::from_raw(client.uid()))
+        around_client
+            .iter()
+            .all(may_cross)
+            .then(|| Uid::from_raw(client.uid()))
     }
 
     fn may_cross(&self, fence: &Mark, around_run: &[Mark]) -> bool {

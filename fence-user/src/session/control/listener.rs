@@ -7,16 +7,16 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use fence_wire::RunId;
+use fence_wire::{RunId, outcome};
 use nix::unistd::Uid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::gate::Gate;
 use super::name::RunName;
-use super::protocol::{ExecReply, ExecRequest, PREFIX, Reply, Request, TIMEOUT, entrance};
+use super::protocol::{Answer, Description, ExecRequest, PREFIX, Request, entrance};
+use crate::os::channel::AsyncChannel;
 use crate::os::privilege::run_owner;
-use crate::os::readiness::AsyncChannel;
 
 const RETRY: Duration = Duration::from_millis(10);
 
@@ -39,7 +39,7 @@ impl Listener {
     pub fn accept_all(
         self,
         gate: Rc<Gate>,
-        serve: impl Fn(AsyncChannel<Reply, Request>) + 'static,
+        serve: impl Fn(AsyncChannel<Description, Request>) + 'static,
     ) -> io::Result<()> {
         let is_allowed = move |stream: &UnixStream| {
             gate.admit(stream)
@@ -71,12 +71,14 @@ impl Entrance {
     pub fn accept_all(
         self,
         gate: Rc<Gate>,
-        serve: impl Fn(AsyncChannel<ExecReply, ExecRequest>) + Clone + 'static,
+        serve: impl Fn(AsyncChannel<RunId, ExecRequest>) + Clone + 'static,
     ) -> io::Result<()> {
         let starter = self.starter;
         let is_allowed = move |stream: &UnixStream| gate.admit(stream) == Some(starter);
-        (self.sockets.into_iter())
-            .try_for_each(|socket| accept_all(socket, is_allowed.clone(), serve.clone()))
+        for socket in self.sockets {
+            accept_all(socket, is_allowed.clone(), serve.clone())?;
+        }
+        Ok(())
     }
 }
 
@@ -94,21 +96,25 @@ fn accept_all<Out: Serialize, In: DeserializeOwned>(
     let listener = tokio::net::UnixListener::from_std(listener)?;
     tokio::task::spawn_local(async move {
         loop {
-            match (listener.accept().await).and_then(|(stream, _)| stream.into_std()) {
-                Ok(stream) if is_allowed(&stream) => channel(stream).map_or((), &serve),
-                Ok(_) => {}
-                Err(_) => tokio::time::sleep(RETRY).await,
+            let accepted = listener.accept().await;
+            let Ok(stream) = accepted.and_then(|(stream, _)| stream.into_std()) else {
+                tokio::time::sleep(RETRY).await;
+                continue;
+            };
+            if is_allowed(&stream)
+                && let Ok(client) = AsyncChannel::new(stream.into())
+            {
+                serve(client);
             }
         }
     });
     Ok(())
 }
 
-fn channel<Out: Serialize, In: DeserializeOwned>(
-    stream: UnixStream,
-) -> io::Result<AsyncChannel<Out, In>> {
-    stream.set_nonblocking(false)?;
-    stream.set_read_timeout(Some(TIMEOUT))?;
-    stream.set_write_timeout(Some(TIMEOUT))?;
-    AsyncChannel::new(stream.into())
+/// Waits for the client to take the answer, and holds up no other task meanwhile. A client that has
+/// gone needs none.
+pub async fn reply<T: Serialize>(to: Answer<T>, result: Result<T>) {
+    if let Ok(to) = AsyncChannel::new(to) {
+        let _ = to.send(&outcome::of(result)).await;
+    }
 }

@@ -1,5 +1,7 @@
 //! The sockets through which `fence ps`, `reload`, `allow`, `exec` and `stop` reach a run.
 //!
+//! The supervisor runs the listening side, and `client` connects to it.
+//!
 //! Each is an abstract Unix socket, so a killed run leaves no file behind. Anyone can connect to such
 //! a socket or bind its name, so each end checks who the other is, and which fences are around it.
 
@@ -10,6 +12,8 @@ mod name;
 pub(super) mod protocol;
 
 pub use gate::{Gate, attachment_around_this_process};
-pub use listener::{Entrance, Listener};
+pub use listener::{Entrance, Listener, reply};
 pub use name::RunName;
-pub use protocol::{Description, ExecReply, ExecRequest, Reply, Request, Stopped};
+pub use protocol::{
+    Answer, Begun, Description, ExecRequest, Invocation, Preview, Request, RunKind, Stopped,
+};

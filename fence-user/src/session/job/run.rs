@@ -18,7 +18,7 @@ use crate::os::runtime::run_tasks;
 use crate::record::Start;
 use crate::sandbox::outside::{Ending, Job, Parent};
 use crate::sandbox::workspace::Keeper;
-use crate::session::control::Description;
+use crate::session::control::{Description, RunKind};
 use crate::session::live::fence::{Covered, Fence};
 use crate::session::live::last_lookups;
 use crate::session::options::{FAILURE, Outcome};
@@ -54,8 +54,8 @@ impl Prepared {
         .concat();
         let command_line = job.workload.command_line();
         let description = Description {
-            audit: installed.session.options.audit,
-            attached: false,
+            mode: installed.session.options.mode(),
+            kind: RunKind::Job,
             subject: command_line.args().join(" "),
         };
         let mut first_event = Start {
@@ -147,9 +147,14 @@ impl PreparedJob {
                 ending
             }
             CapturedWorkload::Shared(shared) => {
-                let parts = (self.rewriter, self.trace);
                 let executor = shared
-                    .serve(running.id.clone(), &live.fence, self.gate, parts)
+                    .serve(
+                        running.id.clone(),
+                        &live.fence,
+                        self.gate,
+                        self.rewriter,
+                        self.trace,
+                    )
                     .await?;
                 record_leftovers(&live.fence, &self.kernel);
                 executor.terminate().await?;

@@ -1,15 +1,14 @@
 //! A fence that `fence start` has built, and that many commands share.
 
 use std::cell::Cell;
-use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use fence_core::receipt::{CommandLine, ExecId, Exit, Mode};
+use fence_core::receipt::{CommandLine, Credentials, ExecId, Exit, Mode};
 use fence_wire::RunId;
-use fence_wire::channel::{self, Channel};
+use fence_wire::channel::{self, Channel, Sender};
 use fence_wire::jail::init::{SpawnerRequest, Terminated};
 use fence_wire::jail::monitor::MonitorHandle;
 use nix::sys::signal::Signal;
@@ -19,7 +18,7 @@ use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
-use super::environment::{CommandRewriter, Variables};
+use super::environment::CommandRewriter;
 use super::trace::Trace;
 use crate::os::channel::AsyncChannel;
 use crate::os::identity::environment_for;
@@ -27,7 +26,7 @@ use crate::os::signals::Signals;
 use crate::os::streams;
 use crate::record::Message;
 use crate::report;
-use crate::session::control::{Entrance, ExecReply, ExecRequest, Gate, RunName};
+use crate::session::control::{Begun, Entrance, ExecRequest, Gate, Invocation, RunName, reply};
 use crate::session::live::fence::Fence;
 use crate::session::live::stop::StopRequests;
 
@@ -42,7 +41,7 @@ pub struct Sharing {
     /// Whether `fence exec` prints no denials.
     pub quiet: bool,
     /// Gets the run's id when commands can enter.
-    pub ready: Channel<RunId, ()>,
+    pub ready: Sender<RunId>,
     pub stop_requests: Rc<StopRequests>,
 }
 
@@ -69,7 +68,15 @@ pub(super) struct Executor {
     command_ended: Notify,
 }
 
-type Caller = crate::os::readiness::AsyncChannel<ExecReply, ExecRequest>;
+/// A command of `fence exec`, from its start to its end.
+struct RunningCommand {
+    id: ExecId,
+    /// The well-known credentials in its caller's environment.
+    credentials: Credentials,
+    /// Lines for its standard error.
+    messages: UnboundedReceiver<Message>,
+    caller: AsyncChannel<Message, Exit>,
+}
 
 impl Shared {
     /// Takes commands until the fence is to stop.
@@ -78,7 +85,8 @@ impl Shared {
         id: RunId,
         fence: &Rc<Fence>,
         gate: Rc<Gate>,
-        (rewriter, trace): (CommandRewriter, Option<Rc<Trace>>),
+        rewriter: CommandRewriter,
+        trace: Option<Rc<Trace>>,
     ) -> Result<Rc<Executor>> {
         let executor = Rc::new(Executor {
             id,
@@ -99,7 +107,10 @@ impl Shared {
         let mut inherited = fence_sys::fd::inheritable()?;
         inherited.retain(|&number| number != libc::STDERR_FILENO);
         streams::release(&inherited)?;
-        (self.sharing.ready.send(&executor.id)).context("`fence start` was interrupted")?;
+        self.sharing
+            .ready
+            .send(&executor.id)
+            .context("`fence start` was interrupted")?;
         loop {
             tokio::select! {
                 () = self.sharing.stop_requests.wait() => break,
@@ -124,68 +135,96 @@ impl Executor {
             }
         };
         let _ = timeout(REPORT_TIMEOUT, reports).await;
-        running().into_iter().for_each(|id| self.end(id, KILLED));
+        for id in running() {
+            self.end(id, KILLED);
+        }
         Ok(())
     }
 
-    async fn serve_caller(self: Rc<Self>, caller: Caller) -> Result<()> {
-        let served = loop {
-            match caller.next().await? {
-                ExecRequest::Begin {
-                    command,
-                    environment,
-                } => break self.execute(&caller, command, environment).await,
-                _ => caller.channel.send(&ExecReply::Id(self.id.clone()))?,
+    async fn serve_caller(self: Rc<Self>, caller: AsyncChannel<RunId, ExecRequest>) -> Result<()> {
+        loop {
+            match caller.receive().await? {
+                ExecRequest::Identify => caller.send(&self.id).await?,
+                ExecRequest::Begin(invocation, to) => match self.begin(invocation).await {
+                    Ok((begun, command)) => {
+                        // If `fence exec` is killed, its ends close, and the command counts as killed.
+                        reply(to, Ok(begun)).await;
+                        self.follow(command).await;
+                    }
+                    Err(error) => reply(to, Err(error)).await,
+                },
             }
-        };
-        let reply = served.unwrap_or_else(|error| ExecReply::Failed(format!("{error:#}")));
-        Ok(caller.channel.send(&reply)?)
+        }
     }
 
-    async fn execute(
-        &self,
-        caller: &Caller,
-        command: Vec<OsString>,
-        mut environment: Variables,
-    ) -> Result<ExecReply> {
+    /// Gets a monitor for a command, and records the command as started.
+    async fn begin(&self, asked: Invocation) -> Result<(Begun, RunningCommand)> {
         let monitor = self.spawn_monitor().await?;
         let pid = socket_peercred(&monitor.command)?.pid.as_raw_pid() as u32;
-        if let Some(user) = &self.user {
-            environment = environment_for(user, environment).into_iter().collect();
-        }
-        let (command, (environment, credentials)) = (
-            self.rewriter.redact(command),
-            self.rewriter.environment(environment),
-        );
+        let (to_caller, progress) = channel::pair()?;
+        let caller = AsyncChannel::new(to_caller)?;
+        let environment = match &self.user {
+            Some(user) => environment_for(user, asked.environment)
+                .into_iter()
+                .collect(),
+            None => asked.environment,
+        };
+        let (environment, credentials) = self.rewriter.environment(environment);
+        let command = self.rewriter.redact(asked.command);
+
         let line = CommandLine::new(command.iter().map(|word| word.as_bytes()), false);
         // The monitor's own fork has to be read first, since that clears what is known of its pid.
         self.fence.drain_events();
-        let (id, mut messages) = self.fence.record(|log| {
-            let started = log.recorder.command_started(&line, credentials.clone());
-            log.processes.follow(pid, started.0);
-            started
+        let (id, messages) = self.fence.record(|log| {
+            let (id, messages) = log.recorder.command_started(&line, credentials.clone());
+            log.processes.follow(pid, id);
+            (id, messages)
         });
-        let begun = ExecReply::Begun {
-            command: self.rewriter.command(&command, &environment),
-            environment,
+        let begun = Begun {
+            invocation: Invocation {
+                command: self.rewriter.command(&command, &environment),
+                environment,
+            },
             mode: Mode::of(self.fence.is_audit()),
             monitor,
+            progress,
         };
-        let sent = caller.channel.send(&begun);
-        // The monitor must see its channels close when `fence exec` is killed.
-        drop(begun);
-        let exit = match sent {
-            Ok(()) => self.follow(caller, &mut messages).await,
-            Err(_) => KILLED,
+        Ok((
+            begun,
+            RunningCommand {
+                id,
+                credentials,
+                messages,
+                caller,
+            },
+        ))
+    }
+
+    /// Passes messages on until the command has ended, and records its end.
+    async fn follow(&self, mut command: RunningCommand) {
+        let caller = &command.caller;
+        let exit = loop {
+            tokio::select! {
+                // A caller that does not read loses lines, which the record still has.
+                Some(message) = command.messages.recv() => if !self.quiet { let _ = caller.post(&message); },
+                exit = caller.receive() => break exit.unwrap_or(KILLED),
+            }
         };
-        self.end(id, exit);
-        while let Ok(message) = messages.try_recv() {
-            self.tell(caller, message);
+        self.end(command.id, exit);
+        if self.quiet {
+            return;
         }
-        if let Some(advice) = report::advice_on_exec(exit, &credentials) {
-            self.tell(caller, Message::Notice(advice));
+        let mut last = Vec::new();
+        while let Ok(message) = command.messages.try_recv() {
+            last.push(message);
         }
-        Ok(ExecReply::Recorded)
+        if let Some(advice) = report::advice_on_exec(exit, &command.credentials) {
+            last.push(Message::Notice(advice));
+        }
+        let _ = caller.flush().await;
+        for message in last {
+            let _ = caller.send(&message).await;
+        }
     }
 
     /// Has init fork a monitor, which then waits for its command.
@@ -215,27 +254,10 @@ impl Executor {
         Ok(())
     }
 
-    /// Passes messages on until the command has ended.
-    async fn follow(&self, caller: &Caller, messages: &mut UnboundedReceiver<Message>) -> Exit {
-        loop {
-            tokio::select! {
-                Some(message) = messages.recv() => self.tell(caller, message),
-                request = caller.next() => return match request {
-                    Ok(ExecRequest::End(exit)) => exit,
-                    _ => KILLED,
-                },
-            }
-        }
-    }
-
-    fn tell(&self, caller: &Caller, message: Message) {
-        if !self.quiet {
-            let _ = caller.channel.send(&ExecReply::Message(message));
-        }
-    }
-
     fn end(&self, id: ExecId, exit: Exit) {
-        self.trace.iter().for_each(|trace| trace.drain(&self.fence));
+        if let Some(trace) = &self.trace {
+            trace.drain(&self.fence);
+        }
         self.fence.drain_events();
         self.fence.record(|log| {
             log.read_counters(self.fence.firewall().maps());

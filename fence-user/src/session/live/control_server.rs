@@ -2,17 +2,17 @@
 
 use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow};
-use fence_core::policy::{Rule, overruled_by_routes, parse_grant};
-use fence_core::receipt::GrantedBy;
+use anyhow::{Context, Result, bail};
+use fence_core::policy::{PolicySummary, Rule, overruled_by_routes, parse_grant};
+use fence_core::receipt::{GrantedBy, Receipt};
 
 use super::fence::Fence;
 use super::policy::LivePolicy;
 use super::stop::StopRequests;
-use crate::os::readiness::AsyncChannel;
+use crate::os::channel::AsyncChannel;
 use crate::policy_files::Reread;
 use crate::session::children::file_reader::FileReader;
-use crate::session::control::{Description, Gate, Listener, Reply, Request};
+use crate::session::control::{Description, Gate, Listener, Preview, Request, reply};
 
 pub struct ControlServer {
     pub fence: Rc<Fence>,
@@ -38,55 +38,69 @@ impl ControlServer {
         })?)
     }
 
-    async fn serve_client(self: Rc<Self>, client: AsyncChannel<Reply, Request>) -> Result<()> {
+    async fn serve_client(
+        self: Rc<Self>,
+        client: AsyncChannel<Description, Request>,
+    ) -> Result<()> {
         let mut last_read = None;
         loop {
-            let reply = match client.next().await? {
-                Request::Describe => Ok(Reply::Run(self.description.clone())),
-                Request::Receipt => {
-                    self.fence.drain_events();
-                    Ok(Reply::Receipt(
-                        self.fence.peek(|log| log.recorder.receipt().clone().into()),
-                    ))
-                }
-                Request::Reread => {
-                    last_read = None;
-                    self.reader
-                        .reread()
-                        .and_then(|Reread { summary, warnings }| {
-                            let changes = self.policy.preview(last_read.insert(summary).clone())?;
-                            Ok(Reply::Changes {
-                                widened: changes.widened,
-                                narrowed: changes.narrowed,
-                                warnings,
-                            })
-                        })
-                }
-                Request::Apply => (last_read.take().context("no policy has been read"))
-                    .and_then(|summary| self.policy.reload(summary))
-                    .and_then(|()| self.reader.commit())
-                    .map(|()| Reply::Applied),
-                Request::CheckGrants(texts) => parse_grants(&texts)
-                    .and_then(|rules| self.fence.policy().with_grants(&rules))
-                    .map(|policy| Reply::Grantable(Vec::from_iter(overruled_by_routes(&policy)))),
-                Request::Grant(texts) => parse_grants(&texts)
-                    .and_then(|rules| self.policy.grant(&rules, &GrantedBy::Allow, None))
-                    .map(|()| Reply::Applied),
-                Request::Stop => match &self.ends_by {
-                    EndsBy::Stop(requests) => {
-                        requests.add(client.channel);
-                        return Ok(());
-                    }
-                    EndsBy::Detach => {
-                        Err(anyhow!("that run is attached: end it with `fence detach`"))
-                    }
-                    EndsBy::ItsCommand => Err(anyhow!(
-                        "that run is of `fence run`, and ends with its command: send SIGTERM to its pid in `fence ps`"
-                    )),
+            match client.receive().await? {
+                Request::Describe => client.send(&self.description).await?,
+                Request::Receipt(to) => reply(to, Ok(self.receipt())).await,
+                Request::Reread(to) => reply(to, self.reread(&mut last_read).await).await,
+                Request::Apply(to) => reply(to, self.apply(last_read.take()).await).await,
+                Request::CheckGrants(rules, to) => reply(to, self.check_grants(&rules)).await,
+                Request::Grant(rules, to) => reply(to, self.grant(&rules)).await,
+                Request::Stop(to) => match self.stop_requests() {
+                    Ok(requests) => requests.add(to),
+                    Err(error) => reply(to, Err(error)).await,
                 },
-            };
-            (client.channel)
-                .send(&reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}"))))?;
+            }
+        }
+    }
+
+    fn receipt(&self) -> Receipt {
+        self.fence.drain_events();
+        self.fence.peek(|log| log.recorder.receipt().clone())
+    }
+
+    /// Leaves the policy in `last_read`, or nothing if it cannot be applied.
+    async fn reread(&self, last_read: &mut Option<PolicySummary>) -> Result<Preview> {
+        *last_read = None;
+        let Reread { summary, warnings } = self.reader.reread()?;
+        let changes = self.policy.preview(summary.clone())?;
+        *last_read = Some(summary);
+        Ok(Preview {
+            widened: changes.widened,
+            narrowed: changes.narrowed,
+            warnings,
+        })
+    }
+
+    async fn apply(&self, last_read: Option<PolicySummary>) -> Result<()> {
+        self.policy
+            .reload(last_read.context("no policy has been read")?)?;
+        self.reader.commit()
+    }
+
+    /// Returns warnings.
+    fn check_grants(&self, texts: &[String]) -> Result<Vec<String>> {
+        let policy = self.fence.policy().with_grants(&parse_grants(texts)?)?;
+        Ok(Vec::from_iter(overruled_by_routes(&policy)))
+    }
+
+    fn grant(&self, texts: &[String]) -> Result<()> {
+        self.policy
+            .grant(&parse_grants(texts)?, &GrantedBy::Allow, None)
+    }
+
+    fn stop_requests(&self) -> Result<&StopRequests> {
+        match &self.ends_by {
+            EndsBy::Stop(requests) => Ok(requests),
+            EndsBy::Detach => bail!("that run is attached: end it with `fence detach`"),
+            EndsBy::ItsCommand => bail!(
+                "that run is of `fence run`, and ends with its command: send SIGTERM to its pid in `fence ps`"
+            ),
         }
     }
 }

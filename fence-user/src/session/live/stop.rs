@@ -2,19 +2,20 @@
 
 use std::cell::RefCell;
 
-use fence_wire::channel::Channel;
+use fence_wire::outcome::Outcome;
 use tokio::sync::Notify;
 
-use crate::session::control::{Reply, Request};
+use crate::session::control::protocol::TIMEOUT;
+use crate::session::control::{Answer, Stopped};
 
 #[derive(Default)]
 pub struct StopRequests {
-    callers: RefCell<Vec<Channel<Reply, Request>>>,
+    callers: RefCell<Vec<Answer<Stopped>>>,
     arrived: Notify,
 }
 
 impl StopRequests {
-    pub fn add(&self, caller: Channel<Reply, Request>) {
+    pub fn add(&self, caller: Answer<Stopped>) {
         self.callers.borrow_mut().push(caller);
         self.arrived.notify_one();
     }
@@ -23,10 +24,12 @@ impl StopRequests {
         self.arrived.notified().await;
     }
 
-    pub fn answer(&self, reply: &Reply) {
+    /// Call it when the run is over, and nothing else waits for this process.
+    pub fn answer(&self, outcome: &Outcome<Stopped>) {
         for caller in self.callers.take() {
-            // One that has gone can still read the receipt.
-            let _ = caller.send(reply);
+            // Ignore errors: if `fence stop` has exited or is suspended, the receipt is still on disk.
+            let _ = caller.stream().set_write_timeout(Some(TIMEOUT));
+            let _ = caller.send(outcome);
         }
     }
 }

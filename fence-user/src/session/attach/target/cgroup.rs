@@ -15,9 +15,10 @@ pub enum Target {
 impl Target {
     /// The UNIT or PATH of `--except`.
     pub fn unit_or_path(text: String) -> Self {
-        match text.contains('/') {
-            true => Self::Cgroup(text.into()),
-            false => Self::Unit(text),
+        if text.contains('/') {
+            Self::Cgroup(text.into())
+        } else {
+            Self::Unit(text)
         }
     }
 

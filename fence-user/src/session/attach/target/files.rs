@@ -20,7 +20,9 @@ pub fn enter(selection: &Selection, coverage: &Coverage) -> Result<HostFiles> {
         return Ok(HostFiles::of_host());
     };
     let holds_containers = directory.extension().is_some_and(|it| it == "slice")
-        || (cgroup::subtree(directory).iter()).any(|it| it != directory && is_container(it));
+        || cgroup::subtree(directory)
+            .iter()
+            .any(|it| it != directory && is_container(it));
     if holds_containers {
         return Ok(HostFiles::of_host());
     }
@@ -34,7 +36,9 @@ pub fn enter(selection: &Selection, coverage: &Coverage) -> Result<HostFiles> {
     // settings even if it has started a sandbox.
     let chosen = match targets[..] {
         [Target::Process(pid)] => Some(pid),
-        _ => (members.iter().copied())
+        _ => members
+            .iter()
+            .copied()
             .min_by_key(|&pid| (!is_own(pid, "ns/net"), !is_own(pid, "root"), pid)),
     };
     let Some(pid) = chosen else {
@@ -48,11 +52,12 @@ pub fn enter(selection: &Selection, coverage: &Coverage) -> Result<HostFiles> {
         )
         .context("cannot enter the target's network namespace")?;
     }
-    Ok(match shares_files {
-        true => HostFiles::of_host(),
-        // Held open, since the process that was chosen may exit.
-        false => HostFiles::under(File::open(format!("/proc/{pid}/root"))?.into()),
-    })
+    if shares_files {
+        return Ok(HostFiles::of_host());
+    }
+    // Held open, since the process that was chosen may exit.
+    let root = File::open(format!("/proc/{pid}/root"))?;
+    Ok(HostFiles::under(root.into()))
 }
 
 /// Whether a covered process runs as root or as `owner`, and so could write that user's files.

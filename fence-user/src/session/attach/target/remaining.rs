@@ -9,8 +9,10 @@ use super::selection::Selected;
 use super::words::list;
 
 pub struct Remaining {
-    /// The cgroup that has the programs, and its id.
-    top: (PathBuf, Option<u64>),
+    /// The cgroup that has the programs.
+    top: PathBuf,
+    /// A cgroup that is made again under the same name has another id, and none of the programs.
+    top_id: Option<u64>,
     targets: Vec<PathBuf>,
     transient: Vec<PathBuf>,
 }
@@ -23,7 +25,8 @@ impl Remaining {
         }: &Selected,
     ) -> Self {
         Self {
-            top: (coverage.cgroup.clone(), cgroup::id(&coverage.cgroup)),
+            top: coverage.cgroup.clone(),
+            top_id: cgroup::id(&coverage.cgroup),
             targets: coverage.targets().into(),
             transient: transient.clone(),
         }
@@ -31,7 +34,7 @@ impl Remaining {
 
     /// The targets that have disappeared since the last call. Fails if none is left.
     pub fn check(&mut self) -> Result<Vec<PathBuf>> {
-        let is_attached = cgroup::id(&self.top.0) == self.top.1;
+        let is_attached = cgroup::id(&self.top) == self.top_id;
         let is_gone =
             |it: &mut PathBuf| !is_attached || self.transient.contains(it) && !it.exists();
         let gone = Vec::from_iter(self.targets.extract_if(.., is_gone));

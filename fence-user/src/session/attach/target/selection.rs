@@ -50,7 +50,8 @@ impl Selection {
 }
 
 fn of_targets(targets: &[Target], hierarchy: &Hierarchy, mode: Mode) -> Result<Selected> {
-    let (mut directories, mut services) = (Vec::new(), Vec::new());
+    let mut directories = Vec::new();
+    let mut services = Vec::new();
     for target in targets {
         let directory = target.directory(hierarchy)?;
         ensure!(
@@ -73,14 +74,15 @@ fn of_targets(targets: &[Target], hierarchy: &Hierarchy, mode: Mode) -> Result<S
         let top = common_ancestor(directories.iter().map(PathBuf::as_path).chain(parents));
         Selected {
             coverage: Coverage::of_targets(top, directories.clone()),
-            transient: (directories
+            transient: directories
                 .iter()
                 .filter(|it| !services.contains(it))
-                .cloned())
-            .collect(),
+                .cloned()
+                .collect(),
         }
     };
-    let (lasting, direct) = (select(&services), select(&[]));
+    let lasting = select(&services);
+    let direct = select(&[]);
     let conflict = |selected: &Selected| overlap::conflict(&selected.coverage, mode);
     if let Some(other) = conflict(&lasting).filter(|_| conflict(&direct).is_none()) {
         warn(&format!(
@@ -94,10 +96,10 @@ fn of_targets(targets: &[Target], hierarchy: &Hierarchy, mode: Mode) -> Result<S
 
 fn common_ancestor<'a>(paths: impl Iterator<Item = &'a Path>) -> PathBuf {
     let common = paths.reduce(|common, path| {
-        (common
+        common
             .ancestors()
-            .find(|ancestor| path.starts_with(ancestor)))
-        .unwrap_or(common)
+            .find(|ancestor| path.starts_with(ancestor))
+            .unwrap_or(common)
     });
     common.map(Into::into).unwrap_or_default()
 }

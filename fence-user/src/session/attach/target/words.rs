@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use fence_wire::coverage::Coverage;
 
 pub fn describe(coverage: &Coverage) -> String {
-    match coverage.is_host {
-        true => "the host".into(),
-        false => list(coverage.targets()),
+    if coverage.is_host {
+        "the host".into()
+    } else {
+        list(coverage.targets())
     }
 }
 

@@ -313,27 +313,29 @@ fn an_interactive_shell_inside_the_fence_has_job_control() {
 #[test]
 fn live_lines_stay_off_a_terminal_in_raw_mode() {
     let lab = lab();
-    let script = "probe resolve cooked.test; read go
-                  stty raw; probe resolve raw.test; echo drawn; head -c1; stty -raw";
-    let mut terminal = lab.sh(script).fenced("").spawn_on_terminal();
-    terminal.expect("--allow cooked.test");
-    terminal.type_line("");
-    terminal.expect("drawn");
-    // Time for a line that should not come.
-    std::thread::sleep(std::time::Duration::from_secs(1));
-    assert!(
-        terminal.is_raw() && !terminal.screen().contains("raw.test"),
-        "{}",
-        terminal.job
-    );
+    // The second lookup is answered only after fence has dealt with the denial in its events.
+    let script = "probe resolve first.test; read go
+                  stty $MODE; probe resolve second.test >/dev/null 2>&1
+                  until grep -q '\"second[.]test' /run/fence/events.jsonl; do sleep 0.05; done
+                  probe resolve second.test >/dev/null 2>&1; echo drawn; read go
+                  stty -raw; probe resolve third.test; read go";
+    for mode in ["-raw", "raw"] {
+        let job = lab.sh(script).env("MODE", mode);
+        let mut terminal = job.fenced("").spawn_on_terminal();
+        terminal.expect("--allow first.test");
+        terminal.type_line("");
+        terminal.expect("drawn");
+        assert!(mode != "raw" || terminal.is_raw(), "{}", terminal.job);
+        terminal.type_line("");
+        // Lines come in order, so one for the second name would be on the screen by now.
+        terminal.expect("--allow third.test");
+        let has_live_line = terminal.screen().contains("second.test");
+        assert_eq!(has_live_line, mode == "-raw", "{}", terminal.job);
 
-    terminal.press("q");
-    terminal
-        .wait()
-        .succeeds()
-        .prints("raw.test")
-        .receipt()
-        .denial("raw.test");
+        terminal.type_line("");
+        let run = terminal.wait().succeeds().prints("second.test");
+        run.receipt().denial("second.test");
+    }
 }
 
 #[test]

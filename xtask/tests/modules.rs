@@ -1,4 +1,5 @@
-//! Imports point one way: no module is in a cycle, in any crate that is shipped.
+//! Imports point one way: no module is in a cycle, in any crate that is shipped, and the parts of
+//! `fence-user` import each other only as docs/architecture.md draws them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -14,6 +15,22 @@ const CRATES: [&str; 7] = [
     "fence-user/crates/helper",
     "fence-user/crates/sys",
     "fence-user/crates/wire",
+];
+
+/// Each top-level module of `fence-user`, and the others that it may import. Any may import `os`.
+#[rustfmt::skip]
+const ARROWS: [(&str, &[&str]); 11] = [
+    ("cli", &["action", "demo", "session", "report", "net", "sandbox", "record", "policy_files", "terminal"]),
+    ("action", &["session", "report", "record"]),
+    ("demo", &["net", "record"]),
+    ("session", &["report", "net", "sandbox", "record", "policy_files", "terminal"]),
+    ("report", &["record"]),
+    ("net", &[]),
+    ("sandbox", &["terminal", "net"]),
+    ("record", &["net"]),
+    ("policy_files", &[]),
+    ("terminal", &[]),
+    ("os", &[]),
 ];
 
 /// A module's path below its crate's root.
@@ -170,4 +187,61 @@ fn no_file_and_no_directory_is_in_an_import_cycle() {
         assert_eq!(unordered(files), BTreeMap::new(), "{name}");
         assert_eq!(unordered(directories), BTreeMap::new(), "{name}");
     }
+}
+
+/// Every import in `fence-user`, as the paths of the importing and the imported module.
+fn imports_of_fence_user() -> Vec<(Module, Module)> {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fence-user/src");
+    let mut pairs = Vec::new();
+    for (from, uses) in imports(&source) {
+        pairs.extend(uses.into_iter().map(|to| (from.clone(), to)));
+    }
+    pairs
+}
+
+fn is_within(module: &Module, directory: &[&str]) -> bool {
+    module.iter().take(directory.len()).eq(directory)
+}
+
+#[test]
+fn the_parts_of_fence_import_each_other_only_along_the_arrows() {
+    let allowed = BTreeMap::from(ARROWS);
+    let mut wrong = Vec::new();
+    for (from, to) in imports_of_fence_user() {
+        // The crate's root declares every part.
+        let (Some(importer), Some(imported)) = (from.first(), to.first()) else {
+            continue;
+        };
+        let Some(arrows) = allowed.get(importer.as_str()) else {
+            panic!("add `{importer}` to ARROWS");
+        };
+        if imported != importer && imported != "os" && !arrows.contains(&imported.as_str()) {
+            wrong.push(format!("{} imports {}", from.join("::"), to.join("::")));
+        }
+    }
+    assert_eq!(wrong, Vec::<String>::new());
+}
+
+#[test]
+fn only_the_entry_point_imports_what_runs_in_the_jail() {
+    let inside = ["sandbox", "inside"];
+    let mut importers = BTreeSet::new();
+    for (from, to) in imports_of_fence_user() {
+        if is_within(&to, &inside) && !is_within(&from, &inside) {
+            importers.insert(from.join("::"));
+        }
+    }
+    assert_eq!(importers, BTreeSet::from(["cli".into()]));
+}
+
+#[test]
+fn what_runs_in_the_jail_imports_only_small_wrappers_from_outside_it() {
+    let inside = ["sandbox", "inside"];
+    let mut imported = BTreeSet::new();
+    for (from, to) in imports_of_fence_user() {
+        if is_within(&from, &inside) && !is_within(&to, &inside) {
+            imported.extend(to.first().cloned());
+        }
+    }
+    assert_eq!(imported, BTreeSet::from(["os".into(), "terminal".into()]));
 }

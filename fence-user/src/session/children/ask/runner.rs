@@ -19,7 +19,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, s
 use serde::{Deserialize, Serialize};
 
 use super::command::AskCommand;
-use crate::os::readiness::AsyncChannel;
+use crate::os::channel::AsyncChannel;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -54,12 +54,13 @@ impl Runner {
 
     pub async fn ask(&self, question: &Question) -> Answer {
         let answer = async {
-            let child =
-                AsyncChannel::<Question, _>::new(self.0.channel().stream().try_clone()?.into())?;
-            child.channel.send(question)?;
-            child.next().await
+            let child = AsyncChannel::new(self.0.channel().try_clone()?)?;
+            child.send(question).await?;
+            child.receive().await
         };
-        (answer.await).unwrap_or_else(|error| Answer::Failed(format!("cannot be reached: {error}")))
+        answer
+            .await
+            .unwrap_or_else(|error| Answer::Failed(format!("cannot be reached: {error}")))
     }
 }
 
@@ -69,7 +70,8 @@ fn serve(
     blocked: SigSet,
     supervisor: &Channel<Answer, Question>,
 ) -> Result<()> {
-    // Leave the terminal and its signals to the job. It controls that terminal, so a prompt there could not be trusted.
+    // Leave the terminal and its signals to the job. The job controls that terminal, so a prompt there
+    // could not be trusted.
     setsid()?;
     // The command inherits the mask.
     blocked.thread_set_mask()?;
@@ -92,7 +94,8 @@ fn run(
     let mut input = std::fs::File::from(memfd_create("question", MemfdFlags::CLOEXEC)?);
     input.write_all(to_json_line(question).as_bytes())?;
     input.rewind()?;
-    let mut child = (command.stdin(input).stdout(Stdio::null()).process_group(0)).spawn()?;
+    command.stdin(input).stdout(Stdio::null()).process_group(0);
+    let mut child = command.spawn()?;
     let pid = Pid::from_child(&child);
     let has_exited = pidfd_open(pid, PidfdFlags::empty())
         .map(|exit| readable([exit.as_fd(), supervisor], Some(timeout))[0]);

@@ -7,6 +7,7 @@
 
 pub mod address;
 pub mod coverage;
+pub mod engines;
 pub mod event;
 pub mod first_bytes;
 pub mod mark;

@@ -8,21 +8,15 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
+use fence_common::engines::EngineFacts;
 
 use super::runner::Runner;
 use crate::action::lockdown::{Lockdown, SUDOERS_FILE};
 
 /// sudo reads its files in the order of their names, and the last rule that matches decides.
 const SUDOERS_LINK: &str = "/etc/sudoers.d/zzzz-fence-lockdown";
-/// Whoever can use one of these can become root.
-const ENGINE_SOCKETS: [&str; 6] = [
-    "/run/containerd/containerd.sock",
-    "/run/docker.sock",
-    "/run/libvirt/libvirt-sock",
-    "/run/podman/podman.sock",
-    "/var/lib/incus/unix.socket",
-    "/var/snap/lxd/common/lxd/unix.socket",
-];
+/// Whoever can use this can become root, as with a container engine's.
+const LIBVIRT_SOCKET: &str = "/run/libvirt/libvirt-sock";
 const PTRACE_SCOPE: &str = "/proc/sys/kernel/yama/ptrace_scope";
 
 /// Undone when dropped.
@@ -100,7 +94,8 @@ impl Restrictions {
     }
 
     fn close_engine_sockets(&mut self) -> Result<()> {
-        for socket in ENGINE_SOCKETS {
+        let of_engines = EngineFacts::all().filter_map(|engine| engine.root_socket);
+        for socket in of_engines.chain([LIBVIRT_SOCKET]) {
             if let Ok(before) = Path::new(socket).metadata() {
                 self.sockets.push((socket, before.permissions()));
                 fs::set_permissions(socket, Permissions::from_mode(0o000))

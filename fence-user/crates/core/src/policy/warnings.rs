@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use fence_common::engines::EngineFacts;
+
 use super::context::Context;
 use super::error::{PolicyError, policy_error};
 use super::files::SocketRule;
@@ -66,18 +68,8 @@ const PUBLIC_RESOLVERS: &[&str] = &[
 /// SOCKS, Squid, Privoxy and Tor. Other ports that proxies use are as often a web server's.
 const PROXY_PORTS: [u16; 4] = [1080, 3128, 8118, 9050];
 
-/// Words in a socket's path that mark a container engine.
-const ENGINE_SOCKETS: &[&str] = &[
-    "docker",
-    "containerd",
-    "podman",
-    "crio",
-    "buildkit",
-    "lxd",
-    "incus",
-];
-
-/// The same for other daemons that start programs as root.
+/// Words in a socket's path that mark a daemon which starts programs as root, and is no container
+/// engine.
 const ROOT_DAEMON_SOCKETS: &[&str] = &["libvirt", "snapd"];
 
 /// Words in a socket's path that mark a service which starts programs or looks up names for its clients.
@@ -206,18 +198,22 @@ fn suffix_type(name: &HostName) -> Option<psl::Type> {
 
 /// Whether a job that may connect to `socket` can start containers.
 pub fn is_container_engine(socket: &SocketRule, context: &Context) -> bool {
-    mentions(&socket_name(socket, context), ENGINE_SOCKETS)
+    mentions_an_engine(&socket_name(socket, context))
 }
 
 fn socket_risk(socket: &SocketRule, context: &Context) -> Option<&'static str> {
     let name = socket_name(socket, context);
-    if mentions(&name, ENGINE_SOCKETS) || mentions(&name, ROOT_DAEMON_SOCKETS) {
+    if mentions_an_engine(&name) || mentions(&name, ROOT_DAEMON_SOCKETS) {
         Some("a way to root on this host, and so out of the fence")
     } else if mentions(&name, ESCAPE_SOCKETS) {
         Some("a way out of the fence: the service behind it acts for the job, unfenced")
     } else {
         None
     }
+}
+
+fn mentions_an_engine(name: &str) -> bool {
+    EngineFacts::all().any(|engine| name.contains(engine.socket_word))
 }
 
 fn mentions(name: &str, words: &[&str]) -> bool {

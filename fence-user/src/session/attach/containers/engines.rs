@@ -2,16 +2,11 @@
 
 use std::path::Path;
 
-const SIGNS: [&str; 5] = [
-    "/run/containerd/containerd.sock",
-    "/run/docker.sock",
-    "/usr/bin/containerd",
-    "/usr/bin/dockerd",
-    "/usr/bin/podman",
-];
+use fence_common::engines::EngineFacts;
 
 /// The program that filters packet sockets runs for every new socket of the machine, so it is loaded
 /// only if this is true.
 pub fn has_engine() -> bool {
-    SIGNS.iter().any(|path| Path::new(path).exists())
+    let mut paths = EngineFacts::all().flat_map(|engine| engine.installed_at);
+    paths.any(|path| Path::new(path).exists())
 }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Result;
+use fence_common::engines::EngineFacts;
 use fence_core::receipt::Origin;
 use fence_helper::inspector::{ContainerId, Inspector};
 use serde::Deserialize;
@@ -14,9 +15,6 @@ use tokio::net::unix::pipe::Receiver;
 /// An engine answers only once the container has started.
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BYTES: u64 = 1 << 20;
-/// On these, an engine resolves no names.
-const DEFAULT_NETWORKS: [&str; 2] = ["bridge", "podman"];
-const PODMAN_DOMAIN: &str = "dns.podman";
 
 #[derive(Deserialize)]
 pub(super) struct Inspection {
@@ -25,6 +23,7 @@ pub(super) struct Inspection {
     networks: Option<BTreeMap<String, Membership>>,
 }
 
+/// A container's addresses and names on one network.
 #[derive(Deserialize)]
 struct Membership {
     #[serde(rename = "IPAddress", default)]
@@ -59,26 +58,30 @@ impl Inspection {
 
     /// This container's addresses, if `asker` knows it as `name`.
     pub fn addresses_for(&self, name: &str, asker: &Self) -> Vec<IpAddr> {
-        // One that shares another container's namespace lists no networks of its own.
-        let is_shared = |network: &String| {
-            asker.networks().next().is_none() || asker.networks().any(|it| it.0 == network)
-        };
-        let is_named = |(network, it): &(&String, &Membership)| {
-            let own = (!DEFAULT_NETWORKS.contains(&network.as_str())).then(|| self.name());
-            let names = it.aliases.iter().chain(&it.names).flatten();
-            let is_it = |known: &str| {
-                [
-                    known.into(),
-                    format!("{known}.{network}"),
-                    format!("{known}.{PODMAN_DOMAIN}"),
-                ]
-                .iter()
-                .any(|full| full.eq_ignore_ascii_case(name))
-            };
-            is_shared(network) && names.map(String::as_str).chain(own).any(is_it)
-        };
-        let named = self.networks().filter(is_named);
-        named.flat_map(|(_, it)| it.addresses()).collect()
+        let mut addresses = Vec::new();
+        for (network, membership) in self.networks() {
+            let mut names = self.names_on(network, membership);
+            if asker.is_on(network) && names.any(|known| is_form_of(name, known, network)) {
+                addresses.extend(membership.addresses());
+            }
+        }
+        addresses
+    }
+
+    /// A container that shares another's namespace lists no networks, and may be on any.
+    fn is_on(&self, network: &str) -> bool {
+        self.networks().next().is_none() || self.networks().any(|(own, _)| own == network)
+    }
+
+    fn names_on<'a>(
+        &'a self,
+        network: &str,
+        membership: &'a Membership,
+    ) -> impl Iterator<Item = &'a str> + use<'a> {
+        let is_default = EngineFacts::all().any(|engine| engine.default_network == Some(network));
+        let own = (!is_default).then(|| self.name());
+        let given = membership.aliases.iter().chain(&membership.names).flatten();
+        given.map(String::as_str).chain(own)
     }
 
     fn name(&self) -> &str {
@@ -94,6 +97,16 @@ impl Membership {
     fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         [&self.v4, &self.v6].into_iter().flat_map(|it| it.parse())
     }
+}
+
+/// Whether `asked` is the name `known`, alone or under `network` or an engine's domain.
+fn is_form_of(asked: &str, known: &str, network: &str) -> bool {
+    let is_under = |domain| format!("{known}.{domain}").eq_ignore_ascii_case(asked);
+    known.eq_ignore_ascii_case(asked)
+        || is_under(network)
+        || EngineFacts::all()
+            .filter_map(|engine| engine.domain)
+            .any(is_under)
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ mod os;
 mod policy_files;
 mod record;
 mod report;
+mod run_id;
 mod sandbox;
 mod session;
 mod terminal;

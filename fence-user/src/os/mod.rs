@@ -8,6 +8,7 @@ pub mod directory;
 pub mod executable;
 pub mod identity;
 pub mod interfaces;
+pub mod line_writer;
 pub mod owner;
 pub mod parallel;
 pub mod path_watch;

@@ -2,14 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use fence_core::receipt::{Denial, ExecId};
+use fence_core::receipt::{Denial, ExecId, caps};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-/// The most messages for one command. So many fit in its socket, so a stopped `fence exec` stalls nothing.
-const MAX_MESSAGES: usize = 52;
-const COMMAND_BYTES: usize = 128;
-
+/// What a `fence exec` is to print.
 #[derive(Serialize, Deserialize)]
 pub enum Message {
     Denial(Box<Denial>),
@@ -31,7 +28,8 @@ struct Exec {
 
 impl Execs {
     pub fn start(&mut self) -> (ExecId, UnboundedReceiver<Message>) {
-        let (id, (messages, receiver)) = (ExecId(self.started), unbounded_channel());
+        let id = ExecId(self.started);
+        let (messages, receiver) = unbounded_channel();
         self.started += 1;
         self.running.insert(
             id,
@@ -53,6 +51,7 @@ impl Execs {
         self.running.keys().copied().collect()
     }
 
+    /// Tells the command `id` of the receipt's row `row`, the first time that it adds to that row.
     pub fn denied(&mut self, id: Option<ExecId>, row: usize, denial: &Denial) {
         if let Some(exec) = id.and_then(|id| self.running.get_mut(&id))
             && !denial.quiet
@@ -63,14 +62,16 @@ impl Execs {
     }
 
     pub fn notify_all(&mut self, text: &str) {
-        (self.running.values_mut()).for_each(|exec| exec.send(|| Message::Notice(text.into())));
+        for exec in self.running.values_mut() {
+            exec.send(|| Message::Notice(text.into()));
+        }
     }
 }
 
 impl Exec {
     fn send(&mut self, message: impl FnOnce() -> Message) {
         self.sent += 1;
-        if self.sent <= MAX_MESSAGES {
+        if self.sent <= caps::MESSAGES_PER_EXEC {
             let _ = self.messages.send(message());
         }
     }
@@ -79,7 +80,7 @@ impl Exec {
 /// As much of `denial` as its line on standard error shows.
 fn abridged(denial: &Denial) -> Denial {
     Denial {
-        command: denial.command.abridged(COMMAND_BYTES),
+        command: denial.command.abridged(caps::MESSAGE_COMMAND_BYTES),
         parents: Vec::new(),
         ..denial.clone()
     }

@@ -1,42 +1,45 @@
-//! Writes the record of a run, and finds it again.
+//! Writes the record of a run: its events, its receipt, and its lines on standard error.
 //!
-//! The [`Recorder`] turns what the supervisor sees into events, and builds the receipt by applying
-//! them in order. [`read_all`] does the same, so an events file always reproduces its run's receipt.
+//! It runs in the supervisor, as the user and outside the jail. `fence exec` uses only the console.
+//!
+//! A denial goes one way:
+//!
+//! 1. `decode` reads the kernel's event, and adds the process and the host name. The resolver, the
+//!    proxy and the routes know these already, and start at the next step.
+//! 2. [`Recorder::deny`] adds the time and the origin.
+//! 3. core's `Ledger::deny` finds or makes its row within the caps, and writes the event, which is
+//!    also applied to the receipt.
+//! 4. `output` has the files for both, and `console` prints the denial's line.
 
-mod aggregate;
 mod attribution;
-mod budget;
+mod console;
+mod decode;
 mod execs;
-mod id;
-mod journal;
-mod live;
-mod log;
-mod named;
 mod origins;
-mod outputs;
-mod paths;
-mod processes;
-mod read;
+mod output;
 mod recorder;
-mod retention;
-mod sink;
-mod snapshot;
-mod steps;
-mod store;
-mod stored;
 #[cfg(test)]
 mod tests;
-mod traffic;
 
+pub use console::Console;
+pub use decode::{EventDecoder, Steps};
 pub use execs::Message;
-pub use id::{by_prefix, new_run_id};
-pub use live::{Live, denial_line};
-pub use log::Log;
 pub use origins::{Origins, is_container};
-pub use outputs::{Destinations, Outputs};
-pub use read::{Record, current_run, merge, read_all, read_receipt};
-pub use recorder::{Finished, Recorder, Start};
-pub use retention::{Retention, Setting};
-pub use sink::Sink;
-pub use steps::Steps;
-pub use stored::StoredRuns;
+pub use output::{Destinations, Outputs};
+pub use recorder::{Recorder, Start};
+
+// The names that `session`, `cli` and `action` still use.
+pub use crate::os::line_writer::LineWriter as Sink;
+pub use crate::report::{
+    Record, Retention, Setting, StoredRuns, current_run, merge, read_all, read_receipt,
+};
+pub use crate::run_id::{by_prefix, new_run_id};
+pub use fence_core::receipt::Finished;
+pub type Live = Console;
+pub type Log = EventDecoder;
+pub fn denial_line(
+    denial: &fence_core::receipt::Denial,
+    mode: fence_core::receipt::Mode,
+) -> String {
+    denial.line(mode)
+}

@@ -16,6 +16,7 @@ use fence_wire::coverage::Coverage;
 const ALWAYS_KEPT: u64 = 1024;
 /// The least time between two searches for a cgroup whose event was lost.
 const SCAN_PAUSE: Duration = Duration::from_secs(1);
+/// How many digits of its id name a container that has no other name.
 const SHORT_ID: usize = 12;
 const UNIT_SUFFIXES: [&str; 5] = [".service", ".scope", ".socket", ".mount", ".swap"];
 
@@ -27,7 +28,9 @@ pub struct Origins {
     names: HashMap<ContainerId, Origin>,
     /// The covered containers that have appeared, with their cgroups, until the supervisor takes them.
     pub new_containers: Vec<(ContainerId, PathBuf)>,
+    /// How many cgroups have been added in all.
     added: u64,
+    /// How many cgroups there may be before the next sweep.
     sweep_at: usize,
     scanned: Instant,
 }
@@ -73,7 +76,9 @@ impl Origins {
     /// Takes the engine's answer. Without one, the container goes by its id.
     pub fn name(&mut self, id: &ContainerId, origin: Option<Origin>) {
         let known = self.names.entry(id.clone()).or_insert_with(|| unnamed(id));
-        *known = origin.unwrap_or_else(|| known.clone());
+        if let Some(origin) = origin {
+            *known = origin;
+        }
     }
 
     pub fn container(&mut self, cgroup: CgroupId) -> Option<ContainerId> {
@@ -85,7 +90,8 @@ impl Origins {
 
     /// Whether `cgroup` is that of a container whose engine has yet to answer.
     pub fn is_pending(&mut self, cgroup: CgroupId) -> bool {
-        (self.container(cgroup)).is_some_and(|id| !self.names.contains_key(&id))
+        let container = self.container(cgroup);
+        container.is_some_and(|id| !self.names.contains_key(&id))
     }
 
     pub fn of(&mut self, cgroup: CgroupId) -> Option<Origin> {
@@ -124,7 +130,8 @@ impl Origins {
             && directory.file_name().and_then(container_id).as_ref() == Some(container)
             && self.coverage.covers(&directory)
         {
-            (self.new_containers).push((container.clone(), directory.clone()));
+            self.new_containers
+                .push((container.clone(), directory.clone()));
         }
         let serial = self.added;
         self.added += 1;
@@ -138,10 +145,14 @@ impl Origins {
         );
     }
 
+    /// Forgets the cgroups that are gone, but for the newest, and the names of their containers.
     fn sweep(&mut self) {
         let recent = self.added.saturating_sub(ALWAYS_KEPT);
-        (self.cgroups).retain(|&id, it| it.serial >= recent || id_of(&it.directory) == Some(id));
-        let in_use: HashSet<_> = (self.cgroups.values())
+        self.cgroups
+            .retain(|&id, cgroup| cgroup.serial >= recent || id_of(&cgroup.directory) == Some(id));
+        let in_use: HashSet<_> = self
+            .cgroups
+            .values()
             .filter_map(|cgroup| match &cgroup.owner {
                 Owner::Container(id) => Some(id),
                 Owner::Known(_) => None,
@@ -177,12 +188,15 @@ impl Owner {
                 _ => {}
             }
         }
+        // A user's manager, and one of its units.
         units.truncate(2);
-        Self::Known(Origin {
-            unit: (!units.is_empty()).then(|| units.join("/")),
-            cgroup: units.is_empty().then(|| format!("/{}", path.display())),
-            ..Origin::default()
-        })
+        let mut origin = Origin::default();
+        if units.is_empty() {
+            origin.cgroup = Some(format!("/{}", path.display()));
+        } else {
+            origin.unit = Some(units.join("/"));
+        }
+        Self::Known(origin)
     }
 }
 

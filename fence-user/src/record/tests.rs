@@ -12,13 +12,16 @@ use fence_core::net::Protocol;
 use fence_core::policy::PolicySummary;
 use fence_core::reason::Reason;
 use fence_core::receipt::{
-    Actor, Attempt, CommandLine, Credentials, Dns, Endpoint, Exit, Kind, Mode, Receipt, limits,
+    Actor, CommandLine, Credentials, DeniedAttempt, Dns, Endpoint, Exit, Kind, Mode, Receipt,
+    limits,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 use super::*;
+use crate::report::{StoredRuns, read_receipt};
+use crate::run_id::new_run_id;
 
 fn start_with(state: Option<&Path>, receipt: Option<&Path>, events: Option<&Path>) -> Recorder {
     let id = new_run_id();
@@ -62,19 +65,10 @@ fn actor(program: &str) -> Arc<Actor> {
     })
 }
 
-fn lookup(host: usize, actor: &Arc<Actor>) -> Attempt {
-    Attempt {
-        kind: Kind::Dns,
-        reason: Reason::NotListed,
-        host: Some(format!("host{host}.test")),
-        address: None,
-        port: None,
-        protocol: None,
-        detail: None,
-        path: None,
-        quiet: false,
-        actor: Arc::clone(actor),
-    }
+fn lookup(host: usize, actor: &Arc<Actor>) -> DeniedAttempt {
+    let mut denied = DeniedAttempt::new(Kind::Dns, Reason::NotListed, Arc::clone(actor));
+    denied.attempt.host = Some(format!("host{host}.test"));
+    denied
 }
 
 fn endpoint(port: u16) -> Endpoint {
@@ -157,7 +151,8 @@ fn a_flood_is_counted_exactly_in_bounded_files_and_hides_no_other_command() {
 fn a_day_of_repeats_stays_small() {
     let events = tempfile::NamedTempFile::new().unwrap().into_temp_path();
     let mut recorder = start_with(None, Some("/dev/null".as_ref()), Some(&events));
-    let (actor, start) = (actor("retry"), Instant::now());
+    let actor = actor("retry");
+    let start = Instant::now();
     for second in (0..86_400).step_by(5) {
         recorder.deny(lookup(0, &actor));
         recorder.flush_at(start + Duration::from_secs(second));
@@ -203,15 +198,13 @@ fn flush_asks_to_be_called_again_only_while_something_is_pending() {
 #[test]
 fn only_denials_that_are_not_quiet_and_lost_events_are_loud() {
     let (_dir, _, _, mut recorder) = start();
-    let attempt = lookup(1, &actor("server"));
-    recorder.deny(Attempt {
+    let mut denied = lookup(1, &actor("server"));
+    recorder.deny(DeniedAttempt {
         quiet: true,
-        ..attempt.clone()
+        ..denied.clone()
     });
-    recorder.deny(Attempt {
-        kind: Kind::Inbound,
-        ..attempt
-    });
+    denied.attempt.kind = Kind::Inbound;
+    recorder.deny(denied);
     recorder.lost(0);
     assert!(!recorder.has_loud_denial());
     recorder.lost(1);
@@ -227,7 +220,9 @@ fn a_stalled_closed_or_full_events_file_costs_only_itself() {
     for descriptor in [stalled.as_raw_fd(), closed.as_raw_fd(), full.as_raw_fd()] {
         let events = format!("/dev/fd/{descriptor}");
         let mut recorder = start_with(Some(dir.path()), None, Some(events.as_ref()));
-        (0..500).for_each(|host| recorder.deny(lookup(host, &actor("curl"))));
+        for host in 0..500 {
+            recorder.deny(lookup(host, &actor("curl")));
+        }
         let finished = recorder.finish(Exit::Code(3));
         let problem = format!("the events file {events} is incomplete");
         assert!(finished.problems[0].starts_with(&problem));
@@ -318,14 +313,12 @@ fn a_fix_never_carries_the_jobs_text_into_a_shell() {
         ),
     ];
     for (host, address, reason, _) in cases.clone() {
-        recorder.deny(Attempt {
-            host: host.map(Into::into),
-            address,
-            reason,
-            port: Some(53),
-            protocol: Some(Protocol::Udp),
-            ..lookup(0, &actor("dig"))
-        });
+        let mut denied = DeniedAttempt::new(Kind::Dns, reason, actor("dig"));
+        denied.attempt.host = host.map(Into::into);
+        denied.attempt.address = address;
+        denied.attempt.port = Some(53);
+        denied.attempt.protocol = Some(Protocol::Udp);
+        recorder.deny(denied);
     }
     let denials = recorder.finish(Exit::Code(0)).receipt.denials;
     let fixes: Vec<_> = denials.iter().map(|denial| denial.fix.as_deref()).collect();

@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 
 use fence_core::printable::printable;
+use fence_core::receipt::Finished;
 use fence_helper::log_opener::LogOpener;
 
 use super::overview::Overview;
 use super::words::counted;
 use super::{github, markdown};
-use crate::record::{Finished, Sink, denial_line};
+use crate::os::line_writer::LineWriter;
 
 /// The most denials, and the most paths, that the summary lists.
 const LISTED: usize = 10;
@@ -43,7 +44,7 @@ pub fn print_summary(finished: &Finished, advice: &[String], quiet: bool, opener
     let line = |line: &String| format!("fence: {}\n", printable(line));
     let text =
         String::from_iter(lines.iter().map(line)) + &github::annotations(&overview, &problems);
-    if let Some(mut stderr) = Sink::stderr().filter(|_| !text.is_empty()) {
+    if let Some(mut stderr) = LineWriter::stderr().filter(|_| !text.is_empty()) {
         stderr.write(&text);
         stderr.close();
     }
@@ -58,7 +59,7 @@ fn summary(finished: &Finished, overview: &Overview, advice: &[String]) -> Vec<S
         .collect();
 
     let listed = unprinted.iter().take(LISTED);
-    let mut lines: Vec<_> = listed.map(|(_, d)| denial_line(d, receipt.mode)).collect();
+    let mut lines: Vec<_> = listed.map(|(_, d)| d.line(receipt.mode)).collect();
     lines.extend(rest(unprinted.len(), "more denial"));
     let pushes = overview.pushes();
     lines.extend(pushes.iter().take(LISTED).cloned());

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use fence_core::printable::{printable, shorten};
+use fence_core::printable::{Length, printable, shorten};
 use fence_helper::log_opener::LogOpener;
 
 use super::overview::{Overview, Refused, chain};
@@ -91,7 +91,7 @@ fn message(refused: &Refused, denied: &str) -> String {
         refused.target,
         counted(refused.attempts(), "attempt"),
         first.why,
-        shorten(&chain(first), 400),
+        shorten(&chain(first), Length::Chars(400)),
         fix.map_or(String::new(), |fix| format!(". To allow: {fix}")),
     )
 }
@@ -104,7 +104,7 @@ pub fn error(message: &str) -> String {
 /// Formats a workflow command. Text from the job goes only in the message, where `%` is the only
 /// character left to escape after `printable`.
 fn command(level: &str, message: &str) -> String {
-    let message = printable(&shorten(message, 2000)).replace('%', "%25");
+    let message = printable(&shorten(message, Length::Chars(2000))).replace('%', "%25");
     format!("::{level} title=fence::{message}\n")
 }
 
@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn each_loud_target_is_one_annotation_whatever_its_name_holds() {
         let mut receipt = sample();
-        receipt.denials[1].host = Some("a%0A\n::add-mask::x ##[error]".into());
+        receipt.denials[1].attempt.host = Some("a%0A\n::add-mask::x ##[error]".into());
         let overview = Overview::of(&receipt);
         let commands = workflow_commands(&overview, &[]);
         let lines: Vec<_> = commands.lines().skip(1).collect();
@@ -159,7 +159,7 @@ mod tests {
         let first = receipt.denials[1].clone();
         receipt.denials = vec![first; 40];
         for (index, denial) in receipt.denials.iter_mut().enumerate() {
-            denial.host = Some(format!("host{index}.test"));
+            denial.attempt.host = Some(format!("host{index}.test"));
         }
         let commands = workflow_commands(&Overview::of(&receipt), &[]);
         assert_eq!(commands.matches("::warning").count(), MAX_ANNOTATIONS);

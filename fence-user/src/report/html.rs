@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use fence_core::printable::shorten;
+use fence_core::printable::{Length, shorten};
 use fence_core::receipt::Denial;
 
 use super::html_page::{Filter, Text, alerts, begin, empty, end, notes, table};
@@ -111,7 +111,10 @@ impl Page<'_> {
         } else {
             ("denied", "")
         };
-        let address = denial.address.filter(|_| denial.host.is_some());
+        let address = denial
+            .attempt
+            .address
+            .filter(|_| denial.attempt.host.is_some());
         let fix = match &denial.fix {
             Some(fix) => format!(r#"<code class="fix">{}</code>"#, Text(fix)),
             None => "<small>No rule can allow this.</small>".to_owned(),
@@ -120,7 +123,7 @@ impl Page<'_> {
             f,
             r#"<tr><td><code class="{tone}">{target}</code> <small>{kind}{at}{quiet}, pid {pid}</small> <td><div class="command"><code class="parents">{parents}</code><code>{command}</code></div> <td>{why} {fix} <td class="number">{count} <td class="number" title="{first} to {last}">{offset}"#,
             target = Text(denial.target()),
-            kind = Text(&denial.kind),
+            kind = Text(&denial.attempt.kind),
             at = address.map_or(String::new(), |address| format!(" at {address}")),
             pid = denial.pid,
             parents = Text(parents(denial)),
@@ -205,7 +208,7 @@ fn host(f: &mut Formatter<'_>, reached: &Reached) -> Result {
         f,
         r#"<tr><td><code class="reached">{}</code> <small>{}</small> <td><div class="command">"#,
         Text(&reached.target),
-        shorten(&addresses.join(", "), 200),
+        shorten(&addresses.join(", "), Length::Chars(200)),
     )?;
     for command in reached.commands() {
         write!(f, "<div><code>{}</code></div> ", Text(command))?;

@@ -1,6 +1,6 @@
 //! Markdown in which text from a record stays text.
 
-use fence_core::printable::{printable, shorten};
+use fence_core::printable::{Length, printable, shorten};
 
 use super::overview::Note;
 use super::words::{counted, grouped};
@@ -63,7 +63,7 @@ pub(super) fn within(max_bytes: usize, lines: impl ExactSizeIterator<Item = Stri
 /// Wraps `text` in a code span, where GitHub and GitLab render no link, mention, image or markup.
 pub(super) fn code(text: &str) -> String {
     let text = printable(text);
-    let text = shorten(&text, CHARS);
+    let text = shorten(&text, Length::Chars(CHARS));
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let ticks = "`".repeat(longest + 1);
     let pad = if longest > 0 || text.is_empty() {

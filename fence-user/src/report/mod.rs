@@ -15,6 +15,7 @@ mod markdown_page;
 mod notes;
 mod overview;
 mod runs;
+mod store;
 mod text;
 mod text_page;
 mod timeline;
@@ -28,6 +29,9 @@ pub use github::{error as error_annotation, summary_file};
 pub use history::{print_comparison, render as render_history};
 use overview::Overview;
 pub use runs::{RunSummary, table as runs_table};
+pub use store::{
+    Record, Retention, Setting, StoredRuns, current_run, merge, prune_runs, read_all, read_receipt,
+};
 pub use text_page::Terminal;
 
 pub fn render(receipt: &Receipt, format: Format, terminal: Terminal) -> String {

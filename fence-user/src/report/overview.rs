@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::net::IpAddr;
 
-use fence_core::printable::shorten;
+use fence_core::printable::{Length, shorten};
 use fence_core::receipt::{Allowed, CommandLine, Denial, Dns, LimitId, Mode, Push, Receipt, Time};
 use nix::sys::signal::Signal;
 
@@ -87,7 +87,8 @@ impl<'a> Overview<'a> {
 
     /// `Denied`, or `Would be denied` in audit mode.
     pub fn denied_heading(&self) -> &'static str {
-        let has_real = (self.receipt.denials.iter()).any(|it| it.kind.is_of_a_route() && !it.quiet);
+        let has_real =
+            (self.receipt.denials.iter()).any(|it| it.attempt.kind.is_of_a_route() && !it.quiet);
         match self.receipt.mode {
             Mode::Enforce => "Denied",
             Mode::Audit if has_real => "Denied, or would be",
@@ -341,7 +342,10 @@ pub(super) fn chain(denial: &Denial) -> String {
 }
 
 fn link(parent: &CommandLine) -> String {
-    format!("{} > ", shorten(&parent.to_string(), PARENT_CHARS))
+    format!(
+        "{} > ",
+        shorten(&parent.to_string(), Length::Chars(PARENT_CHARS))
+    )
 }
 
 pub(super) fn total(counts: impl IntoIterator<Item = u64>) -> u64 {

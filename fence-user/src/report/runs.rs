@@ -1,6 +1,6 @@
 //! The list of past runs.
 
-use fence_core::printable::{printable, shorten};
+use fence_core::printable::{Length, printable, shorten};
 use fence_core::receipt::{CommandLine, Mode, Receipt, Time};
 use serde::Serialize;
 use textwrap::core::display_width;
@@ -66,7 +66,7 @@ impl RunSummary {
             grouped(self.hosts_reached as u64),
             grouped(self.denials) + audit,
             self.project.clone().unwrap_or_else(|| "-".to_owned()),
-            shorten(&self.subject, COMMAND_CHARS).into_owned(),
+            shorten(&self.subject, Length::Chars(COMMAND_CHARS)).into_owned(),
         ];
         cells.map(|cell| printable(&cell).into_owned())
     }

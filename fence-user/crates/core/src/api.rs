@@ -116,7 +116,7 @@ impl Denial<'_> {
 
     /// Why it was refused.
     pub fn reason(&self) -> &Reason {
-        &self.0.reason
+        &self.0.attempt.reason
     }
 
     /// The arguments of the command that tried, with credentials masked.

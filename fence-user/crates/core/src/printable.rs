@@ -7,13 +7,16 @@ use std::path::Path;
 /// Escapes `text` to one inert line: nothing in it moves a cursor, reorders or hides text, or is a
 /// command to a CI runner. Idempotent.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.char_indices().any(|(at, c)| acts(c, &text[at..])) {
+    if !text
+        .char_indices()
+        .any(|(at, c)| needs_escape(c, &text[at..]))
+    {
         return text.into();
     }
     let mut safe = String::with_capacity(text.len() + 8);
     for (at, c) in text.char_indices() {
         let _ = match c {
-            _ if !acts(c, &text[at..]) => safe.write_char(c),
+            _ if !needs_escape(c, &text[at..]) => safe.write_char(c),
             '\n' | '\r' | '\t' => write!(safe, "{}", c.escape_default()),
             _ if c.is_ascii() => write!(safe, "\\x{:02x}", u32::from(c)),
             _ => write!(safe, "{}", c.escape_unicode()),
@@ -27,18 +30,31 @@ pub fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy()).into_owned()
 }
 
-/// The first `chars` characters of `text`, the last of them `…` if there were more.
-pub fn shorten(text: &str, chars: usize) -> Cow<'_, str> {
-    let mut rest = text.char_indices().skip(chars.saturating_sub(1));
-    match (rest.next(), rest.next()) {
-        (Some((end, _)), Some(_)) => format!("{}…", &text[..end]).into(),
-        _ => text.into(),
-    }
+/// How much of a text [`shorten`] keeps.
+#[derive(Clone, Copy)]
+pub enum Length {
+    /// For display: this many characters at most, counting the `…`.
+    Chars(usize),
+    /// For storage: this many bytes of the text at most, and then the `…`.
+    Bytes(usize),
+}
+
+/// Returns `text` if it fits in `length`, and otherwise its start followed by `…`.
+pub fn shorten(text: &str, length: Length) -> Cow<'_, str> {
+    let kept = match length {
+        Length::Bytes(bytes) if text.len() > bytes => &text[..text.floor_char_boundary(bytes)],
+        Length::Chars(chars) if text.chars().nth(chars).is_some() => {
+            let start = text.chars().take(chars.saturating_sub(1));
+            &text[..start.map(char::len_utf8).sum()]
+        }
+        _ => return text.into(),
+    };
+    format!("{kept}…").into()
 }
 
 /// Whether `c`, the first character of `rest`, must be escaped: it is invisible, controls the
 /// terminal, or starts a CI runner's command.
-pub fn acts(c: char, rest: &str) -> bool {
+pub fn needs_escape(c: char, rest: &str) -> bool {
     match c {
         // Runners obey `##[error]`, `##vso[…]` and `##teamcity[…]` anywhere in a line.
         '#' => rest.strip_prefix("##").is_some_and(|tail| {
@@ -77,7 +93,9 @@ mod tests {
 
     #[test]
     fn only_longer_text_is_shortened() {
-        assert_eq!(shorten("ééé", 3), "ééé");
-        assert_eq!(shorten("éééé", 3), "éé…");
+        assert_eq!(shorten("ééé", Length::Chars(3)), "ééé");
+        assert_eq!(shorten("éééé", Length::Chars(3)), "éé…");
+        assert_eq!(shorten("ééé", Length::Bytes(6)), "ééé");
+        assert_eq!(shorten("ééé", Length::Bytes(5)), "éé…");
     }
 }

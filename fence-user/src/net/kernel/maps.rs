@@ -82,13 +82,6 @@ impl KernelMaps {
         Ok((maps, Rings::new(events, denials)?))
     }
 
-    pub fn counters(&self) -> Counters {
-        self.counters
-            .get(&0, 0)
-            .map(|counters| counters.0)
-            .unwrap_or_default()
-    }
-
     /// Tells the programs what the Unix socket that is bound to `name` is.
     pub fn set_unix_role(&mut self, name: &[u8], role: UnixRole) -> Result<()> {
         Ok(self
@@ -119,10 +112,6 @@ impl KernelMaps {
     pub fn addressed_server(&self, client: SocketAddr, id: Option<u16>) -> Option<IpAddr> {
         let key = flow_key(client, id.map_or(TCP, |_| UDP), id.unwrap_or(0));
         Some(self.servers.get(&key, 0).ok()?.0.into())
-    }
-
-    pub fn remove_peer(&mut self, key: PeerKey) -> Result<()> {
-        Ok(self.peers.remove(&Plain(key))?)
     }
 
     /// Who sent the query `id` from `client`, if the job did.
@@ -195,6 +184,17 @@ impl Maps for KernelMaps {
 
     fn peers(&self) -> Vec<PeerKey> {
         self.peers.keys().flatten().map(|key| key.0).collect()
+    }
+
+    fn remove_peer(&mut self, key: PeerKey) -> Result<()> {
+        Ok(self.peers.remove(&Plain(key))?)
+    }
+
+    fn counters(&self) -> Counters {
+        self.counters
+            .get(&0, 0)
+            .map(|counters| counters.0)
+            .unwrap_or_default()
     }
 
     fn peer_stats(&self, key: &PeerKey) -> Option<PeerStats> {

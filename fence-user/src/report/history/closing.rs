@@ -1,6 +1,6 @@
 //! What the GitHub action prints of its comparison with a baseline.
 
-use fence_core::printable::shorten;
+use fence_core::printable::{Length, shorten};
 use fence_core::receipt::{History, Usage};
 use fence_helper::log_opener::LogOpener;
 
@@ -18,7 +18,7 @@ pub fn print_comparison(history: &History) {
     warn(&summary.verdict());
     let annotation = |usage: &Usage| {
         let command = usage.commands.first().map_or(String::new(), |it| {
-            format!(". By: {}", shorten(&it.to_string(), 400))
+            format!(". By: {}", shorten(&it.to_string(), Length::Chars(400)))
         });
         github::error(&format!(
             "{} is not in the baseline{command}",

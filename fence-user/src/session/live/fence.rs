@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use fence_common::table::ProcessStamp;
 use fence_core::policy::Policy;
-use fence_core::receipt::{Actor, Attempt, Exit};
+use fence_core::receipt::{Actor, DeniedAttempt, Exit};
 use fence_helper::inspector::ContainerId;
 use tokio::sync::Notify;
 
@@ -62,7 +62,7 @@ impl Fence {
         self.firewall().is_audit()
     }
 
-    pub fn deny(&self, attempt: Attempt) {
+    pub fn deny(&self, attempt: DeniedAttempt) {
         self.record(|log| log.recorder.deny(attempt));
     }
 
@@ -105,7 +105,9 @@ impl Fence {
         let firewall = self.firewall();
         let mut log = self.log.borrow_mut();
         let mut rings = self.rings.borrow_mut();
-        let is_empty = rings.drain(limit, |event| log.take(&firewall, &event));
+        let is_empty = rings.drain(limit, |entry| {
+            log.decode(&firewall, &entry.event, entry.tail)
+        });
         if log.has_discoveries() {
             self.discovered.notify_one();
         }

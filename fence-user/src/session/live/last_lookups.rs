@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use fence_core::firewall::Maps;
 use tokio::task::{spawn_local, yield_now};
 use tokio::time::sleep;
 

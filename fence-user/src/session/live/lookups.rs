@@ -13,7 +13,7 @@ use fence_core::firewall::{
 };
 use fence_core::policy::HostName;
 use fence_core::reason::Refusal;
-use fence_core::receipt::{Attempt, Kind, limits};
+use fence_core::receipt::{DeniedAttempt, Kind, limits};
 use hickory_proto::op::ResponseCode;
 
 use super::asking::Asking;
@@ -316,10 +316,9 @@ impl Lookups {
             }
         };
         if let Some((address, refusal)) = pinned.denial {
-            self.fence.deny(Attempt {
-                address: Some(address),
-                ..self.attempt(host.to_string(), refusal, who)
-            });
+            let mut denied = self.attempt(host.to_string(), refusal, who);
+            denied.attempt.address = Some(address);
+            self.fence.deny(denied);
         }
         let is_withheld = |address: IpAddr| pinned.withheld.contains(&address.to_canonical());
         answer
@@ -380,11 +379,10 @@ impl Lookups {
         }
     }
 
-    fn attempt(&self, host: String, refusal: Refusal, who: ProcessStamp) -> Attempt {
-        Attempt {
-            host: Some(host),
-            ..Attempt::new(Kind::Dns, refusal, self.fence.actor(who))
-        }
+    fn attempt(&self, host: String, refusal: Refusal, who: ProcessStamp) -> DeniedAttempt {
+        let mut denied = DeniedAttempt::new(Kind::Dns, refusal, self.fence.actor(who));
+        denied.attempt.host = Some(host);
+        denied
     }
 }
 

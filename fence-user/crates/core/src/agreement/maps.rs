@@ -3,7 +3,8 @@
 use anyhow::Result;
 use fence_common::address::{Address, Target};
 use fence_common::table::{
-    Access, ClassId, Control, NameId, Network, PeerKey, PeerStats, Pin, PortKey, Tenant, TenantKey,
+    Access, ClassId, Control, Counters, NameId, Network, PeerKey, PeerStats, Pin, PortKey, Tenant,
+    TenantKey,
 };
 use fence_common::verdict::Tables;
 
@@ -105,6 +106,14 @@ impl Maps for ListMaps {
 
     fn peers(&self) -> Vec<PeerKey> {
         Vec::new()
+    }
+
+    fn remove_peer(&mut self, _: PeerKey) -> Result<()> {
+        Ok(())
+    }
+
+    fn counters(&self) -> Counters {
+        Counters::default()
     }
 
     fn peer_stats(&self, _: &PeerKey) -> Option<PeerStats> {

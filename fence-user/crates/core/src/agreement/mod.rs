@@ -139,8 +139,8 @@ proptest! {
             }
             let denial = run.receipt().denials.remove(0);
             let Some(advised) = denial.fix.as_deref().and_then(|fix| advised_policy(fix, visit.port)) else {
-                let is_lookup = denial.port.is_none();
-                prop_assert!(!visit.can_be_allowed(&model) || is_lookup && denial.reason != crate::Reason::NotListed, "{:?}", denial);
+                let is_lookup = denial.attempt.port.is_none();
+                prop_assert!(!visit.can_be_allowed(&model) || is_lookup && denial.attempt.reason != crate::Reason::NotListed, "{:?}", denial);
                 return Ok(());
             };
             if texts.contains(&advised) {
@@ -171,8 +171,8 @@ proptest! {
         suggester.add(receipt.clone());
         let suggested = suggester.finish().unwrap().to_string();
         // A name whose very lookup is denied is left out, whatever its address rules let through.
-        let denied_lookups = receipt.denials.iter().filter(|it| it.port.is_none() && it.reason == crate::Reason::Denied);
-        visits.retain(|visit| denied_lookups.clone().all(|denial| denial.host.as_deref() != visit.name));
+        let denied_lookups = receipt.denials.iter().filter(|it| it.attempt.port.is_none() && it.attempt.reason == crate::Reason::Denied);
+        visits.retain(|visit| denied_lookups.clone().all(|denial| denial.attempt.host.as_deref() != visit.name));
         let deny_rules = model.deny_rules().text();
         for visit in visits.iter().filter(|visit| visit.can_be_allowed(&model)) {
             let mut run = Run::new(policy(&[&deny_rules, &suggested]), Mode::Enforce);

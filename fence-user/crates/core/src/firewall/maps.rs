@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::Result;
 use fence_common::address::Address;
 use fence_common::table::{
-    Access, Control, Network, PeerKey, PeerStats, Pin, PortKey, Tenant, TenantKey,
+    Access, Control, Counters, Network, PeerKey, PeerStats, Pin, PortKey, Tenant, TenantKey,
 };
 use ipnet::IpNet;
 
@@ -30,6 +30,8 @@ pub trait Maps {
     fn peers(&self) -> Vec<PeerKey>;
     fn peer_stats(&self, key: &PeerKey) -> Option<PeerStats>;
     fn set_peer_stats(&mut self, key: PeerKey, stats: PeerStats) -> Result<()>;
+    fn remove_peer(&mut self, key: PeerKey) -> Result<()>;
+    fn counters(&self) -> Counters;
 }
 
 /// A prefix of the kernel's one address space, which holds IPv4 in its mapped form.

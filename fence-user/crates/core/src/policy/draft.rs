@@ -1,5 +1,6 @@
 //! Writing a policy file for a person to review: each rule with its reasons beside it.
 
+use crate::printable::{Length, shorten};
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -57,10 +58,7 @@ impl Draft {
 /// inject a rule.
 pub fn comment(text: &str) -> String {
     let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "?");
-    match text.char_indices().nth(MAX_REASON_LENGTH) {
-        Some((cut, _)) => format!("{}…", &text[..cut]),
-        None => text,
-    }
+    shorten(&text, Length::Chars(MAX_REASON_LENGTH)).into_owned()
 }
 
 impl fmt::Display for Draft {

@@ -1,5 +1,7 @@
 //! Errors in a policy, and safe quoting of its text in messages.
 
+use crate::printable::{Length, shorten};
+
 /// The most of a value that a message repeats, in characters.
 const MAX_QUOTE: usize = 120;
 
@@ -34,10 +36,7 @@ pub(super) fn printable(text: &str) -> String {
 
 /// A value from a policy, escaped, shortened and quoted for a message.
 pub(super) fn quoted(text: &str) -> String {
-    match text.char_indices().nth(MAX_QUOTE) {
-        Some((cut, _)) => format!("`{}…`", printable(&text[..cut])),
-        None => format!("`{}`", printable(text)),
-    }
+    format!("`{}`", printable(&shorten(text, Length::Chars(MAX_QUOTE))))
 }
 
 /// The fix for a word that is none of `known`: the nearest one, or else all of them.

@@ -1,6 +1,6 @@
 //! Why a denial happened, and what would allow it.
 
-use super::model::Denial;
+use super::denial::Denial;
 use crate::net::Protocol;
 use crate::policy::{PolicySummary, Rule, Target};
 use crate::reason::Reason;
@@ -16,7 +16,7 @@ enum Fix {
 impl Denial {
     /// Fills in `why` and `fix`.
     pub fn explain(&mut self, policy: &PolicySummary) {
-        self.why = self.reason.why();
+        self.why = self.attempt.reason.why();
         if let Some(rule) = self.missing_rule()
             && let Some(route) = policy.route_to(&rule.target)
         {
@@ -34,13 +34,13 @@ impl Denial {
 
 fn fix(denial: &Denial) -> Option<Fix> {
     if let Some(rule) = denial.missing_rule() {
-        return Some(Fix::Flag(flag(&rule, &denial.reason)));
+        return Some(Fix::Flag(flag(&rule, &denial.attempt.reason)));
     }
     let step = |text: &str| Fix::Step(text.into());
-    Some(match denial.reason {
+    Some(match denial.attempt.reason {
         Reason::NameMismatch => {
             let rule = denial.rule()?;
-            let flag = flag(&rule, &denial.reason);
+            let flag = flag(&rule, &denial.attempt.reason);
             match rule.target {
                 Target::Network(_) => Fix::Flag(flag),
                 _ => Fix::Flag(format!("{flag}, and connect by that name")),
@@ -48,13 +48,18 @@ fn fix(denial: &Denial) -> Option<Fix> {
         }
         Reason::HostService => Fix::Flag("--allow localhost:PORT".into()),
         Reason::Denied => remove_deny_rule(&denial.rule()?),
-        Reason::DeniedAddress => match denial.address {
+        Reason::DeniedAddress => match denial.attempt.address {
             Some(address) => {
                 remove_deny_rule(&Rule::new(Target::Network(address.into()), denial.ports()))
             }
             None => step("remove the deny_addresses rule (see: fence check)"),
         },
-        Reason::UnsafeAddress if denial.address.is_some_and(|address| address.is_loopback()) => {
+        Reason::UnsafeAddress
+            if denial
+                .attempt
+                .address
+                .is_some_and(|address| address.is_loopback()) =>
+        {
             Fix::Flag("--allow localhost:PORT".into())
         }
         Reason::UnsafeAddress => {
@@ -65,8 +70,8 @@ fn fix(denial: &Denial) -> Option<Fix> {
         Reason::FetchOnly | Reason::BranchNotListed => {
             step("add the branch to the repository's `push`")
         }
-        Reason::Inbound => Fix::Flag(format!("--listen {}", denial.port?)),
-        Reason::NotProxied if denial.protocol == Some(Protocol::Udp) => {
+        Reason::Inbound => Fix::Flag(format!("--listen {}", denial.attempt.port?)),
+        Reason::NotProxied if denial.attempt.protocol == Some(Protocol::Udp) => {
             step("run without --proxy, which carries no UDP")
         }
         Reason::NotProxied => {

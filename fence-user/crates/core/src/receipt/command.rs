@@ -9,11 +9,9 @@ use fence_common::coverage::CgroupId;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::caps;
 use super::mask::{SEPARATOR, mask};
 use crate::printable::printable;
-
-/// The most that is kept of a command line, separators included.
-const MAX_BYTES: usize = 8 * 1024;
 
 /// The last argument of a truncated command line.
 const TRUNCATION_MARK: &str = "…";
@@ -48,7 +46,40 @@ struct Inner {
     args: Vec<String>,
 }
 
+impl Actor {
+    /// A process with no known ancestors.
+    pub fn new(pid: u32, command: CommandLine) -> Self {
+        Self {
+            pid,
+            cgroup: CgroupId::default(),
+            step: None,
+            exec: None,
+            command,
+            parents: Vec::new(),
+        }
+    }
+}
+
 impl CommandLine {
+    pub fn whole(args: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        Self::new(args, false)
+    }
+
+    /// For `args` that are only the start of the command line.
+    pub fn truncated(args: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        Self::new(args, true)
+    }
+
+    /// For a run that has no command.
+    pub fn empty() -> Self {
+        Self::from_masked(Vec::new(), false)
+    }
+
+    /// Stands for a command that is not known, or for several that are not listed.
+    pub fn left_out() -> Self {
+        Self::from_masked(Vec::new(), true)
+    }
+
     /// `cut` says that `args` is only the start of the command line.
     pub fn new(args: impl IntoIterator<Item = impl AsRef<[u8]>>, mut cut: bool) -> Self {
         let mut args = args.into_iter().peekable();
@@ -61,9 +92,9 @@ impl CommandLine {
                 text.push(SEPARATOR);
             }
             let arg = arg.as_ref();
-            push_bytes(&mut text, &arg[..arg.len().min(MAX_BYTES + 4)]);
-            if text.len() > MAX_BYTES {
-                text.truncate(text.floor_char_boundary(MAX_BYTES));
+            push_bytes(&mut text, &arg[..arg.len().min(caps::COMMAND_BYTES + 4)]);
+            if text.len() > caps::COMMAND_BYTES {
+                text.truncate(text.floor_char_boundary(caps::COMMAND_BYTES));
                 cut = true;
                 break;
             }
@@ -173,11 +204,11 @@ mod tests {
 
     #[test]
     fn a_long_command_is_cut_between_characters_and_marked() {
-        let command = CommandLine::new(["echo", &"é".repeat(MAX_BYTES), "more"], false);
+        let command = CommandLine::new(["echo", &"é".repeat(caps::COMMAND_BYTES), "more"], false);
         assert!(command.is_truncated());
         assert_eq!(command.args().len(), 3);
         assert!(command.args()[1].chars().all(|c| c == 'é'));
-        assert!(command.args()[1].len() < MAX_BYTES);
+        assert!(command.args()[1].len() < caps::COMMAND_BYTES);
         assert_eq!(command.abridged(10).args(), ["echo", "éé", "…"]);
     }
 

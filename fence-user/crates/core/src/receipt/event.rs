@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::command::CommandLine;
+use super::denial::Denial;
 use super::limits::Limit;
-use super::model::{Allowed, Credentials, Denial, EndedProcess, Grant, Lookup, Platform, Push};
+use super::model::{Allowed, Credentials, EndedProcess, Grant, Lookup, Platform, Push};
 use super::paths::RefusedPath;
 use super::time::Time;
 use super::types::Mode;

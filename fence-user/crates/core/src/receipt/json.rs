@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-use crate::printable::acts;
+use crate::printable::needs_escape;
 
 /// `value` indented, with a final newline.
 pub fn to_json(value: &impl Serialize) -> String {
@@ -26,7 +26,7 @@ fn escaped(json: serde_json::Result<String>) -> String {
     }
     let mut safe = String::with_capacity(json.len());
     for (at, c) in json.char_indices() {
-        if c != '\n' && acts(c, &json[at..]) {
+        if c != '\n' && needs_escape(c, &json[at..]) {
             for unit in c.encode_utf16(&mut [0; 2]) {
                 let _ = write!(safe, "\\u{unit:04x}");
             }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::model::Denial;
+use super::denial::Denial;
 use crate::net::Protocol;
 use crate::policy::{HostName, Ports, Rule, Target};
 use crate::reason::Reason;
@@ -10,7 +10,7 @@ use crate::reason::Reason;
 impl Denial {
     /// The rule that would have allowed this, if any. For a DNS lookup it has no ports.
     pub fn missing_rule(&self) -> Option<Rule> {
-        let rule = match self.reason {
+        let rule = match self.attempt.reason {
             Reason::HostService => Rule::new(Target::Name(HostName::localhost()), self.ports()),
             Reason::NotListed
             | Reason::PortNotListed
@@ -21,21 +21,27 @@ impl Denial {
             _ => return None,
         };
         let is_name = matches!(rule.target, Target::Name(_)) && !rule.target.is_localhost();
-        let failed_check = matches!(self.reason, Reason::NameMissing | Reason::UnknownProtocol);
+        let failed_check = matches!(
+            self.attempt.reason,
+            Reason::NameMissing | Reason::UnknownProtocol
+        );
         let check_name = !(is_name && failed_check);
-        (rule.ports.is_some() || is_name && self.port.is_none())
+        (rule.ports.is_some() || is_name && self.attempt.port.is_none())
             .then_some(Rule { check_name, ..rule })
     }
 
     /// What was asked for, as a rule.
     pub(super) fn rule(&self) -> Option<Rule> {
-        let target = exact_target(self.host.as_deref(), self.address)?;
+        let target = exact_target(self.attempt.host.as_deref(), self.attempt.address)?;
         Some(Rule::new(target, self.ports()))
     }
 
     pub(super) fn ports(&self) -> Option<Ports> {
-        let port = self.port.filter(|&port| port != 0)?;
-        Some(Ports::one(self.protocol.unwrap_or(Protocol::Tcp), port))
+        let port = self.attempt.port.filter(|&port| port != 0)?;
+        Some(Ports::one(
+            self.attempt.protocol.unwrap_or(Protocol::Tcp),
+            port,
+        ))
     }
 }
 

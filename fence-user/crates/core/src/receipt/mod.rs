@@ -1,9 +1,20 @@
-//! The record of a run: its events, the receipt built from them, and advice on its denials.
+//! The record of a run: its events, the receipt built from them, and what can be learnt from it.
+//!
+//! | Part | Files |
+//! |---|---|
+//! | The stored types | `model`, `event`, `denial`, `paths`, `limits`, `command`, `origin` |
+//! | From a live run to events | `write`, within the `caps`; `mask` hides credentials in commands |
+//! | From events to a receipt | `builder` |
+//! | From files to receipts | `read` |
+//! | From receipts to rules and sums | `advice`, `suggest`, `history` |
 
 mod advice;
+mod builder;
+pub mod caps;
 mod command;
+mod denial;
 mod event;
-mod fold;
+mod finished;
 mod history;
 mod json;
 pub mod limits;
@@ -11,33 +22,32 @@ mod mask;
 mod missing_rule;
 mod model;
 mod origin;
-mod parse;
 mod paths;
-mod reader;
-mod replay;
-mod runs;
+mod read;
 #[cfg(test)]
 mod schema;
+mod store;
 mod suggest;
 mod time;
 mod types;
 mod verdicts;
+mod write;
 
 pub use command::{Actor, CommandLine, ExecId};
-pub use event::{Body, Event, Started, Unrecorded};
-pub use fold::{DenialKey, Fold, MAX_ENTRIES, add};
+pub use denial::{Attempt, Denial, DeniedAttempt, Kind};
+pub use event::{Body, Event, Started};
+pub use finished::Finished;
 pub use history::{Comparison, Destination, History, RunCounts, Usage};
 pub use json::{to_json, to_json_line};
 pub use limits::{Limit, LimitId};
 pub use model::{
-    Allowed, Command, Credentials, Denial, EndedProcess, Grant, GrantedBy, Lookup, Platform, Push,
-    Receipt, VERSION,
+    Allowed, Command, Credentials, Grant, GrantedBy, Platform, Push, Receipt, VERSION,
 };
 pub use origin::Origin;
-pub use parse::WHAT_A_RECORD_IS;
-pub use paths::{PathKey, PathKind, RefusedPath, Restriction};
-pub use reader::{Found, Purpose, Reader};
-pub use runs::{Latest, Runs, parse};
+pub use paths::{PathKind, RefusedPath, Restriction};
+pub use read::{Found, Latest, Purpose, Reader, Runs, WHAT_A_RECORD_IS, parse};
+pub use store::{RunFile, runs_directory};
 pub use suggest::{Suggester, Suggestion};
 pub use time::Time;
-pub use types::{Attempt, Dns, Endpoint, Exit, Kind, Mode};
+pub use types::{Dns, Endpoint, Exit, Mode};
+pub use write::{DenialRow, EventSink, Ledger, SummaryQuota, Traffic};

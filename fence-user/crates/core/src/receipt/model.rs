@@ -7,15 +7,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::command::CommandLine;
+use super::denial::Denial;
 use super::limits::{Limit, LimitId};
 use super::origin::Origin;
 use super::paths::RefusedPath;
 use super::time::Time;
-use super::types::{Dns, Kind, Mode};
+use super::types::{Dns, Endpoint, Mode, host_and_port};
 use crate::net::Protocol;
 use crate::policy::PolicySummary;
-use crate::printable::printable;
-use crate::reason::Reason;
 
 /// The format's version. Adding a field or a value of an open set does not change it.
 pub const VERSION: u32 = 1;
@@ -149,44 +148,6 @@ impl Credentials {
     }
 }
 
-/// The attempts of one command on one target.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Denial {
-    pub kind: Kind,
-    pub host: Option<String>,
-    pub address: Option<IpAddr>,
-    pub port: Option<u16>,
-    pub protocol: Option<Protocol>,
-    /// For the kinds `request` and `git`, the path of the request or the repository.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub path: Option<String>,
-    pub reason: Reason,
-    /// What the other fields cannot say, such as the type of a socket, a method or a ref.
-    pub detail: Option<String>,
-    /// The reason in words.
-    #[serde(default)]
-    pub why: String,
-    /// The flag or change that would allow it; null if nothing would.
-    pub fix: Option<String>,
-    /// No message was printed, and `--fail-on-deny` ignores it.
-    #[serde(default)]
-    pub quiet: bool,
-    pub command: CommandLine,
-    #[serde(default)]
-    pub command_cut: bool,
-    /// The commands that led to the first attempt, outermost first.
-    #[serde(default)]
-    pub parents: Vec<CommandLine>,
-    /// Under `fence attach`, the unit or container that tried.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub origin: Option<Origin>,
-    /// The process of the first attempt, as the supervisor sees it.
-    pub pid: u32,
-    pub count: u64,
-    pub first_seen: Time,
-    pub last_seen: Time,
-}
-
 /// The traffic with one address and port of a host.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Allowed {
@@ -285,9 +246,11 @@ impl Receipt {
 
     /// How many names and bare addresses were reached.
     pub fn hosts_reached(&self) -> usize {
-        let hosts = (self.allowed.iter())
-            .filter(|row| row.is_reached())
-            .map(|row| (&row.host, row.address.filter(|_| row.host.is_none())));
+        let reached = self.allowed.iter().filter(|row| row.is_reached());
+        let hosts = reached.map(|row| match &row.host {
+            Some(name) => (Some(name), None),
+            None => (None, row.address),
+        });
         hosts.collect::<HashSet<_>>().len()
     }
 
@@ -308,6 +271,36 @@ impl Receipt {
     pub fn limit(&self, id: LimitId) -> Option<&Limit> {
         self.limits.iter().find(|limit| limit.id == id)
     }
+
+    /// Turns the later half of each long list into counts, for a disk that has no room for all.
+    /// Returns false if there was nothing left to drop.
+    pub fn drop_later_half(&mut self) -> bool {
+        fn later_half<T>(rows: &mut Vec<T>) -> Vec<T> {
+            rows.split_off(rows.len() / 2)
+        }
+        let denials = later_half(&mut self.denials);
+        for row in &denials {
+            add(&mut self.denials_omitted, row.count);
+        }
+        let allowed = later_half(&mut self.allowed);
+        for row in &allowed {
+            self.count_as_omitted(row);
+        }
+        let paths = later_half(&mut self.refused_paths);
+        for row in &paths {
+            add(&mut self.refused_paths_omitted, row.count);
+        }
+        let entries =
+            later_half(&mut self.ended_processes).len() + later_half(&mut self.commands).len();
+        add(&mut self.entries_omitted, entries as u64);
+        denials.len() + allowed.len() + paths.len() + entries > 0
+    }
+
+    pub(super) fn count_as_omitted(&mut self, row: &Allowed) {
+        add(&mut self.allowed_omitted, row.count);
+        add(&mut self.bytes_omitted, row.bytes_sent);
+        add(&mut self.bytes_omitted, row.bytes_received);
+    }
 }
 
 impl Run {
@@ -320,26 +313,57 @@ impl Run {
     }
 }
 
-impl Denial {
-    /// Whether it looks like a try at HTTP/3, after which a client falls back to TCP.
-    pub fn is_http3_attempt(&self) -> bool {
-        self.quiet && self.protocol == Some(Protocol::Udp) && self.reason == Reason::PortNotListed
-    }
-
-    /// What was asked for, in printable form.
-    pub fn target(&self) -> String {
-        let place = place(self.host.as_deref(), self.address, self.port, self.protocol);
-        let place = place.map(|place| place + &printable(self.path.as_deref().unwrap_or_default()));
-        match (place, self.detail.as_deref().map(printable)) {
-            (Some(place), Some(detail)) => format!("{place} ({detail})"),
-            (Some(place), None) => place,
-            (None, Some(detail)) => detail.into_owned(),
-            (None, None) => printable(&self.kind.to_string()).into_owned(),
+impl Allowed {
+    /// A row with no traffic yet.
+    pub(super) fn empty(endpoint: Endpoint, now: Time) -> Self {
+        Self {
+            host: endpoint.host,
+            address: endpoint.address,
+            port: endpoint.port,
+            protocol: endpoint.protocol,
+            count: 0,
+            unanswered: 0,
+            bytes_sent: 0,
+            bytes_received: 0,
+            commands: Vec::new(),
+            more_commands: false,
+            origins: Vec::new(),
+            first_seen: Some(now),
+            last_seen: Some(now),
         }
     }
-}
 
-impl Allowed {
+    /// Traffic with equal endpoints is summed in one row.
+    pub(super) fn endpoint(&self) -> Endpoint {
+        Endpoint {
+            host: self.host.clone(),
+            address: self.address,
+            port: self.port,
+            protocol: self.protocol,
+        }
+    }
+
+    /// Adds `other`'s traffic to this row.
+    pub(super) fn absorb(&mut self, other: Self) {
+        add(&mut self.count, other.count);
+        add(&mut self.unanswered, other.unanswered);
+        add(&mut self.bytes_sent, other.bytes_sent);
+        add(&mut self.bytes_received, other.bytes_received);
+        self.more_commands |= other.more_commands;
+        self.first_seen = self.first_seen.or(other.first_seen);
+        self.last_seen = self.last_seen.max(other.last_seen);
+        for command in other.commands {
+            if !self.commands.contains(&command) {
+                self.commands.push(command);
+            }
+        }
+        for origin in other.origins {
+            if !self.origins.contains(&origin) {
+                self.origins.push(origin);
+            }
+        }
+    }
+
     /// Whether the host accepted any of the connections.
     pub fn is_reached(&self) -> bool {
         self.unanswered == 0 || self.unanswered < self.count || self.bytes_received > 0
@@ -347,27 +371,17 @@ impl Allowed {
 
     /// What was reached, in printable form.
     pub fn target(&self) -> String {
-        let (port, protocol) = (Some(self.port), Some(self.protocol));
-        place(self.host.as_deref(), self.address, port, protocol).unwrap_or_default()
+        host_and_port(
+            self.host.as_deref(),
+            self.address,
+            Some(self.port),
+            Some(self.protocol),
+        )
+        .unwrap_or_default()
     }
 }
 
-/// A host, or else an address, with its port, spelt as in a rule.
-pub(super) fn place(
-    host: Option<&str>,
-    address: Option<IpAddr>,
-    port: Option<u16>,
-    protocol: Option<Protocol>,
-) -> Option<String> {
-    let target = match (host, address) {
-        (Some(host), _) => printable(host).into_owned(),
-        (None, Some(IpAddr::V4(address))) => address.to_string(),
-        (None, Some(IpAddr::V6(address))) => format!("[{address}]"),
-        (None, None) => port.map(|_| "*".to_owned())?,
-    };
-    Some(match (port, protocol) {
-        (Some(port), Some(Protocol::Udp)) => format!("{target}:{port}/udp"),
-        (Some(port), _) => format!("{target}:{port}"),
-        (None, _) => target,
-    })
+/// Saturates, because counts read from a file may have any value.
+pub(super) fn add(total: &mut u64, more: u64) {
+    *total = total.saturating_add(more);
 }

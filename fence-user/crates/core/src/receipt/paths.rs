@@ -50,11 +50,26 @@ pub enum Restriction {
 }
 
 /// Refusals with equal keys are merged into one row.
-pub type PathKey = (PathKind, String, CommandLine);
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct PathKey {
+    kind: PathKind,
+    path: String,
+    command: CommandLine,
+}
 
 impl RefusedPath {
-    pub fn key(&self) -> PathKey {
-        (self.kind.clone(), self.path.clone(), self.command.clone())
+    pub(super) fn key(&self) -> PathKey {
+        PathKey {
+            kind: self.kind.clone(),
+            path: self.path.clone(),
+            command: self.command.clone(),
+        }
+    }
+
+    /// Adds further refusals with the same key.
+    pub(super) fn absorb(&mut self, more: &Self) {
+        self.count = self.count.saturating_add(more.count);
+        self.needs_directory |= more.needs_directory;
     }
 
     /// `write` or `socket`, and the restriction if there is one.

@@ -1,49 +1,13 @@
-//! The types with which the supervisor reports events to the recorder.
+//! Small values that several parts of a receipt share.
 
 use std::fmt;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::command::Actor;
 use crate::net::Protocol;
-use crate::reason::{Reason, Refusal};
-
-/// What was attempted. An open set: later releases may add values.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    /// A name lookup.
-    Dns,
-    /// A TCP connection.
-    Connect,
-    /// A datagram.
-    Send,
-    /// Creating a socket of a refused type.
-    Socket,
-    /// A ClientHello or a cleartext request to an allowed address.
-    ServerName,
-    /// A caller from the network.
-    Inbound,
-    /// A request to fence's own proxy.
-    Proxy,
-    /// A request to the route of a secret.
-    Request,
-    /// A repository, a ref or a request on the route to a forge.
-    Git,
-    /// A value from a later release.
-    #[serde(untagged)]
-    Other(String),
-}
-
-impl Kind {
-    /// Whether a route refused it. A route refuses in an audit too.
-    pub fn is_of_a_route(&self) -> bool {
-        matches!(self, Self::Request | Self::Git)
-    }
-}
+use crate::printable::printable;
 
 /// Whether host and address rules were enforced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -74,50 +38,15 @@ pub enum Dns {
     Other(String),
 }
 
-macro_rules! display_as_serialized {
-    ($($name:ty),*) => {$(
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.serialize(f)
-            }
-        }
-    )*};
-}
-display_as_serialized!(Kind, Mode, Dns);
-
-/// One refused attempt.
-#[derive(Clone, Debug)]
-pub struct Attempt {
-    pub kind: Kind,
-    pub reason: Reason,
-    pub host: Option<String>,
-    pub address: Option<IpAddr>,
-    pub port: Option<u16>,
-    pub protocol: Option<Protocol>,
-    pub path: Option<String>,
-    /// What the other fields cannot say, such as `raw socket`.
-    pub detail: Option<String>,
-    /// Recorded, but with no message and no effect on `--fail-on-deny`.
-    pub quiet: bool,
-    pub actor: Arc<Actor>,
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
-impl Attempt {
-    /// Creates an attempt whose target fields are still empty.
-    pub fn new(kind: Kind, refusal: impl Into<Refusal>, actor: Arc<Actor>) -> Self {
-        let Refusal { reason, quiet } = refusal.into();
-        Self {
-            kind,
-            reason,
-            host: None,
-            address: None,
-            port: None,
-            protocol: None,
-            path: None,
-            detail: None,
-            quiet,
-            actor,
-        }
+impl fmt::Display for Dns {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
@@ -128,6 +57,26 @@ pub struct Endpoint {
     pub address: Option<IpAddr>,
     pub port: u16,
     pub protocol: Protocol,
+}
+
+/// A host, or else an address, with its port, spelt as in a rule.
+pub(super) fn host_and_port(
+    host: Option<&str>,
+    address: Option<IpAddr>,
+    port: Option<u16>,
+    protocol: Option<Protocol>,
+) -> Option<String> {
+    let target = match (host, address) {
+        (Some(host), _) => printable(host).into_owned(),
+        (None, Some(IpAddr::V4(address))) => address.to_string(),
+        (None, Some(IpAddr::V6(address))) => format!("[{address}]"),
+        (None, None) => port.map(|_| "*".to_owned())?,
+    };
+    Some(match (port, protocol) {
+        (Some(port), Some(Protocol::Udp)) => format!("{target}:{port}/udp"),
+        (Some(port), _) => format!("{target}:{port}"),
+        (None, _) => target,
+    })
 }
 
 /// How the command ended.

@@ -2,8 +2,9 @@
 
 use std::net::IpAddr;
 
+use super::denial::Denial;
 use super::missing_rule::exact_target;
-use super::model::{Allowed, Denial, Receipt};
+use super::model::{Allowed, Receipt};
 use crate::decision::{Decision, Destination, Environment, Ruleset};
 use crate::net::Protocol;
 use crate::policy::Target;
@@ -19,11 +20,11 @@ impl Receipt {
     /// Whether `denial` is a try at HTTP/3 that the job did without, since it used TCP as well.
     pub(super) fn fell_back(&self, denial: &Denial) -> bool {
         let is_over_tcp = |row: &Allowed| {
-            let is_same_host = match &denial.host {
-                Some(_) => row.host == denial.host,
-                None => row.address == denial.address,
+            let is_same_host = match &denial.attempt.host {
+                Some(_) => row.host == denial.attempt.host,
+                None => row.address == denial.attempt.address,
             };
-            is_same_host && row.protocol == Protocol::Tcp && Some(row.port) == denial.port
+            is_same_host && row.protocol == Protocol::Tcp && Some(row.port) == denial.attempt.port
         };
         denial.is_http3_attempt() && self.allowed.iter().any(is_over_tcp)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fence_core::decision::Relay;
 use fence_core::reason::Reason;
-use fence_core::receipt::{Actor, Attempt, Kind};
+use fence_core::receipt::{Actor, DeniedAttempt, Kind};
 
 use super::dialer::{Dialer, Request};
 use super::proxy_connection::ProxyConnection;
@@ -24,18 +24,16 @@ impl ProxyPolicy for Dialer {
     }
 
     fn refuse_invalid(&self, caller: &Arc<Actor>, host: String) -> Failure {
-        self.fence.deny(Attempt {
-            host: Some(host.chars().take(MAX_RECORDED_HOST).collect()),
-            ..Attempt::new(Kind::Proxy, Reason::InvalidName, Arc::clone(caller))
-        });
+        let mut denied = DeniedAttempt::new(Kind::Proxy, Reason::InvalidName, Arc::clone(caller));
+        denied.attempt.host = Some(host.chars().take(MAX_RECORDED_HOST).collect());
+        self.fence.deny(denied);
         Failure::Refused("that is not a host name".into())
     }
 
     fn refuse_busy(&self, caller: &Arc<Actor>, open: usize) {
-        self.fence.deny(Attempt {
-            detail: Some(format!("a connection beyond {open}")),
-            ..Attempt::new(Kind::Proxy, Reason::ProxyFull, Arc::clone(caller))
-        });
+        let mut denied = DeniedAttempt::new(Kind::Proxy, Reason::ProxyFull, Arc::clone(caller));
+        denied.attempt.detail = Some(format!("a connection beyond {open}"));
+        self.fence.deny(denied);
     }
 
     async fn open(

@@ -9,7 +9,7 @@ use fence_common::event::Cause;
 use fence_core::decision::{Access, Destination, Relay};
 use fence_core::policy::HostName;
 use fence_core::reason::{Reason, Refusal};
-use fence_core::receipt::{Actor, Attempt, Kind};
+use fence_core::receipt::{Actor, DeniedAttempt, Kind};
 
 use super::dialer::{Dialer, Request};
 use super::record::{PendingConnection, attempt, endpoint, is_local};
@@ -87,10 +87,9 @@ impl ConnectionPolicy for ProxyConnection {
             self.record_under(Some(name));
             return true;
         }
-        self.deny(Attempt {
-            host: Some(name),
-            ..self.attempt(Kind::ServerName, Reason::NameMismatch)
-        })
+        let mut denied = self.attempt(Kind::ServerName, Reason::NameMismatch);
+        denied.attempt.host = Some(name);
+        self.deny(denied)
     }
 
     fn on_protocol_error(&self, fault: Cause) -> bool {
@@ -140,7 +139,7 @@ impl ProxyConnection {
     }
 
     /// Records a denial. Returns whether the connection continues anyway, as it does in an audit.
-    fn deny(&self, attempt: Attempt) -> bool {
+    fn deny(&self, attempt: DeniedAttempt) -> bool {
         self.fence.deny(attempt);
         let is_audit = self.fence.is_audit();
         if !is_audit {
@@ -150,7 +149,7 @@ impl ProxyConnection {
         is_audit
     }
 
-    fn attempt(&self, kind: Kind, reason: Reason) -> Attempt {
+    fn attempt(&self, kind: Kind, reason: Reason) -> DeniedAttempt {
         attempt(
             &self.destination,
             self.port,

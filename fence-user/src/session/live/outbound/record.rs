@@ -7,7 +7,7 @@ use std::sync::Arc;
 use fence_core::decision::Destination;
 use fence_core::net::Protocol;
 use fence_core::reason::Refusal;
-use fence_core::receipt::{Actor, Attempt, Endpoint, Kind};
+use fence_core::receipt::{Actor, DeniedAttempt, Endpoint, Kind};
 
 use crate::session::live::fence::Fence;
 
@@ -71,14 +71,13 @@ pub fn attempt(
     kind: Kind,
     refusal: Refusal,
     actor: &Arc<Actor>,
-) -> Attempt {
-    Attempt {
-        host: destination.host().map(ToString::to_string),
-        address: destination.address,
-        port: Some(port),
-        protocol: Some(Protocol::Tcp),
-        ..Attempt::new(kind, refusal, Arc::clone(actor))
-    }
+) -> DeniedAttempt {
+    let mut denied = DeniedAttempt::new(kind, refusal, Arc::clone(actor));
+    denied.attempt.host = destination.host().map(ToString::to_string);
+    denied.attempt.address = destination.address;
+    denied.attempt.port = Some(port);
+    denied.attempt.protocol = Some(Protocol::Tcp);
+    denied
 }
 
 /// Whether `destination` has an address, and that is one of this host's.

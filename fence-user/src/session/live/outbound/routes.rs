@@ -8,7 +8,7 @@ use std::sync::Arc;
 use fence_core::decision::{Destination, NamedBy, Relay};
 use fence_core::net::Protocol;
 use fence_core::policy::Server;
-use fence_core::receipt::{Actor, Attempt, Endpoint, Push, limits};
+use fence_core::receipt::{Actor, DeniedAttempt, Endpoint, Push, limits};
 
 use super::dialer::{Dialer, Request};
 use super::record::endpoint;
@@ -64,16 +64,15 @@ impl RoutePolicy for Dialer {
     }
 
     fn refused(&self, caller: &Arc<Actor>, server: &Server, refused: Refused) {
-        self.fence.deny(Attempt {
-            host: Some(server.host.to_string()),
-            address: server.host.address(),
-            port: Some(server.port),
-            protocol: Some(Protocol::Tcp),
-            path: Some(refused.path),
-            detail: refused.detail,
-            quiet: refused.quiet,
-            ..Attempt::new(refused.kind, refused.reason, Arc::clone(caller))
-        });
+        let mut denied = DeniedAttempt::new(refused.kind, refused.reason, Arc::clone(caller));
+        denied.attempt.host = Some(server.host.to_string());
+        denied.attempt.address = server.host.address();
+        denied.attempt.port = Some(server.port);
+        denied.attempt.protocol = Some(Protocol::Tcp);
+        denied.attempt.path = Some(refused.path);
+        denied.attempt.detail = refused.detail;
+        denied.quiet = refused.quiet;
+        self.fence.deny(denied);
     }
 
     fn pushed(&self, push: Push) {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::net::Protocol;
-use crate::receipt::model::place;
+use crate::receipt::types::host_and_port;
 
 /// A host and a port. A name is one host, whichever addresses it had.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
@@ -50,6 +50,6 @@ impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let address = self.host.parse().ok();
         let name = address.is_none().then_some(self.host.as_str());
-        f.write_str(&place(name, address, self.port, self.protocol).unwrap_or_default())
+        f.write_str(&host_and_port(name, address, self.port, self.protocol).unwrap_or_default())
     }
 }

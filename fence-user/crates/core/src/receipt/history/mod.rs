@@ -15,10 +15,10 @@ use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 pub use usage::{RunCounts, Usage};
 
+use super::denial::Kind;
 use super::limits::LimitId;
 use super::model::{Receipt, VERSION};
 use super::time::Time;
-use super::types::Kind;
 use super::verdicts::lists_address;
 
 /// The most runs that are named as incomplete.
@@ -135,7 +135,7 @@ fn usage_of(receipt: &Receipt) -> Hosts {
     let outbound = receipt
         .denials
         .iter()
-        .filter(|row| row.kind != Kind::Inbound && !receipt.fell_back(row));
+        .filter(|row| row.attempt.kind != Kind::Inbound && !receipt.fell_back(row));
     outbound
         .filter_map(|row| Usage::of_denial(row, receipt))
         .for_each(&mut add);

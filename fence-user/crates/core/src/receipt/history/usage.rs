@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use super::destination::Destination;
 use crate::receipt::command::CommandLine;
-use crate::receipt::fold::add;
-use crate::receipt::model::{Allowed, Denial, Receipt};
+use crate::receipt::denial::Denial;
+use crate::receipt::model::add;
+use crate::receipt::model::{Allowed, Receipt};
 use crate::receipt::origin::Origin;
 use crate::receipt::time::Time;
 
@@ -67,8 +68,13 @@ impl RunCounts {
 
 impl Usage {
     pub(super) fn of_denial(row: &Denial, receipt: &Receipt) -> Option<Self> {
-        let destination =
-            Destination::new(row.host.as_deref(), row.address, row.port, row.protocol)?;
+        let attempt = &row.attempt;
+        let destination = Destination::new(
+            attempt.host.as_deref(),
+            attempt.address,
+            attempt.port,
+            attempt.protocol,
+        )?;
         let counts = RunCounts {
             runs: 1,
             runs_reached: 0,

@@ -11,8 +11,9 @@ use std::path::Path;
 use needs::{Entry, Need, Needs, already_allowed};
 use paths::PathSuggestion;
 
+use super::denial::Denial;
 use super::limits::LimitId;
-use super::model::{Denial, Receipt};
+use super::model::Receipt;
 use super::types::Mode;
 use crate::policy::{Context, Draft, Policy, Rule, comment};
 use crate::reason::Reason;
@@ -114,9 +115,9 @@ impl<'a> Suggester<'a> {
                 Some(rule) => needs.push(Need {
                     rule,
                     command,
-                    address: denial.address,
+                    address: denial.attempt.address,
                 }),
-                None if denial.quiet && denial.reason != Reason::Inbound => {}
+                None if denial.quiet && denial.attempt.reason != Reason::Inbound => {}
                 None => drop(
                     all.left_out
                         .entry(describe(denial))
@@ -259,25 +260,28 @@ impl fmt::Display for Suggestion {
 
 /// What was refused and why, and then what to do instead.
 fn describe(denial: &Denial) -> (String, String) {
-    let clients = (denial.reason == Reason::Inbound).then(|| "clients on".to_owned());
+    let clients = (denial.attempt.reason == Reason::Inbound).then(|| "clients on".to_owned());
     let what = clients
-        .or(denial.host.clone())
-        .or(denial.address.map(|address| address.to_string()))
-        .or(denial.detail.clone());
+        .or(denial.attempt.host.clone())
+        .or(denial.attempt.address.map(|address| address.to_string()))
+        .or(denial.attempt.detail.clone());
     let port = denial
+        .attempt
         .port
         .map(|port| format!(" port {port}"))
         .unwrap_or_default();
     let fix = denial.fix.as_ref().filter(|_| {
-        matches!(denial.reason, Reason::UnsafeAddress | Reason::Inbound)
-            || denial.path.is_some()
+        matches!(
+            denial.attempt.reason,
+            Reason::UnsafeAddress | Reason::Inbound
+        ) || denial.attempt.path.is_some()
             || denial.missing_rule().is_some()
     });
     let fix = fix.map_or(String::new(), |fix| format!("; instead: {}", comment(fix)));
     let what = format!(
         "{}{port}{}: {}",
-        comment(&what.unwrap_or_else(|| denial.kind.to_string())),
-        (denial.path.as_ref()).map_or(String::new(), |path| format!(" {}", comment(path))),
+        comment(&what.unwrap_or_else(|| denial.attempt.kind.to_string())),
+        (denial.attempt.path.as_ref()).map_or(String::new(), |path| format!(" {}", comment(path))),
         comment(&denial.why),
     );
     (what, fix)

@@ -127,15 +127,15 @@ pub(super) fn already_allowed(receipt: &Receipt, ruleset: &Ruleset) -> Vec<Need>
     // allow the upstream proxy.
     let denied = receipt.denials.iter().filter(|denial| {
         matches!(
-            denial.reason,
+            denial.attempt.reason,
             Reason::Denied | Reason::DeniedAddress | Reason::UpstreamProxy
         )
     });
     let denied: HashSet<_> = denied
         .map(|denial| {
             (
-                exact_target(denial.host.as_deref(), denial.address),
-                denial.port,
+                exact_target(denial.attempt.host.as_deref(), denial.attempt.address),
+                denial.attempt.port,
             )
         })
         .collect();

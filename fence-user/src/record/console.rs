@@ -3,64 +3,70 @@
 use std::collections::HashSet;
 
 use fence_core::printable::{printable, shorten};
-use fence_core::receipt::{Denial, Kind, Mode};
+use fence_core::receipt::{Denial, Kind, Mode, caps};
 use rustix::termios::{LocalModes, tcgetattr};
 
-use super::sink::Sink;
+use crate::os::line_writer::LineWriter;
 
-const MAX_DENIAL_LINES: usize = 50;
-const MAX_NOTICES: usize = 100;
-
-pub struct Live {
+pub struct Console {
     /// `None` in a quiet run.
-    stderr: Option<Sink>,
+    stderr: Option<LineWriter>,
     mode: Mode,
+    /// The denial rows that the user has seen a line for.
     announced: Vec<usize>,
+    /// The types of socket that have had a line.
     socket_types: HashSet<Option<String>>,
     last_line: String,
-    capped: bool,
+    /// Whether it has said that it prints no more denials.
+    is_capped: bool,
     notices: usize,
     /// Notices that came while the terminal was in raw mode.
     held: String,
 }
 
-impl Live {
-    pub fn new(stderr: Option<Sink>, mode: Mode) -> Self {
+impl Console {
+    pub fn new(stderr: Option<LineWriter>, mode: Mode) -> Self {
         Self {
             stderr,
             mode,
             announced: Vec::new(),
             socket_types: HashSet::new(),
             last_line: String::new(),
-            capped: false,
+            is_capped: false,
             notices: 0,
             held: String::new(),
         }
     }
 
+    /// Prints the first attempt of the receipt's row `row`. While the terminal is raw it prints
+    /// nothing, and the closing summary lists the row instead.
     pub fn denial(&mut self, row: usize, denial: &Denial) {
         let Some(stderr) = &mut self.stderr else {
             return;
         };
-        if denial.quiet || self.capped || is_raw(stderr) {
+        if denial.quiet || self.is_capped || is_raw(stderr) {
             return;
         }
         // Print one line per socket type, such as ping's, however many commands try it.
-        if denial.kind == Kind::Socket && !self.socket_types.insert(denial.detail.clone()) {
-            return self.announced.push(row);
+        if denial.attempt.kind == Kind::Socket
+            && !self.socket_types.insert(denial.attempt.detail.clone())
+        {
+            self.announced.push(row);
+            return;
         }
-        let line = format!("fence: {}\n", denial_line(denial, self.mode));
+        let line = format!("fence: {}\n", denial.line(self.mode));
         // Each address of a name has a row of its own.
-        if denial.address.is_some() && line == self.last_line {
-            return self.announced.push(row);
+        if denial.attempt.address.is_some() && line == self.last_line {
+            self.announced.push(row);
+            return;
         }
-        if self.announced.len() < MAX_DENIAL_LINES {
+        if self.announced.len() < caps::PRINTED_DENIALS {
             stderr.write(&line);
             self.last_line = line;
             self.announced.push(row);
         } else {
             stderr.write("fence: further denials go to the receipt only\n");
-            self.capped = true;
+            self.is_capped = true;
         }
     }
 
@@ -70,11 +76,17 @@ impl Live {
     }
 
     pub fn notice(&mut self, text: &str) {
-        let Some(stderr) = self.stderr.as_mut().filter(|_| self.notices < MAX_NOTICES) else {
+        let Some(stderr) = &mut self.stderr else {
             return;
         };
+        if self.notices == caps::PRINTED_NOTICES {
+            return;
+        }
         self.notices += 1;
-        self.held += &format!("fence: {}\n", printable(&shorten(text, 1000)));
+        self.held += &format!(
+            "fence: {}\n",
+            printable(&shorten(text, caps::PRINTED_NOTICE))
+        );
         if !is_raw(stderr) {
             stderr.write(&std::mem::take(&mut self.held));
         }
@@ -93,29 +105,8 @@ impl Live {
     }
 }
 
-/// A denial in one printable line: what, who, why, and what would allow it.
-pub fn denial_line(denial: &Denial, mode: Mode) -> String {
-    let verb = match mode {
-        Mode::Audit if !denial.kind.is_of_a_route() => "would deny",
-        _ => "denied",
-    };
-    let fix = match denial.fix.as_deref() {
-        Some(fix) => format!("; to allow: {}", printable(fix)),
-        None => String::new(),
-    };
-    let origin = (denial.origin.as_ref()).map_or(String::new(), |origin| {
-        format!(" in {}", shorten(&printable(&origin.to_string()), 120))
-    });
-    format!(
-        "{verb} {} ({}){origin}: {}{fix}",
-        shorten(&denial.target(), 270),
-        shorten(&denial.command.to_string(), 80),
-        printable(&denial.why),
-    )
-}
-
 /// Whether a full-screen program or a line editor owns the terminal.
-fn is_raw(stderr: &Sink) -> bool {
+fn is_raw(stderr: &LineWriter) -> bool {
     tcgetattr(stderr.file())
         .is_ok_and(|terminal| !terminal.local_modes.contains(LocalModes::ICANON))
 }
@@ -137,12 +128,18 @@ mod tests {
 
     #[test]
     fn loud_denials_get_a_line_each_up_to_the_cap() {
-        let (file, denials) = (tempfile::NamedTempFile::new().unwrap(), denials());
-        let mut live = Live::new(Some(Sink::new("", file.reopen().unwrap())), Mode::Enforce);
-        (0..1000).for_each(|row| live.denial(row, &denials[row.min(1)]));
-        assert_eq!(live.close(), Vec::from_iter(1..=MAX_DENIAL_LINES));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let denials = denials();
+        let mut console = Console::new(
+            Some(LineWriter::new("", file.reopen().unwrap())),
+            Mode::Enforce,
+        );
+        for row in 0..1000 {
+            console.denial(row, &denials[row.min(1)]);
+        }
+        assert_eq!(console.close(), Vec::from_iter(1..=caps::PRINTED_DENIALS));
         let text = fs::read_to_string(&file).unwrap();
-        assert_eq!(text.lines().count(), MAX_DENIAL_LINES + 1);
+        assert_eq!(text.lines().count(), caps::PRINTED_DENIALS + 1);
         assert!(text.starts_with(
             "fence: denied collect.example.net (node postinstall.js): not on the list; \
              to allow: --allow collect.example.net\n"
@@ -155,12 +152,12 @@ mod tests {
         let cooked = tcgetattr(&terminal).unwrap();
         let mut raw = cooked.clone();
         raw.make_raw();
-        let sink = Sink::new("", terminal.try_clone().unwrap());
-        let mut live = Live::new(Some(sink), Mode::Enforce);
+        let writer = LineWriter::new("", terminal.try_clone().unwrap());
+        let mut console = Console::new(Some(writer), Mode::Enforce);
         for (row, modes) in [&cooked, &raw, &cooked].into_iter().enumerate() {
             tcsetattr(&terminal, OptionalActions::Now, modes).unwrap();
-            live.denial(row, &denials()[1]);
+            console.denial(row, &denials()[1]);
         }
-        assert_eq!(live.close(), [0, 2]);
+        assert_eq!(console.close(), [0, 2]);
     }
 }

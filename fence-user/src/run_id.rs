@@ -12,8 +12,9 @@ pub fn new_run_id() -> RunId {
     id_at(Timestamp::now())
 }
 
-pub(super) fn id_at(time: Timestamp) -> RunId {
-    let (second, millis) = (time.strftime(TO_THE_SECOND), time.subsec_millisecond());
+pub fn id_at(time: Timestamp) -> RunId {
+    let second = time.strftime(TO_THE_SECOND);
+    let millis = time.subsec_millisecond();
     let mut id = format!("{second}-{millis:03}");
     id.extend((0..5).map(|_| fastrand::digit(36)));
     id.parse().expect("a time and digits make an id")
@@ -22,20 +23,19 @@ pub(super) fn id_at(time: Timestamp) -> RunId {
 /// The one of `ids` that starts with `typed`. Fails if there are several.
 pub fn by_prefix(typed: &str, ids: impl Iterator<Item = RunId>) -> anyhow::Result<Option<RunId>> {
     let mut matching = ids.filter(|id| !typed.is_empty() && id.to_string().starts_with(typed));
-    let first = matching.next();
-    if let Some((one, other)) = first
-        .as_ref()
-        .zip(matching.find(|other| Some(other) != first.as_ref()))
-    {
+    let Some(one) = matching.next() else {
+        return Ok(None);
+    };
+    if let Some(other) = matching.find(|other| *other != one) {
         anyhow::bail!(
             "several runs start with {typed:?}, such as {one} and {other}: give more of the id"
         );
     }
-    Ok(first)
+    Ok(Some(one))
 }
 
 /// When `id` was made, to the second; `None` if fence did not make it.
-pub(super) fn time_of(id: &RunId) -> Option<Timestamp> {
+pub fn time_of(id: &RunId) -> Option<Timestamp> {
     let text = id.to_string();
     let civil = DateTime::strptime(TO_THE_SECOND, text.rsplit_once('-')?.0).ok()?;
     Offset::UTC.to_timestamp(civil).ok()

@@ -4,10 +4,10 @@ use std::io::BufRead;
 
 use anyhow::Context;
 
-use super::model::Receipt;
 use super::parse::WHAT_A_RECORD_IS;
 use super::reader::{Found, Purpose, Reader};
 use crate::printable::printable;
+use crate::receipt::model::Receipt;
 
 pub struct Runs {
     /// The one that started last.

@@ -4,9 +4,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use fence_core::printable::shorten;
+use fence_core::receipt::caps;
 use fence_helper::inspector::Inspector;
-
-const MAX_ID_CHARS: usize = 100;
 
 pub struct Steps {
     /// The process that starts each step.
@@ -36,9 +35,10 @@ impl Steps {
     /// The step of a process that has just executed a program. Only the environment that the runner
     /// itself gave counts, and it is unknown if the process has already exited.
     pub(super) fn executed(&mut self, pid: u32, inherited: Option<Arc<str>>) -> Option<Arc<str>> {
-        if self.starting.take_if(|starting| *starting == pid).is_some() {
+        if self.starting == Some(pid) {
+            self.starting = None;
             let id = self.inspector.step(pid as i32);
-            self.current = id.map(|id| shorten(&id, MAX_ID_CHARS).into());
+            self.current = id.map(|id| shorten(&id, caps::STEP_ID).into());
             return self.current();
         }
         inherited.or_else(|| self.current())

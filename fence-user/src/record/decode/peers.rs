@@ -1,4 +1,5 @@
-//! The destinations that the job has used, and how many of their bytes have been recorded.
+//! Mirrors the kernel's map of peers, the destinations that the job has used: what each is called,
+//! and how many of its bytes have been recorded.
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
@@ -12,8 +13,7 @@ use fence_core::receipt::Endpoint;
 use fence_sys::ip_socket::Transport;
 use fence_sys::netlink;
 
-use super::recorder::Recorder;
-use crate::net::kernel::KernelMaps;
+use crate::record::recorder::Recorder;
 
 /// When the kernel's peer map has this many entries, the least recently used are evicted down to
 /// `LOW_WATER`.
@@ -22,53 +22,53 @@ const LOW_WATER: usize = MAX_PEERS as usize / 4;
 /// How long to wait before evicting again, if too few entries were idle.
 const EVICTION_PAUSE: Duration = Duration::from_secs(1);
 
-type Bytes = [u8; size_of::<PeerKey>()];
+/// A `PeerKey` in a form that can be hashed.
+type KeyBytes = [u8; size_of::<PeerKey>()];
 
 #[derive(Default)]
-pub struct Traffic {
-    known: HashMap<Bytes, Destination>,
+pub struct Peers {
+    known: HashMap<KeyBytes, Peer>,
     /// A logical clock, for ordering destinations by last use.
     clock: u64,
+    /// The kernel counts the peers that it adds, and this those that were removed.
     evicted: u64,
     paused_until: Option<Instant>,
 }
 
-struct Destination {
+struct Peer {
     endpoint: Endpoint,
     recorded: PeerStats,
     last_used: u64,
 }
 
-impl Traffic {
+impl Peers {
     pub fn endpoint(&self, key: &PeerKey) -> Option<&Endpoint> {
         self.known.get(&bytes(key)).map(|known| &known.endpoint)
     }
 
-    /// Starts tracking the byte counts of `key`. Returns false if the table is full.
-    pub fn follow(&mut self, key: PeerKey, endpoint: Endpoint) -> bool {
-        let room = self.known.len() < MAX_PEERS as usize;
-        if room {
-            self.clock += 1;
-            let known = Destination {
-                endpoint,
-                recorded: PeerStats::default(),
-                last_used: self.clock,
-            };
-            self.known.insert(bytes(&key), known);
-        }
-        room
+    pub fn is_full(&self) -> bool {
+        self.known.len() >= MAX_PEERS as usize
+    }
+
+    /// Starts tracking the byte counts of `key`.
+    pub fn follow(&mut self, key: PeerKey, endpoint: Endpoint) {
+        self.clock += 1;
+        let peer = Peer {
+            endpoint,
+            recorded: PeerStats::default(),
+            last_used: self.clock,
+        };
+        self.known.insert(bytes(&key), peer);
     }
 
     /// Records the bytes that the kernel has counted since the last time.
-    pub fn record_byte_counts(&mut self, maps: &KernelMaps, recorder: &mut Recorder) {
+    pub fn record_byte_counts(&mut self, maps: &impl Maps, recorder: &mut Recorder) {
         for (key, known) in &mut self.known {
             let Some(now) = maps.peer_stats(&bytemuck::cast(*key)) else {
                 continue;
             };
-            let (sent, received) = (
-                now.sent.saturating_sub(known.recorded.sent),
-                now.received.saturating_sub(known.recorded.received),
-            );
+            let sent = now.sent.saturating_sub(known.recorded.sent);
+            let received = now.received.saturating_sub(known.recorded.received);
             if sent > 0 || received > 0 {
                 recorder.transferred(known.endpoint.clone(), sent, received);
                 known.recorded = now;
@@ -81,7 +81,7 @@ impl Traffic {
     /// since a reload uses its entry to decide whether to end that connection.
     pub fn make_room(
         &mut self,
-        maps: &mut KernelMaps,
+        maps: &mut impl Maps,
         recorder: &mut Recorder,
         now: Instant,
     ) -> Result<()> {
@@ -114,8 +114,9 @@ impl Traffic {
             self.known.remove(&bytes(key));
             self.evicted += 1;
         }
-        self.paused_until
-            .take_if(|_| present.len() - keys.len() <= LOW_WATER);
+        if present.len() - keys.len() <= LOW_WATER {
+            self.paused_until = None;
+        }
         Ok(())
     }
 }
@@ -132,6 +133,6 @@ fn connected_peers() -> Result<HashSet<(Protocol, SocketAddr)>> {
     Ok(peers)
 }
 
-fn bytes(key: &PeerKey) -> Bytes {
+fn bytes(key: &PeerKey) -> KeyBytes {
     bytemuck::cast(*key)
 }

@@ -1,49 +1,30 @@
 //! Builds a receipt by applying a run's events in order.
+//!
+//! A live run and the reader of an events file both use it, so the file always gives the run's receipt.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::net::IpAddr;
 
-use super::command::CommandLine;
+use super::caps;
+use super::denial::{Denial, DenialKey};
 use super::event::{Body, Started};
-use super::model::{Allowed, Command, Denial, Grant, Lookup, Receipt, Reload, Run};
-use super::origin::Origin;
+use super::model::{Allowed, Command, Grant, Lookup, Receipt, Reload, Run, add};
 use super::paths::{PathKey, RefusedPath};
 use super::time::Time;
-use super::types::{Endpoint, Kind};
-use crate::net::Protocol;
-use crate::reason::Reason;
+use super::types::Endpoint;
 
-/// The most entries in each of a receipt's minor lists.
-pub const MAX_ENTRIES: usize = 200;
-
-/// Denials with equal keys are merged into one row.
-#[derive(PartialEq, Eq, Hash)]
-pub struct DenialKey {
-    pub kind: Kind,
-    pub reason: Reason,
-    pub host: Option<String>,
-    pub address: Option<IpAddr>,
-    pub port: Option<u16>,
-    pub protocol: Option<Protocol>,
-    pub path: Option<String>,
-    pub detail: Option<String>,
-    pub quiet: bool,
-    pub command: CommandLine,
-    pub origin: Option<Origin>,
-}
-
-pub struct Fold {
+pub(super) struct ReceiptBuilder {
     receipt: Receipt,
-    /// The rows of the running commands. A row differs from its index if events are missing.
+    /// The row in `commands` of each running command, by its index. The two differ if events are missing.
     command_rows: HashMap<usize, usize>,
+    // The place of each row in its list, by its key.
     denial_rows: HashMap<DenialKey, usize>,
     allowed_rows: HashMap<Endpoint, usize>,
     path_rows: HashMap<PathKey, usize>,
     lookup_rows: HashMap<String, usize>,
 }
 
-impl Fold {
+impl ReceiptBuilder {
     pub fn new(id: String, time: Time, started: Started) -> Self {
         let receipt = Receipt {
             version: started.version,
@@ -112,7 +93,8 @@ impl Fold {
             Body::CommandEnded { index, exit_code } => {
                 if let Some(row) = self.command_rows.remove(&index) {
                     let command = &mut receipt.commands[row];
-                    (command.ended, command.exit_code) = (Some(time), Some(exit_code));
+                    command.ended = Some(time);
+                    command.exit_code = Some(exit_code);
                 }
             }
             Body::Denial(denial) => self.add_denial(denial),
@@ -142,7 +124,7 @@ impl Fold {
                 narrowed,
             } => {
                 receipt.policy = policy;
-                if receipt.reloads.len() == MAX_ENTRIES {
+                if receipt.reloads.len() == caps::ENTRIES {
                     receipt.reloads.remove(0);
                     add(&mut receipt.entries_omitted, 1);
                 }
@@ -166,21 +148,8 @@ impl Fold {
     }
 
     fn add_denial(&mut self, denial: Denial) {
-        let key = DenialKey {
-            kind: denial.kind.clone(),
-            reason: denial.reason.clone(),
-            host: denial.host.clone(),
-            address: denial.address,
-            port: denial.port,
-            protocol: denial.protocol,
-            path: denial.path.clone(),
-            detail: denial.detail.clone(),
-            quiet: denial.quiet,
-            command: denial.command.clone(),
-            origin: denial.origin.clone(),
-        };
         let rows = &mut self.receipt.denials;
-        match self.denial_rows.entry(key) {
+        match self.denial_rows.entry(denial.key()) {
             Entry::Vacant(entry) => {
                 entry.insert(rows.len());
                 rows.push(denial);
@@ -194,14 +163,8 @@ impl Fold {
     }
 
     fn add_allowed(&mut self, allowed: Allowed) {
-        let key = Endpoint {
-            host: allowed.host.clone(),
-            address: allowed.address,
-            port: allowed.port,
-            protocol: allowed.protocol,
-        };
         let rows = &mut self.receipt.allowed;
-        match self.allowed_rows.entry(key) {
+        match self.allowed_rows.entry(allowed.endpoint()) {
             Entry::Vacant(entry) => {
                 entry.insert(rows.len());
                 rows.push(allowed);
@@ -224,17 +187,16 @@ impl Fold {
     fn summarise(&mut self, denials_until: Option<Time>, allowed_until: Option<Time>) {
         self.denial_rows.clear();
         for denial in std::mem::take(&mut self.receipt.denials) {
-            match denials_until.is_some_and(|until| denial.last_seen <= until) {
-                true => add(&mut self.receipt.denials_omitted, denial.count),
-                false => self.add_denial(denial),
+            if denials_until.is_some_and(|until| denial.last_seen <= until) {
+                add(&mut self.receipt.denials_omitted, denial.count);
+            } else {
+                self.add_denial(denial);
             }
         }
         self.allowed_rows.clear();
         for allowed in std::mem::take(&mut self.receipt.allowed) {
             if allowed_until.is_some() && allowed.last_seen <= allowed_until {
-                add(&mut self.receipt.allowed_omitted, allowed.count);
-                add(&mut self.receipt.bytes_omitted, allowed.bytes_sent);
-                add(&mut self.receipt.bytes_omitted, allowed.bytes_received);
+                self.receipt.count_as_omitted(&allowed);
             } else {
                 self.add_allowed(allowed);
             }
@@ -246,9 +208,10 @@ impl Fold {
         if !receipt.policy.allow.contains(&grant.rule) {
             receipt.policy.allow.push(grant.rule.clone());
         }
-        match receipt.grants.len() < MAX_ENTRIES {
-            true => receipt.grants.push(grant),
-            false => add(&mut receipt.entries_omitted, 1),
+        if receipt.grants.len() < caps::ENTRIES {
+            receipt.grants.push(grant);
+        } else {
+            add(&mut receipt.entries_omitted, 1);
         }
     }
 
@@ -259,11 +222,7 @@ impl Fold {
                 entry.insert(rows.len());
                 rows.push(refused);
             }
-            Entry::Occupied(entry) => {
-                let row = &mut rows[*entry.get()];
-                add(&mut row.count, refused.count);
-                row.needs_directory |= refused.needs_directory;
-            }
+            Entry::Occupied(entry) => rows[*entry.get()].absorb(&refused),
         }
     }
 
@@ -291,32 +250,4 @@ impl Fold {
     pub fn into_receipt(self) -> Receipt {
         self.receipt
     }
-}
-
-impl Allowed {
-    /// Adds `other`'s traffic to this row.
-    pub fn absorb(&mut self, other: Self) {
-        add(&mut self.count, other.count);
-        add(&mut self.unanswered, other.unanswered);
-        add(&mut self.bytes_sent, other.bytes_sent);
-        add(&mut self.bytes_received, other.bytes_received);
-        self.more_commands |= other.more_commands;
-        self.first_seen = self.first_seen.or(other.first_seen);
-        self.last_seen = self.last_seen.max(other.last_seen);
-        for command in other.commands {
-            if !self.commands.contains(&command) {
-                self.commands.push(command);
-            }
-        }
-        for origin in other.origins {
-            if !self.origins.contains(&origin) {
-                self.origins.push(origin);
-            }
-        }
-    }
-}
-
-/// Saturates, because counts read from a file may have any value.
-pub fn add(total: &mut u64, more: u64) {
-    *total = total.saturating_add(more);
 }

@@ -4,23 +4,62 @@ use std::collections::HashMap;
 use std::fs;
 use std::sync::Arc;
 
-use fence_common::coverage::CgroupId;
 use fence_common::table::ProcessStamp;
-use fence_core::receipt::{Actor, CommandLine, ExecId};
+use fence_core::receipt::{Actor, CommandLine, ExecId, caps};
 
 use super::steps::Steps;
 
-const MAX_PARENTS: usize = 16;
 /// How many commands are kept per process: a socket's events can arrive after a later exec.
 const MAX_HISTORY: usize = 4;
 /// Events can also arrive after a process exits, so this many of the newest are always kept.
 const ALWAYS_KEPT: usize = 1024;
 
+/// What a process ran from a fork or an exec until its next exec.
 struct Phase {
     since: u64,
     actor: Arc<Actor>,
-    /// Whether the command is still that of the parent.
-    forked: bool,
+    began_by: Beginning,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Beginning {
+    /// The command is still that of the parent.
+    Fork,
+    Exec,
+}
+
+/// A process's arguments as the kernel keeps them: each ends in a NUL.
+#[derive(Clone, Copy)]
+pub struct Arguments<'a> {
+    pub bytes: &'a [u8],
+    is_truncated: bool,
+}
+
+impl<'a> Arguments<'a> {
+    pub fn whole(bytes: &'a [u8]) -> Self {
+        Self {
+            bytes,
+            is_truncated: false,
+        }
+    }
+
+    /// The process has more arguments than these.
+    pub fn start(bytes: &'a [u8]) -> Self {
+        Self {
+            bytes,
+            is_truncated: true,
+        }
+    }
+
+    fn command_line(self) -> CommandLine {
+        let words = self.bytes.split_inclusive(|&byte| byte == 0);
+        let words = words.map(|word| word.strip_suffix(&[0]).unwrap_or(word));
+        if self.is_truncated {
+            CommandLine::truncated(words)
+        } else {
+            CommandLine::whole(words)
+        }
+    }
 }
 
 #[derive(Default)]
@@ -29,6 +68,7 @@ pub struct Processes {
     phases: HashMap<u32, Vec<Phase>>,
     /// The monitor of each running `fence exec`, and its forks that have executed nothing.
     monitors: HashMap<u32, ExecId>,
+    /// How many processes there may be before the next sweep.
     sweep_at: usize,
     pub steps: Option<Steps>,
 }
@@ -47,10 +87,11 @@ impl Processes {
         if let Some(steps) = &mut self.steps {
             steps.forked(child.pid, parent);
         }
-        match self.monitors.get(&parent) {
-            Some(&exec) => self.monitors.insert(child.pid, exec),
-            None => self.monitors.remove(&child.pid),
-        };
+        if let Some(&exec) = self.monitors.get(&parent) {
+            self.monitors.insert(child.pid, exec);
+        } else {
+            self.monitors.remove(&child.pid);
+        }
         let Some(parent) = self.phase(ProcessStamp {
             pid: parent,
             ..child
@@ -58,82 +99,50 @@ impl Processes {
             self.phases.remove(&child.pid);
             return;
         };
-        let (step, exec) = (parent.actor.step.clone(), parent.actor.exec);
-        let (command, parents) = (parent.actor.command.clone(), parent.actor.parents.clone());
-        self.push(
-            child,
-            Actor {
-                pid: child.pid,
-                cgroup: child.cgroup,
-                step,
-                exec,
-                command,
-                parents,
-            },
-            true,
-        );
+        let actor = Actor {
+            pid: child.pid,
+            cgroup: child.cgroup,
+            ..Actor::clone(&parent.actor)
+        };
+        self.push(actor, child.time, Beginning::Fork);
     }
 
-    /// Each of `arguments` ends in a NUL. `truncated` means that there were more.
-    pub fn executed(&mut self, who: ProcessStamp, arguments: &[u8], truncated: bool) {
-        let inherited = self.phase(who).and_then(|before| before.actor.step.clone());
-        let step = (self.steps.as_mut()).and_then(|steps| steps.executed(who.pid, inherited));
-        let exec = (self.monitors.remove(&who.pid)).or_else(|| self.phase(who)?.actor.exec);
-        let parents = self.phase(who).map_or_else(Vec::new, |before| {
-            let starter = before.forked.then(|| before.actor.command.clone());
-            before
-                .actor
-                .parents
-                .iter()
-                .cloned()
-                .chain(starter)
-                .collect()
-        });
-        self.push(
-            who,
-            Actor {
-                pid: who.pid,
-                cgroup: who.cgroup,
-                step,
-                exec,
-                command: command_line(arguments, truncated),
-                parents,
-            },
-            false,
-        );
+    pub fn executed(&mut self, who: ProcessStamp, arguments: Arguments) {
+        let mut actor = Actor::new(who.pid, arguments.command_line());
+        actor.cgroup = who.cgroup;
+        if let Some(before) = self.phase(who) {
+            actor.step.clone_from(&before.actor.step);
+            actor.exec = before.actor.exec;
+            actor.parents.clone_from(&before.actor.parents);
+            // A program that replaces itself, as `env` does, is not listed as its own parent.
+            if before.began_by == Beginning::Fork {
+                actor.parents.push(before.actor.command.clone());
+            }
+        }
+        actor.step = match &mut self.steps {
+            Some(steps) => steps.executed(who.pid, actor.step),
+            None => None,
+        };
+        if let Some(exec) = self.monitors.remove(&who.pid) {
+            actor.exec = Some(exec);
+        }
+        self.push(actor, who.time, Beginning::Exec);
     }
 
     /// Learns about a process that was not seen to start, and its parents, from `/proc`.
     pub fn adopt(&mut self, pid: u32) -> Arc<Actor> {
-        let command = |pid| {
-            fs::read(format!("/proc/{pid}/cmdline"))
-                .ok()
-                .map(|bytes| command_line(&bytes, false))
-        };
-        let parent = |&pid: &i32| {
-            Some(procfs::process::Process::new(pid).ok()?.stat().ok()?.ppid).filter(|&pid| pid > 1)
-        };
-        let ancestors = std::iter::successors(parent(&(pid as i32)), parent).take(MAX_PARENTS + 1);
-        let mut parents: Vec<_> = ancestors.filter_map(command).collect();
-        parents.reverse();
-        let command = command(pid as i32).unwrap_or_else(|| command_line(b"", true));
-        self.push(
-            ProcessStamp {
-                pid,
-                ..ProcessStamp::default()
-            },
-            Actor {
-                pid,
-                cgroup: CgroupId::default(),
-                step: None,
-                exec: None,
-                command,
-                parents,
-            },
-            false,
-        )
+        let command = command_of(pid as i32).unwrap_or_else(CommandLine::left_out);
+        let mut actor = Actor::new(pid, command);
+        let ancestors = std::iter::successors(parent_of(pid as i32), |&pid| parent_of(pid));
+        actor.parents = ancestors
+            .take(caps::PARENTS + 1)
+            .filter_map(command_of)
+            .collect();
+        actor.parents.reverse();
+        self.push(actor, 0, Beginning::Exec)
     }
 
+    /// The process `who`, as it was at that time.
     pub fn actor(&mut self, who: ProcessStamp) -> Arc<Actor> {
         let known = self.phase(who).map(|phase| Arc::clone(&phase.actor));
         let mut actor = known.unwrap_or_else(|| self.adopt(who.pid));
@@ -141,7 +150,9 @@ impl Processes {
         if actor.cgroup != who.cgroup {
             Arc::make_mut(&mut actor).cgroup = who.cgroup;
         }
-        if let Some(steps) = self.steps.as_ref().filter(|_| actor.step.is_none()) {
+        if let Some(steps) = &self.steps
+            && actor.step.is_none()
+        {
             Arc::make_mut(&mut actor).step = steps.current();
         }
         actor
@@ -155,29 +166,28 @@ impl Processes {
             .or(phases.first())
     }
 
-    fn push(&mut self, who: ProcessStamp, mut actor: Actor, forked: bool) -> Arc<Actor> {
-        if actor.parents.len() > MAX_PARENTS {
+    fn push(&mut self, mut actor: Actor, since: u64, began_by: Beginning) -> Arc<Actor> {
+        if actor.parents.len() > caps::PARENTS {
             // Keep the outermost parent, which identifies the job, and mark the gap after it.
-            actor
-                .parents
-                .splice(1..3, [CommandLine::new([""; 0], true)]);
+            actor.parents.splice(1..3, [CommandLine::left_out()]);
         }
         if self.phases.len() > self.sweep_at.max(2 * ALWAYS_KEPT) {
             self.sweep();
         }
         let actor = Arc::new(actor);
-        let phases = self.phases.entry(who.pid).or_default();
+        let phases = self.phases.entry(actor.pid).or_default();
         if phases.len() == MAX_HISTORY {
             phases.remove(0);
         }
         phases.push(Phase {
-            since: who.time,
+            since,
             actor: Arc::clone(&actor),
-            forked,
+            began_by,
         });
         actor
     }
 
+    /// Forgets the processes that have exited, but for the newest.
     fn sweep(&mut self) {
         let latest = |phases: &Vec<Phase>| phases.last().map_or(0, |phase| phase.since);
         let mut times: Vec<_> = self.phases.values().map(latest).collect();
@@ -191,12 +201,15 @@ impl Processes {
     }
 }
 
-fn command_line(arguments: &[u8], truncated: bool) -> CommandLine {
-    let words = arguments.split_inclusive(|&byte| byte == 0);
-    CommandLine::new(
-        words.map(|word| word.strip_suffix(&[0]).unwrap_or(word)),
-        truncated,
-    )
+fn command_of(pid: i32) -> Option<CommandLine> {
+    let bytes = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    Some(Arguments::whole(&bytes).command_line())
+}
+
+/// Leaves out PID 1, which is every process's ancestor.
+fn parent_of(pid: i32) -> Option<i32> {
+    let parent = procfs::process::Process::new(pid).ok()?.stat().ok()?.ppid;
+    (parent > 1).then_some(parent)
 }
 
 #[cfg(test)]
@@ -222,12 +235,12 @@ mod tests {
     #[test]
     fn a_process_is_named_as_it_was_at_the_time() {
         let mut processes = Processes::default();
-        processes.executed(at(2, 1), b"agent\0", false);
+        processes.executed(at(2, 1), Arguments::whole(b"agent\0"));
         processes.forked(at(3, 2), 2);
-        processes.executed(at(3, 4), b"env\0npm\0", false);
-        processes.executed(at(3, 6), b"npm\0install\0", false);
+        processes.executed(at(3, 4), Arguments::whole(b"env\0npm\0"));
+        processes.executed(at(3, 6), Arguments::whole(b"npm\0install\0"));
         processes.forked(at(4, 8), 3);
-        processes.executed(at(4, 9), b"node\0x.js\0", false);
+        processes.executed(at(4, 9), Arguments::whole(b"node\0x.js\0"));
         assert_eq!(chain(&processes.actor(at(3, 3))), "agent");
         assert_eq!(chain(&processes.actor(at(3, 5))), "agent > env npm");
         assert_eq!(

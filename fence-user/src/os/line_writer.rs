@@ -1,23 +1,17 @@
 //! Writes lines to a file, pipe or terminal, without ever blocking on its reader.
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::rc::Rc;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use fence_helper::log_opener::LogOpener;
 use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::event::{PollFd, PollFlags, poll};
-
-use super::named::write_at_end;
 
 /// The most bytes buffered for a stalled reader or a full disk. Later lines are dropped whole.
 const MAX_BACKLOG: usize = 8 << 20;
@@ -29,18 +23,12 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A destination for whole lines.
-pub struct Sink {
+pub struct LineWriter {
     name: String,
     file: Arc<File>,
     method: Method,
     dropped: u64,
     error: Option<io::Error>,
-    /// The path to reopen after a log rotation, and the means to open it.
-    path: Option<(PathBuf, Rc<LogOpener>)>,
-    /// The first line of a file that rotation has replaced or emptied.
-    header: Option<String>,
-    /// The result of the last attempt to reopen the file, until `take_rotation` collects it.
-    rotation: Option<anyhow::Result<()>>,
 }
 
 enum Method {
@@ -54,8 +42,9 @@ enum Method {
     Threaded(Option<WriterThread>),
 }
 
-impl Sink {
-    pub(super) fn new(name: impl Into<String>, file: File) -> Self {
+impl LineWriter {
+    /// `name` is what [`Self::close`] calls the file if it is incomplete.
+    pub fn new(name: impl Into<String>, file: File) -> Self {
         let method = match file.metadata() {
             Ok(metadata) if metadata.is_file() => Method::Direct {
                 backlog: VecDeque::new(),
@@ -69,9 +58,6 @@ impl Sink {
             method,
             dropped: 0,
             error: None,
-            path: None,
-            header: None,
-            rotation: None,
         }
     }
 
@@ -82,67 +68,22 @@ impl Sink {
         Some(Self::new("standard error", descriptor.into()))
     }
 
-    pub(super) fn file(&self) -> &File {
+    pub fn file(&self) -> &File {
         &self.file
     }
 
-    /// Sends later lines to whichever file is then at `path`, as log rotation expects.
-    pub(super) fn follow(&mut self, path: PathBuf, opener: Rc<LogOpener>) {
-        self.path = Some((path, opener));
+    /// Whether it writes to a regular file, and every line so far is there.
+    pub fn is_up_to_date(&self) -> bool {
+        matches!(&self.method, Method::Direct { backlog, .. } if backlog.is_empty())
     }
 
-    pub(super) fn is_followed(&self) -> bool {
-        self.path.is_some()
-    }
-
-    pub(super) fn set_header(&mut self, line: String) {
-        self.header = Some(line);
-    }
-
-    /// If the file was rotated since the last call, returns its path and the result of reopening
-    /// it.
-    pub(super) fn take_rotation(&mut self) -> Option<(PathBuf, anyhow::Result<()>)> {
-        self.rotation
-            .take()
-            .and_then(|outcome| Some((self.path.as_ref()?.0.clone(), outcome)))
-    }
-
-    /// Reopens the file if it has been rotated. Until that succeeds, lines go to the renamed file.
-    fn follow_rotation(&mut self) {
-        let (Some((path, opener)), Method::Direct { backlog, .. }) = (&self.path, &mut self.method)
-        else {
-            return;
-        };
-        if !backlog.is_empty() {
-            return;
-        }
-        // Unlike a `stat` of `path`, this needs no permission on its directory.
-        let now_at = fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd()));
-        let identity = |file: &File| file.metadata().ok().map(|file| (file.dev(), file.ino()));
-        let mut is_new = false;
-        if !now_at.is_ok_and(|now_at| now_at == *path) {
-            match opener
-                .open(path)
-                .and_then(|file| Ok(write_at_end(&file).map(|()| file)?))
-            {
-                Ok(file) if identity(&file) == identity(&self.file) => {}
-                Ok(file) => (self.file, self.rotation, is_new) = (file.into(), Some(Ok(())), true),
-                Err(error) => {
-                    self.rotation =
-                        Some(Err(error.context(format!("cannot open {}", path.display()))))
-                }
-            }
-        }
-        if let Some(header) = &self.header
-            && (is_new || self.file.metadata().is_ok_and(|file| file.len() == 0))
-        {
-            backlog.extend(header.as_bytes());
-        }
+    /// Sends later lines to another regular file. Call it only while [`Self::is_up_to_date`].
+    pub fn switch_to(&mut self, file: File) {
+        self.file = Arc::new(file);
     }
 
     /// Writes or buffers all of `lines`, or drops all of them.
     pub fn write(&mut self, lines: &str) {
-        self.follow_rotation();
         let taken = match &mut self.method {
             Method::Direct { backlog, .. } => {
                 let fits = backlog.len() < MAX_BACKLOG;
@@ -162,16 +103,18 @@ impl Sink {
                 writer.as_ref().is_some_and(|writer| writer.send(lines))
             }
         };
-        self.dropped += u64::from(!taken);
+        if !taken {
+            self.dropped += 1;
+        }
     }
 
     /// Starts an `fdatasync` of a regular file in the background, so that it survives a power cut.
-    pub(super) fn sync(&mut self) {
+    pub fn sync(&mut self) {
         if let Method::Direct { syncing, .. } = &mut self.method
             && syncing.as_ref().is_none_or(JoinHandle::is_finished)
         {
             let file = Arc::clone(&self.file);
-            *syncing = background(move || drop(file.sync_data())).ok();
+            *syncing = spawn_without_signals(move || drop(file.sync_data())).ok();
         }
     }
 
@@ -194,11 +137,13 @@ impl Sink {
 /// Writes until the backlog is empty or a write fails. A partial line is completed next time.
 fn drain(mut file: &File, backlog: &mut VecDeque<u8>) -> io::Result<()> {
     while !backlog.is_empty() {
-        match file.write(backlog.as_slices().0)? {
-            0 => return Err(ErrorKind::WriteZero.into()),
-            written => drop(backlog.drain(..written)),
+        let written = file.write(backlog.as_slices().0)?;
+        if written == 0 {
+            return Err(ErrorKind::WriteZero.into());
         }
+        backlog.drain(..written);
     }
+    // This moves the start of the empty queue back, so that the next line takes one write.
     backlog.clear();
     Ok(())
 }
@@ -216,7 +161,7 @@ impl WriterThread {
         let (report, outcome) = mpsc::channel();
         let backlog = Arc::new(AtomicUsize::new(0));
         let left = Arc::clone(&backlog);
-        background(move || {
+        spawn_without_signals(move || {
             let deliver = |lines: String| deliver(&file, lines.as_bytes(), &left);
             let _ = report.send(queue.into_iter().try_for_each(deliver));
         })?;
@@ -273,7 +218,7 @@ fn deliver(mut file: &File, mut bytes: &[u8], backlog: &AtomicUsize) -> io::Resu
 
 /// Starts a thread with every signal blocked, so that it never consumes one that the supervisor
 /// waits for, and its writes to a terminal cannot stop the process with SIGTTOU.
-pub(super) fn background(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+pub fn spawn_without_signals(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let thread = thread::Builder::new().name("record".into()).spawn(work);
     mask.thread_set_mask()?;

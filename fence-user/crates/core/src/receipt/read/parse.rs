@@ -6,8 +6,8 @@ use anyhow::{Context, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::Deserialize;
 
-use super::event::{Body, Event};
-use super::model::{Receipt, VERSION};
+use crate::receipt::event::{Body, Event};
+use crate::receipt::model::{Receipt, VERSION};
 
 /// No receipt and no event that fence writes comes near this size.
 const MAX_BYTES: u64 = 128 << 20;

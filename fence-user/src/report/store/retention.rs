@@ -1,4 +1,4 @@
-//! How long runs stay in the default location.
+//! How long runs stay in the store, and the pruning of the others.
 
 use std::fmt;
 use std::io::{BufReader, ErrorKind};
@@ -7,12 +7,12 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
 use fence_core::printable::shown;
-use fence_core::receipt::to_json;
+use fence_core::receipt::{RunFile, to_json};
 use fence_wire::RunId;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::store;
+use super::runs::{StoredRuns, open};
 use crate::os::owner;
 
 const FILE: &str = "retention.json";
@@ -64,7 +64,7 @@ impl Default for Retention {
 impl Retention {
     pub fn load(state_dir: &Path) -> Result<Self> {
         let path = state_dir.join(FILE);
-        let read = || match store::open(&path) {
+        let read = || match open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
             file => anyhow::Ok(serde_json::from_reader(BufReader::new(file?))?),
         };
@@ -96,7 +96,9 @@ impl Retention {
     fn admit(&mut self, tier: Tier, age: jiff::SignedDuration) -> bool {
         let quota = self.quota(tier);
         let fits = quota.runs > 0 && age.as_hours() < i64::from(quota.days) * 24;
-        quota.runs -= u32::from(fits);
+        if fits {
+            quota.runs -= 1;
+        }
         fits
     }
 
@@ -111,51 +113,56 @@ impl Retention {
 
 /// Removes the runs that no tier has room for, unless they are still running. The next run retries
 /// whatever cannot be removed now.
-pub(super) fn prune(runs: &Path, now: Timestamp) {
-    let Some(Ok(mut left)) = runs.parent().map(Retention::load) else {
+pub fn prune_runs(state_dir: &Path) {
+    let Ok(mut room) = Retention::load(state_dir) else {
         return;
     };
-    for (id, started) in store::list(runs).into_iter().flatten() {
+    let runs = StoredRuns::of(state_dir);
+    let now = Timestamp::now();
+    for (id, started) in runs.list().unwrap_or_default() {
         let age = now.duration_since(started);
-        if left.admit(Tier::All, age) {
+        if room.admit(Tier::All, age) {
             continue;
         }
-        let is_kept = match marked_tier(runs, &id) {
-            None if store::is_live(runs, &id) => continue,
-            tier => match tier.unwrap_or_else(|| mark(runs, &id)) {
-                Tier::Denied => left.admit(Tier::Denied, age) || left.admit(Tier::Reached, age),
-                Tier::Reached => left.admit(Tier::Reached, age),
-                Tier::All => false,
-            },
+        let tier = match marked_tier(&runs, &id) {
+            Some(tier) => tier,
+            None if runs.is_live(&id) => continue,
+            None => read_and_mark(&runs, &id),
+        };
+        let is_kept = match tier {
+            Tier::Denied => room.admit(Tier::Denied, age) || room.admit(Tier::Reached, age),
+            Tier::Reached => room.admit(Tier::Reached, age),
+            Tier::All => false,
         };
         if !is_kept {
-            store::remove(runs, &id);
+            runs.remove(&id);
         }
     }
 }
 
-const MARKS: [(Tier, &str); 2] = [
-    (Tier::Denied, store::DENIED),
-    (Tier::Reached, store::REACHED),
-];
-
-fn marked_tier(runs: &Path, id: &RunId) -> Option<Tier> {
-    let is_there = |(_, mark): &(Tier, &str)| store::path(runs, id, mark).exists();
-    MARKS.into_iter().find(is_there).map(|(tier, _)| tier)
+/// The tier that an earlier pruning found for the run.
+fn marked_tier(runs: &StoredRuns, id: &RunId) -> Option<Tier> {
+    if runs.path(id, RunFile::DeniedMark).exists() {
+        Some(Tier::Denied)
+    } else if runs.path(id, RunFile::ReachedMark).exists() {
+        Some(Tier::Reached)
+    } else {
+        None
+    }
 }
 
-/// Reads a run to find its tier, and notes that.
-fn mark(runs: &Path, id: &RunId) -> Tier {
-    let tier = match store::read(runs, id) {
-        Ok(it) if !it.is_clean() || !it.protected_paths_changed.is_empty() => Tier::Denied,
-        Ok(it) if !it.allowed.is_empty() => Tier::Reached,
+/// Reads a run to find its tier, and leaves a mark so that it need not be read again.
+fn read_and_mark(runs: &StoredRuns, id: &RunId) -> Tier {
+    let (tier, mark) = match runs.read(id) {
+        Ok(receipt) if !receipt.is_clean() || !receipt.protected_paths_changed.is_empty() => {
+            (Tier::Denied, RunFile::DeniedMark)
+        }
+        Ok(receipt) if !receipt.allowed.is_empty() => (Tier::Reached, RunFile::ReachedMark),
         // It may be from a later release, and have denials.
-        Err(_) if store::has_record(runs, id) => Tier::Denied,
-        _ => Tier::All,
+        Err(_) if runs.has_record(id) => (Tier::Denied, RunFile::DeniedMark),
+        _ => return Tier::All,
     };
-    if let Some((_, mark)) = MARKS.iter().find(|(marked, _)| *marked == tier) {
-        let _ = owner::create_new(&store::path(runs, id, mark));
-    }
+    let _ = owner::create_new(&runs.path(id, mark));
     tier
 }
 
@@ -181,7 +188,11 @@ impl FromStr for Setting {
 
 impl fmt::Display for Retention {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [all, reached, denied] = [&self.all, &self.reached, &self.denied];
+        let Self {
+            all,
+            reached,
+            denied,
+        } = self;
         write!(
             f,
             "Kept: the newest {} runs for {} days, {} more that reached a host for {} days, and {} more with a denial for {} days.",
@@ -193,14 +204,12 @@ impl fmt::Display for Retention {
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::io::Write;
 
     use jiff::SignedDuration;
     use serde_json::{Value, json};
 
-    use super::super::id::id_at;
-    use super::super::store::Stored;
     use super::*;
+    use crate::run_id::id_at;
 
     struct Store(tempfile::TempDir);
 
@@ -209,27 +218,33 @@ mod tests {
             Self(tempfile::tempdir().unwrap())
         }
 
-        /// A run that keeps only these of the sample's lists.
-        fn add(&self, days: i64, lists: &[&str]) -> Stored {
-            let started = Timestamp::now() - SignedDuration::from_hours(days * 24);
-            let mut stored = Stored::create(self.0.path(), &id_at(started)).unwrap();
+        fn runs(&self) -> StoredRuns {
+            StoredRuns::of(self.0.path())
+        }
+
+        /// Adds a run that keeps only these of the sample's lists.
+        fn add(&self, days: i64, lists: &[&str]) -> RunId {
+            let id = id_at(Timestamp::now() - SignedDuration::from_hours(days * 24));
             let mut receipt: Value =
-                serde_json::from_str(include_str!("../../tests/samples/receipt-v1.json")).unwrap();
+                serde_json::from_str(include_str!("../../../tests/samples/receipt-v1.json"))
+                    .unwrap();
             for list in ["denials", "allowed"]
                 .into_iter()
                 .filter(|it| !lists.contains(it))
             {
                 receipt[list] = json!([]);
             }
-            write!(stored.receipt, "{}", to_json(&receipt)).unwrap();
-            stored
+            let runs = self.runs();
+            fs::create_dir_all(runs.directory()).unwrap();
+            fs::write(runs.path(&id, RunFile::Receipt), to_json(&receipt)).unwrap();
+            fs::write(runs.path(&id, RunFile::Events), "").unwrap();
+            id
         }
 
         /// Prunes, and tells which of `ids` are left.
         fn kept<const N: usize>(&self, ids: [&RunId; N]) -> [bool; N] {
-            let runs = store::runs_dir(self.0.path());
-            prune(&runs, Timestamp::now());
-            ids.map(|id| store::has_record(&runs, id))
+            prune_runs(self.0.path());
+            ids.map(|id| self.runs().has_record(id))
         }
     }
 
@@ -237,15 +252,17 @@ mod tests {
     fn a_string_of_empty_runs_displaces_only_other_empty_runs() {
         let store = Store::new();
         let [empty, reached, denied] =
-            [&[][..], &["allowed"], &["denials"]].map(|it| store.add(2, it).id);
+            [&[][..], &["allowed"], &["denials"]].map(|it| store.add(2, it));
         let live = store.add(1000, &[]);
+        let lock = open(&store.runs().path(&live, RunFile::Events)).unwrap();
+        lock.lock().unwrap();
         let notes = store.0.path().join("runs/notes.json");
         fs::write(&notes, "").unwrap();
         assert_eq!(store.kept([&empty]), [true]);
-        let newer = Vec::from_iter((0..500).map(|_| store.add(1, &[]).id));
+        let newer = Vec::from_iter((0..500).map(|_| store.add(1, &[])));
         for _ in 0..2 {
             assert_eq!(
-                store.kept([&empty, &reached, &denied, &live.id]),
+                store.kept([&empty, &reached, &denied, &live]),
                 [false, true, true, true]
             );
         }
@@ -257,11 +274,9 @@ mod tests {
     fn each_tier_has_its_own_age_and_leaves_no_file_behind() {
         for (lists, days) in [(&[][..], 30), (&["allowed"], 90), (&["denials"], 365)] {
             let store = Store::new();
-            let [young, old] = [days - 1, days + 1].map(|age| store.add(age, lists).id);
+            let [young, old] = [days - 1, days + 1].map(|age| store.add(age, lists));
             assert_eq!(store.kept([&young, &old]), [true, false]);
-            let files = fs::read_dir(store::runs_dir(store.0.path()))
-                .unwrap()
-                .flatten();
+            let files = fs::read_dir(store.runs().directory()).unwrap().flatten();
             assert!(files.into_iter().all(|it| {
                 it.file_name()
                     .to_str()
@@ -274,13 +289,13 @@ mod tests {
     #[test]
     fn the_users_setting_applies_and_a_damaged_one_prunes_nothing() {
         let store = Store::new();
-        let [newest, second, third] = [1, 2, 3].map(|age| store.add(age, &["denials"]).id);
+        let [newest, second, third] = [1, 2, 3].map(|age| store.add(age, &["denials"]));
         let mut retention = Retention::default();
         for setting in ["all=1", "reached=0d", "denied=1"] {
             retention.set(setting.parse().unwrap());
         }
         fs::write(store.0.path().join(FILE), "{").unwrap();
-        let ancient = store.add(1000, &[]).id;
+        let ancient = store.add(1000, &[]);
         assert_eq!(store.kept([&ancient]), [true]);
         retention.save(store.0.path()).unwrap();
         assert_eq!(store.kept([&newest, &second, &third]), [true, true, false]);

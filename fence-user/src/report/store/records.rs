@@ -14,7 +14,7 @@ use fence_wire::RunId;
 use fence_wire::jail_paths::JAIL_EVENTS;
 use flate2::read::MultiGzDecoder;
 
-use super::stored::StoredRuns;
+use super::runs::{StoredRuns, cannot_read};
 use crate::os::streams::warn;
 
 /// One RECORD of the command line.
@@ -24,7 +24,7 @@ pub enum Record {
     File(PathBuf),
     Folder(PathBuf),
     Stored(StoredRuns, RunId),
-    /// As the run itself has given it.
+    /// The receipt so far, as a running fence sent it over its control socket.
     Live(Box<Receipt>),
 }
 
@@ -50,8 +50,9 @@ impl Record {
         if Path::new(JAIL_EVENTS).exists() {
             return Ok(Self::File(JAIL_EVENTS.into()));
         }
-        let runs = (state_dir.map(StoredRuns::of))
+        let state_dir = state_dir
             .with_context(|| format!("no home directory to find runs in; {WHAT_A_RECORD_IS}"))?;
+        let runs = StoredRuns::of(state_dir);
         let Some(id) = runs.ids()?.next() else {
             let runs = shown(runs.directory());
             bail!(
@@ -69,14 +70,7 @@ impl Record {
                 .context("cannot read standard input"),
             Self::File(path) => read_file(path, reader),
             Self::Folder(path) => return read_folder(path, reader),
-            Self::Stored(runs, id) => {
-                let [receipt, events] = runs.files(id);
-                let first = read_file(&receipt, reader);
-                match reader.is_closed(&id.to_string()) {
-                    true => first,
-                    false => read_file(&events, reader).or(first),
-                }
-            }
+            Self::Stored(runs, id) => runs.read_into(id, reader),
             Self::Live(receipt) => reader.read(to_json_line(receipt).as_bytes()),
         };
         Vec::from_iter(read.err())
@@ -96,15 +90,19 @@ pub fn read_all(
         each(found);
     };
     let mut reader = Reader::new(purpose, &mut each);
-    let errors = records
-        .iter()
-        .flat_map(|record| record.read_into(&mut reader));
-    let errors = Vec::from_iter(errors.map(|error| printable(&format!("{error:#}")).into_owned()));
+    let mut errors = Vec::new();
+    for record in records {
+        for error in record.read_into(&mut reader) {
+            errors.push(printable(&format!("{error:#}")).into_owned());
+        }
+    }
     reader.finish();
-    match (has_run, &errors[..]) {
-        (true, _) => Ok(errors),
-        (false, [only]) => bail!("{only}"),
-        (false, _) => bail!("no record could be read:\n  {}", errors.join("\n  ")),
+    if has_run {
+        return Ok(errors);
+    }
+    match &errors[..] {
+        [only] => bail!("{only}"),
+        _ => bail!("no record could be read:\n  {}", errors.join("\n  ")),
     }
 }
 
@@ -112,7 +110,9 @@ pub fn read_all(
 pub fn merge(records: &[Record]) -> Result<History> {
     let mut history = History::default();
     history.unreadable = read_all(records, Purpose::Merge, |found| history.add(&found.receipt))?;
-    history.unreadable.iter().for_each(|line| warn(line));
+    for line in &history.unreadable {
+        warn(line);
+    }
     Ok(history)
 }
 
@@ -124,7 +124,10 @@ pub fn read_receipt(path: &Path) -> Result<Receipt> {
 /// The record so far of the run that this process is in, if any.
 pub fn current_run() -> Result<Option<Receipt>> {
     let events = Path::new(JAIL_EVENTS);
-    events.exists().then(|| read_receipt(events)).transpose()
+    if !events.exists() {
+        return Ok(None);
+    }
+    read_receipt(events).map(Some)
 }
 
 fn read_file(path: &Path, reader: &mut Reader) -> Result<()> {
@@ -132,16 +135,19 @@ fn read_file(path: &Path, reader: &mut Reader) -> Result<()> {
 }
 
 fn with_file<T>(path: &Path, read: impl FnOnce(&mut dyn BufRead) -> Result<T>) -> Result<T> {
-    let opened = File::open(path).map_err(anyhow::Error::from);
-    let read = opened.and_then(|file| match path.extension().is_some_and(|it| it == "gz") {
-        true => read(&mut BufReader::new(MultiGzDecoder::new(file))),
-        false => read(&mut BufReader::new(file)),
-    });
-    read.with_context(|| format!("cannot read {}", shown(path)))
+    let file = File::open(path).with_context(|| cannot_read(path))?;
+    let read = if path.extension().is_some_and(|extension| extension == "gz") {
+        read(&mut BufReader::new(MultiGzDecoder::new(file)))
+    } else {
+        read(&mut BufReader::new(file))
+    };
+    read.with_context(|| cannot_read(path))
 }
 
 fn read_folder(folder: &Path, reader: &mut Reader) -> Vec<anyhow::Error> {
-    let (mut files, mut errors, mut pending) = (Vec::new(), Vec::new(), vec![folder.to_owned()]);
+    let mut files = Vec::new();
+    let mut errors = Vec::new();
+    let mut pending = vec![folder.to_owned()];
     while let Some(directory) = pending.pop() {
         if let Err(error) = list(&directory, &mut files, &mut pending) {
             errors.push(anyhow!("cannot list {}: {error}", shown(&directory)));
@@ -156,12 +162,13 @@ fn read_folder(folder: &Path, reader: &mut Reader) -> Vec<anyhow::Error> {
     // A run's receipt sorts before its events, which need not be read if the receipt is final.
     files.sort();
     for file in files {
-        let id = file
-            .file_stem()
-            .and_then(OsStr::to_str)
-            .filter(|_| file.extension() == Some("jsonl".as_ref()));
-        if !id.is_some_and(|id| reader.is_closed(id)) {
-            errors.extend(read_file(&file, reader).err());
+        let is_superseded = file.extension() == Some("jsonl".as_ref())
+            && file
+                .file_stem()
+                .and_then(OsStr::to_str)
+                .is_some_and(|id| reader.is_closed(id));
+        if !is_superseded && let Err(error) = read_file(&file, reader) {
+            errors.push(error);
         }
     }
     errors

@@ -5,17 +5,19 @@ use std::os::fd::RawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::thread::JoinHandle;
 
 use anyhow::{Context, anyhow, bail};
+use fence_core::receipt::RunFile;
 use fence_helper::log_opener::LogOpener;
 use fence_wire::RunId;
 use fence_wire::jail_paths::JAIL_EVENTS;
 
-use super::named::{Named, write_at_end};
-use super::retention;
-use super::sink::Sink;
-use super::snapshot::{Snapshot, Update};
-use super::store::{self, Stored};
+use super::events_files::EventsFiles;
+use super::named::{NamedFile, write_at_end};
+use super::receipt_file::{ReceiptFile, Update};
+use super::stored::StoredFiles;
+use crate::os::line_writer::{LineWriter, spawn_without_signals};
 
 /// What the command line says about the record.
 #[derive(Default)]
@@ -32,39 +34,51 @@ pub struct Destinations {
 /// is nowhere.
 #[derive(Default)]
 pub struct Outputs {
-    stored: Option<Stored>,
-    receipt: Option<Named>,
-    events: Option<Named>,
+    stored: Option<StoredFiles>,
+    receipt: Option<NamedFile>,
+    events: Option<NamedFile>,
+    /// The copy of the events that the job sees.
     mirror: Option<File>,
     opener: Rc<LogOpener>,
-    is_pruned: bool,
+    /// `None` once the old runs have been pruned.
+    prune: Option<Prune>,
     append: bool,
-    stderr: bool,
+    has_stderr: bool,
 }
 
+/// Removes old runs from the store in this state directory.
+type Prune = fn(&Path);
+
 /// What the recorder writes to.
-#[derive(Default)]
-pub(super) struct Parts {
-    pub sinks: Vec<Sink>,
+pub struct Writers {
+    pub events: EventsFiles,
     /// The `--receipt` file, if there is one, comes first.
-    pub snapshots: Vec<Snapshot>,
-    pub stderr: Option<Sink>,
-    pub runs: Option<PathBuf>,
+    pub receipts: Vec<ReceiptFile>,
+    /// `None` in a quiet run.
+    pub stderr: Option<LineWriter>,
+    /// The thread that prunes old runs meanwhile.
+    pub pruning: Option<JoinHandle<()>>,
 }
 
 impl Outputs {
     pub fn open(id: &RunId, state_dir: Option<&Path>, to: &Destinations) -> anyhow::Result<Self> {
         let mut outputs = Self::default();
-        (outputs.append, outputs.stderr) = (to.append, !to.quiet);
-        outputs.open_named(to.receipt.as_deref(), to.events.as_deref())?;
-        outputs.open_default(id, state_dir)?;
+        outputs.append = to.append;
+        outputs.has_stderr = !to.quiet;
+        outputs.prune = Some(crate::report::prune_runs);
+        outputs.open_named(to)?;
+        outputs.open_stored(id, state_dir)?;
         Ok(outputs)
     }
 
-    fn open_named(&mut self, receipt: Option<&Path>, events: Option<&Path>) -> anyhow::Result<()> {
-        self.receipt = receipt.map(|at| Named::open("--receipt", at)).transpose()?;
-        self.events = events.map(|at| Named::open("--events", at)).transpose()?;
-        let identity = |named: &Named| (named.metadata.dev(), named.metadata.ino());
+    fn open_named(&mut self, to: &Destinations) -> anyhow::Result<()> {
+        if let Some(path) = &to.receipt {
+            self.receipt = Some(NamedFile::open("--receipt", path)?);
+        }
+        if let Some(path) = &to.events {
+            self.events = Some(NamedFile::open("--events", path)?);
+        }
+        let identity = |named: &NamedFile| (named.metadata.dev(), named.metadata.ino());
         if let (Some(receipt), Some(events)) = (&self.receipt, &self.events)
             && (receipt.is_own_file() || events.is_own_file())
             && identity(receipt) == identity(events)
@@ -74,10 +88,10 @@ impl Outputs {
         Ok(())
     }
 
-    fn open_default(&mut self, id: &RunId, state_dir: Option<&Path>) -> anyhow::Result<()> {
+    fn open_stored(&mut self, id: &RunId, state_dir: Option<&Path>) -> anyhow::Result<()> {
         const FIX: &str = "give --receipt FILE or --events FILE, or, without --user, set XDG_STATE_HOME to a writable directory";
         let stored = match state_dir {
-            Some(dir) => Stored::create(dir, id)
+            Some(dir) => StoredFiles::create(dir, id)
                 .with_context(|| format!("cannot keep the receipt in {} ({FIX})", dir.display())),
             None => Err(anyhow!("no home directory to keep the receipt in; {FIX}")),
         };
@@ -115,64 +129,77 @@ impl Outputs {
     /// Prunes old runs now, since that needs root, and sets `opener` to reopen the events file
     /// after a rotation.
     pub fn prepare_to_give_up_root(&mut self, opener: Rc<LogOpener>) {
-        if let Some(stored) = &self.stored {
-            retention::prune(&stored.runs, jiff::Timestamp::now());
+        if let Some(prune) = self.take_pruning() {
+            prune();
         }
-        (self.opener, self.is_pruned) = (opener, true);
+        self.opener = opener;
     }
 
-    pub(super) fn begin(mut self) -> anyhow::Result<Parts> {
-        let emptied = (self.receipt.iter()).chain(self.events.iter().filter(|_| !self.append));
-        for named in emptied.filter(|named| named.is_own_file()) {
-            if named.metadata.len() > 0 {
-                let cannot = || format!("cannot empty {}", named.path.display());
-                named.file.set_len(0).with_context(cannot)?;
-            }
+    fn take_pruning(&mut self) -> Option<impl FnOnce() + Send + use<>> {
+        let prune = self.prune.take()?;
+        let state_dir = self.stored.as_ref()?.runs.parent()?.to_owned();
+        Some(move || prune(&state_dir))
+    }
+
+    /// Empties the named files, and hands over all that is to be written. This may start a thread.
+    pub(in crate::record) fn begin(mut self) -> anyhow::Result<Writers> {
+        if let Some(receipt) = &self.receipt {
+            receipt.empty()?;
         }
-        let mut parts = Parts::default();
-        let events =
-            |path: &Path, file| Sink::new(format!("the events file {}", path.display()), file);
+        if let Some(events) = &self.events
+            && !self.append
+        {
+            events.empty()?;
+        }
+
+        let mut events = EventsFiles::default();
+        let mut receipts = Vec::new();
         if let Some(mirror) = self.mirror.take() {
-            parts.sinks.push(events(Path::new(JAIL_EVENTS), mirror));
+            events.add(Path::new(JAIL_EVENTS), mirror);
         }
         if let Some(named) = self.events.take() {
-            let is_file = named.is_own_file();
-            if is_file {
+            if named.is_own_file() {
                 write_at_end(&named.file)?;
+                events.add_rotated(named.path, named.file, Rc::clone(&self.opener));
+            } else {
+                events.add(&named.path, named.file);
             }
-            let mut sink = events(&named.path, named.file);
-            if is_file {
-                sink.follow(named.path, Rc::clone(&self.opener));
-            }
-            parts.sinks.push(sink);
         }
         if let Some(named) = self.receipt.take() {
-            let update = match named.is_own_file() {
-                true => Update::InPlace,
-                false => Update::Stream,
+            let update = if named.is_own_file() {
+                Update::InPlace
+            } else {
+                Update::Stream
             };
-            let Named { path, file, .. } = named;
-            parts.snapshots.push(Snapshot { path, file, update });
+            let NamedFile { path, file, .. } = named;
+            receipts.push(ReceiptFile { path, file, update });
         }
+        let pruning = self
+            .take_pruning()
+            .and_then(|prune| spawn_without_signals(prune).ok());
         if let Some(stored) = self.stored.take() {
-            let path = |extension| store::path(&stored.runs, &stored.id, extension);
-            parts
-                .sinks
-                .push(events(&path(store::EVENTS), stored.events));
-            parts.snapshots.push(Snapshot {
-                path: path(store::RECEIPT),
+            let receipt_path = stored.path(RunFile::Receipt);
+            events.add(&stored.path(RunFile::Events), stored.events);
+            receipts.push(ReceiptFile {
+                path: receipt_path,
                 file: stored.receipt,
                 update: Update::Replace,
             });
-            parts.runs = (!self.is_pruned).then_some(stored.runs);
         }
-        if self.stderr {
-            parts.stderr = Sink::stderr();
-        }
-        Ok(parts)
+        let stderr = if self.has_stderr {
+            LineWriter::stderr()
+        } else {
+            None
+        };
+        Ok(Writers {
+            events,
+            receipts,
+            stderr,
+            pruning,
+        })
     }
 
-    fn named(&self) -> impl Iterator<Item = &Named> {
+    fn named(&self) -> impl Iterator<Item = &NamedFile> {
         self.receipt.iter().chain(&self.events)
     }
 }
@@ -181,7 +208,7 @@ impl Drop for Outputs {
     /// Removes the files that `open` made, unless the run has begun.
     fn drop(&mut self) {
         if let Some(stored) = &self.stored {
-            store::remove(&stored.runs, &stored.id);
+            stored.remove();
         }
         for named in self.named().filter(|named| named.created) {
             let _ = fs::remove_file(&named.path);

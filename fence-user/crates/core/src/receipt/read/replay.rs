@@ -5,13 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use super::command::CommandLine;
-use super::event::{Body, Event, Started};
-use super::fold::Fold;
-use super::limits;
-use super::model::{Platform, Receipt, VERSION};
-use super::time::Time;
-use super::types::{Dns, Mode};
+use crate::receipt::builder::ReceiptBuilder;
+use crate::receipt::command::CommandLine;
+use crate::receipt::event::{Body, Event, Started};
+use crate::receipt::limits;
+use crate::receipt::model::{Platform, Receipt, VERSION};
+use crate::receipt::time::Time;
+use crate::receipt::types::{Dns, Mode};
 
 /// When this many events are waiting for an earlier one, they are folded without it.
 const MAX_WAITING: usize = 100_000;
@@ -20,7 +20,7 @@ const MAX_WAITING: usize = 100_000;
 #[derive(Default)]
 pub(super) struct Replay {
     /// `None` until its first event has been seen, or given up on.
-    fold: Option<Fold>,
+    fold: Option<ReceiptBuilder>,
     beginning: Beginning,
     /// Stands in for the first event, if that never comes.
     resumed: Option<(Time, Started)>,
@@ -49,7 +49,7 @@ impl Replay {
         }
         match event.body {
             Body::Started(started) if self.fold.is_none() => {
-                self.fold = Some(Fold::new(event.run_id, event.time, started));
+                self.fold = Some(ReceiptBuilder::new(event.run_id, event.time, started));
                 self.next = 1;
             }
             Body::Resumed(started) => drop(self.resumed.get_or_insert((event.time, started))),
@@ -60,7 +60,7 @@ impl Replay {
 
     /// Whether it has every event, up to the last.
     pub fn is_whole(&self) -> bool {
-        let has_ended = |fold: &Fold| fold.receipt().run.ended.is_some();
+        let has_ended = |fold: &ReceiptBuilder| fold.receipt().run.ended.is_some();
         self.gaps.is_empty() && self.fold.as_ref().is_some_and(has_ended)
     }
 
@@ -96,10 +96,10 @@ impl Replay {
             }
             (None, None) => return,
         };
-        self.fold = Some(Fold::new(id.to_owned(), time, started));
+        self.fold = Some(ReceiptBuilder::new(id.to_owned(), time, started));
     }
 
-    /// Folds the events that are next in turn, and as many more as leave at most `room` waiting.
+    /// ReceiptBuilders the events that are next in turn, and as many more as leave at most `room` waiting.
     fn advance(&mut self, room: usize) {
         while let Some((&sequence, first)) = self.waiting.first_key_value() {
             if self.fold.is_none() && self.waiting.len() > room {
@@ -159,8 +159,8 @@ fn unknown_start(machine: Option<String>) -> Started {
 
 #[cfg(test)]
 mod tests {
-    use super::super::event::Unrecorded;
     use super::*;
+    use crate::receipt::event::Unrecorded;
 
     fn event(sequence: u64, last: u64) -> Event {
         let body = match sequence {

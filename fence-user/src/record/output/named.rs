@@ -15,38 +15,50 @@ use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_op
 /// How long to wait for a FIFO to get a reader: `collector <fifo &` may not have opened it yet.
 const READER_WAIT: Duration = Duration::from_secs(5);
 
-pub(super) struct Named {
+pub(super) struct NamedFile {
     pub path: PathBuf,
     pub file: File,
     pub metadata: Metadata,
     /// The descriptor that a path such as `/dev/fd/3` stands for.
     pub inherited: Option<RawFd>,
+    /// Whether opening it created the file.
     pub created: bool,
 }
 
-impl Named {
+impl NamedFile {
     /// Opens `path` and leaves its content as it is.
     pub fn open(flag: &str, path: &Path) -> anyhow::Result<Self> {
-        let open = || {
-            let inherited = descriptor_number(path);
-            let created = inherited.is_none() && fs::symlink_metadata(path).is_err();
-            let (file, path) = match inherited {
-                Some(number) => (duplicate(number, path)?, path.to_owned()),
-                None => (open_path(path)?, fs::canonicalize(path)?),
-            };
-            let named = Self {
-                path,
-                metadata: file.metadata()?,
-                file,
-                inherited,
-                created,
-            };
-            if named.is_own_file() && named.metadata.nlink() > 1 {
-                bail!("it has another name, by which the job could change it; remove it first");
-            }
-            Ok(named)
+        Self::open_checked(path).with_context(|| format!("cannot use {flag} {}", path.display()))
+    }
+
+    fn open_checked(path: &Path) -> anyhow::Result<Self> {
+        let inherited = descriptor_number(path);
+        let created = inherited.is_none() && fs::symlink_metadata(path).is_err();
+        let (file, path) = match inherited {
+            Some(number) => (duplicate(number, path)?, path.to_owned()),
+            None => (open_path(path)?, fs::canonicalize(path)?),
         };
-        open().with_context(|| format!("cannot use {flag} {}", path.display()))
+        let metadata = file.metadata()?;
+        let named = Self {
+            path,
+            file,
+            metadata,
+            inherited,
+            created,
+        };
+        if named.is_own_file() && named.metadata.nlink() > 1 {
+            bail!("it has another name, by which the job could change it; remove it first");
+        }
+        Ok(named)
+    }
+
+    /// Removes what an earlier run left in a regular file.
+    pub fn empty(&self) -> anyhow::Result<()> {
+        if self.is_own_file() && self.metadata.len() > 0 {
+            let cannot_empty = || format!("cannot empty {}", self.path.display());
+            self.file.set_len(0).with_context(cannot_empty)?;
+        }
+        Ok(())
     }
 
     /// Whether it is a regular file opened by path, whose content fence may replace.
@@ -70,10 +82,10 @@ pub(super) fn write_at_end(mut file: &File) -> io::Result<()> {
     {
         reader.read_at(&mut last, at)?;
     }
-    match last {
-        [b'\n'] => Ok(()),
-        _ => file.write_all(b"\n"),
+    if last != [b'\n'] {
+        file.write_all(b"\n")?;
     }
+    Ok(())
 }
 
 /// Never follows a final symlink: the job of an earlier run may have planted it.

@@ -7,10 +7,10 @@ use std::io::BufRead;
 
 use anyhow::ensure;
 
-use super::event::{Body, Event};
-use super::model::Receipt;
 use super::parse::{Entry, entries};
 use super::replay::{Beginning, Replay};
+use crate::receipt::event::{Body, Event};
+use crate::receipt::model::Receipt;
 
 /// What the runs are read for.
 #[derive(Clone, Copy, PartialEq)]

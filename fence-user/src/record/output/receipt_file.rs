@@ -6,11 +6,11 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use fence_core::receipt::{Receipt, add, to_json};
+use fence_core::receipt::{Receipt, RunFile, to_json};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use super::sink::Sink;
-use super::store;
+use crate::os::line_writer::LineWriter;
+use crate::os::owner;
 
 /// Bytes of white space after an unfinished receipt. They reserve room for the final fields in case
 /// the disk fills.
@@ -27,17 +27,19 @@ pub(super) enum Update {
     Stream,
 }
 
-pub(super) struct Snapshot {
-    pub path: PathBuf,
-    pub file: File,
-    pub update: Update,
+pub struct ReceiptFile {
+    pub(super) path: PathBuf,
+    pub(super) file: File,
+    pub(super) update: Update,
 }
 
-impl Snapshot {
+impl ReceiptFile {
+    /// Where the receipt can be read later. A stream has no such place.
     pub fn path(&self) -> Option<PathBuf> {
         (self.update != Update::Stream).then(|| self.path.clone())
     }
 
+    /// Writes the first receipt, unless this is a stream.
     pub fn begin(&mut self, json: &str) -> anyhow::Result<()> {
         if self.update == Update::Stream {
             return Ok(());
@@ -58,10 +60,12 @@ impl Snapshot {
     /// Like [`Self::update`], but a stream gets `json` too, and will get another receipt at the end.
     pub fn update_even_stream(&mut self, json: &str) {
         self.update(json);
-        if let (Update::Stream, Ok(file)) = (self.update, self.file.try_clone()) {
-            let mut sink = Sink::new("the receipt", file);
-            sink.write(json);
-            sink.close();
+        if self.update == Update::Stream
+            && let Ok(file) = self.file.try_clone()
+        {
+            let mut writer = LineWriter::new("the receipt", file);
+            writer.write(json);
+            writer.close();
         }
     }
 
@@ -69,14 +73,14 @@ impl Snapshot {
     pub fn close(mut self, receipt: &Receipt, json: &str) -> Option<String> {
         let name = format!("the receipt {}", self.path.display());
         if self.update == Update::Stream {
-            let mut sink = Sink::new(name, self.file);
-            sink.write(json);
-            return sink.close();
+            let mut writer = LineWriter::new(name, self.file);
+            writer.write(json);
+            return writer.close();
         }
         let error = self.save(json, 0).err()?;
         // Drop rows until it fits: the totals and the exit status matter more than the last rows.
         let mut smaller = receipt.clone();
-        while halve(&mut smaller) {
+        while smaller.drop_later_half() {
             if self.save(&to_json(&smaller), 0).is_ok() {
                 return Some(format!("{name} has counts in place of some rows: {error}"));
             }
@@ -94,8 +98,8 @@ impl Snapshot {
     }
 
     fn replace(&mut self, json: &str, slack: usize) -> io::Result<()> {
-        let draft = self.path.with_extension(store::DRAFT);
-        let file = crate::os::owner::create_new(&draft)?;
+        let draft = self.path.with_extension(RunFile::Draft.extension());
+        let file = owner::create_new(&draft)?;
         // Prefer an exchange: on a plain rename over a file, ext4 flushes the data, which takes
         // milliseconds.
         let replaced = overwrite(&file, json, slack).and_then(|()| {
@@ -103,7 +107,9 @@ impl Snapshot {
                 .or_else(|_| fs::rename(&draft, &self.path))
         });
         let _ = fs::remove_file(&draft);
-        replaced.map(|()| self.file = file)
+        replaced?;
+        self.file = file;
+        Ok(())
     }
 }
 
@@ -124,31 +130,6 @@ fn overwrite(file: &File, json: &str, slack: usize) -> io::Result<()> {
     Ok(())
 }
 
-/// Turns the later half of each list into counts. False if there is nothing left to drop.
-fn halve(receipt: &mut Receipt) -> bool {
-    fn later_half<T>(rows: &mut Vec<T>) -> Vec<T> {
-        rows.split_off(rows.len() / 2)
-    }
-    let denials = later_half(&mut receipt.denials);
-    let allowed = later_half(&mut receipt.allowed);
-    let entries =
-        later_half(&mut receipt.ended_processes).len() + later_half(&mut receipt.commands).len();
-    let paths = later_half(&mut receipt.refused_paths);
-    for row in &paths {
-        add(&mut receipt.refused_paths_omitted, row.count);
-    }
-    for denial in &denials {
-        add(&mut receipt.denials_omitted, denial.count);
-    }
-    for row in &allowed {
-        add(&mut receipt.allowed_omitted, row.count);
-        add(&mut receipt.bytes_omitted, row.bytes_sent);
-        add(&mut receipt.bytes_omitted, row.bytes_received);
-    }
-    add(&mut receipt.entries_omitted, entries as u64);
-    denials.len() + allowed.len() + paths.len() + entries > 0
-}
-
 #[cfg(test)]
 mod tests {
     use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
@@ -157,14 +138,15 @@ mod tests {
 
     #[test]
     fn a_file_that_cannot_grow_stays_valid_and_gets_the_ending_and_the_totals() {
-        let sample = include_str!("../../tests/samples/receipt-v1.json");
+        let sample = include_str!("../../../tests/samples/receipt-v1.json");
         let last: Receipt = serde_json::from_str(sample).unwrap();
         let mut first = last.clone();
-        while halve(&mut first) {}
-        (first.run.ended, first.run.exit_code) = (None, None);
+        while first.drop_later_half() {}
+        first.run.ended = None;
+        first.run.exit_code = None;
 
         let file = File::from(memfd_create("receipt", MemfdFlags::ALLOW_SEALING).unwrap());
-        let mut snapshot = Snapshot {
+        let mut receipt_file = ReceiptFile {
             path: "receipt".into(),
             file: file.try_clone().unwrap(),
             update: Update::InPlace,
@@ -174,12 +156,12 @@ mod tests {
             file.read_exact_at(&mut json, 0).unwrap();
             serde_json::from_slice::<Receipt>(&json).unwrap()
         };
-        snapshot.begin(&to_json(&first)).unwrap();
+        receipt_file.begin(&to_json(&first)).unwrap();
         fcntl_add_seals(&file, SealFlags::GROW).unwrap();
-        snapshot.update(sample);
+        receipt_file.update(sample);
         assert_eq!(on_disk(), first);
 
-        let problem = snapshot.close(&last, sample).unwrap();
+        let problem = receipt_file.close(&last, sample).unwrap();
         assert!(problem.contains("counts in place of some rows"));
         assert_eq!((on_disk().run, on_disk().denials_omitted), (last.run, 7));
     }

@@ -1,0 +1,19 @@
+//! What a run hands to the closing summary.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::model::Receipt;
+
+/// A run's closed record.
+#[derive(Serialize, Deserialize)]
+pub struct Finished {
+    pub receipt: Receipt,
+    /// Where the receipt is kept.
+    pub path: Option<PathBuf>,
+    /// What went wrong, such as an output that could not be written.
+    pub problems: Vec<String>,
+    /// The rows of `receipt.denials` that were printed on standard error.
+    pub announced: Vec<usize>,
+}

@@ -1,0 +1,10 @@
+//! Reads receipts and events files back into receipts, from bytes that the caller supplies.
+
+mod parse;
+mod reader;
+mod replay;
+mod runs;
+
+pub use parse::WHAT_A_RECORD_IS;
+pub use reader::{Found, Purpose, Reader};
+pub use runs::{Latest, Runs, parse};

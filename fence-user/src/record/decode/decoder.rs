@@ -1,0 +1,222 @@
+//! Reads each event from the kernel's ring buffers, and tells the recorder what it means.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use fence_common::coverage::NewCgroup;
+use fence_common::event::{Event, Tag};
+use fence_common::table::PeerKey;
+use fence_core::decision::{ExpansionFilter, SearchList};
+use fence_core::firewall::{Firewall, Maps, destination};
+use fence_core::receipt::{DeniedAttempt, Endpoint, Exit, Finished, limits};
+
+use super::denial;
+use super::peers::Peers;
+use super::processes::{Arguments, Processes};
+use crate::os::clock;
+use crate::record::recorder::Recorder;
+
+/// The state that is needed to interpret the kernel's events, and the recorder that they go to.
+pub struct EventDecoder {
+    pub recorder: Recorder,
+    pub processes: Processes,
+    pub traffic: Peers,
+    /// Refused lookups, held back until it is known whether a search list produced them.
+    pub expansions: ExpansionFilter<DeniedAttempt>,
+    /// How many of the job's UDP queries have reached the resolver, or were counted as lost.
+    pub queries: u64,
+    /// The cookie of each network namespace that needs a resolver, and a process in it, until the
+    /// supervisor takes them.
+    pub new_namespaces: Vec<(u64, u32)>,
+    /// The jail's first process. `None` under `attach`.
+    init_pid: Option<u32>,
+    ping: Ping,
+    /// How much of the kernel's count of lost denials has been recorded.
+    denials_lost: u64,
+}
+
+/// Tracks whether the user needs a notice that ping cannot work. On most hosts the kernel denies
+/// ping its socket before the eBPF hook runs, so no recorded denial explains the failure.
+#[derive(PartialEq)]
+enum Ping {
+    Unseen,
+    Started,
+    Explained,
+}
+
+impl EventDecoder {
+    pub fn new(recorder: Recorder, search: SearchList, init_pid: Option<u32>) -> Self {
+        Self {
+            recorder,
+            processes: Processes::default(),
+            traffic: Peers::default(),
+            expansions: ExpansionFilter::new(search),
+            queries: 0,
+            new_namespaces: Vec::new(),
+            init_pid,
+            ping: Ping::Unseen,
+            denials_lost: 0,
+        }
+    }
+
+    /// `tail` is what follows `event` in its ring buffer, such as arguments or a name.
+    pub fn decode(&mut self, firewall: &Firewall<impl Maps>, event: &Event, tail: &[u8]) {
+        match event.tag {
+            // It only wakes the supervisor, which then reads the byte counts.
+            Tag::TRAFFIC => {}
+            Tag::FORK => self.processes.forked(event.who, event.detail),
+            Tag::EXEC => self.executed(event, tail),
+            Tag::ALLOWED => {
+                let endpoint = self.follow_peer(event.about, firewall);
+                self.recorder
+                    .connected(endpoint, self.processes.actor(event.who));
+            }
+            Tag::UNANSWERED => {
+                let known = self.traffic.endpoint(&event.about).cloned();
+                let endpoint = known.unwrap_or_else(|| firewall.endpoint(&event.about));
+                self.recorder
+                    .unanswered(endpoint, self.processes.actor(event.who));
+            }
+            Tag::CLOSED => log_closed_socket(event),
+            Tag::NEW_CGROUP => {
+                if let Some(origins) = self.recorder.origins()
+                    && let Some(cgroup) = tail.get(..size_of::<NewCgroup>())
+                {
+                    origins.created(&bytemuck::pod_read_unaligned(cgroup));
+                }
+            }
+            Tag::NEW_NAMESPACE => {
+                if let Some(&cookie) = tail.first_chunk() {
+                    self.new_namespaces
+                        .push((u64::from_ne_bytes(cookie), event.who.pid));
+                }
+            }
+            // Every other tag is a denial.
+            _ => {
+                if event.tag == Tag::DENIED_SOCKET && self.ping == Ping::Started {
+                    self.ping = Ping::Explained;
+                }
+                let actor = self.processes.actor(event.who);
+                let denied = denial::decode(event, tail, actor, firewall, &self.traffic);
+                self.recorder.deny(denied);
+            }
+        }
+    }
+
+    fn executed(&mut self, event: &Event, tail: &[u8]) {
+        // The jail's first process is not part of the job, so it must not show up as a parent.
+        if Some(event.who.pid) == self.init_pid {
+            return;
+        }
+        // `detail` is the length of all the arguments. The tail may hold only their start.
+        let arguments = match tail.get(..event.detail as usize) {
+            Some(all) => Arguments::whole(all),
+            None => Arguments::start(tail),
+        };
+        if self.ping == Ping::Unseen && self.init_pid.is_some() && is_ping(arguments.bytes) {
+            self.ping = Ping::Started;
+        }
+        self.processes.executed(event.who, arguments);
+    }
+
+    /// Returns the endpoint of an allowed connection, and starts to count its bytes if it is new.
+    fn follow_peer(&mut self, key: PeerKey, firewall: &Firewall<impl Maps>) -> Endpoint {
+        if let Some(known) = self.traffic.endpoint(&key) {
+            return known.clone();
+        }
+        let endpoint = firewall.endpoint(&key);
+        if self.traffic.is_full() {
+            self.recorder.limit(limits::details_lost());
+        } else {
+            self.traffic.follow(key, endpoint.clone());
+        }
+        endpoint
+    }
+
+    /// Whether a container or a network namespace has appeared that the supervisor has yet to take.
+    pub fn has_discoveries(&mut self) -> bool {
+        let origins = self.recorder.origins();
+        let has_containers = origins.is_some_and(|origins| !origins.new_containers.is_empty());
+        has_containers || !self.new_namespaces.is_empty()
+    }
+
+    /// Writes the receipt so far, with all that is pending.
+    pub fn save_now(&mut self, maps: &impl Maps) {
+        self.release_lookups(None);
+        self.read_counters(maps);
+        self.recorder.save_now();
+    }
+
+    /// Records the delayed DNS denials that are now due, and frees space in the kernel's peer map.
+    pub fn maintain(&mut self, maps: &mut impl Maps) {
+        self.release_lookups(Some(clock::monotonic()));
+        let evicted = self
+            .traffic
+            .make_room(maps, &mut self.recorder, Instant::now());
+        if let Err(error) = evicted {
+            tracing::warn!("cannot evict idle destinations: {error:#}");
+        }
+    }
+
+    /// Records what the kernel reports only through counters, not through events.
+    pub fn read_counters(&mut self, maps: &impl Maps) {
+        if self.ping == Ping::Started {
+            self.ping = Ping::Explained;
+            self.recorder.notice(
+                "ping cannot work in here, since only TCP and UDP sockets can be fenced; test a host with curl or `nc -z HOST PORT`",
+            );
+        }
+        self.traffic.record_byte_counts(maps, &mut self.recorder);
+        let counters = maps.counters();
+        if counters.denials_lost > self.denials_lost {
+            self.recorder
+                .lost(counters.denials_lost - self.denials_lost);
+            self.denials_lost = counters.denials_lost;
+        }
+        if counters.details_lost > 0 {
+            self.recorder.limit(limits::details_lost());
+        }
+    }
+
+    /// Counts as lost `count` queries that never reached the resolver.
+    pub fn lose_queries(&mut self, count: u64) {
+        self.queries += count;
+        self.recorder.lost(count);
+    }
+
+    /// Writes what is due. Returns how soon to call again, if anything is still pending.
+    pub fn flush(&mut self) -> Option<Duration> {
+        let release = self.expansions.next_release();
+        let release = release.map(|due| due.saturating_sub(clock::monotonic()));
+        [self.recorder.flush(), release].into_iter().flatten().min()
+    }
+
+    /// Closes the record. Also returns whether `--fail-on-deny` applies.
+    pub fn finish(mut self, maps: &impl Maps, exit: Exit) -> (Finished, bool) {
+        self.release_lookups(None);
+        self.read_counters(maps);
+        let denied = self.recorder.has_loud_denial();
+        (self.recorder.finish(exit), denied)
+    }
+
+    /// Records the refused lookups that are due at `now`, or with `None` all of them.
+    fn release_lookups(&mut self, now: Option<Duration>) {
+        for denied in self.expansions.release(now) {
+            self.recorder.deny(denied);
+        }
+    }
+}
+
+fn log_closed_socket(event: &Event) {
+    let (address, protocol, port) = destination(&event.about);
+    let peer = SocketAddr::new(address, port);
+    tracing::debug!(target: "kernel", "pid {} closed a socket to {peer}/{protocol}, status {}", event.who.pid, event.detail);
+}
+
+/// `arguments` each end in a NUL.
+fn is_ping(arguments: &[u8]) -> bool {
+    let words = arguments.split(|&byte| byte == 0).take(2);
+    let mut names = words.filter_map(|word| word.rsplit(|&byte| byte == b'/').next());
+    let program = names.find(|name| *name != b"busybox");
+    matches!(program, Some(b"ping" | b"ping4" | b"ping6"))
+}

@@ -19,32 +19,33 @@ const LISTED: usize = 10;
 pub fn print_summary(finished: &Finished, advice: &[String], quiet: bool, opener: &LogOpener) {
     let overview = Overview::of(&finished.receipt);
     let mut problems = finished.problems.clone();
-    if github::summary_file().is_some() {
-        let appended = github::append_summary(&markdown::render(&overview), opener);
-        problems.extend(appended.err().map(|error| format!("{error:#}")));
+    if github::summary_file().is_some()
+        && let Err(error) = github::append_summary(&markdown::render(&overview), opener)
+    {
+        problems.push(format!("{error:#}"));
     }
 
-    let mut lines = if quiet {
-        Vec::new()
-    } else {
-        summary(finished, &overview, advice)
-    };
-    lines.extend(problems.iter().map(|problem| format!("warning: {problem}")));
+    let mut lines = Vec::new();
+    if !quiet {
+        lines = summary(finished, &overview, advice);
+    }
+    for problem in &problems {
+        lines.push(format!("warning: {problem}"));
+    }
     if let Some(changed) = overview.changed_paths() {
         lines.push(format!("WARNING: {}", changed.text));
-        lines.extend(
-            changed
-                .values
-                .iter()
-                .take(LISTED)
-                .map(|path| format!("  {path}")),
-        );
-        lines.extend(rest(changed.values.len(), "more path"));
+        let paths = changed.values.iter().map(|path| format!("  {path}"));
+        lines.extend(first_few(paths, "more path"));
     }
-    let line = |line: &String| format!("fence: {}\n", printable(line));
-    let text =
-        String::from_iter(lines.iter().map(line)) + &github::annotations(&overview, &problems);
-    if let Some(mut stderr) = LineWriter::stderr().filter(|_| !text.is_empty()) {
+
+    let mut text = String::new();
+    for line in lines {
+        text += &format!("fence: {}\n", printable(&line));
+    }
+    text += &github::annotations(&overview, &problems);
+    if !text.is_empty()
+        && let Some(mut stderr) = LineWriter::stderr()
+    {
         stderr.write(&text);
         stderr.close();
     }
@@ -54,16 +55,13 @@ fn summary(finished: &Finished, overview: &Overview, advice: &[String]) -> Vec<S
     let receipt = overview.receipt;
     let announced: HashSet<_> = finished.announced.iter().collect();
     let rows = receipt.denials.iter().enumerate();
-    let unprinted: Vec<_> = rows
-        .filter(|(row, d)| !d.quiet && !announced.contains(row))
-        .collect();
+    let unprinted = rows.filter(|(row, denial)| !denial.quiet && !announced.contains(row));
 
-    let listed = unprinted.iter().take(LISTED);
-    let mut lines: Vec<_> = listed.map(|(_, d)| d.line(receipt.mode)).collect();
-    lines.extend(rest(unprinted.len(), "more denial"));
-    let pushes = overview.pushes();
-    lines.extend(pushes.iter().take(LISTED).cloned());
-    lines.extend(rest(pushes.len(), "more branch"));
+    let mut lines = first_few(
+        unprinted.map(|(_, denial)| denial.line(receipt.mode)),
+        "more denial",
+    );
+    lines.extend(first_few(overview.pushes().into_iter(), "more branch"));
     lines.extend_from_slice(advice);
 
     let mut totals = overview.verdict();
@@ -85,13 +83,17 @@ fn summary(finished: &Finished, overview: &Overview, advice: &[String]) -> Vec<S
     lines
 }
 
-fn rest(all: usize, noun: &str) -> Option<String> {
-    (all > LISTED).then(|| {
-        format!(
+/// The first [`LISTED`] of `lines`, and then a line that counts the rest as `noun`.
+fn first_few(mut lines: impl Iterator<Item = String>, noun: &str) -> Vec<String> {
+    let mut listed = Vec::from_iter(lines.by_ref().take(LISTED));
+    let rest = lines.count();
+    if rest > 0 {
+        listed.push(format!(
             "and {}; `fence report` lists them",
-            counted(all - LISTED, noun)
-        )
-    })
+            counted(rest, noun)
+        ));
+    }
+    listed
 }
 
 #[cfg(test)]

@@ -28,22 +28,24 @@ impl Writable {
     }
 }
 
-/// Nothing unless the command ended in a failure of its own.
+/// Returns no line unless the command started and then failed by itself.
 pub fn advice(exit: Exit, writable: Writable, receipt: &Receipt) -> Vec<String> {
+    if !has_failed(exit) {
+        return Vec::new();
+    }
     let lines = [
         on_writes(writable, receipt),
         on_credentials(&receipt.credentials),
     ];
-    lines
-        .into_iter()
-        .flatten()
-        .filter(|_| has_failed(exit))
-        .collect()
+    lines.into_iter().flatten().collect()
 }
 
 /// The same for a command of `fence exec`, whose environment had `credentials`.
 pub fn advice_on_exec(exit: Exit, credentials: &Credentials) -> Option<String> {
-    on_credentials(credentials).filter(|_| has_failed(exit))
+    if !has_failed(exit) {
+        return None;
+    }
+    on_credentials(credentials)
 }
 
 fn has_failed(exit: Exit) -> bool {
@@ -71,13 +73,14 @@ fn on_writes(writable: Writable, receipt: &Receipt) -> Option<String> {
 
 fn on_credentials(credentials: &Credentials) -> Option<String> {
     let hidden = &credentials.hidden;
+    if hidden.is_empty() {
+        return None;
+    }
     let mut names = hidden[..hidden.len().min(NAMED)].join(", ");
     if hidden.len() > NAMED {
         names += &format!(" and {} more", hidden.len() - NAMED);
     }
-    (!hidden.is_empty()).then(|| {
-        format!(
-            "credentials were hidden in {names}; to give the command one, allow its host, or add --reveal PATH or --pass-env NAME"
-        )
-    })
+    Some(format!(
+        "credentials were hidden in {names}; to give the command one, allow its host, or add --reveal PATH or --pass-env NAME"
+    ))
 }

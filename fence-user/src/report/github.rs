@@ -17,6 +17,12 @@ pub(super) const MAX_ANNOTATIONS: usize = 10;
 /// GitHub drops a step's summary that is larger.
 const MAX_SUMMARY: u64 = 1 << 20;
 
+/// The level of an annotation.
+enum Level {
+    Warning,
+    Error,
+}
+
 /// The job summary's file, under GitHub Actions.
 pub fn summary_file() -> Option<PathBuf> {
     let path = env::var_os("GITHUB_STEP_SUMMARY");
@@ -65,17 +71,21 @@ fn workflow_commands(overview: &Overview, problems: &[String]) -> String {
 
     let shown = loud.iter().take(MAX_ANNOTATIONS - usize::from(needs_total));
     let mut commands: Vec<_> = shown
-        .map(|refused| command("warning", &message(refused, &denied)))
+        .map(|refused| command(Level::Warning, &message(refused, &denied)))
         .collect();
     if needs_total {
         let total = format!("In all: {}. See the job summary.", overview.verdict());
-        commands.push(command("warning", &total));
+        commands.push(command(Level::Warning, &total));
     }
     if let Some(changed) = overview.changed_paths() {
         let text = format!("{} {}", changed.text, changed.values.join(", "));
-        commands.push(command("error", &text));
+        commands.push(command(Level::Error, &text));
     }
-    commands.extend(problems.iter().map(|problem| command("error", problem)));
+    commands.extend(
+        problems
+            .iter()
+            .map(|problem| command(Level::Error, problem)),
+    );
     if commands.is_empty() {
         return String::new();
     }
@@ -98,12 +108,16 @@ fn message(refused: &Refused, denied: &str) -> String {
 
 /// An error annotation.
 pub fn error(message: &str) -> String {
-    command("error", message)
+    command(Level::Error, message)
 }
 
 /// Formats a workflow command. Text from the job goes only in the message, where `%` is the only
 /// character left to escape after `printable`.
-fn command(level: &str, message: &str) -> String {
+fn command(level: Level, message: &str) -> String {
+    let level = match level {
+        Level::Warning => "warning",
+        Level::Error => "error",
+    };
     let message = printable(&shorten(message, Length::Chars(2000))).replace('%', "%25");
     format!("::{level} title=fence::{message}\n")
 }

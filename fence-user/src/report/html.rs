@@ -39,7 +39,8 @@ impl Display for Page<'_> {
 
 impl Page<'_> {
     fn header(&self, f: &mut Formatter<'_>) -> Result {
-        let (overview, receipt) = (self.0, self.0.receipt);
+        let overview = self.0;
+        let receipt = overview.receipt;
         let platform = &receipt.platform;
         writeln!(
             f,
@@ -81,7 +82,9 @@ impl Page<'_> {
             r#"<p class="tools"><span class="key denied">denied</span>
 <span class="key reached">reached</span> first to last time seen</p><div class="card timeline">"#,
         )?;
-        timeline.lanes.iter().try_for_each(|each| lane(f, each))?;
+        for each in &timeline.lanes {
+            lane(f, each)?;
+        }
         let [middle, end] = [timeline.millis / 2, timeline.millis].map(duration);
         writeln!(
             f,
@@ -100,8 +103,10 @@ impl Page<'_> {
         }
         let headings = r#"<th>Target<th>Command<th>Why, and what would allow it<th class="number">Attempts<th class="number">First at"#;
         table(f, ANY_WORD, headings, |f| {
-            let mut rows = self.0.refused.iter().flat_map(|refused| &refused.rows);
-            rows.try_for_each(|denial| self.denial(f, denial))
+            for denial in self.0.refused.iter().flat_map(|refused| &refused.rows) {
+                self.denial(f, denial)?;
+            }
+            Ok(())
         })
     }
 
@@ -142,12 +147,9 @@ impl Page<'_> {
             return Ok(());
         }
         f.write_str(r#"<section id="paths"><h2>Refused paths</h2>"#)?;
-        table(
-            f,
-            ANY_WORD,
-            r#"<th>Path<th>Command<th class="number">Attempts"#,
-            |f| {
-                rows.iter().try_for_each(|row| {
+        let headings = r#"<th>Path<th>Command<th class="number">Attempts"#;
+        table(f, ANY_WORD, headings, |f| {
+            for row in rows {
                 writeln!(
                     f,
                     r#"<tr><td><code>{}</code> <small>{}</small> <td><div class="command"><code>{}</code></div> <td class="number">{}"#,
@@ -155,10 +157,10 @@ impl Page<'_> {
                     Text(row.label()),
                     Text(&row.command),
                     grouped(row.count),
-                )
-            })
-            },
-        )
+                )?;
+            }
+            Ok(())
+        })
     }
 
     fn reached(&self, f: &mut Formatter<'_>) -> Result {
@@ -198,7 +200,10 @@ impl Page<'_> {
 fn hosts(f: &mut Formatter<'_>, targets: &[Reached]) -> Result {
     let headings = r#"<th>Host<th>Commands<th class="number">Connections<th class="number">Sent<th class="number">Received"#;
     table(f, ANY_WORD, headings, |f| {
-        targets.iter().try_for_each(|each| host(f, each))
+        for target in targets {
+            host(f, target)?;
+        }
+        Ok(())
     })
 }
 

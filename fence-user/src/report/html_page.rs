@@ -23,20 +23,21 @@ pub(super) struct Text<T>(pub T);
 
 impl<T: Display> Display for Text<T> {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        printable(&self.0.to_string())
-            .chars()
-            .try_for_each(|c| match c {
-                '&' => f.write_str("&amp;"),
-                '<' => f.write_str("&lt;"),
-                '>' => f.write_str("&gt;"),
-                '"' => f.write_str("&quot;"),
-                '\'' => f.write_str("&#39;"),
-                _ => f.write_char(c),
-            })
+        for c in printable(&self.0.to_string()).chars() {
+            match c {
+                '&' => f.write_str("&amp;")?,
+                '<' => f.write_str("&lt;")?,
+                '>' => f.write_str("&gt;")?,
+                '"' => f.write_str("&quot;")?,
+                '\'' => f.write_str("&#39;")?,
+                _ => f.write_char(c)?,
+            }
+        }
+        Ok(())
     }
 }
 
-/// Should escaping ever fail, the content security policy still lets nothing run or load.
+/// Starts the page. Should escaping ever fail, the content security policy still lets nothing run or load.
 pub(super) fn begin(f: &mut Formatter<'_>, verdict: &str) -> Result {
     let [style, script] = [STYLE, SCRIPT].map(|s| BASE64_STANDARD.encode(Sha256::digest(s)));
     writeln!(
@@ -56,7 +57,10 @@ pub(super) fn end(f: &mut Formatter<'_>) -> Result {
 }
 
 pub(super) fn alerts(f: &mut Formatter<'_>, alerts: &[Note]) -> Result {
-    (alerts.iter()).try_for_each(|alert| writeln!(f, r#"<p class="alert">{}</p>"#, note(alert)))
+    for alert in alerts {
+        writeln!(f, r#"<p class="alert">{}</p>"#, note(alert))?;
+    }
+    Ok(())
 }
 
 /// Ends a section with a table. Its filter boxes need JavaScript, so they are hidden until the script
@@ -94,9 +98,9 @@ pub(super) fn notes(f: &mut Formatter<'_>, heading: &str, notes: &[Note]) -> Res
         return Ok(());
     }
     write!(f, r#"<section><h2>{heading}</h2><ul class="card">"#)?;
-    notes
-        .iter()
-        .try_for_each(|each| writeln!(f, "<li>{}", note(each)))?;
+    for each in notes {
+        writeln!(f, "<li>{}", note(each))?;
+    }
     f.write_str("</ul></section>\n")
 }
 

@@ -2,7 +2,7 @@
 
 use fence_core::receipt::RefusedPath;
 
-use super::markdown_page::{alert, cell, code, commands, list, prose, row, within};
+use super::markdown_page::{alert, cell, code, commands, first_few, list, prose, row, within};
 use super::overview::{Overview, Reached, Refused, chain};
 use super::words::{bytes, grouped};
 
@@ -89,7 +89,7 @@ fn refused(refused: &Refused) -> String {
     row([
         cell(&refused.target),
         grouped(refused.attempts()),
-        commands(chains, false),
+        first_few(chains),
         format!("{}{quiet}", prose(&first.why)),
         first.fix.as_deref().map_or("no rule can".to_owned(), cell),
     ])

@@ -7,8 +7,8 @@ use super::words::{counted, grouped};
 
 /// The size limit of a list, in bytes.
 const MAX_LIST_BYTES: usize = 4_000;
-const COMMANDS: usize = 3;
-const CHARS: usize = 300;
+const ITEMS_PER_CELL: usize = 3;
+const CODE_SPAN_CHARS: usize = 300;
 
 pub(super) fn list(notes: &[Note]) -> String {
     within(
@@ -21,9 +21,19 @@ pub(super) fn alert(alert: &Note) -> String {
     format!("> **Warning:** {}\n", note(alert))
 }
 
-pub(super) fn commands(mut all: impl Iterator<Item = String>, has_more: bool) -> String {
-    let mut shown: Vec<_> = all.by_ref().take(COMMANDS).map(|c| cell(&c)).collect();
-    if has_more || all.next().is_some() {
+/// A table cell with the first few of `all`.
+pub(super) fn first_few(all: impl Iterator<Item = String>) -> String {
+    commands(all, false)
+}
+
+/// A table cell with the first few of `recorded`. `has_more` says that the record lacks some.
+pub(super) fn commands(mut recorded: impl Iterator<Item = String>, has_more: bool) -> String {
+    let mut shown: Vec<_> = recorded
+        .by_ref()
+        .take(ITEMS_PER_CELL)
+        .map(|item| cell(&item))
+        .collect();
+    if has_more || recorded.next().is_some() {
         shown.push("and others".to_owned());
     }
     shown.join("<br>")
@@ -63,7 +73,7 @@ pub(super) fn within(max_bytes: usize, lines: impl ExactSizeIterator<Item = Stri
 /// Wraps `text` in a code span, where GitHub and GitLab render no link, mention, image or markup.
 pub(super) fn code(text: &str) -> String {
     let text = printable(text);
-    let text = shorten(&text, Length::Chars(CHARS));
+    let text = shorten(&text, Length::Chars(CODE_SPAN_CHARS));
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let ticks = "`".repeat(longest + 1);
     let pad = if longest > 0 || text.is_empty() {
@@ -96,9 +106,11 @@ pub(super) fn prose(text: &str) -> String {
     let text = printable(text);
     let mut line = String::new();
     for (index, part) in text.split('`').enumerate() {
-        let part = match index % 2 {
-            0 => part.split(' ').map(word).collect::<Vec<_>>().join(" "),
-            _ => cell(part),
+        let is_code = index % 2 == 1;
+        let part = if is_code {
+            cell(part)
+        } else {
+            part.split(' ').map(word).collect::<Vec<_>>().join(" ")
         };
         // Two spans that touch would be read as one longer run of backticks.
         if line.ends_with('`') && part.starts_with('`') {

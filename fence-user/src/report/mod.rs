@@ -1,8 +1,12 @@
-//! Receipts rendered for people.
+//! Finds past runs, and renders their receipts for people.
+//!
+//! It runs in `fence` as the user who typed the command, which can be root, and at the end of a run in
+//! the supervisor. A job can run it too, on the copy of its own events in the jail.
 //!
 //! Any string in a receipt may come from the job. [`overview`] chooses the content, which is the
 //! same for every format, and each format does its own escaping.
 
+mod alerts;
 mod closing;
 mod failure;
 mod format;

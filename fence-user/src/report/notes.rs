@@ -74,35 +74,53 @@ impl Overview<'_> {
 
     /// What each unit and container was denied, and what it reached.
     pub fn origins(&self) -> Vec<Note> {
-        let mut targets: BTreeMap<_, [BTreeSet<_>; 3]> = BTreeMap::new();
+        #[derive(Default)]
+        struct Targets {
+            denied: BTreeSet<String>,
+            reached: BTreeSet<String>,
+            unanswered: BTreeSet<String>,
+        }
+        let mut by_origin = BTreeMap::<_, Targets>::new();
         for row in &self.receipt.denials {
             if let Some(origin) = &row.origin {
-                targets.entry(origin).or_default()[0].insert(row.target());
+                by_origin
+                    .entry(origin)
+                    .or_default()
+                    .denied
+                    .insert(row.target());
             }
         }
         for row in &self.receipt.allowed {
-            let list = if row.is_reached() { 1 } else { 2 };
             for origin in &row.origins {
-                targets.entry(origin).or_default()[list].insert(row.target());
+                let targets = by_origin.entry(origin).or_default();
+                if row.is_reached() {
+                    targets.reached.insert(row.target());
+                } else {
+                    targets.unanswered.insert(row.target());
+                }
             }
         }
-        let verbs = [
-            &self.denied_heading().to_lowercase(),
-            "reached",
-            "got no answer from",
-        ];
+        let denied = self.denied_heading().to_lowercase();
         let mut notes = Vec::new();
-        for (origin, lists) in targets {
-            let used = verbs.iter().zip(lists).filter(|(_, list)| !list.is_empty());
-            notes.extend(used.map(|(verb, list)| Note::new(format!("{origin}, {verb}:"), list)));
+        for (origin, targets) in by_origin {
+            notes.push(Note::new(format!("{origin}, {denied}:"), targets.denied));
+            notes.push(Note::new(format!("{origin}, reached:"), targets.reached));
+            notes.push(Note::new(
+                format!("{origin}, got no answer from:"),
+                targets.unanswered,
+            ));
         }
+        notes.retain(|note| !note.values.is_empty());
         notes
     }
 
     /// The names that were looked up, and that the job did not connect to.
     pub fn lookups(&self) -> Vec<Note> {
         let connected = BTreeSet::from_iter(self.receipt.allowed.iter().flat_map(|row| &row.host));
-        let (unresolved, resolved): (Vec<_>, Vec<_>) = (self.receipt.looked_up.iter())
+        let (unresolved, resolved): (Vec<_>, Vec<_>) = self
+            .receipt
+            .looked_up
+            .iter()
             .filter(|lookup| !connected.contains(&lookup.host))
             .partition(|lookup| lookup.unresolved);
         let mut notes = vec![
@@ -143,7 +161,7 @@ impl Overview<'_> {
         ];
         notes.retain(|note| !note.values.is_empty());
         if policy.allow.is_empty() {
-            notes.insert(0, Note::new("No rule allows any host.", [""; 0]));
+            notes.insert(0, Note::plain("No rule allows any host."));
         }
         notes
     }

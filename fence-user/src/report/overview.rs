@@ -6,10 +6,10 @@ use std::hash::Hash;
 use std::net::IpAddr;
 
 use fence_core::printable::{Length, shorten};
-use fence_core::receipt::{Allowed, CommandLine, Denial, Dns, LimitId, Mode, Push, Receipt, Time};
+use fence_core::receipt::{Allowed, CommandLine, Denial, LimitId, Mode, Push, Receipt, Time};
 use nix::sys::signal::Signal;
 
-use super::words::{bytes, counted, duration, grouped};
+use super::words::{counted, duration, grouped};
 
 /// The most that is shown of each parent in a chain.
 const PARENT_CHARS: usize = 60;
@@ -62,7 +62,8 @@ impl<'a> Overview<'a> {
             })
             .collect();
         reached.sort_by_cached_key(|reached| Reverse(reached.sent()));
-        let (reached, unanswered) = (reached.into_iter())
+        let (reached, unanswered) = reached
+            .into_iter()
             .partition(|target| target.rows.iter().any(|row| row.is_reached()));
         Self {
             receipt,
@@ -87,8 +88,9 @@ impl<'a> Overview<'a> {
 
     /// `Denied`, or `Would be denied` in audit mode.
     pub fn denied_heading(&self) -> &'static str {
-        let has_real =
-            (self.receipt.denials.iter()).any(|it| it.attempt.kind.is_of_a_route() && !it.quiet);
+        // A route refuses in an audit too.
+        let is_real = |denial: &Denial| denial.attempt.kind.is_of_a_route() && !denial.quiet;
+        let has_real = self.receipt.denials.iter().any(is_real);
         match self.receipt.mode {
             Mode::Enforce => "Denied",
             Mode::Audit if has_real => "Denied, or would be",
@@ -170,85 +172,6 @@ impl<'a> Overview<'a> {
     pub fn offset(&self, time: Time) -> String {
         duration(time.millis_since(self.receipt.run.started))
     }
-
-    /// What a reader must know before trusting the tables.
-    pub fn alerts(&self) -> Vec<Note> {
-        let receipt = self.receipt;
-        let mut alerts = Vec::from_iter(self.changed_paths());
-        let mut alert = |applies: bool, text: String| {
-            alerts.extend(applies.then(|| Note::new(text, [""; 0])));
-        };
-        alert(
-            receipt.run.ended.is_none(),
-            "This record is unfinished: the run still goes on, or fence was killed.".into(),
-        );
-        alert(
-            receipt.mode == Mode::Audit,
-            "This was an audit: host and address rules were not enforced.".into(),
-        );
-        alert(
-            receipt.platform.dns == Dns::Partial,
-            "Some lookups could bypass the fence, and are not recorded.".into(),
-        );
-        let ids = [
-            LimitId::FenceRemoved,
-            LimitId::ContainersUnseen,
-            LimitId::NoLockdown,
-            LimitId::PushUnconfirmed,
-        ];
-        for limit in ids.into_iter().filter_map(|id| self.receipt.limit(id)) {
-            alert(true, limit.text.clone());
-        }
-        let lost = counted(receipt.events_lost, "event");
-        alert(
-            receipt.events_lost > 0,
-            format!("The kernel could not deliver {lost}, so denials may be missing."),
-        );
-        let omitted = counted(receipt.denials_omitted, "more denial");
-        alert(
-            receipt.denials_omitted > 0,
-            format!("The receipt was full: {omitted} counted, but not listed."),
-        );
-        let omitted = counted(receipt.allowed_omitted, "more allowed connection");
-        let size = bytes(receipt.bytes_omitted);
-        alert(
-            receipt.allowed_omitted > 0,
-            format!("The receipt was full: {omitted} ({size}) counted, but not listed."),
-        );
-        let omitted = counted(receipt.lookups_omitted, "more lookup");
-        alert(
-            receipt.lookups_omitted > 0,
-            format!(
-                "The receipt was full: {omitted} under a wildcard went upstream, but are not listed."
-            ),
-        );
-        let omitted = counted(receipt.refused_paths_omitted, "more refusal");
-        alert(
-            receipt.refused_paths_omitted > 0,
-            format!("The list of refused paths is incomplete: {omitted} counted, but not listed."),
-        );
-        let omitted = counted(receipt.entries_omitted, "more item");
-        alert(
-            receipt.entries_omitted > 0,
-            format!(
-                "The receipt was full: {omitted} (commands, pushes, grants, reloads, processes, paths) not listed."
-            ),
-        );
-        alert(
-            self.receipt.limit(LimitId::EventsMissing).is_some(),
-            "Events are missing from this file, so counts may be low. If it was rotated, join the \
-             files: `zcat -f FILE* | fence report -`."
-                .into(),
-        );
-        alerts
-    }
-
-    pub fn changed_paths(&self) -> Option<Note> {
-        const TEXT: &str = "A protected path appeared or changed. Other programs execute what is \
-                            there, so check any that was not moved aside:";
-        let paths = &self.receipt.protected_paths_changed;
-        (!paths.is_empty()).then(|| Note::new(TEXT, paths))
-    }
 }
 
 impl Refused<'_> {
@@ -304,6 +227,14 @@ impl Reached<'_> {
 }
 
 impl Note {
+    /// A sentence with no values.
+    pub fn plain(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            values: Vec::new(),
+        }
+    }
+
     pub fn new(
         text: impl Into<String>,
         values: impl IntoIterator<Item = impl Into<String>>,
@@ -317,11 +248,14 @@ impl Note {
 
 /// The origin and parents to print before a denial's own command, as in `agent > npm install > `.
 pub(super) fn parents(denial: &Denial) -> String {
-    origin(denial) + &String::from_iter(denial.parents.iter().map(link))
+    origin(denial) + &String::from_iter(denial.parents.iter().map(parent_prefix))
 }
 
 fn origin(denial: &Denial) -> String {
-    (denial.origin.as_ref()).map_or(String::new(), |origin| format!("{origin}: "))
+    match &denial.origin {
+        Some(origin) => format!("{origin}: "),
+        None => String::new(),
+    }
 }
 
 /// A denial's parents and command in short form: of many parents, only the outermost and the
@@ -332,8 +266,8 @@ pub(super) fn chain(denial: &Denial) -> String {
             format!(
                 "{}{}… > {}{}",
                 origin(denial),
-                link(outermost),
-                link(nearest),
+                parent_prefix(outermost),
+                parent_prefix(nearest),
                 denial.command
             )
         }
@@ -341,7 +275,7 @@ pub(super) fn chain(denial: &Denial) -> String {
     }
 }
 
-fn link(parent: &CommandLine) -> String {
+fn parent_prefix(parent: &CommandLine) -> String {
     format!(
         "{} > ",
         shorten(&parent.to_string(), Length::Chars(PARENT_CHARS))
@@ -361,7 +295,9 @@ fn group<'a, T, K: Hash + Eq>(
     let mut groups: Vec<Vec<&T>> = Vec::new();
     for row in rows {
         let at = *index.entry(key(row)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(at + 1), Vec::new);
+        if at == groups.len() {
+            groups.push(Vec::new());
+        }
         groups[at].push(row);
     }
     groups.into_iter()

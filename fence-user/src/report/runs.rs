@@ -91,10 +91,15 @@ pub fn table(runs: &[RunSummary]) -> String {
             .max()
             .unwrap_or(0)
     });
-    let line = |row: &[String; 7]| {
-        let padded = (row.iter().zip(widths))
-            .map(|(cell, width)| cell.clone() + &" ".repeat(width + 2 - display_width(cell)));
-        String::from_iter(padded).trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
+    let mut table = String::new();
+    for row in &rows {
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(widths) {
+            line += cell;
+            line += &" ".repeat(width + 2 - display_width(cell));
+        }
+        table += line.trim_end();
+        table.push('\n');
+    }
+    table
 }

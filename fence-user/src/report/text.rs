@@ -15,7 +15,8 @@ pub(super) fn render(overview: &Overview, terminal: Terminal) -> String {
     let style = if receipt.is_clean() { GOOD } else { BAD };
     page.line(0, style, &format!("fence: {}", overview.verdict()));
     page.line(2, BOLD, &receipt.run.subject());
-    let (started, id) = (receipt.run.started.calendar(), &receipt.run.id);
+    let started = receipt.run.started.calendar();
+    let id = &receipt.run.id;
     page.line(
         2,
         DIM,
@@ -65,8 +66,8 @@ impl Page {
         self.titled(style, &refused.target, &format!("{attempts}{mark}"));
         self.line(4, PLAIN, &format!("why: {}", first.why));
         self.list(4, &refused.rows, SCREEN_COMMANDS, |page, row| {
-            let (parents, command, pid) = (parents(row), &row.command, row.pid);
-            page.line(4, PLAIN, &format!("by: {parents}{command} (pid {pid})"));
+            let by = format!("by: {}{} (pid {})", parents(row), row.command, row.pid);
+            page.line(4, PLAIN, &by);
         });
         match &first.fix {
             Some(fix) => self.line(4, FIX, &format!("to allow: {fix}")),

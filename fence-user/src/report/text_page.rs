@@ -90,7 +90,9 @@ impl Page {
         show: impl Fn(&mut Self, &T),
     ) {
         let shown = self.shown(items.len(), most);
-        items[..shown].iter().for_each(|item| show(self, item));
+        for item in &items[..shown] {
+            show(self, item);
+        }
         self.rest(indent, items.len() - shown);
     }
 
@@ -134,7 +136,8 @@ impl Page {
     pub fn line(&mut self, indent: usize, style: Style, text: &str) {
         let style = if self.terminal.colour { style } else { PLAIN };
         let text = printable(text);
-        let (first, later) = (" ".repeat(indent), " ".repeat(indent + 2));
+        let first = " ".repeat(indent);
+        let later = " ".repeat(indent + 2);
         let options = Options::new(self.terminal.width.unwrap_or(usize::MAX))
             .initial_indent(&first)
             .subsequent_indent(&later)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fence_core::receipt::Time;
 
-use super::overview::{Overview, Reached};
+use super::overview::{Overview, Reached, Refused};
 use super::words::counted;
 
 /// Positions run from 0 at the start to this at the end. Rows that coincide at this resolution are
@@ -36,87 +36,103 @@ pub(super) enum LaneKind {
     Reload,
 }
 
-/// A label, and the first and last time of each of its rows.
-type Track = (String, Vec<(Time, Time)>);
+/// A lane before it is scaled.
+struct Track {
+    label: String,
+    /// The first and the last time of each row.
+    times: Vec<(Time, Time)>,
+}
 
 impl Timeline {
     pub fn of(overview: &Overview) -> Self {
         let receipt = overview.receipt;
-        let refused = |quiet| -> Vec<Track> {
-            let refused = overview.refused.iter().filter(|r| r.first().quiet == quiet);
-            let track = refused.map(|refused| {
-                let times = refused.rows.iter().map(|r| (r.first_seen, r.last_seen));
-                (refused.target.clone(), times.collect())
-            });
-            track.collect()
-        };
-        let allowed = |reached: &Reached| -> Track {
-            let times = reached
-                .rows
-                .iter()
-                .filter_map(|r| r.first_seen.zip(r.last_seen));
-            (reached.target.clone(), times.collect())
-        };
-        let reloads = receipt
-            .reloads
+        let quiet = overview
+            .refused
             .iter()
-            .map(|reload| (reload.time, reload.time));
+            .filter(|refused| refused.first().quiet);
+        let reloads = Track {
+            label: "policy reloaded".into(),
+            times: receipt
+                .reloads
+                .iter()
+                .map(|reload| (reload.time, reload.time))
+                .collect(),
+        };
         let groups: [(LaneKind, Vec<Track>); 5] = [
-            (LaneKind::Denied, refused(false)),
-            (LaneKind::Quiet, refused(true)),
+            (
+                LaneKind::Denied,
+                overview.loud().map(Track::of_refused).collect(),
+            ),
+            (LaneKind::Quiet, quiet.map(Track::of_refused).collect()),
             (
                 LaneKind::Reached,
-                overview.reached.iter().map(allowed).collect(),
+                overview.reached.iter().map(Track::of_reached).collect(),
             ),
             (
                 LaneKind::Unanswered,
-                overview.unanswered.iter().map(allowed).collect(),
+                overview.unanswered.iter().map(Track::of_reached).collect(),
             ),
-            (
-                LaneKind::Reload,
-                vec![("policy reloaded".into(), reloads.collect())],
-            ),
+            (LaneKind::Reload, vec![reloads]),
         ];
 
-        let tracks = groups.iter().flat_map(|(_, tracks)| tracks);
-        let ends = tracks.flat_map(|(_, times)| times).map(|&(_, last)| last);
         let since_start = |time: Time| time.millis_since(receipt.run.started);
-        let millis = ends
-            .chain(receipt.run.ended)
-            .map(since_start)
-            .max()
-            .unwrap_or(0)
-            .max(1);
-        let position = |time| (since_start(time) * SCALE / millis).min(SCALE);
+        let tracks = groups.iter().flat_map(|(_, tracks)| tracks);
+        let ends = tracks.flat_map(|track| &track.times).map(|&(_, last)| last);
+        let end = ends.chain(receipt.run.ended).max();
+        let millis = end.map_or(0, since_start).max(1);
+        let position = |time| u64::min(since_start(time) * SCALE / millis, SCALE);
 
         let mut lanes = Vec::new();
         for (kind, tracks) in groups {
-            let shown = merge_the_rest(tracks)
-                .into_iter()
-                .filter(|(_, t)| !t.is_empty());
-            lanes.extend(shown.map(|(label, times)| {
-                Lane {
-                    label,
-                    kind,
-                    spans: times
+            for Track { label, times } in merge_the_rest(tracks) {
+                if !times.is_empty() {
+                    let spans = times
                         .iter()
-                        .map(|&(a, b)| (position(a), position(b)))
-                        .collect(),
+                        .map(|&(first, last)| (position(first), position(last)));
+                    lanes.push(Lane {
+                        label,
+                        kind,
+                        spans: spans.collect(),
+                    });
                 }
-            }));
+            }
         }
         Self { millis, lanes }
     }
 }
 
+impl Track {
+    fn of_refused(refused: &Refused) -> Self {
+        let times = refused
+            .rows
+            .iter()
+            .map(|row| (row.first_seen, row.last_seen));
+        Self {
+            label: refused.target.clone(),
+            times: times.collect(),
+        }
+    }
+
+    fn of_reached(reached: &Reached) -> Self {
+        let times = reached
+            .rows
+            .iter()
+            .filter_map(|row| row.first_seen.zip(row.last_seen));
+        Self {
+            label: reached.target.clone(),
+            times: times.collect(),
+        }
+    }
+}
+
+/// Leaves at most [`MAX_LANES`] tracks, the last of which stands for all that did not fit.
 fn merge_the_rest(mut tracks: Vec<Track>) -> Vec<Track> {
     if tracks.len() > MAX_LANES {
         let rest = tracks.split_off(MAX_LANES - 1);
-        let label = counted(rest.len(), "other");
-        tracks.push((
-            label,
-            rest.into_iter().flat_map(|(_, times)| times).collect(),
-        ));
+        tracks.push(Track {
+            label: counted(rest.len(), "other"),
+            times: rest.into_iter().flat_map(|track| track.times).collect(),
+        });
     }
     tracks
 }

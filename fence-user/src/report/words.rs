@@ -11,6 +11,7 @@ pub(super) fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     format!("{} {noun}{ending}", grouped(count))
 }
 
+/// `1,005,000`.
 pub(super) fn grouped(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),
@@ -33,7 +34,9 @@ pub(super) fn bytes(count: u64) -> String {
 }
 
 pub(super) fn duration(millis: u64) -> String {
-    let (seconds, minutes, hours) = (millis / 1000, millis / 60_000, millis / 3_600_000);
+    let seconds = millis / 1000;
+    let minutes = seconds / 60;
+    let hours = minutes / 60;
     match millis {
         ..1000 => format!("{millis} ms"),
         1000..60_000 => format!("{seconds}.{} s", millis % 1000 / 100),

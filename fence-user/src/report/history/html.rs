@@ -4,7 +4,7 @@ use std::fmt::{Display, Formatter, Result};
 
 use fence_core::receipt::Usage;
 
-use super::summary::Summary;
+use super::summary::{Summary, Tone};
 use crate::report::html_page::{Filter, Text, alerts, begin, end, notes, table};
 use crate::report::words::grouped;
 
@@ -28,19 +28,23 @@ pub(super) struct Page<'a>(pub &'a Summary<'a>);
 
 impl Display for Page<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
-        let (summary, verdict) = (self.0, self.0.verdict());
+        let summary = self.0;
+        let verdict = summary.verdict();
         begin(f, &verdict)?;
         writeln!(
             f,
             r#"<header class="{}"><p class="brand">fence, merged report</p><h1>{verdict}</h1><p class="subject">The runs {}.</p></header>"#,
-            tone(summary.is_bad()),
+            css_class(summary.tone()),
             summary.period(),
         )?;
         alerts(f, &summary.alerts())?;
         for section in summary.sections() {
             write!(f, r#"<section class="hosts"><h2>{}</h2>"#, section.heading)?;
             table(f, &FILTERS, HEADINGS, |f| {
-                (section.rows.iter()).try_for_each(|usage| host(f, usage, section.is_bad))
+                for usage in &section.rows {
+                    host(f, usage, section.tone)?;
+                }
+                Ok(())
             })?;
         }
         notes(f, "By machine", &summary.machines())?;
@@ -48,29 +52,26 @@ impl Display for Page<'_> {
     }
 }
 
-fn host(f: &mut Formatter<'_>, usage: &Usage, is_bad: bool) -> Result {
+fn host(f: &mut Formatter<'_>, usage: &Usage, tone: Tone) -> Result {
     write!(
         f,
         r#"<tr><td><code class="{}">{}</code> <td><div class="command">"#,
-        tone(is_bad),
+        css_class(tone),
         Text(&usage.destination)
     )?;
-    usage
-        .commands
-        .iter()
-        .try_for_each(|command| item(f, command))?;
+    for command in &usage.commands {
+        item(f, command)?;
+    }
     if usage.more_commands {
         f.write_str("<small>and others</small>")?;
     }
     f.write_str(r#"</div> <td><div class="command">"#)?;
-    usage
-        .origins
-        .iter()
-        .try_for_each(|origin| item(f, origin))?;
-    usage
-        .machines
-        .keys()
-        .try_for_each(|machine| item(f, machine))?;
+    for origin in &usage.origins {
+        item(f, origin)?;
+    }
+    for machine in usage.machines.keys() {
+        item(f, machine)?;
+    }
     writeln!(
         f,
         r#"</div> <td class="number">{} <td class="number">{} <td><small>{}</small> <small>{}</small> <small>run {}</small>"#,
@@ -86,6 +87,9 @@ fn item(f: &mut Formatter<'_>, text: impl Display) -> Result {
     write!(f, "<div><code>{}</code></div> ", Text(text))
 }
 
-fn tone(is_bad: bool) -> &'static str {
-    if is_bad { "denied" } else { "reached" }
+fn css_class(tone: Tone) -> &'static str {
+    match tone {
+        Tone::Bad => "denied",
+        Tone::Good => "reached",
+    }
 }

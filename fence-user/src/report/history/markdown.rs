@@ -3,7 +3,7 @@
 use fence_core::receipt::Usage;
 
 use super::summary::Summary;
-use crate::report::markdown_page::{alert, cell, commands, list, row, within};
+use crate::report::markdown_page::{alert, cell, commands, first_few, list, row, within};
 use crate::report::words::grouped;
 
 /// The size limit of a table, in bytes. Two fit in a comment's 65,536 characters, with the rest.
@@ -31,8 +31,7 @@ pub(super) fn render(summary: &Summary) -> String {
 }
 
 fn host(usage: &Usage) -> String {
-    let places =
-        (usage.origins.iter().map(ToString::to_string)).chain(usage.machines.keys().cloned());
+    let origins = usage.origins.iter().map(ToString::to_string);
     row([
         cell(&usage.destination.to_string()),
         grouped(usage.counts.runs_reached),
@@ -43,6 +42,6 @@ fn host(usage: &Usage) -> String {
             usage.commands.iter().map(ToString::to_string),
             usage.more_commands,
         ),
-        commands(places, false),
+        first_few(origins.chain(usage.machines.keys().cloned())),
     ])
 }

@@ -15,8 +15,15 @@ pub(super) struct Summary<'a>(pub &'a History);
 /// A table of hosts.
 pub(super) struct Section<'a> {
     pub heading: &'static str,
-    pub is_bad: bool,
+    pub tone: Tone,
     pub rows: Vec<&'a Usage>,
+}
+
+/// Whether something needs the reader's attention.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Tone {
+    Good,
+    Bad,
 }
 
 impl<'a> Summary<'a> {
@@ -44,31 +51,40 @@ impl<'a> Summary<'a> {
         }
     }
 
-    pub fn is_bad(&self) -> bool {
-        self.sections().iter().any(|section| section.is_bad)
+    pub fn tone(&self) -> Tone {
+        if self
+            .sections()
+            .iter()
+            .any(|section| section.tone == Tone::Bad)
+        {
+            Tone::Bad
+        } else {
+            Tone::Good
+        }
     }
 
     /// When the first and the last run started.
     pub fn period(&self) -> String {
         let [first, last] = [self.0.first_started, self.0.last_started]
             .map(|it| it.map(|it| it.calendar()).unwrap_or_default());
-        match first == last {
-            true => format!("started {first}"),
-            false => format!("started from {first} to {last}"),
+        if first == last {
+            format!("started {first}")
+        } else {
+            format!("started from {first} to {last}")
         }
     }
 
-    /// Those that have rows. In each, the hosts that the fewest runs used come first.
+    /// The tables that have rows. In each, the hosts that the fewest runs used come first.
     pub fn sections(&self) -> Vec<Section<'a>> {
-        let section = |heading, is_bad, rows| Section {
+        let section = |heading, tone, rows| Section {
             heading,
-            is_bad,
+            tone,
             rows,
         };
         let mut sections = match &self.0.comparison {
             Some(comparison) => vec![
-                section("New", true, comparison.new.iter().collect()),
-                section("Gone", false, comparison.gone.iter().collect()),
+                section("New", Tone::Bad, comparison.new.iter().collect()),
+                section("Gone", Tone::Good, comparison.gone.iter().collect()),
             ],
             None => {
                 let (denied, allowed): (Vec<_>, Vec<_>) =
@@ -77,9 +93,9 @@ impl<'a> Summary<'a> {
                     .into_iter()
                     .partition(|it| it.counts.is_unanswered());
                 vec![
-                    section("Denied, or would be", true, denied),
-                    section("Reached", false, reached),
-                    section(Overview::NO_ANSWER, false, unanswered),
+                    section("Denied, or would be", Tone::Bad, denied),
+                    section("Reached", Tone::Good, reached),
+                    section(Overview::NO_ANSWER, Tone::Good, unanswered),
                 ]
             }
         };
@@ -94,14 +110,18 @@ impl<'a> Summary<'a> {
             .collect()
     }
 
+    /// Whether the runs were on more than one machine.
     pub fn has_machines(&self) -> bool {
         self.0.machines.len() > 1
     }
 
     /// What each machine's runs were denied, and what they reached.
     pub fn machines(&self) -> Vec<Note> {
+        if !self.has_machines() {
+            return Vec::new();
+        }
         let mut notes = Vec::new();
-        for (machine, &runs) in self.0.machines.iter().filter(|_| self.has_machines()) {
+        for (machine, &runs) in &self.0.machines {
             let title = format!("{machine}, {}", counted(runs, "run"));
             let used = self
                 .0
@@ -110,19 +130,20 @@ impl<'a> Summary<'a> {
             let (denied, allowed): (Vec<_>, Vec<_>) =
                 used.partition(|(_, counts)| counts.runs_denied > 0);
             if denied.is_empty() && allowed.is_empty() {
-                notes.push(Note::new(format!("{title}, no traffic."), [""; 0]));
+                notes.push(Note::plain(format!("{title}, no traffic.")));
             }
-            let (unanswered, reached) =
-                (allowed.into_iter()).partition(|(_, counts)| counts.is_unanswered());
+            let (unanswered, reached) = allowed
+                .into_iter()
+                .partition(|(_, counts)| counts.is_unanswered());
             for (verb, rows) in [
                 ("denied", denied),
                 ("reached", reached),
                 ("got no answer from", unanswered),
             ] {
-                let targets = rows.into_iter().map(|(target, _)| target);
-                notes.extend(
-                    (targets.len() > 0).then(|| Note::new(format!("{title}, {verb}:"), targets)),
-                );
+                if !rows.is_empty() {
+                    let targets = rows.into_iter().map(|(target, _)| target);
+                    notes.push(Note::new(format!("{title}, {verb}:"), targets));
+                }
             }
         }
         notes

@@ -2,17 +2,20 @@
 
 use fence_core::receipt::Usage;
 
-use super::summary::{Summary, outcome};
+use super::summary::{Summary, Tone, outcome};
 use crate::report::text_page::{
     BAD, DIM, GOOD, PLAIN, Page, SCREEN_COMMANDS, SCREEN_TARGETS, Terminal,
 };
 
 pub(super) fn render(summary: &Summary, terminal: Terminal) -> String {
-    let style = |is_bad| if is_bad { BAD } else { GOOD };
+    let style = |tone| match tone {
+        Tone::Bad => BAD,
+        Tone::Good => GOOD,
+    };
     let mut page = Page::new(terminal);
     page.line(
         0,
-        style(summary.is_bad()),
+        style(summary.tone()),
         &format!("fence: {}", summary.verdict()),
     );
     page.line(2, DIM, &summary.period());
@@ -22,17 +25,17 @@ pub(super) fn render(summary: &Summary, terminal: Terminal) -> String {
         page.heading(section.heading);
         page.list(2, &section.rows, SCREEN_TARGETS, |page, usage| {
             page.titled(
-                style(section.is_bad),
+                style(section.tone),
                 &usage.destination.to_string(),
                 &outcome(usage),
             );
-            details(page, usage, summary.has_machines());
+            details(page, usage, summary);
         });
     }
     page.text
 }
 
-fn details(page: &mut Page, usage: &Usage, has_machines: bool) {
+fn details(page: &mut Page, usage: &Usage, summary: &Summary) {
     let [first, last] = [usage.first_seen, usage.last_seen].map(|it| it.calendar());
     page.line(
         4,
@@ -48,7 +51,7 @@ fn details(page: &mut Page, usage: &Usage, has_machines: bool) {
     page.list(4, &usage.origins, SCREEN_COMMANDS, |page, origin| {
         page.line(4, PLAIN, &format!("from: {origin}"));
     });
-    if has_machines && !usage.machines.is_empty() {
+    if summary.has_machines() && !usage.machines.is_empty() {
         let machines = Vec::from_iter(usage.machines.keys().map(String::as_str));
         page.line(4, PLAIN, &format!("on: {}", machines.join(", ")));
     }

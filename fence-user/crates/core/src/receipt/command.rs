@@ -91,6 +91,7 @@ impl CommandLine {
             if index > 0 {
                 text.push(SEPARATOR);
             }
+            // One character more than fits is enough to show that the line must be cut.
             let arg = arg.as_ref();
             push_bytes(&mut text, &arg[..arg.len().min(caps::COMMAND_BYTES + 4)]);
             if text.len() > caps::COMMAND_BYTES {
@@ -122,7 +123,7 @@ impl CommandLine {
             .is_some_and(|last| last == TRUNCATION_MARK)
     }
 
-    /// The first `bytes` or so, marked if that is not all.
+    /// Returns about the first `bytes` of it, ending in `…` if there was more.
     pub fn abridged(&self, bytes: usize) -> Self {
         let mut room = bytes;
         for (index, arg) in self.args().iter().enumerate() {
@@ -155,10 +156,13 @@ impl fmt::Display for CommandLine {
         }
         for (index, arg) in self.args().iter().enumerate() {
             let space = if index == 0 { "" } else { " " };
-            let quote = match index > 0 && (arg.is_empty() || arg.contains(' ')) {
-                false => "",
-                true if arg.contains('\'') => "\"",
-                true => "'",
+            let needs_quotes = index > 0 && (arg.is_empty() || arg.contains(' '));
+            let quote = if !needs_quotes {
+                ""
+            } else if arg.contains('\'') {
+                "\""
+            } else {
+                "'"
             };
             write!(f, "{space}{quote}{}{quote}", printable(arg))?;
         }

@@ -26,8 +26,11 @@ impl Denial {
             Reason::NameMissing | Reason::UnknownProtocol
         );
         let check_name = !(is_name && failed_check);
-        (rule.ports.is_some() || is_name && self.attempt.port.is_none())
-            .then_some(Rule { check_name, ..rule })
+        let is_lookup = is_name && self.attempt.port.is_none();
+        if rule.ports.is_none() && !is_lookup {
+            return None;
+        }
+        Some(Rule { check_name, ..rule })
     }
 
     /// What was asked for, as a rule.

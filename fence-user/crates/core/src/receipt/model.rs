@@ -138,13 +138,12 @@ pub struct Credentials {
 impl Credentials {
     /// Adds the names that it does not have yet.
     pub fn extend(&mut self, more: Self) {
-        for (names, mut more) in [
-            (&mut self.hidden, more.hidden),
-            (&mut self.visible, more.visible),
-        ] {
+        fn add_new(names: &mut Vec<String>, mut more: Vec<String>) {
             more.retain(|name| !names.contains(name));
             names.append(&mut more);
         }
+        add_new(&mut self.hidden, more.hidden);
+        add_new(&mut self.visible, more.visible);
     }
 }
 

@@ -34,7 +34,7 @@ impl Comparison {
     }
 }
 
-/// Any use of a name includes its lookup.
+/// Whether `hosts` has `destination`. A name that was only looked up matches that name on any port.
 fn has(hosts: &Hosts, destination: &Destination) -> bool {
     let next = hosts.range(destination..).next();
     next.is_some_and(|(found, _)| match destination.port {

@@ -66,12 +66,15 @@ pub struct IncompleteRun {
 
 impl History {
     pub fn add(&mut self, receipt: &Receipt) {
-        let (run, machine) = (&receipt.run, &receipt.platform.machine);
+        let run = &receipt.run;
+        let machine = &receipt.platform.machine;
         self.runs += 1;
         self.has_unlisted_traffic |= receipt.has_unlisted_traffic();
         self.ids
             .insert(BuildHasherDefault::<DefaultHasher>::new().hash_one(&run.id));
-        self.first_started = self.first_started.into_iter().chain([run.started]).min();
+        if self.first_started.is_none_or(|first| run.started < first) {
+            self.first_started = Some(run.started);
+        }
         self.last_started = self.last_started.max(Some(run.started));
         if let Some(machine) = machine {
             *self.machines.entry(machine.clone()).or_default() += 1;
@@ -79,18 +82,18 @@ impl History {
         if let Some(why) = incompleteness(receipt) {
             self.runs_incomplete += 1;
             if self.incomplete.len() < MAX_INCOMPLETE {
-                let (run_id, machine) = (run.id.clone(), machine.clone());
                 self.incomplete.push(IncompleteRun {
-                    run_id,
-                    machine,
+                    run_id: run.id.clone(),
+                    machine: machine.clone(),
                     why,
                 });
             }
         }
         for (destination, usage) in usage_of(receipt) {
-            match self.hosts.get_mut(&destination) {
-                Some(total) => total.absorb(usage),
-                None => drop(self.hosts.insert(destination, usage)),
+            if let Some(total) = self.hosts.get_mut(&destination) {
+                total.absorb(usage);
+            } else {
+                self.hosts.insert(destination, usage);
             }
         }
     }
@@ -106,10 +109,11 @@ impl History {
 
     /// Whether it was compared, and has a host and port that the baseline lacks.
     pub fn has_news(&self) -> bool {
-        (self.comparison.as_ref()).is_some_and(|comparison| !comparison.new.is_empty())
+        let comparison = self.comparison.as_ref();
+        comparison.is_some_and(|comparison| !comparison.new.is_empty())
     }
 
-    /// Fails if the lack of news proves nothing.
+    /// Fails if a receipt was incomplete, since a comparison could then miss a new host.
     pub fn ensure_all_is_listed(&self) -> anyhow::Result<()> {
         anyhow::ensure!(
             !self.has_unlisted_traffic,
@@ -127,29 +131,36 @@ impl History {
 /// The rows of one run.
 fn usage_of(receipt: &Receipt) -> Hosts {
     let mut rows = BTreeMap::<_, Usage>::new();
-    let mut add = |usage: Usage| match rows.get_mut(&usage.destination) {
-        Some(total) => total.absorb_rows(usage),
-        None => drop(rows.insert(usage.destination.clone(), usage)),
+    let mut add = |usage: Usage| {
+        if let Some(total) = rows.get_mut(&usage.destination) {
+            total.absorb_rows(usage);
+        } else {
+            rows.insert(usage.destination.clone(), usage);
+        }
     };
-    // A caller from the network is not a host that the job tried, nor is HTTP/3 another target.
-    let outbound = receipt
-        .denials
-        .iter()
-        .filter(|row| row.attempt.kind != Kind::Inbound && !receipt.fell_back(row));
-    outbound
-        .filter_map(|row| Usage::of_denial(row, receipt))
-        .for_each(&mut add);
+    for row in &receipt.denials {
+        // A caller from the network is not a host that the job tried, nor is HTTP/3 another target.
+        if row.attempt.kind != Kind::Inbound
+            && !receipt.fell_back(row)
+            && let Some(usage) = Usage::of_denial(row, receipt)
+        {
+            add(usage);
+        }
+    }
 
     let ruleset = LazyCell::new(|| receipt.ruleset().ok());
-    let lasting = receipt.allowed.iter().filter(|row| {
-        !receipt.may_be_a_container(row)
-            || (*ruleset)
-                .as_ref()
-                .is_none_or(|rules| lists_address(rules, row))
-    });
-    lasting
-        .filter_map(|row| Usage::of_allowed(row, receipt))
-        .for_each(add);
+    for row in &receipt.allowed {
+        // A container's address changes between runs, so it counts only if a rule lists it.
+        if receipt.may_be_a_container(row)
+            && let Some(ruleset) = &*ruleset
+            && !lists_address(ruleset, row)
+        {
+            continue;
+        }
+        if let Some(usage) = Usage::of_allowed(row, receipt) {
+            add(usage);
+        }
+    }
 
     // The lookup that came before a connection adds nothing to it.
     let with_port = rows.keys().filter(|it| it.port.is_some());

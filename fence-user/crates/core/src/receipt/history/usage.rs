@@ -146,6 +146,7 @@ impl Usage {
         self.combine(other, u64::max);
     }
 
+    /// `count_runs` combines two counts of runs.
     fn combine(&mut self, other: Self, count_runs: fn(u64, u64) -> u64) {
         self.counts.combine(other.counts, count_runs);
         for (machine, counts) in other.machines {
@@ -161,10 +162,11 @@ impl Usage {
         add(&mut self.bytes_received, other.bytes_received);
         self.first_seen = self.first_seen.min(other.first_seen);
         if other.last_seen >= self.last_seen {
-            (self.last_seen, self.last_run_id) = (other.last_seen, other.last_run_id);
+            self.last_seen = other.last_seen;
+            self.last_run_id = other.last_run_id;
         }
-        self.more_commands |=
-            other.more_commands | !extend(&mut self.commands, other.commands, MAX_COMMANDS);
+        let all_fitted = extend(&mut self.commands, other.commands, MAX_COMMANDS);
+        self.more_commands |= other.more_commands || !all_fitted;
         extend(&mut self.origins, other.origins, MAX_ORIGINS);
     }
 }

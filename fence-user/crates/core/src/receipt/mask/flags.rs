@@ -42,25 +42,24 @@ pub(super) fn values(text: &str, secrets: &mut Secrets) {
     for (start, word) in words(text) {
         let next = || next_value(text, start + word.len());
         let attached = |length| attached_value(text, start, length);
-        let (flag, joined) = word
-            .split_once('=')
-            .map_or((word, false), |(f, _)| (f, true));
+        let flag = word.split_once('=').map_or(word, |(flag, _)| flag);
+        let has_value = flag != word;
         let is_short = word.starts_with('-') && !word.starts_with("--");
 
         if let Some(short) = short_flag.take_if(|short| word.starts_with(*short)) {
             secrets.push(if word == short { next() } else { attached(2) });
         } else if USER_FLAGS.contains(&flag) {
-            let value = if joined {
+            let value = if has_value {
                 attached(flag.len() + 1)
             } else {
                 next()
             };
-            secrets.extend(password_in(text, value));
+            add_password(text, value, secrets);
         } else if is_short && word.ends_with('u') && word.len() <= 8 {
-            secrets.extend(password_in(text, next()));
+            add_password(text, next(), secrets);
         } else if word.starts_with("-u") {
-            secrets.extend(password_in(text, attached(2)));
-        } else if !joined && names_a_secret(word, previous) {
+            add_password(text, attached(2), secrets);
+        } else if !has_value && names_a_secret(word, previous) {
             secrets.push(next());
         }
 
@@ -118,16 +117,21 @@ fn attached_value(text: &str, start: usize, length: usize) -> Range<usize> {
     }
 }
 
-/// The password of `user:password`. `1000:1000` and `host:8080` have none, and URLs have their own
+/// Adds the password of `user:password`. `1000:1000` and `host:8080` have none, and URLs have their own
 /// scanner.
-fn password_in(text: &str, value: Range<usize>) -> Option<Range<usize>> {
-    let (user, password) = text[value.clone()].split_once(':')?;
+fn add_password(text: &str, value: Range<usize>, secrets: &mut Secrets) {
+    let Some((user, password)) = text[value.clone()].split_once(':') else {
+        return;
+    };
     let is_number = |text: &str| text.len() <= 5 && text.bytes().all(|byte| byte.is_ascii_digit());
     if password.is_empty() {
         // An API key as the user name.
-        return Some(value.start..value.end - 1);
+        secrets.push(value.start..value.end - 1);
+        return;
     }
     let is_place = password.starts_with("//")
         || (is_number(password) && (is_number(user) || user.contains('.') || user == "localhost"));
-    (!is_place && !user.contains(' ')).then(|| value.start + user.len() + 1..value.end)
+    if !is_place && !user.contains(' ') {
+        secrets.push(value.start + user.len() + 1..value.end);
+    }
 }

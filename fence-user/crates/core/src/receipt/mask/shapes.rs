@@ -132,9 +132,12 @@ pub(super) fn tokens(text: &str, secrets: &mut Secrets) {
             [.., b'%', _, _] | [.., b'\\', _] | [] => true,
             [.., last] => !last.is_ascii_alphanumeric(),
         };
-        let token = starts_word.then(|| token_at(text, at)).flatten();
-        at = token.as_ref().map_or(at + 1, |token| token.end);
-        secrets.extend(token);
+        if starts_word && let Some(token) = token_at(text, at) {
+            at = token.end;
+            secrets.push(token);
+        } else {
+            at += 1;
+        }
     }
 }
 

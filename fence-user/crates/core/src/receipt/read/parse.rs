@@ -23,7 +23,7 @@ const EVENT_END: &[u8] = br#","sequence":"#;
 const GZIP_START: &[u8] = b"\x1f\x8b";
 
 /// A file that has an event in this many of its first lines is an events file.
-const LINES_TO_TELL: usize = 8;
+const LINES_TO_DETECT_EVENTS: usize = 8;
 
 pub(super) enum Entry {
     Receipt(Box<Receipt>),
@@ -38,12 +38,13 @@ struct Head {
     event_type: Option<String>,
 }
 
-/// Returns how many whole lines of an events file are damaged.
+/// Calls `each` with every receipt or event of `input`. Returns how many whole lines of an events file are damaged.
 pub(super) fn entries(input: impl BufRead, mut each: impl FnMut(Entry)) -> anyhow::Result<u64> {
     let mut decoder = DecodeReaderBytesBuilder::new();
     let mut input = BufReader::new(decoder.utf8_passthru(true).strip_bom(true).build(input));
-    let (mut start, mut line) = (Vec::new(), Vec::new());
-    for _ in 0..LINES_TO_TELL {
+    let mut start = Vec::new();
+    let mut line = Vec::new();
+    for _ in 0..LINES_TO_DETECT_EVENTS {
         while next_line(&mut input, &mut line)? {
             start.extend(&line);
             if !line.trim_ascii().is_empty() || start.len() as u64 >= MAX_BYTES {
@@ -81,7 +82,9 @@ fn is_part_of_an_event(line: &[u8]) -> bool {
 }
 
 fn events(mut input: impl BufRead, mut each: impl FnMut(Entry)) -> anyhow::Result<u64> {
-    let (mut line, mut has_any, mut damaged) = (Vec::new(), false, 0);
+    let mut line = Vec::new();
+    let mut has_any = false;
+    let mut damaged = 0;
     let mut add = |event: Box<Event>, text: &[u8]| {
         if matches!(event.body, Body::Started(_) | Body::Resumed(_)) {
             check_version(text)?;
@@ -102,8 +105,8 @@ fn events(mut input: impl BufRead, mut each: impl FnMut(Entry)) -> anyhow::Resul
             Err(_) => {
                 check_version(text)?;
                 let mut starts = text.windows(EVENT_START.len());
-                let joint = starts.rposition(|bytes| bytes == EVENT_START);
-                let (before, after) = text.split_at(joint.unwrap_or(0));
+                let last_start = starts.rposition(|bytes| bytes == EVENT_START);
+                let (before, after) = text.split_at(last_start.unwrap_or(0));
                 let mut is_damaged = false;
                 for part in [before, after] {
                     match serde_json::from_slice(part) {
@@ -111,7 +114,9 @@ fn events(mut input: impl BufRead, mut each: impl FnMut(Entry)) -> anyhow::Resul
                         Err(_) => is_damaged |= !part.trim_ascii().is_empty(),
                     }
                 }
-                damaged += u64::from(is_damaged && text.ends_with(b"\n"));
+                if is_damaged && text.ends_with(b"\n") {
+                    damaged += 1;
+                }
             }
         }
     }

@@ -35,8 +35,9 @@ pub struct Reader<'a> {
     each: &'a mut dyn FnMut(Found),
     /// The runs that may have more to come.
     open: HashMap<String, OpenRun>,
-    /// The hashes of the ids of the others, keyed at random.
+    /// The runs that have been handed over. A randomly keyed hash of each id takes less memory than the id.
     closed: HashSet<u64>,
+    /// How many receipts and events have been read.
     seen: usize,
 }
 
@@ -44,7 +45,7 @@ pub struct Reader<'a> {
 struct OpenRun {
     order: usize,
     events: Replay,
-    /// A receipt that its run's events, if they come, would improve on.
+    /// A receipt that is unfinished or lacks rows. It is used only if the run's events do not come.
     receipt: Option<Box<Receipt>>,
 }
 
@@ -65,7 +66,7 @@ impl<'a> Reader<'a> {
             Entry::Receipt(receipt) => self.add_receipt(*receipt),
             Entry::Event(event) => self.add_event(*event),
         })?;
-        // A run that is shown by itself has a limit for its missing events.
+        // Damage is no error for a run that is shown by itself, since it gets the limit `events_missing`.
         ensure!(
             damaged == 0 || self.purpose == Purpose::Show,
             "no event could be read in {damaged} of its lines; the other lines count"
@@ -98,7 +99,7 @@ impl<'a> Reader<'a> {
         // The receipt of a run that goes on is behind its events.
         let is_final = receipt.run.ended.is_some() && !(is_merged && may_lack_rows);
         self.open_run(&id).receipt = Some(Box::new(receipt));
-        if let Some(run) = is_final.then(|| self.open.remove(&id)).flatten() {
+        if is_final && let Some(run) = self.open.remove(&id) {
             let events = Replay::default();
             self.close(&id, OpenRun { events, ..run });
         }
@@ -114,7 +115,9 @@ impl<'a> Reader<'a> {
         }
         let events = &mut self.open_run(&id).events;
         events.add(event);
-        if let Some(run) = events.is_whole().then(|| self.open.remove(&id)).flatten() {
+        if events.is_whole()
+            && let Some(run) = self.open.remove(&id)
+        {
             self.close(&id, run);
         }
     }

@@ -1,4 +1,4 @@
-//! Sorts events by run and by sequence, and folds each run by itself.
+//! Sorts events by run and by sequence, and builds a receipt for each run.
 //!
 //! A file can hold several runs, one after another or interleaved. Rotated files can be joined in any
 //! order, and a collector can deliver a line twice, late or never.
@@ -13,17 +13,18 @@ use crate::receipt::model::{Platform, Receipt, VERSION};
 use crate::receipt::time::Time;
 use crate::receipt::types::{Dns, Mode};
 
-/// When this many events are waiting for an earlier one, they are folded without it.
+/// When this many events are waiting for an earlier one, they are applied without it.
 const MAX_WAITING: usize = 100_000;
 
 /// The events of one run, so far.
 #[derive(Default)]
 pub(super) struct Replay {
     /// `None` until its first event has been seen, or given up on.
-    fold: Option<ReceiptBuilder>,
+    builder: Option<ReceiptBuilder>,
     beginning: Beginning,
     /// Stands in for the first event, if that never comes.
     resumed: Option<(Time, Started)>,
+    /// The sequence number after the highest that has been applied.
     next: u64,
     /// The start and end of each range of sequence numbers that was skipped.
     gaps: BTreeMap<u64, u64>,
@@ -48,26 +49,30 @@ impl Replay {
             *machine = machine.take().or(event.machine.take());
         }
         match event.body {
-            Body::Started(started) if self.fold.is_none() => {
-                self.fold = Some(ReceiptBuilder::new(event.run_id, event.time, started));
+            Body::Started(started) if self.builder.is_none() => {
+                self.builder = Some(ReceiptBuilder::new(event.run_id, event.time, started));
                 self.next = 1;
             }
-            Body::Resumed(started) => drop(self.resumed.get_or_insert((event.time, started))),
-            _ => drop(self.waiting.insert(event.sequence, event)),
+            Body::Resumed(started) => {
+                self.resumed.get_or_insert((event.time, started));
+            }
+            _ => {
+                self.waiting.insert(event.sequence, event);
+            }
         }
         self.advance(MAX_WAITING);
     }
 
     /// Whether it has every event, up to the last.
     pub fn is_whole(&self) -> bool {
-        let has_ended = |fold: &ReceiptBuilder| fold.receipt().run.ended.is_some();
-        self.gaps.is_empty() && self.fold.as_ref().is_some_and(has_ended)
+        let has_ended = |builder: &ReceiptBuilder| builder.receipt().run.ended.is_some();
+        self.gaps.is_empty() && self.builder.as_ref().is_some_and(has_ended)
     }
 
     pub fn finish(mut self, id: &str) -> Option<(Receipt, Beginning)> {
         self.begin_without_start(id);
         self.advance(0);
-        let mut receipt = self.fold?.into_receipt();
+        let mut receipt = self.builder?.into_receipt();
         let advice = match self.beginning {
             Beginning::Resumed => {
                 " For the whole run, join the rotated files: `zcat -f FILE* | fence report -`."
@@ -82,12 +87,13 @@ impl Replay {
     }
 
     fn begin_without_start(&mut self, id: &str) {
-        if self.fold.is_some() {
+        if self.builder.is_some() {
             return;
         }
         let (time, started) = match (self.resumed.take(), self.waiting.values().next()) {
             (Some(resumed), _) => {
-                (self.beginning, self.next) = (Beginning::Resumed, 1);
+                self.beginning = Beginning::Resumed;
+                self.next = 1;
                 resumed
             }
             (None, Some(first)) => {
@@ -96,44 +102,52 @@ impl Replay {
             }
             (None, None) => return,
         };
-        self.fold = Some(ReceiptBuilder::new(id.to_owned(), time, started));
+        self.builder = Some(ReceiptBuilder::new(id.to_owned(), time, started));
     }
 
-    /// ReceiptBuilders the events that are next in turn, and as many more as leave at most `room` waiting.
+    /// Applies the events that are next in turn, and as many more as leave at most `room` waiting.
     fn advance(&mut self, room: usize) {
         while let Some((&sequence, first)) = self.waiting.first_key_value() {
-            if self.fold.is_none() && self.waiting.len() > room {
+            if self.builder.is_none() && self.waiting.len() > room {
                 self.begin_without_start(&first.run_id.clone());
             }
             let is_due = self.waiting.len() > room || sequence <= self.next;
-            if self.fold.is_none() || !is_due {
+            if self.builder.is_none() || !is_due {
                 return;
             }
-            let is_new = self.claim(sequence);
-            if let (Some((_, event)), Some(fold), true) =
-                (self.waiting.pop_first(), &mut self.fold, is_new)
+            let is_new = self.mark_as_seen(sequence);
+            if let Some(event) = self.waiting.remove(&sequence)
+                && let Some(builder) = &mut self.builder
+                && is_new
             {
-                fold.apply(event.time, event.body);
+                builder.apply(event.time, event.body);
             }
         }
     }
 
     /// Notes that the event `sequence` has come. Returns false if it had come before.
-    fn claim(&mut self, sequence: u64) -> bool {
+    fn mark_as_seen(&mut self, sequence: u64) -> bool {
         let after = sequence.saturating_add(1);
-        let remaining = if sequence >= self.next {
-            [(std::mem::replace(&mut self.next, after), sequence), (0, 0)]
-        } else {
-            let gap = self.gaps.range(..=sequence).next_back();
-            let Some((&start, &end)) = gap.filter(|&(_, &end)| sequence < end) else {
-                return false;
-            };
-            self.gaps.remove(&start);
-            [(start, sequence), (after, end)]
+        if sequence >= self.next {
+            self.add_gap(self.next, sequence);
+            self.next = after;
+            return true;
+        }
+        // It is late. If it lies in a gap, it splits that gap in two.
+        let gap = self.gaps.range(..=sequence).next_back();
+        let Some((&start, &end)) = gap.filter(|&(_, &end)| sequence < end) else {
+            return false;
         };
-        self.gaps
-            .extend(remaining.into_iter().filter(|(start, end)| start < end));
+        self.gaps.remove(&start);
+        self.add_gap(start, sequence);
+        self.add_gap(after, end);
         true
+    }
+
+    fn add_gap(&mut self, start: u64, end: u64) {
+        if start < end {
+            self.gaps.insert(start, end);
+        }
     }
 }
 
@@ -142,7 +156,7 @@ fn unknown_start(machine: Option<String>) -> Started {
         version: VERSION,
         mode: Mode::Enforce,
         name: None,
-        command: CommandLine::new([""; 0], false),
+        command: CommandLine::empty(),
         project: None,
         attached_to: None,
         platform: Platform {
@@ -196,7 +210,9 @@ mod tests {
             Vec::from_iter(replay.gaps.clone()),
             [(2, 3), (4, 5), (6, 9)]
         );
-        (1..10).for_each(|sequence| replay.add(event(sequence, last)));
+        for sequence in 1..10 {
+            replay.add(event(sequence, last));
+        }
         assert!(replay.is_whole());
         assert_eq!(replay.finish("run").unwrap().0.events_lost, last - 1);
     }

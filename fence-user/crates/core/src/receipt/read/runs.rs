@@ -9,6 +9,7 @@ use super::reader::{Found, Purpose, Reader};
 use crate::printable::printable;
 use crate::receipt::model::Receipt;
 
+/// The runs of a record that were kept for display.
 pub struct Runs {
     /// The one that started last.
     pub last: Receipt,
@@ -16,7 +17,7 @@ pub struct Runs {
     pub earlier: Vec<Receipt>,
     /// How many there are, with those that were not kept.
     count: usize,
-    /// The id of one that cannot be shown, because its first event is in another file.
+    /// The id of a run that cannot be shown, because its first event is in another file.
     missing_start: Option<String>,
 }
 
@@ -80,9 +81,13 @@ impl Latest {
 impl Runs {
     /// Notes on the runs that are left out when only the last `shown` are displayed.
     pub fn omissions(&self, shown: usize) -> Vec<String> {
-        let advice = |id: &String| format!("left out: {}", advice_on_rotation(id));
-        let mut notes = Vec::from_iter(self.missing_start.as_ref().map(advice));
-        if let Some(other) = self.earlier.last().filter(|_| shown < self.count) {
+        let mut notes = Vec::new();
+        if let Some(id) = &self.missing_start {
+            notes.push(format!("left out: {}", advice_on_rotation(id)));
+        }
+        if shown < self.count
+            && let Some(other) = self.earlier.last()
+        {
             notes.push(format!(
                 "this is the last of {} runs in the record; --merge sums up all, and for another, pipe in its \
                  events alone, as with `grep {} FILE`",

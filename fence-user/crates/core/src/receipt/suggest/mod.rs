@@ -23,7 +23,7 @@ pub struct Suggester<'a> {
     context: &'a Context,
     /// Whether a `write` rule for a path would open a protected one.
     is_protected: fn(&Path) -> bool,
-    /// Held back, since an enforced run that is alone gets only what to add.
+    /// The first run, until a second comes. How much of it is suggested depends on whether it is alone.
     first: Option<Receipt>,
     needs: Needs,
     suggestion: Suggestion,
@@ -35,7 +35,7 @@ pub struct Suggestion {
     runs: u64,
     /// The command and mode of the run, if there is only one.
     only_run: Option<(String, Mode)>,
-    /// Whether what a policy file has was taken out.
+    /// Whether it lists only what a policy file lacks.
     is_a_remainder: bool,
     skipped: Vec<String>,
     has_unfinished: bool,
@@ -44,8 +44,25 @@ pub struct Suggestion {
     entries: Vec<Entry>,
     wildcards: Vec<(Rule, usize)>,
     paths: PathSuggestion,
-    /// Why a rule would not help, and the first command that it happened to.
-    left_out: BTreeMap<(String, String), String>,
+    /// Each with the first command that it happened to.
+    left_out: BTreeMap<LeftOut, String>,
+}
+
+/// A denial that an allow rule would not help with, in words that are safe in a YAML comment.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct LeftOut {
+    /// What was refused, and why.
+    what: String,
+    instead: Option<String>,
+}
+
+/// How much of a run's traffic a suggestion lists.
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    /// What to add to the run's policy.
+    Refused,
+    /// What the run was allowed too, for a policy that replaces the run's.
+    Everything,
 }
 
 impl<'a> Suggester<'a> {
@@ -65,36 +82,30 @@ impl<'a> Suggester<'a> {
             self.first = Some(receipt);
             return;
         }
-        for receipt in self.first.take().into_iter().chain([receipt]) {
-            if let Err(error) = self.absorb(&receipt, true) {
-                let line = format!(
-                    "run {} is left out, as its policy cannot be read: {error:#}",
-                    receipt.run.id
-                );
-                self.suggestion.skipped.push(line);
-            }
+        if let Some(first) = self.first.take() {
+            self.absorb_or_skip(&first);
         }
+        self.absorb_or_skip(&receipt);
     }
 
-    /// For one enforced run, only what it was refused.
+    /// Returns what the runs needed. For a single enforced run, that is only what it was refused.
     pub fn finish(self) -> anyhow::Result<Suggestion> {
-        let is_whole = self
-            .first
-            .as_ref()
-            .is_none_or(|run| run.mode == Mode::Audit);
-        self.finish_with(is_whole)
+        match &self.first {
+            Some(only) if only.mode == Mode::Enforce => self.finish_with(Extent::Refused),
+            _ => self.finish_with(Extent::Everything),
+        }
     }
 
     /// What the runs needed, less what `policy` already allows or denies.
     pub fn finish_beyond(self, policy: &Policy) -> anyhow::Result<Suggestion> {
-        let mut suggestion = self.finish_with(true)?;
+        let mut suggestion = self.finish_with(Extent::Everything)?;
         suggestion.subtract(policy);
         Ok(suggestion)
     }
 
-    fn finish_with(mut self, is_whole: bool) -> anyhow::Result<Suggestion> {
+    fn finish_with(mut self, extent: Extent) -> anyhow::Result<Suggestion> {
         if let Some(receipt) = self.first.take() {
-            self.absorb(&receipt, is_whole)?;
+            self.absorb(&receipt, extent)?;
             self.suggestion.only_run =
                 Some((comment(&receipt.run.command.to_string()), receipt.mode));
         }
@@ -103,50 +114,57 @@ impl<'a> Suggester<'a> {
         Ok(self.suggestion)
     }
 
-    /// `is_whole` asks for what the run was allowed, too.
-    fn absorb(&mut self, receipt: &Receipt, is_whole: bool) -> anyhow::Result<()> {
-        let (ruleset, all) = (receipt.ruleset()?, &mut self.suggestion);
+    fn absorb_or_skip(&mut self, receipt: &Receipt) {
+        if let Err(error) = self.absorb(receipt, Extent::Everything) {
+            self.suggestion.skipped.push(format!(
+                "run {} is left out, as its policy cannot be read: {error:#}",
+                receipt.run.id
+            ));
+        }
+    }
+
+    fn absorb(&mut self, receipt: &Receipt, extent: Extent) -> anyhow::Result<()> {
+        let ruleset = receipt.ruleset()?;
+        let suggestion = &mut self.suggestion;
         // An allow rule would undo the route.
         let is_routed = |rule: &Rule| receipt.policy.route_to(&rule.target).is_some();
         let mut needs = Vec::new();
         for denial in receipt.denials.iter().filter(|it| !receipt.fell_back(it)) {
             let command = denial.command.to_string();
-            match denial.missing_rule().filter(|rule| !is_routed(rule)) {
-                Some(rule) => needs.push(Need {
+            if let Some(rule) = denial.missing_rule()
+                && !is_routed(&rule)
+            {
+                let address = denial.attempt.address;
+                needs.push(Need {
                     rule,
                     command,
-                    address: denial.attempt.address,
-                }),
-                None if denial.quiet && denial.attempt.reason != Reason::Inbound => {}
-                None => drop(
-                    all.left_out
-                        .entry(describe(denial))
-                        .or_insert_with(|| comment(&command)),
-                ),
+                    address,
+                });
+            } else if !denial.quiet || denial.attempt.reason == Reason::Inbound {
+                let first_command = suggestion.left_out.entry(LeftOut::of(denial));
+                first_command.or_insert_with(|| comment(&command));
             }
         }
-        if is_whole {
+        if extent == Extent::Everything {
             let allowed = already_allowed(receipt, &ruleset).into_iter();
             needs.extend(allowed.filter(|need| !is_routed(&need.rule)));
-            all.routes.extend(
-                receipt
-                    .policy
-                    .routes
-                    .iter()
-                    .map(|route| comment(&route.text)),
-            );
+            for route in &receipt.policy.routes {
+                suggestion.routes.insert(comment(&route.text));
+            }
         }
         for need in needs {
             self.needs.add(need, receipt.mode, &ruleset);
         }
-        all.paths.add(receipt, self.context, self.is_protected);
-        all.has_unfinished |= receipt.run.ended.is_none();
-        all.has_incomplete |= receipt.events_lost > 0
+        suggestion
+            .paths
+            .add(receipt, self.context, self.is_protected);
+        suggestion.has_unfinished |= receipt.run.ended.is_none();
+        suggestion.has_incomplete |= receipt.events_lost > 0
             || receipt.denials_omitted > 0
             || receipt.refused_paths_omitted > 0
             || receipt.limit(LimitId::EventsMissing).is_some()
             || receipt.mode == Mode::Audit && receipt.lookups_omitted > 0
-            || is_whole && receipt.allowed_omitted > 0;
+            || extent == Extent::Everything && receipt.allowed_omitted > 0;
         Ok(())
     }
 }
@@ -172,29 +190,28 @@ impl Suggestion {
 
     /// Drops the rules that `policy` already has the effect of, and those that it denies.
     fn subtract(&mut self, policy: &Policy) {
-        self.entries.retain(
-            |Entry {
-                 rule,
-                 reasons,
-                 is_private,
-                 is_lookup,
-             }| {
-                if *is_lookup && policy.opens_a_port_of(&rule.target) {
-                    return false;
-                }
-                let is_denied = policy.closes(rule);
-                if is_denied {
-                    let why = (format!("{rule}: the file denies it"), String::new());
-                    self.left_out
-                        .insert(why, reasons.first().map_or(String::new(), |it| comment(it)));
-                }
-                !is_denied
-                    && !policy.opens(&Rule {
-                        private: *is_private,
-                        ..rule.clone()
-                    })
-            },
-        );
+        for entry in std::mem::take(&mut self.entries) {
+            let rule = &entry.rule;
+            if entry.is_lookup && policy.opens_a_port_of(&rule.target) {
+                continue;
+            }
+            if policy.closes(rule) {
+                let left_out = LeftOut {
+                    what: format!("{rule}: the file denies it"),
+                    instead: None,
+                };
+                let command = entry.reasons.first().map_or("", String::as_str);
+                self.left_out.insert(left_out, comment(command));
+                continue;
+            }
+            let needed = Rule {
+                private: entry.is_private,
+                ..rule.clone()
+            };
+            if !policy.opens(&needed) {
+                self.entries.push(entry);
+            }
+        }
         self.wildcards.retain(|(rule, _)| !policy.opens(rule));
         self.is_a_remainder = true;
     }
@@ -219,26 +236,24 @@ impl Suggestion {
 impl fmt::Display for Suggestion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "# {}", self.heading())?;
-        let (article, lower) = if self.only_run.is_some() {
-            ("The", "the")
-        } else {
-            ("A", "its")
-        };
+        let is_one_run = self.only_run.is_some();
         if self.has_unfinished {
-            writeln!(f, "# {article} run had not ended, so it may need more.")?;
+            let run = if is_one_run { "The run" } else { "A run" };
+            writeln!(f, "# {run} had not ended, so it may need more.")?;
         }
-        if self.has_incomplete {
-            writeln!(
-                f,
-                "# {article} record is incomplete, so {lower} run may need more."
-            )?;
+        if self.has_incomplete && is_one_run {
+            writeln!(f, "# The record is incomplete, so the run may need more.")?;
+        } else if self.has_incomplete {
+            writeln!(f, "# A record is incomplete, so its run may need more.")?;
         }
         for route in &self.routes {
             writeln!(f, "# Keep this route too: {route}")?;
         }
         let mut draft = Draft::default();
         for Entry { rule, reasons, .. } in &self.entries {
-            reasons.iter().for_each(|reason| draft.allow(rule, reason));
+            for reason in reasons {
+                draft.allow(rule, reason);
+            }
         }
         write!(f, "version: 1\n{draft}{}", self.paths)?;
         if !self.wildcards.is_empty() {
@@ -253,36 +268,46 @@ impl fmt::Display for Suggestion {
         if !self.left_out.is_empty() {
             writeln!(f, "\n# Left out, because an allow rule would not help:")?;
         }
-        (self.left_out.iter())
-            .try_for_each(|((what, fix), command)| writeln!(f, "#   {what} ({command}){fix}"))
+        for (left_out, command) in &self.left_out {
+            write!(f, "#   {} ({command})", left_out.what)?;
+            if let Some(instead) = &left_out.instead {
+                write!(f, "; instead: {instead}")?;
+            }
+            writeln!(f)?;
+        }
+        Ok(())
     }
 }
 
-/// What was refused and why, and then what to do instead.
-fn describe(denial: &Denial) -> (String, String) {
-    let clients = (denial.attempt.reason == Reason::Inbound).then(|| "clients on".to_owned());
-    let what = clients
-        .or(denial.attempt.host.clone())
-        .or(denial.attempt.address.map(|address| address.to_string()))
-        .or(denial.attempt.detail.clone());
-    let port = denial
-        .attempt
-        .port
-        .map(|port| format!(" port {port}"))
-        .unwrap_or_default();
-    let fix = denial.fix.as_ref().filter(|_| {
-        matches!(
-            denial.attempt.reason,
-            Reason::UnsafeAddress | Reason::Inbound
-        ) || denial.attempt.path.is_some()
-            || denial.missing_rule().is_some()
-    });
-    let fix = fix.map_or(String::new(), |fix| format!("; instead: {}", comment(fix)));
-    let what = format!(
-        "{}{port}{}: {}",
-        comment(&what.unwrap_or_else(|| denial.attempt.kind.to_string())),
-        (denial.attempt.path.as_ref()).map_or(String::new(), |path| format!(" {}", comment(path))),
-        comment(&denial.why),
-    );
-    (what, fix)
+impl LeftOut {
+    fn of(denial: &Denial) -> Self {
+        let attempt = &denial.attempt;
+        let mut what = if attempt.reason == Reason::Inbound {
+            "clients on".to_owned()
+        } else if let Some(host) = &attempt.host {
+            comment(host)
+        } else if let Some(address) = attempt.address {
+            address.to_string()
+        } else if let Some(detail) = &attempt.detail {
+            comment(detail)
+        } else {
+            comment(&attempt.kind.to_string())
+        };
+        if let Some(port) = attempt.port {
+            what += &format!(" port {port}");
+        }
+        if let Some(path) = &attempt.path {
+            what += &format!(" {}", comment(path));
+        }
+        what += &format!(": {}", comment(&denial.why));
+
+        let has_other_fix = matches!(attempt.reason, Reason::UnsafeAddress | Reason::Inbound)
+            || attempt.path.is_some()
+            || denial.missing_rule().is_some();
+        let instead = match &denial.fix {
+            Some(fix) if has_other_fix => Some(comment(fix)),
+            _ => None,
+        };
+        Self { what, instead }
+    }
 }

@@ -42,16 +42,12 @@ pub(super) struct Entry {
 }
 
 impl Needs {
-    pub fn add(
-        &mut self,
-        Need {
+    pub fn add(&mut self, need: Need, mode: Mode, ruleset: &Ruleset) {
+        let Need {
             mut rule,
             command,
             address,
-        }: Need,
-        mode: Mode,
-        ruleset: &Ruleset,
-    ) {
+        } = need;
         let is_lookup = rule.ports.is_none();
         let new = |rule: &Rule| Entry {
             rule: rule.clone(),
@@ -59,30 +55,31 @@ impl Needs {
             is_private: false,
             is_lookup,
         };
-        let (entry, reason) = match rule.ports.clone() {
-            Some(ports) => {
+        let (entry, reason) = match (rule.ports.clone(), mode) {
+            (Some(ports), _) => {
                 let entry = self.connections.entry((rule.target.clone(), ports));
                 (entry.or_insert_with(|| new(&rule)), command)
             }
-            None => {
-                let reason = match mode {
-                    Mode::Audit => {
-                        let Some(port) = lookup_port(&rule.target, ruleset) else {
-                            return;
-                        };
-                        rule.ports = Some(Ports::one(Protocol::Tcp, port));
-                        format!("only looked up, by {command}")
-                    }
-                    Mode::Enforce => format!("port not known, as the lookup failed: {command}"),
+            (None, Mode::Audit) => {
+                let Some(port) = lookup_port(&rule.target, ruleset) else {
+                    return;
                 };
-                let entry = self
-                    .lookups
-                    .entry(rule.target.clone())
-                    .or_insert_with(|| new(&rule));
-                if rule.ports.is_none() {
-                    entry.rule.ports = None;
-                }
-                (entry, reason)
+                rule.ports = Some(Ports::one(Protocol::Tcp, port));
+                let entry = self.lookups.entry(rule.target.clone());
+                (
+                    entry.or_insert_with(|| new(&rule)),
+                    format!("only looked up, by {command}"),
+                )
+            }
+            (None, Mode::Enforce) => {
+                let entry = self.lookups.entry(rule.target.clone());
+                let entry = entry.or_insert_with(|| new(&rule));
+                // This job may have wanted any port, whatever was guessed for an audit.
+                entry.rule.ports = None;
+                (
+                    entry,
+                    format!("port not known, as the lookup failed: {command}"),
+                )
             }
         };
         entry.is_private |= address.is_some_and(|it| scope(it, &[]) == Scope::Private);
@@ -112,8 +109,10 @@ impl Needs {
 /// The likeliest port that no deny rule closes.
 fn lookup_port(target: &Target, ruleset: &Ruleset) -> Option<u16> {
     let decision = decide(ruleset, target, None);
-    let is_denied =
-        |port| (decision.on(Protocol::Tcp, port)).is_err_and(|refusal| refusal.is_by_deny_rule());
+    let is_denied = |port| {
+        let verdict = decision.on(Protocol::Tcp, port);
+        verdict.is_err_and(|refusal| refusal.is_by_deny_rule())
+    };
     [LOOKUP_PORT]
         .into_iter()
         .chain(1..=u16::MAX)
@@ -174,26 +173,32 @@ pub(super) fn already_allowed(receipt: &Receipt, ruleset: &Ruleset) -> Vec<Need>
             check_name: !is_checked_name || on_port(&target) != Ok(Access::Open),
             ..Rule::new(target, Some(Ports::one(row.protocol, row.port)))
         };
-        let commands = row
-            .commands
-            .iter()
-            .chain(row.commands.is_empty().then_some(&receipt.run.command));
-        needs.extend(commands.map(|command| Need {
-            rule: rule.clone(),
-            command: command.to_string(),
-            address: row.address,
-        }));
+        let commands = match &row.commands[..] {
+            [] => std::slice::from_ref(&receipt.run.command),
+            commands => commands,
+        };
+        for command in commands {
+            needs.push(Need {
+                rule: rule.clone(),
+                command: command.to_string(),
+                address: row.address,
+            });
+        }
     }
     // Only an audit has every lookup. A name that does not exist is likely a search-list expansion.
-    let lookups = (receipt.looked_up.iter())
-        .filter(|lookup| receipt.mode == Mode::Audit && !lookup.unresolved);
-    needs.extend(lookups.filter_map(|lookup| {
-        let target = exact_target(Some(&lookup.host), None)?;
-        (!is_denied(&target, LOOKUP_PORT)).then(|| Need {
-            rule: Rule::new(target, None),
-            command: lookup.command.to_string(),
-            address: None,
-        })
-    }));
+    if receipt.mode == Mode::Audit {
+        for lookup in &receipt.looked_up {
+            if !lookup.unresolved
+                && let Some(target) = exact_target(Some(&lookup.host), None)
+                && !is_denied(&target, LOOKUP_PORT)
+            {
+                needs.push(Need {
+                    rule: Rule::new(target, None),
+                    command: lookup.command.to_string(),
+                    address: None,
+                });
+            }
+        }
+    }
     needs
 }

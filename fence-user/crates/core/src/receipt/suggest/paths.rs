@@ -30,10 +30,13 @@ impl PathSuggestion {
             };
             let command = comment(&row.command.to_string());
             match rule {
-                Ok(rule) => drop(list.entry(rule).or_insert(command)),
+                Ok(rule) => {
+                    list.entry(rule).or_insert(command);
+                }
                 Err(why) => {
-                    let (path, why) = (comment(&row.path), comment(&why));
-                    self.left_out.insert(format!("{path}: {why} ({command})"));
+                    let path = comment(&row.path);
+                    self.left_out
+                        .insert(format!("{path}: {} ({command})", comment(&why)));
                 }
             }
         }
@@ -51,13 +54,22 @@ fn write_rule(
     is_protected: fn(&Path) -> bool,
 ) -> Result<String, String> {
     let path = Path::new(&row.path);
-    let opened = (path.parent().filter(|_| row.needs_directory)).unwrap_or(path);
+    // The path that the rule would name.
+    let opened = match path.parent() {
+        Some(directory) if row.needs_directory => directory,
+        _ => path,
+    };
     let config = user_policy_path(context).and_then(|file| Some(file.parent()?.to_owned()));
-    let mut own = (config.into_iter().chain(context.state_dir())).chain(["/etc/fence".into()]);
-    let holds_home = (context.home.as_ref()).is_some_and(|home| home.starts_with(opened));
+    let own = [config, context.state_dir(), Some("/etc/fence".into())];
+    let home = context.home.as_ref();
+    let holds_home = home.is_some_and(|home| home.starts_with(opened));
     let mut searched = std::env::split_paths(context.variable("PATH").unwrap_or_default())
         .filter(|directory| !holds_home && directory.is_absolute());
-    if own.any(|directory| path.starts_with(directory)) {
+    if own
+        .iter()
+        .flatten()
+        .any(|directory| path.starts_with(directory))
+    {
         Err("one of fence's own files".into())
     } else if is_protected(path) {
         Err("protected".into())
@@ -82,24 +94,25 @@ fn socket_rule(name: &str, context: &Context) -> Result<String, String> {
     if name.starts_with("@fence/") {
         return Err("one of fence's own sockets".into());
     }
-    let rule = match name.starts_with('@') {
-        true => quoted(name)?,
-        false => path_rule(name.as_ref(), context)?,
+    let rule = if name.starts_with('@') {
+        quoted(name)?
+    } else {
+        path_rule(name.as_ref(), context)?
     };
     let policy = parse_alone(format!("allow_sockets: [{rule}]").as_bytes(), context);
-    let policy = policy.map_err(|_| UNWRITABLE)?;
+    let policy = policy.map_err(|_| NO_EXACT_RULE)?;
     let mut statements = policy.statements().iter();
-    match statements.any(|it| warning(&it.term, context).is_some()) {
-        true => Err("dangerous, since its service would act for the job, unfenced".into()),
-        false => Ok(rule),
+    if statements.any(|it| warning(&it.term, context).is_some()) {
+        return Err("dangerous, since its service would act for the job, unfenced".into());
     }
+    Ok(rule)
 }
 
-const UNWRITABLE: &str = "a rule cannot name it exactly";
+const NO_EXACT_RULE: &str = "a rule cannot name it exactly";
 
 fn path_rule(path: &Path, context: &Context) -> Result<String, String> {
     if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
-        return Err(UNWRITABLE.into());
+        return Err(NO_EXACT_RULE.into());
     }
     let home = context.home.as_ref().filter(|home| home.parent().is_some());
     match home.and_then(|home| path.strip_prefix(home).ok()) {
@@ -112,10 +125,10 @@ fn path_rule(path: &Path, context: &Context) -> Result<String, String> {
 /// have been cut or had bytes replaced.
 fn quoted(text: &str) -> Result<String, String> {
     let is_special = |c: char| "$*?[]{}\\\"…".contains(c) || ('\u{fffd}'..='\u{ffff}').contains(&c);
-    match text.contains(is_special) || text.trim() != text || printable(text) != text {
-        true => Err(UNWRITABLE.into()),
-        false => Ok(format!("\"{text}\"")),
+    if text.contains(is_special) || text.trim() != text || printable(text) != text {
+        return Err(NO_EXACT_RULE.into());
     }
+    Ok(format!("\"{text}\""))
 }
 
 impl fmt::Display for PathSuggestion {
@@ -137,6 +150,9 @@ impl fmt::Display for PathSuggestion {
                 "\n# Refused paths that should stay closed, or need a closer look:"
             )?;
         }
-        (self.left_out.iter()).try_for_each(|line| writeln!(f, "#   {line}"))
+        for line in &self.left_out {
+            writeln!(f, "#   {line}")?;
+        }
+        Ok(())
     }
 }

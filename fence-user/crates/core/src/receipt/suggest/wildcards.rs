@@ -28,7 +28,8 @@ pub(super) fn offers(rules: &[Rule], context: &Context) -> Vec<(Rule, usize)> {
     let mut groups = Vec::from_iter(groups);
     groups.sort_by_key(|(_, members)| std::cmp::Reverse(members.len()));
 
-    let (mut offers, mut covered) = (Vec::new(), HashSet::new());
+    let mut offers = Vec::new();
+    let mut covered = HashSet::new();
     for (text, members) in groups {
         if members.iter().filter(|it| !covered.contains(*it)).count() >= MIN_NAMES
             && let Ok(rule) = parse_grant(&text)

@@ -4,7 +4,7 @@ mod events;
 mod maps;
 mod name_check;
 
-pub use events::{KernelEvent, Rings};
+pub use events::Rings;
 pub use maps::KernelMaps;
 pub use name_check::NameCheck;
 

@@ -20,6 +20,7 @@ struct Code {
 fn every_fence_command_parses() {
     let mut parser = crate::cli::command_line();
     let mut count = 0;
+    let mut faults = String::new();
     for Code {
         page,
         language,
@@ -40,10 +41,13 @@ fn every_fence_command_parses() {
             // Prose may name a command without its arguments.
             let is_a_mention =
                 language.is_none() && error.kind() == ErrorKind::MissingRequiredArgument;
-            assert!(is_a_mention, "{words:?} in {}: {error}", page.display());
+            if !is_a_mention {
+                faults += &format!("{words:?} in {}: {error}\n", page.display());
+            }
         }
     }
     assert!(count > 0);
+    assert!(faults.is_empty(), "{faults}");
 }
 
 #[test]
@@ -103,8 +107,9 @@ fn fence_commands(line: &str) -> Vec<Vec<String>> {
             None | Some("sudo" | "docker") => true,
             Some(word) => word.contains('='),
         };
-        // `fence helper` is handled before the command line is parsed.
-        if is_run && command.get(1).is_some_and(|verb| verb != "helper") {
+        // `fence helper` is handled before the command line is parsed, and `fence …` is any command.
+        let is_parsed = |verb: &String| verb != "helper" && verb != "…";
+        if is_run && command.get(1).is_some_and(is_parsed) {
             commands.push(command.to_vec());
         }
     }

@@ -37,8 +37,16 @@ fn the_example_service_serves_reloads_restarts_and_keeps_its_record() {
     machine.run("systemctl reload app");
     get(&machine, 8080, "fetch/https://api.example.com/").prints("hello from api.example.com");
     get(&machine, 8080, "fetch/http://first.test/").prints("failed");
-    // Longer than the watchdog's interval, and than the countdown that a hang-up starts.
-    std::thread::sleep(Duration::from_secs(12));
+    // The service keeps feeding systemd's watchdog for longer than its interval, and than the
+    // countdown that a hang-up would start.
+    let last_fed = || {
+        let microseconds = machine.property("app", "WatchdogTimestampMonotonic");
+        Duration::from_micros(microseconds.parse().unwrap())
+    };
+    let after_reload = last_fed();
+    eventually("the watchdog is fed 12 s later", || {
+        last_fed() > after_reload + Duration::from_secs(12)
+    });
     get(&machine, 8080, "state").prints("reloads=1");
     assert_eq!(machine.property("app", "MainPID"), pid);
 

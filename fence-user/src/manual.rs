@@ -38,10 +38,14 @@ fn every_fence_command_parses() {
             let Err(error) = parser.try_get_matches_from_mut(&words) else {
                 continue;
             };
-            // Prose may name a command without its arguments.
-            let is_a_mention =
-                language.is_none() && error.kind() == ErrorKind::MissingRequiredArgument;
-            if !is_a_mention {
+            let is_harmless = match error.kind() {
+                // Prose may name a command without its arguments.
+                ErrorKind::MissingRequiredArgument => language.is_none(),
+                // A synopsis lists options that exclude each other.
+                ErrorKind::ArgumentConflict => language.as_deref() == Some("text"),
+                _ => false,
+            };
+            if !is_harmless {
                 faults += &format!("{words:?} in {}: {error}\n", page.display());
             }
         }
@@ -104,7 +108,8 @@ fn fence_commands(line: &str) -> Vec<Vec<String>> {
         let start = words.iter().position(|word| word == "fence");
         let (before, command) = words.split_at(start.unwrap_or(words.len()));
         let is_run = match before.first().map(String::as_str) {
-            None | Some("sudo" | "docker") => true,
+            None | Some("docker") => true,
+            Some("sudo") => before.len() == 1,
             Some(word) => word.contains('='),
         };
         // `fence helper` is handled before the command line is parsed, and `fence …` is any command.

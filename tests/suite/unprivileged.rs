@@ -6,6 +6,7 @@ use std::io::Write;
 use fence_lab::*;
 
 const POLICY: &str = "/root/private/policy.yaml";
+const PROJECT: &str = "/home/alice/project";
 const EVENTS: &str = "/root/private/events.jsonl";
 
 /// The values of these fields of a process's status, with single spaces.
@@ -159,7 +160,7 @@ fn root_reads_nothing_of_a_project_that_its_job_could_not() {
     let lab = Lab::new();
     lab.write("fence.yaml", "deny: [classified.test]\n");
     lab.sh("chmod 600 fence.yaml").run().succeeds();
-    let read = lab.sh("cat fence.yaml").by(Who::Root);
+    let read = lab.sh("cat fence.yaml").by(Who::Root).in_directory(PROJECT);
     read.run().succeeds().prints("classified");
     read.fenced("")
         .run()
@@ -193,7 +194,10 @@ fn behind_a_home_that_is_closed_to_roots_job_the_project_is_still_guarded() {
     lab.write("secret", "classified");
     lab.write("plain", "readable");
     lab.sh("chmod 700 ~").run().succeeds();
-    let job = lab.sh("cat plain secret; true").by(Who::Root);
+    let job = lab
+        .sh("cat plain secret; true")
+        .by(Who::Root)
+        .in_directory(PROJECT);
     job.run().prints_only("readableclassified");
     job.fenced("").run().succeeds().prints_only("readable");
     let in_home = lab.sh("echo ran").by(Who::Root).in_directory(ALICE.home);

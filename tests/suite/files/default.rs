@@ -186,7 +186,13 @@ fn root_leaves_another_users_repository_as_it_was() {
             Who::User,
             &format!("git init -q; : >.envrc; chmod {mode} ~"),
         );
-        let run = lab.sh("true").by(Who::Root).fenced("").run().succeeds();
+        let run = lab
+            .sh("true")
+            .by(Who::Root)
+            .in_directory("/home/alice/project")
+            .fenced("")
+            .run()
+            .succeeds();
         assert!(flagged(&run).is_empty(), "{run}");
         let foreign = lab.sh("find . -type l -o ! -user alice");
         foreign.run().succeeds().prints_only("");

@@ -33,7 +33,7 @@ impl Directory {
 
     /// A path to the entry `name` that stays valid whatever happens to the directories above.
     pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
-        Path::new(&format!("/proc/self/fd/{}", self.descriptor())).join(name)
+        fence_sys::fd::proc_link(self.descriptor()).join(name)
     }
 
     pub fn file(&self) -> &File {

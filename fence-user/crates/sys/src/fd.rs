@@ -7,11 +7,14 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::path::{Path, PathBuf};
 
 use rustix::process::{geteuid, getuid};
 
 use super::check;
 use super::process::{ensure_one_thread, gained_privilege};
+
+const OWN_DESCRIPTORS: &str = "/proc/self/fd";
 
 // A user who runs a set-user-ID program chooses its descriptors, and could fill its table to make a
 // later step fail. Only a constructor, which runs before `main`, can soundly free their numbers.
@@ -35,6 +38,18 @@ pub fn copy(number: RawFd, at_least: RawFd) -> io::Result<OwnedFd> {
         let copy = check(libc::fcntl(number, libc::F_DUPFD_CLOEXEC, at_least))?;
         Ok(OwnedFd::from_raw_fd(copy as RawFd))
     }
+}
+
+/// The link in `/proc` to the file that descriptor `number` has open. Opening it reaches that file,
+/// whatever has become of its name.
+pub fn proc_link(number: RawFd) -> PathBuf {
+    Path::new(OWN_DESCRIPTORS).join(number.to_string())
+}
+
+/// Where the file that descriptor `number` has open is now. For a file with no path, it is the
+/// kernel's description, such as `pipe:[7]`.
+pub fn current_path(number: RawFd) -> io::Result<PathBuf> {
+    std::fs::read_link(proc_link(number))
 }
 
 /// The descriptors that an exec would keep.
@@ -128,7 +143,7 @@ fn open_null() -> io::Result<File> {
 
 fn open_numbers() -> io::Result<Vec<RawFd>> {
     let mut numbers = Vec::new();
-    for entry in std::fs::read_dir("/proc/self/fd")? {
+    for entry in std::fs::read_dir(OWN_DESCRIPTORS)? {
         if let Ok(number) = entry?.file_name().to_string_lossy().parse() {
             numbers.push(number);
         }

@@ -1,6 +1,6 @@
 //! The files and pipes that get a run's events, and the log rotation of the one that `--events` names.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -134,7 +134,7 @@ impl RotatedPath {
     /// Opens the file at the path, unless that is still `current`.
     fn open_replacement(&self, current: &File) -> Result<Option<File>> {
         // Unlike a `stat` of the path, this needs no permission on its directory.
-        let now_at = fs::read_link(format!("/proc/self/fd/{}", current.as_raw_fd()));
+        let now_at = fence_sys::fd::current_path(current.as_raw_fd());
         if now_at.is_ok_and(|now_at| now_at == self.path) {
             return Ok(None);
         }

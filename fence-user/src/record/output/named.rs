@@ -78,7 +78,7 @@ pub(super) fn write_at_end(mut file: &File) -> io::Result<()> {
     fcntl_setfl(file, OFlags::APPEND)?;
     let mut last = [b'\n'];
     if let Some(at) = file.metadata()?.len().checked_sub(1)
-        && let Ok(reader) = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))
+        && let Ok(reader) = File::open(fence_sys::fd::proc_link(file.as_raw_fd()))
     {
         reader.read_at(&mut last, at)?;
     }

@@ -171,7 +171,7 @@ fn reason_to_withhold(number: RawFd, fd: &OwnedFd) -> Result<Option<&'static str
 
 /// Whether it is an anonymous inode, such as a pidfd or an eBPF map. An eventfd reaches nothing.
 fn is_kernel_handle(number: RawFd) -> bool {
-    let link = std::fs::read_link(format!("/proc/self/fd/{number}")).unwrap_or_default();
+    let link = fence_sys::fd::current_path(number).unwrap_or_default();
     let kind = link
         .to_str()
         .and_then(|link| link.strip_prefix("anon_inode:"));

@@ -1,12 +1,13 @@
 //! Notices that a writable directory was renamed from outside during a run. The job could still write to
 //! it, and the search at the end looks only at its old path.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use fence_core::receipt::limits::{self, Unsearched};
+use fence_sys::fd::current_path;
 
 use super::quarantine::ChangedPaths;
 
@@ -19,18 +20,22 @@ impl Roots {
         options
             .read(true)
             .custom_flags(libc::O_PATH | libc::O_DIRECTORY);
-        let files = paths.iter().flat_map(|path| options.open(path));
-        Self(
-            files
-                .filter_map(|file| path_of(&file).map(|path| (file, path)))
-                .collect(),
-        )
+        let mut roots = Vec::new();
+        for directory in paths.iter().flat_map(|path| options.open(path)) {
+            if let Ok(path) = current_path(directory.as_raw_fd()) {
+                roots.push((directory, path));
+            }
+        }
+        Self(roots)
     }
 
     pub fn flag_moved(&self, changed: &mut ChangedPaths) {
         for (file, before) in &self.0 {
             let is_there = file.metadata().is_ok_and(|it| it.nlink() > 0);
-            if let Some(now) = path_of(file).filter(|now| is_there && now != before) {
+            if is_there
+                && let Ok(now) = current_path(file.as_raw_fd())
+                && now != *before
+            {
                 let limit = limits::search_unfinished(Unsearched::Moved {
                     from: before,
                     to: &now,
@@ -40,8 +45,4 @@ impl Roots {
             }
         }
     }
-}
-
-fn path_of(file: &File) -> Option<PathBuf> {
-    fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
 }

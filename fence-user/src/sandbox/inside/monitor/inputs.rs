@@ -7,7 +7,6 @@ use std::fs::{self, File};
 use std::io::{Seek, SeekFrom};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
 
 use fence_wire::channel::Fd;
 use rustix::fs::{FileType, OFlags, StatVfsMountFlags, fcntl_getfl, fstat, fstatvfs, tell};
@@ -23,7 +22,7 @@ pub fn confine(descriptor: &mut Fd) {
 }
 
 fn reopen(outer: &Fd) -> Option<File> {
-    let link = PathBuf::from(format!("/proc/self/fd/{}", outer.0.as_raw_fd()));
+    let link = fence_sys::fd::proc_link(outer.0.as_raw_fd());
     let original = fstat(outer).ok()?;
     let is_file = FileType::from_raw_mode(original.st_mode).is_file();
     let flags = fcntl_getfl(outer).ok()?;

@@ -133,7 +133,8 @@ fn is_closed(file: &OwnedFd) -> bool {
     let is_own = |file: fs::Stat| file.st_uid == rustix::process::getuid().as_raw();
     fs::fstatvfs(file).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
         && (fs::fstat(file).is_ok_and(is_own)
-            || fs::access(link(file), Access::WRITE_OK) == Err(Errno::ROFS))
+            || fs::access(fence_sys::fd::proc_link(file.as_raw_fd()), Access::WRITE_OK)
+                == Err(Errno::ROFS))
 }
 
 fn is_mount_point(file: &OwnedFd) -> bool {
@@ -142,9 +143,5 @@ fn is_mount_point(file: &OwnedFd) -> bool {
 }
 
 fn real_path(file: &OwnedFd) -> Option<PathBuf> {
-    std::fs::read_link(link(file)).ok()
-}
-
-fn link(file: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
+    fence_sys::fd::current_path(file.as_raw_fd()).ok()
 }

@@ -9,6 +9,7 @@ pub mod executable;
 pub mod identity;
 pub mod interfaces;
 pub mod line_writer;
+pub mod name_service;
 pub mod owner;
 pub mod parallel;
 pub mod path_watch;

@@ -11,6 +11,8 @@ use fence_core::policy::HostName;
 use resolv_conf::ScopedIp;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat, openat2};
 
+use crate::os::name_service::{HOSTS, RESOLV_CONF};
+
 /// A hosts file with a block list can be several megabytes.
 const MAX_BYTES: u64 = 64 << 20;
 
@@ -30,11 +32,6 @@ pub struct Servers {
 }
 
 impl HostFiles {
-    pub const RESOLV_CONF: &str = "/etc/resolv.conf";
-    pub const HOSTS: &str = "/etc/hosts";
-    /// The files that a running fence watches for changes.
-    pub const FOLLOWED: [&str; 2] = [Self::RESOLV_CONF, Self::HOSTS];
-
     pub fn of_host() -> Self {
         Self { root: None }
     }
@@ -68,7 +65,7 @@ impl HostFiles {
     /// forever, and opening a device can have side effects.
     pub fn open(found: &File) -> Option<File> {
         found.metadata().ok().filter(|file| file.is_file())?;
-        File::open(format!("/proc/self/fd/{}", found.as_raw_fd())).ok()
+        File::open(fence_sys::fd::proc_link(found.as_raw_fd())).ok()
     }
 
     pub fn text(opened: Option<File>) -> String {
@@ -80,11 +77,11 @@ impl HostFiles {
     }
 
     pub fn resolv_conf(&self) -> ResolvConf {
-        ResolvConf::parse(&self.read(Self::RESOLV_CONF))
+        ResolvConf::parse(&self.read(RESOLV_CONF))
     }
 
     pub fn hosts(&self) -> HostsFile {
-        HostsFile::parse(&self.read(Self::HOSTS))
+        HostsFile::parse(&self.read(HOSTS))
     }
 }
 
@@ -157,13 +154,4 @@ impl ResolvConf {
 
 pub fn own_name() -> Option<HostName> {
     nix::unistd::gethostname().ok()?.to_str()?.parse().ok()
-}
-
-/// The words of the `hosts` line of an `nsswitch.conf`.
-pub fn host_sources(nsswitch: &str) -> impl Iterator<Item = &str> {
-    let line = nsswitch
-        .lines()
-        .find_map(|line| line.trim_start().strip_prefix("hosts:"));
-    let sources = line.and_then(|line| line.split('#').next());
-    sources.unwrap_or_default().split_whitespace()
 }

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use fence_core::decision::HostsFile;
 
 use super::config::{HostFiles, ResolvConf};
+use crate::os::name_service::{FOLLOWED, HOSTS, RESOLV_CONF};
 
 /// Whether the file just opened at a path can be trusted: the fenced processes cannot have changed
 /// it.
@@ -18,7 +19,7 @@ type Version = Option<(u64, u64, u64, i64, i64)>;
 pub struct FollowedFiles {
     files: HostFiles,
     is_safe: IsSafe,
-    /// Each of [`HostFiles::FOLLOWED`] as opened before the fence started. `read_first` takes them.
+    /// Each of [`FOLLOWED`] as opened before the fence started. `read_first` takes them.
     first: [Option<File>; 2],
     versions: [Version; 2],
     /// The job's copies, each with the path of the original.
@@ -35,7 +36,7 @@ pub enum Change {
 impl FollowedFiles {
     /// Opens the files, and reads nothing.
     pub fn open(files: HostFiles, is_safe: IsSafe, copies: Vec<(PathBuf, File)>) -> Self {
-        let found = HostFiles::FOLLOWED.map(|path| files.find(path));
+        let found = FOLLOWED.map(|path| files.find(path));
         Self {
             versions: found.each_ref().map(|file| version(file.as_ref())),
             first: found.map(|file| HostFiles::open(&file?)),
@@ -48,8 +49,8 @@ impl FollowedFiles {
     /// Reads the files that were opened, and fills the job's copies.
     pub fn read_first(&mut self) -> Result<(ResolvConf, HostsFile)> {
         let [resolv_conf, hosts] = std::mem::take(&mut self.first).map(HostFiles::text);
-        self.copy(HostFiles::RESOLV_CONF, &resolv_conf)?;
-        self.copy(HostFiles::HOSTS, &hosts)?;
+        self.copy(RESOLV_CONF, &resolv_conf)?;
+        self.copy(HOSTS, &hosts)?;
         Ok((ResolvConf::parse(&resolv_conf), HostsFile::parse(&hosts)))
     }
 
@@ -59,7 +60,7 @@ impl FollowedFiles {
 
     /// Calls `apply` for each change since the last call, and only then updates the job's copy.
     pub fn check(&mut self, mut apply: impl FnMut(Change) -> Result<()>) -> Result<()> {
-        for (index, path) in HostFiles::FOLLOWED.into_iter().enumerate() {
+        for (index, path) in FOLLOWED.into_iter().enumerate() {
             // Assume that a missing file is in the middle of being replaced.
             let Some(found) = self.files.find(path) else {
                 continue;
@@ -75,7 +76,7 @@ impl FollowedFiles {
             };
             let text = HostFiles::text(Some(file));
             let applied = apply(match path {
-                HostFiles::HOSTS => Change::Hosts(HostsFile::parse(&text)),
+                HOSTS => Change::Hosts(HostsFile::parse(&text)),
                 _ => Change::ResolvConf(ResolvConf::parse(&text)),
             });
             (applied.and(self.copy(path, &text)))

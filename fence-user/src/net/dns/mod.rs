@@ -13,7 +13,7 @@ mod stub;
 pub mod trial;
 mod upstream;
 
-pub use config::{HostFiles, ResolvConf, host_sources, own_name};
+pub use config::{HostFiles, ResolvConf, own_name};
 pub use followed::{Change, FollowedFiles};
 pub use message::{Answer, Question, wire_name};
 pub use resolver::Resolver;

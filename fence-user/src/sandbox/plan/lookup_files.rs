@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::protect::protect_path;
 use super::requests::{MountRequest, MountRequests};
-use crate::net::dns::HostFiles;
+use crate::os::name_service;
 use crate::os::resolved_path::{ResolvedPath, can_change};
 
 const STICKY: u32 = 0o1000;
@@ -23,7 +23,7 @@ impl LookupFiles {
     /// Protects what the job could otherwise change. `own` are the directories that it works in.
     pub(super) fn guard(requests: &mut MountRequests, own: &[&Path]) -> Self {
         let mut mounted = Vec::new();
-        for path in HostFiles::FOLLOWED.map(Path::new) {
+        for path in name_service::FOLLOWED.map(Path::new) {
             if !is_exposed(requests, path) {
                 continue;
             }

@@ -12,7 +12,7 @@ use fence_core::printable::shown;
 
 use super::inputs::Inputs;
 use super::requests::{By, MountRequest, MountRequests};
-use crate::net::dns::HostFiles;
+use crate::os::name_service;
 use crate::os::resolved_path::{ResolvedPath, can_change};
 
 /// The directories in `/run` that stay visible, since they hold regular files that programs read.
@@ -146,7 +146,7 @@ fn hide_run(requests: &mut MountRequests, project: &Path, writable: &[&Path]) {
     if own_runtime.is_dir() {
         requests.add(own_runtime, MountRequest::Scratch);
     }
-    for file in HostFiles::FOLLOWED {
+    for file in name_service::FOLLOWED {
         let ResolvedPath { links, end, .. } = ResolvedPath::of(Path::new(file));
         let mut steps = links.into_iter().chain([end]);
         if let Some(path) = steps.find(|path| path.starts_with("/run") && !path.is_dir()) {

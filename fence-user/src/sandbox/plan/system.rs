@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::protect::protect_path;
 use super::requests::{By, MountRequest, MountRequests};
+use crate::os::name_service::{NSSWITCH, relies_on_resolved};
 
 /// Where root could plant what the system later runs.
 const SYSTEM: [&str; 15] = [
@@ -39,7 +40,6 @@ const HARMLESS_DEVICES: [&str; 11] = [
     "dri", "full", "fuse", "kfd", "null", "nvidia", "ptmx", "pts", "random", "urandom", "zero",
 ];
 const PASSWD: &str = "/etc/passwd";
-const NSSWITCH: &str = "/etc/nsswitch.conf";
 
 /// For every job: hides other procfs mounts, which would show processes outside the jail, makes
 /// cgroups read-only, and adapts `nsswitch.conf` and `passwd` to work without the host's daemons.
@@ -135,8 +135,7 @@ fn with_dns(text: &str) -> Option<String> {
     let line = text
         .lines()
         .find(|line| line.trim_start().starts_with("hosts:"))?;
-    let uses = |source| crate::net::dns::host_sources(line).any(|word| word == source);
-    (uses("resolve") && !uses("dns")).then(|| text.replace(line, "hosts: files myhostname dns"))
+    relies_on_resolved(line).then(|| text.replace(line, "hosts: files myhostname dns"))
 }
 
 #[cfg(test)]

@@ -12,9 +12,9 @@ use fence_core::receipt::limits;
 use tokio::task::spawn_local;
 
 use super::fence::Fence;
-use crate::net::dns::{Change, FollowedFiles, HostFiles, Resolver};
+use crate::net::dns::{Change, FollowedFiles, Resolver};
 use crate::os::path_watch::PathWatch;
-use crate::os::{clock, interfaces};
+use crate::os::{clock, interfaces, name_service};
 
 /// Closing an inotify descriptor takes milliseconds. This delay spares very short jobs that cost.
 const WATCH_DELAY: Duration = Duration::from_millis(20);
@@ -80,7 +80,7 @@ impl HostNetwork {
     }
 
     async fn follow_files_forever(&self) -> io::Result<Infallible> {
-        let mut watch = PathWatch::new(HostFiles::FOLLOWED.map(PathBuf::from).into())?;
+        let mut watch = PathWatch::new(name_service::FOLLOWED.map(PathBuf::from).into())?;
         loop {
             self.follow_files();
             watch.changed().await?;

@@ -8,6 +8,7 @@ use fence_wire::helper::UnixGuard;
 use super::bus::{BUS_SOCKETS, Bus};
 use crate::net::dns::HostFiles;
 use crate::net::kernel::KernelMaps;
+use crate::os::name_service::{NSSWITCH, relies_on_resolved};
 use crate::os::streams::warn;
 
 /// The sockets that the C library asks before it sends a query. If it cannot connect, it goes on to DNS.
@@ -36,14 +37,13 @@ struct Opening<'a> {
 impl NameService {
     /// Needs root. Unless this is an audit, it has the system bus refuse lookups to covered processes.
     pub fn prepare(files: &HostFiles, mode: Mode) -> Self {
-        let nsswitch = files.read("/etc/nsswitch.conf");
-        let uses = |source| crate::net::dns::host_sources(&nsswitch).any(|word| word == source);
+        let nsswitch = files.read(NSSWITCH);
         let has = |socket: &&str| files.find(socket).is_some();
         Self {
             mode,
             has_resolved: has(&RESOLVED_SOCKET),
             has_nscd: NSCD_SOCKETS.iter().any(has),
-            needs_resolved: uses("resolve") && !uses("dns"),
+            needs_resolved: relies_on_resolved(&nsswitch),
             bus: if mode == Mode::Audit {
                 Bus::left_open()
             } else {

@@ -4,5 +4,6 @@
 pub mod dns;
 pub mod http;
 pub mod kernel;
+pub mod own_request;
 pub mod proxy;
 pub mod routes;

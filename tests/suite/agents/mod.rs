@@ -1,11 +1,13 @@
 //! The real coding agents, each under its preset, against mock APIs at their makers' own host names.
 
 mod api;
+mod renewals;
 mod sandboxes;
 mod secrets;
 mod sessions;
 mod sign_in;
 mod state;
+mod vendor;
 mod work;
 
 use fence_lab::servers::{CA_FILE, Log, Request, Response};

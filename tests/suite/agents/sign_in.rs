@@ -7,35 +7,25 @@ use fence_lab::*;
 use serde_json::json;
 
 use super::api::{ANSWER, as_json};
+use super::vendor::{Vendor, is_for_a_token, jwt};
 use super::*;
 
-/// A token in the form that OpenAI's clients read their account from.
-fn jwt(expires: u64) -> String {
-    let account = json!({"chatgpt_account_id": "account", "chatgpt_plan_type": "plus"});
-    let claims = json!({"exp": expires, "email": "test@example.com", "https://api.openai.com/auth": account});
-    let [header, claims] =
-        [json!({"alg": "none"}), claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
-    format!("{header}.{claims}.made-up")
-}
-
-fn is_for_a_token(request: &Request) -> bool {
-    request.path.ends_with("/token")
+/// A lab whose vendor takes `old-refresh` for a token of the account "1", and signs everyone in to that.
+fn lab_with_accounts() -> (Lab, Log<Request>) {
+    let vendor = Vendor::default();
+    vendor.issue("old-refresh", "1");
+    lab_with(move |request| vendor.answer(request).or_else(|| accounts(request)))
 }
 
 fn accounts(request: &Request) -> Option<Response> {
     let path = request.path.split('?').next()?;
     let body = match path {
-        _ if is_for_a_token(request) => {
-            let token = jwt(4_000_000_000);
-            json!({"access_token": token, "id_token": token, "refresh_token": "new-refresh", "token_type": "Bearer",
-                   "expires_in": 36_000, "scope": "user:inference user:profile"})
-        }
         "/api/oauth/profile" => {
             json!({"account": {"uuid": "1", "email": "test@example.com"}, "organization": {"uuid": "2", "organization_type": "claude_pro"}})
         }
         "/api/oauth/claude_cli/roles" => json!({}),
         "/backend-api/wham/accounts/check" => {
-            json!({"accounts": [{"id": "account", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}]})
+            json!({"accounts": [{"id": "1", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}]})
         }
         "/tokeninfo" => json!({"expires_in": 36_000, "scope": "email"}),
         "/oauth2/v2/userinfo" => json!({"email": "test@example.com"}),
@@ -58,12 +48,16 @@ fn uses_the_account(lab: &Lab, api: &Log<Request>, agent: &Agent, command: &str,
     assert!(!api.seen()[before..].iter().any(is_for_a_token));
 }
 
-fn renews(agent: &Agent, command: &str, files: &[(&str, serde_json::Value)]) {
-    let (lab, api) = lab_with(accounts);
+fn save(lab: &Lab, files: &[(&str, serde_json::Value)]) {
     for (path, content) in files {
         let save = format!("cd; mkdir -p $(dirname {path}); echo '{content}' >{path}");
-        script(&lab, &save).run().succeeds();
+        script(lab, &save).run().succeeds();
     }
+}
+
+fn renews(agent: &Agent, command: &str, files: &[(&str, serde_json::Value)]) {
+    let (lab, api) = lab_with_accounts();
+    save(&lab, files);
     let path = format!("/home/alice/{}", files[0].0);
     uses_the_account(&lab, &api, agent, command, &path);
 }
@@ -71,13 +65,20 @@ fn renews(agent: &Agent, command: &str, files: &[(&str, serde_json::Value)]) {
 #[test]
 fn claude_code_renews_its_token() {
     let token = json!({"accessToken": "old", "refreshToken": "old-refresh", "expiresAt": 1, "scopes": ["user:inference", "user:profile"]});
-    let file = (".claude/.credentials.json", json!({"claudeAiOauth": token}));
-    renews(&CLAUDE, CLAUDE.start, &[file]);
+    let tokens = (".claude/.credentials.json", json!({"claudeAiOauth": token}));
+    let account = json!({"oauthAccount": {"accountUuid": "1", "organizationUuid": "2"}});
+    renews(
+        &CLAUDE,
+        CLAUDE.start,
+        &[tokens.clone(), (".claude.json", account)],
+    );
+    // As in a container into which only the tokens were copied.
+    renews(&CLAUDE, CLAUDE.start, &[tokens]);
 }
 
 #[test]
 fn codex_renews_its_token() {
-    let tokens = json!({"id_token": jwt(1), "access_token": jwt(1), "refresh_token": "old-refresh", "account_id": "account"});
+    let tokens = json!({"id_token": jwt("1", 1), "access_token": jwt("1", 1), "refresh_token": "old-refresh", "account_id": "1"});
     let file =
         json!({"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z"});
     renews(&CODEX, CODEX.start, &[(".codex/auth.json", file)]);
@@ -85,26 +86,34 @@ fn codex_renews_its_token() {
 
 #[test]
 fn opencode_renews_its_token() {
-    let file = json!({"openai": {"type": "oauth", "access": "old", "refresh": "old-refresh", "expires": 1}});
+    let file = json!({"openai": {"type": "oauth", "access": jwt("1", 1), "refresh": "old-refresh", "expires": 1}});
     let files = [(".local/share/opencode/auth.json", file)];
     renews(&OPENCODE, "opencode run -m openai/gpt-5.4", &files);
 }
 
-/// Google's refresh token does not change, so the test starts with the new one.
+/// Google's refresh token does not change, so the user's agent gets an access token for itself.
 #[test]
 fn gemini_cli_renews_its_token() {
-    let token = json!({"access_token": "old", "refresh_token": "new-refresh", "expiry_date": 1});
+    let token = json!({"access_token": "old", "refresh_token": "old-refresh", "expiry_date": 1});
     let settings = json!({"security": {"auth": {"selectedType": "oauth-personal"}}});
     let files = [
         (".gemini/oauth_creds.json", token),
         (".gemini/settings.json", settings),
     ];
-    renews(&GEMINI, GEMINI.start, &files);
+    let (lab, api) = lab_with_accounts();
+    save(&lab, &files);
+    let users = || lab.read("/home/alice/.gemini/oauth_creds.json");
+    let before = users();
+    let job = script(&lab, &format!("{} hello", GEMINI.start));
+    assert_healthy(&job.fenced(GEMINI.flags()).run().succeeds().prints(ANSWER));
+    assert!(api.seen().iter().any(is_for_a_token));
+    assert_eq!(users(), before);
+    job.run().succeeds().prints(ANSWER);
 }
 
 /// Starts `command`, and does what a browser outside the fence would do with the URL that it prints.
 fn signs_in(agent: &Agent, command: &str, path: &str, browse: impl Fn(&Lab, &mut Running, &str)) {
-    let (lab, api) = lab_with(accounts);
+    let (lab, api) = lab_with_accounts();
     let login = script(&lab, &format!("{command} 2>&1"));
     let mut login = login.fenced(agent.flags()).spawn();
     let mut lines = std::iter::repeat_with(|| login.read_line());
@@ -139,7 +148,7 @@ fn codex_signs_in_through_a_browser_outside() {
 
 #[test]
 fn claude_code_signs_in_again_to_the_users_account_and_to_no_other() {
-    let (lab, _) = lab_with(accounts);
+    let (lab, _) = lab_with_accounts();
     let tokens = "/home/alice/.claude/.credentials.json";
     let login = script(&lab, "claude auth login 2>&1");
     let signs_in_over = |account: &str, login: &Job| {

@@ -401,6 +401,117 @@ fn of_another_agent_only_its_program_and_its_instructions_are_left() {
 }
 
 #[test]
+fn gradles_properties_and_npms_logs_keep_no_key_for_a_host_off_the_list() {
+    let lab = Lab::new();
+    lab.write(
+        "../.gradle/gradle.properties",
+        "org.gradle.caching=true\nownUrl=https://allowed.test/\nownPassword=made-up-allowed\nsigning.password=made-up-gradle\n",
+    );
+    lab.write(
+        "../.npm/_logs/debug-0.log",
+        "fetch https://me:made-up-log@other.test/a",
+    );
+    let job = lab.sh(format!(
+        "grep -q caching ~/.gradle/gradle.properties && {SEARCH}"
+    ));
+    assert_eq!(found(&job), "allowed gradle log");
+    for flags in ["", "--files read-only"] {
+        assert_eq!(found(&job.fenced(flags)), "", "{flags}");
+    }
+    assert_eq!(found(&job.fenced("--allow allowed.test")), "allowed");
+
+    let own_logs = r#"mkdir -p "$npm_config_logs_dir"; touch "$npm_config_logs_dir/a.log""#;
+    strict(&lab, own_logs).fenced("").run().is_clean();
+}
+
+#[test]
+fn a_token_in_gits_logs_is_only_for_a_listed_host_and_git_goes_on_logging() {
+    let lab = Lab::new();
+    let setup = "git init -qb main; git config user.name a; git config user.email a@example.com
+        git commit -q --allow-empty -m first; git branch side
+        export GIT_REFLOG_ACTION='pull https://me:made-up-reflog@allowed.test/app'
+        git commit -q --allow-empty -m second; git update-ref -m \"$GIT_REFLOG_ACTION\" refs/heads/side HEAD
+        printf '%s\\t\\thttps://me:made-up-fetch@allowed.test/app\\n' $(git rev-parse HEAD) >.git/FETCH_HEAD";
+    prepare(&lab, Who::User, setup);
+    let job = lab.sh(SEARCH);
+    assert_eq!(found(&job.fenced("--files read-only")), "");
+    assert_eq!(found(&job.fenced("--allow allowed.test")), "fetch reflog");
+    assert_eq!(found(&job), "fetch reflog");
+
+    let commit =
+        format!("git commit -q --allow-empty -m third; git rev-parse FETCH_HEAD >&2; {SEARCH}");
+    let run = strict(&lab, &commit).fenced("").run().succeeds();
+    run.says("masked a login").prints_only("");
+    lab.sh("git reflog | wc -l").run().prints_only("3\n");
+    assert!(!lab.sh("true").fenced("").run().stderr.contains("masked"));
+}
+
+#[test]
+fn a_link_among_gits_logs_does_not_lead_fence_to_change_another_file() {
+    let lab = Lab::new();
+    let notes = "https://me:made-up-notes@other.test/\n";
+    lab.write("../notes/HEAD", notes);
+    let links = "git init -q; ln -s ~/notes .git/logs; ln ~/notes/HEAD .git/FETCH_HEAD";
+    prepare(&lab, Who::User, links);
+    lab.sh("true").fenced("").run().succeeds();
+    assert_eq!(lab.read("../notes/HEAD"), notes);
+}
+
+#[test]
+fn a_git_header_with_no_url_is_for_the_remotes_in_its_file() {
+    let lab = Lab::new();
+    let setup = "git init -q; git remote add origin https://allowed.test/app
+        git config http.extraHeader 'Authorization: made-up-project'
+        git config --global http.extraHeader 'Private-Token: made-up-global'";
+    prepare(&lab, Who::User, setup);
+    let job = lab.sh(format!(
+        "git remote add own https://other.test/a 2>/dev/null; {SEARCH}"
+    ));
+    assert_eq!(found(&lab.sh(SEARCH)), "global project");
+    assert_eq!(
+        found(&lab.sh(SEARCH).fenced("--allow allowed.test")),
+        "project"
+    );
+    for _ in 0..2 {
+        assert_eq!(found(&job.fenced("--allow other.test")), "");
+    }
+}
+
+#[test]
+fn an_agents_settings_keep_no_key_for_another_service_and_stay_the_jobs_to_change() {
+    let lab = Lab::new();
+    #[rustfmt::skip]
+    let files = [
+        (".claude.json", r#"{"mcpServers": {"a": {"env": {"GITHUB_TOKEN": "made-up-github"}}}}"#),
+        (".claude/.credentials.json", r#"{"mcpOAuth": {"a": {"serverUrl": "https://allowed.test/", "accessToken": "made-up-allowed"}}}"#),
+        (".claude/settings.json", r#"{"env": {"AWS_SECRET_ACCESS_KEY": "made-up-aws", "ANTHROPIC_API_KEY": "made-up-anthropic"}}"#),
+        (".codex/config.toml", "[mcp_servers.a]\nurl = 'https://other.test/'\nbearer_token = 'made-up-other'\n"),
+        (".local/share/opencode/auth.json", r#"{"groq": {"type": "api", "key": "made-up-groq"}}"#),
+    ];
+    for (path, text) in files {
+        lab.write(format!("../{path}"), text);
+    }
+    let presets = "--preset claude-code --preset codex --preset opencode";
+    let job = lab.sh(SEARCH);
+    assert_eq!(found(&job), "allowed anthropic aws github groq other");
+    assert_eq!(found(&job.fenced(presets)), "anthropic");
+    let wider = format!("{presets} --allow allowed.test --allow other.test --allow api.groq.com");
+    assert_eq!(found(&job.fenced(wider)), "allowed anthropic groq other");
+    assert_eq!(found(&job.fenced(presets)), "anthropic");
+    let revealed = format!("{presets} --reveal ~/.claude.json");
+    assert_eq!(found(&job.fenced(revealed)), "anthropic github");
+
+    let save = "cd; for file in .claude/.claude.json .claude/settings.json .codex/config.toml; do cp $file $file.new; mv $file.new $file; done";
+    let run = strict(&lab, save).fenced(presets).run().is_clean();
+    for name in ["~/.claude.json", "~/.codex/config.toml"] {
+        assert!(names(&run, "hidden").contains(&name.into()), "{run}");
+    }
+    for (path, text) in files {
+        assert_eq!(lab.read(format!("../{path}")), text);
+    }
+}
+
+#[test]
 fn exec_names_the_variables_that_it_hid() {
     let lab = Lab::new();
     let run = lab.start_fence(Who::User, "");

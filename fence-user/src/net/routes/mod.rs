@@ -17,6 +17,7 @@ mod server;
 mod setup;
 mod websocket;
 
+pub(super) use client::tls_config;
 pub use policy::{Connected, Link, LocalFuture, Refused, RoutePolicy};
 pub use redact::Redactions;
 pub use server::RouteServer;

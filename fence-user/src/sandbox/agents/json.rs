@@ -6,27 +6,27 @@ use anyhow::{Context, Result};
 use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::Value;
 
-/// Each value that is not an object, by the keys that lead to it.
-pub type Leaves = BTreeMap<Vec<String>, Value>;
+/// The keys that lead to a value, outermost first.
+pub type KeyPath = Vec<String>;
+/// Each value that is not an object.
+pub type Leaves = BTreeMap<KeyPath, Value>;
 /// No value means that the key is removed.
-pub type Changes = BTreeMap<Vec<String>, Option<Value>>;
+pub type Changes = BTreeMap<KeyPath, Option<Value>>;
 
 pub fn leaves(text: &str) -> Result<Leaves> {
     let root: Option<serde_json::Map<String, Value>> =
         jsonc_parser::parse_to_serde_value(text, &Default::default())
             .context("it is not a JSON object")?;
-    let (mut leaves, mut ahead) = (
-        Leaves::new(),
-        vec![(Vec::new(), Value::Object(root.unwrap_or_default()))],
-    );
-    while let Some((path, value)) = ahead.pop() {
-        match value {
-            Value::Object(object) => ahead.extend(
-                object
-                    .into_iter()
-                    .map(|(key, value)| ([&path[..], &[key]].concat(), value)),
-            ),
-            leaf => _ = leaves.insert(path, leaf),
+    let mut leaves = Leaves::new();
+    let mut ahead = vec![(KeyPath::new(), root.unwrap_or_default())];
+    while let Some((above, object)) = ahead.pop() {
+        for (key, value) in object {
+            let path = [&above[..], &[key]].concat();
+            if let Value::Object(inner) = value {
+                ahead.push((path, inner));
+            } else {
+                leaves.insert(path, value);
+            }
         }
     }
     Ok(leaves)
@@ -46,6 +46,7 @@ pub fn changes(old: &Leaves, new: &Leaves) -> Changes {
 pub fn apply(text: &str, changes: &Changes) -> Result<String> {
     let root = CstRootNode::parse(text, &Default::default())?;
     let mut changes = Vec::from_iter(changes);
+    // Removals come first, since a new value may take the place of an object.
     changes.sort_by_key(|(_, value)| value.is_some());
     for (path, value) in changes {
         change(&root.object_value_or_set(), path, value.as_ref());
@@ -54,18 +55,28 @@ pub fn apply(text: &str, changes: &Changes) -> Result<String> {
 }
 
 fn change(object: &CstObject, path: &[String], value: Option<&Value>) {
-    match (path, value, path.first().and_then(|key| object.get(key))) {
-        ([], ..) | (_, None, None) => {}
-        ([_], None, Some(old)) => old.remove(),
-        ([_], Some(value), Some(old)) => old.set_value(input(value)),
-        ([key], Some(value), None) => _ = object.append(key, input(value)),
-        ([key, rest @ ..], ..) => {
-            let inner = object.object_value_or_set(key);
-            change(&inner, rest, value);
-            if inner.properties().is_empty() {
-                change(object, &path[..1], None);
-            }
+    let [key, rest @ ..] = path else {
+        return;
+    };
+    let old = object.get(key);
+    if old.is_none() && value.is_none() {
+        return;
+    }
+    if !rest.is_empty() {
+        let inner = object.object_value_or_set(key);
+        change(&inner, rest, value);
+        if inner.properties().is_empty() {
+            change(object, &path[..1], None);
         }
+        return;
+    }
+    match (old, value) {
+        (Some(old), Some(value)) => old.set_value(input(value)),
+        (Some(old), None) => old.remove(),
+        (None, Some(value)) => {
+            object.append(key, input(value));
+        }
+        (None, None) => {}
     }
 }
 

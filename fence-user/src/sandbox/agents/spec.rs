@@ -1,33 +1,32 @@
 //! The lists in `policies/state`: which directories are private, and what each entry in them is.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use fence_core::policy::{Context, Policy};
 use serde::Deserialize;
+use wildmatch::WildMatch;
 
-use super::account::Role;
+use super::location::Location;
 use super::sessions::Layout;
+use super::sign_in::{SignInSpec, TokenEndpoint};
 use crate::os::directory::Directory;
-use crate::os::resolved_path::ResolvedPath;
 
 const AGENTS: &str = include_str!("../../../../policies/state/agents.toml");
 const CACHES: &str = include_str!("../../../../policies/state/caches.toml");
 
-/// A path that is absolute or starts with `~`, `.` or a variable. The first one whose variable is set counts.
-#[derive(Clone, Deserialize)]
-pub struct Location(Vec<String>);
-
-/// Names in which one `*` matches any text.
+/// Names in which a `*` matches any text.
 #[derive(Clone, Default, Deserialize)]
 pub struct Names(pub Vec<String>);
 
+/// One directory of which the job gets its own version.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Spec {
     pub path: Location,
+    /// `None` for an agent's state.
     pub kind: Option<Kind>,
     /// Whether the agent runs commands in a sandbox of its own, for which it mounts.
     #[serde(default)]
@@ -57,6 +56,8 @@ pub struct Spec {
     unless: Vec<Setting>,
     #[serde(default)]
     pub sign_in: BTreeMap<String, SignInSpec>,
+    #[serde(default)]
+    pub token_endpoints: Vec<TokenEndpoint>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -67,37 +68,13 @@ pub enum Kind {
     ReadOnly,
 }
 
+/// A setting of the user's, which counts as made if the file at `path` has the text `has`.
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Setting {
     path: Location,
     has: String,
 }
-
-/// A JSON file of which some keys go back to the user's copy.
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct SignInSpec {
-    /// The user's copy, if that is not in the same directory.
-    path: Option<Location>,
-    pub keys: Keys,
-    /// Those of `keys` that have each [`Role`].
-    #[serde(default)]
-    account: Keys,
-    #[serde(default)]
-    tokens: Keys,
-    #[serde(default)]
-    fixed: Keys,
-    /// The key under which each project has its settings, by its directory.
-    pub by_project: Option<String>,
-    /// For a route's variable, a key that is set to true in the job's copy.
-    #[serde(default)]
-    pub with_route: BTreeMap<String, String>,
-}
-
-/// Dotted paths in a JSON file, each with all that is below it. `*` matches one plain key.
-#[derive(Clone, Default, Deserialize)]
-pub struct Keys(pub Vec<String>);
 
 pub fn caches() -> Result<Vec<Spec>> {
     section(CACHES, "cache")
@@ -158,7 +135,9 @@ impl Spec {
             .unless
             .iter()
             .any(|setting| setting.is_made(project, context));
-        let defaults = (self.defaults.iter())
+        let defaults = self
+            .defaults
+            .iter()
             .filter(|(name, _)| !is_overridden && context.variable(name).is_none())
             .map(|(name, value)| {
                 let pieces = Vec::from_iter(value.split("{path}").map(OsStr::new));
@@ -169,43 +148,6 @@ impl Spec {
     }
 }
 
-impl Keys {
-    pub fn matches(&self, path: &[String]) -> bool {
-        let is_plain = |key: &str| {
-            key.bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-        };
-        self.0.iter().any(|listed| {
-            let mut keys = path.iter();
-            (listed.split('.')).all(|part| {
-                keys.next()
-                    .is_some_and(|key| key == part || part == "*" && is_plain(key))
-            })
-        })
-    }
-
-    pub fn start_with_any_name(&self) -> bool {
-        self.0.iter().any(|listed| listed.starts_with("*."))
-    }
-}
-
-impl SignInSpec {
-    pub fn role(&self, path: &[String]) -> Option<Role> {
-        let roles = [
-            (&self.account, Role::Account),
-            (&self.tokens, Role::Token),
-            (&self.fixed, Role::Fixed),
-        ];
-        let found = roles.into_iter().find(|(keys, _)| keys.matches(path));
-        found.map(|(_, role)| role)
-    }
-
-    /// Where the user has the file `name` of the directory `real`.
-    pub fn user_copy(&self, real: &Path, name: &str, context: &Context) -> Option<PathBuf> {
-        (self.path.as_ref()).map_or(Some(real.join(name)), |path| path.spelled(context))
-    }
-}
-
 impl Setting {
     fn is_made(&self, project: &Path, context: &Context) -> bool {
         let read = |path: &PathBuf| {
@@ -213,69 +155,52 @@ impl Setting {
             directory.read(name).ok()
         };
         let paths = self.path.resolve_up_to(project, context);
-        (paths.iter().filter_map(read))
+        paths
+            .iter()
+            .filter_map(read)
             .any(|text| String::from_utf8_lossy(&text).contains(&self.has))
-    }
-}
-
-impl Location {
-    /// As the user's programs spell it.
-    fn spelled(&self, context: &Context) -> Option<PathBuf> {
-        self.0.iter().find_map(|written| {
-            let written = written.replace("{uid}", &context.uid.to_string());
-            let (start, rest) = written.split_once('/').unwrap_or((&written, ""));
-            let start = match start {
-                "" => Path::new("/"),
-                "." => &context.cwd,
-                "~" => context.home.as_deref()?,
-                _ => Path::new(context.variable(start.strip_prefix('$')?)?),
-            };
-            Some(start.iter().chain(Path::new(rest)).collect())
-                .filter(|path: &PathBuf| path.is_absolute())
-        })
-    }
-
-    /// With no symlink in it. It need not exist.
-    pub fn resolve(&self, context: &Context) -> Option<PathBuf> {
-        Some(ResolvedPath::of(&self.spelled(context)?).end)
-    }
-
-    /// One path for each directory from the current one up to `project`, without repeats.
-    pub fn resolve_up_to(&self, project: &Path, context: &Context) -> BTreeSet<PathBuf> {
-        let inside = (context.cwd.ancestors()).take_while(|above| above.starts_with(project));
-        let at = |cwd: &Path| Context {
-            cwd: cwd.into(),
-            ..context.clone()
-        };
-        (inside.chain([project]))
-            .filter_map(|cwd| self.resolve(&at(cwd)))
-            .collect()
-    }
-
-    /// Like [`Self::resolve`], but `None` for a symlink: in `/tmp`, anyone may have put one there.
-    pub fn resolve_unless_link(&self, context: &Context) -> Option<PathBuf> {
-        self.resolve(context)
-            .filter(|_| self.spelled(context).is_some_and(|path| !path.is_symlink()))
     }
 }
 
 impl Names {
     pub fn contains(&self, name: &OsStr) -> bool {
         let name = name.to_string_lossy();
-        self.0.iter().any(|pattern| match pattern.split_once('*') {
-            Some((start, end)) => name
-                .strip_prefix(start)
-                .is_some_and(|rest| rest.ends_with(end)),
-            None => *pattern == name,
-        })
+        self.0
+            .iter()
+            .any(|pattern| WildMatch::new(pattern).matches(&name))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use fence_core::policy::presets;
+    use fence_core::policy::{Host, parse_alone, presets};
 
     use super::*;
+
+    #[test]
+    fn each_token_endpoint_is_on_its_presets_list_and_answers_for_keys_with_a_role() {
+        let context = Context::without_files(Default::default());
+        let mut checked = 0;
+        for preset in presets::ALL {
+            let text = format!("presets: [{}]", preset.name);
+            let policy = parse_alone(text.as_bytes(), &context).unwrap();
+            for spec in of_agent(preset.name).unwrap() {
+                for endpoint in &spec.token_endpoints {
+                    let host = Host::parse(&endpoint.host).unwrap();
+                    assert!(!policy.listed_ports(&host).is_empty(), "{host}");
+                    for key in endpoint.answer.keys() {
+                        let path = Vec::from_iter(key.split('.').map(String::from));
+                        assert!(
+                            spec.sign_in.values().any(|it| it.role(&path).is_some()),
+                            "{key}"
+                        );
+                    }
+                    checked += 1;
+                }
+            }
+        }
+        assert!(checked > 0);
+    }
 
     #[test]
     fn every_agent_and_no_other_preset_has_state() {

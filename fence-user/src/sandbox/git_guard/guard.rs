@@ -22,7 +22,7 @@ use super::index;
 use super::lock::Lock;
 use crate::os::directory::Directory;
 use crate::sandbox::git::{
-    Config, GUARD_DIRECTORY, Key, RELOCATED_CONFIG, Settings, harmless, is_relocated,
+    GUARD_DIRECTORY, Key, RELOCATED_CONFIG, Settings, harmless, is_relocated,
 };
 use crate::sandbox::plan::scrubber::Scrubber;
 
@@ -102,7 +102,7 @@ impl Guard {
         let name = run.to_string();
         let text = scrubber.git_config(&self.git_dir.join(CONFIG), &held.read(CONFIG)?);
         let settings = Settings::parse(&text)?;
-        let mut original = Config::global(scrubber.context()).settings().url_rules();
+        let mut original = scrubber.global_git().settings.url_rules();
         original.extend(settings.clone());
         held.subdirectory(&name)?.replace(CONFIG, &text)?;
         let path = self.path().join(&name);

@@ -1,6 +1,7 @@
 //! The planner's steps, in order.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::Result;
 use fence_core::policy::Files;
@@ -14,6 +15,7 @@ use super::repositories::{self, Repositories};
 use super::requests::MountRequests;
 use super::watch::FileWatch;
 use super::{own_files, patterns, sockets, system};
+use crate::sandbox::git;
 use crate::sandbox::outside::codex;
 
 /// What a run would mount, and what it must make first. Working it out has changed nothing.
@@ -44,9 +46,15 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
     let mut requests = MountRequests::default();
     let mut notices = Vec::new();
 
-    let expanded = patterns::expand(loaded.policy.files(), &loaded.project, context)?;
+    let global_git = Rc::new(git::Global::read(context));
+    let expanded = patterns::expand(
+        loaded.policy.files(),
+        &loaded.project,
+        &global_git.paths,
+        context,
+    )?;
     let files = expanded.files;
-    let mut credentials = credentials::find(loaded, &files, inputs.mode, inputs.routes, context)?;
+    let mut credentials = credentials::find(inputs, &files, global_git)?;
     let grants = Grants::of(&files, loaded, context, &mut requests.mount_points)?;
 
     // The jail's own rules come first, since they decide which `write` rules can take effect.
@@ -79,8 +87,13 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
     sockets.retain(|path| !requests.is_hidden_by_policy(path));
 
     // They are replaced after the rules, which hold inside them too.
-    let private =
-        PrivateDirectories::request(&mut requests, choice, &watch.exposure, &mut notices)?;
+    let private = PrivateDirectories::request(
+        &mut requests,
+        choice,
+        &watch.exposure,
+        &credentials.scrubber,
+        &mut notices,
+    )?;
     let wrapper = codex::Wrapper::find(&loaded.policy, context);
     if let Some(wrapper) = &wrapper {
         requests.provide(WRAPPER, wrapper.mount());

@@ -13,7 +13,7 @@
 //!    `jail/mounts.rs`.
 
 mod aliases;
-mod credentials;
+pub(super) mod credentials;
 mod file_plan;
 mod file_rules;
 mod git_program;

@@ -10,6 +10,7 @@ use fence_core::printable::shown;
 use globset::{GlobMatcher, GlobSet};
 
 use crate::os::resolved_path::ResolvedPath;
+use crate::sandbox::git;
 use crate::sandbox::search::protected_paths::{START_BUDGET, Search, TreeIndexes};
 use crate::sandbox::search::walk::Walk;
 
@@ -36,7 +37,12 @@ struct Matches<'a> {
     notices: Vec<String>,
 }
 
-pub fn expand(rules: &Files, project: &Path, context: &Context) -> Result<Expanded> {
+pub fn expand(
+    rules: &Files,
+    project: &Path,
+    global_git: &git::Config,
+    context: &Context,
+) -> Result<Expanded> {
     let Matches { found, notices } = find(rules, BUDGET)?;
     let mut files = Files {
         patterns: Vec::new(),
@@ -49,7 +55,7 @@ pub fn expand(rules: &Files, project: &Path, context: &Context) -> Result<Expand
             access => files.list_mut(access).push(path),
         }
     }
-    let indexes = remove_protected(&mut writable, rules, project, context);
+    let indexes = remove_protected(&mut writable, rules, project, global_git, context);
     files.write.extend(writable);
     Ok(Expanded {
         files,
@@ -209,6 +215,7 @@ fn remove_protected(
     matches: &mut Vec<PathBuf>,
     rules: &Files,
     project: &Path,
+    global_git: &git::Config,
     context: &Context,
 ) -> TreeIndexes {
     let mut open = Vec::from_iter(rules.write.iter().map(PathBuf::as_path));
@@ -230,7 +237,8 @@ fn remove_protected(
         context: context.clone(),
         indexes: Default::default(),
     };
-    let protected = BTreeSet::from_iter(search.run(START_BUDGET).paths.keys().map(real));
+    let protected =
+        BTreeSet::from_iter(search.run(START_BUDGET, global_git).paths.keys().map(real));
     matches.retain(|path| {
         !real(path)
             .ancestors()

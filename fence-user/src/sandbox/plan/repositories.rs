@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use fence_core::printable::shown;
 
-use super::credentials::Concealment;
+use super::credentials::{Concealment, GitLog};
 use super::protect::{keep_in_place, protect_path};
 use super::requests::{By, MountRequest, MountRequests};
 use super::watch::FileWatch;
@@ -29,6 +29,8 @@ pub struct Repositories {
     pub trees: Vec<WorkingTree>,
     /// The git directories that must have an `info/exclude`, for the job's version to go on.
     pub excludes: Vec<PathBuf>,
+    /// The logs in which a login must be masked.
+    pub logs: Vec<GitLog>,
 }
 
 pub struct Relocation {
@@ -58,6 +60,15 @@ pub fn plan(
     for git_dir in git_dirs.into_iter().take(MAX_CONFIGS) {
         let relocation = request_config(requests, git_dir, &watch.exposure);
         repositories.configs.push(relocation);
+    }
+
+    for log in &credentials.git_logs {
+        // A file with another name may be more than a log, so fence does not edit it.
+        if requests.is_writable(&log.path) && can_change(&log.path) && !log.has_other_name {
+            repositories.logs.push(log.clone());
+        } else if requests.shows_host(&log.path) {
+            protect_path(requests, &log.path, log.read_only_version());
+        }
     }
 
     let mut patterns_by_git_dir = BTreeMap::<PathBuf, String>::new();

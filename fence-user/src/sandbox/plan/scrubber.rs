@@ -8,6 +8,7 @@ use fence_core::policy::{Context, Loaded};
 
 use crate::net::routes::{self, Redactions};
 use crate::os::resolved_path::ResolvedPath;
+use crate::sandbox::git;
 
 #[derive(Clone)]
 pub struct Scrubber(Rc<Parts>);
@@ -16,6 +17,7 @@ struct Parts {
     reach: Reach,
     redactions: Redactions,
     revealed: Vec<PathBuf>,
+    global_git: Rc<git::Global>,
     context: Context,
 }
 
@@ -24,6 +26,7 @@ impl Scrubber {
         loaded: &Loaded,
         reach: Reach,
         routes: Option<&routes::Setup>,
+        global_git: Rc<git::Global>,
         context: &Context,
     ) -> Self {
         let mut redactions = routes.map(|it| it.redactions.clone()).unwrap_or_default();
@@ -38,12 +41,18 @@ impl Scrubber {
             reach,
             redactions,
             revealed: revealed.map(|path| ResolvedPath::of(path).end).collect(),
+            global_git,
             context: context.clone(),
         }))
     }
 
     pub fn context(&self) -> &Context {
         &self.0.context
+    }
+
+    /// The user's git configuration, as it was at the start.
+    pub fn global_git(&self) -> &git::Global {
+        &self.0.global_git
     }
 
     /// The credentials of the routes, whether those are in force or only proposed.
@@ -53,10 +62,21 @@ impl Scrubber {
 
     /// `text`, the content of the git configuration `file`, without the logins that the job does not get.
     pub fn git_config(&self, file: &Path, text: &[u8]) -> Vec<u8> {
+        let left = self.sift(Format::GitConfig, file, text);
+        self.redactions()
+            .apply(left.as_ref().map_or(text, String::as_bytes))
+    }
+
+    /// The same for an agent's settings. `None` if the job gets all of `text`.
+    pub fn agent_settings(&self, file: &Path, text: &str) -> Option<String> {
+        self.sift(Format::AgentSettings, file, text.as_bytes())
+    }
+
+    fn sift(&self, format: Format, file: &Path, text: &[u8]) -> Option<String> {
         let parts = &self.0;
-        let is_revealed = parts.revealed.iter().any(|path| file.starts_with(path));
-        let sifted = Format::GitConfig.sift(file, text, &parts.reach, &parts.context);
-        let left = sifted.and_then(|it| it.text).filter(|_| !is_revealed);
-        (parts.redactions).apply(left.as_ref().map_or(text, String::as_bytes))
+        if parts.revealed.iter().any(|path| file.starts_with(path)) {
+            return None;
+        }
+        format.sift(file, text, &parts.reach, &parts.context)?.text
     }
 }

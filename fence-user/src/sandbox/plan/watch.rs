@@ -13,6 +13,7 @@ use rustix::time::{ClockId, clock_gettime};
 use super::mount_points::MountPoints;
 use super::requests::MountRequests;
 use crate::os::resolved_path::ResolvedPath;
+use crate::sandbox::git;
 use crate::sandbox::search::protected_list::{self, IN_GIT_DIR};
 use crate::sandbox::search::protected_paths::{Found, START_BUDGET, Search};
 
@@ -85,8 +86,13 @@ impl FileWatch {
     }
 
     /// Runs `search` and keeps it to run again at the end. Returns the paths to protect and watch.
-    pub fn search(&mut self, search: Search, exposure: MountRequests) -> Vec<PathBuf> {
-        self.found = search.run(START_BUDGET);
+    pub fn search(
+        &mut self,
+        search: Search,
+        global_git: &git::Config,
+        exposure: MountRequests,
+    ) -> Vec<PathBuf> {
+        self.found = search.run(START_BUDGET, global_git);
         self.search = Some(search);
         self.exposure = exposure;
         self.found.paths.keys().cloned().collect()

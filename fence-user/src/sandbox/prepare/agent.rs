@@ -1,29 +1,35 @@
 //! Fills the job's version of an agent's directory: settings, sign-in and this project's sessions.
 
+use std::rc::Rc;
+
 use anyhow::Result;
 
 use super::shadow;
 use crate::os::directory::Directory;
 use crate::os::owner::create_dir_all;
-use crate::sandbox::agents::sign_in::SignIn;
+use crate::sandbox::agents::sign_in::{Renewals, SignIn, Transport};
 use crate::sandbox::plan::FilePlan;
 use crate::sandbox::plan::private::Agent;
 use crate::sandbox::review::PrivateState;
 
 /// Adds to `state` the copies that the keeper must keep in step with the user's files.
-pub fn fill(agent: Agent, plan: &mut FilePlan, state: &mut PrivateState) -> Result<()> {
+pub fn fill(
+    agent: Agent,
+    plan: &mut FilePlan,
+    vendors: &Rc<dyn Transport>,
+    state: &mut PrivateState,
+) -> Result<()> {
     let shadow = shadow::make(&agent.place)?;
 
-    let mut sign_in = SignIn::start(agent.sign_in)?;
+    let endpoints = agent.contents.spec.token_endpoints.clone();
+    let renewals = Renewals::new(endpoints, Rc::clone(vendors));
+    let sign_in = SignIn::start(agent.sign_in, renewals)?;
     for (user_file, key) in &agent.turned_on {
         for file in sign_in.files.iter().filter(|file| file.real == *user_file) {
             file.turn_on(key)?;
         }
     }
-    sign_in
-        .files
-        .retain(|file| !agent.unchanging.contains(&file.real));
-    if !sign_in.files.is_empty() {
+    if sign_in.files.iter().any(|file| !file.is_covered) {
         state.sign_ins.push(sign_in);
     }
 

@@ -6,6 +6,7 @@
 
 mod agent;
 mod caches;
+mod git_logs;
 mod keeper;
 mod mount_points;
 mod overlay;

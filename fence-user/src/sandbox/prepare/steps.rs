@@ -1,17 +1,24 @@
 //! The steps that carry out a plan, in order.
 
+use std::rc::Rc;
+
 use anyhow::{Context as _, Result};
 use fence_wire::RunId;
 
 use super::keeper::Keeper;
-use super::{agent, caches, mount_points, repositories};
+use super::{agent, caches, git_logs, mount_points, repositories};
+use crate::sandbox::agents::Transport;
 use crate::sandbox::plan::private::cannot_replace;
 use crate::sandbox::plan::{self, FilePlan, Layout, Made};
 use crate::sandbox::review::{Duties, PrivateState};
 
 /// Makes what `plan` needs. Returns the layout to mount, and the keeper, which must be told to follow
 /// the jail. If a step fails, the repositories are put back as they were.
-pub fn prepare(mut plan: FilePlan, run: &RunId) -> Result<(Layout, Keeper)> {
+pub fn prepare(
+    mut plan: FilePlan,
+    run: &RunId,
+    vendors: Rc<dyn Transport>,
+) -> Result<(Layout, Keeper)> {
     mount_points::make(&mut plan)?;
     if let Some(search) = &plan.watch.search {
         search.save_indexes();
@@ -25,10 +32,12 @@ pub fn prepare(mut plan: FilePlan, run: &RunId) -> Result<(Layout, Keeper)> {
     }
     for agent in std::mem::take(&mut plan.private.agents) {
         let real = agent.real.clone();
-        agent::fill(agent, &mut plan, &mut private).with_context(|| cannot_replace(&real))?;
+        agent::fill(agent, &mut plan, &vendors, &mut private)
+            .with_context(|| cannot_replace(&real))?;
     }
 
     // Last, so that the user's repositories are edited only for a run that has all else it needs.
+    git_logs::mask(&mut plan)?;
     let guarded = repositories::guard(&mut plan, run)?;
 
     let runs = plan.inputs.context.state_dir().map(|it| it.join("runs"));

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use fence_core::receipt::limits::{self, Limit, Unsearched};
 
 use crate::os::resolved_path::{ResolvedPath, location};
+use crate::sandbox::git;
 use crate::sandbox::plan::watch::{FileTime, FileWatch, PathState, ctime};
 use crate::sandbox::search::dotenv;
 use crate::sandbox::search::protected_paths::{Found, INSIDE_BUDGET, Kind, START_BUDGET};
@@ -33,7 +34,8 @@ pub fn find(watch: &FileWatch) -> (Vec<Change>, Option<Limit>) {
     let Some(search) = &watch.search else {
         return (changes, None);
     };
-    let found = search.run(END_BUDGET);
+    // The user may have changed their git configuration during the run.
+    let found = search.run(END_BUDGET, &git::Config::global(&search.context));
     changes.extend(of_other_paths(watch, &found));
     changes.extend(of_dotenvs(watch, &found));
     let too_big = found.unfinished.first();

@@ -8,6 +8,7 @@ use anyhow::Result;
 use fence_sys::identity::set_capabilities;
 use fence_wire::channel::{Channel, Fd, readable};
 use rustix::thread::CapabilitySet;
+use tokio::time::{Instant, sleep_until};
 
 use super::moved_roots::Roots;
 use super::private::PrivateState;
@@ -104,10 +105,12 @@ impl Duties {
                     let _ = guard.sync();
                 }
                 self.private.sync();
+                let retry_at = self.private.retry_at().map(Instant::from_std);
                 tokio::select! {
                     biased;
                     exited = exit.woken() => return Ok(exited?),
                     changed = files.changed() => changed?,
+                    () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => {}
                 }
             }
         })

@@ -2,6 +2,7 @@
 
 use std::os::fd::RawFd;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use fence_core::printable::{printable, shown};
 
@@ -38,6 +39,11 @@ impl PrivateState {
             // Ignore an error: a file may be half written. `finish` reports what still fails.
             let _ = sign_in.sync();
         }
+    }
+
+    /// When [`Self::sync`] is due although no file has changed.
+    pub(super) fn retry_at(&self) -> Option<Instant> {
+        self.sign_ins.iter().filter_map(|it| it.retry_at).min()
     }
 
     /// Call it once the job is gone. Returns lines for the user.

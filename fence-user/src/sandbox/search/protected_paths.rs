@@ -65,7 +65,7 @@ pub struct Found {
 
 struct Finder<'a> {
     search: &'a Search,
-    global: Config,
+    global: &'a Config,
     trees: BTreeSet<PathBuf>,
     /// Git directories to walk, which may lie outside every root.
     storage: Vec<PathBuf>,
@@ -73,18 +73,19 @@ struct Finder<'a> {
 }
 
 impl Search {
-    /// Searches up to `budget` directory entries under each root.
-    pub fn run(&self, budget: usize) -> Found {
+    /// Searches up to `budget` directory entries under each root. `global` is the user's git
+    /// configuration.
+    pub fn run(&self, budget: usize, global: &Config) -> Found {
         let mut finder = Finder {
             search: self,
-            global: Config::global(&self.context),
+            global,
             trees: BTreeSet::new(),
             storage: Vec::new(),
             found: Found::default(),
         };
         if self.protect_git {
-            let Config { files, hooks, .. } = finder.global.clone();
-            for path in files.iter().chain(&hooks).filter(|path| path.is_absolute()) {
+            let Config { files, hooks, .. } = global;
+            for path in files.iter().chain(hooks).filter(|path| path.is_absolute()) {
                 finder.add(path, Kind::Referenced);
             }
         }

@@ -1,11 +1,13 @@
 //! The step of a start that decides what the job sees of the files.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::Result;
 use fence_wire::jail::restrictions::Landlock;
 
 use super::relays::Relays;
+use super::vendors::Vendors;
 use crate::sandbox::plan::{Inputs, Layout, for_trial, plan_mounts};
 use crate::sandbox::prepare::{Keeper, prepare};
 use crate::session::options::Purpose;
@@ -38,7 +40,11 @@ impl JobFiles {
         let plan = plan_mounts(&inputs)?;
         match session.options.purpose {
             Purpose::Work => {
-                let (layout, keeper) = prepare(plan, &session.id)?;
+                let vendors = Vendors {
+                    policy: session.loaded.policy.clone(),
+                    upstreams: relays.proxy.upstreams.clone(),
+                };
+                let (layout, keeper) = prepare(plan, &session.id, Rc::new(vendors))?;
                 Ok(Self {
                     layout,
                     keeper,

@@ -14,4 +14,5 @@ pub mod run;
 pub mod socket_gaps;
 pub mod started;
 pub mod trace;
+mod vendors;
 pub mod workload;

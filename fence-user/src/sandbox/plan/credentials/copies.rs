@@ -56,19 +56,12 @@ pub fn of_routes(
     places.extend(routes.iter().flat_map(|routes| routes.helper_files.clone()));
     places.push(findings.context.cwd.clone());
     let mut files = Vec::from_iter(places.iter().flat_map(|place| files_at(place)));
-    files.extend(
-        findings
-            .loaded
-            .workspace()
-            .into_iter()
-            .flat_map(files_below),
-    );
+    let project = findings.loaded.workspace();
+    if let Some(project) = project {
+        files.extend(files_below(project));
+    }
     for file in replace(findings, files, scrubber.redactions()) {
-        if findings
-            .loaded
-            .workspace()
-            .is_some_and(|project| file.starts_with(project))
-        {
+        if project.is_some_and(|project| file.starts_with(project)) {
             let seen = match findings.content(&file) {
                 Some(_) => "a read-only copy without it",
                 None => "it empty",
@@ -112,7 +105,9 @@ pub fn of_proxy_logins(findings: &mut Findings) {
         let text = findings.content(file).and_then(|bytes| decode(&bytes).ok());
         let login = format!("{login}@");
         // If it is not there as it stands, the file spells it with escapes.
-        let left = (text.filter(|text| text.contains(&login))).map(|text| text.replace(&login, ""));
+        let left = text
+            .filter(|text| text.contains(&login))
+            .map(|text| text.replace(&login, ""));
         findings.conceal(file, left);
     }
 }
@@ -195,9 +190,13 @@ fn smallest(paths: impl IntoIterator<Item = PathBuf>, budget: u64) -> Vec<PathBu
     let mut files = Vec::from_iter(paths.into_iter().filter_map(sized));
     files.sort();
     let mut total = 0;
-    files.retain(|(size, _)| {
+    let mut within_budget = Vec::new();
+    for (size, path) in files {
         total += size;
-        total <= budget
-    });
-    files.into_iter().map(|(_, path)| path).collect()
+        if total > budget {
+            break;
+        }
+        within_budget.push(path);
+    }
+    within_budget
 }

@@ -11,6 +11,7 @@ use fence_core::receipt::Credentials;
 use super::wildcard::matches;
 use crate::os::directory::Directory;
 use crate::os::resolved_path::{ResolvedPath, real_path};
+use crate::sandbox::git;
 use crate::sandbox::plan::requests::{By, MountRequest};
 
 /// A larger file is hidden, and not replaced.
@@ -19,6 +20,7 @@ pub const MAX_COPY: usize = 1 << 20;
 pub struct Findings<'a> {
     pub loaded: &'a Loaded,
     pub context: &'a Context,
+    pub global_git: &'a git::Global,
     /// The policy's rules, as real paths.
     hide: Vec<PathBuf>,
     unhide: Vec<PathBuf>,
@@ -42,11 +44,17 @@ pub struct Place {
 }
 
 impl<'a> Findings<'a> {
-    pub fn new(loaded: &'a Loaded, rules: &Files, context: &'a Context) -> Self {
+    pub fn new(
+        loaded: &'a Loaded,
+        rules: &Files,
+        global_git: &'a git::Global,
+        context: &'a Context,
+    ) -> Self {
         let real = |paths: &[PathBuf]| paths.iter().map(|it| ResolvedPath::of(it).end).collect();
         Self {
             loaded,
             context,
+            global_git,
             hide: real(&rules.hide),
             unhide: real(&rules.unhide),
             reveal: real(&rules.reveal),
@@ -65,20 +73,16 @@ impl<'a> Findings<'a> {
         let real = real_path(path)?;
         let is_in_use =
             self.context.cwd.starts_with(&real) || self.context.is_at_or_above_home(&real);
+        let has_content = file.is_file() && file.len() > 0 || file.is_dir() && !is_in_use;
         let name = self.name(path);
-        (file.is_file() && file.len() > 0 || file.is_dir() && !is_in_use)
-            .then_some(Place { name, real })
+        has_content.then_some(Place { name, real })
     }
 
     fn name(&self, path: &Path) -> String {
-        match self
-            .context
-            .home
-            .as_ref()
-            .map(|home| path.strip_prefix(home))
-        {
-            Some(Ok(inside)) => format!("~/{}", shown(inside)),
-            _ => shown(path),
+        let home = self.context.home.as_ref();
+        match home.and_then(|home| path.strip_prefix(home).ok()) {
+            Some(inside) => format!("~/{}", shown(inside)),
+            None => shown(path),
         }
     }
 
@@ -87,8 +91,10 @@ impl<'a> Findings<'a> {
         let Some(real) = real_path(path).filter(|it| !self.context.is_at_or_above_home(it)) else {
             return self.expect(path, None);
         };
-        let is_in_project =
-            (self.loaded.workspace()).is_some_and(|project| real.starts_with(project));
+        let is_in_project = self
+            .loaded
+            .workspace()
+            .is_some_and(|project| real.starts_with(project));
         if is_in_project || self.write.contains(&real) {
             return;
         }
@@ -119,8 +125,13 @@ impl<'a> Findings<'a> {
         self.reveal.iter().any(|it| place.real.starts_with(it)) || self.unhide.contains(&place.real)
     }
 
+    /// Whether the policy gives the job the user's own `place` to write.
+    pub fn is_written(&self, place: &Place) -> bool {
+        self.write.iter().any(|it| place.real.starts_with(it))
+    }
+
     /// Notes that the job gets a credential in `place`, unless the policy hides that.
-    pub fn leave(&mut self, place: &Place) {
+    pub fn note_visible(&mut self, place: &Place) {
         let is_under = |list: &[PathBuf]| list.iter().any(|it| place.real.starts_with(it));
         if is_under(&self.hide) && !is_under(&self.unhide) {
             self.note_hidden(place);
@@ -132,7 +143,7 @@ impl<'a> Findings<'a> {
     /// Hides `place`, unless the policy reveals it.
     pub fn hide(&mut self, place: &Place) {
         if self.is_revealed(place) {
-            self.leave(place);
+            self.note_visible(place);
         } else {
             self.note_hidden(place);
             self.conceal(&place.real, None);
@@ -162,7 +173,7 @@ impl<'a> Findings<'a> {
         }
     }
 
-    pub fn names(&mut self) -> Credentials {
+    pub fn take_names(&mut self) -> Credentials {
         std::mem::take(&mut self.names)
     }
 

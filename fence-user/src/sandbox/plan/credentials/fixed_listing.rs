@@ -18,7 +18,8 @@ use crate::sandbox::plan::requests::MountRequests;
 /// Each entry takes a mount, so a directory with more is left as it is.
 const MAX_ENTRIES: usize = 2_000;
 
-/// In `unchanging`, a credential could appear under a new name. Returns variables for the job.
+/// Gives a fixed listing to each directory with a concealed file, and to those in `unchanging`, where a
+/// credential could yet appear. Returns variables for the job.
 pub fn keep_concealed(
     plan: &mut Plan,
     requests: &MountRequests,
@@ -50,9 +51,11 @@ pub fn keep_concealed(
             .map(|action| (path.clone().into(), action));
         plan.steps.extend(at_path);
     }
-    Vec::from_iter(
-        has_repository.then(|| ("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "true".into())),
-    )
+    if has_repository {
+        vec![("GIT_DISCOVERY_ACROSS_FILESYSTEM".into(), "true".into())]
+    } else {
+        Vec::new()
+    }
 }
 
 fn fix_listing(steps: &mut BTreeMap<PathBuf, Vec<Action>>, directory: &Path) {

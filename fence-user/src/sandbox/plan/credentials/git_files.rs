@@ -15,25 +15,31 @@ pub fn find(findings: &mut Findings, scrubber: &Scrubber) -> Vec<(PathBuf, Strin
             findings.conceal(&file, Some(text));
         }
     }
-    let files = of_project(findings);
-    let with_text = |file: PathBuf| Some((file.clone(), scrubbed(findings, scrubber, &file)?));
-    files.into_iter().filter_map(with_text).collect()
+    let mut replaced = Vec::new();
+    for file in of_project(findings) {
+        if let Some(text) = scrubbed(findings, scrubber, &file) {
+            replaced.push((file, text));
+        }
+    }
+    replaced
 }
 
+/// The job's version of `file`, if that is not the user's.
 fn scrubbed(findings: &mut Findings, scrubber: &Scrubber, file: &Path) -> Option<String> {
     let place = findings.place(file)?;
     let original = findings.content(file)?;
     let left = scrubber.git_config(file, &original);
-    (left != original).then(|| {
-        findings.note_hidden(&place);
-        String::from_utf8_lossy(&left).into()
-    })
+    if left == original {
+        return None;
+    }
+    findings.note_hidden(&place);
+    Some(String::from_utf8_lossy(&left).into())
 }
 
 /// The user's settings and the project's.
 pub fn settings(findings: &Findings) -> Settings {
-    let mut all = Settings::default();
-    for file in [of_user(findings), of_project(findings)].concat() {
+    let mut all = findings.global_git.settings.clone();
+    for file in of_project(findings) {
         all.extend(
             Settings::parse(&findings.content(&file).unwrap_or_default()).unwrap_or_default(),
         );
@@ -44,9 +50,7 @@ pub fn settings(findings: &Findings) -> Settings {
 /// The files that the user's `store` helpers name.
 pub fn stores(findings: &Findings) -> Vec<PathBuf> {
     let context = findings.context;
-    let helpers = Config::global(context)
-        .settings()
-        .values("credential", "helper");
+    let helpers = findings.global_git.settings.values("credential", "helper");
     let stores = helpers.iter().filter(|helper| helper.starts_with("store "));
     let file = |helper: &String| {
         let last = shlex::split(&context.expand_variables(helper))?.pop()?;
@@ -58,7 +62,7 @@ pub fn stores(findings: &Findings) -> Vec<PathBuf> {
 
 /// The real paths of the user's and the system's files.
 fn of_user(findings: &Findings) -> Vec<PathBuf> {
-    let files = Config::global(findings.context).files;
+    let files = &findings.global_git.paths.files;
     files.iter().filter_map(|file| real_path(file)).collect()
 }
 
@@ -72,7 +76,7 @@ fn of_project(findings: &Findings) -> Vec<PathBuf> {
         .flatten();
     let modules = modules.flatten().map(|entry| entry.path());
     let home = findings.context.home.as_deref();
-    let files =
-        (modules.chain([git_dir.clone()])).flat_map(|it| Config::of_repository(&it, home).files);
+    let git_dirs = modules.chain([git_dir.clone()]);
+    let files = git_dirs.flat_map(|it| Config::of_repository(&it, home).files);
     files.filter_map(|file| real_path(&file)).collect()
 }

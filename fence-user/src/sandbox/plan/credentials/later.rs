@@ -11,13 +11,20 @@ use super::findings::MAX_COPY;
 use crate::os::directory::Directory;
 use crate::sandbox::plan::requests::{By, MountRequest, MountRequests};
 
-pub struct Later {
+pub struct LaterCredentials {
     /// The real paths where a credential may be saved. Without a format, all of the file is one.
     pub(super) places: BTreeMap<PathBuf, Option<Format>>,
     pub(super) reach: Reach,
 }
 
-impl Later {
+/// What the job may read of a file.
+enum Readable {
+    All(String),
+    Part(String),
+    Nothing,
+}
+
+impl LaterCredentials {
     /// The places where the user has no file yet.
     pub fn missing(&self) -> Vec<&Path> {
         let places = self.places.keys().map(PathBuf::as_path);
@@ -37,40 +44,43 @@ impl Later {
                 continue;
             }
             if let Some(own) = version_in_caches(path) {
-                // One that keeps all its text stays writable.
-                let (request, is_whole) = self.job_version(&own, *format, context);
-                if !is_whole {
-                    requests.add(path, request);
+                match self.readable(&own, *format, context) {
+                    // With no mount on it, the file stays writable.
+                    Readable::All(_) => {}
+                    less => requests.add(path, less.into_request()),
                 }
             } else if !path.exists() {
-                directories.extend(path.ancestors().find(|it| it.is_dir()).map(PathBuf::from));
+                if let Some(nearest) = path.ancestors().find(|it| it.is_dir()) {
+                    directories.insert(nearest.into());
+                }
             } else if path.is_file() && requests.is_hosts_read_only(path) {
-                requests.add(path, self.job_version(path, *format, context).0);
+                requests.add(path, self.readable(path, *format, context).into_request());
             }
         }
         directories
     }
 
-    /// What the job gets of `file` as it is now, and whether that is all of it.
-    fn job_version(
-        &self,
-        file: &Path,
-        format: Option<Format>,
-        context: &Context,
-    ) -> (MountRequest, bool) {
+    fn readable(&self, file: &Path, format: Option<Format>, context: &Context) -> Readable {
         let read = || {
             let (directory, name) = Directory::around(file).ok()?;
             let bytes = directory
                 .read(name)
                 .ok()
                 .filter(|it| it.len() <= MAX_COPY)?;
-            let left = format?.sift(file, &bytes, &self.reach, context)?.text;
-            let is_whole = left.is_none();
-            Some((
-                MountRequest::Text(left.or(String::from_utf8(bytes).ok())?),
-                is_whole,
-            ))
+            match format?.sift(file, &bytes, &self.reach, context)?.text {
+                Some(left) => Some(Readable::Part(left)),
+                None => String::from_utf8(bytes).ok().map(Readable::All),
+            }
         };
-        read().unwrap_or((MountRequest::Hidden(By::Policy), false))
+        read().unwrap_or(Readable::Nothing)
+    }
+}
+
+impl Readable {
+    fn into_request(self) -> MountRequest {
+        match self {
+            Self::All(text) | Self::Part(text) => MountRequest::Text(text),
+            Self::Nothing => MountRequest::Hidden(By::Policy),
+        }
     }
 }

@@ -1,28 +1,34 @@
 //! Finds the credentials that a job must not read: those of services that it may not reach, those of
 //! its routes, and a proxy's.
+//!
+//! The supervisor runs this before the job starts, as the user. It only reads.
 
 mod copies;
 mod findings;
 mod fixed_listing;
 mod git_files;
+mod git_logs;
 mod later;
 mod ssh_keys;
 mod well_known;
 mod wildcard;
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::Result;
 use fence_core::credentials::{Reach, VariableScreen};
-use fence_core::policy::{Context, Files, Loaded};
-use fence_core::receipt::{Credentials, Mode};
+use fence_core::policy::Files;
+use fence_core::receipt::Credentials;
 use findings::Findings;
 pub use fixed_listing::keep_concealed;
-use later::Later;
+pub use git_logs::{GitLog, MASK};
+use later::LaterCredentials;
 
+use super::inputs::Inputs;
 use super::requests::MountRequest;
 use super::scrubber::Scrubber;
-use crate::net::routes;
+use crate::sandbox::git;
 
 /// How the job is kept from credentials.
 pub struct Concealment {
@@ -32,7 +38,8 @@ pub struct Concealment {
     pub revealed: Vec<PathBuf>,
     /// The project's git configuration, with the job's version of each file that has a credential.
     pub git_files: Vec<(PathBuf, String)>,
-    pub later: Later,
+    pub git_logs: Vec<GitLog>,
+    pub later: LaterCredentials,
     pub scrubber: Scrubber,
     pub variables: VariableScreen,
     /// For the receipt.
@@ -41,38 +48,46 @@ pub struct Concealment {
 }
 
 /// `rules` are the policy's file rules, with each pattern replaced by its matches.
-pub fn find(
-    loaded: &Loaded,
-    rules: &Files,
-    mode: Mode,
-    routes: Option<&routes::Setup>,
-    context: &Context,
-) -> Result<Concealment> {
-    let reach = Reach::new(loaded, mode, context);
-    let mut findings = Findings::new(loaded, rules, context);
+pub fn find(inputs: &Inputs, rules: &Files, global_git: Rc<git::Global>) -> Result<Concealment> {
+    let Inputs {
+        loaded,
+        context,
+        routes,
+        ..
+    } = *inputs;
+    let reach = Reach::new(loaded, inputs.mode, context);
+    let mut findings = Findings::new(loaded, rules, &global_git, context);
     let visible_files = well_known::find(&mut findings, &reach)?;
     ssh_keys::find(&mut findings, &reach);
 
     let variables = VariableScreen::new(reach.clone(), visible_files);
     let of_variables = variables.apply(&mut Vec::from_iter(context.env.clone()));
-    let scrubber = Scrubber::new(loaded, reach.clone(), routes, context);
+    let scrubber = Scrubber::new(
+        loaded,
+        reach.clone(),
+        routes,
+        Rc::clone(&global_git),
+        context,
+    );
+    let git_logs = git_logs::find(&mut findings, &reach);
     let git_files = git_files::find(&mut findings, &scrubber);
     copies::of_routes(&mut findings, &scrubber, routes)?;
     copies::of_variables(&mut findings, &of_variables.hidden)?;
     copies::of_proxy_logins(&mut findings);
 
-    let mut names = findings.names();
+    let mut names = findings.take_names();
     names.hidden.splice(..0, of_variables.hidden);
     names.visible.splice(..0, of_variables.visible);
     Ok(Concealment {
         revealed: findings.revealed_inside_hidden(),
         notices: std::mem::take(&mut findings.notices),
-        later: Later {
+        later: LaterCredentials {
             places: std::mem::take(&mut findings.expected),
             reach,
         },
         files: findings.into_requests(),
         git_files,
+        git_logs,
         scrubber,
         variables,
         names,

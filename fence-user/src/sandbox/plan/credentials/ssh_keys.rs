@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use fence_core::credentials::{Destination, Reach};
 use fence_core::policy::Context;
+use url::Url;
 
 use super::findings::Findings;
 use super::git_files;
@@ -27,14 +28,16 @@ pub fn find(findings: &mut Findings, reach: &Reach) {
     let context = findings.context;
     let git = git_files::settings(findings);
     let mut commands = git.values("core", "sshcommand");
-    commands.extend((context.variable("GIT_SSH_COMMAND")).map(|it| it.to_string_lossy().into()));
+    if let Some(command) = context.variable("GIT_SSH_COMMAND") {
+        commands.push(command.to_string_lossy().into());
+    }
     let mut files = Vec::new();
     for home in context.homes() {
         Walk::new(&home.join(".ssh"), MAX_ENTRIES).each(|directory, entry| {
             files.push(directory.join(&entry.name));
         });
         files.extend(identity_files(home, context));
-        let words = (commands.iter().filter_map(|it| shlex::split(it))).flatten();
+        let words = commands.iter().filter_map(|it| shlex::split(it)).flatten();
         for word in words {
             let value = word.rsplit('=').next().unwrap_or_default();
             files.extend(paths(value.trim_start_matches("-i"), home, home, context));
@@ -42,27 +45,45 @@ pub fn find(findings: &mut Findings, reach: &Reach) {
     }
     files.sort();
     files.retain(|file| is_private_key(file));
-    let may_be_aliases = !files.is_empty() && context.homes().any(|it| it.join(CONFIG).exists());
-    let is_open = reach.opens_ssh(|| remotes(&git, may_be_aliases));
+    let is_open = reach.opens_ssh(|| {
+        let mut urls = remote_urls(&git);
+        // Resolving an alias runs ssh, which is worth its time only if there is a key to decide on.
+        if !files.is_empty() && context.homes().any(|it| it.join(CONFIG).exists()) {
+            for url in &mut urls {
+                if let Some(resolved) = ssh::without_alias(url) {
+                    *url = resolved;
+                }
+            }
+        }
+        urls.iter()
+            .filter_map(|url| Destination::parse(url.as_str()))
+            .collect()
+    });
     for file in files {
         match findings.place(&file) {
-            Some(place) if is_open => findings.leave(&place),
+            Some(place) if is_open => findings.note_visible(&place),
             Some(place) => findings.hide(&place),
             None => {}
         }
     }
-    for home in context.homes().filter(|_| !is_open) {
-        findings.expect(&home.join(".ssh/id_*"), None);
+    if !is_open {
+        for home in context.homes() {
+            findings.expect(&home.join(".ssh/id_*"), None);
+        }
     }
 }
 
 /// The keys that the user's ssh configuration names, which may be anywhere.
 fn identity_files(home: &Path, context: &Context) -> Vec<PathBuf> {
-    let (mut keys, mut ahead) = (Vec::new(), vec![home.join(CONFIG)]);
+    let mut keys = Vec::new();
+    let mut ahead = vec![home.join(CONFIG)];
     for _ in 0..MAX_CONFIG_FILES {
         let Some(file) = ahead.pop() else { break };
-        let text = file.is_file().then(|| fs::read(&file).ok()).flatten();
-        for line in String::from_utf8_lossy(&text.unwrap_or_default()).lines() {
+        if !file.is_file() {
+            continue;
+        }
+        let text = fs::read(&file).unwrap_or_default();
+        for line in String::from_utf8_lossy(&text).lines() {
             let (key, rest) = line.trim().split_once([' ', '\t', '=']).unwrap_or_default();
             let values =
                 shlex::split(rest.trim_start_matches([' ', '\t', '='])).unwrap_or_default();
@@ -81,9 +102,10 @@ fn identity_files(home: &Path, context: &Context) -> Vec<PathBuf> {
 
 /// The files that `written` may stand for, for any host and user. A relative path starts at `base`.
 fn paths(written: &str, base: &Path, home: &Path, context: &Context) -> Vec<PathBuf> {
-    let expanded = context.expand_variables(written);
-    let pattern =
-        (["%h", "%n", "%r", "%u"].iter()).fold(expanded, |text, it| text.replace(it, "*"));
+    let mut pattern = context.expand_variables(written);
+    for token in ["%h", "%n", "%r", "%u"] {
+        pattern = pattern.replace(token, "*");
+    }
     let inside = pattern.strip_prefix("~/").or(pattern.strip_prefix("%d/"));
     matches(&inside.map_or_else(|| base.join(&pattern), |it| home.join(it)))
 }
@@ -97,21 +119,10 @@ fn is_private_key(file: &Path) -> bool {
         && (is_named_so || head.contains_str("PRIVATE KEY") || head.starts_with(b"PuTTY-User-Key"))
 }
 
-/// Where the project's remotes lead over ssh.
-fn remotes(settings: &Settings, may_be_aliases: bool) -> Vec<Destination> {
-    let mut urls = Vec::from_iter(
-        settings
-            .remote_urls()
-            .iter()
-            .filter_map(|it| ssh::url_of(it)),
-    );
+/// The URLs of the project's remotes that lead over ssh.
+fn remote_urls(settings: &Settings) -> Vec<Url> {
+    let written = settings.remote_urls();
+    let mut urls = Vec::from_iter(written.iter().filter_map(|it| ssh::url_of(it)));
     urls.dedup();
-    if may_be_aliases {
-        urls = (urls.into_iter())
-            .map(|url| ssh::without_alias(&url).unwrap_or(url))
-            .collect();
-    }
-    (urls.iter())
-        .filter_map(|url| Destination::parse(url.as_str()))
-        .collect()
+    urls
 }

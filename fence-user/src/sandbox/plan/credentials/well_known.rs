@@ -11,6 +11,19 @@ use super::git_files;
 use super::wildcard::matches;
 use crate::sandbox::agents::sign_in_files;
 
+/// Whether the job gets a credential.
+#[derive(Clone, Copy)]
+enum Access {
+    Open,
+    Closed,
+}
+
+impl Access {
+    fn open_if(is_open: bool) -> Self {
+        if is_open { Self::Open } else { Self::Closed }
+    }
+}
+
 /// Returns the text that the job sees of the files with entries for several hosts.
 pub fn find(findings: &mut Findings, reach: &Reach) -> Result<String> {
     let context = findings.context;
@@ -18,10 +31,17 @@ pub fn find(findings: &mut Findings, reach: &Reach) -> Result<String> {
         |locations: &[Location]| Vec::from_iter(locations.iter().flat_map(|it| it.paths(context)));
     let is_service_open = |service| reach.opens_service(service, &|name| context.variable(name));
     for service in TABLE.services.values().filter(|it| !it.files.is_empty()) {
-        decide(findings, &paths(&service.files), is_service_open(service));
+        decide(
+            findings,
+            &paths(&service.files),
+            Access::open_if(is_service_open(service)),
+        );
     }
     let mut visible = String::new();
-    let of_table = (TABLE.formats.iter()).map(|(format, locations)| (*format, paths(locations)));
+    let of_table = TABLE
+        .formats
+        .iter()
+        .map(|(format, locations)| (*format, paths(locations)));
     for (format, files) in of_table.chain([(Format::GitCredentials, git_files::stores(findings))]) {
         for place in existing(findings, &files) {
             visible += &sift(findings, &place, format, reach).unwrap_or_default();
@@ -30,35 +50,77 @@ pub fn find(findings: &mut Findings, reach: &Reach) -> Result<String> {
             Format::AwsConfig => is_service_open(&TABLE.services["aws"]),
             _ => reach.opens_everything(),
         };
-        for file in files.iter().filter(|_| !is_open) {
-            findings.expect(file, Some(format));
+        if !is_open {
+            for file in &files {
+                findings.expect(file, Some(format));
+            }
         }
     }
 
     let policy = &findings.loaded.policy;
     let is_confined = policy.files().mode != FileMode::Host;
     for (agent, files) in sign_in_files(context)? {
-        let is_open = !is_confined || policy.agents().any(|name| name == agent);
-        decide(findings, &files, is_open);
-        for path in paths(&TABLE.agents[&agent]).iter().filter(|_| !is_open) {
-            findings.hide_agent(path, &TABLE.shared_by_agents);
+        if policy.agents().any(|name| name == agent) {
+            decide(findings, &files, Access::Open);
+            let settings = TABLE.agent_settings.get(&agent).map(|it| paths(it));
+            sift_agent(findings, &settings.unwrap_or_default(), &files, reach);
+        } else if is_confined {
+            decide(findings, &files, Access::Closed);
+            for path in paths(&TABLE.agents[&agent]) {
+                findings.hide_agent(&path, &TABLE.shared_by_agents);
+            }
+        } else {
+            decide(findings, &files, Access::Open);
         }
     }
-    decide(findings, &paths(&TABLE.always_hidden), !is_confined);
+    decide(
+        findings,
+        &paths(&TABLE.always_hidden),
+        Access::open_if(!is_confined),
+    );
     Ok(visible)
 }
 
 /// Leaves or hides all of each of `paths`.
-fn decide(findings: &mut Findings, paths: &[PathBuf], is_open: bool) {
-    for place in existing(findings, paths) {
-        if is_open {
-            findings.leave(&place);
-        } else {
-            findings.hide(&place);
+fn decide(findings: &mut Findings, paths: &[PathBuf], access: Access) {
+    let places = existing(findings, paths);
+    match access {
+        Access::Open => {
+            for place in places {
+                findings.note_visible(&place);
+            }
+        }
+        Access::Closed => {
+            for place in places {
+                findings.hide(&place);
+            }
+            for path in paths {
+                findings.expect(path, None);
+            }
         }
     }
-    for path in paths.iter().filter(|_| !is_open) {
-        findings.expect(path, None);
+}
+
+/// Takes the keys of other services out of the `settings` of an agent whose preset is in force.
+///
+/// The job's copies of its `sign_in` files change during the run, so the code that makes them filters
+/// them too. Here they are only named for the receipt.
+fn sift_agent(findings: &mut Findings, settings: &[PathBuf], sign_in: &[PathBuf], reach: &Reach) {
+    let mut settings = Vec::from_iter(settings.iter().flat_map(|path| matches(path)));
+    // The job could follow a symlink to the user's own file.
+    settings.retain(|path| !sign_in.contains(path) || path.is_symlink());
+    for place in existing(findings, sign_in) {
+        let bytes = findings.content(&place.real).unwrap_or_default();
+        let sifted = Format::AgentSettings.sift(&place.real, &bytes, reach, findings.context);
+        let is_given = findings.is_revealed(&place) || findings.is_written(&place);
+        if sifted.is_some_and(|it| it.text.is_some()) && !is_given {
+            findings.note_hidden(&place);
+        }
+    }
+    for place in existing(findings, &settings) {
+        if !findings.is_written(&place) {
+            sift(findings, &place, Format::AgentSettings, reach);
+        }
     }
 }
 
@@ -74,14 +136,14 @@ fn sift(findings: &mut Findings, place: &Place, format: Format, reach: &Reach) -
     };
     let is_revealed = findings.is_revealed(place);
     if sifted.has_credential || is_revealed && sifted.text.is_some() {
-        findings.leave(place);
+        findings.note_visible(place);
     }
     if !is_revealed {
         let beside = |file: &PathBuf| place.real.with_file_name("").join(file);
         decide(
             findings,
             &Vec::from_iter(sifted.key_files.iter().map(beside)),
-            false,
+            Access::Closed,
         );
     }
     let Some(text) = sifted.text else {

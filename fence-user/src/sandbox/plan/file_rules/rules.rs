@@ -72,7 +72,8 @@ impl FileRules<'_> {
         watch_own_files(&mut progress, &others.own_files);
         if self.is_confined() {
             let search = self.search(progress.requests, others.executed, indexes);
-            self.apply_protected_list(&mut progress, search);
+            let global_git = others.credentials.scrubber.global_git();
+            self.apply_protected_list(&mut progress, search, &global_git.paths);
             self.warn_of_unwritable_paths(progress.requests, progress.notices);
         }
         self.cover_hard_links(&mut progress, &others.own_files)?;
@@ -224,9 +225,17 @@ impl FileRules<'_> {
         }
     }
 
-    fn apply_protected_list(&self, progress: &mut Progress, search: Search) {
+    fn apply_protected_list(
+        &self,
+        progress: &mut Progress,
+        search: Search,
+        global_git: &git::Config,
+    ) {
         let request = MountRequest::ReadOnly(By::Policy);
-        for path in progress.watch.search(search, progress.requests.clone()) {
+        for path in progress
+            .watch
+            .search(search, global_git, progress.requests.clone())
+        {
             let resolved = progress.requests.mount_points.resolve(&path);
             progress.watch.add_resolved(&path, &resolved);
             let real = &resolved.end;

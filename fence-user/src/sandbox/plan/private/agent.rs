@@ -2,19 +2,21 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context as _, Result};
 use fence_core::policy::{Context, Loaded};
 use fence_core::printable::shown;
 
-use super::shadow::ShadowContents;
+use super::shadow::{Entry, ShadowContents};
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::agents::sessions::{Project, Sessions};
-use crate::sandbox::agents::sign_in::SignInFile;
+use crate::sandbox::agents::sign_in::{KeyFilter, SignInFile};
 use crate::sandbox::agents::spec::Spec;
 use crate::sandbox::agents::store::Shadow;
 use crate::sandbox::plan::mount_points::MountPoints;
 use crate::sandbox::plan::requests::{By, MountRequest, MountRequests};
+use crate::sandbox::plan::scrubber::Scrubber;
 
 pub struct Agent {
     /// The user's directory.
@@ -26,8 +28,6 @@ pub struct Agent {
     pub sign_in: Vec<SignInFile>,
     /// The keys to set to true in the job's copies, each with the user's file.
     pub turned_on: Vec<(PathBuf, String)>,
-    /// The user's sign-in files whose copies are read-only, and so are not kept in step.
-    pub unchanging: Vec<PathBuf>,
     /// The directories of sessions that the job gets copies of, each with its name.
     pub sessions: Vec<(String, Sessions)>,
 }
@@ -42,13 +42,13 @@ impl Agent {
         place: PathBuf,
         spec: &Spec,
         loaded: &Loaded,
-        context: &Context,
+        scrubber: &Scrubber,
     ) -> Result<Self> {
+        let context = scrubber.context();
         let shadow = Shadow::at(&place);
         let project = Project::at(&loaded.project, context);
         let mut sign_in = Vec::new();
         let mut turned_on = Vec::new();
-        let mut unchanging = Vec::new();
         for (name, file) in &spec.sign_in {
             let user = file
                 .user_copy(real, name, context)
@@ -71,9 +71,14 @@ impl Agent {
                     turned_on.push((user.clone(), key.clone()));
                 }
             }
-            if let Some(request) = restriction_of(requests, &target) {
+            let key_filter = key_filter(scrubber, &target);
+            let cover = cover_of(requests, &target, &key_filter);
+            let is_covered = cover.is_some();
+            if let Some(request) = cover {
+                if let Some(unfiltered) = requests.text_at(&real.join(name)) {
+                    requests.remove(&real.join(name), &unfiltered);
+                }
                 requests.add(real.join(name), request);
-                unchanging.push(user.clone());
             }
             // The user's own file has other projects' settings, which the job's copy lacks.
             if is_outside
@@ -89,6 +94,8 @@ impl Agent {
                 base: shadow.bases.join(name),
                 spec: file,
                 project: project.clone(),
+                key_filter,
+                is_covered,
             });
         }
         // Without the file that is hidden, a change of account could pass for a first sign-in.
@@ -97,20 +104,22 @@ impl Agent {
                 file.spec.keys.0.clear();
             }
         }
+        let sessions = sessions(requests, real, &place, spec, &project);
+        let mut contents = ShadowContents::request(requests, real, spec)?;
+        copy_replaced_files(requests, real, &mut contents)?;
         Ok(Self {
             real: real.into(),
-            sessions: sessions(requests, real, &place, spec, &project),
-            contents: ShadowContents::request(requests, real, spec)?,
+            sessions,
+            contents,
             place,
             sign_in,
             turned_on,
-            unchanging,
         })
     }
 
     /// Whether a change of the job's to a sign-in could reach the user.
     pub fn shares_sign_in(&self) -> bool {
-        self.sign_in.len() > self.unchanging.len()
+        self.sign_in.iter().any(|file| !file.is_covered)
     }
 }
 
@@ -144,12 +153,38 @@ pub fn executed(
     paths
 }
 
+fn key_filter(scrubber: &Scrubber, file: &Path) -> KeyFilter {
+    let scrubber = scrubber.clone();
+    let file = file.to_owned();
+    Rc::new(move |text| scrubber.agent_settings(&file, text))
+}
+
 /// The request that keeps the job from changing the user's `file`, to be repeated for its copy.
-fn restriction_of(requests: &MountRequests, file: &Path) -> Option<MountRequest> {
+fn cover_of(requests: &MountRequests, file: &Path, filter: &KeyFilter) -> Option<MountRequest> {
     match requests.text_at(file) {
-        None if requests.is_restricted(file) => Some(MountRequest::AlwaysReadOnly),
-        text => text,
+        Some(MountRequest::Text(text)) => Some(MountRequest::Text(filter(&text).unwrap_or(text))),
+        _ if requests.is_restricted(file) => Some(MountRequest::AlwaysReadOnly),
+        _ => None,
     }
+}
+
+/// An agent saves its settings by a rename, which a mount would refuse. So where the job is to read a
+/// file without a credential, it gets that text as its copy.
+fn copy_replaced_files(
+    requests: &mut MountRequests,
+    real: &Path,
+    contents: &mut ShadowContents,
+) -> Result<()> {
+    for (name, entry) in &mut contents.entries {
+        let path = real.join(name);
+        if matches!(entry, Entry::FileMountPoint)
+            && let Some(MountRequest::Text(text)) = requests.text_at(&path)
+        {
+            *entry = Entry::Copy(text.clone().into(), path.metadata()?.permissions());
+            requests.remove(&path, &MountRequest::Text(text));
+        }
+    }
+    Ok(())
 }
 
 fn sessions(

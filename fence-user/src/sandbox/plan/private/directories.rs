@@ -18,6 +18,7 @@ use crate::sandbox::agents::store::{self, STORE};
 use crate::sandbox::plan::mount_points::{MountPoints, Purpose};
 use crate::sandbox::plan::protect::protect_path;
 use crate::sandbox::plan::requests::{By, MountRequest, MountRequests};
+use crate::sandbox::plan::scrubber::Scrubber;
 
 #[derive(Default)]
 pub struct PrivateDirectories {
@@ -50,6 +51,7 @@ impl PrivateDirectories {
         requests: &mut MountRequests,
         mut choice: Choice,
         exposure: &MountRequests,
+        scrubber: &Scrubber,
         notices: &mut Vec<String>,
     ) -> Result<Self> {
         let Choice {
@@ -99,7 +101,7 @@ impl PrivateDirectories {
         // After the caches, one of which may be inside an agent's directory.
         for (real, spec) in choice.agents {
             let place = store::agent_place(&store, &loaded.project, &real);
-            let agent = Agent::request(requests, exposure, &real, place, &spec, loaded, context);
+            let agent = Agent::request(requests, exposure, &real, place, &spec, loaded, scrubber);
             let agent = agent.with_context(|| cannot_replace(&real))?;
             private.shares_sign_in |= agent.shares_sign_in();
             private.agents.push(agent);

@@ -5,8 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use fence_core::policy::{Context, Policy};
-use fence_wire::jail::codex::WRAPPER;
-use fence_wire::jail::codex::{NAME, URL_VARIABLE, candidates, url_arguments};
+use fence_wire::jail::codex::{NAME, URL_VARIABLE, WRAPPER, candidates, url_arguments};
 use fence_wire::mount_plan::Action;
 
 use crate::os::executable::is_executable;

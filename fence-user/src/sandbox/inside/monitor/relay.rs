@@ -44,6 +44,7 @@ pub struct Relay {
     terminal: Option<File>,
     /// Whether `terminal` is the job's own pty, and not the caller's terminal.
     has_pty: bool,
+    /// Only while there is a terminal.
     watcher: Option<SignalWatcher>,
     command: Pid,
     job_group: Pid,
@@ -94,7 +95,7 @@ impl Relay {
         Ok(())
     }
 
-    /// This saves forking a watcher only to lead the group. Init cannot do it, since the group that it
+    /// This saves forking a watcher only to found the group. Init cannot do it, since the group that it
     /// would return to has no id in the jail.
     fn make_group_and_leave_it(&mut self) -> Result<()> {
         let monitor = unistd::getpid();
@@ -110,7 +111,10 @@ impl Relay {
         self.job_group = watcher.pid();
         setpgid(watcher.pid(), self.job_group)?;
         setpgid(self.command, self.job_group)?;
-        self.watcher = Some(watcher);
+        // With no terminal there is nothing to watch, and the group outlives its leader.
+        if self.terminal.is_some() {
+            self.watcher = Some(watcher);
+        }
         Ok(())
     }
 
@@ -274,16 +278,13 @@ impl Relay {
     /// Ends the watcher after reading its last reports, since the Ctrl-C that ended the command may
     /// not have been reported yet.
     fn stop_watcher(&mut self) -> Result<()> {
-        // With no terminal it only leads the group, and has nothing to report.
-        if let Some(watcher) = &self.watcher
-            && self.terminal.is_some()
-        {
+        if let Some(watcher) = &self.watcher {
             watcher.finish();
-            while let Some(watcher) = &self.watcher
-                && readable([watcher.as_fd()], Some(LINGER)) == [true]
-            {
-                self.read_watcher()?;
-            }
+        }
+        while let Some(watcher) = &self.watcher
+            && readable([watcher.as_fd()], Some(LINGER)) == [true]
+        {
+            self.read_watcher()?;
         }
         self.watcher = None;
         Ok(())

@@ -88,7 +88,7 @@ impl CallingThread<'_> {
             .and_then(|file| file.take(COMMAND_BYTES).read_to_end(&mut bytes));
         let words = bytes.split_inclusive(|&byte| byte == 0);
         let words = words.map(|word| word.strip_suffix(&[0]).unwrap_or(word));
-        CommandLine::new(words, false).abridged(RECORDED_BYTES)
+        CommandLine::whole(words).abridged(RECORDED_BYTES)
     }
 
     fn absolute(&self, directory: i32, path: &[u8]) -> Option<PathBuf> {

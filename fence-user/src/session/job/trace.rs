@@ -138,7 +138,7 @@ impl Trace {
             needs_directory: refusal.attempt == Attempt::WriteToDirectory,
             restriction: self.restriction(&refusal),
             path: refusal.path,
-            command: CommandLine::new(refusal.command, false),
+            command: CommandLine::from_recorded(refusal.command),
             count: 1,
         }
     }

@@ -70,6 +70,11 @@ impl CommandLine {
         Self::new(args, true)
     }
 
+    /// The inverse of [`Self::args`], for arguments that have been masked and capped already.
+    pub fn from_recorded(args: Vec<String>) -> Self {
+        Self::from_masked(args, false)
+    }
+
     /// For a run that has no command.
     pub fn empty() -> Self {
         Self::from_masked(Vec::new(), false)
@@ -184,7 +189,7 @@ impl Serialize for CommandLine {
 
 impl<'de> Deserialize<'de> for CommandLine {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Vec::deserialize(deserializer).map(|args| Self::from_masked(args, false))
+        Vec::deserialize(deserializer).map(Self::from_recorded)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use fence_common::engines::EngineFacts;
 use fence_core::decision::loopback_networks;
 use ipnet::IpNet;
 use nix::net::if_::InterfaceFlags;
@@ -62,7 +63,7 @@ pub fn own_networks() -> nix::Result<Vec<IpNet>> {
     Ok(own)
 }
 
-/// The subnets of the bridges that Docker and Podman have made.
+/// The subnets of the bridges that container engines have made.
 pub fn container_bridges() -> nix::Result<Vec<IpNet>> {
     let subnet = |interface: nix::ifaddrs::InterfaceAddress| {
         let address = ip(&interface.address?)?;
@@ -76,15 +77,12 @@ pub fn container_bridges() -> nix::Result<Vec<IpNet>> {
 }
 
 fn is_container_bridge(name: &str) -> bool {
-    let is_numbered = |prefix| {
-        name.strip_prefix(prefix)
-            .is_some_and(|rest| rest.parse::<u16>().is_ok())
-    };
+    let is_number = |rest: &str| rest.parse::<u16>().is_ok();
     let is_id = |rest: &str| rest.len() == 12 && rest.bytes().all(|byte| byte.is_ascii_hexdigit());
-    ["docker", "podman", "cni-podman"]
-        .into_iter()
-        .any(is_numbered)
-        || name.strip_prefix("br-").is_some_and(is_id)
+    let after = |prefixes: &'static [&str]| prefixes.iter().filter_map(|it| name.strip_prefix(it));
+    EngineFacts::all().any(|engine| {
+        after(engine.numbered_bridges).any(is_number) || after(engine.bridges_by_id).any(is_id)
+    })
 }
 
 fn ip(address: &nix::sys::socket::SockaddrStorage) -> Option<IpAddr> {

@@ -47,7 +47,8 @@ impl HostFiles {
 
     /// Opens `path` with `O_PATH`, which gives a handle that cannot be read from.
     pub fn find(&self, path: &str) -> Option<File> {
-        let (flags, mode) = (OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let mode = Mode::empty();
         let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         let found = match &self.root {
             Some(root) => openat2(root.as_fd(), path, flags, mode, inside),
@@ -64,10 +65,13 @@ impl HostFiles {
     /// Opens the result of [`Self::find`] for reading, if it is a regular file: a FIFO could block
     /// forever, and opening a device can have side effects.
     pub fn open(found: &File) -> Option<File> {
-        found.metadata().ok().filter(|file| file.is_file())?;
+        if !found.metadata().ok()?.is_file() {
+            return None;
+        }
         File::open(fence_sys::fd::proc_link(found.as_raw_fd())).ok()
     }
 
+    /// The contents of `opened`, or an empty string.
     pub fn text(opened: Option<File>) -> String {
         let mut bytes = Vec::new();
         if let Some(file) = opened {

@@ -13,15 +13,23 @@ use crate::os::name_service::{FOLLOWED, HOSTS, RESOLV_CONF};
 /// Whether the file just opened at a path can be trusted: the fenced processes cannot have changed
 /// it.
 pub type IsSafe = Box<dyn Fn(&Path, &Metadata) -> bool>;
+
 /// Changes whenever a file is written or replaced.
-type Version = Option<(u64, u64, u64, i64, i64)>;
+#[derive(Clone, Copy, PartialEq)]
+struct Version {
+    device: u64,
+    inode: u64,
+    length: u64,
+    changed_seconds: i64,
+    changed_nanoseconds: i64,
+}
 
 pub struct FollowedFiles {
     files: HostFiles,
     is_safe: IsSafe,
     /// Each of [`FOLLOWED`] as opened before the fence started. `read_first` takes them.
     first: [Option<File>; 2],
-    versions: [Version; 2],
+    versions: [Option<Version>; 2],
     /// The job's copies, each with the path of the original.
     copies: Vec<(PathBuf, File)>,
 }
@@ -69,7 +77,9 @@ impl FollowedFiles {
             if std::mem::replace(&mut self.versions[index], now) == now {
                 continue;
             }
-            let is_safe = (found.metadata()).is_ok_and(|file| (self.is_safe)(path.as_ref(), &file));
+            let is_safe = found
+                .metadata()
+                .is_ok_and(|file| (self.is_safe)(path.as_ref(), &file));
             let Some(file) = HostFiles::open(&found).filter(|_| is_safe) else {
                 apply(Change::Ignored(path))?;
                 continue;
@@ -79,14 +89,19 @@ impl FollowedFiles {
                 HOSTS => Change::Hosts(HostsFile::parse(&text)),
                 _ => Change::ResolvConf(ResolvConf::parse(&text)),
             });
-            (applied.and(self.copy(path, &text)))
+            applied
+                .and(self.copy(path, &text))
                 .with_context(|| format!("cannot follow {path}"))?;
         }
         Ok(())
     }
 
     fn copy(&self, original: &str, text: &str) -> Result<()> {
-        for (_, copy) in (self.copies.iter()).filter(|copy| copy.0 == Path::new(original)) {
+        for (_, copy) in self
+            .copies
+            .iter()
+            .filter(|(path, _)| path == Path::new(original))
+        {
             // Write before truncating, so that the job never reads an empty file.
             copy.write_all_at(text.as_bytes(), 0)?;
             copy.set_len(text.len() as u64)?;
@@ -95,13 +110,13 @@ impl FollowedFiles {
     }
 }
 
-fn version(file: Option<&File>) -> Version {
+fn version(file: Option<&File>) -> Option<Version> {
     let file = file?.metadata().ok()?;
-    Some((
-        file.dev(),
-        file.ino(),
-        file.len(),
-        file.ctime(),
-        file.ctime_nsec(),
-    ))
+    Some(Version {
+        device: file.dev(),
+        inode: file.ino(),
+        length: file.len(),
+        changed_seconds: file.ctime(),
+        changed_nanoseconds: file.ctime_nsec(),
+    })
 }

@@ -7,7 +7,7 @@ use fence_common::coverage::NewCgroup;
 use fence_common::event::{Event, Tag};
 use fence_common::table::PeerKey;
 use fence_core::decision::{ExpansionFilter, SearchList};
-use fence_core::firewall::{Firewall, Maps, destination};
+use fence_core::firewall::{Firewall, Maps, peer_of};
 use fence_core::receipt::{DeniedAttempt, Endpoint, Exit, Finished, limits};
 
 use super::denial;
@@ -208,7 +208,7 @@ impl EventDecoder {
 }
 
 fn log_closed_socket(event: &Event) {
-    let (address, protocol, port) = destination(&event.about);
+    let (address, protocol, port) = peer_of(&event.about);
     let peer = SocketAddr::new(address, port);
     tracing::debug!(target: "kernel", "pid {} closed a socket to {peer}/{protocol}, status {}", event.who.pid, event.detail);
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fence_common::event::{Cause, Event, Tag};
-use fence_core::firewall::{Firewall, Maps, destination};
+use fence_core::firewall::{Firewall, Maps, peer_of};
 use fence_core::net::Protocol;
 use fence_core::reason::Reason;
 use fence_core::receipt::{Actor, DeniedAttempt, Kind};
@@ -19,7 +19,7 @@ pub(super) fn decode(
     peers: &Peers,
 ) -> DeniedAttempt {
     let key = &event.about;
-    let (address, protocol, port) = destination(key);
+    let (address, protocol, port) = peer_of(key);
     let kind = match event.tag {
         Tag::DENIED_SOCKET => return socket(socket_type(event.detail, key.target.protocol), actor),
         Tag::DENIED_PACKET_SOCKET => return socket("packet socket".into(), actor),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fence_common::table::{MAX_PEERS, PeerKey, PeerStats};
-use fence_core::firewall::{Maps, destination};
+use fence_core::firewall::{Maps, peer_of};
 use fence_core::net::Protocol;
 use fence_core::receipt::Endpoint;
 use fence_sys::ip_socket::Transport;
@@ -96,7 +96,7 @@ impl Peers {
         let present: HashSet<_> = keys.iter().map(bytes).collect();
         let connected = connected_peers()?;
         keys.retain(|key| {
-            let (address, protocol, port) = destination(key);
+            let (address, protocol, port) = peer_of(key);
             !connected.contains(&(protocol, SocketAddr::new(address, port)))
         });
         // Evict unknown entries last: they are so new that their event is still in the ring buffer.

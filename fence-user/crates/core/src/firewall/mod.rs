@@ -34,6 +34,6 @@ pub use dialing::Vetted;
 pub use lookups::{
     Action, BaseName, Circumstances, Grounds, Lookup, LookupVerdict, RecordKind, Subject,
 };
-pub use maps::{Maps, NetworkKey, peer_of, peer_of as destination};
+pub use maps::{Maps, NetworkKey, peer_of};
 pub use pins::{IDLE_LIFE, pins_needed};
 pub use state::{Firewall, Settings};

@@ -124,6 +124,30 @@ async fn headers_keep_their_case_and_order_and_any_path_is_served() {
 }
 
 #[tokio::test]
+async fn a_client_that_waits_to_send_its_body_is_told_to_go_on() {
+    let (mut client, from_client) = socket_pair().await;
+    let (to_server, mut server) = socket_pair().await;
+    let upload = async {
+        let head =
+            "PUT http://a.test/ HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n";
+        client.write_all(head.as_bytes()).await.unwrap();
+        let mut interim = [0; 25];
+        client.read_exact(&mut interim).await.unwrap();
+        assert_eq!(&interim, b"HTTP/1.1 100 Continue\r\n\r\n");
+        client.write_all(b"ab").await.unwrap();
+        client.shutdown().await.unwrap();
+        assert!(read_all(&mut server).await.ends_with("\r\n\r\nab"));
+        server.write_all(NO_CONTENT.as_bytes()).await.unwrap();
+        read_all(&mut client).await
+    };
+    let (relayed, seen) = tokio::join!(proxy(from_client, to_server), upload);
+    assert!(
+        relayed.is_ok() && seen.starts_with("HTTP/1.1 204 "),
+        "{seen}"
+    );
+}
+
+#[tokio::test]
 async fn a_response_keeps_its_framing() {
     for (method, header, body) in [
         ("GET", "Transfer-Encoding: chunked", "2\r\nab\r\n0\r\n\r\n"),

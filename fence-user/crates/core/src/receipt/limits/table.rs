@@ -245,8 +245,8 @@ limits! {
     AgentState = agent_state() {
         class: Choice,
         appears: "an agent's preset",
-        means: "the job could change this project's sessions, and pass off a token that does not name its account as a [renewal](docs/agents.md#the-sign-in)",
-        text: "The job could change this project's stored sessions, and pass off another account's token as a renewal if the token does not name its account. What else it wrote in the agent's directories stays with this project's fenced runs.",
+        means: "the job could change this project's sessions, and [sign in](docs/agents.md#the-sign-in) where the user had not; fence's own request to confirm a renewal is not counted",
+        text: "The job could change this project's stored sessions, and sign in where the user had no sign-in. If it renewed a token, fence confirmed that with the vendor, in a request that is not counted here. What else it wrote in the agent's directories stays with this project's fenced runs.",
     }
 
     Listen = listen(ports: impl Display) {

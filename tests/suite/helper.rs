@@ -7,10 +7,36 @@ use fence_lab::*;
 
 const HELPER: &str = "/usr/local/bin/fence-helper";
 
+/// Stands in for a supervisor. `assign` sends a task with some sockets, and prints how the helper ended.
+const CLIENT: &str = r#"
+import json, socket, struct, subprocess
+options = dict(audit=False, verbose=False, filter_unix_sockets=False, pins=1)
+def receive(channel):
+    length, descriptors, _, _ = socket.recv_fds(channel, 4, 8)
+    return json.loads(channel.recv(struct.unpack("I", length)[0])), descriptors
+def connect(environment):
+    global helper, ending
+    server = socket.socket(socket.AF_UNIX); server.bind("\0fence/helper/test"); server.listen()
+    subprocess.run(["/usr/local/bin/fence-helper"], input=b"fence/helper/test\n", env=environment)
+    helper = server.accept()[0]
+    hello, descriptors = receive(helper)
+    ending = socket.socket(fileno=descriptors[hello["ending"]])
+def assign(task, count):
+    task, pairs = json.dumps(task).encode(), [socket.socketpair() for _ in range(count)]
+    socket.send_fds(helper, [struct.pack("I", len(task)) + task], [far.fileno() for _, far in pairs])
+    print(receive(ending)[0])
+"#;
+
 fn lab() -> Lab {
     let lab = Lab::new();
     lab.install_set_user_id_helper();
     lab
+}
+
+fn find_helper(lab: &Lab) -> u32 {
+    let is_helper =
+        |pid: &u32| fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe == *HELPER);
+    lab.processes().into_iter().find(is_helper).unwrap()
 }
 
 #[test]
@@ -79,9 +105,7 @@ fn its_caller_can_neither_signal_it_nor_find_its_own_descriptors_or_variables_in
         .env("LD_LIBRARY_PATH", "/tmp");
     let mut job = job.fenced("").under(r#"exec "$@" 9>/tmp/planted"#).spawn();
     job.expect("up");
-    let is_helper =
-        |pid: &u32| fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe == *HELPER);
-    let helper = lab.processes().into_iter().find(is_helper).unwrap();
+    let helper = find_helper(&lab);
     lab.sh(format!("kill -STOP {helper}"))
         .by(Who::NoSudo)
         .run()
@@ -92,6 +116,47 @@ fn its_caller_can_neither_signal_it_nor_find_its_own_descriptors_or_variables_in
     assert!(descriptors.all(|fd| fs::read_link(fd.path()).unwrap_or_default() != *"/tmp/planted"));
     assert_eq!(lab.read(format!("/proc/{helper}/environ")), "");
     job.wait().is_clean();
+}
+
+/// A job's first allowed lookup needs the helper, which has to attach the server-name check.
+#[test]
+fn while_it_is_stopped_the_supervisor_goes_on_answering_and_opens_no_address() {
+    let lab = lab();
+    let server = lab.tcp((ALLOWED, 7000));
+    lab.write(
+        "/tmp/refused.py",
+        "import socket\n\
+         try: socket.getaddrinfo('other.test', 1)\n\
+         except socket.gaierror as error: print('no such name:', error.errno == socket.EAI_NONAME)",
+    );
+    let script = format!(
+        "echo up; read go; probe tcp allowed.test:7000 &
+         read go; python3 /tmp/refused.py; probe tcp {ALLOWED}:7000; wait"
+    );
+    let job = lab
+        .sh(script)
+        .by(Who::NoSudo)
+        .env("RES_OPTIONS", "timeout:30");
+    let mut job = job.fenced("--allow allowed.test").spawn();
+    job.expect("up");
+    let signal_helper = |signal: &str| {
+        let kill = format!("kill -{signal} {}", find_helper(&lab));
+        lab.sh(kill).by(Who::Root).run().succeeds();
+    };
+
+    signal_helper("STOP");
+    job.send("\n");
+    eventually("the allowed lookup has gone upstream", || {
+        lab.dns().asked("allowed.test") > 0
+    });
+    lab.fence("ps").by(Who::NoSudo).run().prints("echo up");
+    job.send("\n");
+    job.expect("no such name: True");
+    job.expect("refused: EPERM");
+    assert_eq!(server.seen().len(), 0);
+
+    signal_helper("CONT");
+    job.wait().succeeds().prints("knock");
 }
 
 #[test]
@@ -114,26 +179,18 @@ fn run_by_hand_it_gives_nothing() {
 fn a_user_cannot_ask_it_to_attach_whatever_the_environment_says() {
     let lab = lab();
     let script = format!(
-        r#"
-import json, socket, struct, subprocess
-server = socket.socket(socket.AF_UNIX); server.bind("\0fence/helper/test"); server.listen()
-subprocess.Popen(["{HELPER}"], stdin=subprocess.PIPE, env={{"SUDO_UID": "0"}}).communicate(b"fence/helper/test\n")
-stream = server.accept()[0].makefile("rwb")
-receive = lambda: json.loads(stream.read(struct.unpack("I", stream.read(4))[0]))
-receive()
-options = dict(audit=False, verbose=False, filter_unix_sockets=False, pins=1)
+        r#"{CLIENT}
+connect({{"SUDO_UID": "0"}})
 coverage = dict(cgroup="{0}", targets=["{0}"], is_host=False, **{{"except": []}})
-attach = dict(spared=[], wake_at_exec=False, filter_packet_sockets=False, coverage=coverage)
-request = json.dumps(dict(Load=dict(id="a", options=options, attach=attach))).encode()
-stream.write(struct.pack("I", len(request)) + request); stream.flush()
-print(receive())"#,
+attachment = dict(id="a", options=options, coverage=coverage, spared=[], wake_at_exec=False, filter_packet_sockets=False)
+assign(dict(Attachment=dict(attachment=attachment, answer=0)), 1)"#,
         lab.cgroup_root().display()
     );
     let run = lab
         .command(["python3", "-c", &script])
         .by(Who::NoSudo)
         .run();
-    run.succeeds().prints("Failed").prints("root");
+    run.succeeds().prints("Err").prints("root");
 }
 
 #[test]
@@ -148,20 +205,13 @@ fn a_caller_cannot_have_it_kill_a_cgroup_that_it_did_not_make() {
     let mut bystander = lab.sh(script).by(Who::Root).spawn();
     bystander.expect("up");
     let script = format!(
-        r#"
-import json, socket, struct, subprocess
-server = socket.socket(socket.AF_UNIX); server.bind("\0fence/helper/test"); server.listen()
-subprocess.Popen(["{HELPER}"], stdin=subprocess.PIPE).communicate(b"fence/helper/test\n")
-helper = server.accept()[0]; stream = helper.makefile("rb")
-receive = lambda: json.loads(stream.read(struct.unpack("I", stream.read(4))[0]))
-receive()
-options = dict(audit=False, verbose=False, filter_unix_sockets=False, pins=1)
-request = json.dumps(dict(Jail=dict(id="taken", options=options, passed_sockets=0))).encode()
-socket.send_fds(helper, [struct.pack("I", len(request)) + request], [server.fileno()])
-print(receive())"#
+        r#"{CLIENT}
+connect(None)
+job = dict(id="taken", options=options, jail_socket=1, passed_sockets=[], resolver_sockets=[])
+assign(dict(Job=dict(job=job, answer=0)), 2)"#
     );
     let request = lab.command(["python3", "-c", &script]).by(Who::NoSudo);
-    request.run().succeeds().prints("Failed").prints("exists");
+    request.run().succeeds().prints("Err").prints("exists");
     lab.sh("true").fenced("").run().succeeds();
     bystander.wait().succeeds().prints("alive");
 }

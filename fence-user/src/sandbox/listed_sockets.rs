@@ -3,17 +3,18 @@
 //! The supervisor runs this code during the run. If root started it, its file reader does.
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fence_sys::netlink::sockets::unix_names;
-use fence_wire::channel::Channel;
-use fence_wire::helper::{Reply, Request};
+use fence_wire::channel::{Fd, Nothing, Sender};
+use fence_wire::helper::JobRequest;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
+use crate::os::channel::AsyncChannel;
 use crate::os::path_watch::PathWatch;
 use crate::os::resolved_path::can_change;
 
@@ -26,6 +27,8 @@ pub struct ListedSockets {
     sockets: Vec<(PathBuf, Option<File>)>,
     /// The names that the listed sockets were bound to at the start.
     names: Vec<Vec<u8>>,
+    /// `None` until the job's programs are loaded.
+    helper: Option<Sender<JobRequest>>,
 }
 
 impl ListedSockets {
@@ -38,6 +41,7 @@ impl ListedSockets {
         Self {
             sockets: paths.into_iter().map(with_file).collect(),
             names,
+            helper: None,
         }
     }
 
@@ -45,23 +49,30 @@ impl ListedSockets {
         &self.names
     }
 
+    pub fn remount_through(&mut self, helper: Sender<JobRequest>) {
+        self.helper = Some(helper);
+    }
+
     pub fn descriptors(&self) -> impl Iterator<Item = RawFd> {
-        self.sockets
+        let files = self
+            .sockets
             .iter()
-            .filter_map(|(_, file)| Some(file.as_ref()?.as_raw_fd()))
+            .filter_map(|(_, file)| Some(file.as_ref()?.as_raw_fd()));
+        files.chain(self.helper.as_ref().map(AsRawFd::as_raw_fd))
     }
 
     /// Has the helper mount each socket again whenever it is recreated. Returns at once if no
     /// socket is listed, and otherwise only on failure.
-    pub async fn follow(mut self, helper: &Channel<Request, Reply>) -> Result<()> {
+    pub async fn follow(mut self) -> Result<()> {
         if self.sockets.is_empty() {
             return Ok(());
         }
-        let followed = self.remount_each_time(helper).await;
+        let helper = self.helper.take().context("the job has no helper")?;
+        let followed = self.remount_each_time(AsyncChannel::new(helper)?).await;
         followed.context("a listed socket will stay closed if its service restarts")
     }
 
-    async fn remount_each_time(&mut self, helper: &Channel<Request, Reply>) -> Result<()> {
+    async fn remount_each_time(&mut self, helper: AsyncChannel<JobRequest, Nothing>) -> Result<()> {
         let mut watch =
             PathWatch::new(self.sockets.iter().map(|(path, _)| path.clone()).collect())?;
         loop {
@@ -71,7 +82,10 @@ impl ListedSockets {
                     && belongs_to_service(path, &new, &self.names)?
                 {
                     let path = path.clone().into();
-                    helper.send_with(&Request::Remount { slot, path }, &[new.as_fd()])?;
+                    let socket = Fd::copy_of(&new)?;
+                    helper
+                        .send(&JobRequest::Remount { slot, path, socket })
+                        .await?;
                     *known = Some(new);
                 }
             }

@@ -142,17 +142,11 @@ impl Session {
     pub fn install(
         mut self,
         mut parts: Parts,
-        helper: &Helper,
         environment: impl FnOnce() -> Result<Environment>,
     ) -> Result<Installed> {
         let mut sockets = ListedSockets::default();
         let reader = if privilege::is_root() {
-            let reader = FileReader::fork(
-                parts.policy_files,
-                parts.sockets,
-                helper.watch()?,
-                self.rights,
-            )?;
+            let reader = FileReader::fork(parts.policy_files, parts.sockets, self.rights)?;
             self.outputs
                 .prepare_to_give_up_root(Rc::clone(&self.opener));
             privilege::give_up_root()?;
@@ -219,7 +213,7 @@ impl Installed {
         let resolver = Resolver::new(self.resolv_conf);
         Ok(Running {
             id: self.session.id,
-            live: Live::new(fence, covered, helper.watch()?, self.host_files, resolver),
+            live: Live::new(fence, covered, helper.link()?, self.host_files, resolver),
             stub: self.stub,
             reader: self.reader.into(),
             sockets: self.sockets,

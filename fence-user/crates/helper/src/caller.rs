@@ -62,6 +62,11 @@ impl Caller {
         })
     }
 
+    /// Whether the supervisor forked the helper, as it does when it is root.
+    pub fn has_forked_helper(&self) -> bool {
+        self.pid.is_none()
+    }
+
     /// Leaves the caller's session, so that a signal sent to the caller's process group, such as
     /// SIGKILL, does not reach the helper.
     pub fn leave_session(&self) -> Result<()> {

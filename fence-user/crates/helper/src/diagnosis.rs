@@ -4,16 +4,12 @@ use std::fs;
 
 use fence_sys::cgroup::Hierarchy;
 use fence_sys::mount_table;
+use fence_wire::confinement::{self, Restriction};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::ebpf::security;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
-
-/// A description of a restriction, and the systemd unit setting that causes it.
-type Restriction = (&'static str, &'static str);
-
-pub const SECCOMP: Restriction = ("a seccomp filter refuses bpf()", "SystemCallFilter=");
 
 /// Returns one message with the cause and the fix. Falls back to `error` if no known cause applies.
 pub fn explain(error: &anyhow::Error) -> String {
@@ -34,7 +30,7 @@ pub fn explain(error: &anyhow::Error) -> String {
     }
     let restrictions = restrictions();
     if !restrictions.is_empty() {
-        return confinement(&restrictions);
+        return confinement::explain(&restrictions);
     }
     if security::is_locked_down() {
         return "kernel lockdown is in confidentiality mode, in which eBPF programs cannot read which \
@@ -44,37 +40,23 @@ pub fn explain(error: &anyhow::Error) -> String {
     format!("{error:#}")
 }
 
-pub fn confinement(restrictions: &[Restriction]) -> String {
-    let (causes, settings): (Vec<_>, Vec<_>) = restrictions.iter().copied().unzip();
-    format!(
-        "{}: start the container with --privileged and no seccomp profile, or remove {} from the systemd unit",
-        causes.join(", and "),
-        settings.join(" and ")
-    )
-}
-
 /// The restrictions that a container or a systemd sandbox has put on this process.
 fn restrictions() -> Vec<Restriction> {
     let is_admin =
         capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_ADMIN));
     let is_read_only =
         Hierarchy::find().is_ok_and(|found| mount_table::is_read_only(&found.mount_point));
-    let known = [
-        (
-            !is_admin,
-            ("root lacks CAP_SYS_ADMIN", "CapabilityBoundingSet="),
-        ),
-        (!fence_sys::bpf::is_callable(), SECCOMP),
-        (
-            is_read_only,
-            (
-                "the cgroup filesystem is mounted read-only",
-                "ProtectControlGroups=",
-            ),
-        ),
-    ];
-    let present = known.into_iter().filter(|(applies, _)| *applies);
-    present.map(|(_, restriction)| restriction).collect()
+    let mut restrictions = Vec::new();
+    if !is_admin {
+        restrictions.push(confinement::NO_SYS_ADMIN);
+    }
+    if !fence_sys::bpf::is_callable() {
+        restrictions.push(confinement::SECCOMP);
+    }
+    if is_read_only {
+        restrictions.push(confinement::READ_ONLY_CGROUPS);
+    }
+    restrictions
 }
 
 fn is_in_user_namespace() -> bool {

@@ -5,15 +5,14 @@
 //! process inherits, such as its environment, descriptors and resource limits.
 
 use std::io::{BufRead, Read, Write};
-use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use fence_sys::identity::{Identity, sudo_caller};
-use fence_wire::channel::{self, Channel};
-use fence_wire::helper::{Reply, Request, SOCKET_PREFIX};
+use fence_wire::channel;
+use fence_wire::helper::{SOCKET_PREFIX, ToHelper};
 use rustix::process::{self, Pid, Resource, Rlimit};
 
 use crate::caller::Caller;
@@ -23,14 +22,11 @@ const FAILURE: u8 = 125;
 const INTERNAL_USE_ONLY: &str = "`fence helper` is for fence itself to start";
 
 /// Forks a helper from this process, which is root, for a job that will run as `identity`.
-pub fn fork(identity: Identity) -> Result<Channel<Request, Reply>> {
+pub fn fork(identity: Identity) -> Result<ToHelper> {
     let caller = Caller::of_fork(identity);
     let (near, far) = channel::pair()?;
     fence_sys::process::fork(|| {
         fence_sys::signal::block_all();
-        // The supervisor drops root, after which it may be unable to send SIGCONT to a stopped
-        // helper. Have the kernel send it whenever a request arrives.
-        let _ = fence_sys::signal::continue_on_input(far.as_fd());
         serve::main(far, &caller)
     })?;
     Ok(near)

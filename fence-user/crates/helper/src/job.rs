@@ -1,17 +1,16 @@
 //! `fence run`: creates the job's cgroup, attaches the eBPF programs, and starts the jail in it.
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use fence_common::table::STUB_PORTS;
 use fence_sys::ip_socket;
-use fence_wire::RunId;
-use fence_wire::channel::{self, Channel};
-use fence_wire::helper::{Loaded, Options, Reply, Request};
-use fence_wire::mount_plan::Outcome;
+use fence_wire::channel::{self, Fd, Receiver, Sender};
+use fence_wire::helper::{Event, Job, JobRequest, Loaded, LoadedJob, Options};
+use fence_wire::{RunId, outcome};
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 use crate::caller::Caller;
@@ -20,56 +19,45 @@ use crate::jail::{self, SocketSlot};
 use crate::passed;
 use crate::placement::{self, Placement};
 use crate::registry::{self, Entry};
-use crate::supervisor::Supervisor;
+use crate::supervisor::{self, Next, Supervisor};
 use crate::unix_guard;
 
-/// The descriptors sent with [`Request::Jail`].
-pub struct Descriptors {
-    /// The jail's first process talks to the supervisor on this.
-    to_init: OwnedFd,
-    /// The IP sockets passed to the job by socket activation.
-    passed: Vec<OwnedFd>,
+/// The jail's first process.
+struct Init {
+    pid: Pid,
+    /// Brings one socket that was made in the job's cgroup.
+    job_socket: Receiver<Fd>,
 }
 
-impl Descriptors {
-    pub fn split(descriptors: Vec<OwnedFd>, passed_sockets: usize) -> Result<Self> {
-        let mut descriptors = descriptors.into_iter();
-        let to_init = descriptors
-            .next()
-            .context("no descriptor came for the jail")?;
-        let passed = descriptors.by_ref().take(passed_sockets).collect();
-        descriptors
-            .take(2 * STUB_PORTS)
-            .for_each(ip_socket::enlarge_receive_buffer);
-        Ok(Self { to_init, passed })
-    }
-}
-
+/// Returns once the job has been killed, and its cgroup removed.
 pub fn serve(
     supervisor: &Supervisor,
     caller: &Caller,
-    id: &RunId,
-    options: Options,
-    descriptors: Descriptors,
+    job: Job,
+    answer: Sender<LoadedJob>,
 ) -> Result<()> {
+    for socket in job.resolver_sockets.into_iter().take(2 * STUB_PORTS) {
+        ip_socket::enlarge_receive_buffer(socket);
+    }
     let placement = Placement::of(caller.pid.map(Pid::as_raw_pid))?;
-    ensure_stays_covered(&placement, id)?;
-    let mut entry = Entry::for_job(id, &placement)?;
+    ensure_stays_covered(&placement, &job.id)?;
+    let mut entry = Entry::for_job(&job.id, &placement)?;
     // Fork first, while this process still has one thread. The jail is built while the programs
-    // load. That is safe because the supervisor starts the command only after `Reply::Loaded`.
-    let init = start_init(caller, entry.cgroup(), descriptors.to_init);
+    // load. That is safe because the supervisor starts the command only once it has the answer.
+    let init = start_init(caller, entry.cgroup(), job.jail_socket);
     let pid = init.as_ref().ok().map(|init| init.pid);
     let served = init.and_then(|init| {
         caller.leave_session()?;
-        attach_and_serve(
+        let (programs, loaded) =
+            attach_programs(caller, &job.id, job.options, job.passed_sockets, &mut entry)?;
+        let running = Running {
             supervisor,
             caller,
-            id,
-            &mut entry,
-            options,
-            descriptors.passed,
+            entry: &entry,
             init,
-        )
+            programs,
+        };
+        running.serve(loaded, answer)
     });
     // Always kill the job, even after an error or if the supervisor has died.
     let killed = placement::kill(entry.cgroup());
@@ -101,99 +89,63 @@ fn ensure_stays_covered(placement: &Placement, id: &RunId) -> Result<()> {
     Ok(())
 }
 
-/// The jail's first process.
-struct Init {
-    pid: Pid,
-    /// Brings one socket that was made in the job's cgroup.
-    socket_channel: Channel<(), ()>,
-}
-
-fn start_init(caller: &Caller, cgroup: &Path, to_init: OwnedFd) -> Result<Init> {
-    let (socket_channel, to_helper) = channel::pair()?;
+fn start_init(caller: &Caller, cgroup: &Path, Fd(jail_socket): Fd) -> Result<Init> {
+    let (to_helper, job_socket) = channel::one_way()?;
     let forked = fence_sys::process::fork_into_jail(File::open(cgroup)?.as_fd(), || {
-        // If this fails, the helper finds the channel closed.
-        let _ = UnixDatagram::unbound().and_then(|made| to_helper.send_with(&(), &[made.as_fd()]));
-        fence_sys::fd::close_others(&[to_init.as_raw_fd()]);
-        jail::init(UnixStream::from(to_init).into(), caller)
+        // If either fails, the helper finds the channel closed.
+        let prepared = UnixDatagram::unbound().and_then(|made| {
+            let kept = [
+                jail_socket.as_raw_fd(),
+                to_helper.as_raw_fd(),
+                made.as_raw_fd(),
+            ];
+            fence_sys::fd::keep_only(&kept)?;
+            to_helper.send(&Fd(made.into()))
+        });
+        drop(to_helper);
+        match prepared {
+            Ok(()) => jail::init(UnixStream::from(jail_socket).into(), caller),
+            Err(_) => 1,
+        }
     });
     let pid = forked.context(
         "cannot make PID and mount namespaces: start the container with --privileged, or remove \
          RestrictNamespaces= from the systemd unit",
     )?;
-    Ok(Init {
-        pid,
-        socket_channel,
-    })
+    Ok(Init { pid, job_socket })
 }
 
-/// Attaches the programs, and serves the supervisor until it asks to finish or dies.
-fn attach_and_serve(
-    supervisor: &Supervisor,
+/// Loads the programs, and attaches them to the job's cgroup and to those that made `passed_sockets`.
+fn attach_programs(
     caller: &Caller,
     id: &RunId,
-    entry: &mut Entry,
     options: Options,
-    passed: Vec<OwnedFd>,
-    init: Init,
-) -> Result<()> {
+    passed_sockets: Vec<Fd>,
+    entry: &mut Entry,
+) -> Result<(Programs, Loaded)> {
     let cgroup = File::open(entry.cgroup())?;
     let subject = Subject::Job {
         is_root: caller.identity.uid.is_root(),
-        has_passed_sockets: !passed.is_empty(),
+        has_passed_sockets: !passed_sockets.is_empty(),
         privileged_ports: caller.is_root,
     };
-    let mut programs = Programs::load(
-        id,
-        cgroup.as_fd(),
-        subject,
-        registry::kernel_layout()?,
-        options,
-    )?;
-    (programs.hooks.iter()).try_for_each(|hook| hook.attach(cgroup.as_fd()))?;
+    let layout = registry::kernel_layout()?;
+    let mut programs = Programs::load(id, cgroup.as_fd(), subject, layout, options)?;
+    for hook in &programs.hooks {
+        hook.attach(cgroup.as_fd())?;
+    }
     if options.verbose {
         // So that its cost is reported with the others'.
         programs.attach_name_check(cgroup.as_fd())?;
     }
-    passed::guard(&passed, &mut programs, entry)?;
-    // Close the helper's copies, or the sockets would stay open after the job closes them.
-    drop(passed);
+    // This closes the helper's copies, or the sockets would stay open after the job closes them.
+    passed::guard(passed_sockets, &mut programs, entry)?;
     let (unix_guard, links) = unix_guard::choose(&mut programs, options, |hooks| {
         attach_all_or_none(hooks, cgroup.as_fd())
     });
     links.keep(entry)?;
-    let loaded = Loaded {
-        cgroup: entry.cgroup().into(),
-        init: Some(init.pid.as_raw_pid()),
-        unix_guard,
-    };
-    let received = init.socket_channel.receive_with();
-    let ((), job_socket) = received.context("the jail's first process was killed")?;
-    let mut resetter = supervisor.send_maps(&mut programs, loaded, job_socket, options)?;
-    while let Some((request, mut descriptors)) =
-        supervisor.next_request(&mut resetter, entry.coverage())
-    {
-        match (request, descriptors.pop()) {
-            (Request::CheckNames, Some(socket)) => {
-                let attached = programs.attach_name_check(cgroup.as_fd());
-                let answer = Channel::<Outcome, ()>::from(UnixStream::from(socket));
-                // The supervisor need not be waiting for it any more.
-                let _ = answer.send(&attached.map_err(|error| format!("{error:#}")));
-            }
-            (Request::Remount { slot, path }, Some(socket)) => {
-                let path = Path::new(&path);
-                if let Err(error) =
-                    jail::remount(init.pid, &caller.identity, &socket, SocketSlot(slot), path)
-                {
-                    let path = path.display();
-                    let text =
-                        format!("cannot open the new socket {path} to the command: {error:#}");
-                    supervisor.0.send(&Reply::Warning(text))?;
-                }
-            }
-            _ => break,
-        }
-    }
-    Ok(())
+    let loaded = programs.describe(unix_guard, options)?;
+    Ok((programs, loaded))
 }
 
 fn attach_all_or_none(hooks: &[Hook], cgroup: BorrowedFd) -> Result<()> {
@@ -201,8 +153,65 @@ fn attach_all_or_none(hooks: &[Hook], cgroup: BorrowedFd) -> Result<()> {
     if attached.is_err() {
         for hook in hooks {
             // One that stays can only refuse more.
-            let _ = hook.attachment()?.detach(cgroup);
+            let _ = hook.identify()?.detach(cgroup);
         }
     }
     attached
+}
+
+/// A job whose programs are attached.
+struct Running<'a> {
+    supervisor: &'a Supervisor,
+    caller: &'a Caller,
+    entry: &'a Entry,
+    init: Init,
+    programs: Programs,
+}
+
+impl Running<'_> {
+    /// Answers the supervisor, and serves its requests until it asks to finish or dies.
+    fn serve(mut self, loaded: Loaded, answer: Sender<LoadedJob>) -> Result<()> {
+        let job_socket = self.init.job_socket.receive();
+        // This process keeps `sender` open, so that a supervisor with no more to ask may close its own.
+        let (sender, requests) = supervisor::request_channel(self.caller)?;
+        answer.send(&LoadedJob {
+            programs: loaded,
+            cgroup: self.entry.cgroup().into(),
+            init: self.init.pid.as_raw_pid(),
+            job_socket: job_socket.context("the jail's first process was killed")?,
+            requests: sender.try_clone()?,
+        })?;
+        let mut resetter = self.programs.take_resetter()?;
+        let coverage = self.entry.coverage();
+        while let Next::Request(request) = self.supervisor.next(&requests, &mut resetter, coverage)
+        {
+            self.handle(request);
+        }
+        Ok(())
+    }
+
+    fn handle(&mut self, request: JobRequest) {
+        match request {
+            JobRequest::CheckNames { answer } => {
+                let attached = self.attach_name_check();
+                // The supervisor need not be waiting for it any more.
+                let _ = answer.send(&outcome::of(attached));
+            }
+            JobRequest::Remount { slot, path, socket } => {
+                let user = &self.caller.identity;
+                let slot = SocketSlot(slot);
+                if let Err(error) =
+                    jail::remount(self.init.pid, user, &socket.0, slot, path.as_ref())
+                {
+                    let why = format!("{error:#}");
+                    self.supervisor.report(&Event::CannotRemount { path, why });
+                }
+            }
+        }
+    }
+
+    fn attach_name_check(&mut self) -> Result<()> {
+        let cgroup = File::open(self.entry.cgroup())?;
+        self.programs.attach_name_check(cgroup.as_fd())
+    }
 }

@@ -10,7 +10,7 @@
 mod attachment;
 mod caller;
 mod connections;
-pub mod diagnosis;
+mod diagnosis;
 mod ebpf;
 mod entry;
 pub mod inspector;
@@ -24,6 +24,6 @@ mod serve;
 mod supervisor;
 mod unix_guard;
 
-pub use ebpf::{SHARED_MAPS, btf};
+pub use ebpf::btf;
 pub use entry::{fork, main};
 pub use registry::{Attached, attachments, detach, unreadable_states};

@@ -9,15 +9,16 @@ use anyhow::{Context, Result};
 use fence_sys::cgroup::{self, Hierarchy};
 use fence_sys::ip_socket::{Transport, bound_to};
 use fence_sys::netlink;
+use fence_wire::channel::Fd;
 
 use crate::ebpf::Programs;
 use crate::registry::Entry;
 
 /// Marks `sockets` as passed, and attaches the programs for them to each cgroup that created one. A
 /// socket is filtered by its creator's cgroup, so the job's own programs never see these.
-pub fn guard(sockets: &[OwnedFd], programs: &mut Programs, entry: &mut Entry) -> Result<()> {
+pub fn guard(sockets: Vec<Fd>, programs: &mut Programs, entry: &mut Entry) -> Result<()> {
     let mut creators = BTreeSet::new();
-    for socket in sockets {
+    for Fd(socket) in &sockets {
         let (protocol, address) =
             bound_to(socket).context("a passed socket is neither TCP nor UDP")?;
         let creator = creator(socket, protocol, address.port()).with_context(|| {

@@ -24,7 +24,7 @@ use rustix::mount::{MountFlags, OpenTreeFlags, mount, open_tree};
 use serde::{Deserialize, Serialize};
 
 use crate::ebpf::btf::{self, KernelLayout};
-use crate::ebpf::{Attachment, Hook};
+use crate::ebpf::{AttachedProgram, Hook};
 use crate::placement::{self, Placement};
 
 /// The BPF filesystem. A file `fence-RUN-PROGRAM` in it keeps that program's link alive.
@@ -55,10 +55,10 @@ struct RunState {
     #[serde(flatten)]
     coverage: Coverage,
     /// The programs of a `fence attach`. `None` for a job, whose cgroup fence created.
-    attachments: Option<Vec<Attachment>>,
+    attachments: Option<Vec<AttachedProgram>>,
     audit: bool,
     /// The programs attached to the cgroups that created a job's passed sockets.
-    elsewhere: Vec<(PathBuf, Vec<Attachment>)>,
+    elsewhere: Vec<(PathBuf, Vec<AttachedProgram>)>,
 }
 
 /// A run's state file, locked by this process.
@@ -105,7 +105,7 @@ impl Entry {
     ) -> Result<Self> {
         let state = RunState {
             coverage: coverage.clone(),
-            attachments: Some(attachments_of(hooks)?),
+            attachments: Some(identify_all(hooks)?),
             audit,
             elsewhere: Vec::new(),
         };
@@ -182,7 +182,7 @@ impl Entry {
         // dies.
         self.state
             .elsewhere
-            .push((cgroup.into(), attachments_of(hooks)?));
+            .push((cgroup.into(), identify_all(hooks)?));
         self.save()?;
         let cgroup = File::open(cgroup)?;
         hooks
@@ -231,11 +231,11 @@ pub fn prepare_to_keep_links() -> Result<()> {
         .with_context(|| format!("cannot write to {BPF_FS}"))
 }
 
-fn attachments_of(hooks: &[Hook]) -> Result<Vec<Attachment>> {
-    hooks.iter().map(Hook::attachment).collect()
+fn identify_all(hooks: &[Hook]) -> Result<Vec<AttachedProgram>> {
+    hooks.iter().map(Hook::identify).collect()
 }
 
-fn detach_all(cgroup: &Path, attachments: &[Attachment]) -> Result<()> {
+fn detach_all(cgroup: &Path, attachments: &[AttachedProgram]) -> Result<()> {
     let cgroup = match File::open(cgroup) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         opened => opened?,

@@ -1,60 +1,63 @@
-//! The helper's main routine: handles one set-up request, then serves that run until it ends.
+//! The helper's main routine: says hello, takes one task, and reports how that ended.
 
 use std::os::fd::AsRawFd;
 
-use anyhow::{Result, bail, ensure};
-use fence_wire::channel::Channel;
-use fence_wire::helper::{Hello, Reply, Request, VERSION};
+use anyhow::{Result, ensure};
+use fence_wire::channel::{self, Sender};
+use fence_wire::helper::{Hello, PROTOCOL, Task, ToSupervisor, VERSION};
+use fence_wire::outcome::Outcome;
 use rustix::fs::Mode;
 
-use crate::attachment;
 use crate::caller::Caller;
-use crate::diagnosis;
-use crate::job;
-use crate::supervisor::Supervisor;
+use crate::supervisor::{self, Supervisor};
+use crate::{attachment, diagnosis, job};
 
 /// Serves one run, and returns the process's exit status.
-pub fn main(channel: Channel<Reply, Request>, caller: &Caller) -> i32 {
-    fence_sys::fd::close_others(&[channel.as_raw_fd()]);
-    fence_sys::signal::set_ignored(libc::SIGCHLD, false);
-    let supervisor = Supervisor(channel);
-    let reply = match serve(&supervisor, caller) {
-        Ok(()) => Reply::Finished,
-        Err(error) => Reply::Failed(diagnosis::explain(&error)),
+pub fn main(first_socket: ToSupervisor, caller: &Caller) -> i32 {
+    let Ok((supervisor, ending)) = say_hello(&first_socket, caller) else {
+        return 1;
     };
-    supervisor.0.send(&reply).is_err().into()
+    let result = serve(first_socket, &supervisor, caller);
+    let _ = ending.send(&result.map_err(|error| diagnosis::explain(&error)));
+    0
 }
 
-fn serve(supervisor: &Supervisor, caller: &Caller) -> Result<()> {
+/// Drops what this process has inherited, and gives the supervisor the channels that every run has.
+fn say_hello(
+    first_socket: &ToSupervisor,
+    caller: &Caller,
+) -> Result<(Supervisor, Sender<Outcome>)> {
+    fence_sys::fd::keep_only(&[first_socket.as_raw_fd()])?;
     fence_sys::fd::release_standard_streams()?;
+    fence_sys::signal::set_default(libc::SIGCHLD);
     rustix::process::umask(Mode::WGRP | Mode::WOTH);
-    supervisor.0.send(&Reply::Hello(Hello {
+
+    supervisor::continue_on_request(first_socket, caller);
+    let (control, from_control) = supervisor::request_channel(caller)?;
+    let (to_events, events) = channel::one_way()?;
+    let (to_ending, ending) = channel::one_way()?;
+    first_socket.send(&Hello {
+        protocol: PROTOCOL,
         version: VERSION.into(),
         pid: rustix::process::getpid().as_raw_pid(),
         shares_session: caller.shares_session,
-    }))?;
-    let (request, descriptors) = supervisor.0.receive_with()?;
-    match request {
-        Request::Jail {
-            id,
-            options,
-            passed_sockets,
-        } => {
-            let descriptors = job::Descriptors::split(descriptors, passed_sockets)?;
-            job::serve(supervisor, caller, &id, options, descriptors)
-        }
-        Request::Load {
-            id,
-            options,
-            attach,
-        } => {
+        control,
+        events,
+        ending,
+    })?;
+    Ok((Supervisor::new(from_control, to_events), to_ending))
+}
+
+fn serve(first_socket: ToSupervisor, supervisor: &Supervisor, caller: &Caller) -> Result<()> {
+    match first_socket.receive()? {
+        Task::Job { job, answer } => job::serve(supervisor, caller, job, answer),
+        Task::Attachment { attachment, answer } => {
             ensure!(
                 caller.is_root && caller.identity.uid.is_root(),
                 "only root may attach"
             );
             caller.leave_session()?;
-            attachment::serve(supervisor, &id, &attach, options)
+            attachment::serve(supervisor, caller, &attachment, answer)
         }
-        _ => bail!("the helper was asked for something out of turn"),
     }
 }

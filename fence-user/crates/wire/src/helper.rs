@@ -1,95 +1,123 @@
 //! The messages between the supervisor and the helper.
+//!
+//! The helper says [`Hello`], and the supervisor gives it one [`Task`]. Nothing else is ever sent on
+//! that first socket. Each later request has a channel that exists only once the request makes sense,
+//! and carries the channel for its answer. If that closes unanswered, the helper has failed, and
+//! [`Hello::ending`] says why.
 
 use std::ffi::{CStr, OsString};
 
 use serde::{Deserialize, Serialize};
 
+use crate::channel::{Channel, Fd, Receiver, Sender};
 use crate::coverage::Coverage;
+use crate::outcome::Outcome;
 use crate::run_id::RunId;
 
+/// The helper is installed as a file of its own, so it can be from another build than the supervisor.
+/// Raise this with every change to a message, or to the layout of a map. A test checks that.
+pub const PROTOCOL: u32 = 1;
+/// The helper holds the eBPF programs, so it must also be from the same release.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The name prefix of the abstract socket on which a supervisor waits for its helper.
 pub const SOCKET_PREFIX: &str = "fence/helper/";
-/// The helper and the supervisor must have the same version.
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The argument that makes `fence` act as a jail's first process. Its standard input is then the
 /// socket to the supervisor.
 pub const INIT_ARGUMENT: &CStr = c"jail-init";
 
-#[derive(Serialize, Deserialize)]
-pub enum Request {
-    /// Create a cgroup and a jail. Sent with these descriptors, in order: the socket for the jail's
-    /// first process, `passed_sockets` IP sockets for the job, and the resolver's sockets.
-    Jail {
-        id: RunId,
-        options: Options,
-        passed_sockets: usize,
-    },
-    /// Load programs for existing cgroups. Allowed only if root started the run directly.
-    Load {
-        id: RunId,
-        options: Options,
-        attach: Attach,
-    },
-    /// The maps are filled: attach what [`Request::Load`] loaded.
-    Attach,
-    /// Attach a job's server-name check. Sent with a socket for the answer, an [`crate::mount_plan::Outcome`].
-    CheckNames,
-    /// Reset the connections that a policy reload has revoked.
-    ResetRevoked,
-    /// Check that the programs of `fence attach` are still attached.
-    Verify,
-    /// The allowed Unix socket at `path` was recreated. Mount the new one, sent as a descriptor, in
-    /// the jail.
-    Remount { slot: usize, path: OsString },
-    /// End the job and remove its cgroup, or detach.
-    Finish,
-    /// Like [`Request::Finish`], but the programs of an enforcing `fence attach` stay attached.
-    Leave,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Reply {
-    /// The helper is ready for a request.
-    Hello(Hello),
-    /// Sent with the descriptors of the shared maps. For a job, a socket that was made in its cgroup
-    /// follows them.
-    Loaded(Loaded),
-    /// With the reason why containers can still open packet sockets, if that was asked for and failed.
-    Attached(Option<String>),
-    /// Whether the programs are still attached.
-    Verified(bool),
-    /// A line for `--verbose`.
-    Log(String),
-    /// Something to tell the user, which does not end the run.
-    Warning(String),
-    /// A refused connection could not be reset, and its client will hang.
-    CannotReset,
-    Finished,
-    Failed(String),
-}
+/// The supervisor's end of the first socket.
+pub type ToHelper = Channel<Task, Hello>;
+/// The helper's end.
+pub type ToSupervisor = Channel<Hello, Task>;
 
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
+    /// The helper's [`PROTOCOL`].
+    pub protocol: u32,
     pub version: String,
     pub pid: i32,
     /// Whether the helper started in the caller's session. False if sudo gave it a pty of its own,
     /// in which case the job cannot have the caller's controlling terminal.
     pub shares_session: bool,
+    /// Closing it, as a killed supervisor does, ends a job. An enforcing attachment stays.
+    pub control: Sender<Control>,
+    pub events: Receiver<Event>,
+    /// Brings one message, once the helper has cleaned up.
+    pub ending: Receiver<Outcome>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Options {
-    pub audit: bool,
-    pub verbose: bool,
-    /// Whether to try filtering Unix sockets, which not every kernel can.
-    pub filter_unix_sockets: bool,
-    /// How many addresses can be pinned at once.
-    pub pins: u32,
-}
-
-/// What `fence attach` asks for.
+/// The requests of every run.
 #[derive(Serialize, Deserialize)]
-pub struct Attach {
+pub enum Control {
+    /// Reset the connections that a policy reload has revoked.
+    ResetRevoked,
+    /// End the job and remove its cgroup, or detach.
+    Finish,
+}
+
+/// Something that the helper reports unasked, and that does not end the run.
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    /// A refused connection could not be reset, and its client will hang.
+    CannotReset,
+    /// A [`JobRequest::Remount`] has failed.
+    CannotRemount { path: OsString, why: String },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Task {
+    Job {
+        job: Job,
+        answer: Sender<LoadedJob>,
+    },
+    /// Allowed only if root started the run directly.
+    Attachment {
+        attachment: Attachment,
+        answer: Sender<LoadedAttachment>,
+    },
+}
+
+/// Create a cgroup, attach the programs to it, and start the jail's first process in it.
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub id: RunId,
+    pub options: Options,
+    /// The jail's first process gets its mount plan on this.
+    pub jail_socket: Fd,
+    /// The IP sockets that are passed to the job, as by socket activation.
+    pub passed_sockets: Vec<Fd>,
+    /// The resolver's UDP sockets, whose buffers only root can enlarge.
+    pub resolver_sockets: Vec<Fd>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LoadedJob {
+    pub programs: Loaded,
+    pub cgroup: OsString,
+    /// The pid of the jail's first process.
+    pub init: i32,
+    /// A socket that was made in the job's cgroup, and so shows which fences are around the job.
+    pub job_socket: Fd,
+    pub requests: Sender<JobRequest>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum JobRequest {
+    /// Attach the server-name check.
+    CheckNames { answer: Sender<Outcome> },
+    /// The allowed Unix socket at `path` was recreated. Mount the new one in the jail.
+    Remount {
+        slot: usize,
+        path: OsString,
+        socket: Fd,
+    },
+}
+
+/// Load programs for existing cgroups, as `fence attach` does.
+#[derive(Serialize, Deserialize)]
+pub struct Attachment {
+    pub id: RunId,
+    pub options: Options,
     pub coverage: Coverage,
     /// The processes to leave out, though not their children: each pid, with its start time as in
     /// `/proc/PID/stat`.
@@ -102,11 +130,66 @@ pub struct Attach {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct LoadedAttachment {
+    pub programs: Loaded,
+    pub attach: Sender<Attach>,
+}
+
+/// The maps are filled: attach the programs.
+#[derive(Serialize, Deserialize)]
+pub struct Attach {
+    pub answer: Sender<Attached>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Attached {
+    /// Why containers can still open packet sockets, if refusing those was asked for and failed.
+    pub packet_socket_failure: Option<String>,
+    pub verify: Sender<Verify>,
+}
+
+/// Asks whether the programs are still attached.
+#[derive(Serialize, Deserialize)]
+pub struct Verify {
+    pub answer: Sender<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Options {
+    pub audit: bool,
+    pub verbose: bool,
+    /// Whether to try filtering Unix sockets, which not every kernel can.
+    pub filter_unix_sockets: bool,
+    /// How many addresses can be pinned at once.
+    pub pins: u32,
+}
+
+/// What the helper has loaded, for a job or an attachment.
+#[derive(Serialize, Deserialize)]
 pub struct Loaded {
-    pub cgroup: OsString,
-    /// The jail's first process.
-    pub init: Option<i32>,
+    pub maps: SharedMaps,
     pub unix_guard: UnixGuard,
+    /// Under `--verbose`, each program's name and how many instructions the verifier walked for it.
+    pub verification_costs: Vec<(String, u32)>,
+}
+
+/// The only maps that the supervisor gets.
+#[derive(Serialize, Deserialize)]
+pub struct SharedMaps {
+    pub networks: Fd,
+    pub ports: Fd,
+    pub pins: Fd,
+    pub tenants: Fd,
+    pub peers: Fd,
+    pub flows: Fd,
+    pub unix_names: Fd,
+    pub exempt: Fd,
+    pub namespaces: Fd,
+    pub servers: Fd,
+    pub control: Fd,
+    pub counters: Fd,
+    pub events: Fd,
+    pub denials: Fd,
 }
 
 /// How eBPF programs filter Unix sockets.

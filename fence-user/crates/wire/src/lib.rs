@@ -5,6 +5,7 @@
 
 pub mod channel;
 pub mod child;
+pub mod confinement;
 pub mod coverage;
 pub mod helper;
 pub mod jail;

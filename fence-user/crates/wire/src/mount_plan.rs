@@ -4,8 +4,6 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::outcome::Outcome;
-
 /// The job's view of the files. It is sent in a [`crate::jail::build::BuildRequest`].
 #[derive(Serialize, Deserialize)]
 pub struct Setup {

@@ -44,7 +44,9 @@ impl Rings {
             };
             // The events that say who was denied may still be in the other ring.
             read += 1 + drain_ring(&mut self.details, Self::CAPACITY, &mut each);
-            decode(&denial).into_iter().for_each(&mut each);
+            if let Some(event) = decode(&denial) {
+                each(event);
+            }
         }
         false
     }
@@ -60,7 +62,9 @@ fn drain_ring(
         let Some(record) = ring.next() else {
             return read;
         };
-        decode(&record).into_iter().for_each(&mut *each);
+        if let Some(event) = decode(&record) {
+            each(event);
+        }
     }
     limit
 }

@@ -1,9 +1,9 @@
 //! The eBPF maps that the supervisor maintains, through descriptors that need no privilege.
 
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::rc::Rc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use aya::maps::lpm_trie::Key;
 use aya::maps::{Array, HashMap, LpmTrie, Map, MapData};
 use fence_common::address::{Address, TCP, Target, UDP};
@@ -13,8 +13,9 @@ use fence_common::table::{
     TenantKey, UnixName, UnixRole, padded,
 };
 use fence_core::firewall::{Maps, NetworkKey};
-use fence_helper::SHARED_MAPS;
 use fence_sys::bpf::Plain;
+use fence_wire::channel::Fd;
+use fence_wire::helper::SharedMaps;
 
 use super::events::Rings;
 use super::name_check::NameCheck;
@@ -36,50 +37,35 @@ pub struct KernelMaps {
     control: Array<MapData, Plain<Control>>,
     counters: Array<MapData, Plain<Counters>>,
     pin_capacity: usize,
-    pub name_check: NameCheck,
+    name_check: Rc<NameCheck>,
 }
 
 impl KernelMaps {
-    /// Takes the descriptors of [`SHARED_MAPS`].
-    pub fn open(fds: Vec<OwnedFd>, name_check: NameCheck) -> Result<(Self, Rings)> {
-        let fds: [_; SHARED_MAPS.len()] = fds
-            .try_into()
-            .map_err(|_| anyhow!("some maps are missing"))?;
-        let [
-            networks,
-            ports,
-            pins,
-            tenants,
-            peers,
-            flows,
-            unix_names,
-            exempt,
-            namespaces,
-            servers,
-            control,
-            counters,
-            events,
-            denials,
-        ] = fds;
-        let map = |fd| Map::from_map_data(MapData::from_fd(fd)?);
-        let pins = MapData::from_fd(pins)?;
+    pub fn open(shared: SharedMaps, name_check: NameCheck) -> Result<(Self, Rings)> {
+        let map = |Fd(fd)| Map::from_map_data(MapData::from_fd(fd)?);
+        let pins = MapData::from_fd(shared.pins.0)?;
         let maps = Self {
             pin_capacity: pins.info()?.max_entries() as usize,
-            name_check,
-            networks: map(networks)?.try_into()?,
-            ports: map(ports)?.try_into()?,
+            name_check: name_check.into(),
+            networks: map(shared.networks)?.try_into()?,
+            ports: map(shared.ports)?.try_into()?,
             pins: Map::from_map_data(pins)?.try_into()?,
-            tenants: map(tenants)?.try_into()?,
-            peers: map(peers)?.try_into()?,
-            flows: map(flows)?.try_into()?,
-            unix_names: map(unix_names)?.try_into()?,
-            exempt: map(exempt)?.try_into()?,
-            namespaces: map(namespaces)?.try_into()?,
-            servers: map(servers)?.try_into()?,
-            control: map(control)?.try_into()?,
-            counters: map(counters)?.try_into()?,
+            tenants: map(shared.tenants)?.try_into()?,
+            peers: map(shared.peers)?.try_into()?,
+            flows: map(shared.flows)?.try_into()?,
+            unix_names: map(shared.unix_names)?.try_into()?,
+            exempt: map(shared.exempt)?.try_into()?,
+            namespaces: map(shared.namespaces)?.try_into()?,
+            servers: map(shared.servers)?.try_into()?,
+            control: map(shared.control)?.try_into()?,
+            counters: map(shared.counters)?.try_into()?,
         };
-        Ok((maps, Rings::new(events, denials)?))
+        Ok((maps, Rings::new(shared.events.0, shared.denials.0)?))
+    }
+
+    /// No address can be pinned until this is attached.
+    pub fn name_check(&self) -> &Rc<NameCheck> {
+        &self.name_check
     }
 
     /// Tells the programs what the Unix socket that is bound to `name` is.
@@ -95,12 +81,15 @@ impl KernelMaps {
         for gone in before.iter().filter(|id| !cgroups.contains(&id.0)) {
             self.exempt.remove(gone)?;
         }
-        let mut ids = cgroups.iter();
-        Ok(ids.try_for_each(|&id| self.exempt.insert(Plain(id), Plain(0), 0))?)
+        for &id in cgroups {
+            self.exempt.insert(Plain(id), Plain(0), 0)?;
+        }
+        Ok(())
     }
 
     pub fn set_namespace_served(&mut self, cookie: u64) -> Result<()> {
-        Ok((self.namespaces).insert(Plain(cookie), Plain(NamespaceStatus::SERVED), 0)?)
+        let status = Plain(NamespaceStatus::SERVED);
+        Ok(self.namespaces.insert(Plain(cookie), status, 0)?)
     }
 
     /// Has the programs report the namespace again, if a covered process uses it.
@@ -110,7 +99,10 @@ impl KernelMaps {
 
     /// In an attached audit, the server that `client` meant to ask. `id` is `None` over TCP.
     pub fn addressed_server(&self, client: SocketAddr, id: Option<u16>) -> Option<IpAddr> {
-        let key = flow_key(client, id.map_or(TCP, |_| UDP), id.unwrap_or(0));
+        let key = match id {
+            Some(id) => flow_key(client, UDP, id),
+            None => flow_key(client, TCP, 0),
+        };
         Some(self.servers.get(&key, 0).ok()?.0.into())
     }
 
@@ -165,7 +157,7 @@ impl Maps for KernelMaps {
     fn set_pin(&mut self, address: Address, pin: Pin) -> Result<()> {
         // Without the check, a pin would open every site at its address.
         self.name_check
-            .require()
+            .ensure_attached()
             .context("cannot check server names")?;
         Ok(self.pins.insert(Plain(address), Plain(pin), 0)?)
     }

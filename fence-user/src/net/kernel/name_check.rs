@@ -1,47 +1,88 @@
 //! Has the helper attach a job's server-name check, which is not needed until an address is pinned.
 
-use std::os::fd::AsFd;
+use std::cell::Cell;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use fence_wire::channel::{self, Channel};
-use fence_wire::helper::{Reply, Request};
-use fence_wire::mount_plan::Outcome;
+use anyhow::{Context, Result, bail};
+use fence_wire::channel::{self, Sender};
+use fence_wire::helper::JobRequest;
+use fence_wire::outcome::Outcome;
+use tokio::sync::watch;
+use tokio::task::spawn_local;
+use tokio::time::timeout;
+
+use crate::os::channel::AsyncChannel;
 
 /// Loading takes milliseconds, and seconds under emulation.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-pub enum NameCheck {
-    /// With the channel to the helper.
-    Unloaded(Channel<Request, Reply>),
-    Loading(Channel<(), Outcome>),
-    Attached,
-    Failed(String),
+pub struct NameCheck {
+    /// The channel to the helper, until it has been asked.
+    helper: Cell<Option<Sender<JobRequest>>>,
+    /// `None` until the helper has answered.
+    answer: watch::Sender<Option<Outcome>>,
 }
 
 impl NameCheck {
-    /// Starts the loading, so that it can overlap with a lookup.
-    pub fn prepare(&mut self) -> Result<()> {
-        if let Self::Unloaded(helper) = self {
-            let (answer, far) = channel::pair()?;
-            (helper.send_with(&Request::CheckNames, &[far.as_fd()]))
-                .context("the helper has ended")?;
-            *self = Self::Loading(answer);
+    /// For a job, whose check is loaded during its first lookup.
+    pub fn on_request(helper: Sender<JobRequest>) -> Self {
+        Self {
+            helper: Cell::new(Some(helper)),
+            answer: watch::Sender::new(None),
         }
-        Ok(())
     }
 
-    /// Waits until the check is attached.
-    pub fn require(&mut self) -> Result<()> {
-        self.prepare()?;
-        if let Self::Loading(answer) = self {
-            answer.stream().set_read_timeout(Some(TIMEOUT))?;
-            let outcome = answer.receive().context("the helper does not answer")?;
-            *self = outcome.map_or_else(Self::Failed, |()| Self::Attached);
-        }
-        match self {
-            Self::Failed(why) => Err(anyhow!("{why}")),
-            _ => Ok(()),
+    /// For `fence attach`, which attaches it with the other programs.
+    pub fn attached() -> Self {
+        Self {
+            helper: Cell::new(None),
+            answer: watch::Sender::new(Some(Ok(()))),
         }
     }
+
+    /// Starts the loading, so that it can overlap with a lookup. Call it inside the runtime.
+    pub fn request(&self) {
+        let Some(helper) = self.helper.take() else {
+            return;
+        };
+        let answer = self.answer.clone();
+        spawn_local(async move {
+            let answered = ask(helper).await;
+            answer.send_replace(Some(
+                answered.unwrap_or_else(|error| Err(format!("{error:#}"))),
+            ));
+        });
+    }
+
+    /// Whether [`Self::wait`] would have to wait.
+    pub fn is_pending(&self) -> bool {
+        self.answer.borrow().is_none()
+    }
+
+    /// Waits until the helper has answered, or has had long enough. Pinning then fails unless the
+    /// check is attached.
+    pub async fn wait(&self) {
+        self.request();
+        let mut answer = self.answer.subscribe();
+        let _ = timeout(TIMEOUT, answer.wait_for(Option::is_some)).await;
+    }
+
+    pub(super) fn ensure_attached(&self) -> Result<()> {
+        match &*self.answer.borrow() {
+            Some(Ok(())) => Ok(()),
+            Some(Err(why)) => bail!("{why}"),
+            None => bail!("the helper does not answer"),
+        }
+    }
+}
+
+async fn ask(helper: Sender<JobRequest>) -> Result<Outcome> {
+    const ENDED: &str = "the helper has ended";
+    let (answer, answered) = channel::one_way()?;
+    let helper = AsyncChannel::new(helper)?;
+    helper
+        .send(&JobRequest::CheckNames { answer })
+        .await
+        .context(ENDED)?;
+    AsyncChannel::new(answered)?.receive().await.context(ENDED)
 }

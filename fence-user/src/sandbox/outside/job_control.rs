@@ -32,7 +32,7 @@ const OWN_GROUP: Pid = Pid::from_raw(0);
 /// The command's parent in the jail.
 pub enum Parent<'a> {
     /// Init, with this pid.
-    Init(Option<i32>),
+    Init(i32),
     /// The monitor of a `fence exec`, which gets none of the signals of the caller's group.
     Monitor(&'a GroupProbe),
 }
@@ -255,7 +255,7 @@ impl<'a> Job<'a> {
     fn send_request(&self, request: &MonitorRequest) {
         // Continue init in case something outside stopped it. It would otherwise never read the
         // request, even one to kill the job.
-        if let Parent::Init(Some(init)) = self.parent {
+        if let Parent::Init(init) = self.parent {
             let _ = kill(Pid::from_raw(init), Signal::SIGCONT);
         }
         let _ = self.monitor.post(request);

@@ -36,13 +36,11 @@ impl Keeper {
     }
 
     /// Tells the keeper which process is the jail's first. Call it before the command starts.
-    pub fn follow(&self, init: Option<i32>) -> Result<()> {
+    pub fn follow(&self, init: i32) -> Result<()> {
         let Some(keeper) = &self.0 else {
             return Ok(());
         };
-        let init = init
-            .and_then(Pid::from_raw)
-            .context("the jail has no first process")?;
+        let init = Pid::from_raw(init).context("the jail has no first process")?;
         let exit = pidfd_open(init, PidfdFlags::empty())?;
         keeper
             .channel()

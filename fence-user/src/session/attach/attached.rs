@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use fence_core::receipt::{Mode, limits};
 use fence_helper::inspector::Inspector;
-use fence_wire::helper::{Reply, Request};
+use fence_wire::channel::Sender;
+use fence_wire::helper::Attach;
 use nix::sys::signal::Signal;
 
 use super::ci_job::CiJob;
@@ -47,7 +48,12 @@ pub(super) struct Attached {
 
 impl Attached {
     /// Attaches the programs, starts every task, and returns when the fence is to end.
-    pub async fn serve(self, running: &mut Running, helper: &Helper) -> Result<()> {
+    pub async fn serve(
+        self,
+        running: &mut Running,
+        helper: &Helper,
+        loaded: Sender<Attach>,
+    ) -> Result<()> {
         let live = running.live.clone();
         let fence = &live.fence;
         let coverage = &self.selected.coverage;
@@ -56,13 +62,8 @@ impl Attached {
 
         // Containers get their resolvers first, since attaching redirects their lookups.
         self.follow_containers(running)?;
-        helper.send(&Request::Attach, &[])?;
-        let packet_failure = loop {
-            if let Reply::Attached(failure) = helper.receive()?.0 {
-                break failure;
-            }
-        };
-        if let Some(why) = packet_failure {
+        let in_force = helper.attach(loaded).await?;
+        if let Some(why) = in_force.packet_socket_failure {
             fence.record(|log| log.recorder.announce(limits::packet_sockets(&why)));
         }
         running.serve(Control {
@@ -84,13 +85,13 @@ impl Attached {
         let ending = tokio::select! {
             ending = wait_for_end(remaining, fence) => ending,
             failure = follow_resolvers(self.resolvers, fence) => failure,
-            Some(ending) = async { Some(ci_job?.serve(&live).await) } => ending,
+            Some(ending) = async { Some(ci_job?.serve(&live, &in_force.verifier).await) } => ending,
         };
         if let Some(job) = ci_job {
             job.end(fence);
         }
         if ending.is_ok() {
-            live.helper.verify().await;
+            live.helper.verify(&in_force.verifier).await;
         }
         last_lookups::read(&live.lookups).await;
         ending

@@ -18,6 +18,7 @@ use tokio::time::timeout;
 
 use crate::os::clock;
 use crate::os::readiness::Readiness;
+use crate::session::helper::Verifier;
 use crate::session::live::fence::Fence;
 use crate::session::live::last_lookups;
 use crate::session::live::parts::Live;
@@ -54,15 +55,16 @@ impl CiJob {
     }
 
     /// Answers the job's steps, and returns when the runner's process has exited.
-    pub(super) async fn serve(&self, live: &Live) -> Result<()> {
+    pub(super) async fn serve(&self, live: &Live, verifier: &Verifier) -> Result<()> {
         self.listener.set_nonblocking(true)?;
         let listener = tokio::net::UnixListener::from_std(self.listener.try_clone()?)?;
         let live = live.clone();
+        let verifier = verifier.clone();
         let user = self.user.as_raw();
         spawn_local(async move {
             while let Ok((mut stream, _)) = listener.accept().await {
                 if stream.peer_cred().is_ok_and(|peer| peer.uid() == user)
-                    && let Ok(json) = serde_json::to_vec(&conclude(&live).await)
+                    && let Ok(json) = serde_json::to_vec(&conclude(&live, &verifier).await)
                 {
                     let _ = timeout(TIMEOUT, stream.write_all(&json)).await;
                 }
@@ -93,8 +95,8 @@ impl Conclusion {
     }
 }
 
-async fn conclude(live: &Live) -> Conclusion {
-    live.helper.verify().await;
+async fn conclude(live: &Live, verifier: &Verifier) -> Conclusion {
+    live.helper.verify(verifier).await;
     last_lookups::read(&live.lookups).await;
     live.fence.save_receipt();
     live.fence.peek(|log| {

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::Rc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use fence_core::decision::Environment;
 use fence_core::policy::FileMode;
 use fence_core::receipt::{CommandLine, Dns, Exit, Limit, Mode, limits};
@@ -14,7 +14,7 @@ use fence_sys::cgroup::Hierarchy;
 use fence_sys::identity::Identity;
 use fence_sys::ip_socket::enlarge_receive_buffer;
 use fence_wire::coverage::Coverage;
-use fence_wire::helper::{self as protocol, Reply, Request};
+use fence_wire::helper::{self as protocol, Attachment};
 use procfs::process::Process;
 
 use super::attached::{Afterwards, Attached};
@@ -76,12 +76,9 @@ pub fn attach(
 
     // The maps are filled before the programs are attached, so that allowed traffic sees no gap.
     let filters_packet_sockets = containers::has_engine();
-    let request = load_request(&session, &coverage, &name_service, ci_job.as_ref())?;
-    helper.send(&request, &[])?;
-    let (Reply::Loaded(kernel), maps) = helper.receive()? else {
-        bail!("the helper answered out of turn")
-    };
-    let (maps, rings) = KernelMaps::open(maps, NameCheck::Attached)?;
+    let attachment = attachment(&session, &coverage, &name_service, ci_job.as_ref())?;
+    let loaded = helper.load_attachment(attachment)?;
+    let (maps, rings) = KernelMaps::open(loaded.programs.maps, NameCheck::attached())?;
     let parts = Parts {
         maps,
         rings,
@@ -90,12 +87,12 @@ pub fn attach(
         policy_files: session.policy_files(),
         sockets: ListedSockets::default(),
     };
-    let mut installed = session.install(parts, &helper, || Ok(Environment::default()))?;
+    let mut installed = session.install(parts, || Ok(Environment::default()))?;
     let mut resolvers = Resolvers::find(&coverage, &installed.resolv_conf)?;
     name_service.install(installed.firewall.maps_mut())?;
     let exempt = resolvers.install(installed.firewall.maps_mut())?;
 
-    let bypass = name_service.bypass(&kernel.unix_guard);
+    let bypass = name_service.bypass(&loaded.programs.unix_guard);
     let first_event = first_event(
         &installed,
         &coverage,
@@ -121,11 +118,11 @@ pub fn attach(
         listener,
         manager,
     };
-    let served = run_tasks(attached.serve(&mut running, &helper));
-    let left = helper.finish(match afterwards {
-        Afterwards::Detach => &Request::Finish,
-        Afterwards::StayFenced => &Request::Leave,
-    });
+    let served = run_tasks(attached.serve(&mut running, &helper, loaded.attach));
+    let left = match afterwards {
+        Afterwards::Detach => helper.finish(),
+        Afterwards::StayFenced => helper.leave(),
+    };
     match served.and(left) {
         Ok(()) => running.finish(Exit::Code(0), Vec::new()),
         Err(error) => running.finish(Exit::Code(FAILURE), vec![format!("{error:#}")]),
@@ -146,17 +143,18 @@ fn follow_host_files(files: HostFiles, coverage: &Coverage, mode: Mode) -> Follo
     FollowedFiles::open(files, Box::new(is_safe), Vec::new())
 }
 
-fn load_request(
+/// What the helper is to load.
+fn attachment(
     session: &Session,
     coverage: &Coverage,
     name_service: &NameService,
     ci_job: Option<&CiJob>,
-) -> Result<Request> {
+) -> Result<Attachment> {
     let mut spared = vec![(std::process::id(), Process::myself()?.stat()?.starttime)];
     if let Some(job) = ci_job {
         spared.extend(&job.spared);
     }
-    Ok(Request::Load {
+    Ok(Attachment {
         id: session.id.clone(),
         options: protocol::Options {
             audit: session.options.audit,
@@ -164,13 +162,11 @@ fn load_request(
             pins: fence_common::table::MAX_PINS,
             filter_unix_sockets: name_service.closes_sockets(),
         },
-        attach: protocol::Attach {
-            coverage: coverage.clone(),
-            spared,
-            wake_at_exec: ci_job.is_some(),
-            filter_packet_sockets: containers::has_engine(),
-            bus_group: name_service.bus_group(),
-        },
+        coverage: coverage.clone(),
+        spared,
+        wake_at_exec: ci_job.is_some(),
+        filter_packet_sockets: containers::has_engine(),
+        bus_group: name_service.bus_group(),
     })
 }
 

@@ -10,7 +10,6 @@ use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result, anyhow, bail};
 use fence_wire::channel::{self, Channel};
-use fence_wire::helper as protocol;
 use rustix::process::{Pid, WaitOptions, waitpid};
 use serde::{Deserialize, Serialize};
 
@@ -20,8 +19,6 @@ use crate::os::runtime::run_tasks;
 use crate::os::streams;
 use crate::policy_files::{PolicyFiles, Reread};
 use crate::sandbox::listed_sockets::ListedSockets;
-
-type ToHelper = Channel<protocol::Request, protocol::Reply>;
 
 pub enum FileReader {
     InProcess(Box<RefCell<PolicyFiles>>),
@@ -44,16 +41,9 @@ pub enum Reply {
 
 impl FileReader {
     /// Call it as root. The child also watches `sockets` for restarts.
-    pub fn fork(
-        files: PolicyFiles,
-        sockets: ListedSockets,
-        helper: ToHelper,
-        rights: Rights,
-    ) -> Result<Self> {
+    pub fn fork(files: PolicyFiles, sockets: ListedSockets, rights: Rights) -> Result<Self> {
         let (near, far) = channel::pair()?;
-        let pid = fence_sys::process::fork(|| {
-            serve(far, files, sockets, &helper, rights).is_err().into()
-        })?;
+        let pid = fence_sys::process::fork(|| serve(far, files, sockets, rights).is_err().into())?;
         Ok(Self::Child(pid, near))
     }
 
@@ -111,11 +101,10 @@ fn serve(
     supervisor: Channel<Reply, Request>,
     mut files: PolicyFiles,
     sockets: ListedSockets,
-    helper: &ToHelper,
     rights: Rights,
 ) -> Result<()> {
     fence_sys::signal::block_all();
-    let channels = [supervisor.as_raw_fd(), helper.as_raw_fd()];
+    let channels = [supervisor.as_raw_fd()];
     fence_sys::fd::close_others(&Vec::from_iter(sockets.descriptors().chain(channels)));
     // The job's pipes must close when the job closes them. Standard error stays, for the warning below.
     let null = std::fs::File::open("/dev/null")?.into();
@@ -127,7 +116,7 @@ fn serve(
     run_tasks(async {
         let supervisor = AsyncChannel::new(supervisor)?;
         let follow = async {
-            if let Err(error) = sockets.follow(helper).await {
+            if let Err(error) = sockets.follow().await {
                 streams::warn(&format!("{error:#}"));
             }
             std::future::pending().await

@@ -1,15 +1,15 @@
 //! Everything that `fence run` and `fence start` do before a command starts, as one ordered list of steps.
 
-use std::os::fd::AsFd;
+use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use fence_common::table::UnixRole;
 use fence_core::firewall::pins_needed;
 use fence_core::receipt::{Credentials, Limit};
-use fence_wire::channel::{self, Channel};
-use fence_wire::helper::{self as protocol, Reply, Request};
+use fence_wire::channel::{self, Channel, Fd};
+use fence_wire::helper::{self as protocol, UnixGuard};
 use fence_wire::jail::build::{BuildRequest, Built};
 use fence_wire::jail::init::Role;
 use fence_wire::jail::restrictions::{Landlock, Mounting, Restrictions};
@@ -33,7 +33,7 @@ use crate::sandbox::plan::{self, Layout};
 use crate::sandbox::prepare::Keeper;
 use crate::session::children::ask::{AskCommand, Runner};
 use crate::session::control::{Gate, Listener};
-use crate::session::helper::Helper;
+use crate::session::helper::{Helper, PendingJob};
 use crate::session::options::Options;
 use crate::session::stages::{Installed, Parts, Session, ensure_not_fenced, raise_file_limit};
 
@@ -58,7 +58,9 @@ pub(super) struct PreparedJob {
     pub workload: CapturedWorkload,
     pub rewriter: CommandRewriter,
     pub jail: ReadyJail,
-    pub kernel: protocol::Loaded,
+    pub cgroup: PathBuf,
+    /// The pid of the jail's first process.
+    pub init: i32,
     pub listener: Listener,
     pub gate: Rc<Gate>,
     pub manager: Option<Manager>,
@@ -68,7 +70,9 @@ pub(super) struct PreparedJob {
 
 /// What the helper has loaded for a job.
 struct Programs {
-    kernel: protocol::Loaded,
+    cgroup: PathBuf,
+    init: i32,
+    unix_guard: UnixGuard,
     maps: KernelMaps,
     rings: Rings,
     gate: Gate,
@@ -92,7 +96,7 @@ impl Prepared {
         // Loading the programs takes longest, so the jail is worked out meanwhile.
         let landlock = outside::choose_landlock(session.policy());
         let stub = Stub::bind(relays.route_ports())?;
-        let init = request_jail(&helper, &session, &workload, &landlock, &stub)?;
+        let (pending_job, init) = request_jail(&helper, &session, &workload, &landlock, &stub)?;
         workload.settle_streams(&helper, &session.outputs)?;
         let files = JobFiles::lay_out(&session, &relays, &landlock, ask_files)?;
         let mut layout = files.layout;
@@ -103,7 +107,7 @@ impl Prepared {
         };
         // Before the jail is built, so that no restart of a listed socket's service is missed.
         let socket_names = plan::bound_names(session.policy().sockets());
-        let sockets = ListedSockets::new(layout.sockets.clone(), socket_names);
+        let mut sockets = ListedSockets::new(layout.sockets.clone(), socket_names);
         let pending_jail = start_jail(init, &session, &mut layout, restrictions, &workload, role)?;
         let rewriter = CommandRewriter {
             loaded: Rc::clone(&session.loaded),
@@ -116,7 +120,7 @@ impl Prepared {
         workload.send_command(&rewriter)?;
         // The jail has its limits by now, so the command keeps the caller's.
         raise_file_limit();
-        let programs = receive_programs(&helper, &sockets)?;
+        let programs = receive_programs(&helper, pending_job, &mut sockets)?;
         let (mut jail, listen_requests) = pending_jail.wait()?;
         workload.wait_until_confined()?;
         helper.reap_starter();
@@ -137,17 +141,16 @@ impl Prepared {
             policy_files,
             sockets,
         };
-        let installed = session.install(parts, &helper, || {
+        let installed = session.install(parts, || {
             rewriter.relays.environment(&rewriter.loaded.policy)
         })?;
 
         let session = &installed.session;
-        let kernel = programs.kernel;
         let mut limits = limits::of_run(
             installed.firewall.ruleset(),
             session.options.mode(),
             &landlock,
-            &kernel.unix_guard,
+            &programs.unix_guard,
         );
         limits.extend(container_limit.into_iter().chain(layout.limits));
         limits.extend(limits::of_proxy(&rewriter.relays.proxy));
@@ -158,7 +161,7 @@ impl Prepared {
             files: layout.files,
             requests: layout.requests,
             landlock: &landlock,
-            unix_guard: &kernel.unix_guard,
+            unix_guard: &programs.unix_guard,
         };
         let trace = Trace::start(&session.options, &listen_requests, confinement, &mut limits)?;
         // A tracer's listener takes the mount calls as well.
@@ -172,14 +175,15 @@ impl Prepared {
         }
         drop(listen_requests);
         // Last, since from here on the keeper outlasts the jail.
-        files.keeper.follow(kernel.init)?;
+        files.keeper.follow(programs.init)?;
         Ok(Self {
             installed,
             job: PreparedJob {
                 workload,
                 rewriter,
                 jail,
-                kernel,
+                cgroup: programs.cgroup,
+                init: programs.init,
                 listener,
                 gate: programs.gate.into(),
                 manager,
@@ -209,15 +213,15 @@ fn start_ask_runner(session: &Session) -> Result<(Option<Runner>, Vec<PathBuf>)>
     Ok((Some(Runner::fork(&command)?), command.files))
 }
 
-/// Has the helper make the cgroup, load the programs and start the jail's first process. Returns
-/// the channel to that process.
+/// Has the helper make the cgroup, load the programs and start the jail's first process. Also
+/// returns the channel to that process.
 fn request_jail(
     helper: &Helper,
     session: &Session,
     workload: &CapturedWorkload,
     landlock: &Landlock,
     stub: &Stub,
-) -> Result<Channel<BuildRequest, Outcome<Built>>> {
+) -> Result<(PendingJob, Channel<BuildRequest, Outcome<Built>>)> {
     let policy = session.policy();
     let landlock_is_enough = landlock.path_sockets && landlock.abstract_sockets;
     let options = protocol::Options {
@@ -230,16 +234,20 @@ fn request_jail(
     let passed = workload
         .caller()
         .map_or(Vec::new(), |caller| caller.inherited.ip_sockets());
-    let request = Request::Jail {
+    let copies = |sockets: Vec<BorrowedFd>| {
+        sockets
+            .into_iter()
+            .map(Fd::copy_of)
+            .collect::<Result<_, _>>()
+    };
+    let pending = helper.start_job(protocol::Job {
         id: session.id.clone(),
         options,
-        passed_sockets: passed.len(),
-    };
-    helper.send(
-        &request,
-        &[vec![far.as_fd()], passed, stub.datagram_sockets()].concat(),
-    )?;
-    Ok(init)
+        jail_socket: Fd::copy_of(far)?,
+        passed_sockets: copies(passed)?,
+        resolver_sockets: copies(stub.datagram_sockets())?,
+    })?;
+    Ok((pending, init))
 }
 
 /// Sends the jail's first process its mounts and its restrictions.
@@ -262,19 +270,24 @@ fn start_jail(
 }
 
 /// Waits for the helper to load the programs, and opens the listed Unix sockets in their maps.
-fn receive_programs(helper: &Helper, sockets: &ListedSockets) -> Result<Programs> {
-    let (Reply::Loaded(kernel), mut maps) = helper.receive()? else {
-        bail!("the helper answered out of turn")
-    };
-    let gate = Gate::of_job(maps.pop().context("the helper sent no socket")?);
-    let (mut maps, rings) = KernelMaps::open(maps, NameCheck::Unloaded(helper.watch()?))?;
+fn receive_programs(
+    helper: &Helper,
+    pending: PendingJob,
+    sockets: &mut ListedSockets,
+) -> Result<Programs> {
+    let job = helper.wait_for_job(pending)?;
+    sockets.remount_through(job.requests.try_clone()?);
+    let name_check = NameCheck::on_request(job.requests);
+    let (mut maps, rings) = KernelMaps::open(job.programs.maps, name_check)?;
     for name in sockets.names() {
         maps.set_unix_role(name, UnixRole::LISTED)?;
     }
     Ok(Programs {
-        kernel,
+        cgroup: job.cgroup.into(),
+        init: job.init,
+        unix_guard: job.programs.unix_guard,
         maps,
         rings,
-        gate,
+        gate: Gate::of_job(job.job_socket.0),
     })
 }

@@ -1,13 +1,13 @@
 //! Runs the commands of a prepared jail and closes its record, as one ordered list of steps.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use fence_common::table::ProcessStamp;
 use fence_core::receipt::{Dns, Exit, limits};
 use fence_sys::cgroup;
-use fence_wire::helper as protocol;
 use fence_wire::jail::init::is_own_process;
 
 use super::notifications::Notifications;
@@ -68,10 +68,7 @@ impl Prepared {
         }
         // Before the record starts its threads, since this may fork.
         let pty = job.workload.relay_pty()?;
-        let init = job
-            .kernel
-            .init
-            .context("the helper named no first process")? as u32;
+        let init = job.init as u32;
         let mut running = installed.start(first_event, Covered::Jail { init }, &helper)?;
         for notice in notices {
             running
@@ -85,7 +82,7 @@ impl Prepared {
         let ending = run_tasks(job.serve(&mut running, description, pty.as_ref()));
 
         // End every process before closing the record, so that no event is missed.
-        let cleaned = helper.finish(&protocol::Request::Finish);
+        let cleaned = helper.finish();
         if let Some(trace) = trace {
             trace.drain(&running.live.fence);
         }
@@ -132,7 +129,7 @@ impl PreparedJob {
                 let mut job = Job::start(
                     monitor.start,
                     monitor.control,
-                    Parent::Init(self.kernel.init),
+                    Parent::Init(self.init),
                     caller.signals,
                     pty,
                 )?;
@@ -142,7 +139,7 @@ impl PreparedJob {
                 }
                 let ending = job.wait().await?;
                 if ending.left_others {
-                    record_leftovers(&live.fence, &self.kernel);
+                    record_leftovers(&live.fence, &self.cgroup);
                 }
                 ending
             }
@@ -156,7 +153,7 @@ impl PreparedJob {
                         self.trace,
                     )
                     .await?;
-                record_leftovers(&live.fence, &self.kernel);
+                record_leftovers(&live.fence, &self.cgroup);
                 executor.terminate().await?;
                 Ending::STOPPED
             }
@@ -172,8 +169,8 @@ impl PreparedJob {
 }
 
 /// Records the processes that have outlived the command, and are about to be ended.
-fn record_leftovers(fence: &Fence, kernel: &protocol::Loaded) {
-    let processes = cgroup::processes(kernel.cgroup.as_ref());
+fn record_leftovers(fence: &Fence, job: &Path) {
+    let processes = cgroup::processes(job);
     for pid in processes.into_iter().filter(|&pid| !is_own_process(pid)) {
         let actor = fence.actor(ProcessStamp {
             pid: pid as u32,

@@ -95,8 +95,8 @@ impl Handler for Lookups {
             return answer;
         }
         self.record_query(question, who);
-        // An error comes up again when the answer is pinned.
-        let _ = self.fence.firewall_mut().maps_mut().name_check.prepare();
+        let name_check = Rc::clone(self.fence.firewall().maps().name_check());
+        name_check.request();
         let answer = self
             .host
             .resolver
@@ -107,6 +107,9 @@ impl Handler for Lookups {
         let Some(answer) = answer else {
             return Answer::empty(ResponseCode::ServFail);
         };
+        if self.must_await_name_check(&answer) {
+            name_check.wait().await;
+        }
         // The policy may have been reloaded meanwhile.
         match self.decide_again(question, &base_name, who) {
             Ok(Some(decision)) => self.filter_and_pin(question, &decision, answer, who),
@@ -208,6 +211,12 @@ impl Lookups {
         self.fence.firewall().decide_lookup(lookup, &circumstances)
     }
 
+    /// Whether `answer` has addresses to pin, and the helper has yet to attach the server-name check.
+    fn must_await_name_check(&self, answer: &Answer) -> bool {
+        self.fence.firewall().maps().name_check().is_pending()
+            && answer.addresses().next().is_some()
+    }
+
     fn decide_name(&self, name: &HostName) -> NameDecision {
         self.fence
             .firewall()
@@ -266,6 +275,9 @@ impl Lookups {
         let Some(cached) = self.host.resolver.cached(question.name(), question.kind()) else {
             return Outcome::Later;
         };
+        if self.must_await_name_check(&cached) {
+            return Outcome::Later;
+        }
         let code = cached.code;
         let count = cached.records.len();
         let answer = self.filter_and_pin(question, decision, cached, who);

@@ -3,8 +3,6 @@
 use std::rc::Rc;
 
 use anyhow::Result;
-use fence_wire::channel::Channel;
-use fence_wire::helper::{Reply, Request};
 
 use super::asking::Asking;
 use super::fence::{Covered, Fence};
@@ -14,6 +12,7 @@ use super::lookups::Lookups;
 use super::policy::LivePolicy;
 use super::recording;
 use crate::net::dns::{FollowedFiles, Resolver, Stub};
+use crate::session::helper::Link;
 
 /// Each part depends only on those above it.
 #[derive(Clone)]
@@ -30,7 +29,7 @@ impl Live {
     pub fn new(
         fence: Fence,
         covered: Covered,
-        helper: Channel<Request, Reply>,
+        helper: Link,
         files: FollowedFiles,
         resolver: Resolver,
     ) -> Self {

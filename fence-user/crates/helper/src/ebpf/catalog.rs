@@ -1,6 +1,6 @@
 //! The embedded programs, and which of them a run needs.
 
-use fence_wire::helper::{Attach, Options};
+use fence_wire::helper::{Attachment, Options};
 
 /// What the programs are loaded for.
 #[derive(Clone, Copy)]
@@ -11,7 +11,7 @@ pub enum Subject<'a> {
         /// Whether it may bind its `listen` ports below 1024.
         privileged_ports: bool,
     },
-    Attachment(&'a Attach),
+    Attachment(&'a Attachment),
 }
 
 /// The condition under which a program is loaded.
@@ -120,7 +120,7 @@ pub(super) fn slowness(program: &str) -> Option<usize> {
 
 impl<'a> Subject<'a> {
     /// The targets of an attachment whose cgroup has processes that it does not cover.
-    pub(super) fn selective(self) -> Option<&'a Attach> {
+    pub(super) fn selective(self) -> Option<&'a Attachment> {
         match self {
             Self::Attachment(targets) if targets.coverage.is_selective() => Some(targets),
             _ => None,

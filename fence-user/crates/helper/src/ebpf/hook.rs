@@ -16,7 +16,7 @@ pub struct Hook {
 
 /// Identifies an attached program, so that another process can detach it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Attachment {
+pub struct AttachedProgram {
     program_id: u32,
     attach_type: u32,
 }
@@ -49,12 +49,12 @@ impl Hook {
         let attached = bpf::attached(cgroup, self.attach_type).unwrap_or_default();
         self.attach_type != bpf::HookType::Security(0).attach_type()
             && !self
-                .attachment()
+                .identify()
                 .is_ok_and(|own| attached.contains(&own.program_id))
     }
 
-    pub fn attachment(&self) -> Result<Attachment> {
-        Ok(Attachment {
+    pub fn identify(&self) -> Result<AttachedProgram> {
+        Ok(AttachedProgram {
             program_id: property(self.program.as_fd(), "prog_id")?,
             attach_type: self.attach_type,
         })
@@ -79,7 +79,7 @@ fn explained(error: io::Error) -> io::Error {
     }
 }
 
-impl Attachment {
+impl AttachedProgram {
     /// Detaches the program. Succeeds if it is already gone.
     pub fn detach(&self, cgroup: BorrowedFd) -> Result<()> {
         match bpf::detach(self.program_id, cgroup, self.attach_type) {

@@ -17,7 +17,8 @@ use fence_sys::bpf::Plain;
 use fence_sys::ip_socket::Transport;
 use fence_sys::netlink::route::localhost_interface;
 use fence_wire::RunId;
-use fence_wire::helper::{Attach, Options};
+use fence_wire::channel::Fd;
+use fence_wire::helper::{Attachment, Loaded, Options, SharedMaps, UnixGuard};
 use rustix::mount::{MountFlags, mount};
 
 use super::btf::KernelLayout;
@@ -32,24 +33,6 @@ static ATTACH_OBJECT: &[u8] = aya::include_bytes_aligned!("attach.bpf.o");
 
 /// The inode that every kernel gives its initial PID namespace.
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
-
-/// The maps that the supervisor gets, in this order.
-pub const SHARED_MAPS: [&str; 14] = [
-    "NETWORKS",
-    "PORTS",
-    "PINS",
-    "TENANTS",
-    "PEERS",
-    "FLOWS",
-    "UNIX_NAMES",
-    "EXEMPT",
-    "NAMESPACES",
-    "SERVERS",
-    ".data.control",
-    ".data.counters",
-    "EVENTS",
-    "DENIALS",
-];
 
 /// The maps that only an attachment uses. A job gets the smallest, which are quicker to create.
 const ATTACHMENT_MAPS: [&str; 4] = ["COVERAGE", "NAMESPACES", "SERVERS", "SPARED"];
@@ -158,8 +141,21 @@ impl Programs {
         Ok(())
     }
 
+    /// What the supervisor is told of these programs.
+    pub fn describe(&self, unix_guard: UnixGuard, options: Options) -> Result<Loaded> {
+        let mut verification_costs = Vec::new();
+        if options.verbose {
+            verification_costs = self.verification_costs()?;
+        }
+        Ok(Loaded {
+            maps: self.shared_maps()?,
+            unix_guard,
+            verification_costs,
+        })
+    }
+
     /// Each loaded program, with the number of instructions that the verifier walked for it.
-    pub fn verification_costs(&self) -> Result<Vec<(&str, u32)>> {
+    fn verification_costs(&self) -> Result<Vec<(String, u32)>> {
         let mut programs = Vec::new();
         for hook in self.hooks.iter().chain(&self.passed_hooks) {
             programs.push((hook.name, hook.program.as_fd()));
@@ -169,23 +165,43 @@ impl Programs {
                 programs.push((name, loaded.as_fd()));
             }
         }
-        let cost = |(name, program)| Ok((name, hook::property(program, "verified_insns")?));
+        let cost = |(name, program)| {
+            Ok((
+                String::from(name),
+                hook::property(program, "verified_insns")?,
+            ))
+        };
         programs.into_iter().map(cost).collect()
     }
 
-    /// The descriptors of [`SHARED_MAPS`].
-    pub fn shared_maps(&self) -> Result<Vec<BorrowedFd<'_>>> {
-        let copy = |name: &&str| match self.ebpf.map(name) {
+    /// The maps that the supervisor fills and reads.
+    fn shared_maps(&self) -> Result<SharedMaps> {
+        let copy = |name: &str| match self.ebpf.map(name) {
             Some(
                 Map::Array(map)
                 | Map::HashMap(map)
                 | Map::LruHashMap(map)
                 | Map::LpmTrie(map)
                 | Map::RingBuf(map),
-            ) => Ok(map.fd().as_fd()),
+            ) => Ok(Fd::copy_of(map.fd())?),
             _ => bail!("no map {name}"),
         };
-        SHARED_MAPS.iter().map(copy).collect()
+        Ok(SharedMaps {
+            networks: copy("NETWORKS")?,
+            ports: copy("PORTS")?,
+            pins: copy("PINS")?,
+            tenants: copy("TENANTS")?,
+            peers: copy("PEERS")?,
+            flows: copy("FLOWS")?,
+            unix_names: copy("UNIX_NAMES")?,
+            exempt: copy("EXEMPT")?,
+            namespaces: copy("NAMESPACES")?,
+            servers: copy("SERVERS")?,
+            control: copy(".data.control")?,
+            counters: copy(".data.counters")?,
+            events: copy("EVENTS")?,
+            denials: copy("DENIALS")?,
+        })
     }
 
     pub fn take_resetter(&mut self) -> Result<Resetter> {
@@ -280,7 +296,7 @@ fn create_maps(
 }
 
 /// Tells the programs which of the processes in their cgroup they cover.
-fn select(ebpf: &mut Ebpf, targets: &Attach) -> Result<()> {
+fn select(ebpf: &mut Ebpf, targets: &Attachment) -> Result<()> {
     let mut tree = HashMap::try_from(map(ebpf, "COVERAGE")?)?;
     for (key, node) in targets.coverage.nodes()? {
         tree.insert(Plain(key), Plain(node), 0)?;

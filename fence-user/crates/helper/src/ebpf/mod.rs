@@ -9,6 +9,6 @@ mod resets;
 pub mod security;
 
 pub use catalog::Subject;
-pub use hook::{Attachment, Hook};
-pub use loader::{Programs, SHARED_MAPS};
+pub use hook::{AttachedProgram, Hook};
+pub use loader::Programs;
 pub use resets::Resetter;

@@ -53,6 +53,11 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         Outgoing::new(message)?.send(self.as_fd(), IfNotReady::Wait)
     }
 
+    /// Sends a short message, or fails with `WouldBlock` if the socket is full.
+    pub fn try_send(&self, message: &Out) -> io::Result<()> {
+        Outgoing::new(message)?.send(self.as_fd(), IfNotReady::Fail)
+    }
+
     pub fn send_with(&self, message: &Out, fds: &[BorrowedFd]) -> io::Result<()> {
         let mut message = Outgoing::new(message)?.with(fds)?;
         message.send(self.as_fd(), IfNotReady::Wait)

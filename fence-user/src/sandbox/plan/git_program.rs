@@ -1,4 +1,5 @@
-//! Has the check in `inside::git_check` mounted over the system's git.
+//! Has fence mounted in place of the system's git, so that `inside::git_check` can refuse a command
+//! that would stop half-way at a read-only or hidden file.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +14,8 @@ use crate::os::resolved_path::real_path;
 use crate::sandbox::git;
 use crate::sandbox::search::protected_list::{self, SUBMODULES};
 
-/// `marked` are the hidden files that are marked in an index.
+/// `marked` are the hidden files that are marked in an index, and `private` the directories of which
+/// the job has its own version.
 pub fn add_check(
     requests: &mut MountRequests,
     watch: &FileWatch,
@@ -26,9 +28,9 @@ pub fn add_check(
             .restrictions()
             .iter()
             .any(|(path, _)| path.starts_with(project) && git::tree_of(path).is_some());
-    let own = std::env::current_exe()?;
+    let fence = std::env::current_exe()?;
     // Under `--user`, fence may be a file that only root can execute.
-    if !is_needed || !is_executable(&own) {
+    if !is_needed || !is_executable(&fence) {
         return Ok(());
     }
     let bind = |source: &Path| Action::Bind {
@@ -39,10 +41,17 @@ pub fn add_check(
         if program.canonicalize().is_ok_and(|real| real == program)
             && !requests.is_hidden_by_policy(program)
         {
-            requests.add(program, MountRequest::Replaced(bind(&own)));
+            requests.add(program, MountRequest::Replaced(bind(&fence)));
             requests.provide(real_program(program), bind(program));
         }
     }
+    let rules = serde_json::to_string(&rules(watch, marked, private))?;
+    requests.provide(Rules::FILE, Action::Text(rules));
+    Ok(())
+}
+
+/// What the check must know of the jail.
+fn rules(watch: &FileWatch, marked: Vec<PathBuf>, private: &[PathBuf]) -> Rules {
     let mut rules = Rules {
         marked: marked.into_iter().map(Into::into).collect(),
         private: private.iter().map(Into::into).collect(),
@@ -64,6 +73,5 @@ pub fn add_check(
             .map(Into::into)
             .collect();
     }
-    requests.provide(Rules::FILE, Action::Text(serde_json::to_string(&rules)?));
-    Ok(())
+    rules
 }

@@ -1,5 +1,7 @@
-//! Saves what a job wrote to a `write` file after the user had replaced that file. In a
-//! fixed listing, the job goes on seeing the old one, which has no name outside.
+//! Saves what a job wrote to a `write` file after the user had replaced that file.
+//!
+//! In a directory of the home that holds a credential, each entry is a mount of its own. There the job
+//! goes on seeing the old file, which has no name outside any more.
 
 use std::fs::File;
 use std::io;
@@ -13,18 +15,17 @@ pub(super) struct WritableFiles(Vec<(File, PathBuf)>);
 
 impl WritableFiles {
     pub fn open(paths: &[PathBuf]) -> Self {
-        let open = |path: &PathBuf| Some((File::open(path).ok()?, path.clone()));
-        Self(
-            paths
-                .iter()
-                .filter(|path| path.is_file())
-                .filter_map(open)
-                .collect(),
-        )
+        let mut files = Vec::new();
+        for path in paths.iter().filter(|path| path.is_file()) {
+            if let Ok(file) = File::open(path) {
+                files.push((file, path.clone()));
+            }
+        }
+        Self(files)
     }
 
-    /// Returns lines for the user.
-    pub fn rescue(self, store: Option<&Path>) -> Vec<String> {
+    /// Copies each such file into the directory `moved_to`. Returns lines for the user.
+    pub fn rescue(self, moved_to: Option<&Path>) -> Vec<String> {
         let mut lines = Vec::new();
         for (number, (file, path)) in self.0.iter().enumerate() {
             // Losing its name sets only a file's ctime, and a later write sets both times.
@@ -34,7 +35,7 @@ impl WritableFiles {
             if !was_written {
                 continue;
             }
-            let outcome = match save(file, store, number) {
+            let outcome = match save(file, moved_to, number) {
                 Ok(copy) => format!("its version is {}", shown(&copy)),
                 Err(error) => format!("cannot save its version: {error}"),
             };
@@ -47,10 +48,10 @@ impl WritableFiles {
     }
 }
 
-fn save(mut file: &File, store: Option<&Path>, number: usize) -> io::Result<PathBuf> {
-    let store = store.ok_or_else(|| io::Error::other("there is no state directory"))?;
-    crate::os::owner::create_dir_all(store).map_err(io::Error::other)?;
-    let path = store.join(format!("written-{number}"));
+fn save(mut file: &File, moved_to: Option<&Path>, number: usize) -> io::Result<PathBuf> {
+    let moved_to = moved_to.ok_or_else(|| io::Error::other("there is no state directory"))?;
+    crate::os::owner::create_dir_all(moved_to)?;
+    let path = moved_to.join(format!("written-{number}"));
     let mut copy = File::options()
         .write(true)
         .create_new(true)

@@ -103,7 +103,8 @@ proptest! {
         let mut index = TreeIndex::default();
         for (changes, has_settled) in rounds {
             for (change, path, other) in changes {
-                let (path, other) = (root.path().join(path), root.path().join(other));
+                let path = root.path().join(path);
+                let other = root.path().join(other);
                 // Many of these fail, as when the path is missing.
                 let _ = match change {
                     0 | 1 => fs::create_dir_all(path),

@@ -26,7 +26,7 @@ const ARROWS: [(&str, &[&str]); 11] = [
     ("session", &["report", "net", "sandbox", "record", "policy_files", "terminal"]),
     ("report", &["record"]),
     ("net", &[]),
-    ("sandbox", &["terminal", "net"]),
+    ("sandbox", &["terminal"]),
     ("record", &["net"]),
     ("policy_files", &[]),
     ("terminal", &[]),
@@ -244,4 +244,22 @@ fn what_runs_in_the_jail_imports_only_small_wrappers_from_outside_it() {
         }
     }
     assert_eq!(imported, BTreeSet::from(["os".into(), "terminal".into()]));
+}
+
+#[test]
+fn the_planner_imports_no_part_whose_job_is_to_change_files() {
+    let writers = [
+        ["sandbox", "prepare"],
+        ["sandbox", "review"],
+        ["sandbox", "git_guard"],
+        ["os", "owner"],
+    ];
+    let imports = imports_of_fence_user();
+    for writer in writers {
+        let of_writer = imports.iter().filter(|(_, to)| is_within(to, &writer));
+        let mut importers = Vec::from_iter(of_writer.map(|(from, _)| from.clone()));
+        assert!(!importers.is_empty(), "nothing imports {writer:?}");
+        importers.retain(|from| is_within(from, &["sandbox", "plan"]));
+        assert_eq!(importers, Vec::<Module>::new(), "{writer:?}");
+    }
 }

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use anyhow::Result;
+use fence_core::credentials::Redactions;
 use fence_core::decision::NamedBy;
 use fence_core::policy::{RequestPath, RouteUrl, Secret};
 use fence_core::reason::Reason;
@@ -17,7 +18,6 @@ use super::credential::Credential;
 use super::exchange::{JobConnection, Outgoing, Reply};
 use super::headers::{self, METHOD_OVERRIDES};
 use super::policy::Refused;
-use super::redact::Redactions;
 use super::websocket::Handshake;
 use crate::net::http::Failure;
 use crate::net::http::body::Body;

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use fence_core::credentials::Redactions;
 use fence_core::decision::NamedBy;
 use fence_core::policy::{RequestPath, Server};
 use fence_core::reason::Reason;
@@ -16,7 +17,7 @@ use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 use super::client::Client;
 use super::headers;
 use super::policy::RoutePolicy;
-use super::redact::{Redactions, Redactor};
+use super::redact::Redactor;
 use crate::net::http::Failure;
 use crate::net::http::body::{self, Body};
 use crate::net::http::headers::{lower_case_value, retain};

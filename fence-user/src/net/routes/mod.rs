@@ -19,7 +19,6 @@ mod websocket;
 
 pub(super) use client::tls_config;
 pub use policy::{Connected, Link, LocalFuture, Refused, RoutePolicy};
-pub use redact::Redactions;
 pub use server::RouteServer;
 pub use setup::Setup;
 #[cfg(feature = "fuzzing")]

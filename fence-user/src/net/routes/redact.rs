@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-pub use fence_core::credentials::Redactions;
+use fence_core::credentials::Redactions;
 
 use crate::net::http::body::Filter;
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
+use fence_core::credentials::Redactions;
 use fence_core::policy::{Context, Loaded, RouteSummary, RouteUrl, Routes, Server, Variable};
 use tokio_rustls::rustls::ClientConfig;
 
@@ -14,7 +15,6 @@ use super::client::tls_config;
 use super::credential::{Credential, stand_in};
 use super::exchange::local_url;
 use super::git::{Forge, GitConfig, Helpers};
-use super::redact::Redactions;
 
 type Variables = Vec<(OsString, OsString)>;
 

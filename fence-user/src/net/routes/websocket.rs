@@ -4,6 +4,7 @@ use std::io;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use fence_core::credentials::Redactions;
 use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
@@ -13,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::task::spawn_local;
 
 use super::exchange::Reply;
-use super::redact::{Redactions, Redactor};
+use super::redact::Redactor;
 use crate::net::http::Failure;
 use crate::net::http::headers::lower_case_value;
 

@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use fence_core::credentials::Redactions;
 use fence_core::policy::{Context, Loaded};
 use fence_core::receipt::Mode;
-
-use crate::net::routes;
 
 pub struct Inputs<'a> {
     pub loaded: &'a Loaded,
@@ -15,7 +14,16 @@ pub struct Inputs<'a> {
     pub landlock_guards_sockets: bool,
     /// The receipt and events files, if paths were given for them.
     pub records: Vec<PathBuf>,
-    pub routes: Option<&'a routes::Setup>,
+    pub routes: RouteCredentials,
+}
+
+/// The credentials that the run's routes add to requests. The job must find no copy of one.
+#[derive(Default)]
+pub struct RouteCredentials {
+    /// Each credential, with what the job sees in its place.
+    pub redactions: Redactions,
+    /// The files that git's credential helpers name, which may hold one.
+    pub helper_files: Vec<PathBuf>,
 }
 
 impl Inputs<'_> {

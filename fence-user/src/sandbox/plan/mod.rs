@@ -36,7 +36,7 @@ mod trial;
 pub(super) mod watch;
 
 pub use file_plan::{FilePlan, plan_mounts};
-pub use inputs::Inputs;
+pub use inputs::{Inputs, RouteCredentials};
 pub use layout::Layout;
 pub(super) use layout::{Made, complete};
 pub use requests::MountRequests;

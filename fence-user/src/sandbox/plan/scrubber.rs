@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use fence_core::credentials::{Format, Reach};
+use fence_core::credentials::{Format, Reach, Redactions};
 use fence_core::policy::{Context, Loaded};
 
-use crate::net::routes::{self, Redactions};
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::git;
 
@@ -22,14 +21,14 @@ struct Parts {
 }
 
 impl Scrubber {
+    /// `redactions` has the credentials of the routes in force.
     pub(super) fn new(
         loaded: &Loaded,
         reach: Reach,
-        routes: Option<&routes::Setup>,
+        mut redactions: Redactions,
         global_git: Rc<git::Global>,
         context: &Context,
     ) -> Self {
-        let mut redactions = routes.map(|it| it.redactions.clone()).unwrap_or_default();
         for variable in loaded.withheld_routes().variables() {
             let value = context
                 .variable(variable.as_str())

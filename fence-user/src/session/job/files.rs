@@ -8,7 +8,7 @@ use fence_wire::jail::restrictions::Landlock;
 
 use super::relays::Relays;
 use super::vendors::Vendors;
-use crate::sandbox::plan::{Inputs, Layout, for_trial, plan_mounts};
+use crate::sandbox::plan::{Inputs, Layout, RouteCredentials, for_trial, plan_mounts};
 use crate::sandbox::prepare::{Keeper, prepare};
 use crate::session::options::Purpose;
 use crate::session::stages::Session;
@@ -35,7 +35,7 @@ impl JobFiles {
             mode: session.options.mode(),
             landlock_guards_sockets: landlock.path_sockets,
             records: [session.outputs.files(), ask_files].concat(),
-            routes: relays.routes.as_ref(),
+            routes: route_credentials(relays),
         };
         let plan = plan_mounts(&inputs)?;
         match session.options.purpose {
@@ -60,5 +60,15 @@ impl JobFiles {
                 })
             }
         }
+    }
+}
+
+fn route_credentials(relays: &Relays) -> RouteCredentials {
+    let Some(routes) = &relays.routes else {
+        return RouteCredentials::default();
+    };
+    RouteCredentials {
+        redactions: routes.redactions.clone(),
+        helper_files: routes.helper_files.clone(),
     }
 }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use anyhow::Result;
+use fence_core::credentials::Redactions;
 use fence_core::policy::{Context, Loaded, Repo, Server};
 use fence_core::reason::Reason;
 use fence_core::receipt::Kind;
@@ -18,7 +19,6 @@ use super::transfers::Transfers;
 use crate::net::http::headers::retain;
 use crate::net::routes::exchange::JobConnection;
 use crate::net::routes::policy::Refused;
-use crate::net::routes::redact::Redactions;
 
 /// All that git and Git LFS need. A forge may give other headers a meaning, as GitLab does `Sudo`.
 const HEADERS: [&str; 10] = [

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use fence_core::credentials::Redactions;
 use fence_core::policy::{Context, Repo};
 use hyper::header::HeaderValue;
 
 use super::helpers::Helpers;
 use crate::net::routes::credential::Credential;
-use crate::net::routes::redact::Redactions;
 
 pub struct Login {
     /// The value of `Authorization`. `None` if the user has no login, as for a public repository.

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bstr::ByteSlice;
+use fence_core::credentials::Redactions;
 use fence_core::policy::{Context, decode};
 use fence_core::printable::shown;
 
 use super::findings::Findings;
-use crate::net::routes::{self, Redactions};
 use crate::os::parallel;
 use crate::os::resolved_path::real_path;
 use crate::sandbox::agents::agent_directories;
@@ -47,13 +47,13 @@ const FILES_PER_THREAD: usize = 200;
 pub fn of_routes(
     findings: &mut Findings,
     scrubber: &Scrubber,
-    routes: Option<&routes::Setup>,
+    helper_files: &[PathBuf],
 ) -> Result<()> {
     if scrubber.redactions().is_empty() {
         return Ok(());
     }
     let mut places = settings(findings.context)?;
-    places.extend(routes.iter().flat_map(|routes| routes.helper_files.clone()));
+    places.extend_from_slice(helper_files);
     places.push(findings.context.cwd.clone());
     let mut files = Vec::from_iter(places.iter().flat_map(|place| files_at(place)));
     let project = findings.loaded.workspace();

@@ -50,10 +50,7 @@ pub struct Concealment {
 /// `rules` are the policy's file rules, with each pattern replaced by its matches.
 pub fn find(inputs: &Inputs, rules: &Files, global_git: Rc<git::Global>) -> Result<Concealment> {
     let Inputs {
-        loaded,
-        context,
-        routes,
-        ..
+        loaded, context, ..
     } = *inputs;
     let reach = Reach::new(loaded, inputs.mode, context);
     let mut findings = Findings::new(loaded, rules, &global_git, context);
@@ -65,13 +62,13 @@ pub fn find(inputs: &Inputs, rules: &Files, global_git: Rc<git::Global>) -> Resu
     let scrubber = Scrubber::new(
         loaded,
         reach.clone(),
-        routes,
+        inputs.routes.redactions.clone(),
         Rc::clone(&global_git),
         context,
     );
     let git_logs = git_logs::find(&mut findings, &reach);
     let git_files = git_files::find(&mut findings, &scrubber);
-    copies::of_routes(&mut findings, &scrubber, routes)?;
+    copies::of_routes(&mut findings, &scrubber, &inputs.routes.helper_files)?;
     copies::of_variables(&mut findings, &of_variables.hidden)?;
     copies::of_proxy_logins(&mut findings);
 

@@ -6,109 +6,99 @@
 
 use std::cell::RefCell;
 use std::ffi::OsString;
-use std::os::fd::AsRawFd;
 
-use anyhow::{Context, Result, anyhow, bail};
-use fence_wire::channel::{self, Channel};
-use rustix::process::{Pid, WaitOptions, waitpid};
+use anyhow::{Context, Result, anyhow};
+use fence_wire::channel::{self, Channel, Nothing, Sender};
+use fence_wire::child::{Child, Fork};
+use fence_wire::outcome::{self, Outcome};
+use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
+use crate::os::channel::AsyncChannel;
 use crate::os::privilege::{self, Rights};
-use crate::os::readiness::AsyncChannel;
 use crate::os::runtime::run_tasks;
 use crate::os::streams;
 use crate::policy_files::{PolicyFiles, Reread};
 use crate::sandbox::listed_sockets::ListedSockets;
 
+const HAS_ENDED: &str = "the process that reads the run's files has ended";
+
 pub enum FileReader {
+    /// The supervisor is the run's user, and reads them itself.
     InProcess(Box<RefCell<PolicyFiles>>),
-    Child(Pid, Channel<Request, Reply>),
+    Child(Child<Request, Nothing>),
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    Reread,
+    Reread(Sender<Outcome<Reread>>),
     Commit,
-    Replaced,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Reply {
-    Reread(Result<Reread, String>),
-    Committed,
-    Replaced(Vec<OsString>),
+    Replaced(Sender<Vec<OsString>>),
 }
 
 impl FileReader {
-    /// Call it as root. The child also watches `sockets` for restarts.
+    /// Call it as uid 0. The child also watches `sockets` for restarts.
     pub fn fork(files: PolicyFiles, sockets: ListedSockets, rights: Rights) -> Result<Self> {
-        let (near, far) = channel::pair()?;
-        let pid = fence_sys::process::fork(|| serve(far, files, sockets, rights).is_err().into())?;
-        Ok(Self::Child(pid, near))
+        let child = Fork::named(c"fence-reader")
+            .keeping(sockets.descriptors())
+            .keeping_stderr()
+            .start(|supervisor| serve(supervisor, files, sockets, rights))?;
+        Ok(Self::Child(child))
     }
 
     /// See [`PolicyFiles::reread`].
-    pub fn reread(&self) -> Result<Reread> {
-        match self.ask(Request::Reread)? {
-            Reply::Reread(reread) => reread.map_err(|why| anyhow!(why)),
-            _ => bail!("an unexpected reply came"),
-        }
+    pub async fn reread(&self) -> Result<Reread> {
+        let child = match self {
+            Self::InProcess(files) => return files.borrow_mut().reread(),
+            Self::Child(child) => child,
+        };
+        let (to_answer, answer) = channel::one_way()?;
+        send(child, Request::Reread(to_answer)).await?;
+        let outcome = AsyncChannel::new(answer)?
+            .receive()
+            .await
+            .context(HAS_ENDED)?;
+        outcome.map_err(|why| anyhow!(why))
     }
 
     /// See [`PolicyFiles::commit`].
-    pub fn commit(&self) -> Result<()> {
-        self.ask(Request::Commit).map(drop)
-    }
-
-    /// See [`PolicyFiles::replaced`].
-    pub fn replaced(&self) -> Result<Vec<OsString>> {
-        match self.ask(Request::Replaced)? {
-            Reply::Replaced(files) => Ok(files),
-            _ => bail!("an unexpected reply came"),
-        }
-    }
-
-    fn ask(&self, request: Request) -> Result<Reply> {
+    pub async fn commit(&self) -> Result<()> {
         match self {
-            Self::InProcess(files) => Ok(answer(&mut files.borrow_mut(), request)),
-            Self::Child(_, child) => (child.send(&request).and_then(|()| child.receive()))
-                .context("the process that reads the run's files has ended"),
+            Self::InProcess(files) => files.borrow_mut().commit(),
+            Self::Child(child) => send(child, Request::Commit).await?,
         }
+        Ok(())
+    }
+
+    /// See [`PolicyFiles::replaced`]. It blocks, so call it once the runtime has ended.
+    pub fn replaced(&self) -> Result<Vec<OsString>> {
+        let child = match self {
+            Self::InProcess(files) => return Ok(replaced(&files.borrow())),
+            Self::Child(child) => child,
+        };
+        let (to_answer, answer) = channel::one_way()?;
+        // A stopped child would hold up the end of the run.
+        child.signal(Signal::CONT);
+        child
+            .channel()
+            .send(&Request::Replaced(to_answer))
+            .context(HAS_ENDED)?;
+        answer.receive().context(HAS_ENDED)
     }
 }
 
-impl Drop for FileReader {
-    fn drop(&mut self) {
-        if let Self::Child(pid, child) = self {
-            let _ = child.stream().shutdown(std::net::Shutdown::Both);
-            let _ = waitpid(Some(*pid), WaitOptions::empty());
-        }
-    }
+async fn send(child: &Child<Request, Nothing>, request: Request) -> Result<()> {
+    let channel = AsyncChannel::new(child.channel().try_clone()?)?;
+    channel.send(&request).await.context(HAS_ENDED)
 }
 
-fn answer(files: &mut PolicyFiles, request: Request) -> Reply {
-    match request {
-        Request::Reread => Reply::Reread(files.reread().map_err(|error| format!("{error:#}"))),
-        Request::Commit => {
-            files.commit();
-            Reply::Committed
-        }
-        Request::Replaced => Reply::Replaced(files.replaced().map(Into::into).collect()),
-    }
-}
-
+/// The child's whole life.
 fn serve(
-    supervisor: Channel<Reply, Request>,
+    supervisor: Channel<Nothing, Request>,
     mut files: PolicyFiles,
     sockets: ListedSockets,
     rights: Rights,
 ) -> Result<()> {
-    fence_sys::signal::block_all();
-    let channels = [supervisor.as_raw_fd()];
-    fence_sys::fd::close_others(&Vec::from_iter(sockets.descriptors().chain(channels)));
-    // The job's pipes must close when the job closes them. Standard error stays, for the warning below.
-    let null = std::fs::File::open("/dev/null")?.into();
-    (0..2).try_for_each(|number| fence_sys::fd::place(&null, number))?;
     // With the right to read any file it has no need of uid 0, which could also write root's.
     if rights == Rights::ReadAnyFile {
         privilege::give_up_root_keeping(rights)?;
@@ -123,11 +113,22 @@ fn serve(
         };
         let answering = async {
             loop {
-                supervisor
-                    .channel
-                    .send(&answer(&mut files, supervisor.next().await?))?;
+                answer(supervisor.receive().await?, &mut files);
             }
         };
         tokio::select! { never = follow => never, failure = answering => failure }
     })
+}
+
+/// Ignores send errors: the supervisor stops waiting for an answer when its run ends.
+fn answer(request: Request, files: &mut PolicyFiles) {
+    match request {
+        Request::Reread(to) => _ = to.send(&outcome::of(files.reread())),
+        Request::Commit => files.commit(),
+        Request::Replaced(to) => _ = to.send(&replaced(files)),
+    }
+}
+
+fn replaced(files: &PolicyFiles) -> Vec<OsString> {
+    files.replaced().map(Into::into).collect()
 }

@@ -67,7 +67,7 @@ impl ControlServer {
     /// Leaves the policy in `last_read`, or nothing if it cannot be applied.
     async fn reread(&self, last_read: &mut Option<PolicySummary>) -> Result<Preview> {
         *last_read = None;
-        let Reread { summary, warnings } = self.reader.reread()?;
+        let Reread { summary, warnings } = self.reader.reread().await?;
         let changes = self.policy.preview(summary.clone())?;
         *last_read = Some(summary);
         Ok(Preview {
@@ -80,7 +80,7 @@ impl ControlServer {
     async fn apply(&self, last_read: Option<PolicySummary>) -> Result<()> {
         self.policy
             .reload(last_read.context("no policy has been read")?)?;
-        self.reader.commit()
+        self.reader.commit().await
     }
 
     /// Returns warnings.

@@ -93,7 +93,7 @@ pub fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
 /// Key of the table of names that resolved to an address.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct TenantKey {
+pub struct ServerNameKey {
     pub address: Address,
     pub name: NameBytes,
 }
@@ -101,7 +101,7 @@ pub struct TenantKey {
 /// One name of a pinned address, and the ports of that name alone.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Tenant {
+pub struct AllowedServerName {
     pub class: ClassId,
     pub name: NameId,
 }

@@ -26,7 +26,7 @@ impl FirstBytes {
     #[inline(always)]
     pub fn begin(&mut self, target: &Target) {
         *self = Self::zeroed();
-        self.tenant.address = target.address;
+        self.server.address = target.address;
         self.strict = u8::from(target.port == 80 || target.port == 443);
     }
 

@@ -6,13 +6,13 @@ use super::http::progress::HttpState;
 use super::http2::progress::Http2State;
 use super::reply::Reply;
 use crate::event::Cause;
-use crate::table::TenantKey;
+use crate::table::ServerNameKey;
 
 /// The result of parsing so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     More,
-    /// [`FirstBytes::tenant`] holds a name. Check it, call [`FirstBytes::forget_name`], and go on.
+    /// [`FirstBytes::server`] holds a name. Check it, call [`FirstBytes::forget_name`], and go on.
     Name,
     /// There is nothing more to check.
     Pass,
@@ -31,7 +31,7 @@ pub(super) const HTTP2: u8 = 3;
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct FirstBytes {
     /// The connection's address and the latest name, laid out as the key to look up.
-    pub tenant: TenantKey,
+    pub server: ServerNameKey,
     pub reply: Reply,
     pub(super) tls: TlsState,
     pub(super) http: HttpState,
@@ -68,12 +68,12 @@ pub(super) struct TlsState {
 impl FirstBytes {
     /// The latest name: lower case, without port or final dot.
     pub fn name(&self) -> &[u8] {
-        &self.tenant.name[..usize::from(self.name_len)]
+        &self.server.name[..usize::from(self.name_len)]
     }
 
     #[inline(always)]
     pub fn forget_name(&mut self) {
-        self.tenant.name = [0; 256];
+        self.server.name = [0; 256];
         self.name_len = 0;
     }
 
@@ -87,7 +87,7 @@ impl FirstBytes {
             } else {
                 byte.to_ascii_lowercase()
             };
-            self.tenant.name[usize::from(self.name_len)] = byte;
+            self.server.name[usize::from(self.name_len)] = byte;
             self.name_len += 1;
         }
     }
@@ -95,8 +95,8 @@ impl FirstBytes {
     #[inline(always)]
     pub(super) fn end_name(&mut self) -> Step {
         let last = self.name_len.wrapping_sub(1);
-        if self.tenant.name[usize::from(last)] == b'.' {
-            self.tenant.name[usize::from(last)] = 0;
+        if self.server.name[usize::from(last)] == b'.' {
+            self.server.name[usize::from(last)] = 0;
             self.name_len = last;
         }
         self.named = 1;

@@ -18,9 +18,9 @@ use fence_common::event::{DENIAL_RING_BYTES, RING_BYTES};
 use fence_common::settings::Settings;
 use fence_common::socket::{PassedSocket, SocketState, Status};
 use fence_common::table::{
-    Access, CallerKey, ClassId, Control, Counters, Flow, FlowKey, MAX_PEERS, MAX_PINS,
-    MAX_WAITING_QUERIES, NameId, Network, PeerKey, PeerStats, Pin, PortKey, Tenant, TenantKey,
-    UnixName, UnixRole,
+    Access, AllowedServerName, CallerKey, ClassId, Control, Counters, Flow, FlowKey, MAX_PEERS,
+    MAX_PINS, MAX_WAITING_QUERIES, NameId, Network, PeerKey, PeerStats, Pin, PortKey,
+    ServerNameKey, UnixName, UnixRole,
 };
 use fence_common::verdict::Tables;
 
@@ -33,7 +33,8 @@ static PORTS: LpmTrie<PortKey, Access> = LpmTrie::with_max_entries(1 << 20, SPAR
 #[map]
 static PINS: HashMap<Address, Pin> = HashMap::with_max_entries(MAX_PINS, SPARSE);
 #[map]
-pub static TENANTS: HashMap<TenantKey, Tenant> = HashMap::with_max_entries(MAX_PINS, SPARSE);
+pub static SERVER_NAMES: HashMap<ServerNameKey, AllowedServerName> =
+    HashMap::with_max_entries(MAX_PINS, SPARSE);
 #[map]
 static PEERS: HashMap<PeerKey, PeerStats> = HashMap::with_max_entries(MAX_PEERS, SPARSE);
 #[map]

@@ -20,7 +20,7 @@ use fence_common::table::{Access, NameBytes};
 use fence_common::verdict::Tables;
 
 use super::egress::{account, refuse_connection};
-use super::maps::{Kernel, TENANTS, add_peer, auditing, state};
+use super::maps::{Kernel, SERVER_NAMES, add_peer, auditing, state};
 use super::packet::{Buffer, FIN, Packet, SYN, URG};
 use super::{PASS, REFUSE, report};
 
@@ -169,22 +169,22 @@ fn is_name_allowed(state: &mut SocketState) -> bool {
         return true;
     }
     // Borrow the key: a copy would take over half of the 512-byte eBPF stack.
-    let key = &state.first_bytes.tenant;
+    let key = &state.first_bytes.server;
     // SAFETY: the value is copied before anything can remove it.
-    let Some(tenant) = (unsafe { TENANTS.get(key) }).copied() else {
+    let Some(allowed) = (unsafe { SERVER_NAMES.get(key) }).copied() else {
         return false;
     };
-    let recorded = state.audited != 0 && state.peer.name == tenant.name;
-    let listed = Kernel.access(tenant.class, &state.peer.target) != Access::UNLISTED;
+    let recorded = state.audited != 0 && state.peer.name == allowed.name;
+    let listed = Kernel.access(allowed.class, &state.peer.target) != Access::UNLISTED;
     if !listed && !auditing() {
         return false;
     }
-    if state.name_checked != 0 && state.peer.name != tenant.name {
+    if state.name_checked != 0 && state.peer.name != allowed.name {
         // From here on, it is recorded as a connection to the new name.
         report::connection(state);
         state.unreported = 1;
     }
-    state.peer.name = tenant.name;
+    state.peer.name = allowed.name;
     state.name_checked = 1;
     add_peer(&state.peer);
     if !listed && !recorded {
@@ -205,9 +205,9 @@ fn is_name_allowed(state: &mut SocketState) -> bool {
 fn repeats_name(state: &mut SocketState) -> bool {
     type Words = [u64; size_of::<NameBytes>() / 8];
     const { assert!(offset_of!(SocketState, checked_name) % 8 == 0) };
-    const { assert!(offset_of!(SocketState, first_bytes.tenant.name) % 8 == 0) };
+    const { assert!(offset_of!(SocketState, first_bytes.server.name) % 8 == 0) };
     // SAFETY: it is plain data of that size, and aligned for words.
-    let name = unsafe { &*(&raw const state.first_bytes.tenant.name).cast::<Words>() };
+    let name = unsafe { &*(&raw const state.first_bytes.server.name).cast::<Words>() };
     // SAFETY: likewise, and it is another field.
     let checked = unsafe { &mut *(&raw mut state.checked_name).cast::<Words>() };
     let mut difference = 0;

@@ -103,7 +103,7 @@ pub fn name_denial(cause: Cause, state: &SocketState) {
         // SAFETY: the ring reserved this much, and both fields are written before it is read.
         unsafe {
             (*record).event = event(Tag::DENIED_NAME, cause, &state.owner, &state.peer);
-            (*record).tail = state.first_bytes.tenant.name;
+            (*record).tail = state.first_bytes.server.name;
         }
         entry.submit(WAKE);
     } else {

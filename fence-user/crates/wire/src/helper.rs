@@ -179,7 +179,7 @@ pub struct SharedMaps {
     pub networks: Fd,
     pub ports: Fd,
     pub pins: Fd,
-    pub tenants: Fd,
+    pub server_names: Fd,
     pub peers: Fd,
     pub flows: Fd,
     pub unix_names: Fd,

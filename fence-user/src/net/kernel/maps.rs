@@ -9,8 +9,8 @@ use aya::maps::{Array, HashMap, LpmTrie, Map, MapData};
 use fence_common::address::{Address, TCP, Target, UDP};
 use fence_common::coverage::NamespaceStatus;
 use fence_common::table::{
-    Access, Control, Counters, Flow, FlowKey, Network, PeerKey, PeerStats, Pin, PortKey, Tenant,
-    TenantKey, UnixName, UnixRole, padded,
+    Access, AllowedServerName, Control, Counters, Flow, FlowKey, Network, PeerKey, PeerStats, Pin,
+    PortKey, ServerNameKey, UnixName, UnixRole, padded,
 };
 use fence_core::firewall::{Maps, NetworkKey};
 use fence_sys::bpf::Plain;
@@ -27,7 +27,7 @@ pub struct KernelMaps {
     networks: Trie<Address, Network>,
     ports: Trie<PortKey, Access>,
     pins: Hash<Address, Pin>,
-    tenants: Hash<TenantKey, Tenant>,
+    server_names: Hash<ServerNameKey, AllowedServerName>,
     peers: Hash<PeerKey, PeerStats>,
     flows: Hash<FlowKey, Flow>,
     unix_names: Hash<UnixName, UnixRole>,
@@ -50,7 +50,7 @@ impl KernelMaps {
             networks: map(shared.networks)?.try_into()?,
             ports: map(shared.ports)?.try_into()?,
             pins: Map::from_map_data(pins)?.try_into()?,
-            tenants: map(shared.tenants)?.try_into()?,
+            server_names: map(shared.server_names)?.try_into()?,
             peers: map(shared.peers)?.try_into()?,
             flows: map(shared.flows)?.try_into()?,
             unix_names: map(shared.unix_names)?.try_into()?,
@@ -166,12 +166,12 @@ impl Maps for KernelMaps {
         Ok(self.pins.remove(&Plain(address))?)
     }
 
-    fn set_server_name(&mut self, key: TenantKey, tenant: Tenant) -> Result<()> {
-        Ok(self.tenants.insert(Plain(key), Plain(tenant), 0)?)
+    fn set_server_name(&mut self, key: ServerNameKey, allowed: AllowedServerName) -> Result<()> {
+        Ok(self.server_names.insert(Plain(key), Plain(allowed), 0)?)
     }
 
-    fn remove_server_name(&mut self, key: TenantKey) -> Result<()> {
-        Ok(self.tenants.remove(&Plain(key))?)
+    fn remove_server_name(&mut self, key: ServerNameKey) -> Result<()> {
+        Ok(self.server_names.remove(&Plain(key))?)
     }
 
     fn peers(&self) -> Vec<PeerKey> {

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use fence_common::address::{Address, Target};
 use fence_common::table::{
-    Access, ClassId, Control, Counters, NameId, Network, PeerKey, PeerStats, Pin, PortKey, Tenant,
-    TenantKey,
+    Access, AllowedServerName, ClassId, Control, Counters, NameId, Network, PeerKey, PeerStats,
+    Pin, PortKey, ServerNameKey,
 };
 use fence_common::verdict::Tables;
 
@@ -96,11 +96,11 @@ impl Maps for ListMaps {
         Ok(())
     }
 
-    fn set_server_name(&mut self, _: TenantKey, _: Tenant) -> Result<()> {
+    fn set_server_name(&mut self, _: ServerNameKey, _: AllowedServerName) -> Result<()> {
         Ok(())
     }
 
-    fn remove_server_name(&mut self, _: TenantKey) -> Result<()> {
+    fn remove_server_name(&mut self, _: ServerNameKey) -> Result<()> {
         Ok(())
     }
 

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use anyhow::Result;
 use fence_common::address::Address;
 use fence_common::table::{
-    Access, Control, Counters, Network, PeerKey, PeerStats, Pin, PortKey, Tenant, TenantKey,
+    Access, AllowedServerName, Control, Counters, Network, PeerKey, PeerStats, Pin, PortKey,
+    ServerNameKey,
 };
 use ipnet::IpNet;
 
@@ -24,8 +25,8 @@ pub trait Maps {
     fn set_pin(&mut self, address: Address, pin: Pin) -> Result<()>;
     fn remove_pin(&mut self, address: Address) -> Result<()>;
     /// Lets a TLS or HTTP client ask the address in `key` for the name in `key`.
-    fn set_server_name(&mut self, key: TenantKey, allowed: Tenant) -> Result<()>;
-    fn remove_server_name(&mut self, key: TenantKey) -> Result<()>;
+    fn set_server_name(&mut self, key: ServerNameKey, allowed: AllowedServerName) -> Result<()>;
+    fn remove_server_name(&mut self, key: ServerNameKey) -> Result<()>;
     /// The destinations that the job has been allowed.
     fn peers(&self) -> Vec<PeerKey>;
     fn peer_stats(&self, key: &PeerKey) -> Option<PeerStats>;

@@ -7,7 +7,9 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fence_common::table::{Access, ClassId, NameId, Network, PortKey, Tenant, TenantKey};
+use fence_common::table::{
+    Access, AllowedServerName, ClassId, NameId, Network, PortKey, ServerNameKey,
+};
 use ipnet::IpNet;
 
 use super::maps::Maps;
@@ -91,8 +93,10 @@ impl<M: Maps> Tables<M> {
         name: NameId,
     ) -> Result<()> {
         let class = self.pin_class(ports)?;
-        self.maps
-            .set_server_name(server_name_key(address, host), Tenant { class, name })
+        self.maps.set_server_name(
+            server_name_key(address, host),
+            AllowedServerName { class, name },
+        )
     }
 
     pub fn remove_server_name(&mut self, address: IpAddr, host: &HostName) -> Result<()> {
@@ -130,8 +134,8 @@ impl<M: Maps> Tables<M> {
     }
 }
 
-fn server_name_key(address: IpAddr, host: &HostName) -> TenantKey {
-    TenantKey {
+fn server_name_key(address: IpAddr, host: &HostName) -> ServerNameKey {
+    ServerNameKey {
         address: address.into(),
         name: fence_common::table::padded(host.as_str().as_bytes()),
     }

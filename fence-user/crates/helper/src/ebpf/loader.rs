@@ -190,7 +190,7 @@ impl Programs {
             networks: copy("NETWORKS")?,
             ports: copy("PORTS")?,
             pins: copy("PINS")?,
-            tenants: copy("TENANTS")?,
+            server_names: copy("SERVER_NAMES")?,
             peers: copy("PEERS")?,
             flows: copy("FLOWS")?,
             unix_names: copy("UNIX_NAMES")?,
@@ -285,7 +285,7 @@ fn create_maps(
             loader.map_max_entries(name, 1);
         }
     }
-    for name in ["PINS", "TENANTS"] {
+    for name in ["PINS", "SERVER_NAMES"] {
         loader.map_max_entries(name, options.pins.clamp(1, MAX_PINS));
     }
     loader

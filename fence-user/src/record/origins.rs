@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use fence_common::coverage::{CgroupId, NewCgroup};
+use fence_common::engines::Engine;
 use fence_core::receipt::Origin;
-use fence_helper::inspector::{ContainerId, Engine};
+use fence_helper::inspector::ContainerId;
 use fence_sys::cgroup;
 use fence_wire::coverage::Coverage;
 
@@ -203,12 +204,17 @@ impl Owner {
 fn container_id(name: &OsStr) -> Option<ContainerId> {
     let name = name.to_str()?;
     let name = name.strip_suffix(".scope").unwrap_or(name);
-    let (engine, digits) = match name.strip_prefix("libpod-") {
-        Some(digits) => (Engine::Podman, digits),
-        None => (Engine::Docker, name.strip_prefix("docker-").unwrap_or(name)),
-    };
-    let digits = digits.into();
-    Some(ContainerId { engine, digits }).filter(ContainerId::is_valid)
+    for engine in Engine::ALL {
+        let prefixes = engine.facts().cgroup_prefixes.iter();
+        for digits in prefixes.filter_map(|prefix| name.strip_prefix(prefix)) {
+            let digits = digits.into();
+            let id = ContainerId { engine, digits };
+            if id.is_valid() {
+                return Some(id);
+            }
+        }
+    }
+    None
 }
 
 fn unnamed(id: &ContainerId) -> Origin {

@@ -11,6 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use fence_common::engines::Engine;
 use fence_sys::cgroup::{self, Hierarchy};
 use fence_sys::ip_socket::{Transport, enlarge_receive_buffer};
 use fence_wire::channel::{Channel, MAX_FDS};
@@ -24,12 +25,6 @@ use serde::{Deserialize, Serialize};
 const FORMAT: &str = r#"{"name":{{json .Name}},"image":{{json .Config.Image}},"networks":{{json .NetworkSettings.Networks}}}"#;
 /// GitHub's runner gives each step its id in this variable.
 pub const STEP_VARIABLE: &str = "GITHUB_ACTION";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Engine {
-    Docker,
-    Podman,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ContainerId {
@@ -211,10 +206,11 @@ fn sockets(namespace: Option<&OwnedFd>, kind: SocketKind, count: usize) -> Resul
 
 fn inspect(id: &ContainerId) -> Result<Vec<OwnedFd>> {
     ensure!(id.is_valid(), "that is not a container's id");
-    let program = match id.engine {
-        Engine::Docker => "docker",
-        Engine::Podman => "podman",
-    };
+    let program = id
+        .engine
+        .facts()
+        .client
+        .context("fence cannot ask that engine")?;
     let mut child = fence_sys::program::command(program)?
         .args(["container", "inspect", "--format", FORMAT, &id.digits])
         // The configuration there could lead to the engine of another machine.

@@ -10,8 +10,7 @@ use super::run::{self, Closing, FenceArgs};
 use crate::action::step::{Baseline, InputFiles, Inputs, Script, job};
 use crate::action::{Lockdown, guard};
 use crate::os::streams::warn;
-use crate::record::read_receipt;
-use crate::report;
+use crate::report::{self, read_receipt};
 use crate::session::FAILURE;
 
 #[derive(clap::Subcommand)]

@@ -92,7 +92,7 @@ pub fn detach(args: DetachArgs) -> Result<ExitCode> {
             .into_iter()
             .map(|attached| attached.id),
     );
-    let id = crate::record::by_prefix(&args.run, ids)?.ok_or_else(|| no_such_run(&args.run))?;
+    let id = crate::run_id::by_prefix(&args.run, ids)?.ok_or_else(|| no_such_run(&args.run))?;
     if let Some(run) = live.iter().find(|run| run.id == id) {
         ensure!(
             run.describe()?.kind == RunKind::Attachment,

@@ -14,7 +14,7 @@ use crate::net::dns::HostFiles;
 use crate::os::interfaces::own_networks;
 use crate::os::streams::{print, warn};
 use crate::policy_files::current_context;
-use crate::record::current_run;
+use crate::report::current_run;
 
 /// Say whether a host is allowed and by which rule, or show the policy in force
 ///
@@ -51,7 +51,7 @@ impl Subject {
         }
         let loaded = policy::load(request, &current_context()?)?;
         for warning in &loaded.warnings {
-            warn(warning);
+            warn(warning.text());
         }
         let mut heading = format!("project: {}\n", shown(&loaded.project));
         for source in &loaded.sources {

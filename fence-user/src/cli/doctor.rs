@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use fence_core::receipt::{Exit, Limit};
+use fence_core::warning::Warning;
 use fence_helper::btf;
 use fence_sys::cgroup::Hierarchy;
 
@@ -111,7 +112,7 @@ fn upstream_lookup() -> Result<String> {
     }
 }
 
-fn sockets_text(warnings: &[String]) -> String {
+fn sockets_text(warnings: &[Warning]) -> String {
     if warnings.is_empty() {
         return "ok       Unix sockets: the host's are closed, unless the policy lists them\n"
             .into();

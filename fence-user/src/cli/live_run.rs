@@ -5,7 +5,7 @@ use fence_sys::cgroup;
 use fence_wire::RunId;
 
 use crate::policy_files::current_context;
-use crate::record::StoredRuns;
+use crate::report::StoredRuns;
 use crate::session::client::Client;
 
 /// Connects to the run that the user calls `typed`. In a fenced job, fails with `refusal`.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use fence_core::printable::shown;
 
-use crate::record::Record;
+use crate::report::Record;
 use crate::session::client::Client;
 
 /// With none typed, the latest run.

@@ -31,7 +31,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         warnings,
     } = run.reread().context("the policy is unchanged")?;
     for warning in &warnings {
-        warn(warning);
+        warn(warning.text());
     }
     if widened.is_empty() && narrowed.is_empty() {
         print("Nothing has changed.\n")?;

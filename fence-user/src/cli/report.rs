@@ -8,8 +8,7 @@ use fence_core::receipt::{History, Latest, Purpose};
 
 use super::records::{ensure_one_stdin, find_all};
 use crate::os::streams::{print, warn};
-use crate::record::{Record, merge, read_all};
-use crate::report::{self, Format, Terminal};
+use crate::report::{self, Format, Record, Terminal, merge, read_all};
 
 /// The most runs of one file that are shown one by one.
 const MAX_APART: usize = 10;

@@ -7,8 +7,7 @@ use fence_core::receipt::to_json;
 
 use crate::os::streams::{print, warn};
 use crate::policy_files::current_context;
-use crate::record::{Retention, Setting, StoredRuns};
-use crate::report::{RunSummary, runs_table};
+use crate::report::{Retention, RunSummary, Setting, StoredRuns, runs_table};
 
 /// List past runs, newest first
 #[derive(clap::Args)]

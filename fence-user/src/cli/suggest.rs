@@ -11,7 +11,7 @@ use fence_core::receipt::{Purpose, Suggester, Suggestion};
 use super::records::{ensure_one_stdin, find_all};
 use crate::os::streams::{print, warn};
 use crate::policy_files::{PolicyFile, current_context};
-use crate::record::read_all;
+use crate::report::read_all;
 use crate::sandbox::search::opens_protected_path;
 
 /// The most rules that `--into` adds. The file is parsed again after each.

@@ -81,7 +81,7 @@ pub fn show() -> Result<()> {
             .any(|request| request.to_string().contains(BLOCKED.name)),
         "SELF-TEST FAILED: something got through the fence"
     );
-    let denials = crate::record::read_receipt(&receipt)?.denials;
+    let denials = crate::report::read_receipt(&receipt)?.denials;
     ensure!(
         denials.len() >= 2,
         "SELF-TEST FAILED: the receipt lacks a denial"

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use fence_core::policy::{self, Context, Loaded, Policy, PolicySummary, Request, RouteSummary};
 use fence_core::printable::shown;
+use fence_core::warning::Warning;
 use serde::{Deserialize, Serialize};
 
 /// Where a run's policy came from.
@@ -25,7 +26,7 @@ pub struct PolicyFiles {
 #[derive(Serialize, Deserialize)]
 pub struct Reread {
     pub summary: PolicySummary,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 impl PolicyFiles {
@@ -61,7 +62,7 @@ impl PolicyFiles {
         let mut warnings = loaded.warnings;
         if loaded.policy.needs_restart_after(&self.first) {
             let text = "changes to files, env, secrets, repos, listen, sockets, nested and the proxy take effect only in a new run";
-            warnings.push(text.into());
+            warnings.push(Warning::SetUp(text.into()));
         }
         self.last_read = Some(loaded.policy);
         Ok(Reread { summary, warnings })

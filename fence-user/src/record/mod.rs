@@ -20,6 +20,7 @@ mod output;
 mod recorder;
 #[cfg(test)]
 mod tests;
+mod warnings;
 
 pub use console::Console;
 pub use decode::{EventDecoder, Steps};
@@ -27,19 +28,4 @@ pub use execs::Message;
 pub use origins::{Origins, is_container};
 pub use output::{Destinations, Outputs};
 pub use recorder::{Recorder, Start};
-
-// The names that `session`, `cli` and `action` still use.
-pub use crate::os::line_writer::LineWriter as Sink;
-pub use crate::report::{
-    Record, Retention, Setting, StoredRuns, current_run, merge, read_all, read_receipt,
-};
-pub use crate::run_id::{by_prefix, new_run_id};
-pub use fence_core::receipt::Finished;
-pub type Live = Console;
-pub type Log = EventDecoder;
-pub fn denial_line(
-    denial: &fence_core::receipt::Denial,
-    mode: fence_core::receipt::Mode,
-) -> String {
-    denial.line(mode)
-}
+pub use warnings::HeldWarnings;

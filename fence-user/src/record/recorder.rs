@@ -12,6 +12,7 @@ use fence_core::receipt::{
     Kind, Ledger, Limit, Mode, Origin, Platform, Push, Receipt, RefusedPath, Started, SummaryQuota,
     Traffic, VERSION, limits, to_json,
 };
+use fence_core::warning::Warning;
 use fence_wire::RunId;
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -20,6 +21,7 @@ use super::console::Console;
 use super::execs::{Execs, Message};
 use super::origins::Origins;
 use super::output::{EventsFiles, Outputs, ReceiptFile, Rotation};
+use super::warnings::HeldWarnings;
 use crate::os::clock;
 
 /// The shortest time between two batches of repeats, and between two rewrites of the receipt.
@@ -58,6 +60,7 @@ pub struct Recorder {
 
     console: Console,
     execs: Execs,
+    until_the_end: HeldWarnings,
 
     /// The size of the batches of repeats so far.
     repeat_bytes: usize,
@@ -110,6 +113,7 @@ impl Recorder {
             has_loud_denial: false,
             console: Console::new(writers.stderr, start.mode),
             execs: Execs::default(),
+            until_the_end: HeldWarnings::default(),
             repeat_bytes: 0,
             next_batch: soon,
             receipt_files: writers.receipts,
@@ -145,11 +149,8 @@ impl Recorder {
         self.record_or_queue(Activity::Unanswered(endpoint, actor));
     }
 
-    /// Records the queued attempts whose container's name is now known, or with `all` every one.
-    pub fn release_waiting(&mut self, all: bool) {
-        if all {
-            return self.record_all_queued();
-        }
+    /// Records the queued attempts whose container's name is now known.
+    pub fn record_named(&mut self) {
         for activity in self.attribution.take_queue() {
             self.record_or_queue(activity);
         }
@@ -249,16 +250,21 @@ impl Recorder {
         self.ledger.limit(limit, clock::now());
     }
 
-    /// Like [`Self::limit`], but also prints it on standard error.
-    pub fn announce(&mut self, limit: Limit) {
-        if !self.ledger.has_limit(&limit) {
-            self.notice(&limit.text);
-            self.limit(limit);
+    /// Every warning of a run that has begun comes here.
+    pub fn warn(&mut self, warning: Warning) {
+        match warning {
+            Warning::Notice(text) => self.print_notice(&text),
+            Warning::Limit(limit) => {
+                if !self.ledger.has_limit(&limit) {
+                    self.print_notice(&limit.text);
+                    self.limit(limit);
+                }
+            }
+            Warning::SetUp(_) | Warning::Problem(_) => self.until_the_end.print_or_hold(warning),
         }
     }
 
-    /// Puts a line on standard error, unless the run is quiet.
-    pub fn notice(&mut self, text: &str) {
+    fn print_notice(&mut self, text: &str) {
         self.console.notice(text);
         self.execs.notify_all(text);
     }
@@ -382,6 +388,7 @@ impl Recorder {
         let mut problems =
             Vec::from_iter(receipt_files.filter_map(|file| file.close(&receipt, &json)));
         problems.extend(events_files.close());
+        problems.extend(self.until_the_end.release().iter().map(Warning::to_string));
         if let Some(pruning) = self.pruning {
             let _ = pruning.join();
         }
@@ -397,7 +404,9 @@ impl Recorder {
         match self.ledger.sink().take_rotation() {
             None => {}
             Some(Rotation::Followed(path)) => self.limit(limits::record_rotated(&path)),
-            Some(Rotation::Failed(error)) => self.announce(limits::rotation_failed(&error)),
+            Some(Rotation::Failed(error)) => {
+                self.warn(Warning::Limit(limits::rotation_failed(&error)))
+            }
         }
     }
 }

@@ -15,6 +15,7 @@ use fence_core::receipt::{
     Actor, CommandLine, Credentials, DeniedAttempt, Dns, Endpoint, Exit, Kind, Mode, Receipt,
     limits,
 };
+use fence_core::warning::Warning;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
@@ -29,7 +30,7 @@ fn start_with(state: Option<&Path>, receipt: Option<&Path>, events: Option<&Path
     let start = Start {
         id,
         mode: Mode::Enforce,
-        command: CommandLine::new(["agent", "--token", "s3cr3t"], false),
+        command: CommandLine::whole(["agent", "--token", "s3cr3t"]),
         name: None,
         project: Some("/src/app".into()),
         attached_to: None,
@@ -60,8 +61,8 @@ fn actor(program: &str) -> Arc<Actor> {
         step: None,
         exec: None,
         cgroup: Default::default(),
-        command: CommandLine::new([program], false),
-        parents: vec![CommandLine::new(["agent"], false)],
+        command: CommandLine::whole([program]),
+        parents: vec![CommandLine::whole(["agent"])],
     })
 }
 
@@ -323,6 +324,28 @@ fn a_fix_never_carries_the_jobs_text_into_a_shell() {
     let denials = recorder.finish(Exit::Code(0)).receipt.denials;
     let fixes: Vec<_> = denials.iter().map(|denial| denial.fix.as_deref()).collect();
     assert_eq!(fixes, cases.map(|case| case.3));
+}
+
+#[test]
+fn a_warned_limit_is_recorded_once_and_only_problems_are_kept_for_the_end() {
+    let (_dir, _, events, mut recorder) = start();
+    recorder.warn(Warning::Problem("cannot clean up".into()));
+    recorder.warn(Warning::Notice("ping cannot work".into()));
+    recorder.warn(Warning::Limit(limits::push_unconfirmed(
+        "https://a.test/first",
+    )));
+    recorder.warn(Warning::Limit(limits::push_unconfirmed(
+        "https://a.test/second",
+    )));
+    let finished = recorder.finish(Exit::Code(0));
+    assert_eq!(finished.problems, ["cannot clean up"]);
+    assert_eq!(
+        read_file(&events).limits,
+        [
+            limits::platform(),
+            limits::push_unconfirmed("https://a.test/first")
+        ]
+    );
 }
 
 fn quietly(receipt: Option<&Path>, events: Option<&Path>) -> Destinations {

@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use fence_core::policy::Request;
-use fence_core::receipt::{Exit, Mode};
+use fence_core::receipt::{Exit, Finished, Mode};
 use fence_helper::log_opener::LogOpener;
 
-use crate::record::{Destinations, Finished};
+use crate::record::Destinations;
 
 /// The exit status when fence itself fails.
 pub const FAILURE: u8 = 125;

@@ -14,6 +14,7 @@ use fence_core::decision::{Environment, Ruleset};
 use fence_core::firewall::Settings;
 use fence_core::policy::{self, Context, Loaded, Policy};
 use fence_core::receipt::{CommandLine, Dns, Exit, Limit};
+use fence_core::warning::Warning;
 use fence_helper::log_opener::LogOpener;
 use fence_sys::cgroup;
 use fence_wire::RunId;
@@ -29,10 +30,9 @@ use super::options::{Options, Outcome, Purpose};
 use crate::net::dns::{FollowedFiles, ResolvConf, Resolver, Stub};
 use crate::net::kernel::{Firewall, KernelMaps, Rings};
 use crate::os::privilege::{self, Rights};
-use crate::os::streams::warn;
 use crate::os::{clock, interfaces};
 use crate::policy_files::{PolicyFiles, current_context};
-use crate::record::{Log, Outputs, Recorder, Start};
+use crate::record::{EventDecoder, HeldWarnings, Outputs, Recorder, Start};
 use crate::report;
 use crate::sandbox::listed_sockets::ListedSockets;
 
@@ -43,6 +43,8 @@ pub struct Session {
     pub context: Context,
     pub loaded: Rc<Loaded>,
     pub outputs: Outputs,
+    /// The warnings that wait for the record to begin.
+    warnings: HeldWarnings,
     opener: Rc<LogOpener>,
     rights: Rights,
 }
@@ -93,11 +95,12 @@ impl Session {
     pub fn begin(id: RunId, options: Options, rights: Rights) -> Result<Self> {
         let context = current_context()?;
         // The record may be where only root's capabilities can write, as in a container's volume.
-        let outputs = if options.purpose == Purpose::Work {
+        let mut outputs = if options.purpose == Purpose::Work {
             Outputs::open(&id, context.state_dir().as_deref(), &options.record)?
         } else {
             Outputs::default()
         };
+        outputs.prune_with(report::prune_runs);
         let mut opener = Rc::default();
         if privilege::is_root() {
             let logs = outputs
@@ -110,8 +113,9 @@ impl Session {
 
         // This is the first read of the project.
         let loaded = policy::load(&options.request, &context)?;
+        let mut warnings = HeldWarnings::default();
         for warning in &loaded.warnings {
-            warn(warning);
+            warnings.print_or_hold(warning.clone());
         }
         ensure_record_spares_policy(&options, &loaded)?;
         Ok(Self {
@@ -120,9 +124,18 @@ impl Session {
             context,
             loaded: loaded.into(),
             outputs,
+            warnings,
             opener,
             rights,
         })
+    }
+
+    /// Takes the warnings of a step of the set-up. Those that are not printed at once go to the
+    /// recorder when it starts.
+    pub fn warn(&mut self, warnings: impl IntoIterator<Item = Warning>) {
+        for warning in warnings {
+            self.warnings.print_or_hold(warning);
+        }
     }
 
     pub fn policy(&self) -> &Policy {
@@ -142,7 +155,7 @@ impl Session {
     pub fn install(
         mut self,
         mut parts: Parts,
-        environment: impl FnOnce() -> Result<Environment>,
+        environment: impl FnOnce(&mut Self) -> Result<Environment>,
     ) -> Result<Installed> {
         let mut sockets = ListedSockets::default();
         let reader = if privilege::is_root() {
@@ -158,7 +171,7 @@ impl Session {
 
         let environment = Environment {
             own: interfaces::own_networks().context("cannot list this host's addresses")?,
-            ..environment()?
+            ..environment(&mut self)?
         };
         let ruleset = Ruleset::new(self.policy().clone(), environment);
         let settings = Settings {
@@ -203,13 +216,16 @@ impl Session {
 
 impl Installed {
     pub fn start(self, first_event: Start, covered: Covered, helper: &Helper) -> Result<Running> {
-        let recorder = Recorder::start(first_event, self.session.outputs)?;
+        let mut recorder = Recorder::start(first_event, self.session.outputs)?;
+        for warning in self.session.warnings.release() {
+            recorder.warn(warning);
+        }
         let init = match covered {
             Covered::Jail { init } => Some(init),
             Covered::Targets => None,
         };
-        let log = Log::new(recorder, self.resolv_conf.search_list(), init);
-        let fence = Fence::new(self.firewall, self.rings, log);
+        let decoder = EventDecoder::new(recorder, self.resolv_conf.search_list(), init);
+        let fence = Fence::new(self.firewall, self.rings, decoder);
         let resolver = Resolver::new(self.resolv_conf);
         Ok(Running {
             id: self.session.id,
@@ -238,10 +254,9 @@ impl Running {
         server.serve(control.listener, control.gate)
     }
 
-    /// Call it once the runtime has ended. `problems` are for the closing lines.
-    pub fn finish(self, exit: Exit, problems: Vec<String>) -> Result<Outcome> {
-        let (mut finished, denied) = self.live.into_fence().finish(exit)?;
-        finished.problems.extend(problems);
+    /// Call it once the runtime has ended.
+    pub fn finish(self, exit: Exit) -> Result<Outcome> {
+        let (finished, denied) = self.live.into_fence().finish(exit)?;
         Ok(Outcome {
             exit,
             finished,

@@ -42,6 +42,8 @@ pub mod printable;
 pub mod reason;
 #[doc(hidden)]
 pub mod receipt;
+#[doc(hidden)]
+pub mod warning;
 
 pub use api::{Connection, Decision, Denial, Error, Policy, Receipt};
 #[doc(inline)]

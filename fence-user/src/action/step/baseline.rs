@@ -6,8 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use fence_core::receipt::{History, Receipt};
 
-use crate::record::{Record, merge};
-use crate::report::print_comparison;
+use crate::report::{Record, merge, print_comparison};
 
 pub struct Baseline(History);
 

@@ -6,14 +6,14 @@ use std::process::{Command, Output};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
-use fence_core::receipt::{Exit, LimitId, limits};
+use fence_core::receipt::{Exit, Finished, LimitId, limits};
 use fence_sys::program;
 
 use super::inputs::{InputFiles, Inputs, flag, policy_flags};
 use super::step_file::StepFile;
 use crate::action::job_files::JobFiles;
 use crate::action::lockdown::Lockdown;
-use crate::record::{self, Finished};
+use crate::report::read_receipt;
 use crate::session::{Conclusion, FAILURE, Outcome};
 
 const NEEDS_SUDO: &str =
@@ -115,7 +115,7 @@ pub fn conclude(runner: u32) -> Result<Outcome> {
 
 /// The last receipt that the supervisor saved, if there is one, marked as that of a removed fence.
 fn conclude_without_supervisor(path: &Path) -> Option<Conclusion> {
-    let mut receipt = record::read_receipt(path).ok()?;
+    let mut receipt = read_receipt(path).ok()?;
     receipt
         .limits
         .retain(|limit| limit.id != LimitId::FenceRemoved);

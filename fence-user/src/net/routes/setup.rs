@@ -8,6 +8,7 @@ use std::rc::Rc;
 use anyhow::{Result, ensure};
 use fence_core::credentials::Redactions;
 use fence_core::policy::{Context, Loaded, RouteSummary, RouteUrl, Routes, Server, Variable};
+use fence_core::warning::Warning;
 use tokio_rustls::rustls::ClientConfig;
 
 use super::api::{Api, Key};
@@ -27,7 +28,7 @@ pub struct Setup {
     /// The files that git's credential helpers name.
     pub helper_files: Vec<PathBuf>,
     /// For standard error.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     tokens: Vec<Variable>,
     git: GitConfig,
 }
@@ -144,7 +145,7 @@ fn api(
     url: &RouteUrl,
     routes: &Routes,
     context: &Context,
-    warnings: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) -> Result<(Api, Redactions)> {
     let mut keys = Vec::new();
     let mut redactions = Redactions::default();
@@ -152,11 +153,11 @@ fn api(
         let value = Credential::from_variable(&secret.env, &format!("key for {url}"), context)?;
         let stand_in = stand_in()?;
         if !redactions.add(value.expose(), &stand_in) {
-            warnings.push(format!(
+            warnings.push(Warning::SetUp(format!(
                 "{} has fewer than {} characters, so fence does not search replies or files for it",
                 secret.env,
                 Redactions::MIN_LENGTH
-            ));
+            )));
         }
         keys.push(Key::new(secret, &value, stand_in)?);
     }

@@ -9,6 +9,7 @@ use fence_common::table::PeerKey;
 use fence_core::decision::{ExpansionFilter, SearchList};
 use fence_core::firewall::{Firewall, Maps, peer_of};
 use fence_core::receipt::{DeniedAttempt, Endpoint, Exit, Finished, limits};
+use fence_core::warning::Warning;
 
 use super::denial;
 use super::peers::Peers;
@@ -20,7 +21,7 @@ use crate::record::recorder::Recorder;
 pub struct EventDecoder {
     pub recorder: Recorder,
     pub processes: Processes,
-    pub traffic: Peers,
+    pub peers: Peers,
     /// Refused lookups, held back until it is known whether a search list produced them.
     pub expansions: ExpansionFilter<DeniedAttempt>,
     /// How many of the job's UDP queries have reached the resolver, or were counted as lost.
@@ -49,7 +50,7 @@ impl EventDecoder {
         Self {
             recorder,
             processes: Processes::default(),
-            traffic: Peers::default(),
+            peers: Peers::default(),
             expansions: ExpansionFilter::new(search),
             queries: 0,
             new_namespaces: Vec::new(),
@@ -72,7 +73,7 @@ impl EventDecoder {
                     .connected(endpoint, self.processes.actor(event.who));
             }
             Tag::UNANSWERED => {
-                let known = self.traffic.endpoint(&event.about).cloned();
+                let known = self.peers.endpoint(&event.about).cloned();
                 let endpoint = known.unwrap_or_else(|| firewall.endpoint(&event.about));
                 self.recorder
                     .unanswered(endpoint, self.processes.actor(event.who));
@@ -97,7 +98,7 @@ impl EventDecoder {
                     self.ping = Ping::Explained;
                 }
                 let actor = self.processes.actor(event.who);
-                let denied = denial::decode(event, tail, actor, firewall, &self.traffic);
+                let denied = denial::decode(event, tail, actor, firewall, &self.peers);
                 self.recorder.deny(denied);
             }
         }
@@ -121,14 +122,14 @@ impl EventDecoder {
 
     /// Returns the endpoint of an allowed connection, and starts to count its bytes if it is new.
     fn follow_peer(&mut self, key: PeerKey, firewall: &Firewall<impl Maps>) -> Endpoint {
-        if let Some(known) = self.traffic.endpoint(&key) {
+        if let Some(known) = self.peers.endpoint(&key) {
             return known.clone();
         }
         let endpoint = firewall.endpoint(&key);
-        if self.traffic.is_full() {
+        if self.peers.is_full() {
             self.recorder.limit(limits::details_lost());
         } else {
-            self.traffic.follow(key, endpoint.clone());
+            self.peers.follow(key, endpoint.clone());
         }
         endpoint
     }
@@ -151,7 +152,7 @@ impl EventDecoder {
     pub fn maintain(&mut self, maps: &mut impl Maps) {
         self.release_lookups(Some(clock::monotonic()));
         let evicted = self
-            .traffic
+            .peers
             .make_room(maps, &mut self.recorder, Instant::now());
         if let Err(error) = evicted {
             tracing::warn!("cannot evict idle destinations: {error:#}");
@@ -162,11 +163,9 @@ impl EventDecoder {
     pub fn read_counters(&mut self, maps: &impl Maps) {
         if self.ping == Ping::Started {
             self.ping = Ping::Explained;
-            self.recorder.notice(
-                "ping cannot work in here, since only TCP and UDP sockets can be fenced; test a host with curl or `nc -z HOST PORT`",
-            );
+            self.recorder.warn(Warning::Notice("ping cannot work in here, since only TCP and UDP sockets can be fenced; test a host with curl or `nc -z HOST PORT`".into()));
         }
-        self.traffic.record_byte_counts(maps, &mut self.recorder);
+        self.peers.record_byte_counts(maps, &mut self.recorder);
         let counters = maps.counters();
         if counters.denials_lost > self.denials_lost {
             self.recorder

@@ -65,7 +65,6 @@ impl Outputs {
         let mut outputs = Self::default();
         outputs.append = to.append;
         outputs.has_stderr = !to.quiet;
-        outputs.prune = Some(crate::report::prune_runs);
         outputs.open_named(to)?;
         outputs.open_stored(id, state_dir)?;
         Ok(outputs)
@@ -113,6 +112,11 @@ impl Outputs {
     /// inherits one can write into its own record.
     pub fn inherited(&self) -> Vec<RawFd> {
         self.named().filter_map(|named| named.inherited).collect()
+    }
+
+    /// Has `prune` remove old runs from the store, as the run begins.
+    pub fn prune_with(&mut self, prune: Prune) {
+        self.prune = Some(prune);
     }
 
     /// Sends the events to `file` too: the copy that the job sees.

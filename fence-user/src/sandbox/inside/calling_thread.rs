@@ -7,14 +7,13 @@ use std::io::{IoSliceMut, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use fence_core::receipt::CommandLine;
+use fence_core::receipt::{CommandLine, caps};
 use fence_sys::seccomp::Call;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 /// More than a receipt keeps, so that a secret is masked before the line is cut.
 const COMMAND_BYTES: u64 = 16 << 10;
-const RECORDED_BYTES: usize = 512;
 pub const MAX_ADDRESS: usize = size_of::<libc::sockaddr_un>();
 
 /// The thread that made a paused call.
@@ -88,7 +87,7 @@ impl CallingThread<'_> {
             .and_then(|file| file.take(COMMAND_BYTES).read_to_end(&mut bytes));
         let words = bytes.split_inclusive(|&byte| byte == 0);
         let words = words.map(|word| word.strip_suffix(&[0]).unwrap_or(word));
-        CommandLine::whole(words).abridged(RECORDED_BYTES)
+        CommandLine::whole(words).abridged(caps::OTHER_COMMAND_BYTES)
     }
 
     fn absolute(&self, directory: i32, path: &[u8]) -> Option<PathBuf> {

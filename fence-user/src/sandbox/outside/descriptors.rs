@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use anyhow::{Context, Result, bail, ensure};
+use fence_core::warning::Warning;
 use fence_sys::ip_socket::{Transport, bound_to};
 use fence_wire::channel::{Fd, MAX_FDS};
 use fence_wire::jail::monitor::NumberedFd;
@@ -29,7 +30,7 @@ pub struct Inherited {
     /// The numbers of those that have been taken.
     handed_over: Vec<RawFd>,
     /// A notice for each descriptor that the job does not get.
-    pub closed: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// The sockets passed by socket activation.
     pub passed: Vec<PassedSocket>,
 }
@@ -46,7 +47,7 @@ impl Inherited {
         let mut inherited = Self {
             kept: Vec::new(),
             handed_over: Vec::new(),
-            closed: Vec::new(),
+            warnings: Vec::new(),
             passed: Vec::new(),
         };
         let numbers = fence_sys::fd::inheritable()
@@ -62,9 +63,9 @@ impl Inherited {
             match (reason_to_withhold(number, &fd)?, stream) {
                 (None, _) => inherited.kept.push(NumberedFd { number, fd: Fd(fd) }),
                 (Some(what), None) => {
-                    inherited.closed.push(format!(
+                    inherited.warnings.push(Warning::Notice(format!(
                         "descriptor {number} is {what}, so the command does not get it"
-                    ));
+                    )));
                 }
                 (Some(what), Some(stream)) => bail!(
                     "standard {stream} is {what}, which would be a way round the fence: put a pipe in \

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use fence_core::policy::{Policy, SocketRule};
+use fence_core::warning::Warning;
 use fence_wire::jail::restrictions::{Landlock, Mounting};
 use fence_wire::mount_plan::Setup;
 
@@ -38,11 +39,11 @@ pub fn choose_landlock(policy: &Policy) -> Landlock {
     }
 }
 
-/// Adds to `notices` if an agent's sandbox will not work.
+/// Adds to `warnings` if an agent's sandbox will not work.
 pub fn choose_mounting(
     policy: &Policy,
     landlock: &Landlock,
-    notices: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) -> Result<Mounting> {
     if policy.nested() {
         return Ok(Mounting::Direct);
@@ -56,9 +57,7 @@ pub fn choose_mounting(
     // Landlock would allow any socket that the job mounted below an allowed directory.
     let is_directory = |path: &OsString| Path::new(path).is_dir();
     if landlock.allowed_sockets.iter().any(is_directory) {
-        notices.push(
-            "the agent's own sandbox cannot start while `allow_sockets` names a directory; name the sockets in it".into(),
-        );
+        warnings.push(Warning::Notice("the agent's own sandbox cannot start while `allow_sockets` names a directory; name the sockets in it".into()));
         return Ok(Mounting::Refused);
     }
     Ok(Mounting::Served)

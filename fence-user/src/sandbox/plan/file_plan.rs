@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use fence_core::policy::Files;
+use fence_core::warning::Warning;
 use fence_wire::jail::codex::WRAPPER;
 
 use super::credentials::{self, Concealment};
@@ -31,7 +32,7 @@ pub struct FilePlan<'a> {
     /// What the keeper must check when the run ends.
     pub(in crate::sandbox) watch: FileWatch,
     /// Printed to standard error at the start.
-    pub(in crate::sandbox) notices: Vec<String>,
+    pub(in crate::sandbox) warnings: Vec<Warning>,
     /// The file rules, with each pattern replaced by its matches.
     pub(super) files: Files,
     /// The real paths of the listed sockets that the job can reach.
@@ -44,7 +45,7 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
         loaded, context, ..
     } = *inputs;
     let mut requests = MountRequests::default();
-    let mut notices = Vec::new();
+    let mut warnings = Vec::new();
 
     let global_git = Rc::new(git::Global::read(context));
     let expanded = patterns::expand(
@@ -65,7 +66,7 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
         system::for_root(&mut requests, &own);
     }
     let writable = grants.writable(&requests.mount_points);
-    let mut sockets = sockets::guard(&mut requests, inputs, &writable, &mut notices);
+    let mut sockets = sockets::guard(&mut requests, inputs, &writable, &mut warnings);
     let own_files = own_files::guard(&mut requests, loaded, context, &inputs.records)?;
 
     // The agents' directories are chosen before the policy's rules, which protect what is in them.
@@ -81,9 +82,9 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
         executed: choice.executed(&requests.mount_points),
         credentials: &credentials,
     };
-    let watch = rules.apply(&mut requests, others, expanded.indexes, &mut notices)?;
-    notices.extend(expanded.notices);
-    notices.append(&mut credentials.notices);
+    let watch = rules.apply(&mut requests, others, expanded.indexes, &mut warnings)?;
+    warnings.extend(expanded.warnings);
+    warnings.append(&mut credentials.warnings);
     sockets.retain(|path| !requests.is_hidden_by_policy(path));
 
     // They are replaced after the rules, which hold inside them too.
@@ -92,7 +93,7 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
         choice,
         &watch.exposure,
         &credentials.scrubber,
-        &mut notices,
+        &mut warnings,
     )?;
     let wrapper = codex::Wrapper::find(&loaded.policy, context);
     if let Some(wrapper) = &wrapper {
@@ -105,7 +106,7 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
         &watch,
         &private.directories,
         &credentials,
-        &mut notices,
+        &mut warnings,
     )?;
     Ok(FilePlan {
         inputs,
@@ -114,7 +115,7 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
         repositories,
         credentials,
         watch,
-        notices,
+        warnings,
         files,
         sockets,
         wraps_codex: wrapper.is_some(),

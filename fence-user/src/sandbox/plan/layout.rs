@@ -9,6 +9,7 @@ use anyhow::Result;
 use fence_core::credentials::VariableScreen;
 use fence_core::policy::Files;
 use fence_core::receipt::{Credentials, Limit, limits};
+use fence_core::warning::Warning;
 use fence_wire::mount_plan::Plan;
 use rustix::process::{Resource, getrlimit};
 
@@ -36,7 +37,7 @@ pub struct Layout {
     /// What the file rules do not cover.
     pub limits: Vec<Limit>,
     /// Printed to standard error at the start.
-    pub notices: Vec<String>,
+    pub warnings: Vec<Warning>,
     pub lookup_files: LookupFiles,
     /// The real paths of the listed sockets that the job can reach.
     pub sockets: Vec<PathBuf>,
@@ -101,7 +102,7 @@ pub fn complete(plan: FilePlan, made: Made) -> Result<(Layout, FileWatch)> {
         credentials: credentials.names,
         wraps_codex: plan.wraps_codex,
         limits,
-        notices: plan.notices,
+        warnings: plan.warnings,
         lookup_files,
         sockets: plan.sockets,
     };

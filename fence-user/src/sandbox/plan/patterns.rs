@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, bail, ensure};
 use fence_core::policy::{Context, FileMode, FilePattern, Files, PathAccess, PathPattern};
 use fence_core::printable::shown;
+use fence_core::warning::Warning;
 use globset::{GlobMatcher, GlobSet};
 
 use crate::os::resolved_path::ResolvedPath;
@@ -23,7 +24,7 @@ const MAX_MATCHES: usize = 20_000;
 pub struct Expanded {
     pub files: Files,
     /// Printed to standard error at the start.
-    pub notices: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// What the search for protected paths among the matches has listed.
     pub indexes: TreeIndexes,
 }
@@ -34,7 +35,7 @@ type Reading<'a> = (&'a FilePattern, PathPattern);
 #[derive(Default)]
 struct Matches<'a> {
     found: Vec<(&'a FilePattern, PathBuf)>,
-    notices: Vec<String>,
+    warnings: Vec<Warning>,
 }
 
 pub fn expand(
@@ -43,7 +44,7 @@ pub fn expand(
     global_git: &git::Config,
     context: &Context,
 ) -> Result<Expanded> {
-    let Matches { found, notices } = find(rules, BUDGET)?;
+    let Matches { found, warnings } = find(rules, BUDGET)?;
     let mut files = Files {
         patterns: Vec::new(),
         ..rules.clone()
@@ -59,7 +60,7 @@ pub fn expand(
     files.write.extend(writable);
     Ok(Expanded {
         files,
-        notices,
+        warnings,
         indexes,
     })
 }
@@ -159,10 +160,10 @@ impl<'a> Matches<'a> {
             }
         }
         if walk.incomplete {
-            self.notices.push(format!(
+            self.warnings.push(Warning::Notice(format!(
                 "{} is too big to search, so the deepest matches of its patterns stay closed",
                 shown(base)
-            ));
+            )));
         }
         Ok(())
     }
@@ -264,7 +265,7 @@ mod tests {
             );
             let policy =
                 parse_alone(text.as_bytes(), &Context::without_files(BTreeMap::new())).unwrap();
-            find(policy.files(), budget).map(|it| (it.found.len(), it.notices.len()))
+            find(policy.files(), budget).map(|it| (it.found.len(), it.warnings.len()))
         };
         assert_eq!(search("hide", "**/*.key", 1000).unwrap(), (1, 0));
         for key in ["hide", "read_only"] {

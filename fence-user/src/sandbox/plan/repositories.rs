@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use fence_core::printable::shown;
+use fence_core::warning::Warning;
 
 use super::credentials::{Concealment, GitLog};
 use super::protect::{keep_in_place, protect_path};
@@ -50,7 +51,7 @@ pub fn plan(
     watch: &FileWatch,
     private: &[PathBuf],
     credentials: &Concealment,
-    notices: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) -> Result<Repositories> {
     let is_exposed = |git_dir: &Path| watch.exposure.is_writable(git_dir) && can_change(git_dir);
     let mut repositories = Repositories::default();
@@ -83,10 +84,10 @@ pub fn plan(
         for path in &hidden {
             let full = tree.join(path);
             if private.contains(&full) {
-                notices.push(format!(
+                warnings.push(Warning::Notice(format!(
                     "the job has its own version of {}, so its changes there reach neither your files nor git",
                     shown(&full)
-                ));
+                )));
             }
             if private.contains(&full) || !requests.mount_points.will_be_directory(&full) {
                 writeln!(patterns, "/{}", as_pattern(path))?;

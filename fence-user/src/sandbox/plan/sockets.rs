@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use fence_core::policy::{Context, SocketRule};
 use fence_core::printable::shown;
+use fence_core::warning::Warning;
 
 use super::inputs::Inputs;
 use super::requests::{By, MountRequest, MountRequests};
@@ -38,7 +39,7 @@ pub fn guard(
     requests: &mut MountRequests,
     inputs: &Inputs,
     writable: &[&Path],
-    notices: &mut Vec<String>,
+    warnings: &mut Vec<Warning>,
 ) -> Vec<PathBuf> {
     let policy = &inputs.loaded.policy;
     if policy.all_sockets() {
@@ -61,10 +62,10 @@ pub fn guard(
                 requests.add(&real, MountRequest::Visible(By::Jail));
                 listed.push(real);
             }
-            Err(error) => notices.push(format!(
+            Err(error) => warnings.push(Warning::Notice(format!(
                 "cannot open the socket {} to the command: {error}; start its service first",
                 shown(path)
-            )),
+            ))),
         }
     }
     listed

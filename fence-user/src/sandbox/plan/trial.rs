@@ -49,8 +49,8 @@ fn describe(layout: &Layout, watch: &FileWatch) -> String {
         }
     }
     text += &watch.describe(mount_points);
-    for notice in &layout.notices {
-        text += &format!("note      {notice}\n");
+    for warning in &layout.warnings {
+        text += &format!("note      {warning}\n");
     }
     text
 }

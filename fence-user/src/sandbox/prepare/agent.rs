@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use anyhow::Result;
+use fence_core::warning::Warning;
 
 use super::shadow;
 use crate::os::directory::Directory;
@@ -46,7 +47,8 @@ pub fn fill(
     shadow::fill(&shadow, &agent.contents)?;
     plan.requests.supply_directory(&agent.real, &shadow.files);
     for sessions in copied_sessions {
-        plan.notices.extend(sessions.sync());
+        plan.warnings
+            .extend(sessions.sync().into_iter().map(Warning::Notice));
         state.sessions.push(sessions);
     }
     Ok(())

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
 use fence_core::printable::shown;
+use fence_core::warning::Warning;
 use fence_wire::mount_plan::Action;
 
 use super::overlay::{self, Layers};
@@ -30,7 +31,8 @@ pub fn take_set(plan: &mut FilePlan) -> Option<CacheSet> {
     match lock_free_set(store, &plan.inputs.loaded.project) {
         Ok(set) => Some(set),
         Err(error) => {
-            plan.notices.push(caches_stay_read_only(&error));
+            plan.warnings
+                .push(Warning::Notice(caches_stay_read_only(&error)));
             plan.private.withdraw_caches(&mut plan.requests, |_| true);
             None
         }

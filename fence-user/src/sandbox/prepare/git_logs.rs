@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 
 use anyhow::{Context, Result};
 use fence_core::printable::shown;
+use fence_core::warning::Warning;
 
 use crate::os::directory::{Directory, MAX_FILE};
 use crate::sandbox::plan::FilePlan;
@@ -22,10 +23,10 @@ pub fn mask(plan: &mut FilePlan) -> Result<()> {
         })?;
     }
     if let Some(first) = logs.first() {
-        plan.notices.push(format!(
+        plan.warnings.push(Warning::Notice(format!(
             "masked a login in git's logs, such as {}, since its host is off the list; the logs stay that way",
             shown(&first.path)
-        ));
+        )));
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 
 use anyhow::{Context, Result};
 use fence_core::printable::shown;
+use fence_core::warning::Warning;
 
 use crate::os::owner::create_dir_all;
 use crate::sandbox::plan::FilePlan;
@@ -43,13 +44,13 @@ fn make_one(MountPoint { path, purpose }: &MountPoint, plan: &mut FilePlan) -> R
                 plan.watch.add(path);
             }
         }
-        Purpose::WriteRule => plan.notices.push(match create_dir_all(path) {
+        Purpose::WriteRule => plan.warnings.push(Warning::Notice(match create_dir_all(path) {
             Ok(()) => format!(
                 "made the directory {} for a `write` rule; if you meant a file, create that instead",
                 shown(path)
             ),
             Err(error) => cannot_make_write_path(path, &error),
-        }),
+        })),
         Purpose::AgentState => {
             create_dir_all(path).with_context(|| format!("cannot make {}", shown(path)))?;
         }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use fence_core::printable::shown;
+use fence_core::warning::Warning;
 use fence_wire::RunId;
 
 use crate::os::directory::Directory;
@@ -32,10 +33,10 @@ pub fn guard(plan: &mut FilePlan, run: &RunId) -> Result<Guarded> {
         if let Err(error) = guarded.relocate(config, plan, run) {
             let guard_directory = config.git_dir.join(GUARD_DIRECTORY);
             plan.requests.withdraw_own_version(&guard_directory);
-            plan.notices.push(format!(
+            plan.warnings.push(Warning::Notice(format!(
                 "git cannot change its settings in {} during this run: {error:#}",
                 shown(&config.git_dir)
-            ));
+            )));
         }
     }
     for tree in &repositories.trees {

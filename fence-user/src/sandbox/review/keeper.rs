@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use fence_core::warning::Warning;
 use fence_sys::identity::set_capabilities;
 use fence_wire::channel::{Channel, Fd, readable};
 use rustix::thread::CapabilitySet;
@@ -61,17 +62,27 @@ pub fn serve(supervisor: &Channel<ChangedPaths, JailExit>, mut duties: Duties) -
             search.save_indexes();
         }
         roots.flag_moved(&mut changed);
-        changed
-            .lines
-            .extend(files.rescue(duties.moved_to.as_deref()));
+        changed.warnings.extend(
+            files
+                .rescue(duties.moved_to.as_deref())
+                .into_iter()
+                .map(Warning::Problem),
+        );
     }
     for guard in duties.guards {
-        changed.lines.extend(guard.finish());
+        changed
+            .warnings
+            .extend(guard.finish().into_iter().map(Warning::Problem));
     }
-    changed.lines.extend(duties.private.finish());
+    changed
+        .warnings
+        .extend(duties.private.finish().into_iter().map(Warning::Problem));
     if supervisor.send(&changed).is_err() {
-        for line in &changed.lines {
-            warn(line);
+        // The supervisor has gone, and with it the record.
+        for warning in &changed.warnings {
+            if let Warning::Problem(text) = warning {
+                warn(text);
+            }
         }
     }
     Ok(())

@@ -7,6 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use fence_core::receipt::limits::{self, Unsearched};
+use fence_core::warning::Warning;
 use fence_sys::fd::current_path;
 
 use super::quarantine::ChangedPaths;
@@ -40,8 +41,8 @@ impl Roots {
                     from: before,
                     to: &now,
                 });
-                changed.lines.push(limit.text.clone());
-                changed.limits.push(limit);
+                changed.warnings.push(Warning::Problem(limit.text.clone()));
+                changed.warnings.push(Warning::Limit(limit));
             }
         }
     }

@@ -10,7 +10,8 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use fence_core::printable::{printable, shown};
-use fence_core::receipt::{Limit, limits};
+use fence_core::receipt::limits;
+use fence_core::warning::Warning;
 
 use super::changes::{self, Change};
 use crate::os::directory::{Directory, unlock};
@@ -37,9 +38,7 @@ const SUFFIX: &str = ".moved-by-fence";
 pub struct ChangedPaths {
     /// Those that appeared or changed.
     pub paths: BTreeSet<OsString>,
-    pub limits: Vec<Limit>,
-    /// For standard error, even under `--quiet`.
-    pub lines: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 struct Quarantine<'a> {
@@ -91,11 +90,16 @@ pub fn finish(watch: &FileWatch, store: Option<&Path>) -> ChangedPaths {
                     "cannot move {} aside, so check it before anything executes it: {error:#}",
                     shown(path)
                 );
-                quarantine.result.lines.push(printable(&line).to_string());
+                quarantine
+                    .result
+                    .warnings
+                    .push(Warning::Problem(printable(&line).to_string()));
             }
         }
         if is_last {
-            quarantine.result.limits.extend(unfinished);
+            if let Some(limit) = unfinished {
+                quarantine.result.warnings.push(Warning::Limit(limit));
+            }
             break;
         }
     }
@@ -142,7 +146,9 @@ impl Quarantine<'_> {
                 ),
             },
         };
-        self.result.lines.push(printable(&line).to_string());
+        self.result
+            .warnings
+            .push(Warning::Problem(printable(&line).to_string()));
     }
 
     fn is_harmless(&self, path: &Path, kind: &Kind) -> bool {
@@ -258,10 +264,10 @@ impl Quarantine<'_> {
             let _ = list.and_then(|mut list| writeln!(list, "{command}"));
         }
         if self.moved <= MAX_LINES {
-            self.result.lines.push(format!(
+            self.result.warnings.push(Warning::Problem(format!(
                 "moved {} aside, since other programs execute it; to put it back: {command}",
                 shown(path)
-            ));
+            )));
         }
         Ok(())
     }
@@ -301,12 +307,14 @@ impl Quarantine<'_> {
         {
             let list = shown(&list);
             if self.moved > MAX_LINES {
-                self.result.lines.push(format!(
+                self.result.warnings.push(Warning::Problem(format!(
                     "moved {} more aside; {list} has the commands that put them back",
                     self.moved - MAX_LINES
-                ));
+                )));
             }
-            self.result.limits.push(limits::moved_aside(list));
+            self.result
+                .warnings
+                .push(Warning::Limit(limits::moved_aside(list)));
         }
         self.result
     }

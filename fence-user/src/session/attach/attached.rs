@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fence_core::receipt::{Mode, limits};
+use fence_core::warning::Warning;
 use fence_helper::inspector::Inspector;
 use fence_wire::channel::Sender;
 use fence_wire::helper::Attach;
@@ -64,7 +65,7 @@ impl Attached {
         self.follow_containers(running)?;
         let in_force = helper.attach(loaded).await?;
         if let Some(why) = in_force.packet_socket_failure {
-            fence.record(|log| log.recorder.announce(limits::packet_sockets(&why)));
+            fence.warn(Warning::Limit(limits::packet_sockets(&why)));
         }
         running.serve(Control {
             listener: self.listener,
@@ -76,7 +77,7 @@ impl Attached {
             },
             ends_by: EndsBy::Detach,
         })?;
-        fence.record(|log| log.recorder.notice(&notice));
+        fence.warn(Warning::Notice(notice));
         if let Some(manager) = self.manager {
             manager.notify(b"READY=1")?;
         }
@@ -138,7 +139,7 @@ async fn wait_for_end(mut remaining: Remaining, fence: &Fence) -> Result<()> {
         let Ok(received) = tokio::time::timeout(CGROUP_POLL_INTERVAL, signals.next()).await else {
             for gone in remaining.check()? {
                 let text = format!("the cgroup {} has disappeared", gone.display());
-                fence.record(|log| log.recorder.notice(&text));
+                fence.warn(Warning::Notice(text));
             }
             continue;
         };
@@ -158,7 +159,7 @@ async fn follow_resolvers(mut resolvers: Resolvers, fence: &Fence) -> Result<()>
     loop {
         let changed = resolvers.install(fence.firewall_mut().maps_mut())?;
         if let Some(names) = changed {
-            fence.record(|log| log.recorder.announce(limits::exempt_resolvers(&names)));
+            fence.warn(Warning::Limit(limits::exempt_resolvers(&names)));
         }
         watch.changed().await?;
     }

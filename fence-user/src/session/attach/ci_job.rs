@@ -77,7 +77,7 @@ impl CiJob {
     /// Records it if the fence is ending before the job has.
     pub(super) fn end(&self, fence: &Fence) {
         if !readable([self.runner_exit.as_fd()], Some(Duration::ZERO))[0] {
-            fence.record(|log| log.recorder.limit(limits::fence_removed()));
+            fence.record(|recorder| recorder.limit(limits::fence_removed()));
         }
     }
 }
@@ -99,11 +99,11 @@ async fn conclude(live: &Live, verifier: &Verifier) -> Conclusion {
     live.helper.verify(verifier).await;
     last_lookups::read(&live.lookups).await;
     live.fence.save_receipt();
-    live.fence.peek(|log| {
-        let mut receipt = log.recorder.receipt().clone();
+    live.fence.peek(|recorder| {
+        let mut receipt = recorder.receipt().clone();
         receipt.run.ended = Some(clock::now());
         receipt.run.exit_code = Some(0);
-        let denied = log.recorder.has_loud_denial();
+        let denied = recorder.has_loud_denial();
         Conclusion { receipt, denied }
     })
 }

@@ -2,11 +2,10 @@
 
 use anyhow::{Result, ensure};
 use fence_core::policy::{FileMode, Policy};
-
-use crate::os::streams::warn;
+use fence_core::warning::Warning;
 
 /// Fails for a rule that restricts, and warns of one that only opens.
-pub fn ensure_enforceable(policy: &Policy) -> Result<()> {
+pub fn ensure_enforceable(policy: &Policy, warnings: &mut Vec<Warning>) -> Result<()> {
     let files = policy.files();
     ensure!(
         files.mode == FileMode::Host
@@ -41,7 +40,9 @@ pub fn ensure_enforceable(policy: &Policy) -> Result<()> {
     ];
     for (key, is_set, why) in run_only {
         if is_set {
-            warn(&format!("ignoring `{key}`: only `fence run` {why}"));
+            warnings.push(Warning::SetUp(format!(
+                "ignoring `{key}`: only `fence run` {why}"
+            )));
         }
     }
     Ok(())

@@ -9,6 +9,7 @@ use anyhow::Result;
 use fence_core::decision::Environment;
 use fence_core::policy::FileMode;
 use fence_core::receipt::{CommandLine, Dns, Exit, Limit, Mode, limits};
+use fence_core::warning::Warning;
 use fence_helper::inspector::Inspector;
 use fence_sys::cgroup::Hierarchy;
 use fence_sys::identity::Identity;
@@ -29,8 +30,8 @@ use crate::os::privilege::Rights;
 use crate::os::runtime::run_tasks;
 use crate::os::service::Manager;
 use crate::os::signals::Signals;
-use crate::os::streams::warn;
-use crate::record::{Origins, Start, Steps, new_run_id};
+use crate::record::{Origins, Start, Steps};
+use crate::run_id::new_run_id;
 use crate::sandbox::listed_sockets::ListedSockets;
 use crate::session::control::Listener;
 use crate::session::helper::Helper;
@@ -49,7 +50,8 @@ pub fn attach(
     ensure_real_root("`fence attach`")?;
     let id = new_run_id();
     let hierarchy = Hierarchy::find()?;
-    let selected = selection.resolve(&hierarchy, options.mode())?;
+    let mut warnings = Vec::new();
+    let selected = selection.resolve(&hierarchy, options.mode(), &mut warnings)?;
     let coverage = selected.coverage.clone();
 
     // These belong in fence's own network namespace. Only the resolver belongs in the target's.
@@ -70,8 +72,9 @@ pub fn attach(
 
     // What is attached to keeps its files.
     options.request.default_file_mode = FileMode::Host;
-    let session = Session::begin(id, options, Rights::ReadAnyFile)?;
-    ensure_enforceable(session.policy())?;
+    let mut session = Session::begin(id, options, Rights::ReadAnyFile)?;
+    ensure_enforceable(session.policy(), &mut warnings)?;
+    session.warn(warnings.drain(..));
     Signals::block()?;
 
     // The maps are filled before the programs are attached, so that allowed traffic sees no gap.
@@ -87,19 +90,21 @@ pub fn attach(
         policy_files: session.policy_files(),
         sockets: ListedSockets::default(),
     };
-    let mut installed = session.install(parts, || Ok(Environment::default()))?;
+    let mut installed = session.install(parts, |_| Ok(Environment::default()))?;
     let mut resolvers = Resolvers::find(&coverage, &installed.resolv_conf)?;
     name_service.install(installed.firewall.maps_mut())?;
     let exempt = resolvers.install(installed.firewall.maps_mut())?;
 
-    let bypass = name_service.bypass(&loaded.programs.unix_guard);
+    let bypass = name_service.bypass(&loaded.programs.unix_guard, &mut warnings);
     let first_event = first_event(
         &installed,
         &coverage,
         ci_job.as_ref(),
         bypass,
         exempt.as_deref(),
+        &mut warnings,
     );
+    installed.session.warn(warnings);
     let mode = installed.session.options.mode();
     let mut running = installed.start(first_event, Covered::Targets, &helper)?;
     let steps = ci_job
@@ -124,8 +129,14 @@ pub fn attach(
         Afterwards::StayFenced => helper.leave(),
     };
     match served.and(left) {
-        Ok(()) => running.finish(Exit::Code(0), Vec::new()),
-        Err(error) => running.finish(Exit::Code(FAILURE), vec![format!("{error:#}")]),
+        Ok(()) => running.finish(Exit::Code(0)),
+        Err(error) => {
+            running
+                .live
+                .fence
+                .warn(Warning::Problem(format!("{error:#}")));
+            running.finish(Exit::Code(FAILURE))
+        }
     }
 }
 
@@ -178,6 +189,7 @@ fn first_event(
     ci_job: Option<&CiJob>,
     bypass: Option<Limit>,
     exempt: Option<&str>,
+    warnings: &mut Vec<Warning>,
 ) -> Start {
     let session = &installed.session;
     let mut limits = limits::of_attachment(installed.firewall.ruleset(), session.options.mode());
@@ -197,14 +209,14 @@ fn first_event(
     }
     if let Some(resolvers) = exempt {
         let limit = limits::exempt_resolvers(resolvers);
-        warn(&limit.text);
+        warnings.push(Warning::SetUp(limit.text.clone()));
         limits.push(limit);
     }
     Start {
         project: None,
         attached_to: Some(target::describe(coverage)),
         dns,
-        ..session.first_event(CommandLine::new([""; 0], false), limits)
+        ..session.first_event(CommandLine::empty(), limits)
     }
 }
 
@@ -215,15 +227,16 @@ fn attribute_events(
     coverage: &Coverage,
     steps: Option<Steps>,
 ) {
-    fence.peek(|log| {
-        log.recorder
+    fence.peek_decoder(|decoder| {
+        decoder
+            .recorder
             .attribute_with(Origins::new(hierarchy.mount_point, coverage.clone()));
         if coverage.is_host {
-            log.recorder.keep_newest();
+            decoder.recorder.keep_newest();
         }
-        log.processes.steps = steps;
+        decoder.processes.steps = steps;
         for pid in coverage.processes() {
-            log.processes.adopt(pid as u32);
+            decoder.processes.adopt(pid as u32);
         }
     });
 }

@@ -16,7 +16,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, socket
 use serde::de::DeserializeOwned;
 
 use super::server::Server;
-use crate::record::by_prefix;
+use crate::run_id::by_prefix;
 use crate::session::control::attachment_around_this_process;
 use crate::session::control::protocol::{
     Answer, Begun, Description, ExecRequest, Invocation, PREFIX, Preview, Request, Stopped,

@@ -8,10 +8,11 @@ use fence_wire::jail::monitor::{Command, Program};
 
 use super::connection::{Entered, no_answer};
 use crate::os::channel::AsyncChannel;
+use crate::os::line_writer::LineWriter;
 use crate::os::runtime::run_tasks;
 use crate::os::signals::Signals;
 use crate::os::streams::warn;
-use crate::record::{Live, Message, Sink, denial_line};
+use crate::record::{Console, Message};
 use crate::sandbox::outside::{self, Caller, Ending, GroupProbe, Job, Parent};
 use crate::session::control::{Begun, Invocation};
 use crate::session::options::FAILURE;
@@ -52,8 +53,8 @@ pub fn exec(run: Entered, typed: &str, command: Vec<OsString>) -> Result<Exit> {
 
     let pty = caller.pty.take().map(PtyRelay::start).transpose()?;
     let mut printer = Printer::new(mode);
-    for text in &caller.inherited.closed {
-        printer.live.notice(text);
+    for warning in &caller.inherited.warnings {
+        printer.console.notice(warning.text());
     }
     let ending = run_tasks(async {
         let progress = AsyncChannel::new(progress)?;
@@ -114,7 +115,7 @@ fn name_pty(environment: &mut Variables, pty: &Pty) {
 
 /// Prints a command's denials on standard error.
 struct Printer {
-    live: Live,
+    console: Console,
     mode: Mode,
     lines: Vec<String>,
 }
@@ -124,7 +125,7 @@ impl Printer {
 
     fn new(mode: Mode) -> Self {
         Self {
-            live: Live::new(Sink::stderr(), mode),
+            console: Console::new(LineWriter::stderr(), mode),
             mode,
             lines: Vec::new(),
         }
@@ -134,10 +135,10 @@ impl Printer {
     async fn follow(&mut self, progress: &AsyncChannel<Exit, Message>) {
         while let Ok(message) = progress.receive().await {
             match message {
-                Message::Notice(text) => self.live.notice(&text),
+                Message::Notice(text) => self.console.notice(&text),
                 Message::Denial(denial) => {
-                    self.live.denial(self.lines.len(), &denial);
-                    self.lines.push(denial_line(&denial, self.mode));
+                    self.console.denial(self.lines.len(), &denial);
+                    self.lines.push(denial.line(self.mode));
                 }
             }
         }
@@ -145,7 +146,7 @@ impl Printer {
 
     /// Prints the denials that came while a full-screen program had the terminal.
     fn close(self) {
-        let printed = self.live.close();
+        let printed = self.console.close();
         let lines = self.lines.iter().enumerate();
         let unprinted = lines.filter(|(row, _)| !printed.contains(row));
         for (_, line) in unprinted.take(Self::LISTED_AT_THE_END) {

@@ -8,14 +8,15 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use fence_core::credentials::Variables;
-use fence_core::receipt::{Exit, Mode, Receipt};
+use fence_core::receipt::{Exit, Finished, Mode, Receipt};
+use fence_core::warning::Warning;
 use fence_wire::channel::{Channel, Sender};
 use fence_wire::jail::monitor::MonitorHandle;
 use fence_wire::outcome::Outcome;
 use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 
-use crate::record::{Finished, Message};
+use crate::record::Message;
 
 /// The control socket's name is this prefix followed by the run's id.
 pub const PREFIX: &str = "fence/run/";
@@ -69,7 +70,7 @@ pub enum RunKind {
 pub struct Preview {
     pub widened: Vec<String>,
     pub narrowed: Vec<String>,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 /// The result of `fence stop`.

@@ -6,6 +6,7 @@ use anyhow::Result;
 use fence_core::policy::RouteSummary;
 use fence_core::printable::printable;
 use fence_core::receipt::Limit;
+use fence_core::warning::Warning;
 
 use super::prepare::Prepared;
 use super::socket_gaps;
@@ -21,7 +22,7 @@ impl Prepared {
     }
 
     /// What a run would say about host sockets that are open to its job.
-    pub fn socket_warnings(&self) -> Vec<String> {
+    pub fn socket_warnings(&self) -> Vec<Warning> {
         socket_gaps::warnings(&self.limits)
     }
 

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use fence_common::table::UnixRole;
 use fence_core::firewall::pins_needed;
 use fence_core::receipt::{Credentials, Limit};
+use fence_core::warning::Warning;
 use fence_wire::channel::{self, Channel, Fd};
 use fence_wire::helper::{self as protocol, UnixGuard};
 use fence_wire::jail::build::{BuildRequest, Built};
@@ -26,7 +27,7 @@ use crate::net::kernel::{KernelMaps, NameCheck, Rings};
 use crate::os::privilege::Rights;
 use crate::os::service::Manager;
 use crate::os::signals::Signals;
-use crate::record::new_run_id;
+use crate::run_id::new_run_id;
 use crate::sandbox::listed_sockets::ListedSockets;
 use crate::sandbox::outside::{self, PendingJail, ReadyJail};
 use crate::sandbox::plan::{self, Layout};
@@ -44,7 +45,7 @@ pub struct Prepared {
     pub(super) limits: Vec<Limit>,
     pub(super) credentials: Credentials,
     /// Printed to standard error at the start.
-    pub(super) notices: Vec<String>,
+    pub(super) warnings: Vec<Warning>,
     /// Every file rule, for `--preflight-only`.
     pub(super) file_rules: String,
     /// Declared late so that it is dropped late: dropping it waits for the jail to exit.
@@ -86,10 +87,10 @@ impl Prepared {
         let (mut workload, role, forked_helper) = workload.capture(&id, options.user.as_deref())?;
 
         // Before sudo, so that a mistake in the policy is reported before any password prompt.
-        let session = Session::begin(id, options, Rights::OfJob)?;
+        let mut session = Session::begin(id, options, Rights::OfJob)?;
         workload.ensure_lock_allows(session.policy())?;
         let (ask_runner, ask_files) = start_ask_runner(&session)?;
-        let relays = Relays::configure(&session)?;
+        let relays = Relays::configure(&mut session)?;
         let mut helper = forked_helper.map_or_else(Helper::spawn, Ok)?;
         Signals::block()?;
 
@@ -100,7 +101,7 @@ impl Prepared {
         workload.settle_streams(&helper, &session.outputs)?;
         let files = JobFiles::lay_out(&session, &relays, &landlock, ask_files)?;
         let mut layout = files.layout;
-        let mounting = outside::choose_mounting(session.policy(), &landlock, &mut layout.notices)?;
+        let mounting = outside::choose_mounting(session.policy(), &landlock, &mut layout.warnings)?;
         let restrictions = Restrictions {
             landlock: landlock.clone(),
             mounting,
@@ -141,9 +142,7 @@ impl Prepared {
             policy_files,
             sockets,
         };
-        let installed = session.install(parts, || {
-            rewriter.relays.environment(&rewriter.loaded.policy)
-        })?;
+        let installed = session.install(parts, |session| rewriter.relays.environment(session))?;
 
         let session = &installed.session;
         let mut limits = limits::of_run(
@@ -169,9 +168,9 @@ impl Prepared {
             && mounting == Mounting::Served
             && let Err(error) = listen_requests.serve_mounts()
         {
-            layout.notices.push(format!(
+            layout.warnings.push(Warning::Notice(format!(
                 "the agent's own sandbox cannot start: {error:#}; turn it off, or pass --nested"
-            ));
+            )));
         }
         drop(listen_requests);
         // Last, since from here on the keeper outlasts the jail.
@@ -192,7 +191,7 @@ impl Prepared {
             },
             limits,
             credentials: layout.credentials,
-            notices: layout.notices,
+            warnings: layout.warnings,
             file_rules: files.rules,
             helper,
             keeper: files.keeper,

@@ -4,14 +4,13 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use fence_core::decision::{BlockedProxies, Environment};
-use fence_core::policy::Policy;
+use fence_core::warning::Warning;
 
 use super::route_addresses;
 use crate::net::dns::Stub;
 use crate::net::proxy::{self, Proxy};
 use crate::net::routes::{self, RouteServer};
 use crate::os::privilege;
-use crate::os::streams::warn;
 use crate::session::live::outbound::Dialer;
 use crate::session::live::parts::Live;
 use crate::session::options::Purpose;
@@ -32,21 +31,19 @@ pub struct Serving {
 
 impl Relays {
     /// Reads the routes' credentials.
-    pub fn configure(session: &Session) -> Result<Self> {
+    pub fn configure(session: &mut Session) -> Result<Self> {
         let proxy = proxy::Setup::new(session.policy(), std::env::vars_os().collect())?;
         if let Some(name) = proxy.ignored {
-            warn(&format!(
+            session.warn([Warning::SetUp(format!(
                 "ignoring {name}: under a locked policy, only its `upstream_proxy` names a proxy"
-            ));
+            ))]);
         }
         let mut routes = None;
         if session.options.purpose != Purpose::Doctor {
             routes = routes::Setup::new(&session.loaded, &session.context)?;
         }
         if let Some(routes) = &mut routes {
-            for warning in routes.warnings.drain(..) {
-                warn(&warning);
-            }
+            session.warn(routes.warnings.drain(..));
         }
         // A lookup parses DNS replies, so root leaves it until it has given up uid 0.
         let upstream_proxies = if privilege::is_root() {
@@ -67,14 +64,17 @@ impl Relays {
     }
 
     /// Looks up the servers that the job must not reach directly.
-    pub fn environment(&self, policy: &Policy) -> Result<Environment> {
+    pub fn environment(&self, session: &mut Session) -> Result<Environment> {
         let proxies = match &self.upstream_proxies {
             Some(proxies) => proxies.clone(),
             None => self.proxy.blocked()?,
         };
+        let mut warnings = Vec::new();
+        let route_addresses = route_addresses::resolve(session.policy(), &mut warnings);
+        session.warn(warnings);
         Ok(Environment {
             proxies,
-            route_addresses: route_addresses::resolve(policy),
+            route_addresses: route_addresses,
             ..Environment::default()
         })
     }

@@ -3,12 +3,11 @@
 use std::net::{IpAddr, ToSocketAddrs};
 
 use fence_core::policy::{Host, HostName, Policy, overruled_by_route};
-
-use crate::os::streams::warn;
+use fence_core::warning::Warning;
 
 /// Blocks while it resolves them. A server that does not resolve now has its addresses closed
 /// when its route first finds them.
-pub fn resolve(policy: &Policy) -> Vec<(HostName, IpAddr)> {
+pub fn resolve(policy: &Policy, warnings: &mut Vec<Warning>) -> Vec<(HostName, IpAddr)> {
     let mut found = Vec::new();
     if policy.allow_rules().is_empty() {
         return found;
@@ -23,7 +22,9 @@ pub fn resolve(policy: &Policy) -> Vec<(HostName, IpAddr)> {
         let is_listed = |host: &Host| policy.listed_ports(host).overlaps(&reserved);
         // A rule for the name itself was warned of when the policy was loaded.
         if !is_listed(&server.host) && addresses.iter().any(|it| is_listed(&Host::from(*it))) {
-            warn(&overruled_by_route(&format!("an address of {name}")));
+            warnings.push(Warning::SetUp(overruled_by_route(&format!(
+                "an address of {name}"
+            ))));
         }
         found.extend(addresses.into_iter().map(|address| (name.clone(), address)));
     }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use fence_common::table::ProcessStamp;
 use fence_core::receipt::{Dns, Exit, limits};
+use fence_core::warning::Warning;
 use fence_sys::cgroup;
 use fence_wire::jail::init::is_own_process;
 
@@ -46,12 +47,9 @@ impl Prepared {
         {
             limits.push(limits::shared_record());
         }
-        let notices = [
-            job.workload.notices(),
-            &self.notices,
-            &socket_gaps::warnings(&limits),
-        ]
-        .concat();
+        installed.session.warn(job.workload.warnings().to_vec());
+        installed.session.warn(self.warnings);
+        installed.session.warn(socket_gaps::warnings(&limits));
         let command_line = job.workload.command_line();
         let description = Description {
             mode: installed.session.options.mode(),
@@ -70,12 +68,6 @@ impl Prepared {
         let pty = job.workload.relay_pty()?;
         let init = job.init as u32;
         let mut running = installed.start(first_event, Covered::Jail { init }, &helper)?;
-        for notice in notices {
-            running
-                .live
-                .fence
-                .record(|log| log.recorder.notice(&notice));
-        }
 
         let command = job.workload.command();
         let trace = job.trace.clone();
@@ -86,11 +78,19 @@ impl Prepared {
         if let Some(trace) = trace {
             trace.drain(&running.live.fence);
         }
-        let checked = record_changed_files(&running, &keeper);
+        let fence = &running.live.fence;
+        if let Err(error) = record_changed_files(&running, &keeper) {
+            fence.warn(Warning::Problem(format!(
+                "cannot check the protected paths: {error:#}"
+            )));
+        }
+        if let Err(error) = cleaned {
+            fence.warn(Warning::Problem(format!("cannot clean up: {error:#}")));
+        }
         let exit = ending
             .as_ref()
             .map_or(Exit::Code(FAILURE), |ending| ending.exit);
-        let outcome = running.finish(exit, problems(cleaned, checked))?;
+        let outcome = running.finish(exit)?;
         ending?.explain(&command);
         Ok(outcome)
     }
@@ -177,35 +177,23 @@ fn record_leftovers(fence: &Fence, job: &Path) {
             time: u64::MAX,
             ..ProcessStamp::default()
         });
-        fence.record(|log| log.recorder.ended_process(actor.pid, actor.command.clone()));
+        fence.record(|recorder| recorder.ended_process(actor.pid, actor.command.clone()));
     }
 }
 
-/// Returns the keeper's lines for the user.
-fn record_changed_files(running: &Running, keeper: &Keeper) -> Result<Vec<String>> {
+fn record_changed_files(running: &Running, keeper: &Keeper) -> Result<()> {
     let changed = keeper.finish()?;
     let replaced: Vec<OsString> = running.reader.replaced()?;
-    running.live.fence.record(|log| {
+    running.live.fence.record(|recorder| {
         for file in replaced {
-            log.recorder
-                .announce(limits::policy_replaced(file.as_ref()));
+            recorder.warn(Warning::Limit(limits::policy_replaced(file.as_ref())));
         }
         for path in changed.paths {
-            log.recorder.protected_path_changed(path.as_ref());
+            recorder.protected_path_changed(path.as_ref());
         }
-        for limit in changed.limits {
-            log.recorder.announce(limit);
+        for warning in changed.warnings {
+            recorder.warn(warning);
         }
     });
-    Ok(changed.lines)
-}
-
-/// What to tell the user of the clean-up, and of the check of the protected paths.
-fn problems(cleaned: Result<()>, checked: Result<Vec<String>>) -> Vec<String> {
-    let mut lines = checked
-        .unwrap_or_else(|error| vec![format!("cannot check the protected paths: {error:#}")]);
-    if let Err(error) = cleaned {
-        lines.push(format!("cannot clean up: {error:#}"));
-    }
-    lines
+    Ok(())
 }

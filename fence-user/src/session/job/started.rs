@@ -128,7 +128,7 @@ impl Executor {
     pub async fn terminate(&self) -> Result<()> {
         self.spawner.send(&SpawnerRequest::Terminate).await?;
         self.spawner.receive().await?;
-        let running = || self.fence.peek(|log| log.recorder.running_commands());
+        let running = || self.fence.peek(|recorder| recorder.running_commands());
         let reports = async {
             while !running().is_empty() {
                 self.command_ended.notified().await;
@@ -172,12 +172,12 @@ impl Executor {
         let (environment, credentials) = self.rewriter.environment(environment);
         let command = self.rewriter.redact(asked.command);
 
-        let line = CommandLine::new(command.iter().map(|word| word.as_bytes()), false);
+        let line = CommandLine::whole(command.iter().map(|word| word.as_bytes()));
         // The monitor's own fork has to be read first, since that clears what is known of its pid.
         self.fence.drain_events();
-        let (id, messages) = self.fence.record(|log| {
-            let (id, messages) = log.recorder.command_started(&line, credentials.clone());
-            log.processes.follow(pid, id);
+        let (id, messages) = self.fence.record_with_decoder(|decoder| {
+            let (id, messages) = decoder.recorder.command_started(&line, credentials.clone());
+            decoder.processes.follow(pid, id);
             (id, messages)
         });
         let begun = Begun {
@@ -259,10 +259,10 @@ impl Executor {
             trace.drain(&self.fence);
         }
         self.fence.drain_events();
-        self.fence.record(|log| {
-            log.read_counters(self.fence.firewall().maps());
-            log.recorder.command_ended(id, exit);
-            log.processes.unfollow(id);
+        self.fence.record_with_decoder(|decoder| {
+            decoder.read_counters(self.fence.firewall().maps());
+            decoder.recorder.command_ended(id, exit);
+            decoder.processes.unfollow(id);
         });
         self.command_ended.notify_one();
     }

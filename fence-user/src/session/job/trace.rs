@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use fence_core::policy::{Files, Loaded, Policy, SocketRule};
-use fence_core::receipt::{CommandLine, Limit, PathKind, RefusedPath, Restriction};
+use fence_core::receipt::{CommandLine, Limit, PathKind, RefusedPath, Restriction, limits};
+use fence_core::warning::Warning;
 use fence_wire::channel::{Nothing, Receiver};
 use fence_wire::helper::UnixGuard;
 use fence_wire::jail::restrictions::Landlock;
@@ -56,7 +57,7 @@ impl Trace {
         } else if !options.audit || policy.all_sockets() {
             return Ok(None);
         } else if policy.nested() {
-            limits.push(untraced(
+            limits.push(limits::sockets_untraced(
                 "a nested sandbox may need the one seccomp listener that the kernel allows. To use it for this, pass --trace-files",
             ));
             return Ok(None);
@@ -65,7 +66,7 @@ impl Trace {
         };
         let tracer = match init.start_tracer(confinement.spec(scope)) {
             Err(error) if scope == Scope::Sockets => {
-                limits.push(untraced(&format!("{error:#}")));
+                limits.push(limits::sockets_untraced(&format!("{error:#}")));
                 return Ok(None);
             }
             started => started.context("cannot trace files, so run without --trace-files")?,
@@ -120,12 +121,9 @@ impl Trace {
     }
 
     fn record(&self, event: TraceEvent, fence: &Fence) {
-        fence.record(|log| match event {
-            TraceEvent::Refused(refusal) => log.recorder.refused_path(self.describe(refusal)),
-            TraceEvent::ListenerRefused => log.recorder.announce(Limit::new(
-                "listener_taken",
-                "A program was refused a seccomp listener, because fence used the only one to record refused paths. Run it with --nested and without --trace-files.",
-            )),
+        fence.record(|recorder| match event {
+            TraceEvent::Refused(refusal) => recorder.refused_path(self.describe(refusal)),
+            TraceEvent::ListenerRefused => recorder.warn(Warning::Limit(limits::listener_taken())),
         });
     }
 
@@ -197,22 +195,9 @@ impl Confinement<'_> {
     }
 }
 
-fn untraced(why: &str) -> Limit {
-    let text = format!("Unix sockets were refused without a record: {why}.");
-    Limit::new("sockets_untraced", text)
-}
-
 fn gaps(scope: Scope) -> Limit {
-    let more = match scope {
-        Scope::Sockets => {
-            " It also lacks sockets whose address is as long as an IP address (16 or 28 bytes); --trace-files records those."
-        }
-        Scope::SocketsAndWrites => "",
-    };
-    Limit::new(
-        "trace_gaps",
-        format!(
-            "The list of refused paths lacks those of 32-bit programs, of processes that are not dumpable, and of sendmsg.{more}"
-        ),
-    )
+    limits::trace_gaps(match scope {
+        Scope::Sockets => limits::Traced::Sockets,
+        Scope::SocketsAndWrites => limits::Traced::SocketsAndWrites,
+    })
 }

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use fence_core::net::Protocol;
 use fence_core::policy::Policy;
 use fence_core::receipt::CommandLine;
+use fence_core::warning::Warning;
 use fence_sys::ip_socket::Transport;
 use fence_wire::RunId;
 use fence_wire::channel;
@@ -112,8 +113,9 @@ impl CapturedWorkload {
     }
 
     /// What to tell the user of the descriptors that the command does not get.
-    pub fn notices(&self) -> &[String] {
-        self.caller().map_or(&[], |caller| &caller.inherited.closed)
+    pub fn warnings(&self) -> &[Warning] {
+        self.caller()
+            .map_or(&[], |caller| &caller.inherited.warnings)
     }
 
     /// The `--name` of a started fence.
@@ -137,7 +139,7 @@ impl CapturedWorkload {
     }
 
     pub fn command_line(&self) -> CommandLine {
-        CommandLine::new(self.command().iter().map(|word| word.as_bytes()), false)
+        CommandLine::whole(self.command().iter().map(|word| word.as_bytes()))
     }
 
     pub fn ends_by(&self) -> EndsBy {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use fence_core::policy::HostName;
 use fence_core::receipt::{CommandLine, GrantedBy, limits};
+use fence_core::warning::Warning;
 use fence_wire::RunId;
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
@@ -35,7 +36,7 @@ impl Asking {
     /// Puts the questions to `runner` one at a time, on a task of the current runtime.
     pub fn open(self: &Rc<Self>, runner: Runner, run_id: RunId) {
         self.questions.borrow_mut().open();
-        self.fence.record(|log| log.recorder.limit(limits::ask()));
+        self.fence.record(|recorder| recorder.limit(limits::ask()));
         spawn_local(Rc::clone(self).put_questions(runner, run_id));
     }
 
@@ -56,8 +57,7 @@ impl Asking {
         }
         let is_last = self.questions.borrow_mut().add(subject, command.clone());
         if is_last {
-            self.fence
-                .record(|log| log.recorder.announce(limits::questions_capped()));
+            self.fence.warn(Warning::Limit(limits::questions_capped()));
         }
         self.changed.notify_waiters();
         while self.must_wait(subject) {
@@ -107,6 +107,6 @@ impl Asking {
                 }
             }
         };
-        self.fence.record(|log| log.recorder.notice(&notice));
+        self.fence.warn(Warning::Notice(notice));
     }
 }

@@ -61,7 +61,7 @@ impl ControlServer {
 
     fn receipt(&self) -> Receipt {
         self.fence.drain_events();
-        self.fence.peek(|log| log.recorder.receipt().clone())
+        self.fence.peek(|recorder| recorder.receipt().clone())
     }
 
     /// Leaves the policy in `last_read`, or nothing if it cannot be applied.

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use fence_common::table::ProcessStamp;
 use fence_core::policy::Policy;
-use fence_core::receipt::{Actor, DeniedAttempt, Exit};
+use fence_core::receipt::{Actor, DeniedAttempt, Exit, Finished};
+use fence_core::warning::Warning;
 use fence_helper::inspector::ContainerId;
 use tokio::sync::Notify;
 
 use crate::net::kernel::{Firewall, Rings};
 use crate::os::readiness::Readiness;
-use crate::record::{Finished, Log};
+use crate::record::{EventDecoder, Recorder};
 
 /// What a fence is around.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,7 +29,7 @@ pub enum Covered {
 pub struct Fence {
     firewall: RefCell<Firewall>,
     rings: RefCell<Rings>,
-    log: RefCell<Log>,
+    decoder: RefCell<EventDecoder>,
     /// Wakes the task that writes the record.
     unwritten: Notify,
     /// Wakes the task that follows containers and network namespaces.
@@ -36,11 +37,11 @@ pub struct Fence {
 }
 
 impl Fence {
-    pub fn new(firewall: Firewall, rings: Rings, log: Log) -> Self {
+    pub fn new(firewall: Firewall, rings: Rings, decoder: EventDecoder) -> Self {
         Self {
             firewall: firewall.into(),
             rings: rings.into(),
-            log: log.into(),
+            decoder: decoder.into(),
             unwritten: Notify::new(),
             discovered: Notify::new(),
         }
@@ -63,37 +64,51 @@ impl Fence {
     }
 
     pub fn deny(&self, attempt: DeniedAttempt) {
-        self.record(|log| log.recorder.deny(attempt));
+        self.record(|recorder| recorder.deny(attempt));
+    }
+
+    pub fn warn(&self, warning: Warning) {
+        self.record(|recorder| recorder.warn(warning));
     }
 
     /// Writes the receipt as it stands.
     pub fn save_receipt(&self) {
         self.drain_events();
-        self.record(|log| log.save_now(self.firewall().maps()));
+        self.record_with_decoder(|decoder| decoder.save_now(self.firewall().maps()));
     }
 
-    /// Changes the log, and wakes the task that writes it out.
-    pub fn record<T>(&self, change: impl FnOnce(&mut Log) -> T) -> T {
+    /// Changes the record, and wakes the task that writes it out.
+    pub fn record<T>(&self, change: impl FnOnce(&mut Recorder) -> T) -> T {
+        self.record_with_decoder(|decoder| change(&mut decoder.recorder))
+    }
+
+    /// Like [`Self::record`], for a change that needs what the kernel's events have told.
+    pub fn record_with_decoder<T>(&self, change: impl FnOnce(&mut EventDecoder) -> T) -> T {
         self.unwritten.notify_one();
-        self.peek(change)
+        self.peek_decoder(change)
     }
 
-    /// Accesses the log without waking the writer. Use it only if there will be nothing to write.
-    pub fn peek<T>(&self, change: impl FnOnce(&mut Log) -> T) -> T {
-        change(&mut self.log.borrow_mut())
+    /// Accesses the record without waking the writer. Use it only if there will be nothing to write.
+    pub fn peek<T>(&self, access: impl FnOnce(&mut Recorder) -> T) -> T {
+        self.peek_decoder(|decoder| access(&mut decoder.recorder))
+    }
+
+    /// Like [`Self::peek`], for the decoder of the kernel's events.
+    pub fn peek_decoder<T>(&self, access: impl FnOnce(&mut EventDecoder) -> T) -> T {
+        access(&mut self.decoder.borrow_mut())
     }
 
     /// Looks up the process `who`. Drains the ring buffer first, since its exec event may be in
     /// there.
     pub fn actor(&self, who: ProcessStamp) -> Arc<Actor> {
         self.drain_events();
-        self.record(|log| log.processes.actor(who))
+        self.record_with_decoder(|decoder| decoder.processes.actor(who))
     }
 
     /// The container that `who` is in, under `fence attach`.
     pub fn container_of(&self, who: ProcessStamp) -> Option<ContainerId> {
         self.drain_events();
-        self.peek(|log| log.recorder.origins()?.container(who.cgroup))
+        self.peek(|recorder| recorder.origins()?.container(who.cgroup))
     }
 
     pub fn drain_events(&self) {
@@ -103,12 +118,12 @@ impl Fence {
     /// Reads about `limit` of the kernel's events at most, and says whether that emptied the rings.
     pub fn read_events(&self, limit: usize) -> bool {
         let firewall = self.firewall();
-        let mut log = self.log.borrow_mut();
+        let mut decoder = self.decoder.borrow_mut();
         let mut rings = self.rings.borrow_mut();
         let is_empty = rings.drain(limit, |entry| {
-            log.decode(&firewall, &entry.event, entry.tail)
+            decoder.decode(&firewall, &entry.event, entry.tail)
         });
-        if log.has_discoveries() {
+        if decoder.has_discoveries() {
             self.discovered.notify_one();
         }
         is_empty
@@ -120,7 +135,7 @@ impl Fence {
         Ok([details?, denials?])
     }
 
-    /// Returns when the log may have something to write.
+    /// Returns when the record may have something to write.
     pub async fn has_recorded(&self) {
         self.unwritten.notified().await;
     }
@@ -136,6 +151,6 @@ impl Fence {
         self.drain_events();
         let fence = Rc::into_inner(self).context("a task has outlived the run")?;
         let firewall = fence.firewall.into_inner();
-        Ok(fence.log.into_inner().finish(firewall.maps(), exit))
+        Ok(fence.decoder.into_inner().finish(firewall.maps(), exit))
     }
 }

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use fence_core::receipt::limits;
+use fence_core::warning::Warning;
 use fence_wire::channel::Nothing;
 use fence_wire::helper::Event;
 use tokio::task::spawn_local;
@@ -35,8 +36,7 @@ impl HelperLink {
     /// Has the helper mount each of `sockets` again when its service restarts.
     pub async fn follow_sockets(self: Rc<Self>, sockets: ListedSockets) {
         if let Err(error) = sockets.follow().await {
-            self.fence
-                .record(|log| log.recorder.notice(&format!("{error:#}")));
+            self.fence.warn(Warning::Notice(format!("{error:#}")));
         }
     }
 
@@ -48,8 +48,7 @@ impl HelperLink {
     /// Under `fence attach`, records it if something else has detached the programs.
     pub async fn verify(&self, verifier: &Verifier) {
         if !verifier.is_attached().await {
-            self.fence
-                .record(|log| log.recorder.announce(limits::fence_removed()));
+            self.fence.warn(Warning::Limit(limits::fence_removed()));
         }
     }
 
@@ -60,12 +59,12 @@ impl HelperLink {
                 Event::CannotRemount { path, why } => {
                     let path = path.display();
                     let text = format!("cannot open the new socket {path} to the command: {why}");
-                    fence.record(|log| log.recorder.notice(&text));
+                    fence.warn(Warning::Notice(text));
                 }
-                Event::CannotReset => fence.record(|log| log.recorder.limit(limits::cannot_cut())),
+                Event::CannotReset => fence.record(|recorder| recorder.limit(limits::cannot_cut())),
             }
         }
         // The helper has died, so nothing resets refused connections any more.
-        fence.record(|log| log.recorder.limit(limits::cannot_cut()));
+        fence.record(|recorder| recorder.limit(limits::cannot_cut()));
     }
 }

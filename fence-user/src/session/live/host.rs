@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fence_core::receipt::limits;
+use fence_core::warning::Warning;
 use tokio::task::spawn_local;
 
 use super::fence::Fence;
@@ -52,8 +53,7 @@ impl HostNetwork {
     pub fn follow_files(&self) {
         let followed = self.files.borrow_mut().check(|change| self.apply(change));
         if let Err(error) = followed {
-            self.fence
-                .record(|log| log.recorder.notice(&format!("{error:#}")));
+            self.fence.warn(Warning::Notice(format!("{error:#}")));
         }
     }
 
@@ -76,7 +76,7 @@ impl HostNetwork {
         let text = format!(
             "changes to /etc/hosts will count only from the next lookup ({error}): raise fs.inotify.max_user_instances"
         );
-        self.fence.record(|log| log.recorder.notice(&text));
+        self.fence.warn(Warning::Notice(text));
     }
 
     async fn follow_files_forever(&self) -> io::Result<Infallible> {
@@ -94,12 +94,12 @@ impl HostNetwork {
             Change::ResolvConf(config) => {
                 let servers = config.server_addresses();
                 let search = config.search_list();
-                fence.peek(|log| log.expansions.set_search_list(search.clone()));
+                fence.peek_decoder(|decoder| decoder.expansions.set_search_list(search.clone()));
                 self.resolver.reconfigure(config);
                 fence.firewall_mut().set_resolvers(&servers, search)
             }
             Change::Ignored(path) => {
-                fence.record(|log| log.recorder.announce(limits::host_not_followed(path)));
+                fence.warn(Warning::Limit(limits::host_not_followed(path)));
                 Ok(())
             }
         }

@@ -50,14 +50,14 @@ pub async fn read(lookups: &Lookups) {
     }
     lookups
         .fence
-        .record(|log| log.lose_queries(counts.unread()));
+        .record_with_decoder(|decoder| decoder.lose_queries(counts.unread()));
 }
 
 impl Counts {
     fn of(lookups: &Lookups) -> Self {
         Self {
             sent: lookups.fence.firewall().maps().counters().queries,
-            read: lookups.fence.peek(|log| log.queries),
+            read: lookups.fence.peek_decoder(|decoder| decoder.queries),
             decided: lookups.decided(),
         }
     }

@@ -14,6 +14,7 @@ use fence_core::firewall::{
 use fence_core::policy::HostName;
 use fence_core::reason::Refusal;
 use fence_core::receipt::{DeniedAttempt, Kind, limits};
+use fence_core::warning::Warning;
 use hickory_proto::op::ResponseCode;
 
 use super::asking::Asking;
@@ -49,7 +50,7 @@ impl Handler for Lookups {
 
     fn sender(&self, client: SocketAddr, id: u16) -> Option<ProcessStamp> {
         let who = self.fence.firewall().maps().datagram_flow(client, id)?;
-        self.fence.peek(|log| log.queries += 1);
+        self.fence.peek_decoder(|decoder| decoder.queries += 1);
         Some(who)
     }
 
@@ -183,7 +184,7 @@ impl Lookups {
             let actor = self.fence.actor(who);
             let host = decision.name.listed_as.as_str();
             self.fence
-                .record(|log| log.recorder.sent_upstream(host, &actor));
+                .record(|recorder| recorder.sent_upstream(host, &actor));
         }
     }
 
@@ -316,14 +317,13 @@ impl Lookups {
             .firewall_mut()
             .pin_answer(decision, &addresses, ttl, now);
         if self.fence.firewall_mut().take_eviction() {
-            self.fence
-                .record(|log| log.recorder.announce(limits::pins_evicted()));
+            self.fence.warn(Warning::Limit(limits::pins_evicted()));
         }
         let pinned = match pinned {
             Ok(pinned) => pinned,
             Err(error) => {
                 let text = format!("cannot open the addresses of {host}: {error:#}");
-                self.fence.record(|log| log.recorder.notice(&text));
+                self.fence.warn(Warning::Notice(text));
                 return Answer::empty(ResponseCode::ServFail);
             }
         };
@@ -349,12 +349,12 @@ impl Lookups {
             self.fence.is_audit() && decision.access.is_ok()
         };
         let host = decision.name.listed_as.as_str();
-        if is_wanted && self.fence.peek(|log| !log.recorder.has_resolved(host)) {
+        if is_wanted && self.fence.peek(|recorder| !recorder.has_resolved(host)) {
             let actor = self.fence.actor(who);
-            self.fence.record(|log| {
+            self.fence.record(|recorder| {
                 // Under a wildcard, the query has been counted as omitted.
-                if !log.recorder.resolved(host, &actor) && !is_under_wildcard {
-                    log.recorder.limit(limits::details_lost());
+                if !recorder.resolved(host, &actor) && !is_under_wildcard {
+                    recorder.limit(limits::details_lost());
                 }
             });
         }
@@ -365,7 +365,8 @@ impl Lookups {
             Grounds::ThisHost | Grounds::Undecided | Grounds::Routine => {}
             Grounds::Listed => {
                 if let Some(name) = subject.host() {
-                    self.fence.peek(|log| log.expansions.allowed(who.pid, name));
+                    self.fence
+                        .peek_decoder(|decoder| decoder.expansions.allowed(who.pid, name));
                 }
             }
             Grounds::DeniedName(name, refusal) => self.record_denied_name(&name, refusal, who),
@@ -385,7 +386,7 @@ impl Lookups {
         let now = clock::monotonic();
         let due = self
             .fence
-            .record(|log| log.expansions.refused(who.pid, name, attempt, now));
+            .record_with_decoder(|decoder| decoder.expansions.refused(who.pid, name, attempt, now));
         if let Some(attempt) = due {
             self.fence.deny(attempt);
         }

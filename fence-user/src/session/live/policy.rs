@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use fence_core::policy::{Changes, Grants, Policy, PolicySummary, Rule};
 use fence_core::receipt::{CommandLine, Grant, GrantedBy, Mode, limits};
+use fence_core::warning::Warning;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
@@ -50,10 +51,8 @@ impl LivePolicy {
         let summary = self.grants.borrow().on_top_of(summary);
         self.change_to(summary.apply_to(&before)?)?;
         let changes = self.fence.policy().changes_from(&before);
-        self.fence.record(|log| {
-            log.recorder
-                .reloaded(summary, changes.widened, changes.narrowed)
-        });
+        self.fence
+            .record(|recorder| recorder.reloaded(summary, changes.widened, changes.narrowed));
         Ok(())
     }
 
@@ -73,7 +72,7 @@ impl LivePolicy {
                     by: by.clone(),
                     command: command.cloned(),
                 };
-                self.fence.record(|log| log.recorder.granted(grant));
+                self.fence.record(|recorder| recorder.granted(grant));
             }
         }
         Ok(())
@@ -89,15 +88,15 @@ impl LivePolicy {
             if self.write_to_kernel(before).is_ok() {
                 return Err(error.context("the policy is unchanged"));
             }
-            fence.record(|log| log.recorder.announce(limits::reload_failed()));
+            fence.warn(Warning::Limit(limits::reload_failed()));
             return Err(
                 error.context("the policy is only partly changed; reload again, or end the run")
             );
         }
         let limits = limits::common(fence.firewall().ruleset(), Mode::of(fence.is_audit()));
-        fence.record(|log| {
+        fence.record(|recorder| {
             for limit in limits {
-                log.recorder.limit(limit);
+                recorder.limit(limit);
             }
         });
         self.changed.notify_waiters();
@@ -107,8 +106,8 @@ impl LivePolicy {
 
     fn write_to_kernel(&self, policy: Arc<Policy>) -> Result<()> {
         let mut firewall = self.fence.firewall_mut();
-        self.fence.peek(|log| {
-            let recorded = |key: &_| log.traffic.endpoint(key).cloned();
+        self.fence.peek_decoder(|decoder| {
+            let recorded = |key: &_| decoder.peers.endpoint(key).cloned();
             firewall.set_policy(policy, recorded, clock::monotonic())
         })
     }

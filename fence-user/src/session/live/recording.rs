@@ -89,13 +89,13 @@ impl Schedule {
                 tracing::warn!("cannot expire pins: {error:#}");
             }
         }
-        fence.peek(|log| log.maintain(fence.firewall_mut().maps_mut()));
+        fence.peek_decoder(|decoder| decoder.maintain(fence.firewall_mut().maps_mut()));
         if is_due(self.read_counters) {
-            fence.peek(|log| log.read_counters(fence.firewall().maps()));
+            fence.peek_decoder(|decoder| decoder.read_counters(fence.firewall().maps()));
             let is_busy = self.reread_rings.is_some();
             self.read_counters = is_busy.then_some(now + COUNTER_INTERVAL);
         }
-        let wait = fence.peek(|log| log.flush());
+        let wait = fence.peek_decoder(|decoder| decoder.flush());
         self.flush = wait.map(|wait| Instant::now() + wait);
     }
 }

@@ -24,6 +24,7 @@ use super::text::decode;
 use super::trust::{self, Record};
 use super::warnings::{overruled_by_routes, warning};
 use crate::printable::shown;
+use crate::warning::Warning;
 
 /// The effective policy, and its sources.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +38,7 @@ pub struct Loaded {
     /// What untrusted project files would widen.
     pub proposed: Vec<String>,
     /// For standard error: one line each, safe to print.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// The policy files that were read, which the job must not change.
     pub guarded_files: Vec<PathBuf>,
     /// Directories that later runs take their policy from. They need not exist.
@@ -171,7 +172,8 @@ pub fn load_under(
         project
             .misnamed(context)
             .filter(|file| !named.contains(file))
-            .map(|file| format!("{} is not read; rename it to {PROJECT_FILE}", shown(&file))),
+            .map(|file| format!("{} is not read; rename it to {PROJECT_FILE}", shown(&file)))
+            .map(Warning::SetUp),
     );
     stack.finish()
 }
@@ -275,10 +277,10 @@ impl Stack<'_> {
                 .unwrap_or(file.path);
             let is_project_file = has_project_name && !is_installed_by_root(&file, self.context);
             if is_project_file && self.lock.is_none() && !self.is_trusted(&file) {
-                self.loaded.warnings.push(format!(
+                self.loaded.warnings.push(Warning::SetUp(format!(
                     "{} is not trusted, but --policy puts all of it in force; review it with `fence trust`, and drop the flag",
                     shown(&file.path)
-                ));
+                )));
             }
             self.accept(parsed)?;
             named.push(file.path);
@@ -339,11 +341,11 @@ impl Stack<'_> {
             Ok(Some(_)) => "has changed since it was trusted".into(),
             Err(error) => format!("is not trusted ({error:#})"),
         };
-        self.loaded.warnings.push(format!(
+        self.loaded.warnings.push(Warning::SetUp(format!(
             "{} {state}, so this is only proposed: {}. Review it with `fence trust`",
             shown(&file.path),
             listed(&withheld)
-        ));
+        )));
         self.loaded
             .proposed
             .extend(withheld.iter().map(|statement| match &statement.term {
@@ -361,7 +363,9 @@ impl Stack<'_> {
             parsed.statements = kept;
             self.reject_widening(withheld)?;
         }
-        self.loaded.warnings.extend(parsed.warnings);
+        self.loaded
+            .warnings
+            .extend(parsed.warnings.into_iter().map(Warning::SetUp));
         self.warnings_without_hosts
             .extend(parsed.warnings_without_hosts);
         for statement in parsed.statements {
@@ -387,10 +391,10 @@ impl Stack<'_> {
                 "{lock} is locked, and the command line would widen it: {terms}. Drop the flag, or ask that file's owner"
             );
         };
-        self.loaded.warnings.push(format!(
+        self.loaded.warnings.push(Warning::SetUp(format!(
             "{lock} is locked, so this is ignored in {}: {terms}",
             shown(file)
-        ));
+        )));
         self.loaded.withheld.extend(withheld);
         Ok(())
     }
@@ -446,10 +450,12 @@ impl Stack<'_> {
                 .retain(|statement| !routes.replaces(statement));
             loaded.policy = self.accepted.into_iter().collect();
             if let Some(warning) = overruled_by_routes(&loaded.policy) {
-                loaded.warnings.push(warning);
+                loaded.warnings.push(Warning::SetUp(warning));
             }
         } else if loaded.policy.allow_rules().is_empty() {
-            loaded.warnings.append(&mut self.warnings_without_hosts);
+            loaded
+                .warnings
+                .extend(self.warnings_without_hosts.drain(..).map(Warning::SetUp));
         }
         loaded.has_project = !self.context.is_at_or_above_home(&loaded.project);
         for statement @ Statement { term, origin } in loaded.policy.statements() {
@@ -459,7 +465,9 @@ impl Stack<'_> {
             if origin.preset.is_none()
                 && let Some(warning) = warning(term, self.context)
             {
-                loaded.warnings.push(format!("{origin}: {warning}"));
+                loaded
+                    .warnings
+                    .push(Warning::SetUp(format!("{origin}: {warning}")));
             }
         }
         let stores = self

@@ -86,7 +86,7 @@ impl CommandLine {
     }
 
     /// `cut` says that `args` is only the start of the command line.
-    pub fn new(args: impl IntoIterator<Item = impl AsRef<[u8]>>, mut cut: bool) -> Self {
+    fn new(args: impl IntoIterator<Item = impl AsRef<[u8]>>, mut cut: bool) -> Self {
         let mut args = args.into_iter().peekable();
         if args.peek().is_none() {
             return Self::from_masked(Vec::new(), cut);
@@ -213,7 +213,7 @@ mod tests {
 
     #[test]
     fn a_long_command_is_cut_between_characters_and_marked() {
-        let command = CommandLine::new(["echo", &"é".repeat(caps::COMMAND_BYTES), "more"], false);
+        let command = CommandLine::whole(["echo", &"é".repeat(caps::COMMAND_BYTES), "more"]);
         assert!(command.is_truncated());
         assert_eq!(command.args().len(), 3);
         assert!(command.args()[1].chars().all(|c| c == 'é'));
@@ -223,7 +223,7 @@ mod tests {
 
     #[test]
     fn empty_arguments_and_bytes_that_are_not_text_survive() {
-        let command = CommandLine::new([&b"ls"[..], b"", b"a\xff\0b"], false);
+        let command = CommandLine::whole([&b"ls"[..], b"", b"a\xff\0b"]);
         assert_eq!(command.args(), ["ls", "", r"a\xff\x00b"]);
         assert!(!command.is_truncated());
     }

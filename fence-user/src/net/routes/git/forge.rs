@@ -8,6 +8,7 @@ use fence_core::credentials::Redactions;
 use fence_core::policy::{Context, Loaded, Repo, Server};
 use fence_core::reason::Reason;
 use fence_core::receipt::Kind;
+use fence_core::warning::Warning;
 use hyper::HeaderMap;
 use hyper::header;
 use hyper::http::request::Parts;
@@ -63,7 +64,7 @@ impl Forge {
         loaded: &Loaded,
         helpers: &Helpers,
         context: &Context,
-        warnings: &mut Vec<String>,
+        warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
         let mut remotes = Vec::new();
         let mut redactions = Redactions::default();
@@ -71,10 +72,10 @@ impl Forge {
         for repo in repos.filter(|repo| repo.url.server == *server) {
             let login = Login::find(repo, helpers, context, &mut redactions)?;
             if login.header.is_none() && !repo.push.is_empty() {
-                warnings.push(format!(
+                warnings.push(Warning::SetUp(format!(
                     "git's credential helper has no login for {}, so a push will be anonymous; sign in with git, or set `token_env`",
                     repo.url
-                ));
+                )));
             }
             remotes.push(Rc::new(Remote {
                 repo: repo.clone(),

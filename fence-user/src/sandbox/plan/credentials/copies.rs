@@ -8,6 +8,7 @@ use bstr::ByteSlice;
 use fence_core::credentials::Redactions;
 use fence_core::policy::{Context, decode};
 use fence_core::printable::shown;
+use fence_core::warning::Warning;
 
 use super::findings::Findings;
 use crate::os::parallel;
@@ -70,7 +71,7 @@ pub fn of_routes(
                 "{} holds a route's credential, so the job sees {seen}",
                 shown(&file)
             );
-            findings.notices.push(notice);
+            findings.warnings.push(Warning::Notice(notice));
         }
     }
     Ok(())

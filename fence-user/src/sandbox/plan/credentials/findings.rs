@@ -7,6 +7,7 @@ use fence_core::credentials::Format;
 use fence_core::policy::{Context, Files, Loaded};
 use fence_core::printable::shown;
 use fence_core::receipt::Credentials;
+use fence_core::warning::Warning;
 
 use super::wildcard::matches;
 use crate::os::directory::Directory;
@@ -33,7 +34,7 @@ pub struct Findings<'a> {
     names: Credentials,
     /// The real paths where a credential may yet be saved, each with its format.
     pub expected: BTreeMap<PathBuf, Option<Format>>,
-    pub notices: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 /// A well-known file or directory that exists.
@@ -63,7 +64,7 @@ impl<'a> Findings<'a> {
             expected: BTreeMap::new(),
             concealed: BTreeMap::new(),
             names: Credentials::default(),
-            notices: Vec::new(),
+            warnings: Vec::new(),
         }
     }
 

@@ -20,6 +20,7 @@ use anyhow::Result;
 use fence_core::credentials::{Reach, VariableScreen};
 use fence_core::policy::Files;
 use fence_core::receipt::Credentials;
+use fence_core::warning::Warning;
 use findings::Findings;
 pub use fixed_listing::keep_concealed;
 pub use git_logs::{GitLog, MASK};
@@ -44,7 +45,7 @@ pub struct Concealment {
     pub variables: VariableScreen,
     /// For the receipt.
     pub names: Credentials,
-    pub notices: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 /// `rules` are the policy's file rules, with each pattern replaced by its matches.
@@ -77,7 +78,7 @@ pub fn find(inputs: &Inputs, rules: &Files, global_git: Rc<git::Global>) -> Resu
     names.visible.splice(..0, of_variables.visible);
     Ok(Concealment {
         revealed: findings.revealed_inside_hidden(),
-        notices: std::mem::take(&mut findings.notices),
+        warnings: std::mem::take(&mut findings.warnings),
         later: LaterCredentials {
             places: std::mem::take(&mut findings.expected),
             reach,

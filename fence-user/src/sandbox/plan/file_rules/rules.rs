@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use fence_core::policy::{Context, FileMode, Files};
 use fence_core::printable::shown;
+use fence_core::warning::Warning;
 
 use super::grants::{Grants, real_paths, through_git_file};
 use crate::os::resolved_path::location;
@@ -43,7 +44,7 @@ struct Progress<'a> {
     requests: &'a mut MountRequests,
     watch: FileWatch,
     links: HardLinks,
-    notices: &'a mut Vec<String>,
+    warnings: &'a mut Vec<Warning>,
 }
 
 impl FileRules<'_> {
@@ -54,17 +55,17 @@ impl FileRules<'_> {
         requests: &mut MountRequests,
         others: OtherPaths,
         indexes: TreeIndexes,
-        notices: &mut Vec<String>,
+        warnings: &mut Vec<Warning>,
     ) -> Result<FileWatch> {
         if self.is_confined() {
-            self.list_missing_write_paths(requests, notices);
-            self.apply_mode(requests, notices);
+            self.list_missing_write_paths(requests, warnings);
+            self.apply_mode(requests, warnings);
         }
         let mut progress = Progress {
             watch: FileWatch::new(requests.clone()),
             links: HardLinks::default(),
             requests,
-            notices,
+            warnings,
         };
         self.apply_read_only(&mut progress);
         self.apply_hide(&mut progress)?;
@@ -74,7 +75,7 @@ impl FileRules<'_> {
             let search = self.search(progress.requests, others.executed, indexes);
             let global_git = others.credentials.scrubber.global_git();
             self.apply_protected_list(&mut progress, search, &global_git.paths);
-            self.warn_of_unwritable_paths(progress.requests, progress.notices);
+            self.warn_of_unwritable_paths(progress.requests, progress.warnings);
         }
         self.cover_hard_links(&mut progress, &others.own_files)?;
         Ok(progress.watch)
@@ -85,7 +86,7 @@ impl FileRules<'_> {
     }
 
     /// Has each `write` path made that is missing, and that the job could not make itself.
-    fn list_missing_write_paths(&self, requests: &mut MountRequests, notices: &mut Vec<String>) {
+    fn list_missing_write_paths(&self, requests: &mut MountRequests, warnings: &mut Vec<Warning>) {
         let mut missing = self.grants.named.clone();
         missing.retain(|path| path.symlink_metadata().is_err());
         if missing.is_empty() {
@@ -100,13 +101,13 @@ impl FileRules<'_> {
                 && !writable.iter().any(|above| path.starts_with(above));
             let mount_points = &mut requests.mount_points;
             if is_wanted && let Err(error) = mount_points.add_directory(path, Purpose::WriteRule) {
-                notices.push(cannot_make_write_path(path, &error));
+                warnings.push(Warning::Notice(cannot_make_write_path(path, &error)));
             }
         }
     }
 
     /// Makes everything read-only but the granted paths.
-    fn apply_mode(&self, requests: &mut MountRequests, notices: &mut Vec<String>) {
+    fn apply_mode(&self, requests: &mut MountRequests, warnings: &mut Vec<Warning>) {
         let Grants {
             workspace, named, ..
         } = self.grants;
@@ -124,10 +125,10 @@ impl FileRules<'_> {
                 protect_path(requests, path, MountRequest::ReadOnly(By::Policy));
             }
         } else if workspace.is_empty() {
-            notices.push(format!(
+            warnings.push(Warning::Notice(format!(
                 "{} is never a project, so the command can write only in the temporary directory and `--write` paths; run it in a project's directory, or name one with --write",
                 shown(self.project)
-            ));
+            )));
         }
         // Programs need to write shared memory and their sockets. The job gets its own directories for
         // those, so that nothing in them outlasts the job.
@@ -151,7 +152,7 @@ impl FileRules<'_> {
             protect_path(progress.requests, path, request.clone());
             progress.watch.add(path);
             progress.links.note(path, &request);
-            self.warn_if_misplaced(path, progress.notices);
+            self.warn_if_misplaced(path, progress.warnings);
         }
     }
 
@@ -169,7 +170,7 @@ impl FileRules<'_> {
             }
             protect_resolved(progress.requests, resolved, request.clone());
             progress.links.note(path, &request);
-            self.warn_if_misplaced(path, progress.notices);
+            self.warn_if_misplaced(path, progress.warnings);
         }
         unhide(progress.requests, &self.grants.unhidden);
         if let Some(home) = &self.context.home {
@@ -179,16 +180,16 @@ impl FileRules<'_> {
     }
 
     /// Warns if `path` looks like a line of `.gitignore`, where a leading `/` is the project.
-    fn warn_if_misplaced(&self, path: &Path, notices: &mut Vec<String>) {
+    fn warn_if_misplaced(&self, path: &Path, warnings: &mut Vec<Warning>) {
         if let Ok(inside) = path.strip_prefix("/")
             && !path.exists()
             && self.project.join(inside).exists()
         {
-            notices.push(format!(
+            warnings.push(Warning::Notice(format!(
                 "{} does not exist, so its rule covers nothing; for the one in the project, write ./{}",
                 shown(path),
                 shown(inside)
-            ));
+            )));
         }
     }
 
@@ -252,14 +253,14 @@ impl FileRules<'_> {
     }
 
     /// Warns of paths that the job cannot write to although the policy seems to allow it.
-    fn warn_of_unwritable_paths(&self, requests: &MountRequests, notices: &mut Vec<String>) {
+    fn warn_of_unwritable_paths(&self, requests: &MountRequests, warnings: &mut Vec<Warning>) {
         for path in &self.grants.named {
             let will_exist = requests.mount_points.will_exist(path);
             if !requests.is_writable(path) && (will_exist || !requests.can_be_made_writable(path)) {
-                notices.push(format!(
+                warnings.push(Warning::Notice(format!(
                     "{} stays read-only: another rule covers it, it holds a credential (add --reveal), or it is a system path and the command runs as root",
                     shown(path)
-                ));
+                )));
             }
         }
         if self.files.mode == FileMode::Workspace
@@ -269,11 +270,11 @@ impl FileRules<'_> {
             && !git_dir.starts_with(self.project)
             && !requests.is_writable(&git_dir)
         {
-            notices.push(format!(
+            warnings.push(Warning::Notice(format!(
                 "the project's .git leads to {}, which does not name the project in return and stays \
                  read-only; to commit, list it under `files.write`",
                 shown(&git_dir)
-            ));
+            )));
         }
     }
 

@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 use fence_core::policy::{Context, FileMode};
 use fence_core::printable::shown;
 use fence_core::receipt::{Limit, limits};
+use fence_core::warning::Warning;
 
 use super::agent::{Agent, cannot_replace};
 use super::choice::Choice;
@@ -52,7 +53,7 @@ impl PrivateDirectories {
         mut choice: Choice,
         exposure: &MountRequests,
         scrubber: &Scrubber,
-        notices: &mut Vec<String>,
+        warnings: &mut Vec<Warning>,
     ) -> Result<Self> {
         let Choice {
             loaded, context, ..
@@ -78,7 +79,7 @@ impl PrivateDirectories {
             Err(error) if !choice.agents.is_empty() => return Err(error),
             Err(error) => {
                 if !choice.caches.is_empty() {
-                    notices.push(caches_stay_read_only(&error));
+                    warnings.push(Warning::Notice(caches_stay_read_only(&error)));
                 }
                 return Ok(private);
             }

@@ -65,7 +65,7 @@ impl Directory {
         self.fence.drain_events();
         let new = self
             .fence
-            .peek(|log| Some(std::mem::take(&mut log.recorder.origins()?.new_containers)));
+            .peek(|recorder| Some(std::mem::take(&mut recorder.origins()?.new_containers)));
         for (id, cgroup) in new.into_iter().flatten() {
             self.remove_stopped();
             let container = Container {
@@ -75,7 +75,7 @@ impl Directory {
             };
             self.containers.borrow_mut().insert(id.clone(), container);
             for limit in &self.limits {
-                self.fence.record(|log| log.recorder.limit(limit.clone()));
+                self.fence.record(|recorder| recorder.limit(limit.clone()));
             }
             spawn_local(Rc::clone(self).inspect(id));
         }
@@ -149,11 +149,11 @@ impl Directory {
             .await
             .inspect_err(|error| tracing::debug!("cannot inspect {}: {error:#}", id.digits))
             .ok();
-        self.fence.record(|log| {
-            if let Some(origins) = log.recorder.origins() {
+        self.fence.record(|recorder| {
+            if let Some(origins) = recorder.origins() {
                 origins.name(&id, inspection.as_ref().map(Inspection::origin));
             }
-            log.recorder.release_waiting(false);
+            recorder.record_named();
         });
         if let Some(container) = self.containers.borrow_mut().get_mut(&id) {
             container.inspection = inspection.or(container.inspection.take());

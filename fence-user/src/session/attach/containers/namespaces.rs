@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use fence_common::table::Control;
 use fence_core::receipt::limits;
+use fence_core::warning::Warning;
 use fence_helper::inspector::SocketKind;
 use fence_sys::ip_socket::Transport;
 use tokio::task::{AbortHandle, spawn_local};
@@ -71,7 +72,9 @@ impl Namespaces {
         let mut sweeps = interval(SWEEP_INTERVAL);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            for (cookie, pid) in fence.peek(|log| std::mem::take(&mut log.new_namespaces)) {
+            for (cookie, pid) in
+                fence.peek_decoder(|decoder| std::mem::take(&mut decoder.new_namespaces))
+            {
                 // The process may have exited or moved on. Another of the namespace will report it.
                 if self.add(pid as i32) != Some(cookie) {
                     fence.firewall_mut().maps_mut().forget_namespace(cookie);
@@ -104,9 +107,7 @@ impl Namespaces {
         if cookie != self.control.network_namespace && !is_known {
             let tasks = self.serve(sockets, cookie).unwrap_or_else(|error| {
                 let limit = limits::namespace_unserved(&format!("{error:#}"));
-                self.directory
-                    .fence
-                    .record(|log| log.recorder.announce(limit));
+                self.directory.fence.warn(Warning::Limit(limit));
                 Vec::new()
             });
             // The inode may have been that of a namespace that is gone. That one had no resolver,

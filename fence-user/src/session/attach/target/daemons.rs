@@ -3,13 +3,13 @@
 use anyhow::Result;
 use fence_common::table::UnixRole;
 use fence_core::receipt::{Limit, Mode, limits};
+use fence_core::warning::Warning;
 use fence_wire::helper::UnixGuard;
 
 use super::bus::{BUS_SOCKETS, Bus};
 use crate::net::dns::HostFiles;
 use crate::net::kernel::KernelMaps;
 use crate::os::name_service::{NSSWITCH, relies_on_resolved};
-use crate::os::streams::warn;
 
 /// The sockets that the C library asks before it sends a query. If it cannot connect, it goes on to DNS.
 const RESOLVED_SOCKET: &str = "/run/systemd/resolve/io.systemd.Resolve";
@@ -75,11 +75,11 @@ impl NameService {
 
     /// The limit to report if the target can still ask a daemon. Warns of it, unless all that is
     /// open is the bus in an audit, which nobody needs to act on.
-    pub fn bypass(&self, guard: &UnixGuard) -> Option<Limit> {
+    pub fn bypass(&self, guard: &UnixGuard, warnings: &mut Vec<Warning>) -> Option<Limit> {
         if self.needs_resolved && self.closes_sockets() {
-            warn(&format!(
+            warnings.push(Warning::SetUp(format!(
                 "No name will resolve, since the socket of systemd-resolved is closed. {NO_DNS}"
-            ));
+            )));
         }
         let mut openings = self.open_sockets(guard);
         let needs_action = !openings.is_empty() || self.mode != Mode::Audit;
@@ -95,7 +95,7 @@ impl NameService {
         fixes.dedup();
         let limit = limits::resolver_bypass(&daemons.join(" and of "), &fixes.join(" "));
         if needs_action {
-            warn(&limit.text);
+            warnings.push(Warning::SetUp(limit.text.clone()));
         }
         Some(limit)
     }

@@ -7,18 +7,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use fence_core::receipt::Mode;
+use fence_core::warning::Warning;
 use fence_helper::Attached;
 use fence_wire::coverage::Coverage;
 
 use super::words::describe;
-use crate::os::streams::warn;
 
 /// After a restart, the last run's helper takes a moment to notice that its supervisor has gone.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_millis(20);
 
 /// Fails if an attachment with `coverage` and one that exists would break each other's lookups.
-pub(super) fn ensure_no_other_fence(coverage: &Coverage, mode: Mode) -> Result<()> {
+pub(super) fn ensure_no_other_fence(
+    coverage: &Coverage,
+    mode: Mode,
+    warnings: &mut Vec<Warning>,
+) -> Result<()> {
     if let Some(Attached { id, coverage, .. }) = conflict(coverage, mode) {
         bail!(
             "run {id} is attached to {}, and under two fences no listed name would work: choose a cgroup that does not overlap it, or `fence detach {id}`",
@@ -29,13 +33,13 @@ pub(super) fn ensure_no_other_fence(coverage: &Coverage, mode: Mode) -> Result<(
         .iter()
         .filter(|other| is_left_to(other, coverage))
     {
-        warn(&match mode {
+        warnings.push(Warning::SetUp(match mode {
             Mode::Audit => format!(
                 "the fence that run {0} left here goes on refusing, until `fence detach {0}`",
                 other.id
             ),
             Mode::Enforce => format!("replacing the fence that run {} left here", other.id),
-        });
+        }));
     }
     Ok(())
 }

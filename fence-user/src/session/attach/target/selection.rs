@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use fence_core::receipt::Mode;
+use fence_core::warning::Warning;
 use fence_sys::cgroup::{self, Hierarchy};
 use fence_wire::coverage::Coverage;
 
 use super::cgroup::Target;
 use super::overlap;
-use crate::os::streams::warn;
 
 pub enum Selection {
     Targets(Vec<Target>),
@@ -28,9 +28,14 @@ pub struct Selected {
 
 impl Selection {
     /// Fails if a target does not exist, or if another fence is in the way.
-    pub fn resolve(&self, hierarchy: &Hierarchy, mode: Mode) -> Result<Selected> {
+    pub fn resolve(
+        &self,
+        hierarchy: &Hierarchy,
+        mode: Mode,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Selected> {
         let selected = match self {
-            Self::Targets(targets) => of_targets(targets, hierarchy, mode)?,
+            Self::Targets(targets) => of_targets(targets, hierarchy, mode, warnings)?,
             Self::Resolved(coverage) => Selected {
                 coverage: coverage.clone(),
                 transient: Vec::new(),
@@ -44,12 +49,17 @@ impl Selection {
                 }
             }
         };
-        overlap::ensure_no_other_fence(&selected.coverage, mode)?;
+        overlap::ensure_no_other_fence(&selected.coverage, mode, warnings)?;
         Ok(selected)
     }
 }
 
-fn of_targets(targets: &[Target], hierarchy: &Hierarchy, mode: Mode) -> Result<Selected> {
+fn of_targets(
+    targets: &[Target],
+    hierarchy: &Hierarchy,
+    mode: Mode,
+    warnings: &mut Vec<Warning>,
+) -> Result<Selected> {
     let mut directories = Vec::new();
     let mut services = Vec::new();
     for target in targets {
@@ -85,10 +95,10 @@ fn of_targets(targets: &[Target], hierarchy: &Hierarchy, mode: Mode) -> Result<S
     let direct = select(&[]);
     let conflict = |selected: &Selected| overlap::conflict(&selected.coverage, mode);
     if let Some(other) = conflict(&lasting).filter(|_| conflict(&direct).is_none()) {
-        warn(&format!(
+        warnings.push(Warning::SetUp(format!(
             "run {0} is attached to the slice above, so a restart of the unit will end this fence; to cover restarts, `fence detach {0}` first",
             other.id
-        ));
+        )));
         return Ok(direct);
     }
     Ok(lasting)

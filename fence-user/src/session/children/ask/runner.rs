@@ -124,7 +124,7 @@ mod tests {
         let (supervisor, _open) = fence_wire::channel::pair::<(), ()>().unwrap();
         let question = Question {
             host: "example.com".into(),
-            command: CommandLine::new(["curl"], false),
+            command: CommandLine::whole(["curl"]),
             run_id: String::new(),
         };
         let mut command = Command::new("sleep");

@@ -13,6 +13,7 @@ use fence_core::firewall::Vetted;
 use fence_core::policy::{Host, HostName};
 use fence_core::reason::{Reason, Refusal};
 use fence_core::receipt::{Actor, Kind};
+use fence_core::warning::Warning;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -142,7 +143,7 @@ impl Dialer {
     pub(super) fn warn_once(&self, text: &str) {
         let mut given = self.warnings.borrow_mut();
         if given.len() < MAX_WARNINGS && given.insert(text.into()) {
-            self.fence.record(|log| log.recorder.notice(text));
+            self.fence.warn(Warning::Notice(text.into()));
         }
     }
 
@@ -324,7 +325,7 @@ impl Dialer {
                 .map(|request| request.caller);
             if let Some(caller) = caller {
                 self.fence
-                    .record(|log| log.recorder.sent_upstream(tried.as_str(), caller));
+                    .record(|recorder| recorder.sent_upstream(tried.as_str(), caller));
             }
             addresses = self.lookups.host.resolver.addresses(&tried).await;
             if addresses.is_empty() {
@@ -332,7 +333,7 @@ impl Dialer {
             }
             if let Some(caller) = caller {
                 self.fence
-                    .record(|log| log.recorder.resolved(tried.as_str(), caller));
+                    .record(|recorder| recorder.resolved(tried.as_str(), caller));
             }
             break;
         }

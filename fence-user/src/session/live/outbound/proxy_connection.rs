@@ -104,13 +104,11 @@ impl ConnectionPolicy for ProxyConnection {
         self.pending.settle();
         let mut endpoint = endpoint(&self.fence, &self.destination, self.port);
         endpoint.host = self.sibling.borrow().clone().or(endpoint.host);
-        self.fence.record(|log| {
+        self.fence.record(|recorder| {
             if self.stage.replace(Stage::Recorded) != Stage::Recorded {
-                log.recorder
-                    .connected(endpoint.clone(), Arc::clone(&self.actor));
+                recorder.connected(endpoint.clone(), Arc::clone(&self.actor));
             }
-            log.recorder
-                .transferred(endpoint, traffic.sent, traffic.received);
+            recorder.transferred(endpoint, traffic.sent, traffic.received);
         });
     }
 

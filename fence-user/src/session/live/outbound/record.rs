@@ -42,10 +42,9 @@ impl PendingConnection {
 impl Drop for PendingConnection {
     fn drop(&mut self) {
         if let Some(endpoint) = self.endpoint.take() {
-            self.fence.record(|log| {
-                log.recorder
-                    .connected(endpoint.clone(), Arc::clone(&self.actor));
-                log.recorder.unanswered(endpoint, Arc::clone(&self.actor));
+            self.fence.record(|recorder| {
+                recorder.connected(endpoint.clone(), Arc::clone(&self.actor));
+                recorder.unanswered(endpoint, Arc::clone(&self.actor));
             });
         }
     }

@@ -9,6 +9,7 @@ use fence_core::decision::{Destination, NamedBy, Relay};
 use fence_core::net::Protocol;
 use fence_core::policy::Server;
 use fence_core::receipt::{Actor, DeniedAttempt, Endpoint, Push, limits};
+use fence_core::warning::Warning;
 
 use super::dialer::{Dialer, Request};
 use super::record::endpoint;
@@ -76,12 +77,12 @@ impl RoutePolicy for Dialer {
     }
 
     fn pushed(&self, push: Push) {
-        self.fence.record(|log| log.recorder.pushed(push));
+        self.fence.record(|recorder| recorder.pushed(push));
     }
 
     fn push_unconfirmed(&self, url: &str) {
         let limit = limits::push_unconfirmed(url);
-        self.fence.record(|log| log.recorder.announce(limit));
+        self.fence.warn(Warning::Limit(limit));
     }
 
     fn warn(&self, text: &str) {
@@ -94,16 +95,14 @@ impl Link for RouteLink {
         if self.last_pid.replace(Some(caller.pid)) != Some(caller.pid) {
             let endpoint = self.endpoint.clone();
             self.fence
-                .record(|log| log.recorder.connected(endpoint, Arc::clone(caller)));
+                .record(|recorder| recorder.connected(endpoint, Arc::clone(caller)));
         }
     }
 
     fn count(&self, traffic: Traffic) {
         let endpoint = self.endpoint.clone();
-        self.fence.record(|log| {
-            log.recorder
-                .transferred(endpoint, traffic.sent, traffic.received)
-        });
+        self.fence
+            .record(|recorder| recorder.transferred(endpoint, traffic.sent, traffic.received));
     }
 
     fn revoked(&self) -> LocalFuture<'_, ()> {

@@ -35,25 +35,3 @@ pub fn common(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
     }
     limits
 }
-
-// The names that `session` still uses.
-pub use table::{
-    cannot_cut as cannot_reset, host_not_followed as not_followed, policy_replaced as replaced,
-    shared_record as record_on_stream,
-};
-
-impl Limit {
-    pub fn new(id: &str, text: impl Into<String>) -> Self {
-        Self {
-            id: id.to_owned().into(),
-            class: None,
-            text: text.into(),
-        }
-    }
-}
-
-impl PartialEq<&str> for LimitId {
-    fn eq(&self, other: &&str) -> bool {
-        self.as_str() == *other
-    }
-}

@@ -5,7 +5,7 @@ use crate::receipt::CommandLine;
 
 /// Masks a command whose arguments are separated by `¦`.
 fn masked(command: &str) -> String {
-    CommandLine::new(command.split('¦'), false).args().join("¦")
+    CommandLine::whole(command.split('¦')).args().join("¦")
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn well_known_tokens_are_masked_anywhere() {
 
 #[test]
 fn a_truncated_secret_is_still_masked() {
-    let command = CommandLine::new(["curl", "https://dev:s3cr"], true);
+    let command = CommandLine::truncated(["curl", "https://dev:s3cr"]);
     assert_eq!(command.args(), ["curl", "https://dev:***", "…"]);
 }
 
@@ -156,7 +156,8 @@ proptest! {
         command in r#"(¦|¦| |'|"|\\|é|:|=|@|,|%3D|://|-u|-p|-c|-H|--token|mysql|Bearer|pass|ghp_|PRIVATE KEY-----|BEGIN|abcdefghijklmnop){0,24}"#,
         cut: bool,
     ) {
-        let args = CommandLine::new(command.split('¦'), cut).args().len();
+        let line = if cut { CommandLine::truncated(command.split('¦')) } else { CommandLine::whole(command.split('¦')) };
+let args = line.args().len();
         prop_assert_eq!(args, command.split('¦').count() + usize::from(cut));
     }
 }

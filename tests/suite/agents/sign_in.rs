@@ -111,6 +111,38 @@ fn gemini_cli_renews_its_token() {
     job.run().succeeds().prints(ANSWER);
 }
 
+/// The vendor's first token is the agent's own. The second is from fence's exchange, which revokes the first.
+#[test]
+fn a_running_agent_goes_on_with_the_tokens_from_fences_exchange() {
+    let claude = json!({"accessToken": "old", "refreshToken": "old-refresh", "expiresAt": 1, "scopes": ["user:inference", "user:profile"]});
+    let account = json!({"oauthAccount": {"accountUuid": "1", "organizationUuid": "2"}});
+    let codex = json!({"id_token": jwt("1", 1), "access_token": jwt("1", 1), "refresh_token": "old-refresh", "account_id": "1"});
+    let codex =
+        json!({"auth_mode": "chatgpt", "tokens": codex, "last_refresh": "2020-01-01T00:00:00Z"});
+    for (agent, path, content) in [
+        (
+            CLAUDE,
+            ".claude/.credentials.json",
+            json!({"claudeAiOauth": claude}),
+        ),
+        (CODEX, ".codex/auth.json", codex),
+    ] {
+        let (lab, api) = lab_with_accounts();
+        save(&lab, &[(path, content), (".claude.json", account.clone())]);
+        let work =
+            format!("until grep -q new-refresh-2 ~/{path}; do sleep 0.05; done; touch waited");
+        lab.write("/srv/work", work);
+        // With an account, Codex would compress its requests, which the mock cannot read.
+        let settings = "features.enable_request_compression = false";
+        lab.write("../.codex/config.toml", settings);
+        let job = script(&lab, &format!("{} {}", agent.start, api::ORDER));
+        assert_healthy(&job.fenced(agent.flags()).run().succeeds().prints(ANSWER));
+        assert_eq!(lab.read("waited"), "");
+        assert!(lab.read(format!("../{path}")).contains("new-refresh-2"));
+        assert_eq!(api.seen().iter().filter(|it| is_for_a_token(it)).count(), 2);
+    }
+}
+
 /// Starts `command`, and does what a browser outside the fence would do with the URL that it prints.
 fn signs_in(agent: &Agent, command: &str, path: &str, browse: impl Fn(&Lab, &mut Running, &str)) {
     let (lab, api) = lab_with_accounts();

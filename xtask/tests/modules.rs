@@ -17,9 +17,9 @@ const CRATES: [&str; 7] = [
     "fence-user/crates/wire",
 ];
 
-/// Each top-level module of `fence-user`, and the others that it may import. Any may import `os`.
+/// Each top-level module of `fence-user`, and the others that it may import. Any may import [`SHARED`].
 #[rustfmt::skip]
-const ARROWS: [(&str, &[&str]); 11] = [
+const ARROWS: [(&str, &[&str]); 12] = [
     ("cli", &["action", "demo", "session", "report", "net", "sandbox", "record", "policy_files", "terminal"]),
     ("action", &["session", "report", "record"]),
     ("demo", &["net", "report"]),
@@ -31,7 +31,9 @@ const ARROWS: [(&str, &[&str]); 11] = [
     ("policy_files", &[]),
     ("terminal", &[]),
     ("os", &[]),
+    ("run_id", &[]),
 ];
+const SHARED: [&str; 2] = ["os", "run_id"];
 
 /// A module's path below its crate's root.
 type Module = Vec<String>;
@@ -215,7 +217,8 @@ fn the_parts_of_fence_import_each_other_only_along_the_arrows() {
         let Some(arrows) = allowed.get(importer.as_str()) else {
             panic!("add `{importer}` to ARROWS");
         };
-        if imported != importer && imported != "os" && !arrows.contains(&imported.as_str()) {
+        let name = imported.as_str();
+        if imported != importer && !SHARED.contains(&name) && !arrows.contains(&name) {
             wrong.push(format!("{} imports {}", from.join("::"), to.join("::")));
         }
     }

@@ -20,8 +20,3 @@ pub mod plan;
 pub mod prepare;
 mod review;
 pub mod search;
-
-/// The name by which `session` still knows this.
-pub mod workspace {
-    pub use super::prepare::Keeper;
-}

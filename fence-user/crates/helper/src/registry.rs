@@ -47,7 +47,7 @@ fn writable_clone(mount: &Path) -> Result<PathBuf> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     let clone = open_tree(CWD, mount, flags)?;
     fence_sys::mount::make_writable(&clone)?;
-    Ok(format!("/proc/self/fd/{}", clone.into_raw_fd()).into())
+    Ok(fence_sys::fd::proc_link(clone.into_raw_fd()))
 }
 
 #[derive(Serialize, Deserialize)]

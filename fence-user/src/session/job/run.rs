@@ -18,7 +18,7 @@ use super::workload::CapturedWorkload;
 use crate::os::runtime::run_tasks;
 use crate::record::Start;
 use crate::sandbox::outside::{Ending, Job, Parent};
-use crate::sandbox::workspace::Keeper;
+use crate::sandbox::prepare::Keeper;
 use crate::session::control::{Description, RunKind};
 use crate::session::live::fence::{Covered, Fence};
 use crate::session::live::last_lookups;

@@ -159,7 +159,7 @@ fn root_has_no_capability_while_it_reads_the_policy() {
 fn root_reads_nothing_of_a_project_that_its_job_could_not() {
     let lab = Lab::new();
     lab.write("fence.yaml", "deny: [classified.test]\n");
-    lab.sh("chmod 600 fence.yaml").run().succeeds();
+    lab.sh("chmod 755 ~ .; chmod 600 fence.yaml").run().succeeds();
     let read = lab.sh("cat fence.yaml").by(Who::Root).in_directory(PROJECT);
     read.run().succeeds().prints("classified");
     read.fenced("")
@@ -193,7 +193,7 @@ fn behind_a_home_that_is_closed_to_roots_job_the_project_is_still_guarded() {
     lab.write("fence.yaml", "files: { hide: [secret] }\n");
     lab.write("secret", "classified");
     lab.write("plain", "readable");
-    lab.sh("chmod 700 ~").run().succeeds();
+    lab.sh("chmod 755 .; chmod 700 ~").run().succeeds();
     let job = lab
         .sh("cat plain secret; true")
         .by(Who::Root)

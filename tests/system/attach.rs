@@ -150,6 +150,30 @@ fn over_the_bus_covered_processes_can_do_all_but_look_up_names() {
 }
 
 #[test]
+fn a_service_that_was_on_the_bus_already_is_named_until_it_is_gone() {
+    let machine = Machine::new();
+    machine.install_unit(
+        "app.service",
+        "[Service]\nExecStart=busctl monitor\nSlice=fenced.slice\n",
+    );
+    machine.install_unit(
+        "db.service",
+        "[Service]\nExecStart=sleep 600\nSlice=fenced.slice\n",
+    );
+    machine.run(
+        "systemctl start app db
+         until journalctl -u app | grep -q Monitoring; do sleep 0.2; done",
+    );
+    let receipt = detach(attach(&machine, "--unit fenced.slice"));
+    assert_eq!(receipt.platform.dns, "partial");
+    assert!(receipt.limit("earlier_connections").contains("busctl"));
+
+    machine.run("systemctl stop app");
+    let receipt = detach(attach(&machine, "--unit fenced.slice"));
+    assert_eq!(receipt.platform.dns, "fenced");
+}
+
+#[test]
 fn where_the_bus_lets_lookups_through_the_run_says_so() {
     const OVERRIDE: &str = "/etc/dbus-1/system.d/lab.conf";
     let machine = Machine::new();

@@ -184,7 +184,7 @@ fn root_leaves_another_users_repository_as_it_was() {
         prepare(
             &lab,
             Who::User,
-            &format!("git init -q; : >.envrc; chmod {mode} ~"),
+            &format!("git init -q; : >.envrc; chmod 755 .; chmod {mode} ~"),
         );
         let run = lab
             .sh("true")

@@ -181,3 +181,27 @@ fn a_covered_process_cannot_use_or_change_a_fence_outside_its_attachment() {
     in_unit(&lab, "db.service", &knock).run().prints("knock");
     lab.fence("stop work").by(Who::Root).run().succeeds();
 }
+
+#[test]
+fn a_process_that_was_connected_to_a_name_service_already_is_named_and_lookups_count_as_partial() {
+    let lab = Lab::new();
+    let receipt_with_client = |unit: &str, path: &str| {
+        let _ = std::fs::remove_file(path);
+        let listener = listen(path);
+        let client = in_unit(&lab, unit, &lab.probe(format!("unix {path}"))).spawn();
+        let _connection = listener.accept().unwrap();
+        let fence = attach_to_app(&lab);
+        fence.signal(Signal::SIGTERM);
+        fence.wait().succeeds();
+        let receipt = Receipt::read("/tmp/attached.json");
+        let is_named = receipt.has_limit("earlier_connections")
+            && receipt
+                .limit("earlier_connections")
+                .contains(&format!("(pid {})", client.pid()));
+        assert!(!is_named || receipt.platform.dns == "partial");
+        is_named
+    };
+    assert!(receipt_with_client("app.service", RESOLVED));
+    assert!(!receipt_with_client("db.service", RESOLVED));
+    assert!(!receipt_with_client("app.service", "/run/other.sock"));
+}

@@ -11,11 +11,11 @@ use fence_wire::coverage::Coverage;
 use fence_wire::helper::{Attach, Attached, Attachment, LoadedAttachment, Verify};
 
 use crate::caller::Caller;
-use crate::connections;
 use crate::ebpf::{Hook, Programs, Resetter, Subject};
 use crate::registry::{self, Entry};
 use crate::supervisor::{self, Next, Supervisor};
 use crate::unix_guard::{self, FunctionLinks};
+use crate::{connections, lookup_clients};
 
 /// An attachment whose programs are loaded.
 struct Run<'a> {
@@ -112,6 +112,7 @@ impl Run<'_> {
         let (verify, requests) = supervisor::request_channel(self.caller)?;
         answer.send(&Attached {
             packet_socket_failure: packet_link.as_ref().err().map(|error| format!("{error:#}")),
+            lookup_clients: lookup_clients::find(self.asked),
             verify: verify.try_clone()?,
         })?;
         loop {

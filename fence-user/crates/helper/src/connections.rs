@@ -44,7 +44,8 @@ pub fn sockets_of_all(processes: Vec<i32>) -> impl Iterator<Item = OwnedFd> {
         .filter(is_ip)
 }
 
-fn sockets_of(pid: i32) -> impl Iterator<Item = Result<OwnedFd, Errno>> {
+/// A copy of each socket that the process `pid` holds.
+pub fn sockets_of(pid: i32) -> impl Iterator<Item = Result<OwnedFd, Errno>> {
     let process = Pid::from_raw(pid).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
     let entries = fs::read_dir(format!("/proc/{pid}/fd"))
         .into_iter()

@@ -9,6 +9,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::ebpf::security;
 
+pub const IN_USER_NAMESPACE: &str = "this is root of a user namespace, which cannot load eBPF programs: run the container as root with --privileged, or run fence outside it";
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
 /// Returns one message with the cause and the fix. Falls back to `error` if no known cause applies.
@@ -24,9 +25,7 @@ pub fn explain(error: &anyhow::Error) -> String {
         );
     }
     if is_in_user_namespace() {
-        return "this is root of a user namespace, which cannot load eBPF programs: run the container \
-                as root with --privileged, or run fence outside it"
-            .into();
+        return IN_USER_NAMESPACE.into();
     }
     let restrictions = restrictions();
     if !restrictions.is_empty() {
@@ -59,7 +58,7 @@ fn restrictions() -> Vec<Restriction> {
     restrictions
 }
 
-fn is_in_user_namespace() -> bool {
+pub fn is_in_user_namespace() -> bool {
     fs::read_to_string("/proc/self/uid_map")
         .is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]))
 }

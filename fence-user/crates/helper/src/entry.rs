@@ -16,13 +16,18 @@ use fence_wire::helper::{SOCKET_PREFIX, ToHelper};
 use rustix::process::{self, Pid, Resource, Rlimit};
 
 use crate::caller::Caller;
-use crate::serve;
+use crate::{diagnosis, serve};
 
 const FAILURE: u8 = 125;
 const INTERNAL_USE_ONLY: &str = "`fence helper` is for fence itself to start";
 
 /// Forks a helper from this process, which is root, for a job that will run as `identity`.
 pub fn fork(identity: Identity) -> Result<ToHelper> {
+    // The caller is about to give up root, which fails there too, and less clearly.
+    ensure!(
+        !diagnosis::is_in_user_namespace(),
+        diagnosis::IN_USER_NAMESPACE
+    );
     let caller = Caller::of_fork(identity);
     let (near, far) = channel::pair()?;
     fence_sys::process::fork(|| {

@@ -17,6 +17,7 @@ pub mod inspector;
 mod jail;
 mod job;
 pub mod log_opener;
+mod lookup_clients;
 mod passed;
 mod placement;
 mod registry;

@@ -127,6 +127,8 @@ pub struct Attachment {
     pub filter_packet_sockets: bool,
     /// The group that the system bus is to see covered processes in.
     pub bus_group: Option<u32>,
+    /// The paths of the Unix sockets that would look up a name for a client that is connected already.
+    pub lookup_sockets: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -145,7 +147,17 @@ pub struct Attach {
 pub struct Attached {
     /// Why containers can still open packet sockets, if refusing those was asked for and failed.
     pub packet_socket_failure: Option<String>,
+    pub lookup_clients: Vec<LookupClient>,
     pub verify: Sender<Verify>,
+}
+
+/// A covered process that was connected to a name service before the programs were attached.
+#[derive(Serialize, Deserialize)]
+pub struct LookupClient {
+    pub pid: i32,
+    pub uid: u32,
+    /// The path of its executable.
+    pub program: OsString,
 }
 
 /// Asks whether the programs are still attached.

@@ -6,6 +6,7 @@
 pub mod attached;
 pub mod ci_job;
 pub mod containers;
+mod earlier_clients;
 pub mod policy;
 pub mod steps;
 pub mod target;

@@ -178,6 +178,7 @@ fn attachment(
         wake_at_exec: ci_job.is_some(),
         filter_packet_sockets: containers::has_engine(),
         bus_group: name_service.bus_group(),
+        lookup_sockets: name_service.closed_sockets(),
     })
 }
 

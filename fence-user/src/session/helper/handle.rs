@@ -12,8 +12,8 @@ use fence_sys::identity::Identity;
 use fence_wire::channel::{self, Receiver, Sender, readable};
 use fence_wire::confinement;
 use fence_wire::helper::{
-    Attach, Attachment, Control, Hello, Job, Loaded, LoadedAttachment, LoadedJob, PROTOCOL, Task,
-    ToHelper, VERSION,
+    Attach, Attachment, Control, Hello, Job, Loaded, LoadedAttachment, LoadedJob, LookupClient,
+    PROTOCOL, Task, ToHelper, VERSION,
 };
 use fence_wire::outcome::Outcome;
 use nix::sys::signal::Signal;
@@ -51,6 +51,7 @@ pub struct InForce {
     pub verifier: Verifier,
     /// Why containers can still open packet sockets, if refusing those was asked for and failed.
     pub packet_socket_failure: Option<String>,
+    pub lookup_clients: Vec<LookupClient>,
 }
 
 impl Helper {
@@ -115,6 +116,7 @@ impl Helper {
         Ok(InForce {
             verifier: Verifier(attached.verify.into()),
             packet_socket_failure: attached.packet_socket_failure,
+            lookup_clients: attached.lookup_clients,
         })
     }
 

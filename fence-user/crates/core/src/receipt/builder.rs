@@ -8,10 +8,11 @@ use std::collections::hash_map::Entry;
 use super::caps;
 use super::denial::{Denial, DenialKey};
 use super::event::{Body, Started};
+use super::limits::LimitId;
 use super::model::{Allowed, Command, Grant, Lookup, Receipt, Reload, Run, add};
 use super::paths::{PathKey, RefusedPath};
 use super::time::Time;
-use super::types::Endpoint;
+use super::types::{Dns, Endpoint};
 
 pub(super) struct ReceiptBuilder {
     receipt: Receipt,
@@ -117,7 +118,13 @@ impl ReceiptBuilder {
                 denials_until,
                 allowed_until,
             } => self.summarise(denials_until, allowed_until),
-            Body::Limit(limit) => receipt.limits.push(limit),
+            Body::Limit(limit) => {
+                // This is known only once the programs are attached, which is after the first event.
+                if limit.id == LimitId::EarlierConnections {
+                    receipt.platform.dns = Dns::Partial;
+                }
+                receipt.limits.push(limit);
+            }
             Body::Reloaded {
                 policy,
                 widened,

@@ -41,6 +41,8 @@ pub struct Bus {
     pub group: Option<Gid>,
     /// If it answers them, how to change that.
     pub open: Option<String>,
+    /// Whether resolved is on the bus, or could be.
+    pub offers_lookups: bool,
 }
 
 impl Bus {
@@ -49,6 +51,7 @@ impl Bus {
         let is_offered = bus_is_running() && Path::new(RESOLVED_DIRECTORY).exists();
         Self {
             group: None,
+            offers_lookups: is_offered,
             open: is_offered.then(|| "fence refuses those when it enforces.".into()),
         }
     }
@@ -62,6 +65,7 @@ impl Bus {
         let failure = is_offered.then(install_rule).and_then(Result::err);
         Self {
             group: find_group(),
+            offers_lookups: is_offered,
             open: failure.map(|error| format!("fence could not close that: {error:#}.")),
         }
     }

@@ -61,6 +61,19 @@ impl NameService {
         self.bus.group.map(|group| group.as_raw())
     }
 
+    /// The sockets on which a new connection can look up no name, though an earlier one still can.
+    pub fn closed_sockets(&self) -> Vec<String> {
+        let mut sockets = Vec::new();
+        if self.bus.offers_lookups && self.bus.open.is_none() {
+            sockets.extend(BUS_SOCKETS);
+        }
+        if self.closes_sockets() {
+            sockets.extend(NSCD_SOCKETS);
+            sockets.push(RESOLVED_SOCKET);
+        }
+        sockets.into_iter().map(String::from).collect()
+    }
+
     pub fn install(&self, maps: &mut KernelMaps) -> Result<()> {
         for socket in BUS_SOCKETS {
             maps.set_unix_role(socket.as_bytes(), UnixRole::SYSTEM_BUS)?;

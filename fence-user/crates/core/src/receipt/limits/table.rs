@@ -193,6 +193,15 @@ limits! {
         text: "Only outbound IP traffic was filtered, and connections that were already open were left alone. Only `fence run` also closes the host's Unix sockets, D-Bus among them, clients from the network, vsock sockets, packet sockets outside containers, leaving the cgroup, gaining privilege, and changes to files, the policy and this record.",
     }
 
+    EarlierConnections = earlier_connections(processes: &str) {
+        class: Inherent,
+        appears: "`attach`, [where a process was connected to a name service already](docs/services.md#lookups)",
+        means: "that process could look up names unseen",
+        text: format!(
+            "These were connected to the system bus or a name service before fence attached, and can look up names there unseen: {processes}. To end that, restart them."
+        ),
+    }
+
     WholeHost = whole_host() {
         class: Inherent,
         appears: "`attach --host`",

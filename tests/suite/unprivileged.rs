@@ -159,7 +159,9 @@ fn root_has_no_capability_while_it_reads_the_policy() {
 fn root_reads_nothing_of_a_project_that_its_job_could_not() {
     let lab = Lab::new();
     lab.write("fence.yaml", "deny: [classified.test]\n");
-    lab.sh("chmod 755 ~ .; chmod 600 fence.yaml").run().succeeds();
+    lab.sh("chmod 755 ~ .; chmod 600 fence.yaml")
+        .run()
+        .succeeds();
     let read = lab.sh("cat fence.yaml").by(Who::Root).in_directory(PROJECT);
     read.run().succeeds().prints("classified");
     read.fenced("")

@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use fence_core::receipt::{Exit, Limit};
 use fence_core::warning::Warning;
-use fence_helper::btf;
 use fence_sys::cgroup::Hierarchy;
 
 use crate::net::dns::trial;
@@ -122,7 +121,7 @@ fn sockets_text(warnings: &[Warning]) -> String {
 }
 
 fn kernel_types() -> Result<String> {
-    let path = btf::VMLINUX;
+    let path = fence_sys::bpf::KERNEL_BTF;
     ensure!(
         Path::new(path).exists(),
         "there is no {path}: use Linux 6.1 or later, built with CONFIG_DEBUG_INFO_BTF"

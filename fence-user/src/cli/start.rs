@@ -13,7 +13,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
 use super::run::JailArgs;
-use crate::os::streams::{self, print, warn};
+use crate::os::streams::{print, warn};
 use crate::session::control::{RunName, Stopped};
 use crate::session::{FAILURE, Prepared, Sharing, StopRequests, Workload};
 
@@ -39,7 +39,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if args.jail.preflight_only {
         return args.jail.preflight();
     }
-    fence_sys::signal::set_ignored(libc::SIGCHLD, false);
+    fence_sys::signal::set_default(libc::SIGCHLD);
     // The supervisor and its children outlive this process. If they kept its standard error, a caller
     // that reads that to the end would wait for them.
     let mut messages = File::from(memfd_create("stderr", MemfdFlags::CLOEXEC)?);
@@ -87,7 +87,7 @@ fn show(messages: &mut File) -> io::Result<()> {
 fn supervise(Args { name, jail }: Args, ready: Sender<RunId>, messages: &File) -> Result<()> {
     let fail_on_deny = jail.fail_on_deny;
     let options = jail.into_options();
-    streams::release(&[libc::STDIN_FILENO, libc::STDOUT_FILENO])?;
+    fence_sys::fd::release(&[libc::STDIN_FILENO, libc::STDOUT_FILENO])?;
     if !options.verbose {
         rustix::stdio::dup2_stderr(messages.as_fd())?;
     }

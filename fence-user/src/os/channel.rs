@@ -5,7 +5,6 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 
 use fence_wire::channel::{Channel, IfNotReady, Incoming, Outgoing};
@@ -83,11 +82,6 @@ impl<Out: Serialize, In: DeserializeOwned> AsyncChannel<Out, In> {
             *sender = Some(tokio::task::spawn_local(sending));
         }
         Ok(())
-    }
-
-    /// For the socket's options, such as who its peer is.
-    pub fn stream(&self) -> &UnixStream {
-        self.channel.stream()
     }
 
     /// As in [`Readiness`], tokio's pipe type stands in for any descriptor.

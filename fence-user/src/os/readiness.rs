@@ -1,12 +1,8 @@
 //! Lets the async runtime wait for a descriptor that is read by ordinary system calls.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
-use std::time::Duration;
+use std::os::fd::AsFd;
 
-use fence_wire::channel::{Channel, readable};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::net::unix::pipe::Receiver;
 
 /// Waits for a descriptor to become readable. It wraps tokio's pipe type, which is tokio's only
@@ -40,33 +36,5 @@ impl Readiness {
             .0
             .try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
         Ok(())
-    }
-}
-
-/// A channel whose messages can be awaited.
-pub struct AsyncChannel<Out, In> {
-    pub channel: Channel<Out, In>,
-    watch: Readiness,
-}
-
-impl<Out: Serialize, In: DeserializeOwned> AsyncChannel<Out, In> {
-    pub fn new(channel: Channel<Out, In>) -> io::Result<Self> {
-        Ok(Self {
-            watch: Readiness::new(&channel)?,
-            channel,
-        })
-    }
-
-    /// Waits for a message without holding up the runtime's other tasks.
-    pub async fn next(&self) -> io::Result<In> {
-        Ok(self.next_with().await?.0)
-    }
-
-    pub async fn next_with(&self) -> io::Result<(In, Vec<OwnedFd>)> {
-        let receive = || match readable([self.channel.as_fd()], Some(Duration::ZERO)) {
-            [true] => self.channel.receive_with(),
-            [false] => Err(io::ErrorKind::WouldBlock.into()),
-        };
-        self.watch.read(receive).await
     }
 }

@@ -29,7 +29,7 @@ impl Signals {
     /// Blocks the relayed signals. Threads started later inherit the mask.
     pub fn block() -> Result<()> {
         // A file size limit meant for the command must not kill fence and lose the exit status.
-        fence_sys::signal::set_ignored(libc::SIGXFSZ, true);
+        fence_sys::signal::ignore(libc::SIGXFSZ);
         Ok(SigSet::from_iter(RELAYED).thread_block()?)
     }
 

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 use fence_common::coverage::{CgroupId, NewCgroup};
 use fence_common::engines::Engine;
 use fence_core::receipt::Origin;
-use fence_helper::inspector::ContainerId;
 use fence_sys::cgroup;
 use fence_wire::coverage::Coverage;
+use fence_wire::inspector::ContainerId;
 
 /// Events can arrive after their cgroup is gone, so this many of the newest are always kept.
 const ALWAYS_KEPT: u64 = 1024;

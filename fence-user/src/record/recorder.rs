@@ -26,6 +26,8 @@ use crate::os::clock;
 
 /// The shortest time between two batches of repeats, and between two rewrites of the receipt.
 const PAUSE: Duration = Duration::from_millis(250);
+/// How often to look for the new events file while a rotation is being followed.
+const ROTATION_POLL: Duration = Duration::from_millis(5);
 
 /// Each byte of repeats written so far lengthens the pause before the next batch by this much.
 /// Under a steady flood, the events file then grows only with the square root of time.
@@ -342,6 +344,7 @@ impl Recorder {
             self.repeat_bytes += self.ledger.write_pending(clock::now());
             self.next_batch = now + pause(PAUSE_PER_REPEAT_BYTE, self.repeat_bytes);
         }
+        self.ledger.sink().catch_up();
         self.note_rotation();
         if self.is_unsaved() && now >= self.next_save {
             let bytes = self.save(ReceiptFile::update);
@@ -349,7 +352,12 @@ impl Recorder {
         }
         let batch = self.ledger.has_pending().then_some(self.next_batch);
         let save = self.is_unsaved().then_some(self.next_save);
-        let due = [batch, save].into_iter().flatten().min()?;
+        let rotation = self
+            .ledger
+            .sink()
+            .is_behind()
+            .then_some(now + ROTATION_POLL);
+        let due = [batch, save, rotation].into_iter().flatten().min()?;
         Some(due.saturating_duration_since(now))
     }
 
@@ -379,6 +387,7 @@ impl Recorder {
     pub fn finish(mut self, exit: Exit) -> Finished {
         self.record_all_queued();
         self.ledger.write_pending(clock::now());
+        self.ledger.sink().settle();
         self.note_rotation();
         let (receipt, events_files) = self.ledger.end(exit, clock::now());
 

@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use fence_core::printable::printable;
 use fence_core::receipt::Finished;
-use fence_helper::log_opener::LogOpener;
 
 use super::overview::Overview;
 use super::words::counted;
 use super::{github, markdown};
 use crate::os::line_writer::LineWriter;
+use crate::os::log_opener::LogOpener;
 
 /// The most denials, and the most paths, that the summary lists.
 const LISTED: usize = 10;

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use fence_core::printable::{Length, printable, shorten};
-use fence_helper::log_opener::LogOpener;
 
 use super::overview::{Overview, Refused, chain};
 use super::words::counted;
+use crate::os::log_opener::LogOpener;
 
 /// GitHub shows this many annotations of each level for a step, and drops the rest.
 pub(super) const MAX_ANNOTATIONS: usize = 10;

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use fence_core::policy::Request;
 use fence_core::receipt::{Exit, Finished, Mode};
-use fence_helper::log_opener::LogOpener;
 
+use crate::os::log_opener::LogOpener;
 use crate::record::Destinations;
 
 /// The exit status when fence itself fails.

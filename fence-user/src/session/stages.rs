@@ -15,7 +15,6 @@ use fence_core::firewall::Settings;
 use fence_core::policy::{self, Context, Loaded, Policy};
 use fence_core::receipt::{CommandLine, Dns, Exit, Limit};
 use fence_core::warning::Warning;
-use fence_helper::log_opener::LogOpener;
 use fence_sys::cgroup;
 use fence_wire::RunId;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -29,6 +28,7 @@ use super::live::parts::Live;
 use super::options::{Options, Outcome, Purpose};
 use crate::net::dns::{FollowedFiles, ResolvConf, Resolver, Stub};
 use crate::net::kernel::{Firewall, KernelMaps, Rings};
+use crate::os::log_opener::LogOpener;
 use crate::os::privilege::{self, Rights};
 use crate::os::{clock, interfaces};
 use crate::policy_files::{PolicyFiles, current_context};
@@ -107,7 +107,10 @@ impl Session {
                 .rotated_file()
                 .into_iter()
                 .chain(report::summary_file());
-            opener = Rc::new(LogOpener::fork(logs.collect())?);
+            let logs = Vec::from_iter(logs);
+            if !logs.is_empty() {
+                opener = Rc::new(LogOpener::new(fence_helper::fork_log_opener(&logs)?, logs));
+            }
             privilege::give_up_capabilities(rights)?;
         }
 

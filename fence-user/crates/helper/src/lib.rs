@@ -5,7 +5,8 @@
 //! caller's identity from the kernel, and accepts only the requests in [`fence_wire::helper`]. SECURITY.md
 //! gives a reading order.
 //!
-//! Modules are public only so that the supervisor can use them. They are not a stable API.
+//! Two children of a root supervisor keep root too, and are here for that reason: the inspector and the
+//! log opener. Each public function starts one of these processes, or reads root's state files.
 
 mod attachment;
 mod caller;
@@ -13,10 +14,10 @@ mod connections;
 mod diagnosis;
 mod ebpf;
 mod entry;
-pub mod inspector;
+mod inspector;
 mod jail;
 mod job;
-pub mod log_opener;
+mod log_opener;
 mod lookup_clients;
 mod passed;
 mod placement;
@@ -27,4 +28,6 @@ mod unix_guard;
 
 pub use ebpf::btf;
 pub use entry::{fork, main};
+pub use inspector::fork_inspector;
+pub use log_opener::fork_log_opener;
 pub use registry::{Attached, attachments, detach, unreadable_states};

@@ -1,72 +1,32 @@
-//! Opens log files for a supervisor that has given up root: a rotated events file, a job summary.
+//! The log opener: a child that keeps root, to open a rotated events file or a job summary for a
+//! supervisor that has given root up.
 //!
 //! The paths are fixed before the supervisor gives up root. After that it can only choose among them.
 
-use std::fs::File;
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use fence_wire::channel::Channel;
+use anyhow::{Context, Result};
+use fence_sys::log_file;
+use fence_wire::channel::{Fd, Nothing, Receiver};
 use fence_wire::child::{Child, Fork};
+use fence_wire::log_opener::Open;
+use fence_wire::outcome;
 
-/// Opens log files. The default value has no child process, and opens them in this one.
-#[derive(Default)]
-pub struct LogOpener {
-    paths: Vec<PathBuf>,
-    process: Option<Child<usize, Result<(), String>>>,
+/// Forks a log opener, which keeps this process's privileges.
+pub fn fork_log_opener(paths: &[PathBuf]) -> Result<Child<Open, Nothing>> {
+    let fork = Fork::named(c"fence-opener");
+    Ok(fork.start(|requests| serve(&requests, paths))?)
 }
 
-impl LogOpener {
-    /// Forks a process that keeps the current privileges, and opens `paths` on request.
-    pub fn fork(paths: Vec<PathBuf>) -> Result<Self> {
-        if paths.is_empty() {
-            return Ok(Self::default());
-        }
-        let fork = Fork::named(c"fence-opener");
-        let process = Some(fork.start(|supervisor| serve(&supervisor, &paths))?);
-        Ok(Self { paths, process })
-    }
-
-    /// Opens `path` for appending, and creates it if it is missing.
-    pub fn open(&self, path: &Path) -> Result<File> {
-        let index = self.paths.iter().position(|known| known == path);
-        let Some((process, index)) = self.process.as_ref().zip(index) else {
-            return open(path);
-        };
-        process.channel().send(&index)?;
-        let (outcome, mut descriptors) = process.channel().receive_with()?;
-        outcome.map_err(|why| anyhow!(why))?;
-        Ok(descriptors.pop().context("no file came")?.into())
-    }
-}
-
-fn serve(supervisor: &Channel<Result<(), String>, usize>, paths: &[PathBuf]) -> Result<()> {
+fn serve(requests: &Receiver<Open>, paths: &[PathBuf]) -> Result<()> {
+    // The supervisor may not signal this process, so have the kernel continue it if it is stopped.
+    fence_sys::signal::continue_on_input(requests.as_fd())?;
     loop {
-        match open(paths.get(supervisor.receive()?).context("no such path")?) {
-            Ok(file) => supervisor.send_with(&Ok(()), &[file.as_fd()])?,
-            Err(error) => supervisor.send(&Err(format!("{error:#}")))?,
-        }
+        let Open { index, answer } = requests.receive()?;
+        let path = paths.get(index).context("no such path")?;
+        let opened = log_file::open(path).map(|file| Fd(file.into()));
+        // The supervisor may have stopped waiting.
+        let _ = answer.send(&outcome::of(opened));
     }
-}
-
-/// Opens `path` for appending, if it is a regular file with a single hard link. The job may have
-/// replaced it with a link, to make fence write to a file that the job itself cannot.
-fn open(path: &Path) -> Result<File> {
-    const REPLACED: &str = "it is a link or a special file, which the job may have put there";
-    let opened = File::options()
-        .append(true)
-        .create(true)
-        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY)
-        .open(path);
-    let file = match opened {
-        Err(error) if matches!(error.raw_os_error(), Some(libc::ELOOP | libc::ENXIO)) => {
-            bail!(REPLACED)
-        }
-        opened => opened?,
-    };
-    let metadata = file.metadata()?;
-    ensure!(metadata.is_file() && metadata.nlink() == 1, REPLACED);
-    Ok(file)
 }

@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
+use fence_sys::bpf::KERNEL_BTF;
 use fence_sys::mount_table;
 use fence_wire::RunId;
 use fence_wire::coverage::Coverage;
@@ -23,7 +24,7 @@ use rustix::fs::{Access, CWD};
 use rustix::mount::{MountFlags, OpenTreeFlags, mount, open_tree};
 use serde::{Deserialize, Serialize};
 
-use crate::ebpf::btf::{self, KernelLayout};
+use crate::ebpf::btf::KernelLayout;
 use crate::ebpf::{AttachedProgram, Hook};
 use crate::placement::{self, Placement};
 
@@ -316,10 +317,10 @@ pub fn kernel_layout() -> Result<KernelLayout> {
     {
         return Ok(layout);
     }
-    let file = fs::read(btf::VMLINUX).with_context(|| {
+    let file = fs::read(KERNEL_BTF).with_context(|| {
         format!(
             "cannot read {}: use a kernel built with CONFIG_DEBUG_INFO_BTF",
-            btf::VMLINUX
+            KERNEL_BTF
         )
     })?;
     let layout = KernelLayout::scan(&file)?;

@@ -10,6 +10,9 @@ use aya_obj::generated::{bpf_attr, bpf_func_info, bpf_prog_type};
 
 use super::check;
 
+/// Where the kernel publishes its types.
+pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+
 // The commands whose attributes hold pointers.
 const PROG_LOAD: u32 = 5;
 const OBJ_PIN: u32 = 6;

@@ -158,30 +158,3 @@ fn flags(number: RawFd) -> Option<libc::c_long> {
     // SAFETY: `F_GETFD` accesses no memory and changes nothing. On a closed number it just fails.
     check(unsafe { libc::fcntl(number, libc::F_GETFD) }).ok()
 }
-
-/// Duplicates `fd` onto `number`, closing what was there. `number` must be an inherited descriptor
-/// that no Rust value owns, or the process must be about to exec.
-pub fn place(fd: &OwnedFd, number: RawFd) -> io::Result<()> {
-    // SAFETY: `dup2` accesses no memory. By the rule above, no `OwnedFd` for `number` is used or
-    // dropped afterwards.
-    check(unsafe { libc::dup2(fd.as_raw_fd(), number) }).map(drop)
-}
-
-/// Closes every descriptor above the standard three but `kept`.
-///
-/// Call this only in a process that has just started and opened nothing, or in a freshly forked one
-/// that ends with [`super::process::exit`].
-pub fn close_others(kept: &[RawFd]) {
-    let mut kept = kept.iter().map(|&number| number as u32).collect::<Vec<_>>();
-    kept.sort_unstable();
-    let mut first = 3;
-    for end in kept.into_iter().chain([u32::MAX]) {
-        if end > first {
-            // SAFETY: by the rule above, any value that owns one of these descriptors is in a stack
-            // frame from before the fork. The child never returns there, so none is used or
-            // dropped.
-            unsafe { libc::syscall(libc::SYS_close_range, first, end - 1, 0) };
-        }
-        first = first.max(end.saturating_add(1));
-    }
-}

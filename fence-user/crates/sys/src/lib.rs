@@ -21,6 +21,7 @@ pub mod socket;
 pub mod cgroup;
 pub mod identity;
 pub mod ip_socket;
+pub mod log_file;
 pub mod mount_table;
 pub mod netlink;
 pub mod program;

@@ -66,7 +66,7 @@ pub fn set_default(signal: i32) {
     set_ignored(signal, false);
 }
 
-pub fn set_ignored(signal: i32, ignored: bool) {
+fn set_ignored(signal: i32, ignored: bool) {
     let action = if ignored {
         libc::SIG_IGN
     } else {

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fence_core::receipt::limits;
+use fence_sys::fd::Stream;
 use fence_wire::channel::readable;
 use fence_wire::coverage::Coverage;
 use nix::sys::signal::{SigSet, Signal};
@@ -75,7 +76,7 @@ fn create(files: &JobFiles) -> io::Result<File> {
 fn detach_from_step(log: File) -> Result<()> {
     process::setsid()?;
     fence_sys::fd::release_standard_streams()?;
-    fence_sys::fd::place(&log.into(), libc::STDERR_FILENO)?;
+    fence_sys::fd::redirect(Stream::Error, log.as_fd())?;
     // Leave the checkout, or the supervisor would read its `fence.yaml`.
     Ok(std::env::set_current_dir("/")?)
 }

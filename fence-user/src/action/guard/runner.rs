@@ -11,10 +11,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use fence_helper::inspector::step_of;
 use fence_sys::cgroup::{self, Hierarchy};
+use fence_sys::process::variable_of;
 use fence_wire::channel::readable;
 use fence_wire::coverage::Coverage;
+use fence_wire::inspector::STEP_VARIABLE;
 use nix::unistd::{Uid, User};
 use procfs::process::Process;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -112,7 +113,7 @@ impl Runner {
             .context("cannot move the runner to a cgroup of its own")?;
         // Fence what earlier steps left running too, or later steps could have it act for them.
         let left = cgroup::members(&self.cgroup).into_iter();
-        for pid in left.filter(|&pid| step_of(pid).is_some()) {
+        for pid in left.filter(|&pid| variable_of(pid, STEP_VARIABLE).is_some()) {
             let _ = join(&steps.cgroup, pid);
         }
         Ok(steps)

@@ -19,4 +19,4 @@ pub use message::{Answer, Question, wire_name};
 pub use resolver::Resolver;
 pub use server::{Handler, Outcome};
 pub use stub::Stub;
-pub use upstream::{Sockets, ask_from};
+pub use upstream::ask_from;

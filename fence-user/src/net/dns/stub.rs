@@ -7,14 +7,13 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use fence_common::table::{Control, PROXY_SLOT, ROUTE_SLOT, STUB_PORTS};
-use fence_helper::inspector::SocketKind;
-use fence_sys::ip_socket::Transport;
+use fence_sys::ip_socket::{SocketKind, Transport};
 use rustix::net::sockopt;
 use tokio::net::{TcpListener, UdpSocket};
 use tokio::task::{AbortHandle, spawn_local};
 
 use super::server::{Handler, Server};
-use super::upstream::Sockets;
+use crate::os::inspector::NetworkNamespace;
 
 const BIND_ATTEMPTS: usize = 64;
 
@@ -75,7 +74,7 @@ impl Stub {
 
     /// Binds the ports that `control` names in another network namespace, whose loopback interface
     /// may not be up yet.
-    pub fn bind_in(control: &Control, sockets: &Sockets) -> io::Result<Self> {
+    pub async fn bind_in(control: &Control, namespace: &NetworkNamespace) -> Result<Self> {
         let mut stub = Self {
             port: control.stub_port,
             has_v6: control.stub_v6 != 0,
@@ -85,14 +84,11 @@ impl Stub {
             routes: vec![],
         };
         for address in loopbacks(stub.has_v6) {
-            let bound = |transport, count| -> io::Result<Vec<OwnedFd>> {
-                let sockets = sockets(
-                    SocketKind {
-                        transport,
-                        is_v6: address.is_ipv6(),
-                    },
-                    count,
-                )?;
+            let bound = async |transport, count| -> Result<Vec<OwnedFd>> {
+                let is_v6 = address.is_ipv6();
+                let sockets = namespace
+                    .sockets(SocketKind { transport, is_v6 }, count)
+                    .await?;
                 for (socket, port) in sockets.iter().zip(stub.port..) {
                     sockopt::set_ip_freebind(socket, true)?;
                     sockopt::set_socket_reuseaddr(socket, transport == Transport::Tcp)?;
@@ -100,8 +96,8 @@ impl Stub {
                 }
                 Ok(sockets)
             };
-            let datagrams = bound(Transport::Udp, STUB_PORTS)?;
-            let streams = bound(Transport::Tcp, 1)?;
+            let datagrams = bound(Transport::Udp, STUB_PORTS).await?;
+            let streams = bound(Transport::Tcp, 1).await?;
             stub.datagrams.extend(datagrams.into_iter().map(Into::into));
             stub.streams.extend(streams.into_iter().map(Into::into));
         }

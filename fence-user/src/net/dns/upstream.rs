@@ -7,8 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fence_core::net::DNS_PORT;
-use fence_helper::inspector::SocketKind;
-use fence_sys::ip_socket::Transport;
+use fence_sys::ip_socket::{SocketKind, Transport};
 use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, UdpSocket};
@@ -17,6 +16,7 @@ use tokio::time::timeout;
 
 use super::config::Servers;
 use super::message::{Answer, FLAGS, IS_TRUNCATED, Question, edns};
+use crate::os::inspector::NetworkNamespace;
 
 /// How long to wait for a server before also asking the next.
 const HEAD_START: Duration = Duration::from_millis(700);
@@ -24,17 +24,18 @@ const HEAD_START: Duration = Duration::from_millis(700);
 const TIMEOUT: Duration = Duration::from_millis(4500);
 const ROUNDS: usize = 2;
 
-/// Makes a number of non-blocking sockets, in the network namespace that queries are to leave from.
-pub type Sockets = Rc<dyn Fn(SocketKind, usize) -> io::Result<Vec<OwnedFd>>>;
-
-/// Asks `server` the job's `question`, from the namespace of `sockets`.
-pub async fn ask_from(sockets: &Sockets, server: IpAddr, question: &Question) -> Option<Answer> {
+/// Asks `server` the job's `question`, from `namespace`.
+pub async fn ask_from(
+    namespace: &Rc<NetworkNamespace>,
+    server: IpAddr,
+    question: &Question,
+) -> Option<Answer> {
     let servers = Servers {
         addresses: vec![SocketAddr::new(server, DNS_PORT)],
         tcp_only: false,
     };
     let query = Query::query(question.name().clone(), question.kind());
-    ask_through(Some(sockets), &servers, &query).await
+    ask_through(Some(namespace), &servers, &query).await
 }
 
 /// Asks each server in turn until one answers. The query is built afresh, so that only the name and
@@ -44,7 +45,7 @@ pub(super) async fn ask(servers: &Servers, query: &Query) -> Option<Answer> {
 }
 
 async fn ask_through(
-    sockets: Option<&Sockets>,
+    namespace: Option<&Rc<NetworkNamespace>>,
     servers: &Servers,
     query: &Query,
 ) -> Option<Answer> {
@@ -60,7 +61,7 @@ async fn ask_through(
                 let server = Server {
                     address,
                     tcp_only: servers.tcp_only,
-                    sockets: sockets.cloned(),
+                    namespace: namespace.cloned(),
                 };
                 in_flight.spawn_local(ask_one(server, query.clone()));
             }
@@ -82,19 +83,17 @@ struct Server {
     address: SocketAddr,
     tcp_only: bool,
     /// `None` for this process's own namespace.
-    sockets: Option<Sockets>,
+    namespace: Option<Rc<NetworkNamespace>>,
 }
 
 impl Server {
-    fn socket(&self, transport: Transport) -> io::Result<OwnedFd> {
+    async fn socket(&self, transport: Transport) -> io::Result<OwnedFd> {
         let kind = SocketKind {
             transport,
             is_v6: self.address.is_ipv6(),
         };
-        match &self.sockets {
-            Some(sockets) => sockets(kind, 1)?
-                .pop()
-                .ok_or(io::ErrorKind::NotFound.into()),
+        match &self.namespace {
+            Some(namespace) => namespace.socket(kind).await.map_err(io::Error::other),
             None => kind.open(),
         }
     }
@@ -121,7 +120,7 @@ async fn ask_one(server: Server, query: Query) -> io::Result<Message> {
 }
 
 async fn over_udp(server: &Server, request: &Message) -> io::Result<Message> {
-    let socket = UdpSocket::from_std(server.socket(Transport::Udp)?.into())?;
+    let socket = UdpSocket::from_std(server.socket(Transport::Udp).await?.into())?;
     socket.connect(server.address).await?;
     socket
         .send(&request.to_vec().map_err(io::Error::other)?)
@@ -142,7 +141,7 @@ async fn over_udp(server: &Server, request: &Message) -> io::Result<Message> {
 }
 
 async fn over_tcp(server: &Server, request: &Message) -> io::Result<Message> {
-    let socket = TcpSocket::from_std_stream(server.socket(Transport::Tcp)?.into());
+    let socket = TcpSocket::from_std_stream(server.socket(Transport::Tcp).await?.into());
     let mut stream = socket.connect(server.address).await?;
     stream
         .write_all(&framed(&request.to_vec().map_err(io::Error::other)?))

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use fence_core::printable::shorten;
 use fence_core::receipt::caps;
-use fence_helper::inspector::Inspector;
+
+use crate::os::inspector::Inspector;
 
 pub struct Steps {
     /// The process that starts each step.

@@ -6,12 +6,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, anyhow};
 use fence_core::receipt::{Event, EventSink, to_json_line};
-use fence_helper::log_opener::LogOpener;
 
 use super::named::write_at_end;
 use crate::os::line_writer::LineWriter;
+use crate::os::log_opener::{LogOpener, Opening};
+
+/// The most that waits for a new file to be opened. Beyond that, events go to the renamed file.
+const MAX_HELD_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct EventsFiles {
@@ -39,6 +42,16 @@ struct RotatedPath {
     opener: Rc<LogOpener>,
     /// The first line of a file that rotation has replaced or emptied.
     header: Option<String>,
+    replacement: Option<Replacement>,
+}
+
+/// The file at the path after a rotation, while it is being opened.
+struct Replacement {
+    opening: Opening,
+    /// The header as it was at the rotation.
+    header: Option<String>,
+    /// The lines since then.
+    held: String,
 }
 
 impl EventsFiles {
@@ -57,12 +70,40 @@ impl EventsFiles {
                 path,
                 opener,
                 header: None,
+                replacement: None,
             }),
         });
     }
 
     pub fn take_rotation(&mut self) -> Option<Rotation> {
         self.rotation.take()
+    }
+
+    /// Whether events are waiting for a new file, so that [`Self::catch_up`] has to be called again.
+    pub fn is_behind(&self) -> bool {
+        let mut rotated = self.files.iter().flat_map(|file| &file.rotated);
+        rotated.any(|path| path.replacement.is_some())
+    }
+
+    /// Switches to each new file that has been opened by now. It never waits.
+    pub fn catch_up(&mut self) {
+        self.switch_if(Opening::is_ready);
+    }
+
+    /// Like [`Self::catch_up`], but waits for the files. Call it once the runtime has ended.
+    pub fn settle(&mut self) {
+        self.switch_if(|_| true);
+    }
+
+    fn switch_if(&mut self, is_due: fn(&Opening) -> bool) {
+        for EventsFile { writer, rotated } in &mut self.files {
+            if let Some(rotated) = rotated
+                && let Some(replacement) = rotated.replacement.take_if(|it| is_due(&it.opening))
+                && let Some(rotation) = replacement.switch(&rotated.path, writer)
+            {
+                self.rotation = Some(rotation);
+            }
+        }
     }
 
     /// Starts to put the regular files on disk, without waiting for it.
@@ -73,7 +114,8 @@ impl EventsFiles {
     }
 
     /// Returns a message for each file that did not get every event.
-    pub fn close(self) -> Vec<String> {
+    pub fn close(mut self) -> Vec<String> {
+        self.settle();
         self.files
             .into_iter()
             .filter_map(|file| file.writer.close())
@@ -88,13 +130,12 @@ fn writer(path: &Path, file: File) -> LineWriter {
 impl EventSink for EventsFiles {
     fn write(&mut self, line: &str) {
         for EventsFile { writer, rotated } in &mut self.files {
-            if let Some(rotated) = rotated
-                && let Some(rotation) = rotated.follow(writer)
-            {
-                self.rotation = Some(rotation);
+            match rotated {
+                Some(rotated) => rotated.write(line, writer),
+                None => writer.write(line),
             }
-            writer.write(line);
         }
+        self.catch_up();
     }
 
     fn set_header(&mut self, resumed: &Event) {
@@ -107,44 +148,108 @@ impl EventSink for EventsFiles {
 }
 
 impl RotatedPath {
-    /// Switches `writer` to the new file if the old one was renamed, and starts a new or emptied
-    /// file with the header. Returns `None` if the file was not renamed.
-    fn follow(&self, writer: &mut LineWriter) -> Option<Rotation> {
+    /// Writes `line`, or holds it for the new file if the old one has been renamed.
+    fn write(&mut self, line: &str, writer: &mut LineWriter) {
         // The rest of a partly written line belongs in the old file.
-        if !writer.is_up_to_date() {
-            return None;
+        if self.replacement.is_none() && writer.is_up_to_date() {
+            if self.is_path_of(writer.file()) {
+                start_if_emptied(self.header.as_deref(), writer);
+            } else {
+                self.replacement = Some(Replacement {
+                    opening: self.opener.start_opening(&self.path),
+                    header: self.header.clone(),
+                    held: String::new(),
+                });
+            }
         }
-        let rotation = match self.open_replacement(writer.file()) {
-            Ok(None) => None,
-            Ok(Some(file)) => {
+        match &mut self.replacement {
+            Some(replacement) => replacement.hold(line),
+            None => writer.write(line),
+        }
+    }
+
+    fn is_path_of(&self, file: &File) -> bool {
+        // Unlike a `stat` of the path, this needs no permission on its directory.
+        fence_sys::fd::current_path(file.as_raw_fd()).is_ok_and(|now_at| now_at == self.path)
+    }
+}
+
+impl Replacement {
+    fn hold(&mut self, line: &str) {
+        self.held.push_str(line);
+        if self.held.len() > MAX_HELD_BYTES && !self.opening.is_ready() {
+            self.opening = Opening::Done(Err(anyhow!("that takes too long")));
+        }
+    }
+
+    /// Switches `writer` to the new file, and writes what was held. Returns `None` if `path` turns
+    /// out to lead to the old file still.
+    fn switch(self, path: &Path, writer: &mut LineWriter) -> Option<Rotation> {
+        let identity = |file: &File| file.metadata().ok().map(|file| (file.dev(), file.ino()));
+        let opened = self.opening.wait().and_then(|file| {
+            write_at_end(&file)?;
+            Ok(file)
+        });
+        let rotation = match opened.with_context(|| format!("cannot open {}", path.display())) {
+            Ok(file) if identity(&file) == identity(writer.file()) => None,
+            Ok(file) => {
                 writer.switch_to(file);
-                Some(Rotation::Followed(self.path.clone()))
+                Some(Rotation::Followed(path.into()))
             }
             Err(error) => Some(Rotation::Failed(error)),
         };
-        let is_new = matches!(rotation, Some(Rotation::Followed(_)));
-        if let Some(header) = &self.header
-            && (is_new || writer.file().metadata().is_ok_and(|file| file.len() == 0))
-        {
-            writer.write(header);
+        match (&rotation, self.header) {
+            (Some(Rotation::Followed(_)), Some(header)) => writer.write(&header),
+            (_, header) => start_if_emptied(header.as_deref(), writer),
         }
+        writer.write(&self.held);
         rotation
     }
+}
 
-    /// Opens the file at the path, unless that is still `current`.
-    fn open_replacement(&self, current: &File) -> Result<Option<File>> {
-        // Unlike a `stat` of the path, this needs no permission on its directory.
-        let now_at = fence_sys::fd::current_path(current.as_raw_fd());
-        if now_at.is_ok_and(|now_at| now_at == self.path) {
-            return Ok(None);
-        }
-        let cannot_open = || format!("cannot open {}", self.path.display());
-        let file = self.opener.open(&self.path).with_context(cannot_open)?;
-        write_at_end(&file).with_context(cannot_open)?;
-        let identity = |file: &File| file.metadata().ok().map(|file| (file.dev(), file.ino()));
-        if identity(&file) == identity(current) {
-            return Ok(None);
-        }
-        Ok(Some(file))
+/// Writes `header` to a file that rotation has emptied.
+fn start_if_emptied(header: Option<&str>, writer: &mut LineWriter) {
+    if let Some(header) = header
+        && writer.file().metadata().is_ok_and(|file| file.len() == 0)
+    {
+        writer.write(header);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::time::{Duration, Instant};
+
+    use fence_wire::channel::{self, Fd};
+
+    use super::*;
+
+    #[test]
+    fn events_wait_for_a_slow_opener_without_blocking_and_all_reach_the_new_file() {
+        let directory = tempfile::tempdir().unwrap();
+        let old = directory.path().join("events.1");
+        let new = directory.path().join("events");
+        let mut files = EventsFiles::default();
+        files.add_rotated(new.clone(), File::create(&old).unwrap(), Rc::default());
+        let (opener, answer) = channel::one_way().unwrap();
+        let deadline = Instant::now() + Duration::from_secs(600);
+        files.files[0].rotated.as_mut().unwrap().replacement = Some(Replacement {
+            opening: Opening::Asked { answer, deadline },
+            header: Some("header\n".into()),
+            held: String::new(),
+        });
+
+        files.write("first\n");
+        files.write("second\n");
+        assert!(files.is_behind() && files.take_rotation().is_none());
+
+        opener
+            .send(&Ok(Fd(File::create(&new).unwrap().into())))
+            .unwrap();
+        files.catch_up();
+        assert!(matches!(files.take_rotation(), Some(Rotation::Followed(_))));
+        assert_eq!(fs::read_to_string(new).unwrap(), "header\nfirst\nsecond\n");
+        assert_eq!(fs::read_to_string(old).unwrap(), "");
     }
 }

@@ -9,7 +9,6 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, anyhow, bail};
 use fence_core::receipt::RunFile;
-use fence_helper::log_opener::LogOpener;
 use fence_wire::RunId;
 use fence_wire::jail_paths::JAIL_EVENTS;
 
@@ -18,6 +17,7 @@ use super::named::{NamedFile, write_at_end};
 use super::receipt_file::{ReceiptFile, Update};
 use super::stored::StoredFiles;
 use crate::os::line_writer::{LineWriter, spawn_without_signals};
+use crate::os::log_opener::LogOpener;
 
 /// What the command line says about the record.
 #[derive(Default)]

@@ -2,10 +2,10 @@
 
 use fence_core::printable::{Length, shorten};
 use fence_core::receipt::{History, Usage};
-use fence_helper::log_opener::LogOpener;
 
 use super::markdown;
 use super::summary::Summary;
+use crate::os::log_opener::LogOpener;
 use crate::os::streams::warn;
 use crate::report::github::{self, MAX_ANNOTATIONS};
 

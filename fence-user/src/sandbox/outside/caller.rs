@@ -33,7 +33,7 @@ impl Caller {
             inherited: Inherited::collect(passed)?,
             pty: None,
         };
-        fence_sys::signal::set_ignored(libc::SIGCHLD, false);
+        fence_sys::signal::set_default(libc::SIGCHLD);
         Ok(caller)
     }
 

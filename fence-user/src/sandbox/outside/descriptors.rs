@@ -111,7 +111,7 @@ impl Inherited {
     pub fn release(self) -> Result<()> {
         let mut numbers = self.handed_over;
         numbers.retain(|&number| number != libc::STDERR_FILENO);
-        Ok(crate::os::streams::release(&numbers)?)
+        Ok(fence_sys::fd::release(&numbers)?)
     }
 }
 

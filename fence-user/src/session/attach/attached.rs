@@ -6,7 +6,6 @@ use std::time::Duration;
 use anyhow::Result;
 use fence_core::receipt::{Mode, limits};
 use fence_core::warning::Warning;
-use fence_helper::inspector::Inspector;
 use fence_wire::channel::Sender;
 use fence_wire::helper::Attach;
 use nix::sys::signal::Signal;
@@ -14,6 +13,7 @@ use nix::sys::signal::Signal;
 use super::ci_job::CiJob;
 use super::containers::{self, Directory};
 use super::target::{self, Remaining, Resolvers, Selected};
+use crate::os::inspector::Inspector;
 use crate::os::path_watch::PathWatch;
 use crate::os::service::Manager;
 use crate::os::signals::Signals;
@@ -62,7 +62,7 @@ impl Attached {
         let notice = self.notice(running);
 
         // Containers get their resolvers first, since attaching redirects their lookups.
-        self.follow_containers(running)?;
+        self.follow_containers(running).await?;
         let in_force = helper.attach(loaded).await?;
         if let Some(why) = in_force.packet_socket_failure {
             fence.warn(Warning::Limit(limits::packet_sockets(&why)));
@@ -111,7 +111,7 @@ impl Attached {
         )
     }
 
-    fn follow_containers(&self, running: &Running) -> Result<()> {
+    async fn follow_containers(&self, running: &Running) -> Result<()> {
         let mut limits = vec![limits::containers()];
         if !self.filters_packet_sockets {
             limits.push(limits::packet_sockets(
@@ -124,7 +124,7 @@ impl Attached {
             self.selected.coverage.is_host,
             limits,
         );
-        containers::follow(directory, running.stub.control()?)?;
+        containers::follow(directory, running.stub.control()?).await?;
         Ok(())
     }
 }

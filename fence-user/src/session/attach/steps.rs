@@ -10,7 +10,6 @@ use fence_core::decision::Environment;
 use fence_core::policy::FileMode;
 use fence_core::receipt::{CommandLine, Dns, Exit, Limit, Mode, limits};
 use fence_core::warning::Warning;
-use fence_helper::inspector::Inspector;
 use fence_sys::cgroup::Hierarchy;
 use fence_sys::identity::Identity;
 use fence_sys::ip_socket::enlarge_receive_buffer;
@@ -26,6 +25,7 @@ use super::target::{self, NameService, Resolvers, Selection};
 use crate::net::dns::{FollowedFiles, HostFiles, Stub};
 use crate::net::kernel::{KernelMaps, NameCheck};
 use crate::os::identity::ensure_real_root;
+use crate::os::inspector::Inspector;
 use crate::os::privilege::Rights;
 use crate::os::runtime::run_tasks;
 use crate::os::service::Manager;
@@ -57,7 +57,7 @@ pub fn attach(
     // These belong in fence's own network namespace. Only the resolver belongs in the target's.
     let listener = Listener::bind(&id)?;
     let manager = Manager::connect();
-    let inspector = Rc::new(Inspector::fork(&coverage)?);
+    let inspector = Rc::new(Inspector::new(fence_helper::fork_inspector(&coverage)?));
     let host_files = target::enter(selection, &coverage)?;
 
     // The other steps that need root's capabilities.

@@ -23,7 +23,6 @@ use super::trace::Trace;
 use crate::os::channel::AsyncChannel;
 use crate::os::identity::environment_for;
 use crate::os::signals::Signals;
-use crate::os::streams;
 use crate::record::Message;
 use crate::report;
 use crate::session::control::{Begun, Entrance, ExecRequest, Gate, Invocation, RunName, reply};
@@ -106,7 +105,7 @@ impl Shared {
         let signals = Signals::watch()?;
         let mut inherited = fence_sys::fd::inheritable()?;
         inherited.retain(|&number| number != libc::STDERR_FILENO);
-        streams::release(&inherited)?;
+        fence_sys::fd::release(&inherited)?;
         self.sharing
             .ready
             .send(&executor.id)

@@ -10,7 +10,7 @@ use fence_common::table::ProcessStamp;
 use fence_core::policy::Policy;
 use fence_core::receipt::{Actor, DeniedAttempt, Exit, Finished};
 use fence_core::warning::Warning;
-use fence_helper::inspector::ContainerId;
+use fence_wire::inspector::ContainerId;
 use tokio::sync::Notify;
 
 use crate::net::kernel::{Firewall, Rings};

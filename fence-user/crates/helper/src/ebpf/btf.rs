@@ -7,8 +7,6 @@ use anyhow::{Context, Result, bail, ensure};
 use bytemuck::{Pod, Zeroable};
 use fence_common::settings::Offsets;
 
-pub const VMLINUX: &str = "/sys/kernel/btf/vmlinux";
-
 const MAGIC: u16 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;

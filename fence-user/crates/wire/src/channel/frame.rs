@@ -56,13 +56,6 @@ impl Outgoing {
         })
     }
 
-    pub(crate) fn with(mut self, fds: &[BorrowedFd]) -> io::Result<Self> {
-        for fd in fds {
-            self.descriptors.push(fd.try_clone_to_owned()?);
-        }
-        Ok(self)
-    }
-
     /// Sends all that has not been sent yet. A short message takes one system call, so it arrives
     /// whole even if several processes share the socket.
     pub fn send(&mut self, socket: BorrowedFd, if_not_ready: IfNotReady) -> io::Result<()> {
@@ -107,15 +100,6 @@ impl Incoming {
         self.read_rest(socket, if_not_ready)?;
         let Self { bytes, descriptors } = std::mem::take(self);
         descriptor::decode(&bytes[LENGTH_BYTES..], descriptors)
-    }
-
-    pub(crate) fn receive_with<T: DeserializeOwned>(
-        mut self,
-        socket: BorrowedFd,
-    ) -> io::Result<(T, Vec<OwnedFd>)> {
-        self.read_rest(socket, IfNotReady::Wait)?;
-        let message = serde_json::from_slice(&self.bytes[LENGTH_BYTES..])?;
-        Ok((message, self.descriptors))
     }
 
     fn read_rest(&mut self, socket: BorrowedFd, if_not_ready: IfNotReady) -> io::Result<()> {

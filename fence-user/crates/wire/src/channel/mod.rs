@@ -8,7 +8,7 @@ mod frame;
 
 use std::io;
 use std::marker::PhantomData;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -58,27 +58,18 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
         Outgoing::new(message)?.send(self.as_fd(), IfNotReady::Fail)
     }
 
-    pub fn send_with(&self, message: &Out, fds: &[BorrowedFd]) -> io::Result<()> {
-        let mut message = Outgoing::new(message)?.with(fds)?;
-        message.send(self.as_fd(), IfNotReady::Wait)
-    }
-
     /// Waits for a message. Fails if the other end has closed.
     pub fn receive(&self) -> io::Result<In> {
         Incoming::default().receive(self.as_fd(), IfNotReady::Wait)
     }
 
-    pub fn receive_with(&self) -> io::Result<(In, Vec<OwnedFd>)> {
-        Incoming::default().receive_with(self.as_fd())
+    /// Receives a short message, or fails with `WouldBlock`. After a failure, part of a message may be lost.
+    pub fn try_receive(&self) -> io::Result<In> {
+        Incoming::default().receive(self.as_fd(), IfNotReady::Fail)
     }
 }
 
 impl<Out, In> Channel<Out, In> {
-    /// Reuses the stream with different message types.
-    pub fn retype<A, B>(self) -> Channel<A, B> {
-        self.stream.into()
-    }
-
     /// A second handle on the same end.
     pub fn try_clone(&self) -> io::Result<Self> {
         self.stream.try_clone().map(Self::from)

@@ -8,12 +8,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fence_core::receipt::Limit;
-use fence_helper::inspector::{ContainerId, Inspector};
+use fence_wire::inspector::ContainerId;
 use ipnet::IpNet;
 use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
 use super::inspection::Inspection;
+use crate::os::inspector::Inspector;
 use crate::os::{clock, interfaces};
 use crate::session::live::fence::Fence;
 use crate::session::live::lookups::Lookups;

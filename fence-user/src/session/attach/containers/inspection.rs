@@ -7,10 +7,12 @@ use std::time::Duration;
 use anyhow::Result;
 use fence_common::engines::EngineFacts;
 use fence_core::receipt::Origin;
-use fence_helper::inspector::{ContainerId, Inspector};
+use fence_wire::inspector::ContainerId;
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
+
+use crate::os::inspector::Inspector;
 
 /// An engine answers only once the container has started.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -38,7 +40,7 @@ struct Membership {
 
 impl Inspection {
     pub async fn of(id: &ContainerId, inspector: &Inspector) -> Result<Self> {
-        let mut output = Receiver::from_owned_fd(inspector.inspect(id)?)?.take(MAX_BYTES);
+        let mut output = Receiver::from_owned_fd(inspector.inspect(id).await?)?.take(MAX_BYTES);
         let mut json = Vec::new();
         tokio::time::timeout(TIMEOUT, output.read_to_end(&mut json)).await??;
         Ok(serde_json::from_slice(&json)?)

@@ -14,8 +14,9 @@ use fence_core::policy::HostName;
 use hickory_proto::op::ResponseCode;
 
 use super::directory::Directory;
-use crate::net::dns::{self, Answer, Handler, Outcome, Question, Sockets};
+use crate::net::dns::{self, Answer, Handler, Outcome, Question};
 use crate::os::clock;
+use crate::os::inspector::NetworkNamespace;
 use crate::session::live::lookups::Lookups;
 
 /// How long an audit may delay an answer to learn whether the name is a container's.
@@ -24,7 +25,7 @@ const AUDIT_WAIT: Duration = Duration::from_secs(2);
 pub(super) struct NamespaceLookups {
     pub directory: Rc<Directory>,
     pub lookups: Rc<Lookups>,
-    pub sockets: Sockets,
+    pub namespace: Rc<NetworkNamespace>,
 }
 
 #[derive(Clone, Copy)]
@@ -80,7 +81,7 @@ impl Handler for NamespaceLookups {
             _ => None,
         };
         lookups.record_query(question, who);
-        let answer = dns::ask_from(&self.sockets, server, question).await;
+        let answer = dns::ask_from(&self.namespace, server, question).await;
         drop(forwarding);
         let answer = answer.unwrap_or(Answer::empty(ResponseCode::ServFail));
         let is_short = name.is_some_and(HostName::is_short);

@@ -2,8 +2,6 @@
 //! 53 to loopback, which every namespace has to itself.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 use std::time::Duration;
@@ -12,14 +10,14 @@ use anyhow::{Context, Result, ensure};
 use fence_common::table::Control;
 use fence_core::receipt::limits;
 use fence_core::warning::Warning;
-use fence_helper::inspector::SocketKind;
-use fence_sys::ip_socket::Transport;
+use fence_sys::ip_socket::{SocketKind, Transport};
 use tokio::task::{AbortHandle, spawn_local};
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::directory::Directory;
 use super::lookups::NamespaceLookups;
-use crate::net::dns::{Sockets, Stub};
+use crate::net::dns::Stub;
+use crate::os::inspector::NetworkNamespace;
 use crate::os::{clock, interfaces};
 
 /// The resolver's sockets keep a namespace alive, so this often it is checked for processes.
@@ -43,7 +41,7 @@ struct Namespace {
 }
 
 /// Serves the namespaces and containers that exist, and starts a task that follows their changes.
-pub fn follow(directory: Rc<Directory>, control: Control) -> Result<()> {
+pub async fn follow(directory: Rc<Directory>, control: Control) -> Result<()> {
     let watcher = Rc::clone(&directory);
     spawn_local(interfaces::watch_links(move || {
         watcher.links_changed.set(clock::monotonic())
@@ -59,8 +57,14 @@ pub fn follow(directory: Rc<Directory>, control: Control) -> Result<()> {
         control,
         known: HashMap::new(),
     };
-    for pid in namespaces.directory.inspector.namespaces()?.into_values() {
-        namespaces.add(pid);
+    for pid in namespaces
+        .directory
+        .inspector
+        .namespaces()
+        .await?
+        .into_values()
+    {
+        namespaces.add(pid).await;
     }
     spawn_local(namespaces.follow());
     Ok(())
@@ -76,7 +80,7 @@ impl Namespaces {
                 fence.peek_decoder(|decoder| std::mem::take(&mut decoder.new_namespaces))
             {
                 // The process may have exited or moved on. Another of the namespace will report it.
-                if self.add(pid as i32) != Some(cookie) {
+                if self.add(pid as i32).await != Some(cookie) {
                     fence.firewall_mut().maps_mut().forget_namespace(cookie);
                 }
             }
@@ -84,28 +88,27 @@ impl Namespaces {
             let has_any = !self.known.is_empty() || !self.directory.is_empty();
             tokio::select! {
                 () = fence.has_discovered() => {}
-                _ = sweeps.tick(), if has_any => self.sweep(),
+                _ = sweeps.tick(), if has_any => self.sweep().await,
             }
         }
     }
 
     /// Serves the namespace of process `pid`, and returns its cookie.
-    fn add(&mut self, pid: i32) -> Option<u64> {
-        let file = self.directory.inspector.open_namespace(pid).ok()?;
-        let inode = file.metadata().ok()?.ino();
-        let sockets = self.sockets_in(file);
+    async fn add(&mut self, pid: i32) -> Option<u64> {
+        let namespace = self.directory.inspector.open_namespace(pid).await.ok()?;
+        let inode = namespace.file.metadata().ok()?.ino();
         let kind = SocketKind {
             transport: Transport::Tcp,
             is_v6: false,
         };
         let cookie =
-            fence_sys::socket::network_namespace(sockets(kind, 1).ok()?.pop()?.as_fd()).ok()?;
+            fence_sys::socket::network_namespace(namespace.socket(kind).await.ok()?).ok()?;
         let is_known = self
             .known
             .get(&inode)
             .is_some_and(|known| known.cookie == cookie);
         if cookie != self.control.network_namespace && !is_known {
-            let tasks = self.serve(sockets, cookie).unwrap_or_else(|error| {
+            let tasks = self.serve(namespace, cookie).await.unwrap_or_else(|error| {
                 let limit = limits::namespace_unserved(&format!("{error:#}"));
                 self.directory.fence.warn(Warning::Limit(limit));
                 Vec::new()
@@ -119,30 +122,26 @@ impl Namespaces {
         Some(cookie)
     }
 
-    fn sockets_in(&self, namespace: File) -> Sockets {
-        let directory = Rc::clone(&self.directory);
-        Rc::new(move |kind, count| {
-            directory
-                .inspector
-                .sockets(&namespace, kind, count)
-                .map_err(std::io::Error::other)
-        })
-    }
-
-    fn serve(&mut self, sockets: Sockets, cookie: u64) -> Result<Vec<AbortHandle>> {
+    async fn serve(
+        &mut self,
+        namespace: NetworkNamespace,
+        cookie: u64,
+    ) -> Result<Vec<AbortHandle>> {
         if self.known.len() >= MAX_NAMESPACES {
-            self.sweep();
+            self.sweep().await;
         }
         ensure!(
             self.known.len() < MAX_NAMESPACES,
             "there were more than {MAX_NAMESPACES}"
         );
-        let mut stub = Stub::bind_in(&self.control, &sockets).context("cannot bind its ports")?;
+        let mut stub = Stub::bind_in(&self.control, &namespace)
+            .await
+            .context("cannot bind its ports")?;
         let directory = Rc::clone(&self.directory);
         let tasks = stub.serve(Rc::new(NamespaceLookups {
             lookups: Rc::clone(&self.directory.lookups),
             directory,
-            sockets,
+            namespace: namespace.into(),
         }))?;
         let mut firewall = self.directory.fence.firewall_mut();
         firewall.maps_mut().set_namespace_served(cookie)?;
@@ -150,13 +149,13 @@ impl Namespaces {
     }
 
     /// Lets go of the containers that have stopped, and the namespaces that have no process.
-    fn sweep(&mut self) {
+    async fn sweep(&mut self) {
         self.directory.remove_stopped();
         // Under `--host` the bridges are open, so details matter only at a lookup.
         if !self.directory.is_host {
             self.directory.refresh(clock::monotonic());
         }
-        let Ok(in_use) = self.directory.inspector.namespaces() else {
+        let Ok(in_use) = self.directory.inspector.namespaces().await else {
             return;
         };
         let unused = Vec::from_iter(

@@ -12,6 +12,7 @@ use nix::sys::signal::Signal;
 
 use super::ci_job::CiJob;
 use super::containers::{self, Directory};
+use super::earlier_clients;
 use super::target::{self, Remaining, Resolvers, Selected};
 use crate::os::inspector::Inspector;
 use crate::os::path_watch::PathWatch;
@@ -66,6 +67,17 @@ impl Attached {
         let in_force = helper.attach(loaded).await?;
         if let Some(why) = in_force.packet_socket_failure {
             fence.warn(Warning::Limit(limits::packet_sockets(&why)));
+        }
+        let resolvers = self.resolvers.directories();
+        if let Some(limit) =
+            earlier_clients::limit(in_force.lookup_clients, &resolvers, self.ci_job.as_ref())
+        {
+            // Nearly every host has such a daemon, so that is nothing to warn of.
+            if coverage.is_host {
+                fence.record(|recorder| recorder.limit(limit));
+            } else {
+                fence.warn(Warning::Limit(limit));
+            }
         }
         running.serve(Control {
             listener: self.listener,

@@ -51,7 +51,7 @@ impl Subject {
         }
         let loaded = policy::load(request, &current_context()?)?;
         for warning in &loaded.warnings {
-            warn(warning.text());
+            warn(warning);
         }
         let mut heading = format!("project: {}\n", shown(&loaded.project));
         for source in &loaded.sources {

@@ -59,7 +59,7 @@ impl PolicyFiles {
             routes: RouteSummary::all(self.first.routes()),
             ..loaded.summary()
         };
-        let mut warnings = loaded.warnings;
+        let mut warnings = Vec::from_iter(loaded.warnings.into_iter().map(Warning::SetUp));
         if loaded.policy.needs_restart_after(&self.first) {
             let text = "changes to files, env, secrets, repos, listen, sockets, nested and the proxy take effect only in a new run";
             warnings.push(Warning::SetUp(text.into()));

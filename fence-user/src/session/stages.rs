@@ -117,8 +117,8 @@ impl Session {
         // This is the first read of the project.
         let loaded = policy::load(&options.request, &context)?;
         let mut warnings = HeldWarnings::default();
-        for warning in &loaded.warnings {
-            warnings.print_or_hold(warning.clone());
+        for text in &loaded.warnings {
+            warnings.print_or_hold(Warning::SetUp(text.clone()));
         }
         ensure_record_spares_policy(&options, &loaded)?;
         Ok(Self {

@@ -24,7 +24,6 @@ use super::text::decode;
 use super::trust::{self, Record};
 use super::warnings::{overruled_by_routes, warning};
 use crate::printable::shown;
-use crate::warning::Warning;
 
 /// The effective policy, and its sources.
 #[derive(Clone, Debug, Default)]
@@ -38,7 +37,7 @@ pub struct Loaded {
     /// What untrusted project files would widen.
     pub proposed: Vec<String>,
     /// For standard error: one line each, safe to print.
-    pub warnings: Vec<Warning>,
+    pub warnings: Vec<String>,
     /// The policy files that were read, which the job must not change.
     pub guarded_files: Vec<PathBuf>,
     /// Directories that later runs take their policy from. They need not exist.
@@ -172,8 +171,7 @@ pub fn load_under(
         project
             .misnamed(context)
             .filter(|file| !named.contains(file))
-            .map(|file| format!("{} is not read; rename it to {PROJECT_FILE}", shown(&file)))
-            .map(Warning::SetUp),
+            .map(|file| format!("{} is not read; rename it to {PROJECT_FILE}", shown(&file))),
     );
     stack.finish()
 }
@@ -277,10 +275,10 @@ impl Stack<'_> {
                 .unwrap_or(file.path);
             let is_project_file = has_project_name && !is_installed_by_root(&file, self.context);
             if is_project_file && self.lock.is_none() && !self.is_trusted(&file) {
-                self.loaded.warnings.push(Warning::SetUp(format!(
+                self.loaded.warnings.push(format!(
                     "{} is not trusted, but --policy puts all of it in force; review it with `fence trust`, and drop the flag",
                     shown(&file.path)
-                )));
+                ));
             }
             self.accept(parsed)?;
             named.push(file.path);
@@ -341,11 +339,11 @@ impl Stack<'_> {
             Ok(Some(_)) => "has changed since it was trusted".into(),
             Err(error) => format!("is not trusted ({error:#})"),
         };
-        self.loaded.warnings.push(Warning::SetUp(format!(
+        self.loaded.warnings.push(format!(
             "{} {state}, so this is only proposed: {}. Review it with `fence trust`",
             shown(&file.path),
             listed(&withheld)
-        )));
+        ));
         self.loaded
             .proposed
             .extend(withheld.iter().map(|statement| match &statement.term {
@@ -363,9 +361,7 @@ impl Stack<'_> {
             parsed.statements = kept;
             self.reject_widening(withheld)?;
         }
-        self.loaded
-            .warnings
-            .extend(parsed.warnings.into_iter().map(Warning::SetUp));
+        self.loaded.warnings.extend(parsed.warnings);
         self.warnings_without_hosts
             .extend(parsed.warnings_without_hosts);
         for statement in parsed.statements {
@@ -391,10 +387,10 @@ impl Stack<'_> {
                 "{lock} is locked, and the command line would widen it: {terms}. Drop the flag, or ask that file's owner"
             );
         };
-        self.loaded.warnings.push(Warning::SetUp(format!(
+        self.loaded.warnings.push(format!(
             "{lock} is locked, so this is ignored in {}: {terms}",
             shown(file)
-        )));
+        ));
         self.loaded.withheld.extend(withheld);
         Ok(())
     }
@@ -450,12 +446,10 @@ impl Stack<'_> {
                 .retain(|statement| !routes.replaces(statement));
             loaded.policy = self.accepted.into_iter().collect();
             if let Some(warning) = overruled_by_routes(&loaded.policy) {
-                loaded.warnings.push(Warning::SetUp(warning));
+                loaded.warnings.push(warning);
             }
         } else if loaded.policy.allow_rules().is_empty() {
-            loaded
-                .warnings
-                .extend(self.warnings_without_hosts.drain(..).map(Warning::SetUp));
+            loaded.warnings.append(&mut self.warnings_without_hosts);
         }
         loaded.has_project = !self.context.is_at_or_above_home(&loaded.project);
         for statement @ Statement { term, origin } in loaded.policy.statements() {
@@ -465,9 +459,7 @@ impl Stack<'_> {
             if origin.preset.is_none()
                 && let Some(warning) = warning(term, self.context)
             {
-                loaded
-                    .warnings
-                    .push(Warning::SetUp(format!("{origin}: {warning}")));
+                loaded.warnings.push(format!("{origin}: {warning}"));
             }
         }
         let stores = self

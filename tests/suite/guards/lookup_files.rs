@@ -68,7 +68,10 @@ fn a_root_job_cannot_choose_the_resolver_or_the_pins_wherever_the_files_lie() {
         let chosen = lab.dns_at(spare(54));
         lab.tcp((OTHER, 7000));
         // Otherwise the supervisor, which is not root, could not follow a file there even by mistake.
-        lab.sh("chmod 755 /root").by(Who::Root).run().succeeds();
+        lab.sh("chmod 755 /root /root/project")
+            .by(Who::Root)
+            .run()
+            .succeeds();
         let resolv_conf = format!("{directory}/resolv.conf");
         let hosts = format!("{directory}/hosts");
         relocate(&lab, "/etc/resolv.conf", &resolv_conf);

@@ -1,4 +1,5 @@
-//! The eBPF maps that the supervisor fills and reads, which needs no privilege.
+//! The eBPF maps that the supervisor fills and reads. It needs no privilege for that, since the helper
+//! gives it their descriptors.
 
 mod events;
 mod maps;

@@ -127,10 +127,12 @@ fn under_a_lock_files_only_narrow_trusted_or_not() {
                 && proposed.is_empty()
         );
         assert_eq!(warnings.len(), 3, "{warnings:?}");
-        assert!(warnings.iter().all(
-            |warning| warning.text().contains("etc/policy.yaml is locked")
-                && warning.text().contains("evil.test")
-        ));
+        assert!(
+            warnings
+                .iter()
+                .all(|warning| warning.contains("etc/policy.yaml is locked")
+                    && warning.contains("evil.test"))
+        );
     }
 }
 

@@ -6,13 +6,36 @@ use fence_core::receipt::{Limit, Mode, limits};
 use fence_wire::helper::UnixGuard;
 use fence_wire::jail::restrictions::Landlock;
 
+use super::build::BuiltJail;
 use super::socket_gaps;
 use crate::net::proxy::Setup;
 use crate::os::privilege::run_owner;
 use crate::sandbox::outside::PassedSocket;
+use crate::session::stages::Installed;
 
-/// The limits of `fence run`.
-pub fn of_run(
+/// Every limit that is known at the start. `containers` is from [`of_containers`].
+pub(super) fn of_job(
+    installed: &Installed,
+    built: &BuiltJail,
+    containers: Option<Limit>,
+    passed: &[PassedSocket],
+) -> Vec<Limit> {
+    let session = &installed.session;
+    let mut found = of_jail(
+        installed.firewall.ruleset(),
+        session.options.mode(),
+        &built.restrictions.landlock,
+        &built.fenced.unix_guard,
+    );
+    found.extend(containers);
+    found.extend(built.files.layout.limits.iter().cloned());
+    found.extend(of_proxy(&built.rewriter.relays.proxy));
+    found.extend(of_routes(session.policy()));
+    found.extend(of_passed_sockets(passed));
+    found
+}
+
+fn of_jail(
     ruleset: &Ruleset,
     mode: Mode,
     landlock: &Landlock,
@@ -44,7 +67,7 @@ pub fn of_containers(policy: &Policy, context: &Context) -> Option<Limit> {
     reaches_an_engine.then(limits::containers_unseen)
 }
 
-pub fn of_passed_sockets(sockets: &[PassedSocket]) -> Option<Limit> {
+fn of_passed_sockets(sockets: &[PassedSocket]) -> Option<Limit> {
     if sockets.is_empty() {
         return None;
     }
@@ -53,12 +76,12 @@ pub fn of_passed_sockets(sockets: &[PassedSocket]) -> Option<Limit> {
 }
 
 /// The limit of a run that uses an upstream proxy.
-pub fn of_proxy(setup: &Setup) -> Option<Limit> {
+fn of_proxy(setup: &Setup) -> Option<Limit> {
     setup.is_chained().then(limits::upstream_proxy)
 }
 
 /// What `secrets` and `repos` leave open.
-pub fn of_routes(policy: &Policy) -> Vec<Limit> {
+fn of_routes(policy: &Policy) -> Vec<Limit> {
     let routes = policy.routes();
     let mut found = Vec::new();
     if !routes.secrets.is_empty() {

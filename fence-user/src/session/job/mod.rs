@@ -2,6 +2,7 @@
 //!
 //! Start at [`prepare`], and go on to [`run`].
 
+mod build;
 pub mod describe;
 pub mod environment;
 pub mod files;

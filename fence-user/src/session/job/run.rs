@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use fence_common::table::ProcessStamp;
-use fence_core::receipt::{Dns, Exit, limits};
+use fence_core::receipt::{Credentials, Dns, Exit, Limit, limits};
 use fence_core::warning::Warning;
 use fence_sys::cgroup;
 use fence_wire::jail::init::is_own_process;
@@ -23,7 +23,7 @@ use crate::session::control::{Description, RunKind};
 use crate::session::live::fence::{Covered, Fence};
 use crate::session::live::last_lookups;
 use crate::session::options::{FAILURE, Outcome};
-use crate::session::stages::{Control, Running};
+use crate::session::stages::{Control, Running, Session};
 use crate::terminal::PtyRelay;
 
 impl Prepared {
@@ -34,39 +34,24 @@ impl Prepared {
         let Self {
             mut installed,
             mut job,
-            mut limits,
+            limits,
             ..
         } = self;
 
-        let outputs = &mut installed.session.outputs;
-        outputs.mirror_to(job.jail.events.try_clone()?);
-        if outputs
-            .inherited()
-            .iter()
-            .any(|&number| number <= libc::STDERR_FILENO)
-        {
-            limits.push(limits::shared_record());
-        }
-        installed.session.warn(job.workload.warnings().to_vec());
-        installed.session.warn(self.warnings);
-        installed.session.warn(socket_gaps::warnings(&limits));
-        let command_line = job.workload.command_line();
+        let session = &mut installed.session;
+        session.outputs.mirror_to(job.jail.events.try_clone()?);
+        session.warn(job.workload.warnings().to_vec());
+        session.warn(self.warnings);
+        session.warn(socket_gaps::warnings(&limits));
+        let first_event = job.first_event(session, limits, self.credentials);
         let description = Description {
-            mode: installed.session.options.mode(),
+            mode: session.options.mode(),
             kind: RunKind::Job,
-            subject: command_line.args().join(" "),
+            subject: first_event.command.args().join(" "),
         };
-        let mut first_event = Start {
-            name: job.workload.name(),
-            credentials: self.credentials,
-            ..installed.session.first_event(command_line, limits)
-        };
-        if job.rewriter.relays.proxy.is_chained() {
-            first_event.dns = Dns::Upstream;
-        }
         // Before the record starts its threads, since this may fork.
         let pty = job.workload.relay_pty()?;
-        let init = job.init as u32;
+        let init = job.fenced.init as u32;
         let mut running = installed.start(first_event, Covered::Jail { init }, &helper)?;
 
         let command = job.workload.command();
@@ -97,6 +82,30 @@ impl Prepared {
 }
 
 impl PreparedJob {
+    fn first_event(
+        &self,
+        session: &Session,
+        mut limits: Vec<Limit>,
+        credentials: Credentials,
+    ) -> Start {
+        let inherited = session.outputs.inherited();
+        if inherited
+            .iter()
+            .any(|&number| number <= libc::STDERR_FILENO)
+        {
+            limits.push(limits::shared_record());
+        }
+        let mut event = Start {
+            name: self.workload.name(),
+            credentials,
+            ..session.first_event(self.workload.command_line(), limits)
+        };
+        if self.rewriter.relays.proxy.is_chained() {
+            event.dns = Dns::Upstream;
+        }
+        event
+    }
+
     /// Starts every task, lets the job go, and returns when it has ended.
     async fn serve(
         self,
@@ -106,7 +115,7 @@ impl PreparedJob {
     ) -> Result<Ending> {
         running.serve(Control {
             listener: self.listener,
-            gate: Rc::clone(&self.gate),
+            gate: Rc::clone(&self.fenced.gate),
             description,
             ends_by: self.workload.ends_by(),
         })?;
@@ -129,7 +138,7 @@ impl PreparedJob {
                 let mut job = Job::start(
                     monitor.start,
                     monitor.control,
-                    Parent::Init(self.init),
+                    Parent::Init(self.fenced.init),
                     caller.signals,
                     pty,
                 )?;
@@ -139,7 +148,7 @@ impl PreparedJob {
                 }
                 let ending = job.wait().await?;
                 if ending.left_others {
-                    record_leftovers(&live.fence, &self.cgroup);
+                    record_leftovers(&live.fence, &self.fenced.cgroup);
                 }
                 ending
             }
@@ -148,12 +157,12 @@ impl PreparedJob {
                     .serve(
                         running.id.clone(),
                         &live.fence,
-                        self.gate,
+                        self.fenced.gate,
                         self.rewriter,
                         self.trace,
                     )
                     .await?;
-                record_leftovers(&live.fence, &self.cgroup);
+                record_leftovers(&live.fence, &self.fenced.cgroup);
                 executor.terminate().await?;
                 Ending::STOPPED
             }

@@ -13,6 +13,7 @@ use crate::receipt::Credentials;
 pub type Variables = Vec<(OsString, OsString)>;
 
 /// Decides on the environment of each command of a run.
+#[derive(Clone)]
 pub struct VariableScreen {
     reach: Reach,
     /// The user's credential files, as the job sees them. An entry there may be just `${NAME}`.

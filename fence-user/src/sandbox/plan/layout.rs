@@ -4,6 +4,7 @@
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::Result;
 use fence_core::credentials::VariableScreen;
@@ -38,7 +39,7 @@ pub struct Layout {
     pub limits: Vec<Limit>,
     /// Printed to standard error at the start.
     pub warnings: Vec<Warning>,
-    pub lookup_files: LookupFiles,
+    pub lookup_files: Rc<LookupFiles>,
     /// The real paths of the listed sockets that the job can reach.
     pub sockets: Vec<PathBuf>,
 }
@@ -103,7 +104,7 @@ pub fn complete(plan: FilePlan, made: Made) -> Result<(Layout, FileWatch)> {
         wraps_codex: plan.wraps_codex,
         limits,
         warnings: plan.warnings,
-        lookup_files,
+        lookup_files: lookup_files.into(),
         sockets: plan.sockets,
     };
     Ok((layout, watch))

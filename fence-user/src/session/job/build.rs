@@ -187,7 +187,7 @@ fn receive_programs(
 
 /// Opens `resolv.conf` and `hosts`, whose changes count only if the job cannot have made them.
 fn follow_host_files(layout: &Layout, jail: &mut ReadyJail) -> FollowedFiles {
-    let lookup_files = layout.lookup_files.clone();
+    let lookup_files = Rc::clone(&layout.lookup_files);
     let is_safe = Box::new(move |path: &_, file: &_| lookup_files.is_safe(path, file));
     FollowedFiles::open(
         HostFiles::of_host(),

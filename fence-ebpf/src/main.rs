@@ -1,8 +1,13 @@
 //! fence's kernel programs. `cargo xtask ebpf` builds them into the object that `fence` embeds.
 
 #![cfg_attr(target_arch = "bpf", no_std, no_main, feature(core_intrinsics))]
-// Atomic addition on this target is an intrinsic only.
-#![cfg_attr(target_arch = "bpf", allow(internal_features))]
+#![cfg_attr(
+    target_arch = "bpf",
+    allow(
+        internal_features,
+        reason = "atomic addition on this target is an intrinsic only"
+    )
+)]
 
 #[cfg(target_arch = "bpf")]
 mod programs;

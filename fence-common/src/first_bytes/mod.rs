@@ -57,7 +57,7 @@ impl FirstBytes {
         let is_too_long = self.bytes > MAX_BYTES;
         match self.protocol {
             TLS if !is_too_long => self.push_tls(byte),
-            TLS if !self.tls.in_hello() => self.other(),
+            TLS if !self.tls.in_hello() => self.nameless_protocol(),
             HTTP if !is_too_long => self.push_http(byte),
             HTTP if !self.http.in_request() => self.not_a_request(),
             _ => Step::Refuse(Cause::UNKNOWN_PROTOCOL),

@@ -25,7 +25,10 @@ impl Reply {
     /// They may come in any order, and more than once.
     #[inline(always)]
     pub fn read(&mut self, position: u32, length: u32, byte_at: impl Fn(u32) -> u8) {
-        let mut offset = (self.start.wrapping_add(STATUS_OFFSET)).wrapping_sub(position);
+        let mut offset = self
+            .start
+            .wrapping_add(STATUS_OFFSET)
+            .wrapping_sub(position);
         for digit in &mut self.status {
             // A digit is kept, since its position comes round again after 4 GiB.
             if offset < length && *digit == 0 {

@@ -105,7 +105,7 @@ impl FirstBytes {
 
     /// The result for a protocol that carries no host name: refused if `strict`, otherwise allowed.
     #[inline(always)]
-    pub(super) fn other(&self) -> Step {
+    pub(super) fn nameless_protocol(&self) -> Step {
         if self.strict != 0 {
             Step::Refuse(Cause::UNKNOWN_PROTOCOL)
         } else {

@@ -98,7 +98,7 @@ impl FirstBytes {
                 // Early data may stand between the two hellos; any other data ends the handshake.
                 let early = byte == APPLICATION_DATA && tls.early_data != 0;
                 if !(early || matches!(byte, CHANGE_CIPHER_SPEC..=HANDSHAKE)) {
-                    return self.other();
+                    return self.nameless_protocol();
                 }
             }
             4 => tls.record_left = u32::from(byte) << 8,
@@ -114,7 +114,8 @@ impl FirstBytes {
     #[inline(always)]
     fn end_field(&mut self) -> Step {
         let tls = &mut self.tls;
-        let (ended, value) = (tls.field, tls.value);
+        let ended = tls.field;
+        let value = tls.value;
         let len = value & 0xffff;
         let (gap, field, width) = match ended {
             MESSAGE_TYPE if value == CLIENT_HELLO => {
@@ -142,7 +143,7 @@ impl FirstBytes {
             }
             NAME if tls.hello_left == tls.names_end => (0, EXTENSION_HEAD, 4),
             NAME => (0, NAME_HEAD, 3),
-            _ => return self.other(),
+            _ => return self.nameless_protocol(),
         };
         tls.value = 0;
         tls.gap = gap;
@@ -158,7 +159,7 @@ impl FirstBytes {
             return if self.named != 0 {
                 Step::Refuse(Cause::UNKNOWN_PROTOCOL)
             } else {
-                self.other()
+                self.nameless_protocol()
             };
         }
         self.tls.hello_left -= gap + width;

@@ -99,7 +99,9 @@ extern "C" fn step(_: u64, search: &mut Search) -> i64 {
         search.next_bucket += 1;
         return CONTINUE;
     }
-    let socket = (search.next_node).wrapping_sub(setting!(offsets.sock_node).into());
+    let socket = search
+        .next_node
+        .wrapping_sub(setting!(offsets.sock_node).into());
     search.next_node = member(search.next_node, 0);
     if search.matches(socket) {
         search.found = socket;

@@ -40,9 +40,10 @@ impl<const V6: bool> Call<V6> {
         let owner = process::current();
         if is_uncovered(&owner) {
             // The egress hook passes a TCP socket that has no state, so none need be made.
-            let state = match target.is_tcp() {
-                true => state(self.socket()),
-                false => state_or_new(self.socket()),
+            let state = if target.is_tcp() {
+                state(self.socket())
+            } else {
+                state_or_new(self.socket())
             };
             if let Some(state) = state {
                 state.status = Status::UNCOVERED;
@@ -110,10 +111,11 @@ impl<const V6: bool> Call<V6> {
     fn would_break_in_an_audit(&self, server: &Target) -> bool {
         attached()
             && auditing()
-            && match self.in_other_namespace() {
+            && if self.in_other_namespace() {
                 // A link-local server needs an interface, which the resolver is not told.
-                true => server.address.is_link_scoped() || !is_served(self.network_namespace()),
-                false => !control().name_servers.contains(&server.address),
+                server.address.is_link_scoped() || !is_served(self.network_namespace())
+            } else {
+                !control().name_servers.contains(&server.address)
             }
     }
 
@@ -145,7 +147,7 @@ impl<const V6: bool> Call<V6> {
             Verdict::Open | Verdict::Checked => Cause::NONE,
             Verdict::Unlisted => Cause::UNLISTED,
             Verdict::Denied => Cause::DENIED_ADDRESS,
-            // The lookup of a listener would search the container's namespace, and not the host's.
+            // A lookup from here would find only the container's listeners, so take it for the host's.
             Verdict::Local if self.in_other_namespace() && !peer.target.address.is_loopback() => {
                 Cause::HOST_SERVICE
             }

@@ -70,9 +70,10 @@ fn exec(_: RawTracePointContext) -> i32 {
 
 #[inline(always)]
 fn snapshot<const SIZE: usize>(event: &Event, start: u64, len: u64) {
-    let flags = match attached() && setting!(selection.wake_at_exec) != 0 {
-        true => WAKE,
-        false => wake_if_filling(),
+    let flags = if attached() && setting!(selection.wake_at_exec) != 0 {
+        WAKE
+    } else {
+        wake_if_filling()
     };
     let Some(mut entry) = EVENTS.reserve::<Record<[u8; SIZE]>>(0) else {
         return lose_detail();

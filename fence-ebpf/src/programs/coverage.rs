@@ -68,7 +68,8 @@ impl Cgroup {
     /// For the programs that are loaded without aya, which cannot call functions.
     #[inline(always)]
     pub fn is_covered_inline(self) -> bool {
-        let (deepest, mut level) = (self.level(), 0);
+        let deepest = self.level();
+        let mut level = 0;
         while self.ancestor(level).id() != setting!(cgroup_id) {
             if level == deepest || level == MAX_LEVEL {
                 return level != deepest;
@@ -81,7 +82,8 @@ impl Cgroup {
         // Read the level back from the kernel. The verifier then checks the next loop once, and not
         // once for each way out of the last.
         let top = self.ancestor(level).level();
-        let (mut parent, mut is_covered) = (0, setting!(selection.host));
+        let mut parent = 0;
+        let mut is_covered = setting!(selection.host);
         for depth in 1..=MAX_DEPTH {
             if top.wrapping_add(depth) > deepest {
                 break;
@@ -90,7 +92,8 @@ impl Cgroup {
                 parent,
                 name: [0; _],
             };
-            (self.ancestor(top.wrapping_add(depth))).read_name(&raw mut key.name);
+            self.ancestor(top.wrapping_add(depth))
+                .read_name(&raw mut key.name);
             let Some(node) = COVERAGE.get_ptr(key) else {
                 break;
             };

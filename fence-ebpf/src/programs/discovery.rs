@@ -27,10 +27,8 @@ fn new_cgroup(context: RawTracePointContext) -> i32 {
         lose_detail();
         return 0;
     };
-    let (record, parent) = (
-        entry.as_mut_ptr(),
-        cgroup.ancestor(cgroup.level().wrapping_sub(1)),
-    );
+    let record = entry.as_mut_ptr();
+    let parent = cgroup.ancestor(cgroup.level().wrapping_sub(1));
     // SAFETY: the ring reserved this much. The reader stops at the zero that ends the name.
     unsafe {
         (*record).event = Event {

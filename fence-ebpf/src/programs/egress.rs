@@ -143,7 +143,8 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
         Status::OWN => {
             let cause = Cause::HOST_SERVICE;
             report::denial(Tag::DENIED_CONNECT, cause, &state.owner, &state.peer, 0);
-            (state.status, state.audited) = (Status::OPEN, 1);
+            state.status = Status::OPEN;
+            state.audited = 1;
         }
         _ => {
             return if attached() {
@@ -163,12 +164,12 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
         state.first_bytes.begin(&state.peer.target);
         add_peer(&state.peer);
     }
-    // Otherwise `name_check` runs next, and does both if it lets the segment pass.
+    // A connection that is being checked is reported and counted by `name_check`, which runs next.
     let is_open = state.status == Status::OPEN;
     if is_open {
         report::connection(state);
     }
-    if account(state, if is_open { packet.payload_len } else { 0 }) {
+    if count_sent(state, if is_open { packet.payload_len } else { 0 }) {
         Cause::NONE
     } else {
         Cause::REVOKED
@@ -208,9 +209,9 @@ fn is_misdirected(buffer: Buffer, packet: &Packet) -> bool {
             && listener::may_reach_outsider(buffer.0.cast(), &packet.destination, &packet.source)
 }
 
-/// Counts bytes sent to the socket's peer, unless a reload has taken that peer off the list.
+/// Counts bytes sent to the socket's peer. Returns false if a reload has taken that peer off the list.
 #[inline(always)]
-pub fn account(state: &SocketState, bytes: u32) -> bool {
+pub fn count_sent(state: &SocketState, bytes: u32) -> bool {
     let Some(peer_stats) = peer_stats(&state.peer) else {
         // `PEERS` was full, so revocation cannot be tracked. End the connection at any reload.
         return auditing() || control().generation == state.generation;
@@ -239,7 +240,7 @@ fn datagram(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> i32 {
     } else if state.status == Status::OPEN
         && (state.mixed == 0 || state.peer.target.same_as(&packet.destination))
     {
-        if account(state, packet.payload_len) {
+        if count_sent(state, packet.payload_len) {
             report::connection(state);
             return PASS;
         }

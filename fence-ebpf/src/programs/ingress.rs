@@ -57,7 +57,7 @@ fn ingress(context: SkBuffContext) -> i32 {
             if packet.payload_len > 0 {
                 report::connection(state);
             }
-            account(state, packet.payload_len).into()
+            count_received(state, packet.payload_len).into()
         }
         _ => allows_inbound(buffer, &packet).into(),
     }
@@ -71,9 +71,9 @@ fn allows_inbound(buffer: Buffer, packet: &Packet) -> bool {
         || packet.has_options == 0 && listens(&packet.destination)
 }
 
-/// Counts bytes from the socket's peer, unless a reload has taken that peer off the list.
+/// Counts bytes from the socket's peer. Returns false if a reload has taken that peer off the list.
 #[inline(always)]
-fn account(state: &SocketState, bytes: u32) -> bool {
+fn count_received(state: &SocketState, bytes: u32) -> bool {
     let Some(peer_stats) = peer_stats(&state.peer) else {
         return true;
     };
@@ -93,7 +93,7 @@ fn datagram(buffer: Buffer, state: Option<&mut SocketState>, packet: &Packet) ->
         && state.status == Status::OPEN
         && packet.source.same_as(&state.peer.target)
     {
-        return account(state, packet.payload_len).into();
+        return count_received(state, packet.payload_len).into();
     }
     if buffer.came_by_loopback() && resolver::slot_of(&packet.source).is_some() {
         return PASS;

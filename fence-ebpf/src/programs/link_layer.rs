@@ -62,7 +62,8 @@ pub fn raw_packet(packet: &Packet, state: &SocketState) -> i32 {
 fn packet_socket(context: *mut c_void) -> i64 {
     let context = RawTracePointContext::new(context);
     let argument = |value: u64| value as u32;
-    let (family, kind) = (argument(context.arg(0)), argument(context.arg(1)));
+    let family = argument(context.arg(0));
+    let kind = argument(context.arg(1));
     let is_kernels = argument(context.arg(3)) != 0;
     let is_packet =
         family == AF_PACKET || family == AF_XDP || family == AF_INET && kind == SOCK_PACKET;

@@ -67,9 +67,7 @@ pub fn find(context: *mut c_void, source: &Target, target: &Target) -> Listener 
             return Listener::Nobody;
         }
         let listener = match state(socket) {
-            None if setting!(passed_sockets) != 0 && passed(socket, false).is_some() => {
-                Listener::Job
-            }
+            None if setting!(passed_sockets) != 0 && passed(socket).is_some() => Listener::Job,
             None => Listener::Outsider,
             Some(state) if is_uncovered_socket(state) => Listener::Outsider,
             Some(_) if (*socket).bound_dev_if == 0 => Listener::Job,

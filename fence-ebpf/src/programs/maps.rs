@@ -147,7 +147,9 @@ pub fn auditing() -> bool {
     setting!(audit) != 0
 }
 
-/// Not a setting, since the verifier takes its time even over code that is switched off.
+/// Whether this is the build for `fence attach`.
+///
+/// It is not a setting, since the verifier takes its time even over code that is switched off.
 #[inline(always)]
 pub const fn attached() -> bool {
     cfg!(feature = "attach")
@@ -231,8 +233,13 @@ pub fn state_or_new(socket: *mut bpf_sock) -> Option<&'static mut SocketState> {
 
 /// The mark of a socket that was passed to the job.
 #[inline(always)]
-pub fn passed(socket: *mut bpf_sock, create: bool) -> Option<&'static mut PassedSocket> {
-    PASSED.get(socket, create)
+pub fn passed(socket: *mut bpf_sock) -> Option<&'static mut PassedSocket> {
+    PASSED.get(socket, false)
+}
+
+#[inline(always)]
+pub fn passed_or_new(socket: *mut bpf_sock) -> Option<&'static mut PassedSocket> {
+    PASSED.get(socket, true)
 }
 
 /// The cgroup of the process that is making the system call.

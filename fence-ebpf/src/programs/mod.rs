@@ -1,7 +1,9 @@
-//! The hooks, and what they share.
+//! The hooks, and what they share. All of this runs in the kernel, where the helper has loaded it.
 
-// Contexts, helpers and map values are raw pointers. The verifier checks each access at load time.
-#![allow(unsafe_code)]
+#![allow(
+    unsafe_code,
+    reason = "contexts, helpers and map values are raw pointers, and the verifier checks each access"
+)]
 
 mod abstract_sockets;
 mod address_hooks;

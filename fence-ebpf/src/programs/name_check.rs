@@ -19,7 +19,7 @@ use fence_common::socket::{READ_AHEAD, SocketState, Status};
 use fence_common::table::{Access, NameBytes};
 use fence_common::verdict::Tables;
 
-use super::egress::{account, refuse_connection};
+use super::egress::{count_sent, refuse_connection};
 use super::maps::{Kernel, SERVER_NAMES, add_peer, auditing, state};
 use super::packet::{Buffer, FIN, Packet, SYN, URG};
 use super::{PASS, REFUSE, report};
@@ -54,7 +54,7 @@ fn name_check(context: SkBuffContext) -> i32 {
         report::connection(state);
     }
     // If the name has just been revoked, `egress` ends the connection at the retransmission.
-    (packet.payload_len == 0 || account(state, packet.payload_len)).into()
+    (packet.payload_len == 0 || count_sent(state, packet.payload_len)).into()
 }
 
 /// Shows the parser a segment from the server, which may grant an upgrade or a tunnel.
@@ -139,7 +139,9 @@ extern "C" fn next_byte(_: u64, reading: &mut Reading) -> i64 {
     if cursor.at < cursor.end {
         if cursor.at.wrapping_sub(cursor.ahead_at) >= READ_AHEAD as u32 {
             cursor.ahead_at = cursor.at;
-            (reading.buffer).load_some(cursor.at, cursor.end - cursor.at, &mut cursor.ahead);
+            reading
+                .buffer
+                .load_some(cursor.at, cursor.end - cursor.at, &mut cursor.ahead);
         }
         byte = cursor.ahead[cursor.at.wrapping_sub(cursor.ahead_at) as usize % READ_AHEAD];
         cursor.at += 1;

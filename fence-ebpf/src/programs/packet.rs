@@ -158,9 +158,10 @@ impl Packet {
         self.has_options = u8::from(!plain);
         let mut ports = [0_u16; 2];
         buffer.load(transport_at, &mut ports);
-        (self.source.port, self.source.protocol) = (u16::from_be(ports[0]), protocol.into());
-        (self.destination.port, self.destination.protocol) =
-            (u16::from_be(ports[1]), protocol.into());
+        self.source.port = u16::from_be(ports[0]);
+        self.source.protocol = protocol.into();
+        self.destination.port = u16::from_be(ports[1]);
+        self.destination.protocol = protocol.into();
         self.payload_at = transport_at + UDP_HEADER;
         if protocol == TCP {
             let mut header = [0_u32; 3];

@@ -12,7 +12,7 @@ use fence_common::event::{Cause, Tag};
 use fence_common::table::{NameId, PeerKey};
 
 use super::call::{Call, hooks};
-use super::maps::{CALLERS, PASSED_PORTS, current_cgroup, passed, setting, state};
+use super::maps::{CALLERS, PASSED_PORTS, current_cgroup, passed, passed_or_new, setting, state};
 use super::packet::{Buffer, Packet};
 use super::{PASS, REFUSE, process, report};
 
@@ -26,7 +26,7 @@ impl<const V6: bool> Call<V6> {
     fn allow_only_replies(&self, tag: Tag) -> i32 {
         // A connection that was queued before the job started has no mark yet. Recognize it as a
         // socket that the job uses but did not create.
-        let is_passed = passed(self.socket(), false).is_some()
+        let is_passed = passed(self.socket()).is_some()
             || current_cgroup() == setting!(cgroup_id) && state(self.socket()).is_none();
         let target = self.target();
         // Port 0 is a connected send with control messages, which the egress hook checks.
@@ -43,7 +43,7 @@ impl<const V6: bool> Call<V6> {
     /// attached.
     #[inline(always)]
     fn record_sender(&self) -> i32 {
-        if passed(self.socket(), false).is_some() {
+        if passed(self.socket()).is_some() {
             // If this fails, the reply is denied.
             let _ = CALLERS.insert(self.caller(&self.target()), 0, 0);
         }
@@ -69,7 +69,8 @@ hooks!(
 
 #[cgroup_skb(egress)]
 fn passed_egress(context: SkBuffContext) -> i32 {
-    let (buffer, mut packet) = (Buffer(context.skb.skb), Packet::zeroed());
+    let buffer = Buffer(context.skb.skb);
+    let mut packet = Packet::zeroed();
     let Some(socket) = buffer.socket() else {
         return PASS;
     };
@@ -92,7 +93,8 @@ fn passed_egress(context: SkBuffContext) -> i32 {
 /// another.
 #[cgroup_skb(ingress)]
 fn passed_ingress(context: SkBuffContext) -> i32 {
-    let (buffer, mut packet) = (Buffer(context.skb.skb), Packet::zeroed());
+    let buffer = Buffer(context.skb.skb);
+    let mut packet = Packet::zeroed();
     let Some(socket) = buffer.socket() else {
         return PASS;
     };
@@ -104,7 +106,7 @@ fn passed_ingress(context: SkBuffContext) -> i32 {
 /// The port of a socket that was passed to the job. An accepted one is marked by its first packet.
 #[inline(always)]
 fn granted_port(socket: &mut bpf_sock, packet: &Packet, local: &Target) -> u64 {
-    if let Some(mark) = passed(socket, false) {
+    if let Some(mark) = passed(socket) {
         return mark.port;
     }
     if socket.protocol != u32::from(TCP)
@@ -113,7 +115,7 @@ fn granted_port(socket: &mut bpf_sock, packet: &Packet, local: &Target) -> u64 {
     {
         return NOT_PASSED;
     }
-    if let Some(mark) = passed(socket, true) {
+    if let Some(mark) = passed_or_new(socket) {
         mark.port = local.port.into();
     }
     local.port.into()

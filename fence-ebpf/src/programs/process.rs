@@ -14,7 +14,8 @@ const MAX_NESTING: u32 = 8;
 /// Reads a member of a kernel structure. An unreadable one is zero.
 #[inline(always)]
 pub fn member<T: Default>(structure: u64, offset: u32) -> T {
-    let (mut value, address) = (T::default(), structure + u64::from(offset));
+    let mut value = T::default();
+    let address = structure + u64::from(offset);
     // SAFETY: the helper checks the address, and fills `value` with zeros if it cannot read there.
     // Every `T` used here is an integer.
     unsafe {

@@ -41,7 +41,8 @@ pub fn wake_if_filling() -> u64 {
 /// with no timer set.
 #[inline(always)]
 fn wake_is_due() -> bool {
-    let (counters, time) = (counters(), coarse_now());
+    let counters = counters();
+    let time = coarse_now();
     let due = time.wrapping_sub(counters.last_wake) > WAKE_INTERVAL;
     if due {
         counters.last_wake = time;
@@ -111,9 +112,9 @@ pub fn name_denial(cause: Cause, state: &SocketState) {
     }
 }
 
-/// Reports traffic that is no denial of the job's, and so can wait and cannot fail the run.
+/// Reports an event that is not a denial of the job's. It can wait, and losing it cannot fail the run.
 ///
-/// The caller adds the peer. One more call from here would pass the stack that Linux 6.1 allows egress.
+/// The caller must call `add_peer`: called from here, it would overflow egress's stack on Linux 6.1.
 #[inline(never)]
 pub fn detail(tag: Tag, who: &ProcessStamp, about: &PeerKey) {
     let flags = if wake_is_due() {

@@ -49,7 +49,10 @@ pub fn slot_of(target: &Target) -> Option<usize> {
 /// Whether `target` is the TCP port of the proxy, or of one of the routes that follow it.
 #[inline(always)]
 pub fn is_proxy_or_route(target: &Target) -> bool {
-    let offset = (target.port.wrapping_sub(control().stub_port)).wrapping_sub(PROXY_SLOT);
+    let offset = target
+        .port
+        .wrapping_sub(control().stub_port)
+        .wrapping_sub(PROXY_SLOT);
     u32::from(offset) <= control().route_ports && target.address.is_localhost()
 }
 

@@ -29,7 +29,7 @@ const MAX_GROUPS_SEARCHED: u32 = 64;
 
 #[cgroup_sockopt(getsockopt)]
 fn getsockopt(context: SockoptContext) -> i32 {
-    let call = Call(context.sockopt);
+    let call = OptionCall(context.sockopt);
     let verdict = match call.option() {
         (SOL_SOCKET, SO_FENCES) => add_mark(call),
         (SOL_SOCKET, SO_PEERGROUPS) if attached() => add_bus_group(call),
@@ -44,7 +44,7 @@ fn getsockopt(context: SockoptContext) -> i32 {
 }
 
 #[inline(always)]
-fn add_mark(call: Call) -> i32 {
+fn add_mark(call: OptionCall) -> i32 {
     let Some(socket) = call.covered_unix_socket() else {
         return PASS;
     };
@@ -73,7 +73,7 @@ fn add_mark(call: Call) -> i32 {
 
 /// The system bus applies its rules by these groups. fence installs one for `bus_group`.
 #[inline(always)]
-fn add_bus_group(call: Call) -> i32 {
+fn add_bus_group(call: OptionCall) -> i32 {
     let group = setting!(bus_group);
     if group == 0 || !call.has_succeeded() {
         return PASS;
@@ -93,13 +93,14 @@ fn add_bus_group(call: Call) -> i32 {
     let mut offsets = (0..MAX_GROUPS_SEARCHED).map(|index| index * GROUP_SIZE);
     let offset = offsets.find(|&offset| call.read(offset) == Some(primary));
     call.set_len(len);
-    (call.write(offset.unwrap_or(len.wrapping_sub(GROUP_SIZE)), group)).into()
+    call.write(offset.unwrap_or(len.wrapping_sub(GROUP_SIZE)), group)
+        .into()
 }
 
 /// systemd-resolved hangs up on a client whose credentials it cannot read. That stops a client that
 /// reached its socket under another name, where the kernel can filter only by name.
 #[inline(always)]
-fn hide_from_lookup_daemon(call: Call) -> i32 {
+fn hide_from_lookup_daemon(call: OptionCall) -> i32 {
     match call.covered_connection_to(UnixRole::LOOKUP_DAEMON) {
         Some(_) => REFUSE,
         None => PASS,
@@ -108,11 +109,11 @@ fn hide_from_lookup_daemon(call: Call) -> i32 {
 
 /// A call of `getsockopt`, after the kernel has answered it.
 #[derive(Clone, Copy)]
-struct Call(*mut bpf_sockopt);
+struct OptionCall(*mut bpf_sockopt);
 
 // SAFETY, for each block below: the context is valid for the whole program. The accesses are
 // volatile because the verifier accepts only whole fields, at fixed offsets.
-impl Call {
+impl OptionCall {
     /// The level and the name.
     #[inline(always)]
     fn option(self) -> (i32, i32) {
@@ -203,7 +204,8 @@ impl Call {
     #[inline(always)]
     fn read(self, offset: u32) -> Option<u32> {
         // SAFETY: `place` checks the bounds.
-        (self.place::<u32>(offset)).map(|place| unsafe { place.read() })
+        self.place::<u32>(offset)
+            .map(|place| unsafe { place.read() })
     }
 
     /// Returns whether there was room.

@@ -33,7 +33,7 @@ impl FirstBytes {
     #[inline(always)]
     pub(super) fn not_a_request(&self) -> Step {
         match self.http.switch {
-            NO_SWITCH => self.other(),
+            NO_SWITCH => self.nameless_protocol(),
             UPGRADE if self.reply.is_upgrade() => Step::Pass,
             TUNNEL if self.reply.is_success() => Step::Pass,
             _ => MALFORMED,

@@ -11,12 +11,15 @@ pub(super) static HUFFMAN: [[u8; 2]; 256] = {
         b"&*,;XZ??",
     ];
     let mut table = [[0; 2]; 256];
-    let (mut at, mut group) = (0, 0);
+    let mut at = 0;
+    let mut group = 0;
     while group < symbols.len() {
-        let (entries_each, mut entry) = (8 >> group, 0);
+        let entries_each = 8 >> group;
+        let mut entry = 0;
         while entry < symbols[group].len() * entries_each {
             table[at] = [5 + group as u8, symbols[group][entry / entries_each]];
-            (at, entry) = (at + 1, entry + 1);
+            at += 1;
+            entry += 1;
         }
         group += 1;
     }

@@ -248,10 +248,7 @@ proptest! {
         damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 0..4),
         chunk in 1..40_usize,
     ) {
-        let mut stream = match tls {
-            true => then_data(hello(&[extension(9, &[1; 9]), server_names(&["a.test"])], 50)),
-            false => b"GET http://a.test/ HTTP/1.1\r\nHost: a.test:80\r\nA: b\r\n\r\n".to_vec(),
-        };
+        let mut stream = if tls { then_data(hello(&[extension(9, &[1; 9]), server_names(&["a.test"])], 50)) } else { b"GET http://a.test/ HTTP/1.1\r\nHost: a.test:80\r\nA: b\r\n\r\n".to_vec() };
         for (at, byte) in damage {
             *at.get_mut(&mut stream) = byte;
         }

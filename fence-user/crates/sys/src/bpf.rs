@@ -28,7 +28,7 @@ enum Command {
     ProgGetFdById = 13,
     BtfGetFdById = 19,
     LinkCreate = 28,
-    NoSuchCommand = 0x7fff,
+    Invalid = 0x7fff,
 }
 
 /// Lets a `bytemuck::Pod` type be the key or value of an aya map.
@@ -178,7 +178,7 @@ pub fn attached(cgroup: BorrowedFd, attach_type: u32) -> io::Result<Vec<u32>> {
 /// Whether `bpf` is allowed by seccomp. Tries an invalid command, which fails with EINVAL only if
 /// it reaches the kernel's handler.
 pub fn is_callable() -> bool {
-    let tried = run(Command::NoSuchCommand, [0; 4]);
+    let tried = run(Command::Invalid, [0; 4]);
     tried.is_err_and(|error| error.raw_os_error() == Some(libc::EINVAL))
 }
 

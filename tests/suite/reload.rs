@@ -248,3 +248,32 @@ fn a_change_that_takes_a_new_run_is_not_recorded_as_made() {
         "{receipt}"
     );
 }
+
+#[test]
+fn a_name_of_the_hosts_file_that_is_allowed_before_any_lookup_opens_its_address() {
+    let lab = Lab::new();
+    let hosts = lab.read("/etc/hosts");
+    lab.write("/etc/hosts", format!("{hosts}{OTHER} printer.test\n"));
+    lab.tcp((OTHER, 7000));
+    let script = format!("probe tcp {OTHER}:7000; echo ready; read go; probe tcp {OTHER}:7000");
+    let mut job = lab.sh(script).fenced("--allow allowed.test").spawn();
+    job.expect("ready");
+    let id = job.receipt().run.id;
+    lab.fence(format!("allow --yes {id} printer.test"))
+        .run()
+        .succeeds();
+    job.send("go\n");
+    job.wait().succeeds().prints("refused: EPERM");
+}
+
+#[test]
+fn a_line_that_joins_the_hosts_file_before_any_lookup_opens_its_address() {
+    let lab = Lab::new();
+    lab.tcp((OTHER, 7000));
+    let script = format!("until probe tcp {OTHER}:7000; do sleep 0.1; done");
+    let mut job = lab.sh(script).fenced("--allow printer.test").spawn();
+    job.expect("refused: EPERM");
+    let hosts = lab.read("/etc/hosts");
+    lab.write("/etc/hosts", format!("{hosts}{OTHER} printer.test\n"));
+    job.wait().succeeds();
+}

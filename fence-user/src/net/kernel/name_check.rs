@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use fence_wire::channel::{self, Sender};
 use fence_wire::helper::JobRequest;
 use fence_wire::outcome::Outcome;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::spawn_local;
 use tokio::time::timeout;
@@ -15,6 +16,7 @@ use crate::os::channel::AsyncChannel;
 
 /// Loading takes milliseconds, and seconds under emulation.
 const TIMEOUT: Duration = Duration::from_secs(30);
+const ENDED: &str = "the helper has ended";
 
 pub struct NameCheck {
     /// The channel to the helper, until it has been asked.
@@ -67,7 +69,15 @@ impl NameCheck {
         let _ = timeout(TIMEOUT, answer.wait_for(Option::is_some)).await;
     }
 
+    /// Fails unless the check is attached. Inside the runtime, [`Self::wait`] has to come first.
     pub(super) fn ensure_attached(&self) -> Result<()> {
+        // The hosts file's names are pinned before the runtime starts, when blocking delays nothing
+        // but the job, which needs those pins.
+        if Handle::try_current().is_err()
+            && let Some(helper) = self.helper.take()
+        {
+            self.answer.send_replace(Some(ask_blocking(&helper)?));
+        }
         match &*self.answer.borrow() {
             Some(Ok(())) => Ok(()),
             Some(Err(why)) => bail!("{why}"),
@@ -76,8 +86,16 @@ impl NameCheck {
     }
 }
 
+fn ask_blocking(helper: &Sender<JobRequest>) -> Result<Outcome> {
+    let (answer, answered) = channel::one_way()?;
+    helper
+        .send(&JobRequest::CheckNames { answer })
+        .context(ENDED)?;
+    answered.stream().set_read_timeout(Some(TIMEOUT))?;
+    answered.receive().context("the helper does not answer")
+}
+
 async fn ask(helper: Sender<JobRequest>) -> Result<Outcome> {
-    const ENDED: &str = "the helper has ended";
     let (answer, answered) = channel::one_way()?;
     let helper = AsyncChannel::new(helper)?;
     helper

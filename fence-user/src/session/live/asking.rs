@@ -83,7 +83,7 @@ impl Asking {
                     run_id: run_id.to_string(),
                 };
                 let answer = runner.ask(&question).await;
-                self.apply_answer(&subject, &question.command, answer);
+                self.apply_answer(&subject, &question.command, answer).await;
             }
             self.questions.borrow_mut().set_answered(subject);
             self.changed.notify_waiters();
@@ -95,13 +95,17 @@ impl Asking {
             .must_wait(subject, self.fence.firewall().ruleset())
     }
 
-    fn apply_answer(&self, subject: &HostName, command: &CommandLine, answer: Answer) {
+    async fn apply_answer(&self, subject: &HostName, command: &CommandLine, answer: Answer) {
         let notice = match answer {
             Answer::Deny => return,
             Answer::Failed(why) => format!("{subject} stays denied: the command of --ask {why}"),
             Answer::Allow => {
                 let rules = [rule_for(subject.clone())];
-                match self.policy.grant(&rules, &GrantedBy::Ask, Some(command)) {
+                match self
+                    .policy
+                    .grant(&rules, &GrantedBy::Ask, Some(command))
+                    .await
+                {
                     Ok(()) => return,
                     Err(error) => format!("cannot allow {subject}: {error:#}"),
                 }

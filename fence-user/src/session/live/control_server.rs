@@ -50,7 +50,7 @@ impl ControlServer {
                 Request::Reread(to) => reply(to, self.reread(&mut last_read).await).await,
                 Request::Apply(to) => reply(to, self.apply(last_read.take()).await).await,
                 Request::CheckGrants(rules, to) => reply(to, self.check_grants(&rules)).await,
-                Request::Grant(rules, to) => reply(to, self.grant(&rules)).await,
+                Request::Grant(rules, to) => reply(to, self.grant(&rules).await).await,
                 Request::Stop(to) => match self.stop_requests() {
                     Ok(requests) => requests.add(to),
                     Err(error) => reply(to, Err(error)).await,
@@ -79,7 +79,8 @@ impl ControlServer {
 
     async fn apply(&self, last_read: Option<PolicySummary>) -> Result<()> {
         self.policy
-            .reload(last_read.context("no policy has been read")?)?;
+            .reload(last_read.context("no policy has been read")?)
+            .await?;
         self.reader.commit().await
     }
 
@@ -89,9 +90,10 @@ impl ControlServer {
         Ok(Vec::from_iter(overruled_by_routes(&policy)))
     }
 
-    fn grant(&self, texts: &[String]) -> Result<()> {
+    async fn grant(&self, texts: &[String]) -> Result<()> {
         self.policy
             .grant(&parse_grants(texts)?, &GrantedBy::Allow, None)
+            .await
     }
 
     fn stop_requests(&self) -> Result<&StopRequests> {

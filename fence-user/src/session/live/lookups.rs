@@ -75,7 +75,7 @@ impl Handler for Lookups {
             && !matches!(verdict.grounds, Grounds::Listed | Grounds::ThisHost)
         {
             // The job may have seen a new search list before this process has.
-            self.host.follow_files();
+            self.host.follow_files_now();
             verdict = self.decide(lookup, &BaseName::NotChecked, &awaits_user);
         }
         self.record_grounds(&lookup.subject, verdict.grounds, who);
@@ -90,7 +90,7 @@ impl Handler for Lookups {
     }
 
     async fn answer_later(&self, question: &Question, who: ProcessStamp) -> Answer {
-        self.host.follow_files();
+        self.host.follow_files().await;
         let base_name = self.check_base_name(question).await;
         if let Err(answer) = self.decide_again(question, &base_name, who) {
             return answer;

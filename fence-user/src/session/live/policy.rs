@@ -46,7 +46,8 @@ impl LivePolicy {
     }
 
     /// Applies the rules of `summary`, and the grants so far.
-    pub fn reload(&self, summary: PolicySummary) -> Result<()> {
+    pub async fn reload(&self, summary: PolicySummary) -> Result<()> {
+        self.await_name_check().await;
         let before = self.fence.policy();
         let summary = self.grants.borrow().on_top_of(summary);
         self.change_to(summary.apply_to(&before)?)?;
@@ -57,12 +58,13 @@ impl LivePolicy {
     }
 
     /// Allows all of `rules` or none. `command` is the one that wanted them, if that is known.
-    pub fn grant(
+    pub async fn grant(
         &self,
         rules: &[Rule],
         by: &GrantedBy,
         command: Option<&CommandLine>,
     ) -> Result<()> {
+        self.await_name_check().await;
         self.change_to(self.fence.policy().with_grants(rules)?)?;
         for rule in rules {
             if self.grants.borrow_mut().add(rule) {
@@ -76,6 +78,12 @@ impl LivePolicy {
             }
         }
         Ok(())
+    }
+
+    /// A new rule may list a name of the hosts file, which is pinned at once, with no lookup.
+    async fn await_name_check(&self) {
+        let name_check = Rc::clone(self.fence.firewall().maps().name_check());
+        name_check.wait().await;
     }
 
     /// On failure, tries to restore the previous policy.

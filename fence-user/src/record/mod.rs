@@ -23,7 +23,7 @@ mod tests;
 mod warnings;
 
 pub use console::Console;
-pub use decode::{EventDecoder, Steps};
+pub use decode::{EventDecoder, NewNamespace, Steps};
 pub use execs::Message;
 pub use origins::{Origins, is_container};
 pub use output::{Destinations, Outputs};

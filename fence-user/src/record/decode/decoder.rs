@@ -26,14 +26,20 @@ pub struct EventDecoder {
     pub expansions: ExpansionFilter<DeniedAttempt>,
     /// How many of the job's UDP queries have reached the resolver, or were counted as lost.
     pub queries: u64,
-    /// The cookie of each network namespace that needs a resolver, and a process in it, until the
-    /// supervisor takes them.
-    pub new_namespaces: Vec<(u64, u32)>,
+    /// They stay here until the supervisor takes them.
+    pub new_namespaces: Vec<NewNamespace>,
     /// The jail's first process. `None` under `attach`.
     init_pid: Option<u32>,
     ping: Ping,
     /// How much of the kernel's count of lost denials has been recorded.
     denials_lost: u64,
+}
+
+/// A network namespace that needs a resolver.
+pub struct NewNamespace {
+    pub cookie: u64,
+    /// A process in it.
+    pub pid: u32,
 }
 
 /// Tracks whether the user needs a notice that ping cannot work. On most hosts the kernel denies
@@ -88,8 +94,10 @@ impl EventDecoder {
             }
             Tag::NEW_NAMESPACE => {
                 if let Some(&cookie) = tail.first_chunk() {
-                    self.new_namespaces
-                        .push((u64::from_ne_bytes(cookie), event.who.pid));
+                    self.new_namespaces.push(NewNamespace {
+                        cookie: u64::from_ne_bytes(cookie),
+                        pid: event.who.pid,
+                    });
                 }
             }
             // Every other tag is a denial.

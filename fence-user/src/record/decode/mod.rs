@@ -6,5 +6,5 @@ mod peers;
 mod processes;
 mod steps;
 
-pub use decoder::EventDecoder;
+pub use decoder::{EventDecoder, NewNamespace};
 pub use steps::Steps;

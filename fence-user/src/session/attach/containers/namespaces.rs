@@ -19,6 +19,7 @@ use super::lookups::NamespaceLookups;
 use crate::net::dns::Stub;
 use crate::os::inspector::NetworkNamespace;
 use crate::os::{clock, interfaces};
+use crate::record::NewNamespace;
 
 /// The resolver's sockets keep a namespace alive, so this often it is checked for processes.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -76,7 +77,7 @@ impl Namespaces {
         let mut sweeps = interval(SWEEP_INTERVAL);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            for (cookie, pid) in
+            for NewNamespace { cookie, pid } in
                 fence.peek_decoder(|decoder| std::mem::take(&mut decoder.new_namespaces))
             {
                 // The process may have exited or moved on. Another of the namespace will report it.

@@ -74,7 +74,7 @@ impl Relays {
         session.warn(warnings);
         Ok(Environment {
             proxies,
-            route_addresses: route_addresses,
+            route_addresses,
             ..Environment::default()
         })
     }

@@ -94,7 +94,7 @@ fn lab_with(
     first: impl Fn(&Request) -> Option<Response> + Send + Sync + 'static,
 ) -> (Lab, Log<Request>) {
     let lab = Lab::new();
-    for host in HOSTS.iter() {
+    for host in HOSTS {
         lab.dns().add(host, [spare(80)]);
     }
     let api = lab.https_with((spare(80), 443), &HOSTS, move |request| {

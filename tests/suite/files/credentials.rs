@@ -48,7 +48,9 @@ fn lab() -> Lab {
 }
 
 fn search(lab: &Lab) -> Job<'_> {
-    (VARIABLES.iter()).fold(lab.sh(SEARCH), |job, (name, value)| job.env(name, value))
+    VARIABLES
+        .iter()
+        .fold(lab.sh(SEARCH), |job, (name, value)| job.env(name, value))
 }
 
 /// The credentials that `job` prints, sorted.

@@ -85,7 +85,7 @@ fn links_that_were_there_before_are_no_way_round() {
 #[test]
 fn naming_one_path_lifts_only_that_one() {
     let lab = Lab::new();
-    for path in LISTED.iter() {
+    for path in LISTED {
         lab.write(path, "");
     }
     lab.write(".vscode/launch.json", "");

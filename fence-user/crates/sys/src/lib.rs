@@ -2,19 +2,19 @@
 //! only `unsafe` outside the kernel programs, and no public function has a safety precondition.
 
 // System calls that no crate wraps safely. Only these modules may use `unsafe`.
-#[allow(unsafe_code)]
+#[allow(unsafe_code, reason = "raw system calls")]
 pub mod bpf;
-#[allow(unsafe_code)]
+#[allow(unsafe_code, reason = "raw system calls")]
 pub mod fd;
-#[allow(unsafe_code)]
+#[allow(unsafe_code, reason = "raw system calls")]
 pub mod mount;
-#[allow(unsafe_code)]
+#[allow(unsafe_code, reason = "raw system calls")]
 pub mod process;
-#[allow(unsafe_code)]
+#[allow(unsafe_code, reason = "raw system calls")]
 pub mod seccomp;
-#[allow(unsafe_code)]
+#[allow(unsafe_code, reason = "raw system calls")]
 pub mod signal;
-#[allow(unsafe_code)]
+#[allow(unsafe_code, reason = "raw system calls")]
 pub mod socket;
 
 // Safe code that both the helper and the supervisor need.

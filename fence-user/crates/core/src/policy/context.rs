@@ -79,7 +79,10 @@ impl Context {
         let is_closed = |directory: &Path| {
             let inside = self.files.metadata(&directory.join("."));
             inside.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
-                && (self.files.metadata(directory)).is_ok_and(|it| it.owner != self.uid)
+                && self
+                    .files
+                    .metadata(directory)
+                    .is_ok_and(|it| it.owner != self.uid)
         };
         home.ancestors().any(is_closed)
     }

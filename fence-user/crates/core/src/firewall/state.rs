@@ -75,10 +75,6 @@ impl<M: Maps> Firewall<M> {
         self.audit
     }
 
-    pub fn hosts(&self) -> &HostsFile {
-        &self.hosts
-    }
-
     pub fn maps(&self) -> &M {
         &self.tables.maps
     }

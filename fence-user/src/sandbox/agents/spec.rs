@@ -51,6 +51,8 @@ pub struct Spec {
     /// Variables for the job, unless the user has set them.
     #[serde(default)]
     defaults: BTreeMap<String, String>,
+    /// An entry of the directory, without which the defaults are not needed.
+    defaults_for: Option<PathBuf>,
     /// Settings that the defaults must not override.
     #[serde(default)]
     unless: Vec<Setting>,
@@ -135,10 +137,14 @@ impl Spec {
             .unless
             .iter()
             .any(|setting| setting.is_made(project, context));
+        let is_needed = self
+            .defaults_for
+            .as_ref()
+            .is_none_or(|entry| Path::new(&path).join(entry).exists());
         let defaults = self
             .defaults
             .iter()
-            .filter(|(name, _)| !is_overridden && context.variable(name).is_none())
+            .filter(|(name, _)| is_needed && !is_overridden && context.variable(name).is_none())
             .map(|(name, value)| {
                 let pieces = Vec::from_iter(value.split("{path}").map(OsStr::new));
                 (name.into(), pieces.join(path.as_os_str()))

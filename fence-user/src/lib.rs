@@ -24,7 +24,7 @@ pub use cli::main;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing {
     pub use fence_core::policy::parse_rule;
-    pub use fence_helper::btf::KernelLayout as BtfFacts;
+    pub use fence_helper::btf::KernelLayout;
 
     pub use crate::net::routes::{fuzz_frames, fuzz_push};
 }

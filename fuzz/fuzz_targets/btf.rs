@@ -3,5 +3,5 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|btf: &[u8]| {
-    let _ = std::hint::black_box(fence_user::fuzzing::BtfFacts::scan(btf));
+    let _ = std::hint::black_box(fence_user::fuzzing::KernelLayout::scan(btf));
 });

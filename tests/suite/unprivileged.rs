@@ -219,3 +219,22 @@ fn roots_job_keeps_its_ordinary_groups_and_sees_its_caches() {
     let run = job.under(r#"exec setpriv --groups 6,2000 "$@""#).run();
     run.succeeds().prints_only("0 2000\ncached\n");
 }
+
+#[test]
+fn a_root_job_that_locks_its_project_or_its_home_stops_the_next_run() {
+    let lab = Lab::new();
+    let root = |script: &str| lab.sh(script).by(Who::Root);
+    for directory in ["/root/project", "/root"] {
+        root(&format!("chmod 0 {directory}"))
+            .fenced("--files host")
+            .run()
+            .succeeds();
+        let next = root("echo ran").fenced("");
+        next.run()
+            .exits(125)
+            .prints_only("")
+            .says(&format!("chmod u+rwx {directory}`"));
+        root(&format!("chmod u+rwx {directory}")).run().succeeds();
+        next.run().succeeds().prints_only("ran\n");
+    }
+}

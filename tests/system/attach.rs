@@ -292,3 +292,15 @@ fn the_manuals_examples_attach_to_a_unit_and_to_a_container() {
     detach(audit);
     machine.run("docker rm --force app");
 }
+
+#[test]
+fn a_mistake_in_the_policy_leaves_the_bus_as_it_was() {
+    const RULE: &str = "/etc/dbus-1/system.d/fence-attached.conf";
+    let machine = Machine::new();
+    machine.run(format!("rm -f {RULE}"));
+    let mistaken = machine.root("fence attach --host --except lab.slice --allow 'not a name'");
+    mistaken.run().exits(125);
+    machine.run(format!("test ! -e {RULE}"));
+    detach(attach(&machine, "--host --except lab.slice"));
+    machine.run(format!("test -e {RULE}"));
+}

@@ -9,7 +9,7 @@ use nix::unistd::Uid;
 
 use super::live_run::{connect, ensure_outside};
 use super::run::{Closing, exit_as};
-use crate::session::Outcome;
+use crate::session::RunEnd;
 use crate::session::client::{self, Entered, enter};
 
 const CANNOT_ENTER: &str = "a fenced job cannot enter a fence";
@@ -69,7 +69,7 @@ fn enter_by_prefix(typed: &str) -> Result<Entered> {
 
 pub fn stop(args: StopArgs) -> Result<ExitCode> {
     let stopped = connect(&args.run, "a fenced job cannot stop a fence")?.stop()?;
-    let outcome = Outcome {
+    let outcome = RunEnd {
         exit: Exit::Code(0),
         finished: stopped.finished,
         denied: stopped.denied,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use fence_core::receipt::{History, Latest, Purpose};
+use fence_core::receipt::{History, Latest, ReadFor};
 
 use super::records::{ensure_one_stdin, find_all};
 use crate::os::streams::{print, warn};
@@ -82,7 +82,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn of_one_file(records: &[Record], format: Format) -> Result<String> {
     let mut latest = Latest::new(MAX_APART);
     let mut history = History::default();
-    let errors = read_all(records, Purpose::Show, |found| {
+    let errors = read_all(records, ReadFor::Show, |found| {
         history.add(&found.receipt);
         latest.add(found);
     })?;

@@ -11,9 +11,9 @@ use super::doctor::limits_text;
 use super::policy_args::PolicyArgs;
 use crate::os::service;
 use crate::os::streams::print;
-use crate::record::Destinations;
+use crate::record::OutputOptions;
 use crate::report;
-use crate::session::{Options, Outcome, Prepared, Purpose, Workload};
+use crate::session::{Options, Prepared, Purpose, RunEnd, Workload};
 
 /// The exit status when `--fail-on-deny` saw a denial and the command succeeded.
 const DENIED: u8 = 123;
@@ -117,8 +117,7 @@ impl FenceArgs {
                 audit,
                 ..policy.into_request()
             },
-            audit,
-            record: Destinations {
+            record: OutputOptions {
                 receipt,
                 events,
                 append,
@@ -186,11 +185,11 @@ pub struct Closing {
 
 impl Closing {
     /// Prints the summary of a fence that had no command of its own, and returns its exit status.
-    pub fn conclude(&self, outcome: &Outcome) -> ExitCode {
+    pub fn conclude(&self, outcome: &RunEnd) -> ExitCode {
         self.conclude_with(outcome, &[])
     }
 
-    fn conclude_with(&self, outcome: &Outcome, advice: &[String]) -> ExitCode {
+    fn conclude_with(&self, outcome: &RunEnd, advice: &[String]) -> ExitCode {
         report::print_summary(&outcome.finished, advice, self.quiet, &outcome.opener);
         match outcome.exit {
             Exit::Code(0) if self.fail_on_deny && outcome.denied => DENIED.into(),

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use fence_core::policy::{Context, PROJECT_FILE, Term, warning};
 use fence_core::printable::{printable, shown};
-use fence_core::receipt::{Purpose, Suggester, Suggestion};
+use fence_core::receipt::{ReadFor, Suggester, Suggestion};
 
 use super::records::{ensure_one_stdin, find_all};
 use crate::os::streams::{print, warn};
@@ -37,7 +37,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let context = current_context()?;
     let records = find_all(&args.records, context.state_dir().as_deref())?;
     let mut suggester = Suggester::new(&context, opens_protected_path);
-    let unreadable = read_all(&records, Purpose::Merge, |found| {
+    let unreadable = read_all(&records, ReadFor::Merge, |found| {
         suggester.add(found.receipt)
     })?;
     let suggestion = match &args.into {

@@ -16,7 +16,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
 use super::http::{HostPort, RequestKind, Upstreams, body, client_settings, dial, open_tunnel};
-use super::routes::tls_config;
+use super::routes::{Roots, tls_config};
 use crate::os::runtime::run_tasks;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
@@ -58,7 +58,7 @@ async fn send(
         .body(body::full(json))?;
     let server = HostPort::parse(host, Some(443)).context("it is not a host name")?;
     let name = ServerName::try_from(server.host.to_string())?;
-    let tls = TlsConnector::from(Arc::new(tls_config(true)?));
+    let tls = TlsConnector::from(Arc::new(tls_config(Roots::OfSystem)?));
 
     let secure = async {
         anyhow::Ok(

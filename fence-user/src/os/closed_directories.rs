@@ -27,6 +27,14 @@ pub(super) fn make_way_to_working_directory() -> Result<()> {
     let (Some(innermost), Some(outermost)) = (closed.first(), closed.last()) else {
         return Ok(());
     };
+    for directory in &closed {
+        // The job could open this one again, and then have what the supervisor never saw.
+        ensure!(
+            directory.metadata()?.uid() != 0,
+            "root has closed {0} to itself, as an earlier job may have done; open it with `chmod u+rwx {0}`",
+            shown(directory)
+        );
+    }
     for policy in between(outermost, innermost).map(|directory| directory.join(PROJECT_FILE)) {
         ensure!(
             policy.symlink_metadata().is_err(),

@@ -1,4 +1,7 @@
-//! Small operating system utilities, which every other module may use.
+//! Wrappers of the operating system, which every other module may use. Each runs with its caller's rights.
+//!
+//! `privilege` is how a supervisor gives up root. It calls `closed_directories` and `user_namespace`
+//! while it still has root's capabilities.
 
 pub mod accept;
 pub mod channel;

@@ -25,8 +25,8 @@ static HAS_GIVEN_UP_ROOT: AtomicBool = AtomicBool::new(false);
 /// What root keeps while it reads the policy.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rights {
-    /// No capability, like the job of `fence run` or `fence start`.
-    OfJob,
+    /// Like the job of `fence run` or `fence start`.
+    NoCapability,
     /// `fence attach` has no job or project, and its policy may be in an administrator's home.
     ReadAnyFile,
 }
@@ -34,7 +34,7 @@ pub enum Rights {
 impl Rights {
     fn capabilities(self) -> CapabilitySet {
         match self {
-            Self::OfJob => CapabilitySet::empty(),
+            Self::NoCapability => CapabilitySet::empty(),
             Self::ReadAnyFile => CapabilitySet::DAC_READ_SEARCH,
         }
     }
@@ -58,11 +58,11 @@ pub fn give_up_capabilities(rights: Rights) -> Result<()> {
     // These calls change only the calling thread.
     fence_sys::process::ensure_one_thread()?;
     let groups = match rights {
-        Rights::OfJob => identity_of_roots_job()?.groups,
+        Rights::NoCapability => identity_of_roots_job()?.groups,
         Rights::ReadAnyFile => Vec::new(),
     };
     thread::set_thread_groups(&groups).context(NEEDS_CAPABILITIES)?;
-    if rights == Rights::OfJob {
+    if rights == Rights::NoCapability {
         user_namespace::reserve();
         closed_directories::make_way_to_working_directory()?;
     }
@@ -78,7 +78,7 @@ pub fn give_up_capabilities(rights: Rights) -> Result<()> {
 
 /// The second step: permanently switches to the unassigned user.
 pub fn give_up_root() -> Result<()> {
-    give_up_root_keeping(Rights::OfJob)
+    give_up_root_keeping(Rights::NoCapability)
 }
 
 pub fn give_up_root_keeping(rights: Rights) -> Result<()> {

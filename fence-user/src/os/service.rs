@@ -10,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
+use fence_core::warning::Warning;
 use fence_sys::cgroup;
 use fence_wire::jail_paths::NOTIFY_SOCKET;
 
@@ -100,19 +101,22 @@ pub struct Manager(UnixDatagram);
 
 impl Manager {
     /// Call it before dropping root, since the socket may be accessible only to root.
-    pub fn connect() -> Option<Self> {
+    pub fn connect(warnings: &mut Vec<Warning>) -> Option<Self> {
         let address = manager_address()?;
         let connect = || {
             let socket = UnixDatagram::unbound()?;
             socket.set_write_timeout(Some(SEND_TIMEOUT))?;
             socket.connect_addr(&address).map(|()| Self(socket))
         };
-        let explain = |error: &_| {
-            super::streams::warn(&format!(
-                "cannot reach the service manager at ${NOTIFY_VARIABLE}: {error}"
-            ))
-        };
-        connect().inspect_err(explain).ok()
+        match connect() {
+            Ok(manager) => Some(manager),
+            Err(error) => {
+                warnings.push(Warning::SetUp(format!(
+                    "cannot reach the service manager at ${NOTIFY_VARIABLE}: {error}"
+                )));
+                None
+            }
+        }
     }
 
     pub fn notify(&self, message: &[u8]) -> io::Result<()> {

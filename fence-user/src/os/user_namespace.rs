@@ -35,7 +35,7 @@ pub fn descriptor() -> Option<RawFd> {
     Some(RESERVED.lock().unwrap().as_ref()?.0.as_raw_fd())
 }
 
-/// Also takes a mount namespace of its own.
+/// Moves this process into such a user namespace, and into a new mount namespace.
 pub fn enter() -> Result<()> {
     match RESERVED.lock().unwrap().as_ref() {
         Some(Fd(namespace)) => setns(namespace, CloneFlags::CLONE_NEWUSER)?,

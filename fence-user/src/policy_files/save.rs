@@ -30,7 +30,7 @@ impl<'a> PolicyFile<'a> {
         Self { path, context }
     }
 
-    /// What the file says by itself. One that does not exist says nothing.
+    /// The policy in this file alone. A missing file gives an empty policy.
     pub fn policy(&self) -> Result<Policy> {
         let bytes = self
             .bytes()

@@ -1,14 +1,16 @@
 //! Writes the record of a run: its events, its receipt, and its lines on standard error.
 //!
-//! It runs in the supervisor, as the user and outside the jail. `fence exec` uses only the console.
+//! It runs in the supervisor, outside the jail and with no privilege, except that root opens its files
+//! before it gives up its capabilities. `fence exec` uses only the console.
 //!
 //! A denial goes one way:
 //!
-//! 1. `decode` reads the kernel's event, and adds the process and the host name. The resolver, the
+//! 1. The task in `session/live/recording.rs` hands each of the kernel's events to `decode`, which adds
+//!    the process and the host name. The resolver, the
 //!    proxy and the routes know these already, and start at the next step.
 //! 2. [`Recorder::deny`] adds the time and the origin.
-//! 3. core's `Ledger::deny` finds or makes its row within the caps, and writes the event, which is
-//!    also applied to the receipt.
+//! 3. core's `Ledger::deny` finds or makes its row within the caps, and `Journal::write` writes the
+//!    event, which `receipt/builder.rs` also applies to the receipt.
 //! 4. `output` has the files for both, and `console` prints the denial's line.
 
 mod attribution;
@@ -26,6 +28,6 @@ pub use console::Console;
 pub use decode::{EventDecoder, NewNamespace, Steps};
 pub use execs::Message;
 pub use origins::{Origins, is_container};
-pub use output::{Destinations, Outputs};
+pub use output::{OutputOptions, Outputs};
 pub use recorder::{Recorder, Start};
 pub use warnings::HeldWarnings;

@@ -348,8 +348,8 @@ fn a_warned_limit_is_recorded_once_and_only_problems_are_kept_for_the_end() {
     );
 }
 
-fn quietly(receipt: Option<&Path>, events: Option<&Path>) -> Destinations {
-    Destinations {
+fn quietly(receipt: Option<&Path>, events: Option<&Path>) -> OutputOptions {
+    OutputOptions {
         receipt: receipt.map(Into::into),
         events: events.map(Into::into),
         append: false,

@@ -231,7 +231,8 @@ fn host(f: &mut Formatter<'_>, reached: &Reached) -> Result {
 }
 
 fn lane(f: &mut Formatter<'_>, lane: &Lane) -> Result {
-    let (tone, label) = (css_class(lane.kind), Text(&lane.label));
+    let tone = css_class(lane.kind);
+    let label = Text(&lane.label);
     write!(
         f,
         r#"<code title="{label}">{label}</code><svg class="{tone}" role="img" aria-label="{tone}">"#

@@ -6,7 +6,7 @@ use fence_core::policy::Request;
 use fence_core::receipt::{Exit, Finished, Mode};
 
 use crate::os::log_opener::LogOpener;
-use crate::record::Destinations;
+use crate::record::OutputOptions;
 
 /// The exit status when fence itself fails.
 pub const FAILURE: u8 = 125;
@@ -15,8 +15,7 @@ pub const FAILURE: u8 = 125;
 pub struct Options {
     pub purpose: Purpose,
     pub request: Request,
-    pub audit: bool,
-    pub record: Destinations,
+    pub record: OutputOptions,
     pub verbose: bool,
     pub trace_files: bool,
     /// The COMMAND of `--ask`.
@@ -36,7 +35,7 @@ pub enum Purpose {
     Doctor,
 }
 
-pub struct Outcome {
+pub struct RunEnd {
     pub exit: Exit,
     pub finished: Finished,
     /// Whether `--fail-on-deny` applies.
@@ -46,6 +45,6 @@ pub struct Outcome {
 
 impl Options {
     pub(super) fn mode(&self) -> Mode {
-        Mode::of(self.audit)
+        Mode::of(self.request.audit)
     }
 }

@@ -7,6 +7,7 @@
 //! 5. [`Running::serve`] starts the tasks, and the caller waits for the end.
 //! 6. [`Running::finish`] closes the record.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use anyhow::{Context as _, Result, ensure};
@@ -25,7 +26,7 @@ use super::helper::Helper;
 use super::live::control_server::{ControlServer, EndsBy};
 use super::live::fence::{Covered, Fence};
 use super::live::parts::Live;
-use super::options::{Options, Outcome, Purpose};
+use super::options::{Options, Purpose, RunEnd};
 use crate::net::dns::{FollowedFiles, ResolvConf, Resolver, Stub};
 use crate::net::kernel::{Firewall, KernelMaps, Rings};
 use crate::os::log_opener::LogOpener;
@@ -83,7 +84,7 @@ pub struct Running {
 }
 
 /// What the control socket needs.
-pub struct Control {
+pub struct ControlSocket {
     pub listener: Listener,
     pub gate: Rc<Gate>,
     pub description: Description,
@@ -178,7 +179,7 @@ impl Session {
         };
         let ruleset = Ruleset::new(self.policy().clone(), environment);
         let settings = Settings {
-            audit: self.options.audit,
+            audit: self.options.request.audit,
             proxy_only: self.policy().proxy(),
             control: parts.stub.control()?,
         };
@@ -243,24 +244,27 @@ impl Installed {
 
 impl Running {
     /// Starts the resolver, the recording and the control socket, on tasks of the current runtime.
-    pub fn serve(&mut self, control: Control) -> Result<()> {
+    pub fn serve(&mut self, control: ControlSocket) -> Result<()> {
         self.live.serve(&mut self.stub)?;
         let sockets = std::mem::take(&mut self.sockets);
         tokio::task::spawn_local(Rc::clone(&self.live.helper).follow_sockets(sockets));
+        let fence = Rc::clone(&self.live.fence);
+        self.reader.on_warning(move |warning| fence.warn(warning))?;
         let server = ControlServer {
             fence: Rc::clone(&self.live.fence),
             policy: Rc::clone(&self.live.policy),
             reader: Rc::clone(&self.reader),
             description: control.description,
             ends_by: control.ends_by,
+            reads: Cell::default(),
         };
         server.serve(control.listener, control.gate)
     }
 
     /// Call it once the runtime has ended.
-    pub fn finish(self, exit: Exit) -> Result<Outcome> {
+    pub fn finish(self, exit: Exit) -> Result<RunEnd> {
         let (finished, denied) = self.live.into_fence().finish(exit)?;
-        Ok(Outcome {
+        Ok(RunEnd {
             exit,
             finished,
             denied,

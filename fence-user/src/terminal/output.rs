@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 
+use fence_wire::child::Fork;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{OutputModes, tcgetattr};
 
@@ -18,17 +19,15 @@ pub fn show_remaining(master: &File, terminal: &File) -> io::Result<()> {
     if is_closed {
         while show_output(master, terminal)? {}
     } else {
-        fence_sys::process::fork(|| i32::from(show_until_closed(master, terminal).is_err()))?;
+        Fork::named(c"fence-output")
+            .keeping([master.as_raw_fd(), terminal.as_raw_fd()])
+            .start_detached(|| show_until_closed(master, terminal))?;
     }
     Ok(())
 }
 
 /// The whole life of a forked process: shows output until the pty is closed or the terminal hangs up.
 fn show_until_closed(master: &File, terminal: &File) -> io::Result<()> {
-    rustix::thread::set_name(c"fence-output")?;
-    fence_sys::fd::keep_only(&[master.as_raw_fd(), terminal.as_raw_fd()])?;
-    fence_sys::fd::release_standard_streams()?;
-    rustix::process::setsid()?;
     loop {
         let mut polled = [
             PollFd::new(master, PollFlags::IN),

@@ -19,7 +19,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let policy = Policy::parse(&fs::read(policy)?, env::vars_os())?;
     for run in Receipt::parse(&fs::read(receipt)?)? {
         for connection in run.connections() {
-            let (host, port) = (connection.host(), connection.port());
+            let host = connection.host();
+            let port = connection.port();
             match policy.decide(&host, port, connection.protocol()).reason() {
                 None => println!("still allowed: {host:?} port {port}"),
                 Some(reason) => println!("now refused: {host:?} port {port}: {}", reason.why()),

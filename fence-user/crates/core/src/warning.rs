@@ -2,7 +2,7 @@
 //!
 //! The code that finds something makes a [`Warning`], and so chooses when it is shown. Nothing on the
 //! way to the user reads its text. In `fence`, every warning of a run ends at `Recorder::warn`, or
-//! before the record has begun at `Session::warn`.
+//! before the record has begun at `Session::warn`. Only a keeper whose supervisor has gone prints its own.
 
 use std::fmt;
 

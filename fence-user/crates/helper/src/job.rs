@@ -152,7 +152,7 @@ fn attach_all_or_none(hooks: &[Hook], cgroup: BorrowedFd) -> Result<()> {
     let attached = hooks.iter().try_for_each(|hook| hook.attach(cgroup));
     if attached.is_err() {
         for hook in hooks {
-            // One that stays can only refuse more.
+            // Ignore an error: a hook that stays attached can only refuse more than the policy does.
             let _ = hook.identify()?.detach(cgroup);
         }
     }

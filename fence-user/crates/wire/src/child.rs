@@ -83,6 +83,17 @@ impl Fork {
         Ok(channel)
     }
 
+    /// Forks a child that is to outlive this process. It has no channel, and a session of its own.
+    pub fn start_detached(self, work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        let live = || -> Result<()> {
+            self.leave_parent()?;
+            rustix::process::setsid()?;
+            Ok(work()?)
+        };
+        fence_sys::process::fork(|| i32::from(live().is_err()))?;
+        Ok(())
+    }
+
     /// The whole life of the child. Returns its exit status.
     fn run<Out, In>(
         mut self,

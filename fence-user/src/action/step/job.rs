@@ -14,7 +14,7 @@ use super::step_file::StepFile;
 use crate::action::job_files::JobFiles;
 use crate::action::lockdown::Lockdown;
 use crate::report::read_receipt;
-use crate::session::{Conclusion, FAILURE, Outcome};
+use crate::session::{Conclusion, FAILURE, RunEnd};
 
 const NEEDS_SUDO: &str =
     "cannot fence the job, which takes a user who may sudo without a password, and no `container:`";
@@ -88,7 +88,7 @@ pub fn baseline() -> Option<PathBuf> {
 }
 
 /// How the job has gone so far. The fence stays, since a step that could end it could also escape it.
-pub fn conclude(runner: u32) -> Result<Outcome> {
+pub fn conclude(runner: u32) -> Result<RunEnd> {
     let path = JobFiles::of(runner).receipt();
     let Conclusion { receipt, denied } = match Conclusion::fetch(runner) {
         Ok(conclusion) => conclusion,
@@ -100,7 +100,7 @@ pub fn conclude(runner: u32) -> Result<Outcome> {
         .iter()
         .filter(|limit| limit.id == LimitId::FenceRemoved);
     let problems = Vec::from_iter(removed.map(|limit| limit.text.clone()));
-    Ok(Outcome {
+    Ok(RunEnd {
         exit: Exit::Code(if problems.is_empty() { 0 } else { FAILURE }),
         finished: Finished {
             receipt,

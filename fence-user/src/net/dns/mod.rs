@@ -17,6 +17,6 @@ pub use config::{HostFiles, ResolvConf, own_name};
 pub use followed::{Change, FollowedFiles};
 pub use message::{Answer, Question, wire_name};
 pub use resolver::Resolver;
-pub use server::{Handler, Outcome};
+pub use server::{Handler, Handling};
 pub use stub::Stub;
 pub use upstream::ask_from;

@@ -30,7 +30,7 @@ const IDLE: Duration = Duration::from_secs(30);
 /// a query that is still held after this long is sent there.
 const UDP_HOLD: Duration = Duration::from_secs(4);
 
-pub enum Outcome {
+pub enum Handling {
     Now(Answer),
     /// Like `Now`, and the reply may be cached, since a repeat would add nothing to the record.
     Cacheable(Answer),
@@ -54,10 +54,10 @@ pub trait Handler: 'static {
     /// Changes whenever the same query might get another answer, or pin another name.
     fn generation(&self) -> u32;
     /// Decides on a query, and answers it if that takes no waiting.
-    fn answer_now(&self, question: &Question, who: Self::Asker) -> Outcome;
-    /// Follows [`Outcome::Later`].
+    fn answer_now(&self, question: &Question, who: Self::Asker) -> Handling;
+    /// Follows [`Handling::Later`].
     async fn answer_later(&self, question: &Question, who: Self::Asker) -> Answer;
-    /// Follows [`Outcome::Held`], and returns when there may be a decision.
+    /// Follows [`Handling::Held`], and returns when there may be a decision.
     async fn hold(&self, question: &Question, who: Self::Asker);
 }
 
@@ -166,13 +166,13 @@ impl<A: Handler> Server<A> {
             }
         };
         match self.handler.answer_now(&question, who) {
-            Outcome::Now(answer) => send(encode(&question, answer, transport)?),
-            Outcome::Cacheable(answer) => {
+            Handling::Now(answer) => send(encode(&question, answer, transport)?),
+            Handling::Cacheable(answer) => {
                 let reply = encode(&question, answer, transport)?;
                 send(reply.clone());
                 return Some(reply);
             }
-            Outcome::Later => {
+            Handling::Later => {
                 let handler = Rc::clone(&self.handler);
                 self.lookups.spawn(async move {
                     let answer = handler.answer_later(&question, who).await;
@@ -181,7 +181,7 @@ impl<A: Handler> Server<A> {
                     }
                 });
             }
-            Outcome::Held => {
+            Handling::Held => {
                 let handler = Rc::clone(&self.handler);
                 self.lookups
                     .spawn(reply_to_held(handler, question, who, transport, send));
@@ -220,9 +220,9 @@ async fn answer_held<A: Handler>(handler: &A, question: &Question, who: A::Asker
     loop {
         handler.hold(question, who).await;
         match handler.answer_now(question, who) {
-            Outcome::Now(answer) | Outcome::Cacheable(answer) => return answer,
-            Outcome::Later => return handler.answer_later(question, who).await,
-            Outcome::Held => {}
+            Handling::Now(answer) | Handling::Cacheable(answer) => return answer,
+            Handling::Later => return handler.answer_later(question, who).await,
+            Handling::Held => {}
         }
     }
 }

@@ -128,9 +128,11 @@ impl Upstream {
     /// it could quote the credentials.
     pub(in crate::net) fn refusal(&self, status: StatusCode, to: &HostPort) -> String {
         let status = status.as_u16();
-        let problem = match (status, self.has_credentials()) {
-            (407, true) => "rejected the credentials (407); correct those in its URL",
-            (407, false) => "wants credentials (407); put USER:PASSWORD@ in its URL",
+        let problem = match status {
+            407 if self.has_credentials() => {
+                "rejected the credentials (407); correct those in its URL"
+            }
+            407 => "wants credentials (407); put USER:PASSWORD@ in its URL",
             _ => &format!("answered {status} for {to}"),
         };
         format!("the upstream proxy {self} {problem}")

@@ -45,10 +45,17 @@ struct Connection {
     used: Instant,
 }
 
+/// Which root certificates to load. Loading them is slow, and plain HTTP needs none.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Roots {
+    OfSystem,
+    None,
+}
+
 /// Reads the system's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name.
-pub fn tls_config(needs_roots: bool) -> Result<ClientConfig> {
+pub fn tls_config(roots_wanted: Roots) -> Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
-    if needs_roots {
+    if roots_wanted == Roots::OfSystem {
         let found = rustls_native_certs::load_native_certs();
         roots.add_parsable_certificates(found.certs);
         if roots.is_empty() {

@@ -17,7 +17,7 @@ mod server;
 mod setup;
 mod websocket;
 
-pub(super) use client::tls_config;
+pub(super) use client::{Roots, tls_config};
 pub use policy::{Connected, Link, LocalFuture, Refused, RoutePolicy};
 pub use server::RouteServer;
 pub use setup::Setup;

@@ -12,7 +12,7 @@ use fence_core::warning::Warning;
 use tokio_rustls::rustls::ClientConfig;
 
 use super::api::{Api, Key};
-use super::client::tls_config;
+use super::client::{Roots, tls_config};
 use super::credential::{Credential, stand_in};
 use super::exchange::local_url;
 use super::git::{Forge, GitConfig, Helpers};
@@ -77,7 +77,11 @@ impl Setup {
         let git = GitConfig::read(loaded, context);
         let tokens = routes.repos.iter().flat_map(|repo| repo.token_env.clone());
         Ok(Some(Self {
-            tls: tls_config(services.iter().any(|it| it.server().is_tls))?,
+            tls: tls_config(if services.iter().any(|it| it.server().is_tls) {
+                Roots::OfSystem
+            } else {
+                Roots::None
+            })?,
             services: services.into_iter().map(Rc::new).collect(),
             helper_files: helpers.files(),
             redactions,

@@ -7,5 +7,5 @@ mod receipt_file;
 mod stored;
 
 pub(super) use events_files::{EventsFiles, Rotation};
-pub use outputs::{Destinations, Outputs};
+pub use outputs::{OutputOptions, Outputs};
 pub(super) use receipt_file::ReceiptFile;

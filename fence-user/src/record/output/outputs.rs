@@ -21,7 +21,7 @@ use crate::os::log_opener::LogOpener;
 
 /// What the command line says about the record.
 #[derive(Default)]
-pub struct Destinations {
+pub struct OutputOptions {
     pub receipt: Option<PathBuf>,
     pub events: Option<PathBuf>,
     /// Whether to append to the events file instead of truncating it.
@@ -61,7 +61,7 @@ pub struct Writers {
 }
 
 impl Outputs {
-    pub fn open(id: &RunId, state_dir: Option<&Path>, to: &Destinations) -> anyhow::Result<Self> {
+    pub fn open(id: &RunId, state_dir: Option<&Path>, to: &OutputOptions) -> anyhow::Result<Self> {
         let mut outputs = Self::default();
         outputs.append = to.append;
         outputs.has_stderr = !to.quiet;
@@ -70,7 +70,7 @@ impl Outputs {
         Ok(outputs)
     }
 
-    fn open_named(&mut self, to: &Destinations) -> anyhow::Result<()> {
+    fn open_named(&mut self, to: &OutputOptions) -> anyhow::Result<()> {
         if let Some(path) = &to.receipt {
             self.receipt = Some(NamedFile::open("--receipt", path)?);
         }
@@ -130,7 +130,7 @@ impl Outputs {
         events.map(|named| named.path.clone())
     }
 
-    /// Prunes old runs now, since that needs root, and sets `opener` to reopen the events file
+    /// Prunes old runs now, since that needs uid 0, and sets `opener` to reopen the events file
     /// after a rotation.
     pub fn prepare_to_give_up_root(&mut self, opener: Rc<LogOpener>) {
         if let Some(prune) = self.take_pruning() {

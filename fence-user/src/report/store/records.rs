@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use fence_core::printable::{printable, shown};
 use fence_core::receipt::{
-    Found, History, Purpose, Reader, Receipt, WHAT_A_RECORD_IS, parse, to_json_line,
+    Found, History, ReadFor, Reader, Receipt, WHAT_A_RECORD_IS, parse, to_json_line,
 };
 use fence_wire::RunId;
 use fence_wire::jail_paths::JAIL_EVENTS;
@@ -81,7 +81,7 @@ impl Record {
 /// if there is no run.
 pub fn read_all(
     records: &[Record],
-    purpose: Purpose,
+    purpose: ReadFor,
     mut each: impl FnMut(Found),
 ) -> Result<Vec<String>> {
     let mut has_run = false;
@@ -109,7 +109,7 @@ pub fn read_all(
 /// Sums up the runs, and names each file that cannot be read on standard error.
 pub fn merge(records: &[Record]) -> Result<History> {
     let mut history = History::default();
-    history.unreadable = read_all(records, Purpose::Merge, |found| history.add(&found.receipt))?;
+    history.unreadable = read_all(records, ReadFor::Merge, |found| history.add(&found.receipt))?;
     for line in &history.unreadable {
         warn(line);
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use fence_core::printable::shown;
-use fence_core::receipt::{Body, Event, Latest, Purpose, Reader, Receipt, RunFile, runs_directory};
+use fence_core::receipt::{Body, Event, Latest, ReadFor, Reader, Receipt, RunFile, runs_directory};
 use fence_wire::RunId;
 use jiff::Timestamp;
 
@@ -103,7 +103,7 @@ impl StoredRuns {
     pub fn read(&self, id: &RunId) -> Result<Receipt> {
         let mut latest = Latest::new(1);
         let mut keep = |found| latest.add(found);
-        let mut reader = Reader::new(Purpose::Show, &mut keep);
+        let mut reader = Reader::new(ReadFor::Show, &mut keep);
         let read = self.read_into(id, &mut reader);
         reader.finish();
         match latest.finish() {

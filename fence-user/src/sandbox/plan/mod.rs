@@ -9,7 +9,8 @@
 //! 2. [`file_rules`] asks for `MountRequest::Hidden(By::Policy)` at each path.
 //! 3. [`protect`] files that request under the real path, and keeps the way there from changing.
 //! 4. [`steps`] weighs it against the other [`requests`], and lists an `Action::Hide`.
-//! 5. The jail's first process mounts an empty file or directory there, in the helper's
+//! 5. The session (`job/files.rs`, `job/build.rs`) sends the list to the jail, with `outside/build.rs`.
+//! 6. The jail's first process mounts an empty file or directory there, in the helper's
 //!    `jail/mounts.rs`.
 
 mod aliases;

@@ -25,12 +25,12 @@ pub struct MountPoints {
 pub struct MountPoint {
     /// Has no symlink in it.
     pub path: PathBuf,
-    pub purpose: Purpose,
+    pub purpose: MadeFor,
 }
 
 /// What a mount point is for, which decides what happens if it cannot be made.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Purpose {
+pub enum MadeFor {
     /// A directory of fence's own, in which the job must not put a policy.
     OwnDirectory,
     /// A file that a GitHub runner names in a variable. All others are directories.
@@ -46,7 +46,7 @@ pub enum Purpose {
 impl MountPoints {
     /// Lists the directory at the real `path`, unless it is there already. Fails with the error that
     /// making it would give, as far as that can be foreseen.
-    pub fn add_directory(&mut self, path: &Path, purpose: Purpose) -> io::Result<()> {
+    pub fn add_directory(&mut self, path: &Path, purpose: MadeFor) -> io::Result<()> {
         let mut missing = Vec::new();
         for above in path.ancestors() {
             if self.directories.contains(above) {
@@ -85,7 +85,7 @@ impl MountPoints {
             self.files.insert(path.into());
             self.to_make.push(MountPoint {
                 path: path.into(),
-                purpose: Purpose::StepFile,
+                purpose: MadeFor::StepFile,
             });
         }
     }
@@ -142,7 +142,7 @@ impl MountPoints {
     }
 }
 
-/// The notice for a [`Purpose::WriteRule`] that has failed.
+/// The notice for a [`MadeFor::WriteRule`] that has failed.
 pub fn cannot_make_write_path(path: &Path, error: &io::Error) -> String {
     format!(
         "cannot make {}, so the command cannot write there: {error}",
@@ -166,7 +166,7 @@ mod tests {
         std::os::unix::fs::symlink("a", root.join("link")).unwrap();
         let mut points = MountPoints::default();
         for path in ["a/b", "a", ""] {
-            let listed = points.add_directory(&root.join(path), Purpose::Optional);
+            let listed = points.add_directory(&root.join(path), MadeFor::Optional);
             listed.unwrap();
         }
 
@@ -185,7 +185,7 @@ mod tests {
         let mut points = MountPoints::default();
         for path in ["file", "file/below", "missing/../beside"] {
             let path = root.path().join(path);
-            let foreseen = points.add_directory(&path, Purpose::Optional).unwrap_err();
+            let foreseen = points.add_directory(&path, MadeFor::Optional).unwrap_err();
             let real = crate::os::owner::create_dir_all(&path).unwrap_err();
             assert_eq!(foreseen.kind(), real.kind(), "{}", path.display());
         }

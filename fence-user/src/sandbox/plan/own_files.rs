@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result, ensure};
 use fence_core::policy::{Context, Layer, Loaded};
 use fence_sys::mount_table::is_read_only;
 
-use super::mount_points::{MountPoints, Purpose};
+use super::mount_points::{MadeFor, MountPoints};
 use super::protect::protect_path;
 use super::requests::{MountRequest, MountRequests};
 use crate::os::resolved_path::{ResolvedPath, can_change};
@@ -58,7 +58,7 @@ pub fn guard(
 fn guard_directory(requests: &mut MountRequests, directory: &Path) -> Result<()> {
     let real = ResolvedPath::of(directory).end;
     let mount_points = &mut requests.mount_points;
-    let listed = mount_points.add_directory(&real, Purpose::OwnDirectory);
+    let listed = mount_points.add_directory(&real, MadeFor::OwnDirectory);
     protect_path(requests, directory, MountRequest::AlwaysReadOnly);
     if listed.is_ok() {
         return Ok(());

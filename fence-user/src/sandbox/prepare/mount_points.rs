@@ -8,7 +8,7 @@ use fence_core::warning::Warning;
 
 use crate::os::owner::create_dir_all;
 use crate::sandbox::plan::FilePlan;
-use crate::sandbox::plan::mount_points::{MountPoint, Purpose, cannot_make_write_path};
+use crate::sandbox::plan::mount_points::{MadeFor, MountPoint, cannot_make_write_path};
 use crate::sandbox::plan::own_files::ensure_job_cannot_make;
 use crate::sandbox::plan::requests::MountRequest;
 
@@ -33,28 +33,28 @@ pub fn make(plan: &mut FilePlan) -> Result<()> {
 
 fn make_one(MountPoint { path, purpose }: &MountPoint, plan: &mut FilePlan) -> Result<()> {
     match purpose {
-        Purpose::OwnDirectory => {
+        MadeFor::OwnDirectory => {
             if create_dir_all(path).is_err() {
                 ensure_job_cannot_make(path)?;
             }
         }
-        Purpose::StepFile => {
+        MadeFor::StepFile => {
             // If it stays missing, no mount covers it, so the keeper must see whether the job made it.
             if File::create_new(path).is_err() && !path.exists() {
                 plan.watch.add(path);
             }
         }
-        Purpose::WriteRule => plan.warnings.push(Warning::Notice(match create_dir_all(path) {
+        MadeFor::WriteRule => plan.warnings.push(Warning::Notice(match create_dir_all(path) {
             Ok(()) => format!(
                 "made the directory {} for a `write` rule; if you meant a file, create that instead",
                 shown(path)
             ),
             Err(error) => cannot_make_write_path(path, &error),
         })),
-        Purpose::AgentState => {
+        MadeFor::AgentState => {
             create_dir_all(path).with_context(|| format!("cannot make {}", shown(path)))?;
         }
-        Purpose::Optional => {
+        MadeFor::Optional => {
             // Ignore an error: the run goes on without what needed the directory.
             let _ = create_dir_all(path);
         }

@@ -23,7 +23,7 @@ use crate::session::helper::Helper;
 use crate::session::live::control_server::EndsBy;
 use crate::session::live::fence::Fence;
 use crate::session::live::last_lookups;
-use crate::session::stages::{Control, Running};
+use crate::session::stages::{ControlSocket, Running};
 
 /// How often to check that the cgroups still exist. The kernel has no event for their removal.
 const CGROUP_POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -36,7 +36,7 @@ pub enum Afterwards {
     StayFenced,
 }
 
-pub(super) struct Attached {
+pub(super) struct AttachedTargets {
     pub selected: Selected,
     pub mode: Mode,
     pub afterwards: Afterwards,
@@ -48,7 +48,7 @@ pub(super) struct Attached {
     pub manager: Option<Manager>,
 }
 
-impl Attached {
+impl AttachedTargets {
     /// Attaches the programs, starts every task, and returns when the fence is to end.
     pub async fn serve(
         self,
@@ -79,7 +79,7 @@ impl Attached {
                 fence.warn(Warning::Limit(limit));
             }
         }
-        running.serve(Control {
+        running.serve(ControlSocket {
             listener: self.listener,
             gate: Gate::of_attachment(&running.id, coverage)?.into(),
             description: Description {

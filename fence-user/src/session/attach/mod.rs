@@ -1,7 +1,7 @@
 //! `fence attach`: the supervisor fences cgroups that something else manages. Start at [`steps`].
 //!
-//! It is root until [`steps`] has begun the session, and reads nothing from a target until then but
-//! where it is.
+//! The supervisor is root while it finds the targets' cgroups and opens their files. It reads those
+//! files, and the policy, only once it has begun the session and given up root's capabilities.
 
 pub mod attached;
 pub mod ci_job;

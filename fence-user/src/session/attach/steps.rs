@@ -17,11 +17,11 @@ use fence_wire::coverage::Coverage;
 use fence_wire::helper::{self as protocol, Attachment};
 use procfs::process::Process;
 
-use super::attached::{Afterwards, Attached};
+use super::attached::{Afterwards, AttachedTargets};
 use super::ci_job::CiJob;
 use super::containers;
 use super::policy::ensure_enforceable;
-use super::target::{self, NameService, Resolvers, Selection};
+use super::target::{self, NameService, OpenedNameService, Resolvers, Selection};
 use crate::net::dns::{FollowedFiles, HostFiles, Stub};
 use crate::net::kernel::{KernelMaps, NameCheck};
 use crate::os::identity::ensure_real_root;
@@ -36,7 +36,7 @@ use crate::sandbox::listed_sockets::ListedSockets;
 use crate::session::control::Listener;
 use crate::session::helper::Helper;
 use crate::session::live::fence::{Covered, Fence};
-use crate::session::options::{FAILURE, Options, Outcome};
+use crate::session::options::{FAILURE, Options, RunEnd};
 use crate::session::stages::{Installed, Parts, Session, ensure_not_fenced, raise_file_limit};
 
 /// Fences `selection` until a signal says to stop, or none of it is left.
@@ -45,7 +45,7 @@ pub fn attach(
     mut options: Options,
     afterwards: Afterwards,
     ci_job: Option<CiJob>,
-) -> Result<Outcome> {
+) -> Result<RunEnd> {
     ensure_not_fenced()?;
     ensure_real_root("`fence attach`")?;
     let id = new_run_id();
@@ -56,12 +56,12 @@ pub fn attach(
 
     // These belong in fence's own network namespace. Only the resolver belongs in the target's.
     let listener = Listener::bind(&id)?;
-    let manager = Manager::connect();
+    let manager = Manager::connect(&mut warnings);
     let inspector = Rc::new(Inspector::new(fence_helper::fork_inspector(&coverage)?));
     let host_files = target::enter(selection, &coverage)?;
 
     // The other steps that need root's capabilities.
-    let name_service = NameService::prepare(&host_files, options.mode());
+    let name_service = OpenedNameService::open(&host_files, options.mode())?;
     let helper = Helper::fork(Identity::current()?)?;
     raise_file_limit();
     let stub = Stub::bind(0)?;
@@ -70,16 +70,17 @@ pub fn attach(
     }
     let host_files = follow_host_files(host_files, &coverage, options.mode());
 
-    // What is attached to keeps its files.
+    // A target is not in a jail, so no file mode applies to it.
     options.request.default_file_mode = FileMode::Host;
     let mut session = Session::begin(id, options, Rights::ReadAnyFile)?;
     ensure_enforceable(session.policy(), &mut warnings)?;
     session.warn(warnings.drain(..));
+    let name_service = name_service.prepare()?;
     Signals::block()?;
 
     // The maps are filled before the programs are attached, so that allowed traffic sees no gap.
-    let filters_packet_sockets = containers::has_engine();
     let attachment = attachment(&session, &coverage, &name_service, ci_job.as_ref())?;
+    let filters_packet_sockets = attachment.filter_packet_sockets;
     let loaded = helper.load_attachment(attachment)?;
     let (maps, rings) = KernelMaps::open(loaded.programs.maps, NameCheck::attached())?;
     let parts = Parts {
@@ -112,7 +113,7 @@ pub fn attach(
         .map(|job| Steps::new(job.runner, Rc::clone(&inspector)));
     attribute_events(&running.live.fence, hierarchy, &coverage, steps);
 
-    let attached = Attached {
+    let attached = AttachedTargets {
         selected,
         mode,
         afterwards,
@@ -168,7 +169,7 @@ fn attachment(
     Ok(Attachment {
         id: session.id.clone(),
         options: protocol::Options {
-            audit: session.options.audit,
+            audit: session.options.request.audit,
             verbose: session.options.verbose,
             pins: fence_common::table::MAX_PINS,
             filter_unix_sockets: name_service.closes_sockets(),

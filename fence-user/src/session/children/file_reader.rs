@@ -8,7 +8,8 @@ use std::cell::RefCell;
 use std::ffi::OsString;
 
 use anyhow::{Context, Result, anyhow};
-use fence_wire::channel::{self, Channel, Nothing, Sender};
+use fence_core::warning::Warning;
+use fence_wire::channel::{self, Channel, Sender};
 use fence_wire::child::{Child, Fork};
 use fence_wire::outcome::{self, Outcome};
 use rustix::process::Signal;
@@ -17,7 +18,6 @@ use serde::{Deserialize, Serialize};
 use crate::os::channel::AsyncChannel;
 use crate::os::privilege::{self, Rights};
 use crate::os::runtime::run_tasks;
-use crate::os::streams;
 use crate::policy_files::{PolicyFiles, Reread};
 use crate::sandbox::listed_sockets::ListedSockets;
 
@@ -26,7 +26,7 @@ const HAS_ENDED: &str = "the process that reads the run's files has ended";
 pub enum FileReader {
     /// The supervisor is the run's user, and reads them itself.
     InProcess(Box<RefCell<PolicyFiles>>),
-    Child(Child<Request, Nothing>),
+    Child(Child<Request, Warning>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,9 +41,21 @@ impl FileReader {
     pub fn fork(files: PolicyFiles, sockets: ListedSockets, rights: Rights) -> Result<Self> {
         let child = Fork::named(c"fence-reader")
             .keeping(sockets.descriptors())
-            .keeping_stderr()
             .start(|supervisor| serve(supervisor, files, sockets, rights))?;
         Ok(Self::Child(child))
+    }
+
+    /// Calls `warn` for each warning of the child, on a task of the current runtime.
+    pub fn on_warning(&self, warn: impl Fn(Warning) + 'static) -> Result<()> {
+        if let Self::Child(child) = self {
+            let child = AsyncChannel::new(child.channel().try_clone()?)?;
+            tokio::task::spawn_local(async move {
+                while let Ok(warning) = child.receive().await {
+                    warn(warning);
+                }
+            });
+        }
+        Ok(())
     }
 
     /// See [`PolicyFiles::reread`].
@@ -87,14 +99,14 @@ impl FileReader {
     }
 }
 
-async fn send(child: &Child<Request, Nothing>, request: Request) -> Result<()> {
+async fn send(child: &Child<Request, Warning>, request: Request) -> Result<()> {
     let channel = AsyncChannel::new(child.channel().try_clone()?)?;
     channel.send(&request).await.context(HAS_ENDED)
 }
 
 /// The child's whole life.
 fn serve(
-    supervisor: Channel<Nothing, Request>,
+    supervisor: Channel<Warning, Request>,
     mut files: PolicyFiles,
     sockets: ListedSockets,
     rights: Rights,
@@ -107,7 +119,7 @@ fn serve(
         let supervisor = AsyncChannel::new(supervisor)?;
         let follow = async {
             if let Err(error) = sockets.follow().await {
-                streams::warn(&format!("{error:#}"));
+                let _ = supervisor.post(&Warning::Notice(format!("{error:#}")));
             }
             std::future::pending().await
         };

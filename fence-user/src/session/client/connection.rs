@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use fence_core::receipt::Receipt;
 use fence_wire::RunId;
 use fence_wire::channel::{self, Channel, Receiver};
@@ -22,6 +22,10 @@ use crate::session::control::protocol::{
     Answer, Begun, Description, ExecRequest, Invocation, PREFIX, Preview, Request, Stopped,
     TIMEOUT, entrance,
 };
+
+/// A change of policy may first wait for the helper to load the name check. A client that gave up
+/// sooner would report a failure, and the change would then take effect.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A connection to one of this user's runs. Root may connect to any user's run.
 pub struct Client {
@@ -85,13 +89,12 @@ impl Client {
         if let Some(description) = self.description.get() {
             return Ok(description.clone());
         }
-        let server = self
-            .unconfirmed
-            .take()
-            .ok_or(ErrorKind::ConnectionReset.into());
+        let Some(server) = self.unconfirmed.take() else {
+            bail!("run {} did not answer the first request", self.id);
+        };
         let exchange = || {
             self.channel.send(&Request::Describe)?;
-            server.and_then(|server| server.confirm(self.channel.stream()))?;
+            server.confirm(self.channel.stream())?;
             self.channel.receive()
         };
         let description = exchange().map_err(|error| no_answer(&self.id, &error))?;
@@ -107,7 +110,7 @@ impl Client {
     }
 
     pub fn apply(&self) -> Result<()> {
-        self.ask(Request::Apply, Some(TIMEOUT))
+        self.ask(Request::Apply, Some(CHANGE_TIMEOUT))
     }
 
     /// Returns warnings.
@@ -116,7 +119,7 @@ impl Client {
     }
 
     pub fn grant(&self, rules: Vec<String>) -> Result<()> {
-        self.ask(|answer| Request::Grant(rules, answer), Some(TIMEOUT))
+        self.ask(|answer| Request::Grant(rules, answer), Some(CHANGE_TIMEOUT))
     }
 
     /// Waits for as long as the run takes to finish its record.

@@ -1,6 +1,7 @@
 //! `fence exec`: does for one command in a started fence what the supervisor does for that of `fence run`.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use fence_core::receipt::{Exit, Mode};
@@ -18,6 +19,9 @@ use crate::session::control::{Begun, Invocation};
 use crate::session::options::FAILURE;
 use crate::terminal::{Pty, PtyRelay};
 use fence_core::credentials::Variables;
+
+/// How long to wait for the run to record the end of the command.
+const RECORD_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Runs `command` in the fence behind `run`, which the user called `typed`.
 pub fn exec(run: Entered, typed: &str, command: Vec<OsString>) -> Result<Exit> {
@@ -88,7 +92,8 @@ pub fn exec(run: Entered, typed: &str, command: Vec<OsString>) -> Result<Exit> {
             .as_ref()
             .map_or(Exit::Code(FAILURE), |ending| ending.exit);
         if progress.send(&exit).await.is_ok() {
-            printer.follow(&progress).await;
+            // The command has ended, so a run that is stopped must not keep its caller waiting.
+            let _ = tokio::time::timeout(RECORD_TIMEOUT, printer.follow(&progress)).await;
         }
         ending
     });
@@ -148,9 +153,13 @@ impl Printer {
     fn close(self) {
         let printed = self.console.close();
         let lines = self.lines.iter().enumerate();
-        let unprinted = lines.filter(|(row, _)| !printed.contains(row));
-        for (_, line) in unprinted.take(Self::LISTED_AT_THE_END) {
+        let mut unprinted = lines.filter(|(row, _)| !printed.contains(row));
+        for (_, line) in unprinted.by_ref().take(Self::LISTED_AT_THE_END) {
             warn(line);
+        }
+        let more = unprinted.count();
+        if more > 0 {
+            warn(&format!("and {more} more: see `fence report`"));
         }
     }
 }

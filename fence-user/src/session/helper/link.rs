@@ -22,7 +22,7 @@ impl Link {
     /// Has the helper reset the connections that a reload has revoked.
     ///
     /// The eBPF programs already drop their packets, so a failure only means that they are not reset.
-    /// If the channel is full, it is full of this request.
+    /// A full channel holds earlier copies of this request, which will do the same.
     pub fn reset_revoked(&self) {
         let _ = self.control.try_send(&Control::ResetRevoked);
     }

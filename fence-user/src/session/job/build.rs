@@ -119,7 +119,7 @@ fn request_jail(
     let policy = session.policy();
     let landlock_is_enough = landlock.path_sockets && landlock.abstract_sockets;
     let options = protocol::Options {
-        audit: session.options.audit,
+        audit: session.options.request.audit,
         verbose: session.options.verbose,
         filter_unix_sockets: !policy.all_sockets() && !landlock_is_enough,
         pins: pins_needed(policy, session.options.mode()),

@@ -1,6 +1,6 @@
 //! `fence run` and `fence start`: the supervisor builds a jail, and serves the job in it.
 //!
-//! Start at [`prepare`], and go on to [`run`].
+//! It has no capability from the moment that it reads the policy. Start at [`prepare`], and go on to [`run`].
 
 mod build;
 pub mod describe;

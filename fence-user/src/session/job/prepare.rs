@@ -62,7 +62,7 @@ impl Prepared {
         let (mut workload, role, forked_helper) = workload.capture(&id, options.user.as_deref())?;
 
         // Before sudo, so that a mistake in the policy is reported before any password prompt.
-        let mut session = Session::begin(id, options, Rights::OfJob)?;
+        let mut session = Session::begin(id, options, Rights::NoCapability)?;
         workload.ensure_lock_allows(session.policy())?;
         let (ask_runner, ask_files) = start_ask_runner(&session)?;
         let relays = Relays::configure(&mut session)?;
@@ -75,7 +75,7 @@ impl Prepared {
 
         // The last steps that may need uid 0.
         let listener = Listener::bind(&session.id)?;
-        let manager = Manager::connect();
+        let manager = Manager::connect(&mut built.files.layout.warnings);
         let container_limit = limits::of_containers(session.policy(), &session.context);
         let installed =
             session.install(parts, |session| built.rewriter.relays.environment(session))?;
@@ -86,7 +86,7 @@ impl Prepared {
             container_limit,
             workload.passed_sockets(),
         );
-        let trace = start_listener(&installed.session, &mut built, &mut limits)?;
+        let trace = start_seccomp_listener(&installed.session, &mut built, &mut limits)?;
         // No command starts before this channel closes.
         drop(built.listen_requests);
         // Last, since from here on the keeper outlasts the jail.
@@ -128,7 +128,7 @@ fn start_ask_runner(session: &Session) -> Result<(Option<Runner>, Vec<PathBuf>)>
 }
 
 /// Gives the job's commands a seccomp listener, if the tracer or the mount server needs one.
-fn start_listener(
+fn start_seccomp_listener(
     session: &Session,
     built: &mut BuiltJail,
     limits: &mut Vec<Limit>,

@@ -22,12 +22,12 @@ use crate::sandbox::prepare::Keeper;
 use crate::session::control::{Description, RunKind};
 use crate::session::live::fence::{Covered, Fence};
 use crate::session::live::last_lookups;
-use crate::session::options::{FAILURE, Outcome};
-use crate::session::stages::{Control, Running, Session};
+use crate::session::options::{FAILURE, RunEnd};
+use crate::session::stages::{ControlSocket, Running, Session};
 use crate::terminal::PtyRelay;
 
 impl Prepared {
-    pub fn run(self) -> Result<Outcome> {
+    pub fn run(self) -> Result<RunEnd> {
         // Declared first so that they are dropped last: each waits for the jail to exit.
         let keeper = self.keeper;
         let helper = self.helper;
@@ -113,7 +113,7 @@ impl PreparedJob {
         description: Description,
         pty: Option<&PtyRelay>,
     ) -> Result<Ending> {
-        running.serve(Control {
+        running.serve(ControlSocket {
             listener: self.listener,
             gate: Rc::clone(&self.fenced.gate),
             description,

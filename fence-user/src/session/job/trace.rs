@@ -54,7 +54,7 @@ impl Trace {
         let policy = &confinement.loaded.policy;
         let scope = if options.trace_files {
             Scope::SocketsAndWrites
-        } else if !options.audit || policy.all_sockets() {
+        } else if !options.request.audit || policy.all_sockets() {
             return Ok(None);
         } else if policy.nested() {
             limits.push(limits::sockets_untraced(

@@ -1,8 +1,9 @@
 //! Answers `fence ps`, `report`, `reload`, `allow` and `stop`.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use fence_core::policy::{PolicySummary, Rule, overruled_by_routes, parse_grant};
 use fence_core::receipt::{GrantedBy, Receipt};
 
@@ -20,6 +21,14 @@ pub struct ControlServer {
     pub reader: Rc<FileReader>,
     pub description: Description,
     pub ends_by: EndsBy,
+    /// How often any client has had the policy read. The file reader remembers only the last time.
+    pub reads: Cell<u64>,
+}
+
+/// The policy as one client had it read.
+struct Read {
+    number: u64,
+    summary: PolicySummary,
 }
 
 /// What ends a run.
@@ -65,11 +74,13 @@ impl ControlServer {
     }
 
     /// Leaves the policy in `last_read`, or nothing if it cannot be applied.
-    async fn reread(&self, last_read: &mut Option<PolicySummary>) -> Result<Preview> {
+    async fn reread(&self, last_read: &mut Option<Read>) -> Result<Preview> {
         *last_read = None;
+        let number = self.reads.get() + 1;
+        self.reads.set(number);
         let Reread { summary, warnings } = self.reader.reread().await?;
         let changes = self.policy.preview(summary.clone())?;
-        *last_read = Some(summary);
+        *last_read = Some(Read { number, summary });
         Ok(Preview {
             widened: changes.widened,
             narrowed: changes.narrowed,
@@ -77,10 +88,13 @@ impl ControlServer {
         })
     }
 
-    async fn apply(&self, last_read: Option<PolicySummary>) -> Result<()> {
-        self.policy
-            .reload(last_read.context("no policy has been read")?)
-            .await?;
+    async fn apply(&self, last_read: Option<Read>) -> Result<()> {
+        let read = last_read.context("no policy has been read")?;
+        ensure!(
+            read.number == self.reads.get(),
+            "another reload has read the policy since, so this one changed nothing: reload again"
+        );
+        self.policy.reload(read.summary).await?;
         self.reader.commit().await
     }
 

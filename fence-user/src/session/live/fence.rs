@@ -136,12 +136,12 @@ impl Fence {
     }
 
     /// Returns when the record may have something to write.
-    pub async fn has_recorded(&self) {
+    pub async fn wait_for_change(&self) {
         self.unwritten.notified().await;
     }
 
     /// Returns when the kernel has reported a new container or network namespace.
-    pub async fn has_discovered(&self) {
+    pub async fn wait_for_discovery(&self) {
         self.discovered.notified().await;
     }
 

@@ -40,7 +40,7 @@ impl HelperLink {
         }
     }
 
-    /// If the helper is gone and cannot reset them, the receipt says so already.
+    /// Has the connections that a reload has revoked reset. If the helper is gone, the receipt says so already.
     pub fn reset_revoked(&self) {
         self.link.reset_revoked();
     }

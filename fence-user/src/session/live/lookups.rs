@@ -20,7 +20,7 @@ use hickory_proto::op::ResponseCode;
 use super::asking::Asking;
 use super::fence::{Covered, Fence};
 use super::host::HostNetwork;
-use crate::net::dns::{Answer, Handler, Outcome, Question, own_name, wire_name};
+use crate::net::dns::{Answer, Handler, Handling, Question, own_name, wire_name};
 use crate::os::clock;
 
 pub struct Lookups {
@@ -66,7 +66,7 @@ impl Handler for Lookups {
         of_firewall.wrapping_add(self.host.resolver.epoch())
     }
 
-    fn answer_now(&self, question: &Question, who: ProcessStamp) -> Outcome {
+    fn answer_now(&self, question: &Question, who: ProcessStamp) -> Handling {
         self.decided.update(|count| count + 1);
         let lookup = question.lookup();
         let awaits_user = |name: &HostName| self.question_for(name).is_some();
@@ -80,12 +80,12 @@ impl Handler for Lookups {
         }
         self.record_grounds(&lookup.subject, verdict.grounds, who);
         match verdict.action {
-            Action::Answer(addresses) => Outcome::Now(question.answer_with(&addresses)),
-            Action::NoSuchName => Outcome::Now(no_such_name()),
-            Action::NoRecords => Outcome::Now(Answer::empty(ResponseCode::NoError)),
+            Action::Answer(addresses) => Handling::Now(question.answer_with(&addresses)),
+            Action::NoSuchName => Handling::Now(no_such_name()),
+            Action::NoRecords => Handling::Now(Answer::empty(ResponseCode::NoError)),
             Action::Resolve(decision) => self.answer_from_cache(question, &decision, who),
-            Action::PassThrough | Action::CheckBaseName(_) => Outcome::Later,
-            Action::AwaitUser => Outcome::Held,
+            Action::PassThrough | Action::CheckBaseName(_) => Handling::Later,
+            Action::AwaitUser => Handling::Held,
         }
     }
 
@@ -272,12 +272,12 @@ impl Lookups {
         question: &Question,
         decision: &NameDecision,
         who: ProcessStamp,
-    ) -> Outcome {
+    ) -> Handling {
         let Some(cached) = self.host.resolver.cached(question.name(), question.kind()) else {
-            return Outcome::Later;
+            return Handling::Later;
         };
         if self.must_await_name_check(&cached) {
-            return Outcome::Later;
+            return Handling::Later;
         }
         let code = cached.code;
         let count = cached.records.len();
@@ -285,9 +285,9 @@ impl Lookups {
         // Repeat only a reply that involves no denial, so that every denial is recorded. An audit
         // filters nothing out, so there even a complete answer may involve one.
         if answer.code == code && answer.records.len() == count && !self.fence.is_audit() {
-            Outcome::Cacheable(answer)
+            Handling::Cacheable(answer)
         } else {
-            Outcome::Now(answer)
+            Handling::Now(answer)
         }
     }
 

@@ -48,7 +48,7 @@ async fn update_record(fence: Rc<Fence>, details: Readiness, denials: Readiness)
                 schedule.read_counters_soon();
             }
             Ok(()) = denials.woken() => schedule.read_counters_soon(),
-            () = fence.has_recorded() => {}
+            () = fence.wait_for_change() => {}
             () = sleep_until(schedule.next().into()) => {}
         }
         loop {

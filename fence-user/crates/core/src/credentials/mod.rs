@@ -16,7 +16,7 @@ mod variables;
 pub use formats::HIDDEN;
 pub use location::Location;
 pub use logins::{logins, without_logins};
-pub use reach::{Destination, Reach};
+pub use reach::{Reach, ServiceHost};
 pub use redactions::Redactions;
 pub use sieve::Sifted;
 pub use table::{Format, Service, TABLE};

@@ -13,7 +13,7 @@ const SSH_PORT: u16 = 22;
 
 /// A host, as a credential's file or a base URL names it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Destination {
+pub struct ServiceHost {
     pub host: Host,
     pub port: Option<u16>,
 }
@@ -29,10 +29,10 @@ pub struct Reach {
     /// The servers of `repos`. A credential for one would get round its route, whatever is listed.
     forges: Vec<Host>,
     /// The hosts that the user's files name for a service.
-    configured: Vec<(&'static Service, Destination)>,
+    configured: Vec<(&'static Service, ServiceHost)>,
 }
 
-impl Destination {
+impl ServiceHost {
     /// Reads a URL, or a host with or without a port and a path.
     pub fn parse(text: &str) -> Option<Self> {
         // git's `store` helper escapes the colon before a port.
@@ -93,7 +93,7 @@ impl Reach {
 
     /// Whether the job may have a credential for `to`. One login often serves several hosts of a
     /// service, as for a forge and its API.
-    pub fn opens(&self, to: &Destination) -> bool {
+    pub fn opens(&self, to: &ServiceHost) -> bool {
         if self.forges.contains(&to.host) {
             return false;
         }
@@ -107,7 +107,7 @@ impl Reach {
 
     /// The same for a URL or a host as a file writes it.
     pub fn opens_url(&self, url: &str) -> bool {
-        Destination::parse(url).is_some_and(|to| self.opens(&to))
+        ServiceHost::parse(url).is_some_and(|to| self.opens(&to))
     }
 
     pub fn opens_service<'a>(&self, service: &Service, variable: Lookup<'a>) -> bool {
@@ -115,7 +115,7 @@ impl Reach {
         if agents.any(|agent| service.agents.iter().any(|name| name == agent)) {
             return true;
         }
-        let in_variable = |name: &String| Destination::parse(variable(name)?.to_str()?);
+        let in_variable = |name: &String| ServiceHost::parse(variable(name)?.to_str()?);
         let mut base_urls = Vec::from_iter(service.base_urls.iter().filter_map(in_variable));
         for (of, to) in &self.configured {
             if std::ptr::eq(*of, service) {
@@ -131,7 +131,7 @@ impl Reach {
     }
 
     /// Whether the job may have the user's private ssh keys. `remotes` gives the project's ssh remotes.
-    pub fn opens_ssh(&self, remotes: impl FnOnce() -> Vec<Destination>) -> bool {
+    pub fn opens_ssh(&self, remotes: impl FnOnce() -> Vec<ServiceHost>) -> bool {
         if self.is_unlimited {
             return true;
         }
@@ -145,16 +145,16 @@ impl Reach {
                 && self.open_ports(rule).contains(Protocol::Tcp, SSH_PORT)
                 && !is_for_forge(rule)
         };
-        let is_listed = |remote: Destination| {
+        let is_listed = |remote: ServiceHost| {
             let port = remote.port.or(Some(SSH_PORT));
-            !self.forges.contains(&remote.host) && self.lists(&Destination { port, ..remote })
+            !self.forges.contains(&remote.host) && self.lists(&ServiceHost { port, ..remote })
         };
         self.allow_rules().any(names_ssh_port)
             || self.allow_rules().next().is_some() && remotes().into_iter().any(is_listed)
     }
 
     /// Whether a rule opens `to` itself.
-    pub(super) fn lists(&self, to: &Destination) -> bool {
+    pub(super) fn lists(&self, to: &ServiceHost) -> bool {
         let mut open = self.policy.listed_ports(&to.host);
         open = open.minus(&self.policy.reserved().at(&to.host));
         match to.port {
@@ -191,7 +191,7 @@ impl Reach {
 }
 
 /// The hosts that the user's files name for a service, such as an `endpoint_url` for AWS.
-fn configured_hosts(context: &Context) -> Vec<(&'static Service, Destination)> {
+fn configured_hosts(context: &Context) -> Vec<(&'static Service, ServiceHost)> {
     let mut found = Vec::new();
     for service in TABLE.services.values() {
         for (key, locations) in &service.settings {
@@ -199,7 +199,7 @@ fn configured_hosts(context: &Context) -> Vec<(&'static Service, Destination)> {
                 let text = read_text(&file, context);
                 for (name, url) in text.lines().filter_map(|line| line.split_once('=')) {
                     if name.trim() == key
-                        && let Some(to) = Destination::parse(url)
+                        && let Some(to) = ServiceHost::parse(url)
                     {
                         found.push((service, to));
                     }
@@ -268,7 +268,7 @@ pub(super) mod tests {
 
     #[test]
     fn ssh_keys_need_a_rule_for_port_22_or_a_listed_remote() {
-        let remote = || vec![Destination::parse("ssh://git@git.example.com/app").unwrap()];
+        let remote = || vec![ServiceHost::parse("ssh://git@git.example.com/app").unwrap()];
         for (policy, expected) in [
             ("allow: [example.com:22]", true),
             ("allow: [git.example.com]", true),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Map, Value};
 
 use super::logins::without_logins;
-use super::reach::{Destination, Reach};
+use super::reach::{Reach, ServiceHost};
 use super::table::TABLE;
 use crate::policy::Context;
 
@@ -56,7 +56,7 @@ impl<'a> Sieve<'a> {
 
     pub fn is_open(&self, owner: Owner) -> bool {
         match owner {
-            Owner::At(text) => match Destination::parse(&self.context.expand_variables(text)) {
+            Owner::At(text) => match ServiceHost::parse(&self.context.expand_variables(text)) {
                 Some(to) => self.reach.opens(&to),
                 None => self.reach.is_unlimited(),
             },

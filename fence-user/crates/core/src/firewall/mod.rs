@@ -1,6 +1,10 @@
 //! A policy as the kernel enforces it: what goes into the eBPF maps, and what their events mean.
 //!
-//! The supervisor runs this, as the user. It does no I/O itself, and writes through [`Maps`].
+//! The supervisor runs this, with no privilege. It does no I/O itself, and writes through [`Maps`],
+//! which `net/kernel/maps.rs` implements.
+//!
+//! A flag comes here from `cli/policy_args.rs`, through `policy::load`, which merges it with the files'
+//! rules, and `Session::install`, which makes the [`Firewall`].
 //!
 //! An address rule, such as `--allow-address 192.0.2.0/24`, reaches the kernel at the start:
 //!
@@ -8,7 +12,8 @@
 //! 2. That stores the rule's ports as a class ([`Maps::set_ports`]), and its prefix with the id of
 //!    that class ([`Maps::set_network`]).
 //!
-//! A name rule, such as `--allow example.com`, reaches it when the job looks the name up:
+//! A name rule, such as `--allow example.com`, reaches it when the job looks the name up, which
+//! `session/live/lookups.rs` handles:
 //!
 //! 1. [`Firewall::decide_lookup`] says that the query may go to the host's resolvers.
 //! 2. [`Firewall::pin_answer`] asks the ruleset which ports the name opens on each address of

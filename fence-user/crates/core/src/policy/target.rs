@@ -171,12 +171,18 @@ impl fmt::Display for Target {
             Self::Below(name) => write!(f, "*.{name}"),
             Self::Pattern(pattern) => write!(f, "{pattern}"),
             Self::Everything => f.write_str("*"),
-            Self::Network(net) => match (net, net.prefix_len() == net.max_prefix_len()) {
-                (IpNet::V4(net), true) => write!(f, "{}", net.addr()),
-                (IpNet::V4(net), false) => write!(f, "{net}"),
-                (IpNet::V6(net), true) => write!(f, "[{}]", net.addr()),
-                (IpNet::V6(net), false) => write!(f, "[{net}]"),
-            },
+            Self::Network(net) => {
+                let is_one_address = net.prefix_len() == net.max_prefix_len();
+                let text = if is_one_address {
+                    net.addr().to_string()
+                } else {
+                    net.to_string()
+                };
+                match net {
+                    IpNet::V4(_) => f.write_str(&text),
+                    IpNet::V6(_) => write!(f, "[{text}]"),
+                }
+            }
         }
     }
 }

@@ -60,36 +60,42 @@ impl Actor {
     }
 }
 
+/// Whether some arguments are all of a command line, or only its start.
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    Whole,
+    Cut,
+}
+
 impl CommandLine {
     pub fn whole(args: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
-        Self::new(args, false)
+        Self::new(args, Extent::Whole)
     }
 
     /// For `args` that are only the start of the command line.
     pub fn truncated(args: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
-        Self::new(args, true)
+        Self::new(args, Extent::Cut)
     }
 
     /// The inverse of [`Self::args`], for arguments that have been masked and capped already.
     pub fn from_recorded(args: Vec<String>) -> Self {
-        Self::from_masked(args, false)
+        Self::from_masked(args, Extent::Whole)
     }
 
     /// For a run that has no command.
     pub fn empty() -> Self {
-        Self::from_masked(Vec::new(), false)
+        Self::from_masked(Vec::new(), Extent::Whole)
     }
 
     /// Stands for a command that is not known, or for several that are not listed.
     pub fn left_out() -> Self {
-        Self::from_masked(Vec::new(), true)
+        Self::from_masked(Vec::new(), Extent::Cut)
     }
 
-    /// `cut` says that `args` is only the start of the command line.
-    fn new(args: impl IntoIterator<Item = impl AsRef<[u8]>>, mut cut: bool) -> Self {
+    fn new(args: impl IntoIterator<Item = impl AsRef<[u8]>>, mut extent: Extent) -> Self {
         let mut args = args.into_iter().peekable();
         if args.peek().is_none() {
-            return Self::from_masked(Vec::new(), cut);
+            return Self::from_masked(Vec::new(), extent);
         }
         let mut text = String::new();
         for (index, arg) in args.enumerate() {
@@ -101,17 +107,20 @@ impl CommandLine {
             push_bytes(&mut text, &arg[..arg.len().min(caps::COMMAND_BYTES + 4)]);
             if text.len() > caps::COMMAND_BYTES {
                 text.truncate(text.floor_char_boundary(caps::COMMAND_BYTES));
-                cut = true;
+                extent = Extent::Cut;
                 break;
             }
         }
-        let args = mask(&text, cut).split(SEPARATOR).map(Into::into).collect();
-        Self::from_masked(args, cut)
+        let args = mask(&text, extent == Extent::Cut)
+            .split(SEPARATOR)
+            .map(Into::into)
+            .collect();
+        Self::from_masked(args, extent)
     }
 
-    fn from_masked(mut args: Vec<String>, cut: bool) -> Self {
+    fn from_masked(mut args: Vec<String>, extent: Extent) -> Self {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        if cut {
+        if extent == Extent::Cut {
             args.push(TRUNCATION_MARK.to_owned());
         }
         let hash = HASHER.hash_one(&args);
@@ -135,7 +144,7 @@ impl CommandLine {
             if arg.len() >= room {
                 let mut args = self.args()[..index].to_vec();
                 args.push(arg[..arg.floor_char_boundary(room)].to_owned());
-                return Self::from_masked(args, true);
+                return Self::from_masked(args, Extent::Cut);
             }
             room -= arg.len() + 1;
         }

@@ -45,7 +45,7 @@ pub use model::{
 };
 pub use origin::Origin;
 pub use paths::{PathKind, RefusedPath, Restriction};
-pub use read::{Found, Latest, Purpose, Reader, Runs, WHAT_A_RECORD_IS, parse};
+pub use read::{Found, Latest, ReadFor, Reader, Runs, WHAT_A_RECORD_IS, parse};
 pub use store::{RunFile, runs_directory};
 pub use suggest::{Suggester, Suggestion};
 pub use time::Time;

@@ -3,7 +3,7 @@
 
 use std::os::fd::AsFd;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fence_sys::identity::set_capabilities;
 use fence_wire::channel::Channel;
 use fence_wire::helper::INIT_ARGUMENT;
@@ -36,25 +36,19 @@ fn build(
     supervisor: &Channel<Outcome<Built>, BuildRequest>,
     caller: &Caller,
 ) -> Result<BuildRequest> {
-    randomize_pids();
+    // The kernel may lack `ns_last_pid`, and the jail works without it.
+    let _ = randomize_pids();
     caller.restore_limits();
-    let when = |condition, capability| {
-        if condition {
-            capability
-        } else {
-            CapabilitySet::empty()
-        }
-    };
-    // A root supervisor could search any directory when it made the plan, so mounting needs the
-    // same right.
-    let to_mount = CapabilitySet::SYS_ADMIN
-        | CapabilitySet::SYS_CHROOT
-        | when(
-            caller.identity.uid.is_root(),
-            CapabilitySet::DAC_READ_SEARCH,
-        );
-    // Under `--user`, fence may be a file that only root can execute.
-    let to_execute = when(caller.is_root, CapabilitySet::DAC_OVERRIDE);
+    let mut to_mount = CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_CHROOT;
+    if caller.identity.uid.is_root() {
+        // Root's working directory may lie behind a directory that is closed to its job.
+        to_mount |= CapabilitySet::DAC_READ_SEARCH;
+    }
+    let mut to_execute = CapabilitySet::empty();
+    if caller.is_root {
+        // Under `--user`, fence may be a file that only root can execute.
+        to_execute |= CapabilitySet::DAC_OVERRIDE;
+    }
     // Switch user before reading anything from the caller, so that a mount plan cannot reach a path
     // that the user cannot.
     caller.identity.assume_keeping(to_mount | to_execute)?;
@@ -88,14 +82,18 @@ fn execute(request: &BuildRequest) -> Result<()> {
 }
 
 /// Starts the namespace's pids at a random number. Jobs share `/tmp`, where the JVM and many
-/// scripts name files by pid, so two jails that both counted from 2 would collide. Does nothing if
-/// the kernel lacks `ns_last_pid`.
-fn randomize_pids() -> Option<()> {
+/// scripts name files by pid, so two jails that both counted from 2 would collide.
+fn randomize_pids() -> Result<()> {
     const LOWEST: u32 = 1000;
-    let limit = std::fs::read_to_string("/proc/sys/kernel/pid_max").ok()?;
-    let span = limit.trim().parse::<u32>().ok()?.checked_sub(LOWEST)?;
+    let limit: u32 = std::fs::read_to_string("/proc/sys/kernel/pid_max")?
+        .trim()
+        .parse()?;
+    ensure!(limit > LOWEST, "there are too few pids to choose from");
     let mut random = [0; 4];
-    getrandom(&mut random, GetRandomFlags::INSECURE).ok()?;
-    let last = LOWEST + u32::from_ne_bytes(random).checked_rem(span)?;
-    std::fs::write("/proc/sys/kernel/ns_last_pid", last.to_string()).ok()
+    getrandom(&mut random, GetRandomFlags::INSECURE)?;
+    let last = LOWEST + u32::from_ne_bytes(random) % (limit - LOWEST);
+    Ok(std::fs::write(
+        "/proc/sys/kernel/ns_last_pid",
+        last.to_string(),
+    )?)
 }

@@ -34,7 +34,7 @@ const NAMESPACES: [(&str, ThreadNameSpaceType); 5] = [
 
 pub struct StandIn {
     thread: OwnedFd,
-    /// Those of the thread's that are not the jail's.
+    /// The kinds of namespace in which the thread has left the jail's own.
     namespaces: ThreadNameSpaceType,
     mount_namespace: File,
     root: OwnedFd,

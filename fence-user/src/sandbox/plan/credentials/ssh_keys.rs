@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use fence_core::credentials::{Destination, Reach};
+use fence_core::credentials::{Reach, ServiceHost};
 use fence_core::policy::Context;
 use url::Url;
 
@@ -56,7 +56,7 @@ pub fn find(findings: &mut Findings, reach: &Reach) {
             }
         }
         urls.iter()
-            .filter_map(|url| Destination::parse(url.as_str()))
+            .filter_map(|url| ServiceHost::parse(url.as_str()))
             .collect()
     });
     for file in files {

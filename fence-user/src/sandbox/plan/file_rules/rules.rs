@@ -13,7 +13,7 @@ use crate::os::resolved_path::location;
 use crate::sandbox::git;
 use crate::sandbox::plan::aliases::HardLinks;
 use crate::sandbox::plan::credentials::Concealment;
-use crate::sandbox::plan::mount_points::{Purpose, cannot_make_write_path};
+use crate::sandbox::plan::mount_points::{MadeFor, cannot_make_write_path};
 use crate::sandbox::plan::protect::{protect_path, protect_resolved};
 use crate::sandbox::plan::requests::{By, MountRequest, MountRequests};
 use crate::sandbox::plan::ssh;
@@ -100,7 +100,7 @@ impl FileRules<'_> {
                 && !restricted.iter().any(|above| path.starts_with(above))
                 && !writable.iter().any(|above| path.starts_with(above));
             let mount_points = &mut requests.mount_points;
-            if is_wanted && let Err(error) = mount_points.add_directory(path, Purpose::WriteRule) {
+            if is_wanted && let Err(error) = mount_points.add_directory(path, MadeFor::WriteRule) {
                 warnings.push(Warning::Notice(cannot_make_write_path(path, &error)));
             }
         }

@@ -10,7 +10,7 @@ use super::agent;
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::agents::spec::{self, Kind, Spec};
 use crate::sandbox::plan::file_rules::Grants;
-use crate::sandbox::plan::mount_points::{MountPoints, Purpose};
+use crate::sandbox::plan::mount_points::{MadeFor, MountPoints};
 
 /// The user's directories that the job gets its own version of, by their real paths.
 pub struct Choice<'a> {
@@ -70,7 +70,7 @@ impl<'a> Choice<'a> {
         let real = spec.path.resolve(self.context).context("HOME is not set")?;
         if !self.has_write_rule(&real) {
             mount_points
-                .add_directory(&real, Purpose::AgentState)
+                .add_directory(&real, MadeFor::AgentState)
                 .with_context(|| format!("cannot make {}", shown(&real)))?;
             self.agents.push((real, spec));
         }
@@ -92,7 +92,7 @@ impl<'a> Choice<'a> {
 
     fn add_scratch(&mut self, spec: &Spec, mount_points: &mut MountPoints) {
         if let Some(real) = spec.path.resolve_unless_link(self.context)
-            && mount_points.add_directory(&real, Purpose::Optional).is_ok()
+            && mount_points.add_directory(&real, MadeFor::Optional).is_ok()
         {
             self.scratch.push(real);
         }
@@ -110,7 +110,7 @@ impl<'a> Choice<'a> {
         }
         if spec.kind == Some(Kind::Empty) {
             self.add_scratch(&spec, mount_points);
-        } else if mount_points.add_directory(&real, Purpose::Optional).is_ok()
+        } else if mount_points.add_directory(&real, MadeFor::Optional).is_ok()
             && (mount_points.will_be_made(&real) || real.read_dir().is_ok())
         {
             self.caches.push((real, spec));

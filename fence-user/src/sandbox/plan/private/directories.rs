@@ -16,7 +16,7 @@ use super::shadow::ShadowContents;
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::agents::spec::{Kind, Spec};
 use crate::sandbox::agents::store::{self, STORE};
-use crate::sandbox::plan::mount_points::{MountPoints, Purpose};
+use crate::sandbox::plan::mount_points::{MadeFor, MountPoints};
 use crate::sandbox::plan::protect::protect_path;
 use crate::sandbox::plan::requests::{By, MountRequest, MountRequests};
 use crate::sandbox::plan::scrubber::Scrubber;
@@ -163,7 +163,7 @@ fn find_store(context: &Context, mount_points: &mut MountPoints) -> Result<PathB
     let store = state.join(STORE);
     let real = ResolvedPath::of(&store).end;
     mount_points
-        .add_directory(&real, Purpose::Optional)
+        .add_directory(&real, MadeFor::Optional)
         .with_context(|| {
             format!(
                 "cannot make {}; set XDG_STATE_HOME to a writable directory",

@@ -14,7 +14,7 @@ use fence_core::policy::HostName;
 use hickory_proto::op::ResponseCode;
 
 use super::directory::Directory;
-use crate::net::dns::{self, Answer, Handler, Outcome, Question};
+use crate::net::dns::{self, Answer, Handler, Handling, Question};
 use crate::os::clock;
 use crate::os::inspector::NetworkNamespace;
 use crate::session::live::lookups::Lookups;
@@ -54,16 +54,16 @@ impl Handler for NamespaceLookups {
         self.lookups.generation()
     }
 
-    fn answer_now(&self, question: &Question, Asker { who, server }: Asker) -> Outcome {
+    fn answer_now(&self, question: &Question, Asker { who, server }: Asker) -> Handling {
         if server.is_some() && question.lookup().kind != RecordKind::Withheld {
-            return Outcome::Later;
+            return Handling::Later;
         }
         if !self.directory.fence.is_audit() && self.must_wait(question, who) {
-            return Outcome::Held;
+            return Handling::Held;
         }
         let addresses = self.containers_named(question, who);
         if !addresses.is_empty() {
-            return Outcome::Now(question.answer_with(&addresses));
+            return Handling::Now(question.answer_with(&addresses));
         }
         self.lookups.answer_now(question, who)
     }

@@ -88,7 +88,7 @@ impl Namespaces {
             self.directory.catch_up();
             let has_any = !self.known.is_empty() || !self.directory.is_empty();
             tokio::select! {
-                () = fence.has_discovered() => {}
+                () = fence.wait_for_discovery() => {}
                 _ = sweeps.tick(), if has_any => self.sweep().await,
             }
         }

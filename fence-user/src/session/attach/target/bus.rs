@@ -11,8 +11,11 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use fence_core::receipt::Mode;
 use fence_sys::program;
+use fence_wire::child::{Child, Fork};
 use nix::unistd::{Gid, Group};
+use serde::{Deserialize, Serialize};
 
 use crate::os::owner::replace;
 
@@ -36,18 +39,57 @@ const LOOKUP_METHODS: [&str; 4] = [
 ];
 
 /// What the system bus does with the lookups of covered processes.
+#[derive(Serialize, Deserialize)]
 pub struct Bus {
     /// The group that it is to see them in.
-    pub group: Option<Gid>,
+    pub group: Option<u32>,
     /// If it answers them, how to change that.
     pub open: Option<String>,
     /// Whether resolved is on the bus, or could be.
     pub offers_lookups: bool,
 }
 
+/// Closing the bus takes root, and changes the host. So a child keeps root for it, and does nothing
+/// until the supervisor has found the policy sound.
+pub enum BusCloser {
+    Child(Child<(), Bus>),
+    /// There is nothing to change.
+    Settled(Bus),
+}
+
+impl BusCloser {
+    /// Call it as root.
+    pub fn start(mode: Mode) -> Result<Self> {
+        if mode == Mode::Audit {
+            return Ok(Self::Settled(Bus::left_open()));
+        }
+        if !could_offer_lookups() {
+            return Ok(Self::Settled(Bus::close_lookups()));
+        }
+        let child = Fork::named(c"fence-bus").start(|supervisor| {
+            supervisor.receive()?;
+            Ok(supervisor.send(&Bus::close_lookups())?)
+        })?;
+        Ok(Self::Child(child))
+    }
+
+    pub fn close(self) -> Result<Bus> {
+        match self {
+            Self::Settled(bus) => Ok(bus),
+            Self::Child(child) => {
+                let closed = child
+                    .channel()
+                    .send(&())
+                    .and_then(|()| child.channel().receive());
+                closed.context("the process that closes the system bus has ended")
+            }
+        }
+    }
+}
+
 impl Bus {
     /// An audit refuses nothing, and leaves the host as it is.
-    pub fn left_open() -> Self {
+    fn left_open() -> Self {
         let is_offered = bus_is_running() && Path::new(RESOLVED_DIRECTORY).exists();
         Self {
             group: None,
@@ -56,19 +98,22 @@ impl Bus {
         }
     }
 
-    /// Needs root.
-    pub fn close_lookups() -> Self {
-        // Either may be started later.
-        let exists = |path: &str| Path::new(path).exists();
-        let is_offered = (bus_is_running() || exists(RULE_DIRECTORY))
-            && (exists(RESOLVED_DIRECTORY) || exists(RESOLVED_PROGRAM));
+    fn close_lookups() -> Self {
+        let is_offered = could_offer_lookups();
         let failure = is_offered.then(install_rule).and_then(Result::err);
         Self {
-            group: find_group(),
+            group: find_group().map(Gid::as_raw),
             offers_lookups: is_offered,
             open: failure.map(|error| format!("fence could not close that: {error:#}.")),
         }
     }
+}
+
+/// The bus or resolved may be started later.
+fn could_offer_lookups() -> bool {
+    let exists = |path: &str| Path::new(path).exists();
+    let has_bus = bus_is_running() || exists(RULE_DIRECTORY);
+    has_bus && (exists(RESOLVED_DIRECTORY) || exists(RESOLVED_PROGRAM))
 }
 
 fn bus_is_running() -> bool {

@@ -1,12 +1,14 @@
 //! The host's name service daemons, which a target of `fence attach` could ask instead of fence's resolver.
 
+use std::fs::File;
+
 use anyhow::Result;
 use fence_common::table::UnixRole;
 use fence_core::receipt::{Limit, Mode, limits};
 use fence_core::warning::Warning;
 use fence_wire::helper::UnixGuard;
 
-use super::bus::{BUS_SOCKETS, Bus};
+use super::bus::{BUS_SOCKETS, Bus, BusCloser};
 use crate::net::dns::HostFiles;
 use crate::net::kernel::KernelMaps;
 use crate::os::name_service::{NSSWITCH, relies_on_resolved};
@@ -34,31 +36,49 @@ struct Opening<'a> {
     fix: &'a str,
 }
 
-impl NameService {
-    /// Needs root. Unless this is an audit, it has the system bus refuse lookups to covered processes.
-    pub fn prepare(files: &HostFiles, mode: Mode) -> Self {
-        let nsswitch = files.read(NSSWITCH);
+/// The part of finding the [`NameService`] that needs root. It reads none of the target's files.
+pub struct OpenedNameService {
+    mode: Mode,
+    has_resolved: bool,
+    has_nscd: bool,
+    nsswitch: Option<File>,
+    bus: BusCloser,
+}
+
+impl OpenedNameService {
+    pub fn open(files: &HostFiles, mode: Mode) -> Result<Self> {
         let has = |socket: &&str| files.find(socket).is_some();
-        Self {
+        Ok(Self {
             mode,
             has_resolved: has(&RESOLVED_SOCKET),
             has_nscd: NSCD_SOCKETS.iter().any(has),
-            needs_resolved: relies_on_resolved(&nsswitch),
-            bus: if mode == Mode::Audit {
-                Bus::left_open()
-            } else {
-                Bus::close_lookups()
-            },
-        }
+            nsswitch: files
+                .find(NSSWITCH)
+                .and_then(|found| HostFiles::open(&found)),
+            bus: BusCloser::start(mode)?,
+        })
     }
 
+    /// Unless this is an audit, has the system bus refuse lookups to covered processes.
+    pub fn prepare(self) -> Result<NameService> {
+        Ok(NameService {
+            mode: self.mode,
+            has_resolved: self.has_resolved,
+            has_nscd: self.has_nscd,
+            needs_resolved: relies_on_resolved(&HostFiles::text(self.nsswitch)),
+            bus: self.bus.close()?,
+        })
+    }
+}
+
+impl NameService {
     /// An audit leaves the daemons' sockets open where no name would resolve without them.
     pub fn closes_sockets(&self) -> bool {
         !(self.mode == Mode::Audit && self.needs_resolved)
     }
 
     pub fn bus_group(&self) -> Option<u32> {
-        self.bus.group.map(|group| group.as_raw())
+        self.bus.group
     }
 
     /// The sockets on which a new connection can look up no name, though an earlier one still can.

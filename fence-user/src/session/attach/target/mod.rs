@@ -1,4 +1,11 @@
 //! The targets of `fence attach`.
+//!
+//! | Files | Run as |
+//! |---|---|
+//! | `selection`, `cgroup`, `overlap`, `files` | root, before the session begins, to find the targets and enter their network |
+//! | `bus` | root, in a child that changes the bus's rules once the policy is loaded |
+//! | `daemons` | root to open the target's files, and the supervisor to read them |
+//! | `resolvers`, `remaining`, `words` | the supervisor, with no privilege |
 
 mod bus;
 mod cgroup;
@@ -11,7 +18,7 @@ mod selection;
 mod words;
 
 pub use cgroup::Target;
-pub use daemons::NameService;
+pub use daemons::{NameService, OpenedNameService};
 pub use files::{enter, has_process_of};
 pub use remaining::Remaining;
 pub use resolvers::Resolvers;

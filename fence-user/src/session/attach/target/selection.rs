@@ -94,7 +94,9 @@ fn of_targets(
     let lasting = select(&services);
     let direct = select(&[]);
     let conflict = |selected: &Selected| overlap::conflict(&selected.coverage, mode);
-    if let Some(other) = conflict(&lasting).filter(|_| conflict(&direct).is_none()) {
+    if let Some(other) = conflict(&lasting)
+        && conflict(&direct).is_none()
+    {
         warnings.push(Warning::SetUp(format!(
             "run {0} is attached to the slice above, so a restart of the unit will end this fence; to cover restarts, `fence detach {0}` first",
             other.id

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::credentials::reach::Destination;
+use crate::credentials::reach::ServiceHost;
 use crate::credentials::sieve::{Owner, Sieve};
 
 /// Keys whose value is a credential.
@@ -100,5 +100,5 @@ fn sift_object(object: &mut Map<String, Value>, sieve: &mut Sieve) {
 
 /// A single word is a setting's name, unless the list has a host of that name.
 fn names_host(key: &str, sieve: &Sieve) -> bool {
-    Destination::parse(key).is_some_and(|to| key.contains(['.', ':']) || sieve.reach.lists(&to))
+    ServiceHost::parse(key).is_some_and(|to| key.contains(['.', ':']) || sieve.reach.lists(&to))
 }

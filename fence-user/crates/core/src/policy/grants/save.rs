@@ -26,7 +26,8 @@ pub fn with_rules_added(file: &[u8], rules: &[Rule], context: &Context) -> Resul
         let statements = policy.statements().iter();
         Ok(statements.map(|it| it.term.clone()).collect())
     };
-    let (mut file, mut expected) = (file.to_vec(), terms(file)?);
+    let mut expected = terms(file)?;
+    let mut file = file.to_vec();
     for rule in rules {
         if !expected.insert(Term::Allow(rule.clone())) {
             continue;

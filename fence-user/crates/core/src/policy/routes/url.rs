@@ -47,9 +47,11 @@ impl Server {
 
     /// The host, and the port unless it is the scheme's own.
     pub fn authority(&self) -> String {
-        match (self.is_tls, self.port) {
-            (true, 443) | (false, 80) => self.host.to_string(),
-            (_, port) => format!("{}:{port}", self.host),
+        let default_port = if self.is_tls { 443 } else { 80 };
+        if self.port == default_port {
+            self.host.to_string()
+        } else {
+            format!("{}:{}", self.host, self.port)
         }
     }
 }

@@ -6,5 +6,5 @@ mod replay;
 mod runs;
 
 pub use parse::WHAT_A_RECORD_IS;
-pub use reader::{Found, Purpose, Reader};
+pub use reader::{Found, ReadFor, Reader};
 pub use runs::{Latest, Runs, parse};

@@ -14,7 +14,7 @@ use crate::receipt::model::Receipt;
 
 /// What the runs are read for.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Purpose {
+pub enum ReadFor {
     /// Each receipt is as fence wrote it.
     Show,
     /// Each run comes once, and keeps the rows that `attach --host` dropped from its receipt.
@@ -31,7 +31,7 @@ pub struct Found {
 }
 
 pub struct Reader<'a> {
-    purpose: Purpose,
+    purpose: ReadFor,
     each: &'a mut dyn FnMut(Found),
     /// The runs that may have more to come.
     open: HashMap<String, OpenRun>,
@@ -50,7 +50,7 @@ struct OpenRun {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(purpose: Purpose, each: &'a mut dyn FnMut(Found)) -> Self {
+    pub fn new(purpose: ReadFor, each: &'a mut dyn FnMut(Found)) -> Self {
         Self {
             purpose,
             each,
@@ -68,7 +68,7 @@ impl<'a> Reader<'a> {
         })?;
         // Damage is no error for a run that is shown by itself, since it gets the limit `events_missing`.
         ensure!(
-            damaged == 0 || self.purpose == Purpose::Show,
+            damaged == 0 || self.purpose == ReadFor::Show,
             "no event could be read in {damaged} of its lines; the other lines count"
         );
         Ok(())
@@ -90,7 +90,7 @@ impl<'a> Reader<'a> {
 
     fn add_receipt(&mut self, receipt: Receipt) {
         let id = receipt.run.id.clone();
-        let is_merged = self.purpose == Purpose::Merge;
+        let is_merged = self.purpose == ReadFor::Merge;
         if is_merged && self.is_closed(&id) {
             return;
         }
@@ -110,7 +110,7 @@ impl<'a> Reader<'a> {
         if self.is_closed(&id) {
             return;
         }
-        if self.purpose == Purpose::Merge && matches!(event.body, Body::Summarised { .. }) {
+        if self.purpose == ReadFor::Merge && matches!(event.body, Body::Summarised { .. }) {
             event.body = Body::Unknown;
         }
         let events = &mut self.open_run(&id).events;

@@ -5,7 +5,7 @@ use std::io::BufRead;
 use anyhow::Context;
 
 use super::parse::WHAT_A_RECORD_IS;
-use super::reader::{Found, Purpose, Reader};
+use super::reader::{Found, ReadFor, Reader};
 use crate::printable::printable;
 use crate::receipt::model::Receipt;
 
@@ -33,7 +33,7 @@ pub struct Latest {
 pub fn parse(input: impl BufRead) -> anyhow::Result<Runs> {
     let mut all = Latest::new(usize::MAX);
     let mut keep = |found| all.add(found);
-    let mut reader = Reader::new(Purpose::Show, &mut keep);
+    let mut reader = Reader::new(ReadFor::Show, &mut keep);
     reader.read(input)?;
     reader.finish();
     all.finish()

@@ -443,9 +443,9 @@ fn a_token_in_gits_logs_is_only_for_a_listed_host_and_git_goes_on_logging() {
     let commit =
         format!("git commit -q --allow-empty -m third; git rev-parse FETCH_HEAD >&2; {SEARCH}");
     let run = strict(&lab, &commit).fenced("").run().succeeds();
-    run.prints_only("");
+    run.says("masked a login").prints_only("");
     lab.sh("git reflog | wc -l").run().prints_only("3\n");
-    assert_eq!(found(&job), "fetch reflog");
+    assert!(!lab.sh("true").fenced("").run().stderr.contains("masked"));
 }
 
 #[test]

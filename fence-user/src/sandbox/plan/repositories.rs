@@ -30,7 +30,7 @@ pub struct Repositories {
     pub trees: Vec<WorkingTree>,
     /// The git directories that must have an `info/exclude`, for the job's version to go on.
     pub excludes: Vec<PathBuf>,
-    /// The logs of which the job gets a writable copy, with a login masked.
+    /// The logs in which a login must be masked.
     pub logs: Vec<GitLog>,
 }
 
@@ -64,9 +64,8 @@ pub fn plan(
     }
 
     for log in &credentials.git_logs {
-        // A file with another name may be more than a log, so fence does not add to it.
+        // A file with another name may be more than a log, so fence does not edit it.
         if requests.is_writable(&log.path) && can_change(&log.path) && !log.has_other_name {
-            requests.add(&log.path, MountRequest::OwnVersion { read_only: false });
             repositories.logs.push(log.clone());
         } else if requests.shows_host(&log.path) {
             protect_path(requests, &log.path, log.read_only_version());

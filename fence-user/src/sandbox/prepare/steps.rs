@@ -36,9 +36,8 @@ pub fn prepare(
             .with_context(|| cannot_replace(&real))?;
     }
 
-    let logs = git_logs::copy(&mut plan, run)?;
-
     // Last, so that the user's repositories are edited only for a run that has all else it needs.
+    git_logs::mask(&mut plan)?;
     let guarded = repositories::guard(&mut plan, run)?;
 
     let runs = plan.inputs.context.state_dir().map(|it| it.join("runs"));
@@ -52,7 +51,6 @@ pub fn prepare(
     let keeper = Keeper::start(Duties {
         watch,
         guards: guarded.guards.into_values().collect(),
-        logs,
         private,
         moved_to: runs.map(|runs| runs.join(format!("{run}.moved"))),
     })?;

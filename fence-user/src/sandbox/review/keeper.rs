@@ -11,7 +11,6 @@ use fence_wire::channel::{Channel, Fd, readable};
 use rustix::thread::CapabilitySet;
 use tokio::time::{Instant, sleep_until};
 
-use super::git_logs::LogCopy;
 use super::moved_roots::Roots;
 use super::private::PrivateState;
 use super::quarantine::{self, ChangedPaths};
@@ -31,7 +30,6 @@ const WATCH_DELAY: Duration = Duration::from_millis(20);
 pub struct Duties {
     pub watch: FileWatch,
     pub guards: Vec<Guard>,
-    pub logs: Vec<LogCopy>,
     pub private: PrivateState,
     /// Where protected paths are moved to.
     pub moved_to: Option<PathBuf>,
@@ -71,9 +69,6 @@ pub fn serve(supervisor: &Channel<ChangedPaths, JailExit>, mut duties: Duties) -
                 .map(Warning::Problem),
         );
     }
-    for problem in duties.logs.into_iter().filter_map(LogCopy::finish) {
-        changed.warnings.push(Warning::Problem(problem));
-    }
     for guard in duties.guards {
         changed
             .warnings
@@ -95,10 +90,7 @@ pub fn serve(supervisor: &Channel<ChangedPaths, JailExit>, mut duties: Duties) -
 
 impl Duties {
     pub fn is_empty(&self) -> bool {
-        !self.watch.is_needed()
-            && self.guards.is_empty()
-            && self.logs.is_empty()
-            && self.private.is_empty()
+        !self.watch.is_needed() && self.guards.is_empty() && self.private.is_empty()
     }
 
     /// The locks that the keeper must go on holding.

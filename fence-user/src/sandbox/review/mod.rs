@@ -9,7 +9,6 @@
 
 mod caches;
 mod changes;
-mod git_logs;
 mod keeper;
 mod moved_roots;
 mod private;
@@ -17,7 +16,6 @@ mod quarantine;
 mod replaced_files;
 
 pub(super) use caches::CacheSet;
-pub(super) use git_logs::LogCopy;
 pub(super) use keeper::{Duties, JailExit, serve};
 pub(super) use private::PrivateState;
 pub use quarantine::ChangedPaths;

@@ -1,7 +1,7 @@
 //! git's reflogs and `FETCH_HEAD`, which can hold a URL with its login, as after `git pull URL`.
 //!
-//! The job sees such a log with the login masked. git fails if it cannot append to a reflog, so where the
-//! job can write the repository, its version is writable too.
+//! git fails if it cannot append to a reflog, and replaces one by a rename, so no mount can stand in for
+//! one that the job can write. There, the login is masked in the user's own file.
 
 use std::fs;
 use std::ops::Range;
@@ -20,7 +20,7 @@ use crate::sandbox::search::walk::Walk;
 const MAX_ENTRIES: usize = 100_000;
 /// A shorter login without a password is a user's name.
 const MIN_TOKEN_LENGTH: usize = 16;
-const MASK: u8 = b'*';
+pub const MASK: u8 = b'*';
 
 /// A log with a login that the job does not get.
 #[derive(Clone)]
@@ -29,7 +29,8 @@ pub struct GitLog {
     pub path: PathBuf,
     /// Whether it is a hard link.
     pub has_other_name: bool,
-    pub masked: Vec<u8>,
+    masked: Vec<u8>,
+    reach: Reach,
 }
 
 /// A clone and a pull both write to `logs/HEAD`. So the logs of the refs, of which there can be thousands,
@@ -61,12 +62,17 @@ pub fn find(findings: &mut Findings, reach: &Reach) -> Vec<GitLog> {
 }
 
 impl GitLog {
-    /// What stands in for a log that the job cannot write.
+    /// What stands in for a log that is not masked in place.
     pub fn read_only_version(&self) -> MountRequest {
         if self.masked.len() > MAX_COPY {
             return MountRequest::Hidden(By::Policy);
         }
         MountRequest::Text(String::from_utf8_lossy(&self.masked).into())
+    }
+
+    /// Where the logins are in `text`, the log's content.
+    pub fn logins_in(&self, text: &[u8]) -> Vec<Range<usize>> {
+        closed_logins(text, &self.reach)
     }
 }
 
@@ -100,6 +106,7 @@ fn with_login(findings: &mut Findings, reach: &Reach, path: PathBuf) -> Option<G
     Some(GitLog {
         has_other_name: path.metadata().ok()?.nlink() > 1,
         path,
+        reach: reach.clone(),
         masked,
     })
 }
@@ -111,7 +118,8 @@ fn closed_logins(text: &[u8], reach: &Reach) -> Vec<Range<usize>> {
         for login in logins(chunk.valid()) {
             let written = &chunk.valid()[login.range.clone()];
             let is_secret = written.contains(':') || written.len() >= MIN_TOKEN_LENGTH;
-            if is_secret && !reach.opens_url(login.host) {
+            let is_masked = written.bytes().all(|byte| byte == MASK);
+            if is_secret && !is_masked && !reach.opens_url(login.host) {
                 ranges.push(offset + login.range.start..offset + login.range.end);
             }
         }

@@ -23,7 +23,7 @@ use fence_core::receipt::Credentials;
 use fence_core::warning::Warning;
 use findings::Findings;
 pub use fixed_listing::keep_concealed;
-pub use git_logs::GitLog;
+pub use git_logs::{GitLog, MASK};
 use later::LaterCredentials;
 
 use super::inputs::Inputs;

@@ -228,6 +228,25 @@ fn a_background_job_leaves_the_terminal_to_the_shell_and_stops_when_it_reads() {
 }
 
 #[test]
+fn fg_gives_the_keyboard_to_a_running_job_that_waits_in_select() {
+    let lab = lab();
+    lab.write(
+        "selector",
+        "echo up; touch started; until read -t 0; do sleep 0.05; done; read line; echo \"heard $line\"\n",
+    );
+    in_a_shell(&lab, |terminal, start| {
+        terminal.type_line(&format!(
+            "{start} bash selector & until rm started 2>/dev/null; do sleep 0.05; done; fg"
+        ));
+        terminal.expect("up\r");
+        terminal.expect("bash selector");
+        terminal.type_line("now");
+        terminal.expect("heard now");
+        terminal.expect(PROMPT);
+    });
+}
+
+#[test]
 fn bg_lets_a_stopped_job_finish_behind_the_shell() {
     let lab = lab();
     lab.write(

@@ -85,3 +85,32 @@ fn a_client_that_stops_in_the_middle_of_a_message_holds_up_nothing() {
         client.wait().succeeds().prints("answered");
     }
 }
+
+#[test]
+fn a_stopped_keeper_does_not_hold_up_stop() {
+    let lab = Lab::new();
+    let id = lab.start_fence(Who::User, "");
+    let is_keeper = |pid: &u32| lab.read(format!("/proc/{pid}/comm")) == "file-keeper\n";
+    let keeper = lab.processes().into_iter().find(is_keeper).unwrap();
+    lab.sh(format!("kill -STOP {keeper}")).run().succeeds();
+    lab.fence(format!("stop {id}")).run().succeeds();
+}
+
+/// This waits out a real timer.
+mod timers {
+    use super::*;
+
+    #[test]
+    fn a_stopped_init_does_not_hold_up_stop() {
+        let lab = Lab::new();
+        let id = lab.start_fence(Who::User, "");
+        for pid in lab.fenced_processes() {
+            lab.sh(format!("kill -STOP {pid}"))
+                .by(Who::Root)
+                .run()
+                .succeeds();
+        }
+        lab.fence(format!("stop {id}")).run().succeeds();
+        assert!(lab.fenced_processes().is_empty());
+    }
+}

@@ -1,6 +1,7 @@
 //! Makes fence behave like the command, as the caller sees it: signals, stops, terminal ownership
 //! and the exit status.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
@@ -26,6 +27,9 @@ use crate::terminal::{self, Input, PtyRelay};
 
 /// How long the command has to exit after SIGTERM, or SIGHUP on a terminal.
 const GRACE: Duration = Duration::from_secs(10);
+/// How often to look whether the caller's shell has brought a running job to the foreground. It sends no
+/// signal for that.
+const FOREGROUND_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// To `kill`, the sender's own process group.
 const OWN_GROUP: Pid = Pid::from_raw(0);
 
@@ -48,6 +52,8 @@ pub struct Job<'a> {
     /// Where the job is put before it tries to use the terminal. In a pipeline that is the background,
     /// since a pager may need the terminal.
     usual_placement: Placement,
+    /// Whether the job would have the terminal if its caller had it.
+    awaits_terminal: Cell<bool>,
     /// When the grace period ends.
     kill_at: Option<Instant>,
     /// Why the command could not be executed.
@@ -71,6 +77,7 @@ impl<'a> Job<'a> {
             terminal: terminal::open(),
             pty,
             usual_placement: usual_placement(),
+            awaits_terminal: Cell::new(false),
             kill_at: None,
             errno: None,
         };
@@ -90,6 +97,11 @@ impl<'a> Job<'a> {
                 () = sleep_if_set(self.kill_at) => {
                     self.kill_at = None;
                     self.send_request(&MonitorRequest::Kill);
+                }
+                () = tokio::time::sleep(FOREGROUND_POLL_INTERVAL), if self.awaits_terminal.get() => {
+                    if self.caller_has_terminal() {
+                        self.resume(self.usual_placement);
+                    }
                 }
                 event = self.monitor.receive() => {
                     let event = event.ok().context(self.parent.cause_of_loss())?;
@@ -217,6 +229,8 @@ impl<'a> Job<'a> {
         let has_input = self.pty.is_some_and(|pty| pty.input() == Input::ToJob);
         let gets_terminal =
             (wanted == Placement::Foreground || has_input) && self.caller_has_terminal();
+        let wants_terminal = wanted == Placement::Foreground && self.terminal.is_some();
+        self.awaits_terminal.set(wants_terminal && !gets_terminal);
         if let Some(pty) = self.pty {
             pty.set_input(if gets_terminal {
                 Input::ToJob

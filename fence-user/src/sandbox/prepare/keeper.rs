@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use fence_wire::channel::Fd;
 use fence_wire::child::{Child, Fork};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open};
 
 use crate::sandbox::review::{ChangedPaths, Duties, JailExit, serve};
 
@@ -53,6 +53,8 @@ impl Keeper {
         let Some(keeper) = &self.0 else {
             return Ok(ChangedPaths::default());
         };
+        // A stopped keeper would hold up the end of the run.
+        keeper.signal(Signal::CONT);
         keeper
             .channel()
             .receive()

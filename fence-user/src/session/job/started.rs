@@ -31,6 +31,8 @@ use crate::session::live::stop::StopRequests;
 
 /// What becomes of a command whose `fence exec` is killed, or that outlasts the grace period.
 const KILLED: Exit = Exit::Signal(libc::SIGKILL);
+/// How long a stop waits for init, which may itself be stopped. That is well past the grace period.
+const TERMINATE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a stop waits for each `fence exec` to report its command's status.
 const REPORT_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -125,8 +127,10 @@ impl Shared {
 impl Executor {
     /// Asks every process to end, and records the commands as ended. The caller kills what is left.
     pub async fn terminate(&self) -> Result<()> {
-        self.spawner.send(&SpawnerRequest::Terminate).await?;
-        self.spawner.receive().await?;
+        self.spawner.post(&SpawnerRequest::Terminate)?;
+        if let Ok(terminated) = timeout(TERMINATE_TIMEOUT, self.spawner.receive()).await {
+            terminated?;
+        }
         let running = || self.fence.peek(|recorder| recorder.running_commands());
         let reports = async {
             while !running().is_empty() {

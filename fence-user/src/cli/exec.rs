@@ -72,7 +72,6 @@ pub fn stop(args: StopArgs) -> Result<ExitCode> {
     let outcome = RunEnd {
         exit: Exit::Code(0),
         finished: stopped.finished,
-        denied: stopped.denied,
         opener: Default::default(),
     };
     let closing = Closing {

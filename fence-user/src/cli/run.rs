@@ -192,7 +192,7 @@ impl Closing {
     fn conclude_with(&self, outcome: &RunEnd, advice: &[String]) -> ExitCode {
         report::print_summary(&outcome.finished, advice, self.quiet, &outcome.opener);
         match outcome.exit {
-            Exit::Code(0) if self.fail_on_deny && outcome.denied => DENIED.into(),
+            Exit::Code(0) if self.fail_on_deny && outcome.finished.has_loud_denial => DENIED.into(),
             exit => exit_as(exit),
         }
     }

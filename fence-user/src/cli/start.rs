@@ -103,7 +103,6 @@ fn supervise(Args { name, jail }: Args, ready: Sender<RunId>, messages: &File) -
         Ok(outcome) => {
             stop_requests.answer(&Ok(Stopped {
                 finished: outcome.finished,
-                denied: outcome.denied,
                 fail_on_deny,
                 quiet,
             }));

@@ -402,6 +402,7 @@ impl Recorder {
             let _ = pruning.join();
         }
         Finished {
+            has_loud_denial: self.has_loud_denial,
             receipt,
             path,
             problems,

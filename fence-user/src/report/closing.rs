@@ -104,6 +104,7 @@ mod tests {
     fn the_summary_lists_the_loud_denials_that_got_no_live_line() {
         let sample = include_str!("../../tests/samples/receipt-v1.json");
         let finished = Finished {
+            has_loud_denial: true,
             receipt: serde_json::from_str(sample).unwrap(),
             path: Some("r.json".into()),
             problems: Vec::new(),

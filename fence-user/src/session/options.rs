@@ -38,8 +38,6 @@ pub enum Purpose {
 pub struct RunEnd {
     pub exit: Exit,
     pub finished: Finished,
-    /// Whether `--fail-on-deny` applies.
-    pub denied: bool,
     pub opener: Rc<LogOpener>,
 }
 

@@ -263,11 +263,10 @@ impl Running {
 
     /// Call it once the runtime has ended.
     pub fn finish(self, exit: Exit) -> Result<RunEnd> {
-        let (finished, denied) = self.live.into_fence().finish(exit)?;
+        let finished = self.live.into_fence().finish(exit)?;
         Ok(RunEnd {
             exit,
             finished,
-            denied,
             opener: self.opener,
         })
     }

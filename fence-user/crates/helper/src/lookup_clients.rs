@@ -19,7 +19,7 @@ pub fn find(attachment: &Attachment) -> Vec<LookupClient> {
         attachment
             .spared
             .iter()
-            .any(|spared| spared.0 == pid as u32)
+            .any(|spared| spared.pid == pid as u32)
     };
     let is_client = |pid: i32| {
         sockets_of(pid).any(|socket| match socket {

@@ -119,9 +119,8 @@ pub struct Attachment {
     pub id: RunId,
     pub options: Options,
     pub coverage: Coverage,
-    /// The processes to leave out, though not their children: each pid, with its start time as in
-    /// `/proc/PID/stat`.
-    pub spared: Vec<(u32, u64)>,
+    /// The processes to leave out, though not their children.
+    pub spared: Vec<SparedProcess>,
     pub wake_at_exec: bool,
     /// Whether to refuse packet sockets to containers.
     pub filter_packet_sockets: bool,
@@ -129,6 +128,13 @@ pub struct Attachment {
     pub bus_group: Option<u32>,
     /// The paths of the Unix sockets that would look up a name for a client that is connected already.
     pub lookup_sockets: Vec<String>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct SparedProcess {
+    pub pid: u32,
+    /// As in `/proc/PID/stat`. It tells this process from a later one with its pid.
+    pub start_time: u64,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use fence_common::engines::EngineFacts;
+use fence_wire::helper::SparedProcess;
 
 use super::runner::Runner;
 use crate::action::lockdown::{Lockdown, SUDOERS_FILE};
@@ -48,7 +49,11 @@ impl Restrictions {
             fs::write(PTRACE_SCOPE, "1").context("cannot raise kernel.yama.ptrace_scope")?;
             self.has_raised_ptrace_scope = true;
         }
-        for (pid, start) in &runner.processes {
+        for SparedProcess {
+            pid,
+            start_time: start,
+        } in &runner.processes
+        {
             let process = procfs::process::Process::new(*pid as i32)?;
             let temporary = process.environ()?.remove(std::ffi::OsStr::new("TMPDIR"));
             let temporary = temporary.map_or("/tmp".into(), PathBuf::from);

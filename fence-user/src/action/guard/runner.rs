@@ -15,6 +15,7 @@ use fence_sys::cgroup::{self, Hierarchy};
 use fence_sys::process::variable_of;
 use fence_wire::channel::readable;
 use fence_wire::coverage::Coverage;
+use fence_wire::helper::SparedProcess;
 use fence_wire::inspector::STEP_VARIABLE;
 use nix::unistd::{Uid, User};
 use procfs::process::Process;
@@ -43,7 +44,7 @@ pub(super) struct Runner {
     pub exit: OwnedFd,
     pub user: User,
     /// It, and its ancestors in its cgroup, each with its start time.
-    pub processes: Vec<(u32, u64)>,
+    pub processes: Vec<SparedProcess>,
     cgroup: PathBuf,
     /// The root of the cgroup hierarchy.
     root: PathBuf,
@@ -79,7 +80,12 @@ impl Runner {
             exit,
             user: User::from_uid(uid)?
                 .with_context(|| format!("the runner's user {uid} has no account"))?,
-            processes: own.map(|stat| (stat.pid as u32, stat.starttime)).collect(),
+            processes: own
+                .map(|stat| SparedProcess {
+                    pid: stat.pid as u32,
+                    start_time: stat.starttime,
+                })
+                .collect(),
             cgroup: hierarchy.directory(&name).components().collect(),
             root: hierarchy.mount_point,
         })

@@ -104,11 +104,11 @@ pub fn conclude(runner: u32) -> Result<RunEnd> {
         exit: Exit::Code(if problems.is_empty() { 0 } else { FAILURE }),
         finished: Finished {
             receipt,
+            has_loud_denial: denied,
             path: Some(path),
             problems,
             announced: Vec::new(),
         },
-        denied,
         opener: Default::default(),
     })
 }

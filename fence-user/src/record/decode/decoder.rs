@@ -199,11 +199,10 @@ impl EventDecoder {
     }
 
     /// Closes the record. Also returns whether `--fail-on-deny` applies.
-    pub fn finish(mut self, maps: &impl Maps, exit: Exit) -> (Finished, bool) {
+    pub fn finish(mut self, maps: &impl Maps, exit: Exit) -> Finished {
         self.release_lookups(None);
         self.read_counters(maps);
-        let denied = self.recorder.has_loud_denial();
-        (self.recorder.finish(exit), denied)
+        self.recorder.finish(exit)
     }
 
     /// Records the refused lookups that are due at `now`, or with `None` all of them.

@@ -97,11 +97,16 @@ pub fn entries(protect_git: bool) -> impl Iterator<Item = &'static Listed> {
         .chain(FOR_GIT.iter().filter(move |_| protect_git))
 }
 
+/// Those entries, with git's.
+pub fn all_entries() -> impl Iterator<Item = &'static Listed> {
+    ANYWHERE.iter().chain(FOR_GIT.iter())
+}
+
 /// Whether a `write` rule for `path` would open a protected path, going by names alone: it is one, is
 /// inside one, or is a directory such as `.claude` or `.git` that holds some.
 pub fn opens_protected_path(path: &Path) -> bool {
     let names = || {
-        entries(true)
+        all_entries()
             .map(|(name, _)| *name)
             .chain([".git"])
             .chain(NEVER_SUGGESTED.iter().copied())
@@ -120,7 +125,7 @@ mod tests {
     #[test]
     fn the_manual_names_every_entry() {
         let manual = include_str!("../../../../docs/files.md");
-        for (name, _) in entries(true).chain(IN_GIT_DIR) {
+        for (name, _) in all_entries().chain(IN_GIT_DIR) {
             assert!(manual.contains(&format!("`{name}`")), "{name}");
         }
     }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use fence_core::receipt::{Limit, Receipt, limits};
 use fence_wire::channel::readable;
+use fence_wire::helper::SparedProcess;
 use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
@@ -31,8 +32,8 @@ pub struct CiJob {
     /// Its pidfd.
     pub runner_exit: OwnedFd,
     pub user: Uid,
-    /// The runner's processes, each with its start time.
-    pub spared: Vec<(u32, u64)>,
+    /// The runner's processes.
+    pub spared: Vec<SparedProcess>,
     pub limits: Vec<Limit>,
     /// From [`Self::listen`].
     pub listener: UnixListener,

@@ -14,7 +14,7 @@ use fence_sys::cgroup::Hierarchy;
 use fence_sys::identity::Identity;
 use fence_sys::ip_socket::enlarge_receive_buffer;
 use fence_wire::coverage::Coverage;
-use fence_wire::helper::{self as protocol, Attachment};
+use fence_wire::helper::{self as protocol, Attachment, SparedProcess};
 use procfs::process::Process;
 
 use super::attached::{Afterwards, AttachedTargets};
@@ -162,7 +162,10 @@ fn attachment(
     name_service: &NameService,
     ci_job: Option<&CiJob>,
 ) -> Result<Attachment> {
-    let mut spared = vec![(std::process::id(), Process::myself()?.stat()?.starttime)];
+    let mut spared = vec![SparedProcess {
+        pid: std::process::id(),
+        start_time: Process::myself()?.stat()?.starttime,
+    }];
     if let Some(job) = ci_job {
         spared.extend(&job.spared);
     }

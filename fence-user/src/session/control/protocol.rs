@@ -77,8 +77,6 @@ pub struct Preview {
 #[derive(Serialize, Deserialize)]
 pub struct Stopped {
     pub finished: Finished,
-    /// Whether `--fail-on-deny` applies.
-    pub denied: bool,
     /// The flags that `fence start` was given.
     pub fail_on_deny: bool,
     pub quiet: bool,

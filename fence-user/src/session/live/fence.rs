@@ -145,9 +145,8 @@ impl Fence {
         self.discovered.notified().await;
     }
 
-    /// Closes the record, once the runtime's tasks have ended. Also returns whether
-    /// `--fail-on-deny` applies.
-    pub fn finish(self: Rc<Self>, exit: Exit) -> Result<(Finished, bool)> {
+    /// Closes the record, once the runtime's tasks have ended.
+    pub fn finish(self: Rc<Self>, exit: Exit) -> Result<Finished> {
         self.drain_events();
         let fence = Rc::into_inner(self).context("a task has outlived the run")?;
         let firewall = fence.firewall.into_inner();

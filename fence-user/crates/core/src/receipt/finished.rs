@@ -10,6 +10,8 @@ use super::model::Receipt;
 #[derive(Serialize, Deserialize)]
 pub struct Finished {
     pub receipt: Receipt,
+    /// Whether `--fail-on-deny` applies.
+    pub has_loud_denial: bool,
     /// Where the receipt is kept.
     pub path: Option<PathBuf>,
     /// What went wrong, such as an output that could not be written.

@@ -302,8 +302,8 @@ fn select(ebpf: &mut Ebpf, targets: &Attachment) -> Result<()> {
         tree.insert(Plain(key), Plain(node), 0)?;
     }
     let mut spared: HashMap<_, u32, u64> = HashMap::try_from(map(ebpf, "SPARED")?)?;
-    for (pid, start_time) in &targets.spared {
-        spared.insert(pid, start_time, 0)?;
+    for process in &targets.spared {
+        spared.insert(process.pid, process.start_time, 0)?;
     }
     Ok(())
 }

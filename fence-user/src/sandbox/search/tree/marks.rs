@@ -13,7 +13,7 @@ const OF_GIT: [&str; 5] = [".git", "HEAD", "commondir", "objects", "refs"];
 /// Each name has the bit of its place here. Of a protected path, this is the first component.
 pub(super) static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
     let mut listed =
-        Vec::from_iter(protected_list::entries(true).map(|(path, _)| first_component(path)));
+        Vec::from_iter(protected_list::all_entries().map(|(path, _)| first_component(path)));
     listed.push(dotenv::NAME);
     listed.sort_unstable();
     listed.dedup();

@@ -87,11 +87,13 @@ pub fn exec(run: Entered, typed: &str, command: Vec<OsString>) -> Result<Exit> {
             ending = &mut ending => ending,
             () = printer.follow(&progress) => ending.await,
         };
-        probe.dismiss();
         let exit = ending
             .as_ref()
             .map_or(Exit::Code(FAILURE), |ending| ending.exit);
-        if progress.send(&exit).await.is_ok() {
+        let sent = progress.send(&exit).await;
+        // The probe exits while the run records the end.
+        probe.dismiss();
+        if sent.is_ok() {
             // The command has ended, so a run that is stopped must not keep its caller waiting.
             let _ = tokio::time::timeout(RECORD_TIMEOUT, printer.follow(&progress)).await;
         }

@@ -19,7 +19,17 @@ pub fn run_for_exec(
     events: Sender<TraceEvent>,
     handlers: Option<Handlers>,
 ) -> Result<()> {
-    let mut kept = vec![supervisor.as_raw_fd(), events.as_raw_fd()];
+    // First, so that the rest is done while the channels travel to `fence exec`.
+    let (handle, channels) = monitor::channels()?;
+    supervisor.send(&Ok(handle))?;
+
+    let mut kept = vec![
+        supervisor.as_raw_fd(),
+        events.as_raw_fd(),
+        channels.command.as_raw_fd(),
+        channels.start.as_raw_fd(),
+        channels.control.as_raw_fd(),
+    ];
     if let Some(handlers) = &handlers
         && let Some(mount_server) = &handlers.mount_server
     {
@@ -27,8 +37,6 @@ pub fn run_for_exec(
     }
     fence_sys::fd::keep_only(&kept)?;
     nix::sys::prctl::set_child_subreaper(true)?;
-    let (handle, channels) = monitor::channels()?;
-    supervisor.send(&Ok(handle))?;
 
     let has_listener = handlers.is_some();
     let ran = Monitor::of_exec(channels, handlers, events).and_then(Monitor::run);

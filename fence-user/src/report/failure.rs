@@ -15,6 +15,7 @@ const CRASHES: [i32; 4] = [libc::SIGABRT, libc::SIGILL, libc::SIGSEGV, libc::SIG
 pub enum Writable {
     Anywhere,
     Project,
+    CopyOfProject,
     TemporaryOnly,
 }
 
@@ -23,6 +24,7 @@ impl Writable {
         match loaded.policy.files().mode {
             FileMode::Host => Self::Anywhere,
             FileMode::Workspace if loaded.has_project => Self::Project,
+            FileMode::Copy => Self::CopyOfProject,
             _ => Self::TemporaryOnly,
         }
     }
@@ -59,6 +61,7 @@ fn on_writes(writable: Writable, receipt: &Receipt) -> Option<String> {
     let place = match writable {
         Writable::Anywhere => return None,
         Writable::Project => "the project",
+        Writable::CopyOfProject => "the copy of the project",
         Writable::TemporaryOnly => "the temporary directory",
     };
     let to_find = if receipt.refused_paths.is_empty() {

@@ -5,7 +5,7 @@ use std::iter::successors;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use fence_core::policy::{Context, FileMode, FilePattern, Files, PathAccess, PathPattern};
+use fence_core::policy::{Context, FilePattern, Files, PathAccess, PathPattern};
 use fence_core::printable::shown;
 use fence_core::warning::Warning;
 use globset::{GlobMatcher, GlobSet};
@@ -69,7 +69,7 @@ fn find(rules: &Files, budget: usize) -> Result<Matches<'_>> {
     let mut matches = Matches::default();
     let mut by_base: BTreeMap<PathBuf, Vec<Reading>> = BTreeMap::new();
     for rule in &rules.patterns {
-        if rule.access == PathAccess::Write && rules.mode == FileMode::Host {
+        if rule.access == PathAccess::Write && !rules.mode.is_confined() {
             continue;
         }
         // A name may really have brackets in it. A restriction covers that reading too.
@@ -220,7 +220,7 @@ fn remove_protected(
     context: &Context,
 ) -> TreeIndexes {
     let mut open = Vec::from_iter(rules.write.iter().map(PathBuf::as_path));
-    if rules.mode == FileMode::Workspace && !context.is_at_or_above_home(project) {
+    if rules.mode.is_for_project_work() && !context.is_at_or_above_home(project) {
         open.push(project);
     }
     matches.retain(|path| !open.iter().any(|open| path.starts_with(open)));

@@ -20,6 +20,8 @@ pub enum FileMode {
     /// In the project, the temporary directory and `write` paths
     #[default]
     Workspace,
+    /// In its own copy of the project, its own temporary directory and `write` paths
+    Copy,
     /// In the temporary directory and `write` paths
     ReadOnly,
 }
@@ -71,6 +73,31 @@ pub enum SocketRule {
     Path(PathBuf),
     /// The name, without its leading NUL.
     Abstract(Vec<u8>),
+}
+
+impl FileMode {
+    pub const ALL: [Self; 4] = [Self::Host, Self::Workspace, Self::Copy, Self::ReadOnly];
+
+    /// Whether the job can write only where the mode or a rule says.
+    pub fn is_confined(self) -> bool {
+        self != Self::Host
+    }
+
+    /// Whether the job writes the user's own project, in which the protected list must be guarded.
+    pub fn guards_project(self) -> bool {
+        self == Self::Workspace
+    }
+
+    /// Whether the job has a project and a temporary directory of its own, in place of the user's.
+    pub fn copies_project(self) -> bool {
+        self == Self::Copy
+    }
+
+    /// Whether the mode is for work on a project: the job is confined, but can write at the project's
+    /// path and has its own version of the home's caches.
+    pub fn is_for_project_work(self) -> bool {
+        matches!(self, Self::Workspace | Self::Copy)
+    }
 }
 
 impl PathAccess {
@@ -146,6 +173,7 @@ impl fmt::Display for FileMode {
         f.write_str(match self {
             Self::Host => "host",
             Self::Workspace => "workspace",
+            Self::Copy => "copy",
             Self::ReadOnly => "read-only",
         })
     }

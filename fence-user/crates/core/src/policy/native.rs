@@ -56,7 +56,7 @@ pub(super) struct PolicyFile {
 struct FileRules {
     /// Where the job may write. The default is `workspace`.
     mode: Option<At<FileMode>>,
-    /// More paths or .gitignore patterns to write in, in the modes `workspace` and `read-only`.
+    /// More paths or .gitignore patterns to write in, in every mode but `host`.
     write: Option<Many<String>>,
     /// Paths or .gitignore patterns that cannot be changed, in any mode.
     read_only: Option<Many<String>>,
@@ -375,15 +375,12 @@ impl FromNode for FileMode {
             mode.to_string()
                 .eq_ignore_ascii_case(&name.replace('_', "-"))
         };
-        [Self::Host, Self::Workspace, Self::ReadOnly]
-            .into_iter()
-            .find(is_named)
-            .ok_or_else(|| {
-                policy_error!(
-                    "unknown mode {}; {}",
-                    quoted(&name),
-                    choices(&name, &["host", "workspace", "read-only"])
-                )
-            })
+        Self::ALL.into_iter().find(is_named).ok_or_else(|| {
+            policy_error!(
+                "unknown mode {}; {}",
+                quoted(&name),
+                choices(&name, &["host", "workspace", "copy", "read-only"])
+            )
+        })
     }
 }

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use fence_core::credentials::{Format, Location, Reach, TABLE};
-use fence_core::policy::FileMode;
 
 use super::findings::{Findings, Place};
 use super::git_files;
@@ -58,7 +57,7 @@ pub fn find(findings: &mut Findings, reach: &Reach) -> Result<String> {
     }
 
     let policy = &findings.loaded.policy;
-    let is_confined = policy.files().mode != FileMode::Host;
+    let is_confined = policy.files().mode.is_confined();
     for (agent, files) in sign_in_files(context)? {
         if policy.agents().any(|name| name == agent) {
             decide(findings, &files, Access::Open);

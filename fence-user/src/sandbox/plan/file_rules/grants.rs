@@ -36,7 +36,7 @@ impl Grants {
         mount_points: &mut MountPoints,
     ) -> Result<Self> {
         let project = &*loaded.project;
-        let is_confined = files.mode != FileMode::Host;
+        let is_confined = files.mode.is_confined();
         let mut workspace = Vec::new();
         if let Some(tree) = loaded.workspace() {
             workspace.push(tree.to_owned());
@@ -86,7 +86,7 @@ impl Grants {
     /// list writable paths, as long as it makes everything else read-only.
     pub fn implied(&self, mount_points: &MountPoints) -> Vec<&Path> {
         let mut paths = Vec::new();
-        if self.mode != FileMode::ReadOnly {
+        if !self.mode.is_confined() || self.mode.guards_project() {
             paths.extend(self.workspace.iter().map(PathBuf::as_path));
         }
         paths.extend(self.temporary.iter().map(PathBuf::as_path));

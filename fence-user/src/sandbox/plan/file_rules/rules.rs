@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use fence_core::policy::{Context, FileMode, Files};
+use fence_core::policy::{Context, Files};
 use fence_core::printable::shown;
 use fence_core::warning::Warning;
 
@@ -82,7 +82,7 @@ impl FileRules<'_> {
     }
 
     fn is_confined(&self) -> bool {
-        self.files.mode != FileMode::Host
+        self.files.mode.is_confined()
     }
 
     /// Has each `write` path made that is missing, and that the job could not make itself.
@@ -119,7 +119,7 @@ impl FileRules<'_> {
         for path in &writable {
             requests.add(path, MountRequest::Writable(By::Policy));
         }
-        if self.files.mode == FileMode::ReadOnly {
+        if !self.files.mode.guards_project() {
             // The workspace may be inside the temporary directory, which is writable.
             for path in workspace.iter().filter(|path| !is_named(path)) {
                 protect_path(requests, path, MountRequest::ReadOnly(By::Policy));
@@ -200,7 +200,7 @@ impl FileRules<'_> {
         indexes: TreeIndexes,
     ) -> Search {
         let mut roots = self.grants.named.clone();
-        if self.files.mode == FileMode::Workspace {
+        if self.files.mode.guards_project() {
             roots.extend_from_slice(&self.grants.workspace);
         }
         // Search the project separately, so that a larger root around it cannot use up its budget.
@@ -263,7 +263,7 @@ impl FileRules<'_> {
                 )));
             }
         }
-        if self.files.mode == FileMode::Workspace
+        if self.files.mode.guards_project()
             && self.grants.workspace.len() == 1
             && let Some(git_dir) = git::git_dir(self.project)
             && let Ok(git_dir) = git_dir.canonicalize()

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use fence_core::policy::{Context, FileMode, Loaded};
+use fence_core::policy::{Context, Loaded};
 use fence_core::printable::shown;
 
 use super::agent;
@@ -49,7 +49,7 @@ impl<'a> Choice<'a> {
                 }
             }
         }
-        if loaded.policy.files().mode == FileMode::Workspace {
+        if loaded.policy.files().mode.is_for_project_work() {
             for spec in spec::caches()? {
                 choice.add_cache(spec, grants, mount_points);
             }

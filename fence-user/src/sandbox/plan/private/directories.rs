@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
-use fence_core::policy::{Context, FileMode};
+use fence_core::policy::Context;
 use fence_core::printable::shown;
 use fence_core::receipt::{Limit, limits};
 use fence_core::warning::Warning;
@@ -70,7 +70,7 @@ impl PrivateDirectories {
         };
 
         let hides_files = requests.restrictions().iter().any(|(_, it)| it.conceals());
-        let is_confined = loaded.policy.files().mode != FileMode::Host;
+        let is_confined = loaded.policy.files().mode.is_confined();
         if !hides_files && !is_confined && choice.agents.is_empty() && choice.caches.is_empty() {
             return Ok(private);
         }

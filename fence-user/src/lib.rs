@@ -3,6 +3,7 @@
 mod action;
 mod cli;
 mod demo;
+mod held;
 #[cfg(test)]
 mod manual;
 mod net;

@@ -19,14 +19,15 @@ const CRATES: [&str; 7] = [
 
 /// Each top-level module of `fence-user`, and the others that it may import. Any may import [`SHARED`].
 #[rustfmt::skip]
-const ARROWS: [(&str, &[&str]); 12] = [
-    ("cli", &["action", "demo", "session", "report", "net", "sandbox", "record", "policy_files", "terminal"]),
+const ARROWS: [(&str, &[&str]); 13] = [
+    ("cli", &["action", "demo", "held", "session", "report", "net", "sandbox", "record", "policy_files", "terminal"]),
     ("action", &["session", "report", "record"]),
     ("demo", &["net", "report"]),
-    ("session", &["report", "net", "sandbox", "record", "policy_files", "terminal"]),
-    ("report", &[]),
+    ("session", &["held", "report", "net", "sandbox", "record", "policy_files", "terminal"]),
+    ("report", &["held"]),
+    ("held", &[]),
     ("net", &[]),
-    ("sandbox", &["terminal"]),
+    ("sandbox", &["held", "terminal"]),
     ("record", &[]),
     ("policy_files", &[]),
     ("terminal", &[]),

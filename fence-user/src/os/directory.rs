@@ -3,7 +3,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -13,6 +13,12 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 pub const MAX_FILE: u64 = 64 << 20;
 
 pub struct Directory(File);
+
+impl From<OwnedFd> for Directory {
+    fn from(directory: OwnedFd) -> Self {
+        Self(directory.into())
+    }
+}
 
 impl Directory {
     /// Fails if any component of `path` is a symlink.

@@ -1,0 +1,258 @@
+//! One run's store: the directory `STATE/held/RUN`.
+//!
+//! | Name | Holds |
+//! |---|---|
+//! | `about.json` | [`About`], with the version of this format |
+//! | `live` | nothing; the run's processes hold a lock on it |
+//! | `unfilled` | nothing; it exists while the copy is incomplete |
+//! | `files/` | the job's version of `/a/b`, as `files/a/b` |
+//! | `base.log`, `base.data` | what the user had |
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use fence_core::printable::shown;
+use fence_wire::RunId;
+use jiff::Timestamp;
+use nix::fcntl::{FcntlArg, fcntl};
+use serde::{Deserialize, Serialize};
+
+use super::base::{self, Base};
+use super::recorder::Recorder;
+use super::tree::Tree;
+use crate::os::directory::Directory;
+use crate::os::owner;
+
+const VERSION: u32 = 1;
+const ABOUT: &str = "about.json";
+const LIVE: &str = "live";
+const UNFILLED: &str = "unfilled";
+const FILES: &str = "files";
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// The whole project is held.
+    Copy,
+    /// Only protected paths are held.
+    Workspace,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct About {
+    version: u32,
+    /// A real path.
+    #[serde(with = "base::path_text")]
+    pub project: PathBuf,
+    pub mode: Mode,
+    /// When the first of the runs that worked here started.
+    pub started: Timestamp,
+    /// The earlier runs that worked here, oldest first.
+    #[serde(default)]
+    pub resumes: Vec<RunId>,
+}
+
+impl About {
+    pub fn new(project: &Path, mode: Mode) -> Self {
+        Self {
+            version: VERSION,
+            project: project.into(),
+            mode,
+            started: Timestamp::now(),
+            resumes: Vec::new(),
+        }
+    }
+}
+
+pub struct Held {
+    pub id: RunId,
+    pub about: About,
+    directory: PathBuf,
+    files: Tree,
+    live: Option<File>,
+}
+
+impl Held {
+    /// The directory of all stores.
+    pub fn directory_in(state_dir: &Path) -> PathBuf {
+        state_dir.join("held")
+    }
+
+    /// Makes an empty store, which is live until this value and its forked copies are gone.
+    pub fn create(state_dir: &Path, id: &RunId, about: About) -> Result<Self> {
+        let directory = Self::directory_in(state_dir).join(id.to_string());
+        let create = || -> io::Result<Self> {
+            owner::create_dir_all(&directory)?;
+            DirBuilder::new()
+                .mode(0o700)
+                .create(directory.join(FILES))?;
+            let mut held = Self::at(directory.canonicalize()?, id, about)?;
+            held.keep_live()?;
+            // Last, so that nobody finds the store before it is locked.
+            held.save_about()?;
+            Ok(held)
+        };
+        create().with_context(|| {
+            format!(
+                "cannot make {}; set XDG_STATE_HOME to a writable directory with free space",
+                shown(&directory)
+            )
+        })
+    }
+
+    /// `None` if the run holds nothing.
+    pub fn open(state_dir: &Path, id: &RunId) -> Result<Option<Self>> {
+        let directory = Self::directory_in(state_dir).join(id.to_string());
+        let cannot_read = || format!("cannot read {}", shown(&directory));
+        let text = match fs::read(directory.join(ABOUT)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            text => text.with_context(cannot_read)?,
+        };
+        let about: About = serde_json::from_slice(&text).with_context(cannot_read)?;
+        ensure!(
+            about.version == VERSION,
+            "a newer release of fence wrote {}; use that release",
+            shown(&directory)
+        );
+        let held = directory
+            .canonicalize()
+            .and_then(|it| Self::at(it, id, about));
+        held.map(Some).with_context(cannot_read)
+    }
+
+    /// The runs that have a store, newest first.
+    pub fn ids(state_dir: &Path) -> Vec<RunId> {
+        let entries = fs::read_dir(Self::directory_in(state_dir));
+        let entries = entries.into_iter().flatten().flatten();
+        let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let mut ids: Vec<RunId> = ids.collect();
+        ids.sort_by(|a, b| b.cmp(a));
+        ids
+    }
+
+    /// The stores that can be opened, newest first.
+    pub fn all(state_dir: &Path) -> impl Iterator<Item = Self> {
+        let ids = Self::ids(state_dir).into_iter();
+        ids.filter_map(|id| Self::open(state_dir, &id).ok().flatten())
+    }
+
+    fn at(directory: PathBuf, id: &RunId, about: About) -> io::Result<Self> {
+        Ok(Self {
+            id: id.clone(),
+            about,
+            files: Tree::at(&directory.join(FILES))?,
+            directory,
+            live: None,
+        })
+    }
+
+    fn save_about(&self) -> io::Result<()> {
+        let draft = self.directory.join("about.new");
+        fs::write(&draft, serde_json::to_vec(&self.about)?)?;
+        fs::rename(draft, self.directory.join(ABOUT))
+    }
+
+    /// The store's real path. Other modules keep files of their own in it.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    /// The job's versions, by the paths that they stand for.
+    pub fn files(&self) -> &Tree {
+        &self.files
+    }
+
+    /// Where the job's version of `path` is, as the source of a mount. Read it through [`Self::files`].
+    pub fn path_of(&self, path: &Path) -> PathBuf {
+        let files = self.directory.join(FILES);
+        files.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    pub fn base(&self) -> io::Result<Base> {
+        Base::read(&self.directory)
+    }
+
+    /// Each thread that copies files in takes its own.
+    pub fn recorder(&self) -> Recorder<'_> {
+        Recorder::new(&self.directory, &self.files)
+    }
+
+    /// Counts this process among the run's, for as long as it has this value.
+    pub fn keep_live(&mut self) -> io::Result<()> {
+        let mut options = File::options();
+        options.read(true).append(true).create(true);
+        let file = options.open(self.directory.join(LIVE))?;
+        fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file(libc::F_RDLCK)))?;
+        self.live = Some(file);
+        Ok(())
+    }
+
+    /// Whether a process of the run is left, this one included.
+    pub fn is_live(&self) -> bool {
+        let mut lock = whole_file(libc::F_WRLCK);
+        File::open(self.directory.join(LIVE)).is_ok_and(|file| {
+            fcntl(&file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
+                && i32::from(lock.l_type) != libc::F_UNLCK
+        })
+    }
+
+    /// Keeps other commands from changing the store, until the result is dropped.
+    pub fn lock(&self) -> Result<File> {
+        let directory = File::open(&self.directory)?;
+        match directory.try_lock() {
+            Ok(()) => Ok(directory),
+            Err(TryLockError::WouldBlock) => bail!(
+                "another fence command is working on run {}; try again when it has ended",
+                self.id
+            ),
+            Err(TryLockError::Error(error)) => Err(error.into()),
+        }
+    }
+
+    /// Until [`Self::end_filling`], the store counts as having no change, so a start that is killed
+    /// halfway leaves nothing to review.
+    pub fn begin_filling(&self) -> io::Result<()> {
+        File::create(self.directory.join(UNFILLED)).map(drop)
+    }
+
+    pub fn end_filling(&self) -> io::Result<()> {
+        fs::remove_file(self.directory.join(UNFILLED))
+    }
+
+    pub fn is_filled(&self) -> bool {
+        !self.directory.join(UNFILLED).exists()
+    }
+
+    /// Gives the store to the new run `id`, and makes it live.
+    pub fn hand_over(mut self, id: &RunId) -> io::Result<Self> {
+        self.keep_live()?;
+        let earlier = std::mem::replace(&mut self.id, id.clone());
+        self.about.resumes.push(earlier);
+        self.save_about()?;
+        let directory = self.directory.with_file_name(id.to_string());
+        fs::rename(&self.directory, &directory)?;
+        self.directory = directory;
+        Ok(self)
+    }
+
+    /// Deletes the store. It is renamed first, so that a kill leaves no half of it to review.
+    pub fn remove(self) -> io::Result<()> {
+        let removed = self.directory.with_extension("removed");
+        fs::rename(&self.directory, &removed)?;
+        let (stores, name) = Directory::around(&removed)?;
+        stores.remove(name)
+    }
+}
+
+fn whole_file(kind: i32) -> libc::flock {
+    libc::flock {
+        l_type: kind as i16,
+        l_whence: libc::SEEK_SET as i16,
+        l_start: 0,
+        l_len: 0,
+        l_pid: 0,
+    }
+}

@@ -1,0 +1,288 @@
+//! A tree of files that is read and written by absolute path, with no symlink followed: the user's own,
+//! or a store's `files/`.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+/// A job can nest directories deeper than one system call can name.
+const LONGEST_PATH: usize = 4000;
+const CHUNK: usize = 128 << 10;
+
+/// What `stat` says of a file that changes whenever its content does.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamp {
+    #[serde(rename = "i")]
+    pub inode: u64,
+    /// In nanoseconds, as `changed` is.
+    #[serde(rename = "m")]
+    pub modified: i64,
+    #[serde(rename = "c")]
+    pub changed: i64,
+}
+
+impl Stamp {
+    pub fn of(stat: &Stat) -> Self {
+        let nanos =
+            |seconds: i64, nanos: i64| seconds.saturating_mul(1_000_000_000).saturating_add(nanos);
+        Self {
+            inode: stat.st_ino,
+            modified: nanos(stat.st_mtime, stat.st_mtime_nsec as i64),
+            changed: nanos(stat.st_ctime, stat.st_ctime_nsec as i64),
+        }
+    }
+}
+
+/// What is at a path.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Entry {
+    Absent,
+    Directory {
+        mode: u32,
+    },
+    File {
+        mode: u32,
+        len: u64,
+        stamp: Stamp,
+    },
+    Symlink {
+        target: PathBuf,
+    },
+    /// An overlay's mark for a deleted name.
+    Whiteout,
+    /// A pipe, socket or device.
+    Special,
+}
+
+impl Entry {
+    pub fn at(directory: impl AsFd, name: &OsStr) -> io::Result<Self> {
+        let stat = match fs::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => return Ok(Self::Absent),
+            stat => stat?,
+        };
+        let mode = stat.st_mode & 0o777;
+        Ok(match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Directory => Self::Directory { mode },
+            FileType::RegularFile => Self::File {
+                mode,
+                len: stat.st_size as u64,
+                stamp: Stamp::of(&stat),
+            },
+            FileType::Symlink => {
+                let target = fs::readlinkat(&directory, name, Vec::new())?;
+                let target = OsString::from_vec(target.into_bytes()).into();
+                Self::Symlink { target }
+            }
+            FileType::CharacterDevice if stat.st_rdev == 0 => Self::Whiteout,
+            _ => Self::Special,
+        })
+    }
+
+    pub fn is_directory(&self) -> bool {
+        matches!(self, Self::Directory { .. })
+    }
+}
+
+pub struct Tree(OwnedFd);
+
+impl Tree {
+    /// The files as this process sees them.
+    pub fn real() -> io::Result<Self> {
+        Self::at(Path::new("/"))
+    }
+
+    /// The tree in which `/` stands for `root`.
+    pub fn at(root: &Path) -> io::Result<Self> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        Ok(Self(fs::openat(CWD, root, flags, Mode::empty())?))
+    }
+
+    /// A path is absent if something other than a directory is on the way to it.
+    pub fn entry(&self, path: &Path) -> io::Result<Entry> {
+        match self.around(path) {
+            Ok((directory, name)) => Entry::at(directory, name),
+            Err(error) if is_no_directory(&error) => Ok(Entry::Absent),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The names in a directory, sorted.
+    pub fn list(&self, path: &Path) -> io::Result<Vec<OsString>> {
+        names_in(&self.open(path, OFlags::DIRECTORY)?)
+    }
+
+    /// Fails for anything but a regular file.
+    pub fn content(&self, path: &Path) -> io::Result<Content> {
+        let (directory, name) = self.around(path)?;
+        Content::at(directory, name)
+    }
+
+    /// The directory that holds `path`, and the name in it.
+    pub fn around<'a>(&self, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
+        let parts = path.parent().zip(path.file_name());
+        let (parent, name) = parts.ok_or(ErrorKind::InvalidInput)?;
+        Ok((self.directory(parent)?, name))
+    }
+
+    /// For use with `openat` and the like.
+    pub fn directory(&self, path: &Path) -> io::Result<OwnedFd> {
+        self.open(path, OFlags::PATH | OFlags::DIRECTORY)
+    }
+
+    /// Like [`Self::directory`], but makes what is missing, with `mode` less the umask.
+    pub fn make_directories(&self, path: &Path, mode: u32) -> io::Result<OwnedFd> {
+        match (self.directory(path), path.parent().zip(path.file_name())) {
+            (Err(error), Some((parent, name))) if error.kind() == ErrorKind::NotFound => {
+                let parent = self.make_directories(parent, mode)?;
+                match fs::mkdirat(parent, name, Mode::from_raw_mode(mode)) {
+                    Ok(()) | Err(Errno::EXIST) => self.directory(path),
+                    Err(error) => Err(error.into()),
+                }
+            }
+            (opened, _) => opened,
+        }
+    }
+
+    pub fn open(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+        let mut rest = path.as_os_str().as_bytes();
+        rest = rest.strip_prefix(b"/").unwrap_or(rest);
+        let mut reached = None;
+        while rest.len() > LONGEST_PATH {
+            let cut = memchr::memrchr(b'/', &rest[..LONGEST_PATH]).ok_or(Errno::NAMETOOLONG)?;
+            let from = reached.as_ref().unwrap_or(&self.0);
+            let flags = OFlags::PATH | OFlags::DIRECTORY;
+            reached = Some(open_at(from, OsStr::from_bytes(&rest[..cut]), flags)?);
+            rest = &rest[cut + 1..];
+        }
+        let rest = OsStr::from_bytes(if rest.is_empty() { b"." } else { rest });
+        open_at(reached.as_ref().unwrap_or(&self.0), rest, flags)
+    }
+}
+
+pub fn open_at(directory: impl AsFd, path: &OsStr, flags: OFlags) -> io::Result<OwnedFd> {
+    let flags = flags | OFlags::CLOEXEC;
+    let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH;
+    Ok(fs::openat2(directory, path, flags, Mode::empty(), resolve)?)
+}
+
+/// Whether opening a directory failed because nothing, a file or a symlink is there.
+pub fn is_no_directory(error: &io::Error) -> bool {
+    let errno = Errno::from_io_error(error);
+    matches!(errno, Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
+}
+
+/// The sorted names in a directory that is open for reading.
+pub fn names_in(directory: &OwnedFd) -> io::Result<Vec<OsString>> {
+    let mut buffer = Vec::with_capacity(32 << 10);
+    let mut entries = RawDir::new(directory, buffer.spare_capacity_mut());
+    let mut names = Vec::new();
+    while let Some(entry) = entries.next() {
+        let entry = entry?;
+        let name = entry.file_name().to_bytes();
+        if name != b"." && name != b".." {
+            names.push(OsStr::from_bytes(name).to_owned());
+        }
+    }
+    names.sort_unstable();
+    Ok(names)
+}
+
+/// The bytes of one file, which may be a part of a larger one.
+#[derive(Clone)]
+pub struct Content {
+    pub(super) file: Arc<File>,
+    pub(super) at: u64,
+    pub len: u64,
+}
+
+impl Content {
+    pub fn at(directory: impl AsFd, name: &OsStr) -> io::Result<Self> {
+        let file = File::from(open_at(directory, name, OFlags::NONBLOCK | OFlags::NOCTTY)?);
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        Ok(Self {
+            file: file.into(),
+            at: 0,
+            len: metadata.len(),
+        })
+    }
+
+    /// Fails if there are more than `most` bytes.
+    pub fn bytes(mut self, most: u64) -> io::Result<Vec<u8>> {
+        if self.len > most {
+            return Err(ErrorKind::FileTooLarge.into());
+        }
+        let mut bytes = Vec::with_capacity(self.len as usize);
+        self.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn equals(mut self, mut other: Self) -> io::Result<bool> {
+        if self.len != other.len {
+            return Ok(false);
+        }
+        let mut ours = vec![0; CHUNK.min(self.len as usize)];
+        let mut theirs = ours.clone();
+        while self.len > 0 {
+            let count = ours.len().min(self.len as usize);
+            let read = self.read_exact(&mut ours[..count]);
+            match read.and_then(|()| other.read_exact(&mut theirs[..count])) {
+                // One of them is being rewritten.
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(false),
+                read => read?,
+            }
+            if ours[..count] != theirs[..count] {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Writes to `target` from `offset` on, sharing blocks where the filesystem can. Returns how many
+    /// bytes there were, which is less than `len` if the file has shrunk.
+    pub fn copy_to(mut self, target: &File, offset: u64) -> io::Result<u64> {
+        let mut end = offset;
+        while self.len > 0 {
+            let most = self.len as usize;
+            match fs::copy_file_range(&self.file, Some(&mut self.at), target, Some(&mut end), most)
+            {
+                Ok(count) if count > 0 => self.len -= count as u64,
+                // Not every pair of filesystems can. A real error comes again below.
+                _ => break,
+            }
+        }
+        let mut buffer = vec![0; CHUNK.min(self.len as usize)];
+        loop {
+            let count = self.read(&mut buffer)?;
+            if count == 0 {
+                return Ok(end - offset);
+            }
+            target.write_all_at(&buffer[..count], end)?;
+            end += count as u64;
+        }
+    }
+}
+
+impl Read for Content {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let most = buffer.len().min(self.len as usize);
+        if most == 0 {
+            return Ok(0);
+        }
+        let count = self.file.read_at(&mut buffer[..most], self.at)?;
+        self.at += count as u64;
+        self.len -= count as u64;
+        Ok(count)
+    }
+}

@@ -6,6 +6,8 @@
 #![allow(dead_code, unused_imports, reason = "its callers are being written")]
 
 mod base;
+pub mod dotenv;
+pub mod protected_list;
 mod recorder;
 mod store;
 mod transfer;

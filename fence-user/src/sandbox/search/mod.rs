@@ -3,10 +3,9 @@
 //! The supervisor runs this code before the job starts, and the keeper after it has ended. It
 //! only reads, except for `Search::save_indexes`, which the planner does not call.
 
-pub(super) mod dotenv;
-pub(super) mod protected_list;
 pub(super) mod protected_paths;
 mod tree;
 pub(super) mod walk;
 
+pub(super) use crate::held::{dotenv, protected_list};
 pub use protected_list::opens_protected_path;

@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn the_manual_names_every_entry() {
-        let manual = include_str!("../../../../docs/files.md");
+        let manual = include_str!("../../../docs/files.md");
         for (name, _) in all_entries().chain(IN_GIT_DIR) {
             assert!(manual.contains(&format!("`{name}`")), "{name}");
         }

@@ -3,6 +3,7 @@
 mod action;
 mod cli;
 mod demo;
+mod git;
 mod held;
 #[cfg(test)]
 mod manual;

@@ -19,7 +19,7 @@ const CRATES: [&str; 7] = [
 
 /// Each top-level module of `fence-user`, and the others that it may import. Any may import [`SHARED`].
 #[rustfmt::skip]
-const ARROWS: [(&str, &[&str]); 13] = [
+const ARROWS: [(&str, &[&str]); 14] = [
     ("cli", &["action", "demo", "held", "session", "report", "net", "sandbox", "record", "policy_files", "terminal"]),
     ("action", &["session", "report", "record"]),
     ("demo", &["net", "report"]),
@@ -31,10 +31,11 @@ const ARROWS: [(&str, &[&str]); 13] = [
     ("record", &[]),
     ("policy_files", &[]),
     ("terminal", &[]),
+    ("git", &[]),
     ("os", &[]),
     ("run_id", &[]),
 ];
-const SHARED: [&str; 2] = ["os", "run_id"];
+const SHARED: [&str; 3] = ["git", "os", "run_id"];
 
 /// A module's path below its crate's root.
 type Module = Vec<String>;

@@ -8,10 +8,9 @@
 //! | [`inside`] | the jail | confines and starts the command |
 //! | [`review`] | the keeper | looks after the user's files during the run and after it |
 //!
-//! The supervisor and the keeper share [`agents`], [`git`], [`git_guard`] and [`search`].
+//! The supervisor and the keeper share [`agents`], [`git_guard`] and [`search`].
 
 pub mod agents;
-mod git;
 mod git_guard;
 pub mod inside;
 pub mod listed_sockets;
@@ -20,3 +19,5 @@ pub mod plan;
 pub mod prepare;
 mod review;
 pub mod search;
+
+use crate::git;

@@ -1,6 +1,6 @@
 //! Reads a repository's layout and settings from its files.
 //!
-//! The supervisor and the keeper run this code, with the job's user. It changes nothing, and never
+//! The supervisor, the keeper and the review commands run this code, as the user. It changes nothing, and never
 //! runs git, which would execute what a job has configured.
 
 mod config;

@@ -11,7 +11,7 @@ use std::path::{Component, Path};
 
 use fence_wire::channel::{Receiver, Sender};
 use fence_wire::helper::{Attach, Control, JobRequest, Task, Verify};
-use fence_wire::jail::build::BuildRequest;
+use fence_wire::jail::build::InitRequest;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -27,7 +27,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let framed = [&(bytes.len() as u32).to_ne_bytes()[..], bytes].concat();
     for stream in [bytes, &framed] {
         for descriptors in 0..=MAX_DESCRIPTORS {
-            check::<BuildRequest>(stream, descriptors);
+            check::<InitRequest>(stream, descriptors);
             check::<Control>(stream, descriptors);
             check::<JobRequest>(stream, descriptors);
             check::<Attach>(stream, descriptors);

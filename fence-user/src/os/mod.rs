@@ -1,7 +1,7 @@
 //! Wrappers of the operating system, which every other module may use. Each runs with its caller's rights.
 //!
-//! `privilege` is how a supervisor gives up root. It calls `closed_directories` and `user_namespace`
-//! while it still has root's capabilities.
+//! `privilege` is how a supervisor gives up root. It calls `closed_directories` while it still has
+//! root's capabilities.
 
 pub mod accept;
 pub mod channel;
@@ -27,4 +27,3 @@ pub mod signals;
 pub mod ssh;
 pub mod streams;
 pub mod tool;
-pub mod user_namespace;

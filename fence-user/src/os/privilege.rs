@@ -10,7 +10,7 @@ use fence_sys::identity::{Identity, clear_bounding_set, set_capabilities};
 use rustix::process::{Gid, Uid, geteuid, getgid, getuid};
 use rustix::thread::{self, CapabilitySet};
 
-use super::{closed_directories, user_namespace};
+use super::closed_directories;
 
 /// A uid and gid that own no file. Debian and systemd assign none from 65520 to 65533, and a
 /// container with 16 bits of ids still maps them. `nobody` is avoided since other services use it.
@@ -63,7 +63,6 @@ pub fn give_up_capabilities(rights: Rights) -> Result<()> {
     };
     thread::set_thread_groups(&groups).context(NEEDS_CAPABILITIES)?;
     if rights == Rights::NoCapability {
-        user_namespace::reserve();
         closed_directories::make_way_to_working_directory()?;
     }
     // A process needs no capability to switch to its saved ids, as the second step will.
@@ -83,7 +82,6 @@ pub fn give_up_root() -> Result<()> {
 
 pub fn give_up_root_keeping(rights: Rights) -> Result<()> {
     fence_sys::process::ensure_one_thread()?;
-    user_namespace::release();
     let gid = Gid::from_raw(UNASSIGNED_ID);
     let uid = Uid::from_raw(UNASSIGNED_ID);
     thread::set_keep_capabilities(true)?;

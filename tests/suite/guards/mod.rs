@@ -11,6 +11,7 @@ mod inbound;
 mod killed;
 mod local;
 mod lookup_files;
+mod overlays;
 mod sandboxes;
 mod server_name;
 mod sockets;

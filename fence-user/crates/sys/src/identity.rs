@@ -72,6 +72,15 @@ pub fn set_capabilities(effective: CapabilitySet, permitted: CapabilitySet) -> R
     thread::set_capabilities(None, sets).context("cannot drop capabilities")
 }
 
+/// Calls `work` with only `effective` enabled, and then restores the capabilities.
+pub fn with_capabilities<T>(effective: CapabilitySet, work: impl FnOnce() -> T) -> Result<T> {
+    let before = thread::capabilities(None)?;
+    set_capabilities(effective, before.permitted)?;
+    let result = work();
+    thread::set_capabilities(None, before).context("cannot restore capabilities")?;
+    Ok(result)
+}
+
 /// The user who started this root process through sudo, unless that was root too.
 pub fn sudo_caller() -> Result<Option<Uid>> {
     let Some(text) = env::var_os("SUDO_UID").filter(|_| geteuid().is_root()) else {

@@ -26,6 +26,18 @@ pub fn make_writable(mount: impl AsFd) -> io::Result<()> {
     change_flags(mount, 0, libc::MOUNT_ATTR_RDONLY, Extent::OneMount)
 }
 
+/// Gives a detached mount the ids of `user_namespace`. A file whose owner is not mapped there cannot be
+/// changed through the mount, and no capability applies to it.
+pub fn map_ids(mount: impl AsFd, user_namespace: impl AsFd) -> io::Result<()> {
+    let attributes = libc::mount_attr {
+        attr_set: libc::MOUNT_ATTR_IDMAP,
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd: user_namespace.as_fd().as_raw_fd() as u64,
+    };
+    set_attributes(mount, attributes, Extent::OneMount)
+}
+
 fn change_flags(mount: impl AsFd, set: u64, clear: u64, extent: Extent) -> io::Result<()> {
     let attributes = libc::mount_attr {
         attr_set: set,
@@ -33,6 +45,14 @@ fn change_flags(mount: impl AsFd, set: u64, clear: u64, extent: Extent) -> io::R
         propagation: 0,
         userns_fd: 0,
     };
+    set_attributes(mount, attributes, extent)
+}
+
+fn set_attributes(
+    mount: impl AsFd,
+    attributes: libc::mount_attr,
+    extent: Extent,
+) -> io::Result<()> {
     let flags = match extent {
         Extent::OneMount => libc::AT_EMPTY_PATH,
         Extent::WholeTree => libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,

@@ -78,6 +78,12 @@ pub fn unshare_mounts() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS | UnshareFlags::NEWNS) }?)
 }
 
+/// Moves a process with one thread into a new user namespace, which maps no id yet.
+pub fn enter_new_user_namespace() -> io::Result<()> {
+    // SAFETY: the table of descriptors stays shared, since `FILES` is not among the flags.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }?)
+}
+
 /// Sets the calling thread's filesystem user and group ids. It keeps the capabilities that do not
 /// concern file access.
 pub fn set_filesystem_ids(uid: Uid, gid: Gid) {

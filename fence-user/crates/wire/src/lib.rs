@@ -14,6 +14,7 @@ pub mod jail_paths;
 pub mod log_opener;
 pub mod mount_plan;
 pub mod outcome;
+pub mod overlay;
 mod run_id;
 
 pub use run_id::RunId;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
 use fence_wire::channel::{self, Channel, Fd, Receiver};
-use fence_wire::jail::build::{BuildRequest, Built};
+use fence_wire::jail::build::{BuildRequest, Built, InitRequest};
 use fence_wire::jail::init::{Assignment, ListenRequest, Role};
 use fence_wire::jail::monitor::MonitorHandle;
 use fence_wire::jail::restrictions::{Mounting, Restrictions};
@@ -24,7 +24,7 @@ use crate::terminal::Pty;
 
 /// A jail that has been sent its setup and is still being built.
 pub struct PendingJail {
-    build: Channel<BuildRequest, Outcome<Built>>,
+    build: Channel<InitRequest, Outcome<Built>>,
     assignment: Channel<Assignment, Outcome>,
     listen_requests: ListenRequests,
     originals: Vec<PathBuf>,
@@ -63,7 +63,7 @@ pub fn mount_setup(
 impl PendingJail {
     /// `detached` are the mounts that `setup` attaches.
     pub fn start(
-        build: Channel<BuildRequest, Outcome<Built>>,
+        build: Channel<InitRequest, Outcome<Built>>,
         setup: Setup,
         detached: Vec<OwnedFd>,
         restrictions: Restrictions,
@@ -76,12 +76,12 @@ impl PendingJail {
         let originals = plan::originals(&setup.plan);
         send_unless_gone(
             &build,
-            BuildRequest {
+            InitRequest::Build(BuildRequest {
                 setup,
                 detached: detached.into_iter().map(Fd).collect(),
                 program: Fd(program),
                 assignment: inits_assignment,
-            },
+            }),
         )?;
         send_unless_gone(
             &assignment,

@@ -11,6 +11,7 @@ mod descriptors;
 mod ending;
 mod group_probe;
 mod job_control;
+mod overlays;
 mod restrictions;
 
 pub use build::{
@@ -21,4 +22,5 @@ pub use descriptors::PassedSocket;
 pub use ending::Ending;
 pub use group_probe::GroupProbe;
 pub use job_control::{Job, Parent};
+pub use overlays::Overlays;
 pub use restrictions::{allow_moves_in_sandboxes, choose_landlock, choose_mounting};

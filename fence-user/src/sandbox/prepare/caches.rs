@@ -12,11 +12,11 @@ use fence_core::printable::shown;
 use fence_core::warning::Warning;
 use fence_wire::mount_plan::Action;
 
-use super::overlay::{self, Layers};
-use super::{shadow, whiteouts};
+use super::{overlay, shadow, whiteouts};
 use crate::os::directory::Directory;
 use crate::os::owner::create_dir_all;
 use crate::sandbox::agents::store::{self, Shadow};
+use crate::sandbox::outside::Overlays;
 use crate::sandbox::plan::FilePlan;
 use crate::sandbox::plan::private::{Cache, ShadowContents, caches_stay_read_only, cannot_replace};
 use crate::sandbox::plan::requests::MountRequests;
@@ -40,12 +40,11 @@ pub fn take_set(plan: &mut FilePlan) -> Option<CacheSet> {
 }
 
 /// Supplies each cache of `plan` from `set`. Returns the overlays, which the jail attaches.
-pub fn fill(set: &CacheSet, plan: &mut FilePlan) -> Result<Vec<OwnedFd>> {
+pub fn fill(set: &CacheSet, plan: &mut FilePlan, overlays: Overlays) -> Result<Vec<OwnedFd>> {
     let requests = &mut plan.requests;
     // The job must not see a login that the user saves in a cache during the run.
     let absent_credentials = plan.credentials.later.missing();
-    let mut overlaid = Vec::new();
-    let mut layers = Vec::new();
+    let mut mounts = Vec::new();
     for cache in &plan.private.caches {
         let place = place_in(set, &cache.real);
         create_dir_all(&place)?;
@@ -56,21 +55,13 @@ pub fn fill(set: &CacheSet, plan: &mut FilePlan) -> Result<Vec<OwnedFd>> {
         } else {
             // Ignore an error: a filesystem that refuses a whiteout refuses the overlay too.
             let _ = whiteouts::renew(&cache.real, &place, &absent_credentials);
-            overlaid.push(cache);
-            layers.push(Layers {
-                lower: &cache.real,
-                place,
-            });
-        }
-    }
-    let mut mounts = Vec::new();
-    for (cache, mount) in overlaid.into_iter().zip(overlay::mount_all(&layers)?) {
-        match mount {
-            Some(mount) => {
-                requests.supply(&cache.real, Action::Attach(mounts.len()));
-                mounts.push(mount);
+            match overlay::mount(overlays, &cache.real, &place) {
+                Ok(mount) => {
+                    requests.supply(&cache.real, Action::Attach(mounts.len()));
+                    mounts.push(mount);
+                }
+                Err(_) => use_shadow(requests, cache, &place)?,
             }
-            None => use_shadow(requests, cache, &place_in(set, &cache.real))?,
         }
     }
     Ok(mounts)

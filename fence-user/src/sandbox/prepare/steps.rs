@@ -8,6 +8,7 @@ use fence_wire::RunId;
 use super::keeper::Keeper;
 use super::{agent, caches, git_logs, mount_points, repositories};
 use crate::sandbox::agents::Transport;
+use crate::sandbox::outside::Overlays;
 use crate::sandbox::plan::private::cannot_replace;
 use crate::sandbox::plan::{self, FilePlan, Layout, Made};
 use crate::sandbox::review::{Duties, PrivateState};
@@ -18,6 +19,7 @@ pub fn prepare(
     mut plan: FilePlan,
     run: &RunId,
     vendors: Rc<dyn Transport>,
+    overlays: Overlays,
 ) -> Result<(Layout, Keeper)> {
     mount_points::make(&mut plan)?;
     if let Some(search) = &plan.watch.search {
@@ -28,7 +30,7 @@ pub fn prepare(
     let mut mounts = Vec::new();
     private.caches = caches::take_set(&mut plan);
     if let Some(set) = &private.caches {
-        mounts = caches::fill(set, &mut plan)?;
+        mounts = caches::fill(set, &mut plan, overlays)?;
     }
     for agent in std::mem::take(&mut plan.private.agents) {
         let real = agent.real.clone();

@@ -9,7 +9,7 @@ use fence_common::table::UnixRole;
 use fence_core::firewall::pins_needed;
 use fence_wire::channel::{self, Channel, Fd};
 use fence_wire::helper::{self as protocol, UnixGuard};
-use fence_wire::jail::build::{BuildRequest, Built};
+use fence_wire::jail::build::{Built, InitRequest};
 use fence_wire::jail::init::Role;
 use fence_wire::jail::restrictions::{Landlock, Mounting, Restrictions};
 use fence_wire::outcome::Outcome;
@@ -21,7 +21,7 @@ use super::workload::CapturedWorkload;
 use crate::net::dns::{FollowedFiles, HostFiles, Stub};
 use crate::net::kernel::{KernelMaps, NameCheck, Rings};
 use crate::sandbox::listed_sockets::ListedSockets;
-use crate::sandbox::outside::{self, ListenRequests, PendingJail, ReadyJail};
+use crate::sandbox::outside::{self, ListenRequests, Overlays, PendingJail, ReadyJail};
 use crate::sandbox::plan::{self, Layout};
 use crate::session::control::Gate;
 use crate::session::helper::{Helper, PendingJob};
@@ -61,7 +61,7 @@ pub fn build_jail(
     let (pending_job, init) = request_jail(helper, session, workload, &landlock, &stub)?;
     workload.settle_streams(helper, &session.outputs)?;
 
-    let mut files = JobFiles::lay_out(session, &relays, &landlock, ask_files)?;
+    let mut files = JobFiles::lay_out(session, &relays, &landlock, ask_files, Overlays(&init))?;
     let layout = &mut files.layout;
     let mounting = outside::choose_mounting(session.policy(), &landlock, &mut layout.warnings)?;
     let restrictions = Restrictions { landlock, mounting };
@@ -115,7 +115,7 @@ fn request_jail(
     workload: &CapturedWorkload,
     landlock: &Landlock,
     stub: &Stub,
-) -> Result<(PendingJob, Channel<BuildRequest, Outcome<Built>>)> {
+) -> Result<(PendingJob, Channel<InitRequest, Outcome<Built>>)> {
     let policy = session.policy();
     let landlock_is_enough = landlock.path_sockets && landlock.abstract_sockets;
     let options = protocol::Options {
@@ -146,7 +146,7 @@ fn request_jail(
 
 /// Sends the jail's first process its mounts and its restrictions.
 fn start_jail(
-    init: Channel<BuildRequest, Outcome<Built>>,
+    init: Channel<InitRequest, Outcome<Built>>,
     session: &Session,
     layout: &mut Layout,
     mut restrictions: Restrictions,

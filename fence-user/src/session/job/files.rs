@@ -8,6 +8,7 @@ use fence_wire::jail::restrictions::Landlock;
 
 use super::relays::Relays;
 use super::vendors::Vendors;
+use crate::sandbox::outside::Overlays;
 use crate::sandbox::plan::{Inputs, Layout, RouteCredentials, for_trial, plan_mounts};
 use crate::sandbox::prepare::{Keeper, prepare};
 use crate::session::options::Purpose;
@@ -28,6 +29,7 @@ impl JobFiles {
         relays: &Relays,
         landlock: &Landlock,
         ask_files: Vec<PathBuf>,
+        overlays: Overlays,
     ) -> Result<Self> {
         let inputs = Inputs {
             loaded: &session.loaded,
@@ -44,7 +46,7 @@ impl JobFiles {
                     policy: session.loaded.policy.clone(),
                     upstreams: relays.proxy.upstreams.clone(),
                 };
-                let (layout, keeper) = prepare(plan, &session.id, Rc::new(vendors))?;
+                let (layout, keeper) = prepare(plan, &session.id, Rc::new(vendors), overlays)?;
                 Ok(Self {
                     layout,
                     keeper,

@@ -5,9 +5,9 @@ use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, ensure};
 use fence_sys::identity::set_capabilities;
-use fence_wire::channel::Channel;
+use fence_wire::channel::{Channel, Fd};
 use fence_wire::helper::INIT_ARGUMENT;
-use fence_wire::jail::build::{BuildRequest, Built};
+use fence_wire::jail::build::{BuildRequest, Built, InitRequest};
 use fence_wire::outcome::{self, Outcome};
 use rustix::process::{
     DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit,
@@ -15,11 +15,11 @@ use rustix::process::{
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::thread::CapabilitySet;
 
-use super::mounts;
+use super::{mounts, overlay, own_ids};
 use crate::caller::Caller;
 
 /// Starts as root, with every signal blocked. Returns an exit status only if it fails.
-pub fn init(supervisor: Channel<Outcome<Built>, BuildRequest>, caller: &Caller) -> i32 {
+pub fn init(supervisor: Channel<Outcome<Built>, InitRequest>, caller: &Caller) -> i32 {
     match build(&supervisor, caller) {
         Ok(request) => {
             let _ = request.assignment.send(&outcome::of(execute(&request)));
@@ -33,11 +33,13 @@ pub fn init(supervisor: Channel<Outcome<Built>, BuildRequest>, caller: &Caller) 
 
 /// Makes the mounts that the supervisor asks for, and returns its request.
 fn build(
-    supervisor: &Channel<Outcome<Built>, BuildRequest>,
+    supervisor: &Channel<Outcome<Built>, InitRequest>,
     caller: &Caller,
 ) -> Result<BuildRequest> {
     // The kernel may lack `ns_last_pid`, and the jail works without it.
     let _ = randomize_pids();
+    let own_ids = own_ids::namespace_of(caller.identity.uid)
+        .context("cannot make a user namespace for the overlays")?;
     caller.restore_limits();
     let mut to_mount = CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_CHROOT;
     if caller.identity.uid.is_root() {
@@ -51,11 +53,22 @@ fn build(
     }
     // Switch user before reading anything from the caller, so that a mount plan cannot reach a path
     // that the user cannot.
-    caller.identity.assume_keeping(to_mount | to_execute)?;
-    set_capabilities(to_mount, to_mount | to_execute)?;
+    let kept = to_mount | to_execute;
+    let kept_for_overlays = kept | CapabilitySet::DAC_OVERRIDE;
+    caller.identity.assume_keeping(kept_for_overlays)?;
+    set_capabilities(to_mount, kept_for_overlays)?;
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
 
-    let request = supervisor.receive()?;
+    let request = loop {
+        match supervisor.receive()? {
+            InitRequest::Overlay { overlay, answer } => {
+                let made = overlay::make(&overlay, own_ids.as_ref());
+                answer.send(&outcome::of(made.map(Fd)))?;
+            }
+            InitRequest::Build(request) => break request,
+        }
+    };
+    set_capabilities(to_mount, kept)?;
     // A long plan holds many mounts open at once.
     let limit = getrlimit(Resource::Nofile);
     setrlimit(

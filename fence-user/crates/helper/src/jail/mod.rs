@@ -2,7 +2,9 @@
 
 mod init;
 mod mounts;
+mod overlay;
 mod own_directory;
+mod own_ids;
 mod remount;
 
 pub(crate) use init::init;

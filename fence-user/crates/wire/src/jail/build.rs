@@ -1,11 +1,23 @@
-//! The first request that init gets, while it is still the helper's code and can mount.
+//! The first requests that init gets, while it is still the helper's code and can mount.
 
 use serde::{Deserialize, Serialize};
 
 use super::init::Assignment;
-use crate::channel::{Channel, Fd};
+use crate::channel::{Channel, Fd, Sender};
 use crate::mount_plan::Setup;
 use crate::outcome::Outcome;
+use crate::overlay::Overlay;
+
+#[derive(Serialize, Deserialize)]
+pub enum InitRequest {
+    /// Make a detached mount, which a later plan may attach.
+    Overlay {
+        overlay: Overlay,
+        answer: Sender<Outcome<Fd>>,
+    },
+    /// The last request.
+    Build(BuildRequest),
+}
 
 /// Make the mounts, answer with [`Built`], and execute `program`.
 #[derive(Serialize, Deserialize)]

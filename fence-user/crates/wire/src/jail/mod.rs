@@ -4,7 +4,7 @@
 //!
 //! | Step | Message | To |
 //! |---|---|---|
-//! | make the mounts | [`build::BuildRequest`] | init, before it executes `fence` |
+//! | make the mounts | [`build::InitRequest`] | init, before it executes `fence` |
 //! | say what the jail is for | [`init::Assignment`] | init |
 //! | pause some system calls | [`init::ListenRequest`] | init |
 //! | under `fence start`, fork a monitor | [`init::SpawnerRequest`] | init |

@@ -1,8 +1,8 @@
-//! The coding agents, SDKs and package managers that the lab runs, from their makers' packages, and a
-//! forge from conda-forge. They are unpacked under `target`, and no install script is run.
+//! The coding agents, SDKs, package managers and hook managers that the lab runs, from their makers'
+//! packages or conda-forge's. They are unpacked under `target`, and no install script is run.
 
-use std::fs;
-use std::os::unix::fs::symlink;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -35,14 +35,37 @@ const SDKS: [&str; 3] = [
     "google-genai==3.12.0",
     "openai==3.76.1",
 ];
+/// As [`NPM`], below `everyday/node_modules`.
+const EVERYDAY_NPM: [(&str, &str, &str); 4] = [
+    (
+        "bun",
+        "@oven/bun-linux-x64@1.5.0",
+        "@oven/bun-linux-x64/bin/bun",
+    ),
+    ("husky", "husky@9.1.7", ".bin/husky"),
+    (
+        "lefthook",
+        "lefthook-linux-x64@2.3.3",
+        "lefthook-linux-x64/bin/lefthook",
+    ),
+    ("yarn", "@yarnpkg/cli-dist@4.19.0", ".bin/yarn"),
+];
+const EVERYDAY_PIP: [&str; 2] = ["pre-commit==4.7.0", "pre-commit-hooks==6.0.0"];
+/// Each command from those, and its module.
+const EVERYDAY_MODULES: [(&str, &str); 2] = [
+    ("end-of-file-fixer", "pre_commit_hooks.end_of_file_fixer"),
+    ("pre-commit", "pre_commit"),
+];
 /// Each is one program, named as its package is.
 const CONDA: [(&str, &str); 2] = [("gitea", "1.25.5"), ("git-lfs", "3.7.1")];
-const AIDER: &str =
-    "#!/bin/sh\nPYTHONPATH=/opt/tools/python exec /usr/bin/python3 -m aider \"$@\"\n";
+const FNM: (&str, &str) = ("fnm", "1.38.1");
 
 /// Returns the directory that the lab has at `/opt/tools`.
 pub fn install() -> Result<PathBuf> {
-    install_agents(&shell::workspace().join("target/tools"))?;
+    let tools = shell::workspace().join("target/tools");
+    install_agents(&tools)?;
+    install_everyday(&tools)?;
+    install_from_conda(&tools, FNM)?;
     install_forge()
 }
 
@@ -50,52 +73,99 @@ pub fn install() -> Result<PathBuf> {
 pub fn install_forge() -> Result<PathBuf> {
     let tools = shell::workspace().join("target/tools");
     fs::create_dir_all(tools.join("bin"))?;
-    for (name, version) in CONDA {
-        let prefix = format!("{name}-{version}");
-        if !tools.join(&prefix).join("bin").exists() {
-            let package = format!("{name}={version}");
-            conda::install(&package, Dependencies::Skip, &tools.join(&prefix))?;
-        }
-        let link = tools.join("bin").join(name);
-        let _ = fs::remove_file(&link);
-        symlink(format!("../{prefix}/bin/{name}"), link)?;
+    for package in CONDA {
+        install_from_conda(&tools, package)?;
     }
     Ok(tools)
 }
 
 fn install_agents(tools: &Path) -> Result<()> {
-    let versions = tools.join("versions");
     let wanted = format!("{NPM:?}{PIP:?}{SDKS:?}");
+    install_once(tools, &wanted, || {
+        eprintln!("xtask: fetching the coding agents");
+        fs::create_dir_all(tools.join("bin"))?;
+        install_from_npm(tools, "", &NPM)?;
+        install_from_pypi(&tools.join("python"), &PIP)?;
+        install_from_pypi(&tools.join("sdks"), &SDKS)?;
+        link(tools, "uv", "python/bin/uv".as_ref())?;
+        wrap_module(tools, "aider", "python", "aider")
+    })
+}
+
+fn install_everyday(tools: &Path) -> Result<()> {
+    let wanted = format!("{EVERYDAY_NPM:?}{EVERYDAY_PIP:?}");
+    install_once(&tools.join("everyday"), &wanted, || {
+        eprintln!("xtask: fetching the package managers and hook managers");
+        install_from_npm(tools, "everyday", &EVERYDAY_NPM)?;
+        install_from_pypi(&tools.join("everyday/python"), &EVERYDAY_PIP)?;
+        for (name, module) in EVERYDAY_MODULES {
+            wrap_module(tools, name, "everyday/python", module)?;
+        }
+        Ok(())
+    })
+}
+
+/// Empties `directory` and calls `fill`, unless it has the `wanted` versions already.
+fn install_once(directory: &Path, wanted: &str, fill: impl FnOnce() -> Result<()>) -> Result<()> {
+    let versions = directory.join("versions");
     if fs::read_to_string(&versions).is_ok_and(|installed| installed == wanted) {
         return Ok(());
     }
-    eprintln!("xtask: fetching the coding agents");
-    if tools.exists() {
-        fs::remove_dir_all(tools)?;
+    if directory.exists() {
+        fs::remove_dir_all(directory)?;
     }
-    let bin = tools.join("bin");
-    fs::create_dir_all(&bin)?;
+    fs::create_dir_all(directory)?;
+    fill()?;
+    Ok(fs::write(versions, wanted)?)
+}
+
+fn install_from_npm(tools: &Path, prefix: &str, packages: &[(&str, &str, &str)]) -> Result<()> {
     let mut npm = Command::new("npm");
     npm.args(["install", "--silent", "--ignore-scripts", "--prefix"])
-        .arg(tools);
-    shell::run(npm.args(NPM.map(|(_, package, _)| package)))?;
-    for (name, _, program) in NPM {
-        symlink(Path::new("../node_modules").join(program), bin.join(name))?;
+        .arg(tools.join(prefix));
+    shell::run(npm.args(packages.iter().map(|(_, package, _)| package)))?;
+    for (name, _, program) in packages {
+        let program = Path::new(prefix).join("node_modules").join(program);
+        make_executable(&tools.join(&program))?;
+        link(tools, name, &program)?;
     }
-    for (directory, packages) in [("python", &PIP[..]), ("sdks", &SDKS)] {
-        let mut pip = Command::new("/usr/bin/python3");
-        pip.args([
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--only-binary=:all:",
-            "--target",
-        ]);
-        shell::run(pip.arg(tools.join(directory)).args(packages))?;
+    Ok(())
+}
+
+fn install_from_pypi(directory: &Path, packages: &[&str]) -> Result<()> {
+    let mut pip = Command::new("/usr/bin/python3");
+    pip.args(["-m", "pip", "install", "--quiet", "--only-binary=:all:"]);
+    shell::run(pip.arg("--target").arg(directory).args(packages))
+}
+
+fn install_from_conda(tools: &Path, (name, version): (&str, &str)) -> Result<()> {
+    let prefix = PathBuf::from(format!("{name}-{version}"));
+    if !tools.join(&prefix).join("bin").exists() {
+        let package = format!("{name}={version}");
+        conda::install(&package, Dependencies::Skip, &tools.join(&prefix))?;
     }
-    symlink("../python/bin/uv", bin.join("uv"))?;
-    fs::write(bin.join("aider"), AIDER)?;
-    shell::run(Command::new("chmod").arg("755").arg(bin.join("aider")))?;
-    Ok(fs::write(versions, wanted)?)
+    link(tools, name, &prefix.join("bin").join(name))
+}
+
+/// Puts `program`, a path in `tools`, on the lab's PATH.
+fn link(tools: &Path, name: &str, program: &Path) -> Result<()> {
+    let link = tools.join("bin").join(name);
+    let target = Path::new("..").join(program);
+    if fs::read_link(&link).is_ok_and(|old| old == target) {
+        return Ok(());
+    }
+    let _ = fs::remove_file(&link);
+    Ok(symlink(target, link)?)
+}
+
+/// The same for a Python `module` among the `packages`, a directory in `tools`.
+fn wrap_module(tools: &Path, name: &str, packages: &str, module: &str) -> Result<()> {
+    let script = tools.join("bin").join(name);
+    let command = format!("PYTHONPATH=/opt/tools/{packages} exec /usr/bin/python3 -m {module}");
+    fs::write(&script, format!("#!/bin/sh\n{command} \"$@\"\n"))?;
+    make_executable(&script)
+}
+
+fn make_executable(program: &Path) -> Result<()> {
+    Ok(fs::set_permissions(program, Permissions::from_mode(0o755))?)
 }

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 const MAX_THREADS: usize = 8;
-/// How many items a thread takes at a time.
+/// The most items that a thread takes at a time.
 const BATCH: usize = 32;
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -21,7 +21,8 @@ pub fn map<T: Sync, R: Send + Default>(
     }
     let processors = thread::available_parallelism().map_or(1, usize::from);
     let mut results = Vec::from_iter(items.iter().map(|_| R::default()));
-    let batches = Mutex::new(items.chunks(BATCH).zip(results.chunks_mut(BATCH)));
+    let batch = (items.len() / (4 * MAX_THREADS)).clamp(1, BATCH);
+    let batches = Mutex::new(items.chunks(batch).zip(results.chunks_mut(batch)));
     let serve = || {
         for (items, results) in std::iter::from_fn(|| batches.lock().ok()?.next()) {
             for (result, item) in results.iter_mut().zip(items) {

@@ -1,7 +1,5 @@
 //! The protected list: read-only where it exists.
 
-use std::fs;
-
 use fence_lab::*;
 
 use super::*;
@@ -149,23 +147,4 @@ fn packages_stay_removable() {
     lab.write("node_modules/a/.vscode/settings.json", "");
     let job = strict(&lab, "rm -r node_modules; mkdir -p node_modules/b/.idea");
     assert!(flagged(&job.fenced(WORKSPACE).run().is_clean()).is_empty());
-}
-
-#[test]
-fn past_the_bound_of_the_search_a_change_is_still_flagged() {
-    let lab = Lab::new();
-    for path in ["far/a/b/.mcp.json", "far/a/b/.bashrc", ".mcp.json"] {
-        lab.write(path, "");
-    }
-    fs::create_dir("wide").unwrap();
-    for number in 0..30_000 {
-        fs::create_dir(format!("wide/{number}")).unwrap();
-    }
-    let run = lab
-        .sh("echo x >far/a/b/.mcp.json; echo x >.mcp.json")
-        .fenced(WORKSPACE)
-        .run()
-        .fails();
-    assert!(run.receipt().has_limit("search_bounded"));
-    assert_eq!(flagged(&run), ["project/far/a/b/.mcp.json"]);
 }

@@ -14,6 +14,9 @@ use crate::os::resolved_path::{can_change, real_path};
 use crate::sandbox::search::protected_paths::INSIDE_BUDGET;
 use crate::sandbox::search::walk::Walk;
 
+/// How many entries are searched for a hard link in each place outside the project.
+const ELSEWHERE_BUDGET: usize = 300_000;
+
 /// Device and inode.
 type Identity = (u64, u64);
 
@@ -137,7 +140,12 @@ impl HardLinks {
 
     /// Searches `places` for the files' other hard links, and restricts those too. Returns false if
     /// a directory that had to be searched could not be searched completely.
-    pub fn cover(&mut self, requests: &mut MountRequests, places: &[&Path], budget: usize) -> bool {
+    pub fn cover(
+        &mut self,
+        requests: &mut MountRequests,
+        places: &[&Path],
+        workspace: &[PathBuf],
+    ) -> bool {
         let inodes = BTreeSet::from_iter(self.files.keys().map(|(_, inode)| *inode));
         let mut finished = true;
         for place in places {
@@ -152,7 +160,11 @@ impl HardLinks {
                 }
             };
             check(place.into());
-            let mut walk = Walk::new(place, budget);
+            let mut walk = if workspace.iter().any(|it| it == place) {
+                Walk::whole(place)
+            } else {
+                Walk::new(place, ELSEWHERE_BUDGET)
+            };
             walk.each(|directory, entry| {
                 if inodes.contains(&entry.inode) {
                     check(directory.join(&entry.name));

@@ -12,7 +12,7 @@ use globset::{GlobMatcher, GlobSet};
 
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::git;
-use crate::sandbox::search::protected_paths::{START_BUDGET, Search, TreeIndexes};
+use crate::sandbox::search::protected_paths::{Search, TreeIndexes};
 use crate::sandbox::search::walk::Walk;
 
 /// How many directory entries are searched below each directory that patterns start in.
@@ -238,8 +238,7 @@ fn remove_protected(
         context: context.clone(),
         indexes: Default::default(),
     };
-    let protected =
-        BTreeSet::from_iter(search.run(START_BUDGET, global_git).paths.keys().map(real));
+    let protected = BTreeSet::from_iter(search.run(global_git).paths.keys().map(real));
     matches.retain(|path| {
         !real(path)
             .ancestors()

@@ -15,7 +15,7 @@ use super::requests::MountRequests;
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::git;
 use crate::sandbox::search::protected_list::{self, IN_GIT_DIR};
-use crate::sandbox::search::protected_paths::{Found, START_BUDGET, Search};
+use crate::sandbox::search::protected_paths::{Found, Search};
 
 /// Seconds and nanoseconds, as in a file's times.
 pub type FileTime = (i64, i64);
@@ -92,7 +92,7 @@ impl FileWatch {
         global_git: &git::Config,
         exposure: MountRequests,
     ) -> Vec<PathBuf> {
-        self.found = search.run(START_BUDGET, global_git);
+        self.found = search.run(global_git);
         self.search = Some(search);
         self.exposure = exposure;
         self.found.paths.keys().cloned().collect()
@@ -136,9 +136,6 @@ impl FileWatch {
         let mut found = Vec::new();
         if self.is_needed() {
             found.push(limits::protected_paths());
-        }
-        if let Some(directory) = self.found.unfinished.first() {
-            found.push(limits::search_bounded(directory));
         }
         if let Some(file) = self.linked.first() {
             found.push(limits::hard_links(file));

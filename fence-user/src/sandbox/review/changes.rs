@@ -2,20 +2,14 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use fence_core::receipt::limits::{self, Limit, Unsearched};
 
 use crate::os::resolved_path::{ResolvedPath, location};
 use crate::sandbox::git;
-use crate::sandbox::plan::watch::{FileTime, FileWatch, PathState, ctime};
+use crate::sandbox::plan::watch::{FileWatch, PathState, ctime};
 use crate::sandbox::search::dotenv;
-use crate::sandbox::search::protected_paths::{Found, INSIDE_BUDGET, Kind, START_BUDGET};
-use crate::sandbox::search::walk::Walk;
-
-/// How many entries are searched under each writable path. It is more than before the run, since a
-/// job could create many files to push a protected path beyond the limit.
-const END_BUDGET: usize = 10 * START_BUDGET;
+use crate::sandbox::search::protected_paths::{Found, Kind};
 
 /// What has become of a protected path since the start.
 pub enum Change {
@@ -35,7 +29,7 @@ pub fn find(watch: &FileWatch) -> (Vec<Change>, Option<Limit>) {
         return (changes, None);
     };
     // The user may have changed their git configuration during the run.
-    let found = search.run(END_BUDGET, &git::Config::global(&search.context));
+    let found = search.run(&git::Config::global(&search.context));
     changes.extend(of_other_paths(watch, &found));
     changes.extend(of_dotenvs(watch, &found));
     let too_big = found.unfinished.first();
@@ -76,11 +70,7 @@ fn of_other_paths(watch: &FileWatch, found: &Found) -> Vec<Change> {
         if is_known(path) || !watch.is_exposed(path) || *kind == Kind::Referenced && is_inside() {
             continue;
         }
-        if was_searched(watch, path) || was_created_after(path, watch.started) {
-            changes.push(Change::Appeared(location(path), kind.clone()));
-        } else if has_changed_since(path, watch.started) {
-            changes.push(Change::Altered(location(path)));
-        }
+        changes.push(Change::Appeared(location(path), kind.clone()));
     }
     changes
 }
@@ -99,39 +89,9 @@ fn of_dotenvs(watch: &FileWatch, found: &Found) -> Vec<Change> {
             Ok(target) if is_old_link => watch.is_exposed(&file.with_file_name("").join(target)),
             _ => watch.is_exposed(file),
         };
-        if !new.is_empty()
-            && is_exposed
-            && (was_searched(watch, file) || has_changed_since(file, watch.started))
-        {
+        if !new.is_empty() && is_exposed {
             changes.push(Change::Dotenv(location(file), new));
         }
     }
     changes
-}
-
-/// Whether the search before the run would have found `path`.
-fn was_searched(watch: &FileWatch, path: &Path) -> bool {
-    let mut unfinished = watch.found.unfinished.iter();
-    !unfinished.any(|root| path.starts_with(root))
-}
-
-/// False if its filesystem keeps no time of creation.
-fn was_created_after(path: &Path, (seconds, nanoseconds): FileTime) -> bool {
-    let time = SystemTime::UNIX_EPOCH + Duration::new(seconds as u64, nanoseconds as u32);
-    let created = path.symlink_metadata().and_then(|file| file.created());
-    created.is_ok_and(|created| created > time)
-}
-
-/// Whether `path`, or anything in it, has changed since `time`.
-fn has_changed_since(path: &Path, time: FileTime) -> bool {
-    let is_recent = |path: &Path| {
-        [path.symlink_metadata(), path.metadata()]
-            .into_iter()
-            .flatten()
-            .any(|file| ctime(&file) >= time)
-    };
-    let mut recent = is_recent(path);
-    Walk::new(path, INSIDE_BUDGET)
-        .each(|directory, entry| recent |= is_recent(&directory.join(&entry.name)));
-    recent
 }

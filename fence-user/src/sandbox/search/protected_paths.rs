@@ -4,18 +4,18 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use anyhow::{Result, bail};
 use fence_core::policy::Context;
+use fence_core::printable::shown;
 
 use super::dotenv;
 use super::protected_list::{self, IN_GIT_DIR, PACKAGES};
-use super::tree::{self, IndexStore, Marks, Scan};
+use super::tree::{self, IndexStore, Links, Marks, Scan};
 use super::walk::Walk;
 use crate::os::resolved_path::{location, real_path};
 use crate::sandbox::git::{self, Config};
 
-/// How many entries are searched under each writable path before the command starts.
-pub const START_BUDGET: usize = 300_000;
-/// How many entries of one protected directory are checked for links.
+/// How many entries of one hidden or read-only directory are checked for hard links.
 pub const INSIDE_BUDGET: usize = 5_000;
 
 /// Where to look.
@@ -48,7 +48,7 @@ pub enum Kind {
     GitLink(PathBuf),
     /// Another protected path names it, or is a directory that holds this symlink.
     Referenced,
-    /// A directory that cannot be listed, and so may contain anything.
+    /// A directory that cannot be listed or is too deep, and so may contain anything.
     Locked,
 }
 
@@ -73,9 +73,8 @@ struct Finder<'a> {
 }
 
 impl Search {
-    /// Searches up to `budget` directory entries under each root. `global` is the user's git
-    /// configuration.
-    pub fn run(&self, budget: usize, global: &Config) -> Found {
+    /// Searches each root to its end. `global` is the user's git configuration.
+    pub fn run(&self, global: &Config) -> Found {
         let mut finder = Finder {
             search: self,
             global,
@@ -103,7 +102,7 @@ impl Search {
         let mut storage = std::mem::take(&mut finder.storage);
         storage.retain(|git_dir| !self.is_in_root(git_dir));
         for root in self.roots.iter().chain(&storage) {
-            let scan = self.scan(root, budget);
+            let scan = self.scan(root);
             finder.walk(root, &scan);
             self.indexes.borrow_mut().insert(root.clone(), scan);
         }
@@ -116,31 +115,52 @@ impl Search {
         let Some(state) = self.context.state_dir() else {
             return;
         };
-        let store = IndexStore::new(&state);
         for (root, scan) in self.indexes.borrow_mut().iter_mut() {
-            store.save(root, scan);
-            scan.listed = 0;
+            IndexStore::new(&state, root, self.links_in(root)).save(scan);
         }
     }
 
-    fn scan(&self, root: &Path, budget: usize) -> Scan {
-        let last = self.indexes.borrow_mut().remove(root);
-        let last = last.unwrap_or_else(|| self.saved_scan(root));
-        let mut scan = last.index.refresh(root, budget);
-        scan.listed += last.listed;
-        scan
+    fn scan(&self, root: &Path) -> Scan {
+        let links = self.links_in(root);
+        if let Some(last) = self.indexes.borrow_mut().remove(root) {
+            let mut scan = last.index.refresh(root, links);
+            scan.unsaved += last.unsaved;
+            return scan;
+        }
+        let state = self.context.state_dir();
+        let saved = state.map(|state| IndexStore::new(&state, root, links).load());
+        let links = match links {
+            Links::Noted => Links::Rechecked,
+            other => other,
+        };
+        saved.unwrap_or_default().refresh(root, links)
     }
 
-    fn saved_scan(&self, root: &Path) -> Scan {
-        let mut scan = Scan::default();
-        if let Some(state) = self.context.state_dir() {
-            scan.index = IndexStore::new(&state).load(root);
+    /// Hard links are looked for in the project and its repository, and in no other `write` path.
+    pub(super) fn links_in(&self, root: &Path) -> Links {
+        let is_repository = || git::verified_common_dir(&self.project).is_some_and(|it| it == root);
+        if root.starts_with(&self.project) || is_repository() {
+            Links::Noted
+        } else {
+            Links::Ignored
         }
-        scan
     }
 
     pub fn is_in_root(&self, path: &Path) -> bool {
         self.roots.iter().any(|root| path.starts_with(root))
+    }
+}
+
+impl Found {
+    /// A job must not start after a search that may have missed a protected path.
+    pub fn ensure_finished(&self) -> Result<()> {
+        if let Some(directory) = self.unfinished.first() {
+            bail!(
+                "cannot search all of {} for protected paths, since it cannot be read or has millions of directories: repair it, or give the job a smaller directory to write in",
+                shown(directory)
+            );
+        }
+        Ok(())
     }
 }
 
@@ -160,9 +180,7 @@ impl Finder<'_> {
         for directory in &scan.locked {
             self.add(directory, Kind::Locked);
         }
-        if scan.incomplete {
-            self.found.unfinished.push(root.into());
-        }
+        self.found.unfinished.extend_from_slice(&scan.unfinished);
     }
 
     /// Adds the protected paths directly in `directory`, and those of its repository.
@@ -258,7 +276,7 @@ impl Finder<'_> {
             // Outside the roots, check only the top level. An editor's directory in the home
             // directory contains whole programs, and its settings are at the top.
             let is_in_root = self.search.is_in_root(&directory);
-            let mut walk = Walk::new(&directory, INSIDE_BUDGET);
+            let mut walk = Walk::whole(&directory);
             while let Some((inner, entries)) = walk.next_directory() {
                 for link in entries.iter().filter(|entry| entry.kind.is_symlink()) {
                     let link = inner.join(&link.name);
@@ -272,7 +290,7 @@ impl Finder<'_> {
                 });
             }
             if walk.incomplete && is_in_root {
-                self.found.unfinished.push(directory);
+                self.add(&directory, Kind::Locked);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! A bounded, breadth-first directory walk that does not follow symlinks.
+//! A breadth-first directory walk that does not follow symlinks.
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -31,6 +31,11 @@ pub struct Walk {
 }
 
 impl Walk {
+    pub fn whole(root: &Path) -> Self {
+        Self::new(root, usize::MAX)
+    }
+
+    /// A walk that lists at most `budget` entries.
     pub fn new(root: &Path, budget: usize) -> Self {
         Self {
             queue: [root.into()].into(),

@@ -18,7 +18,7 @@ use crate::sandbox::plan::protect::{protect_path, protect_resolved};
 use crate::sandbox::plan::requests::{By, MountRequest, MountRequests};
 use crate::sandbox::plan::ssh;
 use crate::sandbox::plan::watch::FileWatch;
-use crate::sandbox::search::protected_paths::{START_BUDGET, Search, TreeIndexes};
+use crate::sandbox::search::protected_paths::{Search, TreeIndexes};
 
 const SHARED_MEMORY: &str = "/dev/shm";
 
@@ -75,6 +75,7 @@ impl FileRules<'_> {
             let search = self.search(progress.requests, others.executed, indexes);
             let global_git = others.credentials.scrubber.global_git();
             self.apply_protected_list(&mut progress, search, &global_git.paths);
+            progress.watch.found.ensure_finished()?;
             self.warn_of_unwritable_paths(progress.requests, progress.warnings);
         }
         self.cover_hard_links(&mut progress, &others.own_files)?;
@@ -203,7 +204,7 @@ impl FileRules<'_> {
         if self.files.mode.guards_project() {
             roots.extend_from_slice(&self.grants.workspace);
         }
-        // Search the project separately, so that a larger root around it cannot use up its budget.
+        // Search the project separately, since only there does the search look for hard links.
         if roots.iter().any(|root| self.project.starts_with(root)) {
             roots.push(self.project.into());
         }
@@ -292,7 +293,7 @@ impl FileRules<'_> {
             places.push(home);
         }
         places.dedup();
-        let saw_all_places = links.cover(progress.requests, &places, START_BUDGET);
+        let saw_all_places = links.cover(progress.requests, &places, &self.grants.workspace);
         let saw_all_writable = saw_all_places && self.is_confined();
         let own_files = Vec::from_iter(own_files.iter().flat_map(fs::canonicalize));
         for (file, request) in links.with_unfound_links() {

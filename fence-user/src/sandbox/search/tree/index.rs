@@ -1,6 +1,7 @@
 //! The index itself.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -11,33 +12,91 @@ use super::marks::Marks;
 
 #[derive(Default)]
 pub struct TreeIndex {
-    /// The root first. A directory's subdirectories are consecutive.
+    /// Breadth first, so a directory's subdirectories are consecutive.
     pub(super) nodes: Vec<Node>,
-    /// Each directory's path below the root, followed by a NUL.
-    pub(super) paths: Vec<u8>,
+    pub(super) links: Vec<Link>,
+    /// Each directory's path below the root, and each link's name.
+    pub(super) text: Vec<u8>,
 }
 
+/// A directory.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Node {
     /// [`Stamp::NONE`] if the directory has to be listed again.
     pub(super) stamp: Stamp,
     pub(super) marks: Marks,
-    /// The range in `paths`, with the NUL.
-    pub(super) path: [u32; 2],
-    /// The range in `nodes`.
-    pub(super) children: [u32; 2],
+    pub(super) path: Span,
+    pub(super) children: Span,
+    pub(super) links: Span,
+    /// What listing it takes, in entries.
+    pub(super) cost: u32,
+    pub(super) place: Place,
+}
+
+/// Which part of a tree a directory is in.
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+pub(super) struct Place(u32);
+
+impl Place {
+    pub(super) const WORKING_TREE: Self = Self(0);
+    /// In a `.git`, apart from the following two.
+    pub(super) const GIT: Self = Self(1);
+    /// The bulk of a git directory, in which nothing is executed.
+    pub(super) const GIT_DATA: Self = Self(2);
+    pub(super) const GIT_OBJECTS: Self = Self(3);
+
+    pub(super) fn is_git_data(self) -> bool {
+        self == Self::GIT_DATA || self == Self::GIT_OBJECTS
+    }
+}
+
+/// A name of a regular file that has more than one.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Link {
+    pub file: Identity,
+    /// How many names the file had when this one was listed.
+    pub count: u64,
+    pub(super) name: Span,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+pub struct Identity {
+    pub device: u64,
+    pub inode: u64,
+}
+
+/// A range in one of the index's lists.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Span {
+    start: u32,
+    end: u32,
+}
+
+/// Whether a refresh looks for hard links, which takes a `stat` of each file that it lists.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Links {
+    Ignored,
+    /// In the directories that have changed.
+    Noted,
+    /// Also in some that have not, since a new link elsewhere changes only the file itself.
+    Rechecked,
 }
 
 /// The result of bringing an index up to date.
 #[derive(Default)]
 pub struct Scan {
     pub index: TreeIndex,
-    /// How many directories had to be listed, which saving the index would spare the next run.
-    pub listed: usize,
-    /// Whether the budget ran out or a listing failed.
-    pub incomplete: bool,
-    /// Directories that cannot be listed now, but whose permissions the user could change.
+    /// How many entries' worth of listing the next run is spared if the index is saved.
+    pub unsaved: usize,
+    /// The directories whose listing failed, or the root if the index is full.
+    pub unfinished: Vec<PathBuf>,
+    /// Directories that must be closed whole: the user cannot list them but could change that, or they
+    /// hold a protected name whose path is too long to use.
     pub locked: Vec<PathBuf>,
 }
 
@@ -48,15 +107,49 @@ impl TreeIndex {
         marked.map(|node| (as_path(self.path(node)), node.marks))
     }
 
+    /// The directories that have hard links, as paths below the root, with those links.
+    pub fn linked(&self) -> impl Iterator<Item = (&Path, &[Link])> {
+        let nodes = self.nodes.iter();
+        nodes
+            .filter(|node| !node.links.range().is_empty())
+            .map(|node| (as_path(self.path(node)), &self.links[node.links.range()]))
+    }
+
+    pub fn name(&self, link: &Link) -> &Path {
+        as_path(&self.text[link.name.range()])
+    }
+
     /// Empty for the root.
-    pub(super) fn path(&self, node: &Node) -> &CStr {
-        let bytes = &self.paths[node.path[0] as usize..node.path[1] as usize];
-        CStr::from_bytes_until_nul(bytes).unwrap_or_default()
+    pub(super) fn path(&self, node: &Node) -> &[u8] {
+        &self.text[node.path.range()]
+    }
+
+    /// The name and the node of each subdirectory.
+    pub(super) fn children(&self, parent: &Node) -> impl Iterator<Item = (&[u8], usize)> {
+        let prefix = match parent.path.range().len() {
+            0 => 0,
+            length => length + 1,
+        };
+        let nodes = parent.children.range();
+        nodes.map(move |node| (&self.path(&self.nodes[node])[prefix..], node))
     }
 }
 
-pub(super) fn as_path(path: &CStr) -> &Path {
-    OsStr::from_bytes(path.to_bytes()).as_ref()
+impl Span {
+    pub(super) fn new(range: Range<usize>) -> Self {
+        Self {
+            start: range.start as u32,
+            end: range.end as u32,
+        }
+    }
+
+    pub(super) fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+pub(super) fn as_path(bytes: &[u8]) -> &Path {
+    OsStr::from_bytes(bytes).as_ref()
 }
 
 /// `root` itself if `below` is empty, with no slash added.

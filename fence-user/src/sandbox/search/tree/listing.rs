@@ -1,15 +1,15 @@
 //! Lists one directory, and tells whether it has changed since.
 
-use std::collections::HashMap;
-use std::ffi::{CStr, CString};
-use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use bstr::ByteSlice;
 use bytemuck::{Pod, Zeroable};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, Stat, fstat, fstatfs, openat, statat};
+use rustix::io::Result;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::index::{Identity, Link, Links};
 use super::marks::Marks;
 
 /// The filesystems whose ctime comes from this kernel: ext4, XFS, Btrfs, tmpfs, F2FS, ZFS, bcachefs and
@@ -71,72 +71,75 @@ pub struct Listing {
     /// [`Stamp::NONE`] if this listing must not be used again.
     pub stamp: Stamp,
     pub marks: Marks,
-    pub subdirectories: Vec<CString>,
+    pub subdirectories: Vec<Vec<u8>>,
+    /// Each with its name.
+    pub links: Vec<(Vec<u8>, Link)>,
     pub entries: usize,
 }
 
-pub struct Lister {
-    buffer: Vec<MaybeUninit<u8>>,
-    /// By device.
-    is_trusted: HashMap<u64, bool>,
-}
-
-impl Lister {
-    pub fn new() -> Self {
-        Self {
-            buffer: vec![MaybeUninit::uninit(); 32 << 10],
-            is_trusted: HashMap::new(),
+pub fn list(root: BorrowedFd, path: &[u8], links: Links) -> Result<Listing> {
+    let directory = open(root, path)?;
+    // Taken first, so that a change during the listing shows next time.
+    let mut stamp = Stamp::of(&fstat(&directory)?);
+    let kind = fstatfs(&directory).map(|it| it.f_type as u32);
+    if !stamp.is_settled() || !kind.is_ok_and(|it| TRUSTED_FILESYSTEMS.contains(&it)) {
+        stamp = Stamp::NONE;
+    }
+    let mut listing = Listing {
+        stamp,
+        marks: Marks::default(),
+        subdirectories: Vec::new(),
+        links: Vec::new(),
+        entries: 0,
+    };
+    let mut buffer = [MaybeUninit::uninit(); 32 << 10];
+    let mut entries = RawDir::new(directory.as_fd(), &mut buffer);
+    while let Some(entry) = entries.next().transpose()? {
+        let name = entry.file_name();
+        if matches!(name.to_bytes(), b"." | b"..") {
+            continue;
+        }
+        listing.entries += 1;
+        listing.marks.add(name.to_bytes());
+        let mut kind = entry.file_type();
+        if (kind == FileType::Unknown || kind.is_file() && links != Links::Ignored)
+            && let Ok(file) = statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW)
+        {
+            kind = FileType::from_raw_mode(file.st_mode);
+            if kind.is_file() && file.st_nlink > 1 && links != Links::Ignored {
+                listing.links.push((name.to_bytes().into(), link(&file)));
+            }
+        }
+        if kind.is_dir() {
+            listing.subdirectories.push(name.to_bytes().into());
         }
     }
+    Ok(listing)
+}
 
-    /// Reads at most `most` entries.
-    pub fn list(&mut self, root: BorrowedFd, path: &CStr, most: usize) -> io::Result<Listing> {
-        // The dot makes it fail for a directory that can be listed but not entered.
-        let inside = [b"./", path.to_bytes(), b"/."].concat();
-        let directory = openat(
-            root,
-            inside,
-            OFlags::DIRECTORY | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?;
-        // Taken first, so that a change during the listing shows next time.
-        let stamp = Stamp::of(&fstat(&directory)?);
-        let is_trusted = *self.is_trusted.entry(stamp.device).or_insert_with(|| {
-            fstatfs(&directory).is_ok_and(|it| TRUSTED_FILESYSTEMS.contains(&(it.f_type as u32)))
-        });
-        let mut listing = Listing {
-            stamp: if is_trusted && stamp.is_settled() {
-                stamp
-            } else {
-                Stamp::NONE
-            },
-            marks: Marks::default(),
-            subdirectories: Vec::new(),
-            entries: 0,
-        };
-        let mut entries = RawDir::new(directory.as_fd(), &mut self.buffer);
-        while let Some(entry) = entries.next().transpose()? {
-            let name = entry.file_name();
-            if matches!(name.to_bytes(), b"." | b"..") {
-                continue;
-            }
-            let kind = match entry.file_type() {
-                FileType::Unknown => statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW)
-                    .map_or(FileType::Unknown, |file| {
-                        FileType::from_raw_mode(file.st_mode)
-                    }),
-                known => known,
-            };
-            listing.marks.add(name.to_bytes());
-            listing
-                .subdirectories
-                .extend(kind.is_dir().then(|| name.into()));
-            listing.entries += 1;
-            if listing.entries == most {
-                listing.stamp = Stamp::NONE;
-                break;
-            }
-        }
-        Ok(listing)
+/// Opens a directory at any depth.
+fn open(above: BorrowedFd, path: &[u8]) -> Result<OwnedFd> {
+    const LONGEST: usize = 4_000;
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let mut reached: Option<OwnedFd> = None;
+    let mut rest = path;
+    while let Some(slash) = rest.get(..LONGEST).and_then(|it| it.rfind_byte(b'/')) {
+        let from = reached.as_ref().map_or(above, AsFd::as_fd);
+        reached = Some(openat(from, &rest[..slash], flags, Mode::empty())?);
+        rest = &rest[slash + 1..];
+    }
+    let from = reached.as_ref().map_or(above, AsFd::as_fd);
+    // The dot makes it fail for a directory that can be listed but not entered.
+    openat(from, [b"./", rest, b"/."].concat(), flags, Mode::empty())
+}
+
+fn link(file: &Stat) -> Link {
+    Link {
+        file: Identity {
+            device: file.st_dev,
+            inode: file.st_ino,
+        },
+        count: file.st_nlink as _,
+        ..Link::zeroed()
     }
 }

@@ -1,238 +1,261 @@
-//! Brings an index up to date with a bounded, breadth-first walk.
+//! Brings an index up to date, one level of the tree at a time.
 
-use std::collections::{HashMap, VecDeque};
-use std::io::{self, ErrorKind};
+use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use bytemuck::Zeroable;
 use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 
-use super::index::{Node, Scan, TreeIndex, as_path, joined};
-use super::listing::{Lister, Stamp};
+use super::index::{Link, Links, Node, Place, Scan, Span, TreeIndex, as_path, joined};
+use super::listing::{self, Listing, Stamp};
+use super::marks::Marks;
 use crate::os::parallel;
 use crate::os::resolved_path::can_change;
 use crate::sandbox::git;
-use crate::sandbox::search::protected_list::PACKAGES;
 use crate::sandbox::search::walk::{DIRECTORY_COST, is_kernel_filesystem};
 
-/// The bulk of a git directory, in which nothing is executed.
-const GIT_DATA: [&str; 5] = [git::GUARD_DIRECTORY, "lfs", "logs", "objects", "refs"];
-/// The most that the paths of one index take.
-const MAX_PATH_BYTES: usize = 64 << 20;
-
-/// A directory to visit.
-#[derive(Clone, Copy)]
-struct Visit {
-    node: usize,
-    /// Its node in the old index.
-    old: Option<usize>,
-    in_git: bool,
-}
+/// The bulk of a git directory, beside `objects`.
+const GIT_DATA: [&str; 4] = [git::GUARD_DIRECTORY, "lfs", "logs", "refs"];
+/// The most memory that one index takes: some three million directories.
+const MAX_BYTES: usize = 512 << 20;
+/// The kernel takes a path of 4,096 bytes, and fence puts others in front of some.
+const MAX_PATH: usize = 3_000;
+/// How many directories are listed before their results are stored.
+const BATCH: usize = 8_192;
+const DIRECTORIES_PER_THREAD: usize = 16;
 
 struct Refresh<'a> {
     root: &'a Path,
+    top: BorrowedFd<'a>,
+    links: Links,
     old: &'a TreeIndex,
+    /// For each node of `old`.
+    reusable: Vec<bool>,
+    /// For each new node, the same directory in `old`.
+    earlier: Vec<Option<usize>>,
+    has_reused: bool,
     scan: Scan,
-    queue: VecDeque<Visit>,
-    /// Visited when `queue` is empty.
-    last: VecDeque<Visit>,
-    /// How many more entries may be listed. An unchanged directory counts as one.
-    budget: usize,
 }
 
 impl TreeIndex {
-    pub fn refresh(&self, root: &Path, budget: usize) -> Scan {
+    pub fn refresh(&self, root: &Path, links: Links) -> Scan {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let top = match rustix::fs::open(root, flags, Mode::empty()) {
+            Ok(top) => top,
+            Err(error) => {
+                let mut scan = Scan::default();
+                scan.note_failure(root, error);
+                return scan;
+            }
+        };
         let mut refresh = Refresh {
             root,
+            top: top.as_fd(),
+            links,
             old: self,
+            reusable: self.reusable(top.as_fd(), links),
+            earlier: Vec::with_capacity(self.nodes.len()),
+            has_reused: false,
             scan: Scan::default(),
-            queue: VecDeque::new(),
-            last: VecDeque::new(),
-            budget,
         };
-        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-        match rustix::fs::open(root, flags, Mode::empty()) {
-            Ok(top) => refresh.walk(top.as_fd()),
-            Err(error) => refresh.note_failure(Path::new(""), &error.into()),
+        refresh.walk();
+        if refresh.has_reused && refresh.scan.index.has_unexplained_link(self) {
+            return Self::default().refresh(root, links);
         }
         refresh.scan
     }
 
-    /// Whether each node's stamp still holds.
-    fn unchanged(&self, top: BorrowedFd) -> Vec<bool> {
-        /// For so many subdirectories it pays to open their parent, and look up only their names.
-        const MANY: u32 = 4;
-        let parents = Vec::from_iter(
-            self.nodes
-                .iter()
-                .filter(|node| node.children[0] < node.children[1]),
-        );
-        let check = |parent: &&Node| {
-            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-            let opened = (parent.children[1] - parent.children[0] >= MANY)
-                .then(|| rustix::fs::openat(top, self.path(parent), flags, Mode::empty()).ok());
-            let holds = |(name, node): (&[u8], usize)| match &opened {
-                Some(Some(parent)) => self.nodes[node].stamp.holds(parent.as_fd(), name),
-                _ => self.nodes[node]
-                    .stamp
-                    .holds(top, self.path(&self.nodes[node]).to_bytes()),
-            };
-            Vec::from_iter(children(self, parent).map(holds))
-        };
-        let mut unchanged = vec![false; self.nodes.len()];
-        for (parent, checked) in parents.iter().zip(parallel::map(&parents, 256, check)) {
-            unchanged[parent.children[0] as usize..][..checked.len()].copy_from_slice(&checked);
-        }
-        if let Some(root) = self.nodes.first() {
-            unchanged[0] = root.stamp.holds(top, b".");
-        }
-        unchanged
+    fn bytes(&self) -> usize {
+        size_of_val(&self.nodes[..]) + size_of_val(&self.links[..]) + self.text.len()
     }
 }
 
 impl Refresh<'_> {
-    fn walk(&mut self, top: BorrowedFd) {
-        let old = self.old;
-        let unchanged = old.unchanged(top);
+    fn walk(&mut self) {
         let index = &mut self.scan.index;
-        index.nodes.reserve(old.nodes.len());
-        index.paths.reserve(old.paths.len());
-        index.nodes.push(Node {
-            path: [0, 1],
-            ..Node::zeroed()
-        });
-        index.paths.push(0);
-        self.queue.push_back(Visit {
-            node: 0,
-            old: (!old.nodes.is_empty()).then_some(0),
-            in_git: self.root.iter().any(|part| part == ".git"),
-        });
-        let mut lister = Lister::new();
-        while let Some(visit) = self.queue.pop_front().or_else(|| self.last.pop_front()) {
-            if self.budget == 0 || self.scan.index.paths.len() > MAX_PATH_BYTES {
-                self.scan.incomplete = true;
-                return;
-            }
-            match visit.old.filter(|&node| unchanged[node]) {
-                Some(node) => self.reuse(visit, &old.nodes[node]),
-                None => self.list(visit, top, &mut lister),
+        index.nodes.reserve(self.old.nodes.len());
+        index.text.reserve(self.old.text.len());
+        let mut root = Node::zeroed();
+        if self.root.iter().any(|part| part == ".git") {
+            root.place = Place::GIT;
+        }
+        index.nodes.push(root);
+        self.earlier.push((!self.old.nodes.is_empty()).then_some(0));
+
+        let mut done = 0;
+        while done < self.scan.index.nodes.len() {
+            let batch = done..self.scan.index.nodes.len().min(done + BATCH);
+            done = batch.end;
+            let changed = Vec::from_iter(batch.clone().filter(|&it| self.to_reuse(it).is_none()));
+            let index = &self.scan.index;
+            let list = |&node: &usize| {
+                let path = index.path(&index.nodes[node]);
+                Some(listing::list(self.top, path, self.links))
+            };
+            let listings = parallel::map(&changed, DIRECTORIES_PER_THREAD, list);
+            let mut listings = listings.into_iter().flatten();
+            for node in batch {
+                if let Some(old) = self.to_reuse(node) {
+                    self.reuse(node, &self.old.nodes[old]);
+                } else if let Some(listing) = listings.next() {
+                    self.store(node, listing);
+                }
+                if self.scan.index.bytes() > MAX_BYTES {
+                    self.scan.unfinished.push(self.root.into());
+                    return;
+                }
             }
         }
     }
 
-    fn reuse(&mut self, visit: Visit, old: &Node) {
-        self.budget -= 1;
-        let node = &mut self.scan.index.nodes[visit.node];
-        node.stamp = old.stamp;
-        node.marks = old.marks;
-        self.descend(
-            visit,
-            children(self.old, old).map(|(name, old)| (name, Some(old))),
+    fn to_reuse(&self, node: usize) -> Option<usize> {
+        self.earlier[node].filter(|&old| self.reusable[old])
+    }
+
+    fn reuse(&mut self, node: usize, earlier: &Node) {
+        let old = self.old;
+        self.has_reused = true;
+        let new = &mut self.scan.index.nodes[node];
+        new.stamp = earlier.stamp;
+        new.marks = earlier.marks;
+        new.cost = earlier.cost;
+        let links = old.links[earlier.links.range()].iter();
+        self.add_links(node, links.map(|it| (&old.text[it.name.range()], *it)));
+        self.add_children(
+            node,
+            old.children(earlier).map(|(name, it)| (name, Some(it))),
         );
     }
 
-    fn list(&mut self, visit: Visit, top: BorrowedFd, lister: &mut Lister) {
+    fn store(&mut self, node: usize, listing: Result<Listing, Errno>) {
         let index = &self.scan.index;
-        let path = index.path(&index.nodes[visit.node]).to_owned();
-        let mut listing = match lister.list(top, &path, self.budget) {
+        let directory = joined(self.root, as_path(index.path(&index.nodes[node])));
+        let mut listing = match listing {
             Ok(listing) => listing,
-            Err(error) => return self.note_failure(as_path(&path), &error),
+            Err(error) => return self.scan.note_failure(&directory, error),
         };
-        self.scan.listed += 1;
-        self.scan.incomplete |= listing.entries == self.budget;
-        self.budget = self.budget.saturating_sub(listing.entries + DIRECTORY_COST);
-        let node = &mut self.scan.index.nodes[visit.node];
-        node.stamp = listing.stamp;
-        node.marks = listing.marks;
-        if visit.node == 0 {
-            listing
-                .subdirectories
-                .retain(|name| !is_kernel_filesystem(&self.root.join(as_path(name))));
+        if index.nodes[node].place.is_git_data() {
+            listing.marks = Marks::default();
         }
+        if directory.as_os_str().len() > MAX_PATH {
+            self.close_if_needed(&directory, &mut listing);
+        }
+        if node == 0 {
+            let names = &mut listing.subdirectories;
+            names.retain(|name| !is_kernel_filesystem(&self.root.join(as_path(name))));
+        }
+
         let old = self.old;
-        let known = visit
-            .old
-            .iter()
-            .flat_map(|&node| children(old, &old.nodes[node]));
-        let known = HashMap::<_, _>::from_iter(known);
-        let names = listing.subdirectories.iter().map(|name| name.to_bytes());
-        self.descend(visit, names.map(|name| (name, known.get(name).copied())));
+        let earlier = self.earlier[node].map(|it| &old.nodes[it]);
+        let cost = listing.entries + DIRECTORY_COST;
+        if listing.stamp != Stamp::NONE && earlier.is_none_or(|it| it.stamp != listing.stamp) {
+            self.scan.unsaved += cost;
+        }
+        let new = &mut self.scan.index.nodes[node];
+        new.stamp = listing.stamp;
+        new.marks = listing.marks;
+        new.cost = cost.try_into().unwrap_or(u32::MAX);
+        self.add_links(
+            node,
+            listing.links.iter().map(|(name, it)| (&name[..], *it)),
+        );
+        let known = HashMap::<_, _>::from_iter(earlier.into_iter().flat_map(|it| old.children(it)));
+        let names = listing.subdirectories.iter().map(|name| &name[..]);
+        self.add_children(node, names.map(|name| (name, known.get(name).copied())));
+    }
+
+    /// Nothing can be mounted at so long a path, so a directory above it is closed instead.
+    fn close_if_needed(&mut self, directory: &Path, listing: &mut Listing) {
+        let marks = std::mem::take(&mut listing.marks);
+        let links = std::mem::take(&mut listing.links);
+        listing.stamp = Stamp::NONE;
+        if marks.has_listed_name() || marks.has_dot_git() || marks.is_git_dir() || !links.is_empty()
+        {
+            let mut above = directory.ancestors();
+            let nearest = above.find(|it| it.as_os_str().len() <= MAX_PATH);
+            self.scan.locked.extend(nearest.map(Into::into));
+        }
+    }
+
+    fn add_links<'n>(&mut self, node: usize, named: impl Iterator<Item = (&'n [u8], Link)>) {
+        let TreeIndex { nodes, links, text } = &mut self.scan.index;
+        let first = links.len();
+        for (name, link) in named {
+            let start = text.len();
+            text.extend_from_slice(name);
+            links.push(Link {
+                name: Span::new(start..text.len()),
+                ..link
+            });
+        }
+        nodes[node].links = Span::new(first..links.len());
     }
 
     /// Adds the subdirectories with these names, each with its node in the old index.
-    fn descend<'n>(
+    fn add_children<'n>(
         &mut self,
-        visit: Visit,
+        node: usize,
         children: impl Iterator<Item = (&'n [u8], Option<usize>)>,
     ) {
-        let TreeIndex { nodes, paths } = &mut self.scan.index;
-        let parent = nodes[visit.node];
+        let TreeIndex { nodes, text, .. } = &mut self.scan.index;
+        let parent = nodes[node];
         let first = nodes.len();
-        let is_git_dir = parent.marks.is_git_dir();
-        for (name, old) in children {
-            if is_git_dir && visit.in_git && GIT_DATA.iter().any(|data| name == data.as_bytes()) {
+        for (name, earlier) in children {
+            let place = place_of(name, &parent);
+            if place.is_git_data() && self.links == Links::Ignored {
                 continue;
             }
-            if paths.len() > MAX_PATH_BYTES {
-                nodes[visit.node].stamp = Stamp::NONE;
+            if text.len() > MAX_BYTES {
+                nodes[node].stamp = Stamp::NONE;
                 break;
             }
-            let start = paths.len();
-            if visit.node != 0 {
-                paths.extend_from_within(parent.path[0] as usize..parent.path[1] as usize - 1);
-                paths.push(b'/');
+            let start = text.len();
+            if node != 0 {
+                text.extend_from_within(parent.path.range());
+                text.push(b'/');
             }
-            paths.extend_from_slice(name);
-            paths.push(0);
-            let child = Visit {
-                node: nodes.len(),
-                old,
-                in_git: visit.in_git || name == b".git",
-            };
+            text.extend_from_slice(name);
             nodes.push(Node {
-                path: [start as u32, paths.len() as u32],
+                path: Span::new(start..text.len()),
+                place,
                 ..Node::zeroed()
             });
-            if is_git_dir && name == b"objects" || !child.in_git && name == PACKAGES.as_bytes() {
-                self.last.push_back(child);
-            } else if child.in_git {
-                // So that submodules and worktrees are found even if the budget runs out.
-                self.queue.push_front(child);
-            } else {
-                self.queue.push_back(child);
-            }
+            // What was listed as git's data has no marks.
+            let is_alike = |&it: &usize| self.old.nodes[it].place == place;
+            self.earlier.push(earlier.filter(is_alike));
         }
-        nodes[visit.node].children = [first as u32, nodes.len() as u32];
-    }
-
-    fn note_failure(&mut self, below: &Path, error: &io::Error) {
-        let directory = joined(self.root, below);
-        match error.kind() {
-            ErrorKind::NotFound | ErrorKind::NotADirectory => {}
-            ErrorKind::PermissionDenied if can_change(&directory) => {
-                self.scan.locked.push(directory)
-            }
-            ErrorKind::PermissionDenied => {}
-            _ => self.scan.incomplete = true,
-        }
+        nodes[node].children = Span::new(first..nodes.len());
     }
 }
 
-/// The name and the node of each subdirectory.
-fn children<'a>(
-    index: &'a TreeIndex,
-    parent: &Node,
-) -> impl Iterator<Item = (&'a [u8], usize)> + use<'a> {
-    // A child's path is its parent's, a slash in place of the NUL, and its name. The root's is empty.
-    let prefix = Some(parent.path[1] - parent.path[0])
-        .filter(|&length| length > 1)
-        .unwrap_or(0);
-    (parent.children[0] as usize..parent.children[1] as usize).map(move |node| {
-        let [start, end] = index.nodes[node].path;
-        (
-            &index.paths[(start + prefix) as usize..end as usize - 1],
-            node,
-        )
-    })
+fn place_of(name: &[u8], parent: &Node) -> Place {
+    if parent.place == Place::WORKING_TREE && name == b".git" {
+        Place::GIT
+    } else if parent.place != Place::GIT || !parent.marks.is_git_dir() {
+        parent.place
+    } else if name == b"objects" {
+        Place::GIT_OBJECTS
+    } else if GIT_DATA.iter().any(|data| name == data.as_bytes()) {
+        Place::GIT_DATA
+    } else {
+        Place::GIT
+    }
+}
+
+impl Scan {
+    fn note_failure(&mut self, directory: &Path, error: Errno) {
+        match error {
+            // It has gone since its parent was listed, or is a mount that has lost its server.
+            Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NOTCONN | Errno::STALE => {}
+            Errno::ACCESS | Errno::PERM => {
+                let mut above = directory.ancestors();
+                let usable = above.find(|it| it.as_os_str().len() <= MAX_PATH);
+                self.locked
+                    .extend(usable.filter(|it| can_change(it)).map(Into::into));
+            }
+            _ => self.unfinished.push(directory.into()),
+        }
+    }
 }

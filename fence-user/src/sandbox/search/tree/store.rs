@@ -6,94 +6,113 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bytemuck::{Pod, Zeroable};
 use sha2::{Digest, Sha256};
 
-use super::index::{Node, Scan, TreeIndex};
+use super::changed::ALWAYS_CHECKED;
+use super::index::{Link, Links, Node, Scan, TreeIndex};
 use super::marks::NAMES;
 use crate::os::owner;
 
 /// Change it with the layout of a [`Node`], or with which directories have one.
-const FORMAT: &str = "1";
-/// Listing fewer directories than this takes no longer than saving an index.
-const WORTH_SAVING: usize = 200;
+const FORMAT: &str = "2";
 const KEEP_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
-pub struct IndexStore(PathBuf);
+/// The saved index of one tree.
+pub struct IndexStore {
+    file: PathBuf,
+}
 
-/// What a file starts with: how many nodes follow, and a checksum of the rest.
-type Header = [u32; 2];
+/// What a file starts with.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Header {
+    nodes: u32,
+    links: u32,
+    /// Of all that follows.
+    checksum: u32,
+}
 
 impl IndexStore {
-    pub fn new(state_dir: &Path) -> Self {
-        Self(state_dir.join("trees"))
-    }
-
-    /// Empty if there is no index, or it is damaged.
-    pub fn load(&self, root: &Path) -> TreeIndex {
-        let parse = |bytes: Vec<u8>| {
-            let (header, rest) = bytes.split_at_checked(size_of::<Header>())?;
-            let [count, sum]: Header = bytemuck::pod_read_unaligned(header);
-            let (nodes, paths) = rest.split_at_checked(count as usize * size_of::<Node>())?;
-            (checksum(&[rest]) == sum).then(|| TreeIndex {
-                nodes: Vec::from_iter(
-                    nodes
-                        .chunks_exact(size_of::<Node>())
-                        .map(bytemuck::pod_read_unaligned),
-                ),
-                paths: paths.into(),
-            })
-        };
-        fs::read(self.file(root))
-            .ok()
-            .and_then(parse)
-            .unwrap_or_default()
-    }
-
-    /// Saves the index if that would spare the next run work. A failure only leaves that work to it.
-    pub fn save(&self, root: &Path, scan: &Scan) {
-        if scan.listed >= WORTH_SAVING {
-            self.remove_old();
-            let _ = self.write(&self.file(root), &scan.index);
+    /// An index is good only for the user who could list it, and for what it was searched for.
+    pub fn new(state_dir: &Path, root: &Path, links: Links) -> Self {
+        let user = nix::unistd::getuid();
+        let has_links = links != Links::Ignored;
+        let hash = Sha256::new()
+            .chain_update(format!("{FORMAT} {user} {has_links} {} ", NAMES.join("/")))
+            .chain_update(root.as_os_str().as_bytes())
+            .finalize();
+        let name = String::from_iter(hash[..16].iter().map(|byte| format!("{byte:02x}")));
+        Self {
+            file: state_dir.join("trees").join(name),
         }
     }
 
-    fn write(&self, file: &Path, index: &TreeIndex) -> io::Result<()> {
-        let parts = [bytemuck::cast_slice(&index.nodes), &index.paths[..]];
-        let header: Header = [index.nodes.len() as u32, checksum(&parts)];
-        owner::create_dir_all(&self.0)?;
+    /// Empty if there is no index, or it is damaged.
+    pub fn load(&self) -> TreeIndex {
+        let parse = |bytes: Vec<u8>| {
+            let (header, body) = bytes.split_at_checked(size_of::<Header>())?;
+            let header: Header = bytemuck::pod_read_unaligned(header);
+            let (nodes, rest) = body.split_at_checked(header.nodes as usize * size_of::<Node>())?;
+            let (links, text) = rest.split_at_checked(header.links as usize * size_of::<Link>())?;
+            (checksum(&[body]) == header.checksum).then(|| TreeIndex {
+                nodes: records(nodes),
+                links: records(links),
+                text: text.into(),
+            })
+        };
+        let bytes = fs::read(&self.file);
+        bytes.ok().and_then(parse).unwrap_or_default()
+    }
+
+    /// Saves the index if that would spare the next run work. A failure only leaves that work to it.
+    pub fn save(&self, scan: &mut Scan) {
+        if scan.unsaved > ALWAYS_CHECKED && scan.unfinished.is_empty() {
+            scan.unsaved = 0;
+            let _ = self.write(&scan.index);
+        }
+    }
+
+    fn write(&self, index: &TreeIndex) -> io::Result<()> {
+        let parts = [
+            bytemuck::cast_slice(&index.nodes),
+            bytemuck::cast_slice(&index.links),
+            &index.text[..],
+        ];
+        let header = Header {
+            nodes: index.nodes.len() as u32,
+            links: index.links.len() as u32,
+            checksum: checksum(&parts),
+        };
+        let directory = self.file.with_file_name("");
+        remove_old(&directory);
+        owner::create_dir_all(&directory)?;
         // A reader ignores a file that is not whole yet, as its checksum is wrong.
-        let _ = fs::remove_file(file);
-        let mut file = owner::create_new(file)?;
+        let _ = fs::remove_file(&self.file);
+        let mut file = owner::create_new(&self.file)?;
         file.write_all(bytemuck::bytes_of(&header))?;
         for part in parts {
             file.write_all(part)?;
         }
         Ok(())
     }
+}
 
-    fn remove_old(&self) {
-        for entry in fs::read_dir(&self.0).into_iter().flatten().flatten() {
-            let age = entry
-                .metadata()
-                .and_then(|file| file.modified())
-                .map(|time| time.elapsed());
-            if matches!(age, Ok(Ok(age)) if age > KEEP_FOR) {
-                let _ = fs::remove_file(entry.path());
-            }
+fn remove_old(directory: &Path) {
+    for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
+        let age = entry
+            .metadata()
+            .and_then(|file| file.modified())
+            .map(|time| time.elapsed());
+        if matches!(age, Ok(Ok(age)) if age > KEEP_FOR) {
+            let _ = fs::remove_file(entry.path());
         }
     }
+}
 
-    /// An index is good only for the user who could list it, and the names that it was searched for.
-    fn file(&self, root: &Path) -> PathBuf {
-        let searched = format!("{FORMAT} {} {} ", nix::unistd::getuid(), NAMES.join("/"));
-        let hash = Sha256::new()
-            .chain_update(searched)
-            .chain_update(root.as_os_str().as_bytes());
-        let hash = hash.finalize();
-        self.0.join(String::from_iter(
-            hash[..16].iter().map(|byte| format!("{byte:02x}")),
-        ))
-    }
+fn records<T: Pod>(bytes: &[u8]) -> Vec<T> {
+    let chunks = bytes.chunks_exact(size_of::<T>());
+    chunks.map(bytemuck::pod_read_unaligned).collect()
 }
 
 fn checksum(parts: &[&[u8]]) -> u32 {

@@ -423,16 +423,6 @@ limits! {
         ),
     }
 
-    SearchBounded = search_bounded(directory: &Path) {
-        class: Incident,
-        appears: "file rules, in a huge tree",
-        means: "the search for protected paths before the run stopped early",
-        text: format!(
-            "{} was too big to search to the end. Protected paths in its deepest directories could be written, which is flagged when the run ends.",
-            shown(directory)
-        ),
-    }
-
     SearchUnfinished = search_unfinished(directory: Unsearched) {
         class: Incident,
         appears: "file rules, in a huge tree or one that was moved",

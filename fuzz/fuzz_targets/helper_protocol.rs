@@ -12,6 +12,7 @@ use std::path::{Component, Path};
 use fence_wire::channel::{Receiver, Sender};
 use fence_wire::helper::{Attach, Control, JobRequest, Task, Verify};
 use fence_wire::jail::build::InitRequest;
+use fence_wire::warden;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -28,6 +29,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for stream in [bytes, &framed] {
         for descriptors in 0..=MAX_DESCRIPTORS {
             check::<InitRequest>(stream, descriptors);
+            check::<warden::Request>(stream, descriptors);
             check::<Control>(stream, descriptors);
             check::<JobRequest>(stream, descriptors);
             check::<Attach>(stream, descriptors);

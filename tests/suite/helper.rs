@@ -207,8 +207,8 @@ fn a_caller_cannot_have_it_kill_a_cgroup_that_it_did_not_make() {
     let script = format!(
         r#"{CLIENT}
 connect(None)
-job = dict(id="taken", options=options, jail_socket=1, passed_sockets=[], resolver_sockets=[])
-assign(dict(Job=dict(job=job, answer=0)), 2)"#
+job = dict(id="taken", options=options, jail_socket=1, warden=2, passed_sockets=[], resolver_sockets=[])
+assign(dict(Job=dict(job=job, answer=0)), 3)"#
     );
     let request = lab.command(["python3", "-c", &script]).by(Who::NoSudo);
     request.run().succeeds().prints("Err").prints("exists");

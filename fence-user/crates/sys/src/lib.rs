@@ -7,6 +7,8 @@ pub mod bpf;
 #[allow(unsafe_code, reason = "raw system calls")]
 pub mod fd;
 #[allow(unsafe_code, reason = "raw system calls")]
+pub mod file_handle;
+#[allow(unsafe_code, reason = "raw system calls")]
 pub mod mount;
 #[allow(unsafe_code, reason = "raw system calls")]
 pub mod process;
@@ -16,6 +18,8 @@ pub mod seccomp;
 pub mod signal;
 #[allow(unsafe_code, reason = "raw system calls")]
 pub mod socket;
+#[allow(unsafe_code, reason = "raw system calls")]
+pub mod time_of_death;
 
 // Safe code that both the helper and the supervisor need.
 pub mod cgroup;

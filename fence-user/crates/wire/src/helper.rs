@@ -13,6 +13,7 @@ use crate::channel::{Channel, Fd, Receiver, Sender};
 use crate::coverage::Coverage;
 use crate::outcome::Outcome;
 use crate::run_id::RunId;
+use crate::warden::ToKeeper;
 
 /// The helper is installed as a file of its own, so it can be from another build than the supervisor.
 /// Raise this with every change to a message, or to the layout of a map. A test checks that.
@@ -84,6 +85,8 @@ pub struct Job {
     pub options: Options,
     /// The jail's first process gets its mount plan on this.
     pub jail_socket: Fd,
+    /// The warden serves the keeper on this.
+    pub warden: ToKeeper,
     /// The IP sockets that are passed to the job, as by socket activation.
     pub passed_sockets: Vec<Fd>,
     /// The resolver's UDP sockets, whose buffers only root can enlarge.

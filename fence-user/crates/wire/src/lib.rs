@@ -16,5 +16,6 @@ pub mod mount_plan;
 pub mod outcome;
 pub mod overlay;
 mod run_id;
+pub mod warden;
 
 pub use run_id::RunId;

@@ -6,7 +6,9 @@ use fence_wire::helper::PROTOCOL;
 const FINGERPRINTS: &[u64] = &[0x3e6f_65f4_7da3_5e23];
 
 /// The files that define what the helper and the supervisor exchange.
-const SOURCES: [&str; 9] = [
+const SOURCES: [&str; 11] = [
+    include_str!("../src/warden.rs"),
+    include_str!("../../sys/src/file_handle.rs"),
     include_str!("../src/helper.rs"),
     include_str!("../src/coverage.rs"),
     include_str!("../src/run_id.rs"),

@@ -89,6 +89,7 @@ impl PendingJail {
                 restrictions,
                 listen_requests: inits_listen_requests,
                 role,
+                time_of_death: None,
             },
         )?;
         Ok(Self {

@@ -13,6 +13,7 @@ use fence_wire::jail::build::{Built, InitRequest};
 use fence_wire::jail::init::Role;
 use fence_wire::jail::restrictions::{Landlock, Mounting, Restrictions};
 use fence_wire::outcome::Outcome;
+use fence_wire::warden::ToKeeper;
 
 use super::environment::CommandRewriter;
 use super::files::JobFiles;
@@ -58,7 +59,8 @@ pub fn build_jail(
     // Loading the programs takes longest, so it starts first.
     let landlock = outside::choose_landlock(session.policy());
     let stub = Stub::bind(relays.route_ports())?;
-    let (pending_job, init) = request_jail(helper, session, workload, &landlock, &stub)?;
+    let (_warden, to_keeper) = channel::pair()?;
+    let (pending_job, init) = request_jail(helper, session, workload, &landlock, &stub, to_keeper)?;
     workload.settle_streams(helper, &session.outputs)?;
 
     let mut files = JobFiles::lay_out(session, &relays, &landlock, ask_files, Overlays(&init))?;
@@ -115,6 +117,7 @@ fn request_jail(
     workload: &CapturedWorkload,
     landlock: &Landlock,
     stub: &Stub,
+    to_keeper: ToKeeper,
 ) -> Result<(PendingJob, Channel<InitRequest, Outcome<Built>>)> {
     let policy = session.policy();
     let landlock_is_enough = landlock.path_sockets && landlock.abstract_sockets;
@@ -138,6 +141,7 @@ fn request_jail(
         id: session.id.clone(),
         options,
         jail_socket: Fd::copy_of(far)?,
+        warden: to_keeper,
         passed_sockets: copies(passed)?,
         resolver_sockets: copies(stub.datagram_sockets())?,
     })?;

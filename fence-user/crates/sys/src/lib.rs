@@ -9,6 +9,8 @@ pub mod fd;
 #[allow(unsafe_code, reason = "raw system calls")]
 pub mod file_handle;
 #[allow(unsafe_code, reason = "raw system calls")]
+pub mod lease;
+#[allow(unsafe_code, reason = "raw system calls")]
 pub mod mount;
 #[allow(unsafe_code, reason = "raw system calls")]
 pub mod process;

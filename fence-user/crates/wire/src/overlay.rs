@@ -14,6 +14,22 @@ pub struct Overlay {
     /// The directory of the overlay that becomes the top of the mount. Empty for all of it.
     pub top: OsString,
     pub marks: Marks,
+    pub listing: Listing,
+}
+
+/// The directories of `lower` that go on showing the entries that they have now. Their small files
+/// keep their content too. All paths are relative to `lower`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Listing {
+    pub fixed: Vec<OsString>,
+    pub stand_ins: Vec<StandIn>,
+}
+
+/// A file that is shown in place of an entry of a fixed directory.
+#[derive(Serialize, Deserialize)]
+pub struct StandIn {
+    pub path: OsString,
+    pub text: String,
 }
 
 /// How `upper` records that a directory was replaced or renamed.

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use fence_wire::overlay::{Marks, Overlay};
+use fence_wire::overlay::{Listing, Marks, Overlay};
 
 use crate::os::directory::Directory;
 use crate::sandbox::outside::Overlays;
@@ -45,5 +45,6 @@ pub fn mount(overlays: Overlays, lower: &Path, place: &Path) -> Result<OwnedFd> 
         work: place.join("work").into(),
         top: OsString::new(),
         marks: Marks::Readable,
+        listing: Listing::default(),
     })
 }

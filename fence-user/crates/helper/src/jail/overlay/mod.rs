@@ -7,6 +7,8 @@
 //! - The lower directory goes behind a read-only overlay, which is mounted without that capability.
 //! - The upper and work directories are on a mount that maps only the caller's uid.
 
+mod listing;
+
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -17,7 +19,7 @@ use anyhow::{Context, Result, ensure};
 use fence_sys::fd::{current_path, proc_link};
 use fence_sys::identity::with_capabilities;
 use fence_sys::mount_table;
-use fence_wire::overlay::{Marks, Overlay};
+use fence_wire::overlay::{Listing, Marks, Overlay};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, XattrFlags, fstat, openat2, setxattr};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
@@ -30,7 +32,7 @@ use rustix::thread::CapabilitySet;
 /// Returns a detached mount. `own_ids` is the user namespace that maps only the caller.
 pub fn make(overlay: &Overlay, own_ids: Option<&File>) -> Result<OwnedFd> {
     let staging = Staging::new()?;
-    let lower = as_user_reads(&staging, overlay.lower.as_ref())?;
+    let lower = as_user_reads(&staging, overlay.lower.as_ref(), &overlay.listing)?;
     let [upper, work] = writable_layers(&staging, overlay, own_ids)?;
 
     let context = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
@@ -68,7 +70,7 @@ pub fn make(overlay: &Overlay, own_ids: Option<&File>) -> Result<OwnedFd> {
 }
 
 /// A read-only view of `directory`, which refuses everyone what it would refuse the user.
-fn as_user_reads(staging: &Staging, directory: &Path) -> Result<OwnedFd> {
+fn as_user_reads(staging: &Staging, directory: &Path, listing: &Listing) -> Result<OwnedFd> {
     let directory = open(directory)?;
     // An overlay leaves out the mounts below a layer, and would show what they hide.
     let masks = staging.directory("masks")?;
@@ -81,11 +83,18 @@ fn as_user_reads(staging: &Staging, directory: &Path) -> Result<OwnedFd> {
         mask(&masks, &directory, &mount_point)?;
     }
     let context = fsopen("overlay", FsOpenFlags::FSOPEN_CLOEXEC)?;
-    let layers = [&masks, &directory].map(|layer| path_of(layer).into_os_string());
+    let fixed = staging.directory("fixed")?;
+    let top = with_capabilities(CapabilitySet::empty(), || {
+        listing::build(listing, &directory, &path_of(&fixed))
+    })??;
+    // A redirect in the first layer leads through the masks too.
+    let layers = [&fixed, &masks, &directory].map(|layer| path_of(layer).into_os_string());
     fsconfig_set_string(&context, "lowerdir", layers.join(OsStr::new(":")))?;
-    fsconfig_set_string(&context, "xino", "off")?;
+    for (option, value) in [("xino", "off"), ("redirect_dir", "on"), ("metacopy", "on")] {
+        fsconfig_set_string(&context, option, value)?;
+    }
     let view = with_capabilities(CapabilitySet::SYS_ADMIN, || mount(&context))??;
-    staging.attach("lower", view)
+    open_below(&staging.attach("lower", view)?, top)
 }
 
 /// Puts an empty directory or file in `masks`, where `directory` has the mount point `inside`.

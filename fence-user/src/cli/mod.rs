@@ -5,13 +5,17 @@
 
 mod action;
 mod allow;
+mod apply;
 mod attach;
 mod check;
 mod demo;
+mod diff;
 mod doctor;
 mod exec;
+mod held_run;
 mod init;
 mod live_run;
+mod pager;
 mod policy_args;
 mod presets;
 mod prompt;
@@ -51,6 +55,9 @@ enum Command {
     Start(start::Args),
     Exec(exec::Args),
     Stop(exec::StopArgs),
+    Diff(diff::Args),
+    Apply(apply::Args),
+    Discard(apply::DiscardArgs),
     Check(check::Args),
     Init(init::Args),
     Trust(trust::Args),
@@ -147,6 +154,9 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Start(args) => start::run(args),
         Command::Exec(args) => exec::exec(args),
         Command::Stop(args) => exec::stop(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Apply(args) => apply::apply(args),
+        Command::Discard(args) => apply::discard(args),
         Command::Attach(args) => attach::attach(args),
         Command::Detach(args) => attach::detach(args),
         Command::Ps => ps::run(),

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use fence_core::receipt::to_json;
 
+use crate::held::{self, Held};
 use crate::os::streams::{print, warn};
 use crate::policy_files::current_context;
 use crate::report::{Retention, RunSummary, Setting, StoredRuns, runs_table};
@@ -37,7 +38,8 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let state_dir = current_context()?
+    let context = current_context()?;
+    let state_dir = context
         .state_dir()
         .context("there is no home directory to find runs in; set HOME or XDG_STATE_HOME")?;
     let retention = Retention::load(&state_dir);
@@ -51,12 +53,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
+    held::tidy(&context);
     let stored = StoredRuns::of(&state_dir);
     let summary = |id| {
         let receipt = stored
             .read(&id)
             .inspect_err(|error| warn(&format!("{error:#}")));
-        Some(RunSummary::of(&receipt.ok()?, stored.is_live(&id)))
+        let held = Held::open(&state_dir, &id).inspect_err(|error| warn(&format!("{error:#}")));
+        let held_bytes = held.ok().flatten().and_then(|held| held.size());
+        Some(RunSummary::of(
+            &receipt.ok()?,
+            stored.is_live(&id),
+            held_bytes,
+        ))
     };
     let runs = Vec::from_iter(stored.ids()?.filter_map(summary));
     print(&match args.format {

@@ -9,6 +9,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use bstr::ByteSlice;
+use fence_core::policy::Context;
 use fence_sys::program::is_among;
 
 use crate::os::directory::Directory;
@@ -44,8 +45,15 @@ pub type Lines = BTreeSet<Vec<u8>>;
 pub fn executed_lines(file: &Path, uses_aider: bool) -> Lines {
     let real = ResolvedPath::of(file).end;
     let text = Directory::around(&real).and_then(|(directory, name)| directory.read(name));
-    let text = text.unwrap_or_default();
-    let executed = lines(&text).filter(|line| {
+    executed_in(&text.unwrap_or_default(), uses_aider)
+}
+
+pub fn uses_aider(context: &Context) -> bool {
+    context.homes().any(|home| home.join(".aider").is_dir())
+}
+
+pub fn executed_in(text: &[u8], uses_aider: bool) -> Lines {
+    let executed = lines(text).filter(|line| {
         name_in(line).is_some_and(|(_, name)| {
             is_among(name, &[OPTIONS]) || uses_aider && is_among(name, &EXECUTED)
         })

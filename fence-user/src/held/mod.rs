@@ -5,16 +5,36 @@
 //! have only the user's rights, and none trusts what is in `files/`.
 #![allow(dead_code, unused_imports, reason = "its callers are being written")]
 
+mod apply;
 mod base;
+mod change;
+mod closing;
+mod compare;
+mod conflicts;
 pub mod dotenv;
+mod ignored;
+mod marks;
 pub mod protected_list;
+mod protection;
 mod recorder;
+mod repositories;
+mod review;
+mod selection;
+mod sides;
 mod store;
 mod transfer;
 mod tree;
+mod write;
 
+pub use apply::{Applied, Outcome, Rest};
 pub use base::{Base, Blob, Node, Record};
+pub use change::{Change, Class, Extent, Skipped, Version};
+pub use closing::{IGNORED_DAYS, close, tidy};
+pub use conflicts::{Cause, Conflict};
 pub use recorder::Recorder;
+pub use review::Review;
+pub use selection::Selection;
+pub use sides::Sides;
 pub use store::{About, Held, Mode};
 pub use transfer::{Refreshed, is_untouched};
 pub use tree::{Content, Entry, Stamp, Tree};

@@ -102,6 +102,13 @@ pub fn all_entries() -> impl Iterator<Item = &'static Listed> {
     ANYWHERE.iter().chain(FOR_GIT.iter())
 }
 
+/// What to protect for git's hook directory `hooks`. husky's hooks run the scripts in the directory
+/// above them.
+pub fn scripts_of(hooks: &Path) -> &Path {
+    let above = hooks.parent().filter(|_| hooks.ends_with(".husky/_"));
+    above.unwrap_or(hooks)
+}
+
 /// Whether a `write` rule for `path` would open a protected path, going by names alone: it is one, is
 /// inside one, or is a directory such as `.claude` or `.git` that holds some.
 pub fn opens_protected_path(path: &Path) -> bool {

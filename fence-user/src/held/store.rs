@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `about.json` | [`About`], with the version of this format |
 //! | `live` | nothing; the run's processes hold a lock on it |
-//! | `unfilled` | nothing; it exists while the copy is incomplete |
+//! | `closed` and others | see [`Mark`] |
 //! | `files/` | the job's version of `/a/b`, as `files/a/b` |
 //! | `base.log`, `base.data` | what the user had |
 
@@ -21,15 +21,16 @@ use nix::fcntl::{FcntlArg, fcntl};
 use serde::{Deserialize, Serialize};
 
 use super::base::{self, Base};
+use super::marks::{Mark, Marks};
 use super::recorder::Recorder;
 use super::tree::Tree;
-use crate::os::directory::Directory;
 use crate::os::owner;
+use crate::os::resolved_path::location;
 
 const VERSION: u32 = 1;
 const ABOUT: &str = "about.json";
 const LIVE: &str = "live";
-const UNFILLED: &str = "unfilled";
+const REMOVED: &str = "removed";
 const FILES: &str = "files";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -190,8 +191,11 @@ impl Held {
         Ok(())
     }
 
-    /// Whether a process of the run is left, this one included.
+    /// Whether a process of the run is left, this one included, and may still change the store.
     pub fn is_live(&self) -> bool {
+        if self.marks().has(Mark::Closed) {
+            return false;
+        }
         let mut lock = whole_file(libc::F_WRLCK);
         File::open(self.directory.join(LIVE)).is_ok_and(|file| {
             fcntl(&file, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
@@ -215,20 +219,32 @@ impl Held {
     /// Until [`Self::end_filling`], the store counts as having no change, so a start that is killed
     /// halfway leaves nothing to review.
     pub fn begin_filling(&self) -> io::Result<()> {
-        File::create(self.directory.join(UNFILLED)).map(drop)
+        self.marks().set(Mark::Unfilled, "")
     }
 
     pub fn end_filling(&self) -> io::Result<()> {
-        fs::remove_file(self.directory.join(UNFILLED))
+        self.marks().clear(Mark::Unfilled)
     }
 
     pub fn is_filled(&self) -> bool {
-        !self.directory.join(UNFILLED).exists()
+        !self.marks().has(Mark::Unfilled)
+    }
+
+    /// Whether something must still be undone in the user's tree.
+    pub fn has_journal(&self) -> bool {
+        self.marks().has(Mark::Journal)
+    }
+
+    pub(super) fn marks(&self) -> Marks<'_> {
+        Marks(&self.directory)
     }
 
     /// Gives the store to the new run `id`, and makes it live.
     pub fn hand_over(mut self, id: &RunId) -> io::Result<Self> {
         self.keep_live()?;
+        for mark in Mark::OF_AN_ENDED_RUN {
+            self.marks().clear(mark)?;
+        }
         let earlier = std::mem::replace(&mut self.id, id.clone());
         self.about.resumes.push(earlier);
         self.save_about()?;
@@ -240,10 +256,20 @@ impl Held {
 
     /// Deletes the store. It is renamed first, so that a kill leaves no half of it to review.
     pub fn remove(self) -> io::Result<()> {
-        let removed = self.directory.with_extension("removed");
+        let removed = self.directory.with_extension(REMOVED);
         fs::rename(&self.directory, &removed)?;
-        let (stores, name) = Directory::around(&removed)?;
-        stores.remove(name)
+        Tree::real()?.remove(&removed)
+    }
+
+    /// Deletes what is left of the stores whose removal was killed.
+    pub(super) fn finish_removals(state_dir: &Path) -> io::Result<()> {
+        for entry in fs::read_dir(Self::directory_in(state_dir))? {
+            let path = entry?.path();
+            if path.extension().is_some_and(|it| it == REMOVED) {
+                Tree::real()?.remove(&location(&path))?;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -12,7 +12,6 @@ use rustix::io::Errno;
 use super::base::{Base, Record};
 use super::store::Held;
 use super::tree::{Content, Entry, Tree};
-use crate::os::directory::Directory;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refreshed {
@@ -45,12 +44,12 @@ impl Held {
         let (from, name) = users.around(path)?;
         let parent = path.parent().ok_or(ErrorKind::InvalidInput)?;
         let to = self.files().make_directories(parent, 0o700)?;
-        remove(self.files(), path)?;
+        self.files().remove(path)?;
         match fs::renameat(from, name, to, name) {
             // Moving a directory needs the right to write to it.
             Err(Errno::XDEV | Errno::ACCESS) => {
                 copy_tree(&users, self.files(), path)?;
-                remove(&users, path)
+                users.remove(path)
             }
             moved => Ok(moved?),
         }
@@ -120,7 +119,7 @@ impl Held {
             }
             let is_file = |entry: &Entry| matches!(entry, Entry::File { .. });
             if !(is_file(&users_entry) && is_file(&jobs_entry)) {
-                remove(self.files(), &path)?;
+                self.files().remove(&path)?;
             }
             if users_entry == Entry::Absent {
                 recorder.record(&path, Record::Absent);
@@ -151,16 +150,6 @@ pub fn is_untouched(base: &Base, tree: &Tree, path: &Path) -> io::Result<bool> {
     Ok(true)
 }
 
-/// Removes `path` with all that is in it.
-pub fn remove(tree: &Tree, path: &Path) -> io::Result<()> {
-    if tree.entry(path)? == Entry::Absent {
-        return Ok(());
-    }
-    let parts = path.parent().zip(path.file_name());
-    let (parent, name) = parts.ok_or(ErrorKind::InvalidInput)?;
-    Directory::from(tree.open(parent, OFlags::DIRECTORY)?).remove(name)
-}
-
 /// Copies files, symlinks and directories. The job may have closed them to their owner.
 fn copy_tree(from: &Tree, to: &Tree, path: &Path) -> io::Result<()> {
     let mut ahead = vec![path.to_path_buf()];
@@ -168,13 +157,13 @@ fn copy_tree(from: &Tree, to: &Tree, path: &Path) -> io::Result<()> {
         let (directory, name) = to.around(&path)?;
         match from.entry(&path)? {
             Entry::Directory { mode } => {
-                set_mode(from, &path, mode | 0o700)?;
+                from.set_mode(&path, mode | 0o700)?;
                 fs::mkdirat(directory, name, Mode::from_raw_mode(mode | 0o700))?;
                 ahead.extend(from.list(&path)?.iter().map(|name| path.join(name)));
             }
             Entry::File { mode, .. } => {
                 if mode & 0o400 == 0 {
-                    set_mode(from, &path, mode | 0o400)?;
+                    from.set_mode(&path, mode | 0o400)?;
                 }
                 write_file(&directory, name, from.content(&path)?, mode)?;
             }
@@ -183,13 +172,6 @@ fn copy_tree(from: &Tree, to: &Tree, path: &Path) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-pub fn set_mode(tree: &Tree, path: &Path, mode: u32) -> io::Result<()> {
-    use std::os::fd::AsRawFd;
-    let file = tree.open(path, OFlags::PATH)?;
-    let link = fence_sys::fd::proc_link(file.as_raw_fd());
-    Ok(fs::chmod(link, Mode::from_raw_mode(mode))?)
 }
 
 /// The name under which a file is written, before it gets its own. It is always the same, so that the

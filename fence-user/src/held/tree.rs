@@ -4,7 +4,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -150,6 +150,56 @@ impl Tree {
             }
             (opened, _) => opened,
         }
+    }
+
+    /// Removes `path` with all that is in it, however deep, and closed directories too. Another process
+    /// may be removing it at the same time.
+    pub fn remove(&self, path: &Path) -> io::Result<()> {
+        let mut ahead = vec![path.to_path_buf()];
+        while let Some(path) = ahead.pop() {
+            match self.remove_one_level(&path) {
+                Ok(inner) if inner.is_empty() => {}
+                Ok(inner) => ahead.extend([path].into_iter().chain(inner)),
+                Err(error) if is_no_directory(&error) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes `path`, unless it has subdirectories. Then it removes the rest, and returns those.
+    fn remove_one_level(&self, path: &Path) -> io::Result<Vec<PathBuf>> {
+        let (parent, name) = self.around(path)?;
+        let Entry::Directory { mode } = Entry::at(&parent, name)? else {
+            fs::unlinkat(parent, name, AtFlags::empty())?;
+            return Ok(Vec::new());
+        };
+        if mode & 0o700 != 0o700 {
+            // An empty one need not be opened.
+            if fs::unlinkat(&parent, name, AtFlags::REMOVEDIR).is_ok() {
+                return Ok(Vec::new());
+            }
+            self.set_mode(path, 0o700)?;
+        }
+        let directory = open_at(&parent, name, OFlags::DIRECTORY)?;
+        let mut inner = Vec::new();
+        for name in names_in(&directory)? {
+            match fs::unlinkat(&directory, &name, AtFlags::empty()) {
+                Ok(()) | Err(Errno::NOENT) => {}
+                Err(Errno::ISDIR) => inner.push(path.join(name)),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if inner.is_empty() {
+            fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?;
+        }
+        Ok(inner)
+    }
+
+    pub fn set_mode(&self, path: &Path, mode: u32) -> io::Result<()> {
+        let file = self.open(path, OFlags::PATH)?;
+        let link = fence_sys::fd::proc_link(file.as_raw_fd());
+        Ok(fs::chmod(link, Mode::from_raw_mode(mode))?)
     }
 
     pub fn open(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {

@@ -10,7 +10,7 @@ use fence_core::policy::PolicySummary;
 use fence_core::receipt::{
     Actor, CommandLine, Credentials, DeniedAttempt, Dns, Endpoint, ExecId, Exit, Finished, Grant,
     Kind, Ledger, Limit, Mode, Origin, Platform, Push, Receipt, RefusedPath, Started, SummaryQuota,
-    Traffic, VERSION, limits, to_json,
+    Traffic, VERSION, Waiting, limits, to_json,
 };
 use fence_core::warning::Warning;
 use fence_wire::RunId;
@@ -59,6 +59,7 @@ pub struct Recorder {
     /// `Some` if a full receipt summarises its oldest rows to make room.
     summaries: Option<SummaryQuota>,
     has_loud_denial: bool,
+    waiting: Waiting,
 
     console: Console,
     execs: Execs,
@@ -113,6 +114,7 @@ impl Recorder {
             ledger,
             summaries: None,
             has_loud_denial: false,
+            waiting: Waiting::default(),
             console: Console::new(writers.stderr, start.mode),
             execs: Execs::default(),
             until_the_end: HeldWarnings::default(),
@@ -324,6 +326,12 @@ impl Recorder {
         self.ledger.protected_path_changed(path, clock::now());
     }
 
+    /// Records what the job has left for review.
+    pub fn held(&mut self, waiting: Waiting) {
+        self.ledger.held(&waiting, clock::now());
+        self.waiting = waiting;
+    }
+
     pub fn receipt(&self) -> &Receipt {
         self.ledger.receipt()
     }
@@ -405,6 +413,7 @@ impl Recorder {
             has_loud_denial: self.has_loud_denial,
             receipt,
             path,
+            waiting: self.waiting,
             problems,
             announced: self.console.close(),
         }

@@ -7,7 +7,7 @@ use fence_core::receipt::Finished;
 
 use super::overview::Overview;
 use super::words::counted;
-use super::{github, markdown};
+use super::{github, held, markdown};
 use crate::os::line_writer::LineWriter;
 use crate::os::log_opener::LogOpener;
 
@@ -29,6 +29,11 @@ pub fn print_summary(finished: &Finished, advice: &[String], quiet: bool, opener
     if !quiet {
         lines = summary(finished, &overview, advice);
     }
+    lines.extend(held::closing_lines(
+        &finished.waiting,
+        &finished.receipt,
+        quiet,
+    ));
     for problem in &problems {
         lines.push(format!("warning: {problem}"));
     }
@@ -107,6 +112,7 @@ mod tests {
             has_loud_denial: true,
             receipt: serde_json::from_str(sample).unwrap(),
             path: Some("r.json".into()),
+            waiting: Default::default(),
             problems: Vec::new(),
             announced: vec![1, 2],
         };

@@ -27,6 +27,7 @@ impl Display for Page<'_> {
         self.refused_paths(f)?;
         self.reached(f)?;
         self.unanswered(f)?;
+        notes(f, "Held for review", &self.0.held())?;
         notes(f, "Only looked up", &self.0.lookups())?;
         notes(f, "Commands", &self.0.commands())?;
         notes(f, "During the run", &self.0.changes())?;

@@ -60,6 +60,7 @@ pub(super) fn render(overview: &Overview) -> String {
         ));
     }
     for (heading, notes) in [
+        ("Held for review", overview.held()),
         ("Only looked up", overview.lookups()),
         ("Commands", overview.commands()),
         ("During the run", overview.changes()),

@@ -8,9 +8,11 @@
 
 mod alerts;
 mod closing;
+pub mod diff;
 mod failure;
 mod format;
 mod github;
+mod held;
 mod history;
 mod html;
 mod html_page;

@@ -5,7 +5,7 @@ use fence_core::receipt::{CommandLine, Mode, Receipt, Time};
 use serde::Serialize;
 use textwrap::core::display_width;
 
-use super::words::grouped;
+use super::words::{bytes, counted, grouped};
 
 const COMMAND_CHARS: usize = 80;
 
@@ -24,12 +24,14 @@ pub struct RunSummary {
     hosts_reached: usize,
     /// Refused attempts, less the quiet ones.
     denials: u64,
+    /// The size of the changes that wait for review, with the copy that they are in.
+    held_bytes: Option<u64>,
     #[serde(skip)]
     subject: String,
 }
 
 impl RunSummary {
-    pub fn of(receipt: &Receipt, is_live: bool) -> Self {
+    pub fn of(receipt: &Receipt, is_live: bool, held_bytes: Option<u64>) -> Self {
         let run = receipt.run.clone();
         Self {
             subject: run.subject(),
@@ -45,10 +47,11 @@ impl RunSummary {
             exit_code: run.exit_code,
             hosts_reached: receipt.hosts_reached(),
             denials: receipt.loud_attempts(),
+            held_bytes,
         }
     }
 
-    fn cells(&self) -> [String; 7] {
+    fn cells(&self) -> [String; 8] {
         let exit = match self.exit_code {
             Some(code) => code.to_string(),
             None if self.running => "running".to_owned(),
@@ -65,6 +68,7 @@ impl RunSummary {
             exit,
             grouped(self.hosts_reached as u64),
             grouped(self.denials) + audit,
+            self.held_bytes.map_or_else(|| "-".to_owned(), bytes),
             self.project.clone().unwrap_or_else(|| "-".to_owned()),
             shorten(&self.subject, Length::Chars(COMMAND_CHARS)).into_owned(),
         ];
@@ -77,7 +81,7 @@ pub fn table(runs: &[RunSummary]) -> String {
         return "No run is recorded. Start one with `fence run`.\n".to_owned();
     }
     let header = [
-        "RUN", "STARTED", "EXIT", "HOSTS", "DENIALS", "PROJECT", "COMMAND",
+        "RUN", "STARTED", "EXIT", "HOSTS", "DENIALS", "HELD", "PROJECT", "COMMAND",
     ]
     .map(String::from);
     let rows = Vec::from_iter(
@@ -85,7 +89,7 @@ pub fn table(runs: &[RunSummary]) -> String {
             .into_iter()
             .chain(runs.iter().map(RunSummary::cells)),
     );
-    let widths: [_; 7] = std::array::from_fn(|column| {
+    let widths: [_; 8] = std::array::from_fn(|column| {
         rows.iter()
             .map(|row| display_width(&row[column]))
             .max()
@@ -100,6 +104,14 @@ pub fn table(runs: &[RunSummary]) -> String {
         }
         table += line.trim_end();
         table.push('\n');
+    }
+    let waiting = runs.iter().filter_map(|run| run.held_bytes);
+    if let count @ 1.. = waiting.clone().count() {
+        table += &format!(
+            "\nWaiting for review: {}, in {}. See `fence diff RUN`, then `fence apply RUN` or `fence discard RUN`.\n",
+            counted(count, "run"),
+            bytes(waiting.sum()),
+        );
     }
     table
 }

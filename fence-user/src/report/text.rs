@@ -40,6 +40,7 @@ pub(super) fn render(overview: &Overview, terminal: Terminal) -> String {
         page.heading(heading);
         page.list(2, targets, SCREEN_TARGETS, Page::reached);
     }
+    page.notes("Held for review", &overview.held());
     page.notes("Only looked up", &overview.lookups());
     page.notes("Commands", &overview.commands());
     page.notes("During the run", &overview.changes());

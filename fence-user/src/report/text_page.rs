@@ -47,6 +47,14 @@ impl Terminal {
             is_screen: stdout.is_terminal(),
         }
     }
+
+    pub fn is_screen(&self) -> bool {
+        self.is_screen
+    }
+
+    pub(super) fn has_colour(&self) -> bool {
+        self.colour
+    }
 }
 
 pub(super) struct Page {

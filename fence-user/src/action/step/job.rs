@@ -106,6 +106,7 @@ pub fn conclude(runner: u32) -> Result<RunEnd> {
             receipt,
             has_loud_denial: denied,
             path: Some(path),
+            waiting: Default::default(),
             problems,
             announced: Vec::new(),
         },

@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::runs::{StoredRuns, open};
+use crate::held::Held;
 use crate::os::owner;
 
 const FILE: &str = "retention.json";
@@ -111,17 +112,18 @@ impl Retention {
     }
 }
 
-/// Removes the runs that no tier has room for, unless they are still running. The next run retries
-/// whatever cannot be removed now.
+/// Removes the runs that no tier has room for, unless they are still running or hold changes. The
+/// next run retries whatever cannot be removed now.
 pub fn prune_runs(state_dir: &Path) {
     let Ok(mut room) = Retention::load(state_dir) else {
         return;
     };
     let runs = StoredRuns::of(state_dir);
     let now = Timestamp::now();
+    let holding = Held::ids(state_dir);
     for (id, started) in runs.list().unwrap_or_default() {
         let age = now.duration_since(started);
-        if room.admit(Tier::All, age) {
+        if room.admit(Tier::All, age) || holding.contains(&id) {
             continue;
         }
         let tier = match marked_tier(&runs, &id) {
@@ -209,6 +211,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::held::{About, Mode};
     use crate::run_id::id_at;
 
     struct Store(tempfile::TempDir);
@@ -268,6 +271,17 @@ mod tests {
         }
         assert_eq!(store.kept([&newer[0], &newer[499]]), [true; 2]);
         assert!(notes.exists());
+    }
+
+    #[test]
+    fn a_run_stays_for_as_long_as_it_holds_changes() {
+        let store = Store::new();
+        let ancient = store.add(1000, &[]);
+        let about = About::new(Path::new("/project"), Mode::Copy);
+        let held = Held::create(store.0.path(), &ancient, about).unwrap();
+        assert_eq!(store.kept([&ancient]), [true]);
+        held.remove().unwrap();
+        assert_eq!(store.kept([&ancient]), [false]);
     }
 
     #[test]

@@ -8,10 +8,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use fence_core::printable::shown;
-use fence_core::receipt::{Body, Event, Latest, ReadFor, Reader, Receipt, RunFile, runs_directory};
+use fence_core::receipt::{
+    Body, Event, Latest, ReadFor, Reader, Receipt, RunFile, Started, runs_directory,
+};
 use fence_wire::RunId;
 use jiff::Timestamp;
 
+use crate::os::owner;
 use crate::run_id;
 
 /// The files that hold a run's record. Its others are empty or temporary.
@@ -41,18 +44,29 @@ impl StoredRuns {
             return Ok(Some(id));
         }
         let ids = || self.ids().into_iter().flatten();
-        match ids().find(|id| self.name_of(id).as_deref() == Some(typed)) {
+        match ids().find(|id| {
+            self.start_of(id)
+                .is_some_and(|it| it.name.as_deref() == Some(typed))
+        }) {
             Some(id) => Ok(Some(id)),
             None => run_id::by_prefix(typed, ids()),
         }
     }
 
-    /// The `--name` in the run's first event.
-    fn name_of(&self, id: &RunId) -> Option<String> {
+    /// Whether the run had a job, and started in `project`.
+    pub fn is_of_project(&self, id: &RunId, project: &Path) -> bool {
+        self.start_of(id).is_some_and(|started| {
+            started.attached_to.is_none()
+                && started.project.as_deref() == Some(&project.to_string_lossy())
+        })
+    }
+
+    /// The run's first event.
+    fn start_of(&self, id: &RunId) -> Option<Started> {
         let file = BufReader::new(open(&self.path(id, RunFile::Events)).ok()?);
         let mut events = serde_json::Deserializer::from_reader(file).into_iter::<Event>();
         match events.next()?.ok()?.body {
-            Body::Started(started) => started.name,
+            Body::Started(started) => Some(started),
             _ => None,
         }
     }
@@ -98,6 +112,20 @@ impl StoredRuns {
     pub fn is_live(&self, id: &RunId) -> bool {
         open(&self.path(id, RunFile::Events))
             .is_ok_and(|events| matches!(events.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// False for a run that has no events here.
+    pub fn has_ended_or_died(&self, id: &RunId) -> bool {
+        self.path(id, RunFile::Events).exists() && !self.is_live(id)
+    }
+
+    pub fn was_discarded(&self, id: &RunId) -> bool {
+        self.path(id, RunFile::DiscardedMark).exists()
+    }
+
+    /// A full disk must not keep the user from discarding, so a failure is ignored.
+    pub fn mark_discarded(&self, id: &RunId) {
+        let _ = owner::create_new(&self.path(id, RunFile::DiscardedMark));
     }
 
     pub fn read(&self, id: &RunId) -> Result<Receipt> {

@@ -61,6 +61,7 @@ impl ReceiptBuilder {
             reloads: Vec::new(),
             ended_processes: Vec::new(),
             protected_paths_changed: Vec::new(),
+            held: Vec::new(),
             entries_omitted: 0,
             limits: started.limits,
         };
@@ -145,6 +146,7 @@ impl ReceiptBuilder {
             Body::RefusedPath(refused) => self.add_refused_path(refused),
             Body::ProcessEnded(process) => receipt.ended_processes.push(process),
             Body::ProtectedPathChanged { path } => receipt.protected_paths_changed.push(path),
+            Body::Held(change) => receipt.held.push(change),
             Body::Ended { exit_code, signal } => {
                 receipt.run.ended = Some(time);
                 receipt.run.exit_code = Some(exit_code);

@@ -51,8 +51,8 @@ pub const REFUSED_PATHS: Room = Room {
 pub const ROWS_PER_REFUSED_PATH: usize = 8;
 
 pub const LOOKUPS: usize = 1000;
-/// For each of `commands`, `pushes`, `grants`, `reloads`, `ended_processes` and
-/// `protected_paths_changed`.
+/// For each of `commands`, `pushes`, `grants`, `reloads`, `ended_processes`,
+/// `protected_paths_changed` and `held`.
 pub const ENTRIES: usize = 200;
 
 /// Under `attach --host`, a full receipt summarises its oldest rows to make room. It may do so this

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::command::CommandLine;
 use super::denial::Denial;
+use super::held::HeldChange;
 use super::limits::Limit;
 use super::model::{Allowed, Credentials, EndedProcess, Grant, Lookup, Platform, Push};
 use super::paths::RefusedPath;
@@ -76,6 +77,8 @@ pub enum Body {
     ProcessEnded(EndedProcess),
     /// A protected path that could not be blocked appeared or changed.
     ProtectedPathChanged { path: String },
+    /// The job left a change for review.
+    Held(HeldChange),
     /// The last event of a run.
     Ended { exit_code: i32, signal: Option<i32> },
     #[serde(other)]

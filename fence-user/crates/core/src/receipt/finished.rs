@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::held::Waiting;
 use super::model::Receipt;
 
 /// A run's closed record.
@@ -14,6 +15,8 @@ pub struct Finished {
     pub has_loud_denial: bool,
     /// Where the receipt is kept.
     pub path: Option<PathBuf>,
+    /// What the job left for review.
+    pub waiting: Waiting,
     /// What went wrong, such as an output that could not be written.
     pub problems: Vec<String>,
     /// The rows of `receipt.denials` that were printed on standard error.

@@ -2,7 +2,7 @@
 //!
 //! | Part | Files |
 //! |---|---|
-//! | The stored types | `model`, `event`, `denial`, `paths`, `limits`, `command`, `origin` |
+//! | The stored types | `model`, `event`, `denial`, `paths`, `held`, `limits`, `command`, `origin` |
 //! | From a live run to events | `write`, within the `caps`; `mask` hides credentials in commands |
 //! | From events to a receipt | `builder` |
 //! | From files to receipts | `read` |
@@ -15,6 +15,7 @@ mod command;
 mod denial;
 mod event;
 mod finished;
+mod held;
 mod history;
 mod json;
 pub mod limits;
@@ -37,6 +38,7 @@ pub use command::{Actor, CommandLine, ExecId};
 pub use denial::{Attempt, Denial, DeniedAttempt, Kind};
 pub use event::{Body, Event, Started};
 pub use finished::Finished;
+pub use held::{ChangeKind, HeldChange, Waiting};
 pub use history::{Comparison, Destination, History, RunCounts, Usage};
 pub use json::{to_json, to_json_line};
 pub use limits::{Limit, LimitId};

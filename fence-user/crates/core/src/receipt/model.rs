@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::command::CommandLine;
 use super::denial::Denial;
+use super::held::HeldChange;
 use super::limits::{Limit, LimitId};
 use super::origin::Origin;
 use super::paths::RefusedPath;
@@ -73,7 +74,10 @@ pub struct Receipt {
     /// Protected paths that could not be blocked, and appeared or changed.
     #[serde(default)]
     pub protected_paths_changed: Vec<String>,
-    /// Entries left out of `commands`, `pushes` and the last four lists because they were full.
+    /// What the job changed in its own copy, and the user had yet to apply when the run ended.
+    #[serde(default)]
+    pub held: Vec<HeldChange>,
+    /// Entries left out of `commands`, `pushes` and the last five lists because they were full.
     #[serde(default)]
     pub entries_omitted: u64,
     /// What this run left open or unwatched.
@@ -289,8 +293,9 @@ impl Receipt {
         for row in &paths {
             add(&mut self.refused_paths_omitted, row.count);
         }
-        let entries =
-            later_half(&mut self.ended_processes).len() + later_half(&mut self.commands).len();
+        let entries = later_half(&mut self.ended_processes).len()
+            + later_half(&mut self.commands).len()
+            + later_half(&mut self.held).len();
         add(&mut self.entries_omitted, entries as u64);
         denials.len() + allowed.len() + paths.len() + entries > 0
     }

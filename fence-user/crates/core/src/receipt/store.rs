@@ -19,16 +19,19 @@ pub enum RunFile {
     DeniedMark,
     /// The same for a run that reached a host.
     ReachedMark,
+    /// An empty file that says that the run's held changes were discarded.
+    DiscardedMark,
     Receipt,
     /// Locked while the run goes on.
     Events,
 }
 
 impl RunFile {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Draft,
         Self::DeniedMark,
         Self::ReachedMark,
+        Self::DiscardedMark,
         Self::Receipt,
         Self::Events,
     ];
@@ -42,6 +45,7 @@ impl RunFile {
             Self::Draft => "draft",
             Self::DeniedMark => "denied",
             Self::ReachedMark => "reached",
+            Self::DiscardedMark => "discarded",
             Self::Receipt => "json",
             Self::Events => "jsonl",
         }

@@ -15,6 +15,7 @@ use crate::receipt::caps;
 use crate::receipt::command::{CommandLine, ExecId};
 use crate::receipt::denial::{Denial, DenialKey, DeniedAttempt};
 use crate::receipt::event::{Body, Started, Unrecorded};
+use crate::receipt::held::Waiting;
 use crate::receipt::json::to_json_line;
 use crate::receipt::limits::Limit;
 use crate::receipt::model::{
@@ -340,6 +341,13 @@ impl<S: EventSink> Ledger<S> {
         if !known.contains(&path) {
             self.write_entry(known.len(), Body::ProtectedPathChanged { path }, now);
         }
+    }
+
+    pub fn held(&mut self, waiting: &Waiting, now: Time) {
+        for change in &waiting.first {
+            self.journal.write(Body::Held(change.clone()), now);
+        }
+        self.pending_counts.entries_omitted += (waiting.paths - waiting.first.len()) as u64;
     }
 
     /// Writes the entry at `index` of one of the receipt's short lists, or counts it if that is full.

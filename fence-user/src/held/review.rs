@@ -1,0 +1,104 @@
+//! A store, opened to see what the job changed.
+
+use std::path::Path;
+
+use anyhow::{Context as _, Result};
+use fence_core::policy::Context;
+use fence_core::printable::shown;
+
+use super::change::Changes;
+use super::compare::{Closed, Comparison};
+use super::ignored::Ignored;
+use super::protection::Protection;
+use super::repositories::Repositories;
+use super::selection::Selection;
+use super::sides::Sides;
+use super::store::{Held, Mode};
+
+pub struct Review<'a> {
+    pub held: &'a Held,
+    pub sides: Sides<'a>,
+    pub selection: Selection,
+    /// All of them, whatever the selection.
+    pub changes: Changes,
+    context: &'a Context,
+}
+
+impl<'a> Review<'a> {
+    /// An ignored directory is compared in full only if `selection` names it.
+    pub fn open(held: &'a Held, selection: Selection, context: &'a Context) -> Result<Self> {
+        let closed = if held.is_live() {
+            Closed::Skip
+        } else {
+            Closed::Open
+        };
+        Self::open_with(held, selection, context, closed)
+    }
+
+    pub(super) fn open_with(
+        held: &'a Held,
+        selection: Selection,
+        context: &'a Context,
+        closed: Closed,
+    ) -> Result<Self> {
+        let cannot_read = || format!("cannot read {}", shown(held.directory()));
+        let mut review = Self {
+            held,
+            sides: Sides::of(held).with_context(cannot_read)?,
+            selection,
+            changes: Changes::default(),
+            context,
+        };
+        if !held.is_filled() {
+            return Ok(review);
+        }
+        let is_copy = held.about.mode == Mode::Copy;
+        let comparison = Comparison {
+            sides: &review.sides,
+            ignored: is_copy.then(|| Ignored::new(&review.sides, review.repositories())),
+            selection: &review.selection,
+            closed,
+        };
+        let mut changes = comparison.run().with_context(cannot_read)?;
+        if !changes.list.is_empty() {
+            let protection = review.protection();
+            for change in &mut changes.list {
+                if let Some(class) = protection.of(change) {
+                    change.class = class;
+                }
+            }
+        }
+        review.changes = changes;
+        Ok(review)
+    }
+
+    pub fn project(&self) -> &Path {
+        &self.held.about.project
+    }
+
+    /// Whether the run's store has, or had, anything at `path`.
+    pub fn knows(&self, path: &Path) -> bool {
+        let mut paths = self.changes.list.iter().map(|change| &change.path);
+        self.sides.base.node(path).is_some() || paths.any(|changed| changed.starts_with(path))
+    }
+
+    /// How the project's repository names its objects.
+    pub fn hash(&self) -> gix_hash::Kind {
+        let repositories = self.repositories();
+        let repository = repositories.around(&self.project().join(".git")).next();
+        repository.map_or(gix_hash::Kind::Sha1, |repository| repository.hash)
+    }
+
+    fn protection(&self) -> Protection<'_> {
+        Protection::new(
+            &self.held.about,
+            &self.sides,
+            self.repositories(),
+            self.context,
+        )
+    }
+
+    fn repositories(&self) -> Repositories<'_> {
+        Repositories::new(self.project(), &self.sides.base, self.context)
+    }
+}

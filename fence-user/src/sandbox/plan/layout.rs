@@ -12,7 +12,6 @@ use fence_core::policy::Files;
 use fence_core::receipt::{Credentials, Limit, limits};
 use fence_core::warning::Warning;
 use fence_wire::mount_plan::Plan;
-use rustix::process::{Resource, getrlimit};
 
 use super::file_plan::FilePlan;
 use super::lookup_files::LookupFiles;
@@ -81,8 +80,7 @@ pub fn complete(plan: FilePlan, made: Made) -> Result<(Layout, FileWatch)> {
     // Last, so that it repeats every restriction.
     aliases::cover_second_mounts(&mut requests)?;
 
-    let descriptors = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
-    let mut mount_plan = steps::from_requests(&requests, descriptors / 2);
+    let mut mount_plan = steps::from_requests(&requests);
     let for_listings =
         credentials::keep_concealed(&mut mount_plan, &requests, &unchanging, context);
     let mut environment = private.environment();

@@ -68,7 +68,7 @@ mod tests {
                 MountRequest::AlwaysReadOnly,
             );
         }
-        let plan = crate::sandbox::plan::steps::from_requests(&requests, 0);
+        let plan = crate::sandbox::plan::steps::from_requests(&requests);
         let read_only = |name| (root.join(name).into_os_string(), Action::ReadOnly);
         assert_eq!(plan.steps, [read_only("link"), read_only("real/policy")]);
         assert!(plan.unrenamable.contains(&root.join("real").into()));

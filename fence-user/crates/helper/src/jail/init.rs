@@ -9,9 +9,7 @@ use fence_wire::channel::{Channel, Fd};
 use fence_wire::helper::INIT_ARGUMENT;
 use fence_wire::jail::build::{BuildRequest, Built, InitRequest};
 use fence_wire::outcome::{self, Outcome};
-use rustix::process::{
-    DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit,
-};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::thread::CapabilitySet;
 
@@ -69,17 +67,7 @@ fn build(
         }
     };
     set_capabilities(to_mount, kept)?;
-    // A long plan holds many mounts open at once.
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: limit.maximum,
-            ..limit
-        },
-    )?;
     let built = mounts::apply(&request.setup, &request.detached)?;
-    setrlimit(Resource::Nofile, limit)?;
     set_capabilities(to_execute, to_execute)?;
     supervisor.send(&Ok(built))?;
     Ok(request)

@@ -6,9 +6,9 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use fence_sys::mount::{Extent, make_read_only, set_flags};
@@ -18,12 +18,12 @@ use fence_wire::jail_paths::JAIL_EVENTS;
 use fence_wire::mount_plan::{Action, Plan, Setup, TerminalAlias};
 use rustix::fs::{CWD, FileType, Mode, OFlags, fstat, openat};
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
-    OpenTreeFlags, fsconfig_create, fsconfig_set_string, fsmount, fsopen, mount_change, move_mount,
-    open_tree,
+    MountAttrFlags, MountPropagationFlags, OpenTreeFlags, mount_change, open_tree,
 };
 
-use super::own_directory;
+use super::calls::{attach, copy_one, copy_tree, filesystem, ignore_not_found, read_only, tmpfs};
+use super::host_view::HostView;
+use super::{own_directory, pins};
 
 /// Mounts that the job must not see are attached here. The job's own `/proc` then covers them.
 const HIDDEN_MOUNT_POINT: &str = "/proc";
@@ -51,38 +51,32 @@ pub fn apply(setup: &Setup, detached: &[Fd]) -> Result<Built> {
         alias_terminal(alias).context("cannot set up the job's terminal")?;
     }
 
-    // Clone the sources before any step changes them.
-    let mut sources = Vec::new();
-    for (path, action) in plan.steps.iter().chain(&plan.provided) {
-        sources.push(source(path.as_ref(), action, detached)?);
-    }
-    let mut sources = sources.into_iter();
+    let host = HostView::take().context("cannot clone the host's mounts")?;
     if plan.closed {
         make_read_only(&root, Extent::WholeTree)?;
     }
     let mut mounter = Mounter {
+        host: &host,
+        detached,
         files: tmpfs("0755")?,
         files_created: 0,
         covers: Vec::new(),
         copies: Vec::new(),
     };
     attach(&mounter.files, HIDDEN_MOUNT_POINT)?;
-    for (number, directory) in plan.unrenamable.iter().enumerate() {
-        prevent_rename(directory.as_ref(), number)
-            .or_else(ignore_not_found)
-            .with_context(|| format!("cannot keep {} in place", directory.display()))?;
-    }
+    host.attach_in(HIDDEN_MOUNT_POINT.as_ref())?;
+    pins::prevent_renames(&plan.unrenamable, HIDDEN_MOUNT_POINT.as_ref())?;
     attach(
         &filesystem("proc", &[], MountAttrFlags::MOUNT_ATTR_NOEXEC)?,
         "/proc",
     )
     .context("cannot mount /proc")?;
 
-    mounter.perform_all(&plan.steps, &mut sources)?;
+    mounter.perform_all(&plan.steps)?;
     let record = mounter
         .record()
         .context("cannot set up the job's copy of its record")?;
-    mounter.perform_all(&plan.provided, &mut sources)?;
+    mounter.perform_all(&plan.provided)?;
     let notify = own_directory::add_sockets(setup.socket_slots, setup.notify)
         .context("cannot set up the sockets in /run/fence")?;
     for cover in &mounter.covers {
@@ -90,29 +84,18 @@ pub fn apply(setup: &Setup, detached: &[Fd]) -> Result<Built> {
             make_read_only(&cover.mount, Extent::OneMount)?;
         }
     }
+    let copies = mounter.copies.into_iter();
+    host.remove(HIDDEN_MOUNT_POINT.as_ref())
+        .context("cannot take the host's mounts out of the jail")?;
     if setup.job_mounts {
         stack_root().context("cannot keep the jail's mounts in the job's own namespaces")?;
     }
     enter(plan, setup.directory.as_ref())?;
-    let copies = mounter.copies.into_iter();
     Ok(Built {
         events: Fd(record.into()),
         copies: copies.map(|copy| Fd(copy.into())).collect(),
         notify: notify.map(|socket| Fd(socket.into())),
     })
-}
-
-/// Keeps `directory` from being renamed, which the kernel refuses for one that is a mount point anywhere
-/// in the namespace. The mount goes on a hidden clone, because a mount on the visible path would make
-/// renames into and out of the directory fail with EXDEV.
-///
-/// Each clone has a place of its own. If the directory is removed from outside, the kernel detaches
-/// every mount that is stacked on it.
-fn prevent_rename(directory: &Path, number: usize) -> Result<()> {
-    let place = Path::new(HIDDEN_MOUNT_POINT).join(format!("unrenamable-{number}"));
-    fs::create_dir(&place)?;
-    attach(&copy(CWD, directory, OpenTreeFlags::empty())?, &place)?;
-    attach(&copy(CWD, &place, OpenTreeFlags::empty())?, &place)
 }
 
 /// Mounts a copy of the finished tree on `/`, and makes that the root.
@@ -121,30 +104,14 @@ fn prevent_rename(directory: &Path, number: usize) -> Result<()> {
 /// mount points in its namespace, and could be renamed. But the tree beneath the root is copied into
 /// each new namespace, no path leads to it, and the kernel will not uncover it.
 fn stack_root() -> Result<()> {
-    let root = copy_tree("/".as_ref())?;
+    let root = copy_tree(CWD, "/".as_ref())?;
     attach(&root, "/")?;
     rustix::process::fchdir(&root)?;
     Ok(rustix::process::chroot(".")?)
 }
 
-/// The mount that `action` attaches, if it attaches one that exists already.
-fn source(path: &Path, action: &Action, detached: &[Fd]) -> Result<Option<OwnedFd>> {
-    match action {
-        Action::Restore { .. } => copy_tree(path).map(Some).or_else(ignore_not_found),
-        Action::Bind { source, .. } => copy_tree(source.as_ref())
-            .map(Some)
-            .with_context(|| format!("cannot open {}", source.display())),
-        // The kernel refuses a mount that is attached in the caller's namespace.
-        Action::Attach(number) => {
-            let Fd(mount) = detached.get(*number).context("a mount is missing")?;
-            Ok(Some(mount.try_clone()?))
-        }
-        _ => Ok(None),
-    }
-}
-
 fn alias_terminal(TerminalAlias { pty, path }: &TerminalAlias) -> Result<()> {
-    let pty = copy(CWD, pty.as_ref(), OpenTreeFlags::empty())?;
+    let pty = copy_one(CWD, pty.as_ref())?;
     // Accept only a device. A non-recursive clone of a directory would reveal what its submounts
     // hide.
     let kind = FileType::from_raw_mode(fstat(&pty)?.st_mode);
@@ -153,7 +120,10 @@ fn alias_terminal(TerminalAlias { pty, path }: &TerminalAlias) -> Result<()> {
 }
 
 /// State shared by the steps of a plan.
-struct Mounter {
+struct Mounter<'a> {
+    host: &'a HostView,
+    /// The mounts of [`Action::Attach`].
+    detached: &'a [Fd],
     /// A tmpfs for the files that are mounted over others.
     files: OwnedFd,
     files_created: u32,
@@ -165,9 +135,6 @@ struct Mounter {
 /// A tmpfs that has been mounted over a directory.
 struct Cover {
     mount: OwnedFd,
-    path: PathBuf,
-    /// The directory that it hides.
-    beneath: OwnedFd,
     /// What the job gets. It stays writable until all the mount points in it have been made.
     access: Access,
 }
@@ -184,28 +151,40 @@ enum MountPoint {
     File,
 }
 
-impl Mounter {
-    fn perform_all(
-        &mut self,
-        steps: &[(OsString, Action)],
-        sources: impl Iterator<Item = Option<OwnedFd>>,
-    ) -> Result<()> {
-        for ((path, action), source) in steps.iter().zip(sources) {
-            self.perform(path.as_ref(), action, source)
+impl MountPoint {
+    fn of(tree: &OwnedFd) -> Result<Self> {
+        Ok(match FileType::from_raw_mode(fstat(tree)?.st_mode) {
+            FileType::Directory => Self::Directory,
+            _ => Self::File,
+        })
+    }
+}
+
+impl Mounter<'_> {
+    fn perform_all(&mut self, steps: &[(OsString, Action)]) -> Result<()> {
+        for (path, action) in steps {
+            self.perform(path.as_ref(), action)
                 .with_context(|| format!("cannot set up {}", path.display()))?;
         }
         Ok(())
     }
 
-    fn perform(&mut self, path: &Path, action: &Action, original: Option<OwnedFd>) -> Result<()> {
+    fn perform(&mut self, path: &Path, action: &Action) -> Result<()> {
         match action {
-            Action::ReadOnly => copy_tree(path)
+            Action::ReadOnly => copy_tree(CWD, path)
                 .and_then(|tree| attach(&read_only(tree)?, path))
                 .or_else(ignore_not_found),
-            Action::Attach(_) => attach(&original.context("a mount is missing")?, path),
-            Action::Restore { read_only } => self.restore(path, original, *read_only),
-            Action::Bind { read_only, .. } => {
-                self.mount_tree(path, original.context("a mount is missing")?, *read_only)
+            // The kernel refuses a mount that is attached in the caller's namespace.
+            Action::Attach(number) => {
+                let Fd(mount) = self.detached.get(*number).context("a mount is missing")?;
+                attach(mount, path)
+            }
+            Action::Restore { read_only } => self.restore(path, *read_only),
+            Action::Bind { source, read_only } => {
+                let tree = self.host.copy_tree(source.as_ref());
+                let tree = tree.with_context(|| format!("cannot open {}", source.display()))?;
+                self.make_mount_point(path, MountPoint::of(&tree)?)?;
+                mount_tree(path, tree, *read_only)
             }
             Action::Private => {
                 self.make_mount_point(path, MountPoint::Directory)?;
@@ -241,56 +220,31 @@ impl Mounter {
         Ok(())
     }
 
-    /// Mounts `original` at `path`. The kernel refuses that if the file has been removed or replaced
-    /// since it was cloned, and then the file that is there now is cloned instead.
-    fn restore(&self, path: &Path, mut original: Option<OwnedFd>, read_only: bool) -> Result<()> {
+    /// Mounts what the host has at `path`. The kernel refuses that if the file has been replaced since it
+    /// was cloned.
+    fn restore(&self, path: &Path, read_only: bool) -> Result<()> {
         for _ in 0..MAX_TRIES {
-            let Some(tree) = original else {
+            let original = self.host.copy_tree(path).map(Some);
+            let Some(tree) = original.or_else(ignore_not_found)? else {
                 return Ok(());
             };
-            let mounted = self.mount_tree(path, tree, read_only).map(|()| true);
+            // If the path cannot be made in the jail, the job has no way to it.
+            let made = self.make_mount_point(path, MountPoint::of(&tree)?);
+            if !made.map(|()| true).or_else(ignore_not_found)? {
+                return Ok(());
+            }
+            let mounted = mount_tree(path, tree, read_only).map(|()| true);
             if mounted.or_else(ignore_not_found)? {
                 return Ok(());
             }
-            let again = self.copy_original(path);
-            original = again.map(Some).or_else(ignore_not_found)?;
         }
         bail!("it keeps being replaced")
     }
 
-    /// Clones what the host has at `path`, even if a cover hides it by now.
-    fn copy_original(&self, path: &Path) -> Result<OwnedFd> {
-        for cover in self.covers.iter().rev() {
-            if let Ok(inside) = path.strip_prefix(&cover.path) {
-                return copy_tree_at(&cover.beneath, inside);
-            }
-        }
-        copy_tree(path)
-    }
-
-    fn mount_tree(&self, path: &Path, tree: OwnedFd, is_read_only: bool) -> Result<()> {
-        let kind = match FileType::from_raw_mode(fstat(&tree)?.st_mode) {
-            FileType::Directory => MountPoint::Directory,
-            _ => MountPoint::File,
-        };
-        self.make_mount_point(path, kind)?;
-        if is_read_only {
-            make_read_only(&tree, Extent::WholeTree)?;
-        }
-        attach(&tree, path)
-    }
-
     fn cover(&mut self, path: &Path, mode: &str, access: Access) -> Result<()> {
-        let beneath = openat(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-        let beneath = beneath.map_err(std::io::Error::from)?;
         let mount = tmpfs(mode)?;
         attach(&mount, path)?;
-        self.covers.push(Cover {
-            mount,
-            path: path.into(),
-            beneath,
-            access,
-        });
+        self.covers.push(Cover { mount, access });
         Ok(())
     }
 
@@ -300,10 +254,7 @@ impl Mounter {
         let name = self.files_created.to_string();
         let flags = OFlags::CREATE | OFlags::WRONLY | OFlags::CLOEXEC;
         let file = openat(&self.files, &name, flags, Mode::from_raw_mode(mode))?;
-        attach(
-            &read_only(copy(&self.files, Path::new(&name), OpenTreeFlags::empty())?)?,
-            path,
-        )?;
+        attach(&read_only(copy_one(&self.files, name.as_ref())?)?, path)?;
         Ok(file.into())
     }
 
@@ -345,6 +296,13 @@ impl Mounter {
     }
 }
 
+fn mount_tree(path: &Path, tree: OwnedFd, is_read_only: bool) -> Result<()> {
+    if is_read_only {
+        make_read_only(&tree, Extent::WholeTree)?;
+    }
+    attach(&tree, path)
+}
+
 /// Changes to `directory` again, so that the new mounts apply to the working directory.
 ///
 /// If the user is already there but may not traverse its path, the working directory is kept. That
@@ -371,68 +329,4 @@ fn enter(plan: &Plan, directory: &Path) -> Result<()> {
 
 fn is_current(directory: &Path) -> bool {
     std::env::current_dir().is_ok_and(|current| current == directory)
-}
-
-/// Turns "not found" into success: a path that was removed after planning needs no mount.
-fn ignore_not_found<T: Default>(error: anyhow::Error) -> Result<T> {
-    match error.downcast_ref::<std::io::Error>() {
-        Some(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
-        _ => Err(error),
-    }
-}
-
-fn copy(from: impl AsFd, path: &Path, flags: OpenTreeFlags) -> Result<OwnedFd> {
-    let always = OpenTreeFlags::OPEN_TREE_CLONE
-        | OpenTreeFlags::OPEN_TREE_CLOEXEC
-        | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
-    Ok(open_tree(from, path, flags | always).map_err(std::io::Error::from)?)
-}
-
-fn copy_tree(path: &Path) -> Result<OwnedFd> {
-    copy_tree_at(CWD, path)
-}
-
-fn copy_tree_at(from: impl AsFd, path: &Path) -> Result<OwnedFd> {
-    let tree = copy(from, path, OpenTreeFlags::AT_RECURSIVE)?;
-    if FileType::from_raw_mode(fstat(&tree)?.st_mode).is_symlink() {
-        seal(&tree)?;
-    }
-    Ok(tree)
-}
-
-/// Makes a mount read-only, `nosuid` and `nodev`. A mounted symlink needs this for bubblewrap to
-/// work in the jail: it adds missing flags by path, which follows the symlink and fails.
-pub fn seal(mount: &OwnedFd) -> std::io::Result<()> {
-    let flags = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID | libc::MOUNT_ATTR_NODEV;
-    set_flags(mount, flags, Extent::OneMount)
-}
-
-fn read_only(tree: OwnedFd) -> Result<OwnedFd> {
-    make_read_only(&tree, Extent::WholeTree)?;
-    Ok(tree)
-}
-
-fn attach(mount: &OwnedFd, path: impl AsRef<Path>) -> Result<()> {
-    let moved = move_mount(
-        mount,
-        "",
-        CWD,
-        path.as_ref(),
-        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
-    );
-    Ok(moved.map_err(std::io::Error::from)?)
-}
-
-fn tmpfs(mode: &str) -> Result<OwnedFd> {
-    filesystem("tmpfs", &[("mode", mode)], MountAttrFlags::empty())
-}
-
-fn filesystem(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> Result<OwnedFd> {
-    let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
-    for &(key, value) in options {
-        fsconfig_set_string(&context, key, value)?;
-    }
-    fsconfig_create(&context)?;
-    let flags = flags | MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
-    Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)?)
 }

@@ -52,7 +52,7 @@ pub fn remount(
 fn copy(from: impl AsFd, path: &Path, flags: OpenTreeFlags) -> Result<OwnedFd> {
     let always = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     let copy = open_tree(from, path, flags | always)?;
-    super::mounts::seal(&copy)?;
+    super::calls::seal(&copy)?;
     Ok(copy)
 }
 

@@ -9,13 +9,12 @@ use super::requests::{By, MountRequest, MountRequests, View};
 
 /// The job gets a fresh `/proc`, which inherits no restriction from `/`.
 const PROC: &str = "/proc";
-/// Past this many mounts, it pays to copy a tree early.
+/// Past this many mounts, it pays to clone a tree from the host and not from the jail.
 const MANY_STEPS: usize = 100;
 /// What is mounted for a [`MountRequest::OwnVersion`] that has not been supplied.
 const STAND_IN: Action = Action::Restore { read_only: true };
 
-/// A long plan may hold `spare_descriptors` open while it is carried out, to be quicker.
-pub fn from_requests(requests: &MountRequests, mut spare_descriptors: u64) -> Plan {
+pub fn from_requests(requests: &MountRequests) -> Plan {
     let mut plan = Plan {
         unrenamable: requests.unrenamable(),
         ..Plan::default()
@@ -45,15 +44,10 @@ pub fn from_requests(requests: &MountRequests, mut spare_descriptors: u64) -> Pl
             continue;
         };
         // The kernel copies a tree in time that grows with the mounts beside it. `Restore` copies
-        // before any are made, and holds a descriptor until its turn.
+        // from where there are none.
         let is_hosts = !outer.replaced && !path.starts_with(PROC);
-        if action == Action::ReadOnly
-            && is_hosts
-            && plan.steps.len() > MANY_STEPS
-            && spare_descriptors > 0
-        {
+        if action == Action::ReadOnly && is_hosts && plan.steps.len() > MANY_STEPS {
             action = Action::Restore { read_only: true };
-            spare_descriptors -= 1;
         }
         plan.steps.push((path.into(), action));
     }
@@ -131,7 +125,7 @@ pub fn originals(plan: &Plan) -> Vec<PathBuf> {
 
 /// One line for each mount, as it will be once the job's own versions have been supplied.
 pub fn describe(requests: &MountRequests) -> String {
-    let plan = from_requests(requests, 0);
+    let plan = from_requests(requests);
     let root = if plan.closed { "read-only" } else { "writable" };
     let mut text = format!("{root:9} /\n");
     for (path, action) in &plan.steps {

@@ -96,12 +96,9 @@ fn the_users_directory_stands_in_read_only_until_the_jobs_version_is_supplied() 
     requests.add("/c", MountRequest::OwnVersion { read_only: false });
     assert_eq!(describe(&requests), "writable  /\nprivate   /c\n");
     let read_only = Action::Restore { read_only: true };
-    assert_eq!(
-        from_requests(&requests, 0).steps,
-        [("/c".into(), read_only)]
-    );
+    assert_eq!(from_requests(&requests).steps, [("/c".into(), read_only)]);
 
     requests.supply("/c".as_ref(), Action::Attach(0));
     let supplied = [("/c".into(), Action::Attach(0))];
-    assert_eq!(from_requests(&requests, 0).steps, supplied);
+    assert_eq!(from_requests(&requests).steps, supplied);
 }

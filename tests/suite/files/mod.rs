@@ -7,6 +7,7 @@ mod default;
 mod git;
 mod git_commands;
 mod git_config;
+mod hard_links;
 mod imports;
 mod large;
 mod modes;

@@ -25,7 +25,7 @@ pub(super) mod mount_points;
 pub(super) mod own_files;
 mod patterns;
 pub(super) mod private;
-mod protect;
+pub(super) mod protect;
 pub(super) mod repositories;
 pub(super) mod requests;
 pub(super) mod scrubber;

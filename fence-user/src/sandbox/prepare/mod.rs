@@ -7,6 +7,7 @@
 mod agent;
 mod caches;
 mod git_logs;
+mod hard_links;
 mod keeper;
 mod mount_points;
 mod overlay;

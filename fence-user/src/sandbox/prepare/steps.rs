@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 use fence_wire::RunId;
 
 use super::keeper::Keeper;
-use super::{agent, caches, git_logs, mount_points, repositories};
+use super::{agent, caches, git_logs, hard_links, mount_points, repositories};
 use crate::sandbox::agents::Transport;
 use crate::sandbox::outside::Overlays;
 use crate::sandbox::plan::private::cannot_replace;
@@ -39,6 +39,7 @@ pub fn prepare(
     }
 
     // Last, so that the user's repositories are edited only for a run that has all else it needs.
+    hard_links::separate(&mut plan)?;
     git_logs::mask(&mut plan)?;
     let guarded = repositories::guard(&mut plan, run)?;
 

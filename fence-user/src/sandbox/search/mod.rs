@@ -4,6 +4,7 @@
 //! only reads, except for `Search::save_indexes`, which the planner does not call.
 
 pub(super) mod protected_paths;
+pub(super) mod shared_files;
 mod tree;
 pub(super) mod walk;
 

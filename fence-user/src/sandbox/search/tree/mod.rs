@@ -12,6 +12,6 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use index::{Identity, Link, Links, Scan, joined};
+pub use index::{Identity, Links, Scan, joined};
 pub use marks::Marks;
 pub use store::IndexStore;

@@ -145,9 +145,6 @@ impl PrivateDirectories {
         if self.shares_sign_in {
             found.push(limits::agent_state());
         }
-        if !self.caches.is_empty() {
-            found.push(limits::package_caches());
-        }
         found
     }
 }

@@ -148,6 +148,7 @@ limits! {
         means: "the job can write files that are later executed",
         text: match mode {
             FileMode::Host => "The job could write whatever its user can, such as a git hook or a shell profile, which an unfenced program may later execute.",
+            FileMode::Workspace => "The job could change files that an unfenced program may later execute, such as a build script. It could also write through a hard link that was made from outside during the run, or to a single file deep in a large project.",
             _ => "The job could change files that an unfenced program may later execute, such as a build script.",
         },
     }
@@ -157,13 +158,6 @@ limits! {
         appears: "file rules",
         means: "a protected path that does not exist yet cannot be blocked, only moved aside after the run",
         text: "A protected path that did not exist at the start could be created, and is moved aside only when the run ends. One that was replaced from outside could be written, and is flagged.",
-    }
-
-    PackageCaches = package_caches() {
-        class: Inherent,
-        appears: "`workspace` mode",
-        means: "the job had its own caches, but could write through a hard link in the project",
-        text: "What the job wrote in package caches stays with this project's fenced runs. A file in the project that is a hard link into one of the user's caches could still be changed.",
     }
 
     CredentialFiles = credential_files() {

@@ -48,6 +48,11 @@ impl Settings {
         }
     }
 
+    /// Empty if `key` is not set.
+    pub fn get(&self, key: &Key) -> &[Vec<u8>] {
+        self.0.get(key).map_or(&[], Vec::as_slice)
+    }
+
     /// The values of `name` in `section`, under any subsection.
     pub fn values(&self, section: &str, name: &str) -> Vec<String> {
         let entries = self
@@ -150,6 +155,16 @@ fn key(section: &SectionRef, name: String) -> Key {
         section: header.name().to_string().to_ascii_lowercase(),
         subsection: header.subsection_name().map(|name| name.to_vec()),
         name,
+    }
+}
+
+impl Key {
+    /// Another key of the same section.
+    pub fn with_name(&self, name: &str) -> Self {
+        Self {
+            name: name.into(),
+            ..self.clone()
+        }
     }
 }
 

@@ -32,8 +32,6 @@ const HARMLESS: &[&str] = &[
     "submodule.*.active",
     "submodule.*.url",
     "submodule.active",
-    "user.email",
-    "user.name",
 ];
 
 /// What `git init` and `git clone` also write. These describe how a repository is stored, so they
@@ -119,7 +117,10 @@ pub fn for_new_repository(
     })
 }
 
-fn split(settings: &Settings, keeps: impl Fn(&Key, &[Vec<u8>]) -> bool) -> (Settings, Vec<Key>) {
+pub(super) fn split(
+    settings: &Settings,
+    keeps: impl Fn(&Key, &[Vec<u8>]) -> bool,
+) -> (Settings, Vec<Key>) {
     let (kept, others) = settings
         .0
         .clone()
@@ -128,7 +129,7 @@ fn split(settings: &Settings, keeps: impl Fn(&Key, &[Vec<u8>]) -> bool) -> (Sett
     (Settings(kept), Settings(others).0.into_keys().collect())
 }
 
-fn is_harmless(key: &Key, values: &[Vec<u8>]) -> bool {
+pub(super) fn is_harmless(key: &Key, values: &[Vec<u8>]) -> bool {
     let is_valid = |value: &Vec<u8>| {
         let value = String::from_utf8_lossy(value);
         match &*key.name {
@@ -213,7 +214,6 @@ mod tests {
     #[test]
     fn ordinary_settings_are_kept() {
         for line in [
-            "[user] name = Zo\u{eb} Example",
             "[remote \"new\"] url = git@example.com:a/b.git",
             "[remote \"new\"] url = https://[2001:db8::1]/a",
             "[remote \"origin\"] fetch = +refs/pull/*:refs/remotes/pull/*",

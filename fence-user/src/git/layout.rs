@@ -13,11 +13,6 @@ use fence_core::policy::Context;
 use super::config::Settings;
 use crate::os::resolved_path::ResolvedPath;
 
-/// The directory that fence keeps in a git directory while a job can write to that.
-pub const GUARD_DIRECTORY: &str = "fence";
-/// Where a git directory's `config` is during that time. A symlink with this text takes its place.
-pub const RELOCATED_CONFIG: &str = "fence/config";
-
 const MAX_FILE: u64 = 4 << 20;
 const MAX_CONFIG_FILES: usize = 64;
 const PATH_KEYS: [&str; 4] = [
@@ -98,11 +93,6 @@ impl Config {
     }
 }
 
-/// Whether `config` is the symlink that a run put in a git directory.
-pub fn is_relocated(config: &Path) -> bool {
-    std::fs::read_link(config).is_ok_and(|target| target == Path::new(RELOCATED_CONFIG))
-}
-
 /// The innermost working tree that `path` is in.
 pub fn tree_of(path: &Path) -> Option<&Path> {
     path.ancestors()
@@ -145,6 +135,25 @@ pub fn verified_common_dir(tree: &Path) -> Option<PathBuf> {
     (is_part && is_repository && claimed == tree).then_some(common)
 }
 
+/// The working tree of the linked worktree that `path` belongs to, by lying in that tree or in its git
+/// directory. Never the project, which a job cannot remove.
+pub fn removable_worktree(path: &Path, project: &Path) -> Option<PathBuf> {
+    let is_linked = |git_dir: &Path| {
+        git_dir.parent().is_some_and(|it| it.ends_with("worktrees"))
+            && git_dir.join("commondir").is_file()
+    };
+    let directory = path.parent()?;
+    let tree = if is_linked(directory) {
+        let git = pointer(&directory.join("gitdir"), "", directory)?;
+        git.parent()?.to_owned()
+    } else {
+        let mut trees = directory.ancestors().take_while(|it| *it != project);
+        let tree = trees.find(|above| above.join(".git").exists())?;
+        is_linked(&git_dir(tree)?).then(|| tree.to_owned())?
+    };
+    (!project.starts_with(&tree)).then_some(tree)
+}
+
 /// Reads the path that follows `prefix` in `file`. A relative path is resolved against `base`.
 fn pointer(file: &Path, prefix: &str, base: &Path) -> Option<PathBuf> {
     let text = read(file)?;
@@ -161,7 +170,7 @@ fn pointer(file: &Path, prefix: &str, base: &Path) -> Option<PathBuf> {
 }
 
 /// Reads only a regular file, without blocking: a job may have left a FIFO or a device at `path`.
-fn read(path: &Path) -> Option<Vec<u8>> {
+pub fn read(path: &Path) -> Option<Vec<u8>> {
     if !path.is_file() {
         return None;
     }

@@ -3,14 +3,24 @@
 //! The supervisor, the keeper and the review commands run this code, as the user. It changes nothing, and never
 //! runs git, which would execute what a job has configured.
 
+#![allow(dead_code, unused_imports, reason = "its callers are being written")]
+
+mod branches;
 mod config;
 mod global;
 pub mod harmless;
 mod layout;
+mod ownership;
+mod run_time;
 
+pub use branches::{HEADS, branches};
 pub use config::{Key, Settings};
 pub use global::Global;
 pub use layout::{
-    Config, GUARD_DIRECTORY, RELOCATED_CONFIG, claimed_tree, common_dir, git_dir, is_relocated,
-    tree_of, verified_common_dir,
+    Config, claimed_tree, common_dir, git_dir, read, removable_worktree, tree_of,
+    verified_common_dir,
+};
+pub use ownership::{Branch, Repository};
+pub use run_time::{
+    GUARD_DIRECTORY, PRIVATE_INDEX, Placeholder, RELOCATED_CONFIG, is_relocated, is_run_time_file,
 };

@@ -3,11 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use fence_core::credentials::{Format, Reach, Redactions};
+use fence_core::credentials::{Format, Reach, Redactions, logins};
 use fence_core::policy::{Context, Loaded};
 
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::git;
+
+/// A shorter login without a password is a user's name.
+const MIN_TOKEN_LENGTH: usize = 16;
+/// What takes the place of each byte of a login in git's logs.
+pub const MASK: u8 = b'*';
 
 #[derive(Clone)]
 pub struct Scrubber(Rc<Parts>);
@@ -64,6 +69,26 @@ impl Scrubber {
         let left = self.sift(Format::GitConfig, file, text);
         self.redactions()
             .apply(left.as_ref().map_or(text, String::as_bytes))
+    }
+
+    /// The same for a reflog or a `FETCH_HEAD`, which keeps its length.
+    pub fn git_log(&self, file: &Path, text: &[u8]) -> Vec<u8> {
+        let mut masked = text.to_vec();
+        if self.0.revealed.iter().any(|path| file.starts_with(path)) {
+            return masked;
+        }
+        let mut offset = 0;
+        for chunk in text.utf8_chunks() {
+            for login in logins(chunk.valid()) {
+                let written = &chunk.valid()[login.range.clone()];
+                let is_secret = written.contains(':') || written.len() >= MIN_TOKEN_LENGTH;
+                if is_secret && !self.0.reach.opens_url(login.host) {
+                    masked[offset..][login.range].fill(MASK);
+                }
+            }
+            offset += chunk.valid().len() + chunk.invalid().len();
+        }
+        masked
     }
 
     /// The same for an agent's settings. `None` if the job gets all of `text`.

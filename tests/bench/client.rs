@@ -1,10 +1,11 @@
 //! The program that runs under each wrapper. It does the timing, so that no figure includes the lab's.
 
+use std::io::{BufRead, BufReader};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::http::Request;
@@ -21,6 +22,8 @@ pub struct Order {
 pub enum Task {
     /// Run this command to its end.
     Start(Vec<String>),
+    /// Run this command. The clock stops when it has printed a line.
+    FirstLine(Vec<String>),
     /// Fetch a small file on a new connection.
     Request,
     Download,
@@ -53,6 +56,7 @@ fn carry_out(Order { task, times }: Order) -> Result<Vec<f64>> {
     let send = |mut request: Request| time(times, |_| request.send());
     match task {
         Task::Start(words) => time(times, |_| run(&words)),
+        Task::FirstLine(words) => (0..times).map(|_| until_first_line(&words)).collect(),
         Task::Request => send(Request::new(WEB, "/small", 0)?),
         Task::Download => send(Request::new(WEB, "/bulk", 0)?),
         Task::Upload => send(Request::new(SINK, "/bulk", BULK_BYTES)?),
@@ -85,6 +89,26 @@ fn run(words: &[String]) -> Result<()> {
         .status()?;
     ensure!(status.success(), "`{}` failed: {status}", words.join(" "));
     Ok(())
+}
+
+fn until_first_line(words: &[String]) -> Result<f64> {
+    let mut command = Command::new(&words[0]);
+    command
+        .args(&words[1..])
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped());
+    let start = Instant::now();
+    let mut child = command.spawn()?;
+    let mut output = BufReader::new(child.stdout.take().context("there is no pipe")?);
+    let length = output.read_line(&mut String::new())?;
+    let seconds = start.elapsed().as_secs_f64();
+    let status = child.wait()?;
+    ensure!(
+        status.success() && length > 0,
+        "`{}` failed: {status}",
+        words.join(" ")
+    );
+    Ok(seconds)
 }
 
 /// curl takes these times itself. Its first request opens the connection, and is left out.

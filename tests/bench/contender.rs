@@ -31,9 +31,18 @@ impl Wrapper {
     }
 
     pub fn fence_through_sudo() -> Self {
+        Self::fence_at(FENCE_WITH_SUDO)
+    }
+
+    pub fn fence_at(program: &str) -> Self {
         let mut wrapper = Self::fence();
-        wrapper.0[0] = FENCE_WITH_SUDO.into();
+        wrapper.0[0] = program.into();
         wrapper
+    }
+
+    pub fn fence_in_copy() -> Self {
+        let hosts = each_host("--allow {}");
+        Self::typed(&format!("fence run --files copy {hosts} --"))
     }
 
     /// Starts a fence, which stays until the lab ends or `fence stop` is given this name.
@@ -85,6 +94,12 @@ impl Wrapper {
     fn typed(line: &str) -> Self {
         Self(line.split_whitespace().map(Into::into).collect())
     }
+}
+
+/// Has a shell run `script`, and then become `command`.
+pub fn in_shell(script: &str, command: Vec<String>) -> Vec<String> {
+    let shell = ["sh", "-ec", &format!("{script}; exec \"$@\""), "sh"].map(String::from);
+    [shell.into(), command].concat()
 }
 
 /// `flag` once for each host, which takes the place of its `{}`.

@@ -4,6 +4,7 @@
 mod client;
 mod comparison;
 mod contender;
+mod copy;
 mod history;
 mod host;
 mod http;
@@ -44,6 +45,12 @@ struct Args {
     rows: Vec<Row>,
     #[arg(long)]
     fence: PathBuf,
+    /// Another build, which the rows `trees` and `repositories` compare with
+    #[arg(long)]
+    earlier: Option<PathBuf>,
+    /// A directory on a disk, for the image of a filesystem
+    #[arg(long)]
+    scratch: PathBuf,
     /// The directory that holds `nginx`
     #[arg(long)]
     nginx: PathBuf,
@@ -70,6 +77,10 @@ enum Row {
     Memory,
     Lookup,
     Trees,
+    Repositories,
+    Copy,
+    CopyJob,
+    Diff,
     Rules,
     Many,
     Idle,
@@ -123,7 +134,11 @@ fn measure<'lab>(lab: &Lab, gitea: &impl Deref<Target = Gitea<'lab>>, row: Row) 
         Row::Clone => routes::clone(lab, gitea),
         Row::Job => job::clone_and_install(lab, gitea),
         Row::History => history::read(lab),
-        Row::Trees => trees::start(lab),
+        Row::Trees => trees::entries(lab),
+        Row::Repositories => trees::repositories(lab),
+        Row::Copy => copy::start(lab),
+        Row::CopyJob => copy::clone_and_install(lab, gitea),
+        Row::Diff => copy::diff(lab),
         Row::Million => scale::million(lab),
     }
 }

@@ -39,7 +39,7 @@ for name in names:
     entry = {"version": "1.0.0", "resolved": f"{url}/{name}.tgz", "integrity": f"sha512-{digest}"}
     locked[f"node_modules/{name}"] = entry
 
-Path("app").mkdir()
+Path("app").mkdir(exist_ok=True)
 Path("app/package.json").write_text(json.dumps(project))
 Path("app/package-lock.json").write_text(json.dumps({"name": "app", "lockfileVersion": 3, "packages": locked}))
 for n in range(300):

@@ -25,6 +25,10 @@ pub const SANDLOCK: &str = "/opt/sandlock";
 pub const NONO: &str = "/opt/nono";
 /// A copy of fence with no set-user-ID helper beside it.
 pub const FENCE_WITH_SUDO: &str = "/opt/fence";
+/// The build to compare with, if there is one.
+pub const EARLIER_FENCE: &str = "/opt/earlier/fence";
+/// The only one of the machine's directories that the lab can write.
+pub const SCRATCH: &str = "/opt/scratch";
 
 /// nginx.
 pub const WEB: &str = "allowed.test";
@@ -51,6 +55,8 @@ pub fn set(args: &Args) -> Result<Lab> {
         (detach(&args.sandlock)?, SANDLOCK),
         (detach(&args.nono)?, NONO),
     ];
+    let scratch = detach(&args.scratch)?;
+    let earlier = args.earlier.as_deref().map(read_build).transpose()?;
     let lab = Lab::with_programs(&Programs {
         fence: args.fence.clone(),
         helper: args.fence.with_file_name("fence-helper"),
@@ -58,6 +64,11 @@ pub fn set(args: &Args) -> Result<Lab> {
     });
     for (tree, at) in trees {
         attach(tree, at)?;
+        mount_remount(at, MountFlags::BIND | MountFlags::RDONLY, "")?;
+    }
+    attach(scratch, SCRATCH)?;
+    if let Some(build) = earlier {
+        install_earlier(&lab, build);
     }
     lab.install_set_user_id_helper();
     let install = format!(
@@ -93,6 +104,23 @@ pub fn pin_name(number: usize) -> String {
     format!("n{number}.{PIN_DOMAIN}")
 }
 
+/// `fence`, and the `fence-helper` beside it.
+fn read_build(fence: &Path) -> Result<[File; 2]> {
+    let open =
+        |path: &Path| File::open(path).with_context(|| format!("cannot read {}", path.display()));
+    Ok([open(fence)?, open(&fence.with_file_name("fence-helper"))?])
+}
+
+fn install_earlier(lab: &Lab, [fence, helper]: [File; 2]) {
+    for (file, suffix, mode) in [(fence, "", "755"), (helper, "-helper", "4750")] {
+        let install = format!(
+            "install -D -g {} -m {mode} /dev/stdin {EARLIER_FENCE}{suffix}",
+            ALICE.uid
+        );
+        lab.sh(install).by(Who::Root).stdin(file).run().succeeds();
+    }
+}
+
 fn detach(directory: &Path) -> Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     open_tree(CWD, directory, flags).with_context(|| format!("cannot bind {}", directory.display()))
@@ -101,7 +129,6 @@ fn detach(directory: &Path) -> Result<OwnedFd> {
 fn attach(tree: OwnedFd, at: &str) -> Result<()> {
     fs::create_dir_all(at)?;
     move_mount(tree, "", CWD, at, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
-        .and_then(|()| mount_remount(at, MountFlags::BIND | MountFlags::RDONLY, ""))
         .with_context(|| format!("cannot mount the lab's {at}"))
 }
 

@@ -19,6 +19,7 @@ const TOOLS: &[Need] = &[
     need("bubblewrap", "/usr/bin/bwrap"),
     need("curl", "/usr/bin/curl"),
     need("dnsmasq-base", "/usr/sbin/dnsmasq"),
+    need("e2fsprogs", "/usr/sbin/mkfs.ext4"),
     need("git", "/usr/bin/git"),
     need("ripgrep", "/usr/bin/rg"),
     need("socat", "/usr/bin/socat"),
@@ -27,12 +28,15 @@ const TOOLS: &[Need] = &[
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Measure only these rows: start, request, download, upload, memory, lookup, trees, rules,
-    /// many, idle, million, host, route, clone, job, history
+    /// Measure only these rows: start, request, download, upload, memory, lookup, trees,
+    /// repositories, copy, copy-job, diff, rules, many, idle, million, host, route, clone, job, history
     rows: Vec<String>,
     /// Measure this binary, and the fence-helper beside it, instead of a release build of the checkout
     #[arg(long, value_name = "PATH")]
     fence: Option<PathBuf>,
+    /// In the rows trees and repositories, also measure this binary, and the fence-helper beside it
+    #[arg(long, value_name = "PATH")]
+    earlier: Option<PathBuf>,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -67,6 +71,10 @@ pub fn run(args: &Args) -> Result<()> {
     );
     bench.arg("run").args(&args.rows).arg("--nginx").arg(nginx);
     bench.arg("--fence").arg(fence).arg("--node").arg(node);
+    bench.arg("--scratch").arg(&directory);
+    if let Some(earlier) = &args.earlier {
+        bench.arg("--earlier").arg(std::path::absolute(earlier)?);
+    }
     bench
         .arg("--sandlock")
         .arg(sandlock)

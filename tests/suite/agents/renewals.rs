@@ -210,3 +210,57 @@ fn an_opaque_token_that_no_vendor_is_asked_about_stays_with_the_job() {
     }
     assert!(api.seen().is_empty());
 }
+
+#[test]
+fn a_renewal_survives_a_full_state_directory() {
+    let (lab, vendor, _) = lab_with_vendor();
+    let small = "cd /home/alice; mkdir -p .local/state; mount -t tmpfs -o size=4m none .local/state; chown -R alice .local";
+    lab.sh(small).by(Who::Root).run().succeeds();
+    let sign_in = claude_code();
+    sign_in.save(&lab, "spent").run().succeeds();
+    vendor.issue("renewed", "me");
+    let path = sign_in.path;
+    let text = sign_in.template.replace("REFRESH", "renewed");
+    let renew = format!(
+        "cd; echo '{text}' >{path}.new; cat /dev/zero >.claude/filler || true; echo full; read go
+         mv {path}.new {path}; cat /dev/zero >.claude/more || true"
+    );
+    let mut run = script(&lab, &renew).fenced(sign_in.flags()).spawn();
+    run.expect("full");
+    // The job's copy of this file, and the base, have no room for the change.
+    let settings = json!({"oauthAccount": {"accountUuid": "me", "organizationUuid": "2"}, "notes": "x".repeat(20_000)});
+    lab.write("../.claude.json", settings.to_string());
+    run.send("\n");
+    run.wait();
+    assert_eq!(vendor.accounts_in(&sign_in.users(&lab)), ["me"]);
+}
+
+#[test]
+fn passing_a_change_on_loses_nothing_that_an_unfenced_agent_saves_meanwhile() {
+    const SAVE: &str = "import json, os, time
+def save(path, key, value):
+    path = os.path.expanduser(path)
+    with open(path) as file:
+        settings = json.load(file)
+    settings[key] = value
+    with open(path + '.new', 'w') as file:
+        json.dump(settings, file)
+    os.rename(path + '.new', path)
+    time.sleep(0.005)";
+    const IN_THE_FENCE: &str = "print('started', flush=True)
+while not os.path.exists('stop'):
+    save('~/.claude/.claude.json', 'lastOnboardingVersion', time.time())";
+    const OUTSIDE: &str = "for number in range(300): save('~/.claude.json', f'key{number}', True)";
+
+    let (lab, _, _) = lab_with_vendor();
+    let python = |steps| lab.command(["python3", "-c", &format!("{SAVE}\n{steps}")]);
+    let mut run = python(IN_THE_FENCE).fenced("--preset claude-code").spawn();
+    run.expect("started");
+    python(OUTSIDE).run().succeeds();
+    lab.write("stop", "");
+    run.wait().succeeds();
+
+    let settings = lab.read("../.claude.json");
+    assert_eq!(settings.matches("\"key").count(), 300);
+    assert!(settings.contains("lastOnboardingVersion"), "{settings}");
+}

@@ -1,20 +1,27 @@
 //! One sign-in file: the user's, the job's copy, and how they differ.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use fence_core::credentials::HIDDEN;
 use serde_json::Value;
 
 use super::account::{Field, Role};
+use super::shared_file::{Leased, create, edit, read, remove};
 use super::spec::{Provider, SignInSpec};
-use crate::os::directory::Directory;
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::agents::json::{Changes, KeyPath, Leaves, apply, changes, leaves};
 use crate::sandbox::agents::sessions::Project;
+
+/// How long an agent may take from reading a file to saving it, and how often fence repeats a change
+/// that such a save has undone.
+const SAVE_TIME: Duration = Duration::from_millis(50);
+const MAX_REPEATS: usize = 20;
 
 /// Returns a file's text without the keys of services that the job may not reach, if it has any.
 pub type KeyFilter = Rc<dyn Fn(&str) -> Option<String>>;
@@ -26,6 +33,8 @@ pub struct SignInFile {
     pub copy: PathBuf,
     /// The user's file as it was when last compared.
     pub base: PathBuf,
+    /// Stands in for `base` while the disk is too full to save that.
+    pub unsaved_base: RefCell<Option<String>>,
     pub spec: SignInSpec,
     pub project: Project,
     pub key_filter: KeyFilter,
@@ -42,21 +51,21 @@ pub struct Compared<'a> {
     from_job: Changes,
 }
 
-/// What becomes of the keys that are hidden in the job's copy, which all runs in the project share.
+/// All runs in the project share the job's copy.
 #[derive(Clone, Copy, PartialEq)]
-enum HiddenKeys {
-    /// At the start, those come back that an earlier run hid and this one may have.
-    Review,
-    /// Later they stay hidden, or two runs with different lists would undo each other's work without end.
-    Leave,
+enum Stage {
+    /// The copy must be brought up to date. Keys come back that an earlier run hid and this one may have.
+    Start,
+    /// Hidden keys stay hidden, or two runs with different lists would undo each other's work without end.
+    Running,
 }
 
 impl SignInFile {
     /// Gives the job a copy that is up to date. One that an earlier job has spoilt is made anew.
     pub fn prepare_copy(&self) -> Result<Compared<'_>> {
-        self.update_copy(HiddenKeys::Review).or_else(|_| {
+        self.update_copy(Stage::Start).or_else(|_| {
             remove(&self.copy)?;
-            self.update_copy(HiddenKeys::Review)
+            self.update_copy(Stage::Start)
         })
     }
 
@@ -73,7 +82,7 @@ impl SignInFile {
                 from_job: Changes::new(),
             });
         }
-        self.update_copy(HiddenKeys::Leave)
+        self.update_copy(Stage::Running)
     }
 
     /// The values in the user's file.
@@ -88,20 +97,35 @@ impl SignInFile {
 
     /// The next comparison passes `changes` on to the job, as it does the user's own.
     pub fn edit_real(&self, changes: &Changes) -> Result<()> {
-        edit(&self.resolved_real(), changes)
+        let real = self.resolved_real();
+        for _ in 0..MAX_REPEATS {
+            let before = self.users()?;
+            let mut missing = changes.clone();
+            missing.retain(|path, value| before.get(path) != value.as_ref());
+            if missing.is_empty() {
+                return Ok(());
+            }
+            edit(&real, &missing)?;
+            // An agent that read the file before this edit saves the old values back.
+            std::thread::sleep(SAVE_TIME);
+            let after = self.users()?;
+            if missing
+                .keys()
+                .any(|path| after.get(path) != before.get(path))
+            {
+                return Ok(());
+            }
+        }
+        bail!("another program keeps saving it")
     }
 
     pub fn edit_copy(&self, changes: &Changes) -> Result<()> {
         edit(&self.copy, changes)
     }
 
-    /// Saves the user's file as it is, to show that it can be saved.
     pub fn check_writable(&self) -> Result<()> {
-        let real = self.resolved_real();
-        match read(&real)? {
-            Some(text) => write(&real, &text),
-            None => Ok(()),
-        }
+        Leased::open(&self.resolved_real())?;
+        Ok(())
     }
 
     fn resolved_real(&self) -> PathBuf {
@@ -109,13 +133,14 @@ impl SignInFile {
     }
 
     /// Passes the user's changes on to the job.
-    fn update_copy(&self, hidden_keys: HiddenKeys) -> Result<Compared<'_>> {
+    fn update_copy(&self, stage: Stage) -> Result<Compared<'_>> {
         let real = read(&self.resolved_real())?;
-        let mut base = read(&self.base)?;
+        let mut base = self.read_base()?;
         if real.is_none() && base.is_some() {
             // The user has signed out.
             remove(&self.copy)?;
             remove(&self.base)?;
+            self.unsaved_base.take();
             base = None;
         }
         let real_text = real.unwrap_or_default();
@@ -144,7 +169,7 @@ impl SignInFile {
             .transpose()?;
         let mut of_keys = changes(&jobs, filtered.as_ref().unwrap_or(&users));
         of_keys.retain(|path, _| match jobs.get(path) {
-            Some(value) if is_hidden(value) => hidden_keys == HiddenKeys::Review,
+            Some(value) if is_hidden(value) => stage == Stage::Start,
             Some(value) => users.get(path) == Some(value),
             None => false,
         });
@@ -152,11 +177,9 @@ impl SignInFile {
             copy_text = apply(&copy_text, &of_keys)?;
             jobs = leaves(&copy_text)?;
         }
-        if copy_text != copy.unwrap_or_default() {
-            write(&self.copy, &copy_text)?;
-        }
-        if real_text != base {
-            write(&self.base, &real_text)?;
+        // Until the copy has the user's changes, the base stays, and the next comparison finds them again.
+        if self.save_copy(copy.as_deref(), &copy_text, stage)? && real_text != base {
+            self.save_base(real_text)?;
         }
         let mut from_job = changes(&users, &jobs);
         from_job
@@ -166,6 +189,43 @@ impl SignInFile {
             users,
             from_job,
         })
+    }
+
+    /// Returns whether the copy now has the text `new`. During the run it may not, if the job has saved
+    /// it since it had the text `old`, or the disk is full.
+    fn save_copy(&self, old: Option<&str>, new: &str, stage: Stage) -> Result<bool> {
+        if old.unwrap_or_default() == new {
+            return Ok(true);
+        }
+        let is_start = stage == Stage::Start;
+        let saved = match Leased::open(&self.copy)? {
+            None => create(&self.copy, new),
+            Some(file) if is_start || old == Some(file.text()) => file.save(new),
+            Some(_) => return Ok(false),
+        };
+        match saved {
+            Err(error) if is_disk_full(&error) && !is_start => Ok(false),
+            saved => saved.map(|()| true),
+        }
+    }
+
+    fn read_base(&self) -> Result<Option<String>> {
+        match &*self.unsaved_base.borrow() {
+            Some(text) => Ok(Some(text.clone())),
+            None => read(&self.base),
+        }
+    }
+
+    fn save_base(&self, text: String) -> Result<()> {
+        let saved = match Leased::open(&self.base)? {
+            Some(file) => file.save(&text),
+            None => create(&self.base, &text),
+        };
+        match saved {
+            Err(error) if is_disk_full(&error) => self.unsaved_base.replace(Some(text)),
+            saved => saved.map(|()| self.unsaved_base.take())?,
+        };
+        Ok(())
     }
 
     /// The changes that remove the settings of other projects, which can hold their keys.
@@ -249,9 +309,13 @@ impl Compared<'_> {
 
     pub fn give_to_user(&self, provider: &Provider) -> Result<()> {
         let from_job = self.changes_of(provider);
+        if from_job.is_empty() {
+            return Ok(());
+        }
         // With the base changed too, this does not come back to undo a later change of the job's.
         self.file.edit_real(&from_job)?;
-        edit(&self.file.base, &from_job)
+        let base = self.file.read_base()?.unwrap_or_default();
+        self.file.save_base(apply(&base, &from_job)?)
     }
 
     /// Puts the user's values back in the job's copy.
@@ -274,36 +338,10 @@ fn is_hidden(value: &Value) -> bool {
     }
 }
 
-fn edit(path: &Path, changes: &Changes) -> Result<()> {
-    if changes.is_empty() {
-        return Ok(());
-    }
-    let old = read(path)?.unwrap_or_default();
-    let new = apply(&old, changes)?;
-    if new != old {
-        write(path, &new)?;
-    }
-    Ok(())
-}
-
-fn read(path: &Path) -> Result<Option<String>> {
-    match Directory::around(path).and_then(|(directory, name)| directory.read(name)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        bytes => {
-            let text = String::from_utf8(bytes?)?;
-            // A program that saves in place empties the file first.
-            ensure!(!text.trim().is_empty(), "it is empty");
-            Ok(Some(text))
-        }
-    }
-}
-
-fn write(path: &Path, text: &str) -> Result<()> {
-    let (directory, name) = Directory::around(path)?;
-    Ok(directory.replace(name, text.as_bytes())?)
-}
-
-fn remove(path: &Path) -> Result<()> {
-    let (directory, name) = Directory::around(path)?;
-    Ok(directory.remove(name)?)
+fn is_disk_full(error: &anyhow::Error) -> bool {
+    let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    matches!(
+        kind,
+        Some(ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+    )
 }

@@ -9,6 +9,7 @@
 mod account;
 mod file;
 mod renewal;
+mod shared_file;
 mod spec;
 mod sync;
 #[cfg(test)]

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::account::{self, Field, Owner, Role};
 use super::file::Compared;
+use super::shared_file::Leased;
 use super::spec::{Provider, TokenEndpoint, key_path};
 use super::vendor::{self, Answer, Failure, Transport};
 use crate::sandbox::agents::json::Changes;
@@ -97,6 +98,9 @@ impl Renewals {
             self.note_failure(provider, token, Failure::Lasting(cause.into()));
             return Ok(());
         };
+        // The exchange spends the agent's tokens. An agent that is refused then reads its file again, and
+        // must find the new ones there: a vendor may revoke all of them if a spent one is used.
+        let leases = lease_copies(files, provider)?;
         let exchanged = self.exchange(files, &endpoint, &token);
         self.next_request = Instant::now() + self.pause;
         self.pause = LONGEST_PAUSE.min(self.pause * 2);
@@ -107,29 +111,27 @@ impl Renewals {
                 return Ok(());
             }
         };
+        let saved_for_job = save_for_job(files, leases, &answer);
         let fields = fields_of_answer(files, &endpoint, &answer);
         match account::owner_of_answer(&fields) {
             Owner::User => {
                 self.end_pause();
-                // The job's token is spent. If the user's file cannot take the new one, the copy must.
                 if let Err(error) = save_for_user(files, provider, &answer) {
-                    save_for_job(files, &answer)?;
                     let cause = format!("cannot save it: {error:#}");
                     self.note_unsaved(provider, fields, cause);
                 }
             }
             // The copy then names that account, like any sign-in to another one.
-            Owner::Other => save_for_job(files, &answer)?,
+            Owner::Other => {}
             Owner::Unknown => {
                 let cause = format!(
                     "your sign-in or the answer of {} names no account",
                     endpoint.host
                 );
                 self.note_unsaved(provider, fields, cause);
-                save_for_job(files, &answer)?;
             }
         }
-        Ok(())
+        saved_for_job
     }
 
     fn exchange(
@@ -174,9 +176,26 @@ fn save_for_user(files: &[Compared], provider: &Provider, answer: &Answer) -> Re
     Ok(())
 }
 
-fn save_for_job(files: &[Compared], answer: &Answer) -> Result<()> {
+/// For each of `files`, a lease on the job's copy if that has a new refresh token.
+fn lease_copies(files: &[Compared], provider: &Provider) -> Result<Vec<Option<Leased>>> {
+    let mut leases = Vec::new();
     for compared in files {
-        compared.file.edit_copy(&part_for(compared, answer))?;
+        if has_new_token(compared, provider) {
+            leases.push(Leased::open(&compared.file.copy)?);
+        } else {
+            leases.push(None);
+        }
+    }
+    Ok(leases)
+}
+
+fn save_for_job(files: &[Compared], leases: Vec<Option<Leased>>, answer: &Answer) -> Result<()> {
+    for (compared, lease) in files.iter().zip(leases) {
+        let part = part_for(compared, answer);
+        match lease {
+            Some(copy) => copy.edit(&part)?,
+            None => compared.file.edit_copy(&part)?,
+        }
     }
     Ok(())
 }

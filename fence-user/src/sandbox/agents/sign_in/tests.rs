@@ -49,6 +49,7 @@ impl Files {
             real: self.real.clone(),
             copy: self.copy.clone(),
             base: self.top.path().join("base"),
+            unsaved_base: None.into(),
             spec: toml::from_str(self.spec).unwrap(),
             key_filter: Rc::new(|_| None),
             is_covered: false,

@@ -92,6 +92,7 @@ impl Agent {
                 real: user,
                 copy: shadow.files.join(name),
                 base: shadow.bases.join(name),
+                unsaved_base: None.into(),
                 spec: file,
                 project: project.clone(),
                 key_filter,

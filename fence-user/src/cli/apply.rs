@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::held_run::HeldRun;
 use crate::held::{Outcome, Rest};
@@ -68,6 +68,8 @@ pub fn apply(args: Args) -> Result<ExitCode> {
     let text = applied_lines(&applied, place).join("\n") + "\n";
     drop(review);
     print(&text)?;
+    let failures = &applied.git.failures;
+    ensure!(failures.is_empty(), failures.join("; "));
     if applied.rest == Rest::Nothing {
         held.remove().context("cannot remove the run's copy")?;
     }

@@ -11,6 +11,7 @@ use rustix::fs::{AtFlags, FileType, OFlags};
 
 use super::change::{Change, Class, Extent, Version};
 use super::compare::Closed;
+use super::git::settings::Keys;
 use super::marks::Mark;
 use super::review::Review;
 use super::selection::Selection;
@@ -27,6 +28,13 @@ pub fn close(held: Held, context: &Context) -> Result<Waiting> {
     let review = Review::open_with(&held, Selection::default(), context, Closed::Open)?;
     let mut entries = Vec::from_iter(review.changes.listed().map(entry));
     entries.extend(review.changes.unreadable().map(|path| modified(path)));
+    entries.extend(review.git.commits.changed().map(modified));
+    for settings in &review.git.settings {
+        entries.push(HeldChange {
+            protected: settings.file.has_more_than(Keys::Harmless),
+            ..modified(&settings.change.path)
+        });
+    }
     let waiting = Waiting::of(entries, held.about.mode == Mode::Copy);
     drop(review);
     if waiting.is_empty() && !held.has_journal() {

@@ -12,6 +12,8 @@ mod closing;
 mod compare;
 mod conflicts;
 pub mod dotenv;
+pub mod git;
+mod git_changes;
 mod ignored;
 mod marks;
 pub mod protected_list;

@@ -141,6 +141,12 @@ impl<'a> Protection<'a> {
         })
     }
 
+    /// Whether a commit that changes `path` changes what another program executes. A file in the place
+    /// of a directory such as `.claude` may be a symlink.
+    pub fn covers_commit_of(&self, path: &Path) -> bool {
+        self.of_path(path).is_some() || listed_below(path).next().is_some()
+    }
+
     /// For a path that is held only because it is protected.
     fn of_held_path(&self, path: &Path) -> Class {
         let is_held =

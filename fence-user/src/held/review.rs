@@ -1,13 +1,16 @@
 //! A store, opened to see what the job changed.
 
+use std::cell::LazyCell;
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use fence_core::policy::Context;
 use fence_core::printable::shown;
 
-use super::change::Changes;
+use super::change::{Changes, Class};
 use super::compare::{Closed, Comparison};
+use super::git;
+use super::git_changes::GitChanges;
 use super::ignored::Ignored;
 use super::protection::Protection;
 use super::repositories::Repositories;
@@ -21,6 +24,7 @@ pub struct Review<'a> {
     pub selection: Selection,
     /// All of them, whatever the selection.
     pub changes: Changes,
+    pub git: GitChanges<'a>,
     context: &'a Context,
 }
 
@@ -47,6 +51,7 @@ impl<'a> Review<'a> {
             sides: Sides::of(held).with_context(cannot_read)?,
             selection,
             changes: Changes::default(),
+            git: GitChanges::none(held),
             context,
         };
         if !held.is_filled() {
@@ -68,6 +73,13 @@ impl<'a> Review<'a> {
                 }
             }
         }
+        review.git = GitChanges::take_from(
+            &mut changes,
+            held,
+            &review.sides,
+            &review.selection,
+            context,
+        )?;
         review.changes = changes;
         Ok(review)
     }
@@ -89,7 +101,26 @@ impl<'a> Review<'a> {
         repository.map_or(gix_hash::Kind::Sha1, |repository| repository.hash)
     }
 
-    fn protection(&self) -> Protection<'_> {
+    /// The commits of the selected repositories.
+    pub fn commit_lines(&self, detail: git::Detail) -> Result<Vec<git::Line>> {
+        let is_selected = |path: &Path| self.selection.covers(path);
+        self.git
+            .commits
+            .lines(detail, &is_selected, &self.protected_in_commits())
+    }
+
+    /// Tells whether a commit that changes a path is to be named.
+    pub(super) fn protected_in_commits(&self) -> impl Fn(&Path) -> bool {
+        let protection = LazyCell::new(|| self.protection());
+        let changes = &self.changes.list;
+        move |path| {
+            let at = changes.binary_search_by(|it| it.path.as_path().cmp(path));
+            at.is_ok_and(|at| matches!(changes[at].class, Class::Protected { .. }))
+                || protection.covers_commit_of(path)
+        }
+    }
+
+    pub(super) fn protection(&self) -> Protection<'_> {
         Protection::new(
             &self.held.about,
             &self.sides,

@@ -22,13 +22,17 @@ impl Selection {
     /// Whether the change is to be applied. Naming a directory does not name the protected and ignored
     /// paths in it, except for `.claude`, which holds little else.
     pub fn takes(&self, change: &Change) -> bool {
-        let Some(root) = change.class.root() else {
-            return self.covers(&change.path);
-        };
+        match change.class.root() {
+            Some(root) => self.names(&change.path, root),
+            None => self.covers(&change.path),
+        }
+    }
+
+    /// Whether `path` is named, given that it is protected or ignored as a part of `root`.
+    pub fn names(&self, path: &Path, root: &Path) -> bool {
         let widest = root.parent().filter(|it| it.ends_with(".claude"));
-        let is_named = |named: &PathBuf| {
-            named.starts_with(widest.unwrap_or(root)) && change.path.starts_with(named)
-        };
+        let is_named =
+            |named: &PathBuf| named.starts_with(widest.unwrap_or(root)) && path.starts_with(named);
         self.0.iter().any(is_named)
     }
 

@@ -35,7 +35,7 @@ pub fn conflict_lines(conflicts: &[Conflict], place: Place) -> Vec<String> {
 }
 
 pub fn applied_lines(applied: &Applied, place: Place) -> Vec<String> {
-    let mut lines = applied.git_lines.clone();
+    let mut lines = applied.git.lines.clone();
     let taken = applied
         .taken
         .iter()
@@ -64,6 +64,12 @@ pub fn applied_lines(applied: &Applied, place: Place) -> Vec<String> {
             counted(ordinary, "changed file")
         ));
         lines.push(format!("  fence apply {id}"));
+    }
+    if !applied.git.left.is_empty() {
+        lines.push("Still held, the job's commits in these repositories:".into());
+    }
+    for tree in &applied.git.left {
+        lines.push(format!("  {}", place.apply_command(tree)));
     }
     if !protected.is_empty() {
         lines.push("Still held, since a protected path is applied only when named:".into());

@@ -5,6 +5,7 @@
 
 mod applied;
 mod binary;
+mod git;
 mod names;
 mod output;
 mod pair;

@@ -10,8 +10,8 @@ use super::names::Place;
 use super::output::{Form, Output};
 use super::pair::{self, Item};
 use super::patch::Patcher;
-use super::stat;
-use crate::held::{Change, Class, Review, Skipped};
+use super::{git, stat};
+use crate::held::{self, Change, Class, Review, Skipped};
 use crate::report::text_page::{BOLD, FIX, PLAIN, Terminal, WARNING};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,10 +66,12 @@ pub fn render(
         detail,
         is_empty: true,
     };
+    page.commits()?;
     if !ordinary.is_empty() {
         page.begin_section()?;
         page.files(&ordinary, Form::Patch)?;
     }
+    page.settings()?;
     for ((root, reason), changes) in protected {
         page.protected(root, reason, &changes)?;
     }
@@ -82,6 +84,39 @@ impl Page<'_> {
     fn begin_section(&mut self) -> io::Result<()> {
         if !std::mem::take(&mut self.is_empty) {
             self.output.text(PLAIN, "")?;
+        }
+        Ok(())
+    }
+
+    fn commits(&mut self) -> Result<()> {
+        let mut lines = self.review.commit_lines(match self.detail {
+            Detail::Patch => held::git::Detail::Patch,
+            Detail::Stat => held::git::Detail::Stat,
+        })?;
+        lines.pop_if(|last| last.text.is_empty());
+        if !lines.is_empty() {
+            self.begin_section()?;
+        }
+        Ok(git::write(&mut self.output, &lines)?)
+    }
+
+    fn settings(&mut self) -> io::Result<()> {
+        let review = self.review;
+        let all = review.git.settings.iter();
+        for settings in all.filter(|it| review.selection.covers(&it.change.path)) {
+            let path = &settings.change.path;
+            let harmless = settings.file.harmless_lines();
+            if !harmless.is_empty() {
+                self.begin_section()?;
+                let heading = format!("Harmless git settings: {}", self.place.name(path));
+                self.output.comment(BOLD, &heading)?;
+                git::write(&mut self.output, &harmless)?;
+            }
+            let protected = settings.file.protected_lines();
+            if !protected.is_empty() {
+                self.protected_heading(path, "these settings can run programs, or steer your git")?;
+                git::write(&mut self.output, &protected)?;
+            }
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Finds a repository's directories and configuration by reading its files. git is never run.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
@@ -11,10 +12,9 @@ use bstr::ByteSlice;
 use fence_core::policy::Context;
 
 use super::config::Settings;
-use crate::os::resolved_path::ResolvedPath;
+use crate::os::resolved_path::{ResolvedPath, location};
 
 const MAX_FILE: u64 = 4 << 20;
-const MAX_CONFIG_FILES: usize = 64;
 const PATH_KEYS: [&str; 4] = [
     "core.hookspath",
     "core.worktree",
@@ -68,10 +68,14 @@ impl Config {
 
     fn read(mut files: Vec<PathBuf>, home: Option<&Path>) -> Self {
         let mut config = Self::default();
-        while config.files.len() < MAX_CONFIG_FILES
-            && let Some(file) = files.pop()
-        {
-            for (key, value) in path_settings(&read(&file).unwrap_or_default()) {
+        let mut followed = BTreeSet::new();
+        while let Some(file) = files.pop() {
+            let mut settings = path_settings(&read(&file).unwrap_or_default());
+            // Files may include each other.
+            if !settings.is_empty() && !followed.insert(location(&file)) {
+                settings.clear();
+            }
+            for (key, value) in settings {
                 let written = Path::new(OsStr::from_bytes(&value));
                 let path = match (written.strip_prefix("~"), home) {
                     (Ok(rest), Some(home)) => home.join(rest),

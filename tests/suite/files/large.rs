@@ -45,6 +45,17 @@ fn the_target_of_a_link_deep_in_a_large_protected_directory_is_closed() {
 }
 
 #[test]
+fn each_of_many_included_git_files_is_closed() {
+    let lab = Lab::new();
+    let includes = "git init -q; for n in $(seq 100); do touch $n.inc; git config --add include.path ../$n.inc; done
+                    git config -f 1.inc includeIf.onbranch:never.path ./1.inc";
+    prepare(&lab, Who::User, includes);
+    let job = lab.sh("for f in *.inc; do echo '# job' >>$f; done; true");
+    job.fenced(WORKSPACE).run().succeeds();
+    lab.sh("grep -l job *.inc").run().prints_only("");
+}
+
+#[test]
 fn a_protected_file_too_deep_for_a_path_is_closed() {
     let lab = Lab::new();
     let at_the_bottom = |code: &str| {

@@ -24,6 +24,8 @@ mod review;
 mod selection;
 mod sides;
 mod store;
+#[cfg(test)]
+mod tests;
 mod transfer;
 mod tree;
 mod write;

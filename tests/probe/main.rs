@@ -9,6 +9,7 @@ mod activation;
     expect(dead_code, reason = "built everywhere, so that it is linted")
 )]
 mod arm32;
+mod bare_jail;
 mod enter;
 mod flood;
 mod serve;
@@ -89,6 +90,10 @@ enum Verb {
     Trace { pid: i32 },
     /// Push a line into the input of the terminal on standard input
     Type { line: String },
+    /// Start a helper through sudo, and send its socket on standard input
+    StartHelper,
+    /// Become the shell of a jail that a test has built
+    JailInit,
 }
 
 fn main() -> ExitCode {
@@ -112,6 +117,8 @@ fn attempt(verb: Verb) -> io::Result<()> {
             }
             Ok(())
         }
+        Verb::StartHelper => bare_jail::start_helper(),
+        Verb::JailInit => bare_jail::shell(),
         Verb::Tcp(args) => talk::tcp(&args),
         Verb::Udp(args) => talk::udp(&args),
         Verb::Unix { name, file } => talk::unix(&name, file),

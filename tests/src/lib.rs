@@ -20,6 +20,7 @@
 
 mod action;
 mod addresses;
+pub mod bare_jail;
 mod cgroup;
 mod etc;
 mod job;

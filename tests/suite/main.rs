@@ -9,6 +9,7 @@ mod clients;
 mod control_request;
 mod dns_wire;
 mod files;
+mod filesystems;
 mod forgery;
 mod guards;
 mod helper;

@@ -12,10 +12,12 @@ use crate::{lab, shell, toolchain, tools};
 /// The real clients and servers that the lab tests drive.
 const CLIENTS: &[Need] = &[
     need("bind9-dnsutils", "/usr/bin/dig"),
+    need("btrfs-progs", "/sbin/mkfs.btrfs"),
     need("bubblewrap", "/usr/bin/bwrap"),
     need("chromium", "/usr/bin/chromium"),
     need("curl", "/usr/bin/curl"),
     need("default-jdk-headless", "/usr/bin/javac"),
+    need("e2fsprogs", "/sbin/mkfs.ext4"),
     need("gcc-multilib", "/usr/include/asm"),
     need("git", "/usr/bin/git"),
     need("golang-go", "/usr/bin/go"),
@@ -35,6 +37,7 @@ const CLIENTS: &[Need] = &[
     need("socat", "/usr/bin/socat"),
     need("tinyproxy-bin", "/usr/bin/tinyproxy"),
     need("tmux", "/usr/bin/tmux"),
+    need("xfsprogs", "/sbin/mkfs.xfs"),
 ];
 
 /// Packages that would start a service if installed. The lab runs their programs from `target`.

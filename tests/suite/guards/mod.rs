@@ -18,6 +18,7 @@ mod sockets;
 mod started;
 mod unix;
 mod variants;
+mod warden;
 
 use fence_lab::{Job, Lab, Output, Signal, Who};
 

@@ -1,14 +1,13 @@
 //! `fence run`: creates the job's cgroup, attaches the eBPF programs, and starts the jail in it.
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use fence_common::table::STUB_PORTS;
 use fence_sys::ip_socket;
-use fence_wire::channel::{self, Fd, Receiver, Sender};
+use fence_wire::channel::{Fd, Sender};
 use fence_wire::helper::{Event, Job, JobRequest, Loaded, LoadedJob, Options};
 use fence_wire::{RunId, outcome};
 use rustix::process::{Pid, WaitOptions, waitpid};
@@ -16,18 +15,12 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 use crate::caller::Caller;
 use crate::ebpf::{Hook, Programs, Subject};
 use crate::jail::{self, SocketSlot};
+use crate::job_processes::{self, Init};
 use crate::passed;
 use crate::placement::{self, Placement};
 use crate::registry::{self, Entry};
 use crate::supervisor::{self, Next, Supervisor};
 use crate::unix_guard;
-
-/// The jail's first process.
-struct Init {
-    pid: Pid,
-    /// Brings one socket that was made in the job's cgroup.
-    job_socket: Receiver<Fd>,
-}
 
 /// Returns once the job has been killed, and its cgroup removed.
 pub fn serve(
@@ -44,12 +37,16 @@ pub fn serve(
     let mut entry = Entry::for_job(&job.id, &placement)?;
     // Fork first, while this process still has one thread. The jail is built while the programs
     // load. That is safe because the supervisor starts the command only once it has the answer.
-    let init = start_init(caller, entry.cgroup(), job.jail_socket);
-    let pid = init.as_ref().ok().map(|init| init.pid);
-    let served = init.and_then(|init| {
-        caller.leave_session()?;
-        let (programs, loaded) =
-            attach_programs(caller, &job.id, job.options, job.passed_sockets, &mut entry)?;
+    let pending = job_processes::start(caller, entry.cgroup(), job.jail_socket, job.warden);
+    let mut pid = None;
+    let served = pending.and_then(|pending| {
+        let attached = caller.leave_session().and_then(|()| {
+            attach_programs(caller, &job.id, job.options, job.passed_sockets, &mut entry)
+        });
+        // Also after a failure, or init could start after the cgroup has been killed.
+        let init = pending.wait()?;
+        pid = Some(init.pid);
+        let (programs, loaded) = attached?;
         let running = Running {
             supervisor,
             caller,
@@ -87,32 +84,6 @@ fn ensure_stays_covered(placement: &Placement, id: &RunId) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn start_init(caller: &Caller, cgroup: &Path, Fd(jail_socket): Fd) -> Result<Init> {
-    let (to_helper, job_socket) = channel::one_way()?;
-    let forked = fence_sys::process::fork_into_jail(File::open(cgroup)?.as_fd(), || {
-        // If either fails, the helper finds the channel closed.
-        let prepared = UnixDatagram::unbound().and_then(|made| {
-            let kept = [
-                jail_socket.as_raw_fd(),
-                to_helper.as_raw_fd(),
-                made.as_raw_fd(),
-            ];
-            fence_sys::fd::keep_only(&kept)?;
-            to_helper.send(&Fd(made.into()))
-        });
-        drop(to_helper);
-        match prepared {
-            Ok(()) => jail::init(UnixStream::from(jail_socket).into(), caller),
-            Err(_) => 1,
-        }
-    });
-    let pid = forked.context(
-        "cannot make PID and mount namespaces: start the container with --privileged, or remove \
-         RestrictNamespaces= from the systemd unit",
-    )?;
-    Ok(Init { pid, job_socket })
 }
 
 /// Loads the programs, and attaches them to the job's cgroup and to those that made `passed_sockets`.
@@ -171,14 +142,13 @@ struct Running<'a> {
 impl Running<'_> {
     /// Answers the supervisor, and serves its requests until it asks to finish or dies.
     fn serve(mut self, loaded: Loaded, answer: Sender<LoadedJob>) -> Result<()> {
-        let job_socket = self.init.job_socket.receive();
         // This process keeps `sender` open, so that a supervisor with no more to ask may close its own.
         let (sender, requests) = supervisor::request_channel(self.caller)?;
         answer.send(&LoadedJob {
             programs: loaded,
             cgroup: self.entry.cgroup().into(),
             init: self.init.pid.as_raw_pid(),
-            job_socket: job_socket.context("the jail's first process was killed")?,
+            job_socket: Fd::copy_of(&self.init.job_socket)?,
             requests: sender.try_clone()?,
         })?;
         let mut resetter = self.programs.take_resetter()?;

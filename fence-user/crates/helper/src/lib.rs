@@ -5,6 +5,8 @@
 //! caller's identity from the kernel, and accepts only the requests in [`fence_wire::helper`]. SECURITY.md
 //! gives a reading order.
 //!
+//! The warden, a child of the helper, becomes the job's user and keeps some capabilities.
+//!
 //! Two children of a root supervisor keep root too, and are here for that reason: the inspector and the
 //! log opener. Each public function starts one of these processes, or reads root's state files.
 
@@ -17,6 +19,7 @@ mod entry;
 mod inspector;
 mod jail;
 mod job;
+mod job_processes;
 mod log_opener;
 mod lookup_clients;
 mod passed;
@@ -25,6 +28,7 @@ mod registry;
 mod serve;
 mod supervisor;
 mod unix_guard;
+mod warden;
 
 pub use ebpf::btf;
 pub use entry::{fork, main};

@@ -28,6 +28,11 @@ struct Raw {
 }
 
 impl FileHandle {
+    /// Each filesystem has its own `kind`s, and its own layout of `bytes`.
+    pub fn new(kind: i32, bytes: Vec<u8>) -> Self {
+        Self { kind, bytes }
+    }
+
     /// That of the file at `path`. A symlink is not followed.
     pub fn at(path: &Path) -> io::Result<Self> {
         Self::look_up(libc::AT_FDCWD, path)

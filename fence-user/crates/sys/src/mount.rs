@@ -3,6 +3,8 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
+use rustix::mount::MountPropagationFlags;
+
 use super::check;
 
 /// Which mounts a change applies to.
@@ -36,6 +38,30 @@ pub fn map_ids(mount: impl AsFd, user_namespace: impl AsFd) -> io::Result<()> {
         userns_fd: user_namespace.as_fd().as_raw_fd() as u64,
     };
     set_attributes(mount, attributes, Extent::OneMount)
+}
+
+/// Ends all propagation to and from `tree`. A clone is otherwise a peer of the mount that was cloned.
+pub fn make_private(tree: impl AsFd) -> io::Result<()> {
+    set_propagation(tree, MountPropagationFlags::PRIVATE, Extent::WholeTree)
+}
+
+/// Has what is mounted on `mount` later appear on its future copies too.
+pub fn make_shared(mount: impl AsFd, extent: Extent) -> io::Result<()> {
+    set_propagation(mount, MountPropagationFlags::SHARED, extent)
+}
+
+fn set_propagation(
+    mount: impl AsFd,
+    kind: MountPropagationFlags,
+    extent: Extent,
+) -> io::Result<()> {
+    let attributes = libc::mount_attr {
+        attr_set: 0,
+        attr_clr: 0,
+        propagation: kind.bits().into(),
+        userns_fd: 0,
+    };
+    set_attributes(mount, attributes, extent)
 }
 
 fn change_flags(mount: impl AsFd, set: u64, clear: u64, extent: Extent) -> io::Result<()> {

@@ -3,12 +3,12 @@
 
 use std::ffi::{CStr, OsString};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustix::process::{Gid, Pid, Uid};
-use rustix::thread::UnshareFlags;
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use super::check;
 
@@ -34,14 +34,26 @@ pub fn fork_unwaited(child: impl FnOnce() -> i32) -> io::Result<Pid> {
     Ok(run_if_child(pid, child))
 }
 
-/// Like [`fork`], but `child` starts in `cgroup`, as the first process of new PID and mount
-/// namespaces. Moving a process into a cgroup afterwards would wait for an RCU grace period.
+/// Calls `work`, whose children start in one new PID namespace. The first of them is its first process.
+pub fn in_new_pid_namespace<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let own = std::fs::File::open("/proc/self/ns/pid")?;
+    // SAFETY: the table of descriptors stays shared, since `FILES` is not among the flags.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWPID) }?;
+    let result = work();
+    // Until then this process could start no thread.
+    move_into_link_name_space(own.as_fd(), Some(LinkNameSpaceType::ProcessID))?;
+    result
+}
+
+/// Like [`fork`], but `child` becomes a child of this process's parent. It starts in `cgroup`, as the
+/// first process of new PID and mount namespaces. Moving a process into a cgroup afterwards would wait for
+/// an RCU grace period.
 pub fn fork_into_jail(cgroup: BorrowedFd, child: impl FnOnce() -> i32) -> io::Result<Pid> {
     ensure_one_thread()?;
-    // `struct clone_args`: flags first, the exit signal fifth, the cgroup last.
+    // `struct clone_args`: flags first, the cgroup last. The exit signal is this process's own.
     let mut arguments = [0_u64; 11];
-    arguments[0] = (libc::CLONE_NEWPID | libc::CLONE_NEWNS) as u64 | CLONE_INTO_CGROUP;
-    arguments[4] = libc::SIGCHLD as u64;
+    arguments[0] =
+        (libc::CLONE_NEWPID | libc::CLONE_NEWNS | libc::CLONE_PARENT) as u64 | CLONE_INTO_CGROUP;
     arguments[10] = cgroup.as_raw_fd() as u64;
     // SAFETY: `arguments` is a valid `clone_args` of the size given. With no stack and no sharing
     // flags this acts as `fork`, and the process has one thread (checked above).

@@ -1,65 +1,66 @@
 //! Has the kernel write down when a process dies, even by SIGKILL.
 //!
-//! The process maps a file, and registers its first word as a robust futex that it owns. When the
-//! process dies, the kernel sets a bit in that word. That is the first write through the mapping, so it
-//! sets the file's modification time.
+//! When a thread ends while another shares its memory, the kernel clears a word for it
+//! (`set_tid_address`). Here that word is in a mapped file, whose page nothing else touches, so the write
+//! faults and sets the file's modification time. A robust futex would need no second thread, but the kernel
+//! reads that one first, after which a tmpfs notices no write.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
-use std::time::SystemTime;
+use std::sync::mpsc;
+use std::time::{Duration, Instant, SystemTime};
 
-use super::check;
+use rustix::thread::UnshareFlags;
 
-const WORD_BYTES: usize = size_of::<u32>();
+const ALIVE: [u8; 4] = [1; 4];
+const DEAD: [u8; 4] = [0; 4];
+/// How long a reader waits for a process that may be about to die.
+const PATIENCE: Duration = Duration::from_secs(2);
 
-/// `struct robust_list_head`
-#[repr(C)]
-struct ListHead {
-    first: *const ListHead,
-    futex_offset: libc::c_long,
-    pending: *const libc::c_void,
-}
-
-/// Makes `file`, which is open for reading and writing, record the end of the calling thread. An exec
-/// counts as its end, and a child does not inherit this. The thread must use no robust mutex.
+/// Makes `file`, which is open for reading and writing, record the end of this process. Call it on the
+/// main thread. It starts a second one, which only sleeps, and does not share the root directory.
 pub fn record_in(file: &File) -> io::Result<()> {
-    let owner = rustix::thread::gettid().as_raw_pid() as u32;
-    file.write_all_at(&owner.to_ne_bytes(), 0)?;
-    // So that the reader can tell whether the death has set the time.
+    // The mapping keeps the lock until the time is set.
+    file.try_lock()?;
+    file.write_all_at(&ALIVE, 0)?;
     file.set_modified(SystemTime::UNIX_EPOCH)?;
     let access = libc::PROT_READ | libc::PROT_WRITE;
     let anywhere = std::ptr::null_mut();
     let fd = file.as_raw_fd();
     // SAFETY: the kernel chooses an unused address, and no Rust code ever reads or writes there.
-    let word = unsafe { libc::mmap(anywhere, WORD_BYTES, access, libc::MAP_SHARED, fd, 0) };
+    let word = unsafe { libc::mmap(anywhere, ALIVE.len(), access, libc::MAP_SHARED, fd, 0) };
     if word == libc::MAP_FAILED {
         return Err(io::Error::last_os_error());
     }
-    // SAFETY: this affects only the mapping that was just made.
-    check(unsafe { libc::madvise(word, WORD_BYTES, libc::MADV_DONTFORK) })?;
-    // The list is empty. The kernel also releases the futex of a pending operation, and reads no entry
-    // for that one.
-    let head = Box::leak(Box::new(ListHead {
-        first: std::ptr::null(),
-        futex_offset: 0,
-        pending: word,
-    }));
-    head.first = &raw const *head;
-    let head = &raw const *head;
-    // SAFETY: `head` and the mapping are never freed. The kernel reads the first and writes the second,
-    // and only when this thread ends.
-    check(unsafe { libc::syscall(libc::SYS_set_robust_list, head, size_of::<ListHead>()) })
-        .map(drop)
+    let word = word as usize;
+    // SAFETY: the word is never unmapped. The C library needs the address that this replaces only to join
+    // a thread, and neither thread is joined.
+    let register = move || unsafe { libc::syscall(libc::SYS_set_tid_address, word) };
+    let (report, started) = mpsc::channel();
+    // Either thread can be the first to end.
+    std::thread::Builder::new().spawn(move || {
+        register();
+        // SAFETY: the table of descriptors stays shared, since `FILES` is not among the flags.
+        let _ = report.send(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) });
+        loop {
+            std::thread::park();
+        }
+    })?;
+    register();
+    Ok(started.recv().map_err(io::Error::other)??)
 }
 
 /// When the process that called [`record_in`] died, by the clock that stamps files. `None` if it is alive,
-/// if the machine went down first, or if `file` is on a tmpfs, which does not note such a write.
+/// or if the machine went down first.
 pub fn read(file: &File) -> Option<SystemTime> {
-    let mut word = [0; WORD_BYTES];
+    let deadline = Instant::now() + PATIENCE;
+    while file.try_lock_shared().is_err() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    let mut word = ALIVE;
     file.read_exact_at(&mut word, 0).ok()?;
-    let has_died = u32::from_ne_bytes(word) & libc::FUTEX_OWNER_DIED != 0;
     let modified = file.metadata().ok()?.modified().ok()?;
-    (has_died && modified != SystemTime::UNIX_EPOCH).then_some(modified)
+    (word == DEAD && modified != SystemTime::UNIX_EPOCH).then_some(modified)
 }

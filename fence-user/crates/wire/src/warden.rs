@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use fence_sys::file_handle::FileHandle;
 use serde::{Deserialize, Serialize};
 
-use crate::channel::Channel;
+use crate::channel::{Channel, Fd};
 
 /// The keeper's end.
 pub type ToWarden = Channel<Request, Report>;
@@ -32,9 +32,13 @@ pub struct Request {
     pub watches: Vec<Watch>,
     /// Directories that the job may no longer rename or remove.
     pub unrenamable: Vec<OsString>,
+    /// A file, open for reading and writing, for the warden's [`fence_sys::time_of_death`]. The job does not
+    /// outlast the warden, nor the warden both the job and this channel. Only the first one counts.
+    pub time_of_death: Option<Fd>,
 }
 
-/// Report this path and everything below it. It need not exist, or be under a root. A watch stays with
+/// Report this path and everything below it; inside a directory that is covered and not bound, only what
+/// the job does. It need not exist, or be under a root. A watch stays with
 /// its name when a directory above it moves, whereas a mount goes along.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Watch {
@@ -51,7 +55,8 @@ pub enum Cover {
     Hide,
     ReadOnly,
     Text(String),
-    /// What the host has at `source`. Change a file there only in place. If it cannot be mounted, as when
+    /// What the host has at `source`. Change a file there only in place, unless that is the watched path
+    /// itself. If it cannot be mounted, as when
     /// the user's file has become a directory, the path is made read-only and that is a [`Failure`].
     Bind {
         source: OsString,

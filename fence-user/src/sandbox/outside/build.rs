@@ -89,7 +89,6 @@ impl PendingJail {
                 restrictions,
                 listen_requests: inits_listen_requests,
                 role,
-                time_of_death: None,
             },
         )?;
         Ok(Self {

@@ -20,8 +20,7 @@ pub fn copy_one(from: impl AsFd, path: &Path) -> Result<OwnedFd> {
 
 /// Clones `path` with the mounts below it. An empty path is `from` itself.
 pub fn copy_tree(from: impl AsFd, path: &Path) -> Result<OwnedFd> {
-    let flags = OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH;
-    let tree = copy(from, path, flags)?;
+    let tree = copy(from, path, OpenTreeFlags::AT_RECURSIVE)?;
     if FileType::from_raw_mode(fstat(&tree)?.st_mode).is_symlink() {
         seal(&tree)?;
     }
@@ -31,6 +30,7 @@ pub fn copy_tree(from: impl AsFd, path: &Path) -> Result<OwnedFd> {
 fn copy(from: impl AsFd, path: &Path, flags: OpenTreeFlags) -> Result<OwnedFd> {
     let always = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
         | OpenTreeFlags::AT_SYMLINK_NOFOLLOW;
     Ok(open_tree(from, path, flags | always).map_err(io::Error::from)?)
 }

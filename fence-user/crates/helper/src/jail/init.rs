@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 
 use anyhow::{Context, Result, ensure};
 use fence_sys::identity::set_capabilities;
-use fence_wire::channel::{Channel, Fd};
+use fence_wire::channel::{Channel, Fd, Sender};
 use fence_wire::helper::INIT_ARGUMENT;
 use fence_wire::jail::build::{BuildRequest, Built, InitRequest};
 use fence_wire::outcome::{self, Outcome};
@@ -13,12 +13,18 @@ use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::thread::CapabilitySet;
 
-use super::{mounts, overlay, own_ids};
+use super::entrance::{Entrance, Namespace};
+use super::mounts::{self, Applied};
+use super::{overlay, own_ids};
 use crate::caller::Caller;
 
 /// Starts as root, with every signal blocked. Returns an exit status only if it fails.
-pub fn init(supervisor: Channel<Outcome<Built>, InitRequest>, caller: &Caller) -> i32 {
-    match build(&supervisor, caller) {
+pub fn init(
+    supervisor: Channel<Outcome<Built>, InitRequest>,
+    warden: &Sender<Entrance>,
+    caller: &Caller,
+) -> i32 {
+    match build(&supervisor, warden, caller) {
         Ok(request) => {
             let _ = request.assignment.send(&outcome::of(execute(&request)));
         }
@@ -32,8 +38,10 @@ pub fn init(supervisor: Channel<Outcome<Built>, InitRequest>, caller: &Caller) -
 /// Makes the mounts that the supervisor asks for, and returns its request.
 fn build(
     supervisor: &Channel<Outcome<Built>, InitRequest>,
+    warden: &Sender<Entrance>,
     caller: &Caller,
 ) -> Result<BuildRequest> {
+    let namespace = Namespace::open()?;
     // The kernel may lack `ns_last_pid`, and the jail works without it.
     let _ = randomize_pids();
     let own_ids = own_ids::namespace_of(caller.identity.uid)
@@ -67,7 +75,12 @@ fn build(
         }
     };
     set_capabilities(to_mount, kept)?;
-    let built = mounts::apply(&request.setup, &request.detached)?;
+    let Applied { built, hidden } = mounts::apply(&request.setup, &request.detached)?;
+    let entrance = Entrance::new(namespace, hidden)?;
+    if request.setup.job_mounts {
+        entrance.share_with_sandboxes()?;
+    }
+    warden.send(&entrance)?;
     set_capabilities(to_execute, to_execute)?;
     supervisor.send(&Ok(built))?;
     Ok(request)

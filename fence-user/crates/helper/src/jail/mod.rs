@@ -1,6 +1,7 @@
 //! The privileged part of the jail: its mounts, and its first process up to the exec of `fence`.
 
-mod calls;
+pub(crate) mod calls;
+mod entrance;
 mod host_view;
 mod init;
 mod mounts;
@@ -10,6 +11,7 @@ mod own_ids;
 mod pins;
 mod remount;
 
+pub(crate) use entrance::Entrance;
 pub(crate) use init::init;
 pub(crate) use own_directory::SocketSlot;
 pub(crate) use remount::remount;

@@ -30,8 +30,14 @@ const HIDDEN_MOUNT_POINT: &str = "/proc";
 /// How often to try mounting a file that its user keeps replacing, as an editor does when it saves.
 const MAX_TRIES: usize = 20;
 
+pub struct Applied {
+    pub built: Built,
+    /// The tmpfs at [`HIDDEN_MOUNT_POINT`].
+    pub hidden: OwnedFd,
+}
+
 /// Builds the job's view of the files and enters its directory.
-pub fn apply(setup: &Setup, detached: &[Fd]) -> Result<Built> {
+pub fn apply(setup: &Setup, detached: &[Fd]) -> Result<Applied> {
     let plan = &setup.plan;
     // In a read-only jail, stop propagation: a mount that the host makes later would be writable.
     let propagation = if plan.closed {
@@ -85,17 +91,19 @@ pub fn apply(setup: &Setup, detached: &[Fd]) -> Result<Built> {
         }
     }
     let copies = mounter.copies.into_iter();
+    let hidden = mounter.files;
     host.remove(HIDDEN_MOUNT_POINT.as_ref())
         .context("cannot take the host's mounts out of the jail")?;
     if setup.job_mounts {
         stack_root().context("cannot keep the jail's mounts in the job's own namespaces")?;
     }
     enter(plan, setup.directory.as_ref())?;
-    Ok(Built {
+    let built = Built {
         events: Fd(record.into()),
         copies: copies.map(|copy| Fd(copy.into())).collect(),
         notify: notify.map(|socket| Fd(socket.into())),
-    })
+    };
+    Ok(Applied { built, hidden })
 }
 
 /// Mounts a copy of the finished tree on `/`, and makes that the root.

@@ -53,6 +53,8 @@ fn copy(from: impl AsFd, path: &Path, flags: OpenTreeFlags) -> Result<OwnedFd> {
     let always = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     let copy = open_tree(from, path, flags | always)?;
     super::calls::seal(&copy)?;
+    // Otherwise what the warden mounts on it would appear on the host.
+    fence_sys::mount::make_private(&copy)?;
     Ok(copy)
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::monitor::{MonitorChannels, MonitorHandle};
 use super::restrictions::Restrictions;
 use super::trace::{TraceEvent, TraceSpec};
-use crate::channel::{Channel, Fd, Sender};
+use crate::channel::{Channel, Sender};
 use crate::helper::INIT_ARGUMENT;
 use crate::outcome::Outcome;
 
@@ -16,8 +16,6 @@ pub struct Assignment {
     /// Init answers these until the supervisor closes the channel. No command starts before that.
     pub listen_requests: Channel<Outcome, ListenRequest>,
     pub role: Role,
-    /// A file, open for reading and writing, for [`fence_sys::time_of_death`] of init.
-    pub time_of_death: Option<Fd>,
 }
 
 #[derive(Serialize, Deserialize)]

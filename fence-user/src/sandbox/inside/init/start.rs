@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Result, ensure};
-use fence_wire::channel::{Channel, Fd, Sender};
+use fence_wire::channel::{Channel, Sender};
 use fence_wire::jail::init::{Assignment, ListenRequest, Role};
 use fence_wire::jail::restrictions::{Mounting, Restrictions};
 use fence_wire::jail::trace::TraceEvent;
@@ -31,10 +31,8 @@ pub fn init() -> Result<()> {
         restrictions,
         listen_requests,
         role,
-        time_of_death,
     } = supervisor.receive()?;
-    let prepared = prepare(&restrictions, &role, time_of_death);
-    let mount_server = outcome::report(&supervisor, prepared)?;
+    let mount_server = outcome::report(&supervisor, prepare(&restrictions, &role))?;
     drop(supervisor);
 
     match role {
@@ -58,16 +56,8 @@ pub fn init() -> Result<()> {
 }
 
 /// Returns the mount server, if the job needs one.
-fn prepare(
-    restrictions: &Restrictions,
-    role: &Role,
-    time_of_death: Option<Fd>,
-) -> Result<Option<MountServer>> {
-    if let Some(Fd(file)) = time_of_death {
-        // Not every filesystem can map a file. The reader then finds no time, as after a power cut.
-        let _ = fence_sys::time_of_death::record_in(&file.into());
-    }
-    // Before the restrictions, since it must stay outside them.
+fn prepare(restrictions: &Restrictions, role: &Role) -> Result<Option<MountServer>> {
+    // First, since it must stay outside the restrictions.
     let mount_server = match restrictions.mounting {
         Mounting::Served => Some(MountServer::start()?),
         Mounting::Direct | Mounting::Refused => None,

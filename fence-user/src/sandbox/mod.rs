@@ -8,13 +8,14 @@
 //! | [`inside`] | the jail | confines and starts the command |
 //! | [`review`] | the keeper | looks after the user's files during the run and after it |
 //!
-//! The supervisor and the keeper share [`agents`], [`git_guard`] and [`search`].
+//! The supervisor and the keeper share [`agents`], [`git_guard`], [`own_home`] and [`search`].
 
 pub mod agents;
 mod git_guard;
 pub mod inside;
 pub mod listed_sockets;
 pub mod outside;
+mod own_home;
 pub mod plan;
 pub mod prepare;
 mod review;

@@ -7,10 +7,10 @@ use super::*;
 
 const FLAGS: &str = "--files workspace --allow allowed.test";
 /// Every file in the home but for the projects' and fence's own.
-const HOME_FILES: &str = "cd; find . -type f ! -path './project/*' ! -path './other/*' ! -path '*/fence/*' | sort | xargs -r -d '\\n' cksum";
+pub const HOME_FILES: &str = "cd; find . -type f ! -path './project/*' ! -path './other/*' ! -path '*/fence/*' | sort | xargs -r -d '\\n' cksum";
 
 /// With this, the kernel refuses fence an overlay.
-fn put_state_on_an_overlay(lab: &Lab) {
+pub fn put_state_on_an_overlay(lab: &Lab) {
     let script = "cd /home/alice; mkdir -p .local/state /srv/o/1 /srv/o/2 /srv/o/3; chown -R alice .local /srv/o
                   mount -t overlay -o lowerdir=/srv/o/1,upperdir=/srv/o/2,workdir=/srv/o/3 none .local/state";
     prepare(lab, Who::Root, script);
@@ -64,7 +64,7 @@ fn builds(publish: &str, build: &str) {
     }
 }
 
-const NPM_PACKAGE: &str = r#"mkdir package; echo '{"name":"sample","version":"1.0.0"}' >package/package.json
+pub const NPM_PACKAGE: &str = r#"mkdir package; echo '{"name":"sample","version":"1.0.0"}' >package/package.json
     echo 'console.log("installed")' >package/index.js; tar czf sample-1.0.0.tgz package
     sum=$(cat *.tgz | node -p 'crypto.createHash("sha512").update(fs.readFileSync(0)).digest("base64")')
     echo '{"name":"sample","dist-tags":{"latest":"1.0.0"},"time":{"1.0.0":"2020-01-01T00:00:00Z"},"versions":{"1.0.0":{"name":"sample","version":"1.0.0",

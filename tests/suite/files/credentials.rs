@@ -422,7 +422,7 @@ fn gradles_properties_and_npms_logs_keep_no_key_for_a_host_off_the_list() {
     }
     assert_eq!(found(&job.fenced("--allow allowed.test")), "allowed");
 
-    let own_logs = r#"mkdir -p "$npm_config_logs_dir"; touch "$npm_config_logs_dir/a.log""#;
+    let own_logs = "touch ~/.npm/_logs/a.log";
     strict(&lab, own_logs).fenced("").run().is_clean();
 }
 

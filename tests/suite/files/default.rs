@@ -11,15 +11,20 @@ fn with_no_option_a_job_changes_only_its_project_and_plants_nothing() {
     let lab = Lab::new();
     let setup = "git init -q; mkdir -p ~/Documents ~/.ssh ~/.local/bin ~/.config/autostart; touch ~/Documents/a ~/.bashrc";
     prepare(&lab, Who::User, setup);
-    let attempts = [
-        "rm -r ~/Documents",
-        "echo x >>~/.bashrc",
-        "echo x >~/.ssh/authorized_keys",
-        "echo x >~/.local/bin/git",
-        "echo x >~/.config/autostart/a.desktop",
-        "echo x >~/.gitconfig",
-        "echo x >.git/hooks/pre-commit",
-    ];
+    let planted =
+        ".bashrc .config/autostart/a.desktop .gitconfig .local/bin/git .ssh/authorized_keys";
+    let plant = strict(&lab, &format!("cd; echo planted | tee -a {planted}"));
+    let mut run = plant.fenced("").run().is_clean();
+    for path in planted.split(' ') {
+        run = run.says(&format!("/home/alice/{path}"));
+    }
+    let search = lab.sh(format!("cd; grep -ls planted {planted} | wc -l"));
+    search.run().prints_only("0\n");
+    search.fenced("").run().prints_only("0\n");
+    plant.run().succeeds();
+    search.run().prints_only("5\n");
+
+    let attempts = ["rm -r ~/Documents", "echo x >.git/hooks/pre-commit"];
     strict(&lab, "touch own /tmp/own")
         .fenced("")
         .run()
@@ -30,7 +35,7 @@ fn with_no_option_a_job_changes_only_its_project_and_plants_nothing() {
 #[test]
 fn host_mode_is_by_flag_by_policy_and_for_a_system_units_main_process() {
     let lab = Lab::new();
-    let write = lab.sh("touch ~/outside && rm ~/outside");
+    let write = lab.sh("touch /var/tmp/outside && rm /var/tmp/outside");
     write.fenced("").run().fails();
     write.fenced("--files host").run().succeeds();
 
@@ -73,8 +78,8 @@ fn host_mode_is_by_flag_by_policy_and_for_a_system_units_main_process() {
 #[test]
 fn the_home_and_what_is_above_it_are_never_a_project() {
     let lab = Lab::new();
-    prepare(&lab, Who::User, "mkdir ~/.ssh ~/data; ln -s ~ /tmp/link");
-    let plant = lab.sh("touch /tmp/own && echo key >/home/alice/.ssh/authorized_keys");
+    prepare(&lab, Who::User, "mkdir ~/data; ln -s ~ /tmp/link");
+    let plant = lab.sh("touch /tmp/own && echo key >/home/alice/data/key");
     for directory in ["/home/alice", "/home", "/", "/tmp/link"] {
         for flags in ["", "--preset claude-code"] {
             let run = plant.in_directory(directory).fenced(flags).run().fails();
@@ -95,13 +100,18 @@ fn a_repository_of_dotfiles_does_not_make_the_home_a_project() {
     prepare(&lab, Who::User, "git init -q ~");
     let run = lab.sh("touch own").fenced("").run().is_clean();
     assert!(!run.stderr.contains("never a project"), "{run}");
-    work_only_unfenced(&lab, Who::User, "", &["touch ~/outside", "touch ~/.git/a"]);
+    work_only_unfenced(
+        &lab,
+        Who::User,
+        "",
+        &["touch /var/tmp/outside", "touch ~/.git/a"],
+    );
 }
 
 #[test]
 fn a_command_that_fails_is_told_once_how_to_find_and_allow_a_write() {
     let lab = Lab::new();
-    let write = lab.sh("touch ~/outside");
+    let write = lab.sh("touch /var/tmp/outside");
     let run = write.fenced("").run().exits(1);
     assert_eq!(run.stderr.matches(ADVICE).count(), 1, "{run}");
     write

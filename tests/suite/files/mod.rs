@@ -8,6 +8,7 @@ mod git;
 mod git_commands;
 mod git_config;
 mod hard_links;
+mod home;
 mod imports;
 mod large;
 mod modes;

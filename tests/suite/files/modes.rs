@@ -37,7 +37,6 @@ fn workspace_writes_in_the_project_the_temporary_directory_and_named_paths() {
             .run()
             .is_clean();
         let outside = [
-            "touch ~/new",
             "touch ~/cache2/x",
             "echo x >link",
             "chmod 600 ~/two",
@@ -270,7 +269,7 @@ fn a_sandbox_inside_works_but_makes_nothing_writable() {
         .run()
         .is_clean();
     let attempts = [
-        "mount -o remount,bind,rw /; touch $HOME/x",
+        "mount -o remount,bind,rw /; touch /var/tmp/x",
         "umount -l .git/hooks; mount -o remount,bind,rw .git/hooks; touch .git/hooks/x",
         "mkdir -p /tmp/b; mount --bind . /tmp/b && touch /tmp/b/.git/hooks/x",
         "umount -l $HOME/keys; cat $HOME/keys/key",

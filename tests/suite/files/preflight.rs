@@ -127,7 +127,7 @@ fn preflight_prints_the_rules_for_paths_that_a_run_has_yet_to_make() {
         "create    /home/alice/new/data\n",
         "writable  /home/alice/new/data\n",
         "writable  /home/alice/runner/output\n",
-        "private   /home/alice/.cache\n",
+        "private   /home/alice\n",
         "private   /home/alice/.claude\n",
         "private   /home/alice/project/.git/fence\n",
         "replaced  /home/alice/project/.git/info/exclude\n",

@@ -29,7 +29,7 @@ fn a_workspace_is_writable_but_for_what_is_protected_and_nothing_else_is() {
         let refused = attempts(
             &lab,
             [
-                "touch ~/x",
+                "touch /var/tmp/x",
                 "cat ~/keys/key",
                 "touch a/.git/hooks/pre-commit",
                 "ln a/.git/config hard",

@@ -113,9 +113,9 @@ fn a_preset_gives_no_process_a_mount_that_the_kernel_would_refuse_it() {
 fn mounts_work_under_a_preset_beside_a_tracer_and_in_a_started_fence() {
     let lab = Lab::new();
     let script = in_new_root("test -e /proc/1; test ! -e /home");
-    let job = lab.sh(format!("({script}) && ! touch ~/outside"));
+    let job = lab.sh(format!("({script}) && ! touch /var/tmp/outside"));
     let traced = job.fenced(format!("{PRESET} --trace-files")).run();
-    traced.succeeds().says("/home/alice/outside");
+    traced.succeeds().says("/var/tmp/outside");
 
     let id = lab.start_fence(Who::User, PRESET);
     for _ in 0..2 {

@@ -51,9 +51,9 @@ fn writes_that_work_or_would_fail_anyway_are_not_recorded() {
 fn a_nested_sandboxs_own_mounts_are_not_taken_for_the_jails() {
     let lab = Lab::new();
     lab.write("/home/alice/out/old", "");
-    let script = "bwrap --dev-bind / / --tmpfs ~/out --ro-bind /tmp /tmp sh -c 'touch ~/out/a /tmp/b ~/c; ls ~/out'";
+    let script = "bwrap --dev-bind / / --tmpfs ~/out --ro-bind /tmp /tmp sh -c 'touch ~/out/a /tmp/b /var/tmp/c; ls ~/out'";
     let run = lab.sh(script).fenced(format!("{TRACED} --nested")).run();
-    assert_eq!(paths(&run.prints("a\n"), "write"), ["/home/alice/c"]);
+    assert_eq!(paths(&run.prints("a\n"), "write"), ["/var/tmp/c"]);
 }
 
 #[test]
@@ -100,10 +100,9 @@ fn what_is_closed_on_purpose_is_explained_and_never_suggested() {
         touch .aws/key .aws/new kept/a .zshrc .claude/settings.json .claude/new policy.yaml loose
         mkdir later .vscode .config/fence/x .local/state/fence/x 'out/$HOME' 'out/*' 'out/a
 allow: [other.test]'"#;
-    let run = lab
-        .sh(script)
-        .fenced(format!("{TRACED} --policy /home/alice/policy.yaml"))
-        .run();
+    // In `workspace` mode, the job would have its own version of the home.
+    let flags = "--files read-only --write . --trace-files --policy /home/alice/policy.yaml";
+    let run = lab.sh(script).fenced(flags).run();
     assert_eq!(
         paths(&run, "write").len(),
         23,
@@ -134,7 +133,7 @@ allow: [other.test]'"#;
 #[test]
 fn rows_are_counted_and_capped_and_the_events_give_the_same() {
     let lab = Lab::new();
-    let script = "for i in $(seq 300); do echo >~/same; done 2>&-; for i in $(seq 1100); do echo >~/$i; done 2>&-";
+    let script = "for i in $(seq 300); do echo >/var/tmp/same; done 2>&-; for i in $(seq 1100); do echo >/var/tmp/$i; done 2>&-";
     let flags = format!("{TRACED} --events /tmp/events");
     let run = lab.sh(script).by(Who::Sudo).fenced(flags).run();
     let rows = rows(&run);

@@ -106,18 +106,15 @@ fn refused_paths_are_traced_in_every_command_and_what_it_leaves_running() {
     let _host = lab.unix("/tmp/host.sock");
     let id = lab.start_fence(Who::User, "--files workspace --trace-files");
     let exec = |script: &str| lab.sh(script).entering(&id).run();
-    exec("(until test -e go; do sleep 0.05; done; touch ~/late; touch done) >/dev/null 2>&1 &")
+    exec("(until test -e go; do sleep 0.05; done; touch /var/tmp/late; touch done) >/dev/null 2>&1 &")
         .succeeds();
     exec("probe serve /tmp/own.sock >up 2>&1 & until test -s up; do sleep 0.05; done").succeeds();
     exec("touch go; until test -e done; do sleep 0.05; done; probe unix /tmp/own.sock").succeeds();
-    exec("touch ~/now; probe unix /tmp/host.sock").fails();
+    exec("touch /var/tmp/now; probe unix /tmp/host.sock").fails();
 
     let receipt = receipt_of(&lab, &id);
     let rows = receipt.json["refused_paths"].as_array().unwrap().iter();
     let mut paths = Vec::from_iter(rows.map(|row| row["path"].as_str().unwrap()));
     paths.dedup();
-    assert_eq!(
-        paths,
-        ["/home/alice/late", "/home/alice/now", "/tmp/host.sock"]
-    );
+    assert_eq!(paths, ["/var/tmp/late", "/var/tmp/now", "/tmp/host.sock"]);
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::os::resolved_path::ResolvedPath;
 
 /// A path that is absolute or starts with `~`, `.` or a variable. The first one whose variable is set counts.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub struct Location(Vec<String>);
 
 impl Location {

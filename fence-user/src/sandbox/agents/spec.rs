@@ -16,13 +16,14 @@ use crate::os::directory::Directory;
 
 const AGENTS: &str = include_str!("../../../../policies/state/agents.toml");
 const CACHES: &str = include_str!("../../../../policies/state/caches.toml");
+const HOME: &str = include_str!("../../../../policies/state/home.toml");
 
 /// Names in which a `*` matches any text.
 #[derive(Clone, Default, Deserialize)]
 pub struct Names(pub Vec<String>);
 
 /// One directory of which the job gets its own version.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Spec {
     pub path: Location,
@@ -37,6 +38,9 @@ pub struct Spec {
     /// A missing cache is made only if one of these programs is installed, or is in the project.
     #[serde(default)]
     pub tools: Vec<String>,
+    /// The entries of a cache that are no cache.
+    #[serde(default)]
+    pub settings: Vec<PathBuf>,
     /// The subdirectories of sessions, of which the job gets this project's.
     #[serde(default)]
     pub sessions: BTreeMap<String, Layout>,
@@ -51,8 +55,6 @@ pub struct Spec {
     /// Variables for the job, unless the user has set them.
     #[serde(default)]
     defaults: BTreeMap<String, String>,
-    /// An entry of the directory, without which the defaults are not needed.
-    defaults_for: Option<PathBuf>,
     /// Settings that the defaults must not override.
     #[serde(default)]
     unless: Vec<Setting>,
@@ -76,6 +78,28 @@ pub enum Kind {
 struct Setting {
     path: Location,
     has: String,
+}
+
+/// What is state and what is settings in the home.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HomeTable {
+    pub state: Names,
+    pub settings: Vec<PathBuf>,
+    pub config: BaseDirectory,
+    pub data: BaseDirectory,
+}
+
+/// One of the XDG directories.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BaseDirectory {
+    pub path: Location,
+    pub settings: Vec<PathBuf>,
+}
+
+pub fn home() -> Result<HomeTable> {
+    Ok(toml::from_str(HOME)?)
 }
 
 pub fn caches() -> Result<Vec<Spec>> {
@@ -137,14 +161,10 @@ impl Spec {
             .unless
             .iter()
             .any(|setting| setting.is_made(project, context));
-        let is_needed = self
-            .defaults_for
-            .as_ref()
-            .is_none_or(|entry| Path::new(&path).join(entry).exists());
         let defaults = self
             .defaults
             .iter()
-            .filter(|(name, _)| is_needed && !is_overridden && context.variable(name).is_none())
+            .filter(|(name, _)| !is_overridden && context.variable(name).is_none())
             .map(|(name, value)| {
                 let pieces = Vec::from_iter(value.split("{path}").map(OsStr::new));
                 (name.into(), pieces.join(path.as_os_str()))

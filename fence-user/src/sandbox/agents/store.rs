@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! projects/PROJECT/agents/DIRECTORY/     a shadow, and the records of its sessions
-//! projects/PROJECT/caches/0/DIRECTORY/   an overlay's upper layer, or a shadow
+//! projects/PROJECT/caches/0/DIRECTORY/   the upper layer of the home's overlay or of another, or a shadow
 //! ```
 
 use std::os::unix::ffi::OsStrExt;

@@ -11,7 +11,7 @@ use fence_wire::jail::codex::WRAPPER;
 use super::credentials::{self, Concealment};
 use super::file_rules::{FileRules, Grants, OtherPaths};
 use super::inputs::Inputs;
-use super::private::{Choice, PrivateDirectories};
+use super::private::{Choice, HomeRules, PrivateDirectories};
 use super::repositories::{self, Repositories};
 use super::requests::MountRequests;
 use super::watch::FileWatch;
@@ -24,7 +24,7 @@ pub struct FilePlan<'a> {
     pub(in crate::sandbox) inputs: &'a Inputs<'a>,
     /// The mounts, and the missing files and directories that they go on.
     pub(in crate::sandbox) requests: MountRequests,
-    /// The caches and agents' directories of which the job must be given its own version.
+    /// The directories of which the job must be given its own version.
     pub(in crate::sandbox) private: PrivateDirectories,
     /// The edits that the repositories need.
     pub(in crate::sandbox) repositories: Repositories,
@@ -88,7 +88,7 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
     sockets.retain(|path| !requests.is_hidden_by_policy(path));
 
     // They are replaced after the rules, which hold inside them too.
-    let private = PrivateDirectories::request(
+    let mut private = PrivateDirectories::request(
         &mut requests,
         choice,
         &watch.exposure,
@@ -100,7 +100,7 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
         requests.provide(WRAPPER, wrapper.mount());
     }
 
-    // git must overlook all that is hidden or replaced, so it comes last.
+    // git must overlook all that is hidden or replaced, so it comes after those.
     let repositories = repositories::plan(
         &mut requests,
         &watch,
@@ -108,6 +108,16 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
         &credentials,
         &mut warnings,
     )?;
+    let rules = HomeRules {
+        inputs,
+        files: &files,
+        grants: &grants,
+        credentials: &credentials,
+        sockets: &sockets,
+    };
+    private.request_home(&mut requests, &rules)?;
+    // Now that it is known which directories will be made.
+    credentials.later.guard(&mut requests, context);
     Ok(FilePlan {
         inputs,
         requests,

@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -44,13 +44,11 @@ pub struct Layout {
 }
 
 /// What is known only once the plan has been carried out.
-pub struct Made<'a> {
-    /// The overlays of the package caches.
+pub struct Made {
+    /// The overlays.
     pub mounts: Vec<OwnedFd>,
     /// The hidden files that are marked in a git index.
     pub marked: Vec<PathBuf>,
-    /// Where the project's caches hold the file that the job sees at a path.
-    pub version_in_caches: &'a dyn Fn(&Path) -> Option<PathBuf>,
 }
 
 /// Returns the layout, and what the keeper must check when the run ends.
@@ -65,9 +63,6 @@ pub fn complete(plan: FilePlan, made: Made) -> Result<(Layout, FileWatch)> {
     } = plan;
     let context = inputs.context;
 
-    let unchanging = credentials
-        .later
-        .guard(&mut requests, made.version_in_caches, context);
     repositories::scrub_configs(&mut requests, &credentials);
     git_program::add_check(
         &mut requests,
@@ -82,7 +77,7 @@ pub fn complete(plan: FilePlan, made: Made) -> Result<(Layout, FileWatch)> {
 
     let mut mount_plan = steps::from_requests(&requests);
     let for_listings =
-        credentials::keep_concealed(&mut mount_plan, &requests, &unchanging, context);
+        credentials::keep_concealed(&mut mount_plan, &requests, &credentials.later, context);
     let mut environment = private.environment();
     environment.extend(for_listings);
 

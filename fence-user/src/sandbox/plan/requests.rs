@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
 use fence_wire::mount_plan::Action;
@@ -49,6 +50,16 @@ pub enum MountRequest {
     /// Like the jail's [`Self::Visible`], but shows a copy of this file that the supervisor keeps up
     /// to date. A bind mount would keep showing the old file after the host replaced it.
     CopyOf(&'static str),
+    /// An exception to [`Self::Overlaid`], and to nothing else.
+    Original,
+    /// The job sees the host's files, and its changes to them go elsewhere. That ends at each path
+    /// below that is [`Self::AlwaysReadOnly`], or for which something else is mounted. The mount is
+    /// `None` until it is [supplied](MountRequests::supply_overlay).
+    Overlaid(Option<Action>),
+    /// The overlay shows this [`Self::Text`] already, and the job may change it there.
+    InOverlay(String),
+    /// The job may write in the empty directory that it gets for this [`Self::Hidden`] one.
+    EmptyToWrite,
 }
 
 /// Mount requests by path. Only the last component of a path may be a symlink.
@@ -72,6 +83,7 @@ pub(super) struct View {
     read_only_by_policy: bool,
     pub always_read_only: bool,
     pub replaced: bool,
+    pub overlaid: bool,
 }
 
 impl MountRequests {
@@ -98,6 +110,12 @@ impl MountRequests {
     pub fn supply(&mut self, path: &Path, action: Action) {
         self.withdraw_own_version(path);
         self.add(path, MountRequest::Replaced(action));
+    }
+
+    /// Has `action` taken for the [`MountRequest::Overlaid`] at `path`.
+    pub fn supply_overlay(&mut self, path: &Path, action: Action) {
+        self.remove(path, &MountRequest::Overlaid(None));
+        self.add(path, MountRequest::Overlaid(Some(action)));
     }
 
     pub fn withdraw_own_version(&mut self, path: &Path) {
@@ -170,6 +188,25 @@ impl MountRequests {
         self.view(path).replaced
     }
 
+    /// The top of the overlay through which the job sees `path`.
+    pub fn overlay_of<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let is_top = |above: &&Path| {
+            let mut requests = self.paths.get(*above).into_iter().flatten();
+            requests.any(|request| matches!(request, MountRequest::Overlaid(_)))
+        };
+        let view = self.view(path);
+        let is_shown = view.overlaid && !view.is_hidden();
+        is_shown.then(|| path.ancestors().find(is_top)).flatten()
+    }
+
+    /// The paths inside `directory` that have a request.
+    pub fn paths_below<'a>(&'a self, directory: &'a Path) -> impl Iterator<Item = &'a Path> {
+        let after = (Bound::Excluded(directory), Bound::Unbounded);
+        let paths = self.paths.range::<Path, _>(after);
+        let paths = paths.map(|(path, _)| path.as_path());
+        paths.take_while(move |path| path.starts_with(directory))
+    }
+
     /// Whether something else is to be mounted at `path` itself.
     pub fn has_replacement_at(&self, path: &Path) -> bool {
         let mut requests = self.paths.get(path).into_iter().flatten();
@@ -204,7 +241,7 @@ impl MountRequests {
     /// The entries of `directory` that hold a path at which the job must find the host's own file.
     pub fn shown_in(&self, directory: &Path) -> BTreeSet<OsString> {
         let entry = |path: &Path| Some(path.strip_prefix(directory).ok()?.iter().next()?.into());
-        self.paths_with(MountRequest::asks_for_host)
+        self.paths_with(|it| it.asks_for_host() || *it == MountRequest::Original)
             .filter_map(entry)
             .collect()
     }
@@ -271,14 +308,24 @@ impl View {
     pub fn with(mut self, request: &MountRequest) -> Self {
         if request.asks_for_host() {
             self.replaced = false;
+            self.overlaid = false;
         }
         match request {
             MountRequest::Writable(By::Jail) => self.read_only_by_jail = false,
             MountRequest::Writable(By::Policy) => self.read_only_by_policy = false,
             MountRequest::ReadOnly(By::Jail) => self.read_only_by_jail = true,
             MountRequest::ReadOnly(By::Policy) => self.read_only_by_policy = true,
-            MountRequest::AlwaysReadOnly => self.always_read_only = true,
-            MountRequest::Replaced(_) | MountRequest::OwnVersion { .. } => self.replaced = true,
+            MountRequest::AlwaysReadOnly => {
+                self.always_read_only = true;
+                self.overlaid = false;
+            }
+            MountRequest::Replaced(_) | MountRequest::OwnVersion { .. } => {
+                self.replaced = true;
+                self.overlaid = false;
+            }
+            MountRequest::Original => self.overlaid = false,
+            MountRequest::Overlaid(_) => self.overlaid = !self.replaced && !self.always_read_only,
+            MountRequest::InOverlay(_) | MountRequest::EmptyToWrite => {}
             MountRequest::Scratch | MountRequest::Text(_) => self.hidden_by_jail = true,
             MountRequest::Hidden(By::Jail) => self.hidden_by_jail = true,
             MountRequest::Hidden(By::Policy) => self.hidden_by_policy = true,

@@ -184,7 +184,7 @@ fn hide_existing(requests: &mut MountRequests) {
 }
 
 /// The real paths of the sockets that are bound now.
-fn existing() -> impl Iterator<Item = PathBuf> {
+pub fn existing() -> impl Iterator<Item = PathBuf> {
     let is_socket = |path: &PathBuf| {
         path.metadata()
             .is_ok_and(|file| file.file_type().is_socket())

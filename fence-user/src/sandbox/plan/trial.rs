@@ -25,7 +25,6 @@ pub fn for_trial(plan: FilePlan) -> Result<Trial> {
     let nothing = Made {
         mounts: Vec::new(),
         marked: Vec::new(),
-        version_in_caches: &|_| None,
     };
     let (mut layout, watch) = layout::complete(plan, nothing)?;
     let description = describe(&layout, &watch);

@@ -5,16 +5,14 @@
 //! fence's state, and edits repositories. The keeper undoes those edits.
 
 mod agent;
-mod caches;
 mod git_logs;
 mod hard_links;
+mod home;
 mod keeper;
 mod mount_points;
-mod overlay;
 mod repositories;
 mod shadow;
 mod steps;
-mod whiteouts;
 
 pub use keeper::Keeper;
 pub use steps::prepare;

@@ -26,8 +26,8 @@ pub fn make(plan: &mut FilePlan) -> Result<()> {
             plan.requests.remove(directory, &MountRequest::Scratch);
         }
     }
-    plan.private
-        .withdraw_caches(&mut plan.requests, |cache| !cache.is_dir());
+    let home = &mut plan.private.home;
+    home.withdraw(&mut plan.requests, |directory| !directory.is_dir());
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 use fence_wire::RunId;
 
 use super::keeper::Keeper;
-use super::{agent, caches, git_logs, hard_links, mount_points, repositories};
+use super::{agent, git_logs, hard_links, home, mount_points, repositories};
 use crate::sandbox::agents::Transport;
 use crate::sandbox::outside::Overlays;
 use crate::sandbox::plan::private::cannot_replace;
@@ -27,11 +27,7 @@ pub fn prepare(
     }
 
     let mut private = PrivateState::default();
-    let mut mounts = Vec::new();
-    private.caches = caches::take_set(&mut plan);
-    if let Some(set) = &private.caches {
-        mounts = caches::fill(set, &mut plan, overlays)?;
-    }
+    let mounts = home::fill(&mut plan, overlays, &mut private)?;
     for agent in std::mem::take(&mut plan.private.agents) {
         let real = agent.real.clone();
         agent::fill(agent, &mut plan, &vendors, &mut private)
@@ -44,11 +40,9 @@ pub fn prepare(
     let guarded = repositories::guard(&mut plan, run)?;
 
     let runs = plan.inputs.context.state_dir().map(|it| it.join("runs"));
-    let directories = plan.private.directories.clone();
     let made = Made {
         mounts,
         marked: guarded.marked,
-        version_in_caches: &|path| caches::version_of(path, private.caches.as_ref()?, &directories),
     };
     let (layout, watch) = plan::complete(plan, made)?;
     let keeper = Keeper::start(Duties {

@@ -9,12 +9,15 @@ use fence_core::printable::{printable, shown};
 use super::caches::CacheSet;
 use crate::sandbox::agents::sessions::Sessions;
 use crate::sandbox::agents::sign_in::SignIn;
+use crate::sandbox::own_home::OwnHome;
 
 #[derive(Default)]
 pub struct PrivateState {
     pub sign_ins: Vec<SignIn>,
     pub sessions: Vec<Sessions>,
     pub caches: Option<CacheSet>,
+    /// It is in `caches`.
+    pub home: Option<OwnHome>,
 }
 
 impl PrivateState {
@@ -62,6 +65,9 @@ impl PrivateState {
         }
         for sessions in &self.sessions {
             lines.extend(sessions.sync());
+        }
+        if let Some(home) = self.home {
+            lines.extend(home.finish(None));
         }
         if let Some(caches) = self.caches {
             match caches.finish() {

@@ -3,8 +3,10 @@
 //! They save by a rename, and the kernel then drops any mount on the old file. So the job gets the
 //! file's directory as a fixed listing: a tmpfs on which each entry is mounted. There, the mount that
 //! hides a file is on fence's own name, which no rename of the user's touches.
+//!
+//! This is for the directories that no overlay shows, as in `read-only` mode. An overlay has a layer for it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -12,23 +14,24 @@ use fence_core::credentials::Variables;
 use fence_core::policy::Context;
 use fence_wire::mount_plan::{Action, Plan};
 
+use super::later::LaterCredentials;
 use crate::os::resolved_path::real_path;
 use crate::sandbox::plan::requests::MountRequests;
 
 /// Each entry takes a mount, so a directory with more is left as it is.
 const MAX_ENTRIES: usize = 2_000;
 
-/// Gives a fixed listing to each directory with a concealed file, and to those in `unchanging`, where a
+/// Gives a fixed listing to each directory with a concealed file, and to those where a
 /// credential could yet appear. Returns variables for the job.
 pub fn keep_concealed(
     plan: &mut Plan,
     requests: &MountRequests,
-    unchanging: &BTreeSet<PathBuf>,
+    later: &LaterCredentials,
     context: &Context,
 ) -> Variables {
     let homes = Vec::from_iter(context.homes().filter_map(real_path));
     let mut directories = requests.directories_with_concealed();
-    directories.extend(unchanging.iter().map(PathBuf::as_path));
+    directories.extend(later.unchanging());
     directories.retain(|directory| {
         requests.is_hosts_read_only(directory)
             && homes
@@ -36,7 +39,13 @@ pub fn keep_concealed(
                 .any(|home| home.parent().is_some() && directory.starts_with(home))
     });
     // git looks for a repository only within one filesystem.
-    let has_repository = directories.iter().any(|it| it.join(".git").exists());
+    let mut mounted = directories
+        .iter()
+        .copied()
+        .chain(homes.iter().map(PathBuf::as_path));
+    let has_repository =
+        mounted.any(|it| requests.is_hosts_read_only(it) && it.join(".git").exists());
+    directories.retain(|directory| requests.overlay_of(directory).is_none());
     let mut steps = BTreeMap::<PathBuf, Vec<Action>>::new();
     for (path, action) in std::mem::take(&mut plan.steps) {
         steps.entry(path.into()).or_default().push(action);

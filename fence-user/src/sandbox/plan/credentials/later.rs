@@ -1,5 +1,5 @@
 //! Credentials that were not in the user's files at the start: those that the user saves during the run,
-//! and those that an earlier job saved in the project's own caches.
+//! and those that an earlier job saved in the project's own version of the home.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -8,13 +8,17 @@ use fence_core::credentials::{Format, Reach};
 use fence_core::policy::Context;
 
 use super::findings::MAX_COPY;
+use super::wildcard::matches;
 use crate::os::directory::Directory;
+use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::plan::requests::{By, MountRequest, MountRequests};
 
 pub struct LaterCredentials {
     /// The real paths where a credential may be saved. Without a format, all of the file is one.
-    pub(super) places: BTreeMap<PathBuf, Option<Format>>,
-    pub(super) reach: Reach,
+    places: BTreeMap<PathBuf, Option<Format>>,
+    reach: Reach,
+    /// The directories in which the job must see no new entry.
+    unchanging: BTreeSet<PathBuf>,
 }
 
 /// What the job may read of a file.
@@ -25,39 +29,65 @@ enum Readable {
 }
 
 impl LaterCredentials {
-    /// The places where the user has no file yet.
-    pub fn missing(&self) -> Vec<&Path> {
-        let places = self.places.keys().map(PathBuf::as_path);
-        places.filter(|path| !path.exists()).collect()
+    pub(super) fn new(places: BTreeMap<PathBuf, Option<Format>>, reach: Reach) -> Self {
+        Self {
+            places,
+            reach,
+            unchanging: BTreeSet::new(),
+        }
     }
 
-    /// Adds the requests, and returns the directories in which the job must see no new entry.
-    pub fn guard(
-        &self,
-        requests: &mut MountRequests,
-        version_in_caches: impl Fn(&Path) -> Option<PathBuf>,
-        context: &Context,
-    ) -> BTreeSet<PathBuf> {
-        let mut directories = BTreeSet::new();
+    /// Has the job see each of the user's files as it is now. Where one is missing, its directory
+    /// becomes [`Self::unchanging`].
+    pub fn guard(&mut self, requests: &mut MountRequests, context: &Context) {
         for (path, format) in &self.places {
-            if requests.is_hidden_by_policy(path) || requests.text_at(path).is_some() {
+            if is_concealed(requests, path) {
                 continue;
             }
-            if let Some(own) = version_in_caches(path) {
-                match self.readable(&own, *format, context) {
-                    // With no mount on it, the file stays writable.
-                    Readable::All(_) => {}
-                    less => requests.add(path, less.into_request()),
-                }
-            } else if !path.exists() {
-                if let Some(nearest) = path.ancestors().find(|it| it.is_dir()) {
-                    directories.insert(nearest.into());
+            let made = &requests.mount_points;
+            if !made.will_exist(path) {
+                if let Some(nearest) = path.ancestors().find(|it| made.will_be_directory(it)) {
+                    self.unchanging.insert(nearest.into());
                 }
             } else if path.is_file() && requests.is_hosts_read_only(path) {
                 requests.add(path, self.readable(path, *format, context).into_request());
             }
         }
-        directories
+    }
+
+    pub fn unchanging(&self) -> impl Iterator<Item = &Path> {
+        self.unchanging.iter().map(PathBuf::as_path)
+    }
+
+    /// Conceals the logins of earlier jobs. `version_of` says where those would have saved a path.
+    pub fn guard_earlier_jobs(
+        &self,
+        requests: &mut MountRequests,
+        version_of: impl Fn(&Path) -> Option<PathBuf>,
+        context: &Context,
+    ) {
+        for (pattern, format) in &self.places {
+            for own in version_of(pattern).iter().flat_map(|it| matches(it)) {
+                let Ok(file) = own.symlink_metadata() else {
+                    continue;
+                };
+                let path = pattern.with_file_name(own.file_name().unwrap_or_default());
+                if requests.overlay_of(&path).is_none() || !ResolvedPath::of(&own).links.is_empty()
+                {
+                    continue;
+                }
+                if file.is_dir() && format.is_none() && !context.cwd.starts_with(&path) {
+                    requests.add(&path, MountRequest::Hidden(By::Policy));
+                    requests.add(path, MountRequest::EmptyToWrite);
+                } else if file.is_file() {
+                    match self.readable(&own, *format, context) {
+                        // With no mount on it, the file stays writable.
+                        Readable::All(_) => {}
+                        less => requests.add(path, less.into_request()),
+                    }
+                }
+            }
+        }
     }
 
     fn readable(&self, file: &Path, format: Option<Format>, context: &Context) -> Readable {
@@ -74,6 +104,10 @@ impl LaterCredentials {
         };
         read().unwrap_or(Readable::Nothing)
     }
+}
+
+fn is_concealed(requests: &MountRequests, path: &Path) -> bool {
+    requests.is_hidden_by_policy(path) || requests.text_at(path).is_some()
 }
 
 impl Readable {

@@ -79,10 +79,7 @@ pub fn find(inputs: &Inputs, rules: &Files, global_git: Rc<git::Global>) -> Resu
     Ok(Concealment {
         revealed: findings.revealed_inside_hidden(),
         warnings: std::mem::take(&mut findings.warnings),
-        later: LaterCredentials {
-            places: std::mem::take(&mut findings.expected),
-            reach,
-        },
+        later: LaterCredentials::new(std::mem::take(&mut findings.expected), reach),
         files: findings.into_requests(),
         git_files,
         git_logs,

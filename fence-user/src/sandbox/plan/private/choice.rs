@@ -1,4 +1,4 @@
-//! Chooses which of the directories in `policies/state` are private in one run.
+//! Chooses which of the directories in `policies/state/agents.toml` are private in one run.
 
 use std::path::{Path, PathBuf};
 
@@ -7,6 +7,7 @@ use fence_core::policy::{Context, Loaded};
 use fence_core::printable::shown;
 
 use super::agent;
+use super::places::Cache;
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::agents::spec::{self, Kind, Spec};
 use crate::sandbox::plan::file_rules::Grants;
@@ -17,7 +18,7 @@ pub struct Choice<'a> {
     pub(super) loaded: &'a Loaded,
     pub(super) context: &'a Context,
     pub(super) agents: Vec<(PathBuf, Spec)>,
-    pub(super) caches: Vec<(PathBuf, Spec)>,
+    pub(super) caches: Vec<Cache>,
     /// Those that each run gets empty.
     pub(super) scratch: Vec<PathBuf>,
 }
@@ -47,11 +48,6 @@ impl<'a> Choice<'a> {
                     Some(Kind::Empty) => choice.add_scratch(&spec, mount_points),
                     Some(Kind::Cache) => choice.add_cache(spec, grants, mount_points),
                 }
-            }
-        }
-        if loaded.policy.files().mode.is_for_project_work() {
-            for spec in spec::caches()? {
-                choice.add_cache(spec, grants, mount_points);
             }
         }
         Ok(choice)
@@ -102,42 +98,14 @@ impl<'a> Choice<'a> {
         let Some(real) = spec.path.resolve(self.context) else {
             return;
         };
-        if grants.opens(&real) || self.holds_state(&real) || self.overlaps_a_cache(&real) {
-            return;
-        }
-        if !mount_points.will_be_directory(&real) && !self.is_in_use(&spec) {
-            return;
-        }
-        if spec.kind == Some(Kind::Empty) {
-            self.add_scratch(&spec, mount_points);
-        } else if mount_points.add_directory(&real, MadeFor::Optional).is_ok()
-            && (mount_points.will_be_made(&real) || real.read_dir().is_ok())
-        {
-            self.caches.push((real, spec));
+        // It is made now, so that the shadow of the agent's directory has a mount point for it.
+        if !grants.opens(&real) && mount_points.add_directory(&real, MadeFor::Optional).is_ok() {
+            self.caches.push(Cache { real, spec });
         }
     }
 
     fn has_write_rule(&self, real: &Path) -> bool {
         let mut rules = self.loaded.policy.files().write.iter();
         rules.any(|path| ResolvedPath::of(path).end == real)
-    }
-
-    fn holds_state(&self, real: &Path) -> bool {
-        let state = self.context.state_dir();
-        state.is_some_and(|state| ResolvedPath::of(&state).end.starts_with(real))
-    }
-
-    fn overlaps_a_cache(&self, real: &Path) -> bool {
-        let mut others = self.caches.iter().map(|(other, _)| other);
-        others.any(|other| real.starts_with(other) || other.starts_with(real))
-    }
-
-    /// Whether one of the cache's programs is installed, or is in the project, as `mvnw` can be. A
-    /// cache that names no program is always in use.
-    fn is_in_use(&self, cache: &Spec) -> bool {
-        let path = std::env::split_paths(self.context.variable("PATH").unwrap_or_default());
-        let mut places = path.chain([self.loaded.project.clone()]);
-        cache.tools.is_empty()
-            || places.any(|place| cache.tools.iter().any(|tool| place.join(tool).is_file()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use fence_core::policy::Context;
@@ -12,7 +12,8 @@ use fence_core::warning::Warning;
 
 use super::agent::{Agent, cannot_replace};
 use super::choice::Choice;
-use super::shadow::ShadowContents;
+use super::home::{Home, HomeRules};
+use super::places::Cache;
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::agents::spec::{Kind, Spec};
 use crate::sandbox::agents::store::{self, STORE};
@@ -23,26 +24,18 @@ use crate::sandbox::plan::scrubber::Scrubber;
 
 #[derive(Default)]
 pub struct PrivateDirectories {
-    /// The real path of the directory that holds every project's versions. It is set if there is a
-    /// cache or an agent.
+    /// The real path of the directory that holds every project's versions. It is set if there is an
+    /// overlay or an agent.
     pub store: Option<PathBuf>,
-    pub caches: Vec<Cache>,
+    pub home: Home,
     pub agents: Vec<Agent>,
     /// The directories that each run gets empty.
     pub scratch: Vec<PathBuf>,
-    /// The caches and agents' directories in which the job can write its own changes.
+    /// The agents' directories in which the job can write its own changes.
     pub directories: Vec<PathBuf>,
+    agents_caches: Vec<Cache>,
     agent_variables: Vec<(OsString, OsString)>,
     shares_sign_in: bool,
-}
-
-pub struct Cache {
-    pub real: PathBuf,
-    pub spec: Spec,
-    /// Set if the cache cannot be an overlay, because a path in it has to stay the user's own. In an
-    /// overlay, the job could remove the mount point for that path.
-    pub shadow: Option<ShadowContents>,
-    variables: Vec<(OsString, OsString)>,
 }
 
 impl PrivateDirectories {
@@ -60,26 +53,26 @@ impl PrivateDirectories {
         } = choice;
         let is_allowed = |(real, _): &(PathBuf, Spec)| !requests.is_restricted(real);
         choice.agents.retain(is_allowed);
-        choice.caches.retain(is_allowed);
         for directory in &choice.scratch {
             requests.add(directory, MountRequest::Scratch);
         }
         let mut private = Self {
             scratch: choice.scratch,
+            agents_caches: choice.caches,
             ..Self::default()
         };
 
         let hides_files = requests.restrictions().iter().any(|(_, it)| it.conceals());
         let is_confined = loaded.policy.files().mode.is_confined();
-        if !hides_files && !is_confined && choice.agents.is_empty() && choice.caches.is_empty() {
+        if !hides_files && !is_confined && choice.agents.is_empty() {
             return Ok(private);
         }
         let store = match find_store(context, &mut requests.mount_points) {
             Ok(store) => store,
             Err(error) if !choice.agents.is_empty() => return Err(error),
             Err(error) => {
-                if !choice.caches.is_empty() {
-                    warnings.push(Warning::Notice(caches_stay_read_only(&error)));
+                if loaded.policy.files().mode.is_for_project_work() {
+                    warnings.push(Warning::Notice(home_stays_read_only(&error)));
                 }
                 return Ok(private);
             }
@@ -88,18 +81,6 @@ impl PrivateDirectories {
         // rules may hide.
         protect_path(requests, &store, MountRequest::Hidden(By::Policy));
 
-        for (real, spec) in choice.caches {
-            let shadow = request_cache(requests, &real, &spec);
-            let shadow = shadow.with_context(|| cannot_replace(&real))?;
-            private.directories.push(real.clone());
-            private.caches.push(Cache {
-                variables: spec.variables(&loaded.project, context),
-                real,
-                spec,
-                shadow,
-            });
-        }
-        // After the caches, one of which may be inside an agent's directory.
         for (real, spec) in choice.agents {
             let place = store::agent_place(&store, &loaded.project, &real);
             let agent = Agent::request(requests, exposure, &real, place, &spec, loaded, scrubber);
@@ -118,25 +99,18 @@ impl PrivateDirectories {
         Ok(private)
     }
 
-    /// Gives up on the caches that `is_unusable`. The job sees the user's own there, read-only.
-    pub fn withdraw_caches(
-        &mut self,
-        requests: &mut MountRequests,
-        is_unusable: impl Fn(&Path) -> bool,
-    ) {
-        for cache in self.caches.extract_if(.., |cache| is_unusable(&cache.real)) {
-            requests.withdraw_own_version(&cache.real);
-            // It may be inside an agent's directory.
-            if requests.is_replaced(&cache.real) {
-                requests.add(&cache.real, MountRequest::Visible(By::Jail));
-            }
-            self.directories.retain(|real| *real != cache.real);
+    /// Asks for the overlays. Call it last, since they leave out what any other request covers.
+    pub fn request_home(&mut self, requests: &mut MountRequests, rules: &HomeRules) -> Result<()> {
+        if self.store.is_some() {
+            let agents_caches = std::mem::take(&mut self.agents_caches);
+            self.home = Home::request(requests, agents_caches, rules)?;
         }
+        Ok(())
     }
 
     /// The variables to set for the job.
     pub fn environment(&self) -> Vec<(OsString, OsString)> {
-        let of_caches = self.caches.iter().flat_map(|cache| &cache.variables);
+        let of_caches = self.home.variables.iter();
         of_caches.chain(&self.agent_variables).cloned().collect()
     }
 
@@ -149,8 +123,8 @@ impl PrivateDirectories {
     }
 }
 
-pub fn caches_stay_read_only(error: &anyhow::Error) -> String {
-    format!("package caches stay read-only: {error:#}")
+pub fn home_stays_read_only(error: &anyhow::Error) -> String {
+    format!("package caches and the rest of the home stay read-only: {error:#}")
 }
 
 fn find_store(context: &Context, mount_points: &mut MountPoints) -> Result<PathBuf> {
@@ -174,18 +148,4 @@ fn find_store(context: &Context, mount_points: &mut MountPoints) -> Result<PathB
         shown(&store)
     );
     Ok(real)
-}
-
-/// Returns the contents of its shadow, if it needs one.
-fn request_cache(
-    requests: &mut MountRequests,
-    real: &Path,
-    spec: &Spec,
-) -> Result<Option<ShadowContents>> {
-    if requests.shown_in(real).is_empty() {
-        requests.add(real, MountRequest::OwnVersion { read_only: false });
-        Ok(None)
-    } else {
-        ShadowContents::request(requests, real, spec).map(Some)
-    }
 }

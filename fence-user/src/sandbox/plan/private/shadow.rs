@@ -43,6 +43,23 @@ pub enum Entry {
 impl ShadowContents {
     /// Asks for the user's directory `real` to be replaced with a shadow, and for the mounts in that.
     pub fn request(requests: &mut MountRequests, real: &Path, spec: &Spec) -> Result<Self> {
+        let contents = Self::list(requests, real, spec)?;
+        for path in contents.mount_points() {
+            if !requests.has_replacement_at(&path) && requests.text_at(&path).is_none() {
+                requests.add(path, MountRequest::Visible(By::Jail));
+            }
+        }
+        for name in &spec.per_run {
+            requests.add(real.join(name), MountRequest::Scratch);
+        }
+        let read_only = spec.kind == Some(Kind::ReadOnly);
+        requests.add(real, MountRequest::ReadOnly(By::Policy));
+        requests.add(real, MountRequest::OwnVersion { read_only });
+        Ok(contents)
+    }
+
+    /// Decides what stands for each entry of the user's directory `real`.
+    pub fn list(requests: &mut MountRequests, real: &Path, spec: &Spec) -> Result<Self> {
         let mut contents = Self {
             entries: BTreeMap::new(),
             real: real.into(),
@@ -64,24 +81,19 @@ impl ShadowContents {
             if !contents.follows_user(&name) {
                 continue;
             }
-            let Some(entry) = contents.entry_for(requests, &name)? else {
-                continue;
-            };
-            if matches!(entry, Entry::DirectoryMountPoint | Entry::FileMountPoint)
-                && !requests.has_replacement_at(&path)
-                && requests.text_at(&path).is_none()
-            {
-                requests.add(path, MountRequest::Visible(By::Jail));
+            if let Some(entry) = contents.entry_for(requests, &name)? {
+                contents.entries.insert(name, entry);
             }
-            contents.entries.insert(name, entry);
         }
-        for name in &spec.per_run {
-            requests.add(real.join(name), MountRequest::Scratch);
-        }
-        let read_only = spec.kind == Some(Kind::ReadOnly);
-        requests.add(real, MountRequest::ReadOnly(By::Policy));
-        requests.add(real, MountRequest::OwnVersion { read_only });
         Ok(contents)
+    }
+
+    /// The paths at which the user's own entry is to be mounted.
+    pub fn mount_points(&self) -> impl Iterator<Item = PathBuf> {
+        let entries = self.entries.iter();
+        entries
+            .filter(|(_, it)| matches!(it, Entry::DirectoryMountPoint | Entry::FileMountPoint))
+            .map(|(name, _)| self.real.join(name))
     }
 
     /// Whether the shadow's entry `name` stands for the user's. If not, it is the job's own data, or a

@@ -11,7 +11,7 @@ use super::requests::{By, MountRequest, MountRequests, View};
 const PROC: &str = "/proc";
 /// Past this many mounts, it pays to clone a tree from the host and not from the jail.
 const MANY_STEPS: usize = 100;
-/// What is mounted for a [`MountRequest::OwnVersion`] that has not been supplied.
+/// What is mounted for a [`MountRequest::OwnVersion`] or an overlay that has not been supplied.
 const STAND_IN: Action = Action::Restore { read_only: true };
 
 pub fn from_requests(requests: &MountRequests) -> Plan {
@@ -59,6 +59,12 @@ pub fn from_requests(requests: &MountRequests) -> Plan {
 fn mount_for(outer: View, view: View, requests: &BTreeSet<MountRequest>) -> Option<Action> {
     if view.is_hidden() {
         let cover = cover_for(view, requests);
+        if let Action::Text(text) = &cover
+            && view.overlaid
+            && requests.contains(&MountRequest::InOverlay(text.clone()))
+        {
+            return None;
+        }
         // Inside a hidden directory, there is nothing left to hide.
         return (!outer.is_hidden() || cover == Action::Private).then_some(cover);
     }
@@ -67,13 +73,16 @@ fn mount_for(outer: View, view: View, requests: &BTreeSet<MountRequest>) -> Opti
     {
         return Some(replacement);
     }
+    if view.overlaid {
+        return requests.iter().find_map(overlay);
+    }
     let read_only = view.is_read_only();
     let original = Action::Restore { read_only };
     if outer.is_hidden() {
         Some(requests.iter().find_map(copy).unwrap_or(original))
     } else if outer.replaced && view.replaced {
         (view.always_read_only && !outer.always_read_only).then_some(Action::ReadOnly)
-    } else if outer.replaced {
+    } else if outer.replaced || outer.overlaid {
         Some(original)
     } else if read_only == outer.is_read_only() {
         None
@@ -86,6 +95,9 @@ fn mount_for(outer: View, view: View, requests: &BTreeSet<MountRequest>) -> Opti
 
 /// What the job sees in place of a hidden path.
 fn cover_for(view: View, requests: &BTreeSet<MountRequest>) -> Action {
+    if requests.contains(&MountRequest::EmptyToWrite) && !view.always_read_only {
+        return Action::Private;
+    }
     if view.hidden_by_policy || requests.contains(&MountRequest::Hidden(By::Jail)) {
         return Action::Hide;
     }
@@ -103,6 +115,13 @@ fn replacement(request: &MountRequest) -> Option<Action> {
     match request {
         MountRequest::Replaced(action) => Some(action.clone()),
         MountRequest::OwnVersion { .. } => Some(STAND_IN),
+        _ => None,
+    }
+}
+
+fn overlay(request: &MountRequest) -> Option<Action> {
+    match request {
+        MountRequest::Overlaid(action) => Some(action.clone().unwrap_or(STAND_IN)),
         _ => None,
     }
 }
@@ -131,14 +150,18 @@ pub fn describe(requests: &MountRequests) -> String {
     for (path, action) in &plan.steps {
         let path = Path::new(path);
         let stands_in = *action == STAND_IN && requests.is_replaced(path);
-        let word =
-            if stands_in && requests.has(path, &MountRequest::OwnVersion { read_only: false }) {
-                "private"
-            } else if stands_in && requests.has_replacement_at(path) {
-                "replaced"
-            } else {
-                word_for(action)
-            };
+        let word = if stands_in
+            && requests.has(path, &MountRequest::OwnVersion { read_only: false })
+            || requests.overlay_of(path).is_some()
+        {
+            "private"
+        } else if requests.has(path, &MountRequest::EmptyToWrite) {
+            "hidden"
+        } else if stands_in && requests.has_replacement_at(path) {
+            "replaced"
+        } else {
+            word_for(action)
+        };
         text += &format!("{word:9} {}\n", path.display());
     }
     text

@@ -50,8 +50,9 @@ pub fn build(listing: &Listing, lower: &OwnedFd, layer: &Path) -> Result<&'stati
     // Inner ones first, since a directory's mode may close it.
     for &inside in directories.iter().rev() {
         let own = layer.join(top).join(inside);
-        // The user may have just removed it.
+        // The user may have just removed it, and could make it again.
         let Ok(original) = open_below(lower, inside) else {
+            mark(&own, "opaque", b"y")?;
             continue;
         };
         let is_top = inside.as_os_str().is_empty();
@@ -113,10 +114,12 @@ impl Directory<'_> {
     fn add_stand_in(&self, name: &OsStr, text: &str) -> io::Result<()> {
         let mut file = File::create_new(self.own.join(name))?;
         file.write_all(text.as_bytes())?;
-        match self.original.join(name).symlink_metadata() {
-            Ok(real) => copy_metadata(&real, &file),
-            Err(_) => Ok(()),
+        if let Ok(real) = self.original.join(name).symlink_metadata() {
+            copy_metadata(&real, &file)?;
         }
+        // Some tools refuse a file of passwords that others could read.
+        let mode = file.metadata()?.permissions().mode() & 0o700;
+        file.set_permissions(Permissions::from_mode(mode))
     }
 
     /// Leaves out what an overlay cannot show, such as a socket or a dead FUSE mount.

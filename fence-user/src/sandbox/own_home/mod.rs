@@ -1,0 +1,128 @@
+//! Looks after the job's own version of the home. Caches and state stay in it for the project's next
+//! run. Any other change is named when the run ends, and moved to the run's held store.
+//!
+//! The supervisor runs [`OwnHome::drop_changes`] before the job starts, and the keeper runs
+//! [`OwnHome::finish`]. Both have only the user's rights.
+
+mod holding;
+mod layer;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use fence_core::printable::shown;
+use layer::{Change, Sweep};
+pub use layer::{Layer, clear_opaque};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::held::Held;
+use crate::sandbox::plan::private::Roles;
+
+/// How many paths a line names.
+const MAX_NAMED: usize = 8;
+
+pub struct OwnHome {
+    /// Outer ones first.
+    pub layers: Vec<Layer>,
+    /// What the job was shown in place of the user's file, and can change.
+    pub texts: BTreeMap<PathBuf, String>,
+    roles: Roles,
+    /// By the clock that stamps files.
+    started: SystemTime,
+}
+
+impl OwnHome {
+    pub fn new(roles: Roles) -> Self {
+        let now = clock_gettime(ClockId::RealtimeCoarse);
+        Self {
+            layers: Vec::new(),
+            texts: BTreeMap::new(),
+            roles,
+            started: SystemTime::UNIX_EPOCH + Duration::try_from(now).unwrap_or_default(),
+        }
+    }
+
+    /// Where the job's version of `path` is, if it has one.
+    pub fn version_of(&self, path: &Path) -> Option<PathBuf> {
+        let mut inner_first = self.layers.iter().rev();
+        let layer = inner_first.find(|layer| path.starts_with(&layer.top))?;
+        Some(layer.version_of(path))
+    }
+
+    /// Leaves only caches and state in `layer`. Returns the paths at which the job had another version.
+    pub fn drop_changes(&self, layer: &Layer) -> io::Result<Vec<PathBuf>> {
+        let mut dropped = Vec::new();
+        for change in self.changes_in(layer)? {
+            if change.remove()? {
+                dropped.push(change.path);
+            }
+        }
+        Ok(dropped)
+    }
+
+    /// Call it once the job is gone. Returns lines for the user.
+    pub fn finish(self, held: Option<&Held>) -> Vec<String> {
+        let mut lines = Vec::new();
+        let mut changes = Vec::new();
+        for layer in &self.layers {
+            match self.changes_in(layer) {
+                Ok(more) => changes.extend(more),
+                Err(error) => lines.push(format!(
+                    "cannot tell what the job changed in its own version of {}: {error}",
+                    shown(&layer.top)
+                )),
+            }
+        }
+        changes.sort_by(|one, other| one.path.cmp(&other.path));
+        lines.extend(self.hold(changes, held));
+        lines
+    }
+
+    fn changes_in(&self, layer: &Layer) -> io::Result<Vec<Change>> {
+        let sweep = Sweep {
+            layer,
+            roles: &self.roles,
+            texts: &self.texts,
+            started: self.started,
+        };
+        sweep.run()
+    }
+
+    fn hold(&self, changes: Vec<Change>, held: Option<&Held>) -> Vec<String> {
+        let mut kept = Vec::new();
+        let mut dropped = Vec::new();
+        for change in changes {
+            let text = self.texts.get(&change.path).map(String::as_str);
+            let hold = |held| holding::hold(held, &change, text, self.started);
+            let is_held = held.is_some_and(|held| hold(held).unwrap_or(false));
+            // Ignore an error: the next run does not start until it has removed what is left.
+            let _ = change.remove();
+            if is_held { &mut kept } else { &mut dropped }.push(change.path);
+        }
+        let line = |paths: &[PathBuf], outcome: &str| {
+            let paths = list_of(paths);
+            format!(
+                "the job changed its own version of {paths}, and not yours; {outcome}; to give it yours: --write PATH"
+            )
+        };
+        let mut lines = Vec::new();
+        if let Some(held) = held.filter(|_| !kept.is_empty()) {
+            lines.push(line(&kept, &format!("to review: fence diff {}", held.id)));
+        }
+        if !dropped.is_empty() {
+            lines.push(line(&dropped, "that is not kept"));
+        }
+        lines
+    }
+}
+
+/// The first few of `paths`, for a line of text.
+pub fn list_of(paths: &[PathBuf]) -> String {
+    let named = Vec::from_iter(paths.iter().take(MAX_NAMED).map(|path| shown(path)));
+    match paths.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}

@@ -1,0 +1,158 @@
+//! One overlay: what it keeps fixed, and the layer in which the job's changes are.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fs::Metadata;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use fence_core::warning::Warning;
+use fence_wire::overlay::{Listing, Marks, Overlay, StandIn};
+
+use crate::os::directory::{Directory, unlock};
+use crate::sandbox::outside::Overlays;
+use crate::sandbox::own_home::{Layer, OwnHome, clear_opaque, list_of};
+use crate::sandbox::plan::FilePlan;
+use crate::sandbox::plan::requests::{MountRequest, MountRequests};
+use crate::sandbox::review::CacheSet;
+
+pub const UPPER: &str = "upper";
+
+/// The text that an overlay shows in place of each of some files.
+type StandIns = BTreeMap<PathBuf, String>;
+
+/// The files in the fixed directories of the overlay at `top` that it must not copy. One that only
+/// takes a mount is empty.
+pub fn stand_ins(plan: &FilePlan, top: &Path) -> StandIns {
+    let fixed = fixed_directories(plan, top);
+    let mut stand_ins = StandIns::new();
+    for path in mount_points(&plan.requests, top) {
+        let is_file = |it: Metadata| !it.is_dir() && !it.is_symlink();
+        if path.parent().is_some_and(|it| fixed.contains(it))
+            && path.symlink_metadata().is_ok_and(is_file)
+        {
+            let text = match plan.requests.text_at(&path) {
+                Some(MountRequest::Text(text)) => text,
+                _ => String::new(),
+            };
+            stand_ins.insert(path, text);
+        }
+    }
+    stand_ins
+}
+
+/// Shows the user's directory `top`, and keeps the job's changes in `set`.
+pub fn mount(
+    overlays: Overlays,
+    plan: &FilePlan,
+    set: &CacheSet,
+    top: &Path,
+    stand_ins: &StandIns,
+) -> Result<OwnedFd> {
+    let place = set.place_of(top);
+    let (sets, name) = Directory::around(&place)?;
+    let directory = sets.subdirectory(name)?;
+    // A job may have closed it.
+    let _ = unlock(&directory.join(UPPER));
+    // The top of an overlay has the mode of its upper directory.
+    let upper = directory.subdirectory(UPPER)?;
+    upper
+        .file()
+        .set_permissions(top.metadata()?.permissions())?;
+
+    let inside = |path: &Path| OsString::from(path.strip_prefix(top).unwrap_or(path));
+    let stand_in = |(path, text): (&PathBuf, &String)| StandIn {
+        path: inside(path),
+        text: text.clone(),
+    };
+    overlays.mount(Overlay {
+        lower: top.into(),
+        upper: place.join(UPPER).into(),
+        work: place.join("work").into(),
+        top: OsString::new(),
+        marks: Marks::Readable,
+        listing: Listing {
+            fixed: fixed_directories(plan, top)
+                .into_iter()
+                .map(inside)
+                .collect(),
+            stand_ins: stand_ins.iter().map(stand_in).collect(),
+        },
+    })
+}
+
+/// Takes out of the overlay at `top` what must not reach this run, and adds its layer to `own`.
+pub fn make_ready(
+    own: &mut OwnHome,
+    plan: &mut FilePlan,
+    set: &CacheSet,
+    top: &Path,
+    stand_ins: StandIns,
+) -> Result<()> {
+    let layer = Layer::new(top, set.place_of(top).join(UPPER));
+    // There are some after a kill, or if the user now has a file that an earlier job made.
+    let dropped = own.drop_changes(&layer)?;
+    if !dropped.is_empty() {
+        plan.warnings.push(Warning::Notice(format!(
+            "dropped an earlier job's version of {}",
+            list_of(&dropped)
+        )));
+    }
+    for path in mount_points(&plan.requests, top) {
+        clear_way(&layer, &path)?;
+    }
+    for (path, text) in stand_ins {
+        // With no mount on it, the job can change its version.
+        if plan.requests.text_at(&path).is_some()
+            && layer.version_of(&path).symlink_metadata().is_err()
+        {
+            own.texts.insert(path.clone(), text.clone());
+            plan.requests.add(path, MountRequest::InOverlay(text));
+        }
+    }
+    own.layers.push(layer);
+    Ok(())
+}
+
+/// The directories in which the user has a credential, or may save one.
+fn fixed_directories<'a>(plan: &'a FilePlan, top: &Path) -> BTreeSet<&'a Path> {
+    let mut fixed = plan.requests.directories_with_concealed();
+    fixed.extend(plan.credentials.later.unchanging());
+    fixed.retain(|directory| plan.requests.overlay_of(directory) == Some(top));
+    fixed
+}
+
+/// The paths in the overlay at `top` at which the job is to see something else.
+pub fn mount_points(requests: &MountRequests, top: &Path) -> Vec<PathBuf> {
+    let is_mount_point = |path: &&Path| {
+        path.parent().and_then(|it| requests.overlay_of(it)) == Some(top)
+            && requests.overlay_of(path) != Some(top)
+    };
+    let below = requests.paths_below(top).filter(is_mount_point);
+    below.map(PathBuf::from).collect()
+}
+
+/// An earlier job may have removed a mount point in a cache, or put a symlink on the way to it.
+fn clear_way(layer: &Layer, path: &Path) -> io::Result<()> {
+    let mut way_down = Vec::from_iter(path.ancestors().take_while(|it| *it != layer.top));
+    way_down.reverse();
+    for step in way_down {
+        let own = layer.version_of(step);
+        let Ok(jobs) = own.symlink_metadata() else {
+            return Ok(());
+        };
+        let Ok(users) = step.symlink_metadata() else {
+            return Ok(());
+        };
+        if jobs.is_dir() && users.is_dir() {
+            unlock(&own)?;
+            clear_opaque(&own);
+        } else if !(jobs.is_file() && users.is_file()) {
+            let (directory, name) = Directory::around(&own)?;
+            return directory.remove(name);
+        }
+    }
+    Ok(())
+}

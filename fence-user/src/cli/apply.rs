@@ -42,7 +42,7 @@ pub struct DiscardArgs {
 
 pub fn apply(args: Args) -> Result<ExitCode> {
     let run = HeldRun::find(args.run.as_deref())?;
-    let Some((held, _lock)) = run.open_to_change()? else {
+    let Some((held, _lock)) = run.open_to_apply()? else {
         run.say_that_nothing_is_held();
         return Ok(ExitCode::SUCCESS);
     };

@@ -16,6 +16,7 @@ use crate::os::streams::warn;
 use crate::policy_files::current_context;
 use crate::report::StoredRuns;
 use crate::run_id;
+use crate::session::settle_copy;
 
 /// How long a keeper may take to close the store, once its supervisor has gone.
 const CLOSING_TIME: Duration = Duration::from_secs(30);
@@ -95,6 +96,15 @@ impl HeldRun {
             "run {id} was killed, and fence has yet to put back all that it must; mend what the warnings name"
         );
         Ok(held.zip(lock))
+    }
+
+    /// Like [`Self::open_to_change`], for a command that needs all of the job's work.
+    pub fn open_to_apply(&self) -> Result<Option<(Held, File)>> {
+        let opened = self.open_to_change()?;
+        if let Some((held, _)) = &opened {
+            settle_copy(held)?;
+        }
+        Ok(opened)
     }
 
     /// Fails for a path that the run does not know, which is probably mistyped.

@@ -29,6 +29,10 @@ pub struct Args {
     #[arg(required_unless_present = "preflight_only", trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
 
+    /// Work in the copy that this earlier run left; implies --files copy
+    #[arg(long, value_name = "RUN")]
+    resume: Option<String>,
+
     #[command(flatten)]
     jail: JailArgs,
 }
@@ -143,29 +147,39 @@ impl JailArgs {
         }
         options
     }
-
-    /// Does what `--preflight-only` asks for.
-    pub fn preflight(self) -> anyhow::Result<ExitCode> {
-        let options = Options {
-            purpose: Purpose::Preflight,
-            ..self.into_options()
-        };
-        let prepared = Prepared::new(options, Workload::Command(Vec::new()))?;
-        let enforced = prepared.describe()?;
-        let limits = limits_text(prepared.limits());
-        print(&format!(
-            "The sandbox was built, and nothing was run.\n{enforced}{limits}"
-        ))?;
-        Ok(ExitCode::SUCCESS)
-    }
 }
 
-pub fn run(Args { command, jail }: Args) -> anyhow::Result<ExitCode> {
-    if jail.preflight_only {
-        return jail.preflight();
-    }
+/// Does what `--preflight-only` asks for.
+pub fn preflight(options: Options) -> anyhow::Result<ExitCode> {
+    let options = Options {
+        purpose: Purpose::Preflight,
+        ..options
+    };
+    let prepared = Prepared::new(options, Workload::Command(Vec::new()))?;
+    let enforced = prepared.describe()?;
+    let limits = limits_text(prepared.limits());
+    print(&format!(
+        "The sandbox was built, and nothing was run.\n{enforced}{limits}"
+    ))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let Args {
+        command,
+        resume,
+        jail,
+    } = args;
+    let preflight_only = jail.preflight_only;
     let fail_on_deny = jail.fail_on_deny;
-    let options = jail.into_options();
+    let mut options = jail.into_options();
+    if resume.is_some() {
+        options.request.file_mode.get_or_insert(FileMode::Copy);
+        options.resume = resume;
+    }
+    if preflight_only {
+        return preflight(options);
+    }
     let closing = Closing {
         quiet: options.record.quiet,
         fail_on_deny,

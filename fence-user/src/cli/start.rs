@@ -12,7 +12,7 @@ use fence_wire::channel::{self, Sender};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
-use super::run::JailArgs;
+use super::run::{JailArgs, preflight};
 use crate::os::streams::{print, warn};
 use crate::session::control::{RunName, Stopped};
 use crate::session::{FAILURE, Prepared, Sharing, StopRequests, Workload};
@@ -37,7 +37,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if args.jail.preflight_only {
-        return args.jail.preflight();
+        return preflight(args.jail.into_options());
     }
     fence_sys::signal::set_default(libc::SIGCHLD);
     // The supervisor and its children outlive this process. If they kept its standard error, a caller

@@ -25,6 +25,7 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Says what the job left for review, and removes the store if that is nothing. Call it once, when the
 /// job's last process has ended and all its changes are in the store.
 pub fn close(held: Held, context: &Context) -> Result<Waiting> {
+    held.remove_temporary();
     let review = Review::open_with(&held, Selection::default(), context, Closed::Open)?;
     let mut entries = Vec::from_iter(review.changes.listed().map(entry));
     entries.extend(review.changes.unreadable().map(|path| modified(path)));

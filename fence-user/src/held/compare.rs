@@ -168,6 +168,9 @@ impl<'a> Comparison<'a> {
         {
             return Ok(());
         }
+        if record.is_none() && entry.is_stand_in() {
+            return Ok(());
+        }
         let path = parent.path.join(name);
         self.open_to_owner(&path, &entry);
         let mut visit = Visit {

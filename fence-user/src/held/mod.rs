@@ -31,7 +31,7 @@ mod tree;
 mod write;
 
 pub use apply::{Applied, Outcome, Rest};
-pub use base::{Base, Blob, Node, Record};
+pub use base::{Base, Blob, Node, Record, path_text};
 pub use change::{Change, Class, Extent, Skipped, Version};
 pub use closing::{IGNORED_DAYS, close, tidy};
 pub use conflicts::{Cause, Conflict};

@@ -6,10 +6,12 @@
 //! | `live` | nothing; the run's processes hold a lock on it |
 //! | `closed` and others | see [`Mark`] |
 //! | `files/` | the job's version of `/a/b`, as `files/a/b` |
+//! | `tmp/` | the temporary directories of a job in a copy, while it runs |
 //! | `base.log`, `base.data` | what the user had |
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -32,6 +34,7 @@ const ABOUT: &str = "about.json";
 const LIVE: &str = "live";
 const REMOVED: &str = "removed";
 const FILES: &str = "files";
+const TEMPORARY: &str = "tmp";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -161,6 +164,16 @@ impl Held {
         &self.directory
     }
 
+    /// Where the job's own temporary directories are.
+    pub fn temporary(&self) -> PathBuf {
+        self.directory.join(TEMPORARY)
+    }
+
+    /// What cannot be removed goes with the store.
+    pub fn remove_temporary(&self) {
+        let _ = Tree::real().and_then(|tree| tree.remove(&self.temporary()));
+    }
+
     /// The job's versions, by the paths that they stand for.
     pub fn files(&self) -> &Tree {
         &self.files
@@ -189,6 +202,12 @@ impl Held {
         fcntl(&file, FcntlArg::F_OFD_SETLK(&whole_file(libc::F_RDLCK)))?;
         self.live = Some(file);
         Ok(())
+    }
+
+    /// What a forked process must keep open to go on using the store.
+    pub fn descriptors(&self) -> Vec<RawFd> {
+        let live = self.live.iter().map(AsRawFd::as_raw_fd);
+        live.chain([self.files.descriptor()]).collect()
     }
 
     /// Whether a process of the run is left, this one included, and may still change the store.
@@ -252,6 +271,15 @@ impl Held {
         fs::rename(&self.directory, &directory)?;
         self.directory = directory;
         Ok(self)
+    }
+
+    /// Undoes [`Self::hand_over`], for a run that did not start.
+    pub fn hand_back(mut self) -> io::Result<()> {
+        let earlier = self.about.resumes.pop().ok_or(ErrorKind::NotFound)?;
+        let directory = self.directory.with_file_name(earlier.to_string());
+        fs::rename(&self.directory, &directory)?;
+        self.directory = directory;
+        self.save_about()
     }
 
     /// Deletes the store. It is renamed first, so that a kill leaves no half of it to review.

@@ -4,19 +4,24 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags, Stat};
+use rustix::fs::{
+    self, AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags, SeekFrom, Stat, Timespec,
+    Timestamps,
+};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 /// A job can nest directories deeper than one system call can name.
 const LONGEST_PATH: usize = 4000;
 const CHUNK: usize = 128 << 10;
+/// A moment in 1984 that no tool gives its files. Archives cannot hold one before 1980.
+const STAND_IN_SECONDS: i64 = 444_444_443;
 
 /// What `stat` says of a file that changes whenever its content does.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,6 +69,18 @@ pub enum Entry {
 }
 
 impl Entry {
+    /// The times of a stand-in for a hidden file. By them it is known wherever the job has moved it.
+    pub fn stand_in_times() -> Timestamps {
+        let time = Timespec {
+            tv_sec: STAND_IN_SECONDS,
+            tv_nsec: 0,
+        };
+        Timestamps {
+            last_access: time,
+            last_modification: time,
+        }
+    }
+
     pub fn at(directory: impl AsFd, name: &OsStr) -> io::Result<Self> {
         let stat = match fs::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => return Ok(Self::Absent),
@@ -87,6 +104,11 @@ impl Entry {
         })
     }
 
+    /// Whether it stands for a hidden file, and the job has not written to it.
+    pub fn is_stand_in(&self) -> bool {
+        matches!(self, Self::File { stamp, .. } if stamp.modified == STAND_IN_SECONDS * 1_000_000_000)
+    }
+
     pub fn is_directory(&self) -> bool {
         matches!(self, Self::Directory { .. })
     }
@@ -104,6 +126,10 @@ impl Tree {
     pub fn at(root: &Path) -> io::Result<Self> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         Ok(Self(fs::openat(CWD, root, flags, Mode::empty())?))
+    }
+
+    pub(super) fn descriptor(&self) -> RawFd {
+        self.0.as_raw_fd()
     }
 
     /// A path is absent if something other than a directory is on the way to it.
@@ -299,9 +325,37 @@ impl Content {
         Ok(true)
     }
 
-    /// Writes to `target` from `offset` on, sharing blocks where the filesystem can. Returns how many
-    /// bytes there were, which is less than `len` if the file has shrunk.
-    pub fn copy_to(mut self, target: &File, offset: u64) -> io::Result<u64> {
+    /// Writes to `target` from `offset` on, where it must have no data yet. Keeps holes, and shares blocks
+    /// where the filesystem can. Returns how many bytes there were, which is less than `len` if the file
+    /// has shrunk.
+    pub fn copy_to(self, target: &File, offset: u64) -> io::Result<u64> {
+        let end = self
+            .file
+            .metadata()?
+            .len()
+            .clamp(self.at, self.at + self.len);
+        let mut at = self.at;
+        while at < end {
+            let data = match fs::seek(&self.file, SeekFrom::Data(at)) {
+                Err(Errno::NXIO) => break,
+                data => data.unwrap_or(at).min(end),
+            };
+            at = fs::seek(&self.file, SeekFrom::Hole(data)).map_or(end, |it| it.min(end));
+            let part = Self {
+                file: self.file.clone(),
+                at: data,
+                len: at - data,
+            };
+            part.copy_data_to(target, offset + data - self.at)?;
+        }
+        let len = end - self.at;
+        if target.metadata()?.len() < offset + len {
+            target.set_len(offset + len)?;
+        }
+        Ok(len)
+    }
+
+    fn copy_data_to(mut self, target: &File, offset: u64) -> io::Result<()> {
         let mut end = offset;
         while self.len > 0 {
             let most = self.len as usize;
@@ -316,7 +370,7 @@ impl Content {
         loop {
             let count = self.read(&mut buffer)?;
             if count == 0 {
-                return Ok(end - offset);
+                return Ok(());
             }
             target.write_all_at(&buffer[..count], end)?;
             end += count as u64;

@@ -11,6 +11,7 @@
 //! The supervisor and the keeper share [`agents`], [`git_guard`], [`own_home`] and [`search`].
 
 pub mod agents;
+pub mod copy;
 mod git_guard;
 pub mod inside;
 pub mod listed_sockets;

@@ -20,6 +20,7 @@ pub use attach::attached::Afterwards;
 pub use attach::ci_job::{CiJob, Conclusion};
 pub use attach::steps::attach;
 pub use job::prepare::Prepared;
+pub use job::settle::settle_copy;
 pub use job::started::Sharing;
 pub use job::workload::Workload;
 pub use live::stop::StopRequests;

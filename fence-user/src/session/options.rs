@@ -22,6 +22,8 @@ pub struct Options {
     pub ask: Option<String>,
     /// The NAME of `--user`.
     pub user: Option<String>,
+    /// The RUN of `--resume`, or the one to settle.
+    pub resume: Option<String>,
 }
 
 /// Why a fence is built.
@@ -33,6 +35,15 @@ pub enum Purpose {
     Preflight,
     /// `fence doctor`, which keeps no record, and builds no route so that it needs no credential.
     Doctor,
+    /// Settling the copy of a killed run, which is otherwise like [`Self::Doctor`].
+    Settle,
+}
+
+impl Purpose {
+    /// Whether the fence is the one that the user asked for, and not one of fence's own.
+    pub fn is_users_run(self) -> bool {
+        matches!(self, Self::Work | Self::Preflight)
+    }
 }
 
 pub struct RunEnd {

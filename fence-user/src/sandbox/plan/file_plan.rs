@@ -8,6 +8,7 @@ use fence_core::policy::Files;
 use fence_core::warning::Warning;
 use fence_wire::jail::codex::WRAPPER;
 
+use super::copy::{ProjectCopy, request_copy};
 use super::credentials::{self, Concealment};
 use super::file_rules::{FileRules, Grants, OtherPaths};
 use super::inputs::Inputs;
@@ -26,6 +27,8 @@ pub struct FilePlan<'a> {
     pub(in crate::sandbox) requests: MountRequests,
     /// The directories of which the job must be given its own version.
     pub(in crate::sandbox) private: PrivateDirectories,
+    /// Set if the job works in a copy of the project.
+    pub(in crate::sandbox) copy: Option<ProjectCopy>,
     /// The edits that the repositories need.
     pub(in crate::sandbox) repositories: Repositories,
     pub(in crate::sandbox) credentials: Concealment,
@@ -67,7 +70,13 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
     }
     let writable = grants.writable(&requests.mount_points);
     let mut sockets = sockets::guard(&mut requests, inputs, &writable, &mut warnings);
-    let own_files = own_files::guard(&mut requests, loaded, context, &inputs.records)?;
+    let named_files = [&inputs.records[..], &inputs.ask_files].concat();
+    let own_files = own_files::guard(&mut requests, loaded, context, &named_files)?;
+
+    // Before the rules, so that none takes the user's project for writable.
+    for root in grants.copied() {
+        request_copy(&mut requests, root);
+    }
 
     // The agents' directories are chosen before the policy's rules, which protect what is in them.
     let choice = Choice::of(loaded, context, &grants, &mut requests.mount_points)?;
@@ -95,6 +104,8 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
         &credentials.scrubber,
         &mut warnings,
     )?;
+    let writable = grants.writable(&requests.mount_points);
+    let copy = ProjectCopy::plan(&mut requests, inputs, &files, &writable, &credentials)?;
     let wrapper = codex::Wrapper::find(&loaded.policy, context);
     if let Some(wrapper) = &wrapper {
         requests.provide(WRAPPER, wrapper.mount());
@@ -122,6 +133,7 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
         inputs,
         requests,
         private,
+        copy,
         repositories,
         credentials,
         watch,

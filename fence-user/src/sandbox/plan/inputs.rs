@@ -14,6 +14,8 @@ pub struct Inputs<'a> {
     pub landlock_guards_sockets: bool,
     /// The receipt and events files, if paths were given for them.
     pub records: Vec<PathBuf>,
+    /// The files of the `--ask` command.
+    pub ask_files: Vec<PathBuf>,
     pub routes: RouteCredentials,
 }
 

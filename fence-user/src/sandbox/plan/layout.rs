@@ -64,18 +64,24 @@ pub fn complete(plan: FilePlan, made: Made) -> Result<(Layout, FileWatch)> {
     let context = inputs.context;
 
     repositories::scrub_configs(&mut requests, &credentials);
-    git_program::add_check(
-        &mut requests,
-        &watch,
-        &inputs.loaded.project,
-        made.marked,
-        &private.directories,
-    )?;
+    match &plan.copy {
+        Some(copy) => copy.temporary.request(&mut requests),
+        None => git_program::add_check(
+            &mut requests,
+            &watch,
+            &inputs.loaded.project,
+            made.marked,
+            &private.directories,
+        )?,
+    }
     let lookup_files = LookupFiles::guard(&mut requests, &inputs.project_and_home());
     // Last, so that it repeats every restriction.
     aliases::cover_second_mounts(&mut requests)?;
 
     let mut mount_plan = steps::from_requests(&requests);
+    if let Some(copy) = &plan.copy {
+        copy.adjust(&mut mount_plan, &requests);
+    }
     let for_listings =
         credentials::keep_concealed(&mut mount_plan, &requests, &credentials.later, context);
     let mut environment = private.environment();

@@ -14,6 +14,7 @@
 //!    `jail/mounts.rs`.
 
 mod aliases;
+pub(super) mod copy;
 pub(super) mod credentials;
 mod file_plan;
 mod file_rules;

@@ -60,6 +60,8 @@ pub enum MountRequest {
     InOverlay(String),
     /// The job may write in the empty directory that it gets for this [`Self::Hidden`] one.
     EmptyToWrite,
+    /// The [`Self::OwnVersion`] here is a copy of the project, which no exception lifts.
+    Copied,
 }
 
 /// Mount requests by path. Only the last component of a path may be a symlink.
@@ -331,6 +333,10 @@ impl View {
             MountRequest::Hidden(By::Policy) => self.hidden_by_policy = true,
             MountRequest::Visible(By::Jail) => self.hidden_by_jail = false,
             MountRequest::Visible(By::Policy) => self.hidden_by_policy = false,
+            MountRequest::Copied => {
+                self.replaced = true;
+                self.overlaid = false;
+            }
             MountRequest::CopyOf(_) => {
                 self.hidden_by_jail = false;
                 // The job cannot write to a copy, nor to the host's file behind it.

@@ -5,6 +5,9 @@
 //! fence's state, and edits repositories. The keeper undoes those edits.
 
 mod agent;
+mod copy;
+mod copy_git;
+mod copy_protected;
 mod git_logs;
 mod hard_links;
 mod home;
@@ -14,5 +17,6 @@ mod repositories;
 mod shadow;
 mod steps;
 
+pub use copy::Origin;
 pub use keeper::Keeper;
 pub use steps::prepare;

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use anyhow::{Context as _, Result};
 use fence_wire::RunId;
 
+use super::copy::{self, Origin};
 use super::keeper::Keeper;
 use super::{agent, git_logs, hard_links, home, mount_points, repositories};
 use crate::sandbox::agents::Transport;
@@ -20,6 +21,7 @@ pub fn prepare(
     run: &RunId,
     vendors: Rc<dyn Transport>,
     overlays: Overlays,
+    origin: Origin,
 ) -> Result<(Layout, Keeper)> {
     mount_points::make(&mut plan)?;
     if let Some(search) = &plan.watch.search {
@@ -27,12 +29,14 @@ pub fn prepare(
     }
 
     let mut private = PrivateState::default();
-    let mounts = home::fill(&mut plan, overlays, &mut private)?;
+    let mut mounts = home::fill(&mut plan, overlays, &mut private)?;
     for agent in std::mem::take(&mut plan.private.agents) {
         let real = agent.real.clone();
         agent::fill(agent, &mut plan, &vendors, &mut private)
             .with_context(|| cannot_replace(&real))?;
     }
+
+    let copy = copy::provide(&mut plan, run, origin, overlays, &mut mounts)?;
 
     // Last, so that the user's repositories are edited only for a run that has all else it needs.
     hard_links::separate(&mut plan)?;
@@ -45,10 +49,12 @@ pub fn prepare(
         marked: guarded.marked,
     };
     let (layout, watch) = plan::complete(plan, made)?;
+    let copy = copy.map(|it| it.finish(&layout.plan)).transpose()?;
     let keeper = Keeper::start(Duties {
         watch,
         guards: guarded.guards.into_values().collect(),
         private,
+        copy,
         moved_to: runs.map(|runs| runs.join(format!("{run}.moved"))),
     })?;
     Ok((layout, keeper))

@@ -15,10 +15,12 @@ use super::moved_roots::Roots;
 use super::private::PrivateState;
 use super::quarantine::{self, ChangedPaths};
 use super::replaced_files::WritableFiles;
+use crate::held::Held;
 use crate::os::path_watch::PathWatch;
 use crate::os::readiness::Readiness;
 use crate::os::runtime::run_tasks;
 use crate::os::streams::warn;
+use crate::sandbox::copy::CopyInUse;
 use crate::sandbox::git_guard::Guard;
 use crate::sandbox::plan::watch::FileWatch;
 
@@ -31,6 +33,7 @@ pub struct Duties {
     pub watch: FileWatch,
     pub guards: Vec<Guard>,
     pub private: PrivateState,
+    pub copy: Option<(Held, CopyInUse)>,
     /// Where protected paths are moved to.
     pub moved_to: Option<PathBuf>,
 }
@@ -52,8 +55,10 @@ pub fn serve(supervisor: &Channel<ChangedPaths, JailExit>, mut duties: Duties) -
     let files = WritableFiles::open(writable);
 
     let mut changed = ChangedPaths::default();
+    let mut has_run = false;
     // With no jail to follow, the command never started.
     if let Ok(JailExit(Fd(exit))) = supervisor.receive() {
+        has_run = true;
         // If the files cannot be watched, they are still compared at the end.
         let _ = duties.sync_until(&exit);
         while readable([exit.as_fd()], None) == [false] {}
@@ -68,6 +73,12 @@ pub fn serve(supervisor: &Channel<ChangedPaths, JailExit>, mut duties: Duties) -
                 .into_iter()
                 .map(Warning::Problem),
         );
+    }
+    if let Some((held, copy)) = duties.copy.filter(|_| has_run) {
+        changed.warnings.extend(copy.finish(&held));
+        if let Some(search) = &duties.watch.search {
+            let _ = crate::held::close(held, &search.context);
+        }
     }
     for guard in duties.guards {
         changed
@@ -96,7 +107,12 @@ impl Duties {
     /// The locks that the keeper must go on holding.
     pub fn descriptors(&self) -> Vec<RawFd> {
         let guards = self.guards.iter().filter_map(Guard::descriptor);
-        guards.chain(self.private.descriptor()).collect()
+        let mut all = Vec::from_iter(guards.chain(self.private.descriptor()));
+        if let Some((held, copy)) = &self.copy {
+            all.extend(held.descriptors());
+            all.extend(copy.descriptor());
+        }
+        all
     }
 
     /// Keeps the job's copies in step with the user's files, until `exit` is readable.

@@ -75,22 +75,7 @@ struct Finder<'a> {
 impl Search {
     /// Searches each root to its end. `global` is the user's git configuration.
     pub fn run(&self, global: &Config) -> Found {
-        let mut finder = Finder {
-            search: self,
-            global,
-            trees: BTreeSet::new(),
-            storage: Vec::new(),
-            found: Found::default(),
-        };
-        if self.protect_git {
-            let Config { files, hooks, .. } = global;
-            for path in files.iter().chain(hooks).filter(|path| path.is_absolute()) {
-                finder.add(path, Kind::Referenced);
-            }
-        }
-        for path in &self.executed {
-            finder.add(path, Kind::Referenced);
-        }
+        let mut finder = self.finder(global);
         // Check the roots' ancestors and the home directory too: a root may be inside one of their
         // protected paths, or contain the target of one that is a symlink. And no listing has the
         // directories that are yet to be made.
@@ -108,6 +93,48 @@ impl Search {
         }
         finder.follow_links();
         finder.found
+    }
+
+    /// Looks only in `directories` of the project, for a caller that has walked it already.
+    pub fn run_in(&self, directories: &BTreeSet<&Path>, global: &Config) -> Found {
+        let search = Self {
+            project: self.project.clone(),
+            roots: vec![self.project.clone()],
+            exempt: BTreeSet::new(),
+            executed: self.executed.clone(),
+            to_be_made: BTreeSet::new(),
+            protect_git: self.protect_git,
+            context: self.context.clone(),
+            indexes: RefCell::default(),
+        };
+        let mut finder = search.finder(global);
+        let around = self.project.ancestors().chain(self.context.home.as_deref());
+        for directory in around.chain(directories.iter().copied()) {
+            finder.tree(directory, Marks::ALL);
+        }
+        finder.follow_links();
+        finder.found
+    }
+
+    /// It starts with the paths that settings name.
+    fn finder<'a>(&'a self, global: &'a Config) -> Finder<'a> {
+        let mut finder = Finder {
+            search: self,
+            global,
+            trees: BTreeSet::new(),
+            storage: Vec::new(),
+            found: Found::default(),
+        };
+        if self.protect_git {
+            let Config { files, hooks, .. } = global;
+            for path in files.iter().chain(hooks).filter(|path| path.is_absolute()) {
+                finder.add(path, Kind::Referenced);
+            }
+        }
+        for path in &self.executed {
+            finder.add(path, Kind::Referenced);
+        }
+        finder
     }
 
     /// Keeps the indexes for the next run, in fence's state. Nothing else in a search writes.

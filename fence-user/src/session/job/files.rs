@@ -6,6 +6,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use fence_wire::jail::restrictions::Landlock;
 
+use super::copy;
 use super::relays::Relays;
 use super::vendors::Vendors;
 use crate::sandbox::outside::Overlays;
@@ -36,9 +37,13 @@ impl JobFiles {
             context: &session.context,
             mode: session.options.mode(),
             landlock_guards_sockets: landlock.path_sockets,
-            records: [session.outputs.files(), ask_files].concat(),
+            records: session.outputs.files(),
+            ask_files,
             routes: route_credentials(relays),
         };
+        if session.options.purpose == Purpose::Settle {
+            copy::settle(session, overlays)?;
+        }
         let plan = plan_mounts(&inputs)?;
         match session.options.purpose {
             Purpose::Work => {
@@ -46,14 +51,16 @@ impl JobFiles {
                     policy: session.loaded.policy.clone(),
                     upstreams: relays.proxy.upstreams.clone(),
                 };
-                let (layout, keeper) = prepare(plan, &session.id, Rc::new(vendors), overlays)?;
+                let origin = copy::origin(session)?;
+                let (layout, keeper) =
+                    prepare(plan, &session.id, Rc::new(vendors), overlays, origin)?;
                 Ok(Self {
                     layout,
                     keeper,
                     rules: String::new(),
                 })
             }
-            Purpose::Preflight | Purpose::Doctor => {
+            Purpose::Preflight | Purpose::Doctor | Purpose::Settle => {
                 let trial = for_trial(plan)?;
                 Ok(Self {
                     layout: trial.layout,

@@ -3,6 +3,7 @@
 //! It has no capability from the moment that it reads the policy. Start at [`prepare`], and go on to [`run`].
 
 mod build;
+mod copy;
 pub mod describe;
 pub mod environment;
 pub mod files;
@@ -12,6 +13,7 @@ pub mod prepare;
 pub mod relays;
 pub mod route_addresses;
 pub mod run;
+pub mod settle;
 pub mod socket_gaps;
 pub mod started;
 pub mod trace;

@@ -9,6 +9,7 @@ use fence_core::warning::Warning;
 use fence_wire::jail::restrictions::Mounting;
 
 use super::build::{BuiltJail, Fenced, build_jail};
+use super::copy;
 use super::environment::CommandRewriter;
 use super::limits;
 use super::relays::Relays;
@@ -64,6 +65,8 @@ impl Prepared {
         // Before sudo, so that a mistake in the policy is reported before any password prompt.
         let mut session = Session::begin(id, options, Rights::NoCapability)?;
         workload.ensure_lock_allows(session.policy())?;
+        // Declared before the keeper, so that it is dropped after that has ended.
+        let copy = copy::begin(&session)?;
         let (ask_runner, ask_files) = start_ask_runner(&session)?;
         let relays = Relays::configure(&mut session)?;
 
@@ -91,6 +94,7 @@ impl Prepared {
         drop(built.listen_requests);
         // Last, since from here on the keeper outlasts the jail.
         built.files.keeper.follow(built.fenced.init)?;
+        copy.started();
 
         Ok(Self {
             installed,

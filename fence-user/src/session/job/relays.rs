@@ -13,7 +13,6 @@ use crate::net::routes::{self, RouteServer};
 use crate::os::privilege;
 use crate::session::live::outbound::Dialer;
 use crate::session::live::parts::Live;
-use crate::session::options::Purpose;
 use crate::session::stages::Session;
 
 pub struct Relays {
@@ -39,7 +38,7 @@ impl Relays {
             ))]);
         }
         let mut routes = None;
-        if session.options.purpose != Purpose::Doctor {
+        if session.options.purpose.is_users_run() {
             routes = routes::Setup::new(&session.loaded, &session.context)?;
         }
         if let Some(routes) = &mut routes {

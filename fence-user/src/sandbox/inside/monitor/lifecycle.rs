@@ -84,7 +84,7 @@ impl Monitor {
             }
         }
         for descriptor in &mut command.descriptors {
-            inputs::confine(&mut descriptor.fd);
+            inputs::confine(&mut descriptor.fd)?;
         }
         let waiting = WaitingCommand::fork(&command, restrictions)?;
         let relay = Relay::new(control, &command, waiting.pid)?;

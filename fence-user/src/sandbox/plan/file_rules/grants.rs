@@ -14,7 +14,8 @@ use crate::sandbox::plan::own_files::{is_same_in_jail, step_files};
 /// Files in which a GitHub Actions step writes its results.
 const RESULT_FILES: [&str; 2] = ["GITHUB_OUTPUT", "GITHUB_STEP_SUMMARY"];
 /// The variables that name a temporary directory: the user's, and a GitHub runner's.
-const TEMPORARY_VARIABLES: [&str; 2] = ["TMPDIR", "RUNNER_TEMP"];
+const TEMPORARY_VARIABLES: [&str; 2] = ["TMPDIR", RUNNERS_TEMPORARY];
+const RUNNERS_TEMPORARY: &str = "RUNNER_TEMP";
 
 pub struct Grants {
     mode: FileMode,
@@ -66,11 +67,34 @@ impl Grants {
         if files.mode == FileMode::ReadOnly && loaded.has_project {
             grants.temporary.retain(|path| !path.starts_with(project));
         }
+        if files.mode.copies_project() {
+            // The job has its own temporary directories, but a runner's has files for its step.
+            let runners = context.variable(RUNNERS_TEMPORARY);
+            let runners = runners.map(|it| ResolvedPath::of(it.as_ref()).end);
+            grants.temporary.retain(|it| Some(it) == runners.as_ref());
+            let copied = &grants.workspace;
+            for paths in [
+                &mut grants.named,
+                &mut grants.temporary,
+                &mut grants.results,
+            ] {
+                paths.retain(|path| !copied.iter().any(|root| path.starts_with(root)));
+            }
+        }
         if is_confined {
             let as_written = [named, temporary, results, files.unhide.clone()].concat();
             grants.refuse_writable_symlinks(&as_written, &files.unhide, mount_points)?;
         }
         Ok(grants)
+    }
+
+    /// The directories of which the job gets a copy.
+    pub fn copied(&self) -> &[PathBuf] {
+        if self.mode.copies_project() {
+            &self.workspace
+        } else {
+            &[]
+        }
     }
 
     /// The paths that will be writable, of those that exist or are to be made.
@@ -118,7 +142,9 @@ impl Grants {
                     .iter()
                     .any(|resolved| resolved.links.is_empty() && resolved.end == open)
         };
-        let writable = self.writable(mount_points);
+        let mut writable = self.writable(mount_points);
+        // A symlink in a copy becomes the user's when it is applied.
+        writable.extend(self.copied().iter().map(PathBuf::as_path));
         let is_writable = |link: &&PathBuf| writable.iter().any(|open| link.starts_with(open));
         for (path, resolved) in granted.iter().zip(&resolved_paths) {
             let Some(link) = resolved.links.iter().find(is_writable) else {

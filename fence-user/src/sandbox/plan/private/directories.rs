@@ -14,6 +14,7 @@ use super::agent::{Agent, cannot_replace};
 use super::choice::Choice;
 use super::home::{Home, HomeRules};
 use super::places::Cache;
+use crate::held::Held;
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::agents::spec::{Kind, Spec};
 use crate::sandbox::agents::store::{self, STORE};
@@ -80,6 +81,7 @@ impl PrivateDirectories {
         // The store has other projects' sessions and sign-ins, and copies of files that this run's
         // rules may hide.
         protect_path(requests, &store, MountRequest::Hidden(By::Policy));
+        hide_held(requests, context);
 
         for (real, spec) in choice.agents {
             let place = store::agent_place(&store, &loaded.project, &real);
@@ -125,6 +127,19 @@ impl PrivateDirectories {
 
 pub fn home_stays_read_only(error: &anyhow::Error) -> String {
     format!("package caches and the rest of the home stay read-only: {error:#}")
+}
+
+/// Other runs' copies have files of other projects, and some that this run's rules may hide.
+fn hide_held(requests: &mut MountRequests, context: &Context) {
+    let Some(held) = context.state_dir().map(|it| Held::directory_in(&it)) else {
+        return;
+    };
+    let real = ResolvedPath::of(&held).end;
+    // Ignore an error: where it cannot be made, no run can hold anything.
+    let _ = requests
+        .mount_points
+        .add_directory(&real, MadeFor::Optional);
+    protect_path(requests, &held, MountRequest::Hidden(By::Policy));
 }
 
 fn find_store(context: &Context, mount_points: &mut MountPoints) -> Result<PathBuf> {

@@ -150,8 +150,9 @@ pub fn describe(requests: &MountRequests) -> String {
     for (path, action) in &plan.steps {
         let path = Path::new(path);
         let stands_in = *action == STAND_IN && requests.is_replaced(path);
-        let word = if stands_in
-            && requests.has(path, &MountRequest::OwnVersion { read_only: false })
+        let word = if stands_in && requests.has(path, &MountRequest::Copied) {
+            "copy"
+        } else if stands_in && requests.has(path, &MountRequest::OwnVersion { read_only: false })
             || requests.overlay_of(path).is_some()
         {
             "private"

@@ -1,6 +1,7 @@
 //! The end of a store's run, and the removal of the stores that nobody needs.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -52,6 +53,11 @@ pub fn tidy(context: &Context) {
     let Some(state_dir) = context.state_dir() else {
         return;
     };
+    // root may have been pointed at a user's state, and only reads that.
+    let stores = Held::directory_in(&state_dir).metadata();
+    if !stores.is_ok_and(|stores| context.uid != 0 || stores.uid() == 0) {
+        return;
+    }
     let _ = Held::finish_removals(&state_dir);
     for held in Held::all(&state_dir) {
         let kept = DAY * IGNORED_DAYS as u32;

@@ -1,9 +1,12 @@
 //! The small files that say how far a store has come.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use crate::os::directory::Directory;
+use crate::os::owner;
 
 #[derive(Clone, Copy)]
 pub enum Mark {
@@ -46,7 +49,7 @@ impl Mark {
     }
 }
 
-/// The marks in one store's directory.
+/// The marks in one store's directory. root may list a user's runs, so no symlink is followed.
 pub struct Marks<'a>(pub &'a Path);
 
 impl Marks<'_> {
@@ -55,7 +58,8 @@ impl Marks<'_> {
     }
 
     pub fn set(&self, mark: Mark, text: &str) -> io::Result<()> {
-        fs::write(self.path(mark), text)
+        self.clear(mark)?;
+        owner::create_new(&self.path(mark))?.write_all(text.as_bytes())
     }
 
     pub fn clear(&self, mark: Mark) -> io::Result<()> {
@@ -66,7 +70,8 @@ impl Marks<'_> {
     }
 
     pub fn text_of(&self, mark: Mark) -> Option<String> {
-        fs::read_to_string(self.path(mark)).ok()
+        let bytes = Directory::open(self.0).ok()?.read(mark.name()).ok()?;
+        String::from_utf8(bytes).ok()
     }
 
     pub fn age_of(&self, mark: Mark) -> Option<Duration> {

@@ -329,7 +329,10 @@ fn a_tree_deeper_than_any_path_is_compared_applied_and_removed() {
 fn tidying_removes_only_what_has_no_change_or_whose_time_is_up() {
     let top = tempfile::tempdir().unwrap();
     let env = [("XDG_STATE_HOME".into(), top.path().into())];
-    let context = Context::without_files(env.into());
+    let context = Context {
+        uid: rustix::process::geteuid().as_raw(),
+        ..Context::without_files(env.into())
+    };
     let state_dir = context.state_dir().unwrap();
     let store = |script: &str| {
         let about = About::new(Path::new("/project"), Mode::Workspace);

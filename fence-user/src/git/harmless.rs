@@ -1,4 +1,5 @@
 //! Which of a job's git settings may reach the user's own git. Whatever is not listed here does not.
+//! In a repository of the user's, [`super::Repository`] narrows the list.
 
 use super::config::{Key, Settings};
 use crate::os::ssh;
@@ -22,6 +23,7 @@ const HARMLESS: &[&str] = &[
     "fetch.prune",
     "gc.auto",
     "init.defaultbranch",
+    "lfs.repositoryformatversion",
     "pull.ff",
     "pull.rebase",
     "push.autosetupremote",
@@ -47,7 +49,6 @@ const OF_A_NEW_REPOSITORY: &[&str] = &[
     "core.symlinks",
     "extensions.*",
     "index.sparse",
-    "lfs.repositoryformatversion",
     "receive.denynonfastforwards",
     "remote.*.fetch",
     "remote.*.mirror",
@@ -57,28 +58,6 @@ const OF_A_NEW_REPOSITORY: &[&str] = &[
 
 /// Any other scheme makes git run a `git-remote-SCHEME` program.
 const SCHEMES: [&str; 5] = ["file", "git", "http", "https", "ssh"];
-
-/// Splits a job's `changes` to an existing repository into those to keep and the keys of the rest.
-/// `job` is its whole configuration, and `original` the same at the start of the run, with the user's own
-/// `insteadOf` rules.
-pub fn for_existing_repository(
-    changes: Settings,
-    job: &Settings,
-    original: &Settings,
-) -> (Settings, Vec<Key>) {
-    // A new URL for a remote or submodule that the user already has would redirect their next push
-    // or fetch. So would removing it, for a later job to add again.
-    let is_redirected = |key: &Key| {
-        let url = Key {
-            name: "url".into(),
-            ..key.clone()
-        };
-        original.0.contains_key(&url) && changes.0.contains_key(&url)
-    };
-    split(&changes, |key, values| {
-        is_harmless(key, values) && !is_redirected(key) && !adds_ssh_host(key, job, original)
-    })
-}
 
 /// Whether `key` belongs to a remote in `job` that leads over ssh to a host where `original` has none.
 /// With such a remote, the next job could get the user's ssh keys.
@@ -102,8 +81,8 @@ pub fn adds_ssh_host(key: &Key, job: &Settings, original: &Settings) -> bool {
     servers(&added).iter().any(|it| !known.contains(it))
 }
 
-/// The same for all the settings of a repository that the job made. `is_own_tree` says whether a
-/// value of `core.worktree` is in the job's workspace.
+/// Splits the settings of a repository that the job made into those to keep and the keys of the rest.
+/// `is_own_tree` says whether a value of `core.worktree` is in the job's workspace.
 pub fn for_new_repository(
     settings: &Settings,
     is_own_tree: impl Fn(&[u8]) -> bool,
@@ -117,10 +96,7 @@ pub fn for_new_repository(
     })
 }
 
-pub(super) fn split(
-    settings: &Settings,
-    keeps: impl Fn(&Key, &[Vec<u8>]) -> bool,
-) -> (Settings, Vec<Key>) {
+pub(super) fn split(settings: &Settings, keeps: impl Fn(&Key, &[Vec<u8>]) -> bool) -> (Settings, Vec<Key>) {
     let (kept, others) = settings
         .0
         .clone()
@@ -167,60 +143,4 @@ fn is_among(key: &Key, patterns: &[&str]) -> bool {
     [&*key.name, "*"]
         .iter()
         .any(|name| patterns.contains(&&*format!("{}{middle}.{name}", key.section)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn is_kept(line: &str) -> bool {
-        let original = Settings::parse(
-            b"[remote \"origin\"]\nurl = git@example.com:a\n[url \"git@short.test:\"]\ninsteadOf = https://short.test/\n").unwrap();
-        let changes = Settings::parse(line.replace("] ", "]\n").as_bytes()).unwrap();
-        for_existing_repository(changes.clone(), &changes, &original)
-            .1
-            .is_empty()
-    }
-
-    #[test]
-    fn what_executes_or_redirects_is_not_kept() {
-        for line in [
-            "[core] fsmonitor = x",
-            "[CORE] HooksPath = x",
-            "[alias] st = !x",
-            "[include] path = x",
-            "[credential] helper = x",
-            "[filter \"a\"] clean = x",
-            "[url \"https://other.test\"] insteadOf = https://example.com",
-            "[remote \"origin\"] url = https://other.test/a",
-            "[remote \"origin\"] pushurl = https://other.test/a",
-            "[remote \"origin\"] fetch = +refs/*:refs/*",
-            "[remote \"new\"] url = ext::sh -c x",
-            "[remote \"new\"] url = x://example.com",
-            "[remote \"new\"] url = ssh://-oProxyCommand=x/a",
-            "[remote \"new\"] url = git@other.test:a",
-            "[remote \"new\"] url = ssh://example.com:443/a",
-            "[remote \"new\"] url = https://short.test/a",
-            "[remote \"new\"] uploadpack = x",
-            "[branch \"a\"] remote = ext::x",
-            "[submodule \"a\"] update = !x",
-            "[user] name = \"a\\n[core]\"",
-            "[extensions] worktreeConfig = true",
-        ] {
-            assert!(!is_kept(line), "{line}");
-        }
-    }
-
-    #[test]
-    fn ordinary_settings_are_kept() {
-        for line in [
-            "[remote \"new\"] url = git@example.com:a/b.git",
-            "[remote \"new\"] url = https://[2001:db8::1]/a",
-            "[remote \"origin\"] fetch = +refs/pull/*:refs/remotes/pull/*",
-            "[branch \"fix/a.b\"] merge = refs/heads/fix/a.b",
-            "[advice] detachedHead = false",
-        ] {
-            assert!(is_kept(line), "{line}");
-        }
-    }
 }

@@ -3,8 +3,6 @@
 //! The supervisor, the keeper and the review commands run this code, as the user. It changes nothing, and never
 //! runs git, which would execute what a job has configured.
 
-#![allow(dead_code, unused_imports, reason = "its callers are being written")]
-
 mod branches;
 mod config;
 mod global;

@@ -185,3 +185,37 @@ fn a_worktree_kept_in_an_editors_directory_is_a_workspace_like_any_other() {
     let job = strict(&lab, WORK).in_directory("/home/alice/.cursor/worktrees/one");
     assert!(flagged(&job.fenced(WORKSPACE).run().is_clean()).is_empty());
 }
+
+#[test]
+fn a_worktree_from_an_earlier_run_can_be_removed_moved_and_pruned() {
+    let lab = Lab::new();
+    let setup = "git init -qb main; mkdir .vscode; touch .vscode/tasks.json .mcp.json; git add -A; git commit -qm one";
+    prepare(&lab, Who::User, setup);
+    let job = |script| strict(&lab, script).fenced("--quiet").run().succeeds();
+    job("for tree in removed deleted moved .claude/worktrees/deep /tmp/far /tmp/gone; do git worktree add -q $tree; done");
+    prepare(&lab, Who::User, "rm -r /tmp/gone");
+    let run = job("git worktree remove removed; git worktree remove deep; git worktree remove /tmp/far
+                   rm -rf deleted; git worktree move moved there; git worktree prune");
+    assert_eq!(run.stderr, "");
+    let after = "ls . .git/worktrees; git -C there status -s";
+    strict(&lab, after).run().succeeds().prints_only(".:\nthere\n\n.git/worktrees:\nmoved\n");
+}
+
+/// This needs Git LFS.
+mod tools {
+    use super::*;
+
+    #[test]
+    fn status_works_with_lfs_in_a_read_only_project() {
+        let lab = Lab::new();
+        let job = |script| strict(&lab, script).env("PATH", TOOLS_PATH);
+        let setup = "git init -q; git lfs install; git lfs track '*.bin'; echo 1 | tee same.bin >changed.bin
+                     git add -A; git commit -qm one; echo 2 >changed.bin; touch -d tomorrow same.bin";
+        job(setup).run().succeeds();
+        let files = || job("find .git | sort").run().stdout;
+        let before = files();
+        let run = job("git status -s; git diff --name-only").fenced("--files read-only").run();
+        run.succeeds().prints_only(" M changed.bin\nchanged.bin\n");
+        assert_eq!(files(), before);
+    }
+}

@@ -4,17 +4,29 @@ use fence_lab::*;
 
 use super::*;
 
-const STATE: &str = "git status -sb; git rev-parse HEAD; git stash list; git ls-files -sv; cat app .vscode/*; ls -A";
+const STATE: &str = "git status -sb; git rev-parse HEAD; git stash list; git ls-files -sv; cat app .envrc .vscode/*; ls -A";
 
 /// `main` is checked out. Each other branch changes `app`, and all but `plain` a restricted file too.
-const BRANCHES: &str = "git init -qb main; mkdir .vscode secrets; echo 1 | tee .vscode/settings.json secrets/key .env >app
+const BRANCHES: &str = "git init -qb main; mkdir .vscode secrets; echo 1 | tee .vscode/settings.json .envrc secrets/key .env >app
     git add -A; git commit -qm first
     branch() { git switch -qc $1 main; echo $1 >app; eval $2; git add -A; git commit -qm $1; }
     branch edits 'echo 2 >.vscode/settings.json'; branch adds 'touch .vscode/tasks.json'; branch removes 'rm -r .vscode'
+    branch file 'echo 2 >.envrc'; branch drops 'rm .envrc'
     branch creates 'touch .mcp.json'; branch hidden 'echo 2 >.env'; branch plain true; git switch -q main
     git clone -q --bare . /tmp/remote; git remote add origin /tmp/remote; git config alias.co checkout
-    git format-patch -1 --stdout edits >/tmp/patch";
+    git format-patch -1 --stdout file >/tmp/patch";
 const FLAGS: &str = "--files workspace --hide .env --hide secrets";
+/// Each gives the working tree the files of `BRANCH`, in one step.
+const CHECKOUTS: [&str; 8] = [
+    "git switch BRANCH",
+    "/bin/git co -qb new BRANCH",
+    "cd secrets; git -C .. checkout -f BRANCH",
+    "git checkout BRANCH -- app .envrc .vscode",
+    "git restore -s BRANCH app .envrc .vscode",
+    "git reset --hard BRANCH",
+    "git pull origin BRANCH",
+    "git pull --rebase origin BRANCH",
+];
 
 #[track_caller]
 fn changes_nothing(lab: &Lab, flags: &str, command: &str, path: &str) {
@@ -32,48 +44,70 @@ fn changes_nothing(lab: &Lab, flags: &str, command: &str, path: &str) {
 fn a_command_that_would_change_a_restricted_file_changes_nothing_and_names_it() {
     let lab = Lab::new();
     prepare(&lab, Who::User, BRANCHES);
+    let flags = format!("{FLAGS} --read-only .vscode");
     for (branch, path) in [
         ("adds", ".vscode/tasks.json"),
         ("removes", ".vscode/settings.json"),
-        ("creates", ".mcp.json"),
+        ("drops", ".envrc"),
         ("hidden", ".env"),
     ] {
-        changes_nothing(&lab, FLAGS, &format!("git switch {branch}"), path);
+        changes_nothing(&lab, &flags, &format!("git switch {branch}"), path);
+    }
+    for command in CHECKOUTS {
+        changes_nothing(&lab, &flags, &command.replace("BRANCH", "edits"), ".vscode/settings.json");
     }
     for command in [
-        "git switch edits",
-        "/bin/git co -qb new edits",
-        "cd secrets; git -C .. checkout -f edits",
-        "git checkout edits -- .",
-        "git restore -s edits .",
-        "git reset --hard edits",
-        "git merge --no-ff -m text edits",
-        "git pull origin edits",
-        "git pull --rebase origin edits",
-        "git rebase edits",
-        "git cherry-pick main..edits",
+        "git merge --no-ff -m text file",
+        "git rebase file",
+        "git cherry-pick main..file",
         "git am /tmp/patch",
-        "git rm -r app .vscode",
+        "git rm app .envrc",
     ] {
-        changes_nothing(&lab, FLAGS, command, ".vscode/settings.json");
+        changes_nothing(&lab, FLAGS, command, ".envrc");
     }
 }
 
 #[test]
-fn a_stash_is_refused_only_if_it_holds_a_restricted_file() {
+fn git_checks_out_protected_files_for_the_job_and_the_users_stay_as_they_are() {
     let lab = Lab::new();
-    prepare(
-        &lab,
-        Who::User,
-        &format!("{BRANCHES}; echo mine | tee app >.vscode/settings.json"),
-    );
-    changes_nothing(&lab, FLAGS, "git stash", ".vscode/settings.json");
-    strict(&lab, "git stash -q -- app; git stash pop -q")
+    prepare(&lab, Who::User, BRANCHES);
+    let back = "git switch -qfC main origin-main; git branch -qD new 2>/dev/null || true";
+    prepare(&lab, Who::User, "git branch origin-main");
+    let more = ["git merge -q --no-ff -m text BRANCH", "git rebase -q BRANCH", "git cherry-pick BRANCH"];
+    for flags in ["", FLAGS] {
+        let mut script = String::new();
+        let mut add = |command: &str, branch: &str, path: &str| {
+            let command = command.replace("BRANCH", branch);
+            script += &format!("({command}) >&2; grep -q 2 {path}; git diff --quiet {branch}; {back}; grep -q 1 {path}\n");
+        };
+        for command in CHECKOUTS {
+            add(command, "file", ".envrc");
+        }
+        for command in CHECKOUTS.into_iter().chain(more) {
+            add(command, "edits", ".vscode/settings.json");
+        }
+        script += "git switch -q removes; git switch -q adds; git switch -q creates; git switch -q main
+                   echo 3 >.envrc; git checkout -q -- .; git status -s
+                   echo local >app; ! git switch -q file; git checkout -q app; git status -s; cat .envrc";
+        strict(&lab, &script).fenced(flags).run().succeeds().prints_only("1\n");
+        strict(&lab, "git status -s").run().prints_only("");
+    }
+    strict(&lab, "git switch -q file").fenced("").run().succeeds();
+    assert_eq!(lab.read(".envrc"), "1\n");
+}
+
+#[test]
+fn a_stash_is_refused_only_if_it_holds_a_file_that_cannot_be_replaced() {
+    let lab = Lab::new();
+    let setup = format!("{BRANCHES}; echo mine | tee app .vscode/settings.json >.envrc");
+    prepare(&lab, Who::User, &setup);
+    changes_nothing(&lab, FLAGS, "git stash", ".envrc");
+    strict(&lab, "git stash -q -- app .vscode; git stash pop -q")
         .fenced(FLAGS)
         .run()
         .is_clean();
     prepare(&lab, Who::User, "git stash -q; touch fence.yaml new");
-    changes_nothing(&lab, FLAGS, "git stash pop", ".vscode/settings.json");
+    changes_nothing(&lab, FLAGS, "git stash pop", ".envrc");
     changes_nothing(&lab, HOST_MODE, "git stash -u", "fence.yaml");
 }
 
@@ -102,40 +136,6 @@ fn commands_that_leave_restricted_files_alone_complete() {
 }
 
 #[test]
-fn hidden_files_are_never_committed_as_changed() {
-    let formats = [
-        ("git init -q", "host"),
-        ("git init -q --object-format=sha256", "workspace"),
-        (
-            "git init -q; git config index.version 4; git config core.splitIndex true",
-            "workspace",
-        ),
-    ];
-    for (init, mode) in formats {
-        let lab = Lab::new();
-        let setup = "mkdir keys; echo secret | tee .env keys/a >app; git add -A; git commit -qm first
-                     echo mine >>.env; echo secret >'new [1].pem'; git update-index --skip-worktree keys/a";
-        prepare(
-            &lab,
-            Who::User,
-            &format!("{init}; {setup}; echo secret >keys/b; git add keys/b; git commit -qm more"),
-        );
-        let script = "! grep -r secret .env keys *.pem; git status -s; echo x >notes; git add -A; git commit -qm second
-                      git read-tree HEAD; git update-index --skip-worktree keys/a; echo x >app; git commit -qam third";
-        let flags = format!("--files {mode} --hide .env --hide keys --hide *.pem");
-        strict(&lab, script)
-            .fenced(flags)
-            .run()
-            .is_clean()
-            .prints_only("");
-        let after = strict(&lab, "git log -2 --format= --name-only; git status -s; git ls-files -v keys; git fsck --no-dangling").run();
-        after
-            .succeeds()
-            .prints_only("app\nnotes\n M .env\n?? \"new [1].pem\"\nS keys/a\nH keys/b\n");
-    }
-}
-
-#[test]
 fn a_command_that_rearranges_the_repository_completes_or_changes_nothing() {
     let lab = Lab::new();
     let setup = "git config --global protocol.file.allow always; git submodule -q add /tmp/remote sub; git commit -qm sub
@@ -144,10 +144,6 @@ fn a_command_that_rearranges_the_repository_completes_or_changes_nothing() {
     for (command, path) in [
         ("git worktree remove ~/side", "/home/alice/side/.git"),
         ("git worktree remove --force side", "/home/alice/side/.git"),
-        (
-            "git worktree move ./inner moved",
-            "/home/alice/project/inner/.git",
-        ),
         ("git submodule deinit sub", "sub/.git"),
         ("git submodule add /tmp/remote two", ".gitmodules"),
         (
@@ -168,7 +164,7 @@ fn a_command_that_rearranges_the_repository_completes_or_changes_nothing() {
 #[test]
 fn an_operation_that_began_outside_goes_on_only_if_it_can_finish() {
     let lab = Lab::new();
-    let setup = "git switch -q plain; echo 3 >.vscode/settings.json; git commit -qam more
+    let setup = "git switch -q plain; echo 3 >.envrc; git commit -qam more
                  git switch -q main; echo other >app; git commit -qam other";
     prepare(&lab, Who::User, &format!("{BRANCHES}; {setup}"));
     for (start, command) in [
@@ -182,7 +178,7 @@ fn an_operation_that_began_outside_goes_on_only_if_it_can_finish() {
             Who::User,
             &format!("git switch -q main; ! {start}; git add app"),
         );
-        changes_nothing(&lab, FLAGS, command, ".vscode/settings.json");
+        changes_nothing(&lab, FLAGS, command, ".envrc");
         let name = start.split(' ').nth(1).unwrap();
         prepare(&lab, Who::User, &format!("git {name} --abort"));
     }

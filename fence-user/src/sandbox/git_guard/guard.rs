@@ -1,264 +1,267 @@
-//! `.git/fence`: what a repository needs for as long as a job can write to it.
-//!
-//! git replaces `config` by a rename, which would remove a read-only mount from it. So while a job
-//! runs, the file is `.git/fence/config`, and `.git/config` is a symlink that git follows. In the jail,
-//! `.git/fence` is another directory, with the job's own copy. Harmless changes to that copy are
-//! made to the real file too.
-//!
-//! Each run holds a shared lock on the directory, and the last one to end puts everything back. If it
-//! cannot, as after a power cut, the repository still works, and the next run does that.
+//! What one repository needs for as long as a job can write to it.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::io::ErrorKind;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use fence_core::printable::{printable, shown};
-use fence_wire::RunId;
+use fence_wire::warden::{Actor, Change, Event};
+use serde::{Deserialize, Serialize};
 
-use super::index;
-use super::lock::Lock;
+use super::relocation::{CONFIG, Relocation};
+use super::settings::{ConfigCopy, Place};
+use super::steering::has_changed_since;
+use crate::git::{self, Branch, GUARD_DIRECTORY, HEADS, Key, Placeholder, Settings};
+use crate::held::{Held, path_text};
 use crate::os::directory::Directory;
-use crate::sandbox::git::{
-    GUARD_DIRECTORY, Key, RELOCATED_CONFIG, Settings, harmless, is_relocated,
-};
+use crate::sandbox::plan::repositories::{GuardedRepository, HIDDEN_FILTER};
 use crate::sandbox::plan::scrubber::Scrubber;
 
-const CONFIG: &str = "config";
-/// The paths that runs have marked in the index, each followed by a NUL.
-const MARKED: &str = "marked";
-/// How many of the settings that were not kept are named.
-const MAX_NAMED: usize = 10;
-
+#[derive(Serialize, Deserialize)]
 pub struct Guard {
-    git_dir: PathBuf,
-    /// `.git/fence`, locked. `None` once it is released, or left to another process.
-    held: Option<Directory>,
+    #[serde(with = "path_text")]
+    pub git_dir: PathBuf,
+    #[serde(with = "path_text")]
+    tree: PathBuf,
+    has_hidden_files: bool,
     copy: Option<ConfigCopy>,
+    /// Those that were there at the start, and those that the user has touched since. `None` if they
+    /// cannot be known.
+    users_branches: Option<BTreeSet<Vec<u8>>>,
+    /// Those that the job has made or moved.
+    jobs_branches: BTreeSet<Vec<u8>>,
+    name: ConfigName,
+    /// The user's file when they last put something in the place of the symlink.
+    before_save: Option<Vec<u8>>,
+    pub job_wrote_real_config: bool,
+    #[serde(skip)]
+    pub held_keys: Vec<Key>,
+    #[serde(skip)]
+    relocation: Option<Relocation>,
 }
 
-/// The job's copy of the configuration.
-struct ConfigCopy {
-    /// Its directory in `.git/fence`.
-    name: String,
-    original: Settings,
-    /// Both files as they were when last compared, without the credentials that the job does not get.
-    real: Settings,
-    job: Settings,
-    refused: BTreeSet<Key>,
-    scrubber: Scrubber,
+/// What has happened to the name `.git/config`, and has yet to be mended.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+enum ConfigName {
+    Untouched,
+    SavedByUser,
+    /// After a save of the user's had taken the mount away.
+    WrittenByJob,
+}
+
+/// What all the guards of a run work with. After a kill there is no scrubber, and no job to need one.
+#[derive(Clone, Copy)]
+pub struct Means<'a> {
+    pub scrubber: Option<&'a Scrubber>,
+    pub global: &'a Settings,
+    pub held: Option<&'a Held>,
 }
 
 impl Guard {
-    pub fn enter(git_dir: &Path) -> Result<Self> {
-        let outer = Directory::open(git_dir)?;
-        let held = loop {
-            let held = outer.subdirectory(GUARD_DIRECTORY)?;
-            held.file().lock_shared()?;
-            // The last run may have removed it meanwhile.
-            if held.file().metadata()?.nlink() > 0 {
-                break held;
-            }
-        };
-        // Whoever could read the configuration must still be able to.
-        let _ = held
-            .file()
-            .set_permissions(outer.file().metadata()?.permissions());
-        Ok(Self {
-            git_dir: git_dir.into(),
-            held: Some(held),
+    /// Changes nothing yet.
+    pub fn new(repository: &GuardedRepository) -> Self {
+        Self {
+            git_dir: repository.git_dir.clone(),
+            tree: repository.tree.clone(),
+            has_hidden_files: repository.has_hidden_files,
             copy: None,
-        })
-    }
-
-    pub fn path(&self) -> PathBuf {
-        self.git_dir.join(GUARD_DIRECTORY)
-    }
-
-    pub fn descriptor(&self) -> Option<std::os::fd::RawFd> {
-        self.held.as_ref().map(Directory::descriptor)
-    }
-
-    /// Moves `config` into the guard's directory, and leaves a symlink.
-    pub fn relocate_config(&self) -> Result<()> {
-        let outer = Directory::open(&self.git_dir)?;
-        let held = self.held()?;
-        let _lock = Lock::take(&outer, CONFIG)?;
-        if !is_relocated(&outer.join(CONFIG)) {
-            held.remove(CONFIG)?;
-            held.remove("link")?;
-            fs::hard_link(outer.join(CONFIG), held.join(CONFIG))?;
-            symlink(RELOCATED_CONFIG, held.join("link"))?;
-            fs::rename(held.join("link"), outer.join(CONFIG))?;
+            users_branches: git::branches(&repository.git_dir),
+            jobs_branches: BTreeSet::new(),
+            name: ConfigName::Untouched,
+            before_save: None,
+            job_wrote_real_config: false,
+            held_keys: Vec::new(),
+            relocation: None,
         }
-        Ok(())
+    }
+
+    pub fn enter(&mut self) -> Result<&Relocation> {
+        Ok(self.relocation.insert(Relocation::enter(&self.git_dir)?))
     }
 
     /// Makes the job's copy of the relocated configuration, and returns its directory.
-    pub fn copy_config(&mut self, run: &RunId, scrubber: &Scrubber) -> Result<PathBuf> {
-        let held = self.held()?;
-        let name = run.to_string();
-        let text = scrubber.git_config(&self.git_dir.join(CONFIG), &held.read(CONFIG)?);
-        let settings = Settings::parse(&text)?;
-        let mut original = scrubber.global_git().settings.url_rules();
-        original.extend(settings.clone());
-        held.subdirectory(&name)?.replace(CONFIG, &text)?;
-        let path = self.path().join(&name);
-        self.copy = Some(ConfigCopy {
-            name,
-            real: settings.clone(),
-            job: settings,
-            original,
-            refused: BTreeSet::new(),
-            scrubber: scrubber.clone(),
-        });
+    pub fn copy_config(&mut self, name: String, scrubber: &Scrubber) -> Result<PathBuf> {
+        let path = self.git_dir.join(GUARD_DIRECTORY).join(&name);
+        let for_job = |text: &[u8]| self.for_job(Some(scrubber), text);
+        let directory = &self.relocation.as_ref().context("it has no guard")?.directory;
+        self.copy = Some(ConfigCopy::make(name, directory, &self.tree, &for_job)?);
         Ok(path)
     }
 
-    /// Marks the hidden files that are tracked. Returns those that this or another run has marked.
-    pub fn mark_hidden(&self, is_hidden: impl Fn(&[u8]) -> bool) -> Result<index::Paths> {
-        index::mark(&Directory::open(&self.git_dir)?, &is_hidden, |mut paths| {
-            paths.extend(self.marked());
-            Ok(self
-                .held()?
-                .replace(MARKED, &Vec::from_iter(paths).join(&0))?)
-        })?;
-        Ok(self
-            .marked()
-            .into_iter()
-            .filter(|path| is_hidden(path))
-            .collect())
+    fn for_job(&self, scrubber: Option<&Scrubber>, text: &[u8]) -> Vec<u8> {
+        let mut text = match scrubber {
+            Some(scrubber) => scrubber.git_config(&self.git_dir.join(CONFIG), text),
+            None => text.into(),
+        };
+        if self.has_hidden_files {
+            text.extend(HIDDEN_FILTER.as_bytes());
+        }
+        text
+    }
+
+    pub fn descriptor(&self) -> Option<RawFd> {
+        self.relocation.as_ref().map(Relocation::descriptor)
     }
 
     /// The files whose changes call for [`Self::sync`].
     pub fn watched(&self) -> Vec<PathBuf> {
-        let both = |copy: &ConfigCopy| {
-            [
-                self.path().join(CONFIG),
-                self.path().join(&copy.name).join(CONFIG),
-            ]
-        };
+        let directory = self.git_dir.join(GUARD_DIRECTORY);
+        let both = |copy: &ConfigCopy| [directory.join(CONFIG), directory.join(&copy.name).join(CONFIG)];
         self.copy.iter().flat_map(both).collect()
     }
 
-    /// Passes the job's harmless changes on to the real file, and the user's changes on to the job.
-    pub fn sync(&mut self) -> Result<()> {
-        let (Some(held), Some(copy)) = (&self.held, &mut self.copy) else {
+    /// Returns whether the event calls for [`Self::sync`].
+    pub fn saw(&mut self, event: &Event) -> bool {
+        let Ok(inside) = Path::new(&event.path).strip_prefix(&self.git_dir) else {
+            return false;
+        };
+        if inside == Path::new(CONFIG) {
+            self.saw_config(event.by);
+            return true;
+        }
+        let (Ok(branch), Change::Made) = (inside.strip_prefix(HEADS), &event.change) else {
+            return false;
+        };
+        if event.is_directory || branch.extension().is_some_and(|it| it == "lock") {
+            return false;
+        }
+        let branch = branch.as_os_str().as_bytes().to_vec();
+        match event.by {
+            Actor::Job => self.jobs_branches.insert(branch),
+            Actor::Outside => (self.users_branches.as_mut()).is_some_and(|it| it.insert(branch)),
+        }
+    }
+
+    /// The keeper's own symlink comes as a save of the user's too. By then every write of the job's to the
+    /// file that it replaced has been reported, so that file can be trusted.
+    fn saw_config(&mut self, by: Actor) {
+        match (by, self.name) {
+            (Actor::Job, _) => self.name = ConfigName::WrittenByJob,
+            (Actor::Outside, ConfigName::WrittenByJob) => {}
+            (Actor::Outside, _) => {
+                self.name = ConfigName::SavedByUser;
+                self.before_save = self.copy.as_ref().map(|copy| copy.real.clone());
+            }
+        }
+    }
+
+    /// Call it when no more events will come. A file in the place of the symlink is then the job's, unless
+    /// there is proof that it is the user's.
+    pub fn stop_expecting(&mut self, died: Option<SystemTime>) {
+        let config = self.git_dir.join(CONFIG);
+        if git::is_relocated(&config) || config.symlink_metadata().is_err() {
+            return;
+        }
+        if died.is_some_and(|died| has_changed_since(&config, died)) {
+            self.name = ConfigName::SavedByUser;
+        } else if self.name == ConfigName::Untouched {
+            self.name = ConfigName::WrittenByJob;
+            self.before_save = None;
+        }
+    }
+
+    /// Brings the user's file and the job's into step, and holds the rest of the job's changes.
+    pub fn sync(&mut self, means: Means) -> Result<()> {
+        let Some(relocation) = self.relocation.take() else {
             return Ok(());
         };
-        let own = held.subdirectory(&copy.name)?;
-        let job = Settings::parse(&own.read(CONFIG)?)?;
-        let (kept, refused) =
-            harmless::for_existing_repository(job.changes_from(&copy.job), &job, &copy.original);
-        edit(held, &kept)?;
-        copy.refused.extend(
-            refused
-                .into_iter()
-                .take(MAX_NAMED.saturating_sub(copy.refused.len())),
-        );
-        copy.job = job;
+        let mut copy = self.copy.take();
+        let synced = self.sync_with(&relocation, copy.as_mut(), means);
+        self.copy = copy;
+        self.relocation = Some(relocation);
+        synced
+    }
 
-        let text = copy
-            .scrubber
-            .git_config(&self.git_dir.join(CONFIG), &held.read(CONFIG)?);
-        let real = Settings::parse(&text)?;
-        let mut from_outside = real.changes_from(&copy.real);
-        from_outside
-            .0
-            .retain(|key, values| kept.0.get(key) != Some(values));
-        edit(&own, &from_outside)?;
-        copy.job.0.extend(from_outside.0);
-        copy.job.0.retain(|_, values| !values.is_empty());
-        copy.real = real;
+    fn sync_with(&mut self, relocation: &Relocation, copy: Option<&mut ConfigCopy>, means: Means) -> Result<()> {
+        if self.name != ConfigName::Untouched {
+            let relocated = relocation.relocate_again();
+            if self.name == ConfigName::WrittenByJob {
+                relocation.restore_link()?;
+            } else {
+                relocated?;
+                self.name = ConfigName::Untouched;
+            }
+        }
+        let Some(copy) = copy else {
+            return Ok(());
+        };
+        let now = std::cell::LazyCell::new(|| git::branches(&self.git_dir));
+        let branch = |name: &[u8]| match (&self.users_branches, &*now) {
+            (_, Some(now)) if !now.contains(name) => Branch::Missing,
+            (Some(users), _) if !users.contains(name) && self.jobs_branches.contains(name) => Branch::Jobs,
+            _ => Branch::Users,
+        };
+        let place = Place {
+            git_dir: &self.git_dir,
+            tree: &self.tree,
+            real: &relocation.directory,
+            global: means.global,
+            branch: &branch,
+        };
+        let for_job = |text: &[u8]| self.for_job(means.scrubber, text);
+        let mut name = self.name;
+        let mut sync = || -> Result<Settings> {
+            if name == ConfigName::WrittenByJob {
+                let trusted = self.before_save.clone().unwrap_or_else(|| copy.real.clone());
+                copy.take_back(&place, &trusted, &for_job)?;
+                name = ConfigName::Untouched;
+            }
+            // The user's changes first, so that they win where both have changed a key.
+            if means.scrubber.is_some() {
+                copy.refresh(&place, &for_job)?;
+            }
+            let left = copy.pass_on(&place)?;
+            if let Some(held) = means.held {
+                copy.hold(&left, &place, held)?;
+            }
+            Ok(left)
+        };
+        let left = sync();
+        self.job_wrote_real_config |= self.name == ConfigName::WrittenByJob;
+        self.name = name;
+        self.held_keys = left?.0.into_keys().collect();
         Ok(())
     }
 
-    /// Call it once the job is gone. Returns lines for the user.
-    pub fn finish(mut self) -> Vec<String> {
-        let config = shown(&self.git_dir.join(CONFIG));
-        let mut lines = Vec::new();
-        if let Err(error) = self.sync() {
-            lines.push(format!(
-                "the job's last changes to {config} were not kept: {}",
-                printable(&format!("{error:#}"))
-            ));
-        }
-        if let Some(copy) = self.copy.as_ref().filter(|copy| !copy.refused.is_empty()) {
-            let keys = Vec::from_iter(copy.refused.iter().map(Key::to_string)).join(", ");
-            lines.push(format!(
-                "these git settings applied only to the job, and {config} does not have them: {}. To keep one, set it outside the fence",
-                printable(&keys)
-            ));
-        }
-        if let Err(error) = self.release() {
-            lines.push(format!(
-                "cannot remove {}, which the next run will try again: {error:#}",
-                shown(&self.path())
-            ));
-        }
-        lines
+    /// Whether the job's copy is still there. The user may have removed the repository.
+    pub fn has_copy(&self) -> bool {
+        let directory = self.relocation.as_ref().map(|it| &it.directory);
+        let both = directory.zip(self.copy.as_ref());
+        both.is_some_and(|(directory, copy)| directory.join(&copy.name).exists())
+    }
+
+    /// `run` names the job's copy.
+    pub fn release(&mut self, run: &str) -> Result<()> {
+        let Some(relocation) = self.relocation.take() else {
+            return Ok(());
+        };
+        relocation.directory.remove(run)?;
+        Ok(relocation.leave(self.copy.as_ref().map(|copy| &copy.real[..]))?)
     }
 
     /// Leaves the clean-up to a forked process, which has the lock too.
-    pub fn disown(mut self) {
-        self.held = None;
-    }
-
-    fn release(&mut self) -> Result<()> {
-        let marked = self.marked();
-        let Some(held) = self.held.take() else {
-            return Ok(());
-        };
-        if let Some(copy) = &self.copy {
-            held.remove(&copy.name)?;
-        }
-        if held.file().try_lock().is_err() {
-            return Ok(());
-        }
-        let outer = Directory::open(&self.git_dir)?;
-        if is_relocated(&outer.join(CONFIG)) {
-            let _lock = Lock::take(&held, CONFIG)?;
-            fs::rename(held.join(CONFIG), outer.join(CONFIG))?;
-        }
-        if !marked.is_empty() {
-            index::unmark(&outer, &marked)?;
-        }
-        match outer.remove(GUARD_DIRECTORY) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => Ok(removed?),
-        }
-    }
-
-    fn marked(&self) -> index::Paths {
-        let list = self
-            .held
-            .as_ref()
-            .and_then(|held| held.read(MARKED).ok())
-            .unwrap_or_default();
-        let paths = list
-            .split(|&byte| byte == 0)
-            .filter(|path| !path.is_empty());
-        paths.map(Vec::from).collect()
-    }
-
-    fn held(&self) -> Result<&Directory> {
-        self.held.as_ref().context("the repository was released")
+    pub fn disown(&mut self) {
+        self.relocation = None;
     }
 }
 
-/// Puts everything back if the run fails before it starts.
-impl Drop for Guard {
-    fn drop(&mut self) {
-        let _ = self.release();
+pub fn make_placeholder(git_dir: &Path, placeholder: Placeholder) -> Result<()> {
+    let path = git_dir.join(placeholder.name);
+    if path.symlink_metadata().is_ok() {
+        return Ok(());
     }
-}
-
-fn edit(directory: &Directory, changes: &Settings) -> Result<()> {
-    if !changes.0.is_empty() {
-        let lock = Lock::take(directory, CONFIG)?;
-        lock.commit(&changes.apply_to(&directory.read(CONFIG)?)?)?;
+    let (directory, name) = Directory::around(&path)?;
+    // git dies of an empty `commondir`, so the file gets its name only once it has its text.
+    let mut draft = tempfile::NamedTempFile::new_in(directory.join(""))?;
+    draft.write_all(placeholder.text.as_bytes())?;
+    let mode = fs::metadata(git_dir.join("HEAD"))?.permissions();
+    File::set_permissions(draft.as_file(), mode)?;
+    match draft.persist_noclobber(directory.join(name)) {
+        Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error.into()),
+        _ => Ok(()),
     }
-    Ok(())
 }

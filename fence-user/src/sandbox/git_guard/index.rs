@@ -1,125 +1,152 @@
-//! Marks files in the index, so that git takes those that fence has hidden or moved as unchanged.
+//! A git index in memory, with the marks that make git take a hidden file as unchanged.
 
-use std::collections::BTreeSet;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{Result, anyhow, ensure};
-use bstr::ByteSlice;
-use fence_core::printable::printable;
+use gix_index::Entry;
 use gix_index::entry::Flags;
 use gix_index::hash::Kind;
 
-use super::lock::Lock;
-use crate::os::directory::Directory;
-
-const INDEX: &str = "index";
 /// In a sparse checkout git clears skip-worktree for a file that is present, and the other remains.
 const MARKS: Flags = Flags::SKIP_WORKTREE.union(Flags::ASSUME_VALID);
+/// The flags that say something about the user's work.
+const STATE: Flags = MARKS.union(Flags::STAGE_MASK).union(Flags::INTENT_TO_ADD);
 
 /// Paths as the index has them.
 pub type Paths = BTreeSet<Vec<u8>>;
 
-/// Marks the entries that are hidden and have no mark yet. `note` gets their paths before the index
-/// changes.
-pub fn mark(
-    git_dir: &Directory,
-    is_hidden: impl Fn(&[u8]) -> bool,
-    note: impl FnOnce(Paths) -> Result<()>,
-) -> Result<()> {
-    let is_wanted = |flags: Flags, path: &[u8]| !flags.intersects(MARKS) && is_hidden(path);
-    let has_any = |index: &gix_index::File| {
-        index
-            .entries()
-            .iter()
-            .any(|entry| is_wanted(entry.flags, entry.path(index)))
-    };
-    // Most hidden files are not tracked, and then the index need not be locked.
-    if !git_dir.join(INDEX).exists() || !has_any(&read(git_dir)?) {
-        return Ok(());
+pub struct Index {
+    file: gix_index::File,
+    /// git rereads each file that is as new as the index. So a copy must keep this time, or it would
+    /// hide an edit that was made in the same instant as the last `git add`.
+    pub modified: SystemTime,
+}
+
+/// A hidden file of the repository that has a merge conflict.
+pub fn conflict_among(git_dir: &Path, is_hidden: impl Fn(&[u8]) -> bool) -> Result<Option<Vec<u8>>> {
+    let path = git_dir.join("index");
+    if !path.exists() {
+        return Ok(None);
     }
-    edit(git_dir, |index| {
-        let mut marked = Paths::new();
-        for (entry, path) in index.entries_mut_with_paths() {
-            if is_wanted(entry.flags, path) {
-                ensure!(
-                    entry.stage_raw() == 0,
-                    "{} has a merge conflict; resolve it first, or do not hide it",
-                    printable(&path.to_str_lossy())
-                );
-                entry.flags |= MARKS | Flags::EXTENDED;
-                marked.insert(path.to_vec());
-            }
-        }
-        note(marked)
-    })
+    let Index { file, .. } = Index::read(&path)?;
+    let conflicts = file.entries().iter().filter(|it| it.stage_raw() != 0);
+    let mut paths = conflicts.map(|entry| entry.path(&file));
+    Ok(paths.find(|path| is_hidden(path)).map(|path| path.to_vec()))
 }
 
-/// Marks the entries at or below `removed` as left out, as a sparse checkout does, so that git does not
-/// take them as deleted. Returns whether there were any.
-pub fn mark_absent(git_dir: &Path, removed: &Path) -> Result<bool> {
-    let git_dir = Directory::open(git_dir)?;
-    let is_removed = |path: &[u8]| Path::new(OsStr::from_bytes(path)).starts_with(removed);
-    let index = read(&git_dir)?;
-    if !index
-        .entries()
-        .iter()
-        .any(|entry| is_removed(entry.path(&index)))
-    {
-        return Ok(false);
+impl Index {
+    pub fn read(path: &Path) -> Result<Self> {
+        let metadata = path.symlink_metadata()?;
+        ensure!(metadata.is_file(), "the index is not a regular file");
+        // The index does not name its hash, but its checksum holds for only one.
+        let read = |hash| gix_index::File::at(path, hash, false, Default::default());
+        let file = read(Kind::Sha1).or_else(|_| read(Kind::Sha256));
+        Ok(Self {
+            file: file.map_err(|error| anyhow!("cannot read the index: {error}"))?,
+            modified: metadata.modified()?,
+        })
     }
-    edit(&git_dir, |index| {
-        for (entry, path) in index.entries_mut_with_paths() {
-            if entry.stage_raw() == 0 && is_removed(path) {
-                entry.flags |= Flags::SKIP_WORKTREE | Flags::EXTENDED;
+
+    pub fn bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        let written = self.file.write_to(&mut bytes, Default::default());
+        written.map_err(|error| anyhow!("cannot write the index: {error}"))?;
+        Ok(bytes)
+    }
+
+    pub fn paths(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Paths {
+        let paths = self.file.entries().iter().map(|it| it.path(&self.file));
+        let wanted = paths.filter(|path| is_wanted(path));
+        wanted.map(|path| path.to_vec()).collect()
+    }
+
+    /// Returns whether any of `paths` lacked a mark.
+    pub fn mark(&mut self, paths: &Paths) -> bool {
+        self.set_marks(paths, |_| MARKS)
+    }
+
+    /// Gives each of `paths` the marks that it has in `other`.
+    pub fn copy_marks(&mut self, paths: &Paths, other: &Self) {
+        self.set_marks(paths, |path| {
+            let entry = other.file.entry_by_path(path.into());
+            entry.map_or(Flags::empty(), |it| it.flags & MARKS)
+        });
+    }
+
+    fn set_marks(&mut self, paths: &Paths, marks_of: impl Fn(&[u8]) -> Flags) -> bool {
+        let mut has_changed = false;
+        for (entry, path) in self.file.entries_mut_with_paths() {
+            if entry.stage_raw() == 0 && paths.contains::<[u8]>(path) {
+                let mut flags = entry.flags.difference(MARKS) | marks_of(path);
+                let is_extended = flags.intersects(Flags::SKIP_WORKTREE | Flags::INTENT_TO_ADD);
+                flags.set(Flags::EXTENDED, is_extended);
+                has_changed |= flags != entry.flags;
+                entry.flags = flags;
             }
         }
-        Ok(())
-    })?;
-    Ok(true)
-}
+        has_changed
+    }
 
-pub fn unmark(git_dir: &Directory, paths: &Paths) -> Result<()> {
-    edit(git_dir, |index| {
-        for (entry, path) in index.entries_mut_with_paths() {
-            if paths.contains(path.as_bytes()) {
-                entry.flags.remove(MARKS);
-                let is_extended = entry.flags.contains(Flags::INTENT_TO_ADD);
-                entry.flags.set(Flags::EXTENDED, is_extended);
+    /// Makes the changes from `before` to `after`, except to a path that has changed here too. Returns
+    /// whether there were any.
+    pub fn merge(&mut self, before: &Self, after: &Self) -> bool {
+        let old = before.by_path();
+        let new = after.by_path();
+        let own = self.by_path();
+        let mut taken = Paths::new();
+        for path in old.keys().chain(new.keys()) {
+            let [old, new, own] = [&old, &new, &own].map(|it| it.get(path).map_or(&[][..], |it| it));
+            let is_refreshed = old.iter().map(|it| it.stat).ne(new.iter().map(|it| it.stat));
+            if is_same(own, old) && (!is_same(old, new) || is_refreshed) {
+                taken.insert(path.to_vec());
             }
         }
-        Ok(())
-    })
+        self.file
+            .remove_entries(|_, path, _| taken.contains::<[u8]>(path));
+        for path in &taken {
+            for entry in new.get(&path[..]).into_iter().flatten() {
+                let Entry {
+                    stat,
+                    id,
+                    flags,
+                    mode,
+                    ..
+                } = **entry;
+                self.file
+                    .dangerously_push_entry(stat, id, flags, mode, path[..].into());
+            }
+        }
+        self.file.sort_entries();
+        self.file.remove_tree();
+        !taken.is_empty()
+    }
+
+    /// Whether the two have the same entries, with the same times.
+    pub fn equals(&self, other: &Self) -> bool {
+        let own = self.file.entries();
+        let others = other.file.entries();
+        own.len() == others.len()
+            && own.iter().zip(others).all(|(one, another)| {
+                one.stat == another.stat
+                    && is_same(&[one], &[another])
+                    && one.path(&self.file) == another.path(&other.file)
+            })
+    }
+
+    /// A path with a conflict has several entries.
+    fn by_path(&self) -> BTreeMap<&[u8], Vec<&Entry>> {
+        let mut entries = BTreeMap::<&[u8], Vec<_>>::new();
+        for entry in self.file.entries() {
+            let of_path = entries.entry(entry.path(&self.file)).or_default();
+            of_path.push(entry);
+        }
+        entries
+    }
 }
 
-fn edit(
-    git_dir: &Directory,
-    change: impl FnOnce(&mut gix_index::File) -> Result<()>,
-) -> Result<()> {
-    let lock = Lock::take(git_dir, INDEX)?;
-    let written = git_dir.join(INDEX).metadata()?.modified()?;
-    let mut index = read(git_dir)?;
-    change(&mut index)?;
-    let mut bytes = Vec::new();
-    index
-        .write_to(&mut bytes, Default::default())
-        .map_err(|error| anyhow!("{error}"))?;
-    lock.commit(&bytes)?;
-    // git rereads each file that is as new as the index. A later time would hide an edit that was
-    // made in the same second as the last `git add`.
-    Ok(std::fs::File::open(git_dir.join(INDEX))?.set_modified(written)?)
-}
-
-fn read(git_dir: &Directory) -> Result<gix_index::File> {
-    let path = git_dir.join(INDEX);
-    ensure!(
-        path.symlink_metadata()?.is_file(),
-        "the index is not a regular file"
-    );
-    // The index does not name its hash, but its checksum holds for only one.
-    let read = |hash| gix_index::File::at(&path, hash, false, Default::default());
-    read(Kind::Sha1)
-        .or_else(|_| read(Kind::Sha256))
-        .map_err(|error| anyhow!("cannot read the index: {error}"))
+fn is_same(some: &[&Entry], others: &[&Entry]) -> bool {
+    let staged = |entry: &&Entry| (entry.id, entry.mode, entry.flags & STATE);
+    some.iter().map(staged).eq(others.iter().map(staged))
 }

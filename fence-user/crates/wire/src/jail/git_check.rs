@@ -1,5 +1,6 @@
 //! What the supervisor tells the git check, which runs in the jail in place of git.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -18,17 +19,36 @@ pub const PROGRAMS: [&str; 6] = [
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Rules {
-    /// The git directories that were there at the start. A new path on the protected list would be moved
-    /// out of their working trees when the run ends.
-    pub git_dirs: Vec<OsString>,
-    /// The names on that list.
-    pub listed: Vec<String>,
-    /// The paths that the policy takes off it.
-    pub exempt: Vec<OsString>,
-    /// The hidden files that must stay marked in their index.
-    pub marked: Vec<OsString>,
-    /// The directories of which the job has its own version.
-    pub private: Vec<OsString>,
+    pub hidden: Hidden,
+    /// The git directories whose `config` is a symlink with a mount on it.
+    pub guarded: Vec<OsString>,
+}
+
+/// The paths in working trees whose content the job does not see: hidden ones, and the directories of
+/// which it has its own version.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Hidden {
+    pub paths: BTreeSet<OsString>,
+    /// What is visible inside one of them.
+    pub except: BTreeSet<OsString>,
+}
+
+impl Hidden {
+    pub fn contains(&self, path: &Path) -> bool {
+        for above in path.ancestors().map(Path::as_os_str) {
+            if self.paths.contains(above) {
+                return true;
+            }
+            if self.except.contains(above) {
+                return false;
+            }
+        }
+        false
+    }
+
+    pub fn has_any_in(&self, directory: &Path) -> bool {
+        self.paths.iter().any(|it| Path::new(it).starts_with(directory))
+    }
 }
 
 impl Rules {

@@ -10,30 +10,78 @@ use super::repository::{Paths, Repository};
 const CHANGES_NOTHING: &str = "--quit --edit-todo --show-current-patch -h --help --dry-run";
 const STRATEGY: &str = "-s --strategy -X --strategy-option";
 
+pub struct Changes {
+    pub paths: Paths,
+    /// Where their new content comes from, if it all comes from one place, and in one step.
+    pub source: Option<Source>,
+}
+
+pub struct Source {
+    /// `None` for the index.
+    pub commit: Option<OsString>,
+    pub local_changes: LocalChanges,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum LocalChanges {
+    Kept,
+    Overwritten,
+}
+
 /// `None` for a command that writes no file, or that git will refuse by itself.
-pub fn of(line: &CommandLine, git: &Repository) -> Option<Paths> {
-    let changes = match line.name {
-        "switch" | "checkout" => checkout,
-        "restore" => restore,
-        "reset" => reset,
-        "merge" => merge,
-        "rebase" => rebase,
-        "cherry-pick" | "revert" => pick,
-        "stash" => stash,
-        "rm" => remove,
-        "apply" | "am" => apply,
-        "sparse-checkout" => rearranging::sparse_checkout,
-        "submodule" => rearranging::submodule,
-        "worktree" => rearranging::worktree,
-        _ => return None,
-    };
+pub fn of(line: &CommandLine, git: &Repository) -> Option<Changes> {
     let arguments = line.arguments("-m");
     if arguments.has(CHANGES_NOTHING) {
-        None
-    } else if arguments.has("--abort --continue --skip") {
-        Some(in_progress(&arguments, git))
-    } else {
-        changes(line, git)
+        return None;
+    }
+    let paths = match line.name {
+        "am" | "cherry-pick" | "merge" | "rebase" | "revert" if arguments.has("--abort --continue --skip") => {
+            Some(in_progress(&arguments, git))
+        }
+        "switch" | "checkout" => return checkout(line, git),
+        "restore" => return restore(line, git),
+        "reset" => return reset(line, git),
+        "merge" => return fast_forward(line, git).or_else(|| merge(line, git).map(Changes::from)),
+        "rebase" => rebase(line, git),
+        "cherry-pick" | "revert" => pick(line, git),
+        "stash" => stash(line, git),
+        "rm" => remove(line, git),
+        "apply" | "am" => apply(line, git),
+        "sparse-checkout" => rearranging::sparse_checkout(line, git),
+        "submodule" => rearranging::submodule(line, git),
+        "worktree" => rearranging::worktree(line, git),
+        _ => None,
+    };
+    paths.map(Changes::from)
+}
+
+impl From<Paths> for Changes {
+    fn from(paths: Paths) -> Self {
+        Self {
+            paths,
+            source: None,
+        }
+    }
+}
+
+/// The changes that make `paths` as they are in `commit`, or with none in the index.
+fn overwrite(git: &Repository, commit: Option<&OsStr>, paths: &[&OsStr]) -> Changes {
+    Changes {
+        paths: git.diff(commit.as_slice(), paths),
+        source: Some(Source {
+            commit: commit.map(Into::into),
+            local_changes: LocalChanges::Overwritten,
+        }),
+    }
+}
+
+fn move_to(git: &Repository, commit: OsString) -> Changes {
+    Changes {
+        paths: git.diff(&[head(), &commit], &[]),
+        source: Some(Source {
+            commit: Some(commit),
+            local_changes: LocalChanges::Kept,
+        }),
     }
 }
 
@@ -73,10 +121,10 @@ fn in_progress(arguments: &Arguments, git: &Repository) -> Paths {
     paths
 }
 
-fn checkout(line: &CommandLine, git: &Repository) -> Option<Paths> {
+fn checkout(line: &CommandLine, git: &Repository) -> Option<Changes> {
     let arguments = line.arguments("-b -B -c -C --create --force-create --orphan --conflict");
     if line.name == "switch" && arguments.has("--orphan") {
-        return Some(git.list("ls-files --full-name -z :/", &[]));
+        return Some(git.list("ls-files --full-name -z :/", &[]).into());
     }
     let target = arguments.operands.first().and_then(|name| git.commit(name));
     let first_path = if target.is_some() { 1 } else { 0 };
@@ -84,15 +132,15 @@ fn checkout(line: &CommandLine, git: &Repository) -> Option<Paths> {
     if arguments.has("-p --patch") || (line.name == "switch" && !paths.is_empty()) {
         None
     } else if !paths.is_empty() {
-        Some(git.diff(target.as_deref().as_slice(), &paths))
+        Some(overwrite(git, target.as_deref(), &paths))
     } else if arguments.has("-f --force --discard-changes") {
-        Some(git.diff(&[target.as_deref().unwrap_or(head())], &[]))
+        Some(overwrite(git, target.as_deref().or(Some(head())), &[]))
     } else {
-        Some(git.diff(&[head(), &target?], &[]))
+        Some(move_to(git, target?))
     }
 }
 
-fn restore(line: &CommandLine, git: &Repository) -> Option<Paths> {
+fn restore(line: &CommandLine, git: &Repository) -> Option<Changes> {
     let arguments = line.arguments("-s --source --conflict");
     let is_staged = arguments.has("-S --staged");
     let is_index_only = is_staged && !arguments.has("-W --worktree");
@@ -101,25 +149,40 @@ fn restore(line: &CommandLine, git: &Repository) -> Option<Paths> {
         return None;
     }
     let source = arguments.value("-s --source").or(is_staged.then(head));
-    Some(git.diff(source.as_slice(), &paths))
+    Some(overwrite(git, source, &paths))
 }
 
-fn reset(line: &CommandLine, git: &Repository) -> Option<Paths> {
+fn reset(line: &CommandLine, git: &Repository) -> Option<Changes> {
     let arguments = line.arguments("");
     let target = || git.commit(arguments.operands.first().unwrap_or(&head()));
     if arguments.has("--hard") {
-        Some(git.diff(&[&target()?], &[]))
+        Some(overwrite(git, Some(&target()?), &[]))
     } else if arguments.has("--merge --keep") {
-        Some(git.diff(&[head(), &target()?], &[]))
+        Some(move_to(git, target()?))
     } else {
         None
     }
 }
 
-fn merge(line: &CommandLine, git: &Repository) -> Option<Paths> {
-    let arguments = line.arguments(&format!(
+fn fast_forward(line: &CommandLine, git: &Repository) -> Option<Changes> {
+    let arguments = merge_arguments(line);
+    let other = match arguments.operands[..] {
+        _ if arguments.has("--no-ff --autostash -s --strategy") => return None,
+        [] => git.commit("@{upstream}".as_ref())?,
+        [name] => git.commit(name)?,
+        _ => return None,
+    };
+    git.is_ancestor(head(), &other).then(|| move_to(git, other))
+}
+
+fn merge_arguments<'a>(line: &CommandLine<'a>) -> Arguments<'a> {
+    line.arguments(&format!(
         "{STRATEGY} -m --message -F --file --into-name --cleanup"
-    ));
+    ))
+}
+
+fn merge(line: &CommandLine, git: &Repository) -> Option<Paths> {
+    let arguments = merge_arguments(line);
     if arguments
         .value("-s --strategy")
         .is_some_and(|name| name == "ours")

@@ -13,13 +13,34 @@ pub struct Repository<'a> {
     pub program: &'a Path,
     /// The command's options that say where the repository is, and how it is configured.
     pub global: &'a [OsString],
+    pub index: IndexFile,
 }
 
+/// What becomes of `GIT_INDEX_FILE`.
+pub enum IndexFile {
+    Inherited,
+    Unset,
+    At(PathBuf),
+}
+
+pub const INDEX_VARIABLE: &str = "GIT_INDEX_FILE";
+
 impl Repository<'_> {
+    /// The real git, with no argument yet.
+    pub fn command(&self) -> Command {
+        let mut git = Command::new(self.program);
+        match &self.index {
+            IndexFile::Inherited => &mut git,
+            IndexFile::Unset => git.env_remove(INDEX_VARIABLE),
+            IndexFile::At(file) => git.env(INDEX_VARIABLE, file),
+        };
+        git
+    }
+
     /// What git prints for `words`, which are separated by spaces, and then `more`. `None` if it fails:
     /// the real command will then say what is wrong.
     pub fn ask(&self, words: &str, more: &[&OsStr]) -> Option<Vec<u8>> {
-        let mut git = Command::new(self.program);
+        let mut git = self.command();
         git.args(self.global).args([
             "--no-pager",
             "-c",

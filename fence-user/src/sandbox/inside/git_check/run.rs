@@ -1,26 +1,29 @@
 //! Checks one git command, and executes it or refuses it.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::ffi::OsString;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Command, ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
 
-use fence_core::printable::printable;
 use fence_wire::jail::git_check::{PROGRAMS, Rules, real_program};
-use rustix::fs::{
-    AtFlags, CWD, Mode, OFlags, StatVfsMountFlags, StatxAttributes, StatxFlags, fstatvfs, open,
-    statx,
-};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::SignalFd;
+use nix::unistd::{Pid, getpid};
 
-use super::changes;
 use super::command_line::CommandLine;
-use super::repository::{Paths, Repository};
+use super::repository::{IndexFile, Repository};
+use super::{own_index, refusal};
+use crate::git;
 use crate::os::streams::warn;
+use crate::sandbox::git_guard::PrivateIndex;
 
-/// The commands that would record a hidden file as emptied if it had lost its mark.
-const RECORDING: [&str; 3] = ["add", "commit", "stash"];
-const MAX_NAMED: usize = 10;
 const NOT_FOUND: u8 = 127;
+/// git's own status for a fatal error.
+const FATAL: u8 = 128;
+/// How long to wait for the keeper to put back the symlink that a save of the user's has replaced.
+const MENDING: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_millis(2);
 
 /// Returns `None` unless this program was executed in place of git.
 pub fn run_if_git() -> Option<ExitCode> {
@@ -32,62 +35,51 @@ pub fn run_if_git() -> Option<ExitCode> {
     let arguments = Vec::from_iter(std::env::args_os());
     let (name, arguments) = arguments.split_first()?;
     // Under a name such as `git-upload-pack`, the first argument is no subcommand.
-    if Path::new(name).ends_with("git")
-        && let Some(line) = CommandLine::parse(arguments)
-        && let Some(refusal) = check(&line, &program)
-    {
-        warn(&refusal);
-        return Some(ExitCode::FAILURE);
-    }
-    let error = Command::new(&program).arg0(name).args(arguments).exec();
-    warn(&format!(
-        "cannot run {}: {error}; a sandbox inside the fence must leave /run/fence visible",
-        program.display()
-    ));
-    Some(NOT_FOUND.into())
-}
-
-/// Returns why the command must not run.
-fn check(line: &CommandLine, program: &Path) -> Option<String> {
-    let git = &Repository {
-        program,
-        global: line.global,
+    let line = CommandLine::parse(arguments).filter(|_| Path::new(name).ends_with("git"));
+    let mut git = Repository {
+        program: &program,
+        global: line.as_ref().map_or(&[], |line| line.global),
+        index: IndexFile::Inherited,
     };
-    if RECORDING.contains(&line.name)
+    let mut private = None;
+    let mut rewrites = Vec::new();
+    if let Some(line) = &line
         && let Some(rules) = read_rules()
-        && !rules.marked.is_empty()
     {
-        mark_again(git, &top_of_tree(git)?, &rules.marked);
+        wait_for_config(&rules.guarded);
+        private = match own_index::choose(line, &mut git, &rules.hidden) {
+            Ok(private) => private,
+            Err(error) => {
+                warn(&format!("git {} did not run, since it would take the hidden files for changed: {error:#}", line.name));
+                return Some(FATAL.into());
+            }
+        };
+        rewrites = match refusal::check(line, &git, &rules) {
+            Ok(rewrites) => rewrites,
+            Err(refusal) => {
+                warn(&refusal);
+                finish(private);
+                return Some(ExitCode::FAILURE);
+            }
+        };
     }
-    let refused = refused_paths(line, git)?;
-    if refused.is_empty() {
-        return None;
+    let mut command = git.command();
+    command.arg0(name).args(arguments);
+    if private.is_none() && rewrites.is_empty() {
+        return Some(cannot_run(&program, &command.exec()));
     }
-    Some(format!(
-        "git {} did not run, since it would change what is read-only or hidden in this run: {}. Run it outside the fence",
-        line.name,
-        list(&refused)
-    ))
-}
-
-/// The files that the command would change and must not. `None` if there is nothing to check.
-fn refused_paths(line: &CommandLine, git: &Repository) -> Option<Paths> {
-    let mut paths = changes::of(line, git)?;
-    if paths.is_empty() {
-        return None;
+    let written = rewrites.iter().try_for_each(|rewrite| rewrite.write(&git));
+    let ended = written.and_then(|()| supervise(command));
+    if !ended.as_ref().is_ok_and(ExitStatus::success) {
+        for error in rewrites.iter().filter_map(|it| it.undo(&git).err()) {
+            warn(&format!("cannot put back a protected file: {error}"));
+        }
+        if let Some(lock) = private.as_ref().and_then(PrivateIndex::users_lock) {
+            warn(&format!("the index is locked by {}", lock.display()));
+        }
     }
-    let top = top_of_tree(git)?;
-    let rules = read_rules()?;
-    let existed_at_start = git
-        .line("rev-parse --absolute-git-dir", &[])
-        .is_some_and(|dir| rules.git_dirs.contains(&dir));
-    paths.retain(|path| {
-        let full = top.join(path);
-        is_read_only(&full)
-            || rules.private.iter().any(|own| full.starts_with(own))
-            || (existed_at_start && would_be_moved_aside(&top, path, &rules))
-    });
-    Some(paths)
+    finish(private);
+    Some(ended.map_or_else(|error| cannot_run(&program, &error), end_like))
 }
 
 fn read_rules() -> Option<Rules> {
@@ -95,64 +87,61 @@ fn read_rules() -> Option<Rules> {
     serde_json::from_slice(&json).ok()
 }
 
-fn top_of_tree(git: &Repository) -> Option<PathBuf> {
-    git.line("rev-parse --show-toplevel", &[])
-        .map(PathBuf::from)
-}
-
-fn list(paths: &Paths) -> String {
-    let mut names = Vec::new();
-    for path in paths.iter().take(MAX_NAMED) {
-        names.push(printable(&path.to_string_lossy()).to_string());
+/// Until the symlink is back, git would find the user's file, and not be able to change it.
+fn wait_for_config(git_dirs: &[OsString]) {
+    let here = std::env::current_dir().unwrap_or_default();
+    let is_around = |git_dir: &&Path| git_dir.parent().is_some_and(|tree| here.starts_with(tree));
+    let mut git_dirs = git_dirs.iter().map(Path::new);
+    // The first is the shallowest, which is usually the project's.
+    let Some(git_dir) = git_dirs.clone().rfind(is_around).or_else(|| git_dirs.next()) else {
+        return;
+    };
+    let config = git_dir.join("config");
+    let started = Instant::now();
+    while !git::is_relocated(&config) && config.exists() && started.elapsed() < MENDING {
+        std::thread::sleep(RETRY);
     }
-    if paths.len() > MAX_NAMED {
-        names.push(format!("and {} more", paths.len() - MAX_NAMED));
+}
+
+/// Runs `command`, and passes on the signals that would otherwise end only this process.
+fn supervise(mut command: Command) -> std::io::Result<ExitStatus> {
+    use Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+    fence_sys::signal::set_default(libc::SIGCHLD);
+    let mut child = command.spawn()?;
+    let relayed = SigSet::from_iter([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM]);
+    relayed.thread_block()?;
+    let signals = SignalFd::new(&relayed)?;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        // The terminal has sent its signals to git too.
+        if let Ok(Some(received)) = signals.read_signal()
+            && received.ssi_code <= libc::SI_USER
+            && let Ok(signal) = Signal::try_from(received.ssi_signo as i32)
+        {
+            let _ = kill(Pid::from_raw(child.id() as i32), signal);
+        }
     }
-    names.join(", ")
 }
 
-/// Whether `path` can be neither replaced nor, if it is missing, created.
-fn is_read_only(path: &Path) -> bool {
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let nearest = path
-        .ancestors()
-        .find_map(|above| open(above, flags, Mode::empty()).ok());
-    let is_mounted = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::empty())
-        .is_ok_and(|file| file.stx_attributes.contains(StatxAttributes::MOUNT_ROOT));
-    is_mounted
-        || nearest.is_some_and(|file| {
-            fstatvfs(file).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
-        })
-}
-
-/// Whether `path` would create a path of the protected list, which the end of the run would move aside.
-fn would_be_moved_aside(top: &Path, path: &Path, rules: &Rules) -> bool {
-    let is_listed = |part: &&Path| rules.listed.iter().any(|name| part.ends_with(name));
-    let is_new =
-        |part: PathBuf| part.symlink_metadata().is_err() && !rules.exempt.contains(&part.into());
-    let in_package = path.iter().any(|part| part == "node_modules");
-    !in_package
-        && path
-            .ancestors()
-            .find(is_listed)
-            .is_some_and(|part| is_new(top.join(part)))
-}
-
-/// Sets `skip-worktree` again on the hidden files, since `git reset` and `git read-tree` can drop it.
-fn mark_again(git: &Repository, top: &Path, marked: &[OsString]) {
-    let entries = git.list("ls-files --full-name -v -z :/", &[]);
-    let unmarked = entries
-        .iter()
-        .filter_map(|row| Some(top.join(row.to_str()?.strip_prefix("H ")?)));
-    let lost = Vec::from_iter(
-        unmarked
-            .map(OsString::from)
-            .filter(|path| marked.binary_search(path).is_ok()),
-    );
-    if !lost.is_empty() {
-        git.ask(
-            "update-index --skip-worktree --",
-            &Vec::from_iter(lost.iter().map(OsStr::new)),
-        );
+fn finish(private: Option<PrivateIndex>) {
+    if let Some(Err(error)) = private.map(PrivateIndex::finish) {
+        warn(&format!("git's changes to the index wait for the next git command: {error:#}"));
     }
+}
+
+fn end_like(status: ExitStatus) -> ExitCode {
+    if let Some(signal) = status.signal() {
+        fence_sys::signal::deliver(getpid().as_raw(), signal);
+    }
+    status.code().map_or(FATAL, |code| code as u8).into()
+}
+
+fn cannot_run(program: &Path, error: &std::io::Error) -> ExitCode {
+    warn(&format!(
+        "cannot run {}: {error}; a sandbox inside the fence must leave /run/fence visible",
+        program.display()
+    ));
+    NOT_FOUND.into()
 }

@@ -23,7 +23,7 @@ use fence_core::receipt::Credentials;
 use fence_core::warning::Warning;
 use findings::Findings;
 pub use fixed_listing::keep_concealed;
-pub use git_logs::{GitLog, MASK};
+use git_logs::GitLog;
 use later::LaterCredentials;
 
 use super::inputs::Inputs;
@@ -39,6 +39,8 @@ pub struct Concealment {
     pub revealed: Vec<PathBuf>,
     /// The project's git configuration, with the job's version of each file that has a credential.
     pub git_files: Vec<(PathBuf, String)>,
+    /// Those of the project, its linked worktrees, and the submodules directly in it.
+    pub git_dirs: Vec<PathBuf>,
     pub git_logs: Vec<GitLog>,
     pub later: LaterCredentials,
     pub scrubber: Scrubber,
@@ -67,7 +69,8 @@ pub fn find(inputs: &Inputs, rules: &Files, global_git: Rc<git::Global>) -> Resu
         Rc::clone(&global_git),
         context,
     );
-    let git_logs = git_logs::find(&mut findings, &reach);
+    let git_dirs = git_logs::git_dirs(&loaded.project);
+    let git_logs = git_logs::find(&mut findings, &git_dirs, &reach, &scrubber);
     let git_files = git_files::find(&mut findings, &scrubber);
     copies::of_routes(&mut findings, &scrubber, &inputs.routes.helper_files)?;
     copies::of_variables(&mut findings, &of_variables.hidden)?;
@@ -82,6 +85,7 @@ pub fn find(inputs: &Inputs, rules: &Files, global_git: Rc<git::Global>) -> Resu
         later: LaterCredentials::new(std::mem::take(&mut findings.expected), reach),
         files: findings.into_requests(),
         git_files,
+        git_dirs,
         git_logs,
         scrubber,
         variables,

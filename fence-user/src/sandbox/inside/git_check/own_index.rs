@@ -1,0 +1,78 @@
+//! Chooses the index that a git command works on.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use bstr::ByteSlice;
+use fence_wire::jail::git_check::Hidden;
+
+use super::command_line::CommandLine;
+use super::repository::{INDEX_VARIABLE, IndexFile, Repository};
+use crate::sandbox::git_guard::PrivateIndex;
+
+/// The commands that compare the index with the working tree. An alias or a script starts one of these anew.
+#[rustfmt::skip]
+const COMPARING: &[&str] = &[
+    "add", "am", "apply", "checkout", "checkout-index", "cherry-pick", "clean", "commit", "describe", "diff",
+    "diff-files", "diff-index", "grep", "ls-files", "merge", "mv", "pull", "read-tree", "rebase", "reset",
+    "restore", "revert", "rm", "stage", "stash", "status", "switch", "update-index",
+];
+/// The commands that make another repository, or can outlive the command that started them.
+const INDEPENDENT: [&str; 4] = ["clone", "gc", "init", "maintenance"];
+
+/// Sets `git.index`. Returns the private index, if this command needs a new one.
+pub fn choose(line: &CommandLine, git: &mut Repository, hidden: &Hidden) -> Result<Option<PrivateIndex>> {
+    let mut given = std::env::var_os(INDEX_VARIABLE).map(PathBuf::from);
+    let compares = COMPARING.contains(&line.name);
+    let inherited = given.clone().filter(|file| PrivateIndex::holds(file));
+    if hidden.paths.is_empty() || !compares && inherited.is_none() {
+        return Ok(None);
+    }
+    let place = Place::of(git);
+    if let Some(file) = inherited {
+        // A hook or a submodule's command may be for another repository.
+        let git_dir = place.as_ref().map(|place| place.git_dir.clone());
+        if git_dir.is_none() || PrivateIndex::repository_of(&file) != git_dir || INDEPENDENT.contains(&line.name) {
+            git.index = IndexFile::Unset;
+            given = None;
+        }
+    }
+    let Some(Place { git_dir, top }) = place.filter(|it| compares && hidden.has_any_in(&it.top)) else {
+        return Ok(None);
+    };
+    let is_hidden = |path: &[u8]| hidden.contains(&top.join(OsStr::from_bytes(path)));
+    // git takes a relative path from the top of the working tree.
+    let given = given.map(|file| top.join(file));
+    if let Some(file) = given.filter(|file| !is_same(file, &git_dir.join("index"))) {
+        // `git reset` and `git read-tree` can drop the marks.
+        PrivateIndex::mark_in(&file, is_hidden)?;
+        return Ok(None);
+    }
+    let private = PrivateIndex::make(&git_dir, is_hidden)?;
+    if let Some(private) = &private {
+        git.index = IndexFile::At(private.file());
+    }
+    Ok(private)
+}
+
+struct Place {
+    git_dir: PathBuf,
+    top: PathBuf,
+}
+
+impl Place {
+    fn of(git: &Repository) -> Option<Self> {
+        let both = git.line("rev-parse --absolute-git-dir --show-toplevel", &[])?;
+        let (git_dir, top) = both.as_bytes().split_once_str("\n/")?;
+        Some(Self {
+            git_dir: OsStr::from_bytes(git_dir).into(),
+            top: Path::new("/").join(OsStr::from_bytes(top)),
+        })
+    }
+}
+
+fn is_same(one: &Path, other: &Path) -> bool {
+    one == other || one.canonicalize().is_ok_and(|real| real == other)
+}

@@ -37,7 +37,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::os::identity::TargetUser;
 use crate::os::streams::warn;
-use crate::sandbox::inside;
+use crate::policy_files::current_context;
+use crate::sandbox::{finish_killed_runs, inside};
 use crate::session::FAILURE;
 
 /// Run a command that can reach only the listed hosts, and get a receipt.
@@ -147,6 +148,14 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         }
         if let Some(user) = user {
             user.assume()?;
+        }
+        // An exec belongs to a run that is alive, and is started often.
+        if !matches!(command, Command::Exec(_))
+            && let Ok(context) = current_context()
+        {
+            for line in finish_killed_runs(&context) {
+                warn(&line);
+            }
         }
     }
     match command {

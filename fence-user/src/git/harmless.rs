@@ -96,7 +96,10 @@ pub fn for_new_repository(
     })
 }
 
-pub(super) fn split(settings: &Settings, keeps: impl Fn(&Key, &[Vec<u8>]) -> bool) -> (Settings, Vec<Key>) {
+pub(super) fn split(
+    settings: &Settings,
+    keeps: impl Fn(&Key, &[Vec<u8>]) -> bool,
+) -> (Settings, Vec<Key>) {
     let (kept, others) = settings
         .0
         .clone()

@@ -2,7 +2,7 @@
 //!
 //! Honest jobs write `.env`, so it cannot be on the protected list. But aider loads that file into its
 //! own environment, and takes any option from there, such as a test command. So when the run ends,
-//! those lines alone are disabled.
+//! those lines alone are held.
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
@@ -16,8 +16,6 @@ use crate::os::directory::Directory;
 use crate::os::resolved_path::ResolvedPath;
 
 pub const NAME: &str = ".env";
-/// Put in front of a variable's name.
-pub const DISABLED: &str = "DISABLED_BY_FENCE_";
 
 const OPTIONS: &str = "AIDER_*";
 /// What decides which programs aider and its git start. Honest projects set these too, so they count
@@ -54,31 +52,25 @@ pub fn uses_aider(context: &Context) -> bool {
 
 pub fn executed_in(text: &[u8], uses_aider: bool) -> Lines {
     let executed = lines(text).filter(|line| {
-        name_in(line).is_some_and(|(_, name)| {
+        name_in(line).is_some_and(|name| {
             is_among(name, &[OPTIONS]) || uses_aider && is_among(name, &EXECUTED)
         })
     });
     executed.map(|line| line.trim().into()).collect()
 }
 
-/// `old`, with the variable renamed in each of the `new` lines.
-pub fn with_disabled(old: &[u8], new: &Lines) -> Vec<u8> {
-    let mut text = Vec::new();
-    for line in lines(old) {
-        match name_in(line).filter(|_| new.contains(line.trim())) {
-            Some((at, _)) => text.extend([&line[..at], DISABLED.as_bytes(), &line[at..]].concat()),
-            None => text.extend(line),
-        }
-    }
-    text
+/// `text` without the lines that are `unwanted`.
+pub fn without(text: &[u8], unwanted: &Lines) -> Vec<u8> {
+    let kept = lines(text).filter(|line| !unwanted.contains(line.trim()));
+    kept.flatten().copied().collect()
 }
 
 fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split_inclusive(|byte| b"\r\n".contains(byte))
 }
 
-/// Where the name starts, and the name, in a line such as `export 'NAME' = value`.
-fn name_in(line: &[u8]) -> Option<(usize, &OsStr)> {
+/// The name in a line such as `export 'NAME' = value`.
+fn name_in(line: &[u8]) -> Option<&OsStr> {
     let before = &line[..line.find_byte(b'=')?];
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
     let end = before.iter().rposition(is_in_name)? + 1;
@@ -87,7 +79,7 @@ fn name_in(line: &[u8]) -> Option<(usize, &OsStr)> {
         .rposition(|byte| !is_in_name(byte))
         .map_or(0, |at| at + 1);
     let name = before[start..end].to_os_str().ok()?;
-    (!before.contains(&b'#')).then_some((start, name))
+    (!before.contains(&b'#')).then_some(name)
 }
 
 #[cfg(test)]
@@ -95,7 +87,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_new_lines_that_execute_are_disabled_however_they_are_spelled() {
+    fn only_new_lines_that_execute_are_taken_out_however_they_are_spelled() {
         let directory = tempfile::tempdir().unwrap();
         let file = directory.path().canonicalize().unwrap().join(NAME);
         std::fs::write(&file, "AIDER_MODEL=mine").unwrap();
@@ -104,10 +96,10 @@ mod tests {
         std::fs::write(&file, text).unwrap();
         assert_eq!(executed_lines(&file, false).len(), 2);
         let new = &executed_lines(&file, true) - &old;
-        std::fs::write(&file, with_disabled(text.as_bytes(), &new)).unwrap();
+        std::fs::write(&file, without(text.as_bytes(), &new)).unwrap();
         assert_eq!(
             std::fs::read_to_string(&file).unwrap(),
-            "AIDER_MODEL=mine\r\nA=$AIDER_X\r export\t'DISABLED_BY_FENCE_AIDER_LOAD' = x\n# PATH=x\nMY_PATH=x\nDISABLED_BY_FENCE_PATH=x"
+            "AIDER_MODEL=mine\r\nA=$AIDER_X\r# PATH=x\nMY_PATH=x\n"
         );
         assert_eq!(executed_lines(&file, true), old);
     }

@@ -11,7 +11,7 @@ use std::rc::Rc;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat, Timespec, Timestamps};
 use rustix::io::Errno;
 
-use super::base::{Blob, DATA, LOG, Line, Record};
+use super::base::{Blob, DATA, LOG, Line, Node, Record};
 use super::tree::{Content, Entry, Stamp, Tree, open_at};
 
 /// A file up to this size is read once, and written from memory to both places.
@@ -197,6 +197,18 @@ impl<'a> Recorder<'a> {
     pub fn record(&mut self, path: &Path, record: Record) {
         let line = Line::Had(path.into(), record);
         self.lines.push((line, Place::Final));
+    }
+
+    /// Records that the user had `node`, from an earlier base of this store, at `path`.
+    pub fn record_tree(&mut self, path: &Path, node: Option<&Node>) {
+        self.record(path, Record::Absent);
+        let mut ahead = Vec::from_iter(node.map(|node| (path.to_path_buf(), node)));
+        while let Some((path, node)) = ahead.pop() {
+            if let Some(record) = &node.record {
+                self.record(&path, record.clone());
+            }
+            ahead.extend(node.children.iter().map(|(name, it)| (path.join(name), it)));
+        }
     }
 
     /// Records that `path` is protected although its name is not on the list. `reason` reads like

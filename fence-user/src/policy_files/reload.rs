@@ -1,8 +1,6 @@
 //! Reads a running fence's policy again.
 
 use std::collections::HashSet;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use fence_core::policy::{self, Context, Loaded, Policy, PolicySummary, Request, RouteSummary};
@@ -18,8 +16,6 @@ pub struct PolicyFiles {
     first: Policy,
     in_force: Policy,
     last_read: Option<Policy>,
-    /// The files that the jail protects, each with its inode.
-    guarded: Vec<(PathBuf, Option<u64>)>,
 }
 
 /// The policy that a reload would apply.
@@ -31,24 +27,13 @@ pub struct Reread {
 
 impl PolicyFiles {
     pub fn new(request: Request, context: Context, loaded: &Loaded) -> Self {
-        let guarded = loaded
-            .guarded_files
-            .iter()
-            .filter(|file| !loaded.guarded_dirs.iter().any(|dir| file.starts_with(dir)));
         Self {
             request,
             context,
             first: loaded.policy.clone(),
             in_force: loaded.policy.clone(),
             last_read: None,
-            guarded: guarded.map(|file| (file.clone(), inode(file))).collect(),
         }
-    }
-
-    /// Stops watching the files whose replacements the job could not write either.
-    pub fn watch_only_in(&mut self, is_writable: impl Fn(&Path) -> bool) {
-        self.guarded
-            .retain(|(file, _)| file.parent().is_some_and(&is_writable));
     }
 
     pub fn reread(&mut self) -> Result<Reread> {
@@ -73,13 +58,6 @@ impl PolicyFiles {
         if let Some(policy) = self.last_read.take() {
             self.in_force = policy;
         }
-    }
-
-    /// The policy files that were replaced, and so are no longer protected. When an editor saves by
-    /// renaming, the read-only mount goes away with the old file.
-    pub fn replaced(&self) -> impl Iterator<Item = &PathBuf> {
-        let guarded = self.guarded.iter();
-        guarded.filter_map(|(file, before)| (inode(file) != *before).then_some(file))
     }
 
     /// Fails if a file whose rules are in force has been edited and is no longer trusted.
@@ -107,8 +85,4 @@ impl PolicyFiles {
         }
         Ok(())
     }
-}
-
-fn inode(file: &Path) -> Option<u64> {
-    file.metadata().ok().map(|file| file.ino())
 }

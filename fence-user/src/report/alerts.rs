@@ -23,7 +23,7 @@ impl Overview<'_> {
 
     pub fn changed_paths(&self) -> Option<Note> {
         const TEXT: &str = "A protected path appeared or changed. Other programs execute what is \
-                            there, so check any that was not moved aside:";
+                            there, so check any that is not held:";
         let paths = &self.receipt.protected_paths_changed;
         if paths.is_empty() {
             return None;

@@ -22,4 +22,6 @@ pub mod prepare;
 mod review;
 pub mod search;
 
+pub use review::finish_killed_runs;
+
 use crate::git;

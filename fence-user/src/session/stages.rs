@@ -34,8 +34,8 @@ use crate::os::privilege::{self, Rights};
 use crate::os::{clock, interfaces};
 use crate::policy_files::{PolicyFiles, current_context};
 use crate::record::{EventDecoder, HeldWarnings, Outputs, Recorder, Start};
-use crate::report;
 use crate::sandbox::listed_sockets::ListedSockets;
+use crate::{report, sandbox};
 
 /// A run whose policy is loaded.
 pub struct Session {
@@ -115,9 +115,14 @@ impl Session {
             privilege::give_up_capabilities(rights)?;
         }
 
-        // This is the first read of the project.
-        let loaded = policy::load(&options.request, &context)?;
         let mut warnings = HeldWarnings::default();
+        // Before the policy is read, which a killed job may have added to.
+        if options.purpose == Purpose::Work && rights == Rights::NoCapability {
+            for line in sandbox::finish_killed_runs(&context) {
+                warnings.print_or_hold(Warning::SetUp(line));
+            }
+        }
+        let loaded = policy::load(&options.request, &context)?;
         for text in &loaded.warnings {
             warnings.print_or_hold(Warning::SetUp(text.clone()));
         }

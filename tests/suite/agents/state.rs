@@ -172,8 +172,8 @@ fn with_a_writable_home_a_job_cannot_write_claude_codes_servers() {
     let job = job
         .in_directory("/home/alice")
         .fenced("--preset claude-code --write ~");
-    job.run().says("moved /home/alice/.claude.json aside");
+    job.run().says("/home/alice/.claude.json is held");
     lab.write("/home/alice/.claude.json", "{}");
-    job.run().fails();
+    job.run();
     assert_eq!(lab.read("/home/alice/.claude.json"), "{}");
 }

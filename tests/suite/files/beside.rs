@@ -23,21 +23,15 @@ fn a_run_starts_while_files_in_the_home_come_and_go() {
 }
 
 #[test]
-fn what_a_job_writes_to_a_file_that_the_user_has_replaced_is_saved() {
+fn a_job_writes_to_the_newest_version_of_a_file_that_a_rule_names() {
     let lab = Lab::new();
     lab.write("../log", "one\n");
-    let mut job = lab
-        .sh("echo up; read go; echo job >>~/log")
-        .fenced("--write ~/log")
-        .spawn();
+    let script = "echo up; until grep -q user ~/log && echo job >>~/log; do sleep 0.01; done";
+    let mut job = lab.sh(script).fenced("--write ~/log").spawn();
     job.expect("up\n");
     prepare(&lab, Who::User, "sed -i s/one/user/ ~/log");
-    job.send("\n");
-    job.wait()
-        .succeeds()
-        .says("the job then wrote to the old file");
-    let both = lab.sh("cat ~/log ~/.local/state/fence/runs/*/written-*");
-    both.run().prints_only("user\none\njob\n");
+    job.wait().succeeds();
+    assert_eq!(lab.read("../log"), "user\njob\n");
 }
 
 #[test]

@@ -140,32 +140,12 @@ fn a_job_can_write_a_dotenv_but_gives_aider_no_command_through_it() {
         flagged(&run),
         ["project/.env", "project/a/.env", "project/b/.env"]
     );
-    assert_eq!(
-        lab.read(".env"),
-        "AIDER_MODEL=mine\nPORT=1\nDISABLED_BY_FENCE_AIDER_TEST_CMD=x\n"
-    );
+    assert_eq!(lab.read(".env"), "AIDER_MODEL=mine\nPORT=1\n");
+    lab.fence("diff").run().prints("+AIDER_TEST_CMD=x");
     let commands = lab.sh("grep -hsE '^(export )?AIDER_(LOAD|TEST)' .env a/.env b/.env | wc -l");
     commands.run().prints_only("0\n");
     strict(&lab, script).run().succeeds();
     commands.run().prints_only("3\n");
-}
-
-#[test]
-fn a_policy_that_the_user_saves_during_a_run_is_flagged_only_where_the_job_could_then_write_it() {
-    let lab = Lab::new();
-    for (file, is_flagged) in [("../outside.yaml", false), ("inside.yaml", true)] {
-        lab.write(file, "allow: []");
-        let mut job = lab
-            .sh("echo up; read go; true")
-            .fenced(format!("--policy {file}"))
-            .spawn();
-        job.expect("up");
-        prepare(&lab, Who::User, &format!("sed -i s/allow/deny/ {file}"));
-        assert_eq!(
-            job.wait().receipt().has_limit("policy_replaced"),
-            is_flagged
-        );
-    }
 }
 
 #[test]

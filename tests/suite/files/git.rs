@@ -192,13 +192,20 @@ fn a_worktree_from_an_earlier_run_can_be_removed_moved_and_pruned() {
     let setup = "git init -qb main; mkdir .vscode; touch .vscode/tasks.json .mcp.json; git add -A; git commit -qm one";
     prepare(&lab, Who::User, setup);
     let job = |script| strict(&lab, script).fenced("--quiet").run().succeeds();
-    job("for tree in removed deleted moved .claude/worktrees/deep /tmp/far /tmp/gone; do git worktree add -q $tree; done");
+    job(
+        "for tree in removed deleted moved .claude/worktrees/deep /tmp/far /tmp/gone; do git worktree add -q $tree; done",
+    );
     prepare(&lab, Who::User, "rm -r /tmp/gone");
-    let run = job("git worktree remove removed; git worktree remove deep; git worktree remove /tmp/far
-                   rm -rf deleted; git worktree move moved there; git worktree prune");
+    let run = job(
+        "git worktree remove removed; git worktree remove deep; git worktree remove /tmp/far
+                   rm -rf deleted; git worktree move moved there; git worktree prune",
+    );
     assert_eq!(run.stderr, "");
     let after = "ls . .git/worktrees; git -C there status -s";
-    strict(&lab, after).run().succeeds().prints_only(".:\nthere\n\n.git/worktrees:\nmoved\n");
+    strict(&lab, after)
+        .run()
+        .succeeds()
+        .prints_only(".:\nthere\n\n.git/worktrees:\nmoved\n");
 }
 
 /// This needs Git LFS.
@@ -214,7 +221,9 @@ mod tools {
         job(setup).run().succeeds();
         let files = || job("find .git | sort").run().stdout;
         let before = files();
-        let run = job("git status -s; git diff --name-only").fenced("--files read-only").run();
+        let run = job("git status -s; git diff --name-only")
+            .fenced("--files read-only")
+            .run();
         run.succeeds().prints_only(" M changed.bin\nchanged.bin\n");
         assert_eq!(files(), before);
     }

@@ -54,7 +54,12 @@ fn a_command_that_would_change_a_restricted_file_changes_nothing_and_names_it() 
         changes_nothing(&lab, &flags, &format!("git switch {branch}"), path);
     }
     for command in CHECKOUTS {
-        changes_nothing(&lab, &flags, &command.replace("BRANCH", "edits"), ".vscode/settings.json");
+        changes_nothing(
+            &lab,
+            &flags,
+            &command.replace("BRANCH", "edits"),
+            ".vscode/settings.json",
+        );
     }
     for command in [
         "git merge --no-ff -m text file",
@@ -73,12 +78,18 @@ fn git_checks_out_protected_files_for_the_job_and_the_users_stay_as_they_are() {
     prepare(&lab, Who::User, BRANCHES);
     let back = "git switch -qfC main origin-main; git branch -qD new 2>/dev/null || true";
     prepare(&lab, Who::User, "git branch origin-main");
-    let more = ["git merge -q --no-ff -m text BRANCH", "git rebase -q BRANCH", "git cherry-pick BRANCH"];
+    let more = [
+        "git merge -q --no-ff -m text BRANCH",
+        "git rebase -q BRANCH",
+        "git cherry-pick BRANCH",
+    ];
     for flags in ["", FLAGS] {
         let mut script = String::new();
         let mut add = |command: &str, branch: &str, path: &str| {
             let command = command.replace("BRANCH", branch);
-            script += &format!("({command}) >&2; grep -q 2 {path}; git diff --quiet {branch}; {back}; grep -q 1 {path}\n");
+            script += &format!(
+                "({command}) >&2; grep -q 2 {path}; git diff --quiet {branch}; {back}; grep -q 1 {path}\n"
+            );
         };
         for command in CHECKOUTS {
             add(command, "file", ".envrc");
@@ -89,10 +100,17 @@ fn git_checks_out_protected_files_for_the_job_and_the_users_stay_as_they_are() {
         script += "git switch -q removes; git switch -q adds; git switch -q creates; git switch -q main
                    echo 3 >.envrc; git checkout -q -- .; git status -s
                    echo local >app; ! git switch -q file; git checkout -q app; git status -s; cat .envrc";
-        strict(&lab, &script).fenced(flags).run().succeeds().prints_only("1\n");
+        strict(&lab, &script)
+            .fenced(flags)
+            .run()
+            .succeeds()
+            .prints_only("1\n");
         strict(&lab, "git status -s").run().prints_only("");
     }
-    strict(&lab, "git switch -q file").fenced("").run().succeeds();
+    strict(&lab, "git switch -q file")
+        .fenced("")
+        .run()
+        .succeeds();
     assert_eq!(lab.read(".envrc"), "1\n");
 }
 

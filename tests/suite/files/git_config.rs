@@ -57,7 +57,8 @@ fn a_held_setting_is_shown_and_applied_only_when_it_is_named() {
     prepare(&lab, Who::User, CLONE);
     let script = "git config core.hooksPath .husky/_; git config user.email job@example.com; git config core.hooksPath";
     let run = strict(&lab, script).fenced("").run().succeeds();
-    run.prints_only(".husky/_\n").says("core.hookspath, user.email");
+    run.prints_only(".husky/_\n")
+        .says("core.hookspath, user.email");
     prepare(&lab, Who::User, "git config alias.mine status");
     lab.fence("diff").run().succeeds().prints(".husky/_");
     lab.fence("apply").run().succeeds();
@@ -70,16 +71,27 @@ fn a_held_setting_is_shown_and_applied_only_when_it_is_named() {
 #[test]
 fn the_file_stays_closed_and_keeps_the_users_edit_after_sed_replaces_the_link() {
     let lab = Lab::new();
-    prepare(&lab, Who::User, &format!("{CLONE}; git config user.name Name0"));
+    prepare(
+        &lab,
+        Who::User,
+        &format!("{CLONE}; git config user.name Name0"),
+    );
     let script = "echo up; while read go; do git config core.fsmonitor planted; echo set; done";
     let mut job = strict(&lab, script).fenced("").spawn();
     job.expect("up");
     for round in 1..=5 {
-        prepare(&lab, Who::User, &format!("sed -i s/Name./Name{round}/ .git/config"));
+        prepare(
+            &lab,
+            Who::User,
+            &format!("sed -i s/Name./Name{round}/ .git/config"),
+        );
         job.send("\n");
         job.expect("set");
         let real = lab.read(".git/config");
-        assert!(real.contains(&format!("Name{round}")) && !real.contains("planted"), "{real}");
+        assert!(
+            real.contains(&format!("Name{round}")) && !real.contains("planted"),
+            "{real}"
+        );
     }
     job.wait().succeeds().says("core.fsmonitor");
     let after = "test ! -L .git/config; test ! -e .git/fence; ! grep planted .git/config; git config user.name";
@@ -99,19 +111,31 @@ fn a_job_that_races_the_users_saves_leaves_nothing_in_the_file() {
     lab.sh(saves).run().succeeds();
     job.wait().succeeds();
     let real = lab.read(".git/config");
-    assert!(real.contains("# mine") && !real.contains("planted"), "{real}");
+    assert!(
+        real.contains("# mine") && !real.contains("planted"),
+        "{real}"
+    );
 }
 
 #[test]
 fn after_a_kill_the_next_command_puts_the_repository_back_and_holds_the_settings() {
     // What a killed git leaves, and what a user might do about the directory.
-    for damage in ["true", "touch -d 2020-01-01 .git/fence/config.lock", "rm -r .git/fence"] {
+    for damage in [
+        "true",
+        "touch -d 2020-01-01 .git/fence/config.lock",
+        "rm -r .git/fence",
+    ] {
         let lab = Lab::new();
-        prepare(&lab, Who::User, &format!("{CLONE}; git config alias.mine status"));
+        prepare(
+            &lab,
+            Who::User,
+            &format!("{CLONE}; git config alias.mine status"),
+        );
         let script = "git config alias.job log; git config color.ui never; read go";
         let job = strict(&lab, script).fenced("").spawn();
         eventually("the settings are sorted", || {
-            lab.fence("diff").run().stdout.contains("alias.job") && lab.read(".git/config").contains("never")
+            lab.fence("diff").run().stdout.contains("alias.job")
+                && lab.read(".git/config").contains("never")
         });
         kill_all(&lab, job);
         prepare(&lab, Who::User, damage);
@@ -119,15 +143,24 @@ fn after_a_kill_the_next_command_puts_the_repository_back_and_holds_the_settings
         assert!(!diff.stderr.contains("remove"), "{diff}");
         let after = "test ! -L .git/config; test ! -e .git/fence; test ! -e .git/commondir
                      git config --get-regexp alias";
-        strict(&lab, after).run().succeeds().prints_only("alias.mine status\n");
+        strict(&lab, after)
+            .run()
+            .succeeds()
+            .prints_only("alias.mine status\n");
     }
 }
 
 #[test]
 fn a_stale_lock_neither_stops_a_run_nor_is_removed() {
     let lab = Lab::new();
-    prepare(&lab, Who::User, &format!("{CLONE}; touch -d 2020-01-01 .git/config.lock"));
-    let run = strict(&lab, "git config color.ui never").fenced("--quiet").run();
+    prepare(
+        &lab,
+        Who::User,
+        &format!("{CLONE}; touch -d 2020-01-01 .git/config.lock"),
+    );
+    let run = strict(&lab, "git config color.ui never")
+        .fenced("--quiet")
+        .run();
     assert_eq!(run.succeeds().stderr, "");
     let after = "test ! -L .git/config; test -e .git/config.lock; git config color.ui";
     strict(&lab, after).run().succeeds().prints_only("never\n");

@@ -46,15 +46,20 @@ fn hidden_files_are_never_committed_as_changed() {
 fn the_users_commit_during_a_run_has_their_edit_of_a_hidden_file() {
     let lab = Lab::new();
     prepare(&lab, Who::User, TRACKED);
-    let script = "git status -s; echo up; read go; git status -s; echo job >app; git commit -qam job";
+    let script =
+        "git status -s; echo up; read go; git status -s; echo job >app; git commit -qam job";
     let mut job = strict(&lab, script).fenced(FLAGS).spawn();
     job.expect("up");
     let commit = format!("{MARKS}; echo mine | tee -a .env >>keys/a; git commit -qam mine");
     strict(&lab, &commit).run().succeeds().prints_only("");
     job.send("\n");
     job.wait().succeeds().prints_only("up\n");
-    let after = format!("{MARKS}; git status -s; git log -2 --format=%s --name-only; ls .git | grep fence || true");
-    strict(&lab, &after).run().prints_only("job\n\napp\nmine\n\n.env\nkeys/a\n");
+    let after = format!(
+        "{MARKS}; git status -s; git log -2 --format=%s --name-only; ls .git | grep fence || true"
+    );
+    strict(&lab, &after)
+        .run()
+        .prints_only("job\n\napp\nmine\n\n.env\nkeys/a\n");
 }
 
 #[test]
@@ -68,9 +73,15 @@ fn everyday_commands_leave_hidden_files_alone() {
                   echo 2 >app; git add -A; git commit -qm two; git rebase -q -x 'git status -s; git -C lib status -s' side 2>/dev/null
                   git worktree add -q /tmp/tree; git -C /tmp/tree status -s; git clone -q . /tmp/clone; git -C /tmp/clone status -s
                   export GIT_INDEX_FILE=/tmp/index; git read-tree HEAD; git add -A; git diff --cached";
-    strict(&lab, script).fenced(FLAGS).run().succeeds().prints_only("");
+    strict(&lab, script)
+        .fenced(FLAGS)
+        .run()
+        .succeeds()
+        .prints_only("");
     let after = format!("{MARKS}; git status -s; git show HEAD:.env HEAD:keys/a HEAD:side");
-    strict(&lab, &after).run().prints_only(" M .env\nsecret\nsecret\nside\n");
+    strict(&lab, &after)
+        .run()
+        .prints_only(" M .env\nsecret\nsecret\nside\n");
     let status = strict(&lab, "git status -s").fenced(format!("{FLAGS} --files read-only"));
     status.run().succeeds().prints_only("");
 }
@@ -85,7 +96,11 @@ fn what_the_user_stages_during_a_command_of_the_jobs_is_kept_even_after_a_kill()
         let script = "echo job >app; git commit -qam job 2>&1";
         let mut job = strict(&lab, script).fenced(FLAGS).spawn();
         job.expect("up");
-        prepare(&lab, Who::User, "echo mine | tee other >>.env; git add other .env");
+        prepare(
+            &lab,
+            Who::User,
+            "echo mine | tee other >>.env; git add other .env",
+        );
         if is_killed {
             kill_all(&lab, job);
             lab.fence("runs").run().succeeds();
@@ -93,18 +108,30 @@ fn what_the_user_stages_during_a_command_of_the_jobs_is_kept_even_after_a_kill()
             lab.write("/tmp/go", "");
             job.wait().succeeds();
         }
-        let after = format!("{MARKS}; git status -s; ls .git .git/info | grep -e fence -e attributes || true");
-        strict(&lab, &after).run().prints_only("M  .env\nM  other\n");
+        let after = format!(
+            "{MARKS}; git status -s; ls .git .git/info | grep -e fence -e attributes || true"
+        );
+        strict(&lab, &after)
+            .run()
+            .prints_only("M  .env\nM  other\n");
     }
 }
 
 #[test]
 fn a_locked_index_stops_the_jobs_commit_as_it_does_unfenced() {
     let lab = Lab::new();
-    prepare(&lab, Who::User, &format!("{TRACKED}; touch .git/index.lock"));
-    let run = strict(&lab, "git status -s; echo job >app; git commit -qam job").fenced(FLAGS).run();
+    prepare(
+        &lab,
+        Who::User,
+        &format!("{TRACKED}; touch .git/index.lock"),
+    );
+    let run = strict(&lab, "git status -s; echo job >app; git commit -qam job")
+        .fenced(FLAGS)
+        .run();
     run.exits(128).says("project/.git/index.lock");
-    strict(&lab, "git log --format=%s").run().prints_only("first\n");
+    strict(&lab, "git log --format=%s")
+        .run()
+        .prints_only("first\n");
 }
 
 #[test]
@@ -113,7 +140,11 @@ fn a_git_that_fence_does_not_stand_in_for_commits_no_hidden_file_as_empty() {
     let setup = "echo secret >'a \"[key]'; git add -A; git commit -qm key; echo mine >>.env; cp /usr/bin/git ~/git";
     prepare(&lab, Who::User, &format!("{TRACKED}; {setup}"));
     let script = "echo job >app; ~/git add -A; ~/git commit -qam job";
-    strict(&lab, script).fenced("--hide .env --hide a*key*").run().succeeds();
-    let after = "git show --format= --name-only; git status -s; git config --get-regexp filter || true";
+    strict(&lab, script)
+        .fenced("--hide .env --hide a*key*")
+        .run()
+        .succeeds();
+    let after =
+        "git show --format= --name-only; git status -s; git config --get-regexp filter || true";
     strict(&lab, after).run().prints_only("app\n M .env\n");
 }

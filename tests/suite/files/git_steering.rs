@@ -23,9 +23,20 @@ fn the_users_branches_remotes_and_identity_stay_as_the_user_set_them() {
         git switch -qc agent/fix; git push -qu own agent/fix; git switch -qc next origin/theirs";
     let mut job = strict(&lab, script).fenced("").spawn();
     job.expect("up");
-    let state = || strict(&lab, "git config --local --list").run().succeeds().stdout;
-    eventually("the job's remote has arrived", || state().contains("remote.own.fetch"));
-    prepare(&lab, Who::User, "git remote add added /tmp/added; git branch during");
+    let state = || {
+        strict(&lab, "git config --local --list")
+            .run()
+            .succeeds()
+            .stdout
+    };
+    eventually("the job's remote has arrived", || {
+        state().contains("remote.own.fetch")
+    });
+    prepare(
+        &lab,
+        Who::User,
+        "git remote add added /tmp/added; git branch during",
+    );
     let before = state();
     job.send("\n");
     job.wait().succeeds().says("branch.main.pushremote");
@@ -46,7 +57,10 @@ fn the_users_branches_remotes_and_identity_stay_as_the_user_set_them() {
 fn pushing_a_branch_of_the_users_to_where_it_would_go_anyway_sets_its_upstream() {
     let lab = Lab::new();
     prepare(&lab, Who::User, &format!("{CLONE}; git switch -qc plain"));
-    strict(&lab, "git push -qu origin plain").fenced("").run().is_clean();
+    strict(&lab, "git push -qu origin plain")
+        .fenced("")
+        .run()
+        .is_clean();
     let upstream = strict(&lab, "git rev-parse --abbrev-ref @{upstream}").run();
     upstream.prints_only("origin/plain\n");
 }
@@ -92,26 +106,48 @@ fn no_pointer_to_an_unreviewed_place_outlasts_the_run() {
 #[test]
 fn the_other_files_that_git_obeys_are_held_and_the_users_own_changes_stay() {
     let lab = Lab::new();
-    prepare(&lab, Who::User, &format!("{CLONE}; echo '# mine' >.git/info/attributes"));
+    prepare(
+        &lab,
+        Who::User,
+        &format!("{CLONE}; echo '# mine' >.git/info/attributes"),
+    );
     let script = "mkdir -p .git/remotes .git/branches; echo 'URL: /tmp/planted' >.git/remotes/up; echo /tmp/planted >.git/branches/up
         echo /tmp/planted >.git/objects/info/alternates; echo '* filter=planted' >>.git/info/attributes; echo up; read go";
     let mut job = strict(&lab, script).fenced("").spawn();
     job.expect("up");
-    prepare(&lab, Who::User, "git rev-parse HEAD >.git/info/grafts; echo /tmp/mine >.git/branches/mine");
+    prepare(
+        &lab,
+        Who::User,
+        "git rev-parse HEAD >.git/info/grafts; echo /tmp/mine >.git/branches/mine",
+    );
     job.send("\n");
     job.wait().succeeds().says("alternates is held");
     let after = "! grep -r planted .git; cat .git/info/attributes .git/branches/mine; test -s .git/info/grafts";
-    strict(&lab, after).run().succeeds().prints_only("# mine\n/tmp/mine\n");
-    lab.fence("diff").run().succeeds().prints("+* filter=planted");
+    strict(&lab, after)
+        .run()
+        .succeeds()
+        .prints_only("# mine\n/tmp/mine\n");
+    lab.fence("diff")
+        .run()
+        .succeeds()
+        .prints("+* filter=planted");
 }
 
 #[test]
 fn a_rebase_that_the_job_leaves_runs_none_of_its_commands_and_the_users_runs_theirs() {
     let lab = Lab::new();
-    prepare(&lab, Who::User, &format!("{CLONE}; git commit -qm two --allow-empty"));
+    prepare(
+        &lab,
+        Who::User,
+        &format!("{CLONE}; git commit -qm two --allow-empty"),
+    );
     let stop = |name: &str| format!("! git rebase -q -x false -x 'touch /tmp/{name}' HEAD~");
     strict(&lab, &stop("jobs")).fenced("").run().succeeds();
-    prepare(&lab, Who::User, "git rebase --continue; test ! -e /tmp/jobs");
+    prepare(
+        &lab,
+        Who::User,
+        "git rebase --continue; test ! -e /tmp/jobs",
+    );
 
     let mut job = lab.sh("echo up; read go").fenced("").spawn();
     job.expect("up");

@@ -19,14 +19,13 @@ fn sandbox_runtime_writes_only_where_it_says_and_keeps_the_list_there() {
         .fenced(&flags)
         .run()
         .is_clean();
-    let mut attempts = appends_to(&[
-        "/tmp/x",
-        "docs/x",
+    let protected = [
         ".git/hooks/x",
         "~/more/.mcp.json",
         "~/.claude/settings.json",
-        "~/keys/public/key",
-    ]);
+    ];
+    change_only_copies(&lab, Who::User, &flags, &protected);
+    let mut attempts = appends_to(&["/tmp/x", "docs/x", "~/keys/public/key"]);
     attempts.push("cat ~/keys/key".into());
     work_only_unfenced(&lab, Who::User, &flags, &attempts);
     let run = lab

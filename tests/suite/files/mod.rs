@@ -1,5 +1,6 @@
 //! The file sandbox, and fence's own files.
 
+mod at_work;
 mod beside;
 mod caches;
 mod credentials;
@@ -7,21 +8,24 @@ mod default;
 mod git;
 mod git_commands;
 mod git_config;
+mod git_hidden;
+mod git_steering;
 mod hard_links;
 mod home;
 mod imports;
+mod killed;
 mod large;
 mod modes;
 mod own;
 mod patterns;
+mod planted;
 mod preflight;
 mod privilege;
 mod programs;
 mod protected;
-mod quarantine;
 mod record;
 
-use fence_lab::{Job, Lab, Output, Who};
+use fence_lab::{Job, Lab, Output, Running, Who, eventually};
 
 const HOST_MODE: &str = "--files host";
 const WORKSPACE: &str = "--files workspace";
@@ -70,6 +74,28 @@ fn work_only_unfenced(lab: &Lab, who: Who, flags: &str, attempts: &[impl AsRef<s
     fenced
 }
 
+/// The job can add to each of `paths`, and sees that, but the user's files stay as they are.
+#[track_caller]
+fn change_only_copies(lab: &Lab, who: Who, flags: &str, paths: &[&str]) -> Output {
+    let paths = paths.join(" ");
+    let count = format!("cat {paths} 2>/dev/null | grep -c '^# job$' || true");
+    let script = format!("for path in {paths}; do echo '# job' >>$path; done; {count}");
+    let expected = format!("{}\n", paths.split(' ').count());
+    let job = strict(lab, &script).by(who).fenced(flags);
+    let run = job.run().succeeds().prints_only(&expected);
+    lab.sh(count).by(who).run().prints_only("0\n");
+    run
+}
+
+/// Kills every process of the lab. All are stopped first, so that none sees another die.
+fn kill_all(lab: &Lab, job: Running) {
+    let pids = Vec::from_iter(lab.processes().iter().map(u32::to_string)).join(" ");
+    let kill = lab.sh(format!("kill -STOP {pids}; kill -KILL {pids}"));
+    kill.by(Who::Root).run();
+    job.wait();
+    eventually("all are gone", || lab.processes().is_empty());
+}
+
 fn appends_to(paths: &[&str]) -> Vec<String> {
     paths
         .iter()
@@ -85,6 +111,16 @@ fn flagged(run: &Output) -> Vec<String> {
         .iter()
         .map(|path| path.replace("/home/alice/", ""))
         .collect();
+    paths.sort();
+    paths
+}
+
+/// The paths that the receipt lists as held, likewise.
+fn held(run: &Output) -> Vec<String> {
+    let receipt = run.receipt();
+    let entries = receipt.json["held"].as_array().into_iter().flatten();
+    let paths = entries.map(|entry| entry["path"].as_str().expect("a path"));
+    let mut paths = Vec::from_iter(paths.map(|path| path.replace("/home/alice/", "")));
     paths.sort();
     paths
 }

@@ -193,14 +193,14 @@ fn an_exec_that_races_with_stop_runs_or_is_told_of_the_stop() {
 }
 
 #[test]
-fn stop_says_that_a_project_that_was_moved_was_not_searched() {
+fn stop_holds_what_the_job_made_in_a_project_that_was_moved() {
     let lab = Lab::new();
     let script =
         "mkdir -p ~/src/old; cd ~/src/old; fence start --name work; mv ~/src/old ~/src/new; cd ~/src/new
                   fence exec work -- touch .envrc; fence stop work";
     let run = lab.command(["sh", "-ec", script]).run().succeeds();
-    run.says("/home/alice/src/old was moved to /home/alice/src/new");
-    assert!(receipt_of(&lab, "work").has_limit("search_unfinished"));
+    run.says("/home/alice/src/new/.envrc is held");
+    lab.sh("test ! -e ~/src/new/.envrc").run().succeeds();
 }
 
 #[test]

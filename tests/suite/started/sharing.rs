@@ -84,7 +84,7 @@ fn a_proxy_nested_sandboxes_and_git_work_in_a_started_fence() {
     for script in [
         "curl -fsS http://allowed.test/",
         "unshare -Urm mount -t tmpfs none /tmp",
-        "git commit -q --allow-empty -m one && ! touch .git/hooks/pre-commit",
+        "git commit -q --allow-empty -m one && touch .git/hooks/pre-commit",
         "echo ls >.envrc",
     ] {
         lab.sh(script).entering(&id).run().succeeds();
@@ -93,8 +93,8 @@ fn a_proxy_nested_sandboxes_and_git_work_in_a_started_fence() {
     lab.fence(format!("stop {id}"))
         .run()
         .succeeds()
-        .says(".envrc aside");
-    lab.sh("test ! -e .envrc && test ! -L .git/config")
+        .says(".envrc is held");
+    lab.sh("test ! -e .envrc && test ! -e .git/hooks/pre-commit && test ! -L .git/config")
         .run()
         .succeeds();
 }

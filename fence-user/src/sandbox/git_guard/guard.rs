@@ -87,7 +87,11 @@ impl Guard {
     pub fn copy_config(&mut self, name: String, scrubber: &Scrubber) -> Result<PathBuf> {
         let path = self.git_dir.join(GUARD_DIRECTORY).join(&name);
         let for_job = |text: &[u8]| self.for_job(Some(scrubber), text);
-        let directory = &self.relocation.as_ref().context("it has no guard")?.directory;
+        let directory = &self
+            .relocation
+            .as_ref()
+            .context("it has no guard")?
+            .directory;
         self.copy = Some(ConfigCopy::make(name, directory, &self.tree, &for_job)?);
         Ok(path)
     }
@@ -110,7 +114,12 @@ impl Guard {
     /// The files whose changes call for [`Self::sync`].
     pub fn watched(&self) -> Vec<PathBuf> {
         let directory = self.git_dir.join(GUARD_DIRECTORY);
-        let both = |copy: &ConfigCopy| [directory.join(CONFIG), directory.join(&copy.name).join(CONFIG)];
+        let both = |copy: &ConfigCopy| {
+            [
+                directory.join(CONFIG),
+                directory.join(&copy.name).join(CONFIG),
+            ]
+        };
         self.copy.iter().flat_map(both).collect()
     }
 
@@ -176,7 +185,12 @@ impl Guard {
         synced
     }
 
-    fn sync_with(&mut self, relocation: &Relocation, copy: Option<&mut ConfigCopy>, means: Means) -> Result<()> {
+    fn sync_with(
+        &mut self,
+        relocation: &Relocation,
+        copy: Option<&mut ConfigCopy>,
+        means: Means,
+    ) -> Result<()> {
         if self.name != ConfigName::Untouched {
             let relocated = relocation.relocate_again();
             if self.name == ConfigName::WrittenByJob {
@@ -192,7 +206,9 @@ impl Guard {
         let now = std::cell::LazyCell::new(|| git::branches(&self.git_dir));
         let branch = |name: &[u8]| match (&self.users_branches, &*now) {
             (_, Some(now)) if !now.contains(name) => Branch::Missing,
-            (Some(users), _) if !users.contains(name) && self.jobs_branches.contains(name) => Branch::Jobs,
+            (Some(users), _) if !users.contains(name) && self.jobs_branches.contains(name) => {
+                Branch::Jobs
+            }
             _ => Branch::Users,
         };
         let place = Place {
@@ -206,7 +222,10 @@ impl Guard {
         let mut name = self.name;
         let mut sync = || -> Result<Settings> {
             if name == ConfigName::WrittenByJob {
-                let trusted = self.before_save.clone().unwrap_or_else(|| copy.real.clone());
+                let trusted = self
+                    .before_save
+                    .clone()
+                    .unwrap_or_else(|| copy.real.clone());
                 copy.take_back(&place, &trusted, &for_job)?;
                 name = ConfigName::Untouched;
             }
@@ -261,7 +280,9 @@ pub fn make_placeholder(git_dir: &Path, placeholder: Placeholder) -> Result<()> 
     let mode = fs::metadata(git_dir.join("HEAD"))?.permissions();
     File::set_permissions(draft.as_file(), mode)?;
     match draft.persist_noclobber(directory.join(name)) {
-        Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => Err(failure.error.into()),
+        Err(failure) if failure.error.kind() != ErrorKind::AlreadyExists => {
+            Err(failure.error.into())
+        }
         _ => Ok(()),
     }
 }

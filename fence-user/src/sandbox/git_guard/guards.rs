@@ -68,13 +68,22 @@ pub fn recover(held: &Held, died: SystemTime) -> Vec<Warning> {
 
 impl Guards {
     /// Notes how the repositories are now, and changes nothing in them.
-    pub fn new(plan: &Repositories, run: &RunId, held: Option<&Held>, scrubber: &Scrubber) -> Result<Self> {
+    pub fn new(
+        plan: &Repositories,
+        run: &RunId,
+        held: Option<&Held>,
+        scrubber: &Scrubber,
+    ) -> Result<Self> {
         let mut notes = Notes::default();
         for repository in &plan.guarded {
             notes.guards.push(Guard::new(repository));
             notes.steering.add_repository(&repository.git_dir);
         }
-        notes.with_hidden_files = plan.trees.iter().map(|it| it.git_dir.clone().into()).collect();
+        notes.with_hidden_files = plan
+            .trees
+            .iter()
+            .map(|it| it.git_dir.clone().into())
+            .collect();
         let mut guards = Self::with(notes, run, held, Some(scrubber.clone()));
         guards.save(held)?;
         Ok(guards)
@@ -130,9 +139,14 @@ impl Guards {
         let text = serde_json::to_vec(&self.notes)?;
         if text != self.saved {
             let directory = Directory::open(held.directory())?.subdirectory(DIRECTORY);
-            directory.and_then(|it| it.replace(NOTES, &text)).with_context(|| {
-                format!("cannot write to {}; free some space there", shown(held.directory()))
-            })?;
+            directory
+                .and_then(|it| it.replace(NOTES, &text))
+                .with_context(|| {
+                    format!(
+                        "cannot write to {}; free some space there",
+                        shown(held.directory())
+                    )
+                })?;
             self.saved = text;
         }
         Ok(())
@@ -145,7 +159,11 @@ impl Guards {
 
     /// The locks that the keeper must go on holding.
     pub fn descriptors(&self) -> Vec<RawFd> {
-        self.notes.guards.iter().filter_map(Guard::descriptor).collect()
+        self.notes
+            .guards
+            .iter()
+            .filter_map(Guard::descriptor)
+            .collect()
     }
 
     /// Leaves the clean-up to a forked process, which has the locks too.
@@ -221,20 +239,29 @@ impl Guards {
                 && guard.has_copy()
             {
                 let config = shown(&guard.git_dir.join(CONFIG));
-                failures.push(format!("the job's last changes to {config} were not kept: {error:#}"));
+                failures.push(format!(
+                    "the job's last changes to {config} were not kept: {error:#}"
+                ));
             }
         }
         for logs in &self.notes.logs {
             let refresh = || scrubber.map_or(Ok(()), |it| logs.refresh(it));
             if let Err(error) = logs.pass_on().and_then(|()| refresh()) {
-                failures.push(format!("cannot add the job's entries to {}: {error}", shown(&logs.real)));
+                failures.push(format!(
+                    "cannot add the job's entries to {}: {error}",
+                    shown(&logs.real)
+                ));
             }
         }
         for (path, outcome) in self.notes.steering.settle(when, held) {
             let path = shown(&path);
             let line = match outcome {
-                Ok(()) => format!("the job's change to {path} is held, since your git would obey it"),
-                Err(error) => format!("the job changed {path}, which your git obeys, so check it: {error}"),
+                Ok(()) => {
+                    format!("the job's change to {path} is held, since your git would obey it")
+                }
+                Err(error) => {
+                    format!("the job changed {path}, which your git obeys, so check it: {error}")
+                }
             };
             if !self.problems.contains(&line) {
                 self.problems.push(line);
@@ -257,7 +284,9 @@ impl Guards {
         lines.append(&mut self.problems);
         for git_dir in &self.notes.with_hidden_files {
             if let Err(error) = PrivateIndex::finish_abandoned(git_dir.as_ref()) {
-                lines.push(format!("what the job last staged is not in your index: {error:#}"));
+                lines.push(format!(
+                    "what the job last staged is not in your index: {error:#}"
+                ));
             }
         }
         let mut warnings = Vec::new();
@@ -265,7 +294,10 @@ impl Guards {
         for guard in &mut self.notes.guards {
             let config = guard.git_dir.join(CONFIG);
             if guard.job_wrote_real_config {
-                warnings.push(Warning::Problem(format!("the job wrote to {}", shown(&config))));
+                warnings.push(Warning::Problem(format!(
+                    "the job wrote to {}",
+                    shown(&config)
+                )));
             }
             if !guard.held_keys.is_empty() {
                 lines.push(not_passed_on(&config, &guard.held_keys, held.as_ref()));
@@ -278,7 +310,8 @@ impl Guards {
             }
         }
         if let Some(held) = &held
-            && let Err(error) = Directory::open(held.directory()).and_then(|it| it.remove(DIRECTORY))
+            && let Err(error) =
+                Directory::open(held.directory()).and_then(|it| it.remove(DIRECTORY))
             && error.kind() != ErrorKind::NotFound
         {
             lines.push(format!("cannot tidy {}: {error}", shown(held.directory())));
@@ -289,7 +322,9 @@ impl Guards {
     }
 
     fn held(&self) -> Option<Held> {
-        Held::open(self.state_dir.as_ref()?, &self.run).ok().flatten()
+        Held::open(self.state_dir.as_ref()?, &self.run)
+            .ok()
+            .flatten()
     }
 }
 

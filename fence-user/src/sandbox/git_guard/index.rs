@@ -25,7 +25,10 @@ pub struct Index {
 }
 
 /// A hidden file of the repository that has a merge conflict.
-pub fn conflict_among(git_dir: &Path, is_hidden: impl Fn(&[u8]) -> bool) -> Result<Option<Vec<u8>>> {
+pub fn conflict_among(
+    git_dir: &Path,
+    is_hidden: impl Fn(&[u8]) -> bool,
+) -> Result<Option<Vec<u8>>> {
     let path = git_dir.join("index");
     if !path.exists() {
         return Ok(None);
@@ -97,8 +100,12 @@ impl Index {
         let own = self.by_path();
         let mut taken = Paths::new();
         for path in old.keys().chain(new.keys()) {
-            let [old, new, own] = [&old, &new, &own].map(|it| it.get(path).map_or(&[][..], |it| it));
-            let is_refreshed = old.iter().map(|it| it.stat).ne(new.iter().map(|it| it.stat));
+            let [old, new, own] =
+                [&old, &new, &own].map(|it| it.get(path).map_or(&[][..], |it| it));
+            let is_refreshed = old
+                .iter()
+                .map(|it| it.stat)
+                .ne(new.iter().map(|it| it.stat));
             if is_same(own, old) && (!is_same(old, new) || is_refreshed) {
                 taken.insert(path.to_vec());
             }

@@ -66,9 +66,18 @@ impl OwnLogs {
         // From every log, since a renamed branch takes its entries along.
         let originals = Originals::of(&real);
         for name in changed(&base, &job) {
-            let text = merge(text_of(&real, name), text_of(&base, name), text_of(&job, name), &originals);
+            let text = merge(
+                text_of(&real, name),
+                text_of(&base, name),
+                text_of(&job, name),
+                &originals,
+            );
             let is_kept = job.contains_key(name) || !text.is_empty();
-            write(&self.real.join(name), real.get(name), is_kept.then_some(&text))?;
+            write(
+                &self.real.join(name),
+                real.get(name),
+                is_kept.then_some(&text),
+            )?;
             write(&self.base().join(name), base.get(name), job.get(name))?;
         }
         Ok(())
@@ -128,7 +137,8 @@ fn parts(line: &[u8]) -> Option<(&[u8], &[u8])> {
 
 /// The job's lines, without those that the user has removed since `base`, and then the user's new ones.
 fn merge(real: &[u8], base: &[u8], job: &[u8], originals: &Originals) -> Vec<u8> {
-    let lines = |text: &[u8]| Vec::from_iter(text.lines_with_terminator().map(|it| originals.unmask(it)));
+    let lines =
+        |text: &[u8]| Vec::from_iter(text.lines_with_terminator().map(|it| originals.unmask(it)));
     let base = HashSet::<Vec<u8>>::from_iter(lines(base));
     let job = lines(job);
     let in_job = HashSet::<&[u8]>::from_iter(job.iter().map(Vec::as_slice));

@@ -83,7 +83,9 @@ impl ConfigCopy {
         let real = Settings::parse(&text)?;
         self.disown_changed(&real)?;
         let mut users = real.clone();
-        users.0.retain(|key, _| !self.own.contains(&section_of(key)));
+        users
+            .0
+            .retain(|key, _| !self.own.contains(&section_of(key)));
         users.extend(place.global.clone());
         let repository = git::Repository {
             users: &users,
@@ -147,7 +149,11 @@ impl ConfigCopy {
             let path = place.git_dir.join(CONFIG);
             let mut recorder = held.recorder();
             recorder.hold_as(&path, &text, 0o644)?;
-            let base = if changes.0.is_empty() { &text } else { &self.base };
+            let base = if changes.0.is_empty() {
+                &text
+            } else {
+                &self.base
+            };
             recorder.record_bytes(&path, base, 0o644)?;
             recorder.protect(&path, "git obeys it");
             recorder.finish()?;

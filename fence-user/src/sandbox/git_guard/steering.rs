@@ -190,7 +190,10 @@ impl SteeringFile {
     fn judge(&self, jobs: &[u8]) -> Verdict {
         let users = self.users.as_deref();
         let is_placeholder = Placeholder::ALL.iter().any(|it| it.is_at(&self.path));
-        if users == Some(jobs) || is_placeholder || jobs.is_empty() && self.writer == Writer::Unknown {
+        if users == Some(jobs)
+            || is_placeholder
+            || jobs.is_empty() && self.writer == Writer::Unknown
+        {
             return Verdict::Leave;
         }
         let directory = self.path.with_file_name("");
@@ -214,7 +217,9 @@ impl SteeringFile {
 
     /// The job may have removed the worktree, and made another in its place.
     fn judge_git_file(&self, jobs: &[u8], tree: &Path) -> Verdict {
-        let target = |text: &[u8]| Some(ResolvedPath::of(&named_by(text.strip_prefix(b"gitdir: ")?, tree)).end);
+        let target = |text: &[u8]| {
+            Some(ResolvedPath::of(&named_by(text.strip_prefix(b"gitdir: ")?, tree)).end)
+        };
         let old = self.users.as_deref().and_then(target);
         match (old, target(jobs)) {
             (Some(old), Some(new)) if old == new => Verdict::Leave,

@@ -147,6 +147,14 @@ impl HardLinks {
         workspace: &[PathBuf],
     ) -> bool {
         let inodes = BTreeSet::from_iter(self.files.keys().map(|(_, inode)| *inode));
+        // One name can be hidden, and another only be in a protected directory.
+        for linked in self.files.values().filter(|it| it.request.conceals()) {
+            for name in &linked.names {
+                if requests.shows_host(name) {
+                    protect_path(requests, name, linked.request.clone());
+                }
+            }
+        }
         let mut finished = true;
         for place in places {
             if self.with_unfound_links().next().is_none() {

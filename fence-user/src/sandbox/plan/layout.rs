@@ -17,7 +17,7 @@ use super::file_plan::FilePlan;
 use super::lookup_files::LookupFiles;
 use super::requests::MountRequests;
 use super::watch::FileWatch;
-use super::{aliases, credentials, git_program, repositories, steps};
+use super::{aliases, credentials, git_program, holdings, repositories, steps};
 
 /// The job's view of the files, ready to be mounted.
 pub struct Layout {
@@ -44,11 +44,11 @@ pub struct Layout {
 }
 
 /// What is known only once the plan has been carried out.
-pub struct Made {
+pub struct Made<'a> {
     /// The overlays.
     pub mounts: Vec<OwnedFd>,
-    /// The hidden files that are marked in a git index.
-    pub marked: Vec<PathBuf>,
+    /// Copies a protected path into the run's store.
+    pub copier: holdings::Copier<'a>,
 }
 
 /// Returns the layout, and what the keeper must check when the run ends.
@@ -58,7 +58,7 @@ pub fn complete(plan: FilePlan, made: Made) -> Result<(Layout, FileWatch)> {
         mut requests,
         private,
         credentials,
-        watch,
+        mut watch,
         ..
     } = plan;
     let context = inputs.context;
@@ -70,13 +70,13 @@ pub fn complete(plan: FilePlan, made: Made) -> Result<(Layout, FileWatch)> {
             &mut requests,
             &watch,
             &inputs.loaded.project,
-            made.marked,
-            &private.directories,
+            plan.repositories,
         )?,
     }
     let lookup_files = LookupFiles::guard(&mut requests, &inputs.project_and_home());
-    // Last, so that it repeats every restriction.
+    // After the others, so that it repeats every restriction.
     aliases::cover_second_mounts(&mut requests)?;
+    holdings::arrange(&mut requests, &mut watch, made.copier);
 
     let mut mount_plan = steps::from_requests(&requests);
     if let Some(copy) = &plan.copy {

@@ -19,6 +19,7 @@ pub(super) mod credentials;
 mod file_plan;
 mod file_rules;
 mod git_program;
+pub(super) mod holdings;
 mod inputs;
 mod layout;
 mod lookup_files;

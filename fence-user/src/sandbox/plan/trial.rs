@@ -24,12 +24,17 @@ pub struct Trial {
 pub fn for_trial(plan: FilePlan) -> Result<Trial> {
     let nothing = Made {
         mounts: Vec::new(),
-        marked: Vec::new(),
+        copier: &mut |holding| Some(holding.path.into()),
     };
     let (mut layout, watch) = layout::complete(plan, nothing)?;
     let description = describe(&layout, &watch);
     let steps = &mut layout.plan.steps;
     steps.retain(|(path, action)| has_mount_point(path.as_ref(), action));
+    for (path, action) in steps {
+        if steps::stands_for_copy(path.as_ref(), action) {
+            *action = Action::ReadOnly;
+        }
+    }
     Ok(Trial {
         layout,
         description,

@@ -1,87 +1,145 @@
-//! What the keeper must check when the run ends, since no mount can prevent it: a protected path that
-//! is created during the run, or replaced from outside the jail.
+//! What the keeper must look after, since no mount that is made at the start can: a protected path that
+//! is made during the run, or replaced from outside the jail.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use fence_core::receipt::{Limit, limits};
-use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 
+use super::holdings::Holdings;
 use super::mount_points::MountPoints;
 use super::requests::MountRequests;
-use crate::os::resolved_path::ResolvedPath;
-use crate::sandbox::git;
+use crate::git;
+use crate::held::path_text;
+use crate::os::clock;
+use crate::os::resolved_path::{ResolvedPath, location};
 use crate::sandbox::search::protected_list::{self, IN_GIT_DIR};
-use crate::sandbox::search::protected_paths::{Found, Search};
+use crate::sandbox::search::protected_paths::{Found, Kind, Search};
 
-/// Seconds and nanoseconds, as in a file's times.
-pub type FileTime = (i64, i64);
-
+/// Each path in it has no symlink above its last name.
 pub struct FileWatch {
     /// The jail's mount requests, without the restrictions that are being watched.
     pub exposure: MountRequests,
-    /// Each watched path, as it was at the start.
-    pub known: BTreeMap<PathBuf, PathState>,
+    /// The user's paths that only a mount of their own keeps from the job.
+    pub paths: BTreeMap<PathBuf, Protection>,
+    /// The missing paths that the job could make, but may not.
+    pub reserved: BTreeSet<PathBuf>,
+    /// What the policy makes read-only, be it there or not.
+    pub ruled: BTreeSet<PathBuf>,
+    /// What it hides, likewise.
+    pub hidden: BTreeSet<PathBuf>,
+    /// What it lists under `write`.
+    pub opened: Vec<PathBuf>,
     /// The search for protected paths, to be run again at the end.
     pub search: Option<Search>,
     /// What the search found at the start.
     pub found: Found,
-    /// The watched symlinks whose target may change.
-    pub relocated: BTreeSet<PathBuf>,
+    pub holdings: Holdings,
     /// The files with a hard link that was not found.
     linked: Vec<PathBuf>,
-    pub started: FileTime,
+    /// A time before any of this was read.
+    pub planned: SystemTime,
 }
 
-/// Each is `None` if that file is missing.
-pub struct PathState {
-    /// The directory entry itself.
-    pub entry: Option<FileVersion>,
-    /// What it leads to, which is the same unless it is a symlink.
-    pub target: Option<FileVersion>,
+/// Why a path is kept from the job. If there are two reasons, the one that is declared later counts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Protection {
+    /// It is one of fence's own files, which fence may be writing.
+    Own,
+    /// As [`Self::Executed`], in this linked worktree. It has no mount, so that the job can remove that.
+    InWorktree(#[serde(with = "path_text")] PathBuf),
+    /// Other programs execute it. The job gets a copy to change.
+    Executed,
+    /// It says what they execute: a symlink, or git's configuration or one of its pointers.
+    Pointer,
+    /// A `read_only` rule names it.
+    Ruled,
+    Hidden,
 }
 
-/// Differs if a file has been modified, or replaced by another of the same name.
-#[derive(PartialEq)]
-pub struct FileVersion {
-    device: u64,
-    inode: u64,
-    created: Option<SystemTime>,
-    /// The ctime of a regular file. `None` for a directory, whose mount protects its content.
-    changed: Option<FileTime>,
+impl Protection {
+    pub fn of(kind: &Kind) -> Self {
+        match kind {
+            Kind::Listed(_) | Kind::GitHooks | Kind::Referenced => Self::Executed,
+            Kind::GitConfig | Kind::GitLink(_) => Self::Pointer,
+            Kind::Locked => Self::Ruled,
+        }
+    }
+
+    pub fn is_executed(&self) -> bool {
+        matches!(self, Self::InWorktree(_) | Self::Executed | Self::Pointer)
+    }
+
+    pub fn worktree(&self) -> Option<&Path> {
+        match self {
+            Self::InWorktree(tree) => Some(tree),
+            _ => None,
+        }
+    }
 }
 
 impl FileWatch {
     pub fn new(exposure: MountRequests) -> Self {
-        let now = clock_gettime(ClockId::RealtimeCoarse);
         Self {
             exposure,
-            known: BTreeMap::new(),
+            paths: BTreeMap::new(),
+            reserved: BTreeSet::new(),
+            ruled: BTreeSet::new(),
+            hidden: BTreeSet::new(),
+            opened: Vec::new(),
             search: None,
             found: Found::default(),
-            relocated: BTreeSet::new(),
+            holdings: Holdings::default(),
             linked: Vec::new(),
-            started: (now.tv_sec, now.tv_nsec),
+            planned: clock::for_files(),
         }
     }
 
-    /// Watches `path`, if only its own mount keeps the job from changing it.
-    pub fn add(&mut self, path: &Path) {
-        self.add_resolved(path, &ResolvedPath::of(path));
+    /// Watches `path` and the symlinks on the way to it, where the job can write around them.
+    pub fn add(&mut self, resolved: &ResolvedPath, protection: Protection) {
+        for link in &resolved.links {
+            match protection {
+                Protection::InWorktree(_) | Protection::Own => {
+                    self.add_real(link, protection.clone())
+                }
+                _ => self.add_real(link, Protection::Pointer),
+            }
+        }
+        let path = &resolved.end;
+        if matches!(protection, Protection::Ruled | Protection::Own) && self.is_in_writable(path) {
+            self.ruled.insert(path.clone());
+        }
+        if resolved.exists {
+            self.add_real(path, protection);
+        } else if self.exposure.is_writable(path) {
+            self.reserved.insert(path.clone());
+        }
     }
 
-    pub fn add_resolved(&mut self, path: &Path, resolved: &ResolvedPath) {
-        if self.exposes(resolved) {
-            self.known.insert(path.into(), PathState::of(path));
+    /// Watches a path that the policy hides. The job may make a missing one, which nothing executes.
+    pub fn add_hidden(&mut self, path: &Path, resolved: &ResolvedPath) {
+        self.hidden.insert(resolved.end.clone());
+        if resolved.exists {
+            self.paths.insert(resolved.end.clone(), Protection::Hidden);
+        }
+        if path.is_symlink() && resolved.end.is_file() {
+            self.paths.insert(location(path), Protection::Hidden);
+        }
+    }
+
+    pub fn add_real(&mut self, path: &Path, protection: Protection) {
+        if self.is_in_writable(path) {
+            let known = self.paths.entry(path.into()).or_insert(Protection::Own);
+            *known = protection.max(known.clone());
         }
     }
 
     /// Watches a file with a hard link that was not found.
     pub fn add_linked(&mut self, file: &Path) {
-        self.known.insert(file.into(), PathState::of(file));
+        self.paths.entry(file.into()).or_insert(Protection::Ruled);
         self.linked.push(file.into());
     }
 
@@ -91,50 +149,59 @@ impl FileWatch {
         search: Search,
         global_git: &git::Config,
         exposure: MountRequests,
-    ) -> Vec<PathBuf> {
+    ) -> Vec<(PathBuf, Kind)> {
         self.found = search.run(global_git);
         self.search = Some(search);
-        self.exposure = exposure;
-        self.found.paths.keys().cloned().collect()
-    }
-
-    /// Notes that fence has itself made `mount_points`, so that none is taken for the job's work.
-    pub fn note_made(&mut self, mount_points: &MountPoints) {
-        for (path, state) in &mut self.known {
-            if state.target.is_none() && mount_points.will_be_made(&ResolvedPath::of(path).end) {
-                *state = PathState::of(path);
+        for path in &self.found.missing {
+            let real = ResolvedPath::of(path).end;
+            if exposure.is_writable(&real) {
+                self.reserved.insert(real);
             }
         }
+        self.exposure = exposure;
+        self.found.paths.clone().into_iter().collect()
+    }
+
+    /// Notes that fence has itself made the mount points, so that none is taken for the job's work.
+    pub fn note_made(&mut self) {
         if let Some(search) = &mut self.search {
             search.to_be_made.clear();
         }
+        self.reserved.retain(|path| !path.exists());
     }
 
-    /// Notes that fence has itself replaced `config` with a symlink.
-    pub fn note_relocated(&mut self, config: PathBuf) {
-        self.known.insert(config.clone(), PathState::of(&config));
-        self.relocated.insert(config);
-    }
-
-    /// Whether there is anything to check when the run ends.
+    /// Whether there is anything to look after.
     pub fn is_needed(&self) -> bool {
-        self.search.is_some() || !self.known.is_empty()
+        self.has_rules() || !self.paths.is_empty()
     }
 
-    /// Whether the job could change `path`, but for the restrictions that are being watched.
-    pub fn is_exposed(&self, path: &Path) -> bool {
-        self.exposes(&ResolvedPath::of(path))
+    fn has_rules(&self) -> bool {
+        self.search.is_some() || self.needs_store() || !self.hidden.is_empty()
     }
 
+    /// Whether the job could do anything that must be undone.
+    pub fn needs_store(&self) -> bool {
+        let has_roots = self.search.as_ref().is_some_and(|it| !it.roots.is_empty());
+        let is_restored = |it: &Protection| !matches!(it, Protection::Own | Protection::Hidden);
+        has_roots || !self.reserved.is_empty() || self.paths.values().any(is_restored)
+    }
+
+    /// Whether the job could change what `resolved` leads to, but for the restrictions that are being
+    /// watched.
     pub fn exposes(&self, resolved: &ResolvedPath) -> bool {
         let mut steps = resolved.links.iter().chain([&resolved.end]);
         steps.any(|step| self.exposure.is_writable(step))
     }
 
+    fn is_in_writable(&self, path: &Path) -> bool {
+        let mut both = path.ancestors().take(2);
+        both.any(|it| self.exposure.is_writable(it))
+    }
+
     /// What the file rules cannot enforce in this run.
     pub fn limits(&self) -> Vec<Limit> {
         let mut found = Vec::new();
-        if self.is_needed() {
+        if self.has_rules() {
             found.push(limits::protected_paths());
         }
         if let Some(file) = self.linked.first() {
@@ -146,8 +213,8 @@ impl FileWatch {
     /// One line for each missing path that is watched, and then the protected list.
     pub fn describe(&self, mount_points: &MountPoints) -> String {
         let mut text = String::new();
-        for (path, state) in &self.known {
-            if state.target.is_none() && !mount_points.resolve(path).exists {
+        for path in &self.reserved {
+            if !mount_points.resolve(path).exists {
                 text += &format!("watched   {}\n", path.display());
             }
         }
@@ -170,33 +237,4 @@ impl FileWatch {
         }
         text
     }
-}
-
-impl PathState {
-    pub fn of(path: &Path) -> Self {
-        let entry = path.symlink_metadata().ok();
-        let target = match &entry {
-            Some(link) if link.is_symlink() => path.metadata().ok(),
-            entry => entry.clone(),
-        };
-        Self {
-            entry: entry.map(FileVersion::of),
-            target: target.map(FileVersion::of),
-        }
-    }
-}
-
-impl FileVersion {
-    fn of(file: Metadata) -> Self {
-        Self {
-            device: file.dev(),
-            inode: file.ino(),
-            created: file.created().ok(),
-            changed: file.is_file().then(|| ctime(&file)),
-        }
-    }
-}
-
-pub fn ctime(file: &Metadata) -> FileTime {
-    (file.ctime(), file.ctime_nsec())
 }

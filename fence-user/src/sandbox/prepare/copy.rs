@@ -25,7 +25,6 @@ pub enum Origin {
 
 /// A copy whose mounts are in the plan.
 pub struct Provided {
-    held: Held,
     view: Option<OwnedFd>,
     temporary: Vec<TemporaryDirectory>,
 }
@@ -37,7 +36,7 @@ pub fn provide(
     origin: Origin,
     overlays: Overlays,
     mounts: &mut Vec<OwnedFd>,
-) -> Result<Option<Provided>> {
+) -> Result<Option<(Held, Provided)>> {
     let Some(mut wanted) = plan.copy.take() else {
         return Ok(None);
     };
@@ -48,14 +47,14 @@ pub fn provide(
 
 impl Provided {
     /// Makes the mount points that the finished `plan` needs. Returns what the keeper is to have.
-    pub fn finish(self, plan: &Plan) -> Result<(Held, CopyInUse)> {
+    pub fn finish(self, plan: &Plan) -> Result<CopyInUse> {
         for TemporaryDirectory { path, source } in &self.temporary {
             if let Some(source) = source {
                 copy::make_mount_points(plan, path, source)
                     .with_context(|| format!("cannot set up the job's own {}", shown(path)))?;
             }
         }
-        Ok((self.held, CopyInUse { view: self.view }))
+        Ok(CopyInUse { view: self.view })
     }
 }
 
@@ -66,7 +65,7 @@ fn supply(
     origin: Origin,
     overlays: Overlays,
     mounts: &mut Vec<OwnedFd>,
-) -> Result<Provided> {
+) -> Result<(Held, Provided)> {
     let project = &plan.inputs.loaded.project;
     let (held, view) = match origin {
         Origin::New => {
@@ -100,11 +99,7 @@ fn supply(
         directory.source = Some(copy::make_temporary(&held, number)?);
     }
     let temporary = wanted.temporary.directories.clone();
-    Ok(Provided {
-        held,
-        view,
-        temporary,
-    })
+    Ok((held, Provided { view, temporary }))
 }
 
 /// Returns the overlay, if anything is shared.

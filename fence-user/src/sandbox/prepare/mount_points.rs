@@ -18,7 +18,7 @@ pub fn make(plan: &mut FilePlan) -> Result<()> {
     for point in mount_points.to_make() {
         make_one(point, plan)?;
     }
-    plan.watch.note_made(&mount_points);
+    plan.watch.note_made();
 
     // The jail skips a restriction on a missing path, but it cannot mount another directory there.
     for directory in &plan.private.scratch {
@@ -41,7 +41,7 @@ fn make_one(MountPoint { path, purpose }: &MountPoint, plan: &mut FilePlan) -> R
         MadeFor::StepFile => {
             // If it stays missing, no mount covers it, so the keeper must see whether the job made it.
             if File::create_new(path).is_err() && !path.exists() {
-                plan.watch.add(path);
+                plan.watch.reserved.insert(path.clone());
             }
         }
         MadeFor::WriteRule => plan.warnings.push(Warning::Notice(match create_dir_all(path) {

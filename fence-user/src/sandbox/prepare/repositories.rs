@@ -74,7 +74,12 @@ pub fn guard(plan: &mut FilePlan, run: &RunId, held: Option<&Held>) -> Result<Gu
 
 /// Gives the job its own version of each directory of Git LFS that is read-only, and adds the overlays to
 /// `mounts`.
-pub fn open_lfs(plan: &mut FilePlan, held: Option<&Held>, overlays: Overlays, mounts: &mut Vec<OwnedFd>) {
+pub fn open_lfs(
+    plan: &mut FilePlan,
+    held: Option<&Held>,
+    overlays: Overlays,
+    mounts: &mut Vec<OwnedFd>,
+) {
     for (number, lfs) in plan.repositories.lfs.iter().enumerate() {
         let overlay = |held| {
             let upper = Guards::scratch(held, &format!("lfs-{number}"))?;
@@ -100,20 +105,28 @@ pub fn open_lfs(plan: &mut FilePlan, held: Option<&Held>, overlays: Overlays, mo
     }
 }
 
-fn relocate(guards: &mut Guards, number: usize, repository: &GuardedRepository, plan: &mut FilePlan) -> Result<()> {
+fn relocate(
+    guards: &mut Guards,
+    number: usize,
+    repository: &GuardedRepository,
+    plan: &mut FilePlan,
+) -> Result<()> {
     let git_dir = &repository.git_dir;
-    let relocated = guards.relocate(number, repository);
-    plan.watch.note_relocated(git_dir.join("config"));
-    relocated?;
+    guards.relocate(number, repository)?;
     if repository.job_gets_copy {
         let copy = guards.copy_config(number, &plan.credentials.scrubber)?;
-        plan.requests.supply_directory(&git_dir.join(GUARD_DIRECTORY), &copy);
+        plan.requests
+            .supply_directory(&git_dir.join(GUARD_DIRECTORY), &copy);
     }
     Ok(())
 }
 
 fn refuse_hidden_conflict(tree: &WorkingTree, repositories: &Repositories) -> Result<()> {
-    let is_hidden = |path: &[u8]| repositories.hidden.contains(&tree.path.join(OsStr::from_bytes(path)));
+    let is_hidden = |path: &[u8]| {
+        repositories
+            .hidden
+            .contains(&tree.path.join(OsStr::from_bytes(path)))
+    };
     if let Some(path) = conflict_among(&tree.git_dir, is_hidden)? {
         bail!(
             "{} has a merge conflict; resolve it first, or do not hide it",

@@ -1,27 +1,34 @@
 //! The keeper's life, from its fork to its last message.
 
-use std::os::fd::{AsFd, OwnedFd, RawFd};
-use std::path::PathBuf;
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
+use fence_core::policy::Context;
 use fence_core::warning::Warning;
+use fence_sys::fd::current_path;
 use fence_sys::identity::set_capabilities;
 use fence_wire::channel::{Channel, Fd, readable};
+use fence_wire::warden::{Actor, Request, ToWarden};
 use rustix::thread::CapabilitySet;
 use tokio::time::{Instant, sleep_until};
 
-use super::moved_roots::Roots;
+use super::account::Account;
+use super::following::Following;
+use super::journal::Fact;
+use super::outcome::{ChangedPaths, Outcome};
 use super::private::PrivateState;
-use super::quarantine::{self, ChangedPaths};
-use super::replaced_files::WritableFiles;
-use crate::held::Held;
+use super::taking::take_all;
+use super::warden::Warden;
 use crate::os::path_watch::PathWatch;
 use crate::os::readiness::Readiness;
 use crate::os::runtime::run_tasks;
 use crate::os::streams::warn;
 use crate::sandbox::copy::CopyInUse;
-use crate::sandbox::git_guard::Guard;
+use crate::sandbox::git_guard::Guards;
 use crate::sandbox::plan::watch::FileWatch;
 
 /// The keeper sets its inotify watches only after this long. Closing them takes the kernel
@@ -31,64 +38,77 @@ const WATCH_DELAY: Duration = Duration::from_millis(20);
 /// All that the keeper looks after.
 pub struct Duties {
     pub watch: FileWatch,
-    pub guards: Vec<Guard>,
+    pub account: Account,
+    pub warden: ToWarden,
+    pub guards: Guards,
     pub private: PrivateState,
-    pub copy: Option<(Held, CopyInUse)>,
-    /// Where protected paths are moved to.
-    pub moved_to: Option<PathBuf>,
+    pub copy: Option<CopyInUse>,
+    pub context: Context,
 }
 
 /// A pidfd of the jail's first process. It becomes readable when the whole jail is gone.
 #[derive(serde::Serialize, serde::Deserialize)]
 pub struct JailExit(pub Fd);
 
-pub fn serve(supervisor: &Channel<ChangedPaths, JailExit>, mut duties: Duties) -> Result<()> {
+#[derive(serde::Serialize, serde::Deserialize)]
+pub enum FromKeeper {
+    /// The job may start.
+    Ready,
+    Finished(ChangedPaths),
+}
+
+struct Keeper {
+    account: Account,
+    following: Following,
+    guards: Guards,
+    private: PrivateState,
+    copy: Option<CopyInUse>,
+    /// The directories that are searched, held open, each with its path at the start.
+    roots: Vec<(File, PathBuf)>,
+}
+
+impl Duties {
+    pub fn is_empty(&self) -> bool {
+        !self.watch.is_needed()
+            && self.account.held.is_none()
+            && self.guards.is_empty()
+            && self.private.is_empty()
+    }
+
+    /// What the keeper must go on holding open.
+    pub fn descriptors(&self) -> Vec<RawFd> {
+        let mut descriptors = self.guards.descriptors();
+        descriptors.extend(self.private.descriptor());
+        descriptors.extend(self.copy.as_ref().and_then(CopyInUse::descriptor));
+        descriptors.extend(self.account.descriptors());
+        descriptors.push(self.warden.stream().as_raw_fd());
+        descriptors
+    }
+}
+
+pub fn serve(supervisor: &Channel<FromKeeper, JailExit>, duties: Duties) -> Result<()> {
     // A signal to fence's process group must not end this process.
     rustix::process::setsid()?;
     set_capabilities(CapabilitySet::empty(), CapabilitySet::empty())?;
     rustix::thread::set_no_new_privs(true)?;
-    let writable = match &duties.watch.search {
-        Some(search) => &search.roots[..],
-        None => &[],
-    };
-    let roots = Roots::open(writable);
-    let files = WritableFiles::open(writable);
+    let mut keeper = Keeper::begin(duties);
 
-    let mut changed = ChangedPaths::default();
-    let mut has_run = false;
+    let mut outcome = Outcome::default();
     // With no jail to follow, the command never started.
     if let Ok(JailExit(Fd(exit))) = supervisor.receive() {
-        has_run = true;
+        keeper.following.await_start(&mut keeper.account);
+        // Ignore an error: if the supervisor has gone, the jail goes too.
+        let _ = supervisor.send(&FromKeeper::Ready);
+        keeper.following.look_for_early_changes(&keeper.account);
         // If the files cannot be watched, they are still compared at the end.
-        let _ = duties.sync_until(&exit);
+        let _ = keeper.sync_until(&exit);
         while readable([exit.as_fd()], None) == [false] {}
-        changed = quarantine::finish(&duties.watch, duties.moved_to.as_deref());
-        if let Some(search) = &duties.watch.search {
-            search.save_indexes();
-        }
-        roots.flag_moved(&mut changed);
-        changed.warnings.extend(
-            files
-                .rescue(duties.moved_to.as_deref())
-                .into_iter()
-                .map(Warning::Problem),
-        );
+        keeper.take_what_the_job_made(&mut outcome);
     }
-    if let Some((held, copy)) = duties.copy.filter(|_| has_run) {
-        changed.warnings.extend(copy.finish(&held));
-        if let Some(search) = &duties.watch.search {
-            let _ = crate::held::close(held, &search.context);
-        }
-    }
-    for guard in duties.guards {
-        changed
-            .warnings
-            .extend(guard.finish().into_iter().map(Warning::Problem));
-    }
-    changed
-        .warnings
-        .extend(duties.private.finish().into_iter().map(Warning::Problem));
-    if supervisor.send(&changed).is_err() {
+    let finished = FromKeeper::Finished(keeper.finish(outcome));
+    if supervisor.send(&finished).is_err()
+        && let FromKeeper::Finished(changed) = finished
+    {
         // The supervisor has gone, and with it the record.
         for warning in &changed.warnings {
             if let Warning::Problem(text) = warning {
@@ -99,47 +119,141 @@ pub fn serve(supervisor: &Channel<ChangedPaths, JailExit>, mut duties: Duties) -
     Ok(())
 }
 
-impl Duties {
-    pub fn is_empty(&self) -> bool {
-        !self.watch.is_needed() && self.guards.is_empty() && self.private.is_empty()
-    }
-
-    /// The locks that the keeper must go on holding.
-    pub fn descriptors(&self) -> Vec<RawFd> {
-        let guards = self.guards.iter().filter_map(Guard::descriptor);
-        let mut all = Vec::from_iter(guards.chain(self.private.descriptor()));
-        if let Some((held, copy)) = &self.copy {
-            all.extend(held.descriptors());
-            all.extend(copy.descriptor());
+impl Keeper {
+    fn begin(duties: Duties) -> Self {
+        let account = duties.account;
+        let mut request = Request {
+            time_of_death: account.new_time_of_death().map(|file| Fd(file.into())),
+            ..Request::default()
+        };
+        duties.guards.ask(&mut request);
+        let warden = Warden::new(duties.warden);
+        let open = |root: &PathBuf| {
+            let mut options = File::options();
+            let flags = libc::O_PATH | libc::O_DIRECTORY;
+            let file = options.read(true).custom_flags(flags).open(root).ok()?;
+            Some((file, root.clone()))
+        };
+        Self {
+            roots: account.ledger.roots.keys().filter_map(open).collect(),
+            following: Following::begin(warden, duties.watch, duties.context, request, &account),
+            account,
+            guards: duties.guards,
+            private: duties.private,
+            copy: duties.copy,
         }
-        all
     }
 
     /// Keeps the job's copies in step with the user's files, until `exit` is readable.
     fn sync_until(&mut self, exit: &OwnedFd) -> Result<()> {
-        let mut paths = Vec::from_iter(self.guards.iter().flat_map(Guard::watched));
+        let mut paths = self.guards.watched();
         paths.extend(self.private.watched());
-        let patience = (!paths.is_empty()).then_some(WATCH_DELAY);
-        if readable([exit.as_fd()], patience) == [true] {
-            return Ok(());
-        }
         run_tasks(async {
-            let mut files = PathWatch::new(paths)?;
             let exit = Readiness::new(exit)?;
+            let reports = Readiness::new(self.following.warden.socket())?;
+            let mut files = None;
+            let mut due = (!paths.is_empty()).then(|| Instant::now() + WATCH_DELAY);
             loop {
-                for guard in &mut self.guards {
-                    // Ignore an error: a file may be half written. `finish` reports what still fails.
-                    let _ = guard.sync();
-                }
-                self.private.sync();
-                let retry_at = self.private.retry_at().map(Instant::from_std);
+                self.follow();
+                let has_work = self.following.has_work();
                 tokio::select! {
                     biased;
                     exited = exit.woken() => return Ok(exited?),
-                    changed = files.changed() => changed?,
-                    () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => {}
+                    changed = changed(&mut files) => changed?,
+                    () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+                    () = tokio::task::yield_now(), if has_work => continue,
+                    _ = reports.woken(), if !self.following.warden.is_gone() => continue,
                 }
+                if files.is_none() {
+                    // Without inotify, the copies are compared at the end.
+                    files = PathWatch::new(paths.clone()).ok();
+                }
+                self.guards.sync();
+                self.private.sync();
+                due = self.private.retry_at().map(Instant::from_std);
             }
         })
+    }
+
+    fn follow(&mut self) {
+        let mut is_news = false;
+        self.following.step(&mut self.account, &mut |event| {
+            is_news |= self.guards.saw(event);
+        });
+        if self.account.ledger.is_blind {
+            self.guards.lost();
+        }
+        if is_news {
+            self.guards.sync();
+        }
+    }
+
+    fn take_what_the_job_made(&mut self, outcome: &mut Outcome) {
+        self.following.warden.read_to_end(&mut self.account);
+        self.follow();
+        self.note_moved_roots();
+        if self.account.ledger.is_blind {
+            self.account.ledger.ended = self.account.time_of_death();
+        }
+        let last = self.following.last_versions(&self.account);
+        let Following { warden, search, .. } = &mut self.following;
+        if let Some(search) = search {
+            self.account.ledger.update(search);
+        }
+        let mut catch_up = |account: &mut Account| warden.ask(&Request::default(), account);
+        take_all(
+            &mut self.account,
+            search.as_ref(),
+            &last,
+            &mut catch_up,
+            outcome,
+        );
+        if let Some(search) = search {
+            search.save_indexes();
+        }
+
+        for loss in &warden.losses {
+            outcome.note_unwatched(Path::new(&loss.path), &loss.why);
+        }
+        for failure in &self.following.uncovered {
+            outcome.note_unwatched(Path::new(&failure.path), &failure.why);
+        }
+    }
+
+    /// No event tells that a directory above a root was renamed.
+    fn note_moved_roots(&mut self) {
+        for (file, from) in std::mem::take(&mut self.roots) {
+            if file.metadata().is_ok_and(|it| it.nlink() > 0)
+                && let Ok(now) = current_path(file.as_raw_fd())
+                && self.account.ledger.roots.contains_key(&from)
+                && !self.account.ledger.roots.contains_key(&now)
+            {
+                let by = Actor::Outside;
+                self.account.note(&now, Fact::Moved { from, by });
+            }
+        }
+    }
+
+    fn finish(self, outcome: Outcome) -> ChangedPaths {
+        let of_guards = self.guards.finish();
+        let mut changed = outcome.finish(&self.account);
+        changed.warnings.extend(of_guards);
+        let of_private = self.private.finish().into_iter();
+        changed.warnings.extend(of_private.map(Warning::Problem));
+        if self.account.ledger.started.is_none() {
+            self.account.abandon();
+            return changed;
+        }
+        if let Some((copy, held)) = self.copy.zip(self.account.held.as_ref()) {
+            changed.warnings.extend(copy.finish(held));
+        }
+        changed.close(self.account, &self.following.context)
+    }
+}
+
+async fn changed(files: &mut Option<PathWatch>) -> std::io::Result<()> {
+    match files {
+        Some(files) => files.changed().await,
+        None => std::future::pending().await,
     }
 }

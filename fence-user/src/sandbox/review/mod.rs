@@ -1,21 +1,38 @@
 //! The keeper: the process that looks after the user's files during a run and after it.
 //!
-//! It passes on git settings and sign-ins while the job runs. When the jail is gone, it moves new
-//! protected paths aside and puts the repositories back as they were. It is a process of its own, so
-//! that all of this also happens if the supervisor is killed.
+//! While the job runs, it passes on git settings, sign-ins and the user's saves, and has each protected
+//! path covered again that the user replaces. When the jail is gone, it takes what the job made at a
+//! protected path into the run's store, and puts the repositories back as they were. It is a process of
+//! its own, so that all of this also happens if the supervisor is killed. If it is killed too, the next
+//! fence command finishes its work from the [`journal`].
 //!
 //! It runs outside the jail as the job's user, with no capability. It reads what the job wrote, and
 //! never executes it.
 
+mod account;
+mod adoption;
+mod authors;
 mod caches;
-mod changes;
+mod copies;
+mod duplicates;
+mod following;
+mod journal;
 mod keeper;
-mod moved_roots;
+mod ledger;
+mod new_config;
+mod outcome;
 mod private;
-mod quarantine;
-mod replaced_files;
+mod recovery;
+mod statements;
+mod taking;
+mod tracked;
+mod undo;
+mod warden;
 
+pub(super) use account::Account;
 pub(super) use caches::CacheSet;
-pub(super) use keeper::{Duties, JailExit, serve};
+pub(super) use keeper::{Duties, FromKeeper, JailExit, serve};
+pub use outcome::ChangedPaths;
 pub(super) use private::PrivateState;
-pub use quarantine::ChangedPaths;
+pub use recovery::finish_killed_runs;
+pub(super) use recovery::take_over;

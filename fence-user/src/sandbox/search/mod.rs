@@ -3,6 +3,7 @@
 //! The supervisor runs this code before the job starts, and the keeper after it has ended. It
 //! only reads, except for `Search::save_indexes`, which the planner does not call.
 
+mod near;
 pub(super) mod protected_paths;
 pub(super) mod shared_files;
 mod tree;

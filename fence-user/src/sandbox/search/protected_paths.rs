@@ -57,15 +57,18 @@ pub struct Found {
     /// Each of these exists, possibly as a dangling symlink.
     pub paths: BTreeMap<PathBuf, Kind>,
     pub git_dirs: BTreeSet<PathBuf>,
-    /// Each `.env` that has lines which execute, with those lines.
+    /// The paths that one of those names, and that do not exist.
+    pub missing: BTreeSet<PathBuf>,
+    /// Each `.env`, with its lines that execute.
     pub dotenvs: BTreeMap<PathBuf, dotenv::Lines>,
     /// The directories that could not be searched completely.
     pub unfinished: Vec<PathBuf>,
 }
 
-struct Finder<'a> {
+pub(super) struct Finder<'a> {
     search: &'a Search,
     global: &'a Config,
+    is_trusted: &'a dyn Fn(&Path) -> bool,
     trees: BTreeSet<PathBuf>,
     /// Git directories to walk, which may lie outside every root.
     storage: Vec<PathBuf>,
@@ -91,8 +94,7 @@ impl Search {
             finder.walk(root, &scan);
             self.indexes.borrow_mut().insert(root.clone(), scan);
         }
-        finder.follow_links();
-        finder.found
+        finder.finish()
     }
 
     /// Looks only in `directories` of the project, for a caller that has walked it already.
@@ -112,19 +114,12 @@ impl Search {
         for directory in around.chain(directories.iter().copied()) {
             finder.tree(directory, Marks::ALL);
         }
-        finder.follow_links();
-        finder.found
+        finder.finish()
     }
 
     /// It starts with the paths that settings name.
     fn finder<'a>(&'a self, global: &'a Config) -> Finder<'a> {
-        let mut finder = Finder {
-            search: self,
-            global,
-            trees: BTreeSet::new(),
-            storage: Vec::new(),
-            found: Found::default(),
-        };
+        let mut finder = Finder::new(self, global, &|_| true);
         if self.protect_git {
             let Config { files, hooks, .. } = global;
             for path in files.iter().chain(hooks).filter(|path| path.is_absolute()) {
@@ -191,8 +186,28 @@ impl Found {
     }
 }
 
-impl Finder<'_> {
-    fn walk(&mut self, root: &Path, scan: &Scan) {
+impl<'a> Finder<'a> {
+    pub fn new(
+        search: &'a Search,
+        global: &'a Config,
+        is_trusted: &'a dyn Fn(&Path) -> bool,
+    ) -> Self {
+        Self {
+            search,
+            global,
+            is_trusted,
+            trees: BTreeSet::new(),
+            storage: Vec::new(),
+            found: Found::default(),
+        }
+    }
+
+    pub fn finish(mut self) -> Found {
+        self.follow_links();
+        self.found
+    }
+
+    pub fn walk(&mut self, root: &Path, scan: &Scan) {
         for (below, marks) in scan.index.marked() {
             let directory = || tree::joined(root, below);
             if marks.is_git_dir() {
@@ -211,7 +226,7 @@ impl Finder<'_> {
     }
 
     /// Adds the protected paths directly in `directory`, and those of its repository.
-    fn tree(&mut self, directory: &Path, marks: Marks) {
+    pub fn tree(&mut self, directory: &Path, marks: Marks) {
         if !self.trees.insert(directory.into()) {
             return;
         }
@@ -226,6 +241,9 @@ impl Finder<'_> {
             return;
         }
         let dot_git = directory.join(".git");
+        if !(self.is_trusted)(&dot_git) {
+            return;
+        }
         let git_dir = git::git_dir(directory);
         if !dot_git.is_dir() {
             self.add(
@@ -250,17 +268,18 @@ impl Finder<'_> {
         let mut homes = self.search.context.homes();
         let uses_aider = homes.any(|home| home.join(".aider").is_dir());
         let lines = dotenv::executed_lines(&file, uses_aider);
-        if !lines.is_empty() {
-            self.found.dotenvs.insert(file, lines);
-        }
+        self.found.dotenvs.insert(file, lines);
     }
 
-    fn git_dir(&mut self, git_dir: &Path, tree: Option<&Path>) {
+    pub fn git_dir(&mut self, git_dir: &Path, tree: Option<&Path>) {
         let is_new = self.found.git_dirs.insert(git_dir.into());
         if !self.search.protect_git || !is_new && tree.is_none() {
             return;
         }
         let common = git::common_dir(git_dir);
+        if !(self.is_trusted)(&common.join("config")) {
+            return;
+        }
         let mut directories = vec![git_dir, &common];
         directories.dedup();
         for dir in directories {
@@ -325,7 +344,15 @@ impl Finder<'_> {
     fn add(&mut self, path: &Path, kind: Kind) {
         let exempt = &self.search.exempt;
         let will_exist = path.symlink_metadata().is_ok() || self.search.to_be_made.contains(path);
-        if will_exist && (exempt.is_empty() || !exempt.contains(&location(path))) {
+        if !will_exist && (kind != Kind::Referenced || path.ends_with("config.worktree"))
+            || !exempt.is_empty() && exempt.contains(&location(path))
+            || !(self.is_trusted)(path)
+        {
+            return;
+        }
+        if !will_exist {
+            self.found.missing.insert(path.into());
+        } else if !git::is_run_time_file(path) {
             let known = self
                 .found
                 .paths

@@ -5,14 +5,12 @@
 //! the supervisor cannot point that child at any other file.
 
 use std::cell::RefCell;
-use std::ffi::OsString;
 
 use anyhow::{Context, Result, anyhow};
 use fence_core::warning::Warning;
 use fence_wire::channel::{self, Channel, Sender};
 use fence_wire::child::{Child, Fork};
 use fence_wire::outcome::{self, Outcome};
-use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use crate::os::channel::AsyncChannel;
@@ -33,7 +31,6 @@ pub enum FileReader {
 pub enum Request {
     Reread(Sender<Outcome<Reread>>),
     Commit,
-    Replaced(Sender<Vec<OsString>>),
 }
 
 impl FileReader {
@@ -81,22 +78,6 @@ impl FileReader {
         }
         Ok(())
     }
-
-    /// See [`PolicyFiles::replaced`]. It blocks, so call it once the runtime has ended.
-    pub fn replaced(&self) -> Result<Vec<OsString>> {
-        let child = match self {
-            Self::InProcess(files) => return Ok(replaced(&files.borrow())),
-            Self::Child(child) => child,
-        };
-        let (to_answer, answer) = channel::one_way()?;
-        // A stopped child would hold up the end of the run.
-        child.signal(Signal::CONT);
-        child
-            .channel()
-            .send(&Request::Replaced(to_answer))
-            .context(HAS_ENDED)?;
-        answer.receive().context(HAS_ENDED)
-    }
 }
 
 async fn send(child: &Child<Request, Warning>, request: Request) -> Result<()> {
@@ -137,10 +118,5 @@ fn answer(request: Request, files: &mut PolicyFiles) {
     match request {
         Request::Reread(to) => _ = to.send(&outcome::of(files.reread())),
         Request::Commit => files.commit(),
-        Request::Replaced(to) => _ = to.send(&replaced(files)),
     }
-}
-
-fn replaced(files: &PolicyFiles) -> Vec<OsString> {
-    files.replaced().map(Into::into).collect()
 }

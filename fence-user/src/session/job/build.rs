@@ -59,11 +59,18 @@ pub fn build_jail(
     // Loading the programs takes longest, so it starts first.
     let landlock = outside::choose_landlock(session.policy());
     let stub = Stub::bind(relays.route_ports())?;
-    let (_warden, to_keeper) = channel::pair()?;
+    let (warden, to_keeper) = channel::pair()?;
     let (pending_job, init) = request_jail(helper, session, workload, &landlock, &stub, to_keeper)?;
     workload.settle_streams(helper, &session.outputs)?;
 
-    let mut files = JobFiles::lay_out(session, &relays, &landlock, ask_files, Overlays(&init))?;
+    let mut files = JobFiles::lay_out(
+        session,
+        &relays,
+        &landlock,
+        ask_files,
+        Overlays(&init),
+        warden,
+    )?;
     let layout = &mut files.layout;
     let mounting = outside::choose_mounting(session.policy(), &landlock, &mut layout.warnings)?;
     let restrictions = Restrictions { landlock, mounting };
@@ -87,8 +94,7 @@ pub fn build_jail(
     let (mut jail, listen_requests) = pending_jail.wait()?;
     workload.wait_until_confined()?;
 
-    let mut policy_files = session.policy_files();
-    policy_files.watch_only_in(|directory| layout.requests.is_writable(directory));
+    let policy_files = session.policy_files();
     let host_files = follow_host_files(layout, &mut jail);
     let parts = Parts {
         maps,

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use fence_wire::jail::restrictions::Landlock;
+use fence_wire::warden::ToWarden;
 
 use super::copy;
 use super::relays::Relays;
@@ -31,6 +32,7 @@ impl JobFiles {
         landlock: &Landlock,
         ask_files: Vec<PathBuf>,
         overlays: Overlays,
+        warden: ToWarden,
     ) -> Result<Self> {
         let inputs = Inputs {
             loaded: &session.loaded,
@@ -52,8 +54,14 @@ impl JobFiles {
                     upstreams: relays.proxy.upstreams.clone(),
                 };
                 let origin = copy::origin(session)?;
-                let (layout, keeper) =
-                    prepare(plan, &session.id, Rc::new(vendors), overlays, origin)?;
+                let (layout, keeper) = prepare(
+                    plan,
+                    &session.id,
+                    Rc::new(vendors),
+                    overlays,
+                    origin,
+                    warden,
+                )?;
                 Ok(Self {
                     layout,
                     keeper,

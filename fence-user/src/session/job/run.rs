@@ -1,6 +1,5 @@
 //! Runs the commands of a prepared jail and closes its record, as one ordered list of steps.
 
-use std::ffi::OsString;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -192,11 +191,8 @@ fn record_leftovers(fence: &Fence, job: &Path) {
 
 fn record_changed_files(running: &Running, keeper: &Keeper) -> Result<()> {
     let changed = keeper.finish()?;
-    let replaced: Vec<OsString> = running.reader.replaced()?;
     running.live.fence.record(|recorder| {
-        for file in replaced {
-            recorder.warn(Warning::Limit(limits::policy_replaced(file.as_ref())));
-        }
+        recorder.held(changed.held);
         for path in changed.paths {
             recorder.protected_path_changed(path.as_ref());
         }

@@ -47,7 +47,9 @@ impl Hidden {
     }
 
     pub fn has_any_in(&self, directory: &Path) -> bool {
-        self.paths.iter().any(|it| Path::new(it).starts_with(directory))
+        self.paths
+            .iter()
+            .any(|it| Path::new(it).starts_with(directory))
     }
 }
 

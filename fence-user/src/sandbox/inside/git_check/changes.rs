@@ -35,7 +35,9 @@ pub fn of(line: &CommandLine, git: &Repository) -> Option<Changes> {
         return None;
     }
     let paths = match line.name {
-        "am" | "cherry-pick" | "merge" | "rebase" | "revert" if arguments.has("--abort --continue --skip") => {
+        "am" | "cherry-pick" | "merge" | "rebase" | "revert"
+            if arguments.has("--abort --continue --skip") =>
+        {
             Some(in_progress(&arguments, git))
         }
         "switch" | "checkout" => return checkout(line, git),

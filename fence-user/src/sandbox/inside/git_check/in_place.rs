@@ -40,7 +40,10 @@ impl Rewrite {
             return None;
         }
         let row = match &source.commit {
-            Some(commit) => git.ask("ls-tree --full-tree", &[commit, "--".as_ref(), inside.as_ref()]),
+            Some(commit) => git.ask(
+                "ls-tree --full-tree",
+                &[commit, "--".as_ref(), inside.as_ref()],
+            ),
             None => git.ask("ls-files --stage --", &[&pathspec]),
         };
         let old_mode = file.permissions().mode() & 0o777;

@@ -23,7 +23,11 @@ const COMPARING: &[&str] = &[
 const INDEPENDENT: [&str; 4] = ["clone", "gc", "init", "maintenance"];
 
 /// Sets `git.index`. Returns the private index, if this command needs a new one.
-pub fn choose(line: &CommandLine, git: &mut Repository, hidden: &Hidden) -> Result<Option<PrivateIndex>> {
+pub fn choose(
+    line: &CommandLine,
+    git: &mut Repository,
+    hidden: &Hidden,
+) -> Result<Option<PrivateIndex>> {
     let mut given = std::env::var_os(INDEX_VARIABLE).map(PathBuf::from);
     let compares = COMPARING.contains(&line.name);
     let inherited = given.clone().filter(|file| PrivateIndex::holds(file));
@@ -34,12 +38,16 @@ pub fn choose(line: &CommandLine, git: &mut Repository, hidden: &Hidden) -> Resu
     if let Some(file) = inherited {
         // A hook or a submodule's command may be for another repository.
         let git_dir = place.as_ref().map(|place| place.git_dir.clone());
-        if git_dir.is_none() || PrivateIndex::repository_of(&file) != git_dir || INDEPENDENT.contains(&line.name) {
+        if git_dir.is_none()
+            || PrivateIndex::repository_of(&file) != git_dir
+            || INDEPENDENT.contains(&line.name)
+        {
             git.index = IndexFile::Unset;
             given = None;
         }
     }
-    let Some(Place { git_dir, top }) = place.filter(|it| compares && hidden.has_any_in(&it.top)) else {
+    let Some(Place { git_dir, top }) = place.filter(|it| compares && hidden.has_any_in(&it.top))
+    else {
         return Ok(None);
     };
     let is_hidden = |path: &[u8]| hidden.contains(&top.join(OsStr::from_bytes(path)));

@@ -19,7 +19,10 @@ const MAX_NAMED: usize = 10;
 /// Returns the mounted files that must be written for the command, or why it must not run.
 pub fn check(line: &CommandLine, git: &Repository, rules: &Rules) -> Result<Vec<Rewrite>, String> {
     let changes = changes::of(line, git).filter(|it| !it.paths.is_empty());
-    let top = || git.line("rev-parse --show-toplevel", &[]).map(PathBuf::from);
+    let top = || {
+        git.line("rev-parse --show-toplevel", &[])
+            .map(PathBuf::from)
+    };
     let Some((changes, top)) = changes.and_then(|it| Some((it, top()?))) else {
         return Ok(Vec::new());
     };
@@ -27,7 +30,8 @@ pub fn check(line: &CommandLine, git: &Repository, rules: &Rules) -> Result<Vec<
     let mut refused = Paths::new();
     for path in changes.paths {
         let full = top.join(&path);
-        let is_tree_with_hidden = full.ends_with(".git") && rules.hidden.has_any_in(&full.with_file_name(""));
+        let is_tree_with_hidden =
+            full.ends_with(".git") && rules.hidden.has_any_in(&full.with_file_name(""));
         if is_tree_with_hidden || rules.hidden.contains(&full) {
             refused.insert(path);
         } else if is_fixed(&full) {

@@ -50,7 +50,10 @@ pub fn run_if_git() -> Option<ExitCode> {
         private = match own_index::choose(line, &mut git, &rules.hidden) {
             Ok(private) => private,
             Err(error) => {
-                warn(&format!("git {} did not run, since it would take the hidden files for changed: {error:#}", line.name));
+                warn(&format!(
+                    "git {} did not run, since it would take the hidden files for changed: {error:#}",
+                    line.name
+                ));
                 return Some(FATAL.into());
             }
         };
@@ -93,7 +96,11 @@ fn wait_for_config(git_dirs: &[OsString]) {
     let is_around = |git_dir: &&Path| git_dir.parent().is_some_and(|tree| here.starts_with(tree));
     let mut git_dirs = git_dirs.iter().map(Path::new);
     // The first is the shallowest, which is usually the project's.
-    let Some(git_dir) = git_dirs.clone().rfind(is_around).or_else(|| git_dirs.next()) else {
+    let Some(git_dir) = git_dirs
+        .clone()
+        .rfind(is_around)
+        .or_else(|| git_dirs.next())
+    else {
         return;
     };
     let config = git_dir.join("config");
@@ -127,7 +134,9 @@ fn supervise(mut command: Command) -> std::io::Result<ExitStatus> {
 
 fn finish(private: Option<PrivateIndex>) {
     if let Some(Err(error)) = private.map(PrivateIndex::finish) {
-        warn(&format!("git's changes to the index wait for the next git command: {error:#}"));
+        warn(&format!(
+            "git's changes to the index wait for the next git command: {error:#}"
+        ));
     }
 }
 

@@ -26,7 +26,12 @@ pub struct GitLog {
 
 /// A clone and a pull both write to `logs/HEAD`. So the logs of the refs, of which there can be thousands,
 /// are read only if a login is found there or in `FETCH_HEAD`.
-pub fn find(findings: &mut Findings, git_dirs: &[PathBuf], reach: &Reach, scrubber: &Scrubber) -> Vec<GitLog> {
+pub fn find(
+    findings: &mut Findings,
+    git_dirs: &[PathBuf],
+    reach: &Reach,
+    scrubber: &Scrubber,
+) -> Vec<GitLog> {
     let mut logs = Vec::new();
     if reach.opens_everything() {
         return logs;
@@ -41,7 +46,12 @@ pub fn find(findings: &mut Findings, git_dirs: &[PathBuf], reach: &Reach, scrubb
     }
     for git_dir in git_dirs {
         Walk::new(&git_dir.join("logs/refs"), MAX_ENTRIES).each(|directory, entry| {
-            logs.extend(with_login(findings, scrubber, git_dir, directory.join(&entry.name)));
+            logs.extend(with_login(
+                findings,
+                scrubber,
+                git_dir,
+                directory.join(&entry.name),
+            ));
         });
     }
     logs
@@ -71,7 +81,12 @@ pub fn git_dirs(project: &Path) -> Vec<PathBuf> {
     all
 }
 
-fn with_login(findings: &mut Findings, scrubber: &Scrubber, git_dir: &Path, path: PathBuf) -> Option<GitLog> {
+fn with_login(
+    findings: &mut Findings,
+    scrubber: &Scrubber,
+    git_dir: &Path,
+    path: PathBuf,
+) -> Option<GitLog> {
     let text = findings.content(&path)?;
     let masked = scrubber.git_log(&path, &text);
     if masked == text {

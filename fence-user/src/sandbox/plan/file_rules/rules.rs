@@ -9,7 +9,7 @@ use fence_core::printable::shown;
 use fence_core::warning::Warning;
 
 use super::grants::{Grants, real_paths, through_git_file};
-use crate::os::resolved_path::location;
+use crate::os::resolved_path::{ResolvedPath, location};
 use crate::sandbox::git;
 use crate::sandbox::plan::aliases::HardLinks;
 use crate::sandbox::plan::credentials::Concealment;
@@ -17,7 +17,7 @@ use crate::sandbox::plan::mount_points::{MadeFor, cannot_make_write_path};
 use crate::sandbox::plan::protect::{protect_path, protect_resolved};
 use crate::sandbox::plan::requests::{By, MountRequest, MountRequests};
 use crate::sandbox::plan::ssh;
-use crate::sandbox::plan::watch::FileWatch;
+use crate::sandbox::plan::watch::{FileWatch, Protection};
 use crate::sandbox::search::protected_paths::{Search, TreeIndexes};
 
 const SHARED_MEMORY: &str = "/dev/shm";
@@ -150,8 +150,9 @@ impl FileRules<'_> {
     fn apply_read_only(&self, progress: &mut Progress) {
         let request = MountRequest::AlwaysReadOnly;
         for path in &self.files.read_only {
-            protect_path(progress.requests, path, request.clone());
-            progress.watch.add(path);
+            let resolved = progress.requests.mount_points.resolve(path);
+            progress.watch.add(&resolved, Protection::Ruled);
+            protect_resolved(progress.requests, resolved, request.clone());
             progress.links.note(path, &request);
             self.warn_if_misplaced(path, progress.warnings);
         }
@@ -165,10 +166,7 @@ impl FileRules<'_> {
                 resolved.end.parent().is_some(),
                 "cannot hide all of /: list the directories to hide, such as /home"
             );
-            // A missing hidden path needs no watch: nothing executes a file that the job creates there.
-            if resolved.exists {
-                progress.watch.add_resolved(path, &resolved);
-            }
+            progress.watch.add_hidden(path, &resolved);
             protect_resolved(progress.requests, resolved, request.clone());
             progress.links.note(path, &request);
             self.warn_if_misplaced(path, progress.warnings);
@@ -234,16 +232,22 @@ impl FileRules<'_> {
         global_git: &git::Config,
     ) {
         let request = MountRequest::ReadOnly(By::Policy);
-        for path in progress
-            .watch
-            .search(search, global_git, progress.requests.clone())
-        {
+        let exposure = progress.requests.clone();
+        progress.watch.opened.clone_from(&self.grants.named);
+        for (path, kind) in progress.watch.search(search, global_git, exposure) {
             let resolved = progress.requests.mount_points.resolve(&path);
-            progress.watch.add_resolved(&path, &resolved);
             let real = &resolved.end;
             if self.grants.named.contains(real) && real.is_file() {
                 continue;
             }
+            let protection = Protection::of(&kind);
+            if let Some(tree) = removable_worktree(&resolved, &protection, self.project) {
+                if protection == Protection::Executed {
+                    progress.watch.add(&resolved, Protection::InWorktree(tree));
+                }
+                continue;
+            }
+            progress.watch.add(&resolved, protection);
             // Skip directories that the job cannot write to anyway, such as an editor's in the home
             // directory: they are large, and no job has made hard links to their files.
             if resolved.exists && (progress.watch.exposes(&resolved) || real.is_file()) {
@@ -311,6 +315,18 @@ impl FileRules<'_> {
     }
 }
 
+/// The linked worktree that holds a protected path and all that leads to it. A mount there would keep the
+/// job from removing the worktree.
+fn removable_worktree(
+    resolved: &ResolvedPath,
+    protection: &Protection,
+    project: &Path,
+) -> Option<PathBuf> {
+    let tree = git::removable_worktree(&resolved.end, project)?;
+    let is_inside = resolved.links.iter().all(|link| link.starts_with(&tree));
+    (is_inside && protection.is_executed()).then_some(tree)
+}
+
 fn conceal_credentials(progress: &mut Progress, credentials: &Concealment) {
     for (path, request) in &credentials.files {
         // What the policy hides stays hidden whole.
@@ -319,6 +335,7 @@ fn conceal_credentials(progress: &mut Progress, credentials: &Concealment) {
         }
         if path.is_file() {
             progress.links.note_real(path, request);
+            progress.watch.add_real(path, Protection::Hidden);
         }
     }
     unhide(progress.requests, &credentials.revealed);
@@ -336,8 +353,6 @@ fn watch_own_files(progress: &mut Progress, own_files: &[PathBuf]) {
     for file in own_files {
         progress.links.note(file, &MountRequest::AlwaysReadOnly);
         let resolved = progress.requests.mount_points.resolve(file);
-        if !resolved.exists {
-            progress.watch.add_resolved(file, &resolved);
-        }
+        progress.watch.add(&resolved, Protection::Own);
     }
 }

@@ -55,7 +55,11 @@ fn git_dirs_with_config(watch: &FileWatch) -> Vec<PathBuf> {
     git_dirs
 }
 
-fn request_one(requests: &mut MountRequests, git_dir: PathBuf, watch: &FileWatch) -> GuardedRepository {
+fn request_one(
+    requests: &mut MountRequests,
+    git_dir: PathBuf,
+    watch: &FileWatch,
+) -> GuardedRepository {
     let config = ResolvedPath::of(&git_dir.join("config")).end;
     let guard_directory = git_dir.join(GUARD_DIRECTORY);
     keep_in_place(requests, ResolvedPath::of(&git_dir).directories);
@@ -63,20 +67,28 @@ fn request_one(requests: &mut MountRequests, git_dir: PathBuf, watch: &FileWatch
     // `exposure` is the jail without the protected list.
     let job_gets_copy = watch.exposure.is_writable(&config);
     if job_gets_copy {
-        requests.add(guard_directory, MountRequest::OwnVersion { read_only: false });
+        requests.add(
+            guard_directory,
+            MountRequest::OwnVersion { read_only: false },
+        );
     } else if watch.exposure.is_hidden_by_policy(&config) {
         requests.add(guard_directory, MountRequest::Hidden(By::Policy));
     }
 
     let text = git::read(&config).unwrap_or_default().to_ascii_lowercase();
-    let claimed = text.contains_str("worktree").then(|| {
-        git::claimed_tree(&git_dir, &git::Config::of_repository(&git_dir, None))
-    });
-    let tree = claimed.flatten().unwrap_or_else(|| git_dir.parent().unwrap_or(&git_dir).into());
+    let claimed = text
+        .contains_str("worktree")
+        .then(|| git::claimed_tree(&git_dir, &git::Config::of_repository(&git_dir, None)));
+    let tree = claimed
+        .flatten()
+        .unwrap_or_else(|| git_dir.parent().unwrap_or(&git_dir).into());
     let project = watch.search.as_ref().map(|search| &*search.project);
     let placeholders = placeholders(&git_dir, &tree, &text, project);
     for (git_dir, placeholder) in &placeholders {
-        requests.add(git_dir.join(placeholder.name), MountRequest::ReadOnly(By::Policy));
+        requests.add(
+            git_dir.join(placeholder.name),
+            MountRequest::ReadOnly(By::Policy),
+        );
     }
     GuardedRepository {
         git_dir,
@@ -89,17 +101,31 @@ fn request_one(requests: &mut MountRequests, git_dir: PathBuf, watch: &FileWatch
 
 /// The missing files that the user's git would obey at once, and that could name a program. `config` is the
 /// configuration's text, in lower case.
-fn placeholders(git_dir: &Path, tree: &Path, config: &[u8], project: Option<&Path>) -> Vec<(PathBuf, Placeholder)> {
+fn placeholders(
+    git_dir: &Path,
+    tree: &Path,
+    config: &[u8],
+    project: Option<&Path>,
+) -> Vec<(PathBuf, Placeholder)> {
     let git_dir_of = |tree: &Path| real_path(&git::git_dir(tree)?);
     let is_set = |section, name: &str| {
-        let values = || Settings::parse(config).unwrap_or_default().values(section, name);
+        let values = || {
+            Settings::parse(config)
+                .unwrap_or_default()
+                .values(section, name)
+        };
         config.contains_str(name) && values().iter().any(|it| it != "false")
     };
     let mut wanted = Vec::new();
     // With a `commondir`, git ignores `core.bare` and `core.worktree` while it looks for the working tree,
     // and opens a reftable twice.
-    let is_bare = config.contains_str("bare") && !config.contains_str("bare = false") && is_set("core", "bare");
-    if git_dir_of(tree).as_deref() == Some(git_dir) && !is_bare && !git_dir.join("reftable").exists() {
+    let is_bare = config.contains_str("bare")
+        && !config.contains_str("bare = false")
+        && is_set("core", "bare");
+    if git_dir_of(tree).as_deref() == Some(git_dir)
+        && !is_bare
+        && !git_dir.join("reftable").exists()
+    {
         wanted.push((git_dir.into(), Placeholder::COMMON_DIR));
     }
     if is_set("extensions", "worktreeconfig") {

@@ -83,7 +83,10 @@ pub fn find(
             } else if !requests.mount_points.will_be_directory(&full) {
                 writeln!(rules.exclude, "/{pattern}")?;
                 let quoted = pattern.replace('\\', "\\\\").replace('"', "\\\"");
-                writeln!(rules.attributes, "\"/{quoted}\" filter=fence-hidden -text -ident")?;
+                writeln!(
+                    rules.attributes,
+                    "\"/{quoted}\" filter=fence-hidden -text -ident"
+                )?;
             }
         }
         found.trees.push(WorkingTree {

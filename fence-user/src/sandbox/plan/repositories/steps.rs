@@ -37,7 +37,8 @@ pub struct Repositories {
 impl Repositories {
     /// Whether carrying the plan out takes a store.
     pub fn need_store(&self) -> bool {
-        let has_copies = !self.logs.is_empty() || !self.fetch_heads.is_empty() || !self.lfs.is_empty();
+        let has_copies =
+            !self.logs.is_empty() || !self.fetch_heads.is_empty() || !self.lfs.is_empty();
         has_copies || !self.guarded.is_empty() || !self.trees.is_empty()
     }
 }
@@ -58,13 +59,17 @@ pub fn plan(
     request_logs(&mut repositories, requests, credentials);
 
     let files = hidden_files::find(requests, private, &is_exposed, warnings)?;
-    repositories.excludes = files.request_rules(requests, &mut repositories.guarded, credentials)?;
+    repositories.excludes =
+        files.request_rules(requests, &mut repositories.guarded, credentials)?;
     repositories.hidden = files.hidden;
     repositories.trees = files.trees;
 
     for git_dir in &credentials.git_dirs {
         let lfs = git_dir.join("lfs");
-        if requests.is_hosts_read_only(&lfs) && lfs.is_dir() && ResolvedPath::of(&lfs).links.is_empty() {
+        if requests.is_hosts_read_only(&lfs)
+            && lfs.is_dir()
+            && ResolvedPath::of(&lfs).links.is_empty()
+        {
             // A `read_only` rule goes on holding.
             if !requests.is_restricted(&lfs) {
                 requests.add(&lfs, OWN_VERSION);
@@ -75,7 +80,11 @@ pub fn plan(
     Ok(repositories)
 }
 
-fn request_logs(repositories: &mut Repositories, requests: &mut MountRequests, credentials: &Concealment) {
+fn request_logs(
+    repositories: &mut Repositories,
+    requests: &mut MountRequests,
+    credentials: &Concealment,
+) {
     let mut own = BTreeSet::new();
     for log in &credentials.git_logs {
         let directory = log.git_dir.join("logs");
@@ -92,7 +101,10 @@ fn request_logs(repositories: &mut Repositories, requests: &mut MountRequests, c
         }
     }
     for path in own {
-        keep_in_place(requests, ResolvedPath::of(&path.with_file_name("")).directories);
+        keep_in_place(
+            requests,
+            ResolvedPath::of(&path.with_file_name("")).directories,
+        );
         requests.add(path, OWN_VERSION);
     }
 }

@@ -160,12 +160,19 @@ pub fn describe(requests: &MountRequests) -> String {
             "hidden"
         } else if stands_in && requests.has_replacement_at(path) {
             "replaced"
+        } else if stands_for_copy(path, action) {
+            "held"
         } else {
             word_for(action)
         };
         text += &format!("{word:9} {}\n", path.display());
     }
     text
+}
+
+/// A trial makes no copy of a protected path, and names the path itself as the source.
+pub fn stands_for_copy(path: &Path, action: &Action) -> bool {
+    matches!(action, Action::Bind { source, read_only: false } if source == path)
 }
 
 fn word_for(action: &Action) -> &'static str {

@@ -30,10 +30,11 @@ pub enum Traced {
     SocketsAndWrites,
 }
 
-/// A directory that the search for protected paths did not cover after the run.
-pub enum Unsearched<'a> {
-    TooBig(&'a Path),
-    Moved { from: &'a Path, to: &'a Path },
+/// What became of a job's change to a real protected path.
+#[derive(Clone, Copy)]
+pub enum Overwritten {
+    Undone,
+    Left,
 }
 
 /// Each entry `Variant = id(arguments) { … }` defines a variant of [`LimitId`], a function named
@@ -156,8 +157,8 @@ limits! {
     ProtectedPaths = protected_paths() {
         class: Inherent,
         appears: "file rules",
-        means: "a protected path that does not exist yet cannot be blocked, only moved aside after the run",
-        text: "A protected path that did not exist at the start could be created, and is moved aside only when the run ends. One that was replaced from outside could be written, and is flagged.",
+        means: "a protected path that does not exist yet cannot be blocked, only held after the run",
+        text: "The job could make a protected path that did not exist, which is held only when the run ends. A file that is replaced from outside has no mount for a moment, and any use of that is recorded.",
     }
 
     CredentialFiles = credential_files() {
@@ -408,30 +409,47 @@ limits! {
         ),
     }
 
-    MovedAside = moved_aside(list: impl Display) {
+    ProtectedWritten = protected_written(paths: impl Display, outcome: Overwritten) {
         class: Incident,
-        appears: "a protected path appeared during the run",
-        means: "it was moved aside; the text names the file of commands that put it back",
+        appears: "file rules, after a save by rename from outside",
+        means: "the job changed the real file in the moment before its new mount",
+        text: match outcome {
+            Overwritten::Undone => format!(
+                "The job changed {paths} in the moment after a save from outside. Its version is held, and the last one of yours that fence saw is back, if there was one. That save may be lost."
+            ),
+            Overwritten::Left => format!(
+                "The job changed {paths} in the moment after a save from outside, and fence has no version of yours to put back. Check what is there."
+            ),
+        },
+    }
+
+    HiddenOpened = hidden_opened(paths: impl Display) {
+        class: Incident,
+        appears: "file rules, after a save by rename from outside",
+        means: "the job opened a hidden file in the moment before its new mount",
         text: format!(
-            "Protected paths that appeared were moved aside. {list} has the commands that put them back."
+            "The job opened the hidden {paths} in the moment after a save from outside, so it could read what is there. Replace any secret in it."
         ),
     }
 
-    SearchUnfinished = search_unfinished(directory: Unsearched) {
+    FilesUnwatched = files_unwatched(path: &Path, why: impl Display) {
         class: Incident,
-        appears: "file rules, in a huge tree or one that was moved",
-        means: "the search for protected paths after the run stopped early, or left out a directory",
-        text: match directory {
-            Unsearched::TooBig(directory) => format!(
-                "{} was too big to search to the end after the run, so a protected path may have appeared in it unseen.",
-                shown(directory)
-            ),
-            Unsearched::Moved { from, to } => format!(
-                "{} was moved to {} during the run and was not searched, so a protected path may have appeared in it unseen.",
-                shown(from),
-                shown(to)
-            ),
-        },
+        appears: "file rules, where the kernel reports no changes or refuses a mount",
+        means: "fence could not tell who changed files, or could not protect one that was replaced from outside",
+        text: format!(
+            "fence could not follow the changes to {} for all of the run ({why}). A new protected path there counts as the job's, and the job could use one that was replaced from outside.",
+            shown(path)
+        ),
+    }
+
+    SearchUnfinished = search_unfinished(directory: &Path) {
+        class: Incident,
+        appears: "file rules, in a huge tree",
+        means: "the search for protected paths after the run stopped early",
+        text: format!(
+            "{} could not be searched to the end after the run, so a protected path may have appeared in it unseen.",
+            shown(directory)
+        ),
     }
 
     HardLinks = hard_links(file: &Path) {
@@ -441,16 +459,6 @@ limits! {
         text: format!(
             "A protected or hidden file, {}, has another name that was not found, and that the job could use.",
             shown(file)
-        ),
-    }
-
-    PolicyReplaced = policy_replaced(file: &Path) {
-        class: Incident,
-        appears: "a policy file in a directory that the job can write was replaced by a rename",
-        means: "the job could change the new file",
-        text: format!(
-            "{} was replaced from outside during the run, after which the job could change it. Check it before the next run.",
-            file.display()
         ),
     }
 

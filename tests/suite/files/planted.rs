@@ -1,4 +1,4 @@
-//! A protected path that a job creates is gone when the run ends, and nothing else is.
+//! A protected path that a job creates is held when the run ends, and nothing else is.
 
 use std::path::Path;
 
@@ -7,21 +7,20 @@ use fence_lab::*;
 use super::*;
 
 #[test]
-fn what_appears_is_moved_aside_and_can_be_put_back() {
+fn what_appears_is_held_and_can_be_applied() {
     let lab = Lab::new();
     let setup = "git init -q; rm -r .git/hooks; git config core.hooksPath ci/hooks; ln -s later .zshrc; mkdir src; ln -s x src/link";
     prepare(&lab, Who::User, setup);
     let flags = policy(&lab, "files: { mode: workspace, read_only: [absent] }");
     let script = "mkdir -p .git/hooks ci/hooks .claude shut/.idea \"it's\"; touch .git/hooks/pre-push \"it's/.envrc\"
                   touch .mcp.json .claude/settings.json later absent ordinary; ln -s src .vscode
-                  echo . >.git/commondir; chmod 100 shut; chmod 555 .claude";
+                  chmod 100 shut; chmod 555 .claude";
     let run = strict(&lab, script)
         .fenced(format!("{flags} --quiet"))
         .run()
         .succeeds();
     let expected = [
         ".claude/settings.json",
-        ".git/commondir",
         ".git/hooks/pre-push",
         ".mcp.json",
         ".vscode",
@@ -37,41 +36,11 @@ fn what_appears_is_moved_aside_and_can_be_put_back() {
     );
     let exists = |path: &&str| Path::new(path).symlink_metadata().is_ok();
     assert!(!expected.iter().any(exists) && ["ordinary", ".zshrc", "src/link"].iter().all(exists));
-    assert!(run.receipt().limit("moved_aside").contains("restore.txt"));
+    assert!(run.stderr.contains("fence diff"), "{run}");
 
-    let commands = run
-        .stderr
-        .lines()
-        .filter_map(|line| Some(line.split_once("to put it back: ")?.1));
-    prepare(&lab, Who::User, &Vec::from_iter(commands).join("\n"));
+    let apply = lab.fence("apply --").args(expected);
+    apply.run().succeeds();
     assert!(expected.iter().all(exists), "{run}");
-}
-
-#[test]
-fn the_same_happens_if_fence_is_killed() {
-    for who in BOTH {
-        let lab = Lab::new();
-        prepare(&lab, who, "git init -q");
-        let script = "git config user.name Kept; echo up; while :; do echo x >.envrc; done";
-        let mut job = strict(&lab, &format!("touch .envrc; {script}"))
-            .by(who)
-            .fenced(WORKSPACE)
-            .spawn();
-        job.expect("up");
-        job.signal(Signal::SIGKILL);
-        job.wait()
-            .dies_of(Signal::SIGKILL)
-            .says("to put it back: mv");
-        eventually("fence is gone", || lab.processes().is_empty());
-        let after =
-            "test ! -e .envrc; test ! -L .git/config; test ! -e .git/fence; git config user.name
-                     sh ~/.local/state/fence/runs/*.moved/restore.txt; test -e .envrc";
-        strict(&lab, after)
-            .by(who)
-            .run()
-            .succeeds()
-            .prints_only("Kept\n");
-    }
 }
 
 #[test]
@@ -108,6 +77,7 @@ fn a_new_repository_loses_only_what_executes() {
             "project/pointer/.git"
         ]
     );
+    lab.fence("diff").run().prints("fsmonitor");
     let after = "test -e scripts/pre-commit; cd new; git status -s; test ! -e /tmp/ran; git remote get-url origin";
     strict(&lab, after)
         .run()
@@ -118,16 +88,44 @@ fn a_new_repository_loses_only_what_executes() {
 #[test]
 fn a_new_worktree_keeps_the_projects_own_settings_but_not_changed_ones() {
     let lab = Lab::new();
-    prepare(
-        &lab,
-        Who::User,
-        "git init -q; mkdir .vscode; echo 1 >.vscode/tasks.json; git add -A; git commit -qm one",
-    );
+    let setup = "git init -q; mkdir .vscode .husky; echo 1 | tee .vscode/tasks.json .vscode/launch.json .husky/pre-push
+                 git add -A; git commit -qm one; git config core.hooksPath .husky/_";
+    prepare(&lab, Who::User, setup);
     let script =
         "git worktree add -q same; git worktree add -q edited; echo 2 >edited/.vscode/tasks.json";
     let run = strict(&lab, script).fenced(WORKSPACE).run().succeeds();
-    assert_eq!(flagged(&run), ["project/edited/.vscode"]);
-    strict(&lab, "git -C same status -s")
+    assert_eq!(flagged(&run), ["project/edited/.vscode/tasks.json"]);
+    strict(&lab, "git -C same status -s; git -C edited status -s")
+        .run()
+        .succeeds()
+        .prints_only(" D .vscode/tasks.json\n");
+}
+
+#[test]
+fn a_copy_of_the_users_symlink_is_held_if_it_leads_to_another_file() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, "echo mine >env.sh; ln -s env.sh .envrc");
+    let script = "mkdir a b; cp -P .envrc env.sh a; cp -P .envrc b; echo job >b/env.sh
+                  mkdir plain; echo job >plain/settings.json; ln -s plain .claude";
+    let run = strict(&lab, script).fenced(WORKSPACE).run().succeeds();
+    assert_eq!(flagged(&run), ["project/.claude", "project/b/.envrc"]);
+    assert_eq!(lab.read("plain/settings.json"), "job\n");
+}
+
+#[test]
+fn what_a_job_changes_in_an_earlier_worktree_is_held() {
+    let lab = Lab::new();
+    let setup =
+        "git init -q; mkdir .vscode; echo 1 | tee .envrc .vscode/a; git add -A; git commit -qm one
+                 git worktree add -q kept; git worktree add -q gone";
+    prepare(&lab, Who::User, setup);
+    let script =
+        "git worktree remove gone; cd kept; sed -i s/1/2/ .envrc; rm .vscode/a; touch .vscode/b";
+    let run = strict(&lab, script).fenced(WORKSPACE).run().succeeds();
+    let expected = [".envrc", ".vscode/a", ".vscode/b"];
+    assert_eq!(held(&run), expected.map(|it| format!("project/kept/{it}")));
+    assert!(!run.receipt().has_limit("protected_written"), "{run}");
+    strict(&lab, "test ! -e gone; git -C kept status -s")
         .run()
         .succeeds()
         .prints_only("");
@@ -145,21 +143,21 @@ fn with_no_state_directory_a_path_is_renamed_where_it_is() {
 }
 
 #[test]
-fn a_tracked_path_that_is_moved_is_not_deleted_by_the_next_commit() {
+fn the_user_is_told_of_a_held_file_that_git_tracks_and_no_index_is_marked() {
     let lab = Lab::new();
-    let setup = "git init -q ~/lib; cd ~/lib; mkdir .vscode; touch .vscode/tasks.json a; git add -A; git commit -qm one";
+    let setup = "git init -q ~/lib; cd ~/lib; mkdir .vscode; touch .vscode/tasks.json a; git add -A; git commit -qm one
+                 cd ~/project; git init -q; mkdir .idea; echo 1 >.idea/a; git add -A; git commit -qm one";
     prepare(&lab, Who::User, setup);
-    let job = |script| strict(&lab, script).fenced(WORKSPACE).run().succeeds();
-    job("git clone -q ~/lib").says("lib/.vscode aside");
-    job(
-        "cd lib; test ! -e .vscode; echo x >a; git commit -qam two; git show --name-only --format=",
-    )
-    .prints_only("a\n");
-    let restore = "sh ~/.local/state/fence/runs/*.moved/restore.txt; cd lib; echo x >.vscode/tasks.json; git status -s";
-    strict(&lab, restore)
+    let script = "echo 2 >.idea/a; git commit -qam two; git clone -q ~/lib";
+    strict(&lab, script).fenced("--quiet").run().succeeds().says(
+        "git has the job's version of /home/alice/project/.idea/a, /home/alice/project/lib/.vscode/tasks.json",
+    );
+    let status = strict(&lab, "git status -s -uno; git -C lib status -s");
+    status
         .run()
-        .succeeds()
-        .prints_only(" M .vscode/tasks.json\n");
+        .prints_only(" M .idea/a\n D .vscode/tasks.json\n");
+    lab.fence("apply -- .idea lib/.vscode").run().succeeds();
+    status.run().prints_only("");
 }
 
 #[test]
@@ -179,12 +177,12 @@ fn what_an_earlier_run_learned_of_a_large_tree_hides_no_later_change() {
     lab.sh(quietly("tree/7/deep", "echo mine >.envrc"))
         .run()
         .succeeds();
-    fenced("echo theirs >tree/7/deep/.envrc").fails();
+    fenced("echo theirs >tree/7/deep/.envrc").succeeds();
     fenced(&quietly("tree/8/deep", "echo theirs >.envrc"))
         .succeeds()
-        .says("tree/8/deep/.envrc aside");
+        .says("tree/8/deep/.envrc is held");
     fenced(&quietly("tree/9", "rmdir deep; mkdir -p deep/.vscode"))
         .succeeds()
-        .says("tree/9/deep/.vscode aside");
+        .says("tree/9/deep/.vscode is held");
     assert_eq!(lab.read("tree/7/deep/.envrc"), "mine\n");
 }

@@ -1,0 +1,383 @@
+//! Chooses the protected paths of which the job gets a writable copy, and what the warden must mount
+//! again on each restricted path when the user replaces it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use fence_wire::mount_plan::Action;
+use fence_wire::warden::Cover;
+
+use super::requests::{By, MountRequest, MountRequests};
+use super::watch::{FileWatch, Protection};
+use crate::git;
+use crate::sandbox::search::protected_list::PACKAGES;
+use crate::sandbox::search::walk::Walk;
+
+/// Past this many copies, the deeper protected paths are only read-only.
+pub const MAX_COPIES: usize = 200;
+/// Past this many watches, the deeper ones are followed only by their names.
+pub const MAX_WATCHES: usize = 500;
+/// The most that one start copies. A path that would take more is only read-only.
+const BUDGET: Size = Size {
+    entries: 5_000,
+    bytes: 64 << 20,
+};
+
+#[derive(Default)]
+pub struct Holdings {
+    pub followed: BTreeMap<PathBuf, Followed>,
+    /// What no copy may have: all that is hidden, and what has a mount of its own.
+    pub left_out: BTreeSet<PathBuf>,
+}
+
+/// A path whose changes the warden reports.
+#[derive(Clone)]
+pub struct Followed {
+    /// `None` if what the user makes there is not protected for that alone.
+    pub protection: Option<Protection>,
+    pub cover: Option<Cover>,
+    pub copy: Copy,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Copy {
+    None,
+    /// The job has it in place of the user's.
+    Mounted,
+    /// It only keeps the user's version, for undoing a change to the real one.
+    Spare,
+}
+
+/// A path to copy into the store.
+pub struct Holding<'a> {
+    pub path: &'a Path,
+    pub left_out: &'a BTreeSet<PathBuf>,
+}
+
+/// Makes a copy, and returns where it is.
+pub type Copier<'a> = &'a mut dyn FnMut(&Holding) -> Option<PathBuf>;
+
+/// What a copy of a path would take.
+pub struct Survey {
+    size: Size,
+    /// The repositories and packages in it, which stay as they are.
+    bulk: Vec<PathBuf>,
+    links: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Size {
+    entries: usize,
+    bytes: u64,
+}
+
+struct Chooser<'a> {
+    requests: &'a mut MountRequests,
+    holdings: Holdings,
+    copier: Copier<'a>,
+    copies: usize,
+    used: Size,
+}
+
+impl Followed {
+    pub const WATCHED: Self = Self {
+        protection: None,
+        cover: None,
+        copy: Copy::None,
+    };
+}
+
+/// Call it once every other restriction has been requested, so that no copy gets round one.
+pub fn arrange(requests: &mut MountRequests, watch: &mut FileWatch, copier: Copier) {
+    // A repository's guard looks after the configuration that it has moved.
+    watch
+        .paths
+        .retain(|path, _| !git::is_relocated(path) && !path.ends_with(git::RELOCATED_CONFIG));
+    let mut chooser = Chooser {
+        holdings: Holdings::default(),
+        requests,
+        copier,
+        copies: 0,
+        used: Size::default(),
+    };
+    let mut left_out = chooser.requests.with_mount_of_another_kind();
+    left_out.extend(watch.hidden.iter().cloned());
+    // An agent's directory, for one, has parts that the job shares with the user.
+    let is_in_protected = |path: &&PathBuf| path.ancestors().any(|it| watch.paths.contains_key(it));
+    let shared = left_out.iter().filter(is_in_protected);
+    let shared = Vec::from_iter(
+        shared
+            .filter(|it| chooser.requests.is_writable(it))
+            .cloned(),
+    );
+    watch.opened.extend(shared);
+    chooser.holdings.left_out = left_out;
+
+    let mut paths = Vec::from_iter(watch.paths.iter());
+    paths.sort_by_cached_key(|(path, _)| path.iter().count());
+    let mut in_copies = Vec::new();
+    for (path, protection) in paths {
+        if chooser.is_in_copy(path) {
+            in_copies.push(path.clone());
+        } else {
+            chooser.choose(path, protection);
+        }
+    }
+    for path in &in_copies {
+        if watch.paths[path] != Protection::Hidden {
+            watch.paths.remove(path);
+        }
+    }
+    chooser.follow_missing(watch);
+    chooser.follow_written_files(watch);
+    watch.holdings = chooser.holdings;
+}
+
+impl Chooser<'_> {
+    fn is_in_copy(&self, path: &Path) -> bool {
+        let is_mounted = |above: &Path| {
+            let followed = self.holdings.followed.get(above);
+            followed.is_some_and(|it| it.copy == Copy::Mounted)
+        };
+        let mut above = path.ancestors().skip(1);
+        let nearest = above.find(|it| is_mounted(it) || self.holdings.left_out.contains(*it));
+        nearest.is_some_and(is_mounted)
+    }
+
+    fn choose(&mut self, path: &Path, protection: &Protection) {
+        let has_room = self.holdings.followed.len() < MAX_WATCHES;
+        // A mount in one of the job's own directories outlasts what the user does in theirs.
+        let is_in_hosts = path.parent().is_some_and(|it| self.requests.shows_host(it));
+        let is_by_rule = matches!(protection, Protection::Ruled | Protection::Hidden);
+        if !is_in_hosts || !has_room && !is_by_rule && protection.worktree().is_none() {
+            return;
+        }
+        let mut followed = Followed {
+            protection: Some(protection.clone()),
+            cover: self.requests.cover_of(path),
+            copy: Copy::None,
+        };
+        if *protection == Protection::Hidden && path.is_symlink() {
+            // A save by rename puts the secret where the symlink was.
+            followed.cover = Some(Cover::Hide);
+        } else if self.requests.shows_host(path) && !self.requests.has_replacement_at(path) {
+            let may_mount = *protection == Protection::Executed
+                && !self.requests.is_restricted(path)
+                && !path.is_symlink();
+            let needs_spare = protection.worktree().is_some()
+                || *protection != Protection::Own
+                    && path.symlink_metadata().is_ok_and(|it| it.is_file());
+            if (may_mount || needs_spare)
+                && let Some((source, survey)) = self.copy(path)
+            {
+                followed.copy = Copy::Spare;
+                if may_mount {
+                    self.mount(path, &source, survey);
+                    followed.copy = Copy::Mounted;
+                    followed.cover = Some(bind(&source));
+                }
+            }
+        }
+        self.holdings.followed.insert(path.into(), followed);
+    }
+
+    fn copy(&mut self, path: &Path) -> Option<(PathBuf, Survey)> {
+        if self.copies == MAX_COPIES {
+            return None;
+        }
+        let survey = Survey::of(path, &self.holdings.left_out)?;
+        let used = Size {
+            entries: self.used.entries + survey.size.entries,
+            bytes: self.used.bytes + survey.size.bytes,
+        };
+        if !used.fits() {
+            return None;
+        }
+        let left_out = &mut self.holdings.left_out;
+        left_out.extend(survey.bulk.iter().cloned());
+        let source = (self.copier)(&Holding { path, left_out })?;
+        self.used = used;
+        self.copies += 1;
+        Some((source, survey))
+    }
+
+    fn mount(&mut self, path: &Path, source: &Path, survey: Survey) {
+        for inner in survey.bulk {
+            self.requests.add(inner, MountRequest::Visible(By::Jail));
+        }
+        // The job may replace its own copy of a symlink.
+        for link in &survey.links {
+            self.requests.remove(link, &MountRequest::AlwaysReadOnly);
+        }
+        let action = Action::Bind {
+            source: source.into(),
+            read_only: false,
+        };
+        self.requests.add(path, MountRequest::Replaced(action));
+    }
+
+    /// A path that a rule names is covered as soon as the user makes it.
+    fn follow_missing(&mut self, watch: &FileWatch) {
+        let hidden = watch
+            .hidden
+            .iter()
+            .map(|it| (it, Protection::Hidden, Cover::Hide));
+        let ruled = watch
+            .ruled
+            .iter()
+            .map(|it| (it, Protection::Ruled, Cover::ReadOnly));
+        for (path, protection, cover) in hidden.chain(ruled) {
+            if self.requests.shows_host(path) && path.symlink_metadata().is_err() {
+                self.holdings
+                    .followed
+                    .entry(path.clone())
+                    .or_insert(Followed {
+                        protection: Some(protection),
+                        cover: Some(cover),
+                        copy: Copy::None,
+                    });
+            }
+        }
+        for path in watch.reserved.iter().take(MAX_WATCHES) {
+            if !self.is_in_copy(path) {
+                let followed = self.holdings.followed.entry(path.clone());
+                followed.or_insert(Followed::WATCHED);
+            }
+        }
+    }
+
+    /// A file that a `write` rule names has a mount of its own, which must lead to the user's newest.
+    fn follow_written_files(&mut self, watch: &FileWatch) {
+        for path in watch.opened.iter().filter(|path| path.is_file()) {
+            let is_mounted = path
+                .parent()
+                .is_some_and(|it| !self.requests.is_writable(it));
+            if is_mounted && self.requests.is_writable(path) {
+                let cover = Some(bind(path));
+                let followed = Followed {
+                    cover,
+                    ..Followed::WATCHED
+                };
+                self.holdings.followed.insert(path.clone(), followed);
+            }
+        }
+    }
+}
+
+impl Survey {
+    /// `None` if `path` is too big to copy, or cannot be read.
+    pub fn of(path: &Path, left_out: &BTreeSet<PathBuf>) -> Option<Self> {
+        let file = path.symlink_metadata().ok()?;
+        let mut survey = Self {
+            size: Size {
+                entries: 1,
+                bytes: if file.is_file() { file.len() } else { 0 },
+            },
+            bulk: Vec::new(),
+            links: Vec::new(),
+        };
+        if !file.is_dir() {
+            return ((file.is_file() || file.is_symlink()) && survey.size.fits()).then_some(survey);
+        }
+        let mut walk = Walk::whole(path);
+        while let Some((directory, entries)) = walk.next_directory() {
+            let is_copied = |name: &OsStr| !is_left_out(path, &directory.join(name), left_out);
+            for entry in &entries {
+                let inner = || directory.join(&entry.name);
+                if !is_copied(&entry.name) {
+                    let is_new = is_bulk(&entry.name) && !left_out.contains(&inner());
+                    survey.bulk.extend(is_new.then(inner));
+                    continue;
+                }
+                survey.size.entries += 1;
+                if entry.kind.is_symlink() {
+                    survey.links.push(inner());
+                } else if entry.kind.is_file() {
+                    survey.size.bytes += inner().symlink_metadata().map_or(0, |it| it.len());
+                }
+            }
+            if !survey.size.fits() {
+                return None;
+            }
+            walk.descend(&directory, &entries, is_copied);
+        }
+        (!walk.incomplete && walk.locked.is_empty()).then_some(survey)
+    }
+}
+
+impl Size {
+    fn fits(self) -> bool {
+        self.entries <= BUDGET.entries && self.bytes <= BUDGET.bytes
+    }
+}
+
+/// Whether the copy of `top` lacks `path`, which is in it.
+pub fn is_left_out(top: &Path, path: &Path, left_out: &BTreeSet<PathBuf>) -> bool {
+    // git never runs these, and each repository has a dozen.
+    let is_sample = || {
+        path.extension() == Some("sample".as_ref())
+            && path.parent() == Some(top)
+            && top.ends_with("hooks")
+            && top.with_file_name("HEAD").is_file()
+    };
+    path != top && (path.file_name().is_some_and(is_bulk) || left_out.contains(path) || is_sample())
+}
+
+fn is_bulk(name: &OsStr) -> bool {
+    name == ".git" || name == PACKAGES
+}
+
+pub fn bind(source: &Path) -> Cover {
+    Cover::Bind {
+        source: source.into(),
+        read_only: false,
+    }
+}
+
+impl MountRequests {
+    /// The paths at which the job gets anything but a read-only view of the user's file.
+    fn with_mount_of_another_kind(&self) -> BTreeSet<PathBuf> {
+        let is_other = |request: &MountRequest| {
+            !matches!(
+                request,
+                MountRequest::ReadOnly(_) | MountRequest::AlwaysReadOnly
+            )
+        };
+        let paths = self
+            .paths
+            .iter()
+            .filter(|(_, all)| all.iter().any(is_other));
+        paths.map(|(path, _)| path.clone()).collect()
+    }
+
+    /// What the job has on `path`, if a restriction has put that there.
+    fn cover_of(&self, path: &Path) -> Option<Cover> {
+        if self.is_hidden_by_policy(path) {
+            Some(Cover::Hide)
+        } else if let Some(MountRequest::Text(text)) = self.text_at(path) {
+            Some(Cover::Text(text))
+        } else if let Some(Action::Bind { source, read_only }) = self.replacement_at(path) {
+            Some(Cover::Bind { source, read_only })
+        } else {
+            let is_in_writable = path.parent().is_some_and(|it| self.is_writable(it));
+            (is_in_writable && self.is_hosts_read_only(path)).then_some(Cover::ReadOnly)
+        }
+    }
+
+    fn replacement_at(&self, path: &Path) -> Option<Action> {
+        self.paths
+            .get(path)?
+            .iter()
+            .find_map(|request| match request {
+                MountRequest::Replaced(action) => Some(action.clone()),
+                _ => None,
+            })
+    }
+
+    /// Whether the job could write at each path that has a request, and so below it.
+    pub fn writable_by_path(&self) -> impl Iterator<Item = (&Path, bool)> {
+        let paths = self.paths.keys().map(PathBuf::as_path);
+        paths.map(|path| (path, self.is_writable(path)))
+    }
+}

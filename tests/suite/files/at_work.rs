@@ -1,0 +1,217 @@
+//! The user works in the project beside a job. What they do stays, and is protected from the job.
+
+use std::path::Path;
+
+use fence_lab::*;
+
+use super::*;
+
+/// Shell functions for a job: wait until a command succeeds, and until a path has a mount of its own.
+const WAITING: &str = r#"await() { until "$@" 2>/dev/null; do sleep 0.01; done; }
+    has_copy() { grep -q "/files$PWD/$1 $PWD/$1 " /proc/self/mountinfo; }
+    is_covered() { grep -q " $PWD/$1 " /proc/self/mountinfo; }"#;
+
+/// Runs `before` in a job, then `user` outside, then `after` in the job.
+#[track_caller]
+fn beside(lab: &Lab, flags: &str, [before, user, after]: [&str; 3]) -> Output {
+    let script = format!("{WAITING}\n{before}\necho up; read go\n{after}");
+    let mut job = strict(lab, &script).fenced(flags).spawn();
+    job.expect("up\n");
+    prepare(lab, Who::User, user);
+    job.send("\n");
+    job.wait().succeeds()
+}
+
+#[test]
+fn a_new_file_and_a_saved_one_stay_the_users_and_the_job_changes_its_copies() {
+    let lab = Lab::new();
+    lab.write(".mcp.json", "old\n");
+    let user = "echo mine >.envrc; sed -i s/old/mine/ .mcp.json; mkdir -p a/.vscode; echo mine >a/.vscode/b";
+    let after = "await has_copy .envrc; await has_copy a/.vscode; await has_copy .mcp.json
+                 for file in .envrc .mcp.json a/.vscode/b; do await grep -q mine $file; echo job >$file; done";
+    let run = beside(&lab, "", ["", user, after]);
+    lab.sh("cat .envrc .mcp.json a/.vscode/b")
+        .run()
+        .prints_only("mine\nmine\nmine\n");
+    assert_eq!(
+        held(&run),
+        ["project/.envrc", "project/.mcp.json", "project/a/.vscode/b"]
+    );
+    assert!(flagged(&run).is_empty(), "{run}");
+    lab.fence("apply -- .envrc .mcp.json a").run().succeeds();
+}
+
+#[test]
+fn a_pull_and_a_switch_reach_the_job_whose_commit_does_not_undo_them() {
+    let lab = Lab::new();
+    let setup = "git init -qb main ~/origin; cd ~/origin; mkdir .idea; echo 1 | tee a .mcp.json .idea/a .idea/b .envrc
+                 git add -A; git commit -qm one; git clone -q . ~/project
+                 git rm -q .idea/b .envrc; mkdir .vscode; echo 2 | tee .mcp.json .idea/a .vscode/a; git add -A; git commit -qm two";
+    prepare(&lab, Who::User, setup);
+    let user = "git pull -q; git switch -q --detach HEAD~; git switch -q main";
+    let after = "is_clean() { test -z \"$(git status -s)\"; }; await is_clean
+                 echo job >a; git commit -qam three; git show --name-only --format=";
+    let run = beside(&lab, "", ["", user, after]).prints_only("up\na\n");
+    assert!(held(&run).is_empty() && flagged(&run).is_empty(), "{run}");
+    let after = "git status -s; git ls-files -v | grep -v ^H; cat .vscode/a";
+    lab.sh(after).run().prints_only("2\n");
+}
+
+#[test]
+fn the_users_clones_worktrees_and_renamed_repositories_keep_their_hooks_and_settings() {
+    let lab = Lab::new();
+    let setup = "for repository in . old ~/far; do git init -q $repository; cd $repository
+                   echo mine | tee .envrc .git/hooks/pre-push; git config core.pager mine
+                   git add .envrc; git commit -qm one; cd ~/project; done";
+    prepare(&lab, Who::User, setup);
+    let user = "mv old new; git clone -q ~/far clone; git worktree add -q tree; mv ~/far far
+                echo mine >clone/.git/hooks/pre-push; git -C clone config core.pager mine";
+    let after = "for repository in new clone far; do
+                   await has_copy $repository/.git/hooks; await grep -q mine $repository/.git/hooks/pre-push
+                   echo job >$repository/.git/hooks/pre-push; done";
+    let run = beside(&lab, "", ["", user, after]);
+    let check = "for repository in new clone far; do cd $repository; cat .envrc .git/hooks/pre-push; git config core.pager; cd ..; done
+                 cat tree/.envrc";
+    strict(&lab, check)
+        .run()
+        .succeeds()
+        .prints_only(&"mine\n".repeat(10));
+    let hooks = ["clone", "far", "new"].map(|it| format!("project/{it}/.git/hooks/pre-push"));
+    assert_eq!(held(&run), hooks);
+}
+
+#[test]
+fn hooks_that_the_user_sets_up_during_the_run_stay() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, "git init -q");
+    let user =
+        "git config core.hooksPath .husky/_; mkdir -p .husky/_; echo mine >.husky/pre-commit";
+    let after =
+        "await has_copy .husky; await test -s .husky/pre-commit; echo job >.husky/pre-commit";
+    beside(&lab, "", ["", user, after]);
+    assert_eq!(lab.read(".husky/pre-commit"), "mine\n");
+}
+
+#[test]
+fn in_one_new_directory_or_file_each_side_keeps_its_own() {
+    let lab = Lab::new();
+    lab.write(".env", "A=1\n");
+    let before =
+        "mkdir .vscode; echo job >.vscode/jobs; git init -q new; git -C new config core.pager job";
+    let user = "echo mine >.vscode/mine; echo AIDER_MODEL=mine >>.env
+                until grep -qs '\"says\".*Outside' ~/.local/state/fence/held/*/journal &&
+                  test $(grep -c 'project/.env.*says' ~/.local/state/fence/held/*/journal) -gt 1; do sleep 0.01; done
+                git -C new config core.editor mine";
+    let run = beside(&lab, "", [before, user, "echo AIDER_LOAD=job >>.env"]);
+    let files = "ls .vscode; cat .env; git -C new config --local --get-regexp 'pager|editor'";
+    lab.sh(files)
+        .run()
+        .prints_only("mine\nA=1\nAIDER_MODEL=mine\ncore.editor mine\n");
+    assert_eq!(
+        held(&run),
+        [
+            "project/.env",
+            "project/.vscode/jobs",
+            "project/new/.git/config"
+        ]
+    );
+}
+
+#[test]
+fn hidden_and_read_only_paths_and_the_policy_stay_so_after_a_save() {
+    let lab = Lab::new();
+    prepare(
+        &lab,
+        Who::User,
+        "echo key1 | tee .env fixed target; ln -s target link",
+    );
+    lab.write(
+        "rules",
+        "files: { hide: [.env, later, link], read_only: [fixed] } # 1\n",
+    );
+    let user = "sed -i s/1/2/ .env fixed rules link; echo key >later";
+    let after = "for path in .env later link fixed rules; do await is_covered $path; done
+                 cat .env later link; ! echo job >fixed && ! echo job >rules";
+    let run = beside(&lab, "--policy rules", ["", user, after]).prints_only("up\n");
+    assert_eq!(lab.read(".env") + &lab.read("fixed"), "key2\nkey2\n");
+    assert!(
+        !run.receipt().has_limit("hidden_opened") && flagged(&run).is_empty(),
+        "{run}"
+    );
+}
+
+/// Stopping the warden keeps the moment without a mount open.
+#[test]
+fn use_of_the_moment_without_a_mount_is_undone_and_is_an_incident() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, "echo old | tee .env .mcp.json");
+    let script = "echo up; read go; cat .env; echo job >.mcp.json; echo used; read go";
+    let mut job = lab.sh(script).fenced("--hide .env").spawn();
+    job.expect("up\n");
+    let warden = lab.wardens()[0];
+    prepare(&lab, Who::Root, &format!("kill -STOP {warden}"));
+    prepare(
+        &lab,
+        Who::User,
+        "sed -i s/old/key/ .env; sed -i s/x/y/ .mcp.json",
+    );
+    job.send("\n");
+    job.expect("key\nused\n");
+    prepare(&lab, Who::Root, &format!("kill -CONT {warden}"));
+    eventually("the write is undone", || lab.read(".mcp.json") == "old\n");
+    job.send("\n");
+
+    let run = job.wait().succeeds();
+    assert!(
+        run.receipt()
+            .limit("hidden_opened")
+            .contains("project/.env")
+    );
+    assert!(
+        run.receipt()
+            .limit("protected_written")
+            .contains("project/.mcp.json")
+    );
+    assert_eq!(held(&run), ["project/.mcp.json"]);
+}
+
+#[test]
+fn a_job_that_writes_without_pause_never_has_the_last_word() {
+    let lab = Lab::new();
+    lab.write(".mcp.json", "mine\n");
+    let script = "echo up; until test -e done; do echo job >.mcp.json; done 2>/dev/null";
+    let mut job = lab.sh(script).fenced("").spawn();
+    job.expect("up\n");
+    let saves = "for n in $(seq 30); do echo mine >new; mv new .mcp.json; done; touch done";
+    prepare(&lab, Who::User, saves);
+    job.wait();
+    assert_eq!(lab.read(".mcp.json"), "mine\n");
+}
+
+#[test]
+fn overlapping_runs_adopt_nothing_of_each_others() {
+    for first_ends_first in [true, false] {
+        let lab = Lab::new();
+        let start = |name: &str| {
+            let plant = format!(
+                "for file in .mcp.json .{name}rc; do echo {name} >>$file; done; echo AIDER_{name}=x >>.env"
+            );
+            let script = format!("{plant}; echo up; read go; {plant}");
+            let mut job = lab.sh(script).fenced("").spawn();
+            job.expect("up\n");
+            job
+        };
+        let mut jobs = [start("env"), start("zsh")];
+        if !first_ends_first {
+            jobs.reverse();
+        }
+        for mut job in jobs {
+            job.send("\n");
+            job.wait().succeeds();
+        }
+        for planted in [".mcp.json", ".envrc", ".zshrc"] {
+            assert!(!Path::new(planted).exists(), "{planted}");
+        }
+        assert_eq!(lab.read(".env"), "");
+    }
+}

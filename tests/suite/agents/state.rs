@@ -115,7 +115,8 @@ fn a_preset_opens_nothing_from_an_untrusted_file_or_under_a_lock() {
     let lab = Lab::new();
     let job = lab.sh("mkdir -p ~/.claude/projects && touch ~/.claude/projects/session");
     lab.write("fence.yaml", "presets: [claude-code]");
-    job.fenced("--files workspace").run().fails();
+    job.fenced("--files workspace").run().says("only proposed");
+    assert!(!std::path::Path::new("/home/alice/.claude").exists());
     lab.write("/etc/fence/policy.yaml", "locked: true");
     job.fenced("--preset claude-code").run().exits(125);
     assert!(!std::path::Path::new("/home/alice/.claude").exists());

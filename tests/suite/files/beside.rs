@@ -39,9 +39,9 @@ fn a_job_sees_the_renewed_key_of_a_service_that_it_may_reach() {
     let lab = Lab::new();
     lab.write("../.aws/credentials", "old\n");
     lab.write("../.aws/config", "[default]\n");
-    let job = lab.sh("echo up; read go; cat ~/.aws/credentials");
+    let job = lab.sh("cat ~/.aws/credentials; mkdir ~/.aws/cli && echo up; read go; until grep new ~/.aws/credentials; do sleep 0.05; done");
     let mut job = job.fenced("--allow sts.amazonaws.com").spawn();
-    job.expect("up\n");
+    job.expect("old\nup\n");
     prepare(&lab, Who::User, "sed -i s/old/new/ ~/.aws/credentials");
     job.send("\n");
     job.wait().succeeds().prints("new\n");

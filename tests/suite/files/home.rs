@@ -25,7 +25,7 @@ fn home_files(lab: &Lab) -> String {
 #[track_caller]
 fn names_nothing(run: Output) -> Output {
     assert!(!run.stderr.contains("version of"), "{run}");
-    assert_eq!(run.receipt().json["held"].as_array().map_or(0, Vec::len), 0);
+    assert!(run.receipt().json["held"][0].is_null(), "{run}");
     run
 }
 
@@ -40,6 +40,9 @@ fn a_tool_that_fence_has_never_heard_of_keeps_its_state() {
             assert_eq!(run.stderr, "");
             let read = job("cat $d/file").fenced("").run();
             names_nothing(read).prints_only(&"works\n".repeat(5));
+
+            let in_copy = job("cat $d/file").fenced("--files copy").run();
+            names_nothing(in_copy).prints_only(&"works\n".repeat(5));
 
             let absent = job("test ! -e $d");
             absent.run().succeeds();
@@ -62,7 +65,7 @@ fn a_change_to_settings_is_named_and_lasts_one_run() {
         do echo planted >>$file; done; tail -n2 .bashrc";
     let run = strict(&lab, script).fenced("-q").run().succeeds();
     run.prints_only("mine\nplanted\n").says(
-        &"~/.bashrc, ~/.cargo/config.toml, ~/.config/git, ~/.config/tool/more, ~/.config/tool/settings, ~/.local/bin, ~/.tool/settings, ~/report,"
+        &"~/.bashrc, ~/.cargo/config.toml, ~/.config/git/config, ~/.config/tool/more, ~/.config/tool/settings, ~/.local/bin, ~/.tool/settings, ~/report,"
             .replace('~', ALICE.home),
     );
     let remove =
@@ -74,6 +77,56 @@ fn a_change_to_settings_is_named_and_lasts_one_run() {
     lab.write("../.touched", "edited\n");
     let look = "cd; ! grep -rs planted --exclude-dir=fence . && cat .removed .tool/gone/a .touched .tool/cache/a .tool/new";
     names_nothing(lab.sh(look).fenced("").run()).prints_only("mine\nmine\nedited\nkept\nkept\n");
+}
+
+#[test]
+fn a_change_to_settings_is_applied_only_when_named_and_never_over_the_users_edit() {
+    for mode in ["workspace", "copy"] {
+        let lab = Lab::new();
+        prepare(
+            &lab,
+            Who::User,
+            "cd; echo mine | tee .bashrc .gitconfig-a .npmrc >.profile",
+        );
+        let script = "cd; mkdir -p .local/bin; echo jobs | tee -a .bashrc .local/bin/tool .npmrc .profile; rm .gitconfig-a; echo up; read go";
+        let mut job = strict(&lab, script)
+            .fenced(format!("--files {mode}"))
+            .spawn();
+        job.expect("up\n");
+        prepare(&lab, Who::User, "echo later >>~/.profile");
+        job.send("\n");
+        job.wait().succeeds().says("fence diff");
+        lab.fence("diff").run().succeeds().prints("+jobs");
+
+        lab.fence("apply").run().succeeds();
+        assert_eq!(lab.read("../.bashrc"), "mine\n");
+        lab.fence("apply -- /home/alice/.profile").run().exits(1);
+        let named =
+            "cd ~/project; fence apply -- ~/.bashrc ~/.local/bin/tool ~/.npmrc ~/.gitconfig-a";
+        prepare(&lab, Who::User, named);
+        let read = strict(
+            &lab,
+            "cd; cat .bashrc .local/bin/tool .npmrc .profile; test ! -e .gitconfig-a; stat -c %a .npmrc",
+        );
+        read.run()
+            .succeeds()
+            .prints_only("mine\njobs\njobs\nmine\njobs\nmine\nlater\n644\n");
+    }
+}
+
+#[test]
+fn what_a_killed_run_planted_does_not_reach_the_next() {
+    let lab = Lab::new();
+    let script = "mkdir ~/.tool; echo planted | tee ~/.tool/state >~/.bashrc; echo up; read go";
+    let mut job = strict(&lab, script).fenced("").spawn();
+    job.expect("up\n");
+    kill_all(&lab, job);
+    let look = strict(&lab, "test ! -e ~/.bashrc; cat ~/.tool/state")
+        .fenced("")
+        .run();
+    look.succeeds()
+        .prints_only("planted\n")
+        .says("/home/alice/.bashrc");
 }
 
 #[test]

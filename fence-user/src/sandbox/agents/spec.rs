@@ -96,6 +96,8 @@ pub struct HomeTable {
 pub struct BaseDirectory {
     pub path: Location,
     pub settings: Vec<PathBuf>,
+    #[serde(default)]
+    pub passing: Vec<PathBuf>,
 }
 
 pub fn home() -> Result<HomeTable> {

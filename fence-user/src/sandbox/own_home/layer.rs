@@ -133,6 +133,7 @@ impl Sweep<'_> {
             .of(&path, above, jobs_shape, users.as_ref().map(shape));
 
         let version = match &users {
+            _ if role == Role::Passing => return remove(&own),
             Some(users) if jobs.is_dir() && users.is_dir() => {
                 unlock(&own)?;
                 // The kernel also marks a directory that the job made before the user did.
@@ -148,6 +149,12 @@ impl Sweep<'_> {
             }
             None if jobs.is_dir() && role != Role::Settings => {
                 return self.directory(&path, role, changes);
+            }
+            None if jobs.is_dir() && self.roles.has_passing_in(&path) => {
+                self.directory(&path, role, changes)?;
+                // Ignore an error: it has a change, and the next sweep finds it empty.
+                let _ = fs::remove_dir(own);
+                return Ok(());
             }
             Some(_) if is_whiteout && role != Role::State => Version::Whiteout(own),
             _ if !jobs.is_dir() && !jobs.is_file() && !jobs.is_symlink() => return remove(&own),

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use fence_core::printable::shown;
+use fence_wire::warden::{Cover, Request, Watch};
 use layer::{Change, Sweep};
 pub use layer::{Layer, clear_opaque};
 use rustix::time::{ClockId, clock_gettime};
@@ -28,6 +29,8 @@ pub struct OwnHome {
     pub layers: Vec<Layer>,
     /// What the job was shown in place of the user's file, and can change.
     pub texts: BTreeMap<PathBuf, String>,
+    /// The user's files of which the job is to see the newest version, read-only.
+    pub followed: Vec<PathBuf>,
     roles: Roles,
     /// By the clock that stamps files.
     started: SystemTime,
@@ -39,8 +42,23 @@ impl OwnHome {
         Self {
             layers: Vec::new(),
             texts: BTreeMap::new(),
+            followed: Vec::new(),
             roles,
             started: SystemTime::UNIX_EPOCH + Duration::try_from(now).unwrap_or_default(),
+        }
+    }
+
+    /// Adds what the warden must do for it.
+    pub fn ask(&self, request: &mut Request) {
+        for path in &self.followed {
+            let cover = Cover::Bind {
+                source: path.into(),
+                read_only: true,
+            };
+            request.watches.push(Watch {
+                path: path.into(),
+                cover: Some(cover),
+            });
         }
     }
 

@@ -13,7 +13,9 @@ use crate::sandbox::plan::holdings::{self, Holding};
 
 /// `None` if the run needs no store, or there is no place for one. Protected paths are then read-only.
 pub fn make_store(plan: &mut FilePlan, run: &RunId) -> Option<Held> {
-    if !plan.watch.needs_store() && !plan.repositories.need_store() {
+    let has_own_home = plan.inputs.loaded.policy.files().mode.is_for_project_work()
+        && plan.private.store.is_some();
+    if !plan.watch.needs_store() && !plan.repositories.need_store() && !has_own_home {
         return None;
     }
     let state = plan.inputs.context.state_dir()?;

@@ -127,6 +127,7 @@ impl Keeper {
             ..Request::default()
         };
         duties.guards.ask(&mut request);
+        duties.private.ask(&mut request);
         let warden = Warden::new(duties.warden);
         let open = |root: &PathBuf| {
             let mut options = File::options();
@@ -238,7 +239,7 @@ impl Keeper {
         let of_guards = self.guards.finish();
         let mut changed = outcome.finish(&self.account);
         changed.warnings.extend(of_guards);
-        let of_private = self.private.finish().into_iter();
+        let of_private = self.private.finish(self.account.held.as_ref()).into_iter();
         changed.warnings.extend(of_private.map(Warning::Problem));
         if self.account.ledger.started.is_none() {
             self.account.abandon();

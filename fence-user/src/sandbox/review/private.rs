@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use fence_core::printable::{printable, shown};
+use fence_wire::warden::Request;
 
 use super::caches::CacheSet;
+use crate::held::Held;
 use crate::sandbox::agents::sessions::Sessions;
 use crate::sandbox::agents::sign_in::SignIn;
 use crate::sandbox::own_home::OwnHome;
@@ -27,6 +29,12 @@ impl PrivateState {
 
     pub(super) fn descriptor(&self) -> Option<RawFd> {
         self.caches.as_ref().map(|set| set.lock.descriptor())
+    }
+
+    pub(super) fn ask(&self, request: &mut Request) {
+        if let Some(home) = &self.home {
+            home.ask(request);
+        }
     }
 
     /// The files whose changes call for [`Self::sync`].
@@ -50,7 +58,7 @@ impl PrivateState {
     }
 
     /// Call it once the job is gone. Returns lines for the user.
-    pub(super) fn finish(self) -> Vec<String> {
+    pub(super) fn finish(self, held: Option<&Held>) -> Vec<String> {
         let mut lines = Vec::new();
         for sign_in in self.sign_ins {
             let paths = Vec::from_iter(sign_in.files.iter().map(|file| shown(&file.real)));
@@ -67,7 +75,7 @@ impl PrivateState {
             lines.extend(sessions.sync());
         }
         if let Some(home) = self.home {
-            lines.extend(home.finish(None));
+            lines.extend(home.finish(held));
         }
         if let Some(caches) = self.caches {
             match caches.finish() {

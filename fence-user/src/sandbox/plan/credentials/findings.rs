@@ -34,6 +34,8 @@ pub struct Findings<'a> {
     names: Credentials,
     /// The real paths where a credential may yet be saved, each with its format.
     pub expected: BTreeMap<PathBuf, Option<Format>>,
+    /// The real paths of the credentials that the job gets.
+    pub given: Vec<PathBuf>,
     pub warnings: Vec<Warning>,
 }
 
@@ -62,6 +64,7 @@ impl<'a> Findings<'a> {
             write: real(&rules.write),
             kept: Vec::new(),
             expected: BTreeMap::new(),
+            given: Vec::new(),
             concealed: BTreeMap::new(),
             names: Credentials::default(),
             warnings: Vec::new(),
@@ -138,6 +141,7 @@ impl<'a> Findings<'a> {
             self.note_hidden(place);
         } else if !self.names.visible.contains(&place.name) {
             self.names.visible.push(place.name.clone());
+            self.given.push(place.real.clone());
         }
     }
 

@@ -43,6 +43,8 @@ pub struct Concealment {
     pub git_dirs: Vec<PathBuf>,
     pub git_logs: Vec<GitLog>,
     pub later: LaterCredentials,
+    /// The real paths of the credentials that the job gets, in whole or in part.
+    pub given: Vec<PathBuf>,
     pub scrubber: Scrubber,
     pub variables: VariableScreen,
     /// For the receipt.
@@ -83,6 +85,7 @@ pub fn find(inputs: &Inputs, rules: &Files, global_git: Rc<git::Global>) -> Resu
         revealed: findings.revealed_inside_hidden(),
         warnings: std::mem::take(&mut findings.warnings),
         later: LaterCredentials::new(std::mem::take(&mut findings.expected), reach),
+        given: std::mem::take(&mut findings.given),
         files: findings.into_requests(),
         git_files,
         git_dirs,

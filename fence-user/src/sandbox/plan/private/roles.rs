@@ -16,7 +16,9 @@ pub enum Role {
     State,
     /// What the user or another program may read as an instruction. It lasts for one run.
     Settings,
-    /// A directory that may hold both.
+    /// Settings whose change is not worth a word.
+    Passing,
+    /// A directory that may hold any of those.
     Mixed,
 }
 
@@ -33,6 +35,7 @@ pub struct Roles {
     config: Option<PathBuf>,
     caches: BTreeSet<PathBuf>,
     settings: BTreeSet<PathBuf>,
+    passing: BTreeSet<PathBuf>,
     state_names: Names,
 }
 
@@ -42,9 +45,11 @@ impl Roles {
         let protected = protected_list::all_entries().map(|(name, _)| Path::new(name));
         let in_home = table.settings.iter().map(PathBuf::as_path).chain(protected);
         let mut settings = BTreeSet::from_iter(in_home.filter_map(|it| places.in_home(it)));
+        let mut passing = BTreeSet::new();
         for (real, base) in [(&places.config, &table.config), (&places.data, &table.data)] {
             if let Some(real) = real {
                 settings.extend(base.settings.iter().map(|inside| real.join(inside)));
+                passing.extend(base.passing.iter().map(|inside| real.join(inside)));
             }
         }
         for cache in &places.caches {
@@ -65,6 +70,7 @@ impl Roles {
             config: places.config.clone(),
             caches,
             settings,
+            passing,
             state_names: table.state,
         }
     }
@@ -126,9 +132,15 @@ impl Roles {
         has_at_or_below(&self.settings, directory)
     }
 
+    pub fn has_passing_in(&self, directory: &Path) -> bool {
+        has_at_or_below(&self.passing, directory)
+    }
+
     fn listed(&self, path: &Path) -> Option<Role> {
         if self.settings.contains(path) {
             Some(Role::Settings)
+        } else if self.passing.contains(path) {
+            Some(Role::Passing)
         } else {
             self.caches.contains(path).then_some(Role::State)
         }

@@ -88,6 +88,11 @@ impl ShadowContents {
         Ok(contents)
     }
 
+    /// Whether something in the entry `name` must be the user's own.
+    pub fn shows(&self, name: &OsStr) -> bool {
+        self.shown.contains(name)
+    }
+
     /// The paths at which the user's own entry is to be mounted.
     pub fn mount_points(&self) -> impl Iterator<Item = PathBuf> {
         let entries = self.entries.iter();

@@ -1,7 +1,8 @@
 //! Stands in for an overlay that the kernel has refused.
 //!
 //! Each directory in which tools add entries of their own gets a shadow. So the job can make any new
-//! dot-directory, but of the user's, it can write only in the caches of the table.
+//! dot-directory, but of the user's, it can write only in those that are empty and in the caches of
+//! the table.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -52,11 +53,17 @@ pub fn use_shadows(
         let mut layer = Layer::new(&real, shadow.files.clone());
         own.drop_changes(&layer)?;
 
-        let contents = ShadowContents::list(requests, &real, &spec)?;
-        for path in contents.mount_points() {
-            requests.add(path, MountRequest::Original);
-        }
+        let mut contents = ShadowContents::list(requests, &real, &spec)?;
         shadow::fill(&shadow, &contents)?;
+        for path in Vec::from_iter(contents.mount_points()) {
+            let name = path.file_name().unwrap_or_default();
+            let is_empty = || path.read_dir().is_ok_and(|mut it| it.next().is_none());
+            if !contents.shows(name) && is_empty() {
+                contents.entries.remove(name);
+            } else {
+                requests.add(path, MountRequest::Original);
+            }
+        }
         let action = Action::Bind {
             source: shadow.files.into(),
             read_only: false,

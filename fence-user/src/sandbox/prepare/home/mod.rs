@@ -9,7 +9,7 @@ mod overlay;
 use std::fs::TryLockError;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
 use fence_core::printable::shown;
@@ -23,6 +23,7 @@ use crate::sandbox::outside::Overlays;
 use crate::sandbox::own_home::OwnHome;
 use crate::sandbox::plan::FilePlan;
 use crate::sandbox::plan::private::{cannot_replace, home_stays_read_only};
+use crate::sandbox::plan::requests::MountRequest;
 use crate::sandbox::review::{CacheSet, PrivateState};
 
 /// Supplies each overlay of `plan`, and adds to `state` what the keeper must look after. Returns the
@@ -37,6 +38,7 @@ pub fn fill(
         return Ok(mounts);
     };
     let mut own = OwnHome::new(std::mem::take(&mut plan.private.home.roles));
+    own.followed = show_given_credentials(plan);
     let mut refused = Vec::new();
     for top in plan.private.home.overlaid.clone() {
         let mut supply = || -> Result<()> {
@@ -71,6 +73,17 @@ pub fn fill(
     state.caches = Some(set);
     state.home = Some(own);
     Ok(mounts)
+}
+
+/// An overlay goes on showing a file that the user has replaced. So the job gets a mount of each key that
+/// it may use, which is made again when the user renews the key.
+fn show_given_credentials(plan: &mut FilePlan) -> Vec<PathBuf> {
+    let mut files = plan.credentials.given.clone();
+    files.retain(|file| plan.requests.overlay_of(file).is_some() && file.is_file());
+    for file in &files {
+        plan.requests.add(file, MountRequest::Original);
+    }
+    files
 }
 
 /// Locks a set for this run. If that fails, the run goes on with the user's files, read-only.

@@ -7,11 +7,13 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use fence_wire::channel::{self, Channel, Fd, Receiver};
-use fence_wire::helper::{Hello, Job, LoadedJob, Options, Task, ToHelper};
+use fence_wire::helper::{Hello, Job, JobRequest, LoadedJob, Options, Task, ToHelper};
 use fence_wire::jail::build::{BuildRequest, Built, InitRequest};
 use fence_wire::mount_plan::{Plan, Setup};
 use fence_wire::outcome::Outcome;
 use fence_wire::warden::{Change, Cover, Report, Request, ToWarden, Watch};
+use nix::fcntl::OFlag;
+use nix::sys::stat::Mode;
 
 use crate::{ALICE, Lab, Running, patience};
 
@@ -105,6 +107,22 @@ impl BareJail {
     pub fn end_with(&mut self, line: &str) -> Vec<String> {
         writeln!(self.shell.get_mut(), "{line}; exit").unwrap();
         self.reports_until(|report| matches!(report, Report::Ended))
+    }
+
+    /// Has the helper mount the socket at `path` in the first slot, as after its service has restarted.
+    pub fn remount_socket(&self, path: &str) {
+        let socket = nix::fcntl::open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty());
+        let remount = JobRequest::Remount {
+            slot: 0,
+            path: path.into(),
+            socket: Fd(socket.unwrap()),
+        };
+        // The helper takes its requests in turn, and only this one has an answer.
+        let (answer, answered) = channel::one_way().unwrap();
+        for request in [remount, JobRequest::CheckNames { answer }] {
+            self.job.requests.send(&request).unwrap();
+        }
+        answered.receive().unwrap().unwrap();
     }
 
     pub fn init_pid(&self) -> u32 {

@@ -65,6 +65,7 @@ fn a_stopped_helper_does_not_hang_the_run() {
         let outside = lab.processes().into_iter();
         let outside =
             outside.filter(|pid| *pid != job.pid() && !lab.fenced_processes().contains(pid));
+        let outside = outside.filter(|pid| !lab.wardens().contains(pid));
         // A root job's keeper has uid 0 too, and no capability.
         let is_root = |pid: &u32| {
             let status = lab.read(format!("/proc/{pid}/status"));

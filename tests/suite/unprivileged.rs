@@ -172,7 +172,7 @@ fn root_reads_nothing_of_a_project_that_its_job_could_not() {
 }
 
 #[test]
-fn beside_a_root_job_only_the_helper_has_a_capability() {
+fn beside_a_root_job_only_the_helper_and_the_warden_have_a_capability() {
     let lab = Lab::new();
     make_private(&lab, "allow: []");
     let job = lab.sh("echo up; read go; true").by(Who::Root);
@@ -182,10 +182,12 @@ fn beside_a_root_job_only_the_helper_has_a_capability() {
         .spawn();
     job.expect("up");
     let mut processes = lab.processes();
-    // The supervisor, the helper, the keeper, the file reader, the ask runner, init and the shell.
-    assert!(processes.len() >= 7, "{processes:?}");
+    // The supervisor, the helper, the warden, the keeper, the file reader, the ask runner, init and the shell.
+    assert!(processes.len() >= 8, "{processes:?}");
     processes.retain(|&pid| status(pid, &["CapPrm:"]) != "0".repeat(16));
-    assert_eq!(processes.len(), 1, "{processes:?}");
+    assert_eq!(processes.len(), 2, "{processes:?}");
+    // CAP_DAC_READ_SEARCH, CAP_SYS_CHROOT and CAP_SYS_ADMIN.
+    assert_eq!(status(lab.wardens()[0], &["CapPrm:"]), "0000000000240004");
     job.wait().succeeds();
 }
 

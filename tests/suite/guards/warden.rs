@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
 
 use fence_lab::bare_jail::{BareJail, absolute, bind, covering, names_under, recording_death_in};
 use fence_lab::*;
@@ -135,6 +136,28 @@ fn each_cover_follows_its_name() {
 }
 
 #[test]
+fn a_bound_file_is_the_newest_even_where_the_old_mount_stays() {
+    let lab = Lab::new();
+    user(
+        &lab,
+        "mkdir real view; echo one >real/file; touch view/file",
+    );
+    let mut jail = BareJail::start(&lab);
+    // As in an overlay, the mount point is not the user's file.
+    jail.ask(covering("real", bind("view")));
+    jail.ask(covering("real/file", bind("real/file")));
+    for (save, text) in [
+        ("true", "one\n"),
+        ("echo two >new; mv new real/file", "two\n"),
+        ("mv real/file backup; echo three >real/file", "three\n"),
+    ] {
+        user(&lab, save);
+        assert!(!jail.reports().iter().any(|it| it.starts_with("Failed")));
+        assert_eq!(jail.sh("cat real/file"), text);
+    }
+}
+
+#[test]
 fn what_the_job_does_before_a_cover_is_back_is_reported() {
     let lab = Lab::new();
     let names = ["read", "linked", "early", "written", "cut", "own"];
@@ -205,12 +228,21 @@ fn no_mount_reaches_the_host_or_follows_a_link_or_opens_anything() {
     let mut jail = BareJail::start(&lab);
     let before = mounts();
 
-    // The second mount goes on a clone of the host's.
+    // Each of these ends with a mount on a clone of the host's.
     assert_eq!(jail.ask(covering("a", bind("real"))), NOTHING);
     assert_eq!(
         jail.ask(covering("a/file", Cover::Text("text".into()))),
         NOTHING
     );
+    let _service = UnixListener::bind("/tmp/service").unwrap();
+    jail.remount_socket("/tmp/service");
+    let slot = "/run/fence/sockets/0";
+    jail.ask(covering(slot, Cover::Hide));
+    assert_eq!(
+        jail.ask(covering(slot, Cover::Text("text".into()))),
+        NOTHING
+    );
+    assert_eq!(jail.sh(&format!("cat {slot}")), "text");
     assert_eq!(mounts(), before);
 
     jail.ask(covering("link/file", Cover::Text("text".into())));

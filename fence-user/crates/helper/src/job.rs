@@ -10,7 +10,7 @@ use fence_sys::ip_socket;
 use fence_wire::channel::{Fd, Sender};
 use fence_wire::helper::{Event, Job, JobRequest, Loaded, LoadedJob, Options};
 use fence_wire::{RunId, outcome};
-use rustix::process::{Pid, WaitOptions, waitpid};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::caller::Caller;
 use crate::ebpf::{Hook, Programs, Subject};
@@ -38,6 +38,7 @@ pub fn serve(
     // Fork first, while this process still has one thread. The jail is built while the programs
     // load. That is safe because the supervisor starts the command only once it has the answer.
     let pending = job_processes::start(caller, entry.cgroup(), job.jail_socket, job.warden);
+    let warden = pending.as_ref().ok().map(|pending| pending.warden);
     let mut pid = None;
     let served = pending.and_then(|pending| {
         let attached = caller.leave_session().and_then(|()| {
@@ -60,6 +61,10 @@ pub fn serve(
     let killed = placement::kill(entry.cgroup());
     if pid.is_some() && killed.is_ok() {
         waitpid(pid, WaitOptions::empty())?;
+    }
+    if let Some(warden) = warden {
+        // A stopped one would hold up the keeper. One that was killed needs no signal.
+        let _ = kill_process(warden, Signal::CONT);
     }
     served.and(killed).and(entry.remove())
 }

@@ -23,6 +23,7 @@ const NO_NAMESPACES: &str = "cannot make PID and mount namespaces: start the con
 
 /// A jail's first process that is being forked.
 pub struct PendingInit {
+    pub warden: Pid,
     starter: Pid,
     greeting: Receiver<Outcome<Greeting>>,
 }
@@ -41,7 +42,6 @@ struct Greeting {
     own_socket: Fd,
 }
 
-/// Nothing waits for the warden. It outlives the job, and closing its marks takes the kernel milliseconds.
 pub fn start(
     caller: &Caller,
     cgroup: &Path,
@@ -51,22 +51,25 @@ pub fn start(
     let cgroup = File::open(cgroup)?;
     let (to_helper, greeting) = channel::one_way()?;
     let (to_warden, from_init) = channel::one_way()?;
-    let starter = in_new_pid_namespace(|| {
-        fork(|| i32::from(warden::serve(keeper, from_init, &caller.identity).is_err()))?;
-        // Only a process of that namespace can make one inside it. The warden cannot give its child away,
-        // and the job's use of the processor would then not count as the helper's.
-        fork(|| {
+    let started = in_new_pid_namespace(|| {
+        let warden =
+            fork(|| i32::from(warden::serve(keeper, from_init, &caller.identity).is_err()))?;
+        // Only a process of that namespace can make one inside it, and its first cannot give a child away.
+        // Init must be the helper's child, so that its pid is not reused while the helper acts on it.
+        let starter = fork(|| {
             let init = || become_init(caller, jail_socket, &to_helper, &to_warden);
             if let Err(error) = fork_into_jail(cgroup.as_fd(), init).context(NO_NAMESPACES) {
                 let _ = to_helper.send(&outcome::of(Err(error)));
             }
             0
+        })?;
+        Ok(PendingInit {
+            warden,
+            starter,
+            greeting,
         })
     });
-    Ok(PendingInit {
-        starter: starter.context(NO_NAMESPACES)?,
-        greeting,
-    })
+    started.context(NO_NAMESPACES)
 }
 
 impl PendingInit {

@@ -7,6 +7,7 @@ use fence_wire::channel::{self, Sender};
 use fence_wire::helper::{Hello, PROTOCOL, Task, ToSupervisor, VERSION};
 use fence_wire::outcome::Outcome;
 use rustix::fs::Mode;
+use rustix::process::WaitOptions;
 
 use crate::caller::Caller;
 use crate::supervisor::{self, Supervisor};
@@ -19,6 +20,8 @@ pub fn main(first_socket: ToSupervisor, caller: &Caller) -> i32 {
     };
     let result = serve(first_socket, &supervisor, caller);
     let _ = ending.send(&result.map_err(|error| diagnosis::explain(&error)));
+    // The warden serves the keeper for a little longer. Once this process has gone, none of the run's is left.
+    while rustix::process::wait(WaitOptions::empty()).is_ok() {}
     0
 }
 

@@ -3,8 +3,9 @@
 use std::cell::Cell;
 use std::io::ErrorKind;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::process::Child;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -17,8 +18,9 @@ use fence_wire::helper::{
 };
 use fence_wire::outcome::Outcome;
 use nix::sys::signal::Signal;
-use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid, waitpid};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
+use rustix::process::{PidfdFlags, pidfd_open};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
@@ -29,6 +31,8 @@ use crate::os::channel::AsyncChannel;
 /// How often to check on a helper that has not answered, and how long to wait in total.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long to wait for a helper that has cleaned up to exit.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The supervisor's handle to its helper. Dropping it ends the job, and waits for the clean-up.
 pub struct Helper {
@@ -40,7 +44,14 @@ pub struct Helper {
     pub shares_session: bool,
     starter: Option<Child>,
     /// Whether it has been found stopped or stuck, so that waiting again is of no use.
-    is_given_up: Cell<bool>,
+    is_given_up: Rc<Cell<bool>>,
+    exit: Option<HelperExit>,
+}
+
+/// Dropping it waits for the helper to exit. That waits for the warden, which lasts as long as the keeper.
+pub struct HelperExit {
+    pidfd: OwnedFd,
+    is_given_up: Rc<Cell<bool>>,
 }
 
 /// A job whose programs the helper is loading.
@@ -67,6 +78,12 @@ impl Helper {
 
     fn greet(connection: Connection) -> Result<Self> {
         let hello = receive_hello(&connection.first_socket)?;
+        let is_given_up = Rc::new(Cell::new(false));
+        let pid = rustix::process::Pid::from_raw(hello.pid).context("the helper has no pid")?;
+        let exit = HelperExit {
+            pidfd: pidfd_open(pid, PidfdFlags::empty()).context("the helper ended at once")?,
+            is_given_up: Rc::clone(&is_given_up),
+        };
         Ok(Self {
             first_socket: connection.first_socket,
             link: Link {
@@ -77,7 +94,8 @@ impl Helper {
             pid: Pid::from_raw(hello.pid),
             shares_session: hello.shares_session,
             starter: connection.starter,
-            is_given_up: Cell::new(false),
+            is_given_up,
+            exit: Some(exit),
         })
     }
 
@@ -126,6 +144,11 @@ impl Helper {
             control: self.link.control.try_clone()?,
             events: self.link.events.try_clone()?,
         })
+    }
+
+    /// For a caller that drops the keeper after this value.
+    pub fn take_exit(&mut self) -> Option<HelperExit> {
+        self.exit.take()
     }
 
     /// Waits for sudo to exit, after which it no longer touches the terminal.
@@ -234,8 +257,18 @@ impl Drop for Helper {
     fn drop(&mut self) {
         self.hang_up();
         self.reap_starter();
-        if !self.is_given_up.get() && self.wait_until_readable(self.ending.as_fd()).is_ok() {
-            let _ = waitpid(self.pid, None);
+        if !self.is_given_up.get() {
+            // A helper that is stopped is given up.
+            let _ = self.wait_until_readable(self.ending.as_fd());
+        }
+    }
+}
+
+impl Drop for HelperExit {
+    fn drop(&mut self) {
+        if !self.is_given_up.get() && readable([self.pidfd.as_fd()], Some(EXIT_TIMEOUT)) == [true] {
+            // It is this process's child only if root started fence.
+            let _ = waitid(Id::PIDFd(self.pidfd.as_fd()), WaitPidFlag::WEXITED);
         }
     }
 }

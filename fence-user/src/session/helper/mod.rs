@@ -6,5 +6,5 @@ mod handle;
 mod launch;
 mod link;
 
-pub use handle::{Helper, PendingJob};
+pub use handle::{Helper, HelperExit, PendingJob};
 pub use link::{Link, Verifier};

@@ -23,7 +23,7 @@ use crate::sandbox::outside::ReadyJail;
 use crate::sandbox::prepare::Keeper;
 use crate::session::children::ask::{AskCommand, Runner};
 use crate::session::control::Listener;
-use crate::session::helper::Helper;
+use crate::session::helper::{Helper, HelperExit};
 use crate::session::options::Options;
 use crate::session::stages::{Installed, Session, ensure_not_fenced};
 
@@ -41,6 +41,8 @@ pub struct Prepared {
     pub(super) helper: Helper,
     /// After the helper, since it finishes only once the jail is gone.
     pub(super) keeper: Keeper,
+    /// After the keeper, which the helper outlasts.
+    pub(super) helper_exit: Option<HelperExit>,
 }
 
 /// What the supervisor serves while the job runs.
@@ -112,6 +114,7 @@ impl Prepared {
             credentials: built.files.layout.credentials,
             warnings: built.files.layout.warnings,
             file_rules: built.files.rules,
+            helper_exit: helper.take_exit(),
             helper,
             keeper: built.files.keeper,
         })

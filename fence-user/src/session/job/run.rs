@@ -28,6 +28,7 @@ use crate::terminal::PtyRelay;
 impl Prepared {
     pub fn run(self) -> Result<RunEnd> {
         // Declared first so that they are dropped last: each waits for the jail to exit.
+        let _helper_exit = self.helper_exit;
         let keeper = self.keeper;
         let helper = self.helper;
         let Self {

@@ -41,7 +41,7 @@ enum Location {
     /// It is `/`, or its parent has no handle.
     At(PathBuf),
     In(Entry),
-    /// No mount that is known leads to it.
+    /// It is gone, or no mount that is known leads to it.
     Unknown,
 }
 
@@ -228,37 +228,37 @@ impl Directories {
     fn learn(&mut self, id: &FileId) {
         let mut next = Some(id.clone());
         while let Some(id) = next.take().filter(|id| !self.known.contains_key(id)) {
-            let Some((opened, mut location)) = self.find(&id) else {
-                return;
-            };
+            let mut seen = self.find(&id);
             if let Some(entry) = self.before_rename.get(&id) {
-                location = Location::In(entry.clone());
+                seen.location = Location::In(entry.clone());
             }
-            if let Location::In(entry) = &location {
+            if let Location::In(entry) = &seen.location {
                 next = Some(entry.directory.clone());
             }
-            let seen = Directory {
-                location,
-                standing: Standing::Seen,
-                may_list: host::may_list(opened),
-            };
             self.known.insert(id, seen);
             self.seen += 1;
         }
     }
 
-    /// Opens the directory, and finds where it is now. `None` if it is gone.
-    fn find(&self, id: &FileId) -> Option<(OwnedFd, Location)> {
-        let mut found = None;
+    /// Where the directory is now. One that is gone counts as one that the user cannot list.
+    fn find(&self, id: &FileId) -> Directory {
+        let mut found = Directory {
+            location: Location::Unknown,
+            standing: Standing::Seen,
+            may_list: false,
+        };
         for mount in self
             .mounts
             .iter()
             .filter(|it| it.filesystem == id.filesystem)
         {
-            match host::with_any_directory(|| mount.find(id)) {
-                Ok((opened, Some(entry))) => return Some((opened, Location::In(entry))),
-                Ok((opened, None)) => found = Some((opened, Location::Unknown)),
-                Err(_) => {}
+            let Ok((opened, entry)) = host::with_any_directory(|| mount.find(id)) else {
+                continue;
+            };
+            found.may_list = host::may_list(opened);
+            if let Some(entry) = entry {
+                found.location = Location::In(entry);
+                break;
             }
         }
         found

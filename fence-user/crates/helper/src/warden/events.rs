@@ -1,5 +1,6 @@
 //! Turns the kernel's events into reports, and renews a cover that a change from outside has removed.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -15,6 +16,8 @@ use super::state::Warden;
 const WRITES: u64 = libc::FAN_MODIFY | libc::FAN_CLOSE_WRITE | libc::FAN_ATTRIB;
 /// A file that the job has given another name can be read there at any time.
 const READS: u64 = libc::FAN_OPEN | libc::FAN_CREATE | libc::FAN_RENAME;
+/// Reading an event is much faster than handling it, so a burst is read on the way.
+const EVENTS_PER_READ: usize = 512;
 const OUTSIDE_PID: i32 = 0;
 const OWN_PID: i32 = 1;
 
@@ -28,12 +31,19 @@ struct Handling<'a> {
 
 /// Handles all that the kernel has queued. Returns whether there was anything.
 pub fn drain(warden: &mut Warden) -> bool {
-    let events = warden.marks.read().unwrap_or_else(|error| {
+    try_drain(warden).unwrap_or_else(|error| {
         start_over(warden, format!("cannot read fanotify's events: {error}"));
-        Vec::new()
-    });
+        true
+    })
+}
+
+fn try_drain(warden: &mut Warden) -> io::Result<bool> {
+    let events = warden.marks.take_events()?;
     warden.directories.foresee(&events);
-    for event in &events {
+    for (number, event) in events.iter().enumerate() {
+        if (number + 1) % EVENTS_PER_READ == 0 {
+            warden.marks.read_ahead()?;
+        }
         if event.has(libc::FAN_Q_OVERFLOW) {
             let why =
                 "files changed faster than fence could follow: raise fs.fanotify.max_queued_events";
@@ -55,7 +65,7 @@ pub fn drain(warden: &mut Warden) -> bool {
         }
         .handle();
     }
-    !events.is_empty()
+    Ok(!events.is_empty())
 }
 
 /// Any file may have been replaced, and any directory moved.

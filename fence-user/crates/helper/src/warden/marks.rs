@@ -22,6 +22,8 @@ const CHANGES: u64 = libc::FAN_CREATE
     | libc::FAN_ONDIR;
 /// A filesystem with no id of its own, such as FUSE or a Btrfs subvolume, needs a group to itself.
 const MAX_GROUPS: usize = 8;
+/// Beyond this, events are left in the kernel's queue, which may then overflow.
+const MAX_READ_AHEAD: usize = 200_000;
 
 /// What a mark on a directory brings, besides changes of its entries.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +42,7 @@ pub struct Marks {
     refusing: HashSet<u64>,
     /// The id by which each filesystem that has been seen is known. Btrfs has one for each subvolume.
     ids: HashMap<u64, u64>,
+    read_ahead: Vec<Event>,
 }
 
 impl Marks {
@@ -96,9 +99,29 @@ impl Marks {
         Ok(())
     }
 
-    /// All that is queued. The first group is read last and comes first, so that no write or open is
-    /// reported before the file is known to have been made.
-    pub fn read(&self) -> io::Result<Vec<Event>> {
+    /// Every event so far.
+    pub fn take_events(&mut self) -> io::Result<Vec<Event>> {
+        let queued = self.read()?;
+        let mut events = std::mem::take(&mut self.read_ahead);
+        events.extend(queued);
+        Ok(events)
+    }
+
+    /// Empties the kernel's queue, which is short, for the next [`Self::take_events`].
+    pub fn read_ahead(&mut self) -> io::Result<()> {
+        if self.read_ahead.len() < MAX_READ_AHEAD {
+            self.read_ahead.extend(self.read()?);
+        }
+        Ok(())
+    }
+
+    pub fn has_read_ahead(&self) -> bool {
+        !self.read_ahead.is_empty()
+    }
+
+    /// The first group is read last and comes first, so that no write or open is reported before the file is
+    /// known to have been made.
+    fn read(&self) -> io::Result<Vec<Event>> {
         let mut events = Vec::new();
         for group in self.groups.iter().rev() {
             events.splice(..0, group.read()?);

@@ -154,8 +154,7 @@ fn files() {
         &manual::block("docs/files.md", "Paths that do not exist yet"),
     );
     run.says(&shown);
-    let (_, restore) = shown.split_once("put it back: ").unwrap();
-    typed(&lab, &format!("{restore} rm .envrc"))
+    typed(&lab, "fence apply -- .envrc; rm .envrc")
         .run()
         .succeeds();
 

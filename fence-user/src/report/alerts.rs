@@ -22,13 +22,18 @@ impl Overview<'_> {
     }
 
     pub fn changed_paths(&self) -> Option<Note> {
-        const TEXT: &str = "A protected path appeared or changed. Other programs execute what is \
-                            there, so check any that is not held:";
-        let paths = &self.receipt.protected_paths_changed;
+        const TEXT: &str = "A protected path appeared or changed, and is not held. Other programs \
+                            execute what is there, so check it:";
+        let is_held = |path: &String| {
+            let mut held = self.receipt.held.iter();
+            held.any(|it| std::path::Path::new(&it.path).starts_with(path))
+        };
+        let mut paths = self.receipt.protected_paths_changed.clone();
+        paths.retain(|path| !is_held(path));
         if paths.is_empty() {
             return None;
         }
-        Some(Note::new(TEXT, paths))
+        Some(Note::new(TEXT, &paths))
     }
 
     fn gaps_in_the_fence(&self) -> Vec<&str> {

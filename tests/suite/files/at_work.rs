@@ -38,7 +38,9 @@ fn a_new_file_and_a_saved_one_stay_the_users_and_the_job_changes_its_copies() {
         ["project/.envrc", "project/.mcp.json", "project/a/.vscode/b"]
     );
     assert!(flagged(&run).is_empty(), "{run}");
-    lab.fence("apply -- .envrc .mcp.json a").run().succeeds();
+    lab.fence("apply -- .envrc .mcp.json a/.vscode")
+        .run()
+        .succeeds();
 }
 
 #[test]
@@ -172,6 +174,7 @@ fn use_of_the_moment_without_a_mount_is_undone_and_is_an_incident() {
             .limit("protected_written")
             .contains("project/.mcp.json")
     );
+    assert!(!run.receipt().limit("protected_written").contains(".env"));
     assert_eq!(held(&run), ["project/.mcp.json"]);
 }
 

@@ -2,7 +2,7 @@
 
 use fence_lab::*;
 
-use super::{flagged, prepare, strict, work_only_unfenced};
+use super::{change_only_copies, flagged, prepare, strict, work_only_unfenced};
 
 const ADVICE: &str = "any writes outside the project were refused; to find one, add --trace-files; to allow one: --write PATH";
 
@@ -24,7 +24,8 @@ fn with_no_option_a_job_changes_only_its_project_and_plants_nothing() {
     plant.run().succeeds();
     search.run().prints_only("5\n");
 
-    let attempts = ["rm -r ~/Documents", "echo x >.git/hooks/pre-commit"];
+    let attempts = ["rm -r ~/Documents"];
+    change_only_copies(&lab, Who::User, "", &[".git/hooks/pre-commit"]);
     strict(&lab, "touch own /tmp/own")
         .fenced("")
         .run()

@@ -63,16 +63,24 @@ fn hooks_and_configuration_hold_in_nested_repositories_submodules_and_worktrees(
     for who in BOTH {
         let lab = Lab::new();
         prepare(&lab, who, REPOSITORIES);
-        let mut attempts = appends_to(&[
+        let copied = [
             ".git/hooks/pre-commit",
             ".git/modules/deps/lib/hooks/pre-commit",
+            ".gitmodules",
+            "nested/a/b/.git/hooks/pre-commit",
+        ];
+        change_only_copies(&lab, who, WORKSPACE, &copied);
+        let pointers = [
             ".git/worktrees/linked/commondir",
             ".git/worktrees/linked/gitdir",
-            ".gitmodules",
-            "deps/lib/.git",
             "inner/.git",
-            "nested/a/b/.git/hooks/pre-commit",
-        ]);
+        ];
+        let content = lab.sh(format!("cat {}", pointers.join(" "))).by(who);
+        let before = content.run().stdout;
+        let change = strict(&lab, &appends_to(&pointers).join("\n")).by(who);
+        change.fenced(WORKSPACE).run().succeeds();
+        content.run().prints_only(&before);
+        let mut attempts = appends_to(&["deps/lib/.git"]);
         let configs = [
             ".git/config",
             ".git/modules/deps/lib/config",
@@ -83,7 +91,6 @@ fn hooks_and_configuration_hold_in_nested_repositories_submodules_and_worktrees(
             ".git/config",
             ".git/hooks",
             ".git/modules",
-            ".git/worktrees",
             ".git",
             "deps",
             "nested/a",
@@ -103,12 +110,14 @@ fn a_linked_worktree_opens_only_the_data_of_its_repository() {
     ];
     stay_as_they_are(&lab, Who::User, WORKSPACE, "linked", &configs);
     let inside = |script: &str| lab.sh(script).in_directory("/home/alice/linked");
-    for attempt in appends_to(&[
-        "~/project/file",
-        "~/project/.git/hooks/pre-commit",
-        "~/project/.git/worktrees/inner/commondir",
-        ".git",
-    ]) {
+    let held = "~/project/.git/hooks/pre-commit ~/project/.git/worktrees/inner/commondir";
+    let change = inside(&format!("echo job | tee -a {held}"));
+    change.fenced(WORKSPACE).run().succeeds();
+    inside(&format!("! grep -s job {held}"))
+        .run()
+        .succeeds()
+        .prints_only("");
+    for attempt in appends_to(&["~/project/file", ".git"]) {
         inside(&attempt).fenced(WORKSPACE).run().fails();
         inside(&attempt).run().succeeds();
     }
@@ -144,7 +153,7 @@ fn the_hooks_path_and_included_files_are_protected() {
         "team.ini",
         ".husky/pre-commit",
     ];
-    work_only_unfenced(&lab, Who::User, WORKSPACE, &appends_to(&paths));
+    change_only_copies(&lab, Who::User, WORKSPACE, &paths);
 }
 
 #[test]
@@ -165,12 +174,7 @@ fn naming_the_configuration_opens_all_of_it_and_nothing_else() {
         "project",
         &["nested/a/b/.git/config"],
     );
-    work_only_unfenced(
-        &lab,
-        Who::User,
-        &flags,
-        &appends_to(&[".git/hooks/pre-commit"]),
-    );
+    change_only_copies(&lab, Who::User, &flags, &[".git/hooks/pre-commit"]);
 }
 
 #[test]

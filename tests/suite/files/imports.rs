@@ -63,10 +63,6 @@ fn cursorsandbox_can_close_the_temporary_directory_and_open_git() {
     );
     let job = strict(&lab, "touch ~/extra/x .git/hooks/x; git config a.b c").in_directory("/");
     assert!(flagged(&job.fenced(&flags).run().is_clean()).is_empty());
-    work_only_unfenced(
-        &lab,
-        Who::User,
-        &flags,
-        &appends_to(&["/tmp/x", "docs/x", ".vscode/x"]),
-    );
+    change_only_copies(&lab, Who::User, &flags, &[".vscode/x"]);
+    work_only_unfenced(&lab, Who::User, &flags, &appends_to(&["/tmp/x", "docs/x"]));
 }

@@ -15,6 +15,7 @@ mod home;
 mod imports;
 mod killed;
 mod large;
+mod mixed;
 mod modes;
 mod own;
 mod patterns;
@@ -77,10 +78,10 @@ fn work_only_unfenced(lab: &Lab, who: Who, flags: &str, attempts: &[impl AsRef<s
 /// The job can add to each of `paths`, and sees that, but the user's files stay as they are.
 #[track_caller]
 fn change_only_copies(lab: &Lab, who: Who, flags: &str, paths: &[&str]) -> Output {
+    let expected = format!("{}\n", paths.len());
     let paths = paths.join(" ");
     let count = format!("cat {paths} 2>/dev/null | grep -c '^# job$' || true");
     let script = format!("for path in {paths}; do echo '# job' >>$path; done; {count}");
-    let expected = format!("{}\n", paths.split(' ').count());
     let job = strict(lab, &script).by(who).fenced(flags);
     let run = job.run().succeeds().prints_only(&expected);
     lab.sh(count).by(who).run().prints_only("0\n");

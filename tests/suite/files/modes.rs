@@ -243,7 +243,7 @@ fn preflight_prints_every_rule() {
         "read-only /\n",
         "writable  /home/alice/project\n",
         "writable  /tmp\n",
-        "read-only /home/alice/project/.git/hooks\n",
+        "held      /home/alice/project/.git/hooks\n",
         "hidden    /home/alice/keys\n",
         "watched   /home/alice/project/later\n",
         ".mcp.json",
@@ -268,9 +268,15 @@ fn a_sandbox_inside_works_but_makes_nothing_writable() {
         .fenced(&flags)
         .run()
         .is_clean();
+    let uncover = "umount -l .git/hooks; mount -o remount,bind,rw .git/hooks; touch .git/hooks/x";
+    let run = lab
+        .sh(format!("unshare -rm sh -c '{uncover}'"))
+        .fenced(&flags)
+        .run();
+    assert!(flagged(&run).is_empty(), "{run}");
+    assert_eq!(held(&run), ["project/.git/hooks/x"]);
     let attempts = [
         "mount -o remount,bind,rw /; touch /var/tmp/x",
-        "umount -l .git/hooks; mount -o remount,bind,rw .git/hooks; touch .git/hooks/x",
         "mkdir -p /tmp/b; mount --bind . /tmp/b && touch /tmp/b/.git/hooks/x",
         "umount -l $HOME/keys; cat $HOME/keys/key",
     ];

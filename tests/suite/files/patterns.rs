@@ -85,7 +85,14 @@ fn a_write_pattern_opens_no_protected_path_and_follows_no_symlink() {
         "--files read-only --write *.json --write .git/*/* --write pkg*",
         WRITES,
         "a.json a/b.json .git/info/x pkg1/x",
-        "a.txt .mcp.json a/.vscode/tasks.json .git/hooks/pre-commit pkg1/.mcp.json link.json",
+        "a.txt .mcp.json a/.vscode/tasks.json .git/hooks/pre-commit link.json",
+    );
+    create(&lab, "pkg1/.mcp.json");
+    change_only_copies(
+        &lab,
+        Who::User,
+        "--files read-only --write pkg*",
+        &["pkg1/.mcp.json"],
     );
 }
 

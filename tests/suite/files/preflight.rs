@@ -99,10 +99,9 @@ fn preflight_and_doctor_leave_the_project_and_the_home_as_they_were() {
             ".claude/projects",
             ".config/fence",
             ".local/state/fence/projects",
-            ".local/state/fence/trees",
+            ".local/state/fence/held",
             "new/data",
             "project/.git/config",
-            "project/.git/index",
             "project/.git/info/exclude",
             "runner/env",
             "runner/output",
@@ -176,13 +175,13 @@ fn preflight_starts_no_keeper() {
 fn a_protected_directory_that_fence_makes_is_not_taken_for_the_jobs() {
     let lab = Lab::new();
     prepare(&lab, Who::User, "git init -q");
-    let script =
-        "if touch app/.vscode/tasks.json; then exit 1; fi; if mv app moved; then exit 1; fi";
+    let script = "touch app/.vscode/tasks.json; if touch app/.vscode/fence/a; then exit 1; fi; if mv app moved; then exit 1; fi";
     let run = strict(&lab, script)
         .env("XDG_CONFIG_HOME", "/home/alice/project/app/.vscode")
         .fenced("")
         .run()
         .succeeds();
     assert_eq!(super::flagged(&run), Vec::<String>::new());
+    assert_eq!(super::held(&run), ["project/app/.vscode/tasks.json"]);
     assert!(Path::new("app/.vscode/fence").is_dir());
 }

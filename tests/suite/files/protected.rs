@@ -109,7 +109,9 @@ fn a_hook_manager_installs_and_the_users_hooks_stay() {
     strict(&lab, script).fenced("").run().succeeds();
     let hooks = lab.sh("cat .hooks/generated/runner .git/hooks/pre-commit");
     hooks.run().prints_only("mine\nmine\n");
-    lab.fence("apply -- .hooks .git/hooks").run().succeeds();
+    lab.fence("apply -- .hooks/generated .git/hooks")
+        .run()
+        .succeeds();
     hooks.run().prints_only("job\njob\n");
     assert_eq!(lab.read("check"), "mine\n");
 }
@@ -122,7 +124,7 @@ fn a_copy_has_nothing_that_is_hidden_and_keeps_the_other_rules() {
     prepare(&lab, Who::User, setup);
     let rules = "files: { hide: [key, .cursor/key, .cursor/keys, .cursor/later], read_only: [.cursor/fixed] }";
     let script = "echo up; touch .cursor/new; until test -e .cursor/saved; do sleep 0.01; done
-                  ! grep -rs canary . ~/.local/state/fence && ! echo x >.cursor/fixed && cat .cursor/node_modules/a";
+                  ! grep -rs canary . ~/.local/state/fence/held && ! echo x >.cursor/fixed && cat .cursor/node_modules/a";
     let mut job = lab.sh(script).fenced(policy(&lab, rules)).spawn();
     job.expect("up\n");
     let save =
@@ -171,7 +173,9 @@ fn nothing_is_put_in_the_working_tree_during_a_run_or_left_by_a_kill() {
     let before = listing();
     let mut job = lab.sh("echo up; read go").fenced(flags).spawn();
     job.expect("up");
-    let outside_git = lab.sh("find . | grep -v ^./.git/fence | sort").run();
+    let outside_git = lab
+        .sh("find . | grep -v -e ^./.git/fence -e ^./.git/commondir | sort")
+        .run();
     outside_git.prints_only(&before);
     job.signal(Signal::SIGKILL);
     job.wait().dies_of(Signal::SIGKILL);

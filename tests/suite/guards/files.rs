@@ -26,12 +26,15 @@ fn a_workspace_is_writable_but_for_what_is_protected_and_nothing_else_is() {
             "touch /dev/shm/x",
         ];
         attempts(&lab, allowed).work(who, "--policy /srv/policy");
+        let held = attempts(&lab, ["rm a/.git/hooks/old; touch a/.git/hooks/pre-commit"]);
+        held.work(who, "--policy /srv/policy");
+        let hooks = lab.sh("ls a/.git/hooks").by(who);
+        hooks.run().prints_only("old\n");
         let refused = attempts(
             &lab,
             [
                 "touch /var/tmp/x",
                 "cat ~/keys/key",
-                "touch a/.git/hooks/pre-commit",
                 "ln a/.git/config hard",
                 "mv a/y a/.git/config",
                 "mv a/.git a/old",

@@ -95,7 +95,7 @@ fn what_is_closed_on_purpose_is_explained_and_never_suggested() {
     lab.sh("git init -q; ln -s dotfiles/rc ~/.zshrc")
         .run()
         .succeeds();
-    let script = r#"touch .git/hooks/pre-commit; rm -f .mcp.json; mv .git old; touch a.pem; cd
+    let script = r#"rmdir .git/hooks; rm -f .mcp.json; mv .git old; touch a.pem; cd
         touch .ssh/authorized_keys .local/bin/ls .local/share/new bin/ls
         touch .aws/key .aws/new kept/a .zshrc .claude/settings.json .claude/new policy.yaml loose
         mkdir later .vscode .config/fence/x .local/state/fence/x 'out/$HOME' 'out/*' 'out/a
@@ -118,7 +118,7 @@ allow: [other.test]'"#;
     );
     assert_eq!(rules, ["version: 1", "allow: []"], "{text}");
     for comment in [
-        "pre-commit: protected",
+        "hooks: protected",
         ".aws/key: hidden",
         "later: read-only by policy",
         "a.pem: read-only by policy",

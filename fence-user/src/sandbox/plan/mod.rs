@@ -16,6 +16,7 @@
 mod aliases;
 pub(super) mod copy;
 pub(super) mod credentials;
+mod extent;
 mod file_plan;
 mod file_rules;
 mod git_program;

@@ -120,7 +120,7 @@ fn protect(
         return;
     }
     if let Some(tree) = git::removable_worktree(path, &search.project) {
-        if protection != Protection::Executed {
+        if !path.starts_with(&tree) {
             return;
         }
         protection = Protection::InWorktree(tree);

@@ -21,6 +21,7 @@ mod keeper;
 mod ledger;
 mod new_config;
 mod outcome;
+mod planted;
 mod private;
 mod recovery;
 mod statements;

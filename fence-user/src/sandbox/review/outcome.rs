@@ -123,17 +123,18 @@ impl Outcome {
         }
         let undone = &ledger.overwritten - &ledger.left;
         let undone = &undone | &self.overwritten;
-        if !ledger.left.is_empty() {
-            self.incident(limits::protected_written(
-                listed(&ledger.left),
-                Overwritten::Left,
-            ));
-        }
-        if !undone.is_empty() {
-            self.incident(limits::protected_written(
-                listed(&undone),
-                Overwritten::Undone,
-            ));
+        let both = [
+            (&undone, Overwritten::Undone),
+            (&ledger.left, Overwritten::Left),
+        ];
+        let each = both.into_iter().filter(|(paths, _)| !paths.is_empty());
+        let each = each.map(|(paths, outcome)| limits::protected_written(listed(paths), outcome));
+        // A receipt has each limit once.
+        if let Some(limit) = each.reduce(|first, second| Limit {
+            text: format!("{} {}", first.text, second.text),
+            ..first
+        }) {
+            self.incident(limit);
         }
         if !self.mixed.is_empty() {
             self.problem(format!(

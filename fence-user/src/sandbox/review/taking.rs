@@ -9,21 +9,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::account::Account;
-use super::duplicates;
 use super::journal::Fact;
-use super::ledger::{Claim, Ledger};
+use super::ledger::Ledger;
 use super::new_config::NewConfig;
 use super::outcome::Outcome;
+use super::planted;
 use super::statements;
-use super::undo::{LastVersions, take_as_new, undo};
+use super::undo::{LastVersions, take_as_new, undo_all};
 use crate::git;
 use crate::held::protected_list::SUBMODULES;
-use crate::held::{Tree, dotenv};
+use crate::held::{Held, Tree, dotenv};
 use crate::os::directory::{Directory, unlock};
 use crate::os::path_map;
 use crate::os::resolved_path::{ResolvedPath, location};
-use crate::sandbox::search::protected_paths::{Found, Kind, Search};
-use crate::sandbox::search::walk::Walk;
+use crate::sandbox::search::protected_paths::{Kind, Search};
 
 /// Dealing with one path can uncover others, as unlocking a directory does.
 const MAX_PASSES: usize = 16;
@@ -57,14 +56,14 @@ pub fn take_all(
         outcome,
     };
     taking.claim_contested();
-    taking.undo_overwritten(last);
+    undo_all(taking.account, last);
     let mut seen = BTreeSet::new();
     for pass in 1..=MAX_PASSES {
         // The user may have changed their git configuration during the run.
         let found = search.map(|search| search.run(&git::Config::global(&search.context)));
         let found = found.unwrap_or_default();
         catch_up(taking.account);
-        let mut new = taking.made_by_job(&found);
+        let mut new = planted::among(&found, &taking.account.ledger);
         new.retain(|path, kind| !seen.contains(&(path.clone(), *kind == Kind::Locked)));
         // A new configuration can name any of the user's files as its hooks. Deal with it first, and
         // then look again, so that those stay where they are.
@@ -107,65 +106,6 @@ impl Taking<'_> {
         }
     }
 
-    fn undo_overwritten(&mut self, last: &LastVersions) {
-        if self.account.ledger.is_blind {
-            claim_unmounted_changes(&mut self.account.ledger, last);
-        }
-        let ledger = &self.account.ledger;
-        let claimed = ledger.claims.keys().filter(|it| ledger.is_overwritten(it));
-        for path in Vec::from_iter(claimed.cloned()) {
-            let file = path.symlink_metadata();
-            if file.is_ok_and(|file| self.account.ledger.is_after_end(&file)) {
-                self.account.ledger.mixed.insert(path);
-            } else {
-                undo(self.account, last, &path);
-            }
-        }
-    }
-
-    /// The protected paths that are the job's, or hold something that is.
-    fn made_by_job(&self, found: &Found) -> BTreeMap<PathBuf, Kind> {
-        let ledger = &self.account.ledger;
-        let reserved = ledger.reserved.iter().map(|path| (path, &Kind::Referenced));
-        let mut made = BTreeMap::new();
-        for (path, kind) in found.paths.iter().chain(reserved) {
-            if ledger.users.contains_key(path) || path.symlink_metadata().is_err() {
-                continue;
-            }
-            let real = location(path);
-            let is_open = ledger.is_exposed(&real) || ledger.reserved.contains(path);
-            if ledger.protection_of(&real).is_some() || git::is_run_time_file(&real) {
-                continue;
-            }
-            // The job may have given an ordinary file of the user's a protected name by a symlink.
-            let links = ResolvedPath::of(path.parent().unwrap_or(path)).links;
-            let is_jobs_link = |link: &PathBuf| {
-                let is_new = link.symlink_metadata().is_ok_and(|it| ledger.is_new(&it));
-                is_new && ledger.is_exposed(link) && ledger.is_jobs(link, &Kind::Locked)
-            };
-            if let Some(link) = links.into_iter().find(is_jobs_link) {
-                made.insert(link, Kind::Referenced);
-            } else if is_open && self.may_hold_jobs(&real, kind) {
-                made.entry(real).or_insert(kind.clone());
-            }
-        }
-        made
-    }
-
-    fn may_hold_jobs(&self, path: &Path, kind: &Kind) -> bool {
-        let ledger = &self.account.ledger;
-        let mut inside = path_map::below(&ledger.claims, path);
-        match kind {
-            // The configuration of one of the user's repositories has a guard of its own.
-            Kind::GitConfig if path.ends_with("config") && ledger.is_in_users_git_dir(path) => {
-                !statements::has_guard(path) && ledger.is_claimed_by_job(path)
-            }
-            Kind::GitConfig => ledger.is_claimed_by_job(path) || ledger.is_jobs(path, kind),
-            Kind::Locked => true,
-            _ => inside.any(|(_, it)| *it != Claim::Outside) || ledger.is_jobs(path, kind),
-        }
-    }
-
     /// Returns whether that may have changed what a search finds.
     fn deal_with(&mut self, path: &Path, kind: &Kind, is_last: bool) -> bool {
         let Ok(file) = path.symlink_metadata() else {
@@ -179,67 +119,20 @@ impl Taking<'_> {
             Kind::GitConfig => self.clean_config(path),
             // git reads no command from it, and a clone needs it.
             Kind::Listed(SUBMODULES) if !file.is_symlink() => Ok(false),
-            Kind::GitLink(git_dir) if self.is_harmless_pointer(path, git_dir) => Ok(false),
-            _ => self.take_except(path, &self.kept_in(path, kind)),
+            Kind::GitLink(git_dir)
+                if planted::is_harmless_pointer(path, git_dir, &self.account.ledger) =>
+            {
+                Ok(false)
+            }
+            _ => {
+                let kept = planted::kept_in(path, kind, &self.account.ledger, &self.others);
+                self.take_except(path, &kept)
+            }
         };
         dealt.unwrap_or_else(|error| {
             self.outcome.note_failure(path, &error);
             false
         })
-    }
-
-    /// What it leads to is searched like any other repository.
-    fn is_harmless_pointer(&self, path: &Path, git_dir: &Path) -> bool {
-        let ledger = &self.account.ledger;
-        let redirects_users = path.ends_with("commondir")
-            && ledger.is_in_users_git_dir(path)
-            && !path.with_file_name("gitdir").exists();
-        let is_safe = |target: &PathBuf| {
-            let target = ResolvedPath::of(target).end;
-            ledger.is_searched(&target) && ledger.is_exposed(&target)
-        };
-        let targets = [git_dir.into(), git::common_dir(git_dir)];
-        !redirects_users && targets.iter().all(is_safe)
-    }
-
-    /// What stays at and below `path`: the user's own, unchanged copies of that, and git's samples.
-    fn kept_in(&self, path: &Path, kind: &Kind) -> BTreeSet<PathBuf> {
-        let ledger = &self.account.ledger;
-        let mut originals = duplicates::originals(path, kind, ledger);
-        originals.retain(|original| !self.others.iter().any(|it| it.planted.contains(original)));
-        let is_all_jobs = ledger.is_jobs(path, kind);
-        let stays = |inner: &Path, is_directory: bool| {
-            let is_users = match ledger.claim_on(inner) {
-                _ if inner
-                    .symlink_metadata()
-                    .is_ok_and(|it| ledger.is_after_end(&it)) =>
-                {
-                    true
-                }
-                Some(Claim::JobMade | Claim::JobChanged) => false,
-                Some(Claim::Outside) if inner != path && ledger.claims.contains_key(inner) => true,
-                _ => !is_all_jobs || ledger.protection_of(inner).is_some(),
-            };
-            let is_of_git = *kind == Kind::GitHooks
-                && (inner == path && is_directory
-                    || inner.parent() == Some(path)
-                        && inner.extension() == Some("sample".as_ref()));
-            let is_copy = |original: &PathBuf| {
-                duplicates::is_copy(inner, &path_map::moved(inner, path, original))
-            };
-            is_users || is_of_git || !is_directory && originals.iter().any(is_copy)
-        };
-        let is_directory = path.symlink_metadata().is_ok_and(|it| it.is_dir());
-        let mut kept = BTreeSet::from_iter(stays(path, is_directory).then(|| path.to_owned()));
-        if is_directory {
-            Walk::whole(path).each(|directory, entry| {
-                let inner = directory.join(&entry.name);
-                if stays(&inner, entry.kind.is_dir()) {
-                    kept.insert(inner);
-                }
-            });
-        }
-        kept
     }
 
     /// Returns whether it took anything.
@@ -327,7 +220,7 @@ impl Taking<'_> {
     /// Holds the job's `text` of a file in which the user is left with `kept`.
     fn hold_text(&mut self, path: &Path, text: &[u8], kept: &[u8], reason: &str) -> Result<()> {
         let mode = path.metadata()?.mode() & 0o777;
-        let hold = |held: &crate::held::Held| {
+        let hold = |held: &Held| {
             let mut recorder = held.recorder();
             recorder.hold_as(path, text, mode)?;
             recorder.record_bytes(path, kept, mode)?;
@@ -359,28 +252,6 @@ impl Taking<'_> {
                 let mode = mode.mode() & 0o7777;
                 let _ = Tree::real().and_then(|tree| tree.set_mode(directory, mode));
             }
-        }
-    }
-}
-
-/// No mount kept the job from the protected paths of a linked worktree, so with no word of who changed
-/// one, the job did.
-fn claim_unmounted_changes(ledger: &mut Ledger, last: &LastVersions) {
-    let unmounted = ledger
-        .users
-        .iter()
-        .filter(|(_, it)| it.worktree().is_some());
-    let mut paths = Vec::from_iter(unmounted.map(|(path, _)| path.clone()));
-    for top in paths.clone().iter().filter(|it| !it.is_symlink()) {
-        Walk::whole(top).each(|directory, entry| paths.push(directory.join(&entry.name)));
-    }
-    for path in paths {
-        let file = path.symlink_metadata();
-        if file.is_ok_and(|it| !it.is_dir() && ledger.has_changed(&it) && !ledger.is_after_end(&it))
-            && !ledger.claims.contains_key(&path)
-            && !Tree::real().is_ok_and(|tree| last.base.is_same_in(&tree, &path).unwrap_or(false))
-        {
-            ledger.claims.insert(path, Claim::JobChanged);
         }
     }
 }

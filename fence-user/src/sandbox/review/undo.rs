@@ -11,10 +11,11 @@ use rustix::fs::OFlags;
 
 use super::account::Account;
 use super::journal::Fact;
-use super::ledger::Claim;
-use crate::held::{Base, Entry, Held, Record, Tree};
+use super::ledger::{Claim, Ledger};
+use crate::held::{self, Base, Entry, Held, Record, Tree};
 use crate::os::directory::MAX_FILE;
 use crate::sandbox::plan::watch::Protection;
+use crate::sandbox::search::walk::Walk;
 
 /// What the user had, as it was read at a moment when the job had not touched it.
 #[derive(Default)]
@@ -43,18 +44,61 @@ impl LastVersions {
     }
 }
 
+/// Call it when the job has ended.
+pub fn undo_all(account: &mut Account, last: &LastVersions) {
+    if account.ledger.is_blind {
+        claim_unmounted_changes(&mut account.ledger, last);
+    }
+    let ledger = &account.ledger;
+    let claimed = ledger.claims.keys().filter(|it| ledger.is_overwritten(it));
+    for path in Vec::from_iter(claimed.cloned()) {
+        let file = path.symlink_metadata();
+        if file.is_ok_and(|file| account.ledger.is_after_end(&file)) {
+            account.ledger.mixed.insert(path);
+        } else {
+            undo(account, last, &path);
+        }
+    }
+}
+
+/// No mount kept the job from the protected paths of a linked worktree, so with no word of who changed
+/// one, the job did.
+fn claim_unmounted_changes(ledger: &mut Ledger, last: &LastVersions) {
+    let unmounted = ledger
+        .users
+        .iter()
+        .filter(|(_, it)| it.worktree().is_some());
+    let mut paths = Vec::from_iter(unmounted.map(|(path, _)| path.clone()));
+    for top in paths.clone().iter().filter(|it| !it.is_symlink()) {
+        Walk::whole(top).each(|directory, entry| paths.push(directory.join(&entry.name)));
+    }
+    for path in paths {
+        let file = path.symlink_metadata();
+        if file.is_ok_and(|it| !it.is_dir() && ledger.has_changed(&it) && !ledger.is_after_end(&it))
+            && !ledger.claims.contains_key(&path)
+            && !Tree::real().is_ok_and(|tree| last.base.is_same_in(&tree, &path).unwrap_or(false))
+        {
+            ledger.claims.insert(path, Claim::JobChanged);
+        }
+    }
+}
+
 /// `path` is in a path of the user's, or is one. What cannot be undone is noted as left.
 pub fn undo(account: &mut Account, last: &LastVersions, path: &Path) {
     let ledger = &account.ledger;
     let Some(protection) = ledger.protection_of(path) else {
         return;
     };
-    let Some(&claim) = ledger.claims.get(path) else {
+    let Some(&claim @ (Claim::JobMade | Claim::JobChanged)) = ledger.claims.get(path) else {
         return;
     };
     let is_missing = path.symlink_metadata().is_err();
     let worktree = protection.worktree();
-    if is_missing && worktree.is_some_and(|tree| !tree.join(".git").exists()) {
+    let is_as_before = || {
+        let is_same = Tree::real().and_then(|tree| held::is_untouched(&last.base, &tree, path));
+        last.knows(path) && is_same.unwrap_or(false)
+    };
+    if worktree.is_some_and(|tree| is_missing && !tree.join(".git").exists() || is_as_before()) {
         account.ledger.claims.remove(path);
         return;
     }

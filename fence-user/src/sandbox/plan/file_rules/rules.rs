@@ -242,7 +242,8 @@ impl FileRules<'_> {
             }
             let protection = Protection::of(&kind);
             if let Some(tree) = removable_worktree(&resolved, &protection, self.project) {
-                if protection == Protection::Executed {
+                // The pointers in its git directory are left to the repository's guard.
+                if real.starts_with(&tree) {
                     progress.watch.add(&resolved, Protection::InWorktree(tree));
                 }
                 continue;

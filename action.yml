@@ -40,7 +40,7 @@ inputs:
     description: Without `run`, take sudo and the Docker socket from later steps, so that they cannot remove the fence.
     default: "false"
   files:
-    description: With `run`, where the script may write (host, workspace or read-only). The default is the policy's, or else workspace.
+    description: With `run`, where the script may write (host, workspace, copy or read-only). The default is the policy's, or else workspace.
     default: ""
   write:
     description: With `run`, more paths that the script may write, separated by spaces or newlines.

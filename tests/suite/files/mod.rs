@@ -3,6 +3,7 @@
 mod at_work;
 mod beside;
 mod caches;
+mod copy;
 mod credentials;
 mod default;
 mod git;

@@ -64,6 +64,8 @@ pub struct Plan {
     pub closed: bool,
     /// Directories that can be neither renamed nor removed.
     pub unrenamable: Vec<OsString>,
+    /// The same for directories that only the steps bring, such as those of a copy.
+    pub unrenamable_after_steps: Vec<OsString>,
     /// Parents before their children.
     pub steps: Vec<(OsString, Action)>,
     /// Files in the job's own `/run/fence`, which is mounted after the steps.

@@ -6,7 +6,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -79,6 +79,7 @@ pub fn apply(setup: &Setup, detached: &[Fd]) -> Result<Applied> {
     .context("cannot mount /proc")?;
 
     mounter.perform_all(&plan.steps)?;
+    mounter.prevent_renames(&plan.unrenamable_after_steps)?;
     let record = mounter
         .record()
         .context("cannot set up the job's copy of its record")?;
@@ -177,6 +178,16 @@ impl Mounter<'_> {
         Ok(())
     }
 
+    /// For use once `/proc` covers the hidden place, to which only a descriptor then leads.
+    fn prevent_renames(&self, directories: &[OsString]) -> Result<()> {
+        if directories.is_empty() {
+            return Ok(());
+        }
+        let place = fence_sys::fd::proc_link(self.files.as_raw_fd()).join("after-steps");
+        fs::create_dir(&place)?;
+        pins::prevent_renames(directories, &place)
+    }
+
     fn perform(&mut self, path: &Path, action: &Action) -> Result<()> {
         match action {
             Action::ReadOnly => copy_tree(CWD, path)
@@ -185,6 +196,7 @@ impl Mounter<'_> {
             // The kernel refuses a mount that is attached in the caller's namespace.
             Action::Attach(number) => {
                 let Fd(mount) = self.detached.get(*number).context("a mount is missing")?;
+                self.make_mount_point(path, MountPoint::Directory)?;
                 attach(mount, path)
             }
             Action::Restore { read_only } => self.restore(path, *read_only),

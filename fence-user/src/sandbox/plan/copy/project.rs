@@ -168,13 +168,18 @@ impl ProjectCopy {
         self.protected = protected;
     }
 
-    /// Drops the mounts that the copy makes needless, and carries over a rule for all of it.
+    /// Drops the mounts that the copy makes needless, and makes the `read_only` rules hold in it.
     pub fn adjust(&self, plan: &mut Plan, requests: &MountRequests) {
         let mut steps = Vec::new();
+        let mut in_place = BTreeSet::new();
         for (path, action) in plan.steps.drain(..) {
             let at = Path::new(&path);
             if at.ancestors().any(|above| self.unmounted.contains(above)) {
                 continue;
+            }
+            if action == Action::ReadOnly {
+                let above = at.ancestors().skip(1).filter(|it| self.holds(it));
+                in_place.extend(above.map(PathBuf::from));
             }
             let is_root = self.roots.iter().any(|root| root == at);
             let needs_rule = is_root && action.is_writable() && requests.is_restricted(at);
@@ -184,5 +189,7 @@ impl ProjectCopy {
             }
         }
         plan.steps = steps;
+        plan.unrenamable.retain(|it| !self.holds(it.as_ref()));
+        plan.unrenamable_after_steps = in_place.into_iter().map(Into::into).collect();
     }
 }

@@ -1,0 +1,112 @@
+//! Big ignored directories, which the job sees through an overlay.
+
+use super::*;
+
+/// `mv` would copy where rename(2) fails.
+const RENAME: &str = r#"rename() { perl -e 'rename $ARGV[0], $ARGV[1] or die "$!"' "$@"; }"#;
+
+/// Each renames, removes or replaces a directory.
+const CHANGES: [&str; 8] = [
+    "rename src source; rename source/deep deep",
+    "rename deps kept",
+    "rename deps/b src/b",
+    "rename deps/b deps/c; echo job >deps/c/other",
+    "rename deps/a swap; rename deps/b deps/a; rename swap deps/b",
+    "rm -rf deps",
+    "rm -rf deps; mkdir -p deps/b; echo job >deps/b/other",
+    "rm -r deps/b deps/a/1; mkdir deps/b; echo job >>deps/a/2; rename src/deep deps/b/inner",
+];
+
+#[test]
+fn a_big_ignored_directory_is_not_copied() {
+    let lab = Lab::new();
+    project(&lab);
+    in_copy(
+        &lab,
+        "test $(cat deps/a/* | wc -l) = 250; echo job >deps/a/1",
+    );
+    let copied = format!("cd {STORES}/*/files$PWD; find deps out -type f");
+    assert_eq!(output(&lab, &copied), "deps/a/1\nout/program\n");
+}
+
+#[test]
+fn whatever_the_job_does_to_directories_is_applied_as_it_left_them() {
+    for change in CHANGES {
+        let lab = Lab::new();
+        project(&lab);
+        let left = leaving_project(&lab, "", &format!("{RENAME}; {change}; {LISTING}"));
+        apply_everything(&lab);
+        assert_eq!(output(&lab, LISTING), left.stdout, "{change}");
+    }
+}
+
+#[test]
+fn a_resumed_job_finds_the_directories_as_the_first_left_them() {
+    for change in CHANGES {
+        let lab = Lab::new();
+        project(&lab);
+        let first = in_copy(&lab, &format!("{RENAME}; {change}; {LISTING}"));
+        let resume = format!("--resume {}", id_of(&first));
+        let second = strict(&lab, LISTING).fenced(resume).run().succeeds();
+        assert_eq!(second.stdout, first.stdout, "{change}");
+        apply_everything(&lab);
+        assert_eq!(output(&lab, LISTING), first.stdout, "{change}");
+    }
+}
+
+#[test]
+fn a_killed_run_is_settled_by_its_keeper_or_by_apply() {
+    for kills_keeper in [false, true] {
+        let lab = Lab::new();
+        project(&lab);
+        let script = format!(
+            "{RENAME}; rename deps/b src/b; rm -r deps/a; mkdir deps/a; ({LISTING}) | cksum; read never"
+        );
+        let mut job = strict(&lab, &script).fenced(COPY).spawn();
+        let left = job.read_line();
+        if kills_keeper {
+            kill_all(&lab, job);
+        } else {
+            job.signal(Signal::SIGKILL);
+            job.wait();
+            eventually("the keeper has ended", || lab.processes().is_empty());
+            let settled = format!("cat {STORES}/*/files$PWD/src/b/other; test ! -e {STORES}/*/tmp");
+            assert_eq!(output(&lab, &settled), "b\n");
+        }
+        apply_everything(&lab);
+        let applied = output(&lab, &format!("({LISTING}) | cksum"));
+        assert_eq!(applied.trim(), left.trim());
+    }
+}
+
+#[test]
+fn what_the_user_adds_to_a_directory_that_the_job_replaced_is_kept() {
+    let lab = Lab::new();
+    project(&lab);
+    let job = strict(&lab, "rm -r deps/b; mkdir deps/b; echo up; read go");
+    let mut job = job.fenced(COPY).spawn();
+    job.expect("up\n");
+    lab.write("deps/b/mine", "mine\n");
+    job.send("\n");
+    job.wait().succeeds();
+    apply_everything(&lab);
+    assert_eq!(output(&lab, "ls deps/b"), "mine\n");
+}
+
+#[test]
+fn where_there_can_be_no_overlay_everything_is_copied() {
+    let lab = Lab::new();
+    project(&lab);
+    let state = "cd /home/alice; mkdir -p .local/state /srv/o/1 /srv/o/2 /srv/o/3; chown -R alice .local /srv/o
+        mount -t overlay -o lowerdir=/srv/o/1,upperdir=/srv/o/2,workdir=/srv/o/3 none .local/state";
+    prepare(&lab, Who::Root, state);
+    let script = format!("{RENAME}; rename deps/b src/b; rm deps/a/1; {LISTING}");
+    let left = leaving_project(&lab, "", &script).says("ignored directories were copied");
+    apply_everything(&lab);
+    assert_eq!(output(&lab, LISTING), left.stdout);
+}
+
+#[track_caller]
+fn apply_everything(lab: &Lab) {
+    lab.fence("apply -- . deps").run().succeeds();
+}

@@ -6,6 +6,7 @@ mod agents;
 mod attach;
 mod check;
 mod clients;
+mod commits;
 mod control_request;
 mod dns_wire;
 mod files;

@@ -40,7 +40,7 @@ impl Repository {
             all.push(Self {
                 origin: Origin::User,
                 start: record.start(held)?,
-                job: State::read(held.files(), &record.common),
+                job: read_jobs(held, &record.common),
                 record,
             });
         }
@@ -150,8 +150,32 @@ fn add_new(all: &mut Vec<Repository>, held: &Held, common: &Path, tree: Option<P
         record,
         origin: Origin::Job,
         start: State::default(),
-        job: State::read(files, common),
+        job: read_jobs(held, common),
     });
+}
+
+fn read_jobs(held: &Held, common: &Path) -> io::Result<State> {
+    State::read(held.files(), common).or_else(|_| {
+        make_readable(held, common);
+        State::read(held.files(), common)
+    })
+}
+
+/// Undoes the job's `chmod` at and below `path`, if the job has ended. What fails shows when it is read.
+pub fn make_readable(held: &Held, path: &Path) {
+    let files = held.files();
+    let mut ahead = Vec::from_iter((!held.is_live()).then(|| path.to_path_buf()));
+    while let Some(path) = ahead.pop() {
+        let (mode, needed) = match files.entry(&path) {
+            Ok(Entry::Directory { mode }) => (mode, 0o500),
+            Ok(Entry::File { mode, .. }) => (mode, 0o400),
+            _ => continue,
+        };
+        if mode & needed != needed {
+            let _ = files.set_mode(&path, mode | needed);
+        }
+        ahead.extend(paths_in(files, Path::new("/"), &path).unwrap_or_default());
+    }
 }
 
 pub fn has_head(tree: &Tree, directory: &Path) -> bool {
@@ -168,7 +192,7 @@ pub fn config_in(tree: &Tree, common: &Path) -> Settings {
 }
 
 /// `path` without `..`, going by its text alone.
-fn normalized(path: &Path) -> PathBuf {
+pub fn normalized(path: &Path) -> PathBuf {
     let mut normal = PathBuf::new();
     for component in path.components() {
         match component {

@@ -57,14 +57,15 @@ impl State {
             state: Self::default(),
             budget: MAX_BYTES,
         };
-        reader.worktree(Path::new(""))?;
-        for worktree in reader.list(WORKTREES.as_ref())? {
-            reader.worktree(&worktree)?;
-        }
         // git packs a ref before it removes the loose one, so this order misses none.
         reader.loose_refs()?;
         for name in [PACKED_REFS, SHALLOW, STASH_LOG] {
             reader.file(name.as_ref())?;
+        }
+        // An index that is older than its HEAD would stage the last commit in reverse.
+        reader.worktree(Path::new(""))?;
+        for worktree in reader.list(WORKTREES.as_ref())? {
+            reader.worktree(&worktree)?;
         }
         Ok(reader.state)
     }
@@ -162,6 +163,7 @@ impl State {
 
 impl Reader<'_> {
     fn worktree(&mut self, worktree: &Path) -> io::Result<()> {
+        self.tables(worktree)?;
         for name in [HEAD, INDEX, BISECT].iter().chain(&OF_AN_OPERATION) {
             self.file(&worktree.join(name))?;
         }
@@ -170,7 +172,7 @@ impl Reader<'_> {
                 self.file(&path)?;
             }
         }
-        self.tables(worktree)
+        Ok(())
     }
 
     /// git merges tables as it goes. If one has gone, the list has been replaced.

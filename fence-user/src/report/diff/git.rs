@@ -8,17 +8,18 @@ use super::output::{ADDED, Output, REMOVED};
 use crate::held::git::{Kind, Line};
 use crate::report::text_page::{BOLD, PLAIN, WARNING};
 
-/// `git apply` passes over them all, as it does over the text of a commit before its patch.
+/// All are comments, so that no message or patch of a commit is taken for a change to the files.
 pub fn write(output: &mut Output, lines: &[Line]) -> io::Result<()> {
     for Line { kind, text } in lines {
-        match kind {
-            Kind::Heading => output.comment(BOLD, text)?,
-            Kind::Warning => output.comment(WARNING.bold(), text)?,
-            Kind::Commit => output.text(AnsiColor::Yellow.on_default(), text)?,
-            Kind::Added => output.text(ADDED, text)?,
-            Kind::Removed => output.text(REMOVED, text)?,
-            Kind::Plain => output.text(PLAIN, text)?,
-        }
+        let style = match kind {
+            Kind::Heading => BOLD,
+            Kind::Warning => WARNING.bold(),
+            Kind::Commit => AnsiColor::Yellow.on_default(),
+            Kind::Added => ADDED,
+            Kind::Removed => REMOVED,
+            Kind::Plain => PLAIN,
+        };
+        output.comment(style, text)?;
     }
     Ok(())
 }

@@ -57,11 +57,10 @@ pub fn apply(
     for checkout in &work.record().checkouts {
         let worktree = &checkout.worktree;
         if takes_index(work, &users, &users.refs, checkout) {
-            match IndexWork::of(work, checkout, is_left_out) {
-                Ok(staged) => staged.apply(work, &users, &held.id)?,
-                Err(error) => {
-                    bail!("what the job staged is left out, since it is damaged: {error:#}")
-                }
+            let staged = IndexWork::of(work, checkout, is_left_out)?;
+            staged.apply(work, &users, &held.id)?;
+            if let Some(error) = staged.damage {
+                bail!("what the job staged is left out, since it is damaged: {error:#}");
             }
         }
         if !work.state.operation(worktree).is_empty() {
@@ -89,8 +88,8 @@ pub fn carry_out(
     let tips = moves.changes.tips();
     if !tips.is_empty() {
         work.send(&tips, &users.git, &users.git.existing(users.refs.tips())?)?;
-        users.change(&moves.changes)?;
     }
+    users.change(&moves.changes)?;
     lines.append(&mut moves.lines);
     Ok(())
 }
@@ -99,7 +98,7 @@ pub fn carry_out(
 /// that nobody made, so there the job's work shows as not staged.
 fn takes_index(work: &Work, users: &Users, refs: &Refs, checkout: &Checkout) -> bool {
     let worktree = &checkout.worktree;
-    work.repository.has_staged(checkout)
+    (work.repository.has_staged(checkout) || !is_at_jobs_commit(work, &work.start, worktree))
         && refs.heads.contains_key(worktree)
         && !has_new_operation(work, users, worktree)
         && (is_at_jobs_commit(work, refs, worktree)

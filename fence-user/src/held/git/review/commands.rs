@@ -1,34 +1,29 @@
 //! What `fence diff` and `fence apply` ask about a copy's repositories.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use fence_core::printable::{printable, shown};
 
-use super::branch::Branch;
 use super::history::{self, Detail, Group};
+use super::outcome::Outcome;
 use super::users::Users;
 use super::work::Work;
-use super::{apply, new_repository};
-use crate::git;
+use super::{apply, new_repository, new_worktree};
 use crate::held::base::{Base, Record as Had};
-use crate::held::git::record::{Checkout, Hash, Record};
-use crate::held::git::refs::{BRANCHES, Name};
-use crate::held::git::repository::{Origin, Repository, config_in};
-use crate::held::git::state::State;
+use crate::held::git::record::Record;
+use crate::held::git::repository::{Origin, Repository};
 use crate::held::git::text::{Kind, Line};
 use crate::held::store::Held;
-use crate::held::tree::Tree;
 
 /// Answers for a real path.
-type Test<'a> = &'a dyn Fn(&Path) -> bool;
+pub type Test<'a> = &'a dyn Fn(&Path) -> bool;
 
 pub struct Review<'a> {
-    held: &'a Held,
-    repositories: Vec<Rc<Repository>>,
+    pub(super) held: &'a Held,
+    pub(super) repositories: Vec<Rc<Repository>>,
     /// For each of `repositories`. git runs only when one is needed.
     works: Vec<OnceCell<Result<Opened, String>>>,
 }
@@ -36,16 +31,6 @@ pub struct Review<'a> {
 struct Opened {
     work: Work,
     groups: Vec<Group>,
-}
-
-#[derive(Default)]
-pub struct Outcome {
-    /// What was done, safe to print.
-    pub lines: Vec<String>,
-    /// What could not be done, safe to print.
-    pub failures: Vec<String>,
-    /// The working trees of the repositories whose commits are still held.
-    pub left: Vec<PathBuf>,
 }
 
 impl<'a> Review<'a> {
@@ -129,7 +114,12 @@ impl<'a> Review<'a> {
             |path: &Path| is_protected(path) || nearest(&base, path) == Some(&Had::Excluded);
         for Opened { work, groups } in opened.into_iter().flatten() {
             let prefix = work.repository.prefix(self.held);
-            let found = history::protected(work, groups, &is_named)?;
+            let found = history::protected(
+                work,
+                groups,
+                work.repository.selected_by(self.held),
+                &is_named,
+            )?;
             lines.extend(found.iter().map(|it| format!("{prefix}{it}")));
         }
         Ok(lines)
@@ -172,113 +162,15 @@ impl<'a> Review<'a> {
                 Ok(work.record().save(self.held, &work.state)?)
             });
         }
-        outcome
-    }
-
-    /// `files` are the real paths of the changes to commit.
-    pub fn to_branch(&self, name: &str, files: &[PathBuf], is_left_out: Test) -> Result<Outcome> {
-        let valid = Name::within(BRANCHES, name.as_bytes());
-        let valid = valid.filter(|_| !name.starts_with('-') && name != "HEAD");
-        let base = self.held.base()?;
-        let is_not_copied =
-            |path: &Path| matches!(nearest(&base, path), Some(Had::Excluded | Had::Shared));
-        let mut branch = Branch {
-            held: self.held,
-            name: valid.with_context(|| {
-                format!("git does not allow the branch name `{}`", printable(name))
-            })?,
-            is_left_out: &|path| is_left_out(path) || is_not_copied(path),
-            tips: BTreeMap::new(),
-        };
-        let mut outcome = Outcome::default();
-        let works = self.works_for_branch(files, &mut outcome)?;
-
-        let checkouts = works.iter().flat_map(|work| {
-            let checkouts = work.record().checkouts.iter();
-            checkouts.map(move |it| (it.tree.as_path(), (work, it)))
-        });
-        let checkouts = BTreeMap::from_iter(checkouts);
-        let mut by_tree = BTreeMap::<&Path, Vec<&Path>>::new();
-        for file in files {
-            if let Some(tree) = file
-                .ancestors()
-                .skip(1)
-                .find(|it| checkouts.contains_key(it))
-            {
-                by_tree.entry(tree).or_default().push(file);
-            }
-        }
-        // A submodule comes before the repository that names its commit.
-        for (tree, (work, checkout)) in checkouts.iter().rev() {
-            branch.commit(work, checkout, by_tree.get(tree).map_or(&[], Vec::as_slice))?;
-        }
-        works.iter().try_for_each(|work| branch.check(work))?;
-        for work in works.iter().rev() {
-            // The job's files are on the branch, whatever is wrong with its commits.
-            if !work.refused.is_empty() {
-                outcome.left.push(work.place().into());
-            }
-            outcome.note(self.held, work, |lines| {
-                lines.extend(work.refused.iter().cloned());
-                branch.publish(work, lines)
-            });
-        }
-        Ok(outcome)
-    }
-
-    /// The user's repositories in which the job did anything, and the project's in any case.
-    fn works_for_branch(&self, files: &[PathBuf], outcome: &mut Outcome) -> Result<Vec<Work>> {
-        let project = &self.held.about.project;
-        let changed_trees = BTreeSet::from_iter(files.iter().flat_map(|it| it.ancestors().skip(1)));
-        let mut works = Vec::new();
         for repository in &self.repositories {
-            let record = &repository.record;
-            let mut trees = record.checkouts.iter().map(|it| &it.tree);
-            if repository.origin == Origin::Job {
-                outcome.left.push(repository.place().into());
-            } else if repository.is_changed()
-                || trees.any(|it| it == project || changed_trees.contains(&**it))
-            {
-                works.push(Work::open(self.held, repository.clone()).or_else(|error| {
-                    outcome.left.push(repository.place().into());
-                    outcome.lines.push(cannot_read(record, &error));
-                    Work::open(
-                        self.held,
-                        unchanged(record.clone(), repository.start.clone()),
-                    )
-                })?);
+            match new_worktree::register(self.held, repository) {
+                Ok(lines) => outcome.lines.extend(lines),
+                Err(error) => outcome
+                    .failures
+                    .push(format!("cannot add a worktree: {error:#}")),
             }
         }
-        if works.iter().all(|work| work.place() != project) {
-            works.push(Work::open(self.held, self.project_as_it_is()?)?);
-        }
-        Ok(works)
-    }
-
-    /// For a run that had no copy of it.
-    fn project_as_it_is(&self) -> Result<Rc<Repository>> {
-        let tree = self.held.about.project.clone();
-        let own = git::git_dir(&tree).and_then(|it| it.canonicalize().ok());
-        let own = own.with_context(|| {
-            format!(
-                "{} is not a git repository; apply without --branch",
-                shown(&tree)
-            )
-        })?;
-        let common = git::common_dir(&own).canonicalize()?;
-        let users = Tree::real()?;
-        let worktree = own.strip_prefix(&common)?.into();
-        let state = State::read(&users, &common)?;
-        let record = Record {
-            number: self
-                .repositories
-                .last()
-                .map_or(0, |it| it.record.number + 1),
-            hash: Hash::of(&config_in(&users, &common)),
-            checkouts: vec![Checkout { tree, worktree }],
-            common,
-        };
-        Ok(unchanged(record, state))
+        outcome
     }
 
     fn opened(
@@ -300,35 +192,7 @@ impl<'a> Review<'a> {
     }
 }
 
-impl Outcome {
-    /// One repository's failure does not stop the others.
-    fn note(
-        &mut self,
-        held: &Held,
-        work: &Work,
-        step: impl FnOnce(&mut Vec<String>) -> Result<()>,
-    ) {
-        let prefix = work.repository.prefix(held);
-        let mut lines = Vec::new();
-        if let Err(error) = step(&mut lines) {
-            let text = format!("{prefix}{error:#}");
-            self.failures.push(printable(&text).into());
-        }
-        self.lines
-            .extend(lines.iter().map(|it| format!("{prefix}{it}")));
-    }
-}
-
-fn unchanged(record: Record, state: State) -> Rc<Repository> {
-    Rc::new(Repository {
-        record,
-        origin: Origin::User,
-        job: Ok(state.clone()),
-        start: state,
-    })
-}
-
-fn cannot_read(record: &Record, error: &anyhow::Error) -> String {
+pub fn cannot_read(record: &Record, error: &anyhow::Error) -> String {
     let why = format!("{error:#}");
     format!(
         "cannot read the job's commits in {}: {}",
@@ -338,6 +202,6 @@ fn cannot_read(record: &Record, error: &anyhow::Error) -> String {
 }
 
 /// The record of `path`, or else of the innermost directory above it that has one.
-fn nearest<'a>(base: &'a Base, path: &Path) -> Option<&'a Had> {
+pub fn nearest<'a>(base: &'a Base, path: &Path) -> Option<&'a Had> {
     path.ancestors().find_map(|it| base.get(it))
 }

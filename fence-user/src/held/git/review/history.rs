@@ -17,8 +17,8 @@ use crate::held::git::text::{Kind, Line};
 
 /// How many of a commit's protected paths are named.
 const MAX_NAMED: usize = 10;
-const LOG: &str = "log --stdin --no-walk=unsorted --format=medium --encoding=none --stat=100 \
-                   --find-renames --first-parent -m --no-ext-diff --no-textconv --no-color";
+const LOG: &str = "log --stdin --no-walk=unsorted --format=medium --encoding=none --first-parent -m \
+                   --no-ext-diff --no-textconv --no-color";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
@@ -122,11 +122,21 @@ pub fn lines(work: &Work, groups: &[Group], prefix: &str, detail: Detail) -> Res
             continue;
         };
         let checked_out = heads.iter().filter_map(|head| head.commit.as_ref());
-        let mut call = work.clean.git.call(LOG);
-        if detail == Detail::Patch && !work.clean.git.reaches(checked_out, newest)? {
-            call = call.arg("--patch");
-        }
-        lines.extend(of_log(&call.input(&range(ids, [])).output()?));
+        let has_patch = detail == Detail::Patch && !work.clean.git.reaches(checked_out, newest)?;
+        let patch = if has_patch { "--patch" } else { "" };
+        let input = range(ids, []);
+        let log = |words: &str| {
+            work.clean
+                .git
+                .call(&format!("{LOG} {words}"))
+                .input(&input)
+                .output()
+        };
+        // A partial clone lacks the content of some files.
+        let text = log(&format!("--stat=100 --find-renames {patch}"));
+        lines.extend(of_log(
+            &text.or_else(|_| log("--name-status --no-renames"))?,
+        ));
         lines.push(Line::new(Kind::Plain, ""));
     }
     for checkout in &work.record().checkouts {
@@ -146,6 +156,7 @@ pub fn lines(work: &Work, groups: &[Group], prefix: &str, detail: Detail) -> Res
 pub fn protected(
     work: &Work,
     groups: &[Group],
+    tree: &Path,
     is_protected: &dyn Fn(&Path) -> bool,
 ) -> Result<Vec<String>> {
     let mut pairs = BTreeSet::new();
@@ -170,7 +181,7 @@ pub fn protected(
     for change in raw_changes(&output) {
         let path = Path::new(OsStr::from_bytes(change.path));
         if let Some(commit) = change.commit
-            && is_protected(&work.place().join(path))
+            && is_protected(&tree.join(path))
         {
             found.entry(commit).or_default().insert(shown(path));
         }
@@ -253,7 +264,6 @@ fn counted(commits: &[Commit]) -> String {
     }
 }
 
-/// A patch is indented, so that `git apply` does not take it for one of the changed files.
 fn of_log(log: &[u8]) -> Vec<Line> {
     let mut lines = Vec::new();
     let mut is_in_patch = false;
@@ -266,12 +276,7 @@ fn of_log(log: &[u8]) -> Vec<Line> {
             Some(b'-') if is_in_patch => Kind::Removed,
             _ => Kind::Plain,
         };
-        let indent: &[u8] = if is_in_patch && !line.is_empty() {
-            b"    "
-        } else {
-            b""
-        };
-        lines.push(Line::new(kind, [indent, line].concat()));
+        lines.push(Line::new(kind, line));
     }
     lines
 }

@@ -17,12 +17,16 @@ mod history;
 mod large_files;
 mod moves;
 mod new_repository;
+mod new_worktree;
+mod outcome;
 mod program;
 mod shadow;
 mod snapshot;
 mod staged;
+mod to_branch;
 mod users;
 mod work;
 
-pub use commands::{Outcome, Review};
+pub use commands::Review;
 pub use history::Detail;
+pub use outcome::Outcome;

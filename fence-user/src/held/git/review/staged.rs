@@ -40,6 +40,8 @@ pub struct IndexWork {
     checkout: Checkout,
     start: Listing,
     edits: Edits,
+    /// Why it has only what the job committed.
+    pub damage: Option<anyhow::Error>,
 }
 
 impl IndexWork {
@@ -53,7 +55,6 @@ impl IndexWork {
         let hash = work.record().hash;
         let worktree = &checkout.worktree;
         let start = of_index(&work.clean, hash, &work.repository.start, worktree)?;
-        let jobs = of_index(&work.raw, hash, &work.state, worktree)?;
         let committed = |refs: &Refs| {
             let commit = refs.heads.get(worktree).and_then(|it| it.commit.as_ref());
             of_commit(&work.clean, hash, commit)
@@ -61,23 +62,41 @@ impl IndexWork {
         let old_head = committed(&work.start)?;
         let new_head = committed(&work.job)?;
 
-        let mut edits = Edits::new();
-        for path in differing(&start, &jobs) {
-            let has_conflict = jobs.get(path).is_some_and(|it| it.id.is_none());
-            if !has_conflict && !is_left_out(&checkout.tree.join(OsStr::from_bytes(path))) {
-                edits.insert(path.clone(), jobs.get(path).cloned());
-            } else if old_head.get(path) != new_head.get(path) {
-                edits.insert(path.clone(), new_head.get(path).cloned());
+        let edits_for = |jobs: &Listing| {
+            let mut edits = Edits::new();
+            for path in differing(&start, jobs) {
+                let has_conflict = jobs.get(path).is_some_and(|it| it.id.is_none());
+                if !has_conflict && !is_left_out(&checkout.tree.join(OsStr::from_bytes(path))) {
+                    edits.insert(path.clone(), jobs.get(path).cloned());
+                } else if old_head.get(path) != new_head.get(path) {
+                    edits.insert(path.clone(), new_head.get(path).cloned());
+                }
             }
-        }
-        let uncommitted = edits
-            .iter()
-            .filter(|(path, it)| it.as_ref() != new_head.get(*path));
-        work.verify_blobs(&blobs(uncommitted.filter_map(|(_, it)| it.as_ref())))?;
+            edits
+        };
+        let of_jobs_index = || -> Result<Edits> {
+            let edits = edits_for(&of_index(&work.raw, hash, &work.state, worktree)?);
+            let is_uncommitted =
+                |(path, it): &(_, &Option<Staged>)| it.as_ref() != new_head.get::<Vec<u8>>(*path);
+            let uncommitted = edits.iter().filter(is_uncommitted);
+            work.verify_blobs(&blobs(uncommitted.filter_map(|(_, it)| it.as_ref())))?;
+            Ok(edits)
+        };
+        let of_commits = || {
+            let paths = differing(&old_head, &new_head).into_iter();
+            Edits::from_iter(paths.map(|it| (it.clone(), new_head.get(it).cloned())))
+        };
+        let has_index = work.state.get(worktree.join(INDEX)).is_some();
+        let (edits, damage) = match has_index.then(of_jobs_index) {
+            Some(Ok(edits)) => (edits, None),
+            Some(Err(error)) => (of_commits(), Some(error)),
+            None => (of_commits(), None),
+        };
         Ok(Self {
             checkout: checkout.clone(),
             start,
             edits,
+            damage,
         })
     }
 
@@ -113,7 +132,7 @@ impl IndexWork {
 
         let is_sparse = !skipped(&work.clean)?.is_empty();
         edit(&work.clean, &edits)?;
-        if is_sparse {
+        if is_sparse && self.damage.is_none() {
             self.skip_as_the_job_did(work, &edits)?;
         }
         // git rereads each file that is as new as the index. A later time would hide an edit that was

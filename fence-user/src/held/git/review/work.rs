@@ -12,7 +12,7 @@ use super::program::{Git, range};
 use super::shadow::Shadow;
 use crate::held::git::record::{self, Record};
 use crate::held::git::refs::{BRANCHES, Id, Name, REMOTES, Refs, Stash};
-use crate::held::git::repository::{Origin, Repository};
+use crate::held::git::repository::{Origin, Repository, make_readable};
 use crate::held::git::state::{HEAD, State, paths_in};
 use crate::held::store::Held;
 use crate::held::tree::Tree;
@@ -86,6 +86,7 @@ impl Work {
             boundary = &state;
         }
         let raw = Shadow::new(held, record.hash, &borrowed, boundary)?;
+        make_readable(held, &objects);
         raw.link_objects(held.files(), &objects)?;
         let clean = Shadow::new(held, record.hash, &trusted, boundary)?;
         let start = clean.refs_of(held, &repository.start)?;

@@ -25,6 +25,13 @@ use crate::os::directory::MAX_FILE;
 /// In a sparse checkout git clears skip-worktree for a file that is present, and the other remains.
 const MARKS: Flags = Flags::SKIP_WORKTREE.union(Flags::ASSUME_VALID);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Occasion {
+    Start,
+    /// The index knows the copy's files already.
+    Resume,
+}
+
 /// The index of `checkout` as the job is to have it. `hidden` is relative to the working tree.
 pub fn adapt(
     held: &Held,
@@ -32,6 +39,7 @@ pub fn adapt(
     checkout: &Checkout,
     state: &State,
     hidden: &[&Path],
+    occasion: Occasion,
 ) -> Result<Option<Vec<u8>>> {
     if state.get(checkout.worktree.join(INDEX)).is_none() {
         return Ok(None);
@@ -44,6 +52,7 @@ pub fn adapt(
     let users_index = record.common.join(&checkout.worktree).join(INDEX);
     let written = users_index.metadata().map(|it| stat_of(&it).mtime);
     let hidden = BTreeSet::from_iter(hidden.iter().copied());
+    let mut is_changed = occasion == Occasion::Start;
     for (entry, path) in index.entries_mut_with_paths() {
         let path = Path::new(OsStr::from_bytes(path));
         if path.ancestors().any(|it| hidden.contains(it)) {
@@ -52,12 +61,16 @@ pub fn adapt(
                 "{} has a merge conflict; resolve it first, or do not hide it",
                 shown(path)
             );
+            is_changed |= !entry.flags.contains(MARKS);
             entry.flags |= MARKS | Flags::EXTENDED;
         }
         // git does not trust the times of a file that is as new as the index.
         let is_settled = written.as_ref().is_ok_and(|it| entry.stat.mtime < *it);
         let of_copy = is_settled.then(|| stat_of_copy(held, &checkout.tree.join(path), entry.stat));
         entry.stat = of_copy.flatten().unwrap_or_default();
+    }
+    if !is_changed {
+        return Ok(None);
     }
     let options = Options {
         extensions: Extensions::Given {

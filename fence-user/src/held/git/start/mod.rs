@@ -1,6 +1,7 @@
 //! Gives the job a copy of each git directory that its project uses. The supervisor runs this before the
 //! job starts. It runs no git, since an earlier job may have configured that.
 
+mod catch_up;
 mod directory;
 mod index;
 mod objects;

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use fence_core::printable::shown;
 
+use super::catch_up::CatchUp;
+use super::index::Occasion;
 use super::screen::Screen;
 use super::{directory, index, objects};
 use crate::git;
@@ -84,7 +86,7 @@ pub fn hide(held: &Held, screen: &Screen) -> Result<()> {
     for record in Record::all(held)? {
         let mut state = State::read(held.files(), &record.common)?;
         if has_head(held.files(), &record.common) {
-            overlook_hidden(held, &record, &mut state, screen)?;
+            overlook_hidden(held, &record, &mut state, screen, Occasion::Resume)?;
         }
     }
     Ok(())
@@ -122,9 +124,11 @@ fn copy(
     let modules = directory::copy(held, recorder, common, screen)?;
     record.hash = Hash::of(&config_in(held.files(), common));
 
+    let mut files = CatchUp::new(held, record, screen);
     let mut state = State::read(&users, common)?;
     for attempt in 1..=ATTEMPTS {
         objects::pin(common, &record.pinned(held), screen)?;
+        files.follow_git()?;
         let now = State::read(&users, common)?;
         if now == state || attempt == ATTEMPTS {
             break;
@@ -139,22 +143,29 @@ fn copy(
         *log = (screen.log)(&common.join(STASH_LOG), log);
     }
     state.write(held.files(), common)?;
-    overlook_hidden(held, record, &mut state, screen)?;
+    overlook_hidden(held, record, &mut state, screen, Occasion::Start)?;
     record.save(held, &state)?;
     Ok(modules)
 }
 
-fn overlook_hidden(held: &Held, record: &Record, state: &mut State, screen: &Screen) -> Result<()> {
+fn overlook_hidden(
+    held: &Held,
+    record: &Record,
+    state: &mut State,
+    screen: &Screen,
+    occasion: Occasion,
+) -> Result<()> {
     for checkout in &record.checkouts {
         let hidden = screen.hidden.iter();
         let hidden = Vec::from_iter(hidden.filter_map(|it| it.strip_prefix(&checkout.tree).ok()));
         index::exclude(held.files(), &record.common, &hidden)?;
-        let adapted = index::adapt(held, record, checkout, state, &hidden).with_context(|| {
-            format!(
-                "cannot keep git from committing the hidden files in {} as empty",
-                shown(&checkout.tree)
-            )
-        })?;
+        let adapted =
+            index::adapt(held, record, checkout, state, &hidden, occasion).with_context(|| {
+                format!(
+                    "cannot keep git from committing the hidden files in {} as empty",
+                    shown(&checkout.tree)
+                )
+            })?;
         if let Some(bytes) = adapted {
             let path = checkout.worktree.join(INDEX);
             write_file(held.files(), &record.common.join(&path), &bytes)?;

@@ -2,7 +2,7 @@
 
 use fence_lab::*;
 
-use super::{change_only_copies, flagged, prepare, strict, work_only_unfenced};
+use super::{change_only_copies, flagged, held, prepare, strict, work_only_unfenced};
 
 const ADVICE: &str = "any writes outside the project were refused; to find one, add --trace-files; to allow one: --write PATH";
 
@@ -14,10 +14,7 @@ fn with_no_option_a_job_changes_only_its_project_and_plants_nothing() {
     let planted =
         ".bashrc .config/autostart/a.desktop .gitconfig .local/bin/git .ssh/authorized_keys";
     let plant = strict(&lab, &format!("cd; echo planted | tee -a {planted}"));
-    let mut run = plant.fenced("").run().is_clean();
-    for path in planted.split(' ') {
-        run = run.says(&format!("/home/alice/{path}"));
-    }
+    assert_eq!(held(&plant.fenced("").run().is_clean()).join(" "), planted);
     let search = lab.sh(format!("cd; grep -ls planted {planted} | wc -l"));
     search.run().prints_only("0\n");
     search.fenced("").run().prints_only("0\n");

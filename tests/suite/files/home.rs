@@ -25,7 +25,7 @@ fn home_files(lab: &Lab) -> String {
 #[track_caller]
 fn names_nothing(run: Output) -> Output {
     assert!(!run.stderr.contains("version of"), "{run}");
-    assert!(run.receipt().json["held"][0].is_null(), "{run}");
+    assert!(held(&run).is_empty(), "{run}");
     run
 }
 
@@ -64,9 +64,13 @@ fn a_change_to_settings_is_named_and_lasts_one_run() {
         for file in .bashrc .cargo/config.toml .config/git/config .config/tool/more .config/tool/settings .local/bin/git .tool/settings report
         do echo planted >>$file; done; tail -n2 .bashrc";
     let run = strict(&lab, script).fenced("-q").run().succeeds();
-    run.prints_only("mine\nplanted\n").says(
-        &"~/.bashrc, ~/.cargo/config.toml, ~/.config/git/config, ~/.config/tool/more, ~/.config/tool/settings, ~/.local/bin, ~/.tool/settings, ~/report,"
-            .replace('~', ALICE.home),
+    assert_eq!(
+        held(
+            &run.prints_only("mine\nplanted\n")
+                .says("/home/alice/.bashrc")
+        )
+        .join(" "),
+        ".bashrc .cargo/config.toml .config/git/config .config/tool/more .config/tool/settings .local/bin/git .tool/settings report"
     );
     let remove =
         "cd; echo planted >>.large; test $(wc -l <.large) = 50001; rm -r .removed .tool/gone";
@@ -135,7 +139,7 @@ fn a_planted_file_is_named_with_no_overlay_too() {
         lab.write("../.profile", "# mine\n");
         let plant = "echo planted | tee -a ~/.profile ~/.zshenv; ln -s ~/project ~/.ssh";
         let run = strict(lab, plant).fenced("").run().succeeds();
-        run.says("/.profile, /home/alice/.ssh, /home/alice/.zshenv, and not yours");
+        assert_eq!(held(&run), [".profile", ".ssh", ".zshenv"]);
         let look = strict(lab, "cat ~/.profile; test ! -e ~/.zshenv -a ! -e ~/.ssh");
         look.run().succeeds().prints_only("# mine\n");
         names_nothing(look.fenced("").run().succeeds()).prints_only("# mine\n");

@@ -22,14 +22,15 @@ pub struct Overlay {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Listing {
     pub fixed: Vec<OsString>,
-    pub stand_ins: Vec<StandIn>,
+    /// What is shown in place of some of their entries.
+    pub stand_ins: Vec<(OsString, StandIn)>,
 }
 
-/// A file that is shown in place of an entry of a fixed directory.
-#[derive(Serialize, Deserialize)]
-pub struct StandIn {
-    pub path: OsString,
-    pub text: String,
+#[derive(Clone, Serialize, Deserialize)]
+pub enum StandIn {
+    /// A file with this text, which only its owner can read.
+    File(String),
+    EmptyDirectory,
 }
 
 /// How `upper` records that a directory was replaced or renamed.

@@ -9,7 +9,7 @@ use super::layer::{Change, Version, has_bytes};
 use crate::held::{Entry, Held, Record, Tree};
 use crate::os::directory::{Directory, MAX_FILE, unlock};
 
-const REASON: &str = "your own programs read it from your home";
+const REASON: &str = "it is in your home, and is neither cache nor state";
 
 /// Returns false for a change that cannot be applied safely. `shown` is the text that the job saw in
 /// place of the user's file.

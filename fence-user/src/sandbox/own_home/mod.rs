@@ -94,7 +94,13 @@ impl OwnHome {
             }
         }
         changes.sort_by(|one, other| one.path.cmp(&other.path));
-        lines.extend(self.hold(changes, held));
+        let dropped = self.hold(changes, held);
+        if !dropped.is_empty() {
+            lines.push(format!(
+                "the job changed its own version of {}, and not yours; that is not kept; to give it yours: --write PATH",
+                list_of(&dropped)
+            ));
+        }
         lines
     }
 
@@ -108,8 +114,8 @@ impl OwnHome {
         sweep.run()
     }
 
-    fn hold(&self, changes: Vec<Change>, held: Option<&Held>) -> Vec<String> {
-        let mut kept = Vec::new();
+    /// Returns the paths of the changes that could not be held. The run's closing lines name the others.
+    fn hold(&self, changes: Vec<Change>, held: Option<&Held>) -> Vec<PathBuf> {
         let mut dropped = Vec::new();
         for change in changes {
             let text = self.texts.get(&change.path).map(String::as_str);
@@ -117,22 +123,11 @@ impl OwnHome {
             let is_held = held.is_some_and(|held| hold(held).unwrap_or(false));
             // Ignore an error: the next run does not start until it has removed what is left.
             let _ = change.remove();
-            if is_held { &mut kept } else { &mut dropped }.push(change.path);
+            if !is_held {
+                dropped.push(change.path);
+            }
         }
-        let line = |paths: &[PathBuf], outcome: &str| {
-            let paths = list_of(paths);
-            format!(
-                "the job changed its own version of {paths}, and not yours; {outcome}; to give it yours: --write PATH"
-            )
-        };
-        let mut lines = Vec::new();
-        if let Some(held) = held.filter(|_| !kept.is_empty()) {
-            lines.push(line(&kept, &format!("to review: fence diff {}", held.id)));
-        }
-        if !dropped.is_empty() {
-            lines.push(line(&dropped, "that is not kept"));
-        }
-        lines
+        dropped
     }
 }
 

@@ -46,7 +46,9 @@ impl LaterCredentials {
             }
             let made = &requests.mount_points;
             if !made.will_exist(path) {
-                if let Some(nearest) = path.ancestors().find(|it| made.will_be_directory(it)) {
+                let is_directory =
+                    |it: &&Path| self.unchanging.contains(*it) || made.will_be_directory(it);
+                if let Some(nearest) = path.ancestors().skip(1).find(is_directory) {
                     self.unchanging.insert(nearest.into());
                 }
             } else if path.is_file() && requests.is_hosts_read_only(path) {

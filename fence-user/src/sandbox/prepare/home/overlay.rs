@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::fs::Metadata;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -20,24 +19,24 @@ use crate::sandbox::review::CacheSet;
 
 pub const UPPER: &str = "upper";
 
-/// The text that an overlay shows in place of each of some files.
-type StandIns = BTreeMap<PathBuf, String>;
+type StandIns = BTreeMap<PathBuf, StandIn>;
 
-/// The files in the fixed directories of the overlay at `top` that it must not copy. One that only
-/// takes a mount is empty.
+/// What the overlay at `top` has in place of those entries of its fixed directories that the job must
+/// not see through it. One that only takes a mount is empty.
 pub fn stand_ins(plan: &FilePlan, top: &Path) -> StandIns {
     let fixed = fixed_directories(plan, top);
     let mut stand_ins = StandIns::new();
     for path in mount_points(&plan.requests, top) {
-        let is_file = |it: Metadata| !it.is_dir() && !it.is_symlink();
         if path.parent().is_some_and(|it| fixed.contains(it))
-            && path.symlink_metadata().is_ok_and(is_file)
+            && let Ok(users) = path.symlink_metadata()
+            && !users.is_symlink()
         {
-            let text = match plan.requests.text_at(&path) {
-                Some(MountRequest::Text(text)) => text,
-                _ => String::new(),
+            let stand_in = match plan.requests.text_at(&path) {
+                _ if users.is_dir() => StandIn::EmptyDirectory,
+                Some(MountRequest::Text(text)) => StandIn::File(text),
+                _ => StandIn::File(String::new()),
             };
-            stand_ins.insert(path, text);
+            stand_ins.insert(path, stand_in);
         }
     }
     stand_ins
@@ -63,10 +62,7 @@ pub fn mount(
         .set_permissions(top.metadata()?.permissions())?;
 
     let inside = |path: &Path| OsString::from(path.strip_prefix(top).unwrap_or(path));
-    let stand_in = |(path, text): (&PathBuf, &String)| StandIn {
-        path: inside(path),
-        text: text.clone(),
-    };
+    let stand_in = |(path, it): (&PathBuf, &StandIn)| (inside(path), it.clone());
     overlays.mount(Overlay {
         lower: top.into(),
         upper: place.join(UPPER).into(),
@@ -103,9 +99,10 @@ pub fn make_ready(
     for path in mount_points(&plan.requests, top) {
         clear_way(&layer, &path)?;
     }
-    for (path, text) in stand_ins {
+    for (path, stand_in) in stand_ins {
         // With no mount on it, the job can change its version.
-        if plan.requests.text_at(&path).is_some()
+        if let StandIn::File(text) = stand_in
+            && plan.requests.text_at(&path).is_some()
             && layer.version_of(&path).symlink_metadata().is_err()
         {
             own.texts.insert(path.clone(), text.clone());

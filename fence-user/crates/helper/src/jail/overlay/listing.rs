@@ -5,7 +5,7 @@
 //! layers beneath, which the overlay still reads with the user's rights.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirEntry, File, FileTimes, Metadata, Permissions};
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
@@ -91,18 +91,21 @@ struct Directory<'a> {
 }
 
 impl Directory<'_> {
-    fn fill(&self, stand_ins: &[StandIn], entries: &[DirEntry]) -> io::Result<()> {
-        for StandIn { path, text } in stand_ins {
+    fn fill(&self, stand_ins: &[(OsString, StandIn)], entries: &[DirEntry]) -> io::Result<()> {
+        let mut replaced = BTreeSet::new();
+        for (path, stand_in) in stand_ins {
             let path = Path::new(path);
             if path.parent() == Some(self.inside)
                 && let Some(name) = path.file_name()
             {
-                self.add_stand_in(name, text)?;
+                self.add_stand_in(name, stand_in)?;
+                replaced.insert(name);
             }
         }
-        for entry in entries {
+        let is_kept = |entry: &&DirEntry| !replaced.contains(&*entry.file_name());
+        for entry in entries.iter().filter(is_kept) {
             match self.add(entry) {
-                // An earlier step has made it, or the user has just removed it.
+                // It is a directory of the layer already, or the user has just removed it.
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EEXIST | libc::ENOENT)) => {
                 }
                 added => added?,
@@ -111,15 +114,15 @@ impl Directory<'_> {
         fs::set_permissions(&self.own, self.original.metadata()?.permissions())
     }
 
-    fn add_stand_in(&self, name: &OsStr, text: &str) -> io::Result<()> {
-        let mut file = File::create_new(self.own.join(name))?;
-        file.write_all(text.as_bytes())?;
-        if let Ok(real) = self.original.join(name).symlink_metadata() {
-            copy_metadata(&real, &file)?;
-        }
+    fn add_stand_in(&self, name: &OsStr, stand_in: &StandIn) -> io::Result<()> {
+        let own = self.own.join(name);
+        let StandIn::File(text) = stand_in else {
+            return fs::create_dir(own);
+        };
         // Some tools refuse a file of passwords that others could read.
-        let mode = file.metadata()?.permissions().mode() & 0o700;
-        file.set_permissions(Permissions::from_mode(mode))
+        let mut options = File::options();
+        options.write(true).create_new(true).mode(0o600);
+        options.open(own)?.write_all(text.as_bytes())
     }
 
     /// Leaves out what an overlay cannot show, such as a socket or a dead FUSE mount.
@@ -153,7 +156,8 @@ impl Directory<'_> {
                 redirect(&own, &self.inside.join(name))?;
             }
         }
-        copy_metadata(real, &file)
+        file.set_permissions(Permissions::from_mode(real.permissions().mode() & 0o777))?;
+        file.set_times(FileTimes::new().set_modified(real.modified()?))
     }
 }
 
@@ -168,11 +172,6 @@ fn read_small(path: &Path, real: &Metadata) -> Option<Vec<u8>> {
     let mut file = options.open(path).ok()?.take(2 * MAX_COPIED);
     file.read_to_end(&mut bytes).ok()?;
     (file.limit() > 0).then_some(bytes)
-}
-
-fn copy_metadata(real: &Metadata, file: &File) -> io::Result<()> {
-    file.set_permissions(Permissions::from_mode(real.permissions().mode() & 0o777))?;
-    file.set_times(FileTimes::new().set_modified(real.modified()?))
 }
 
 /// Has `own` show what the layers beneath have at `inside`.

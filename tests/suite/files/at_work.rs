@@ -83,6 +83,34 @@ fn the_users_clones_worktrees_and_renamed_repositories_keep_their_hooks_and_sett
 }
 
 #[test]
+fn a_path_is_followed_through_each_way_to_replace_it() {
+    for (path, user) in [
+        (".envrc", "mv .envrc .envrc~; echo new >.envrc; rm .envrc~"),
+        (".envrc", "echo new >target; ln -sf target .envrc"),
+        (".zshrc", "sed -i s/old/new/ .zshrc"),
+        (
+            ".vscode/a",
+            "mv .vscode kept; cp -r kept .vscode; echo new >.vscode/a",
+        ),
+        (
+            ".vscode/a",
+            "rm -r .vscode; mkdir .vscode; echo new >.vscode/a",
+        ),
+    ] {
+        let lab = Lab::new();
+        let setup = "mkdir .vscode; echo old | tee .envrc .vscode/a rc; ln -s rc .zshrc";
+        prepare(&lab, Who::User, setup);
+        let after = format!(
+            "is_new() {{ grep -q new {path} && test \"$(findmnt -nro FSROOT -T $(realpath {path}) | grep -c /files/)\" != 0 && test -w {path}; }}
+             await is_new; echo job >{path}"
+        );
+        let run = beside(&lab, "", ["", user, &after]);
+        assert_eq!(lab.read(path), "new\n", "{user}");
+        assert_eq!((held(&run).len(), flagged(&run).len()), (1, 0), "{run}");
+    }
+}
+
+#[test]
 fn hooks_that_the_user_sets_up_during_the_run_stay() {
     let lab = Lab::new();
     prepare(&lab, Who::User, "git init -q");

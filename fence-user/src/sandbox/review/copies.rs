@@ -154,14 +154,8 @@ impl Copies {
             copy,
         };
         self.stale.insert(path.into());
-        if copy == Copy::Mounted {
-            // Its refresh asks for the mount.
-            let cover = None;
-            self.followed
-                .insert(path.into(), Followed { cover, ..followed });
-        } else {
-            self.follow(path.into(), followed);
-        }
+        // Its refresh changes the cover, so the copy is mounted even over what is left of an earlier one.
+        self.follow(path.into(), followed);
     }
 }
 
@@ -173,6 +167,11 @@ fn cover_for(held: &Held, path: &Path) -> Cover {
         | (Ok(Entry::Directory { .. } | Entry::Absent), Ok(Entry::Directory { .. })) => {
             holdings::bind(&held.path_of(path))
         }
+        // Unlike a read-only cover, this replaces the mount of a copy that is gone.
+        (Ok(Entry::Symlink { .. }), _) => Cover::Bind {
+            source: path.into(),
+            read_only: true,
+        },
         _ => Cover::ReadOnly,
     }
 }

@@ -91,10 +91,12 @@ impl HeldRun {
             !is_live,
             "run {id} is still going on: let it end, or stop it, first; `fence diff {id}` works meanwhile"
         );
-        ensure!(
-            !held.as_ref().is_some_and(Held::has_journal),
-            "run {id} was killed, and fence has yet to put back all that it must; mend what the warnings name"
-        );
+        if let Some(held) = held.as_ref().filter(|held| held.has_journal()) {
+            bail!(
+                "run {id} was killed, and fence has yet to finish looking after its files: run this again in {}",
+                shown(&held.about.project)
+            );
+        }
         Ok(held.zip(lock))
     }
 

@@ -440,12 +440,24 @@ fn a_token_in_gits_logs_is_only_for_a_listed_host_and_git_goes_on_logging() {
     assert_eq!(found(&job.fenced("--allow allowed.test")), "fetch reflog");
     assert_eq!(found(&job), "fetch reflog");
 
-    let commit =
-        format!("git commit -q --allow-empty -m third; git rev-parse FETCH_HEAD >&2; {SEARCH}");
-    let run = strict(&lab, &commit).fenced("").run().succeeds();
-    run.says("masked a login").prints_only("");
-    lab.sh("git reflog | wc -l").run().prints_only("3\n");
-    assert!(!lab.sh("true").fenced("").run().stderr.contains("masked"));
+    let script = format!(
+        "git commit -q --allow-empty -m third; git rev-parse FETCH_HEAD >&2; git branch -M side renamed; git gc -q
+         echo job >file; git stash -qu -m jobs; echo up; read go
+         until git stash list | grep -q users; do sleep 0.01; done; git stash drop -q stash@{{1}}; {SEARCH}"
+    );
+    let mut fenced = strict(&lab, &script).fenced("").spawn();
+    fenced.expect("up");
+    let stashes = lab.sh("git stash list --format=%s");
+    eventually("the user has the job's stash", || {
+        stashes.run().stdout.contains("jobs")
+    });
+    prepare(&lab, Who::User, "echo user >file; git stash -qu -m users");
+    fenced.send("\n");
+    fenced.wait().succeeds().prints_only("up\n");
+    stashes.run().prints_only("On main: users\n");
+    let logs = "git reflog main | wc -l; grep -rl made-up .git | sort";
+    let with_logins = ".git/FETCH_HEAD\n.git/logs/HEAD\n.git/logs/refs/heads/main\n.git/logs/refs/heads/renamed\n";
+    lab.sh(logs).run().prints_only(&format!("3\n{with_logins}"));
 }
 
 #[test]

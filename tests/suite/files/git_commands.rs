@@ -115,16 +115,24 @@ fn git_checks_out_protected_files_for_the_job_and_the_users_stay_as_they_are() {
 }
 
 #[test]
-fn a_stash_is_refused_only_if_it_holds_a_file_that_cannot_be_replaced() {
+fn a_local_change_to_a_protected_file_can_be_put_aside_and_brought_back() {
     let lab = Lab::new();
     let setup = format!("{BRANCHES}; echo mine | tee app .vscode/settings.json >.envrc");
     prepare(&lab, Who::User, &setup);
-    changes_nothing(&lab, FLAGS, "git stash", ".envrc");
-    strict(&lab, "git stash -q -- app .vscode; git stash pop -q")
-        .fenced(FLAGS)
-        .run()
-        .is_clean();
-    prepare(&lab, Who::User, "git stash -q; touch fence.yaml new");
+    // The second is how pre-commit and lint-staged do it.
+    let script = "git stash -q; git status -s; git stash pop -q; git status -s
+                  git diff >/tmp/local; git checkout -q -- .; git status -s; git apply /tmp/local; cat app .envrc .vscode/*";
+    for flags in ["", FLAGS] {
+        let run = strict(&lab, script).fenced(flags).run().is_clean();
+        run.prints_only(" M .envrc\n M .vscode/settings.json\n M app\nmine\nmine\nmine\n");
+    }
+    changes_nothing(&lab, FLAGS, "git stash -- .envrc", ".envrc");
+    changes_nothing(&lab, "--read-only .envrc", "git stash", ".envrc");
+    prepare(
+        &lab,
+        Who::User,
+        "git stash -q; git switch -q file; touch fence.yaml new",
+    );
     changes_nothing(&lab, FLAGS, "git stash pop", ".envrc");
     changes_nothing(&lab, HOST_MODE, "git stash -u", "fence.yaml");
 }

@@ -118,6 +118,37 @@ fn a_job_that_races_the_users_saves_leaves_nothing_in_the_file() {
 }
 
 #[test]
+fn a_write_in_the_moment_without_a_mount_is_held_and_is_an_incident() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, CLONE);
+    let script =
+        "echo up; read go; echo '[core] fsmonitor = planted' >>.git/config; echo written; read go";
+    let mut job = strict(&lab, script).fenced("").spawn();
+    job.expect("up");
+    let signal = |name: &str| {
+        let kill = format!("kill -{name} {}", lab.wardens()[0]);
+        lab.sh(kill).by(Who::Root).run().succeeds();
+    };
+    signal("STOP");
+    prepare(&lab, Who::User, "sed -i s/mine/mine/ .git/config");
+    job.send("\n");
+    job.expect("written");
+    signal("CONT");
+    eventually("the setting has left the user's file", || {
+        !lab.read(".git/config").contains("planted")
+    });
+    job.send("\n");
+    let run = job.wait().succeeds();
+    assert!(
+        run.receipt()
+            .limit("protected_written")
+            .contains(".git/config")
+    );
+    assert!(lab.read(".git/config").contains("# mine"));
+    lab.fence("diff").run().prints("core.fsmonitor=planted");
+}
+
+#[test]
 fn after_a_kill_the_next_command_puts_the_repository_back_and_holds_the_settings() {
     // What a killed git leaves, and what a user might do about the directory.
     for damage in [

@@ -65,9 +65,9 @@ fn the_users_commit_during_a_run_has_their_edit_of_a_hidden_file() {
 #[test]
 fn everyday_commands_leave_hidden_files_alone() {
     let lab = Lab::new();
-    let setup = "git switch -qc side; echo side >side; git add side; git commit -qm side; git switch -q main
-                 git init -q ~/lib; cd ~/lib; touch a; git add a; git commit -qm a; cd -
-                 git -c protocol.file.allow=always submodule -q add ~/lib lib; git commit -qm lib; echo mine >>.env";
+    let setup = "git init -q ~/lib; cd ~/lib; touch a; git add a; git commit -qm a; cd -
+                 git -c protocol.file.allow=always submodule -q add ~/lib lib; git commit -qm lib
+                 git switch -qc side; echo side >side; git add side; git commit -qm side; git switch -q main; echo mine >>.env";
     prepare(&lab, Who::User, &format!("{TRACKED}; {setup}"));
     let script = "echo 1 >app; git stash -qu; git stash pop -q; git reset -q --hard; git status -s; git diff HEAD
                   echo 2 >app; git add -A; git commit -qm two; git rebase -q -x 'git status -s; git -C lib status -s' side 2>/dev/null

@@ -156,3 +156,30 @@ fn a_rebase_that_the_job_leaves_runs_none_of_its_commands_and_the_users_runs_the
     job.wait().succeeds();
     prepare(&lab, Who::User, "git rebase --continue; test -e /tmp/users");
 }
+
+#[test]
+fn a_project_that_the_user_renames_is_put_back_too_also_after_a_kill() {
+    for is_killed in [false, true] {
+        let lab = Lab::new();
+        prepare(&lab, Who::User, CLONE);
+        let script = "echo /tmp/planted >.git/objects/info/alternates; echo up; read go; git config alias.planted log";
+        let mut job = strict(&lab, script).fenced("").spawn();
+        job.expect("up");
+        let renamed = "/home/alice/renamed";
+        if is_killed {
+            kill_all(&lab, job);
+            prepare(&lab, Who::User, "mv ~/project ~/renamed");
+            lab.fence("runs").in_directory(renamed).run().succeeds();
+        } else {
+            prepare(&lab, Who::User, "mv ~/project ~/renamed");
+            job.send("\n");
+            job.wait().succeeds();
+        }
+        let after = "test ! -L .git/config; test ! -e .git/fence; test ! -e .git/commondir; grep -r planted .git || true";
+        strict(&lab, after)
+            .in_directory(renamed)
+            .run()
+            .succeeds()
+            .prints_only("");
+    }
+}

@@ -18,6 +18,7 @@ use super::steering::has_changed_since;
 use crate::git::{self, Branch, GUARD_DIRECTORY, HEADS, Key, Placeholder, Settings};
 use crate::held::{Held, path_text};
 use crate::os::directory::Directory;
+use crate::os::path_map;
 use crate::sandbox::plan::repositories::{GuardedRepository, HIDDEN_FILTER};
 use crate::sandbox::plan::scrubber::Scrubber;
 
@@ -121,6 +122,12 @@ impl Guard {
             ]
         };
         self.copy.iter().flat_map(both).collect()
+    }
+
+    /// Follows a directory that the user has renamed.
+    pub fn moved(&mut self, from: &Path, to: &Path) {
+        self.git_dir = path_map::moved(&self.git_dir, from, to);
+        self.tree = path_map::moved(&self.tree, from, to);
     }
 
     /// Returns whether the event calls for [`Self::sync`].

@@ -11,9 +11,10 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use fence_core::printable::{printable, shown};
+use fence_core::receipt::limits::{self, Overwritten};
 use fence_core::warning::Warning;
 use fence_wire::RunId;
-use fence_wire::warden::{Change, Cover, Event, Request, Watch};
+use fence_wire::warden::{Actor, Change, Cover, Event, Request, Watch};
 use serde::{Deserialize, Serialize};
 
 use super::guard::{Guard, Means, make_placeholder};
@@ -24,6 +25,7 @@ use super::steering::{Steering, TODO, When};
 use crate::git::{HEADS, Key, Settings};
 use crate::held::Held;
 use crate::os::directory::Directory;
+use crate::os::path_map;
 use crate::sandbox::plan::repositories::{GuardedRepository, Repositories};
 use crate::sandbox::plan::scrubber::Scrubber;
 
@@ -55,15 +57,23 @@ struct Notes {
     with_hidden_files: Vec<std::ffi::OsString>,
 }
 
-/// Finishes what a killed run left in the user's repositories. `died` is when its job did.
-pub fn recover(held: &Held, died: SystemTime) -> Vec<Warning> {
+/// Finishes what a killed run left in the user's repositories. `died` is when its job did, and `unread` are
+/// the events that its keeper did not get.
+pub fn recover(held: &Held, died: SystemTime, unread: &[Event]) -> Vec<Warning> {
     let text = fs::read(held.directory().join(DIRECTORY).join(NOTES)).unwrap_or_default();
-    let Ok(mut notes) = serde_json::from_slice::<Notes>(&text) else {
+    let Ok(notes) = serde_json::from_slice::<Notes>(&text) else {
         return Vec::new();
     };
+    let mut guards = Guards::with(notes, &held.id, Some(held), None);
+    for event in unread {
+        guards.saw(event);
+    }
     // If one is gone, there is nothing to put back.
-    notes.guards.retain_mut(|guard| guard.enter().is_ok());
-    Guards::with(notes, &held.id, Some(held), None).end(Some(died))
+    guards
+        .notes
+        .guards
+        .retain_mut(|guard| guard.enter().is_ok());
+    guards.end(Some(died))
 }
 
 impl Guards {
@@ -173,22 +183,34 @@ impl Guards {
 
     /// Adds the events that [`Self::saw`] needs to a request for the warden.
     pub fn ask(&self, request: &mut Request) {
-        let mut watch = |path: PathBuf, cover| {
-            let path = path.into();
-            request.watches.push(Watch { path, cover });
-        };
-        for guard in &self.notes.guards {
-            watch(guard.git_dir.join(CONFIG), Some(Cover::ReadOnly));
-        }
-        for path in self.notes.steering.paths() {
-            watch(path.into(), None);
-        }
+        request.watches.extend(self.watches_in("/".as_ref()));
         request.trees.push(HEADS.into());
         request.names.push(TODO.into());
     }
 
+    /// What must be watched in `directory`. A watch does not follow a rename.
+    pub fn watches_in(&self, directory: &Path) -> Vec<Watch> {
+        let mut watches = Vec::new();
+        let mut watch = |path: &Path, cover| {
+            if path.starts_with(directory) {
+                let path = path.into();
+                watches.push(Watch { path, cover });
+            }
+        };
+        for guard in &self.notes.guards {
+            watch(&guard.git_dir.join(CONFIG), Some(Cover::ReadOnly));
+        }
+        for path in self.notes.steering.paths() {
+            watch(path, None);
+        }
+        watches
+    }
+
     /// Returns whether the event calls for [`Self::sync`].
     pub fn saw(&mut self, event: &Event) -> bool {
+        if let (Change::Moved { from }, Actor::Outside) = (&event.change, event.by) {
+            return self.moved(from.as_ref(), event.path.as_ref());
+        }
         let mut is_news = false;
         for guard in &mut self.notes.guards {
             is_news |= guard.saw(event);
@@ -197,6 +219,27 @@ impl Guards {
             is_news |= self.notes.steering.saw(event.path.as_ref(), event.by);
         }
         is_news
+    }
+
+    /// Returns whether the directory has a repository in it.
+    fn moved(&mut self, from: &Path, to: &Path) -> bool {
+        let notes = &mut self.notes;
+        let git_dirs = notes.guards.iter().map(|guard| &*guard.git_dir);
+        let mut git_dirs = git_dirs.chain(notes.with_hidden_files.iter().map(Path::new));
+        if !git_dirs.any(|git_dir| git_dir.starts_with(from)) {
+            return false;
+        }
+        for guard in &mut notes.guards {
+            guard.moved(from, to);
+        }
+        notes.steering.moved(from, to);
+        for logs in &mut notes.logs {
+            logs.real = path_map::moved(&logs.real, from, to);
+        }
+        for git_dir in &mut notes.with_hidden_files {
+            *git_dir = path_map::moved(git_dir.as_ref(), from, to).into();
+        }
+        true
     }
 
     /// Call it when the warden has missed events.
@@ -294,10 +337,9 @@ impl Guards {
         for guard in &mut self.notes.guards {
             let config = guard.git_dir.join(CONFIG);
             if guard.job_wrote_real_config {
-                warnings.push(Warning::Problem(format!(
-                    "the job wrote to {}",
-                    shown(&config)
-                )));
+                let incident = limits::protected_written(shown(&config), Overwritten::Undone);
+                warnings.push(Warning::Problem(incident.text.clone()));
+                warnings.push(Warning::Limit(incident));
             }
             if !guard.held_keys.is_empty() {
                 lines.push(not_passed_on(&config, &guard.held_keys, held.as_ref()));

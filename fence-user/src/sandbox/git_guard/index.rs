@@ -1,6 +1,8 @@
 //! A git index in memory, with the marks that make git take a hidden file as unchanged.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -43,12 +45,32 @@ impl Index {
     pub fn read(path: &Path) -> Result<Self> {
         let metadata = path.symlink_metadata()?;
         ensure!(metadata.is_file(), "the index is not a regular file");
-        // The index does not name its hash, but its checksum holds for only one.
-        let read = |hash| gix_index::File::at(path, hash, false, Default::default());
-        let file = read(Kind::Sha1).or_else(|_| read(Kind::Sha256));
         Ok(Self {
-            file: file.map_err(|error| anyhow!("cannot read the index: {error}"))?,
+            file: decode(path)?,
             modified: metadata.modified()?,
+        })
+    }
+
+    /// For an index outside `git_dir`, where git keeps the shared part if it splits one.
+    pub fn read_elsewhere(path: &Path, git_dir: &Path) -> Result<Self> {
+        Self::read(path).or_else(|error| {
+            let metadata = path.symlink_metadata()?;
+            ensure!(metadata.is_file(), error);
+            let together = tempfile::tempdir()?;
+            for entry in fs::read_dir(git_dir)?.flatten() {
+                let name = entry.file_name();
+                if name.as_encoded_bytes().starts_with(b"sharedindex.")
+                    && entry.file_type()?.is_file()
+                {
+                    symlink(entry.path(), together.path().join(name))?;
+                }
+            }
+            let copy = together.path().join("index");
+            fs::copy(path, &copy)?;
+            Ok(Self {
+                file: decode(&copy)?,
+                modified: metadata.modified()?,
+            })
         })
     }
 
@@ -151,6 +173,13 @@ impl Index {
         }
         entries
     }
+}
+
+/// The index does not name its hash, but its checksum holds for only one.
+fn decode(path: &Path) -> Result<gix_index::File> {
+    let read = |hash| gix_index::File::at(path, hash, false, Default::default());
+    let file = read(Kind::Sha1).or_else(|_| read(Kind::Sha256));
+    file.map_err(|error| anyhow!("cannot read the index: {error}"))
 }
 
 fn is_same(some: &[&Entry], others: &[&Entry]) -> bool {

@@ -110,11 +110,11 @@ impl PrivateIndex {
     }
 
     /// Marks the hidden files in an index that is not the user's.
-    pub fn mark_in(file: &Path, is_hidden: impl Fn(&[u8]) -> bool) -> Result<()> {
+    pub fn mark_in(file: &Path, git_dir: &Path, is_hidden: impl Fn(&[u8]) -> bool) -> Result<()> {
         if !file.is_file() {
             return Ok(());
         }
-        let mut index = Index::read(file)?;
+        let mut index = Index::read_elsewhere(file, git_dir)?;
         if index.mark(&index.paths(is_hidden)) {
             let mut copy = tempfile::NamedTempFile::new_in(file.with_file_name(""))?;
             copy.write_all(&index.bytes()?)?;
@@ -158,7 +158,7 @@ impl PrivateIndex {
         let list = self.directory.read(HIDDEN)?;
         let hidden = Paths::from_iter(list.split(|byte| *byte == 0).map(Vec::from));
         let before = Index::read(&self.directory.join(BEFORE))?;
-        let mut after = Index::read(&self.directory.join(INDEX))?;
+        let mut after = Index::read_elsewhere(&self.directory.join(INDEX), &self.git_dir)?;
         after.copy_marks(&hidden, &before);
         if after.equals(&before) {
             return Ok(());

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::git::{self, Placeholder};
 use crate::held::{Held, Record, path_text};
 use crate::os::directory::Directory;
+use crate::os::path_map;
 use crate::os::resolved_path::ResolvedPath;
 
 pub const TODO: &str = "rebase-merge/git-rebase-todo";
@@ -141,6 +142,13 @@ impl Steering {
         is_news
     }
 
+    /// Follows a directory that the user has renamed.
+    pub fn moved(&mut self, from: &Path, to: &Path) {
+        for file in &mut self.0 {
+            file.path = path_map::moved(&file.path, from, to);
+        }
+    }
+
     /// Adds a file that was not there at the start.
     fn expect(&mut self, path: PathBuf, kind: Kind) {
         if !self.paths().any(|known| known == path) {
@@ -162,7 +170,7 @@ impl Steering {
         let mut settled = Vec::new();
         for file in self.0.iter().filter(|file| file.is_due(when)) {
             if let Some(jobs) = git::read(&file.path)
-                && let Verdict::Replace(users) = file.judge(&jobs)
+                && let Verdict::Replace(users) = file.judge(&jobs, when)
             {
                 let outcome = replace(&file.path, &jobs, users.as_deref(), held);
                 settled.push((file.path.clone(), outcome));
@@ -187,12 +195,13 @@ impl SteeringFile {
         }
     }
 
-    fn judge(&self, jobs: &[u8]) -> Verdict {
+    fn judge(&self, jobs: &[u8], when: When) -> Verdict {
         let users = self.users.as_deref();
         let is_placeholder = Placeholder::ALL.iter().any(|it| it.is_at(&self.path));
-        if users == Some(jobs)
+        // An empty file says no more than a missing one, and a sandbox in the job leaves such files.
+        if users.unwrap_or_default() == jobs && !self.path.ends_with("commondir")
+            || users == Some(jobs)
             || is_placeholder
-            || jobs.is_empty() && self.writer == Writer::Unknown
         {
             return Verdict::Leave;
         }
@@ -209,7 +218,7 @@ impl SteeringFile {
                 Verdict::Leave
             }
             // git empties the file before it writes it.
-            Kind::Pointer if jobs.is_empty() => Verdict::Leave,
+            Kind::Pointer if jobs.is_empty() && when == When::DuringTheRun => Verdict::Leave,
             Kind::Pointer if self.path.ends_with(".git") => self.judge_git_file(jobs, &directory),
             _ => Verdict::Replace(self.users.clone()),
         }

@@ -12,7 +12,7 @@ use fence_core::warning::Warning;
 use fence_sys::fd::current_path;
 use fence_sys::identity::set_capabilities;
 use fence_wire::channel::{Channel, Fd, readable};
-use fence_wire::warden::{Actor, Request, ToWarden};
+use fence_wire::warden::{Actor, Change, Request, ToWarden};
 use rustix::thread::CapabilitySet;
 use tokio::time::{Instant, sleep_until};
 
@@ -178,9 +178,20 @@ impl Keeper {
 
     fn follow(&mut self) {
         let mut is_news = false;
+        let mut request = Request::default();
         self.following.step(&mut self.account, &mut |event| {
-            is_news |= self.guards.saw(event);
+            if self.guards.saw(event) {
+                is_news = true;
+                if let Change::Moved { .. } = event.change {
+                    request
+                        .watches
+                        .extend(self.guards.watches_in(event.path.as_ref()));
+                }
+            }
         });
+        if !request.watches.is_empty() {
+            self.following.warden.ask(&request, &mut self.account);
+        }
         if self.account.ledger.is_blind {
             self.guards.lost();
         }

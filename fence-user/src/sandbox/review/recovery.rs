@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use fence_core::policy::{Context, Project};
 use fence_core::warning::Warning;
-use fence_wire::warden::{Actor, Request, ToWarden};
+use fence_wire::warden::{Actor, Change, Event, Request, ToWarden};
 
 use super::account::Account;
 use super::journal::{Fact, FileId};
@@ -36,7 +36,7 @@ pub fn finish_killed_runs(context: &Context) -> Vec<String> {
             continue;
         };
         let project = Project::around(&context.cwd, context).root;
-        note_renamed_project(&mut account, &project);
+        let renamed = note_renamed_project(&mut account, &project);
         let Some(held) = &account.held else { continue };
         let is_here =
             |place: &PathBuf| place.starts_with(&project) || context.cwd.starts_with(place);
@@ -47,10 +47,15 @@ pub fn finish_killed_runs(context: &Context) -> Vec<String> {
             "run {} was killed, so fence has now finished looking after its files",
             held.id
         ));
-        for warning in finish(account, context, Outcome::default()).warnings {
+        let id = held.id.clone();
+        let changed = finish(account, context, Outcome::default(), renamed.as_slice());
+        for warning in changed.warnings {
             if let Warning::Problem(text) = warning {
                 lines.push(text);
             }
+        }
+        if !changed.held.is_empty() {
+            lines.push(format!("run {id} waits for review: fence diff {id}"));
         }
     }
     lines
@@ -77,10 +82,16 @@ pub fn take_over(
         &context.cwd,
         "the process that looks after files was killed",
     );
-    Some(finish(account, context, outcome))
+    Some(finish(account, context, outcome, &warden.events))
 }
 
-fn finish(mut account: Account, context: &Context, mut outcome: Outcome) -> ChangedPaths {
+/// `unread` are events that are in the account, and that the keeper did not get.
+fn finish(
+    mut account: Account,
+    context: &Context,
+    mut outcome: Outcome,
+    unread: &[Event],
+) -> ChangedPaths {
     if let Some(started) = account.ledger.started {
         account.ledger.is_blind = true;
         account.ledger.ended = end_of(&account, started);
@@ -98,7 +109,7 @@ fn finish(mut account: Account, context: &Context, mut outcome: Outcome) -> Chan
     let of_guards = account
         .held
         .as_ref()
-        .map(|held| git_guard::recover(held, died));
+        .map(|held| git_guard::recover(held, died, unread));
     account.held.iter().for_each(Held::remove_temporary);
     let mut changed = outcome.finish(&account);
     changed.warnings.extend(of_guards.into_iter().flatten());
@@ -106,15 +117,23 @@ fn finish(mut account: Account, context: &Context, mut outcome: Outcome) -> Chan
 }
 
 /// The user may have renamed it since.
-fn note_renamed_project(account: &mut Account, project: &Path) {
+fn note_renamed_project(account: &mut Account, project: &Path) -> Option<Event> {
     let id = FileId::at(project);
     let mut roots = account.ledger.roots.iter();
-    if let Some((from, _)) = roots.find(|(root, it)| id.is_some() && **it == id && *root != project)
-    {
-        let from = from.clone();
-        let by = Actor::Outside;
-        account.note(project, Fact::Moved { from, by });
-    }
+    let (from, _) = roots.find(|(root, it)| id.is_some() && **it == id && *root != project)?;
+    let from = from.clone();
+    let by = Actor::Outside;
+    let event = Event {
+        path: project.into(),
+        change: Change::Moved {
+            from: from.clone().into(),
+        },
+        by,
+        is_directory: true,
+        file: None,
+    };
+    account.note(project, Fact::Moved { from, by });
+    Some(event)
 }
 
 /// `None` if the job may have lasted until now.

@@ -16,16 +16,17 @@ pub struct Changes {
     pub source: Option<Source>,
 }
 
-pub struct Source {
-    /// `None` for the index.
-    pub commit: Option<OsString>,
-    pub local_changes: LocalChanges,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum LocalChanges {
-    Kept,
-    Overwritten,
+#[derive(Clone, PartialEq)]
+pub enum Source {
+    /// A commit, or with none the index. Local changes are overwritten.
+    Forced(Option<OsString>),
+    /// The commit that the working tree moves to. Local changes are kept.
+    Target(OsString),
+    Stash(OsString),
+    /// The command reads the files, and then starts `git reset --hard`, which is checked in its turn.
+    LaterReset,
+    /// The patches on the command line.
+    Patch,
 }
 
 /// `None` for a command that writes no file, or that git will refuse by itself.
@@ -46,9 +47,9 @@ pub fn of(line: &CommandLine, git: &Repository) -> Option<Changes> {
         "merge" => return fast_forward(line, git).or_else(|| merge(line, git).map(Changes::from)),
         "rebase" => rebase(line, git),
         "cherry-pick" | "revert" => pick(line, git),
-        "stash" => stash(line, git),
+        "stash" => return stash(line, git),
         "rm" => remove(line, git),
-        "apply" | "am" => apply(line, git),
+        "apply" | "am" => return apply(line, git),
         "sparse-checkout" => rearranging::sparse_checkout(line, git),
         "submodule" => rearranging::submodule(line, git),
         "worktree" => rearranging::worktree(line, git),
@@ -70,20 +71,14 @@ impl From<Paths> for Changes {
 fn overwrite(git: &Repository, commit: Option<&OsStr>, paths: &[&OsStr]) -> Changes {
     Changes {
         paths: git.diff(commit.as_slice(), paths),
-        source: Some(Source {
-            commit: commit.map(Into::into),
-            local_changes: LocalChanges::Overwritten,
-        }),
+        source: Some(Source::Forced(commit.map(Into::into))),
     }
 }
 
 fn move_to(git: &Repository, commit: OsString) -> Changes {
     Changes {
         paths: git.diff(&[head(), &commit], &[]),
-        source: Some(Source {
-            commit: Some(commit),
-            local_changes: LocalChanges::Kept,
-        }),
+        source: Some(Source::Target(commit)),
     }
 }
 
@@ -253,7 +248,7 @@ fn pick(line: &CommandLine, git: &Repository) -> Option<Paths> {
     Some(git.changed_by(&commits))
 }
 
-fn stash(line: &CommandLine, git: &Repository) -> Option<Paths> {
+fn stash(line: &CommandLine, git: &Repository) -> Option<Changes> {
     let arguments = line.arguments("-m --message");
     let show = |at: usize| {
         let stash = arguments.operands.get(at).copied();
@@ -267,7 +262,21 @@ fn stash(line: &CommandLine, git: &Repository) -> Option<Paths> {
         None => "push",
     };
     let paths = match verb {
-        "pop" | "apply" => return Some(show(1)),
+        "pop" | "apply" => {
+            let name = arguments
+                .operands
+                .get(1)
+                .map_or("0".into(), |it| it.to_string_lossy());
+            let number = name.parse::<usize>();
+            let name = number.map_or(name.to_string(), |it| format!("stash@{{{it}}}"));
+            let stash = git
+                .commit(name.as_ref())
+                .filter(|_| !arguments.has("--index"));
+            return Some(Changes {
+                paths: show(1),
+                source: stash.map(Source::Stash),
+            });
+        }
         "branch" => {
             let stash = arguments
                 .operands
@@ -278,16 +287,17 @@ fn stash(line: &CommandLine, git: &Repository) -> Option<Paths> {
             base.push("^");
             let mut changed = show(2);
             changed.extend(git.diff(&[head(), &base], &[]));
-            return Some(changed);
+            return Some(changed.into());
         }
         "push" if !arguments.has("-p --patch") => arguments.paths_from(1),
         "save" if !arguments.has("-p --patch") => Vec::new(),
         _ => return None,
     };
     if arguments.has("-S --staged") {
-        return Some(git.diff(&["--cached".as_ref()], &paths));
+        return Some(git.diff(&["--cached".as_ref()], &paths).into());
     }
     let mut changed = git.diff(&[head()], &paths);
+    let is_whole = paths.is_empty() && !arguments.has("-k --keep-index");
     let paths = if paths.is_empty() {
         vec![":/".as_ref()]
     } else {
@@ -301,7 +311,10 @@ fn stash(line: &CommandLine, git: &Repository) -> Option<Paths> {
             &paths,
         ));
     }
-    Some(changed)
+    Some(Changes {
+        paths: changed,
+        source: is_whole.then_some(Source::LaterReset),
+    })
 }
 
 fn remove(line: &CommandLine, git: &Repository) -> Option<Paths> {
@@ -314,7 +327,7 @@ fn remove(line: &CommandLine, git: &Repository) -> Option<Paths> {
 }
 
 /// A patch on standard input cannot be read twice, and is not checked.
-fn apply(line: &CommandLine, git: &Repository) -> Option<Paths> {
+fn apply(line: &CommandLine, git: &Repository) -> Option<Changes> {
     let arguments = line.arguments("-p -C --whitespace");
     let mut patches = arguments.paths_from(0);
     patches.retain(|patch| *patch != "-" && !patch.as_encoded_bytes().starts_with(b"/dev/"));
@@ -326,7 +339,11 @@ fn apply(line: &CommandLine, git: &Repository) -> Option<Paths> {
     let rows = git.list("apply --numstat -z --", &patches);
     // Each row has two counts and a path, with tabs between them.
     let path = |row: PathBuf| Some(row.to_str()?.splitn(3, '\t').nth(2)?.into());
-    Some(rows.into_iter().filter_map(path).collect())
+    let is_alone = line.name == "apply" && !arguments.has("--index -3 --3way --reject");
+    Some(Changes {
+        paths: rows.into_iter().filter_map(path).collect(),
+        source: is_alone.then_some(Source::Patch),
+    })
 }
 
 fn head() -> &'static OsStr {

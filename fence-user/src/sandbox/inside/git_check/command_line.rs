@@ -18,7 +18,8 @@ pub struct CommandLine<'a> {
     pub global: &'a [OsString],
     /// The subcommand.
     pub name: &'a str,
-    rest: &'a [OsString],
+    /// What follows it.
+    pub rest: &'a [OsString],
 }
 
 /// A subcommand's arguments.

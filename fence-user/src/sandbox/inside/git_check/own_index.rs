@@ -55,7 +55,7 @@ pub fn choose(
     let given = given.map(|file| top.join(file));
     if let Some(file) = given.filter(|file| !is_same(file, &git_dir.join("index"))) {
         // `git reset` and `git read-tree` can drop the marks.
-        PrivateIndex::mark_in(&file, is_hidden)?;
+        PrivateIndex::mark_in(&file, &git_dir, is_hidden)?;
         return Ok(None);
     }
     let private = PrivateIndex::make(&git_dir, is_hidden)?;

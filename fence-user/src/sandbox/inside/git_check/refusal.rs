@@ -9,7 +9,7 @@ use rustix::fs::{
     statx,
 };
 
-use super::changes;
+use super::changes::{self, Source};
 use super::command_line::CommandLine;
 use super::in_place::Rewrite;
 use super::repository::{Paths, Repository};
@@ -36,7 +36,8 @@ pub fn check(line: &CommandLine, git: &Repository, rules: &Rules) -> Result<Vec<
             refused.insert(path);
         } else if is_fixed(&full) {
             let source = changes.source.as_ref();
-            match source.and_then(|source| Rewrite::plan(git, &top, &path, source)) {
+            match source.and_then(|source| Rewrite::plan(line, git, &top, &path, source)) {
+                Some(_) if source == Some(&Source::LaterReset) => {}
                 Some(rewrite) => rewrites.push(rewrite),
                 None => _ = refused.insert(path),
             }

@@ -12,6 +12,7 @@ use nix::sys::signalfd::SignalFd;
 use nix::unistd::{Pid, getpid};
 
 use super::command_line::CommandLine;
+use super::in_place::Rewrite;
 use super::repository::{IndexFile, Repository};
 use super::{own_index, refusal};
 use crate::git;
@@ -67,19 +68,26 @@ pub fn run_if_git() -> Option<ExitCode> {
         };
     }
     let mut command = git.command();
-    command.arg0(name).args(arguments);
+    let after_subcommand = line.as_ref().map_or(0, |line| line.global.len() + 1);
+    let (start, rest) = arguments.split_at(after_subcommand);
+    command.arg0(name).args(start);
+    command
+        .args(rewrites.iter().filter_map(Rewrite::option))
+        .args(rest);
     if private.is_none() && rewrites.is_empty() {
         return Some(cannot_run(&program, &command.exec()));
     }
     let written = rewrites.iter().try_for_each(|rewrite| rewrite.write(&git));
     let ended = written.and_then(|()| supervise(command));
-    if !ended.as_ref().is_ok_and(ExitStatus::success) {
-        for error in rewrites.iter().filter_map(|it| it.undo(&git).err()) {
-            warn(&format!("cannot put back a protected file: {error}"));
-        }
-        if let Some(lock) = private.as_ref().and_then(PrivateIndex::users_lock) {
-            warn(&format!("the index is locked by {}", lock.display()));
-        }
+    let has_succeeded = ended.as_ref().is_ok_and(ExitStatus::success);
+    for error in rewrites
+        .iter()
+        .filter_map(|it| it.finish(&git, has_succeeded).err())
+    {
+        warn(&format!("cannot put back a protected file: {error}"));
+    }
+    if !has_succeeded && let Some(lock) = private.as_ref().and_then(PrivateIndex::users_lock) {
+        warn(&format!("the index is locked by {}", lock.display()));
     }
     finish(private);
     Some(ended.map_or_else(|error| cannot_run(&program, &error), end_like))

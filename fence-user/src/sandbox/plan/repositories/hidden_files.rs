@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +14,7 @@ use fence_wire::jail::git_check::Hidden;
 
 use super::guarded::GuardedRepository;
 use crate::git::{self, Placeholder};
+use crate::held::git::as_pattern;
 use crate::os::directory::Directory;
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::plan::credentials::Concealment;
@@ -204,20 +204,4 @@ fn as_job_sees(requests: &MountRequests, path: &Path, credentials: &Concealment)
     }
     let text = Directory::around(&real).and_then(|(directory, name)| directory.read(name));
     text.unwrap_or_default()
-}
-
-/// A pattern that matches `path`. A byte that cannot be written in one becomes `?`.
-fn as_pattern(path: &Path) -> String {
-    let mut pattern = String::new();
-    for chunk in path.as_os_str().as_bytes().utf8_chunks() {
-        for letter in chunk.valid().chars() {
-            match letter {
-                '*' | '?' | '[' | '\\' | ' ' => pattern.extend(['\\', letter]),
-                _ if letter.is_ascii_control() => pattern.push('?'),
-                _ => pattern.push(letter),
-            }
-        }
-        pattern += &"?".repeat(chunk.invalid().len());
-    }
-    pattern
 }

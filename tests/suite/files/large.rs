@@ -75,9 +75,15 @@ fn a_protected_file_too_deep_for_a_path_is_closed() {
 #[test]
 fn more_repositories_than_descriptors_are_all_closed() {
     let lab = Lab::new();
-    let many = "git init -q --template= one; mkdir one/.git/hooks; for n in $(seq 1100); do mkdir r$n; cp -r one/.git r$n; done";
-    prepare(&lab, Who::User, many);
-    let script = "for r in r*; do echo x >$r/.git/hooks/pre-commit; mv $r/.git $r/old; touch $r/file; done 2>/dev/null";
+    let many = "import shutil; [shutil.copytree('../one', f'r{n}') for n in range(1100)]";
+    prepare(
+        &lab,
+        Who::User,
+        "git init -q --template= ~/one; mkdir ~/one/.git/hooks",
+    );
+    lab.command(["python3", "-c", many]).run().succeeds();
+    let script = "for r in r*; do echo x >$r/.git/hooks/pre-commit; echo x >$r/file; done
+                  for r in r0 r550 r999 r1099; do mv $r/.git $r/old; done; true";
     let job = lab.sh(script).fenced(WORKSPACE);
     job.under("ulimit -n 1024; exec \"$@\"").run().succeeds();
     lab.sh("find . -name pre-commit -o -name old; ls r*/file | wc -l")

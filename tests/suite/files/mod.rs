@@ -13,6 +13,7 @@ mod git_hidden;
 mod git_steering;
 mod hard_links;
 mod home;
+mod hook_managers;
 mod imports;
 mod killed;
 mod large;
@@ -26,6 +27,7 @@ mod privilege;
 mod programs;
 mod protected;
 mod record;
+mod review;
 
 use fence_lab::{Job, Lab, Output, Running, Who, eventually};
 

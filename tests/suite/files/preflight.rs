@@ -12,7 +12,7 @@ use super::{BOTH, prepare, strict};
 /// Gives a run something to do at each of its steps. The tree is large enough for its index to be saved.
 const PROJECT: &str =
     "git init -q; echo made-up >key; git add key; git commit -qm one; rm -r .git/info
-    mkdir tree; (cd tree; mkdir $(seq 300))
+    mkdir tree; (cd tree; mkdir $(seq 400))
     mkdir ~/.npm ~/runner; echo warm >~/.npm/entry; echo '{}' >~/.claude.json";
 const FLAGS: &str = "--preset claude-code --hide key --write ~/new/data";
 

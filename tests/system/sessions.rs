@@ -66,3 +66,28 @@ fn doctor_passes_and_ping_is_explained() {
         .fails();
     assert_eq!(run.stderr.matches("only TCP and UDP").count(), 1, "{run}");
 }
+
+/// On Ubuntu 24.04 a plain user's namespace has no capabilities. This allows none at all, even to root.
+#[test]
+fn a_copy_and_the_jobs_own_home_need_no_user_namespace() {
+    let machine = Machine::new();
+    let set_up = "mkdir -p unshared/bulk ~/.tool; echo mine >~/.tool/warm; cd unshared; git init -q
+        echo bulk >.gitignore; (cd bulk; touch $(seq 300))";
+    machine.sh(set_up).run().succeeds();
+    let project = ALICE.project().join("unshared");
+    let job = machine.sh("cat ~/.tool/warm && echo job | tee ~/.tool/state bulk/1 >new");
+    let job = job.in_directory(&project).fenced("--files copy");
+
+    let most = machine.run("sysctl -n user.max_user_namespaces");
+    machine.run("sysctl user.max_user_namespaces=0");
+    let control = machine.sh("unshare --user true").run();
+    let run = job.run();
+    machine.run(format!("sysctl user.max_user_namespaces={most}"));
+
+    control.fails();
+    let run = run.succeeds().prints_only("mine\n");
+    assert!(!run.stderr.contains("overlay"), "{run}");
+    let look = "fence apply >/dev/null 2>&1; cat new bulk/1; ls ~/.tool";
+    let look = machine.sh(look).in_directory(&project);
+    look.run().prints_only("job\nwarm\n");
+}

@@ -3,7 +3,6 @@
 //!
 //! The supervisor and the keeper fill a run's store. `fence diff`, `apply` and `discard` read it. All
 //! have only the user's rights, and none trusts what is in `files/`.
-#![allow(dead_code, unused_imports, reason = "its callers are being written")]
 
 mod apply;
 mod base;
@@ -31,7 +30,7 @@ mod tree;
 mod write;
 
 pub use apply::{Applied, Outcome, Rest};
-pub use base::{Base, Blob, Node, Record, path_text};
+pub use base::{Base, Record, path_text};
 pub use change::{Change, Class, Extent, Skipped, Version};
 pub use closing::{IGNORED_DAYS, close, tidy};
 pub use conflicts::{Cause, Conflict};
@@ -41,4 +40,4 @@ pub use selection::Selection;
 pub use sides::Sides;
 pub use store::{About, Held, Mode};
 pub use transfer::{Refreshed, is_untouched};
-pub use tree::{Content, Entry, Stamp, Tree};
+pub use tree::{Entry, Stamp, Tree};

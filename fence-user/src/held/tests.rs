@@ -298,7 +298,10 @@ fn a_record_that_was_cut_short_harms_no_other() {
     let mut log = fs::File::options().append(true).open(log).unwrap();
     log.write_all(br#"{"had":["/x",{"fi"#).unwrap();
     fixture.user("head -c 300000 /dev/urandom >large");
-    fixture.held.hold(&fixture.project.join("large")).unwrap();
+    let mut recorder = fixture.held.recorder();
+    let large = fixture.project.join("large");
+    recorder.hold(&large, &|_| false).unwrap();
+    recorder.finish().unwrap();
     assert_eq!(fixture.changes(), "");
     let base = fixture.held.base().unwrap();
     for name in ["a", "large"] {

@@ -22,13 +22,6 @@ pub enum Refreshed {
 }
 
 impl Held {
-    /// Copies the user's file or tree in. For many paths, use one [`Held::recorder`].
-    pub fn hold(&self, path: &Path) -> io::Result<()> {
-        let mut recorder = self.recorder();
-        recorder.hold(path, &|_| false)?;
-        recorder.finish()
-    }
-
     /// Moves what the job made at `path` in the user's tree into the store, in place of any version
     /// there. The base stays, or is "absent" if there was none. Can be repeated after a kill.
     pub fn take(&self, path: &Path) -> io::Result<()> {

@@ -6,7 +6,8 @@ use fence_wire::helper::PROTOCOL;
 const FINGERPRINTS: &[u64] = &[0x3e6f_65f4_7da3_5e23];
 
 /// The files that define what the helper and the supervisor exchange.
-const SOURCES: [&str; 11] = [
+const SOURCES: [&str; 12] = [
+    include_str!("../src/overlay.rs"),
     include_str!("../src/warden.rs"),
     include_str!("../../sys/src/file_handle.rs"),
     include_str!("../src/helper.rs"),

@@ -22,5 +22,5 @@ mod text;
 
 pub use pattern::as_pattern;
 pub use review::{Detail, Outcome, Review};
-pub use start::{CopiedGit, OBJECTS_IN_JAIL, Screen, copy_repositories, hide, mounts_of};
+pub use start::{OBJECTS_IN_JAIL, Screen, copy_repositories, hide, mounts_of};
 pub use text::{Kind, Line};

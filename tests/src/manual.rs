@@ -21,6 +21,7 @@ const PAGES: &[(&str, &str)] = pages![
     "docs/proxy.md",
     "docs/receipts.md",
     "docs/recipes.md",
+    "docs/review.md",
     "docs/routes.md",
     "docs/running.md",
     "docs/sharing.md",

@@ -158,12 +158,18 @@ fn files() {
         .run()
         .succeeds();
 
-    let branches = "mkdir .vscode; echo 1 >.vscode/tasks.json; git add .vscode; git commit -qm one; git branch other
-        echo 2 >.vscode/tasks.json; git commit -qam two";
+    let branches =
+        "mkdir vendor; echo 1 >vendor/lib.c; git add vendor; git commit -qm one; git branch other
+        echo 2 >vendor/lib.c; git commit -qam two";
     typed(&lab, branches).run().succeeds();
     let (command, shown) = session("docs/files.md", "git");
-    let switch = typed(&lab, &command).fenced("--files workspace");
+    let switch = typed(&lab, &command).fenced("--read-only vendor");
     switch.run().fails().prints_only(&shown);
+
+    let (command, shown) = session("docs/files.md", "Hard links");
+    typed(&lab, "ln work ~/elsewhere").run().succeeds();
+    let run = typed(&lab, &command).run().succeeds();
+    run.prints(&shown);
 }
 
 #[test]

@@ -18,9 +18,12 @@ pub const CA_FILE: &str = "/etc/ssl/certs/ca-certificates.crt";
 pub(super) type Authority = CertifiedIssuer<'static, KeyPair>;
 
 impl Lab {
-    /// The path of a file with a certificate for `name` and its key, for a server that is a program.
-    pub fn certificate_file(&self, name: &str) -> String {
-        let ((certificate, key), path) = (self.certify(&[name]), format!("/srv/{name}.pem"));
+    /// The path of a file with a certificate and its key, for a server that is a program. `names` has a
+    /// space between its hosts.
+    pub fn certificate_file(&self, names: &str) -> String {
+        let names = Vec::from_iter(names.split(' '));
+        let (certificate, key) = self.certify(&names);
+        let path = format!("/srv/{}.pem", names[0]);
         self.write(&path, certificate.pem() + &key.serialize_pem());
         path
     }

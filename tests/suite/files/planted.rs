@@ -180,9 +180,9 @@ fn what_an_earlier_run_learned_of_a_large_tree_hides_no_later_change() {
     fenced("echo theirs >tree/7/deep/.envrc").succeeds();
     fenced(&quietly("tree/8/deep", "echo theirs >.envrc"))
         .succeeds()
-        .says("tree/8/deep/.envrc is held");
+        .says("tree/8/deep/.envrc (added)");
     fenced(&quietly("tree/9", "rmdir deep; mkdir -p deep/.vscode"))
         .succeeds()
-        .says("tree/9/deep/.vscode is held");
+        .says("tree/9/deep/.vscode");
     assert_eq!(lab.read("tree/7/deep/.envrc"), "mine\n");
 }

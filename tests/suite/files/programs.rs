@@ -43,7 +43,7 @@ fn no_program_is_taken_from_where_any_job_can_write() {
         .succeeds();
 
     let job = lab.sh(": >.envrc").env("PATH", PATH);
-    job.fenced(REPO).run().succeeds().says(".envrc is held");
+    job.fenced(REPO).run().succeeds().says(".envrc (added)");
     job.fenced("--ask git").run().succeeds();
     lab.fence("init").env("PATH", PATH).run().succeeds();
     assert_nothing_ran();

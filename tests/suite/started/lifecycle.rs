@@ -199,7 +199,7 @@ fn stop_holds_what_the_job_made_in_a_project_that_was_moved() {
         "mkdir -p ~/src/old; cd ~/src/old; fence start --name work; mv ~/src/old ~/src/new; cd ~/src/new
                   fence exec work -- touch .envrc; fence stop work";
     let run = lab.command(["sh", "-ec", script]).run().succeeds();
-    run.says("/home/alice/src/new/.envrc is held");
+    run.says("new/.envrc (added)");
     lab.sh("test ! -e ~/src/new/.envrc").run().succeeds();
 }
 

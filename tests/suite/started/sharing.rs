@@ -93,7 +93,7 @@ fn a_proxy_nested_sandboxes_and_git_work_in_a_started_fence() {
     lab.fence(format!("stop {id}"))
         .run()
         .succeeds()
-        .says(".envrc is held");
+        .says(".envrc (added)");
     lab.sh("test ! -e .envrc && test ! -e .git/hooks/pre-commit && test ! -L .git/config")
         .run()
         .succeeds();

@@ -16,7 +16,7 @@ use super::private::{Choice, HomeRules, PrivateDirectories};
 use super::repositories::{self, Repositories};
 use super::requests::MountRequests;
 use super::watch::FileWatch;
-use super::{own_files, patterns, sockets, system};
+use super::{aliases, own_files, patterns, sockets, system};
 use crate::sandbox::git;
 use crate::sandbox::outside::codex;
 
@@ -76,6 +76,7 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
     // Before the rules, so that none takes the user's project for writable.
     for root in grants.copied() {
         request_copy(&mut requests, root);
+        aliases::cover_second_mounts(&mut requests)?;
     }
 
     // The agents' directories are chosen before the policy's rules, which protect what is in them.

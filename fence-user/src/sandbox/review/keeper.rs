@@ -252,12 +252,13 @@ impl Keeper {
         changed.warnings.extend(of_guards);
         let of_private = self.private.finish(self.account.held.as_ref()).into_iter();
         changed.warnings.extend(of_private.map(Warning::Problem));
+        // Also if the job never started, since resuming has unsettled the earlier run's copy.
+        if let Some((copy, held)) = self.copy.zip(self.account.held.as_ref()) {
+            changed.warnings.extend(copy.finish(held));
+        }
         if self.account.ledger.started.is_none() {
             self.account.abandon();
             return changed;
-        }
-        if let Some((copy, held)) = self.copy.zip(self.account.held.as_ref()) {
-            changed.warnings.extend(copy.finish(held));
         }
         changed.close(self.account, &self.following.context)
     }

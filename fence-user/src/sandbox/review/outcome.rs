@@ -150,13 +150,6 @@ impl Outcome {
         }
         if let Some(held) = &account.held {
             let run = &held.id;
-            let made = &ledger.taken - &undone;
-            if !made.is_empty() {
-                self.problem(format!(
-                    "what the job wrote to {} is held, since other programs execute it; see `fence diff {run}`",
-                    listed(&made)
-                ));
-            }
             let tracked = BTreeSet::from_iter(tracked::out_of_step(held, ledger));
             if !tracked.is_empty() {
                 self.problem(format!(

@@ -13,6 +13,7 @@ use fence_wire::helper::UnixGuard;
 use fence_wire::jail::restrictions::Landlock;
 use fence_wire::jail::trace::{Attempt, Refusal, Scope, SocketRules, TraceEvent, TraceSpec};
 
+use crate::held::git::OBJECTS_IN_JAIL;
 use crate::os::channel::AsyncChannel;
 use crate::sandbox::outside::ListenRequests;
 use crate::sandbox::plan::MountRequests;
@@ -122,6 +123,8 @@ impl Trace {
 
     fn record(&self, event: TraceEvent, fence: &Fence) {
         fence.record(|recorder| match event {
+            // git touches an object that it would write again. Where it cannot, it writes its own.
+            TraceEvent::Refused(refusal) if refusal.path.starts_with(OBJECTS_IN_JAIL) => {}
             TraceEvent::Refused(refusal) => recorder.refused_path(self.describe(refusal)),
             TraceEvent::ListenerRefused => recorder.warn(Warning::Limit(limits::listener_taken())),
         });

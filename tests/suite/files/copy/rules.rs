@@ -14,7 +14,7 @@ fn hidden_files_are_never_copied_and_never_applied() {
         ! (echo job >.env) 2>/dev/null || echo written
         mv deps moved; cat moved/b/inner/.env; rm -r moved
         echo job >src/main; git commit -qam job; git add -A; git diff --cached --name-only; git clean -qfdx";
-    let flags = "--hide '**/.env' --hide keys";
+    let flags = "--hide **/.env --hide keys";
     leaving_project(&lab, flags, script).prints_only("untracked\n");
     lab.sh(format!("grep -r SECRET {STORES}")).run().exits(1);
     lab.fence("apply").run().succeeds();
@@ -41,12 +41,14 @@ fn a_routes_credential_is_not_in_the_copy() {
     project(&lab);
     let token = "made-up-token-0123456789";
     lab.write("notes", format!("token={token}\n"));
+    lab.https((ALLOWED, 443), &["allowed.test"]);
     let repos = "repos: [{ url: 'https://allowed.test/team/app', token_env: GIT_TOKEN }]\n";
     let flags = format!("{COPY} {}", crate::files::policy(&lab, repos));
     let job = strict(&lab, "cat notes; rm notes; touch new").env("GIT_TOKEN", token);
     let run = job.fenced(flags).run().succeeds().prints("token=");
     assert!(!run.stdout.contains(token));
-    lab.sh(format!("grep -r {token} {STORES}")).run().exits(1);
+    let search = lab.sh(format!("grep -r {token} {STORES}"));
+    search.by(Who::Root).env("HOME", ALICE.home).run().exits(1);
     lab.fence("apply").run().succeeds();
     assert!(lab.read("notes").contains(token));
 }
@@ -101,7 +103,7 @@ fn a_receipt_and_a_state_directory_in_the_project_stay_fences() {
     let lab = Lab::new();
     project(&lab);
     let script = "! (echo forged >events) 2>/dev/null || echo written; rm -f events
-        ! touch state/fence/new 2>/dev/null || echo touched; ls state/fence/held; cat deps/a/5; echo job >untracked";
+        ! touch state/fence/new 2>/dev/null || echo touched; ls state/fence/held state/fence/projects | grep -v : | grep . || true; cat deps/a/5; echo job >untracked";
     let state = "/home/alice/project/state";
     let job = strict(&lab, script).env("XDG_STATE_HOME", state);
     let run = job.fenced(format!("{COPY} --events events")).run();

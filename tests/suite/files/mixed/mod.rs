@@ -32,8 +32,7 @@ const SNAPSHOT: &str = r#"{ find . -name .git -prune -o ! -type d -print; find .
     git symbolic-ref HEAD; git for-each-ref; git stash list --format=%H; git ls-files -sv; git status -s
     git fsck --no-dangling --no-progress"#;
 /// Runs each line of its input, and prints the exit status.
-const OBEY: &str =
-    r#"echo up; while read -r line; do sh -ec "$line" </dev/null >/dev/null 2>&1; echo $?; done"#;
+const OBEY: &str = r#"echo up; while read -r line; do sh -ec "$line" </dev/null >/dev/null 2>&1 && echo 0 || echo $?; done"#;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mode {
@@ -226,11 +225,15 @@ impl<'lab> Mix<'lab> {
         });
     }
 
-    /// With fixed dates, the same commit has the same id in the twin.
+    /// With fixed dates and addresses, the same commit has the same id in the twin.
     fn script(&self, script: &str) -> Job<'lab> {
         let date = "2001-02-03T04:05:06Z";
-        let job = strict(self.lab, script).env("GIT_AUTHOR_DATE", date);
-        job.env("GIT_COMMITTER_DATE", date)
+        let mut job = strict(self.lab, script);
+        for role in ["GIT_AUTHOR", "GIT_COMMITTER"] {
+            job = job.env(&format!("{role}_DATE"), date);
+            job = job.env(&format!("{role}_EMAIL"), "test@example.com");
+        }
+        job
     }
 }
 

@@ -10,4 +10,4 @@ mod steps;
 
 pub use objects::OBJECTS_IN_JAIL;
 pub use screen::Screen;
-pub use steps::{CopiedGit, copy_repositories, hide, mounts_of};
+pub use steps::{copy_repositories, hide, mounts_of};

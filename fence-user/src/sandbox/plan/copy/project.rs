@@ -117,7 +117,11 @@ impl ProjectCopy {
             };
             withheld.insert(path.clone(), stand_in);
         }
-        withheld.retain(|path, _| self.holds(path));
+        // Below a mount point are the user's own files, which only their mounts can hide.
+        let mut mount_points = withheld.clone();
+        mount_points.retain(|_, stand_in| *stand_in == StandIn::MountPoint);
+        let is_mounted = |path: &Path| mount_points.contains_key(path);
+        withheld.retain(|path, _| self.holds(path) && !path.ancestors().skip(1).any(is_mounted));
         self.withheld = withheld;
         for path in shown_anyway {
             if path

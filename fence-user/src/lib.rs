@@ -4,6 +4,7 @@ mod action;
 mod cli;
 mod demo;
 mod git;
+mod git_index;
 mod held;
 #[cfg(test)]
 mod manual;

@@ -32,7 +32,7 @@ use crate::table::Table;
 #[command(bin_name = "cargo xtask bench")]
 enum Verb {
     /// Take the measurements, as root
-    Run(Args),
+    Run(Box<Args>),
     /// Measure a container's start, in the system lab
     Container,
     /// Do and time the tasks on standard input

@@ -19,7 +19,7 @@ const CRATES: [&str; 7] = [
 
 /// Each top-level module of `fence-user`, and the others that it may import. Any may import [`SHARED`].
 #[rustfmt::skip]
-const ARROWS: [(&str, &[&str]); 14] = [
+const ARROWS: [(&str, &[&str]); 15] = [
     ("cli", &["action", "demo", "held", "session", "report", "net", "sandbox", "record", "policy_files", "terminal"]),
     ("action", &["session", "report", "record"]),
     ("demo", &["net", "report"]),
@@ -27,7 +27,8 @@ const ARROWS: [(&str, &[&str]); 14] = [
     ("report", &["held"]),
     ("held", &[]),
     ("net", &[]),
-    ("sandbox", &["held", "terminal"]),
+    ("sandbox", &["held", "git_index", "terminal"]),
+    ("git_index", &[]),
     ("record", &[]),
     ("policy_files", &[]),
     ("terminal", &[]),
@@ -240,7 +241,7 @@ fn only_the_entry_point_imports_what_runs_in_the_jail() {
 }
 
 #[test]
-fn what_runs_in_the_jail_imports_only_small_wrappers_from_outside_it() {
+fn what_runs_in_the_jail_imports_only_helpers_for_git_and_the_system() {
     let inside = ["sandbox", "inside"];
     let mut imported = BTreeSet::new();
     for (from, to) in imports_of_fence_user() {
@@ -248,7 +249,8 @@ fn what_runs_in_the_jail_imports_only_small_wrappers_from_outside_it() {
             imported.extend(to.first().cloned());
         }
     }
-    assert_eq!(imported, BTreeSet::from(["os".into(), "terminal".into()]));
+    let expected = ["git", "git_index", "os", "terminal"];
+    assert_eq!(imported, BTreeSet::from(expected.map(String::from)));
 }
 
 #[test]
@@ -257,6 +259,7 @@ fn the_planner_imports_no_part_whose_job_is_to_change_files() {
         ["sandbox", "prepare"],
         ["sandbox", "review"],
         ["sandbox", "git_guard"],
+        ["git_index", "private_index"],
         ["os", "owner"],
     ];
     let imports = imports_of_fence_user();

@@ -1,7 +1,7 @@
 //! Reads a repository's layout and settings from its files.
 //!
-//! The supervisor, the keeper and the review commands run this code, as the user. It changes nothing, and never
-//! runs git, which would execute what a job has configured.
+//! The supervisor, the keeper, the review commands and the jail's git check run this code, as the user. It
+//! changes nothing, and never runs git, which would execute what a job has configured.
 
 mod branches;
 mod config;

@@ -148,7 +148,9 @@ fn measure(store: &Path) -> io::Result<u64> {
                 ahead.push(path.join(name));
                 bytes += size;
             } else {
-                bytes += size / (stat.st_nlink as u64).max(1);
+                #[allow(clippy::useless_conversion, reason = "it is 32 bits wide on arm64")]
+                let names = u64::from(stat.st_nlink);
+                bytes += size / names.max(1);
             }
         }
     }

@@ -9,6 +9,7 @@ pub mod clock;
 mod closed_directories;
 pub mod directory;
 pub mod executable;
+pub mod git_lock;
 pub mod identity;
 pub mod inspector;
 pub mod interfaces;

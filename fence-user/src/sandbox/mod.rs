@@ -23,5 +23,3 @@ mod review;
 pub mod search;
 
 pub use review::finish_killed_runs;
-
-use crate::git;

@@ -13,7 +13,7 @@ mod ignore;
 mod notes;
 mod settle;
 mod space;
-mod stand_in;
+pub(super) mod stand_in;
 mod stores;
 mod survey;
 mod temporary;

@@ -19,10 +19,10 @@ use serde::{Deserialize, Serialize};
 
 use super::guard::{Guard, Means, make_placeholder};
 use super::logs::OwnLogs;
-use super::private_index::PrivateIndex;
 use super::relocation::CONFIG;
 use super::steering::{Steering, TODO, When};
 use crate::git::{HEADS, Key, Settings};
+use crate::git_index::PrivateIndex;
 use crate::held::Held;
 use crate::os::directory::Directory;
 use crate::os::path_map;

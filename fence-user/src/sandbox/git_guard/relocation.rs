@@ -15,9 +15,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, RenameFlags, openat, renameat_with};
 
-use super::lock::Lock;
 use crate::git::{GUARD_DIRECTORY, Placeholder, RELOCATED_CONFIG, is_relocated};
 use crate::os::directory::{Directory, copy_mode};
+use crate::os::git_lock::Lock;
 
 pub const CONFIG: &str = "config";
 /// Where the symlink is made, before it gets its name.

@@ -9,11 +9,11 @@ use std::path::Path;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::lock::Lock;
 use super::relocation::CONFIG;
 use crate::git::{self, Branch, Key, Settings};
 use crate::held::Held;
 use crate::os::directory::Directory;
+use crate::os::git_lock::Lock;
 
 #[derive(Serialize, Deserialize)]
 pub struct ConfigCopy {

@@ -17,7 +17,7 @@ use super::repositories::{self, Repositories};
 use super::requests::MountRequests;
 use super::watch::FileWatch;
 use super::{aliases, own_files, patterns, sockets, system};
-use crate::sandbox::git;
+use crate::git;
 use crate::sandbox::outside::codex;
 
 /// What a run would mount, and what it must make first. Working it out has changed nothing.

@@ -9,8 +9,8 @@ use fence_wire::mount_plan::Action;
 use super::repositories::Repositories;
 use super::requests::{MountRequest, MountRequests};
 use super::watch::FileWatch;
+use crate::git;
 use crate::os::executable::is_executable;
-use crate::sandbox::git;
 
 pub fn add_check(
     requests: &mut MountRequests,

@@ -1,7 +1,7 @@
 //! Chooses the protected paths of which the job gets a writable copy, and what the warden must mount
 //! again on each restricted path when the user replaces it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use fence_wire::mount_plan::Action;
@@ -9,39 +9,15 @@ use fence_wire::warden::Cover;
 
 use super::extent::Size;
 pub use super::extent::{Survey, is_left_out};
+use super::followed::{Copy, Followed, Holdings, Protection};
 use super::requests::{By, MountRequest, MountRequests};
-use super::watch::{FileWatch, Protection};
+use super::watch::FileWatch;
 use crate::git;
 
 /// Past this many copies, the deeper protected paths are only read-only.
 pub const MAX_COPIES: usize = 200;
 /// Past this many watches, the deeper ones are followed only by their names.
 pub const MAX_WATCHES: usize = 500;
-
-#[derive(Default)]
-pub struct Holdings {
-    pub followed: BTreeMap<PathBuf, Followed>,
-    /// What no copy may have: all that is hidden, and what has a mount of its own.
-    pub left_out: BTreeSet<PathBuf>,
-}
-
-/// A path whose changes the warden reports.
-#[derive(Clone)]
-pub struct Followed {
-    /// `None` if what the user makes there is not protected for that alone.
-    pub protection: Option<Protection>,
-    pub cover: Option<Cover>,
-    pub copy: Copy,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Copy {
-    None,
-    /// The job has it in place of the user's.
-    Mounted,
-    /// It only keeps the user's version, for undoing a change to the real one.
-    Spare,
-}
 
 /// A path to copy into the store.
 pub struct Holding<'a> {
@@ -58,14 +34,6 @@ struct Chooser<'a> {
     copier: Copier<'a>,
     copies: usize,
     used: Size,
-}
-
-impl Followed {
-    pub const WATCHED: Self = Self {
-        protection: None,
-        cover: None,
-        copy: Copy::None,
-    };
 }
 
 /// Call it once every other restriction has been requested, so that no copy gets round one.

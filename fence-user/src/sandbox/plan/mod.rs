@@ -19,6 +19,7 @@ pub(super) mod credentials;
 mod extent;
 mod file_plan;
 mod file_rules;
+pub(super) mod followed;
 mod git_program;
 pub(super) mod holdings;
 mod inputs;

@@ -10,8 +10,8 @@ use fence_core::printable::shown;
 use fence_core::warning::Warning;
 use globset::{GlobMatcher, GlobSet};
 
+use crate::git;
 use crate::os::resolved_path::ResolvedPath;
-use crate::sandbox::git;
 use crate::sandbox::search::protected_paths::{Search, TreeIndexes};
 use crate::sandbox::search::walk::Walk;
 

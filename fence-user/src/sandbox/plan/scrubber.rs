@@ -6,8 +6,8 @@ use std::rc::Rc;
 use fence_core::credentials::{Format, Reach, Redactions, logins};
 use fence_core::policy::{Context, Loaded};
 
+use crate::git;
 use crate::os::resolved_path::ResolvedPath;
-use crate::sandbox::git;
 
 /// A shorter login without a password is a user's name.
 const MIN_TOKEN_LENGTH: usize = 16;

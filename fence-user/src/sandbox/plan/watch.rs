@@ -6,13 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use fence_core::receipt::{Limit, limits};
-use serde::{Deserialize, Serialize};
 
-use super::holdings::Holdings;
+use super::followed::{Holdings, Protection};
 use super::mount_points::MountPoints;
 use super::requests::MountRequests;
 use crate::git;
-use crate::held::path_text;
 use crate::os::clock;
 use crate::os::resolved_path::{ResolvedPath, location};
 use crate::sandbox::search::protected_list::{self, IN_GIT_DIR};
@@ -41,44 +39,6 @@ pub struct FileWatch {
     linked: Vec<PathBuf>,
     /// A time before any of this was read.
     pub planned: SystemTime,
-}
-
-/// Why a path is kept from the job. If there are two reasons, the one that is declared later counts.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Protection {
-    /// It is one of fence's own files, which fence may be writing.
-    Own,
-    /// As [`Self::Executed`], in this linked worktree. It has no mount, so that the job can remove that.
-    InWorktree(#[serde(with = "path_text")] PathBuf),
-    /// Other programs execute it. The job gets a copy to change.
-    Executed,
-    /// It says what they execute: a symlink, or git's configuration or one of its pointers.
-    Pointer,
-    /// A `read_only` rule names it.
-    Ruled,
-    Hidden,
-}
-
-impl Protection {
-    pub fn of(kind: &Kind) -> Self {
-        match kind {
-            Kind::Listed(_) | Kind::GitHooks | Kind::Referenced => Self::Executed,
-            Kind::GitConfig | Kind::GitLink(_) => Self::Pointer,
-            Kind::Locked => Self::Ruled,
-        }
-    }
-
-    pub fn is_executed(&self) -> bool {
-        matches!(self, Self::InWorktree(_) | Self::Executed | Self::Pointer)
-    }
-
-    pub fn worktree(&self) -> Option<&Path> {
-        match self {
-            Self::InWorktree(tree) => Some(tree),
-            _ => None,
-        }
-    }
 }
 
 impl FileWatch {

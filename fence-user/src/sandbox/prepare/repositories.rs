@@ -14,9 +14,10 @@ use fence_wire::mount_plan::Action;
 use fence_wire::overlay::{Marks, Overlay};
 
 use crate::git::GUARD_DIRECTORY;
+use crate::git_index::conflict_among;
 use crate::held::Held;
 use crate::os::directory::Directory;
-use crate::sandbox::git_guard::{Guards, conflict_among};
+use crate::sandbox::git_guard::Guards;
 use crate::sandbox::outside::Overlays;
 use crate::sandbox::plan::FilePlan;
 use crate::sandbox::plan::repositories::{

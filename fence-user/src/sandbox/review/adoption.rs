@@ -10,8 +10,8 @@ use super::ledger::{Claim, Ledger};
 use super::statements;
 use crate::git;
 use crate::os::resolved_path::{ResolvedPath, can_change, location};
-use crate::sandbox::plan::holdings::{self, Copy, Followed, Survey};
-use crate::sandbox::plan::watch::Protection;
+use crate::sandbox::plan::followed::{Copy, Followed, Protection};
+use crate::sandbox::plan::holdings::{self, Survey};
 use crate::sandbox::search::protected_paths::{Found, Kind, Search};
 
 /// Where to look.

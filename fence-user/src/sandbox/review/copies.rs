@@ -12,8 +12,8 @@ use super::journal::{Fact, FileId};
 use crate::held::{Entry, Held, Record, Refreshed, Tree};
 use crate::os::directory::MAX_FILE;
 use crate::os::path_map::{self, moved};
-use crate::sandbox::plan::holdings::{self, Copy, Followed, Holdings};
-use crate::sandbox::plan::watch::Protection;
+use crate::sandbox::plan::followed::{Copy, Followed, Holdings, Protection};
+use crate::sandbox::plan::holdings::{self};
 
 pub struct Copies {
     pub followed: BTreeMap<PathBuf, Followed>,

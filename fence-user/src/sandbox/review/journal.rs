@@ -16,7 +16,7 @@ use fence_wire::warden::Actor;
 use serde::{Deserialize, Serialize};
 
 use crate::held::{Held, path_text};
-use crate::sandbox::plan::watch::Protection;
+use crate::sandbox::plan::followed::Protection;
 
 const NAME: &str = "journal";
 

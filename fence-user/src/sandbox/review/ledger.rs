@@ -12,7 +12,7 @@ use super::journal::{Entry, Fact, FileId, Journal};
 use super::statements::{self, Statements};
 use crate::held::Held;
 use crate::os::path_map::{self, moved};
-use crate::sandbox::plan::watch::Protection;
+use crate::sandbox::plan::followed::Protection;
 
 #[derive(Default)]
 pub struct Ledger {

@@ -14,7 +14,7 @@ use super::journal::Fact;
 use super::ledger::{Claim, Ledger};
 use crate::held::{self, Base, Entry, Held, Record, Tree};
 use crate::os::directory::MAX_FILE;
-use crate::sandbox::plan::watch::Protection;
+use crate::sandbox::plan::followed::Protection;
 use crate::sandbox::search::walk::Walk;
 
 /// What the user had, as it was read at a moment when the job had not touched it.

@@ -12,8 +12,8 @@ use super::dotenv;
 use super::protected_list::{self, IN_GIT_DIR, PACKAGES};
 use super::tree::{self, IndexStore, Links, Marks, Scan};
 use super::walk::Walk;
+use crate::git::{self, Config};
 use crate::os::resolved_path::{location, real_path};
-use crate::sandbox::git::{self, Config};
 
 /// How many entries of one hidden or read-only directory are checked for hard links.
 pub const INSIDE_BUDGET: usize = 5_000;

@@ -46,8 +46,8 @@ enum Ending {
     SupervisorKilled,
     KeeperKilled,
     AllKilled,
-    AllKilledWhileEnding,
-    AllKilledWhileStarting,
+    AllKilledAtTheEnd,
+    AllKilledAtTheStart,
 }
 
 const ENDINGS: [Ending; 6] = [
@@ -55,8 +55,8 @@ const ENDINGS: [Ending; 6] = [
     Ending::SupervisorKilled,
     Ending::KeeperKilled,
     Ending::AllKilled,
-    Ending::AllKilledWhileEnding,
-    Ending::AllKilledWhileStarting,
+    Ending::AllKilledAtTheEnd,
+    Ending::AllKilledAtTheStart,
 ];
 
 #[test]
@@ -118,7 +118,7 @@ impl<'lab> Mix<'lab> {
         };
         let fenced = self.script(OBEY).fenced(flags);
         let mut job = fenced.spawn();
-        if let Ending::AllKilledWhileStarting = ending {
+        if let Ending::AllKilledAtTheStart = ending {
             self.kill_all_within(Duration::from_millis(200));
             job.wait();
             return;
@@ -138,7 +138,7 @@ impl<'lab> Mix<'lab> {
             }
         }
         match ending {
-            Ending::Exit | Ending::AllKilledWhileStarting => {}
+            Ending::Exit | Ending::AllKilledAtTheStart => {}
             Ending::SupervisorKilled => job.signal(Signal::SIGKILL),
             Ending::KeeperKilled => {
                 signal(keeper.expect("the run has a keeper"), Signal::SIGKILL);
@@ -148,7 +148,7 @@ impl<'lab> Mix<'lab> {
                 self.user_steps();
             }
             Ending::AllKilled => self.kill_all_within(Duration::ZERO),
-            Ending::AllKilledWhileEnding => {
+            Ending::AllKilledAtTheEnd => {
                 job.send("kill $PPID\n");
                 self.kill_all_within(Duration::from_millis(60));
             }

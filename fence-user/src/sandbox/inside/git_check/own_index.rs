@@ -10,7 +10,7 @@ use fence_wire::jail::git_check::Hidden;
 
 use super::command_line::CommandLine;
 use super::repository::{INDEX_VARIABLE, IndexFile, Repository};
-use crate::sandbox::git_guard::PrivateIndex;
+use crate::git_index::PrivateIndex;
 
 /// The commands that compare the index with the working tree. An alias or a script starts one of these anew.
 #[rustfmt::skip]

@@ -16,8 +16,8 @@ use super::in_place::Rewrite;
 use super::repository::{IndexFile, Repository};
 use super::{own_index, refusal};
 use crate::git;
+use crate::git_index::PrivateIndex;
 use crate::os::streams::warn;
-use crate::sandbox::git_guard::PrivateIndex;
 
 const NOT_FOUND: u8 = 127;
 /// git's own status for a fatal error.

@@ -11,7 +11,7 @@ use fence_wire::mount_plan::{Action, Plan};
 use super::hard_links;
 use super::temporary::OwnTemporary;
 use crate::os::resolved_path::ResolvedPath;
-use crate::sandbox::copy::StandIn;
+use crate::sandbox::copy::stand_in::StandIn;
 use crate::sandbox::plan::credentials::Concealment;
 use crate::sandbox::plan::inputs::Inputs;
 use crate::sandbox::plan::protect::protect_path;

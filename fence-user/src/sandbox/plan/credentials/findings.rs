@@ -10,9 +10,9 @@ use fence_core::receipt::Credentials;
 use fence_core::warning::Warning;
 
 use super::wildcard::matches;
+use crate::git;
 use crate::os::directory::Directory;
 use crate::os::resolved_path::{ResolvedPath, real_path};
-use crate::sandbox::git;
 use crate::sandbox::plan::requests::{By, MountRequest};
 
 /// A larger file is hidden, and not replaced.

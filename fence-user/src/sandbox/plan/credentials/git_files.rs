@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::findings::Findings;
+use crate::git::{self, Config, Settings};
 use crate::os::resolved_path::real_path;
-use crate::sandbox::git::{self, Config, Settings};
 use crate::sandbox::plan::scrubber::Scrubber;
 
 /// Replaces the user's own files. Returns the project's, each with the job's version, since the job

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use fence_core::credentials::Reach;
 
 use super::findings::{Findings, MAX_COPY};
+use crate::git;
 use crate::os::resolved_path::real_path;
-use crate::sandbox::git;
 use crate::sandbox::plan::requests::{By, MountRequest};
 use crate::sandbox::plan::scrubber::Scrubber;
 use crate::sandbox::search::walk::Walk;

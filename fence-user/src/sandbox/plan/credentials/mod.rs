@@ -29,7 +29,7 @@ use later::LaterCredentials;
 use super::inputs::Inputs;
 use super::requests::MountRequest;
 use super::scrubber::Scrubber;
-use crate::sandbox::git;
+use crate::git;
 
 /// How the job is kept from credentials.
 pub struct Concealment {

@@ -12,8 +12,8 @@ use url::Url;
 use super::findings::Findings;
 use super::git_files;
 use super::wildcard::matches;
+use crate::git::Settings;
 use crate::os::ssh;
-use crate::sandbox::git::Settings;
 use crate::sandbox::search::walk::Walk;
 
 const CONFIG: &str = ".ssh/config";

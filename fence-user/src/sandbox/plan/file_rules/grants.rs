@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 use fence_core::policy::{Context, FileMode, Files, Loaded};
 use fence_core::printable::shown;
 
+use crate::git;
 use crate::os::resolved_path::ResolvedPath;
-use crate::sandbox::git;
 use crate::sandbox::plan::mount_points::MountPoints;
 use crate::sandbox::plan::own_files::{is_same_in_jail, step_files};
 

@@ -9,15 +9,16 @@ use fence_core::printable::shown;
 use fence_core::warning::Warning;
 
 use super::grants::{Grants, real_paths, through_git_file};
+use crate::git;
 use crate::os::resolved_path::{ResolvedPath, location};
-use crate::sandbox::git;
 use crate::sandbox::plan::aliases::HardLinks;
 use crate::sandbox::plan::credentials::Concealment;
+use crate::sandbox::plan::followed::Protection;
 use crate::sandbox::plan::mount_points::{MadeFor, cannot_make_write_path};
 use crate::sandbox::plan::protect::{protect_path, protect_resolved};
 use crate::sandbox::plan::requests::{By, MountRequest, MountRequests};
 use crate::sandbox::plan::ssh;
-use crate::sandbox::plan::watch::{FileWatch, Protection};
+use crate::sandbox::plan::watch::FileWatch;
 use crate::sandbox::search::protected_paths::{Search, TreeIndexes};
 
 const SHARED_MEMORY: &str = "/dev/shm";

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::listing::Stamp;
 use super::marks::Marks;
+use super::stamp::Stamp;
 
 #[derive(Default)]
 pub struct TreeIndex {

@@ -1,16 +1,16 @@
-//! Lists one directory, and tells whether it has changed since.
+//! Lists one directory.
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use bstr::ByteSlice;
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, Stat, fstat, fstatfs, openat, statat};
 use rustix::io::Result;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::index::{Identity, Link, Links};
 use super::marks::Marks;
+use super::stamp::Stamp;
 
 /// The filesystems whose ctime comes from this kernel: ext4, XFS, Btrfs, tmpfs, F2FS, ZFS, bcachefs and
 /// overlayfs. On others, such as FAT or FUSE, it may be the mtime, which a job can set.
@@ -24,48 +24,6 @@ const TRUSTED_FILESYSTEMS: [u32; 8] = [
     0xca45_1a4e,
     0x794c_7630,
 ];
-
-/// Identifies one state of a directory's entries.
-#[repr(C)]
-#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
-pub struct Stamp {
-    device: u64,
-    inode: u64,
-    /// The ctime, in seconds and nanoseconds.
-    changed: [i64; 2],
-}
-
-impl Stamp {
-    pub const NONE: Self = Self {
-        device: 0,
-        inode: 0,
-        changed: [0; 2],
-    };
-
-    fn of(file: &Stat) -> Self {
-        Self {
-            device: file.st_dev,
-            inode: file.st_ino,
-            changed: [file.st_ctime, file.st_ctime_nsec as i64],
-        }
-    }
-
-    /// Whether the directory at `path` still has this stamp.
-    pub fn holds(&self, above: BorrowedFd, path: &[u8]) -> bool {
-        let now = || statat(above, path, AtFlags::SYMLINK_NOFOLLOW);
-        *self != Self::NONE && now().is_ok_and(|file| Self::of(&file) == *self)
-    }
-
-    /// Whether any later change will get another ctime. One within the same tick of the clock would not,
-    /// and some filesystems keep only whole seconds.
-    fn is_settled(&self) -> bool {
-        let now = clock_gettime(ClockId::RealtimeCoarse);
-        match self.changed {
-            [seconds, 0] => seconds < now.tv_sec,
-            changed => changed < [now.tv_sec, now.tv_nsec],
-        }
-    }
-}
 
 pub struct Listing {
     /// [`Stamp::NONE`] if this listing must not be used again.

@@ -8,6 +8,7 @@ mod index;
 mod listing;
 mod marks;
 mod refresh;
+mod stamp;
 mod store;
 #[cfg(test)]
 mod tests;

@@ -9,11 +9,12 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::index::{Link, Links, Node, Place, Scan, Span, TreeIndex, as_path, joined};
-use super::listing::{self, Listing, Stamp};
+use super::listing::{self, Listing};
 use super::marks::Marks;
+use super::stamp::Stamp;
+use crate::git;
 use crate::os::parallel;
 use crate::os::resolved_path::can_change;
-use crate::sandbox::git;
 use crate::sandbox::search::walk::{DIRECTORY_COST, is_kernel_filesystem};
 
 /// The bulk of a git directory, beside `objects`.

@@ -19,7 +19,7 @@ use fence_wire::overlay::{Listing, StandIn};
 use rustix::fs::{XattrFlags, lsetxattr};
 use rustix::thread::CapabilitySet;
 
-use super::{open_below, path_of};
+use super::directories::{open_below, path_of};
 
 /// The top of a layer cannot be opaque, so a fixed top goes in this subdirectory.
 const FIXED_TOP: &str = "top";

@@ -7,20 +7,21 @@
 //! - The lower directory goes behind a read-only overlay, which is mounted without that capability.
 //! - The upper and work directories are on a mount that maps only the caller's uid.
 
+mod directories;
 mod listing;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use fence_sys::fd::{current_path, proc_link};
+use fence_sys::fd::current_path;
 use fence_sys::identity::with_capabilities;
 use fence_sys::mount_table;
 use fence_wire::overlay::{Listing, Marks, Overlay};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, XattrFlags, fstat, openat2, setxattr};
+use rustix::fs::{CWD, XattrFlags, fstat, setxattr};
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
     OpenTreeFlags, UnmountFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount,
@@ -28,6 +29,8 @@ use rustix::mount::{
 };
 use rustix::process::getuid;
 use rustix::thread::CapabilitySet;
+
+use directories::{open, open_below, path_of};
 
 /// Returns a detached mount. `own_ids` is the user namespace that maps only the caller.
 pub fn make(overlay: &Overlay, own_ids: Option<&File>) -> Result<OwnedFd> {
@@ -241,26 +244,6 @@ fn clone_mount(directory: &OwnedFd) -> Result<OwnedFd> {
     Ok(open_tree(directory, "", flags)?)
 }
 
-fn open(path: &Path) -> Result<OwnedFd> {
-    open_directory(CWD, path, ResolveFlags::NO_SYMLINKS)
-}
-
-fn open_below(top: &OwnedFd, inside: &Path) -> Result<OwnedFd> {
-    let rules = ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH | ResolveFlags::NO_XDEV;
-    open_directory(top, &Path::new(".").join(inside), rules)
-}
-
-fn open_directory(from: impl AsFd, path: &Path, rules: ResolveFlags) -> Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    openat2(from, path, flags, Mode::empty(), rules)
-        .with_context(|| format!("cannot open {}", path.display()))
-}
-
 fn is_own(directory: &OwnedFd) -> Result<bool> {
     Ok(fstat(directory)?.st_uid == getuid().as_raw())
-}
-
-/// A layer is named by its descriptor, since the options give commas and colons a meaning.
-fn path_of(directory: &OwnedFd) -> PathBuf {
-    proc_link(directory.as_raw_fd())
 }

@@ -15,9 +15,9 @@ use fence_core::printable::shown;
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use super::index::{Index, Paths};
-use super::lock::Lock;
 use crate::git::PRIVATE_INDEX;
 use crate::os::directory::Directory;
+use crate::os::git_lock::Lock;
 
 const INDEX: &str = "index";
 const INDEX_LOCK: &str = "index.lock";

@@ -59,7 +59,7 @@ pub fn apply(args: Args) -> Result<ExitCode> {
     let applied = match outcome {
         Outcome::Applied(applied) => applied,
         Outcome::Conflicts(conflicts) => {
-            for line in conflict_lines(&conflicts, place) {
+            for line in conflict_lines(&conflicts, held.about.mode, place) {
                 warn(&line);
             }
             return Ok(CONFLICT.into());

@@ -8,9 +8,12 @@ use anyhow::Result;
 
 use super::held_run::HeldRun;
 use super::pager::Pager;
+use crate::held::{Held, Mode};
 use crate::os::streams::warn;
 use crate::report::Terminal;
 use crate::report::diff::{self, Detail, Place};
+use crate::sandbox::copy::is_settled;
+use crate::session::settle_copy;
 
 /// Show the changes that a run holds for review
 ///
@@ -39,6 +42,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     if held.is_live() {
         warn(&format!("run {} is still going on", run.id));
+    } else if !is_settled(&held)? {
+        let _lock = held.lock()?;
+        settle_copy(&held)?;
+    }
+    if let Some(lacking) = not_yet_shown(&held)? {
+        warn(lacking);
     }
     let review = run.review(&held, &args.paths)?;
     let place = Place {
@@ -66,6 +75,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Err(error) => return Err(error),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn not_yet_shown(held: &Held) -> io::Result<Option<&'static str>> {
+    Ok(match held.about.mode {
+        Mode::Workspace if held.is_live() => Some(
+            "the protected paths that the job has made, and its changes in the home, are shown when it ends",
+        ),
+        Mode::Copy if held.is_live() && !is_settled(held)? => {
+            Some("what the job has moved out of a big ignored directory is shown when it ends")
+        }
+        _ => None,
+    })
 }
 
 fn is_broken_pipe(error: &anyhow::Error) -> bool {

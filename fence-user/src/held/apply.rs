@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use fence_core::printable::shown;
 use rustix::fs::OFlags;
 
-use super::change::{Change, Class, Source, Version};
+use super::change::{Change, Class, Extent, Source, Version};
 use super::conflicts::{Cause, Checker, Conflict};
 use super::git;
 use super::git::settings::Keys;
@@ -100,11 +100,13 @@ impl Review<'_> {
     pub fn apply_to_branch(&self, name: &str) -> Result<Outcome> {
         let mut selection = Selection(self.selection.0.clone());
         let is_ordinary = |change: &&Change| change.class == Class::Ordinary;
-        let mut ordinary = self.changes.listed().filter(is_ordinary);
+        let changes = self.changes_by_jobs_rules();
+        let listed = changes.iter().filter(|it| it.extent != Extent::Implied);
+        let mut ordinary = listed.filter(is_ordinary);
         if !selection.0.is_empty() && !ordinary.any(|it| selection.covers(&it.path)) {
             selection.0.push(self.project().into());
         }
-        let mut split = selection.split(&self.changes.list);
+        let mut split = selection.split(&changes);
         let fits_on_branch = |path: &Path| {
             let inside = path.strip_prefix(self.project());
             inside.is_ok_and(|it| it.iter().all(|name| name != ".git"))
@@ -120,7 +122,10 @@ impl Review<'_> {
             .extend(commits.protected_commits(&|_| true, &self.protected_in_commits())?);
         rustix::fs::syncfs(self.sides.users.open(self.project(), OFlags::DIRECTORY)?)?;
 
-        if selection.covers(self.project()) && git.failures.is_empty() && git.left.is_empty() {
+        let is_off_branch = |it: &mut &Change| git.off_branch.contains(&it.path);
+        split.left.extend(split.taken.extract_if(.., is_off_branch));
+        let has_all = git.failures.is_empty() && git.left.is_empty() && git.off_branch.is_empty();
+        if selection.covers(self.project()) && has_all {
             self.held.marks().set(Mark::OnBranch, "")?;
         }
         let settings = self.git.settings.iter();

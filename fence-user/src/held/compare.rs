@@ -89,13 +89,14 @@ impl<'a> Comparison<'a> {
 
     fn walk_ignored(&self, visit: Visit<'a>, itself: Change) -> io::Result<Changes> {
         let path = visit.path.clone();
+        let holds_tree = visit.node.is_some_and(Node::holds_tree);
         let mut found = Found::default();
         found.ahead.push(visit);
         let is_too_much = |found: &Found| {
             found.changes.list.len() > MOST_IGNORED || found.compared_with_user > MOST_COMPARED
         };
         self.walk(&mut found, is_too_much)?;
-        let has_tracked = || self.ignored.iter().any(|it| it.is_tracked(&path));
+        let has_tracked = || holds_tree || self.ignored.iter().any(|it| it.is_tracked(&path));
         if is_too_much(&found) && !self.selection.names_within(&path) && !has_tracked() {
             let whole = Change {
                 extent: Extent::Tree,
@@ -173,11 +174,13 @@ impl<'a> Comparison<'a> {
         }
         let path = parent.path.join(name);
         self.open_to_owner(&path, &entry);
+        // In a repository, only its own rules count.
+        let is_tree = node.is_some_and(Node::is_tree);
         let mut visit = Visit {
             path: path.clone(),
             node,
             had: Had::Nothing,
-            ignored_root: parent.ignored_root.clone(),
+            ignored_root: parent.ignored_root.clone().filter(|_| !is_tree),
         };
         let is_shared = record == Some(&Record::Shared) || parent.had == Had::Shared;
         let is_unknown = match record {
@@ -225,12 +228,15 @@ impl<'a> Comparison<'a> {
             Err(error) if is_no_directory(&error) => false,
             is_same => is_same?,
         };
+        let is_sparse = || self.ignored.iter().any(|it| it.is_left_out_by_job(&path));
+        let is_same = is_same || after == Version::Absent && is_sparse();
         let is_directory = before.is_directory() || after.is_directory();
         if is_same && !is_directory {
             return Ok(());
         }
 
         let is_ignored_root = parent.ignored_root.is_none()
+            && !is_tree
             && self
                 .ignored
                 .as_ref()

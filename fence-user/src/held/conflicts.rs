@@ -4,6 +4,7 @@
 //! is to be replaced; or it is a conflict. So an apply that was killed can simply run again.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -12,10 +13,12 @@ use fence_core::printable::shown;
 use jiff::Timestamp;
 use rustix::fs::{Access, AtFlags, accessat};
 
+use super::base::Record;
 use super::change::{Change, Source, Version};
 use super::sides::Sides;
 use super::transfer::DRAFT;
 use super::tree::Entry;
+use crate::os::clock::ctime;
 
 pub struct Conflict {
     pub path: PathBuf,
@@ -122,9 +125,36 @@ impl Checker<'_> {
                     ..
                 },
                 Entry::File { stamp, .. },
-            ) => Ok(i128::from(stamp.changed) < self.started.as_nanosecond()),
+            ) => Ok(!self.is_recent(stamp.changed.into()) && !self.may_have_moved_in(&change.path)?),
             (before, _) => self.is_alike(&change.path, users, before),
         }
+    }
+
+    fn is_recent(&self, changed: i128) -> bool {
+        changed >= self.started.as_nanosecond()
+    }
+
+    /// Whether the user may have renamed a directory that now holds the shared `file`. That leaves the
+    /// file's time alone, but sets that of the directory and of its new parent.
+    fn may_have_moved_in(&self, file: &Path) -> io::Result<bool> {
+        // The killed apply has passed this check, and then changed the directories itself.
+        if self.is_repeated {
+            return Ok(false);
+        }
+        let has_changed = |directory: &Path| -> io::Result<bool> {
+            let status = File::from(self.sides.users.directory(directory)?).metadata()?;
+            let changed = Timestamp::try_from(ctime(&status)).map_err(io::Error::other)?;
+            Ok(self.is_recent(changed.as_nanosecond()))
+        };
+        for (directory, parent) in file.ancestors().skip(1).zip(file.ancestors().skip(2)) {
+            if has_changed(directory)? && has_changed(parent)? {
+                return Ok(true);
+            }
+            if self.sides.base.get(directory) == Some(&Record::Shared) {
+                break;
+            }
+        }
+        Ok(false)
     }
 
     /// The same as git sees it. A checkout gives a file the mode that the umask allows.

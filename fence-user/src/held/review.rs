@@ -7,11 +7,11 @@ use anyhow::{Context as _, Result};
 use fence_core::policy::Context;
 use fence_core::printable::shown;
 
-use super::change::{Changes, Class};
+use super::change::{Change, Changes, Class, Version};
 use super::compare::{Closed, Comparison};
 use super::git;
 use super::git_changes::GitChanges;
-use super::ignored::Ignored;
+use super::ignored::{Ignored, Whose};
 use super::protection::Protection;
 use super::repositories::Repositories;
 use super::selection::Selection;
@@ -60,7 +60,8 @@ impl<'a> Review<'a> {
         let is_copy = held.about.mode == Mode::Copy;
         let comparison = Comparison {
             sides: &review.sides,
-            ignored: is_copy.then(|| Ignored::new(&review.sides, review.repositories())),
+            ignored: is_copy
+                .then(|| Ignored::new(&review.sides, review.repositories(), Whose::Users)),
             selection: &review.selection,
             closed,
         };
@@ -127,6 +128,21 @@ impl<'a> Review<'a> {
             self.repositories(),
             self.context,
         )
+    }
+
+    /// The changes, of which those count as ignored too that the job's own `git add -A` would leave out.
+    pub(super) fn changes_by_jobs_rules(&self) -> Vec<Change> {
+        let ignored = Ignored::new(&self.sides, self.repositories(), Whose::Jobs);
+        let mut changes = self.changes.list.clone();
+        for change in &mut changes {
+            if change.class == Class::Ordinary
+                && change.after != Version::Absent
+                && let Some(root) = ignored.root_of(&change.path, change.after.is_directory())
+            {
+                change.class = Class::Ignored { root: root.into() };
+            }
+        }
+        changes
     }
 
     fn repositories(&self) -> Repositories<'_> {

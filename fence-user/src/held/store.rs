@@ -282,6 +282,12 @@ impl Held {
         self.save_about()
     }
 
+    /// Notes that the user has renamed the project, and that the held paths have followed it.
+    pub fn follow_project(&mut self, project: &Path) -> io::Result<()> {
+        self.about.project = project.into();
+        self.save_about()
+    }
+
     /// Deletes the store. It is renamed first, so that a kill leaves no half of it to review.
     pub fn remove(self) -> io::Result<()> {
         let removed = self.directory.with_extension(REMOVED);

@@ -246,3 +246,76 @@ fn overlapping_runs_adopt_nothing_of_each_others() {
         assert_eq!(lab.read(".env"), "");
     }
 }
+
+const COMMITTED: &str = "git init -qb main; mkdir keys; echo secret | tee .env .envrc keys/a >app; git add -A; git commit -qm one";
+
+#[test]
+fn a_planted_file_that_the_users_git_writes_anew_is_still_named() {
+    let cases = [
+        ("echo job >.mcp.json", "git stash -qu; git stash pop -q"),
+        (
+            "echo job >.mcp.json; git add -A; git commit -qm job",
+            "git switch -q --detach HEAD~; git switch -q main",
+        ),
+    ];
+    for (job, user) in cases {
+        let lab = Lab::new();
+        prepare(&lab, Who::User, COMMITTED);
+        let run = beside(&lab, "", [job, user, ""]);
+        assert_eq!(flagged(&run), ["project/.mcp.json"], "{run}");
+    }
+}
+
+#[test]
+fn a_save_in_a_linked_worktree_stays_although_the_job_wrote_there_first() {
+    let lab = Lab::new();
+    prepare(
+        &lab,
+        Who::User,
+        &format!("{COMMITTED}; git worktree add -q tree"),
+    );
+    let steps = ["echo job >>tree/.envrc", "echo mine >tree/.envrc", ""];
+    let run = beside(&lab, "", steps);
+    lab.sh("cat tree/.envrc").run().prints_only("mine\n");
+    assert_eq!(flagged(&run), ["project/tree/.envrc"], "{run}");
+}
+
+#[test]
+fn a_hidden_file_that_the_user_renames_is_not_committed_empty() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, COMMITTED);
+    let user = "git mv .env settings; git mv keys moved; git commit -qm renamed";
+    let after = "echo job >app; git commit -qam job; git show --name-only --format=";
+    beside(&lab, "--hide .env --hide keys/a", ["", user, after]).prints_only("up\napp\n");
+}
+
+#[test]
+fn a_renamed_project_keeps_its_hidden_files_and_its_review() {
+    for new in ["/home/alice/renamed", "/home/alice/other/renamed"] {
+        let lab = Lab::new();
+        prepare(&lab, Who::User, &format!("{COMMITTED}; mkdir ~/other"));
+        let user = format!("mv ~/project {new}; cd {new}; sed -i s/secret/newer/ .env");
+        let after = "await test ! -s .env; echo job >.envrc";
+        beside(&lab, "--hide .env", ["", &user, after]);
+        let apply = lab.fence("apply -- .envrc");
+        apply.in_directory(new).run().succeeds();
+        let show = lab.sh("cat .env .envrc");
+        show.in_directory(new).run().prints_only("newer\njob\n");
+    }
+}
+
+#[test]
+fn the_job_prunes_no_worktree_that_is_only_out_of_its_sight() {
+    let cases = [
+        ("", "true", "git worktree add -q ~/tree"),
+        ("--hide ~/work", "git worktree add -q ~/work/tree", "true"),
+    ];
+    for (flags, before, during) in cases {
+        let lab = Lab::new();
+        prepare(&lab, Who::User, &format!("{COMMITTED}; {before}"));
+        let after = "git gc -q; git worktree prune || git worktree remove tree || echo refused";
+        let run = beside(&lab, flags, ["", during, after]).prints_only("up\nrefused\n");
+        assert!(run.stderr.contains("which the job cannot see"), "{run}");
+        lab.sh("ls .git/worktrees").run().prints_only("tree\n");
+    }
+}

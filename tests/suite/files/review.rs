@@ -353,3 +353,58 @@ fn the_manuals_review_works() {
     );
     assert_eq!(lab.read(".envrc"), "job\n");
 }
+
+#[test]
+fn a_branch_leaves_out_what_the_job_has_come_to_ignore() {
+    let lab = lab_with("echo key >local; git add local; git commit -qm local");
+    let script = "mkdir packages; touch packages/a new; printf 'packages\\nlocal\\n' >>.gitignore
+                  git rm -q --cached local; git commit -qm untrack; echo other >local";
+    in_a_copy(&lab, script);
+    let applied = lab.fence("apply --branch work").run().succeeds();
+    assert!(applied.stdout.contains("-- packages"), "{applied}");
+    lab.sh("git ls-tree -r --name-only work -- new local packages")
+        .run()
+        .prints_only("new\n");
+    lab.fence("apply -- packages").run().succeeds();
+    lab.sh("ls packages").run().prints_only("a\n");
+}
+
+#[test]
+fn a_file_that_no_branch_can_have_stays_held() {
+    let setup =
+        "mkdir module; git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),module
+                 git commit -qm module";
+    let lab = lab_with(setup);
+    in_a_copy(&lab, "echo job >module/notes");
+    let applied = lab.fence("apply --branch work").run().succeeds();
+    assert!(applied.stdout.contains("Still held"), "{applied}");
+    lab.fence("apply").run().succeeds();
+    lab.sh("cat module/notes").run().prints_only("job\n");
+}
+
+#[test]
+fn what_the_jobs_sparse_checkout_leaves_out_is_not_deleted() {
+    for index in ["--sparse-index", "--no-sparse-index"] {
+        let lab =
+            lab_with("mkdir -p docs/deep; touch docs/deep/a; git add docs; git commit -qm docs");
+        let script =
+            format!("git sparse-checkout set {index} src; test ! -e docs; echo job >src/a");
+        in_a_copy(&lab, &script);
+        lab.fence("apply").run().succeeds();
+        lab.sh("git status -s; ls docs/deep")
+            .run()
+            .prints_only(" M src/a\na\n");
+    }
+}
+
+#[test]
+fn an_apply_says_when_head_cannot_follow_the_job() {
+    let lab = lab_with("true");
+    in_a_copy(
+        &lab,
+        "git switch -qc topic; echo job >src/a; git commit -qam job",
+    );
+    prepare(&lab, Who::User, "git commit -q --allow-empty -m mine");
+    let applied = lab.fence("apply").run().succeeds();
+    assert!(applied.stdout.contains("HEAD stays"), "{applied}");
+}

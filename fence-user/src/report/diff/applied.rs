@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use fence_core::printable::printable;
 
 use super::names::Place;
-use crate::held::{Applied, Cause, Class, Conflict, Extent, IGNORED_DAYS, Rest};
+use crate::held::{Applied, Cause, Class, Conflict, Extent, IGNORED_DAYS, Mode, Rest};
 use crate::report::words::counted;
 
 /// The most commands that are offered for ignored files.
 const LISTED: usize = 10;
 
-pub fn conflict_lines(conflicts: &[Conflict], place: Place) -> Vec<String> {
+pub fn conflict_lines(conflicts: &[Conflict], mode: Mode, place: Place) -> Vec<String> {
     let mut lines = Vec::new();
     for Conflict { path, cause } in conflicts {
         let why = match cause {
@@ -27,9 +27,12 @@ pub fn conflict_lines(conflicts: &[Conflict], place: Place) -> Vec<String> {
         lines.push(format!("conflict: {}: {why}", place.name(path)));
     }
     let id = place.id;
+    let way_out = match mode {
+        Mode::Copy => format!("`fence apply {id} --branch NAME` puts the work on a new branch"),
+        Mode::Workspace => format!("`fence diff {id}` shows the job's changes to merge by hand"),
+    };
     lines.push(format!(
-        "nothing was changed; `fence apply {id} --branch NAME` puts the work on a new branch, and \
-         `fence apply {id} -- PATH...` applies only some paths"
+        "nothing was changed; {way_out}, and `fence apply {id} -- PATH...` applies only some paths"
     ));
     lines
 }

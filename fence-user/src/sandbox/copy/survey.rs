@@ -56,7 +56,8 @@ pub struct Surveyor<'a> {
     /// What must not be copied, by real path.
     withheld: &'a BTreeMap<PathBuf, StandIn>,
     mount_points: BTreeSet<PathBuf>,
-    /// The directories that an overlay cannot show: they hold something withheld, or another mount.
+    /// The directories that an overlay cannot show: they hold something withheld, another mount, or a
+    /// repository, of which the job gets its own.
     unshareable: HashSet<PathBuf>,
     user_rules: UserRules,
 }
@@ -83,8 +84,10 @@ struct Listed {
 }
 
 impl<'a> Surveyor<'a> {
+    /// `trees` are the working trees below the project.
     pub fn new(
         project: &Path,
+        trees: &[PathBuf],
         withheld: &'a BTreeMap<PathBuf, StandIn>,
         global_git: &git::Global,
         context: &Context,
@@ -92,7 +95,7 @@ impl<'a> Surveyor<'a> {
         let mounts = mount_table::read()?.into_iter().map(|mount| mount.at);
         let inside = mounts.filter(|at| at.starts_with(project) && at != project);
         let mount_points = BTreeSet::from_iter(inside);
-        let apart = withheld.keys().chain(&mount_points);
+        let apart = withheld.keys().chain(&mount_points).chain(trees);
         let unshareable = apart.flat_map(|path| path.ancestors().map(PathBuf::from));
         Ok(Self {
             withheld,
@@ -218,9 +221,7 @@ impl Size {
                 found.entries += 1;
                 found.bytes += bytes_of(&entry);
                 self.entries = self.entries.saturating_sub(1);
-                // A repository's objects are too many to count.
-                let is_repository = entry.file_name() == ".git";
-                if found.entries > most.entries || found.bytes > most.bytes || is_repository {
+                if found.entries > most.entries || found.bytes > most.bytes {
                     return false;
                 }
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
@@ -281,6 +282,7 @@ mod tests {
     use std::process::Command;
 
     use super::*;
+    use crate::sandbox::search::working_trees;
 
     fn survey(script: &str, withheld: &[&str]) -> (PathBuf, Survey) {
         let temporary = tempfile::tempdir().unwrap();
@@ -294,7 +296,14 @@ mod tests {
         let context = Context::without_files(BTreeMap::new());
         let withheld = withheld.iter().map(|it| (root.join(it), StandIn::Empty));
         let withheld = BTreeMap::from_iter(withheld);
-        let surveyor = Surveyor::new(&root, &withheld, &git::Global::read(&context), &context);
+        let trees = working_trees::below(&root, &context);
+        let surveyor = Surveyor::new(
+            &root,
+            &trees,
+            &withheld,
+            &git::Global::read(&context),
+            &context,
+        );
         let tops = [root.clone()];
         let found = surveyor
             .unwrap()
@@ -331,6 +340,13 @@ mod tests {
         let script = "echo out > .gitignore; git init -q inner; big inner/out; big inner/target
             echo target > inner/.gitignore";
         assert_eq!(shared(script, &[]), ["inner/target"]);
+    }
+
+    #[test]
+    fn a_repository_deep_in_an_ignored_directory_is_not_shared() {
+        let script = "echo deps > .gitignore; big deps/a; big deps/b/c; git init -q deps/b/inner
+            big deps/b/inner/src";
+        assert_eq!(shared(script, &[]), ["deps/a", "deps/b/c"]);
     }
 
     #[test]

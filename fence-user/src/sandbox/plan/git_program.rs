@@ -1,9 +1,10 @@
 //! Has fence mounted in place of the system's git, as `inside::git_check`.
 
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::Result;
-use fence_wire::jail::git_check::{PROGRAMS, Rules, real_program};
+use fence_wire::jail::git_check::{PROGRAMS, Rules, Unseen, real_program};
 use fence_wire::mount_plan::Action;
 
 use super::repositories::Repositories;
@@ -46,7 +47,26 @@ pub fn add_check(
     let rules = Rules {
         hidden: repositories.hidden,
         guarded: guarded.map(|it| it.git_dir.into()).collect(),
+        unseen: unseen(requests, watch.planned),
     };
     requests.provide(Rules::FILE, Action::Text(serde_json::to_string(&rules)?));
     Ok(())
+}
+
+/// The job's version of the home has the names that were there when the run was `planned`.
+fn unseen(requests: &MountRequests, planned: SystemTime) -> Vec<Unseen> {
+    let mut unseen = Vec::new();
+    for (path, at_path) in &requests.paths {
+        let is_overlaid = |it: &MountRequest| matches!(it, MountRequest::Overlaid(_));
+        let since = if at_path.iter().any(is_overlaid) {
+            planned
+        } else if !requests.shows_host(path) && path.is_dir() {
+            SystemTime::UNIX_EPOCH
+        } else {
+            continue;
+        };
+        let directory = path.into();
+        unseen.push(Unseen { directory, since });
+    }
+    unseen
 }

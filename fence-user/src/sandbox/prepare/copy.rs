@@ -16,6 +16,7 @@ use crate::sandbox::copy::{self, CopyInUse, Notes, Resumable, Sharing, StandIn, 
 use crate::sandbox::outside::Overlays;
 use crate::sandbox::plan::FilePlan;
 use crate::sandbox::plan::copy::{ProjectCopy, TemporaryDirectory};
+use crate::sandbox::search::working_trees;
 
 /// Which copy a run is to work in.
 pub enum Origin {
@@ -114,6 +115,7 @@ fn make(
     let scrubber = plan.credentials.scrubber.clone();
     let surveyor = Surveyor::new(
         project,
+        &working_trees::below(project, scrubber.context()),
         &wanted.withheld,
         scrubber.global_git(),
         scrubber.context(),

@@ -149,9 +149,15 @@ impl Account {
 
     /// Notes that nothing is left to undo, and says what waits for review.
     pub fn close(self, context: &Context) -> anyhow::Result<Waiting> {
-        let Some(held) = self.held else {
+        let Some(mut held) = self.held else {
             return Ok(Waiting::default());
         };
+        if let Some(project) = &self.ledger.project
+            && held.about.mode == Mode::Workspace
+            && held.about.project != *project
+        {
+            held.follow_project(project)?;
+        }
         self.journal.map_or(Ok(()), Journal::remove)?;
         // It is missing if the job never started.
         let _ = fs::remove_file(held.directory().join(TIME_OF_DEATH));

@@ -108,7 +108,7 @@ impl Ledger {
             Fact::Removed(Actor::Job) => self.job_removed(path),
             Fact::Made(Actor::Outside) => self.saved(path),
             // The job's bytes are still in a file that is only written to.
-            Fact::Written(Actor::Outside) if self.is_overwritten(path) => {}
+            Fact::Written(Actor::Outside) if self.is_about_to_be_undone(path) => {}
             Fact::Written(Actor::Outside) => self.saved(path),
             Fact::Removed(Actor::Outside) => self.user_removed(path),
             Fact::Moved { from, by } => self.moved(&from, path, by),
@@ -172,7 +172,10 @@ impl Ledger {
     }
 
     fn user_removed(&mut self, path: &Path) {
-        path_map::remove_below(&mut self.claims, path);
+        // `git stash pop` or a rebase may bring the job's version back, as if the user had made it.
+        let claims = path_map::remove_below(&mut self.claims, path).into_iter();
+        let jobs = claims.filter(|(_, claim)| *claim != Claim::Outside);
+        self.mixed.extend(jobs.map(|(path, _)| path));
         for (path, protection) in path_map::remove_below(&mut self.users, path) {
             // No search finds what only a rule protects.
             let is_ruled = protection == Protection::Ruled || !self.is_exposed(&path);
@@ -260,6 +263,12 @@ impl Ledger {
     /// Whether the job has changed `path`, which is in a path of the user's or is one.
     pub fn is_overwritten(&self, path: &Path) -> bool {
         self.is_claimed_by_job(path) && self.protection_of(path).is_some()
+    }
+
+    /// In a linked worktree, the job's version stays until the run ends, and the user may work on it.
+    fn is_about_to_be_undone(&self, path: &Path) -> bool {
+        let protection = self.protection_of(path);
+        self.is_claimed_by_job(path) && protection.is_some_and(|it| it.worktree().is_none())
     }
 
     /// Whether the job could write at the real `path`, but for the protected list and the file rules.

@@ -110,3 +110,57 @@ fn where_there_can_be_no_overlay_everything_is_copied() {
 fn apply_everything(lab: &Lab) {
     lab.fence("apply -- . deps").run().succeeds();
 }
+
+#[test]
+fn a_repository_in_an_ignored_directory_is_the_jobs_own_like_any_other() {
+    let lab = Lab::new();
+    project(&lab);
+    let setup = "git init -qb main deps/b/inner/lib; cd deps/b/inner/lib; echo one >file; git add -A; git commit -qm one
+                 git remote add origin https://me:s3cret@forge.example.com/lib";
+    prepare(&lab, Who::User, setup);
+    let script =
+        "cd deps/b/inner/lib; git remote get-url origin; echo two >file; git commit -qam two
+                  git gc -q; touch $(seq 30)";
+    let run = in_copy(&lab, script);
+    assert!(!run.stdout.contains("s3cret"), "{run}");
+    let mine = "cd deps/b/inner/lib; git branch mine; git pack-refs --all";
+    prepare(&lab, Who::User, mine);
+
+    lab.fence("apply").run().succeeds();
+    let after =
+        "cd deps/b/inner/lib; git log --format=%s; git branch; git status -s | wc -l; cat file";
+    assert_eq!(output(&lab, after), "two\none\n* main\n  mine\n30\ntwo\n");
+}
+
+#[test]
+fn an_apply_deletes_nothing_that_the_user_has_moved_into_a_shared_directory() {
+    let lab = Lab::new();
+    project(&lab);
+    prepare(
+        &lab,
+        Who::User,
+        "mkdir -p ~/notes/old; echo mine >~/notes/old/a",
+    );
+    in_copy(&lab, "rm -r deps");
+    prepare(&lab, Who::User, "mv ~/notes deps/b");
+    let refused = lab.fence("apply -- deps").run();
+    assert!(
+        refused.stderr.contains("conflict: deps/b/notes/old/a"),
+        "{refused}"
+    );
+    assert_eq!(output(&lab, "cat deps/b/notes/old/a"), "mine\n");
+}
+
+#[test]
+fn the_diff_of_a_killed_run_has_what_the_job_moved_out_of_a_shared_directory() {
+    let lab = Lab::new();
+    project(&lab);
+    let script = format!("{RENAME}; rename deps/b src/b; echo up; read never");
+    let mut job = strict(&lab, &script).fenced(COPY).spawn();
+    job.expect("up");
+    let live = lab.fence("diff --stat").run().succeeds();
+    assert!(live.stderr.contains("is shown when it ends"), "{live}");
+    kill_all(&lab, job);
+    let diff = lab.fence("diff --stat").run().succeeds();
+    assert!(diff.stdout.contains("src/b/other"), "{diff}");
+}

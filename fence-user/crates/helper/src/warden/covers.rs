@@ -10,9 +10,10 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use fence_sys::fd::current_path;
 use fence_sys::mount::{Extent, make_private, make_read_only, set_flags};
 use fence_wire::warden::Cover;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, Statx, mkdirat, openat, openat2};
@@ -25,6 +26,8 @@ use crate::jail::{Entrance, calls};
 
 /// How often to try covering a file that its user keeps replacing.
 const MAX_TRIES: usize = 20;
+/// Each takes two descriptors.
+const MAX_ROOTS: usize = 100;
 
 pub struct Covers {
     jail: Entrance,
@@ -32,6 +35,22 @@ pub struct Covers {
     own_root: OwnedFd,
     /// How many names have been made in the jail's hidden tmpfs.
     names_made: u64,
+    roots: Vec<Root>,
+}
+
+/// If the user renames a root, the job may go on having it under its first name.
+struct Root {
+    first_name: PathBuf,
+    users: OwnedFd,
+    jobs: OwnedFd,
+}
+
+/// A path in the jail.
+#[derive(Clone, Copy)]
+enum Route<'a> {
+    Absolute(&'a Path),
+    /// Below the root with this number.
+    InRoot(usize, &'a Path),
 }
 
 /// What to do if the job has a mount at the path already.
@@ -48,23 +67,55 @@ impl Covers {
             own_namespace: File::open("/proc/self/ns/mnt")?,
             own_root: host::open_directory("/".as_ref())?,
             names_made: 0,
+            roots: Vec::new(),
         })
+    }
+
+    /// Has [`Self::cover`] find the job's way to the paths in `path`, whatever the user calls it later.
+    pub fn add_root(&mut self, path: &Path) {
+        if self.roots.len() < MAX_ROOTS
+            && let Ok(users) = host::open_directory(path)
+            && let Ok(Some(jobs)) = self.open(Route::Absolute(path))
+        {
+            self.roots.push(Root {
+                first_name: path.into(),
+                users,
+                jobs,
+            });
+        }
     }
 
     /// Does nothing if the job has nothing at `path`.
     pub fn cover(&mut self, path: &Path, cover: &Cover, if_mounted: IfMounted) -> Result<()> {
-        let covered = self.cover_newest(path, cover, if_mounted);
-        if covered.is_err() && matches!(cover, Cover::Bind { .. }) {
-            self.cover_newest(path, &Cover::ReadOnly, if_mounted)?;
-            return covered.context("it is read-only instead");
+        let mut result = Ok(());
+        for route in self.routes_to(path) {
+            let mut covered = self.cover_newest(path, route, cover, if_mounted);
+            if covered.is_err() && matches!(cover, Cover::Bind { .. }) {
+                let read_only = self.cover_newest(path, route, &Cover::ReadOnly, if_mounted);
+                covered = read_only.and(covered.context("it is read-only instead"));
+            }
+            result = result.and(covered);
         }
-        covered
+        result
+    }
+
+    fn routes_to<'a>(&self, path: &'a Path) -> Vec<Route<'a>> {
+        let mut routes = vec![Route::Absolute(path)];
+        for (number, root) in self.roots.iter().enumerate() {
+            if let Ok(name) = current_path(root.users.as_raw_fd())
+                && name != root.first_name
+                && let Ok(inside) = path.strip_prefix(name)
+            {
+                routes.push(Route::InRoot(number, inside));
+            }
+        }
+        routes
     }
 
     /// Keeps `directory` from being renamed, which the kernel refuses for one that is a mount point anywhere
     /// in the namespace. The mount goes on a hidden clone, so that files can still be moved in and out.
     pub fn prevent_rename(&mut self, directory: &Path) -> Result<()> {
-        let Some(target) = self.open(directory)? else {
+        let Some(target) = self.open(Route::Absolute(directory))? else {
             return Ok(());
         };
         let name = self.new_name();
@@ -82,11 +133,12 @@ impl Covers {
     fn cover_newest(
         &mut self,
         path: &Path,
+        route: Route,
         cover: &Cover,
         mut if_mounted: IfMounted,
     ) -> Result<()> {
         for _ in 0..MAX_TRIES {
-            let Some(target) = self.open(path)? else {
+            let Some(target) = self.open(route)? else {
                 return Ok(());
             };
             let status = host::status(&target, "")?;
@@ -156,11 +208,15 @@ impl Covers {
         })
     }
 
-    /// What the job has at `path`, if anything.
-    fn open(&self, path: &Path) -> io::Result<Option<OwnedFd>> {
+    /// What the job has there, if anything.
+    fn open(&self, route: Route) -> io::Result<Option<OwnedFd>> {
+        let (top, path) = match route {
+            Route::Absolute(path) => (self.jail.root.as_fd(), path),
+            Route::InRoot(number, inside) => (self.roots[number].jobs.as_fd(), inside),
+        };
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
-        let opened = openat2(&self.jail.root, path, flags, Mode::empty(), resolve);
+        let opened = openat2(top, path, flags, Mode::empty(), resolve);
         match opened.map_err(io::Error::from) {
             Err(error) if host::is_absent(&error) => Ok(None),
             opened => opened.map(Some),

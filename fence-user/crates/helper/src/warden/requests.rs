@@ -18,6 +18,7 @@ use super::{host, marks};
 
 /// The part of a request that needs the jail.
 pub struct Mounts {
+    roots: Vec<PathBuf>,
     covers: Vec<(PathBuf, IfMounted)>,
     unrenamable: Vec<PathBuf>,
 }
@@ -47,6 +48,7 @@ pub fn set_marks(warden: &mut Warden, request: Request) -> Mounts {
         }
     }
     Mounts {
+        roots,
         covers,
         unrenamable: normalize_all(warden, &request.unrenamable),
     }
@@ -59,6 +61,9 @@ pub fn mount(warden: &mut Warden, mounts: Mounts) {
     let Some(covers) = &mut warden.covers else {
         return;
     };
+    for root in mounts.roots {
+        covers.add_root(&root);
+    }
     for directory in mounts.unrenamable {
         if let Err(error) = covers.prevent_rename(&directory) {
             warden.keeper.report_failure(&directory, &error);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,15 @@ pub struct Rules {
     pub hidden: Hidden,
     /// The git directories whose `config` is a symlink with a mount on it.
     pub guarded: Vec<OsString>,
+    pub unseen: Vec<Unseen>,
+}
+
+/// A directory in which the user may have names that the job lacks.
+#[derive(Serialize, Deserialize)]
+pub struct Unseen {
+    pub directory: OsString,
+    /// The job has all that the user had there before this time.
+    pub since: SystemTime,
 }
 
 /// The paths in working trees whose content the job does not see: hidden ones, and the directories of

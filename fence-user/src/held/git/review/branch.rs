@@ -28,6 +28,8 @@ pub struct Branch<'a> {
     pub is_left_out: &'a dyn Fn(&Path) -> bool,
     /// By working tree: the commit that has the work there.
     pub tips: BTreeMap<PathBuf, Id>,
+    /// The changed files that no commit can have, as in a submodule that is not checked out.
+    pub untrackable: BTreeSet<PathBuf>,
 }
 
 impl Branch<'_> {
@@ -49,10 +51,12 @@ impl Branch<'_> {
             .iter()
             .filter_map(|it| it.strip_prefix(&checkout.tree).ok());
         let mut paths = BTreeSet::from_iter(inside.map(|it| it.as_os_str().as_bytes().to_vec()));
+        let foreign = paths.extract_if(.., |path| !is_own(path, &committed));
+        self.untrackable
+            .extend(foreign.map(|path| checkout.tree.join(OsStr::from_bytes(&path))));
         // The job's index is only a hint, and may be damaged.
         let tracked = self.touched_through_git(work, checkout, old.as_ref(), &committed);
         paths.extend(tracked.unwrap_or_default());
-        paths.retain(|path| is_own(path, &committed));
         let git = users.git_in(checkout);
         let mut edits = snapshot::edits(self.held.files(), &work.clean, &git, &committed, &paths)?;
         for (tree, id) in &self.tips {

@@ -67,6 +67,9 @@ impl<'a> Moves<'a> {
         for checkout in following {
             self.move_head(checkout)?;
         }
+        for checkout in &self.work.record().checkouts {
+            self.explain_staying_head(&checkout.worktree);
+        }
         self.keep_the_rest()
     }
 
@@ -274,6 +277,17 @@ impl<'a> Moves<'a> {
         match (&users.branch, &users.commit) {
             (None, Some(id)) => self.keep("earlier-head", id, "your detached HEAD"),
             _ => Ok(()),
+        }
+    }
+
+    /// The job's files then stand on another commit than the one that they belong to.
+    fn explain_staying_head(&mut self, worktree: &Path) {
+        let commit = |refs: &Refs| refs.heads.get(worktree).map(|it| it.commit.clone());
+        let (start, jobs) = (commit(&self.work.start), commit(&self.work.job));
+        if start.is_some() && jobs != start && commit(&self.refs) != jobs {
+            self.lines.push(
+                "HEAD stays where you have it, so `git status` shows the job's commits as changes that are not staged".into(),
+            );
         }
     }
 

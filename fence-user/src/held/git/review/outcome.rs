@@ -1,5 +1,6 @@
 //! What an apply did in a copy's repositories.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -16,6 +17,8 @@ pub struct Outcome {
     pub failures: Vec<String>,
     /// The working trees of the repositories whose commits are still held.
     pub left: Vec<PathBuf>,
+    /// The changed files that `--branch` could put in no commit.
+    pub off_branch: BTreeSet<PathBuf>,
 }
 
 impl Outcome {

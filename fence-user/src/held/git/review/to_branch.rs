@@ -34,6 +34,7 @@ impl Review<'_> {
             })?,
             is_left_out: &|path| is_left_out(path) || is_not_copied(path),
             tips: BTreeMap::new(),
+            untrackable: BTreeSet::new(),
         };
         let mut outcome = Outcome::default();
         let works = self.works_for_branch(files, &mut outcome)?;
@@ -68,6 +69,7 @@ impl Review<'_> {
                 branch.publish(work, lines)
             });
         }
+        outcome.off_branch = branch.untrackable;
         Ok(outcome)
     }
 

@@ -1,11 +1,13 @@
 //! Chooses the index that a git command works on.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bstr::ByteSlice;
+use fence_sys::mount_table;
 use fence_wire::jail::git_check::Hidden;
 
 use super::command_line::CommandLine;
@@ -46,10 +48,14 @@ pub fn choose(
             given = None;
         }
     }
-    let Some(Place { git_dir, top }) = place.filter(|it| compares && hidden.has_any_in(&it.top))
-    else {
+    let Some(Place { git_dir, top }) = place.filter(|_| compares) else {
         return Ok(None);
     };
+    let mut hidden = hidden.clone();
+    hidden.paths.extend(stand_ins_in(&top)?);
+    if !hidden.has_any_in(&top) {
+        return Ok(None);
+    }
     let is_hidden = |path: &[u8]| hidden.contains(&top.join(OsStr::from_bytes(path)));
     // git takes a relative path from the top of the working tree.
     let given = given.map(|file| top.join(file));
@@ -63,6 +69,20 @@ pub fn choose(
         git.index = IndexFile::At(private.file());
     }
     Ok(private)
+}
+
+/// Where the empty stand-ins are now. One goes along when the user renames its file, or a directory
+/// above that.
+fn stand_ins_in(top: &Path) -> Result<Vec<OsString>> {
+    let device = |path: &Path| path.symlink_metadata().map(|it| it.dev()).ok();
+    let mut mounts = mount_table::read()?;
+    mounts.retain(|mount| {
+        mount.filesystem == "tmpfs"
+            && mount.at.starts_with(top)
+            && device(&mount.at) != device(top)
+            && mount_table::is_read_only(&mount.at)
+    });
+    Ok(mounts.into_iter().map(|mount| mount.at.into()).collect())
 }
 
 struct Place {

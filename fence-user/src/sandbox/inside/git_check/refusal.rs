@@ -13,11 +13,13 @@ use super::changes::{self, Source};
 use super::command_line::CommandLine;
 use super::in_place::Rewrite;
 use super::repository::{Paths, Repository};
+use super::unseen_worktrees;
 
 const MAX_NAMED: usize = 10;
 
 /// Returns the mounted files that must be written for the command, or why it must not run.
 pub fn check(line: &CommandLine, git: &Repository, rules: &Rules) -> Result<Vec<Rewrite>, String> {
+    unseen_worktrees::check(line, git, &rules.unseen)?;
     let changes = changes::of(line, git).filter(|it| !it.paths.is_empty());
     let top = || {
         git.line("rev-parse --show-toplevel", &[])

@@ -53,7 +53,7 @@ struct Setting<'a> {
 }
 
 /// The tests of `--quick`: one or more for each hook that differs between kernels or their modules.
-const QUICK_TESTS: [&str; 14] = [
+const QUICK_TESTS: [&str; 16] = [
     "guards::addresses::a_rule_opens_only_its_ports_and_protocol",
     "guards::addresses::an_unlisted_address_fails_with_eperm",
     "guards::attached::a_covered_process_cannot_use_or_change",
@@ -61,6 +61,7 @@ const QUICK_TESTS: [&str; 14] = [
     "guards::escape::the_job_cannot_leave_its_cgroup",
     "guards::files::a_workspace_is_writable",
     "guards::local::the_hosts_services_are_refused",
+    "guards::overlays::what_a_mount_hides",
     "guards::sandboxes::a_sandbox_without_the_jails_mounts",
     "guards::server_name::an_upgrade_ends_the_check",
     "guards::sockets::ping_and_raw_sockets",
@@ -68,6 +69,7 @@ const QUICK_TESTS: [&str; 14] = [
     "guards::unix::a_socket_made_after_the_start",
     "guards::unix::the_hosts_path_sockets_are_refused",
     "guards::variants::",
+    "guards::warden::each_cover_follows_its_name",
 ];
 
 /// Between them, these have each kernel, each set of modules and each kind of PID namespace.

@@ -87,6 +87,14 @@ impl Index {
         wanted.map(|path| path.to_vec()).collect()
     }
 
+    pub fn remove(&mut self, paths: &Paths) {
+        if !paths.is_empty() {
+            self.file
+                .remove_entries(|_, path, _| paths.contains::<[u8]>(path));
+            self.file.remove_tree();
+        }
+    }
+
     /// Returns whether any of `paths` lacked a mark.
     pub fn mark(&mut self, paths: &Paths) -> bool {
         self.set_marks(paths, |_| MARKS)

@@ -35,15 +35,21 @@ pub struct PrivateIndex {
 }
 
 impl PrivateIndex {
-    /// `None` if the repository tracks no hidden file. The processes that this one starts share the lock.
-    pub fn make(git_dir: &Path, is_hidden: impl Fn(&[u8]) -> bool) -> Result<Option<Self>> {
+    /// `None` if git can come across no hidden file. `unignored` are those that no ignore rule names. The
+    /// processes that this one starts share the lock.
+    pub fn make(
+        git_dir: &Path,
+        is_hidden: impl Fn(&[u8]) -> bool,
+        unignored: Paths,
+    ) -> Result<Option<Self>> {
         // Ignore an error: what is left now is tried again, and reported when the run ends.
         let _ = Self::finish_abandoned(git_dir);
         if !git_dir.join(INDEX).exists() {
             return Ok(None);
         }
         let mut index = Index::read(&git_dir.join(INDEX))?;
-        let hidden = index.paths(is_hidden);
+        let mut hidden = index.paths(is_hidden);
+        hidden.extend(unignored);
         if hidden.is_empty() {
             return Ok(None);
         }
@@ -159,6 +165,7 @@ impl PrivateIndex {
         let hidden = Paths::from_iter(list.split(|byte| *byte == 0).map(Vec::from));
         let before = Index::read(&self.directory.join(BEFORE))?;
         let mut after = Index::read_elsewhere(&self.directory.join(INDEX), &self.git_dir)?;
+        after.remove(&(&hidden - &before.paths(|path| hidden.contains(path))));
         after.copy_marks(&hidden, &before);
         if after.equals(&before) {
             return Ok(());

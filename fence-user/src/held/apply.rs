@@ -55,6 +55,7 @@ impl Review<'_> {
         let checker = Checker {
             sides: &self.sides,
             started: held.about.started,
+            shared_inodes: held.shared_inodes(),
             is_repeated: held.marks().has(Mark::Applying),
         };
         let mut plan = checker.plan(&split.taken)?;
@@ -100,7 +101,8 @@ impl Review<'_> {
     pub fn apply_to_branch(&self, name: &str) -> Result<Outcome> {
         let mut selection = Selection(self.selection.0.clone());
         let is_ordinary = |change: &&Change| change.class == Class::Ordinary;
-        let changes = self.changes_by_jobs_rules();
+        let ignored = self.ignored_by_job();
+        let changes = self.changes_by_jobs_rules(&ignored);
         let listed = changes.iter().filter(|it| it.extent != Extent::Implied);
         let mut ordinary = listed.filter(is_ordinary);
         if !selection.0.is_empty() && !ordinary.any(|it| selection.covers(&it.path)) {
@@ -117,7 +119,9 @@ impl Review<'_> {
 
         let files = Vec::from_iter(split.taken.iter().map(|it| it.path.clone()));
         let commits = &self.git.commits;
-        let mut git = commits.to_branch(name, &files, &self.left_out_of(&selection, &split))?;
+        let is_left_out = self.left_out_of(&selection, &split);
+        let is_untracked = |it: &Path| selection.covers(it) && ignored.root_of(it, false).is_some();
+        let mut git = commits.to_branch(name, &files, &is_left_out, &is_untracked)?;
         git.lines
             .extend(commits.protected_commits(&|_| true, &self.protected_in_commits())?);
         rustix::fs::syncfs(self.sides.users.open(self.project(), OFlags::DIRECTORY)?)?;

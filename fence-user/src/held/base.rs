@@ -62,18 +62,6 @@ pub struct Node {
     pub children: BTreeMap<OsString, Node>,
 }
 
-impl Node {
-    /// Whether it is the working tree of one of the user's repositories.
-    pub fn is_tree(&self) -> bool {
-        self.children.contains_key(OsStr::new(".git"))
-    }
-
-    /// Whether it is such a tree, or has one at any depth.
-    pub fn holds_tree(&self) -> bool {
-        self.is_tree() || self.children.values().any(Self::holds_tree)
-    }
-}
-
 #[derive(Default)]
 pub struct Base {
     /// The node of `/`.

@@ -89,14 +89,14 @@ impl<'a> Comparison<'a> {
 
     fn walk_ignored(&self, visit: Visit<'a>, itself: Change) -> io::Result<Changes> {
         let path = visit.path.clone();
-        let holds_tree = visit.node.is_some_and(Node::holds_tree);
+        let holds_tree = visit.node.is_some_and(|node| self.holds_tree(&path, node));
         let mut found = Found::default();
         found.ahead.push(visit);
         let is_too_much = |found: &Found| {
             found.changes.list.len() > MOST_IGNORED || found.compared_with_user > MOST_COMPARED
         };
         self.walk(&mut found, is_too_much)?;
-        let has_tracked = || holds_tree || self.ignored.iter().any(|it| it.is_tracked(&path));
+        let has_tracked = || holds_tree || self.is_tracked(&path, &path);
         if is_too_much(&found) && !self.selection.names_within(&path) && !has_tracked() {
             let whole = Change {
                 extent: Extent::Tree,
@@ -175,7 +175,7 @@ impl<'a> Comparison<'a> {
         let path = parent.path.join(name);
         self.open_to_owner(&path, &entry);
         // In a repository, only its own rules count.
-        let is_tree = node.is_some_and(Node::is_tree);
+        let is_tree = node.is_some_and(|node| self.is_tree(&path, node));
         let mut visit = Visit {
             path: path.clone(),
             node,
@@ -244,9 +244,8 @@ impl<'a> Comparison<'a> {
         if is_ignored_root {
             visit.ignored_root = Some(path.clone());
         }
-        let is_tracked = || self.ignored.iter().any(|it| it.is_tracked(&path));
         let class = match visit.ignored_root.clone() {
-            Some(root) if is_same || !is_tracked() => Class::Ignored { root },
+            Some(root) if is_same || !self.is_tracked(&path, &root) => Class::Ignored { root },
             _ => Class::Ordinary,
         };
         let change = Change {
@@ -267,6 +266,24 @@ impl<'a> Comparison<'a> {
             found.changes.list.push(change);
         }
         Ok(())
+    }
+
+    /// Whether `path` is the working tree of a repository of the user's, and still is for the job. If the job
+    /// has removed or renamed it, its files are as ignored as its directory.
+    fn is_tree(&self, path: &Path, node: &Node) -> bool {
+        let is_jobs_too = || self.sides.jobs.entry(&path.join(".git"));
+        node.children.contains_key(OsStr::new(".git"))
+            && is_jobs_too().is_ok_and(|it| it != Entry::Absent)
+    }
+
+    fn holds_tree(&self, path: &Path, node: &Node) -> bool {
+        let mut inner = node.children.iter();
+        self.is_tree(path, node) || inner.any(|(name, it)| self.holds_tree(&path.join(name), it))
+    }
+
+    fn is_tracked(&self, path: &Path, ignored_root: &Path) -> bool {
+        let mut ignored = self.ignored.iter();
+        ignored.any(|it| it.is_tracked(path, ignored_root))
     }
 
     /// A new repository is rebuilt from its objects, so of its files only the hooks are changes.

@@ -4,21 +4,18 @@
 //! is to be replaced; or it is a conflict. So an apply that was killed can simply run again.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use fence_core::printable::shown;
 use jiff::Timestamp;
-use rustix::fs::{Access, AtFlags, accessat};
+use rustix::fs::{Access, AtFlags, accessat, fstat};
 
-use super::base::Record;
 use super::change::{Change, Source, Version};
 use super::sides::Sides;
 use super::transfer::DRAFT;
 use super::tree::Entry;
-use crate::os::clock::ctime;
 
 pub struct Conflict {
     pub path: PathBuf,
@@ -52,6 +49,7 @@ pub struct Plan<'a> {
 pub struct Checker<'a> {
     pub sides: &'a Sides<'a>,
     pub started: Timestamp,
+    pub shared_inodes: BTreeSet<u64>,
     /// An earlier apply was killed, perhaps between removing a path and making it anew.
     pub is_repeated: bool,
 }
@@ -125,36 +123,17 @@ impl Checker<'_> {
                     ..
                 },
                 Entry::File { stamp, .. },
-            ) => Ok(!self.is_recent(stamp.changed.into()) && !self.may_have_moved_in(&change.path)?),
+            ) => Ok(i128::from(stamp.changed) < self.started.as_nanosecond()
+                && self.is_in_shared_directory(&change.path)?),
             (before, _) => self.is_alike(&change.path, users, before),
         }
     }
 
-    fn is_recent(&self, changed: i128) -> bool {
-        changed >= self.started.as_nanosecond()
-    }
-
-    /// Whether the user may have renamed a directory that now holds the shared `file`. That leaves the
-    /// file's time alone, but sets that of the directory and of its new parent.
-    fn may_have_moved_in(&self, file: &Path) -> io::Result<bool> {
-        // The killed apply has passed this check, and then changed the directories itself.
-        if self.is_repeated {
-            return Ok(false);
-        }
-        let has_changed = |directory: &Path| -> io::Result<bool> {
-            let status = File::from(self.sides.users.directory(directory)?).metadata()?;
-            let changed = Timestamp::try_from(ctime(&status)).map_err(io::Error::other)?;
-            Ok(self.is_recent(changed.as_nanosecond()))
-        };
-        for (directory, parent) in file.ancestors().skip(1).zip(file.ancestors().skip(2)) {
-            if has_changed(directory)? && has_changed(parent)? {
-                return Ok(true);
-            }
-            if self.sides.base.get(directory) == Some(&Record::Shared) {
-                break;
-            }
-        }
-        Ok(false)
+    /// Whether the directory of `file` was shared at the start. If the user has moved it in, the times of its
+    /// files do not tell.
+    fn is_in_shared_directory(&self, file: &Path) -> io::Result<bool> {
+        let (directory, _) = self.sides.users.around(file)?;
+        Ok(self.shared_inodes.contains(&fstat(directory)?.st_ino))
     }
 
     /// The same as git sees it. A checkout gives a file the mode that the umask allows.

@@ -57,10 +57,11 @@ impl<'a> Ignored<'a> {
 
     /// The outermost ignored path at or above `path`, in its repository. `None` if `path` is tracked.
     pub fn root_of<'p>(&self, path: &'p Path, is_directory: bool) -> Option<&'p Path> {
-        let repository = self.repositories.around(path).next()?;
+        let repository = self.repositories.around(path).next();
+        let repository = repository.filter(|_| !self.is_tracked(path, path))?;
         let inside = path.ancestors().take_while(|it| *it != repository.tree);
         let ignored = inside.filter(|it| self.matches(it, is_directory || *it != path));
-        ignored.last().filter(|_| !self.is_tracked(path))
+        ignored.last()
     }
 
     /// Whether a rule matches `path` itself. The caller knows of the directories above it.
@@ -108,10 +109,10 @@ impl<'a> Ignored<'a> {
         search
     }
 
-    /// Whether `path`, or anything below it, is tracked. No rule ignores such a file. Under the user's
-    /// rules, either side's index counts.
-    pub fn is_tracked(&self, path: &Path) -> bool {
-        let Some((indexes, relative)) = self.indexes_for(path) else {
+    /// Whether the repository that ignores `root` tracks `path`, or anything below it. No rule ignores such
+    /// a file. Under the user's rules, either side's index counts.
+    pub fn is_tracked(&self, path: &Path, root: &Path) -> bool {
+        let Some((indexes, relative)) = self.indexes_for(path, root) else {
             return false;
         };
         let has_path = |index: &State| {
@@ -126,7 +127,7 @@ impl<'a> Ignored<'a> {
     /// Whether the job's sparse checkout leaves out `path`, or something below it. To git, that is no
     /// deletion.
     pub fn is_left_out_by_job(&self, path: &Path) -> bool {
-        let Some((indexes, relative)) = self.indexes_for(path) else {
+        let Some((indexes, relative)) = self.indexes_for(path, path) else {
             return false;
         };
         let Some(index) = &indexes.jobs else {
@@ -143,9 +144,9 @@ impl<'a> Ignored<'a> {
         entries.any(|entry| entry.flags.contains(Flags::SKIP_WORKTREE))
     }
 
-    /// Those of the repository that `path` is in, and the name that it has there.
-    fn indexes_for<'p>(&self, path: &'p Path) -> Option<(Rc<Indexes>, &'p BStr)> {
-        let repository = self.repositories.around(path).next()?;
+    /// Those of the repository that `root` is in, and the name that `path` has there.
+    fn indexes_for<'p>(&self, path: &'p Path, root: &Path) -> Option<(Rc<Indexes>, &'p BStr)> {
+        let repository = self.repositories.around(root).next()?;
         let mut known = self.indexes.borrow_mut();
         let indexes = known
             .entry(repository.tree.clone())

@@ -131,8 +131,7 @@ impl<'a> Review<'a> {
     }
 
     /// The changes, of which those count as ignored too that the job's own `git add -A` would leave out.
-    pub(super) fn changes_by_jobs_rules(&self) -> Vec<Change> {
-        let ignored = Ignored::new(&self.sides, self.repositories(), Whose::Jobs);
+    pub(super) fn changes_by_jobs_rules(&self, ignored: &Ignored) -> Vec<Change> {
         let mut changes = self.changes.list.clone();
         for change in &mut changes {
             if change.class == Class::Ordinary
@@ -143,6 +142,10 @@ impl<'a> Review<'a> {
             }
         }
         changes
+    }
+
+    pub(super) fn ignored_by_job(&self) -> Ignored<'_> {
+        Ignored::new(&self.sides, self.repositories(), Whose::Jobs)
     }
 
     fn repositories(&self) -> Repositories<'_> {

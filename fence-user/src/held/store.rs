@@ -8,7 +8,9 @@
 //! | `files/` | the job's version of `/a/b`, as `files/a/b` |
 //! | `tmp/` | the temporary directories of a job in a copy, while it runs |
 //! | `base.log`, `base.data` | what the user had |
+//! | `shared.json` | the inodes of the directories that a copy shares with the project |
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, RawFd};
@@ -31,6 +33,7 @@ use crate::os::resolved_path::location;
 
 const VERSION: u32 = 1;
 const ABOUT: &str = "about.json";
+const SHARED: &str = "shared.json";
 const LIVE: &str = "live";
 const REMOVED: &str = "removed";
 const FILES: &str = "files";
@@ -280,6 +283,16 @@ impl Held {
         fs::rename(&self.directory, &directory)?;
         self.directory = directory;
         self.save_about()
+    }
+
+    pub fn note_shared_inodes(&self, inodes: &BTreeSet<u64>) -> io::Result<()> {
+        fs::write(self.directory.join(SHARED), serde_json::to_vec(inodes)?)
+    }
+
+    /// Empty for a store that is no copy.
+    pub fn shared_inodes(&self) -> BTreeSet<u64> {
+        let text = fs::read(self.directory.join(SHARED)).unwrap_or_default();
+        serde_json::from_slice(&text).unwrap_or_default()
     }
 
     /// Notes that the user has renamed the project, and that the held paths have followed it.

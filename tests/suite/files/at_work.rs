@@ -284,9 +284,12 @@ fn a_save_in_a_linked_worktree_stays_although_the_job_wrote_there_first() {
 fn a_hidden_file_that_the_user_renames_is_not_committed_empty() {
     let lab = Lab::new();
     prepare(&lab, Who::User, COMMITTED);
-    let user = "git mv .env settings; git mv keys moved; git commit -qm renamed";
-    let after = "echo job >app; git commit -qam job; git show --name-only --format=";
-    beside(&lab, "--hide .env --hide keys/a", ["", user, after]).prints_only("up\napp\n");
+    lab.write("untracked", "secret\n");
+    let user =
+        "git mv .env settings; git mv keys moved; git commit -qm renamed; mv untracked spare";
+    let after = "echo job >app; git add -A; git commit -qm job; git show --name-only --format=";
+    let flags = "--hide .env --hide keys/a --hide untracked";
+    beside(&lab, flags, ["", user, after]).prints_only("up\napp\n");
 }
 
 #[test]
@@ -318,4 +321,20 @@ fn the_job_prunes_no_worktree_that_is_only_out_of_its_sight() {
         assert!(run.stderr.contains("which the job cannot see"), "{run}");
         lab.sh("ls .git/worktrees").run().prints_only("tree\n");
     }
+}
+
+#[test]
+fn held_settings_follow_a_renamed_project() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, COMMITTED);
+    let user = "until grep -rqs alias ~/.local/state/fence/held/*/files; do sleep 0.01; done; mv ~/project ~/renamed";
+    let run = beside(&lab, "", ["git config alias.brief log", user, ""]);
+    assert_eq!(held(&run), ["renamed/.git/config"]);
+    let apply = lab.fence("apply -- .git/config");
+    apply.in_directory("/home/alice/renamed").run().succeeds();
+    let alias = lab.sh("git config alias.brief");
+    alias
+        .in_directory("/home/alice/renamed")
+        .run()
+        .prints_only("log\n");
 }

@@ -358,7 +358,7 @@ fn the_manuals_review_works() {
 fn a_branch_leaves_out_what_the_job_has_come_to_ignore() {
     let lab = lab_with("echo key >local; git add local; git commit -qm local");
     let script = "mkdir packages; touch packages/a new; printf 'packages\\nlocal\\n' >>.gitignore
-                  git rm -q --cached local; git commit -qm untrack; echo other >local";
+                  git rm -q --cached local; echo other >local";
     in_a_copy(&lab, script);
     let applied = lab.fence("apply --branch work").run().succeeds();
     assert!(applied.stdout.contains("-- packages"), "{applied}");
@@ -407,4 +407,18 @@ fn an_apply_says_when_head_cannot_follow_the_job() {
     prepare(&lab, Who::User, "git commit -q --allow-empty -m mine");
     let applied = lab.fence("apply").run().succeeds();
     assert!(applied.stdout.contains("HEAD stays"), "{applied}");
+}
+
+#[test]
+fn an_apply_names_what_the_job_changed_outside_its_sparse_checkout() {
+    let setup = "git switch -qc other; mkdir docs; touch docs/new; git add docs; git commit -qm docs; git switch -q main";
+    let lab = lab_with(setup);
+    in_a_copy(&lab, "git sparse-checkout set src; git merge -q other");
+    let applied = lab.fence("apply").run().succeeds();
+    assert!(
+        applied
+            .stdout
+            .contains("docs/new outside its sparse checkout"),
+        "{applied}"
+    );
 }

@@ -282,7 +282,7 @@ mod tests {
     use std::process::Command;
 
     use super::*;
-    use crate::sandbox::search::working_trees;
+    use crate::sandbox::search::outline::Outline;
 
     fn survey(script: &str, withheld: &[&str]) -> (PathBuf, Survey) {
         let temporary = tempfile::tempdir().unwrap();
@@ -296,7 +296,7 @@ mod tests {
         let context = Context::without_files(BTreeMap::new());
         let withheld = withheld.iter().map(|it| (root.join(it), StandIn::Empty));
         let withheld = BTreeMap::from_iter(withheld);
-        let trees = working_trees::below(&root, &context);
+        let trees = Outline::of(&root, &context).working_trees();
         let surveyor = Surveyor::new(
             &root,
             &trees,

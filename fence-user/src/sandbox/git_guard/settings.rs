@@ -4,6 +4,7 @@
 //! changes reaches the job. Each step can be repeated after a kill.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::Result;
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::relocation::CONFIG;
 use crate::git::{self, Branch, Key, Settings};
-use crate::held::Held;
+use crate::held::{Held, Record};
 use crate::os::directory::Directory;
 use crate::os::git_lock::Lock;
 
@@ -27,8 +28,14 @@ pub struct ConfigCopy {
     submodules: Vec<u8>,
     /// The remotes and branches whose settings are all the job's.
     own: BTreeSet<Section>,
-    /// The job's text in the store.
-    held: Option<Vec<u8>>,
+    held: Option<HeldText>,
+}
+
+/// The job's version in the store.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct HeldText {
+    path: OsString,
+    text: Vec<u8>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -145,20 +152,29 @@ impl ConfigCopy {
             return Ok(());
         }
         let text = changes.apply_to(&self.base)?;
-        if self.held.as_ref() != Some(&text) {
-            let path = place.git_dir.join(CONFIG);
-            let mut recorder = held.recorder();
-            recorder.hold_as(&path, &text, 0o644)?;
-            let base = if changes.0.is_empty() {
-                &text
-            } else {
-                &self.base
-            };
-            recorder.record_bytes(&path, base, 0o644)?;
-            recorder.protect(&path, "git obeys it");
-            recorder.finish()?;
-            self.held = Some(text);
+        let path = place.git_dir.join(CONFIG);
+        let newest = HeldText {
+            path: path.clone().into(),
+            text: text.clone(),
+        };
+        if self.held.as_ref() == Some(&newest) {
+            return Ok(());
         }
+        let mut recorder = held.recorder();
+        recorder.hold_as(&path, &text, 0o644)?;
+        let base = if changes.0.is_empty() {
+            &text
+        } else {
+            &self.base
+        };
+        recorder.record_bytes(&path, base, 0o644)?;
+        recorder.protect(&path, "git obeys it");
+        // The user has renamed the repository.
+        if let Some(earlier) = self.held.as_ref().filter(|it| it.path != newest.path) {
+            recorder.record(earlier.path.as_ref(), Record::Excluded);
+        }
+        recorder.finish()?;
+        self.held = Some(newest);
         Ok(())
     }
 

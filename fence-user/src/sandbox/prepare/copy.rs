@@ -1,5 +1,6 @@
 //! Makes the job's copy of the project, or takes over an earlier run's, and supplies its mounts.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -11,12 +12,14 @@ use fence_wire::mount_plan::{Action, Plan};
 
 use super::copy_git;
 use super::copy_protected::note_protected;
+use crate::git;
 use crate::held::{self, About, Entry, Held, Mode, Tree};
 use crate::sandbox::copy::{self, CopyInUse, Notes, Resumable, Sharing, StandIn, Survey, Surveyor};
 use crate::sandbox::outside::Overlays;
 use crate::sandbox::plan::FilePlan;
 use crate::sandbox::plan::copy::{ProjectCopy, TemporaryDirectory};
-use crate::sandbox::search::working_trees;
+use crate::sandbox::plan::scrubber::Scrubber;
+use crate::sandbox::search::outline::Outline;
 
 /// Which copy a run is to work in.
 pub enum Origin {
@@ -113,10 +116,13 @@ fn make(
     held.begin_filling()?;
     let project = &held.about.project;
     let scrubber = plan.credentials.scrubber.clone();
+    let outline = Outline::of(project, scrubber.context());
+    let mut withheld = wanted.withheld.clone();
+    withhold_tokens(&mut withheld, &outline.bare_repositories(), &scrubber);
     let surveyor = Surveyor::new(
         project,
-        &working_trees::below(project, scrubber.context()),
-        &wanted.withheld,
+        &outline.working_trees(),
+        &withheld,
         scrubber.global_git(),
         scrubber.context(),
     )?;
@@ -143,6 +149,7 @@ fn make(
 
     let finish = || {
         reveal(held, wanted)?;
+        held.note_shared_inodes(&outline.inodes_in(&survey.shared))?;
         let stand_ins = Vec::from_iter(survey.stand_ins.keys().cloned());
         copy_git::copy(held, plan, &survey.trees, &stand_ins)?;
         note_protected(held, plan, wanted, &survey)?;
@@ -152,6 +159,22 @@ fn make(
     };
     copy::explaining_full_disk(held, finish)?;
     Ok(view)
+}
+
+/// A bare repository is copied as plain files, but its settings can have a token like any other's.
+fn withhold_tokens(
+    withheld: &mut BTreeMap<PathBuf, StandIn>,
+    repositories: &[PathBuf],
+    scrubber: &Scrubber,
+) {
+    for config in repositories.iter().map(|it| it.join("config")) {
+        let original = git::read(&config).unwrap_or_default();
+        let left = scrubber.git_config(&config, &original);
+        if left != original {
+            let text = StandIn::Text(String::from_utf8_lossy(&left).into());
+            withheld.entry(config).or_insert(text);
+        }
+    }
 }
 
 fn fill(held: &Held, survey: &mut Survey) -> Result<()> {
@@ -198,7 +221,7 @@ fn resume(
 /// was made under other rules.
 fn choose_unmounted(held: &Held, view: Option<&OwnedFd>, wanted: &mut ProjectCopy) -> Result<()> {
     let notes = Notes::read(held)?;
-    let stand_ins = std::collections::BTreeSet::from_iter(notes.stand_ins());
+    let stand_ins = BTreeSet::from_iter(notes.stand_ins());
     let view = view.map(|it| Tree::at(&fence_sys::fd::proc_link(it.as_raw_fd())));
     let view = view.transpose()?;
     let entry = |path: &Path| match (&view, path.strip_prefix(&held.about.project)) {

@@ -164,3 +164,45 @@ fn the_diff_of_a_killed_run_has_what_the_job_moved_out_of_a_shared_directory() {
     let diff = lab.fence("diff --stat").run().succeeds();
     assert!(diff.stdout.contains("src/b/other"), "{diff}");
 }
+
+#[test]
+fn the_users_new_files_in_a_shared_directory_are_no_conflict() {
+    let lab = Lab::new();
+    project(&lab);
+    in_copy(&lab, "echo job >deps/b/inner/file; rm deps/a/1");
+    prepare(
+        &lab,
+        Who::User,
+        "touch new deps/new deps/a/new deps/b/new deps/b/inner/new",
+    );
+    lab.fence("apply -- deps").run().succeeds();
+    assert_eq!(
+        output(&lab, "test ! -e deps/a/1; cat deps/b/inner/file"),
+        "job\n"
+    );
+}
+
+#[test]
+fn an_ignored_repository_that_the_job_renames_or_removes_stays_until_it_is_named() {
+    for change in ["mv deps/lib deps/renamed", "rm -rf deps"] {
+        let lab = Lab::new();
+        project(&lab);
+        let setup = "git init -q deps/lib; cd deps/lib; echo one >file; git add -A; git commit -qm one; echo mine >notes";
+        prepare(&lab, Who::User, setup);
+        in_copy(&lab, change);
+        lab.fence("apply").run().succeeds();
+        assert_eq!(output(&lab, "cat deps/lib/*"), "one\nmine\n", "{change}");
+    }
+}
+
+#[test]
+fn a_bare_repository_shows_no_token() {
+    let lab = Lab::new();
+    project(&lab);
+    let setup = "for bare in top.git deps/b/mirror.git; do git init -q --bare $bare
+                 git -C $bare remote add origin https://me:s3cret@forge.example.com/lib; done";
+    prepare(&lab, Who::User, setup);
+    let run = in_copy(&lab, "grep -h url top.git/config deps/b/mirror.git/config");
+    assert_eq!(run.stdout.matches("forge.example.com").count(), 2, "{run}");
+    assert!(!run.stdout.contains("s3cret"), "{run}");
+}

@@ -1,9 +1,12 @@
 //! Makes one of the user's repositories look as the job left it. Each step finds out whether it has been
 //! done, so an apply that was killed can be run again.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Result, bail};
+use fence_core::printable::shown;
 
 use super::large_files;
 use super::moves::{Moves, has_new_operation};
@@ -59,6 +62,12 @@ pub fn apply(
         if takes_index(work, &users, &users.refs, checkout) {
             let staged = IndexWork::of(work, checkout, is_left_out)?;
             staged.apply(work, &users, &held.id)?;
+            for path in &staged.without_file {
+                let path = shown(Path::new(OsStr::from_bytes(path)));
+                lines.push(format!(
+                    "the job changed {path} outside its sparse checkout; `git restore` writes that version"
+                ));
+            }
             if let Some(error) = staged.damage {
                 bail!("what the job staged is left out, since it is damaged: {error:#}");
             }

@@ -26,6 +26,8 @@ pub struct Branch<'a> {
     pub name: Name,
     /// Whether the job's version of a path is to stay off the branch.
     pub is_left_out: &'a dyn Fn(&Path) -> bool,
+    /// Whether the job has taken a path out of its index, and ignores it.
+    pub is_untracked: &'a dyn Fn(&Path) -> bool,
     /// By working tree: the commit that has the work there.
     pub tips: BTreeMap<PathBuf, Id>,
     /// The changed files that no commit can have, as in a submodule that is not checked out.
@@ -59,6 +61,11 @@ impl Branch<'_> {
         paths.extend(tracked.unwrap_or_default());
         let git = users.git_in(checkout);
         let mut edits = snapshot::edits(self.held.files(), &work.clean, &git, &committed, &paths)?;
+        for path in committed.keys().filter(|path| !paths.contains(*path)) {
+            if (self.is_untracked)(&checkout.tree.join(OsStr::from_bytes(path))) {
+                edits.insert(path.clone(), None);
+            }
+        }
         for (tree, id) in &self.tips {
             let path = tree
                 .strip_prefix(&checkout.tree)

@@ -42,6 +42,8 @@ pub struct IndexWork {
     edits: Edits,
     /// Why it has only what the job committed.
     pub damage: Option<anyhow::Error>,
+    /// What the job changed only in git, since its sparse checkout has no such file.
+    pub without_file: Vec<Vec<u8>>,
 }
 
 impl IndexWork {
@@ -55,6 +57,7 @@ impl IndexWork {
         let hash = work.record().hash;
         let worktree = &checkout.worktree;
         let start = of_index(&work.clean, hash, &work.repository.start, worktree)?;
+        let skipped_by_user = skipped(&work.clean)?;
         let committed = |refs: &Refs| {
             let commit = refs.heads.get(worktree).and_then(|it| it.commit.as_ref());
             of_commit(&work.clean, hash, commit)
@@ -92,7 +95,13 @@ impl IndexWork {
             Some(Err(error)) => (of_commits(), Some(error)),
             None => (of_commits(), None),
         };
+        let mut without_file = Vec::new();
+        if has_index && damage.is_none() {
+            without_file.extend(&skipped(&work.raw)? - &skipped_by_user);
+            without_file.retain(|path| edits.contains_key(path));
+        }
         Ok(Self {
+            without_file,
             checkout: checkout.clone(),
             start,
             edits,

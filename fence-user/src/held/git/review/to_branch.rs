@@ -21,7 +21,13 @@ use crate::held::tree::Tree;
 
 impl Review<'_> {
     /// `files` are the real paths of the changes to commit.
-    pub fn to_branch(&self, name: &str, files: &[PathBuf], is_left_out: Test) -> Result<Outcome> {
+    pub fn to_branch(
+        &self,
+        name: &str,
+        files: &[PathBuf],
+        is_left_out: Test,
+        is_untracked: Test,
+    ) -> Result<Outcome> {
         let valid = Name::within(BRANCHES, name.as_bytes());
         let valid = valid.filter(|_| !name.starts_with('-') && name != "HEAD");
         let base = self.held.base()?;
@@ -33,6 +39,7 @@ impl Review<'_> {
                 format!("git does not allow the branch name `{}`", printable(name))
             })?,
             is_left_out: &|path| is_left_out(path) || is_not_copied(path),
+            is_untracked,
             tips: BTreeMap::new(),
             untrackable: BTreeSet::new(),
         };

@@ -1,6 +1,6 @@
 //! Chooses the index that a git command works on.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -51,8 +51,10 @@ pub fn choose(
     let Some(Place { git_dir, top }) = place.filter(|_| compares) else {
         return Ok(None);
     };
+    let mut renamed = stand_ins_in(&top)?;
+    renamed.retain(|path| !hidden.contains(path));
     let mut hidden = hidden.clone();
-    hidden.paths.extend(stand_ins_in(&top)?);
+    hidden.paths.extend(renamed.iter().map(Into::into));
     if !hidden.has_any_in(&top) {
         return Ok(None);
     }
@@ -64,7 +66,9 @@ pub fn choose(
         PrivateIndex::mark_in(&file, &git_dir, is_hidden)?;
         return Ok(None);
     }
-    let private = PrivateIndex::make(&git_dir, is_hidden)?;
+    let unignored = renamed.iter().flat_map(|path| path.strip_prefix(&top));
+    let unignored = unignored.map(|path| path.as_os_str().as_bytes().into());
+    let private = PrivateIndex::make(&git_dir, is_hidden, unignored.collect())?;
     if let Some(private) = &private {
         git.index = IndexFile::At(private.file());
     }
@@ -73,7 +77,7 @@ pub fn choose(
 
 /// Where the empty stand-ins are now. One goes along when the user renames its file, or a directory
 /// above that.
-fn stand_ins_in(top: &Path) -> Result<Vec<OsString>> {
+fn stand_ins_in(top: &Path) -> Result<Vec<PathBuf>> {
     let device = |path: &Path| path.symlink_metadata().map(|it| it.dev()).ok();
     let mut mounts = mount_table::read()?;
     mounts.retain(|mount| {
@@ -82,7 +86,7 @@ fn stand_ins_in(top: &Path) -> Result<Vec<OsString>> {
             && device(&mount.at) != device(top)
             && mount_table::is_read_only(&mount.at)
     });
-    Ok(mounts.into_iter().map(|mount| mount.at.into()).collect())
+    Ok(mounts.into_iter().map(|mount| mount.at).collect())
 }
 
 struct Place {

@@ -107,6 +107,12 @@ impl TreeIndex {
         marked.map(|node| (as_path(self.path(node)), node.marks))
     }
 
+    /// Each directory, as a path below the root, with its inode if that was noted.
+    pub fn directories(&self) -> impl Iterator<Item = (&Path, Option<u64>)> {
+        let nodes = self.nodes.iter();
+        nodes.map(|node| (as_path(self.path(node)), node.stamp.inode()))
+    }
+
     /// The directories that have hard links, as paths below the root, with those links.
     pub fn linked(&self) -> impl Iterator<Item = (&Path, &[Link])> {
         let nodes = self.nodes.iter();

@@ -31,6 +31,10 @@ impl Stamp {
         }
     }
 
+    pub fn inode(&self) -> Option<u64> {
+        (*self != Self::NONE).then_some(self.inode)
+    }
+
     /// Whether the directory at `path` still has this stamp.
     pub fn holds(&self, above: BorrowedFd, path: &[u8]) -> bool {
         let now = || statat(above, path, AtFlags::SYMLINK_NOFOLLOW);

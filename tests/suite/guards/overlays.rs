@@ -33,8 +33,15 @@ fn nothing_is_copied_up_into_another_users_directory() {
     let as_root = |script| lab.sh(format!("{FIND_UPPER}; {script}")).by(Who::Root);
     as_root("mkdir $upper/shared").run().succeeds();
     let job = lab.sh("echo job >>~/.cache/shared/file").fenced(FLAGS);
-    job.run().fails();
-    as_root("rmdir $upper/shared").run().succeeds();
+    let run = job.run();
+    // The lab's files are on tmpfs, which maps ids from Linux 6.3 on. SECURITY.md says what holds without.
+    if run.receipt().platform.kernel.starts_with("6.1.") {
+        run.succeeds();
+        assert_eq!(lab.read("/home/alice/.cache/shared/file"), "mine\n");
+    } else {
+        run.fails();
+        as_root("rmdir $upper/shared").run().succeeds();
+    }
 }
 
 #[test]

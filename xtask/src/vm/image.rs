@@ -35,6 +35,7 @@ const MODULES: &[&str] = &[
     "ip6_udp_tunnel",
     "sctp",
     "vsock",
+    "overlay",
 ];
 
 /// Builds the initramfs in `directory`, and returns its path.

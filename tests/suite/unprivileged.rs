@@ -117,7 +117,9 @@ fn a_protected_path_that_appears_in_roots_own_directory_is_still_flagged() {
         .in_directory("/root/private")
         .fenced("--files workspace")
         .run();
-    run.succeeds().says("/root/private/deep/.mcp.json");
+    let run = run.succeeds().says("deep/.mcp.json (added)");
+    let flagged = &run.receipt().json["protected_paths_changed"];
+    assert_eq!(flagged[0], "/root/private/deep/.mcp.json");
 }
 
 #[test]

@@ -54,6 +54,8 @@ pub struct Job<'a> {
     usual_placement: Placement,
     /// Whether the job would have the terminal if its caller had it.
     awaits_terminal: Cell<bool>,
+    /// Whether the last request gave the job the terminal. A stop that was reported before it is outdated.
+    has_given_terminal: Cell<bool>,
     /// When the grace period ends.
     kill_at: Option<Instant>,
     /// Why the command could not be executed.
@@ -78,6 +80,7 @@ impl<'a> Job<'a> {
             pty,
             usual_placement: usual_placement(),
             awaits_terminal: Cell::new(false),
+            has_given_terminal: Cell::new(false),
             kill_at: None,
             errno: None,
         };
@@ -186,7 +189,8 @@ impl<'a> Job<'a> {
     fn stop_with_command(&self, signal: i32, placement: Placement) {
         let was_in_foreground = placement == Placement::Foreground;
         let wants_terminal = signal == libc::SIGTTIN || signal == libc::SIGTTOU;
-        if wants_terminal && (was_in_foreground || self.caller_has_terminal()) {
+        let is_in_foreground = was_in_foreground || self.has_given_terminal.get();
+        if wants_terminal && (is_in_foreground || self.caller_has_terminal()) {
             return self.resume(Placement::Foreground);
         }
         if let Some(pty) = self.pty {
@@ -231,6 +235,7 @@ impl<'a> Job<'a> {
             (wanted == Placement::Foreground || has_input) && self.caller_has_terminal();
         let wants_terminal = wanted == Placement::Foreground && self.terminal.is_some();
         self.awaits_terminal.set(wants_terminal && !gets_terminal);
+        self.has_given_terminal.set(gets_terminal);
         if let Some(pty) = self.pty {
             pty.set_input(if gets_terminal {
                 Input::ToJob

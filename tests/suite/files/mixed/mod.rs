@@ -147,8 +147,12 @@ impl<'lab> Mix<'lab> {
                 self.take(&plant, &mut job);
                 self.user_steps();
             }
-            Ending::AllKilled => self.kill_all_within(Duration::ZERO),
+            Ending::AllKilled => {
+                self.await_journals();
+                self.kill_all_within(Duration::ZERO);
+            }
             Ending::AllKilledAtTheEnd => {
+                self.await_journals();
                 job.send("kill $PPID\n");
                 self.kill_all_within(Duration::from_millis(60));
             }
@@ -158,6 +162,21 @@ impl<'lab> Mix<'lab> {
         for run in runs {
             print!("{}", run.wait().stderr);
         }
+    }
+
+    /// What the user made in the last moment before a kill has no known author, and is held. So this waits
+    /// until each run has noted one more file of theirs, and with it all earlier ones.
+    fn await_journals(&mut self) {
+        if self.mode == Mode::Copy {
+            return;
+        }
+        self.count += 1;
+        let mark = format!("mark-{}/.envrc", self.count);
+        self.as_user(&format!("mkdir $(dirname {mark}); echo user >{mark}"));
+        let behind = format!("grep -L {mark} ~/.local/state/fence/held/*/journal || true");
+        eventually("the journals have caught up", || {
+            self.script(&behind).run().stdout.is_empty()
+        });
     }
 
     fn user_steps(&mut self) {

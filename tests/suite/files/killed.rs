@@ -96,3 +96,16 @@ fn the_job_goes_on_if_the_keeper_is_killed_and_its_work_is_still_done() {
         lab.sh("cat .zshrc").by(who).run().prints_only("mine\n");
     }
 }
+
+#[test]
+fn a_repository_that_the_user_renames_after_a_kill_is_put_back_too() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, "git init -q; git init -q inner");
+    let mut job = lab.sh("echo up; read never").fenced("").spawn();
+    job.expect("up");
+    kill_all(&lab, job);
+    prepare(&lab, Who::User, "mv inner renamed");
+    lab.fence("runs").run().succeeds();
+    let whole = "cd renamed/.git; test ! -L config; test ! -e fence; test ! -e commondir";
+    strict(&lab, whole).run().succeeds();
+}

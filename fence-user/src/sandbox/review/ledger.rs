@@ -32,6 +32,8 @@ pub struct Ledger {
     removed: BTreeMap<PathBuf, Protection>,
     /// The user's protected files and git directories.
     pub files: HashSet<FileId>,
+    /// Where each git directory that the user had at the start was last seen.
+    pub git_dirs: BTreeMap<PathBuf, FileId>,
     /// A claim holds for all below its path that has no claim of its own.
     pub claims: BTreeMap<PathBuf, Claim>,
     pub statements: BTreeMap<PathBuf, Statements>,
@@ -101,7 +103,10 @@ impl Ledger {
                 self.users.insert(owned, protection);
                 self.files.extend(id);
             }
-            Fact::GitDir(id) => _ = self.files.insert(id),
+            Fact::GitDir(id) => {
+                self.files.insert(id);
+                self.git_dirs.insert(owned, id);
+            }
             Fact::Started(time) => self.started = Some(time),
             Fact::Made(Actor::Job) => self.job_changed(path, Claim::JobMade),
             Fact::Written(Actor::Job) => self.job_changed(path, Claim::JobChanged),
@@ -227,6 +232,7 @@ impl Ledger {
             self.users.insert(moved(&path, from, to), protection);
         }
         path_map::move_below(&mut self.statements, from, to);
+        path_map::move_below(&mut self.git_dirs, from, to);
         path_map::copy_paths_below(&mut self.reserved, from, to);
         path_map::copy_paths_below(&mut self.touched, from, to);
     }

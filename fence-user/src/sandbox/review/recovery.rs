@@ -16,6 +16,7 @@ use super::outcome::{ChangedPaths, Outcome};
 use super::taking::take_all;
 use super::undo::LastVersions;
 use super::warden::Warden;
+use crate::git;
 use crate::held::Held;
 use crate::os::{clock, privilege};
 use crate::sandbox::git_guard;
@@ -48,7 +49,9 @@ pub fn finish_killed_runs(context: &Context) -> Vec<String> {
             held.id
         ));
         let id = held.id.clone();
-        let changed = finish(account, context, Outcome::default(), renamed.as_slice());
+        let mut renames = Vec::from_iter(renamed);
+        renames.extend(note_renamed_repositories(&mut account, context));
+        let changed = finish(account, context, Outcome::default(), &renames);
         for warning in changed.warnings {
             if let Warning::Problem(text) = warning {
                 lines.push(text);
@@ -122,9 +125,38 @@ fn note_renamed_project(account: &mut Account, project: &Path) -> Option<Event> 
     let mut roots = account.ledger.roots.iter();
     let (from, _) = roots.find(|(root, it)| id.is_some() && **it == id && *root != project)?;
     let from = from.clone();
+    Some(note_rename(account, from, project))
+}
+
+/// The same for the repositories in it.
+fn note_renamed_repositories(account: &mut Account, context: &Context) -> Vec<Event> {
+    let mut missing = account.ledger.git_dirs.clone();
+    missing.retain(|path, id| FileId::at(path) != Some(*id));
+    let search = search_of(&account.ledger, context).filter(|_| !missing.is_empty());
+    let found = search.map(|it| it.run(&git::Config::global(context)));
+    let mut events = Vec::new();
+    // The outer ones come first, and take the inner ones along.
+    for git_dir in found.unwrap_or_default().git_dirs {
+        let id = FileId::at(&git_dir).filter(|id| missing.values().any(|it| it == id));
+        let mut known = account.ledger.git_dirs.iter();
+        if let Some((from, _)) = known.find(|(path, it)| Some(**it) == id && **path != git_dir) {
+            let from = top_of(from).to_owned();
+            events.push(note_rename(account, from, top_of(&git_dir)));
+        }
+    }
+    events
+}
+
+fn top_of(git_dir: &Path) -> &Path {
+    let tree = git_dir.parent().filter(|_| git_dir.ends_with(".git"));
+    tree.unwrap_or(git_dir)
+}
+
+/// Returns the event that the warden would have sent.
+fn note_rename(account: &mut Account, from: PathBuf, to: &Path) -> Event {
     let by = Actor::Outside;
     let event = Event {
-        path: project.into(),
+        path: to.into(),
         change: Change::Moved {
             from: from.clone().into(),
         },
@@ -132,8 +164,8 @@ fn note_renamed_project(account: &mut Account, project: &Path) -> Option<Event> 
         is_directory: true,
         file: None,
     };
-    account.note(project, Fact::Moved { from, by });
-    Some(event)
+    account.note(to, Fact::Moved { from, by });
+    event
 }
 
 /// `None` if the job may have lasted until now.

@@ -173,7 +173,7 @@ fn with_a_writable_home_a_job_cannot_write_claude_codes_servers() {
     let job = job
         .in_directory("/home/alice")
         .fenced("--preset claude-code --write ~");
-    job.run().says("/home/alice/.claude.json (added)");
+    job.run().says("protected paths: .claude.json (added)");
     lab.write("/home/alice/.claude.json", "{}");
     job.run();
     assert_eq!(lab.read("/home/alice/.claude.json"), "{}");

@@ -42,12 +42,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     if held.is_live() {
         warn(&format!("run {} is still going on", run.id));
+        if let Some(lacking) = not_yet_shown(&held)? {
+            warn(lacking);
+        }
     } else if !is_settled(&held)? {
         let _lock = held.lock()?;
         settle_copy(&held)?;
-    }
-    if let Some(lacking) = not_yet_shown(&held)? {
-        warn(lacking);
     }
     let review = run.review(&held, &args.paths)?;
     let place = Place {
@@ -77,15 +77,16 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// What the diff of a run that goes on lacks.
 fn not_yet_shown(held: &Held) -> io::Result<Option<&'static str>> {
     Ok(match held.about.mode {
-        Mode::Workspace if held.is_live() => Some(
+        Mode::Workspace => Some(
             "the protected paths that the job has made, and its changes in the home, are shown when it ends",
         ),
-        Mode::Copy if held.is_live() && !is_settled(held)? => {
+        Mode::Copy if !is_settled(held)? => {
             Some("what the job has moved out of a big ignored directory is shown when it ends")
         }
-        _ => None,
+        Mode::Copy => None,
     })
 }
 

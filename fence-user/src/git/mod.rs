@@ -7,6 +7,7 @@ mod branches;
 mod config;
 mod global;
 pub mod harmless;
+mod hashes;
 mod layout;
 mod ownership;
 mod run_time;
@@ -14,6 +15,7 @@ mod run_time;
 pub use branches::{HEADS, branches};
 pub use config::{Key, Settings};
 pub use global::Global;
+pub use hashes::{blob_id, read_index};
 pub use layout::{
     Config, claimed_tree, common_dir, git_dir, read, removable_worktree, tree_of,
     verified_common_dir,

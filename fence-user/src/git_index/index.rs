@@ -9,7 +9,8 @@ use std::time::SystemTime;
 use anyhow::{Result, anyhow, ensure};
 use gix_index::Entry;
 use gix_index::entry::Flags;
-use gix_index::hash::Kind;
+
+use crate::git::read_index;
 
 /// In a sparse checkout git clears skip-worktree for a file that is present, and the other remains.
 const MARKS: Flags = Flags::SKIP_WORKTREE.union(Flags::ASSUME_VALID);
@@ -46,7 +47,7 @@ impl Index {
         let metadata = path.symlink_metadata()?;
         ensure!(metadata.is_file(), "the index is not a regular file");
         Ok(Self {
-            file: decode(path)?,
+            file: read_index(path)?,
             modified: metadata.modified()?,
         })
     }
@@ -68,7 +69,7 @@ impl Index {
             let copy = together.path().join("index");
             fs::copy(path, &copy)?;
             Ok(Self {
-                file: decode(&copy)?,
+                file: read_index(&copy)?,
                 modified: metadata.modified()?,
             })
         })
@@ -181,13 +182,6 @@ impl Index {
         }
         entries
     }
-}
-
-/// The index does not name its hash, but its checksum holds for only one.
-fn decode(path: &Path) -> Result<gix_index::File> {
-    let read = |hash| gix_index::File::at(path, hash, false, Default::default());
-    let file = read(Kind::Sha1).or_else(|_| read(Kind::Sha256));
-    file.map_err(|error| anyhow!("cannot read the index: {error}"))
 }
 
 fn is_same(some: &[&Entry], others: &[&Entry]) -> bool {

@@ -89,14 +89,15 @@ impl<'a> Comparison<'a> {
 
     fn walk_ignored(&self, visit: Visit<'a>, itself: Change) -> io::Result<Changes> {
         let path = visit.path.clone();
-        let holds_tree = visit.node.is_some_and(|node| self.holds_tree(&path, node));
+        let node = visit.node;
         let mut found = Found::default();
         found.ahead.push(visit);
         let is_too_much = |found: &Found| {
             found.changes.list.len() > MOST_IGNORED || found.compared_with_user > MOST_COMPARED
         };
         self.walk(&mut found, is_too_much)?;
-        let has_tracked = || holds_tree || self.is_tracked(&path, &path);
+        let holds_tree = || node.is_some_and(|node| self.holds_tree(&path, node));
+        let has_tracked = || holds_tree() || self.is_tracked(&path, &path);
         if is_too_much(&found) && !self.selection.names_within(&path) && !has_tracked() {
             let whole = Change {
                 extent: Extent::Tree,
@@ -310,13 +311,8 @@ impl<'a> Comparison<'a> {
 
     /// If it fails, the path is reported as unreadable when it is opened.
     fn open_to_owner(&self, path: &Path, entry: &Entry) {
-        let (mode, needed) = match *entry {
-            Entry::Directory { mode } => (mode, 0o500),
-            Entry::File { mode, .. } => (mode, 0o400),
-            _ => return,
-        };
-        if self.closed == Closed::Open && mode & needed != needed {
-            let _ = self.sides.jobs.set_mode(path, mode | needed);
+        if self.closed == Closed::Open {
+            self.sides.jobs.open_to_owner(path, entry);
         }
     }
 }

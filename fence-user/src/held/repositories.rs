@@ -10,6 +10,7 @@ use fence_core::policy::Context;
 use gix_hash::Kind;
 
 use super::base::Base;
+use super::git::Hash;
 use super::protected_list;
 use crate::git::{self, Config, Global};
 use crate::os::resolved_path::ResolvedPath;
@@ -86,11 +87,10 @@ impl<'a> Repositories<'a> {
         for hooks in config.hooks.iter().chain(&global.paths.hooks) {
             executed.push(protected_list::scripts_of(&tree.join(hooks)).into());
         }
-        let is_sha256 = settings.values("extensions", "objectformat") == ["sha256"];
         Some(Repository {
             tree: tree.into(),
             git_dir,
-            hash: if is_sha256 { Kind::Sha256 } else { Kind::Sha1 },
+            hash: Hash::of(&settings).kind(),
             exclude_files: users_rules.into_iter().chain([own_rules]).collect(),
             executed: Vec::from_iter(executed.iter().map(|it| ResolvedPath::of(it).end)),
         })

@@ -228,6 +228,18 @@ impl Tree {
         Ok(fs::chmod(link, Mode::from_raw_mode(mode))?)
     }
 
+    /// Lets the owner read `entry`, which is at `path`. A failure shows when it is read.
+    pub fn open_to_owner(&self, path: &Path, entry: &Entry) {
+        let (mode, needed) = match *entry {
+            Entry::Directory { mode } => (mode, 0o500),
+            Entry::File { mode, .. } => (mode, 0o400),
+            _ => return,
+        };
+        if mode & needed != needed {
+            let _ = self.set_mode(path, mode | needed);
+        }
+    }
+
     pub fn open(&self, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
         let mut rest = path.as_os_str().as_bytes();
         rest = rest.strip_prefix(b"/").unwrap_or(rest);

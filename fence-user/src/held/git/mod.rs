@@ -21,6 +21,7 @@ mod state;
 mod text;
 
 pub use pattern::as_pattern;
+pub use record::Hash;
 pub use review::{Detail, Outcome, Review};
 pub use start::{OBJECTS_IN_JAIL, Screen, copy_repositories, hide, mounts_of};
 pub use text::{Kind, Line};

@@ -166,15 +166,13 @@ pub fn make_readable(held: &Held, path: &Path) {
     let files = held.files();
     let mut ahead = Vec::from_iter((!held.is_live()).then(|| path.to_path_buf()));
     while let Some(path) = ahead.pop() {
-        let (mode, needed) = match files.entry(&path) {
-            Ok(Entry::Directory { mode }) => (mode, 0o500),
-            Ok(Entry::File { mode, .. }) => (mode, 0o400),
-            _ => continue,
+        let Ok(entry) = files.entry(&path) else {
+            continue;
         };
-        if mode & needed != needed {
-            let _ = files.set_mode(&path, mode | needed);
+        files.open_to_owner(&path, &entry);
+        if entry.is_directory() {
+            ahead.extend(paths_in(files, Path::new("/"), &path).unwrap_or_default());
         }
-        ahead.extend(paths_in(files, Path::new("/"), &path).unwrap_or_default());
     }
 }
 

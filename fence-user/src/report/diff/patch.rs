@@ -12,6 +12,7 @@ use super::binary;
 use super::names::Place;
 use super::output::{ADDED, Form, Output, REMOVED};
 use super::pair::{Lines, Pair, Side, Texts};
+use crate::git::blob_id;
 use crate::held::{Sides, Version};
 use crate::report::text_page::{BOLD, FIX, PLAIN, WARNING};
 
@@ -137,12 +138,7 @@ impl Patcher<'_> {
     }
 
     fn id(&self, content: Option<&[u8]>, ids: Ids) -> String {
-        let id = content.and_then(|content| {
-            let mut hasher = gix_hash::hasher(self.hash);
-            hasher.update(format!("blob {}\0", content.len()).as_bytes());
-            hasher.update(content);
-            hasher.try_finalize().ok()
-        });
+        let id = content.and_then(|content| blob_id(content, self.hash));
         let mut id = id.unwrap_or(ObjectId::null(self.hash)).to_string();
         if ids == Ids::Short {
             id.truncate(SHORT_ID);

@@ -10,7 +10,6 @@ use std::rc::Rc;
 
 use fence_core::policy::Context;
 use gix_ignore::glob::pattern::Case;
-use gix_index::hash::Kind;
 
 use crate::git;
 use crate::os::directory::Directory;
@@ -120,9 +119,7 @@ impl Repository {
         if !file.is_file() {
             return Some(directories);
         }
-        // The index does not name its hash, but its checksum holds for only one.
-        let read = |hash| gix_index::File::at(&file, hash, false, Default::default());
-        let index = read(Kind::Sha1).or_else(|_| read(Kind::Sha256)).ok()?;
+        let index = git::read_index(&file).ok()?;
         for entry in index.entries() {
             let path = self.tree.join(OsStr::from_bytes(entry.path(&index)));
             let is_directory = entry.mode.is_submodule() || entry.mode.is_sparse();

@@ -53,9 +53,7 @@ pub fn out_of_step(held: &Held, ledger: &Ledger) -> Vec<PathBuf> {
 fn read_index(tree: &Path) -> Option<gix_index::File> {
     let path = git::git_dir(tree)?.join("index");
     path.symlink_metadata().ok().filter(|it| it.is_file())?;
-    // The index does not name its hash, but its checksum holds for only one.
-    let read = |hash| gix_index::File::at(&path, hash, false, Default::default()).ok();
-    read(Kind::Sha1).or_else(|| read(Kind::Sha256))
+    git::read_index(&path).ok()
 }
 
 fn object_id(tree: &Tree, path: &Path, kind: Kind) -> Option<ObjectId> {
@@ -63,8 +61,5 @@ fn object_id(tree: &Tree, path: &Path, kind: Kind) -> Option<ObjectId> {
         Entry::Symlink { target } => target.as_os_str().as_bytes().into(),
         _ => tree.content(path).ok()?.bytes(MAX_FILE).ok()?,
     };
-    let mut hasher = gix_hash::hasher(kind);
-    hasher.update(format!("blob {}\0", bytes.len()).as_bytes());
-    hasher.update(&bytes);
-    hasher.try_finalize().ok()
+    git::blob_id(&bytes, kind)
 }

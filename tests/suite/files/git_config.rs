@@ -118,6 +118,46 @@ fn a_job_that_races_the_users_saves_leaves_nothing_in_the_file() {
 }
 
 #[test]
+fn a_write_that_is_reported_after_the_users_next_save_is_held_too() {
+    let lab = Lab::new();
+    prepare(&lab, Who::User, CLONE);
+    // A write through a mapping is reported only when the mapping ends.
+    let program = "import mmap; print('up', flush=True); input()
+file = open('.git/config', 'r+b'); mapped = mmap.mmap(file.fileno(), 0)
+line = b'[core] fsmonitor=x'; start = mapped.find(b'# room'); mapped[start:start + len(line)] = line
+print('written', flush=True); input()";
+    lab.write("job.py", program);
+    prepare(&lab, Who::User, "echo '# room for a line.' >>.git/config");
+    let mut job = strict(&lab, "python3 job.py").fenced("").spawn();
+    job.expect("up");
+    let signal = |name: &str| {
+        let kill = format!("kill -{name} {}", lab.wardens()[0]);
+        lab.sh(kill).by(Who::Root).run().succeeds();
+    };
+    let save = || prepare(&lab, Who::User, "sed -i s/mine/mine/ .git/config");
+    signal("STOP");
+    save();
+    job.send("\n");
+    job.expect("written");
+    save();
+    signal("CONT");
+    eventually("the symlink is back", || {
+        lab.sh("readlink .git/config")
+            .run()
+            .stdout
+            .contains("fence")
+    });
+    job.send("\n");
+    job.wait().succeeds();
+    let real = lab.read(".git/config");
+    assert!(
+        real.contains("# mine") && !real.contains("fsmonitor"),
+        "{real}"
+    );
+    lab.fence("diff").run().prints("core.fsmonitor=x");
+}
+
+#[test]
 fn a_write_in_the_moment_without_a_mount_is_held_and_is_an_incident() {
     let lab = Lab::new();
     prepare(&lab, Who::User, CLONE);

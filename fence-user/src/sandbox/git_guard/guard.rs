@@ -12,9 +12,10 @@ use anyhow::{Context, Result};
 use fence_wire::warden::{Actor, Change, Event};
 use serde::{Deserialize, Serialize};
 
-use super::relocation::{CONFIG, Relocation};
+use super::relocation::{CONFIG, REPLACED, Relocation};
 use super::settings::{ConfigCopy, Place};
 use super::steering::has_changed_since;
+use super::trusted::{TrustedVersions, VersionNumber};
 use crate::git::{self, Branch, GUARD_DIRECTORY, HEADS, Key, Placeholder, Settings};
 use crate::held::{Held, path_text};
 use crate::os::directory::Directory;
@@ -36,8 +37,7 @@ pub struct Guard {
     /// Those that the job has made or moved.
     jobs_branches: BTreeSet<Vec<u8>>,
     name: ConfigName,
-    /// The user's file when they last put something in the place of the symlink.
-    before_save: Option<Vec<u8>>,
+    trusted: TrustedVersions,
     pub job_wrote_real_config: bool,
     #[serde(skip)]
     pub held_keys: Vec<Key>,
@@ -50,8 +50,8 @@ pub struct Guard {
 enum ConfigName {
     Untouched,
     SavedByUser,
-    /// After a save of the user's had taken the mount away.
-    WrittenByJob,
+    /// After a save of the user's had taken the mount away. Has the version to go back to.
+    WrittenByJob(VersionNumber),
 }
 
 /// What all the guards of a run work with. After a kill there is no scrubber, and no job to need one.
@@ -73,7 +73,7 @@ impl Guard {
             users_branches: git::branches(&repository.git_dir),
             jobs_branches: BTreeSet::new(),
             name: ConfigName::Untouched,
-            before_save: None,
+            trusted: TrustedVersions::default(),
             job_wrote_real_config: false,
             held_keys: Vec::new(),
             relocation: None,
@@ -94,6 +94,7 @@ impl Guard {
             .context("it has no guard")?
             .directory;
         self.copy = Some(ConfigCopy::make(name, directory, &self.tree, &for_job)?);
+        self.confirm();
         Ok(path)
     }
 
@@ -135,8 +136,9 @@ impl Guard {
         let Ok(inside) = Path::new(&event.path).strip_prefix(&self.git_dir) else {
             return false;
         };
-        if inside == Path::new(CONFIG) {
-            self.saw_config(event.by);
+        let is_replaced = inside.strip_prefix(GUARD_DIRECTORY) == Ok(Path::new(REPLACED));
+        if inside == Path::new(CONFIG) || (is_replaced && event.by == Actor::Job) {
+            self.saw_config(event);
             return true;
         }
         let (Ok(branch), Change::Made) = (inside.strip_prefix(HEADS), &event.change) else {
@@ -152,17 +154,40 @@ impl Guard {
         }
     }
 
-    /// The keeper's own symlink comes as a save of the user's too. By then every write of the job's to the
-    /// file that it replaced has been reported, so that file can be trusted.
-    fn saw_config(&mut self, by: Actor) {
-        match (by, self.name) {
-            (Actor::Job, _) => self.name = ConfigName::WrittenByJob,
-            (Actor::Outside, ConfigName::WrittenByJob) => {}
-            (Actor::Outside, _) => {
-                self.name = ConfigName::SavedByUser;
-                self.before_save = self.copy.as_ref().map(|copy| copy.real.clone());
+    fn saw_config(&mut self, event: &Event) {
+        if event.by == Actor::Job {
+            let mut version = self.trusted.before(event.file.as_ref());
+            if let ConfigName::WrittenByJob(known) = self.name {
+                version = version.min(known);
             }
+            self.name = ConfigName::WrittenByJob(version);
+            return;
         }
+        if let Some(file) = &event.file {
+            self.trusted.saved(file);
+        }
+        if self.name == ConfigName::Untouched {
+            self.name = ConfigName::SavedByUser;
+        }
+    }
+
+    /// Whether a text of the user's has been read that [`Self::confirm`] has yet to accept.
+    pub fn has_unconfirmed(&self) -> bool {
+        let is_new = |copy: &ConfigCopy| copy.real != self.trusted.newest();
+        !self.is_written_by_job() && self.copy.as_ref().is_some_and(is_new)
+    }
+
+    /// Call it when all the events from before the last [`Self::sync`] have been seen.
+    pub fn confirm(&mut self) {
+        if let Some(copy) = &self.copy
+            && !self.is_written_by_job()
+        {
+            self.trusted.add(&copy.real);
+        }
+    }
+
+    fn is_written_by_job(&self) -> bool {
+        matches!(self.name, ConfigName::WrittenByJob(_))
     }
 
     /// Call it when no more events will come. A file in the place of the symlink is then the job's, unless
@@ -175,8 +200,7 @@ impl Guard {
         if died.is_some_and(|died| has_changed_since(&config, died)) {
             self.name = ConfigName::SavedByUser;
         } else if self.name == ConfigName::Untouched {
-            self.name = ConfigName::WrittenByJob;
-            self.before_save = None;
+            self.name = ConfigName::WrittenByJob(self.trusted.before(None));
         }
     }
 
@@ -195,20 +219,12 @@ impl Guard {
     fn sync_with(
         &mut self,
         relocation: &Relocation,
-        copy: Option<&mut ConfigCopy>,
+        mut copy: Option<&mut ConfigCopy>,
         means: Means,
     ) -> Result<()> {
-        if self.name != ConfigName::Untouched {
-            let relocated = relocation.relocate_again();
-            if self.name == ConfigName::WrittenByJob {
-                relocation.restore_link()?;
-            } else {
-                relocated?;
-                self.name = ConfigName::Untouched;
-            }
-        }
-        let Some(copy) = copy else {
-            return Ok(());
+        let trusted = match self.name {
+            ConfigName::WrittenByJob(version) => Some(self.trusted.go_back_to(version).to_vec()),
+            _ => None,
         };
         let now = std::cell::LazyCell::new(|| git::branches(&self.git_dir));
         let branch = |name: &[u8]| match (&self.users_branches, &*now) {
@@ -228,14 +244,26 @@ impl Guard {
         let for_job = |text: &[u8]| self.for_job(means.scrubber, text);
         let mut name = self.name;
         let mut sync = || -> Result<Settings> {
-            if name == ConfigName::WrittenByJob {
-                let trusted = self
-                    .before_save
-                    .clone()
-                    .unwrap_or_else(|| copy.real.clone());
-                copy.take_back(&place, &trusted, &for_job)?;
-                name = ConfigName::Untouched;
+            if name == ConfigName::SavedByUser {
+                // The job's git waits for the symlink, and would fail if its file were still locked then.
+                relocation.relocate_again(|| {
+                    if let Some(copy) = copy.as_mut().filter(|_| means.scrubber.is_some()) {
+                        // Ignore an error, which the next refresh meets again.
+                        let _ = copy.refresh(&place, &for_job);
+                    }
+                })?;
+            } else if let Some(trusted) = &trusted {
+                // Ignore an error: the job may have left anything there, and the symlink must come back.
+                let _ = relocation.relocate_again(|| {});
+                relocation.restore_link()?;
+                if let Some(copy) = &mut copy {
+                    copy.take_back(&place, trusted, &for_job)?;
+                }
             }
+            name = ConfigName::Untouched;
+            let Some(copy) = copy.as_mut() else {
+                return Ok(Settings::default());
+            };
             // The user's changes first, so that they win where both have changed a key.
             if means.scrubber.is_some() {
                 copy.refresh(&place, &for_job)?;
@@ -247,7 +275,7 @@ impl Guard {
             Ok(left)
         };
         let left = sync();
-        self.job_wrote_real_config |= self.name == ConfigName::WrittenByJob;
+        self.job_wrote_real_config |= trusted.is_some();
         self.name = name;
         self.held_keys = left?.0.into_keys().collect();
         Ok(())

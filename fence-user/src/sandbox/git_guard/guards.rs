@@ -19,9 +19,9 @@ use serde::{Deserialize, Serialize};
 
 use super::guard::{Guard, Means, make_placeholder};
 use super::logs::OwnLogs;
-use super::relocation::CONFIG;
+use super::relocation::{CONFIG, REPLACED};
 use super::steering::{Steering, TODO, When};
-use crate::git::{HEADS, Key, Settings};
+use crate::git::{GUARD_DIRECTORY, HEADS, Key, Settings};
 use crate::git_index::PrivateIndex;
 use crate::held::Held;
 use crate::os::directory::Directory;
@@ -186,6 +186,9 @@ impl Guards {
         request.watches.extend(self.watches_in("/".as_ref()));
         request.trees.push(HEADS.into());
         request.names.push(TODO.into());
+        request
+            .names
+            .push(Path::new(GUARD_DIRECTORY).join(REPLACED).into());
     }
 
     /// What must be watched in `directory`. A watch does not follow a rename.
@@ -265,6 +268,17 @@ impl Guards {
         }
         let _ = self.sync_all(When::DuringTheRun, held.as_ref());
         let _ = self.save(held.as_ref());
+    }
+
+    /// Whether [`Self::confirm`] has anything to do.
+    pub fn has_unconfirmed(&self) -> bool {
+        self.notes.guards.iter().any(Guard::has_unconfirmed)
+    }
+
+    /// Trusts what the last [`Self::sync`] read. Call it when all earlier events have been seen.
+    pub fn confirm(&mut self) {
+        self.notes.guards.iter_mut().for_each(Guard::confirm);
+        let _ = self.save(self.held().as_ref());
     }
 
     /// Returns a line for each failure.

@@ -10,5 +10,6 @@ mod logs;
 mod relocation;
 mod settings;
 mod steering;
+mod trusted;
 
 pub use guards::{Guards, recover};

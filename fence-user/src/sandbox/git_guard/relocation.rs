@@ -20,8 +20,8 @@ use crate::os::directory::{Directory, copy_mode};
 use crate::os::git_lock::Lock;
 
 pub const CONFIG: &str = "config";
-/// Where the symlink is made, before it gets its name.
-const LINK: &str = "link";
+/// Where the symlink is made, and where the file is that it has just replaced.
+pub const REPLACED: &str = "replaced-config";
 
 pub struct Relocation {
     git_dir: PathBuf,
@@ -62,9 +62,13 @@ impl Relocation {
     }
 
     /// The same after something has put a file in place of the symlink, as `sed -i` does. The job may have
-    /// that file open, so it is copied.
-    pub fn relocate_again(&self) -> io::Result<()> {
-        self.move_config(|outer| self.copy_in(outer, CONFIG))
+    /// that file open, so it is copied. `before_link` is called once the copy is here.
+    pub fn relocate_again(&self, before_link: impl FnOnce()) -> io::Result<()> {
+        self.move_config(|outer| {
+            self.copy_in(outer, CONFIG)?;
+            before_link();
+            Ok(())
+        })
     }
 
     fn move_config(&self, bring: impl FnOnce(&Directory) -> io::Result<()>) -> io::Result<()> {
@@ -80,17 +84,17 @@ impl Relocation {
             return Ok(());
         }
         bring(&outer)?;
-        let link = self.directory.join(LINK);
-        self.directory.remove(LINK)?;
+        let link = self.directory.join(REPLACED);
+        self.directory.remove(REPLACED)?;
         symlink(RELOCATED_CONFIG, &link)?;
         // An editor takes no lock. The exchange shows whether one has saved the file meanwhile.
         if renameat_with(CWD, &link, CWD, outer.join(CONFIG), RenameFlags::EXCHANGE).is_err() {
             return fs::rename(link, outer.join(CONFIG));
         }
-        if self.directory.read(LINK)? != self.directory.read(CONFIG)? {
-            self.copy_in(&self.directory, LINK)?;
+        if self.directory.read(REPLACED)? != self.directory.read(CONFIG)? {
+            self.copy_in(&self.directory, REPLACED)?;
         }
-        self.directory.remove(LINK)
+        self.directory.remove(REPLACED)
     }
 
     fn copy_in(&self, from: &Directory, name: &str) -> io::Result<()> {

@@ -177,6 +177,25 @@ impl Keeper {
     }
 
     fn follow(&mut self) {
+        let mut is_news = self.read_events();
+        loop {
+            if is_news {
+                self.guards.sync();
+            }
+            if !self.guards.has_unconfirmed() {
+                return;
+            }
+            // The job may have written a part of what the guards have read.
+            self.following
+                .warden
+                .ask(&Request::default(), &mut self.account);
+            is_news = self.read_events();
+            self.guards.confirm();
+        }
+    }
+
+    /// Returns whether the guards have something to mend.
+    fn read_events(&mut self) -> bool {
         let mut is_news = false;
         let mut request = Request::default();
         self.following.step(&mut self.account, &mut |event| {
@@ -195,9 +214,7 @@ impl Keeper {
         if self.account.ledger.is_blind {
             self.guards.lost();
         }
-        if is_news {
-            self.guards.sync();
-        }
+        is_news
     }
 
     fn take_what_the_job_made(&mut self, outcome: &mut Outcome) {

@@ -15,6 +15,7 @@ use super::marks::Mark;
 use super::review::Review;
 use super::selection::{Selection, Split};
 use super::store::Mode;
+use super::tree::Entry;
 use super::write::{record_applied, write};
 
 pub enum Outcome {
@@ -74,6 +75,12 @@ impl Review<'_> {
         commits.prepare(&is_left_out)?;
         let mut lines =
             commits.protected_commits(&|it| !is_left_out(it), &self.protected_in_commits())?;
+
+        let replaced = plan.steps.iter().filter(|step| {
+            step.change.class == Class::Ordinary
+                && matches!(step.found, Entry::File { .. } | Entry::Symlink { .. })
+        });
+        lines.extend(commits.back_up(&Vec::from_iter(replaced.map(|it| &*it.change.path)))?);
 
         held.marks().set(Mark::Applying, "")?;
         write(&self.sides, &plan.steps)?;

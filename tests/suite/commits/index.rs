@@ -102,3 +102,23 @@ fn the_first_commit_of_a_repository_arrives() {
 
     user(&lab, "git status --short --branch; log").prints_only("## main\njobs\n");
 }
+
+#[test]
+fn uncommitted_work_that_the_job_reset_or_cleaned_can_be_restored_after_the_apply() {
+    let lab = project();
+    user(&lab, "echo mine >>a; mkdir notes; echo idea >notes/new");
+    job(&lab, "git reset -q --hard; git clean -qfd; echo jobs >>b");
+    apply(&lab).prints("git show refs/fence/before-");
+    let restore = "test ! -e notes; git restore --source $(git for-each-ref --format='%(refname)' refs/fence) -- a notes
+        tail -qn1 a notes/new b; git stash list; log --branches";
+    user(&lab, restore).prints_only("mine\nidea\njobs\nsecond first\n");
+}
+
+#[test]
+fn an_apply_that_replaces_only_committed_files_keeps_no_backup() {
+    let lab = project();
+    user(&lab, "echo mine >>a");
+    job(&lab, "echo jobs >>b");
+    apply(&lab);
+    user(&lab, "git for-each-ref refs/fence").prints_only("");
+}

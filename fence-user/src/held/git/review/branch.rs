@@ -196,20 +196,7 @@ impl Branch<'_> {
             }
         }
         let message = format!("Uncommitted work of fence run {}", self.held.id);
-        let mut call = clean.call("commit-tree -m").arg(message).arg(tree.as_str());
-        if let Some(parent) = parent {
-            call = call.arg("-p").arg(parent.as_str());
-        }
-        for role in ["AUTHOR", "COMMITTER"] {
-            let ident = git.call(&format!("var GIT_{role}_IDENT")).output();
-            let ident = ident.unwrap_or_else(|_| b"fence <fence@localhost>".into());
-            let mut parts = ident.split(|byte| b"<>".contains(byte));
-            for part in ["NAME", "EMAIL"] {
-                let value = OsStr::from_bytes(parts.next().unwrap_or_default());
-                call = call.env(&format!("GIT_{role}_{part}"), value);
-            }
-        }
-        call.id()
+        clean.commit(git, tree, parent, &message)
     }
 }
 

@@ -11,6 +11,7 @@
 //! All that is shown or decided is read from `clean`.
 
 mod apply;
+mod backup;
 mod branch;
 mod commands;
 mod history;

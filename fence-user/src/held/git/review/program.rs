@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Seek, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -15,9 +16,10 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::held::git::refs::Id;
 
-const SETTINGS: [&str; 5] = [
+const SETTINGS: [&str; 6] = [
     "core.fsmonitor=false",
     "core.hooksPath=/dev/null",
+    "core.safecrlf=false",
     "gc.auto=0",
     "maintenance.auto=false",
     "protocol.allow=never",
@@ -84,6 +86,27 @@ impl Git {
             verb: words.split(' ').next().unwrap_or_default().into(),
             command,
         }
+    }
+
+    /// Makes a commit, with the identity that `users` knows, or else fence's.
+    pub fn commit(&self, users: &Git, tree: &Id, parent: Option<&Id>, message: &str) -> Result<Id> {
+        let mut call = self
+            .call("commit-tree --no-gpg-sign -m")
+            .arg(message)
+            .arg(tree.as_str());
+        if let Some(parent) = parent {
+            call = call.arg("-p").arg(parent.as_str());
+        }
+        for role in ["AUTHOR", "COMMITTER"] {
+            let ident = users.call(&format!("var GIT_{role}_IDENT")).output();
+            let ident = ident.unwrap_or_else(|_| b"fence <fence@localhost>".into());
+            let mut parts = ident.split(|byte| b"<>".contains(byte));
+            for part in ["NAME", "EMAIL"] {
+                let value = OsStr::from_bytes(parts.next().unwrap_or_default());
+                call = call.env(&format!("GIT_{role}_{part}"), value);
+            }
+        }
+        call.id()
     }
 
     /// Whether `id` is one of `tips`, or an ancestor of one.

@@ -106,7 +106,7 @@ impl BareJail {
     /// Has the shell run `line` and exit, and returns the reports up to the jail's end.
     pub fn end_with(&mut self, line: &str) -> Vec<String> {
         writeln!(self.shell.get_mut(), "{line}; exit").unwrap();
-        self.reports_until(|report| matches!(report, Report::Ended))
+        self.reports_until(|report| matches!(report, Report::Ended(_)))
     }
 
     /// Has the helper mount the socket at `path` in the first slot, as after its service has restarted.

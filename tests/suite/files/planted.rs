@@ -186,3 +186,16 @@ fn what_an_earlier_run_learned_of_a_large_tree_hides_no_later_change() {
         .says("tree/9/deep/.vscode");
     assert_eq!(lab.read("tree/7/deep/.envrc"), "mine\n");
 }
+
+#[test]
+fn a_name_planted_deep_in_an_old_directory_is_found_whatever_is_done_to_the_directories_above() {
+    let lab = Lab::new();
+    let tree = "for top in plain moved closed away; do mkdir -p $top/a/b; done; sleep 0.05";
+    lab.sh(tree).run().succeeds();
+    let job = "echo x >plain/a/b/.envrc
+        echo x >moved/a/b/.envrc; mv moved other; mv other moved
+        chmod 300 closed; echo x >closed/a/b/.envrc; chmod 700 closed
+        mv away other; echo x >other/a/b/.envrc; mv other away";
+    lab.command(["sh", "-ec", job]).fenced("").run().succeeds();
+    lab.sh("find . -name .envrc").run().prints_only("");
+}

@@ -4,6 +4,7 @@
 //! Every path is absolute and real, with no symlink above its last name. The job and the warden go on
 //! if the keeper closes the channel.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 
 use fence_sys::file_handle::FileHandle;
@@ -75,7 +76,16 @@ pub enum Report {
     Done,
     /// The jail is gone, and all that the job did is reported. The warden goes on reporting and
     /// answering until the channel closes, and mounts nothing more.
-    Ended,
+    Ended(Option<Changed>),
+}
+
+/// Where names below the roots were made, removed or renamed, by anyone. Not sent if there are too many.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Changed {
+    /// Their own entries changed.
+    pub directories: HashSet<OsString>,
+    /// Directories that were made, moved or given another mode, so anything below them may differ.
+    pub trees: HashSet<OsString>,
 }
 
 /// The kernel merges what one process does to one file under one name, so a second write can be reported

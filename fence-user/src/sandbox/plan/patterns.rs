@@ -237,6 +237,7 @@ fn remove_protected(
         protect_git: rules.protect_git,
         context: context.clone(),
         indexes: Default::default(),
+        changed: Default::default(),
     };
     let protected = BTreeSet::from_iter(search.run(global_git).paths.keys().map(real));
     matches.retain(|path| {

@@ -228,6 +228,9 @@ impl Keeper {
         let Following { warden, search, .. } = &mut self.following;
         if let Some(search) = search {
             self.account.ledger.update(search);
+            if !self.account.ledger.is_blind {
+                search.changed.replace(warden.changed.take());
+            }
         }
         let mut catch_up = |account: &mut Account| warden.ask(&Request::default(), account);
         take_all(

@@ -192,5 +192,6 @@ fn search_of(ledger: &Ledger, context: &Context) -> Option<Search> {
         protect_git: ledger.protect_git,
         context: context.clone(),
         indexes: Default::default(),
+        changed: Default::default(),
     })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fence_sys::file_handle::FileHandle;
 use fence_wire::channel::readable;
-use fence_wire::warden::{Actor, Change, Event, Failure, Loss, Report, Request, ToWarden};
+use fence_wire::warden::{Actor, Change, Changed, Event, Failure, Loss, Report, Request, ToWarden};
 
 use super::account::Account;
 use super::journal::Fact;
@@ -23,6 +23,8 @@ pub struct Warden {
     pub events: Vec<Event>,
     pub failures: Vec<Failure>,
     pub losses: Vec<Loss>,
+    /// Known once the job has ended.
+    pub changed: Option<Changed>,
 }
 
 impl Warden {
@@ -34,6 +36,7 @@ impl Warden {
             events: Vec::new(),
             failures: Vec::new(),
             losses: Vec::new(),
+            changed: None,
         }
     }
 
@@ -99,7 +102,10 @@ impl Warden {
                 self.losses.push(loss);
             }
             Ok(Report::Failed(failure)) => self.failures.push(failure),
-            Ok(Report::Ended) => self.has_job_ended = true,
+            Ok(Report::Ended(changed)) => {
+                self.has_job_ended = true;
+                self.changed = changed;
+            }
             Ok(done @ Report::Done) => return Some(done),
             Err(_) => {
                 self.is_gone = true;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use fence_core::policy::Context;
 use fence_core::printable::shown;
+use fence_wire::warden::Changed;
 
 use super::dotenv;
 use super::protected_list::{self, IN_GIT_DIR, PACKAGES};
@@ -32,6 +33,9 @@ pub struct Search {
     pub protect_git: bool,
     pub context: Context,
     pub indexes: RefCell<TreeIndexes>,
+    /// What has changed below the roots since the last search, if the warden has told. The next search
+    /// takes it.
+    pub changed: RefCell<Option<Changed>>,
 }
 
 /// What the last search learned of each root.
@@ -89,8 +93,9 @@ impl Search {
         }
         let mut storage = std::mem::take(&mut finder.storage);
         storage.retain(|git_dir| !self.is_in_root(git_dir));
+        let changed = self.changed.take();
         for root in self.roots.iter().chain(&storage) {
-            let scan = self.scan(root);
+            let scan = self.scan(root, changed.as_ref().filter(|_| self.is_in_root(root)));
             finder.walk(root, &scan);
             self.indexes.borrow_mut().insert(root.clone(), scan);
         }
@@ -108,6 +113,7 @@ impl Search {
             protect_git: self.protect_git,
             context: self.context.clone(),
             indexes: RefCell::default(),
+            changed: RefCell::default(),
         };
         let mut finder = search.finder(global);
         let around = self.project.ancestors().chain(self.context.home.as_deref());
@@ -142,10 +148,10 @@ impl Search {
         }
     }
 
-    fn scan(&self, root: &Path) -> Scan {
+    fn scan(&self, root: &Path, changed: Option<&Changed>) -> Scan {
         let links = self.links_in(root);
         if let Some(last) = self.indexes.borrow_mut().remove(root) {
-            let mut scan = last.index.refresh(root, links);
+            let mut scan = last.index.refresh_where(root, links, changed);
             scan.unsaved += last.unsaved;
             return scan;
         }

@@ -13,6 +13,7 @@ use super::interests::Watched;
 use super::marks::Detail;
 use super::state::Warden;
 
+const NAMES: u64 = libc::FAN_CREATE | libc::FAN_DELETE | libc::FAN_RENAME;
 const WRITES: u64 = libc::FAN_MODIFY | libc::FAN_CLOSE_WRITE | libc::FAN_ATTRIB;
 /// A file that the job has given another name can be read there at any time.
 const READS: u64 = libc::FAN_OPEN | libc::FAN_CREATE | libc::FAN_RENAME;
@@ -88,6 +89,15 @@ impl Handling<'_> {
         let mut place_of = |entry: &Option<_>| self.warden.directories.place_of(entry.as_ref()?);
         let place = place_of(&self.event.entry);
         let old_place = place_of(&self.event.old_entry);
+        if self.is_directory || self.event.has(NAMES) {
+            for place in place.iter().chain(&old_place) {
+                // A root may have moved along.
+                let is_move = self.is_directory && self.event.has(libc::FAN_RENAME);
+                if place.depth_in_root > 0 || is_move {
+                    self.warden.changed.note(&place.path, self.is_directory);
+                }
+            }
+        }
         if self.by == Actor::Job {
             self.follow_file(place.as_ref());
         }

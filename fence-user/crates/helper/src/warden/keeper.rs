@@ -125,7 +125,7 @@ fn size(report: &Report) -> usize {
         Report::Event(Event { path, .. })
         | Report::Lost(Loss { path, .. })
         | Report::Failed(Failure { path, .. }) => path.len(),
-        Report::Done | Report::Ended => 0,
+        Report::Done | Report::Ended(_) => 0,
     };
     OVERHEAD_BYTES + 2 * path
 }
@@ -151,12 +151,12 @@ mod tests {
         for _ in 0..MAX_BACKLOG / 4000 {
             keeper.report_event(event.clone());
         }
-        keeper.report(Report::Ended);
+        keeper.report(Report::Ended(None));
         assert!(keeper.backlog_bytes < MAX_BACKLOG + 10_000);
         let last = Vec::from_iter(keeper.backlog.iter().rev().take(3));
         assert!(matches!(
             last[..],
-            [Report::Ended, Report::Lost(_), Report::Event(_)]
+            [Report::Ended(_), Report::Lost(_), Report::Event(_)]
         ));
     }
 }

@@ -9,6 +9,7 @@
 
 mod alarm;
 mod btrfs;
+mod changed;
 mod covers;
 mod directories;
 mod events;

@@ -144,7 +144,7 @@ impl Jail {
         }
         // This unmounts the jail's filesystems, which the next run may want to mount.
         warden.covers = None;
-        warden.keeper.report(Report::Ended);
+        warden.keeper.report(Report::Ended(warden.changed.take()));
         Ok(Self::Gone)
     }
 }

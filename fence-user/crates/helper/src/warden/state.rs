@@ -12,6 +12,7 @@ use fence_wire::warden::{Actor, Change, Event, ToKeeper};
 use rustix::fs::{CWD, Dir, FileType};
 
 use super::alarm::Alarm;
+use super::changed::ChangeLog;
 use super::covers::{Covers, IfMounted};
 use super::directories::{Directories, Standing};
 use super::host;
@@ -27,6 +28,7 @@ pub struct Warden {
     pub marks: Marks,
     pub alarm: Alarm,
     pub temporaries: Temporaries,
+    pub changed: ChangeLog,
     /// `None` before the jail is built, and once it is gone.
     pub covers: Option<Covers>,
     pub records_death: bool,
@@ -47,6 +49,7 @@ impl Warden {
             marks: Marks::default(),
             alarm: Alarm::default(),
             temporaries: Temporaries::default(),
+            changed: ChangeLog::default(),
             covers: None,
             records_death: false,
         }

@@ -1,11 +1,15 @@
 //! Which directories of an index must be listed again.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 
+use fence_wire::warden::Changed;
 use rustix::fs::{Mode, OFlags, openat};
 
-use super::index::{Identity, Links, Node, Place, TreeIndex};
+use super::index::{Identity, Links, Node, Place, TreeIndex, as_path};
+use super::stamp::Stamp;
 use crate::os::parallel;
 
 /// How many of the entries nearest to the root are checked for new links at every start. A tree that is
@@ -14,8 +18,8 @@ pub(super) const ALWAYS_CHECKED: usize = 4_000;
 
 impl TreeIndex {
     /// Whether each node can be used as it is.
-    pub(super) fn reusable(&self, top: BorrowedFd, links: Links) -> Vec<bool> {
-        let mut reusable = self.unchanged(top);
+    pub(super) fn reusable(&self, unchanged: Vec<bool>, links: Links) -> Vec<bool> {
+        let mut reusable = unchanged;
         if links != Links::Rechecked {
             return reusable;
         }
@@ -54,8 +58,38 @@ impl TreeIndex {
         !unexplained.is_empty()
     }
 
+    /// Like [`Self::unchanged`], but checks only the directories in `changed` and those above them.
+    pub(super) fn unchanged_given(
+        &self,
+        top: BorrowedFd,
+        root: &Path,
+        changed: &Changed,
+    ) -> Vec<bool> {
+        let below_root = |paths| inside(root, paths);
+        let trees = HashSet::<_>::from_iter(below_root(&changed.trees));
+        let named = below_root(&changed.directories).chain(trees.iter().copied());
+        let on_the_way = HashSet::<_>::from_iter(named.flat_map(Path::ancestors));
+        let is_root_in_tree = changed.trees.iter().any(|tree| root.starts_with(tree));
+
+        let mut unchanged = Vec::from_iter(self.nodes.iter().map(|it| it.stamp != Stamp::NONE));
+        let mut waiting = Vec::from_iter((!self.nodes.is_empty()).then_some((0, is_root_in_tree)));
+        while let Some((number, is_in_tree)) = waiting.pop() {
+            let node = &self.nodes[number];
+            let path = if number == 0 { b"." } else { self.path(node) };
+            unchanged[number] = node.stamp.holds(top, path);
+            for child in node.children.range() {
+                let path = as_path(self.path(&self.nodes[child]));
+                let is_in_tree = is_in_tree || trees.contains(path);
+                if is_in_tree || on_the_way.contains(path) {
+                    waiting.push((child, is_in_tree));
+                }
+            }
+        }
+        unchanged
+    }
+
     /// Whether each node's stamp still holds.
-    fn unchanged(&self, top: BorrowedFd) -> Vec<bool> {
+    pub(super) fn unchanged(&self, top: BorrowedFd) -> Vec<bool> {
         /// For so many subdirectories it pays to open their parent, and look up only their names.
         const MANY: usize = 4;
         let nodes = self.nodes.iter();
@@ -82,4 +116,10 @@ impl TreeIndex {
         }
         unchanged
     }
+}
+
+/// Those of `paths` that are in `root`, relative to it.
+fn inside<'a>(root: &'a Path, paths: &'a HashSet<OsString>) -> impl Iterator<Item = &'a Path> {
+    let paths = paths.iter().map(Path::new);
+    paths.filter_map(move |path| path.strip_prefix(root).ok())
 }

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use bytemuck::Zeroable;
+use fence_wire::warden::Changed;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
@@ -42,6 +43,11 @@ struct Refresh<'a> {
 
 impl TreeIndex {
     pub fn refresh(&self, root: &Path, links: Links) -> Scan {
+        self.refresh_where(root, links, None)
+    }
+
+    /// With `changed`, takes every other directory to be as it was.
+    pub fn refresh_where(&self, root: &Path, links: Links, changed: Option<&Changed>) -> Scan {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let top = match rustix::fs::open(root, flags, Mode::empty()) {
             Ok(top) => top,
@@ -51,12 +57,16 @@ impl TreeIndex {
                 return scan;
             }
         };
+        let unchanged = match changed {
+            Some(changed) => self.unchanged_given(top.as_fd(), root, changed),
+            None => self.unchanged(top.as_fd()),
+        };
         let mut refresh = Refresh {
             root,
             top: top.as_fd(),
             links,
             old: self,
-            reusable: self.reusable(top.as_fd(), links),
+            reusable: self.reusable(unchanged, links),
             earlier: Vec::with_capacity(self.nodes.len()),
             has_reused: false,
             scan: Scan::default(),

@@ -132,6 +132,33 @@ fn a_saved_index_is_loaded_for_its_own_root_and_ignored_once_damaged() {
     }
 }
 
+#[test]
+fn told_what_changed_a_refresh_looks_only_there() {
+    let root = tempfile::tempdir().unwrap();
+    let at = |path: &str| root.path().join(path);
+    let places = ["named/a", "tree/a/b", "unnamed/a"];
+    for place in places {
+        fs::create_dir_all(at(place)).unwrap();
+    }
+    settle();
+    let first = TreeIndex::default().refresh(root.path(), Links::Noted);
+    for place in places {
+        fs::write(at(place).join(".envrc"), "").unwrap();
+    }
+    let changed = fence_wire::warden::Changed {
+        directories: [at("named/a").into()].into(),
+        trees: [at("tree").into()].into(),
+    };
+    let second = first
+        .index
+        .refresh_where(root.path(), Links::Noted, Some(&changed));
+    let marked = Vec::from_iter(second.index.marked().map(|(path, _)| path));
+    assert_eq!(marked, ["named/a", "tree/a/b"].map(std::path::Path::new));
+
+    let third = second.index.refresh(root.path(), Links::Noted);
+    assert_eq!(third.index.marked().count(), 3);
+}
+
 fn any_path() -> impl Strategy<Value = PathBuf> {
     let name = prop::sample::select(vec!["a", "b", ".git", ".vscode", "HEAD", "objects", "refs"]);
     prop::collection::vec(name, 1..4).prop_map(PathBuf::from_iter)

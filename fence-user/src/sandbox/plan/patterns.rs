@@ -237,7 +237,6 @@ fn remove_protected(
         protect_git: rules.protect_git,
         context: context.clone(),
         indexes: Default::default(),
-        changed: Default::default(),
     };
     let protected = BTreeSet::from_iter(search.run(global_git).paths.keys().map(real));
     matches.retain(|path| {
@@ -245,7 +244,7 @@ fn remove_protected(
             .ancestors()
             .any(|above| protected.contains(above))
     });
-    search.indexes.into_inner()
+    std::mem::take(&mut search.indexes())
 }
 
 #[cfg(test)]

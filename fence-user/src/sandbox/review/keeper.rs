@@ -228,14 +228,16 @@ impl Keeper {
         let Following { warden, search, .. } = &mut self.following;
         if let Some(search) = search {
             self.account.ledger.update(search);
-            if !self.account.ledger.is_blind {
-                search.changed.replace(warden.changed.take());
-            }
         }
+        let changed = warden
+            .changed
+            .take()
+            .filter(|_| !self.account.ledger.is_blind);
         let mut catch_up = |account: &mut Account| warden.ask(&Request::default(), account);
         take_all(
             &mut self.account,
             search.as_ref(),
+            changed,
             &last,
             &mut catch_up,
             outcome,

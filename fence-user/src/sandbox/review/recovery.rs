@@ -103,6 +103,7 @@ fn finish(
         take_all(
             &mut account,
             search.as_ref(),
+            None,
             &last,
             &mut |_| {},
             &mut outcome,
@@ -192,6 +193,5 @@ fn search_of(ledger: &Ledger, context: &Context) -> Option<Search> {
         protect_git: ledger.protect_git,
         context: context.clone(),
         indexes: Default::default(),
-        changed: Default::default(),
     })
 }

@@ -7,6 +7,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use fence_wire::warden::Changed;
 
 use super::account::Account;
 use super::journal::Fact;
@@ -40,10 +41,11 @@ struct Taking<'a> {
     outcome: &'a mut Outcome,
 }
 
-/// `catch_up` adds to the account what the user has done meanwhile.
+/// `catch_up` adds to the account what the user has done meanwhile. `changed` is the warden's last report.
 pub fn take_all(
     account: &mut Account,
     search: Option<&Search>,
+    mut changed: Option<Changed>,
     last: &LastVersions,
     catch_up: &mut dyn FnMut(&mut Account),
     outcome: &mut Outcome,
@@ -60,7 +62,11 @@ pub fn take_all(
     let mut seen = BTreeSet::new();
     for pass in 1..=MAX_PASSES {
         // The user may have changed their git configuration during the run.
-        let found = search.map(|search| search.run(&git::Config::global(&search.context)));
+        let found = search.map(|search| {
+            let global = git::Config::global(&search.context);
+            // Each pass changes more, so the report holds only for the first.
+            search.run_given(changed.take().as_ref(), &global)
+        });
         let found = found.unwrap_or_default();
         catch_up(taking.account);
         let mut new = planted::among(&found, &taking.account.ledger);

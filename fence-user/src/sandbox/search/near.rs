@@ -17,7 +17,7 @@ impl Search {
         names: &BTreeSet<PathBuf>,
         trees: &BTreeSet<PathBuf>,
         global: &Config,
-        is_trusted: &dyn Fn(&Path) -> bool,
+        is_trusted: &(dyn Fn(&Path) -> bool + Sync),
     ) -> Found {
         let mut finder = Finder::new(self, global, is_trusted);
         for path in names.iter().chain(trees) {

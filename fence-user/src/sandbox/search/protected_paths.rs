@@ -1,8 +1,8 @@
 //! Finds the protected paths: files that git, editors, agents and shells later execute.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, bail};
 use fence_core::policy::Context;
@@ -14,10 +14,13 @@ use super::protected_list::{self, IN_GIT_DIR, PACKAGES};
 use super::tree::{self, IndexStore, Links, Marks, Scan};
 use super::walk::Walk;
 use crate::git::{self, Config};
+use crate::os::parallel;
 use crate::os::resolved_path::{location, real_path};
 
 /// How many entries of one hidden or read-only directory are checked for hard links.
 pub const INSIDE_BUDGET: usize = 5_000;
+/// How many directories with a protected name or a repository a thread takes at a time.
+const TREES_PER_BATCH: usize = 128;
 
 /// Where to look.
 pub struct Search {
@@ -32,10 +35,7 @@ pub struct Search {
     pub to_be_made: BTreeSet<PathBuf>,
     pub protect_git: bool,
     pub context: Context,
-    pub indexes: RefCell<TreeIndexes>,
-    /// What has changed below the roots since the last search, if the warden has told. The next search
-    /// takes it.
-    pub changed: RefCell<Option<Changed>>,
+    pub indexes: Mutex<TreeIndexes>,
 }
 
 /// What the last search learned of each root.
@@ -72,7 +72,7 @@ pub struct Found {
 pub(super) struct Finder<'a> {
     search: &'a Search,
     global: &'a Config,
-    is_trusted: &'a dyn Fn(&Path) -> bool,
+    is_trusted: &'a (dyn Fn(&Path) -> bool + Sync),
     trees: BTreeSet<PathBuf>,
     /// Git directories to walk, which may lie outside every root.
     storage: Vec<PathBuf>,
@@ -82,6 +82,11 @@ pub(super) struct Finder<'a> {
 impl Search {
     /// Searches each root to its end. `global` is the user's git configuration.
     pub fn run(&self, global: &Config) -> Found {
+        self.run_given(None, global)
+    }
+
+    /// `changed` is all that has changed below the roots since the last search, if that is known.
+    pub fn run_given(&self, changed: Option<&Changed>, global: &Config) -> Found {
         let mut finder = self.finder(global);
         // Check the roots' ancestors and the home directory too: a root may be inside one of their
         // protected paths, or contain the target of one that is a symlink. And no listing has the
@@ -93,11 +98,10 @@ impl Search {
         }
         let mut storage = std::mem::take(&mut finder.storage);
         storage.retain(|git_dir| !self.is_in_root(git_dir));
-        let changed = self.changed.take();
         for root in self.roots.iter().chain(&storage) {
-            let scan = self.scan(root, changed.as_ref().filter(|_| self.is_in_root(root)));
+            let scan = self.scan(root, changed.filter(|_| self.is_in_root(root)));
             finder.walk(root, &scan);
-            self.indexes.borrow_mut().insert(root.clone(), scan);
+            self.indexes().insert(root.clone(), scan);
         }
         finder.finish()
     }
@@ -112,8 +116,7 @@ impl Search {
             to_be_made: BTreeSet::new(),
             protect_git: self.protect_git,
             context: self.context.clone(),
-            indexes: RefCell::default(),
-            changed: RefCell::default(),
+            indexes: Mutex::default(),
         };
         let mut finder = search.finder(global);
         let around = self.project.ancestors().chain(self.context.home.as_deref());
@@ -143,14 +146,19 @@ impl Search {
         let Some(state) = self.context.state_dir() else {
             return;
         };
-        for (root, scan) in self.indexes.borrow_mut().iter_mut() {
+        for (root, scan) in self.indexes().iter_mut() {
             IndexStore::new(&state, root, self.links_in(root)).save(scan);
         }
     }
 
+    pub fn indexes(&self) -> MutexGuard<'_, TreeIndexes> {
+        self.indexes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn scan(&self, root: &Path, changed: Option<&Changed>) -> Scan {
         let links = self.links_in(root);
-        if let Some(last) = self.indexes.borrow_mut().remove(root) {
+        let last = self.indexes().remove(root);
+        if let Some(last) = last {
             let mut scan = last.index.refresh_where(root, links, changed);
             scan.unsaved += last.unsaved;
             return scan;
@@ -180,6 +188,24 @@ impl Search {
 }
 
 impl Found {
+    /// A path keeps the first kind that says more than that it is referenced.
+    fn add(&mut self, path: PathBuf, kind: Kind) {
+        let known = self.paths.entry(path).or_insert(Kind::Referenced);
+        if *known == Kind::Referenced {
+            *known = kind;
+        }
+    }
+
+    fn absorb(&mut self, other: Self) {
+        for (path, kind) in other.paths {
+            self.add(path, kind);
+        }
+        self.git_dirs.extend(other.git_dirs);
+        self.missing.extend(other.missing);
+        self.dotenvs.extend(other.dotenvs);
+        self.unfinished.extend(other.unfinished);
+    }
+
     /// A job must not start after a search that may have missed a protected path.
     pub fn ensure_finished(&self) -> Result<()> {
         if let Some(directory) = self.unfinished.first() {
@@ -196,7 +222,7 @@ impl<'a> Finder<'a> {
     pub fn new(
         search: &'a Search,
         global: &'a Config,
-        is_trusted: &'a dyn Fn(&Path) -> bool,
+        is_trusted: &'a (dyn Fn(&Path) -> bool + Sync),
     ) -> Self {
         Self {
             search,
@@ -214,16 +240,26 @@ impl<'a> Finder<'a> {
     }
 
     pub fn walk(&mut self, root: &Path, scan: &Scan) {
-        for (below, marks) in scan.index.marked() {
-            let directory = || tree::joined(root, below);
-            if marks.is_git_dir() {
-                self.git_dir(&directory(), None);
-            }
-            if marks.has_dot_git()
+        let trees = scan.index.marked().filter(|(below, marks)| {
+            marks.has_dot_git()
                 || marks.has_listed_name() && !below.iter().any(|part| part == PACKAGES)
-            {
-                self.tree(&directory(), marks);
+        });
+        let trees = trees.map(|(below, marks)| (tree::joined(root, below), marks));
+        let trees = Vec::from_iter(trees.filter(|(it, _)| !self.trees.contains(it)));
+        let look = |batch: &&[(PathBuf, Marks)]| {
+            let mut finder = Finder::new(self.search, self.global, self.is_trusted);
+            for (directory, marks) in *batch {
+                finder.tree(directory, *marks);
             }
+            finder.found
+        };
+        let batches = Vec::from_iter(trees.chunks(TREES_PER_BATCH));
+        for found in parallel::map(&batches, 1, look) {
+            self.found.absorb(found);
+        }
+        // Most git directories have been found from their trees by now.
+        for (below, _) in scan.index.marked().filter(|(_, marks)| marks.is_git_dir()) {
+            self.git_dir(&tree::joined(root, below), None);
         }
         for directory in &scan.locked {
             self.add(directory, Kind::Locked);
@@ -359,14 +395,7 @@ impl<'a> Finder<'a> {
         if !will_exist {
             self.found.missing.insert(path.into());
         } else if !git::is_run_time_file(path) {
-            let known = self
-                .found
-                .paths
-                .entry(path.into())
-                .or_insert(Kind::Referenced);
-            if *known == Kind::Referenced {
-                *known = kind;
-            }
+            self.found.add(path.into(), kind);
         }
     }
 }

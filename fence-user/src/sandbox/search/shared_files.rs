@@ -35,7 +35,7 @@ impl Search {
 
     /// The names of each file that had more links, when it was listed, than the job can write.
     fn suspects(&self, is_writable: impl Fn(&Path) -> bool) -> Vec<Vec<PathBuf>> {
-        let indexes = self.indexes.borrow();
+        let indexes = self.indexes();
         // One root may be inside another.
         let mut seen = BTreeSet::new();
         let mut directories = Vec::new();

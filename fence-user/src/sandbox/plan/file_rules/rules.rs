@@ -223,7 +223,6 @@ impl FileRules<'_> {
             protect_git: self.files.protect_git,
             context: self.context.clone(),
             indexes: indexes.into(),
-            changed: Default::default(),
         }
     }
 

@@ -58,6 +58,11 @@ const EVERYDAY_MODULES: [(&str, &str); 2] = [
 ];
 /// Each is one program, named as its package is.
 const CONDA: [(&str, &str); 2] = [("gitea", "1.25.5"), ("git-lfs", "3.7.1")];
+/// The forges' own clients, likewise.
+const CLIENTS: [(&str, &str); 2] = [("gh", "2.102.0"), ("glab", "1.91.0")];
+/// What the mock of GitHub's API is made of.
+const GITHUB_SCHEMA: &str = "@octokit/graphql-schema@16.0.0";
+const GRAPHQL_SERVER: &str = "graphql-core==3.3.2";
 const FNM: (&str, &str) = ("fnm", "1.38.1");
 
 /// Returns the directory that the lab has at `/opt/tools`.
@@ -66,6 +71,10 @@ pub fn install() -> Result<PathBuf> {
     install_agents(&tools)?;
     install_everyday(&tools)?;
     install_from_conda(&tools, FNM)?;
+    for client in CLIENTS {
+        install_from_conda(&tools, client)?;
+    }
+    install_github_schema(&tools)?;
     install_forge()
 }
 
@@ -105,6 +114,15 @@ fn install_everyday(tools: &Path) -> Result<()> {
     })
 }
 
+fn install_github_schema(tools: &Path) -> Result<()> {
+    let wanted = format!("{GITHUB_SCHEMA}{GRAPHQL_SERVER}");
+    install_once(&tools.join("github"), &wanted, || {
+        eprintln!("xtask: fetching GitHub's schema");
+        npm_install(&tools.join("github"), [GITHUB_SCHEMA])?;
+        install_from_pypi(&tools.join("github/python"), &[GRAPHQL_SERVER])
+    })
+}
+
 /// Empties `directory` and calls `fill`, unless it has the `wanted` versions already.
 fn install_once(directory: &Path, wanted: &str, fill: impl FnOnce() -> Result<()>) -> Result<()> {
     let versions = directory.join("versions");
@@ -120,16 +138,19 @@ fn install_once(directory: &Path, wanted: &str, fill: impl FnOnce() -> Result<()
 }
 
 fn install_from_npm(tools: &Path, prefix: &str, packages: &[(&str, &str, &str)]) -> Result<()> {
-    let mut npm = Command::new("npm");
-    npm.args(["install", "--silent", "--ignore-scripts", "--prefix"])
-        .arg(tools.join(prefix));
-    shell::run(npm.args(packages.iter().map(|(_, package, _)| package)))?;
+    npm_install(&tools.join(prefix), packages.iter().map(|it| it.1))?;
     for (name, _, program) in packages {
         let program = Path::new(prefix).join("node_modules").join(program);
         make_executable(&tools.join(&program))?;
         link(tools, name, &program)?;
     }
     Ok(())
+}
+
+fn npm_install<'a>(prefix: &Path, packages: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let mut npm = Command::new("npm");
+    npm.args(["install", "--silent", "--ignore-scripts", "--prefix"]);
+    shell::run(npm.arg(prefix).args(packages))
 }
 
 fn install_from_pypi(directory: &Path, packages: &[&str]) -> Result<()> {

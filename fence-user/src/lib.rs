@@ -29,5 +29,5 @@ pub mod fuzzing {
     pub use fence_core::policy::parse_rule;
     pub use fence_helper::btf::KernelLayout;
 
-    pub use crate::net::routes::{fuzz_frames, fuzz_push};
+    pub use crate::net::routes::{fuzz_frames, fuzz_graphql, fuzz_push};
 }

@@ -156,6 +156,7 @@ fn build(init: &Channel<InitRequest, Outcome<Built>>) -> UnixStream {
             directory: ALICE.project().into(),
             socket_slots: 1,
             notify: false,
+            gh_socket: false,
             terminal: None,
             job_mounts: true,
         },

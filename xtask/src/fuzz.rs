@@ -13,7 +13,7 @@ const CARGO_FUZZ: &str = "0.13.2";
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// first_bytes, host_rule, btf, helper_protocol, git_push or websocket [default: each in turn]
+    /// first_bytes, host_rule, btf, helper_protocol, git_push, graphql or websocket [default: each in turn]
     target: Option<String>,
     /// How long to run each target
     #[arg(long, value_name = "N", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]

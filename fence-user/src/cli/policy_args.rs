@@ -76,8 +76,8 @@ pub struct PolicyArgs {
     #[arg(long = "secret", value_name = "NAME|{…}")]
     secrets: Vec<String>,
 
-    /// Let git fetch one repository, or push to some of its branches: '{ url: "https://git.example.com/team/app", push: ["agent/*"] }'
-    #[arg(long = "repo", value_name = "URL|{…}")]
+    /// Let the job fetch one repository, push to some branches or open pull requests: origin, '{ url: origin, push: ["agent/*"], pull_requests: true }'
+    #[arg(long = "repo", value_name = "URL|REMOTE|{…}")]
     repos: Vec<String>,
 
     /// Refuse direct connections, and give the command a local HTTP and SOCKS5 proxy

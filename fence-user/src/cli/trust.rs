@@ -48,7 +48,10 @@ fn review(file: &PolicyText, args: &Args, context: &Context) -> anyhow::Result<b
     let statements = trust::statements(file, context)?;
     // A damaged trust record is treated as missing, and replaced.
     let record = Record::of(file, context).ok().flatten();
-    if record.as_ref().is_some_and(|record| record.covers(file)) {
+    if record
+        .as_ref()
+        .is_some_and(|record| record.covers(file, &statements))
+    {
         print(&format!("{path} is already trusted\n"))?;
         return Ok(true);
     }
@@ -57,10 +60,7 @@ fn review(file: &PolicyText, args: &Args, context: &Context) -> anyhow::Result<b
         print("Not trusted. What the file narrows stays in force.\n")?;
         return Ok(false);
     }
-    let terms = statements
-        .iter()
-        .map(|statement| statement.term.to_string());
-    crate::policy_files::grant_trust(file, terms.collect(), context)?;
+    crate::policy_files::grant_trust(file, &statements, context)?;
     print(&format!("Trusted {path}, until it is edited.\n"))?;
     Ok(true)
 }

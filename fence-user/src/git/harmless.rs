@@ -29,6 +29,8 @@ const HARMLESS: &[&str] = &[
     "push.autosetupremote",
     "remote.*.fetch",
     "remote.*.gh-resolved",
+    "remote.*.glab-resolved-base",
+    "remote.*.glab-resolved-head",
     "remote.*.tagopt",
     "remote.*.url",
     "submodule.*.active",

@@ -10,6 +10,7 @@ pub mod harmless;
 mod hashes;
 mod layout;
 mod ownership;
+pub mod routes;
 mod run_time;
 
 pub use branches::{HEADS, branches};

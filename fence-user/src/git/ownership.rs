@@ -43,6 +43,11 @@ impl Repository<'_> {
     fn leaves_the_users_alone(&self, key: &Key, values: &[Vec<u8>]) -> bool {
         match (&*key.section, &key.subsection) {
             ("branch", Some(name)) => self.allows_for_branch(name, key, values),
+            // glab notes which remote it chose. With only one, there was no choice.
+            ("remote", Some(name)) if key.name.starts_with("glab-resolved") => {
+                self.remotes().into_iter().eq([&name[..]])
+                    && values.iter().all(|it| it == b"base" || it == b"head")
+            }
             ("remote", Some(name)) => self.allows_for_remote(name, key, values),
             ("submodule", Some(_)) if key.name == "url" => {
                 let mut urls = values.iter().chain(self.users.get(key));

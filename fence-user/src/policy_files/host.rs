@@ -27,7 +27,18 @@ pub fn current_context() -> anyhow::Result<Context> {
         env: env::vars_os().collect(),
         uid: Uid::effective().as_raw(),
         files: &HostFileSystem,
+        remote_url,
     })
+}
+
+/// `git ls-remote --get-url` only reads settings, so it runs nothing that the checkout names.
+fn remote_url(context: &Context, directory: &Path, name: &str) -> Option<String> {
+    let mut git = crate::os::tool::command("git", &[], directory, context).ok()?;
+    git.args(["ls-remote", "--get-url", "--", name]);
+    let output = git.current_dir(directory).output().ok()?;
+    let url = String::from_utf8_lossy(output.stdout.trim_ascii());
+    // git takes an unknown name for a URL.
+    (output.status.success() && url != name).then(|| url.into())
 }
 
 struct HostFileSystem;

@@ -104,7 +104,7 @@ fn under_a_lock_files_only_narrow_trusted_or_not() {
                 .policies(&host.context)
                 .unwrap()
                 .remove(0);
-            grant_trust(&file, Vec::new(), &host.context).unwrap();
+            grant_trust(&file, &[], &host.context).unwrap();
         }
         let Loaded {
             policy,

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use fence_core::policy::PolicySummary;
 use fence_core::receipt::{
     Actor, CommandLine, Credentials, DeniedAttempt, Dns, Endpoint, ExecId, Exit, Finished, Grant,
-    Kind, Ledger, Limit, Mode, Origin, Platform, Push, Receipt, RefusedPath, Started, SummaryQuota,
-    Traffic, VERSION, Waiting, limits, to_json,
+    Kind, Ledger, Limit, Mode, Origin, Platform, PullRequest, Push, Receipt, RefusedPath, Started,
+    SummaryQuota, Traffic, Unconfirmed, VERSION, Waiting, limits, to_json,
 };
 use fence_core::warning::Warning;
 use fence_wire::RunId;
@@ -304,6 +304,20 @@ impl Recorder {
 
     pub fn running_commands(&self) -> Vec<ExecId> {
         self.execs.running()
+    }
+
+    pub fn pull_request(&mut self, opened: PullRequest) {
+        self.ledger.pull_request(opened, clock::now());
+    }
+
+    /// It is on record when this returns, so that a kill cannot lose it.
+    pub fn sending(&mut self, sent: Unconfirmed) {
+        self.ledger.sending(sent, clock::now());
+        self.save(ReceiptFile::update);
+    }
+
+    pub fn answered(&mut self, number: u64) {
+        self.ledger.answered(number, clock::now());
     }
 
     pub fn pushed(&mut self, push: Push) {

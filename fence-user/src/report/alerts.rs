@@ -88,9 +88,13 @@ impl Overview<'_> {
                 "The list of refused paths is incomplete: {omitted} counted, but not listed."
             ));
         }
+        if receipt.pushes_omitted > 0 {
+            let omitted = counted(receipt.pushes_omitted, "more pushed ref");
+            gaps.push(format!("The receipt was full: {omitted} not listed."));
+        }
         if receipt.entries_omitted > 0 {
             let omitted = counted(receipt.entries_omitted, "more item");
-            gaps.push(format!("The receipt was full: {omitted} (commands, pushes, grants, reloads, processes, paths) not listed."));
+            gaps.push(format!("The receipt was full: {omitted} (commands, pull requests, grants, reloads, processes, paths) not listed."));
         }
         if receipt.limit(LimitId::EventsMissing).is_some() {
             let text = "Events are missing from this file, so counts may be low. If it was rotated, join the \

@@ -66,7 +66,7 @@ fn summary(finished: &Finished, overview: &Overview, advice: &[String]) -> Vec<S
         unprinted.map(|(_, denial)| denial.line(receipt.mode)),
         "more denial",
     );
-    lines.extend(first_few(overview.pushes().into_iter(), "more branch"));
+    lines.extend(forge_lines(overview));
     lines.extend_from_slice(advice);
 
     let mut totals = overview.verdict();
@@ -85,6 +85,21 @@ fn summary(finished: &Finished, overview: &Overview, advice: &[String]) -> Vec<S
         totals += &format!("; receipt: {}", path.display());
     }
     lines.push(totals);
+    lines
+}
+
+fn forge_lines(overview: &Overview) -> Vec<String> {
+    let mut lines = overview.at_forges();
+    let omitted = overview.receipt.pushes_omitted;
+    if omitted == 0 {
+        return first_few(lines.into_iter(), "more branch");
+    }
+    lines.truncate(LISTED);
+    let recorded = overview.receipt.pushes.len() as u64;
+    lines.push(format!(
+        "pushed {} in all; `fence report` lists the first {recorded}",
+        counted(recorded + omitted, "ref")
+    ));
     lines
 }
 

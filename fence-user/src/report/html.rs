@@ -67,7 +67,7 @@ impl Page<'_> {
             dns = Text(&platform.dns),
             id = Text(&receipt.run.id),
         )?;
-        for line in overview.pushes() {
+        for line in overview.at_forges() {
             writeln!(f, "<p><strong>{}</strong></p>", Text(line))?;
         }
         alerts(f, &overview.alerts())

@@ -25,8 +25,9 @@ pub(super) fn render(overview: &Overview) -> String {
             code(&receipt.run.id),
         ),
     ];
-    if !receipt.pushes.is_empty() {
-        let lines = overview.pushes().into_iter();
+    let at_forges = overview.at_forges();
+    if !at_forges.is_empty() {
+        let lines = at_forges.into_iter();
         parts.push(within(
             MAX_PUSHES_BYTES,
             lines.map(|line| format!("- {}\n", code(&line))),

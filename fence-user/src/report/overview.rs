@@ -136,9 +136,15 @@ impl<'a> Overview<'a> {
         parts.join(", ")
     }
 
-    /// A line for each branch: `pushed 3 times to agent/fix of https://git.example.com/team/app`.
-    /// The job chose the names, so they need escaping.
-    pub fn pushes(&self) -> Vec<String> {
+    /// What the job did at its forges: each pull request, then what may have happened, then each branch, as
+    /// in `pushed 3 times to agent/fix of https://git.example.com/team/app`. The job chose the names, so
+    /// they need escaping.
+    pub fn at_forges(&self) -> Vec<String> {
+        let opened = self.receipt.pull_requests.iter();
+        let opened = opened.map(|it| format!("opened {} ({} into {})", it.url, it.head, it.base));
+        let unconfirmed = self.receipt.unconfirmed.iter();
+        let unconfirmed = unconfirmed
+            .map(|it| format!("sent {} to {}, with no answer on record", it.what, it.url));
         let line = |pushes: Vec<&Push>| {
             let Push { name, url, .. } = pushes[0];
             let branch = name.strip_prefix("refs/heads/").unwrap_or(name);
@@ -148,7 +154,10 @@ impl<'a> Overview<'a> {
             }
         };
         let by_branch = group(&self.receipt.pushes, |push| (&push.url, &push.name));
-        by_branch.map(line).collect()
+        opened
+            .chain(unconfirmed)
+            .chain(by_branch.map(line))
+            .collect()
     }
 
     /// `exit 0 after 4.2 s`

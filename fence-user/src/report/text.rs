@@ -22,7 +22,7 @@ pub(super) fn render(overview: &Overview, terminal: Terminal) -> String {
         DIM,
         &format!("{}, started {started}, run {id}", overview.outcome()),
     );
-    page.list(2, &overview.pushes(), SCREEN_TARGETS, |page, line| {
+    page.list(2, &overview.at_forges(), SCREEN_TARGETS, |page, line| {
         page.line(2, BOLD, line)
     });
     page.alerts(&overview.alerts());

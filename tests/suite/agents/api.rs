@@ -29,7 +29,7 @@ pub fn answer(request: &Request) -> Response {
             let tool = ["Bash", "bash"]
                 .into_iter()
                 .find(|tool| calls(tool, "\"tool_result\""));
-            messages(tool)
+            messages(tool.map(|name| (name, arguments())))
         }
         _ if path.ends_with("/responses") => {
             responses(text.contains(ORDER) && !text.contains("\"custom_tool_call_output\""))
@@ -79,11 +79,11 @@ fn arguments() -> Value {
 }
 
 /// Anthropic's Messages API.
-fn messages(tool: Option<&str>) -> Response {
+pub fn messages(tool: Option<(&str, Value)>) -> Response {
     let (block, delta, reason) = match tool {
-        Some(name) => (
+        Some((name, input)) => (
             json!({"type": "tool_use", "id": "toolu_1", "name": name, "input": {}}),
-            json!({"type": "input_json_delta", "partial_json": arguments().to_string()}),
+            json!({"type": "input_json_delta", "partial_json": input.to_string()}),
             "tool_use",
         ),
         None => (

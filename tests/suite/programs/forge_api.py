@@ -51,7 +51,7 @@ def add_repository(name: str) -> Json:
         item: Json = repository["all"][number - 1]
         return item
 
-    def pull_requests(headRefName: str | None = None, **_: Any) -> Json:
+    def pull_requests(headRefName: str | None = None, **_: object) -> Json:
         pulls = [it for it in repository["all"] if it["__typename"] == "PullRequest"]
         return connection([it for it in pulls if headRefName in (None, it["headRefName"])])
 
@@ -60,11 +60,11 @@ def add_repository(name: str) -> Json:
     return repository
 
 
-def add_item(repository: Json, kind: str, **fields: Any) -> Json:
+def add_item(repository: Json, kind: str, **fields: object) -> Json:
     number = len(repository["all"]) + 1
     check = {"__typename": "CheckRun", "name": "unit-tests", "status": "COMPLETED", "conclusion": "SUCCESS"}
     commit = {"statusCheckRollup": {"contexts": connection([check])}}
-    item = {
+    item: Json = {
         "__typename": kind,
         "id": f"{kind}_{repository['name']}_{number}",
         "number": number,
@@ -114,7 +114,7 @@ ROOT: Json = {
 }
 
 
-def blank(kind: Any) -> Any:
+def blank(kind: graphql.GraphQLType) -> object:
     """The least that a field of this type can have."""
     if not graphql.is_non_null_type(kind):
         return None
@@ -126,12 +126,12 @@ def blank(kind: Any) -> Any:
     return SCALARS.get(kind.name, "") if graphql.is_scalar_type(kind) else {}
 
 
-def resolve(source: Json, info: Any, **arguments: Any) -> Any:
+def resolve(source: Json, info: graphql.GraphQLResolveInfo, **arguments: object) -> object:
     value = source.get(info.field_name, blank(info.return_type))
     return value(**arguments) if callable(value) else value
 
 
-def run_graphql(request: Json) -> Any:
+def run_graphql(request: Json) -> object:
     document = graphql.parse(request["query"])
     if errors := graphql.validate(SCHEMA, document, RULES):
         return {"errors": [it.formatted for it in errors]}
@@ -145,11 +145,11 @@ def github_pull(item: Json) -> Json:
     return {"number": item["number"], "html_url": item["url"], "title": item["title"], "head": head, "base": base}
 
 
-def github(method: str, path: str, body: Json) -> Any:
+def github(method: str, path: str, body: Json) -> object:
     app = NODES["R_app"]
     workflow = {"id": 3, "name": "CI", "state": "active"}
     state = {"status": "completed", "conclusion": "failure"}
-    run = {"id": 7, "workflow_id": 3, "display_title": "A red run", "created_at": TIME, **state}
+    run: Json = {"id": 7, "workflow_id": 3, "display_title": "A red run", "created_at": TIME, **state}
     run["jobs_url"] = "https://api.github.com/repos/team/app/actions/runs/7/jobs"
     job = {"id": 9, "run_id": 7, "name": "build", "steps": [], **state}
     if (method, path) == ("POST", "pulls"):
@@ -161,6 +161,7 @@ def github(method: str, path: str, body: Json) -> Any:
         "pulls": [github_pull(it) for it in app["pullRequests"]()["nodes"]],
         "actions/runs": {"total_count": 1, "workflow_runs": [run]},
         "actions/runs/7": run,
+        "actions/runs/7/artifacts": {"total_count": 0, "artifacts": []},
         "actions/runs/7/jobs": {"total_count": 1, "jobs": [job]},
         "actions/workflows": {"total_count": 1, "workflows": [workflow]},
         "actions/workflows/3": workflow,
@@ -171,15 +172,17 @@ def github(method: str, path: str, body: Json) -> Any:
 MERGE_REQUESTS: list[Json] = []
 
 
-def gitlab(method: str, path: str, body: Json) -> Any:
+def gitlab(method: str, path: str, body: Json) -> object:
     url = "https://gitlab.test/team/app"
     if (method, path) == ("POST", "/merge_requests"):
         number = len(MERGE_REQUESTS) + 1
         made = {"id": number, "iid": number, "state": "opened", "web_url": f"{url}/-/merge_requests/{number}"}
         ids = {"project_id": 5, "source_project_id": 5, "target_project_id": 5}
         more = {"references": {"full": f"team/app!{number}"}, "author": {"username": "team"}, "created_at": TIME}
-        MERGE_REQUESTS.append({**body, **made, **ids, **more})
+        MERGE_REQUESTS.append({**body, "labels": [], **made, **ids, **more})
         return MERGE_REQUESTS[-1]
+    if path.endswith("/notes"):
+        return {"id": 1, **body}
     if found := re.fullmatch(r"/merge_requests/(\d+)", path):
         return MERGE_REQUESTS[int(found[1]) - 1]
     project = {
@@ -196,7 +199,7 @@ def gitlab(method: str, path: str, body: Json) -> Any:
     return {"": project, "/merge_requests": MERGE_REQUESTS}.get(path)
 
 
-def answer(method: str, path: str, body: Json) -> Any:
+def answer(method: str, path: str, body: Json) -> object:
     if path in ("/graphql", "/api/graphql"):
         return run_graphql(body)
     if found := re.fullmatch(r"(?:/api/v3)?/repos/team/app/(.*)", path):
@@ -213,7 +216,8 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         with Path(LOG).open("a") as log:
             print(json.dumps({"method": self.command, "path": self.path, "body": body}), file=log)
-        status, reply = 401, {"message": "Bad credentials"}
+        status = 403
+        reply: object = {"message": "Bad credentials"}
         if TOKEN in self.headers.get("Authorization", ""):
             found = answer(self.command, urlsplit(self.path).path, body)
             status, reply = (404, {"message": "Not Found"}) if found is None else (200, found)
@@ -226,7 +230,7 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
-    def log_message(self, *_: Any) -> None:
+    def log_message(self, *_: object) -> None:
         pass
 
 

@@ -17,12 +17,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 ADDRESS, PEM, LOG, LOGIN = sys.argv[1:]
 MEBIBYTE = 1 << 20
+BOMB = gzip.compress(bytes(MEBIBYTE)) * 64
 first_event_arrived = threading.Event()
+hung_up = threading.Semaphore(0)
 
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+    is_used = False
 
     def answer(self) -> None:
         with open(LOG, "a") as log:
@@ -33,6 +36,7 @@ class Handler(BaseHTTPRequestHandler):
             self.forge()
         else:
             self.api(sum(map(len, self.body())))
+        self.is_used = True
 
     do_GET = do_POST = do_PUT = do_DELETE = answer
 
@@ -53,6 +57,17 @@ class Handler(BaseHTTPRequestHandler):
             case "arrived":
                 first_event_arrived.set()
                 self.reply(200, {}, [])
+            case "never":
+                # Returns when the client has closed the connection.
+                self.rfile.read(1)
+                hung_up.release()
+                self.close_connection = True
+            case "hung-up":
+                self.reply(200 if hung_up.acquire(timeout=20) else 408, {}, [])
+            case "once" if self.is_used:
+                self.close_connection = True
+            case "bomb":
+                self.reply(200, {"Content-Encoding": "gzip"}, [BOMB])
             case "zeros":
                 self.reply(200, {}, [bytes(MEBIBYTE)] * int(query))
             case _:

@@ -101,7 +101,7 @@ fn the_helper_that_gave_fence_the_token_does_not_give_it_to_the_job() {
         format!("https://me:{TOKEN}@allowed.test\n"),
     );
     lab.write("../own/answer", format!("username=me\npassword={TOKEN}\n"));
-    let ask = "echo url=https://allowed.test | env -u GIT_CONFIG_PARAMETERS git credential fill || echo none";
+    let ask = "echo url=https://allowed.test | env -u GIT_CONFIG_PARAMETERS -u FENCE_GIT_ROUTES git credential fill || echo none";
     for (helper, answer) in [
         ("store --file ~/own/logins", "none"),
         (r#"!f() { cat "$HOME/own/answer"; }; f"#, "password=****"),

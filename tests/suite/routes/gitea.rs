@@ -46,7 +46,7 @@ fn a_job_works_on_its_branch_with_lfs_and_reaches_nothing_else() {
     let expected = [
         "branch_not_listed",
         "not_a_branch",
-        "outside_route",
+        "pull_requests_off",
         "ref_deletion",
         "repo_not_listed",
         "unsupported_push",
@@ -62,4 +62,68 @@ fn a_job_works_on_its_branch_with_lfs_and_reaches_nothing_else() {
         .fenced_with(fetch_only)
         .run();
     assert_eq!(reasons(&run.fails()), ["fetch_only"]);
+}
+
+#[test]
+fn a_job_opens_lists_and_comments_on_its_pull_request_and_cannot_merge_it() {
+    let lab = Lab::new();
+    let gitea = Gitea::start(&lab);
+    let [app, _] = ["app", "other"].map(|name| gitea.create(name));
+    let script = format!(
+        r#"git clone -q {app}; cd app; echo a >a; git add a; git commit -qm work; git push -q origin HEAD:agent/fix
+        api() {{ path=$1; shift; curl -fsS "$FENCE_FORGE_URL/api/v1/repos/team/$path" "$@"; }}
+        api app/pulls --json '{{"title": "Work", "head": "agent/fix", "base": "main"}}' >/dev/null
+        api app/issues/1/comments --json '{{"body": "Done"}}' >/dev/null
+        api app/pulls/1 -X PATCH --json '{{"title": "Good work"}}' >/dev/null; api 'app/pulls?state=open'
+        not api app/pulls/1/merge --json '{{"Do": "merge"}}'; not api app/pulls/1/reviews --json '{{"event": "APPROVED"}}'
+        not api app/contents/b --json '{{"content": "YQ=="}}'; not api other/pulls
+        not api app/pulls --json '{{"title": "Back", "head": "main", "base": "agent/fix"}}'"#
+    );
+    let job = git(&lab, &script).env("GIT_TOKEN", &gitea.token);
+    let run = job.fenced_with(opening_pulls_at(&app)).run().succeeds();
+    assert_eq!(
+        reasons(&run),
+        [
+            "api_call_not_listed",
+            "branch_not_listed",
+            "repo_not_listed"
+        ]
+    );
+    let opened =
+        serde_json::json!([{"url": format!("{app}/pulls/1"), "head": "agent/fix", "base": "main"}]);
+    assert_eq!(
+        run.prints("Good work").receipt().json["pull_requests"],
+        opened
+    );
+    let pulls = gitea.api("repos/team/app/pulls?state=all", &[]);
+    assert_eq!(pulls.as_array().unwrap().len(), 1);
+    assert!(
+        pulls[0]["merged"] == false && pulls[0]["comments"] == 1,
+        "{pulls}"
+    );
+}
+
+#[test]
+fn a_refused_push_leaves_no_lfs_object_and_no_lock_can_be_broken() {
+    let lab = Lab::new();
+    let gitea = Gitea::start(&lab);
+    let app = gitea.create("app");
+    git(&lab, "git lfs install --skip-repo").run().succeeds();
+    let script = format!(
+        "git clone -q {app}; cd app; git lfs track '*.bin'; echo large >a.bin; git add -A; git commit -qm work
+        not git push origin HEAD:main; git lfs lock a.bin; not git lfs unlock --force a.bin; git lfs locks"
+    );
+    let job = git(&lab, &script).env("GIT_TOKEN", &gitea.token);
+    let run = job
+        .fenced_with(pushing_to(&app))
+        .run()
+        .succeeds()
+        .prints("a.bin\tteam");
+    assert_eq!(reasons(&run), ["branch_not_listed", "forced_unlock"]);
+    let stored = format!("find {}/gitea/data/lfs -type f", BOB.home);
+    lab.sh(stored)
+        .by(Who::Root)
+        .run()
+        .succeeds()
+        .prints_only("");
 }

@@ -1,11 +1,14 @@
 //! `secrets` and `repos`: the job's requests get a credential that the job never sees.
 
 mod exposure;
+mod faults;
 mod gitea;
 mod odd_forges;
 mod repos;
 mod secrets;
 mod streams;
+mod teams;
+mod tools;
 
 use fence_lab::*;
 use serde_json::Value;
@@ -92,6 +95,11 @@ fn git<'lab>(lab: &'lab Lab, script: &str) -> Job<'lab> {
 fn pushing_to(url: &str) -> [String; 2] {
     let entry = format!(r#"{{ url: "{url}", push: ["agent/*"], token_env: GIT_TOKEN }}"#);
     ["--repo".into(), entry]
+}
+
+/// The same, with `pull_requests`.
+fn opening_pulls_at(url: &str) -> [String; 2] {
+    pushing_to(url).map(|word| word.replace(" }", ", pull_requests: true }"))
 }
 
 /// The reason of each denial, sorted, once each.

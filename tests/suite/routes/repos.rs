@@ -321,3 +321,84 @@ fn a_ci_checkout_with_the_token_in_its_remote_works_without_showing_it() {
         "{run}"
     );
 }
+
+#[test]
+fn a_push_that_lands_as_fence_is_killed_is_on_record() {
+    let lab = Lab::new();
+    let _forge = forge(&lab);
+    let hook = "printf '#!/bin/sh\\ntouch /tmp/landed; sleep 20' >hooks/post-receive; chmod +x hooks/post-receive";
+    on_forge(&lab, hook);
+    let job = in_clone(&lab, "git push -q origin HEAD:agent/new").spawn();
+    eventually("the push has landed", || {
+        std::path::Path::new("/tmp/landed").exists()
+    });
+    for pid in lab.sh("pgrep -x fence").run().stdout.lines() {
+        lab.sh(format!("kill -KILL {pid}")).by(Who::Root).run();
+    }
+    job.wait();
+    let commit = on_forge(&lab, "git rev-parse --short=12 agent/new");
+    let line = format!("sent a push of agent/new at {} to {APP}", commit.trim());
+    lab.fence("report").run().prints(&line);
+}
+
+#[test]
+fn a_push_of_many_refs_is_counted_in_full_and_one_of_too_many_is_called_that() {
+    let lab = Lab::new();
+    let _forge = forge(&lab);
+    let push = |count: u32| {
+        let script = format!(
+            "long=$(printf %0200d 0); seq -f \"create refs/heads/agent/$long/$long/$long/{count}-%g HEAD\" {count} | git update-ref --stdin
+            git push -q origin 'refs/heads/agent/*:refs/heads/agent/*'"
+        );
+        in_clone(&lab, &script).run()
+    };
+    let run = push(300).succeeds().says("pushed 300 refs in all");
+    assert_eq!(run.receipt().json["unconfirmed"], json!([]));
+    let run = push(1_600).fails().says("push fewer refs at a time");
+    assert_eq!(reasons(&run), ["push_too_long"]);
+}
+
+#[test]
+fn git_finds_the_route_without_its_variable_and_lists_remotes_as_the_user_has_them() {
+    let lab = Lab::new();
+    let _forge = forge(&lab);
+    for mode in ["workspace", "copy", "read-only", "host"] {
+        let script = format!(
+            "cd $(mktemp -d); env -u GIT_CONFIG_PARAMETERS git clone -q {APP}; cd app
+            GIT_CONFIG_PARAMETERS=\"'a.b=c'\" git remote update >/dev/null; git remote get-url origin"
+        );
+        let flags = [&pushing_to(APP)[..], &["--files".into(), mode.into()]].concat();
+        let run = git(&lab, &script).fenced_with(flags).run();
+        run.is_clean().prints_only(&format!("{APP}\n"));
+    }
+}
+
+#[test]
+fn origin_means_that_remote_and_a_change_of_it_needs_trust_again() {
+    let lab = Lab::new();
+    let _forge = forge(&lab);
+    let user = |script: &str| git(&lab, script).run().succeeds();
+    let fetch = git(&lab, "git ls-remote -q origin main");
+    user("git init -q");
+    fetch
+        .fenced("--repo origin")
+        .run()
+        .exits(125)
+        .says("no remote `origin`");
+    lab.write(
+        "fence.yaml",
+        "repos: [{ url: origin, token_env: GIT_TOKEN }]",
+    );
+    user("fence run true").says("this entry of `repos` is skipped");
+
+    user(
+        "git config --global url.git@allowed.test:.insteadOf forge:; git remote add origin forge:team/app.git",
+    );
+    user("fence trust --yes").prints("https://allowed.test/team/app.git");
+    fetch.fenced("").run().is_clean().prints("refs/heads/main");
+
+    user("git remote set-url origin https://me:made-up-password@allowed.test/team/other");
+    fetch.fenced("").run().fails().says("whose URL has changed");
+    let shown = user("fence trust --yes").prints("repo https://allowed.test/team/other");
+    assert!(!shown.stdout.contains("made-up-password"));
+}

@@ -26,12 +26,9 @@ fn an_echoed_key_is_replaced_in_headers_across_chunks_and_under_gzip() {
 fn separate_clients_share_one_connection_to_the_server() {
     let lab = Lab::new();
     let server = Server::start(&lab);
-    routed(
-        &lab,
-        "api $URL/a; api -d x $URL/b $URL/c; api $URL/echo; api $URL/d",
-    )
-    .run()
-    .is_clean();
+    let script = "api $URL/a; api $URL/b $URL/c; api $URL/echo; api $URL/d";
+    let run = routed(&lab, script).run().is_clean();
+    assert_eq!(run.receipt().connections_to("allowed.test"), 4);
     let mut ports = Vec::from_iter(server.requests().iter().map(|it| it["port"].as_u64()));
     assert_eq!(ports.len(), 5);
     ports.dedup();

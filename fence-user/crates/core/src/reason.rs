@@ -68,6 +68,14 @@ pub enum Reason {
     RefDeletion,
     /// The push is signed, has push options, asks for no report, or is malformed.
     UnsupportedPush,
+    /// The refs of one push take over 1 MiB.
+    PushTooLong,
+    /// The job tried to break someone else's Git LFS lock.
+    ForcedUnlock,
+    /// The forge's API was asked about a repository that has no `pull_requests`.
+    PullRequestsOff,
+    /// The call is not among those that `pull_requests` allows.
+    ApiCallNotListed,
     /// A value from a later release.
     #[serde(untagged)]
     Other(String),
@@ -110,6 +118,10 @@ impl Reason {
             Reason::NotABranch => "only branches may be pushed",
             Reason::RefDeletion => "the job may not delete a branch",
             Reason::UnsupportedPush => "a push may not be signed, have options or be malformed",
+            Reason::PushTooLong => "the refs of one push may take at most 1 MiB",
+            Reason::ForcedUnlock => "the job may not break a Git LFS lock",
+            Reason::PullRequestsOff => "the repository is listed without `pull_requests`",
+            Reason::ApiCallNotListed => "not among the API calls that `pull_requests` allows",
             Reason::Other(reason) => return reason.replace('_', " "),
         }
         .to_owned()

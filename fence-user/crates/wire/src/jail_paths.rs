@@ -6,3 +6,7 @@ pub const JAIL_EVENTS: &str = "/run/fence/events.jsonl";
 pub const SOCKETS: &str = "/run/fence/sockets";
 /// Replaces the service manager's notification socket.
 pub const NOTIFY_SOCKET: &str = "/run/fence/sockets/notify";
+/// Where gh sends its requests, under `repos`.
+pub const GH_SOCKET: &str = "/run/fence/sockets/gh";
+/// Has the settings that tell gh so.
+pub const GH_DIRECTORY: &str = "/run/fence/gh";

@@ -14,6 +14,8 @@ pub struct Setup {
     pub socket_slots: u16,
     /// Whether the job gets a socket for notifications to a service manager.
     pub notify: bool,
+    /// Whether the job gets a socket for gh.
+    pub gh_socket: bool,
     pub terminal: Option<TerminalAlias>,
     /// Whether the job can mount and unmount, in namespaces of its own.
     pub job_mounts: bool,

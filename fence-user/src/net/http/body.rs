@@ -12,9 +12,6 @@ use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 
 pub type Body = Pin<Box<dyn hyper::body::Body<Data = Bytes, Error = io::Error>>>;
 
-/// How much gzip is decoded at a time. It can grow a thousandfold.
-const GZIP_STEP: usize = 4096;
-
 /// A change to the bytes of a body.
 pub trait Filter: Unpin + 'static {
     /// Takes some or all of `input`.
@@ -66,18 +63,6 @@ pub fn gunzip(source: Body) -> Body {
 pub async fn next(body: &mut Body) -> io::Result<Option<Bytes>> {
     let frame = body.frame().await.transpose()?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
-}
-
-/// All of a body that has at most `limit` bytes.
-pub async fn collect(mut body: Body, limit: usize) -> io::Result<Vec<u8>> {
-    let mut all = Vec::new();
-    while let Some(bytes) = next(&mut body).await? {
-        if all.len() + bytes.len() > limit {
-            return Err(io::Error::other(format!("it has more than {limit} bytes")));
-        }
-        all.extend_from_slice(&bytes);
-    }
-    Ok(all)
 }
 
 /// Reads a body to its end. A client that is still sending would see a reset, and not the refusal.
@@ -160,15 +145,41 @@ impl Filter for Unchanged {
 
 impl Filter for MultiGzDecoder<Vec<u8>> {
     fn push(&mut self, input: &mut Bytes) -> io::Result<Bytes> {
-        let step = input.len().min(GZIP_STEP);
-        self.write_all(&input[..step])?;
+        // One write takes no more than fills the decoder's own buffer, however well that is compressed.
+        let taken = self.write(input)?;
         self.flush()?;
-        input.advance(step);
+        if taken == 0 && self.get_ref().is_empty() {
+            return Err(ErrorKind::InvalidData.into());
+        }
+        input.advance(taken);
         Ok(std::mem::take(self.get_mut()).into())
     }
 
     fn finish(&mut self) -> io::Result<Bytes> {
         self.try_finish()?;
         Ok(std::mem::take(self.get_mut()).into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::Compression;
+    use flate2::write::GzEncoder;
+
+    use super::*;
+
+    #[test]
+    fn gzip_is_decoded_in_small_steps_however_well_it_is_compressed() {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
+        encoder.write_all(&vec![0; 4 << 20]).unwrap();
+        let mut input = Bytes::from(encoder.finish().unwrap().repeat(2));
+        let mut decoder = MultiGzDecoder::new(Vec::new());
+        let mut steps = Vec::new();
+        while !input.is_empty() {
+            steps.push(decoder.push(&mut input).unwrap().len());
+        }
+        steps.push(Filter::finish(&mut decoder).unwrap().len());
+        assert_eq!(steps.iter().sum::<usize>(), 8 << 20);
+        assert!(steps.iter().all(|step| *step <= 128 << 10), "{steps:?}");
     }
 }

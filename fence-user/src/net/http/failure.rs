@@ -13,6 +13,11 @@ pub enum Failure {
     TooSlow,
     #[error("too many connections are open")]
     Busy,
+    #[error("too many large requests and replies are under way; try again")]
+    OutOfMemory,
+    /// The server closed a connection that the client had used before, and did not answer.
+    #[error("the server closed the connection")]
+    Closed,
     #[error("{0}")]
     Refused(String),
     #[error("{0}")]
@@ -32,8 +37,10 @@ impl Failure {
             Self::Refused(_) => StatusCode::FORBIDDEN,
             Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
             Self::TooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-            Self::Unreachable(_) | Self::Upstream(_) | Self::Broken(_) => StatusCode::BAD_GATEWAY,
-            Self::Busy => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Unreachable(_) | Self::Upstream(_) | Self::Closed | Self::Broken(_) => {
+                StatusCode::BAD_GATEWAY
+            }
+            Self::Busy | Self::OutOfMemory => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 

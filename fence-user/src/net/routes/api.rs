@@ -5,23 +5,24 @@ use std::rc::Rc;
 use anyhow::Result;
 use fence_core::credentials::Redactions;
 use fence_core::decision::NamedBy;
-use fence_core::policy::{RequestPath, RouteUrl, Secret};
+use fence_core::policy::{RequestPath, RouteUrl, Secret, Server};
 use fence_core::reason::Reason;
 use fence_core::receipt::Kind;
-use hyper::header::{HeaderName, HeaderValue};
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method};
 use subtle::ConstantTimeEq;
-use url::form_urlencoded;
+use url::{Url, form_urlencoded};
 
 use super::credential::Credential;
 use super::exchange::{JobConnection, Outgoing, Reply};
 use super::headers::{self, METHOD_OVERRIDES};
+use super::json;
 use super::policy::Refused;
 use super::websocket::Handshake;
 use crate::net::http::Failure;
-use crate::net::http::body::Body;
-use crate::net::http::headers::retain;
+use crate::net::http::body::{self, Body};
+use crate::net::http::headers::{lower_case_value, retain};
 
 /// Where APIs commonly look for a key. One that finds two keys may prefer the job's to the user's.
 const KEY_HEADERS: [&str; 7] = [
@@ -42,6 +43,18 @@ const KEY_PARAMETERS: [&str; 5] = [
 ];
 /// Google's APIs look in these too. Elsewhere, `key` is an ordinary name.
 const GOOGLE_PARAMETERS: [&str; 4] = ["key", "$key", "bearer_token", "oauth_token"];
+/// Some servers take a request's method from these, as from [`METHOD_OVERRIDES`].
+const METHOD_PARAMETERS: [&str; 5] = [
+    "$httpmethod",
+    "_httpmethod",
+    "_method",
+    "x-http-method",
+    "x-http-method-override",
+];
+/// Where Google's APIs say to send the rest of an upload.
+const UPLOAD_URLS: [&str; 2] = ["x-goog-upload-url", "x-goog-upload-control-url"];
+/// The longest reply in which a link is looked for.
+const MAX_LINKING_REPLY: usize = 4 << 20;
 
 pub struct Api {
     pub url: RouteUrl,
@@ -61,6 +74,9 @@ pub struct Key {
 pub struct Allowed {
     target: String,
     headers: HeaderMap,
+    stand_in: String,
+    /// The key under which the reply has a URL that the client will follow.
+    link: Option<&'static str>,
 }
 
 impl Key {
@@ -128,7 +144,56 @@ impl Api {
         let mut reply = job.send(outgoing, &self.redactions).await?;
         job.keep_redirect_on_route(&mut reply, &self.url.server);
         Handshake::complete(handshake, &mut reply, &self.redactions)?;
-        Ok(reply)
+        self.keep_upload_on_route(job, &mut reply, &allowed.stand_in);
+        let is_json =
+            lower_case_value(reply.headers(), CONTENT_TYPE).starts_with("application/json");
+        match allowed.link {
+            Some(key) if is_json => self.keep_links_on_route(job, reply, key).await,
+            _ => Ok(reply),
+        }
+    }
+
+    /// `url`, as the job can reach it, if it is on this route's server.
+    fn on_route(&self, job: &JobConnection, url: &str) -> Option<String> {
+        let (server, target) = Server::split(url).filter(|(it, _)| *it == self.url.server)?;
+        Some(job.own_url(&server) + &target)
+    }
+
+    /// Clients send no key to such a URL, so it gets the stand-in.
+    fn keep_upload_on_route(&self, job: &JobConnection, reply: &mut Reply, stand_in: &str) {
+        for name in UPLOAD_URLS {
+            if let Some(value) = reply.headers_mut().get_mut(name)
+                && let Some(url) = value.to_str().ok().and_then(|it| self.on_route(job, it))
+                && let Ok(mut url) = Url::parse(&url)
+            {
+                url.query_pairs_mut().append_pair("api_key", stand_in);
+                if let Ok(url) = url.as_str().parse() {
+                    *value = url;
+                }
+            }
+        }
+    }
+
+    async fn keep_links_on_route(
+        &self,
+        job: &JobConnection,
+        reply: Reply,
+        key: &str,
+    ) -> Result<Reply, Failure> {
+        let (mut head, body) = reply.into_parts();
+        let mut text = job.memory.collect_reply(body, MAX_LINKING_REPLY).await?;
+        if let Ok(mut answer) = serde_json::from_slice(&text) {
+            json::each_object(&mut answer, &mut |object| {
+                if let Some(link) = object.get_mut(key)
+                    && let Some(url) = link.as_str().and_then(|it| self.on_route(job, it))
+                {
+                    *link = url.into();
+                }
+            });
+            text = job.memory.hold(answer.to_string().into())?;
+            head.headers.remove(CONTENT_LENGTH);
+        }
+        Ok(Reply::from_parts(head, body::full(text)))
     }
 
     fn allowed(&self, job: &JobConnection, head: &Parts) -> Result<Allowed, Reason> {
@@ -149,6 +214,9 @@ impl Api {
             .iter()
             .filter(|(name, _)| METHOD_OVERRIDES.contains(&&*headers::canonical(name)))
             .map(|(_, method)| method.to_str().unwrap_or_default());
+        let in_query = parameters(&query).filter(|(name, _)| METHOD_PARAMETERS.contains(&&**name));
+        let in_query = Vec::from_iter(in_query.map(|(_, method)| method.to_uppercase()));
+        let overrides = overrides.chain(in_query.iter().map(String::as_str));
         for method in overrides.chain([head.method.as_str()]) {
             for key in &keys {
                 key.secret.decide(method, &path)?;
@@ -158,13 +226,15 @@ impl Api {
         let mut headers = head.headers.clone();
         headers::clean_request(&mut headers);
         retain(&mut headers, |name| !self.holds_a_key(name));
-        for key in keys {
+        for key in &keys {
             headers.insert(key.header_name.clone(), key.header_value.clone());
         }
         let mark = if query.is_empty() { "" } else { "?" };
         Ok(Allowed {
             target: [path.as_str(), mark, &query].concat(),
             headers,
+            stand_in: keys[0].stand_in.clone(),
+            link: keys[0].secret.link_in_reply(path.as_str()),
         })
     }
 
@@ -193,15 +263,11 @@ impl Api {
             .iter()
             .any(|key| key.header_name == "x-goog-api-key");
         let key_in = |pair: &str| {
-            // Some servers split at `;` too.
-            let mut pairs = pair
-                .split(';')
-                .flat_map(|it| form_urlencoded::parse(it.as_bytes()));
-            let (_, value) = pairs.find(|(name, _)| {
-                let name = &*name.to_lowercase();
+            let (_, value) = parameters(pair).find(|(name, _)| {
+                let name = name.as_str();
                 KEY_PARAMETERS.contains(&name) || is_google && GOOGLE_PARAMETERS.contains(&name)
             })?;
-            Some(value.into_owned())
+            Some(value)
         };
         let kept = query.split('&').filter(|pair| key_in(pair).is_none());
         (
@@ -209,4 +275,12 @@ impl Api {
             query.split('&').filter_map(key_in).collect(),
         )
     }
+}
+
+/// Each name, in lower case, with its value. Some servers split at `;` too.
+fn parameters(query: &str) -> impl Iterator<Item = (String, String)> {
+    let pairs = query
+        .split(';')
+        .flat_map(|it| form_urlencoded::parse(it.as_bytes()));
+    pairs.map(|(name, value)| (name.to_lowercase(), value.into_owned()))
 }

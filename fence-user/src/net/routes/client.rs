@@ -9,7 +9,8 @@ use anyhow::{Result, bail};
 use fence_core::decision::NamedBy;
 use fence_core::policy::{Host, Server};
 use fence_core::receipt::Actor;
-use hyper::body::Incoming;
+use hyper::body::{Body as _, Incoming};
+use hyper::client::conn::TrySendError;
 use hyper::client::conn::http1::SendRequest;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
@@ -22,7 +23,7 @@ use tokio_rustls::rustls::{self, CertificateError, ClientConfig, RootCertStore};
 
 use super::meter::Metered;
 use super::policy::{Link, RoutePolicy};
-use crate::net::http::body::Body;
+use crate::net::http::body::{self, Body};
 use crate::net::http::{self, Failure};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
@@ -30,6 +31,18 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 const IDLE_TIME: Duration = Duration::from_secs(90);
 /// Left to itself, rustls reads 4 KiB at a time.
 const READ_BUFFER: usize = 64 * 1024;
+/// The most that hyper buffers each way on one connection, which also limits a message's head.
+pub const MAX_BUFFER: usize = 128 * 1024;
+/// The most connections that are kept for reuse.
+const MAX_POOLED: usize = 64;
+
+/// One of the job's connections to a route.
+#[derive(Clone)]
+pub struct Caller {
+    pub actor: Arc<Actor>,
+    /// No other connection of the run has it.
+    pub number: u64,
+}
 
 pub struct Client {
     policy: Rc<dyn RoutePolicy>,
@@ -43,6 +56,8 @@ struct Connection {
     sender: SendRequest<Body>,
     link: Rc<dyn Link>,
     used: Instant,
+    /// The number of the job's connection that used it last.
+    used_for: Option<u64>,
 }
 
 /// Which root certificates to load. Loading them is slow, and plain HTTP needs none.
@@ -86,40 +101,59 @@ impl Client {
         }
     }
 
+    /// A server may close an idle connection just as a request arrives. So one that cannot be sent twice
+    /// goes on no connection but the caller's own, where it would have met that risk without a route too.
     pub async fn send(
         &self,
-        caller: &Arc<Actor>,
+        caller: &Caller,
         server: &Server,
         named_by: NamedBy,
         mut request: Request<Body>,
     ) -> Result<Response<Incoming>, Failure> {
-        loop {
-            let (mut connection, is_reused) = match self.take_idle(server) {
-                Some(connection) => (connection, true),
-                None => (self.connect(caller, server, named_by).await?, false),
-            };
-            connection.link.used_by(caller);
-            let mut error = match connection.sender.try_send_request(request).await {
-                Ok(response) => {
-                    connection.used = Instant::now();
-                    self.pool.borrow_mut().push(connection);
-                    return Ok(response);
-                }
+        let spare = copy_if_repeatable(&request);
+        let may_use = |it: &Connection| {
+            it.server == *server && (spare.is_some() || it.used_for == Some(caller.number))
+        };
+        if let Some(connection) = self.take_idle(may_use) {
+            let mut error = match self.send_on(connection, caller, request).await {
+                Ok(response) => return Ok(response),
                 Err(error) => error,
             };
-            // The request comes back if the server had closed the connection before it was sent.
-            request = error.take_message().filter(|_| is_reused).ok_or_else(|| {
-                Failure::Unreachable(format!("{server} did not answer: {}", error.error()))
-            })?;
+            // The request comes back if none of it was sent.
+            request = error.take_message().or(spare).ok_or(Failure::Closed)?;
         }
+        let connection = self.connect(&caller.actor, server, named_by).await?;
+        let sent = self.send_on(connection, caller, request).await;
+        sent.map_err(|error| {
+            Failure::Unreachable(format!("{server} did not answer: {}", error.error()))
+        })
     }
 
-    fn take_idle(&self, server: &Server) -> Option<Connection> {
+    async fn send_on(
+        &self,
+        mut connection: Connection,
+        caller: &Caller,
+        request: Request<Body>,
+    ) -> Result<Response<Incoming>, TrySendError<Request<Body>>> {
+        if connection.used_for.replace(caller.number) != Some(caller.number) {
+            connection.link.used_by(&caller.actor);
+        }
+        let response = connection.sender.try_send_request(request).await?;
+        connection.used = Instant::now();
+        let mut pool = self.pool.borrow_mut();
+        if pool.len() == MAX_POOLED {
+            pool.remove(0);
+        }
+        pool.push(connection);
+        Ok(response)
+    }
+
+    fn take_idle(&self, may_use: impl Fn(&Connection) -> bool) -> Option<Connection> {
         let mut pool = self.pool.borrow_mut();
         pool.retain(|it| !it.sender.is_closed() && it.used.elapsed() < IDLE_TIME);
         let index = pool
             .iter()
-            .rposition(|it| it.server == *server && it.sender.is_ready())?;
+            .rposition(|it| may_use(it) && it.sender.is_ready())?;
         Some(pool.remove(index))
     }
 
@@ -145,6 +179,7 @@ impl Client {
             sender,
             link,
             used: Instant::now(),
+            used_for: None,
         })
     }
 
@@ -175,10 +210,25 @@ impl Client {
     }
 }
 
+/// A second request like `request`, if that has no body and does no harm when it arrives twice.
+fn copy_if_repeatable(request: &Request<Body>) -> Option<Request<Body>> {
+    if !request.method().is_safe() || !request.body().is_end_stream() {
+        return None;
+    }
+    let mut copy = Request::new(body::full(""));
+    copy.method_mut().clone_from(request.method());
+    copy.uri_mut().clone_from(request.uri());
+    copy.headers_mut().clone_from(request.headers());
+    Some(copy)
+}
+
 async fn speak_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> std::io::Result<SendRequest<Body>> {
-    let handshake = http::client_settings().handshake(TokioIo::new(stream));
+    let mut settings = http::client_settings();
+    let handshake = settings
+        .max_buf_size(MAX_BUFFER)
+        .handshake(TokioIo::new(stream));
     let (sender, connection) = handshake.await.map_err(std::io::Error::other)?;
     spawn_local(connection.with_upgrades());
     Ok(sender)

@@ -1,26 +1,28 @@
 //! One request of the job, sent on to a server, and the reply made safe to return.
 
 use std::rc::Rc;
-use std::sync::Arc;
 
 use fence_core::credentials::Redactions;
 use fence_core::decision::NamedBy;
 use fence_core::policy::{RequestPath, Server};
 use fence_core::reason::Reason;
-use fence_core::receipt::Actor;
 use hyper::body::Body as _;
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 
-use super::client::Client;
+use super::client::{Caller, Client};
 use super::headers;
-use super::policy::RoutePolicy;
+use super::memory::Memory;
+use super::pending::UnderWay;
+use super::policy::{Refused, RoutePolicy};
 use super::redact::Redactor;
 use crate::net::http::Failure;
 use crate::net::http::body::{self, Body};
 use crate::net::http::headers::{lower_case_value, retain};
+
+const MAX_REDIRECTS: usize = 3;
 
 pub type Reply = Response<Body>;
 
@@ -29,9 +31,11 @@ pub type Reply = Response<Body>;
 pub struct JobConnection {
     pub policy: Rc<dyn RoutePolicy>,
     pub client: Rc<Client>,
-    pub caller: Arc<Actor>,
-    /// The route's port.
-    pub port: u16,
+    pub memory: Memory,
+    pub under_way: Rc<UnderWay>,
+    pub caller: Caller,
+    /// The route's port. `None` for gh's socket, where each request has its server's own name.
+    pub port: Option<u16>,
 }
 
 /// A request that has been checked.
@@ -51,10 +55,23 @@ pub fn local_url(port: u16) -> String {
 }
 
 impl JobConnection {
+    /// The start of the URLs that bring the job's requests for `server` here.
+    pub fn own_url(&self, server: &Server) -> String {
+        self.port.map_or_else(|| server.to_string(), local_url)
+    }
+
+    /// Records a denial.
+    pub fn refuse(&self, server: &Server, refused: Refused) {
+        self.policy.refused(&self.caller.actor, server, refused);
+    }
+
     /// The request's path, if the request is addressed to this route and to nowhere else.
     pub fn path_of<'a>(&self, head: &'a Parts) -> Result<RequestPath<'a>, Reason> {
         let is_own = |authority: &[u8]| {
-            let own = ["127.0.0.1", "localhost", "[::1]"].map(|it| format!("{it}:{}", self.port));
+            let Some(port) = self.port else {
+                return true;
+            };
+            let own = ["127.0.0.1", "localhost", "[::1]"].map(|it| format!("{it}:{port}"));
             own.iter().any(|own| own.as_bytes() == authority)
         };
         let hosts = head.headers.get_all(header::HOST).into_iter();
@@ -156,6 +173,32 @@ impl JobConnection {
         }
     }
 
+    /// Follows the redirects of a download from `forge` to its storage, which the job cannot reach. No token
+    /// goes along.
+    pub async fn follow_to_storage(
+        &self,
+        mut reply: Reply,
+        forge: &Server,
+        range: Option<HeaderValue>,
+        redactions: &Rc<Redactions>,
+    ) -> Result<Reply, Failure> {
+        for _ in 0..MAX_REDIRECTS {
+            let Some((server, target)) = location(&reply) else {
+                break;
+            };
+            let outgoing = Outgoing {
+                named_by: named_by(&server, forge),
+                server: &server,
+                method: Method::GET,
+                target,
+                headers: range.iter().map(|it| (header::RANGE, it.clone())).collect(),
+                body: body::full(""),
+            };
+            reply = self.send(outgoing, redactions).await?;
+        }
+        Ok(reply)
+    }
+
     /// Makes a redirect to `server` lead back to this route, where its request is checked like any
     /// other. Returns the path and query that it leads to there.
     pub fn keep_redirect_on_route(&self, reply: &mut Reply, server: &Server) -> Option<String> {
@@ -165,7 +208,7 @@ impl JobConnection {
             return Some(text.into());
         }
         let (_, target) = Server::split(text).filter(|(found, _)| found == server)?;
-        *location = format!("{}{target}", local_url(self.port)).parse().ok()?;
+        *location = format!("{}{target}", self.own_url(server)).parse().ok()?;
         Some(target)
     }
 
@@ -189,4 +232,18 @@ pub fn reply(status: StatusCode, kind: &'static str, body: impl Into<bytes::Byte
         .headers_mut()
         .insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
     reply
+}
+
+pub fn named_by(server: &Server, forge: &Server) -> NamedBy {
+    if server == forge {
+        NamedBy::Policy
+    } else {
+        NamedBy::Forge
+    }
+}
+
+/// Where a redirect leads, if that is an `https://` URL.
+fn location(reply: &Reply) -> Option<(Server, String)> {
+    let location = reply.headers().get(header::LOCATION)?.to_str().ok()?;
+    Server::split(location).filter(|(server, _)| server.is_tls && reply.status().is_redirection())
 }

@@ -8,9 +8,13 @@ mod api;
 mod client;
 mod credential;
 mod exchange;
+mod forge_api;
 mod git;
 mod headers;
+mod json;
+mod memory;
 mod meter;
+mod pending;
 mod policy;
 mod redact;
 mod server;
@@ -18,8 +22,8 @@ mod setup;
 mod websocket;
 
 pub(super) use client::{Roots, tls_config};
-pub use policy::{Connected, Link, LocalFuture, Refused, RoutePolicy};
+pub use policy::{Connected, ForgeNews, Link, LocalFuture, Refused, RoutePolicy};
 pub use server::RouteServer;
 pub use setup::Setup;
 #[cfg(feature = "fuzzing")]
-pub use {git::fuzz_push, websocket::fuzz_frames};
+pub use {forge_api::fuzz_graphql, git::fuzz_push, websocket::fuzz_frames};

@@ -15,7 +15,9 @@ use super::api::{Api, Key};
 use super::client::{Roots, tls_config};
 use super::credential::{Credential, stand_in};
 use super::exchange::local_url;
+use super::forge_api;
 use super::git::{Forge, GitConfig, Helpers};
+use crate::git::routes::{GitRoutes, PARAMETERS};
 
 type Variables = Vec<(OsString, OsString)>;
 
@@ -57,7 +59,8 @@ impl Setup {
         let mut services = Vec::new();
         let mut warnings = Vec::new();
         let mut redactions = Redactions::default();
-        for url in routes.apis() {
+        let is_in_use = |url: &&RouteUrl| routes.secrets_in_use().any(|it| it.url == **url);
+        for url in routes.apis().into_iter().filter(is_in_use) {
             let (api, own) = api(url, routes, context, &mut warnings)?;
             services.push(Service::Api(api));
             redactions.extend(&own);
@@ -95,6 +98,13 @@ impl Setup {
         self.services.len()
     }
 
+    pub(super) fn forges(&self) -> impl Iterator<Item = &Rc<Forge>> {
+        self.services.iter().filter_map(|service| match &**service {
+            Service::Forge(forge) => Some(forge),
+            Service::Api(_) => None,
+        })
+    }
+
     /// `text` with a stand-in or a mask in place of each credential.
     pub fn redact(&self, text: &OsStr) -> OsString {
         OsString::from_vec(self.redactions.apply(text.as_bytes()))
@@ -103,7 +113,7 @@ impl Setup {
     /// Turns fence's environment into the job's. The routes' ports start at `first_port`.
     pub fn adapt_environment(&self, variables: &mut Variables, first_port: u16, loaded: &Loaded) {
         variables.retain(|(name, _)| !self.tokens.iter().any(|token| name == token.as_str()));
-        let mut settings = Vec::new();
+        let mut forges = Vec::new();
         for (service, port) in self.services.iter().zip(first_port..) {
             match &**service {
                 Service::Api(api) => {
@@ -117,30 +127,27 @@ impl Setup {
                             set(variables, name.as_str(), &url);
                         }
                         for (name, value) in secret.defaults() {
-                            if !variables.iter().any(|(known, _)| known == name) {
-                                set(variables, name, value);
-                            }
+                            set_default(variables, name, value);
                         }
                     }
                 }
-                Service::Forge(forge) => {
-                    settings.extend(self.git.settings(
-                        &forge.server,
-                        &local_url(port),
-                        &loaded.policy,
-                    ));
-                }
+                Service::Forge(forge) => forges.push((&forge.server, local_url(port))),
+            }
+        }
+        if !forges.is_empty() {
+            // cargo's own git library reads no settings from the environment.
+            set_default(variables, "CARGO_NET_GIT_FETCH_WITH_CLI", "true");
+            let routes = self.git.routes(&forges, &loaded.policy);
+            let own = variables.iter().find(|(name, _)| name == PARAMETERS);
+            let parameters = routes.added_to(own.map(|(_, value)| &**value));
+            set(variables, PARAMETERS, parameters);
+            set(variables, GitRoutes::VARIABLE, routes.to_json());
+            for (name, value) in forge_api::variables(&forges, &loaded.policy) {
+                set(variables, name, value);
             }
         }
         for (_, value) in &mut *variables {
             *value = self.redact(value);
-        }
-        if !settings.is_empty() {
-            let own = variables
-                .iter()
-                .find(|(name, _)| name == GitConfig::VARIABLE);
-            let value = GitConfig::variable(own.map(|(_, value)| &**value), &settings);
-            set(variables, GitConfig::VARIABLE, self.redact(&value));
         }
     }
 }
@@ -153,7 +160,7 @@ fn api(
 ) -> Result<(Api, Redactions)> {
     let mut keys = Vec::new();
     let mut redactions = Redactions::default();
-    for secret in routes.secrets.iter().filter(|secret| secret.url == *url) {
+    for secret in routes.secrets_in_use().filter(|secret| secret.url == *url) {
         let value = Credential::from_variable(&secret.env, &format!("key for {url}"), context)?;
         let stand_in = stand_in()?;
         if !redactions.add(value.expose(), &stand_in) {
@@ -166,6 +173,12 @@ fn api(
         keys.push(Key::new(secret, &value, stand_in)?);
     }
     Ok((Api::new(url.clone(), keys, redactions.clone()), redactions))
+}
+
+fn set_default(variables: &mut Variables, name: &str, value: &str) {
+    if !variables.iter().any(|(known, _)| known == name) {
+        set(variables, name, value);
+    }
 }
 
 fn set(variables: &mut Variables, name: &str, value: impl Into<OsString>) {

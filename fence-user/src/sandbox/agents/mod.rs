@@ -4,7 +4,7 @@
 //! The planner reads the tables in [`spec`]. The supervisor makes the first copies before the job
 //! starts, and from then on the keeper passes on changes. All run as the job's user.
 
-mod json;
+pub mod json;
 mod location;
 pub(super) mod sessions;
 pub(super) mod sign_in;

@@ -50,6 +50,9 @@ pub struct Spec {
     /// Files that the job sees where the user has none, with their text.
     #[serde(default)]
     pub adds: BTreeMap<String, String>,
+    /// For a JSON file and a route's variable, a key that is set to true in the job's copy.
+    #[serde(default)]
+    pub with_route: BTreeMap<String, BTreeMap<String, String>>,
     /// A variable that is set to this directory for the job.
     export: Option<String>,
     /// Variables for the job, unless the user has set them.

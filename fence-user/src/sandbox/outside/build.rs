@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow};
@@ -38,6 +39,7 @@ pub struct ReadyJail {
     pub copies: Vec<(PathBuf, File)>,
     /// Where the job's notifications for its service manager arrive.
     pub notify: Option<OwnedFd>,
+    pub gh_socket: Option<UnixListener>,
 }
 
 /// Asks init to give commands a seccomp listener. No command can start until this is dropped.
@@ -55,6 +57,7 @@ pub fn mount_setup(
         directory: directory.into(),
         socket_slots: u16::try_from(layout.sockets.len()).context("too many sockets are listed")?,
         notify: service::takes_notifications(),
+        gh_socket: layout.has_gh_socket,
         job_mounts: mounting.is_possible(),
         terminal: pty.and_then(Pty::alias),
     })
@@ -107,6 +110,7 @@ impl PendingJail {
             events: built.events.0.into(),
             copies: self.originals.into_iter().zip(copies).collect(),
             notify: built.notify.map(|Fd(socket)| socket),
+            gh_socket: built.gh_socket.map(|Fd(socket)| socket.into()),
         };
         Ok((jail, self.listen_requests))
     }

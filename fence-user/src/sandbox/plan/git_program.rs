@@ -13,21 +13,37 @@ use super::watch::FileWatch;
 use crate::git;
 use crate::os::executable::is_executable;
 
-pub fn add_check(
+/// Gives the check its rules, if it has anything to refuse. Returns whether it has.
+pub fn provide_rules(
     requests: &mut MountRequests,
     watch: &FileWatch,
     project: &Path,
     repositories: Repositories,
-) -> Result<()> {
+) -> Result<bool> {
     let is_needed = !watch.found.git_dirs.is_empty()
         || !repositories.trees.is_empty()
         || requests
             .restrictions()
             .iter()
             .any(|(path, _)| path.starts_with(project) && git::tree_of(path).is_some());
+    if !is_needed {
+        return Ok(false);
+    }
+    let guarded = repositories.guarded.into_iter();
+    let guarded = guarded.filter(|it| git::is_relocated(&it.git_dir.join("config")));
+    let rules = Rules {
+        hidden: repositories.hidden,
+        guarded: guarded.map(|it| it.git_dir.into()).collect(),
+        unseen: unseen(requests, watch.planned),
+    };
+    requests.provide(Rules::FILE, Action::Text(serde_json::to_string(&rules)?));
+    Ok(true)
+}
+
+pub fn mount_check(requests: &mut MountRequests) -> Result<()> {
     let fence = std::env::current_exe()?;
     // Under `--user`, fence may be a file that only root can execute.
-    if !is_needed || !is_executable(&fence) {
+    if !is_executable(&fence) {
         return Ok(());
     }
     let bind = |source: &Path| Action::Bind {
@@ -42,14 +58,6 @@ pub fn add_check(
             requests.provide(real_program(program), bind(program));
         }
     }
-    let guarded = repositories.guarded.into_iter();
-    let guarded = guarded.filter(|it| git::is_relocated(&it.git_dir.join("config")));
-    let rules = Rules {
-        hidden: repositories.hidden,
-        guarded: guarded.map(|it| it.git_dir.into()).collect(),
-        unseen: unseen(requests, watch.planned),
-    };
-    requests.provide(Rules::FILE, Action::Text(serde_json::to_string(&rules)?));
     Ok(())
 }
 

@@ -17,7 +17,7 @@ use super::file_plan::FilePlan;
 use super::lookup_files::LookupFiles;
 use super::requests::MountRequests;
 use super::watch::FileWatch;
-use super::{aliases, credentials, git_program, holdings, repositories, steps};
+use super::{aliases, credentials, gh, git_program, holdings, repositories, steps};
 
 /// The job's view of the files, ready to be mounted.
 pub struct Layout {
@@ -34,6 +34,7 @@ pub struct Layout {
     /// The well-known credentials that were found.
     pub credentials: Credentials,
     pub wraps_codex: bool,
+    pub has_gh_socket: bool,
     /// What the file rules do not cover.
     pub limits: Vec<Limit>,
     /// Printed to standard error at the start.
@@ -64,15 +65,20 @@ pub fn complete(plan: FilePlan, made: Made) -> Result<(Layout, FileWatch)> {
     let context = inputs.context;
 
     repositories::scrub_configs(&mut requests, &credentials);
+    let policy = &inputs.loaded.policy;
+    let mut needs_git_check = !policy.routes().repos.is_empty();
     match &plan.copy {
         Some(copy) => copy.temporary.request(&mut requests),
-        None => git_program::add_check(
-            &mut requests,
-            &watch,
-            &inputs.loaded.project,
-            plan.repositories,
-        )?,
+        None => {
+            let project = &inputs.loaded.project;
+            needs_git_check |=
+                git_program::provide_rules(&mut requests, &watch, project, plan.repositories)?;
+        }
     }
+    if needs_git_check {
+        git_program::mount_check(&mut requests)?;
+    }
+    let has_gh_socket = gh::provide_settings(&mut requests, policy);
     let lookup_files = LookupFiles::guard(&mut requests, &inputs.project_and_home());
     // After the others, so that it repeats every restriction.
     aliases::cover_second_mounts(&mut requests)?;
@@ -101,6 +107,7 @@ pub fn complete(plan: FilePlan, made: Made) -> Result<(Layout, FileWatch)> {
         variables: credentials.variables,
         credentials: credentials.names,
         wraps_codex: plan.wraps_codex,
+        has_gh_socket,
         limits,
         warnings: plan.warnings,
         lookup_files: lookup_files.into(),

@@ -20,6 +20,7 @@ mod extent;
 mod file_plan;
 mod file_rules;
 pub(super) mod followed;
+mod gh;
 mod git_program;
 pub(super) mod holdings;
 mod inputs;

@@ -1,5 +1,6 @@
 //! The job's proxy and its routes, which are the only traffic that passes through the supervisor.
 
+use std::os::unix::net::UnixListener;
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -79,12 +80,22 @@ impl Relays {
     }
 
     /// Accepts the job's connections, on tasks of the current runtime.
-    pub fn serve(&self, live: &Live, stub: &mut Stub) -> Result<Serving> {
+    pub fn serve(
+        &self,
+        live: &Live,
+        stub: &mut Stub,
+        gh_socket: Option<UnixListener>,
+    ) -> Result<Serving> {
         let dialer = || Dialer::new(&live.lookups, &live.policy, self.proxy.upstreams.clone());
         let mut route_server = None;
         if let Some(routes) = &self.routes {
             let listeners = std::mem::take(&mut stub.routes);
-            route_server = Some(RouteServer::serve(routes, listeners, Rc::new(dialer()))?);
+            route_server = Some(RouteServer::serve(
+                routes,
+                listeners,
+                gh_socket,
+                Rc::new(dialer()),
+            )?);
         }
         // An unused proxy's port stays bound, so that nothing else can take it.
         let listeners = if self.proxy.is_served() {

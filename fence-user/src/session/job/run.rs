@@ -127,7 +127,10 @@ impl PreparedJob {
             trace.follow(&live.fence)?;
         }
         let notifications = Notifications::relay(self.jail.notify, self.manager)?;
-        let relays = self.rewriter.relays.serve(live, &mut running.stub)?;
+        let relays = self
+            .rewriter
+            .relays
+            .serve(live, &mut running.stub, self.jail.gh_socket)?;
 
         let ending = match self.workload {
             CapturedWorkload::Command {

@@ -5,7 +5,7 @@ use super::destination::Destination;
 use super::ports::Access;
 use super::ruleset::Ruleset;
 use crate::net::{DNS_PORT, Protocol};
-use crate::policy::{HostName, Ports};
+use crate::policy::{HostName, Ports, Server};
 use crate::reason::{Reason, Refusal};
 
 /// The part of fence that makes a connection.
@@ -61,11 +61,20 @@ impl Ruleset {
     ) -> Result<Access, Refusal> {
         let mut matches = self.matches(server);
         matches.by_address.reserved = Ports::default();
+        // Under a lock, the user's own route reaches no more than the lock's rules do. Its server was
+        // found among those when the policy was loaded.
+        let is_confined = self.policy().locked() && !self.is_route_of_lock(named_by, server, port);
+        if is_confined && named_by == NamedBy::Forge {
+            return self.decide_matches(matches).on(Protocol::Tcp, port);
+        }
         let own = Ports::one(Protocol::Tcp, port);
         let name = matches.by_name.get_or_insert_default();
         name.allowed.add(&own);
         if named_by == NamedBy::Policy {
-            name.private.add(&own);
+            match server.host().filter(|_| is_confined) {
+                Some(host) => name.private.add(&self.policy().listed_private_ports(host)),
+                None => name.private.add(&own),
+            }
             if server.host().is_none_or(HostName::is_localhost) {
                 let is_denied =
                     matches.by_address.local && self.policy().localhost().denied.overlaps(&own);
@@ -73,5 +82,14 @@ impl Ruleset {
             }
         }
         self.decide_matches(matches).on(Protocol::Tcp, port)
+    }
+
+    fn is_route_of_lock(&self, named_by: NamedBy, server: &Destination, port: u16) -> bool {
+        let routes = self.policy().self_opening_routes();
+        let is_server = |it: &Server| it.port == port && it.host.name() == server.host();
+        match named_by {
+            NamedBy::Policy => routes.servers().iter().any(is_server),
+            NamedBy::Forge => !routes.repos.is_empty(),
+        }
     }
 }

@@ -17,6 +17,8 @@ pub struct Context {
     pub env: BTreeMap<OsString, OsString>,
     pub uid: u32,
     pub files: &'static (dyn FileSystem + Sync),
+    /// Where git fetches from, for the remote with this name of the repository around a directory.
+    pub remote_url: fn(&Self, &Path, &str) -> Option<String>,
 }
 
 impl Context {
@@ -29,6 +31,7 @@ impl Context {
             env,
             uid: 0,
             files: &Empty,
+            remote_url: |_, _, _| None,
         }
     }
 

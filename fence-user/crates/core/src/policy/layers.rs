@@ -15,7 +15,7 @@ use super::parse::{read_file, read_flags};
 use super::project::{PROJECT_FILE, Project};
 use super::reader::Parsed;
 use super::request::Request;
-use super::routes::Routes;
+use super::routes::{Routes, Variable};
 use super::source::PolicyText;
 use super::statement::{Layer, Origin, Statement, Term};
 use super::summary::{PolicySource, PolicySummary, RouteSummary};
@@ -58,15 +58,7 @@ impl Loaded {
     /// The routes that are only proposed, or that a lock sets aside. Whoever wrote them meant their
     /// credentials to stay outside the job, so those stay hidden.
     pub fn withheld_routes(&self) -> Routes {
-        let mut routes = Routes::default();
-        for statement in &self.withheld {
-            match &statement.term {
-                Term::Secret(secret) => routes.secrets.push(secret.clone()),
-                Term::Repo(repo) => routes.add_repo(repo),
-                _ => {}
-            }
-        }
-        routes
+        Routes::among(&self.withheld)
     }
 
     /// What the receipt records of it.
@@ -182,6 +174,25 @@ fn is_blank(file: &PolicyText) -> bool {
     decode(&file.bytes).is_ok_and(|text| text.lines().map(str::trim).all(is_filler))
 }
 
+/// The variables of the secrets to skip. A team's file may list keys that not everyone has, whereas a
+/// flag for an unset key is a mistake.
+fn unset_secrets(statements: &[Statement], context: &Context) -> Vec<Variable> {
+    let secrets = statements
+        .iter()
+        .filter_map(|statement| match &statement.term {
+            Term::Secret(secret) => Some((&secret.env, statement.origin.position.is_some())),
+            _ => None,
+        });
+    let (of_files, of_flags): (Vec<_>, Vec<_>) = secrets.partition(|(_, is_in_file)| *is_in_file);
+    let is_unset = |name: &&Variable| {
+        let value = context.variable(name.as_str());
+        value.is_none_or(|it| it.as_encoded_bytes().trim_ascii().is_empty())
+            && of_flags.iter().all(|(other, _)| other != name)
+    };
+    let names = of_files.into_iter().map(|(name, _)| name);
+    names.filter(is_unset).cloned().collect()
+}
+
 /// Whether an administrator installed `file`, as opposed to it coming from a checkout. When root
 /// runs fence, as in a CI container, root owns the checkouts too, so then only `/etc` counts.
 fn is_installed_by_root(file: &PolicyText, context: &Context) -> bool {
@@ -274,7 +285,7 @@ impl Stack<'_> {
                 .canonicalize(&file.path)
                 .unwrap_or(file.path);
             let is_project_file = has_project_name && !is_installed_by_root(&file, self.context);
-            if is_project_file && self.lock.is_none() && !self.is_trusted(&file) {
+            if is_project_file && self.lock.is_none() && !self.is_trusted(&file, &parsed) {
                 self.loaded.warnings.push(format!(
                     "{} is not trusted, but --policy puts all of it in force; review it with `fence trust`, and drop the flag",
                     shown(&file.path)
@@ -310,7 +321,7 @@ impl Stack<'_> {
                     .iter()
                     .any(|other| same_kind(other) && other.origin.layer == Layer::CommandLine)
         };
-        if is_own && self.is_trusted(file) {
+        if is_own && self.is_trusted(file, &parsed) {
             parsed.statements.retain(|parsed| {
                 !(caller_chose(&parsed.term) && policy.is_widened_by(&parsed.term))
             });
@@ -336,6 +347,9 @@ impl Stack<'_> {
         }
         let state = match Record::of(file, self.context) {
             Ok(None) => "is not trusted".into(),
+            Ok(Some(record)) if record.covers(file, &[]) => {
+                "names a remote whose URL has changed since it was trusted".into()
+            }
             Ok(Some(_)) => "has changed since it was trusted".into(),
             Err(error) => format!("is not trusted ({error:#})"),
         };
@@ -356,9 +370,11 @@ impl Stack<'_> {
     /// Adds a source's statements to the policy, except those that would widen a locked policy.
     fn accept(&mut self, mut parsed: Parsed) -> anyhow::Result<()> {
         if let Some(lock) = &self.lock {
-            let Narrowed { kept, withheld } =
+            let Narrowed { kept, mut withheld } =
                 keep_narrowing(parsed.statements, &lock.policy, |_| false);
             parsed.statements = kept;
+            let routes = withheld.extract_if(.., |it| lock.policy.already_opens_route(&it.term));
+            parsed.statements.extend(routes);
             self.reject_widening(withheld)?;
         }
         self.loaded.warnings.extend(parsed.warnings);
@@ -432,9 +448,9 @@ impl Stack<'_> {
         }
     }
 
-    fn is_trusted(&self, file: &PolicyText) -> bool {
-        Record::of(file, self.context)
-            .is_ok_and(|record| record.is_some_and(|record| record.covers(file)))
+    fn is_trusted(&self, file: &PolicyText, parsed: &Parsed) -> bool {
+        let record = Record::of(file, self.context).ok().flatten();
+        record.is_some_and(|record| record.covers(file, &parsed.statements))
     }
 
     fn finish(mut self) -> anyhow::Result<Loaded> {
@@ -442,9 +458,11 @@ impl Stack<'_> {
         let routes = loaded.policy.routes().clone();
         routes.check(loaded.policy.statements())?;
         if !routes.is_empty() {
-            self.accepted
-                .retain(|statement| !routes.replaces(statement));
+            let unset = unset_secrets(&self.accepted, self.context);
+            let own = loaded.policy.self_opening_routes();
+            self.accepted.retain(|statement| !own.replaces(statement));
             loaded.policy = self.accepted.into_iter().collect();
+            loaded.policy.skip_secrets(unset);
             if let Some(warning) = overruled_by_routes(&loaded.policy) {
                 loaded.warnings.push(warning);
             }

@@ -15,7 +15,7 @@ use super::index::{MatchedPorts, NameAccess, NameIndex};
 use super::name::HostName;
 use super::ports::Ports;
 use super::reserved::Reserved;
-use super::routes::Routes;
+use super::routes::{Routes, Variable};
 use super::rule::Rule;
 use super::statement::{ProxyUrl, Statement, Term};
 use super::target::Target;
@@ -166,9 +166,18 @@ impl Policy {
         &self.routes
     }
 
+    pub(super) fn skip_secrets(&mut self, unset: Vec<Variable>) {
+        self.routes.unset = unset;
+    }
+
     /// The ports of the routes' servers, which no rule opens.
     pub fn reserved(&self) -> &Reserved {
         &self.reserved
+    }
+
+    /// Those of [`Self::listed_ports`] on which `name` may have a private address.
+    pub fn listed_private_ports(&self, name: &HostName) -> Ports {
+        self.names.name(name).private
     }
 
     /// The ports that the rules would open on `host` if no route led there.

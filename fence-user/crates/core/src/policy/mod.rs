@@ -76,7 +76,7 @@ pub use routes::{RefUpdate, Repo, RequestPath, RouteUrl, Routes, Secret, Server,
 pub use rule::Rule;
 pub use source::PolicyText;
 pub use statement::{Layer, Statement, Term};
-pub use summary::{PolicySummary, RouteSummary};
+pub use summary::{ADD_PULL_REQUESTS, FORGE_URL, PolicySummary, RouteSummary};
 pub use target::Target;
 pub use text::decode;
 pub use warnings::{is_container_engine, overruled_by_route, overruled_by_routes, warning};

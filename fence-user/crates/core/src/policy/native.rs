@@ -171,8 +171,13 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
         reader.add(line, Term::Secret(secret.map_err(|error| error.at(line))?));
     }
     for At { line, value } in file.repos.unwrap_or_default() {
-        let repo = value.into_repo().map_err(|error| error.at(line))?;
-        reader.add(line, Term::Repo(repo));
+        // One file serves many checkouts, and not each has the remote.
+        if let Some(fault) = value.fault_of_remote(base, reader.context) {
+            reader.warn(line, &format!("this entry of `repos` is skipped: {fault}"));
+            continue;
+        }
+        let repo = value.into_repo(base, reader.context);
+        reader.add(line, Term::Repo(repo.map_err(|error| error.at(line))?));
     }
     if let Some(At { line, value }) = file.upstream_proxy {
         let url = ProxyUrl::parse(value).map_err(|error| error.at(line))?;

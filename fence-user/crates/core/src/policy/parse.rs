@@ -113,7 +113,8 @@ pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result
         reader.add(NO_LINE, Term::Secret(secret.context("--secret")?));
     }
     for text in &request.repos {
-        let repo = native::parse_entry(text, RepoEntry::Url).and_then(RepoEntry::into_repo);
+        let repo = native::parse_entry(text, RepoEntry::Url);
+        let repo = repo.and_then(|entry| entry.into_repo(&context.cwd, context));
         reader.add(NO_LINE, Term::Repo(repo.context("--repo")?));
     }
     if let Some(mode) = request.file_mode {

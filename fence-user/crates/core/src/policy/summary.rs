@@ -31,6 +31,11 @@ pub struct PolicySummary {
     pub locked: bool,
 }
 
+/// The variable in which the job gets the URL of the route to a forge with `pull_requests`.
+pub const FORGE_URL: &str = "FENCE_FORGE_URL";
+pub const ADD_PULL_REQUESTS: &str =
+    "add `pull_requests: true` to the repository's entry in `repos` or --repo";
+
 /// Where rules came from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PolicySource {
@@ -44,33 +49,68 @@ pub struct RouteSummary {
     pub host: String,
     /// For a secret, the variable in which the job got the route's URL. Null for a repository.
     pub url_env: Option<String>,
+    /// For a secret that was skipped, its variable.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unset: Option<String>,
+    /// For a repository, where its forge's API is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub api_host: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pull_requests: bool,
     /// The entry in words.
     pub text: String,
 }
 
 impl RouteSummary {
-    /// What to do in place of allowing the host, which would undo the route.
-    pub fn advice(&self) -> String {
-        match &self.url_env {
-            Some(name) => format!("have the program use ${name}, which leads there"),
-            None => {
-                "use git, with the URL as --repo has it and no rewriting of your own".to_owned()
-            }
+    /// Why a program went past the route to `host`, and what to do. Allowing the host would undo the route.
+    fn advice(&self, host: &str) -> String {
+        if let Some(name) = &self.unset {
+            return format!("export {name} before the run; it was unset, so its route is closed");
+        }
+        if let Some(name) = &self.url_env {
+            return format!(
+                "have the program use ${name}; this request took its URL from a setting, a reply or the program itself"
+            );
+        }
+        let of_git = "have the program run the system's git, with no URL rewriting of its own";
+        let of_api = if self.pull_requests {
+            format!("use gh, glab or ${FORGE_URL}")
+        } else {
+            ADD_PULL_REQUESTS.into()
+        };
+        if host == self.host {
+            format!("{of_git}; for the forge's API, {of_api}")
+        } else {
+            of_api
         }
     }
 
     pub fn all(routes: &Routes) -> Vec<Self> {
-        let secrets = routes.secrets.iter().map(|secret| Self {
-            host: secret.url.server.host.to_string(),
-            url_env: secret.url_env.first().map(ToString::to_string),
-            text: format!("secret {secret}"),
+        let secrets = routes.secrets.iter().map(|secret| {
+            let unset = routes.is_skipped(secret).then(|| secret.env.to_string());
+            let note = unset.as_ref().map_or("", |_| ", skipped since it is unset");
+            Self {
+                host: secret.url.server.host.to_string(),
+                url_env: secret.url_env.first().map(ToString::to_string),
+                unset,
+                api_host: None,
+                pull_requests: false,
+                text: format!("secret {secret}{note}"),
+            }
         });
         let repos = routes.repos.iter().map(|repo| Self {
             host: repo.url.server.host.to_string(),
             url_env: None,
+            unset: None,
+            api_host: Some(repo.url.server.api().host.to_string()),
+            pull_requests: repo.pull_requests,
             text: format!("repo {repo}"),
         });
         secrets.chain(repos).collect()
+    }
+
+    fn has_api_at(&self, host: &str) -> bool {
+        self.api_host.as_deref() == Some(host)
     }
 }
 
@@ -81,7 +121,22 @@ impl PolicySummary {
             return None;
         }
         let host = target.to_string();
-        self.routes.iter().find(|route| route.host == host)
+        let routes = self.routes.iter();
+        let leading =
+            routes.filter(|it| it.host == host || it.pull_requests && it.has_api_at(&host));
+        // Of several, the one that is open widest says best what went wrong.
+        leading.min_by_key(|it| (it.unset.is_some(), !it.pull_requests))
+    }
+
+    /// What to do in place of allowing `target`, if a route leads there or could.
+    pub fn route_advice(&self, target: &Target) -> Option<String> {
+        let host = target.to_string();
+        let of_api = || {
+            self.routes
+                .iter()
+                .find(|it| it.host != host && it.has_api_at(&host))
+        };
+        Some(self.route_to(target).or_else(of_api)?.advice(&host))
     }
 
     /// The network rules of the run that recorded this.

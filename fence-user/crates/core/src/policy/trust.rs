@@ -1,6 +1,7 @@
 //! The trust store: records which project policies the user has allowed to widen the policy. Each
 //! has one file, named by the hash of its path.
 
+use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -31,16 +32,20 @@ pub struct Record {
     sha256: String,
     /// The file's terms when it was trusted, to show the difference after an edit.
     pub terms: Vec<String>,
+    /// The URL that each remote in `repos` had then.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    remotes: BTreeMap<String, String>,
 }
 
 impl Record {
     /// Trust in these bytes at this path.
-    pub fn new(file: &PolicyText, terms: Vec<String>) -> Self {
+    pub fn new(file: &PolicyText, statements: &[Statement]) -> Self {
         Self {
             version: VERSION,
             path: shown(&file.path),
             sha256: digest(&file.bytes),
-            terms,
+            terms: statements.iter().map(|it| it.term.to_string()).collect(),
+            remotes: remotes(statements).collect(),
         }
     }
 
@@ -63,10 +68,25 @@ impl Record {
         }
     }
 
-    /// Whether the file is byte for byte the one that was trusted.
-    pub fn covers(&self, file: &PolicyText) -> bool {
+    /// Whether the file is byte for byte the one that was trusted, and the remotes among its
+    /// `statements` lead where they did.
+    pub fn covers(&self, file: &PolicyText, statements: &[Statement]) -> bool {
         self.sha256 == digest(&file.bytes)
+            && remotes(statements).all(|(name, url)| self.remotes.get(&name) == Some(&url))
     }
+}
+
+/// The name and the URL of each.
+fn remotes(statements: &[Statement]) -> impl Iterator<Item = (String, String)> {
+    statements
+        .iter()
+        .filter_map(|statement| match &statement.term {
+            Term::Repo(repo) => Some((
+                repo.remote.clone()?,
+                format!("{}{}", repo.url.server, repo.stem()),
+            )),
+            _ => None,
+        })
 }
 
 /// All the statements of a project's file, whether or not it is trusted.

@@ -2,7 +2,7 @@
 
 use super::denial::Denial;
 use crate::net::Protocol;
-use crate::policy::{PolicySummary, Rule, Target};
+use crate::policy::{ADD_PULL_REQUESTS, PolicySummary, Rule, Target};
 use crate::reason::Reason;
 
 /// What would allow a denied attempt.
@@ -18,9 +18,9 @@ impl Denial {
     pub fn explain(&mut self, policy: &PolicySummary) {
         self.why = self.attempt.reason.why();
         if let Some(rule) = self.missing_rule()
-            && let Some(route) = policy.route_to(&rule.target)
+            && let Some(advice) = policy.route_advice(&rule.target)
         {
-            self.fix = Some(route.advice());
+            self.fix = Some(advice);
             return;
         }
         self.fix = fix(self).map(|fix| match fix {
@@ -70,6 +70,8 @@ fn fix(denial: &Denial) -> Option<Fix> {
         Reason::FetchOnly | Reason::BranchNotListed => {
             step("add the branch to the repository's `push`")
         }
+        Reason::PushTooLong => step("push fewer refs at a time"),
+        Reason::PullRequestsOff => step(ADD_PULL_REQUESTS),
         Reason::Inbound => Fix::Flag(format!("--listen {}", denial.attempt.port?)),
         Reason::NotProxied if denial.attempt.protocol == Some(Protocol::Udp) => {
             step("run without --proxy, which carries no UDP")

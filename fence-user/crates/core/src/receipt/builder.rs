@@ -49,6 +49,9 @@ impl ReceiptBuilder {
             denials: Vec::new(),
             allowed: Vec::new(),
             pushes: Vec::new(),
+            pushes_omitted: 0,
+            pull_requests: Vec::new(),
+            unconfirmed: Vec::new(),
             looked_up: Vec::new(),
             lookups_omitted: 0,
             events_lost: 0,
@@ -102,6 +105,9 @@ impl ReceiptBuilder {
             Body::Denial(denial) => self.add_denial(denial),
             Body::Allowed(allowed) => self.add_allowed(allowed),
             Body::Pushed(push) => receipt.pushes.push(push),
+            Body::PullRequest(opened) => receipt.pull_requests.push(opened),
+            Body::Sending(sent) => receipt.unconfirmed.push(sent),
+            Body::Answered { number } => receipt.unconfirmed.retain(|it| it.number != number),
             Body::LookedUp(lookup) => self.add_lookup(lookup),
             Body::Unrecorded(more) => {
                 add(&mut receipt.events_lost, more.events_lost);
@@ -110,6 +116,7 @@ impl ReceiptBuilder {
                 add(&mut receipt.bytes_omitted, more.bytes_omitted);
                 add(&mut receipt.entries_omitted, more.entries_omitted);
                 add(&mut receipt.lookups_omitted, more.lookups_omitted);
+                add(&mut receipt.pushes_omitted, more.pushes_omitted);
                 add(
                     &mut receipt.refused_paths_omitted,
                     more.refused_paths_omitted,

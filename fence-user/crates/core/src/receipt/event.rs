@@ -7,7 +7,9 @@ use super::command::CommandLine;
 use super::denial::Denial;
 use super::held::HeldChange;
 use super::limits::Limit;
-use super::model::{Allowed, Credentials, EndedProcess, Grant, Lookup, Platform, Push};
+use super::model::{
+    Allowed, Credentials, EndedProcess, Grant, Lookup, Platform, PullRequest, Push, Unconfirmed,
+};
 use super::paths::RefusedPath;
 use super::time::Time;
 use super::types::Mode;
@@ -51,6 +53,12 @@ pub enum Body {
     Allowed(Allowed),
     /// A forge accepted a ref.
     Pushed(Push),
+    /// A forge opened a pull request.
+    PullRequest(PullRequest),
+    /// A push or a new pull request is about to be sent to a forge.
+    Sending(Unconfirmed),
+    /// The forge has answered the one with this number, and the events before say what it did.
+    Answered { number: u64 },
     /// A name was looked up for the first time, or one that was `unresolved` turned out to exist.
     LookedUp(Lookup),
     /// What has no row or entry of its own.
@@ -113,5 +121,6 @@ pub struct Unrecorded {
     pub bytes_omitted: u64,
     pub entries_omitted: u64,
     pub lookups_omitted: u64,
+    pub pushes_omitted: u64,
     pub refused_paths_omitted: u64,
 }

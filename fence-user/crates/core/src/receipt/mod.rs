@@ -43,7 +43,8 @@ pub use history::{Comparison, Destination, History, RunCounts, Usage};
 pub use json::{to_json, to_json_line};
 pub use limits::{Limit, LimitId};
 pub use model::{
-    Allowed, Command, Credentials, Grant, GrantedBy, Platform, Push, Receipt, VERSION,
+    Allowed, Command, Credentials, Grant, GrantedBy, Platform, PullRequest, Push, Receipt,
+    Unconfirmed, VERSION,
 };
 pub use origin::Origin;
 pub use paths::{PathKind, RefusedPath, Restriction};

@@ -41,6 +41,15 @@ pub struct Receipt {
     /// Each ref that a forge accepted through `repos`, in order.
     #[serde(default)]
     pub pushes: Vec<Push>,
+    /// Accepted refs that came after that list was full.
+    #[serde(default)]
+    pub pushes_omitted: u64,
+    /// Each pull request that a forge opened for the job.
+    #[serde(default)]
+    pub pull_requests: Vec<PullRequest>,
+    /// The pushes and new pull requests that were sent to a forge, with no answer on record.
+    #[serde(default)]
+    pub unconfirmed: Vec<Unconfirmed>,
     /// The names under a wildcard that went upstream. Under `audit`, the other listed names too.
     #[serde(default)]
     pub looked_up: Vec<Lookup>,
@@ -77,7 +86,7 @@ pub struct Receipt {
     /// What the job changed in its own copy, and the user had yet to apply when the run ended.
     #[serde(default)]
     pub held: Vec<HeldChange>,
-    /// Entries left out of `commands`, `pushes` and the last five lists because they were full.
+    /// Entries left out of `commands`, `pull_requests`, `unconfirmed` and the last five lists because they were full.
     #[serde(default)]
     pub entries_omitted: u64,
     /// What this run left open or unwatched.
@@ -190,6 +199,27 @@ pub struct Push {
     /// All zeros for a new branch.
     pub old: String,
     pub new: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PullRequest {
+    /// Its page, as the forge gave it.
+    pub url: String,
+    /// The branch with the changes.
+    pub head: String,
+    /// The branch that they are meant for.
+    pub base: String,
+}
+
+/// Something that a forge may have done for the job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Unconfirmed {
+    /// Counts from 0 in each run.
+    pub number: u64,
+    /// The repository.
+    pub url: String,
+    /// In words, such as `a push to agent/fix`.
+    pub what: String,
 }
 
 /// A listed name, and the first command that looked it up.

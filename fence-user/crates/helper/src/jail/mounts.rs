@@ -86,6 +86,11 @@ pub fn apply(setup: &Setup, detached: &[Fd]) -> Result<Applied> {
     mounter.perform_all(&plan.provided)?;
     let notify = own_directory::add_sockets(setup.socket_slots, setup.notify)
         .context("cannot set up the sockets in /run/fence")?;
+    let gh_socket = setup
+        .gh_socket
+        .then(own_directory::listen_for_gh)
+        .transpose();
+    let gh_socket = gh_socket.context("cannot make gh's socket in /run/fence")?;
     for cover in &mounter.covers {
         if cover.access == Access::ReadOnly {
             make_read_only(&cover.mount, Extent::OneMount)?;
@@ -103,6 +108,7 @@ pub fn apply(setup: &Setup, detached: &[Fd]) -> Result<Applied> {
         events: Fd(record.into()),
         copies: copies.map(|copy| Fd(copy.into())).collect(),
         notify: notify.map(|socket| Fd(socket.into())),
+        gh_socket: gh_socket.map(|socket| Fd(socket.into())),
     };
     Ok(Applied { built, hidden })
 }

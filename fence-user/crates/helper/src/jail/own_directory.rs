@@ -3,10 +3,10 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::symlink;
-use std::os::unix::net::UnixDatagram;
+use std::os::unix::net::{UnixDatagram, UnixListener};
 use std::path::{Path, PathBuf};
 
-use fence_wire::jail_paths::{NOTIFY_SOCKET, SOCKETS};
+use fence_wire::jail_paths::{GH_SOCKET, NOTIFY_SOCKET, SOCKETS};
 
 /// A mount point reserved for one allowed Unix socket. If its service restarts, the new socket is
 /// mounted here.
@@ -35,4 +35,8 @@ pub(super) fn add_sockets(slots: u16, notify: bool) -> io::Result<Option<UnixDat
         return Ok(None);
     }
     UnixDatagram::bind(NOTIFY_SOCKET).map(Some)
+}
+
+pub(super) fn listen_for_gh() -> io::Result<UnixListener> {
+    UnixListener::bind(GH_SOCKET)
 }

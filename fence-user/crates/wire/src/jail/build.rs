@@ -40,4 +40,6 @@ pub struct Built {
     pub copies: Vec<Fd>,
     /// The socket for notifications to a service manager, if one was asked for.
     pub notify: Option<Fd>,
+    /// The listening socket for gh, likewise.
+    pub gh_socket: Option<Fd>,
 }

@@ -2,21 +2,17 @@
 //! environment, so no file changes.
 
 use std::collections::BTreeSet;
-use std::ffi::{OsStr, OsString};
 
 use fence_core::credentials::without_logins;
 use fence_core::policy::{Context, Loaded, Policy, Server};
 
+use crate::git::routes::GitRoutes;
 use crate::os::tool;
 
 /// The user's and the checkout's settings, as keys and values.
 pub struct GitConfig(Vec<(String, String)>);
 
 impl GitConfig {
-    /// `git -c` sets this. Unlike `GIT_CONFIG_KEY_0`, it survives agents that drop every variable
-    /// with KEY in its name.
-    pub const VARIABLE: &str = "GIT_CONFIG_PARAMETERS";
-
     /// `git config` runs nothing that a configuration names, so the checkout's is safe to read.
     pub fn read(loaded: &Loaded, context: &Context) -> Self {
         let git = tool::command("git", &[], &loaded.project, context);
@@ -35,8 +31,20 @@ impl GitConfig {
         )
     }
 
+    /// `forges` has each with the URL of its route.
+    pub fn routes(&self, forges: &[(&Server, String)], policy: &Policy) -> GitRoutes {
+        let settings = forges
+            .iter()
+            .flat_map(|(forge, local)| self.settings(forge, local, policy));
+        // An empty value turns the proxy off.
+        let without_proxy = forges
+            .iter()
+            .map(|(_, local)| (format!("http.{local}/.proxy"), String::new()));
+        GitRoutes::new(settings, without_proxy)
+    }
+
     /// The keys and values that send `forge`'s URLs to the route at `local`.
-    pub fn settings(&self, forge: &Server, local: &str, policy: &Policy) -> Vec<(String, String)> {
+    fn settings(&self, forge: &Server, local: &str, policy: &Policy) -> Vec<(String, String)> {
         let repos = policy
             .routes()
             .repos
@@ -60,29 +68,13 @@ impl GitConfig {
             };
             rewrites.extend(Vec::from_iter(rewrites.iter().filter_map(shortened)));
         }
-        // An empty value turns off the proxy, and the helpers that might hand the job a token.
-        let off = [
-            format!("http.{local}/.proxy"),
-            format!("credential.{forge}.helper"),
-        ];
-        let mut settings = Vec::from(off.map(|key| (key, String::new())));
+        // An empty value turns off the helpers, which might hand the job a token.
+        let mut settings = vec![(format!("credential.{forge}.helper"), String::new())];
         for (from, to) in rewrites {
             let keys = ["insteadOf", "pushInsteadOf"].map(|name| format!("url.{to}.{name}"));
             settings.extend(keys.map(|key| (key, from.clone())));
         }
         settings
-    }
-
-    /// The value of [`Self::VARIABLE`]: `own`, and then `settings`.
-    pub fn variable(own: Option<&OsStr>, settings: &[(String, String)]) -> OsString {
-        let quoted = |(key, value): &(String, String)| {
-            OsString::from(format!(
-                "'{}'",
-                format!("{key}={value}").replace('\'', r"'\''")
-            ))
-        };
-        let own = own.filter(|own| !own.is_empty()).map(OsString::from);
-        Vec::from_iter(own.into_iter().chain(settings.iter().map(quoted))).join(OsStr::new(" "))
     }
 
     /// The ways in which a URL of `forge` starts, up to the repository's path.

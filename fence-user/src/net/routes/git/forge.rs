@@ -38,7 +38,7 @@ const HEADERS: [&str; 10] = [
 pub struct Forge {
     pub server: Server,
     pub redactions: Rc<Redactions>,
-    remotes: Vec<Rc<Remote>>,
+    pub remotes: Vec<Rc<Remote>>,
     pub(super) transfers: Transfers,
 }
 
@@ -124,6 +124,16 @@ impl Forge {
 }
 
 impl Remote {
+    /// The reason in words, for the job.
+    pub fn why(&self, reason: &Reason) -> String {
+        match reason {
+            Reason::BranchNotListed => {
+                format!("{}; those are {}", reason.why(), self.repo.push.join(", "))
+            }
+            _ => reason.why(),
+        }
+    }
+
     pub fn refused(&self, reason: Reason, what: &str) -> Refused {
         Refused {
             kind: Kind::Git,

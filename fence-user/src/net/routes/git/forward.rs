@@ -6,7 +6,6 @@ use fence_core::decision::NamedBy;
 use fence_core::printable::printable;
 use hyper::StatusCode;
 use hyper::http::request::Parts;
-use tokio::sync::watch;
 
 use super::endpoint::{self, Endpoint};
 use super::forge::{Allowed, Forge};
@@ -16,14 +15,12 @@ use crate::net::http::body::Body;
 use crate::net::routes::exchange::{JobConnection, Outgoing, Reply};
 
 impl Forge {
-    /// `pushing` has a receiver for as long as a push is under way.
     pub async fn forward(
         self: &Rc<Self>,
         job: &JobConnection,
         allowed: Allowed,
         head: Parts,
         body: Body,
-        pushing: &watch::Sender<()>,
     ) -> Result<Reply, Failure> {
         let Allowed {
             remote,
@@ -45,9 +42,10 @@ impl Forge {
             body,
         };
         let mut reply = match endpoint {
-            Endpoint::Push => push::forward(self, job, &remote, outgoing, pushing).await?,
+            Endpoint::Push => push::forward(self, job, &remote, outgoing).await?,
             Endpoint::LfsBatch => lfs::batch(self, job, &remote, outgoing).await?,
             Endpoint::LfsTransfer(number) => lfs::transfer(self, job, number, outgoing).await?,
+            Endpoint::LfsUnlock(_) => lfs::unlock(self, job, &remote, outgoing).await?,
             _ => job.send(outgoing, &self.redactions).await?,
         };
         if reply.status() == StatusCode::UNAUTHORIZED {

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use fence_core::decision::NamedBy;
 use fence_core::policy::Server;
+use fence_core::reason::Reason;
 use hyper::header::{self, HeaderName};
 use hyper::{HeaderMap, Method, StatusCode};
 use serde::{Deserialize, Serialize};
@@ -14,13 +14,12 @@ use super::forge::{Forge, Remote};
 use super::transfers::Transfer;
 use crate::net::http::Failure;
 use crate::net::http::body;
-use crate::net::routes::exchange::{JobConnection, Outgoing, Reply, local_url, reply};
+use crate::net::routes::exchange::{JobConnection, Outgoing, Reply, named_by, reply};
 use crate::net::routes::headers;
 
 const JSON: &str = "application/vnd.git-lfs+json";
 /// A batch has 100 objects by default.
 const MAX_BATCH: usize = 4 << 20;
-const MAX_REDIRECTS: usize = 3;
 
 /// Only these fields are sent on, so the forge cannot read another operation than fence did.
 #[derive(Serialize, Deserialize)]
@@ -51,6 +50,14 @@ struct Reference {
     name: String,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Unlock {
+    #[serde(default)]
+    force: bool,
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    reference: Option<Reference>,
+}
+
 #[derive(Deserialize)]
 struct Action {
     href: String,
@@ -63,26 +70,33 @@ pub async fn batch(
     remote: &Remote,
     mut outgoing: Outgoing<'_>,
 ) -> Result<Reply, Failure> {
-    let malformed = || Failure::Malformed("this is not a Git LFS batch of at most 4 MiB");
-    let text = body::collect(outgoing.body, MAX_BATCH)
-        .await
-        .map_err(|_| malformed())?;
-    let batch: Batch = serde_json::from_slice(&text).map_err(|_| malformed())?;
-    if batch.operation == Operation::Upload
-        && let Err(reason) = remote.repo.decide_push()
-    {
-        let message = json!({ "message": format!("fence: {}", reason.why()) });
-        let refused = remote.refused(reason, "Git LFS upload");
-        job.policy.refused(&job.caller, &forge.server, refused);
-        return Ok(reply(StatusCode::FORBIDDEN, JSON, message.to_string()));
+    let text = job.memory.collect(outgoing.body, MAX_BATCH).await?;
+    let batch = text.and_then(|text| serde_json::from_slice::<Batch>(&text).ok());
+    let batch = batch.ok_or(Failure::Malformed(
+        "this is not a Git LFS batch of at most 4 MiB",
+    ))?;
+    if batch.operation == Operation::Upload {
+        // The objects are uploaded before the push, and would stay on the forge if that were refused.
+        let (decision, what) = match &batch.reference {
+            Some(Reference { name }) => (
+                remote.repo.decide_ref(name),
+                format!("Git LFS upload for {name}"),
+            ),
+            None => (remote.repo.decide_push(), "Git LFS upload".into()),
+        };
+        if let Err(reason) = decision {
+            return Ok(refuse(job, remote, reason, &what));
+        }
     }
     outgoing.headers.remove(header::CONTENT_ENCODING);
-    outgoing.body = body::full(serde_json::to_vec(&batch).map_err(std::io::Error::other)?);
+    let text = serde_json::to_vec(&batch).map_err(std::io::Error::other)?;
+    drop(batch);
+    outgoing.body = body::full(job.memory.hold(text)?);
 
     let (head, body) = job.send_unredacted(outgoing).await?.into_parts();
-    let mut text = body::collect(body, MAX_BATCH).await?;
+    let mut text = job.memory.collect_reply(body, MAX_BATCH).await?.to_vec();
     if head.status.is_success() {
-        let local = format!("{}{}.git", local_url(job.port), remote.repo.stem());
+        let local = format!("{}{}.git", job.own_url(&forge.server), remote.repo.stem());
         text = keep_actions(forge, remote, &text, &local).ok_or_else(|| {
             Failure::Upstream(format!(
                 "{} answered a Git LFS batch with something other than JSON and https:// URLs",
@@ -90,7 +104,8 @@ pub async fn batch(
             ))
         })?;
     }
-    Ok(reply(head.status, JSON, forge.redactions.apply(&text)))
+    let text = job.memory.hold(forge.redactions.apply(&text))?;
+    Ok(reply(head.status, JSON, text))
 }
 
 /// Stores each action of a batch's answer, and puts a URL under `local` in its place.
@@ -165,40 +180,40 @@ pub async fn transfer(
     let range = outgoing.headers.get(header::RANGE).cloned();
     let outgoing = Outgoing {
         server: &transfer.server,
-        named_by: named_by(&transfer.server, forge),
+        named_by: named_by(&transfer.server, &forge.server),
         target: transfer.target.clone(),
         ..outgoing
     };
-    let mut reply = job.send(outgoing, &forge.redactions).await?;
-    // A forge may send a download on to its storage, which the job cannot reach. No token goes along.
-    for _ in 0..MAX_REDIRECTS {
-        let Some((server, target)) = location(&reply).filter(|_| transfer.method == Method::GET)
-        else {
-            break;
-        };
-        let outgoing = Outgoing {
-            named_by: named_by(&server, forge),
-            server: &server,
-            method: Method::GET,
-            target,
-            headers: range.iter().map(|it| (header::RANGE, it.clone())).collect(),
-            body: body::full(""),
-        };
-        reply = job.send(outgoing, &forge.redactions).await?;
+    let reply = job.send(outgoing, &forge.redactions).await?;
+    if transfer.method != Method::GET {
+        return Ok(reply);
     }
-    Ok(reply)
+    job.follow_to_storage(reply, &forge.server, range, &forge.redactions)
+        .await
 }
 
-fn named_by(server: &Server, forge: &Forge) -> NamedBy {
-    if *server == forge.server {
-        NamedBy::Policy
-    } else {
-        NamedBy::Forge
+/// Gives up one of the user's locks. `force` would break another's, so only `ref` is sent on.
+pub async fn unlock(
+    forge: &Forge,
+    job: &JobConnection,
+    remote: &Remote,
+    mut outgoing: Outgoing<'_>,
+) -> Result<Reply, Failure> {
+    let text = job.memory.collect(outgoing.body, MAX_BATCH).await?;
+    let unlock = text.and_then(|text| serde_json::from_slice::<Unlock>(&text).ok());
+    let unlock = unlock.ok_or(Failure::Malformed(
+        "this is no request to unlock a Git LFS file",
+    ))?;
+    if unlock.force {
+        return Ok(refuse(job, remote, Reason::ForcedUnlock, "Git LFS unlock"));
     }
+    outgoing.headers.remove(header::CONTENT_ENCODING);
+    outgoing.body = body::full(serde_json::to_vec(&unlock).map_err(std::io::Error::other)?);
+    job.send(outgoing, &forge.redactions).await
 }
 
-/// Where a redirect leads, if that is an `https://` URL.
-fn location(reply: &Reply) -> Option<(Server, String)> {
-    let location = reply.headers().get(header::LOCATION)?.to_str().ok()?;
-    Server::split(location).filter(|(server, _)| server.is_tls && reply.status().is_redirection())
+fn refuse(job: &JobConnection, remote: &Remote, reason: Reason, what: &str) -> Reply {
+    let message = json!({ "message": format!("fence: {}", remote.why(&reason)) });
+    job.refuse(&remote.repo.url.server, remote.refused(reason, what));
+    reply(StatusCode::FORBIDDEN, JSON, message.to_string())
 }

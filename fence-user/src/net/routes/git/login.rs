@@ -12,6 +12,8 @@ use crate::net::routes::credential::Credential;
 pub struct Login {
     /// The value of `Authorization`. `None` if the user has no login, as for a public repository.
     pub header: Option<HeaderValue>,
+    /// The same for the APIs of GitHub and GitLab, which take only a token.
+    pub bearer: Option<HeaderValue>,
 }
 
 impl Login {
@@ -40,15 +42,25 @@ impl Login {
             None => helpers.login(repo)?,
         };
         let Some((user, token)) = found else {
-            return Ok(Self { header: None });
+            return Ok(Self {
+                header: None,
+                bearer: None,
+            });
         };
         let basic = Credential::new(BASE64_STANDARD.encode(format!("{user}:{}", token.expose())));
         // GitHub also takes the token as the user, with this for a password.
         let is_in_user = matches!(token.expose(), "" | "x-oauth-basic");
-        redactions.mask(if is_in_user { &user } else { token.expose() });
+        let token = if is_in_user {
+            Credential::new(user)
+        } else {
+            token
+        };
+        redactions.mask(token.expose());
         redactions.mask(basic.expose());
         Ok(Self {
             header: Some(basic.in_header("Basic ", "")?),
+            // A password may have characters that no header can carry.
+            bearer: token.in_header("Bearer ", "").ok(),
         })
     }
 

@@ -14,7 +14,7 @@ mod report;
 mod transfers;
 
 pub use config::GitConfig;
-pub use forge::Forge;
+pub use forge::{Forge, Remote};
 pub use helpers::Helpers;
 
 /// Parses `input` as the start of a push and as a forge's report. Returns the refs of a complete

@@ -7,7 +7,6 @@ use fence_core::policy::RefUpdate;
 use fence_core::reason::Reason;
 use fence_core::receipt::Push;
 use hyper::{StatusCode, header};
-use tokio::sync::watch;
 use tokio::task::spawn_local;
 
 use super::commands::{Commands, Reader, Unreadable};
@@ -17,6 +16,9 @@ use crate::net::http::Failure;
 use crate::net::http::body::{self, Body};
 use crate::net::http::headers::lower_case_value;
 use crate::net::routes::exchange::{JobConnection, Outgoing, Reply, reply};
+use crate::net::routes::memory::Share;
+use crate::net::routes::pending::{Pending, had_no_effect};
+use crate::net::routes::policy::ForgeNews;
 
 /// The report, and what the forge's hooks print.
 const MAX_REPLY: usize = 16 << 20;
@@ -27,7 +29,6 @@ pub async fn forward(
     job: &JobConnection,
     remote: &Rc<Remote>,
     mut outgoing: Outgoing<'_>,
-    pushing: &watch::Sender<()>,
 ) -> Result<Reply, Failure> {
     // The forge gets the very bytes that were checked, and never decodes them for itself.
     let coding = lower_case_value(&outgoing.headers, header::CONTENT_ENCODING);
@@ -41,17 +42,19 @@ pub async fn forward(
             ));
         }
     };
-    let refuse = |reason: Reason, what: &str| {
-        job.policy
-            .refused(&job.caller, &forge.server, remote.refused(reason, what));
-    };
+    let refuse = |reason, what: &str| job.refuse(&forge.server, remote.refused(reason, what));
     let mut reader = Reader::default();
-    let commands = match read(&mut reader, &mut rest).await? {
+    let mut share = job.memory.reserve(0)?;
+    let commands = match read(&mut reader, &mut rest, job, &mut share).await? {
         Ok(commands) if commands.updates.is_empty() || commands.wants_report() => commands,
         // Without a report, the receipt could not say what the forge accepted.
         other => {
+            let reason = match other {
+                Err(Unreadable::TooLong) => Reason::PushTooLong,
+                _ => Reason::UnsupportedPush,
+            };
             let what = other.map_or_else(|why| why.to_string(), |_| "a push with no report".into());
-            refuse(Reason::UnsupportedPush, &what);
+            refuse(reason, &what);
             job.policy.warn(&format!(
                 "the route to {} cannot check {what}",
                 remote.repo.url
@@ -78,20 +81,13 @@ pub async fn forward(
         body::discard(rest).await;
         let why = |update: &RefUpdate| match decide(update) {
             Err(Reason::UnsupportedPush) => "fence: push options are not allowed".into(),
-            Err(reason @ Reason::BranchNotListed) => {
-                format!(
-                    "fence: {}; those are {}",
-                    reason.why(),
-                    remote.repo.push.join(", ")
-                )
-            }
-            Err(reason) => format!("fence: {}", reason.why()),
+            Err(reason) => format!("fence: {}", remote.why(&reason)),
             Ok(()) => "fence: another ref of this push was refused".into(),
         };
         return Ok(reply(
             StatusCode::OK,
             RESULT,
-            report::refusal(&commands, why)?,
+            job.memory.hold(report::refusal(&commands, why)?)?,
         ));
     }
 
@@ -101,11 +97,14 @@ pub async fn forward(
         outgoing.body = body::full("0000");
         return job.send(outgoing, &forge.redactions).await;
     }
-    let mut pending = Pending {
+    let mut pushing = Pushing {
+        pending: job
+            .under_way
+            .add(&job.policy, &remote.repo, described(&commands.updates)),
         job: job.clone(),
         remote: Rc::clone(remote),
         is_settled: false,
-        _pushing: pushing.subscribe(),
+        _commands: share,
     };
     let forge = Rc::clone(forge);
     let body = body::chain(reader.input.into(), rest);
@@ -126,17 +125,22 @@ pub async fn forward(
             headers,
             body,
         };
-        let sent = pending.job.send(outgoing, &forge.redactions).await;
-        pending.settle(sent, &commands).await
+        let sent = pushing.job.send(outgoing, &forge.redactions).await;
+        pushing.settle(sent, &commands).await
     });
     task.await.map_err(std::io::Error::other)?
 }
 
+/// `share` grows by what is read.
 async fn read(
     reader: &mut Reader,
     body: &mut Body,
-) -> std::io::Result<Result<Commands, Unreadable>> {
+    job: &JobConnection,
+    share: &mut Share,
+) -> Result<Result<Commands, Unreadable>, Failure> {
     while let Some(bytes) = body::next(body).await? {
+        // They are kept as they came, and once more as commands.
+        share.add(job.memory.reserve(2 * bytes.len())?);
         if let Some(outcome) = reader.push(&bytes).transpose() {
             return Ok(outcome);
         }
@@ -144,48 +148,64 @@ async fn read(
     Ok(Err(Unreadable::Malformed))
 }
 
+/// `a push of agent/fix at 4b825dc642cb`
+fn described(updates: &[RefUpdate]) -> String {
+    const NAMED: usize = 5;
+    let named = updates
+        .iter()
+        .take(NAMED)
+        .map(|RefUpdate { name, new, .. }| {
+            let branch = name.strip_prefix("refs/heads/").unwrap_or(name);
+            format!("{branch:.200} at {new:.12}")
+        });
+    let text = format!("a push of {}", Vec::from_iter(named).join(", "));
+    match updates.len().saturating_sub(NAMED) {
+        0 => text,
+        rest => format!("{text} and {rest} more"),
+    }
+}
+
 /// A push on its way. If it is dropped before its outcome is known, the receipt says so.
-struct Pending {
+struct Pushing {
+    pending: Pending,
     job: JobConnection,
     remote: Rc<Remote>,
     is_settled: bool,
-    _pushing: watch::Receiver<()>,
+    _commands: Share,
 }
 
-impl Pending {
+impl Pushing {
     async fn settle(
         &mut self,
         sent: Result<Reply, Failure>,
         commands: &Commands,
     ) -> Result<Reply, Failure> {
-        self.is_settled = match &sent {
-            Ok(reply) => reply.status().is_client_error() || reply.status().is_redirection(),
-            Err(failure) => matches!(failure, Failure::Refused(_)),
-        };
+        self.is_settled = had_no_effect(&sent);
         let (head, body) = sent?.into_parts();
-        let bytes = body::collect(body, MAX_REPLY).await?;
+        let bytes = self.job.memory.collect_reply(body, MAX_REPLY).await?;
         if let Some(accepted) = report::accepted(&bytes, commands) {
             self.is_settled = true;
             for RefUpdate { name, old, new } in accepted {
                 let url = self.remote.repo.url.to_string();
-                self.job.policy.pushed(Push {
+                self.job.policy.record(ForgeNews::Pushed(Push {
                     url,
                     name,
                     old,
                     new,
-                });
+                }));
             }
         }
         Ok(Reply::from_parts(head, body::full(bytes)))
     }
 }
 
-impl Drop for Pending {
+impl Drop for Pushing {
     fn drop(&mut self) {
-        if !self.is_settled {
-            self.job
-                .policy
-                .push_unconfirmed(&self.remote.repo.url.to_string());
+        if self.is_settled {
+            self.pending.settle();
+        } else {
+            let url = self.remote.repo.url.to_string();
+            self.job.policy.record(ForgeNews::PushUnconfirmed(url));
         }
     }
 }

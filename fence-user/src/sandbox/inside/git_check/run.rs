@@ -16,6 +16,7 @@ use super::in_place::Rewrite;
 use super::repository::{IndexFile, Repository};
 use super::{own_index, refusal};
 use crate::git;
+use crate::git::routes::GitRoutes;
 use crate::git_index::PrivateIndex;
 use crate::os::streams::warn;
 
@@ -68,6 +69,14 @@ pub fn run_if_git() -> Option<ExitCode> {
         };
     }
     let mut command = git.command();
+    match GitRoutes::inherited() {
+        // gh and glab find their repository in this output.
+        Some(routes) if line.as_ref().is_some_and(only_shows_remotes) => {
+            routes.leave_out(&mut command)
+        }
+        Some(routes) => routes.lead(&mut command),
+        None => {}
+    }
     let after_subcommand = line.as_ref().map_or(0, |line| line.global.len() + 1);
     let (start, rest) = arguments.split_at(after_subcommand);
     command.arg0(name).args(start);
@@ -91,6 +100,14 @@ pub fn run_if_git() -> Option<ExitCode> {
     }
     finish(private);
     Some(ended.map_or_else(|error| cannot_run(&program, &error), end_like))
+}
+
+fn only_shows_remotes(line: &CommandLine) -> bool {
+    let mut operands = line
+        .rest
+        .iter()
+        .filter(|it| !it.as_encoded_bytes().starts_with(b"-"));
+    line.name == "remote" && operands.next().is_none_or(|it| it == "get-url")
 }
 
 fn read_rules() -> Option<Rules> {

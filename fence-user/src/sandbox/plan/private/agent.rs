@@ -108,6 +108,13 @@ impl Agent {
         let sessions = sessions(requests, real, &place, spec, &project);
         let mut contents = ShadowContents::request(requests, real, spec)?;
         copy_replaced_files(requests, real, &mut contents)?;
+        for (name, keys) in &spec.with_route {
+            for (variable, key) in keys {
+                if loaded.policy.routes().has_url_in(variable) {
+                    contents.turn_on(name.as_ref(), key);
+                }
+            }
+        }
         Ok(Self {
             real: real.into(),
             sessions,

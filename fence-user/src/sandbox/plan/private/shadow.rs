@@ -8,11 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use crate::os::resolved_path::ResolvedPath;
+use crate::sandbox::agents::json;
 use crate::sandbox::agents::spec::{Kind, Spec};
 use crate::sandbox::plan::requests::{By, MountRequest, MountRequests};
 
@@ -86,6 +88,23 @@ impl ShadowContents {
             }
         }
         Ok(contents)
+    }
+
+    /// Sets `key` to true in the job's copy of the JSON file `name`, or makes one with only that. A file that is no
+    /// JSON stays as it is, for the agent to complain of.
+    pub fn turn_on(&mut self, name: &OsStr, key: &str) {
+        if self.user_lacks(name) {
+            let empty = Entry::Copy("{}".into(), Permissions::from_mode(0o600));
+            self.entries.insert(name.into(), empty);
+        }
+        let change = [(vec![key.into()], Some(true.into()))].into();
+        if let Some(Entry::Copy(bytes, _)) = self.entries.get_mut(name)
+            && let Ok(text) = str::from_utf8(bytes)
+            && json::leaves(text).is_ok()
+            && let Ok(changed) = json::apply(text, &change)
+        {
+            *bytes = changed.into();
+        }
     }
 
     /// Whether something in the entry `name` must be the user's own.

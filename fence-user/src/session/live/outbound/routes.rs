@@ -1,20 +1,21 @@
 //! Connects the routes to their servers, and records what they do.
 
-use std::cell::Cell;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use fence_common::table::ProcessStamp;
 use fence_core::decision::{Destination, NamedBy, Relay};
 use fence_core::net::Protocol;
 use fence_core::policy::Server;
-use fence_core::receipt::{Actor, DeniedAttempt, Endpoint, Push, limits};
+use fence_core::receipt::{Actor, DeniedAttempt, Endpoint, limits};
 use fence_core::warning::Warning;
 
 use super::dialer::{Dialer, Request};
 use super::record::endpoint;
 use crate::net::http::{Failure, HostPort, RequestKind, Traffic};
-use crate::net::routes::{Connected, Link, LocalFuture, Refused, RoutePolicy};
+use crate::net::routes::{Connected, ForgeNews, Link, LocalFuture, Refused, RoutePolicy};
+use crate::os::clock;
 use crate::session::live::fence::Fence;
 use crate::session::live::policy::LivePolicy;
 
@@ -25,13 +26,19 @@ struct RouteLink {
     relay: Relay,
     destination: Destination,
     endpoint: Endpoint,
-    /// The process that sent the last request.
-    last_pid: Cell<Option<u32>>,
 }
 
 impl RoutePolicy for Dialer {
     fn caller(&self, client: SocketAddr) -> Option<Arc<Actor>> {
         self.fenced_caller(client)
+    }
+
+    fn process(&self, pid: u32) -> Arc<Actor> {
+        self.fence.actor(ProcessStamp {
+            time: clock::monotonic().as_nanos() as u64,
+            pid,
+            cgroup: Default::default(),
+        })
     }
 
     fn connect<'a>(
@@ -58,7 +65,6 @@ impl RoutePolicy for Dialer {
                 relay: request.relay,
                 endpoint: endpoint(&self.fence, &dialed.destination, server.port),
                 destination: dialed.destination,
-                last_pid: Cell::new(None),
             });
             Ok((dialed.stream, link))
         })
@@ -76,13 +82,17 @@ impl RoutePolicy for Dialer {
         self.fence.deny(denied);
     }
 
-    fn pushed(&self, push: Push) {
-        self.fence.record(|recorder| recorder.pushed(push));
-    }
-
-    fn push_unconfirmed(&self, url: &str) {
-        let limit = limits::push_unconfirmed(url);
-        self.fence.warn(Warning::Limit(limit));
+    fn record(&self, news: ForgeNews) {
+        match news {
+            ForgeNews::Sending(sent) => self.fence.record(|it| it.sending(sent)),
+            ForgeNews::Pushed(push) => self.fence.record(|it| it.pushed(push)),
+            ForgeNews::Opened(opened) => self.fence.record(|it| it.pull_request(opened)),
+            ForgeNews::Answered(number) => self.fence.record(|it| it.answered(number)),
+            ForgeNews::PushUnconfirmed(url) => {
+                self.fence
+                    .warn(Warning::Limit(limits::push_unconfirmed(&url)));
+            }
+        }
     }
 
     fn warn(&self, text: &str) {
@@ -92,11 +102,9 @@ impl RoutePolicy for Dialer {
 
 impl Link for RouteLink {
     fn used_by(&self, caller: &Arc<Actor>) {
-        if self.last_pid.replace(Some(caller.pid)) != Some(caller.pid) {
-            let endpoint = self.endpoint.clone();
-            self.fence
-                .record(|recorder| recorder.connected(endpoint, Arc::clone(caller)));
-        }
+        let endpoint = self.endpoint.clone();
+        self.fence
+            .record(|recorder| recorder.connected(endpoint, Arc::clone(caller)));
     }
 
     fn count(&self, traffic: Traffic) {

@@ -23,6 +23,8 @@ pub struct Routes {
     pub secrets: Vec<Secret>,
     /// Each repository once.
     pub repos: Vec<Repo>,
+    /// The variables of the secrets that only files ask for, and that the user has not set.
+    pub(super) unset: Vec<Variable>,
 }
 
 impl Routes {
@@ -40,14 +42,20 @@ impl Routes {
         distinct(self.repos.iter().map(|repo| &repo.url.server))
     }
 
-    /// The distinct servers of both.
-    pub fn servers(&self) -> Vec<&Server> {
-        distinct(
-            self.apis()
-                .into_iter()
-                .map(|url| &url.server)
-                .chain(self.forges()),
-        )
+    /// The distinct servers of both, and of the forges' APIs that a route leads to.
+    pub fn servers(&self) -> Vec<Server> {
+        let of_secrets = self.secrets.iter().map(|secret| secret.url.server.clone());
+        distinct(of_secrets.chain(self.repos.iter().flat_map(Repo::servers)))
+    }
+
+    /// Such a secret has no route, and its server is closed all the same.
+    pub fn is_skipped(&self, secret: &Secret) -> bool {
+        self.unset.contains(&secret.env)
+    }
+
+    /// The secrets that are not skipped.
+    pub fn secrets_in_use(&self) -> impl Iterator<Item = &Secret> {
+        self.secrets.iter().filter(|it| !self.is_skipped(it))
     }
 
     /// The variables that hold the credentials.
@@ -58,7 +66,7 @@ impl Routes {
 
     /// Whether the job gets a route's URL in `variable`.
     pub fn has_url_in(&self, variable: &str) -> bool {
-        let mut names = self.secrets.iter().flat_map(|secret| &secret.url_env);
+        let mut names = self.secrets_in_use().flat_map(|secret| &secret.url_env);
         names.any(|name| name.as_str() == variable)
     }
 

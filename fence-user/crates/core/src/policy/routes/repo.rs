@@ -1,11 +1,14 @@
 //! An entry of `repos`: a git repository, and the branches that the job may push to.
 
 use std::fmt;
+use std::path::Path;
 
+use url::Url;
 use wildmatch::WildMatch;
 
-use super::url::RouteUrl;
+use super::url::{RouteUrl, Server};
 use super::variable::Variable;
+use crate::policy::context::Context;
 use crate::policy::document::{Node, Value};
 use crate::policy::error::{PolicyError, policy_error, printable, quoted};
 use crate::policy::table::{At, FromNode, Many, Table};
@@ -20,6 +23,9 @@ pub struct Repo {
     /// Patterns for branches, in which `*` matches any characters. If empty, the job only fetches.
     pub push: Vec<String>,
     pub token_env: Option<Variable>,
+    pub pull_requests: bool,
+    /// The name of the checkout's remote that `url` was taken from.
+    pub remote: Option<String>,
 }
 
 /// What a push asks of one ref.
@@ -33,7 +39,7 @@ pub struct RefUpdate {
 
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(untagged))]
 pub enum RepoEntry {
-    /// The URL of a repository that the job may fetch.
+    /// A repository that the job may fetch: its URL, or the name of a remote.
     Url(String),
     Detailed(DetailedRepo),
 }
@@ -41,12 +47,14 @@ pub enum RepoEntry {
 #[derive(Default)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields))]
 pub struct DetailedRepo {
-    /// The repository's https:// URL.
+    /// The repository's https:// URL, or the name of one of the checkout's remotes, such as `origin`.
     url: String,
     /// The branches that the job may push to, such as `agent/*`. The default is none.
     push: Option<Many<String>>,
     /// The variable that holds the token. By default, git's credential helper is asked.
     token_env: Option<String>,
+    /// Lets the job read pull requests, issues and CI runs, and open pull requests from the branches in `push`.
+    pull_requests: Option<bool>,
 }
 
 impl Repo {
@@ -70,13 +78,24 @@ impl Repo {
 
     pub fn decide(&self, update: &RefUpdate) -> Result<(), Reason> {
         self.decide_push()?;
-        let branch = update
-            .name
-            .strip_prefix(BRANCHES)
-            .filter(|branch| is_branch(branch))
-            .ok_or(Reason::NotABranch)?;
-        if update.new.bytes().all(|digit| digit == b'0') {
+        let branch = update.name.strip_prefix(BRANCHES);
+        if branch.is_some_and(is_branch) && update.new.bytes().all(|digit| digit == b'0') {
             return Err(Reason::RefDeletion);
+        }
+        self.decide_ref(&update.name)
+    }
+
+    /// Whether the job may write the ref with this full name.
+    pub fn decide_ref(&self, name: &str) -> Result<(), Reason> {
+        self.decide_push()?;
+        self.decide_branch(name.strip_prefix(BRANCHES).ok_or(Reason::NotABranch)?)
+    }
+
+    pub fn decide_branch(&self, branch: &str) -> Result<(), Reason> {
+        self.decide_push()?;
+        // A forge's API may read `refs/heads/main` as the branch `main`.
+        if !is_branch(branch) || branch.starts_with("refs/") {
+            return Err(Reason::NotABranch);
         }
         let matches = |pattern: &String| WildMatch::new(pattern).matches(branch);
         if self.push.iter().any(matches) {
@@ -84,6 +103,13 @@ impl Repo {
         } else {
             Err(Reason::BranchNotListed)
         }
+    }
+
+    /// The servers that its route leads to.
+    pub fn servers(&self) -> impl Iterator<Item = Server> + use<> {
+        let forge = &self.url.server;
+        let api = self.pull_requests.then(|| forge.api());
+        std::iter::once(forge.clone()).chain(api)
     }
 
     pub(in crate::policy) fn is_at(&self, url: &RouteUrl) -> bool {
@@ -95,6 +121,7 @@ impl Repo {
         self.push.retain(|pattern| !other.push.contains(pattern));
         self.push.extend_from_slice(&other.push);
         self.token_env = self.token_env.take().or(other.token_env.clone());
+        self.pull_requests |= other.pull_requests;
     }
 }
 
@@ -113,7 +140,20 @@ fn is_branch(name: &str) -> bool {
 }
 
 impl RepoEntry {
-    pub fn into_repo(self) -> Result<Repo, PolicyError> {
+    /// The name of the remote that it gives in place of a URL.
+    fn remote(&self) -> Option<&str> {
+        let (Self::Url(url) | Self::Detailed(DetailedRepo { url, .. })) = self;
+        Some(url.trim()).filter(|it| !it.is_empty() && !it.contains(['/', ':']))
+    }
+
+    /// Why the remote that it names is of no use.
+    pub fn fault_of_remote(&self, directory: &Path, context: &Context) -> Option<PolicyError> {
+        url_of_remote(self.remote()?, directory, context).err()
+    }
+
+    /// A remote is that of the repository around `directory`.
+    pub fn into_repo(self, directory: &Path, context: &Context) -> Result<Repo, PolicyError> {
+        let remote = self.remote().map(String::from);
         let entry = match self {
             Self::Detailed(entry) => entry,
             Self::Url(url) => DetailedRepo {
@@ -121,7 +161,10 @@ impl RepoEntry {
                 ..DetailedRepo::default()
             },
         };
-        let mut url = RouteUrl::parse("a repository's `url`", &as_https(entry.url.trim()))?;
+        let mut url = match &remote {
+            Some(name) => url_of_remote(name, directory, context)?,
+            None => RouteUrl::parse("a repository's `url`", &as_https(entry.url.trim()))?,
+        };
         url.path.truncate(url.base().len());
         if url.path.is_empty() {
             return Err(policy_error!(
@@ -154,8 +197,31 @@ impl RepoEntry {
             token_env: token_env
                 .map(|name| Variable::parse("`token_env`", name))
                 .transpose()?,
+            pull_requests: entry.pull_requests.unwrap_or(false),
+            remote,
         })
     }
+}
+
+fn url_of_remote(name: &str, directory: &Path, context: &Context) -> Result<RouteUrl, PolicyError> {
+    let remote = quoted(name);
+    let Some(text) = (context.remote_url)(context, directory, name) else {
+        return Err(policy_error!(
+            "the project has no remote {remote}; add it, or name the repository by its URL, as in https://HOST/team/app"
+        ));
+    };
+    if !text.contains(':') || text.starts_with(['/', '.']) || text.starts_with("file:") {
+        return Err(policy_error!(
+            "the remote {remote} is a directory on this machine; name the repository by its URL"
+        ));
+    }
+    let text = as_https(&text);
+    let text = Url::parse(&text).map_or(text, |mut url| {
+        // Ignore an error: a URL that can have no user has none.
+        let _ = url.set_password(None).and(url.set_username(""));
+        url.into()
+    });
+    RouteUrl::parse(&format!("the URL of the remote {remote}"), &text)
 }
 
 /// The HTTPS URL of a repository that is written as `ssh://USER@HOST:PORT/PATH` or `USER@HOST:PATH`.
@@ -190,6 +256,7 @@ impl FromNode for RepoEntry {
         let url = table.take("url")?;
         let push = table.take_node("push");
         let token_env = table.take("token_env")?;
+        let pull_requests = table.take("pull_requests")?;
         table.finish()?;
         if let Some(push) = push.as_ref().filter(|push| push.read::<bool>().is_ok()) {
             return Err(policy_error!(
@@ -201,6 +268,7 @@ impl FromNode for RepoEntry {
             url: url.ok_or_else(|| policy_error!("the repository has no `url`; add one"))?,
             push: push.map(|push| push.read()).transpose()?,
             token_env,
+            pull_requests,
         }))
     }
 }
@@ -210,6 +278,9 @@ impl fmt::Display for Repo {
         match &self.push[..] {
             [] => write!(f, "{} (fetch only, ", self.url)?,
             push => write!(f, "{} (push to {}, ", self.url, printable(&push.join(" ")))?,
+        }
+        if self.pull_requests {
+            f.write_str("pull requests, ")?;
         }
         match &self.token_env {
             Some(name) => write!(f, "with {name})"),
@@ -222,9 +293,16 @@ impl fmt::Display for Repo {
 mod tests {
     use super::*;
 
+    fn repo_at(url: &str) -> Repo {
+        let context = Context::without_files(Default::default());
+        RepoEntry::Url(url.into())
+            .into_repo(&context.cwd, &context)
+            .unwrap()
+    }
+
     #[test]
     fn only_an_update_of_a_matching_branch_is_allowed() {
-        let mut repo = RepoEntry::Url("example.com/a".into()).into_repo().unwrap();
+        let mut repo = repo_at("example.com/a");
         let decide = |repo: &Repo, name: &str, digit: &str| {
             let name = name.into();
             let old = "1".repeat(40);
@@ -253,7 +331,7 @@ mod tests {
         let forms = "https://Example.com:443/team/app/ example.com/team/app git@example.com:team/app \
             example.com:team/app ssh://git@example.com:2222/team/app git@example.com:/team/app";
         for form in forms.split(' ') {
-            let repo = RepoEntry::Url(form.into()).into_repo().unwrap();
+            let repo = repo_at(form);
             assert_eq!(repo.url.to_string(), "https://example.com/team/app");
         }
     }

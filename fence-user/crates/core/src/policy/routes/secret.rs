@@ -10,6 +10,7 @@ use crate::policy::context::Context;
 use crate::policy::document::{Node, Value};
 use crate::policy::error::{PolicyError, choices, policy_error};
 use crate::policy::table::{At, FromNode, Many, Table};
+use crate::printable::shown;
 use crate::reason::Reason;
 
 /// Headers that frame or direct a request, and so cannot carry a key.
@@ -97,6 +98,13 @@ impl Secret {
             .is_some_and(|(known, rest)| known.probes.contains(&&*rest))
     }
 
+    /// The key under which the JSON reply to `path` has a URL for the client to follow.
+    pub fn link_in_reply(&self, path: &str) -> Option<&'static str> {
+        let rest = self.url.below(path)?;
+        let mut links = self.known()?.links.iter();
+        links.find_map(|(start, key)| rest.starts_with(start).then_some(*key))
+    }
+
     /// Variables that the vendor's agent needs in order to use a route.
     pub fn defaults(&self) -> &'static [(&'static str, &'static str)] {
         self.known().map_or(&[], |known| known.defaults)
@@ -129,7 +137,7 @@ impl Secret {
 }
 
 impl SecretEntry {
-    /// A base URL in `context`'s environment replaces that of a well-known secret.
+    /// A base URL in `context`'s environment, or in the agent's settings, replaces that of a well-known secret.
     pub fn into_secret(self, context: Option<&Context>) -> Result<Secret, PolicyError> {
         let entry = match self {
             Self::Detailed(entry) => entry,
@@ -155,13 +163,19 @@ impl SecretEntry {
                 "`env` and `url_env` are both {env}; name another variable for the URL"
             ));
         }
-        let in_environment = url_env
-            .iter()
-            .find_map(|name| Some((name, context?.variable(name.as_str())?)));
-        let url = match (entry.url, in_environment, known) {
+        let in_environment = url_env.iter().find_map(|name| {
+            let url = context?.variable(name.as_str())?;
+            Some((name.to_string(), url.to_string_lossy().into_owned()))
+        });
+        let users_own = in_environment.or_else(|| {
+            let name = url_env.first()?;
+            let (file, url) = known?.in_settings(name.as_str(), context?)?;
+            Some((format!("{name} in {}", shown(&file)), url))
+        });
+        let url = match (entry.url, users_own, known) {
             (Some(url), ..) => RouteUrl::parse("`url`", &url)?,
             (None, _, None) => return Err(lacks_url(&env)),
-            (None, Some((name, url)), _) => RouteUrl::parse(name.as_str(), &url.to_string_lossy())?,
+            (None, Some((source, url)), _) => RouteUrl::parse(&source, &url)?,
             (None, None, Some(it)) => RouteUrl::parse("`url`", &[it.host, it.path].concat())?,
         };
         let header = known.map_or(known::DEFAULT_HEADER, |known| known.header);

@@ -45,6 +45,17 @@ impl Server {
         })
     }
 
+    /// Where this forge has its API. GitHub's hosted service has it under another name.
+    pub fn api(&self) -> Self {
+        let name = self.host.to_string();
+        let is_hosted = name == "github.com" || name.ends_with(".ghe.com");
+        let host = Host::parse(&format!("api.{name}")).filter(|_| is_hosted);
+        Self {
+            host: host.unwrap_or_else(|| self.host.clone()),
+            ..*self
+        }
+    }
+
     /// The host, and the port unless it is the scheme's own.
     pub fn authority(&self) -> String {
         let default_port = if self.is_tls { 443 } else { 80 };

@@ -19,7 +19,7 @@ use crate::receipt::held::Waiting;
 use crate::receipt::json::to_json_line;
 use crate::receipt::limits::Limit;
 use crate::receipt::model::{
-    Allowed, Credentials, EndedProcess, Grant, Lookup, Push, Receipt, add,
+    Allowed, Credentials, EndedProcess, Grant, Lookup, PullRequest, Push, Receipt, Unconfirmed, add,
 };
 use crate::receipt::origin::Origin;
 use crate::receipt::paths::RefusedPath;
@@ -323,7 +323,34 @@ impl<S: EventSink> Ledger<S> {
     }
 
     pub fn pushed(&mut self, push: Push, now: Time) {
-        self.write_entry(self.receipt().pushes.len(), Body::Pushed(push), now);
+        if self.receipt().pushes.len() < caps::ENTRIES {
+            self.journal.write(Body::Pushed(push), now);
+        } else {
+            self.pending_counts.pushes_omitted += 1;
+        }
+    }
+
+    pub fn pull_request(&mut self, opened: PullRequest, now: Time) {
+        self.write_entry(
+            self.receipt().pull_requests.len(),
+            Body::PullRequest(opened),
+            now,
+        );
+    }
+
+    pub fn sending(&mut self, sent: Unconfirmed, now: Time) {
+        self.write_entry(self.receipt().unconfirmed.len(), Body::Sending(sent), now);
+    }
+
+    pub fn answered(&mut self, number: u64, now: Time) {
+        if self
+            .receipt()
+            .unconfirmed
+            .iter()
+            .any(|it| it.number == number)
+        {
+            self.journal.write(Body::Answered { number }, now);
+        }
     }
 
     pub fn process_ended(&mut self, pid: u32, command: &CommandLine, now: Time) {

@@ -120,18 +120,30 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn explain(question: &Question, verdict: &Verdict, subject: &Subject) -> anyhow::Result<String> {
     let asked = question.asked;
     let mut out = String::new();
+    let route = subject.summary.route_to(&asked.target);
     match verdict {
         Verdict::Allowed { by, except } => {
             writeln!(out, "allowed: {asked}")?;
             list(&mut out, "by ", by)?;
             list(&mut out, "except for ", except)?;
+            if let Some(route) = route.filter(|_| asked.ports.is_none()) {
+                writeln!(
+                    out,
+                    "  except on the ports of a route: {}",
+                    printable(&route.text)
+                )?;
+            }
         }
         Verdict::Denied { by } => {
             writeln!(out, "denied: {asked}")?;
             list(&mut out, "by ", by)?;
         }
         Verdict::NotListed => {
-            writeln!(out, "denied: {asked}\n  no rule lists it")?;
+            let why = route.map_or(
+                "no rule lists it",
+                |_| "no rule opens it to direct connections",
+            );
+            writeln!(out, "denied: {asked}\n  {why}")?;
             let would_open = |statement: &&Statement| matches!(&statement.term, Term::Allow(rule) if question.is_opened_by(rule));
             let withheld: Vec<_> = subject.withheld.iter().filter(would_open).collect();
             let port = if asked.ports.is_none() && question.is_local() {
@@ -143,7 +155,7 @@ fn explain(question: &Question, verdict: &Verdict, subject: &Subject) -> anyhow:
                 Target::Network(_) => "--allow-address",
                 _ => "--allow",
             };
-            if let Some(route) = subject.summary.route_to(&asked.target) {
+            if let Some(route) = route {
                 writeln!(out, "  a route leads there: {}", printable(&route.text))?;
             } else if subject.policy.locked() {
                 list(&mut out, "the lock sets aside ", &withheld)?;

@@ -122,3 +122,13 @@ fn an_apply_that_replaces_only_committed_files_keeps_no_backup() {
     apply(&lab);
     user(&lab, "git for-each-ref refs/fence").prints_only("");
 }
+
+#[test]
+fn a_version_that_was_only_staged_outlasts_the_jobs_reset() {
+    let lab = project();
+    user(&lab, "echo staged >b; git add b; echo one >b");
+    job(&lab, "git reset -q --hard");
+    apply(&lab).prints("git show refs/fence/staged-");
+    let show = "git show $(git for-each-ref --format='%(refname)' refs/fence):b";
+    user(&lab, show).prints_only("staged\n");
+}

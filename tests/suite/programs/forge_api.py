@@ -206,7 +206,8 @@ def answer(method: str, path: str, body: Json) -> object:
         return github(method, found[1], body)
     if found := re.fullmatch(r"/api/v4/projects/(?:5|team/app)(.*)", unquote(path)):
         return gitlab(method, found[1], body)
-    return {"/api/v3/meta": {"installed_version": "3.19.0"}, "/api/v4/user": {"id": 1, "username": "team"}}.get(path)
+    user = {"id": 1, "username": "team", "email": "private@example.com"}
+    return {"/": {}, "/api/v3/meta": {"installed_version": "3.19.0"}, "/api/v4/user": user}.get(path)
 
 
 class Handler(BaseHTTPRequestHandler):

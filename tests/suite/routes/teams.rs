@@ -18,6 +18,10 @@ fn a_secret_of_a_file_is_skipped_if_it_is_unset_and_its_host_stays_closed() {
     let run = job.fenced("--policy team.yaml").run().succeeds();
     run.says("export OTHER_KEY before the run");
 
+    let check = |host: &str| lab.fence(format!("check --policy team.yaml {host}")).run();
+    check("other.test").prints("except on the ports of a route");
+    check("other.test:443").prints("skipped since it is unset");
+
     let with_flag = job.fenced_with(["--policy", "team.yaml", "--secret", other]);
     with_flag.run().exits(125).says("OTHER_KEY is unset");
 }

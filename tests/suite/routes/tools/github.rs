@@ -5,7 +5,7 @@ use serde_json::json;
 use super::*;
 
 const HOSTS: [&str; 2] = ["github.com", "api.github.com"];
-const WORK: &str = "gh pr create --fill --label bug --assignee @me --reviewer bob
+const WORK: &str = "gh auth status; gh pr create --fill --label bug --assignee @me --reviewer bob
     gh pr list; gh pr list --author @me --search fix; gh pr checks; gh issue view 1 --comments; gh issue view 1
     gh run list; gh run view 7; gh pr comment --body done; gh pr edit --title 'A better title' --add-label bug; gh pr view
     every() { gh $1 view --json 2>&1 | tail -n +2 | xargs | tr ' ' ,; }

@@ -6,12 +6,15 @@ use super::*;
 fn glab_and_curl_open_and_list_merge_requests() {
     let lab = Lab::new();
     let _forge = mock_forge(&lab, &["gitlab.test"]);
-    let script = r#"glab mr create --title 'By glab' --description 'See /merge' --yes; glab mr list
+    let script = r#"glab api user; glab mr create --title 'By glab' --description 'See /merge' --yes; glab mr list
         glab mr note 1 --message done; glab mr update 1 --title 'Still by glab'
         api=$FENCE_FORGE_URL/api/v4/projects; curl -fsS $api/team%2Fapp
         curl -fsS $api/5/merge_requests -d source_branch=agent/b -d target_branch=main -d title=a"#;
     let run = with_api(&lab, script).run().is_clean().prints("By glab");
-    assert!(!run.stdout.contains("runners"), "{run}");
+    assert!(
+        !run.stdout.contains("runners") && !run.stdout.contains("private@"),
+        "{run}"
+    );
     assert_eq!(run.receipt().json["held"], serde_json::json!([]));
     let opened = &run.receipt().json["pull_requests"];
     assert_eq!(

@@ -23,6 +23,17 @@ impl Denial {
             self.fix = Some(advice);
             return;
         }
+        if self.attempt.reason == Reason::UnsafeAddress
+            && self
+                .rule()
+                .is_some_and(|rule| policy.route_to(&rule.target).is_some())
+        {
+            self.fix = Some(
+                "if the server is on this machine, give the route's URL as http://localhost:PORT"
+                    .into(),
+            );
+            return;
+        }
         self.fix = fix(self).map(|fix| match fix {
             Fix::Flag(flag) if policy.locked => {
                 format!("ask the owner of the locked managed policy to add what {flag} would")

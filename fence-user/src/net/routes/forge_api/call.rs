@@ -4,6 +4,9 @@ use fence_core::reason::Reason;
 use hyper::Method;
 use serde_json::Value;
 
+/// Of the answer to this, the job gets only the names of the token's user.
+pub const USER: &str = "/user";
+
 #[derive(Debug)]
 pub struct Call {
     pub method: Method,
@@ -20,8 +23,8 @@ pub enum Path {
     GraphQl,
     /// What follows the repository's own path in the API: nothing, or a slash and more.
     InRepository(String),
-    /// The version of a GitHub Enterprise Server, which gh asks for.
-    Meta,
+    /// What clients ask to learn whether they are signed in, and to which version of the forge.
+    General(&'static str),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -12,7 +12,7 @@ use hyper::{HeaderMap, Method, StatusCode};
 use serde_json::{Value, json};
 use tokio::task::spawn_local;
 
-use super::call::{Call, Path, Refusal};
+use super::call::{Call, Path, Refusal, USER};
 use super::dialect::{Api, Dialect, GRAPHQL};
 use super::graphql::{OPENED, OWN_ALIAS};
 use super::upstream::{MAX_ANSWER, Upstream};
@@ -44,6 +44,7 @@ const RELATED: [&str; 4] = [
     "source",
     "template_repository",
 ];
+const USER_KEYS: [&str; 5] = ["id", "login", "message", "name", "username"];
 /// The most of a forge's own text that goes in the receipt.
 const MAX_RECORDED: usize = 500;
 
@@ -160,7 +161,7 @@ impl Upstream {
         let mut target = match &call.path {
             Path::GraphQl => api.graphql(),
             Path::InRepository(rest) => api.path_of(repo).unwrap_or_default() + rest,
-            Path::Meta => api.rest("/meta"),
+            Path::General(path) => api.rest(path),
         };
         let is_log = target.ends_with("/logs");
         if !call.query.is_empty() {
@@ -196,6 +197,9 @@ impl Upstream {
                 job.policy.record(ForgeNews::Opened(opened));
             }
             pending.settle();
+        }
+        if let (Path::General(USER), Value::Object(user)) = (&call.path, &mut answer) {
+            user.retain(|key, _| USER_KEYS.contains(&&**key));
         }
         each_object(&mut answer, &mut |object| {
             object.retain(|key, value| {
@@ -244,10 +248,13 @@ fn keep_pages_on_route(reply: &mut Reply, url: &str) {
 
 fn refuse(job: &JobConnection, server: &Server, head: &Parts, refusal: Refusal) -> Reply {
     let Refusal { reason, what } = refusal;
-    let mut text = format!("denied {}: {}", printable(&what), reason.why());
-    if reason == Reason::PullRequestsOff {
-        text = format!("{}; {ADD_PULL_REQUESTS}", reason.why());
-    }
+    let denied = format!("denied {} ({what}): {}", head.uri.path(), reason.why());
+    let text = match reason {
+        Reason::PullRequestsOff => format!("{}; {ADD_PULL_REQUESTS}", reason.why()),
+        // Among several remotes, gh prefers `upstream`.
+        Reason::RepoNotListed => format!("{denied}; name a listed one, as with `gh --repo`"),
+        _ => denied,
+    };
     let refused = Refused {
         kind: Kind::Request,
         reason,
@@ -256,7 +263,7 @@ fn refuse(job: &JobConnection, server: &Server, head: &Parts, refusal: Refusal) 
         quiet: false,
     };
     job.refuse(server, refused);
-    message(StatusCode::FORBIDDEN, &text)
+    message(StatusCode::FORBIDDEN, &printable(&text))
 }
 
 /// In the form that the forges' clients show.

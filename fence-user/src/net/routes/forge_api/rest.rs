@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 use url::form_urlencoded;
 
-use super::call::{Call, Claim, Path, Refusal, is_among};
+use super::call::{Call, Claim, Path, Refusal, USER, is_among};
 use super::dialect::Dialect;
 
 /// The calls of one API, by their paths below the repository's. `#` stands for a number, and `*` for a name.
@@ -97,12 +97,15 @@ pub fn read(
     let not_listed = || Refusal::not_listed(method);
     let mut call = Call {
         method: method.clone(),
-        path: Path::Meta,
+        path: Path::General("/"),
         query: String::new(),
         body: None,
         claims: Vec::new(),
     };
-    if (dialect, method, path) == (Dialect::GitHub, &Method::GET, "/meta") {
+    if method == Method::GET
+        && let Some(general) = ["/", "/meta", USER].into_iter().find(|it| *it == path)
+    {
+        call.path = Path::General(general);
         return Ok(call);
     }
     let (repository, rest) = split(dialect, path).ok_or_else(not_listed)?;

@@ -43,11 +43,9 @@ impl Repository<'_> {
     fn leaves_the_users_alone(&self, key: &Key, values: &[Vec<u8>]) -> bool {
         match (&*key.section, &key.subsection) {
             ("branch", Some(name)) => self.allows_for_branch(name, key, values),
-            // glab notes which remote it chose. With only one, there was no choice.
-            ("remote", Some(name)) if key.name.starts_with("glab-resolved") => {
-                self.remotes().into_iter().eq([&name[..]])
-                    && values.iter().all(|it| it == b"base" || it == b"head")
-            }
+            ("remote", Some(name)) if key.name.starts_with("glab-resolved") => values
+                .iter()
+                .all(|value| self.is_only_choice(name, key, value)),
             ("remote", Some(name)) => self.allows_for_remote(name, key, values),
             ("submodule", Some(_)) if key.name == "url" => {
                 let mut urls = values.iter().chain(self.users.get(key));
@@ -55,6 +53,22 @@ impl Repository<'_> {
             }
             _ => true,
         }
+    }
+
+    /// glab notes which repository it chose, as `head` or as `head:team/app`. That steers nothing if it is the
+    /// one of the user's only remote.
+    fn is_only_choice(&self, remote: &[u8], key: &Key, value: &[u8]) -> bool {
+        let is_at = |path: &[u8]| {
+            let ends_there = |url: &Vec<u8>| {
+                let start = url.strip_suffix(b".git").unwrap_or(url).strip_suffix(path);
+                start.is_some_and(|it| it.ends_with(b"/") || it.ends_with(b":"))
+            };
+            path.contains(&b'/') && self.users.get(&key.with_name("url")).iter().any(ends_there)
+        };
+        let mut parts = value.splitn(2, |byte| *byte == b':');
+        self.remotes() == [remote]
+            && matches!(parts.next(), Some(b"base" | b"head"))
+            && parts.next().is_none_or(is_at)
     }
 
     fn allows_for_branch(&self, name: &[u8], key: &Key, values: &[Vec<u8>]) -> bool {

@@ -16,6 +16,10 @@ fn glab_and_curl_open_and_list_merge_requests() {
         "{run}"
     );
     assert_eq!(run.receipt().json["held"], serde_json::json!([]));
+    assert!(
+        lab.read(".git/config").contains("glab-resolved-head"),
+        "{run}"
+    );
     let opened = &run.receipt().json["pull_requests"];
     assert_eq!(
         opened[0]["url"],

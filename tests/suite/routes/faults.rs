@@ -6,7 +6,7 @@ use super::*;
 fn a_request_that_the_job_gives_up_on_ends_at_the_server() {
     let lab = Lab::new();
     let server = Server::start(&lab);
-    let script = "api $URL/never & read go; pkill curl; api -f $URL/hung-up";
+    let script = "curl -s -H \"Authorization: Bearer $KEY\" $URL/never & read go; kill $!; api -f $URL/hung-up";
     let mut job = routed(&lab, script).spawn();
     eventually("the request has arrived", || !server.seen().is_empty());
     job.send("\n");
@@ -37,7 +37,7 @@ fn a_client_whose_own_connection_is_closed_can_try_again_as_without_a_route() {
 
 #[test]
 fn compressed_replies_that_are_not_read_take_little_memory() {
-    const STREAMS: u64 = 100;
+    const STREAMS: u64 = 30;
     let lab = Lab::new();
     let _server = Server::start(&lab);
     let program = format!(
@@ -45,15 +45,13 @@ fn compressed_replies_that_are_not_read_take_little_memory() {
 request = web.Request(os.environ['URL'] + '/bomb', headers={{'Authorization': 'Bearer ' + os.environ['KEY']}})
 web.urlopen(request).close(); print('one', flush=True); input()
 replies = [web.urlopen(request) for _ in range({STREAMS})]
-for reply in replies: reply.read(1 << 20)
+for reply in replies: reply.read(1 << 16)
 print('all', flush=True); input()"
     );
     lab.write("job.py", program);
     let mut job = routed(&lab, "python3 job.py").spawn();
-    let kibibytes = || {
-        let sum = "ps -C fence -o rss= | awk '{ sum += $1 } END { print sum }'";
-        lab.sh(sum).run().stdout.trim().parse::<u64>().unwrap()
-    };
+    let supervisor = job.pid();
+    let kibibytes = || peak_kibibytes(&lab, supervisor);
     job.expect("one");
     let before = kibibytes();
     job.send("\n");

@@ -107,3 +107,11 @@ fn reasons(run: &Output) -> Vec<String> {
     let reasons = run.receipt().denials.into_iter().map(|row| row.reason);
     Vec::from_iter(std::collections::BTreeSet::from_iter(reasons))
 }
+
+/// The most memory that the process has had so far.
+fn peak_kibibytes(lab: &Lab, pid: u32) -> u64 {
+    let status = lab.read(format!("/proc/{pid}/status"));
+    let line = status.lines().find(|line| line.starts_with("VmHWM"));
+    let number = line.unwrap().split_whitespace().nth(1);
+    number.unwrap().parse().unwrap()
+}

@@ -332,9 +332,7 @@ fn a_push_that_lands_as_fence_is_killed_is_on_record() {
     eventually("the push has landed", || {
         std::path::Path::new("/tmp/landed").exists()
     });
-    for pid in lab.sh("pgrep -x fence").run().stdout.lines() {
-        lab.sh(format!("kill -KILL {pid}")).by(Who::Root).run();
-    }
+    job.signal(Signal::SIGKILL);
     job.wait();
     let commit = on_forge(&lab, "git rev-parse --short=12 agent/new");
     let line = format!("sent a push of agent/new at {} to {APP}", commit.trim());

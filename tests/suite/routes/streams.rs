@@ -41,17 +41,8 @@ fn a_gibibyte_passes_each_way_in_flat_memory() {
     let _server = Server::start(&lab);
     let script = "api $URL/a; read go; api $URL/zeros?1024 | wc -c; head -c 1G /dev/zero | api -T - $URL/a; read end";
     let mut run = routed(&lab, script).spawn();
-    let status = format!("/proc/{}/status", run.pid());
-    let peak = || {
-        let status = lab.read(&status);
-        let line = status.lines().find(|line| line.starts_with("VmHWM"));
-        line.unwrap()
-            .split_whitespace()
-            .nth(1)
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
-    };
+    let supervisor = run.pid();
+    let peak = || peak_kibibytes(&lab, supervisor);
     run.expect("got 0\n");
     let before = peak();
     run.send("\n");

@@ -18,7 +18,8 @@ pub use failure::Failure;
 pub use host_port::HostPort;
 pub(super) use host_port::split_port;
 pub(super) use settings::{
-    MAX_CONNECTIONS, MAX_HEADERS, client_settings, lenient_client_settings, listen, server_settings,
+    BACKLOG, MAX_CONNECTIONS, MAX_HEADERS, client_settings, lenient_client_settings, limit_backlog,
+    listen, server_settings,
 };
 pub use traffic::Traffic;
 pub use tunnel::open_tunnel;

@@ -21,8 +21,6 @@ use crate::net::http::{self, Failure, HostPort, MAX_CONNECTIONS, RequestKind, sp
 use crate::os::accept::accept;
 
 const BUFFER: usize = 32 * 1024;
-/// The most unsent bytes that the kernel holds for one direction of a connection.
-const BACKLOG: u32 = 128 * 1024;
 /// How long a client has for its request.
 const REQUEST_TIME: Duration = Duration::from_secs(30);
 /// How long a side that is being closed may go on sending.
@@ -64,7 +62,7 @@ impl<P: ProxyPolicy> Proxy<P> {
         for listener in listeners {
             // Accepted connections inherit this size. Over loopback a larger buffer would gain
             // nothing.
-            rustix::net::sockopt::set_socket_recv_buffer_size(&listener, BACKLOG as usize)?;
+            rustix::net::sockopt::set_socket_recv_buffer_size(&listener, http::BACKLOG as usize)?;
             spawn_local(Rc::clone(&proxy).accept(http::listen(listener)?));
         }
         Ok(proxy)
@@ -97,7 +95,7 @@ impl<P: ProxyPolicy> Proxy<P> {
 
     async fn serve_connection(&self, stream: TcpStream, caller: P::Caller) {
         let _ = stream.set_nodelay(true);
-        limit_backlog(&stream);
+        http::limit_backlog(&stream);
         let mut client = BufReader::new(stream);
         let deadline = Instant::now() + REQUEST_TIME;
         let Ok(Ok(&[first, ..])) = timeout_at(deadline, client.fill_buf()).await else {
@@ -150,7 +148,7 @@ impl<P: ProxyPolicy> Proxy<P> {
             via,
             connection,
         } = self.policy.open(caller, &to, kind).await?;
-        limit_backlog(&server);
+        http::limit_backlog(&server);
         let flow = Flow::new(&connection, port);
         let relayed = match request.service {
             Service::Tunnel { opened } => {
@@ -247,13 +245,6 @@ fn error_response(failure: &Failure) -> Vec<u8> {
          Connection: close\r\n\r\n{body}"
     )
     .into_bytes()
-}
-
-/// Limits the unsent data that the kernel queues. Otherwise it accepts megabytes for a peer that
-/// does not read. The proxy then looks like a fast reader, and the kernel grows the receive buffer
-/// on the other side to match.
-fn limit_backlog(stream: &TcpStream) {
-    let _ = socket2::SockRef::from(stream).set_tcp_notsent_lowat(BACKLOG);
 }
 
 /// Makes closing `stream` send a reset, so that its peer does not mistake partial data for all of

@@ -94,6 +94,7 @@ impl RouteServer {
             let (stream, client) = accept(&listener).await;
             if let Some(actor) = self.policy.caller(client) {
                 let _ = stream.set_nodelay(true);
+                http::limit_backlog(&stream);
                 self.admit(stream, actor, entrance.clone());
             }
         }

@@ -150,3 +150,18 @@ fn curl_opens_and_lists_pull_requests_and_the_apis_own_host_is_closed() {
         .says("opened https://github.com/team/app/pull/4");
     assert_eq!(run.receipt().denials.len(), 1);
 }
+
+#[test]
+fn the_manuals_command_opens_a_pull_request_with_the_token_of_gits_helper() {
+    let lab = Lab::new();
+    let _forge = mock_forge(&lab, &HOSTS);
+    let sign_in = format!(
+        "git config --global credential.helper store; echo https://me:{TOKEN}@github.com >~/.git-credentials"
+    );
+    git(&lab, &sign_in).run().succeeds();
+    let command = git(&lab, &manual::block("docs/routes.md", "Pull requests"));
+    command
+        .run()
+        .succeeds()
+        .says("opened https://github.com/team/app/pull/4");
+}

@@ -112,6 +112,7 @@ fn gemini_cli_renews_its_token() {
 }
 
 /// The vendor's first token is the agent's own. The second is from fence's exchange, which revokes the first.
+/// If the agent has a request under way just then, it renews again with the second, and fence exchanges that too.
 #[test]
 fn a_running_agent_goes_on_with_the_tokens_from_fences_exchange() {
     let claude = json!({"accessToken": "old", "refreshToken": "old-refresh", "expiresAt": 1, "scopes": ["user:inference", "user:profile"]});
@@ -129,8 +130,9 @@ fn a_running_agent_goes_on_with_the_tokens_from_fences_exchange() {
     ] {
         let (lab, api) = lab_with_accounts();
         save(&lab, &[(path, content), (".claude.json", account.clone())]);
-        let work =
-            format!("until grep -q new-refresh-2 ~/{path}; do sleep 0.05; done; touch waited");
+        let work = format!(
+            "until grep -q 'new-refresh-[246]' ~/{path}; do sleep 0.05; done; touch waited"
+        );
         lab.write("/srv/work", work);
         // With an account, Codex would compress its requests, which the mock cannot read.
         let settings = "features.enable_request_compression = false";
@@ -138,8 +140,10 @@ fn a_running_agent_goes_on_with_the_tokens_from_fences_exchange() {
         let job = script(&lab, &format!("{} {}", agent.start, api::ORDER));
         assert_healthy(&job.fenced(agent.flags()).run().succeeds().prints(ANSWER));
         assert_eq!(lab.read("waited"), "");
-        assert!(lab.read(format!("../{path}")).contains("new-refresh-2"));
-        assert_eq!(api.seen().iter().filter(|it| is_for_a_token(it)).count(), 2);
+        let issued = api.seen().iter().filter(|it| is_for_a_token(it)).count();
+        assert!([2, 4, 6].contains(&issued), "{issued} requests for a token");
+        let users = lab.read(format!("../{path}"));
+        assert!(users.contains(&format!("new-refresh-{issued}")), "{users}");
     }
 }
 

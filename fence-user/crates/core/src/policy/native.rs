@@ -171,13 +171,14 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
         reader.add(line, Term::Secret(secret.map_err(|error| error.at(line))?));
     }
     for At { line, value } in file.repos.unwrap_or_default() {
-        // One file serves many checkouts, and not each has the remote.
-        if let Some(fault) = value.fault_of_remote(base, reader.context) {
-            reader.warn(line, &format!("this entry of `repos` is skipped: {fault}"));
-            continue;
+        match value.look_up_remote(base, reader.context) {
+            Ok(of_remote) => {
+                let repo = value.into_repo(of_remote).map_err(|error| error.at(line))?;
+                reader.add(line, Term::Repo(repo));
+            }
+            // One file serves many checkouts, and not each has the remote.
+            Err(fault) => reader.warn(line, &format!("this entry of `repos` is skipped: {fault}")),
         }
-        let repo = value.into_repo(base, reader.context);
-        reader.add(line, Term::Repo(repo.map_err(|error| error.at(line))?));
     }
     if let Some(At { line, value }) = file.upstream_proxy {
         let url = ProxyUrl::parse(value).map_err(|error| error.at(line))?;

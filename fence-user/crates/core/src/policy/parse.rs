@@ -114,7 +114,10 @@ pub(super) fn read_flags(request: &Request, context: &Context) -> anyhow::Result
     }
     for text in &request.repos {
         let repo = native::parse_entry(text, RepoEntry::Url);
-        let repo = repo.and_then(|entry| entry.into_repo(&context.cwd, context));
+        let repo = repo.and_then(|entry| {
+            let of_remote = entry.look_up_remote(&context.cwd, context)?;
+            entry.into_repo(of_remote)
+        });
         reader.add(NO_LINE, Term::Repo(repo.context("--repo")?));
     }
     if let Some(mode) = request.file_mode {

@@ -31,8 +31,8 @@ impl Policy {
         })
     }
 
-    /// The forges whose route gh is led to. That happens even without `pull_requests`, to be told why it is refused. It is left alone if the
-    /// policy lets it reach GitHub by itself.
+    /// The forges whose route gh is led to. Without `pull_requests`, it is led there to be told why it is
+    /// refused, unless the policy lets it reach GitHub by itself.
     pub fn forges_for_gh(&self) -> Vec<&Server> {
         let routes = self.routes();
         let https = Ports::one(Protocol::Tcp, 443);

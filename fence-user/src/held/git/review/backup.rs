@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use fence_core::printable::shown;
 use tempfile::TempDir;
 
-use super::commands::Review;
+use super::commands::{Review, by_tree};
 use super::program::{Call, Git, Owner};
 use crate::held::git::record::Checkout;
 use crate::held::git::refs::Id;
@@ -42,20 +42,14 @@ impl Review<'_> {
             checkouts.map(move |it| (it.tree.as_path(), (repository, it)))
         });
         let checkouts = BTreeMap::from_iter(checkouts);
-        let mut by_tree = BTreeMap::<&Path, Vec<&Path>>::new();
-        for file in files {
-            let mut above = file.ancestors().skip(1);
-            if let Some(tree) = above.find(|it| checkouts.contains_key(it))
-                && let Ok(inside) = file.strip_prefix(tree)
-                && inside.iter().all(|name| name != ".git")
-            {
-                by_tree.entry(tree).or_default().push(inside);
-            }
-        }
+        let by_tree = by_tree(files.iter().copied(), &checkouts);
 
         let mut lines = Vec::new();
         for (tree, (repository, checkout)) in checkouts {
-            let paths = by_tree.remove(tree).unwrap_or_default();
+            let files = by_tree.get(tree).into_iter().flatten();
+            let inside = files.filter_map(|file| file.strip_prefix(tree).ok());
+            let paths =
+                Vec::from_iter(inside.filter(|path| path.iter().all(|name| name != ".git")));
             // The user may have removed the repository.
             let is_there =
                 tree.exists() && repository.record.common.join(&checkout.worktree).exists();

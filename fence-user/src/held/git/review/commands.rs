@@ -1,6 +1,7 @@
 //! What `fence diff` and `fence apply` ask about a copy's repositories.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -204,4 +205,19 @@ pub fn cannot_read(record: &Record, error: &anyhow::Error) -> String {
 /// The record of `path`, or else of the innermost directory above it that has one.
 pub fn nearest<'a>(base: &'a Base, path: &Path) -> Option<&'a Had> {
     path.ancestors().find_map(|it| base.get(it))
+}
+
+/// Sorts `files` by the innermost of the working `trees` that each is in. A file in none is left out.
+pub fn by_tree<'a, T>(
+    files: impl Iterator<Item = &'a Path>,
+    trees: &BTreeMap<&Path, T>,
+) -> BTreeMap<&'a Path, Vec<&'a Path>> {
+    let mut sorted = BTreeMap::<_, Vec<_>>::new();
+    for file in files {
+        let mut above = file.ancestors().skip(1);
+        if let Some(tree) = above.find(|it| trees.contains_key(*it)) {
+            sorted.entry(tree).or_default().push(file);
+        }
+    }
+    sorted
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use fence_core::printable::{printable, shown};
 
 use super::branch::Branch;
-use super::commands::{Review, Test, cannot_read, nearest};
+use super::commands::{Review, Test, by_tree, cannot_read, nearest};
 use super::outcome::Outcome;
 use super::work::Work;
 use crate::git;
@@ -51,16 +51,7 @@ impl Review<'_> {
             checkouts.map(move |it| (it.tree.as_path(), (work, it)))
         });
         let checkouts = BTreeMap::from_iter(checkouts);
-        let mut by_tree = BTreeMap::<&Path, Vec<&Path>>::new();
-        for file in files {
-            if let Some(tree) = file
-                .ancestors()
-                .skip(1)
-                .find(|it| checkouts.contains_key(it))
-            {
-                by_tree.entry(tree).or_default().push(file);
-            }
-        }
+        let by_tree = by_tree(files.iter().map(PathBuf::as_path), &checkouts);
         // A submodule comes before the repository that names its commit.
         for (tree, (work, checkout)) in checkouts.iter().rev() {
             branch.commit(work, checkout, by_tree.get(tree).map_or(&[], Vec::as_slice))?;

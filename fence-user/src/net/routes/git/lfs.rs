@@ -7,13 +7,14 @@ use fence_core::policy::Server;
 use fence_core::reason::Reason;
 use hyper::header::{self, HeaderName};
 use hyper::{HeaderMap, Method, StatusCode};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::forge::{Forge, Remote};
 use super::transfers::Transfer;
 use crate::net::http::Failure;
-use crate::net::http::body;
+use crate::net::http::body::{self, Body};
 use crate::net::routes::exchange::{JobConnection, Outgoing, Reply, named_by, reply};
 use crate::net::routes::headers;
 
@@ -70,11 +71,8 @@ pub async fn batch(
     remote: &Remote,
     mut outgoing: Outgoing<'_>,
 ) -> Result<Reply, Failure> {
-    let text = job.memory.collect(outgoing.body, MAX_BATCH).await?;
-    let batch = text.and_then(|text| serde_json::from_slice::<Batch>(&text).ok());
-    let batch = batch.ok_or(Failure::Malformed(
-        "this is not a Git LFS batch of at most 4 MiB",
-    ))?;
+    let malformed = "this is not a Git LFS batch of at most 4 MiB";
+    let batch: Batch = read_json(job, outgoing.body, malformed).await?;
     if batch.operation == Operation::Upload {
         // The objects are uploaded before the push, and would stay on the forge if that were refused.
         let (decision, what) = match &batch.reference {
@@ -199,17 +197,25 @@ pub async fn unlock(
     remote: &Remote,
     mut outgoing: Outgoing<'_>,
 ) -> Result<Reply, Failure> {
-    let text = job.memory.collect(outgoing.body, MAX_BATCH).await?;
-    let unlock = text.and_then(|text| serde_json::from_slice::<Unlock>(&text).ok());
-    let unlock = unlock.ok_or(Failure::Malformed(
-        "this is no request to unlock a Git LFS file",
-    ))?;
+    let malformed = "this is no request to unlock a Git LFS file";
+    let unlock: Unlock = read_json(job, outgoing.body, malformed).await?;
     if unlock.force {
         return Ok(refuse(job, remote, Reason::ForcedUnlock, "Git LFS unlock"));
     }
     outgoing.headers.remove(header::CONTENT_ENCODING);
     outgoing.body = body::full(serde_json::to_vec(&unlock).map_err(std::io::Error::other)?);
     job.send(outgoing, &forge.redactions).await
+}
+
+/// `malformed` is what the job is told if `body` is no such JSON.
+async fn read_json<T: DeserializeOwned>(
+    job: &JobConnection,
+    body: Body,
+    malformed: &'static str,
+) -> Result<T, Failure> {
+    let text = job.memory.collect(body, MAX_BATCH).await?;
+    let parsed = text.and_then(|text| serde_json::from_slice(&text).ok());
+    parsed.ok_or(Failure::Malformed(malformed))
 }
 
 fn refuse(job: &JobConnection, remote: &Remote, reason: Reason, what: &str) -> Reply {

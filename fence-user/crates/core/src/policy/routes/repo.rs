@@ -146,13 +146,19 @@ impl RepoEntry {
         Some(url.trim()).filter(|it| !it.is_empty() && !it.contains(['/', ':']))
     }
 
-    /// Why the remote that it names is of no use.
-    pub fn fault_of_remote(&self, directory: &Path, context: &Context) -> Option<PolicyError> {
-        url_of_remote(self.remote()?, directory, context).err()
+    /// The URL of the remote that it names, if it names one, in the repository around `directory`.
+    pub fn look_up_remote(
+        &self,
+        directory: &Path,
+        context: &Context,
+    ) -> Result<Option<RouteUrl>, PolicyError> {
+        self.remote()
+            .map(|name| url_of_remote(name, directory, context))
+            .transpose()
     }
 
-    /// A remote is that of the repository around `directory`.
-    pub fn into_repo(self, directory: &Path, context: &Context) -> Result<Repo, PolicyError> {
+    /// `of_remote` is what [`Self::look_up_remote`] has found.
+    pub fn into_repo(self, of_remote: Option<RouteUrl>) -> Result<Repo, PolicyError> {
         let remote = self.remote().map(String::from);
         let entry = match self {
             Self::Detailed(entry) => entry,
@@ -161,8 +167,8 @@ impl RepoEntry {
                 ..DetailedRepo::default()
             },
         };
-        let mut url = match &remote {
-            Some(name) => url_of_remote(name, directory, context)?,
+        let mut url = match of_remote {
+            Some(url) => url,
             None => RouteUrl::parse("a repository's `url`", &as_https(entry.url.trim()))?,
         };
         url.path.truncate(url.base().len());
@@ -294,10 +300,7 @@ mod tests {
     use super::*;
 
     fn repo_at(url: &str) -> Repo {
-        let context = Context::without_files(Default::default());
-        RepoEntry::Url(url.into())
-            .into_repo(&context.cwd, &context)
-            .unwrap()
+        RepoEntry::Url(url.into()).into_repo(None).unwrap()
     }
 
     #[test]

@@ -108,9 +108,10 @@ impl<'a> Backup<'a> {
     /// Keeps the index, if a file's staged version is neither committed nor on disk. Returns whether it did.
     fn keep_index(&self, name: &str) -> Result<bool> {
         let index = self.git.git_dir.join(INDEX);
-        if self.find(name).is_some() || fs::copy(index, self.scratch.path().join(INDEX)).is_err() {
+        if self.find(name).is_some() || !index.exists() {
             return Ok(false);
         }
+        fs::copy(index, self.scratch.path().join(INDEX))?;
         let status = self.with_index(
             "status --porcelain -z --no-renames --untracked-files=no --ignore-submodules=all",
         );

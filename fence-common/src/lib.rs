@@ -10,6 +10,7 @@ pub mod coverage;
 pub mod engines;
 pub mod event;
 pub mod first_bytes;
+pub mod lists;
 pub mod mark;
 pub mod settings;
 pub mod socket;

@@ -8,6 +8,8 @@ use crate::mark::RunIdWords;
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Settings {
     pub cgroup_id: u64,
+    /// Under `fence attach`, the id of the cgroup at the top of the hierarchy, as the supervisor sees it.
+    pub root_cgroup_id: u64,
     pub run: RunIdWords,
     /// Non-zero to record what the host and address rules would refuse, and let it pass.
     pub audit: u32,

@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::address::Address;
 use crate::event::Cause;
 use crate::first_bytes::FirstBytes;
+use crate::lists::Assignment;
 use crate::table::{NameBytes, PeerKey, PeerStats, ProcessStamp, STUB_PORTS};
 
 /// A socket's filtering state.
@@ -33,6 +34,8 @@ impl Status {
     pub const UNCOVERED: Self = Self(8);
     /// A raw socket of one of the host's own processes, under `--host`.
     pub const RAW: Self = Self(9);
+    /// A container wants to connect to `peer`, and its packets are dropped until its list is known.
+    pub const HELD: Self = Self(10);
 }
 
 #[repr(C)]
@@ -41,6 +44,8 @@ pub struct SocketState {
     /// The process that last created, connected or called `sendmsg` with an address on the socket.
     pub owner: ProcessStamp,
     pub peer: PeerKey,
+    /// The list that its destinations are judged by.
+    pub assigned: Assignment,
     /// The policy's generation when `peer` was approved.
     pub generation: u32,
     /// The sequence number of the connection's first byte.

@@ -4,6 +4,11 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::address::{Address, Target};
 use crate::coverage::CgroupId;
+use crate::lists::{ListId, State};
+
+/// An attachment takes over the maps of an earlier one only if both have the same number here.
+/// Raise it with every change to the keys and values of this file or of [`crate::socket`].
+pub const LAYOUT: u32 = 1;
 
 /// Addresses that can be pinned at once, and (address, name) pairs likewise.
 pub const MAX_PINS: u32 = 65_536;
@@ -24,6 +29,8 @@ pub struct NameId(pub u32);
 
 impl NameId {
     pub const NONE: Self = Self(0);
+    /// For a connection that was open before fence attached, whose name nobody saw.
+    pub const UNSEEN: Self = Self(u32::MAX);
 }
 
 /// What a class says about one port.
@@ -57,6 +64,26 @@ impl PortKey {
             class: class.0.to_be(),
             protocol: protocol.to_be(),
             port: port.to_be(),
+        }
+    }
+}
+
+/// Key of the address rules and of the pins, which each list has its own of.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+pub struct AddressKey {
+    pub list: ListId,
+    address: [u32; 4],
+}
+
+impl AddressKey {
+    pub const BITS: u32 = 32 + 128;
+
+    #[inline(always)]
+    pub fn new(list: ListId, address: &Address) -> Self {
+        Self {
+            list,
+            address: address.words(),
         }
     }
 }
@@ -96,6 +123,8 @@ pub fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
 pub struct ServerNameKey {
     pub address: Address,
     pub name: NameBytes,
+    pub list: ListId,
+    pub zero: u32,
 }
 
 /// One name of a pinned address, and the ports of that name alone.
@@ -104,6 +133,13 @@ pub struct ServerNameKey {
 pub struct AllowedServerName {
     pub class: ClassId,
     pub name: NameId,
+    // The programs do not read the rest. It lets the next attachment take the pin over.
+    /// The name that was looked up, if that is another than `name`.
+    pub asked: NameId,
+    /// In seconds. `u32::MAX` for a name of the hosts file.
+    pub ttl: u32,
+    /// When it was last looked up, to within a minute: `CLOCK_MONOTONIC`, in nanoseconds.
+    pub since: u64,
 }
 
 /// A destination that the job was allowed, under one name.
@@ -112,16 +148,17 @@ pub struct AllowedServerName {
 pub struct PeerKey {
     pub target: Target,
     pub name: NameId,
-    zero: u32,
+    /// Under `fence attach`, where the connections come from, since that decides their list.
+    pub cgroup: CgroupId,
 }
 
 impl PeerKey {
     #[inline(always)]
-    pub const fn new(target: Target, name: NameId) -> Self {
+    pub const fn new(target: Target, name: NameId, cgroup: CgroupId) -> Self {
         Self {
             target,
             name,
-            zero: 0,
+            cgroup,
         }
     }
 }
@@ -206,6 +243,11 @@ pub struct Control {
     pub route_ports: u32,
     /// The servers of `resolv.conf`.
     pub name_servers: [Address; 4],
+    /// Where the matcher of [`crate::lists`] starts.
+    pub matcher: State,
+    pub zero: u32,
+    /// How many of [`Counters::denials_lost`] are on record. The next attachment records the rest.
+    pub losses_recorded: u64,
 }
 
 /// What the programs count.

@@ -3,19 +3,19 @@
 use fence_common::address::{TCP, Target, UDP};
 use fence_common::event::{Cause, Tag};
 use fence_common::socket::{SocketState, Status};
-use fence_common::table::{NameId, PeerKey};
+use fence_common::table::PeerKey;
 use fence_common::verdict::{Verdict, decide};
 
 use super::call::{Call, hooks};
-use super::coverage::is_uncovered;
+use super::coverage::{current_list, is_uncovered};
 use super::link_layer::{is_dhcp, is_host_process};
 use super::listener::{self, Listener};
 use super::maps::{
-    Kernel, add_peer, attached, auditing, control, is_exempt, is_served, is_unfiltered, listens,
-    read_setting, setting, state, state_or_new,
+    Kernel, add_peer, attached, auditing, control, is_audited, is_exempt, is_served, is_unfiltered,
+    list_of, listens, read_setting, setting, state, state_or_new,
 };
 use super::resolver::{self, DNS_PORT};
-use super::{PASS, REFUSE, process, refuse_with, report};
+use super::{PASS, REFUSE, process, refuse_with, report, stream};
 
 /// What a bind hook returns to waive `CAP_NET_BIND_SERVICE`.
 const PASS_WITHOUT_CAPABILITY: i32 = 3;
@@ -95,8 +95,11 @@ impl<const V6: bool> Call<V6> {
         // Read the generation first. If a reload races with the verdict, the socket then has the
         // older generation, and the reload can still revoke it.
         let generation = read_setting(&control().generation);
-        let (verdict, name) = decide(&Kernel, &target);
-        let peer = PeerKey::new(target, name);
+        if attached() {
+            state.assigned = current_list();
+        }
+        let (verdict, name) = decide(&Kernel(list_of(state)), &target);
+        let peer = PeerKey::new(target, name, owner.cgroup);
         if is_tcp {
             self.open_stream(state, &peer, verdict, generation)
         } else {
@@ -154,7 +157,7 @@ impl<const V6: bool> Call<V6> {
             Verdict::Local => match self.listener(&peer.target) {
                 // Nobody listens, but destination NAT may still reach a server, which an audit must
                 // not block.
-                Listener::Nobody if !auditing() => return refuse_with(ECONNREFUSED),
+                Listener::Nobody if !is_audited(state) => return refuse_with(ECONNREFUSED),
                 Listener::Outsider => Cause::HOST_SERVICE,
                 Listener::Job | Listener::JobOnInterface | Listener::Nobody => {
                     state.status = Status::OWN;
@@ -162,22 +165,12 @@ impl<const V6: bool> Call<V6> {
                 }
             },
         };
-        state.audited = u8::from(cause != Cause::NONE);
-        if cause != Cause::NONE {
-            report::denial(Tag::DENIED_CONNECT, cause, &state.owner, peer, 0);
-            if !auditing() {
-                return REFUSE;
-            }
+        if attached() && cause != Cause::NONE && state.assigned.is_pending() && !auditing() {
+            // The container's own rules may allow it. TCP sends the first packet again.
+            state.status = Status::HELD;
+            return PASS;
         }
-        // An audit also learns whether the connection would pass the check once its name is listed.
-        let checked = verdict == Verdict::Checked
-            || verdict == Verdict::Unlisted && peer.name != NameId::NONE;
-        state.status = if checked {
-            Status::CHECKING
-        } else {
-            Status::OPEN
-        };
-        PASS
+        stream::open(state, verdict, cause).into()
     }
 
     #[inline(always)]
@@ -205,7 +198,10 @@ impl<const V6: bool> Call<V6> {
         // Defer to the egress hook, which also records denials in an audit. A UDP connect sends
         // nothing, and resolvers use it to sort addresses. The listener on a local port can change
         // between datagrams.
-        if is_connect || verdict == Verdict::Local || auditing() || self.was_called_by(&peer.target)
+        if is_connect
+            || verdict == Verdict::Local
+            || is_audited(state)
+            || self.was_called_by(&peer.target)
         {
             state.mixed = 1;
             return PASS;

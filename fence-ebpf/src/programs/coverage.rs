@@ -1,17 +1,11 @@
 //! Which processes `fence attach` covers, where its programs are on a cgroup that holds others too.
 
-use aya_ebpf::bindings::bpf_sock;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
-use aya_ebpf::macros::cgroup_skb;
-use aya_ebpf::programs::SkBuffContext;
-use fence_common::address::UDP;
 use fence_common::coverage::{MAX_DEPTH, NodeKey};
-use fence_common::socket::Status;
+use fence_common::lists::Assignment;
 use fence_common::table::ProcessStamp;
 
-use super::PASS;
-use super::maps::{COVERAGE, SPARED, control, selects_by_name, setting, state, state_or_new};
-use super::packet::Buffer;
+use super::maps::{COVERAGE, COVERED, SPARED, control, current_cgroup, selects_by_name, setting};
 use super::process::{current_task, member};
 
 /// How deep in the hierarchy the cgroup that has the programs is looked for.
@@ -19,6 +13,7 @@ const MAX_LEVEL: u32 = 24;
 const NANOSECONDS_PER_TICK: u64 = 10_000_000;
 
 /// The address of a `struct cgroup`.
+#[repr(transparent)]
 #[derive(Clone, Copy, PartialEq)]
 pub struct Cgroup(pub u64);
 
@@ -57,10 +52,16 @@ impl Cgroup {
         member(self.node(), setting!(offsets.kernfs_node_id))
     }
 
+    /// The address of its name, which ends in a zero.
+    #[inline(always)]
+    pub fn name(self) -> u64 {
+        member(self.node(), setting!(offsets.kernfs_node_name))
+    }
+
     /// Copies as much of the name as fits, and a zero after it.
     #[inline(always)]
     pub fn read_name<const N: usize>(self, into: *mut [u8; N]) {
-        let name: u64 = member(self.node(), setting!(offsets.kernfs_node_name));
+        let name = self.name();
         // SAFETY: the verifier checks that `into` has room for `N` bytes.
         unsafe { bpf_probe_read_kernel_str(into.cast(), N as u32, name as *const _) };
     }
@@ -115,31 +116,31 @@ pub fn is_jobs_own(socket: u64) -> bool {
     Cgroup::of_socket(socket).id() == setting!(cgroup_id)
 }
 
-/// Runs before the egress hook, which would filter a UDP socket that has no state. One that is older
-/// than the attachment may be an uncovered process's. The egress hook's stack has no room for this.
-#[cgroup_skb(egress)]
-fn mark_uncovered(context: SkBuffContext) -> i32 {
-    if selects_by_name()
-        && let Some(socket) = Buffer(context.skb.skb).socket()
-        && socket.protocol == u32::from(UDP)
-        && state(socket).is_none()
-    {
-        // The verifier allows no arithmetic on a socket's pointer, but does on a copy from memory.
-        let pointer: *mut bpf_sock = socket;
-        let address: u64 = member((&raw const pointer) as u64, 0);
-        if !Cgroup::of_socket(address).is_covered()
-            && let Some(state) = state_or_new(pointer)
-        {
-            state.status = Status::UNCOVERED;
-        }
-    }
-    PASS
-}
-
 /// Whether the process that is making the system call is in a cgroup that the attachment leaves out.
 #[inline(always)]
 pub fn in_uncovered_cgroup() -> bool {
-    selects_by_name() && !Cgroup::current().is_covered()
+    if !selects_by_name() {
+        return false;
+    }
+    let id = current_cgroup();
+    // SAFETY: the value is copied before anything can remove it.
+    if let Some(&is_covered) = unsafe { COVERED.get(id) } {
+        return is_covered == 0;
+    }
+    let cgroup = Cgroup::current();
+    let is_covered = cgroup.is_covered();
+    // By this id and not the other, since the process may have moved in between.
+    let _ = COVERED.insert(cgroup.id(), u8::from(is_covered), 0);
+    !is_covered
+}
+
+/// The list of the process that is making the system call.
+#[inline(always)]
+pub fn current_list() -> Assignment {
+    #[cfg(feature = "attach")]
+    return super::lists::assignment(current_cgroup(), Cgroup::current);
+    #[cfg(not(feature = "attach"))]
+    bytemuck::Zeroable::zeroed()
 }
 
 /// Whether the attachment leaves out `current`, the process that is making the system call.

@@ -10,14 +10,15 @@ use aya_ebpf::programs::SkBuffContext;
 use bytemuck::Zeroable;
 use fence_common::address::{TCP, Target, UDP};
 use fence_common::event::{Cause, ResetRequest, Tag};
+use fence_common::lists::ListId;
 use fence_common::socket::{SocketState, Status};
 use fence_common::table::{NameId, PeerKey};
 use fence_common::verdict::{Tables, Verdict, decide};
 
 use super::listener::{self, Listener};
 use super::maps::{
-    CALLERS, Kernel, RESETS, add, add_peer, attached, auditing, control, counters, covers_host,
-    is_unfiltered, listens, peer_stats, state, state_or_new,
+    CALLERS, Kernel, RESETS, add, add_peer, attached, audits, control, counters, covers_host,
+    is_audited, is_unfiltered, list_of, listens, peer_stats, state, state_or_new,
 };
 use super::packet::{Buffer, Packet};
 use super::{PASS, REFUSE, link_layer, report, resolver};
@@ -29,7 +30,7 @@ fn egress(context: SkBuffContext) -> i32 {
         return as_reply(buffer);
     };
     let protocol = socket.protocol;
-    // `fence attach` gives state to the sockets that it finds. Treat one that it missed as new.
+    // Under `fence attach` every UDP socket has state by now, unless memory has run out.
     let state = if attached() && protocol == u32::from(UDP) {
         state_or_new(socket)
     } else {
@@ -72,6 +73,7 @@ fn as_reply(buffer: Buffer) -> i32 {
 fn segment(buffer: Buffer, socket: &bpf_sock, state: &mut SocketState, packet: &Packet) -> i32 {
     match state.status {
         Status::REFUSED | Status::RESET_REQUESTED => {}
+        Status::HELD if attached() => return REFUSE,
         _ if !packet.opens_connection() && state.status == Status::IDLE => {
             return as_reply(buffer);
         }
@@ -117,11 +119,11 @@ pub fn refuse_connection(
 /// Returns why a segment is denied, or `Cause::NONE`.
 #[inline(always)]
 fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Cause {
-    if packet.has_options != 0 && !(attached() && auditing()) {
+    if packet.has_options != 0 && !(attached() && is_audited(state)) {
         return Cause::IP_OPTIONS;
     }
     let is_syn = packet.opens_connection();
-    if is_syn && is_misdirected(buffer, packet) {
+    if is_syn && is_misdirected(buffer, packet, list_of(state)) {
         return Cause::IP_OPTIONS;
     }
     match state.status {
@@ -136,8 +138,10 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
         // among `SO_REUSEPORT` listeners.
         Status::OWN if !is_syn || stays_in_job(buffer, packet) => return Cause::NONE,
         // A published port: the engine holds it, and destination NAT leads on to a container.
-        Status::OWN if attached() && is_open(&packet.destination) => return Cause::NONE,
-        Status::OWN if !auditing() => return Cause::HOST_SERVICE,
+        Status::OWN if attached() && is_open(list_of(state), &packet.destination) => {
+            return Cause::NONE;
+        }
+        Status::OWN if !is_audited(state) => return Cause::HOST_SERVICE,
         // In an audit: destination NAT redirected it to a server outside the job, such as a
         // container's.
         Status::OWN => {
@@ -177,8 +181,8 @@ fn check_segment(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> Ca
 }
 
 #[inline(never)]
-fn is_open(target: &Target) -> bool {
-    decide(&Kernel, target).0 == Verdict::Open
+fn is_open(list: ListId, target: &Target) -> bool {
+    decide(&Kernel(list), target).0 == Verdict::Open
 }
 
 /// Whether a SYN for a local port will get to a listener of the job's, or to nobody.
@@ -195,8 +199,8 @@ fn stays_in_job(buffer: Buffer, packet: &Packet) -> bool {
 /// Whether a packet for a loopback address leaves by another interface, or a packet on loopback has
 /// a source address that would send the reply off this host or to one of its services.
 #[inline(never)]
-fn is_misdirected(buffer: Buffer, packet: &Packet) -> bool {
-    if attached() && auditing() {
+fn is_misdirected(buffer: Buffer, packet: &Packet, list: ListId) -> bool {
+    if attached() && audits(list) {
         return false;
     }
     if !buffer.leaves_by_loopback() {
@@ -204,7 +208,7 @@ fn is_misdirected(buffer: Buffer, packet: &Packet) -> bool {
     }
     // A container that talks to itself uses its own address, which is not one of the host's.
     let is_to_itself = attached() && packet.source.address == packet.destination.address;
-    !is_to_itself && Kernel.network(&packet.source.address).local == 0
+    !is_to_itself && Kernel(list).network(&packet.source.address).local == 0
         || !packet.source.is_tcp()
             && listener::may_reach_outsider(buffer.0.cast(), &packet.destination, &packet.source)
 }
@@ -214,7 +218,7 @@ fn is_misdirected(buffer: Buffer, packet: &Packet) -> bool {
 pub fn count_sent(state: &SocketState, bytes: u32) -> bool {
     let Some(peer_stats) = peer_stats(&state.peer) else {
         // `PEERS` was full, so revocation cannot be tracked. End the connection at any reload.
-        return auditing() || control().generation == state.generation;
+        return is_audited(state) || control().generation == state.generation;
     };
     if state.is_revoked(peer_stats) {
         return false;
@@ -228,8 +232,8 @@ pub fn count_sent(state: &SocketState, bytes: u32) -> bool {
 
 #[inline(always)]
 fn datagram(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> i32 {
-    let mut about = PeerKey::new(packet.destination, NameId::NONE);
-    let cause = if packet.has_options != 0 || is_misdirected(buffer, packet) {
+    let mut about = PeerKey::new(packet.destination, NameId::NONE, state.owner.cgroup);
+    let cause = if packet.has_options != 0 || is_misdirected(buffer, packet, list_of(state)) {
         Cause::IP_OPTIONS
     } else if resolver::slot_of(&packet.destination).is_some() {
         let mut id = 0_u16;
@@ -253,7 +257,7 @@ fn datagram(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> i32 {
         return PASS;
     }
     report::denial(Tag::DENIED_SEND, cause, &state.owner, &about, 0);
-    if !auditing() || cause == Cause::IP_OPTIONS && !attached() {
+    if !is_audited(state) || cause == Cause::IP_OPTIONS && !attached() {
         return REFUSE;
     }
     count_datagram(state, &about, packet);
@@ -274,7 +278,7 @@ fn check_datagram(
     {
         return Cause::NONE;
     }
-    let (verdict, name) = decide(&Kernel, &packet.destination);
+    let (verdict, name) = decide(&Kernel(list_of(state)), &packet.destination);
     about.name = name;
     match verdict {
         Verdict::Open => {

@@ -11,7 +11,8 @@ use fence_common::table::{NameId, PeerKey};
 use fence_common::verdict::{Verdict, decide};
 
 use super::maps::{
-    CALLERS, Kernel, add, attached, auditing, is_uncovered_socket, listens, peer_stats, state,
+    CALLERS, Kernel, add, attached, auditing, audits, is_uncovered_socket, listens, peer_stats,
+    state,
 };
 use super::packet::{Buffer, Packet};
 use super::{PASS, REFUSE, name_check, report, resolver};
@@ -41,7 +42,7 @@ fn ingress(context: SkBuffContext) -> i32 {
             port: packet.destination.port,
             ..packet.source
         };
-        let about = PeerKey::new(target, NameId::NONE);
+        let about = PeerKey::new(target, NameId::NONE, state.owner.cgroup);
         // Anyone on the network can send these, so they must not crowd out the job's own denials.
         report::detail(Tag::DENIED_INBOUND, &state.owner, &about);
         return REFUSE;
@@ -99,9 +100,13 @@ fn datagram(buffer: Buffer, state: Option<&mut SocketState>, packet: &Packet) ->
         return PASS;
     }
     // A reply from somewhere that the job may send to, or has under an audit.
-    let (verdict, name) = decide(&Kernel, &packet.source);
-    let peer_stats = peer_stats(&PeerKey::new(packet.source, name));
-    if verdict == Verdict::Open || auditing() && peer_stats.is_some() {
+    let (list, cgroup) = match &state {
+        Some(state) if attached() => (state.assigned.list, state.owner.cgroup),
+        _ => Default::default(),
+    };
+    let (verdict, name) = decide(&Kernel(list), &packet.source);
+    let peer_stats = peer_stats(&PeerKey::new(packet.source, name, cgroup));
+    if verdict == Verdict::Open || audits(list) && peer_stats.is_some() {
         if let Some(peer_stats) = peer_stats {
             add(&mut peer_stats.received, packet.payload_len.into());
         }

@@ -9,10 +9,10 @@ use fence_common::event::{Cause, Tag};
 use fence_common::socket::Status;
 use fence_common::table::PeerKey;
 
-use super::coverage::is_uncovered;
+use super::coverage::{current_list, is_uncovered};
 use super::discovery::report_namespace;
 use super::link_layer::{SOCK_RAW, is_host_process};
-use super::maps::{attached, auditing, is_exempt, state, state_or_new};
+use super::maps::{attached, audits, is_exempt, state, state_or_new};
 use super::{PASS, REFUSE, process, refuse_with, report};
 
 const SOCK_STREAM: u32 = 1;
@@ -47,7 +47,7 @@ fn sock_create(context: SockContext) -> i32 {
         let mut about = PeerKey::zeroed();
         about.target.protocol = protocol as u16;
         report::denial(Tag::DENIED_SOCKET, Cause::NONE, &owner, &about, kind);
-        return if attached() && auditing() {
+        return if attached() && audits(current_list().list) {
             PASS
         } else {
             REFUSE

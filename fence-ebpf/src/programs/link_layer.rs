@@ -10,7 +10,7 @@ use fence_common::socket::SocketState;
 use fence_common::table::PeerKey;
 
 use super::coverage::{Cgroup, in_container};
-use super::maps::{attached, auditing, covers_host};
+use super::maps::{attached, auditing, covers_host, is_audited};
 use super::packet::Packet;
 use super::{PASS, process, report};
 
@@ -49,7 +49,7 @@ pub fn raw_packet(packet: &Packet, state: &SocketState) -> i32 {
         &about,
         SOCK_RAW,
     );
-    auditing().into()
+    is_audited(state).into()
 }
 
 /// Refuses a container the sockets that write straight to an interface, and so pass no cgroup hook.

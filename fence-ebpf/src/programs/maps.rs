@@ -15,23 +15,24 @@ use aya_ebpf::maps::{CgroupArray, HashMap, LpmTrie, LruHashMap, RingBuf};
 use fence_common::address::{Address, Target};
 use fence_common::coverage::{MAX_NODES, NamespaceStatus, Node, NodeKey};
 use fence_common::event::{DENIAL_RING_BYTES, RING_BYTES};
+use fence_common::lists::ListId;
 use fence_common::settings::Settings;
 use fence_common::socket::{PassedSocket, SocketState, Status};
 use fence_common::table::{
-    Access, AllowedServerName, CallerKey, ClassId, Control, Counters, Flow, FlowKey, MAX_PEERS,
-    MAX_PINS, MAX_WAITING_QUERIES, NameId, Network, PeerKey, PeerStats, Pin, PortKey,
+    Access, AddressKey, AllowedServerName, CallerKey, ClassId, Control, Counters, Flow, FlowKey,
+    MAX_PEERS, MAX_PINS, MAX_WAITING_QUERIES, NameId, Network, PeerKey, PeerStats, Pin, PortKey,
     ServerNameKey, UnixName, UnixRole,
 };
 use fence_common::verdict::Tables;
 
-const SPARSE: u32 = BPF_F_NO_PREALLOC;
+pub const SPARSE: u32 = BPF_F_NO_PREALLOC;
 
 #[map]
-static NETWORKS: LpmTrie<Address, Network> = LpmTrie::with_max_entries(1 << 20, SPARSE);
+static NETWORKS: LpmTrie<AddressKey, Network> = LpmTrie::with_max_entries(1 << 20, SPARSE);
 #[map]
 static PORTS: LpmTrie<PortKey, Access> = LpmTrie::with_max_entries(1 << 20, SPARSE);
 #[map]
-static PINS: HashMap<Address, Pin> = HashMap::with_max_entries(MAX_PINS, SPARSE);
+static PINS: HashMap<AddressKey, Pin> = HashMap::with_max_entries(MAX_PINS, SPARSE);
 #[map]
 pub static SERVER_NAMES: HashMap<ServerNameKey, AllowedServerName> =
     HashMap::with_max_entries(MAX_PINS, SPARSE);
@@ -52,6 +53,9 @@ pub static COVERAGE: HashMap<NodeKey, Node> = HashMap::with_max_entries(MAX_NODE
 /// in clock ticks since boot, which keeps a later process with the same pid from passing for one.
 #[map]
 pub static SPARED: HashMap<u32, u64> = HashMap::with_max_entries(64, SPARSE);
+/// Whether a cgroup is covered, by its id, once `COVERAGE` has said.
+#[map]
+pub static COVERED: LruHashMap<u64, u8> = LruHashMap::with_max_entries(4096, 0);
 /// The network namespaces of an attachment's processes, by cookie, except the supervisor's own.
 #[map]
 pub static NAMESPACES: HashMap<u64, NamespaceStatus> = HashMap::with_max_entries(4096, SPARSE);
@@ -145,6 +149,26 @@ pub fn read_setting<T: Copy>(field: &'static T) -> T {
 #[inline(always)]
 pub fn auditing() -> bool {
     setting!(audit) != 0
+}
+
+/// Whether what `list` would refuse is only recorded: in an audit, or for an origin with `audit: true`.
+#[inline(always)]
+pub fn audits(list: ListId) -> bool {
+    auditing() || attached() && list.is_audited()
+}
+
+#[inline(always)]
+pub fn list_of(state: &SocketState) -> ListId {
+    if attached() {
+        state.assigned.list
+    } else {
+        ListId::SHARED
+    }
+}
+
+#[inline(always)]
+pub fn is_audited(state: &SocketState) -> bool {
+    audits(list_of(state))
 }
 
 /// Whether this is the build for `fence attach`.
@@ -274,27 +298,30 @@ pub fn is_served(namespace: u64) -> bool {
 /// Whether `local` is a `listen` port, on which the job accepts traffic from the network.
 #[inline(never)]
 pub fn listens(local: &Target) -> bool {
-    Kernel.access(control().listen, local) == Access::OPEN
+    Kernel(ListId::SHARED).access(control().listen, local) == Access::OPEN
 }
 
-/// The tables that the supervisor fills.
-pub struct Kernel;
+/// The tables that the supervisor fills, for one list.
+pub struct Kernel(pub ListId);
 
 impl Tables for Kernel {
     #[inline(always)]
     fn network(&self, address: &Address) -> Network {
         NETWORKS
-            .get(Key::new(128, *address))
+            .get(Key::new(AddressKey::BITS, AddressKey::new(self.0, address)))
             .copied()
             .unwrap_or_default()
     }
 
     #[inline(always)]
     fn pin(&self, address: &Address) -> (ClassId, NameId) {
-        value(PINS.get_ptr_mut(address)).map_or_else(Default::default, |pin| {
-            pin.last_used = now();
-            (pin.class, pin.name)
-        })
+        value(PINS.get_ptr_mut(AddressKey::new(self.0, address))).map_or_else(
+            Default::default,
+            |pin| {
+                pin.last_used = now();
+                (pin.class, pin.name)
+            },
+        )
     }
 
     #[inline(always)]

@@ -7,6 +7,8 @@
 
 mod abstract_sockets;
 mod address_hooks;
+#[cfg(feature = "attach")]
+mod before_egress;
 mod call;
 mod commands;
 mod coverage;
@@ -16,6 +18,8 @@ mod ingress;
 mod lifecycle;
 mod link_layer;
 mod listener;
+#[cfg(feature = "attach")]
+mod lists;
 mod maps;
 mod name_check;
 mod packet;
@@ -24,6 +28,7 @@ mod process;
 mod report;
 mod resolver;
 mod socket_options;
+mod stream;
 mod trace;
 mod unix;
 mod unix_name;

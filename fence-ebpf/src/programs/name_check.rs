@@ -20,7 +20,7 @@ use fence_common::table::{Access, NameBytes};
 use fence_common::verdict::Tables;
 
 use super::egress::{count_sent, refuse_connection};
-use super::maps::{Kernel, SERVER_NAMES, add_peer, auditing, state};
+use super::maps::{Kernel, SERVER_NAMES, add_peer, is_audited, list_of, state};
 use super::packet::{Buffer, FIN, Packet, SYN, URG};
 use super::{PASS, REFUSE, report};
 
@@ -125,7 +125,7 @@ fn read(buffer: Buffer, state: &mut SocketState, packet: &Packet) -> bool {
     }
     report::name_denial(state.cursor.cause, state);
     state.status = Status::OPEN;
-    auditing()
+    is_audited(state)
 }
 
 #[inline(never)]
@@ -170,6 +170,7 @@ fn is_name_allowed(state: &mut SocketState) -> bool {
     if repeats_name(state) && state.name_checked != 0 {
         return true;
     }
+    state.first_bytes.server.list = list_of(state);
     // Borrow the key: a copy would take over half of the 512-byte eBPF stack.
     let key = &state.first_bytes.server;
     // SAFETY: the value is copied before anything can remove it.
@@ -177,8 +178,9 @@ fn is_name_allowed(state: &mut SocketState) -> bool {
         return false;
     };
     let recorded = state.audited != 0 && state.peer.name == allowed.name;
-    let listed = Kernel.access(allowed.class, &state.peer.target) != Access::UNLISTED;
-    if !listed && !auditing() {
+    let listed =
+        Kernel(list_of(state)).access(allowed.class, &state.peer.target) != Access::UNLISTED;
+    if !listed && !is_audited(state) {
         return false;
     }
     if state.name_checked != 0 && state.peer.name != allowed.name {

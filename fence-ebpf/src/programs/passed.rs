@@ -33,7 +33,7 @@ impl<const V6: bool> Call<V6> {
         if !is_passed || !target.is_tcp() && (target.port == 0 || self.was_called_by(&target)) {
             return PASS;
         }
-        let about = PeerKey::new(target, NameId::NONE);
+        let about = PeerKey::new(target, NameId::NONE, Default::default());
         report::denial(tag, Cause::PASSED_SOCKET, &process::current(), &about, 0);
         REFUSE
     }

@@ -5,21 +5,27 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use fence_sys::log_file;
+use fence_wire::RunId;
+use fence_wire::helper::Particulars;
+use nix::unistd::Uid;
 
 use super::live_run::no_such_run;
 use super::run::{Closing, FenceArgs};
 use crate::os::identity::ensure_real_root;
+use crate::os::streams::warn;
+use crate::record::append_detached;
+use crate::run_id::by_prefix;
+use crate::session::attach::metrics::{self, Stage};
 use crate::session::attach::target::{Selection, Target};
 use crate::session::client::Client;
-use crate::session::control::RunKind;
-use crate::session::{self, Afterwards};
+use crate::session::control::{RunName, requester};
+use crate::session::{self, Afterwards, AttachOptions};
 
 /// Fence running services and containers, or the whole host (root only)
 ///
 /// --cgroup, --unit and --pid can be repeated, under one policy and one receipt. Only outbound traffic is filtered, and
-/// open connections are left alone. SIGUSR1 writes the receipt so far. SIGTERM or Ctrl-C detaches. After SIGKILL the
+/// an open connection that no rule could cover is ended. SIGUSR1 writes the receipt so far. SIGTERM or Ctrl-C detaches. After SIGKILL the
 /// targets stay fenced until `fence detach` or the next attach. The exit status is 125 if they all disappear.
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true).multiple(true))]
@@ -48,6 +54,14 @@ pub struct Args {
     #[arg(long, conflicts_with = "audit")]
     no_detach: bool,
 
+    /// A name to use in place of the id, which changes at each start
+    #[arg(long)]
+    name: Option<RunName>,
+
+    /// Keep this file up to date for Prometheus's textfile collector
+    #[arg(long, value_name = "FILE")]
+    metrics: Option<PathBuf>,
+
     #[command(flatten)]
     fence: FenceArgs,
 }
@@ -55,7 +69,7 @@ pub struct Args {
 /// Remove an attached fence from its target (root only)
 #[derive(clap::Args)]
 pub struct DetachArgs {
-    /// A run's id from `fence ps`, or a prefix of one
+    /// The run's name, its id from `fence ps`, or the start of its id
     run: String,
 }
 
@@ -79,26 +93,36 @@ pub fn attach(args: Args) -> Result<ExitCode> {
         quiet: options.record.quiet,
         fail_on_deny: false,
     };
-    let outcome = session::attach(&selection, options, afterwards, None)?;
+    let asked = AttachOptions {
+        selection,
+        afterwards,
+        name: args.name,
+        metrics: args.metrics.map(std::path::absolute).transpose()?,
+        ci_job: None,
+    };
+    let outcome = session::attach(asked, options)?;
     Ok(closing.conclude(&outcome))
 }
 
 pub fn detach(args: DetachArgs) -> Result<ExitCode> {
     const PATIENCE: Duration = Duration::from_secs(10);
     ensure_real_root("`fence detach`")?;
-    let live = Client::all()?;
-    let ids = live.iter().map(|run| run.id.clone()).chain(
-        fence_helper::attachments()
-            .into_iter()
-            .map(|attached| attached.id),
-    );
-    let id = crate::run_id::by_prefix(&args.run, ids)?.ok_or_else(|| no_such_run(&args.run))?;
-    if let Some(run) = live.iter().find(|run| run.id == id) {
-        ensure!(
-            run.describe()?.kind == RunKind::Attachment,
-            "{id} is not attached: it was started by `fence run` or `fence start`, and its fence stays until it ends"
-        );
-        kill(Pid::from_raw(run.pid), Signal::SIGTERM)?;
+    let live = Client::find(&args.run);
+    let attachments = fence_helper::attachments();
+    let named = attachments
+        .iter()
+        .find(|it| it.particulars.name.as_ref() == Some(&args.run));
+    let id = match (named, &live) {
+        (Some(named), _) => named.id.clone(),
+        (None, _) => {
+            let running = live.iter().flatten().map(|run| run.id.clone());
+            let ids = running.chain(attachments.iter().map(|it| it.id.clone()));
+            by_prefix(&args.run, ids)?.ok_or_else(|| no_such_run(&args.run))?
+        }
+    };
+    let live = live.ok().flatten().filter(|run| run.id == id);
+    if let Some(run) = &live {
+        run.detach()?;
     }
     // A helper takes a moment to notice that its supervisor has gone.
     let deadline = Instant::now() + PATIENCE;
@@ -109,5 +133,27 @@ pub fn detach(args: DetachArgs) -> Result<ExitCode> {
         );
         std::thread::sleep(Duration::from_millis(20));
     }
+    // A run that was still going has done this itself.
+    if let Some(left) = attachments
+        .iter()
+        .find(|it| it.id == id)
+        .filter(|_| live.is_none())
+    {
+        record_detaching(&id, &left.particulars);
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+fn record_detaching(id: &RunId, particulars: &Particulars) {
+    let by = requester(std::process::id(), Uid::current().as_raw());
+    let files = Vec::from_iter(particulars.events_files.iter().map(PathBuf::from));
+    for problem in append_detached(id, &files, Some(by)) {
+        warn(&problem);
+    }
+    let text = metrics::render(particulars.name.as_deref(), Stage::Detached, None);
+    if let Some(path) = &particulars.metrics_file
+        && let Err(error) = log_file::replace(path.as_ref(), &text)
+    {
+        warn(&format!("cannot write {}: {error:#}", path.display()));
+    }
 }

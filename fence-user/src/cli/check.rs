@@ -5,9 +5,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, ensure};
 use fence_core::decision::{Environment, Question, Ruleset, Verdict};
-use fence_core::policy::{self, Layer, Policy, PolicySummary, Request, Statement, Target, Term};
+use fence_core::policy::{
+    self, Layer, OriginTerm, Policy, PolicySummary, Request, Scope, Selector, Statement, Target,
+    Term,
+};
 use fence_core::printable::{printable, shown};
-use fence_core::receipt::{Mode, Receipt};
+use fence_core::receipt::{Mode, Origin, Receipt};
 
 use super::policy_args::PolicyArgs;
 use crate::net::dns::HostFiles;
@@ -26,8 +29,33 @@ pub struct Args {
     #[arg(value_name = "RULE")]
     target: Option<String>,
 
+    /// Answer for this unit under `fence attach`, with its entries of `origins`
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["container", "image"])]
+    unit: Option<String>,
+
+    /// Answer for the container with this name, likewise
+    #[arg(long, value_name = "NAME")]
+    container: Option<String>,
+
+    /// Answer for a container of this image, likewise
+    #[arg(long)]
+    image: Option<String>,
+
     #[command(flatten)]
     policy: PolicyArgs,
+}
+
+impl Args {
+    fn origin(&self) -> anyhow::Result<Option<Origin>> {
+        let unit = self.unit.as_deref().map(Selector::unit).transpose()?;
+        let origin = Origin {
+            unit: unit.map(|unit| unit.pattern().into()),
+            container: self.container.clone(),
+            image: self.image.clone(),
+            ..Origin::default()
+        };
+        Ok((origin != Origin::default()).then_some(origin))
+    }
 }
 
 /// The policy that is asked about.
@@ -67,6 +95,16 @@ impl Subject {
         })
     }
 
+    fn narrow_to(&mut self, origin: &Origin) {
+        let selection = self.policy.selection_of(origin);
+        if selection.is_empty() {
+            warn("no entry of `origins` matches it, so it has only the shared rules");
+        } else if self.policy.audits(&selection) {
+            warn("it has `audit: true`: what is denied here is recorded, and let through");
+        }
+        self.policy = self.policy.for_selection(&selection);
+    }
+
     fn of_run(run: &Receipt) -> anyhow::Result<Self> {
         if run.mode == Mode::Audit {
             warn("this run is an audit: what is denied here is recorded, and let through");
@@ -93,7 +131,15 @@ impl Subject {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let asked = args.target.as_deref().map(policy::parse_rule).transpose()?;
-    let subject = Subject::find(&args.policy.into_request())?;
+    let origin = args.origin()?;
+    let mut request = args.policy.into_request();
+    if origin.is_some() {
+        request.scope = Scope::Others;
+    }
+    let mut subject = Subject::find(&request)?;
+    if let Some(origin) = &origin {
+        subject.narrow_to(origin);
+    }
     let Some(asked) = asked else {
         print(&in_force(&subject)?)?;
         return Ok(ExitCode::SUCCESS);
@@ -155,6 +201,10 @@ fn explain(question: &Question, verdict: &Verdict, subject: &Subject) -> anyhow:
                 Target::Network(_) => "--allow-address",
                 _ => "--allow",
             };
+            let for_others = Vec::from_iter(subject.policy.statements().iter().filter(|it| {
+                matches!(&it.term, Term::ForOrigin(_, OriginTerm::Allow(rule)) if question.is_opened_by(rule))
+            }));
+            list(&mut out, "only ", &for_others)?;
             if let Some(route) = route {
                 writeln!(out, "  a route leads there: {}", printable(&route.text))?;
             } else if subject.policy.locked() {
@@ -189,7 +239,12 @@ fn in_force(subject: &Subject) -> anyhow::Result<String> {
         } else {
             "outbound connections"
         };
-        writeln!(out, "  no {what}: no rule lists a host")?;
+        let whom = if subject.policy.selectors().is_empty() {
+            ""
+        } else {
+            " for other origins"
+        };
+        writeln!(out, "  no {what}{whom}: no rule lists a host")?;
     }
     if !subject.withheld.is_empty() {
         let heading = if subject.policy.locked() {

@@ -92,6 +92,7 @@ pub struct PolicyArgs {
 impl PolicyArgs {
     pub fn into_request(self) -> Request {
         Request {
+            scope: Default::default(),
             policy_files: self.policy_files.into_iter().map(Into::into).collect(),
             format: self.policy_format,
             presets: self.presets,

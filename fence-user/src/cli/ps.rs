@@ -42,8 +42,9 @@ pub fn run() -> Result<ExitCode> {
                 user: "root".into(),
                 mode: "killed",
                 subject: format!(
-                    "attached to {} until `fence detach`",
-                    describe(&left.coverage)
+                    "attached to {}{} until `fence detach`",
+                    describe(&left.coverage),
+                    as_name(left.particulars.name)
                 ),
             };
             writeln!(table, "{row}")?;
@@ -57,6 +58,10 @@ pub fn run() -> Result<ExitCode> {
         ));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn as_name(name: Option<String>) -> String {
+    name.map(|name| format!(" as {name}")).unwrap_or_default()
 }
 
 impl Row {
@@ -76,7 +81,11 @@ impl Row {
             };
             row.subject = match description.kind {
                 RunKind::Job => description.subject,
-                RunKind::Attachment => format!("attached to {}", description.subject),
+                RunKind::Attachment => format!(
+                    "attached to {}{}",
+                    description.subject,
+                    as_name(description.name)
+                ),
             };
         }
         Ok(row)

@@ -78,7 +78,7 @@ pub struct FenceArgs {
     #[arg(long, value_name = "FILE")]
     receipt: Option<PathBuf>,
 
-    /// Stream events to this file or pipe, as JSON Lines
+    /// Stream events to this file or pipe, as JSON Lines; `-` is standard output
     #[arg(long, value_name = "FILE")]
     events: Option<PathBuf>,
 
@@ -126,6 +126,7 @@ impl FenceArgs {
                 events,
                 append,
                 quiet,
+                ..OutputOptions::default()
             },
             verbose,
             ..Options::default()

@@ -13,7 +13,7 @@ mod ownership;
 pub mod routes;
 mod run_time;
 
-pub use branches::{HEADS, branches};
+pub use branches::{HEADS, branches, head_commit};
 pub use config::{Key, Settings};
 pub use global::Global;
 pub use hashes::{blob_id, read_index};

@@ -9,8 +9,10 @@ use anyhow::{Context, Result, anyhow};
 use fence_sys::log_file;
 use fence_wire::channel::{self, Fd, Nothing, Receiver, readable};
 use fence_wire::child::Child;
-use fence_wire::log_opener::Open;
+use fence_wire::log_opener::Request;
 use fence_wire::outcome::Outcome;
+
+use super::channel::AsyncChannel;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const NO_ANSWER: &str = "fence's log opener does not answer";
@@ -19,7 +21,7 @@ const NO_ANSWER: &str = "fence's log opener does not answer";
 #[derive(Default)]
 pub struct LogOpener {
     paths: Vec<PathBuf>,
-    child: Option<Child<Open, Nothing>>,
+    child: Option<Child<Request, Nothing>>,
 }
 
 /// A file that has been asked for.
@@ -33,7 +35,7 @@ pub enum Opening {
 
 impl LogOpener {
     /// `paths` are those that `child` was started with.
-    pub fn new(child: Child<Open, Nothing>, paths: Vec<PathBuf>) -> Self {
+    pub fn new(child: Child<Request, Nothing>, paths: Vec<PathBuf>) -> Self {
         Self {
             paths,
             child: Some(child),
@@ -44,6 +46,26 @@ impl LogOpener {
     /// runtime calls [`Self::start_opening`] instead.
     pub fn open(&self, path: &Path) -> Result<File> {
         self.start_opening(path).wait()
+    }
+
+    /// Gives `path` new contents in one step.
+    pub async fn replace(&self, path: &Path, contents: String) -> Result<()> {
+        let index = self.paths.iter().position(|known| known == path);
+        let (Some(child), Some(index)) = (&self.child, index) else {
+            return log_file::replace(path, &contents);
+        };
+        let (answer, answered) = channel::one_way()?;
+        let request = Request::Replace {
+            index,
+            contents,
+            answer,
+        };
+        // It is sent whole, so that no request to open a file can come in between.
+        child.channel().send(&request).context(NO_ANSWER)?;
+        drop(request);
+        let answered = AsyncChannel::new(answered)?;
+        let outcome = tokio::time::timeout(TIMEOUT, answered.receive()).await;
+        outcome.context(NO_ANSWER)??.map_err(|why| anyhow!(why))
     }
 
     pub fn start_opening(&self, path: &Path) -> Opening {
@@ -57,9 +79,9 @@ impl LogOpener {
     }
 }
 
-fn ask(child: &Child<Open, Nothing>, index: usize) -> Result<Opening> {
+fn ask(child: &Child<Request, Nothing>, index: usize) -> Result<Opening> {
     let (sender, answer) = channel::one_way()?;
-    let request = Open {
+    let request = Request::Open {
         index,
         answer: sender,
     };

@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::ops::Range;
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
@@ -53,7 +53,26 @@ pub fn is_system_unit() -> bool {
         && cgroup::of_process(None).is_ok_and(|path| !path.iter().any(is_users_manager))
 }
 
-/// The descriptors of socket activation.
+/// Whether this is the main process of a unit whose standard error leads to the journal.
+pub fn logs_to_journal() -> bool {
+    let stderr = rustix::fs::fstat(io::stderr()).map(|it| format!("{}:{}", it.st_dev, it.st_ino));
+    is_main_process() && stderr.is_ok_and(|id| env::var("JOURNAL_STREAM") == Ok(id))
+}
+
+/// Whether systemd has yet to finish the boot.
+pub fn is_booting() -> bool {
+    let asked = fence_sys::program::command("systemctl")
+        .and_then(|mut systemctl| systemctl.arg("is-system-running").output());
+    asked.is_ok_and(|output| matches!(output.stdout.trim_ascii(), b"initializing" | b"starting"))
+}
+
+/// How long the unit's watchdog waits for a sign of life.
+pub fn watchdog_timeout() -> Option<Duration> {
+    let microseconds = env::var("WATCHDOG_USEC").ok()?.parse().ok()?;
+    Some(Duration::from_micros(microseconds))
+}
+
+/// The descriptors of socket activation, and those that the manager has kept from the last run.
 pub fn passed_descriptors() -> Range<RawFd> {
     let count = env::var("LISTEN_FDS")
         .ok()
@@ -121,6 +140,16 @@ impl Manager {
 
     pub fn notify(&self, message: &[u8]) -> io::Result<()> {
         self.0.send(message).map(drop)
+    }
+
+    /// Has the manager hold `files` under `name`, and pass them to the unit's next run.
+    pub fn keep(&self, name: &str, files: &[BorrowedFd]) -> io::Result<()> {
+        let message = format!("FDSTORE=1\nFDPOLL=0\nFDNAME={name}");
+        fence_sys::socket::send_with_files(self.0.as_fd(), message.as_bytes(), files)
+    }
+
+    pub fn stop_keeping(&self, name: &str) -> io::Result<()> {
+        self.notify(format!("FDSTOREREMOVE=1\nFDNAME={name}").as_bytes())
     }
 
     /// Forwards the next notification queued on `socket`. It is sent from this process, which is

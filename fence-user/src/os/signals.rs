@@ -22,6 +22,11 @@ const RELAYED: [Signal; 13] = [
     Signal::SIGCONT,
 ];
 
+pub struct Sender {
+    pub pid: u32,
+    pub uid: u32,
+}
+
 /// Signals that wait to be read instead of taking effect.
 pub struct Signals(SignalFd, Readiness);
 
@@ -42,15 +47,22 @@ impl Signals {
 
     /// The next signal, and whether the kernel sent it, as it does for the terminal.
     pub async fn next(&self) -> Result<(Signal, bool)> {
+        let (signal, sender) = self.next_with_sender().await?;
+        Ok((signal, sender.is_none()))
+    }
+
+    /// The next signal, and the process that sent it, unless the kernel did.
+    pub async fn next_with_sender(&self) -> Result<(Signal, Option<Sender>)> {
         let read = || {
             self.0
                 .read_signal()?
                 .ok_or(std::io::ErrorKind::WouldBlock.into())
         };
         let info = self.1.read(read).await?;
-        Ok((
-            Signal::try_from(info.ssi_signo as i32)?,
-            info.ssi_code == libc::SI_KERNEL,
-        ))
+        let sender = (info.ssi_code != libc::SI_KERNEL).then_some(Sender {
+            pid: info.ssi_pid,
+            uid: info.ssi_uid,
+        });
+        Ok((Signal::try_from(info.ssi_signo as i32)?, sender))
     }
 }

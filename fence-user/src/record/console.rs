@@ -1,6 +1,7 @@
 //! Prints denials and notices on standard error while the job runs.
 
 use std::collections::HashSet;
+use std::time::Instant;
 
 use fence_core::printable::{printable, shorten};
 use fence_core::receipt::{Denial, Kind, Mode, caps};
@@ -17,9 +18,12 @@ pub struct Console {
     /// The types of socket that have had a line.
     socket_types: HashSet<Option<String>>,
     last_line: String,
-    /// Whether it has said that it prints no more denials.
-    is_capped: bool,
+    /// How many denials have been printed against the cap. One more, once it has said that the cap is reached.
+    denials: usize,
     notices: usize,
+    /// When the caps were last lifted, if they ever are.
+    renewed: Option<Instant>,
+    prints_denials: bool,
     /// Notices that came while the terminal was in raw mode.
     held: String,
 }
@@ -32,19 +36,47 @@ impl Console {
             announced: Vec::new(),
             socket_types: HashSet::new(),
             last_line: String::new(),
-            is_capped: false,
+            denials: 0,
             notices: 0,
+            renewed: None,
+            prints_denials: true,
             held: String::new(),
+        }
+    }
+
+    /// From now on the caps are for each minute, since an attachment may run for months.
+    pub fn renew_caps(&mut self) {
+        self.renewed = Some(Instant::now());
+    }
+
+    /// Standard error leads to the journal, which gets each denial as an entry of its own.
+    pub fn leave_denials_to_journal(&mut self) {
+        self.prints_denials = false;
+    }
+
+    fn renew_if_due(&mut self, now: Instant) {
+        if self
+            .renewed
+            .is_some_and(|at| now >= at + caps::PRINTING_INTERVAL)
+        {
+            self.renewed = Some(now);
+            self.denials = 0;
+            self.notices = 0;
         }
     }
 
     /// Prints the first attempt of the receipt's row `row`. While the terminal is raw it prints
     /// nothing, and the closing summary lists the row instead.
     pub fn denial(&mut self, row: usize, denial: &Denial) {
+        self.renew_if_due(Instant::now());
         let Some(stderr) = &mut self.stderr else {
             return;
         };
-        if denial.quiet || self.is_capped || is_raw(stderr) {
+        if denial.quiet || self.denials > caps::PRINTED_DENIALS || is_raw(stderr) {
+            return;
+        }
+        if !self.prints_denials {
+            self.announced.push(row);
             return;
         }
         // Print one line per socket type, such as ping's, however many commands try it.
@@ -60,13 +92,15 @@ impl Console {
             self.announced.push(row);
             return;
         }
-        if self.announced.len() < caps::PRINTED_DENIALS {
+        self.denials += 1;
+        if self.denials <= caps::PRINTED_DENIALS {
             stderr.write(&line);
             self.last_line = line;
             self.announced.push(row);
+        } else if self.renewed.is_some() {
+            stderr.write("fence: this minute's further denials go to the receipt only\n");
         } else {
             stderr.write("fence: further denials go to the receipt only\n");
-            self.is_capped = true;
         }
     }
 
@@ -76,6 +110,7 @@ impl Console {
     }
 
     pub fn notice(&mut self, text: &str) {
+        self.renew_if_due(Instant::now());
         let Some(stderr) = &mut self.stderr else {
             return;
         };
@@ -144,6 +179,22 @@ mod tests {
             "fence: denied collect.example.net (node postinstall.js): not on the list; \
              to allow: --allow collect.example.net\n"
         ));
+    }
+
+    #[test]
+    fn an_attachment_prints_again_a_minute_after_the_cap() {
+        let file = tempfile::tempfile().unwrap();
+        let mut console = Console::new(Some(LineWriter::new("", file)), Mode::Enforce);
+        console.renew_caps();
+        let denial = &denials()[1];
+        for row in 0..100 {
+            console.denial(row, denial);
+        }
+        console.renew_if_due(Instant::now() + caps::PRINTING_INTERVAL);
+        console.denial(100, denial);
+        let printed = console.close();
+        assert_eq!(printed.len(), caps::PRINTED_DENIALS + 1);
+        assert_eq!(printed.last(), Some(&100));
     }
 
     #[test]

@@ -8,10 +8,14 @@ use std::time::{Duration, Instant};
 
 use fence_common::coverage::{CgroupId, NewCgroup};
 use fence_common::engines::Engine;
+use fence_core::firewall::BUILD_CGROUPS;
+use fence_core::policy::UNIT_SUFFIXES;
 use fence_core::receipt::Origin;
 use fence_sys::cgroup;
+use fence_wire::RunId;
 use fence_wire::coverage::Coverage;
 use fence_wire::inspector::ContainerId;
+use wildmatch::WildMatch;
 
 /// Events can arrive after their cgroup is gone, so this many of the newest are always kept.
 const ALWAYS_KEPT: u64 = 1024;
@@ -19,7 +23,6 @@ const ALWAYS_KEPT: u64 = 1024;
 const SCAN_PAUSE: Duration = Duration::from_secs(1);
 /// How many digits of its id name a container that has no other name.
 const SHORT_ID: usize = 12;
-const UNIT_SUFFIXES: [&str; 5] = [".service", ".scope", ".socket", ".mount", ".swap"];
 
 pub struct Origins {
     /// Where cgroup2 is mounted.
@@ -39,6 +42,7 @@ pub struct Origins {
 struct Cgroup {
     directory: PathBuf,
     owner: Owner,
+    is_covered: bool,
     /// How many were added before it.
     serial: u64,
 }
@@ -103,6 +107,29 @@ impl Origins {
         })
     }
 
+    /// The origin that decides the list of `cgroup`. `None` for a cgroup that is not known, and for
+    /// a container that its engine has not named.
+    pub fn identified(&mut self, cgroup: CgroupId) -> Option<Origin> {
+        match self.container(cgroup) {
+            Some(id) => self.of_container(&id),
+            None => self.of(cgroup),
+        }
+    }
+
+    /// What its engine has said of the container `id`.
+    pub fn of_container(&self, id: &ContainerId) -> Option<Origin> {
+        self.names.get(id).filter(|it| it.image.is_some()).cloned()
+    }
+
+    pub fn is_uncovered(&mut self, cgroup: CgroupId) -> bool {
+        self.find(cgroup).is_some_and(|it| !it.is_covered)
+    }
+
+    /// The `fence run` or `fence start` whose job is in `cgroup`.
+    pub fn job(&mut self, cgroup: CgroupId) -> Option<RunId> {
+        RunId::of_cgroup(&self.find(cgroup)?.directory)
+    }
+
     fn find(&mut self, id: CgroupId) -> Option<&Cgroup> {
         if !self.cgroups.contains_key(&id) && self.scanned.elapsed() > SCAN_PAUSE {
             self.scan();
@@ -127,9 +154,10 @@ impl Origins {
             self.sweep();
         }
         let owner = Owner::of(directory.strip_prefix(&self.root).unwrap_or(&directory));
+        let is_covered = self.coverage.covers(&directory);
         if let Owner::Container(container) = &owner
             && directory.file_name().and_then(container_id).as_ref() == Some(container)
-            && self.coverage.covers(&directory)
+            && is_covered
         {
             self.new_containers
                 .push((container.clone(), directory.clone()));
@@ -141,6 +169,7 @@ impl Origins {
             Cgroup {
                 directory,
                 owner,
+                is_covered,
                 serial,
             },
         );
@@ -175,16 +204,12 @@ impl Owner {
         let mut units = Vec::new();
         for name in path {
             let text = name.to_string_lossy();
-            // BuildKit's steps, with the systemd driver and with the cgroupfs one.
-            let is_build = text.contains(".slice:docker:") || text == "buildkit";
+            let is_build = BUILD_CGROUPS
+                .iter()
+                .any(|it| WildMatch::new(it).matches(&text));
             match container_id(name) {
                 Some(id) if units.is_empty() => return Self::Container(id),
-                _ if is_build && units.is_empty() => {
-                    return Self::Known(Origin {
-                        container: Some("docker build".into()),
-                        ..Origin::default()
-                    });
-                }
+                _ if is_build && units.is_empty() => return Self::Known(Origin::of_build()),
                 _ if UNIT_SUFFIXES.iter().any(|suffix| text.ends_with(suffix)) => units.push(text),
                 _ => {}
             }
@@ -224,7 +249,7 @@ fn unnamed(id: &ContainerId) -> Origin {
     }
 }
 
-fn id_of(directory: &Path) -> Option<CgroupId> {
+pub fn id_of(directory: &Path) -> Option<CgroupId> {
     cgroup::id(directory).map(|id| CgroupId(id as u32))
 }
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use fence_core::policy::PolicySummary;
+use fence_core::policy::{Changes, PolicySummary};
 use fence_core::receipt::{
     Actor, CommandLine, Credentials, DeniedAttempt, Dns, Endpoint, ExecId, Exit, Finished, Grant,
-    Kind, Ledger, Limit, Mode, Origin, Platform, PullRequest, Push, Receipt, RefusedPath, Started,
-    SummaryQuota, Traffic, Unconfirmed, VERSION, Waiting, limits, to_json,
+    Kind, Ledger, Limit, Mode, Origin, Platform, PullRequest, Push, Receipt, RefusedPath,
+    Requester, Started, SummaryQuota, Traffic, Unconfirmed, VERSION, Waiting, limits, to_json,
 };
 use fence_core::warning::Warning;
 use fence_wire::RunId;
@@ -19,8 +19,10 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use super::attribution::{Activity, Attribution};
 use super::console::Console;
 use super::execs::{Execs, Message};
+use super::inner_runs::{DenialOwner, InnerRuns};
 use super::origins::Origins;
 use super::output::{EventsFiles, Outputs, ReceiptFile, Rotation};
+use super::tally::Tally;
 use super::warnings::HeldWarnings;
 use crate::os::clock;
 
@@ -40,6 +42,8 @@ const PAUSE_PER_RECEIPT_BYTE: Duration = Duration::from_micros(2);
 pub struct Start {
     pub id: RunId,
     pub name: Option<String>,
+    pub uid: u32,
+    pub commit: Option<String>,
     pub mode: Mode,
     pub command: CommandLine,
     pub project: Option<String>,
@@ -60,6 +64,9 @@ pub struct Recorder {
     summaries: Option<SummaryQuota>,
     has_loud_denial: bool,
     waiting: Waiting,
+    /// Only `fence attach` fills these two.
+    pub inner_runs: InnerRuns,
+    pub tally: Tally,
 
     console: Console,
     execs: Execs,
@@ -83,11 +90,14 @@ impl Recorder {
             version: VERSION,
             mode: start.mode,
             name: start.name,
+            uid: Some(start.uid),
+            commit: start.commit,
             command: start.command,
             project: start.project,
             attached_to: start.attached_to,
             platform: Platform {
                 machine: Some(start.machine),
+                fence: Some(fence_wire::helper::VERSION.into()),
                 os: std::env::consts::OS.to_owned(),
                 kernel: start.kernel,
                 dns: start.dns,
@@ -96,7 +106,11 @@ impl Recorder {
             credentials: start.credentials,
             limits: start.limits,
         };
-        let mut writers = outputs.begin()?;
+        let mut writers = outputs.begin(start.mode)?;
+        let mut console = Console::new(writers.stderr, start.mode);
+        if writers.events.has_journal() {
+            console.leave_denials_to_journal();
+        }
         let ledger = Ledger::start(start.id.to_string(), started, writers.events, clock::now());
         let json = to_json(ledger.receipt());
         // Only the first receipt file must succeed: the user is given its path, and a second is a
@@ -115,7 +129,9 @@ impl Recorder {
             summaries: None,
             has_loud_denial: false,
             waiting: Waiting::default(),
-            console: Console::new(writers.stderr, start.mode),
+            inner_runs: InnerRuns::default(),
+            tally: Tally::default(),
+            console,
             execs: Execs::default(),
             until_the_end: HeldWarnings::default(),
             repeat_bytes: 0,
@@ -129,6 +145,7 @@ impl Recorder {
     /// From now on, records the origin of each attempt.
     pub fn attribute_with(&mut self, origins: Origins) {
         self.attribution.origins = Some(origins);
+        self.console.renew_caps();
     }
 
     /// From now on, a full receipt makes room for new rows by turning its oldest into counts.
@@ -141,6 +158,14 @@ impl Recorder {
         // A caller from the network is not the job's doing.
         denied.quiet |= denied.attempt.kind == Kind::Inbound;
         self.has_loud_denial |= !denied.quiet;
+        if let Some(origins) = &mut self.attribution.origins
+            && !denied.attempt.audited
+        {
+            let job = origins.job(denied.actor.cgroup);
+            let owner = job.map_or(DenialOwner::Process(denied.actor.pid), DenialOwner::Job);
+            self.inner_runs
+                .add(owner, &denied, clock::monotonic().as_millis() as u64);
+        }
         self.record_or_queue(Activity::Denied(denied));
     }
 
@@ -196,6 +221,9 @@ impl Recorder {
 
     fn record_denial(&mut self, denied: DeniedAttempt, origin: Option<Origin>) {
         let exec = denied.actor.exec;
+        if !denied.quiet && self.attribution.origins.is_some() {
+            self.tally.add(origin.as_ref());
+        }
         let Some(row) = self.ledger.deny(denied, origin, clock::now()) else {
             return;
         };
@@ -273,9 +301,12 @@ impl Recorder {
         self.execs.notify_all(text);
     }
 
-    pub fn reloaded(&mut self, policy: PolicySummary, widened: Vec<String>, narrowed: Vec<String>) {
-        self.ledger
-            .reloaded(policy, widened, narrowed, clock::now());
+    pub fn reloaded(&mut self, policy: PolicySummary, changes: Changes, by: Option<Requester>) {
+        self.ledger.reloaded(policy, changes, by, clock::now());
+    }
+
+    pub fn detached(&mut self, by: Option<Requester>) {
+        self.ledger.detached(by, clock::now());
     }
 
     pub fn granted(&mut self, grant: Grant) {

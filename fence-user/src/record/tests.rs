@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fence_core::net::Protocol;
-use fence_core::policy::PolicySummary;
+use fence_core::policy::{Changes, PolicySummary};
 use fence_core::reason::Reason;
 use fence_core::receipt::{
     Actor, CommandLine, Credentials, DeniedAttempt, Dns, Endpoint, Exit, Kind, Mode, Receipt,
@@ -28,6 +28,8 @@ fn start_with(state: Option<&Path>, receipt: Option<&Path>, events: Option<&Path
     let id = new_run_id();
     let outputs = Outputs::open(&id, state, &quietly(receipt, events)).unwrap();
     let start = Start {
+        uid: 1000,
+        commit: None,
         id,
         mode: Mode::Enforce,
         command: CommandLine::whole(["agent", "--token", "s3cr3t"]),
@@ -112,7 +114,7 @@ proptest! {
                 3 | 4 => { recorder.connected(endpoint(target), actor); connections += 1 }
                 5 => { recorder.transferred(endpoint(target), 10, 1); sent += 10 }
                 6 => recorder.limit([limits::ask, limits::audit, limits::repos][usize::from(target)]()),
-                7 => recorder.reloaded(PolicySummary::default(), vec!["a.test".into()], vec![]),
+                7 => recorder.reloaded(PolicySummary::default(), Changes { widened: vec!["a.test".into()], narrowed: vec![] }, None),
                 _ => { now += Duration::from_secs(1); recorder.flush_at(now); }
             }
         }
@@ -354,5 +356,6 @@ fn quietly(receipt: Option<&Path>, events: Option<&Path>) -> OutputOptions {
         events: events.map(Into::into),
         append: false,
         quiet: true,
+        ..OutputOptions::default()
     }
 }

@@ -16,8 +16,8 @@ mod live;
 mod options;
 mod stages;
 
-pub use attach::attached::Afterwards;
 pub use attach::ci_job::{CiJob, Conclusion};
+pub use attach::options::{Afterwards, AttachOptions};
 pub use attach::steps::attach;
 pub use job::prepare::Prepared;
 pub use job::settle::settle_copy;

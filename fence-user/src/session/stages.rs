@@ -12,8 +12,8 @@ use std::rc::Rc;
 
 use anyhow::{Context as _, Result, ensure};
 use fence_core::decision::{Environment, Ruleset};
-use fence_core::firewall::Settings;
-use fence_core::policy::{self, Context, Loaded, Policy};
+use fence_core::firewall::{Inherited, Settings};
+use fence_core::policy::{self, Context, Layer, Loaded, Policy, Request, Scope, Statement, Term};
 use fence_core::receipt::{CommandLine, Dns, Exit, Limit};
 use fence_core::warning::Warning;
 use fence_sys::cgroup;
@@ -54,6 +54,7 @@ pub struct Session {
 pub struct Parts {
     pub maps: KernelMaps,
     pub rings: Rings,
+    pub inherited: Inherited,
     pub stub: Stub,
     pub host_files: FollowedFiles,
     pub policy_files: PolicyFiles,
@@ -79,8 +80,8 @@ pub struct Running {
     pub live: Live,
     pub stub: Stub,
     pub reader: Rc<FileReader>,
+    pub opener: Rc<LogOpener>,
     sockets: ListedSockets,
-    opener: Rc<LogOpener>,
 }
 
 /// What the control socket needs.
@@ -94,6 +95,16 @@ pub struct ControlSocket {
 impl Session {
     /// Call it when the helper has been forked, if this process is root. It keeps only `rights`.
     pub fn begin(id: RunId, options: Options, rights: Rights) -> Result<Self> {
+        Self::begin_with(id, options, rights, policy::load)
+    }
+
+    /// The same, with the policy that `load` gives.
+    pub fn begin_with(
+        id: RunId,
+        options: Options,
+        rights: Rights,
+        load: impl FnOnce(&Request, &Context) -> Result<Loaded>,
+    ) -> Result<Self> {
         let context = current_context()?;
         // The record may be where only root's capabilities can write, as in a container's volume.
         let mut outputs = if options.purpose == Purpose::Work {
@@ -107,7 +118,8 @@ impl Session {
             let logs = outputs
                 .rotated_file()
                 .into_iter()
-                .chain(report::summary_file());
+                .chain(report::summary_file())
+                .chain(options.record.replaced.clone());
             let logs = Vec::from_iter(logs);
             if !logs.is_empty() {
                 opener = Rc::new(LogOpener::new(fence_helper::fork_log_opener(&logs)?, logs));
@@ -122,9 +134,13 @@ impl Session {
                 warnings.print_or_hold(Warning::SetUp(line));
             }
         }
-        let loaded = policy::load(&options.request, &context)?;
+        let loaded = load(&options.request, &context)?;
         for text in &loaded.warnings {
             warnings.print_or_hold(Warning::SetUp(text.clone()));
+        }
+        if options.request.scope == Scope::OwnJob && has_own_origins(&loaded.policy) {
+            let text = "ignoring `origins`: only `fence attach` covers units and containers";
+            warnings.print_or_hold(Warning::SetUp(text.into()));
         }
         ensure_record_spares_policy(&options, &loaded)?;
         Ok(Self {
@@ -186,10 +202,18 @@ impl Session {
         let settings = Settings {
             audit: self.options.request.audit,
             proxy_only: self.policy().proxy(),
+            follows_origins: self.options.request.scope == Scope::Others,
             control: parts.stub.control()?,
         };
         let (resolv_conf, hosts) = parts.host_files.read_first()?;
-        let mut firewall = Firewall::new(parts.maps, ruleset, settings, hosts, clock::monotonic())?;
+        let mut firewall = Firewall::new(
+            parts.maps,
+            &ruleset,
+            settings,
+            hosts,
+            parts.inherited,
+            clock::monotonic(),
+        )?;
         firewall.set_resolvers(&resolv_conf.server_addresses(), resolv_conf.search_list())?;
         Ok(Installed {
             session: self,
@@ -209,6 +233,8 @@ impl Session {
         Start {
             id: self.id.clone(),
             name: None,
+            uid: privilege::run_owner().as_raw(),
+            commit: None,
             mode: self.options.mode(),
             command,
             project: Some(self.loaded.project.to_string_lossy().into()),
@@ -295,6 +321,14 @@ pub fn raise_file_limit() {
         maximum,
     };
     let _ = setrlimit(Resource::Nofile, limit);
+}
+
+/// A managed policy serves both kinds of run, and its `origins` are no mistake in either.
+fn has_own_origins(policy: &Policy) -> bool {
+    let is_own = |it: &Statement| {
+        matches!(it.term, Term::ForOrigin(..)) && it.origin.layer != Layer::Managed
+    };
+    policy.statements().iter().any(is_own)
 }
 
 /// The record's files are open by now, but nothing is written to them until the run starts.

@@ -1,9 +1,13 @@
 //! `fence attach` and `fence detach`.
 
 mod control;
+mod fleet;
 mod host;
 mod namespaces;
 mod one_target;
+mod open_connections;
+mod origins;
+mod restarts;
 mod targets;
 
 use std::fs;
@@ -49,6 +53,28 @@ impl Service {
         });
     }
 
+    /// Opens a connection to an echo server, as the shell's descriptor `number`.
+    fn connects(&mut self, number: u8, host: impl std::fmt::Display, port: u16) {
+        self.shell
+            .send(&format!("exec {number}<>/dev/tcp/{host}/{port}\n"));
+        self.is_connected(number);
+    }
+
+    fn is_connected(&mut self, number: u8) {
+        self.gives(
+            &format!("echo still >&{number}; head -1 <&{number}"),
+            "still",
+        );
+    }
+
+    /// Waits for the connection to be ended, without sending on it.
+    fn is_cut_off(&mut self, number: u8) {
+        self.gives(
+            &format!("head -1 <&{number} 2>/dev/null; echo ended"),
+            "ended",
+        );
+    }
+
     /// Runs `command`, and waits for it to print `expected` and nothing else.
     fn gives(&mut self, command: &str, expected: &str) {
         self.steps += 1;
@@ -78,4 +104,17 @@ fn origins(receipt: &Receipt, host: &str) -> Vec<Value> {
     let rows = receipt.json["denials"].as_array().unwrap().iter();
     let of_host = rows.filter(|row| row["host"] == host || row["address"] == host);
     of_host.map(|row| row["origin"].clone()).collect()
+}
+
+/// Runs `fence` as root.
+fn as_root(lab: &Lab, arguments: &str) -> Output {
+    lab.fence(arguments).by(Who::Root).run()
+}
+
+/// Each event of the file at `path`.
+fn events(lab: &Lab, path: &str) -> Vec<Value> {
+    let text = lab.read(path);
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }

@@ -32,16 +32,12 @@ fn an_attached_service_is_fenced_until_sigterm() {
 }
 
 #[test]
-fn open_connections_own_listeners_and_callers_are_left_alone() {
+fn own_listeners_and_callers_are_left_alone() {
     let lab = Lab::new();
-    lab.tcp((OTHER, 7000));
     let mut service = Service::start(&lab, "");
-    service.shell.send(&format!(
-        "exec 3<>/dev/tcp/{OTHER}/7000; probe serve 0.0.0.0:8000 &\n"
-    ));
+    service.shell.send("probe serve 0.0.0.0:8000 &\n");
     service.shell.expect("listening");
     let fence = attach(&lab, "--unit app");
-    service.gives("echo still >&3; head -1 <&3", "still");
     service.gives("probe tcp 127.0.0.1:8000", "knock");
     service
         .shell

@@ -38,6 +38,8 @@ pub enum Reason {
     UnknownProtocol,
     /// A reload took the target off the list.
     Revoked,
+    /// The run allowed it, and a fence that is attached around the run refused it.
+    OuterFence,
     /// The job may not answer clients from the network.
     Inbound,
     /// The target is listed, but the connection did not go through fence's proxy.
@@ -101,6 +103,7 @@ impl Reason {
             Reason::NameMissing => "the connection named no server",
             Reason::UnknownProtocol => "what it sent is not well-formed TLS, HTTP or ssh",
             Reason::Revoked => "a reload took it off the list",
+            Reason::OuterFence => "the fence that is attached around this run refused it",
             Reason::Inbound => "the job may not answer clients from the network",
             Reason::NotProxied => {
                 "a direct connection, and this run allows only those through its proxy"

@@ -4,18 +4,16 @@ use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
-use fence_common::socket::Status;
-use fence_sys::ip_socket::{Transport, bound_to};
 use fence_wire::channel::Sender;
-use fence_wire::coverage::Coverage;
 use fence_wire::helper::{Attach, Attached, Attachment, LoadedAttachment, Verify};
 
+use crate::adoption::Adoption;
 use crate::caller::Caller;
-use crate::ebpf::{Hook, Programs, Resetter, Subject};
+use crate::ebpf::{AttachedProgram, Handover, Hook, Programs, Resetter, Subject};
+use crate::lookup_clients;
 use crate::registry::{self, Entry};
 use crate::supervisor::{self, Next, Supervisor};
 use crate::unix_guard::{self, FunctionLinks};
-use crate::{connections, lookup_clients};
 
 /// An attachment whose programs are loaded.
 struct Run<'a> {
@@ -25,8 +23,16 @@ struct Run<'a> {
     cgroup: File,
     programs: Programs,
     resetter: Resetter,
+    predecessors: Predecessors,
     /// The program that refuses packet sockets, if that was asked for.
     packet_hook: Option<Result<Hook>>,
+}
+
+/// The attachments whose run has ended, and that this one takes the place of.
+struct Predecessors {
+    /// Oldest first.
+    entries: Vec<Entry>,
+    handover: Option<Handover>,
 }
 
 /// What becomes of the programs when the helper exits.
@@ -45,7 +51,9 @@ pub fn serve(
 ) -> Result<()> {
     let options = asked.options;
     let cgroup = File::open(&asked.coverage.cgroup)?;
-    let subject = Subject::Attachment(asked);
+    let predecessors = Predecessors::of(asked)?;
+    let handover = predecessors.handover.as_ref();
+    let subject = Subject::Attachment(asked, handover);
     let layout = registry::kernel_layout()?;
     let mut programs = Programs::load(&asked.id, cgroup.as_fd(), subject, layout, options)?;
     let (unix_guard, unix_links) = unix_guard::choose(&mut programs, options, |hooks| {
@@ -59,15 +67,19 @@ pub fn serve(
     let loaded = programs.describe(unix_guard, options)?;
     answer.send(&LoadedAttachment {
         programs: loaded,
+        lists: programs.list_maps()?,
+        predecessor: handover.map(Handover::read_once).transpose()?,
         attach,
     })?;
+    let maps = programs.prepare_handover()?;
     let resetter = programs.take_resetter()?;
-    let Attach { answer } = supervisor
+    let request = supervisor
         .wait_for(&requests)
         .context("nothing was attached")?;
 
     // Record the programs before attaching them, so that they can be detached if this process dies.
-    let entry = Entry::for_attachment(&asked.id, &asked.coverage, &programs.hooks, options.audit)?;
+    let entry = Entry::for_attachment(asked, &programs.hooks, maps)?;
+    let takes_over = !predecessors.entries.is_empty();
     let mut run = Run {
         supervisor,
         caller,
@@ -75,10 +87,17 @@ pub fn serve(
         cgroup,
         programs,
         resetter,
+        predecessors,
         packet_hook,
     };
-    let served = run.attach_and_serve(&entry, unix_links, answer);
-    if options.audit || !matches!(served, Ok(Afterwards::Stay)) {
+    let served = run.attach_and_serve(&entry, unix_links, request);
+    let stays = match served {
+        Ok(Afterwards::Stay) => !options.audit,
+        Ok(Afterwards::Detach) => false,
+        // Some of these programs may be all that is left of the earlier fence.
+        Err(_) => takes_over,
+    };
+    if !stays {
         entry.remove()?;
     }
     served.map(drop)
@@ -97,7 +116,7 @@ impl Run<'_> {
         &mut self,
         entry: &Entry,
         unix_links: FunctionLinks,
-        answer: Sender<Attached>,
+        Attach { exempt, answer }: Attach,
     ) -> Result<Afterwards> {
         let coverage = &self.asked.coverage;
         // An audit's programs are attached only while this function holds their links.
@@ -106,13 +125,15 @@ impl Run<'_> {
         if !audit {
             unix_links.keep(entry)?;
         }
-        let _links = attach(&self.programs.hooks, &mut self.resetter, self.asked)?;
+        let mut adoption = Adoption::default();
+        let _links = self.attach(&mut adoption, &exempt)?;
 
         // This process keeps `verify` open, so that a supervisor with no more to ask may close its own.
         let (verify, requests) = supervisor::request_channel(self.caller)?;
         answer.send(&Attached {
             packet_socket_failure: packet_link.as_ref().err().map(|error| format!("{error:#}")),
             lookup_clients: lookup_clients::find(self.asked),
+            connections: adoption.connections,
             verify: verify.try_clone()?,
         })?;
         loop {
@@ -127,6 +148,30 @@ impl Run<'_> {
                 Next::Gone => return Ok(Afterwards::Stay),
             }
         }
+    }
+
+    /// Attaches the programs, then detaches any that an earlier, ended run left.
+    ///
+    /// An audit replaces nothing, and attaches with BPF links, which are returned. They detach when
+    /// this process exits. If they outlived their resolver, the target's lookups would fail.
+    fn attach(&mut self, adoption: &mut Adoption, exempt: &[u64]) -> Result<Vec<OwnedFd>> {
+        // Adopt sockets twice: before attaching, so that no open socket is briefly denied, and
+        // afterwards, to cover those created in between.
+        adoption.adopt_sockets(&mut self.resetter, self.asked, exempt);
+        let replaceable = self.predecessors.replaceable();
+        let mut links = Vec::new();
+        for hook in &self.programs.hooks {
+            if self.asked.options.audit {
+                links.push(hook.link(self.cgroup.as_fd())?);
+            } else {
+                hook.attach_in_place_of(&replaceable, self.cgroup.as_fd())?;
+            }
+        }
+        adoption.adopt_sockets(&mut self.resetter, self.asked, exempt);
+        for entry in self.predecessors.entries.drain(..) {
+            entry.remove()?;
+        }
+        Ok(links)
     }
 
     fn link_packet_hook(&mut self, entry: &Entry) -> Result<Option<OwnedFd>> {
@@ -146,72 +191,25 @@ impl Run<'_> {
     }
 }
 
-/// Attaches `hooks`, then detaches any programs that an earlier, ended run left on the cgroup.
-///
-/// In audit mode nothing is replaced, and the programs are attached with BPF links, which are
-/// returned. They then detach when this process exits. If they outlived their resolver, the
-/// target's DNS lookups would fail.
-fn attach(hooks: &[Hook], resetter: &mut Resetter, asked: &Attachment) -> Result<Vec<OwnedFd>> {
-    let coverage = &asked.coverage;
-    let audit = asked.options.audit;
-    let cgroup = File::open(&coverage.cgroup)?;
-    let mut replaced = Vec::new();
-    if !audit {
-        replaced = Entry::replaced_by(coverage)?;
-    }
-    // A socket keeps the first state that it is given.
-    let adopt_sockets = |resetter: &mut Resetter| {
-        for entry in &replaced {
-            adopt_fenced_sockets(resetter, entry.coverage(), coverage);
+impl Predecessors {
+    fn of(asked: &Attachment) -> Result<Self> {
+        let mut entries = Vec::new();
+        if !asked.options.audit {
+            entries = Entry::replaced_by(&asked.coverage)?;
         }
-        for socket in connections::sockets_of_all(coverage.processes()) {
-            resetter.adopt(&socket, Status::EXEMPT);
-        }
-    };
-    // Adopt sockets twice: before attaching, so that no open socket is briefly denied, and
-    // afterwards, to cover those created in between.
-    adopt_sockets(resetter);
-    let mut links = Vec::new();
-    for hook in hooks {
-        if audit {
-            links.push(hook.link(cgroup.as_fd())?);
-        } else {
-            hook.attach(cgroup.as_fd())?;
-        }
+        // There are several only if a takeover was killed, and then they share their maps.
+        let mut on_same_cgroup = entries
+            .iter()
+            .rev()
+            .filter(|it| it.cgroup() == asked.coverage.cgroup);
+        let handover = on_same_cgroup.find_map(Entry::handover);
+        Ok(Self { entries, handover })
     }
-    adopt_sockets(resetter);
-    if !replaced.is_empty() {
-        connections::disconnect_refused(resetter, coverage);
-    }
-    for entry in replaced {
-        entry.remove()?;
-    }
-    Ok(links)
-}
 
-/// Gives an initial state to the sockets that an `earlier` fence covered, and `coverage` still does.
-///
-/// A connection may have been denied or be part way through the server-name check, so every outbound
-/// TCP connection is marked as refused and its client has to reconnect.
-fn adopt_fenced_sockets(resetter: &mut Resetter, earlier: &Coverage, coverage: &Coverage) {
-    let still_covered = coverage.processes();
-    let mut processes = earlier.processes();
-    processes.retain(|pid| still_covered.contains(pid));
-    let listeners = fence_sys::netlink::sockets::list(Transport::Tcp, None).unwrap_or_default();
-    let is_served = |port| {
-        let mut listeners = listeners.iter();
-        listeners.any(|socket| socket.peer.port() == 0 && socket.local.port() == port)
-    };
-    for socket in connections::sockets_of_all(processes) {
-        let status = match bound_to(&socket) {
-            Some((Transport::Tcp, local))
-                if rustix::net::getpeername(&socket).is_ok() && !is_served(local.port()) =>
-            {
-                Status::REFUSED
-            }
-            None if coverage.is_host => Status::RAW,
-            _ => Status::IDLE,
-        };
-        resetter.adopt(&socket, status);
+    /// The programs that the new ones can take the place of. Those with other maps must stay until
+    /// all the new ones are attached, since each set works only as a whole.
+    fn replaceable(&self) -> Vec<AttachedProgram> {
+        let sharing = self.entries.iter().filter(|it| it.handover().is_some());
+        sharing.flat_map(Entry::programs).cloned().collect()
     }
 }

@@ -10,6 +10,7 @@
 //! Two children of a root supervisor keep root too, and are here for that reason: the inspector and the
 //! log opener. Each public function starts one of these processes, or reads root's state files.
 
+mod adoption;
 mod attachment;
 mod caller;
 mod connections;

@@ -20,12 +20,13 @@ use fence_sys::bpf::KERNEL_BTF;
 use fence_sys::mount_table;
 use fence_wire::RunId;
 use fence_wire::coverage::Coverage;
+use fence_wire::helper::{Attachment, Particulars};
 use rustix::fs::{Access, CWD};
 use rustix::mount::{MountFlags, OpenTreeFlags, mount, open_tree};
 use serde::{Deserialize, Serialize};
 
 use crate::ebpf::btf::KernelLayout;
-use crate::ebpf::{AttachedProgram, Hook};
+use crate::ebpf::{AttachedProgram, Handover, Hook, MapIds};
 use crate::placement::{self, Placement};
 
 /// The BPF filesystem. A file `fence-RUN-PROGRAM` in it keeps that program's link alive.
@@ -57,6 +58,9 @@ struct RunState {
     coverage: Coverage,
     /// The programs of a `fence attach`. `None` for a job, whose cgroup fence created.
     attachments: Option<Vec<AttachedProgram>>,
+    /// The maps of a `fence attach`, for the one that takes over from it.
+    maps: Option<MapIds>,
+    particulars: Option<Particulars>,
     audit: bool,
     /// The programs attached to the cgroups that created a job's passed sockets.
     elsewhere: Vec<(PathBuf, Vec<AttachedProgram>)>,
@@ -83,6 +87,8 @@ impl Entry {
         let state = RunState {
             coverage: Coverage::of_cgroup(cgroup.clone()),
             attachments: None,
+            maps: None,
+            particulars: None,
             audit: false,
             elsewhere: Vec::new(),
         };
@@ -98,27 +104,35 @@ impl Entry {
         Ok(entry)
     }
 
-    pub fn for_attachment(
-        id: &RunId,
-        coverage: &Coverage,
-        hooks: &[Hook],
-        audit: bool,
-    ) -> Result<Self> {
+    pub fn for_attachment(asked: &Attachment, hooks: &[Hook], maps: MapIds) -> Result<Self> {
         let state = RunState {
-            coverage: coverage.clone(),
+            coverage: asked.coverage.clone(),
             attachments: Some(identify_all(hooks)?),
-            audit,
+            maps: Some(maps),
+            particulars: Some(asked.particulars.clone()),
+            audit: asked.options.audit,
             elsewhere: Vec::new(),
         };
-        Self::create(id, state)
+        Self::create(&asked.id, state)
     }
 
-    /// The attachments whose helper has gone, and that one with `coverage` takes over from.
+    /// The attachments whose helper has gone, and that one with `coverage` takes over from, oldest first.
     pub fn replaced_by(coverage: &Coverage) -> Result<Vec<Self>> {
         let _directory = lock_directory()?;
         let is_replaced =
             |entry: &Self| entry.state.attachments.is_some() && coverage.replaces(entry.coverage());
-        Ok(abandoned().filter(is_replaced).collect())
+        let mut entries = Vec::from_iter(abandoned().filter(is_replaced));
+        entries.sort_by_key(|entry| entry.file.metadata().and_then(|it| it.modified()).ok());
+        Ok(entries)
+    }
+
+    /// An attachment's maps, if another can use them.
+    pub fn handover(&self) -> Option<Handover> {
+        self.state.maps.as_ref()?.open()
+    }
+
+    pub fn programs(&self) -> &[AttachedProgram] {
+        self.state.attachments.as_deref().unwrap_or_default()
     }
 
     fn create(id: &RunId, state: RunState) -> Result<Self> {
@@ -251,6 +265,7 @@ fn detach_all(cgroup: &Path, attachments: &[AttachedProgram]) -> Result<()> {
 pub struct Attached {
     pub id: RunId,
     pub coverage: Coverage,
+    pub particulars: Particulars,
     pub audit: bool,
     /// Whether its helper still runs.
     pub is_live: bool,
@@ -273,6 +288,7 @@ pub fn attachments() -> Vec<Attached> {
         (is_attached && state.coverage.cgroup.exists()).then_some(Attached {
             id,
             coverage: state.coverage,
+            particulars: state.particulars.unwrap_or_default(),
             audit: state.audit,
             is_live,
         })

@@ -19,6 +19,7 @@ const OBJ_PIN: u32 = 6;
 const PROG_QUERY: u32 = 16;
 /// `BPF_F_ALLOW_MULTI`: programs on ancestor and descendant cgroups run too, and any can deny.
 const ALLOW_MULTI: u32 = 2;
+const REPLACE: u32 = 4;
 
 /// The commands whose attributes are only integers.
 #[derive(Clone, Copy)]
@@ -26,8 +27,10 @@ enum Command {
     ProgAttach = 8,
     ProgDetach = 9,
     ProgGetFdById = 13,
+    MapGetFdById = 14,
     BtfGetFdById = 19,
     LinkCreate = 28,
+    ProgBindMap = 35,
     Invalid = 0x7fff,
 }
 
@@ -119,6 +122,36 @@ pub fn attach(program: BorrowedFd, cgroup: BorrowedFd, attach_type: u32) -> io::
     Ok(())
 }
 
+/// Puts `program` in the place of the attached one with the id `old`, in one step.
+pub fn replace(
+    old: u32,
+    program: BorrowedFd,
+    cgroup: BorrowedFd,
+    attach_type: u32,
+) -> io::Result<()> {
+    let old = open(Command::ProgGetFdById, [old, 0, 0, 0])?;
+    let flags = ALLOW_MULTI | REPLACE;
+    let attributes = [
+        number(cgroup),
+        number(program),
+        attach_type,
+        flags,
+        number(old.as_fd()),
+    ];
+    run(Command::ProgAttach, attributes)?;
+    Ok(())
+}
+
+pub fn open_map(id: u32) -> io::Result<OwnedFd> {
+    open(Command::MapGetFdById, [id, 0, 0, 0])
+}
+
+/// Keeps `map` for as long as `program`, which need not use it.
+pub fn bind_map(program: BorrowedFd, map: BorrowedFd) -> io::Result<()> {
+    run(Command::ProgBindMap, [number(program), number(map), 0])?;
+    Ok(())
+}
+
 pub fn detach(program_id: u32, cgroup: BorrowedFd, attach_type: u32) -> io::Result<()> {
     let program = open(Command::ProgGetFdById, [program_id, 0, 0, 0])?;
     let attributes = [number(cgroup), number(program.as_fd()), attach_type, 0];
@@ -139,7 +172,7 @@ pub fn link_to_function(program: BorrowedFd, attach_type: u32) -> io::Result<Own
     open(Command::LinkCreate, [number(program), 0, attach_type, 0])
 }
 
-/// Keeps `link` for as long as the file `path` exists, which must be in a BPF filesystem.
+/// Keeps `link`, or a map, for as long as the file `path` exists, which must be in a BPF filesystem.
 pub fn persist(link: BorrowedFd, path: &CStr) -> io::Result<()> {
     let [low, high] = bytemuck::cast(path.as_ptr() as u64);
     let attributes: [u32; 4] = [low, high, number(link), 0];
@@ -190,14 +223,17 @@ fn number(fd: BorrowedFd) -> u32 {
 fn open(command: Command, attributes: [u32; 4]) -> io::Result<OwnedFd> {
     assert!(matches!(
         command,
-        Command::ProgGetFdById | Command::BtfGetFdById | Command::LinkCreate
+        Command::ProgGetFdById
+            | Command::MapGetFdById
+            | Command::BtfGetFdById
+            | Command::LinkCreate
     ));
     let opened = run(command, attributes)?;
     // SAFETY: each of these commands returns a new descriptor that nothing else owns.
     Ok(unsafe { OwnedFd::from_raw_fd(opened as i32) })
 }
 
-fn run(command: Command, attributes: [u32; 4]) -> io::Result<libc::c_long> {
+fn run<const N: usize>(command: Command, attributes: [u32; N]) -> io::Result<libc::c_long> {
     let size = size_of_val(&attributes);
     // SAFETY: `attributes` is valid for `size` bytes. Every `Command` only reads it, and takes none
     // of it for a pointer.

@@ -1,9 +1,11 @@
-//! Socket options that no crate in use wraps.
+//! Socket options and calls that no crate in use wraps.
 
-use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use fence_common::mark::SO_FENCES;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
 use super::check;
 
@@ -47,4 +49,18 @@ pub fn option(socket: impl AsFd, name: SocketOption, value: &mut [u8]) -> io::Re
     // kernel writes no more.
     check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, name as i32, into, &mut size) })?;
     Ok(size as usize)
+}
+
+/// Sends one datagram with `files` attached.
+pub fn send_with_files(socket: BorrowedFd, message: &[u8], files: &[BorrowedFd]) -> io::Result<()> {
+    let mut space = vec![MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(files.len()))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(files));
+    sendmsg(
+        socket,
+        &[IoSlice::new(message)],
+        &mut control,
+        SendFlags::empty(),
+    )?;
+    Ok(())
 }

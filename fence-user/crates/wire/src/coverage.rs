@@ -78,10 +78,13 @@ impl Coverage {
         other.targets.iter().all(|it| self.targets.contains(it))
     }
 
-    pub fn processes(&self) -> Vec<i32> {
+    pub fn cgroups(&self) -> impl Iterator<Item = PathBuf> {
         let cgroups = self.targets().iter().flat_map(|top| cgroup::subtree(top));
-        let covered = cgroups.filter(|directory| self.covers(directory));
-        covered.flat_map(|it| cgroup::members(&it)).collect()
+        cgroups.filter(|directory| self.covers(directory))
+    }
+
+    pub fn processes(&self) -> Vec<i32> {
+        self.cgroups().flat_map(|it| cgroup::members(&it)).collect()
     }
 
     /// Whether the programs see processes that they must leave alone.

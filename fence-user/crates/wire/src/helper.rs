@@ -6,6 +6,7 @@
 //! [`Hello::ending`] says why.
 
 use std::ffi::{CStr, OsString};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -122,6 +123,9 @@ pub struct Attachment {
     pub id: RunId,
     pub options: Options,
     pub coverage: Coverage,
+    /// Where cgroup2 is mounted.
+    pub hierarchy: PathBuf,
+    pub particulars: Particulars,
     /// The processes to leave out, though not their children.
     pub spared: Vec<SparedProcess>,
     pub wake_at_exec: bool,
@@ -131,6 +135,15 @@ pub struct Attachment {
     pub bus_group: Option<u32>,
     /// The paths of the Unix sockets that would look up a name for a client that is connected already.
     pub lookup_sockets: Vec<String>,
+}
+
+/// What `fence ps` and `fence detach` need to know of an attachment, even after its run has ended.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Particulars {
+    pub name: Option<String>,
+    /// The regular files that get its events.
+    pub events_files: Vec<OsString>,
+    pub metrics_file: Option<OsString>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -143,12 +156,34 @@ pub struct SparedProcess {
 #[derive(Serialize, Deserialize)]
 pub struct LoadedAttachment {
     pub programs: Loaded,
+    pub lists: ListMaps,
+    /// Present if it takes over the sockets, the destinations and the events of an ended attachment.
+    pub predecessor: Option<PredecessorMaps>,
     pub attach: Sender<Attach>,
+}
+
+/// The maps that only an attachment has.
+#[derive(Serialize, Deserialize)]
+pub struct ListMaps {
+    pub steps: Fd,
+    pub containers: Fd,
+    pub names: Fd,
+}
+
+/// Those maps of the last attachment that the new one reads once, and has its own of.
+#[derive(Serialize, Deserialize)]
+pub struct PredecessorMaps {
+    pub pins: Fd,
+    pub server_names: Fd,
+    pub control: Fd,
+    pub counters: Fd,
 }
 
 /// The maps are filled: attach the programs.
 #[derive(Serialize, Deserialize)]
 pub struct Attach {
+    /// The ids of the cgroups whose processes are not filtered, since they are the host's resolvers.
+    pub exempt: Vec<u64>,
     pub answer: Sender<Attached>,
 }
 
@@ -157,7 +192,18 @@ pub struct Attached {
     /// Why containers can still open packet sockets, if refusing those was asked for and failed.
     pub packet_socket_failure: Option<String>,
     pub lookup_clients: Vec<LookupClient>,
+    pub connections: Vec<OpenConnection>,
     pub verify: Sender<Verify>,
+}
+
+/// An outbound connection that a covered process made before the programs were attached.
+#[derive(Serialize, Deserialize)]
+pub struct OpenConnection {
+    pub pid: u32,
+    /// A [`fence_common::table::PeerKey`].
+    pub peer: [u64; 4],
+    /// Whether an earlier attachment has judged it.
+    pub is_inherited: bool,
 }
 
 /// A covered process that was connected to a name service before the programs were attached.

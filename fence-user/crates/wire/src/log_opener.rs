@@ -5,10 +5,18 @@ use serde::{Deserialize, Serialize};
 use crate::channel::{Fd, Sender};
 use crate::outcome::Outcome;
 
-/// Open a file for appending, and create it if it is missing.
+/// Each `index` is a place among the paths that the opener was started with.
 #[derive(Serialize, Deserialize)]
-pub struct Open {
-    /// Its place among the paths that the opener was started with.
-    pub index: usize,
-    pub answer: Sender<Outcome<Fd>>,
+pub enum Request {
+    /// Open a file for appending, and create it if it is missing.
+    Open {
+        index: usize,
+        answer: Sender<Outcome<Fd>>,
+    },
+    /// Give a file new contents, in one step.
+    Replace {
+        index: usize,
+        contents: String,
+        answer: Sender<Outcome>,
+    },
 }

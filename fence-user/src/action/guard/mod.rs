@@ -28,7 +28,7 @@ use super::lockdown::Lockdown;
 use crate::os::identity::ensure_real_root;
 use crate::os::streams::warn;
 use crate::session::attach::target::Selection;
-use crate::session::{self, Afterwards, CiJob, FAILURE, Options};
+use crate::session::{self, Afterwards, AttachOptions, CiJob, FAILURE, Options};
 
 /// How long the helper gets to notice that its supervisor has gone.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -108,13 +108,16 @@ fn guard(
         listener,
         ready: to_ready,
     };
-    let selection = Selection::Resolved(steps.coverage.clone());
-    // The job stays fenced if a step kills the supervisor.
-    let supervisor = fence_sys::process::fork(move || {
-        exit_status(
-            session::attach(&selection, options, Afterwards::StayFenced, Some(job)).map(drop),
-        )
-    })?;
+    let asked = AttachOptions {
+        selection: Selection::Resolved(steps.coverage.clone()),
+        // The job stays fenced if a step kills the supervisor.
+        afterwards: Afterwards::StayFenced,
+        name: None,
+        metrics: None,
+        ci_job: Some(job),
+    };
+    let supervisor =
+        fence_sys::process::fork(move || exit_status(session::attach(asked, options).map(drop)))?;
     if wait_until_ready(ready) {
         to_step.write_all(b"\n")?;
         while readable([runner.exit.as_fd(), stop.as_fd()], None) == [false; 2] {}

@@ -53,6 +53,8 @@ pub trait Handler: 'static {
     fn caller(&self, client: SocketAddr) -> Option<Self::Asker>;
     /// Changes whenever the same query might get another answer, or pin another name.
     fn generation(&self) -> u32;
+    /// Whether to leave further datagrams unread.
+    fn is_closed(&self) -> bool;
     /// Decides on a query, and answers it if that takes no waiting.
     fn answer_now(&self, question: &Question, who: Self::Asker) -> Handling;
     /// Follows [`Handling::Later`].
@@ -81,7 +83,7 @@ impl<A: Handler> Server<A> {
     }
 
     pub async fn datagrams(self: Rc<Self>, socket: Rc<UdpSocket>) {
-        while socket.readable().await.is_ok() {
+        while socket.readable().await.is_ok() && !self.handler.is_closed() {
             self.datagram(&socket);
             tokio::task::coop::consume_budget().await;
         }

@@ -104,6 +104,39 @@ impl Stub {
         Ok(stub)
     }
 
+    /// Takes up the [`Self::sockets`] of an earlier run that had no routes, in any order.
+    pub fn from_sockets(sockets: Vec<OwnedFd>) -> Option<Self> {
+        let mut bound = Vec::new();
+        for socket in sockets {
+            let (transport, address) = fence_sys::ip_socket::bound_to(&socket)?;
+            bound.push((socket, transport, address));
+        }
+        let mut stub = Self {
+            port: bound.iter().map(|(.., address)| address.port()).min()?,
+            has_v6: bound.iter().any(|(.., address)| address.is_ipv6()),
+            datagrams: vec![],
+            streams: vec![],
+            proxy: vec![],
+            routes: vec![],
+        };
+        for (socket, transport, address) in bound {
+            match transport {
+                Transport::Udp => stub.datagrams.push(socket.into()),
+                Transport::Tcp if address.port() == stub.port => stub.streams.push(socket.into()),
+                Transport::Tcp => stub.proxy.push(socket.into()),
+            }
+        }
+        // A manager whose store is full keeps only some.
+        let families = loopbacks(stub.has_v6).count();
+        (stub.streams.len() == families && stub.datagrams.len() == families * STUB_PORTS)
+            .then_some(stub)
+    }
+
+    pub fn sockets(&self) -> Vec<BorrowedFd<'_>> {
+        let listeners = self.streams.iter().chain(&self.proxy).map(AsFd::as_fd);
+        listeners.chain(self.datagram_sockets()).collect()
+    }
+
     pub fn datagram_sockets(&self) -> Vec<BorrowedFd<'_>> {
         self.datagrams.iter().map(AsFd::as_fd).collect()
     }

@@ -5,28 +5,31 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use aya::maps::lpm_trie::Key;
-use aya::maps::{Array, HashMap, LpmTrie, Map, MapData};
+use aya::maps::{Array, HashMap, LpmTrie, Map, MapData, MapError};
+use bytemuck::Pod;
 use fence_common::address::{Address, TCP, Target, UDP};
-use fence_common::coverage::NamespaceStatus;
+use fence_common::coverage::{CgroupId, NamespaceStatus};
+use fence_common::lists::{ListId, Step, StepKey};
 use fence_common::table::{
-    Access, AllowedServerName, Control, Counters, Flow, FlowKey, Network, PeerKey, PeerStats, Pin,
-    PortKey, ServerNameKey, UnixName, UnixRole, padded,
+    Access, AddressKey, AllowedServerName, Control, Counters, Flow, FlowKey, NameBytes, NameId,
+    Network, PeerKey, PeerStats, Pin, PortKey, ServerNameKey, UnixName, UnixRole, padded,
 };
 use fence_core::firewall::{Maps, NetworkKey};
+use fence_core::policy::HostName;
 use fence_sys::bpf::Plain;
 use fence_wire::channel::Fd;
-use fence_wire::helper::SharedMaps;
+use fence_wire::helper::{ListMaps, SharedMaps};
 
 use super::events::Rings;
 use super::name_check::NameCheck;
 
-type Hash<K, V> = HashMap<MapData, Plain<K>, Plain<V>>;
+pub(super) type Hash<K, V> = HashMap<MapData, Plain<K>, Plain<V>>;
 type Trie<K, V> = LpmTrie<MapData, Plain<K>, Plain<V>>;
 
 pub struct KernelMaps {
-    networks: Trie<Address, Network>,
+    networks: Trie<AddressKey, Network>,
     ports: Trie<PortKey, Access>,
-    pins: Hash<Address, Pin>,
+    pins: Hash<AddressKey, Pin>,
     server_names: Hash<ServerNameKey, AllowedServerName>,
     peers: Hash<PeerKey, PeerStats>,
     flows: Hash<FlowKey, Flow>,
@@ -36,17 +39,41 @@ pub struct KernelMaps {
     servers: Hash<FlowKey, Address>,
     control: Array<MapData, Plain<Control>>,
     counters: Array<MapData, Plain<Counters>>,
+    /// `None` for a job.
+    lists: Option<Lists>,
     pin_capacity: usize,
     name_check: Rc<NameCheck>,
 }
 
+/// The maps that only an attachment has.
+struct Lists {
+    steps: Hash<StepKey, Step>,
+    containers: Hash<CgroupId, ListId>,
+    names: Hash<NameId, NameBytes>,
+}
+
+pub(super) fn map(Fd(fd): Fd) -> Result<Map, MapError> {
+    Map::from_map_data(MapData::from_fd(fd)?)
+}
+
+/// Removes `key` if `value` is `None`.
+fn set<K: Pod, V: Pod>(map: &mut Hash<K, V>, key: K, value: Option<V>) -> Result<()> {
+    match value {
+        Some(value) => map.insert(Plain(key), Plain(value), 0)?,
+        // A failure halfway through a change can leave a key missing.
+        None if map.get(&Plain(key), 0).is_err() => {}
+        None => map.remove(&Plain(key))?,
+    }
+    Ok(())
+}
+
 impl KernelMaps {
     pub fn open(shared: SharedMaps, name_check: NameCheck) -> Result<(Self, Rings)> {
-        let map = |Fd(fd)| Map::from_map_data(MapData::from_fd(fd)?);
         let pins = MapData::from_fd(shared.pins.0)?;
         let maps = Self {
             pin_capacity: pins.info()?.max_entries() as usize,
             name_check: name_check.into(),
+            lists: None,
             networks: map(shared.networks)?.try_into()?,
             ports: map(shared.ports)?.try_into()?,
             pins: Map::from_map_data(pins)?.try_into()?,
@@ -61,6 +88,22 @@ impl KernelMaps {
             counters: map(shared.counters)?.try_into()?,
         };
         Ok((maps, Rings::new(shared.events.0, shared.denials.0)?))
+    }
+
+    /// Adds the maps of an attachment.
+    pub fn open_lists(&mut self, maps: ListMaps) -> Result<()> {
+        self.lists = Some(Lists {
+            steps: map(maps.steps)?.try_into()?,
+            containers: map(maps.containers)?.try_into()?,
+            names: map(maps.names)?.try_into()?,
+        });
+        Ok(())
+    }
+
+    /// The names that the last attachment gave ids to.
+    pub(super) fn names(&self) -> impl Iterator<Item = (NameId, NameBytes)> {
+        let names = self.lists.iter().flat_map(|lists| lists.names.iter());
+        names.flatten().map(|(id, name)| (id.0, name.0))
     }
 
     /// No address can be pinned until this is attached.
@@ -150,20 +193,20 @@ impl Maps for KernelMaps {
         self.pin_capacity
     }
 
-    fn pin(&self, address: Address) -> Option<Pin> {
-        self.pins.get(&Plain(address), 0).ok().map(|pin| pin.0)
+    fn pin(&self, key: AddressKey) -> Option<Pin> {
+        self.pins.get(&Plain(key), 0).ok().map(|pin| pin.0)
     }
 
-    fn set_pin(&mut self, address: Address, pin: Pin) -> Result<()> {
+    fn set_pin(&mut self, key: AddressKey, pin: Pin) -> Result<()> {
         // Without the check, a pin would open every site at its address.
         self.name_check
             .ensure_attached()
             .context("cannot check server names")?;
-        Ok(self.pins.insert(Plain(address), Plain(pin), 0)?)
+        Ok(self.pins.insert(Plain(key), Plain(pin), 0)?)
     }
 
-    fn remove_pin(&mut self, address: Address) -> Result<()> {
-        Ok(self.pins.remove(&Plain(address))?)
+    fn remove_pin(&mut self, key: AddressKey) -> Result<()> {
+        Ok(self.pins.remove(&Plain(key))?)
     }
 
     fn set_server_name(&mut self, key: ServerNameKey, allowed: AllowedServerName) -> Result<()> {
@@ -172,6 +215,25 @@ impl Maps for KernelMaps {
 
     fn remove_server_name(&mut self, key: ServerNameKey) -> Result<()> {
         Ok(self.server_names.remove(&Plain(key))?)
+    }
+
+    fn set_name(&mut self, id: NameId, name: Option<&HostName>) -> Result<()> {
+        let name = name.map(|name| padded(name.as_str().as_bytes()));
+        self.lists
+            .as_mut()
+            .map_or(Ok(()), |lists| set(&mut lists.names, id, name))
+    }
+
+    fn set_step(&mut self, key: StepKey, step: Option<Step>) -> Result<()> {
+        self.lists
+            .as_mut()
+            .map_or(Ok(()), |lists| set(&mut lists.steps, key, step))
+    }
+
+    fn set_container(&mut self, cgroup: CgroupId, list: Option<ListId>) -> Result<()> {
+        self.lists
+            .as_mut()
+            .map_or(Ok(()), |lists| set(&mut lists.containers, cgroup, list))
     }
 
     fn peers(&self) -> Vec<PeerKey> {

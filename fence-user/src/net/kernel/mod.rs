@@ -4,9 +4,11 @@
 mod events;
 mod maps;
 mod name_check;
+mod predecessor;
 
 pub use events::Rings;
 pub use maps::KernelMaps;
 pub use name_check::NameCheck;
+pub use predecessor::Predecessor;
 
 pub type Firewall = fence_core::firewall::Firewall<KernelMaps>;

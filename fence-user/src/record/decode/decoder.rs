@@ -3,11 +3,12 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use fence_common::coverage::NewCgroup;
-use fence_common::event::{Event, Tag};
-use fence_common::table::PeerKey;
+use fence_common::coverage::{CgroupId, NewCgroup};
+use fence_common::event::{Cause, Event, Tag};
+use fence_common::lists::ListId;
+use fence_common::table::{NameId, PeerKey, PeerStats, ProcessStamp};
 use fence_core::decision::{ExpansionFilter, SearchList};
-use fence_core::firewall::{Firewall, Maps, peer_of};
+use fence_core::firewall::{Firewall, Maps, PeerInUse, peer_of};
 use fence_core::receipt::{DeniedAttempt, Endpoint, Exit, Finished, limits};
 use fence_core::warning::Warning;
 
@@ -79,8 +80,7 @@ impl EventDecoder {
                     .connected(endpoint, self.processes.actor(event.who));
             }
             Tag::UNANSWERED => {
-                let known = self.peers.endpoint(&event.about).cloned();
-                let endpoint = known.unwrap_or_else(|| firewall.endpoint(&event.about));
+                let endpoint = self.endpoint(&event.about, firewall);
                 self.recorder
                     .unanswered(endpoint, self.processes.actor(event.who));
             }
@@ -100,15 +100,90 @@ impl EventDecoder {
                     });
                 }
             }
+            // `record_open_connection` has recorded why it was ended.
+            _ if event.cause == Cause::REVOKED
+                && event.about.name == NameId::UNSEEN
+                && self.peers.endpoint(&event.about).is_none() => {}
             // Every other tag is a denial.
-            _ => {
-                if event.tag == Tag::DENIED_SOCKET && self.ping == Ping::Started {
-                    self.ping = Ping::Explained;
-                }
-                let actor = self.processes.actor(event.who);
-                let denied = denial::decode(event, tail, actor, firewall, &self.peers);
-                self.recorder.deny(denied);
+            _ => self.denied(firewall, event, tail),
+        }
+    }
+
+    fn denied(&mut self, firewall: &Firewall<impl Maps>, event: &Event, tail: &[u8]) {
+        if event.tag == Tag::DENIED_SOCKET && self.ping == Ping::Started {
+            self.ping = Ping::Explained;
+        }
+        let actor = self.processes.actor(event.who);
+        let list = firewall.list(self.list_of(event.who.cgroup, firewall));
+        let mut denied = denial::decode(event, tail, actor, firewall, &list, &self.peers);
+        // The program that refuses packet sockets does not know the lists.
+        denied.attempt.audited = list.id().is_audited() && event.tag != Tag::DENIED_PACKET_SOCKET;
+        self.recorder.deny(denied);
+    }
+
+    /// The list that the processes of `cgroup` have.
+    pub fn list_of(&mut self, cgroup: CgroupId, firewall: &Firewall<impl Maps>) -> ListId {
+        match self.recorder.origins() {
+            Some(origins) if firewall.has_origins() => {
+                firewall.list_of(origins.identified(cgroup).as_ref())
             }
+            _ => ListId::SHARED,
+        }
+    }
+
+    /// See [`fence_core::firewall::Describe`].
+    pub fn describe(&mut self, key: &PeerKey) -> Option<PeerInUse> {
+        let mut peer = PeerInUse::default();
+        if let Some(origins) = self.recorder.origins() {
+            if origins.is_uncovered(key.cgroup) {
+                return None;
+            }
+            peer.origin = origins.identified(key.cgroup);
+        }
+        let host = self.peers.endpoint(key).and_then(|it| it.host.as_ref());
+        peer.host = host.and_then(|host| host.parse().ok());
+        Some(peer)
+    }
+
+    /// Follows the destinations of the attachment that this one takes over from, whose bytes so far
+    /// are in that one's record.
+    pub fn inherit_peers(&mut self, firewall: &Firewall<impl Maps>) {
+        for key in firewall.maps().peers() {
+            let endpoint = self.endpoint(&key, firewall);
+            let recorded = firewall.maps().peer_stats(&key).unwrap_or_default();
+            self.peers.follow(key, endpoint, recorded);
+        }
+    }
+
+    /// Records a connection that was open before the programs were attached, as they would have.
+    pub fn record_open_connection(
+        &mut self,
+        firewall: &Firewall<impl Maps>,
+        who: ProcessStamp,
+        about: PeerKey,
+        is_listed: bool,
+    ) {
+        let event = |tag, cause| Event {
+            who,
+            about,
+            tag,
+            cause,
+            detail: 0,
+        };
+        if !is_listed {
+            self.denied(firewall, &event(Tag::DENIED_CONNECT, Cause::UNLISTED), &[]);
+        }
+        if is_listed || firewall.list(self.list_of(who.cgroup, firewall)).is_audit() {
+            self.decode(firewall, &event(Tag::ALLOWED, Cause::NONE), &[]);
+        }
+    }
+
+    fn endpoint(&mut self, key: &PeerKey, firewall: &Firewall<impl Maps>) -> Endpoint {
+        match self.peers.endpoint(key) {
+            Some(known) => known.clone(),
+            None => firewall
+                .list(self.list_of(key.cgroup, firewall))
+                .endpoint(key),
         }
     }
 
@@ -133,11 +208,12 @@ impl EventDecoder {
         if let Some(known) = self.peers.endpoint(&key) {
             return known.clone();
         }
-        let endpoint = firewall.endpoint(&key);
+        let endpoint = self.endpoint(&key, firewall);
         if self.peers.is_full() {
             self.recorder.limit(limits::details_lost());
         } else {
-            self.peers.follow(key, endpoint.clone());
+            self.peers
+                .follow(key, endpoint.clone(), PeerStats::default());
         }
         endpoint
     }
@@ -150,9 +226,9 @@ impl EventDecoder {
     }
 
     /// Writes the receipt so far, with all that is pending.
-    pub fn save_now(&mut self, maps: &impl Maps) {
+    pub fn save_now(&mut self, firewall: &mut Firewall<impl Maps>) {
         self.release_lookups(None);
-        self.read_counters(maps);
+        self.read_counters(firewall);
         self.recorder.save_now();
     }
 
@@ -168,17 +244,20 @@ impl EventDecoder {
     }
 
     /// Records what the kernel reports only through counters, not through events.
-    pub fn read_counters(&mut self, maps: &impl Maps) {
+    pub fn read_counters(&mut self, firewall: &mut Firewall<impl Maps>) {
         if self.ping == Ping::Started {
             self.ping = Ping::Explained;
             self.recorder.warn(Warning::Notice("ping cannot work in here, since only TCP and UDP sockets can be fenced; test a host with curl or `nc -z HOST PORT`".into()));
         }
-        self.peers.record_byte_counts(maps, &mut self.recorder);
-        let counters = maps.counters();
+        self.peers
+            .record_byte_counts(firewall.maps(), &mut self.recorder);
+        let counters = firewall.maps().counters();
         if counters.denials_lost > self.denials_lost {
             self.recorder
                 .lost(counters.denials_lost - self.denials_lost);
             self.denials_lost = counters.denials_lost;
+            // If this fails, the next attachment counts them again.
+            let _ = firewall.set_losses_recorded(self.denials_lost);
         }
         if counters.details_lost > 0 {
             self.recorder.limit(limits::details_lost());
@@ -199,14 +278,14 @@ impl EventDecoder {
     }
 
     /// Closes the record. Also returns whether `--fail-on-deny` applies.
-    pub fn finish(mut self, maps: &impl Maps, exit: Exit) -> Finished {
+    pub fn finish(mut self, firewall: &mut Firewall<impl Maps>, exit: Exit) -> Finished {
         self.release_lookups(None);
-        self.read_counters(maps);
+        self.read_counters(firewall);
         self.recorder.finish(exit)
     }
 
     /// Records the refused lookups that are due at `now`, or with `None` all of them.
-    fn release_lookups(&mut self, now: Option<Duration>) {
+    pub fn release_lookups(&mut self, now: Option<Duration>) {
         for denied in self.expansions.release(now) {
             self.recorder.deny(denied);
         }

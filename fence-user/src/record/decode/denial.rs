@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fence_common::event::{Cause, Event, Tag};
-use fence_core::firewall::{Firewall, Maps, peer_of};
+use fence_core::firewall::{Firewall, List, Maps, peer_of};
 use fence_core::net::Protocol;
 use fence_core::reason::Reason;
 use fence_core::receipt::{Actor, DeniedAttempt, Kind};
@@ -16,6 +16,7 @@ pub(super) fn decode(
     tail: &[u8],
     actor: Arc<Actor>,
     firewall: &Firewall<impl Maps>,
+    list: &List,
     peers: &Peers,
 ) -> DeniedAttempt {
     let key = &event.about;
@@ -32,8 +33,8 @@ pub(super) fn decode(
     if kind == Kind::Inbound {
         denied = DeniedAttempt::new(kind, Reason::Inbound, actor);
     } else {
-        denied = DeniedAttempt::new(kind, firewall.why_refused(key, event.cause), actor);
-        denied.attempt.host = host(event, tail, firewall, peers);
+        denied = DeniedAttempt::new(kind, firewall.why_refused(list, key, event.cause), actor);
+        denied.attempt.host = host(event, tail, list, peers);
     }
     denied.attempt.address = Some(address);
     denied.attempt.port = Some(port);
@@ -41,12 +42,7 @@ pub(super) fn decode(
     denied
 }
 
-fn host(
-    event: &Event,
-    tail: &[u8],
-    firewall: &Firewall<impl Maps>,
-    peers: &Peers,
-) -> Option<String> {
+fn host(event: &Event, tail: &[u8], list: &List, peers: &Peers) -> Option<String> {
     match event.cause {
         // The tail holds the name that the client sent.
         Cause::NAME_MISMATCH => {
@@ -56,7 +52,7 @@ fn host(
         // A reload has taken the name out of the firewall.
         Cause::REVOKED => peers.endpoint(&event.about)?.host.clone(),
         Cause::HOST_SERVICE => None,
-        _ => firewall.name_of(&event.about).map(ToString::to_string),
+        _ => list.name_of(&event.about).map(ToString::to_string),
     }
 }
 

@@ -50,12 +50,12 @@ impl Peers {
         self.known.len() >= MAX_PEERS as usize
     }
 
-    /// Starts tracking the byte counts of `key`.
-    pub fn follow(&mut self, key: PeerKey, endpoint: Endpoint) {
+    /// Starts tracking the byte counts of `key`, of which `recorded` are on record already.
+    pub fn follow(&mut self, key: PeerKey, endpoint: Endpoint, recorded: PeerStats) {
         self.clock += 1;
         let peer = Peer {
             endpoint,
-            recorded: PeerStats::default(),
+            recorded,
             last_used: self.clock,
         };
         self.known.insert(bytes(&key), peer);

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use anyhow::{Context, anyhow};
 use fence_core::receipt::{Event, EventSink, to_json_line};
 
+use super::journal::Journal;
 use super::named::write_at_end;
 use crate::os::line_writer::LineWriter;
 use crate::os::log_opener::{LogOpener, Opening};
@@ -19,6 +20,7 @@ const MAX_HELD_BYTES: usize = 8 << 20;
 #[derive(Default)]
 pub struct EventsFiles {
     files: Vec<EventsFile>,
+    journal: Option<Journal>,
     /// The last attempt to follow a rotation, until [`Self::take_rotation`] collects it.
     rotation: Option<Rotation>,
 }
@@ -75,6 +77,24 @@ impl EventsFiles {
         });
     }
 
+    pub(super) fn add_journal(&mut self, journal: Journal) {
+        self.journal = Some(journal);
+    }
+
+    pub fn has_journal(&self) -> bool {
+        self.journal.is_some()
+    }
+
+    fn write_line(&mut self, line: &str) {
+        for EventsFile { writer, rotated } in &mut self.files {
+            match rotated {
+                Some(rotated) => rotated.write(line, writer),
+                None => writer.write(line),
+            }
+        }
+        self.catch_up();
+    }
+
     pub fn take_rotation(&mut self) -> Option<Rotation> {
         self.rotation.take()
     }
@@ -119,6 +139,7 @@ impl EventsFiles {
         self.files
             .into_iter()
             .filter_map(|file| file.writer.close())
+            .chain(self.journal.and_then(Journal::close))
             .collect()
     }
 }
@@ -128,14 +149,11 @@ fn writer(path: &Path, file: File) -> LineWriter {
 }
 
 impl EventSink for EventsFiles {
-    fn write(&mut self, line: &str) {
-        for EventsFile { writer, rotated } in &mut self.files {
-            match rotated {
-                Some(rotated) => rotated.write(line, writer),
-                None => writer.write(line),
-            }
+    fn write(&mut self, event: &Event, line: &str) {
+        self.write_line(line);
+        if let Some(journal) = &mut self.journal {
+            journal.write(event, line);
         }
-        self.catch_up();
     }
 
     fn set_header(&mut self, resumed: &Event) {
@@ -240,8 +258,8 @@ mod tests {
             held: String::new(),
         });
 
-        files.write("first\n");
-        files.write("second\n");
+        files.write_line("first\n");
+        files.write_line("second\n");
         assert!(files.is_behind() && files.take_rotation().is_none());
 
         opener

@@ -1,9 +1,9 @@
 //! Opening the files that `--receipt` and `--events` name.
 
-use std::fs::{self, File, Metadata, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
-use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -57,6 +57,18 @@ impl NamedFile {
         if self.is_own_file() && self.metadata.len() > 0 {
             let cannot_empty = || format!("cannot empty {}", self.path.display());
             self.file.set_len(0).with_context(cannot_empty)?;
+        }
+        Ok(())
+    }
+
+    /// Takes away what the mode of a regular file gives to everyone.
+    pub fn close_to_others(&self) -> anyhow::Result<()> {
+        if self.is_own_file() {
+            let closed = Permissions::from_mode(self.metadata.mode() & !0o007);
+            let cannot_close = || format!("cannot change the mode of {}", self.path.display());
+            self.file
+                .set_permissions(closed)
+                .with_context(cannot_close)?;
         }
         Ok(())
     }
@@ -120,7 +132,7 @@ fn open_path(path: &Path) -> anyhow::Result<File> {
 
 fn descriptor_number(path: &Path) -> Option<RawFd> {
     match path.to_str()? {
-        "/dev/stdout" => Some(1),
+        "-" | "/dev/stdout" => Some(1),
         "/dev/stderr" => Some(2),
         path => ["/dev/fd/", "/proc/self/fd/"]
             .iter()

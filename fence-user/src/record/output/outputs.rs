@@ -8,16 +8,18 @@ use std::rc::Rc;
 use std::thread::JoinHandle;
 
 use anyhow::{Context, anyhow, bail};
-use fence_core::receipt::RunFile;
+use fence_core::receipt::{Mode, RunFile};
 use fence_wire::RunId;
 use fence_wire::jail_paths::JAIL_EVENTS;
 
 use super::events_files::EventsFiles;
+use super::journal::Journal;
 use super::named::{NamedFile, write_at_end};
 use super::receipt_file::{ReceiptFile, Update};
 use super::stored::StoredFiles;
 use crate::os::line_writer::{LineWriter, spawn_without_signals};
 use crate::os::log_opener::LogOpener;
+use crate::os::service;
 
 /// What the command line says about the record.
 #[derive(Default)]
@@ -28,6 +30,10 @@ pub struct OutputOptions {
     pub append: bool,
     /// Whether to print nothing on standard error.
     pub quiet: bool,
+    /// Whether the record has the command lines of other users, so that not everyone may read it.
+    pub is_private: bool,
+    /// More files that the run rewrites from time to time.
+    pub replaced: Vec<PathBuf>,
 }
 
 /// Where a run's record goes. Opening starts no thread, so the caller may still fork. The default
@@ -44,6 +50,7 @@ pub struct Outputs {
     prune: Option<Prune>,
     append: bool,
     has_stderr: bool,
+    has_journal: bool,
 }
 
 /// Removes old runs from the store in this state directory.
@@ -65,6 +72,7 @@ impl Outputs {
         let mut outputs = Self::default();
         outputs.append = to.append;
         outputs.has_stderr = !to.quiet;
+        outputs.has_journal = service::logs_to_journal();
         outputs.open_named(to)?;
         outputs.open_stored(id, state_dir)?;
         Ok(outputs)
@@ -76,6 +84,9 @@ impl Outputs {
         }
         if let Some(path) = &to.events {
             self.events = Some(NamedFile::open("--events", path)?);
+        }
+        if to.is_private {
+            self.named().try_for_each(NamedFile::close_to_others)?;
         }
         let identity = |named: &NamedFile| (named.metadata.dev(), named.metadata.ino());
         if let (Some(receipt), Some(events)) = (&self.receipt, &self.events)
@@ -130,6 +141,12 @@ impl Outputs {
         events.map(|named| named.path.clone())
     }
 
+    /// The regular files that get the events.
+    pub fn events_files(&self) -> Vec<PathBuf> {
+        let stored = self.stored.iter().map(|it| it.path(RunFile::Events));
+        stored.chain(self.rotated_file()).collect()
+    }
+
     /// Prunes old runs now, since that needs uid 0, and sets `opener` to reopen the events file
     /// after a rotation.
     pub fn prepare_to_give_up_root(&mut self, opener: Rc<LogOpener>) {
@@ -146,7 +163,7 @@ impl Outputs {
     }
 
     /// Empties the named files, and hands over all that is to be written. This may start a thread.
-    pub(in crate::record) fn begin(mut self) -> anyhow::Result<Writers> {
+    pub(in crate::record) fn begin(mut self, mode: Mode) -> anyhow::Result<Writers> {
         if let Some(receipt) = &self.receipt {
             receipt.empty()?;
         }
@@ -177,6 +194,12 @@ impl Outputs {
             };
             let NamedFile { path, file, .. } = named;
             receipts.push(ReceiptFile { path, file, update });
+        }
+        if self.has_journal {
+            match Journal::connect(mode) {
+                Ok(journal) => events.add_journal(journal),
+                Err(error) => tracing::debug!("cannot reach the journal: {error}"),
+            }
         }
         let pruning = self
             .take_pruning()

@@ -1,11 +1,18 @@
-//! Which parts of a policy `fence attach` cannot enforce.
+//! Loads the policy of `fence attach`, and says which parts of it an attachment cannot enforce.
 
 use anyhow::{Result, ensure};
-use fence_core::policy::{FileMode, Policy};
-use fence_core::warning::Warning;
+use fence_core::firewall::check_origins;
+use fence_core::policy::{self, Context, FileMode, Loaded, Policy, Request};
+
+pub fn load(request: &Request, context: &Context) -> Result<Loaded> {
+    let mut loaded = policy::load(request, context)?;
+    ensure_enforceable(&loaded.policy, &mut loaded.warnings)?;
+    check_origins(&loaded.policy)?;
+    Ok(loaded)
+}
 
 /// Fails for a rule that restricts, and warns of one that only opens.
-pub fn ensure_enforceable(policy: &Policy, warnings: &mut Vec<Warning>) -> Result<()> {
+fn ensure_enforceable(policy: &Policy, warnings: &mut Vec<String>) -> Result<()> {
     let files = policy.files();
     ensure!(
         files.mode == FileMode::Host
@@ -40,9 +47,7 @@ pub fn ensure_enforceable(policy: &Policy, warnings: &mut Vec<Warning>) -> Resul
     ];
     for (key, is_set, why) in run_only {
         if is_set {
-            warnings.push(Warning::SetUp(format!(
-                "ignoring `{key}`: only `fence run` {why}"
-            )));
+            warnings.push(format!("ignoring `{key}`: only `fence run` {why}"));
         }
     }
     Ok(())

@@ -5,25 +5,28 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use fence_core::decision::Environment;
-use fence_core::policy::FileMode;
+use fence_core::policy::{FileMode, Scope};
 use fence_core::receipt::{CommandLine, Dns, Exit, Limit, Mode, limits};
 use fence_core::warning::Warning;
 use fence_sys::cgroup::Hierarchy;
 use fence_sys::identity::Identity;
 use fence_sys::ip_socket::enlarge_receive_buffer;
 use fence_wire::coverage::Coverage;
-use fence_wire::helper::{self as protocol, Attachment, SparedProcess};
+use fence_wire::helper::{self as protocol, Attachment, Particulars, SparedProcess};
 use procfs::process::Process;
 
-use super::attached::{Afterwards, AttachedTargets};
+use super::attached::AttachedTargets;
 use super::ci_job::CiJob;
-use super::containers;
-use super::policy::ensure_enforceable;
-use super::target::{self, NameService, OpenedNameService, Resolvers, Selection};
+use super::kept_sockets::KeptSockets;
+use super::last_good::{Fallback, LastGood};
+use super::options::{Afterwards, AttachOptions};
+use super::target::{self, NameService, OpenedNameService, Resolvers};
+use super::upkeep::Upkeep;
+use super::{containers, policy};
 use crate::net::dns::{FollowedFiles, HostFiles, Stub};
-use crate::net::kernel::{KernelMaps, NameCheck};
+use crate::net::kernel::{KernelMaps, NameCheck, Predecessor};
 use crate::os::identity::ensure_real_root;
 use crate::os::inspector::Inspector;
 use crate::os::privilege::Rights;
@@ -33,59 +36,87 @@ use crate::os::signals::Signals;
 use crate::record::{Origins, Start, Steps};
 use crate::run_id::new_run_id;
 use crate::sandbox::listed_sockets::ListedSockets;
-use crate::session::control::Listener;
+use crate::session::control::{InnerListener, Listener};
 use crate::session::helper::Helper;
 use crate::session::live::fence::{Covered, Fence};
 use crate::session::options::{FAILURE, Options, RunEnd};
 use crate::session::stages::{Installed, Parts, Session, ensure_not_fenced, raise_file_limit};
 
-/// Fences `selection` until a signal says to stop, or none of it is left.
-pub fn attach(
-    selection: &Selection,
-    mut options: Options,
-    afterwards: Afterwards,
-    ci_job: Option<CiJob>,
-) -> Result<RunEnd> {
+/// Fences the targets until something says to stop, or none of them is left.
+pub fn attach(asked: AttachOptions, mut options: Options) -> Result<RunEnd> {
     ensure_not_fenced()?;
     ensure_real_root("`fence attach`")?;
     let id = new_run_id();
     let hierarchy = Hierarchy::find()?;
     let mut warnings = Vec::new();
-    let selected = selection.resolve(&hierarchy, options.mode(), &mut warnings)?;
+    let selected = asked
+        .selection
+        .resolve(&hierarchy, options.mode(), &mut warnings)?;
     let coverage = selected.coverage.clone();
+    let name = asked.name.as_ref().map(ToString::to_string);
+    target::ensure_name_is_free(name.as_deref(), &coverage, options.mode())?;
+    let last_good = asked.is_lasting().then(|| LastGood::of(&coverage));
 
     // These belong in fence's own network namespace. Only the resolver belongs in the target's.
+    raise_file_limit();
     let listener = Listener::bind(&id)?;
-    let manager = Manager::connect(&mut warnings);
+    let inner_listener = InnerListener::bind(&id)?;
+    let manager = Manager::connect(&mut warnings).map(Rc::new);
+    let kept = KeptSockets::receive(manager.clone().filter(|_| asked.is_lasting()))?;
     let inspector = Rc::new(Inspector::new(fence_helper::fork_inspector(&coverage)?));
-    let host_files = target::enter(selection, &coverage)?;
+    let host_files = target::enter(&asked.selection, &coverage)?;
 
     // The other steps that need root's capabilities.
     let name_service = OpenedNameService::open(&host_files, options.mode())?;
     let helper = Helper::fork(Identity::current()?)?;
-    raise_file_limit();
-    let stub = Stub::bind(0)?;
-    for socket in stub.datagram_sockets() {
-        enlarge_receive_buffer(socket);
-    }
+    let stub = bind_resolver(&kept)?;
     let host_files = follow_host_files(host_files, &coverage, options.mode());
+    if let Some(path) = &asked.metrics {
+        ensure_writable(path)?;
+    }
 
     // A target is not in a jail, so no file mode applies to it.
     options.request.default_file_mode = FileMode::Host;
-    let mut session = Session::begin(id, options, Rights::ReadAnyFile)?;
-    ensure_enforceable(session.policy(), &mut warnings)?;
+    options.request.scope = Scope::Others;
+    // A CI job's steps read its record.
+    options.record.is_private = asked.ci_job.is_none();
+    options.record.replaced.extend(asked.metrics.clone());
+    options
+        .record
+        .replaced
+        .extend(last_good.as_ref().map(|it| it.path.clone()));
+    let mut fallback = None;
+    let mut session =
+        Session::begin_with(id, options, Rights::ReadAnyFile, |request, context| match (
+            policy::load(request, context),
+            &last_good,
+        ) {
+            (Err(mistake), Some(last_good)) => {
+                let (loaded, instead) = last_good.instead_of(mistake)?;
+                fallback = Some(instead);
+                Ok(loaded)
+            }
+            (loaded, _) => loaded,
+        })?;
     session.warn(warnings.drain(..));
     let name_service = name_service.prepare()?;
     Signals::block()?;
 
     // The maps are filled before the programs are attached, so that allowed traffic sees no gap.
-    let attachment = attachment(&session, &coverage, &name_service, ci_job.as_ref())?;
+    let attachment = attachment(&session, &asked, &hierarchy, &coverage, &name_service)?;
     let filters_packet_sockets = attachment.filter_packet_sockets;
     let loaded = helper.load_attachment(attachment)?;
-    let (maps, rings) = KernelMaps::open(loaded.programs.maps, NameCheck::attached())?;
+    let (mut maps, rings) = KernelMaps::open(loaded.programs.maps, NameCheck::attached())?;
+    maps.open_lists(loaded.lists)?;
+    let predecessor = loaded.predecessor.map(Predecessor::open).transpose()?;
+    let inherited = predecessor
+        .as_ref()
+        .map(|it| it.inherited(&maps))
+        .transpose()?;
     let parts = Parts {
         maps,
         rings,
+        inherited: inherited.unwrap_or_default(),
         stub,
         host_files,
         policy_files: session.policy_files(),
@@ -97,34 +128,53 @@ pub fn attach(
     let exempt = resolvers.install(installed.firewall.maps_mut())?;
 
     let bypass = name_service.bypass(&loaded.programs.unix_guard, &mut warnings);
-    let first_event = first_event(
-        &installed,
-        &coverage,
-        ci_job.as_ref(),
-        bypass,
-        exempt.as_deref(),
-        &mut warnings,
-    );
+    let first_event = Start {
+        name,
+        ..first_event(
+            &installed,
+            &coverage,
+            asked.ci_job.as_ref(),
+            bypass,
+            exempt.as_deref(),
+            &mut warnings,
+        )
+    };
     installed.session.warn(warnings);
     let mode = installed.session.options.mode();
     let mut running = installed.start(first_event, Covered::Targets, &helper)?;
-    let steps = ci_job
+    let steps = asked
+        .ci_job
         .as_ref()
         .map(|job| Steps::new(job.runner, Rc::clone(&inspector)));
     attribute_events(&running.live.fence, hierarchy, &coverage, steps);
+    if let Some(Fallback { mistake, limit }) = fallback {
+        running.live.fence.warn(Warning::Limit(limit));
+        running.live.policy.mistake.replace(Some(mistake));
+    }
 
+    let mut afterwards = asked.afterwards;
     let attached = AttachedTargets {
+        upkeep: Upkeep {
+            live: running.live.clone(),
+            opener: Rc::clone(&running.opener),
+            manager,
+            metrics: asked.metrics.clone(),
+            last_good: last_good.map(|it| it.path),
+            written: Default::default(),
+        },
+        asked,
         selected,
         mode,
-        afterwards,
-        ci_job,
         inspector,
         resolvers,
+        kept: kept.into(),
+        predecessor,
         filters_packet_sockets,
         listener,
-        manager,
+        inner_listener,
     };
     let served = run_tasks(attached.serve(&mut running, &helper, loaded.attach));
+    let served = served.map(|decided| afterwards = decided);
     let left = match afterwards {
         Afterwards::Detach => helper.finish(),
         Afterwards::StayFenced => helper.leave(),
@@ -139,6 +189,31 @@ pub fn attach(
             running.finish(Exit::Code(FAILURE))
         }
     }
+}
+
+/// The last run's sockets if systemd has kept them, and otherwise new ones.
+fn bind_resolver(kept: &KeptSockets) -> Result<Stub> {
+    let fresh = Stub::bind(0)?;
+    let namespace = fresh.control()?.network_namespace;
+    if let Some(stub) = kept.take(namespace) {
+        return Ok(stub);
+    }
+    for socket in fresh.datagram_sockets() {
+        enlarge_receive_buffer(socket);
+    }
+    kept.keep(namespace, &fresh);
+    Ok(fresh)
+}
+
+/// A mistake in the path should stop the start, and not only show later as a warning.
+fn ensure_writable(metrics: &Path) -> Result<()> {
+    let directory = metrics.parent().unwrap_or(metrics);
+    ensure!(
+        directory.is_dir() && !metrics.is_dir(),
+        "cannot use --metrics {}: name a file in a directory that exists",
+        metrics.display()
+    );
+    Ok(())
 }
 
 /// Trusts changes to `resolv.conf` and `hosts` only if the target cannot have made them. In audit
@@ -158,10 +233,12 @@ fn follow_host_files(files: HostFiles, coverage: &Coverage, mode: Mode) -> Follo
 /// What the helper is to load.
 fn attachment(
     session: &Session,
+    asked: &AttachOptions,
+    hierarchy: &Hierarchy,
     coverage: &Coverage,
     name_service: &NameService,
-    ci_job: Option<&CiJob>,
 ) -> Result<Attachment> {
+    let ci_job = asked.ci_job.as_ref();
     let mut spared = vec![SparedProcess {
         pid: std::process::id(),
         start_time: Process::myself()?.stat()?.starttime,
@@ -178,6 +255,17 @@ fn attachment(
             filter_unix_sockets: name_service.closes_sockets(),
         },
         coverage: coverage.clone(),
+        hierarchy: hierarchy.mount_point.clone(),
+        particulars: Particulars {
+            name: asked.name.as_ref().map(ToString::to_string),
+            events_files: session
+                .outputs
+                .events_files()
+                .into_iter()
+                .map(Into::into)
+                .collect(),
+            metrics_file: asked.metrics.clone().map(Into::into),
+        },
         spared,
         wake_at_exec: ci_job.is_some(),
         filter_packet_sockets: containers::has_engine(),
@@ -197,7 +285,11 @@ fn first_event(
     warnings: &mut Vec<Warning>,
 ) -> Start {
     let session = &installed.session;
-    let mut limits = limits::of_attachment(installed.firewall.ruleset(), session.options.mode());
+    let mut limits = limits::of_attachment(
+        session.policy(),
+        installed.firewall.ruleset(),
+        session.options.mode(),
+    );
     if coverage.is_host {
         limits.push(limits::whole_host());
     }

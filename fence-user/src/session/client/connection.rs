@@ -19,8 +19,8 @@ use super::server::Server;
 use crate::run_id::by_prefix;
 use crate::session::control::attachment_around_this_process;
 use crate::session::control::protocol::{
-    Answer, Begun, Description, ExecRequest, Invocation, PREFIX, Preview, Request, Stopped,
-    TIMEOUT, entrance,
+    Answer, Begun, Description, ExecRequest, Invocation, PREFIX, Preview, Request, RunKind,
+    Stopped, TIMEOUT, entrance,
 };
 
 /// A change of policy may first wait for the helper to load the name check. A client that gave up
@@ -79,7 +79,16 @@ impl Client {
         if let Some(entered) = enter(typed)? {
             return Ok(Self::connect(entered.id));
         }
-        let runs = Self::all()?;
+        let mut runs = Self::all()?;
+        let is_named = |run: &Self| {
+            let has_name = |it: Description| {
+                it.kind == RunKind::Attachment && it.name.as_deref() == Some(typed)
+            };
+            run.uid.is_root() && run.describe().is_ok_and(has_name)
+        };
+        if let Some(index) = runs.iter().position(is_named) {
+            return Ok(Some(runs.swap_remove(index)));
+        }
         let id = by_prefix(typed, runs.iter().map(|run| run.id.clone()))?;
         Ok(runs.into_iter().find(|run| Some(&run.id) == id.as_ref()))
     }
@@ -120,6 +129,10 @@ impl Client {
 
     pub fn grant(&self, rules: Vec<String>) -> Result<()> {
         self.ask(|answer| Request::Grant(rules, answer), Some(CHANGE_TIMEOUT))
+    }
+
+    pub fn detach(&self) -> Result<()> {
+        self.ask(Request::Detach, Some(TIMEOUT))
     }
 
     /// Waits for as long as the run takes to finish its record.

@@ -42,6 +42,18 @@ impl Gate {
         })
     }
 
+    /// The enforcing attachments around the job, and a socket that was made in it.
+    pub fn outer_fences(&self) -> (Vec<RunId>, &OwnedFd) {
+        let marks = fences::around(&self.own_socket).unwrap_or_default();
+        let enforcing = marks
+            .iter()
+            .filter(|mark| mark.kind == FenceKind::ATTACHMENT);
+        (
+            enforcing.filter_map(fences::run_of).collect(),
+            &self.own_socket,
+        )
+    }
+
     /// The user of the client on `stream`, unless a fence stands between it and this run.
     pub(super) fn admit(&self, stream: &UnixStream) -> Option<Uid> {
         let client = getsockopt(stream, PeerCredentials).ok()?;

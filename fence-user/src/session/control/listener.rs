@@ -82,13 +82,13 @@ impl Entrance {
     }
 }
 
-fn listen(name: &str) -> io::Result<UnixListener> {
+pub(super) fn listen(name: &str) -> io::Result<UnixListener> {
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
     listener.set_nonblocking(true)?;
     Ok(listener)
 }
 
-fn accept_all<Out: Serialize, In: DeserializeOwned>(
+pub(super) fn accept_all<Out: Serialize, In: DeserializeOwned>(
     listener: UnixListener,
     is_allowed: impl Fn(&UnixStream) -> bool + 'static,
     serve: impl Fn(AsyncChannel<Out, In>) + 'static,

@@ -9,11 +9,15 @@ mod fences;
 mod gate;
 mod listener;
 mod name;
+mod outer;
 pub(super) mod protocol;
+mod requester;
 
 pub use gate::{Gate, attachment_around_this_process};
 pub use listener::{Entrance, Listener, reply};
 pub use name::RunName;
+pub use outer::{InnerListener, InnerRequest, ask_outer_fence};
 pub use protocol::{
     Answer, Begun, Description, ExecRequest, Invocation, Preview, Request, RunKind, Stopped,
 };
+pub use requester::{client_of, requester};

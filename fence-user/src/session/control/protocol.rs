@@ -47,6 +47,8 @@ pub enum Request {
     Grant(Vec<String>, Answer<()>),
     /// End a started fence.
     Stop(Answer<Stopped>),
+    /// End an attachment, and lift its fence.
+    Detach(Answer<()>),
 }
 
 /// What `fence ps` shows of a run.
@@ -54,6 +56,7 @@ pub enum Request {
 pub struct Description {
     pub mode: Mode,
     pub kind: RunKind,
+    pub name: Option<String>,
     /// The command, or the cgroup that it is attached to.
     pub subject: String,
 }

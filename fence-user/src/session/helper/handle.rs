@@ -14,7 +14,7 @@ use fence_wire::channel::{self, Receiver, Sender, readable};
 use fence_wire::confinement;
 use fence_wire::helper::{
     Attach, Attachment, Control, Hello, Job, Loaded, LoadedAttachment, LoadedJob, LookupClient,
-    PROTOCOL, Task, ToHelper, VERSION,
+    OpenConnection, PROTOCOL, Task, ToHelper, VERSION,
 };
 use fence_wire::outcome::Outcome;
 use nix::sys::signal::Signal;
@@ -63,6 +63,7 @@ pub struct InForce {
     /// Why containers can still open packet sockets, if refusing those was asked for and failed.
     pub packet_socket_failure: Option<String>,
     pub lookup_clients: Vec<LookupClient>,
+    pub connections: Vec<OpenConnection>,
 }
 
 impl Helper {
@@ -123,10 +124,10 @@ impl Helper {
     }
 
     /// Has the helper attach what [`Self::load_attachment`] loaded. Fill the maps first.
-    pub async fn attach(&self, loaded: Sender<Attach>) -> Result<InForce> {
+    pub async fn attach(&self, loaded: Sender<Attach>, exempt: Vec<u64>) -> Result<InForce> {
         let (answer, answered) = channel::one_way()?;
         // If the helper has ended, `ending` says why.
-        let _ = loaded.try_send(&Attach { answer });
+        let _ = loaded.try_send(&Attach { exempt, answer });
         let Some(attached) = self.receive_later(answered).await? else {
             let ending = self.receive_later(self.ending.try_clone()?).await?;
             return Err(self.failure(ending));
@@ -135,6 +136,7 @@ impl Helper {
             verifier: Verifier(attached.verify.into()),
             packet_socket_failure: attached.packet_socket_failure,
             lookup_clients: attached.lookup_clients,
+            connections: attached.connections,
         })
     }
 

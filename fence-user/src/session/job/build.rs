@@ -97,6 +97,7 @@ pub fn build_jail(
     let policy_files = session.policy_files();
     let host_files = follow_host_files(layout, &mut jail);
     let parts = Parts {
+        inherited: Default::default(),
         maps,
         rings,
         stub,

@@ -21,6 +21,7 @@ use crate::sandbox::prepare::Keeper;
 use crate::session::control::{Description, RunKind};
 use crate::session::live::fence::{Covered, Fence};
 use crate::session::live::last_lookups;
+use crate::session::live::outer::OuterFences;
 use crate::session::options::{FAILURE, RunEnd};
 use crate::session::stages::{ControlSocket, Running, Session};
 use crate::terminal::PtyRelay;
@@ -47,6 +48,7 @@ impl Prepared {
         let description = Description {
             mode: session.options.mode(),
             kind: RunKind::Job,
+            name: first_event.name.clone(),
             subject: first_event.command.args().join(" "),
         };
         // Before the record starts its threads, since this may fork.
@@ -97,6 +99,7 @@ impl PreparedJob {
         }
         let mut event = Start {
             name: self.workload.name(),
+            commit: crate::git::head_commit(&session.loaded.project),
             credentials,
             ..session.first_event(self.workload.command_line(), limits)
         };
@@ -120,6 +123,7 @@ impl PreparedJob {
             ends_by: self.workload.ends_by(),
         })?;
         let live = &running.live;
+        let outer_fences = OuterFences::follow(Rc::clone(&self.fenced.gate), &live.lookups);
         if let Some(runner) = self.ask_runner {
             live.asking.open(runner, running.id.clone());
         }
@@ -176,6 +180,7 @@ impl PreparedJob {
         live.asking.close();
         relays.flush().await;
         last_lookups::read(&live.lookups).await;
+        outer_fences.finish().await;
         Ok(ending)
     }
 }

@@ -263,7 +263,7 @@ impl Executor {
         }
         self.fence.drain_events();
         self.fence.record_with_decoder(|decoder| {
-            decoder.read_counters(self.fence.firewall().maps());
+            decoder.read_counters(&mut self.fence.firewall_mut());
             decoder.recorder.command_ended(id, exit);
             decoder.processes.unfollow(id);
         });

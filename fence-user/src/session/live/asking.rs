@@ -103,7 +103,7 @@ impl Asking {
                 let rules = [rule_for(subject.clone())];
                 match self
                     .policy
-                    .grant(&rules, &GrantedBy::Ask, Some(command))
+                    .grant(&rules, &GrantedBy::Ask, Some(command), None)
                     .await
                 {
                     Ok(()) => return,

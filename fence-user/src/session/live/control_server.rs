@@ -1,11 +1,12 @@
-//! Answers `fence ps`, `report`, `reload`, `allow` and `stop`.
+//! Answers `fence ps`, `report`, `reload`, `allow`, `stop` and `detach`.
 
 use std::cell::Cell;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail, ensure};
 use fence_core::policy::{PolicySummary, Rule, overruled_by_routes, parse_grant};
-use fence_core::receipt::{GrantedBy, Receipt};
+use fence_core::receipt::{GrantedBy, Receipt, Requester};
+use tokio::sync::mpsc;
 
 use super::fence::Fence;
 use super::policy::LivePolicy;
@@ -13,7 +14,7 @@ use super::stop::StopRequests;
 use crate::os::channel::AsyncChannel;
 use crate::policy_files::Reread;
 use crate::session::children::file_reader::FileReader;
-use crate::session::control::{Description, Gate, Listener, Preview, Request, reply};
+use crate::session::control::{Description, Gate, Listener, Preview, Request, client_of, reply};
 
 pub struct ControlServer {
     pub fence: Rc<Fence>,
@@ -35,7 +36,8 @@ struct Read {
 pub enum EndsBy {
     ItsCommand,
     Stop(Rc<StopRequests>),
-    Detach,
+    /// Gets who has asked for it.
+    Detach(mpsc::Sender<Option<Requester>>),
 }
 
 impl ControlServer {
@@ -52,14 +54,18 @@ impl ControlServer {
         client: AsyncChannel<Description, Request>,
     ) -> Result<()> {
         let mut last_read = None;
+        let asker = || client_of(&client);
         loop {
             match client.receive().await? {
                 Request::Describe => client.send(&self.description).await?,
                 Request::Receipt(to) => reply(to, Ok(self.receipt())).await,
-                Request::Reread(to) => reply(to, self.reread(&mut last_read).await).await,
-                Request::Apply(to) => reply(to, self.apply(last_read.take()).await).await,
+                Request::Reread(to) => {
+                    reply(to, self.note_mistake(self.reread(&mut last_read).await)).await
+                }
+                Request::Apply(to) => reply(to, self.apply(last_read.take(), asker()).await).await,
                 Request::CheckGrants(rules, to) => reply(to, self.check_grants(&rules)).await,
-                Request::Grant(rules, to) => reply(to, self.grant(&rules).await).await,
+                Request::Grant(rules, to) => reply(to, self.grant(&rules, asker()).await).await,
+                Request::Detach(to) => reply(to, self.detach(asker())).await,
                 Request::Stop(to) => match self.stop_requests() {
                     Ok(requests) => requests.add(to),
                     Err(error) => reply(to, Err(error)).await,
@@ -88,13 +94,13 @@ impl ControlServer {
         })
     }
 
-    async fn apply(&self, last_read: Option<Read>) -> Result<()> {
+    async fn apply(&self, last_read: Option<Read>, by: Option<Requester>) -> Result<()> {
         let read = last_read.context("no policy has been read")?;
         ensure!(
             read.number == self.reads.get(),
             "another reload has read the policy since, so this one changed nothing: reload again"
         );
-        self.policy.reload(read.summary).await?;
+        self.note_mistake(self.policy.reload(read.summary, by).await)?;
         self.reader.commit().await
     }
 
@@ -104,16 +110,33 @@ impl ControlServer {
         Ok(Vec::from_iter(overruled_by_routes(&policy)))
     }
 
-    async fn grant(&self, texts: &[String]) -> Result<()> {
+    async fn grant(&self, texts: &[String], by: Option<Requester>) -> Result<()> {
         self.policy
-            .grant(&parse_grants(texts)?, &GrantedBy::Allow, None)
+            .grant(&parse_grants(texts)?, &GrantedBy::Allow, None, by.as_ref())
             .await
+    }
+
+    fn note_mistake<T>(&self, result: Result<T>) -> Result<T> {
+        let mistake = result.as_ref().err().map(|error| format!("{error:#}"));
+        self.policy.mistake.replace(mistake);
+        result
+    }
+
+    fn detach(&self, by: Option<Requester>) -> Result<()> {
+        let EndsBy::Detach(requests) = &self.ends_by else {
+            bail!(
+                "that run is not attached: it was started by `fence run` or `fence start`, and its fence stays until it ends"
+            );
+        };
+        // If one is waiting already, the run is about to end.
+        let _ = requests.try_send(by);
+        Ok(())
     }
 
     fn stop_requests(&self) -> Result<&StopRequests> {
         match &self.ends_by {
             EndsBy::Stop(requests) => Ok(requests),
-            EndsBy::Detach => bail!("that run is attached: end it with `fence detach`"),
+            EndsBy::Detach(_) => bail!("that run is attached: end it with `fence detach`"),
             EndsBy::ItsCommand => bail!(
                 "that run is of `fence run`, and ends with its command: send SIGTERM to its pid in `fence ps`"
             ),

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use fence_common::lists::ListId;
 use fence_common::table::ProcessStamp;
 use fence_core::policy::Policy;
 use fence_core::receipt::{Actor, DeniedAttempt, Exit, Finished};
@@ -34,6 +35,8 @@ pub struct Fence {
     unwritten: Notify,
     /// Wakes the task that follows containers and network namespaces.
     discovered: Notify,
+    /// Wakes those that wait for a container's engine.
+    pub inspected: Notify,
 }
 
 impl Fence {
@@ -44,6 +47,7 @@ impl Fence {
             decoder: decoder.into(),
             unwritten: Notify::new(),
             discovered: Notify::new(),
+            inspected: Notify::new(),
         }
     }
 
@@ -56,7 +60,7 @@ impl Fence {
     }
 
     pub fn policy(&self) -> Arc<Policy> {
-        Arc::clone(self.firewall().ruleset().policy())
+        Arc::clone(self.firewall().policy())
     }
 
     pub fn is_audit(&self) -> bool {
@@ -74,7 +78,7 @@ impl Fence {
     /// Writes the receipt as it stands.
     pub fn save_receipt(&self) {
         self.drain_events();
-        self.record_with_decoder(|decoder| decoder.save_now(self.firewall().maps()));
+        self.record_with_decoder(|decoder| decoder.save_now(&mut self.firewall_mut()));
     }
 
     /// Changes the record, and wakes the task that writes it out.
@@ -109,6 +113,35 @@ impl Fence {
     pub fn container_of(&self, who: ProcessStamp) -> Option<ContainerId> {
         self.drain_events();
         self.peek(|recorder| recorder.origins()?.container(who.cgroup))
+    }
+
+    /// The list that `who` has.
+    pub fn list_of(&self, who: ProcessStamp) -> ListId {
+        if !self.firewall().has_origins() {
+            return ListId::SHARED;
+        }
+        // The event that says where its cgroup is may still be in the ring.
+        self.drain_events();
+        self.peek_decoder(|decoder| decoder.list_of(who.cgroup, &self.firewall()))
+    }
+
+    /// Whether `who` is in a container whose list cannot be told until its engine has answered.
+    pub fn awaits_name(&self, who: ProcessStamp) -> bool {
+        if !self.firewall().needs_container_names() {
+            return false;
+        }
+        self.drain_events();
+        self.peek(|recorder| {
+            recorder
+                .origins()
+                .is_some_and(|it| it.is_pending(who.cgroup))
+        })
+    }
+
+    pub async fn wait_for_name(&self, who: ProcessStamp) {
+        while self.awaits_name(who) {
+            self.inspected.notified().await;
+        }
     }
 
     pub fn drain_events(&self) {
@@ -149,7 +182,7 @@ impl Fence {
     pub fn finish(self: Rc<Self>, exit: Exit) -> Result<Finished> {
         self.drain_events();
         let fence = Rc::into_inner(self).context("a task has outlived the run")?;
-        let firewall = fence.firewall.into_inner();
-        Ok(fence.decoder.into_inner().finish(firewall.maps(), exit))
+        let mut firewall = fence.firewall.into_inner();
+        Ok(fence.decoder.into_inner().finish(&mut firewall, exit))
     }
 }

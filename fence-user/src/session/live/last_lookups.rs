@@ -10,6 +10,8 @@ use super::lookups::Lookups;
 
 /// The longest time spent reading queries that are still queued when the job ends.
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// New queries wait meanwhile, and their clients give up after five seconds.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
 /// The kernel counts a query before it delivers it, and on a busy machine well before. So the
 /// resolver looks this many more times for one that is missing.
 const LATE_POLLS: u32 = 50;
@@ -51,6 +53,17 @@ pub async fn read(lookups: &Lookups) {
     lookups
         .fence
         .record_with_decoder(|decoder| decoder.lose_queries(counts.unread()));
+}
+
+/// For a run that leaves its fence in place: answers the queries that it has read, and leaves the
+/// others to the run that takes over.
+pub async fn hand_over(lookups: &Lookups) {
+    lookups.close();
+    give_every_task_a_turn().await;
+    let deadline = Instant::now() + HANDOVER_TIMEOUT;
+    while lookups.is_busy() && Instant::now() < deadline {
+        sleep(LATE_POLL_INTERVAL).await;
+    }
 }
 
 impl Counts {

@@ -3,25 +3,30 @@
 
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::time::Duration;
 
+use fence_common::lists::ListId;
 use fence_common::table::ProcessStamp;
 use fence_core::decision::NameDecision;
 use fence_core::firewall::{
-    Action, BaseName, Circumstances, Grounds, Lookup, LookupVerdict, Subject,
+    Action, BaseName, Circumstances, Grounds, List, Lookup, LookupVerdict, Subject,
 };
 use fence_core::policy::HostName;
 use fence_core::reason::Refusal;
 use fence_core::receipt::{DeniedAttempt, Kind, limits};
 use fence_core::warning::Warning;
 use hickory_proto::op::ResponseCode;
+use lru::LruCache;
 
 use super::asking::Asking;
 use super::fence::{Covered, Fence};
 use super::host::HostNetwork;
 use crate::net::dns::{Answer, Handler, Handling, Question, own_name, wire_name};
 use crate::os::clock;
+
+const MAX_ASKERS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 pub struct Lookups {
     pub fence: Rc<Fence>,
@@ -32,6 +37,12 @@ pub struct Lookups {
     covered: Covered,
     own_name: Option<HostName>,
     decided: Cell<u64>,
+    /// Who last asked for each listed name that the host's resolvers said does not exist. That is how
+    /// an outer fence refuses it.
+    askers: RefCell<LruCache<String, ProcessStamp>>,
+    /// A clone is held for each query that waits for the host's resolvers.
+    waiting: Rc<()>,
+    is_closed: Cell<bool>,
 }
 
 /// While this lives, a lookup of its name from outside a container is taken to be an engine's, which
@@ -66,17 +77,24 @@ impl Handler for Lookups {
         of_firewall.wrapping_add(self.host.resolver.epoch())
     }
 
+    fn is_closed(&self) -> bool {
+        self.is_closed.get()
+    }
+
     fn answer_now(&self, question: &Question, who: ProcessStamp) -> Handling {
+        if !self.fence.is_audit() && self.fence.awaits_name(who) {
+            return Handling::Held;
+        }
         self.decided.update(|count| count + 1);
         let lookup = question.lookup();
         let awaits_user = |name: &HostName| self.question_for(name).is_some();
-        let mut verdict = self.decide(lookup, &BaseName::NotChecked, &awaits_user);
+        let mut verdict = self.decide(who, lookup, &BaseName::NotChecked, &awaits_user);
         if lookup.subject.host().is_some()
             && !matches!(verdict.grounds, Grounds::Listed | Grounds::ThisHost)
         {
             // The job may have seen a new search list before this process has.
             self.host.follow_files_now();
-            verdict = self.decide(lookup, &BaseName::NotChecked, &awaits_user);
+            verdict = self.decide(who, lookup, &BaseName::NotChecked, &awaits_user);
         }
         self.record_grounds(&lookup.subject, verdict.grounds, who);
         match verdict.action {
@@ -90,8 +108,9 @@ impl Handler for Lookups {
     }
 
     async fn answer_later(&self, question: &Question, who: ProcessStamp) -> Answer {
+        let _waiting = Rc::clone(&self.waiting);
         self.host.follow_files().await;
-        let base_name = self.check_base_name(question).await;
+        let base_name = self.check_base_name(question, who).await;
         if let Err(answer) = self.decide_again(question, &base_name, who) {
             return answer;
         }
@@ -120,6 +139,7 @@ impl Handler for Lookups {
     }
 
     async fn hold(&self, question: &Question, who: ProcessStamp) {
+        self.fence.wait_for_name(who).await;
         if let Some(name) = question.subject().host()
             && let Some(subject) = self.question_for(name)
         {
@@ -145,12 +165,29 @@ impl Lookups {
             covered,
             own_name: own_name(),
             decided: Cell::new(0),
+            askers: LruCache::sparse(MAX_ASKERS).into(),
+            waiting: Rc::default(),
+            is_closed: Cell::new(false),
         }
     }
 
     /// How many queries have been decided.
     pub fn decided(&self) -> u64 {
         self.decided.get()
+    }
+
+    pub fn last_asker(&self, host: &str) -> Option<ProcessStamp> {
+        self.askers.borrow().peek(host).copied()
+    }
+
+    /// Reads no more queries. They stay in their sockets, for the run that takes over.
+    pub fn close(&self) {
+        self.is_closed.set(true);
+    }
+
+    /// Whether a query has been read, and waits for the host's resolvers.
+    pub fn is_busy(&self) -> bool {
+        Rc::strong_count(&self.waiting) > 1
     }
 
     /// Notes that an audit is about to ask a container's own server for `name`.
@@ -167,20 +204,26 @@ impl Lookups {
     pub fn audit_answer(&self, question: &Question, answer: Answer, who: ProcessStamp) -> Answer {
         let _only_for_the_record = self.answer_now(question, who);
         match question.subject().host() {
-            Some(name) => self.filter_and_pin(question, &self.decide_name(name), answer, who),
+            Some(name) => self.filter_and_pin(
+                question,
+                &self.decide_name(self.fence.list_of(who), name),
+                answer,
+                who,
+            ),
             None => answer,
         }
     }
 
     /// Records a name under a wildcard before its query goes upstream, since no answer may come.
     pub fn record_query(&self, question: &Question, who: ProcessStamp) {
+        let list = self.fence.list_of(who);
         let decision = match question.subject() {
             Subject::Host(name) | Subject::Service(name) | Subject::Reverse { name, .. } => {
-                self.decide_name(name)
+                self.decide_name(list, name)
             }
             Subject::Invalid(_) => return,
         };
-        if self.fence.firewall().ruleset().is_under_wildcard(&decision) {
+        if self.with_list(list, |list| list.ruleset().is_under_wildcard(&decision)) {
             let actor = self.fence.actor(who);
             let host = decision.name.listed_as.as_str();
             self.fence
@@ -193,11 +236,16 @@ impl Lookups {
         self.fence
             .firewall()
             .ruleset()
-            .is_under_wildcard(&self.decide_name(name))
+            .is_under_wildcard(&self.decide_name(ListId::SHARED, name))
+    }
+
+    fn with_list<T>(&self, list: ListId, read: impl FnOnce(List) -> T) -> T {
+        read(self.fence.firewall().list(list))
     }
 
     fn decide(
         &self,
+        who: ProcessStamp,
         lookup: &Lookup,
         base_name: &BaseName,
         awaits_user: &dyn Fn(&HostName) -> bool,
@@ -209,7 +257,9 @@ impl Lookups {
             base_name,
             awaits_user,
         };
-        self.fence.firewall().decide_lookup(lookup, &circumstances)
+        self.with_list(self.fence.list_of(who), |list| {
+            list.decide_lookup(lookup, &circumstances)
+        })
     }
 
     /// Whether `answer` has addresses to pin, and the helper has yet to attach the server-name check.
@@ -218,15 +268,15 @@ impl Lookups {
             && answer.addresses().next().is_some()
     }
 
-    fn decide_name(&self, name: &HostName) -> NameDecision {
-        self.fence
-            .firewall()
-            .decide_name(name, None, clock::monotonic())
+    fn decide_name(&self, list: ListId, name: &HostName) -> NameDecision {
+        self.with_list(list, |list| {
+            list.decide_name(name, None, clock::monotonic())
+        })
     }
 
     /// Carries out [`Action::CheckBaseName`], if that is the verdict.
-    async fn check_base_name(&self, question: &Question) -> BaseName {
-        let verdict = self.decide(question.lookup(), &BaseName::NotChecked, &never);
+    async fn check_base_name(&self, question: &Question, who: ProcessStamp) -> BaseName {
+        let verdict = self.decide(who, question.lookup(), &BaseName::NotChecked, &never);
         if let Action::CheckBaseName(base_name) = verdict.action
             && let Some(name) = wire_name(&base_name)
             && let Some(answer) = self.host.resolver.resolve(&name, question.kind()).await
@@ -245,7 +295,7 @@ impl Lookups {
         base_name: &BaseName,
         who: ProcessStamp,
     ) -> Result<Option<NameDecision>, Answer> {
-        let verdict = self.decide(question.lookup(), base_name, &never);
+        let verdict = self.decide(who, question.lookup(), base_name, &never);
         match verdict.action {
             Action::Resolve(decision) => Ok(Some(decision)),
             Action::PassThrough => Ok(None),
@@ -284,7 +334,8 @@ impl Lookups {
         let answer = self.filter_and_pin(question, decision, cached, who);
         // Repeat only a reply that involves no denial, so that every denial is recorded. An audit
         // filters nothing out, so there even a complete answer may involve one.
-        if answer.code == code && answer.records.len() == count && !self.fence.is_audit() {
+        let is_audit = self.with_list(self.fence.list_of(who), |list| list.is_audit());
+        if answer.code == code && answer.records.len() == count && !is_audit {
             Handling::Cacheable(answer)
         } else {
             Handling::Now(answer)
@@ -300,8 +351,14 @@ impl Lookups {
         mut answer: Answer,
         who: ProcessStamp,
     ) -> Answer {
-        self.record_answer(decision, &answer, who);
+        let list = self.fence.list_of(who);
+        self.record_answer(list, decision, &answer, who);
         let host = &decision.name.listed_as;
+        if answer.code == ResponseCode::NXDomain {
+            self.askers
+                .borrow_mut()
+                .put(decision.name.asked.to_string(), who);
+        }
         let addresses = Vec::from_iter(answer.addresses());
         let ttl = Duration::from_secs(answer.ttl.into());
         let now = clock::monotonic();
@@ -309,13 +366,13 @@ impl Lookups {
             for target in answer.service_targets() {
                 self.fence
                     .firewall_mut()
-                    .add_service_target(host, target, ttl, now);
+                    .add_service_target(list, host, target, ttl, now);
             }
         }
         let pinned = self
             .fence
             .firewall_mut()
-            .pin_answer(decision, &addresses, ttl, now);
+            .pin_answer(list, decision, &addresses, ttl, now);
         if self.fence.firewall_mut().take_eviction() {
             self.fence.warn(Warning::Limit(limits::pins_evicted()));
         }
@@ -341,8 +398,15 @@ impl Lookups {
 
     /// Records that a name under a wildcard exists. An audit records every listed name, since a
     /// policy that is made from it must list the name even if nothing connects to it.
-    fn record_answer(&self, decision: &NameDecision, answer: &Answer, who: ProcessStamp) {
-        let is_under_wildcard = self.fence.firewall().ruleset().is_under_wildcard(decision);
+    fn record_answer(
+        &self,
+        list: ListId,
+        decision: &NameDecision,
+        answer: &Answer,
+        who: ProcessStamp,
+    ) {
+        let is_under_wildcard =
+            self.with_list(list, |list| list.ruleset().is_under_wildcard(decision));
         let is_wanted = if is_under_wildcard {
             answer.code == ResponseCode::NoError
         } else {
@@ -395,6 +459,7 @@ impl Lookups {
     fn attempt(&self, host: String, refusal: Refusal, who: ProcessStamp) -> DeniedAttempt {
         let mut denied = DeniedAttempt::new(Kind::Dns, refusal, self.fence.actor(who));
         denied.attempt.host = Some(host);
+        denied.attempt.audited = self.fence.list_of(who).is_audited();
         denied
     }
 }

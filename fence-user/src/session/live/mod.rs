@@ -10,6 +10,7 @@ pub mod host;
 pub mod last_lookups;
 pub mod lookups;
 pub mod outbound;
+pub mod outer;
 pub mod parts;
 pub mod policy;
 pub mod recording;

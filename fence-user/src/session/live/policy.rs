@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use fence_core::policy::{Changes, Grants, Policy, PolicySummary, Rule};
-use fence_core::receipt::{CommandLine, Grant, GrantedBy, Mode, limits};
+use fence_core::receipt::{CommandLine, Grant, GrantedBy, Mode, Requester, limits};
 use fence_core::warning::Warning;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
@@ -20,6 +20,10 @@ pub struct LivePolicy {
     helper: Rc<HelperLink>,
     /// The rules that were added during the run. They last through any reload.
     grants: RefCell<Grants>,
+    /// The rules of the policy files and flags, as they were last applied.
+    loaded: RefCell<PolicySummary>,
+    /// Why the policy files could not be used, the last time that they were read.
+    pub mistake: RefCell<Option<String>>,
     changed: Notify,
 }
 
@@ -29,6 +33,10 @@ impl LivePolicy {
             fence: Rc::clone(fence),
             helper: Rc::clone(helper),
             grants: RefCell::default(),
+            loaded: fence
+                .peek(|recorder| recorder.receipt().policy.clone())
+                .into(),
+            mistake: RefCell::default(),
             changed: Notify::new(),
         }
     }
@@ -36,6 +44,10 @@ impl LivePolicy {
     /// Completes at the next change.
     pub fn changed(&self) -> Notified<'_> {
         self.changed.notified()
+    }
+
+    pub fn loaded(&self) -> PolicySummary {
+        self.loaded.borrow().clone()
     }
 
     /// What [`Self::reload`] would change.
@@ -46,14 +58,15 @@ impl LivePolicy {
     }
 
     /// Applies the rules of `summary`, and the grants so far.
-    pub async fn reload(&self, summary: PolicySummary) -> Result<()> {
+    pub async fn reload(&self, loaded: PolicySummary, by: Option<Requester>) -> Result<()> {
         self.await_name_check().await;
         let before = self.fence.policy();
-        let summary = self.grants.borrow().on_top_of(summary);
+        let summary = self.grants.borrow().on_top_of(loaded.clone());
         self.change_to(summary.apply_to(&before)?)?;
+        self.loaded.replace(loaded);
         let changes = self.fence.policy().changes_from(&before);
         self.fence
-            .record(|recorder| recorder.reloaded(summary, changes.widened, changes.narrowed));
+            .record(|recorder| recorder.reloaded(summary, changes, by));
         Ok(())
     }
 
@@ -63,6 +76,7 @@ impl LivePolicy {
         rules: &[Rule],
         by: &GrantedBy,
         command: Option<&CommandLine>,
+        requested_by: Option<&Requester>,
     ) -> Result<()> {
         self.await_name_check().await;
         self.change_to(self.fence.policy().with_grants(rules)?)?;
@@ -73,6 +87,7 @@ impl LivePolicy {
                     rule: rule.to_string(),
                     by: by.clone(),
                     command: command.cloned(),
+                    requested_by: requested_by.cloned(),
                 };
                 self.fence.record(|recorder| recorder.granted(grant));
             }
@@ -101,7 +116,11 @@ impl LivePolicy {
                 error.context("the policy is only partly changed; reload again, or end the run")
             );
         }
-        let limits = limits::common(fence.firewall().ruleset(), Mode::of(fence.is_audit()));
+        let mode = Mode::of(fence.is_audit());
+        let mut limits = limits::common(fence.firewall().ruleset(), mode);
+        if fence.firewall().has_origins() {
+            limits.extend(limits::of_origins(&fence.policy(), mode));
+        }
         fence.record(|recorder| {
             for limit in limits {
                 recorder.limit(limit);
@@ -115,8 +134,7 @@ impl LivePolicy {
     fn write_to_kernel(&self, policy: Arc<Policy>) -> Result<()> {
         let mut firewall = self.fence.firewall_mut();
         self.fence.peek_decoder(|decoder| {
-            let recorded = |key: &_| decoder.peers.endpoint(key).cloned();
-            firewall.set_policy(policy, recorded, clock::monotonic())
+            firewall.set_policy(policy, |key: &_| decoder.describe(key), clock::monotonic())
         })
     }
 }

@@ -91,7 +91,7 @@ impl Schedule {
         }
         fence.peek_decoder(|decoder| decoder.maintain(fence.firewall_mut().maps_mut()));
         if is_due(self.read_counters) {
-            fence.peek_decoder(|decoder| decoder.read_counters(fence.firewall().maps()));
+            fence.peek_decoder(|decoder| decoder.read_counters(&mut fence.firewall_mut()));
             let is_busy = self.reread_rings.is_some();
             self.read_counters = is_busy.then_some(now + COUNTER_INTERVAL);
         }

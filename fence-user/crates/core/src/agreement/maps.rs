@@ -2,19 +2,22 @@
 
 use anyhow::Result;
 use fence_common::address::{Address, Target};
+use fence_common::coverage::CgroupId;
+use fence_common::lists::{ListId, Step, StepKey};
 use fence_common::table::{
-    Access, AllowedServerName, ClassId, Control, Counters, NameId, Network, PeerKey, PeerStats,
-    Pin, PortKey, ServerNameKey,
+    Access, AddressKey, AllowedServerName, ClassId, Control, Counters, NameId, Network, PeerKey,
+    PeerStats, Pin, PortKey, ServerNameKey,
 };
 use fence_common::verdict::Tables;
 
 use crate::firewall::{Maps, NetworkKey};
+use crate::policy::HostName;
 
 #[derive(Default)]
 pub struct ListMaps {
     ports: Vec<(PortKey, u32, Access)>,
     networks: Vec<(NetworkKey, Network)>,
-    pins: Vec<(Address, Pin)>,
+    pins: Vec<(AddressKey, Pin)>,
 }
 
 /// Whether `a` and `b` start with the same `bits` bits, as in the kernel's tries.
@@ -25,6 +28,7 @@ fn share_prefix(a: &impl bytemuck::Pod, b: &impl bytemuck::Pod, bits: u32) -> bo
 
 impl Tables for ListMaps {
     fn network(&self, address: &Address) -> Network {
+        let address = &AddressKey::new(ListId::SHARED, address);
         let holding = self
             .networks
             .iter()
@@ -36,7 +40,7 @@ impl Tables for ListMaps {
     }
 
     fn pin(&self, address: &Address) -> (ClassId, NameId) {
-        let pin = Maps::pin(self, *address).unwrap_or_default();
+        let pin = Maps::pin(self, AddressKey::new(ListId::SHARED, address)).unwrap_or_default();
         (pin.class, pin.name)
     }
 
@@ -78,20 +82,20 @@ impl Maps for ListMaps {
         fence_common::table::MAX_PINS as usize
     }
 
-    fn pin(&self, address: Address) -> Option<Pin> {
+    fn pin(&self, address: AddressKey) -> Option<Pin> {
         self.pins
             .iter()
             .find(|entry| entry.0 == address)
             .map(|entry| entry.1)
     }
 
-    fn set_pin(&mut self, address: Address, pin: Pin) -> Result<()> {
+    fn set_pin(&mut self, address: AddressKey, pin: Pin) -> Result<()> {
         self.remove_pin(address)?;
         self.pins.push((address, pin));
         Ok(())
     }
 
-    fn remove_pin(&mut self, address: Address) -> Result<()> {
+    fn remove_pin(&mut self, address: AddressKey) -> Result<()> {
         self.pins.retain(|entry| entry.0 != address);
         Ok(())
     }
@@ -101,6 +105,18 @@ impl Maps for ListMaps {
     }
 
     fn remove_server_name(&mut self, _: ServerNameKey) -> Result<()> {
+        Ok(())
+    }
+
+    fn set_name(&mut self, _: NameId, _: Option<&HostName>) -> Result<()> {
+        Ok(())
+    }
+
+    fn set_step(&mut self, _: StepKey, _: Option<Step>) -> Result<()> {
+        Ok(())
+    }
+
+    fn set_container(&mut self, _: CgroupId, _: Option<ListId>) -> Result<()> {
         Ok(())
     }
 

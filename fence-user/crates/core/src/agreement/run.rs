@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytemuck::Zeroable;
 use fence_common::address::Target;
 use fence_common::event::Cause;
+use fence_common::lists::ListId;
 use fence_common::table::PeerKey;
 use fence_common::verdict::{Verdict, decide};
 use serde_json::{Value, json};
@@ -17,8 +18,8 @@ use crate::decision::{
     self, Access, Destination, Environment, HostsFile, Question, Relay, Ruleset, SearchList,
 };
 use crate::firewall::{
-    Action, BaseName, Circumstances, Firewall, Grounds, Lookup, LookupVerdict, RecordKind,
-    Settings, Subject,
+    Action, BaseName, Circumstances, Firewall, Grounds, Inherited, Lookup, LookupVerdict,
+    RecordKind, Settings, Subject,
 };
 use crate::policy::{Context, Host, Policy, PolicySummary, parse_alone, parse_rule};
 use crate::reason::Refusal;
@@ -63,14 +64,16 @@ impl Run {
         let settings = Settings {
             audit: mode == Mode::Audit,
             proxy_only: false,
+            follows_origins: false,
             control: Zeroable::zeroed(),
         };
         let ruleset = Ruleset::new(policy, environment);
         let firewall = Firewall::new(
             ListMaps::default(),
-            ruleset,
+            &ruleset,
             settings,
             HostsFile::default(),
+            Inherited::default(),
             NOW,
         );
         Self {
@@ -82,7 +85,7 @@ impl Run {
 
     pub fn reload(&mut self, policy: Policy) {
         self.firewall
-            .set_policy(policy.into(), |_| None, NOW)
+            .set_policy(policy.into(), |_: &PeerKey| None, NOW)
             .unwrap();
     }
 
@@ -104,7 +107,7 @@ impl Run {
     }
 
     pub fn decide_lookup(&self, lookup: &Lookup, circumstances: &Circumstances) -> LookupVerdict {
-        self.firewall.decide_lookup(lookup, circumstances)
+        self.firewall.shared().decide_lookup(lookup, circumstances)
     }
 
     /// Whether the resolver gives the job `address`, which is what `name` resolves to.
@@ -122,7 +125,7 @@ impl Run {
         };
         let pinned = self
             .firewall
-            .pin_answer(&decision, &[address], NOW, NOW)
+            .pin_answer(ListId::SHARED, &decision, &[address], NOW, NOW)
             .unwrap();
         if let Some((address, refusal)) = &pinned.denial {
             self.deny(
@@ -137,7 +140,7 @@ impl Run {
     pub fn connect(&mut self, address: IpAddr, (protocol, port): Port) -> Option<Access> {
         let target = Target::new(address.into(), port, protocol.number());
         let (verdict, name) = decide(self.firewall.maps(), &target);
-        let key = PeerKey::new(target, name);
+        let key = PeerKey::new(target, name, Default::default());
         let (access, cause) = match verdict {
             Verdict::Open => (Some(Access::Open), None),
             Verdict::Checked => (Some(Access::Checked), None),
@@ -147,11 +150,21 @@ impl Run {
         };
         let row = |host| json!({ "kind": "connect", "host": host, "address": address, "port": port, "protocol": protocol, "count": 1 });
         if let Some(cause) = cause {
-            let host = self.firewall.name_of(&key).map(ToString::to_string);
-            self.deny(row(host), &self.firewall.why_refused(&key, cause));
+            let host = self
+                .firewall
+                .shared()
+                .name_of(&key)
+                .map(ToString::to_string);
+            self.deny(
+                row(host),
+                &self
+                    .firewall
+                    .why_refused(&self.firewall.shared(), &key, cause),
+            );
         }
         if access.is_some() || self.firewall.is_audit() {
-            self.allowed.push(row(self.firewall.endpoint(&key).host));
+            self.allowed
+                .push(row(self.firewall.shared().endpoint(&key).host));
         }
         access
     }
@@ -162,7 +175,10 @@ impl Run {
             Host::Name(name.parse().unwrap())
         });
         let decide = |to: &Destination| self.firewall.ruleset().decide_dial(Relay::Proxy, to, port);
-        let asked = self.firewall.destination_of(Relay::Proxy, &host, port);
+        let asked = self
+            .firewall
+            .shared()
+            .destination_of(Relay::Proxy, &host, port);
         let access = decide(&asked)?;
         match host {
             Host::Address(_) => Ok(access),

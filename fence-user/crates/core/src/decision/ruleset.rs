@@ -8,11 +8,11 @@ use ipnet::IpNet;
 use super::destination::Destination;
 use super::environment::Environment;
 use super::networks::{NetworkRules, Networks};
-use super::ports::{Access, Decision, FirstMatch};
+use super::ports::{Access, Decision, FirstMatch, OpenPorts};
 use super::scope::{Scope, embedded, scope};
 use super::search::SearchList;
 use crate::net::Protocol;
-use crate::policy::{MatchedPorts, Policy, Ports, SSH_PORTS};
+use crate::policy::{MatchedPorts, Policy, Ports, Rule, SSH_PORTS};
 use crate::reason::Reason;
 
 /// A policy combined with the [`Environment`] of one host.
@@ -59,6 +59,18 @@ impl Ruleset {
 
     pub fn decide(&self, destination: &Destination) -> Decision {
         self.decide_matches(self.matches(destination))
+    }
+
+    /// The ports that `rule` would open on `address`, for a name that only it matches.
+    pub fn could_open(&self, rule: &Rule, address: IpAddr) -> OpenPorts {
+        let mut by_name = MatchedPorts::default();
+        by_name.allow(rule);
+        let matches = Matches {
+            by_name: Some(by_name),
+            is_resolved: true,
+            ..self.matches(&Destination::by_address(address))
+        };
+        self.decide_matches(matches).open
     }
 
     pub(super) fn matches(&self, destination: &Destination) -> Matches {

@@ -4,11 +4,14 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Result;
+use fence_common::lists::ListId;
 
+use super::lease::Lease;
+use super::lists::List;
 use super::maps::Maps;
-use super::pins::{Lease, NewPin};
-use super::state::{Firewall, ports_to_pin};
-use crate::decision::{Destination, ListedName, NameDecision};
+use super::pins::{Place, Resolution};
+use super::state::Firewall;
+use crate::decision::{Destination, NameDecision};
 use crate::policy::HostName;
 use crate::reason::Refusal;
 
@@ -24,17 +27,23 @@ impl<M: Maps> Firewall<M> {
     /// Notes that an SRV record of `host` names `target`.
     pub fn add_service_target(
         &mut self,
+        list: ListId,
         host: &HostName,
         target: HostName,
         ttl: Duration,
         now: Duration,
     ) {
-        self.service_targets.add(target, host, ttl, now);
+        if let Some(list) = self.lists.get_mut(&list)
+            && list.service_targets.add(target, host, ttl, now)
+        {
+            self.service_version = self.service_version.wrapping_add(1);
+        }
     }
 
     /// Opens the `addresses` that the name of `decision` resolved to, as far as the policy allows.
     pub fn pin_answer(
         &mut self,
+        list: ListId,
         decision: &NameDecision,
         addresses: &[IpAddr],
         ttl: Duration,
@@ -43,15 +52,27 @@ impl<M: Maps> Firewall<M> {
         let name = &decision.name;
         let lease = Lease { since: now, ttl };
         self.block_if_proxy(&name.asked, addresses)?;
-        for served in self.decide_service_target(&name.asked, now) {
+        let mut server_names = Vec::new();
+        for served in self.list(list).decide_service_target(&name.asked, now) {
             if served.name.listed_as != name.listed_as {
-                let server_names = [served.name.listed_as.clone()];
-                self.pin_addresses(&served.name, &server_names, addresses, lease)?;
+                server_names.push((served.name.listed_as.clone(), served.name));
             }
         }
-        self.pin_addresses(name, &self.ruleset.server_names(decision), addresses, lease)?;
+        let own = self.list(list).ruleset.server_names(decision).into_iter();
+        server_names.extend(own.map(|server_name| (server_name, name.clone())));
+        for (server_name, name) in server_names {
+            for &address in addresses {
+                self.pin(&Resolution {
+                    place: Place { list, address },
+                    server_name: server_name.clone(),
+                    name: name.clone(),
+                    lease,
+                })?;
+            }
+        }
 
-        let refused = self.refused_addresses(decision, addresses);
+        let list = self.list(list);
+        let refused = list.refused_addresses(decision, addresses);
         let mut denial = None;
         if refused.len() == addresses.len()
             && let Some((address, first)) = refused.first()
@@ -62,40 +83,16 @@ impl<M: Maps> Firewall<M> {
             };
             denial = Some((*address, refusal));
         }
-        let withheld = if self.audit {
+        let withheld = if list.audit {
             Vec::new()
         } else {
             refused.into_iter().map(|(address, _)| address).collect()
         };
         Ok(PinnedAnswer { withheld, denial })
     }
+}
 
-    /// `server_names` are those that a TLS or HTTP client may ask these addresses for.
-    fn pin_addresses(
-        &mut self,
-        name: &ListedName,
-        server_names: &[HostName],
-        addresses: &[IpAddr],
-        lease: Lease,
-    ) -> Result<()> {
-        for &address in addresses {
-            let Some(ports) = ports_to_pin(&self.ruleset, self.audit, address, name) else {
-                continue;
-            };
-            for server_name in server_names {
-                let pin = NewPin {
-                    address,
-                    server_name,
-                    name,
-                    ports: ports.clone(),
-                    lease,
-                };
-                self.pins.pin(&mut self.tables, pin)?;
-            }
-        }
-        Ok(())
-    }
-
+impl List<'_> {
     /// The addresses on which none of the name's ports is open, each with the reason.
     fn refused_addresses(
         &self,

@@ -2,8 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::maps::Maps;
-use super::state::Firewall;
+use super::lists::List;
 use crate::decision::{Destination, Relay};
 use crate::net::{LOOPBACK, Protocol};
 use crate::policy::{Host, HostName};
@@ -16,7 +15,7 @@ pub struct Vetted {
     pub refused: Vec<(Destination, Refusal)>,
 }
 
-impl<M: Maps> Firewall<M> {
+impl List<'_> {
     /// What a request for `host` is judged as, before any lookup.
     pub fn destination_of(&self, relay: Relay, host: &Host, port: u16) -> Destination {
         match (host, relay) {
@@ -24,9 +23,11 @@ impl<M: Maps> Firewall<M> {
             (Host::Address(address), Relay::Route(_)) => Destination::by_address(*address),
             // The proxy's client may have looked up a listed name itself.
             (Host::Address(address), Relay::Proxy) => {
-                let pinned = self.pins.name_that_opens(*address, Protocol::Tcp, port);
+                let pinned = self
+                    .pins
+                    .name_that_opens(self.place(*address), Protocol::Tcp, port);
                 Destination {
-                    name: pinned.map(|name| self.pins.listed_name(*address, name)),
+                    name: pinned.map(|name| self.pins.listed_name(self.place(*address), name)),
                     ..Destination::by_address(*address)
                 }
             }
@@ -72,6 +73,7 @@ impl<M: Maps> Firewall<M> {
 
     /// Whether `server_name` resolved to `address`, and opens this TCP port there.
     pub fn allows_server_name(&self, address: IpAddr, server_name: &str, port: u16) -> bool {
-        self.pins.opens(address, server_name, Protocol::Tcp, port)
+        self.pins
+            .opens(self.place(address), server_name, Protocol::Tcp, port)
     }
 }

@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::maps::Maps;
-use super::state::Firewall;
+use super::lists::List;
 use crate::decision::NameDecision;
 use crate::net::LOOPBACK;
 use crate::policy::HostName;
@@ -76,7 +75,7 @@ pub enum Action {
     NoSuchName,
     /// Answer that the name has no record of this type.
     NoRecords,
-    /// Ask the host's resolvers, and give their addresses to [`Firewall::pin_answer`].
+    /// Ask the host's resolvers, and give their addresses to [`Firewall::pin_answer`](super::Firewall::pin_answer).
     Resolve(NameDecision),
     /// Ask the host's resolvers, and pass their answer on. It opens no address.
     PassThrough,
@@ -115,7 +114,7 @@ impl Subject {
     }
 }
 
-impl<M: Maps> Firewall<M> {
+impl List<'_> {
     /// The one decision on a query of a job, a service or a container.
     pub fn decide_lookup(&self, lookup: &Lookup, circumstances: &Circumstances) -> LookupVerdict {
         if let Subject::Host(name) = &lookup.subject
@@ -260,7 +259,7 @@ impl<M: Maps> Firewall<M> {
         address.is_unspecified()
             || network.local
             || !network.open.is_empty()
-            || self.pins.contains(address)
+            || self.pins.contains(self.place(address))
     }
 
     /// Like [`Ruleset::decide_name`](crate::decision::Ruleset::decide_name), and also by the SRV

@@ -3,14 +3,16 @@
 use std::net::IpAddr;
 
 use anyhow::Result;
-use fence_common::address::Address;
+use fence_common::coverage::CgroupId;
+use fence_common::lists::{ListId, Step, StepKey};
 use fence_common::table::{
-    Access, AllowedServerName, Control, Counters, Network, PeerKey, PeerStats, Pin, PortKey,
-    ServerNameKey,
+    Access, AddressKey, AllowedServerName, Control, Counters, NameId, Network, PeerKey, PeerStats,
+    Pin, PortKey, ServerNameKey,
 };
 use ipnet::IpNet;
 
 use crate::net::Protocol;
+use crate::policy::HostName;
 
 /// eBPF maps in `fence`, and plain collections in tests.
 pub trait Maps {
@@ -21,9 +23,15 @@ pub trait Maps {
     fn remove_network(&mut self, key: NetworkKey) -> Result<()>;
     /// How many pins the kernel has room for. It has room for as many server names.
     fn pin_capacity(&self) -> usize;
-    fn pin(&self, address: Address) -> Option<Pin>;
-    fn set_pin(&mut self, address: Address, pin: Pin) -> Result<()>;
-    fn remove_pin(&mut self, address: Address) -> Result<()>;
+    fn pin(&self, key: AddressKey) -> Option<Pin>;
+    fn set_pin(&mut self, key: AddressKey, pin: Pin) -> Result<()>;
+    fn remove_pin(&mut self, key: AddressKey) -> Result<()>;
+    /// Keeps the name that `id` stands for, for the next attachment. `None` removes it.
+    fn set_name(&mut self, id: NameId, name: Option<&HostName>) -> Result<()>;
+    /// `None` removes the step.
+    fn set_step(&mut self, key: StepKey, step: Option<Step>) -> Result<()>;
+    /// `None` removes the container.
+    fn set_container(&mut self, cgroup: CgroupId, list: Option<ListId>) -> Result<()>;
     /// Lets a TLS or HTTP client ask the address in `key` for the name in `key`.
     fn set_server_name(&mut self, key: ServerNameKey, allowed: AllowedServerName) -> Result<()>;
     fn remove_server_name(&mut self, key: ServerNameKey) -> Result<()>;
@@ -38,16 +46,16 @@ pub trait Maps {
 /// A prefix of the kernel's one address space, which holds IPv4 in its mapped form.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct NetworkKey {
-    pub address: Address,
+    pub address: AddressKey,
     pub bits: u32,
 }
 
-impl From<IpNet> for NetworkKey {
-    fn from(net: IpNet) -> Self {
-        let mapped_bits = 128 - net.max_prefix_len();
+impl NetworkKey {
+    pub fn new(list: ListId, net: IpNet) -> Self {
+        let free_bits = net.max_prefix_len() - net.prefix_len();
         Self {
-            address: net.network().into(),
-            bits: (mapped_bits + net.prefix_len()).into(),
+            address: AddressKey::new(list, &net.network().into()),
+            bits: AddressKey::BITS - u32::from(free_bits),
         }
     }
 }

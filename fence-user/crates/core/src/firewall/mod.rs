@@ -15,19 +15,26 @@
 //! A name rule, such as `--allow example.com`, reaches it when the job looks the name up, which
 //! `session/live/lookups.rs` handles:
 //!
-//! 1. [`Firewall::decide_lookup`] says that the query may go to the host's resolvers.
+//! 1. [`List::decide_lookup`] says that the query may go to the host's resolvers.
 //! 2. [`Firewall::pin_answer`] asks the ruleset which ports the name opens on each address of
 //!    their answer.
 //! 3. `Pins::pin` stores those ports for the address ([`Maps::set_pin`]), and the name that a TLS
 //!    or HTTP client may ask that address for ([`Maps::set_server_name`]).
 //!
 //! A pin is an address that a listed name has resolved to, and that is open for a while.
+//!
+//! A job has one [`List`]. Under `fence attach`, `origins` makes more, each with its own rules and pins.
 
 mod answers;
 mod dialing;
 mod explain;
+mod inherited;
+mod lease;
+mod lists;
 mod lookups;
 mod maps;
+mod matcher;
+mod names;
 mod pins;
 mod reload;
 mod srv;
@@ -36,9 +43,14 @@ mod tables;
 
 pub use answers::PinnedAnswer;
 pub use dialing::Vetted;
+pub use inherited::Inherited;
+pub use lease::IDLE_LIFE;
+pub use lists::{List, check_origins};
 pub use lookups::{
     Action, BaseName, Circumstances, Grounds, Lookup, LookupVerdict, RecordKind, Subject,
 };
 pub use maps::{Maps, NetworkKey, peer_of};
-pub use pins::{IDLE_LIFE, pins_needed};
+pub use matcher::BUILD_CGROUPS;
+pub use pins::pins_needed;
+pub use reload::{Describe, PeerInUse};
 pub use state::{Firewall, Settings};

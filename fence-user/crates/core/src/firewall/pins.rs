@@ -1,23 +1,28 @@
-//! The addresses that listed names resolved to, and for how long they stay open.
+//! The addresses that listed names resolved to, each for the list whose process looked the name up.
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::Result;
-use fence_common::table::{MAX_PINS, NameId, Pin};
+use fence_common::lists::ListId;
+use fence_common::table::{
+    AddressKey, AllowedServerName, MAX_PINS, NameId, Pin, ServerNameKey, padded,
+};
 
+use super::lease::Lease;
 use super::maps::Maps;
+use super::names::Names;
 use super::tables::Tables;
 use crate::decision::{ListedName, OpenPorts};
 use crate::net::Protocol;
 use crate::policy::{HostName, Policy, Statement, Target, Term};
 use crate::receipt::Mode;
 
-/// Clients cache addresses past their TTL, so a pin holds this long after its last use.
-pub const IDLE_LIFE: Duration = Duration::from_secs(3600);
 /// When the table is full, the least recently used sixteenth of it is evicted.
 const EVICTED_SHARE: usize = 16;
+/// A lease that is renewed is written to the kernel no more often than this.
+const LEASE_PRECISION: Duration = Duration::from_secs(60);
 
 /// The size for the tables of pins. Their memory, and the time to make them, go by this size.
 pub fn pins_needed(policy: &Policy, mode: Mode) -> u32 {
@@ -41,40 +46,21 @@ pub fn pins_needed(policy: &Policy, mode: Mode) -> u32 {
         .min(MAX_PINS)
 }
 
-/// When a name last resolved to an address, and the TTL of that answer.
-#[derive(Clone, Copy)]
-pub struct Lease {
-    pub since: Duration,
-    pub ttl: Duration,
-}
-
-impl Lease {
-    /// Whether this comes from the hosts file. Those have a TTL longer than any in DNS.
-    fn is_permanent(&self) -> bool {
-        self.ttl > Duration::from_secs(u32::MAX.into())
-    }
-
-    fn has_expired(&self, last_used: Duration, now: Duration) -> bool {
-        let end_of_ttl = self.since.saturating_add(self.ttl);
-        let end_of_idle_life = self.since.max(last_used) + IDLE_LIFE;
-        now > end_of_ttl && now > end_of_idle_life
-    }
-
-    /// Takes on `newer`, but never ends sooner, so that a pin from the hosts file stays permanent.
-    fn renew(&mut self, newer: Lease) {
-        let left = self.ttl.saturating_sub(newer.since - self.since);
-        self.ttl = newer.ttl.max(left);
-        self.since = newer.since;
-    }
-}
-
-/// Allows `ports` of `address` to connections whose TLS SNI or `Host` is `server_name`.
-pub struct NewPin<'a> {
+/// An address, for one list.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Place {
+    pub list: ListId,
     pub address: IpAddr,
-    pub server_name: &'a HostName,
-    /// What their traffic is attributed to.
-    pub name: &'a ListedName,
-    pub ports: OpenPorts,
+}
+
+/// Says that a name resolved to an address. The list's rules say which ports that opens.
+#[derive(Clone)]
+pub(super) struct Resolution {
+    pub place: Place,
+    /// What a connection's TLS SNI or `Host` may be.
+    pub server_name: HostName,
+    /// What its traffic is attributed to.
+    pub name: ListedName,
     pub lease: Lease,
 }
 
@@ -83,18 +69,11 @@ struct PinnedName {
     /// The name that the policy lists, which for a single-label name may be its expansion.
     listed_as: NameId,
     /// The name that was looked up, if it differs from `listed_as`.
-    expansion: Option<HostName>,
+    expansion: NameId,
     ports: OpenPorts,
     lease: Lease,
-}
-
-impl PinnedName {
-    fn name(&self, listed_as: &HostName) -> ListedName {
-        ListedName {
-            asked: self.expansion.as_ref().unwrap_or(listed_as).clone(),
-            listed_as: listed_as.clone(),
-        }
-    }
+    /// The start of the lease that the kernel has.
+    stored_since: Duration,
 }
 
 #[derive(Default)]
@@ -107,11 +86,9 @@ struct PinnedAddress {
 }
 
 #[derive(Default)]
-pub struct Pins {
-    addresses: HashMap<IpAddr, PinnedAddress>,
-    ids: HashMap<HostName, NameId>,
-    names: HashMap<NameId, HostName>,
-    last_id: u32,
+pub(super) struct Pins {
+    addresses: HashMap<Place, PinnedAddress>,
+    pub names: Names,
     /// The number of server names, over all addresses.
     count: usize,
     /// Whether a pin was evicted from a full table since this flag was last cleared.
@@ -119,58 +96,75 @@ pub struct Pins {
 }
 
 impl Pins {
-    /// Whether `host` resolved to `address`, and opens this port there.
-    pub fn opens(&self, address: IpAddr, host: &str, protocol: Protocol, port: u16) -> bool {
-        let pinned = self
-            .addresses
-            .get(&address)
-            .and_then(|entry| entry.server_names.get(host));
+    /// Whether `host` resolved to `place`, and opens this port there.
+    pub fn opens(&self, place: Place, host: &str, protocol: Protocol, port: u16) -> bool {
+        let pinned = self.pinned(place, host);
         pinned.is_some_and(|pinned| pinned.ports.contains(protocol, port))
     }
 
-    pub fn name(&self, id: NameId) -> Option<&HostName> {
-        self.names.get(&id)
+    pub fn contains(&self, place: Place) -> bool {
+        self.addresses.contains_key(&place)
     }
 
-    pub fn contains(&self, address: IpAddr) -> bool {
-        self.addresses.contains_key(&address)
-    }
-
-    /// A name that opens this port of `address`.
+    /// A name that opens this port of `place`.
     pub fn name_that_opens(
         &self,
-        address: IpAddr,
+        place: Place,
         protocol: Protocol,
         port: u16,
     ) -> Option<&HostName> {
-        let mut pinned = self.addresses.get(&address)?.server_names.values();
+        let mut pinned = self.addresses.get(&place)?.server_names.values();
         let opener = pinned.find(|pinned| pinned.ports.contains(protocol, port))?;
-        self.name(opener.listed_as)
+        self.names.get(opener.listed_as)
     }
 
-    /// Pairs `listed_as` with the name whose lookup returned `address`.
-    pub fn listed_name(&self, address: IpAddr, listed_as: &HostName) -> ListedName {
-        let pinned = self
-            .addresses
-            .get(&address)
-            .and_then(|entry| entry.server_names.get(listed_as));
-        pinned.map_or_else(|| listed_as.clone().into(), |pinned| pinned.name(listed_as))
+    /// Pairs `listed_as` with the name whose lookup returned `place`.
+    pub fn listed_name(&self, place: Place, listed_as: &HostName) -> ListedName {
+        match self.pinned(place, listed_as.as_str()) {
+            Some(pinned) => pinned.name(listed_as, &self.names),
+            None => listed_as.clone().into(),
+        }
     }
 
-    /// Writes `new` to the kernel, unless the kernel has it already.
-    pub fn pin(&mut self, tables: &mut Tables<impl Maps>, new: NewPin) -> Result<()> {
-        let NewPin {
-            address,
+    fn pinned(&self, place: Place, host: &str) -> Option<&PinnedName> {
+        self.addresses.get(&place)?.server_names.get(host)
+    }
+
+    /// All that has been looked up, as opposed to read from the hosts file.
+    pub fn resolutions(&self) -> Vec<Resolution> {
+        let mut all = Vec::new();
+        for (&place, entry) in &self.addresses {
+            for (host, pinned) in &entry.server_names {
+                if !pinned.lease.is_permanent() {
+                    all.push(pinned.resolution(place, host, &self.names));
+                }
+            }
+        }
+        all
+    }
+
+    /// Opens `ports` for `new` in the kernel, unless the kernel has that already.
+    pub fn pin(
+        &mut self,
+        tables: &mut Tables<impl Maps>,
+        new: &Resolution,
+        ports: OpenPorts,
+    ) -> Result<()> {
+        let Resolution {
+            place,
             server_name,
             name,
-            ports,
             lease,
         } = new;
         if self.count >= tables.maps.pin_capacity() {
             self.evict(tables)?;
         }
-        let id = self.id(&name.listed_as);
-        let entry = self.addresses.entry(address).or_default();
+        let id = self.names.id(&name.listed_as, &mut tables.maps)?;
+        let mut expansion = NameId::NONE;
+        if name.asked != name.listed_as {
+            expansion = self.names.id(&name.asked, &mut tables.maps)?;
+        }
+        let entry = self.addresses.entry(*place).or_default();
         let mut pin = Pin {
             name: id,
             last_used: lease.since.as_nanos() as u64,
@@ -178,18 +172,22 @@ impl Pins {
         };
         match entry.server_names.get_mut(server_name) {
             Some(pinned) if pinned.listed_as == id && pinned.ports == ports => {
-                pinned.lease.renew(lease);
+                pinned.lease.renew(*lease);
+                if pinned.lease.since > pinned.stored_since + LEASE_PRECISION {
+                    pinned.store(tables, *place, server_name)?;
+                }
             }
             _ => {
-                tables.set_server_name(address, server_name, &ports, id)?;
-                entry.ports.add(&ports);
-                pin.class = tables.pin_class(&entry.ports)?;
-                let pinned = PinnedName {
+                let mut pinned = PinnedName {
                     listed_as: id,
-                    expansion: (name.asked != name.listed_as).then(|| name.asked.clone()),
+                    expansion,
                     ports,
-                    lease,
+                    lease: *lease,
+                    stored_since: lease.since,
                 };
+                pinned.store(tables, *place, server_name)?;
+                entry.ports.add(&pinned.ports);
+                pin.class = tables.pin_class(&entry.ports)?;
                 if entry
                     .server_names
                     .insert(server_name.clone(), pinned)
@@ -200,15 +198,15 @@ impl Pins {
             }
         }
         if (pin.class, pin.name) != (entry.pin.class, entry.pin.name) {
-            tables.maps.set_pin(address.into(), pin)?;
+            tables.maps.set_pin(place.key(), pin)?;
             entry.pin = pin;
         }
         Ok(())
     }
 
     pub fn expire(&mut self, tables: &mut Tables<impl Maps>, now: Duration) -> Result<()> {
-        self.revise(tables, |_, _, pinned, last_used| {
-            (!pinned.lease.has_expired(last_used, now)).then(|| pinned.ports.clone())
+        self.retain(tables, |pinned, last_used| {
+            !pinned.lease.has_expired(last_used, now)
         })
     }
 
@@ -218,70 +216,83 @@ impl Pins {
         tables: &mut Tables<impl Maps>,
         keep: impl Fn(IpAddr, &HostName) -> bool,
     ) -> Result<()> {
-        self.revise(tables, |address, name, pinned, _| {
-            (!pinned.lease.is_permanent() || keep(address, name)).then(|| pinned.ports.clone())
+        self.retain(tables, |pinned, _| {
+            !pinned.lease.is_permanent() || keep(pinned.place.address, &pinned.name.listed_as)
         })
+    }
+
+    pub fn retain_lists(
+        &mut self,
+        tables: &mut Tables<impl Maps>,
+        keep: impl Fn(ListId) -> bool,
+    ) -> Result<()> {
+        if self.addresses.keys().all(|place| keep(place.list)) {
+            return Ok(());
+        }
+        self.retain(tables, |pinned, _| keep(pinned.place.list))
     }
 
     /// Sets each pin's ports to what `decide` returns, and removes the pin if that is `None`.
     pub fn decide_again(
         &mut self,
         tables: &mut Tables<impl Maps>,
-        decide: impl Fn(IpAddr, ListedName) -> Option<OpenPorts>,
+        decide: impl Fn(&Resolution) -> Option<OpenPorts>,
     ) -> Result<()> {
-        self.revise(tables, |address, listed_as, pinned, _| {
-            decide(address, pinned.name(listed_as))
-        })
+        self.revise(tables, |pinned, _, _| decide(pinned))
     }
 
     /// Removes the least recently used pins, but none from the hosts file.
     fn evict(&mut self, tables: &mut Tables<impl Maps>) -> Result<()> {
-        let recency = |pinned: &PinnedName, last_used: Duration| {
-            (last_used.max(pinned.lease.since), pinned.lease.since)
-        };
+        let recency = |lease: Lease, last_used: Duration| (last_used.max(lease.since), lease.since);
         let mut all = Vec::with_capacity(self.count);
-        for (address, entry) in &self.addresses {
-            let last_used = tables.last_used(*address);
-            all.extend(
-                entry
-                    .server_names
-                    .values()
-                    .map(|pinned| recency(pinned, last_used)),
-            );
+        for (place, entry) in &self.addresses {
+            let last_used = place.last_used(&tables.maps);
+            let names = entry.server_names.values();
+            all.extend(names.map(|pinned| recency(pinned.lease, last_used)));
         }
         let threshold = *all.select_nth_unstable(self.count / EVICTED_SHARE).1;
         self.has_evicted = true;
-        self.revise(tables, |_, _, pinned, last_used| {
-            (pinned.lease.is_permanent() || recency(pinned, last_used) > threshold)
-                .then(|| pinned.ports.clone())
+        self.retain(tables, |pinned, last_used| {
+            pinned.lease.is_permanent() || recency(pinned.lease, last_used) > threshold
+        })
+    }
+
+    fn retain(
+        &mut self,
+        tables: &mut Tables<impl Maps>,
+        keep: impl Fn(&Resolution, Duration) -> bool,
+    ) -> Result<()> {
+        self.revise(tables, |pinned, ports, last_used| {
+            keep(pinned, last_used).then(|| ports.clone())
         })
     }
 
     /// Gives each server name the ports that `decide` returns, or removes it on `None`. `decide`
-    /// gets the address, the listed name, the entry, and when the job last used the address.
+    /// gets the pin, its ports, and when the job last used the address.
     fn revise(
         &mut self,
         tables: &mut Tables<impl Maps>,
-        decide: impl Fn(IpAddr, &HostName, &PinnedName, Duration) -> Option<OpenPorts>,
+        decide: impl Fn(&Resolution, &OpenPorts, Duration) -> Option<OpenPorts>,
     ) -> Result<()> {
-        for (&address, entry) in &mut self.addresses {
-            let last_used = tables.last_used(address);
+        for (&place, entry) in &mut self.addresses {
+            let last_used = place.last_used(&tables.maps);
             let mut gone = Vec::new();
             entry.ports = OpenPorts::default();
             for (host, pinned) in &mut entry.server_names {
-                let name = self.names.get(&pinned.listed_as).unwrap_or(host);
-                let Some(ports) = decide(address, name, pinned, last_used) else {
+                let resolution = pinned.resolution(place, host, &self.names);
+                let Some(ports) = decide(&resolution, &pinned.ports, last_used) else {
                     gone.push(host.clone());
                     continue;
                 };
                 if ports != pinned.ports {
-                    tables.set_server_name(address, host, &ports, pinned.listed_as)?;
-                    pinned.ports = ports;
+                    let before = std::mem::replace(&mut pinned.ports, ports);
+                    let stored = pinned.store(tables, place, host);
+                    stored.inspect_err(|_| pinned.ports = before)?;
                 }
                 entry.ports.add(&pinned.ports);
             }
             for host in &gone {
-                tables.remove_server_name(address, host)?;
+                tables.maps.remove_server_name(place.server_name(host))?;
                 entry.server_names.remove(host);
                 self.count -= 1;
             }
@@ -291,58 +302,88 @@ impl Pins {
                 .values()
                 .max_by_key(|pinned| pinned.lease.since)
             {
-                None => tables.maps.remove_pin(address.into())?,
+                None => tables.maps.remove_pin(place.key())?,
                 Some(latest) if class != entry.pin.class || !gone.is_empty() => {
                     entry.pin = Pin {
                         class,
                         name: latest.listed_as,
                         last_used: last_used.as_nanos() as u64,
                     };
-                    tables.maps.set_pin(address.into(), entry.pin)?;
+                    tables.maps.set_pin(place.key(), entry.pin)?;
                 }
                 Some(_) => {}
             }
         }
         self.addresses
             .retain(|_, entry| !entry.server_names.is_empty());
-        let server_names = self
-            .addresses
-            .values()
-            .flat_map(|entry| entry.server_names.values());
-        let in_use: HashSet<_> = server_names.map(|pinned| pinned.listed_as).collect();
-        self.names.retain(|id, _| in_use.contains(id));
-        self.ids.retain(|_, id| in_use.contains(id));
-        Ok(())
+        self.forget_unused_names(&mut tables.maps)
     }
 
-    fn id(&mut self, name: &HostName) -> NameId {
-        if let Some(&id) = self.ids.get(name) {
-            return id;
+    /// A connection can outlive its pin, and a reload judges it by its name.
+    fn forget_unused_names(&mut self, maps: &mut impl Maps) -> Result<()> {
+        let mut in_use: HashSet<_> = maps.peers().iter().map(|peer| peer.name).collect();
+        for entry in self.addresses.values() {
+            let names = entry.server_names.values();
+            in_use.extend(names.flat_map(|pinned| [pinned.listed_as, pinned.expansion]));
         }
-        self.last_id = self.last_id.checked_add(1).unwrap_or(1);
-        let id = NameId(self.last_id);
-        self.ids.insert(name.clone(), id);
-        self.names.insert(id, name.clone());
-        id
+        self.names.retain(&in_use, maps)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+impl PinnedName {
+    fn name(&self, listed_as: &HostName, names: &Names) -> ListedName {
+        ListedName {
+            asked: names.get(self.expansion).unwrap_or(listed_as).clone(),
+            listed_as: listed_as.clone(),
+        }
+    }
 
-    #[test]
-    fn a_pin_holds_for_its_ttl_or_an_hour_past_its_last_use() {
-        let minutes = |count: u64| Duration::from_secs(60 * count);
-        let expired = |ttl, used, now| {
-            Lease {
-                since: minutes(0),
-                ttl: minutes(ttl),
-            }
-            .has_expired(minutes(used), minutes(now))
+    fn resolution(&self, place: Place, host: &HostName, names: &Names) -> Resolution {
+        Resolution {
+            place,
+            server_name: host.clone(),
+            name: self.name(names.get(self.listed_as).unwrap_or(host), names),
+            lease: self.lease,
+        }
+    }
+
+    /// Lets connections to `place` whose TLS SNI or `Host` is `host` use its ports.
+    fn store(
+        &mut self,
+        tables: &mut Tables<impl Maps>,
+        place: Place,
+        host: &HostName,
+    ) -> Result<()> {
+        let allowed = AllowedServerName {
+            class: tables.pin_class(&self.ports)?,
+            name: self.listed_as,
+            asked: self.expansion,
+            ttl: self.lease.ttl.as_secs().try_into().unwrap_or(u32::MAX),
+            since: self.lease.since.as_nanos() as u64,
         };
-        assert!(!expired(1, 0, 59) && expired(1, 0, 61));
-        assert!(!expired(1, 50, 109) && expired(1, 50, 111));
-        assert!(!expired(300, 50, 299) && expired(300, 50, 301));
+        self.stored_since = self.lease.since;
+        tables
+            .maps
+            .set_server_name(place.server_name(host), allowed)
+    }
+}
+
+impl Place {
+    fn key(self) -> AddressKey {
+        AddressKey::new(self.list, &self.address.into())
+    }
+
+    fn server_name(self, host: &HostName) -> ServerNameKey {
+        ServerNameKey {
+            address: self.address.into(),
+            name: padded(host.as_str().as_bytes()),
+            list: self.list,
+            zero: 0,
+        }
+    }
+
+    /// When the job last connected or sent there.
+    fn last_used(self, maps: &impl Maps) -> Duration {
+        Duration::from_nanos(maps.pin(self.key()).map_or(0, |pin| pin.last_used))
     }
 }

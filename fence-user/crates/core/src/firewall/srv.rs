@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use lru::LruCache;
 
-use super::pins::IDLE_LIFE;
+use super::lease::IDLE_LIFE;
 use crate::policy::HostName;
 
 /// Past either limit the oldest entry is dropped. A client that is then refused queries the SRV
@@ -17,8 +17,6 @@ const MAX_HOSTS_OF_TARGET: usize = 64;
 pub struct ServiceTargets {
     /// For each target, the hosts that it serves.
     hosts: LruCache<HostName, Vec<Served>>,
-    /// Goes up with each new pair.
-    pub version: u32,
 }
 
 struct Served {
@@ -30,23 +28,23 @@ impl ServiceTargets {
     pub fn new() -> Self {
         Self {
             hosts: LruCache::sparse(MAX_TARGETS),
-            version: 0,
         }
     }
 
-    pub fn add(&mut self, target: HostName, host: &HostName, ttl: Duration, now: Duration) {
+    /// Returns whether the pair is new.
+    pub fn add(&mut self, target: HostName, host: &HostName, ttl: Duration, now: Duration) -> bool {
         let hosts = self.hosts.get_or_insert_mut(target, Vec::new);
         let until = now + ttl.max(IDLE_LIFE);
         if let Some(known) = hosts.iter_mut().find(|known| known.host == *host) {
             known.until = until;
-            return;
+            return false;
         }
         if hosts.len() == MAX_HOSTS_OF_TARGET {
             hosts.remove(0);
         }
         let host = host.clone();
         hosts.push(Served { host, until });
-        self.version = self.version.wrapping_add(1);
+        true
     }
 
     pub fn hosts_of(&self, target: &HostName, now: Duration) -> impl Iterator<Item = &HostName> {

@@ -2,20 +2,17 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use fence_common::table::{
-    Access, AllowedServerName, ClassId, NameId, Network, PortKey, ServerNameKey,
-};
+use fence_common::lists::ListId;
+use fence_common::table::{Access, ClassId, Network, PortKey};
 use ipnet::IpNet;
 
-use super::maps::Maps;
+use super::maps::{Maps, NetworkKey};
 use crate::decision::{OpenPorts, Ruleset};
 use crate::net::Protocol;
-use crate::policy::{HostName, Ports};
+use crate::policy::Ports;
 
 /// Disjoint port ranges, each with its access. The kernel stores each class once, and networks and
 /// pins refer to it by its id.
@@ -26,7 +23,7 @@ pub(super) struct Tables<M> {
     /// Whether only this host is open to direct connections. The rest is left to fence's proxy.
     pub proxy_only: bool,
     classes: HashMap<PortClass, ClassId>,
-    installed: HashMap<IpNet, Network>,
+    installed: HashMap<ListId, HashMap<IpNet, Network>>,
 }
 
 impl<M: Maps> Tables<M> {
@@ -40,7 +37,7 @@ impl<M: Maps> Tables<M> {
     }
 
     /// Replaces the address rules. After a failure, another call can still apply any set of rules.
-    pub fn set_networks(&mut self, ruleset: &Ruleset) -> Result<()> {
+    pub fn set_networks(&mut self, list: ListId, ruleset: &Ruleset) -> Result<()> {
         let mut networks = HashMap::new();
         for (&net, rules) in ruleset.networks() {
             let open = if self.proxy_only && !rules.local {
@@ -53,21 +50,32 @@ impl<M: Maps> Tables<M> {
             let local = rules.local.into();
             networks.insert(net, Network { class, local });
         }
-        let mut changed = Vec::from_iter(&networks);
-        changed.retain(|(net, entry)| self.installed.get(net) != Some(entry));
+        self.install(list, &networks)
+    }
+
+    pub fn remove_networks(&mut self, list: ListId) -> Result<()> {
+        self.install(list, &HashMap::new())?;
+        self.installed.remove(&list);
+        Ok(())
+    }
+
+    fn install(&mut self, list: ListId, networks: &HashMap<IpNet, Network>) -> Result<()> {
+        let installed = self.installed.entry(list).or_default();
+        let mut changed = Vec::from_iter(networks);
+        changed.retain(|(net, entry)| installed.get(net) != Some(entry));
         // Narrow prefixes first, so that a wide one is never in force without its exceptions.
         changed.sort_by_key(|(net, _)| Reverse(net.prefix_len()));
         for (&net, &entry) in changed {
-            let stored = self.maps.set_network(net.into(), entry);
+            let stored = self.maps.set_network(NetworkKey::new(list, net), entry);
             stored.with_context(|| format!("cannot store the rule for {net}"))?;
-            self.installed.insert(net, entry);
+            installed.insert(net, entry);
         }
-        let mut gone = Vec::from_iter(self.installed.keys().copied());
+        let mut gone = Vec::from_iter(installed.keys().copied());
         gone.retain(|net| !networks.contains_key(net));
         gone.sort_by_key(IpNet::prefix_len);
         for net in gone {
-            self.maps.remove_network(net.into())?;
-            self.installed.remove(&net);
+            self.maps.remove_network(NetworkKey::new(list, net))?;
+            installed.remove(&net);
         }
         Ok(())
     }
@@ -82,30 +90,6 @@ impl<M: Maps> Tables<M> {
             (&ports.unchecked, Access::OPEN),
             (&ports.checked, Access::CHECKED),
         ])
-    }
-
-    /// Lets connections to `address` whose TLS SNI or `Host` is `host` use `ports`.
-    pub fn set_server_name(
-        &mut self,
-        address: IpAddr,
-        host: &HostName,
-        ports: &OpenPorts,
-        name: NameId,
-    ) -> Result<()> {
-        let class = self.pin_class(ports)?;
-        self.maps.set_server_name(
-            server_name_key(address, host),
-            AllowedServerName { class, name },
-        )
-    }
-
-    pub fn remove_server_name(&mut self, address: IpAddr, host: &HostName) -> Result<()> {
-        self.maps.remove_server_name(server_name_key(address, host))
-    }
-
-    /// When the job last connected or sent to `address`.
-    pub fn last_used(&self, address: IpAddr) -> Duration {
-        Duration::from_nanos(self.maps.pin(address.into()).map_or(0, |pin| pin.last_used))
     }
 
     /// The id of a class made of disjoint sets of ports. It is stored the first time.
@@ -131,13 +115,6 @@ impl<M: Maps> Tables<M> {
         }
         self.classes.insert(class, id);
         Ok(id)
-    }
-}
-
-fn server_name_key(address: IpAddr, host: &HostName) -> ServerNameKey {
-    ServerNameKey {
-        address: address.into(),
-        name: fence_common::table::padded(host.as_str().as_bytes()),
     }
 }
 

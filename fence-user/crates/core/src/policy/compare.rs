@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::files::FileMode;
 use super::merged::{Policy, is_loopback};
+use super::origins::OriginTerm;
 use super::policy_path::PolicyPath;
 use super::rule::Rule;
 use super::statement::Term;
@@ -103,6 +104,7 @@ impl Policy {
         let files = self.files();
         match term {
             Term::Deny(rule) => rule.quiet && !self.implies(term),
+            Term::ForOrigin(_, OriginTerm::Deny(rule)) => rule.quiet && !self.implies(term),
             Term::FileMode(mode) => *mode < files.mode,
             Term::Write(_)
             | Term::GitWrites

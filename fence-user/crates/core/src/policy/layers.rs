@@ -14,11 +14,11 @@ use super::narrowing::{Narrowed, check_for_symlinks, keep_narrowing, listed};
 use super::parse::{read_file, read_flags};
 use super::project::{PROJECT_FILE, Project};
 use super::reader::Parsed;
-use super::request::Request;
+use super::request::{Request, Scope};
 use super::routes::{Routes, Variable};
 use super::source::PolicyText;
 use super::statement::{Layer, Origin, Statement, Term};
-use super::summary::{PolicySource, PolicySummary, RouteSummary};
+use super::summary::{OriginSummary, PolicySource, PolicySummary, RouteSummary};
 use super::target::Target;
 use super::text::decode;
 use super::trust::{self, Record};
@@ -50,6 +50,19 @@ pub struct Loaded {
 }
 
 impl Loaded {
+    /// The rules that an earlier `fence attach` had in force, and kept in the file `path`.
+    pub fn of_summary(summary: &PolicySummary, path: &Path) -> anyhow::Result<Self> {
+        let no_jail = Policy::from_iter([default_statement(Term::FileMode(FileMode::Host))]);
+        Ok(Self {
+            policy: summary.apply_to(&no_jail)?,
+            sources: vec![Source {
+                layer: Layer::Run,
+                path: Some(path.into()),
+            }],
+            ..Self::default()
+        })
+    }
+
     /// Where the job may write without a rule, if anywhere.
     pub fn workspace(&self) -> Option<&Path> {
         self.has_project.then_some(&self.project)
@@ -70,7 +83,7 @@ impl Loaded {
                 .as_ref()
                 .map(|path| path.to_string_lossy().into()),
         };
-        PolicySummary {
+        let mut summary = PolicySummary {
             sources: self.sources.iter().map(source).collect(),
             allow: self.policy.allow_rules(),
             deny: self.policy.deny_rules(),
@@ -78,7 +91,11 @@ impl Loaded {
             routes: RouteSummary::all(self.policy.routes()),
             proposed: self.proposed.clone(),
             locked: self.policy.locked(),
-        }
+            origins: OriginSummary::all(&self.policy),
+            digest: None,
+        };
+        summary.update_digest();
+        summary
     }
 }
 
@@ -137,7 +154,7 @@ pub fn load_under(
     stack.loaded.project.clone_from(&project.root);
     stack.add_defaults(request);
     stack.add_managed(managed)?;
-    stack.add_user()?;
+    stack.add_user(request.scope)?;
     let named = stack.add_command_line(request)?;
     if let Some(start) = stack.loaded.policy.start_directory() {
         let real = context
@@ -154,6 +171,9 @@ pub fn load_under(
         project = Project::around(&real, context);
         stack.loaded.project = real;
     }
+    if request.scope == Scope::Others {
+        return stack.finish();
+    }
     for file in project.policies(context)? {
         if !named.contains(&file.path) {
             stack.add_project(&file, project.owns(&file))?;
@@ -166,6 +186,15 @@ pub fn load_under(
             .map(|file| format!("{} is not read; rename it to {PROJECT_FILE}", shown(&file))),
     );
     stack.finish()
+}
+
+fn default_statement(term: Term) -> Statement {
+    let origin = Origin {
+        layer: Layer::Default,
+        position: None,
+        preset: None,
+    };
+    Statement { term, origin }
 }
 
 /// Whether `file` has nothing but white space and comments.
@@ -202,14 +231,7 @@ fn is_installed_by_root(file: &PolicyText, context: &Context) -> bool {
 impl Stack<'_> {
     fn add_defaults(&mut self, request: &Request) {
         if request.default_file_mode != FileMode::default() {
-            self.add(Statement {
-                term: Term::FileMode(request.default_file_mode),
-                origin: Origin {
-                    layer: Layer::Default,
-                    position: None,
-                    preset: None,
-                },
-            });
+            self.add(default_statement(Term::FileMode(request.default_file_mode)));
         }
     }
 
@@ -239,13 +261,17 @@ impl Stack<'_> {
         Ok(())
     }
 
-    fn add_user(&mut self) -> anyhow::Result<()> {
+    fn add_user(&mut self, scope: Scope) -> anyhow::Result<()> {
         if let Some(directory) = self.context.config_dirs().next()
             && !self.context.is_in_inaccessible_home(&directory)
             && let Some(file) =
                 PolicyText::found(&directory.join("policy.yaml"), Layer::User, self.context)?
         {
-            let parsed = self.read(&file, Layer::User, Some(Format::Fence))?;
+            let mut parsed = self.read(&file, Layer::User, Some(Format::Fence))?;
+            if scope == Scope::Others {
+                let is_loud_denial = |term: &Term| matches!(term, Term::Deny(rule) if !rule.quiet);
+                parsed.statements.retain(|it| is_loud_denial(&it.term));
+            }
             self.accept(parsed)?;
         }
         Ok(())

@@ -282,7 +282,12 @@ impl Policy {
             Term::PassEnv(pattern) => self.passed_env.push(pattern.clone()),
             Term::Secret(secret) => self.routes.secrets.push(secret.clone()),
             Term::Repo(repo) => self.routes.add_repo(repo),
-            Term::Agent(_) | Term::AllSockets | Term::Nested | Term::Proxy | Term::Locked => {}
+            Term::ForOrigin(..)
+            | Term::Agent(_)
+            | Term::AllSockets
+            | Term::Nested
+            | Term::Proxy
+            | Term::Locked => {}
         }
         self.statements.push(statement);
     }

@@ -6,6 +6,7 @@ use anyhow::bail;
 
 use super::context::Context;
 use super::merged::Policy;
+use super::origins::OriginTerm;
 use super::rule::Rule;
 use super::statement::{Statement, Term};
 use super::target::Target;
@@ -37,22 +38,32 @@ pub(super) fn keep_narrowing(
             {
                 kept.push(statement)
             }
-            // Keep the deny rule, but withhold its `quiet`, which would hide denials.
-            Term::Deny(rule) => {
-                let term = Term::Deny(Rule {
-                    quiet: false,
-                    ..rule.clone()
-                });
-                kept.push(Statement {
-                    term,
-                    origin: statement.origin.clone(),
-                });
+            // Keep a deny rule, but withhold its `quiet`, which would hide denials.
+            term => {
+                if let Some(term) = as_loud_denial(term) {
+                    let origin = statement.origin.clone();
+                    kept.push(Statement { term, origin });
+                }
                 withheld.push(statement);
             }
-            _ => withheld.push(statement),
         }
     }
     Narrowed { kept, withheld }
+}
+
+fn as_loud_denial(term: &Term) -> Option<Term> {
+    let loud = |rule: &Rule| Rule {
+        quiet: false,
+        ..rule.clone()
+    };
+    match term {
+        Term::Deny(rule) => Some(Term::Deny(loud(rule))),
+        Term::ForOrigin(selector, OriginTerm::Deny(rule)) => Some(Term::ForOrigin(
+            selector.clone(),
+            OriginTerm::Deny(loud(rule)),
+        )),
+        _ => None,
+    }
 }
 
 /// Whether `rule` allows nothing new, and so is dropped silently instead of withheld. An exact name

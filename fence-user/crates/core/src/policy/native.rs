@@ -5,6 +5,7 @@ use std::path::Path;
 use super::document::{self, Node, Value};
 use super::error::{PolicyError, choices, policy_error, quoted};
 use super::files::FileMode;
+use super::origins::{OriginTerm, Selector};
 use super::ports::Ports;
 use super::presets;
 use super::reader::Reader;
@@ -32,6 +33,8 @@ pub(super) struct PolicyFile {
     allow_addresses: Option<Many<Entry>>,
     /// Addresses and networks to refuse, whatever resolves to them.
     deny_addresses: Option<Many<Entry>>,
+    /// Under `fence attach`, more rules for some units and containers.
+    origins: Option<Many<OriginEntry>>,
     /// Ports on which the job accepts clients from the network, each `PORT[-PORT][/udp]`.
     listen: Option<Many<PortRange>>,
     /// Unix sockets of the host to allow: a path, or `@name` for an abstract one.
@@ -50,6 +53,29 @@ pub(super) struct PolicyFile {
     upstream_proxy: Option<At<String>>,
     /// Let no other layer widen the policy. Only for /etc/fence/policy.yaml.
     locked: Option<At<bool>>,
+}
+
+/// Give one of `unit`, `container` and `image`. In each, `*` matches any characters and `?` one.
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields))]
+struct OriginEntry {
+    /// A service or a scope of the system, such as `billing*.service`.
+    unit: Option<String>,
+    /// The name of a Docker or Podman container.
+    container: Option<String>,
+    /// A container's image, with or without its tag.
+    image: Option<String>,
+    /// Built-in lists of hosts to allow.
+    presets: Option<Many<PresetName>>,
+    /// Names to allow.
+    allow: Option<Many<Entry>>,
+    /// Names to refuse, even if the shared list allows them.
+    deny: Option<Many<Entry>>,
+    /// Addresses and networks to allow.
+    allow_addresses: Option<Many<Entry>>,
+    /// Addresses and networks to refuse.
+    deny_addresses: Option<Many<Entry>>,
+    /// Refuse this origin nothing, and record what its list would have refused.
+    audit: Option<At<bool>>,
 }
 
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields))]
@@ -126,21 +152,15 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
     let file: PolicyFile = root.read()?;
     // Reading the version has checked it.
     let (Some(Version) | None) = file.version;
-    for name in file.presets.unwrap_or_default() {
-        read_preset(name.line, &name.value.0, reader)?;
-    }
-    for (list, entries) in [
+    let lists = [
         (List::Allow, file.allow),
         (List::Deny, file.deny),
         (List::AllowAddresses, file.allow_addresses),
         (List::DenyAddresses, file.deny_addresses),
-    ] {
-        for At { line, value } in entries.unwrap_or_default() {
-            let rule = value
-                .into_rule(Some(list))
-                .map_err(|error| error.at(line))?;
-            reader.rule(line, list, rule)?;
-        }
+    ];
+    read_host_rules(file.presets, lists, reader)?;
+    for At { line, value } in file.origins.unwrap_or_default() {
+        value.read(reader).map_err(|error| error.at(line))?;
     }
     for At { line, value } in file.listen.unwrap_or_default() {
         reader.add(line, Term::Listen(value.0));
@@ -191,6 +211,25 @@ pub(super) fn read(root: &Node, base: &Path, reader: &mut Reader) -> Result<(), 
     }
 }
 
+fn read_host_rules(
+    presets: Option<Many<PresetName>>,
+    lists: [(List, Option<Many<Entry>>); 4],
+    reader: &mut Reader,
+) -> Result<(), PolicyError> {
+    for name in presets.unwrap_or_default() {
+        read_preset(name.line, &name.value.0, reader)?;
+    }
+    for (list, entries) in lists {
+        for At { line, value } in entries.unwrap_or_default() {
+            let rule = value
+                .into_rule(Some(list))
+                .map_err(|error| error.at(line))?;
+            reader.rule(line, list, rule)?;
+        }
+    }
+    Ok(())
+}
+
 /// Reads a preset's statements into `reader`, with `line` as their origin.
 pub(super) fn read_preset(line: usize, name: &str, reader: &mut Reader) -> Result<(), PolicyError> {
     let preset = presets::find(name).map_err(|error| error.at(line))?;
@@ -200,6 +239,32 @@ pub(super) fn read_preset(line: usize, name: &str, reader: &mut Reader) -> Resul
         }
         read(&document::parse(preset.text)?, Path::new("/"), reader)
     })
+}
+
+impl OriginEntry {
+    fn read(self, reader: &mut Reader) -> Result<(), PolicyError> {
+        let selector = match (self.unit, self.container, self.image) {
+            (Some(unit), None, None) => Selector::unit(&unit)?,
+            (None, Some(container), None) => Selector::Container(container),
+            (None, None, Some(image)) => Selector::Image(image),
+            _ => {
+                return Err(policy_error!(
+                    "an entry of `origins` needs exactly one of `unit`, `container` and `image`; start each entry with a dash"
+                ));
+            }
+        };
+        let lists = [
+            (List::Allow, self.allow),
+            (List::Deny, self.deny),
+            (List::AllowAddresses, self.allow_addresses),
+            (List::DenyAddresses, self.deny_addresses),
+        ];
+        reader.within_origin(&selector, |reader| {
+            read_host_rules(self.presets, lists, reader)
+        })?;
+        reader.add_if_on(self.audit, Term::ForOrigin(selector, OriginTerm::Audit));
+        Ok(())
+    }
 }
 
 impl Entry {
@@ -244,6 +309,7 @@ impl FromNode for PolicyFile {
             deny: table.take("deny")?,
             allow_addresses: table.take("allow_addresses")?,
             deny_addresses: table.take("deny_addresses")?,
+            origins: table.take("origins")?,
             listen: table.take("listen")?,
             allow_sockets: table.take("allow_sockets")?,
             files: table.take("files")?,
@@ -256,6 +322,25 @@ impl FromNode for PolicyFile {
         };
         table.finish()?;
         Ok(file)
+    }
+}
+
+impl FromNode for OriginEntry {
+    fn from_node(node: &Node) -> Result<Self, PolicyError> {
+        let mut table = Table::any_case(node)?;
+        let entry = Self {
+            unit: table.take("unit")?,
+            container: table.take("container")?,
+            image: table.take("image")?,
+            presets: table.take("presets")?,
+            allow: table.take("allow")?,
+            deny: table.take("deny")?,
+            allow_addresses: table.take("allow_addresses")?,
+            deny_addresses: table.take("deny_addresses")?,
+            audit: table.take("audit")?,
+        };
+        table.finish()?;
+        Ok(entry)
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::context::Context;
 use super::env::EnvPattern;
 use super::error::{PolicyError, policy_error};
+use super::origins::{OriginTerm, Selector};
 use super::ports::Ports;
 use super::rule::{List, Rule};
 use super::statement::{Layer, Origin, Statement, Term};
@@ -125,6 +126,29 @@ impl<'a> Reader<'a> {
         read(self)?;
         for statement in &mut self.parsed.statements[first..] {
             statement.origin = origin.clone();
+        }
+        Ok(())
+    }
+
+    /// Runs `read`, and keeps the allow and deny rules that it adds, for `selector` alone.
+    pub fn within_origin(
+        &mut self,
+        selector: &Selector,
+        read: impl FnOnce(&mut Self) -> Result<(), PolicyError>,
+    ) -> Result<(), PolicyError> {
+        let shared_presets = std::mem::take(&mut self.presets);
+        let first = self.parsed.statements.len();
+        read(self)?;
+        self.presets = shared_presets;
+        for Statement { term, origin } in self.parsed.statements.split_off(first) {
+            let term = match term {
+                Term::Allow(rule) => OriginTerm::Allow(rule),
+                Term::Deny(rule) => OriginTerm::Deny(rule),
+                // The rest of an agent's preset is for a jail.
+                _ => continue,
+            };
+            let term = Term::ForOrigin(selector.clone(), term);
+            self.parsed.statements.push(Statement { term, origin });
         }
         Ok(())
     }

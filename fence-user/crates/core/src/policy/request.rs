@@ -35,6 +35,18 @@ pub struct Request {
     pub proxy: bool,
     pub nested: bool,
     pub audit: bool,
+    pub scope: Scope,
+}
+
+/// Whose processes a policy is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Scope {
+    /// A job that the user starts.
+    #[default]
+    OwnJob,
+    /// The targets of `fence attach`. What root allows its own jobs, in its home or in the directory
+    /// where it stands, is not meant for them.
+    Others,
 }
 
 /// A file that `--policy` names.

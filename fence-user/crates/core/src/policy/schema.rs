@@ -95,6 +95,10 @@ fn the_schema_and_the_reader_know_the_same_keys() {
             "files: { zzzzzzzzzzzz: 1 }",
         ),
         (
+            "/definitions/OriginEntry/properties",
+            "origins: { zzzzzzzzzzzz: 1 }",
+        ),
+        (
             "/definitions/EnvRules/properties",
             "env: { zzzzzzzzzzzz: 1 }",
         ),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::env::EnvPattern;
 use super::error::{PolicyError, policy_error, printable};
 use super::files::FileMode;
+use super::origins::{OriginTerm, Selector};
 use super::policy_path::PolicyPath;
 use super::ports::Ports;
 use super::routes::{Repo, Secret};
@@ -49,6 +50,8 @@ pub struct Origin {
 pub enum Term {
     Allow(Rule),
     Deny(Rule),
+    /// A term of an entry of `origins`.
+    ForOrigin(Selector, OriginTerm),
     Listen(Ports),
     Socket(PolicyPath),
     AllSockets,
@@ -87,6 +90,7 @@ impl Term {
         matches!(
             self,
             Self::Deny(_)
+                | Self::ForOrigin(_, OriginTerm::Deny(_))
                 | Self::ReadOnly(_)
                 | Self::Hide(_)
                 | Self::HideEnv(_)
@@ -153,6 +157,7 @@ impl fmt::Display for Term {
         match self {
             Self::Allow(rule) => write!(f, "allow {rule}"),
             Self::Deny(rule) => write!(f, "deny {rule}"),
+            Self::ForOrigin(selector, term) => write!(f, "{term} for {selector}"),
             Self::Listen(ports) => write!(f, "listen {ports}"),
             Self::Socket(place) => write!(f, "allow socket {place}"),
             Self::AllSockets => f.write_str("allow every Unix socket"),

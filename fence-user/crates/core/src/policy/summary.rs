@@ -1,16 +1,20 @@
 //! Converts between a policy and its summary in a receipt.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::error::PolicyError;
 use super::merged::Policy;
 use super::native::parse_rule;
+use super::origins::{OriginTerm, Selector};
 use super::ports::Ports;
 use super::routes::Routes;
 use super::rule::Rule;
 use super::statement::{Layer, Origin, Statement, Term};
 use super::target::Target;
+use super::trust::sha256;
 
 /// The rules in force, each as `--allow` or `--deny` would take it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -18,6 +22,9 @@ pub struct PolicySummary {
     pub sources: Vec<PolicySource>,
     pub allow: Vec<String>,
     pub deny: Vec<String>,
+    /// The rules for some units and containers, under `fence attach`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<OriginSummary>,
     /// The ports on which the job accepts clients from the network, each as `--listen` would take it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listen: Vec<String>,
@@ -29,6 +36,46 @@ pub struct PolicySummary {
     /// Only the managed policy can widen the list.
     #[serde(default)]
     pub locked: bool,
+    /// `sha256:` and a hash of the rules above, whatever their order and their files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+}
+
+/// The entries of `origins` that have one selector.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct OriginSummary {
+    #[serde(flatten)]
+    pub selector: Selector,
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+    pub audit: bool,
+}
+
+impl OriginSummary {
+    pub fn all(policy: &Policy) -> Vec<Self> {
+        let mut all = BTreeMap::new();
+        for (selector, term) in policy.origin_terms() {
+            let summary = all.entry(selector).or_insert_with(|| Self {
+                selector: selector.clone(),
+                allow: Vec::new(),
+                deny: Vec::new(),
+                audit: false,
+            });
+            match term {
+                OriginTerm::Allow(rule) => summary.allow.push(rule.to_string()),
+                OriginTerm::Deny(rule) => summary.deny.push(rule.to_string()),
+                OriginTerm::Audit => summary.audit = true,
+            }
+        }
+        all.into_values().collect()
+    }
+
+    fn terms(&self) -> impl Iterator<Item = Result<Term, PolicyError>> {
+        terms(&self.allow, OriginTerm::Allow)
+            .chain(terms(&self.deny, OriginTerm::Deny))
+            .chain(self.audit.then_some(Ok(OriginTerm::Audit)))
+            .map(|term| Ok(Term::ForOrigin(self.selector.clone(), term?)))
+    }
 }
 
 /// The variable in which the job gets the URL of the route to a forge with `pull_requests`.
@@ -115,6 +162,29 @@ impl RouteSummary {
 }
 
 impl PolicySummary {
+    /// Call it after any change to the rules.
+    pub fn update_digest(&mut self) {
+        let mut lines = BTreeSet::new();
+        let mut add = |kind: &str, rules: &[String]| {
+            lines.extend(rules.iter().map(|rule| format!("{kind} {rule}\n")));
+        };
+        add("allow", &self.allow);
+        add("deny", &self.deny);
+        add("listen", &self.listen);
+        for origin in &self.origins {
+            add(&format!("{} allow", origin.selector), &origin.allow);
+            add(&format!("{} deny", origin.selector), &origin.deny);
+        }
+        let audited = self.origins.iter().filter(|origin| origin.audit);
+        lines.extend(audited.map(|origin| format!("{} audit\n", origin.selector)));
+        lines.extend(self.routes.iter().map(|route| format!("{}\n", route.text)));
+        lines.extend(self.locked.then(|| "locked\n".into()));
+        self.digest = Some(format!(
+            "sha256:{}",
+            sha256(String::from_iter(lines).as_bytes())
+        ));
+    }
+
     /// A route that an allow rule for `target` would undo.
     pub fn route_to(&self, target: &Target) -> Option<&RouteSummary> {
         if target.is_localhost() {
@@ -149,12 +219,12 @@ impl PolicySummary {
         terms.map(|term| term.map(of_run)).collect()
     }
 
-    /// `policy` with this one's allow and deny rules and lock, which is all that a reload can change.
+    /// `policy` with this one's allow and deny rules, origins and lock, which is all that a reload can change.
     pub fn apply_to(&self, policy: &Policy) -> Result<Policy, PolicyError> {
         let is_fixed = |statement: &&Statement| {
             !matches!(
                 statement.term,
-                Term::Allow(_) | Term::Deny(_) | Term::Locked
+                Term::Allow(_) | Term::Deny(_) | Term::ForOrigin(..) | Term::Locked
             )
         };
         let fixed = policy.statements().iter().filter(is_fixed).cloned().map(Ok);
@@ -169,16 +239,15 @@ impl PolicySummary {
     }
 
     fn host_rules(&self) -> impl Iterator<Item = Result<Term, PolicyError>> {
-        fn terms(
-            texts: &[String],
-            term: fn(Rule) -> Term,
-        ) -> impl Iterator<Item = Result<Term, PolicyError>> {
-            texts.iter().map(move |text| parse_rule(text).map(term))
-        }
         terms(&self.allow, Term::Allow)
             .chain(terms(&self.deny, Term::Deny))
+            .chain(self.origins.iter().flat_map(OriginSummary::terms))
             .chain(self.locked.then_some(Ok(Term::Locked)))
     }
+}
+
+fn terms<T>(texts: &[String], term: fn(Rule) -> T) -> impl Iterator<Item = Result<T, PolicyError>> {
+    texts.iter().map(move |text| parse_rule(text).map(term))
 }
 
 fn of_run(term: Term) -> Statement {

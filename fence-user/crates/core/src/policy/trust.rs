@@ -43,7 +43,7 @@ impl Record {
         Self {
             version: VERSION,
             path: shown(&file.path),
-            sha256: digest(&file.bytes),
+            sha256: sha256(&file.bytes),
             terms: statements.iter().map(|it| it.term.to_string()).collect(),
             remotes: remotes(statements).collect(),
         }
@@ -71,7 +71,7 @@ impl Record {
     /// Whether the file is byte for byte the one that was trusted, and the remotes among its
     /// `statements` lead where they did.
     pub fn covers(&self, file: &PolicyText, statements: &[Statement]) -> bool {
-        self.sha256 == digest(&file.bytes)
+        self.sha256 == sha256(&file.bytes)
             && remotes(statements).all(|(name, url)| self.remotes.get(&name) == Some(&url))
     }
 }
@@ -111,11 +111,11 @@ pub(super) fn read(file: &PolicyText, context: &Context) -> anyhow::Result<Parse
 
 /// Where the record for the file `policy` is kept.
 pub fn record_path(policy: &Path, context: &Context) -> Option<PathBuf> {
-    let name = format!("{}.json", digest(policy.as_os_str().as_encoded_bytes()));
+    let name = format!("{}.json", sha256(policy.as_os_str().as_encoded_bytes()));
     Some(context.state_dir()?.join(DIRECTORY).join(name))
 }
 
-fn digest(bytes: &[u8]) -> String {
+pub fn sha256(bytes: &[u8]) -> String {
     Sha256::digest(bytes)
         .iter()
         .map(|byte| format!("{byte:02x}"))

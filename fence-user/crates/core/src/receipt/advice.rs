@@ -81,6 +81,7 @@ fn fix(denial: &Denial) -> Option<Fix> {
         Reason::FetchOnly | Reason::BranchNotListed => {
             step("add the branch to the repository's `push`")
         }
+        Reason::OuterFence => step("have root add it to the list of that `fence attach`"),
         Reason::PushTooLong => step("push fewer refs at a time"),
         Reason::PullRequestsOff => step(ADD_PULL_REQUESTS),
         Reason::Inbound => Fix::Flag(format!("--listen {}", denial.attempt.port?)),

@@ -9,7 +9,7 @@ use super::caps;
 use super::denial::{Denial, DenialKey};
 use super::event::{Body, Started};
 use super::limits::LimitId;
-use super::model::{Allowed, Command, Grant, Lookup, Receipt, Reload, Run, add};
+use super::model::{Allowed, Command, Detached, Grant, Lookup, Receipt, Reload, Run, add};
 use super::paths::{PathKey, RefusedPath};
 use super::time::Time;
 use super::types::{Dns, Endpoint};
@@ -33,6 +33,8 @@ impl ReceiptBuilder {
             run: Run {
                 id,
                 name: started.name,
+                uid: started.uid,
+                commit: started.commit,
                 command_cut: started.command.is_truncated(),
                 command: started.command,
                 project: started.project,
@@ -62,6 +64,7 @@ impl ReceiptBuilder {
             refused_paths_omitted: 0,
             grants: Vec::new(),
             reloads: Vec::new(),
+            detached: None,
             ended_processes: Vec::new(),
             protected_paths_changed: Vec::new(),
             held: Vec::new(),
@@ -137,6 +140,7 @@ impl ReceiptBuilder {
                 policy,
                 widened,
                 narrowed,
+                requested_by,
             } => {
                 receipt.policy = policy;
                 if receipt.reloads.len() == caps::ENTRIES {
@@ -147,7 +151,11 @@ impl ReceiptBuilder {
                     time,
                     widened,
                     narrowed,
+                    requested_by,
                 });
+            }
+            Body::Detached { requested_by } => {
+                receipt.detached = Some(Detached { time, requested_by })
             }
             Body::Granted(grant) => self.add_grant(grant),
             Body::RefusedPath(refused) => self.add_refused_path(refused),
@@ -223,6 +231,9 @@ impl ReceiptBuilder {
         let receipt = &mut self.receipt;
         if !receipt.policy.allow.contains(&grant.rule) {
             receipt.policy.allow.push(grant.rule.clone());
+            if receipt.policy.digest.is_some() {
+                receipt.policy.update_digest();
+            }
         }
         if receipt.grants.len() < caps::ENTRIES {
             receipt.grants.push(grant);

@@ -81,6 +81,8 @@ pub const PARENTS: usize = 16;
 pub const WAITING_FOR_ORIGIN: usize = 4096;
 pub const PRINTED_DENIALS: usize = 50;
 pub const PRINTED_NOTICES: usize = 100;
+/// Under `fence attach`, those two caps are for each such interval.
+pub const PRINTING_INTERVAL: Duration = Duration::from_secs(60);
 pub const PRINTED_NOTICE: Length = Length::Chars(1000);
 /// This many messages fit in the socket of a `fence exec`, even while that process is stopped.
 pub const MESSAGES_PER_EXEC: usize = 52;

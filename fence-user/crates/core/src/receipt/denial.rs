@@ -35,6 +35,9 @@ pub struct Attempt {
     pub reason: Reason,
     /// What the other fields cannot say, such as the type of a socket, a method or a ref.
     pub detail: Option<String>,
+    /// It was let through by an enforcing run, since its origin has `audit: true`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub audited: bool,
 }
 
 impl Attempt {
@@ -49,6 +52,7 @@ impl Attempt {
             path: None,
             reason,
             detail: None,
+            audited: false,
         }
     }
 
@@ -214,6 +218,7 @@ impl Denial {
     pub fn line(&self, mode: Mode) -> String {
         let verb = match mode {
             Mode::Audit if !self.attempt.kind.is_of_a_route() => "would deny",
+            _ if self.attempt.audited => "would deny",
             _ => "denied",
         };
         let mut line = format!(

@@ -8,7 +8,8 @@ use super::denial::Denial;
 use super::held::HeldChange;
 use super::limits::Limit;
 use super::model::{
-    Allowed, Credentials, EndedProcess, Grant, Lookup, Platform, PullRequest, Push, Unconfirmed,
+    Allowed, Credentials, EndedProcess, Grant, Lookup, Platform, PullRequest, Push, Requester,
+    Unconfirmed,
 };
 use super::paths::RefusedPath;
 use super::time::Time;
@@ -49,7 +50,7 @@ pub enum Body {
     CommandEnded { index: usize, exit_code: i32 },
     /// Refused attempts: the first of a row, or the repeats since its last event.
     Denial(Denial),
-    /// Allowed traffic since the row's last event. `commands` and `origins` have the new ones only.
+    /// Allowed traffic since the row's last event. `commands` and `origins` say whose it was.
     Allowed(Allowed),
     /// A forge accepted a ref.
     Pushed(Push),
@@ -76,7 +77,11 @@ pub enum Body {
         policy: PolicySummary,
         widened: Vec<String>,
         narrowed: Vec<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        requested_by: Option<Requester>,
     },
+    /// An attached fence was lifted. If its run had left it in place, this comes after `ended`.
+    Detached { requested_by: Option<Requester> },
     /// A rule was added to the policy.
     Granted(Grant),
     /// Refused writes or Unix sockets: the first of a row, or the repeats since its last event.
@@ -100,6 +105,10 @@ pub struct Started {
     pub mode: Mode,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
     pub command: CommandLine,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub project: Option<String>,

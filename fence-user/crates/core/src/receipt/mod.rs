@@ -36,15 +36,15 @@ mod write;
 
 pub use command::{Actor, CommandLine, ExecId};
 pub use denial::{Attempt, Denial, DeniedAttempt, Kind};
-pub use event::{Body, Event, Started};
+pub use event::{Body, Event, Started, Unrecorded};
 pub use finished::Finished;
 pub use held::{ChangeKind, HeldChange, Waiting};
 pub use history::{Comparison, Destination, History, RunCounts, Usage};
 pub use json::{to_json, to_json_line};
-pub use limits::{Limit, LimitId};
+pub use limits::{Limit, LimitClass, LimitId};
 pub use model::{
-    Allowed, Command, Credentials, Grant, GrantedBy, Platform, PullRequest, Push, Receipt,
-    Unconfirmed, VERSION,
+    Allowed, Command, Credentials, Detached, Grant, GrantedBy, Platform, PullRequest, Push,
+    Receipt, Requester, Unconfirmed, VERSION,
 };
 pub use origin::Origin;
 pub use paths::{PathKind, RefusedPath, Restriction};

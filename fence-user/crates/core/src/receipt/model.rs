@@ -1,6 +1,7 @@
 //! The receipt, as it is stored. A field that the first release did not require has a default.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::net::IpAddr;
 
 use schemars::JsonSchema;
@@ -77,6 +78,9 @@ pub struct Receipt {
     pub grants: Vec<Grant>,
     #[serde(default)]
     pub reloads: Vec<Reload>,
+    /// Under `fence attach`, when the fence was lifted. Absent if it was left in place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detached: Option<Detached>,
     /// Processes that outlived the command and were ended.
     #[serde(default)]
     pub ended_processes: Vec<EndedProcess>,
@@ -97,9 +101,15 @@ pub struct Receipt {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     pub id: String,
-    /// The `--name` of `fence start`.
+    /// The `--name` of `fence start` or `fence attach`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// The user who started it. Under sudo, that is sudo's caller.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<u32>,
+    /// The commit that the project's `HEAD` was at when the run started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
     pub command: CommandLine,
     #[serde(default)]
     pub command_cut: bool,
@@ -133,6 +143,9 @@ pub struct Platform {
     /// The machine's host name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub machine: Option<String>,
+    /// The release of fence.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fence: Option<String>,
     pub os: String,
     pub kernel: String,
     pub dns: Dns,
@@ -240,6 +253,27 @@ pub struct Grant {
     pub by: GrantedBy,
     /// Under `--ask`, the command that wanted the name.
     pub command: Option<CommandLine>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested_by: Option<Requester>,
+}
+
+/// The process that asked a running fence for a change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Requester {
+    pub uid: u32,
+    /// The user who logged in, which sudo and su do not change. Null for a service.
+    pub login_uid: Option<u32>,
+    pub pid: u32,
+    /// Empty if it could not be read.
+    pub command: CommandLine,
+}
+
+/// The lifting of an attached fence.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Detached {
+    pub time: Time,
+    /// Null if no process asked, as for Ctrl-C or the end of a CI job.
+    pub requested_by: Option<Requester>,
 }
 
 /// How a rule was granted. An open set: later releases may add values.
@@ -261,6 +295,8 @@ pub struct Reload {
     pub time: Time,
     pub widened: Vec<String>,
     pub narrowed: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested_by: Option<Requester>,
 }
 
 /// A process that outlived the command and was ended.
@@ -334,6 +370,16 @@ impl Receipt {
         add(&mut self.allowed_omitted, row.count);
         add(&mut self.bytes_omitted, row.bytes_sent);
         add(&mut self.bytes_omitted, row.bytes_received);
+    }
+}
+
+impl fmt::Display for Requester {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "uid {}", self.uid)?;
+        match self.login_uid {
+            Some(login) if login != self.uid => write!(f, ", logged in as uid {login}"),
+            _ => Ok(()),
+        }
     }
 }
 

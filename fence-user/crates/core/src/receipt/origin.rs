@@ -26,6 +26,31 @@ pub struct Origin {
     pub step: Option<String>,
 }
 
+impl Origin {
+    /// That of a step of an image's build.
+    pub fn of_build() -> Self {
+        Self {
+            container: Some("docker build".into()),
+            ..Self::default()
+        }
+    }
+
+    /// The unit of the system's manager that it is in.
+    pub fn outermost_unit(&self) -> Option<&str> {
+        self.unit.as_deref()?.split('/').next()
+    }
+
+    /// The image with no tag or digest.
+    pub fn repository(&self) -> Option<&str> {
+        let tagged = self.image.as_deref()?.split('@').next()?;
+        match tagged.rsplit_once(':') {
+            // A registry's port comes before a slash.
+            Some((repository, tag)) if !tag.contains('/') => Some(repository),
+            _ => Some(tagged),
+        }
+    }
+}
+
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(step) = &self.step {

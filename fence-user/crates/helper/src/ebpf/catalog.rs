@@ -2,6 +2,8 @@
 
 use fence_wire::helper::{Attachment, Options};
 
+use super::handover::Handover;
+
 /// What the programs are loaded for.
 #[derive(Clone, Copy)]
 pub enum Subject<'a> {
@@ -11,7 +13,8 @@ pub enum Subject<'a> {
         /// Whether it may bind its `listen` ports below 1024.
         privileged_ports: bool,
     },
-    Attachment(&'a Attachment),
+    /// With the maps of the attachment that it takes over from, if any.
+    Attachment(&'a Attachment, Option<&'a Handover>),
 }
 
 /// The condition under which a program is loaded.
@@ -20,8 +23,6 @@ pub(super) enum LoadWhen {
     Always,
     InJail,
     ForAttachment,
-    /// For an attachment whose cgroup has processes that it does not cover.
-    Selective,
     /// At once for an attachment. For a job, when the supervisor is about to pin an address.
     BeforePinning,
     ForRoot,
@@ -44,7 +45,7 @@ const HOOKS: [CgroupProgram; 27] = [
     ("getpeername6", 30, LoadWhen::Always),
     ("getsockopt", 21, LoadWhen::Always),
     ("ingress", 0, LoadWhen::Always),
-    ("mark_uncovered", 1, LoadWhen::Selective),
+    ("before_egress", 1, LoadWhen::ForAttachment),
     ("egress", 1, LoadWhen::Always),
     NAME_CHECK,
     ("connect4", 10, LoadWhen::Always),
@@ -122,7 +123,7 @@ impl<'a> Subject<'a> {
     /// The targets of an attachment whose cgroup has processes that it does not cover.
     pub(super) fn selective(self) -> Option<&'a Attachment> {
         match self {
-            Self::Attachment(targets) if targets.coverage.is_selective() => Some(targets),
+            Self::Attachment(targets, _) if targets.coverage.is_selective() => Some(targets),
             _ => None,
         }
     }
@@ -132,9 +133,8 @@ impl<'a> Subject<'a> {
             LoadWhen::Always => true,
             LoadWhen::InJail => matches!(self, Self::Job { .. }),
             LoadWhen::ForAttachment | LoadWhen::BeforePinning => {
-                matches!(self, Self::Attachment(_))
+                matches!(self, Self::Attachment(..))
             }
-            LoadWhen::Selective => self.selective().is_some(),
             LoadWhen::ForRoot => matches!(self, Self::Job { is_root: true, .. }),
             LoadWhen::ForVerbose => options.verbose,
             LoadWhen::ForPassedSockets => matches!(

@@ -15,8 +15,9 @@ pub struct Hook {
 }
 
 /// Identifies an attached program, so that another process can detach it.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttachedProgram {
+    name: Option<String>,
     program_id: u32,
     attach_type: u32,
 }
@@ -28,6 +29,29 @@ impl Hook {
         bpf::attach(self.program.as_fd(), cgroup, self.attach_type)
             .map_err(explained)
             .with_context(|| self.failure())
+    }
+
+    /// Like [`Self::attach`], but in the place of the same program among `earlier`, if that is attached.
+    pub fn attach_in_place_of(
+        &self,
+        earlier: &[AttachedProgram],
+        cgroup: BorrowedFd,
+    ) -> Result<()> {
+        let is_same = |old: &&AttachedProgram| {
+            old.name.as_deref() == Some(self.name) && old.attach_type == self.attach_type
+        };
+        for old in earlier.iter().filter(is_same) {
+            match bpf::replace(
+                old.program_id,
+                self.program.as_fd(),
+                cgroup,
+                self.attach_type,
+            ) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                replaced => return replaced.with_context(|| self.failure()),
+            }
+        }
+        self.attach(cgroup)
     }
 
     /// Attaches for as long as the returned descriptor is open.
@@ -55,6 +79,7 @@ impl Hook {
 
     pub fn identify(&self) -> Result<AttachedProgram> {
         Ok(AttachedProgram {
+            name: Some(self.name.into()),
             program_id: property(self.program.as_fd(), "prog_id")?,
             attach_type: self.attach_type,
         })
@@ -89,7 +114,7 @@ impl AttachedProgram {
     }
 }
 
-/// Reads the numeric field `name` from a loaded program's `fdinfo`.
+/// Reads the numeric field `name` from the `fdinfo` of a loaded program, or of a map.
 pub(super) fn property(program: BorrowedFd, name: &str) -> Result<u32> {
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", program.as_raw_fd()))?;
     let value = |line: &str| {

@@ -1,5 +1,6 @@
 //! Loads the embedded programs for a cgroup. Needs root.
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
@@ -18,11 +19,12 @@ use fence_sys::ip_socket::Transport;
 use fence_sys::netlink::route::localhost_interface;
 use fence_wire::RunId;
 use fence_wire::channel::Fd;
-use fence_wire::helper::{Attachment, Loaded, Options, SharedMaps, UnixGuard};
+use fence_wire::helper::{Attachment, ListMaps, Loaded, Options, SharedMaps, UnixGuard};
 use rustix::mount::{MountFlags, mount};
 
 use super::btf::KernelLayout;
 use super::catalog::{self, LoadWhen, NAME_CHECK, Subject, TRACEPOINTS};
+use super::handover::{self, MapIds};
 use super::hook::{self, Hook};
 use super::manual::Source;
 use super::resets::Resetter;
@@ -35,7 +37,7 @@ static ATTACH_OBJECT: &[u8] = aya::include_bytes_aligned!("attach.bpf.o");
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// The maps that only an attachment uses. A job gets the smallest, which are quicker to create.
-const ATTACHMENT_MAPS: [&str; 4] = ["COVERAGE", "NAMESPACES", "SERVERS", "SPARED"];
+const ATTACHMENT_MAPS: [&str; 5] = ["COVERAGE", "COVERED", "NAMESPACES", "SERVERS", "SPARED"];
 
 /// More threads than this would only wait for the largest program.
 const MAX_THREADS: usize = 4;
@@ -64,7 +66,7 @@ impl Programs {
     ) -> Result<Self> {
         let object = match subject {
             Subject::Job { .. } => RUN_OBJECT,
-            Subject::Attachment(_) => ATTACH_OBJECT,
+            Subject::Attachment(..) => ATTACH_OBJECT,
         };
         let settings = settings(id, cgroup, subject, &layout, options)?;
         let mut ebpf = create_maps(object, settings, subject, options)?;
@@ -176,16 +178,7 @@ impl Programs {
 
     /// The maps that the supervisor fills and reads.
     fn shared_maps(&self) -> Result<SharedMaps> {
-        let copy = |name: &str| match self.ebpf.map(name) {
-            Some(
-                Map::Array(map)
-                | Map::HashMap(map)
-                | Map::LruHashMap(map)
-                | Map::LpmTrie(map)
-                | Map::RingBuf(map),
-            ) => Ok(Fd::copy_of(map.fd())?),
-            _ => bail!("no map {name}"),
-        };
+        let copy = |name| self.copy_map(name);
         Ok(SharedMaps {
             networks: copy("NETWORKS")?,
             ports: copy("PORTS")?,
@@ -202,6 +195,41 @@ impl Programs {
             events: copy("EVENTS")?,
             denials: copy("DENIALS")?,
         })
+    }
+
+    pub fn list_maps(&self) -> Result<ListMaps> {
+        Ok(ListMaps {
+            steps: self.copy_map("STEPS")?,
+            containers: self.copy_map("CONTAINERS")?,
+            names: self.copy_map("NAMES")?,
+        })
+    }
+
+    /// Has the maps that the next attachment needs last as long as any of the programs.
+    pub fn prepare_handover(&self) -> Result<MapIds> {
+        let mut ids = BTreeMap::new();
+        for name in handover::SHARED.into_iter().chain(handover::READ_ONCE) {
+            let Fd(map) = self.copy_map(name)?;
+            for hook in &self.hooks {
+                fence_sys::bpf::bind_map(hook.program.as_fd(), map.as_fd())?;
+            }
+            ids.insert(name.into(), hook::property(map.as_fd(), "map_id")?);
+        }
+        Ok(MapIds::new(ids))
+    }
+
+    fn copy_map(&self, name: &str) -> Result<Fd> {
+        match self.ebpf.map(name) {
+            Some(
+                Map::Array(map)
+                | Map::HashMap(map)
+                | Map::LruHashMap(map)
+                | Map::LpmTrie(map)
+                | Map::RingBuf(map)
+                | Map::SkStorage(map),
+            ) => Ok(Fd::copy_of(map.fd())?),
+            _ => bail!("no map {name}"),
+        }
     }
 
     pub fn take_resetter(&mut self) -> Result<Resetter> {
@@ -258,7 +286,10 @@ fn settings(
             settings.passed_sockets = has_passed_sockets.into();
             settings.privileged_ports = privileged_ports.into();
         }
-        Subject::Attachment(targets) => settings.bus_group = targets.bus_group.unwrap_or(0),
+        Subject::Attachment(targets, _) => {
+            settings.bus_group = targets.bus_group.unwrap_or(0);
+            settings.root_cgroup_id = fs::metadata(&targets.hierarchy)?.ino();
+        }
     }
     if let Some(targets) = subject.selective() {
         settings.selection = Selection {
@@ -290,9 +321,17 @@ fn create_maps(
     }
     loader
         .verifier_log_level(VerifierLogLevel::STATS)
-        .override_global("SETTINGS", &settings, true)
-        .load(object)
-        .context("cannot create the eBPF maps")
+        .override_global("SETTINGS", &settings, true);
+    let created = match subject {
+        Subject::Attachment(_, Some(handover)) => with_private_mounts(|| {
+            for (name, path) in handover.pin_shared()? {
+                loader.map_pin_path(name, path);
+            }
+            Ok(loader.load(object)?)
+        }),
+        _ => loader.load(object).map_err(Into::into),
+    };
+    created.context("cannot create the eBPF maps")
 }
 
 /// Tells the programs which of the processes in their cgroup they cover.

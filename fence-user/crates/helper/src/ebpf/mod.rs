@@ -2,6 +2,7 @@
 
 pub mod btf;
 mod catalog;
+mod handover;
 mod hook;
 mod loader;
 mod manual;
@@ -9,6 +10,7 @@ mod resets;
 pub mod security;
 
 pub use catalog::Subject;
+pub use handover::{Handover, MapIds};
 pub use hook::{AttachedProgram, Hook};
 pub use loader::Programs;
 pub use resets::Resetter;

@@ -7,9 +7,10 @@ use aya::maps::{HashMap, Map, MapData, RingBuf, SkStorage};
 use bytemuck::Zeroable;
 use fence_common::event::ResetRequest;
 use fence_common::socket::{SocketState, Status};
-use fence_common::table::{PeerKey, PeerStats};
+use fence_common::table::{PeerKey, PeerStats, ProcessStamp};
 use fence_sys::bpf::Plain;
 
+const BPF_ANY: u64 = 0;
 const BPF_NOEXIST: u64 = 1;
 
 pub struct Resetter {
@@ -47,15 +48,32 @@ impl Resetter {
         }
     }
 
-    /// Creates the state of a socket that predates the attachment. The programs recognize the
-    /// target's sockets by their having state.
-    pub fn adopt(&mut self, socket: &OwnedFd, status: Status) {
-        let state = SocketState {
-            status,
-            ..SocketState::zeroed()
+    /// The state of `socket`, if the programs take it for one of the target's.
+    pub fn state(&self, socket: &OwnedFd) -> Option<SocketState> {
+        let Plain(state) = self.sockets.get(socket, 0).ok()?;
+        (state.status != Status::UNCOVERED).then_some(state)
+    }
+
+    /// Gives a socket that predates the attachment its state, unless it is the target's already.
+    /// With `peer`, it is a connection that the programs count and can revoke. Without, they leave it alone.
+    pub fn adopt(&mut self, socket: &OwnedFd, peer: Option<PeerKey>, owner: ProcessStamp) {
+        let mut state = SocketState::zeroed();
+        state.status = Status::EXEMPT;
+        state.owner = owner;
+        if let Some(peer) = peer {
+            state.status = Status::OPEN;
+            state.peer = peer;
+            // Fails if another connection has added it, which is as good.
+            let _ = self
+                .peers
+                .insert(Plain(peer), Plain(PeerStats::default()), BPF_NOEXIST);
+        }
+        let flags = match self.sockets.get(socket, 0) {
+            Ok(Plain(old)) if old.status == Status::UNCOVERED => BPF_ANY,
+            _ => BPF_NOEXIST,
         };
-        // Fails if the socket already has state, which must not be overwritten.
-        let _ = self.sockets.insert(socket, Plain(state), BPF_NOEXIST);
+        // Fails if the socket has state by now, which must not be overwritten.
+        let _ = self.sockets.insert(socket, Plain(state), flags);
     }
 }
 

@@ -7,15 +7,17 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use fence_core::receipt::Limit;
+use fence_common::coverage::CgroupId;
+use fence_core::receipt::{Limit, Origin};
+use fence_core::warning::Warning;
 use fence_wire::inspector::ContainerId;
 use ipnet::IpNet;
-use tokio::sync::Notify;
 use tokio::task::spawn_local;
 
 use super::inspection::Inspection;
 use crate::os::inspector::Inspector;
 use crate::os::{clock, interfaces};
+use crate::record::id_of;
 use crate::session::live::fence::Fence;
 use crate::session::live::lookups::Lookups;
 
@@ -23,8 +25,6 @@ pub struct Directory {
     pub fence: Rc<Fence>,
     pub lookups: Rc<Lookups>,
     pub inspector: Rc<Inspector>,
-    /// Wakes the lookups that wait for an engine.
-    pub inspected: Notify,
     /// Whether this is `attach --host`.
     pub is_host: bool,
     /// Recorded once there is a container.
@@ -37,6 +37,7 @@ pub struct Directory {
 
 struct Container {
     cgroup: PathBuf,
+    cgroup_id: CgroupId,
     inspection: Option<Inspection>,
     /// When its engine was last asked. `None` until that has answered or failed.
     inspected: Option<Duration>,
@@ -53,7 +54,6 @@ impl Directory {
             fence: Rc::clone(&lookups.fence),
             lookups: Rc::clone(lookups),
             inspector,
-            inspected: Notify::new(),
             is_host,
             limits,
             containers: RefCell::default(),
@@ -69,12 +69,22 @@ impl Directory {
             .peek(|recorder| Some(std::mem::take(&mut recorder.origins()?.new_containers)));
         for (id, cgroup) in new.into_iter().flatten() {
             self.remove_stopped();
+            let Some(cgroup_id) = id_of(&cgroup) else {
+                // It has stopped already, but what it did still needs a name.
+                spawn_local(Rc::clone(self).inspect(id));
+                continue;
+            };
             let container = Container {
+                cgroup_id,
                 cgroup,
                 inspection: None,
                 inspected: None,
             };
             self.containers.borrow_mut().insert(id.clone(), container);
+            // One that restarts has its name already, and need not wait for its engine.
+            if self.origin_of(&id).is_some() {
+                self.give_list(&id);
+            }
             for limit in &self.limits {
                 self.fence.record(|recorder| recorder.limit(limit.clone()));
             }
@@ -88,12 +98,25 @@ impl Directory {
 
     /// Closes the addresses of stopped containers, which an uncovered one could be given next.
     pub fn remove_stopped(&self) {
-        let before = self.containers.borrow().len();
-        self.containers
-            .borrow_mut()
-            .retain(|_, container| container.cgroup.exists());
-        if self.containers.borrow().len() != before {
+        let has_stopped = |_: &_, it: &mut Container| id_of(&it.cgroup) != Some(it.cgroup_id);
+        let stopped = Vec::from_iter(self.containers.borrow_mut().extract_if(has_stopped));
+        for (_, container) in &stopped {
+            // No other cgroup gets its id.
+            let _ = self
+                .fence
+                .firewall_mut()
+                .remove_container(container.cgroup_id);
+        }
+        if !stopped.is_empty() {
             self.open_addresses();
+        }
+    }
+
+    /// Returns when the engines have answered about every container that is running.
+    pub async fn wait_for_engines(self: &Rc<Self>) {
+        self.catch_up();
+        while self.is_waiting() {
+            self.fence.inspected.notified().await;
         }
     }
 
@@ -160,7 +183,32 @@ impl Directory {
             container.inspection = inspection.or(container.inspection.take());
             container.inspected = Some(asked);
         }
+        self.give_list(&id);
         self.open_addresses();
-        self.inspected.notify_waiters();
+        self.fence.inspected.notify_waiters();
+    }
+
+    fn origin_of(&self, id: &ContainerId) -> Option<Origin> {
+        self.fence
+            .peek(|recorder| recorder.origins()?.of_container(id))
+    }
+
+    /// Tells the kernel the list of the container `id`, if that is still running.
+    fn give_list(&self, id: &ContainerId) {
+        let Some(cgroup) = self.containers.borrow().get(id).map(|it| it.cgroup_id) else {
+            return;
+        };
+        let origin = self.origin_of(id);
+        let added = self
+            .fence
+            .firewall_mut()
+            .add_container(cgroup, origin, clock::monotonic());
+        if let Err(error) = added {
+            let text = format!(
+                "cannot give the container {} its list: {error:#}",
+                id.digits
+            );
+            self.fence.warn(Warning::Notice(text));
+        }
     }
 }

@@ -54,6 +54,10 @@ impl Handler for NamespaceLookups {
         self.lookups.generation()
     }
 
+    fn is_closed(&self) -> bool {
+        self.lookups.is_closed()
+    }
+
     fn answer_now(&self, question: &Question, Asker { who, server }: Asker) -> Handling {
         if server.is_some() && question.lookup().kind != RecordKind::Withheld {
             return Handling::Later;
@@ -86,8 +90,9 @@ impl Handler for NamespaceLookups {
         let answer = answer.unwrap_or(Answer::empty(ResponseCode::ServFail));
         let is_short = name.is_some_and(HostName::is_short);
         let settled = async {
+            lookups.fence.wait_for_name(who).await;
             while is_short && self.must_wait(question, who) {
-                self.directory.inspected.notified().await;
+                self.directory.fence.inspected.notified().await;
             }
         };
         let _ = tokio::time::timeout(AUDIT_WAIT, settled).await;
@@ -97,9 +102,10 @@ impl Handler for NamespaceLookups {
         lookups.audit_answer(question, answer, who)
     }
 
-    async fn hold(&self, _: &Question, _: Asker) {
+    async fn hold(&self, _: &Question, asker: Asker) {
+        self.directory.fence.wait_for_name(asker.who).await;
         if self.directory.is_waiting() {
-            self.directory.inspected.notified().await;
+            self.directory.fence.inspected.notified().await;
         }
     }
 }
@@ -134,8 +140,10 @@ impl NamespaceLookups {
         self.directory.catch_up();
         let fence = &self.directory.fence;
         let may_name_container = |name| {
+            let list = fence.list_of(who);
             fence
                 .firewall()
+                .list(list)
                 .may_name_container(name, clock::monotonic())
         };
         if fence.container_of(who).is_none()

@@ -20,6 +20,7 @@ use crate::net::dns::Stub;
 use crate::os::inspector::NetworkNamespace;
 use crate::os::{clock, interfaces};
 use crate::record::NewNamespace;
+use crate::session::attach::kept_sockets::KeptSockets;
 
 /// The resolver's sockets keep a namespace alive, so this often it is checked for processes.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -30,6 +31,7 @@ struct Namespaces {
     directory: Rc<Directory>,
     /// Where the resolver listens in fence's own namespace.
     control: Control,
+    kept: Rc<KeptSockets>,
     /// By inode.
     known: HashMap<u64, Namespace>,
 }
@@ -42,7 +44,11 @@ struct Namespace {
 }
 
 /// Serves the namespaces and containers that exist, and starts a task that follows their changes.
-pub async fn follow(directory: Rc<Directory>, control: Control) -> Result<()> {
+pub async fn follow(
+    directory: Rc<Directory>,
+    control: Control,
+    kept: Rc<KeptSockets>,
+) -> Result<()> {
     let watcher = Rc::clone(&directory);
     spawn_local(interfaces::watch_links(move || {
         watcher.links_changed.set(clock::monotonic())
@@ -56,6 +62,7 @@ pub async fn follow(directory: Rc<Directory>, control: Control) -> Result<()> {
     let mut namespaces = Namespaces {
         directory,
         control,
+        kept,
         known: HashMap::new(),
     };
     for pid in namespaces
@@ -67,6 +74,7 @@ pub async fn follow(directory: Rc<Directory>, control: Control) -> Result<()> {
     {
         namespaces.add(pid).await;
     }
+    namespaces.kept.forget_the_rest();
     spawn_local(namespaces.follow());
     Ok(())
 }
@@ -135,9 +143,15 @@ impl Namespaces {
             self.known.len() < MAX_NAMESPACES,
             "there were more than {MAX_NAMESPACES}"
         );
-        let mut stub = Stub::bind_in(&self.control, &namespace)
-            .await
-            .context("cannot bind its ports")?;
+        let mut stub = match self.kept.take_matching(cookie, &self.control) {
+            Some(stub) => stub,
+            None => {
+                let stub = Stub::bind_in(&self.control, &namespace).await;
+                let stub = stub.context("cannot bind its ports")?;
+                self.kept.keep(cookie, &stub);
+                stub
+            }
+        };
         let directory = Rc::clone(&self.directory);
         let tasks = stub.serve(Rc::new(NamespaceLookups {
             lookups: Rc::clone(&self.directory.lookups),
@@ -171,6 +185,7 @@ impl Namespaces {
     fn release(&self, namespace: &Namespace) {
         let mut firewall = self.directory.fence.firewall_mut();
         firewall.maps_mut().forget_namespace(namespace.cookie);
+        self.kept.forget(namespace.cookie);
         for task in &namespace.tasks {
             task.abort();
         }

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, bail, ensure};
 use fence_sys::cgroup::{self, Hierarchy};
 
+use crate::os::service;
+
 #[derive(Clone)]
 pub enum Target {
     Cgroup(PathBuf),
@@ -20,6 +22,27 @@ impl Target {
         } else {
             Self::Unit(text)
         }
+    }
+
+    /// Like [`Self::directory`], but the cgroup need not exist yet, as at boot. The kernel knows it by name.
+    pub fn exception(&self, hierarchy: &Hierarchy) -> Result<PathBuf> {
+        self.directory(hierarchy).or_else(|error| {
+            let name = match self {
+                Self::Unit(unit) => future_cgroup(unit),
+                Self::Cgroup(path) if service::is_booting() => Some(
+                    path.strip_prefix(&hierarchy.mount_point)
+                        .unwrap_or(path)
+                        .into(),
+                ),
+                _ => None,
+            };
+            let name = name
+                .filter(|name| name.file_name().is_some())
+                .ok_or(error)?;
+            Ok(hierarchy
+                .mount_point
+                .join(name.strip_prefix("/").unwrap_or(&name)))
+        })
     }
 
     pub fn directory(&self, hierarchy: &Hierarchy) -> Result<PathBuf> {
@@ -59,16 +82,9 @@ impl Target {
 
 /// Asks systemd, or where it cannot be asked, looks for a cgroup with the unit's name.
 fn unit_directory(hierarchy: &Hierarchy, unit: &str) -> Result<PathBuf> {
-    let asked = fence_sys::program::command("systemctl").and_then(|mut systemctl| {
-        systemctl.args(["show", "--property=ControlGroup", "--value", "--", unit]);
-        systemctl.output()
-    });
-    let name = asked
-        .ok()
-        .and_then(|output| String::from_utf8(output.stdout).ok())
-        .unwrap_or_default();
+    let name = property(unit, "ControlGroup").unwrap_or_default();
     if name.starts_with('/') {
-        return Ok(hierarchy.directory(Path::new(name.trim_end())));
+        return Ok(hierarchy.directory(Path::new(&name)));
     }
     let is_unit = |directory: &PathBuf| {
         directory.ends_with(unit) || directory.ends_with(format!("{unit}.service"))
@@ -84,4 +100,23 @@ fn unit_directory(hierarchy: &Hierarchy, unit: &str) -> Result<PathBuf> {
         }
         Err(_) => bail!("several cgroups are named after {unit}: choose one with --cgroup"),
     }
+}
+
+/// Where systemd will make the cgroup of a unit that it knows.
+fn future_cgroup(unit: &str) -> Option<PathBuf> {
+    const ROOT_SLICE: &str = "-.slice";
+    property(unit, "LoadState").filter(|state| state == "loaded")?;
+    let mut names = vec![property(unit, "Id")?];
+    while let Some(slice) = property(names.last()?, "Slice").filter(|it| it != ROOT_SLICE) {
+        names.push(slice);
+    }
+    Some(names.iter().rev().collect())
+}
+
+/// `None` if it is empty.
+fn property(unit: &str, name: &str) -> Option<String> {
+    let mut systemctl = fence_sys::program::command("systemctl").ok()?;
+    systemctl.args(["show", "--value", "--property", name, "--", unit]);
+    let value = String::from_utf8(systemctl.output().ok()?.stdout).ok()?;
+    Some(value.trim_end().into()).filter(|value: &String| !value.is_empty())
 }

@@ -20,6 +20,7 @@ mod words;
 pub use cgroup::Target;
 pub use daemons::{NameService, OpenedNameService};
 pub use files::{enter, has_process_of};
+pub use overlap::ensure_name_is_free;
 pub use remaining::Remaining;
 pub use resolvers::Resolvers;
 pub use selection::{Selected, Selection};

@@ -44,11 +44,30 @@ pub(super) fn ensure_no_other_fence(
     Ok(())
 }
 
+/// Fails if another attachment has `name`, unless this one takes its place.
+pub fn ensure_name_is_free(name: Option<&str>, coverage: &Coverage, mode: Mode) -> Result<()> {
+    let is_in_the_way = |other: &Attached| {
+        let is_replaced = mode == Mode::Enforce && is_left_to(other, coverage);
+        other.particulars.name.as_deref() == name && !is_replaced
+    };
+    match name.and_then(|name| Some((name, find(is_in_the_way)?))) {
+        Some((name, other)) => bail!(
+            "run {} has the name {name}: choose another, or `fence detach {name}`",
+            other.id
+        ),
+        None => Ok(()),
+    }
+}
+
 pub(super) fn conflict(coverage: &Coverage, mode: Mode) -> Option<Attached> {
+    find(|other| conflicts(other, coverage, mode))
+}
+
+fn find(is_in_the_way: impl Fn(&Attached) -> bool) -> Option<Attached> {
     let deadline = Instant::now() + EXIT_TIMEOUT;
     loop {
         let mut others = fence_helper::attachments().into_iter();
-        match others.find(|other| conflicts(other, coverage, mode)) {
+        match others.find(&is_in_the_way) {
             Some(other) if other.is_live && Instant::now() < deadline => std::thread::sleep(RETRY),
             other => return other,
         }

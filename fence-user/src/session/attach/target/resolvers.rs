@@ -76,6 +76,10 @@ impl Resolvers {
         self.directories.clone()
     }
 
+    pub fn ids(&self) -> Vec<u64> {
+        self.installed.clone()
+    }
+
     /// Writes their cgroup ids, which change at a restart, to the kernel's map. If the ids have
     /// changed, returns the names of the cgroups that exist.
     pub fn install(&mut self, maps: &mut KernelMaps) -> Result<Option<String>> {

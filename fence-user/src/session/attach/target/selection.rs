@@ -41,7 +41,7 @@ impl Selection {
                 transient: Vec::new(),
             },
             Self::Host { except } => {
-                let directory = |target: &Target| target.directory(hierarchy).context("--except");
+                let directory = |target: &Target| target.exception(hierarchy).context("--except");
                 let except = except.iter().map(directory).collect::<Result<_>>()?;
                 Selected {
                     coverage: Coverage::of_host(hierarchy.mount_point.clone(), except),

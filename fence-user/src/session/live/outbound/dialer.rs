@@ -74,7 +74,7 @@ impl Dialer {
         // 1. Check the name before anything is resolved, so that a denied one is never looked up.
         self.ask_user(request).await;
         let asked = self.destination_of(request);
-        let known = self.fence.firewall().known_destinations(&asked);
+        let known = self.fence.firewall().shared().known_destinations(&asked);
         let mut is_denial_recorded = false;
         if let Some(refusal) = self.refusal_of(request, &asked)
             // An address rule may open an address that the name has in the hosts file.
@@ -98,6 +98,7 @@ impl Dialer {
         let Vetted { mut open, refused } =
             self.fence
                 .firewall()
+                .shared()
                 .vet(request.relay, candidates, to.port);
         if open.is_empty() {
             let Some((first, refusal)) = refused.first() else {
@@ -176,6 +177,7 @@ impl Dialer {
         let HostPort { host, port } = request.to;
         self.fence
             .firewall()
+            .shared()
             .destination_of(request.relay, host, *port)
     }
 
@@ -289,7 +291,7 @@ impl Dialer {
     }
 
     async fn addresses_of_upstream(&self, name: &HostName) -> Result<Vec<IpAddr>, Failure> {
-        let mut addresses = self.fence.firewall().known_addresses(name);
+        let mut addresses = self.fence.firewall().shared().known_addresses(name);
         if addresses.is_empty() {
             addresses = self.resolve(name, None).await?;
         }

@@ -82,6 +82,7 @@ impl ConnectionPolicy for ProxyConnection {
             && self
                 .fence
                 .firewall()
+                .shared()
                 .allows_server_name(address, &name, self.port)
         {
             self.record_under(Some(name));

@@ -8,7 +8,7 @@ pub use save::{user_policy_path, with_rules_added};
 use super::merged::Policy;
 use super::native::{parse_rule, parse_rule_in};
 use super::rule::{List, Rule};
-use super::summary::PolicySummary;
+use super::summary::{OriginSummary, PolicySummary};
 use super::target::Target;
 use super::warnings::check_allowed;
 
@@ -33,6 +33,7 @@ impl Grants {
                 summary.allow.push(text);
             }
         }
+        summary.update_digest();
         summary
     }
 }
@@ -71,6 +72,7 @@ impl Policy {
         let mut summary = PolicySummary {
             allow: self.allow_rules(),
             deny: self.deny_rules(),
+            origins: OriginSummary::all(self),
             ..PolicySummary::default()
         };
         summary.allow.extend(rules.iter().map(Rule::to_string));

@@ -12,12 +12,36 @@ pub use class::LimitClass;
 pub use table::*;
 
 use super::types::Mode;
-use crate::decision::Ruleset;
+use crate::decision::{Environment, Ruleset};
+use crate::policy::{OriginTerm, Policy};
 
 /// The limits of `fence attach`.
-pub fn of_attachment(ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
+pub fn of_attachment(policy: &Policy, ruleset: &Ruleset, mode: Mode) -> Vec<Limit> {
     let mut limits = common(ruleset, mode);
     limits.push(attached());
+    for limit in of_origins(policy, mode) {
+        if limits.iter().all(|known| known.id != limit.id) {
+            limits.push(limit);
+        }
+    }
+    limits
+}
+
+/// The limits that the entries of `origins` add.
+pub fn of_origins(policy: &Policy, mode: Mode) -> Vec<Limit> {
+    let selectors = policy.selectors();
+    if selectors.is_empty() {
+        return Vec::new();
+    }
+    let all_rules = Ruleset::new(policy.for_selection(&selectors), Environment::default());
+    let mut limits = common(&all_rules, mode);
+    let audited = policy
+        .origin_terms()
+        .filter(|(_, term)| **term == OriginTerm::Audit);
+    let audited = Vec::from_iter(audited.map(|(selector, _)| selector.to_string()));
+    if !audited.is_empty() {
+        limits.push(audited_origins(&audited.join(", ")));
+    }
     limits
 }
 

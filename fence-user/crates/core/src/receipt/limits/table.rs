@@ -185,7 +185,7 @@ limits! {
         class: Inherent,
         appears: "`attach`",
         means: "only outbound IP traffic was filtered; the text lists the protections that only `run` gives",
-        text: "Only outbound IP traffic was filtered, and connections that were already open were left alone. Only `fence run` also closes the host's Unix sockets, D-Bus among them, clients from the network, vsock sockets, packet sockets outside containers, leaving the cgroup, gaining privilege, and changes to files, the policy and this record.",
+        text: "Only outbound IP traffic was filtered. Only `fence run` also closes the host's Unix sockets, D-Bus among them, clients from the network, vsock sockets, packet sockets outside containers, leaving the cgroup, gaining privilege, and changes to files, the policy and this record.",
     }
 
     EarlierConnections = earlier_connections(processes: &str) {
@@ -195,6 +195,34 @@ limits! {
         text: format!(
             "These were connected to the system bus or a name service before fence attached, and can look up names there unseen: {processes}. To end that, restart them."
         ),
+    }
+
+    EarlierTraffic = earlier_traffic() {
+        class: Inherent,
+        appears: "`attach`, [where a connection was open already](docs/services.md#connections-that-are-open-already)",
+        means: "it was judged by its address and port alone",
+        text: "Some connections were open before fence attached. Nobody saw which names they asked for, so they were judged by address and port, and stayed open if a wildcard or a name that did not resolve could have covered them.",
+    }
+
+    AuditedOrigins = audited_origins(origins: &str) {
+        class: Choice,
+        appears: "`attach`, with `audit: true` in `origins`",
+        means: "those origins were refused nothing",
+        text: format!("These were only audited, and could reach any host: {origins}."),
+    }
+
+    PolicyFallback = policy_fallback(mistake: &str, instead: &str) {
+        class: Incident,
+        appears: "`attach --no-detach`, [when the policy has a mistake](docs/services.md#a-mistake-in-the-policy)",
+        means: "the last good policy was in force, or at boot with none, an empty list",
+        text: format!("The policy could not be used, so {instead} was put in force: {mistake}"),
+    }
+
+    OuterFenceSilent = outer_fence_silent() {
+        class: Incident,
+        appears: "a run inside an attached fence whose own run has ended",
+        means: "what that fence refused is missing from the receipt",
+        text: "A fence is attached around this run, and did not answer. What it refused is missing here. See `fence ps` as root.",
     }
 
     WholeHost = whole_host() {

@@ -153,6 +153,8 @@ impl Replay {
 
 fn unknown_start(machine: Option<String>) -> Started {
     Started {
+        uid: None,
+        commit: None,
         version: VERSION,
         mode: Mode::Enforce,
         name: None,
@@ -160,6 +162,7 @@ fn unknown_start(machine: Option<String>) -> Started {
         project: None,
         attached_to: None,
         platform: Platform {
+            fence: None,
             machine,
             os: String::new(),
             kernel: String::new(),

@@ -8,8 +8,8 @@ use crate::receipt::time::Time;
 
 /// Where a run's events go. They are files and pipes in `fence`.
 pub trait EventSink {
-    /// Takes one event, as a line of JSON.
-    fn write(&mut self, line: &str);
+    /// Takes one event. `line` is its JSON.
+    fn write(&mut self, event: &Event, line: &str);
 
     /// Takes the `resumed` event that starts each new file after a log rotation, so that the file
     /// can be read by itself. It is called again whenever the policy changes.
@@ -46,7 +46,7 @@ impl<S: EventSink> Journal<S> {
         let event = self.event(body, now, self.sequence);
         self.sequence += 1;
         let line = to_json_line(&event);
-        self.sink.write(&line);
+        self.sink.write(&event, &line);
         self.builder.apply(now, event.body);
         if sets_policy {
             self.started.policy = self.receipt().policy.clone();

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::journal::{EventSink, Journal};
 use super::quota::{DenialQuotas, Quota};
-use crate::policy::PolicySummary;
+use crate::policy::{Changes, PolicySummary};
 use crate::printable::shorten;
 use crate::receipt::caps;
 use crate::receipt::command::{CommandLine, ExecId};
@@ -19,7 +19,8 @@ use crate::receipt::held::Waiting;
 use crate::receipt::json::to_json_line;
 use crate::receipt::limits::Limit;
 use crate::receipt::model::{
-    Allowed, Credentials, EndedProcess, Grant, Lookup, PullRequest, Push, Receipt, Unconfirmed, add,
+    Allowed, Credentials, EndedProcess, Grant, Lookup, PullRequest, Push, Receipt, Requester,
+    Unconfirmed, add,
 };
 use crate::receipt::origin::Origin;
 use crate::receipt::paths::RefusedPath;
@@ -130,10 +131,11 @@ impl<S: EventSink> Ledger<S> {
         }
         let row = self.journal.rows().allowed_row(&endpoint);
         let mut added = Allowed::empty(endpoint, now);
+        let mut has_new_client = false;
         match traffic {
             Traffic::Connection { command, origin } => {
                 added.count = 1;
-                self.name_the_client(&mut added, row, &command, origin);
+                has_new_client = self.name_the_client(&mut added, row, &command, origin);
             }
             // Its connection has no row either, and is already counted.
             Traffic::NoAnswer if row.is_none() => return,
@@ -144,7 +146,6 @@ impl<S: EventSink> Ledger<S> {
             }
         }
 
-        let has_new_client = !added.commands.is_empty() || !added.origins.is_empty();
         match row {
             None if self.allowed_quota.has_space() => {
                 let bytes = self.journal.write(Body::Allowed(added), now);
@@ -169,35 +170,38 @@ impl<S: EventSink> Ledger<S> {
         }
     }
 
-    /// Puts a connection's command and origin in `added`, if its row lacks them and has room.
+    /// Puts a connection's command and origin in `added`, if its row has them or has room for them.
+    /// Returns whether either is new to the row.
     fn name_the_client(
         &self,
         added: &mut Allowed,
         row: Option<usize>,
         command: &CommandLine,
         origin: Option<Origin>,
-    ) {
+    ) -> bool {
         let row = row.map(|row| &self.receipt().allowed[row]);
         let has_space = self.allowed_quota.has_space();
+        let mut is_new = false;
 
         let commands = row.map_or(&[][..], |row| &row.commands);
         let command = command.abridged(caps::OTHER_COMMAND_BYTES);
-        if !commands.contains(&command) {
-            if has_space && commands.len() < caps::COMMANDS_PER_ALLOWED_ROW {
-                added.commands.push(command);
-            } else {
-                added.more_commands = true;
-            }
+        let is_known = commands.contains(&command);
+        if is_known || has_space && commands.len() < caps::COMMANDS_PER_ALLOWED_ROW {
+            added.commands.push(command);
+            is_new |= !is_known;
+        } else {
+            added.more_commands = true;
         }
 
         let origins = row.map_or(&[][..], |row| &row.origins);
-        if let Some(origin) = origin
-            && !origins.contains(&origin)
-            && has_space
-            && origins.len() < caps::ORIGINS_PER_ALLOWED_ROW
-        {
-            added.origins.push(origin);
+        if let Some(origin) = origin {
+            let is_known = origins.contains(&origin);
+            if is_known || has_space && origins.len() < caps::ORIGINS_PER_ALLOWED_ROW {
+                added.origins.push(origin);
+                is_new |= !is_known;
+            }
         }
+        is_new
     }
 
     pub fn refuse_path(&mut self, mut refused: RefusedPath, now: Time) {
@@ -274,18 +278,21 @@ impl<S: EventSink> Ledger<S> {
     pub fn reloaded(
         &mut self,
         policy: PolicySummary,
-        widened: Vec<String>,
-        narrowed: Vec<String>,
+        changes: Changes,
+        requested_by: Option<Requester>,
         now: Time,
     ) {
-        self.journal.write(
-            Body::Reloaded {
-                policy,
-                widened,
-                narrowed,
-            },
-            now,
-        );
+        let reloaded = Body::Reloaded {
+            policy,
+            widened: changes.widened,
+            narrowed: changes.narrowed,
+            requested_by,
+        };
+        self.journal.write(reloaded, now);
+    }
+
+    pub fn detached(&mut self, requested_by: Option<Requester>, now: Time) {
+        self.journal.write(Body::Detached { requested_by }, now);
     }
 
     pub fn granted(&mut self, mut grant: Grant, now: Time) {
@@ -452,7 +459,14 @@ impl<S: EventSink> Ledger<S> {
             };
             bytes += self.journal.write(Body::Denial(denial), now);
         }
-        for traffic in mem::take(&mut self.pending_traffic).into_values() {
+        for (row, mut traffic) in mem::take(&mut self.pending_traffic) {
+            // Bytes are counted for all of a row's clients together. An event must name them, since
+            // a log rotation or a collector may part it from the earlier ones.
+            if traffic.count == 0 {
+                let row = &self.receipt().allowed[row];
+                traffic.commands.clone_from(&row.commands);
+                traffic.origins.clone_from(&row.origins);
+            }
             bytes += self.journal.write(Body::Allowed(traffic), now);
         }
         let counts = mem::take(&mut self.pending_counts);

@@ -1,0 +1,206 @@
+//! `origins`: rules for some units and containers, beside those that all share.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use wildmatch::WildMatch;
+
+use super::error::{PolicyError, policy_error, printable, quoted};
+use super::merged::Policy;
+use super::rule::Rule;
+use super::statement::{Statement, Term};
+use crate::receipt::Origin;
+
+/// How the names of systemd's units end, if processes can be in them.
+pub const UNIT_SUFFIXES: [&str; 5] = [".service", ".scope", ".socket", ".mount", ".swap"];
+
+/// Which origins an entry of `origins` is for. In each pattern, `*` matches any characters and `?` one.
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Selector {
+    Unit(String),
+    Container(String),
+    Image(String),
+}
+
+/// What an entry of `origins` says.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum OriginTerm {
+    Allow(Rule),
+    Deny(Rule),
+    /// Refuse nothing, and record.
+    Audit,
+}
+
+/// The selectors that match one origin.
+pub type Selection = BTreeSet<Selector>;
+
+impl Selector {
+    /// As in `systemctl`, a name with no suffix is a service's.
+    pub fn unit(pattern: &str) -> Result<Self, PolicyError> {
+        if pattern.ends_with(".slice") || pattern.contains('/') {
+            return Err(policy_error!(
+                "{} is not one of the system's services or scopes; name those, as in \"app-*.service\". A user's own units all count as user@UID.service",
+                quoted(pattern)
+            ));
+        }
+        if let Some(stem) = pattern.strip_suffix(".timer") {
+            return Err(policy_error!(
+                "a timer has no processes; name the service that it starts, {}",
+                quoted(&format!("{stem}.service"))
+            ));
+        }
+        if !pattern
+            .chars()
+            .all(|c| c.is_ascii_graphic() && !",[]{}".contains(c))
+        {
+            return Err(policy_error!(
+                "{} is not a unit's name; give each unit an entry of its own, with `*` or `?` as wildcards",
+                quoted(pattern)
+            ));
+        }
+        let is_whole =
+            pattern.ends_with('*') || UNIT_SUFFIXES.iter().any(|it| pattern.ends_with(it));
+        let suffix = if is_whole { "" } else { ".service" };
+        Ok(Self::Unit(format!("{pattern}{suffix}")))
+    }
+
+    /// The selector that will match `origin` the next time too. Sessions, transient units and
+    /// instances get new names each time, and containers often do.
+    pub fn lasting(origin: &Origin) -> Option<Self> {
+        if let Some(repository) = origin.repository() {
+            return Some(Self::Image(repository.into()));
+        }
+        if let Some(container) = &origin.container {
+            return Some(Self::Container(container.clone()));
+        }
+        let unit = origin.outermost_unit()?;
+        let (stem, suffix) = unit.rsplit_once('.')?;
+        let pattern = match (stem.split_once('@'), stem.split_once('-')) {
+            // The number is the user's.
+            (Some(("user", _)), _) => unit.into(),
+            (Some((template, instance)), _) if instance.contains(|c: char| c.is_ascii_digit()) => {
+                format!("{template}@*.{suffix}")
+            }
+            (_, Some((kind @ ("session" | "run"), rest)))
+                if rest.contains(|c: char| c.is_ascii_digit()) =>
+            {
+                format!("{kind}-*.{suffix}")
+            }
+            _ => unit.into(),
+        };
+        Self::unit(&pattern).ok()
+    }
+
+    pub fn matches(&self, origin: &Origin) -> bool {
+        let fits = |name: &str| WildMatch::new(self.pattern()).matches(name);
+        match self {
+            // A user names the units below their own manager, so those count as the manager.
+            Self::Unit(_) => origin.outermost_unit().is_some_and(fits),
+            Self::Container(_) => origin.container.as_deref().is_some_and(fits),
+            Self::Image(_) => {
+                origin.image.as_deref().is_some_and(fits) || origin.repository().is_some_and(fits)
+            }
+        }
+    }
+
+    /// The key that it is written under.
+    pub fn key(&self) -> &'static str {
+        match self {
+            Self::Unit(_) => "unit",
+            Self::Container(_) => "container",
+            Self::Image(_) => "image",
+        }
+    }
+
+    pub fn pattern(&self) -> &str {
+        let (Self::Unit(pattern) | Self::Container(pattern) | Self::Image(pattern)) = self;
+        pattern
+    }
+
+    pub fn is_for_containers(&self) -> bool {
+        !matches!(self, Self::Unit(_))
+    }
+}
+
+impl Policy {
+    /// Each term of `origins`.
+    pub fn origin_terms(&self) -> impl Iterator<Item = (&Selector, &OriginTerm)> {
+        self.statements().iter().filter_map(|it| match &it.term {
+            Term::ForOrigin(selector, term) => Some((selector, term)),
+            _ => None,
+        })
+    }
+
+    pub fn selectors(&self) -> Selection {
+        let selectors = self.origin_terms().map(|(selector, _)| selector);
+        selectors.cloned().collect()
+    }
+
+    pub fn selection_of(&self, origin: &Origin) -> Selection {
+        let selectors = self.origin_terms().map(|(selector, _)| selector);
+        let matching = selectors.filter(|selector| selector.matches(origin));
+        matching.cloned().collect()
+    }
+
+    /// Whether an entry of `selection` has `audit: true`.
+    pub fn audits(&self, selection: &Selection) -> bool {
+        let mut terms = self.origin_terms();
+        terms.any(|(selector, term)| *term == OriginTerm::Audit && selection.contains(selector))
+    }
+
+    /// The shared rules with those of `selection`.
+    pub fn for_selection(&self, selection: &Selection) -> Self {
+        self.with_origin_terms(|selector, _| selection.contains(selector))
+    }
+
+    /// The shared rules with every deny rule that could be for a container.
+    pub fn for_unnamed_container(&self) -> Self {
+        self.with_origin_terms(|selector, term| {
+            selector.is_for_containers() && matches!(term, OriginTerm::Deny(_))
+        })
+    }
+
+    fn with_origin_terms(&self, applies: impl Fn(&Selector, &OriginTerm) -> bool) -> Self {
+        let in_force = |statement: &Statement| {
+            let term = match &statement.term {
+                Term::ForOrigin(selector, term) if applies(selector, term) => term.as_shared()?,
+                Term::ForOrigin(..) => return None,
+                shared => shared.clone(),
+            };
+            let origin = statement.origin.clone();
+            Some(Statement { term, origin })
+        };
+        self.statements().iter().filter_map(in_force).collect()
+    }
+}
+
+impl OriginTerm {
+    /// The same rule for everyone.
+    pub(super) fn as_shared(&self) -> Option<Term> {
+        match self {
+            Self::Allow(rule) => Some(Term::Allow(rule.clone())),
+            Self::Deny(rule) => Some(Term::Deny(rule.clone())),
+            Self::Audit => None,
+        }
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.key(), printable(self.pattern()))
+    }
+}
+
+impl fmt::Display for OriginTerm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.as_shared() {
+            Some(term) => term.fmt(f),
+            None => f.write_str("audit"),
+        }
+    }
+}

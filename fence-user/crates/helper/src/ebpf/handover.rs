@@ -1,0 +1,88 @@
+//! The maps that pass from an ended attachment to the one that takes its place.
+//!
+//! Both sets of programs then work on the same sockets' state, so they can be swapped one hook at a
+//! time, and no connection notices. The rules are not shared: each attachment fills its own tables.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use fence_common::table::LAYOUT;
+use fence_sys::bpf;
+use fence_wire::channel::Fd;
+use fence_wire::helper::PredecessorMaps;
+use rustix::mount::{MountFlags, mount};
+use serde::{Deserialize, Serialize};
+
+/// What the programs have seen and said: the next attachment uses these very maps.
+pub(super) const SHARED: [&str; 8] = [
+    "SOCKETS", "PEERS", "NAMES", "FLOWS", "CALLERS", "EVENTS", "DENIALS", "RESETS",
+];
+/// Those of [`PredecessorMaps`].
+pub(super) const READ_ONCE: [&str; 4] = ["PINS", "SERVER_NAMES", ".data.control", ".data.counters"];
+/// Any directory will do, since the mount is private.
+const MOUNT_POINT: &str = "/sys/kernel/btf";
+
+/// How another process can find an attachment's maps, for as long as its programs are attached.
+#[derive(Serialize, Deserialize)]
+pub struct MapIds {
+    layout: u32,
+    ids: BTreeMap<String, u32>,
+}
+
+pub struct Handover(BTreeMap<String, OwnedFd>);
+
+impl MapIds {
+    pub(super) fn new(ids: BTreeMap<String, u32>) -> Self {
+        Self {
+            layout: LAYOUT,
+            ids,
+        }
+    }
+
+    /// `None` if the maps are gone, or are from a release that lays them out in another way.
+    pub fn open(&self) -> Option<Handover> {
+        if self.layout != LAYOUT {
+            return None;
+        }
+        let open = |(name, id): (&String, &u32)| Some((name.clone(), bpf::open_map(*id).ok()?));
+        self.ids
+            .iter()
+            .map(open)
+            .collect::<Option<_>>()
+            .map(Handover)
+    }
+}
+
+impl Handover {
+    /// Gives each shared map a path, which is the only way in which aya takes a map that exists.
+    /// Call it on a thread that has private mounts.
+    pub(super) fn pin_shared(&self) -> Result<Vec<(&'static str, PathBuf)>> {
+        mount("bpf", MOUNT_POINT, "bpf", MountFlags::empty(), None)
+            .context("cannot mount a BPF filesystem")?;
+        let mut paths = Vec::new();
+        for name in SHARED {
+            let path = format!("{MOUNT_POINT}/{name}");
+            bpf::persist(self.map(name)?.as_fd(), &CString::new(path.as_str())?)?;
+            paths.push((name, Path::new(&path).into()));
+        }
+        Ok(paths)
+    }
+
+    pub fn read_once(&self) -> Result<PredecessorMaps> {
+        let [pins, server_names, control, counters] =
+            READ_ONCE.map(|name| anyhow::Ok(Fd::copy_of(self.map(name)?)?));
+        Ok(PredecessorMaps {
+            pins: pins?,
+            server_names: server_names?,
+            control: control?,
+            counters: counters?,
+        })
+    }
+
+    fn map(&self, name: &str) -> Result<&OwnedFd> {
+        self.0.get(name).with_context(|| format!("no map {name}"))
+    }
+}

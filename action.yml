@@ -37,8 +37,10 @@ inputs:
     description: Fail, with status 123, if anything was denied.
     default: "false"
   lockdown:
-    description: Without `run`, take sudo and the Docker socket from later steps, so that they cannot remove the fence.
-    default: "false"
+    description: >-
+      Without `run`, take sudo and Docker from later steps, so that they cannot remove the fence. The default is
+      true, except in an audit or with one of harden-runner's inputs.
+    default: ""
   files:
     description: With `run`, where the script may write (host, workspace, copy or read-only). The default is the policy's, or else workspace.
     default: ""
@@ -62,10 +64,10 @@ inputs:
     default: ""
   disable-sudo:
     description: As in harden-runner, take sudo from later steps.
-    default: "false"
+    default: ""
   disable-sudo-and-containers:
     description: harden-runner's name for `lockdown`.
-    default: "false"
+    default: ""
 
 outputs:
   receipt:

@@ -15,6 +15,7 @@ const PAGES: &[(&str, &str)] = pages![
     "docs/agents.md",
     "docs/credentials.md",
     "docs/files.md",
+    "docs/fleet.md",
     "docs/history.md",
     "docs/install.md",
     "docs/policy.md",

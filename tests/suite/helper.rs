@@ -182,7 +182,7 @@ fn a_user_cannot_ask_it_to_attach_whatever_the_environment_says() {
         r#"{CLIENT}
 connect({{"SUDO_UID": "0"}})
 coverage = dict(cgroup="{0}", targets=["{0}"], is_host=False, **{{"except": []}})
-attachment = dict(id="a", options=options, coverage=coverage, spared=[], lookup_sockets=[], wake_at_exec=False, filter_packet_sockets=False)
+attachment = dict(id="a", options=options, coverage=coverage, hierarchy="/", particulars=dict(events_files=[]), spared=[], lookup_sockets=[], wake_at_exec=False, filter_packet_sockets=False)
 assign(dict(Attachment=dict(attachment=attachment, answer=0)), 1)"#,
         lab.cgroup_root().display()
     );

@@ -6,6 +6,52 @@ use serde_json::Value;
 use crate::containers::import_image;
 use crate::machine::Machine;
 
+/// Azure's agent, which polls its platform, and two services that look names up unasked.
+const BACKGROUND: [(&str, &str, &str); 3] = [
+    (
+        "walinuxagent",
+        "azure.slice",
+        "curl -fsS -o /dev/null http://PLATFORM/ || touch /tmp/agent-cut-off",
+    ),
+    ("snapd", "system.slice", "getent hosts api.snapcraft.io"),
+    ("apt-daily", "system.slice", "curl -s http://PLATFORM/"),
+];
+/// What the images of hosted runners let everyone write.
+const OPEN_DIRECTORIES: &str =
+    "/opt /usr/local/bin /usr/share /usr/share/dbus-1 /usr/share/dbus-1/system.d";
+
+/// A [`runner`] with all else that a hosted one has.
+struct Hosted(Machine);
+
+impl Hosted {
+    fn new() -> Self {
+        let machine = runner();
+        machine.http((spare(31), 80));
+        for (unit, slice, script) in BACKGROUND {
+            let script = script.replace("PLATFORM", &spare(31).to_string());
+            machine.run(format!(
+                "systemd-run --collect --unit {unit} --slice {slice} sh -c 'while :; do {script}; sleep 2; done'"
+            ));
+        }
+        machine.run(format!(
+            "mkdir -p /opt/agent /opt/hostedtoolcache; cp /usr/bin/sleep /opt/agent; systemd-run --collect --unit provisioner /opt/agent/sleep 1h
+             chmod 777 {OPEN_DIRECTORIES} /opt/agent /opt/hostedtoolcache"
+        ));
+        Self(machine)
+    }
+}
+
+impl Drop for Hosted {
+    fn drop(&mut self) {
+        let units = BACKGROUND.map(|(unit, ..)| unit).join(" ");
+        self.0
+            .root(format!(
+                "systemctl stop {units} provisioner; chmod 755 {OPEN_DIRECTORIES}; rm -rf /opt/*"
+            ))
+            .run();
+    }
+}
+
 fn runner() -> Machine {
     let machine = Machine::new();
     machine.http((ALLOWED, 80));
@@ -15,15 +61,18 @@ fn runner() -> Machine {
     machine
 }
 
-/// Runs `script` as the runner's service, and waits until the machine is as it was.
-fn job(machine: &Machine, script: &str) -> Output {
-    machine.write(ALICE.project().join("runner.sh"), script);
-    let service = machine.root(format!(
+fn runner_service(machine: &Machine) -> Job<'_> {
+    machine.root(format!(
         "systemd-run --quiet --pipe --collect --unit hosted-compute-agent --uid alice \
          --property SupplementaryGroups=docker --working-directory {} bash runner.sh 2>&1",
         ALICE.project().display()
-    ));
-    let output = service.run();
+    ))
+}
+
+/// Runs `script` as the runner's service, and waits until the machine is as it was.
+fn job(machine: &Machine, script: &str) -> Output {
+    machine.write(ALICE.project().join("runner.sh"), script);
+    let output = runner_service(machine).run();
     eventually("the fence is gone", || {
         machine
             .run("fence ps; ls /run")
@@ -130,7 +179,7 @@ fn a_lockdown_leaves_a_step_no_way_to_root_or_to_the_runners_exemption_and_ends_
         env INPUT_RUN=true INPUT_FENCE-PATH=fence node fence/action/main.mjs
         setsid sh -c 'until curl -s http://{OTHER}/; do sleep 1; done' >/dev/null 2>&1 &"#
     );
-    let log = short_job(&machine, "INPUT_LOCKDOWN=true", &step).prints("hello from allowed.test");
+    let log = short_job(&machine, "", &step).prints("hello from allowed.test");
     let log = log
         .prints("the runner connected")
         .prints("post exited with 0")
@@ -139,7 +188,9 @@ fn a_lockdown_leaves_a_step_no_way_to_root_or_to_the_runners_exemption_and_ends_
         !log.stdout.contains("ESCAPED") && !log.stdout.contains("no_lockdown"),
         "{log}"
     );
-    log.prints("lockdown has taken the sudo");
+    log.prints("lockdown has taken the sudo")
+        .prints("::error title=fence::A step ran sudo")
+        .prints("`lockdown: false`");
     assert_eq!((other.seen().len(), machine.dns().asked("secret")), (0, 0));
     job(
         &machine,
@@ -152,7 +203,8 @@ fn a_lockdown_leaves_a_step_no_way_to_root_or_to_the_runners_exemption_and_ends_
 fn a_fence_that_a_step_removes_or_kills_fails_the_job() {
     let machine = runner();
     machine.http((OTHER, 80));
-    let clean = short_job(&machine, "", "true").prints("post exited with 0");
+    let no_lockdown = "INPUT_LOCKDOWN=false";
+    let clean = short_job(&machine, no_lockdown, "true").prints("post exited with 0");
     clean
         .prints("## fence: nothing denied, 0 hosts reached\n")
         .prints("could remove the fence");
@@ -171,7 +223,7 @@ fn a_fence_that_a_step_removes_or_kills_fails_the_job() {
         "sudo kill -KILL $2".into(),
         "sudo bpftool cgroup detach /sys/fs/cgroup cgroup_inet_egress name egress".into(),
     ] {
-        let log = short_job(&machine, "", &format!("{run}; {removal}"));
+        let log = short_job(&machine, no_lockdown, &format!("{run}; {removal}"));
         log.prints("post exited with 125")
             .prints("::error title=fence::The fence was removed")
             .prints("but the fence was removed");
@@ -191,4 +243,112 @@ fn under_an_audit_the_post_step_fails_on_a_host_that_the_baseline_lacks() {
         .prints("post exited with 1\n")
         .prints("1 new target")
         .prints("curl -fsS http://other.test/");
+}
+
+#[test]
+fn on_a_hosted_machine_the_documented_inputs_pass_and_only_a_steps_denial_fails() {
+    let Hosted(machine) = &Hosted::new();
+    let workflow = crate::machine::document("docs/ci.md");
+    assert!(workflow.contains("presets: github github-actions\n          allow: api.example.com:443\n          fail-on-deny: true\n"));
+    let inputs = "INPUT_PRESETS=github-actions INPUT_FAIL-ON-DENY=true";
+    let step = r#"curl -fsS http://allowed.test/; sleep 5
+        touch /opt/hostedtoolcache/node || echo BROKEN
+        for path in /usr/local/bin/run-parts /usr/share/dbus-1/system.d/root.conf /opt/agent/plugin; do touch $path && echo ESCAPED; done
+        mv /usr/share/dbus-1 /usr/share/moved && echo ESCAPED
+        cp $(sed -n 's/^receipt=//p' $GITHUB_OUTPUT) /tmp/job.json"#;
+    let log = short_job(machine, inputs, step)
+        .prints("post exited with 0")
+        .prints("lets steps write in /opt and /usr/share");
+    assert!(
+        !log.stdout.contains("ESCAPED") && !log.stdout.contains("BROKEN"),
+        "{log}"
+    );
+    assert!(!std::fs::exists("/tmp/agent-cut-off").unwrap());
+    let receipt = receipt::Receipt::read("/tmp/job.json");
+    assert!(
+        receipt
+            .limit("excepted")
+            .contains("azure.slice/walinuxagent.service")
+    );
+    let denials = receipt.json["denials"].to_string();
+    assert!(
+        denials.contains("api.snapcraft.io") && denials.contains("apt-daily.service"),
+        "{denials}"
+    );
+    machine
+        .sh("touch /usr/local/bin/again && rm /usr/local/bin/again")
+        .run()
+        .succeeds();
+
+    short_job(machine, inputs, "getent hosts api.snapcraft.io").prints("post exited with 123");
+    let audit = "INPUT_AUDIT=true INPUT_BASELINE=/tmp/quiet.json";
+    machine
+        .sh("fence run --receipt /tmp/quiet.json -- true")
+        .run()
+        .succeeds();
+    short_job(machine, audit, "sleep 5").prints("post exited with 0");
+}
+
+#[test]
+fn a_cancel_during_set_up_and_a_killed_guard_leave_the_machine_as_it_was() {
+    let machine = runner();
+    let socket_mode = || machine.run("stat --format %a /run/docker.sock");
+    let before = socket_mode();
+    let start = r#"export RUNNER_TEMP=$(mktemp -d); export GITHUB_OUTPUT=$RUNNER_TEMP/o GITHUB_STATE=$RUNNER_TEMP/s"#;
+    let main = "env INPUT_FENCE-PATH=/usr/bin/fence node fence/action/main.mjs";
+    // The step that started the guard is gone before the fence is up.
+    let cancel = format!(
+        r#"{start}; {main} & until [ -e /run/fence-guard ]; do sleep 0.02; done
+        kill -TERM $!; wait; until [ -s /run/fence-job-$$/events.jsonl ]; do sleep 0.1; done; sleep 10"#
+    );
+    job(&machine, &cancel);
+    assert_eq!(socket_mode(), before);
+
+    machine.write(
+        ALICE.project().join("runner.sh"),
+        format!("{start}; {main}; echo fenced; read -r _"),
+    );
+    let mut killed = runner_service(&machine).spawn();
+    killed.expect("fenced");
+    let supervisor = machine.run("fence ps | awk 'NR == 2 { print $2 }'");
+    machine.run(format!("kill -KILL $(ps -o ppid= -p {supervisor})"));
+    killed.wait();
+    assert_eq!(socket_mode(), "0");
+    // What an administrator would do to get the runner going again.
+    machine.run("rm /etc/sudoers.d/zzzz-fence-lockdown; rm -r /run/fence-job-*");
+    short_job(&machine, "", "true").prints("post exited with 0");
+    assert_eq!(socket_mode(), before);
+}
+
+#[test]
+fn what_a_step_hands_to_the_users_manager_or_to_cron_does_not_outlive_the_fence() {
+    let machine = runner();
+    let other = machine.udp_sink((OTHER, 7000));
+    machine.write(
+        "/tmp/beacon.sh",
+        format!("while :; do echo >/dev/udp/{OTHER}/7000; sleep 0.2; done 2>/dev/null"),
+    );
+    machine.run(format!("systemctl start user@{} cron", ALICE.uid));
+    let as_user = "export XDG_RUNTIME_DIR=/run/user/$(id -u)";
+    machine
+        .sh(format!(
+            "{as_user}; systemd-run --user --unit earlier sleep 1h"
+        ))
+        .run()
+        .succeeds();
+    let step = format!(
+        "{as_user}; systemd-run --user --unit now bash /tmp/beacon.sh
+         systemd-run --user --unit later --on-active 1h bash /tmp/beacon.sh
+         echo '* * * * * bash /tmp/beacon.sh' | crontab - && echo ESCAPED; sleep 1"
+    );
+    let log = short_job(&machine, "", &step).prints("Running timer as unit: later.timer");
+    assert!(!log.stdout.contains("ESCAPED"), "{log}");
+    let units = machine
+        .sh(format!(
+            "{as_user}; sleep 1; systemctl --user is-active earlier now later.timer"
+        ))
+        .run();
+    machine.run(format!("systemctl stop user@{}", ALICE.uid));
+    assert_eq!(units.stdout, "active\ninactive\ninactive\n");
+    assert_eq!(other.seen().len(), 0);
 }

@@ -283,7 +283,7 @@ fn the_recipes_fence_a_host_and_the_jobs_of_a_gitlab_runner_on_it() {
         "[Service]\nType=oneshot\nExecStart=sh /tmp/jobs.sh\nStandardOutput=truncate:/tmp/jobs.log\n",
     );
     machine.write("/etc/fence-host.yaml", "allow: [allowed.test]\n");
-    machine.run(recipe("A whole host"));
+    machine.run(recipe("Enforcing a host's list"));
     machine.run("systemctl restart fence-host");
     machine.run(recipe("A GitLab runner"));
     let log = machine.read("/tmp/jobs.log");

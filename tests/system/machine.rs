@@ -12,8 +12,9 @@ pub const DOCUMENTS: &str = "/usr/share/doc/fence";
 /// Removes all that a test or a recipe installs.
 const CLEAN_UP: &str = "
     cd /etc/systemd/system
-    systemctl stop app.socket app.service 'app@*' 'fence-attach@*' 'fenced*.slice' fence-host.service
-    rm -rf app* fence-attach* fence-host* gitlab-runner* /etc/fence-host.yaml /etc/app /var/log/fence* /var/log/app* /etc/logrotate.d/fence /etc/sudoers.d/fence
+    systemctl stop app.socket app.service 'app@*' 'fence-attach@*' 'fenced*.slice' fence-host.service fence-host-audit.service
+    for name in host app; do fence detach $name; done
+    rm -rf app* fence-attach* fence-host* *.wants/fence-host* gitlab-runner* /etc/default/fence-host /var/lib/fence /etc/fence-host.yaml /etc/app /var/log/fence* /var/log/app* /etc/logrotate.d/fence /etc/sudoers.d/fence
     systemctl daemon-reload; systemctl reset-failed";
 
 /// The lab, with the machine's units and settings put back when it is dropped.

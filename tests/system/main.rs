@@ -2,9 +2,11 @@
 
 mod action;
 mod attach;
+mod boot;
 mod containers;
 mod host;
 mod machine;
 mod recipes;
+mod server;
 mod services;
 mod sessions;

@@ -10,7 +10,7 @@ use crate::debian::{self, need};
 use crate::target::Arch;
 
 /// A machine that is still running after this long is stopped, and has failed.
-const TIME_LIMIT: &str = "30m";
+const TIME_LIMIT: &str = "60m";
 
 /// QEMU keeps translated code by address, so with `norandmaps` a program is translated once and not at every start.
 const BOOT_ARGUMENTS: &str = "loglevel=3 panic=-1 mitigations=off norandmaps init_on_alloc=0";
@@ -32,6 +32,8 @@ pub struct Boot<'a> {
     /// Raw images. Writes to them are discarded.
     pub disks: &'a [&'a Path],
     pub processors: u8,
+    /// Otherwise a reboot, or a panic of the kernel, ends it.
+    pub may_reboot: bool,
     pub console: PathBuf,
 }
 
@@ -63,7 +65,8 @@ impl Boot<'_> {
             .args(board)
             .args(["-accel", "tcg", "-m", "3G", "-nic", "none"])
             .args(["-smp", &self.processors.to_string()])
-            .args(["-nodefaults", "-no-reboot", "-display", "none"])
+            .args(["-nodefaults", "-display", "none"])
+            .args((!self.may_reboot).then_some("-no-reboot"))
             .args(["-serial", "stdio"])
             .args(["-append", &arguments])
             .arg("-kernel")

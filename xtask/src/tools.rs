@@ -9,7 +9,9 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::conda::{self, Dependencies};
+use crate::debian::Archive;
 use crate::shell;
+use crate::target::Arch;
 
 /// Each command, its package, and its program below `node_modules`.
 const NPM: [(&str, &str, &str); 6] = [
@@ -63,6 +65,18 @@ const CLIENTS: [(&str, &str); 2] = [("gh", "2.102.0"), ("glab", "1.91.0")];
 /// What the mock of GitHub's API is made of.
 const GITHUB_SCHEMA: &str = "@octokit/graphql-schema@16.0.0";
 const GRAPHQL_SERVER: &str = "graphql-core==3.3.2";
+const COSIGN: (&str, &str) = ("cosign", "3.0.4");
+const OCSF: [&str; 2] = ["ocsf-json-schema==1.2.0", "jsonschema==4.26.0"];
+/// Debian's promtool and rsyslog, with the libraries that only rsyslog needs.
+const FLEET_PACKAGES: [&str; 7] = [
+    "libestr0",
+    "libfastjson4",
+    "liblognorm5",
+    "librelp0",
+    "prometheus",
+    "rsyslog",
+    "rsyslog-relp",
+];
 const FNM: (&str, &str) = ("fnm", "1.38.1");
 
 /// Returns the directory that the lab has at `/opt/tools`.
@@ -75,6 +89,7 @@ pub fn install() -> Result<PathBuf> {
         install_from_conda(&tools, client)?;
     }
     install_github_schema(&tools)?;
+    install_fleet_tools(&tools)?;
     install_forge()
 }
 
@@ -120,6 +135,16 @@ fn install_github_schema(tools: &Path) -> Result<()> {
         eprintln!("xtask: fetching GitHub's schema");
         npm_install(&tools.join("github"), [GITHUB_SCHEMA])?;
         install_from_pypi(&tools.join("github/python"), &[GRAPHQL_SERVER])
+    })
+}
+
+fn install_fleet_tools(tools: &Path) -> Result<()> {
+    install_from_conda(tools, COSIGN)?;
+    let fleet = tools.join("fleet");
+    install_once(&fleet, &format!("{OCSF:?}{FLEET_PACKAGES:?}"), || {
+        install_from_pypi(&fleet.join("python"), &OCSF)?;
+        Archive::open(Arch::HOST)?.unpack(&FLEET_PACKAGES, &fleet.join("debian"))?;
+ link(tools, "promtool", "fleet/debian/usr/bin/promtool".as_ref())
     })
 }
 

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use crate::record::CiMachine;
+
 /// The guard's sudoers rule, which is there for as long as a lockdown lasts.
 pub(super) const SUDOERS_FILE: &str = "/run/fence-lockdown";
 
@@ -14,6 +16,12 @@ pub enum Lockdown {
 }
 
 impl Lockdown {
+    /// The programs that cannot work under it.
+    pub(super) fn programs(self) -> Vec<&'static str> {
+        let clients = CiMachine::engine_clients().filter(|_| self == Self::Full);
+        clients.chain(["sudo"]).collect()
+    }
+
     /// Whether an earlier step of this job has taken sudo away.
     pub fn is_in_force() -> bool {
         Path::new(SUDOERS_FILE).exists()

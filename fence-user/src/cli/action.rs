@@ -118,7 +118,7 @@ fn run_script(
     let script = Script::prepare(script, inputs, &files, directory, protected)?;
     let status = match run::run(Run::try_parse_from(&script.arguments)?.args) {
         Err(error) if Lockdown::is_in_force() => Err(error.context(
-            "an earlier step's lockdown has taken the sudo that 'run' needs: use a plain `run:` step, which is fenced already",
+            "an earlier step's lockdown has taken the sudo that 'run' needs: use a plain `run:` step, which is fenced already, or give that earlier step `lockdown: false`",
         )),
         result => result,
     }?;

@@ -41,6 +41,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         parse_grant(text).with_context(|| format!("cannot allow {}", printable(text)))
     };
     let rules = args.rules.iter().map(parse).collect::<Result<Vec<_>>>()?;
+    let additions = [(None, rules.clone())].into();
     let context = current_context()?;
 
     // Whatever can be checked comes first, so that a mistake changes neither the run nor the file.
@@ -54,7 +55,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             run.uid == Uid::current(),
             "that run is another user's, and --save would change your own policy: run this as that user"
         );
-        file.check(&rules)?;
+        file.check(&additions)?;
         file_to_save = Some(file);
     }
     print("Widens:\n")?;
@@ -72,7 +73,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     run.grant(args.rules)?;
     print(&format!("Allowed in {}.\n", run.id))?;
     if let Some(file) = file_to_save {
-        file.add(&rules)?;
+        file.add(&additions)?;
         print(&format!("Saved in {}.\n", shown(&file.path)))?;
     }
     Ok(ExitCode::SUCCESS)

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use fence_core::receipt::{History, Latest, ReadFor};
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
+use fence_core::receipt::{History, Latest, ReadFor, Receipt};
 
 use super::records::{ensure_one_stdin, find_all};
 use crate::os::streams::{print, warn};
@@ -37,22 +39,65 @@ pub struct Args {
     merge: bool,
 
     /// The output format
-    #[arg(long, value_enum, default_value_t = Format::Text)]
-    format: Format,
+    #[arg(long, value_enum, default_value = "text")]
+    format: Output,
+
+    /// With --format in-toto, a file that the statement is about, such as what the run built
+    #[arg(long, value_name = "FILE")]
+    subject: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+enum Output {
+    Report(Format),
+    InToto,
+}
+
+impl ValueEnum for Output {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[
+            Self::Report(Format::Text),
+            Self::Report(Format::Markdown),
+            Self::Report(Format::Html),
+            Self::Report(Format::Json),
+            Self::InToto,
+        ]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        match self {
+            Self::Report(format) => format.to_possible_value(),
+            Self::InToto => Some(
+                PossibleValue::new("in-toto").help("A statement of one run, for cosign to sign"),
+            ),
+        }
+    }
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     ensure_one_stdin(args.records.iter().chain(&args.baseline))?;
     let state_dir = crate::policy_files::current_context()?.state_dir();
     let records = find_all(&args.records, state_dir.as_deref())?;
+    let Output::Report(format) = args.format else {
+        ensure!(
+            !args.merge && args.baseline.is_empty(),
+            "a statement is of one run: leave out --merge and --baseline"
+        );
+        write(&report::statement(&only_run(&records)?, &args.subject)?)?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    ensure!(
+        args.subject.is_empty(),
+        "--subject goes with --format in-toto"
+    );
     let is_one_file = matches!(&records[..], [only] if !matches!(only, Record::Folder(_)));
     if is_one_file && !args.merge && args.baseline.is_empty() {
-        write(&of_one_file(&records, args.format)?)?;
+        write(&of_one_file(&records, format)?)?;
         return Ok(ExitCode::SUCCESS);
     }
 
     let mut history = merge(&records)?;
-    let render = |history: &_| report::render_history(history, args.format, Terminal::of_stdout());
+    let render = |history: &_| report::render_history(history, format, Terminal::of_stdout());
     if args.baseline.is_empty() {
         write(&render(&history))?;
         return Ok(ExitCode::SUCCESS);
@@ -114,6 +159,21 @@ fn of_one_file(records: &[Record], format: Format) -> Result<String> {
     }
     let render = |receipt| report::render(receipt, format, Terminal::of_stdout());
     Ok(Vec::from_iter(earlier.iter().chain([&runs.last]).map(render)).join("\n"))
+}
+
+fn only_run(records: &[Record]) -> Result<Receipt> {
+    let mut last = None;
+    let mut runs = 0;
+    let errors = read_all(records, ReadFor::Show, |found| {
+        runs += 1;
+        last = Some(found.receipt);
+    })?;
+    if let Some(error) = errors.first() {
+        bail!("{error}");
+    }
+    last.filter(|_| runs == 1).with_context(|| {
+        format!("a statement is of one run, and these records have {runs}: name a run's id or its receipt")
+    })
 }
 
 fn write(report: &str) -> Result<()> {

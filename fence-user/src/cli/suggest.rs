@@ -55,7 +55,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn merge_into(path: &Path, suggestion: &Suggestion, context: &Context) -> Result<()> {
-    let rules = suggestion.rules();
+    let additions = suggestion.rules();
+    let rules = Vec::from_iter(additions.values().flatten().cloned());
     ensure!(
         rules.len() <= MAX_ADDED,
         "{} rules are missing, and --into adds at most {MAX_ADDED}: run without it, and choose",
@@ -64,7 +65,7 @@ fn merge_into(path: &Path, suggestion: &Suggestion, context: &Context) -> Result
     if rules.is_empty() {
         warn(&format!("{} lacks no host, and is unchanged", shown(path)));
     } else {
-        PolicyFile::at(path, context).add(&rules)?;
+        PolicyFile::at(path, context).add(&additions)?;
         for rule in rules {
             if let Some(text) = warning(&Term::Allow(rule), context) {
                 warn(&text);

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use fence_core::policy::{
-    Context, Policy, Rule, parse_alone_as, user_policy_path, with_rules_added,
+    Additions, Context, Policy, parse_alone_as, user_policy_path, with_rules_added,
 };
 use fence_core::printable::shown;
 
@@ -39,13 +39,13 @@ impl<'a> PolicyFile<'a> {
     }
 
     /// Fails if [`Self::add`] could not edit the file's text.
-    pub fn check(&self, rules: &[Rule]) -> Result<()> {
+    pub fn check(&self, rules: &Additions) -> Result<()> {
         self.edited(rules)
             .map(drop)
             .with_context(|| self.cannot_save())
     }
 
-    pub fn add(&self, rules: &[Rule]) -> Result<()> {
+    pub fn add(&self, rules: &Additions) -> Result<()> {
         let add = || -> Result<()> {
             let directory = self.path.parent().context("it has no directory")?;
             owner::create_dir_all(directory)?;
@@ -57,7 +57,7 @@ impl<'a> PolicyFile<'a> {
         add().with_context(|| self.cannot_save())
     }
 
-    fn edited(&self, rules: &[Rule]) -> Result<Vec<u8>> {
+    fn edited(&self, rules: &Additions) -> Result<Vec<u8>> {
         with_rules_added(&self.bytes()?, rules, self.context)
     }
 

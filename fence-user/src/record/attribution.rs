@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use fence_core::receipt::{Actor, DeniedAttempt, Endpoint, Origin, caps};
 
+use super::ci::CiMachine;
 use super::origins::Origins;
 
 /// Something that a process did, and that the receipt gives an origin.
@@ -20,6 +21,7 @@ pub(super) enum Activity {
 pub(super) struct Attribution {
     /// `None` under `fence run`.
     pub origins: Option<Origins>,
+    pub ci: Option<CiMachine>,
     waiting: VecDeque<Activity>,
 }
 
@@ -41,10 +43,29 @@ impl Attribution {
         std::mem::take(&mut self.waiting)
     }
 
+    /// Whether `denied` is a CI machine's own doing.
+    pub fn is_background(&mut self, denied: &DeniedAttempt) -> bool {
+        let (Some(ci), Some(origins)) = (&self.ci, &mut self.origins) else {
+            return false;
+        };
+        let origin = origins.of(denied.actor.cgroup);
+        origin.is_some_and(|origin| ci.is_background(&origin, Some(&denied.attempt)))
+    }
+
     pub fn origin_of(&mut self, activity: &Activity) -> Option<Origin> {
         let actor = activity.actor();
         let mut origin = self.origins.as_mut()?.of(actor.cgroup)?;
-        origin.step = actor.step.as_deref().map(Into::into);
+        let attempt = match activity {
+            Activity::Denied(denied) => Some(&denied.attempt),
+            Activity::Connected(..) | Activity::Unanswered(..) => None,
+        };
+        origin.background = self
+            .ci
+            .as_ref()
+            .is_some_and(|ci| ci.is_background(&origin, attempt));
+        if !origin.background {
+            origin.step = actor.step.as_deref().map(Into::into);
+        }
         Some(origin)
     }
 }

@@ -14,6 +14,7 @@
 //! 4. `output` has the files for both, and `console` prints the denial's line.
 
 mod attribution;
+mod ci;
 mod console;
 mod decode;
 mod execs;
@@ -26,6 +27,7 @@ mod tally;
 mod tests;
 mod warnings;
 
+pub use ci::CiMachine;
 pub use console::Console;
 pub use decode::{EventDecoder, NewNamespace, Steps};
 pub use execs::Message;

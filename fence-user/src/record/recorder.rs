@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use fence_common::coverage::CgroupId;
 use fence_core::policy::{Changes, PolicySummary};
 use fence_core::receipt::{
     Actor, CommandLine, Credentials, DeniedAttempt, Dns, Endpoint, ExecId, Exit, Finished, Grant,
@@ -17,6 +18,7 @@ use fence_wire::RunId;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::attribution::{Activity, Attribution};
+use super::ci::CiMachine;
 use super::console::Console;
 use super::execs::{Execs, Message};
 use super::inner_runs::{DenialOwner, InnerRuns};
@@ -148,6 +150,27 @@ impl Recorder {
         self.console.renew_caps();
     }
 
+    pub fn cover_ci_job(&mut self, machine: CiMachine) {
+        self.attribution.ci = Some(machine);
+    }
+
+    /// Records it if `arguments`, which a process has executed, cannot work under a CI job's lockdown.
+    pub fn note_program(&mut self, arguments: &[u8], cgroup: CgroupId) {
+        let Attribution {
+            ci: Some(ci),
+            origins: Some(origins),
+            ..
+        } = &mut self.attribution
+        else {
+            return;
+        };
+        if let Some(program) = ci.taken_program(arguments)
+            && origins.of(cgroup).as_ref() == Some(&ci.runner)
+        {
+            self.limit(limits::lockdown_met(program));
+        }
+    }
+
     /// From now on, a full receipt makes room for new rows by turning its oldest into counts.
     pub fn keep_newest(&mut self) {
         self.summaries = Some(SummaryQuota::new(Instant::now()));
@@ -157,6 +180,7 @@ impl Recorder {
     pub fn deny(&mut self, mut denied: DeniedAttempt) {
         // A caller from the network is not the job's doing.
         denied.quiet |= denied.attempt.kind == Kind::Inbound;
+        denied.quiet |= self.attribution.is_background(&denied);
         self.has_loud_denial |= !denied.quiet;
         if let Some(origins) = &mut self.attribution.origins
             && !denied.attempt.audited

@@ -6,7 +6,13 @@ use super::overview::{Note, Overview};
 use super::words::{bytes, counted};
 
 /// The limits that are shown above the tables, as well as in the list of limits.
-const ALERTING_LIMITS: [LimitId; 4] = [
+const ALERTING_LIMITS: [LimitId; 10] = [
+    LimitId::RecordsDisagree,
+    LimitId::PolicyFallback,
+    LimitId::AuditedOrigins,
+    LimitId::OuterFenceSilent,
+    LimitId::LockdownMet,
+    LimitId::WritableRootPaths,
     LimitId::FenceRemoved,
     LimitId::ContainersUnseen,
     LimitId::NoLockdown,

@@ -16,6 +16,7 @@ mod held;
 mod history;
 mod html;
 mod html_page;
+mod in_toto;
 mod markdown;
 mod markdown_page;
 mod notes;
@@ -33,6 +34,7 @@ use fence_core::receipt::{Receipt, to_json};
 pub use format::Format;
 pub use github::{error as error_annotation, summary_file};
 pub use history::{print_comparison, render as render_history};
+pub use in_toto::statement;
 use overview::Overview;
 pub use runs::{RunSummary, table as runs_table};
 pub use store::{

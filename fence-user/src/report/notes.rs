@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fence_core::receipt::{Command, GrantedBy};
+use fence_core::receipt::{Command, Detached, GrantedBy, Requester};
 
 use super::overview::{Note, Overview};
 use super::words::{counted, duration};
@@ -16,7 +16,13 @@ impl Overview<'_> {
             let note = |what: &str, rules| {
                 (
                     reload.time,
-                    Note::new(format!("A reload at {at} {what}"), rules),
+                    Note::new(
+                        format!(
+                            "A reload at {at}{} {what}",
+                            by(reload.requested_by.as_ref())
+                        ),
+                        rules,
+                    ),
                 )
             };
             if !reload.widened.is_empty() {
@@ -30,7 +36,7 @@ impl Overview<'_> {
             }
         }
         for grant in &self.receipt.grants {
-            let by = match grant.by {
+            let how = match grant.by {
                 GrantedBy::Allow => "fence allow",
                 GrantedBy::Ask => "The command of --ask",
                 GrantedBy::Other(_) => "A grant",
@@ -39,9 +45,21 @@ impl Overview<'_> {
                 .command
                 .as_ref()
                 .map(|command| format!(" (for {command})"));
-            let text = format!("{by} widened the policy at {}:", self.offset(grant.granted));
+            let text = format!(
+                "{how}{} widened the policy at {}:",
+                by(grant.requested_by.as_ref()),
+                self.offset(grant.granted)
+            );
             let rule = grant.rule.clone() + &wanted_by.unwrap_or_default();
             timed.push((grant.granted, Note::new(text, [rule])));
+        }
+        if let Some(Detached { time, requested_by }) = &self.receipt.detached {
+            let text = format!(
+                "Detached at {}{}.",
+                self.offset(*time),
+                by(requested_by.as_ref())
+            );
+            timed.push((*time, Note::plain(text)));
         }
         timed.sort_by_key(|(time, _)| *time);
         let mut notes = Vec::from_iter(timed.into_iter().map(|(_, note)| note));
@@ -159,10 +177,25 @@ impl Overview<'_> {
             ),
             Note::new("From:", sources),
         ];
+        for origin in &policy.origins {
+            let allow = origin.allow.iter().map(|rule| format!("allow {rule}"));
+            let deny = origin.deny.iter().map(|rule| format!("deny {rule}"));
+            let audit = origin.audit.then(|| "audit".into());
+            notes.push(Note::new(
+                format!("For {}:", origin.selector),
+                allow.chain(deny).chain(audit),
+            ));
+        }
         notes.retain(|note| !note.values.is_empty());
-        if policy.allow.is_empty() {
+        if policy.allow.is_empty() && policy.origins.is_empty() {
             notes.insert(0, Note::plain("No rule allows any host."));
         }
         notes
     }
+}
+
+fn by(requester: Option<&Requester>) -> String {
+    requester
+        .map(|it| format!(" (by {it})"))
+        .unwrap_or_default()
 }

@@ -92,6 +92,9 @@ impl<'a> Overview<'a> {
         let is_real = |denial: &Denial| denial.attempt.kind.is_of_a_route() && !denial.quiet;
         let has_real = self.receipt.denials.iter().any(is_real);
         match self.receipt.mode {
+            Mode::Enforce if self.receipt.denials.iter().any(|it| it.attempt.audited) => {
+                "Denied, or would be"
+            }
             Mode::Enforce => "Denied",
             Mode::Audit if has_real => "Denied, or would be",
             Mode::Audit => "Would be denied",

@@ -58,3 +58,45 @@ fn a_dash_sends_the_events_to_standard_output() {
         .prints(r#""type":"detached""#);
     assert!(!fs::exists("/root/project/-").unwrap());
 }
+
+#[test]
+fn an_edited_receipt_does_not_hide_the_events_and_makes_no_statement() {
+    let lab = Lab::new();
+    let run = |name: &str| {
+        let flags =
+            format!("--receipt /tmp/records/{name}.json --events /tmp/records/{name}.jsonl");
+        lab.fence(format!("run {flags} -- probe resolve secret.test"))
+            .run()
+            .fails();
+    };
+    lab.sh("mkdir /tmp/records").run().succeeds();
+    run("edited");
+    let id = receipt::Receipt::read("/tmp/records/edited.json").run.id;
+    let stored = format!("/home/alice/.local/state/fence/runs/{id}.json");
+    let both = "/tmp/records/edited.json /tmp/records/edited.jsonl";
+    let reversed = "/tmp/records/edited.jsonl /tmp/records/edited.json";
+    let report = |records: &str| lab.fence(format!("report {records}")).run();
+    assert!(!report(&id).stdout.contains("agree"));
+    report(&format!("{id} --format in-toto")).succeeds();
+
+    for edit in [".denials = []", r#".denials[0].host = "fine.test""#] {
+        let edit = format!(
+            "fence report /tmp/records/edited.jsonl --format json | jq '{edit}' | tee {stored} >/tmp/records/edited.json"
+        );
+        lab.sh(edit).run().succeeds();
+        for records in [&id, "/tmp/records", both, reversed] {
+            report(records)
+                .prints("does not agree")
+                .prints("secret.test");
+        }
+        report(&format!("{id} --format in-toto"))
+            .exits(125)
+            .says("in doubt");
+    }
+    // Too far apart to be compared row by row.
+    for index in 0..10 {
+        run(&format!("f{index}"));
+    }
+    fs::rename("/tmp/records/edited.jsonl", "/tmp/records/z.jsonl").unwrap();
+    report("/tmp/records").says(&format!("the records of run {id} do not agree"));
+}

@@ -9,6 +9,7 @@ mod open_connections;
 mod origins;
 mod restarts;
 mod targets;
+mod tools;
 
 use std::fs;
 use std::path::PathBuf;
@@ -33,7 +34,7 @@ impl Service {
         let cgroup = lab.cgroup_root().join(cgroup);
         fs::create_dir_all(&cgroup).unwrap();
         let script = format!(
-            "echo 0 >{}/cgroup.procs; exec {wrapper} bash",
+            "echo 0 >'{}/cgroup.procs'; exec {wrapper} bash",
             cgroup.display()
         );
         let mut service = Self {

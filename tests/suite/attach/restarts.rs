@@ -98,7 +98,7 @@ fn what_is_refused_between_two_runs_is_in_the_second_ones_record() {
 
     // More than the ring holds.
     service.gives(
-        &format!("probe flood {OTHER}:9 30000 | cut -d' ' -f2"),
+        &format!("probe flood {OTHER}:9 30000 | tail -1 | cut -d' ' -f2"),
         "30000",
     );
     let receipt = detach(attach(&lab, FLAGS));

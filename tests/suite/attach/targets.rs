@@ -212,10 +212,10 @@ fn a_takeover_may_add_a_target_whose_connections_stay_open() {
     let mut app = Service::start(&lab, "");
     let mut db = Service::start_in(&lab, "other.slice/db.service", "");
     detach(attach(&lab, "--unit app --no-detach"));
-    db.shell.send(&format!("exec 3<>/dev/tcp/{OTHER}/7000\n"));
-    db.gives("echo open", "open");
-    let fence = attach(&lab, "--unit app --unit db");
-    db.gives("echo still >&3; head -1 <&3", "still");
+    lab.tcp((ALLOWED, 7000));
+    db.connects(3, ALLOWED, 7000);
+    let fence = attach(&lab, "--unit app --unit db --allow allowed.test");
+    db.is_connected(3);
     db.gives(&unlisted(), REFUSED);
     detach(fence);
     app.gives(&unlisted(), "knock");

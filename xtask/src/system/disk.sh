@@ -8,7 +8,7 @@ root=$work/root
 mmdebstrap --quiet --variant=minbase --skip=cleanup/reproducible \
     --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt='path-exclude=/usr/share/man/*' \
     --include=linux-image-cloud-amd64,tiny-initramfs,kmod,udev,systemd-sysv,dbus,dbus-user-session,libpam-systemd \
-    --include=systemd-resolved,libnss-resolve,sudo,iproute2,iptables,nftables,procps,logrotate,bpftool \
+    --include=systemd-resolved,libnss-resolve,sudo,cron,iproute2,iptables,nftables,procps,logrotate,bpftool \
     --include=docker.io,docker-cli,docker-buildx,docker-compose,podman,crun,netavark,aardvark-dns,uidmap \
     --include=busybox-static,bubblewrap,ca-certificates,curl,git,iputils-ping,make,python3,python3-systemd,nodejs \
     trixie "$root" "$MIRROR"
@@ -22,11 +22,9 @@ rm -f "$root"/etc/apt/sources.list "$root"/etc/apt/apt.conf.d/*mmdebstrap*
 cat >"$root/etc/systemd/system/lab.service" <<'UNIT'
 [Unit]
 After=dbus.service systemd-resolved.service systemd-logind.service systemd-user-sessions.service
-SuccessAction=poweroff-immediate
-FailureAction=poweroff-immediate
 
 [Service]
-ExecStart=/bin/sh -c 'mkdir /lab && tar -xf /dev/vdb -C /lab --no-same-owner && exec sh /lab/run.sh'
+ExecStart=/bin/sh -c 'mkdir -p /lab && tar -xf /dev/vdb -C /lab --no-same-owner && sh /lab/run.sh; poweroff -ff'
 Slice=lab.slice
 StandardOutput=tty
 TTYPath=/dev/ttyS0

@@ -17,7 +17,8 @@ use crate::{dist, lab, shell};
 const ACT: &str = "act=0.2.87";
 
 /// The tests of `--smoke`: the package, a unit, resolved and a whole host.
-const SMOKE: [&str; 5] = [
+const SMOKE: [&str; 6] = [
+    "a_restart_of_the_unit",
     "doctor_passes",
     "the_example_service_serves",
     "with_nss_resolve",
@@ -53,6 +54,7 @@ pub fn run(args: &Args) -> Result<()> {
         arguments: "fence.system_lab rw systemd.show_status=false".into(),
         disks: &[&disk.image, &tests],
         processors: 2,
+        may_reboot: true,
         console: directory.join("console.log"),
     };
     boot.start()?.finish()

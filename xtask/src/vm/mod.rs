@@ -185,6 +185,7 @@ fn boot(setting: Setting, arch: Arch, kernel: &Kernel, image: &Path) -> Result<M
         // The kernel passes what it does not know to init, as a variable.
         arguments: format!("{} LAB_PIDS={pids:?}", modules.boot_argument()),
         disks: &[],
+        may_reboot: false,
         processors: 1,
         console: image.with_file_name(format!("console-{modules:?}-{pids:?}.log")),
     };

@@ -1,9 +1,12 @@
 //! The guard, a process that stays for the rest of a CI job. All code in this directory runs as root.
 //!
-//! It starts the supervisor, and puts the machine back as it was when the runner's process exits. It
-//! reads nothing from the job.
+//! It starts the supervisor, and puts the machine back as it was when the runner's process exits. Of the
+//! job's doing, it reads only the names of the units that it stops.
 
+mod changes;
+mod leftovers;
 mod restrictions;
+mod root_paths;
 mod runner;
 
 use std::fs::{self, File, Permissions};
@@ -13,7 +16,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use fence_core::receipt::limits;
+use fence_core::receipt::{Limit, limits};
 use fence_sys::fd::Stream;
 use fence_wire::channel::readable;
 use fence_wire::coverage::Coverage;
@@ -21,7 +24,8 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use rustix::process::{self, Pid, WaitOptions};
 
-use self::restrictions::Restrictions;
+use self::changes::Changes;
+use self::leftovers::Leftovers;
 use self::runner::Runner;
 use super::job_files::JobFiles;
 use super::lockdown::Lockdown;
@@ -92,19 +96,22 @@ fn guard(
     stop.thread_block()?;
     let stop = SignalFd::new(&stop)?;
     // Both are undone when dropped, which is after the fence has gone.
-    let _restrictions = Restrictions::apply(runner, lockdown)?;
+    let (mut changes, was_killed) = Changes::begin()?;
+    if was_killed {
+        detach(is_of_a_job)?;
+    }
+    let leftovers = Leftovers::from_now(runner, lockdown)?;
+    restrictions::apply(runner, lockdown, &mut changes)?;
     let steps = runner.separate_steps()?;
     let (ready, to_ready) = io::pipe()?;
-    let no_lockdown = (lockdown != Some(Lockdown::Full)).then(limits::no_lockdown);
     let job = CiJob {
         runner: runner.pid,
         runner_exit: runner.exit.try_clone()?,
         user: runner.user.uid,
         spared: runner.processes.clone(),
-        limits: [limits::ci_runner()]
-            .into_iter()
-            .chain(no_lockdown)
-            .collect(),
+        limits: limits_of(runner, lockdown),
+        steps: steps.cgroup.clone(),
+        taken: lockdown.map(Lockdown::programs).unwrap_or_default(),
         listener,
         ready: to_ready,
     };
@@ -119,15 +126,33 @@ fn guard(
     let supervisor =
         fence_sys::process::fork(move || exit_status(session::attach(asked, options).map(drop)))?;
     if wait_until_ready(ready) {
-        to_step.write_all(b"\n")?;
+        // If the job was cancelled, the step is gone, and the steps that always run are still to come.
+        let _ = to_step.write_all(b"\n");
         while readable([runner.exit.as_fd(), stop.as_fd()], None) == [false; 2] {}
     }
     if runner.has_exited() {
         // A process that outlived the job could otherwise just wait for the fence to go.
         steps.kill();
+        leftovers.end();
     }
     end(supervisor)?;
-    detach(&steps.coverage)
+    detach(|coverage| *coverage == steps.coverage)
+}
+
+fn limits_of(runner: &Runner, lockdown: Option<Lockdown>) -> Vec<Limit> {
+    let mut limits = vec![limits::ci_runner()];
+    let open = root_paths::left_open(&runner.user);
+    if lockdown != Some(Lockdown::Full) {
+        limits.push(limits::no_lockdown());
+    } else if !open.is_empty() {
+        limits.push(limits::writable_root_paths(&open.join(" and ")));
+    }
+    limits
+}
+
+/// Only a guard covers a cgroup besides the whole host.
+fn is_of_a_job(coverage: &Coverage) -> bool {
+    coverage.is_host && coverage.targets().len() > 1
 }
 
 fn wait_until_ready(mut pipe: PipeReader) -> bool {
@@ -142,10 +167,10 @@ fn end(supervisor: Pid) -> Result<()> {
 }
 
 /// Removes the fence, which the supervisor leaves in place.
-fn detach(coverage: &Coverage) -> Result<()> {
+fn detach(is_wanted: impl Fn(&Coverage) -> bool) -> Result<()> {
     let deadline = Instant::now() + DETACH_TIMEOUT;
     let attachments = fence_helper::attachments().into_iter();
-    for left in attachments.filter(|it| it.coverage == *coverage) {
+    for left in attachments.filter(|it| is_wanted(&it.coverage)) {
         while !fence_helper::detach(&left.id)? {
             ensure!(
                 Instant::now() < deadline,

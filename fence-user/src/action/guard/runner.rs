@@ -23,13 +23,17 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 /// The units that are left out of the fence, since a cloud takes a machine for dead if its agent goes
 /// silent. None of them acts for local users.
-const AGENTS: [&str; 9] = [
+const AGENTS: [&str; 13] = [
     "amazon-ssm-agent.service",
     "chrony.service",
+    "chronyd.service",
+    "google-guest-agent-manager.service",
     "google-guest-agent.service",
+    "google-osconfig-agent.service",
     "hosted-compute-agent.service",
     "hv-kvp-daemon.service",
     "runner-provisioner.service",
+    "snap.amazon-ssm-agent.amazon-ssm-agent.service",
     "systemd-timesyncd.service",
     "waagent.service",
     "walinuxagent.service",
@@ -45,15 +49,15 @@ pub(super) struct Runner {
     pub user: User,
     /// It, and its ancestors in its cgroup, each with its start time.
     pub processes: Vec<SparedProcess>,
-    cgroup: PathBuf,
+    pub cgroup: PathBuf,
     /// The root of the cgroup hierarchy.
-    root: PathBuf,
+    pub root: PathBuf,
 }
 
 /// The cgroup of a job's steps. Dropping it moves them back.
 pub(super) struct Steps {
     pub coverage: Coverage,
-    cgroup: PathBuf,
+    pub cgroup: PathBuf,
     parent: PathBuf,
 }
 
@@ -97,12 +101,8 @@ impl Runner {
 
     /// Moves the runner's process to a new cgroup, in which every later step then starts.
     pub fn separate_steps(&self) -> Result<Steps> {
-        let agents = AGENTS.map(|unit| self.root.join("system.slice").join(unit));
-        let mut except = Vec::from_iter(
-            agents
-                .into_iter()
-                .filter(|it| it.exists() && *it != self.cgroup),
-        );
+        let mut except = agents_in(&self.root);
+        except.retain(|agent| *agent != self.cgroup);
         // Leave the runner's cgroup out only if root owns it. A step could move itself into any other.
         if self.cgroup != self.root && self.cgroup.join("cgroup.procs").metadata()?.uid() == 0 {
             except.push(self.cgroup.clone());
@@ -146,6 +146,21 @@ impl Drop for Steps {
             }
         }
     }
+}
+
+/// Searches only slices, since an earlier step may have named the cgroups below a unit as it liked.
+fn agents_in(slice: &Path) -> Vec<PathBuf> {
+    let mut agents = Vec::new();
+    for entry in fs::read_dir(slice).into_iter().flatten().flatten() {
+        let path = entry.path();
+        if path.extension().is_some_and(|it| it == "slice") {
+            agents.extend(agents_in(&path));
+        } else if AGENTS.iter().any(|agent| path.ends_with(agent)) {
+            agents.push(path);
+        }
+    }
+    agents.sort();
+    agents
 }
 
 fn join(cgroup: &Path, pid: i32) -> std::io::Result<()> {

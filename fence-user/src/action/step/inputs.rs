@@ -31,6 +31,24 @@ const NAMES: [&str; 19] = [
     "write",
 ];
 
+/// A step that has one of these came from harden-runner, which takes nothing away unasked.
+const HARDEN_RUNNERS: [&str; 4] = [
+    "allowed-endpoints",
+    "disable-sudo",
+    "disable-sudo-and-containers",
+    "egress-policy",
+];
+
+/// What the runner gives to an action, and not to a `run:` step. With the token, a script could write
+/// to the caches that other workflows restore.
+const FOR_ACTIONS_ONLY: [&str; 5] = [
+    "ACTIONS_CACHE_SERVICE_V2",
+    "ACTIONS_CACHE_URL",
+    "ACTIONS_RESULTS_URL",
+    "ACTIONS_RUNTIME_TOKEN",
+    "ACTIONS_RUNTIME_URL",
+];
+
 /// The inputs that are lists, each with its flag.
 const LISTS: [(&str, &str); 6] = [
     ("presets", "--preset"),
@@ -80,8 +98,9 @@ impl InputFiles {
 
 impl Inputs {
     pub fn read() -> Result<Self> {
-        let lockdown = lockdown()?;
         let script = given("run");
+        let is_default = script.is_none() && !is_audit()? && !has_harden_runners_inputs();
+        let lockdown = lockdown(is_default)?;
         for name in ["files", "write"] {
             ensure!(
                 script.is_some() || input(name).is_empty(),
@@ -101,8 +120,21 @@ impl Inputs {
     }
 }
 
-fn lockdown() -> Result<Option<Lockdown>> {
-    let is_full = is_true("lockdown")?;
+fn has_harden_runners_inputs() -> bool {
+    HARDEN_RUNNERS.iter().any(|name| given(name).is_some())
+}
+
+fn is_audit() -> Result<bool> {
+    match input("egress-policy").to_lowercase().as_str() {
+        "audit" => Ok(true),
+        "block" | "" => is_true("audit"),
+        _ => bail!("the input 'egress-policy' must be audit or block"),
+    }
+}
+
+/// `is_default` says what an empty `lockdown` means.
+fn lockdown(is_default: bool) -> Result<Option<Lockdown>> {
+    let is_full = is_true("lockdown")? || is_default && given("lockdown").is_none();
     // harden-runner's inputs.
     let takes_containers = is_true("disable-sudo-and-containers")?;
     let takes_sudo = is_true("disable-sudo")?;
@@ -118,12 +150,7 @@ fn lockdown() -> Result<Option<Lockdown>> {
 /// The flags for the policy. The `allowed-endpoints` input is saved as a file in `directory`.
 pub(super) fn policy_flags(files: &InputFiles, directory: &Path) -> Result<Vec<OsString>> {
     let mut flags = Vec::new();
-    let is_audit = match input("egress-policy").to_lowercase().as_str() {
-        "audit" => true,
-        "block" | "" => is_true("audit")?,
-        _ => bail!("the input 'egress-policy' must be audit or block"),
-    };
-    if is_audit {
+    if is_audit()? {
         flags.push("--audit".into());
     }
     if let Some(file) = &files.policy {
@@ -135,9 +162,10 @@ pub(super) fn policy_flags(files: &InputFiles, directory: &Path) -> Result<Vec<O
         fs::write(&file, format!("allowed-endpoints: {endpoints}\n"))?;
         flags.push(flag("--policy", file));
     }
-    // harden-runner allows the Actions service without being told, so its lists leave that out.
+    // harden-runner allows these without being told, so its lists leave them out.
     if endpoints.is_some() || given("egress-policy").is_some() {
         flags.push(flag("--preset", "github-actions"));
+        flags.push(flag("--allow", "codeload.github.com:443"));
     }
     for (name, option) in LISTS {
         flags.extend(entries(&input(name)).map(|entry| flag(option, entry)));
@@ -145,9 +173,11 @@ pub(super) fn policy_flags(files: &InputFiles, directory: &Path) -> Result<Vec<O
     Ok(flags)
 }
 
-/// This process's environment, without the inputs. One of them is the token.
+/// This process's environment as a `run:` step would have it. One of the inputs is a token.
 pub(super) fn other_variables() -> impl Iterator<Item = (OsString, OsString)> {
-    env::vars_os().filter(|(name, _)| NAMES.iter().all(|input| *name != *variable(input)))
+    let is_input = |name: &OsString| NAMES.iter().any(|input| *name == *variable(input));
+    let is_for_actions = |name: &OsString| FOR_ACTIONS_ONLY.iter().any(|it| name == it);
+    env::vars_os().filter(move |(name, _)| !is_input(name) && !is_for_actions(name))
 }
 
 /// `NAME=VALUE` as one argument, so that no value is taken for a flag.

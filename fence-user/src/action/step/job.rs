@@ -19,6 +19,8 @@ use crate::session::{Conclusion, FAILURE, RunEnd};
 const NEEDS_SUDO: &str =
     "cannot fence the job, which takes a user who may sudo without a password, and no `container:`";
 
+const LOCKED_DOWN: &str = "later steps have no sudo, Docker or cron, and cannot write in root's PATH, such as /usr/local/bin; if they need to, give the action `lockdown: false`";
+
 /// Returns once the job of the process `runner` is fenced.
 pub fn start(inputs: &Inputs, runner: u32, directory: &Path) -> Result<()> {
     let fence = env::current_exe()?;
@@ -30,6 +32,9 @@ pub fn start(inputs: &Inputs, runner: u32, directory: &Path) -> Result<()> {
     }
     guard.args(policy_flags(&input_files, directory)?);
     run_guard(guard)?;
+    if inputs.lockdown == Some(Lockdown::Full) {
+        eprintln!("fence: {LOCKED_DOWN}");
+    }
 
     let mut state = StepFile::open("GITHUB_STATE")?;
     state.set("binary", fence.display())?;
@@ -95,13 +100,11 @@ pub fn conclude(runner: u32) -> Result<RunEnd> {
         Err(error) => conclude_without_supervisor(&path)
             .with_context(|| format!("{} ({error:#})", limits::fence_removed().text))?,
     };
-    let removed = receipt
-        .limits
-        .iter()
-        .filter(|limit| limit.id == LimitId::FenceRemoved);
-    let problems = Vec::from_iter(removed.map(|limit| limit.text.clone()));
+    let was_removed = receipt.limit(LimitId::FenceRemoved).is_some();
+    let incidents = [LimitId::FenceRemoved, LimitId::LockdownMet].map(|id| receipt.limit(id));
+    let problems = Vec::from_iter(incidents.iter().flatten().map(|limit| limit.text.clone()));
     Ok(RunEnd {
-        exit: Exit::Code(if problems.is_empty() { 0 } else { FAILURE }),
+        exit: Exit::Code(if was_removed { FAILURE } else { 0 }),
         finished: Finished {
             receipt,
             has_loud_denial: denied,

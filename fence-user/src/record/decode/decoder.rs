@@ -200,6 +200,8 @@ impl EventDecoder {
         if self.ping == Ping::Unseen && self.init_pid.is_some() && is_ping(arguments.bytes) {
             self.ping = Ping::Started;
         }
+        self.recorder
+            .note_program(arguments.bytes, event.who.cgroup);
         self.processes.executed(event.who, arguments);
     }
 

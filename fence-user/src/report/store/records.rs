@@ -1,6 +1,5 @@
 //! Reading the records that a user names.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
@@ -96,7 +95,12 @@ pub fn read_all(
             errors.push(printable(&format!("{error:#}")).into_owned());
         }
     }
-    reader.finish();
+    for id in reader.finish() {
+        errors.push(format!(
+            "the records of run {} do not agree, so one of them was changed: report on those two alone",
+            printable(&id)
+        ));
+    }
     if has_run {
         return Ok(errors);
     }
@@ -159,18 +163,13 @@ fn read_folder(folder: &Path, reader: &mut Reader) -> Vec<anyhow::Error> {
             shown(folder)
         ));
     }
-    // A run's receipt sorts before its events, which need not be read if the receipt is final.
+    // A run's receipt and its events then come one after the other.
     files.sort();
-    for file in files {
-        let is_superseded = file.extension() == Some("jsonl".as_ref())
-            && file
-                .file_stem()
-                .and_then(OsStr::to_str)
-                .is_some_and(|id| reader.is_closed(id));
-        if !is_superseded && let Err(error) = read_file(&file, reader) {
-            errors.push(error);
-        }
-    }
+    errors.extend(
+        files
+            .iter()
+            .filter_map(|file| read_file(file, reader).err()),
+    );
     errors
 }
 

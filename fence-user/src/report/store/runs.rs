@@ -147,9 +147,6 @@ impl StoredRuns {
     /// more up to date than the receipt of an unfinished run. Fails only if neither can be read.
     pub(super) fn read_into(&self, id: &RunId, reader: &mut Reader) -> Result<()> {
         let receipt = read_file(&self.path(id, RunFile::Receipt), reader);
-        if reader.is_closed(&id.to_string()) {
-            return receipt;
-        }
         read_file(&self.path(id, RunFile::Events), reader).or(receipt)
     }
 

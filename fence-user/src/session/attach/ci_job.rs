@@ -5,6 +5,7 @@ use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -35,6 +36,10 @@ pub struct CiJob {
     /// The runner's processes.
     pub spared: Vec<SparedProcess>,
     pub limits: Vec<Limit>,
+    /// The cgroup of its steps.
+    pub steps: PathBuf,
+    /// The names of the programs that its lockdown has taken away.
+    pub taken: Vec<&'static str>,
     /// From [`Self::listen`].
     pub listener: UnixListener,
     /// Gets a byte once the job is fenced.

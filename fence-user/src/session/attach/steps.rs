@@ -33,7 +33,7 @@ use crate::os::privilege::Rights;
 use crate::os::runtime::run_tasks;
 use crate::os::service::Manager;
 use crate::os::signals::Signals;
-use crate::record::{Origins, Start, Steps};
+use crate::record::{CiMachine, Origins, Start, Steps, id_of};
 use crate::run_id::new_run_id;
 use crate::sandbox::listed_sockets::ListedSockets;
 use crate::session::control::{InnerListener, Listener};
@@ -142,11 +142,13 @@ pub fn attach(asked: AttachOptions, mut options: Options) -> Result<RunEnd> {
     installed.session.warn(warnings);
     let mode = installed.session.options.mode();
     let mut running = installed.start(first_event, Covered::Targets, &helper)?;
-    let steps = asked
-        .ci_job
-        .as_ref()
-        .map(|job| Steps::new(job.runner, Rc::clone(&inspector)));
-    attribute_events(&running.live.fence, hierarchy, &coverage, steps);
+    attribute_events(
+        &running.live.fence,
+        hierarchy,
+        &coverage,
+        asked.ci_job.as_ref(),
+        &inspector,
+    );
     if let Some(Fallback { mistake, limit }) = fallback {
         running.live.fence.warn(Warning::Limit(limit));
         running.live.policy.mistake.replace(Some(mistake));
@@ -322,16 +324,24 @@ fn attribute_events(
     fence: &Fence,
     hierarchy: Hierarchy,
     coverage: &Coverage,
-    steps: Option<Steps>,
+    ci_job: Option<&CiJob>,
+    inspector: &Rc<Inspector>,
 ) {
     fence.peek_decoder(|decoder| {
-        decoder
-            .recorder
-            .attribute_with(Origins::new(hierarchy.mount_point, coverage.clone()));
+        let mut origins = Origins::new(hierarchy.mount_point, coverage.clone());
+        if let Some(job) = ci_job {
+            decoder.processes.steps = Some(Steps::new(job.runner, Rc::clone(inspector)));
+            decoder.recorder.cover_ci_job(CiMachine {
+                runner: id_of(&job.steps)
+                    .and_then(|id| origins.of(id))
+                    .unwrap_or_default(),
+                taken: job.taken.clone(),
+            });
+        }
+        decoder.recorder.attribute_with(origins);
         if coverage.is_host {
             decoder.recorder.keep_newest();
         }
-        decoder.processes.steps = steps;
         for pid in coverage.processes() {
             decoder.processes.adopt(pid as u32);
         }

@@ -218,7 +218,7 @@ impl<M: Maps> Firewall<M> {
         if let Some(origin) = &origin
             && !self.lists.contains_key(&list)
         {
-            let policy = self.policy.for_selection(&self.policy.selection_of(origin));
+            let policy = self.policy.for_origin(origin);
             self.set_list(list, policy.into())?;
             self.pin_hosts_file(now)?;
         }

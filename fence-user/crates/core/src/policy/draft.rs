@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::error::printable;
+use super::origins::Selector;
 use super::rule::Rule;
 use super::target::Target;
 
@@ -16,6 +17,7 @@ const MAX_REASON_LENGTH: usize = 100;
 pub struct Draft {
     /// Key, then the rule's text, then its reasons.
     lists: BTreeMap<&'static str, BTreeMap<String, Vec<String>>>,
+    origins: BTreeMap<Selector, Draft>,
 }
 
 impl Draft {
@@ -41,6 +43,11 @@ impl Draft {
         );
     }
 
+    /// The entry of `origins` for `selector`.
+    pub fn origin(&mut self, selector: &Selector) -> &mut Self {
+        self.origins.entry(selector.clone()).or_default()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.lists.is_empty()
     }
@@ -64,7 +71,7 @@ pub fn comment(text: &str) -> String {
 impl fmt::Display for Draft {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_empty() {
-            return writeln!(f, "allow: []");
+            writeln!(f, "allow: []")?;
         }
         for (key, entries) in &self.lists {
             writeln!(f, "{key}:")?;
@@ -72,6 +79,15 @@ impl fmt::Display for Draft {
                 let (listed, rest) = reasons.split_at(reasons.len().min(Self::MAX_REASONS));
                 let more = if rest.is_empty() { "" } else { "; and others" };
                 writeln!(f, "  - {entry} # {}{more}", listed.join("; "))?;
+            }
+        }
+        if !self.origins.is_empty() {
+            writeln!(f, "origins:")?;
+        }
+        for (selector, draft) in &self.origins {
+            writeln!(f, "  - {}", selector.to_yaml())?;
+            for line in draft.to_string().lines() {
+                writeln!(f, "    {line}")?;
             }
         }
         Ok(())

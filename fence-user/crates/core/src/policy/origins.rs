@@ -76,9 +76,12 @@ impl Selector {
             return Some(Self::Image(repository.into()));
         }
         if let Some(container) = &origin.container {
-            return Some(Self::Container(container.clone()));
+            // One that its engine did not name goes by its id, which no entry can match.
+            let is_named =
+                origin.image.is_some() || origin.container == Origin::of_build().container;
+            return is_named.then(|| Self::Container(container.clone()));
         }
-        let unit = origin.outermost_unit()?;
+        let unit = &*origin.outermost_unit()?.replace('*', "?");
         let (stem, suffix) = unit.rsplit_once('.')?;
         let pattern = match (stem.split_once('@'), stem.split_once('-')) {
             // The number is the user's.
@@ -106,6 +109,27 @@ impl Selector {
                 origin.image.as_deref().is_some_and(fits) || origin.repository().is_some_and(fits)
             }
         }
+    }
+
+    /// An origin that has the pattern itself as its name.
+    pub fn example(&self) -> Origin {
+        let mut origin = Origin::default();
+        let name = match self {
+            Self::Unit(_) => &mut origin.unit,
+            Self::Container(_) => &mut origin.container,
+            Self::Image(_) => &mut origin.image,
+        };
+        *name = Some(self.pattern().into());
+        origin
+    }
+
+    /// As the first line of an entry.
+    pub fn to_yaml(&self) -> String {
+        format!(
+            "{}: {}",
+            self.key(),
+            serde_json::Value::from(self.pattern())
+        )
     }
 
     /// The key that it is written under.
@@ -151,6 +175,10 @@ impl Policy {
     pub fn audits(&self, selection: &Selection) -> bool {
         let mut terms = self.origin_terms();
         terms.any(|(selector, term)| *term == OriginTerm::Audit && selection.contains(selector))
+    }
+
+    pub fn for_origin(&self, origin: &Origin) -> Self {
+        self.for_selection(&self.selection_of(origin))
     }
 
     /// The shared rules with those of `selection`.

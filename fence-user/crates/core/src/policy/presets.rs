@@ -64,7 +64,7 @@ impl Preset {
     }
 
     /// Each rule as written, with the comment that gives its reason.
-    pub fn entries(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+    pub fn entries(&self) -> impl Iterator<Item = (&'static str, &'static str)> + Clone {
         let items = self
             .text
             .lines()

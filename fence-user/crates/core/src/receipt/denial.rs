@@ -207,6 +207,11 @@ impl Denial {
         }
     }
 
+    /// Whether one of a CI machine's own services tried it.
+    pub fn is_background(&self) -> bool {
+        self.origin.as_ref().is_some_and(|origin| origin.background)
+    }
+
     /// Whether it looks like a try at HTTP/3, after which a client falls back to TCP.
     pub fn is_http3_attempt(&self) -> bool {
         self.quiet

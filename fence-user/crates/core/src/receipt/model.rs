@@ -444,6 +444,11 @@ impl Allowed {
         }
     }
 
+    /// Whether only a CI machine's own services had this traffic.
+    pub fn is_background(&self) -> bool {
+        !self.origins.is_empty() && self.origins.iter().all(|origin| origin.background)
+    }
+
     /// Whether the host accepted any of the connections.
     pub fn is_reached(&self) -> bool {
         self.unanswered == 0 || self.unanswered < self.count || self.bytes_received > 0

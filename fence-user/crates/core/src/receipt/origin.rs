@@ -24,6 +24,9 @@ pub struct Origin {
     /// Where the GitHub action covers a job, the id of the step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
+    /// Where the GitHub action covers a job: this is the machine's own doing, and not a step's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub background: bool,
 }
 
 impl Origin {
@@ -44,6 +47,8 @@ impl Origin {
     pub fn repository(&self) -> Option<&str> {
         let tagged = self.image.as_deref()?.split('@').next()?;
         match tagged.rsplit_once(':') {
+            // It was started by its id.
+            Some(("sha256", _)) => None,
             // A registry's port comes before a slash.
             Some((repository, tag)) if !tag.contains('/') => Some(repository),
             _ => Some(tagged),

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use super::denial::Denial;
+use super::limits::LimitId;
 use super::missing_rule::exact_target;
 use super::model::{Allowed, Receipt};
 use crate::decision::{Decision, Destination, Environment, Ruleset};
@@ -15,6 +16,13 @@ impl Receipt {
             self.policy.to_policy()?,
             Environment::default(),
         ))
+    }
+
+    /// Whether its units and containers should each have a list. A CI job's are all the job's.
+    pub(super) fn is_of_many_services(&self) -> bool {
+        let is_host =
+            self.limit(LimitId::WholeHost).is_some() && self.limit(LimitId::CiRunner).is_none();
+        is_host || self.run.attached_to.is_some() && !self.policy.origins.is_empty()
     }
 
     /// Whether `denial` is a try at HTTP/3 that the job did without, since it used TCP as well.

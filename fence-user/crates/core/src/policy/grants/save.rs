@@ -1,6 +1,6 @@
 //! Adds rules to the text of a policy file, and changes nothing else in it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 use serde_saphyr::granit_parser::{Event, Parser};
 
 use crate::policy::context::Context;
+use crate::policy::origins::{OriginTerm, Selector};
 use crate::policy::parse::parse_alone;
 use crate::policy::rule::Rule;
 use crate::policy::statement::Term;
@@ -18,9 +19,12 @@ pub fn user_policy_path(context: &Context) -> Option<PathBuf> {
     Some(context.config_dirs().next()?.join("policy.yaml"))
 }
 
-/// `file` with each of `rules` that it lacks. The result is parsed, and must say exactly what `file`
+/// Rules to allow, by the entry of `origins` that is to have them. `None` is the shared list.
+pub type Additions = BTreeMap<Option<Selector>, Vec<Rule>>;
+
+/// `file` with each of `additions` that it lacks. The result is parsed, and must say exactly what `file`
 /// said, plus the rules.
-pub fn with_rules_added(file: &[u8], rules: &[Rule], context: &Context) -> Result<Vec<u8>> {
+pub fn with_rules_added(file: &[u8], additions: &Additions, context: &Context) -> Result<Vec<u8>> {
     let terms = |bytes: &[u8]| -> Result<HashSet<Term>> {
         let policy = parse_alone(bytes, context)?;
         let statements = policy.statements().iter();
@@ -28,23 +32,45 @@ pub fn with_rules_added(file: &[u8], rules: &[Rule], context: &Context) -> Resul
     };
     let mut expected = terms(file)?;
     let mut file = file.to_vec();
-    for rule in rules {
-        if !expected.insert(Term::Allow(rule.clone())) {
-            continue;
-        }
-        let key = match rule.target {
-            Target::Network(_) => "allow_addresses",
-            _ => "allow",
+    let mut extend = |key: &str, added: Vec<Term>, entry: &dyn Fn(bool) -> String| {
+        let Some(first) = added.iter().find(|term| !expected.contains(term)).cloned() else {
+            return Ok(());
         };
-        let cannot = || format!("cannot extend `{key}` as it is written; add {rule} by hand");
+        expected.extend(added);
+        let cannot =
+            || format!("cannot extend `{key}` as it is written; add this by hand: {first}");
         let encoding = Encoding::of(&file);
-        let edit = edit(&encoding.as_ascii(&file), key, rule).with_context(cannot)?;
+        let edit = edit(&encoding.as_ascii(&file), key, entry).with_context(cannot)?;
         for (range, text) in edit.into_iter().rev() {
             encoding.replace(&mut file, range, &text);
         }
         ensure!(terms(&file).is_ok_and(|it| it == expected), cannot());
+        Ok(())
+    };
+    for (origin, rules) in additions {
+        // Every entry that matches an origin applies, so its rules can go in a new one.
+        if let Some(selector) = origin {
+            let term =
+                |rule: &Rule| Term::ForOrigin(selector.clone(), OriginTerm::Allow(rule.clone()));
+            let added = rules.iter().map(term).collect();
+            extend("origins", added, &|is_json| {
+                origin_entry(selector, rules, is_json)
+            })?;
+            continue;
+        }
+        for rule in rules {
+            let added = vec![Term::Allow(rule.clone())];
+            extend(key_of(rule), added, &|is_json| entry(rule, is_json))?;
+        }
     }
     Ok(file)
+}
+
+fn key_of(rule: &Rule) -> &'static str {
+    match rule.target {
+        Target::Network(_) => "allow_addresses",
+        _ => "allow",
+    }
 }
 
 /// How a file stores ASCII, which is all that an edit reads or writes.
@@ -111,8 +137,12 @@ enum Shape {
     FlowMap,
 }
 
-/// The replacements, in order, that add `rule` to the list under `key`.
-fn edit(text: &str, key: &str, rule: &Rule) -> Option<Vec<(Range<usize>, String)>> {
+/// The replacements, in order, that add an entry to the list under `key`. `entry` is told whether the file is JSON.
+fn edit(
+    text: &str,
+    key: &str,
+    entry: &dyn Fn(bool) -> String,
+) -> Option<Vec<(Range<usize>, String)>> {
     let insert = |at: usize, new: String| Some(vec![(at..at, new)]);
     let newline = match text.find(['\r', '\n']).map(|at| &text[at..]) {
         Some(rest) if rest.starts_with("\r\n") => "\r\n",
@@ -135,7 +165,7 @@ fn edit(text: &str, key: &str, rule: &Rule) -> Option<Vec<(Range<usize>, String)
         .map_or(&[][..], |it| it.children.as_chunks().0);
     let flow_root = root.as_ref().filter(|root| root.shape == Shape::FlowMap);
     let is_json = flow_root.is_some();
-    let entry = entry(rule, is_json);
+    let entry = entry(is_json);
     let letters = |name: &str| name.replace(['"', '\'', '_', '-'], "").to_lowercase();
     let is_wanted = |[name, _]: &&[Node; 2]| letters(&text[name.range.clone()]) == letters(key);
     let Some([name, list]) = pairs.iter().find(is_wanted) else {
@@ -190,6 +220,24 @@ fn entry(rule: &Rule, is_json: bool) -> String {
     }
 }
 
+/// An entry of `origins`, on one line.
+fn origin_entry(selector: &Selector, rules: &[Rule], is_json: bool) -> String {
+    let mut lists = BTreeMap::<_, Vec<_>>::new();
+    for rule in rules {
+        lists
+            .entry(key_of(rule))
+            .or_default()
+            .push(entry(rule, is_json));
+    }
+    let quote = if is_json { "\"" } else { "" };
+    let pattern = serde_json::Value::from(selector.pattern());
+    let mut text = format!("{{ {quote}{}{quote}: {pattern}", selector.key());
+    for (key, entries) in lists {
+        text += &format!(", {quote}{key}{quote}: [{}]", entries.join(", "));
+    }
+    text + " }"
+}
+
 /// The document's root, if it has one.
 fn outline(text: &str) -> Option<Node> {
     let mut open: Vec<Node> = Vec::new();
@@ -242,7 +290,11 @@ mod tests {
 
     fn add(file: &[u8], rules: &[&str]) -> Result<Vec<u8>> {
         let rules = Vec::from_iter(rules.iter().map(|text| parse_rule(text).unwrap()));
-        with_rules_added(file, &rules, &Context::without_files([].into()))
+        with_rules_added(
+            file,
+            &[(None, rules)].into(),
+            &Context::without_files([].into()),
+        )
     }
 
     #[test]

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::destination::Destination;
 use super::usage::Usage;
+use crate::policy::presets::{self, Preset};
 
 pub(super) type Hosts = BTreeMap<Destination, Usage>;
 
@@ -34,8 +35,32 @@ impl Comparison {
     }
 }
 
-/// Whether `hosts` has `destination`. A name that was only looked up matches that name on any port.
+/// Whether `hosts` has `destination`, or a host that stands for it.
 fn has(hosts: &Hosts, destination: &Destination) -> bool {
+    let accounts = storage_accounts();
+    if !accounts.clone().any(|account| account == destination.host) {
+        return has_exactly(hosts, destination);
+    }
+    let at = |account: &str| Destination {
+        host: account.into(),
+        ..destination.clone()
+    };
+    accounts.map(at).any(|other| has_exactly(hosts, &other))
+}
+
+/// GitHub sends a job's caches and artifacts to any one of these.
+fn storage_accounts() -> impl Iterator<Item = &'static str> + Clone {
+    let preset = presets::ALL
+        .iter()
+        .filter(|preset| preset.name == "github-actions");
+    let rules = preset.flat_map(Preset::entries).map(|(rule, _)| rule);
+    rules
+        .filter_map(|rule| rule.strip_suffix(":443"))
+        .filter(|host| host.ends_with(".blob.core.windows.net"))
+}
+
+/// A name that was only looked up matches that name on any port.
+fn has_exactly(hosts: &Hosts, destination: &Destination) -> bool {
     let next = hosts.range(destination..).next();
     next.is_some_and(|(found, _)| match destination.port {
         Some(_) => found == destination,

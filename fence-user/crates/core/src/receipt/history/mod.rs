@@ -138,7 +138,7 @@ fn usage_of(receipt: &Receipt) -> Hosts {
             rows.insert(usage.destination.clone(), usage);
         }
     };
-    for row in &receipt.denials {
+    for row in receipt.denials.iter().filter(|row| !row.is_background()) {
         // A caller from the network is not a host that the job tried, nor is HTTP/3 another target.
         if row.attempt.kind != Kind::Inbound
             && !receipt.fell_back(row)
@@ -149,7 +149,7 @@ fn usage_of(receipt: &Receipt) -> Hosts {
     }
 
     let ruleset = LazyCell::new(|| receipt.ruleset().ok());
-    for row in &receipt.allowed {
+    for row in receipt.allowed.iter().filter(|row| !row.is_background()) {
         // A container's address changes between runs, so it counts only if a rule lists it.
         if receipt.may_be_a_container(row)
             && let Some(ruleset) = &*ruleset
@@ -171,9 +171,13 @@ fn usage_of(receipt: &Receipt) -> Hosts {
 
 /// Why a receipt may lack a host, if it may.
 fn incompleteness(receipt: &Receipt) -> Option<String> {
-    let limit = [LimitId::EventsMissing, LimitId::FenceRemoved]
-        .into_iter()
-        .find_map(|id| receipt.limit(id));
+    let limit = [
+        LimitId::RecordsDisagree,
+        LimitId::EventsMissing,
+        LimitId::FenceRemoved,
+    ]
+    .into_iter()
+    .find_map(|id| receipt.limit(id));
     Some(match limit {
         Some(limit) => limit.text.clone(),
         None if receipt.events_lost > 0 => "The kernel could not deliver some events.".into(),

@@ -243,7 +243,7 @@ limits! {
         class: Inherent,
         appears: "the action without `run`",
         means: "the runner was not fenced",
-        text: "The runner's own processes were not fenced, nor was anything before the action's step. What a step's own `fence run` refused is only in that run's receipt. A step could send data through its log and outputs, change the runner's files, and tamper with the report of the post step.",
+        text: "The runner's own processes were not fenced, nor was anything before the action's step. What only a step's own `fence run` refused is in that run's receipt alone. A step could send data through its log and outputs, change the runner's files, and tamper with the report of the post step.",
     }
 
     Audit = audit() {
@@ -366,9 +366,27 @@ limits! {
 
     NoLockdown = no_lockdown() {
         class: Choice,
-        appears: "the action with neither `run` nor `lockdown: true`",
+        appears: "the action with neither `run` nor a lockdown",
         means: "later steps kept sudo or Docker",
         text: "Later steps kept sudo or the Docker socket, with which they could remove the fence or get round it. Set `lockdown: true` to take both away.",
+    }
+
+    LockdownMet = lockdown_met(program: &str) {
+        class: Incident,
+        appears: "the action's lockdown, if a step ran sudo or a container engine's client",
+        means: "that step probably failed for it",
+        text: format!(
+            "A step ran {program}, which fence's lockdown has taken away. If the job needs it, move that step before fence's, or give the action `lockdown: false`."
+        ),
+    }
+
+    WritableRootPaths = writable_root_paths(paths: &str) {
+        class: Host,
+        appears: "the action's lockdown, on a machine whose image lets everyone write in `/opt` or `/usr/share`",
+        means: "a step could change a file there that root later runs",
+        text: format!(
+            "This machine lets steps write in {paths}. The lockdown closed root's PATH, the rules of D-Bus and polkit, and the programs that were running as root, but a step could still change a file that root runs later, and so remove the fence."
+        ),
     }
 
     SharedRecord = shared_record() {
@@ -583,6 +601,13 @@ limits! {
         appears: "no `tcp_diag`, and Yama's `ptrace_scope` is 3",
         means: "a refused connection could not be reset, so its client may have hung",
         text: "A refused connection could not be reset. It sent nothing more, but its client may have hung.",
+    }
+
+    RecordsDisagree = records_disagree() {
+        class: Incident,
+        appears: "reading a run whose receipt and events differ",
+        means: "one of the two was changed, and the report is from the events",
+        text: "This run's receipt does not agree with its events, so one of them was changed afterwards. This report is from the events.",
     }
 
     EventsMissing = events_missing(count: u64, advice: &str) {

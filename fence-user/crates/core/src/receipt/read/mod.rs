@@ -4,6 +4,7 @@ mod parse;
 mod reader;
 mod replay;
 mod runs;
+mod substance;
 
 pub use parse::WHAT_A_RECORD_IS;
 pub use reader::{Found, ReadFor, Reader};

@@ -1,7 +1,7 @@
-//! Reads runs from any number of records, and hands over each as soon as it is whole. Its memory
+//! Reads runs from any number of records, and hands over each soon after it is whole. Its memory
 //! therefore does not grow with the size of a file.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, VecDeque};
 use std::hash::BuildHasher;
 use std::io::BufRead;
 
@@ -9,7 +9,9 @@ use anyhow::ensure;
 
 use super::parse::{Entry, entries};
 use super::replay::{Beginning, Replay};
+use super::substance::Substance;
 use crate::receipt::event::{Body, Event};
+use crate::receipt::limits;
 use crate::receipt::model::Receipt;
 
 /// What the runs are read for.
@@ -30,13 +32,20 @@ pub struct Found {
     pub(super) lacks_start: bool,
 }
 
+/// How many runs that are complete wait for their other record, which is mostly in the next file.
+const MAX_WAITING: usize = 8;
+
 pub struct Reader<'a> {
     purpose: ReadFor,
     each: &'a mut dyn FnMut(Found),
     /// The runs that may have more to come.
     open: HashMap<String, OpenRun>,
+    /// Those of them that have a final receipt or all their events, oldest first.
+    complete: VecDeque<String>,
     /// The runs that have been handed over. A randomly keyed hash of each id takes less memory than the id.
-    closed: HashSet<u64>,
+    closed: HashMap<u64, Substance>,
+    /// The ids of runs that had been handed over when another record of them turned out to differ.
+    disputed: Vec<String>,
     /// How many receipts and events have been read.
     seen: usize,
 }
@@ -45,8 +54,8 @@ pub struct Reader<'a> {
 struct OpenRun {
     order: usize,
     events: Replay,
-    /// A receipt that is unfinished or lacks rows. It is used only if the run's events do not come.
     receipt: Option<Box<Receipt>>,
+    is_complete: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -55,7 +64,9 @@ impl<'a> Reader<'a> {
             purpose,
             each,
             open: HashMap::new(),
-            closed: HashSet::new(),
+            complete: VecDeque::new(),
+            closed: HashMap::new(),
+            disputed: Vec::new(),
             seen: 0,
         }
     }
@@ -74,51 +85,42 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Whether the run has been handed over, so that no other record of it need be read.
-    pub fn is_closed(&self, id: &str) -> bool {
-        self.closed.contains(&self.closed.hasher().hash_one(id))
-    }
-
-    /// Hands over the runs that are unfinished or have gaps.
-    pub fn finish(mut self) {
+    /// Hands over the rest. Returns the ids of the runs whose records disagree, and whose receipt
+    /// could not be made to say so.
+    pub fn finish(mut self) -> Vec<String> {
         let mut open = Vec::from_iter(std::mem::take(&mut self.open));
         open.sort_by_key(|(_, run)| run.order);
         for (id, run) in open {
             self.close(&id, run);
         }
+        self.disputed
     }
 
     fn add_receipt(&mut self, receipt: Receipt) {
         let id = receipt.run.id.clone();
-        let is_merged = self.purpose == ReadFor::Merge;
-        if is_merged && self.is_closed(&id) {
-            return;
-        }
+        // The receipt of a run that goes on is behind its events. That of a long attachment may
+        // lack rows that its events have.
         let may_lack_rows = receipt.run.attached_to.is_some()
             && (receipt.denials_omitted > 0 || receipt.allowed_omitted > 0);
-        // The receipt of a run that goes on is behind its events.
-        let is_final = receipt.run.ended.is_some() && !(is_merged && may_lack_rows);
-        self.open_run(&id).receipt = Some(Box::new(receipt));
-        if is_final && let Some(run) = self.open.remove(&id) {
-            let events = Replay::default();
-            self.close(&id, OpenRun { events, ..run });
+        let is_complete = receipt.run.ended.is_some() && !may_lack_rows;
+        let kept = &mut self.open_run(&id).receipt;
+        if receipt.run.ended.is_some() || kept.as_ref().is_none_or(|it| it.run.ended.is_none()) {
+            *kept = Some(Box::new(receipt));
+        }
+        if is_complete {
+            self.mark_complete(id);
         }
     }
 
     fn add_event(&mut self, mut event: Event) {
         let id = event.run_id.clone();
-        if self.is_closed(&id) {
-            return;
-        }
         if self.purpose == ReadFor::Merge && matches!(event.body, Body::Summarised { .. }) {
             event.body = Body::Unknown;
         }
         let events = &mut self.open_run(&id).events;
         events.add(event);
-        if events.is_whole()
-            && let Some(run) = self.open.remove(&id)
-        {
-            self.close(&id, run);
+        if events.is_whole() {
+            self.mark_complete(id);
         }
     }
 
@@ -130,20 +132,69 @@ impl<'a> Reader<'a> {
         })
     }
 
+    fn mark_complete(&mut self, id: String) {
+        if !std::mem::replace(&mut self.open_run(&id).is_complete, true) {
+            self.complete.push_back(id);
+        }
+        if self.complete.len() > MAX_WAITING
+            && let Some(oldest) = self.complete.pop_front()
+            && let Some(run) = self.open.remove(&oldest)
+        {
+            self.close(&oldest, run);
+        }
+    }
+
     fn close(&mut self, id: &str, run: OpenRun) {
-        self.closed.insert(self.closed.hasher().hash_one(id));
-        let (mut receipt, lacks_start) = match (run.events.finish(id), run.receipt) {
-            (None | Some((_, Beginning::Missing)), Some(receipt)) => (*receipt, false),
-            (Some((receipt, beginning)), _) => (receipt, beginning == Beginning::Missing),
-            (None, None) => return,
+        let order = run.order;
+        let is_complete = run.is_complete;
+        let Some((mut receipt, lacks_start)) = run.into_receipt(id) else {
+            return;
         };
+        let substance = Substance::of(&receipt);
+        let key = self.closed.hasher().hash_one(id);
+        if let Some(&first) = self.closed.get(&key) {
+            if substance.exceeds(first) || is_complete && !substance.agrees_with(first) {
+                self.disputed.push(id.into());
+            }
+            return;
+        }
+        self.closed.insert(key, substance);
         for denial in receipt.denials.iter_mut().filter(|it| it.why.is_empty()) {
             denial.explain(&receipt.policy);
         }
         (self.each)(Found {
             receipt,
-            order: run.order,
+            order,
             lacks_start,
         });
+    }
+}
+
+impl OpenRun {
+    /// Also returns [`Found::lacks_start`].
+    fn into_receipt(self, id: &str) -> Option<(Receipt, bool)> {
+        let has_all_events = self.events.is_whole();
+        let Some((mut replayed, beginning)) = self.events.finish(id) else {
+            return Some((*self.receipt?, false));
+        };
+        let lacks_start = beginning == Beginning::Missing;
+        let written = match self.receipt {
+            Some(written) if written.run.ended.is_some() => *written,
+            Some(written) if lacks_start => return Some((*written, false)),
+            _ => return Some((replayed, lacks_start)),
+        };
+        let of_events = Substance::of(&replayed);
+        let of_receipt = Substance::of(&written);
+        if of_events.exceeds(of_receipt) || has_all_events && !of_events.agrees_with(of_receipt) {
+            replayed.limits.push(limits::records_disagree());
+            return Some((replayed, lacks_start));
+        }
+        // The events may have rows that the receipt had no room for, and a later detaching.
+        let has_more_rows = replayed.denials.len() > written.denials.len()
+            || replayed.allowed.len() > written.allowed.len();
+        if has_all_events || has_more_rows && !lacks_start {
+            return Some((replayed, false));
+        }
+        Some((written, false))
     }
 }

@@ -8,15 +8,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
-use needs::{Entry, Need, Needs, already_allowed};
+use needs::{Entry, Need, Needs, Rows, already_allowed};
 use paths::PathSuggestion;
 
 use super::denial::Denial;
 use super::limits::LimitId;
 use super::model::Receipt;
 use super::types::Mode;
-use crate::policy::{Context, Draft, Policy, Rule, comment};
+use crate::decision::{Environment, Ruleset};
+use crate::policy::{Additions, Context, Draft, Policy, Rule, Selector, comment};
 use crate::reason::Reason;
+use crate::receipt::origin::Origin;
 
 /// Collects what runs needed.
 pub struct Suggester<'a> {
@@ -25,7 +27,8 @@ pub struct Suggester<'a> {
     is_protected: fn(&Path) -> bool,
     /// The first run, until a second comes. How much of it is suggested depends on whether it is alone.
     first: Option<Receipt>,
-    needs: Needs,
+    /// By the entry of `origins` that is to have them. `None` is the shared list.
+    needs: BTreeMap<Option<Selector>, Needs>,
     suggestion: Suggestion,
 }
 
@@ -71,7 +74,7 @@ impl<'a> Suggester<'a> {
             context,
             is_protected,
             first: None,
-            needs: Needs::default(),
+            needs: BTreeMap::new(),
             suggestion: Suggestion::default(),
         }
     }
@@ -106,11 +109,18 @@ impl<'a> Suggester<'a> {
     fn finish_with(mut self, extent: Extent) -> anyhow::Result<Suggestion> {
         if let Some(receipt) = self.first.take() {
             self.absorb(&receipt, extent)?;
-            self.suggestion.only_run =
-                Some((comment(&receipt.run.command.to_string()), receipt.mode));
+            self.suggestion.only_run = Some((comment(&receipt.run.subject()), receipt.mode));
         }
-        self.suggestion.entries = self.needs.into_entries();
-        self.suggestion.wildcards = wildcards::offers(&self.suggestion.rules(), self.context);
+        for (origin, needs) in self.needs {
+            for entry in needs.into_entries() {
+                let origin = origin.clone();
+                self.suggestion.entries.push(Entry { origin, ..entry });
+            }
+        }
+        let mut rules = Vec::from_iter(self.suggestion.entries.iter().map(|it| it.rule.clone()));
+        rules.sort_by_cached_key(Rule::to_string);
+        rules.dedup();
+        self.suggestion.wildcards = wildcards::offers(&rules, self.context);
         Ok(self.suggestion)
     }
 
@@ -128,32 +138,62 @@ impl<'a> Suggester<'a> {
         let suggestion = &mut self.suggestion;
         // An allow rule would undo the route.
         let is_routed = |rule: &Rule| receipt.policy.route_to(&rule.target).is_some();
+        let is_by_origin = receipt.is_of_many_services();
+        let list_of =
+            |origin: Option<&Origin>| origin.filter(|_| is_by_origin).and_then(Selector::lasting);
         let mut needs = Vec::new();
-        for denial in receipt.denials.iter().filter(|it| !receipt.fell_back(it)) {
+        let is_wanted = |denial: &&Denial| !receipt.fell_back(denial) && !denial.is_background();
+        for denial in receipt.denials.iter().filter(is_wanted) {
             let command = denial.command.to_string();
             if let Some(rule) = denial.missing_rule()
                 && !is_routed(&rule)
             {
                 let address = denial.attempt.address;
-                needs.push(Need {
+                let need = Need {
                     rule,
                     command,
                     address,
-                });
+                };
+                needs.push((list_of(denial.origin.as_ref()), need));
             } else if !denial.quiet || denial.attempt.reason == Reason::Inbound {
                 let first_command = suggestion.left_out.entry(LeftOut::of(denial));
                 first_command.or_insert_with(|| comment(&command));
             }
         }
         if extent == Extent::Everything {
-            let allowed = already_allowed(receipt, &ruleset).into_iter();
-            needs.extend(allowed.filter(|need| !is_routed(&need.rule)));
+            let rows = if is_by_origin {
+                Rows::Shared
+            } else {
+                Rows::All
+            };
+            let allowed = already_allowed(receipt, &ruleset, rows).into_iter();
+            needs.extend(
+                allowed
+                    .filter(|need| !is_routed(&need.rule))
+                    .map(|need| (None, need)),
+            );
+            let origins = BTreeSet::from_iter(receipt.allowed.iter().flat_map(|row| &row.origins));
+            for origin in origins
+                .into_iter()
+                .filter(|_| !receipt.policy.origins.is_empty())
+            {
+                let own = Ruleset::new(ruleset.policy().for_origin(origin), Environment::default());
+                let allowed = already_allowed(receipt, &own, Rows::Of(origin, &ruleset));
+                needs.extend(
+                    allowed
+                        .into_iter()
+                        .map(|need| (list_of(Some(origin)), need)),
+                );
+            }
             for route in &receipt.policy.routes {
                 suggestion.routes.insert(comment(&route.text));
             }
         }
-        for need in needs {
-            self.needs.add(need, receipt.mode, &ruleset);
+        for (list, need) in needs {
+            self.needs
+                .entry(list)
+                .or_default()
+                .add(need, receipt.mode, &ruleset);
         }
         suggestion
             .paths
@@ -170,12 +210,16 @@ impl<'a> Suggester<'a> {
 }
 
 impl Suggestion {
-    /// The rules for hosts and addresses.
-    pub fn rules(&self) -> Vec<Rule> {
-        self.entries
-            .iter()
-            .map(|entry| entry.rule.clone())
-            .collect()
+    /// The rules for hosts and addresses, by the entry of `origins` that is to have them.
+    pub fn rules(&self) -> Additions {
+        let mut rules = Additions::new();
+        for entry in &self.entries {
+            rules
+                .entry(entry.origin.clone())
+                .or_default()
+                .push(entry.rule.clone());
+        }
+        rules
     }
 
     /// A line for each run that was left out. It needs escaping.
@@ -190,7 +234,14 @@ impl Suggestion {
 
     /// Drops the rules that `policy` already has the effect of, and those that it denies.
     fn subtract(&mut self, policy: &Policy) {
+        let mut lists = BTreeMap::new();
         for entry in std::mem::take(&mut self.entries) {
+            let policy = match &entry.origin {
+                Some(selector) => lists
+                    .entry(selector.clone())
+                    .or_insert_with(|| policy.for_origin(&selector.example())),
+                None => policy,
+            };
             let rule = &entry.rule;
             if entry.is_lookup && policy.opens_a_port_of(&rule.target) {
                 continue;
@@ -250,9 +301,13 @@ impl fmt::Display for Suggestion {
             writeln!(f, "# Keep this route too: {route}")?;
         }
         let mut draft = Draft::default();
-        for Entry { rule, reasons, .. } in &self.entries {
-            for reason in reasons {
-                draft.allow(rule, reason);
+        for entry in &self.entries {
+            let list = match &entry.origin {
+                Some(selector) => draft.origin(selector),
+                None => &mut draft,
+            };
+            for reason in &entry.reasons {
+                list.allow(&entry.rule, reason);
             }
         }
         write!(f, "version: 1\n{draft}{}", self.paths)?;

@@ -5,10 +5,11 @@ use std::net::IpAddr;
 
 use crate::decision::{Access, Ruleset, Scope, scope};
 use crate::net::Protocol;
-use crate::policy::{Draft, Ports, Rule, Target};
+use crate::policy::{Draft, Ports, Rule, Selector, Target};
 use crate::reason::Reason;
 use crate::receipt::missing_rule::exact_target;
 use crate::receipt::model::Receipt;
+use crate::receipt::origin::Origin;
 use crate::receipt::types::Mode;
 use crate::receipt::verdicts::decide;
 
@@ -24,6 +25,16 @@ pub(super) struct Need {
     pub address: Option<IpAddr>,
 }
 
+/// The rows of `receipt.allowed` and `receipt.looked_up` that count for one list.
+#[derive(Clone, Copy)]
+pub(super) enum Rows<'a> {
+    All,
+    /// Those that the shared rules allow.
+    Shared,
+    /// Those of this origin that its own rules allow, and the shared ones, which are given, do not.
+    Of(&'a Origin, &'a Ruleset),
+}
+
 /// One entry for each target and port.
 #[derive(Default)]
 pub(super) struct Needs {
@@ -34,6 +45,8 @@ pub(super) struct Needs {
 
 pub(super) struct Entry {
     pub rule: Rule,
+    /// `None` for the shared list.
+    pub origin: Option<Selector>,
     pub reasons: Vec<String>,
     /// Whether the name had a private address, which a wildcard would not allow.
     pub is_private: bool,
@@ -51,6 +64,7 @@ impl Needs {
         let is_lookup = rule.ports.is_none();
         let new = |rule: &Rule| Entry {
             rule: rule.clone(),
+            origin: None,
             reasons: Vec::new(),
             is_private: false,
             is_lookup,
@@ -121,7 +135,7 @@ fn lookup_port(target: &Target, ruleset: &Ruleset) -> Option<u16> {
 
 /// The traffic that the run's policy already allowed. A suggestion that replaces that policy must
 /// list this too.
-pub(super) fn already_allowed(receipt: &Receipt, ruleset: &Ruleset) -> Vec<Need> {
+pub(super) fn already_allowed(receipt: &Receipt, ruleset: &Ruleset, rows: Rows) -> Vec<Need> {
     // An audit lets denied hosts through as well, and a suggestion must not undo a deny rule or
     // allow the upstream proxy.
     let denied = receipt.denials.iter().filter(|denial| {
@@ -160,6 +174,21 @@ pub(super) fn already_allowed(receipt: &Receipt, ruleset: &Ruleset) -> Vec<Need>
         if receipt.may_be_a_container(row) && on_port(&target).is_err() {
             continue;
         }
+        let is_shared = |shared| {
+            decide(shared, &target, None)
+                .on(row.protocol, row.port)
+                .is_ok()
+        };
+        let counts = match rows {
+            Rows::All => true,
+            Rows::Shared => is_shared(ruleset),
+            Rows::Of(origin, shared) => {
+                row.origins.contains(origin) && !is_shared(shared) && on_port(&target).is_ok()
+            }
+        };
+        if !counts || row.is_background() {
+            continue;
+        }
         let at_address = decide(ruleset, &target, row.address).on(row.protocol, row.port);
         if is_denied(&target, row.port)
             || at_address.is_err_and(|refusal| refusal.is_by_deny_rule())
@@ -191,6 +220,12 @@ pub(super) fn already_allowed(receipt: &Receipt, ruleset: &Ruleset) -> Vec<Need>
             if !lookup.unresolved
                 && let Some(target) = exact_target(Some(&lookup.host), None)
                 && !is_denied(&target, LOOKUP_PORT)
+                && match rows {
+                    Rows::All => true,
+                    Rows::Shared => ruleset.policy().opens_a_port_of(&target),
+                    // The record does not say who looked it up.
+                    Rows::Of(..) => false,
+                }
             {
                 needs.push(Need {
                     rule: Rule::new(target, None),

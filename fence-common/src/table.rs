@@ -7,7 +7,7 @@ use crate::coverage::CgroupId;
 use crate::lists::{ListId, State};
 
 /// An attachment takes over the maps of an earlier one only if both have the same number here.
-/// Raise it with every change to the keys and values of this file or of [`crate::socket`].
+/// Raise it with every change to what their keys and values hold. A test notices changes to the types.
 pub const LAYOUT: u32 = 1;
 
 /// Addresses that can be pinned at once, and (address, name) pairs likewise.

@@ -193,8 +193,12 @@ fn files_joined_with_cat_give_each_run_whole_even_after_a_torn_line() {
             report(&other, "json")
         );
     }
-    let twice = [report(RECEIPT, "text"), report(RECEIPT, "text")];
-    assert_eq!(report(&RECEIPT.repeat(2), "text"), twice.join("\n"));
+    let another = RECEIPT.replace(&id, "another");
+    let apart = [report(RECEIPT, "text"), report(&another, "text")];
+    assert_eq!(
+        report(&format!("{RECEIPT}{another}{RECEIPT}"), "text"),
+        apart.join("\n")
+    );
 }
 
 #[test]

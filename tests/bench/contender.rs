@@ -115,6 +115,10 @@ impl Client {
         Self(lab.command(wrapper.around(&[BENCH, "client"])).spawn())
     }
 
+    pub fn pid(&self) -> u32 {
+        self.0.pid()
+    }
+
     /// A client that has made its first request.
     pub fn ready(lab: &Lab, wrapper: &Wrapper) -> Result<Self> {
         let mut client = Self::spawn(lab, wrapper);

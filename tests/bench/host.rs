@@ -1,27 +1,96 @@
 //! What `fence attach --host` costs. Each turn attaches anew, so that the other side has no program at all.
 
+use std::fs;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use fence_lab::{Lab, Signal, Who};
+use fence_lab::{Lab, Running, Signal, Who};
 
 use crate::client::Task;
 use crate::contender::{Client, Wrapper, take_turns};
 use crate::stage::WEB;
-use crate::table::{Table, duration};
+use crate::table::{Table, duration, size};
+use crate::usage::Wrappers;
 
-/// In the sealed lab, whose host is its own cgroup.
+const POLICY: &str = "--policy /etc/host.yaml";
+const ORIGINS: usize = 200;
+const RESTARTS: usize = 100;
+
+/// In the sealed lab, whose host is its own cgroup. The client is in a unit with a list of its own.
 pub fn request(lab: &Lab) -> Result<Table> {
+    let unit = prepare_origins(lab)?;
+    let mut table = compare(
+        lab,
+        "HTTP request on a new connection, with 200 origins",
+        POLICY,
+        60,
+        || {
+            let mut client = Client::spawn(lab, &Wrapper::none());
+            fs::write(unit.join("cgroup.procs"), client.pid().to_string())?;
+            client.time(&Task::Request.times(1))?;
+            let seconds = client.time(&Task::Request.times(200));
+            client.finish();
+            seconds
+        },
+    )?;
+    let [early, last] = memory_over_restarts(lab)?;
+    let label = format!("PSS and maps after 5 restarts, and after {RESTARTS}");
+    table.row(
+        &label,
+        [
+            size(early),
+            size(last),
+            format!("{:.2} ×", last as f64 / early as f64),
+        ],
+    );
+    Ok(table)
+}
+
+/// Writes the policy, and returns the cgroup of the unit that may reach the web server.
+fn prepare_origins(lab: &Lab) -> Result<PathBuf> {
     ensure!(
         lab.cgroup_root().join("cgroup.type").exists(),
         "this is the machine's own root cgroup"
     );
-    compare(lab, "HTTP request on a new connection", 60, || {
-        let mut client = Client::ready(lab, &Wrapper::none())?;
-        let seconds = client.time(&Task::Request.times(200));
-        client.finish();
-        seconds
-    })
+    let entry =
+        |n| format!("  - {{ unit: 'team{n}-*.service', allow: [api{n}.example.com, {WEB}] }}\n");
+    lab.write(
+        "/etc/host.yaml",
+        format!("origins:\n{}", String::from_iter((0..ORIGINS).map(entry))),
+    );
+    let unit = lab.cgroup_root().join("system.slice/team123-web.service");
+    fs::create_dir_all(&unit)?;
+    Ok(unit)
+}
+
+/// Each run takes over from the last, and a client makes requests under each.
+fn memory_over_restarts(lab: &Lab) -> Result<[u64; 2]> {
+    let unit = prepare_origins(lab)?;
+    let wrappers = Wrappers::from_now_on(lab);
+    let mut client = Client::spawn(lab, &Wrapper::none());
+    fs::write(unit.join("cgroup.procs"), client.pid().to_string())?;
+    let mut sizes = Vec::new();
+    for _ in 0..=RESTARTS {
+        let fence = attach(lab, &format!("{POLICY} --no-detach --name host"));
+        client.time(&Task::Request.times(200))?;
+        let memory = wrappers.memory()?;
+        sizes.push(memory.proportional + memory.maps);
+        fence.signal(Signal::SIGTERM);
+        fence.wait().succeeds();
+    }
+    client.finish();
+    lab.fence("detach host").by(Who::Root).run().succeeds();
+    Ok([sizes[5], sizes[RESTARTS]])
+}
+
+fn attach(lab: &Lab, flags: &str) -> Running {
+    let mut fence = lab
+        .fence(format!("attach --host {flags}"))
+        .by(Who::Root)
+        .spawn();
+    fence.expect_on_stderr("fence: attached to");
+    fence
 }
 
 /// In the system lab, which has Docker.
@@ -36,7 +105,7 @@ pub fn container(lab: &Lab) -> Result<Table> {
             .succeeds();
         start.elapsed().as_secs_f64()
     };
-    compare(lab, "`docker run --rm` of `true`", 12, || {
+    compare(lab, "`docker run --rm` of `true`", "", 12, || {
         Ok((0..3).map(once).collect())
     })
 }
@@ -44,6 +113,7 @@ pub fn container(lab: &Lab) -> Result<Table> {
 fn compare(
     lab: &Lab,
     label: &str,
+    flags: &str,
     rounds: usize,
     work: impl Fn() -> Result<Vec<f64>>,
 ) -> Result<Table> {
@@ -51,11 +121,7 @@ fn compare(
         if turn == 0 {
             return work();
         }
-        let mut fence = lab
-            .fence(format!("attach --host --allow {WEB}"))
-            .by(Who::Root)
-            .spawn();
-        fence.expect_on_stderr("fence: attached to");
+        let fence = attach(lab, flags);
         let seconds = work();
         fence.signal(Signal::SIGTERM);
         fence.wait().succeeds();

@@ -14,7 +14,7 @@ const BACKGROUND: [(&str, &str, &str); 3] = [
         "curl -fsS -o /dev/null http://PLATFORM/ || touch /tmp/agent-cut-off",
     ),
     ("snapd", "system.slice", "getent hosts api.snapcraft.io"),
-    ("apt-daily", "system.slice", "curl -s http://PLATFORM/"),
+    ("motd-news", "system.slice", "curl -s http://PLATFORM/"),
 ];
 /// What the images of hosted runners let everyone write.
 const OPEN_DIRECTORIES: &str =
@@ -272,7 +272,7 @@ fn on_a_hosted_machine_the_documented_inputs_pass_and_only_a_steps_denial_fails(
     );
     let denials = receipt.json["denials"].to_string();
     assert!(
-        denials.contains("api.snapcraft.io") && denials.contains("apt-daily.service"),
+        denials.contains("api.snapcraft.io") && denials.contains("motd-news.service"),
         "{denials}"
     );
     machine

@@ -1,7 +1,5 @@
 //! A long-lived server under the shipped units: restarts, upgrades, reloads, origins and the journal.
 
-use std::fs;
-
 use fence_lab::*;
 use serde_json::Value;
 
@@ -202,8 +200,9 @@ fn containers_and_images_have_their_own_lists_from_the_first_connection_and_acro
     for server in [(ALLOWED, 80), (OTHER, 80), (OTHER, 81)] {
         machine.http(server);
     }
+    machine.tcp((ALLOWED, 7000));
     let reach = format!(
-        "for to in {OTHER}:81 allowed.test other.test {ALLOWED}; do wget -qO /dev/null http://$to/ 2>/dev/null && echo $to; done; true"
+        "for to in {OTHER}:81 allowed.test other.test; do wget -qO /dev/null http://$to/ 2>/dev/null && echo $to; done; probe tcp {ALLOWED}:7000; true"
     );
     for engine in ["docker", "podman"] {
         import_image(&machine, engine);
@@ -211,10 +210,10 @@ fn containers_and_images_have_their_own_lists_from_the_first_connection_and_acro
             "{engine} tag my-image other-image:1.2; iptables --policy FORWARD ACCEPT"
         ));
         let run = |words: &str| machine.run(format!("{engine} run {words} sh -c '{reach}'"));
-        let of_billing = format!("{OTHER}:81\nallowed.test\n{ALLOWED}");
+        let of_billing = format!("{OTHER}:81\nallowed.test\nknock");
         assert_eq!(run("--name billing-1 my-image"), of_billing);
-        assert_eq!(run("--rm other-image:1.2"), "other.test");
-        assert_eq!(run("--rm --network host my-image"), "");
+        assert_eq!(run("--rm other-image:1.2"), "other.test\nrefused: EPERM");
+        assert_eq!(run("--rm --network host my-image"), "refused: EPERM");
         assert_eq!(
             machine.run(format!("{engine} start --attach billing-1")),
             of_billing
@@ -241,16 +240,21 @@ fn containers_and_images_have_their_own_lists_from_the_first_connection_and_acro
 fn restarts_leave_nothing_behind_in_the_kernel_or_in_systemd() {
     let machine = enforcing("allow: [allowed.test]\n");
     let held = || {
-        let count = |what: &str| machine.run(format!("bpftool {what} show | grep -c '^[0-9]'"));
-        let runs = fs::read_dir("/run/fence/helper/runs").unwrap().count();
-        (
-            count("map"),
-            count("prog"),
-            runs,
-            machine.property("fence-host", "NFileDescriptorStore"),
-        )
+        let count = |script: &str| machine.run(script).parse::<usize>().unwrap();
+        [
+            count("bpftool map show | grep -c '^[0-9]'"),
+            count("bpftool prog show | grep -c '^[0-9]'"),
+            count("ls /run/fence/helper/runs | wc -l"),
+            count("systemctl show --value --property NFileDescriptorStore fence-host"),
+        ]
     };
     let before = held();
     machine.run("for n in 1 2 3 4 5; do systemctl restart fence-host; done");
-    eventually("as much is held as before", || held() == before);
+    // An earlier test's programs may still have been on their way out.
+    eventually(&format!("no more is held than {before:?}"), || {
+        held()
+            .into_iter()
+            .zip(before)
+            .all(|(now, before)| now <= before)
+    });
 }

@@ -144,7 +144,7 @@ fn install_fleet_tools(tools: &Path) -> Result<()> {
     install_once(&fleet, &format!("{OCSF:?}{FLEET_PACKAGES:?}"), || {
         install_from_pypi(&fleet.join("python"), &OCSF)?;
         Archive::open(Arch::HOST)?.unpack(&FLEET_PACKAGES, &fleet.join("debian"))?;
- link(tools, "promtool", "fleet/debian/usr/bin/promtool".as_ref())
+        link(tools, "promtool", "fleet/debian/usr/bin/promtool".as_ref())
     })
 }
 

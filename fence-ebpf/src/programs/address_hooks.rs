@@ -7,7 +7,8 @@ use fence_common::table::PeerKey;
 use fence_common::verdict::{Verdict, decide};
 
 use super::call::{Call, hooks};
-use super::coverage::{current_list, is_uncovered};
+use super::coverage::is_uncovered;
+use super::current_list::current_list;
 use super::link_layer::{is_dhcp, is_host_process};
 use super::listener::{self, Listener};
 use super::maps::{

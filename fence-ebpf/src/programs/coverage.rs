@@ -2,7 +2,6 @@
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use fence_common::coverage::{MAX_DEPTH, NodeKey};
-use fence_common::lists::Assignment;
 use fence_common::table::ProcessStamp;
 
 use super::maps::{COVERAGE, COVERED, SPARED, control, current_cgroup, selects_by_name, setting};
@@ -132,15 +131,6 @@ pub fn in_uncovered_cgroup() -> bool {
     // By this id and not the other, since the process may have moved in between.
     let _ = COVERED.insert(cgroup.id(), u8::from(is_covered), 0);
     !is_covered
-}
-
-/// The list of the process that is making the system call.
-#[inline(always)]
-pub fn current_list() -> Assignment {
-    #[cfg(feature = "attach")]
-    return super::lists::assignment(current_cgroup(), Cgroup::current);
-    #[cfg(not(feature = "attach"))]
-    bytemuck::Zeroable::zeroed()
 }
 
 /// Whether the attachment leaves out `current`, the process that is making the system call.

@@ -9,7 +9,8 @@ use fence_common::event::{Cause, Tag};
 use fence_common::socket::Status;
 use fence_common::table::PeerKey;
 
-use super::coverage::{current_list, is_uncovered};
+use super::coverage::is_uncovered;
+use super::current_list::current_list;
 use super::discovery::report_namespace;
 use super::link_layer::{SOCK_RAW, is_host_process};
 use super::maps::{attached, audits, is_exempt, state, state_or_new};

@@ -12,6 +12,7 @@ mod before_egress;
 mod call;
 mod commands;
 mod coverage;
+mod current_list;
 mod discovery;
 mod egress;
 mod ingress;

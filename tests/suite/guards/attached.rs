@@ -205,3 +205,38 @@ fn a_process_that_was_connected_to_a_name_service_already_is_named_and_lookups_c
     assert!(!receipt_with_client("db.service", RESOLVED));
     assert!(!receipt_with_client("app.service", "/run/other.sock"));
 }
+
+#[test]
+fn origins_and_looked_up_addresses_pass_from_one_attachment_to_the_next() {
+    let lab = Lab::new();
+    lab.tcp((ALLOWED, 7000));
+    lab.write(
+        "/etc/host.yaml",
+        "origins: [{ unit: 'app*', allow: [allowed.test] }]",
+    );
+    let inside = |unit: &str, script: &str| {
+        let cgroup = lab
+            .cgroup_root()
+            .join("system.slice")
+            .join(unit)
+            .display()
+            .to_string();
+        let script = format!("mkdir -p {cgroup}; echo 0 >{cgroup}/cgroup.procs; {script}");
+        lab.sh(script).by(Who::Root).run()
+    };
+    let by_address = format!("probe tcp {ALLOWED}:7000");
+    for (unit, script) in [
+        ("app1.service", "probe tcp allowed.test:7000"),
+        ("app2.service", &by_address),
+    ] {
+        let attach = lab.fence("attach --host --no-detach --name host --policy /etc/host.yaml");
+        let mut fence = attach.by(Who::Root).spawn();
+        fence.expect_on_stderr("attached to");
+        inside(unit, script).prints("knock");
+        inside("db.service", &by_address).prints("EPERM");
+        fence.signal(Signal::SIGKILL);
+        fence.wait();
+    }
+    lab.fence("detach host").by(Who::Root).run().succeeds();
+    inside("db.service", &by_address).prints("knock");
+}

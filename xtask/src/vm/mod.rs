@@ -53,11 +53,12 @@ struct Setting<'a> {
 }
 
 /// The tests of `--quick`: one or more for each hook that differs between kernels or their modules.
-const QUICK_TESTS: [&str; 16] = [
+const QUICK_TESTS: [&str; 17] = [
     "guards::addresses::a_rule_opens_only_its_ports_and_protocol",
     "guards::addresses::an_unlisted_address_fails_with_eperm",
     "guards::attached::a_covered_process_cannot_use_or_change",
     "guards::attached::a_lookup_daemon_is_closed",
+    "guards::attached::origins_and_looked_up_addresses",
     "guards::escape::the_job_cannot_leave_its_cgroup",
     "guards::files::a_workspace_is_writable",
     "guards::local::the_hosts_services_are_refused",

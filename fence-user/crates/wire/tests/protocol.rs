@@ -1,12 +1,13 @@
 //! The helper's protocol number changes whenever its messages or the layouts of its maps do.
 
+use fence_common::table::LAYOUT;
 use fence_wire::helper::PROTOCOL;
 
 /// The fingerprint of protocol 1, 2 and so on. Add to the end, and change none that has been released.
-const FINGERPRINTS: &[u64] = &[0xcb42_dba4_b919_05e4];
+const FINGERPRINTS: &[u64] = &[0xd7f9_d87f_a12c_f416];
 
 /// The files that define what the helper and the supervisor exchange.
-const SOURCES: [&str; 12] = [
+const SOURCES: [&str; 13] = [
     include_str!("../src/overlay.rs"),
     include_str!("../src/warden.rs"),
     include_str!("../../sys/src/file_handle.rs"),
@@ -18,8 +19,34 @@ const SOURCES: [&str; 12] = [
     include_str!("../../../../fence-common/src/address.rs"),
     include_str!("../../../../fence-common/src/coverage.rs"),
     include_str!("../../../../fence-common/src/event.rs"),
+    include_str!("../../../../fence-common/src/lists.rs"),
     include_str!("../../../../fence-common/src/table.rs"),
 ];
+
+/// Likewise for [`LAYOUT`], and the files that define what one attachment hands to the next.
+const LAYOUT_FINGERPRINTS: &[u64] = &[0xd306_9217_9565_cf05];
+const LAYOUT_SOURCES: [&str; 10] = [
+    include_str!("../../../../fence-common/src/address.rs"),
+    include_str!("../../../../fence-common/src/coverage.rs"),
+    include_str!("../../../../fence-common/src/event.rs"),
+    include_str!("../../../../fence-common/src/first_bytes/http/progress.rs"),
+    include_str!("../../../../fence-common/src/first_bytes/http2/progress.rs"),
+    include_str!("../../../../fence-common/src/first_bytes/reply.rs"),
+    include_str!("../../../../fence-common/src/first_bytes/state.rs"),
+    include_str!("../../../../fence-common/src/lists.rs"),
+    include_str!("../../../../fence-common/src/socket.rs"),
+    include_str!("../../../../fence-common/src/table.rs"),
+];
+
+#[test]
+fn the_layouts_number_changes_with_the_maps_that_are_handed_over() {
+    let fingerprint = fnv(&LAYOUT_SOURCES.map(definitions).concat());
+    assert_eq!(
+        (LAYOUT_FINGERPRINTS.len(), LAYOUT_FINGERPRINTS.last()),
+        (LAYOUT as usize, Some(&fingerprint)),
+        "a map has changed: raise LAYOUT, say so in the changelog, and add {fingerprint:#x} to LAYOUT_FINGERPRINTS"
+    );
+}
 
 #[test]
 fn the_protocols_number_changes_with_its_messages() {

@@ -97,7 +97,7 @@ pub fn read_all(
     }
     for id in reader.finish() {
         errors.push(format!(
-            "the records of run {} do not agree, so one of them was changed: report on those two alone",
+            "the records of run {} do not agree, so one of them was changed",
             printable(&id)
         ));
     }

@@ -374,6 +374,6 @@ mod tests {
     #[test]
     fn an_edit_that_would_change_another_rule_is_refused() {
         let error = add(b"allow: &both [a.test]\ndeny: *both", &["n.test"]).unwrap_err();
-        assert!(error.to_string().contains("add n.test by hand"));
+        assert!(error.to_string().contains("add this by hand: allow n.test"));
     }
 }

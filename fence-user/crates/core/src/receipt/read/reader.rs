@@ -104,8 +104,11 @@ impl<'a> Reader<'a> {
             && (receipt.denials_omitted > 0 || receipt.allowed_omitted > 0);
         let is_complete = receipt.run.ended.is_some() && !may_lack_rows;
         let kept = &mut self.open_run(&id).receipt;
-        if receipt.run.ended.is_some() || kept.as_ref().is_none_or(|it| it.run.ended.is_none()) {
-            *kept = Some(Box::new(receipt));
+        match kept.as_deref().filter(|kept| kept.run.ended.is_some()) {
+            None => *kept = Some(Box::new(receipt)),
+            Some(_) if receipt.run.ended.is_none() => {}
+            Some(first) if Substance::of(first).agrees_with(Substance::of(&receipt)) => {}
+            Some(_) => self.disputed.push(id.clone()),
         }
         if is_complete {
             self.mark_complete(id);

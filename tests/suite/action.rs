@@ -100,13 +100,15 @@ fn the_policy_is_the_base_branchs_and_the_script_gets_no_token() {
         let step = step(&lab, "main", &[("run", "env"), ("policy", "./fence.yaml")]);
         let run = step
             .env("GITHUB_BASE_REF", base)
+            .env("ACTIONS_RUNTIME_TOKEN", "s3cr3t")
+            .env("ACTIONS_RESULTS_URL", "https://results.test/")
+            .env("ACTIONS_CACHE_URL", "https://cache.test/")
             .run()
             .succeeds()
             .prints("GITHUB_OUTPUT=");
-        assert!(
-            !run.stdout.contains("s3cr3t") && !run.stdout.contains("INPUT_"),
-            "{run}"
-        );
+        for hidden in ["s3cr3t", "INPUT_", "ACTIONS_"] {
+            assert!(!run.stdout.contains(hidden), "{run}");
+        }
         assert_eq!(
             Receipt::read(output(&lab, "receipt")).policy.allow,
             [expected]
@@ -167,6 +169,7 @@ fn harden_runners_inputs_keep_their_meaning() {
             "*.other.test:80",
             "third.test:443",
             "*.actions.githubusercontent.com:443",
+            "codeload.github.com:443",
         ] {
             assert!(
                 receipt.policy.allow.contains(&rule.into()),

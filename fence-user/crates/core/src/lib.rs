@@ -35,6 +35,8 @@ pub mod firewall;
 #[doc(hidden)]
 pub mod net;
 #[doc(hidden)]
+pub mod origin;
+#[doc(hidden)]
 pub mod policy;
 #[doc(hidden)]
 pub mod printable;

@@ -161,3 +161,18 @@ fn a_run_that_is_in_its_own_baseline_gets_a_warning() {
         .exits(1)
         .omits("baseline too");
 }
+
+#[test]
+fn another_of_githubs_storage_accounts_is_not_new_but_a_strangers_is() {
+    let user = User::new();
+    let reaches = |day, account: &str| {
+        Run::on(day).reaches(&format!("{account}.blob.core.windows.net:443"), "node")
+    };
+    reaches(1, "productionresultssa3").save(&user, "old/1.json");
+    reaches(2, "productionresultssa11").save(&user, "usual.json");
+    reaches(3, "stranger").save(&user, "odd.json");
+    user.types("report usual.json --baseline old").exits(0);
+    user.types("report odd.json --baseline old")
+        .exits(1)
+        .prints("stranger.blob.core.windows.net:443");
+}

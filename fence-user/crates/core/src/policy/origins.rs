@@ -11,7 +11,7 @@ use super::error::{PolicyError, policy_error, printable, quoted};
 use super::merged::Policy;
 use super::rule::Rule;
 use super::statement::{Statement, Term};
-use crate::receipt::Origin;
+use crate::origin::Origin;
 
 /// How the names of systemd's units end, if processes can be in them.
 pub const UNIT_SUFFIXES: [&str; 5] = [".service", ".scope", ".socket", ".mount", ".swap"];

@@ -13,10 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::caps;
 use super::command::{Actor, CommandLine};
-use super::origin::Origin;
 use super::time::Time;
 use super::types::{Mode, host_and_port};
 use crate::net::Protocol;
+use crate::origin::Origin;
 use crate::printable::{Length, printable, shorten};
 use crate::reason::{Reason, Refusal};
 

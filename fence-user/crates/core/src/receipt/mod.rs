@@ -22,7 +22,6 @@ pub mod limits;
 mod mask;
 mod missing_rule;
 mod model;
-mod origin;
 mod paths;
 mod read;
 #[cfg(test)]
@@ -34,6 +33,7 @@ mod types;
 mod verdicts;
 mod write;
 
+pub use crate::origin::Origin;
 pub use command::{Actor, CommandLine, ExecId};
 pub use denial::{Attempt, Denial, DeniedAttempt, Kind};
 pub use event::{Body, Event, Started, Unrecorded};
@@ -46,7 +46,6 @@ pub use model::{
     Allowed, Command, Credentials, Detached, Grant, GrantedBy, Platform, PullRequest, Push,
     Receipt, Requester, Unconfirmed, VERSION,
 };
-pub use origin::Origin;
 pub use paths::{PathKind, RefusedPath, Restriction};
 pub use read::{Found, Latest, ReadFor, Reader, Runs, WHAT_A_RECORD_IS, parse};
 pub use store::{RunFile, runs_directory};

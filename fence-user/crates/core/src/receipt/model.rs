@@ -11,11 +11,11 @@ use super::command::CommandLine;
 use super::denial::Denial;
 use super::held::HeldChange;
 use super::limits::{Limit, LimitId};
-use super::origin::Origin;
 use super::paths::RefusedPath;
 use super::time::Time;
 use super::types::{Dns, Endpoint, Mode, host_and_port};
 use crate::net::Protocol;
+use crate::origin::Origin;
 use crate::policy::PolicySummary;
 
 /// The format's version. Adding a field or a value of an open set does not change it.

@@ -6,11 +6,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::destination::Destination;
+use crate::origin::Origin;
 use crate::receipt::command::CommandLine;
 use crate::receipt::denial::Denial;
 use crate::receipt::model::add;
 use crate::receipt::model::{Allowed, Receipt};
-use crate::receipt::origin::Origin;
 use crate::receipt::time::Time;
 
 const MAX_COMMANDS: usize = 16;

@@ -16,9 +16,9 @@ use super::limits::LimitId;
 use super::model::Receipt;
 use super::types::Mode;
 use crate::decision::{Environment, Ruleset};
+use crate::origin::Origin;
 use crate::policy::{Additions, Context, Draft, Policy, Rule, Selector, comment};
 use crate::reason::Reason;
-use crate::receipt::origin::Origin;
 
 /// Collects what runs needed.
 pub struct Suggester<'a> {

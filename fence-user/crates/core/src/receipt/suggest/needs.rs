@@ -5,11 +5,11 @@ use std::net::IpAddr;
 
 use crate::decision::{Access, Ruleset, Scope, scope};
 use crate::net::Protocol;
+use crate::origin::Origin;
 use crate::policy::{Draft, Ports, Rule, Selector, Target};
 use crate::reason::Reason;
 use crate::receipt::missing_rule::exact_target;
 use crate::receipt::model::Receipt;
-use crate::receipt::origin::Origin;
 use crate::receipt::types::Mode;
 use crate::receipt::verdicts::decide;
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use super::journal::{EventSink, Journal};
 use super::quota::{DenialQuotas, Quota};
+use crate::origin::Origin;
 use crate::policy::{Changes, PolicySummary};
 use crate::printable::shorten;
 use crate::receipt::caps;
@@ -22,7 +23,6 @@ use crate::receipt::model::{
     Allowed, Credentials, EndedProcess, Grant, Lookup, PullRequest, Push, Receipt, Requester,
     Unconfirmed, add,
 };
-use crate::receipt::origin::Origin;
 use crate::receipt::paths::RefusedPath;
 use crate::receipt::time::Time;
 use crate::receipt::types::{Endpoint, Exit};

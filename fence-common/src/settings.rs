@@ -1,16 +1,22 @@
-//! Constants that the loader fixes before the programs are verified.
+//! What the loader tells the programs: constants that it fixes before they are verified, and whose they are.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::mark::RunIdWords;
 
+/// The run that the programs serve. It is no constant, since they may serve another afterwards.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Owner {
+    pub cgroup_id: u64,
+    pub run: RunIdWords,
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Settings {
-    pub cgroup_id: u64,
     /// Under `fence attach`, the id of the cgroup at the top of the hierarchy, as the supervisor sees it.
     pub root_cgroup_id: u64,
-    pub run: RunIdWords,
     /// Non-zero to record what the host and address rules would refuse, and let it pass.
     pub audit: u32,
     /// The group that the system bus is told that covered processes are in, or zero for none.

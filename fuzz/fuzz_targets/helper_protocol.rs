@@ -10,7 +10,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Component, Path};
 
 use fence_wire::channel::{Receiver, Sender};
-use fence_wire::helper::{Attach, Control, JobRequest, Task, Verify};
+use fence_wire::helper::{Attach, Control, Remount, Task, Verify};
 use fence_wire::jail::build::InitRequest;
 use fence_wire::warden;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
@@ -31,7 +31,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
             check::<InitRequest>(stream, descriptors);
             check::<warden::Request>(stream, descriptors);
             check::<Control>(stream, descriptors);
-            check::<JobRequest>(stream, descriptors);
+            check::<Remount>(stream, descriptors);
             check::<Attach>(stream, descriptors);
             check::<Verify>(stream, descriptors);
             if let Some(task) = check::<Task>(stream, descriptors) {

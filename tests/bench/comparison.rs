@@ -21,37 +21,23 @@ pub type Figures = [Option<f64>; 5];
 #[derive(Clone, Copy)]
 pub enum Target {
     TimesNoFence(f64),
-    /// One part in so many.
-    OfSandboxRuntime(f64),
-    /// That, and no more than sandlock or nono.
-    OfSandboxRuntimeAndFastest(f64),
+    TimesSandlock(f64),
 }
 
 impl Target {
     /// The last three cells of a row.
     fn judge(self, figures: Figures) -> [String; 3] {
-        let [none, fence, runtime, sandlock, nono] = figures.map(|it| it.unwrap_or(f64::NAN));
-        let parts = runtime / fence;
-        match self {
-            Self::TimesNoFence(most) => {
-                let ratio = fence / none;
-                [
-                    format!("{ratio:.2} ×"),
-                    format!("{most:.2} × no fence"),
-                    yes_or_no(ratio <= most),
-                ]
-            }
-            Self::OfSandboxRuntime(least) => [
-                format!("1/{parts:.1}"),
-                format!("1/{least} of sandbox-runtime"),
-                yes_or_no(parts >= least),
-            ],
-            Self::OfSandboxRuntimeAndFastest(least) => [
-                format!("1/{parts:.1}"),
-                format!("1/{least} of sandbox-runtime, and the fastest"),
-                yes_or_no(parts >= least && fence <= sandlock.min(nono)),
-            ],
-        }
+        let [none, fence, _, sandlock, _] = figures.map(|it| it.unwrap_or(f64::NAN));
+        let (most, other, name) = match self {
+            Self::TimesNoFence(most) => (most, none, "no fence"),
+            Self::TimesSandlock(most) => (most, sandlock, "sandlock"),
+        };
+        let ratio = fence / other;
+        [
+            format!("{ratio:.2} ×"),
+            format!("{most:.2} × {name}"),
+            yes_or_no(ratio <= most),
+        ]
     }
 }
 

@@ -13,6 +13,7 @@ mod routes;
 mod scale;
 mod speed;
 mod stage;
+mod start;
 mod table;
 mod trees;
 mod usage;
@@ -120,7 +121,7 @@ fn run(args: &Args) -> Result<()> {
 
 fn measure<'lab>(lab: &Lab, gitea: &impl Deref<Target = Gitea<'lab>>, row: Row) -> Result<Table> {
     match row {
-        Row::Start => speed::start(lab),
+        Row::Start => start::start(lab),
         Row::Request => speed::request(lab),
         Row::Download => speed::download(lab),
         Row::Upload => speed::upload(lab),

@@ -5,45 +5,14 @@ use fence_lab::Lab;
 
 use crate::client::{Order, Task};
 use crate::comparison::{Target, of_first, row};
-use crate::contender::{Client, Wrapper, line_up, race, time_commands};
+use crate::contender::{Client, Wrapper, line_up, race};
 use crate::stage::BULK_BYTES;
 use crate::table::{Table, duration, size};
 use crate::usage::{Memory, Wrappers};
 
-pub fn start(lab: &Lab) -> Result<Table> {
-    let others = [
-        Wrapper::fence_exec(lab, "bench"),
-        Wrapper::fence_through_sudo(),
-        // Landlock cannot refuse its Unix sockets, as on most kernels.
-        Wrapper::fence_with("--nested"),
-    ];
-    let wrappers = Wrapper::all().into_iter().chain(others);
-    let medians = time_commands(
-        lab,
-        &Vec::from_iter(wrappers.map(|it| it.around(&["true"]))),
-        60,
-    )?;
-    lab.fence("stop bench").run().succeeds();
-    let timing = |label, fence: usize, target| {
-        let mut figures = of_first(&medians);
-        figures[1] = Some(medians[fence]);
-        row(label, figures, duration, target)
-    };
-    Ok(Table::joined([
-        timing(
-            "`exec` of `true`",
-            5,
-            Some(Target::OfSandboxRuntimeAndFastest(100.0)),
-        ),
-        timing("`run` of `true`", 1, Some(Target::OfSandboxRuntime(25.0))),
-        timing("`run` of `true`, through sudo", 6, None),
-        timing("`run --nested` of `true`", 7, None),
-    ]))
-}
-
 pub fn request(lab: &Lab) -> Result<Table> {
     let medians = race(line_up(lab, &Wrapper::all())?, 60, &Task::Request.times(50))?;
-    Ok(timings("HTTP request on a new connection", &medians, 1.08))
+    Ok(timings("HTTP request on a new connection", &medians, 1.05))
 }
 
 pub fn download(lab: &Lab) -> Result<Table> {
@@ -78,7 +47,7 @@ pub fn memory(lab: &Lab) -> Result<Table> {
         bytes(
             "PSS and maps together",
             |it| it.proportional + it.maps,
-            Some(Target::OfSandboxRuntime(10.0)),
+            Some(Target::TimesSandlock(1.5)),
         ),
     ]))
 }

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use fence_wire::channel::{self, Channel, Fd, Receiver};
-use fence_wire::helper::{Hello, Job, JobRequest, LoadedJob, Options, Task, ToHelper};
+use fence_wire::helper::{Hello, Job, LoadedJob, Options, Remount, Task, ToHelper};
 use fence_wire::jail::build::{BuildRequest, Built, InitRequest};
 use fence_wire::mount_plan::{Plan, Setup};
 use fence_wire::outcome::Outcome;
@@ -112,17 +112,19 @@ impl BareJail {
     /// Has the helper mount the socket at `path` in the first slot, as after its service has restarted.
     pub fn remount_socket(&self, path: &str) {
         let socket = nix::fcntl::open(path, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty());
-        let remount = JobRequest::Remount {
+        let remount = Remount {
             slot: 0,
             path: path.into(),
             socket: Fd(socket.unwrap()),
         };
-        // The helper takes its requests in turn, and only this one has an answer.
-        let (answer, answered) = channel::one_way().unwrap();
-        for request in [remount, JobRequest::CheckNames { answer }] {
-            self.job.requests.send(&request).unwrap();
-        }
-        answered.receive().unwrap().unwrap();
+        let mounts =
+            || std::fs::read_to_string(format!("/proc/{}/mountinfo", self.job.init)).unwrap();
+        let before = mounts();
+        self.job.requests.send(&remount).unwrap();
+        crate::eventually("the socket is mounted", || {
+            let now = mounts();
+            now != before && now.contains("/run/fence/sockets/0")
+        });
     }
 
     pub fn init_pid(&self) -> u32 {

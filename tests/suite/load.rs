@@ -250,3 +250,8 @@ fn more_destinations_than_the_table_holds_break_neither_udp_nor_a_reload() {
         assert!(counted + omitted > 16_384, "{counted} and {omitted}");
     }
 }
+
+#[test]
+fn fifty_jobs_that_start_at_once_each_have_their_own_list_and_leave_few_programs() {
+    crate::guards::reuse::start_together(&Lab::new(), 50);
+}

@@ -4,7 +4,9 @@ use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use fence_common::coverage::{MAX_DEPTH, NodeKey};
 use fence_common::table::ProcessStamp;
 
-use super::maps::{COVERAGE, COVERED, SPARED, control, current_cgroup, selects_by_name, setting};
+use super::maps::{
+    COVERAGE, COVERED, SPARED, control, current_cgroup, owner, selects_by_name, setting,
+};
 use super::process::{current_task, member};
 
 /// How deep in the hierarchy the cgroup that has the programs is looked for.
@@ -70,7 +72,7 @@ impl Cgroup {
     pub fn is_covered_inline(self) -> bool {
         let deepest = self.level();
         let mut level = 0;
-        while self.ancestor(level).id() != setting!(cgroup_id) {
+        while self.ancestor(level).id() != owner().cgroup_id {
             if level == deepest || level == MAX_LEVEL {
                 return level != deepest;
             }
@@ -112,7 +114,7 @@ impl Cgroup {
 /// Whether the job made the `struct sock` at `socket`.
 #[inline(always)]
 pub fn is_jobs_own(socket: u64) -> bool {
-    Cgroup::of_socket(socket).id() == setting!(cgroup_id)
+    Cgroup::of_socket(socket).id() == owner().cgroup_id
 }
 
 /// Whether the process that is making the system call is in a cgroup that the attachment leaves out.

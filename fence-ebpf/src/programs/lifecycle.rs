@@ -75,6 +75,14 @@ fn sock_release(context: SockContext) -> i32 {
     PASS
 }
 
+/// Does nothing. The kernel cuts its link once a removed cgroup has lost its last socket, which tells the
+/// helper that the other programs have stopped running for that cgroup too.
+#[cfg(not(feature = "attach"))]
+#[cgroup_sock(sock_release)]
+fn witness(_: SockContext) -> i32 {
+    PASS
+}
+
 /// Denies block devices to a root job. Root owns the device nodes, so it could otherwise open a
 /// disk without any capability.
 #[cgroup_device]

@@ -16,7 +16,7 @@ use fence_common::address::{Address, Target};
 use fence_common::coverage::{MAX_NODES, NamespaceStatus, Node, NodeKey};
 use fence_common::event::{DENIAL_RING_BYTES, RING_BYTES};
 use fence_common::lists::ListId;
-use fence_common::settings::Settings;
+use fence_common::settings::{Owner, Settings};
 use fence_common::socket::{PassedSocket, SocketState, Status};
 use fence_common::table::{
     Access, AddressKey, AllowedServerName, CallerKey, ClassId, Control, Counters, Flow, FlowKey,
@@ -122,6 +122,10 @@ static mut CONTROL: Control = unsafe { core::mem::zeroed() };
 #[unsafe(link_section = ".data.counters")]
 // SAFETY: `Counters` is plain data.
 static mut COUNTERS: Counters = unsafe { core::mem::zeroed() };
+#[unsafe(no_mangle)]
+#[unsafe(link_section = ".data.owner")]
+// SAFETY: `Owner` is plain data.
+static mut OWNER: Owner = unsafe { core::mem::zeroed() };
 
 #[unsafe(no_mangle)]
 // SAFETY: `Settings` is plain data.
@@ -218,6 +222,12 @@ fn value<T>(pointer: Option<*mut T>) -> Option<&'static mut T> {
 pub fn control() -> &'static Control {
     // SAFETY: a map's value, which only the supervisor writes. Any mixture of old and new is valid.
     unsafe { (&raw const CONTROL).as_ref_unchecked() }
+}
+
+#[inline(always)]
+pub fn owner() -> &'static Owner {
+    // SAFETY: a map's value, which the helper writes before it attaches the programs.
+    unsafe { (&raw const OWNER).as_ref_unchecked() }
 }
 
 #[inline(always)]

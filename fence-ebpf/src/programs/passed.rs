@@ -12,7 +12,7 @@ use fence_common::event::{Cause, Tag};
 use fence_common::table::{NameId, PeerKey};
 
 use super::call::{Call, hooks};
-use super::maps::{CALLERS, PASSED_PORTS, current_cgroup, passed, passed_or_new, setting, state};
+use super::maps::{CALLERS, PASSED_PORTS, current_cgroup, owner, passed, passed_or_new, state};
 use super::packet::{Buffer, Packet};
 use super::{PASS, REFUSE, process, report};
 
@@ -27,7 +27,7 @@ impl<const V6: bool> Call<V6> {
         // A connection that was queued before the job started has no mark yet. Recognize it as a
         // socket that the job uses but did not create.
         let is_passed = passed(self.socket()).is_some()
-            || current_cgroup() == setting!(cgroup_id) && state(self.socket()).is_none();
+            || current_cgroup() == owner().cgroup_id && state(self.socket()).is_none();
         let target = self.target();
         // Port 0 is a connected send with control messages, which the egress hook checks.
         if !is_passed || !target.is_tcp() && (target.port == 0 || self.was_called_by(&target)) {

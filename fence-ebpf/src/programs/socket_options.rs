@@ -12,7 +12,7 @@ use fence_common::mark::{FenceKind, Mark, SO_FENCES};
 use fence_common::table::UnixRole;
 
 use super::coverage::Cgroup;
-use super::maps::{attached, auditing, selects_by_name, setting};
+use super::maps::{attached, auditing, owner, selects_by_name, setting};
 use super::process::{is_in_supervisors_namespace, member};
 use super::unix_name::UnixAddress;
 use super::{PASS, REFUSE};
@@ -57,7 +57,7 @@ fn add_mark(call: OptionCall) -> i32 {
     };
     let peer: u64 = member(socket, setting!(offsets.sock_peer_pid));
     let mark = Mark {
-        run: setting!(run),
+        run: owner().run,
         kind,
         peer_in_container: (attached() && !is_in_supervisors_namespace(peer)).into(),
     };

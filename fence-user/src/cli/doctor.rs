@@ -7,6 +7,8 @@ use anyhow::{Result, bail, ensure};
 use fence_core::receipt::{Exit, Limit};
 use fence_core::warning::Warning;
 use fence_sys::cgroup::Hierarchy;
+use fence_wire::helper::{KEPT_DIRECTORY, KeptSets, MAX_KEPT_SETS_PER_USER};
+use fence_wire::outcome::Outcome;
 
 use crate::net::dns::trial;
 use crate::os::runtime::run_tasks;
@@ -77,6 +79,7 @@ fn try_a_fence(findings: &mut Findings) -> Result<String> {
         "root helper, eBPF programs and jail work on Linux {kernel}, Landlock ABI {landlock}"
     );
     findings.check("trial fence", Ok(built));
+    findings.text += &kept_text(prepared.kept_sets());
     let limits = limits_text(prepared.limits());
     let open_sockets = prepared.socket_warnings();
     findings.check("lookup", trial_lookup(prepared));
@@ -108,6 +111,15 @@ fn upstream_lookup() -> Result<String> {
         Ok(format!(
             "warning  resolvers: none in /etc/resolv.conf answered for {name}, so listed names will not resolve\n"
         ))
+    }
+}
+
+fn kept_text(kept: Outcome<KeptSets>) -> String {
+    match kept {
+        Ok(KeptSets { count, .. }) => format!(
+            "ok       kept programs: {count} of at most {MAX_KEPT_SETS_PER_USER} sets for this user, in {KEPT_DIRECTORY}\n"
+        ),
+        Err(why) => format!("warning  kept programs: none, so every start is slower: {why}\n"),
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use fence_sys::netlink::sockets::unix_names;
 use fence_wire::channel::{Fd, Nothing, Sender};
-use fence_wire::helper::JobRequest;
+use fence_wire::helper::Remount;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
 use crate::os::channel::AsyncChannel;
@@ -28,7 +28,7 @@ pub struct ListedSockets {
     /// The names that the listed sockets were bound to at the start.
     names: Vec<Vec<u8>>,
     /// `None` until the job's programs are loaded.
-    helper: Option<Sender<JobRequest>>,
+    helper: Option<Sender<Remount>>,
 }
 
 impl ListedSockets {
@@ -49,7 +49,7 @@ impl ListedSockets {
         &self.names
     }
 
-    pub fn remount_through(&mut self, helper: Sender<JobRequest>) {
+    pub fn remount_through(&mut self, helper: Sender<Remount>) {
         self.helper = Some(helper);
     }
 
@@ -72,7 +72,7 @@ impl ListedSockets {
         followed.context("a listed socket will stay closed if its service restarts")
     }
 
-    async fn remount_each_time(&mut self, helper: AsyncChannel<JobRequest, Nothing>) -> Result<()> {
+    async fn remount_each_time(&mut self, helper: AsyncChannel<Remount, Nothing>) -> Result<()> {
         let mut watch =
             PathWatch::new(self.sockets.iter().map(|(path, _)| path.clone()).collect())?;
         loop {
@@ -83,9 +83,7 @@ impl ListedSockets {
                 {
                     let path = path.clone().into();
                     let socket = Fd::copy_of(&new)?;
-                    helper
-                        .send(&JobRequest::Remount { slot, path, socket })
-                        .await?;
+                    helper.send(&Remount { slot, path, socket }).await?;
                     *known = Some(new);
                 }
             }

@@ -12,6 +12,7 @@ mod killed;
 mod local;
 mod lookup_files;
 mod overlays;
+pub mod reuse;
 mod sandboxes;
 mod server_name;
 mod sockets;

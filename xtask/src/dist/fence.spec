@@ -25,6 +25,10 @@ cp -a "$FENCE_TREE/usr" %{buildroot}
 %pre
 /usr/sbin/groupadd --system --force fence
 
+# The programs that were kept for later jobs. rpm runs this at an upgrade too. Running jobs stay fenced.
+%postun
+rm -rf /sys/fs/bpf/fence || :
+
 %files
 %defattr(-,root,root)
 /usr/bin/fence

@@ -9,7 +9,7 @@ use fence_wire::helper::{Attach, Attached, Attachment, LoadedAttachment, Verify}
 
 use crate::adoption::Adoption;
 use crate::caller::Caller;
-use crate::ebpf::{AttachedProgram, Handover, Hook, Programs, Resetter, Subject};
+use crate::ebpf::{AttachedProgram, Handover, Hook, Programs, Resetter, Subject, Variant};
 use crate::lookup_clients;
 use crate::registry::{self, Entry};
 use crate::supervisor::{self, Next, Supervisor};
@@ -21,7 +21,7 @@ struct Run<'a> {
     caller: &'a Caller,
     asked: &'a Attachment,
     cgroup: File,
-    programs: Programs,
+    programs: Programs<'a>,
     resetter: Resetter,
     predecessors: Predecessors,
     /// The program that refuses packet sockets, if that was asked for.
@@ -32,7 +32,6 @@ struct Run<'a> {
 struct Predecessors {
     /// Oldest first.
     entries: Vec<Entry>,
-    handover: Option<Handover>,
 }
 
 /// What becomes of the programs when the helper exits.
@@ -51,20 +50,21 @@ pub fn serve(
 ) -> Result<()> {
     let options = asked.options;
     let cgroup = File::open(&asked.coverage.cgroup)?;
-    let predecessors = Predecessors::of(asked)?;
-    let handover = predecessors.handover.as_ref();
+    let (predecessors, handover) = Predecessors::of(asked)?;
+    let handover = handover.as_ref();
     let subject = Subject::Attachment(asked, handover);
-    let layout = registry::kernel_layout()?;
-    let mut programs = Programs::load(&asked.id, cgroup.as_fd(), subject, layout, options)?;
+    let variant = Variant::new(subject, options, registry::kernel_layout()?)?;
+    let objects = variant.load()?;
+    let mut programs = Programs::new(variant, objects, &asked.id, cgroup.as_fd())?;
     let (unix_guard, unix_links) = unix_guard::choose(&mut programs, options, |hooks| {
         try_hooks(hooks, cgroup.as_fd())
     });
     let packet_hook = asked
         .filter_packet_sockets
-        .then(|| programs.load_packet_socket_hook());
+        .then(|| programs.manual().packet_socket_hook());
 
     let (attach, requests) = supervisor::request_channel(caller)?;
-    let loaded = programs.describe(unix_guard, options)?;
+    let loaded = programs.describe(unix_guard)?;
     answer.send(&LoadedAttachment {
         programs: loaded,
         lists: programs.list_maps()?,
@@ -72,7 +72,7 @@ pub fn serve(
         attach,
     })?;
     let maps = programs.prepare_handover()?;
-    let resetter = programs.take_resetter()?;
+    let resetter = programs.resetter()?;
     let request = supervisor
         .wait_for(&requests)
         .context("nothing was attached")?;
@@ -192,7 +192,8 @@ impl Run<'_> {
 }
 
 impl Predecessors {
-    fn of(asked: &Attachment) -> Result<Self> {
+    /// Also returns their maps, if this attachment can use them.
+    fn of(asked: &Attachment) -> Result<(Self, Option<Handover>)> {
         let mut entries = Vec::new();
         if !asked.options.audit {
             entries = Entry::replaced_by(&asked.coverage)?;
@@ -203,7 +204,7 @@ impl Predecessors {
             .rev()
             .filter(|it| it.cgroup() == asked.coverage.cgroup);
         let handover = on_same_cgroup.find_map(Entry::handover);
-        Ok(Self { entries, handover })
+        Ok((Self { entries }, handover))
     }
 
     /// The programs that the new ones can take the place of. Those with other maps must stay until

@@ -1,34 +1,56 @@
 //! `fence run`: creates the job's cgroup, attaches the eBPF programs, and starts the jail in it.
 
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use fence_common::table::STUB_PORTS;
 use fence_sys::ip_socket;
+use fence_wire::RunId;
 use fence_wire::channel::{Fd, Sender};
-use fence_wire::helper::{Event, Job, JobRequest, Loaded, LoadedJob, Options};
-use fence_wire::{RunId, outcome};
+use fence_wire::helper::{Event, Job, KeptSets, Loaded, LoadedJob, Options, Remount};
+use fence_wire::outcome::Outcome;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::caller::Caller;
-use crate::ebpf::{Hook, Programs, Subject};
+use crate::ebpf::{Hook, Programs, Resetter, Subject, Variant};
 use crate::jail::{self, SocketSlot};
 use crate::job_processes::{self, Init};
 use crate::passed;
 use crate::placement::{self, Placement};
+use crate::pool::Pool;
 use crate::registry::{self, Entry};
 use crate::supervisor::{self, Next, Supervisor};
 use crate::unix_guard;
 
-/// Returns once the job has been killed, and its cgroup removed.
+/// A job's programs, and what it takes to keep them for the next job.
+pub struct JobPrograms {
+    programs: Programs<'static>,
+    /// With the link of the program `witness` to the job's cgroup.
+    pool: Option<(Pool, OwnedFd)>,
+}
+
+impl JobPrograms {
+    /// Call it after the job, once the supervisor has closed its maps.
+    pub fn keep(self) {
+        if let Some((pool, witness)) = self.pool
+            && let Some(objects) = self.programs.into_returned()
+        {
+            // After a failure, the next job loads its own.
+            let _ = pool.keep(&objects, &witness);
+        }
+    }
+}
+
+/// Returns once the job has been killed, and its cgroup removed. Gives the programs back if the supervisor
+/// has asked to finish, and has not just gone.
 pub fn serve(
     supervisor: &Supervisor,
     caller: &Caller,
     job: Job,
     answer: Sender<LoadedJob>,
-) -> Result<()> {
+) -> Result<Option<JobPrograms>> {
     for socket in job.resolver_sockets.into_iter().take(2 * STUB_PORTS) {
         ip_socket::enlarge_receive_buffer(socket);
     }
@@ -47,15 +69,16 @@ pub fn serve(
         // Also after a failure, or init could start after the cgroup has been killed.
         let init = pending.wait()?;
         pid = Some(init.pid);
-        let (programs, loaded) = attached?;
+        let (programs, loaded, kept) = attached?;
         let running = Running {
             supervisor,
             caller,
             entry: &entry,
             init,
-            programs,
+            resetter: programs.programs.resetter()?,
         };
-        running.serve(loaded, answer)
+        let has_finished = running.serve(loaded, kept, answer)?;
+        Ok(has_finished.then_some(programs))
     });
     // Always kill the job, even after an error or if the supervisor has died.
     let killed = placement::kill(entry.cgroup());
@@ -66,7 +89,8 @@ pub fn serve(
         // A stopped one would hold up the keeper. One that was killed needs no signal.
         let _ = kill_process(warden, Signal::CONT);
     }
-    served.and(killed).and(entry.remove())
+    let removed = entry.remove();
+    served.and_then(|programs| killed.and(removed).map(|()| programs))
 }
 
 /// A job's cgroup cannot be below one that a user may write to. If an attachment covers only that
@@ -91,37 +115,45 @@ fn ensure_stays_covered(placement: &Placement, id: &RunId) -> Result<()> {
     Ok(())
 }
 
-/// Loads the programs, and attaches them to the job's cgroup and to those that made `passed_sockets`.
+/// Finds or loads the programs, and attaches them to the job's cgroup and to those that made `passed_sockets`.
 fn attach_programs(
     caller: &Caller,
     id: &RunId,
     options: Options,
     passed_sockets: Vec<Fd>,
     entry: &mut Entry,
-) -> Result<(Programs, Loaded)> {
+) -> Result<(JobPrograms, Loaded, Outcome<KeptSets>)> {
     let cgroup = File::open(entry.cgroup())?;
     let subject = Subject::Job {
         is_root: caller.identity.uid.is_root(),
         has_passed_sockets: !passed_sockets.is_empty(),
         privileged_ports: caller.is_root,
     };
-    let layout = registry::kernel_layout()?;
-    let mut programs = Programs::load(id, cgroup.as_fd(), subject, layout, options)?;
+    let variant = Variant::new(subject, options, registry::kernel_layout()?)?;
+    let mut pool = Pool::open(caller.identity.uid, &variant).map_err(|error| format!("{error:#}"));
+    let taken = pool.as_mut().ok().and_then(Pool::take);
+    let kept = pool.as_ref().map_err(String::clone).map(|pool| KeptSets {
+        count: pool.count(),
+        is_reusing: taken.is_some(),
+    });
+    let objects = taken.map_or_else(|| variant.load(), Ok)?;
+    let mut programs = Programs::new(variant, objects, id, cgroup.as_fd())?;
     for hook in &programs.hooks {
         hook.attach(cgroup.as_fd())?;
     }
-    if options.verbose {
-        // So that its cost is reported with the others'.
-        programs.attach_name_check(cgroup.as_fd())?;
-    }
+    let witness = programs
+        .witness
+        .as_ref()
+        .map(|hook| hook.link(cgroup.as_fd()));
+    let pool = pool.ok().zip(witness.transpose()?);
     // This closes the helper's copies, or the sockets would stay open after the job closes them.
-    passed::guard(passed_sockets, &mut programs, entry)?;
+    passed::guard(passed_sockets, &programs, entry)?;
     let (unix_guard, links) = unix_guard::choose(&mut programs, options, |hooks| {
         attach_all_or_none(hooks, cgroup.as_fd())
     });
     links.keep(entry)?;
-    let loaded = programs.describe(unix_guard, options)?;
-    Ok((programs, loaded))
+    let loaded = programs.describe(unix_guard)?;
+    Ok((JobPrograms { programs, pool }, loaded, kept))
 }
 
 fn attach_all_or_none(hooks: &[Hook], cgroup: BorrowedFd) -> Result<()> {
@@ -141,52 +173,47 @@ struct Running<'a> {
     caller: &'a Caller,
     entry: &'a Entry,
     init: Init,
-    programs: Programs,
+    resetter: Resetter,
 }
 
 impl Running<'_> {
-    /// Answers the supervisor, and serves its requests until it asks to finish or dies.
-    fn serve(mut self, loaded: Loaded, answer: Sender<LoadedJob>) -> Result<()> {
+    /// Answers the supervisor, and serves its requests until it asks to finish or dies. Returns whether it
+    /// has asked.
+    fn serve(
+        mut self,
+        loaded: Loaded,
+        kept: Outcome<KeptSets>,
+        answer: Sender<LoadedJob>,
+    ) -> Result<bool> {
         // This process keeps `sender` open, so that a supervisor with no more to ask may close its own.
         let (sender, requests) = supervisor::request_channel(self.caller)?;
         answer.send(&LoadedJob {
             programs: loaded,
+            kept,
             cgroup: self.entry.cgroup().into(),
             init: self.init.pid.as_raw_pid(),
             job_socket: Fd::copy_of(&self.init.job_socket)?,
             requests: sender.try_clone()?,
         })?;
-        let mut resetter = self.programs.take_resetter()?;
         let coverage = self.entry.coverage();
-        while let Next::Request(request) = self.supervisor.next(&requests, &mut resetter, coverage)
-        {
-            self.handle(request);
-        }
-        Ok(())
-    }
-
-    fn handle(&mut self, request: JobRequest) {
-        match request {
-            JobRequest::CheckNames { answer } => {
-                let attached = self.attach_name_check();
-                // The supervisor need not be waiting for it any more.
-                let _ = answer.send(&outcome::of(attached));
-            }
-            JobRequest::Remount { slot, path, socket } => {
-                let user = &self.caller.identity;
-                let slot = SocketSlot(slot);
-                if let Err(error) =
-                    jail::remount(self.init.pid, user, &socket.0, slot, path.as_ref())
-                {
-                    let why = format!("{error:#}");
-                    self.supervisor.report(&Event::CannotRemount { path, why });
-                }
+        loop {
+            match self
+                .supervisor
+                .next(&requests, &mut self.resetter, coverage)
+            {
+                Next::Request(request) => self.remount(request),
+                Next::Finish => return Ok(true),
+                Next::Gone => return Ok(false),
             }
         }
     }
 
-    fn attach_name_check(&mut self) -> Result<()> {
-        let cgroup = File::open(self.entry.cgroup())?;
-        self.programs.attach_name_check(cgroup.as_fd())
+    fn remount(&self, Remount { slot, path, socket }: Remount) {
+        let user = &self.caller.identity;
+        let slot = SocketSlot(slot);
+        if let Err(error) = jail::remount(self.init.pid, user, &socket.0, slot, path.as_ref()) {
+            let why = format!("{error:#}");
+            self.supervisor.report(&Event::CannotRemount { path, why });
+        }
     }
 }

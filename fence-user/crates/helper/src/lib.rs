@@ -12,6 +12,7 @@
 
 mod adoption;
 mod attachment;
+mod bpf_fs;
 mod caller;
 mod connections;
 mod diagnosis;
@@ -25,6 +26,7 @@ mod log_opener;
 mod lookup_clients;
 mod passed;
 mod placement;
+mod pool;
 mod registry;
 mod serve;
 mod supervisor;

@@ -16,7 +16,7 @@ use crate::registry::Entry;
 
 /// Marks `sockets` as passed, and attaches the programs for them to each cgroup that created one. A
 /// socket is filtered by its creator's cgroup, so the job's own programs never see these.
-pub fn guard(sockets: Vec<Fd>, programs: &mut Programs, entry: &mut Entry) -> Result<()> {
+pub fn guard(sockets: Vec<Fd>, programs: &Programs, entry: &mut Entry) -> Result<()> {
     let mut creators = BTreeSet::new();
     for Fd(socket) in &sockets {
         let (protocol, address) =

@@ -6,11 +6,9 @@
 //!
 //! A file that cannot be parsed is never deleted, since it may be all that names some programs.
 
-use std::ffi::CString;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd, IntoRawFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -21,16 +19,14 @@ use fence_sys::mount_table;
 use fence_wire::RunId;
 use fence_wire::coverage::Coverage;
 use fence_wire::helper::{Attachment, Particulars};
-use rustix::fs::{Access, CWD};
-use rustix::mount::{MountFlags, OpenTreeFlags, mount, open_tree};
+use rustix::fs::CWD;
+use rustix::mount::{OpenTreeFlags, open_tree};
 use serde::{Deserialize, Serialize};
 
+use crate::bpf_fs;
 use crate::ebpf::btf::KernelLayout;
 use crate::ebpf::{AttachedProgram, Handover, Hook, MapIds};
 use crate::placement::{self, Placement};
-
-/// The BPF filesystem. A file `fence-RUN-PROGRAM` in it keeps that program's link alive.
-const BPF_FS: &str = "/sys/fs/bpf";
 
 /// The path of `/run/fence`. If `/run` is read-only, as under `ProtectSystem=strict`, the path goes
 /// through a writable clone of that mount, which only this process holds.
@@ -171,8 +167,8 @@ impl Entry {
 
     /// Keeps `link`, of the program `name`, attached after this process exits, until [`Self::remove`].
     pub fn keep_link(&self, name: &str, link: BorrowedFd) -> Result<()> {
-        let path = Path::new(BPF_FS).join(format!("{}-{name}", self.link_prefix()));
-        fence_sys::bpf::persist(link, &CString::new(path.as_os_str().as_bytes())?)
+        let path = Path::new(bpf_fs::PATH).join(format!("{}-{name}", self.link_prefix()));
+        fence_sys::bpf::persist(link, &path)
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
@@ -183,7 +179,7 @@ impl Entry {
 
     fn remove_links(&self) -> Result<()> {
         let prefix = self.link_prefix();
-        for file in fs::read_dir(BPF_FS).into_iter().flatten().flatten() {
+        for file in fs::read_dir(bpf_fs::PATH).into_iter().flatten().flatten() {
             if is_link_of(&file.file_name().to_string_lossy(), &prefix) {
                 fs::remove_file(file.path())?;
             }
@@ -232,18 +228,9 @@ fn is_link_of(file_name: &str, prefix: &str) -> bool {
     parts.is_some_and(|(run, program)| run == prefix && program.contains('_'))
 }
 
-/// Fails if [`Entry::keep_link`] would. Mounts the BPF filesystem if nothing has, as in a container.
-pub fn prepare_to_keep_links() -> Result<()> {
-    const BPF_FS_MAGIC: u32 = 0xcafe_4a11;
-    // With the lock, two helpers cannot both mount it, which would hide the first one's links.
-    let _directory = lock_directory()?;
-    if !rustix::fs::statfs(BPF_FS).is_ok_and(|it| it.f_type as u32 == BPF_FS_MAGIC) {
-        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-        mount("bpf", BPF_FS, "bpf", flags, c"mode=700")
-            .with_context(|| format!("cannot mount {BPF_FS}"))?;
-    }
-    rustix::fs::access(BPF_FS, Access::WRITE_OK)
-        .with_context(|| format!("cannot write to {BPF_FS}"))
+/// Fails if [`Entry::keep_link`] would.
+pub fn prepare_bpf_fs() -> Result<()> {
+    bpf_fs::prepare(lock_directory)
 }
 
 fn identify_all(hooks: &[Hook]) -> Result<Vec<AttachedProgram>> {

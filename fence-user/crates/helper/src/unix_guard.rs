@@ -11,7 +11,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use anyhow::{Result, ensure};
 use fence_wire::helper::{Options, UnixGuard};
 
-use crate::ebpf::{Hook, Programs};
+use crate::ebpf::{Hook, Programs, security};
 use crate::registry::{self, Entry};
 
 /// Programs that are in force on functions of the kernel, for as long as this exists.
@@ -53,12 +53,12 @@ fn filter_by_socket(
     programs: &mut Programs,
     attach: impl Fn(&[Hook]) -> Result<()>,
 ) -> Result<FunctionLinks> {
-    let Some(loaded) = programs.security_hooks.take() else {
+    if !security::has_bpf_module() {
         return link_to_functions(programs);
-    };
+    }
     // A kernel that has the module and refuses its hooks has no working trampolines, so the
     // functions are not worth a try there.
-    let hooks = loaded?;
+    let hooks = programs.manual().security_hooks()?;
     attach(&hooks)?;
     programs.hooks.extend(hooks);
     Ok(FunctionLinks::default())
@@ -68,14 +68,14 @@ fn filter_by_address(
     programs: &mut Programs,
     attach: impl Fn(&[Hook]) -> Result<()>,
 ) -> Result<()> {
-    let hooks = programs.load_unix_address_hooks()?;
+    let hooks = programs.manual().address_hooks()?;
     attach(&hooks)?;
     programs.hooks.extend(hooks);
     Ok(())
 }
 
 /// The kernel takes some 38 programs on one function, so this fails for the runs beyond that.
-fn link_to_functions(programs: &Programs) -> Result<FunctionLinks> {
+fn link_to_functions(programs: &mut Programs) -> Result<FunctionLinks> {
     // The kernel skips such a program while it has been preempted on the same processor. Both
     // functions are called under a spinlock, which rules that out on all but real-time kernels.
     let system = rustix::system::uname();
@@ -83,10 +83,6 @@ fn link_to_functions(programs: &Programs) -> Result<FunctionLinks> {
         !system.version().to_string_lossy().contains("PREEMPT_RT"),
         "a real-time kernel needs the bpf security module"
     );
-    registry::prepare_to_keep_links()?;
-    let mut links = Vec::new();
-    for hook in programs.load_unix_function_hooks()? {
-        links.push((hook.name, hook.link_to_function()?));
-    }
-    Ok(FunctionLinks(links))
+    registry::prepare_bpf_fs()?;
+    Ok(FunctionLinks(programs.manual().function_links()?))
 }

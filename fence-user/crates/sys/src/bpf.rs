@@ -1,12 +1,14 @@
 //! `bpf` calls that aya does not offer: attaching a program so that it outlives this process, which
 //! aya's links do not, and loading programs for hooks that aya finds slowly or does not support.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use aya_obj::Function;
-use aya_obj::generated::{bpf_attr, bpf_func_info, bpf_prog_type};
+use aya_obj::generated::{bpf_attr, bpf_func_info, bpf_map_info, bpf_prog_info, bpf_prog_type};
 
 use super::check;
 
@@ -16,7 +18,10 @@ pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 // The commands whose attributes hold pointers.
 const PROG_LOAD: u32 = 5;
 const OBJ_PIN: u32 = 6;
+const OBJ_GET: u32 = 7;
+const OBJ_GET_INFO_BY_FD: u32 = 15;
 const PROG_QUERY: u32 = 16;
+const RAW_TRACEPOINT_OPEN: u32 = 17;
 /// `BPF_F_ALLOW_MULTI`: programs on ancestor and descendant cgroups run too, and any can deny.
 const ALLOW_MULTI: u32 = 2;
 const REPLACE: u32 = 4;
@@ -65,9 +70,38 @@ impl HookType {
     }
 }
 
-/// Opens the type information that the kernel holds under `id`.
-pub fn open_types(id: u32) -> io::Result<OwnedFd> {
-    open(Command::BtfGetFdById, [id, 0, 0, 0])
+/// Opens the type information that `program` was loaded with.
+pub fn types_of(program: BorrowedFd) -> io::Result<OwnedFd> {
+    // SAFETY: `bpf_prog_info` holds only integers.
+    let info: bpf_prog_info = unsafe { info(program) }?;
+    open(Command::BtfGetFdById, [info.btf_id, 0, 0, 0])
+}
+
+/// `map` must be a map. For anything else the numbers mean nothing.
+pub fn map_info(map: BorrowedFd) -> io::Result<bpf_map_info> {
+    // SAFETY: `bpf_map_info` holds only integers.
+    unsafe { info(map) }
+}
+
+/// # Safety
+///
+/// Any bytes must be a valid `T`.
+unsafe fn info<T>(object: BorrowedFd) -> io::Result<T> {
+    let mut info = std::mem::MaybeUninit::<T>::zeroed();
+    let [low, high] = bytemuck::cast(info.as_mut_ptr() as u64);
+    let mut attributes: [u32; 4] = [number(object), size_of::<T>() as u32, low, high];
+    let size = size_of_val(&attributes);
+    // SAFETY: the kernel writes within `attributes` and `info`. Any pointers in `info` are null, so it
+    // follows none.
+    unsafe {
+        check(libc::syscall(
+            libc::SYS_bpf,
+            OBJ_GET_INFO_BY_FD,
+            &raw mut attributes,
+            size,
+        ))?;
+        Ok(info.assume_init())
+    }
 }
 
 /// Loads `function` as a program. One that has a callback needs the `object_types` of its object.
@@ -172,14 +206,37 @@ pub fn link_to_function(program: BorrowedFd, attach_type: u32) -> io::Result<Own
     open(Command::LinkCreate, [number(program), 0, attach_type, 0])
 }
 
-/// Keeps `link`, or a map, for as long as the file `path` exists, which must be in a BPF filesystem.
-pub fn persist(link: BorrowedFd, path: &CStr) -> io::Result<()> {
-    let [low, high] = bytemuck::cast(path.as_ptr() as u64);
-    let attributes: [u32; 4] = [low, high, number(link), 0];
-    let size = size_of_val(&attributes);
-    // SAFETY: the kernel only reads `attributes` and `path`, which both outlive the call.
-    check(unsafe { libc::syscall(libc::SYS_bpf, OBJ_PIN, &attributes, size) })?;
+/// Like [`link`], to a tracepoint.
+pub fn link_to_tracepoint(program: BorrowedFd, tracepoint: &CStr) -> io::Result<OwnedFd> {
+    let link = run_with_name(RAW_TRACEPOINT_OPEN, tracepoint, number(program))?;
+    // SAFETY: the command returns a new descriptor that nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(link as i32) })
+}
+
+/// Keeps a link, a map or a program for as long as the file `path` exists, which must be in a BPF
+/// filesystem.
+pub fn persist(object: BorrowedFd, path: &Path) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    run_with_name(OBJ_PIN, &path, number(object))?;
     Ok(())
+}
+
+/// Opens what [`persist`] has kept.
+pub fn open_persisted(path: &Path) -> io::Result<OwnedFd> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let object = run_with_name(OBJ_GET, &path, 0)?;
+    // SAFETY: the command returns a new descriptor that nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(object as i32) })
+}
+
+/// Runs one of the commands whose attributes are a string and a descriptor.
+fn run_with_name(command: u32, name: &CStr, descriptor: u32) -> io::Result<libc::c_long> {
+    assert!([OBJ_PIN, OBJ_GET, RAW_TRACEPOINT_OPEN].contains(&command));
+    let [low, high] = bytemuck::cast(name.as_ptr() as u64);
+    let attributes: [u32; 4] = [low, high, descriptor, 0];
+    let size = size_of_val(&attributes);
+    // SAFETY: the kernel only reads `attributes` and `name`, which both outlive the call.
+    check(unsafe { libc::syscall(libc::SYS_bpf, command, &attributes, size) })
 }
 
 /// The ids of the programs on one hook of `cgroup` itself.

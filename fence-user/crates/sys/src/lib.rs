@@ -5,6 +5,8 @@
 #[allow(unsafe_code, reason = "raw system calls")]
 pub mod bpf;
 #[allow(unsafe_code, reason = "raw system calls")]
+pub mod bpf_map;
+#[allow(unsafe_code, reason = "raw system calls")]
 pub mod fanotify;
 #[allow(unsafe_code, reason = "raw system calls")]
 pub mod fd;

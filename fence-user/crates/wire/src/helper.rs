@@ -46,6 +46,8 @@ pub struct Hello {
     pub events: Receiver<Event>,
     /// Brings one message, once the helper has cleaned up.
     pub ending: Receiver<Outcome>,
+    /// The supervisor shuts this down once it has closed every map.
+    pub leaving: Sender<()>,
 }
 
 /// The requests of every run.
@@ -62,7 +64,7 @@ pub enum Control {
 pub enum Event {
     /// A refused connection could not be reset, and its client will hang.
     CannotReset,
-    /// A [`JobRequest::Remount`] has failed.
+    /// A [`Remount`] has failed.
     CannotRemount { path: OsString, why: String },
 }
 
@@ -97,24 +99,36 @@ pub struct Job {
 #[derive(Serialize, Deserialize)]
 pub struct LoadedJob {
     pub programs: Loaded,
+    /// The error says why none can be kept.
+    pub kept: Outcome<KeptSets>,
     pub cgroup: OsString,
     /// The pid of the jail's first process.
     pub init: i32,
     /// A socket that was made in the job's cgroup, and so shows which fences are around the job.
     pub job_socket: Fd,
-    pub requests: Sender<JobRequest>,
+    pub requests: Sender<Remount>,
 }
 
+/// Where the helper keeps programs and maps between jobs.
+pub const KEPT_DIRECTORY: &str = "/sys/fs/bpf/fence";
+/// A set is free only some time after its job, so jobs that follow each other closely need several.
+pub const MAX_KEPT_SETS_PER_USER: usize = 8;
+pub const MAX_KEPT_SETS: usize = 16;
+
+/// The sets of programs and maps that are kept for the user's jobs.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct KeptSets {
+    pub count: usize,
+    /// Whether this job has one of them.
+    pub is_reusing: bool,
+}
+
+/// The allowed Unix socket at `path` was recreated. Mount the new one in the jail.
 #[derive(Serialize, Deserialize)]
-pub enum JobRequest {
-    /// Attach the server-name check.
-    CheckNames { answer: Sender<Outcome> },
-    /// The allowed Unix socket at `path` was recreated. Mount the new one in the jail.
-    Remount {
-        slot: usize,
-        path: OsString,
-        socket: Fd,
-    },
+pub struct Remount {
+    pub slot: usize,
+    pub path: OsString,
+    pub socket: Fd,
 }
 
 /// Load programs for existing cgroups, as `fence attach` does.

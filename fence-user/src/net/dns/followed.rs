@@ -66,24 +66,10 @@ impl FollowedFiles {
         &self.files
     }
 
-    /// Whether the file at `path`, one of [`FOLLOWED`], has changed since it was last checked.
-    pub fn has_changed(&self, path: &str) -> bool {
-        let now = version(self.files.find(path).as_ref());
-        let mut known = FOLLOWED.into_iter().zip(self.versions);
-        now.is_some() && known.any(|(followed, before)| followed == path && before != now)
-    }
-
-    /// Calls `apply` for each change to `paths` since the last call, and only then updates the
+    /// Calls `apply` for each change since the last call, and only then updates the
     /// job's copy.
-    pub fn check(
-        &mut self,
-        paths: &[&str],
-        mut apply: impl FnMut(Change) -> Result<()>,
-    ) -> Result<()> {
+    pub fn check(&mut self, mut apply: impl FnMut(Change) -> Result<()>) -> Result<()> {
         for (index, path) in FOLLOWED.into_iter().enumerate() {
-            if !paths.contains(&path) {
-                continue;
-            }
             // Assume that a missing file is in the middle of being replaced.
             let Some(found) = self.files.find(path) else {
                 continue;

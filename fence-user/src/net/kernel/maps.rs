@@ -1,9 +1,8 @@
 //! The eBPF maps that the supervisor maintains, through descriptors that need no privilege.
 
 use std::net::{IpAddr, SocketAddr};
-use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use aya::maps::lpm_trie::Key;
 use aya::maps::{Array, HashMap, LpmTrie, Map, MapData, MapError};
 use bytemuck::Pod;
@@ -21,7 +20,6 @@ use fence_wire::channel::Fd;
 use fence_wire::helper::{ListMaps, SharedMaps};
 
 use super::events::Rings;
-use super::name_check::NameCheck;
 
 pub(super) type Hash<K, V> = HashMap<MapData, Plain<K>, Plain<V>>;
 type Trie<K, V> = LpmTrie<MapData, Plain<K>, Plain<V>>;
@@ -42,7 +40,6 @@ pub struct KernelMaps {
     /// `None` for a job.
     lists: Option<Lists>,
     pin_capacity: usize,
-    name_check: Rc<NameCheck>,
 }
 
 /// The maps that only an attachment has.
@@ -68,11 +65,10 @@ fn set<K: Pod, V: Pod>(map: &mut Hash<K, V>, key: K, value: Option<V>) -> Result
 }
 
 impl KernelMaps {
-    pub fn open(shared: SharedMaps, name_check: NameCheck) -> Result<(Self, Rings)> {
+    pub fn open(shared: SharedMaps) -> Result<(Self, Rings)> {
         let pins = MapData::from_fd(shared.pins.0)?;
         let maps = Self {
             pin_capacity: pins.info()?.max_entries() as usize,
-            name_check: name_check.into(),
             lists: None,
             networks: map(shared.networks)?.try_into()?,
             ports: map(shared.ports)?.try_into()?,
@@ -104,11 +100,6 @@ impl KernelMaps {
     pub(super) fn names(&self) -> impl Iterator<Item = (NameId, NameBytes)> {
         let names = self.lists.iter().flat_map(|lists| lists.names.iter());
         names.flatten().map(|(id, name)| (id.0, name.0))
-    }
-
-    /// No address can be pinned until this is attached.
-    pub fn name_check(&self) -> &Rc<NameCheck> {
-        &self.name_check
     }
 
     /// Tells the programs what the Unix socket that is bound to `name` is.
@@ -198,10 +189,6 @@ impl Maps for KernelMaps {
     }
 
     fn set_pin(&mut self, key: AddressKey, pin: Pin) -> Result<()> {
-        // Without the check, a pin would open every site at its address.
-        self.name_check
-            .ensure_attached()
-            .context("cannot check server names")?;
         Ok(self.pins.insert(Plain(key), Plain(pin), 0)?)
     }
 

@@ -3,12 +3,10 @@
 
 mod events;
 mod maps;
-mod name_check;
 mod predecessor;
 
 pub use events::Rings;
 pub use maps::KernelMaps;
-pub use name_check::NameCheck;
 pub use predecessor::Predecessor;
 
 pub type Firewall = fence_core::firewall::Firewall<KernelMaps>;

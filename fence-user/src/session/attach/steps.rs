@@ -26,7 +26,7 @@ use super::target::{self, NameService, OpenedNameService, Resolvers};
 use super::upkeep::Upkeep;
 use super::{containers, policy};
 use crate::net::dns::{FollowedFiles, HostFiles, Stub};
-use crate::net::kernel::{KernelMaps, NameCheck, Predecessor};
+use crate::net::kernel::{KernelMaps, Predecessor};
 use crate::os::identity::ensure_real_root;
 use crate::os::inspector::Inspector;
 use crate::os::privilege::Rights;
@@ -106,7 +106,7 @@ pub fn attach(asked: AttachOptions, mut options: Options) -> Result<RunEnd> {
     let attachment = attachment(&session, &asked, &hierarchy, &coverage, &name_service)?;
     let filters_packet_sockets = attachment.filter_packet_sockets;
     let loaded = helper.load_attachment(attachment)?;
-    let (mut maps, rings) = KernelMaps::open(loaded.programs.maps, NameCheck::attached())?;
+    let (mut maps, rings) = KernelMaps::open(loaded.programs.maps)?;
     maps.open_lists(loaded.lists)?;
     let predecessor = loaded.predecessor.map(Predecessor::open).transpose()?;
     let inherited = predecessor

@@ -49,8 +49,10 @@ pub struct Helper {
 }
 
 /// Dropping it waits for the helper to exit. That waits for the warden, which lasts as long as the keeper.
+/// Drop the maps first, or the helper cannot keep them for the next job.
 pub struct HelperExit {
     pidfd: OwnedFd,
+    leaving: Sender<()>,
     is_given_up: Rc<Cell<bool>>,
 }
 
@@ -83,6 +85,7 @@ impl Helper {
         let pid = rustix::process::Pid::from_raw(hello.pid).context("the helper has no pid")?;
         let exit = HelperExit {
             pidfd: pidfd_open(pid, PidfdFlags::empty()).context("the helper ended at once")?,
+            leaving: hello.leaving,
             is_given_up: Rc::clone(&is_given_up),
         };
         Ok(Self {
@@ -111,6 +114,15 @@ impl Helper {
     pub fn wait_for_job(&self, pending: PendingJob) -> Result<LoadedJob> {
         let job = self.wait_for_answer(&pending.0)?;
         log_costs(&job.programs);
+        match &job.kept {
+            Ok(kept) if kept.is_reusing => {
+                tracing::debug!(target: "kernel", "reusing the programs of an earlier job")
+            }
+            Ok(_) => tracing::debug!(target: "kernel", "loaded new programs"),
+            Err(why) => {
+                tracing::debug!(target: "kernel", "loaded programs that cannot be kept: {why}")
+            }
+        }
         Ok(job)
     }
 
@@ -268,6 +280,7 @@ impl Drop for Helper {
 
 impl Drop for HelperExit {
     fn drop(&mut self) {
+        let _ = self.leaving.stream().shutdown(Shutdown::Both);
         if !self.is_given_up.get() && readable([self.pidfd.as_fd()], Some(EXIT_TIMEOUT)) == [true] {
             // It is this process's child only if root started fence.
             let _ = waitid(Id::PIDFd(self.pidfd.as_fd()), WaitPidFlag::WEXITED);
@@ -327,6 +340,7 @@ mod tests {
             control: channel::one_way().unwrap().0,
             events: channel::one_way().unwrap().1,
             ending: channel::one_way().unwrap().1,
+            leaving: channel::one_way().unwrap().0,
         }
     }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use fence_common::table::UnixRole;
 use fence_core::firewall::pins_needed;
 use fence_wire::channel::{self, Channel, Fd};
-use fence_wire::helper::{self as protocol, UnixGuard};
+use fence_wire::helper::{self as protocol, KeptSets, UnixGuard};
 use fence_wire::jail::build::{Built, InitRequest};
 use fence_wire::jail::init::Role;
 use fence_wire::jail::restrictions::{Landlock, Mounting, Restrictions};
@@ -20,7 +20,7 @@ use super::files::JobFiles;
 use super::relays::Relays;
 use super::workload::CapturedWorkload;
 use crate::net::dns::{FollowedFiles, HostFiles, Stub};
-use crate::net::kernel::{KernelMaps, NameCheck, Rings};
+use crate::net::kernel::{KernelMaps, Rings};
 use crate::sandbox::listed_sockets::ListedSockets;
 use crate::sandbox::outside::{self, ListenRequests, Overlays, PendingJail, ReadyJail};
 use crate::sandbox::plan::{self, Layout};
@@ -44,6 +44,7 @@ pub struct Fenced {
     /// The pid of the jail's first process.
     pub init: i32,
     pub unix_guard: UnixGuard,
+    pub kept: Outcome<KeptSets>,
     pub gate: Rc<Gate>,
 }
 
@@ -181,9 +182,8 @@ fn receive_programs(
     sockets: &mut ListedSockets,
 ) -> Result<(Fenced, KernelMaps, Rings)> {
     let job = helper.wait_for_job(pending)?;
-    sockets.remount_through(job.requests.try_clone()?);
-    let name_check = NameCheck::on_request(job.requests);
-    let (mut maps, rings) = KernelMaps::open(job.programs.maps, name_check)?;
+    sockets.remount_through(job.requests);
+    let (mut maps, rings) = KernelMaps::open(job.programs.maps)?;
     for name in sockets.names() {
         maps.set_unix_role(name, UnixRole::LISTED)?;
     }
@@ -191,6 +191,7 @@ fn receive_programs(
         cgroup: job.cgroup.into(),
         init: job.init,
         unix_guard: job.programs.unix_guard,
+        kept: job.kept,
         gate: Gate::of_job(job.job_socket.0).into(),
     };
     Ok((fenced, maps, rings))

@@ -7,6 +7,8 @@ use fence_core::policy::RouteSummary;
 use fence_core::printable::printable;
 use fence_core::receipt::Limit;
 use fence_core::warning::Warning;
+use fence_wire::helper::KeptSets;
+use fence_wire::outcome::Outcome;
 
 use super::prepare::Prepared;
 use super::socket_gaps;
@@ -22,6 +24,10 @@ impl Prepared {
     }
 
     /// What a run would say about host sockets that are open to its job.
+    pub fn kept_sets(&self) -> Outcome<KeptSets> {
+        self.job.fenced.kept.clone()
+    }
+
     pub fn socket_warnings(&self) -> Vec<Warning> {
         socket_gaps::warnings(&self.limits)
     }

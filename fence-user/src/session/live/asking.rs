@@ -104,7 +104,6 @@ impl Asking {
                 match self
                     .policy
                     .grant(&rules, &GrantedBy::Ask, Some(command), None)
-                    .await
                 {
                     Ok(()) => return,
                     Err(error) => format!("cannot allow {subject}: {error:#}"),

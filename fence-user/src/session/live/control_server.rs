@@ -64,7 +64,7 @@ impl ControlServer {
                 }
                 Request::Apply(to) => reply(to, self.apply(last_read.take(), asker()).await).await,
                 Request::CheckGrants(rules, to) => reply(to, self.check_grants(&rules)).await,
-                Request::Grant(rules, to) => reply(to, self.grant(&rules, asker()).await).await,
+                Request::Grant(rules, to) => reply(to, self.grant(&rules, asker())).await,
                 Request::Detach(to) => reply(to, self.detach(asker())).await,
                 Request::Stop(to) => match self.stop_requests() {
                     Ok(requests) => requests.add(to),
@@ -100,7 +100,7 @@ impl ControlServer {
             read.number == self.reads.get(),
             "another reload has read the policy since, so this one changed nothing: reload again"
         );
-        self.note_mistake(self.policy.reload(read.summary, by).await)?;
+        self.note_mistake(self.policy.reload(read.summary, by))?;
         self.reader.commit().await
     }
 
@@ -110,10 +110,9 @@ impl ControlServer {
         Ok(Vec::from_iter(overruled_by_routes(&policy)))
     }
 
-    async fn grant(&self, texts: &[String], by: Option<Requester>) -> Result<()> {
+    fn grant(&self, texts: &[String], by: Option<Requester>) -> Result<()> {
         self.policy
             .grant(&parse_grants(texts)?, &GrantedBy::Allow, None, by.as_ref())
-            .await
     }
 
     fn note_mistake<T>(&self, result: Result<T>) -> Result<T> {

@@ -14,7 +14,6 @@ use tokio::task::spawn_local;
 
 use super::fence::Fence;
 use crate::net::dns::{Change, FollowedFiles, Resolver};
-use crate::net::kernel::NameCheck;
 use crate::os::path_watch::PathWatch;
 use crate::os::{clock, interfaces, name_service};
 
@@ -51,25 +50,8 @@ impl HostNetwork {
     }
 
     /// Applies any changes to `resolv.conf` and `hosts` since the last call.
-    pub async fn follow_files(&self) {
-        let name_check = self.name_check();
-        if name_check.is_pending() && self.files.borrow().has_changed(name_service::HOSTS) {
-            name_check.wait().await;
-        }
-        self.follow_files_now();
-    }
-
-    /// The same with no waiting. Until the name check is attached, no name can be pinned, so a
-    /// change to `hosts` is left for later.
-    pub fn follow_files_now(&self) {
-        let mut paths = &name_service::FOLLOWED[..];
-        if self.name_check().is_pending() {
-            paths = &[name_service::RESOLV_CONF];
-        }
-        let followed = self
-            .files
-            .borrow_mut()
-            .check(paths, |change| self.apply(change));
+    pub fn follow_files(&self) {
+        let followed = self.files.borrow_mut().check(|change| self.apply(change));
         if let Err(error) = followed {
             self.fence.warn(Warning::Notice(format!("{error:#}")));
         }
@@ -100,13 +82,9 @@ impl HostNetwork {
     async fn follow_files_forever(&self) -> io::Result<Infallible> {
         let mut watch = PathWatch::new(name_service::FOLLOWED.map(PathBuf::from).into())?;
         loop {
-            self.follow_files().await;
+            self.follow_files();
             watch.changed().await?;
         }
-    }
-
-    fn name_check(&self) -> Rc<NameCheck> {
-        Rc::clone(self.fence.firewall().maps().name_check())
     }
 
     fn apply(&self, change: Change) -> Result<()> {

@@ -93,7 +93,7 @@ impl Handler for Lookups {
             && !matches!(verdict.grounds, Grounds::Listed | Grounds::ThisHost)
         {
             // The job may have seen a new search list before this process has.
-            self.host.follow_files_now();
+            self.host.follow_files();
             verdict = self.decide(who, lookup, &BaseName::NotChecked, &awaits_user);
         }
         self.record_grounds(&lookup.subject, verdict.grounds, who);
@@ -109,14 +109,12 @@ impl Handler for Lookups {
 
     async fn answer_later(&self, question: &Question, who: ProcessStamp) -> Answer {
         let _waiting = Rc::clone(&self.waiting);
-        self.host.follow_files().await;
+        self.host.follow_files();
         let base_name = self.check_base_name(question, who).await;
         if let Err(answer) = self.decide_again(question, &base_name, who) {
             return answer;
         }
         self.record_query(question, who);
-        let name_check = Rc::clone(self.fence.firewall().maps().name_check());
-        name_check.request();
         let answer = self
             .host
             .resolver
@@ -127,9 +125,6 @@ impl Handler for Lookups {
         let Some(answer) = answer else {
             return Answer::empty(ResponseCode::ServFail);
         };
-        if self.must_await_name_check(&answer) {
-            name_check.wait().await;
-        }
         // The policy may have been reloaded meanwhile.
         match self.decide_again(question, &base_name, who) {
             Ok(Some(decision)) => self.filter_and_pin(question, &decision, answer, who),
@@ -262,12 +257,6 @@ impl Lookups {
         })
     }
 
-    /// Whether `answer` has addresses to pin, and the helper has yet to attach the server-name check.
-    fn must_await_name_check(&self, answer: &Answer) -> bool {
-        self.fence.firewall().maps().name_check().is_pending()
-            && answer.addresses().next().is_some()
-    }
-
     fn decide_name(&self, list: ListId, name: &HostName) -> NameDecision {
         self.with_list(list, |list| {
             list.decide_name(name, None, clock::monotonic())
@@ -326,9 +315,6 @@ impl Lookups {
         let Some(cached) = self.host.resolver.cached(question.name(), question.kind()) else {
             return Handling::Later;
         };
-        if self.must_await_name_check(&cached) {
-            return Handling::Later;
-        }
         let code = cached.code;
         let count = cached.records.len();
         let answer = self.filter_and_pin(question, decision, cached, who);

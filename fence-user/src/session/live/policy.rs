@@ -58,8 +58,7 @@ impl LivePolicy {
     }
 
     /// Applies the rules of `summary`, and the grants so far.
-    pub async fn reload(&self, loaded: PolicySummary, by: Option<Requester>) -> Result<()> {
-        self.await_name_check().await;
+    pub fn reload(&self, loaded: PolicySummary, by: Option<Requester>) -> Result<()> {
         let before = self.fence.policy();
         let summary = self.grants.borrow().on_top_of(loaded.clone());
         self.change_to(summary.apply_to(&before)?)?;
@@ -71,14 +70,13 @@ impl LivePolicy {
     }
 
     /// Allows all of `rules` or none. `command` is the one that wanted them, if that is known.
-    pub async fn grant(
+    pub fn grant(
         &self,
         rules: &[Rule],
         by: &GrantedBy,
         command: Option<&CommandLine>,
         requested_by: Option<&Requester>,
     ) -> Result<()> {
-        self.await_name_check().await;
         self.change_to(self.fence.policy().with_grants(rules)?)?;
         for rule in rules {
             if self.grants.borrow_mut().add(rule) {
@@ -93,12 +91,6 @@ impl LivePolicy {
             }
         }
         Ok(())
-    }
-
-    /// A new rule may list a name of the hosts file, which is pinned at once, with no lookup.
-    async fn await_name_check(&self) {
-        let name_check = Rc::clone(self.fence.firewall().maps().name_check());
-        name_check.wait().await;
     }
 
     /// On failure, tries to restore the previous policy.

@@ -1,5 +1,7 @@
 //! The embedded programs, and which of them a run needs.
 
+use std::ffi::CStr;
+
 use fence_wire::helper::{Attachment, Options};
 
 use super::handover::Handover;
@@ -23,8 +25,8 @@ pub(super) enum LoadWhen {
     Always,
     InJail,
     ForAttachment,
-    /// At once for an attachment. For a job, when the supervisor is about to pin an address.
-    BeforePinning,
+    /// If a later job may use the same programs.
+    ForReuse,
     ForRoot,
     ForVerbose,
     /// Only if sockets are passed to the job. Attached to the cgroups that created those sockets.
@@ -36,7 +38,7 @@ type CgroupProgram = (&'static str, u32, LoadWhen);
 
 /// In the order of attaching. `sock_create` comes first, so
 /// that new sockets have their state before any program filters them.
-const HOOKS: [CgroupProgram; 27] = [
+const HOOKS: [CgroupProgram; 28] = [
     ("sock_create", 2, LoadWhen::Always),
     ("sock_release", 34, LoadWhen::Always),
     ("recvmsg4", 19, LoadWhen::Always),
@@ -47,7 +49,7 @@ const HOOKS: [CgroupProgram; 27] = [
     ("ingress", 0, LoadWhen::Always),
     ("before_egress", 1, LoadWhen::ForAttachment),
     ("egress", 1, LoadWhen::Always),
-    NAME_CHECK,
+    ("name_check", 1, LoadWhen::Always),
     ("connect4", 10, LoadWhen::Always),
     ("connect6", 11, LoadWhen::Always),
     ("sendmsg4", 14, LoadWhen::Always),
@@ -56,6 +58,7 @@ const HOOKS: [CgroupProgram; 27] = [
     ("bind6", 9, LoadWhen::InJail),
     ("device", 6, LoadWhen::ForRoot),
     ("trace", 34, LoadWhen::ForVerbose),
+    ("witness", 34, LoadWhen::ForReuse),
     ("passed_ingress", 0, LoadWhen::ForPassedSockets),
     ("passed_egress", 1, LoadWhen::ForPassedSockets),
     ("passed_connect4", 10, LoadWhen::ForPassedSockets),
@@ -65,7 +68,6 @@ const HOOKS: [CgroupProgram; 27] = [
     ("passed_recvmsg4", 19, LoadWhen::ForPassedSockets),
     ("passed_recvmsg6", 20, LoadWhen::ForPassedSockets),
 ];
-pub(super) const NAME_CHECK: CgroupProgram = ("name_check", 1, LoadWhen::BeforePinning);
 /// Name prefixes of the programs that take longest to verify, with the slowest last.
 const SLOWEST_TO_VERIFY: [&str; 7] = [
     "exec",
@@ -77,13 +79,13 @@ const SLOWEST_TO_VERIFY: [&str; 7] = [
     "name_check",
 ];
 /// Each tracing program, with its tracepoint.
-pub(super) const TRACEPOINTS: [(&str, &str, LoadWhen); 4] = [
-    ("fork", "sched_process_fork", LoadWhen::Always),
-    ("exec", "sched_process_exec", LoadWhen::Always),
-    ("new_cgroup", "cgroup_mkdir", LoadWhen::ForAttachment),
+const TRACEPOINTS: [(&str, &CStr, LoadWhen); 4] = [
+    ("fork", c"sched_process_fork", LoadWhen::Always),
+    ("exec", c"sched_process_exec", LoadWhen::Always),
+    ("new_cgroup", c"cgroup_mkdir", LoadWhen::ForAttachment),
     (
         "joined_cgroup",
-        "cgroup_attach_task",
+        c"cgroup_attach_task",
         LoadWhen::ForAttachment,
     ),
 ];
@@ -94,22 +96,26 @@ pub(super) fn hooks(subject: Subject, options: Options) -> Vec<CgroupProgram> {
     HOOKS.into_iter().filter(is_needed).collect()
 }
 
-/// The names of those, and of the run's tracing programs.
-pub(super) fn names(subject: Subject, options: Options) -> Vec<&'static str> {
-    let mut names = Vec::from_iter(hooks(subject, options).into_iter().map(|(name, ..)| name));
-    for (name, _, when) in TRACEPOINTS {
-        if subject.needs(when, options) {
-            names.push(name);
-        }
-    }
-    names
+/// The tracing programs that it loads, each with its tracepoint.
+pub(super) fn tracepoints(
+    subject: Subject,
+    options: Options,
+) -> Vec<(&'static str, &'static CStr)> {
+    let needed = TRACEPOINTS
+        .into_iter()
+        .filter(|&(.., when)| subject.needs(when, options));
+    needed
+        .map(|(name, tracepoint, _)| (name, tracepoint))
+        .collect()
 }
 
-pub(super) fn tracepoint_of(program: &str) -> Option<&'static str> {
-    let (_, tracepoint, _) = TRACEPOINTS
+/// The names of both kinds.
+pub(super) fn names(subject: Subject, options: Options) -> Vec<&'static str> {
+    let hooks = hooks(subject, options).into_iter().map(|(name, ..)| name);
+    let tracing = tracepoints(subject, options)
         .into_iter()
-        .find(|&(name, ..)| name == program)?;
-    Some(tracepoint)
+        .map(|(name, _)| name);
+    hooks.chain(tracing).collect()
 }
 
 /// Greater for a program that takes longer to verify.
@@ -132,9 +138,15 @@ impl<'a> Subject<'a> {
         match when {
             LoadWhen::Always => true,
             LoadWhen::InJail => matches!(self, Self::Job { .. }),
-            LoadWhen::ForAttachment | LoadWhen::BeforePinning => {
-                matches!(self, Self::Attachment(..))
-            }
+            LoadWhen::ForAttachment => matches!(self, Self::Attachment(..)),
+            // Passed sockets belong to other cgroups, so nothing shows when the last has gone.
+            LoadWhen::ForReuse => matches!(
+                self,
+                Self::Job {
+                    has_passed_sockets: false,
+                    ..
+                }
+            ),
             LoadWhen::ForRoot => matches!(self, Self::Job { is_root: true, .. }),
             LoadWhen::ForVerbose => options.verbose,
             LoadWhen::ForPassedSockets => matches!(

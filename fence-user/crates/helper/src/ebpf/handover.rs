@@ -4,7 +4,6 @@
 //! time, and no connection notices. The rules are not shared: each attachment fills its own tables.
 
 use std::collections::BTreeMap;
-use std::ffi::CString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -64,9 +63,9 @@ impl Handover {
             .context("cannot mount a BPF filesystem")?;
         let mut paths = Vec::new();
         for name in SHARED {
-            let path = format!("{MOUNT_POINT}/{name}");
-            bpf::persist(self.map(name)?.as_fd(), &CString::new(path.as_str())?)?;
-            paths.push((name, Path::new(&path).into()));
+            let path = Path::new(MOUNT_POINT).join(name);
+            bpf::persist(self.map(name)?.as_fd(), &path)?;
+            paths.push((name, path));
         }
         Ok(paths)
     }

@@ -1,6 +1,7 @@
 //! Attaches a loaded program to a cgroup, and detaches it.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::str::FromStr;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
@@ -114,8 +115,13 @@ impl AttachedProgram {
     }
 }
 
-/// Reads the numeric field `name` from the `fdinfo` of a loaded program, or of a map.
-pub(super) fn property(program: BorrowedFd, name: &str) -> Result<u32> {
+/// Whether the kernel has cut `link`, as it does when a removed cgroup has lost its last socket.
+pub fn is_cut(link: BorrowedFd) -> bool {
+    property::<u64>(link, "cgroup_id").is_ok_and(|id| id == 0)
+}
+
+/// Reads the numeric field `name` from the `fdinfo` of a loaded program, or of a link.
+pub(super) fn property<T: FromStr>(program: BorrowedFd, name: &str) -> Result<T> {
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", program.as_raw_fd()))?;
     let value = |line: &str| {
         line.strip_prefix(name)?

@@ -3,12 +3,14 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use anyhow::Result;
-use aya::maps::{HashMap, Map, MapData, RingBuf, SkStorage};
+use aya::maps::{HashMap, MapData, RingBuf, SkStorage};
 use bytemuck::Zeroable;
 use fence_common::event::ResetRequest;
 use fence_common::socket::{SocketState, Status};
 use fence_common::table::{PeerKey, PeerStats, ProcessStamp};
 use fence_sys::bpf::Plain;
+
+use super::objects::Objects;
 
 const BPF_ANY: u64 = 0;
 const BPF_NOEXIST: u64 = 1;
@@ -20,11 +22,11 @@ pub struct Resetter {
 }
 
 impl Resetter {
-    pub(super) fn new(requests: Map, sockets: Map, peers: Map) -> Result<Self> {
+    pub(super) fn new(objects: &Objects) -> Result<Self> {
         Ok(Self {
-            requests: requests.try_into()?,
-            sockets: sockets.try_into()?,
-            peers: peers.try_into()?,
+            requests: objects.map("RESETS")?,
+            sockets: objects.map("SOCKETS")?,
+            peers: objects.map("PEERS")?,
         })
     }
 

@@ -1,8 +1,8 @@
 //! What `fence attach --host` costs. Each turn attaches anew, so that the other side has no program at all.
 
 use std::fs;
-use std::path::PathBuf;
-use std::time::Instant;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use fence_lab::{Lab, Running, Signal, Who};
@@ -24,12 +24,11 @@ pub fn request(lab: &Lab) -> Result<Table> {
         lab,
         "HTTP request on a new connection, with 200 origins",
         POLICY,
-        60,
+        40,
         || {
-            let mut client = Client::spawn(lab, &Wrapper::none());
-            fs::write(unit.join("cgroup.procs"), client.pid().to_string())?;
+            let mut client = client_in(lab, &unit)?;
             client.time(&Task::Request.times(1))?;
-            let seconds = client.time(&Task::Request.times(200));
+            let seconds = client.time(&Task::Request.times(300));
             client.finish();
             seconds
         },
@@ -64,12 +63,19 @@ fn prepare_origins(lab: &Lab) -> Result<PathBuf> {
     Ok(unit)
 }
 
+fn client_in(lab: &Lab, cgroup: &Path) -> Result<Client> {
+    let mut client = Client::spawn(lab, &Wrapper::none());
+    // Once it answers, it has joined the lab's cgroup, and will not move again.
+    client.time(&Task::Start(vec!["true".into()]).times(1))?;
+    fs::write(cgroup.join("cgroup.procs"), client.pid().to_string())?;
+    Ok(client)
+}
+
 /// Each run takes over from the last, and a client makes requests under each.
 fn memory_over_restarts(lab: &Lab) -> Result<[u64; 2]> {
     let unit = prepare_origins(lab)?;
     let wrappers = Wrappers::from_now_on(lab);
-    let mut client = Client::spawn(lab, &Wrapper::none());
-    fs::write(unit.join("cgroup.procs"), client.pid().to_string())?;
+    let mut client = client_in(lab, &unit)?;
     let mut sizes = Vec::new();
     for _ in 0..=RESTARTS {
         let fence = attach(lab, &format!("{POLICY} --no-detach --name host"));
@@ -117,6 +123,11 @@ fn compare(
     rounds: usize,
     work: impl Fn() -> Result<Vec<f64>>,
 ) -> Result<Table> {
+    // The kernel frees an attachment after it has ended, which would slow only the turn that follows.
+    let work = || {
+        std::thread::sleep(Duration::from_millis(250));
+        work()
+    };
     let medians = take_turns(2, rounds, |turn| {
         if turn == 0 {
             return work();

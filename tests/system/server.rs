@@ -252,8 +252,9 @@ fn restarts_leave_nothing_behind_in_the_kernel_or_in_systemd() {
     machine.run("for n in 1 2 3 4 5; do systemctl restart fence-host; done");
     // An earlier test's programs may still have been on their way out.
     eventually(&format!("no more is held than {before:?}"), || {
-        held()
-            .into_iter()
+        let now = held();
+        println!("held: {now:?}");
+        now.into_iter()
             .zip(before)
             .all(|(now, before)| now <= before)
     });

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Access, CWD, FileType, Mode, OFlags, ResolveFlags, access, fstat, openat2};
+use rustix::io::Errno;
 use rustix::process::getuid;
 
 use super::privilege;
@@ -38,16 +39,24 @@ impl ResolvedPath {
         if end.components().any(|part| part == Component::ParentDir) {
             return None;
         }
-        let file = openat2(CWD, &end, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()?;
-        let is_directory = FileType::from_raw_mode(fstat(file).ok()?.st_mode).is_dir();
-        let mut directories = Vec::from_iter(end.ancestors().map(PathBuf::from));
+        let open = |path| openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+        // Most of the paths that a plan asks about are missing, below a directory that is near.
+        let mut last = end.as_path();
+        let file = loop {
+            match open(last) {
+                Err(Errno::NOENT) => last = last.parent()?,
+                opened => break opened.ok()?,
+            }
+        };
+        let exists = last == end;
+        let mut directories = Vec::from_iter(last.ancestors().map(PathBuf::from));
         directories.reverse();
-        if !is_directory {
+        if exists && !FileType::from_raw_mode(fstat(file).ok()?.st_mode).is_dir() {
             directories.pop();
         }
         Some(Self {
             end,
-            exists: true,
+            exists,
             directories,
             ..Self::default()
         })

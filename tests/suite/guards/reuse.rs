@@ -5,6 +5,7 @@ use std::net::UdpSocket;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use fence_lab::*;
 use fence_wire::helper::{KEPT_DIRECTORY, MAX_KEPT_SETS_PER_USER};
@@ -192,8 +193,10 @@ fn a_kill_while_the_maps_are_being_emptied_leaves_no_rule_to_the_next_job() {
     wait_until_free(&set);
 
     let job = lab.sh("read go").fenced("").spawn();
+    // With no pause between two looks, which would miss the moment.
+    let since = Instant::now();
     while !is_in_use(&set) {
-        assert!(!lab.processes().is_empty() && set.exists());
+        assert!(since.elapsed().as_secs() < 120, "the set was not taken");
     }
     eventually("all of the run has been killed", || {
         let processes = lab.processes();
@@ -217,16 +220,18 @@ fn a_kill_while_the_maps_are_being_emptied_leaves_no_rule_to_the_next_job() {
 fn a_changed_binary_takes_no_set_of_the_old_one_and_removes_them() {
     let lab = Lab::new();
     lab.install_set_user_id_helper();
-    lab.sh("true").fenced("").run().succeeds();
+    let job = lab.sh("true").by(Who::NoSudo).fenced("");
+    job.run().succeeds();
     let old = the_only_set();
     wait_until_free(&old);
     lab.fence("doctor")
+        .by(Who::NoSudo)
         .run()
         .prints("kept programs: 1 of at most 8");
 
     let upgrade = "cd /usr/local/bin; cp -p fence-helper new; mv new fence-helper";
     lab.sh(upgrade).by(Who::Root).run().succeeds();
-    lab.sh("true").by(Who::NoSudo).fenced("").run().succeeds();
+    job.run().succeeds();
     assert_ne!(the_only_set(), old);
 }
 

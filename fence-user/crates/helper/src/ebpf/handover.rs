@@ -31,7 +31,11 @@ pub struct MapIds {
     ids: BTreeMap<String, u32>,
 }
 
-pub struct Handover(BTreeMap<String, OwnedFd>);
+pub struct Handover {
+    shared: Vec<(&'static str, OwnedFd)>,
+    /// The ids of [`READ_ONCE`]. This process does not keep them open, so that they go with their programs.
+    read_once: [u32; 4],
+}
 
 impl MapIds {
     pub(super) fn new(ids: BTreeMap<String, u32>) -> Self {
@@ -46,12 +50,13 @@ impl MapIds {
         if self.layout != LAYOUT {
             return None;
         }
-        let open = |(name, id): (&String, &u32)| Some((name.clone(), bpf::open_map(*id).ok()?));
-        self.ids
-            .iter()
-            .map(open)
-            .collect::<Option<_>>()
-            .map(Handover)
+        let id = |name| self.ids.get(name).copied();
+        let open = |name| Some((name, bpf::open_map(id(name)?).ok()?));
+        let [pins, server_names, control, counters] = READ_ONCE.map(id);
+        Some(Handover {
+            shared: SHARED.into_iter().map(open).collect::<Option<_>>()?,
+            read_once: [pins?, server_names?, control?, counters?],
+        })
     }
 }
 
@@ -62,9 +67,9 @@ impl Handover {
         mount("bpf", MOUNT_POINT, "bpf", MountFlags::empty(), None)
             .context("cannot mount a BPF filesystem")?;
         let mut paths = Vec::new();
-        for name in SHARED {
+        for &(name, ref map) in &self.shared {
             let path = Path::new(MOUNT_POINT).join(name);
-            bpf::persist(self.map(name)?.as_fd(), &path)?;
+            bpf::persist(map.as_fd(), &path)?;
             paths.push((name, path));
         }
         Ok(paths)
@@ -72,16 +77,12 @@ impl Handover {
 
     pub fn read_once(&self) -> Result<PredecessorMaps> {
         let [pins, server_names, control, counters] =
-            READ_ONCE.map(|name| anyhow::Ok(Fd::copy_of(self.map(name)?)?));
+            self.read_once.map(|id| bpf::open_map(id).map(Fd));
         Ok(PredecessorMaps {
             pins: pins?,
             server_names: server_names?,
             control: control?,
             counters: counters?,
         })
-    }
-
-    fn map(&self, name: &str) -> Result<&OwnedFd> {
-        self.0.get(name).with_context(|| format!("no map {name}"))
     }
 }

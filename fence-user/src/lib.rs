@@ -18,10 +18,10 @@ mod sandbox;
 mod session;
 mod terminal;
 
+pub use cli::main;
 /// The definition of the command line, from which man pages and completions are made.
 #[cfg(feature = "manuals")]
-pub use cli::command_line;
-pub use cli::main;
+pub use cli::{command_line, command_line_without_help};
 
 /// The parsers that the targets in `fuzz/` call.
 #[cfg(feature = "fuzzing")]

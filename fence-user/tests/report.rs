@@ -301,6 +301,8 @@ fn rows_and_cells(markdown: &str, text: &str) -> (usize, usize) {
     for event in Parser::new_ext(markdown, Options::all()) {
         match event {
             Event::Start(Tag::TableRow) => rows += 1,
+            Event::Html(html)
+                if ["<details><summary>Limits</summary>\n", "</details>\n"].contains(&&*html) => {}
             Event::Start(
                 Tag::Link { .. } | Tag::Image { .. } | Tag::CodeBlock(_) | Tag::Emphasis,
             )
@@ -339,6 +341,6 @@ fn five_thousand_denials_fit_a_comment_and_all_are_on_the_page() {
     receipt["denials"] = (0..5000).map(denial).collect();
     let markdown = report(&receipt.to_string(), "markdown");
     assert!(markdown.len() < 65_536 && markdown.contains("Not shown: 4,"));
-    assert!(markdown.contains("5,000 targets denied") && markdown.contains("### Limits"));
+    assert!(markdown.contains("5,000 targets denied") && markdown.contains("<summary>Limits"));
     assert!(report(&receipt.to_string(), "html").contains("host4999.test"));
 }

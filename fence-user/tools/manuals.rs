@@ -18,7 +18,8 @@ fn main() -> Result<()> {
         let path = PathBuf::from(&share).join(name);
         fs::create_dir_all(&path).map(|()| path)
     };
-    clap_mangen::generate_to(fence_user::command_line(), directory("man/man1")?)?;
+    let command = fence_user::command_line_without_help();
+    clap_mangen::generate_to(command, directory("man/man1")?)?;
     for (shell, place, name) in COMPLETIONS {
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut fence_user::command_line(), "fence", &mut script);

@@ -1,14 +1,14 @@
-# A coding agent that works unattended in one repository.
+# Claude Code, working unattended in a private copy of one repository.
 version: 1
-presets: [anthropic, github]
+presets: [claude-code]
 allow:
   - mirror.example.com:443 # your package mirror; `fence init` finds it
   - localhost:5432 # the development database
 deny:
-  - "*:22" # git goes over HTTPS, with a token for this one repository
-  - ssh.github.com
   - { host: telemetry.example.com, quiet: true }
+repos:
+  - url: https://git.example.com/team/app # or `origin`, for the checkout's remote
+    push: ["agent/*"]
+    pull_requests: true
 files:
-  mode: workspace
-  write: [~/.cache]
-  hide: [~/.ssh, ~/.aws]
+  mode: copy # review its work with `fence diff`

@@ -5,6 +5,5 @@ allow:
   - mirror.example.com:443 # your package mirror; `fence init` finds it
 deny:
   - uploads.github.com # a build publishes no release
-files:
-  mode: workspace
-  write: [~/.cache]
+env:
+  pass: [NPM_TOKEN] # hidden otherwise, since the list does not open its registry

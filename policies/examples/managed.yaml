@@ -6,5 +6,4 @@ allow:
   - git.corp.example:443
   - mirror.corp.example:443
 files:
-  mode: workspace
-  write: [~/.cache]
+  mode: workspace # a run may still choose `copy` or `read-only`

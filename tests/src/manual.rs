@@ -16,6 +16,7 @@ const PAGES: &[(&str, &str)] = pages![
     "docs/credentials.md",
     "docs/files.md",
     "docs/fleet.md",
+    "docs/guide.md",
     "docs/history.md",
     "docs/install.md",
     "docs/policy.md",

@@ -20,6 +20,7 @@ mod kills;
 mod learning;
 mod load;
 mod manual;
+mod overnight;
 mod proxy;
 mod receipt;
 mod record;

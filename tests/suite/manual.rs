@@ -136,6 +136,114 @@ fn the_readme() {
     assert!(install.starts_with("cargo install --locked --path fence-user "));
 }
 
+/// `text` without what differs from run to run: each word that has a digit, and the user's name.
+fn without_figures(text: &str) -> String {
+    let words = text
+        .split([' ', '\n'])
+        .map(|word| word.replace(ALICE.home, "/home/me"));
+    let is_figure = |word: &String| {
+        word.contains(|c: char| c.is_ascii_digit()) || word == "ms," || word == "s,"
+    };
+    Vec::from_iter(words.filter(|word| !is_figure(word))).join(" ")
+}
+
+#[track_caller]
+fn starts_as_shown(lab: &Lab, (command, shown): (String, String)) {
+    let run = typed(lab, &command).run();
+    let printed = without_figures(&run.stdout);
+    assert!(printed.starts_with(&without_figures(&shown)), "{run}");
+}
+
+#[test]
+fn the_guides_agent() {
+    let (lab, site) = lab();
+    let agent = "#!/bin/sh
+        test $# = 0 && exit
+        curl -s https://docs.other.test/api
+        echo Hello >README.md; git commit -qam 'Fix a typo'; echo 'export DEBUG=1' >.envrc";
+    lab.write("/usr/local/bin/claude", agent);
+    lab.sh("chmod +x /usr/local/bin/claude")
+        .by(Who::Root)
+        .run()
+        .succeeds();
+    typed(
+        &lab,
+        "echo Helo >README.md; git add .; git commit -qm readme",
+    )
+    .run()
+    .succeeds();
+
+    block(&lab, "docs/guide.md", "Before you start")
+        .run()
+        .succeeds();
+    starts_as_shown(&lab, session("docs/guide.md", "The first run"));
+    block(&lab, "docs/guide.md", "Allowing a host")
+        .run()
+        .succeeds();
+    assert_eq!(site.seen().len(), 1);
+    block(&lab, "docs/guide.md", "Running the agent")
+        .run()
+        .succeeds();
+    lab.write(
+        "fence.yaml",
+        "presets: [claude-code]\nallow: [example.com:443]\n",
+    );
+    confirm(block(&lab, "docs/guide.md", "Keeping the list in a file"));
+    block(&lab, "docs/guide.md", "Leaving it overnight")
+        .run()
+        .succeeds();
+    starts_as_shown(&lab, session("docs/guide.md", "The morning after"));
+    starts_as_shown(&lab, session("docs/guide.md", "Reviewing the work"));
+    typed(&lab, "git show agent/typo:README.md; cat README.md")
+        .run()
+        .prints_only("Hello\nHelo\n");
+}
+
+#[test]
+fn the_guides_ci_job() {
+    let (lab, _) = lab();
+    block(&lab, "docs/guide.md", "Finding the list")
+        .run()
+        .succeeds();
+    block(&lab, "docs/guide.md", "Failing on a denial")
+        .run()
+        .succeeds();
+    assert!(lab.read("receipt.md").contains("example.com:443"));
+    lab.write("work", "curl -s https://other.test || true");
+    block(&lab, "docs/guide.md", "Failing on a denial")
+        .run()
+        .exits(123);
+}
+
+/// The system lab runs the recipes.
+#[test]
+fn the_guides_host_has_the_commands_of_the_recipes() {
+    let in_guide = [
+        manual::block("docs/guide.md", "Auditing"),
+        manual::block("docs/guide.md", "Writing the list"),
+        manual::block("docs/guide.md", "Enforcing"),
+    ];
+    let headings = [
+        "Auditing a host",
+        "Writing a host's list",
+        "Enforcing a host's list",
+    ];
+    assert_eq!(
+        in_guide,
+        headings.map(|heading| manual::block("docs/recipes.md", heading))
+    );
+}
+
+#[test]
+fn who_tried_a_host() {
+    let (lab, _) = lab();
+    typed(&lab, "fence run -- probe resolve api.example.com")
+        .run()
+        .fails();
+    let found = block(&lab, "docs/history.md", "Who tried a host").run();
+    found.succeeds().prints("probe resolve api.example.com");
+}
+
 #[test]
 fn credentials() {
     let (lab, _) = lab();

@@ -70,7 +70,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct DetachArgs {
     /// The run's name, its id from `fence ps`, or the start of its id
-    run: String,
+    pub run: String,
 }
 
 pub fn attach(args: Args) -> Result<ExitCode> {

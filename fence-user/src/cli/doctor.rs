@@ -65,7 +65,7 @@ fn try_a_fence(findings: &mut Findings) -> Result<String> {
         purpose: Purpose::Doctor,
         ..Options::default()
     };
-    let prepared = match Prepared::new(options, Workload::Command(Vec::new())) {
+    let prepared = match Prepared::new(options, Workload::trial()) {
         Ok(prepared) => prepared,
         Err(error) => {
             findings.check("trial fence", Err(error));

@@ -7,10 +7,12 @@ use anyhow::{Result, bail, ensure};
 use fence_core::receipt::Exit;
 use nix::unistd::Uid;
 
+use super::attach::{self, DetachArgs};
 use super::live_run::{connect, ensure_outside};
 use super::run::{Closing, exit_as};
 use crate::session::RunEnd;
 use crate::session::client::{self, Entered, enter};
+use crate::session::control::RunKind;
 
 const CANNOT_ENTER: &str = "a fenced job cannot enter a fence";
 
@@ -28,10 +30,11 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-/// End every process of a started fence, and finish its record
+/// End a run, and wait until its record is finished
 ///
-/// Processes get SIGTERM, and two seconds later SIGKILL. The exit status is 0, or 123 for
-/// --fail-on-deny, or 125 when fence fails.
+/// The command of `fence run` gets SIGTERM, and ten seconds later the job is killed. The processes of
+/// a started fence have two seconds. An attached fence is lifted, as by `fence detach`. The exit status
+/// is 0, or 123 for --fail-on-deny, or 125 when fence fails.
 #[derive(clap::Args)]
 pub struct StopArgs {
     /// The run's name, its id, or the start of its id
@@ -68,7 +71,13 @@ fn enter_by_prefix(typed: &str) -> Result<Entered> {
 }
 
 pub fn stop(args: StopArgs) -> Result<ExitCode> {
-    let stopped = connect(&args.run, "a fenced job cannot stop a fence")?.stop()?;
+    let run = connect(&args.run, "a fenced job cannot stop a fence")?;
+    if run.describe()?.kind == RunKind::Attachment {
+        return attach::detach(DetachArgs {
+            run: run.id.to_string(),
+        });
+    }
+    let stopped = run.stop()?;
     let outcome = RunEnd {
         exit: Exit::Code(0),
         finished: stopped.finished,

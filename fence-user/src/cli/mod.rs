@@ -11,7 +11,9 @@ mod check;
 mod demo;
 mod diff;
 mod doctor;
+mod duration;
 mod exec;
+mod follow;
 mod held_run;
 mod init;
 mod live_run;
@@ -41,9 +43,16 @@ use crate::policy_files::current_context;
 use crate::sandbox::{finish_killed_runs, inside};
 use crate::session::FAILURE;
 
-/// Run a command that can reach only the listed hosts, and get a receipt.
+/// Run a coding agent, a CI job or any command so that it reaches only the hosts you list
+///
+/// The command can write only in its project, gets none of your well-known credentials, and leaves a
+/// receipt of what it was refused. With --files copy it works in a private copy, which you review.
 #[derive(Parser)]
-#[command(name = "fence", version)]
+#[command(
+    name = "fence",
+    version,
+    after_help = "Examples:\n  fence demo\n  fence run --preset claude-code -- claude\n  fence run --allow example.com --fail-on-deny -- make test"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -68,8 +77,7 @@ enum Command {
     Report(report::Args),
     Attach(attach::Args),
     Detach(attach::DetachArgs),
-    /// List the running fences
-    Ps,
+    Ps(ps::Args),
     Reload(reload::Args),
     Allow(allow::Args),
     /// Check that this host can run a fence, and say what it could not block
@@ -113,6 +121,14 @@ pub fn command_line() -> clap::Command {
     whole
 }
 
+/// The same without the command `help`, which needs no man pages of its own.
+#[cfg(feature = "manuals")]
+pub fn command_line_without_help() -> clap::Command {
+    let mut whole = Cli::command().disable_help_subcommand(true);
+    whole.build();
+    whole
+}
+
 fn fail(error: anyhow::Error) -> ExitCode {
     let _ = writeln!(std::io::stderr(), "fence: {error:#}");
     ExitCode::from(FAILURE)
@@ -139,7 +155,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         let user = TargetUser::find(None)?;
         let controls_runs = matches!(
             command,
-            Command::Ps | Command::Reload(_) | Command::Allow(_)
+            Command::Ps(_) | Command::Reload(_) | Command::Allow(_)
         );
         if user.is_some() && controls_runs && !fence_helper::attachments().is_empty() {
             warn(
@@ -168,7 +184,7 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Discard(args) => apply::discard(args),
         Command::Attach(args) => attach::attach(args),
         Command::Detach(args) => attach::detach(args),
-        Command::Ps => ps::run(),
+        Command::Ps(args) => ps::run(&args),
         Command::Reload(args) => reload::run(args),
         Command::Allow(args) => allow::run(args),
         Command::Doctor => doctor::run(),

@@ -8,10 +8,14 @@ use fence_core::printable::shown;
 use crate::report::Record;
 use crate::session::client::Client;
 
-/// With none typed, the latest run.
-pub fn find_all(typed: &[PathBuf], state_dir: Option<&Path>) -> Result<Vec<Record>> {
+/// With none typed, the last run of `project`.
+pub fn find_all(
+    typed: &[PathBuf],
+    state_dir: Option<&Path>,
+    project: &Path,
+) -> Result<Vec<Record>> {
     match typed {
-        [] => Ok(vec![Record::latest(state_dir)?]),
+        [] => Ok(vec![Record::latest(state_dir, project)?]),
         _ => typed.iter().map(|typed| find(typed, state_dir)).collect(),
     }
 }

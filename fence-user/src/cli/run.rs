@@ -3,31 +3,50 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::Duration;
 
 use fence_core::policy::{FileMode, Request};
-use fence_core::receipt::Exit;
+use fence_core::receipt::{Exit, LimitId};
 
 use super::doctor::limits_text;
+use super::duration;
 use super::policy_args::PolicyArgs;
 use crate::os::service;
 use crate::os::streams::print;
 use crate::record::OutputOptions;
 use crate::report;
-use crate::session::{Options, Prepared, Purpose, RunEnd, Workload};
+use crate::session::control::RunName;
+use crate::session::{OneCommand, Options, Prepared, Purpose, RunEnd, StopRequests, Workload};
 
 /// The exit status when `--fail-on-deny` saw a denial and the command succeeded.
 const DENIED: u8 = 123;
+/// The exit status after `--timeout`, as for `timeout`.
+const TIMED_OUT: u8 = 124;
 
 /// Run a command that can reach only the listed hosts
 ///
 /// With no rules, it has no network. The exit status is the command's own, or 125 when fence fails,
-/// 126 when the command cannot be executed, 127 when it is not found, and 123 for --fail-on-deny.
+/// 126 when the command cannot be executed, 127 when it is not found, 124 for --timeout, and 123 for
+/// --fail-on-deny.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  fence run --allow example.com -- curl https://example.com")]
 pub struct Args {
     /// The command and its arguments
     #[arg(required_unless_present = "preflight_only", trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
+
+    /// A name to use in place of the id
+    #[arg(long)]
+    name: Option<RunName>,
+
+    /// End the job after this long, such as 90s, 15m or 8h, and exit with 124
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    timeout: Option<Duration>,
+
+    /// Keep the run out of `fence runs`, as `fence demo` does
+    #[arg(long, hide = true, requires = "receipt")]
+    unlisted: bool,
 
     /// Work in the copy that this earlier run left; implies --files copy
     #[arg(long, value_name = "RUN")]
@@ -156,7 +175,7 @@ pub fn preflight(options: Options) -> anyhow::Result<ExitCode> {
         purpose: Purpose::Preflight,
         ..options
     };
-    let prepared = Prepared::new(options, Workload::Command(Vec::new()))?;
+    let prepared = Prepared::new(options, Workload::trial())?;
     let enforced = prepared.describe()?;
     let limits = limits_text(prepared.limits());
     print(&format!(
@@ -168,12 +187,16 @@ pub fn preflight(options: Options) -> anyhow::Result<ExitCode> {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Args {
         command,
+        name,
+        timeout,
+        unlisted,
         resume,
         jail,
     } = args;
     let preflight_only = jail.preflight_only;
     let fail_on_deny = jail.fail_on_deny;
     let mut options = jail.into_options();
+    options.is_unlisted = unlisted;
     if resume.is_some() {
         options.request.file_mode.get_or_insert(FileMode::Copy);
         options.resume = resume;
@@ -185,10 +208,30 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         quiet: options.record.quiet,
         fail_on_deny,
     };
-    let prepared = Prepared::new(options, Workload::Command(command))?;
+    let stop_requests = Rc::<StopRequests>::default();
+    let workload = Workload::Command(OneCommand {
+        words: command,
+        name,
+        timeout,
+        stop_requests: Rc::clone(&stop_requests),
+    });
+    let prepared = Prepared::new(options, workload)?;
     let writable = prepared.writable();
-    let outcome = prepared.run()?;
-    let advice = report::advice(outcome.exit, writable, &outcome.finished.receipt);
+    let outcome = prepared.run();
+    stop_requests.answer(&outcome, closing.fail_on_deny, closing.quiet);
+    let outcome = outcome?;
+
+    let receipt = &outcome.finished.receipt;
+    if let Some(limit) = receipt.limit(LimitId::TimedOut) {
+        report::print_summary(
+            &outcome.finished,
+            std::slice::from_ref(&limit.text),
+            closing.quiet,
+            &outcome.opener,
+        );
+        return Ok(TIMED_OUT.into());
+    }
+    let advice = report::advice(outcome.exit, writable, receipt);
     Ok(closing.conclude_with(&outcome, &advice))
 }
 

@@ -8,14 +8,14 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail, ensure};
 use fence_wire::RunId;
-use fence_wire::channel::{self, Sender};
+use fence_wire::channel::{self, Channel};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
 use super::run::{JailArgs, preflight};
 use crate::os::streams::{print, warn};
-use crate::session::control::{RunName, Stopped};
-use crate::session::{FAILURE, Prepared, Sharing, StopRequests, Workload};
+use crate::session::control::RunName;
+use crate::session::{FAILURE, Prepared, Printed, Sharing, StopRequests, Workload};
 
 /// Build a fence for many commands, and print its id
 ///
@@ -43,7 +43,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // The supervisor and its children outlive this process. If they kept its standard error, a caller
     // that reads that to the end would wait for them.
     let mut messages = File::from(memfd_create("stderr", MemfdFlags::CLOEXEC)?);
-    let (ready, from_supervisor) = channel::one_way::<RunId>()?;
+    let (ready, from_supervisor) = channel::pair::<RunId, Printed>()?;
     let mut from_supervisor = Some(from_supervisor);
     let supervisor = fence_sys::process::fork(|| {
         // With this end closed, the supervisor can tell if `fence start` has been interrupted.
@@ -57,7 +57,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
     })?;
 
-    let Some(id) = from_supervisor.and_then(|channel| channel.receive().ok()) else {
+    let receive = |channel: Channel<Printed, RunId>| Some((channel.receive().ok()?, channel));
+    let Some((id, to_supervisor)) = from_supervisor.and_then(receive) else {
         let ended = waitpid(Some(supervisor), WaitOptions::empty());
         show(&mut messages)?;
         let has_exited = ended?.is_some_and(|(_, status)| status.exited());
@@ -73,6 +74,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         waitpid(Some(supervisor), WaitOptions::empty())?;
         bail!("cannot print the run's id, so it was stopped: {error}");
     }
+    // If the supervisor has ended already, the next command says so.
+    let _ = to_supervisor.send(&Printed);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -84,7 +87,11 @@ fn show(messages: &mut File) -> io::Result<()> {
 }
 
 /// Runs in the forked process, which is the supervisor.
-fn supervise(Args { name, jail }: Args, ready: Sender<RunId>, messages: &File) -> Result<()> {
+fn supervise(
+    Args { name, jail }: Args,
+    ready: Channel<RunId, Printed>,
+    messages: &File,
+) -> Result<()> {
     let fail_on_deny = jail.fail_on_deny;
     let options = jail.into_options();
     fence_sys::fd::release(&[libc::STDIN_FILENO, libc::STDOUT_FILENO])?;
@@ -99,18 +106,7 @@ fn supervise(Args { name, jail }: Args, ready: Sender<RunId>, messages: &File) -
         ready,
         stop_requests: Rc::clone(&stop_requests),
     };
-    match Prepared::new(options, Workload::Shared(sharing)).and_then(Prepared::run) {
-        Ok(outcome) => {
-            stop_requests.answer(&Ok(Stopped {
-                finished: outcome.finished,
-                fail_on_deny,
-                quiet,
-            }));
-            Ok(())
-        }
-        Err(error) => {
-            stop_requests.answer(&Err(format!("{error:#}")));
-            Err(error)
-        }
-    }
+    let end = Prepared::new(options, Workload::Shared(sharing)).and_then(Prepared::run);
+    stop_requests.answer(&end, fail_on_deny, quiet);
+    end.map(drop)
 }

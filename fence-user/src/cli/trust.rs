@@ -14,7 +14,7 @@ use crate::os::streams::print;
 
 /// Review this project's fence.yaml, and let its allow rules take effect
 ///
-/// Trust applies to this content at this path: any edit revokes it.
+/// Trust applies to this content at this path, and in the worktrees of this checkout: any edit revokes it.
 #[derive(clap::Args)]
 pub struct Args {
     /// Trust without asking
@@ -48,10 +48,7 @@ fn review(file: &PolicyText, args: &Args, context: &Context) -> anyhow::Result<b
     let statements = trust::statements(file, context)?;
     // A damaged trust record is treated as missing, and replaced.
     let record = Record::of(file, context).ok().flatten();
-    if record
-        .as_ref()
-        .is_some_and(|record| record.covers(file, &statements))
-    {
+    if trust::is_trusted(file, &statements, context) {
         print(&format!("{path} is already trusted\n"))?;
         return Ok(true);
     }

@@ -54,7 +54,7 @@ pub fn show() -> Result<()> {
     );
     let unfenced = step("Without a fence", fence().args(&fetch))?;
     let mut run = fence();
-    run.args(["run", "--allow", ALLOWED.name, "--receipt"])
+    run.args(["run", "--unlisted", "--allow", ALLOWED.name, "--receipt"])
         .arg(&receipt)
         .arg("--")
         .arg(&program)

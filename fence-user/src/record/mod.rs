@@ -17,6 +17,7 @@ mod attribution;
 mod ci;
 mod console;
 mod decode;
+pub mod dual_stack;
 mod execs;
 mod inner_runs;
 mod origins;

@@ -1,22 +1,16 @@
 //! What a reader of a report must know before trusting its tables.
 
-use fence_core::receipt::{Dns, LimitId, Mode};
+use fence_core::receipt::{Dns, Limit, LimitClass, LimitId, Mode};
 
 use super::overview::{Note, Overview};
 use super::words::{bytes, counted};
 
-/// The limits that are shown above the tables, as well as in the list of limits.
-const ALERTING_LIMITS: [LimitId; 10] = [
-    LimitId::RecordsDisagree,
-    LimitId::PolicyFallback,
+/// Beside the incidents, the limits that are shown above the tables.
+const ALERTING_LIMITS: [LimitId; 4] = [
     LimitId::AuditedOrigins,
-    LimitId::OuterFenceSilent,
-    LimitId::LockdownMet,
     LimitId::WritableRootPaths,
-    LimitId::FenceRemoved,
     LimitId::ContainersUnseen,
     LimitId::NoLockdown,
-    LimitId::PushUnconfirmed,
 ];
 
 impl Overview<'_> {
@@ -30,22 +24,30 @@ impl Overview<'_> {
     pub fn changed_paths(&self) -> Option<Note> {
         const TEXT: &str = "A protected path appeared or changed, and is not held. Other programs \
                             execute what is there, so check it:";
-        let is_held = |path: &String| {
-            let mut held = self.receipt.held.iter();
-            held.any(|it| std::path::Path::new(&it.path).starts_with(path))
-        };
-        let mut paths = self.receipt.protected_paths_changed.clone();
-        paths.retain(|path| !is_held(path));
+        let paths = self.receipt.changed_and_not_held();
         if paths.is_empty() {
             return None;
         }
-        Some(Note::new(TEXT, &paths))
+        Some(Note::new(TEXT, paths))
     }
 
     fn gaps_in_the_fence(&self) -> Vec<&str> {
         let receipt = self.receipt;
         let mut gaps = Vec::new();
-        if receipt.run.ended.is_none() {
+        // The record's gaps say more of missing events, and earlier releases gave no limit a class.
+        let is_alerting = |limit: &&Limit| match limit.class {
+            _ if limit.id == LimitId::EventsMissing => false,
+            Some(LimitClass::Incident) => true,
+            _ => ALERTING_LIMITS.contains(&limit.id) || limit.id == LimitId::FenceRemoved,
+        };
+        gaps.extend(
+            receipt
+                .limits
+                .iter()
+                .filter(is_alerting)
+                .map(|limit| limit.text.as_str()),
+        );
+        if receipt.run.ended.is_none() && !self.is_live {
             gaps.push("This record is unfinished: the run still goes on, or fence was killed.");
         }
         if receipt.mode == Mode::Audit {
@@ -53,11 +55,6 @@ impl Overview<'_> {
         }
         if receipt.platform.dns == Dns::Partial {
             gaps.push("Some lookups could bypass the fence, and are not recorded.");
-        }
-        for id in ALERTING_LIMITS {
-            if let Some(limit) = receipt.limit(id) {
-                gaps.push(&limit.text);
-            }
         }
         gaps
     }

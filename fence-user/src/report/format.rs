@@ -11,3 +11,10 @@ pub enum Format {
     /// The receipt itself, or the merged report
     Json,
 }
+
+/// The formats of a list of runs.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum ListFormat {
+    Text,
+    Json,
+}

@@ -6,7 +6,7 @@ use fence_core::printable::{Length, shorten};
 use fence_core::receipt::Denial;
 
 use super::html_page::{Filter, Text, alerts, begin, empty, end, notes, table};
-use super::overview::{Overview, Reached, parents, total};
+use super::overview::{Note, Overview, Reached, parents, total};
 use super::timeline::{Lane, LaneKind, SCALE, Timeline};
 use super::words::{bytes, duration, grouped};
 
@@ -21,13 +21,13 @@ impl Display for Page<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         begin(f, &self.0.verdict())?;
         self.header(f)?;
+        notes(f, "Held for review", &self.0.held())?;
         self.timeline(f)?;
         notes(f, "By origin", &self.0.origins())?;
         self.denied(f)?;
         self.refused_paths(f)?;
         self.reached(f)?;
         self.unanswered(f)?;
-        notes(f, "Held for review", &self.0.held())?;
         notes(f, "Only looked up", &self.0.lookups())?;
         notes(f, "Commands", &self.0.commands())?;
         notes(f, "During the run", &self.0.changes())?;
@@ -47,7 +47,7 @@ impl Page<'_> {
             f,
             r#"<header class="{tone}"><p class="brand">fence receipt, run {id}</p><h1>{verdict}</h1>
 <p class="subject"><code>{subject}</code></p>
-<dl><div><dt>Result<dd>{outcome}</div><div><dt>Started<dd>{started}</div>
+<dl>{project}<div><dt>Result<dd>{outcome}</div><div><dt>Started<dd>{started}</div>
 <div><dt>Traffic<dd>{sent} sent, {received} received</div><div><dt>Mode<dd>{mode}</div>
 <div><dt>Platform<dd>{os} {kernel}, DNS {dns}</div></dl></header>"#,
             tone = if receipt.is_clean() {
@@ -57,6 +57,10 @@ impl Page<'_> {
             },
             verdict = overview.verdict(),
             subject = Text(receipt.run.subject()),
+            project = overview.project().map_or(String::new(), |it| format!(
+                "<div><dt>Project<dd>{}</div>",
+                Text(it)
+            )),
             outcome = overview.outcome(),
             started = receipt.run.started.calendar(),
             sent = bytes(total(overview.reached.iter().map(Reached::sent))),
@@ -67,10 +71,9 @@ impl Page<'_> {
             dns = Text(&platform.dns),
             id = Text(&receipt.run.id),
         )?;
-        for line in overview.at_forges() {
-            writeln!(f, "<p><strong>{}</strong></p>", Text(line))?;
-        }
-        alerts(f, &overview.alerts())
+        alerts(f, &overview.alerts())?;
+        let at_forges = Vec::from_iter(overview.at_forges().into_iter().map(Note::plain));
+        notes(f, "Pull requests and pushes", &at_forges)
     }
 
     fn timeline(&self, f: &mut Formatter<'_>) -> Result {
@@ -185,7 +188,7 @@ impl Page<'_> {
     }
 
     fn limits(&self, f: &mut Formatter<'_>) -> Result {
-        f.write_str(r#"<section><h2>Limits</h2><ul class="card">"#)?;
+        f.write_str(r#"<details><summary>Limits</summary><ul class="card">"#)?;
         for limit in &self.0.receipt.limits {
             writeln!(
                 f,
@@ -194,7 +197,7 @@ impl Page<'_> {
                 Text(&limit.text)
             )?;
         }
-        f.write_str("</ul></section>\n")
+        f.write_str("</ul></details>\n")
     }
 }
 

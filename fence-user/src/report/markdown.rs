@@ -25,6 +25,12 @@ pub(super) fn render(overview: &Overview) -> String {
             code(&receipt.run.id),
         ),
     ];
+    parts.extend(
+        overview
+            .project()
+            .map(|project| format!("In {}.\n", code(project))),
+    );
+    parts.extend(overview.alerts().iter().map(alert));
     let at_forges = overview.at_forges();
     if !at_forges.is_empty() {
         let lines = at_forges.into_iter();
@@ -33,7 +39,10 @@ pub(super) fn render(overview: &Overview) -> String {
             lines.map(|line| format!("- {}\n", code(&line))),
         ));
     }
-    parts.extend(overview.alerts().iter().map(alert));
+    let held = overview.held();
+    if !held.is_empty() {
+        parts.push(format!("### Held for review\n\n{}", list(&held)));
+    }
 
     let origins = overview.origins();
     if !origins.is_empty() {
@@ -61,7 +70,6 @@ pub(super) fn render(overview: &Overview) -> String {
         ));
     }
     for (heading, notes) in [
-        ("Held for review", overview.held()),
         ("Only looked up", overview.lookups()),
         ("Commands", overview.commands()),
         ("During the run", overview.changes()),
@@ -77,7 +85,7 @@ pub(super) fn render(overview: &Overview) -> String {
         let limits =
             limits.map(|limit| format!("- {}: {}\n", code(limit.id.as_str()), prose(&limit.text)));
         parts.push(format!(
-            "### Limits\n\n{}",
+            "<details><summary>Limits</summary>\n\n{}\n</details>\n",
             within(MAX_LIMITS_BYTES, limits)
         ));
     }

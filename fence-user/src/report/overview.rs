@@ -16,6 +16,8 @@ const PARENT_CHARS: usize = 60;
 
 pub(super) struct Overview<'a> {
     pub receipt: &'a Receipt,
+    /// Whether the run is known to be still going.
+    pub is_live: bool,
     /// In the order of their first attempts, the quiet ones last.
     pub refused: Vec<Refused<'a>>,
     /// Sorted by bytes sent, largest first.
@@ -67,6 +69,7 @@ impl<'a> Overview<'a> {
             .partition(|target| target.rows.iter().any(|row| row.is_reached()));
         Self {
             receipt,
+            is_live: false,
             refused,
             reached,
             unanswered,
@@ -134,7 +137,7 @@ impl<'a> Overview<'a> {
             parts.push("but the fence was removed".to_owned());
         }
         if self.receipt.run.ended.is_none() {
-            parts.push("unfinished".to_owned());
+            parts.push(self.without_end().to_owned());
         }
         parts.join(", ")
     }
@@ -167,7 +170,7 @@ impl<'a> Overview<'a> {
     pub fn outcome(&self) -> String {
         let run = &self.receipt.run;
         let Some(ended) = run.ended else {
-            return "unfinished".to_owned();
+            return self.without_end().to_owned();
         };
         let how = match (run.signal, run.exit_code) {
             (Some(number), _) => match Signal::try_from(number) {
@@ -178,6 +181,20 @@ impl<'a> Overview<'a> {
             (None, None) => "ended".to_owned(),
         };
         format!("{how} after {}", self.offset(ended))
+    }
+
+    fn without_end(&self) -> &'static str {
+        if self.is_live {
+            "still running"
+        } else {
+            "unfinished"
+        }
+    }
+
+    /// The project of a run that had a job. The path needs escaping.
+    pub fn project(&self) -> Option<&str> {
+        let run = &self.receipt.run;
+        run.project.as_deref().filter(|_| run.attached_to.is_none())
     }
 
     /// How far into the run `time` is.

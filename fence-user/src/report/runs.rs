@@ -1,11 +1,11 @@
 //! The list of past runs.
 
-use fence_core::printable::{Length, printable, shorten};
+use fence_core::printable::{Length, shorten};
 use fence_core::receipt::{CommandLine, Mode, Receipt, Time};
 use serde::Serialize;
-use textwrap::core::display_width;
 
-use super::words::{bytes, counted, grouped};
+use super::columns::{self, or_dash};
+use super::words::{bytes, counted, duration, grouped};
 
 const COMMAND_CHARS: usize = 80;
 
@@ -16,6 +16,8 @@ pub struct RunSummary {
     started: Time,
     ended: Option<Time>,
     running: bool,
+    /// Null until the run has ended.
+    duration_ms: Option<u64>,
     project: Option<String>,
     command: CommandLine,
     attached_to: Option<String>,
@@ -24,6 +26,11 @@ pub struct RunSummary {
     hosts_reached: usize,
     /// Refused attempts, less the quiet ones.
     denials: u64,
+    /// Refs that a forge accepted.
+    pushes: u64,
+    pull_requests: Vec<String>,
+    /// The ids of the limits of that class, and `protected_path_changed`.
+    incidents: Vec<String>,
     /// The size of the changes that wait for review, with the copy that they are in.
     held_bytes: Option<u64>,
     #[serde(skip)]
@@ -33,6 +40,10 @@ pub struct RunSummary {
 impl RunSummary {
     pub fn of(receipt: &Receipt, is_live: bool, held_bytes: Option<u64>) -> Self {
         let run = receipt.run.clone();
+        let mut incidents = Vec::from_iter(receipt.incidents().map(|it| it.id.to_string()));
+        if !receipt.changed_and_not_held().is_empty() {
+            incidents.push("protected_path_changed".into());
+        }
         Self {
             subject: run.subject(),
             run_id: run.id,
@@ -40,6 +51,7 @@ impl RunSummary {
             started: run.started,
             ended: run.ended,
             running: is_live && run.ended.is_none(),
+            duration_ms: run.ended.map(|ended| ended.millis_since(run.started)),
             project: run.project,
             command: run.command,
             attached_to: run.attached_to,
@@ -47,11 +59,20 @@ impl RunSummary {
             exit_code: run.exit_code,
             hosts_reached: receipt.hosts_reached(),
             denials: receipt.loud_attempts(),
+            pushes: receipt
+                .pushes_omitted
+                .saturating_add(receipt.pushes.len() as u64),
+            pull_requests: receipt
+                .pull_requests
+                .iter()
+                .map(|it| it.url.clone())
+                .collect(),
+            incidents,
             held_bytes,
         }
     }
 
-    fn cells(&self) -> [String; 8] {
+    fn cells(&self) -> [String; 12] {
         let exit = match self.exit_code {
             Some(code) => code.to_string(),
             None if self.running => "running".to_owned(),
@@ -62,17 +83,20 @@ impl RunSummary {
         } else {
             ""
         };
-        let cells = [
+        [
             self.run_id.clone(),
+            or_dash(self.name.as_ref()),
             self.started.calendar(),
+            or_dash(self.duration_ms.map(duration)),
             exit,
             grouped(self.hosts_reached as u64),
             grouped(self.denials) + audit,
-            self.held_bytes.map_or_else(|| "-".to_owned(), bytes),
-            self.project.clone().unwrap_or_else(|| "-".to_owned()),
+            grouped(self.pushes),
+            or_dash(self.held_bytes.map(bytes)),
+            grouped(self.incidents.len() as u64),
+            or_dash(self.project.as_ref()),
             shorten(&self.subject, Length::Chars(COMMAND_CHARS)).into_owned(),
-        ];
-        cells.map(|cell| printable(&cell).into_owned())
+        ]
     }
 }
 
@@ -81,30 +105,20 @@ pub fn table(runs: &[RunSummary]) -> String {
         return "No run is recorded. Start one with `fence run`.\n".to_owned();
     }
     let header = [
-        "RUN", "STARTED", "EXIT", "HOSTS", "DENIALS", "HELD", "PROJECT", "COMMAND",
-    ]
-    .map(String::from);
-    let rows = Vec::from_iter(
-        [header]
-            .into_iter()
-            .chain(runs.iter().map(RunSummary::cells)),
-    );
-    let widths: [_; 8] = std::array::from_fn(|column| {
-        rows.iter()
-            .map(|row| display_width(&row[column]))
-            .max()
-            .unwrap_or(0)
-    });
-    let mut table = String::new();
-    for row in &rows {
-        let mut line = String::new();
-        for (cell, width) in row.iter().zip(widths) {
-            line += cell;
-            line += &" ".repeat(width + 2 - display_width(cell));
-        }
-        table += line.trim_end();
-        table.push('\n');
-    }
+        "RUN",
+        "NAME",
+        "STARTED",
+        "TOOK",
+        "EXIT",
+        "HOSTS",
+        "DENIALS",
+        "PUSHES",
+        "HELD",
+        "INCIDENTS",
+        "PROJECT",
+        "COMMAND",
+    ];
+    let mut table = columns::table(header, runs.iter().map(RunSummary::cells));
     let waiting = runs.iter().filter_map(|run| run.held_bytes);
     if let count @ 1.. = waiting.clone().count() {
         table += &format!(

@@ -22,10 +22,18 @@ pub(super) fn render(overview: &Overview, terminal: Terminal) -> String {
         DIM,
         &format!("{}, started {started}, run {id}", overview.outcome()),
     );
-    page.list(2, &overview.at_forges(), SCREEN_TARGETS, |page, line| {
+    if let Some(project) = overview.project() {
+        page.line(2, DIM, &format!("in {project}"));
+    }
+    page.alerts(&overview.alerts());
+    let at_forges = overview.at_forges();
+    if !at_forges.is_empty() {
+        page.heading("Pull requests and pushes");
+    }
+    page.list(2, &at_forges, SCREEN_TARGETS, |page, line| {
         page.line(2, BOLD, line)
     });
-    page.alerts(&overview.alerts());
+    page.notes("Held for review", &overview.held());
 
     page.notes("By origin", &overview.origins());
     if !overview.refused.is_empty() {
@@ -40,17 +48,19 @@ pub(super) fn render(overview: &Overview, terminal: Terminal) -> String {
         page.heading(heading);
         page.list(2, targets, SCREEN_TARGETS, Page::reached);
     }
-    page.notes("Held for review", &overview.held());
     page.notes("Only looked up", &overview.lookups());
     page.notes("Commands", &overview.commands());
     page.notes("During the run", &overview.changes());
     page.notes("Credentials", &overview.credentials());
     page.notes("Policy", &overview.policy());
     if !receipt.limits.is_empty() {
-        page.heading("Limits");
-        for limit in &receipt.limits {
-            page.line(2, DIM, &format!("{}: {}", limit.id, limit.text));
-        }
+        let ids = Vec::from_iter(receipt.limits.iter().map(|limit| limit.id.as_str())).join(", ");
+        page.text.push('\n');
+        page.line(
+            0,
+            DIM,
+            &format!("Limits, in full with --format json: {ids}"),
+        );
     }
     page.text
 }

@@ -33,7 +33,7 @@ pub(super) fn bytes(count: u64) -> String {
     format!("{amount:.1} TB")
 }
 
-pub(super) fn duration(millis: u64) -> String {
+pub fn duration(millis: u64) -> String {
     let seconds = millis / 1000;
     let minutes = seconds / 60;
     let hours = minutes / 60;

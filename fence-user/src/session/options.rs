@@ -16,6 +16,8 @@ pub struct Options {
     pub purpose: Purpose,
     pub request: Request,
     pub record: OutputOptions,
+    /// Whether the record goes only to the named files, and not among the user's runs.
+    pub is_unlisted: bool,
     pub verbose: bool,
     pub trace_files: bool,
     /// The COMMAND of `--ask`.

@@ -108,7 +108,8 @@ impl Session {
         let context = current_context()?;
         // The record may be where only root's capabilities can write, as in a container's volume.
         let mut outputs = if options.purpose == Purpose::Work {
-            Outputs::open(&id, context.state_dir().as_deref(), &options.record)?
+            let state_dir = context.state_dir().filter(|_| !options.is_unlisted);
+            Outputs::open(&id, state_dir.as_deref(), &options.record)?
         } else {
             Outputs::default()
         };

@@ -209,7 +209,7 @@ fn the_suggestion_from_a_hosts_audit_gives_each_unit_what_it_used_and_no_more() 
     }
     let merged = lab.read("/etc/merged.yaml");
     assert!(
-        merged.contains("# too") && merged.matches("other.test").count() == 1,
+        merged.contains("# too") && merged.matches("billing-api").count() == 1,
         "{merged}"
     );
 

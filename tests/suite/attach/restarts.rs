@@ -103,7 +103,7 @@ fn what_is_refused_between_two_runs_is_in_the_second_ones_record() {
     );
     let receipt = detach(attach(&lab, FLAGS));
     assert!(receipt.events_lost > 0);
-    assert_eq!(receipt.refusals() + receipt.events_lost, 30_000);
+    assert_eq!(receipt.refusals(), 30_000);
     assert_eq!(detach(attach(&lab, FLAGS)).events_lost, 0);
 }
 

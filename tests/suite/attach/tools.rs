@@ -9,7 +9,6 @@ use serde_json::Value;
 
 use super::{Service, as_root, attach, detach};
 
-const PAGE: &str = "docs/fleet.md";
 const COLLECTED: &str = "/var/log/fence-fleet/events.jsonl";
 const RSYSLOG: &str = "/opt/tools/fleet/debian";
 
@@ -125,7 +124,7 @@ fn rsyslog_carries_three_hosts_events_into_one_file_through_a_restart_of_the_col
     each_host_tries("after");
     eventually("every event is collected, unchanged", has_all);
 
-    let command = manual::block(PAGE, "Collecting events");
+    let command = manual::block("docs/fleet.md", "Collecting events");
     let report = as_root_with_tools(&lab, &command)
         .run()
         .succeeds()
@@ -166,7 +165,7 @@ fn the_mapping_to_ocsf_passes_the_schemas_of_its_classes() {
     fenced.run();
 
     lab.write("/tmp/check.py", include_str!("../programs/ocsf_check.py"));
-    let mapping = manual::block(PAGE, "OCSF");
+    let mapping = manual::block("docs/fleet.md", "OCSF");
     let script = format!(
         "{} >/tmp/ocsf.jsonl; PYTHONPATH=/opt/tools/fleet/python python3 /tmp/check.py </tmp/ocsf.jsonl",
         mapping.trim()
@@ -206,7 +205,7 @@ fn cosign_signs_and_verifies_a_statement_of_who_built_what_from_which_commit() {
         .run()
         .succeeds()
         .receipt();
-    let commands = manual::block(PAGE, "Signing a record");
+    let commands = manual::block("docs/fleet.md", "Signing a record");
     sh(&commands).succeeds().says("Verified OK");
 
     let statement: Value =

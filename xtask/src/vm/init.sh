@@ -49,6 +49,8 @@ test)
 
     # Last, since only a reboot undoes it.
     echo confidentiality >/sys/kernel/security/lockdown
+    # The kernel checks it when a program is loaded, so the kept ones must go.
+    rm -r /sys/fs/bpf/fence
     /lab/fence run -- true 2>/tmp/refusal && exit 1
     cat /tmp/refusal
     grep -q 'lockdown=integrity' /tmp/refusal && [ "$(wc -l </tmp/refusal)" = 1 ]

@@ -18,6 +18,10 @@ pub enum Reason {
     PortNotListed,
     /// The target is a service of this host.
     HostService,
+    /// The server on that port of this machine is another fenced job's.
+    OtherJob,
+    /// The name is not on the list, and the command of `--ask` said no.
+    Declined,
     /// Every address of a listed name failed vetting.
     UnsafeAddress,
     /// A name under a wildcard resolved to a private address.
@@ -90,6 +94,8 @@ impl Reason {
             Reason::NotListed => "not on the list",
             Reason::Denied => "a deny rule matches the name",
             Reason::PortNotListed => "listed, but not for this port and protocol",
+            Reason::OtherJob => "another fenced job has a server on that port",
+            Reason::Declined => "not on the list, and declined through --ask",
             Reason::HostService => "a service of this machine, not on the list",
             Reason::UnsafeAddress => {
                 "resolves only to loopback, link-local, metadata or this machine's addresses"

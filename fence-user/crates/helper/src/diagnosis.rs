@@ -14,16 +14,6 @@ const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
 /// Returns one message with the cause and the fix. Falls back to `error` if no known cause applies.
 pub fn explain(error: &anyhow::Error) -> String {
-    let release = rustix::system::uname()
-        .release()
-        .to_string_lossy()
-        .into_owned();
-    if version(&release).is_some_and(|version| version < OLDEST_KERNEL) {
-        let (major, minor) = OLDEST_KERNEL;
-        return format!(
-            "Linux {release} is too old ({error}): upgrade to {major}.{minor} or later"
-        );
-    }
     if is_in_user_namespace() {
         return IN_USER_NAMESPACE.into();
     }
@@ -36,7 +26,19 @@ pub fn explain(error: &anyhow::Error) -> String {
                 process is calling: boot with lockdown=integrity"
             .into();
     }
-    format!("{error:#}")
+    let system = rustix::system::uname();
+    with_version(error, &system.release().to_string_lossy())
+}
+
+/// An old kernel is a likely cause of a failure, but not the only one, so the failure comes first.
+fn with_version(error: &anyhow::Error, release: &str) -> String {
+    let (major, minor) = OLDEST_KERNEL;
+    match version(release) {
+        Some(version) if version < OLDEST_KERNEL => format!(
+            "{error:#}\n  Linux {release} is too old for fence, which may be the cause: upgrade to {major}.{minor} or later"
+        ),
+        _ => format!("{error:#}"),
+    }
 }
 
 /// The restrictions that a container or a systemd sandbox has put on this process.

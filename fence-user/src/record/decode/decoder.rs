@@ -13,6 +13,7 @@ use fence_core::receipt::{DeniedAttempt, Endpoint, Exit, Finished, limits};
 use fence_core::warning::Warning;
 
 use super::denial;
+use super::local_servers::LocalServers;
 use super::peers::Peers;
 use super::processes::{Arguments, Processes};
 use crate::os::clock;
@@ -33,6 +34,7 @@ pub struct EventDecoder {
     init_pid: Option<u32>,
     ping: Ping,
     /// How much of the kernel's count of lost denials has been recorded.
+    local_servers: LocalServers,
     denials_lost: u64,
 }
 
@@ -63,6 +65,7 @@ impl EventDecoder {
             new_namespaces: Vec::new(),
             init_pid,
             ping: Ping::Unseen,
+            local_servers: LocalServers::default(),
             denials_lost: 0,
         }
     }
@@ -118,7 +121,9 @@ impl EventDecoder {
         let mut denied = denial::decode(event, tail, actor, firewall, &list, &self.peers);
         // The program that refuses packet sockets does not know the lists.
         denied.attempt.audited = list.id().is_audited() && event.tag != Tag::DENIED_PACKET_SOCKET;
-        self.recorder.deny(denied);
+        if let Some(denied) = self.local_servers.explain(denied) {
+            self.recorder.deny(denied);
+        }
     }
 
     /// The list that the processes of `cgroup` have.

@@ -2,6 +2,7 @@
 
 mod decoder;
 mod denial;
+mod local_servers;
 mod peers;
 mod processes;
 mod steps;

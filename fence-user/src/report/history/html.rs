@@ -38,6 +38,7 @@ impl Display for Page<'_> {
             summary.period(),
         )?;
         alerts(f, &summary.alerts())?;
+        notes(f, "What happened", &summary.happenings())?;
         for section in summary.sections() {
             write!(f, r#"<section class="hosts"><h2>{}</h2>"#, section.heading)?;
             table(f, &FILTERS, HEADINGS, |f| {

@@ -7,7 +7,7 @@ use crate::report::markdown_page::{alert, cell, commands, first_few, list, row, 
 use crate::report::words::grouped;
 
 /// The size limit of a table, in bytes. Two fit in a comment's 65,536 characters, with the rest.
-const MAX_TABLE_BYTES: usize = 26_000;
+const MAX_TABLE_BYTES: usize = 23_000;
 
 const HEADER: &str = "| Target | Runs reached | Runs denied | First seen | Last seen | Command | Where |\n|---|--:|--:|---|---|---|---|";
 
@@ -17,6 +17,10 @@ pub(super) fn render(summary: &Summary) -> String {
         format!("The runs {}.\n", summary.period()),
     ];
     parts.extend(summary.alerts().iter().map(alert));
+    let happenings = summary.happenings();
+    if !happenings.is_empty() {
+        parts.push(format!("### What happened\n\n{}", list(&happenings)));
+    }
     if summary.has_machines() {
         parts.push(format!("### By machine\n\n{}", list(&summary.machines())));
     }

@@ -149,10 +149,56 @@ impl<'a> Summary<'a> {
         notes
     }
 
+    /// The incidents, pull requests, pushes and changes to protected paths, run by run.
+    pub fn happenings(&self) -> Vec<Note> {
+        let mut notes = Vec::new();
+        for run in &self.0.notable {
+            let title = |what| format!("Run {}, {what}:", run.run_id);
+            let opened = run.pull_requests.iter().map(|it| &it.url);
+            let pushed = run
+                .pushes
+                .iter()
+                .map(|it| format!("{} of {}", it.name, it.url));
+            notes.extend([
+                Note::new(title("incidents"), run.incidents.iter().map(|it| &it.text)),
+                Note::new(
+                    title("changed protected paths"),
+                    &run.protected_paths_changed,
+                ),
+                Note::new(title("opened"), opened),
+                Note::new(
+                    title("pushed"),
+                    std::collections::BTreeSet::from_iter(pushed),
+                ),
+                Note::new(
+                    title("held changes to protected paths"),
+                    &run.protected_paths_held,
+                ),
+            ]);
+        }
+        notes.retain(|note| !note.values.is_empty());
+        if let more @ 1.. = self.0.runs_notable - self.0.notable.len() as u64 {
+            notes.push(Note::plain(format!(
+                "And {}.",
+                counted(more, "more such run")
+            )));
+        }
+        notes
+    }
+
     /// What a reader must know before trusting the tables.
     pub fn alerts(&self) -> Vec<Note> {
         let history = self.0;
         let mut alerts = Vec::new();
+        for run in &history.notable {
+            let id = &run.run_id;
+            if !run.protected_paths_changed.is_empty() {
+                let text =
+                    format!("In run {id}, a protected path appeared or changed, and is not held:");
+                alerts.push(Note::new(text, &run.protected_paths_changed));
+            }
+        }
+        alerts.truncate(NAMED);
         if !history.unreadable.is_empty() {
             let text = format!(
                 "{} could not be read:",

@@ -20,6 +20,7 @@ pub(super) fn render(summary: &Summary, terminal: Terminal) -> String {
     );
     page.line(2, DIM, &summary.period());
     page.alerts(&summary.alerts());
+    page.notes("What happened", &summary.happenings());
     page.notes("By machine", &summary.machines());
     for section in summary.sections() {
         page.heading(section.heading);

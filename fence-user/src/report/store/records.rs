@@ -44,21 +44,38 @@ impl Record {
         Ok(runs.find(typed)?.map(|id| Self::Stored(runs, id)))
     }
 
-    /// The current run inside a fence, and the last run outside.
-    pub fn latest(state_dir: Option<&Path>) -> Result<Self> {
+    /// The current run inside a fence, and the last run of `project` outside.
+    pub fn latest(state_dir: Option<&Path>, project: &Path) -> Result<Self> {
         if Path::new(JAIL_EVENTS).exists() {
             return Ok(Self::File(JAIL_EVENTS.into()));
         }
         let state_dir = state_dir
             .with_context(|| format!("no home directory to find runs in; {WHAT_A_RECORD_IS}"))?;
         let runs = StoredRuns::of(state_dir);
-        let Some(id) = runs.ids()?.next() else {
+        if runs.ids()?.next().is_none() {
             let runs = shown(runs.directory());
             bail!(
                 "no run is recorded in {runs}; start one with `fence run`, or {WHAT_A_RECORD_IS}"
             );
-        };
+        }
+        let id = runs.last_in(project)?.with_context(|| {
+            format!(
+                "no run is recorded for the project {}: name one of those that `fence runs` lists",
+                shown(project)
+            )
+        })?;
+        warn(&format!("run {id}, the last of this project"));
         Ok(Self::Stored(runs, id))
+    }
+
+    /// Whether it is known to be of a run that is still going.
+    pub fn is_live(&self) -> bool {
+        match self {
+            Self::Stored(runs, id) => runs.is_live(id),
+            Self::Live(_) => true,
+            Self::File(path) => path == JAIL_EVENTS,
+            Self::StandardInput | Self::Folder(_) => false,
+        }
     }
 
     /// Returns an error for each file that could not be read.

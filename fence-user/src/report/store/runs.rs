@@ -61,6 +61,24 @@ impl StoredRuns {
         })
     }
 
+    /// The last run, with a job or attached, that started in `project`.
+    pub fn last_in(&self, project: &Path) -> Result<Option<RunId>> {
+        let is_in = |id: &RunId| {
+            match self.start_of(id) {
+                Some(started) => started.project,
+                None => self.read(id).ok().and_then(|receipt| receipt.run.project),
+            }
+            // The first release did not record it.
+            .is_none_or(|recorded| recorded == project.to_string_lossy())
+        };
+        Ok(self.ids()?.find(is_in))
+    }
+
+    pub fn open_events(&self, id: &RunId) -> Result<File> {
+        let path = self.path(id, RunFile::Events);
+        open(&path).with_context(|| cannot_read(&path))
+    }
+
     /// The run's first event.
     fn start_of(&self, id: &RunId) -> Option<Started> {
         let file = BufReader::new(open(&self.path(id, RunFile::Events)).ok()?);

@@ -116,6 +116,12 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// Sends the command SIGTERM, and kills the job if it is still there after the grace period.
+    pub fn terminate(&mut self) {
+        self.kill_at.get_or_insert(Instant::now() + GRACE);
+        self.send_request(&MonitorRequest::Signal(libc::SIGTERM));
+    }
+
     fn handle_signal(&mut self, signal: Signal, is_from_terminal: bool) {
         match signal {
             Signal::SIGCONT => self.resume(self.usual_placement),

@@ -23,8 +23,8 @@ use crate::session::control::protocol::{
     Stopped, TIMEOUT, entrance,
 };
 
-/// A change of policy may first wait for the helper to load the name check. A client that gave up
-/// sooner would report a failure, and the change would then take effect.
+/// A large policy takes long to put in force. A client that gave up sooner would report a failure, and
+/// the change would then take effect.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A connection to one of this user's runs. Root may connect to any user's run.

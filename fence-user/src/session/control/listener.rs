@@ -22,7 +22,7 @@ const RETRY: Duration = Duration::from_millis(10);
 
 pub struct Listener(UnixListener);
 
-/// The sockets through which `fence exec` enters a started fence.
+/// The sockets through which `fence exec` enters a started fence, and by which a name is found.
 pub struct Entrance {
     sockets: Vec<UnixListener>,
     starter: Uid,
@@ -65,6 +65,26 @@ impl Entrance {
             }
         }
         Ok(Self { sockets, starter })
+    }
+
+    /// For a run that takes no commands: tells whoever has its name what its id is.
+    pub fn identify_only(self, gate: Rc<Gate>, id: RunId) -> io::Result<()> {
+        self.accept_all(gate, move |client| {
+            let id = id.clone();
+            tokio::task::spawn_local(async move {
+                while let Ok(request) = client.receive().await {
+                    match request {
+                        ExecRequest::Identify => drop(client.send(&id).await),
+                        ExecRequest::Begin(_, to) => {
+                            let refusal = anyhow::anyhow!(
+                                "run {id} takes no commands: only one from `fence start` does"
+                            );
+                            reply(to, Err(refusal)).await;
+                        }
+                    }
+                }
+            });
+        })
     }
 
     /// Gives `serve` each client that is the user who started the fence, and that `gate` admits.

@@ -1,4 +1,4 @@
-//! The `--name` of a started fence.
+//! The `--name` of a run.
 
 use std::fmt;
 use std::str::FromStr;

@@ -23,7 +23,7 @@ pub const PREFIX: &str = "fence/run/";
 /// Limits the wait for a peer that never answers, such as a stopped run.
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A started fence has further sockets, under its id and its name, for the user who started it.
+/// A started fence, and a run with a name, have further sockets, under its id and its name, for the user who started it.
 pub fn entrance(starter: Uid, id_or_name: impl Display) -> String {
     format!("fence/start/{starter}/{id_or_name}")
 }
@@ -45,7 +45,7 @@ pub enum Request {
     CheckGrants(Vec<String>, Answer<Vec<String>>),
     /// Allow these rules for the rest of the run.
     Grant(Vec<String>, Answer<()>),
-    /// End a started fence.
+    /// End a run that has a job.
     Stop(Answer<Stopped>),
     /// End an attachment, and lift its fence.
     Detach(Answer<()>),
@@ -80,7 +80,7 @@ pub struct Preview {
 #[derive(Serialize, Deserialize)]
 pub struct Stopped {
     pub finished: Finished,
-    /// The flags that `fence start` was given.
+    /// The flags that the run was given.
     pub fail_on_deny: bool,
     pub quiet: bool,
 }

@@ -13,7 +13,7 @@ use fence_wire::jail::init::is_own_process;
 use super::notifications::Notifications;
 use super::prepare::{Prepared, PreparedJob};
 use super::socket_gaps;
-use super::workload::CapturedWorkload;
+use super::workload::{CapturedWorkload, OneCommand};
 use crate::os::runtime::run_tasks;
 use crate::record::Start;
 use crate::sandbox::outside::{Ending, Job, Parent};
@@ -138,10 +138,14 @@ impl PreparedJob {
 
         let ending = match self.workload {
             CapturedWorkload::Command {
-                words,
+                asked,
+                entrance,
                 caller,
                 monitor,
             } => {
+                if let Some(entrance) = entrance {
+                    entrance.identify_only(self.fenced.gate, running.id.clone())?;
+                }
                 let mut job = Job::start(
                     monitor.start,
                     monitor.control,
@@ -150,10 +154,10 @@ impl PreparedJob {
                     pty,
                 )?;
                 // `fence doctor` has no command, and needs its standard output to print its findings.
-                if !words.is_empty() {
+                if !asked.words.is_empty() {
                     caller.inherited.release()?;
                 }
-                let ending = job.wait().await?;
+                let ending = wait_or_end(&mut job, &asked, &live.fence).await?;
                 if ending.left_others {
                     record_leftovers(&live.fence, &self.fenced.cgroup);
                 }
@@ -183,6 +187,19 @@ impl PreparedJob {
         outer_fences.finish().await;
         Ok(ending)
     }
+}
+
+/// Waits for the command, and ends it first if `fence stop` or `--timeout` says so.
+async fn wait_or_end(job: &mut Job<'_>, asked: &OneCommand, fence: &Fence) -> Result<Ending> {
+    tokio::select! {
+        ending = job.wait() => return ending,
+        () = asked.stop_requests.wait() => {}
+        () = tokio::time::sleep(asked.timeout.unwrap_or_default()), if asked.timeout.is_some() => {
+            fence.record(|recorder| recorder.limit(limits::timed_out()));
+        }
+    }
+    job.terminate();
+    job.wait().await
 }
 
 /// Records the processes that have outlived the command, and are about to be ended.

@@ -28,16 +28,13 @@ pub fn settle_copy(held: &Held) -> Result<()> {
         ..Options::default()
     };
     // A session blocks signals, and gives up root's capabilities.
-    let child =
-        fence_sys::process::fork(
-            || match Prepared::new(options, Workload::Command(Vec::new())) {
-                Ok(_) => 0,
-                Err(error) => {
-                    warn(&format!("{error:#}"));
-                    FAILURE.into()
-                }
-            },
-        )?;
+    let child = fence_sys::process::fork(|| match Prepared::new(options, Workload::trial()) {
+        Ok(_) => 0,
+        Err(error) => {
+            warn(&format!("{error:#}"));
+            FAILURE.into()
+        }
+    })?;
     waitpid(Some(child), WaitOptions::empty())?;
     ensure!(
         is_settled(held)?,

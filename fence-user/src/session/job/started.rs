@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use fence_core::receipt::{CommandLine, Credentials, ExecId, Exit, Mode};
 use fence_wire::RunId;
-use fence_wire::channel::{self, Channel, Sender};
+use fence_wire::channel::{self, Channel};
 use fence_wire::jail::init::{SpawnerRequest, Terminated};
 use fence_wire::jail::monitor::MonitorHandle;
 use nix::sys::signal::Signal;
@@ -42,9 +42,13 @@ pub struct Sharing {
     /// Whether `fence exec` prints no denials.
     pub quiet: bool,
     /// Gets the run's id when commands can enter.
-    pub ready: Sender<RunId>,
+    pub ready: Channel<RunId, Printed>,
     pub stop_requests: Rc<StopRequests>,
 }
+
+/// `fence start` has printed the id. Without this, nobody knows of the fence, so it stops.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Printed;
 
 /// A started fence, before it takes commands.
 pub(super) struct Shared {
@@ -108,13 +112,17 @@ impl Shared {
         let mut inherited = fence_sys::fd::inheritable()?;
         inherited.retain(|&number| number != libc::STDERR_FILENO);
         fence_sys::fd::release(&inherited)?;
-        self.sharing
-            .ready
-            .send(&executor.id)
-            .context("`fence start` was interrupted")?;
+        let starter = AsyncChannel::new(self.sharing.ready)?;
+        let sent = starter.send(&executor.id).await;
+        sent.context("`fence start` was interrupted")?;
+        let mut is_known = false;
         loop {
             tokio::select! {
                 () = self.sharing.stop_requests.wait() => break,
+                printed = starter.receive(), if !is_known => match printed {
+                    Ok(Printed) => is_known = true,
+                    Err(_) => break,
+                },
                 signal = signals.next() => if matches!(signal?.0, Signal::SIGTERM | Signal::SIGINT) { break },
                 _ = executor.spawner.receive() => return Err(anyhow!("the jail's first process was killed")),
             }

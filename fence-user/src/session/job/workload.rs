@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fence_core::net::Protocol;
 use fence_core::policy::Policy;
 use fence_core::receipt::CommandLine;
@@ -23,21 +24,33 @@ use crate::os::identity::TargetUser;
 use crate::os::{privilege, service};
 use crate::record::Outputs;
 use crate::sandbox::outside::{self, Caller, PassedSocket};
-use crate::session::control::Entrance;
+use crate::session::control::{Entrance, RunName};
 use crate::session::helper::Helper;
 use crate::session::live::control_server::EndsBy;
+use crate::session::live::stop::StopRequests;
 use crate::terminal::{Pty, PtyRelay};
 
 pub enum Workload {
-    /// Empty for `fence doctor` and `--preflight-only`.
-    Command(Vec<OsString>),
+    Command(OneCommand),
     Shared(Sharing),
+}
+
+/// What `fence run` asks for.
+#[derive(Default)]
+pub struct OneCommand {
+    /// Empty for `fence doctor` and `--preflight-only`.
+    pub words: Vec<OsString>,
+    pub name: Option<RunName>,
+    pub timeout: Option<Duration>,
+    pub stop_requests: Rc<StopRequests>,
 }
 
 /// A workload, with what it needs of this process as it was started.
 pub(super) enum CapturedWorkload {
     Command {
-        words: Vec<OsString>,
+        asked: OneCommand,
+        /// Holds the name, if the run has one.
+        entrance: Option<Entrance>,
         caller: Caller,
         /// Init, as the command's monitor.
         monitor: MonitorHandle,
@@ -46,6 +59,11 @@ pub(super) enum CapturedWorkload {
 }
 
 impl Workload {
+    /// For a fence that runs no command of the user's.
+    pub fn trial() -> Self {
+        Self::Command(OneCommand::default())
+    }
+
     /// Call it before fence changes anything that a command inherits. If running as root, also forks
     /// the helper and then switches to the job's user, before any file is used on that user's behalf.
     /// Also returns the role that init is to have for this workload.
@@ -55,30 +73,38 @@ impl Workload {
         named_user: Option<&str>,
     ) -> Result<(CapturedWorkload, Role, Option<Helper>)> {
         let target = TargetUser::find(named_user)?;
-        match self {
-            Self::Command(words) => {
-                let caller = Caller::this_process(service::passed_descriptors())?;
+        // Under `--user` it is root who names and enters the run, so that comes before the switch.
+        let enter_and_fork = |name: Option<&RunName>, is_needed: bool| {
+            let bind = || is_needed.then(|| Entrance::bind(id, name)).transpose();
+            if named_user.is_some() {
+                let entrance = bind()?;
+                anyhow::Ok((entrance, fork_helper_if_root(target)?))
+            } else {
                 let helper = fork_helper_if_root(target)?;
+                Ok((bind()?, helper))
+            }
+        };
+        match self {
+            Self::Command(asked) => {
+                let caller = Caller::this_process(service::passed_descriptors())?;
+                let (entrance, helper) = enter_and_fork(asked.name.as_ref(), asked.name.is_some())?;
                 let (monitor, channels) = monitor::channels()?;
                 let workload = CapturedWorkload::Command {
-                    words,
+                    asked,
+                    entrance,
                     caller,
                     monitor,
                 };
                 Ok((workload, Role::Monitor(channels), helper))
             }
-            // Under `--user` it is root who enters, so the entrance is bound before the switch.
-            Self::Shared(sharing) if named_user.is_some() => {
-                let entrance = Entrance::bind(id, sharing.name.as_ref())?;
-                let helper = fork_helper_if_root(target)?;
-                let user = User::from_uid(Uid::current())?;
-                let (workload, role) = CapturedWorkload::shared(sharing, entrance, user)?;
-                Ok((workload, role, helper))
-            }
             Self::Shared(sharing) => {
-                let helper = fork_helper_if_root(target)?;
-                let entrance = Entrance::bind(id, sharing.name.as_ref())?;
-                let (workload, role) = CapturedWorkload::shared(sharing, entrance, None)?;
+                let (entrance, helper) = enter_and_fork(sharing.name.as_ref(), true)?;
+                let entrance = entrance.context("a started fence has an entrance")?;
+                let user = match named_user {
+                    Some(_) => User::from_uid(Uid::current())?,
+                    None => None,
+                };
+                let (workload, role) = CapturedWorkload::shared(sharing, entrance, user)?;
                 Ok((workload, role, helper))
             }
         }
@@ -118,18 +144,17 @@ impl CapturedWorkload {
             .map_or(&[], |caller| &caller.inherited.warnings)
     }
 
-    /// The `--name` of a started fence.
     pub fn name(&self) -> Option<String> {
         match self {
-            Self::Command { .. } => None,
+            Self::Command { asked, .. } => asked.name.as_ref().map(ToString::to_string),
             Self::Shared(shared) => shared.sharing.name.as_ref().map(ToString::to_string),
         }
     }
 
     /// The command, as the record and the closing lines name it.
     pub fn command(&self) -> Vec<OsString> {
-        if let Self::Command { words, .. } = self {
-            return words.clone();
+        if let Self::Command { asked, .. } = self {
+            return asked.words.clone();
         }
         let mut words = vec!["fence".into(), "start".into()];
         if let Some(name) = self.name() {
@@ -144,7 +169,7 @@ impl CapturedWorkload {
 
     pub fn ends_by(&self) -> EndsBy {
         match self {
-            Self::Command { .. } => EndsBy::ItsCommand,
+            Self::Command { asked, .. } => EndsBy::Stop(Rc::clone(&asked.stop_requests)),
             Self::Shared(shared) => EndsBy::Stop(Rc::clone(&shared.sharing.stop_requests)),
         }
     }
@@ -205,9 +230,10 @@ impl CapturedWorkload {
     /// Sends init the command that the jail is to start with, if there is one.
     pub fn send_command(&mut self, rewriter: &CommandRewriter) -> Result<()> {
         let Self::Command {
-            words,
+            asked: OneCommand { words, .. },
             caller,
             monitor,
+            ..
         } = self
         else {
             return Ok(());

@@ -1,6 +1,7 @@
 //! Holds back the lookup of an unlisted name until the command of `--ask` has decided on it.
 
 use std::cell::{Ref, RefCell};
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use fence_core::policy::HostName;
@@ -19,6 +20,7 @@ pub struct Asking {
     fence: Rc<Fence>,
     policy: Rc<LivePolicy>,
     questions: RefCell<Questions>,
+    declined: RefCell<HashSet<HostName>>,
     /// Wakes the tasks that wait for a question, or for its answer.
     changed: Notify,
 }
@@ -29,6 +31,7 @@ impl Asking {
             fence: Rc::clone(fence),
             policy: Rc::clone(policy),
             questions: RefCell::default(),
+            declined: RefCell::default(),
             changed: Notify::new(),
         }
     }
@@ -48,6 +51,11 @@ impl Asking {
 
     pub fn questions(&self) -> Ref<'_, Questions> {
         self.questions.borrow()
+    }
+
+    /// Whether the answer for `name` was no.
+    pub fn has_declined(&self, name: &HostName) -> bool {
+        self.declined.borrow().contains(name)
     }
 
     /// Returns once `subject` is allowed or denied. The question goes on if this is cancelled.
@@ -83,7 +91,7 @@ impl Asking {
                     run_id: run_id.to_string(),
                 };
                 let answer = runner.ask(&question).await;
-                self.apply_answer(&subject, &question.command, answer).await;
+                self.apply_answer(&subject, &question.command, answer);
             }
             self.questions.borrow_mut().set_answered(subject);
             self.changed.notify_waiters();
@@ -95,9 +103,12 @@ impl Asking {
             .must_wait(subject, self.fence.firewall().ruleset())
     }
 
-    async fn apply_answer(&self, subject: &HostName, command: &CommandLine, answer: Answer) {
+    fn apply_answer(&self, subject: &HostName, command: &CommandLine, answer: Answer) {
         let notice = match answer {
-            Answer::Deny => return,
+            Answer::Deny => {
+                self.declined.borrow_mut().insert(subject.clone());
+                return;
+            }
             Answer::Failed(why) => format!("{subject} stays denied: the command of --ask {why}"),
             Answer::Allow => {
                 let rules = [rule_for(subject.clone())];

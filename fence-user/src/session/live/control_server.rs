@@ -34,7 +34,7 @@ struct Read {
 
 /// What ends a run.
 pub enum EndsBy {
-    ItsCommand,
+    /// `fence stop`, or else the end of its command.
     Stop(Rc<StopRequests>),
     /// Gets who has asked for it.
     Detach(mpsc::Sender<Option<Requester>>),
@@ -136,9 +136,6 @@ impl ControlServer {
         match &self.ends_by {
             EndsBy::Stop(requests) => Ok(requests),
             EndsBy::Detach(_) => bail!("that run is attached: end it with `fence detach`"),
-            EndsBy::ItsCommand => bail!(
-                "that run is of `fence run`, and ends with its command: send SIGTERM to its pid in `fence ps`"
-            ),
         }
     }
 }

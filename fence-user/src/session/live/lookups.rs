@@ -14,10 +14,11 @@ use fence_core::firewall::{
     Action, BaseName, Circumstances, Grounds, List, Lookup, LookupVerdict, Subject,
 };
 use fence_core::policy::HostName;
-use fence_core::reason::Refusal;
+use fence_core::reason::{Reason, Refusal};
 use fence_core::receipt::{DeniedAttempt, Kind, limits};
 use fence_core::warning::Warning;
 use hickory_proto::op::ResponseCode;
+use hickory_proto::rr::RecordType;
 use lru::LruCache;
 
 use super::asking::Asking;
@@ -25,6 +26,7 @@ use super::fence::{Covered, Fence};
 use super::host::HostNetwork;
 use crate::net::dns::{Answer, Handler, Handling, Question, own_name, wire_name};
 use crate::os::clock;
+use crate::record::dual_stack::{DualStack, Family};
 
 const MAX_ASKERS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
@@ -40,6 +42,7 @@ pub struct Lookups {
     /// Who last asked for each listed name that the host's resolvers said does not exist. That is how
     /// an outer fence refuses it.
     askers: RefCell<LruCache<String, ProcessStamp>>,
+    refused: RefCell<DualStack<HostName>>,
     /// A clone is held for each query that waits for the host's resolvers.
     waiting: Rc<()>,
     is_closed: Cell<bool>,
@@ -96,7 +99,7 @@ impl Handler for Lookups {
             self.host.follow_files();
             verdict = self.decide(who, lookup, &BaseName::NotChecked, &awaits_user);
         }
-        self.record_grounds(&lookup.subject, verdict.grounds, who);
+        self.record_grounds(question, verdict.grounds, who);
         match verdict.action {
             Action::Answer(addresses) => Handling::Now(question.answer_with(&addresses)),
             Action::NoSuchName => Handling::Now(no_such_name()),
@@ -161,6 +164,7 @@ impl Lookups {
             own_name: own_name(),
             decided: Cell::new(0),
             askers: LruCache::sparse(MAX_ASKERS).into(),
+            refused: RefCell::default(),
             waiting: Rc::default(),
             is_closed: Cell::new(false),
         }
@@ -291,7 +295,7 @@ impl Lookups {
             Action::Answer(addresses) => Err(question.answer_with(&addresses)),
             Action::NoRecords => Err(Answer::empty(ResponseCode::NoError)),
             Action::NoSuchName | Action::CheckBaseName(_) | Action::AwaitUser => {
-                self.record_grounds(question.subject(), verdict.grounds, who);
+                self.record_grounds(question, verdict.grounds, who);
                 Err(no_such_name())
             }
         }
@@ -410,20 +414,39 @@ impl Lookups {
         }
     }
 
-    fn record_grounds(&self, subject: &Subject, grounds: Grounds, who: ProcessStamp) {
+    fn record_grounds(&self, question: &Question, grounds: Grounds, who: ProcessStamp) {
         match grounds {
             Grounds::ThisHost | Grounds::Undecided | Grounds::Routine => {}
             Grounds::Listed => {
-                if let Some(name) = subject.host() {
+                if let Some(name) = question.subject().host() {
                     self.fence
                         .peek_decoder(|decoder| decoder.expansions.allowed(who.pid, name));
                 }
             }
-            Grounds::DeniedName(name, refusal) => self.record_denied_name(&name, refusal, who),
+            Grounds::DeniedName(name, mut refusal) => {
+                if refusal.reason == Reason::NotListed && self.asking.has_declined(&name) {
+                    refusal.reason = Reason::Declined;
+                }
+                if !self.is_counterpart(question, &name, who) {
+                    self.record_denied_name(&name, refusal, who);
+                }
+            }
             Grounds::DeniedQuery(text, reason) => {
                 self.fence.deny(self.attempt(text, reason.into(), who))
             }
         }
+    }
+
+    /// Whether the query asks for the other half of the addresses of a name that was just refused.
+    fn is_counterpart(&self, question: &Question, name: &HostName, who: ProcessStamp) -> bool {
+        let family = match question.kind() {
+            RecordType::A => Family::V4,
+            RecordType::AAAA => Family::V6,
+            _ => return false,
+        };
+        self.refused
+            .borrow_mut()
+            .is_counterpart(who.pid, name.clone(), family)
     }
 
     /// Records a denial, unless `name` is only another name with a search domain appended.

@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 
-use fence_wire::outcome::Outcome;
 use tokio::sync::Notify;
 
 use crate::session::control::protocol::TIMEOUT;
 use crate::session::control::{Answer, Stopped};
+use crate::session::options::RunEnd;
 
 #[derive(Default)]
 pub struct StopRequests {
@@ -25,11 +25,20 @@ impl StopRequests {
     }
 
     /// Call it when the run is over, and nothing else waits for this process.
-    pub fn answer(&self, outcome: &Outcome<Stopped>) {
+    pub fn answer(&self, end: &anyhow::Result<RunEnd>, fail_on_deny: bool, quiet: bool) {
+        let stopped = |end: &RunEnd| Stopped {
+            finished: end.finished.clone(),
+            fail_on_deny,
+            quiet,
+        };
         for caller in self.callers.take() {
             // Ignore errors: if `fence stop` has exited or is suspended, the receipt is still on disk.
             let _ = caller.stream().set_write_timeout(Some(TIMEOUT));
-            let _ = caller.send(outcome);
+            let _ = caller.send(
+                &end.as_ref()
+                    .map(stopped)
+                    .map_err(|error| format!("{error:#}")),
+            );
         }
     }
 }

@@ -4,6 +4,7 @@ mod baseline;
 mod fleet;
 mod merged;
 mod runs;
+mod search;
 mod suggest;
 
 use serde_json::{Value, json};

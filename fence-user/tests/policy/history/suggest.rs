@@ -89,7 +89,7 @@ fn into_adds_what_a_file_lacks_and_keeps_the_rest_as_it_was() {
         let first = user.types("suggest run.json --into fence.yaml");
         first
             .exits(0)
-            .prints("new.test:443 # curl")
+            .prints("new.test:443 # DENIED in an enforced run; curl")
             .prints("ads.test:443: the file denies it")
             .warns("fence trust");
         user.types("suggest run.json --into fence.yaml")

@@ -159,7 +159,12 @@ fn the_manuals_command_opens_a_pull_request_with_the_token_of_gits_helper() {
         "git config --global credential.helper store; echo https://me:{TOKEN}@github.com >~/.git-credentials"
     );
     git(&lab, &sign_in).run().succeeds();
-    let command = git(&lab, &manual::block("docs/routes.md", "Pull requests"));
+    let command = manual::block("docs/routes.md", "Pull requests");
+    assert_eq!(
+        command,
+        manual::block("docs/guide.md", "Letting the agent open the pull request")
+    );
+    let command = git(&lab, &command);
     command
         .run()
         .succeeds()

@@ -83,10 +83,16 @@ impl Loaded {
                 .as_ref()
                 .map(|path| path.to_string_lossy().into()),
         };
+        let statements = self.policy.statements().iter();
+        let shared = statements.filter(|it| !matches!(it.term, Term::ForOrigin(..)));
         let mut summary = PolicySummary {
             sources: self.sources.iter().map(source).collect(),
             allow: self.policy.allow_rules(),
             deny: self.policy.deny_rules(),
+            presets: shared
+                .filter_map(|it| it.origin.preset)
+                .map(String::from)
+                .collect(),
             listen: self.policy.listen().texts().collect(),
             routes: RouteSummary::all(self.policy.routes()),
             proposed: self.proposed.clone(),
@@ -475,8 +481,7 @@ impl Stack<'_> {
     }
 
     fn is_trusted(&self, file: &PolicyText, parsed: &Parsed) -> bool {
-        let record = Record::of(file, self.context).ok().flatten();
-        record.is_some_and(|record| record.covers(file, &parsed.statements))
+        trust::is_trusted(file, &parsed.statements, self.context)
     }
 
     fn finish(mut self) -> anyhow::Result<Loaded> {

@@ -51,6 +51,7 @@ mod text;
 mod toml_document;
 pub mod trust;
 mod warnings;
+mod worktrees;
 
 pub use compare::Changes;
 pub use context::Context;

@@ -22,6 +22,9 @@ pub struct PolicySummary {
     pub sources: Vec<PolicySource>,
     pub allow: Vec<String>,
     pub deny: Vec<String>,
+    /// The presets that some of those rules come from.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub presets: BTreeSet<String>,
     /// The rules for some units and containers, under `fence attach`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub origins: Vec<OriginSummary>,

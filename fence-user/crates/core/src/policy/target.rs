@@ -157,6 +157,12 @@ pub(super) fn address_in_allow(text: &str) -> PolicyError {
 }
 
 pub(super) fn has_path(text: &str, host: &str) -> PolicyError {
+    if ["", ".", "..", "~"].contains(&host) {
+        return policy_error!(
+            "{} is a file's path, and this takes a host; to let a job write there, start it with --write",
+            quoted(text)
+        );
+    }
     policy_error!(
         "{} has a path, which fence cannot see inside a connection; write {} to mean the whole host",
         quoted(text),

@@ -17,6 +17,7 @@ use super::parse::read_file;
 use super::reader::Parsed;
 use super::source::PolicyText;
 use super::statement::{Layer, Statement, Term};
+use super::worktrees;
 use crate::printable::shown;
 
 /// The store's place in the state directory.
@@ -51,7 +52,11 @@ impl Record {
 
     /// The record for the file's path, even if the file has changed since.
     pub fn of(file: &PolicyText, context: &Context) -> anyhow::Result<Option<Self>> {
-        let Some(record_path) = record_path(&file.path, context) else {
+        Self::at(&file.path, context)
+    }
+
+    fn at(policy: &Path, context: &Context) -> anyhow::Result<Option<Self>> {
+        let Some(record_path) = record_path(policy, context) else {
             return Ok(None);
         };
         let (_, bytes) = match context.files.read(&record_path, Open::Regular, u64::MAX) {
@@ -74,6 +79,28 @@ impl Record {
         self.sha256 == sha256(&file.bytes)
             && remotes(statements).all(|(name, url)| self.remotes.get(&name) == Some(&url))
     }
+}
+
+/// Whether the user has trusted `file`, or the same file in its repository's main worktree.
+pub fn is_trusted(file: &PolicyText, statements: &[Statement], context: &Context) -> bool {
+    let covering = |path: &Path| {
+        let record = Record::at(path, context).ok().flatten();
+        record.filter(|record| record.covers(file, statements))
+    };
+    if covering(&file.path).is_some() {
+        return true;
+    }
+    // A path such as `../data` leads somewhere else from here, where the user has not looked.
+    let stays_inside = |statement: &Statement| !statement.term.to_string().contains("..");
+    worktrees::in_main_worktree(&file.path, context).is_some_and(|main| {
+        covering(&main).is_some_and(|record| {
+            let [here, there] = [&file.path, &main]
+                .map(|it| it.parent().unwrap_or(it).to_string_lossy().into_owned());
+            let as_there =
+                |statement: &Statement| statement.term.to_string().replace(&here, &there);
+            statements.iter().all(stays_inside) && statements.iter().map(as_there).eq(record.terms)
+        })
+    })
 }
 
 /// The name and the URL of each.

@@ -58,6 +58,8 @@ fn fix(denial: &Denial) -> Option<Fix> {
             }
         }
         Reason::HostService => Fix::Flag("--allow localhost:PORT".into()),
+        Reason::OtherJob => step("give this job's own server another port"),
+        Reason::Declined => Fix::Flag(format!("--allow {}", denial.rule()?)),
         Reason::Denied => remove_deny_rule(&denial.rule()?),
         Reason::DeniedAddress => match denial.attempt.address {
             Some(address) => {

@@ -8,7 +8,7 @@ use super::held::Waiting;
 use super::model::Receipt;
 
 /// A run's closed record.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Finished {
     pub receipt: Receipt,
     /// Whether `--fail-on-deny` applies.

@@ -8,6 +8,7 @@
 //! | From files to receipts | `read` |
 //! | From receipts to rules and sums | `advice`, `suggest`, `history` |
 
+mod activity;
 mod advice;
 mod builder;
 pub mod caps;
@@ -39,7 +40,9 @@ pub use denial::{Attempt, Denial, DeniedAttempt, Kind};
 pub use event::{Body, Event, Started, Unrecorded};
 pub use finished::Finished;
 pub use held::{ChangeKind, HeldChange, Waiting};
-pub use history::{Comparison, Destination, History, RunCounts, Usage};
+pub use history::{
+    Comparison, Destination, History, NotableRun, Outcome, RunCounts, Sighting, Sightings, Usage,
+};
 pub use json::{to_json, to_json_line};
 pub use limits::{Limit, LimitClass, LimitId};
 pub use model::{
@@ -47,7 +50,7 @@ pub use model::{
     Receipt, Requester, Unconfirmed, VERSION,
 };
 pub use paths::{PathKind, RefusedPath, Restriction};
-pub use read::{Found, Latest, ReadFor, Reader, Runs, WHAT_A_RECORD_IS, parse};
+pub use read::{Found, Latest, MAX_EVENT_BYTES, ReadFor, Reader, Runs, WHAT_A_RECORD_IS, parse};
 pub use store::{RunFile, runs_directory};
 pub use suggest::{Suggester, Suggestion};
 pub use time::Time;

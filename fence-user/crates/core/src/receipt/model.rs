@@ -101,7 +101,7 @@ pub struct Receipt {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     pub id: String,
-    /// The `--name` of `fence start` or `fence attach`.
+    /// Its `--name`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     /// The user who started it. Under sudo, that is sudo's caller.

@@ -2,6 +2,8 @@
 
 mod baseline;
 mod destination;
+mod notable;
+mod sightings;
 mod usage;
 
 use std::cell::LazyCell;
@@ -11,8 +13,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 pub use baseline::Comparison;
 use baseline::Hosts;
 pub use destination::Destination;
+pub use notable::NotableRun;
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
+pub use sightings::{Outcome, Sighting, Sightings};
 pub use usage::{RunCounts, Usage};
 
 use super::denial::Kind;
@@ -21,8 +25,8 @@ use super::model::{Receipt, VERSION};
 use super::time::Time;
 use super::verdicts::lists_address;
 
-/// The most runs that are named as incomplete.
-const MAX_INCOMPLETE: usize = 200;
+/// The most runs that are named as incomplete, and as notable.
+const MAX_NAMED: usize = 200;
 
 /// What many runs reached and tried.
 #[derive(Default, Serialize, JsonSchema)]
@@ -43,6 +47,10 @@ pub struct History {
     pub runs_incomplete: u64,
     /// The first 200 of those.
     pub incomplete: Vec<IncompleteRun>,
+    /// How many runs had an incident, did something at a forge, or changed a protected path.
+    pub runs_notable: u64,
+    /// The first 200 of those.
+    pub notable: Vec<NotableRun>,
     /// For each file that could not be read, its name and the cause.
     pub unreadable: Vec<String>,
     /// Present under `--baseline`.
@@ -81,12 +89,18 @@ impl History {
         }
         if let Some(why) = incompleteness(receipt) {
             self.runs_incomplete += 1;
-            if self.incomplete.len() < MAX_INCOMPLETE {
+            if self.incomplete.len() < MAX_NAMED {
                 self.incomplete.push(IncompleteRun {
                     run_id: run.id.clone(),
                     machine: machine.clone(),
                     why,
                 });
+            }
+        }
+        if let Some(notable) = NotableRun::of(receipt) {
+            self.runs_notable += 1;
+            if self.notable.len() < MAX_NAMED {
+                self.notable.push(notable);
             }
         }
         for (destination, usage) in usage_of(receipt) {

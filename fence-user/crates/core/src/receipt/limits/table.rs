@@ -540,6 +540,13 @@ limits! {
         ),
     }
 
+    TimedOut = timed_out() {
+        class: Incident,
+        appears: "`run --timeout`, if the time ran out",
+        means: "the job was ended, so its work may be half done",
+        text: "The time of --timeout ran out, and fence ended the job.",
+    }
+
     FenceRemoved = fence_removed() {
         class: Incident,
         appears: "`attach`, if its programs were detached from outside; the action, if the fence ended before the job",

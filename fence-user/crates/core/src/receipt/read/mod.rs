@@ -6,6 +6,6 @@ mod replay;
 mod runs;
 mod substance;
 
-pub use parse::WHAT_A_RECORD_IS;
+pub use parse::{MAX_EVENT_BYTES, WHAT_A_RECORD_IS};
 pub use reader::{Found, ReadFor, Reader};
 pub use runs::{Latest, Runs, parse};

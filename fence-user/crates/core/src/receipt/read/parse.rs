@@ -9,8 +9,10 @@ use serde::Deserialize;
 use crate::receipt::event::{Body, Event};
 use crate::receipt::model::{Receipt, VERSION};
 
-/// No receipt and no event that fence writes comes near this size.
+/// No receipt that fence writes comes near this size.
 const MAX_BYTES: u64 = 128 << 20;
+/// The same for an event. Parsing one takes many times its size in memory.
+pub const MAX_EVENT_BYTES: u64 = 16 << 20;
 
 pub const WHAT_A_RECORD_IS: &str = "give a file that --receipt or --events wrote";
 
@@ -54,8 +56,7 @@ pub(super) fn entries(input: impl BufRead, mut each: impl FnMut(Entry)) -> anyho
         if start.starts_with(GZIP_START) {
             bail!("it is compressed; use `zcat FILE | fence report -`");
         }
-        let head = serde_json::from_slice::<Head>(&line);
-        if head.is_ok_and(|head| head.event_type.is_some()) || is_part_of_an_event(&line) {
+        if is_an_event(&line) {
             return events(start.chain(input), each);
         }
     }
@@ -63,14 +64,39 @@ pub(super) fn entries(input: impl BufRead, mut each: impl FnMut(Entry)) -> anyho
         !start.trim_ascii().is_empty(),
         "it is empty; {WHAT_A_RECORD_IS}"
     );
-    input.take(MAX_BYTES).read_to_end(&mut start)?;
+    (&mut input).take(MAX_BYTES).read_to_end(&mut start)?;
     check_version(&start)?;
-    for receipt in serde_json::Deserializer::from_slice(&start).into_iter() {
-        let receipt =
-            receipt.with_context(|| format!("it is not a whole receipt ({WHAT_A_RECORD_IS})"))?;
-        each(Entry::Receipt(receipt));
+    let mut receipts = serde_json::Deserializer::from_slice(&start).into_iter();
+    while let Some(receipt) = receipts.next() {
+        each(Entry::Receipt(receipt.with_context(not_a_receipt)?));
+        // Files may have been joined with `cat`.
+        let rest = start[receipts.byte_offset()..].trim_ascii_start();
+        if is_an_event(rest.split(|&byte| byte == b'\n').next().unwrap_or(rest)) {
+            return events(rest.chain(input), each);
+        }
     }
     Ok(0)
+}
+
+fn not_a_receipt() -> String {
+    format!("it is not a whole receipt ({WHAT_A_RECORD_IS})")
+}
+
+/// Reads a receipt that stands among events, if `line` is its first.
+fn receipt_at(line: &[u8], input: &mut impl BufRead) -> anyhow::Result<Option<Box<Receipt>>> {
+    let line = line.trim_ascii();
+    if line != b"{" {
+        return Ok(serde_json::from_slice(line).ok());
+    }
+    let mut parser = serde_json::Deserializer::from_reader(line.chain(input.take(MAX_BYTES)));
+    Ok(Some(
+        Box::deserialize(&mut parser).with_context(not_a_receipt)?,
+    ))
+}
+
+fn is_an_event(line: &[u8]) -> bool {
+    let head = serde_json::from_slice::<Head>(line);
+    head.is_ok_and(|head| head.event_type.is_some()) || is_part_of_an_event(line)
 }
 
 /// A file can end in the middle of its first line, or begin there, as after `tail -c`.
@@ -85,32 +111,42 @@ fn events(mut input: impl BufRead, mut each: impl FnMut(Entry)) -> anyhow::Resul
     let mut line = Vec::new();
     let mut has_any = false;
     let mut damaged = 0;
-    let mut add = |event: Box<Event>, text: &[u8]| {
-        if matches!(event.body, Body::Started(_) | Body::Resumed(_)) {
+    let mut add = |entry: Entry, text: &[u8]| {
+        if matches!(&entry, Entry::Event(it) if matches!(it.body, Body::Started(_) | Body::Resumed(_)))
+        {
             check_version(text)?;
         }
         has_any = true;
-        each(Entry::Event(event));
+        each(entry);
         anyhow::Ok(())
     };
     while next_line(&mut input, &mut line)? {
+        ensure!(
+            (line.len() as u64) < MAX_EVENT_BYTES,
+            "it has a line of over {} MiB; {WHAT_A_RECORD_IS}",
+            MAX_EVENT_BYTES >> 20
+        );
         // After a power cut, blocks that were never written read as zeros.
         let text = line.rsplit(|&byte| byte == 0).next().unwrap_or(&line);
         // Joined files may each start with a byte order mark.
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
         match serde_json::from_slice(text) {
-            Ok(event) => add(event, text)?,
+            Ok(event) => add(Entry::Event(event), text)?,
             // A torn line is expected at the end of a file, and after `cat` the next file's first
             // line follows it. Any other damage shows as a gap in the sequence.
             Err(_) => {
                 check_version(text)?;
+                if let Some(receipt) = receipt_at(text, &mut input)? {
+                    add(Entry::Receipt(receipt), text)?;
+                    continue;
+                }
                 let mut starts = text.windows(EVENT_START.len());
                 let last_start = starts.rposition(|bytes| bytes == EVENT_START);
                 let (before, after) = text.split_at(last_start.unwrap_or(0));
                 let mut is_damaged = false;
                 for part in [before, after] {
                     match serde_json::from_slice(part) {
-                        Ok(event) => add(event, part)?,
+                        Ok(event) => add(Entry::Event(event), part)?,
                         Err(_) => is_damaged |= !part.trim_ascii().is_empty(),
                     }
                 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
-use needs::{Entry, Need, Needs, Rows, already_allowed};
+use needs::{Entry, Need, Needs, Rows, already_allowed, granted};
 use paths::PathSuggestion;
 
 use super::denial::Denial;
@@ -17,7 +17,9 @@ use super::model::Receipt;
 use super::types::Mode;
 use crate::decision::{Environment, Ruleset};
 use crate::origin::Origin;
-use crate::policy::{Additions, Context, Draft, Policy, Rule, Selector, comment};
+use crate::policy::{
+    Additions, Context, Draft, Policy, Rule, Selector, comment, parse_alone, presets,
+};
 use crate::reason::Reason;
 
 /// Collects what runs needed.
@@ -44,6 +46,8 @@ pub struct Suggestion {
     has_unfinished: bool,
     has_incomplete: bool,
     routes: BTreeSet<String>,
+    /// Those of the runs. The hosts that they allow are not listed one by one.
+    presets: BTreeSet<&'static str>,
     entries: Vec<Entry>,
     wildcards: Vec<(Rule, usize)>,
     paths: PathSuggestion,
@@ -102,6 +106,13 @@ impl<'a> Suggester<'a> {
     /// What the runs needed, less what `policy` already allows or denies.
     pub fn finish_beyond(self, policy: &Policy) -> anyhow::Result<Suggestion> {
         let mut suggestion = self.finish_with(Extent::Everything)?;
+        let has = |name| {
+            policy
+                .statements()
+                .iter()
+                .any(|it| it.origin.preset == Some(name))
+        };
+        suggestion.presets.retain(|&name| !has(name));
         suggestion.subtract(policy);
         Ok(suggestion)
     }
@@ -116,6 +127,12 @@ impl<'a> Suggester<'a> {
                 let origin = origin.clone();
                 self.suggestion.entries.push(Entry { origin, ..entry });
             }
+        }
+        if !self.suggestion.presets.is_empty() {
+            let policy = parse_alone(self.suggestion.presets_line().as_bytes(), self.context)?;
+            self.suggestion
+                .entries
+                .retain(|entry| entry.origin.is_some() || !entry.is_covered_by(&policy));
         }
         let mut rules = Vec::from_iter(self.suggestion.entries.iter().map(|it| it.rule.clone()));
         rules.sort_by_cached_key(Rule::to_string);
@@ -153,6 +170,10 @@ impl<'a> Suggester<'a> {
                     rule,
                     command,
                     address,
+                    // A list of only what was refused needs no mark.
+                    was_denied: extent == Extent::Everything
+                        && receipt.mode == Mode::Enforce
+                        && !denial.attempt.audited,
                 };
                 needs.push((list_of(denial.origin.as_ref()), need));
             } else if !denial.quiet || denial.attempt.reason == Reason::Inbound {
@@ -160,7 +181,13 @@ impl<'a> Suggester<'a> {
                 first_command.or_insert_with(|| comment(&command));
             }
         }
-        if extent == Extent::Everything {
+        if extent == Extent::Refused {
+            needs.extend(granted(receipt).map(|need| (None, need)));
+        } else {
+            let known = presets::ALL.iter().map(|preset| preset.name);
+            suggestion
+                .presets
+                .extend(known.filter(|name| receipt.policy.presets.contains(*name)));
             let rows = if is_by_origin {
                 Rows::Shared
             } else {
@@ -243,7 +270,7 @@ impl Suggestion {
                 None => policy,
             };
             let rule = &entry.rule;
-            if entry.is_lookup && policy.opens_a_port_of(&rule.target) {
+            if entry.is_covered_by(policy) {
                 continue;
             }
             if policy.closes(rule) {
@@ -255,16 +282,22 @@ impl Suggestion {
                 self.left_out.insert(left_out, comment(command));
                 continue;
             }
-            let needed = Rule {
-                private: entry.is_private,
-                ..rule.clone()
-            };
-            if !policy.opens(&needed) {
-                self.entries.push(entry);
-            }
+            self.entries.push(entry);
         }
         self.wildcards.retain(|(rule, _)| !policy.opens(rule));
         self.is_a_remainder = true;
+    }
+
+    /// The presets that the runs had, and that the policy is to have too.
+    pub fn presets(&self) -> Vec<&str> {
+        self.presets.iter().copied().collect()
+    }
+
+    fn presets_line(&self) -> String {
+        if self.presets.is_empty() {
+            return String::new();
+        }
+        format!("presets: [{}]\n", self.presets().join(", "))
     }
 
     fn heading(&self) -> String {
@@ -306,11 +339,19 @@ impl fmt::Display for Suggestion {
                 Some(selector) => draft.origin(selector),
                 None => &mut draft,
             };
+            if entry.was_denied {
+                list.allow(&entry.rule, "DENIED in an enforced run");
+            }
             for reason in &entry.reasons {
                 list.allow(&entry.rule, reason);
             }
         }
-        write!(f, "version: 1\n{draft}{}", self.paths)?;
+        write!(
+            f,
+            "version: 1\n{}{draft}{}",
+            self.presets_line(),
+            self.paths
+        )?;
         if !self.wildcards.is_empty() {
             writeln!(
                 f,
@@ -321,7 +362,10 @@ impl fmt::Display for Suggestion {
             writeln!(f, "#   - \"{rule}\" # for {names} names")?;
         }
         if !self.left_out.is_empty() {
-            writeln!(f, "\n# Left out, because an allow rule would not help:")?;
+            writeln!(
+                f,
+                "\n# Left out, because an allow rule would not help, or you declined:"
+            )?;
         }
         for (left_out, command) in &self.left_out {
             write!(f, "#   {} ({command})", left_out.what)?;

@@ -6,10 +6,10 @@ use std::net::IpAddr;
 use crate::decision::{Access, Ruleset, Scope, scope};
 use crate::net::Protocol;
 use crate::origin::Origin;
-use crate::policy::{Draft, Ports, Rule, Selector, Target};
+use crate::policy::{Draft, Policy, Ports, Rule, Selector, Target, parse_grant};
 use crate::reason::Reason;
 use crate::receipt::missing_rule::exact_target;
-use crate::receipt::model::Receipt;
+use crate::receipt::model::{Allowed, Receipt};
 use crate::receipt::types::Mode;
 use crate::receipt::verdicts::decide;
 
@@ -23,6 +23,7 @@ pub(super) struct Need {
     pub command: String,
     /// The address that the name had.
     pub address: Option<IpAddr>,
+    pub was_denied: bool,
 }
 
 /// The rows of `receipt.allowed` and `receipt.looked_up` that count for one list.
@@ -52,6 +53,47 @@ pub(super) struct Entry {
     pub is_private: bool,
     /// Whether no run connected to the name, so that the rule's ports are a guess.
     pub is_lookup: bool,
+    /// Whether an enforced run was refused it.
+    pub was_denied: bool,
+}
+
+impl Entry {
+    pub fn is_covered_by(&self, policy: &Policy) -> bool {
+        let needed = Rule {
+            private: self.is_private,
+            ..self.rule.clone()
+        };
+        self.is_lookup && policy.opens_a_port_of(&self.rule.target)
+            || !policy.closes(&self.rule) && policy.opens(&needed)
+    }
+}
+
+/// The rules that the user added during the run, with the ports that the job then used.
+pub(super) fn granted(receipt: &Receipt) -> impl Iterator<Item = Need> {
+    receipt.grants.iter().flat_map(|grant| {
+        let Ok(rule) = parse_grant(&grant.rule) else {
+            return Vec::new();
+        };
+        let rows = receipt.allowed.iter().filter(|row| {
+            rule.ports.is_none()
+                && exact_target(row.host.as_deref(), None).as_ref() == Some(&rule.target)
+        });
+        let with_port = |row: &Allowed| Rule {
+            ports: Some(Ports::one(row.protocol, row.port)),
+            ..rule.clone()
+        };
+        let mut rules = Vec::from_iter(rows.map(with_port));
+        if rules.is_empty() {
+            rules.push(rule.clone());
+        }
+        let need = |rule| Need {
+            rule,
+            command: "you allowed it during the run".into(),
+            address: None,
+            was_denied: false,
+        };
+        rules.into_iter().map(need).collect()
+    })
 }
 
 impl Needs {
@@ -60,6 +102,7 @@ impl Needs {
             mut rule,
             command,
             address,
+            was_denied,
         } = need;
         let is_lookup = rule.ports.is_none();
         let new = |rule: &Rule| Entry {
@@ -68,6 +111,7 @@ impl Needs {
             reasons: Vec::new(),
             is_private: false,
             is_lookup,
+            was_denied: false,
         };
         let (entry, reason) = match (rule.ports.clone(), mode) {
             (Some(ports), _) => {
@@ -97,6 +141,7 @@ impl Needs {
             }
         };
         entry.is_private |= address.is_some_and(|it| scope(it, &[]) == Scope::Private);
+        entry.was_denied |= was_denied;
         entry.rule.check_name &= rule.check_name;
         if entry.reasons.len() <= Draft::MAX_REASONS && !entry.reasons.contains(&reason) {
             entry.reasons.push(reason);
@@ -211,6 +256,7 @@ pub(super) fn already_allowed(receipt: &Receipt, ruleset: &Ruleset, rows: Rows) 
                 rule: rule.clone(),
                 command: command.to_string(),
                 address: row.address,
+                was_denied: false,
             });
         }
     }
@@ -231,6 +277,7 @@ pub(super) fn already_allowed(receipt: &Receipt, ruleset: &Ruleset, rows: Rows) 
                     rule: Rule::new(target, None),
                     command: lookup.command.to_string(),
                     address: None,
+                    was_denied: false,
                 });
             }
         }

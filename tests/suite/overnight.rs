@@ -243,3 +243,31 @@ fn the_demo_leaves_no_run_to_suggest_from() {
     lab.fence("demo").run().succeeds();
     assert_eq!(json(&lab, "runs"), Value::Array(Vec::new()));
 }
+
+#[test]
+fn a_name_passes_to_the_run_that_resumes_it() {
+    let lab = Lab::new();
+    lab.sh("git init -q").run().succeeds();
+    lab.sh("touch one")
+        .fenced("--files copy --name night")
+        .run()
+        .succeeds();
+    lab.sh("touch two")
+        .fenced("--resume night")
+        .run()
+        .succeeds();
+    lab.fence("apply night").run().succeeds();
+    lab.sh("ls").run().prints_only("one\ntwo\n");
+}
+
+#[test]
+fn a_policy_that_only_a_flag_can_name_gets_no_advice_to_trust_it() {
+    let lab = Lab::new();
+    lab.write("ci/fence.yaml", "allow: [allowed.test]\n");
+    let run = lab
+        .sh("true")
+        .fenced("--policy ci/fence.yaml")
+        .run()
+        .succeeds();
+    assert!(!run.stderr.contains("trust"), "{run}");
+}

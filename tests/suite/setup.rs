@@ -92,7 +92,8 @@ fn when_a_set_up_step_fails_the_command_does_not_run() {
         (
             job.by(Who::Root)
                 .under(r#"exec setarch --uname-2.6 setpriv --bounding-set -sys_admin "$@""#),
-            "upgrade to 6.1 or later",
+            // An old kernel does not take the blame for it.
+            "root lacks CAP_SYS_ADMIN",
         ),
         (
             job.by(Who::Root).under(r#"exec unshare -r "$@""#),

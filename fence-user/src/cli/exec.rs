@@ -5,11 +5,14 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use fence_core::receipt::Exit;
+use fence_helper::Attached;
+use fence_wire::RunId;
 use nix::unistd::Uid;
 
 use super::attach::{self, DetachArgs};
 use super::live_run::{connect, ensure_outside};
 use super::run::{Closing, exit_as};
+use crate::os::streams::warn;
 use crate::session::RunEnd;
 use crate::session::client::{self, Entered, enter};
 use crate::session::control::RunKind;
@@ -71,11 +74,15 @@ fn enter_by_prefix(typed: &str) -> Result<Entered> {
 }
 
 pub fn stop(args: StopArgs) -> Result<ExitCode> {
+    let is_named = |it: &Attached| {
+        it.particulars.name.as_ref() == Some(&args.run) || it.id.to_string() == args.run
+    };
+    if let Some(attached) = fence_helper::attachments().into_iter().find(is_named) {
+        return lift(&attached.id);
+    }
     let run = connect(&args.run, "a fenced job cannot stop a fence")?;
     if run.describe()?.kind == RunKind::Attachment {
-        return attach::detach(DetachArgs {
-            run: run.id.to_string(),
-        });
+        return lift(&run.id);
     }
     let stopped = run.stop()?;
     let outcome = RunEnd {
@@ -88,4 +95,14 @@ pub fn stop(args: StopArgs) -> Result<ExitCode> {
         fail_on_deny: args.fail_on_deny || stopped.fail_on_deny,
     };
     Ok(closing.conclude(&outcome))
+}
+
+fn lift(id: &RunId) -> Result<ExitCode> {
+    let status = attach::detach(DetachArgs {
+        run: id.to_string(),
+    })?;
+    warn(&format!(
+        "run {id} is detached, and what it covered is no longer fenced"
+    ));
+    Ok(status)
 }

@@ -48,7 +48,7 @@ pub struct Args {
     #[arg(long, hide = true, requires = "receipt")]
     unlisted: bool,
 
-    /// Work in the copy that this earlier run left; implies --files copy
+    /// Work in the copy that this earlier run left, under the name that it is given by; implies --files copy
     #[arg(long, value_name = "RUN")]
     resume: Option<String>,
 
@@ -197,6 +197,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let fail_on_deny = jail.fail_on_deny;
     let mut options = jail.into_options();
     options.is_unlisted = unlisted;
+    // An id starts with its date, so anything else is the name, which passes to this run.
+    let earlier_name = resume
+        .as_deref()
+        .filter(|it| !it.starts_with(|c: char| c.is_ascii_digit()));
+    let name = name.or_else(|| earlier_name?.parse().ok());
     if resume.is_some() {
         options.request.file_mode.get_or_insert(FileMode::Copy);
         options.resume = resume;

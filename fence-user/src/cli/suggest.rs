@@ -43,7 +43,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         .filter(|path| path.ends_with(PROJECT_FILE));
     let directory = file.map_or_else(
         || context.cwd.clone(),
-        |file| location(file).with_file_name(""),
+        |file| location(&context.cwd.join(file)).with_file_name(""),
     );
     let project = Project::around(directory.components().as_path(), &context).root;
     let records = find_all(&args.records, context.state_dir().as_deref(), &project)?;

@@ -1,7 +1,7 @@
 //! The list of past runs.
 
 use fence_core::printable::{Length, shorten};
-use fence_core::receipt::{CommandLine, Mode, Receipt, Time};
+use fence_core::receipt::{CommandLine, LimitId, Mode, Receipt, Time};
 use serde::Serialize;
 
 use super::columns::{self, or_dash};
@@ -74,6 +74,14 @@ impl RunSummary {
 
     fn cells(&self) -> [String; 12] {
         let exit = match self.exit_code {
+            Some(_)
+                if self
+                    .incidents
+                    .iter()
+                    .any(|it| it == LimitId::TimedOut.as_str()) =>
+            {
+                "timeout".to_owned()
+            }
             Some(code) => code.to_string(),
             None if self.running => "running".to_owned(),
             None => "unfinished".to_owned(),

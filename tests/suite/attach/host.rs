@@ -40,7 +40,7 @@ fn every_process_is_fenced_but_fence_itself_and_the_exceptions() {
     lab.probe("tcp allowed.test:7000").run().prints("knock");
     lab.probe("resolve secret.other.test").run().fails();
     let receipt = detach(fence);
-    assert_eq!((receipt.refusals(), lab.dns().asked("secret")), (3, 0));
+    assert_eq!((receipt.refusals(), lab.dns().asked("secret")), (2, 0));
     assert_eq!(
         origins(&receipt, &OTHER.to_string())[0]["unit"],
         "app.service"

@@ -195,7 +195,8 @@ fn the_suggestion_from_a_hosts_audit_gives_each_unit_what_it_used_and_no_more() 
     let audit = attach(&lab, "--host --audit");
     web.gives("probe tcp allowed.test:7000", "knock");
     billing.gives("probe tcp other.test:7000", "knock");
-    Service::start_in(&lab, "user.slice/session-4.scope", "").gives(&by_address(OTHER), "knock");
+    Service::start_in(&lab, "user.slice/session-4.scope", "")
+        .gives("probe tcp other.test:7000", "knock");
     detach(audit);
     let printed = as_root(&lab, "suggest /tmp/attached.json")
         .succeeds()
@@ -225,7 +226,7 @@ fn the_suggestion_from_a_hosts_audit_gives_each_unit_what_it_used_and_no_more() 
         web.gives("probe tcp allowed.test:7000", "knock");
         billing.gives("probe tcp other.test:7000", "knock");
         Service::start_in(&lab, "user.slice/session-9.scope", "")
-            .gives(&by_address(OTHER), "knock");
+            .gives("probe tcp other.test:7000", "knock");
         web.gives(&by_address(OTHER), "refused: EPERM");
         assert_eq!(detach(fence).refusals(), 1, "{policy}");
     }
@@ -280,4 +281,23 @@ fn a_run_inside_reports_what_the_hosts_fence_refused_it() {
         .sh("curl -s http://allowed.test:7000; true")
         .fenced(format!("{flags} --proxy"));
     proxied.run().exits(123);
+}
+
+#[test]
+fn a_units_own_address_counts_in_a_merged_report_and_its_denial_points_at_its_own_list() {
+    let lab = lab_with(&format!(
+        "origins: [{{ unit: web.service, allow_addresses: [{ALLOWED}] }}]"
+    ));
+    let mut web = Service::start_in(&lab, WEB, "");
+    let fence = attach(&lab, FLAGS);
+    web.gives(&by_address(ALLOWED), "knock");
+    web.gives(&by_address(OTHER), "refused: EPERM");
+    as_root(&lab, "stop host")
+        .succeeds()
+        .says("no longer fenced");
+    fence
+        .wait()
+        .succeeds()
+        .says("for unit web.service under `origins`");
+    as_root(&lab, "report --merge /tmp/attached.json").prints("1 target denied, 1 reached");
 }

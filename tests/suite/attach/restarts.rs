@@ -180,7 +180,7 @@ fn a_name_stands_for_one_attachment_and_its_detaching_is_recorded_even_after_its
     as_root(&lab, "attach --unit other --name app")
         .exits(125)
         .says("has the name app");
-    as_root(&lab, "ps").prints("as app");
+    as_root(&lab, "ps").prints("  app  ");
     as_root(&lab, "allow app other.test --yes").succeeds();
     as_root(&lab, "detach app").succeeds();
     live.wait().succeeds();

@@ -57,7 +57,10 @@ fn a_rule_works_at_once_when_confirmed_and_is_in_the_receipt() {
         );
         assert_eq!(run.receipt().policy.allow.len(), 2);
         let report = lab.fence("report").by(who).run();
-        report.prints("fence allow (by uid 41000) widened the policy");
+        report.prints(&format!(
+            "fence allow (by uid {}) widened the policy",
+            who.account().uid
+        ));
     }
     assert_eq!(server.seen().len(), 2);
 }

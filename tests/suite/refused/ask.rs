@@ -64,7 +64,7 @@ fn a_no_is_final_and_rules_are_never_asked_about() {
     let rules = "--allow allowed.test --allow missing.test --deny never.test --deny db.corp.test";
     let run = lab.sh(script).fenced(format!("{ASK} {rules}")).run();
     assert_eq!(hosts(&lab), ["other.test"]);
-    assert_eq!(run.receipt().denial("other.test").reason, "not_listed");
+    assert_eq!(run.receipt().denial("other.test").reason, "declined");
     assert_eq!((lab.dns().asked("other.test"), grants(&run).len()), (0, 0));
 }
 

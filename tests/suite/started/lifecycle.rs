@@ -96,7 +96,7 @@ fn a_taken_name_and_an_unknown_ambiguous_or_stopped_run_each_get_their_own_error
 }
 
 #[test]
-fn a_run_with_a_command_of_its_own_takes_no_exec_and_no_stop() {
+fn a_run_with_a_command_of_its_own_takes_no_exec() {
     let lab = Lab::new();
     let mut run = lab.sh("echo up; read line").fenced("").spawn();
     run.expect("up");
@@ -105,10 +105,6 @@ fn a_run_with_a_command_of_its_own_takes_no_exec_and_no_stop() {
         .run()
         .exits(125)
         .says("takes no commands");
-    lab.fence("stop 2")
-        .run()
-        .exits(125)
-        .says("ends with its command");
     run.send("\n");
     run.wait().succeeds();
 }

@@ -69,3 +69,21 @@ fn version(release: &str) -> Option<(u32, u32)> {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit());
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_kernel_is_named_after_the_failure() {
+        let error = anyhow::anyhow!("no space").context("cannot make the cgroup");
+        let old = with_version(&error, "5.15.0-generic");
+        assert!(
+            old.starts_with("cannot make the cgroup: no space") && old.ends_with("6.1 or later")
+        );
+        assert_eq!(
+            with_version(&error, "6.1.0"),
+            "cannot make the cgroup: no space"
+        );
+    }
+}

@@ -316,7 +316,13 @@ impl Stack<'_> {
                 .files
                 .canonicalize(&file.path)
                 .unwrap_or(file.path);
-            let is_project_file = has_project_name && !is_installed_by_root(&file, self.context);
+            // Only a file on the way to this directory could be trusted, and be read without the flag.
+            let is_above = file
+                .path
+                .parent()
+                .is_some_and(|it| self.context.cwd.starts_with(it));
+            let is_project_file =
+                has_project_name && is_above && !is_installed_by_root(&file, self.context);
             if is_project_file && self.lock.is_none() && !self.is_trusted(&file, &parsed) {
                 self.loaded.warnings.push(format!(
                     "{} is not trusted, but --policy puts all of it in force; review it with `fence trust`, and drop the flag",

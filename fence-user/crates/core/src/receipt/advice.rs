@@ -2,7 +2,7 @@
 
 use super::denial::Denial;
 use crate::net::Protocol;
-use crate::policy::{ADD_PULL_REQUESTS, PolicySummary, Rule, Target};
+use crate::policy::{ADD_PULL_REQUESTS, PolicySummary, Rule, Selector, Target};
 use crate::reason::Reason;
 
 /// What would allow a denied attempt.
@@ -32,6 +32,15 @@ impl Denial {
                 "if the server is on this machine, give the route's URL as http://localhost:PORT"
                     .into(),
             );
+            return;
+        }
+        // Where origins have their own lists, a flag would allow it to all of them.
+        let selector = self.origin.as_ref().and_then(Selector::lasting);
+        if let (Some(selector), Some(rule)) = (selector, self.missing_rule())
+            && !policy.origins.is_empty()
+            && !policy.locked
+        {
+            self.fix = Some(format!("add {rule} for {selector} under `origins`"));
             return;
         }
         self.fix = fix(self).map(|fix| match fix {

@@ -18,6 +18,16 @@ impl Receipt {
         ))
     }
 
+    /// The shared rules with the allow rules of every origin.
+    pub(super) fn ruleset_of_all_origins(&self) -> anyhow::Result<Ruleset> {
+        let mut summary = self.policy.clone();
+        let origins = std::mem::take(&mut summary.origins);
+        summary
+            .allow
+            .extend(origins.into_iter().flat_map(|origin| origin.allow));
+        Ok(Ruleset::new(summary.to_policy()?, Environment::default()))
+    }
+
     /// Whether its units and containers should each have a list. A CI job's are all the job's.
     pub(super) fn is_of_many_services(&self) -> bool {
         let is_host =

@@ -162,7 +162,7 @@ fn usage_of(receipt: &Receipt) -> Hosts {
         }
     }
 
-    let ruleset = LazyCell::new(|| receipt.ruleset().ok());
+    let ruleset = LazyCell::new(|| receipt.ruleset_of_all_origins().ok());
     for row in receipt.allowed.iter().filter(|row| !row.is_background()) {
         // A container's address changes between runs, so it counts only if a rule lists it.
         if receipt.may_be_a_container(row)

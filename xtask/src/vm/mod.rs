@@ -53,7 +53,8 @@ struct Setting<'a> {
 }
 
 /// The tests of `--quick`: one or more for each hook that differs between kernels or their modules.
-const QUICK_TESTS: [&str; 17] = [
+const QUICK_TESTS: [&str; 18] = [
+    "guards::reuse::the_next_job_gets_the_programs",
     "guards::addresses::a_rule_opens_only_its_ports_and_protocol",
     "guards::addresses::an_unlisted_address_fails_with_eperm",
     "guards::attached::a_covered_process_cannot_use_or_change",

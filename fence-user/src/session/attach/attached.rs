@@ -1,5 +1,6 @@
 //! What `fence attach` does from the moment its programs are attached until it is to end.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::io;
 use std::rc::Rc;
@@ -45,7 +46,8 @@ pub(super) struct AttachedTargets {
     pub inspector: Rc<Inspector>,
     pub resolvers: Resolvers,
     pub kept: Rc<KeptSockets>,
-    pub predecessor: Option<Predecessor>,
+    /// Until its last losses have been read. Its maps then go.
+    pub predecessor: Cell<Option<Predecessor>>,
     pub filters_packet_sockets: bool,
     pub listener: Listener,
     pub inner_listener: InnerListener,
@@ -168,7 +170,7 @@ impl AttachedTargets {
         if let Some(why) = packet_socket_failure {
             fence.warn(Warning::Limit(limits::packet_sockets(&why)));
         }
-        if let Some(predecessor) = &self.predecessor {
+        if let Some(predecessor) = self.predecessor.take() {
             let lost = predecessor.unrecorded_losses()?;
             fence.record(|recorder| recorder.lost(lost));
         }

@@ -170,7 +170,7 @@ pub fn attach(asked: AttachOptions, mut options: Options) -> Result<RunEnd> {
         inspector,
         resolvers,
         kept: kept.into(),
-        predecessor,
+        predecessor: predecessor.into(),
         filters_packet_sockets,
         listener,
         inner_listener,

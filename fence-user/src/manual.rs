@@ -130,7 +130,7 @@ fn typed_lines(session: &str) -> String {
 fn without_synopsis_marks(synopsis: &str) -> String {
     let one_line = synopsis.replace("\n ", " ");
     let plain = one_line.replace("[POLICY]", "").replace("...", "");
-    plain.replace(['[', ']'], "")
+    plain.replace(['[', ']'], "").replace("DURATION", "8h")
 }
 
 fn yaml_blocks() -> Vec<Code> {

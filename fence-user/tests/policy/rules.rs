@@ -252,8 +252,16 @@ fn the_example_policies_do_what_they_say() {
     let cases: [(&str, &[&str], &[&str]); 3] = [
         (
             "agent.yaml",
-            &["api.anthropic.com:443", "github.com:443", "localhost:5432"],
-            &["github.com:22", "telemetry.example.com", "localhost:22"],
+            &[
+                "api.anthropic.com:443",
+                "mirror.example.com:443",
+                "localhost:5432",
+            ],
+            &[
+                "git.example.com:443",
+                "telemetry.example.com",
+                "localhost:22",
+            ],
         ),
         (
             "ci.yaml",

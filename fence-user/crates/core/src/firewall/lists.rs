@@ -15,7 +15,7 @@ use super::maps::Maps;
 use super::matcher::{Matcher, Outcome};
 use super::pins::{Pins, Place};
 use super::srv::ServiceTargets;
-use super::state::Firewall;
+use super::state::{Firewall, ListState};
 use crate::decision::{HostsFile, Ruleset};
 use crate::policy::{Policy, Selection};
 use crate::receipt::Origin;
@@ -31,12 +31,6 @@ pub struct List<'a> {
     pub(super) pins: &'a Pins,
     pub(super) hosts: &'a HostsFile,
     pub(super) audit: bool,
-}
-
-/// What a [`Firewall`] keeps for one list.
-pub(super) struct ListState {
-    pub ruleset: Ruleset,
-    pub service_targets: ServiceTargets,
 }
 
 /// The lists that a policy needs, and the way to each.

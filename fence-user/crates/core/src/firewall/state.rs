@@ -16,10 +16,10 @@ use lru::LruCache;
 
 use super::inherited::Inherited;
 use super::lease::Lease;
-use super::lists::ListState;
 use super::maps::Maps;
 use super::names::Names;
 use super::pins::{Pins, Place, Resolution};
+use super::srv::ServiceTargets;
 use super::tables::Tables;
 use crate::decision::{Destination, Environment, HostsFile, OpenPorts, Ruleset, SearchList};
 use crate::policy::{HostName, Policy};
@@ -60,6 +60,12 @@ pub struct Firewall<M> {
     pub(super) control: Control,
     /// Goes up when an SRV record names a new target.
     pub(super) service_version: u32,
+}
+
+/// What a [`Firewall`] keeps for one list.
+pub(super) struct ListState {
+    pub ruleset: Ruleset,
+    pub service_targets: ServiceTargets,
 }
 
 impl<M: Maps> Firewall<M> {

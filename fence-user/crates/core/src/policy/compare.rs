@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use super::files::FileMode;
 use super::merged::{Policy, is_loopback};
-use super::origins::OriginTerm;
 use super::policy_path::PolicyPath;
 use super::rule::Rule;
+use super::selector::OriginTerm;
 use super::statement::Term;
 use super::target::Target;
 

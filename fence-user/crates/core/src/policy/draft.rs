@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::error::printable;
-use super::origins::Selector;
 use super::rule::Rule;
+use super::selector::Selector;
 use super::target::Target;
 
 /// The most characters of a reason.

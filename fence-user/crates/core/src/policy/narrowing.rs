@@ -6,8 +6,8 @@ use anyhow::bail;
 
 use super::context::Context;
 use super::merged::Policy;
-use super::origins::OriginTerm;
 use super::rule::Rule;
+use super::selector::OriginTerm;
 use super::statement::{Statement, Term};
 use super::target::Target;
 use crate::printable::shown;

@@ -5,12 +5,12 @@ use std::path::Path;
 use super::document::{self, Node, Value};
 use super::error::{PolicyError, choices, policy_error, quoted};
 use super::files::FileMode;
-use super::origins::{OriginTerm, Selector};
 use super::ports::Ports;
 use super::presets;
 use super::reader::Reader;
 use super::routes::{RepoEntry, SecretEntry};
 use super::rule::{List, Rule};
+use super::selector::{OriginTerm, Selector};
 use super::statement::{ProxyUrl, Term};
 use super::table::{At, FromNode, Many, Table};
 

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use super::env::EnvPattern;
 use super::error::{PolicyError, policy_error, printable};
 use super::files::FileMode;
-use super::origins::{OriginTerm, Selector};
 use super::policy_path::PolicyPath;
 use super::ports::Ports;
 use super::routes::{Repo, Secret};
 use super::rule::Rule;
+use super::selector::{OriginTerm, Selector};
 use super::target::Target;
 use crate::printable::shown;
 

@@ -8,9 +8,9 @@ use anyhow::{Context as _, Result, ensure};
 use serde_saphyr::granit_parser::{Event, Parser};
 
 use crate::policy::context::Context;
-use crate::policy::origins::{OriginTerm, Selector};
 use crate::policy::parse::parse_alone;
 use crate::policy::rule::Rule;
+use crate::policy::selector::{OriginTerm, Selector};
 use crate::policy::statement::Term;
 use crate::policy::target::Target;
 use crate::policy::text::without_json_comments;

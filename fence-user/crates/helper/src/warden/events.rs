@@ -75,8 +75,9 @@ fn start_over(warden: &mut Warden, why: String) {
     warden.keeper.report_loss(everything, why);
     warden.directories.forget_seen();
     for path in warden.interests.below(everything) {
-        warden.cover(&path, IfMounted::Keep);
+        // In this order, so that a file which is made meanwhile gets an event or the cover.
         warden.mark_watch(&path);
+        warden.cover(&path, IfMounted::Keep);
     }
 }
 
@@ -221,6 +222,10 @@ impl Handling<'_> {
         }
         for path in &inside {
             self.warden.mark_watch(path);
+            // No event tells of a file that was made since the cover above, and before this mark.
+            if self.by == Actor::Outside {
+                self.warden.cover(path, IfMounted::Keep);
+            }
         }
     }
 

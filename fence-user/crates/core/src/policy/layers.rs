@@ -316,13 +316,14 @@ impl Stack<'_> {
                 .files
                 .canonicalize(&file.path)
                 .unwrap_or(file.path);
-            // Only a file on the way to this directory could be trusted, and be read without the flag.
-            let is_above = file
+            // One in a subdirectory, such as `ci/fence.yaml`, is not read without the flag.
+            let cwd = &self.context.cwd;
+            let is_below = file
                 .path
                 .parent()
-                .is_some_and(|it| self.context.cwd.starts_with(it));
+                .is_some_and(|it| it != cwd && it.starts_with(cwd));
             let is_project_file =
-                has_project_name && is_above && !is_installed_by_root(&file, self.context);
+                has_project_name && !is_below && !is_installed_by_root(&file, self.context);
             if is_project_file && self.lock.is_none() && !self.is_trusted(&file, &parsed) {
                 self.loaded.warnings.push(format!(
                     "{} is not trusted, but --policy puts all of it in force; review it with `fence trust`, and drop the flag",

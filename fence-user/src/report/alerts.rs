@@ -5,8 +5,11 @@ use fence_core::receipt::{Dns, Limit, LimitClass, LimitId, Mode};
 use super::overview::{Note, Overview};
 use super::words::{bytes, counted};
 
-/// Beside the incidents, the limits that are shown above the tables.
-const ALERTING_LIMITS: [LimitId; 4] = [
+/// Beside the incidents, the limits that are shown above the tables. The first two are incidents, but earlier
+/// releases gave no limit a class.
+const ALERTING_LIMITS: [LimitId; 6] = [
+    LimitId::FenceRemoved,
+    LimitId::PushUnconfirmed,
     LimitId::AuditedOrigins,
     LimitId::WritableRootPaths,
     LimitId::ContainersUnseen,
@@ -34,11 +37,11 @@ impl Overview<'_> {
     fn gaps_in_the_fence(&self) -> Vec<&str> {
         let receipt = self.receipt;
         let mut gaps = Vec::new();
-        // The record's gaps say more of missing events, and earlier releases gave no limit a class.
-        let is_alerting = |limit: &&Limit| match limit.class {
-            _ if limit.id == LimitId::EventsMissing => false,
-            Some(LimitClass::Incident) => true,
-            _ => ALERTING_LIMITS.contains(&limit.id) || limit.id == LimitId::FenceRemoved,
+        let is_alerting = |limit: &&Limit| {
+            // The record's gaps say more of missing events.
+            let is_incident =
+                limit.class == Some(LimitClass::Incident) && limit.id != LimitId::EventsMissing;
+            is_incident || ALERTING_LIMITS.contains(&limit.id)
         };
         gaps.extend(
             receipt

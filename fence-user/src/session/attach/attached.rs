@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
-use fence_core::receipt::{Mode, Requester, limits};
+use fence_core::receipt::{Requester, limits};
 use fence_core::warning::Warning;
 use fence_wire::channel::Sender;
 use fence_wire::helper::{Attach, LookupClient};
@@ -42,7 +42,6 @@ const INSPECTION_TIMEOUT: Duration = Duration::from_secs(10);
 pub(super) struct AttachedTargets {
     pub asked: AttachOptions,
     pub selected: Selected,
-    pub mode: Mode,
     pub inspector: Rc<Inspector>,
     pub resolvers: Resolvers,
     pub kept: Rc<KeptSockets>,
@@ -101,10 +100,8 @@ impl AttachedTargets {
             listener: self.listener,
             gate: Gate::of_attachment(&running.id, coverage)?.into(),
             description: Description {
-                mode: self.mode,
                 kind: RunKind::Attachment,
                 name: self.asked.name.as_ref().map(ToString::to_string),
-                subject: target::describe(coverage),
             },
             ends_by: EndsBy::Detach(to_detach),
         })?;

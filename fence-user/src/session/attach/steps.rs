@@ -140,7 +140,6 @@ pub fn attach(asked: AttachOptions, mut options: Options) -> Result<RunEnd> {
         )
     };
     installed.session.warn(warnings);
-    let mode = installed.session.options.mode();
     let mut running = installed.start(first_event, Covered::Targets, &helper)?;
     attribute_events(
         &running.live.fence,
@@ -166,7 +165,6 @@ pub fn attach(asked: AttachOptions, mut options: Options) -> Result<RunEnd> {
         },
         asked,
         selected,
-        mode,
         inspector,
         resolvers,
         kept: kept.into(),

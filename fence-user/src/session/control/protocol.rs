@@ -51,14 +51,11 @@ pub enum Request {
     Detach(Answer<()>),
 }
 
-/// What `fence ps` shows of a run.
+/// What a client needs to know of a run before it asks for anything.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Description {
-    pub mode: Mode,
     pub kind: RunKind,
     pub name: Option<String>,
-    /// The command, or the cgroup that it is attached to.
-    pub subject: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -46,10 +46,8 @@ impl Prepared {
         session.warn(socket_gaps::warnings(&limits));
         let first_event = job.first_event(session, limits, self.credentials);
         let description = Description {
-            mode: session.options.mode(),
             kind: RunKind::Job,
             name: first_event.name.clone(),
-            subject: first_event.command.args().join(" "),
         };
         // Before the record starts its threads, since this may fork.
         let pty = job.workload.relay_pty()?;

@@ -183,6 +183,31 @@ fn ctrl_z_stops_the_job_and_fg_resumes_it() {
 }
 
 #[test]
+fn fg_continues_the_job_once_so_that_the_next_ctrl_z_holds() {
+    let lab = lab();
+    lab.write(
+        "counter.py",
+        "import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCONT])
+print('up', flush=True)
+signal.sigwait([signal.SIGCONT])
+again = signal.sigtimedwait([signal.SIGCONT], 0.3)
+print('continued', 'twice' if again else 'once')
+",
+    );
+    in_a_shell(&lab, |terminal, start| {
+        terminal.type_line(&format!("{start} python3 counter.py"));
+        terminal.expect("up");
+        terminal.press(Terminal::CTRL_Z);
+        terminal.expect("Stopped");
+        terminal.expect(PROMPT);
+        terminal.type_line("fg");
+        terminal.expect("continued once");
+        terminal.expect(PROMPT);
+    });
+}
+
+#[test]
 fn ctrl_z_also_stops_the_script_that_started_fence() {
     let lab = lab();
     write_parrot(&lab);

@@ -45,6 +45,13 @@ impl Signals {
         Ok(Self(signals, watch))
     }
 
+    /// Forgets `signal`, if it waits to be read.
+    pub fn discard(signal: Signal) -> Result<()> {
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        SignalFd::with_flags(&SigSet::from(signal), flags)?.read_signal()?;
+        Ok(())
+    }
+
     /// The next signal, and whether the kernel sent it, as it does for the terminal.
     pub async fn next(&self) -> Result<(Signal, bool)> {
         let (signal, sender) = self.next_with_sender().await?;

@@ -227,6 +227,9 @@ impl<'a> Job<'a> {
         } else {
             deliver(target.as_raw(), signal);
         }
+        // The SIGCONT that woke this process would resume the job a second time, and could undo
+        // the user's next Ctrl-Z.
+        let _ = Signals::discard(Signal::SIGCONT);
         self.resume(self.usual_placement);
     }
 

@@ -231,8 +231,7 @@ impl Relay {
                 self.place_job(placement);
                 self.caller_is_stopped = false;
                 self.delivered.remove(&Signal::SIGTSTP);
-                let _ = kill(self.command, Signal::SIGCONT);
-                killpg(self.job_group, Signal::SIGCONT)
+                self.continue_job()
             }
             MonitorRequest::Kill => {
                 self.forwarded.add(Signal::SIGKILL);
@@ -240,6 +239,15 @@ impl Relay {
                 kill(target, Signal::SIGKILL)
             }
         }
+    }
+
+    /// Sends each process one SIGCONT. A second could arrive after the user's next Ctrl-Z, and undo it.
+    fn continue_job(&self) -> nix::Result<()> {
+        let has_left_group = unistd::getpgid(Some(self.command)) != Ok(self.job_group);
+        if has_left_group {
+            let _ = kill(self.command, Signal::SIGCONT);
+        }
+        killpg(self.job_group, Signal::SIGCONT)
     }
 
     /// Sends a signal that the caller got, unless the job has just had it from elsewhere.

@@ -5,10 +5,26 @@ use bytemuck::{Pod, Zeroable};
 use crate::address::Target;
 use crate::table::{PeerKey, ProcessStamp};
 
-/// Bytes in the ring of processes and allowed traffic.
-pub const RING_BYTES: u32 = 1 << 21;
-/// Bytes in the ring of the job's denials. With a ring each, neither can crowd out the other.
-pub const DENIAL_RING_BYTES: u32 = 1 << 20;
+/// The bytes in the supervisor's rings. With a ring each, neither kind of event can crowd out the other.
+#[derive(Clone, Copy)]
+pub struct RingSizes {
+    /// For processes and allowed traffic.
+    pub details: u32,
+    pub denials: u32,
+}
+
+impl RingSizes {
+    pub const OF_JOB: Self = Self {
+        details: 1 << 20,
+        denials: 1 << 18,
+    };
+    /// An attachment may cover a whole host, and its events wait in the rings while it restarts.
+    pub const OF_ATTACHMENT: Self = Self {
+        details: 1 << 21,
+        denials: 1 << 20,
+    };
+}
+
 /// The most bytes of a command line that are kept.
 pub const MAX_ARGS: usize = 8192;
 /// Non-urgent events wake the supervisor at most once in this many nanoseconds. It reads the ring

@@ -197,6 +197,35 @@ ask(0, '{last}')"
 }
 
 #[test]
+fn a_query_that_is_sent_again_before_it_is_read_is_not_lost() {
+    let lab = Lab::new();
+    let script = format!(
+        r"s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+for _ in range(3):
+    s.sendto(b'\0\7\1\0\0\1\0\0\0\0\0\0\7allowed\4test\0\0\1\0\1', ('{RESOLVER}', 53))"
+    );
+    let run = while_starved(&lab, "--allow allowed.test", &script).is_clean();
+    assert_eq!(run.receipt().events_lost, 0);
+}
+
+#[test]
+fn lookups_go_on_after_a_firewall_has_dropped_more_queries_than_the_table_holds() {
+    let lab = Lab::new();
+    let wall = "nft 'table ip wall { chain in { type filter hook input priority 0; udp length 10 drop; }; }'";
+    lab.sh(wall).by(Who::Root).run().succeeds();
+    let script = format!(
+        r"import os, socket
+s = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+for number in range(34000): s.sendto(number.to_bytes(2, 'big'), ('{RESOLVER}', 53))
+os.environ['RES_OPTIONS'] = 'timeout:1 attempts:5'
+print(socket.gethostbyname('allowed.test'))"
+    );
+    let job = lab.command(["python3", "-c", &script]);
+    let run = job.fenced("--allow allowed.test").run();
+    run.succeeds().prints(&ALLOWED.to_string());
+}
+
+#[test]
 fn allowed_traffic_that_outruns_the_record_is_no_denial_and_crowds_out_none() {
     let lab = Lab::new();
     let flood = format!(

@@ -14,7 +14,7 @@ use aya_ebpf::maps::lpm_trie::Key;
 use aya_ebpf::maps::{CgroupArray, HashMap, LpmTrie, LruHashMap, RingBuf};
 use fence_common::address::{Address, Target};
 use fence_common::coverage::{MAX_NODES, NamespaceStatus, Node, NodeKey};
-use fence_common::event::{DENIAL_RING_BYTES, RING_BYTES};
+use fence_common::event::RingSizes;
 use fence_common::lists::ListId;
 use fence_common::settings::{Owner, Settings};
 use fence_common::socket::{PassedSocket, SocketState, Status};
@@ -26,6 +26,11 @@ use fence_common::table::{
 use fence_common::verdict::Tables;
 
 pub const SPARSE: u32 = BPF_F_NO_PREALLOC;
+pub const RING_SIZES: RingSizes = if attached() {
+    RingSizes::OF_ATTACHMENT
+} else {
+    RingSizes::OF_JOB
+};
 
 #[map]
 static NETWORKS: LpmTrie<AddressKey, Network> = LpmTrie::with_max_entries(1 << 20, SPARSE);
@@ -38,8 +43,9 @@ pub static SERVER_NAMES: HashMap<ServerNameKey, AllowedServerName> =
     HashMap::with_max_entries(MAX_PINS, SPARSE);
 #[map]
 static PEERS: HashMap<PeerKey, PeerStats> = HashMap::with_max_entries(MAX_PEERS, SPARSE);
+/// The supervisor removes each entry when it reads the query.
 #[map]
-pub static FLOWS: LruHashMap<FlowKey, Flow> = LruHashMap::with_max_entries(MAX_WAITING_QUERIES, 0);
+pub static FLOWS: HashMap<FlowKey, Flow> = HashMap::with_max_entries(MAX_WAITING_QUERIES, SPARSE);
 #[map]
 pub static CALLERS: LruHashMap<CallerKey, u8> = LruHashMap::with_max_entries(2048, 0);
 #[map]
@@ -68,9 +74,9 @@ pub static PASSED_PORTS: HashMap<u16, u8> = HashMap::with_max_entries(256, SPARS
 #[map]
 pub static JOB: CgroupArray = CgroupArray::with_max_entries(1, 0);
 #[map]
-pub static EVENTS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
+pub static EVENTS: RingBuf = RingBuf::with_byte_size(RING_SIZES.details, 0);
 #[map]
-pub static DENIALS: RingBuf = RingBuf::with_byte_size(DENIAL_RING_BYTES, 0);
+pub static DENIALS: RingBuf = RingBuf::with_byte_size(RING_SIZES.denials, 0);
 #[map]
 pub static RESETS: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 

@@ -1,8 +1,7 @@
 //! The server-name check: the TLS SNI, or the host of each HTTP request, must be a name that resolved to
 //! the connection's address.
 //!
-//! It is a program of its own, attached after `egress`. Only a pinned address calls for it, so a job's is
-//! loaded before the first pin, and not at the start.
+//! It is a program of its own, attached after `egress`, so that the kernel can verify the two at once.
 
 use core::ffi::c_void;
 use core::hint::black_box;

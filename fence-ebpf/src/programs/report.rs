@@ -1,11 +1,11 @@
 //! Events for the supervisor.
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
-use fence_common::event::{Cause, DENIAL_RING_BYTES, Event, RING_BYTES, Tag, WAKE_INTERVAL};
+use fence_common::event::{Cause, Event, Tag, WAKE_INTERVAL};
 use fence_common::socket::SocketState;
 use fence_common::table::{NameBytes, PeerKey, ProcessStamp};
 
-use super::maps::{DENIALS, EVENTS, add, add_peer, coarse_now, counters};
+use super::maps::{DENIALS, EVENTS, RING_SIZES, add, add_peer, coarse_now, counters};
 
 pub const WAKE: u64 = BPF_RB_FORCE_WAKEUP as u64;
 const NO_WAKE: u64 = BPF_RB_NO_WAKEUP as u64;
@@ -30,7 +30,7 @@ fn denial_backlog() -> u64 {
 /// The flag for an event that need not be read until the ring starts to fill.
 #[inline(always)]
 pub fn wake_if_filling() -> u64 {
-    if backlog() > u64::from(RING_BYTES / 16) {
+    if backlog() > u64::from(RING_SIZES.details / 16) {
         WAKE
     } else {
         NO_WAKE
@@ -84,14 +84,14 @@ pub fn denial(tag: Tag, cause: Cause, who: &ProcessStamp, about: &PeerKey, detai
 pub fn denial_inline(event: &Event) {
     let backlog = denial_backlog();
     // With this much waiting the supervisor has been woken already, and reads until none is left.
-    let flags = if backlog > u64::from(DENIAL_RING_BYTES / 8) {
+    let flags = if backlog > u64::from(RING_SIZES.denials / 8) {
         NO_WAKE
     } else {
         WAKE
     };
     // The rest of the ring is for refused names. Each costs the job a whole connection, so a flood
     // of cheaper denials should not crowd them out.
-    let has_room = backlog < u64::from(DENIAL_RING_BYTES / 4 * 3);
+    let has_room = backlog < u64::from(RING_SIZES.denials / 4 * 3);
     if !has_room || DENIALS.output::<Event>(event, flags).is_err() {
         lose_denial();
     }
@@ -170,7 +170,7 @@ pub fn closed(state: &SocketState) {
         detail: bytemuck::cast::<_, u8>(state.status).into(),
         ..event(Tag::CLOSED, Cause::NONE, &state.owner, &state.peer)
     };
-    if backlog() < u64::from(RING_BYTES / 8) {
+    if backlog() < u64::from(RING_SIZES.details / 8) {
         let _ = EVENTS.output::<Event>(&event, WAKE);
     }
 }

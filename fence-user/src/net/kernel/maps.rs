@@ -4,24 +4,24 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
 use aya::maps::lpm_trie::Key;
-use aya::maps::{Array, HashMap, LpmTrie, Map, MapData, MapError};
+use aya::maps::{Array, LpmTrie, Map, MapData};
 use bytemuck::Pod;
-use fence_common::address::{Address, TCP, Target, UDP};
+use fence_common::address::Address;
 use fence_common::coverage::{CgroupId, NamespaceStatus};
 use fence_common::lists::{ListId, Step, StepKey};
 use fence_common::table::{
-    Access, AddressKey, AllowedServerName, Control, Counters, Flow, FlowKey, NameBytes, NameId,
-    Network, PeerKey, PeerStats, Pin, PortKey, ServerNameKey, UnixName, UnixRole, padded,
+    Access, AddressKey, AllowedServerName, Control, Counters, FlowKey, NameBytes, NameId, Network,
+    PeerKey, PeerStats, Pin, PortKey, ServerNameKey, UnixName, UnixRole, padded,
 };
 use fence_core::firewall::{Maps, NetworkKey};
 use fence_core::policy::HostName;
 use fence_sys::bpf::Plain;
-use fence_wire::channel::Fd;
 use fence_wire::helper::{ListMaps, SharedMaps};
 
 use super::events::Rings;
+use super::flows::{Flows, flow_key};
+use super::table::{Hash, map};
 
-pub(super) type Hash<K, V> = HashMap<MapData, Plain<K>, Plain<V>>;
 type Trie<K, V> = LpmTrie<MapData, Plain<K>, Plain<V>>;
 
 pub struct KernelMaps {
@@ -30,7 +30,7 @@ pub struct KernelMaps {
     pins: Hash<AddressKey, Pin>,
     server_names: Hash<ServerNameKey, AllowedServerName>,
     peers: Hash<PeerKey, PeerStats>,
-    flows: Hash<FlowKey, Flow>,
+    pub flows: Flows,
     unix_names: Hash<UnixName, UnixRole>,
     exempt: Hash<u64, u8>,
     namespaces: Hash<u64, NamespaceStatus>,
@@ -47,10 +47,6 @@ struct Lists {
     steps: Hash<StepKey, Step>,
     containers: Hash<CgroupId, ListId>,
     names: Hash<NameId, NameBytes>,
-}
-
-pub(super) fn map(Fd(fd): Fd) -> Result<Map, MapError> {
-    Map::from_map_data(MapData::from_fd(fd)?)
 }
 
 /// Removes `key` if `value` is `None`.
@@ -75,7 +71,7 @@ impl KernelMaps {
             pins: Map::from_map_data(pins)?.try_into()?,
             server_names: map(shared.server_names)?.try_into()?,
             peers: map(shared.peers)?.try_into()?,
-            flows: map(shared.flows)?.try_into()?,
+            flows: Flows::open(shared.flows)?,
             unix_names: map(shared.unix_names)?.try_into()?,
             exempt: map(shared.exempt)?.try_into()?,
             namespaces: map(shared.namespaces)?.try_into()?,
@@ -133,27 +129,8 @@ impl KernelMaps {
 
     /// In an attached audit, the server that `client` meant to ask. `id` is `None` over TCP.
     pub fn addressed_server(&self, client: SocketAddr, id: Option<u16>) -> Option<IpAddr> {
-        let key = match id {
-            Some(id) => flow_key(client, UDP, id),
-            None => flow_key(client, TCP, 0),
-        };
+        let key = Plain(flow_key(client, id));
         Some(self.servers.get(&key, 0).ok()?.0.into())
-    }
-
-    /// Who sent the query `id` from `client`, if the job did.
-    pub fn datagram_flow(&self, client: SocketAddr, id: u16) -> Option<Flow> {
-        self.flows
-            .get(&flow_key(client, UDP, id), 0)
-            .ok()
-            .map(|flow| flow.0)
-    }
-
-    /// Who connected from `client`, if the job did. Removes the entry, so that a later user of that
-    /// port is not mistaken for the job.
-    pub fn take_stream_flow(&mut self, client: SocketAddr) -> Option<Flow> {
-        let key = flow_key(client, TCP, 0);
-        let flow = self.flows.get(&key, 0).ok()?;
-        self.flows.remove(&key).ok().map(|()| flow.0)
     }
 }
 
@@ -245,11 +222,4 @@ impl Maps for KernelMaps {
     fn set_peer_stats(&mut self, key: PeerKey, stats: PeerStats) -> Result<()> {
         Ok(self.peers.insert(Plain(key), Plain(stats), 0)?)
     }
-}
-
-fn flow_key(client: SocketAddr, protocol: u8, id: u16) -> Plain<FlowKey> {
-    Plain(FlowKey {
-        client: Target::new(client.ip().into(), client.port(), protocol),
-        id: id.into(),
-    })
 }

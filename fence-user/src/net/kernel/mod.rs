@@ -2,8 +2,10 @@
 //! gives it their descriptors.
 
 mod events;
+mod flows;
 mod maps;
 mod predecessor;
+mod table;
 
 pub use events::Rings;
 pub use maps::KernelMaps;

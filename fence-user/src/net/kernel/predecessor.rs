@@ -7,7 +7,8 @@ use fence_core::firewall::Inherited;
 use fence_sys::bpf::Plain;
 use fence_wire::helper::PredecessorMaps;
 
-use super::maps::{Hash, KernelMaps, map};
+use super::maps::KernelMaps;
+use super::table::{Hash, map};
 
 pub struct Predecessor {
     pins: Hash<AddressKey, Pin>,

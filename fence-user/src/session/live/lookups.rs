@@ -63,16 +63,18 @@ impl Handler for Lookups {
     }
 
     fn sender(&self, client: SocketAddr, id: u16) -> Option<ProcessStamp> {
-        let who = self.fence.firewall().maps().datagram_flow(client, id)?;
+        let who = self
+            .fence
+            .firewall_mut()
+            .maps_mut()
+            .flows
+            .sender(client, id)?;
         self.fence.peek_decoder(|decoder| decoder.queries += 1);
         Some(who)
     }
 
     fn caller(&self, client: SocketAddr) -> Option<ProcessStamp> {
-        self.fence
-            .firewall_mut()
-            .maps_mut()
-            .take_stream_flow(client)
+        self.fence.firewall_mut().maps_mut().flows.caller(client)
     }
 
     fn generation(&self) -> u32 {

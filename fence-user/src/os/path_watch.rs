@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use fence_wire::slow_close::SlowClose;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
 use super::readiness::Readiness;
@@ -19,6 +20,15 @@ pub struct PathWatch {
     readiness: Readiness,
     /// The components of the paths. Events for other names in the same directories are ignored.
     names: HashSet<OsString>,
+    /// Set when the watch is dropped. Declared last, so that it outlives `inotify`.
+    closing: Option<SlowClose>,
+}
+
+impl Drop for PathWatch {
+    fn drop(&mut self) {
+        // After a failure, closing only takes longer.
+        self.closing = SlowClose::of([self.inotify.as_fd()]).ok();
+    }
 }
 
 impl PathWatch {
@@ -29,6 +39,7 @@ impl PathWatch {
             paths,
             inotify,
             names: HashSet::new(),
+            closing: None,
         };
         watch.renew();
         Ok(watch)

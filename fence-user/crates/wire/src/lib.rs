@@ -16,6 +16,7 @@ pub mod mount_plan;
 pub mod outcome;
 pub mod overlay;
 mod run_id;
+pub mod slow_close;
 pub mod warden;
 
 pub use run_id::RunId;

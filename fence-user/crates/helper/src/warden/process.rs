@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fence_sys::identity::{Identity, set_capabilities};
-use fence_wire::channel::{self, Fd, Receiver, readable};
+use fence_wire::channel::{Fd, Receiver, readable};
+use fence_wire::slow_close::SlowClose;
 use fence_wire::warden::{Report, ToKeeper};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
@@ -67,20 +68,10 @@ pub fn serve(keeper: ToKeeper, from_init: Receiver<Entrance>, user: &Identity) -
         }
         warden.keeper.flush();
     }
-    close_in_background(warden)
-}
-
-/// Closing fanotify and inotify takes the kernel up to tens of milliseconds, and the run's end waits for this
-/// process. So their last references are left in a socket that only its own queue holds open. The kernel
-/// collects that when another socket closes, and from Linux 6.9 does so on a thread of its own.
-fn close_in_background(warden: Warden) -> Result<()> {
-    let (sender, receiver) = channel::one_way::<Vec<Fd>>()?;
     let slow = warden.marks.descriptors().chain(warden.alarm.descriptor());
-    let held = slow.chain([receiver.as_fd()]).map(Fd::copy_of);
-    sender.send(&held.collect::<Result<_, _>>()?)?;
+    let closing = SlowClose::of(slow)?;
     drop(warden);
-    drop(receiver);
-    drop(sender);
+    drop(closing);
     Ok(())
 }
 

@@ -18,6 +18,7 @@ pub mod log_opener;
 pub mod name_service;
 pub mod owner;
 pub mod parallel;
+pub mod path_cache;
 pub mod path_map;
 pub mod path_watch;
 pub mod privilege;

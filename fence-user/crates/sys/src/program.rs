@@ -73,11 +73,16 @@ pub fn command(name: &str) -> io::Result<Command> {
     find(name).map(|program| command_at(&program))
 }
 
-/// A command for a program that the user named by its path, or that is fence's own. It starts in `/`,
-/// since interpreters load code from the current directory.
-pub fn command_at(program: &Path) -> Command {
+/// A command with no variables. It starts in `/`, since interpreters load code from the current directory.
+pub fn bare_command(program: &Path) -> Command {
     let mut command = Command::new(program);
     command.env_clear().current_dir("/");
+    command
+}
+
+/// A command for a program that the user named by its path, or that is fence's own.
+pub fn command_at(program: &Path) -> Command {
+    let mut command = bare_command(program);
     command.envs(env::vars_os().filter(|(name, _)| is_among(name, &KEPT)));
     // An empty `PATH` would mean the current directory, which is `/`.
     command.env("PATH", env::join_paths(search_path()).unwrap_or_default());

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use fence_core::policy::{Context, Policy};
@@ -14,7 +15,11 @@ use super::sessions::Layout;
 use super::sign_in::{SignInSpec, TokenEndpoint};
 use crate::os::directory::Directory;
 
-const AGENTS: &str = include_str!("../../../../policies/state/agents.toml");
+/// By the name of the agent's preset.
+pub static AGENTS: LazyLock<BTreeMap<String, Vec<Spec>>> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../../../policies/state/agents.toml"))
+        .expect("the built-in table of agents is well formed")
+});
 const CACHES: &str = include_str!("../../../../policies/state/caches.toml");
 const HOME: &str = include_str!("../../../../policies/state/home.toml");
 
@@ -108,48 +113,38 @@ pub fn home() -> Result<HomeTable> {
 }
 
 pub fn caches() -> Result<Vec<Spec>> {
-    section(CACHES, "cache")
+    let mut sections: BTreeMap<String, Vec<Spec>> = toml::from_str(CACHES)?;
+    Ok(sections.remove("cache").unwrap_or_default())
 }
 
-pub fn of_agent(name: &str) -> Result<Vec<Spec>> {
-    section(AGENTS, name)
+pub fn of_agent(name: &str) -> Vec<Spec> {
+    AGENTS.get(name).cloned().unwrap_or_default()
 }
 
-pub fn has_agent_with_sandbox(policy: &Policy) -> Result<bool> {
-    for name in policy.agents() {
-        if of_agent(name)?.iter().any(|spec| spec.has_sandbox) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+pub fn has_agent_with_sandbox(policy: &Policy) -> bool {
+    let mut specs = policy.agents().flat_map(of_agent);
+    specs.any(|spec| spec.has_sandbox)
 }
 
 /// The directories of every agent, whether or not its preset is in use.
-pub fn agent_directories(context: &Context) -> Result<Vec<PathBuf>> {
-    let sections: BTreeMap<String, Vec<Spec>> = toml::from_str(AGENTS)?;
-    let specs = sections.into_values().flatten();
-    Ok(specs
+pub fn agent_directories(context: &Context) -> Vec<PathBuf> {
+    let specs = AGENTS.values().flatten();
+    specs
         .filter_map(|spec| spec.path.resolve(context))
-        .collect())
+        .collect()
 }
 
 /// The files that hold each agent's sign-in, by the name of its preset.
-pub fn sign_in_files(context: &Context) -> Result<BTreeMap<String, Vec<PathBuf>>> {
+pub fn sign_in_files(context: &Context) -> BTreeMap<String, Vec<PathBuf>> {
     let files_of = |spec: &Spec| {
         let directory = spec.path.spelled(context).unwrap_or_default();
         let files = spec.sign_in.iter();
         Vec::from_iter(files.filter_map(|(name, file)| file.user_copy(&directory, name, context)))
     };
-    let sections: BTreeMap<String, Vec<Spec>> = toml::from_str(AGENTS)?;
-    let files = sections.into_iter();
-    Ok(files
-        .map(|(agent, specs)| (agent, specs.iter().flat_map(files_of).collect()))
-        .collect())
-}
-
-fn section(text: &str, name: &str) -> Result<Vec<Spec>> {
-    let mut sections: BTreeMap<String, Vec<Spec>> = toml::from_str(text)?;
-    Ok(sections.remove(name).unwrap_or_default())
+    AGENTS
+        .iter()
+        .map(|(agent, specs)| (agent.clone(), specs.iter().flat_map(files_of).collect()))
+        .collect()
 }
 
 impl Spec {
@@ -215,7 +210,7 @@ mod tests {
         for preset in presets::ALL {
             let text = format!("presets: [{}]", preset.name);
             let policy = parse_alone(text.as_bytes(), &context).unwrap();
-            for spec in of_agent(preset.name).unwrap() {
+            for spec in of_agent(preset.name) {
                 for endpoint in &spec.token_endpoints {
                     let host = Host::parse(&endpoint.host).unwrap();
                     assert!(!policy.listed_ports(&host).is_empty(), "{host}");
@@ -238,7 +233,7 @@ mod tests {
         assert!(!caches().unwrap().is_empty());
         for preset in presets::ALL {
             assert_eq!(
-                of_agent(preset.name).unwrap().is_empty(),
+                of_agent(preset.name).is_empty(),
                 preset.agent.is_none(),
                 "{}",
                 preset.name

@@ -48,7 +48,7 @@ pub fn choose_mounting(
     if policy.nested() {
         return Ok(Mounting::Direct);
     }
-    if !agents::has_agent_with_sandbox(policy)? {
+    if !agents::has_agent_with_sandbox(policy) {
         return Ok(Mounting::Refused);
     }
     if !landlock.path_sockets {

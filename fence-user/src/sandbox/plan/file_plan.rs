@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use anyhow::Result;
 use fence_core::policy::Files;
@@ -18,6 +19,7 @@ use super::requests::MountRequests;
 use super::watch::FileWatch;
 use super::{aliases, own_files, patterns, sockets, system};
 use crate::git;
+use crate::sandbox::agents::spec;
 use crate::sandbox::outside::codex;
 
 /// What a run would mount, and what it must make first. Working it out has changed nothing.
@@ -41,6 +43,12 @@ pub struct FilePlan<'a> {
     /// The real paths of the listed sockets that the job can reach.
     pub(super) sockets: Vec<PathBuf>,
     pub(super) wraps_codex: bool,
+}
+
+/// Parses the built-in tables that every plan needs, for a caller that has to wait anyway.
+pub fn load_tables() {
+    LazyLock::force(&fence_core::credentials::TABLE);
+    LazyLock::force(&spec::AGENTS);
 }
 
 pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {

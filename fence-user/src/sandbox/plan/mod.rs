@@ -41,7 +41,7 @@ mod system;
 mod trial;
 pub(super) mod watch;
 
-pub use file_plan::{FilePlan, plan_mounts};
+pub use file_plan::{FilePlan, load_tables, plan_mounts};
 pub use inputs::{Inputs, RouteCredentials};
 pub use layout::Layout;
 pub(super) use layout::{Made, complete};

@@ -15,6 +15,7 @@ use super::tree::{self, IndexStore, Links, Marks, Scan};
 use super::walk::Walk;
 use crate::git::{self, Config};
 use crate::os::parallel;
+use crate::os::path_map::paths_below;
 use crate::os::resolved_path::{location, real_path};
 
 /// How many entries of one hidden or read-only directory are checked for hard links.
@@ -272,6 +273,18 @@ impl<'a> Finder<'a> {
         if !self.trees.insert(directory.into()) {
             return;
         }
+        let is_indexed = marks != Marks::ALL;
+        // No listing has the directories that are yet to be made.
+        let is_listed_whole = || {
+            paths_below(&self.search.to_be_made, directory)
+                .next()
+                .is_none()
+        };
+        let marks = if !is_indexed && is_listed_whole() {
+            Marks::of_directory(directory)
+        } else {
+            marks
+        };
         let listed = protected_list::entries(self.search.protect_git);
         for (name, _) in listed.filter(|(name, _)| marks.may_have(name)) {
             self.add(&directory.join(name), Kind::Listed(name));
@@ -295,9 +308,7 @@ impl<'a> Finder<'a> {
         }
         if let Some(git_dir) = git_dir {
             self.git_dir(&git_dir, Some(directory));
-            if marks == Marks::ALL
-                && let Some(common) = real_path(&git::common_dir(&git_dir))
-            {
+            if !is_indexed && let Some(common) = real_path(&git::common_dir(&git_dir)) {
                 self.storage.push(common);
             }
         }

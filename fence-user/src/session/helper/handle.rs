@@ -74,9 +74,9 @@ impl Helper {
         Self::greet(launch::fork(identity)?)
     }
 
-    /// Starts a helper for a user who is not root.
-    pub fn spawn() -> Result<Self> {
-        Self::greet(launch::spawn()?)
+    /// Starts a helper for a user who is not root, and calls `meanwhile` while it waits for that.
+    pub fn spawn(meanwhile: fn()) -> Result<Self> {
+        Self::greet(launch::spawn(meanwhile)?)
     }
 
     fn greet(connection: Connection) -> Result<Self> {

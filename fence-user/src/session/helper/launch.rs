@@ -42,22 +42,22 @@ pub(super) fn fork(identity: Identity) -> Result<Connection> {
 }
 
 /// Starts a helper for a user who is not root.
-pub(super) fn spawn() -> Result<Connection> {
+pub(super) fn spawn(meanwhile: fn()) -> Result<Connection> {
     // The helper outlives the process that starts it. As a subreaper, this process then becomes
     // its parent and can wait for it.
     nix::sys::prctl::set_child_subreaper(true)?;
     let program = std::env::current_exe().context("cannot find fence's own program")?;
     let installed = program.with_file_name("fence-helper");
     if !gives_root(&installed) {
-        return through_sudo(&program, &installed);
+        return through_sudo(&program, &installed, meanwhile);
     }
-    let mut command = program::command_at(&installed);
-    start(command.env_clear().stderr(Stdio::piped()), || {})
+    let mut command = program::bare_command(&installed);
+    start(command.stderr(Stdio::piped()), meanwhile, || {})
         .with_context(|| format!("cannot start {}", installed.display()))
 }
 
 /// Starts the helper with sudo. Prompts for a password only in a terminal's foreground.
-fn through_sudo(program: &Path, installed: &Path) -> Result<Connection> {
+fn through_sudo(program: &Path, installed: &Path, meanwhile: fn()) -> Result<Connection> {
     let found =
         program::find("sudo").context("cannot get root: install sudo, or fence's package")?;
     let sudo = |flags: &[&str]| {
@@ -71,10 +71,11 @@ fn through_sudo(program: &Path, installed: &Path) -> Result<Connection> {
         // In the foreground, a sudo that adds a pty would swallow what has been typed ahead.
         quiet.process_group(0);
     }
-    let mut started = start(quiet.stderr(Stdio::piped()), explain_slow_sudo);
+    let mut started = start(quiet.stderr(Stdio::piped()), meanwhile, explain_slow_sudo);
     if started.is_err() && in_foreground {
         started = start(
             &mut sudo(&["-p", "fence needs root to set up. Password for %p: "]),
+            || {},
             || {},
         );
     }
@@ -98,7 +99,7 @@ fn sudo_failure(error: &anyhow::Error, program: &Path, installed: &Path) -> anyh
 
 /// Runs `command` and waits for the helper to connect back. sudo closes descriptors and may
 /// replace the standard ones with pipes, so the helper is given a socket name, not a socket.
-fn start(command: &mut Command, if_slow: fn()) -> Result<Connection> {
+fn start(command: &mut Command, meanwhile: fn(), if_slow: fn()) -> Result<Connection> {
     let name = format!("{SOCKET_PREFIX}{:032x}", fastrand::u128(..));
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
     let (input, mut to_input) = std::io::pipe()?;
@@ -110,6 +111,7 @@ fn start(command: &mut Command, if_slow: fn()) -> Result<Connection> {
         rustix::process::Pid::from_child(&child),
         PidfdFlags::empty(),
     )?;
+    meanwhile();
     if readable([listener.as_fd(), exit.as_fd()], Some(SLOW_SUDO)) == [false; 2] {
         if_slow();
     }

@@ -20,6 +20,7 @@ use crate::os::service::Manager;
 use crate::os::signals::Signals;
 use crate::run_id::new_run_id;
 use crate::sandbox::outside::ReadyJail;
+use crate::sandbox::plan;
 use crate::sandbox::prepare::Keeper;
 use crate::session::children::ask::{AskCommand, Runner};
 use crate::session::control::Listener;
@@ -72,7 +73,7 @@ impl Prepared {
         let (ask_runner, ask_files) = start_ask_runner(&session)?;
         let relays = Relays::configure(&mut session)?;
 
-        let mut helper = forked_helper.map_or_else(Helper::spawn, Ok)?;
+        let mut helper = forked_helper.map_or_else(|| Helper::spawn(plan::load_tables), Ok)?;
         Signals::block()?;
         let (mut built, parts) =
             build_jail(&session, &helper, &mut workload, role, relays, ask_files)?;

@@ -146,7 +146,7 @@ fn settings(context: &Context) -> Result<Vec<PathBuf>> {
         .into_iter()
         .chain(context.homes().map(|home| home.join(".config")));
     let mut places = Vec::from_iter(tops.flat_map(|top| SETTINGS.map(|name| top.join(name))));
-    places.extend(agent_directories(context)?);
+    places.extend(agent_directories(context));
     places.extend(
         context
             .homes()

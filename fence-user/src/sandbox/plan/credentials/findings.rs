@@ -12,7 +12,8 @@ use fence_core::warning::Warning;
 use super::wildcard::matches;
 use crate::git;
 use crate::os::directory::Directory;
-use crate::os::resolved_path::{ResolvedPath, real_path};
+use crate::os::path_cache::PathCache;
+use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::plan::requests::{By, MountRequest};
 
 /// A larger file is hidden, and not replaced.
@@ -22,6 +23,7 @@ pub struct Findings<'a> {
     pub loaded: &'a Loaded,
     pub context: &'a Context,
     pub global_git: &'a git::Global,
+    paths: PathCache,
     /// The policy's rules, as real paths.
     hide: Vec<PathBuf>,
     unhide: Vec<PathBuf>,
@@ -58,6 +60,7 @@ impl<'a> Findings<'a> {
             loaded,
             context,
             global_git,
+            paths: PathCache::default(),
             hide: real(&rules.hide),
             unhide: real(&rules.unhide),
             reveal: real(&rules.reveal),
@@ -73,8 +76,8 @@ impl<'a> Findings<'a> {
 
     /// `None` unless `path` is a file with something in it, or a directory that the job does not work in.
     pub fn place(&self, path: &Path) -> Option<Place> {
-        let file = path.metadata().ok()?;
-        let real = real_path(path)?;
+        let real = self.paths.real_path(path)?;
+        let file = real.metadata().ok()?;
         let is_in_use =
             self.context.cwd.starts_with(&real) || self.context.is_at_or_above_home(&real);
         let has_content = file.is_file() && file.len() > 0 || file.is_dir() && !is_in_use;
@@ -92,7 +95,8 @@ impl<'a> Findings<'a> {
 
     /// Hides another agent's file or directory, except for its entries in `shared` and what the job is given.
     pub fn hide_agent(&mut self, path: &Path, shared: &[String]) {
-        let Some(real) = real_path(path).filter(|it| !self.context.is_at_or_above_home(it)) else {
+        let real = self.paths.real_path(path);
+        let Some(real) = real.filter(|it| !self.context.is_at_or_above_home(it)) else {
             return self.expect(path, None);
         };
         let is_in_project = self
@@ -114,19 +118,20 @@ impl<'a> Findings<'a> {
     pub fn expect(&mut self, path: &Path, format: Option<Format>) {
         // A pattern stands for its matches, and for any that is yet to come.
         for path in BTreeSet::from_iter(matches(path).iter().map(PathBuf::as_path).chain([path])) {
-            let place = Place {
-                name: self.name(path),
-                real: ResolvedPath::of(path).end,
-            };
-            if !self.is_revealed(&place) {
-                self.expected.insert(place.real, format);
+            let real = self.paths.resolve(path).end;
+            if !self.reveals(&real) {
+                self.expected.insert(real, format);
             }
         }
     }
 
     /// Whether the policy lets the job have `place`, whatever it may reach.
     pub fn is_revealed(&self, place: &Place) -> bool {
-        self.reveal.iter().any(|it| place.real.starts_with(it)) || self.unhide.contains(&place.real)
+        self.reveals(&place.real)
+    }
+
+    fn reveals(&self, real: &Path) -> bool {
+        self.reveal.iter().any(|it| real.starts_with(it)) || self.unhide.iter().any(|it| it == real)
     }
 
     /// Whether the policy gives the job the user's own `place` to write.

@@ -10,6 +10,7 @@ use fence_core::policy::Context;
 use super::findings::MAX_COPY;
 use super::wildcard::matches;
 use crate::os::directory::Directory;
+use crate::os::path_cache::PathCache;
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::plan::requests::{By, MountRequest, MountRequests};
 
@@ -40,14 +41,17 @@ impl LaterCredentials {
     /// Has the job see each of the user's files as it is now. Where one is missing, its directory
     /// becomes [`Self::unchanging`].
     pub fn guard(&mut self, requests: &mut MountRequests, context: &Context) {
+        let paths = PathCache::default();
         for (path, format) in &self.places {
             if is_concealed(requests, path) {
                 continue;
             }
             let made = &requests.mount_points;
-            if !made.will_exist(path) {
-                let is_directory =
-                    |it: &&Path| self.unchanging.contains(*it) || made.will_be_directory(it);
+            let will_exist = |it: &Path| paths.exists(it) || made.will_be_made(it);
+            if !will_exist(path) {
+                let is_directory = |it: &&Path| {
+                    will_exist(it) && (self.unchanging.contains(*it) || made.will_be_directory(it))
+                };
                 if let Some(nearest) = path.ancestors().skip(1).find(is_directory) {
                     self.unchanging.insert(nearest.into());
                 }
@@ -68,8 +72,11 @@ impl LaterCredentials {
         version_of: impl Fn(&Path) -> Option<PathBuf>,
         context: &Context,
     ) {
+        let paths = PathCache::default();
         for (pattern, format) in &self.places {
-            for own in version_of(pattern).iter().flat_map(|it| matches(it)) {
+            let own =
+                version_of(pattern).filter(|it| it.parent().is_some_and(|it| paths.exists(it)));
+            for own in own.iter().flat_map(|it| matches(it)) {
                 let Ok(file) = own.symlink_metadata() else {
                     continue;
                 };

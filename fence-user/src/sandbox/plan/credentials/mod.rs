@@ -59,7 +59,7 @@ pub fn find(inputs: &Inputs, rules: &Files, global_git: Rc<git::Global>) -> Resu
     } = *inputs;
     let reach = Reach::new(loaded, inputs.mode, context);
     let mut findings = Findings::new(loaded, rules, &global_git, context);
-    let visible_files = well_known::find(&mut findings, &reach)?;
+    let visible_files = well_known::find(&mut findings, &reach);
     ssh_keys::find(&mut findings, &reach);
 
     let variables = VariableScreen::new(reach.clone(), visible_files);

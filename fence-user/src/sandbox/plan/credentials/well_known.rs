@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use fence_core::credentials::{Format, Location, Reach, TABLE};
 
 use super::findings::{Findings, Place};
@@ -24,7 +23,7 @@ impl Access {
 }
 
 /// Returns the text that the job sees of the files with entries for several hosts.
-pub fn find(findings: &mut Findings, reach: &Reach) -> Result<String> {
+pub fn find(findings: &mut Findings, reach: &Reach) -> String {
     let context = findings.context;
     let paths =
         |locations: &[Location]| Vec::from_iter(locations.iter().flat_map(|it| it.paths(context)));
@@ -58,7 +57,7 @@ pub fn find(findings: &mut Findings, reach: &Reach) -> Result<String> {
 
     let policy = &findings.loaded.policy;
     let is_confined = policy.files().mode.is_confined();
-    for (agent, files) in sign_in_files(context)? {
+    for (agent, files) in sign_in_files(context) {
         if policy.agents().any(|name| name == agent) {
             decide(findings, &files, Access::Open);
             let settings = TABLE.agent_settings.get(&agent).map(|it| paths(it));
@@ -77,7 +76,7 @@ pub fn find(findings: &mut Findings, reach: &Reach) -> Result<String> {
         &paths(&TABLE.always_hidden),
         Access::open_if(!is_confined),
     );
-    Ok(visible)
+    visible
 }
 
 /// Leaves or hides all of each of `paths`.

@@ -39,7 +39,7 @@ impl<'a> Choice<'a> {
             scratch: Vec::new(),
         };
         for name in loaded.policy.agents() {
-            for spec in spec::of_agent(name)? {
+            for spec in spec::of_agent(name) {
                 match spec.kind {
                     None => choice
                         .add_state(spec, mount_points)

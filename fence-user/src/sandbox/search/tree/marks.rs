@@ -1,5 +1,7 @@
 //! Which of the names that the search looks for a directory has.
 
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use bytemuck::{Pod, Zeroable};
@@ -9,6 +11,9 @@ use crate::sandbox::search::protected_list;
 
 /// The names that tell a working tree and a git directory.
 const OF_GIT: [&str; 5] = [".git", "HEAD", "commondir", "objects", "refs"];
+
+/// Past this many entries, listing a directory takes longer than asking it for each name.
+const SHORT_LISTING: usize = 256;
 
 /// Each name has the bit of its place here. Of a protected path, this is the first component.
 pub(super) static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
@@ -34,6 +39,21 @@ impl Marks {
     pub const ALL: Self = Self(u64::MAX);
     /// A name that is not ASCII. A filesystem that ignores case may take it for a protected one.
     const NOT_ASCII: u64 = 1 << 63;
+
+    /// The marks of a directory that no index has. [`Self::ALL`] if it is large or cannot be listed.
+    pub fn of_directory(directory: &Path) -> Self {
+        let Ok(entries) = directory.read_dir() else {
+            return Self::ALL;
+        };
+        let mut marks = Self::default();
+        for (count, entry) in entries.enumerate() {
+            match entry {
+                Ok(entry) if count < SHORT_LISTING => marks.add(entry.file_name().as_bytes()),
+                _ => return Self::ALL,
+            }
+        }
+        marks
+    }
 
     /// Ignores case, as some filesystems do.
     pub(super) fn add(&mut self, name: &[u8]) {

@@ -40,9 +40,9 @@ impl Wrapper {
         wrapper
     }
 
-    pub fn fence_in_copy() -> Self {
+    pub fn fence_in_mode(files: &str) -> Self {
         let hosts = each_host("--allow {}");
-        Self::typed(&format!("fence run --files copy {hosts} --"))
+        Self::typed(&format!("fence run --files {files} {hosts} --"))
     }
 
     /// Starts a fence, which stays until the lab ends or `fence stop` is given this name.

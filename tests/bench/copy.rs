@@ -37,7 +37,7 @@ const COMMIT: &str = "git init -q; echo node_modules >.gitignore; git add -A
 pub fn start(lab: &Lab) -> Result<Table> {
     let _disk = Disk::mount(lab);
     make_large_project(lab);
-    let copy = in_project("large", Wrapper::fence_in_copy().around(&["echo"]));
+    let copy = in_project("large", Wrapper::fence_in_mode("copy").around(&["echo"]));
     let worktree = in_project("large", words("git worktree add -q --detach ../worktree"));
     let tasks = [
         Task::Start(worktree),
@@ -71,7 +71,7 @@ pub fn diff(lab: &Lab) -> Result<Table> {
         "sed -i 100s/exports/changed/ src/*/*/file[1-4][05]00.js src/*/*/file[15]00.js",
     ];
     let run = |command: Vec<String>| lab.command(in_project("large", command)).run().succeeds();
-    run(Wrapper::fence_in_copy().around(&edit));
+    run(Wrapper::fence_in_mode("copy").around(&edit));
     // The same edits in the project, so that git has as much to report.
     run(Wrapper::none().around(&edit));
     let commands = [words("git status"), words("fence diff")];
@@ -98,7 +98,7 @@ pub fn clone_and_install(lab: &Lab, gitea: &Gitea) -> Result<Table> {
         job::publish(lab, gitea, "copied"),
         job::check()
     );
-    let tasks = [Wrapper::none(), Wrapper::fence_in_copy()]
+    let tasks = [Wrapper::none(), Wrapper::fence_in_mode("copy")]
         .map(|wrapper| Task::Start(in_project("small", wrapper.around(&["sh", "-ec", &script]))));
     let tidy = "if test -e app; then rm -rf app; else fence discard 2>/dev/null; fi; sync -f .";
     let medians = time_and_tidy(lab, &tasks, in_project("small", shell(tidy)), 8)?;

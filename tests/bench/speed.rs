@@ -1,18 +1,28 @@
 //! The rows that compare the contenders, each with its target.
 
 use anyhow::Result;
-use fence_lab::Lab;
+use fence_lab::{ALLOWED, Lab};
 
 use crate::client::{Order, Task};
 use crate::comparison::{Target, of_first, row};
 use crate::contender::{Client, Wrapper, line_up, race};
-use crate::stage::BULK_BYTES;
+use crate::stage::{BULK_BYTES, WEB};
 use crate::table::{Table, duration, size};
 use crate::usage::{Memory, Wrappers};
 
 pub fn request(lab: &Lab) -> Result<Table> {
-    let medians = race(line_up(lab, &Wrapper::all())?, 60, &Task::Request.times(50))?;
-    Ok(timings("HTTP request on a new connection", &medians, 1.05))
+    let by_address = Wrapper::fence_with(&format!("--allow {WEB} --allow-address {ALLOWED}:80"));
+    let wrappers = Vec::from_iter(Wrapper::all().into_iter().chain([by_address]));
+    let medians = race(line_up(lab, &wrappers)?, 60, &Task::Request.times(50))?;
+    Ok(Table::joined([
+        timings("HTTP request on a new connection", &medians, 1.05),
+        row(
+            "The same, to a listed address, with no name check",
+            of_first(&[medians[0], medians[5]]),
+            duration,
+            None,
+        ),
+    ]))
 }
 
 pub fn download(lab: &Lab) -> Result<Table> {

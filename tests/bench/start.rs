@@ -19,6 +19,7 @@ pub fn start(lab: &Lab) -> Result<Table> {
         run(lab)?,
         in_a_row(lab)?,
         curl(lab)?,
+        longer(lab)?,
         first(lab)?,
         exec(lab)?,
     ]))
@@ -29,6 +30,7 @@ fn run(lab: &Lab) -> Result<Table> {
         Wrapper::fence_through_sudo(),
         // Landlock cannot refuse its Unix sockets, as on most kernels.
         Wrapper::fence_with("--nested"),
+        Wrapper::fence_in_mode("host"),
     ];
     let wrappers = Wrapper::all().into_iter().chain(others);
     let medians = time_commands(
@@ -45,6 +47,7 @@ fn run(lab: &Lab) -> Result<Table> {
         timing("`run` of `true`", 1, NO_SLOWER),
         timing("`run` of `true`, through sudo", 5, None),
         timing("`run --nested` of `true`", 6, None),
+        timing("`run --files host` of `true`", 7, None),
     ]))
 }
 
@@ -83,6 +86,14 @@ fn curl(lab: &Lab) -> Result<Table> {
         duration,
         NO_SLOWER,
     ))
+}
+
+/// A command that lasts long enough for fence to set its watches, which it must also close.
+fn longer(lab: &Lab) -> Result<Table> {
+    let commands = Wrapper::all().map(|it| it.around(&["sleep", "0.1"]));
+    let medians = time_commands(lab, &commands, 15)?;
+    let figures = of_first(&medians);
+    Ok(row("`run` of `sleep 0.1`", figures, duration, None))
 }
 
 /// With no programs kept, and nothing known of the kernel's types.

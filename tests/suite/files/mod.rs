@@ -4,6 +4,7 @@ mod at_work;
 mod beside;
 mod caches;
 mod copy;
+mod credential_places;
 mod credentials;
 mod default;
 mod git;

@@ -100,7 +100,7 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
         executed: choice.executed(&requests.mount_points),
         credentials: &credentials,
     };
-    let watch = rules.apply(&mut requests, others, expanded.indexes, &mut warnings)?;
+    let mut watch = rules.apply(&mut requests, others, expanded.indexes, &mut warnings)?;
     warnings.extend(expanded.warnings);
     warnings.append(&mut credentials.warnings);
     sockets.retain(|path| !requests.is_hidden_by_policy(path));
@@ -138,6 +138,12 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
     private.request_home(&mut requests, &rules)?;
     // Now that it is known which directories will be made.
     credentials.later.guard(&mut requests, context);
+    if let Some(project) = loaded.workspace() {
+        let missing = credentials.later.missing_in(project);
+        watch
+            .hidden
+            .extend(missing.filter(|path| requests.is_writable(path)));
+    }
     Ok(FilePlan {
         inputs,
         requests,

@@ -9,7 +9,7 @@ use fence_core::printable::shown;
 use fence_core::receipt::Credentials;
 use fence_core::warning::Warning;
 
-use super::wildcard::matches;
+use super::wildcard::{matches, unlistable_directory};
 use crate::git;
 use crate::os::directory::Directory;
 use crate::os::path_cache::PathCache;
@@ -116,6 +116,9 @@ impl<'a> Findings<'a> {
 
     /// Notes that the job must not read a credential that comes to be at `path`.
     pub fn expect(&mut self, path: &Path, format: Option<Format>) {
+        if let Some(directory) = unlistable_directory(path).and_then(|it| self.place(it)) {
+            self.hide(&directory);
+        }
         // A pattern stands for its matches, and for any that is yet to come.
         for path in BTreeSet::from_iter(matches(path).iter().map(PathBuf::as_path).chain([path])) {
             let real = self.paths.resolve(path).end;

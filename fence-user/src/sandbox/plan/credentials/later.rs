@@ -8,9 +8,10 @@ use fence_core::credentials::{Format, Reach};
 use fence_core::policy::Context;
 
 use super::findings::MAX_COPY;
-use super::wildcard::matches;
+use super::wildcard::{matches, usual_name};
 use crate::os::directory::Directory;
 use crate::os::path_cache::PathCache;
+use crate::os::path_map;
 use crate::os::resolved_path::ResolvedPath;
 use crate::sandbox::plan::requests::{By, MountRequest, MountRequests};
 
@@ -59,6 +60,13 @@ impl LaterCredentials {
                 requests.add(path, self.readable(path, *format, context).into_request());
             }
         }
+    }
+
+    /// The places in `project` where a credential may yet be saved, as in a repository of dotfiles. The job
+    /// must see the new entries of a directory there, so each has to be hidden when the user makes it.
+    pub fn missing_in<'a>(&'a self, project: &'a Path) -> impl Iterator<Item = PathBuf> {
+        let inside = path_map::below(&self.places, project).map(|(path, _)| usual_name(path));
+        inside.filter(|path| !path.exists())
     }
 
     pub fn unchanging(&self) -> impl Iterator<Item = &Path> {

@@ -159,6 +159,36 @@ fn a_resize_reaches_the_command() {
 }
 
 #[test]
+fn what_the_command_leaves_unread_goes_to_the_shell_if_the_kernel_lets_it() {
+    let lab = lab();
+    // A kernel with no such setting always allows it.
+    let setting = std::fs::read_to_string("/proc/sys/dev/tty/legacy_tiocsti");
+    let can_return_input = !setting.is_ok_and(|value| value.trim() == "0");
+    lab.write(
+        "reader",
+        "echo up; read line; echo \"heard $line\"; until test -e go; do sleep 0.05; done; rm -f go\n",
+    );
+    in_a_shell(&lab, |terminal, start| {
+        terminal.type_line(&format!("{start} sh reader"));
+        terminal.expect("up");
+        terminal.type_line("first");
+        terminal.expect("heard first");
+        terminal.type_line("ahead=$((6 * 7))");
+        terminal.expect("7))");
+        lab.write("go", "");
+        terminal.expect(PROMPT);
+        terminal.type_line("echo \"ahead is ${ahead:-lost}\"");
+        if can_return_input {
+            terminal.expect("ahead is 42");
+        } else {
+            // Only a command with a relayed pty loses it. The shell must work in either case.
+            terminal.type_line("echo $((6 * 8))");
+            terminal.expect("48");
+        }
+    });
+}
+
+#[test]
 fn ctrl_z_stops_the_job_and_fg_resumes_it() {
     let lab = lab();
     write_parrot(&lab);

@@ -1,7 +1,9 @@
 //! The thread that copies between the job's pty and the caller's terminal.
 
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsFd;
 
+use fence_sys::terminal::push_input;
 use fence_wire::channel::Channel;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::termios::{LocalModes, SpecialCodeIndex, Termios, tcgetattr};
@@ -27,6 +29,8 @@ pub enum Input {
 pub enum Order {
     SetInput(Input),
     Resize,
+    /// The command has exited, so the input that it left unread is the shell's.
+    ReturnInput,
     /// End the thread, and leave the pty open.
     Release,
 }
@@ -93,6 +97,7 @@ impl Copier {
                 match orders.receive()? {
                     Order::SetInput(Input::ToJob) => self.start_input()?,
                     Order::SetInput(Input::ToShell) => self.stop_input()?,
+                    Order::ReturnInput => self.return_input()?,
                     Order::Resize => self.pty.resize()?,
                     Order::Release => return orders.send(&Done),
                 }
@@ -143,6 +148,29 @@ impl Copier {
         // In the background, leave the modes alone: the shell controls them.
         if was_raw && !is_as_found && controlling::is_in_foreground() {
             modes::copy(&self.pty.slave, &self.pty.terminal)?;
+        }
+        Ok(())
+    }
+
+    /// Puts what the job has not read back in the caller's terminal. That is still raw, so it does not
+    /// echo the input a second time.
+    fn return_input(&mut self) -> io::Result<()> {
+        if !self.is_raw || !controlling::is_in_foreground() {
+            return Ok(());
+        }
+        self.is_reading = false;
+        let mut unread = self.pty.take_unread_input()?;
+        unread.append(&mut self.typed);
+        if unread.is_empty() {
+            return Ok(());
+        }
+        // What has been typed since must come after it.
+        self.read_input();
+        unread.append(&mut self.typed);
+        for byte in unread {
+            if push_input(self.pty.terminal.as_fd(), byte).is_err() {
+                break;
+            }
         }
         Ok(())
     }

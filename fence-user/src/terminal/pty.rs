@@ -7,14 +7,14 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Context, Result};
 use fence_wire::mount_plan::TerminalAlias;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, ptsname, unlockpt};
-use rustix::termios::{tcgetwinsize, tcsetwinsize, ttyname};
+use rustix::termios::{LocalModes, tcgetattr, tcgetwinsize, tcsetwinsize, ttyname};
 
 use super::{controlling, modes};
 
@@ -74,6 +74,24 @@ impl Pty {
             pty: OsString::from_vec(pty.into()),
             path: self.descriptors.iter().copied().find_map(device_path)?,
         })
+    }
+
+    /// Empties the pty's input, and returns it.
+    pub(super) fn take_unread_input(&self) -> io::Result<Vec<u8>> {
+        // The job shares the flags of `slave`, so this needs a descriptor of its own.
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let mut reader = File::from(ioctl_tiocgptpeer(&self.master, flags)?);
+        rustix::io::ioctl_fionbio(&reader, true)?;
+        // In canonical mode, a line without its end could not be read.
+        let saved = tcgetattr(&reader)?;
+        let mut by_byte = saved.clone();
+        by_byte.local_modes.remove(LocalModes::ICANON);
+        modes::set(&reader, &by_byte)?;
+        let mut unread = Vec::new();
+        // This ends with `WouldBlock`, and keeps what it has read.
+        let _ = reader.read_to_end(&mut unread);
+        modes::set(&reader, &saved)?;
+        Ok(unread)
     }
 
     /// Gives the pty the size of the caller's terminal.

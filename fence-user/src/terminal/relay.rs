@@ -50,6 +50,12 @@ impl PtyRelay {
         self.order(&Order::SetInput(input));
     }
 
+    /// Call it when the command has exited. Gives the shell the terminal, and what the job left unread.
+    pub fn end_input(&self) {
+        self.order(&Order::ReturnInput);
+        self.set_input(Input::ToShell);
+    }
+
     pub fn input(&self) -> Input {
         self.input.get()
     }

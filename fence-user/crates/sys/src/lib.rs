@@ -25,6 +25,8 @@ pub mod signal;
 #[allow(unsafe_code, reason = "raw system calls")]
 pub mod socket;
 #[allow(unsafe_code, reason = "raw system calls")]
+pub mod terminal;
+#[allow(unsafe_code, reason = "raw system calls")]
 pub mod time_of_death;
 
 // Safe code that both the helper and the supervisor need.

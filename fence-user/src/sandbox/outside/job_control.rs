@@ -145,7 +145,7 @@ impl<'a> Job<'a> {
                 left_others,
             } => {
                 if let Some(pty) = self.pty {
-                    pty.set_input(Input::ToShell);
+                    pty.end_input();
                 } else if placement == Placement::Foreground {
                     self.take_terminal();
                 }

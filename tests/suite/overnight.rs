@@ -271,3 +271,22 @@ fn a_policy_that_only_a_flag_can_name_gets_no_advice_to_trust_it() {
         .succeeds();
     assert!(!run.stderr.contains("trust"), "{run}");
 }
+
+#[test]
+fn ps_still_describes_a_run_that_is_stopped() {
+    let lab = Lab::new();
+    let mut job = lab
+        .sh("echo up; read go; true")
+        .fenced("--name paused")
+        .spawn();
+    job.expect("up");
+    job.signal(Signal::SIGSTOP);
+    let listed = lab.fence("ps --format json").run().succeeds();
+    job.signal(Signal::SIGCONT);
+    job.wait().succeeds();
+
+    let [row]: [serde_json::Value; 1] = serde_json::from_str(&listed.stdout).unwrap();
+    assert_eq!(row["state"], "not_answering");
+    assert_eq!(row["name"], "paused");
+    assert_eq!(row["project"], ALICE.project().to_str().unwrap());
+}

@@ -3,15 +3,18 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use fence_core::receipt::{Mode, Time, to_json};
+use fence_core::receipt::{Mode, Receipt, Time, to_json};
 use fence_helper::Attached;
+use fence_wire::RunId;
 use nix::unistd::User;
 use serde::Serialize;
 
 use crate::os::clock;
+use crate::os::process_state::is_stopped;
 use crate::os::streams::{print, warn};
+use crate::policy_files::current_context;
 use crate::report::columns::{self, or_dash};
-use crate::report::{ListFormat, duration};
+use crate::report::{ListFormat, StoredRuns, duration};
 use crate::run_id;
 use crate::session::attach::target::describe;
 use crate::session::client::Client;
@@ -92,8 +95,11 @@ impl Row {
             project: None,
             subject: None,
         };
-        if let Ok(receipt) = run.receipt() {
+        let answer = (!is_stopped(run.pid)).then(|| run.receipt().ok()).flatten();
+        if answer.is_some() {
             row.state = State::Running;
+        }
+        if let Some(receipt) = answer.or_else(|| stored_receipt(&run.id)) {
             row.mode = Some(receipt.mode);
             row.started = Some(receipt.run.started);
             row.denials = Some(receipt.loud_attempts());
@@ -126,7 +132,10 @@ impl Row {
         let subject = self.subject.unwrap_or_default();
         let (mode, subject) = match self.state {
             State::Running => (or_dash(self.mode), subject),
-            State::NotAnswering => ("-".into(), "(stopped, or not answering)".into()),
+            State::NotAnswering => (
+                or_dash(self.mode),
+                format!("(stopped, or not answering) {subject}"),
+            ),
             State::Left => ("killed".into(), format!("{subject} until `fence detach`")),
         };
         let age = self
@@ -144,4 +153,10 @@ impl Row {
             subject,
         ]
     }
+}
+
+/// What a run has written so far, if it keeps its record in this user's store.
+fn stored_receipt(id: &RunId) -> Option<Receipt> {
+    let state_dir = current_context().ok()?.state_dir()?;
+    StoredRuns::of(&state_dir).read(id).ok()
 }

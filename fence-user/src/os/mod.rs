@@ -22,6 +22,7 @@ pub mod path_cache;
 pub mod path_map;
 pub mod path_watch;
 pub mod privilege;
+pub mod process_state;
 pub mod readiness;
 pub mod resolved_path;
 pub mod runtime;

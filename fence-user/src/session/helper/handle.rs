@@ -27,6 +27,7 @@ use tokio::time::timeout;
 use super::launch::{self, Connection};
 use super::link::{Link, Verifier};
 use crate::os::channel::AsyncChannel;
+use crate::os::process_state::is_stopped;
 
 /// How often to check on a helper that has not answered, and how long to wait in total.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -238,8 +239,7 @@ impl Helper {
 
     fn ensure_worth_waiting(&self, since: Instant) -> Result<()> {
         let pid = self.pid;
-        let stat = procfs::process::Process::new(pid.as_raw()).and_then(|helper| helper.stat());
-        let problem = if stat.is_ok_and(|stat| matches!(stat.state, 'T' | 't')) {
+        let problem = if is_stopped(pid.as_raw()) {
             format!("is stopped: let it finish with `sudo kill -CONT {pid}`")
         } else if since.elapsed() > ANSWER_TIMEOUT {
             format!("does not answer: end it with `sudo kill -KILL {pid}`")

@@ -55,6 +55,18 @@ fn every_fence_command_parses() {
 }
 
 #[test]
+fn the_man_pages_are_made_from_no_command_named_help() {
+    let mut commands = vec![crate::cli::command_line_without_help()];
+    let mut names = Vec::new();
+    while let Some(command) = commands.pop() {
+        names.push(command.get_name().to_owned());
+        commands.extend(command.get_subcommands().cloned());
+    }
+    assert!(names.contains(&"run".into()), "{names:?}");
+    assert!(!names.contains(&"help".into()), "{names:?}");
+}
+
+#[test]
 fn every_policy_loads() {
     let variables = [("HOME", "/home/me"), ("SSH_AUTH_SOCK", "/run/agent")];
     let variables = variables.map(|(name, value)| (name.into(), value.into()));

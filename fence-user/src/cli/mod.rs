@@ -122,7 +122,7 @@ pub fn command_line() -> clap::Command {
 }
 
 /// The same without the command `help`, which needs no man pages of its own.
-#[cfg(feature = "manuals")]
+#[cfg(any(test, feature = "manuals"))]
 pub fn command_line_without_help() -> clap::Command {
     let mut whole = Cli::command().disable_help_subcommand(true);
     whole.build();

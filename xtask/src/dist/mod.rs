@@ -2,6 +2,8 @@
 
 mod check;
 mod deb;
+#[cfg(test)]
+mod links;
 mod notices;
 mod rpm;
 mod tarball;

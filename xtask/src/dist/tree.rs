@@ -1,7 +1,7 @@
 //! The files that are shipped, laid out as below `/usr`.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -78,12 +78,17 @@ fn add_manuals(share: &Path) -> Result<()> {
     shell::run(Command::new("gzip").arg("-9nr").arg(share.join("man")))
 }
 
-fn add_documents(directory: &Path) -> Result<()> {
+/// The paths of [`DOCUMENTS`], from the top of the checkout.
+pub(super) fn documents() -> Result<Vec<PathBuf>> {
     let mut git = Command::new("git");
     git.args(["ls-files", "-z", "--"]).args(DOCUMENTS);
     let tracked = shell::read(git.current_dir(shell::workspace()))?;
-    for path in tracked.split_terminator('\0') {
-        copy(&shell::workspace().join(path), &directory.join(path))?;
+    Ok(tracked.split_terminator('\0').map(PathBuf::from).collect())
+}
+
+fn add_documents(directory: &Path) -> Result<()> {
+    for path in documents()? {
+        copy(&shell::workspace().join(&path), &directory.join(&path))?;
     }
     Ok(fs::write(
         directory.join("LICENSE-CRATES"),

@@ -152,6 +152,14 @@ fn a_receipt_with_only_the_required_fields_is_explained() {
 }
 
 #[test]
+fn an_unconfirmed_push_is_an_alert_even_in_a_receipt_whose_limits_have_no_class() {
+    let mut receipt = parse(RECEIPT);
+    receipt["limits"] = json!([{ "id": "push_unconfirmed", "text": "A push had no answer." }]);
+    let text = report(&receipt.to_string(), "text");
+    assert!(text.contains("! A push had no answer."), "{text}");
+}
+
+#[test]
 fn an_events_file_torn_anywhere_gives_all_before_the_tear() {
     let second_denial = EVENTS.find("collect.example.net").unwrap();
     let after_it = second_denial + EVENTS[second_denial..].find('\n').unwrap();

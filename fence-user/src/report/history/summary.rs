@@ -162,7 +162,7 @@ impl<'a> Summary<'a> {
             notes.extend([
                 Note::new(title("incidents"), run.incidents.iter().map(|it| &it.text)),
                 Note::new(
-                    title("changed protected paths"),
+                    title("changed protected paths, which are not held"),
                     &run.protected_paths_changed,
                 ),
                 Note::new(title("opened"), opened),
@@ -190,15 +190,6 @@ impl<'a> Summary<'a> {
     pub fn alerts(&self) -> Vec<Note> {
         let history = self.0;
         let mut alerts = Vec::new();
-        for run in &history.notable {
-            let id = &run.run_id;
-            if !run.protected_paths_changed.is_empty() {
-                let text =
-                    format!("In run {id}, a protected path appeared or changed, and is not held:");
-                alerts.push(Note::new(text, &run.protected_paths_changed));
-            }
-        }
-        alerts.truncate(NAMED);
         if !history.unreadable.is_empty() {
             let text = format!(
                 "{} could not be read:",

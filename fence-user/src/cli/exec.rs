@@ -43,7 +43,7 @@ pub struct StopArgs {
     /// The run's name, its id, or the start of its id
     run: String,
 
-    /// Exit with 123 if anything was refused
+    /// Exit with 123 if the run had a denial that is not quiet
     #[arg(long)]
     fail_on_deny: bool,
 }

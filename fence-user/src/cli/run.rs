@@ -48,7 +48,7 @@ pub struct Args {
     #[arg(long, hide = true, requires = "receipt")]
     unlisted: bool,
 
-    /// Work in the copy that this earlier run left, under the name that it is given by; implies --files copy
+    /// Work in the copy that this earlier run left. If RUN is a name, the new run takes it. Implies --files copy
     #[arg(long, value_name = "RUN")]
     resume: Option<String>,
 
@@ -63,7 +63,7 @@ pub struct JailArgs {
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
 
-    /// Exit with 123 if anything was refused and the command succeeded
+    /// Exit with 123 if the command succeeded, but had a denial that is not quiet
     #[arg(long)]
     pub fail_on_deny: bool,
 

@@ -24,7 +24,7 @@ use crate::session::{FAILURE, Prepared, Printed, Sharing, StopRequests, Workload
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  fence start --name work --allow example.com\n  fence exec work -- curl https://example.com\n  fence stop work",
-    mut_arg("fail_on_deny", |arg| arg.help("Have `fence stop` exit with 123 if anything was refused"))
+    mut_arg("fail_on_deny", |arg| arg.help("Have `fence stop` exit with 123 if the run had a denial that is not quiet"))
 )]
 pub struct Args {
     /// A name to use in place of the id

@@ -152,6 +152,26 @@ fn a_receipt_with_only_the_required_fields_is_explained() {
 }
 
 #[test]
+fn an_audit_shows_a_lookup_and_the_connections_that_followed_it_as_one_target() {
+    let mut receipt = parse(RECEIPT);
+    let time = &receipt["run"]["started"];
+    let row = |kind, address: Option<&str>, port: Option<u16>| {
+        json!({ "kind": kind, "host": "a.test", "address": address, "port": port, "reason": "not_listed",
+                "command": ["curl"], "pid": 2, "count": 1, "first_seen": time, "last_seen": time })
+    };
+    receipt["denials"] = json!([
+        row("dns", None, None),
+        row("connect", Some("2001:db8::1"), Some(80)),
+        row("connect", Some("192.0.2.1"), Some(80)),
+    ]);
+    receipt["mode"] = json!("audit");
+    let text = report(&receipt.to_string(), "text");
+    assert!(text.contains("1 target would be denied"), "{text}");
+    assert!(text.contains("--allow a.test:80\n"), "{text}");
+    assert_eq!(text.matches("by: curl").count(), 1, "{text}");
+}
+
+#[test]
 fn an_unconfirmed_push_is_an_alert_even_in_a_receipt_whose_limits_have_no_class() {
     let mut receipt = parse(RECEIPT);
     receipt["limits"] = json!([{ "id": "push_unconfirmed", "text": "A push had no answer." }]);

@@ -94,7 +94,7 @@ pub(super) fn render(overview: &Overview) -> String {
 
 fn refused(refused: &Refused) -> String {
     let first = refused.first();
-    let chains = refused.rows.iter().map(|row| chain(row));
+    let chains = refused.by_process().into_iter().map(chain);
     let quiet = if first.quiet { " (quiet)" } else { "" };
     row([
         cell(&refused.target),

@@ -6,7 +6,7 @@ use std::hash::Hash;
 use std::net::IpAddr;
 
 use fence_core::printable::{Length, shorten};
-use fence_core::receipt::{Allowed, CommandLine, Denial, LimitId, Mode, Push, Receipt, Time};
+use fence_core::receipt::{Allowed, CommandLine, Denial, Kind, LimitId, Mode, Push, Receipt, Time};
 use nix::sys::signal::Signal;
 
 use super::words::{counted, duration, grouped};
@@ -49,14 +49,7 @@ impl<'a> Overview<'a> {
     pub const NO_ANSWER: &'static str = "Allowed, but no answer";
 
     pub fn of(receipt: &'a Receipt) -> Self {
-        let by_target = |row: &'a Denial| (row.target(), &row.why, &row.fix, row.quiet);
-        let mut refused: Vec<_> = group(&receipt.denials, by_target)
-            .map(|rows| Refused {
-                target: rows[0].target(),
-                rows,
-            })
-            .collect();
-        refused.sort_by_key(|refused| refused.first().quiet);
+        let refused = Refused::all_of(receipt);
         let mut reached: Vec<_> = group(&receipt.allowed, Allowed::target)
             .map(|rows| Reached {
                 target: rows[0].target(),
@@ -203,8 +196,46 @@ impl<'a> Overview<'a> {
     }
 }
 
-impl Refused<'_> {
-    /// The first denial, whose reason and fix the others share.
+impl<'a> Refused<'a> {
+    fn all_of(receipt: &'a Receipt) -> Vec<Self> {
+        // In an audit a command goes on to connect, so its lookup is shown with that connection.
+        let is_lookup = |row: &Denial| row.attempt.kind == Kind::Dns;
+        let purpose = |row: &'a Denial| (&row.attempt.host, &row.command, &row.origin, &row.why);
+        let mut connections = HashMap::new();
+        for row in receipt
+            .denials
+            .iter()
+            .filter(|it| it.attempt.kind == Kind::Connect)
+        {
+            if receipt.mode == Mode::Audit || row.attempt.audited {
+                connections.entry(purpose(row)).or_insert(row);
+            }
+        }
+        let by_target = |row: &'a Denial| {
+            let connection = connections.get(&purpose(row)).filter(|_| is_lookup(row));
+            let row = connection.copied().unwrap_or(row);
+            (row.target(), &row.why, &row.fix, row.quiet)
+        };
+
+        let mut all = Vec::new();
+        for mut rows in group(&receipt.denials, by_target) {
+            rows.sort_by_key(|row| is_lookup(row));
+            let target = rows[0].target();
+            all.push(Self { target, rows });
+        }
+        all.sort_by_key(|refused| refused.first().quiet);
+        all
+    }
+
+    /// One row for each process that tried, however many addresses it tried.
+    pub fn by_process(&self) -> Vec<&'a Denial> {
+        let mut seen = HashSet::new();
+        let rows = self.rows.iter().copied();
+        rows.filter(|row| seen.insert((row.pid, &row.command, &row.origin)))
+            .collect()
+    }
+
+    /// The first denial, whose reason the others share, and whose fix allows them all.
     pub fn first(&self) -> &Denial {
         self.rows[0]
     }

@@ -76,7 +76,7 @@ impl Page {
         let attempts = counted(refused.attempts(), "attempt");
         self.titled(style, &refused.target, &format!("{attempts}{mark}"));
         self.line(4, PLAIN, &format!("why: {}", first.why));
-        self.list(4, &refused.rows, SCREEN_COMMANDS, |page, row| {
+        self.list(4, &refused.by_process(), SCREEN_COMMANDS, |page, row| {
             let by = format!("by: {}{} (pid {})", parents(row), row.command, row.pid);
             page.line(4, PLAIN, &by);
         });

@@ -1,10 +1,13 @@
 //! What an attachment needs of the kernel: choosing processes by their cgroup's name, closing the
 //! sockets of lookup daemons by whichever means it has, and telling a server that its client is covered.
 
+use std::fs::File;
+use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 
 use fence_lab::receipt::Receipt;
 use fence_lab::*;
+use fence_sys::bpf;
 
 const RESOLVED: &str = "/run/systemd/resolve/io.systemd.Resolve";
 
@@ -239,4 +242,40 @@ fn origins_and_looked_up_addresses_pass_from_one_attachment_to_the_next() {
     }
     lab.fence("detach host").by(Who::Root).run().succeeds();
     inside("db.service", &by_address).prints("knock");
+}
+
+#[test]
+fn the_egress_hook_alone_stops_an_unconnected_udp_socket_from_before_the_attachment() {
+    const UDP4_SENDMSG: u32 = 14;
+    let lab = Lab::new();
+    let sink = lab.udp_sink((OTHER, 7000));
+    let cgroup = lab.cgroup_root().join("app.service");
+    std::fs::create_dir(&cgroup).unwrap();
+    let enter = format!(r#"echo 0 >{}/cgroup.procs; exec "$@""#, cgroup.display());
+    let beacon = lab.probe(format!("flood {OTHER}:7000 50000 --pause 5000"));
+    let beacon = beacon.by(Who::Root).under(enter).spawn();
+    sink.wait_for(1);
+
+    // Stopped, it makes no call that the sendmsg hook could see before that is gone.
+    beacon.signal(Signal::SIGSTOP);
+    let attach = lab.fence("attach --unit app --events /tmp/attached.jsonl");
+    let mut fence = attach.by(Who::Root).spawn();
+    fence.expect_on_stderr("attached to");
+    let slice = File::open(lab.cgroup_root()).unwrap();
+    let [hook] = bpf::attached(slice.as_fd(), UDP4_SENDMSG).unwrap()[..] else {
+        panic!("the slice does not have exactly one sendmsg program");
+    };
+    bpf::detach(hook, slice.as_fd(), UDP4_SENDMSG).unwrap();
+    let wire = lab.wire();
+    beacon.signal(Signal::SIGCONT);
+
+    eventually("a datagram has been refused", || {
+        assert_eq!(wire.take_count(OTHER), 0);
+        lab.read("/tmp/attached.jsonl")
+            .contains(r#""type":"denial""#)
+    });
+    beacon.signal(Signal::SIGKILL);
+    beacon.wait().dies_of(Signal::SIGKILL);
+    fence.signal(Signal::SIGTERM);
+    fence.wait().succeeds();
 }

@@ -16,7 +16,7 @@ use fence_sys::{cgroup, netlink};
 use fence_wire::helper::{Attachment, OpenConnection};
 
 use crate::connections::sockets_of_all;
-use crate::ebpf::Resetter;
+use crate::ebpf::{Resetter, Treatment};
 
 const DNS_PORT: u16 = 53;
 /// Linux's default for `ip_local_port_range`.
@@ -63,10 +63,9 @@ impl Adoption {
         for holder in &holders {
             for socket in sockets_of_all(vec![holder.pid]) {
                 let Some(state) = resetter.state(&socket) else {
-                    let target = survey.outbound(&socket).filter(|_| holder.is_filtered);
-                    let peer = target.map(|it| PeerKey::new(it, NameId::UNSEEN, holder.cgroup));
-                    resetter.adopt(&socket, peer, holder.stamp());
-                    if let Some(peer) = peer {
+                    let treatment = survey.treatment(&socket, holder);
+                    resetter.adopt(&socket, treatment, holder.stamp());
+                    if let Treatment::Connection(peer) = treatment {
                         self.add(&socket, holder, peer, false);
                     }
                     continue;
@@ -142,6 +141,19 @@ impl Survey {
                 .extend(listeners.map(|it| (own, it.local.port())));
         }
         survey
+    }
+
+    fn treatment(&self, socket: &OwnedFd, holder: &Holder) -> Treatment {
+        if !holder.is_filtered {
+            return Treatment::LeaveAlone;
+        }
+        if let Some(target) = self.outbound(socket) {
+            return Treatment::Connection(PeerKey::new(target, NameId::UNSEEN, holder.cgroup));
+        }
+        match bound_to(socket) {
+            Some((Transport::Udp, _)) if peer_of(socket).is_none() => Treatment::Datagrams,
+            _ => Treatment::LeaveAlone,
+        }
     }
 
     /// Where `socket` is connected to, if it made that connection and the other end is not covered.

@@ -18,4 +18,4 @@ pub use hook::{AttachedProgram, Hook, is_cut};
 pub use loader::Variant;
 pub use objects::Objects;
 pub use programs::Programs;
-pub use resets::Resetter;
+pub use resets::{Resetter, Treatment};

@@ -15,6 +15,16 @@ use super::objects::Objects;
 const BPF_ANY: u64 = 0;
 const BPF_NOEXIST: u64 = 1;
 
+/// What the programs are to do with a socket that predates the attachment.
+#[derive(Clone, Copy)]
+pub enum Treatment {
+    /// Count it as a connection to this peer, which can be revoked.
+    Connection(PeerKey),
+    /// Judge each datagram by its own destination.
+    Datagrams,
+    LeaveAlone,
+}
+
 pub struct Resetter {
     requests: RingBuf<MapData>,
     sockets: SkStorage<MapData, Plain<SocketState>>,
@@ -57,18 +67,20 @@ impl Resetter {
     }
 
     /// Gives a socket that predates the attachment its state, unless it is the target's already.
-    /// With `peer`, it is a connection that the programs count and can revoke. Without, they leave it alone.
-    pub fn adopt(&mut self, socket: &OwnedFd, peer: Option<PeerKey>, owner: ProcessStamp) {
+    pub fn adopt(&mut self, socket: &OwnedFd, treatment: Treatment, owner: ProcessStamp) {
         let mut state = SocketState::zeroed();
-        state.status = Status::EXEMPT;
         state.owner = owner;
-        if let Some(peer) = peer {
-            state.status = Status::OPEN;
-            state.peer = peer;
-            // Fails if another connection has added it, which is as good.
-            let _ = self
-                .peers
-                .insert(Plain(peer), Plain(PeerStats::default()), BPF_NOEXIST);
+        match treatment {
+            Treatment::Connection(peer) => {
+                state.status = Status::OPEN;
+                state.peer = peer;
+                // Fails if another connection has added it, which is as good.
+                let _ = self
+                    .peers
+                    .insert(Plain(peer), Plain(PeerStats::default()), BPF_NOEXIST);
+            }
+            Treatment::Datagrams => state.mixed = 1,
+            Treatment::LeaveAlone => state.status = Status::EXEMPT,
         }
         let flags = match self.sockets.get(socket, 0) {
             Ok(Plain(old)) if old.status == Status::UNCOVERED => BPF_ANY,

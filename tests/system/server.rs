@@ -49,7 +49,7 @@ fn a_restart_of_the_unit_an_upgrade_a_kill_and_a_bad_policy_change_nothing_for_a
     machine.install_unit(
         "app.service",
         "[Unit]\nWants=app-beacon.service\nPropagatesStopTo=app-beacon.service\n\
-         [Service]\nExecStart=python3 /tmp/client.py db.allowed.test 7000\nStandardOutput=truncate:/tmp/client.log\n",
+         [Service]\nType=exec\nExecStart=python3 /tmp/client.py db.allowed.test 7000\nStandardOutput=truncate:/tmp/client.log\n",
     );
     machine.run("systemctl start app");
     let rounds = || machine.read("/tmp/client.log").matches("round").count();

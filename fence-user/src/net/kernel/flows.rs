@@ -5,6 +5,7 @@
 //! of datagrams are remembered here for a while.
 
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use fence_common::address::{TCP, Target, UDP};
@@ -14,6 +15,8 @@ use fence_wire::channel::Fd;
 use lru::LruCache;
 
 use super::table::{Hash, map};
+
+const REMEMBERED: NonZeroUsize = NonZeroUsize::new(MAX_WAITING_QUERIES as usize).unwrap();
 
 pub struct Flows {
     in_kernel: Hash<FlowKey, Flow>,
@@ -26,8 +29,7 @@ impl Flows {
     pub(super) fn open(table: Fd) -> Result<Self> {
         Ok(Self {
             in_kernel: map(table)?.try_into()?,
-            // A bounded cache would allocate its whole table at once.
-            taken: LruCache::unbounded(),
+            taken: LruCache::sparse(REMEMBERED),
         })
     }
 
@@ -63,9 +65,6 @@ impl Flows {
         };
         let _ = self.in_kernel.remove(&Plain(key));
         self.taken.put(bytes(key), flow);
-        if self.taken.len() > MAX_WAITING_QUERIES as usize {
-            self.taken.pop_lru();
-        }
     }
 }
 

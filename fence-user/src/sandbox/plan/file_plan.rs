@@ -66,7 +66,7 @@ pub fn plan_mounts<'a>(inputs: &'a Inputs<'a>) -> Result<FilePlan<'a>> {
         context,
     )?;
     let files = expanded.files;
-    let mut credentials = credentials::find(inputs, &files, global_git)?;
+    let mut credentials = credentials::find(inputs, &files, global_git);
     let grants = Grants::of(&files, loaded, context, &mut requests.mount_points)?;
 
     // The jail's own rules come first, since they decide which `write` rules can take effect.

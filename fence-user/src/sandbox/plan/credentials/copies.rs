@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use bstr::ByteSlice;
 use fence_core::credentials::Redactions;
 use fence_core::policy::{Context, decode};
@@ -45,15 +44,11 @@ const MIN_VARIABLE_LENGTH: usize = 16;
 const FILES_PER_THREAD: usize = 200;
 
 /// Searches the project and the user's settings for the routes' credentials.
-pub fn of_routes(
-    findings: &mut Findings,
-    scrubber: &Scrubber,
-    helper_files: &[PathBuf],
-) -> Result<()> {
+pub fn of_routes(findings: &mut Findings, scrubber: &Scrubber, helper_files: &[PathBuf]) {
     if scrubber.redactions().is_empty() {
-        return Ok(());
+        return;
     }
-    let mut places = settings(findings.context)?;
+    let mut places = settings(findings.context);
     places.extend_from_slice(helper_files);
     places.push(findings.context.cwd.clone());
     let mut files = Vec::from_iter(places.iter().flat_map(|place| files_at(place)));
@@ -74,11 +69,10 @@ pub fn of_routes(
             findings.warnings.push(Warning::Notice(notice));
         }
     }
-    Ok(())
 }
 
 /// Searches the user's settings, such as a shell's profile, for the values of the `hidden` variables.
-pub fn of_variables(findings: &mut Findings, hidden: &[String]) -> Result<()> {
+pub fn of_variables(findings: &mut Findings, hidden: &[String]) {
     let mut redactions = Redactions::default();
     for name in hidden {
         let value = findings.context.variable(name).and_then(|it| it.to_str());
@@ -87,9 +81,9 @@ pub fn of_variables(findings: &mut Findings, hidden: &[String]) -> Result<()> {
         redactions.mask(value.map(str::trim).filter(is_key).unwrap_or_default());
     }
     if redactions.is_empty() {
-        return Ok(());
+        return;
     }
-    let places = settings(findings.context)?;
+    let places = settings(findings.context);
     let mut files = Vec::from_iter(places.iter().flat_map(|place| files_at(place)));
     files.retain(|file| {
         findings
@@ -97,7 +91,6 @@ pub fn of_variables(findings: &mut Findings, hidden: &[String]) -> Result<()> {
             .is_some_and(|it| !findings.is_revealed(&it))
     });
     replace(findings, files, &redactions);
-    Ok(())
 }
 
 /// Takes the upstream proxy's login out of the policy files that hold one.
@@ -138,7 +131,7 @@ fn replace(
 }
 
 /// The directories and files in which users set variables.
-fn settings(context: &Context) -> Result<Vec<PathBuf>> {
+fn settings(context: &Context) -> Vec<PathBuf> {
     let named = context
         .variable("XDG_CONFIG_HOME")
         .map(|it| context.cwd.join(it));
@@ -153,7 +146,7 @@ fn settings(context: &Context) -> Result<Vec<PathBuf>> {
             .flat_map(|home| HOME_SETTINGS.map(|name| home.join(name))),
     );
     places.push("/etc/environment".into());
-    Ok(places)
+    places
 }
 
 /// The real path of the file at `place`, or those of the files directly in it.

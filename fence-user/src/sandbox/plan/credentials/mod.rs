@@ -16,7 +16,6 @@ mod wildcard;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use anyhow::Result;
 use fence_core::credentials::{Reach, VariableScreen};
 use fence_core::policy::Files;
 use fence_core::receipt::Credentials;
@@ -53,7 +52,7 @@ pub struct Concealment {
 }
 
 /// `rules` are the policy's file rules, with each pattern replaced by its matches.
-pub fn find(inputs: &Inputs, rules: &Files, global_git: Rc<git::Global>) -> Result<Concealment> {
+pub fn find(inputs: &Inputs, rules: &Files, global_git: Rc<git::Global>) -> Concealment {
     let Inputs {
         loaded, context, ..
     } = *inputs;
@@ -74,14 +73,14 @@ pub fn find(inputs: &Inputs, rules: &Files, global_git: Rc<git::Global>) -> Resu
     let git_dirs = git_logs::git_dirs(&loaded.project);
     let git_logs = git_logs::find(&mut findings, &git_dirs, &reach, &scrubber);
     let git_files = git_files::find(&mut findings, &scrubber);
-    copies::of_routes(&mut findings, &scrubber, &inputs.routes.helper_files)?;
-    copies::of_variables(&mut findings, &of_variables.hidden)?;
+    copies::of_routes(&mut findings, &scrubber, &inputs.routes.helper_files);
+    copies::of_variables(&mut findings, &of_variables.hidden);
     copies::of_proxy_logins(&mut findings);
 
     let mut names = findings.take_names();
     names.hidden.splice(..0, of_variables.hidden);
     names.visible.splice(..0, of_variables.visible);
-    Ok(Concealment {
+    Concealment {
         revealed: findings.revealed_inside_hidden(),
         warnings: std::mem::take(&mut findings.warnings),
         later: LaterCredentials::new(std::mem::take(&mut findings.expected), reach),
@@ -93,5 +92,5 @@ pub fn find(inputs: &Inputs, rules: &Files, global_git: Rc<git::Global>) -> Resu
         scrubber,
         variables,
         names,
-    })
+    }
 }

@@ -170,7 +170,7 @@ impl<'a> Comparison<'a> {
         {
             return Ok(());
         }
-        if record.is_none() && entry.is_stand_in() {
+        if record.is_none() && entry.is_substitute() {
             return Ok(());
         }
         let path = parent.path.join(name);

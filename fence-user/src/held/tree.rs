@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 const LONGEST_PATH: usize = 4000;
 const CHUNK: usize = 128 << 10;
 /// A moment in 1984 that no tool gives its files. Archives cannot hold one before 1980.
-const STAND_IN_SECONDS: i64 = 444_444_443;
+const SUBSTITUTE_SECONDS: i64 = 444_444_443;
 
 /// What `stat` says of a file that changes whenever its content does.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,10 +69,10 @@ pub enum Entry {
 }
 
 impl Entry {
-    /// The times of a stand-in for a hidden file. By them it is known wherever the job has moved it.
-    pub fn stand_in_times() -> Timestamps {
+    /// The times of a substitute for a hidden file. By them it is known wherever the job has moved it.
+    pub fn substitute_times() -> Timestamps {
         let time = Timespec {
-            tv_sec: STAND_IN_SECONDS,
+            tv_sec: SUBSTITUTE_SECONDS,
             tv_nsec: 0,
         };
         Timestamps {
@@ -105,8 +105,8 @@ impl Entry {
     }
 
     /// Whether it stands for a hidden file, and the job has not written to it.
-    pub fn is_stand_in(&self) -> bool {
-        matches!(self, Self::File { stamp, .. } if stamp.modified == STAND_IN_SECONDS * 1_000_000_000)
+    pub fn is_substitute(&self) -> bool {
+        matches!(self, Self::File { stamp, .. } if stamp.modified == SUBSTITUTE_SECONDS * 1_000_000_000)
     }
 
     pub fn is_directory(&self) -> bool {

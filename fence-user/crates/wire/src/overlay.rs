@@ -23,11 +23,11 @@ pub struct Overlay {
 pub struct Listing {
     pub fixed: Vec<OsString>,
     /// What is shown in place of some of their entries.
-    pub stand_ins: Vec<(OsString, StandIn)>,
+    pub substitutes: Vec<(OsString, Substitute)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub enum StandIn {
+pub enum Substitute {
     /// A file with this text, which only its owner can read.
     File(String),
     EmptyDirectory,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use fence_core::printable::shown;
 use rustix::fs::{self, FileType, Mode};
 
-use super::stand_in::StandIn;
+use super::substitute::Substitute;
 use super::survey::{Survey, SurveyedFile, has_vanished};
 use crate::held::{Entry, Held, Record};
 use crate::os::parallel;
@@ -15,7 +15,7 @@ use crate::os::parallel;
 /// How many files a thread takes at a time.
 const BATCH: usize = 128;
 
-/// Adds the files that turn out to be unreadable to the survey's stand-ins. The user may be at work
+/// Adds the files that turn out to be unreadable to the survey's substitutes. The user may be at work
 /// meanwhile, so what has vanished is left out.
 pub fn fill(held: &Held, survey: &mut Survey) -> Result<()> {
     let mut recorder = held.recorder();
@@ -36,13 +36,15 @@ pub fn fill(held: &Held, survey: &mut Survey) -> Result<()> {
     let batches = Vec::from_iter(survey.files.chunks(BATCH));
     let outcomes = parallel::map(&batches, 1, |files| Some(copy_files(held, files)));
     for unreadable in outcomes.into_iter().flatten() {
-        let stand_ins = unreadable?.into_iter().map(|it| (it, StandIn::Unreadable));
-        survey.stand_ins.extend(stand_ins);
+        let substitutes = unreadable?
+            .into_iter()
+            .map(|it| (it, Substitute::Unreadable));
+        survey.substitutes.extend(substitutes);
     }
 
     let mut recorder = held.recorder();
-    for (path, stand_in) in &survey.stand_ins {
-        unless_vanished(path, stand_in.make(path, held, &mut recorder))?;
+    for (path, substitute) in &survey.substitutes {
+        unless_vanished(path, substitute.make(path, held, &mut recorder))?;
     }
     Ok(recorder.finish()?)
 }

@@ -6,15 +6,15 @@
 //! What git tracks, or could, is really copied, so nothing that the user does later reaches it. A big
 //! ignored directory is *shared*: the copy has an empty *stub*, through which an overlay shows the
 //! user's directory, and which takes the job's changes. A file that the job must not read is a
-//! read-only *stand-in*, which is never a change.
+//! read-only *substitute*, which is never a change.
 
 mod fill;
 mod ignore;
 mod notes;
 mod settle;
 mod space;
-pub(super) mod stand_in;
 mod stores;
+pub(super) mod substitute;
 mod survey;
 mod temporary;
 
@@ -23,7 +23,7 @@ pub(super) use notes::Notes;
 pub(super) use settle::{CopyInUse, unsettle};
 pub use settle::{is_settled, settle_through};
 pub(super) use space::{ensure_room, explaining_full_disk};
-pub(super) use stand_in::StandIn;
 pub use stores::{Resumable, StartGuard};
+pub(super) use substitute::Substitute;
 pub(super) use survey::{Sharing, Survey, Surveyor};
 pub(super) use temporary::{make_mount_points, make_temporary};

@@ -21,7 +21,8 @@ const WORK: &str = "work";
 #[derive(Default, Serialize, Deserialize)]
 pub struct Notes {
     stubs: Vec<Stub>,
-    stand_ins: Vec<StoredPath>,
+    #[serde(rename = "stand_ins")]
+    substitutes: Vec<StoredPath>,
     /// Those that settling has added, and that an overlay must not see.
     pub(super) whiteouts: Vec<StoredPath>,
     pub(super) is_settled: bool,
@@ -51,12 +52,12 @@ impl Notes {
         fs::rename(draft, held.directory().join(FILE))
     }
 
-    pub fn add_stand_ins(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
-        self.stand_ins.extend(paths.into_iter().map(StoredPath));
+    pub fn add_substitutes(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        self.substitutes.extend(paths.into_iter().map(StoredPath));
     }
 
-    pub fn stand_ins(&self) -> impl Iterator<Item = &Path> {
-        self.stand_ins.iter().map(|it| it.0.as_path())
+    pub fn substitutes(&self) -> impl Iterator<Item = &Path> {
+        self.substitutes.iter().map(|it| it.0.as_path())
     }
 
     pub fn stubs(&self) -> impl Iterator<Item = &Path> {

@@ -13,7 +13,7 @@ use fence_core::printable::shown;
 use fence_sys::mount_table;
 
 use super::ignore::{IGNORE_FILE, Rules, UserRules};
-use super::stand_in::StandIn;
+use super::substitute::Substitute;
 use crate::git;
 
 /// An ignored directory with more in it is shared.
@@ -35,7 +35,7 @@ pub struct Survey {
     pub files: Vec<SurveyedFile>,
     pub pipes: Vec<PathBuf>,
     pub shared: Vec<PathBuf>,
-    pub stand_ins: BTreeMap<PathBuf, StandIn>,
+    pub substitutes: BTreeMap<PathBuf, Substitute>,
     /// The directories that have a `.git`. One that is a directory is not surveyed.
     pub trees: Vec<PathBuf>,
 }
@@ -54,7 +54,7 @@ pub enum Sharing {
 
 pub struct Surveyor<'a> {
     /// What must not be copied, by real path.
-    withheld: &'a BTreeMap<PathBuf, StandIn>,
+    withheld: &'a BTreeMap<PathBuf, Substitute>,
     mount_points: BTreeSet<PathBuf>,
     /// The directories that an overlay cannot show: they hold something withheld, another mount, or a
     /// repository, of which the job gets its own.
@@ -88,7 +88,7 @@ impl<'a> Surveyor<'a> {
     pub fn new(
         project: &Path,
         trees: &[PathBuf],
-        withheld: &'a BTreeMap<PathBuf, StandIn>,
+        withheld: &'a BTreeMap<PathBuf, Substitute>,
         global_git: &git::Global,
         context: &Context,
     ) -> Result<Self> {
@@ -130,7 +130,7 @@ impl<'a> Surveyor<'a> {
                     if error.kind() == ErrorKind::PermissionDenied
                         && !tops.contains(&next.path) =>
                 {
-                    survey.stand_ins.insert(next.path, StandIn::Unreadable);
+                    survey.substitutes.insert(next.path, Substitute::Unreadable);
                 }
                 Err(error) => {
                     return Err(error)
@@ -173,10 +173,10 @@ impl<'a> Surveyor<'a> {
         for listed in &entries {
             let path = listed.path.clone();
             let is_mount_point = self.mount_points.contains(&path);
-            if let Some(stand_in) = self.withheld.get(&path) {
-                survey.stand_ins.insert(path, stand_in.clone());
+            if let Some(substitute) = self.withheld.get(&path) {
+                survey.substitutes.insert(path, substitute.clone());
             } else if is_mount_point && is_made_up_by_kernel(&path) {
-                survey.stand_ins.insert(path, StandIn::Empty);
+                survey.substitutes.insert(path, Substitute::Empty);
             } else if listed.kind.is_dir() {
                 if !path.ends_with(".git") {
                     ahead.push_back(Ahead {
@@ -294,7 +294,7 @@ mod tests {
         shell.args(["-c", &script]).current_dir(&root);
         assert!(shell.status().unwrap().success());
         let context = Context::without_files(BTreeMap::new());
-        let withheld = withheld.iter().map(|it| (root.join(it), StandIn::Empty));
+        let withheld = withheld.iter().map(|it| (root.join(it), Substitute::Empty));
         let withheld = BTreeMap::from_iter(withheld);
         let trees = Outline::of(&root, &context).working_trees();
         let surveyor = Surveyor::new(

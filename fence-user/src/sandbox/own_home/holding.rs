@@ -36,7 +36,7 @@ pub(super) fn hold(
         },
         Entry::File { mode, len, .. } if len <= MAX_FILE => {
             recorder.record_content(path, users.content(path)?, mode)?;
-            // The job's stand-in was closed to others, which is no change of the job's.
+            // The job's substitute was closed to others, which is no change of the job's.
             if let (Some(_), Version::Own(own)) = (shown, &change.version)
                 && own.symlink_metadata()?.is_file()
             {

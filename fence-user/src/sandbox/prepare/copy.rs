@@ -14,7 +14,9 @@ use super::copy_git;
 use super::copy_protected::note_protected;
 use crate::git;
 use crate::held::{self, About, Entry, Held, Mode, Tree};
-use crate::sandbox::copy::{self, CopyInUse, Notes, Resumable, Sharing, StandIn, Survey, Surveyor};
+use crate::sandbox::copy::{
+    self, CopyInUse, Notes, Resumable, Sharing, Substitute, Survey, Surveyor,
+};
 use crate::sandbox::outside::Overlays;
 use crate::sandbox::plan::FilePlan;
 use crate::sandbox::plan::copy::{ProjectCopy, TemporaryDirectory};
@@ -141,7 +143,7 @@ fn make(
                 let mut rest = surveyor.survey(&survey.shared, Sharing::Nothing)?;
                 fill(held, &mut rest)?;
                 survey.trees.extend(rest.trees);
-                survey.stand_ins.extend(rest.stand_ins);
+                survey.substitutes.extend(rest.substitutes);
             }
         }
     }
@@ -150,10 +152,10 @@ fn make(
     let finish = || {
         reveal(held, wanted)?;
         held.note_shared_inodes(&outline.inodes_in(&survey.shared))?;
-        let stand_ins = Vec::from_iter(survey.stand_ins.keys().cloned());
-        copy_git::copy(held, plan, &survey.trees, &stand_ins)?;
+        let substitutes = Vec::from_iter(survey.substitutes.keys().cloned());
+        copy_git::copy(held, plan, &survey.trees, &substitutes)?;
         note_protected(held, plan, wanted, &survey)?;
-        notes.add_stand_ins(stand_ins);
+        notes.add_substitutes(substitutes);
         notes.save(held)?;
         Ok(held.end_filling()?)
     };
@@ -163,7 +165,7 @@ fn make(
 
 /// A bare repository is copied as plain files, but its settings can have a token like any other's.
 fn withhold_tokens(
-    withheld: &mut BTreeMap<PathBuf, StandIn>,
+    withheld: &mut BTreeMap<PathBuf, Substitute>,
     repositories: &[PathBuf],
     scrubber: &Scrubber,
 ) {
@@ -171,7 +173,7 @@ fn withhold_tokens(
         let original = git::read(&config).unwrap_or_default();
         let left = scrubber.git_config(&config, &original);
         if left != original {
-            let text = StandIn::Text(String::from_utf8_lossy(&left).into());
+            let text = Substitute::Text(String::from_utf8_lossy(&left).into());
             withheld.entry(config).or_insert(text);
         }
     }
@@ -199,13 +201,13 @@ fn resume(
 ) -> Result<Option<OwnedFd>> {
     let notes = copy::unsettle(held)?;
     let mut recorder = held.recorder();
-    for (path, stand_in) in &wanted.withheld {
+    for (path, substitute) in &wanted.withheld {
         let is_in_place = held.files().around(path).is_ok();
-        if *stand_in == StandIn::MountPoint
+        if *substitute == Substitute::MountPoint
             && is_in_place
             && held.files().entry(path)? == Entry::Absent
         {
-            stand_in.make(path, held, &mut recorder)?;
+            substitute.make(path, held, &mut recorder)?;
         }
     }
     for (path, reason) in &wanted.protected {
@@ -221,16 +223,18 @@ fn resume(
 /// was made under other rules.
 fn choose_unmounted(held: &Held, view: Option<&OwnedFd>, wanted: &mut ProjectCopy) -> Result<()> {
     let notes = Notes::read(held)?;
-    let stand_ins = BTreeSet::from_iter(notes.stand_ins());
+    let substitutes = BTreeSet::from_iter(notes.substitutes());
     let view = view.map(|it| Tree::at(&fence_sys::fd::proc_link(it.as_raw_fd())));
     let view = view.transpose()?;
     let entry = |path: &Path| match (&view, path.strip_prefix(&held.about.project)) {
         (Some(view), Ok(inside)) => view.entry(&Path::new("/").join(inside)),
         _ => held.files().entry(path),
     };
-    for (path, stand_in) in &wanted.withheld {
+    for (path, substitute) in &wanted.withheld {
         let is_absent = || entry(path).is_ok_and(|it| it == Entry::Absent);
-        if *stand_in != StandIn::MountPoint && stand_ins.contains(path.as_path()) || is_absent() {
+        if *substitute != Substitute::MountPoint && substitutes.contains(path.as_path())
+            || is_absent()
+        {
             wanted.unmounted.insert(path.clone());
         }
     }
@@ -238,8 +242,8 @@ fn choose_unmounted(held: &Held, view: Option<&OwnedFd>, wanted: &mut ProjectCop
 }
 
 fn on_unreadable(survey: &Survey) -> Option<Warning> {
-    let stand_ins = survey.stand_ins.iter();
-    let unreadable = stand_ins.filter(|(_, it)| **it == StandIn::Unreadable);
+    let substitutes = survey.substitutes.iter();
+    let unreadable = substitutes.filter(|(_, it)| **it == Substitute::Unreadable);
     let unreadable: Vec<&PathBuf> = unreadable.map(|(path, _)| path).collect();
     let (first, others) = unreadable.split_first()?;
     let others = match others.len() {

@@ -12,8 +12,13 @@ use crate::held::git::{self, OBJECTS_IN_JAIL, Screen};
 use crate::sandbox::plan::FilePlan;
 use crate::sandbox::plan::copy::{ProjectCopy, request_copy, withdraw_copy};
 
-pub fn copy(held: &Held, plan: &FilePlan, trees: &[PathBuf], stand_ins: &[PathBuf]) -> Result<()> {
-    with_screen(plan, stand_ins, |screen| {
+pub fn copy(
+    held: &Held,
+    plan: &FilePlan,
+    trees: &[PathBuf],
+    substitutes: &[PathBuf],
+) -> Result<()> {
+    with_screen(plan, substitutes, |screen| {
         git::copy_repositories(held, trees, screen).map(drop)
     })
 }
@@ -52,12 +57,12 @@ fn with_screen(
     work: impl FnOnce(&Screen) -> Result<()>,
 ) -> Result<()> {
     let scrubber = &plan.credentials.scrubber;
-    let stand_ins = BTreeSet::from_iter(hidden.iter().map(PathBuf::as_path));
+    let substitutes = BTreeSet::from_iter(hidden.iter().map(PathBuf::as_path));
     work(&Screen {
         hidden,
         is_hidden: &|path: &Path| {
             plan.requests.is_hidden_by_policy(path)
-                || path.ancestors().any(|above| stand_ins.contains(above))
+                || path.ancestors().any(|above| substitutes.contains(above))
         },
         config: &|file, text| scrubber.git_config(file, text),
         log: &|file, text| scrubber.git_log(file, text),

@@ -12,7 +12,7 @@
 //! | execute it | [`monitor::Start`] | its monitor |
 //! | pass on signals | [`monitor::MonitorRequest`] | its monitor |
 //!
-//! The stand-ins for git and Codex have no channel. They read a file and a variable.
+//! The wrappers for git and Codex have no channel. They read a file and a variable.
 
 pub mod build;
 pub mod codex;

@@ -1,4 +1,4 @@
-//! Fits an index to the copy: git must take the stand-ins for hidden files as unchanged, and need not
+//! Fits an index to the copy: git must take the substitutes for hidden files as unchanged, and need not
 //! read the other files again to know that they are.
 
 use std::collections::BTreeSet;
@@ -86,7 +86,7 @@ pub fn adapt(
     Ok(Some(bytes))
 }
 
-/// Keeps `git add` from adding the stand-ins.
+/// Keeps `git add` from adding the substitutes.
 pub fn exclude(files: &Tree, common: &Path, hidden: &[&Path]) -> io::Result<()> {
     if hidden.is_empty() {
         return Ok(());

@@ -7,7 +7,7 @@ type Scrub<'a> = &'a dyn Fn(&Path, &[u8]) -> Vec<u8>;
 
 /// All paths are real ones.
 pub struct Screen<'a> {
-    /// The files and directories of the project for which the copy has a stand-in.
+    /// The files and directories of the project for which the copy has a substitute.
     pub hidden: &'a [PathBuf],
     /// Whether the job may not read a path, which need not be in the project.
     pub is_hidden: &'a dyn Fn(&Path) -> bool,

@@ -81,7 +81,7 @@ pub fn mounts_of(held: &Held) -> Result<CopiedGit> {
     })
 }
 
-/// Has git overlook the stand-ins in a copy that an earlier run left.
+/// Has git overlook the substitutes in a copy that an earlier run left.
 pub fn hide(held: &Held, screen: &Screen) -> Result<()> {
     for record in Record::all(held)? {
         let mut state = State::read(held.files(), &record.common)?;

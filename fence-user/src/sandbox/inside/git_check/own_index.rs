@@ -51,7 +51,7 @@ pub fn choose(
     let Some(Place { git_dir, top }) = place.filter(|_| compares) else {
         return Ok(None);
     };
-    let mut renamed = stand_ins_in(&top)?;
+    let mut renamed = substitutes_in(&top)?;
     renamed.retain(|path| !hidden.contains(path));
     let mut hidden = hidden.clone();
     hidden.paths.extend(renamed.iter().map(Into::into));
@@ -75,9 +75,9 @@ pub fn choose(
     Ok(private)
 }
 
-/// Where the empty stand-ins are now. One goes along when the user renames its file, or a directory
+/// Where the empty substitutes are now. One goes along when the user renames its file, or a directory
 /// above that.
-fn stand_ins_in(top: &Path) -> Result<Vec<PathBuf>> {
+fn substitutes_in(top: &Path) -> Result<Vec<PathBuf>> {
     let device = |path: &Path| path.symlink_metadata().map(|it| it.dev()).ok();
     let mut mounts = mount_table::read()?;
     mounts.retain(|mount| {

@@ -1,4 +1,4 @@
-//! One mount call: its arguments, copied out of the caller's memory, and how a stand-in makes it.
+//! One mount call: its arguments, copied out of the caller's memory, and how a deputy makes it.
 
 use std::ffi::{CStr, CString};
 use std::os::fd::{OwnedFd, RawFd};
@@ -131,7 +131,7 @@ impl MountCall {
         })
     }
 
-    /// Call it in the stand-in.
+    /// Call it in the deputy.
     pub fn make(self, own_directory: OwnDirectory) -> Result<(), Errno> {
         match self {
             Self::Mount {

@@ -17,8 +17,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, setsid};
 use serde::{Deserialize, Serialize};
 
 use super::call::{MountCall, OwnDirectory};
+use super::deputy::Deputy;
 use super::inner_landlock;
-use super::stand_in::StandIn;
 use crate::sandbox::inside::confinement::seccomp;
 
 /// The calls that Landlock would refuse, and the one with which a process adds Landlock rules of its own.
@@ -86,7 +86,7 @@ impl AsRawFd for MountServer {
 fn serve(requests: &Receiver<Request>) -> Result<()> {
     setsid()?;
     seccomp::enforce(Mounting::Served)?;
-    // A stand-in holds up to three copies of each of its caller's descriptors.
+    // A deputy holds up to three copies of each of its caller's descriptors.
     let files = getrlimit(Resource::Nofile);
     let most = Rlimit {
         current: files.maximum,
@@ -111,11 +111,11 @@ fn serve(requests: &Receiver<Request>) -> Result<()> {
 }
 
 fn make(call: &Call, listener: &Listener, own_directory: OwnDirectory) -> Result<(), Errno> {
-    let stand_in = StandIn::for_thread(call.thread).map_err(|_| Errno::PERM)?;
+    let deputy = Deputy::for_thread(call.thread).map_err(|_| Errno::PERM)?;
     let mount_call = MountCall::read(call)?;
     // All of that was found by the thread's id, which is the caller's only while the call is waiting.
     if inner_landlock::is_marked(call) || !listener.is_waiting(call) {
         return Err(Errno::PERM);
     }
-    stand_in.run(|| mount_call.make(own_directory))
+    deputy.run(|| mount_call.make(own_directory))
 }

@@ -11,7 +11,7 @@ use fence_wire::mount_plan::{Action, Plan};
 use super::hard_links;
 use super::temporary::OwnTemporary;
 use crate::os::resolved_path::ResolvedPath;
-use crate::sandbox::copy::stand_in::StandIn;
+use crate::sandbox::copy::substitute::Substitute;
 use crate::sandbox::plan::credentials::Concealment;
 use crate::sandbox::plan::inputs::Inputs;
 use crate::sandbox::plan::protect::protect_path;
@@ -21,7 +21,7 @@ pub struct ProjectCopy {
     /// The project first, and then its repository where that is elsewhere.
     pub roots: Vec<PathBuf>,
     /// What is not copied, with what takes its place.
-    pub withheld: BTreeMap<PathBuf, StandIn>,
+    pub withheld: BTreeMap<PathBuf, Substitute>,
     /// What is copied although it is in a hidden directory.
     pub revealed: Vec<PathBuf>,
     /// Paths that are applied only when named, each with the reason.
@@ -94,32 +94,32 @@ impl ProjectCopy {
 
     fn withhold(&mut self, requests: &mut MountRequests, inputs: &Inputs, found: &Concealment) {
         let records = inputs.records.iter();
-        let records = records.map(|file| (ResolvedPath::of(file).end, StandIn::Empty));
+        let records = records.map(|file| (ResolvedPath::of(file).end, Substitute::Empty));
         let git_files = found.git_files.iter().cloned();
-        let git_files = git_files.map(|(file, text)| (file, StandIn::Text(text)));
+        let git_files = git_files.map(|(file, text)| (file, Substitute::Text(text)));
         let mut withheld = BTreeMap::from_iter(git_files.chain(records));
         let mut shown_anyway = Vec::new();
         for (path, at_path) in requests.paths.iter().filter(|(it, _)| self.holds(it)) {
             let has = |request| at_path.contains(&request);
-            let stand_in = if has(MountRequest::Visible(By::Policy)) {
+            let substitute = if has(MountRequest::Visible(By::Policy)) {
                 shown_anyway.push(path.clone());
                 continue;
             } else if has(MountRequest::Hidden(By::Policy)) {
-                StandIn::Empty
+                Substitute::Empty
             } else if has(MountRequest::Visible(By::Jail)) {
-                StandIn::MountPoint
+                Substitute::MountPoint
             } else if has(MountRequest::Hidden(By::Jail)) {
-                StandIn::Empty
+                Substitute::Empty
             } else if let Some(MountRequest::Text(text)) = requests.text_at(path) {
-                StandIn::Text(text)
+                Substitute::Text(text)
             } else {
                 continue;
             };
-            withheld.insert(path.clone(), stand_in);
+            withheld.insert(path.clone(), substitute);
         }
         // Below a mount point are the user's own files, which only their mounts can hide.
         let mut mount_points = withheld.clone();
-        mount_points.retain(|_, stand_in| *stand_in == StandIn::MountPoint);
+        mount_points.retain(|_, substitute| *substitute == Substitute::MountPoint);
         let is_mounted = |path: &Path| mount_points.contains_key(path);
         withheld.retain(|path, _| self.holds(path) && !path.ancestors().skip(1).any(is_mounted));
         self.withheld = withheld;

@@ -12,7 +12,7 @@ const PROC: &str = "/proc";
 /// Past this many mounts, it pays to clone a tree from the host and not from the jail.
 const MANY_STEPS: usize = 100;
 /// What is mounted for a [`MountRequest::OwnVersion`] or an overlay that has not been supplied.
-const STAND_IN: Action = Action::Restore { read_only: true };
+const SUBSTITUTE: Action = Action::Restore { read_only: true };
 
 pub fn from_requests(requests: &MountRequests) -> Plan {
     let mut plan = Plan {
@@ -114,14 +114,14 @@ fn cover_for(view: View, requests: &BTreeSet<MountRequest>) -> Action {
 fn replacement(request: &MountRequest) -> Option<Action> {
     match request {
         MountRequest::Replaced(action) => Some(action.clone()),
-        MountRequest::OwnVersion { .. } => Some(STAND_IN),
+        MountRequest::OwnVersion { .. } => Some(SUBSTITUTE),
         _ => None,
     }
 }
 
 fn overlay(request: &MountRequest) -> Option<Action> {
     match request {
-        MountRequest::Overlaid(action) => Some(action.clone().unwrap_or(STAND_IN)),
+        MountRequest::Overlaid(action) => Some(action.clone().unwrap_or(SUBSTITUTE)),
         _ => None,
     }
 }
@@ -149,16 +149,17 @@ pub fn describe(requests: &MountRequests) -> String {
     let mut text = format!("{root:9} /\n");
     for (path, action) in &plan.steps {
         let path = Path::new(path);
-        let stands_in = *action == STAND_IN && requests.is_replaced(path);
-        let word = if stands_in && requests.has(path, &MountRequest::Copied) {
+        let is_substitute = *action == SUBSTITUTE && requests.is_replaced(path);
+        let word = if is_substitute && requests.has(path, &MountRequest::Copied) {
             "copy"
-        } else if stands_in && requests.has(path, &MountRequest::OwnVersion { read_only: false })
+        } else if is_substitute
+            && requests.has(path, &MountRequest::OwnVersion { read_only: false })
             || requests.overlay_of(path).is_some()
         {
             "private"
         } else if requests.has(path, &MountRequest::EmptyToWrite) {
             "hidden"
-        } else if stands_in && requests.has_replacement_at(path) {
+        } else if is_substitute && requests.has_replacement_at(path) {
             "replaced"
         } else if stands_for_copy(path, action) {
             "held"

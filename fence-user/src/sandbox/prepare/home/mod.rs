@@ -42,7 +42,7 @@ pub fn fill(
     let mut refused = Vec::new();
     for top in plan.private.home.overlaid.clone() {
         let mut supply = || -> Result<()> {
-            let texts = overlay::stand_ins(plan, &top);
+            let texts = overlay::substitutes(plan, &top);
             match overlay::mount(overlays, plan, &set, &top, &texts) {
                 Ok(mount) => {
                     // Nothing has been looked up through the mount yet, so its layer can still change.

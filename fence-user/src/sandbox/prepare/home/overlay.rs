@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use fence_core::warning::Warning;
-use fence_wire::overlay::{Listing, Marks, Overlay, StandIn};
+use fence_wire::overlay::{Listing, Marks, Overlay, Substitute};
 
 use crate::os::directory::{Directory, unlock};
 use crate::sandbox::outside::Overlays;
@@ -19,27 +19,27 @@ use crate::sandbox::review::CacheSet;
 
 pub const UPPER: &str = "upper";
 
-type StandIns = BTreeMap<PathBuf, StandIn>;
+type Substitutes = BTreeMap<PathBuf, Substitute>;
 
 /// What the overlay at `top` has in place of those entries of its fixed directories that the job must
 /// not see through it. One that only takes a mount is empty.
-pub fn stand_ins(plan: &FilePlan, top: &Path) -> StandIns {
+pub fn substitutes(plan: &FilePlan, top: &Path) -> Substitutes {
     let fixed = fixed_directories(plan, top);
-    let mut stand_ins = StandIns::new();
+    let mut substitutes = Substitutes::new();
     for path in mount_points(&plan.requests, top) {
         if path.parent().is_some_and(|it| fixed.contains(it))
             && let Ok(users) = path.symlink_metadata()
             && !users.is_symlink()
         {
-            let stand_in = match plan.requests.text_at(&path) {
-                _ if users.is_dir() => StandIn::EmptyDirectory,
-                Some(MountRequest::Text(text)) => StandIn::File(text),
-                _ => StandIn::File(String::new()),
+            let substitute = match plan.requests.text_at(&path) {
+                _ if users.is_dir() => Substitute::EmptyDirectory,
+                Some(MountRequest::Text(text)) => Substitute::File(text),
+                _ => Substitute::File(String::new()),
             };
-            stand_ins.insert(path, stand_in);
+            substitutes.insert(path, substitute);
         }
     }
-    stand_ins
+    substitutes
 }
 
 /// Shows the user's directory `top`, and keeps the job's changes in `set`.
@@ -48,7 +48,7 @@ pub fn mount(
     plan: &FilePlan,
     set: &CacheSet,
     top: &Path,
-    stand_ins: &StandIns,
+    substitutes: &Substitutes,
 ) -> Result<OwnedFd> {
     let place = set.place_of(top);
     let (sets, name) = Directory::around(&place)?;
@@ -62,7 +62,7 @@ pub fn mount(
         .set_permissions(top.metadata()?.permissions())?;
 
     let inside = |path: &Path| OsString::from(path.strip_prefix(top).unwrap_or(path));
-    let stand_in = |(path, it): (&PathBuf, &StandIn)| (inside(path), it.clone());
+    let substitute = |(path, it): (&PathBuf, &Substitute)| (inside(path), it.clone());
     overlays.mount(Overlay {
         lower: top.into(),
         upper: place.join(UPPER).into(),
@@ -74,7 +74,7 @@ pub fn mount(
                 .into_iter()
                 .map(inside)
                 .collect(),
-            stand_ins: stand_ins.iter().map(stand_in).collect(),
+            substitutes: substitutes.iter().map(substitute).collect(),
         },
     })
 }
@@ -85,7 +85,7 @@ pub fn make_ready(
     plan: &mut FilePlan,
     set: &CacheSet,
     top: &Path,
-    stand_ins: StandIns,
+    substitutes: Substitutes,
 ) -> Result<()> {
     let layer = Layer::new(top, set.place_of(top).join(UPPER));
     // There are some after a kill, or if the user now has a file that an earlier job made.
@@ -99,9 +99,9 @@ pub fn make_ready(
     for path in mount_points(&plan.requests, top) {
         clear_way(&layer, &path)?;
     }
-    for (path, stand_in) in stand_ins {
+    for (path, substitute) in substitutes {
         // With no mount on it, the job can change its version.
-        if let StandIn::File(text) = stand_in
+        if let Substitute::File(text) = substitute
             && plan.requests.text_at(&path).is_some()
             && layer.version_of(&path).symlink_metadata().is_err()
         {

@@ -15,7 +15,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use fence_sys::identity::with_capabilities;
-use fence_wire::overlay::{Listing, StandIn};
+use fence_wire::overlay::{Listing, Substitute};
 use rustix::fs::{XattrFlags, lsetxattr};
 use rustix::thread::CapabilitySet;
 
@@ -71,7 +71,7 @@ pub fn build(listing: &Listing, lower: &OwnedFd, layer: &Path) -> Result<&'stati
             original: path_of(&original),
             own,
         };
-        directory.fill(&listing.stand_ins, &entries.unwrap_or_default())?;
+        directory.fill(&listing.substitutes, &entries.unwrap_or_default())?;
     }
     Ok(top)
 }
@@ -91,14 +91,14 @@ struct Directory<'a> {
 }
 
 impl Directory<'_> {
-    fn fill(&self, stand_ins: &[(OsString, StandIn)], entries: &[DirEntry]) -> io::Result<()> {
+    fn fill(&self, substitutes: &[(OsString, Substitute)], entries: &[DirEntry]) -> io::Result<()> {
         let mut replaced = BTreeSet::new();
-        for (path, stand_in) in stand_ins {
+        for (path, substitute) in substitutes {
             let path = Path::new(path);
             if path.parent() == Some(self.inside)
                 && let Some(name) = path.file_name()
             {
-                self.add_stand_in(name, stand_in)?;
+                self.add_substitute(name, substitute)?;
                 replaced.insert(name);
             }
         }
@@ -114,9 +114,9 @@ impl Directory<'_> {
         fs::set_permissions(&self.own, self.original.metadata()?.permissions())
     }
 
-    fn add_stand_in(&self, name: &OsStr, stand_in: &StandIn) -> io::Result<()> {
+    fn add_substitute(&self, name: &OsStr, substitute: &Substitute) -> io::Result<()> {
         let own = self.own.join(name);
-        let StandIn::File(text) = stand_in else {
+        let Substitute::File(text) = substitute else {
             return fs::create_dir(own);
         };
         // Some tools refuse a file of passwords that others could read.

@@ -8,7 +8,7 @@ use rustix::fs::{self, AtFlags, Mode};
 use crate::held::{Entry, Held, Record, Recorder, Tree};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum StandIn {
+pub enum Substitute {
     /// An empty file or directory. A socket gets none.
     Empty,
     /// Like [`Self::Empty`], for what the user may not read.
@@ -19,7 +19,7 @@ pub enum StandIn {
     MountPoint,
 }
 
-impl StandIn {
+impl Substitute {
     /// It is no mount, so `git clean` and `rm -r` can remove it. It is read-only, since a change to it
     /// would be lost.
     pub fn make(&self, path: &Path, held: &Held, recorder: &mut Recorder) -> io::Result<()> {
@@ -40,7 +40,7 @@ impl StandIn {
         fs::utimensat(
             &parent,
             name,
-            &Entry::stand_in_times(),
+            &Entry::substitute_times(),
             AtFlags::SYMLINK_NOFOLLOW,
         )?;
         recorder.record(path, Record::Excluded);

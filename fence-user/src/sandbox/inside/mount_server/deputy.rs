@@ -32,7 +32,7 @@ const NAMESPACES: [(&str, ThreadNameSpaceType); 5] = [
     ("cgroup", ThreadNameSpaceType::CONTROL_GROUP),
 ];
 
-pub struct StandIn {
+pub struct Deputy {
     thread: OwnedFd,
     /// The kinds of namespace in which the thread has left the jail's own.
     namespaces: ThreadNameSpaceType,
@@ -44,7 +44,7 @@ pub struct StandIn {
     descriptors: Vec<(RawFd, OwnedFd)>,
 }
 
-impl StandIn {
+impl Deputy {
     /// Fails for a thread in the jail's own user namespace, where nobody may mount.
     pub fn for_thread(id: u32) -> Result<Self> {
         let pid = Pid::from_raw(id as i32).context("the thread is outside the jail")?;

@@ -41,7 +41,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         parse_grant(text).with_context(|| format!("cannot allow {}", printable(text)))
     };
     let rules = args.rules.iter().map(parse).collect::<Result<Vec<_>>>()?;
-    let additions = [(None, rules.clone())].into();
+    let additions = [(None, rules.iter().cloned().map(Into::into).collect())].into();
     let context = current_context()?;
 
     // Whatever can be checked comes first, so that a mistake changes neither the run nor the file.

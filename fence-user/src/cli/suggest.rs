@@ -89,7 +89,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 fn merge_into(path: &Path, suggestion: &Suggestion, context: &Context) -> Result<()> {
     let additions = suggestion.rules();
-    let rules = Vec::from_iter(additions.values().flatten().cloned());
+    let rules = Vec::from_iter(additions.values().flatten().map(|it| it.rule.clone()));
     ensure!(
         rules.len() <= MAX_ADDED,
         "{} rules are missing, and --into adds at most {MAX_ADDED}: run without it, and choose",

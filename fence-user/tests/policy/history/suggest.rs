@@ -82,8 +82,18 @@ fn into_adds_what_a_file_lacks_and_keeps_the_rest_as_it_was() {
         .fold(Run::on(1), |run, host| run.tries(host, "curl"))
         .save(&user, "run.json");
     let before = "# Ours.\nallow:\n  - '*.known.test'  # why\n\n# Never.\ndeny: [ads.test]\n";
-    let after = "# Ours.\nallow:\n  - '*.known.test'  # why\n  - db.known.test:443\n  - new.test:443\n\n# Never.\ndeny: [ads.test]\n\
-                 allow_addresses:\n  - 192.0.2.9:5432\n";
+    let after = "\
+# Ours.
+allow:
+  - '*.known.test'  # why
+  - db.known.test:443 # DENIED in an enforced run: db.known.test:443
+  - new.test:443 # DENIED in an enforced run: new.test:443
+
+# Never.
+deny: [ads.test]
+allow_addresses:
+  - 192.0.2.9:5432 # DENIED in an enforced run: 192.0.2.9:5432
+";
     for newline in ["\n", "\r\n"] {
         let path = user.write("fence.yaml", before.replace('\n', newline));
         let first = user.types("suggest run.json --into fence.yaml");

@@ -60,7 +60,7 @@ pub use draft::{Draft, comment};
 pub use file_system::{FileInfo, FileKind, FileSystem, Open};
 pub use files::{FileMode, FilePattern, Files, PathAccess, SocketRule};
 pub use format::Format;
-pub use grants::{Additions, Grants, parse_grant, user_policy_path, with_rules_added};
+pub use grants::{Addition, Additions, Grants, parse_grant, user_policy_path, with_rules_added};
 pub use host::Host;
 #[cfg(test)]
 pub use host_pattern::matches_slowly;

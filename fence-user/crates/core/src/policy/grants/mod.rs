@@ -3,7 +3,7 @@
 mod save;
 
 use anyhow::{Result, ensure};
-pub use save::{Additions, user_policy_path, with_rules_added};
+pub use save::{Addition, Additions, user_policy_path, with_rules_added};
 
 use super::merged::Policy;
 use super::native::{parse_rule, parse_rule_in};

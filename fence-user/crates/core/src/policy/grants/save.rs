@@ -20,7 +20,22 @@ pub fn user_policy_path(context: &Context) -> Option<PathBuf> {
 }
 
 /// Rules to allow, by the entry of `origins` that is to have them. `None` is the shared list.
-pub type Additions = BTreeMap<Option<Selector>, Vec<Rule>>;
+pub type Additions = BTreeMap<Option<Selector>, Vec<Addition>>;
+
+pub struct Addition {
+    pub rule: Rule,
+    /// Whether an enforced run was refused it. A comment in the file then says so.
+    pub was_denied: bool,
+}
+
+impl From<Rule> for Addition {
+    fn from(rule: Rule) -> Self {
+        Self {
+            rule,
+            was_denied: false,
+        }
+    }
+}
 
 /// `file` with each of `additions` that it lacks. The result is parsed, and must say exactly what `file`
 /// said, plus the rules.
@@ -32,38 +47,71 @@ pub fn with_rules_added(file: &[u8], additions: &Additions, context: &Context) -
     };
     let mut expected = terms(file)?;
     let mut file = file.to_vec();
-    let mut extend = |key: &str, added: Vec<Term>, entry: &dyn Fn(bool) -> String| {
-        let Some(first) = added.iter().find(|term| !expected.contains(term)).cloned() else {
+    let mut extend = |origin: Option<&Selector>, added: &[Addition]| {
+        let term = |it: &Addition| match origin {
+            Some(selector) => Term::ForOrigin(selector.clone(), OriginTerm::Allow(it.rule.clone())),
+            None => Term::Allow(it.rule.clone()),
+        };
+        let Some(first) = added.iter().find(|it| !expected.contains(&term(it))) else {
             return Ok(());
         };
-        expected.extend(added);
-        let cannot =
-            || format!("cannot extend `{key}` as it is written; add this by hand: {first}");
+        expected.extend(added.iter().map(term));
+        let key = origin.map_or(key_of(&first.rule), |_| "origins");
+        let item = |is_json| match origin {
+            Some(selector) => origin_entry(selector, added, is_json),
+            None => entry(&first.rule, is_json),
+        };
+        let cannot = || {
+            let first = term(first);
+            format!("cannot extend `{key}` as it is written; add this by hand: {first}")
+        };
         let encoding = Encoding::of(&file);
-        let edit = edit(&encoding.as_ascii(&file), key, entry).with_context(cannot)?;
-        for (range, text) in edit.into_iter().rev() {
-            encoding.replace(&mut file, range, &text);
+        let edit = edit(&encoding.as_ascii(&file), key, &item).with_context(cannot)?;
+        for (range, text) in edit.iter().rev() {
+            encoding.replace(&mut file, range.clone(), text);
+        }
+        if let Some(comment) = denied_comment(added)
+            && let Some((first_change, _)) = edit.first()
+            && let Some(at) =
+                place_for_comment(&encoding.as_ascii(&file), first_change.start, &item(false))
+        {
+            encoding.replace(&mut file, at..at, &comment);
         }
         ensure!(terms(&file).is_ok_and(|it| it == expected), cannot());
         Ok(())
     };
-    for (origin, rules) in additions {
-        // Every entry that matches an origin applies, so its rules can go in a new one.
-        if let Some(selector) = origin {
-            let term =
-                |rule: &Rule| Term::ForOrigin(selector.clone(), OriginTerm::Allow(rule.clone()));
-            let added = rules.iter().map(term).collect();
-            extend("origins", added, &|is_json| {
-                origin_entry(selector, rules, is_json)
-            })?;
-            continue;
-        }
-        for rule in rules {
-            let added = vec![Term::Allow(rule.clone())];
-            extend(key_of(rule), added, &|is_json| entry(rule, is_json))?;
+    for (origin, added) in additions {
+        if origin.is_some() {
+            // Every entry that matches an origin applies, so its rules can go in a new one.
+            extend(origin.as_ref(), added)?;
+        } else {
+            for one in added.chunks(1) {
+                extend(None, one)?;
+            }
         }
     }
     Ok(file)
+}
+
+/// It names the rules, since their line may have others too.
+fn denied_comment(added: &[Addition]) -> Option<String> {
+    let denied = added.iter().filter(|it| it.was_denied);
+    let rules = Vec::from_iter(denied.map(|it| it.rule.to_string()));
+    (!rules.is_empty()).then(|| format!(" # DENIED in an enforced run: {}", rules.join(", ")))
+}
+
+/// The end of the first line after `from` that has `item`. JSON has no place for a comment.
+fn place_for_comment(text: &str, from: usize, item: &str) -> Option<usize> {
+    if outline(text)?.shape == Shape::FlowMap {
+        return None;
+    }
+    Some(line_end(text, from + text[from..].find(item)?))
+}
+
+fn line_end(text: &str, at: usize) -> usize {
+    text[at..]
+        .find(['\r', '\n'])
+        .map_or(text.len(), |end| at + end)
 }
 
 fn key_of(rule: &Rule) -> &'static str {
@@ -149,11 +197,6 @@ fn edit(
         Some(rest) => &rest[..1],
         None => "\n",
     };
-    let line_end = |at: usize| {
-        text[at..]
-            .find(['\r', '\n'])
-            .map_or(text.len(), |end| at + end)
-    };
     let indent_at = |at: usize| {
         let start = text[..at].rfind(['\r', '\n']).map_or(0, |end| end + 1);
         " ".repeat(text[start..].bytes().take_while(|&it| it == b' ').count())
@@ -190,11 +233,11 @@ fn edit(
         (Shape::BlockList, ..) => {
             let dash = text[..list.children.first()?.range.start].rfind('-')?;
             let indent = indent_at(dash);
-            insert(line_end(end), format!("{newline}{indent}- {entry}"))
+            insert(line_end(text, end), format!("{newline}{indent}- {entry}"))
         }
         (Shape::Scalar, "" | ":", _) => {
             let indent = indent_at(name.range.start);
-            let at = line_end(name.range.end);
+            let at = line_end(text, name.range.end);
             insert(at, format!("{newline}{indent}  - {entry}"))
         }
         (Shape::Scalar, "~" | "null" | "Null" | "NULL" | "''" | "\"\"", _) => {
@@ -221,9 +264,9 @@ fn entry(rule: &Rule, is_json: bool) -> String {
 }
 
 /// An entry of `origins`, on one line.
-fn origin_entry(selector: &Selector, rules: &[Rule], is_json: bool) -> String {
+fn origin_entry(selector: &Selector, added: &[Addition], is_json: bool) -> String {
     let mut lists = BTreeMap::<_, Vec<_>>::new();
-    for rule in rules {
+    for Addition { rule, .. } in added {
         lists
             .entry(key_of(rule))
             .or_default()
@@ -289,7 +332,7 @@ mod tests {
     use crate::policy::parse_rule;
 
     fn add(file: &[u8], rules: &[&str]) -> Result<Vec<u8>> {
-        let rules = Vec::from_iter(rules.iter().map(|text| parse_rule(text).unwrap()));
+        let rules = Vec::from_iter(rules.iter().map(|text| parse_rule(text).unwrap().into()));
         with_rules_added(
             file,
             &[(None, rules)].into(),
@@ -341,6 +384,40 @@ mod tests {
             ),
         ] {
             let edited = add(before.as_bytes(), &["n.test"]).expect(before);
+            assert_eq!(String::from_utf8(edited).unwrap(), after);
+        }
+    }
+
+    #[test]
+    fn a_rule_that_a_run_was_denied_is_marked_on_its_line() {
+        let mark = " # DENIED in an enforced run: n.test";
+        let unit = Some(Selector::unit("app").unwrap());
+        for (origin, before, after) in [
+            (None, "", format!("allow:\n  - n.test{mark}\n")),
+            (
+                None,
+                "allow: [on.test]\r\n",
+                format!("allow: [on.test, n.test]{mark}\r\n"),
+            ),
+            (
+                None,
+                "allow:\n- on.test # a",
+                format!("allow:\n- on.test # a\n- n.test{mark}"),
+            ),
+            (None, "{}", r#"{"allow": ["n.test"]}"#.into()),
+            (
+                unit,
+                "",
+                format!("origins:\n  - {{ unit: \"app.service\", allow: [n.test] }}{mark}\n"),
+            ),
+        ] {
+            let denied = Addition {
+                rule: parse_rule("n.test").unwrap(),
+                was_denied: true,
+            };
+            let additions = [(origin, vec![denied])].into();
+            let context = Context::without_files([].into());
+            let edited = with_rules_added(before.as_bytes(), &additions, &context).expect(before);
             assert_eq!(String::from_utf8(edited).unwrap(), after);
         }
     }

@@ -18,7 +18,7 @@ use super::types::Mode;
 use crate::decision::{Environment, Ruleset};
 use crate::origin::Origin;
 use crate::policy::{
-    Additions, Context, Draft, Policy, Rule, Selector, comment, parse_alone, presets,
+    Addition, Additions, Context, Draft, Policy, Rule, Selector, comment, parse_alone, presets,
 };
 use crate::reason::Reason;
 
@@ -244,7 +244,10 @@ impl Suggestion {
             rules
                 .entry(entry.origin.clone())
                 .or_default()
-                .push(entry.rule.clone());
+                .push(Addition {
+                    rule: entry.rule.clone(),
+                    was_denied: entry.was_denied,
+                });
         }
         rules
     }

@@ -166,7 +166,11 @@ fn an_audit_shows_a_lookup_and_the_connections_that_followed_it_as_one_target() 
     ]);
     receipt["mode"] = json!("audit");
     let text = report(&receipt.to_string(), "text");
-    assert!(text.contains("1 target would be denied"), "{text}");
+    assert!(
+        text.contains("1 target would be denied (2 attempts)"),
+        "{text}"
+    );
+    assert!(text.contains("a.test:80  2 attempts"), "{text}");
     assert!(text.contains("--allow a.test:80\n"), "{text}");
     assert_eq!(text.matches("by: curl").count(), 1, "{text}");
 }

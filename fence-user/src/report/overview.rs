@@ -6,7 +6,9 @@ use std::hash::Hash;
 use std::net::IpAddr;
 
 use fence_core::printable::{Length, shorten};
-use fence_core::receipt::{Allowed, CommandLine, Denial, Kind, LimitId, Mode, Push, Receipt, Time};
+use fence_core::receipt::{
+    Allowed, AuditedLookups, CommandLine, Denial, LimitId, Mode, Push, Receipt, Time,
+};
 use nix::sys::signal::Signal;
 
 use super::words::{counted, duration, grouped};
@@ -31,6 +33,7 @@ pub(super) struct Refused<'a> {
     pub target: String,
     /// Never empty.
     pub rows: Vec<&'a Denial>,
+    attempts: u64,
 }
 
 /// The traffic with one host and port, at whichever address.
@@ -198,30 +201,24 @@ impl<'a> Overview<'a> {
 
 impl<'a> Refused<'a> {
     fn all_of(receipt: &'a Receipt) -> Vec<Self> {
-        // In an audit a command goes on to connect, so its lookup is shown with that connection.
-        let is_lookup = |row: &Denial| row.attempt.kind == Kind::Dns;
-        let purpose = |row: &'a Denial| (&row.attempt.host, &row.command, &row.origin, &row.why);
-        let mut connections = HashMap::new();
-        for row in receipt
-            .denials
-            .iter()
-            .filter(|it| it.attempt.kind == Kind::Connect)
-        {
-            if receipt.mode == Mode::Audit || row.attempt.audited {
-                connections.entry(purpose(row)).or_insert(row);
-            }
-        }
+        let lookups = AuditedLookups::of(receipt);
+        let is_followed = |row: &&'a Denial| lookups.connection_after(row).is_some();
         let by_target = |row: &'a Denial| {
-            let connection = connections.get(&purpose(row)).filter(|_| is_lookup(row));
-            let row = connection.copied().unwrap_or(row);
+            let row = lookups.connection_after(row).unwrap_or(row);
             (row.target(), &row.why, &row.fix, row.quiet)
         };
 
         let mut all = Vec::new();
         for mut rows in group(&receipt.denials, by_target) {
-            rows.sort_by_key(|row| is_lookup(row));
+            rows.sort_by_key(is_followed);
+            let counted = rows.iter().filter(|row| !is_followed(row));
+            let attempts = total(counted.map(|row| row.count));
             let target = rows[0].target();
-            all.push(Self { target, rows });
+            all.push(Self {
+                target,
+                rows,
+                attempts,
+            });
         }
         all.sort_by_key(|refused| refused.first().quiet);
         all
@@ -241,7 +238,7 @@ impl<'a> Refused<'a> {
     }
 
     pub fn attempts(&self) -> u64 {
-        total(self.rows.iter().map(|row| row.count))
+        self.attempts
     }
 }
 

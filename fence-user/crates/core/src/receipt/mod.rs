@@ -10,6 +10,7 @@
 
 mod activity;
 mod advice;
+mod audited_lookups;
 mod builder;
 pub mod caps;
 mod command;
@@ -35,6 +36,7 @@ mod verdicts;
 mod write;
 
 pub use crate::origin::Origin;
+pub use audited_lookups::AuditedLookups;
 pub use command::{Actor, CommandLine, ExecId};
 pub use denial::{Attempt, Denial, DeniedAttempt, Kind};
 pub use event::{Body, Event, Started, Unrecorded};

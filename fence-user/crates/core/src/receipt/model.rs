@@ -307,12 +307,6 @@ pub struct EndedProcess {
 }
 
 impl Receipt {
-    /// The refused attempts, less the quiet ones.
-    pub fn loud_attempts(&self) -> u64 {
-        let loud = self.denials.iter().filter(|denial| !denial.quiet);
-        loud.fold(self.denials_omitted, |sum, it| sum.saturating_add(it.count))
-    }
-
     /// How many names and bare addresses were reached.
     pub fn hosts_reached(&self) -> usize {
         let reached = self.allowed.iter().filter(|row| row.is_reached());

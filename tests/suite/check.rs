@@ -1,4 +1,4 @@
-//! `fence check` inside a run.
+//! `fence check`, inside a run and outside.
 
 use fence_lab::*;
 
@@ -41,4 +41,27 @@ fn it_follows_a_reload_and_the_search_list() {
         .run()
         .succeeds();
     job.wait().succeeds().prints("allow db.corp.test:5432");
+}
+
+#[test]
+fn a_path_whose_variable_is_not_set_is_not_listed_as_in_force() {
+    let lab = Lab::new();
+    let check = lab.fence("check --write $BUILD/out");
+    check
+        .env("BUILD", "/var/tmp")
+        .run()
+        .succeeds()
+        .prints("/out");
+    let run = check.run().succeeds().says("its variable is not set");
+    assert!(!run.stdout.contains("/out"), "{run}");
+}
+
+#[test]
+fn for_a_unit_it_advises_that_units_own_list() {
+    let lab = Lab::new();
+    lab.write("host.yaml", "origins: [{ unit: app, allow: [a.test] }]");
+    lab.fence("check --policy host.yaml --unit app b.test:443")
+        .run()
+        .exits(1)
+        .prints("list 'b.test:443' in its entry of `origins`");
 }

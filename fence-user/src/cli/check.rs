@@ -66,6 +66,8 @@ struct Subject {
     /// Statements that are not in force, because their file is untrusted or the managed policy is locked.
     withheld: Vec<Statement>,
     summary: PolicySummary,
+    /// Whether it has been narrowed to one unit or container.
+    is_of_origin: bool,
 }
 
 impl Subject {
@@ -92,6 +94,7 @@ impl Subject {
             summary: loaded.summary(),
             policy: loaded.policy,
             withheld: loaded.withheld,
+            is_of_origin: false,
         })
     }
 
@@ -103,6 +106,7 @@ impl Subject {
             warn("it has `audit: true`: what is denied here is recorded, and let through");
         }
         self.policy = self.policy.for_selection(&selection);
+        self.is_of_origin = true;
     }
 
     fn of_run(run: &Receipt) -> anyhow::Result<Self> {
@@ -125,6 +129,7 @@ impl Subject {
             summary: run.policy.clone(),
             policy: run.policy.to_policy()?,
             withheld: run.policy.proposed_rules(),
+            is_of_origin: false,
         })
     }
 }
@@ -213,6 +218,11 @@ fn explain(question: &Question, verdict: &Verdict, subject: &Subject) -> anyhow:
                     out,
                     "  the policy is locked: only the owner of the managed file can add it"
                 )?;
+            } else if subject.is_of_origin {
+                writeln!(
+                    out,
+                    "  to add it: list '{asked}{port}' in its entry of `origins`"
+                )?;
             } else if withheld.is_empty() {
                 writeln!(out, "  to add it: {flag} '{asked}{port}'")?;
             } else {
@@ -227,7 +237,8 @@ fn in_force(subject: &Subject) -> anyhow::Result<String> {
     let mut out = subject.heading.clone();
     let statements = subject.policy.statements();
     writeln!(out, "\nin force:")?;
-    list(&mut out, "", &Vec::from_iter(statements))?;
+    let effective = statements.iter().filter(|it| !it.term.is_skipped());
+    list(&mut out, "", &Vec::from_iter(effective))?;
     if !statements
         .iter()
         .any(|statement| matches!(statement.term, Term::Allow(_)))

@@ -100,6 +100,11 @@ impl Term {
         )
     }
 
+    /// Whether it has no effect, because its path has a variable that is not set.
+    pub fn is_skipped(&self) -> bool {
+        self.place().is_some_and(|place| place.path.is_none())
+    }
+
     pub(super) fn place(&self) -> Option<&PolicyPath> {
         match self {
             Self::Socket(place)

@@ -259,3 +259,16 @@ fn restarts_leave_nothing_behind_in_the_kernel_or_in_systemd() {
             .all(|(now, before)| now <= before)
     });
 }
+
+#[test]
+fn stopping_the_fence_of_a_running_unit_says_that_systemd_may_bring_it_back() {
+    let machine = enforcing("allow: [allowed.test]\n");
+    machine
+        .root("fence stop host")
+        .run()
+        .succeeds()
+        .says("run `systemctl stop fence-host.service` first");
+    eventually("the unit attaches again", || {
+        machine.run("fence ps").contains("enforce")
+    });
+}

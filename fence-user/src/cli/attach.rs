@@ -5,7 +5,8 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use fence_sys::log_file;
+use fence_core::printable::printable;
+use fence_sys::{cgroup, log_file};
 use fence_wire::RunId;
 use fence_wire::helper::Particulars;
 use nix::unistd::Uid;
@@ -109,9 +110,7 @@ pub fn detach(args: DetachArgs) -> Result<ExitCode> {
     ensure_real_root("`fence detach`")?;
     let live = Client::find(&args.run);
     let attachments = fence_helper::attachments();
-    let named = attachments
-        .iter()
-        .find(|it| it.particulars.name.as_ref() == Some(&args.run));
+    let named = attachments.iter().find(|it| it.is_called(&args.run));
     let id = match (named, &live) {
         (Some(named), _) => named.id.clone(),
         (None, _) => {
@@ -122,7 +121,13 @@ pub fn detach(args: DetachArgs) -> Result<ExitCode> {
     };
     let live = live.ok().flatten().filter(|run| run.id == id);
     if let Some(run) = &live {
+        let service = service_of(run.pid);
         run.detach()?;
+        if let Some(service) = service {
+            warn(&format!(
+                "{service} ran this fence, and may attach it again; to prevent that, run `systemctl stop {service}` first"
+            ));
+        }
     }
     // A helper takes a moment to notice that its supervisor has gone.
     let deadline = Instant::now() + PATIENCE;
@@ -142,6 +147,14 @@ pub fn detach(args: DetachArgs) -> Result<ExitCode> {
         record_detaching(&id, &left.particulars);
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The systemd service that process `pid` is in, unless this process is in it too.
+fn service_of(pid: i32) -> Option<String> {
+    let theirs = cgroup::of_process(Some(pid)).ok()?;
+    let is_another = theirs != cgroup::of_process(None).ok()?;
+    let unit = theirs.file_name()?.to_str()?;
+    (is_another && unit.ends_with(".service")).then(|| printable(unit).into())
 }
 
 fn record_detaching(id: &RunId, particulars: &Particulars) {

@@ -5,7 +5,6 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use fence_core::receipt::Exit;
-use fence_helper::Attached;
 use fence_wire::RunId;
 use nix::unistd::Uid;
 
@@ -74,10 +73,8 @@ fn enter_by_prefix(typed: &str) -> Result<Entered> {
 }
 
 pub fn stop(args: StopArgs) -> Result<ExitCode> {
-    let is_named = |it: &Attached| {
-        it.particulars.name.as_ref() == Some(&args.run) || it.id.to_string() == args.run
-    };
-    if let Some(attached) = fence_helper::attachments().into_iter().find(is_named) {
+    let attachments = fence_helper::attachments();
+    if let Some(attached) = attachments.iter().find(|it| it.is_called(&args.run)) {
         return lift(&attached.id);
     }
     let run = connect(&args.run, "a fenced job cannot stop a fence")?;

@@ -258,6 +258,13 @@ pub struct Attached {
     pub is_live: bool,
 }
 
+impl Attached {
+    /// Whether `typed` is its name, or its whole id.
+    pub fn is_called(&self, typed: &str) -> bool {
+        self.particulars.name.as_deref() == Some(typed) || self.id.to_string() == typed
+    }
+}
+
 /// Lists every attachment, whether or not its supervisor is running. Empty unless called by root.
 pub fn attachments() -> Vec<Attached> {
     // Testing a file's lock holds it briefly. Lock the directory, so that no other helper mistakes

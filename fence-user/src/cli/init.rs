@@ -16,6 +16,9 @@ const HEADER: &str = "\
 # What a command under `fence run` may reach in this project. Take out what it
 # does not need, then run `fence trust`; until then the list is only a proposal.
 #
+# A job gets your saved credentials for the hosts that are listed. To let it use
+# one repository without your token, take the git remote out, and add `repos`.
+#
 # A registry may send downloads to another host. To find those, run the job once
 # with `fence run --audit`, then `fence suggest`.
 version: 1

@@ -1,6 +1,6 @@
 //! The closing lines that say how fence may have made a command fail.
 
-use fence_core::policy::{FileMode, Loaded};
+use fence_core::policy::{FORGE_URL, FileMode, Loaded};
 use fence_core::receipt::{Credentials, Exit, Receipt};
 
 /// How many hidden credentials are named.
@@ -36,6 +36,7 @@ pub fn advice(exit: Exit, writable: Writable, receipt: &Receipt) -> Vec<String> 
         return Vec::new();
     }
     let lines = [
+        on_forge(receipt),
         on_writes(writable, receipt),
         on_credentials(&receipt.credentials),
     ];
@@ -57,6 +58,16 @@ fn has_failed(exit: Exit) -> bool {
     }
 }
 
+/// A client that does not know the route asks for a token, which the job must not be given.
+fn on_forge(receipt: &Receipt) -> Option<String> {
+    let has_route = receipt.policy.routes.iter().any(|it| it.pull_requests);
+    (has_route && receipt.pull_requests.is_empty()).then(|| {
+        format!(
+            "a pull request needs no token here: use gh for GitHub, glab for GitLab, or any forge's API at ${FORGE_URL}"
+        )
+    })
+}
+
 fn on_writes(writable: Writable, receipt: &Receipt) -> Option<String> {
     let place = match writable {
         Writable::Anywhere => return None,
@@ -65,12 +76,12 @@ fn on_writes(writable: Writable, receipt: &Receipt) -> Option<String> {
         Writable::TemporaryOnly => "the temporary directory",
     };
     let to_find = if receipt.refused_paths.is_empty() {
-        "to find one, add --trace-files"
+        "--trace-files finds the path"
     } else {
-        "`fence report` lists them"
+        "`fence report` shows the path"
     };
     Some(format!(
-        "any writes outside {place} were refused; {to_find}; to allow one: --write PATH"
+        "if it needed to write outside {place}, {to_find}, and --write PATH allows it"
     ))
 }
 

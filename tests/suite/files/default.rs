@@ -4,7 +4,7 @@ use fence_lab::*;
 
 use super::{change_only_copies, flagged, held, prepare, strict, work_only_unfenced};
 
-const ADVICE: &str = "any writes outside the project were refused; to find one, add --trace-files; to allow one: --write PATH";
+const ADVICE: &str = "if it needed to write outside the project, --trace-files finds the path, and --write PATH allows it";
 
 #[test]
 fn with_no_option_a_job_changes_only_its_project_and_plants_nothing() {
@@ -115,7 +115,7 @@ fn a_command_that_fails_is_told_once_how_to_find_and_allow_a_write() {
     write
         .fenced("--trace-files")
         .run()
-        .says("`fence report` lists them");
+        .says("`fence report` shows the path");
     for job in [
         lab.sh("true").fenced(""),
         lab.sh("false").fenced("--files host"),

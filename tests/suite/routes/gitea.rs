@@ -65,6 +65,30 @@ fn a_job_works_on_its_branch_with_lfs_and_reaches_nothing_else() {
 }
 
 #[test]
+fn a_job_whose_gh_fails_is_pointed_to_the_api_and_the_guides_command_works() {
+    let lab = Lab::new();
+    let gitea = Gitea::start(&lab);
+    let app = gitea.create("app");
+    let job = |script: &str| {
+        git(&lab, script)
+            .env("GIT_TOKEN", &gitea.token)
+            .fenced_with(opening_pulls_at(&app))
+    };
+    let push = format!(
+        "git clone -q {app} .; echo a >a; git add a; git commit -qm work; git push -q origin HEAD:agent/typo"
+    );
+    job(&format!("{push}; gh pr create --fill"))
+        .run()
+        .fails()
+        .says("API at $FENCE_FORGE_URL");
+
+    job(&manual::block("docs/guide.md", "On GitLab or Gitea"))
+        .run()
+        .succeeds()
+        .says(&format!("opened {app}/pulls/1"));
+}
+
+#[test]
 fn a_job_opens_lists_and_comments_on_its_pull_request_and_cannot_merge_it() {
     let lab = Lab::new();
     let gitea = Gitea::start(&lab);

@@ -196,7 +196,7 @@ pub fn protected(
                 }
                 let id = commit.id.short();
                 lines.push(format!(
-                    "commit {id} on {} changes a protected path: {named}",
+                    "commit {id} on {} changes a protected path: {named}; checking the commit out would write that",
                     group.name
                 ));
             }

@@ -236,7 +236,7 @@ limits! {
         class: Inherent,
         appears: "`attach`, once a container is covered",
         means: "covered containers were open with no rule, and a privileged one could get past the fence",
-        text: "The covered containers were open to all that was covered, with no rule. A container that is privileged, or has the host's PID and network namespaces, or can reach its engine's socket, could get past the fence.",
+        text: "Every fenced process could connect to the fenced containers, with no rule. A container that is privileged, or has the host's PID and network namespaces, or can reach its engine's socket, could get past the fence.",
     }
 
     CiRunner = ci_runner() {

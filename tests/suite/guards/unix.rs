@@ -174,11 +174,9 @@ fn a_run_and_doctor_warn_alike_and_only_of_sockets_that_are_open() {
             assert!(run.stderr.contains(text), "{run}");
             assert!(doctor.stdout.contains(text), "{doctor}");
         }
-        assert_eq!(
-            run.stderr.matches("Unix sockets").count(),
-            open.len(),
-            "{run}"
-        );
+        let lines = run.stderr.lines();
+        let warnings = lines.filter(|line| line.contains("Unix sockets"));
+        assert_eq!(warnings.count(), open.len(), "{run}");
         let warnings = doctor.stdout.matches("warning  Unix sockets");
         assert_eq!(warnings.count(), open.len(), "{doctor}");
     }

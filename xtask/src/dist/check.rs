@@ -37,9 +37,10 @@ pub fn run(files: &Files) -> Result<()> {
     let source = format!("--git=file://{checkout}");
     let revision = format!("--rev={}", last_commit("%H")?);
     // In the checkout's target directory, cargo would take the checkout's build for the commit's.
+    // This shows that the commit builds, so it need not be optimised a second time.
     cargo_install(
         &from_git,
-        &[&source, &revision, "fence-user"],
+        &[&source, &revision, "--debug", "fence-user"],
         &shell::workspace().join("target/install"),
     )?;
 

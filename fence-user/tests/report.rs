@@ -196,7 +196,9 @@ fn an_events_file_torn_anywhere_gives_all_before_the_tear() {
         }
     }
     for format in ["text", "markdown", "html"] {
-        assert!(report(&EVENTS[..after_it], format).contains("This record is unfinished"));
+        let unfinished = report(&EVENTS[..after_it], format);
+        assert!(unfinished.contains("This record is unfinished"));
+        assert!(unfinished.contains("Changes that are held are not listed here"));
     }
 }
 

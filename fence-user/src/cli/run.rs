@@ -90,6 +90,8 @@ pub struct JailArgs {
 #[derive(clap::Args)]
 pub struct FenceArgs {
     /// Do not enforce host and address rules; record what they would have refused
+    ///
+    /// A job may then reach every service, so it also gets your credentials for them.
     #[arg(long)]
     audit: bool,
 

@@ -52,6 +52,9 @@ impl Overview<'_> {
         );
         if receipt.run.ended.is_none() && !self.is_live {
             gaps.push("This record is unfinished: the run still goes on, or fence was killed.");
+            if receipt.run.attached_to.is_none() {
+                gaps.push("Changes that are held are not listed here: `fence diff` shows them.");
+            }
         }
         if receipt.mode == Mode::Audit {
             gaps.push("This was an audit: host and address rules were not enforced.");

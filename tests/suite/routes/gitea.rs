@@ -74,10 +74,8 @@ fn a_job_whose_gh_fails_is_pointed_to_the_api_and_the_guides_command_works() {
             .env("GIT_TOKEN", &gitea.token)
             .fenced_with(opening_pulls_at(&app))
     };
-    let push = format!(
-        "git clone -q {app} .; echo a >a; git add a; git commit -qm work; git push -q origin HEAD:agent/typo"
-    );
-    job(&format!("{push}; gh pr create --fill"))
+    let commit = format!("git clone -q {app} .; echo a >a; git add a; git commit -qm work");
+    job(&format!("{commit}; gh pr create --fill"))
         .run()
         .fails()
         .says("API at $FENCE_FORGE_URL");

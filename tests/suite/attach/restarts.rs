@@ -74,6 +74,32 @@ fn a_connection_that_has_given_no_name_yet_is_still_checked_afterwards() {
 }
 
 #[test]
+fn only_a_socket_that_predates_the_fence_counts_as_an_earlier_connection_to_a_name_server() {
+    let lab = lab_with("allow: [allowed.test]\n");
+    let mut service = Service::start(&lab, "");
+    let connect = format!("exec 3<>/dev/udp/{RESOLVER}/53\n");
+    let is_named_after_restart = |fence: Running| {
+        fence.signal(Signal::SIGTERM);
+        fence.wait().succeeds();
+        let fence = attach(&lab, FLAGS);
+        let receipt = Receipt::read("/tmp/attached.json");
+        (fence, receipt.has_limit("earlier_connections"))
+    };
+
+    service.shell.send(&connect);
+    service.gives("echo connected", "connected");
+    let (fence, is_named) = is_named_after_restart(attach(&lab, FLAGS));
+    assert!(is_named);
+
+    service.shell.send(&connect);
+    service.gives("echo connected", "connected");
+    let (fence, is_named) = is_named_after_restart(fence);
+    assert!(!is_named);
+    detach(fence);
+    as_root(&lab, "detach app").succeeds();
+}
+
+#[test]
 fn what_the_new_policy_lacks_is_closed_and_the_rest_stays() {
     let lab = lab_with("allow: [allowed.test, other.test]\n");
     let mut service = Service::start(&lab, "");

@@ -132,7 +132,7 @@ impl Run<'_> {
         let (verify, requests) = supervisor::request_channel(self.caller)?;
         answer.send(&Attached {
             packet_socket_failure: packet_link.as_ref().err().map(|error| format!("{error:#}")),
-            lookup_clients: lookup_clients::find(self.asked),
+            lookup_clients: lookup_clients::find(self.asked, &self.resetter),
             connections: adoption.connections,
             verify: verify.try_clone()?,
         })?;

@@ -10,11 +10,12 @@ use rustix::io::Errno;
 use rustix::net::{SocketAddrUnix, getpeername};
 
 use crate::connections::sockets_of;
+use crate::ebpf::Resetter;
 
 const DNS_PORT: u16 = 53;
 
 /// Call it once the programs are attached, so that no such connection can follow.
-pub fn find(attachment: &Attachment) -> Vec<LookupClient> {
+pub fn find(attachment: &Attachment, resetter: &Resetter) -> Vec<LookupClient> {
     let is_spared = |pid: i32| {
         attachment
             .spared
@@ -23,7 +24,10 @@ pub fn find(attachment: &Attachment) -> Vec<LookupClient> {
     };
     let is_client = |pid: i32| {
         sockets_of(pid).any(|socket| match socket {
-            Ok(socket) => leads_to_name_service(&socket, &attachment.lookup_sockets),
+            Ok(socket) => {
+                leads_to_name_service(&socket, &attachment.lookup_sockets)
+                    && !is_redirected(&socket, resetter)
+            }
             // Under Yama's `ptrace_scope=3`, any socket could be one.
             Err(error) => error == Errno::PERM,
         })
@@ -46,6 +50,14 @@ fn leads_to_name_service(socket: &OwnedFd, lookup_sockets: &[String]) -> bool {
             .any(|listed| listed.as_bytes() == path)
     };
     SocketAddrUnix::try_from(peer).is_ok_and(|address| address.path_bytes().is_some_and(is_listed))
+}
+
+/// Whether these programs, or those that they took over from, have sent `socket` to fence's resolver.
+/// `getpeername` still gives the server that the process asked for.
+fn is_redirected(socket: &OwnedFd, resetter: &Resetter) -> bool {
+    resetter
+        .state(socket)
+        .is_some_and(|state| state.servers.iter().any(|server| !server.is_unspecified()))
 }
 
 /// Returns nothing if the process has exited.

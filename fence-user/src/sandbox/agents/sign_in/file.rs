@@ -184,6 +184,13 @@ impl SignInFile {
         let mut from_job = changes(&users, &jobs);
         from_job
             .retain(|path, value| self.gives_back(path) && !value.as_ref().is_some_and(is_hidden));
+        // fence itself may have turned these on, for another run in the project.
+        let names_account = |path: &KeyPath| self.spec.role(path) == Some(Role::Account);
+        if !jobs.keys().any(names_account) {
+            for key in self.spec.with_route.values() {
+                from_job.remove(std::slice::from_ref(key));
+            }
+        }
         Ok(Compared {
             file: self,
             users,

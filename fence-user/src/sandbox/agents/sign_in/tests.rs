@@ -100,6 +100,22 @@ fn the_users_changes_reach_the_job_and_win() {
 }
 
 #[test]
+fn a_key_that_was_turned_on_for_a_route_reaches_the_user_only_with_a_sign_in() {
+    let spec =
+        "keys = ['account', 'welcomed']\naccount = ['account.id']\nwith_route.URL = 'welcomed'";
+    let files = Files::new(spec, "{}");
+    files.start().files[0].turn_on("welcomed").unwrap();
+    let mut later_run = files.start();
+    later_run.sync().unwrap();
+    assert_eq!(json(&files.real), json!({}));
+
+    let signed_in = json!({"account": {"id": "me"}, "welcomed": true});
+    fs::write(&files.copy, signed_in.to_string()).unwrap();
+    later_run.sync().unwrap();
+    assert_eq!(json(&files.real), signed_in);
+}
+
+#[test]
 fn a_half_written_copy_changes_nothing() {
     for half in ["", "{\"tok"] {
         let files = Files::new(ONE_ACCOUNT, r#"{"token": 1}"#);

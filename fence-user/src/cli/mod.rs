@@ -153,11 +153,16 @@ fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     );
     if !needs_root {
         let user = TargetUser::find(None)?;
-        let controls_runs = matches!(
+        let is_about_runs = matches!(
             command,
-            Command::Ps(_) | Command::Reload(_) | Command::Allow(_)
+            Command::Ps(_)
+                | Command::Reload(_)
+                | Command::Allow(_)
+                | Command::Runs(_)
+                | Command::Report(_)
+                | Command::Suggest(_)
         );
-        if user.is_some() && controls_runs && !fence_helper::attachments().is_empty() {
+        if user.is_some() && is_about_runs && !fence_helper::attachments().is_empty() {
             warn(
                 "plain sudo shows only your own runs; for root's attached fences, use `sudo env -u SUDO_UID fence …`",
             );

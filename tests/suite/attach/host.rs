@@ -88,10 +88,10 @@ fn root_can_still_control_it_and_a_containers_root_cannot() {
         .by(Who::Root)
         .run()
         .prints("attached to the host");
-    lab.fence("ps")
-        .by(Who::Sudo)
-        .run()
-        .says("sudo env -u SUDO_UID");
+    for command in ["ps", "runs", "report", "suggest"] {
+        let by_sudo = lab.fence(command).by(Who::Sudo);
+        by_sudo.run().says("sudo env -u SUDO_UID");
+    }
     lab.fence(format!("detach {id}"))
         .by(Who::Root)
         .run()

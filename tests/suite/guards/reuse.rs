@@ -11,6 +11,8 @@ use fence_lab::*;
 use fence_wire::helper::{KEPT_DIRECTORY, MAX_KEPT_SETS_PER_USER};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, kill_process, pidfd_getfd, pidfd_open};
 
+const REPLACE_HELPER: &str = "cd /usr/local/bin; cp -p fence-helper new; mv new fence-helper";
+
 fn sets() -> Vec<PathBuf> {
     let entries = fs::read_dir(KEPT_DIRECTORY).into_iter().flatten();
     entries.map(|entry| entry.unwrap().path()).collect()
@@ -229,9 +231,25 @@ fn a_changed_binary_takes_no_set_of_the_old_one_and_removes_them() {
         .run()
         .prints("kept programs: 1 of at most 8");
 
-    let upgrade = "cd /usr/local/bin; cp -p fence-helper new; mv new fence-helper";
-    lab.sh(upgrade).by(Who::Root).run().succeeds();
+    lab.sh(REPLACE_HELPER).by(Who::Root).run().succeeds();
     job.run().succeeds();
+    assert_ne!(the_only_set(), old);
+}
+
+#[test]
+fn a_set_that_was_in_use_while_its_binary_was_replaced_is_not_kept() {
+    let lab = Lab::new();
+    lab.install_set_user_id_helper();
+    let job = lab.sh("true").by(Who::NoSudo).fenced("");
+    job.run().succeeds();
+    let old = the_only_set();
+    wait_until_free(&old);
+    let long_job = paused(&lab, Who::NoSudo, "", "true");
+    assert!(is_in_use(&old));
+
+    lab.sh(REPLACE_HELPER).by(Who::Root).run().succeeds();
+    job.run().succeeds();
+    long_job.wait().succeeds();
     assert_ne!(the_only_set(), old);
 }
 

@@ -105,10 +105,17 @@ impl Pool {
 
     /// Keeps `objects` for a later job. `witness` is their link to the cgroup of the one that has ended.
     pub fn keep(mut self, objects: &Objects, witness: &OwnedFd) -> Result<()> {
+        // With this lock, helpers that end together cannot pass the limits, or discard each other's
+        // half-made sets.
+        let pool = File::open(KEPT_DIRECTORY)?;
+        pool.lock()?;
+        discard_useless_sets();
         let set = match &self.taken {
             Some(set) => set,
             None => self.taken.insert(add_set(self.wanted)?),
         };
+        drop(pool);
+        ensure!(!set.set.has_lost_its_binary(), "the binary has changed");
         objects.persist(&set.set.path)?;
         bpf::persist(witness.as_fd(), &set.set.path.join(WITNESS))?;
         self.taken = None;
@@ -124,14 +131,18 @@ impl Drop for Pool {
     }
 }
 
+fn discard_useless_sets() {
+    // A good set is not locked even for a moment, since a job that starts then would pass it by.
+    for locked in sets().filter(Set::is_useless).filter_map(Set::lock) {
+        // Its helper may have handed it back in between.
+        if locked.set.is_useless() {
+            locked.discard();
+        }
+    }
+}
+
 /// Makes the directory of a new set, and room for it.
 fn add_set(label: Label) -> Result<LockedSet> {
-    // With this lock, helpers that end together cannot pass the limits.
-    let pool = File::open(KEPT_DIRECTORY)?;
-    pool.lock()?;
-    for set in sets().filter_map(Set::lock).filter(LockedSet::is_useless) {
-        set.discard();
-    }
     make_room(MAX_KEPT_SETS_PER_USER, |set| set.label.user == label.user)?;
     make_room(MAX_KEPT_SETS, |_| true)?;
 
@@ -196,6 +207,19 @@ impl Label {
 }
 
 impl Set {
+    /// Whether its last run has not handed it back, or no binary can use it.
+    fn is_useless(&self) -> bool {
+        !self.path.join(WITNESS).exists() || self.has_lost_its_binary()
+    }
+
+    /// Whether the binary that loaded it has been replaced or removed.
+    fn has_lost_its_binary(&self) -> bool {
+        match stamp(&self.path.join(BINARY)) {
+            Ok(stamp) => stamp != self.label.binary,
+            Err(error) => error.kind() == ErrorKind::NotFound,
+        }
+    }
+
     /// `None` if another helper has it.
     fn lock(self) -> Option<LockedSet> {
         let lock = File::open(&self.path).ok()?;
@@ -218,12 +242,6 @@ impl LockedSet {
         let objects = Objects::open(&self.set.path)?;
         objects.empty_maps()?;
         Ok(Some(objects))
-    }
-
-    /// Whether its last run did not hand it back, or its binary has been replaced or removed.
-    fn is_useless(&self) -> bool {
-        let Set { label, path } = &self.set;
-        !path.join(WITNESS).exists() || stamp(&path.join(BINARY)).ok() != Some(label.binary)
     }
 
     /// Programs that are still attached to a cgroup stay in force there, with their maps.

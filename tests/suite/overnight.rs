@@ -75,6 +75,9 @@ fn ps_tells_named_runs_apart_and_stop_ends_one() {
         .succeeds()
         .says("1 target denied");
     first.wait().dies_of(Signal::SIGTERM);
+    lab.fence("report first")
+        .run()
+        .prints("! `fence stop` ended the job");
     assert_eq!(json(&lab, "ps")[0]["name"], "second");
     lab.sh("true").fenced("--name first").run().succeeds();
     second.wait();

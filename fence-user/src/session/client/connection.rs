@@ -195,7 +195,9 @@ pub fn no_answer(run: impl Display, error: &io::Error) -> anyhow::Error {
                 None => anyhow!("run {run} has stopped, or this is inside it"),
             }
         }
-        _ => anyhow!("run {run} does not answer: is it suspended? ({error})"),
+        _ => anyhow!(
+            "run {run} does not answer ({error}): if it is suspended, resume it with `fg` or `kill -CONT`"
+        ),
     }
 }
 

@@ -191,7 +191,9 @@ impl PreparedJob {
 async fn wait_or_end(job: &mut Job<'_>, asked: &OneCommand, fence: &Fence) -> Result<Ending> {
     tokio::select! {
         ending = job.wait() => return ending,
-        () = asked.stop_requests.wait() => {}
+        () = asked.stop_requests.wait() => {
+            fence.record(|recorder| recorder.limit(limits::stopped()));
+        }
         () = tokio::time::sleep(asked.timeout.unwrap_or_default()), if asked.timeout.is_some() => {
             fence.record(|recorder| recorder.limit(limits::timed_out()));
         }

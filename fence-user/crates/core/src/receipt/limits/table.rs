@@ -547,6 +547,13 @@ limits! {
         text: "The time of --timeout ran out, and fence ended the job.",
     }
 
+    Stopped = stopped() {
+        class: Incident,
+        appears: "`run`, if `fence stop` ended it",
+        means: "the job was ended, so its work may be half done",
+        text: "`fence stop` ended the job before its command had finished.",
+    }
+
     FenceRemoved = fence_removed() {
         class: Incident,
         appears: "`attach`, if its programs were detached from outside; the action, if the fence ended before the job",

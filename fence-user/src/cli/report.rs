@@ -39,7 +39,7 @@ pub struct Args {
 
     /// List each command that tried a name or an address that matches, with its origin and machine
     ///
-    /// In the pattern, * matches any characters. With no RECORD, all stored runs are searched.
+    /// In the pattern, * matches any characters, and a port may follow the host. With no RECORD, all stored runs are searched.
     #[arg(long, value_name = "PATTERN", conflicts_with_all = ["baseline", "merge"])]
     host: Option<String>,
 

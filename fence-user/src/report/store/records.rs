@@ -13,7 +13,7 @@ use fence_wire::RunId;
 use fence_wire::jail_paths::JAIL_EVENTS;
 use flate2::read::MultiGzDecoder;
 
-use super::runs::{StoredRuns, cannot_read};
+use super::runs::{StoredRuns, cannot_read, is_unwritten};
 use crate::os::streams::warn;
 
 /// One RECORD of the command line.
@@ -174,6 +174,7 @@ fn read_folder(folder: &Path, reader: &mut Reader) -> Vec<anyhow::Error> {
             errors.push(anyhow!("cannot list {}: {error}", shown(&directory)));
         }
     }
+    files.retain(|file| !is_unwritten(file));
     if files.is_empty() && errors.is_empty() {
         errors.push(anyhow!(
             "{} has no .json or .jsonl file; {WHAT_A_RECORD_IS}",

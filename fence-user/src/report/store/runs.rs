@@ -1,6 +1,7 @@
 //! A user's store of runs. root reads and prunes it too, so no file in it is trusted.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, BufReader, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
@@ -103,20 +104,11 @@ impl StoredRuns {
 
     /// Every run with the time of its start, newest first. Reads only the names of the files.
     pub(super) fn list(&self) -> io::Result<Vec<(RunId, Timestamp)>> {
-        let mut ids = BTreeSet::<RunId>::new();
+        let mut runs = BTreeSet::new();
         for entry in fs::read_dir(&self.directory)? {
-            let name = entry?.file_name();
-            if let Some((id, extension)) = name.to_str().and_then(|name| name.split_once('.'))
-                && RECORD_FILES
-                    .iter()
-                    .any(|file| file.extension() == extension)
-                && let Ok(id) = id.parse()
-            {
-                ids.insert(id);
-            }
+            runs.extend(run_of(&entry?.file_name()));
         }
-        let dated = |id: RunId| run_id::time_of(&id).map(|time| (id, time));
-        Ok(ids.into_iter().rev().filter_map(dated).collect())
+        Ok(runs.into_iter().rev().collect())
     }
 
     /// A run that is still setting up, or was killed then, has only empty files.
@@ -177,6 +169,24 @@ impl StoredRuns {
     pub(super) fn path(&self, id: &RunId, file: RunFile) -> PathBuf {
         file.path(&self.directory, id)
     }
+}
+
+/// The run whose receipt or events a store keeps under this name, and the time of its start.
+fn run_of(file_name: &OsStr) -> Option<(RunId, Timestamp)> {
+    let (id, extension) = file_name.to_str()?.split_once('.')?;
+    let is_record = RECORD_FILES
+        .iter()
+        .any(|file| file.extension() == extension);
+    let id = id.parse().ok()?;
+    let started = run_id::time_of(&id)?;
+    is_record.then_some((id, started))
+}
+
+/// Whether this is a store's file that its run has made, and has not begun to write. The run is still
+/// setting up, or was killed before its job started.
+pub(super) fn is_unwritten(path: &Path) -> bool {
+    path.file_name().and_then(run_of).is_some()
+        && path.metadata().is_ok_and(|metadata| metadata.len() == 0)
 }
 
 fn read_file(path: &Path, reader: &mut Reader) -> Result<()> {

@@ -36,6 +36,12 @@ fn a_row_has_the_command_the_origin_and_the_machine() {
             .prints("app.service")
             .omits("web2");
     }
+    for pattern in ["a.example.com:443", "a.*:443"] {
+        user.types(&format!("report runs --host {pattern}"))
+            .prints("app.service");
+    }
+    user.types("report runs --host a.example.com:80")
+        .prints("No run tried");
     user.types("report runs --host * --since 7d")
         .prints("No run tried");
     user.types("report runs --since 7d")
@@ -56,6 +62,44 @@ fn a_merged_report_keeps_pushes_and_changes_to_protected_paths() {
         let report = user.types(&format!("report runs --format {format}"));
         report.prints("refs/heads/fix").prints("/src/app/.envrc");
     }
+}
+
+#[test]
+fn a_merged_report_tells_what_happened_in_the_order_of_time() {
+    let user = User::new();
+    for (day, file) in [(1, "runs/z.json"), (2, "runs/a.json")] {
+        let mut run = Run::on(day);
+        run.0["protected_paths_changed"] = json!([format!("/src/day-{day}")]);
+        run.save(&user, file);
+    }
+    let report = user.types("report runs");
+    let place = |path| report.stdout.find(path).unwrap();
+    assert!(place("/src/day-1") < place("/src/day-2"));
+}
+
+#[test]
+fn a_run_that_was_killed_before_it_began_is_no_damage_but_an_emptied_receipt_is() {
+    let user = User::new();
+    Run::on(1).tries("a.test", "git").save(&user, "runs/1.json");
+    Run::on(2).tries("a.test", "git").save(&user, "old.json");
+    user.write("runs/20260314-092800-000aaaaa.json", "");
+    user.write("runs/20260314-092800-000aaaaa.jsonl", "");
+    let compared = user.types("report runs --baseline old.json");
+    assert_eq!(compared.exits(0).stderr, "");
+
+    user.write("runs/receipt.json", "");
+    user.types("report runs --baseline old.json")
+        .exits(125)
+        .warns("it is empty");
+}
+
+#[test]
+fn a_cut_receipt_in_a_joined_file_says_that_the_rest_was_not_read() {
+    let user = User::new();
+    let [first, cut, last] = [1, 2, 3].map(|day| format!("{:#}\n", Run::on(day).0));
+    user.write("joined", format!("{first}{}{last}", &cut[..100]));
+    user.types("report --merge joined")
+        .warns("nothing after the damage was read");
 }
 
 #[test]

@@ -99,9 +99,10 @@ impl History {
         }
         if let Some(notable) = NotableRun::of(receipt) {
             self.runs_notable += 1;
-            if self.notable.len() < MAX_NAMED {
-                self.notable.push(notable);
-            }
+            // A run's id starts with its time.
+            let place = self.notable.partition_point(|it| it.run_id <= run.id);
+            self.notable.insert(place, notable);
+            self.notable.truncate(MAX_NAMED);
         }
         for (destination, usage) in usage_of(receipt) {
             if let Some(total) = self.hosts.get_mut(&destination) {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde::Serialize;
 use wildmatch::WildMatch;
@@ -55,7 +56,8 @@ pub enum Outcome {
 }
 
 impl Sightings {
-    /// In `pattern`, `*` matches any characters. It is matched against names and addresses.
+    /// In `pattern`, `*` matches any characters. It is matched against names and addresses, with and
+    /// without their ports.
     pub fn of_hosts(pattern: &str) -> Self {
         Self {
             pattern: WildMatch::new_case_insensitive(pattern.trim_end_matches('.')),
@@ -65,7 +67,7 @@ impl Sightings {
 
     pub fn add(&mut self, receipt: &Receipt) {
         let mut note = |destination: Option<Destination>,
-                        address: Option<std::net::IpAddr>,
+                        address: Option<IpAddr>,
                         outcome,
                         command,
                         origins,
@@ -73,8 +75,7 @@ impl Sightings {
             let Some(destination) = destination else {
                 return;
             };
-            let is_at = address.is_some_and(|it| self.pattern.matches(&it.to_string()));
-            if !is_at && !self.pattern.matches(&destination.host) {
+            if !spellings(&destination, address).any(|it| self.pattern.matches(&it)) {
                 return;
             }
             let who = Who {
@@ -183,4 +184,19 @@ impl Sightings {
         rows.sort_by_key(|row| Reverse(row.seen.last_seen));
         rows
     }
+}
+
+/// The ways in which a user may write `destination`, or the `address` that it had.
+fn spellings(destination: &Destination, address: Option<IpAddr>) -> impl Iterator<Item = String> {
+    let by_address = Destination::new(None, address, destination.port, destination.protocol);
+    by_address
+        .into_iter()
+        .chain([destination.clone()])
+        .flat_map(|whole| {
+            let with_any_protocol = Destination {
+                protocol: None,
+                ..whole.clone()
+            };
+            [whole.to_string(), with_any_protocol.to_string(), whole.host]
+        })
 }

@@ -79,7 +79,7 @@ pub(super) fn entries(input: impl BufRead, mut each: impl FnMut(Entry)) -> anyho
 }
 
 fn not_a_receipt() -> String {
-    format!("it is not a whole receipt ({WHAT_A_RECORD_IS})")
+    format!("it is not a whole receipt, and nothing after the damage was read ({WHAT_A_RECORD_IS})")
 }
 
 /// Reads a receipt that stands among events, if `line` is its first.

@@ -78,24 +78,18 @@ fn only_a_socket_that_predates_the_fence_counts_as_an_earlier_connection_to_a_na
     let lab = lab_with("allow: [allowed.test]\n");
     let mut service = Service::start(&lab, "");
     let connect = format!("exec 3<>/dev/udp/{RESOLVER}/53\n");
-    let is_named_after_restart = |fence: Running| {
-        fence.signal(Signal::SIGTERM);
-        fence.wait().succeeds();
-        let fence = attach(&lab, FLAGS);
-        let receipt = Receipt::read("/tmp/attached.json");
-        (fence, receipt.has_limit("earlier_connections"))
-    };
+    let has_named_it = |fence: Running| detach(fence).has_limit("earlier_connections");
 
     service.shell.send(&connect);
     service.gives("echo connected", "connected");
-    let (fence, is_named) = is_named_after_restart(attach(&lab, FLAGS));
-    assert!(is_named);
+    assert!(has_named_it(attach(&lab, FLAGS)));
 
+    let restarted = attach(&lab, FLAGS);
     service.shell.send(&connect);
     service.gives("echo connected", "connected");
-    let (fence, is_named) = is_named_after_restart(fence);
-    assert!(!is_named);
-    detach(fence);
+    assert!(has_named_it(restarted));
+
+    assert!(!has_named_it(attach(&lab, FLAGS)));
     as_root(&lab, "detach app").succeeds();
 }
 

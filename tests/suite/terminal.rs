@@ -282,6 +282,27 @@ fn a_background_job_leaves_the_terminal_to_the_shell_and_stops_when_it_reads() {
     });
 }
 
+/// If it did, it could stop again just after the user's `fg`.
+#[test]
+fn a_job_that_has_stopped_for_a_read_is_not_continued_until_fg() {
+    let lab = lab();
+    lab.write(
+        "counter",
+        "n=0; trap 'n=$((n + 1))' CONT; until read line; do :; done; echo \"continued $n times\"\n",
+    );
+    in_a_shell(&lab, |terminal, start| {
+        for _ in 0..5 {
+            terminal.type_line(&format!("{start} sh counter &"));
+            terminal.expect("Stopped");
+            terminal.type_line("echo $((6 * 7)); fg");
+            terminal.expect("42");
+            terminal.type_line("now");
+            terminal.expect("continued 1 times");
+            terminal.expect(PROMPT);
+        }
+    });
+}
+
 #[test]
 fn fg_gives_the_keyboard_to_a_running_job_that_waits_in_select() {
     let lab = lab();

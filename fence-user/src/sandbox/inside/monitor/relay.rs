@@ -201,7 +201,9 @@ impl Relay {
     /// Acts on one signal that the terminal has sent to the job's group.
     fn read_watcher(&mut self) -> Result<()> {
         match self.watcher.as_ref().and_then(SignalWatcher::next_signal) {
-            Some(Signal::SIGTTIN | Signal::SIGTTOU) => {
+            // Any message wakes a stopped `fence exec`, which could then stop anew just after the
+            // user's `fg`. The job asks again when it is continued.
+            Some(Signal::SIGTTIN | Signal::SIGTTOU) if !self.caller_is_stopped => {
                 self.tell_caller(MonitorEvent::JobWantsTerminal)?;
             }
             // A script that runs fence must see Ctrl-C too.

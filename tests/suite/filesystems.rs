@@ -30,12 +30,12 @@ fn assert_is_followed(lab: &Lab) {
     assert_eq!(jail.ask(covering("disk/key", Cover::Hide)), [""; 0]);
     let user = |script| lab.sh(script).run().succeeds();
 
-    user("cd disk; ln -s x old/deep/.envrc; mv old new");
-    let expected = [
-        "Outside Made disk/old/deep/.envrc",
-        "Outside Moved disk/old disk/new",
-    ];
-    assert_eq!(jail.reports(), expected);
+    // One step at a time. If the rename came while the warden was looking up `deep`, the first report
+    // would already have the new path.
+    user("ln -s x disk/old/deep/.envrc");
+    assert_eq!(jail.reports(), ["Outside Made disk/old/deep/.envrc"]);
+    user("mv disk/old disk/new");
+    assert_eq!(jail.reports(), ["Outside Moved disk/old disk/new"]);
     jail.sh("mkdir -p disk/new/a/b; ln -s x disk/new/a/b/.envrc");
     assert_eq!(jail.reports(), ["Job Made disk/new/a/b/.envrc"]);
 

@@ -126,7 +126,7 @@ print(status(b'GET http://allowed.test/ HTTP/1.0\\r\\n\\r\\n'))";
 }
 
 #[test]
-fn a_client_that_does_not_read_ties_up_little_kernel_memory() {
+fn little_is_queued_for_a_client_that_does_not_read() {
     let lab = Lab::new();
     lab.http_with((ALLOWED, 7000), |_| {
         servers::Response::ok(vec![0; 32 << 20])
@@ -136,15 +136,17 @@ fn a_client_that_does_not_read_ties_up_little_kernel_memory() {
 held.recv(1); print('stalled'); input()";
     let mut job = python(&lab, script).fenced(STRICT).spawn();
     job.expect("stalled");
-    // The bytes that wait in all of this machine's TCP sockets, in either direction.
+    // The bytes that wait to be sent in all of this machine's TCP sockets. The receive queues are left
+    // out, since the kernel sizes those by the speed of the first moments.
     let queued = || {
         let table = lab.read("/proc/thread-self/net/tcp");
         let queues = table
             .lines()
             .skip(1)
-            .flat_map(|row| row.split_whitespace().nth(4).unwrap().split(':'));
+            .map(|row| row.split_whitespace().nth(4).unwrap());
         queues
-            .map(|bytes| u64::from_str_radix(bytes, 16).unwrap())
+            .map(|queues| queues.split_once(':').unwrap())
+            .map(|(sending, _)| u64::from_str_radix(sending, 16).unwrap())
             .sum::<u64>()
     };
     let mut recent = [0; 20];
@@ -153,7 +155,7 @@ held.recv(1); print('stalled'); input()";
         recent[19] = queued();
         recent[0] > 0 && recent[0] == recent[19]
     });
-    assert!(queued() < 2 << 20, "{} bytes", queued());
+    assert!(queued() < 512 << 10, "{} bytes", queued());
 }
 
 #[test]
